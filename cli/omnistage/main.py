@@ -1,0 +1,7 @@
+"""The `omnistage` command line."""
+
+import argparse
+
+
+def main() -> None:
+    argparse.ArgumentParser(prog="omnistage").parse_args()
