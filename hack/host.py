@@ -1,0 +1,54 @@
+"""Whether this machine can run real nodes.
+
+The set-up asks, to leave out Debian's packages; the tests and the demo ask, to say why they go without.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+# Stage pods import compiled packages from the host's .venv, so the two Pythons must be of one version.
+DEBIAN_SUITE = "bookworm"
+DEBIAN_PYTHON = "3.11"
+
+CGROUPS = Path("/sys/fs/cgroup")
+_CONTROLLERS = ("cpu", "cpuset", "memory", "pids")
+_PROGRAMS = ("apt-get", "dpkg", "mount", "nsenter", "pivot_root", "unshare", "wget")
+
+
+def obstacle() -> str | None:
+    """Why real nodes cannot run here, or None if they can."""
+    if sys.platform != "linux":
+        return f"real nodes need Linux, and this is {sys.platform}"
+    if os.geteuid() != 0:
+        return "real nodes need root"
+    if not Path("/etc/debian_version").exists():
+        return "real nodes are built from Debian's packages, and this system is not Debian-like"
+    if (python := f"{sys.version_info.major}.{sys.version_info.minor}") != DEBIAN_PYTHON:
+        return f"the sandbox's images share .venv and have Python {DEBIAN_PYTHON}, but this is {python}"
+    if missing := [name for name in _PROGRAMS if not shutil.which(name)]:
+        return f"real nodes need programs that are not on PATH: {', '.join(missing)}"
+    return _namespace_obstacle() or _cgroup_obstacle()
+
+
+def has_only_cgroup_v2() -> bool:
+    return (CGROUPS / "cgroup.controllers").exists()
+
+
+def _namespace_obstacle() -> str | None:
+    command = ["unshare", "--mount", "--net", "--pid", "--uts", "--ipc", "--cgroup", "--fork", "true"]
+    probe = subprocess.run(command, capture_output=True, text=True)
+    return f"real nodes need private namespaces ({probe.stderr.strip()})" if probe.returncode else None
+
+
+def _cgroup_obstacle() -> str | None:
+    if has_only_cgroup_v2():
+        enabled = (CGROUPS / "cgroup.subtree_control").read_text().split()
+        usable = enabled if os.access(CGROUPS, os.W_OK) else []
+    else:
+        usable = [name for name in _CONTROLLERS if os.access(CGROUPS / name, os.W_OK)]
+    if missing := [name for name in _CONTROLLERS if name not in usable]:
+        return f"real nodes need cgroup controllers that are off or read-only here: {', '.join(missing)}"
+    return None

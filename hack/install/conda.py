@@ -1,0 +1,57 @@
+"""Fetches Kubernetes and its tools from conda-forge, and links them into build/bin."""
+
+import asyncio
+import shutil
+import tempfile
+from pathlib import Path
+
+from hack import paths
+from hack.install.console import run, say
+from hack.stamps import Stamp
+
+PROGRAMS = {
+    "kubernetes-server==1.34.3": ["kube-apiserver", "kube-controller-manager", "kube-scheduler"],
+    "kubernetes-node==1.34.3": ["kubelet", "kube-proxy"],
+    "kubernetes-client==1.34.3": ["kubectl"],
+    "kubernetes-helm==4.2.0": ["helm"],
+    "etcd==3.4.16": ["etcd"],
+    "coredns==1.8.4": ["coredns"],
+}
+
+
+def install() -> None:
+    stamp = Stamp(paths.BIN / ".stamp", repr(PROGRAMS))
+    if stamp.is_current() and paths.CONDA.exists():
+        return
+    say(f"Installing into build/bin, from conda-forge: {', '.join(PROGRAMS)}")
+    shutil.rmtree(paths.CONDA, ignore_errors=True)
+    run(paths.PYTHON, "-m", __name__)
+    for names in PROGRAMS.values():
+        for name in names:
+            _link(name)
+    stamp.write()
+
+
+def _link(name: str) -> None:
+    link = paths.BIN / name
+    link.parent.mkdir(exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(Path("..", paths.CONDA.name, "bin", name))
+
+
+async def _fetch() -> None:
+    import rattler
+
+    paths.BUILD.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=paths.BUILD) as cache:
+        records = await rattler.solve(
+            ["conda-forge"],
+            list(PROGRAMS),
+            gateway=rattler.Gateway(cache_dir=Path(cache, "index")),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, paths.CONDA, cache_dir=Path(cache, "packages"), show_progress=False)
+
+
+if __name__ == "__main__":
+    asyncio.run(_fetch())

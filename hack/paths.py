@@ -1,0 +1,24 @@
+"""Where the set-up puts things, and so where the sandbox finds them."""
+
+import os
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+REQUIREMENTS = ROOT / "requirements"
+
+VENV = ROOT / ".venv"
+PYTHON = VENV / "bin" / "python"
+
+BUILD = ROOT / "build"
+BIN = BUILD / "bin"
+CONDA = BUILD / "conda"
+DEBIAN = BUILD / "debian"
+BASE_ROOT = DEBIAN / "base"  # What the sandbox's images are built on.
+NODE_ROOT = DEBIAN / "node"  # What a node sees as /.
+
+
+def hub_cache() -> Path:
+    """The folder that huggingface_hub keeps models in, found without importing it."""
+    cache = os.environ.get("XDG_CACHE_HOME", "~/.cache")
+    home = os.environ.get("HF_HOME", f"{cache}/huggingface")
+    return Path(os.environ.get("HF_HUB_CACHE", f"{home}/hub")).expanduser().resolve()
