@@ -1,0 +1,45 @@
+# Builds the images from /context, and unpacks them into the containerd store at /var/lib/containerd.
+set -euo pipefail
+
+build() {
+    local tag=$1 dockerfile=$2
+    shift 2
+    buildah build --isolation chroot --pull-never --layers --tag "$tag" --file "$dockerfile" "$@" /context
+}
+
+# pip in a build uses the host's index and certificates, and neither ends up in the image.
+build_with_pip() {
+    build "$@" --volume /run/pip.conf:/etc/pip.conf:ro --volume /run/ca.crt:/run/ca.crt:ro
+}
+
+load() {
+    buildah push --quiet "$1" "docker-archive:/dev/stdout:$1" | ctr images import -
+}
+
+printf '[global]\ncert = /run/ca.crt\nindex-url = %s\ndisable-pip-version-check = true\n' "$INDEX" >/run/pip.conf
+
+if ! buildah inspect --type image localhost/pause:dev &>/dev/null; then
+    container=$(buildah from scratch)
+    buildah add --quiet "$container" "$BASE_ROOT" /
+    buildah commit --quiet --rm "$container" localhost/debian
+fi
+for name in python vllm pause; do
+    build "localhost/$name:dev" "$FILES/stand-ins.Dockerfile" --target "$name"
+done
+
+read -r runtime aliases <<<"$RUNTIME_IMAGES"
+build_with_pip "$OMNISTAGE_IMAGE" "$DOCKERFILES/omnistage.Dockerfile" --build-arg BASE=localhost/python:dev
+build_with_pip "$runtime" "$DOCKERFILES/runtime.Dockerfile" --build-arg BASE=localhost/vllm:dev \
+    --volume /opt/engines:/opt/engines:ro
+
+export CONTAINERD_NAMESPACE=k8s.io
+containerd --config <(echo 'disabled_plugins = ["cri"]') --log-level warn &
+ctr --connect-timeout 60s version >/dev/null
+for image in localhost/pause:dev "$OMNISTAGE_IMAGE" "$runtime"; do
+    load "$image"
+done
+for alias in $aliases; do
+    ctr images tag --force "$runtime" "$alias"
+done
+kill %1
+wait

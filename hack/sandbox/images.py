@@ -1,0 +1,91 @@
+"""Builds the images from the real Dockerfiles, and puts them on the nodes.
+
+Importing an image into a node takes far longer than starting the node. So the images are unpacked once, into
+a containerd store that is kept between runs, and each node starts from hard links to it.
+"""
+
+import fcntl
+import logging
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from hack import paths
+from hack.sandbox import jail
+from hack.sandbox.workspace import Workspace
+from hack.stamps import Stamp
+
+OMNISTAGE = "localhost/omnistage:dev"
+RUNTIME = {platform: f"localhost/omnistage-runtime:{platform}" for platform in ("cuda", "npu", "xpu", "cpu")}
+ENGINES = "/opt/engines"  # Where the runtime image expects .venv (files/stand-ins.Dockerfile).
+
+_CACHE = paths.DEBIAN / "images"
+_STORE = _CACHE / "containerd"
+_LAYERS = _CACHE / "buildah"
+_DOCKERFILES = paths.ROOT / "deploy" / "docker"
+_DOCKERIGNORE = paths.ROOT / ".dockerignore"
+
+logger = logging.getLogger(__name__)
+
+
+def provide(workspace: Workspace, stores: Iterable[Path]) -> None:
+    """Make each of `stores` a containerd store that holds images of the source as it is now."""
+    for folder in (_STORE, _LAYERS):
+        folder.mkdir(parents=True, exist_ok=True)
+    with (_CACHE / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        _refresh(workspace)
+        for store in stores:
+            _clone(workspace, store)
+
+
+def _refresh(workspace: Workspace) -> None:
+    files = _files([*_context(), _DOCKERFILES, jail.FILES])
+    stamp = Stamp(_CACHE / "stamp", *map(str, files), *files)
+    if stamp.is_current():
+        return
+    logger.info("Building the images (minutes the first time); see %s", workspace.logs / "images.log")
+    stamp.clear()
+    workspace.run("images", _build_command())
+    stamp.write()
+
+
+def _build_command() -> list[str]:
+    environment: dict[str, str | Path] = {
+        "BASE_ROOT": paths.BASE_ROOT,
+        "DOCKERFILES": _DOCKERFILES,
+        "OMNISTAGE_IMAGE": OMNISTAGE,
+        "RUNTIME_IMAGES": " ".join(RUNTIME.values()),
+        "INDEX": os.environ.get("PIP_INDEX_URL", "https://pypi.org/simple"),
+        **{name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")},
+    }
+    mounts = [
+        jail.Mount(_LAYERS, "/var/lib/containers", "rw"),
+        jail.Mount(_STORE, "/var/lib/containerd", "rw"),
+        jail.Mount(paths.VENV, ENGINES),
+        jail.Mount(Path("/etc/resolv.conf"), "/etc/resolv.conf"),
+        jail.Mount(Path(os.environ.get("PIP_CERT", "/etc/ssl/certs/ca-certificates.crt")), "/run/ca.crt"),
+        # buildah would walk all of .venv and build/ only to ignore them.
+        *(jail.Mount(path, f"/context/{path.relative_to(paths.ROOT)}") for path in _context()),
+    ]
+    return jail.command("images.sh", environment, mounts)
+
+
+def _context() -> list[Path]:
+    lines = _DOCKERIGNORE.read_text().splitlines()
+    return [_DOCKERIGNORE, *(paths.ROOT / line[1:] for line in lines if line.startswith("!"))]
+
+
+def _files(roots: Iterable[Path]) -> list[Path]:
+    found = (path for root in roots for path in (root, *root.rglob("*")))
+    return sorted(path for path in found if path.is_file() and "__pycache__" not in path.parts)
+
+
+def _clone(workspace: Workspace, store: Path) -> None:
+    """Layers never change, so nodes share them. Only containerd's databases are copied."""
+    store.parent.mkdir(parents=True, exist_ok=True)
+    workspace.run("images", ["cp", "--archive", "--link", _STORE, store])
+    for database in store.glob("*/*.db"):
+        database.unlink()
+        shutil.copy(_STORE / database.relative_to(store), database)

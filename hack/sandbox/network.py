@@ -1,0 +1,35 @@
+"""The nodes' network: a bridge in a namespace of its own, called the hub, with no link to the host's.
+
+The control plane and DNS listen on the bridge. Each node plugs itself in (files/node.sh).
+"""
+
+from pathlib import Path
+
+from hack.sandbox import jail
+from hack.sandbox.workspace import Workspace
+
+HUB = "10.200.0.1"
+PODS = "10.244.0.0/16"
+SERVICES = "10.96.0.0/16"
+API_SERVICE = "10.96.0.1"
+
+
+def node_address(index: int) -> str:
+    return f"10.200.0.{10 + index}"
+
+
+def pod_subnet(index: int) -> str:
+    return f"10.244.{index}.0/24"
+
+
+def namespace_of(pid: int) -> Path:
+    return Path(f"/proc/{pid}/ns/net")
+
+
+def start_hub(workspace: Workspace) -> Path:
+    """Return the hub's network namespace."""
+    ready = workspace.state / "hub-ready"
+    command = jail.command("hub.sh", {"HUB": HUB, "READY": ready}, namespaces=["--net"])
+    pid = workspace.start("hub", command)
+    workspace.wait_for("the private network", ready.exists)
+    return namespace_of(pid)

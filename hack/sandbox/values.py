@@ -1,0 +1,46 @@
+"""The Helm values that fit the chart to the sandbox: its images, and the engines and models of the host."""
+
+import os
+from pathlib import Path
+
+import yaml
+
+from hack import paths
+from hack.sandbox import images
+
+STAGE_ENVIRONMENT = {
+    # There is no way out of the network.
+    "HF_HUB_OFFLINE": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    # All the stages share a few cores.
+    "OMP_NUM_THREADS": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+}
+
+
+def write(path: Path) -> Path:
+    values = {
+        "images": {"omnistage": images.OMNISTAGE, "runtime": images.RUNTIME},
+        "stagePodTemplate": {"spec": _stage_pod()},
+    }
+    path.write_text(yaml.safe_dump(values, sort_keys=False))
+    return path
+
+
+def _stage_pod() -> object:
+    # The hub's cache alone, not the folder above it, which may hold a token.
+    shared = {"hub": (paths.hub_cache(), "/models/hub"), "engines": (paths.VENV, images.ENGINES)}
+    blas = {name: value for name, value in os.environ.items() if name.startswith("OPENBLAS_")}
+    stage = {
+        "name": "stage",
+        "env": [{"name": name, "value": value} for name, value in (STAGE_ENVIRONMENT | blas).items()],
+        "volumeMounts": [
+            {"name": name, "mountPath": target, "readOnly": True} for name, (_, target) in shared.items()
+        ],
+    }
+    volumes = [
+        {"name": name, "hostPath": {"path": str(source), "type": "Directory"}}
+        for name, (source, _) in shared.items()
+    ]
+    return {"volumes": volumes, "containers": [stage]}
