@@ -1,0 +1,856 @@
+# Generated from the models in omnistage_api by `make generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: omnipipelines.omnistage.io
+spec:
+  group: omnistage.io
+  scope: Namespaced
+  names:
+    kind: OmniPipeline
+    plural: omnipipelines
+    singular: omnipipeline
+    shortNames:
+    - omni
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Pods
+      type: string
+      jsonPath: .status.readyPods
+    - name: Accelerators
+      type: string
+      jsonPath: .status.accelerators
+    - name: URL
+      type: string
+      jsonPath: .status.url
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: A multi-stage model, served by one pinned pod for each stage
+          behind an OpenAI-compatible Service.
+        type: object
+        required:
+        - spec
+        properties:
+          spec:
+            properties:
+              model:
+                description: A hub id, or an absolute path in a mounted volume. Stages
+                  may name their own.
+                maxLength: 512
+                minLength: 1
+                type: string
+              modelRevision:
+                description: 'The branch, tag or commit of `model`. Default: "main".'
+                maxLength: 512
+                minLength: 1
+                type: string
+              servedModelName:
+                maxLength: 512
+                minLength: 1
+                type: string
+                description: The name that clients send as `model`. Unset, it is `model`.
+              runtime:
+                description: 'What runs the stages. Default: "native".'
+                type: string
+                enum:
+                - native
+              topology:
+                properties:
+                  stages:
+                    description: The stages, in the order in which data passes through
+                      them.
+                    items:
+                      properties:
+                        stage_id:
+                          description: The stage's place in the chain, counted from
+                            0.
+                          exclusiveMaximum: 16
+                          minimum: 0
+                          type: integer
+                        model_stage:
+                          description: The stage's name, as `spec.stages`, object
+                            names and metrics use it.
+                          maxLength: 40
+                          pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]*$
+                          type: string
+                        execution_type:
+                          description: '`llm_ar` for an autoregressive model, `llm_generation`
+                            for any other.'
+                          enum:
+                          - llm_ar
+                          - llm_generation
+                          type: string
+                        engine:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                          description: 'What runs the model: `vllm` (the default for
+                            `llm_ar`), `piper_acoustic`, `piper_code2wav`, or the
+                            dotted path of an Engine class in the stage''s image.'
+                        model:
+                          maxLength: 512
+                          minLength: 1
+                          type: string
+                          description: 'This stage''s own model, in place of `spec.model`:
+                            a hub id, or a path in a mounted volume.'
+                        model_revision:
+                          maxLength: 512
+                          minLength: 1
+                          type: string
+                          description: The branch, tag or commit of this stage's own
+                            model.
+                        model_subdir:
+                          maxLength: 512
+                          minLength: 1
+                          type: string
+                          description: The folder inside the model that holds this
+                            stage's files. Only that folder is downloaded.
+                        input_type:
+                          description: 'What the stage takes. A request enters at
+                            the first stage that takes what it brings. Default: "messages".'
+                          enum:
+                          - messages
+                          - audio
+                          - text
+                          - codes
+                          type: string
+                        input_sources:
+                          description: 'The stage that feeds this one: none for stage
+                            0, and the one before for every other.'
+                          items:
+                            exclusiveMaximum: 16
+                            minimum: 0
+                            type: integer
+                          maxItems: 16
+                          type: array
+                        final_output:
+                          description: 'Whether clients can receive this stage''s
+                            output. Default: false.'
+                          type: boolean
+                        final_output_type:
+                          enum:
+                          - text
+                          - audio
+                          type: string
+                          description: What clients receive from it. A request ends
+                            at the last stage whose output it asks for.
+                        sampling_constraints:
+                          description: Sampling parameters that neither the deploy
+                            spec nor a request can change.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - stage_id
+                      - model_stage
+                      - execution_type
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .input_sources
+                        message: 'stages form a chain: stage 0 has no source, and
+                          stage N has input_sources: [N-1]'
+                        rule: 'self.stage_id == 0 ? !has(self.input_sources) || size(self.input_sources)
+                          == 0 : has(self.input_sources) && self.input_sources ==
+                          [self.stage_id - 1]'
+                      - fieldPath: .final_output_type
+                        message: 'set final_output: true and final_output_type together,
+                          or neither'
+                        rule: has(self.final_output_type) == (has(self.final_output)
+                          && self.final_output)
+                      - fieldPath: .engine
+                        message: name the engine; only llm_ar has a default
+                        rule: self.execution_type == 'llm_ar' || has(self.engine)
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                required:
+                - stages
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .stages
+                  message: number the stages 0, 1, 2... in the order of the list
+                  rule: self.stages.all(s, s.stage_id < size(self.stages) && self.stages[s.stage_id].model_stage
+                    == s.model_stage) && self.stages.all(s, self.stages.exists_one(t,
+                    t.stage_id == s.stage_id))
+                - fieldPath: .stages
+                  message: give every stage its own model_stage
+                  rule: self.stages.all(s, self.stages.exists_one(t, t.model_stage
+                    == s.model_stage))
+                - fieldPath: .stages
+                  message: 'the last stage needs final_output: true and a final_output_type'
+                  rule: size(self.stages) == 0 || has(self.stages[size(self.stages)
+                    - 1].final_output_type)
+                description: 'What the model is: its stages, and what flows between
+                  them.'
+              deploy:
+                properties:
+                  async_chunk:
+                    description: 'Whether a stage starts on its feeder''s first chunk.
+                      If false, it waits for the last. Default: true.'
+                    type: boolean
+                  connectors:
+                    additionalProperties:
+                      properties:
+                        name:
+                          description: 'The transport. Default: "TcpConnector".'
+                          type: string
+                          enum:
+                          - TcpConnector
+                        extra:
+                          description: Settings for the receiving engine, such as
+                            `codec_chunk_frames`.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                    description: Connectors by alias. An edge that names none uses
+                      TCP.
+                    maxProperties: 16
+                    type: object
+                  stages:
+                    description: The sizing of each stage.
+                    items:
+                      description: Keys that are not listed here go to the stage's
+                        engine as arguments.
+                      properties:
+                        stage_id:
+                          description: The topology's stage that this entry sizes.
+                          exclusiveMaximum: 16
+                          minimum: 0
+                          type: integer
+                        devices:
+                          pattern: ^(cpu| *[0-9]{1,4} *(, *[0-9]{1,4} *)*)$
+                          x-kubernetes-int-or-string: true
+                          description: Device numbers such as "0,1", or `cpu`. Stages
+                            that name the same number share a pod and that device.
+                            Unset, the stage has devices of its own, as many as its
+                            parallel sizes need.
+                        env:
+                          description: Environment variables of the stage's process,
+                            taken literally.
+                          type: object
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                        default_sampling_params:
+                          description: Sampling parameters for requests that do not
+                            set them.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        tensor_parallel_size:
+                          maximum: 1024
+                          minimum: 1
+                          type: integer
+                          description: The number of devices that each layer is split
+                            across.
+                        pipeline_parallel_size:
+                          maximum: 1024
+                          minimum: 1
+                          type: integer
+                          description: The number of groups that the layers are split
+                            into.
+                        data_parallel_size:
+                          maximum: 1024
+                          minimum: 1
+                          type: integer
+                          description: The number of copies of the model inside one
+                            replica.
+                        gpu_memory_utilization:
+                          exclusiveMinimum: true
+                          maximum: 1
+                          type: number
+                          description: The share of each device's memory that vLLM
+                            may plan with.
+                          minimum: 0
+                        max_num_seqs:
+                          minimum: 1
+                          type: integer
+                          description: The largest number of requests in one batch.
+                        num_replicas:
+                          description: 'The number of pods. `kubectl scale` on the
+                            OmniStage overrides it until it is next changed. Default:
+                            1.'
+                          maximum: 256
+                          minimum: 1
+                          type: integer
+                        input_connectors:
+                          additionalProperties:
+                            type: string
+                          description: 'The connector on the incoming edge, as `from_stage_N:
+                            alias`.'
+                          type: object
+                        output_connectors:
+                          additionalProperties:
+                            type: string
+                          description: 'The connector on the outgoing edge, as `to_stage_N:
+                            alias`.'
+                          type: object
+                      required:
+                      - stage_id
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 16
+                    type: array
+                  platforms:
+                    additionalProperties:
+                      properties:
+                        stages:
+                          description: Values that replace the stage's own. `env`
+                            and `default_sampling_params` merge by key.
+                          items:
+                            description: Keys that are not listed here go to the stage's
+                              engine as arguments.
+                            properties:
+                              stage_id:
+                                description: The topology's stage that this entry
+                                  sizes.
+                                exclusiveMaximum: 16
+                                minimum: 0
+                                type: integer
+                              devices:
+                                pattern: ^(cpu| *[0-9]{1,4} *(, *[0-9]{1,4} *)*)$
+                                x-kubernetes-int-or-string: true
+                                description: Device numbers such as "0,1", or `cpu`.
+                                  Stages that name the same number share a pod and
+                                  that device. Unset, the stage has devices of its
+                                  own, as many as its parallel sizes need.
+                              env:
+                                description: Environment variables of the stage's
+                                  process, taken literally.
+                                type: object
+                                additionalProperties:
+                                  x-kubernetes-preserve-unknown-fields: true
+                              default_sampling_params:
+                                description: Sampling parameters for requests that
+                                  do not set them.
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              tensor_parallel_size:
+                                maximum: 1024
+                                minimum: 1
+                                type: integer
+                                description: The number of devices that each layer
+                                  is split across.
+                              pipeline_parallel_size:
+                                maximum: 1024
+                                minimum: 1
+                                type: integer
+                                description: The number of groups that the layers
+                                  are split into.
+                              data_parallel_size:
+                                maximum: 1024
+                                minimum: 1
+                                type: integer
+                                description: The number of copies of the model inside
+                                  one replica.
+                              gpu_memory_utilization:
+                                exclusiveMinimum: true
+                                maximum: 1
+                                type: number
+                                description: The share of each device's memory that
+                                  vLLM may plan with.
+                                minimum: 0
+                              max_num_seqs:
+                                minimum: 1
+                                type: integer
+                                description: The largest number of requests in one
+                                  batch.
+                            required:
+                            - stage_id
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          maxItems: 16
+                          type: array
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .stages
+                        message: give each stage_id one entry
+                        rule: '!has(self.stages) || self.stages.all(s, self.stages.exists_one(t,
+                          t.stage_id == s.stage_id))'
+                    description: Overlays by platform, applied to a stage that is
+                      placed on that platform.
+                    maxProperties: 8
+                    type: object
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key in ['cuda', 'rocm', 'npu', 'xpu', 'musa',
+                        'cpu'])
+                      message: 'use one of: cuda, rocm, npu, xpu, musa, cpu'
+                  dtype:
+                    type: string
+                    description: The data type of every `llm_ar` stage that does not
+                      set its own.
+                  quantization:
+                    type: string
+                    description: The quantization method of every `llm_ar` stage that
+                      does not set its own.
+                  trust_remote_code:
+                    type: boolean
+                    description: Whether `llm_ar` stages may run code that comes with
+                      their model.
+                  distributed_executor_backend:
+                    type: string
+                    description: The vLLM executor of every `llm_ar` stage that does
+                      not set its own.
+                  enable_prefix_caching:
+                    type: boolean
+                    description: Prefix caching, for every `llm_ar` stage that does
+                      not set it.
+                  enable_chunked_prefill:
+                    type: boolean
+                    description: Chunked prefill, for every `llm_ar` stage that does
+                      not set it.
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .stages
+                  message: give each stage_id one entry
+                  rule: '!has(self.stages) || self.stages.all(s, self.stages.exists_one(t,
+                    t.stage_id == s.stage_id))'
+                description: How the stages are sized and wired, in the keys of vLLM-Omni's
+                  deploy files.
+              placement:
+                properties:
+                  accelerators:
+                    description: 'Where stages may run, in order of preference. Unset:
+                      `cuda` and the platforms that the deploy spec has an overlay
+                      for, then any other accelerator. `cpu` is used only when it
+                      is named.'
+                    items:
+                      properties:
+                        platform:
+                          description: The kind of hardware. It selects the deploy
+                            overlay and the image.
+                          enum:
+                          - cuda
+                          - rocm
+                          - npu
+                          - xpu
+                          - musa
+                          - cpu
+                          type: string
+                        image:
+                          minLength: 1
+                          type: string
+                          description: The runtime image, in place of the chart's
+                            image for this platform.
+                        podTemplate:
+                          description: Merged into the pods that use this entry, such
+                            as a nodeSelector or a runtimeClassName.
+                          properties:
+                            metadata:
+                              description: Labels and annotations to add to the pod.
+                              properties:
+                                labels:
+                                  additionalProperties:
+                                    type: string
+                                  description: Labels to add.
+                                  type: object
+                                annotations:
+                                  additionalProperties:
+                                    type: string
+                                  description: Annotations to add.
+                                  type: object
+                              type: object
+                            spec:
+                              description: Part of a PodSpec. Containers, variables,
+                                volumes and mounts merge by name or path, tolerations
+                                are added, and other lists are replaced.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                      required:
+                      - platform
+                      type: object
+                    maxItems: 8
+                    type: array
+                type: object
+                description: Which hardware the stages may use.
+              stages:
+                description: The Kubernetes side of each stage, by name.
+                items:
+                  properties:
+                    name:
+                      description: The topology's `model_stage` that this entry is
+                        for.
+                      maxLength: 40
+                      pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]*$
+                      type: string
+                    accelerators:
+                      description: In place of `placement.accelerators`. A stage that
+                        has its own gets its own pod.
+                      items:
+                        properties:
+                          platform:
+                            description: The kind of hardware. It selects the deploy
+                              overlay and the image.
+                            enum:
+                            - cuda
+                            - rocm
+                            - npu
+                            - xpu
+                            - musa
+                            - cpu
+                            type: string
+                          image:
+                            minLength: 1
+                            type: string
+                            description: The runtime image, in place of the chart's
+                              image for this platform.
+                          podTemplate:
+                            description: Merged into the pods that use this entry,
+                              such as a nodeSelector or a runtimeClassName.
+                            properties:
+                              metadata:
+                                description: Labels and annotations to add to the
+                                  pod.
+                                properties:
+                                  labels:
+                                    additionalProperties:
+                                      type: string
+                                    description: Labels to add.
+                                    type: object
+                                  annotations:
+                                    additionalProperties:
+                                      type: string
+                                    description: Annotations to add.
+                                    type: object
+                                type: object
+                              spec:
+                                description: Part of a PodSpec. Containers, variables,
+                                  volumes and mounts merge by name or path, tolerations
+                                  are added, and other lists are replaced.
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                            type: object
+                        required:
+                        - platform
+                        type: object
+                      maxItems: 8
+                      type: array
+                    resources:
+                      properties:
+                        requests:
+                          additionalProperties:
+                            pattern: ^\+?((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?)([KMGTPE]i|[numkMGTPE])?$
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: What the container is guaranteed, and what
+                            placement counts.
+                          type: object
+                        limits:
+                          additionalProperties:
+                            pattern: ^\+?((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?)([KMGTPE]i|[numkMGTPE])?$
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: What the container may not exceed. Files in
+                            /dev/shm count as memory.
+                          type: object
+                      type: object
+                      description: CPU, memory and other resources. Devices follow
+                        from the deploy spec, and do not belong here.
+                    podTemplate:
+                      description: Merged into this stage's pods, after every other
+                        template. The container is named `stage`.
+                      properties:
+                        metadata:
+                          description: Labels and annotations to add to the pod.
+                          properties:
+                            labels:
+                              additionalProperties:
+                                type: string
+                              description: Labels to add.
+                              type: object
+                            annotations:
+                              additionalProperties:
+                                type: string
+                              description: Annotations to add.
+                              type: object
+                          type: object
+                        spec:
+                          description: Part of a PodSpec. Containers, variables, volumes
+                            and mounts merge by name or path, tolerations are added,
+                            and other lists are replaced.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                  required:
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
+              podTemplate:
+                description: Merged into every stage pod. The container is named `stage`.
+                properties:
+                  metadata:
+                    description: Labels and annotations to add to the pod.
+                    properties:
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Labels to add.
+                        type: object
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations to add.
+                        type: object
+                    type: object
+                  spec:
+                    description: Part of a PodSpec. Containers, variables, volumes
+                      and mounts merge by name or path, tolerations are added, and
+                      other lists are replaced.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              modelCache:
+                properties:
+                  claimName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: A PersistentVolumeClaim, mounted at /models, that
+                      keeps downloads in its `hub` folder. Unset, each pod downloads
+                      for itself.
+                  offline:
+                    description: 'Never call the hub: a model that is not in the cache
+                      fails at once. Default: false.'
+                    type: boolean
+                type: object
+                description: Where downloaded models are kept.
+              hubTokenSecret:
+                properties:
+                  name:
+                    description: A Secret in the pipeline's namespace.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  key:
+                    description: 'The key inside the Secret. Default: "token".'
+                    maxLength: 253
+                    pattern: ^[-._a-zA-Z0-9]+$
+                    type: string
+                required:
+                - name
+                type: object
+                description: The Hugging Face token, for gated and private models.
+              priorityClassName:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                description: The PriorityClass of the stage and gateway pods.
+              startupTimeoutSeconds:
+                description: 'How long a pod may take to download, load and warm up
+                  before it is restarted. Default: 1800.'
+                maximum: 86400
+                minimum: 10
+                type: integer
+              gateway:
+                properties:
+                  replicas:
+                    description: 'The number of gateway pods. Default: 1.'
+                    maximum: 256
+                    minimum: 1
+                    type: integer
+                  resources:
+                    properties:
+                      requests:
+                        additionalProperties:
+                          pattern: ^\+?((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?)([KMGTPE]i|[numkMGTPE])?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: What the container is guaranteed, and what placement
+                          counts.
+                        type: object
+                      limits:
+                        additionalProperties:
+                          pattern: ^\+?((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?)([KMGTPE]i|[numkMGTPE])?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: What the container may not exceed. Files in /dev/shm
+                          count as memory.
+                        type: object
+                    type: object
+                    description: The gateway container's resources. Unset, it requests
+                      100m of CPU and 128Mi of memory.
+                  podTemplate:
+                    description: Merged into the gateway's pods. The container is
+                      named `gateway`.
+                    properties:
+                      metadata:
+                        description: Labels and annotations to add to the pod.
+                        properties:
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: Labels to add.
+                            type: object
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Annotations to add.
+                            type: object
+                        type: object
+                      spec:
+                        description: Part of a PodSpec. Containers, variables, volumes
+                          and mounts merge by name or path, tolerations are added,
+                          and other lists are replaced.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                  service:
+                    properties:
+                      type:
+                        description: 'The Service''s type. Default: "ClusterIP".'
+                        enum:
+                        - ClusterIP
+                        - NodePort
+                        - LoadBalancer
+                        type: string
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: The Service's annotations.
+                        type: object
+                    type: object
+                    description: The Service in front of the gateway. It has the pipeline's
+                      name, and listens on port 8000.
+                type: object
+                description: The OpenAI-compatible front end.
+            required:
+            - model
+            - topology
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .deploy.stages
+              message: every stage_id must be one of spec.topology.stages
+              rule: '!has(self.deploy) || !has(self.deploy.stages) || self.deploy.stages.all(s,
+                s.stage_id < size(self.topology.stages))'
+            - fieldPath: .stages
+              message: every name must be a model_stage of spec.topology.stages
+              rule: '!has(self.stages) || self.stages.all(s, self.topology.stages.exists(t,
+                t.model_stage == s.name))'
+            - fieldPath: .stages
+              message: give each name one entry
+              rule: '!has(self.stages) || self.stages.all(s, self.stages.exists_one(t,
+                t.name == s.name))'
+            description: What is wanted.
+          status:
+            properties:
+              observedGeneration:
+                type: integer
+                description: The generation of the spec that this status describes.
+              conditions:
+                description: Accepted, Placed, Ready, Progressing and Degraded.
+                items:
+                  properties:
+                    type:
+                      description: Accepted, Placed, Ready, Progressing or Degraded.
+                      type: string
+                    status:
+                      description: Whether the condition holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      type: string
+                    reason:
+                      description: Why, in one word from a closed set.
+                      type: string
+                    message:
+                      description: Why, and what to do next.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this condition
+                        describes.
+                      type: integer
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              url:
+                type: string
+                description: The OpenAI base URL inside the cluster.
+              revision:
+                type: string
+                description: The revision that last became ready.
+              readyPods:
+                type: string
+                description: Ready stage pods, out of those wanted.
+              accelerators:
+                type: string
+                description: The devices held, by platform.
+              pods:
+                description: The stage pods, and where they are.
+                items:
+                  properties:
+                    name:
+                      description: The pod's name.
+                      type: string
+                    stage:
+                      description: The stage that it runs, or the first of several.
+                      type: string
+                    node:
+                      description: The node that it is pinned to.
+                      type: string
+                    platform:
+                      description: The platform that it uses.
+                      type: string
+                    devices:
+                      description: The number of devices that it holds.
+                      type: integer
+                    ready:
+                      description: Whether it has loaded and warmed up.
+                      type: boolean
+                  required:
+                  - name
+                  - stage
+                  - node
+                  - platform
+                  - devices
+                  - ready
+                  type: object
+                type: array
+              refusals:
+                description: Nodes that placement avoids for a while, because a pod
+                  pinned there was refused.
+                items:
+                  properties:
+                    stage:
+                      description: The stage whose pod was refused.
+                      type: string
+                    node:
+                      description: The node that the pod was pinned to.
+                      type: string
+                    message:
+                      description: What the scheduler or the kubelet said.
+                      type: string
+                    until:
+                      description: When the node is tried again.
+                      format: date-time
+                      type: string
+                  required:
+                  - stage
+                  - node
+                  - message
+                  - until
+                  type: object
+                type: array
+            type: object
+            description: What the operator last saw.

@@ -1,0 +1,149 @@
+"""Generates the CustomResourceDefinitions from the models: `python -m omnistage_api.crd FOLDER...`.
+
+The API server takes only structural schemas, so references are inlined and optional fields lose their
+`null`. Defaults go into the descriptions, which leaves a stored object exactly as its author wrote it.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import yaml
+from pydantic import BaseModel
+
+from omnistage_api import GROUP, VERSION, Json, pipeline, status
+
+_HEADER = "# Generated from the models in omnistage_api by `make generate`. Do not edit.\n"
+_AGE = ("Age", "date", ".metadata.creationTimestamp")
+
+
+def files() -> dict[str, str]:
+    return {
+        f"{crd['spec']['names']['plural']}.yaml": _HEADER + yaml.dump(crd, Dumper=_Dumper, sort_keys=False)
+        for crd in (_pipeline_crd(), _stage_crd())
+    }
+
+
+def _pipeline_crd() -> Json:
+    ready = '.status.conditions[?(@.type=="Ready")]'
+    return _crd(
+        "OmniPipeline",
+        "omni",
+        pipeline.OmniPipeline.__doc__ or "",
+        (pipeline.PipelineSpec, status.PipelineStatus),
+        [
+            ("Ready", "string", f"{ready}.status"),
+            ("Reason", "string", f"{ready}.reason"),
+            ("Pods", "string", ".status.readyPods"),
+            ("Accelerators", "string", ".status.accelerators"),
+            ("URL", "string", ".status.url"),
+        ],
+        {},
+    )
+
+
+def _stage_crd() -> Json:
+    scale = {
+        "specReplicasPath": ".spec.replicas",
+        "statusReplicasPath": ".status.replicas",
+        "labelSelectorPath": ".status.selector",
+    }
+    return _crd(
+        "OmniStage",
+        "ostage",
+        "The pods of one stage, or of several that share a device. The operator makes it; you may scale it.",
+        (status.StageSpec, status.StageStatus),
+        [
+            ("Pipeline", "string", ".spec.pipeline"),
+            ("Replicas", "integer", ".spec.replicas"),
+            ("Ready", "integer", ".status.readyReplicas"),
+        ],
+        {"scale": scale},
+    )
+
+
+def _crd(
+    kind: str,
+    short_name: str,
+    description: str,
+    models: tuple[type[BaseModel], type[BaseModel]],
+    columns: list[tuple[str, str, str]],
+    subresources: Json,
+) -> Json:
+    plural = f"{kind.lower()}s"
+    properties = {
+        "spec": _schema(models[0]) | {"description": "What is wanted."},
+        "status": _schema(models[1]) | {"description": "What the operator last saw."},
+    }
+    schema = {"description": description, "type": "object", "required": ["spec"], "properties": properties}
+    version = {
+        "name": VERSION,
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}} | subresources,
+        "additionalPrinterColumns": [
+            {"name": name, "type": type_, "jsonPath": path} for name, type_, path in (*columns, _AGE)
+        ],
+        "schema": {"openAPIV3Schema": schema},
+    }
+    names = {"kind": kind, "plural": plural, "singular": kind.lower(), "shortNames": [short_name]}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{GROUP}"},
+        "spec": {"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]},
+    }
+
+
+def _schema(model: type[BaseModel]) -> Json:
+    schema = model.model_json_schema()
+    return _structural(schema, schema.pop("$defs", {}))
+
+
+def _structural(given: Json, definitions: Json) -> Json:
+    node = dict(given)
+    if "anyOf" in node:
+        (only,) = (option for option in node.pop("anyOf") if option != {"type": "null"})
+        node = only | node
+    if "$ref" in node:
+        node = definitions[node.pop("$ref").rpartition("/")[2]] | node
+    node = _in_openapi_terms(node)
+    if "properties" in node:
+        node["properties"] = {key: _structural(sub, definitions) for key, sub in node["properties"].items()}
+    for key in ("items", "additionalProperties"):
+        if key in node:
+            node[key] = _structural(node[key], definitions)
+    return node
+
+
+def _in_openapi_terms(node: Json) -> Json:
+    node.pop("title", None)
+    default = node.pop("default", None)
+    if "description" in node:
+        suffix = (
+            f" Default: {json.dumps(default)}." if isinstance(default, str | int) and default != "" else ""
+        )
+        node["description"] = " ".join(node["description"].split()) + suffix
+    if "const" in node:
+        node["enum"] = [node.pop("const")]
+    if "exclusiveMinimum" in node:
+        node |= {"minimum": node["exclusiveMinimum"], "exclusiveMinimum": True}
+    if "patternProperties" in node:
+        (node["additionalProperties"],) = node.pop("patternProperties").values()
+    if keys := node.pop("propertyNames", {}).get("enum"):
+        rule = {"rule": f"self.all(key, key in {keys})", "message": f"use one of: {', '.join(keys)}"}
+        node["x-kubernetes-validations"] = [rule]
+    if isinstance(node.get("additionalProperties"), bool) and node.pop("additionalProperties"):
+        node["x-kubernetes-preserve-unknown-fields"] = True
+    return node
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+if __name__ == "__main__":
+    for folder in sys.argv[1:]:
+        for name, text in files().items():
+            Path(folder, name).write_text(text)

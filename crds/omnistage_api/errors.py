@@ -1,0 +1,29 @@
+"""One shape for every mistake in a manifest: the field's path, and what to do about it."""
+
+import difflib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Problem(NamedTuple):
+    path: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}" if self.path else self.message
+
+
+class ManifestError(Exception):
+    """The input cannot be used. Holds every problem found, so that one edit can mend them all."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__("\n".join(map(str, problems)))
+        self.problems = problems
+
+
+def choices(word: str, known: Iterable[str]) -> str:
+    """The remedy for a word that is not among the known ones."""
+    known = sorted(known)
+    if close := difflib.get_close_matches(word, known, n=1):
+        return f"did you mean {close[0]!r}?"
+    return f"use one of: {', '.join(known)}" if known else "none is defined"

@@ -1,0 +1,118 @@
+"""What the operator reports about an OmniPipeline, and the OmniStage that it makes for each unit."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import Field
+
+from omnistage_api import base
+from omnistage_api.deploy import MAX_REPLICAS
+
+ConditionType = Literal["Accepted", "Placed", "Ready", "Progressing", "Degraded"]
+
+
+class Reason(StrEnum):
+    """Every reason that a condition or an event can carry."""
+
+    VALID = "Valid"
+    INVALID_SPEC = "InvalidSpec"
+    PLACED = "Placed"
+    NO_ROOM = "NoRoom"
+    STARTING = "Starting"
+    ROLLING_OUT = "RollingOut"
+    COMPLETE = "Complete"
+    SERVING = "Serving"
+    SCALED_TO_ZERO = "ScaledToZero"
+    HEALTHY = "Healthy"
+    QUOTA_EXCEEDED = "QuotaExceeded"
+    CREATE_REFUSED = "CreateRefused"
+    NAME_CONFLICT = "NameConflict"
+    NODE_REFUSED = "NodeRefused"
+    IMAGE_UNAVAILABLE = "ImageUnavailable"
+    MODEL_UNAVAILABLE = "ModelUnavailable"
+    SECRET_MISSING = "SecretMissing"
+    OUT_OF_MEMORY = "OutOfMemory"
+    STARTUP_TIMEOUT = "StartupTimeout"
+    POD_FAILED = "PodFailed"
+    POD_CREATED = "PodCreated"
+    POD_DELETED = "PodDeleted"
+
+
+class Condition(base.Written):
+    type: str
+    """Accepted, Placed, Ready, Progressing or Degraded."""
+    status: Literal["True", "False"]
+    """Whether the condition holds."""
+    reason: str
+    """Why, in one word from a closed set."""
+    message: str
+    """Why, and what to do next."""
+    observed_generation: int
+    """The generation of the spec that this condition describes."""
+    last_transition_time: str = Field(json_schema_extra={"format": "date-time"})
+    """When `status` last changed."""
+
+
+class PodStatus(base.Written):
+    name: str
+    """The pod's name."""
+    stage: str
+    """The stage that it runs, or the first of several."""
+    node: str
+    """The node that it is pinned to."""
+    platform: str
+    """The platform that it uses."""
+    devices: int
+    """The number of devices that it holds."""
+    ready: bool
+    """Whether it has loaded and warmed up."""
+
+
+class Refusal(base.Written):
+    stage: str
+    """The stage whose pod was refused."""
+    node: str
+    """The node that the pod was pinned to."""
+    message: str
+    """What the scheduler or the kubelet said."""
+    until: str = Field(json_schema_extra={"format": "date-time"})
+    """When the node is tried again."""
+
+
+class PipelineStatus(base.Written):
+    observed_generation: int | None = None
+    """The generation of the spec that this status describes."""
+    conditions: list[Condition] = Field(
+        [], json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
+    )
+    """Accepted, Placed, Ready, Progressing and Degraded."""
+    url: str | None = None
+    """The OpenAI base URL inside the cluster."""
+    revision: str | None = None
+    """The revision that last became ready."""
+    ready_pods: str | None = None
+    """Ready stage pods, out of those wanted."""
+    accelerators: str | None = None
+    """The devices held, by platform."""
+    pods: list[PodStatus] = []
+    """The stage pods, and where they are."""
+    refusals: list[Refusal] = []
+    """Nodes that placement avoids for a while, because a pod pinned there was refused."""
+
+
+class StageSpec(base.Written):
+    pipeline: str
+    """The OmniPipeline that this belongs to."""
+    stage_ids: list[int]
+    """The stages that each pod runs."""
+    replicas: int = Field(ge=0, le=MAX_REPLICAS)
+    """The number of pods. The operator sets it only at creation, and when `num_replicas` changes."""
+
+
+class StageStatus(base.Written):
+    replicas: int = 0
+    """The number of pods that exist."""
+    ready_replicas: int = 0
+    """The number of pods that have loaded and warmed up."""
+    selector: str = ""
+    """The label selector of its pods, for autoscalers."""

@@ -1,0 +1,110 @@
+"""What a model is: its stages, what runs each, and what flows between them. Sizing is in `deploy`."""
+
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import ConfigDict, Field
+
+from omnistage_api import Json, base
+
+MAX_STAGES = 16
+
+ExecutionType = Literal["llm_ar", "llm_generation"]
+InputType = Literal["messages", "audio", "text", "codes"]
+OutputType = Literal["text", "audio"]
+
+StageId = Annotated[int, Field(ge=0, lt=MAX_STAGES, strict=True)]
+StageName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=40)]
+ModelName = Annotated[str, Field(min_length=1, max_length=512)]
+
+
+class BuiltinEngine(NamedTuple):
+    takes: tuple[InputType, ...]
+    gives: OutputType | Literal["codes"]
+    cpu_only: bool = False
+
+
+BUILTIN_ENGINES = {
+    "vllm": BuiltinEngine(("messages", "audio"), "text"),
+    "piper_acoustic": BuiltinEngine(("text",), "codes", cpu_only=True),
+    "piper_code2wav": BuiltinEngine(("codes",), "audio", cpu_only=True),
+}
+
+
+class TopologyStage(base.SnakeModel):
+    model_config = ConfigDict(
+        json_schema_extra=base.rules(
+            (
+                ".input_sources",
+                "self.stage_id == 0 ? !has(self.input_sources) || size(self.input_sources) == 0"
+                " : has(self.input_sources) && self.input_sources == [self.stage_id - 1]",
+                "stages form a chain: stage 0 has no source, and stage N has input_sources: [N-1]",
+            ),
+            (
+                ".final_output_type",
+                "has(self.final_output_type) == (has(self.final_output) && self.final_output)",
+                "set final_output: true and final_output_type together, or neither",
+            ),
+            (
+                ".engine",
+                "self.execution_type == 'llm_ar' || has(self.engine)",
+                "name the engine; only llm_ar has a default",
+            ),
+        )
+    )
+
+    stage_id: StageId
+    """The stage's place in the chain, counted from 0."""
+    model_stage: StageName
+    """The stage's name, as `spec.stages`, object names and metrics use it."""
+    execution_type: ExecutionType
+    """`llm_ar` for an autoregressive model, `llm_generation` for any other."""
+    engine: str | None = Field(None, min_length=1, max_length=256)
+    """What runs the model: `vllm` (the default for `llm_ar`), `piper_acoustic`, `piper_code2wav`, or the
+    dotted path of an Engine class in the stage's image."""
+    model: ModelName | None = None
+    """This stage's own model, in place of `spec.model`: a hub id, or a path in a mounted volume."""
+    model_revision: ModelName | None = None
+    """The branch, tag or commit of this stage's own model."""
+    model_subdir: ModelName | None = None
+    """The folder inside the model that holds this stage's files. Only that folder is downloaded."""
+    input_type: InputType = "messages"
+    """What the stage takes. A request enters at the first stage that takes what it brings."""
+    input_sources: list[StageId] = Field([], max_length=MAX_STAGES)
+    """The stage that feeds this one: none for stage 0, and the one before for every other."""
+    final_output: bool = False
+    """Whether clients can receive this stage's output."""
+    final_output_type: OutputType | None = None
+    """What clients receive from it. A request ends at the last stage whose output it asks for."""
+    sampling_constraints: Json = {}
+    """Sampling parameters that neither the deploy spec nor a request can change."""
+
+    @property
+    def engine_name(self) -> str:
+        return self.engine or "vllm"
+
+
+class Topology(base.SnakeModel):
+    model_config = ConfigDict(
+        json_schema_extra=base.rules(
+            (
+                ".stages",
+                "self.stages.all(s, s.stage_id < size(self.stages)"
+                " && self.stages[s.stage_id].model_stage == s.model_stage)"
+                " && self.stages.all(s, self.stages.exists_one(t, t.stage_id == s.stage_id))",
+                "number the stages 0, 1, 2... in the order of the list",
+            ),
+            (
+                ".stages",
+                "self.stages.all(s, self.stages.exists_one(t, t.model_stage == s.model_stage))",
+                "give every stage its own model_stage",
+            ),
+            (
+                ".stages",
+                "size(self.stages) == 0 || has(self.stages[size(self.stages) - 1].final_output_type)",
+                "the last stage needs final_output: true and a final_output_type",
+            ),
+        )
+    )
+
+    stages: list[TopologyStage] = Field(min_length=1, max_length=MAX_STAGES)
+    """The stages, in the order in which data passes through them."""

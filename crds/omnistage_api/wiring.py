@@ -1,0 +1,62 @@
+"""The contract between the operator and the pods: the files that a pod reads, and the ports that it opens.
+
+The `Graph` is the same for every pod of a revision. A `Unit` is one pod's own, so that changing it restarts
+no other pod.
+"""
+
+from pydantic import BaseModel
+
+from omnistage_api import Json
+from omnistage_api.platforms import Platform
+from omnistage_api.topology import TopologyStage
+
+CONFIG_DIR = "/etc/omnistage"
+GRAPH_FILE = "graph.json"
+UNIT_FILE = "unit.json"
+TOKEN_FILE = "token"
+
+GATEWAY_PORT = 8000
+LINK_PORT_PREFIX = "link-"
+
+# A stage pod exits with this status when its model cannot be found or fetched (EX_NOINPUT).
+EXIT_NO_MODEL = 66
+
+# How long a stopping stage or gateway goes on serving its open requests.
+DRAIN_SECONDS = 60
+
+
+def link_port(stage_id: int) -> int:
+    return 9000 + stage_id
+
+
+def http_port(stage_id: int) -> int:
+    return 9100 + stage_id
+
+
+class GraphStage(TopologyStage):
+    """A topology's stage with its model filled in."""
+
+    model: str
+    model_revision: str
+    edge: Json = {}
+    """The `extra` of the connector on its incoming edge."""
+
+
+class Graph(BaseModel, frozen=True):
+    served_model_name: str
+    async_chunk: bool
+    stages: list[GraphStage]
+
+
+class StageSettings(BaseModel, frozen=True):
+    stage_id: int
+    platform: Platform
+    visible_devices: list[int] | None = None
+    """The positions, among the devices that it could see, that the stage is narrowed to."""
+    env: dict[str, str] = {}
+    engine_args: Json = {}
+    default_sampling_params: Json = {}
+
+
+class Unit(BaseModel, frozen=True):
+    stages: list[StageSettings]
