@@ -35,6 +35,7 @@ def _install_packages() -> None:
     _pip_install("--require-hashes", "--requirement", VLLM)
     say("Installing the packages in requirements/lock.txt (.venv grows to 3 GB; this takes minutes)")
     _pip_install("--requirement", LOCK)
+    _disable_cuda_extensions()
     stamp.write()
 
 
@@ -45,6 +46,18 @@ def _install_torch() -> None:
     except subprocess.CalledProcessError:
         say(f"pip's configured indexes did not supply it (PyPI has no CPU build), so trying {TORCH_INDEX}")
         _pip_install("--requirement", TORCH, "--index-url", TORCH_INDEX)
+
+
+def _disable_cuda_extensions() -> None:
+    """PyPI's torchvision and torchaudio are built for CUDA, and fail to import beside the CPU's torch.
+
+    vLLM imports both, but uses only their Python parts.
+    """
+    say("Turning off the CUDA extensions of torchvision and torchaudio")
+    for registrations in paths.VENV.glob("lib/*/site-packages/torchvision/_meta_registrations.py"):
+        registrations.write_text("")
+    for library in paths.VENV.glob("lib/*/site-packages/torchaudio/lib/*.so"):
+        library.unlink()
 
 
 def _install_project() -> None:

@@ -149,7 +149,8 @@ def test_the_runtime_image_has_the_engines_and_the_models(cluster):
     template = values["stagePodTemplate"]["spec"]
     stage = template["containers"][0]
     script = f"""
-import huggingface_hub, omnistage_runtime, onnxruntime, pathlib, piper, vllm
+import huggingface_hub, omnistage_runtime, onnxruntime, pathlib, piper
+from vllm import AsyncEngineArgs
 
 for name, patterns in {MODELS}.items():
     folder = huggingface_hub.snapshot_download(name, allow_patterns=patterns)
