@@ -12,8 +12,21 @@ build_with_pip() {
     build "$@" --volume /run/pip.conf:/etc/pip.conf:ro --volume /run/ca.crt:/run/ca.crt:ro
 }
 
+# Hands containerd only the layers that it lacks: buildah skips a layer that is already linked into the layout.
 load() {
-    buildah push --quiet "$1" "docker-archive:/dev/stdout:$1" | ctr images import -
+    local layout
+    layout=$(mktemp --directory)
+    mkdir -p "$layout/blobs/sha256"
+    find /var/lib/containerd/*.content -path '*/blobs/*' -type f -exec ln -st "$layout/blobs/sha256" {} +
+    buildah push --quiet --disable-compression "$1" "oci:$layout:$1"
+    find "$layout" -type l -delete
+    tar --create --directory "$layout" oci-layout index.json blobs | ctr images import -
+    rm -r "$layout"
+}
+
+# Drops the layers of replaced images now, and not in the middle of a load.
+collect_garbage() {
+    ctr leases delete --sync "$(ctr leases create)"
 }
 
 printf '[global]\ncert = /run/ca.crt\nindex-url = %s\ndisable-pip-version-check = true\n' "$INDEX" >/run/pip.conf
@@ -33,9 +46,10 @@ build_with_pip "$runtime" "$DOCKERFILES/runtime.Dockerfile" --build-arg BASE=loc
     --volume /opt/engines:/opt/engines:ro
 
 export CONTAINERD_NAMESPACE=k8s.io
-containerd --config <(echo 'disabled_plugins = ["cri"]') --log-level warn &
+containerd --config <(printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]') --log-level error &
 ctr --connect-timeout 60s version >/dev/null
 for image in localhost/pause:dev "$OMNISTAGE_IMAGE" "$runtime"; do
+    collect_garbage
     load "$image"
 done
 for alias in $aliases; do
