@@ -21,9 +21,17 @@ class ManifestError(Exception):
         self.problems = problems
 
 
+def path(steps: Iterable[str | int]) -> str:
+    """A field's place as people write it, such as `spec.stages[0].name`."""
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")
+
+
 def choices(word: str, known: Iterable[str]) -> str:
     """The remedy for a word that is not among the known ones."""
     known = sorted(known)
-    if close := difflib.get_close_matches(word, known, n=1):
-        return f"did you mean {close[0]!r}?"
-    return f"use one of: {', '.join(known)}" if known else "none is defined"
+    return likely(word, known) or (f"use one of: {', '.join(known)}" if known else "none is defined")
+
+
+def likely(word: str, known: Iterable[str]) -> str | None:
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f"did you mean {close[0]!r}?" if close else None

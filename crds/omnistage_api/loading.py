@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from omnistage_api import GROUP, checks, documents
+from omnistage_api import GROUP, checks, documents, errors
 from omnistage_api.errors import ManifestError, Problem
 from omnistage_api.pipeline import OmniPipeline
 
@@ -65,5 +65,4 @@ def _problem(detail: ErrorDetails) -> Problem:
         steps.append(detail["ctx"]["field"])
     elif message.startswith(("Input should", "String should")):
         message = f"{message.split(' ', 1)[1]}, not {detail['input']!r:.60}"
-    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
-    return Problem(path.removeprefix("."), message)
+    return Problem(errors.path(steps), message)

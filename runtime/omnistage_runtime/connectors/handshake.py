@@ -1,0 +1,57 @@
+"""Proves, in both directions, that two peers belong to one pipeline and one revision.
+
+Each side signs both sides' nonces with the pipeline's token, which never crosses the wire. The signature
+also covers the listening stage's id, since a pod's address may have passed to another stage. Everything
+here has a fixed size, so a stranger never reaches the frame parser.
+"""
+
+import asyncio
+import hmac
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+_GREETING = b"omnistage/1\n"
+_NONCE_BYTES = 16
+_PROOF_BYTES = 32
+
+
+class HandshakeError(ConnectionError):
+    pass
+
+
+@dataclass(frozen=True)
+class Membership:
+    revision: str
+    token_file: Path
+    """Read at each handshake, so that peers agree again after the Secret has been replaced."""
+
+    def proof(self, role: str, stage_id: int, nonces: bytes) -> bytes:
+        claim = f"{role}/{self.revision}/{stage_id}/".encode() + nonces
+        return hmac.digest(self.token_file.read_bytes().strip(), claim, "sha256")
+
+
+async def as_dialer(
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, membership: Membership, stage_id: int
+) -> None:
+    ours = secrets.token_bytes(_NONCE_BYTES)
+    writer.write(_GREETING + ours)
+    nonces = ours + await reader.readexactly(_NONCE_BYTES)
+    writer.write(membership.proof("dialer", stage_id, nonces))
+    await _expect(reader, membership.proof("listener", stage_id, nonces))
+
+
+async def as_listener(
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, membership: Membership, stage_id: int
+) -> None:
+    if await reader.readexactly(len(_GREETING)) != _GREETING:
+        raise HandshakeError("the peer does not speak this version of the link protocol")
+    ours = secrets.token_bytes(_NONCE_BYTES)
+    nonces = await reader.readexactly(_NONCE_BYTES) + ours
+    writer.write(ours + membership.proof("listener", stage_id, nonces))
+    await _expect(reader, membership.proof("dialer", stage_id, nonces))
+
+
+async def _expect(reader: asyncio.StreamReader, proof: bytes) -> None:
+    if not hmac.compare_digest(await reader.readexactly(_PROOF_BYTES), proof):
+        raise HandshakeError("the peer belongs to another pipeline, revision or stage")

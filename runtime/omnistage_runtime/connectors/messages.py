@@ -1,0 +1,83 @@
+"""The messages that peers exchange about a request.
+
+The gateway sends `Announce` to every stage that the request needs. Once all have `Accepted`, it sends the
+input to the first, so no chunk can overtake its announcement, and a message about an unknown request is
+merely late. Each stage then ends its part exactly once: with `End`, with `Failed`, or because of `Abort`.
+"""
+
+from typing import NamedTuple, TypeAlias
+
+import msgspec
+
+from omnistage_api import Json
+
+GATEWAY = -1
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+
+class Ticket(NamedTuple):
+    request: str
+    attempt: int
+    """Rises when the request is bound to other replicas, which fences off the earlier attempt."""
+
+
+class _Message(msgspec.Struct, tag=True, array_like=True, frozen=True):
+    pass
+
+
+class Announce(_Message, frozen=True):
+    ticket: Ticket
+    params: Json
+    feeder: int
+    """Who sends the input: the stage before, or GATEWAY."""
+    target: Address | None
+    """The replica of the next stage, if the request goes on."""
+    emit: bool
+    """Whether the gateway wants this stage's output."""
+
+
+class Accepted(_Message, frozen=True):
+    ticket: Ticket
+    sender: int
+
+
+class Data(_Message, frozen=True):
+    ticket: Ticket
+    sender: int
+    number: int
+    text: str
+    meta: Json
+
+
+class End(_Message, frozen=True):
+    ticket: Ticket
+    sender: int
+    total: int
+
+
+class Failed(_Message, frozen=True):
+    ticket: Ticket
+    message: str
+    status: int
+    param: str | None
+    code: str | None
+
+
+class Abort(_Message, frozen=True):
+    ticket: Ticket
+
+
+class Credit(_Message, frozen=True):
+    ticket: Ticket
+    cost: int
+
+
+class Draining(_Message, frozen=True):
+    """The stage is stopping: it finishes what it has, and should be given nothing new."""
+
+
+Message: TypeAlias = Announce | Accepted | Data | End | Failed | Abort | Credit | Draining

@@ -1,0 +1,40 @@
+"""The contract between a stage and its model."""
+
+import abc
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from dataclasses import dataclass
+
+from omnistage_api import Json, wiring
+from omnistage_runtime.chunks import Chunk
+
+
+@dataclass(frozen=True)
+class Context:
+    stage: wiring.GraphStage
+    settings: wiring.StageSettings
+    report: Callable[[str], None]
+    """Tells whoever waits for the stage what it is doing now."""
+
+
+class Engine(abc.ABC):
+    """The constructor loads the model, and may block. Nothing that runs after it may."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    @abc.abstractmethod
+    def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
+        """One request's output. Requests run side by side, and an aborted one is cancelled."""
+
+    def admit(self, params: Json) -> None:  # noqa: B027
+        """Raise RequestError for a request that cannot be served, before any stage starts on it."""
+
+    def rehearsal(self) -> tuple[Json, list[Chunk]] | None:
+        """The parameters and input of a request to run before the stage turns ready."""
+        return None
+
+    def check(self) -> None:  # noqa: B027
+        """Raise if the engine can no longer serve. The stage then exits, and its pod restarts."""
+
+    def close(self) -> None:  # noqa: B027
+        """Stop whatever the engine started."""

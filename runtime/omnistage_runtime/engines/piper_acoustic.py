@@ -1,0 +1,61 @@
+"""Text in, latent frames out. The model is random, so it works on whole sentences."""
+
+import re
+from collections.abc import AsyncGenerator, AsyncIterator
+
+import numpy as np
+import piper
+from pydantic import BaseModel, ConfigDict, Field
+
+from omnistage_api import Json
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.engines import piper_voice
+from omnistage_runtime.engines.base import Context
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.processors import sentences
+
+# Piper reads [[...]] as phonemes, and espeak-ng reads control characters as commands.
+_NOT_TEXT = re.compile(r"[\[\]\x00-\x1f]")
+
+
+class _Scales(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    noise_scale: float = Field(ge=0)
+    length_scale: float = Field(gt=0)
+    noise_w_scale: float = Field(ge=0)
+
+
+class AcousticEngine(piper_voice.PiperEngine):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context, "acoustic")
+        self._voice = piper.PiperVoice(self.session, piper.PiperConfig.from_dict(self.config))
+        own = {name: getattr(self._voice.config, name) for name in _Scales.model_fields}
+        chosen = own | context.settings.default_sampling_params | context.stage.sampling_constraints
+        self._scales = piper_voice.settings(_Scales, chosen, "the sampling parameters")
+
+    def rehearsal(self) -> tuple[Json, list[Chunk]]:
+        return {}, [Chunk("Hello.")]
+
+    def admit(self, params: Json) -> None:
+        if params.get("voice") not in (None, self.name):
+            known = f"use {self.name!r}, or one of OpenAI's voice names, such as 'alloy'"
+            raise RequestError(f"There is no voice {params['voice']!r}; {known}.", param="voice")
+
+    async def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
+        async for sentence in sentences.split(chunk.text async for chunk in inputs):
+            for phonemes in await self.compute(self._voice.phonemize, _NOT_TEXT.sub(" ", sentence)):
+                if phonemes:
+                    yield await self.compute(self._latents, phonemes, params.get("speed", 1))
+
+    def _latents(self, phonemes: list[str], speed: float) -> Chunk:
+        ids, scales = self._voice.phonemes_to_ids(phonemes), self._scales
+        feed = {
+            "input": np.array([ids], np.int64),
+            "input_lengths": np.array([len(ids)], np.int64),
+            "scales": np.array(
+                [scales.noise_scale, scales.length_scale / speed, scales.noise_w_scale], np.float32
+            ),
+        }
+        (latents,) = self.session.run(None, feed)
+        return Chunk(tensors={"codes": latents[0].T})

@@ -1,0 +1,138 @@
+"""One request's passage through the stages: bind it to replicas, announce it, feed it, and collect."""
+
+import contextlib
+import time
+import uuid
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from omnistage_api import Json
+from omnistage_api.topology import OutputType
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.connectors import flow, messages
+from omnistage_runtime.connectors.frames import Frame
+from omnistage_runtime.connectors.link import Link
+from omnistage_runtime.errors import RequestError, UnavailableError
+from omnistage_runtime.gateway import metrics
+from omnistage_runtime.gateway.replicas import Replica, Replicas
+
+IDLE_SECONDS = 300.0
+# A request that kills its stage must not be offered to every replica in turn.
+_ATTEMPTS = 2
+
+
+class Leg(NamedTuple):
+    stage_id: int
+    params: Json
+    emit: bool
+
+
+class Output(NamedTuple):
+    modality: OutputType | None
+    chunk: Chunk
+
+
+def legs(stage_ids: range, params: Json, emit: bool = True) -> list[Leg]:
+    """A run of stages that share their parameters. With `emit`, the last one's output is wanted."""
+    return [Leg(stage_id, params, emit and stage_id == stage_ids[-1]) for stage_id in stage_ids]
+
+
+@dataclass
+class Exchange:
+    replicas: Replicas
+    route: str
+    legs: Sequence[Leg]
+    inputs: Sequence[Chunk]
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    async def outputs(self) -> AsyncGenerator[Output, None]:
+        """The wanted outputs as they arrive. Closing this early aborts the request in every stage."""
+        outcome, started = "aborted", time.monotonic()
+        seen: set[OutputType | None] = set()
+        try:
+            with metrics.ACTIVE.labels(self.route).track_inprogress():
+                async with contextlib.aclosing(self._attempts()) as chunks:
+                    async for stage_id, chunk in chunks:
+                        modality = self.replicas.graph.stages[stage_id].final_output_type
+                        if modality not in seen:
+                            seen.add(modality)
+                            metrics.FIRST_OUTPUT.labels(self.route, modality).observe(
+                                time.monotonic() - started
+                            )
+                        yield Output(modality, chunk)
+            outcome = "finished"
+        except RequestError:
+            outcome = "failed"
+            raise
+        finally:
+            metrics.ENDED.labels(self.route, outcome).inc()
+            metrics.SECONDS.labels(self.route).observe(time.monotonic() - started)
+
+    async def _attempts(self) -> AsyncGenerator[tuple[int, Chunk], None]:
+        """Until it has given output, a request that loses a stage starts again on other replicas."""
+        bound: list[Replica] = []
+        for number in range(1, _ATTEMPTS + 1):
+            bound = [self.replicas.pick(leg.stage_id, avoid=bound) for leg in self.legs]
+            answered = False
+            try:
+                with contextlib.closing(_Attempt(self, messages.Ticket(self.id, number), bound)) as attempt:
+                    attempt.announce()
+                    async for item in attempt.inbox.chunks():
+                        answered = True
+                        yield item
+            except RequestError as error:
+                if answered or error.status != 503 or number == _ATTEMPTS:
+                    raise
+            else:
+                return
+
+
+class _Attempt:
+    def __init__(self, exchange: Exchange, ticket: messages.Ticket, bound: list[Replica]) -> None:
+        self._exchange, self._ticket, self._bound = exchange, ticket, bound
+        self._links = {replica.stage_id: replica.link for replica in bound if replica.link}
+        self._undecided = set(self._links)
+        self.inbox = flow.Inbox(ticket, self._links, IDLE_SECONDS)
+
+    def announce(self) -> None:
+        feeders = [messages.GATEWAY, *self._links]
+        targets = [*(replica.address for replica in self._bound[1:]), None]
+        for leg, replica, feeder, target in zip(
+            self._exchange.legs, self._bound, feeders, targets, strict=False
+        ):
+            replica.requests[self._ticket] = self
+            self._links[leg.stage_id].send(
+                messages.Announce(self._ticket, leg.params, feeder, target, leg.emit)
+            )
+
+    def deliver(self, link: Link, frame: Frame) -> None:
+        match frame.message:
+            case messages.Accepted(sender=stage_id):
+                self._undecided.discard(stage_id)
+                if not self._undecided:
+                    self._feed()
+            case messages.Failed(_, message, status, param, code):
+                self.inbox.fail(RequestError(message, status, param, code))
+            case _:
+                self.inbox.deliver(link, frame)
+
+    def lose(self, stage_id: int) -> None:
+        if self.inbox.awaits(stage_id):
+            name = self._exchange.replicas.graph.stages[stage_id].model_stage
+            self.inbox.fail(UnavailableError(f"The stage {name} went away during the request."))
+
+    def close(self) -> None:
+        for replica in self._bound:
+            replica.requests.pop(self._ticket, None)
+            if self.inbox.awaits(replica.stage_id):
+                self._links[replica.stage_id].send(messages.Abort(self._ticket))
+
+    def _feed(self) -> None:
+        try:
+            with flow.Outlet(self._links[self._bound[0].stage_id], self._ticket, messages.GATEWAY) as outlet:
+                for chunk in self._exchange.inputs:
+                    outlet.push(chunk)
+                outlet.end()
+        except RequestError as error:
+            self.inbox.fail(error)

@@ -1,0 +1,127 @@
+"""The replicas of each stage, with a standing link to each. Where they are is discovery's job."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Collection, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from omnistage_api import wiring
+from omnistage_runtime.connectors import handshake, messages, tcp
+from omnistage_runtime.connectors.frames import Frame
+from omnistage_runtime.connectors.link import Link
+from omnistage_runtime.errors import UnavailableError
+
+logger = logging.getLogger(__name__)
+
+_REDIAL_SECONDS = 0.5
+
+
+class Endpoint(NamedTuple):
+    stage_id: int
+    address: messages.Address
+    ready: bool
+
+
+class Listener(Protocol):
+    def deliver(self, link: Link, frame: Frame) -> None: ...
+
+    def lose(self, stage_id: int) -> None: ...
+
+
+@dataclass(eq=False)
+class Replica:
+    stage_id: int
+    address: messages.Address
+    ready: bool = False
+    link: Link | None = None
+    """Set while the replica takes new requests. Those under way keep the link that they started on."""
+    requests: dict[messages.Ticket, Listener] = field(default_factory=dict)
+
+
+class Replicas:
+    def __init__(self, graph: wiring.Graph, membership: handshake.Membership) -> None:
+        self.graph = graph
+        self.complete = asyncio.Event()
+        """Set once every stage has had a replica at the same time, and never cleared."""
+        self._membership = membership
+        self._known: dict[tuple[int, messages.Address], tuple[Replica, asyncio.Task[None]]] = {}
+        self._tasks = asyncio.TaskGroup()
+
+    @contextlib.asynccontextmanager
+    async def connecting(self) -> AsyncIterator[None]:
+        """Keep links open while the block runs."""
+        async with self._tasks:
+            try:
+                yield
+            finally:
+                self._forget(list(self._known))
+
+    def update(self, endpoints: Iterable[Endpoint]) -> None:
+        """Make these the known replicas. One that is listed but not ready keeps its requests."""
+        listed = {(endpoint.stage_id, endpoint.address): endpoint.ready for endpoint in endpoints}
+        self._forget(self._known.keys() - listed.keys())
+        for key, ready in listed.items():
+            if key not in self._known and ready:
+                replica = Replica(*key)
+                self._known[key] = replica, self._tasks.create_task(self._keep_linked(replica))
+            if key in self._known:
+                self._known[key][0].ready = ready
+        self._note_completion()
+
+    def usable(self, stage_id: int) -> list[Replica]:
+        return [
+            replica
+            for replica, _ in self._known.values()
+            if replica.stage_id == stage_id and replica.ready and replica.link and not replica.link.closed
+        ]
+
+    def counts(self) -> dict[str, int]:
+        return {stage.model_stage: len(self.usable(stage.stage_id)) for stage in self.graph.stages}
+
+    def pick(self, stage_id: int, avoid: Collection[Replica] = ()) -> Replica:
+        """The least busy replica, and one that is not to be avoided if there is any."""
+        if not (usable := self.usable(stage_id)):
+            raise UnavailableError(
+                f"The stage {self.graph.stages[stage_id].model_stage} has no ready replica."
+            )
+        return min(usable, key=lambda replica: (replica in avoid, len(replica.requests)))
+
+    def _forget(self, keys: Iterable[tuple[int, messages.Address]]) -> None:
+        for key in keys:
+            self._known.pop(key)[1].cancel()
+
+    def _note_completion(self) -> None:
+        if all(self.counts().values()):
+            self.complete.set()
+
+    async def _keep_linked(self, replica: Replica) -> None:
+        complaint = ""
+        while True:
+            try:
+                link = await tcp.dial(replica.address, self._membership, replica.stage_id)
+            except OSError as error:
+                if replica.ready and repr(error) != complaint:
+                    complaint = repr(error)
+                    logger.warning(
+                        "Cannot link to stage %d at %s: %r", replica.stage_id, replica.address, error
+                    )
+            else:
+                complaint = ""
+                await self._read(replica, link)
+            await asyncio.sleep(_REDIAL_SECONDS)
+
+    async def _read(self, replica: Replica, link: Link) -> None:
+        replica.link = link
+        self._note_completion()
+        try:
+            async for frame in link.receive():
+                if isinstance(frame.message, messages.Draining):
+                    replica.link = None
+                elif listener := replica.requests.get(frame.message.ticket):
+                    listener.deliver(link, frame)
+        finally:
+            replica.link = None
+            for listener in replica.requests.values():
+                listener.lose(replica.stage_id)

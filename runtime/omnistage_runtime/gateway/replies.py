@@ -1,0 +1,89 @@
+"""How answers and errors reach the client.
+
+An answer's status line waits for its first bytes, so that an early failure is a proper HTTP error. A later
+one is an error event or a broken transfer, never a clean, short result. A client that leaves cancels the
+work, whether or not the answer was streaming.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncGenerator
+
+import msgspec
+from starlette.responses import JSONResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from omnistage_api import Json
+from omnistage_runtime.errors import RequestError
+
+logger = logging.getLogger(__name__)
+
+JSON = "application/json"
+EVENTS = "text/event-stream"
+
+
+def event(data: Json) -> bytes:
+    return b"data: " + msgspec.json.encode(data) + b"\n\n"
+
+
+def error_body(error: RequestError) -> Json:
+    kind = "invalid_request_error" if error.status < 500 else "server_error"
+    return {"error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}}
+
+
+def error_response(error: RequestError) -> Response:
+    headers = {"Retry-After": "5"} if error.status == 503 else None
+    return JSONResponse(error_body(error), error.status, headers)
+
+
+class Reply(Response):
+    def __init__(self, pieces: AsyncGenerator[bytes, None], media_type: str, request_id: str) -> None:
+        self._pieces, self._request_id, self._started = pieces, request_id, False
+        self.status_code, self.media_type, self.background = 200, media_type, None
+        # Proxies that buffer would hold the first audio back until the last.
+        self.init_headers(
+            {"X-Request-Id": request_id, "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            answering = tasks.create_task(self._answer(scope, receive, send))
+            leaving = tasks.create_task(_disconnect(receive))
+            answering.add_done_callback(lambda _: leaving.cancel())
+            leaving.add_done_callback(lambda _: answering.cancel())
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            async with contextlib.aclosing(self._pieces):
+                async for piece in self._pieces:
+                    if piece:
+                        await self._send(send, piece, more=True)
+        except Exception as failure:
+            error = self._describe(failure)
+            if not self._started:
+                await error_response(error)(scope, receive, send)
+            elif self.media_type == EVENTS:
+                await self._send(send, event(error_body(error)), more=False)
+            # Otherwise the body stays unfinished, and the server breaks the connection.
+        else:
+            await self._send(send, b"", more=False)
+
+    async def _send(self, send: Send, body: bytes, more: bool) -> None:
+        if not self._started:
+            self._started = True
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        await send({"type": "http.response.body", "body": body, "more_body": more})
+
+    def _describe(self, failure: Exception) -> RequestError:
+        if not isinstance(failure, RequestError):
+            logger.error("Request %s failed", self._request_id, exc_info=failure)
+            return RequestError("The gateway failed; its log has the details.", 500)
+        if failure.status >= 500:
+            logger.warning("Request %s failed: %s", self._request_id, failure)
+        return failure
+
+
+async def _disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass

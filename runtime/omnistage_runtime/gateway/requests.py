@@ -1,0 +1,83 @@
+"""What the routes' request bodies share, and the checks that come before any stage is asked."""
+
+from typing import Annotated, Any, ClassVar
+
+from fastapi import Depends, Request
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from omnistage_api import routes
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway.replicas import Replicas
+
+_OPENAI_VOICES = frozenset(
+    (
+        "alloy",
+        "ash",
+        "ballad",
+        "cedar",
+        "coral",
+        "echo",
+        "fable",
+        "marin",
+        "nova",
+        "onyx",
+        "sage",
+        "shimmer",
+        "verse",
+    )
+)
+
+# The length constraint also makes pydantic refuse lone surrogates, which no link or tokenizer can carry.
+Text = Annotated[str, Field(min_length=0)]
+Voice = Annotated[Text, AfterValidator(lambda name: None if name in {*_OPENAI_VOICES, "default"} else name)]
+
+
+class Body(BaseModel):
+    """Refuses a field that it does not know, unless leaving it out would give the same result."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    ignored: ClassVar[frozenset[str]] = frozenset()
+    """Fields that cannot change the result."""
+    neutral: ClassVar[dict[str, tuple[Any, ...]]] = {}
+    """Unsupported fields, with the values at which they do nothing."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_what_changes_nothing(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {
+            key: value
+            for key, value in given.items()
+            if value is not None and key not in cls.ignored and value not in cls.neutral.get(key, ())
+        }
+
+
+class Pipeline:
+    """The pipeline as a route sees it."""
+
+    def __init__(self, replicas: Replicas) -> None:
+        self.replicas = replicas
+        self.name = replicas.graph.served_model_name
+        self.routes = routes.find(replicas.graph.stages)
+
+    def check_name(self, model: str) -> None:
+        if model != self.name:
+            message = f"The model {model!r} is not served here; use {self.name!r}."
+            raise RequestError(message, 404, "model", "model_not_found")
+
+    def require(self, model: str, stages: range, ability: str, param: str | None = None) -> range:
+        """`stages`, if this is the model that was asked for and they exist."""
+        self.check_name(model)
+        if not stages:
+            raise RequestError(f"The model {self.name!r} cannot {ability}.", param=param)
+        return stages
+
+
+async def _pipeline(request: Request) -> Pipeline:
+    pipeline: Pipeline = request.app.state.pipeline
+    return pipeline
+
+
+Served = Annotated[Pipeline, Depends(_pipeline)]

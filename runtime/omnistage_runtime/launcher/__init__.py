@@ -1,0 +1,1 @@
+"""Starts stage processes and answers for them, in a pod or on one machine."""

@@ -1,0 +1,55 @@
+"""The first process of a stage pod."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+from omnistage_api import wiring
+from omnistage_runtime.launcher import supervision
+from omnistage_runtime.launcher.children import Child, StageExitError
+from omnistage_runtime.stage.control import Assignment
+
+# Kubernetes copies this file into the pod's status, where the operator finds it.
+_TERMINATION_LOG = Path("/dev/termination-log")
+
+
+def run(config: Path, revision: str, host: str) -> int:
+    """Run the unit's stages until the pod is stopped or one of them dies. Returns the exit status."""
+    graph = wiring.Graph.model_validate_json((config / wiring.GRAPH_FILE).read_bytes())
+    unit = wiring.Unit.model_validate_json((config / wiring.UNIT_FILE).read_bytes())
+    assignments = [
+        Assignment(
+            graph=graph,
+            settings=settings,
+            revision=revision,
+            token_file=config / wiring.TOKEN_FILE,
+            host=host,
+            link_port=wiring.link_port(settings.stage_id),
+            http_port=wiring.http_port(settings.stage_id),
+        )
+        for settings in unit.stages
+    ]
+
+    async def main(supervisor: supervision.Supervisor) -> None:
+        for assignment in assignments:
+            await supervisor.start(_child(assignment))
+            print(f"{assignment.stage.model_stage}: ready", flush=True)
+
+    try:
+        supervision.supervise(main, wiring.DRAIN_SECONDS + 5)
+    except StageExitError as error:
+        print(error, file=sys.stderr)
+        if _TERMINATION_LOG.exists():
+            with contextlib.suppress(OSError):
+                _TERMINATION_LOG.write_text(str(error))
+        return error.status
+    return 0
+
+
+def _child(assignment: Assignment) -> Child:
+    return Child(
+        assignment,
+        progress=lambda message: print(f"{assignment.stage.model_stage}: {message}", flush=True),
+        log=lambda block: os.write(sys.stdout.fileno(), block),
+    )

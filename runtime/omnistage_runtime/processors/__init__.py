@@ -1,0 +1,1 @@
+"""What happens to data between one stage's output and the next one's model."""

@@ -1,0 +1,1 @@
+"""The stage process: one engine, serving the requests that the gateway announces."""

@@ -1,0 +1,36 @@
+"""What a launcher starts, as the leader of a new process group, with its control socket's descriptor."""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+
+from omnistage_runtime.stage import process
+from omnistage_runtime.stage.control import Assignment, Report
+
+
+def main() -> None:
+    control = socket.socket(fileno=int(sys.argv[1]))
+    control.set_inheritable(False)
+    assignment = Assignment.model_validate_json(control.makefile("rb").readline())
+    logging.basicConfig(format=f"%(levelname)s {assignment.stage.model_stage}: %(message)s")
+
+    def report(news: Report) -> None:
+        control.sendall(news.model_dump_json().encode() + b"\n")
+
+    def die_with_launcher() -> None:
+        with contextlib.suppress(OSError):
+            control.recv(1)
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+    threading.Thread(target=die_with_launcher, daemon=True).start()
+    status = process.run(assignment, report)
+    # A thread or a child that an engine left behind must not keep a failed stage, and its device, alive.
+    os._exit(status)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,32 @@
+"""What a launcher and its stage process say to each other: one assignment down, then reports up.
+
+They share a socket, one JSON object to a line. The stage also reads its closing as the launcher's death.
+"""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from omnistage_api import wiring
+
+
+class Assignment(BaseModel, frozen=True):
+    graph: wiring.Graph
+    settings: wiring.StageSettings
+    revision: str
+    token_file: Path
+    host: str
+    link_port: int = 0
+    http_port: int = 0
+
+    @property
+    def stage(self) -> wiring.GraphStage:
+        return self.graph.stages[self.settings.stage_id]
+
+
+class Report(BaseModel, frozen=True):
+    state: Literal["starting", "ready", "failed"]
+    message: str = ""
+    link_port: int = 0
+    http_port: int = 0
