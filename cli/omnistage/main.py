@@ -1,7 +1,76 @@
-"""The `omnistage` command line."""
+"""Parses the command line, and turns errors into messages and exit statuses.
+
+Commands import what they need when they run, so that `--help` is instant.
+"""
 
 import argparse
+import importlib
+import logging
+import sys
+from pathlib import Path
+
+from omnistage.failures import CommandError
+
+_PLATFORMS = ("cuda", "rocm", "npu", "xpu", "musa", "cpu")
 
 
-def main() -> None:
-    argparse.ArgumentParser(prog="omnistage").parse_args()
+def main(arguments: list[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
+    module, _, function = options.action.partition(":")
+    try:
+        return getattr(importlib.import_module(f"omnistage.{module}"), function)(options) or 0
+    except CommandError as error:
+        print(error, file=sys.stderr)
+        return error.status
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="omnistage", description="Serve multi-stage models.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, action: str, summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary)
+        added.set_defaults(action=action)
+        return added
+
+    run = command("run", "local:run", "Serve a pipeline as local processes, with no cluster.")
+    plan = command("plan", "planning:plan", "Check pipelines, and show where they would be placed.")
+    render = command("render", "planning:render", "Print the objects that the operator would create.")
+    operator = command("operator", "pods:operator", "Run the operator.")
+    gateway = command("gateway", "pods:gateway", "Run a pipeline's gateway, in its pod.")
+    stage = command("stage", "pods:stage", "Run a unit's stages, in their pod.")
+
+    for each in (run, plan, render):
+        each.add_argument("-f", "--file", required=True, help="the manifest, or - for standard input")
+    run.add_argument(
+        "--port", type=_port, default=8000, help="on 127.0.0.1; 0 picks a free one (default: 8000)"
+    )
+    run.add_argument(
+        "--platform", choices=_PLATFORMS, help="default: what the installed PyTorch is built for"
+    )
+    run.add_argument("--logs", type=Path, help="a folder for the stages' logs (default: a temporary one)")
+    for each in (plan, render):
+        each.add_argument(
+            "--cluster",
+            metavar="SNAPSHOT",
+            help="the output of `kubectl get nodes,pods -A -o yaml` or `-o json` (default: the current cluster)",
+        )
+    plan.add_argument("-o", "--output", choices=("text", "json"), default="text")
+    for each in (plan, render, operator):
+        each.add_argument("--values", metavar="FILE", help="Helm values, for their images and pod settings")
+    operator.add_argument("--health-port", type=_port, help="serve /healthz on this port")
+    for each in (gateway, stage):
+        each.add_argument("--config", type=Path, required=True, help="the folder that the operator mounts")
+        each.add_argument("--revision", required=True)
+    gateway.add_argument("--service", required=True, help="the headless Service of the revision's stages")
+    stage.add_argument("--host", required=True, help="the address to listen on")
+    return parser
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
+    return int(text)

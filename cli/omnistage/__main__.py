@@ -1,0 +1,5 @@
+import sys
+
+from omnistage.main import main
+
+sys.exit(main())

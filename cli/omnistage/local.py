@@ -1,0 +1,55 @@
+"""`omnistage run`."""
+
+import argparse
+import os
+import shutil
+import socket
+import tempfile
+from pathlib import Path
+
+from omnistage import files
+from omnistage.failures import INVALID, CommandError
+from omnistage_api import loading
+from omnistage_runtime.launcher import local
+from omnistage_runtime.launcher.children import StageExitError
+
+
+def run(options: argparse.Namespace) -> None:
+    pipeline, *others = files.read(options.file, loading.load)
+    if others:
+        raise CommandError(f"{options.file}: holds {len(others) + 1} pipelines; `run` serves one.", INVALID)
+    if pipeline.spec.model_cache.offline:
+        os.environ["HF_HUB_OFFLINE"] = "1"
+    platform = options.platform or local.installed_platform()
+    with _listen(options.port) as listener:
+        logs = _log_folder(options.logs)
+        print(
+            f"Starting {pipeline.metadata.name} on {platform}. Logs are in {logs}. Ctrl-C stops it.",
+            flush=True,
+        )
+        try:
+            local.run(pipeline.spec, listener, platform, logs)
+        except StageExitError as error:
+            raise CommandError(f"{error}\nThe stages' logs are in {logs}.") from None
+    if options.logs is None:
+        shutil.rmtree(logs)
+
+
+def _listen(port: int) -> socket.socket:
+    """Take the port before any model loads, so that a clash costs no wait."""
+    try:
+        return socket.create_server((local.HOST, port))
+    except OSError as error:
+        raise CommandError(
+            f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}; use --port."
+        ) from None
+
+
+def _log_folder(given: Path | None) -> Path:
+    if given is None:
+        return Path(tempfile.mkdtemp(prefix="omnistage-"))
+    try:
+        given.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise CommandError(f"{given}: {error.strerror}", INVALID) from None
+    return given
