@@ -1,0 +1,31 @@
+"""Skips the tests that this machine cannot run, and says why. With CI=true, such a test fails instead."""
+
+import functools
+import os
+
+import pytest
+
+from hack import host, paths
+
+
+def _no_programs():
+    return None if (paths.BIN / "kube-apiserver").exists() else "Kubernetes is missing: run `make install`"
+
+
+def _no_models():
+    found = any(paths.hub_cache().glob("models--openai--whisper-tiny"))
+    return None if found else "the models are missing: run `make install`"
+
+
+OBSTACLES = {
+    "control_plane": _no_programs,
+    "models": _no_models,
+    "nodes": functools.cache(lambda: host.obstacle() or _no_programs() or _no_models()),
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    for marker, obstacle in OBSTACLES.items():
+        if item.get_closest_marker(marker) and (reason := obstacle()):
+            (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
