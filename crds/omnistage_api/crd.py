@@ -126,8 +126,9 @@ def _in_openapi_terms(node: Json) -> Json:
         node["description"] = " ".join(node["description"].split()) + suffix
     if "const" in node:
         node["enum"] = [node.pop("const")]
-    if "exclusiveMinimum" in node:
-        node |= {"minimum": node["exclusiveMinimum"], "exclusiveMinimum": True}
+    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if flag in node:
+            node |= {bound: node[flag], flag: True}
     if "patternProperties" in node:
         (node["additionalProperties"],) = node.pop("patternProperties").values()
     if keys := node.pop("propertyNames", {}).get("enum"):

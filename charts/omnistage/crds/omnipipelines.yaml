@@ -78,9 +78,10 @@ spec:
                         stage_id:
                           description: The stage's place in the chain, counted from
                             0.
-                          exclusiveMaximum: 16
+                          exclusiveMaximum: true
                           minimum: 0
                           type: integer
+                          maximum: 16
                         model_stage:
                           description: The stage's name, as `spec.stages`, object
                             names and metrics use it.
@@ -132,9 +133,10 @@ spec:
                           description: 'The stage that feeds this one: none for stage
                             0, and the one before for every other.'
                           items:
-                            exclusiveMaximum: 16
+                            exclusiveMaximum: true
                             minimum: 0
                             type: integer
+                            maximum: 16
                           maxItems: 16
                           type: array
                         final_output:
@@ -227,9 +229,10 @@ spec:
                       properties:
                         stage_id:
                           description: The topology's stage that this entry sizes.
-                          exclusiveMaximum: 16
+                          exclusiveMaximum: true
                           minimum: 0
                           type: integer
+                          maximum: 16
                         devices:
                           pattern: ^(cpu| *[0-9]{1,4} *(, *[0-9]{1,4} *)*)$
                           x-kubernetes-int-or-string: true
@@ -315,9 +318,10 @@ spec:
                               stage_id:
                                 description: The topology's stage that this entry
                                   sizes.
-                                exclusiveMaximum: 16
+                                exclusiveMaximum: true
                                 minimum: 0
                                 type: integer
+                                maximum: 16
                               devices:
                                 pattern: ^(cpu| *[0-9]{1,4} *(, *[0-9]{1,4} *)*)$
                                 x-kubernetes-int-or-string: true
