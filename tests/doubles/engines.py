@@ -1,0 +1,123 @@
+"""Engines with no model, for tests of everything around one.
+
+Name one in a manifest as `engine: tests.doubles.engines.Echo`, with the checkout on PYTHONPATH.
+
+Engine arguments, all optional:
+
+    delay           seconds before each chunk
+    load_seconds    seconds that the constructor sleeps
+    load_megabytes  memory that the constructor fills and keeps
+    helper          if true, the constructor starts a child process, as vLLM does
+
+A word such as `fail@thinker` in a request is a cue for the stage of that name, when it gets to that word:
+
+    pause@NAME      wait until the engine's `resume` is set, which from outside its process is for ever
+    fail@NAME       raise, which fails the request
+    break@NAME      fail the engine's health check from now on
+    exit@NAME       end the process at once
+"""
+
+import asyncio
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+from omnistage_runtime import chunks
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.engines import Engine
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.processors import transcripts
+
+TONE_RATE = 16_000
+TONE_HERTZ = 440
+WORD_SECONDS = 0.1
+
+
+class Double(Engine):
+    def __init__(self, context):
+        super().__init__(context)
+        self.arguments = context.settings.engine_args
+        self.admitted = []
+        self.resume = asyncio.Event()
+        self._broken = False
+        if self.arguments.get("helper"):
+            self._helper = subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(600)"])
+        context.report("loading a double")
+        self._ballast = b"\x01" * (self.arguments.get("load_megabytes", 0) << 20)
+        time.sleep(self.arguments.get("load_seconds", 0))
+
+    def admit(self, params):
+        self.admitted.append(params)
+
+    def check(self):
+        if self._broken:
+            raise RuntimeError("the double was told to break")
+
+    async def reach(self, word):
+        """Take the time that a chunk takes, and obey the word if it is a cue for this stage."""
+        await asyncio.sleep(self.arguments.get("delay", 0))
+        cue, _, name = word.strip().partition("@")
+        if name != self.context.stage.model_stage:
+            return
+        match cue:
+            case "pause":
+                await self.resume.wait()
+            case "fail":
+                raise RuntimeError("the double was told to fail")
+            case "break":
+                self._broken = True
+            case "exit":
+                os._exit(3)
+
+
+class Ear(Double):
+    """Audio to text: says how long each clip is, as in "1.5 seconds". Its cue is the request's `prompt`."""
+
+    async def generate(self, params, inputs):
+        async for clip in inputs:
+            await self.reach(params.get("prompt", ""))
+            yield Chunk(f"{len(clip.tensors['audio']) / clip.meta['sample_rate']:.1f} seconds")
+
+
+class Echo(Double):
+    """Messages to text: the argument `prefix`, then the last message's words, one chunk and token each."""
+
+    async def generate(self, params, inputs):
+        messages = await transcripts.fill(params["messages"], inputs)
+        heard = messages[-1]["content"].split()
+        words = self.arguments.get("prefix", "").split() + heard
+        said = words[: params["sampling"].get("max_tokens")]
+        for index, word in enumerate(said):
+            await self.reach(word)
+            yield Chunk(f" {word}" if index else word)
+        usage = {"prompt_tokens": len(heard), "completion_tokens": len(said)}
+        yield Chunk(meta={"finish_reason": "stop" if said == words else "length", "usage": usage})
+
+
+class Relay(Double):
+    """Text to text, one chunk for each word: a stage that clients never hear from."""
+
+    async def generate(self, params, inputs):
+        async for chunk in inputs:
+            for word in chunk.text.split():
+                await self.reach(word)
+                yield Chunk(f"{word} ")
+
+
+class Tone(Double):
+    """Text to audio: a tenth of a second of one note for each word."""
+
+    def admit(self, params):
+        super().admit(params)
+        if params.get("voice") not in (None, "tone"):
+            raise RequestError(f"There is no voice {params['voice']!r}.", param="voice")
+
+    async def generate(self, params, inputs):
+        times = np.arange(round(TONE_RATE * WORD_SECONDS / params.get("speed", 1))) / TONE_RATE
+        async for chunk in inputs:
+            for word in chunk.text.split():
+                await self.reach(word)
+                yield chunks.audio(np.sin(2 * np.pi * TONE_HERTZ * times) / 2, TONE_RATE)
