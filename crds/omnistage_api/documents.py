@@ -1,79 +1,203 @@
-"""Reads YAML as `kubectl` would, within limits, into plain JSON values."""
+"""Reads YAML or JSON as `kubectl` would, within limits, into plain JSON values.
 
+Values are built straight from the parser's events, so a limit stops the work before an alias is expanded.
+"""
+
+import codecs
+import json
 import re
-from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
+from omnistage_api import scalars
 from omnistage_api.errors import ManifestError, Problem
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 
-
-class _Loader(yaml.SafeLoader):
-    """Keeps dates and `1:30` as text, reads `1e-5` as a number, and refuses a key that is set twice."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is set twice", key.start_mark)
-                seen.add(key.value)
-        mapping = super().construct_mapping(node, deep)
-        return {str(key): value for key, value in mapping.items()}
-
-    def construct_number(self, node: yaml.ScalarNode) -> Any:
-        if ":" in node.value or re.search("inf|nan", node.value, re.IGNORECASE):
-            return node.value
-        return self.construct_yaml_int(node) if node.tag.endswith("int") else self.construct_yaml_float(node)
-
-
-_TAG = "tag:yaml.org,2002:"
-_Loader.add_implicit_resolver(f"{_TAG}float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d{1,2}$"), None)
-for _name in ("int", "float"):
-    _Loader.add_constructor(_TAG + _name, _Loader.construct_number)
-for _name in ("timestamp", "value", "binary", "set", "omap", "pairs"):
-    _Loader.add_constructor(_TAG + _name, lambda loader, node: loader.construct_scalar(node))
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+_ENCODINGS = {
+    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
+    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
+}
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
+_ODD_BLANK = re.compile(r"^[ -]*\t|[^\S \t]")
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+_TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("bool", "float", "int", "null")}
 
 
 def read(data: bytes) -> list[Any]:
     """The documents in `data`, which may be UTF-8 or UTF-16, without the empty ones."""
     if len(data) > MAX_BYTES:
-        raise ManifestError(Problem("", f"the file is larger than {MAX_BYTES >> 20} MiB"))
+        raise ManifestError(Problem("", f"the file is larger than {MAX_BYTES >> 20} MiB; split it"))
+    text = _json_as_yaml(_decode(data))
     try:
-        _check_size(data)
-        return [document for document in yaml.load_all(data, _Loader) if document is not None]
+        return _Reader(text).documents()
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        at = f"line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        raise ManifestError(Problem(at, f"not valid YAML: {error.problem}")) from None
-    except yaml.reader.ReaderError as error:
-        raise ManifestError(Problem(f"byte {error.position}", "not text; save the file as UTF-8")) from None
-    except ValueError as error:
-        raise ManifestError(Problem("", f"not valid YAML: {error}")) from None
+        raise _refusal(error.problem_mark, _syntax_remedy(text, error)) from None
 
 
-def _check_size(data: bytes) -> None:
-    """Measure the documents as they would be with aliases expanded, without expanding them."""
-    total = 0
-    sizes: dict[str, int] = {}
-    opened: list[tuple[str | None, int]] = []
-    for event in yaml.parse(data, _Loader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, total))
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = opened.pop()
-            sizes[anchor or ""] = total - start
-        elif isinstance(event, yaml.AliasEvent):
-            if any(anchor == event.anchor for anchor, _ in opened):
-                raise ManifestError(Problem("", f"the alias *{event.anchor} is inside its own anchor"))
-            total += sizes.get(event.anchor or "", 0)
-        total += 1
-        if len(opened) > MAX_DEPTH:
-            raise ManifestError(Problem("", f"the file is nested more than {MAX_DEPTH} levels deep"))
-        if total > MAX_VALUES:
-            raise ManifestError(Problem("", f"the file holds more than {MAX_VALUES:,} values"))
+def _decode(data: bytes) -> str:
+    encoding = next((name for marks, name in _ENCODINGS.items() if data.startswith(marks)), "utf-8")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise _not_text(data[: error.start].decode(encoding, "replace")) from None
+    # Files joined by `cat` keep a byte order mark each.
+    text = re.sub(r"(?m)^\ufeff+", "", re.sub(r"\r\n?", "\n", text))
+    if found := _UNPRINTABLE.search(text):
+        raise _not_text(text[: found.start()])
+    return text
+
+
+def _not_text(before: str) -> ManifestError:
+    line = before.count("\n") + 1
+    return ManifestError(Problem(f"line {line}", "not text; save the file as UTF-8"))
+
+
+def _json_as_yaml(text: str) -> str:
+    """JSON is YAML, but for characters escaped as surrogate pairs, and for objects that follow each other."""
+    decoder, objects, rest = json.JSONDecoder(), [], text.strip()
+    if not rest.startswith("{"):
+        return text
+    start = 0
+    try:
+        while start < len(rest):
+            end = decoder.raw_decode(rest, start)[1]
+            objects.append(rest[start:end])
+            start = next((at for at in range(end, len(rest)) if not rest[at].isspace()), len(rest))
+    except (ValueError, RecursionError):
+        return text
+    return _JSON_STRING.sub(_without_pairs, "\n--- ".join(objects))
+
+
+def _without_pairs(string: re.Match[str]) -> str:
+    escaped = json.dumps(json.loads(string[0]), ensure_ascii=False)
+    return re.sub(r"[^\x20-\x7e]", lambda found: f"\\U{ord(found[0]):08x}", escaped)
+
+
+def _syntax_remedy(text: str, error: yaml.MarkedYAMLError) -> str:
+    at = error.problem_mark.line if error.problem_mark else 0
+    # The parser may only notice on the next line that a key had no value.
+    for line in reversed(text.split("\n")[max(at - 1, 0) : at + 1]):
+        if line.startswith("```"):
+            return "the file holds a Markdown fence; remove it"
+        if found := _ODD_BLANK.search(line):
+            return _blank_remedy(found[0][-1])
+    return f"not valid YAML: {error.problem}; check the indentation and the quotes up to here"
+
+
+def _blank_remedy(character: str) -> str:
+    if character == "\t":
+        return "a tab cannot indent YAML; use spaces"
+    return f"U+{ord(character):04X} only looks like a space; replace it with one"
+
+
+def _refusal(mark: Any, message: str) -> ManifestError:
+    return ManifestError(Problem(f"line {mark.line + 1}, column {mark.column + 1}" if mark else "", message))
+
+
+class _Anchored(NamedTuple):
+    value: Any
+    values: int
+    characters: int
+    height: int
+
+
+class _Reader:
+    def __init__(self, text: str) -> None:
+        self._events = yaml.parse(text, yaml.CSafeLoader)
+        self._anchors: dict[str | None, _Anchored] = {}
+        self._values = self._characters = self._deepest = 0
+
+    def documents(self) -> list[Any]:
+        roots = (event for event in self._events if isinstance(event, yaml.NodeEvent))
+        return [document for root in roots if (document := self._node(root, 0)) is not None]
+
+    def _node(self, event: yaml.NodeEvent, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise _refusal(
+                    event.start_mark, f"*{event.anchor} has no anchor that ends before it; add one"
+                )
+            anchored = self._anchors[event.anchor]
+            self._count(event, anchored.values, anchored.characters, depth + anchored.height)
+            return anchored.value
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = depth
+        value = self._content(event, depth)
+        if event.anchor:
+            self._anchors[event.anchor] = _Anchored(
+                value, self._values - values, self._characters - characters, self._deepest - depth
+            )
+        self._deepest = max(self._deepest, deepest)
+        return value
+
+    def _content(self, event: yaml.NodeEvent, depth: int) -> Any:
+        if isinstance(event, yaml.ScalarEvent):
+            self._count(event, 1, len(event.value), depth)
+            return scalars.read(event.value) if _is_bare(event) or event.tag in _TYPED_TAGS else event.value
+        self._count(event, 1, 0, depth + 1)
+        if isinstance(event, yaml.SequenceStartEvent):
+            return [self._node(item, depth + 1) for item in iter(self._next, None)]
+        return self._mapping(depth + 1)
+
+    def _next(self) -> Any:
+        """The start of the next node, or None at the end of its list or mapping."""
+        event = next(self._events)
+        return event if isinstance(event, yaml.NodeEvent) else None
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for event in iter(self._next, None):
+            key, value = _key(event, self._node(event, depth)), self._node(self._next(), depth)
+            if key == "<<" and _is_bare(event):
+                merged |= _merged(event, value, own)
+            elif key in own:
+                raise _refusal(event.start_mark, f"{key!r:.60} is set twice; keep one")
+            else:
+                own[key] = value
+        return merged | own
+
+    def _count(self, event: yaml.Event, values: int, characters: int, depth: int) -> None:
+        self._values += values
+        self._characters += characters
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            raise _refusal(event.start_mark, f"nested more than {MAX_DEPTH} levels deep; flatten it")
+        if self._values > MAX_VALUES:
+            raise _refusal(event.start_mark, f"the file holds more than {MAX_VALUES:,} values; split it")
+        if self._characters > MAX_BYTES:
+            message = f"aliases make the file larger than {MAX_BYTES >> 20} MiB; split it"
+            raise _refusal(event.start_mark, message)
+
+
+def _is_bare(event: yaml.NodeEvent) -> bool:
+    return isinstance(event, yaml.ScalarEvent) and not event.style and not event.tag
+
+
+def _key(event: yaml.NodeEvent, key: Any) -> str:
+    written = getattr(event, "value", key)
+    if key is None or isinstance(key, dict | list):
+        raise _refusal(event.start_mark, "a key must be text; quote it, or fill in the {{ template }}")
+    if isinstance(key, bool) and str(written).lower() != scalars.as_text(key):
+        raise _refusal(event.start_mark, f"YAML reads the key {written} as {scalars.as_text(key)}; quote it")
+    if isinstance(key, str) and _is_bare(event) and (found := _ODD_BLANK.search(key)):
+        raise _refusal(event.start_mark, _blank_remedy(found[0][-1]))
+    return key if isinstance(key, str) else scalars.as_text(key)
+
+
+def _merged(event: yaml.NodeEvent, value: Any, earlier: dict[str, Any]) -> dict[str, Any]:
+    sources = value if isinstance(value, list) else [value]
+    if not all(isinstance(source, dict) for source in sources):
+        raise _refusal(
+            event.start_mark, "<< merges only mappings; give it an alias of one, or a list of them"
+        )
+    merged = {key: item for source in reversed(sources) for key, item in source.items()}
+    # YAML lets the earlier key win and kubectl the merged one, so neither reading is safe.
+    if clash := next((key for key in merged if key in earlier), None):
+        raise _refusal(event.start_mark, f"kubectl would let << replace {clash!r:.60}; move << above it")
+    return merged
