@@ -149,7 +149,7 @@ spec:
                           - audio
                           type: string
                           description: What clients receive from it. A request ends
-                            at the last stage whose output it asks for.
+                            at the first such stage that gives what it asks for.
                         sampling_constraints:
                           description: Sampling parameters that neither the deploy
                             spec nor a request can change.
@@ -234,6 +234,8 @@ spec:
                           type: integer
                           maximum: 16
                         devices:
+                          maximum: 9999
+                          minimum: 0
                           pattern: ^(cpu| *[0-9]{1,4} *(, *[0-9]{1,4} *)*)$
                           x-kubernetes-int-or-string: true
                           description: Device numbers such as "0,1", or `cpu`. Stages
@@ -323,6 +325,8 @@ spec:
                                 type: integer
                                 maximum: 16
                               devices:
+                                maximum: 9999
+                                minimum: 0
                                 pattern: ^(cpu| *[0-9]{1,4} *(, *[0-9]{1,4} *)*)$
                                 x-kubernetes-int-or-string: true
                                 description: Device numbers such as "0,1", or `cpu`.
@@ -545,14 +549,16 @@ spec:
                       properties:
                         requests:
                           additionalProperties:
-                            pattern: ^\+?((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?)([KMGTPE]i|[numkMGTPE])?$
+                            minimum: 0
+                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                             x-kubernetes-preserve-unknown-fields: true
                           description: What the container is guaranteed, and what
                             placement counts.
                           type: object
                         limits:
                           additionalProperties:
-                            pattern: ^\+?((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?)([KMGTPE]i|[numkMGTPE])?$
+                            minimum: 0
+                            pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                             x-kubernetes-preserve-unknown-fields: true
                           description: What the container may not exceed. Files in
                             /dev/shm count as memory.
@@ -667,14 +673,16 @@ spec:
                     properties:
                       requests:
                         additionalProperties:
-                          pattern: ^\+?((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?)([KMGTPE]i|[numkMGTPE])?$
+                          minimum: 0
+                          pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                           x-kubernetes-preserve-unknown-fields: true
                         description: What the container is guaranteed, and what placement
                           counts.
                         type: object
                       limits:
                         additionalProperties:
-                          pattern: ^\+?((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?)([KMGTPE]i|[numkMGTPE])?$
+                          minimum: 0
+                          pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                           x-kubernetes-preserve-unknown-fields: true
                         description: What the container may not exceed. Files in /dev/shm
                           count as memory.

@@ -1,33 +1,36 @@
 """What the resource models share: the two naming conventions, and a way to attach CEL rules."""
 
-from typing import Any
+from collections.abc import Collection, Iterable
+from typing import Any, get_origin
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
-from pydantic_core import PydanticCustomError
+from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from omnistage_api import Json, errors
+
+_MAX_UNKNOWN = 20  # More than this are not slips of the pen, and each costs a search for its likely field.
 
 
 class SnakeModel(BaseModel):
     """A part of a resource whose keys follow vLLM-Omni's deploy files."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    # Strict, because the API server does not read "2" as a number or 1 as true.
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
     @classmethod
     def _read_as_kubernetes_does(cls, given: Any) -> Any:
-        """Treat a null field as absent, and name the likely field behind a misspelt one."""
+        """Treat a null field or map entry as absent, and name the likely field behind a misspelt one."""
         if not isinstance(given, dict):
             return given
-        known = {field.alias or name for name, field in cls.model_fields.items()}
-        unknown = [str(key) for key in given if key not in known]
-        if unknown and cls.model_config.get("extra") == "forbid":
-            remedy = errors.choices(unknown[0], known)
-            raise PydanticCustomError(
-                "unknown_field", "unknown field; {remedy}", {"field": unknown[0], "remedy": remedy}
-            )
-        return {key: value for key, value in given.items() if value is not None}
+        types = {field.alias or name: field.annotation for name, field in cls.model_fields.items()}
+        if cls.model_config.get("extra") == "forbid":
+            refuse_unknown(given, types)
+        return {
+            key: _present(value) if get_origin(types.get(key)) is dict else value
+            for key, value in _present(given).items()
+        }
 
 
 class CamelModel(SnakeModel):
@@ -49,6 +52,29 @@ class Written(BaseModel):
 
     def wire(self) -> Json:
         return self.model_dump(mode="json", exclude_none=True)
+
+
+def _present(given: Any) -> Any:
+    return (
+        {key: item for key, item in given.items() if item is not None} if isinstance(given, dict) else given
+    )
+
+
+def refuse_unknown(keys: Iterable[str], known: Collection[str]) -> None:
+    """Inside a validator, report each unknown key at its own path, with the field that was likely meant."""
+    unknown = [str(key) for key in keys if key not in known][:_MAX_UNKNOWN]
+    details: list[InitErrorDetails] = [
+        {
+            "type": PydanticCustomError(
+                "unknown_field", "unknown field; {remedy}", {"remedy": errors.choices(key, known)}
+            ),
+            "loc": (key,),
+            "input": key,
+        }
+        for key in unknown
+    ]
+    if details:
+        raise ValidationError.from_exception_data("fields", details)
 
 
 def rules(*checks: tuple[str, str, str]) -> Json:

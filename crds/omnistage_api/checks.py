@@ -147,12 +147,18 @@ def _sharing(spec: PipelineSpec) -> Iterator[Problem]:
                 "spec.deploy.stages",
                 f"{names} share a device, so they scale together; give them the same num_replicas",
             )
-        shares: dict[int, float] = defaultdict(float)
-        for stage in map(spec.deploy.stage, group):
-            for number in resolve.replica_devices(stage):
-                shares[number] += stage.gpu_memory_utilization or 0
-        if (most := round(max(shares.values(), default=0), 6)) > 1:
-            yield Problem(
-                "spec.deploy.stages",
-                f"{names} take {most:g} of one device's memory; lower their gpu_memory_utilization",
-            )
+        for at, platform, _ in _sizing_lists(spec):
+            if platform != "cpu" and (most := _largest_share(spec, group, platform)) > 1:
+                yield Problem(
+                    at, f"{names} take {most:g} of one device's memory; lower their gpu_memory_utilization"
+                )
+                break
+
+
+def _largest_share(spec: PipelineSpec, group: Sequence[int], platform: platforms.Platform | None) -> float:
+    shares: dict[int, float] = defaultdict(float)
+    for stage_id in group:
+        stage = spec.deploy.stage_on(stage_id, platform)
+        for number in resolve.replica_devices(stage):
+            shares[number] += stage.gpu_memory_utilization or 0
+    return round(max(shares.values(), default=0), 6)

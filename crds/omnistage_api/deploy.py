@@ -5,26 +5,29 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema
 
-from omnistage_api import Json, base, topology
+from omnistage_api import Json, base, scalars, topology
 from omnistage_api.platforms import Platform
 
 MAX_REPLICAS = 256
 _PARALLEL_SIZES = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
-_DEVICES_PATTERN = r"^(cpu| *[0-9]{1,4} *(, *[0-9]{1,4} *)*)$"
+DEVICES_PATTERN = r"^(cpu| *[0-9]{1,4} *(, *[0-9]{1,4} *)*)$"
+ENV_NAME_PATTERN = r"^[^=\x00]+$"
 
 
 def _scalar_text(value: Any) -> Any:
     """YAML reads `0` and `true` as a number and a boolean, where these fields mean their text."""
-    return str(value).lower() if isinstance(value, int | float) else value
+    return scalars.as_text(value) if isinstance(value, int | float) else value
 
 
 Devices = Annotated[
     str,
-    Field(pattern=_DEVICES_PATTERN),
+    Field(pattern=DEVICES_PATTERN),
     BeforeValidator(_scalar_text),
-    WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": _DEVICES_PATTERN}),
+    WithJsonSchema(
+        {"x-kubernetes-int-or-string": True, "pattern": DEVICES_PATTERN, "minimum": 0, "maximum": 9999}
+    ),
 ]
-EnvName = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
+EnvName = Annotated[str, Field(pattern=ENV_NAME_PATTERN)]
 EnvValue = Annotated[
     str,
     Field(pattern=r"^[^\x00]*$"),

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from omnistage_api import GROUP, checks, documents, errors
+from omnistage_api import GROUP, checks, deploy, documents, errors, pipeline, scalars, topology
 from omnistage_api.errors import ManifestError, Problem
 from omnistage_api.pipeline import OmniPipeline
 
@@ -14,17 +14,25 @@ _REMEDIES = {
     "extra_forbidden": "unknown field; remove it, or check its indentation",
     "model_type": "must be a mapping of fields",
 }
+_PATTERN_REMEDIES = {
+    deploy.DEVICES_PATTERN: 'write device numbers like "0,1", or cpu',
+    deploy.ENV_NAME_PATTERN: "write each variable as NAME: value",
+    pipeline.KEY_PATTERN: "use letters, digits, '-', '_' and '.'",
+    pipeline.NAME_PATTERN: "use lower-case letters and digits, with '-' or '.' between them",
+    pipeline.NAMESPACE_PATTERN: "use lower-case letters and digits, with '-' between them",
+    topology.NAME_PATTERN: "use letters, digits, '-', '_' and '.', and start with a letter or a digit",
+}
 
 
 def parse(document: Any) -> OmniPipeline:
     """A pipeline that is known to resolve, or a ManifestError that says why it would not."""
     try:
-        pipeline = OmniPipeline.model_validate(document)
+        parsed = OmniPipeline.model_validate(document)
     except ValidationError as error:
         raise ManifestError(*describe(error)) from None
-    if problems := checks.problems(pipeline.spec):
+    if problems := checks.problems(parsed.spec):
         raise ManifestError(*problems)
-    return pipeline
+    return parsed
 
 
 def load(data: bytes) -> list[OmniPipeline]:
@@ -55,14 +63,28 @@ def _unlisted(document: Any) -> list[Any]:
 def _is_foreign(item: Any) -> bool:
     if not isinstance(item, dict) or "kind" not in item:
         return False
+    if item["kind"] == "OmniStage":
+        return "pipeline" in item["spec"] if isinstance(item.get("spec"), dict) else False
     return item["kind"] != "OmniPipeline" and not str(item.get("apiVersion")).startswith(GROUP)
 
 
 def _problem(detail: ErrorDetails) -> Problem:
-    steps = [step for step in detail["loc"] if step != "[key]"]
-    message = _REMEDIES.get(detail["type"], detail["msg"].removeprefix("Value error, "))
-    if detail["type"] == "unknown_field":
-        steps.append(detail["ctx"]["field"])
-    elif message.startswith(("Input should", "String should")):
-        message = f"{message.split(' ', 1)[1]}, not {detail['input']!r:.60}"
-    return Problem(errors.path(steps), message)
+    return Problem(errors.path(step for step in detail["loc"] if step != "[key]"), _message(detail))
+
+
+def _message(detail: ErrorDetails) -> str:
+    kind, given = detail["type"], detail["input"]
+    if remedy := _PATTERN_REMEDIES.get(detail.get("ctx", {}).get("pattern", "")):
+        return f"cannot be {given!r:.60}; {remedy}"
+    message = _REMEDIES.get(kind, detail["msg"].removeprefix("Value error, "))
+    subject, should, rest = message.partition(" should ")
+    if not should or subject not in ("Input", "String", "List", "Dictionary"):
+        return message
+    if kind in ("too_short", "too_long"):
+        return f"should {rest.replace(' after validation', '')}"
+    message = f"should {rest}, not {given!r:.60}"
+    if kind == "string_type" and isinstance(given, int | float):
+        return f"{message}; quote it"
+    if kind in ("int_type", "float_type", "bool_type") and isinstance(given, str) and given:
+        return f"{message}; remove the quotes" if not isinstance(scalars.read(given), str) else message
+    return message

@@ -1,8 +1,9 @@
 """The OmniPipeline: the one resource that a user writes."""
 
-from typing import Annotated, Literal
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
 from omnistage_api import Json, base
 from omnistage_api.deploy import MAX_REPLICAS, Deploy
@@ -12,7 +13,10 @@ from omnistage_api.templates import PodTemplate
 from omnistage_api.topology import MAX_STAGES, ModelName, StageName, Topology
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-ObjectName = Annotated[str, Field(pattern=rf"^{_LABEL}(\.{_LABEL})*$", max_length=253)]
+NAMESPACE_PATTERN = rf"^{_LABEL}$"
+NAME_PATTERN = rf"^{_LABEL}(\.{_LABEL})*$"
+KEY_PATTERN = r"^[-._a-zA-Z0-9]+$"
+ObjectName = Annotated[str, Field(pattern=NAME_PATTERN, max_length=253)]
 
 
 class Resources(base.CamelModel):
@@ -62,7 +66,7 @@ class ModelCache(base.CamelModel):
 class SecretKey(base.CamelModel):
     name: ObjectName
     """A Secret in the pipeline's namespace."""
-    key: str = Field("token", pattern=r"^[-._a-zA-Z0-9]+$", max_length=253)
+    key: str = Field("token", pattern=KEY_PATTERN, max_length=253)
     """The key inside the Secret."""
 
 
@@ -144,9 +148,19 @@ class Metadata(base.CamelModel):
     model_config = ConfigDict(extra="ignore")
 
     name: ObjectName
-    namespace: str = Field("default", pattern=rf"^{_LABEL}$", max_length=63)
+    namespace: str = Field("default", pattern=NAMESPACE_PATTERN, max_length=63)
     uid: str = ""
     annotations: dict[str, str] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_near_misses(cls, given: Any) -> Any:
+        """The API server adds fields of its own, so only a likely slip of a written one is refused."""
+        written = ("name", "namespace", "labels", "annotations")
+        if isinstance(given, dict):
+            slips = [key for key in given if get_close_matches(str(key).lower(), written, cutoff=0.8)]
+            base.refuse_unknown(slips, written)
+        return given
 
 
 class OmniPipeline(base.CamelModel):

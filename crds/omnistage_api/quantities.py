@@ -8,15 +8,19 @@ from pydantic import BeforeValidator, WithJsonSchema
 
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
-_PATTERN = r"^\+?((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?)([KMGTPE]i|[numkMGTPE])?$"
+_PATTERN = r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+_MAX_LENGTH = 64
 
 
 def parse(quantity: object) -> Decimal:
-    match = re.fullmatch(_PATTERN, str(quantity))
+    text = str(quantity)
+    match = len(text) <= _MAX_LENGTH and re.fullmatch(_PATTERN, text)
     if not match:
-        raise ValueError(f"{quantity!r} is not a quantity; write it like 2, 500m or 16Gi")
+        raise ValueError(f"{quantity!r:.60} is not a quantity; write it like 2, 500m or 16Gi")
     number, suffix = Decimal(match[1]), match[2] or ""
-    return number * (1 << _BINARY[suffix]) if suffix in _BINARY else number.scaleb(_DECIMAL[suffix])
+    if suffix in _BINARY:
+        return number * (1 << _BINARY[suffix])
+    return number.scaleb(_DECIMAL[suffix] if suffix in _DECIMAL else int(suffix[1:]))
 
 
 def _checked(quantity: object) -> str:
@@ -28,5 +32,5 @@ def _checked(quantity: object) -> str:
 Quantity = Annotated[
     str,
     BeforeValidator(_checked),
-    WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True, "pattern": _PATTERN}),
+    WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True, "pattern": _PATTERN, "minimum": 0}),
 ]

@@ -3,12 +3,13 @@
 Only the parts that Omnistage itself reads are checked here. The API server judges the rest.
 """
 
-from typing import Annotated, Any, Literal
+import re
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, WithJsonSchema
+from pydantic import AfterValidator, BaseModel, ConfigDict, WithJsonSchema, model_validator
 from pydantic.alias_generators import to_camel
 
-from omnistage_api import Json
+from omnistage_api import Json, base
 from omnistage_api.quantities import Quantity
 
 # Lists whose items are identified by a key, and whether a matching item is merged or replaced.
@@ -29,18 +30,26 @@ def merge(pod: Json, template: Json) -> Json:
     """`pod` with `template` laid over it. Neither is changed."""
     merged = dict(pod)
     for key, value in template.items():
-        old = pod.get(key)
+        old: Any = pod.get(key)
         if value is None:
             continue
         if isinstance(value, dict):
             merged[key] = merge(old if isinstance(old, dict) else {}, value)
-        elif key in _KEYED_LISTS and isinstance(value, list):
-            merged[key] = _merge_items(old or [], value, *_KEYED_LISTS[key])
-        elif key in _APPENDED_LISTS and isinstance(value, list):
-            merged[key] = [*(old or []), *value]
+        elif key in _KEYED_LISTS and _is_keyed(value, key):
+            merged[key] = _merge_items(old if _is_keyed(old, key) else [], value, *_KEYED_LISTS[key])
+        elif key in _APPENDED_LISTS and isinstance(value, list) and isinstance(old, list):
+            merged[key] = [*old, *value]
         else:
             merged[key] = value
     return merged
+
+
+def _is_keyed(items: Any, field: str) -> bool:
+    """False for a list that only shares its name with a keyed one, as a misplaced list may."""
+    key = _KEYED_LISTS[field][0]
+    return isinstance(items, list) and all(
+        isinstance(item, dict) and isinstance(item.get(key), str | int) for item in items
+    )
 
 
 def _merge_items(old: list[Json], new: list[Json], key: str, deep: bool) -> list[Json]:
@@ -84,6 +93,14 @@ class _Requirement(_Part):
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
     values: list[str] | None = None
 
+    @model_validator(mode="after")
+    def _compares_with_a_number(self) -> Self:
+        if self.operator in ("Gt", "Lt") and not re.fullmatch(
+            r"[-+]?[0-9]{1,18}", ",".join(self.values or ())
+        ):
+            raise ValueError(f'{self.operator} compares with one whole number; write values like ["8"]')
+        return self
+
 
 class _Term(_Part):
     match_expressions: list[_Requirement] | None = None
@@ -102,27 +119,30 @@ class _Affinity(_Part):
     node_affinity: _NodeAffinity | None = None
 
 
+class _Toleration(_Part):
+    key: str | None = None
+    operator: str | None = None
+    value: str | None = None
+    effect: str | None = None
+
+
 class _Spec(_Part):
     containers: list[_Container] | None = None
     init_containers: list[_Container] | None = None
     volumes: list[_Named] | None = None
     image_pull_secrets: list[_Named] | None = None
-    tolerations: list[Json] | None = None
+    tolerations: list[_Toleration] | None = None
     node_selector: dict[str, str] | None = None
     affinity: _Affinity | None = None
     overhead: dict[str, Quantity] | None = None
 
 
-class _Metadata(_Part):
-    model_config = ConfigDict(extra="forbid")
-
+class _Metadata(base.CamelModel):
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
 
 
-class _Template(_Part):
-    model_config = ConfigDict(extra="forbid")
-
+class _Template(base.CamelModel):
     metadata: _Metadata | None = None
     spec: _Spec | None = None
 

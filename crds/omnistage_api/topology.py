@@ -7,13 +7,14 @@ from pydantic import ConfigDict, Field
 from omnistage_api import Json, base
 
 MAX_STAGES = 16
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]*$"
 
 ExecutionType = Literal["llm_ar", "llm_generation"]
 InputType = Literal["messages", "audio", "text", "codes"]
 OutputType = Literal["text", "audio"]
 
-StageId = Annotated[int, Field(ge=0, lt=MAX_STAGES, strict=True)]
-StageName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=40)]
+StageId = Annotated[int, Field(ge=0, lt=MAX_STAGES)]
+StageName = Annotated[str, Field(pattern=NAME_PATTERN, max_length=40)]
 ModelName = Annotated[str, Field(min_length=1, max_length=512)]
 
 
@@ -74,7 +75,7 @@ class TopologyStage(base.SnakeModel):
     final_output: bool = False
     """Whether clients can receive this stage's output."""
     final_output_type: OutputType | None = None
-    """What clients receive from it. A request ends at the last stage whose output it asks for."""
+    """What clients receive from it. A request ends at the first such stage that gives what it asks for."""
     sampling_constraints: Json = {}
     """Sampling parameters that neither the deploy spec nor a request can change."""
 
