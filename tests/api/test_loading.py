@@ -1,0 +1,119 @@
+"""What the loader accepts, and how it words a refusal."""
+
+import contextlib
+import json
+
+import pytest
+
+from omnistage_api import loading, platforms, resolve, templates
+from omnistage_api.errors import ManifestError
+from tests.api import manifests, mutations, schemas
+from tests.api.manifests import REMOVED
+from tests.api.mistakes import DEPLOY, MISTAKES, TOPOLOGY
+
+
+@pytest.mark.parametrize("path", manifests.SHIPPED, ids=lambda path: path.name)
+def test_a_shipped_manifest_loads(path):
+    assert [pipeline.metadata.name for pipeline in loading.load(path.read_bytes())] == [path.stem]
+
+
+@pytest.mark.parametrize("mistake", MISTAKES.values(), ids=MISTAKES)
+def test_a_plain_mistake_is_refused_with_its_path_and_remedy(mistake):
+    path, remedy = mistake.on_load
+    assert remedy in manifests.problems(manifests.full(mistake.edits))[path]
+
+
+def test_every_limit_of_the_schema_is_refused_at_its_path():
+    for keyword, path, value in schemas.violations():
+        found = manifests.problems(manifests.full({path: value}))
+        assert any(at.startswith(path) for at in found), (keyword, path, found)
+
+
+@pytest.mark.parametrize(
+    ("path", "meant"),
+    [
+        ("sepc", "spec"),
+        ("metadata.namepace", "namespace"),
+        ("spec.served_model_name", "servedModelName"),
+        ("spec.MODEL", "model"),
+        ("spec.gateway.replica", "replicas"),
+        ("spec.deploy.asyncChunk", "async_chunk"),
+        (f"{TOPOLOGY}[1].input_source", "input_sources"),
+        ("spec.podTemplate.metadata.lables", "labels"),
+    ],
+)
+def test_a_misspelt_field_names_the_one_that_was_meant(path, meant):
+    assert manifests.problems(manifests.full({path: "x"})) == {
+        path: f"unknown field; did you mean {meant!r}?"
+    }
+
+
+def test_a_field_like_no_other_lists_the_choices():
+    found = manifests.problems(manifests.full({"spec.modelCache.size": "1Ti"}))
+    assert found == {"spec.modelCache.size": "unknown field; use one of: claimName, offline"}
+
+
+def test_problems_are_reported_together():
+    edits = {"spec.model": REMOVED, "spec.gateway.replica": 1, "spec.gateway.servce": {}, TOPOLOGY: []}
+    assert manifests.problems(manifests.full(edits)) == {
+        "spec.model": "is required; add it",
+        TOPOLOGY: "should have at least 1 item, not 0",
+        "spec.gateway.replica": "unknown field; did you mean 'replicas'?",
+        "spec.gateway.servce": "unknown field; did you mean 'service'?",
+    }
+
+
+def test_null_is_absent():
+    paths = ["spec.gateway", "spec.modelRevision", "spec.deploy.platforms.npu", f"{DEPLOY}[0].env.MODE"]
+    assert manifests.spec(dict.fromkeys(paths)) == manifests.spec(dict.fromkeys(paths, REMOVED))
+
+
+def test_numbers_and_booleans_become_text_where_text_is_meant():
+    spec = manifests.spec(
+        {
+            f"{DEPLOY}[0].devices": 0,
+            f"{DEPLOY}[0].env": {"A": 1, "B": True, "C": 0.5},
+            "spec.gateway.resources.requests.cpu": 0.5,
+        }
+    )
+    assert spec.deploy.stage(0).devices == "0"
+    assert spec.deploy.stage(0).env == {"A": "1", "B": "true", "C": "0.5"}
+    assert spec.gateway.resources.requests == {"cpu": "0.5"}
+
+
+def use(pipeline):
+    """Do what the operator does with an accepted pipeline."""
+    spec = pipeline.spec
+    resolve.graph(spec).model_dump_json()
+    for group in resolve.groups(spec):
+        for platform in (*platforms.VENDORS, "cpu"):
+            resolve.unit(spec, group, platform)[0].model_dump_json()
+    pod = {}
+    for owner in (spec, *spec.placement.accelerators, *spec.stages, spec.gateway):
+        pod = templates.merge(pod, owner.pod_template)
+
+
+def test_a_damaged_manifest_is_refused_or_usable():
+    accepted = []
+    for manifest in mutations.objects(500):
+        with contextlib.suppress(ManifestError):
+            accepted.append(loading.parse(manifest))
+    for pipeline in accepted:
+        use(pipeline)
+    assert 20 < len(accepted) < 480
+
+
+@pytest.mark.parametrize(
+    "data",
+    [manifests.FULL_FILE.read_bytes(), json.dumps(manifests.full(), indent=1).encode()],
+    ids=["yaml", "json"],
+)
+def test_a_damaged_file_is_refused_in_printable_words_or_loads(data):
+    refusals = []
+    for damaged in mutations.files(data, 200):
+        try:
+            loading.load(damaged)
+        except ManifestError as error:
+            refusals.append(str(error).encode())
+    assert 20 < len(refusals) < 200
+    assert all(refusals)

@@ -1,0 +1,23 @@
+"""The examples in docs/manifest.md."""
+
+import re
+
+import pytest
+import yaml
+
+from omnistage_api import loading
+from tests.api import manifests
+
+_PAGE = (manifests.ROOT / "docs/manifest.md").read_text()
+WHOLE, *FRAGMENTS = re.findall(r"```yaml\n(.*?)```", _PAGE, re.DOTALL)
+
+
+def test_the_first_example_is_a_whole_manifest():
+    assert [pipeline.metadata.name for pipeline in loading.load(WHOLE.encode())] == ["chat"]
+
+
+@pytest.mark.parametrize("text", FRAGMENTS, ids=lambda text: text.partition(":")[0])
+def test_a_fragment_fits_the_voice_pipeline(text):
+    voice = yaml.safe_load((manifests.ROOT / "deploy/voice.yaml").read_text())
+    edited = voice | {"spec": voice["spec"] | yaml.safe_load(text)}
+    assert loading.parse(edited).spec != loading.parse(voice).spec

@@ -1,0 +1,37 @@
+"""Kubernetes quantities."""
+
+from decimal import Decimal
+
+import pytest
+
+from omnistage_api import quantities
+
+
+@pytest.mark.parametrize(
+    ("quantity", "number"),
+    [
+        (2, 2),
+        (0.1, Decimal("0.1")),
+        ("+.5", Decimal("0.5")),
+        ("250m", Decimal("0.25")),
+        ("3n", Decimal("3e-9")),
+        ("1k", 1000),
+        ("16G", 16 * 10**9),
+        ("1.5Gi", 3 << 29),
+        ("7Ei", 7 << 60),
+        ("1E", 10**18),
+        ("1E3", 1000),
+        ("12e-1", Decimal("1.2")),
+    ],
+)
+def test_a_quantity_is_exact(quantity, number):
+    assert quantities.parse(quantity) == number
+
+
+@pytest.mark.parametrize(
+    "quantity",
+    ["", "16GB", "16 Gi", "1K", "1gi", "Gi", "-1", "1,5", "1e3Ki", "1\n", "9" * 65, True, None, [1]],
+)
+def test_anything_else_is_refused_with_examples(quantity):
+    with pytest.raises(ValueError, match="write it like 2, 500m or 16Gi"):
+        quantities.parse(quantity)
