@@ -56,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument(
             "--cluster",
             metavar="SNAPSHOT",
-            help="the output of `kubectl get nodes,pods -A -o yaml` or `-o json` (default: the current cluster)",
+            help="the output of `kubectl get nodes,pods -A -o yaml` or `-o json` (default: ask the cluster)",
         )
     plan.add_argument("-o", "--output", choices=("text", "json"), default="text")
     for each in (plan, render, operator):

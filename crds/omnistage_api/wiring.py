@@ -20,6 +20,8 @@ LINK_PORT_PREFIX = "link-"
 
 # A stage pod exits with this status when its model cannot be found or fetched (EX_NOINPUT).
 EXIT_NO_MODEL = 66
+# And with this one when it is told to stop before it is ready, as by its start-up probe (EX_TEMPFAIL).
+EXIT_STOPPED_EARLY = 75
 
 # How long a stopping stage or gateway goes on serving its open requests.
 DRAIN_SECONDS = 60

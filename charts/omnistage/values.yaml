@@ -1,0 +1,25 @@
+# No image is published: build them, push them, and name them here (docs/install.md).
+images:
+  # The operator and the gateways.
+  omnistage: omnistage:0.1.0
+  # Stage pods, by platform. An empty name keeps stages off that platform.
+  runtime:
+    cuda: omnistage-runtime:0.1.0-cuda
+    rocm: omnistage-runtime:0.1.0-rocm
+    npu: omnistage-runtime:0.1.0-npu
+    xpu: omnistage-runtime:0.1.0-xpu
+    musa: omnistage-runtime:0.1.0-musa
+    cpu: omnistage-runtime:0.1.0-cpu
+  # Names of Secrets, which must exist in the operator's namespace and in each pipeline's.
+  pullSecrets: []
+
+# Merged into every stage pod, before the pipeline's own templates. The container is named `stage`.
+stagePodTemplate: {}
+
+operator:
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""

@@ -1,0 +1,155 @@
+"""The API server, in plain JSON. The client's typed models refuse fields that are newer than they are."""
+
+import contextlib
+import json
+import os
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import NamedTuple
+
+import aiohttp
+from kubernetes.aio import client, config
+
+from omnistage_api import GROUP, VERSION, Json
+
+_TIMEOUT_SECONDS = 30.0
+_PAGE = 500
+
+
+class Resource(NamedTuple):
+    group: str
+    version: str
+    plural: str
+
+
+KINDS = {
+    "ConfigMap": Resource("", "v1", "configmaps"),
+    "Deployment": Resource("apps", "v1", "deployments"),
+    "Event": Resource("", "v1", "events"),
+    "Node": Resource("", "v1", "nodes"),
+    "OmniPipeline": Resource(GROUP, VERSION, "omnipipelines"),
+    "OmniStage": Resource(GROUP, VERSION, "omnistages"),
+    "Pod": Resource("", "v1", "pods"),
+    "RoleBinding": Resource("rbac.authorization.k8s.io", "v1", "rolebindings"),
+    "Secret": Resource("", "v1", "secrets"),
+    "Service": Resource("", "v1", "services"),
+    "ServiceAccount": Resource("", "v1", "serviceaccounts"),
+}
+
+
+class ApiError(Exception):
+    """The status is 0 if the API server gave no answer."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the request itself is unwelcome, so that sending it again at once is pointless."""
+        return self.status in (400, 403, 413, 422)
+
+
+@contextlib.asynccontextmanager
+async def connect() -> AsyncIterator["Api"]:
+    """With the kubeconfig if there is one, as kubectl does, and otherwise as the pod's service account."""
+    settings = client.Configuration()
+    try:
+        if _has_kubeconfig():
+            await config.load_kube_config(client_configuration=settings, persist_config=False)
+        else:
+            config.load_incluster_config(client_configuration=settings)
+    except config.ConfigException as error:
+        raise ApiError(f"There is no usable kubeconfig or service account: {error}") from None
+    async with client.ApiClient(settings) as connection:
+        yield Api(connection)
+
+
+def _has_kubeconfig() -> bool:
+    paths = config.KUBE_CONFIG_DEFAULT_LOCATION.split(os.pathsep)
+    return any(Path(path).expanduser().is_file() for path in paths)
+
+
+class Api:
+    def __init__(self, connection: client.ApiClient) -> None:
+        self._connection = connection
+
+    async def get(self, kind: str, namespace: str, name: str) -> Json | None:
+        try:
+            return await self._call("GET", _path(kind, namespace, name))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def each(self, kind: str, namespace: str | None = None, **query: str) -> AsyncIterator[Json]:
+        """Every match, fetched a page at a time."""
+        marker = ""
+        while True:
+            page = await self._call(
+                "GET", _path(kind, namespace), query | {"limit": _PAGE, "continue": marker}
+            )
+            for item in page["items"]:
+                yield item | {"kind": kind}
+            if not (marker := page["metadata"].get("continue")):
+                return
+
+    async def create(self, body: Json) -> Json:
+        path = _path(body["kind"], body["metadata"]["namespace"])
+        return await self._call(
+            "POST", path, {"fieldManager": "omnistage", "fieldValidation": "Strict"}, body
+        )
+
+    async def apply(self, body: Json, part: str = "") -> Json:
+        """Server-side apply. If `body` has a resourceVersion, it fails when the object has changed since."""
+        query = {"fieldManager": "omnistage", "force": "true"}
+        return await self._call("PATCH", _path_of(body) + part, query, body, "application/apply-patch+yaml")
+
+    async def delete(self, body: Json) -> None:
+        """Delete this very object, if it is there. A Deployment stays in sight until its pods are gone."""
+        policy = "Foreground" if body["kind"] == "Deployment" else "Background"
+        options = {"preconditions": {"uid": body["metadata"]["uid"]}, "propagationPolicy": policy}
+        try:
+            await self._call("DELETE", _path_of(body), body=options)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        query: Json | None = None,
+        body: Json | None = None,
+        content_type: str = "application/json",
+    ) -> Json:
+        request = await self._connection.param_serialize(
+            method,
+            path,
+            query_params=list((query or {}).items()),
+            header_params={"Accept": "application/json", "Content-Type": content_type},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        try:
+            response = await self._connection.call_api(*request, _request_timeout=_TIMEOUT_SECONDS)
+            data = await response.read()
+        except (aiohttp.ClientError, OSError) as error:
+            raise ApiError(f"The API server did not answer: {str(error) or type(error).__name__}") from error
+        try:
+            answer: Json = json.loads(data)
+        except ValueError:
+            raise ApiError(f"{method} {path} gave {data[:200]!r}", response.status) from None
+        if response.status >= 400:
+            raise ApiError(answer.get("message", response.reason), response.status)
+        return answer
+
+
+def _path(kind: str, namespace: str | None, name: str = "") -> str:
+    group, version, plural = KINDS[kind]
+    root = f"/apis/{group}/{version}" if group else f"/api/{version}"
+    return root + (f"/namespaces/{namespace}" if namespace else "") + f"/{plural}/{name}".rstrip("/")
+
+
+def _path_of(body: Json) -> str:
+    return _path(body["kind"], body["metadata"]["namespace"], body["metadata"]["name"])

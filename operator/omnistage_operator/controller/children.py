@@ -1,0 +1,129 @@
+"""Reads and writes one pipeline's children. A write that would change nothing is not sent."""
+
+import asyncio
+import logging
+import uuid
+from datetime import datetime
+
+from omnistage_api import Json
+from omnistage_api.status import Reason
+from omnistage_operator import names, observed, refusals, troubles
+from omnistage_operator.controller.api import Api, ApiError
+from omnistage_operator.manifests import common
+from omnistage_operator.observed import Observed
+from omnistage_operator.troubles import Trouble
+
+logger = logging.getLogger(__name__)
+
+KINDS = ("Pod", "OmniStage", "Deployment", "Service", "ConfigMap", "ServiceAccount", "RoleBinding")
+
+_MAX_EVENT_LENGTH = 1024
+
+
+class RefusedError(Exception):
+    def __init__(self, trouble: Trouble) -> None:
+        super().__init__(trouble.message)
+        self.trouble = trouble
+
+
+class Children:
+    def __init__(self, api: Api, pipeline: Json, now: datetime) -> None:
+        self._api, self._pipeline, self._now = api, pipeline, now
+        self._namespace = pipeline["metadata"]["namespace"]
+        self._labels = names.labels(observed.name_of(pipeline))
+        self.seen = Observed()
+
+    async def observe(self, served: str | None) -> None:
+        """List them from the API server itself, so that no decision rests on a cache that lags our writes."""
+        selector = names.selector(self._labels)
+        lists = await asyncio.gather(*(self._list(kind, labelSelector=selector) for kind in KINDS))
+        children = [body for bodies in lists for body in bodies]
+        creating = {
+            body["metadata"]["uid"]
+            for body in children
+            for container in body.get("status", {}).get("containerStatuses", [])
+            if container["state"].get("waiting", {}).get("reason") in ("ContainerCreating", "PodInitializing")
+        }
+        events = await self._list("Event", fieldSelector="reason=FailedMount") if creating else []
+        failures = {
+            e["involvedObject"].get("uid"): e["message"] for e in events if "not found" in e["message"]
+        }
+        self.seen = Observed(children, served, {uid: failures[uid] for uid in creating & failures.keys()})
+
+    async def ensure(self, body: Json) -> Json:
+        """Make the object so, unless its name is taken by one that is not this pipeline's."""
+        kind, name = body["kind"], observed.name_of(body)
+        existing = self.seen.find(kind, name)
+        # Comparing with the object finds others' edits, and the hash finds fields that are no longer wanted.
+        body = common.layered([body, {"metadata": {"annotations": {names.APPLIED: names.digest(body)}}}])
+        if existing and (observed.is_leaving(existing) or _covers(existing, body)):
+            return existing
+        if existing and existing.get("immutable"):
+            body["data"] = existing["data"]
+        if existing and kind == "OmniStage":
+            # Someone may be scaling it at this moment.
+            body["metadata"]["resourceVersion"] = existing["metadata"]["resourceVersion"]
+        if not existing and await self._api.get(kind, self._namespace, name):
+            remedy = "Delete it, or give the pipeline another name."
+            message = f"The {kind} {name} exists, and is not this pipeline's. {remedy}"
+            raise RefusedError(Trouble(Reason.NAME_CONFLICT, message))
+        try:
+            return await self._api.apply(body)
+        except ApiError as error:
+            # Apply reports a field that the schema lacks as the server's own error.
+            raise _refusal(body, error, "typed patch object" in str(error)) from None
+
+    async def create(self, body: Json) -> Json:
+        try:
+            return await self._api.create(body)
+        except ApiError as error:
+            raise _refusal(body, error) from None
+
+    async def write_status(self, owner: Json, status: Json) -> None:
+        if owner.get("status") != status:
+            metadata = {key: owner["metadata"][key] for key in ("name", "namespace", "uid")}
+            body = {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "metadata": metadata}
+            await self._api.apply(body | {"status": status}, "/status")
+
+    async def tell(self, reason: str, message: str, warning: bool = False) -> None:
+        """Log the news, and post it as an event of the pipeline if that can be done."""
+        metadata, moment = self._pipeline["metadata"], refusals.timestamp(self._now)
+        logger.info("%s/%s: %s: %s", self._namespace, metadata["name"], reason, message)
+        subject = {key: self._pipeline[key] for key in ("apiVersion", "kind")}
+        event = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {
+                "name": f"{self._labels[names.PIPELINE]}.{uuid.uuid1()}",
+                "namespace": self._namespace,
+            },
+            "involvedObject": subject | {key: metadata[key] for key in ("name", "namespace", "uid")},
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": message[:_MAX_EVENT_LENGTH],
+            "source": {"component": "omnistage"},
+            "firstTimestamp": moment,
+            "lastTimestamp": moment,
+            "count": 1,
+        }
+        try:
+            await self._api.create(event)
+        except ApiError as error:
+            logger.warning("Cannot post an event: %s", error)
+
+    async def _list(self, kind: str, **query: str) -> list[Json]:
+        return [body async for body in self._api.each(kind, self._namespace, **query)]
+
+
+def _refusal(body: Json, error: ApiError, anyway: bool = False) -> Exception:
+    what = f"the {body['kind']} {observed.name_of(body)}"
+    return RefusedError(troubles.create_refused(what, str(error))) if error.is_refusal or anyway else error
+
+
+def _covers(actual: object, wanted: object) -> bool:
+    """Whether `actual` has all that `wanted` has, and maybe defaults beside. Listed items lack apiVersion."""
+    if isinstance(wanted, dict) and isinstance(actual, dict):
+        return all(_covers(actual.get(key), value) for key, value in wanted.items() if key != "apiVersion")
+    if isinstance(wanted, list) and isinstance(actual, list):
+        return len(actual) >= len(wanted) and all(map(_covers, actual, wanted))
+    return actual == wanted or (actual is None and not wanted)

@@ -1,0 +1,92 @@
+"""Reads from a pod's status why it is not ready, so that nobody has to dig through the pods to learn it."""
+
+from collections.abc import Iterator
+
+from omnistage_api import Json, wiring
+from omnistage_api.status import Reason
+from omnistage_operator import observed, troubles
+from omnistage_operator.observed import Observed, Pod
+from omnistage_operator.troubles import Trouble
+
+_NO_IMAGE = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError"}
+_CANNOT_START = {"CreateContainerConfigError", "CreateContainerError", "RunContainerError"}
+_KILLED = 128 + 9
+
+
+def of(seen: Observed, revisions: set[str | None]) -> Iterator[Trouble]:
+    """At most one trouble for each pod of these revisions, and one for each of their gateways."""
+    for pod in (*seen.pods, *seen.gateway_pods):
+        suspect = pod.live and not pod.ready and pod.revision in revisions
+        if suspect and (trouble := _of_pod(pod, seen.mount_failures.get(pod.uid))):
+            yield trouble
+    for revision in sorted(filter(None, revisions)):
+        for gateway in seen.of_kind("Deployment", revision):
+            failure = observed.condition(gateway, "ReplicaFailure")
+            if failure.get("status") == "True":
+                # Each try names another pod.
+                cause = failure["message"].partition(" is forbidden: ")[2] or failure["message"]
+                yield troubles.create_refused("the gateway's pod", cause)
+
+
+def _of_pod(pod: Pod, mount_failure: str | None) -> Trouble | None:
+    if mount_failure:
+        return _cannot_start(pod, mount_failure)
+    if pod.unschedulable and not pod.stage:
+        return Trouble(Reason.NO_ROOM, f"No node can take the gateway: {troubles.quote(pod.unschedulable)}")
+    containers = [*pod.status.get("initContainerStatuses", []), *pod.status.get("containerStatuses", [])]
+    return next(filter(None, (_of_container(pod, each) for each in containers if not each["ready"])), None)
+
+
+def _of_container(pod: Pod, container: Json) -> Trouble | None:
+    state = container.get("state", {})
+    waiting = state.get("waiting", {})
+    if waiting.get("reason") in _NO_IMAGE:
+        value = f"images.runtime.{pod.platform}" if pod.stage else "images.omnistage"
+        return Trouble(
+            Reason.IMAGE_UNAVAILABLE,
+            f"The image {container['image']} cannot be pulled for the pod {pod.name}. Push it, or correct "
+            f"the manifest or the Helm value {value}. A private registry needs images.pullSecrets.",
+        )
+    if waiting.get("reason") in _CANNOT_START:
+        return _cannot_start(pod, waiting.get("message", waiting["reason"]))
+    ending = state.get("terminated") or container.get("lastState", {}).get("terminated")
+    return _of_ending(pod, container["name"], ending) if ending and _failed(ending) else None
+
+
+def _cannot_start(pod: Pod, message: str) -> Trouble:
+    said = f"The pod {pod.name} cannot start: {troubles.quote(message)}"
+    if "secret" in message.lower() and ("not found" in message or "find key" in message):
+        return Trouble(Reason.SECRET_MISSING, f"{said} Create it in the pipeline's namespace.")
+    return Trouble(Reason.POD_FAILED, said)
+
+
+def _failed(ending: Json) -> bool:
+    return bool(ending["exitCode"]) or ending.get("reason") == "OOMKilled"
+
+
+def _of_ending(pod: Pod, container: str, ending: Json) -> Trouble:
+    status, words = ending["exitCode"], ending.get("message", "")
+    said = f" {troubles.quote(words)}" if words else ""
+    # When the kernel kills a child of the launcher, the container runtime may not notice why.
+    if ending.get("reason") == "OOMKilled" or (status == _KILLED and "killed by SIGKILL" in words):
+        (own,) = (c for c in _containers(pod) if c["name"] == container)
+        limit = own.get("resources", {}).get("limits", {}).get("memory")
+        remedy = f"Raise its memory limit of {limit}." if limit else "Request more memory for it."
+        verdict = "was OOMKilled" if ending.get("reason") == "OOMKilled" else "was most likely OOMKilled"
+        return Trouble(Reason.OUT_OF_MEMORY, f"The pod {pod.name} {verdict}: it ran out of memory. {remedy}")
+    if status == wiring.EXIT_NO_MODEL:
+        return Trouble(Reason.MODEL_UNAVAILABLE, f"The pod {pod.name} has no model.{said}")
+    if status == wiring.EXIT_STOPPED_EARLY:
+        remedy = "Raise spec.startupTimeoutSeconds, or keep downloads in spec.modelCache."
+        return Trouble(
+            Reason.STARTUP_TIMEOUT, f"The start-up probe stopped the pod {pod.name}.{said} {remedy}"
+        )
+    if "out of memory" in words.lower():
+        remedy = "Lower gpu_memory_utilization or max_model_len, or use a larger device."
+        return Trouble(Reason.OUT_OF_MEMORY, f"The pod {pod.name} ran out of device memory.{said} {remedy}")
+    logs = f"kubectl logs -n {pod.body['metadata']['namespace']} {pod.name} --previous"
+    return Trouble(Reason.POD_FAILED, f"The pod {pod.name} exited with status {status}.{said} See `{logs}`.")
+
+
+def _containers(pod: Pod) -> list[Json]:
+    return [*pod.body["spec"].get("initContainers", []), *pod.body["spec"]["containers"]]

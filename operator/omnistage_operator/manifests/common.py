@@ -1,0 +1,95 @@
+"""What every object has, and what stage pods and gateway pods have in common."""
+
+from collections.abc import Iterable
+
+from omnistage_api import API_VERSION, Json, templates, wiring
+from omnistage_operator import names
+from omnistage_operator.revisions import Revision
+
+USER = 65532
+# Time for the drain, and for the engines to shut down after it.
+_GRACE_SECONDS = wiring.DRAIN_SECONDS + 15
+
+
+def child(
+    revision: Revision, api_version: str, kind: str, name: str, labels: dict[str, str] | None = None
+) -> Json:
+    """An object that the pipeline owns."""
+    parent = revision.pipeline.metadata
+    metadata = {"name": name, "namespace": parent.namespace, "labels": labels or names.labels(parent.name)}
+    owner = owned_by("OmniPipeline", parent.name, parent.uid)
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata | owner}
+
+
+def owned_by(kind: str, name: str, uid: str) -> Json:
+    """Nothing, for an owner that exists only in a file."""
+    owner = {"apiVersion": API_VERSION, "kind": kind, "name": name, "uid": uid}
+    return {"ownerReferences": [owner | {"controller": True, "blockOwnerDeletion": True}]} if uid else {}
+
+
+def pod(revision: Revision, container: str, image: str, arguments: list[str]) -> Json:
+    """A pod that meets the `restricted` Pod Security Standard, with the revision's files mounted."""
+    main = {
+        "name": container,
+        "image": image,
+        "command": ["omnistage", container],
+        "args": [f"--config={wiring.CONFIG_DIR}", f"--revision={revision.id}", *arguments],
+        # The user has no home or name in most images.
+        "env": variables({"HOME": "/tmp", "USER": "omnistage"}),
+        "volumeMounts": [
+            {"name": "config", "mountPath": wiring.CONFIG_DIR, "readOnly": True},
+            {"name": "tmp", "mountPath": "/tmp"},
+        ],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+        },
+    }
+    spec = {
+        "containers": [main],
+        "volumes": [config_volume(revision), {"name": "tmp", "emptyDir": {}}],
+        # A Service named vllm would otherwise set VLLM_PORT to a URL, which vLLM cannot start with.
+        "enableServiceLinks": False,
+        "imagePullSecrets": [{"name": name} for name in revision.settings.images.pull_secrets],
+        "priorityClassName": revision.pipeline.spec.priority_class_name,
+        "terminationGracePeriodSeconds": _GRACE_SECONDS,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": USER,
+            "runAsGroup": USER,
+            "fsGroup": USER,
+            "fsGroupChangePolicy": "OnRootMismatch",
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+    return {"spec": {key: value for key, value in spec.items() if value not in (None, [])}}
+
+
+def config_volume(revision: Revision, *more: Json) -> Json:
+    sources = [
+        {"configMap": {"name": revision.name(revision.id)}},
+        {"secret": {"name": revision.token_secret}},
+    ]
+    return {"name": "config", "projected": {"sources": [*sources, *more]}}
+
+
+def variables(values: dict[str, str]) -> list[Json]:
+    return [{"name": name, "value": value} for name, value in values.items()]
+
+
+def probe(path: str, port: int, period: int, failures: int) -> Json:
+    return {
+        "httpGet": {"path": path, "port": port},
+        "periodSeconds": period,
+        "timeoutSeconds": 5,
+        "failureThreshold": failures,
+    }
+
+
+def layered(layers: Iterable[Json]) -> Json:
+    merged: Json = {}
+    for layer in layers:
+        merged = templates.merge(merged, layer)
+    return merged

@@ -1,0 +1,82 @@
+"""A revision: the pods that may exchange data, with the installation's defaults as they were at the time.
+
+Hashes cover what the user wrote, never what Omnistage builds from it, and skip fields left at their default.
+So a release that adds a field, or builds pods differently, restarts no stage.
+"""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from omnistage_api import Json, resolve, wiring
+from omnistage_api.pipeline import Accelerator, OmniPipeline, PipelineSpec
+from omnistage_operator import names, observed
+from omnistage_operator.settings import Settings
+
+SETTINGS_FILE = "settings.json"
+
+
+@dataclass(frozen=True)
+class Revision:
+    pipeline: OmniPipeline
+    id: str
+    fingerprint: str
+    """The spec's share of the id."""
+    graph: wiring.Graph
+    settings: Settings
+
+    def name(self, *suffixes: str) -> str:
+        return names.child(self.pipeline.metadata.name, *suffixes)
+
+    def labels(self, component: str) -> dict[str, str]:
+        own = {names.COMPONENT: component, names.REVISION: self.id}
+        return names.labels(self.pipeline.metadata.name) | own
+
+    @property
+    def token_secret(self) -> str:
+        # With the uid, a pipeline that is made again never meets its forerunner's Secret, which is doomed.
+        return self.name("link", names.digest(self.pipeline.metadata.uid))
+
+
+def target(pipeline: OmniPipeline, settings: Settings, seen: observed.Observed) -> Revision:
+    """The revision that the spec asks for. Until one has been ready, it follows the installation's values."""
+    graph = resolve.graph(pipeline.spec)
+    fingerprint = names.digest(
+        pipeline.metadata.uid,
+        pipeline.metadata.annotations.get(names.RESTART),
+        _written(graph),
+        resolve.groups(pipeline.spec),
+        _named_images(pipeline.spec),
+    )
+    for record in seen.of_kind("ConfigMap", seen.served) if seen.served else ():
+        if observed.annotation(record, names.FINGERPRINT) == fingerprint:
+            stored = Settings.model_validate_json(record["data"][SETTINGS_FILE])
+            return Revision(pipeline, observed.label(record, names.REVISION), fingerprint, graph, stored)
+    id_ = names.digest(fingerprint, settings.images.omnistage, settings.images.runtime, _written(settings))
+    return Revision(pipeline, id_, fingerprint, graph, settings)
+
+
+def sizing(spec: PipelineSpec, stage_ids: tuple[int, ...], entry: Accelerator) -> str:
+    """Changes when a unit's pods on this accelerator must be replaced, though all other pods may stay."""
+    shared = {"pod_template", "model_cache", "hub_token_secret", "priority_class_name"}
+    options = [spec.options(spec.topology.stages[stage_id].model_stage) for stage_id in stage_ids]
+    unit, devices = resolve.unit(spec, stage_ids, entry.platform)
+    return names.digest(
+        _written(spec, {*shared, "startup_timeout_seconds"}),
+        [_written(each, {"resources", "pod_template"}) for each in options],
+        _written(entry),
+        _written(unit),
+        devices,
+    )
+
+
+def _written(model: BaseModel, fields: set[str] | None = None) -> Json:
+    return model.model_dump(mode="json", include=fields, exclude_defaults=True)
+
+
+def _named_images(spec: PipelineSpec) -> list[str]:
+    entries = [
+        *spec.placement.accelerators,
+        *(entry for stage in spec.stages for entry in stage.accelerators),
+    ]
+    return sorted({entry.image for entry in entries if entry.image})

@@ -1,0 +1,44 @@
+"""What an installation gives every pipeline: the part of the Helm values that the operator reads."""
+
+from importlib.metadata import version
+from typing import get_args
+
+from pydantic import ConfigDict, Field, ValidationError, field_validator
+
+from omnistage_api import base, documents, loading
+from omnistage_api.errors import ManifestError, Problem
+from omnistage_api.platforms import Platform
+from omnistage_api.templates import PodTemplate
+
+_VERSION = version("omnistage")
+_RUNTIME_IMAGES = {platform: f"omnistage-runtime:{_VERSION}-{platform}" for platform in get_args(Platform)}
+
+
+class Images(base.CamelModel):
+    omnistage: str = Field(f"omnistage:{_VERSION}", min_length=1)
+    runtime: dict[Platform, str] = _RUNTIME_IMAGES
+    """An empty name turns the platform off."""
+    pull_secrets: list[str] = []
+
+    @field_validator("runtime")
+    @classmethod
+    def _over_the_defaults(cls, given: dict[Platform, str]) -> dict[Platform, str]:
+        return _RUNTIME_IMAGES | given
+
+
+class Settings(base.CamelModel):
+    # The other values are the chart's own.
+    model_config = ConfigDict(extra="ignore")
+
+    images: Images = Images()
+    stage_pod_template: PodTemplate = {}
+
+
+def load(data: bytes) -> Settings:
+    values, *others = documents.read(data) or [{}]
+    if others:
+        raise ManifestError(Problem("", "Helm values are one YAML document; remove the others"))
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        raise ManifestError(*loading.describe(error)) from None

@@ -1,0 +1,145 @@
+"""The status of a pipeline and of its stages. The same state always gives the same status."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from omnistage_api import Json
+from omnistage_api.errors import Problem
+from omnistage_api.status import Condition, ConditionType, PipelineStatus, PodStatus, Reason, StageStatus
+from omnistage_operator import diagnosis, names, observed, refusals, rollout
+from omnistage_operator.manifests import gateway
+from omnistage_operator.observed import Observed
+from omnistage_operator.revisions import Revision
+from omnistage_operator.troubles import Trouble
+from omnistage_operator.units import Unit
+
+_MAX_SENTENCES = 6
+
+
+class Finding(NamedTuple):
+    """A condition, before it is dated."""
+
+    holds: bool
+    reason: Reason
+    message: str
+
+
+class Report(NamedTuple):
+    findings: dict[ConditionType, Finding]
+    fields: Json
+    """Fields of the status to set. The others keep their values."""
+
+
+def of_valid(
+    revision: Revision, stages: Mapping[Unit, Json], seen: Observed, placed: bool, found: Sequence[Trouble]
+) -> Report:
+    """`found` has the troubles that planning and creating met, and `placed` says whether they were fatal."""
+    troubles = [*found, *diagnosis.of(seen, {revision.id, seen.served}), *_scaled_to_zero(stages)]
+    wanted = sum(stage["spec"]["replicas"] for stage in stages.values())
+    up = sum(pod.ready and rollout.is_current(pod, revision, unit) for pod in seen.pods for unit in stages)
+    whole = seen.is_whole(revision.id)
+    if whole and up == wanted == len(seen.pods) and len(seen.of_kind("Deployment")) == 1:
+        progress = Finding(False, Reason.COMPLETE, "Every pod runs the current spec.")
+    elif not placed:
+        progress = _listing(False, found)
+    else:
+        reason = Reason.ROLLING_OUT if seen.served else Reason.STARTING
+        progress = Finding(True, reason, f"{up} of {wanted} stage pods are ready with the current spec.")
+    findings: dict[ConditionType, Finding] = {
+        "Accepted": Finding(True, Reason.VALID, "The spec is valid."),
+        "Placed": Finding(True, Reason.PLACED, "Every stage has a node.")
+        if placed
+        else _listing(False, found),
+        "Ready": _readiness(whole or seen.is_whole(seen.served), troubles),
+        "Progressing": progress,
+        "Degraded": _degradation(troubles),
+    }
+    served = revision.id if whole else seen.served
+    return Report(findings, {"url": gateway.url(revision), "revision": served} | _pods(seen, wanted))
+
+
+def of_invalid(problems: Sequence[Problem], seen: Observed) -> Report:
+    invalid = [Trouble(Reason.INVALID_SPEC, f"{problem}.") for problem in problems]
+    troubles = [*invalid, *diagnosis.of(seen, {seen.served})]
+    stopped = Finding(False, Reason.INVALID_SPEC, "No pod is started or stopped until the spec is valid.")
+    findings: dict[ConditionType, Finding] = {
+        "Accepted": _listing(False, invalid),
+        "Placed": stopped,
+        "Ready": _readiness(seen.is_whole(seen.served), troubles),
+        "Progressing": stopped,
+        "Degraded": _degradation(troubles),
+    }
+    return Report(findings, _pods(seen, sum(each["spec"]["replicas"] for each in seen.of_kind("OmniStage"))))
+
+
+def updated(before: PipelineStatus, report: Report, generation: int, now: datetime) -> PipelineStatus:
+    since = {(old.type, old.status == "True"): old.last_transition_time for old in before.conditions}
+    conditions = [
+        Condition(
+            type=type_,
+            status="True" if holds else "False",
+            reason=reason,
+            message=message,
+            observed_generation=generation,
+            last_transition_time=since.get((type_, holds), refusals.timestamp(now)),
+        )
+        for type_, (holds, reason, message) in report.findings.items()
+    ]
+    return before.model_copy(
+        update=report.fields | {"observed_generation": generation, "conditions": conditions}
+    )
+
+
+def of_stage(stage: Json, seen: Observed) -> StageStatus:
+    name = observed.name_of(stage)
+    pods = [pod for pod in seen.pods if pod.live and observed.label(pod.body, names.STAGE) == name]
+    ready = sum(pod.ready for pod in pods)
+    return StageStatus(replicas=len(pods), ready_replicas=ready, selector=names.selector({names.STAGE: name}))
+
+
+def _scaled_to_zero(stages: Mapping[Unit, Json]) -> list[Trouble]:
+    return [
+        Trouble(
+            Reason.SCALED_TO_ZERO, f"The OmniStage {observed.name_of(stage)} has 0 replicas; scale it up."
+        )
+        for stage in stages.values()
+        if not stage["spec"]["replicas"]
+    ]
+
+
+def _readiness(serving: bool, troubles: Sequence[Trouble]) -> Finding:
+    if serving:
+        return Finding(True, Reason.SERVING, "The gateway and every stage are ready.")
+    if troubles:
+        return Finding(False, troubles[0].reason, troubles[0].message)
+    return Finding(
+        False, Reason.STARTING, "Pods are starting; their logs show how far the models have loaded."
+    )
+
+
+def _degradation(troubles: Sequence[Trouble]) -> Finding:
+    return _listing(True, troubles) if troubles else Finding(False, Reason.HEALTHY, "Nothing is wrong.")
+
+
+def _listing(holds: bool, troubles: Sequence[Trouble]) -> Finding:
+    """One trouble of each kind comes first, so that many of one kind cannot hide another."""
+    firsts = {trouble.reason: trouble for trouble in reversed(troubles)}.values()
+    messages = [trouble.message for trouble in sorted(troubles, key=lambda trouble: trouble not in firsts)]
+    more = len(messages) - _MAX_SENTENCES
+    text = "\n".join(messages[:_MAX_SENTENCES]) + (f"\nAnd {more} more." if more > 0 else "")
+    return Finding(holds, troubles[0].reason, text)
+
+
+def _pods(seen: Observed, wanted: int) -> Json:
+    live = [pod for pod in seen.pods if pod.live]
+    devices: Counter[str] = Counter()
+    for pod in live:
+        devices[pod.platform] += pod.devices
+    held = ", ".join(f"{count} {platform}" for platform, count in sorted(devices.items()) if count)
+    return {
+        "ready_pods": f"{sum(pod.ready for pod in live)}/{wanted}",
+        "accelerators": held or "none",
+        "pods": [PodStatus.model_validate(pod, from_attributes=True) for pod in live],
+    }
