@@ -2,13 +2,16 @@
 
 import contextlib
 import dataclasses
+import json
+import os
 import uuid
 from collections.abc import AsyncGenerator, Iterator
 from pathlib import Path
 from typing import Any
 
-from vllm import AsyncEngineArgs, RequestOutput, SamplingParams
+from vllm import AsyncEngineArgs, ModelRegistry, RequestOutput, SamplingParams
 from vllm.exceptions import VLLMClientError
+from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine.async_llm import AsyncLLM
 
@@ -34,6 +37,9 @@ class VllmEngine(Engine):
         folder = _fetch(context)
         context.report(f"loading {context.stage.model}")
         arguments = {"model": str(folder), "served_model_name": context.stage.model} | settings.engine_args
+        # What counts is the build that is installed, not the platform that the stage was placed on.
+        if current_platform.is_cpu():
+            _spare_processes(folder, arguments)
         self.llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments))
         model_defaults = self.llm.model_config.get_diff_sampling_param()
         self._defaults = model_defaults | self.task_defaults | settings.default_sampling_params
@@ -76,6 +82,18 @@ def as_bad_request(param: str | None = None) -> Iterator[None]:
 def _fetch(context: Context) -> Path:
     folder = weights.fetch(context, _FILES)
     return folder if any(folder.glob("*.safetensors")) else weights.fetch(context, _OLDER_WEIGHTS)
+
+
+def _spare_processes(folder: Path, arguments: Json) -> None:
+    """Keep vLLM's CPU build from starting two processes, each of which would import all of vLLM again."""
+    if arguments.get("distributed_executor_backend") == "uni":
+        # Otherwise `uni` turns into `mp`. AsyncLLM does not read this, so the engine core keeps its process.
+        os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
+    # vLLM inspects a model class that is not yet imported in a child, only to keep CUDA out of the parent.
+    # Whatever goes wrong here will go wrong again there, where vLLM words the error.
+    with contextlib.suppress(Exception):
+        for name in json.loads((folder / "config.json").read_bytes())["architectures"]:
+            ModelRegistry.register_model(name, ModelRegistry.models[name].load_model_cls())
 
 
 def _engine_arguments() -> set[str]:
