@@ -8,6 +8,7 @@ from vllm.renderers import ChatParams, TokenizeParams
 from omnistage_api import Json
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines import vllm_base
+from omnistage_runtime.errors import RequestError
 from omnistage_runtime.processors import transcripts
 
 _TEMPLATE = ChatParams(chat_template_kwargs={"add_generation_prompt": True})
@@ -16,6 +17,13 @@ _TEMPLATE = ChatParams(chat_template_kwargs={"add_generation_prompt": True})
 class ChatEngine(vllm_base.VllmEngine):
     def rehearsal(self) -> tuple[Json, list[Chunk]]:
         return {"messages": [{"role": "user", "content": ["Hello."]}], "sampling": {"max_tokens": 2}}, []
+
+    def admit(self, params: Json) -> None:
+        super().admit(params)
+        wanted, context = params["sampling"].get("max_tokens", 1), self.llm.model_config.max_model_len
+        if wanted >= context:
+            message = f"The prompt and {wanted} more tokens do not fit in the model's context of {context}."
+            raise RequestError(message, param="max_tokens")
 
     async def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
         asked = params["sampling"]
@@ -34,13 +42,13 @@ class ChatEngine(vllm_base.VllmEngine):
                     yield Chunk(step.text)
 
     async def _render(self, messages: list[Json], max_tokens: int | None) -> Json:
-        limits = TokenizeParams(
-            max_total_tokens=self.llm.model_config.max_model_len,
-            max_output_tokens=max_tokens or 1,
-            add_special_tokens=False,
-            max_total_tokens_param="max_model_len",
-            max_output_tokens_param="max_tokens",
-        )
         with vllm_base.as_bad_request("messages"):
+            limits = TokenizeParams(
+                max_total_tokens=self.llm.model_config.max_model_len,
+                max_output_tokens=max_tokens or 1,
+                add_special_tokens=False,
+                max_total_tokens_param="max_model_len",
+                max_output_tokens_param="max_tokens",
+            )
             _, (prompt,) = await self.llm.renderer.render_chat_async([messages], _TEMPLATE, limits)
         return dict(prompt)

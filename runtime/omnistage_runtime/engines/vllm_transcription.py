@@ -20,6 +20,8 @@ from omnistage_runtime.engines import vllm_base
 from omnistage_runtime.engines.base import Context
 from omnistage_runtime.errors import RequestError, StartError
 
+_WHISPER_HINT = "<|startofprev|>"
+
 
 class TranscriptionEngine(vllm_base.VllmEngine):
     task_defaults = {"temperature": 0}
@@ -30,6 +32,7 @@ class TranscriptionEngine(vllm_base.VllmEngine):
         if not supports_transcription(self._model):
             raise StartError(f"{context.stage.model} is not a speech-to-text model; change input_type.")
         self._config = self._model.get_speech_to_text_config(self.llm.model_config, "transcribe")
+        self._is_whisper = self.llm.model_config.hf_config.model_type == "whisper"
 
     def rehearsal(self) -> tuple[Json, list[Chunk]]:
         silence = chunks.audio(np.zeros(chunks.HEARING_RATE), chunks.HEARING_RATE)
@@ -65,27 +68,44 @@ class TranscriptionEngine(vllm_base.VllmEngine):
         tokenizer = self.llm.get_tokenizer()
         languages = self._model.get_language_token_ids(tokenizer)
         sampling = SamplingParams(max_tokens=1, temperature=0, allowed_token_ids=languages)
-        _, tokens = await self._complete(
-            self._model.get_language_detection_prompt(samples, self._config), sampling
-        )
+        with vllm_base.as_bad_request():
+            prompt = await self._render(self._model.get_language_detection_prompt(samples, self._config))
+        _, tokens = await self._complete(prompt, sampling)
         return str(self._model.parse_language_detection_output(tokens, tokenizer))
 
     async def _transcribe(self, samples: NDArray[Any], language: str | None, params: Json) -> str:
-        request = SpeechToTextParams(
-            audio=samples,
-            stt_config=self._config,
-            model_config=self.llm.model_config,
-            language=language,
-            request_prompt=params.get("prompt", ""),
-        )
-        sampling = self.sampling(params.get("sampling", {}))
-        text, _ = await self._complete(self._model.get_generation_prompt(request), sampling)
+        hint = params.get("prompt", "").strip()
+        with vllm_base.as_bad_request("prompt" if hint else None):
+            request = SpeechToTextParams(
+                audio=samples,
+                stt_config=self._config,
+                model_config=self.llm.model_config,
+                language=language,
+                request_prompt=hint,
+            )
+            render = self._render_whisper_hint if hint and self._is_whisper else self._render
+            prompt = await render(self._model.get_generation_prompt(request))
+        text, _ = await self._complete(prompt, self.sampling(params.get("sampling", {})))
         return str(self._model.post_process_output(text)).strip()
 
+    async def _render(self, prompt: Any) -> Any:
+        parsed = parse_model_prompt(self.llm.model_config, prompt)
+        (rendered,) = await self.llm.renderer.render_cmpl_async([parsed])
+        return rendered
+
+    async def _render_whisper_hint(self, prompt: Any) -> Any:
+        """vLLM 0.30 misnames the token that opens a hint, and puts another before it. Each gives garbage."""
+        decoder = prompt["decoder_prompt"]
+        decoder["prompt"] = decoder["prompt"].replace("<|prev|>", f"{_WHISPER_HINT} ", 1)
+        rendered = await self._render(prompt)
+        tokens = rendered["decoder_prompt"]["prompt_token_ids"]
+        del tokens[: tokens.index(self.llm.get_tokenizer().convert_tokens_to_ids(_WHISPER_HINT))]
+        # The transcript shares the context with its hint, and would be cut short.
+        if len(tokens) > (most := self.llm.model_config.max_model_len // 2):
+            raise RequestError(f"The prompt takes {len(tokens)} tokens; the most is {most}.", param="prompt")
+        return rendered
+
     async def _complete(self, prompt: Any, sampling: SamplingParams) -> tuple[str, list[int]]:
-        with vllm_base.as_bad_request():
-            parsed = parse_model_prompt(self.llm.model_config, prompt)
-            (rendered,) = await self.llm.renderer.render_cmpl_async([parsed])
-        async with contextlib.aclosing(self.run(rendered, sampling)) as outputs:
+        async with contextlib.aclosing(self.run(prompt, sampling)) as outputs:
             steps = [output.outputs[0] async for output in outputs]
         return "".join(step.text for step in steps), [token for step in steps for token in step.token_ids]
