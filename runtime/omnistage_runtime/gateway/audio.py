@@ -23,12 +23,13 @@ class _Container(NamedTuple):
     muxer: str
     codec: str
     media_type: str
+    bit_rate: int | None = None
 
 
 FORMATS: dict[Format, _Container] = {
-    "mp3": _Container("mp3", "libmp3lame", "audio/mpeg"),
-    "opus": _Container("ogg", "libopus", "audio/ogg"),
-    "aac": _Container("adts", "aac", "audio/aac"),
+    "mp3": _Container("mp3", "libmp3lame", "audio/mpeg", 96_000),
+    "opus": _Container("ogg", "libopus", "audio/ogg", 64_000),
+    "aac": _Container("adts", "aac", "audio/aac", 96_000),
     "flac": _Container("flac", "flac", "audio/flac"),
     "wav": _Container("wav", "pcm_s16le", "audio/wav"),
     "pcm": _Container("s16le", "pcm_s16le", "audio/pcm"),
@@ -96,6 +97,8 @@ class Encoder:
         self._file = av.open(self._sink, "w", container.muxer, container_options=_WRITE_OPTIONS)
         track = self._file.add_stream(container.codec, rate=OUTPUT_RATE, layout="mono")
         assert isinstance(track, av.AudioStream)
+        if container.bit_rate:
+            track.bit_rate = container.bit_rate
         self._track = track
         self._written = 0
 

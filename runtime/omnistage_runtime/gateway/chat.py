@@ -15,6 +15,9 @@ from omnistage_runtime.gateway import audio, chat_request, exchange, replies
 from omnistage_runtime.gateway.chat_request import ChatRequest
 from omnistage_runtime.gateway.requests import Pipeline, Served
 
+# Whole samples that need no base64 padding, so that deltas decode alike one by one and joined.
+_UNPADDED_BYTES = 6
+
 router = APIRouter()
 
 
@@ -85,14 +88,16 @@ class _Answer:
         yield msgspec.json.encode(self._head | body)
 
     async def events(self, include_usage: bool) -> AsyncGenerator[bytes, None]:
-        opening: Json = {"role": "assistant"}
-        async with contextlib.aclosing(self._pieces()) as pieces:
-            async for piece in pieces:
-                if piece:
-                    yield self._event(opening | self._delta(piece))
-                    opening = {}
-        closing = {"audio": self._audio | {"expires_at": self._created}} if self._encoder else {}
-        yield self._event(opening | closing, self._ending["finish_reason"])
+        """Clients join each string of a delta to those before it, so the audio's id is sent only once."""
+        sound = {"audio": self._audio | {"data": "", "transcript": ""}} if self._encoder else {}
+        # Held back until there is output, so that an early failure is still an HTTP error.
+        opening = self._event({"role": "assistant", "content": ""} | sound)
+        async with contextlib.aclosing(self._deltas()) as deltas:
+            async for delta in deltas:
+                yield opening + self._event(delta)
+                opening = b""
+        closing = {"audio": {"expires_at": self._created}} if self._encoder else {}
+        yield opening + self._event(closing, self._ending["finish_reason"])
         if include_usage:
             yield replies.event(
                 self._head | {"object": "chat.completion.chunk", "choices": [], "usage": self._usage()}
@@ -111,10 +116,19 @@ class _Answer:
         if self._encoder:
             yield await asyncio.to_thread(self._encoder.finish)
 
-    def _delta(self, piece: str | bytes) -> Json:
-        if isinstance(piece, bytes):
-            return {"audio": self._audio | {"data": _base64(piece)}}
-        return {"content": piece} | ({"audio": self._audio | {"transcript": piece}} if self._encoder else {})
+    async def _deltas(self) -> AsyncGenerator[Json, None]:
+        held = b""
+        async with contextlib.aclosing(self._pieces()) as pieces:
+            async for piece in pieces:
+                if isinstance(piece, bytes):
+                    held += piece
+                    if length := len(held) - len(held) % _UNPADDED_BYTES:
+                        yield {"audio": {"data": _base64(held[:length])}}
+                        held = held[length:]
+                elif piece:
+                    yield {"content": piece} | ({"audio": {"transcript": piece}} if self._encoder else {})
+        if held:
+            yield {"audio": {"data": _base64(held)}}
 
     def _event(self, delta: Json, finish_reason: str | None = None) -> bytes:
         choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
