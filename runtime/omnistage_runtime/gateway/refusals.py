@@ -40,7 +40,12 @@ async def _respond(request: Request, error: Exception) -> Response:
 def _invalid(detail: Any) -> RequestError:
     if detail["type"] == "json_invalid":
         return RequestError(f"The body is not valid JSON: {detail['ctx']['error']}.")
+    if detail["type"] == "not_neutral":
+        param = errors.path([*detail["loc"][1:], detail["ctx"]["field"]])
+        return RequestError(f"The field {param!r} {detail['msg']}.", param=param)
     param = errors.path(detail["loc"][1:]).encode(errors="replace").decode()
+    if not param and detail["type"] == "string_unicode":
+        return RequestError("A field's name is not valid Unicode.")
     if not param:
         return RequestError("The body must be a JSON object, sent with Content-Type: application/json.")
     cause = _WORDING.get(detail["type"]) or f"is not valid: {detail['msg'].removeprefix('Value error, ')}"

@@ -1,9 +1,11 @@
 """What the routes' request bodies share, and the checks that come before any stage is asked."""
 
+import json
 from typing import Annotated, Any, ClassVar
 
 from fastapi import Depends, Request
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError
 
 from omnistage_api import routes
 from omnistage_runtime.errors import RequestError
@@ -47,11 +49,12 @@ class Body(BaseModel):
     def _drop_what_changes_nothing(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        return {
-            key: value
-            for key, value in given.items()
-            if value is not None and key not in cls.ignored and value not in cls.neutral.get(key, ())
-        }
+        kept = {key: value for key, value in given.items() if value is not None and key not in cls.ignored}
+        for key, values in cls.neutral.items():
+            if kept.pop(key, values[0]) not in values:
+                context = {"field": key, "values": " or ".join(map(json.dumps, values))}
+                raise PydanticCustomError("not_neutral", "is supported only as {values}", context)
+        return kept
 
 
 class Pipeline:
