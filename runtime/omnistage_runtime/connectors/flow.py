@@ -85,6 +85,8 @@ class Inbox:
         self._ticket, self._idle_seconds = ticket, idle_seconds
         self._sources = {sender: _Source() for sender in senders}
         self._queue: asyncio.Queue[tuple[int, Chunk] | RequestError | None] = asyncio.Queue()
+        self.begun = asyncio.Event()
+        """Set once a sender has sent anything, if only its end."""
 
     def deliver(self, link: Link, frame: Frame) -> None:
         message = frame.message
@@ -92,6 +94,7 @@ class Inbox:
             return
         source = self._sources[message.sender]
         source.link = link
+        self.begun.set()
         number = message.number if isinstance(message, messages.Data) else message.total
         if number != source.received:
             lost = f"Stage {message.sender} sent chunk {number} where {source.received} was due."

@@ -113,19 +113,18 @@ class _Attempt:
                 if not self._undecided:
                     self._feed()
             case messages.Failed(_, message, status, param, code):
-                self.inbox.fail(RequestError(message, status, param, code))
+                self._fail(RequestError(message, status, param, code))
             case _:
                 self.inbox.deliver(link, frame)
 
     def lose(self, stage_id: int) -> None:
         if self.inbox.awaits(stage_id):
             name = self._exchange.replicas.graph.stages[stage_id].model_stage
-            self.inbox.fail(UnavailableError(f"The stage {name} went away during the request."))
+            self._fail(UnavailableError(f"The stage {name} went away during the request."))
 
     def close(self) -> None:
         for replica in self._bound:
-            replica.requests.pop(self._ticket, None)
-            if self.inbox.awaits(replica.stage_id):
+            if replica.requests.pop(self._ticket, None) and self.inbox.awaits(replica.stage_id):
                 self._links[replica.stage_id].send(messages.Abort(self._ticket))
 
     def _feed(self) -> None:
@@ -135,4 +134,9 @@ class _Attempt:
                     outlet.push(chunk)
                 outlet.end()
         except RequestError as error:
-            self.inbox.fail(error)
+            self._fail(error)
+
+    def _fail(self, error: RequestError) -> None:
+        """Stop the other stages now: a slow client may take long to read as far as the error."""
+        self.inbox.fail(error)
+        self.close()

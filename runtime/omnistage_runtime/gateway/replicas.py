@@ -123,5 +123,5 @@ class Replicas:
                     listener.deliver(link, frame)
         finally:
             replica.link = None
-            for listener in replica.requests.values():
+            for listener in list(replica.requests.values()):
                 listener.lose(replica.stage_id)

@@ -57,6 +57,8 @@ class Job:
             ]
             listeners = outlets if request.emit else outlets[:-1]
             self.gateway.send(messages.Accepted(request.ticket, stage.stage_id))
+            # An engine may answer without reading its input, and must not overtake the announcements.
+            await self.inbox.begun.wait()
             inputs = self._inputs()
             async with contextlib.aclosing(self.engine.generate(request.params, inputs)) as outputs:
                 async for chunk in outputs:
