@@ -20,6 +20,8 @@ def run(options: argparse.Namespace) -> None:
         raise CommandError(f"{options.file}: holds {len(others) + 1} pipelines; `run` serves one.", INVALID)
     if pipeline.spec.model_cache.offline:
         os.environ["HF_HUB_OFFLINE"] = "1"
+    # Left to itself, vLLM looks for the machine's outward address, and listens there.
+    os.environ.setdefault("VLLM_HOST_IP", local.HOST)
     platform = options.platform or local.installed_platform()
     with _listen(options.port) as listener:
         logs = _log_folder(options.logs)

@@ -18,7 +18,7 @@ _REPORT_SECONDS = 2.0
 # The first that matches wins, so subclasses come before their bases.
 _CAUSES: dict[type[Exception], str] = {
     errors.GatedRepoError: "is gated; accept its terms on the hub, and set spec.hubTokenSecret",
-    errors.RepositoryNotFoundError: "is not on the hub, or is private; check its name and spec.hubTokenSecret",
+    errors.RepositoryNotFoundError: "is not on the hub or is private; check its name and spec.hubTokenSecret",
     errors.RevisionNotFoundError: "has no such revision; check modelRevision",
     errors.HFValidationError: "is neither a hub id nor an absolute path",
 }

@@ -31,6 +31,8 @@ def endpoints(slices: Iterable[Json]) -> Iterator[Endpoint]:
     """The stage behind each address, known from the name of its port."""
     for piece in slices:
         for port in piece.get("ports") or []:
+            if not port.get("name", "").startswith(wiring.LINK_PORT_PREFIX):
+                continue
             stage_id = int(port["name"].removeprefix(wiring.LINK_PORT_PREFIX))
             for entry in piece.get("endpoints") or []:
                 ready = entry.get("conditions", {}).get("ready", True)

@@ -34,4 +34,4 @@ def _first_end(text: str) -> int:
             return match.end()
     if len(text) <= MAX_CHARS:
         return 0
-    return next((match.end() for pause in _PAUSES if (match := pause.match(head))), MAX_CHARS)
+    return next((found.end() for pause in _PAUSES if (found := pause.match(head))), MAX_CHARS)
