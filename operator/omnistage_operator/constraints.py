@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Mapping
 
 from omnistage_api import Json
-from omnistage_operator.inventory import Amounts, Node
+from omnistage_operator.inventory import Amounts, Node, Taint
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
@@ -39,8 +39,8 @@ def obstacle(spec: Json, node: Node) -> str | None:
     if not node.ready:
         return "not ready"
     for taint in node.taints:
-        if taint["effect"] != "PreferNoSchedule" and not _tolerated(taint, spec.get("tolerations") or []):
-            return f"the taint {taint['key']} is not tolerated"
+        if taint.effect != "PreferNoSchedule" and not _tolerated(taint, spec.get("tolerations") or []):
+            return f"the taint {taint.key} is not tolerated"
     for key, value in (spec.get("nodeSelector") or {}).items():
         if node.labels.get(key) != value:
             return f"no label {key}={value}"
@@ -61,11 +61,11 @@ def required_terms(spec: Json) -> list[Json]:
     return list((affinity.get(REQUIRED) or {}).get("nodeSelectorTerms") or [])
 
 
-def _tolerated(taint: Json, tolerations: list[Json]) -> bool:
+def _tolerated(taint: Taint, tolerations: list[Json]) -> bool:
     return any(
-        (toleration.get("effect") or taint["effect"]) == taint["effect"]
-        and (toleration.get("key") or taint["key"]) == taint["key"]
-        and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
+        (toleration.get("effect") or taint.effect) == taint.effect
+        and (toleration.get("key") or taint.key) == taint.key
+        and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.value)
         for toleration in tolerations
     )
 

@@ -28,10 +28,12 @@ def no_room(units: Sequence[Unit], room: Inventory, refused: placement.Refused) 
 
 
 def _alone(unit: Unit, room: Inventory, refused: placement.Refused) -> Trouble:
-    parts = [
-        _on_accelerator(unit, list(shapes), room, refused)
-        for _, shapes in itertools.groupby(unit.shapes, lambda shape: shape.rank)
-    ]
+    entries = [list(shapes) for _, shapes in itertools.groupby(unit.shapes, lambda shape: shape.rank)]
+    causes = {shapes[0]: _causes(unit, shapes, room, refused) for shapes in entries}
+    parts = [f"On {shape.platform}: {text}." for shape, text in causes.items() if text]
+    if absent := [shape.platform for shape, text in causes.items() if not text]:
+        resources = dict.fromkeys(shape.resource or "CPUs" for shape in unit.shapes)
+        parts.append(f"No node offers {' or '.join(dict.fromkeys(absent) if parts else resources)}.")
     parts += [
         f"On {name}: no image; set the Helm value images.runtime.{name}." for name in unit.without_image
     ]
@@ -45,7 +47,8 @@ def _alone(unit: Unit, room: Inventory, refused: placement.Refused) -> Trouble:
     return Trouble(reason, " ".join([f"No node can take the stage {unit.name}.", *parts, remedy]))
 
 
-def _on_accelerator(unit: Unit, shapes: list[Shape], room: Inventory, refused: placement.Refused) -> str:
+def _causes(unit: Unit, shapes: list[Shape], room: Inventory, refused: placement.Refused) -> str:
+    """What is wrong with each node that offers one accelerator."""
     by_cause: dict[str, list[str]] = defaultdict(list)
     for shape, (name, node) in itertools.product(shapes, sorted(room.nodes.items())):
         if shape.resource is None or node.allocatable.get(shape.resource):
@@ -55,10 +58,7 @@ def _on_accelerator(unit: Unit, shapes: list[Shape], room: Inventory, refused: p
                 or _shortage(shape, room.free[name])
             )
             by_cause[cause].append(name)
-    causes = [f"{cause} ({_some(nodes)})" for cause, nodes in by_cause.items()]
-    resources = " or ".join(shape.resource for shape in shapes if shape.resource)
-    absent = f"no node offers {resources}" if resources else "there are no nodes"
-    return f"On {shapes[0].platform}: {'; '.join(causes) or absent}."
+    return "; ".join(f"{cause} ({_some(nodes)})" for cause, nodes in by_cause.items())
 
 
 def _shortage(shape: Shape, free: inventory.Amounts) -> str:

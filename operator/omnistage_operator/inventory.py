@@ -14,10 +14,16 @@ Amounts: TypeAlias = Mapping[str, int]
 UNIT = 1000
 
 
+class Taint(NamedTuple):
+    key: str
+    value: str
+    effect: str
+
+
 class Node(NamedTuple):
     name: str
     labels: Mapping[str, str]
-    taints: list[Json]
+    taints: list[Taint]
     allocatable: Amounts
     cordoned: bool
     ready: bool
@@ -36,7 +42,7 @@ def node(body: Json) -> Node:
     return Node(
         name=metadata["name"],
         labels=dict(metadata.get("labels") or {}),
-        taints=[dict(taint) for taint in spec.get("taints") or []],
+        taints=[Taint(t["key"], t.get("value", ""), t["effect"]) for t in spec.get("taints") or []],
         allocatable=_amounts(status.get("allocatable")),
         cordoned=bool(spec.get("unschedulable")),
         ready=conditions.get("Ready", "True") == "True",

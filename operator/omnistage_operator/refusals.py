@@ -1,5 +1,6 @@
 """The scheduler and the kubelet have the last word. A node that refused a stage is avoided for a while."""
 
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -52,5 +53,5 @@ def timestamp(moment: datetime) -> str:
 def _complaint(pod: Pod) -> str:
     if pod.ended:
         return f"{pod.status.get('reason', 'Ended')}: {pod.status.get('message', 'the pod has stopped')}"
-    # Every other node fails the pin, which is no news, and nor is the scheduler's word on preemption.
-    return (pod.unschedulable or "").partition(" preemption:")[0]
+    # What follows the verdict is about the scheduler's own ways to make room.
+    return re.split(" preemption:| no new claims", pod.unschedulable or "")[0]

@@ -1,0 +1,35 @@
+"""Stands in for the kubelets of nodes that are only API objects: pods turn ready, and deleted ones go."""
+
+import threading
+
+_READY = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
+_MERGE = {"Content-Type": "application/strategic-merge-patch+json"}
+
+
+class Kubelets(threading.Thread):
+    def __init__(self, http):
+        super().__init__(daemon=True)
+        self._http, self._stopping = http, threading.Event()
+        self.rejecting = set()
+        """Nodes whose device plugin has failed."""
+
+    def run(self):
+        while not self._stopping.wait(0.2):
+            for pod in self._http.get("/api/v1/pods").json()["items"]:
+                self._tend(pod)
+
+    def stop(self):
+        self._stopping.set()
+        self.join()
+
+    def _tend(self, pod):
+        path = "/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"])
+        node, same = pod["spec"].get("nodeName"), {"uid": pod["metadata"]["uid"]}
+        if "deletionTimestamp" in pod["metadata"]:
+            self._http.request("DELETE", path, json={"gracePeriodSeconds": 0, "preconditions": same})
+        elif node and pod["status"]["phase"] == "Pending":
+            failed = {
+                "status": {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "no devices"}
+            }
+            change = failed if node in self.rejecting else _READY
+            self._http.patch(f"{path}/status", json=change | {"metadata": same}, headers=_MERGE)

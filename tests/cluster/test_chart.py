@@ -1,0 +1,46 @@
+"""The chart's values, as Helm itself checks them."""
+
+import json
+
+import pytest
+import yaml
+
+from hack import paths, sandbox
+from omnistage_operator import settings
+from tests.objects import CHART
+
+pytestmark = pytest.mark.control_plane
+
+NO_CLUSTER = sandbox.Cluster(paths.BUILD / "no-kubeconfig")
+
+
+def template(values):
+    return NO_CLUSTER.helm("template", CHART, "--values=-", input=json.dumps(values), check=False)
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"image": "mine"}, "'image' not allowed"),
+        ({"images": {"runtime": {"gpu": "mine"}}}, "'gpu' not allowed"),
+        ({"images": {"runtime": {"npu": None}}}, "npu"),
+        ({"images": {"omnistage": ""}}, "/images/omnistage"),
+        ({"stagePodTemplate": {"tolerations": []}}, "'tolerations' not allowed"),
+    ],
+)
+def test_a_mistaken_value_is_refused(values, words):
+    result = template(values)
+    assert result.returncode
+    assert words in result.stderr
+
+
+def test_values_reach_the_operator_and_its_pod_unchanged():
+    pod = {"metadata": {"annotations": {"note": 'say "{{ é }}"\n<b>'}}, "spec": {"priority": 2_000_000}}
+    values = {"images": {"runtime": {"npu": ""}, "pullSecrets": ["007"]}, "stagePodTemplate": pod}
+    tolerations = [{"operator": "Exists"}]
+    rendered = template(values | {"operator": {"tolerations": tolerations}}).stdout
+    objects = {body["kind"]: body for body in yaml.safe_load_all(rendered)}
+    given = settings.load(objects["ConfigMap"]["data"]["values.json"].encode())
+    assert given == settings.Settings.model_validate(values)
+    spec = objects["Deployment"]["spec"]["template"]["spec"]
+    assert (spec["imagePullSecrets"], spec["tolerations"]) == ([{"name": "007"}], tolerations)

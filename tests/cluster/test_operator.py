@@ -1,0 +1,213 @@
+"""The operator against the real API server, scheduler and controllers. No container runs here."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.cluster.conftest import IMAGES
+from tests.kube import name, uid
+from tests.objects import GPU, NPU, XPU, node, pipeline, taint
+
+pytestmark = pytest.mark.control_plane
+
+
+def serve(space, manifest):
+    space.apply(manifest)
+    space.condition("Progressing", "Complete", name(manifest))
+    return space.by_stage(name(manifest))
+
+
+def test_stages_are_pinned_to_gpu_npu_and_xpu_nodes_with_each_vendor_s_resource_and_image(space, add_nodes):
+    add_nodes(
+        node("a-reserved", {GPU: 1}, taints=[taint("reserved")]),
+        node("gpu", {GPU: 1}, taints=[taint(GPU)]),
+        node("npu", {NPU: 1}),
+        node("xpu", {XPU: 1}),
+    )
+    pods = serve(space, pipeline(count=3, on=["cuda", "npu", "xpu"]))
+    found = {
+        stage: (pod["spec"]["nodeName"], container["resources"]["limits"], container["image"])
+        for stage, pod in pods.items()
+        for container in pod["spec"]["containers"]
+    }
+    assert found == {
+        "thinker": ("gpu", {GPU: "1"}, IMAGES["cuda"]),
+        "relay": ("npu", {NPU: "1"}, IMAGES["npu"]),
+        "voice": ("xpu", {XPU: "1"}, IMAGES["xpu"]),
+    }
+    row = " ".join(space.kubectl("get", "omnipipelines", "--no-headers").split())
+    assert row.startswith(f"demo True Serving 3/3 1 cuda, 1 npu, 1 xpu http://demo.{space.name}.svc:8000/v1")
+    assert f"Pinned the pod {name(pods['relay'])} to npu." in space.events("PodCreated")
+
+
+def test_a_pipeline_waits_whole_and_starts_when_another_is_deleted_leaving_nothing(space, add_nodes):
+    add_nodes(node("a", {GPU: 3}))
+    serve(space, pipeline("first"))
+    space.apply(pipeline())
+    assert "more than is free (a)" in space.condition("Placed", "NoRoom")
+    assert space.list("pods", "omnistage.io/pipeline=demo") == []
+    space.kubectl("delete", "omnipipeline/first")
+    space.condition("Ready", "Serving")
+    space.kubectl("delete", "omnipipeline/demo", "--cascade=foreground")
+    space.until(lambda: not space.everything())
+
+
+def test_pipelines_applied_at_once_are_never_promised_the_same_device(space, add_nodes):
+    add_nodes(*(node(f"n{index}", {GPU: 1}) for index in range(5)))
+    space.apply(*(pipeline(f"p{index}") for index in range(4)))
+
+    def reasons():
+        listed = [body.get("status", {}).get("conditions", []) for body in space.list("omnipipelines")]
+        return sorted(
+            each["reason"] for conditions in listed for each in conditions if each["type"] == "Ready"
+        )
+
+    space.until(lambda: reasons() == ["NoRoom", "NoRoom", "Serving", "Serving"])
+    assert len({message.split()[-1] for message in space.events("PodCreated")}) == 4
+    assert len(space.events("PodCreated")) == 4
+
+
+def test_a_deleted_pod_is_replaced_and_changes_are_applied(space, add_nodes):
+    add_nodes(node("a", {GPU: 3}))
+    first = serve(space, pipeline())
+    space.kubectl("delete", "pod", name(first["thinker"]))
+    space.until(lambda: "thinker" in space.by_stage())
+
+    sized = serve(space, pipeline(sizing={1: {"max_num_seqs": 4}}))
+    assert '"max_num_seqs":4' in sized["voice"]["metadata"]["annotations"]["omnistage.io/unit"]
+    assert uid(sized["thinker"]) != uid(first["thinker"])
+
+    space.kubectl("scale", "omnistage/demo-voice", "--replicas=2")
+    space.until(lambda: "2 2" in " ".join(space.kubectl("get", "omnistage/demo-voice").split()))
+    assert uid(sized["thinker"]) in map(uid, space.pods())
+
+    before = set(space.everything())
+    serve(space, pipeline(model="other"))
+    space.until(lambda: len(space.everything()) == len(before))
+    lasting = {"omnipipelines", "omnistages", "rolebindings", "secrets", "serviceaccounts"}
+    kept = {key for key in before & space.everything().keys() if key.partition("/")[0] not in lasting}
+    assert {key.partition("/")[0] for key in kept} == {"services", "endpointslices"}
+    assert len(space.pods()) == 3
+
+
+def test_a_restarted_operator_writes_nothing_but_mends_what_was_broken(space, add_nodes, operator):
+    add_nodes(node("a", {GPU: 2}))
+    resources = {"requests": {"cpu": 0.5, "memory": "1024Mi"}}
+    serve(space, pipeline(count=1, gateway={"resources": resources}))
+    serve(space, pipeline("later", count=1))
+    operator.process.kill()
+    operator.process.wait()
+    before, events = space.everything(), len(space.list("events"))
+    space.kubectl(
+        "patch",
+        "service/later",
+        "--patch",
+        json.dumps({"spec": {"selector": {"omnistage.io/pipeline": "x"}}}),
+    )
+    operator.start()
+    # One worker takes the oldest pipeline first, so by now it has passed over both.
+    space.until(lambda: '"later"' in space.kubectl("get", "service/later", "-ojsonpath={.spec.selector}"))
+    changed = {key for key, _ in before.items() ^ space.everything().items()}
+    assert [key for key in changed if "/later" not in key] == []
+    assert len(space.list("events")) == events
+
+
+def test_a_quota_refusal_is_named_and_the_pipeline_holds_nothing_until_it_is_lifted(space, add_nodes):
+    add_nodes(node("a", {GPU: 2}))
+    space.kubectl("create", "quota", "one-gpu", f"--hard=requests.{GPU}=1")
+    space.until(lambda: space.list("resourcequotas")[0].get("status"))
+    space.apply(pipeline())
+    space.condition("Placed", "QuotaExceeded")
+    assert "exceeded quota: one-gpu" in space.kubectl("describe", "omnipipeline/demo")
+    assert space.pods() == []
+    space.kubectl("delete", "quota/one-gpu")
+    space.condition("Ready", "Serving")
+
+
+def test_a_quota_that_refuses_only_the_gateway_is_named_too(space, add_nodes):
+    add_nodes(node("a", {GPU: 1}))
+    space.kubectl("create", "quota", "one-pod", "--hard=pods=1")
+    space.until(lambda: space.list("resourcequotas")[0].get("status"))
+    space.apply(pipeline(count=1))
+    assert "the gateway's pod: exceeded quota: one-pod" in space.condition("Ready", "QuotaExceeded")
+
+
+def test_a_bad_edit_is_explained_and_stops_nothing(space, add_nodes):
+    add_nodes(node("a", {GPU: 2}))
+    pods = set(map(uid, serve(space, pipeline()).values()))
+
+    space.apply(pipeline(sizing={0: {"devices": "0,1"}}))
+    assert "spec.deploy.stages[0].devices: lists 2" in space.condition("Accepted", "InvalidSpec")
+    space.condition("Ready", "Serving")
+
+    misspelt = {"spec": {"hostnetwork": True}}
+    space.apply(pipeline(podTemplate=misspelt))
+    assert 'unknown field "spec.hostnetwork"' in space.condition("Degraded", "CreateRefused")
+    space.apply(pipeline(gateway={"podTemplate": misspelt}))
+    assert "hostnetwork" in space.condition("Degraded", "CreateRefused", words="the Deployment")
+    assert set(map(uid, space.pods())) == pods
+
+
+def test_a_node_that_the_scheduler_or_the_kubelet_refuses_is_given_up_for_another(space, add_nodes, kubelets):
+    add_nodes(node("a", {GPU: 1}), node("b", {GPU: 1}, {"zone": "x"}), node("c", {GPU: 1}, {"zone": "x"}))
+    kubelets.rejecting.add("b")
+    # The planner does not read this, and the scheduler refuses a node that lacks the label.
+    spread = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}
+    pods = serve(space, pipeline(count=1, podTemplate={"spec": {"topologySpreadConstraints": [spread]}}))
+    assert pods["thinker"]["spec"]["nodeName"] == "c"
+    said = {each["node"]: each["message"] for each in space.list("omnipipelines")[0]["status"]["refusals"]}
+    assert "topology spread" in said["a"]
+    assert said["b"] == "UnexpectedAdmissionError: no devices."
+    assert len(space.events("NodeRefused")) == 2
+
+
+def test_someone_else_s_service_is_left_alone(space, add_nodes):
+    add_nodes(node("a", {GPU: 2}))
+    space.kubectl("create", "service", "clusterip", "demo", "--tcp=80")
+    theirs = space.everything()["services/demo"]
+    space.apply(pipeline())
+    assert "The Service demo exists" in space.condition("Ready", "NameConflict")
+    assert (space.everything()["services/demo"], space.pods()) == (theirs, [])
+    space.kubectl("delete", "service/demo")
+    space.condition("Ready", "Serving")
+
+
+def test_a_name_that_no_service_may_have_is_served_under_one_that_status_gives(space, add_nodes):
+    add_nodes(node("a", {GPU: 1}))
+    space.apply(manifest := pipeline("2.5-" + "long" * 60, count=1))
+    space.condition("Ready", "Serving", name(manifest))
+    host = space.list("omnipipelines")[0]["status"]["url"].removeprefix("http://").partition(".")[0]
+    assert host in map(name, space.list("services"))
+
+
+def test_plan_reads_the_current_cluster_and_the_server_takes_what_render_prints(space, add_nodes):
+    def omnistage(*args):
+        manifest = pipeline(count=1) | {"metadata": {"name": "next", "namespace": space.name}}
+        environment = os.environ | {"KUBECONFIG": str(space.cluster.kubeconfig)}
+        command = [sys.executable, "-m", "omnistage", *args, "--file=-"]
+        return subprocess.check_output(command, input=json.dumps(manifest), text=True, env=environment)
+
+    add_nodes(node("a", {GPU: 1}), node("b", {GPU: 1}))
+    serve(space, pipeline(count=1))
+    assert json.loads(omnistage("plan", "-o", "json"))["pipelines"][0]["pods"][0]["node"] == "b"
+    accepted = space.kubectl("apply", "--dry-run=server", "--filename=-", input=omnistage("render"))
+    assert "pod/next-thinker-" in accepted
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        "get secrets",
+        "list secrets",
+        "patch omnipipelines",
+        "patch nodes",
+        "patch pods",
+        "create clusterroles",
+    ],
+)
+def test_the_operator_has_no_right_that_it_does_not_need(cluster, request_):
+    account = "--as=system:serviceaccount:omnistage:omnistage-operator"
+    assert cluster.kubectl("auth", "can-i", *request_.split(), account, check=False).stdout.startswith("no")

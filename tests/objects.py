@@ -1,0 +1,67 @@
+"""Pipelines, nodes and pods for the operator's tests, as plain JSON."""
+
+from hack import paths
+
+GPU, NPU, XPU = "nvidia.com/gpu", "huawei.com/Ascend910", "gpu.intel.com/xe"
+CHART = paths.ROOT / "charts" / "omnistage"
+DEPLOY = paths.ROOT / "deploy"
+
+_CHAIN = [
+    ("thinker", "Echo", "messages", "text"),
+    ("relay", "Relay", "text", None),
+    ("voice", "Tone", "text", "audio"),
+]
+
+
+def pipeline(name="demo", count=2, sizing=None, on=None, **spec):
+    """The first `count` of thinker, relay and voice, with the voice last. `sizing` is by stage id."""
+    chain = [*_CHAIN[: count - 1], _CHAIN[-1]] if count > 1 else _CHAIN[:1]
+    stages = [
+        {
+            "stage_id": index,
+            "model_stage": stage,
+            "execution_type": "llm_generation",
+            "engine": f"tests.doubles.engines.{engine}",
+            "input_type": takes,
+            "input_sources": [index - 1] if index else [],
+        }
+        | ({"final_output": True, "final_output_type": gives} if gives else {})
+        for index, (stage, engine, takes, gives) in enumerate(chain)
+    ]
+    deploy = {"stages": [{"stage_id": stage_id} | keys for stage_id, keys in (sizing or {}).items()]}
+    placement = {"accelerators": [{"platform": each} if isinstance(each, str) else each for each in on or []]}
+    base = {"model": "doubles", "topology": {"stages": stages}, "placement": placement}
+    return {
+        "apiVersion": "omnistage.io/v1alpha1",
+        "kind": "OmniPipeline",
+        "metadata": {"name": name},
+        "spec": base | spec | {"deploy": deploy | spec.get("deploy", {})},
+    }
+
+
+def node(name, devices=None, labels=None, ready=True, **spec):
+    offer = {"cpu": "16", "memory": "64Gi", "pods": "110"} | {k: str(v) for k, v in (devices or {}).items()}
+    conditions = [{"type": "Ready", "status": str(ready)}]
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": labels or {}},
+        "spec": spec,
+        "status": {"capacity": offer, "allocatable": offer, "conditions": conditions},
+    }
+
+
+def tenant(name, node_name, limits, phase="Running"):
+    """Someone else's pod."""
+    container = {"name": "main", "image": "other", "resources": {"limits": limits}}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name},
+        "spec": {"nodeName": node_name, "containers": [container]},
+        "status": {"phase": phase},
+    }
+
+
+def taint(key, effect="NoSchedule", **more):
+    return {"key": key, "effect": effect, **more}

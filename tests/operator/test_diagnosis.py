@@ -1,0 +1,50 @@
+"""Causes that the sandbox cannot produce on demand. tests/e2e has the kubelet's own words for the others."""
+
+import pytest
+
+from tests.objects import GPU, node, pipeline
+from tests.operator.world import World
+
+
+def ended(status, message="", ready=False, **more):
+    ending = {"exitCode": status, "message": message, **more}
+    container = {
+        "name": "stage",
+        "ready": ready,
+        "state": {"running": {}},
+        "lastState": {"terminated": ending},
+    }
+    return {"containerStatuses": [container]}
+
+
+def findings(*statuses):
+    world = World(pipeline(count=1, sizing={0: {"num_replicas": len(statuses)}}), node("a", {GPU: 16}))
+    world.step()
+    for pod, status in zip(world.seen.pods, statuses, strict=True):
+        pod.body["status"] = status
+    world.step()
+    return world.findings["Degraded"]
+
+
+@pytest.mark.parametrize(
+    ("status", "reason", "words"),
+    [
+        (ended(1, "thinker: OutOfMemoryError: CUDA out of memory."), "OutOfMemory", "gpu_memory_utilization"),
+        (ended(137, "thinker: It was killed by SIGKILL."), "OutOfMemory", "most likely"),
+        (ended(137), "PodFailed", "status 137"),
+        (ended(1, "log\n" * 900 + "the last line"), "PodFailed", "log the last line. See `kubectl logs"),
+        (ended(0), "Healthy", ""),
+        (ended(1, ready=True), "Healthy", ""),
+    ],
+)
+def test_an_ending_is_explained(status, reason, words):
+    found = findings(status)
+    assert found.reason == reason
+    assert words in found.message
+    assert len(found.message) < 600
+
+
+def test_many_troubles_of_one_kind_do_not_hide_another():
+    message = findings(*[ended(1)] * 8, ended(137, reason="OOMKilled")).message
+    assert "was OOMKilled" in message
+    assert message.endswith("And 3 more.")

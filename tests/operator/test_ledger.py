@@ -1,0 +1,33 @@
+"""The books of nodes and pods, as watches and listings overtake each other."""
+
+from omnistage_operator.controller.ledger import Ledger
+from tests.objects import GPU, node, tenant
+
+
+def known(body):
+    body["metadata"]["uid"] = body["metadata"]["name"]
+    return body
+
+
+def test_only_a_change_that_may_make_room_wakes_those_who_wait():
+    ledger, pod = Ledger(), known(tenant("t", "a", {GPU: 1}))
+    assert [ledger.see(known(node("a", {GPU: count}))) for count in (1, 1, 2)] == [True, False, True]
+    assert [ledger.see(pod), ledger.see(pod), ledger.see(pod, gone=True)] == [False, False, True]
+
+
+async def test_a_reload_drops_what_vanished_and_keeps_what_happened_meanwhile():
+    ledger = Ledger()
+    vanished, deleted, created = (
+        known(tenant(name, name, {GPU: 1})) for name in ("vanished", "deleted", "new")
+    )
+    ledger.see(vanished)
+
+    class Listing:
+        async def each(self, kind, **_):
+            if kind == "Pod":
+                ledger.see(deleted, gone=True)
+                ledger.see(created)
+                yield deleted
+
+    await ledger.reload(Listing())
+    assert [hold.node for hold in ledger.holds] == ["new"]

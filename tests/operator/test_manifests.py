@@ -1,0 +1,145 @@
+"""What the operator builds."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from omnistage_api import wiring
+from omnistage_operator import names
+from omnistage_operator.settings import Settings
+from tests.objects import CHART, DEPLOY, GPU, node, pipeline
+from tests.operator.world import plan
+
+LARGE = node("a", {GPU: 8, "rdma/ib": 1})
+
+
+def pod_of(manifest, **options):
+    spec = plan(manifest, LARGE, **options).pods[0].body["spec"]
+    return spec, spec["containers"][0]
+
+
+def env(container):
+    return {each["name"]: each.get("value", each.get("valueFrom")) for each in container["env"]}
+
+
+def sets(**variables):
+    listed = [{"name": name, "value": value} for name, value in variables.items()]
+    return {"spec": {"containers": [{"name": "stage", "env": listed}]}}
+
+
+def test_a_stage_pod_avoids_the_known_traps():
+    spec, container = pod_of(pipeline(startupTimeoutSeconds=3600))
+    (shm,) = (mount["name"] for mount in container["volumeMounts"] if mount["mountPath"] == "/dev/shm")
+    assert {"name": shm, "emptyDir": {"medium": "Memory"}} in spec["volumes"]
+    assert (spec["enableServiceLinks"], spec["automountServiceAccountToken"]) == (False, False)
+    probe = container["startupProbe"]
+    assert 3600 <= probe["periodSeconds"] * (probe["failureThreshold"] - 1) < 3610
+    assert spec["terminationGracePeriodSeconds"] > wiring.DRAIN_SECONDS
+    assert not any("VISIBLE_DEVICES" in name for name in env(container))
+
+
+def test_a_pod_with_no_device_sees_no_gpu():
+    _, container = pod_of(pipeline(on=["cpu"]))
+    assert env(container)["NVIDIA_VISIBLE_DEVICES"] == "void"
+    assert container["resources"] == {}
+
+
+def test_the_cache_and_the_token_reach_the_pod():
+    manifest = pipeline(modelCache={"claimName": "kept", "offline": True}, hubTokenSecret={"name": "hf"})
+    spec, container = pod_of(manifest)
+    assert {"name": "models", "persistentVolumeClaim": {"claimName": "kept"}} in spec["volumes"]
+    assert {"name": "models", "mountPath": "/models"} in container["volumeMounts"]
+    token = {"secretKeyRef": {"name": "hf", "key": "token"}}
+    assert env(container).items() >= {"HF_HUB_CACHE": "/models/hub", "HF_HUB_OFFLINE": "1"}.items()
+    assert env(container)["HF_TOKEN"] == token
+
+
+def test_later_templates_win():
+    manifest = pipeline(
+        podTemplate=sets(B="spec", C="spec", D="spec"),
+        on=[{"platform": "cuda", "image": "mine", "podTemplate": sets(C="entry", D="entry")}],
+        stages=[{"name": "thinker", "podTemplate": sets(D="stage")}],
+    )
+    _, container = pod_of(manifest, values={"stagePodTemplate": sets(A="chart", B="chart")})
+    assert [env(container)[name] for name in "ABCD"] == ["chart", "spec", "entry", "stage"]
+    assert container["image"] == "mine"
+
+
+def test_a_template_cannot_undo_the_pin_the_devices_or_the_labels():
+    terms = [{"matchExpressions": [{"key": "absent", "operator": "DoesNotExist"}]}] * 2
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    template = {
+        "metadata": {"labels": {names.PIPELINE: "other", "team": "speech"}},
+        "spec": {
+            "affinity": {"nodeAffinity": required},
+            "containers": [{"name": "stage", "resources": {"limits": {GPU: 5}}}],
+        },
+    }
+    pod = plan(pipeline(podTemplate=template), LARGE).pods[0].body
+    pin = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]}
+    (pinned,) = pod["spec"]["affinity"]["nodeAffinity"].values()
+    assert pinned["nodeSelectorTerms"] == [term | pin for term in terms]
+    assert pod["spec"]["containers"][0]["resources"]["limits"] == {GPU: "1"}
+    assert pod["metadata"]["labels"].items() >= {names.PIPELINE: "demo", "team": "speech"}.items()
+
+
+def test_a_user_s_variables_pass_through_kubernetes_untouched():
+    (pod,) = plan(pipeline(count=1, sizing={0: {"env": {"A": "$(POD_IP) é"}}}), LARGE).pods
+    assert json.loads(pod.body["metadata"]["annotations"][names.UNIT])["stages"][0]["env"] == {
+        "A": "$(POD_IP) é"
+    }
+
+
+def test_stages_that_share_a_device_pool_their_resources():
+    stages = [
+        {"name": "thinker", "resources": {"limits": {"cpu": 1, "memory": "1Gi", "rdma/ib": 1}}},
+        {"name": "voice", "resources": {"requests": {"cpu": "250m"}, "limits": {"memory": "1Gi"}}},
+    ]
+    _, container = pod_of(pipeline(sizing={0: {"devices": 3}, 1: {"devices": 3}}, stages=stages))
+    limits = {"memory": str(2 << 30), "rdma/ib": "1", GPU: "1"}
+    assert container["resources"] == {"limits": limits, "requests": limits | {"cpu": "1.25"}}
+    assert container["startupProbe"]["httpGet"]["port"] == wiring.http_port(1)
+
+
+def test_the_gpu_manifest_takes_one_gpu():
+    result = plan(yaml.safe_load((DEPLOY / "voice-gpu.yaml").read_text()), LARGE)
+    assert [(pod.stage_ids, pod.devices) for pod in result.pods] == [
+        ([0, 1], 1),
+        ([2], 0),
+        ([3], 0),
+        ([3], 0),
+    ]
+
+
+def test_the_chart_s_defaults_are_the_operator_s():
+    assert Settings.model_validate(yaml.safe_load((CHART / "values.yaml").read_text())) == Settings()
+
+
+def test_hashes_do_not_change_between_releases():
+    """If this fails, an upgrade would restart every user's stages."""
+    values = {"images": {"omnistage": "o", "runtime": dict.fromkeys(Settings().images.runtime, "r")}}
+    result = plan(pipeline(count=1, sizing={0: {"max_num_seqs": 2}}), LARGE, values=values)
+    (record,) = (body for body in result.objects if body["kind"] == "ConfigMap")
+    assert (record["metadata"]["annotations"][names.FINGERPRINT], result.pods[0].sizing) == (
+        "904d49f6",
+        "476bb747",
+    )
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (("a", "b-c"), ("a-b", "c")),
+        (("a.b",), ("a-b",)),
+        (("p", "Code_2"), ("p", "code-2")),
+        (("x" * 253,), ("x" * 252 + "y",)),
+        (("x" * 60, "thinker"), ("x" * 60, "thinkers")),
+        (("3d",), ("p3d",)),
+    ],
+)
+def test_awkward_names_give_valid_and_distinct_ones(one, other):
+    assert names.child(*one) != names.child(*other)
+    for name in (names.child(*one), names.child(*other)):
+        assert re.fullmatch("[a-z]([-a-z0-9]{0,61}[a-z0-9])?", name)
