@@ -16,6 +16,8 @@ from omnistage_runtime.processors import sentences
 
 # Piper reads [[...]] as phonemes, and espeak-ng reads control characters as commands.
 _NOT_TEXT = re.compile(r"[\[\]\x00-\x1f]")
+# Language models write Markdown, whose marks espeak-ng would read out. After a digit, * means "times".
+_MARKDOWN = re.compile(r"^#+ |`|\*{2,}|(?<!\d)(?<!\d )\*")
 
 
 class _Scales(BaseModel):
@@ -44,7 +46,8 @@ class AcousticEngine(piper_voice.PiperEngine):
 
     async def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
         async for sentence in sentences.split(chunk.text async for chunk in inputs):
-            for phonemes in await self.compute(self._voice.phonemize, _NOT_TEXT.sub(" ", sentence)):
+            words = _NOT_TEXT.sub(" ", _MARKDOWN.sub("", sentence))
+            for phonemes in await self.compute(self._voice.phonemize, words):
                 if phonemes:
                     yield await self.compute(self._latents, phonemes, params.get("speed", 1))
 

@@ -41,6 +41,7 @@ _READ_OPTIONS = {
     "protocol_whitelist": "none",
 }
 _WRITE_OPTIONS = {"fflags": "+bitexact", "flush_packets": "1", "page_duration": "100000"}
+_SILENCE = chunks.audio(np.zeros(OUTPUT_RATE // 10), OUTPUT_RATE)
 
 
 def decode(data: bytes, param: str, max_seconds: float = MAX_SECONDS) -> Chunk:
@@ -112,7 +113,8 @@ class Encoder:
         return self._sink.take() if isinstance(self._sink, _Stream) else b""
 
     def finish(self) -> bytes:
-        self._file.start_encoding()
+        # Text such as "..." makes no sound, and players refuse a file that holds none.
+        start = b"" if self._written else self.add(_SILENCE)
         self._file.mux(self._track.encode(None))
         self._file.close()
-        return self._sink.getvalue()
+        return start + self._sink.getvalue()
