@@ -97,6 +97,16 @@ class Echo(Double):
         yield Chunk(meta={"finish_reason": "stop" if said == words else "length", "usage": usage})
 
 
+class Fetcher(Echo):
+    """Echo, once it has found the stage's model in the way that the built-in engines do."""
+
+    def __init__(self, context):
+        from omnistage_runtime.engines import weights  # It needs huggingface_hub, which no other double does.
+
+        weights.fetch(context, ["*.json"])
+        super().__init__(context)
+
+
 class Relay(Double):
     """Text to text, one chunk for each word: a stage that clients never hear from."""
 

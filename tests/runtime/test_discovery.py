@@ -1,0 +1,41 @@
+"""From EndpointSlices to stage replicas."""
+
+from omnistage_runtime.gateway import discovery
+
+
+def found(*slices):
+    return sorted((stage_id, *address, ready) for stage_id, address, ready in discovery.endpoints(slices))
+
+
+def pod(address, **conditions):
+    return {"addresses": [address], "conditions": conditions}
+
+
+def test_a_pod_is_a_replica_of_each_stage_whose_port_it_has():
+    shared = {
+        "ports": [{"name": "link-0", "port": 9000}, {"name": "link-12", "port": 9012}],
+        "endpoints": [pod("10.0.0.1", ready=True)],
+    }
+    alone = {"ports": [{"name": "link-1", "port": 9001}], "endpoints": [pod("fd00::2", ready=True)]}
+    assert found(shared, alone) == [
+        (0, "10.0.0.1", 9000, True),
+        (1, "fd00::2", 9001, True),
+        (12, "10.0.0.1", 9012, True),
+    ]
+
+
+def test_a_stopping_pod_is_listed_as_not_ready_and_an_unknown_one_as_ready():
+    pods = [pod("10.0.0.1", ready=False, serving=True, terminating=True), pod("10.0.0.2")]
+    assert found({"ports": [{"name": "link-0", "port": 9000}], "endpoints": pods}) == [
+        (0, "10.0.0.1", 9000, False),
+        (0, "10.0.0.2", 9000, True),
+    ]
+
+
+def test_the_empty_slice_of_a_service_with_no_pods_gives_nothing():
+    assert found({"ports": None, "endpoints": None}, {"ports": [{"name": "link-0", "port": 9000}]}) == []
+
+
+def test_other_ports_are_passed_over():
+    ports = [{"name": "metrics", "port": 9100}, {"port": 80}, {"name": "link-0", "port": 9000}]
+    assert found({"ports": ports, "endpoints": [pod("10.0.0.1")]}) == [(0, "10.0.0.1", 9000, True)]

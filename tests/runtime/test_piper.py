@@ -1,0 +1,90 @@
+"""A real Piper voice, cut in two and decoded in windows, against the voice as it was published."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+from hack import paths
+from omnistage_api import loading, resolve
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.engines import Context, registry
+from omnistage_runtime.errors import ModelUnavailableError, StartError
+from tests.runtime.support import stream
+
+pytestmark = pytest.mark.models
+
+ACOUSTIC, CODE2WAV = 2, 3
+STEADY = {"noise_scale": 0, "noise_w_scale": 0}
+TEXT = "The sky is blue because the air scatters short waves more than long ones."
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+
+def context(stage_id, stage=None, **settings):
+    (pipeline,) = loading.load((paths.ROOT / "deploy" / "voice.yaml").read_bytes())
+    return Context(
+        resolve.graph(pipeline.spec).stages[stage_id].model_copy(update=stage),
+        resolve.settings(pipeline.spec, stage_id, "cpu").model_copy(update=settings),
+        lambda _: None,
+    )
+
+
+async def generate(context, inputs):
+    with contextlib.closing(registry.find(context.stage)(context)) as engine:
+        return [chunk async for chunk in engine.generate({}, stream(inputs))]
+
+
+def joined(chunks):
+    return np.concatenate([chunk.tensors["audio"] for chunk in chunks])
+
+
+async def test_windows_sound_like_the_whole_voice_and_need_their_context_to():
+    import piper
+
+    from omnistage_runtime.engines import weights
+
+    (file,) = weights.fetch(context(ACOUSTIC), ["*.onnx", "*.onnx.json"]).glob("*.onnx")
+    (whole,) = piper.PiperVoice.load(file).synthesize(
+        TEXT, piper.SynthesisConfig(normalize_audio=False, **STEADY)
+    )
+    codes = await generate(context(ACOUSTIC, default_sampling_params=STEADY), [Chunk(TEXT)])
+
+    windows = await generate(context(CODE2WAV), codes)
+    assert len(windows) > 3
+    np.testing.assert_allclose(joined(windows), whole.audio_float_array, atol=1e-4)
+
+    blind = await generate(context(CODE2WAV, {"edge": {"codec_right_context_frames": 0}}), codes)
+    assert np.abs(joined(blind) - whole.audio_float_array).max() > 0.01
+
+
+async def test_markup_is_not_read_out_but_multiplication_is():
+    marked, plain, unmultiplied = (
+        "## A **big** `list`\n***\n* See [[this]]\x01 one.\n2 * 3\n",
+        "A big list\nSee this one.\n2 * 3\n",
+        "2 3",
+    )
+    chunks = await generate(
+        context(ACOUSTIC, default_sampling_params=STEADY), map(Chunk, (marked, plain, unmultiplied))
+    )
+    frames = [len(chunk.tensors["codes"]) for chunk in chunks]
+    assert frames[:3] == frames[3:6]
+    assert frames[5] > frames[6]
+
+
+@pytest.mark.parametrize(
+    ("stage", "settings", "kind", "words"),
+    [
+        ({"edge": {"chunk_frames": 8}}, {}, StartError, "chunk_frames: unknown field.*codec_chunk_frames"),
+        ({}, {"engine_args": {"num_threads": 0}}, StartError, "num_threads"),
+        ({"model": str(paths.ROOT), "model_subdir": "hack"}, {}, ModelUnavailableError, "0 Piper voices"),
+        ({"model_subdir": "xx"}, {}, ModelUnavailableError, "has no files in xx"),
+    ],
+    ids=["window", "argument", "no voice", "no folder"],
+)
+async def test_a_wrong_setting_is_named(stage, settings, kind, words):
+    with pytest.raises(kind, match=words):
+        await generate(context(CODE2WAV, stage, **settings), [])

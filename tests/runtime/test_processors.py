@@ -1,0 +1,108 @@
+"""Sentences, codec windows and transcripts."""
+
+import itertools
+import random
+
+import pytest
+
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.processors import sentences, transcripts, windows
+from tests.runtime.support import stream
+
+
+async def split(pieces):
+    return [sentence async for sentence in sentences.split(stream(pieces))]
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        ["One.", "Two?", "Three!", "And no end"],
+        ["Pi is 3.14, not 3.", "Really."],
+        ["Dr. Who met J. R. Tolkien, e.g. at noon.", "So did I.", "Fine."],
+        ['She said "Go."', "He went...", "(Slowly.)", "The end."],
+        ["1. Mix it.", "2. Bake it."],
+        ["你好。", "再见\uff01"],
+        [],
+    ],
+)
+async def test_sentences_end_where_a_reader_would_stop(expected):
+    assert await split([" ".join(expected) + " "]) == expected
+
+
+async def test_a_line_break_ends_a_sentence():
+    assert await split(["Ask the Dr.\nTitle\n\nText"]) == ["Ask the Dr.", "Title", "Text"]
+
+
+async def test_a_sentence_comes_out_before_more_text_is_read():
+    pieces = stream(["One. T", "wo."])
+    assert await anext(sentences.split(pieces)) == "One."
+    assert await anext(pieces) == "wo."
+
+
+@pytest.mark.parametrize(
+    ("text", "lengths"),
+    [
+        ("a" * 100 + ", " + "b" * 150 + " " + "c" * 100, [101, 251]),
+        ("a" * 200 + " " + "b" * 200, [200, 200]),
+        ("a" * 700, [300, 300, 100]),
+    ],
+    ids=["at a comma", "at a space", "anywhere"],
+)
+async def test_an_overlong_sentence_is_cut_at_its_best_pause(text, lengths):
+    assert [len(sentence) for sentence in await split([text])] == lengths
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_sentences_do_not_depend_on_how_the_stream_is_cut(seed):
+    chance = random.Random(seed)
+    tokens = [*"   ...?!,\n\"')*\u2026\u3002", "Dr", "e.g", "A", "I", "3", "14", "word", "x" * 140]
+    for _ in range(100):
+        text = "".join(chance.choices(tokens, [chance.random() ** 3 for _ in tokens], k=60))
+        cuts = sorted(chance.choices(range(len(text)), k=chance.choice([2, 20, 200])))
+        whole = await split([text])
+        assert await split(text[a:b] for a, b in itertools.pairwise([0, *cuts, None])) == whole, text
+        assert "".join("".join(whole).split()) == "".join(text.split())
+        assert all(0 < len(sentence) <= sentences.MAX_CHARS for sentence in whole)
+
+
+def kept(windowing, frames, first):
+    return [range(frames)[window.read][window.keep] for window in windowing.cut(frames, first)]
+
+
+@pytest.mark.parametrize("first", [True, False])
+@pytest.mark.parametrize("frames", [0, 1, 24, 25, 96, 1000])
+def test_windows_keep_every_frame_once(frames, first):
+    assert [frame for part in kept(windows.Windowing(), frames, first) for frame in part] == [*range(frames)]
+
+
+@pytest.mark.parametrize(("first", "sizes"), [(True, [24, 48, 96, 96, 36]), (False, [96, 96, 96, 12])])
+def test_only_a_stream_s_first_windows_are_small(first, sizes):
+    assert [len(part) for part in kept(windows.Windowing(), 300, first)] == sizes
+
+
+def test_windows_read_their_context_where_there_is_any():
+    windowing = windows.Windowing(
+        codec_chunk_frames=10, codec_left_context_frames=3, codec_right_context_frames=2
+    )
+    assert [window.read for window in windowing.cut(31, True)] == [
+        slice(0, 12),
+        slice(7, 22),
+        slice(17, 31),
+        slice(27, 31),
+    ]
+
+
+async def test_transcripts_take_the_places_of_audio_parts():
+    messages = [{"role": "user", "content": [None]}, {"role": "user", "content": ["Also:", None, "Thanks."]}]
+    assert await transcripts.fill(messages, stream([Chunk("one"), Chunk("two")])) == [
+        {"role": "user", "content": "one"},
+        {"role": "user", "content": "Also:\ntwo\nThanks."},
+    ]
+
+
+@pytest.mark.parametrize("count", [0, 2])
+async def test_a_wrong_number_of_transcripts_is_an_error(count):
+    with pytest.raises(RequestError, match=f"{count} transcripts arrived for 1 audio parts"):
+        await transcripts.fill([{"role": "user", "content": [None]}], stream([Chunk("x")] * count))

@@ -1,0 +1,54 @@
+"""A stage's side of the protocol, with the test in the gateway's place."""
+
+import contextlib
+
+import pytest
+
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.connectors import messages, tcp
+from omnistage_runtime.connectors.messages import GATEWAY, Ticket
+
+pytestmark = pytest.mark.timeout(60)
+
+FIRST, SECOND, OTHER = Ticket("a", 1), Ticket("a", 2), Ticket("b", 1)
+
+
+class Peer:
+    def __init__(self, link, engine):
+        self.send, self.engine, self._frames = link.send, engine, link.receive()
+
+    async def next(self):
+        return (await anext(self._frames)).message
+
+    async def announce(self, ticket):
+        self.send(messages.Announce(ticket, {}, GATEWAY, None, emit=True))
+        assert await self.next() == messages.Accepted(ticket, 0)
+
+
+@pytest.fixture
+async def peer(start, membership):
+    (stage,) = (await start(("ear",))).stages["ear"]
+    with contextlib.closing(await tcp.dial(stage.endpoint.address, membership, 0)) as link:
+        yield Peer(link, stage.engine)
+
+
+async def test_an_engine_that_ignores_its_input_still_waits_until_every_stage_has_accepted(peer):
+    async def eager(params, inputs):
+        yield Chunk("unasked")
+
+    peer.engine.generate = eager
+    await peer.announce(FIRST)
+    await peer.announce(OTHER)
+    peer.send(messages.End(FIRST, GATEWAY, 0))
+    assert await peer.next() == messages.Data(FIRST, 0, 0, "unasked", {})
+    assert await peer.next() == messages.End(FIRST, 0, 1)
+
+
+async def test_a_later_attempt_fences_off_the_earlier_one(peer):
+    await peer.announce(FIRST)
+    await peer.announce(SECOND)
+    peer.send(messages.Announce(FIRST, {}, GATEWAY, None, emit=True))
+    peer.send(messages.Data(FIRST, GATEWAY, 0, "stale", {}))
+    peer.send(messages.Abort(FIRST))
+    peer.send(messages.End(SECOND, GATEWAY, 0))
+    assert await peer.next() == messages.End(SECOND, 0, 0)
