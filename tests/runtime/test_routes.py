@@ -149,7 +149,9 @@ async def test_without_async_chunk_a_stage_waits_for_all_of_its_input(start):
 
 
 @pytest.mark.parametrize("text", [TEN_WORDS, ""], ids=["ten words", "no words"])
-async def test_the_client_s_stream_helper_builds_the_whole_answer(pipeline, text):
+async def test_the_client_s_stream_helper_builds_the_whole_answer(pipeline, monkeypatch, text):
+    # A length whose base64 needs padding, which must not end up in the middle of the joined data.
+    monkeypatch.setattr("tests.doubles.engines.WORD_SECONDS", 1601 / 16_000)
     whole = (await chat(pipeline, text, **ALOUD)).choices[0].message
     options = ALOUD | {"stream_options": {"include_usage": True}}
     async with pipeline.client.chat.completions.stream(
