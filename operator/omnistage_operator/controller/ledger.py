@@ -11,7 +11,7 @@ from omnistage_api import Json
 from omnistage_operator import inventory
 from omnistage_operator.controller.api import Api
 
-UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 class Ledger:
@@ -37,7 +37,7 @@ class Ledger:
         try:
             async for body in api.each("Node"):
                 fresh.see(body)
-            async for body in api.each("Pod", fieldSelector=UNFINISHED):
+            async for body in api.each("Pod", fieldSelector=_UNFINISHED):
                 fresh.see(body)
         finally:
             missed, self._missed = self._missed, None

@@ -53,7 +53,6 @@ def _kopf_settings() -> kopf.OperatorSettings:
     settings.watching.connect_timeout = 30
     settings.watching.chunk_size = 500
     settings.networking.request_timeout = 60
-    settings.watching.field_selectors[api.KINDS["Pod"]] = ledger.UNFINISHED
     for kind in set(children.KINDS) - {"Pod"}:
         settings.watching.label_selectors[api.KINDS[kind]] = names.selector(names.MANAGED)
     return settings

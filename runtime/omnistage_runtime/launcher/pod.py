@@ -18,7 +18,7 @@ def run(config: Path, revision: str, host: str) -> int:
     """Run the unit's stages until the pod is stopped or one of them dies. Returns the exit status."""
     graph = wiring.Graph.model_validate_json((config / wiring.GRAPH_FILE).read_bytes())
     unit = wiring.Unit.model_validate_json((config / wiring.UNIT_FILE).read_bytes())
-    assignments = [
+    unready = [
         Assignment(
             graph=graph,
             settings=settings,
@@ -32,12 +32,15 @@ def run(config: Path, revision: str, host: str) -> int:
     ]
 
     async def main(supervisor: supervision.Supervisor) -> None:
-        for assignment in assignments:
-            await supervisor.start(_child(assignment))
-            print(f"{assignment.stage.model_stage}: ready", flush=True)
+        while unready:
+            await supervisor.start(_child(unready[0]))
+            print(f"{unready.pop(0).stage.model_stage}: ready", flush=True)
 
     try:
         supervision.supervise(main, wiring.DRAIN_SECONDS + 5)
+        if unready:
+            message = f"{unready[0].stage.model_stage}: It was stopped before it was ready."
+            raise StageExitError(message, wiring.EXIT_STOPPED_EARLY)
     except StageExitError as error:
         print(error, file=sys.stderr)
         if _TERMINATION_LOG.exists():
