@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import io
+import re
 import wave
 
 import av
@@ -91,6 +92,12 @@ def samples(data):
         frames = [piece for frame in [*file.decode(audio=0), None] for piece in resampler.resample(frame)]
         codec = file.streams.audio[0].codec_context.codec.canonical_name
     return codec, np.concatenate([frame.to_ndarray()[0] for frame in frames])
+
+
+def share(said, heard):
+    """How much of what was said was heard. Piper is random, and whisper-tiny mishears it now and then."""
+    said, heard = (set(re.findall(r"[a-z]+", text.lower())) for text in (said, heard))
+    return len(said & heard) / len(said | heard)
 
 
 def metric(page, name, **labels):

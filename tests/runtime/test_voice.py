@@ -9,7 +9,7 @@ import pytest
 
 from hack import paths
 from tests.runtime import commands, inprocess
-from tests.runtime.support import audio_part, metric, samples, says, silence, until, wav
+from tests.runtime.support import audio_part, metric, samples, says, share, silence, until, wav
 
 pytestmark = pytest.mark.models
 
@@ -59,12 +59,6 @@ async def hear(client, sound, **options):
 
 async def chat(client, content, **options):
     return await client.chat.completions.create(model="voice", messages=says(content), **options)
-
-
-def share(said, heard):
-    """How much of what was said was heard. Piper is random, and whisper-tiny mishears it now and then."""
-    said, heard = (set(re.findall(r"[a-z]+", text.lower())) for text in (said, heard))
-    return len(said & heard) / len(said | heard)
 
 
 async def test_a_spoken_question_gets_a_spoken_answer_that_starts_before_its_text_ends(client, recording):

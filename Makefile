@@ -1,0 +1,39 @@
+# Every target sets up what it needs, under .venv, build/ and the Hugging Face cache (docs/sandbox.md).
+
+PYTHON ?= python3
+CLUSTER ?= sandbox
+BIN := .venv/bin
+
+.PHONY: help install venv programs demo test test-fast lint format generate
+
+help:  ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
+
+install:  ## Set up .venv/bin/omnistage, Kubernetes' programs and the demo's models
+	@$(PYTHON) -m hack.install
+
+venv programs:
+	@$(PYTHON) -m hack.install $@
+
+demo: install  ## Ask the voice pipeline a spoken question (CLUSTER=sandbox, kind or none)
+	@$(BIN)/python -m hack.demo --cluster=$(CLUSTER)
+
+test: install  ## Run every test
+	$(BIN)/pytest
+
+test-fast: venv  ## Run the tests that need no cluster and no model
+	$(BIN)/pytest -q -m "not (control_plane or models or nodes)"
+
+lint: programs  ## Check style, types, layers and the chart
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	build/bin/helm lint --strict charts/omnistage
+
+format: venv  ## Mend what ruff can
+	$(BIN)/ruff format
+	$(BIN)/ruff check --fix
+
+generate: venv  ## Write the CRDs from the models
+	$(BIN)/python -m omnistage_api.crd crds charts/omnistage/crds

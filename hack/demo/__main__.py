@@ -1,0 +1,49 @@
+import argparse
+import logging
+import signal
+import subprocess
+import sys
+
+from hack import paths, sandbox
+from hack.demo import conversation, places
+from hack.install.console import say
+
+PLACES = {"sandbox": places.in_sandbox, "kind": places.in_kind, "none": places.as_processes}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m hack.demo", description="Talk to the voice pipeline.")
+    parser.add_argument("--cluster", choices=PLACES, default="sandbox")
+    place = parser.parse_args().cluster
+    if place == "sandbox" and (reason := sandbox.obstacle()):
+        say(f"The sandbox cluster cannot run here: {reason}")
+        place = "none"
+    logging.basicConfig(format="    %(message)s", stream=sys.stdout)
+    logging.getLogger("hack").setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with PLACES[place]() as url:
+            _converse(url)
+            say("Cleaning up")
+    except (sandbox.SandboxError, subprocess.CalledProcessError) as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _converse(url: str) -> None:
+    say(f'Asking, in the pipeline\'s own voice: "{conversation.QUESTION}"')
+    with conversation.connect(url) as client:
+        question = conversation.speak(client, conversation.QUESTION)
+        answer = conversation.ask(client, question)
+    folder = paths.BUILD / "demo"
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "question.wav").write_bytes(question)
+    (folder / "answer.wav").write_bytes(answer.wav)
+    print(f"\n{answer.text}\n")
+    print(f"Time to first audio: {answer.first_audio:.1f} s. The text ended after {answer.last_text:.1f} s.")
+    print("Wrote build/demo/answer.wav")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""Real nodes, with Omnistage installed by Helm: the operator runs from its image, as its service account."""
+
+import itertools
+
+import pytest
+
+from hack import sandbox
+from tests import kube
+from tests.objects import CHART
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="package")
+def cluster():
+    with sandbox.cluster() as cluster:
+        cluster.kubectl("create", "namespace", "omnistage")
+        cluster.kubectl("label", "namespace/omnistage", "pod-security.kubernetes.io/enforce=restricted")
+        cluster.helm(
+            "install", "omnistage", CHART, "-n", "omnistage", "--values", cluster.helm_values, "--wait"
+        )
+        yield cluster
+        log = cluster.kubectl("logs", "-n", "omnistage", "deployment/omnistage-operator").stdout
+        (cluster.logs / "operator.log").write_text(log)
+        assert "Traceback" not in log
+
+
+@pytest.fixture
+def space(cluster):
+    with kube.connect(cluster) as http:
+        # The sandbox's stage pods mount the host's engines, which no stricter standard allows.
+        space = kube.Namespace(cluster, http, f"test-{next(_numbers)}", patience=180, security="privileged")
+        yield space
+        space.clear()

@@ -1,0 +1,129 @@
+"""Running pipelines on real nodes. Their engines are doubles, which start in a second."""
+
+import contextlib
+import threading
+
+import pytest
+
+from hack import paths
+from hack.demo import conversation
+from tests.kube import name, uid
+from tests.objects import pipeline
+
+pytestmark = pytest.mark.nodes
+
+SPEAKING = {"modalities": ["text", "audio"], "audio": {"voice": "alloy", "format": "pcm16"}}
+
+
+def doubles(name="demo", *, secret=None, **options):
+    """A pipeline whose pods find tests.doubles, and nothing else of the checkout."""
+    volumes = [{"name": "tests", "hostPath": {"path": str(paths.ROOT / "tests")}}]
+    mounts = [{"name": "tests", "mountPath": "/doubles/tests", "readOnly": True}]
+    if secret:
+        volumes.append({"name": "secret", "secret": {"secretName": secret}})
+        mounts.append({"name": "secret", "mountPath": "/secret"})
+    stage = {"name": "stage", "env": [{"name": "PYTHONPATH", "value": "/doubles"}], "volumeMounts": mounts}
+    template = {"spec": {"volumes": volumes, "containers": [stage]}}
+    return pipeline(name, podTemplate=template, servedModelName="demo", **options)
+
+
+@contextlib.contextmanager
+def connected(space):
+    with space.cluster.forward(space.name, "demo", 8000) as url, conversation.connect(f"{url}/v1") as client:
+        yield client
+
+
+def stream(client, text):
+    messages = [{"role": "user", "content": text}]
+    # A new connection each time, so that the Service chooses a gateway anew.
+    closing = {"Connection": "close"}
+    return client.chat.completions.create(
+        model="demo", messages=messages, stream=True, extra_headers=closing, **SPEAKING
+    )
+
+
+def text_of(chunks):
+    return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+
+
+def test_a_request_crosses_gpu_npu_and_xpu_nodes_and_a_deleted_pod_finishes_it(space):
+    space.apply(doubles(count=3, on=["cuda", "npu", "xpu"], sizing={0: {"delay": 0.2}}))
+    space.condition("Ready", "Serving")
+    pods = space.by_stage()
+    nodes = {stage: pod["spec"]["nodeName"] for stage, pod in pods.items()}
+    assert nodes == {"thinker": "sim-gpu", "relay": "sim-npu", "voice": "sim-xpu"}
+    inside = space.kubectl("exec", name(pods["voice"]), "--", "sh", "-c", "id -u; stat -f -c %T /dev/shm")
+    assert inside.split() == ["65532", "tmpfs"]
+
+    with connected(space) as client:
+        words = " ".join(map(str, range(25)))
+        chunks = stream(client, words)
+        space.kubectl("delete", "pod", name(pods["relay"]), "--wait=false")
+        assert text_of(chunks) == words
+        space.until(lambda: uid(space.by_stage().get("relay", pods["relay"])) != uid(pods["relay"]))
+        space.condition("Progressing", "Complete")
+        space.until(lambda: client._client.get(str(client.base_url.join("/health"))).is_success)
+        assert text_of(stream(client, "again")) == "again"
+
+
+def test_a_new_revision_takes_over_without_losing_a_request(space):
+    space.apply(doubles(on=["cpu"], sizing={0: {"prefix": "old", "delay": 0.2}}))
+    space.condition("Ready", "Serving")
+    answers, done = [], threading.Event()
+
+    def keep_asking(client):
+        while not done.is_set():
+            try:
+                answers.append(text_of(stream(client, "a b")))
+            except Exception as error:
+                answers.append(repr(error))
+
+    with connected(space) as client:
+        asking = threading.Thread(target=keep_asking, args=[client])
+        asking.start()
+        try:
+            space.apply(doubles(on=["cpu"], sizing={0: {"prefix": "new", "delay": 0.2}}, model="other"))
+            space.condition("Progressing", "Complete")
+        finally:
+            done.set()
+            asking.join()
+    assert set(answers) == {"old a b", "new a b"}
+    assert answers[-1] == "new a b"
+
+
+def test_each_kind_of_failure_is_named_in_describe(space, subtests):
+    one = {"count": 1, "on": ["cpu"]}
+    no_model = doubles("model", model="absent/model", **one)
+    no_model["spec"]["topology"]["stages"][0]["engine"] = "tests.doubles.engines.Fetcher"
+    small = [{"name": "thinker", "resources": {"limits": {"memory": "200Mi"}}}]
+    cases = [
+        (
+            doubles("image", count=1, on=[{"platform": "cpu", "image": "localhost/absent:1"}]),
+            "ImageUnavailable",
+            "localhost/absent:1",
+        ),
+        (no_model, "ModelUnavailable", "absent/model"),
+        (doubles("token", hubTokenSecret={"name": "hf"}, **one), "SecretMissing", 'secret "hf" not found'),
+        (doubles("volume", secret="certs", **one), "SecretMissing", 'secret "certs" not found'),
+        (
+            doubles("memory", sizing={0: {"load_megabytes": 400}}, stages=small, **one),
+            "OutOfMemory",
+            "limit of 200Mi",
+        ),
+        (
+            doubles("slow", sizing={0: {"load_seconds": 600}}, startupTimeoutSeconds=10, **one),
+            "StartupTimeout",
+            "startupTimeoutSeconds",
+        ),
+    ]
+    space.apply(*(manifest for manifest, _, _ in cases))
+    for manifest, reason, words in cases:
+        with subtests.test(name(manifest)):
+            space.condition("Ready", reason, name(manifest))
+            space.until(
+                lambda reason=reason, words=words: any(words in each for each in space.events(reason))
+            )
+            assert words in " ".join(space.kubectl("describe", "omnipipeline", name(manifest)).split())
+
+    space.kubectl("create", "secret", "generic", "hf", "--from-literal=token=unused")
+    space.condition("Ready", "Serving", "token")

@@ -1,0 +1,49 @@
+"""deploy/voice.yaml, unchanged and on real weights, from `kubectl apply` to `kubectl delete`."""
+
+import re
+
+import openai
+import pytest
+
+from hack.demo import conversation
+from hack.sandbox import images
+from tests.objects import DEPLOY, GPU, NPU
+from tests.runtime.support import share
+
+pytestmark = pytest.mark.nodes
+
+
+def test_a_spoken_question_gets_a_spoken_answer(space):
+    space.kubectl("apply", "--filename", DEPLOY / "voice.yaml")
+    space.patience = 900
+    space.condition("Ready", "Serving", "voice")
+
+    placed = {
+        stage: (pod["spec"]["nodeName"], container["image"], container["resources"].get("limits"))
+        for stage, pod in space.by_stage("voice").items()
+        for container in pod["spec"]["containers"]
+    }
+    assert placed == {
+        "transcriber": ("sim-gpu", images.RUNTIME["cuda"], {GPU: "1"}),
+        "thinker": ("sim-npu", images.RUNTIME["npu"], {NPU: "1"}),
+        "acoustic": ("sim-npu", images.RUNTIME["cpu"], None),
+        "code2wav": ("sim-npu", images.RUNTIME["cpu"], None),
+    }
+
+    with space.cluster.forward(space.name, "voice", 8000) as url, conversation.connect(f"{url}/v1") as client:
+        answer = conversation.ask(client, conversation.speak(client, conversation.QUESTION))
+        heard = client.audio.transcriptions.create(
+            model="voice", file=("a.wav", answer.wav), language="en"
+        ).text
+        with pytest.raises(openai.NotFoundError, match="use 'voice'"):
+            client.audio.speech.create(model="tts-1", voice="alloy", input="Hello.")
+    assert re.search("moon|lunar", answer.text, re.IGNORECASE), answer.text
+    assert share(answer.text, heard) > 0.5, (answer.text, heard)
+    assert answer.first_audio < answer.last_text
+
+    restarts = [
+        each["restartCount"] for pod in space.list("pods") for each in pod["status"]["containerStatuses"]
+    ]
+    assert restarts == [0] * 5
+    space.kubectl("delete", "omnipipeline/voice")
+    space.until(lambda: not space.everything())
