@@ -1,5 +1,6 @@
 """What an installation gives every pipeline: the part of the Helm values that the operator reads."""
 
+from functools import cached_property
 from importlib.metadata import version
 from typing import get_args
 
@@ -9,6 +10,7 @@ from omnistage_api import base, documents, loading
 from omnistage_api.errors import ManifestError, Problem
 from omnistage_api.platforms import Platform
 from omnistage_api.templates import PodTemplate
+from omnistage_operator import devices
 
 _VERSION = version("omnistage")
 _RUNTIME_IMAGES = {platform: f"omnistage-runtime:{_VERSION}-{platform}" for platform in get_args(Platform)}
@@ -32,6 +34,12 @@ class Settings(base.CamelModel):
 
     images: Images = Images()
     stage_pod_template: PodTemplate = {}
+    accelerators: devices.Table = devices.Table()
+    """Only what the administrator adds to the built-in table."""
+
+    @cached_property
+    def table(self) -> devices.Table:
+        return self.accelerators
 
 
 def load(data: bytes) -> Settings:
