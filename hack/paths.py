@@ -15,6 +15,7 @@ CONDA = BUILD / "conda"
 DEBIAN = BUILD / "debian"
 BASE_ROOT = DEBIAN / "base"  # What the sandbox's images are built on.
 NODE_ROOT = DEBIAN / "node"  # What a node sees as /.
+VLLM_OMNI = BUILD / "vllm-omni"
 
 
 def hub_cache() -> Path:

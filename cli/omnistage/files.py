@@ -1,15 +1,35 @@
 """Reads the files that commands are given, and puts the file's name before each problem."""
 
+import argparse
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 from omnistage.failures import INVALID, CommandError
-from omnistage_api import documents
+from omnistage_api import Json, documents, loading
 from omnistage_api.errors import ManifestError
+from omnistage_api.pipeline import OmniPipeline
 
 _Parsed = TypeVar("_Parsed")
+
+
+def pipelines(options: argparse.Namespace) -> list[OmniPipeline]:
+    """The pipelines in `--file`, with `--stage-overrides` applied."""
+    overrides = None if options.stage_overrides is None else _stage_overrides(options.stage_overrides)
+    return read(options.file, lambda data: loading.load(data, overrides))
+
+
+def _stage_overrides(text: str) -> Json:
+    example = """write it like '{"0": {"max_num_seqs": 8}}'"""
+    try:
+        found = documents.read(text.encode(errors="surrogateescape"))
+    except ManifestError as error:
+        raise CommandError(f"--stage-overrides: {error}; {example}", INVALID) from None
+    match found:
+        case [dict() as overrides] if all(isinstance(keys, dict) for keys in overrides.values()):
+            return overrides
+    raise CommandError(f"--stage-overrides: must map stage ids to their keys; {example}", INVALID)
 
 
 def read(name: str, parse: Callable[[bytes], _Parsed], limit: int = documents.MAX_BYTES) -> _Parsed:

@@ -4,20 +4,29 @@ import argparse
 import os
 import shutil
 import socket
+import sys
 import tempfile
 from pathlib import Path
 
 from omnistage import files
 from omnistage.failures import INVALID, CommandError
-from omnistage_api import loading
+from omnistage_api import checks, resolve
 from omnistage_runtime.launcher import local
 from omnistage_runtime.launcher.children import StageExitError
 
 
 def run(options: argparse.Namespace) -> None:
-    pipeline, *others = files.read(options.file, loading.load)
+    pipeline, *others = files.pipelines(options)
     if others:
         raise CommandError(f"{options.file}: holds {len(others) + 1} pipelines; `run` serves one.", INVALID)
+    if resolve.runtime(pipeline.spec) != "native":
+        raise CommandError(
+            f"{options.file}: {pipeline.metadata.name} needs the vllm-omni runtime, which Omnistage cannot "
+            "start yet. `omnistage plan` checks and places it.",
+            INVALID,
+        )
+    for warning in checks.warnings(pipeline.spec):
+        print(f"Warning: {warning}", file=sys.stderr)
     if pipeline.spec.model_cache.offline:
         os.environ["HF_HUB_OFFLINE"] = "1"
     # Left to itself, vLLM looks for the machine's outward address, and listens there.

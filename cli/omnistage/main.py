@@ -45,6 +45,11 @@ def _parser() -> argparse.ArgumentParser:
 
     for each in (run, plan, render):
         each.add_argument("-f", "--file", required=True, help="the manifest, or - for standard input")
+        each.add_argument(
+            "--stage-overrides",
+            metavar="JSON",
+            help="""stage keys that beat the manifest's, such as '{"0": {"max_num_seqs": 8}}'""",
+        )
     run.add_argument(
         "--port", type=_port, default=8000, help="on 127.0.0.1; 0 picks a free one (default: 8000)"
     )

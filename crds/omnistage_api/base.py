@@ -29,7 +29,9 @@ class SnakeModel(BaseModel):
             refuse_unknown(given, types)
         return {
             key: _present(value) if get_origin(types.get(key)) is dict else value
-            for key, value in _present(given).items()
+            for key, value in given.items()
+            # The API server keeps a null in a key that the schema lacks. It unsets an inherited value.
+            if value is not None or key not in types
         }
 
 

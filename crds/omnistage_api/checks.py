@@ -1,71 +1,127 @@
 """Mistakes that only show when fields are read together.
 
 The CRD's CEL rules refuse the plainest of these at apply. They are all checked here too, because a manifest
-also reaches Omnistage with no API server in between.
+also reaches Omnistage with no API server in between. What can still run is left to `advice`.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 
-from omnistage_api import deploy, errors, platforms, resolve, routes, topology
+from omnistage_api import (
+    advice,
+    catalogue,
+    errors,
+    layers,
+    native,
+    obstacles,
+    pipeline,
+    platforms,
+    sizing,
+    sources,
+)
 from omnistage_api.errors import Problem
 from omnistage_api.pipeline import PipelineSpec
+
+_Check = Callable[[PipelineSpec], Iterator[Problem]]
+
+warnings = advice.warnings
 
 
 def problems(spec: PipelineSpec) -> list[Problem]:
     """The problems of the first layer that has any, since each layer relies on those before it."""
-    for layer in ((_chain,), (_engines, _references), (_reachable, _edges, _devices), (_sharing,)):
+    for layer in ((_source,), *_LAYERS[sources.runtime(spec)]):
         if found := [problem for check in layer for problem in check(spec)]:
-            return found
+            return list(dict.fromkeys(found))
     return []
 
 
+def _source(spec: PipelineSpec) -> Iterator[Problem]:
+    if spec.pipeline and spec.topology:
+        yield Problem("spec.pipeline", pipeline.ONE_SOURCE)
+    elif not (spec.pipeline or spec.topology or spec.runtime == "vllm-omni"):
+        yield Problem("spec.pipeline", pipeline.NO_SOURCE)
+    elif spec.pipeline and spec.runtime == "native":
+        yield Problem("spec.runtime", pipeline.NOT_NATIVE)
+    elif spec.pipeline and not spec.runtime and not sources.catalogued(spec):
+        yield Problem(
+            "spec.pipeline",
+            f"{advice.not_catalogued(spec.pipeline)} For a newer one, write out runtime: vllm-omni",
+        )
+
+
+def _upstream_keys(spec: PipelineSpec) -> Iterator[Problem]:
+    known = catalogue.get()
+    base, named = spec.deploy.base_config, spec.deploy.pipeline
+    if base and base not in known.files:
+        remedy = (
+            errors.likely(base.rpartition("/")[2], known.files) or "`omnistage catalog --files` lists them."
+        )
+        yield Problem(
+            "spec.deploy.base_config",
+            f"vLLM-Omni {known.version} ships no such file; {remedy} `omnistage import` takes your own",
+        )
+    if spec.pipeline and named and not catalogue.same_pipeline(spec.pipeline, named):
+        yield Problem("spec.deploy.pipeline", f"spec.pipeline is {spec.pipeline!r}; make the two agree")
+    for path, layer in layers.deploys(spec):
+        if "stage_args" in (layer.model_extra or {}):
+            yield Problem(
+                f"{path}.stage_args", "this is the older format; convert it with `omnistage import`"
+            )
+        for key in ("base_config", "pipeline"):
+            if layer is not spec.deploy and getattr(layer, key):
+                yield Problem(f"{path}.{key}", "cannot vary by accelerator; set it in spec.deploy")
+    for index, stage in enumerate(spec.topology.stages if spec.topology else ()):
+        if stage.engine:
+            yield Problem(
+                f"spec.topology.stages[{index}].engine", "only the native runtime has this; remove it"
+            )
+
+
 def _chain(spec: PipelineSpec) -> Iterator[Problem]:
-    stages = spec.topology.stages
+    stages = spec.topology.stages if spec.topology else []
     for index, stage in enumerate(stages):
         at = f"spec.topology.stages[{index}]"
-        sources = [index - 1] if index else []
+        feeders = [index - 1] if index else []
         if stage.stage_id != index:
             yield Problem(f"{at}.stage_id", f"stages are numbered in order; set it to {index}")
-        if stage.input_sources != sources:
-            yield Problem(f"{at}.input_sources", f"stages form a chain; set it to {sources}")
+        if stage.input_sources != feeders:
+            yield Problem(f"{at}.input_sources", f"stages form a chain; set it to {feeders}")
         if any(stage.model_stage == earlier.model_stage for earlier in stages[:index]):
             yield Problem(f"{at}.model_stage", f"{stage.model_stage!r} is taken; give this stage its own")
         if stage.final_output != (stage.final_output_type is not None):
             yield Problem(f"{at}.final_output_type", "set it together with final_output: true, or neither")
-        if stage.engine is None and stage.execution_type != "llm_ar":
-            yield Problem(f"{at}.engine", "name the engine; only llm_ar has a default")
 
 
-def _engines(spec: PipelineSpec) -> Iterator[Problem]:
-    given: str | None = None
-    for stage in spec.topology.stages:
-        at, name = f"spec.topology.stages[{stage.stage_id}]", stage.engine_name
-        builtin = topology.BUILTIN_ENGINES.get(name)
-        # A stage that takes messages reads text from its feeder as the transcripts of their audio parts.
-        needed = "text" if stage.input_type == "messages" else stage.input_type
-        if builtin is None and "." not in name:
-            yield Problem(f"{at}.engine", f"unknown engine; {errors.choices(name, topology.BUILTIN_ENGINES)}")
-        elif builtin and stage.input_type not in builtin.takes:
-            yield Problem(f"{at}.input_type", f"for {name}, set it to {' or '.join(builtin.takes)}")
-        elif builtin and stage.final_output_type not in (None, builtin.gives):
-            yield Problem(f"{at}.final_output_type", f"{name} gives {builtin.gives}; change or remove it")
-        elif given not in (None, needed):
-            yield Problem(f"{at}.input_type", f"the stage before gives {given}; reorder or add a stage")
-        given = builtin.gives if builtin else stage.final_output_type
+def _ends(spec: PipelineSpec) -> Iterator[Problem]:
+    if spec.topology and not spec.topology.stages[-1].final_output:
+        yield Problem(
+            "spec.topology.stages", "the last stage needs final_output: true and a final_output_type"
+        )
+    if not spec.topology and not sources.catalogued(spec):
+        listed = {entry["stage_id"] for entry in sources.deploy_values(spec).get("stages", ())}
+        if missing := set(range(max(listed, default=0))) - listed:
+            yield Problem("spec.deploy.stages", f"stages are numbered from 0; add stage_id {min(missing)}")
 
 
-def _references(spec: PipelineSpec) -> Iterator[Problem]:
-    count = len(spec.topology.stages)
-    for at, _, entries in _sizing_lists(spec):
+def _stage_ids(spec: PipelineSpec) -> Iterator[Problem]:
+    count = len(sources.stages(spec))
+    no_such = "no such stage; " + (f"use 0 to {count - 1}" if count > 1 else "the only one is 0")
+    for at, _, entries in layers.all_stage_lists(spec):
         for index, entry in enumerate(entries):
             if entry.stage_id >= count:
-                yield Problem(f"{at}[{index}].stage_id", f"no such stage; use 0 to {count - 1}")
+                yield Problem(f"{at}[{index}].stage_id", no_such)
             if any(entry.stage_id == earlier.stage_id for earlier in entries[:index]):
                 yield Problem(f"{at}[{index}].stage_id", "is listed twice; join the two entries")
-            for key in sorted(deploy.DeployStage.model_fields.keys() & (entry.model_extra or {}).keys()):
-                yield Problem(f"{at}[{index}].{key}", "cannot vary by platform; set it in spec.deploy.stages")
-    names = [stage.model_stage for stage in spec.topology.stages]
+    for stage_id, overrides in spec.stage_overrides.items():
+        at = f"spec.stageOverrides.{stage_id}"
+        if int(stage_id) >= count:
+            yield Problem(at, no_such)
+        for key in ("stage_id", "async_chunk", "runtime", "engine_args", "engine_extras", *sizing.WIRING):
+            if key in (overrides.model_extra or {}):
+                yield Problem(f"{at}.{key}", "cannot be overridden; set it in spec.deploy.stages")
+
+
+def _options(spec: PipelineSpec) -> Iterator[Problem]:
+    names = [stage.model_stage for stage in sources.stages(spec)]
     for index, options in enumerate(spec.stages):
         at = f"spec.stages[{index}]"
         if options.name not in names:
@@ -77,88 +133,74 @@ def _references(spec: PipelineSpec) -> Iterator[Problem]:
             yield Problem(f"{at}.resources", f"remove {name}; devices follow from spec.deploy")
 
 
-def _sizing_lists(
-    spec: PipelineSpec,
-) -> Iterator[tuple[str, platforms.Platform | None, Sequence[deploy.Sizing]]]:
-    yield "spec.deploy.stages", None, spec.deploy.stages
-    for platform, overlay in spec.deploy.platforms.items():
-        yield f"spec.deploy.platforms.{platform}.stages", platform, overlay.stages
-
-
-def _reachable(spec: PipelineSpec) -> Iterator[Problem]:
-    used = {stage_id for route in routes.find(spec.topology.stages) for stage_id in route}
-    for stage in spec.topology.stages:
-        if stage.stage_id not in used:
-            yield Problem(
-                f"spec.topology.stages[{stage.stage_id}]",
-                "no request would run this stage; put it between an input_type and a final_output_type "
-                "that make a route: audio to text, messages to text, or text to audio",
-            )
-
-
-def _edges(spec: PipelineSpec) -> Iterator[Problem]:
-    ids = range(len(spec.topology.stages))
-    for index, stage in enumerate(spec.deploy.stages):
-        for field, prefix, peer in (
-            ("input_connectors", "from_stage_", stage.stage_id - 1),
-            ("output_connectors", "to_stage_", stage.stage_id + 1),
-        ):
-            for key, alias in getattr(stage, field).items():
-                at = f"spec.deploy.stages[{index}].{field}.{key}"
-                if peer not in ids or key != f"{prefix}{peer}":
-                    remedy = f"use {prefix}{peer}" if peer in ids else "remove it"
-                    yield Problem(at, f"no such edge; {remedy}")
-                elif alias not in spec.deploy.connectors:
-                    remedy = errors.choices(alias, spec.deploy.connectors)
-                    yield Problem(at, f"{alias!r} is not in spec.deploy.connectors; {remedy}")
-                elif len(resolve.edge_aliases(spec, max(peer, stage.stage_id))) > 1:
-                    yield Problem(at, "the edge's other end names another connector; use the same one")
-
-
-def _devices(spec: PipelineSpec) -> Iterator[Problem]:
-    for at, platform, entries in _sizing_lists(spec):
-        for index, entry in enumerate(entries):
-            stage = spec.deploy.stage_on(entry.stage_id, platform)
-            numbers, width = deploy.device_numbers(stage), deploy.width(stage)
-            path = f"{at}[{index}].devices"
-            if numbers and resolve.is_cpu_stage(spec, entry.stage_id):
-                yield Problem(path, "this stage runs on the CPU; remove it, or set it to cpu")
-            elif platform not in (None, "cpu") and entry.devices == "cpu":
-                yield Problem(path, "cpu cannot vary by platform; set it in spec.deploy.stages")
-            elif len(set(numbers)) < len(numbers):
-                yield Problem(path, "names a device twice; list each once")
-            elif numbers and len(numbers) not in (width, width * stage.num_replicas):
-                yield Problem(
-                    path,
-                    f"lists {len(numbers)}, but the parallel sizes need {width} for each replica; "
-                    "change it or tensor_parallel_size",
-                )
+def _cpu_stages(spec: PipelineSpec) -> Iterator[Problem]:
+    """Whether a stage needs a device is settled before any platform is chosen."""
+    plain = sizing.of(spec).stages
+    on_cpu = {stage.name for stage in plain if stage.on_cpu}
     for index, options in enumerate(spec.stages):
-        stage_id = next(s.stage_id for s in spec.topology.stages if s.model_stage == options.name)
-        if resolve.is_cpu_stage(spec, stage_id) and any(a.platform != "cpu" for a in options.accelerators):
+        if options.name in on_cpu and any(entry.platform != "cpu" for entry in options.accelerators):
             yield Problem(f"spec.stages[{index}].accelerators", "this stage runs on the CPU; name only cpu")
+    for platform, entry in _written_variants(spec):
+        for stage in sizing.of(spec, platform, entry).stages if platform != "cpu" else ():
+            if stage.on_cpu != (stage.name in on_cpu):
+                at = layers.locate(spec, platform, entry, [stage.id])[1]
+                yield Problem(f"{at}.devices", "cpu cannot vary by platform; set it in spec.deploy.stages")
 
 
-def _sharing(spec: PipelineSpec) -> Iterator[Problem]:
-    for group in resolve.groups(spec):
-        names = " and ".join(spec.topology.stages[stage_id].model_stage for stage_id in group)
-        if len({spec.deploy.stage(stage_id).num_replicas for stage_id in group}) > 1:
-            yield Problem(
-                "spec.deploy.stages",
-                f"{names} share a device, so they scale together; give them the same num_replicas",
-            )
-        for at, platform, _ in _sizing_lists(spec):
-            if platform != "cpu" and (most := _largest_share(spec, group, platform)) > 1:
-                yield Problem(
-                    at, f"{names} take {most:g} of one device's memory; lower their gpu_memory_utilization"
-                )
+def _written_variants(spec: PipelineSpec) -> Iterator[tuple[platforms.Platform, pipeline.Accelerator | None]]:
+    for platform in sources.deploy_values(spec).get("platforms", ()):
+        yield platform, None
+    for _, entry in layers.accelerators(spec):
+        if entry.deploy.model_fields_set:
+            yield entry.platform, entry
+
+
+def _native_obstacles(spec: PipelineSpec) -> Iterator[Problem]:
+    """Every value of a native spec is its author's own, so an obstacle on any platform is a mistake."""
+    for platform, entry in ((None, None), *_written_variants(spec)):
+        if found := obstacles.find(spec, platform, entry):
+            yield from (each.problem(spec, platform, entry) for each in found)
+            return
+
+
+def _upstream_obstacles(spec: PipelineSpec) -> Iterator[Problem]:
+    """A shipped file need not suit every platform. Refuse what no overlay causes, or leaves no way round."""
+    plain = {found.message for found in obstacles.find(spec, None)}
+    by_entry: dict[str, list[obstacles.Obstacle]] = {}
+    for stage in sources.stages(spec):
+        entries = layers.candidates(spec, stage.model_stage)
+        blocked = []
+        for entry in entries:
+            key = entry.model_dump_json(include={"platform", "deploy"})
+            if key not in by_entry:
+                by_entry[key] = obstacles.find(spec, entry.platform, entry)
+            found = [each for each in by_entry[key] if any(s.id == stage.stage_id for s in each.stages)]
+            inherited = plain
+            if found and entry.deploy.model_fields_set:
+                without = {each.message for each in obstacles.find(spec, entry.platform)}
+                inherited = plain | ({each.message for each in found} - without)
+            if own := [each for each in found if each.message in inherited]:
+                yield from (each.problem(spec, entry.platform, entry) for each in own)
                 break
+            if found:
+                blocked.append(
+                    Problem(
+                        found[0].problem(spec, entry.platform, entry).path, found[0].sentence(entry.platform)
+                    )
+                )
+        if len(blocked) == len(entries):
+            yield from blocked
 
 
-def _largest_share(spec: PipelineSpec, group: Sequence[int], platform: platforms.Platform | None) -> float:
-    shares: dict[int, float] = defaultdict(float)
-    for stage_id in group:
-        stage = spec.deploy.stage_on(stage_id, platform)
-        for number in resolve.replica_devices(stage):
-            shares[number] += stage.gpu_memory_utilization or 0
-    return round(max(shares.values(), default=0), 6)
+_LAYERS: dict[pipeline.Runtime, tuple[tuple[_Check, ...], ...]] = {
+    "native": (
+        (_chain, native.kinds, native.keys),
+        (native.engines, _stage_ids, _options),
+        (native.reachable, _cpu_stages, _native_obstacles),
+    ),
+    "vllm-omni": (
+        (_chain, _upstream_keys),
+        (_ends, _stage_ids, _options),
+        (_cpu_stages, _upstream_obstacles),
+    ),
+}

@@ -1,15 +1,18 @@
-"""How a model is sized and wired, in the keys of vLLM-Omni's deploy files."""
+"""How a model is sized and wired, in the keys of vLLM-Omni's deploy files.
 
-import math
-from typing import Annotated, Any, Literal
+These models hold one layer as it was written. A key that is absent stays None or empty, so that it cannot
+hide the value of a `base_config`. `sizing` lays them over each other.
+"""
 
-from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from omnistage_api import Json, base, scalars, topology
 from omnistage_api.platforms import Platform
 
 MAX_REPLICAS = 256
-_PARALLEL_SIZES = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
+MAX_CONNECTORS = 16
 DEVICES_PATTERN = r"^(cpu| *[0-9]{1,4} *(, *[0-9]{1,4} *)*)$"
 ENV_NAME_PATTERN = r"^[^=\x00]+$"
 
@@ -37,13 +40,37 @@ EnvValue = Annotated[
 Size = Annotated[int, Field(ge=1, le=1024)]
 
 
-class Sizing(base.SnakeModel):
-    """Keys that are not listed here go to the stage's engine as arguments."""
+Replicas = Annotated[int, Field(ge=1, le=MAX_REPLICAS)]
+Runner = Literal["v1", "v2"]
+
+
+class Connector(base.SnakeModel):
+    name: str | None = Field(None, min_length=1, max_length=256)
+    """The transport: `TcpConnector`, the default, in the native runtime, or one of vLLM-Omni's."""
+    extra: Json = {}
+    """Settings for the transport and the receiving engine, such as `codec_chunk_frames`."""
+
+
+def _alias_or_inline(value: Any) -> Any:
+    if isinstance(value, dict):
+        Connector.model_validate(value)
+    elif not isinstance(value, str):
+        raise ValueError("should be a connector's alias")
+    return value
+
+
+ConnectorRef = Annotated[
+    str | Json,
+    BeforeValidator(_alias_or_inline),
+    WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True}),
+]
+
+
+class Tuning(base.SnakeModel):
+    """What sizes one stage, wherever it is written."""
 
     model_config = ConfigDict(extra="allow")
 
-    stage_id: topology.StageId
-    """The topology's stage that this entry sizes."""
     devices: Devices | None = None
     """Device numbers such as "0,1", or `cpu`. Stages that name the same number share a pod and that device.
     Unset, the stage has devices of its own, as many as its parallel sizes need."""
@@ -62,28 +89,56 @@ class Sizing(base.SnakeModel):
     max_num_seqs: int | None = Field(None, ge=1)
     """The largest number of requests in one batch."""
 
-    @property
-    def engine_args(self) -> Json:
-        typed = {*_PARALLEL_SIZES, "gpu_memory_utilization", "max_num_seqs"}
-        return self.model_dump(include=typed, exclude_none=True) | (self.model_extra or {})
+    @model_validator(mode="after")
+    def _check_what_resolution_reads(self) -> Self:
+        if self.model_extra and not isinstance(self, _Read):
+            _Read.model_validate(self.model_extra)
+        return self
+
+
+class _Read(Tuning):
+    """The engine's keys that Omnistage itself computes with, at any depth. The CRD leaves them open."""
+
+    num_replicas: Replicas | None = None
+    async_chunk: bool | None = None
+    data_parallel_size_local: int | None = Field(None, ge=0, le=1024)
+    sequence_parallel_size: Size | None = None
+    ulysses_degree: Size | None = None
+    ring_degree: Size | None = None
+    allgather_degree: Size | None = None
+    cfg_parallel_size: Size | None = None
+    use_hsdp: bool | None = None
+    hsdp_shard_size: int | None = Field(None, ge=-1, le=1024)
+    hsdp_replicate_size: Size | None = None
+    enable_expert_parallel: bool | None = None
+    cpu_offload_gb: float | None = Field(None, ge=0, le=1 << 20)
+    input_connectors: dict[str, ConnectorRef] = {}
+    output_connectors: dict[str, ConnectorRef] = {}
+    omni_kv_config: Json = {}
+    kv_transfer_config: Json = {}
+    parallel_config: "_Read | None" = None
+    engine_args: "_Read | None" = None
+    engine_extras: "_Read | None" = None
+    runtime: "_Read | None" = None
+
+
+class Sizing(Tuning):
+    """Keys that are not listed here go to the stage's engine as arguments."""
+
+    stage_id: topology.StageId
+    """The topology's stage that this entry sizes."""
 
 
 class DeployStage(Sizing):
     """Keys that are not listed here go to the stage's engine as arguments."""
 
-    num_replicas: int = Field(1, ge=1, le=MAX_REPLICAS)
-    """The number of pods. `kubectl scale` on the OmniStage overrides it until it is next changed."""
-    input_connectors: dict[str, str] = {}
+    num_replicas: Replicas | None = None
+    """The number of pods. `kubectl scale` on the OmniStage overrides it until it is next changed.
+    Default: 1."""
+    input_connectors: dict[str, ConnectorRef] = {}
     """The connector on the incoming edge, as `from_stage_N: alias`."""
-    output_connectors: dict[str, str] = {}
+    output_connectors: dict[str, ConnectorRef] = {}
     """The connector on the outgoing edge, as `to_stage_N: alias`."""
-
-
-class Connector(base.SnakeModel):
-    name: Literal["TcpConnector"] = "TcpConnector"
-    """The transport."""
-    extra: Json = {}
-    """Settings for the receiving engine, such as `codec_chunk_frames`."""
 
 
 _ONE_ENTRY_EACH = base.rules(
@@ -96,60 +151,67 @@ _ONE_ENTRY_EACH = base.rules(
 
 
 class Overlay(base.SnakeModel):
-    model_config = ConfigDict(json_schema_extra=_ONE_ENTRY_EACH)
+    model_config = ConfigDict(extra="allow", json_schema_extra=_ONE_ENTRY_EACH)
 
+    model_runner: Runner | None = None
+    """For `vllm-omni`: the model runner on this platform."""
     stages: list[Sizing] = Field([], max_length=topology.MAX_STAGES)
     """Values that replace the stage's own. `env` and `default_sampling_params` merge by key."""
 
 
 class Deploy(base.SnakeModel):
-    model_config = ConfigDict(json_schema_extra=_ONE_ENTRY_EACH)
+    # Open, because later releases of vLLM-Omni add keys. `checks` reports those that it does not know.
+    model_config = ConfigDict(extra="allow", json_schema_extra=_ONE_ENTRY_EACH)
 
-    async_chunk: bool = True
-    """Whether a stage starts on its feeder's first chunk. If false, it waits for the last."""
-    connectors: dict[str, Connector] = Field({}, max_length=topology.MAX_STAGES)
-    """Connectors by alias. An edge that names none uses TCP."""
+    base_config: str | None = Field(None, min_length=1, max_length=256)
+    """For `vllm-omni`: a deploy file that it ships, which these values are laid over. `omnistage catalog
+    --files` lists them."""
+    pipeline: str | None = Field(None, min_length=1, max_length=256)
+    """For `vllm-omni`: the pipeline that these values were written for."""
+    async_chunk: bool | None = None
+    """Whether a stage starts on its feeder's first chunk. If false, it waits for the last. Default: true."""
+    connectors: dict[str, Connector] = Field({}, max_length=MAX_CONNECTORS)
+    """Connectors by alias. In the native runtime, an edge that names none uses TCP."""
     stages: list[DeployStage] = Field([], max_length=topology.MAX_STAGES)
     """The sizing of each stage."""
     platforms: dict[Platform, Overlay] = Field({}, max_length=8)
     """Overlays by platform, applied to a stage that is placed on that platform."""
     dtype: str | None = None
-    """The data type of every `llm_ar` stage that does not set its own."""
+    """The data type of every stage that does not set its own. In the native runtime, this and the other
+    pipeline-wide engine keys reach only `llm_ar` stages."""
     quantization: str | None = None
-    """The quantization method of every `llm_ar` stage that does not set its own."""
+    """The quantization method of every stage that does not set its own."""
     trust_remote_code: bool | None = None
-    """Whether `llm_ar` stages may run code that comes with their model."""
+    """Whether stages may run code that comes with their model."""
     distributed_executor_backend: str | None = None
-    """The vLLM executor of every `llm_ar` stage that does not set its own."""
+    """The vLLM executor of every stage that does not set its own."""
     enable_prefix_caching: bool | None = None
-    """Prefix caching, for every `llm_ar` stage that does not set it."""
+    """Prefix caching, for every stage that does not set it."""
     enable_chunked_prefill: bool | None = None
-    """Chunked prefill, for every `llm_ar` stage that does not set it."""
-
-    @property
-    def shared_args(self) -> Json:
-        structure = {"async_chunk", "connectors", "stages", "platforms"}
-        return self.model_dump(exclude=structure, exclude_none=True)
+    """Chunked prefill, for every stage that does not set it."""
+    data_parallel_size: Size | None = None
+    """The data parallel size of every stage that does not set its own."""
+    pipeline_parallel_size: Size | None = None
+    """The pipeline parallel size of every stage that does not set its own."""
+    model_runner: Runner | None = None
+    """For `vllm-omni`: its model runner. `v2` does not run on `npu` or `xpu`. Default: "v1"."""
+    session_mode: Literal["turn", "duplex"] | None = None
+    """For `vllm-omni`: whether a session takes turns, or listens while it speaks."""
+    duplex_session: Json = {}
+    """For `vllm-omni`: the limits of duplex sessions."""
+    active_stream_window: int | None = Field(None, ge=0)
+    """For `vllm-omni`: the most streams that stage 1 serves at once, or 0 for no limit."""
+    custom_voice_dir: str | None = None
+    """For `vllm-omni`: a folder of voices, in a mounted volume."""
+    edges: list[Json] | None = Field(None, max_length=topology.MAX_STAGES)
+    """For `vllm-omni`: edges, as `{from: N, to: M}`, that use shared memory if they name no connector."""
 
     def stage(self, stage_id: int) -> DeployStage:
+        """The stage's entry in this layer alone."""
         listed = (stage for stage in self.stages if stage.stage_id == stage_id)
         return next(listed, None) or DeployStage(stage_id=stage_id)
 
-    def stage_on(self, stage_id: int, platform: Platform | None) -> DeployStage:
-        """The stage's entry with the platform's overlay applied."""
-        merged = self.stage(stage_id).model_dump()
-        for overlay in self.platforms[platform].stages if platform in self.platforms else ():
-            if overlay.stage_id == stage_id:
-                given = overlay.model_dump(exclude_none=True)
-                by_key = {key: merged[key] | given[key] for key in ("env", "default_sampling_params")}
-                merged |= given | by_key
-        return DeployStage.model_validate(merged)
 
-
-def width(stage: Sizing) -> int:
-    """The number of devices that one replica of the stage uses."""
-    return math.prod(getattr(stage, size) or 1 for size in _PARALLEL_SIZES)
-
-
-def device_numbers(stage: Sizing) -> list[int]:
-    return [] if stage.devices in (None, "cpu") else [int(part) for part in str(stage.devices).split(",")]
+def values(layer: base.SnakeModel) -> Json:
+    """A layer as a deploy file would hold it."""
+    return layer.model_dump(exclude_defaults=True)

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from omnistage_api import GROUP, checks, deploy, documents, errors, pipeline, scalars, topology
+from omnistage_api import GROUP, Json, checks, deploy, documents, errors, merging, pipeline, scalars, topology
 from omnistage_api.errors import ManifestError, Problem
 from omnistage_api.pipeline import OmniPipeline
 
@@ -20,6 +20,7 @@ _PATTERN_REMEDIES = {
     pipeline.KEY_PATTERN: "use letters, digits, '-', '_' and '.'",
     pipeline.NAME_PATTERN: "use lower-case letters and digits, with '-' or '.' between them",
     pipeline.NAMESPACE_PATTERN: "use lower-case letters and digits, with '-' between them",
+    pipeline.STAGE_ID_PATTERN: 'use the stage\'s id, such as "0"',
     topology.NAME_PATTERN: "use letters, digits, '-', '_' and '.', and start with a letter or a digit",
 }
 
@@ -35,8 +36,11 @@ def parse(document: Any) -> OmniPipeline:
     return parsed
 
 
-def load(data: bytes) -> list[OmniPipeline]:
-    """The pipelines in a file. Other Kubernetes objects beside them, such as a Secret, are passed over."""
+def load(data: bytes, stage_overrides: Json | None = None) -> list[OmniPipeline]:
+    """The pipelines in a file. Other Kubernetes objects beside them, such as a Secret, are passed over.
+
+    `stage_overrides` is laid over each pipeline's `spec.stageOverrides`.
+    """
     objects = [item for document in documents.read(data) for item in _unlisted(document)]
     ours = [item for item in objects if not _is_foreign(item)]
     if not ours:
@@ -44,7 +48,7 @@ def load(data: bytes) -> list[OmniPipeline]:
     pipelines = []
     for number, item in enumerate(ours, 1):
         try:
-            pipelines.append(parse(item))
+            pipelines.append(parse(_overridden(item, stage_overrides)))
         except ManifestError as error:
             prefix = f"pipeline {number}: " if len(ours) > 1 else ""
             raise ManifestError(*(Problem(prefix + at, text) for at, text in error.problems)) from None
@@ -53,6 +57,12 @@ def load(data: bytes) -> list[OmniPipeline]:
 
 def describe(error: ValidationError) -> list[Problem]:
     return [_problem(detail) for detail in error.errors()]
+
+
+def _overridden(item: Any, overrides: Json | None) -> Any:
+    if not overrides or not isinstance(item, dict) or not isinstance(item.get("spec"), dict):
+        return item
+    return merging.deep(item, {"spec": {"stageOverrides": overrides}})
 
 
 def _unlisted(document: Any) -> list[Any]:

@@ -3,12 +3,12 @@
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, WithJsonSchema, model_validator
 
 from omnistage_api import Json, base
-from omnistage_api.deploy import MAX_REPLICAS, Deploy
+from omnistage_api.deploy import MAX_REPLICAS, Deploy, Tuning
 from omnistage_api.platforms import Platform
-from omnistage_api.quantities import Quantity
+from omnistage_api.quantities import Memory, Quantity
 from omnistage_api.templates import PodTemplate
 from omnistage_api.topology import MAX_STAGES, ModelName, StageName, Topology
 
@@ -17,6 +17,12 @@ NAMESPACE_PATTERN = rf"^{_LABEL}$"
 NAME_PATTERN = rf"^{_LABEL}(\.{_LABEL})*$"
 KEY_PATTERN = r"^[-._a-zA-Z0-9]+$"
 ObjectName = Annotated[str, Field(pattern=NAME_PATTERN, max_length=253)]
+STAGE_ID_PATTERN = r"^(0|[1-9][0-9]?)$"
+Runtime = Literal["native", "vllm-omni"]
+Layout = Literal["ByDevice", "PerStage", "SharedClaim", "SinglePod"]
+
+# Further copies of the deploy schema would triple the CRD. The loader checks these as it does `spec.deploy`.
+_OPEN = WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
 
 
 class Resources(base.CamelModel):
@@ -29,6 +35,12 @@ class Resources(base.CamelModel):
 class Accelerator(base.CamelModel):
     platform: Platform
     """The kind of hardware. It selects the deploy overlay and the image."""
+    products: list[Annotated[str, Field(min_length=1, max_length=63)]] = Field([], max_length=32)
+    """The devices to use, such as `H100` or `910B3`: whole names, in any letter case. Unset, any."""
+    min_memory: Memory | None = None
+    """The least memory of each device, such as `80GB` or `64Gi`."""
+    deploy: Annotated[Deploy, _OPEN] = Deploy()
+    """Deploy values for stages on this entry, laid over `spec.deploy` as a child of `base_config` is."""
     image: str | None = Field(None, min_length=1)
     """The runtime image, in place of the chart's image for this platform."""
     pod_template: PodTemplate = {}
@@ -42,6 +54,16 @@ class Placement(base.CamelModel):
     accelerators: Accelerators = []
     """Where stages may run, in order of preference. Unset: `cuda` and the platforms that the deploy spec has
     an overlay for, then any other accelerator. `cpu` is used only when it is named."""
+    layout: Layout | None = None
+    """Which stages share a pod. `ByDevice`: those that name a common device. `PerStage`: none, and each has
+    devices of its own. `SharedClaim`: none, and they share devices through a ResourceClaim. `SinglePod`: all.
+    Unset, it is `ByDevice`."""
+    strategy: Literal["Pack", "Spread"] = "Pack"
+    """`Pack` fills nodes, so that large free ones stay whole. `Spread` puts replicas on different nodes."""
+    when_full: Literal["Wait", "Provision"] = "Wait"
+    """With no room, `Wait` creates no pod. `Provision` creates unpinned ones for a cluster autoscaler."""
+    provision_timeout_seconds: int = Field(900, ge=5, le=86400)
+    """How long `Provision` may hold some of a pipeline's devices while it waits for the rest."""
 
 
 class StageOptions(base.CamelModel):
@@ -49,6 +71,9 @@ class StageOptions(base.CamelModel):
     """The topology's `model_stage` that this entry is for."""
     accelerators: Accelerators = []
     """In place of `placement.accelerators`. A stage that has its own gets its own pod."""
+    weights_size: Memory | None = None
+    """The size of the stage's weights before they are split across devices, such as `60GB`, in place of the
+    size that Omnistage knows. A device that is too small for its share is never chosen."""
     resources: Resources = Resources()
     """CPU, memory and other resources. Devices follow from the deploy spec, and do not belong here."""
     pod_template: PodTemplate = {}
@@ -88,18 +113,37 @@ class Gateway(base.CamelModel):
     """The Service in front of the gateway. It has the pipeline's name, and listens on port 8000."""
 
 
+ONE_SOURCE = "set pipeline or topology, not both"
+NO_SOURCE = "name a pipeline that `omnistage catalog` lists, or write a topology, or set runtime: vllm-omni"
+NOT_NATIVE = "the catalogue's pipelines run on vllm-omni; remove runtime, or write a topology"
+
+
 class PipelineSpec(base.CamelModel):
     model_config = ConfigDict(
         json_schema_extra=base.rules(
+            (".pipeline", "!has(self.pipeline) || !has(self.topology)", ONE_SOURCE),
+            (
+                ".pipeline",
+                "has(self.pipeline) || has(self.topology)"
+                " || has(self.runtime) && self.runtime == 'vllm-omni'",
+                NO_SOURCE,
+            ),
+            (".runtime", "!has(self.pipeline) || !has(self.runtime) || self.runtime != 'native'", NOT_NATIVE),
+            (
+                ".topology.stages",
+                "!has(self.topology) || has(self.runtime) && self.runtime == 'vllm-omni'"
+                " || self.topology.stages.all(s, s.execution_type == 'llm_ar' || has(s.engine))",
+                "name the engine; only llm_ar has a default",
+            ),
             (
                 ".deploy.stages",
-                "!has(self.deploy) || !has(self.deploy.stages)"
+                "!has(self.topology) || !has(self.deploy) || !has(self.deploy.stages)"
                 " || self.deploy.stages.all(s, s.stage_id < size(self.topology.stages))",
                 "every stage_id must be one of spec.topology.stages",
             ),
             (
                 ".stages",
-                "!has(self.stages)"
+                "!has(self.topology) || !has(self.stages)"
                 " || self.stages.all(s, self.topology.stages.exists(t, t.model_stage == s.name))",
                 "every name must be a model_stage of spec.topology.stages",
             ),
@@ -117,12 +161,19 @@ class PipelineSpec(base.CamelModel):
     """The branch, tag or commit of `model`."""
     served_model_name: ModelName | None = None
     """The name that clients send as `model`. Unset, it is `model`."""
-    runtime: Literal["native"] = "native"
-    """What runs the stages."""
-    topology: Topology
-    """What the model is: its stages, and what flows between them."""
+    runtime: Runtime | None = None
+    """What runs the stages. Unset, it is `vllm-omni` for a `pipeline`, and `native` for a `topology`."""
+    pipeline: str | None = Field(None, min_length=1, max_length=256)
+    """One of vLLM-Omni's pipelines, as `omnistage catalog` lists them. With `runtime: vllm-omni` written out,
+    it may be another or none, and the stages are then those of `deploy`."""
+    topology: Topology | None = None
+    """What the model is: its stages, and what flows between them. In place of `pipeline`."""
     deploy: Deploy = Deploy()
-    """How the stages are sized and wired, in the keys of vLLM-Omni's deploy files."""
+    """How the stages are sized and wired, in the keys of vLLM-Omni's deploy files. Unset, it is the
+    pipeline's own deploy file."""
+    stage_overrides: Annotated[dict[Annotated[str, Field(pattern=STAGE_ID_PATTERN)], Tuning], _OPEN] = {}
+    """Stage keys by stage id, as vLLM-Omni's `--stage-overrides` takes them. They beat every deploy value,
+    platform overlays included."""
     placement: Placement = Placement()
     """Which hardware the stages may use."""
     stages: list[StageOptions] = Field([], max_length=MAX_STAGES)

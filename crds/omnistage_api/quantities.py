@@ -10,6 +10,8 @@ _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "
 _BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
 _PATTERN = r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
 _MAX_LENGTH = 64
+_MEMORY_PATTERN = r"^([0-9]+\.?[0-9]*|\.[0-9]+)([eE][0-9]{1,2}| ?[kKMGTPE]i?B?| ?[kKmMgGtT][iI]?[bB]| ?B)?$"
+_LEAST_MEMORY = 1 << 20
 
 
 def parse(quantity: object) -> Decimal:
@@ -23,6 +25,23 @@ def parse(quantity: object) -> Decimal:
     return number.scaleb(_DECIMAL[suffix] if suffix in _DECIMAL else int(suffix[1:]))
 
 
+def parse_memory(text: object) -> Decimal:
+    """Bytes, from a quantity or from what people write on a card: `80GB`, `80 GB`, `80GiB`."""
+    match = len(str(text)) <= _MAX_LENGTH and re.fullmatch(_MEMORY_PATTERN, str(text))
+    if not match:
+        raise ValueError(f"{text!r:.60} is not an amount of memory; write it like 80GB or 64Gi")
+    unit = (match[2] or "").strip().upper().removesuffix("B").capitalize()
+    amount = parse(match[1] + ("k" if unit == "K" else unit))
+    if amount < _LEAST_MEMORY:
+        raise ValueError(f"{text} is only {amount:f} bytes; give it a unit, as in {match[1]}GB")
+    return amount
+
+
+def _checked_memory(text: object) -> str:
+    parse_memory(text)
+    return str(text)
+
+
 def _checked(quantity: object) -> str:
     parse(quantity)
     return str(quantity)
@@ -33,4 +52,11 @@ Quantity = Annotated[
     str,
     BeforeValidator(_checked),
     WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True, "pattern": _PATTERN, "minimum": 0}),
+]
+Memory = Annotated[
+    str,
+    BeforeValidator(_checked_memory),
+    WithJsonSchema(
+        {"x-kubernetes-preserve-unknown-fields": True, "pattern": _MEMORY_PATTERN, "minimum": _LEAST_MEMORY}
+    ),
 ]

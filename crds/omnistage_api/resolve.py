@@ -1,91 +1,142 @@
-"""Turns a checked spec into what pods run: the shared graph, the groups of stages, and their settings."""
+"""Turns a checked spec into what pods run: the shared graph, the groups of stages, and their settings.
 
+Everything here is pure, and answers for any spec that `loading.parse` accepted.
+"""
+
+from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from omnistage_api import Json, deploy, topology, wiring
-from omnistage_api.pipeline import PipelineSpec
+from omnistage_api import Json, edges, grouping, obstacles, sizing, sources, weights, wiring
+from omnistage_api.pipeline import Accelerator, PipelineSpec
 from omnistage_api.platforms import Platform
+
+runtime = sources.runtime
+stages = sources.stages
+
+
+class Group(NamedTuple):
+    stage_ids: tuple[int, ...]
+    replicas: int
+    """The pods that are wanted."""
+    devices: int
+    """In each pod."""
+    unit: wiring.Unit
+    """A stage whose replicas all live in the one pod is listed once, and sees the devices of them all."""
+    min_memory: int | None
+    """A floor for the bytes of weights on the fullest device, if any stage's size is known."""
+    unsized: tuple[str, ...]
+    """The stages that have a device and no known size."""
+    fp8: bool
 
 
 def graph(spec: PipelineSpec) -> wiring.Graph:
+    sized = sizing.of(spec)
     return wiring.Graph(
         served_model_name=spec.served_model_name or spec.model,
-        async_chunk=spec.deploy.async_chunk,
-        stages=[_graph_stage(spec, stage) for stage in spec.topology.stages],
+        async_chunk=sized.async_chunk,
+        stages=[_graph_stage(spec, sized, stage) for stage in sized.stages],
     )
 
 
-def _graph_stage(spec: PipelineSpec, stage: topology.TopologyStage) -> wiring.GraphStage:
-    revision = stage.model_revision or ("main" if stage.model else spec.model_revision)
-    filled = {"model": stage.model or spec.model, "model_revision": revision, "edge": _edge(spec, stage)}
-    return wiring.GraphStage.model_validate(stage.model_dump() | filled)
-
-
-def edge_aliases(spec: PipelineSpec, stage_id: int) -> set[str]:
-    """The connectors that the two ends of a stage's incoming edge name."""
-    if stage_id == 0:
-        return set()
-    receiver, sender = spec.deploy.stage(stage_id), spec.deploy.stage(stage_id - 1)
-    return {*receiver.input_connectors.values(), *sender.output_connectors.values()}
-
-
-def _edge(spec: PipelineSpec, stage: topology.TopologyStage) -> Json:
-    aliases = edge_aliases(spec, stage.stage_id)
-    return spec.deploy.connectors[aliases.pop()].extra if aliases else {}
+def _graph_stage(spec: PipelineSpec, sized: sizing.Sized, stage: sizing.Stage) -> wiring.GraphStage:
+    own = stage.topology
+    ends = edges.connectors(sized, stage.id)
+    filled: Json = {
+        "model": own.model or spec.model,
+        "model_revision": own.model_revision or ("main" if own.model else spec.model_revision),
+        "edge": (ends[0].get("extra") or {}) if ends else {},
+    }
+    return wiring.GraphStage.model_validate(own.model_dump() | filled)
 
 
 def is_cpu_stage(spec: PipelineSpec, stage_id: int) -> bool:
-    builtin = topology.BUILTIN_ENGINES.get(spec.topology.stages[stage_id].engine_name)
-    return spec.deploy.stage(stage_id).devices == "cpu" or bool(builtin and builtin.cpu_only)
+    return sizing.of(spec).stages[stage_id].on_cpu
 
 
-def groups(spec: PipelineSpec) -> list[tuple[int, ...]]:
-    """The stages of each pod: one, unless several name the same device."""
-    found: list[tuple[set[int], set[int]]] = []
-    for stage in spec.topology.stages:
-        members = {stage.stage_id}
-        apart = spec.options(stage.model_stage).accelerators
-        devices = set() if apart else set(replica_devices(spec.deploy.stage(stage.stage_id)))
-        for other in [group for group in found if group[1] & devices]:
-            found.remove(other)
-            members, devices = members | other[0], devices | other[1]
-        found.append((members, devices))
-    return sorted(tuple(sorted(members)) for members, _ in found)
+def overlay_platforms(spec: PipelineSpec) -> set[Platform]:
+    return set(sources.deploy_values(spec).get("platforms", ()))
 
 
-def replica_devices(stage: deploy.DeployStage, replica: int = 0) -> list[int]:
-    """The devices of one replica. The list is either a pool for all replicas, or a pattern for the first."""
-    numbers, width = deploy.device_numbers(stage), deploy.width(stage)
-    if len(numbers) > width:
-        return numbers[replica * width : (replica + 1) * width]
-    return [number + replica * width for number in numbers]
+def kv_edges(spec: PipelineSpec, entry: Accelerator) -> set[tuple[int, int]]:
+    """The edges, as (sender, receiver), that carry a KV cache."""
+    return {(sender.id, receiver.id) for sender, receiver in edges.kv(sizing.on(spec, entry))}
+
+
+def obstacle(spec: PipelineSpec, entry: Accelerator) -> str | None:
+    """Why the stages that may use this entry cannot run on it."""
+    return next((found.sentence(entry.platform) for found in obstacles.on(spec, entry)), None)
+
+
+def groups(spec: PipelineSpec, entry: Accelerator) -> list[Group]:
+    """What the pods hold when the stages run on this entry. They may differ between platforms."""
+    sized = _sized(spec, entry)
+    # A CPU has no device numbers of its own, so stages share its pods as they would with no overlay.
+    tied = sizing.of(spec, None, entry).stages if entry.platform == "cpu" else sized
+    pods = (grouping.pod(spec, members) for members in grouping.members(spec, tied))
+    return [_group(spec, pod, sized, entry.platform) for pod in pods]
 
 
 def settings(
     spec: PipelineSpec, stage_id: int, platform: Platform, visible: list[int] | None = None
 ) -> wiring.StageSettings:
-    stage = spec.deploy.stage_on(stage_id, platform)
-    is_llm = spec.topology.stages[stage_id].execution_type == "llm_ar"
+    return stage_settings(sizing.of(spec, platform).stages[stage_id], platform, visible)
+
+
+def stage_settings(
+    stage: sizing.Stage, platform: Platform, visible: list[int] | None
+) -> wiring.StageSettings:
     return wiring.StageSettings(
-        stage_id=stage_id,
+        stage_id=stage.id,
         platform=platform,
         visible_devices=visible,
         env=stage.env,
-        engine_args=(spec.deploy.shared_args if is_llm else {}) | stage.engine_args,
-        default_sampling_params=stage.default_sampling_params,
+        engine_args=stage.engine_args,
+        default_sampling_params=stage.sampling,
     )
 
 
 def unit(spec: PipelineSpec, stage_ids: Sequence[int], platform: Platform) -> tuple[wiring.Unit, int]:
-    """One pod's settings on a platform, with devices renumbered from 0, and how many devices it needs."""
+    """The settings and the number of devices of a pod that holds just these stages."""
+    sized = _sized(spec, Accelerator(platform=platform))
+    group = _group(spec, grouping.pod(spec, [sized[n] for n in stage_ids]), sized, platform)
+    return group.unit, group.devices
+
+
+def _sized(spec: PipelineSpec, entry: Accelerator) -> list[sizing.Stage]:
+    """A stage on the CPU takes the CPU's overlay, also in a pod that has accelerators."""
+    sized = sizing.on(spec, entry).stages
+    if entry.platform == "cpu" or not any(stage.on_cpu for stage in sized):
+        return sized
+    on_cpu = sizing.of(spec, "cpu", entry).stages
+    return [on_cpu[stage.id].without_devices() if stage.on_cpu else stage for stage in sized]
+
+
+def _group(spec: PipelineSpec, pod: grouping.Pod, sized: list[sizing.Stage], platform: Platform) -> Group:
+    ids = tuple(stage.id for stage in pod.stages)
     if platform == "cpu":
-        return wiring.Unit(stages=[settings(spec, stage_id, platform) for stage_id in stage_ids]), 0
-    stages = [spec.deploy.stage_on(stage_id, platform) for stage_id in stage_ids]
-    named = {stage.stage_id: replica_devices(stage) or list(range(deploy.width(stage))) for stage in stages}
-    held = sorted({number for numbers in named.values() for number in numbers})
-    members = []
-    for stage_id, numbers in named.items():
-        # A stage that uses all of the pod's devices is left with whatever the device plugin set up.
-        visible = [held.index(number) for number in numbers] if len(numbers) < len(held) else None
-        members.append(settings(spec, stage_id, platform, visible))
-    return wiring.Unit(stages=members), len(held)
+        on_cpu = wiring.Unit(stages=[stage_settings(sized[n], platform, None) for n in ids])
+        return Group(ids, pod.replicas, 0, on_cpu, None, (), False)
+    sizes = {stage.name: weights.on_each_device(spec, stage) for stage in pod.stages if not stage.on_cpu}
+    load: Counter[int] = Counter()
+    for stage, devices in pod.processes:
+        if (size := sizes.get(stage.name)) is not None:
+            load.update(dict.fromkeys(devices, size))
+    return Group(
+        stage_ids=ids,
+        replicas=pod.replicas,
+        devices=pod.devices,
+        unit=wiring.Unit(stages=[_in_pod(stage, pod, platform) for stage in pod.stages]),
+        min_memory=max(load.values(), default=None),
+        unsized=tuple(name for name, size in sizes.items() if size is None),
+        fp8=any(weights.is_fp8(spec, stage) for stage in pod.stages if not stage.on_cpu),
+    )
+
+
+def _in_pod(stage: sizing.Stage, pod: grouping.Pod, platform: Platform) -> wiring.StageSettings:
+    if stage.on_cpu:
+        return stage_settings(stage, "cpu", None)
+    own = [process.devices for process in pod.processes if process.stage is stage]
+    # A process that uses all of the pod's devices is left with whatever the device plugin set up.
+    whole = len(own) == 1 and len(own[0]) == pod.devices
+    return stage_settings(stage, platform, None if whole else [n for devices in own for n in devices])

@@ -9,9 +9,10 @@ from omnistage_api import Json, base
 MAX_STAGES = 16
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]*$"
 
-ExecutionType = Literal["llm_ar", "llm_generation"]
+ExecutionType = Literal["llm_ar", "llm_generation", "diffusion"]
 InputType = Literal["messages", "audio", "text", "codes"]
 OutputType = Literal["text", "audio"]
+FinalOutputType = Literal[OutputType, "image", "video", "action", "actions"]
 
 StageId = Annotated[int, Field(ge=0, lt=MAX_STAGES)]
 StageName = Annotated[str, Field(pattern=NAME_PATTERN, max_length=40)]
@@ -45,11 +46,6 @@ class TopologyStage(base.SnakeModel):
                 "has(self.final_output_type) == (has(self.final_output) && self.final_output)",
                 "set final_output: true and final_output_type together, or neither",
             ),
-            (
-                ".engine",
-                "self.execution_type == 'llm_ar' || has(self.engine)",
-                "name the engine; only llm_ar has a default",
-            ),
         )
     )
 
@@ -58,7 +54,8 @@ class TopologyStage(base.SnakeModel):
     model_stage: StageName
     """The stage's name, as `spec.stages`, object names and metrics use it."""
     execution_type: ExecutionType
-    """`llm_ar` for an autoregressive model, `llm_generation` for any other."""
+    """`llm_ar` for an autoregressive model, `llm_generation` for any other. Only the `vllm-omni` runtime has
+    `diffusion`."""
     engine: str | None = Field(None, min_length=1, max_length=256)
     """What runs the model: `vllm` (the default for `llm_ar`), `piper_acoustic`, `piper_code2wav`, or the
     dotted path of an Engine class in the stage's image."""
@@ -74,7 +71,7 @@ class TopologyStage(base.SnakeModel):
     """The stage that feeds this one: none for stage 0, and the one before for every other."""
     final_output: bool = False
     """Whether clients can receive this stage's output."""
-    final_output_type: OutputType | None = None
+    final_output_type: FinalOutputType | None = None
     """What clients receive from it. A request ends at the first such stage that gives what it asks for."""
     sampling_constraints: Json = {}
     """Sampling parameters that neither the deploy spec nor a request can change."""

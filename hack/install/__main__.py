@@ -5,13 +5,14 @@ import shlex
 import subprocess
 import sys
 
-from hack.install import conda, debian, models, venv
+from hack.install import conda, debian, models, upstream, venv
 
 # Programs and models are fetched by packages in .venv.
 STEPS = {
     "venv": [venv.install],
     "programs": [venv.install, conda.install, debian.install],
     "models": [venv.install, models.install],
+    "upstream": [venv.install, upstream.install],
 }
 
 

@@ -45,7 +45,7 @@ def target(pipeline: OmniPipeline, settings: Settings, seen: observed.Observed) 
         pipeline.metadata.uid,
         pipeline.metadata.annotations.get(names.RESTART),
         _written(graph),
-        resolve.groups(pipeline.spec),
+        [group.stage_ids for group in resolve.groups(pipeline.spec, Accelerator(platform="cpu"))],
         _named_images(pipeline.spec),
     )
     for record in seen.of_kind("ConfigMap", seen.served) if seen.served else ():
@@ -59,7 +59,7 @@ def target(pipeline: OmniPipeline, settings: Settings, seen: observed.Observed) 
 def sizing(spec: PipelineSpec, stage_ids: tuple[int, ...], entry: Accelerator) -> str:
     """Changes when a unit's pods on this accelerator must be replaced, though all other pods may stay."""
     shared = {"pod_template", "model_cache", "hub_token_secret", "priority_class_name"}
-    options = [spec.options(spec.topology.stages[stage_id].model_stage) for stage_id in stage_ids]
+    options = [spec.options(resolve.stages(spec)[stage_id].model_stage) for stage_id in stage_ids]
     unit, devices = resolve.unit(spec, stage_ids, entry.platform)
     return names.digest(
         _written(spec, {*shared, "startup_timeout_seconds"}),

@@ -32,7 +32,8 @@ class Unit:
 
 
 def of(revision: Revision) -> list[Unit]:
-    return [_unit(revision, stage_ids) for stage_ids in resolve.groups(revision.pipeline.spec)]
+    groups = resolve.groups(revision.pipeline.spec, Accelerator(platform="cpu"))
+    return [_unit(revision, group.stage_ids, group.replicas) for group in groups]
 
 
 def tuned_platforms(spec: PipelineSpec) -> list[platforms.Platform]:
@@ -41,7 +42,7 @@ def tuned_platforms(spec: PipelineSpec) -> list[platforms.Platform]:
 
 
 def named_accelerators(spec: PipelineSpec, stage_id: int) -> list[Accelerator]:
-    own = spec.options(spec.topology.stages[stage_id].model_stage).accelerators
+    own = spec.options(resolve.stages(spec)[stage_id].model_stage).accelerators
     return own or spec.placement.accelerators
 
 
@@ -53,7 +54,7 @@ def _accelerators(spec: PipelineSpec, stage_id: int) -> list[Accelerator]:
     return named or [Accelerator(platform=platform) for platform in by_default]
 
 
-def _unit(revision: Revision, stage_ids: tuple[int, ...]) -> Unit:
+def _unit(revision: Revision, stage_ids: tuple[int, ...], replicas: int) -> Unit:
     spec, first = revision.pipeline.spec, stage_ids[0]
     entries = [
         (entry, entry.image or revision.settings.images.runtime[entry.platform])
@@ -68,9 +69,9 @@ def _unit(revision: Revision, stage_ids: tuple[int, ...]) -> Unit:
                 yield Shape(rank, entry.platform, resource, pod, inventory.demand(pod["spec"]))
 
     return Unit(
-        name=spec.topology.stages[first].model_stage,
+        name=resolve.stages(spec)[first].model_stage,
         stage_ids=stage_ids,
-        declared_replicas=spec.deploy.stage(first).num_replicas,
+        declared_replicas=replicas,
         shapes=tuple(shapes()),
         without_image=tuple(entry.platform for entry, image in entries if not image),
     )

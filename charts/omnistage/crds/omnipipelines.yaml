@@ -64,10 +64,19 @@ spec:
                 type: string
                 description: The name that clients send as `model`. Unset, it is `model`.
               runtime:
-                description: 'What runs the stages. Default: "native".'
-                type: string
                 enum:
                 - native
+                - vllm-omni
+                type: string
+                description: What runs the stages. Unset, it is `vllm-omni` for a
+                  `pipeline`, and `native` for a `topology`.
+              pipeline:
+                maxLength: 256
+                minLength: 1
+                type: string
+                description: 'One of vLLM-Omni''s pipelines, as `omnistage catalog`
+                  lists them. With `runtime: vllm-omni` written out, it may be another
+                  or none, and the stages are then those of `deploy`.'
               topology:
                 properties:
                   stages:
@@ -90,10 +99,11 @@ spec:
                           type: string
                         execution_type:
                           description: '`llm_ar` for an autoregressive model, `llm_generation`
-                            for any other.'
+                            for any other. Only the `vllm-omni` runtime has `diffusion`.'
                           enum:
                           - llm_ar
                           - llm_generation
+                          - diffusion
                           type: string
                         engine:
                           maxLength: 256
@@ -147,6 +157,10 @@ spec:
                           enum:
                           - text
                           - audio
+                          - image
+                          - video
+                          - action
+                          - actions
                           type: string
                           description: What clients receive from it. A request ends
                             at the first such stage that gives what it asks for.
@@ -172,9 +186,6 @@ spec:
                           or neither'
                         rule: has(self.final_output_type) == (has(self.final_output)
                           && self.final_output)
-                      - fieldPath: .engine
-                        message: name the engine; only llm_ar has a default
-                        rule: self.execution_type == 'llm_ar' || has(self.engine)
                     maxItems: 16
                     minItems: 1
                     type: array
@@ -196,29 +207,43 @@ spec:
                   rule: size(self.stages) == 0 || has(self.stages[size(self.stages)
                     - 1].final_output_type)
                 description: 'What the model is: its stages, and what flows between
-                  them.'
+                  them. In place of `pipeline`.'
               deploy:
                 properties:
+                  base_config:
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                    description: 'For `vllm-omni`: a deploy file that it ships, which
+                      these values are laid over. `omnistage catalog --files` lists
+                      them.'
+                  pipeline:
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                    description: 'For `vllm-omni`: the pipeline that these values
+                      were written for.'
                   async_chunk:
+                    type: boolean
                     description: 'Whether a stage starts on its feeder''s first chunk.
                       If false, it waits for the last. Default: true.'
-                    type: boolean
                   connectors:
                     additionalProperties:
                       properties:
                         name:
-                          description: 'The transport. Default: "TcpConnector".'
+                          maxLength: 256
+                          minLength: 1
                           type: string
-                          enum:
-                          - TcpConnector
+                          description: 'The transport: `TcpConnector`, the default,
+                            in the native runtime, or one of vLLM-Omni''s.'
                         extra:
-                          description: Settings for the receiving engine, such as
-                            `codec_chunk_frames`.
+                          description: Settings for the transport and the receiving
+                            engine, such as `codec_chunk_frames`.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                       type: object
-                    description: Connectors by alias. An edge that names none uses
-                      TCP.
+                    description: Connectors by alias. In the native runtime, an edge
+                      that names none uses TCP.
                     maxProperties: 16
                     type: object
                   stages:
@@ -227,12 +252,6 @@ spec:
                       description: Keys that are not listed here go to the stage's
                         engine as arguments.
                       properties:
-                        stage_id:
-                          description: The topology's stage that this entry sizes.
-                          exclusiveMaximum: true
-                          minimum: 0
-                          type: integer
-                          maximum: 16
                         devices:
                           maximum: 9999
                           minimum: 0
@@ -282,22 +301,28 @@ spec:
                           minimum: 1
                           type: integer
                           description: The largest number of requests in one batch.
+                        stage_id:
+                          description: The topology's stage that this entry sizes.
+                          exclusiveMaximum: true
+                          minimum: 0
+                          type: integer
+                          maximum: 16
                         num_replicas:
-                          description: 'The number of pods. `kubectl scale` on the
-                            OmniStage overrides it until it is next changed. Default:
-                            1.'
                           maximum: 256
                           minimum: 1
                           type: integer
+                          description: 'The number of pods. `kubectl scale` on the
+                            OmniStage overrides it until it is next changed. Default:
+                            1.'
                         input_connectors:
                           additionalProperties:
-                            type: string
+                            x-kubernetes-preserve-unknown-fields: true
                           description: 'The connector on the incoming edge, as `from_stage_N:
                             alias`.'
                           type: object
                         output_connectors:
                           additionalProperties:
-                            type: string
+                            x-kubernetes-preserve-unknown-fields: true
                           description: 'The connector on the outgoing edge, as `to_stage_N:
                             alias`.'
                           type: object
@@ -310,6 +335,13 @@ spec:
                   platforms:
                     additionalProperties:
                       properties:
+                        model_runner:
+                          enum:
+                          - v1
+                          - v2
+                          type: string
+                          description: 'For `vllm-omni`: the model runner on this
+                            platform.'
                         stages:
                           description: Values that replace the stage's own. `env`
                             and `default_sampling_params` merge by key.
@@ -317,13 +349,6 @@ spec:
                             description: Keys that are not listed here go to the stage's
                               engine as arguments.
                             properties:
-                              stage_id:
-                                description: The topology's stage that this entry
-                                  sizes.
-                                exclusiveMaximum: true
-                                minimum: 0
-                                type: integer
-                                maximum: 16
                               devices:
                                 maximum: 9999
                                 minimum: 0
@@ -374,6 +399,13 @@ spec:
                                 type: integer
                                 description: The largest number of requests in one
                                   batch.
+                              stage_id:
+                                description: The topology's stage that this entry
+                                  sizes.
+                                exclusiveMaximum: true
+                                minimum: 0
+                                type: integer
+                                maximum: 16
                             required:
                             - stage_id
                             type: object
@@ -386,6 +418,7 @@ spec:
                         message: give each stage_id one entry
                         rule: '!has(self.stages) || self.stages.all(s, self.stages.exists_one(t,
                           t.stage_id == s.stage_id))'
+                      x-kubernetes-preserve-unknown-fields: true
                     description: Overlays by platform, applied to a stage that is
                       placed on that platform.
                     maxProperties: 8
@@ -396,28 +429,76 @@ spec:
                       message: 'use one of: cuda, rocm, npu, xpu, musa, cpu'
                   dtype:
                     type: string
-                    description: The data type of every `llm_ar` stage that does not
-                      set its own.
+                    description: The data type of every stage that does not set its
+                      own. In the native runtime, this and the other pipeline-wide
+                      engine keys reach only `llm_ar` stages.
                   quantization:
                     type: string
-                    description: The quantization method of every `llm_ar` stage that
-                      does not set its own.
+                    description: The quantization method of every stage that does
+                      not set its own.
                   trust_remote_code:
                     type: boolean
-                    description: Whether `llm_ar` stages may run code that comes with
-                      their model.
+                    description: Whether stages may run code that comes with their
+                      model.
                   distributed_executor_backend:
                     type: string
-                    description: The vLLM executor of every `llm_ar` stage that does
-                      not set its own.
+                    description: The vLLM executor of every stage that does not set
+                      its own.
                   enable_prefix_caching:
                     type: boolean
-                    description: Prefix caching, for every `llm_ar` stage that does
-                      not set it.
+                    description: Prefix caching, for every stage that does not set
+                      it.
                   enable_chunked_prefill:
                     type: boolean
-                    description: Chunked prefill, for every `llm_ar` stage that does
-                      not set it.
+                    description: Chunked prefill, for every stage that does not set
+                      it.
+                  data_parallel_size:
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                    description: The data parallel size of every stage that does not
+                      set its own.
+                  pipeline_parallel_size:
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                    description: The pipeline parallel size of every stage that does
+                      not set its own.
+                  model_runner:
+                    enum:
+                    - v1
+                    - v2
+                    type: string
+                    description: 'For `vllm-omni`: its model runner. `v2` does not
+                      run on `npu` or `xpu`. Default: "v1".'
+                  session_mode:
+                    enum:
+                    - turn
+                    - duplex
+                    type: string
+                    description: 'For `vllm-omni`: whether a session takes turns,
+                      or listens while it speaks.'
+                  duplex_session:
+                    description: 'For `vllm-omni`: the limits of duplex sessions.'
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  active_stream_window:
+                    minimum: 0
+                    type: integer
+                    description: 'For `vllm-omni`: the most streams that stage 1 serves
+                      at once, or 0 for no limit.'
+                  custom_voice_dir:
+                    type: string
+                    description: 'For `vllm-omni`: a folder of voices, in a mounted
+                      volume.'
+                  edges:
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 16
+                    type: array
+                    description: 'For `vllm-omni`: edges, as `{from: N, to: M}`, that
+                      use shared memory if they name no connector.'
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .stages
@@ -425,7 +506,13 @@ spec:
                   rule: '!has(self.stages) || self.stages.all(s, self.stages.exists_one(t,
                     t.stage_id == s.stage_id))'
                 description: How the stages are sized and wired, in the keys of vLLM-Omni's
-                  deploy files.
+                  deploy files. Unset, it is the pipeline's own deploy file.
+                x-kubernetes-preserve-unknown-fields: true
+              stageOverrides:
+                description: Stage keys by stage id, as vLLM-Omni's `--stage-overrides`
+                  takes them. They beat every deploy value, platform overlays included.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               placement:
                 properties:
                   accelerators:
@@ -446,6 +533,27 @@ spec:
                           - musa
                           - cpu
                           type: string
+                        products:
+                          description: 'The devices to use, such as `H100` or `910B3`:
+                            whole names, in any letter case. Unset, any.'
+                          items:
+                            maxLength: 63
+                            minLength: 1
+                            type: string
+                          maxItems: 32
+                          type: array
+                        minMemory:
+                          minimum: 1048576
+                          pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([eE][0-9]{1,2}| ?[kKMGTPE]i?B?|
+                            ?[kKmMgGtT][iI]?[bB]| ?B)?$
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: The least memory of each device, such as `80GB`
+                            or `64Gi`.
+                        deploy:
+                          description: Deploy values for stages on this entry, laid
+                            over `spec.deploy` as a child of `base_config` is.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         image:
                           minLength: 1
                           type: string
@@ -481,6 +589,37 @@ spec:
                       type: object
                     maxItems: 8
                     type: array
+                  layout:
+                    enum:
+                    - ByDevice
+                    - PerStage
+                    - SharedClaim
+                    - SinglePod
+                    type: string
+                    description: 'Which stages share a pod. `ByDevice`: those that
+                      name a common device. `PerStage`: none, and each has devices
+                      of its own. `SharedClaim`: none, and they share devices through
+                      a ResourceClaim. `SinglePod`: all. Unset, it is `ByDevice`.'
+                  strategy:
+                    description: '`Pack` fills nodes, so that large free ones stay
+                      whole. `Spread` puts replicas on different nodes. Default: "Pack".'
+                    enum:
+                    - Pack
+                    - Spread
+                    type: string
+                  whenFull:
+                    description: 'With no room, `Wait` creates no pod. `Provision`
+                      creates unpinned ones for a cluster autoscaler. Default: "Wait".'
+                    enum:
+                    - Wait
+                    - Provision
+                    type: string
+                  provisionTimeoutSeconds:
+                    description: 'How long `Provision` may hold some of a pipeline''s
+                      devices while it waits for the rest. Default: 900.'
+                    maximum: 86400
+                    minimum: 5
+                    type: integer
                 type: object
                 description: Which hardware the stages may use.
               stages:
@@ -509,6 +648,27 @@ spec:
                             - musa
                             - cpu
                             type: string
+                          products:
+                            description: 'The devices to use, such as `H100` or `910B3`:
+                              whole names, in any letter case. Unset, any.'
+                            items:
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                            maxItems: 32
+                            type: array
+                          minMemory:
+                            minimum: 1048576
+                            pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([eE][0-9]{1,2}| ?[kKMGTPE]i?B?|
+                              ?[kKmMgGtT][iI]?[bB]| ?B)?$
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: The least memory of each device, such as
+                              `80GB` or `64Gi`.
+                          deploy:
+                            description: Deploy values for stages on this entry, laid
+                              over `spec.deploy` as a child of `base_config` is.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           image:
                             minLength: 1
                             type: string
@@ -545,6 +705,15 @@ spec:
                         type: object
                       maxItems: 8
                       type: array
+                    weightsSize:
+                      minimum: 1048576
+                      pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([eE][0-9]{1,2}| ?[kKMGTPE]i?B?|
+                        ?[kKmMgGtT][iI]?[bB]| ?B)?$
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: The size of the stage's weights before they are
+                        split across devices, such as `60GB`, in place of the size
+                        that Omnistage knows. A device that is too small for its share
+                        is never chosen.
                     resources:
                       properties:
                         requests:
@@ -736,17 +905,33 @@ spec:
                 description: The OpenAI-compatible front end.
             required:
             - model
-            - topology
             type: object
             x-kubernetes-validations:
+            - fieldPath: .pipeline
+              message: set pipeline or topology, not both
+              rule: '!has(self.pipeline) || !has(self.topology)'
+            - fieldPath: .pipeline
+              message: 'name a pipeline that `omnistage catalog` lists, or write a
+                topology, or set runtime: vllm-omni'
+              rule: has(self.pipeline) || has(self.topology) || has(self.runtime)
+                && self.runtime == 'vllm-omni'
+            - fieldPath: .runtime
+              message: the catalogue's pipelines run on vllm-omni; remove runtime,
+                or write a topology
+              rule: '!has(self.pipeline) || !has(self.runtime) || self.runtime !=
+                ''native'''
+            - fieldPath: .topology.stages
+              message: name the engine; only llm_ar has a default
+              rule: '!has(self.topology) || has(self.runtime) && self.runtime == ''vllm-omni''
+                || self.topology.stages.all(s, s.execution_type == ''llm_ar'' || has(s.engine))'
             - fieldPath: .deploy.stages
               message: every stage_id must be one of spec.topology.stages
-              rule: '!has(self.deploy) || !has(self.deploy.stages) || self.deploy.stages.all(s,
-                s.stage_id < size(self.topology.stages))'
+              rule: '!has(self.topology) || !has(self.deploy) || !has(self.deploy.stages)
+                || self.deploy.stages.all(s, s.stage_id < size(self.topology.stages))'
             - fieldPath: .stages
               message: every name must be a model_stage of spec.topology.stages
-              rule: '!has(self.stages) || self.stages.all(s, self.topology.stages.exists(t,
-                t.model_stage == s.name))'
+              rule: '!has(self.topology) || !has(self.stages) || self.stages.all(s,
+                self.topology.stages.exists(t, t.model_stage == s.name))'
             - fieldPath: .stages
               message: give each name one entry
               rule: '!has(self.stages) || self.stages.all(s, self.stages.exists_one(t,

@@ -37,7 +37,7 @@ def build(
 ) -> Json:
     spec = revision.pipeline.spec
     unit, devices = resolve.unit(spec, stage_ids, entry.platform)
-    options = [spec.options(spec.topology.stages[stage_id].model_stage) for stage_id in stage_ids]
+    options = [spec.options(resolve.stages(spec)[stage_id].model_stage) for stage_id in stage_ids]
     labels = {names.STAGE: revision.name(options[0].name), names.PLATFORM: entry.platform}
     annotations = {
         names.STAGE: options[0].name,

@@ -11,8 +11,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from omnistage_api import resolve, wiring
-from omnistage_api.pipeline import PipelineSpec
+from omnistage_api import layers, resolve, sizing, wiring
+from omnistage_api.pipeline import Accelerator, PipelineSpec
 from omnistage_api.platforms import Platform
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.connectors.messages import Address
@@ -85,11 +85,13 @@ class _Pipeline:
     def _processes(self) -> Iterator[tuple[str, wiring.StageSettings]]:
         for stage in self._graph.stages:
             platform = "cpu" if resolve.is_cpu_stage(self._spec, stage.stage_id) else self._platform
-            sizing = self._spec.deploy.stage_on(stage.stage_id, platform)
-            for replica in range(sizing.num_replicas):
-                devices = None if platform == "cpu" else resolve.replica_devices(sizing, replica) or None
-                label = stage.model_stage + (f"-{replica}" if sizing.num_replicas > 1 else "")
-                yield label, resolve.settings(self._spec, stage.stage_id, platform, devices)
+            entries = layers.candidates(self._spec, stage.model_stage)
+            entry = next((e for e in entries if e.platform == platform), Accelerator(platform=platform))
+            sized = sizing.on(self._spec, entry).stages[stage.stage_id]
+            for replica in range(sized.replicas):
+                devices = None if platform == "cpu" else sized.replica_devices(replica) or None
+                label = stage.model_stage + (f"-{replica}" if sized.replicas > 1 else "")
+                yield label, resolve.stage_settings(sized, platform, devices)
 
     async def _start(
         self, supervisor: supervision.Supervisor, queue: list[tuple[str, wiring.StageSettings]]

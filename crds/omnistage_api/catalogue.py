@@ -1,0 +1,71 @@
+"""The pipelines and deploy files that vLLM-Omni ships, as data, so that nothing here has to import it.
+
+`make catalogue` writes the file. Its values are shared between callers, and must never be changed.
+"""
+
+import functools
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+from omnistage_api import Json
+from omnistage_api.topology import TopologyStage
+
+FILE = Path(__file__).with_name("catalogue.json")
+
+# Names from a proposal that no release took up. Files written for it are still around.
+FORMER_NAMES = {
+    "hunyuan_image3_t2i": "hunyuan_image_3_moe",
+    "hunyuan_image3_it2i": "hunyuan_image_3_moe",
+    "hunyuan_image3_dit_only": "hunyuan_image3_dit",
+    "hunyuan_image3_i2t": "hunyuan_image3_ar",
+    "hunyuan_image3_t2t": "hunyuan_image3_ar",
+}
+
+
+class Pipeline(NamedTuple):
+    model_type: str
+    """The same for two names of one pipeline."""
+    architecture: str
+    deploy: str | None
+    """The file that sizes it when a user gives none."""
+    chunk_senders: list[int]
+    """The stages that can stream chunks to the next."""
+    kv: list[Json | None]
+    """Each stage's `omni_kv_config`, where the topology fixes it."""
+    stages: list[TopologyStage]
+
+
+class DeployFile(NamedTuple):
+    pipeline: str
+    values: Json
+
+
+class Catalogue(NamedTuple):
+    version: str
+    stage_keys: frozenset[str]
+    """The keys that upstream's deploy stage has a field for. Any other is one of its `engine_extras`."""
+    engine_keys: frozenset[str]
+    """Every key that a stage or its engine is known to take."""
+    pipelines: dict[str, Pipeline]
+    files: dict[str, DeployFile]
+
+
+@functools.cache
+def get() -> Catalogue:
+    data = json.loads(FILE.read_bytes())
+    return Catalogue(
+        version=data["version"],
+        stage_keys=frozenset(data["stage_keys"]),
+        engine_keys=frozenset(data["stage_keys"] + data["engine_keys"]),
+        pipelines={
+            name: Pipeline(**entry | {"stages": [TopologyStage(**stage) for stage in entry["stages"]]})
+            for name, entry in data["pipelines"].items()
+        },
+        files={name: DeployFile(**entry) for name, entry in data["files"].items()},
+    )
+
+
+def same_pipeline(first: str, second: str) -> bool:
+    pipelines = get().pipelines
+    return len({pipelines[name].model_type if name in pipelines else name for name in (first, second)}) == 1

@@ -1,0 +1,62 @@
+"""The places in a spec where deploy values are written, so that a problem can point at its line."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from omnistage_api import deploy, platforms, sources
+from omnistage_api.pipeline import Accelerator, PipelineSpec
+
+
+class StageList(NamedTuple):
+    path: str
+    platform: platforms.Platform | None
+    entries: Sequence[deploy.Sizing]
+
+
+def accelerators(spec: PipelineSpec) -> Iterator[tuple[str, Accelerator]]:
+    owners = {"spec.placement": spec.placement.accelerators}
+    owners |= {f"spec.stages[{index}]": options.accelerators for index, options in enumerate(spec.stages)}
+    for owner, entries in owners.items():
+        for index, entry in enumerate(entries):
+            yield f"{owner}.accelerators[{index}]", entry
+
+
+def candidates(spec: PipelineSpec, stage_name: str) -> list[Accelerator]:
+    """The entries that a stage with a device may be placed on."""
+    named = spec.options(stage_name).accelerators or spec.placement.accelerators
+    return named or [Accelerator(platform=platform) for platform in platforms.VENDORS]
+
+
+def deploys(spec: PipelineSpec) -> Iterator[tuple[str, deploy.Deploy]]:
+    yield "spec.deploy", spec.deploy
+    for path, entry in accelerators(spec):
+        yield f"{path}.deploy", entry.deploy
+
+
+def stage_lists(path: str, layer: deploy.Deploy) -> Iterator[StageList]:
+    yield StageList(f"{path}.stages", None, layer.stages)
+    for platform, overlay in layer.platforms.items():
+        yield StageList(f"{path}.platforms.{platform}.stages", platform, overlay.stages)
+
+
+def all_stage_lists(spec: PipelineSpec) -> Iterator[StageList]:
+    for path, layer in deploys(spec):
+        yield from stage_lists(path, layer)
+
+
+def locate(
+    spec: PipelineSpec, platform: platforms.Platform | None, entry: Accelerator | None, ids: Sequence[int]
+) -> tuple[str, str]:
+    """The topmost list that sizes one of these stages, and that stage's entry in it."""
+    for stage_id in ids:
+        if str(stage_id) in spec.stage_overrides:
+            return "spec.stageOverrides", f"spec.stageOverrides.{stage_id}"
+    own = [(f"{path}.deploy", each.deploy) for path, each in accelerators(spec) if each is entry]
+    lists = [each for layer in (*own, ("spec.deploy", spec.deploy)) for each in stage_lists(*layer)]
+    for wanted in (platform, None):
+        for path, _, entries in (each for each in lists if each.platform == wanted):
+            for index, sizing in enumerate(entries):
+                if sizing.stage_id in ids:
+                    return path, f"{path}[{index}]"
+    shipped = sources.base_file(spec) or "spec.deploy"
+    return "spec.deploy", f"{shipped}: stages[{ids[0]}]"

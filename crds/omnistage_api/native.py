@@ -1,0 +1,99 @@
+"""What the native runtime asks of a spec beyond the schema, which also has to admit vLLM-Omni's files."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+from omnistage_api import deploy, errors, layers, routes, sources, topology
+from omnistage_api.errors import Problem
+from omnistage_api.pipeline import PipelineSpec
+
+_CONNECTORS = ("TcpConnector",)
+_UPSTREAM_KEYS = (
+    "base_config",
+    "pipeline",
+    "model_runner",
+    "session_mode",
+    "duplex_session",
+    "active_stream_window",
+    "custom_voice_dir",
+    "edges",
+)
+_UPSTREAM_ONLY = "only the vllm-omni runtime has this"
+_MAX_UNKNOWN = 20
+
+
+def keys(spec: PipelineSpec) -> Iterator[Problem]:
+    for path, layer in layers.deploys(spec):
+        parts: dict[str, deploy.Deploy | deploy.Overlay] = {path: layer}
+        parts |= {f"{path}.platforms.{name}": overlay for name, overlay in layer.platforms.items()}
+        for at, part in parts.items():
+            usable = type(part).model_fields.keys() - _UPSTREAM_KEYS
+            for key in [key for key in deploy.values(part) if key not in usable][:_MAX_UNKNOWN]:
+                if key in type(part).model_fields:
+                    yield Problem(f"{at}.{key}", f"{_UPSTREAM_ONLY}; remove it")
+                else:
+                    yield Problem(f"{at}.{key}", f"unknown field; {errors.choices(key, usable)}")
+        for alias, connector in layer.connectors.items():
+            if connector.name not in (None, *_CONNECTORS):
+                remedy = f"use {' or '.join(_CONNECTORS)}"
+                yield Problem(f"{path}.connectors.{alias}.name", f"the native runtime lacks it; {remedy}")
+    yield from _fixed_keys(spec)
+
+
+def _fixed_keys(spec: PipelineSpec) -> Iterator[Problem]:
+    """The graph and the number of replicas are the same wherever a stage is placed."""
+    fixed = deploy.DeployStage.model_fields.keys() - deploy.Sizing.model_fields.keys()
+    for path, platform, entries in layers.all_stage_lists(spec):
+        for index, entry in enumerate(entries):
+            written = deploy.values(entry)
+            if platform or path != "spec.deploy.stages":
+                nested = {*written, *(written.get("runtime") or ()), *(written.get("engine_args") or ())}
+                for key in sorted(fixed & nested):
+                    yield Problem(
+                        f"{path}[{index}].{key}", "cannot vary by platform; set it in spec.deploy.stages"
+                    )
+            if "async_chunk" in written:
+                yield Problem(f"{path}[{index}].async_chunk", f"{_UPSTREAM_ONLY}; set it in spec.deploy")
+    for path, accelerator in layers.accelerators(spec):
+        for key in sorted(deploy.values(accelerator.deploy).keys() & {"async_chunk", "connectors"}):
+            yield Problem(f"{path}.deploy.{key}", "cannot vary by platform; set it in spec.deploy")
+
+
+def kinds(spec: PipelineSpec) -> Iterator[Problem]:
+    for index, stage in enumerate(sources.stages(spec)):
+        at = f"spec.topology.stages[{index}]"
+        if stage.execution_type == "diffusion":
+            yield Problem(f"{at}.execution_type", f"{_UPSTREAM_ONLY}; use llm_ar or llm_generation")
+        elif stage.engine is None and stage.execution_type != "llm_ar":
+            yield Problem(f"{at}.engine", "name the engine; only llm_ar has a default")
+        if stage.final_output_type not in (None, *get_args(topology.OutputType)):
+            yield Problem(f"{at}.final_output_type", f"{_UPSTREAM_ONLY}; use text or audio")
+
+
+def engines(spec: PipelineSpec) -> Iterator[Problem]:
+    given: str | None = None
+    for stage in sources.stages(spec):
+        at, name = f"spec.topology.stages[{stage.stage_id}]", stage.engine_name
+        builtin = topology.BUILTIN_ENGINES.get(name)
+        # A stage that takes messages reads text from its feeder as the transcripts of their audio parts.
+        needed = "text" if stage.input_type == "messages" else stage.input_type
+        if builtin is None and "." not in name:
+            yield Problem(f"{at}.engine", f"unknown engine; {errors.choices(name, topology.BUILTIN_ENGINES)}")
+        elif builtin and stage.input_type not in builtin.takes:
+            yield Problem(f"{at}.input_type", f"for {name}, set it to {' or '.join(builtin.takes)}")
+        elif builtin and stage.final_output_type not in (None, builtin.gives):
+            yield Problem(f"{at}.final_output_type", f"{name} gives {builtin.gives}; change or remove it")
+        elif given not in (None, needed):
+            yield Problem(f"{at}.input_type", f"the stage before gives {given}; reorder or add a stage")
+        given = builtin.gives if builtin else stage.final_output_type
+
+
+def reachable(spec: PipelineSpec) -> Iterator[Problem]:
+    used = {stage_id for route in routes.find(sources.stages(spec)) for stage_id in route}
+    for stage in sources.stages(spec):
+        if stage.stage_id not in used:
+            yield Problem(
+                f"spec.topology.stages[{stage.stage_id}]",
+                "no request would run this stage; put it between an input_type and a final_output_type "
+                "that make a route: audio to text, messages to text, or text to audio",
+            )

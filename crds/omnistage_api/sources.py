@@ -1,0 +1,52 @@
+"""Where a spec's runtime, stages and deploy values come from: the spec itself, or the catalogue."""
+
+from omnistage_api import Json, catalogue, deploy, merging, parallelism
+from omnistage_api.pipeline import Accelerator, PipelineSpec, Runtime
+from omnistage_api.topology import TopologyStage
+
+
+def runtime(spec: PipelineSpec) -> Runtime:
+    return spec.runtime or ("native" if spec.topology else "vllm-omni")
+
+
+def pipeline_name(spec: PipelineSpec) -> str | None:
+    if spec.topology:
+        return None
+    base = catalogue.get().files.get(spec.deploy.base_config or "")
+    return spec.pipeline or spec.deploy.pipeline or (base.pipeline if base else None)
+
+
+def catalogued(spec: PipelineSpec) -> catalogue.Pipeline | None:
+    name = pipeline_name(spec)
+    return catalogue.get().pipelines.get(name) if name else None
+
+
+def base_file(spec: PipelineSpec) -> str | None:
+    """The shipped file under the spec's own values. As upstream, a deploy spec replaces the default one."""
+    known = catalogued(spec)
+    return known.deploy if known and not deploy.values(spec.deploy) else spec.deploy.base_config
+
+
+def deploy_values(spec: PipelineSpec, entry: Accelerator | None = None) -> Json:
+    """One deploy file that says what the spec, its `base_config` and the entry's own `deploy` say."""
+    base = base_file(spec)
+    values = merging.with_shipped_base(deploy.values(spec.deploy) | ({"base_config": base} if base else {}))
+    return merging.inherit(values, deploy.values(entry.deploy)) if entry else values
+
+
+def stages(spec: PipelineSpec) -> list[TopologyStage]:
+    if source := spec.topology or catalogued(spec):
+        return list(source.stages)
+    entries = {entry["stage_id"]: entry for entry in deploy_values(spec).get("stages", ())}
+    return [_guessed(n, entries.get(n, {})) for n in range(max(entries, default=0) + 1)]
+
+
+def _guessed(stage_id: int, entry: Json) -> TopologyStage:
+    """A stage that only the deploy spec tells of. Its kind matters here only for counting its devices."""
+    keys = {*entry, *(entry.get("engine_args") or ()), *(entry.get("engine_extras") or ())}
+    return TopologyStage(
+        stage_id=stage_id,
+        model_stage=f"stage-{stage_id}",
+        execution_type="diffusion" if keys & parallelism.DIFFUSION_KEYS else "llm_ar",
+        input_sources=[stage_id - 1] if stage_id else [],
+    )
