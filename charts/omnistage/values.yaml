@@ -16,6 +16,13 @@ images:
 # Merged into every stage pod, before the pipeline's own templates. The container is named `stage`.
 stagePodTemplate: {}
 
+# Additions to the built-in table of resource names, labels and products, by platform (docs/accelerators.md).
+#   cuda:
+#     architectures: [amd64]
+#     products:
+#       RTX A6000: {memory: 48Gi, fp8: false, labelled: {nvidia: [NVIDIA-RTX-A6000]}}
+accelerators: {}
+
 operator:
   resources:
     requests: {cpu: 100m, memory: 256Mi}

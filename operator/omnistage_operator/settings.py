@@ -37,9 +37,15 @@ class Settings(base.CamelModel):
     accelerators: devices.Table = devices.Table()
     """Only what the administrator adds to the built-in table."""
 
+    @field_validator("accelerators")
+    @classmethod
+    def _fit_the_built_in_table(cls, given: devices.Table) -> devices.Table:
+        devices.extended(given)
+        return given
+
     @cached_property
     def table(self) -> devices.Table:
-        return self.accelerators
+        return devices.extended(self.accelerators)
 
 
 def load(data: bytes) -> Settings:

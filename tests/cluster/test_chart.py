@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from hack import paths, sandbox
-from omnistage_operator import settings
+from omnistage_operator import devices, settings
 from tests.objects import CHART
 
 pytestmark = pytest.mark.control_plane
@@ -26,6 +26,10 @@ def template(values):
         ({"images": {"runtime": {"npu": None}}}, "npu"),
         ({"images": {"omnistage": ""}}, "/images/omnistage"),
         ({"stagePodTemplate": {"tolerations": []}}, "'tolerations' not allowed"),
+        ({"accelerators": {"nvidia": {}}}, "'nvidia' not allowed"),
+        ({"accelerators": {"cuda": {"products": {"A40": {"vram": "48Gi"}}}}}, "'vram' not allowed"),
+        ({"accelerators": {"cuda": {"products": {"A40": {"memory": "48GB"}}}}}, "/products/A40/memory"),
+        ({"accelerators": {"npu": {"architectures": []}}}, "/npu/architectures"),
     ],
 )
 def test_a_mistaken_value_is_refused(values, words):
@@ -44,3 +48,13 @@ def test_values_reach_the_operator_and_its_pod_unchanged():
     assert given == settings.Settings.model_validate(values)
     spec = objects["Deployment"]["spec"]["template"]["spec"]
     assert (spec["imagePullSecrets"], spec["tolerations"]) == ([{"name": "007"}], tolerations)
+
+
+def test_the_operator_receives_any_row_that_the_built_in_table_has():
+    rows = settings.Settings().table.model_dump(mode="json", exclude_defaults=True)
+    rows["cuda"]["architectures"] = ["arm64"]
+    rendered = template({"accelerators": rows}).stdout
+    (config,) = (body for body in yaml.safe_load_all(rendered) if body["kind"] == "ConfigMap")
+    given = settings.load(config["data"]["values.json"].encode())
+    assert given.accelerators == devices.Table.model_validate(rows)
+    assert devices.architectures("cuda", given.table) == ("arm64",)

@@ -13,5 +13,5 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
 {{- define "omnistage.settings" -}}
-{{ pick .Values "images" "stagePodTemplate" | toJson }}
+{{ pick .Values "images" "stagePodTemplate" "accelerators" | toJson }}
 {{- end }}

@@ -1,0 +1,130 @@
+"""Which card a node has, from readings that may be partial, and what one piece of that card holds."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+from omnistage_api.platforms import Platform
+from omnistage_operator.devices import names, sizes
+from omnistage_operator.devices.labels import Reading
+from omnistage_operator.devices.offers import Offer, Part
+from omnistage_operator.devices.tables import Known, Vendor
+
+_PROFILE_SIZE = re.compile(r"\.([0-9]{1,4})gb?(?![a-z0-9])")
+# ECC and firmware keep up to this much of a card's rated memory. With less, it is not that card's size.
+_LEAST_OF_RATED = 0.85
+
+_Value = TypeVar("_Value")
+
+
+class Identity(NamedTuple):
+    rows: Sequence[Known] = ()
+    """Every product that it may be."""
+    name: names.Name | None = None
+    """What its most trusted source calls it."""
+    mixed: bool = False
+
+
+def identify(readings: Sequence[Reading], vendor: Vendor, among: str | None = None) -> Identity:
+    """The first reading that names a card decides, and later ones can only narrow it.
+
+    `among` is the resource in question, on a node that offers several of the vendor's.
+    """
+    found = Identity()
+    for reading in readings:
+        kinds = [_look_up(value, reading, vendor) for value in reading.products]
+        if among:
+            claimed = [kind for kind in kinds if any(each.row.resource == among for each in kind.rows)]
+            kinds = claimed or [kind for kind in kinds if not any(each.row.resource for each in kind.rows)]
+        if not any(kind.rows or kind.name for kind in kinds):
+            continue
+        if found.rows or found.name:
+            agreed = [each for each in found.rows if any(each in kind.rows for kind in kinds)]
+            found = found._replace(rows=agreed or found.rows)
+        elif any((kind.rows or kind.name) != (kinds[0].rows or kinds[0].name) for kind in kinds):
+            return Identity(mixed=True)
+        else:
+            found = kinds[0]
+    return found
+
+
+def whole(
+    platform: Platform, resource: str, vendor: Vendor, identity: Identity, readings: Sequence[Reading]
+) -> Offer:
+    """The offer of undivided cards, but with the memory of a piece if that is what the readings give."""
+    measured = next((each.memory for each in readings if each.memory and not each.cloud), None)
+    sold = next((each.memory for each in readings if each.memory and each.cloud), None)
+    said = sizes.gigabytes(measured or sold or 0)
+    rows = [each for each in identity.rows if each.size == said] or identity.rows
+    memory = measured or min(filter(None, (listed_memory(rows), sold)), default=None)
+    size = rated(memory, rows)
+    titles = [title for each in rows[:1] for title in each.titles if all(title in r.titles for r in rows)]
+    compute = next((each.compute for each in readings if each.compute), None)
+    fp8 = _agreed(each.row.fp8 for each in rows)
+    if fp8 is None and compute and vendor.fp8_from:
+        fp8 = list(compute) >= vendor.fp8_from
+    name = identity.name
+    if name and not titles:
+        titles = [name.title]
+    card = names.Card(
+        frozenset(names.parse(title).model for title in titles),
+        frozenset([name.form] if name and name.form else [each.form for each in rows if each.form]),
+        frozenset(filter(None, (_agreed(each.size for each in rows) or said, name and name.size))),
+    )
+    counts = _agreed(tuple(sorted(each.row.counts)) for each in rows) or ()
+    product = next(iter(titles), None)
+    return Offer(platform, resource, resource, product, memory, fp8, rated=size, card=card, counts=counts)
+
+
+def part_of(name: str | None, vendor: Vendor) -> Part | None:
+    """None for a mode that leaves the card whole."""
+    pieces = _pieces(name, vendor) if name else 1
+    return Part(name.lower(), pieces is not None) if name and pieces != 1 else None
+
+
+def cut(offer: Offer, part: Part, vendor: Vendor, identity: Identity, pieces: int | None = None) -> Offer:
+    """The offer of a piece. Its memory as read may be the whole card's, so the piece's size caps it."""
+    memory, size = offer.memory, None
+    if pieces := pieces or _pieces(part.name, vendor):
+        card = listed_memory(identity.rows) or memory
+        memory = card and min(card // pieces, memory or card)
+    elif found := _PROFILE_SIZE.search(part.name):
+        size = int(found[1])
+        memory = memory if memory and memory <= size * sizes.GIB else size * sizes.GB
+    else:
+        memory = None
+    return offer._replace(part=part, memory=memory or None, rated=size or rated(memory), counts=())
+
+
+def listed_memory(rows: Sequence[Known]) -> int | None:
+    """Of a model that comes in several sizes, the smallest. Of several models, none."""
+    if not _agreed(each.titles[0] for each in rows):
+        return None
+    return min(each.memory or 0 for each in rows) or None
+
+
+def rated(memory: int | None, rows: Sequence[Known] = ()) -> int | None:
+    if not memory:
+        return None
+    listed = (each.size for each in rows if each.size)
+    near = (size for size in listed if _LEAST_OF_RATED * size <= memory / sizes.GIB <= size)
+    return min(near, default=sizes.gigabytes(memory))
+
+
+def _look_up(value: str, reading: Reading, vendor: Vendor) -> Identity:
+    if rows := vendor.by_label.get((reading.spelling, value.lower())):
+        return Identity(rows)
+    if reading.listed or not (name := names.parse(value)).model:
+        return Identity()
+    rows = [each for each in vendor.by_model.get(name.model, ()) if name.size in (None, each.size)]
+    same_form = [each for each in rows if each.form == name.form] if name.form else rows
+    return Identity(same_form or rows, name)
+
+
+def _pieces(mode: str, vendor: Vendor) -> int | None:
+    return vendor.partitions.get(mode.lower().partition("_")[0])
+
+
+def _agreed(values: Iterable[_Value]) -> _Value | None:
+    distinct = set(values)
+    return distinct.pop() if len(distinct) == 1 else None

@@ -1,0 +1,41 @@
+"""A node's whole stock of accelerators, from its device plugins and its DRA drivers together."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from omnistage_api import Json
+from omnistage_operator.devices import bodies, dra, plugins
+from omnistage_operator.devices.labels import Labels
+from omnistage_operator.devices.offers import Offer
+from omnistage_operator.devices.tables import Table
+
+
+class Stock(NamedTuple):
+    counts: Mapping[Offer, int]
+    """The units on the node, free or not. Never 0."""
+    devices: Mapping[dra.DeviceId, str]
+    """The offer's pool that a claim is charged to, by the driver, pool and name of an allocated device."""
+    notes: tuple[str, ...]
+    """Why something was skipped, each as a clause that follows the node's name."""
+    domain: str | None
+    """Its NVLink clique or Ascend super-pod."""
+
+
+def stock(node: Json, slices: Sequence[Json], table: Table) -> Stock:
+    """`slices` are the ResourceSlices that name the node. What cannot be read is noted, never raised."""
+    notes: list[str] = []
+    labels = Labels(bodies.mapping(node, "metadata", "labels"), notes)
+    counts = plugins.counts(node, labels, table, notes)
+    through_plugins = {offer.platform for offer in counts}
+    drivers = {bodies.text(bodies.mapping(each, "spec").get("driver")) for each in slices}
+    devices: dict[dra.DeviceId, str] = {}
+    for platform, vendor in table.root.items():
+        for name in filter(drivers.__contains__, vendor.drivers):
+            if platform in through_plugins:
+                notes.append(f"runs both a device plugin and {name}, so only the plugin's devices count")
+                continue
+            published = dra.published(slices, name, platform, vendor, labels, notes)
+            counts |= published.counts
+            devices |= published.devices
+    domain = labels.first([key for vendor in table.root.values() for key in vendor.domain])
+    return Stock(counts, devices, tuple(dict.fromkeys(notes)), domain)

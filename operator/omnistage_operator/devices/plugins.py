@@ -1,0 +1,120 @@
+"""What a node's device plugins offer. Allocatable gives the number; labels say what one unit is."""
+
+import math
+from collections.abc import Sequence
+
+from omnistage_api import Json
+from omnistage_api.platforms import VENDORS
+from omnistage_operator.devices import bodies, cards, hami, sizes
+from omnistage_operator.devices.labels import Labels, Reading
+from omnistage_operator.devices.offers import Offer, Part
+from omnistage_operator.devices.tables import Match, Sharing, Table, Vendor
+
+
+def counts(node: Json, labels: Labels, table: Table, notes: list[str]) -> dict[Offer, int]:
+    found = _allocatable(node, table, notes)
+    annotations = bodies.mapping(node, "metadata", "annotations")
+    offered = {}
+    for resource, (match, units) in found.items():
+        vendor = table.vendor(match.platform)
+        readings = labels.readings(vendor, match.part)
+        if not match.part and any(reading.invalid for reading in readings):
+            notes.append(f"has an invalid MIG layout, so its {resource} is not used")
+        elif units and match.row.skip:
+            notes.append(f"offers {resource}, which {match.row.skip}")
+        elif units:
+            plain = VENDORS[match.platform].resources if match.platform in VENDORS else ()
+            beside = sum(found[name][1] for name in plain if name in found and name != resource)
+            plugin = _Plugin(resource, match, vendor, units, beside if resource in plain else 0, notes)
+            register = annotations.get(match.row.hami_annotation or "")
+            offer, usable = plugin.through_hami(register, readings) if register else plugin.plain(readings)
+            if usable:
+                offered[offer] = usable
+    return offered
+
+
+def _allocatable(node: Json, table: Table, notes: list[str]) -> dict[str, tuple[Match, int]]:
+    found = {}
+    capacity = bodies.mapping(node, "status", "capacity")
+    for resource, written in bodies.mapping(node, "status", "allocatable").items():
+        if not (match := table.match(str(resource))):
+            continue
+        units = bodies.quantity(written)
+        if units is None:
+            notes.append(f"has the unreadable allocatable {resource}={bodies.shown(written)}")
+            continue
+        if (fitted := bodies.whole(capacity.get(resource)) or 0) > units:
+            notes.append(f"has {fitted - units} of its {fitted} {resource} out of service")
+        found[resource] = match, units
+    return dict(sorted(found.items()))
+
+
+class _Plugin:
+    """One resource of one node. `beside` is the units that the node has under the vendor's other names."""
+
+    def __init__(
+        self, resource: str, match: Match, vendor: Vendor, units: int, beside: int, notes: list[str]
+    ) -> None:
+        self._resource, self._match, self._vendor = resource, match, vendor
+        self._units, self._beside, self._notes = units, beside, notes
+
+    def plain(self, readings: Sequence[Reading]) -> tuple[Offer, int]:
+        match, vendor = self._match, self._vendor
+        offer, identity = self._whole(readings)
+        if match.part and not cards.part_of(match.part, vendor) and cards.listed_memory(identity.rows):
+            # Whole cards beside partitioned ones, whose memory may be what the labels give.
+            offer, _ = self._whole([each._replace(memory=None) for each in readings])
+        own = [each for each in readings if each.of_named_part == bool(match.part)]
+        mode = match.part or next((each.part for each in own if each.part), None)
+        part = cards.part_of(mode, vendor)
+        # A cloud counts cards even where the units are slices.
+        count = next((each.devices for each in own if each.devices and each.part == mode), None)
+        most = count or (None if mode else max((each.row.per_node or 0 for each in identity.rows), default=0))
+        per_device = math.ceil((self._units + self._beside) / most) if most else 1
+        if part:
+            offer = cards.cut(offer, part, vendor, identity)
+        elif per_device > 1 and vendor.partitions:
+            part = Part(f"1/{per_device}", partition=True)
+            offer, per_device = cards.cut(offer, part, vendor, identity, per_device), 1
+        sharing = next((each.sharing for each in own if each.sharing), None) or match.row.sharing
+        if not sharing and (match.shared or per_device > 1):
+            sharing = "time-slicing"
+        replicas = max(per_device, *(each.replicas or 1 for each in own), 1)
+        return _shares(offer, sharing, replicas) if sharing else offer, self._units
+
+    def through_hami(self, register: object, readings: Sequence[Reading]) -> tuple[Offer, int]:
+        healthy = hami.healthy_cards(register)
+        if healthy is None:
+            self._notes.append(f"has the unreadable annotation {self._match.row.hami_annotation}")
+            return _shares(self._whole(readings)[0], "hami", 1), self._units
+        products = tuple(dict.fromkeys(card.product for card in healthy))
+        smallest = min((card.memory for card in healthy), default=None)
+        offer, _ = self._whole([Reading(products, memory=smallest), *readings])
+        if self._units <= len(healthy):
+            # The cards are not split, or the annotation has outlived HAMi.
+            return offer, self._units
+        if not healthy:
+            self._notes.append(f"has no {self._resource} that HAMi finds healthy")
+            return offer, 0
+        memory = min(card.memory // sizes.MIB // card.shares for card in healthy) * sizes.MIB
+        share = _shares(offer, "hami", 1)._replace(
+            memory=memory, rated=cards.rated(memory), memory_resource=self._match.row.hami_memory
+        )
+        return share, min(self._units, sum(card.shares for card in healthy))
+
+    def _whole(self, readings: Sequence[Reading]) -> tuple[Offer, cards.Identity]:
+        if self._match.row.product:
+            readings = [Reading((self._match.row.product,)), *readings]
+        identity = cards.identify(readings, self._vendor, self._resource if self._beside else None)
+        if identity.mixed:
+            self._notes.append(f"has several products behind {self._resource}, so none can be asked for")
+        return cards.whole(self._match.platform, self._resource, self._vendor, identity, readings), identity
+
+
+def _shares(offer: Offer, sharing: Sharing, replicas: int) -> Offer:
+    """A time-slice may use all of its card's memory. Other shares are fenced, at an even part of it."""
+    offer = offer._replace(shared=True, sharing=sharing, counts=())
+    if sharing == "time-slicing":
+        return offer
+    memory = offer.memory // replicas if offer.memory and replicas > 1 else None
+    return offer._replace(memory=memory or None, rated=cards.rated(memory))

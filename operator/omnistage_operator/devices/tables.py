@@ -1,0 +1,246 @@
+"""The table of vendors' resource names, labels and products: built-in rows, and an administrator's.
+
+Every field may be left out, so that an addition names only what it changes.
+"""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from importlib import resources
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+
+from pydantic import AfterValidator, ConfigDict, Field, PositiveInt, RootModel
+
+from omnistage_api import base, documents, errors, quantities
+from omnistage_api.platforms import VENDORS, Platform
+from omnistage_operator.devices import names, sizes
+
+Sharing = Literal["time-slicing", "mps", "hami"]
+
+_REPLACED_LISTS = {"architectures", "counts", "fp8From"}
+_Key = TypeVar("_Key")
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return pattern
+
+
+def _is_device_memory(quantity: str) -> str:
+    if not sizes.SMALLEST <= quantities.parse(quantity) <= sizes.LARGEST:
+        raise ValueError(f"{quantity} is not a device's memory; write it like 48Gi")
+    return quantity
+
+
+Pattern = Annotated[str, AfterValidator(_compiles)]
+Values = dict[str, list[str]]
+
+
+class Resource(base.CamelModel):
+    """An extended resource. The row's key is its name, unless the row has a pattern."""
+
+    pattern: Pattern | None = None
+    """Matches whole names. The group `part` names a slice or partition, and `shared` marks shares."""
+    product: str | None = None
+    sharing: Sharing | None = None
+    hami_annotation: str | None = None
+    """The node annotation in which HAMi lists the cards behind this resource."""
+    hami_memory: str | None = None
+    """The resource with which a container asks HAMi for MiB."""
+    skip: str | None = None
+    """Why it is not used, as a clause after "which"."""
+
+
+class Labeller(base.CamelModel):
+    """The label keys of one program or cloud.
+
+    `{value}` in a key stands for a value that is written there, and `{part}` for the resource's slice.
+    """
+
+    product: list[str] = []
+    pattern: Pattern | None = None
+    """Splits the product's label into the groups `product`, `part`, `shared` and `invalid`."""
+    spelling: str | None = None
+    """The key of its values in a product's `labelled`, if that is not the labeller's own name."""
+    listed: bool | None = None
+    """Its values are codes, which mean nothing unless a product lists them."""
+    cloud: bool | None = None
+    """It describes the machine as sold, even before that exists. Its memory can only lower the table's."""
+    memory: list[str] = []
+    memory_unit: Literal["bytes", "Mi", "Gi"] | None = None
+    """Mi if left out."""
+    count: list[str] = []
+    part: list[str] = []
+    sharing: list[str] = []
+    replicas: list[str] = []
+    compute_major: list[str] = []
+    compute_minor: list[str] = []
+
+
+class Driver(base.CamelModel):
+    """A DRA driver, by the names of its devices' attributes."""
+
+    device_class: str | None = None
+    """The driver's name if left out."""
+    part_class: str | None = None
+    """The DeviceClass of slices and partitions, if they have their own."""
+    product: str | None = None
+    pci_id: str | None = None
+    part: str | None = None
+    compute: str | None = None
+    memory: str | None = None
+    """The name of a capacity."""
+    foreign: Values = {}
+    """Attribute values of devices that are not for containers."""
+    unhealthy: Values = {}
+
+
+class Product(base.CamelModel):
+    """A card or chip. The row's key is its name, with its form and size where those tell it from others."""
+
+    memory: Annotated[quantities.Quantity, AfterValidator(_is_device_memory)] | None = None
+    fp8: bool | None = None
+    aliases: list[str] = []
+    labelled: Values = {}
+    """Its exact label values, by labeller."""
+    counts: list[PositiveInt] = []
+    """How many one pod may take. Any number if left out."""
+    per_node: PositiveInt | None = None
+    """The most that a server holds."""
+    resource: str | None = None
+    """Its resource, on a node that offers several of the vendor's."""
+
+
+class Known(NamedTuple):
+    """A product's row, with what follows from it worked out."""
+
+    row: Product
+    titles: tuple[str, ...]
+    form: str | None
+    size: int | None
+    memory: int | None
+
+
+class Vendor(base.CamelModel):
+    architectures: Annotated[list[str], Field(min_length=1)] | None = None
+    default_resource: str | None = None
+    resources: dict[str, Resource] = {}
+    labellers: dict[str, Labeller] = {}
+    """The most trusted first."""
+    drivers: dict[str, Driver] = {}
+    products: dict[str, Product] = {}
+    domain: list[str] = []
+    """Labels whose value is the same on nodes that share a fast fabric."""
+    partitions: dict[str, PositiveInt] = {}
+    """Into how many separate devices each partition mode cuts a card."""
+    divided: Values = {}
+    """Label values of nodes whose units are not whole cards. An empty list stands for any value."""
+    fp8_from: list[int] = []
+    """The first compute capability with FP8, for products that have no row."""
+
+    @functools.cached_property
+    def known(self) -> list[Known]:
+        return [_known(name, row) for name, row in self.products.items()]
+
+    @functools.cached_property
+    def by_model(self) -> Mapping[str, list[Known]]:
+        return _index((names.parse(title).model, each) for each in self.known for title in each.titles)
+
+    @functools.cached_property
+    def by_label(self) -> Mapping[tuple[str, str], list[Known]]:
+        return _index(
+            ((spelling, value.lower()), each)
+            for each in self.known
+            for spelling, values in each.row.labelled.items()
+            for value in values
+        )
+
+
+class Match(NamedTuple):
+    platform: Platform
+    row: Resource
+    part: str | None = None
+    shared: bool = False
+
+
+class Table(RootModel[dict[Platform, Vendor]]):
+    model_config = ConfigDict(frozen=True)
+
+    root: dict[Platform, Vendor] = {}
+
+    def vendor(self, platform: Platform) -> Vendor:
+        return self.root.get(platform) or Vendor()
+
+    def match(self, resource: str) -> Match | None:
+        """What an extended resource is, if it is an accelerator."""
+        if resource in self._named:
+            return self._named[resource]
+        for pattern, platform, row in self._patterns:
+            if found := pattern.fullmatch(resource):
+                groups = found.groupdict()
+                return Match(platform, row, groups.get("part"), bool(groups.get("shared")))
+        return None
+
+    @functools.cached_property
+    def _named(self) -> Mapping[str, Match]:
+        plain = {name: Match(key, Resource()) for key, each in VENDORS.items() for name in each.resources}
+        return plain | {name: Match(key, row) for key, name, row in self._resources() if not row.pattern}
+
+    @functools.cached_property
+    def _patterns(self) -> list[tuple[re.Pattern[str], Platform, Resource]]:
+        return [(re.compile(row.pattern), key, row) for key, _, row in self._resources() if row.pattern]
+
+    def _resources(self) -> list[tuple[Platform, str, Resource]]:
+        return [(key, name, row) for key, each in self.root.items() for name, row in each.resources.items()]
+
+
+def extended(additions: Table) -> Table:
+    """The built-in table with the additions merged in. Raises ValueError if they do not fit it."""
+    if not additions.root:
+        return _built_in()
+    written = (each.model_dump(exclude_defaults=True) for each in (_built_in(), additions))
+    table = Table.model_validate(_merge("", *written))
+    for platform, vendor in table.root.items():
+        spellings = {labeller.spelling or name for name, labeller in vendor.labellers.items()} | {"pci"}
+        for spelling, _ in vendor.by_label:
+            if spelling not in spellings:
+                remedy = errors.choices(spelling, spellings)
+                raise ValueError(f"a {platform} product is labelled by the unknown {spelling!r}; {remedy}")
+    return table
+
+
+@functools.cache
+def _built_in() -> Table:
+    (rows,) = documents.read(resources.files(__package__).joinpath("table.yaml").read_bytes())
+    return Table.model_validate(rows)
+
+
+def _merge(key: str, old: Any, new: Any) -> Any:
+    """New rows and list entries come before the old, which is to say that they are trusted more."""
+    if isinstance(old, dict):
+        added = {name: value for name, value in new.items() if name not in old}
+        return added | {
+            name: _merge(name, old[name], new[name]) if name in new else old[name] for name in old
+        }
+    if isinstance(old, list) and key not in _REPLACED_LISTS:
+        return list(dict.fromkeys(new + old))
+    return new
+
+
+def _known(key: str, row: Product) -> Known:
+    name = names.parse(key)
+    memory = int(quantities.parse(row.memory)) if row.memory else name.size and name.size * sizes.GIB
+    title = " ".join(word for word in key.split() if not names.is_detail(word)) or key
+    size = name.size or (memory and sizes.gigabytes(memory))
+    return Known(row, (title, *row.aliases), name.form, size, memory)
+
+
+def _index(pairs: Iterable[tuple[_Key, Known]]) -> dict[_Key, list[Known]]:
+    index = defaultdict(list)
+    for key, each in pairs:
+        index[key].append(each)
+    return dict(index)
