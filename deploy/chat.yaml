@@ -33,4 +33,5 @@ spec:
       - platform: cpu
   stages:
     - name: thinker
+      weightsSize: 269M
       resources: {requests: {cpu: 250m, memory: 3Gi}}

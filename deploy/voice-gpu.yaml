@@ -66,7 +66,7 @@ spec:
 
   placement:
     accelerators:
-      - platform: cuda
+      - {platform: cuda, minMemory: 40GB}
 
   stages:
     - name: transcriber

@@ -72,8 +72,10 @@ spec:
 
   stages:
     - name: transcriber
+      weightsSize: 151M
       resources: {requests: {cpu: 250m, memory: 3Gi}}
     - name: thinker
+      weightsSize: 538M
       resources: {requests: {cpu: 250m, memory: 3Gi}}
     - name: acoustic
       resources: {requests: {cpu: 100m, memory: 512Mi}}

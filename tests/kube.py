@@ -3,8 +3,10 @@
 import json
 import ssl
 import time
+from collections import Counter
 
 import httpx
+from prometheus_client.parser import text_string_to_metric_families
 
 _ROOTS = {
     "omnipipelines": "/apis/omnistage.io/v1alpha1",
@@ -12,6 +14,7 @@ _ROOTS = {
     "deployments": "/apis/apps/v1",
     "replicasets": "/apis/apps/v1",
     "rolebindings": "/apis/rbac.authorization.k8s.io/v1",
+    "resourceclaims": "/apis/resource.k8s.io/v1",
     "endpointslices": "/apis/discovery.k8s.io/v1",
 }
 _NAMESPACED = [*_ROOTS, "pods", "services", "configmaps", "secrets", "serviceaccounts"]
@@ -90,6 +93,20 @@ class Namespace:
             )
 
         return self.until(message)
+
+    def serve(self, manifest):
+        self.apply(manifest)
+        self.condition("Progressing", "Complete", name(manifest))
+        return self.by_stage(name(manifest))
+
+    def writes(self, verbs=("APPLY",)):
+        """The API server's count of such requests, by resource. It includes those that changed nothing."""
+        counts = Counter()
+        for family in text_string_to_metric_families(self.http.get("/metrics").text):
+            for sample in family.samples:
+                if sample.name == "apiserver_request_total" and sample.labels["verb"] in verbs:
+                    counts[sample.labels["resource"]] += sample.value
+        return counts
 
     def until(self, check):
         deadline = time.monotonic() + self.patience

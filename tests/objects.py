@@ -65,3 +65,35 @@ def tenant(name, node_name, limits, phase="Running"):
 
 def taint(key, effect="NoSchedule", **more):
     return {"key": key, "effect": effect, **more}
+
+
+CARDS = {"H100": ("NVIDIA-H100-80GB-HBM3", 81559), "A100": ("NVIDIA-A100-SXM4-80GB", 81920)}
+CARDS |= {"L4": ("NVIDIA-L4", 23034), "H200": ("NVIDIA-H200", 143771)}
+
+
+def gpus(name, card, count, labels=None, **spec):
+    product, memory = CARDS[card]
+    known = {f"{GPU}.product": product, f"{GPU}.memory": str(memory)}
+    return node(name, {GPU: count}, known | (labels or {}), **spec)
+
+
+def dra_slice(node_name, *cards):
+    devices = [
+        {
+            "name": f"gpu-{index}",
+            "attributes": {"type": {"string": "gpu"}, "productName": {"string": product.replace("-", " ")}},
+            "capacity": {"memory": {"value": f"{memory}Mi"}},
+        }
+        for index, (product, memory) in enumerate(CARDS[card] for card in cards)
+    ]
+    pool = {"name": node_name, "generation": 1, "resourceSliceCount": 1}
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceSlice",
+        "metadata": {"name": node_name},
+        "spec": {"driver": "gpu.nvidia.com", "nodeName": node_name, "pool": pool, "devices": devices},
+    }
+
+
+def catalogued(name, model, **spec):
+    return pipeline() | {"spec": {"model": model, "pipeline": name} | spec}

@@ -8,15 +8,15 @@ import sys
 import yaml
 
 from omnistage import files
-from omnistage.failures import DOES_NOT_FIT, CommandError
-from omnistage_api import loading
-from omnistage_operator import preview, settings, snapshots
-
-_COLUMNS = {"STAGE": "stage", "NODE": "node", "PLATFORM": "platform", "DEVICES": "devices"}
+from omnistage.failures import DOES_NOT_FIT, INVALID, CommandError
+from omnistage_api.errors import ManifestError
+from omnistage_api.pipeline import OmniPipeline
+from omnistage_operator import devices, preview, runtimes, settings, snapshots
+from omnistage_operator.inventory import Inventory
 
 
 def plan(options: argparse.Namespace) -> int:
-    previews = _previews(options)
+    previews = _previews(options, files.pipelines(options))
     if options.output == "json":
         print(json.dumps({"pipelines": [each.summary() for each in previews]}, indent=2))
     else:
@@ -25,7 +25,13 @@ def plan(options: argparse.Namespace) -> int:
 
 
 def render(options: argparse.Namespace) -> int:
-    previews = _previews(options)
+    pipelines = files.pipelines(options)
+    try:
+        for pipeline in pipelines:
+            runtimes.require_serving(pipeline.spec)
+    except ManifestError as error:
+        raise CommandError(f"{options.file}: {error}", INVALID) from None
+    previews = _previews(options, pipelines)
     # Through JSON, so that parts that objects share are not written as YAML aliases.
     objects = json.loads(json.dumps([body for each in previews for body in each.objects]))
     print(yaml.safe_dump_all(objects, sort_keys=False, allow_unicode=True), end="")
@@ -35,36 +41,37 @@ def render(options: argparse.Namespace) -> int:
     return 0 if all(each.placed for each in previews) else DOES_NOT_FIT
 
 
-def _previews(options: argparse.Namespace) -> list[preview.Preview]:
-    pipelines = files.read(options.file, loading.load)
+def _previews(options: argparse.Namespace, pipelines: list[OmniPipeline]) -> list[preview.Preview]:
     values = files.read(options.values, settings.load) if options.values else settings.Settings()
     if options.cluster:
-        cluster = files.read(options.cluster, snapshots.load, snapshots.MAX_BYTES)
+        room = files.read(
+            options.cluster, lambda data: snapshots.load(data, values.table), snapshots.MAX_BYTES
+        )
     else:
-        cluster = asyncio.run(_current_cluster())
-    return list(preview.of(pipelines, values, cluster))
+        room = asyncio.run(_current_cluster(values.table))
+    return list(preview.of(pipelines, values, room))
 
 
-async def _current_cluster() -> snapshots.Snapshot:
+async def _current_cluster(table: devices.Table) -> Inventory:
     # The client takes a second to import.
     from omnistage_operator.controller import api, ledger
 
-    books = ledger.Ledger()
+    current = ledger.Ledger(table)
     try:
         async with api.connect() as connection:
-            await books.reload(connection)
+            await current.reload(connection)
     except api.ApiError as error:
         raise CommandError(f"{error}\nTo plan without a cluster, pass --cluster SNAPSHOT.") from None
-    return snapshots.Snapshot(books.nodes, books.holds)
+    return current.books.inventory()
 
 
 def _lines(shown: preview.Preview) -> list[str]:
-    if not shown.placed:
-        return [f"{shown.name} does not fit.", *(f"  {reason}" for reason in shown.reasons)]
-    rows = [
-        list(_COLUMNS),
-        *([str(getattr(pod, field)) for field in _COLUMNS.values()] for pod in shown.pods),
-    ]
+    notes = [*shown.decisions, *shown.reasons, *(f"Warning: {warning}" for warning in shown.warnings)]
+    cells = [[shown.title(pod), pod.node, pod.platform, str(pod.devices)] for pod in shown.pods]
+    rows = [["STAGE", "NODE", "PLATFORM", "DEVICES"], *cells] if cells else []
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    table = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return [f"{shown.name} fits.", *table, *(f"  Warning: {warning}" for warning in shown.warnings)]
+    table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return [
+        f"{shown.name} {'fits' if shown.placed else 'does not fit'}.",
+        *(f"  {line}" for line in table + notes),
+    ]

@@ -18,6 +18,7 @@ class Reason(StrEnum):
     INVALID_SPEC = "InvalidSpec"
     PLACED = "Placed"
     NO_ROOM = "NoRoom"
+    PROVISIONING = "Provisioning"
     STARTING = "Starting"
     ROLLING_OUT = "RollingOut"
     COMPLETE = "Complete"
@@ -28,12 +29,14 @@ class Reason(StrEnum):
     CREATE_REFUSED = "CreateRefused"
     NAME_CONFLICT = "NameConflict"
     NODE_REFUSED = "NodeRefused"
+    NODE_LOST = "NodeLost"
     IMAGE_UNAVAILABLE = "ImageUnavailable"
     MODEL_UNAVAILABLE = "ModelUnavailable"
     SECRET_MISSING = "SecretMissing"
     OUT_OF_MEMORY = "OutOfMemory"
     STARTUP_TIMEOUT = "StartupTimeout"
     POD_FAILED = "PodFailed"
+    DOUBTFUL = "Doubtful"
     POD_CREATED = "PodCreated"
     POD_DELETED = "PodDeleted"
 
@@ -63,9 +66,11 @@ class PodStatus(base.Written):
     platform: str
     """The platform that it uses."""
     devices: int
-    """The number of devices that it holds."""
+    """The number of devices that it holds, or shares through a claim."""
     ready: bool
     """Whether it has loaded and warmed up."""
+    why: str = ""
+    """Why it is on that node."""
 
 
 class Refusal(base.Written):
@@ -96,6 +101,8 @@ class PipelineStatus(base.Written):
     """The devices held, by platform."""
     pods: list[PodStatus] = []
     """The stage pods, and where they are."""
+    warnings: list[str] = []
+    """What is allowed, but may not be what was meant."""
     refusals: list[Refusal] = []
     """Nodes that placement avoids for a while, because a pod pinned there was refused."""
 

@@ -62,3 +62,5 @@ class StageSettings(BaseModel, frozen=True):
 
 class Unit(BaseModel, frozen=True):
     stages: list[StageSettings]
+    after: str | None = None
+    """The host name of a pod that shares its devices and starts first. It resolves once that pod is ready."""

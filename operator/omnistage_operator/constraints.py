@@ -1,15 +1,21 @@
-"""Why a node cannot take a pod, by the scheduler's plainer rules.
+"""The scheduler's plainer rules: taints, selectors and node affinity.
 
-Volumes, pod affinity and topology spread are left to the scheduler, whose refusal leads to a new plan.
+Pod affinity and topology spread are left to the scheduler, whose refusal leads to a new plan.
 """
 
 import operator
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from omnistage_api import Json
-from omnistage_operator.inventory import Amounts, Node, Taint
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str
+    effect: str
 
 
 def _compares(compare: Callable[[int, int], bool]) -> Callable[[str | None, list[str]], bool]:
@@ -32,37 +38,13 @@ _OPERATORS: dict[str, Callable[[str | None, list[str]], bool]] = {
 }
 
 
-def obstacle(spec: Json, node: Node) -> str | None:
-    """What keeps a pod off the node, however much is free there."""
-    if node.cordoned:
-        return "cordoned"
-    if not node.ready:
-        return "not ready"
-    for taint in node.taints:
-        if taint.effect != "PreferNoSchedule" and not _tolerated(taint, spec.get("tolerations") or []):
-            return f"the taint {taint.key} is not tolerated"
-    for key, value in (spec.get("nodeSelector") or {}).items():
-        if node.labels.get(key) != value:
-            return f"no label {key}={value}"
-    terms = required_terms(spec)
-    if terms and not any(_matches(term, node) for term in terms):
-        return "outside the node affinity"
-    return None
+def holds(rule: Json, value: str | None) -> bool:
+    test = _OPERATORS.get(rule.get("operator", ""))
+    return bool(test and test(value, rule.get("values") or []))
 
 
-def shortage(demand: Amounts, free: Amounts) -> str | None:
-    """A resource of which too little is free. Extended ones, such as devices, are named first."""
-    short = (name for name, amount in demand.items() if amount > max(free.get(name, 0), 0))
-    return min(short, key=lambda name: ("/" not in name, name), default=None)
-
-
-def required_terms(spec: Json) -> list[Json]:
-    affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
-    return list((affinity.get(REQUIRED) or {}).get("nodeSelectorTerms") or [])
-
-
-def _tolerated(taint: Taint, tolerations: list[Json]) -> bool:
-    return any(
+def tolerated(taint: Taint, tolerations: list[Json]) -> bool:
+    return taint.effect == "PreferNoSchedule" or any(
         (toleration.get("effect") or taint.effect) == taint.effect
         and (toleration.get("key") or taint.key) == taint.key
         and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.value)
@@ -70,14 +52,28 @@ def _tolerated(taint: Taint, tolerations: list[Json]) -> bool:
     )
 
 
-def _matches(term: Json, node: Node) -> bool:
-    subjects: dict[str, Mapping[str, str]] = {
-        "matchExpressions": node.labels,
-        "matchFields": {"metadata.name": node.name},
-    }
-    results = [
-        _OPERATORS[rule["operator"]](subject.get(rule["key"]), rule.get("values") or [])
-        for field, subject in subjects.items()
-        for rule in term.get(field) or []
+def required_terms(spec: Json) -> list[Json]:
+    affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
+    return list((affinity.get(REQUIRED) or {}).get("nodeSelectorTerms") or [])
+
+
+def admits(terms: list[Json], name: str, labels: Mapping[str, str]) -> bool:
+    """Whether a node meets any of the terms, or there are none."""
+    subjects = {"matchExpressions": labels, "matchFields": {"metadata.name": name}}
+
+    def meets(term: Json) -> bool:
+        rules = [(rule, subject) for field, subject in subjects.items() for rule in term.get(field) or []]
+        return bool(rules) and all(holds(rule, subject.get(rule.get("key"))) for rule, subject in rules)
+
+    return not terms or any(map(meets, terms))
+
+
+def both(terms: list[Json], others: list[Json]) -> list[Json]:
+    """The terms that a node meets when it meets one of each list."""
+    if not terms or not others:
+        return terms or others
+    return [
+        {field: [*(one.get(field) or []), *(other.get(field) or [])] for field in sorted({*one, *other})}
+        for one in terms
+        for other in others
     ]
-    return bool(results) and all(results)

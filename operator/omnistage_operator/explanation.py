@@ -1,75 +1,133 @@
-"""Says why units could not be placed. It gives no free amounts, which would rewrite the status all day."""
+"""Puts placement into sentences: why a replica went where it did, or why it has nowhere to go."""
 
-import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from omnistage_api.status import Reason
-from omnistage_operator import constraints, inventory, placement, troubles
+from omnistage_operator import amounts, devices, fit, placement, troubles
+from omnistage_operator.fit import Refused, Spot
 from omnistage_operator.inventory import Inventory
 from omnistage_operator.troubles import Trouble
-from omnistage_operator.units import Shape, Unit
+from omnistage_operator.units import Option, Unit
 
 _MAX_NAMES = 3
+_MAX_CLAUSES = 6
+_TIMES = "\N{MULTIPLICATION SIGN}"
 
 
-def no_room(units: Sequence[Unit], room: Inventory, refused: placement.Refused) -> list[Trouble]:
-    if alone := [unit for unit in units if not placement.place([unit], room, refused, {})]:
+def decided(decision: placement.Decision, refused: Refused) -> str:
+    (unit, (option, offer), node, _), why, room = decision
+    what = f"{_devices(option)} ({devices.describe(offer)})" if offer else "no device"
+    earlier = [each for each in unit.options if each.rank < option.rank]
+    causes = [
+        f"On {each.entry.platform}: {text}"
+        for each in earlier
+        if (text := _causes(unit, each, room, refused))
+    ]
+    return " ".join([f"{unit.title} takes {what} on {node}: {why}.", *causes])
+
+
+def no_room(units: Sequence[Unit], room: Inventory, refused: Refused) -> list[Trouble]:
+    if alone := [unit for unit in dict.fromkeys(units) if not placement.is_possible([unit], room, refused)]:
         return [_alone(unit, room, refused) for unit in alone]
-    for count in range(1, len(units)):
-        if not placement.place(units[: count + 1], room, refused, {}):
-            break
-    earlier = placement.place(units[:count], room, refused, {}) or []
+    count = next(
+        (n for n in range(1, len(units) - 1) if not placement.is_possible(units[: n + 1], room, refused)),
+        len(units) - 1,
+    )
+    earlier = [decision.spot for decision in placement.place(units[:count], room, refused) or []]
     left = _alone(units[count], room.taking(spot.hold for spot in earlier), refused)
-    where = ", ".join(f"{spot.unit.name} on {spot.node}" for spot in earlier)
+    where = ", ".join(f"{spot.unit.title} on {spot.node}" for spot in earlier)
     return [
         Trouble(left.reason, f"The stages fit one by one, but not together. With {where}: {left.message}")
     ]
 
 
-def _alone(unit: Unit, room: Inventory, refused: placement.Refused) -> Trouble:
-    entries = [list(shapes) for _, shapes in itertools.groupby(unit.shapes, lambda shape: shape.rank)]
-    causes = {shapes[0]: _causes(unit, shapes, room, refused) for shapes in entries}
-    parts = [f"On {shape.platform}: {text}." for shape, text in causes.items() if text]
-    if absent := [shape.platform for shape, text in causes.items() if not text]:
-        resources = dict.fromkeys(shape.resource or "CPUs" for shape in unit.shapes)
-        parts.append(f"No node offers {' or '.join(dict.fromkeys(absent) if parts else resources)}.")
+def _alone(unit: Unit, room: Inventory, refused: Refused) -> Trouble:
+    causes = {option: _causes(unit, option, room, refused) for option in unit.options}
+    told = [option for option, text in causes.items() if text] or unit.options[:1]
+    parts = [f"{unit.title} needs {_wish(option)}. {causes[option]}".strip() for option in told]
+    if absent := dict.fromkeys(option.entry.platform for option, text in causes.items() if not text):
+        resource = devices.default_resource(next(iter(absent)), room.table)
+        such = f", such as {resource}" if resource and not any(causes.values()) else ""
+        parts.append(f"No node offers {' or '.join(absent)}{such}.")
+    parts += unit.obstacles
     parts += [
-        f"On {name}: no image; set the Helm value images.runtime.{name}." for name in unit.without_image
+        f"{unit.title} has no image for {name}; set the Helm value images.runtime.{name}."
+        for name in unit.without_image
+    ]
+    parts += [f"{name} {note}." for name, node in room.nodes.items() for note in node.stock.notes][
+        :_MAX_NAMES
     ]
     said = [message for (stage, _), message in refused.items() if stage == unit.name]
-    if said:
-        reason, remedy = Reason.NODE_REFUSED, f"The last refusal was: {troubles.quote(said[-1])}"
-    elif unit.shapes:
-        reason, remedy = Reason.NO_ROOM, "Free or add capacity, or name other accelerators."
-    else:
-        reason, remedy = Reason.IMAGE_UNAVAILABLE, "Or give the accelerator entry an image."
-    return Trouble(reason, " ".join([f"No node can take the stage {unit.name}.", *parts, remedy]))
+    parts += [f"The last refusal was: {troubles.quote(message)}" for message in said[-1:]]
+    reasons = {
+        Reason.NODE_REFUSED: said,
+        Reason.QUOTA_EXCEEDED: any(fit.over_quota(s.need, room) for s in fit.allowed(unit, room, refused)),
+        Reason.IMAGE_UNAVAILABLE: unit.without_image and not unit.options,
+    }
+    return Trouble(
+        next((reason for reason, holds in reasons.items() if holds), Reason.NO_ROOM), " ".join(parts)
+    )
 
 
-def _causes(unit: Unit, shapes: list[Shape], room: Inventory, refused: placement.Refused) -> str:
-    """What is wrong with each node that offers one accelerator."""
-    by_cause: dict[str, list[str]] = defaultdict(list)
-    for shape, (name, node) in itertools.product(shapes, sorted(room.nodes.items())):
-        if shape.resource is None or node.allocatable.get(shape.resource):
-            cause = (
-                constraints.obstacle(shape.pod["spec"], node)
-                or ("refused before" if (unit.name, name) in refused else None)
-                or _shortage(shape, room.free[name])
-            )
-            by_cause[cause].append(name)
-    return "; ".join(f"{cause} ({_some(nodes)})" for cause, nodes in by_cause.items())
+def _devices(option: Option) -> str:
+    return f"{option.group.devices} {_TIMES} {option.entry.platform}"
 
 
-def _shortage(shape: Shape, free: inventory.Amounts) -> str:
-    name = constraints.shortage(shape.demand, free)
+def _wish(option: Option) -> str:
+    if not option.group.devices:
+        return "a node for its CPU and memory"
+    products = f" ({' or '.join(option.entry.products)})" if option.entry.products else ""
+    weights = option.group.min_memory or 0
+    size = f" of at least {devices.size(option.min_memory)}" if option.min_memory else ""
+    if weights > option.min_memory:
+        size = f" with room for {weights / 2**30:.3g} GB of weights"
+    return _devices(option) + products + size + (" on one node" if option.group.devices > 1 else "")
+
+
+def _causes(unit: Unit, option: Option, room: Inventory, refused: Refused) -> str:
+    """What is wrong with each node that has the option's platform, the nearest misses first."""
+    spots = list(fit.spots(unit, option, room))
+    nodes: dict[tuple[int, str], dict[str, None]] = defaultdict(dict)
+    quotas: dict[str, None] = {}
+    for spot in spots:
+        clauses = enumerate([fit.wrong_device(spot.way), fit.wrong_node(spot, room, refused)], start=1)
+        found = next(((order, clause) for order, clause in clauses if clause), None)
+        if not found and (sentence := fit.over_quota(spot.need, room)):
+            quotas[sentence] = None
+        if found or (clause := _lack(spot, room)):
+            nodes[found or (0, clause or "")][spot.node] = None
+    listed = [
+        _sentence(list(names), clause) for (_, clause), names in sorted(nodes.items(), key=lambda x: x[0][0])
+    ]
+    more = (
+        [f"Other nodes have {len(listed) - _MAX_CLAUSES} other obstacles."]
+        if len(listed) > _MAX_CLAUSES
+        else []
+    )
+    return " ".join([*_too_large(option, spots, room), *quotas, *listed[:_MAX_CLAUSES], *more])
+
+
+def _too_large(option: Option, spots: list[Spot], room: Inventory) -> Iterator[str]:
+    largest = max(
+        (room.nodes[spot.node].stock.counts[spot.way.offer] for spot in spots if spot.way.offer), default=0
+    )
+    if 0 < largest < option.group.devices:
+        yield f"That is more than any node has: the largest has {largest}, and a replica cannot span nodes."
+
+
+def _lack(spot: Spot, room: Inventory) -> str | None:
+    free = room.free[spot.node]
+    name = amounts.shortage(spot.need.amounts, free)
     if name is None:
-        return "the search gave up"
-    amount = shape.demand[name] / inventory.UNIT
-    in_bytes = name in ("memory", "ephemeral-storage") or name.startswith("hugepages-")
-    return f"needs {f'{amount / 2**30:.3g}Gi' if in_bytes else f'{amount:g}'} {name}, more than is free"
+        return fit.volume_taken(spot, room)
+    if spot.way.offer and name == spot.way.offer.pool:
+        return f"has {max(free[name], 0) // amounts.UNIT} free"
+    return f"has less than {amounts.spell(name, spot.need.amounts[name])} of {name} free"
 
 
-def _some(nodes: list[str]) -> str:
+def _sentence(nodes: list[str], clause: str) -> str:
+    first, *others = nodes
     more = len(nodes) - _MAX_NAMES
-    return ", ".join(nodes[:_MAX_NAMES]) + (f" and {more} more" if more > 0 else "")
+    alike = ", ".join(others[: _MAX_NAMES - 1]) + (f" and {more} more" if more > 0 else "")
+    return f"{first} {clause}" + (f", like {alike}." if others else ".")

@@ -1,23 +1,19 @@
-"""What nodes offer and what pods hold, counted as the scheduler counts them, in thousandths of a unit."""
+"""What is free at one moment. An inventory never changes: taking from it gives another."""
 
-import math
+import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self, TypeAlias
 
-from omnistage_api import Json, quantities
-from omnistage_operator import names
+from omnistage_api import Json
+from omnistage_operator import amounts, devices, names, quotas
+from omnistage_operator.amounts import Amounts
+from omnistage_operator.constraints import Taint
 
-Amounts: TypeAlias = Mapping[str, int]
+Key: TypeAlias = tuple[str, str]
+"""A namespace and a name. For a pipeline the name is its label, which is all that its children carry."""
 
-UNIT = 1000
-
-
-class Taint(NamedTuple):
-    key: str
-    value: str
-    effect: str
+ZONE = "topology.kubernetes.io/zone"
 
 
 class Node(NamedTuple):
@@ -25,78 +21,115 @@ class Node(NamedTuple):
     labels: Mapping[str, str]
     taints: list[Taint]
     allocatable: Amounts
+    """With each pool of DRA devices as one more resource."""
     cordoned: bool
     ready: bool
+    stock: devices.Stock
+
+    @property
+    def places(self) -> tuple[str | None, str | None]:
+        """What it shares with its near and its farther neighbours."""
+        return self.stock.domain, self.labels.get(ZONE)
 
 
 class Hold(NamedTuple):
     node: str
     amounts: Amounts
-    pipeline: tuple[str, str] | None = None
-    """The namespace and label of the pipeline, if this is a stage pod's."""
+    volumes: tuple[Key, ...] = ()
+    charge: quotas.Charge | None = None
 
 
-def node(body: Json) -> Node:
+class Volume(NamedTuple):
+    modes: frozenset[str]
+    terms: list[Json]
+    """Where it can be mounted."""
+
+    @property
+    def travels(self) -> bool:
+        """Whether several nodes can mount it at once."""
+        return bool(self.modes & {"ReadWriteMany", "ReadOnlyMany"})
+
+
+def node(body: Json, slices: Sequence[Json], table: devices.Table) -> Node:
     metadata, spec, status = body["metadata"], body.get("spec") or {}, body.get("status") or {}
     conditions = {condition["type"]: condition["status"] for condition in status.get("conditions") or []}
+    stock = devices.stock(body, slices, table)
+    pools = {offer.pool: count * amounts.UNIT for offer, count in stock.counts.items()}
     return Node(
         name=metadata["name"],
-        labels=dict(metadata.get("labels") or {}),
+        labels=metadata.get("labels") or {},
         taints=[Taint(t["key"], t.get("value", ""), t["effect"]) for t in spec.get("taints") or []],
-        allocatable=_amounts(status.get("allocatable")),
+        allocatable=dict(amounts.read(status.get("allocatable"))) | pools,
         cordoned=bool(spec.get("unschedulable")),
         ready=conditions.get("Ready", "True") == "True",
+        stock=stock,
     )
 
 
-def hold(pod: Json) -> Hold | None:
+def pod_hold(pod: Json) -> Hold | None:
     """A stage pod holds its place from its creation, and any pod until it has ended or is gone."""
-    metadata = pod["metadata"]
-    pinned = (metadata.get("annotations") or {}).get(names.NODE)
-    place = pod["spec"].get("nodeName") or pinned
-    if not place or (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed"):
+    metadata, spec = pod["metadata"], pod["spec"]
+    place = spec.get("nodeName") or (metadata.get("annotations") or {}).get(names.NODE, "")
+    ours = owner(pod) is not None
+    if not (place or ours) or (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed"):
         return None
-    label = (metadata.get("labels") or {}).get(names.PIPELINE)
-    owner = (metadata.get("namespace", "default"), label) if pinned and label else None
-    return Hold(place, demand(pod["spec"]), owner)
+    namespace = metadata.get("namespace", "default")
+    charge = quotas.charge(namespace, spec) if ours else None
+    return Hold(place, dict(amounts.demand(spec)), volumes(namespace, spec), charge)
 
 
-def demand(spec: Json) -> Amounts:
-    """The most that a pod needs at any one time. Sidecars run beside every container after them."""
-    running: Counter[str] = Counter()
-    peak: Counter[str] = Counter()
-    for container in spec.get("initContainers") or []:
-        peak |= running + _requests(container)
-        if container.get("restartPolicy") == "Always":
-            running += _requests(container)
-    for container in spec.get("containers") or []:
-        running += _requests(container)
-    whole_pod = _amounts((spec.get("resources") or {}).get("requests"))
-    return (peak | running | whole_pod) + _amounts(spec.get("overhead")) + Counter(pods=UNIT)
+def promise(claim: Json) -> Hold | None:
+    """What one of Omnistage's ResourceClaims stands for, whether or not it has been allocated yet."""
+    annotations = claim["metadata"].get("annotations") or {}
+    if names.POOL not in annotations:
+        return None
+    request = claim["spec"]["devices"]["requests"][0]["exactly"]
+    usage = quotas.device_usage(request["deviceClassName"], request["count"], claimed=True)
+    charge = quotas.Charge(claim["metadata"]["namespace"], None, usage)
+    return Hold(
+        annotations[names.NODE], {annotations[names.POOL]: request["count"] * amounts.UNIT}, (), charge
+    )
 
 
-def _requests(container: Json) -> Counter[str]:
-    resources = container.get("resources") or {}
-    return _amounts((resources.get("limits") or {}) | (resources.get("requests") or {}))
+def owner(body: Json) -> Key | None:
+    """The pipeline whose stage pod or claim this is."""
+    labels = body["metadata"].get("labels") or {}
+    ours = labels.get(names.COMPONENT) == "stage" and names.PIPELINE in labels
+    return (body["metadata"].get("namespace", "default"), labels[names.PIPELINE]) if ours else None
 
 
-def _amounts(given: Json | None) -> Counter[str]:
-    return Counter({name: math.ceil(quantities.parse(value) * UNIT) for name, value in (given or {}).items()})
+def volumes(namespace: str, spec: Json) -> tuple[Key, ...]:
+    sources = (volume.get("persistentVolumeClaim") for volume in spec.get("volumes") or [])
+    return tuple((namespace, str(source.get("claimName"))) for source in sources if isinstance(source, dict))
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Inventory:
     nodes: Mapping[str, Node]
     free: Mapping[str, Amounts]
+    table: devices.Table
+    quotas: Mapping[str, Sequence[quotas.Quota]]
+    """By namespace."""
+    volumes: Mapping[Key, Volume]
+    knows_all_volumes: bool
+    mounts: Mapping[Key, Counter[str]]
+    """The number of pods that mount each claim, by node."""
+    held: Mapping[Key, Sequence[Hold]]
+    """What each pipeline held when this was counted."""
 
-    @classmethod
-    def of(cls, nodes: Iterable[Node], holds: Iterable[Hold] = ()) -> Self:
-        by_name = {each.name: each for each in nodes}
-        return cls(by_name, {name: each.allocatable for name, each in by_name.items()}).taking(holds)
+    def without(self, pipeline: Key) -> Self:
+        return self.taking(self.held.get(pipeline, ()), sign=-1)
 
-    def taking(self, holds: Iterable[Hold]) -> Self:
-        free = dict(self.free)
-        for place, amounts, _ in holds:
+    def rebooking(self, pipeline: Key, holds: Sequence[Hold]) -> Self:
+        """With the pipeline holding these, in place of what it held."""
+        return dataclasses.replace(self.without(pipeline).taking(holds), held={**self.held, pipeline: holds})
+
+    def taking(self, holds: Iterable[Hold], sign: int = 1) -> Self:
+        free, limits, mounts = dict(self.free), dict(self.quotas), dict(self.mounts)
+        for place, taken, claims, charge in holds:
             if place in free:
-                free[place] = {name: left - amounts.get(name, 0) for name, left in free[place].items()}
-        return type(self)(self.nodes, free)
+                free[place] = {name: left - sign * taken.get(name, 0) for name, left in free[place].items()}
+                mounts |= {claim: mounts.get(claim, Counter()) + Counter({place: sign}) for claim in claims}
+            if charge and charge.namespace in limits:
+                limits[charge.namespace] = [quota.taking(charge, sign) for quota in limits[charge.namespace]]
+        return dataclasses.replace(self, free=free, quotas=limits, mounts=mounts)

@@ -1,12 +1,17 @@
 """A pipeline's children as the API server last gave them, with names for the parts that decisions read."""
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from functools import cached_property
 
 from omnistage_api import Json, wiring
 from omnistage_operator import inventory, names
+
+# How long a kubelet may take to report that a pod has ended, after its grace period.
+_LEAVING_MARGIN = timedelta(seconds=30)
 
 
 def name_of(body: Json) -> str:
@@ -35,7 +40,9 @@ class Pod:
         self.body = body
         self.name, self.uid = name_of(body), str(body["metadata"].get("uid", ""))
         self.revision, self.stage = label(body, names.REVISION), annotation(body, names.STAGE)
-        self.sizing, self.node = annotation(body, names.SIZING), annotation(body, names.NODE)
+        self.sizing, self.why = annotation(body, names.SIZING), annotation(body, names.WHY)
+        self.node: str = annotation(body, names.NODE) or body.get("spec", {}).get("nodeName", "")
+        self.resource = annotation(body, names.RESOURCE)
         self.platform, self.devices = label(body, names.PLATFORM), int(annotation(body, names.DEVICES) or 0)
         self.status: Json = body.get("status", {})
         self.leaving = is_leaving(body)
@@ -47,6 +54,13 @@ class Pod:
     def stage_ids(self) -> list[int]:
         return [stage["stage_id"] for stage in json.loads(annotation(self.body, names.UNIT))["stages"]]
 
+    def is_draining(self, now: datetime) -> bool:
+        """Whether it is leaving in good order. On a lost node, a deleted pod stays in sight for ever."""
+        return (
+            self.leaving
+            and now - datetime.fromisoformat(self.body["metadata"]["deletionTimestamp"]) < _LEAVING_MARGIN
+        )
+
     @property
     def unschedulable(self) -> str | None:
         """The scheduler's complaint, unless it is evicting other pods to make room for this one."""
@@ -55,8 +69,42 @@ class Pod:
         return str(verdict.get("message", "")) if refused else None
 
 
-def holds(pods: Sequence[Pod]) -> list[inventory.Hold]:
-    return [hold for pod in pods if (hold := inventory.hold(pod.body))]
+class Replica:
+    """One pod, or several that share a ResourceClaim. They come and go together."""
+
+    def __init__(self, name: str, pods: Sequence[Pod], claim: Json | None = None) -> None:
+        self.name, self.claim = name, claim
+        self.pods = sorted(pods, key=lambda pod: (len(pod.name), pod.name))
+        lead = self.pods[0] if pods else Pod(claim or {})
+        self.revision, self.stage, self.sizing, self.node = lead.revision, lead.stage, lead.sizing, lead.node
+        self.platform, self.resource, self.devices = lead.platform, lead.resource, lead.devices
+        self.live = sum(pod.live for pod in pods) == int(annotation(lead.body, names.MEMBERS) or 1)
+        self.ready = self.live and all(pod.ready for pod in pods)
+        self.broken = not self.live and any(pod.live for pod in pods)
+
+    @classmethod
+    def of(cls, objects: Sequence[Json]) -> "Replica":
+        (replica,) = Observed(objects).replicas
+        return replica
+
+    @cached_property
+    def stage_ids(self) -> list[int]:
+        return [stage_id for pod in self.pods for stage_id in pod.stage_ids]
+
+    @cached_property
+    def holds(self) -> list[inventory.Hold]:
+        found = [
+            *(inventory.pod_hold(pod.body) for pod in self.pods),
+            self.claim and inventory.promise(self.claim),
+        ]
+        return [hold for hold in found if hold]
+
+    @property
+    def bound_at(self) -> datetime | None:
+        verdict = condition(self.pods[0].body, "PodScheduled")
+        return (
+            datetime.fromisoformat(verdict["lastTransitionTime"]) if verdict.get("status") == "True" else None
+        )
 
 
 @dataclass(frozen=True)
@@ -78,6 +126,14 @@ class Observed:
     def pods(self) -> list[Pod]:
         """The stage pods."""
         return [Pod(body) for body in self.of_kind("Pod") if label(body, names.COMPONENT) == "stage"]
+
+    @cached_property
+    def replicas(self) -> list[Replica]:
+        claims = {name_of(body): body for body in self.of_kind("ResourceClaim")}
+        members: dict[str, list[Pod]] = defaultdict(list, {name: [] for name in claims})
+        for pod in self.pods:
+            members[annotation(pod.body, names.REPLICA) or pod.name].append(pod)
+        return [Replica(name, pods, claims.get(name)) for name, pods in members.items()]
 
     @cached_property
     def gateway_pods(self) -> list[Pod]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from omnistage_api.status import Refusal
 from omnistage_operator import troubles
-from omnistage_operator.observed import Pod
+from omnistage_operator.observed import Pod, Replica
 
 # Longer than the scheduler's longest wait between two tries at one pod, which is 10 s.
 PATIENCE = timedelta(seconds=15)
@@ -17,33 +17,50 @@ _MAX_KEPT = 200
 
 
 class Verdict(NamedTuple):
-    refused: list[Pod]
+    refused: list[Replica]
     refusals: list[Refusal]
     stuck_since: dict[str, datetime]
     """By uid, when each pod was first seen to be unschedulable. Losing this only restarts the wait."""
 
+    @property
+    def by_place(self) -> dict[tuple[str, str], str]:
+        return {(each.stage, each.node): each.message for each in self.refusals}
+
 
 def review(
-    pods: Sequence[Pod], earlier: Sequence[Refusal], stuck_since: Mapping[str, datetime], now: datetime
+    replicas: Sequence[Replica],
+    earlier: Sequence[Refusal],
+    stuck_since: Mapping[str, datetime],
+    now: datetime,
 ) -> Verdict:
+    pods = {pod: replica for replica in replicas for pod in replica.pods if pod.node}
     # A pod may have been pinned to a node on which its forerunner is still draining.
-    emptying = {pod.node for pod in pods if pod.leaving}
+    emptying = {pod.node for pod in pods if pod.is_draining(now)}
     stuck = {
         pod.uid: stuck_since.get(pod.uid, now)
         for pod in pods
         if pod.live and pod.unschedulable is not None and pod.node not in emptying
     }
-    refused = [
-        pod for pod in pods if (pod.ended and not pod.leaving) or now - stuck.get(pod.uid, now) >= PATIENCE
-    ]
+    refused = {
+        replica: pod
+        for pod, replica in pods.items()
+        if (pod.ended and not pod.leaving) or now - stuck.get(pod.uid, now) >= PATIENCE
+    }
     kept = [refusal for refusal in earlier if datetime.fromisoformat(refusal.until) > now]
     if refused:
         # All are renewed, or in a large cluster the first nodes would come round again before the last.
-        said = {(each.stage, each.node): each.message for each in kept}
-        said |= {(pod.stage, pod.node): troubles.quote(_complaint(pod)) for pod in refused}
         until = timestamp(now + AVOIDANCE)
-        kept = [Refusal(stage=s, node=node, message=text, until=until) for (s, node), text in said.items()]
-    return Verdict(refused, kept[-_MAX_KEPT:], stuck)
+        said = {
+            (each.stage, each.node): each.model_copy(update={"until": max(until, each.until)})
+            for each in kept
+        }
+        for replica, pod in refused.items():
+            message = troubles.quote(_complaint(pod))
+            said[replica.stage, pod.node] = Refusal(
+                stage=replica.stage, node=pod.node, message=message, until=until
+            )
+        kept = list(said.values())
+    return Verdict(list(refused), kept[-_MAX_KEPT:], stuck)
 
 
 def timestamp(moment: datetime) -> str:

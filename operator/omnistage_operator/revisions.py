@@ -11,9 +11,12 @@ from pydantic import BaseModel
 from omnistage_api import Json, resolve, wiring
 from omnistage_api.pipeline import Accelerator, OmniPipeline, PipelineSpec
 from omnistage_operator import names, observed
+from omnistage_operator.arrangements import Arrangement
 from omnistage_operator.settings import Settings
 
 SETTINGS_FILE = "settings.json"
+# What the cluster's accelerators are is no property of a revision.
+FROZEN = {"images", "stage_pod_template"}
 
 
 @dataclass(frozen=True)
@@ -38,35 +41,43 @@ class Revision:
         return self.name("link", names.digest(self.pipeline.metadata.uid))
 
 
-def target(pipeline: OmniPipeline, settings: Settings, seen: observed.Observed) -> Revision:
+def target(
+    pipeline: OmniPipeline, arrangement: Arrangement, settings: Settings, seen: observed.Observed
+) -> Revision:
     """The revision that the spec asks for. Until one has been ready, it follows the installation's values."""
     graph = resolve.graph(pipeline.spec)
     fingerprint = names.digest(
         pipeline.metadata.uid,
         pipeline.metadata.annotations.get(names.RESTART),
         _written(graph),
-        [group.stage_ids for group in resolve.groups(pipeline.spec, Accelerator(platform="cpu"))],
+        [slot.stage_ids for slot in arrangement.slots],
         _named_images(pipeline.spec),
+        *filter(None, (arrangement.platform, shares_claims(pipeline.spec))),
     )
     for record in seen.of_kind("ConfigMap", seen.served) if seen.served else ():
         if observed.annotation(record, names.FINGERPRINT) == fingerprint:
             stored = Settings.model_validate_json(record["data"][SETTINGS_FILE])
             return Revision(pipeline, observed.label(record, names.REVISION), fingerprint, graph, stored)
-    id_ = names.digest(fingerprint, settings.images.omnistage, settings.images.runtime, _written(settings))
+    id_ = names.digest(
+        fingerprint, settings.images.omnistage, settings.images.runtime, _written(settings, FROZEN)
+    )
     return Revision(pipeline, id_, fingerprint, graph, settings)
 
 
-def sizing(spec: PipelineSpec, stage_ids: tuple[int, ...], entry: Accelerator) -> str:
+def shares_claims(spec: PipelineSpec) -> bool:
+    return spec.placement.layout == "SharedClaim"
+
+
+def sizing(spec: PipelineSpec, entry: Accelerator, group: resolve.Group) -> str:
     """Changes when a unit's pods on this accelerator must be replaced, though all other pods may stay."""
     shared = {"pod_template", "model_cache", "hub_token_secret", "priority_class_name"}
-    options = [spec.options(resolve.stages(spec)[stage_id].model_stage) for stage_id in stage_ids]
-    unit, devices = resolve.unit(spec, stage_ids, entry.platform)
+    options = [spec.options(resolve.stages(spec)[stage_id].model_stage) for stage_id in group.stage_ids]
     return names.digest(
         _written(spec, {*shared, "startup_timeout_seconds"}),
         [_written(each, {"resources", "pod_template"}) for each in options],
         _written(entry),
-        _written(unit),
-        devices,
+        _written(group.unit),
+        group.devices,
     )
 
 

@@ -1,196 +1,179 @@
-"""The next step from the pods that exist toward the pods that are wanted.
+"""The next step from the replicas that exist toward the replicas that are wanted.
 
-- A revision that has never served gets a first pod for every unit, or no pod at all.
-- A new pod starts beside the one that it replaces. Only where that cannot fit does the old one make way,
+- A revision that has never served gets a first replica for every unit, or none at all.
+- A new replica starts beside the one that it replaces. Only where that cannot fit does the old one make way,
   and the new one is pinned at once, so that no other pipeline takes the device in between.
-- The revision that last served stays until the new one is whole. Its gateway then drains before its stages.
 """
 
+import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from omnistage_api import Json, wiring
-from omnistage_operator import explanation, names, observed, placement
-from omnistage_operator.inventory import Inventory
-from omnistage_operator.manifests import stage_pods
-from omnistage_operator.observed import Observed, Pod
+from omnistage_api import Json
+from omnistage_operator import explanation, fit, inventory, names, observed, placement, quotas
+from omnistage_operator.inventory import Hold, Inventory
+from omnistage_operator.manifests import gateway, replicas
+from omnistage_operator.observed import Observed, Replica
+from omnistage_operator.preferences import Neighbour
 from omnistage_operator.revisions import Revision
-from omnistage_operator.troubles import Trouble
-from omnistage_operator.units import Unit
-
-# A gateway pod on a lost node never finishes draining.
-_GATEWAY_PATIENCE = timedelta(seconds=wiring.DRAIN_SECONDS + 30)
+from omnistage_operator.steps import Batch, Launch, Step
+from omnistage_operator.units import Option, Unit
 
 
-@dataclass
-class Step:
-    delete: dict[Pod, str] = field(default_factory=dict)
-    """Pods to delete first, each with the reason."""
-    together: list[Json] = field(default_factory=list)
-    """Pods to create, all or none."""
-    siblings: list[Pod] = field(default_factory=list)
-    """Pods to release if `together` cannot be created."""
-    further: list[Json] = field(default_factory=list)
-    """Pods to create as far as they can be."""
-    make_way: list[Pod] = field(default_factory=list)
-    """Pods to delete once all of those have been created."""
-    placed: bool = True
-    """Whether every unit has a pod, or is about to."""
-    troubles: list[Trouble] = field(default_factory=list)
+class Goal(NamedTuple):
+    revision: Revision
+    stages: Mapping[Unit, Json]
+    """Each unit's OmniStage."""
 
-
-def is_current(pod: Pod, revision: Revision, unit: Unit) -> bool:
-    sizings = {observed.annotation(shape.pod, names.SIZING) for shape in unit.shapes}
-    return (pod.revision, pod.stage) == (revision.id, unit.name) and pod.sizing in sizings
-
-
-def needs_gateway(revision: Revision, seen: Observed) -> bool:
-    """A pipeline that waits for room has no pod at all."""
-    return seen.served == revision.id or any(pod.live and pod.revision == revision.id for pod in seen.pods)
-
-
-def retired(revision: Revision, stages: Mapping[Unit, Json], seen: Observed, now: datetime) -> list[Json]:
-    """The children that nothing needs any more."""
-    keep = {"", revision.id, seen.served}
-    idle = [] if needs_gateway(revision, seen) else seen.of_kind("Deployment", revision.id)
-    draining = {observed.label(b, names.REVISION) for b in seen.of_kind("Deployment") if _may_serve(b, now)}
-    needed = {"Deployment": keep, "Pod": keep | draining} | dict.fromkeys(
-        ("ConfigMap", "Service"), keep | draining | {pod.revision for pod in seen.pods}
-    )
-    old = [
-        body
-        for body in seen.children
-        if observed.label(body, names.REVISION) not in needed.get(body["kind"], {""})
-        and (body["kind"], observed.label(body, names.COMPONENT)) != ("Pod", "gateway")
-    ]
-    used = {
-        *map(observed.name_of, stages.values()),
-        *(observed.label(p.body, names.STAGE) for p in seen.pods),
-    }
-    unused = [body for body in seen.of_kind("OmniStage") if observed.name_of(body) not in used]
-    return [body for body in (*idle, *old, *unused) if not observed.is_leaving(body)]
-
-
-def _may_serve(gateway: Json, now: datetime) -> bool:
-    deleted = gateway["metadata"].get("deletionTimestamp")
-    return not deleted or now - datetime.fromisoformat(deleted) < _GATEWAY_PATIENCE
-
-
-def next_step(
-    revision: Revision,
-    stages: Mapping[Unit, Json],
-    seen: Observed,
-    others: Inventory,
-    refused: placement.Refused,
-    doomed: Sequence[Pod] = (),
-) -> Step:
-    """`stages` has each unit's OmniStage, `others` lacks this pipeline's holds, and `doomed` were refused."""
-    return _Planner(revision, stages, seen, others, refused, doomed).plan()
-
-
-class _Planner:
-    def __init__(
-        self,
-        revision: Revision,
-        stages: Mapping[Unit, Json],
-        seen: Observed,
-        others: Inventory,
-        refused: placement.Refused,
-        doomed: Sequence[Pod],
-    ) -> None:
-        self._revision, self._stages, self._seen = revision, stages, seen
-        self._others, self._refused = others, refused
-        self._step = Step(delete={pod: f"the node {pod.node} refused it" for pod in doomed})
-        self._new: list[placement.Spot] = []
-        self._names = {pod.name for pod in seen.pods}
-
-    def plan(self) -> Step:
-        for unit in self._stages:
-            self._trim(unit)
-        missing = [unit for unit in self._stages if self._wanted(unit) and not self._staying(unit)]
-        if missing and not self._start(missing) and self._seen.served != self._revision.id:
-            self._step.placed = False
-            self._step.troubles += explanation.no_room(missing, self._room(self._own()), self._refused)
-            self._step.delete |= dict.fromkeys(self._siblings(), "its pipeline has no room for every stage")
-        else:
-            for unit in self._stages:
-                self._fill(unit)
-        return self._step
-
-    def _wanted(self, unit: Unit) -> int:
-        stage = self._stages[unit]
+    def wanted(self, unit: Unit) -> int:
+        stage = self.stages[unit]
         return 0 if observed.is_leaving(stage) else int(stage["spec"]["replicas"])
 
-    def _own(self) -> list[Pod]:
-        """The pods that will be there after this step, as far as it is planned."""
-        gone = {*self._step.delete, *self._step.make_way}
-        return [pod for pod in self._seen.pods if pod.live and pod not in gone]
+    def is_current(self, replica: Replica, unit: Unit) -> bool:
+        ours = (replica.revision, replica.stage) == (self.revision.id, unit.name)
+        return ours and any(option.sizing == replica.sizing for option in unit.options)
 
-    def _siblings(self) -> list[Pod]:
-        return [pod for pod in self._own() if pod.revision == self._revision.id]
 
-    def _staying(self, unit: Unit, current: bool | None = None) -> list[Pod]:
-        """The unit's pods of this revision, ready ones first: all, or only the current or the outdated."""
-        pods = [pod for pod in self._siblings() if pod.stage == unit.name]
-        chosen = [pod for pod in pods if current in (None, is_current(pod, self._revision, unit))]
-        return sorted(chosen, key=lambda pod: (not pod.ready, len(pod.name), pod.name))
+class Rollout:
+    def __init__(
+        self,
+        goal: Goal,
+        seen: Observed,
+        others: Inventory,
+        refused: fit.Refused,
+        doomed: Sequence[Replica] = (),
+    ) -> None:
+        """`others` lacks this pipeline's holds, and the `doomed` were refused."""
+        self.goal, self._seen, self._others, self._refused = goal, seen, others, refused
+        self.step = Step(
+            delete={each: "a pod of its replica is gone" for each in seen.replicas if each.broken}
+        )
+        self.step.delete |= {each: f"the node {each.node} refused it" for each in doomed}
+        self.served = seen.served == goal.revision.id
+        self._names = {each.name for each in seen.replicas}
+
+    def plan(self) -> Step:
+        for unit in self.goal.stages:
+            self._trim(unit)
+        missing = [unit for unit in self.goal.stages for _ in range(self.lacking(unit, unit.least_replicas))]
+        if missing and not self._start(missing) and not self.served:
+            self.step.placed = False
+            self._explain(missing, self._reserve())
+        else:
+            for unit in self.goal.stages:
+                self._fill(unit)
+        return self.step
+
+    def siblings(self) -> list[Replica]:
+        """The revision's replicas that have a node, and will be there after the step as it is so far."""
+        return [each for each in self._own() if each.revision == self.goal.revision.id]
+
+    def lacking(self, unit: Unit, count: int) -> int:
+        """How many more it needs to have `count`, if it wants so many. Outdated ones count."""
+        return max(0, min(count, self.goal.wanted(unit)) - len(self._staying(unit)) - self._launched(unit))
+
+    def name(self, unit: Unit, option: Option) -> str:
+        revision = self.goal.revision
+        version = names.digest(revision.id, option.sizing)[:5]
+        numbered = (revision.name(unit.name, version, str(index)) for index in itertools.count())
+        name = next(name for name in numbered if name not in self._names)
+        self._names.add(name)
+        return name
+
+    def _own(self) -> list[Replica]:
+        gone = {*self.step.delete, *(each for batch in self.step.batches for each in batch.replaces)}
+        return [each for each in self._seen.replicas if each.live and each.node and each not in gone]
+
+    def _staying(self, unit: Unit, current: bool | None = None) -> list[Replica]:
+        """The unit's siblings, ready ones first: all, or only the current or the outdated."""
+        ours = [each for each in self.siblings() if each.stage == unit.name]
+        chosen = [each for each in ours if current in (None, self.goal.is_current(each, unit))]
+        return sorted(chosen, key=lambda each: (not each.ready, len(each.name), each.name))
+
+    def _launched(self, unit: Unit) -> int:
+        return sum(launch.unit is unit for launch in self.step.launches)
 
     def _trim(self, unit: Unit) -> None:
-        wanted, current = self._wanted(unit), self._staying(unit, current=True)
-        self._step.delete |= dict.fromkeys(current[wanted:], "the stage was scaled down")
-        standing_in = wanted - sum(pod.ready for pod in current[:wanted])
-        for index, pod in enumerate(self._staying(unit, current=False)):
-            if index >= standing_in or not pod.ready:
-                self._step.delete[pod] = "its settings are outdated"
+        wanted, current = self.goal.wanted(unit), self._staying(unit, current=True)
+        self.step.delete |= dict.fromkeys(current[wanted:], "the stage was scaled down")
+        standing_in = wanted - sum(each.ready for each in current[:wanted])
+        for index, replica in enumerate(self._staying(unit, current=False)):
+            if index >= standing_in or not replica.ready:
+                self.step.delete[replica] = "its settings are outdated"
 
     def _start(self, units: list[Unit]) -> bool:
-        """Give each of the units its first pod, at the old revisions' cost if need be."""
-        outdated = [pod for pod in self._own() if pod.revision != self._revision.id]
-        pods = self._place(units, outdated)
-        if self._seen.served == self._revision.id:
-            self._step.further += pods
-        else:
-            self._step.together, self._step.siblings = pods, self._siblings()
-        return bool(pods)
+        """Give the units their first replicas: at the cost of revisions that never served, then of any."""
+        old = [each for each in self._own() if each.revision != self.goal.revision.id]
+        offers = [[each for each in old if each.revision != self._seen.served], old]
+        return self._place(units, offers, None if self.served else self.siblings(), self._reserve())
 
     def _fill(self, unit: Unit) -> None:
-        """Add the unit's further pods as they fit. An outdated one makes way only while none is starting."""
+        """Add further replicas as they fit. An outdated one makes way only while none is starting."""
         current = self._staying(unit, current=True)
-        while (count := len(current) + sum(spot.unit is unit for spot in self._new)) < self._wanted(unit):
+        while (count := len(current) + self._launched(unit)) < self.goal.wanted(unit):
             outdated = self._staying(unit, current=False)
-            starting = count > sum(pod.ready for pod in current)
-            offers = [] if starting else [[pod] for pod in reversed(outdated)]
-            pods = next(filter(None, (self._place([unit], offer) for offer in offers or [[]])), [])
-            self._step.further += pods
-            if not pods:
+            starting = count > sum(each.ready for each in current)
+            if not self._place([unit], [] if starting else [[each] for each in reversed(outdated)]):
                 if not (starting and outdated):
-                    self._step.troubles += explanation.no_room([unit], self._room(self._own()), self._refused)
-                self._step.placed &= bool(count or outdated)
+                    self._explain([unit], [])
+                self.step.placed &= bool(count or outdated)
                 return
 
-    def _place(self, units: list[Unit], dispensable: list[Pod]) -> list[Json]:
-        """Pods in what is free now; failing that, once draining pods have gone; failing that, these too."""
-        own = self._own()
-        beside = {stage_id: pod.node for pod in self._siblings() for stage_id in pod.stage_ids}
-        beside |= {stage_id: spot.node for spot in self._new for stage_id in spot.unit.stage_ids}
-        choices = (self._seen.pods, own, [pod for pod in own if pod not in dispensable])
-        for holders in dict.fromkeys(map(tuple, choices)):
-            if spots := placement.place(units, self._room(holders), self._refused, beside):
-                self._step.make_way += [pod for pod in own if pod not in holders]
-                self._new += spots
-                return [self._pod(spot) for spot in spots]
-        return []
+    def _place(
+        self,
+        units: list[Unit],
+        offers: list[list[Replica]],
+        siblings: list[Replica] | None = None,
+        reserve: Sequence[Hold] = (),
+    ) -> bool:
+        """In what is free now; failing that, once draining pods have gone; failing that, one offer too."""
+        own, everyone = self._own(), [each for each in self._seen.replicas if each.node]
+        if any(stage == unit.name for stage, _ in self._refused for unit in units):
+            # What one node refused, the next may too, and nothing that serves is given up for that.
+            offers = [offer for offer in offers if not any(each.ready for each in offer)]
+        beside = [Neighbour(each.stage_ids, each.node) for each in self.siblings()]
+        beside += [Neighbour(launch.unit.stage_ids, launch.holds[0].node) for launch in self.step.launches]
+        attempts = [everyone, own, *([each for each in own if each not in offer] for offer in offers)]
+        for holders in dict.fromkeys(map(tuple, attempts)):
+            if decisions := placement.place(units, self._room(holders, reserve), self._refused, beside):
+                deferred = self._is_over_quota(decisions, self._room(everyone, reserve))
+                replaces = [each for each in own if each not in holders]
+                self.step.batches.append(
+                    Batch(list(map(self._launch, decisions)), replaces, siblings, deferred)
+                )
+                return True
+        return False
 
-    def _room(self, holders: Sequence[Pod]) -> Inventory:
-        return self._others.taking([*observed.holds(holders), *(spot.hold for spot in self._new)])
+    def _is_over_quota(self, decisions: list[placement.Decision], room: Inventory) -> bool:
+        for decision in decisions:
+            if fit.over_quota(decision.spot.need, room):
+                return True
+            room = room.taking([decision.spot.hold])
+        return False
 
-    def _pod(self, spot: placement.Spot) -> Json:
-        name = next(name for name in self._pod_names(spot) if name not in self._names)
-        self._names.add(name)
-        return stage_pods.pin(spot.shape.pod, spot.node, name, self._stages[spot.unit])
+    def _launch(self, decision: placement.Decision) -> Launch:
+        spot, (option, offer) = decision.spot, decision.spot.way
+        why = explanation.decided(decision, self._refused)
+        return Launch(
+            spot.unit,
+            replicas.pinned(option, offer, self.name(spot.unit, option), spot.node, why),
+            [spot.hold],
+        )
 
-    def _pod_names(self, spot: placement.Spot) -> Iterator[str]:
-        version = names.digest(self._revision.id, observed.annotation(spot.shape.pod, names.SIZING))[:5]
-        return (self._revision.name(spot.unit.name, version, str(index)) for index in itertools.count())
+    def _reserve(self) -> list[Hold]:
+        """The quota that the revision's first gateway pod will need."""
+        revision = self.goal.revision
+        if self.served or self._seen.of_kind("Deployment", revision.id):
+            return []
+        pod = gateway.deployment(revision)["spec"]["template"]["spec"]
+        return [inventory.Hold("", {}, (), quotas.charge(revision.pipeline.metadata.namespace, pod))]
+
+    def _room(self, holders: Sequence[Replica], reserve: Sequence[Hold]) -> Inventory:
+        return self._others.taking(
+            [*(hold for each in holders for hold in each.holds), *self.step.holds, *reserve]
+        )
+
+    def _explain(self, units: list[Unit], reserve: Sequence[Hold]) -> None:
+        room = self._room(self._own(), reserve)
+        self.step.unplaced.append(functools.partial(explanation.no_room, units, room, self._refused))

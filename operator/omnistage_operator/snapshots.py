@@ -1,16 +1,17 @@
-"""Reads a cluster's nodes and pods from what `kubectl get -o yaml` or `-o json` printed."""
+"""Reads a cluster's objects from what `kubectl get -o yaml` or `-o json` printed."""
 
 import contextlib
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
 from omnistage_api import documents
 from omnistage_api.errors import ManifestError, Problem
-from omnistage_operator import inventory
+from omnistage_operator import books, devices
+from omnistage_operator.inventory import Inventory
 
 MAX_BYTES = 256 << 20
 
@@ -20,27 +21,22 @@ _NEXT_JSON = re.compile(r"(?<=\})\s*\n(?=\{)")
 _NEXT_YAML = re.compile(r"^(?=apiVersion: v1\r?\nitems:)", re.MULTILINE)
 
 
-class Snapshot(NamedTuple):
-    nodes: list[inventory.Node]
-    holds: list[inventory.Hold]
-
-
-def load(data: bytes) -> Snapshot:
-    nodes: dict[str, inventory.Node] = {}
-    holds: dict[tuple[str, str], inventory.Hold] = {}
-    for number, (kind, item) in enumerate(_objects(_parse(data)), 1):
-        try:
-            if kind == "Node":
-                nodes[item["metadata"]["name"]] = inventory.node(item)
-            elif kind == "Pod" and (hold := inventory.hold(item)):
-                holds[item["metadata"].get("namespace"), item["metadata"]["name"]] = hold
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            problem = Problem(f"object {number}", f"not a whole {kind} ({cause}); {_ADVICE}")
-            raise ManifestError(problem) from None
-    if not nodes:
+def load(data: bytes, table: devices.Table) -> Inventory:
+    counted = books.Books(table)
+    where = ""
+    try:
+        for number, (kind, item) in enumerate(_objects(_parse(data)), 1):
+            if kind in books.READERS:
+                where = f"object {number}, a {kind}"
+                counted.see(item | {"kind": kind})
+        where = "a Node"
+        room = counted.inventory()
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ManifestError(Problem(where, f"is not whole ({cause}); {_ADVICE}")) from None
+    if not room.nodes:
         raise ManifestError(Problem("", f"the file holds no Node; {_ADVICE}"))
-    return Snapshot(list(nodes.values()), list(holds.values()))
+    return room
 
 
 def _parse(data: bytes) -> list[Any]:
@@ -61,13 +57,13 @@ def _parse(data: bytes) -> list[Any]:
         raise ManifestError(Problem("", f"not valid JSON or YAML: {' '.join(str(error).split())}")) from None
 
 
-def _objects(parsed: list[Any]) -> Iterator[tuple[object, Any]]:
+def _objects(parsed: list[Any]) -> Iterator[tuple[str, Any]]:
     """With their kinds. In a NodeList or a PodList from the API itself, only the list has one."""
     for document in parsed:
         if isinstance(document, dict) and isinstance(document.get("items"), list):
             implied = str(document.get("kind")).removesuffix("List")
             yield from (
-                (item.get("kind", implied), item) for item in document["items"] if isinstance(item, dict)
+                (str(item.get("kind", implied)), item) for item in document["items"] if isinstance(item, dict)
             )
         elif isinstance(document, dict):
-            yield document.get("kind"), document
+            yield str(document.get("kind")), document

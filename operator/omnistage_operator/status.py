@@ -8,10 +8,10 @@ from typing import NamedTuple
 from omnistage_api import Json
 from omnistage_api.errors import Problem
 from omnistage_api.status import Condition, ConditionType, PipelineStatus, PodStatus, Reason, StageStatus
-from omnistage_operator import diagnosis, names, observed, refusals, rollout
+from omnistage_operator import diagnosis, names, observed, refusals
 from omnistage_operator.manifests import gateway
 from omnistage_operator.observed import Observed
-from omnistage_operator.revisions import Revision
+from omnistage_operator.rollout import Goal
 from omnistage_operator.troubles import Trouble
 from omnistage_operator.units import Unit
 
@@ -32,21 +32,21 @@ class Report(NamedTuple):
     """Fields of the status to set. The others keep their values."""
 
 
-def of_valid(
-    revision: Revision, stages: Mapping[Unit, Json], seen: Observed, placed: bool, found: Sequence[Trouble]
-) -> Report:
+def of_valid(goal: Goal, seen: Observed, placed: bool, found: Sequence[Trouble], now: datetime) -> Report:
     """`found` has the troubles that planning and creating met, and `placed` says whether they were fatal."""
+    revision, stages = goal
     troubles = [*found, *diagnosis.of(seen, {revision.id, seen.served}), *_scaled_to_zero(stages)]
-    wanted = sum(stage["spec"]["replicas"] for stage in stages.values())
-    up = sum(pod.ready and rollout.is_current(pod, revision, unit) for pod in seen.pods for unit in stages)
+    wanted = sum(map(goal.wanted, stages))
+    up = sum(each.ready and goal.is_current(each, unit) for each in seen.replicas for unit in stages)
+    present = sum(any(pod.live or pod.is_draining(now) for pod in each.pods) for each in seen.replicas)
     whole = seen.is_whole(revision.id)
-    if whole and up == wanted == len(seen.pods) and len(seen.of_kind("Deployment")) == 1:
+    if whole and up == wanted == present and len(seen.of_kind("Deployment")) == 1:
         progress = Finding(False, Reason.COMPLETE, "Every pod runs the current spec.")
     elif not placed:
-        progress = _listing(False, found)
+        progress = _listing(found[0].reason == Reason.PROVISIONING, found)
     else:
         reason = Reason.ROLLING_OUT if seen.served else Reason.STARTING
-        progress = Finding(True, reason, f"{up} of {wanted} stage pods are ready with the current spec.")
+        progress = Finding(True, reason, f"{up} of {wanted} stage replicas are ready with the current spec.")
     findings: dict[ConditionType, Finding] = {
         "Accepted": Finding(True, Reason.VALID, "The spec is valid."),
         "Placed": Finding(True, Reason.PLACED, "Every stage has a node.")
@@ -94,15 +94,19 @@ def updated(before: PipelineStatus, report: Report, generation: int, now: dateti
 
 def of_stage(stage: Json, seen: Observed) -> StageStatus:
     name = observed.name_of(stage)
-    pods = [pod for pod in seen.pods if pod.live and observed.label(pod.body, names.STAGE) == name]
-    ready = sum(pod.ready for pod in pods)
-    return StageStatus(replicas=len(pods), ready_replicas=ready, selector=names.selector({names.STAGE: name}))
+    own = [
+        each for each in seen.replicas if each.live and observed.label(each.pods[0].body, names.STAGE) == name
+    ]
+    ready = sum(each.ready for each in own)
+    return StageStatus(replicas=len(own), ready_replicas=ready, selector=names.selector({names.STAGE: name}))
 
 
 def _scaled_to_zero(stages: Mapping[Unit, Json]) -> list[Trouble]:
     return [
         Trouble(
-            Reason.SCALED_TO_ZERO, f"The OmniStage {observed.name_of(stage)} has 0 replicas; scale it up."
+            Reason.SCALED_TO_ZERO,
+            f"The OmniStage {observed.name_of(stage)} has 0 replicas. "
+            "Until it is scaled up, no revision can turn ready.",
         )
         for stage in stages.values()
         if not stage["spec"]["replicas"]
@@ -133,13 +137,13 @@ def _listing(holds: bool, troubles: Sequence[Trouble]) -> Finding:
 
 
 def _pods(seen: Observed, wanted: int) -> Json:
-    live = [pod for pod in seen.pods if pod.live]
+    live = [each for each in seen.replicas if each.live and each.node]
     devices: Counter[str] = Counter()
-    for pod in live:
-        devices[pod.platform] += pod.devices
+    for replica in live:
+        devices[replica.platform] += replica.devices
     held = ", ".join(f"{count} {platform}" for platform, count in sorted(devices.items()) if count)
     return {
-        "ready_pods": f"{sum(pod.ready for pod in live)}/{wanted}",
+        "ready_pods": f"{sum(each.ready for each in live)}/{wanted}",
         "accelerators": held or "none",
-        "pods": [PodStatus.model_validate(pod, from_attributes=True) for pod in live],
+        "pods": [PodStatus.model_validate(pod, from_attributes=True) for each in live for pod in each.pods],
     }

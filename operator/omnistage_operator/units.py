@@ -1,77 +1,90 @@
-"""A unit is the stages of one pod. Its shapes are the pods that could run it, best first."""
+"""A unit is the stages that are placed and replicated as one. Its options are the ways to run it."""
 
-from collections.abc import Iterator
+from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
-from omnistage_api import Json, platforms, resolve
-from omnistage_api.pipeline import Accelerator, PipelineSpec
-from omnistage_operator import inventory
+from omnistage_api import Json, quantities, resolve
+from omnistage_api.pipeline import Accelerator
+from omnistage_operator import amounts, inventory, quotas, revisions, runtimes
+from omnistage_operator.arrangements import Arrangement, Slot
 from omnistage_operator.manifests import stage_pods
 from omnistage_operator.revisions import Revision
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class Option:
+    revision: Revision
     rank: int
-    """The accelerator's place in the order of preference. A vendor's resource names share one."""
-    platform: platforms.Platform
-    resource: str | None
-    pod: Json
-    demand: inventory.Amounts
+    entry: Accelerator
+    group: resolve.Group
+    image: str
+
+    @cached_property
+    def sizing(self) -> str:
+        return revisions.sizing(self.revision.pipeline.spec, self.entry, self.group)
+
+    @cached_property
+    def pods(self) -> list[Json]:
+        """One replica's, with no node and no devices yet. There are several only if they share a claim."""
+        return stage_pods.build(self.revision, self.entry, self.group, self.image)
+
+    @cached_property
+    def min_memory(self) -> int:
+        return int(quantities.parse_memory(self.entry.min_memory)) if self.entry.min_memory else 0
+
+    @cached_property
+    def hold(self) -> inventory.Hold:
+        """What those pods take, on a node that is still to be named."""
+        namespace, specs = self.revision.pipeline.metadata.namespace, [pod["spec"] for pod in self.pods]
+        charges = [quotas.charge(namespace, spec) for spec in specs]
+        usage = sum((Counter(charge.usage) for charge in charges), Counter[str]())
+        claims = tuple(claim for spec in specs for claim in inventory.volumes(namespace, spec))
+        demand = sum(map(amounts.demand, specs), Counter[str]())
+        return inventory.Hold("", demand, claims, charges[0]._replace(usage=usage))
 
 
 @dataclass(frozen=True, eq=False)
 class Unit:
     name: str
     """That of its first stage."""
+    title: str
     stage_ids: tuple[int, ...]
     declared_replicas: int
-    shapes: tuple[Shape, ...]
-    without_image: tuple[platforms.Platform, ...]
+    least_replicas: int
+    """How many the pipeline cannot start without."""
+    options: tuple[Option, ...]
+    without_image: tuple[str, ...]
     """Platforms that it could use, if they had a runtime image."""
+    obstacles: tuple[str, ...]
+    """Why it can use none of its other accelerators."""
 
 
-def of(revision: Revision) -> list[Unit]:
-    groups = resolve.groups(revision.pipeline.spec, Accelerator(platform="cpu"))
-    return [_unit(revision, group.stage_ids, group.replicas) for group in groups]
+def of(revision: Revision, arrangement: Arrangement) -> list[Unit]:
+    return [_unit(revision, slot) for slot in arrangement.slots]
 
 
-def tuned_platforms(spec: PipelineSpec) -> list[platforms.Platform]:
-    """The accelerators that the deploy spec was written for."""
-    return [name for name in platforms.VENDORS if name == "cuda" or name in spec.deploy.platforms]
-
-
-def named_accelerators(spec: PipelineSpec, stage_id: int) -> list[Accelerator]:
-    own = spec.options(resolve.stages(spec)[stage_id].model_stage).accelerators
-    return own or spec.placement.accelerators
-
-
-def _accelerators(spec: PipelineSpec, stage_id: int) -> list[Accelerator]:
-    named = named_accelerators(spec, stage_id)
-    if resolve.is_cpu_stage(spec, stage_id):
-        return [entry for entry in named if entry.platform == "cpu"] or [Accelerator(platform="cpu")]
-    by_default = dict.fromkeys([*tuned_platforms(spec), *platforms.VENDORS])
-    return named or [Accelerator(platform=platform) for platform in by_default]
-
-
-def _unit(revision: Revision, stage_ids: tuple[int, ...], replicas: int) -> Unit:
-    spec, first = revision.pipeline.spec, stage_ids[0]
-    entries = [
-        (entry, entry.image or revision.settings.images.runtime[entry.platform])
-        for entry in _accelerators(spec, first)
-    ]
-
-    def shapes() -> Iterator[Shape]:
-        for rank, (entry, image) in enumerate(entries):
-            vendor = platforms.VENDORS.get(entry.platform)
-            for resource in (vendor.resources if vendor else (None,)) if image else ():
-                pod = stage_pods.build(revision, stage_ids, entry, image, resource)
-                yield Shape(rank, entry.platform, resource, pod, inventory.demand(pod["spec"]))
-
+def _unit(revision: Revision, slot: Slot) -> Unit:
+    spec = revision.pipeline.spec
+    names = [revision.graph.stages[stage_id].model_stage for stage_id in slot.stage_ids]
+    options, without_image, obstacles = [], [], []
+    for rank, entry, group in slot.choices:
+        image = entry.image or revision.settings.images.runtime[entry.platform]
+        if obstacle := resolve.obstacle(spec, entry):
+            obstacles.append(obstacle)
+        elif image:
+            options.append(Option(revision, rank, entry, group, image))
+        else:
+            without_image.append(entry.platform)
+    if not slot.choices:
+        obstacles.append(f"{names[0]} must have the same vendor as other stages, and allows none of theirs.")
     return Unit(
-        name=resolve.stages(spec)[first].model_stage,
-        stage_ids=stage_ids,
-        declared_replicas=replicas,
-        shapes=tuple(shapes()),
-        without_image=tuple(entry.platform for entry, image in entries if not image),
+        name=names[0],
+        title="+".join(names),
+        stage_ids=slot.stage_ids,
+        declared_replicas=slot.replicas,
+        least_replicas=slot.replicas if runtimes.of(spec).needs_every_replica else 1,
+        options=tuple(options),
+        without_image=tuple(without_image),
+        obstacles=tuple(dict.fromkeys(obstacles)),
     )

@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 from omnistage.main import main
-from tests.objects import DEPLOY, GPU, NPU, node, pipeline, tenant
+from tests.objects import DEPLOY, GPU, NPU, catalogued, gpus, node, pipeline, tenant
 
-OBJECTS = [node("h100-a", {GPU: 2}), node("ascend", {NPU: 1}), tenant("t", "h100-a", {GPU: 1})]
+OBJECTS = [gpus("h100-a", "H100", 2), node("ascend", {NPU: 1}), tenant("t", "h100-a", {GPU: 1})]
 CLUSTER = {"apiVersion": "v1", "kind": "List", "items": OBJECTS}
 
 
@@ -26,18 +26,21 @@ def omnistage(tmp_path, capsys):
 
 
 def test_pipelines_are_placed_in_order_and_one_that_does_not_fit_gives_3(omnistage):
-    shared = pipeline("tts", sizing={0: {"devices": 0}, 1: {"devices": 0}})
+    shared = catalogued("qwen3_tts", "Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice") | {"metadata": {"name": "tts"}}
     status, out, _ = omnistage("plan", shared, pipeline("late", 1, on=["cuda"]), options=["-o", "json"])
     first, second = json.loads(out)["pipelines"]
     pod = {"stageIds": [0, 1], "node": "h100-a", "platform": "cuda", "resource": GPU, "devices": 1}
-    assert first == {"name": "tts", "placed": True, "reasons": [], "warnings": [], "pods": [pod]}
+    assert (
+        first.items() >= {"name": "tts", "placed": True, "reasons": [], "warnings": [], "pods": [pod]}.items()
+    )
+    assert "on h100-a" in first["decisions"][0]
     assert (status, second["placed"], second["pods"]) == (3, False, [])
-    assert "needs 1 nvidia.com/gpu, more than is free (h100-a)" in second["reasons"][0]
+    assert "h100-a has 0 free. With npu allowed it would fit on ascend." in second["reasons"][0]
 
 
 def test_the_text_is_a_table(omnistage):
     status, out, _ = omnistage("plan", yaml.safe_load((DEPLOY / "voice.yaml").read_text()))
-    assert (status, out.splitlines()) == (
+    assert (status, out.splitlines()[:6]) == (
         0,
         [
             "voice fits.",
@@ -60,6 +63,19 @@ def test_render_uses_the_helm_values_and_prints_no_secret(omnistage, tmp_path):
     assert {body["kind"] for body in objects} == kinds
 
 
+def test_render_refuses_a_runtime_that_cannot_be_served(omnistage):
+    status, out, error = omnistage("render", catalogued("qwen3_tts", "any"))
+    assert (status, out) == (2, "")
+    assert "spec.runtime: vllm-omni cannot be served yet" in error
+
+
+def test_stage_overrides_change_the_plan(omnistage):
+    overrides = '--stage-overrides={"0": {"tensor_parallel_size": 4}}'
+    status, out, _ = omnistage("plan", pipeline(count=1, on=["cuda"]), options=[overrides])
+    assert status == 3
+    assert "more than any node has: the largest has 2, and a replica cannot span nodes" in out
+
+
 def test_an_invalid_manifest_gives_2_with_the_path_and_the_remedy(omnistage):
     status, out, error = omnistage("plan", pipeline(gateway={"replica": 2}))
     assert (status, out) == (2, "")
@@ -68,7 +84,7 @@ def test_an_invalid_manifest_gives_2_with_the_path_and_the_remedy(omnistage):
 
 SAVED = {
     "yaml": yaml.safe_dump(CLUSTER).encode(),
-    "documents": yaml.safe_dump_all([*OBJECTS, None, {"kind": "ResourceQuota"}]).encode(),
+    "documents": yaml.safe_dump_all([*OBJECTS, None, {"kind": "Service"}]).encode(),
     "notepad": yaml.safe_dump(CLUSTER).replace("\n", "\r\n").encode("utf-8-sig"),
     "powershell yaml": yaml.safe_dump(CLUSTER).encode("utf-16"),
     "powershell json": json.dumps(CLUSTER, indent="\t").encode("utf-16"),
@@ -91,7 +107,7 @@ def test_a_snapshot_reads_the_same_however_it_was_saved(omnistage, form):
         (json.dumps(CLUSTER).encode()[:-9], "not valid JSON or YAML"),
         (b"\xff\x00\x01", "not valid JSON or YAML"),
         (b"- " * 200_000, "nested more than"),
-        (b"kind: Node", "object 1: not a whole Node (it lacks 'metadata')"),
+        (b"kind: Node", "object 1, a Node: is not whole (it lacks 'metadata')"),
         (json.dumps(node("a", {GPU: "many"})).encode(), "'many' is not a quantity"),
         (json.dumps(node("a", taints=[{"key": "k"}])).encode(), "it lacks 'effect'"),
     ],

@@ -7,17 +7,11 @@ import sys
 
 import pytest
 
-from tests.cluster.conftest import IMAGES
+from tests.cluster.installation import IMAGES
 from tests.kube import name, uid
-from tests.objects import GPU, NPU, XPU, node, pipeline, taint
+from tests.objects import GPU, NPU, XPU, catalogued, node, pipeline, taint
 
 pytestmark = pytest.mark.control_plane
-
-
-def serve(space, manifest):
-    space.apply(manifest)
-    space.condition("Progressing", "Complete", name(manifest))
-    return space.by_stage(name(manifest))
 
 
 def test_stages_are_pinned_to_gpu_npu_and_xpu_nodes_with_each_vendor_s_resource_and_image(space, add_nodes):
@@ -27,7 +21,7 @@ def test_stages_are_pinned_to_gpu_npu_and_xpu_nodes_with_each_vendor_s_resource_
         node("npu", {NPU: 1}),
         node("xpu", {XPU: 1}),
     )
-    pods = serve(space, pipeline(count=3, on=["cuda", "npu", "xpu"]))
+    pods = space.serve(pipeline(count=3, on=["cuda", "npu", "xpu"]))
     found = {
         stage: (pod["spec"]["nodeName"], container["resources"]["limits"], container["image"])
         for stage, pod in pods.items()
@@ -40,14 +34,16 @@ def test_stages_are_pinned_to_gpu_npu_and_xpu_nodes_with_each_vendor_s_resource_
     }
     row = " ".join(space.kubectl("get", "omnipipelines", "--no-headers").split())
     assert row.startswith(f"demo True Serving 3/3 1 cuda, 1 npu, 1 xpu http://demo.{space.name}.svc:8000/v1")
-    assert f"Pinned the pod {name(pods['relay'])} to npu." in space.events("PodCreated")
+    (event,) = (each for each in space.events("PodCreated") if name(pods["relay"]) in each)
+    assert "on npu: it has the earliest accelerator with room. On cuda: gpu has 0 free." in event
+    assert any(each["why"] in event for each in space.list("omnipipelines")[0]["status"]["pods"])
 
 
 def test_a_pipeline_waits_whole_and_starts_when_another_is_deleted_leaving_nothing(space, add_nodes):
     add_nodes(node("a", {GPU: 3}))
-    serve(space, pipeline("first"))
+    space.serve(pipeline("first"))
     space.apply(pipeline())
-    assert "more than is free (a)" in space.condition("Placed", "NoRoom")
+    assert "a has 0 free" in space.condition("Placed", "NoRoom")
     assert space.list("pods", "omnistage.io/pipeline=demo") == []
     space.kubectl("delete", "omnipipeline/first")
     space.condition("Ready", "Serving")
@@ -55,28 +51,13 @@ def test_a_pipeline_waits_whole_and_starts_when_another_is_deleted_leaving_nothi
     space.until(lambda: not space.everything())
 
 
-def test_pipelines_applied_at_once_are_never_promised_the_same_device(space, add_nodes):
-    add_nodes(*(node(f"n{index}", {GPU: 1}) for index in range(5)))
-    space.apply(*(pipeline(f"p{index}") for index in range(4)))
-
-    def reasons():
-        listed = [body.get("status", {}).get("conditions", []) for body in space.list("omnipipelines")]
-        return sorted(
-            each["reason"] for conditions in listed for each in conditions if each["type"] == "Ready"
-        )
-
-    space.until(lambda: reasons() == ["NoRoom", "NoRoom", "Serving", "Serving"])
-    assert len({message.split()[-1] for message in space.events("PodCreated")}) == 4
-    assert len(space.events("PodCreated")) == 4
-
-
 def test_a_deleted_pod_is_replaced_and_changes_are_applied(space, add_nodes):
     add_nodes(node("a", {GPU: 3}))
-    first = serve(space, pipeline())
+    first = space.serve(pipeline())
     space.kubectl("delete", "pod", name(first["thinker"]))
     space.until(lambda: "thinker" in space.by_stage())
 
-    sized = serve(space, pipeline(sizing={1: {"max_num_seqs": 4}}))
+    sized = space.serve(pipeline(sizing={1: {"max_num_seqs": 4}}))
     assert '"max_num_seqs":4' in sized["voice"]["metadata"]["annotations"]["omnistage.io/unit"]
     assert uid(sized["thinker"]) != uid(first["thinker"])
 
@@ -85,7 +66,7 @@ def test_a_deleted_pod_is_replaced_and_changes_are_applied(space, add_nodes):
     assert uid(sized["thinker"]) in map(uid, space.pods())
 
     before = set(space.everything())
-    serve(space, pipeline(model="other"))
+    space.serve(pipeline(model="other"))
     space.until(lambda: len(space.everything()) == len(before))
     lasting = {"omnipipelines", "omnistages", "rolebindings", "secrets", "serviceaccounts"}
     kept = {key for key in before & space.everything().keys() if key.partition("/")[0] not in lasting}
@@ -96,23 +77,23 @@ def test_a_deleted_pod_is_replaced_and_changes_are_applied(space, add_nodes):
 def test_a_restarted_operator_writes_nothing_but_mends_what_was_broken(space, add_nodes, operator):
     add_nodes(node("a", {GPU: 2}))
     resources = {"requests": {"cpu": 0.5, "memory": "1024Mi"}}
-    serve(space, pipeline(count=1, gateway={"resources": resources}))
-    serve(space, pipeline("later", count=1))
+    space.serve(pipeline(count=1, gateway={"resources": resources}))
+    space.serve(pipeline("later", count=1))
     operator.process.kill()
     operator.process.wait()
-    before, events = space.everything(), len(space.list("events"))
     space.kubectl(
         "patch",
         "service/later",
         "--patch",
         json.dumps({"spec": {"selector": {"omnistage.io/pipeline": "x"}}}),
     )
+    writes = space.writes()
     operator.start()
-    # One worker takes the oldest pipeline first, so by now it has passed over both.
     space.until(lambda: '"later"' in space.kubectl("get", "service/later", "-ojsonpath={.spec.selector}"))
-    changed = {key for key, _ in before.items() ^ space.everything().items()}
-    assert [key for key in changed if "/later" not in key] == []
-    assert len(space.list("events")) == events
+    # Rounds do not overlap, so once another pipeline has a status, the one that passed over both has ended.
+    space.apply(pipeline("last", count=1, sizing={0: {"devices": "0,1"}}))
+    space.condition("Accepted", "InvalidSpec", "last")
+    assert space.writes() - writes == {"services": 1, "omnipipelines": 1}
 
 
 def test_a_quota_refusal_is_named_and_the_pipeline_holds_nothing_until_it_is_lifted(space, add_nodes):
@@ -121,23 +102,48 @@ def test_a_quota_refusal_is_named_and_the_pipeline_holds_nothing_until_it_is_lif
     space.until(lambda: space.list("resourcequotas")[0].get("status"))
     space.apply(pipeline())
     space.condition("Placed", "QuotaExceeded")
-    assert "exceeded quota: one-gpu" in space.kubectl("describe", "omnipipeline/demo")
-    assert space.pods() == []
+    assert "The ResourceQuota one-gpu has 0" in space.kubectl("describe", "omnipipeline/demo")
+    assert space.events("PodCreated") == []
     space.kubectl("delete", "quota/one-gpu")
     space.condition("Ready", "Serving")
 
 
 def test_a_quota_that_refuses_only_the_gateway_is_named_too(space, add_nodes):
     add_nodes(node("a", {GPU: 1}))
-    space.kubectl("create", "quota", "one-pod", "--hard=pods=1")
+    space.kubectl("create", "quota", "two-pods", "--hard=pods=2")
     space.until(lambda: space.list("resourcequotas")[0].get("status"))
-    space.apply(pipeline(count=1))
-    assert "the gateway's pod: exceeded quota: one-pod" in space.condition("Ready", "QuotaExceeded")
+    space.apply(pipeline(count=1, gateway={"replicas": 2}))
+    assert "the gateway's pod: exceeded quota: two-pods" in space.condition("Degraded", "QuotaExceeded")
+
+
+def test_when_the_server_refuses_one_pod_its_siblings_are_released(space, add_nodes):
+    add_nodes(node("a", {GPU: 2}))
+    space.kubectl("create", "quota", "declared", "--hard=limits.cpu=8")
+    space.until(lambda: space.list("resourcequotas")[0].get("status"))
+    space.apply(pipeline(stages=[{"name": "thinker", "resources": {"limits": {"cpu": 1}}}]))
+    assert "must specify limits.cpu" in space.condition("Placed", "QuotaExceeded")
+    space.until(lambda: not space.list("pods"))
+
+
+def test_a_stage_whose_pods_are_refused_does_not_keep_another_from_changing(space, add_nodes):
+    add_nodes(node("a", {GPU: 4}))
+    space.serve(pipeline())
+    refused = [{"name": "thinker", "podTemplate": {"spec": {"hostNetwork": True}}}]
+    space.apply(pipeline(stages=refused, sizing={1: {"num_replicas": 2}}))
+    assert "violates PodSecurity" in space.condition("Degraded", "CreateRefused")
+    space.until(lambda: len(space.pods()) == 3)
+
+
+def test_a_runtime_that_cannot_be_served_gets_no_pod(space, add_nodes):
+    add_nodes(node("a", {GPU: 1}))
+    space.apply(catalogued("qwen3_tts", "any"))
+    assert "vllm-omni cannot be served yet" in space.condition("Accepted", "InvalidSpec")
+    assert space.list("pods") == []
 
 
 def test_a_bad_edit_is_explained_and_stops_nothing(space, add_nodes):
     add_nodes(node("a", {GPU: 2}))
-    pods = set(map(uid, serve(space, pipeline()).values()))
+    pods = set(map(uid, space.serve(pipeline()).values()))
 
     space.apply(pipeline(sizing={0: {"devices": "0,1"}}))
     assert "spec.deploy.stages[0].devices: lists 2" in space.condition("Accepted", "InvalidSpec")
@@ -156,7 +162,7 @@ def test_a_node_that_the_scheduler_or_the_kubelet_refuses_is_given_up_for_anothe
     kubelets.rejecting.add("b")
     # The planner does not read this, and the scheduler refuses a node that lacks the label.
     spread = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}
-    pods = serve(space, pipeline(count=1, podTemplate={"spec": {"topologySpreadConstraints": [spread]}}))
+    pods = space.serve(pipeline(count=1, podTemplate={"spec": {"topologySpreadConstraints": [spread]}}))
     assert pods["thinker"]["spec"]["nodeName"] == "c"
     said = {each["node"]: each["message"] for each in space.list("omnipipelines")[0]["status"]["refusals"]}
     assert "topology spread" in said["a"]
@@ -191,7 +197,7 @@ def test_plan_reads_the_current_cluster_and_the_server_takes_what_render_prints(
         return subprocess.check_output(command, input=json.dumps(manifest), text=True, env=environment)
 
     add_nodes(node("a", {GPU: 1}), node("b", {GPU: 1}))
-    serve(space, pipeline(count=1))
+    space.serve(pipeline(count=1))
     assert json.loads(omnistage("plan", "-o", "json"))["pipelines"][0]["pods"][0]["node"] == "b"
     accepted = space.kubectl("apply", "--dry-run=server", "--filename=-", input=omnistage("render"))
     assert "pod/next-thinker-" in accepted

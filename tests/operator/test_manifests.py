@@ -9,14 +9,14 @@ import yaml
 from omnistage_api import wiring
 from omnistage_operator import names
 from omnistage_operator.settings import Settings
-from tests.objects import CHART, DEPLOY, GPU, node, pipeline
+from tests.objects import CHART, DEPLOY, GPU, gpus, node, pipeline
 from tests.operator.world import plan
 
 LARGE = node("a", {GPU: 8, "rdma/ib": 1})
 
 
-def pod_of(manifest, **options):
-    spec = plan(manifest, LARGE, **options).pods[0].body["spec"]
+def pod_of(manifest, *objects, **options):
+    spec = plan(manifest, LARGE, *objects, **options).pods[0].body["spec"]
     return spec, spec["containers"][0]
 
 
@@ -48,7 +48,8 @@ def test_a_pod_with_no_device_sees_no_gpu():
 
 def test_the_cache_and_the_token_reach_the_pod():
     manifest = pipeline(modelCache={"claimName": "kept", "offline": True}, hubTokenSecret={"name": "hf"})
-    spec, container = pod_of(manifest)
+    claim = {"kind": "PersistentVolumeClaim", "metadata": {"name": "kept"}, "spec": {}}
+    spec, container = pod_of(manifest, claim)
     assert {"name": "models", "persistentVolumeClaim": {"claimName": "kept"}} in spec["volumes"]
     assert {"name": "models", "mountPath": "/models"} in container["volumeMounts"]
     token = {"secretKeyRef": {"name": "hf", "key": "token"}}
@@ -104,7 +105,7 @@ def test_stages_that_share_a_device_pool_their_resources():
 
 
 def test_the_gpu_manifest_takes_one_gpu():
-    result = plan(yaml.safe_load((DEPLOY / "voice-gpu.yaml").read_text()), LARGE)
+    result = plan(yaml.safe_load((DEPLOY / "voice-gpu.yaml").read_text()), gpus("a", "H100", 8))
     assert [(pod.stage_ids, pod.devices) for pod in result.pods] == [
         ([0, 1], 1),
         ([2], 0),

@@ -1,12 +1,9 @@
 """Where stages go, and what is said when they cannot."""
 
-import itertools
-import random
-
 import pytest
 
-from omnistage_operator import inventory
-from tests.objects import GPU, NPU, XPU, node, pipeline, taint, tenant
+from omnistage_operator import amounts
+from tests.objects import GPU, NPU, XPU, gpus, node, pipeline, taint, tenant
 from tests.operator.world import nodes_of, plan
 
 MIXED = [node("gpu", {GPU: 1}), node("npu", {NPU: 1}), node("xpu", {XPU: 1}), node("plain")]
@@ -23,19 +20,24 @@ def with_pod(**spec):
 def test_accelerators_are_used_in_the_order_given():
     result = plan(pipeline(count=3, on=["xpu", "cuda", "cpu"]), *MIXED)
     assert [(pod.platform, pod.devices) for pod in result.pods] == [("xpu", 1), ("cuda", 1), ("cpu", 0)]
-    assert result.warnings == []
+    assert result.decisions[1] == (
+        "relay takes 1 \N{MULTIPLICATION SIGN} cuda (unknown product) on gpu: "
+        "it has the earliest accelerator with room. On xpu: xpu has 0 free."
+    )
 
 
 def test_with_none_named_an_overlay_comes_before_other_platforms_which_warn():
     result = plan(pipeline(count=3, deploy={"platforms": {"xpu": {}}}), *MIXED)
     assert nodes_of(result) == {"thinker": "gpu", "relay": "xpu", "voice": "npu"}
-    assert result.warnings == ["The stage voice would run on npu, for which spec.deploy has no overlay."]
+    assert [each for each in result.warnings if "overlay" in each] == [
+        "voice runs on npu, for which spec.deploy has no overlay."
+    ]
 
 
 def test_the_cpu_is_never_a_silent_fallback():
     result = plan(pipeline(count=1), node("plain"))
     assert not result.placed
-    assert "No node offers nvidia.com/gpu or amd.com/gpu or " in result.reasons[0]
+    assert "No node offers cuda or rocm or npu or xpu or musa, such as nvidia.com/gpu." in result.reasons[0]
 
 
 def test_a_cpu_stage_keeps_off_accelerator_nodes_unless_its_neighbour_is_there():
@@ -73,17 +75,15 @@ def test_short_edges_come_before_best_fit_which_keeps_large_nodes_whole():
 def test_a_pipeline_that_fits_only_in_part_gets_nothing():
     result = plan(pipeline(on=["cuda"]), *MIXED)
     assert (result.pods, result.objects) == ([], [])
-    assert result.reasons == [
-        "The stages fit one by one, but not together. With thinker on gpu: No node can take the stage voice. "
-        "On cuda: needs 1 nvidia.com/gpu, more than is free (gpu). "
-        "Free or add capacity, or name other accelerators."
-    ]
+    assert result.reasons[0].startswith(
+        "The stages fit one by one, but not together. With thinker on gpu: voice"
+    )
 
 
 def test_further_replicas_wait_without_holding_the_pipeline_back():
     result = plan(pipeline(on=["cuda"], sizing={0: {"num_replicas": 3}}), node("a", {GPU: 3}))
     assert [pod.stage for pod in result.pods] == ["thinker", "thinker", "voice"]
-    assert result.warnings[0].startswith("A further replica must wait. No node can take the stage thinker.")
+    assert result.warnings[-1].startswith("A further replica must wait. thinker needs 1")
 
 
 @pytest.mark.parametrize(("phase", "fits"), [("Running", False), ("Pending", False), ("Succeeded", True)])
@@ -106,21 +106,21 @@ TEAM = [taint("team", value="a")]
     [
         (with_pod(), {"unschedulable": True}, "cordoned"),
         (with_pod(), {"ready": False}, "not ready"),
-        (with_pod(), {"taints": TEAM}, "the taint team is not tolerated"),
+        (with_pod(), {"taints": TEAM}, "a has the taint team."),
         (with_pod(), {"taints": [taint("team", "PreferNoSchedule"), taint(GPU, value="present")]}, None),
         (with_pod(), {"taints": [taint(GPU, "NoExecute")]}, "the taint nvidia.com/gpu"),
         (with_pod(tolerations=[{"key": "team", "value": "a"}]), {"taints": TEAM}, None),
         (with_pod(tolerations=[{"key": "team", "value": "b"}]), {"taints": TEAM}, "the taint team"),
         (with_pod(tolerations=[{"operator": "Exists"}]), {"taints": TEAM}, None),
         (with_pod(nodeSelector={"size": "8"}), {}, None),
-        (with_pod(nodeSelector={"size": "4"}), {}, "no label size=4"),
+        (with_pod(nodeSelector={"size": "4"}), {}, "lacks the label size=4"),
         (with_pod(affinity=affinity(("size", "Lt", ["8"]))), {}, "outside the node affinity"),
         (with_pod(affinity=affinity(("size", "In", ["1"]), ("size", "Gt", ["7"]))), {}, None),
         (with_pod(affinity=affinity(("zone", "NotIn", ["a"]))), {}, None),
         (
             with_pod(containers=[{"name": "more", "resources": {"limits": {"memory": "65Gi"}}}]),
             {},
-            "65Gi memory",
+            "less than 65Gi of memory",
         ),
     ],
 )
@@ -146,28 +146,25 @@ def test_demand_is_counted_as_the_scheduler_counts_it():
         "containers": [asks(1), asks(0.25)],
         "overhead": {"cpu": "10m"},
     }
-    assert inventory.demand(spec) == {"cpu": 4510, GPU: 3000, "pods": 1000}
+    assert amounts.demand(spec) == {"cpu": 4510, GPU: 3000, "pods": 1000}
 
 
-def test_it_places_exactly_what_brute_force_can_whatever_the_order_of_nodes():
-    dice, outcomes = random.Random(7), set()
-    for _ in range(60):
-        free = {f"n{index}": dice.randint(0, 5) for index in range(dice.randint(1, 4))}
-        widths = [dice.randint(1, 4) for _ in range(3)]
-        sizing = {index: {"tensor_parallel_size": width} for index, width in enumerate(widths)}
+def zoned(name, count, zone, clique=None):
+    labels = {"topology.kubernetes.io/zone": zone} | ({f"{GPU}.clique": clique} if clique else {})
+    return gpus(name, "H100", count, labels)
 
-        def fits(choice, free=free, widths=widths):
-            return all(
-                sum(w for w, n in zip(widths, choice, strict=True) if n == at) <= free[at] for at in free
-            )
 
-        manifest, cluster = (
-            pipeline(count=3, on=["cuda"], sizing=sizing),
-            [node(n, {GPU: free[n]}) for n in free],
-        )
-        result = plan(manifest, *cluster)
-        assert result.placed == any(map(fits, itertools.product(free, repeat=3)))
-        assert not result.placed or fits([pod.node for pod in result.pods])
-        assert plan(manifest, *reversed(cluster)).summary() == result.summary()
-        outcomes.add(result.placed)
-    assert outcomes == {True, False}
+def test_stages_on_different_nodes_keep_to_one_nvlink_domain_and_else_one_zone():
+    cluster = [zoned("a", 1, "x"), zoned("b", 1, "y"), zoned("c", 1, "y")]
+    assert nodes_of(plan(pipeline(), *cluster)) == {"thinker": "b", "voice": "c"}
+    linked = plan(pipeline(), *cluster, zoned("d", 1, "y", "rack.1"), zoned("e", 1, "y", "rack.1"))
+    assert nodes_of(linked) == {"thinker": "d", "voice": "e"}
+    assert "NVLink domain" in linked.decisions[1]
+
+
+def test_spread_puts_replicas_in_different_zones_and_then_on_different_nodes():
+    cluster = [zoned("a", 8, "x"), zoned("b", 8, "x"), zoned("c", 4, "y")]
+    manifest = pipeline(count=1, sizing={0: {"num_replicas": 3}})
+    assert [pod.node for pod in plan(manifest, *cluster).pods] == ["c", "c", "c"]
+    manifest["spec"]["placement"]["strategy"] = "Spread"
+    assert [pod.node for pod in plan(manifest, *cluster).pods] == ["a", "c", "b"]

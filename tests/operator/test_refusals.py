@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from omnistage_operator import names, refusals
-from omnistage_operator.observed import Pod
+from omnistage_operator.observed import Pod, Replica
 from tests.operator.world import NOW
 
 COMPLAINT = "0/3 nodes are available: 1 Insufficient cpu. preemption: not helpful."
@@ -13,9 +13,10 @@ LATER = NOW + refusals.PATIENCE
 
 def pod(node, status, **metadata):
     annotations = {names.STAGE: "thinker", names.NODE: node}
-    return Pod(
+    only = Pod(
         {"metadata": {"name": "p", "uid": node, "annotations": annotations} | metadata, "status": status}
     )
+    return Replica("p", [only])
 
 
 def test_the_scheduler_gets_time_for_another_try():
@@ -28,7 +29,7 @@ def test_the_scheduler_gets_time_for_another_try():
 
 
 def test_a_pod_that_waits_for_another_to_leave_is_not_refused():
-    draining = pod("a", {}, deletionTimestamp="now")
+    draining = pod("a", {}, deletionTimestamp=NOW.isoformat())
     assert refusals.review([pod("a", STUCK), draining], [], {"a": NOW}, LATER) == ([], [], {})
     assert (
         refusals.review([pod("a", STUCK | {"nominatedNodeName": "a"})], [], {"a": NOW}, LATER).refused == []
@@ -45,3 +46,8 @@ def test_the_kubelet_s_word_counts_at_once_and_renews_earlier_refusals():
         "b",
     ]
     assert refusals.review([], both, {}, LATER + refusals.AVOIDANCE).refusals == []
+
+
+def test_a_pod_that_will_never_leave_a_lost_node_does_not_hold_up_its_successor():
+    pods = [pod("a", STUCK), pod("a", {}, uid="old", deletionTimestamp=NOW.isoformat())]
+    assert refusals.review(pods, [], {"a": NOW}, NOW + timedelta(minutes=1)).refused == pods[:1]

@@ -1,5 +1,7 @@
 """The exact order in which pods come and go."""
 
+from datetime import timedelta
+
 import pytest
 
 from omnistage_operator import names
@@ -160,3 +162,35 @@ def test_new_helm_values_reach_a_pipeline_that_has_never_served_at_once():
     world.step()
     world.settings = Settings.model_validate({"images": {"runtime": {"cuda": "mended"}}})
     assert world.step() == ["+thinker@a", "-thinker@a"]
+
+
+def test_a_serving_pod_does_not_make_way_for_one_that_another_node_has_refused():
+    world = serving(2)
+    world.manifest, world.refused = (
+        pipeline(on=["cuda"], sizing={1: {"max_num_seqs": 4}}),
+        {("voice", "b"): "No."},
+    )
+    assert (world.settle(), world.reason("Ready"), world.reason("Degraded")) == ([], "Serving", "NodeRefused")
+
+
+def test_a_revision_that_never_served_makes_way_before_the_one_that_does():
+    world = serving(4)
+    pods = {pod.uid for pod in world.seen.pods}
+    world.manifest = pipeline(on=["cuda"], model="typo")
+    world.step()
+    world.step()
+    world.manifest = pipeline(on=["cuda"], model="mended")
+    assert world.step()[:4] == ["+thinker@a", "+voice@a", "-thinker@a", "-voice@a"]
+    assert pods < {pod.uid for pod in world.seen.pods if pod.live}
+
+
+def test_a_lost_node_is_reported_and_its_pod_does_not_keep_a_rollout_open():
+    world = World(pipeline(count=1), node("a", {GPU: 1}), node("b", {GPU: 1}))
+    world.settle()
+    world.objects[0] = node("a", {GPU: 1}, ready=False)
+    assert (world.step(), world.reason("Degraded")) == ([], "NodeLost")
+    world.delete(world.seen.pods[0].body)
+    assert world.step() == ["+thinker@b"]
+    world.start()
+    world.now += timedelta(minutes=1)
+    assert (world.step(), world.reason("Progressing")) == ([], "Complete")

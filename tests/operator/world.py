@@ -4,34 +4,25 @@ import itertools
 from datetime import UTC, datetime
 
 from omnistage_api import loading
-from omnistage_operator import (
-    inventory,
-    names,
-    observed,
-    preview,
-    revisions,
-    rollout,
-    snapshots,
-    status,
-    units,
-)
+from omnistage_operator import books, names, observed, planning, preview, retirement, status
 from omnistage_operator.manifests import gateway, support
 from omnistage_operator.settings import Settings
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+SETTINGS = Settings()
 
 
-def snapshot(*objects):
-    nodes = [inventory.node(body) for body in objects if body["kind"] == "Node"]
-    holds = [inventory.hold(body) for body in objects if body["kind"] == "Pod"]
-    return snapshots.Snapshot(nodes, list(filter(None, holds)))
+def room(*objects, settings=SETTINGS):
+    counted = books.Books(settings.table, complete=True)
+    for body in objects:
+        counted.see(body)
+    return counted.inventory()
 
 
 def plan(manifest, *objects, values=None):
-    (result,) = preview.of(
-        [loading.parse(manifest)], Settings.model_validate(values or {}), snapshot(*objects)
-    )
+    settings = Settings.model_validate(values) if values else SETTINGS
+    (result,) = preview.of([loading.parse(manifest)], settings, room(*objects, settings=settings))
     return result
 
 
@@ -41,8 +32,9 @@ def nodes_of(result):
 
 class World:
     def __init__(self, manifest, *objects):
-        self.manifest, self.objects, self.settings = manifest, list(objects), Settings()
+        self.manifest, self.objects, self.settings = manifest, list(objects), SETTINGS
         self.children, self.served, self.refused = [], None, {}
+        self.now = NOW
         self._uids = map(str, itertools.count())
 
     @property
@@ -51,24 +43,26 @@ class World:
 
     def step(self):
         """One pass. Returns what it did to pods and gateways, such as `+thinker@a` or `-gateway`."""
-        seen, cluster = self.seen, snapshot(*self.objects)
-        self.revision = revision = revisions.target(loading.parse(self.manifest), self.settings, seen)
-        stages = {
-            unit: self._put(support.stage(revision, unit, seen.find("OmniStage", revision.name(unit.name))))
-            for unit in units.of(revision)
-        }
-        for body in support.objects(revision):
+        seen = self.seen
+        planner = planning.Planner(
+            loading.parse(self.manifest), self.settings, seen, self.refused, (), self.now
+        )
+        self.plan = planner.plan(
+            room(*self.objects, *(b for b in self.children if b["kind"] in books.READERS))
+        )
+        (revision, stages), step = self.plan.goal, self.plan.step
+        for body in (*stages.values(), *support.objects(revision)):
             self._put(body)
-        others = inventory.Inventory.of(cluster.nodes, cluster.holds)
-        step = rollout.next_step(revision, stages, seen, others, self.refused)
-        done = [self.delete(pod.body) for pod in step.delete]
-        done += [f"+{_label(self._put(body))}" for body in (*step.together, *step.further)]
-        done += [self.delete(pod.body) for pod in step.make_way]
-        if rollout.needs_gateway(revision, seen):
+        done = [self.delete(pod.body) for replica in step.delete for pod in replica.pods if not pod.leaving]
+        for batch in step.batches:
+            bodies = [] if batch.deferred else [body for launch in batch.launches for body in launch.objects]
+            done += [f"+{_label(self._put(body))}" for body in bodies]
+            done += [self.delete(pod.body) for replica in batch.replaces for pod in replica.pods]
+        if retirement.needs_gateway(revision.id, seen):
             done += [] if seen.of_kind("Deployment", revision.id) else ["+gateway"]
             self._put(gateway.deployment(revision))
-        done += [self.delete(body) for body in rollout.retired(revision, stages, seen, NOW)]
-        report = status.of_valid(revision, stages, seen, step.placed, step.troubles)
+        done += [self.delete(body) for body in retirement.retired(self.plan.goal, seen, self.now)]
+        report = status.of_valid(self.plan.goal, seen, step.placed, self.plan.troubles(), self.now)
         self.served, self.findings = report.fields["revision"], report.findings
         return [action for action in done if action]
 
@@ -86,7 +80,8 @@ class World:
 
     def start(self):
         for pod in self.seen.pods:
-            pod.body["status"] = READY
+            if pod.node:
+                pod.body["status"] = READY
         for body in self.seen.of_kind("Deployment"):
             self._put({"kind": "Pod", "metadata": dict(body["metadata"]), "spec": {}, "status": READY})
 
@@ -95,7 +90,7 @@ class World:
             return self.children.remove(body)
         for each in self.children:
             if observed.name_of(each) == observed.name_of(body):
-                each["metadata"]["deletionTimestamp"] = NOW.isoformat()
+                each["metadata"]["deletionTimestamp"] = self.now.isoformat()
         return f"-{_label(body)}"
 
     def finish_deleting(self):
@@ -119,4 +114,4 @@ class World:
 
 def _label(body):
     stage, node = (observed.annotation(body, key) for key in (names.STAGE, names.NODE))
-    return f"{stage}@{node}" if stage else "gateway"
+    return f"{stage}@{node}" if stage else "claim" if node else "gateway"

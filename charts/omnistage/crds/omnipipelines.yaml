@@ -1010,11 +1010,15 @@ spec:
                       description: The platform that it uses.
                       type: string
                     devices:
-                      description: The number of devices that it holds.
+                      description: The number of devices that it holds, or shares
+                        through a claim.
                       type: integer
                     ready:
                       description: Whether it has loaded and warmed up.
                       type: boolean
+                    why:
+                      description: Why it is on that node.
+                      type: string
                   required:
                   - name
                   - stage
@@ -1023,6 +1027,11 @@ spec:
                   - devices
                   - ready
                   type: object
+                type: array
+              warnings:
+                description: What is allowed, but may not be what was meant.
+                items:
+                  type: string
                 type: array
               refusals:
                 description: Nodes that placement avoids for a while, because a pod

@@ -29,7 +29,13 @@ KINDS = {
     "Node": Resource("", "v1", "nodes"),
     "OmniPipeline": Resource(GROUP, VERSION, "omnipipelines"),
     "OmniStage": Resource(GROUP, VERSION, "omnistages"),
+    "PersistentVolume": Resource("", "v1", "persistentvolumes"),
+    "PersistentVolumeClaim": Resource("", "v1", "persistentvolumeclaims"),
     "Pod": Resource("", "v1", "pods"),
+    "PriorityClass": Resource("scheduling.k8s.io", "v1", "priorityclasses"),
+    "ResourceClaim": Resource("resource.k8s.io", "v1", "resourceclaims"),
+    "ResourceQuota": Resource("", "v1", "resourcequotas"),
+    "ResourceSlice": Resource("resource.k8s.io", "v1", "resourceslices"),
     "RoleBinding": Resource("rbac.authorization.k8s.io", "v1", "rolebindings"),
     "Secret": Resource("", "v1", "secrets"),
     "Service": Resource("", "v1", "services"),
@@ -62,7 +68,9 @@ async def connect() -> AsyncIterator["Api"]:
     except config.ConfigException as error:
         raise ApiError(f"There is no usable kubeconfig or service account: {error}") from None
     async with client.ApiClient(settings) as connection:
-        yield Api(connection)
+        api = Api(connection)
+        await api.discover()
+        yield api
 
 
 def _has_kubeconfig() -> bool:
@@ -73,6 +81,15 @@ def _has_kubeconfig() -> bool:
 class Api:
     def __init__(self, connection: client.ApiClient) -> None:
         self._connection = connection
+        self.kinds = set(KINDS)
+        """Those that the cluster has."""
+
+    async def discover(self) -> None:
+        """DRA is there from Kubernetes 1.34."""
+        groups = (await self._call("GET", "/apis"))["groups"]
+        served = {version["groupVersion"] for group in groups for version in group["versions"]}
+        if "resource.k8s.io/v1" not in served:
+            self.kinds -= {"ResourceClaim", "ResourceSlice"}
 
     async def get(self, kind: str, namespace: str, name: str) -> Json | None:
         try:
@@ -85,7 +102,7 @@ class Api:
     async def each(self, kind: str, namespace: str | None = None, **query: str) -> AsyncIterator[Json]:
         """Every match, fetched a page at a time."""
         marker = ""
-        while True:
+        while kind in self.kinds:
             page = await self._call(
                 "GET", _path(kind, namespace), query | {"limit": _PAGE, "continue": marker}
             )
@@ -94,11 +111,11 @@ class Api:
             if not (marker := page["metadata"].get("continue")):
                 return
 
-    async def create(self, body: Json) -> Json:
-        path = _path(body["kind"], body["metadata"]["namespace"])
-        return await self._call(
-            "POST", path, {"fieldManager": "omnistage", "fieldValidation": "Strict"}, body
+    async def create(self, body: Json, dry_run: bool = False) -> Json:
+        query = {"fieldManager": "omnistage", "fieldValidation": "Strict"} | (
+            {"dryRun": "All"} if dry_run else {}
         )
+        return await self._call("POST", _path(body["kind"], body["metadata"]["namespace"]), query, body)
 
     async def apply(self, body: Json, part: str = "") -> Json:
         """Server-side apply. If `body` has a resourceVersion, it fails when the object has changed since."""

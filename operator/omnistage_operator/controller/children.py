@@ -7,7 +7,7 @@ from datetime import datetime
 
 from omnistage_api import Json
 from omnistage_api.status import Reason
-from omnistage_operator import names, observed, refusals, troubles
+from omnistage_operator import amounts, names, observed, refusals, troubles
 from omnistage_operator.controller.api import Api, ApiError
 from omnistage_operator.manifests import common
 from omnistage_operator.observed import Observed
@@ -15,7 +15,16 @@ from omnistage_operator.troubles import Trouble
 
 logger = logging.getLogger(__name__)
 
-KINDS = ("Pod", "OmniStage", "Deployment", "Service", "ConfigMap", "ServiceAccount", "RoleBinding")
+KINDS = (
+    "Pod",
+    "OmniStage",
+    "Deployment",
+    "Service",
+    "ConfigMap",
+    "ServiceAccount",
+    "RoleBinding",
+    "ResourceClaim",
+)
 
 _MAX_EVENT_LENGTH = 1024
 
@@ -73,9 +82,9 @@ class Children:
             # Apply reports a field that the schema lacks as the server's own error.
             raise _refusal(body, error, "typed patch object" in str(error)) from None
 
-    async def create(self, body: Json) -> Json:
+    async def create(self, body: Json, dry_run: bool = False) -> Json:
         try:
-            return await self._api.create(body)
+            return await self._api.create(body, dry_run)
         except ApiError as error:
             raise _refusal(body, error) from None
 
@@ -123,7 +132,13 @@ def _refusal(body: Json, error: ApiError, anyway: bool = False) -> Exception:
 def _covers(actual: object, wanted: object) -> bool:
     """Whether `actual` has all that `wanted` has, and maybe defaults beside. Listed items lack apiVersion."""
     if isinstance(wanted, dict) and isinstance(actual, dict):
-        return all(_covers(actual.get(key), value) for key, value in wanted.items() if key != "apiVersion")
+        return all(
+            # The server spells quantities its own way.
+            amounts.read(value).items() <= amounts.read(actual.get(key)).items()
+            if key in ("requests", "limits") and isinstance(value, dict)
+            else key == "apiVersion" or _covers(actual.get(key), value)
+            for key, value in wanted.items()
+        )
     if isinstance(wanted, list) and isinstance(actual, list):
         return len(actual) >= len(wanted) and all(map(_covers, actual, wanted))
     return actual == wanted or (actual is None and not wanted)

@@ -4,42 +4,34 @@ import asyncio
 import secrets
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 from omnistage_api import Json, loading
 from omnistage_api.errors import ManifestError
 from omnistage_api.pipeline import OmniPipeline
-from omnistage_api.status import PipelineStatus, Reason
-from omnistage_operator import inventory, observed, refusals, revisions, rollout, status, units
+from omnistage_api.status import PipelineStatus, Reason, Refusal
+from omnistage_operator import observed, provisioning, refusals, retirement, runtimes, status
+from omnistage_operator.controller import creation
 from omnistage_operator.controller.api import Api, ApiError
 from omnistage_operator.controller.children import Children, RefusedError
 from omnistage_operator.controller.ledger import Ledger
+from omnistage_operator.controller.turns import Turn
 from omnistage_operator.manifests import gateway, support
-from omnistage_operator.observed import Pod
+from omnistage_operator.planning import Plan, Planner
+from omnistage_operator.revisions import Revision
+from omnistage_operator.rollout import Goal
 from omnistage_operator.settings import Settings
 from omnistage_operator.troubles import Trouble
-
-_FIRST_BACKOFF = timedelta(seconds=5)
-_LAST_BACKOFF = timedelta(seconds=60)
-
-
-class Setback(NamedTuple):
-    """A pod that the API server would not create. Trying again at once would churn its siblings."""
-
-    trouble: Trouble
-    version: tuple[str, int]
-    at: datetime
-    backoff: timedelta
 
 
 @dataclass
 class Memory:
-    """What passes remember for each other. All of it only delays retries, so a restart may lose it."""
+    """What passes remember for each other. All of it only times retries, so a restart may lose it."""
 
     stuck_since: dict[str, datetime] = field(default_factory=dict)
-    setback: Setback | None = None
+    setbacks: creation.Setbacks = field(default_factory=dict)
     failures: int = 0
-    wants_room: bool = False
+    waiting: Planner | None = None
+    """Set while a replica has no room."""
     wants_time: bool = False
     """Whether something is awaited that no watch will report."""
 
@@ -55,112 +47,88 @@ class Pass:
         self._children = Children(api, body, now)
         self._troubles: list[Trouble] = []
 
-    async def run(self) -> None:
+    async def run(self, turn: Turn) -> None:
         await self._children.observe(self._before.revision)
         seen = self._children.seen
-        self._memory.wants_room = self._memory.wants_time = False
+        self._memory.waiting, self._memory.wants_time = None, False
         try:
             pipeline = loading.parse(self._body)
+            runtimes.require_serving(pipeline.spec)
         except ManifestError as error:
+            turn.leave()
             report = status.of_invalid(error.problems, seen)
         else:
-            report = await self._converge(pipeline)
+            report = await self._converge(pipeline, turn)
         await self._publish(status.updated(self._before, report, self._generation, self._now))
         for stage in seen.of_kind("OmniStage"):
             await self._publish_stage(stage)
 
-    async def _converge(self, pipeline: OmniPipeline) -> status.Report:
-        seen = self._children.seen
-        revision = revisions.target(pipeline, self._settings, seen)
-        stages = {
-            unit: support.stage(revision, unit, seen.find("OmniStage", revision.name(unit.name)))
-            for unit in units.of(revision)
-        }
+    async def _converge(self, pipeline: OmniPipeline, turn: Turn) -> status.Report:
+        seen, memory = self._children.seen, self._memory
         standing = self._before.refusals if self._before.observed_generation == self._generation else []
-        verdict = refusals.review(seen.pods, standing, self._memory.stuck_since, self._now)
-        self._memory.stuck_since = verdict.stuck_since
-        # A revision that has served keeps its pods, even while an edit to its Service is being refused.
-        placed = False
-        supported = all([await self._ensure(body) for body in support.objects(revision)])
-        applied = {unit: body for unit, wanted in stages.items() if (body := await self._ensure(wanted))}
-        if len(applied) == len(stages) and (supported or seen.served == revision.id):
-            placed = await self._roll(revision, applied, verdict)
+        verdict = refusals.review(seen.replicas, standing, memory.stuck_since, self._now)
+        plan = await self._plan(
+            Planner(pipeline, self._settings, seen, verdict.by_place, verdict.refused, self._now), turn
+        )
+        for replica in verdict.refused:
+            said = verdict.by_place.get((replica.stage, replica.node), "")
+            await self._children.tell(
+                Reason.NODE_REFUSED, f"{replica.node} refused the pod {replica.name}: {said}", True
+            )
+        placed = await self._act(plan)
+        if plan.step.gave_up:
+            pause = timedelta(seconds=pipeline.spec.placement.provision_timeout_seconds)
+            stage, node = provisioning.PAUSE
+            until = refusals.timestamp(self._now + pause)
+            verdict.refusals.append(Refusal(stage=stage, node=node, message=plan.step.gave_up, until=until))
         pending = any(pod.status.get("phase") == "Pending" for pod in (*seen.pods, *seen.gateway_pods))
         draining = any(map(observed.is_leaving, seen.of_kind("Deployment")))
-        self._memory.wants_time |= pending or draining or bool(verdict.refusals)
-        report = status.of_valid(revision, stages, seen, placed, self._troubles)
-        return report._replace(fields=report.fields | {"refusals": verdict.refusals})
+        memory.stuck_since, memory.waiting = verdict.stuck_since, plan.planner if plan.step.unplaced else None
+        memory.wants_time = pending or draining or bool(verdict.refusals or memory.setbacks)
+        unplaced = await asyncio.to_thread(plan.troubles) if plan.step.unplaced else plan.troubles()
+        report = status.of_valid(plan.goal, seen, placed, [*self._troubles, *unplaced], self._now)
+        return report._replace(
+            fields=report.fields | {"refusals": verdict.refusals, "warnings": plan.warnings()}
+        )
 
-    async def _roll(
-        self, revision: revisions.Revision, stages: dict[units.Unit, Json], verdict: refusals.Verdict
-    ) -> bool:
-        """Take the next step. Returns whether every unit has a pod after it."""
-        seen, key = self._children.seen, (revision.pipeline.metadata.namespace, revision.name())
-        nodes, holds = self._ledger.nodes, self._ledger.holds
-        refused = {(each.stage, each.node): each.message for each in verdict.refusals}
+    async def _plan(self, planner: Planner, turn: Turn) -> Plan:
+        room = await turn.room()
+        plan = await asyncio.to_thread(planner.plan, room)
+        turn.leave(room.taking(plan.step.holds) if plan.step.holds else room)
+        return plan
 
-        def plan() -> rollout.Step:
-            others = inventory.Inventory.of(nodes, (hold for hold in holds if hold.pipeline != key))
-            return rollout.next_step(revision, stages, seen, others, refused, verdict.refused)
-
-        step = await asyncio.to_thread(plan)
-        self._troubles += step.troubles
-        self._memory.wants_room = bool(step.troubles)
-        for pod in verdict.refused:
-            said = f"The pod {pod.name} was refused on {pod.node}: {refused.get((pod.stage, pod.node), '')}"
-            await self._children.tell(Reason.NODE_REFUSED, said, warning=True)
-        for pod, why in step.delete.items():
-            await self._delete(pod, why)
-        if step.together or step.further or any(not pod.ready for pod in (*seen.pods, *seen.gateway_pods)):
-            await self._ensure_token(revision)
-        created = await self._create_pods(revision, step)
-        if rollout.needs_gateway(revision, seen):
-            await self._ensure(gateway.deployment(revision))
-        for body in rollout.retired(revision, stages, seen, self._now):
-            if body["kind"] == "Pod":
-                await self._delete(Pod(body), "its revision is retired")
-            else:
-                await self._api.delete(body)
-        return step.placed and (created or not step.together)
-
-    async def _create_pods(self, revision: revisions.Revision, step: rollout.Step) -> bool:
-        """Returns whether the pods that belong together were created."""
-        version, setback = (revision.id, self._generation), self._memory.setback
-        if not (step.together or step.further) or (setback and setback.version != version):
-            setback = self._memory.setback = None
-        if setback and self._now < setback.at + setback.backoff:
-            self._troubles.append(setback.trouble)
-            self._memory.wants_time = True
+    async def _act(self, plan: Plan) -> bool:
+        """Returns whether every unit has a replica on a node afterwards."""
+        seen, (revision, wanted), step = self._children.seen, plan.goal, plan.step
+        applied = await asyncio.gather(*map(self._ensure, (*wanted.values(), *support.objects(revision))))
+        stages = {unit: body for unit, body in zip(wanted, applied, strict=False) if body}
+        # A revision that has served keeps its pods, even while an edit to its Service is being refused.
+        if len(stages) < len(wanted) or not (all(applied) or seen.served == revision.id):
             return False
-        made: list[Pod] = []
-        try:
-            for body in (*step.together, *step.further):
-                made.append(Pod(await self._children.create(body)))
-                self._ledger.see(made[-1].body)
-        except RefusedError as error:
-            backoff = min(setback.backoff * 2, _LAST_BACKOFF) if setback else _FIRST_BACKOFF
-            self._memory.setback = Setback(error.trouble, version, self._now, backoff)
-            self._memory.wants_time = True
-            self._troubles.append(error.trouble)
-            # With pods that were to make way still there, what was made has nowhere to run either.
-            if len(made) < len(step.together) or step.make_way:
-                for pod in (*made, *step.siblings):
-                    await self._api.delete(pod.body)
-                return False
-        for pod in made:
-            await self._children.tell(Reason.POD_CREATED, f"Pinned the pod {pod.name} to {pod.node}.")
-        for pod in step.make_way:
-            await self._delete(pod, "its successor has no room beside it")
-        return True
+        if step.batches or any(not pod.ready for pod in (*seen.pods, *seen.gateway_pods)):
+            await self._ensure_token(revision)
+        making = creation.Creation(self._api, self._children, self._ledger, self._memory.setbacks, self._now)
+        whole = await making.run(Goal(revision, stages), step)
+        self._memory.setbacks = making.setbacks
+        self._troubles += [setback.trouble for setback in making.setbacks.values()]
+        if retirement.needs_gateway(revision.id, seen):
+            await self._ensure(gateway.deployment(revision))
+        for body in retirement.retired(plan.goal, seen, self._now):
+            await self._api.delete(body)
+            if body["kind"] == "Pod":
+                message = f"Deleted the pod {observed.name_of(body)}: its revision is retired."
+                await self._children.tell(Reason.POD_DELETED, message)
+        return step.placed and whole
 
     async def _ensure(self, body: Json) -> Json | None:
         try:
             return await self._children.ensure(body)
         except RefusedError as error:
             self._troubles.append(error.trouble)
+            self._troubles.sort()
             return None
 
-    async def _ensure_token(self, revision: revisions.Revision) -> None:
+    async def _ensure_token(self, revision: Revision) -> None:
         """The operator may create Secrets but not read them, so it learns that this one exists by trying."""
         try:
             await self._children.create(support.token(revision, secrets.token_hex()))
@@ -170,10 +138,6 @@ class Pass:
             if error.status != 409:
                 raise
 
-    async def _delete(self, pod: Pod, why: str) -> None:
-        await self._api.delete(pod.body)
-        await self._children.tell(Reason.POD_DELETED, f"Deleted the pod {pod.name}: {why}.")
-
     async def _publish(self, after: PipelineStatus) -> None:
         await self._children.write_status(self._body, after.wire())
         was = {each.type: each.reason for each in self._before.conditions}
@@ -181,6 +145,9 @@ class Pass:
             notable = each.status == "True" and each.type in ("Ready", "Degraded")
             if notable and each.reason != was.get(each.type):
                 await self._children.tell(each.reason, each.message, warning=each.type == "Degraded")
+        for warning in after.warnings:
+            if warning not in self._before.warnings:
+                await self._children.tell(Reason.DOUBTFUL, warning, warning=True)
 
     async def _publish_stage(self, stage: Json) -> None:
         try:

@@ -3,15 +3,17 @@
 import asyncio
 import contextlib
 import math
-from typing import TypeAlias
 
-Key: TypeAlias = tuple[str, str]
-"""A pipeline's namespace, and its label: the only part of its name that its children carry."""
+from omnistage_operator.inventory import Key
+
+# What is nearly due goes with the rest.
+_EARLY_SECONDS = 0.1
 
 
 class Queue:
     def __init__(self) -> None:
         self._due: dict[Key, float] = {}
+        self._alarm = math.inf
         self._changed = asyncio.Event()
 
     def __contains__(self, key: Key) -> bool:
@@ -22,14 +24,20 @@ class Queue:
         self._due[key] = min(due, self._due.get(key, math.inf))
         self._changed.set()
 
-    async def take(self) -> Key:
-        """The key that has been due for longest."""
-        while True:
-            key = min(self._due, key=self._due.__getitem__, default=None)
-            if key and self._due[key] <= asyncio.get_running_loop().time():
-                del self._due[key]
-                return key
+    def wake(self, delay: float) -> None:
+        """Have `take` return by then, even with nothing."""
+        self._alarm = min(self._alarm, asyncio.get_running_loop().time() + delay)
+        self._changed.set()
+
+    async def take(self) -> set[Key]:
+        """All that are due, as soon as any is."""
+        while (soonest := min([self._alarm, *self._due.values()])) > (
+            now := asyncio.get_running_loop().time()
+        ):
             self._changed.clear()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout_at(self._due[key] if key else None):
+                async with asyncio.timeout_at(None if soonest == math.inf else soonest):
                     await self._changed.wait()
+        due = {key for key, moment in self._due.items() if moment <= now + _EARLY_SECONDS}
+        self._due, self._alarm = {key: self._due[key] for key in self._due.keys() - due}, math.inf
+        return due

@@ -27,6 +27,12 @@ def owned_by(kind: str, name: str, uid: str) -> Json:
     return {"ownerReferences": [owner | {"controller": True, "blockOwnerDeletion": True}]} if uid else {}
 
 
+def adopted(body: Json, stage: Json) -> Json:
+    """A pod or a claim, as a child of its OmniStage."""
+    owner = owned_by("OmniStage", stage["metadata"]["name"], stage["metadata"]["uid"])
+    return body | {"metadata": body["metadata"] | owner}
+
+
 def pod(revision: Revision, container: str, image: str, arguments: list[str]) -> Json:
     """A pod that meets the `restricted` Pod Security Standard, with the revision's files mounted."""
     main = {

@@ -1,4 +1,4 @@
-"""A stage pod: built once for each accelerator that it might use, then pinned to the node that was chosen."""
+"""A stage pod, as far as it is the same on every node. `replicas` adds its devices and its pin."""
 
 import math
 from decimal import Decimal
@@ -6,7 +6,7 @@ from decimal import Decimal
 from omnistage_api import Json, quantities, resolve, wiring
 from omnistage_api.pipeline import Accelerator, PipelineSpec, Resources
 from omnistage_api.platforms import Platform
-from omnistage_operator import constraints, names, observed, revisions
+from omnistage_operator import names, revisions
 from omnistage_operator.manifests import common
 
 MODELS_DIR = "/models"
@@ -16,74 +16,63 @@ _STARTUP_PERIOD_SECONDS = 2
 _ELASTIC = ("cpu", "memory", "ephemeral-storage")
 
 
-def _container(**fields: object) -> Json:
+def container(**fields: object) -> Json:
     return {"spec": {"containers": [{"name": "stage", **fields}]}}
 
 
 _PLATFORM_LAYERS: dict[Platform, Json] = {
     # CUDA images ask for every GPU, and get them all on a node whose default runtime is NVIDIA's.
-    "cpu": _container(env=common.variables({"NVIDIA_VISIBLE_DEVICES": "void"})),
+    "cpu": container(env=common.variables({"NVIDIA_VISIBLE_DEVICES": "void"})),
     # Ascend's device files belong to this group.
     "npu": {"spec": {"securityContext": {"supplementalGroups": [1000]}}},
 }
 
 
-def build(
-    revision: revisions.Revision,
-    stage_ids: tuple[int, ...],
-    entry: Accelerator,
-    image: str,
-    resource: str | None,
-) -> Json:
-    spec = revision.pipeline.spec
-    unit, devices = resolve.unit(spec, stage_ids, entry.platform)
-    options = [spec.options(resolve.stages(spec)[stage_id].model_stage) for stage_id in stage_ids]
-    labels = {names.STAGE: revision.name(options[0].name), names.PLATFORM: entry.platform}
-    annotations = {
-        names.STAGE: options[0].name,
-        names.SIZING: revisions.sizing(spec, stage_ids, entry),
-        names.DEVICES: str(devices),
-        names.UNIT: unit.model_dump_json(),
-    }
-    ours = {
-        "metadata": {"labels": revision.labels("stage") | labels, "annotations": annotations},
-        "spec": {"restartPolicy": "Always"},
-    }
-    return common.layered(
-        [
-            common.pod(revision, "stage", image, ["--host=$(POD_IP)"]),
-            _launcher(revision),
-            _ports_and_probes(stage_ids, spec.startup_timeout_seconds),
-            _models(spec),
-            _container(resources=_total([each.resources for each in options])),
-            _PLATFORM_LAYERS.get(entry.platform, {}),
-            revision.settings.stage_pod_template,
-            spec.pod_template,
-            entry.pod_template,
-            *(each.pod_template for each in options),
-            _devices(resource, devices) if resource else {},
-            ours,
-        ]
-    )
+def build(revision: revisions.Revision, entry: Accelerator, group: resolve.Group, image: str) -> list[Json]:
+    """The pods of one of the group's replicas."""
+    apart = group.devices and revisions.shares_claims(revision.pipeline.spec)
+    contents = [wiring.Unit(stages=[each]) for each in group.unit.stages] if apart else [group.unit]
+    lead = revision.graph.stages[group.stage_ids[0]].model_stage
+    labels = revision.labels("stage") | {names.STAGE: revision.name(lead), names.PLATFORM: entry.platform}
+    pods = []
+    for turn, unit in enumerate(contents, start=1):
+        name = revision.graph.stages[unit.stages[0].stage_id].model_stage
+        annotations = {
+            names.STAGE: name,
+            names.DEVICES: str(group.devices),
+            names.UNIT: unit.model_dump_json(),
+        }
+        ours = {
+            "metadata": {"labels": labels, "annotations": annotations},
+            "spec": {"restartPolicy": "Always"},
+        }
+        pods.append(common.layered([*_layers(revision, entry, image, unit, turn), ours]))
+    return pods
 
 
-def pin(pod: Json, node: str, name: str, stage: Json) -> Json:
-    """The pod to create: a child of the OmniStage `stage`, which the scheduler can bind only to `node`."""
-    here = {"key": "metadata.name", "operator": "In", "values": [node]}
-    terms = [
-        term | {"matchFields": [*(term.get("matchFields") or []), here]}
-        for term in constraints.required_terms(pod["spec"]) or [{}]
+def _layers(
+    revision: revisions.Revision, entry: Accelerator, image: str, unit: wiring.Unit, turn: int
+) -> list[Json]:
+    """A pod that starts in its `turn` also needs the time of those before it."""
+    spec, stage_ids = revision.pipeline.spec, tuple(each.stage_id for each in unit.stages)
+    options = [spec.options(revision.graph.stages[stage_id].model_stage) for stage_id in stage_ids]
+    return [
+        common.pod(revision, "stage", image, ["--host=$(POD_IP)"]),
+        _launcher(revision),
+        _ports_and_probes(stage_ids, spec.startup_timeout_seconds * turn),
+        _models(spec),
+        container(resources=_total([each.resources for each in options])),
+        _PLATFORM_LAYERS.get(entry.platform, {}),
+        revision.settings.stage_pod_template,
+        spec.pod_template,
+        entry.pod_template,
+        *(each.pod_template for each in options),
     ]
-    metadata = {"name": name, "namespace": stage["metadata"]["namespace"], "annotations": {names.NODE: node}}
-    owner = common.owned_by("OmniStage", observed.name_of(stage), stage["metadata"].get("uid", ""))
-    affinity = {"nodeAffinity": {constraints.REQUIRED: {"nodeSelectorTerms": terms}}}
-    head = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata | owner}
-    return common.layered([head, pod, {"spec": {"affinity": affinity}}])
 
 
 def _launcher(revision: revisions.Revision) -> Json:
     unit = {"path": wiring.UNIT_FILE, "fieldRef": {"fieldPath": f"metadata.annotations['{names.UNIT}']"}}
-    layer = _container(
+    layer = container(
         env=[
             {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
             # vLLM's processes all run in this pod, and their sockets take any caller.
@@ -108,7 +97,7 @@ def _ports_and_probes(stage_ids: tuple[int, ...], startup_seconds: int) -> Json:
     # Stages start in turn and open their ports once warm, so the last one speaks for them all.
     last = wiring.http_port(stage_ids[-1])
     tries = math.ceil(startup_seconds / _STARTUP_PERIOD_SECONDS) + 1
-    return _container(
+    return container(
         ports=ports,
         startupProbe=common.probe("/health", last, _STARTUP_PERIOD_SECONDS, tries),
         readinessProbe=common.probe("/health", last, period=5, failures=3),
@@ -123,14 +112,8 @@ def _models(spec: PipelineSpec) -> Json:
     if token:
         env.append({"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": token.model_dump()}})
     source: Json = {"persistentVolumeClaim": {"claimName": cache.claim_name}}
-    layer = _container(env=env, volumeMounts=[{"name": "models", "mountPath": MODELS_DIR}])
+    layer = container(env=env, volumeMounts=[{"name": "models", "mountPath": MODELS_DIR}])
     layer["spec"]["volumes"] = [{"name": "models"} | (source if cache.claim_name else {"emptyDir": {}})]
-    return layer
-
-
-def _devices(resource: str, count: int) -> Json:
-    layer = _container(resources={side: {resource: str(count)} for side in ("requests", "limits")})
-    layer["spec"]["tolerations"] = [{"key": resource, "operator": "Exists", "effect": "NoSchedule"}]
     return layer
 
 

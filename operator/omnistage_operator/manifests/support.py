@@ -38,7 +38,7 @@ def _record(revision: Revision) -> Json:
     body["metadata"]["annotations"] = {names.FINGERPRINT: revision.fingerprint}
     data = {
         wiring.GRAPH_FILE: revision.graph.model_dump_json(),
-        revisions.SETTINGS_FILE: revision.settings.model_dump_json(),
+        revisions.SETTINGS_FILE: revision.settings.model_dump_json(include=revisions.FROZEN),
     }
     return body | {"immutable": True, "data": data}
 

@@ -1,5 +1,6 @@
 """The first process of a stage pod."""
 
+import asyncio
 import contextlib
 import os
 import sys
@@ -32,6 +33,8 @@ def run(config: Path, revision: str, host: str) -> int:
     ]
 
     async def main(supervisor: supervision.Supervisor) -> None:
+        if unit.after:
+            await _wait_for(unit.after)
         while unready:
             await supervisor.start(_child(unready[0]))
             print(f"{unready.pop(0).stage.model_stage}: ready", flush=True)
@@ -48,6 +51,15 @@ def run(config: Path, revision: str, host: str) -> int:
                 _TERMINATION_LOG.write_text(str(error))
         return error.status
     return 0
+
+
+async def _wait_for(host: str) -> None:
+    print(f"Waiting for {host}, which shares a device with this pod", flush=True)
+    while True:
+        with contextlib.suppress(OSError):
+            await asyncio.get_running_loop().getaddrinfo(host, None)
+            return
+        await asyncio.sleep(1)
 
 
 def _child(assignment: Assignment) -> Child:

@@ -1,0 +1,53 @@
+"""What a pod asks for, counted as the scheduler counts it, in thousandths of a unit."""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from omnistage_api import Json, quantities
+
+Amounts: TypeAlias = Mapping[str, int]
+
+UNIT = 1000
+
+
+def read(given: Json | None) -> Counter[str]:
+    return Counter({name: _thousandths(str(value)) for name, value in (given or {}).items()})
+
+
+def demand(spec: Json, side: str = "requests") -> Counter[str]:
+    """The most that a pod needs at any one time. Sidecars run beside every container after them."""
+    running: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for container in spec.get("initContainers") or []:
+        peak |= running + _of(container, side)
+        if container.get("restartPolicy") == "Always":
+            running += _of(container, side)
+    for container in spec.get("containers") or []:
+        running += _of(container, side)
+    return (peak | running | _of(spec, side)) + read(spec.get("overhead")) + Counter(pods=UNIT)
+
+
+def shortage(wanted: Amounts, free: Amounts) -> str | None:
+    """The first resource of which too little is free."""
+    for name, amount in wanted.items():
+        if amount > free.get(name, 0) and amount:
+            return name
+    return None
+
+
+def spell(name: str, amount: int) -> str:
+    in_bytes = name.endswith(("memory", "ephemeral-storage")) or "hugepages-" in name
+    return f"{amount / UNIT / 2**30:.4g}Gi" if in_bytes else f"{amount / UNIT:g}"
+
+
+def _of(holder: Json, side: str) -> Counter[str]:
+    resources = holder.get("resources") or {}
+    return read((resources.get("limits") or {}) | (resources.get(side) or {}))
+
+
+@functools.lru_cache(4096)
+def _thousandths(quantity: str) -> int:
+    return math.ceil(quantities.parse(quantity) * UNIT)

@@ -1,0 +1,103 @@
+"""Carries out a step's creations and deletions, and backs off from those that the API server refuses."""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple, TypeAlias
+
+from omnistage_api import Json
+from omnistage_api.status import Reason
+from omnistage_operator import observed
+from omnistage_operator.controller.api import Api
+from omnistage_operator.controller.children import Children, RefusedError
+from omnistage_operator.controller.ledger import Ledger
+from omnistage_operator.manifests import common
+from omnistage_operator.observed import Pod, Replica
+from omnistage_operator.rollout import Goal
+from omnistage_operator.steps import Batch, Step
+from omnistage_operator.troubles import Trouble
+
+_FIRST_BACKOFF = timedelta(seconds=5)
+_LAST_BACKOFF = timedelta(seconds=60)
+
+
+class Setback(NamedTuple):
+    """Trying a refused batch again at once would churn the part of it that is accepted."""
+
+    trouble: Trouble
+    at: datetime
+    backoff: timedelta
+
+
+Setbacks: TypeAlias = dict[frozenset[str], Setback]
+"""By the revisions and sizings of the batch's pods, so that a mended spec is tried at once."""
+
+
+class Creation:
+    def __init__(
+        self, api: Api, children: Children, ledger: Ledger, earlier: Setbacks, now: datetime
+    ) -> None:
+        self._api, self._children, self._ledger = api, children, ledger
+        self._earlier, self._now = earlier, now
+        self.setbacks: Setbacks = {}
+        self._news: list[tuple[Reason, str]] = []
+
+    async def run(self, goal: Goal, step: Step) -> bool:
+        """Returns whether all that the pipeline cannot do without was created."""
+        for replica, why in step.delete.items():
+            await self._delete(replica, why)
+        whole = True
+        for batch in step.batches:
+            if whole and not await self._attempt(goal, batch):
+                whole = batch.siblings is None
+        for reason, message in self._news:
+            await self._children.tell(reason, message)
+        return whole
+
+    async def _attempt(self, goal: Goal, batch: Batch) -> bool:
+        bodies = [
+            common.adopted(body, goal.stages[each.unit]) for each in batch.launches for body in each.objects
+        ]
+        key = frozenset(pod.revision + pod.sizing for pod in map(Pod, bodies))
+        earlier = self._earlier.get(key)
+        if earlier and self._now < earlier.at + earlier.backoff:
+            self.setbacks[key] = earlier
+        if key in self.setbacks:
+            return False
+        if trouble := await (self._rehearse(bodies) if batch.deferred else self._create(bodies)):
+            backoff = min(earlier.backoff * 2, _LAST_BACKOFF) if earlier else _FIRST_BACKOFF
+            self.setbacks[key] = Setback(trouble, self._now, backoff)
+            for replica in batch.siblings or ():
+                await self._delete(replica, "its pipeline cannot have every stage")
+            return False
+        for replica in batch.replaces:
+            await self._delete(replica, "its successor has no room beside it")
+        return True
+
+    async def _create(self, bodies: list[Json]) -> Trouble | None:
+        made: list[Json] = []
+        try:
+            for body in bodies:
+                made.append(await self._children.create(body))
+                self._ledger.see(made[-1])
+        except RefusedError as error:
+            for body in made:
+                await self._api.delete(body)
+            return error.trouble
+        pods = [Pod(body) for body in made if body["kind"] == "Pod"]
+        self._news += [(Reason.POD_CREATED, f"Created the pod {pod.name}. {pod.why}") for pod in pods]
+        return None
+
+    async def _rehearse(self, bodies: list[Json]) -> Trouble | None:
+        """Learn that only the quota is in the way, before any pod is given up to free it."""
+        for body in bodies:
+            try:
+                await self._children.create(body, dry_run=True)
+            except RefusedError as error:
+                if "exceeded quota" not in error.trouble.message:
+                    return error.trouble
+        return None
+
+    async def _delete(self, replica: Replica, why: str) -> None:
+        for pod in replica.pods:
+            if not observed.is_leaving(pod.body):
+                await self._api.delete(pod.body)
+                self._news.append((Reason.POD_DELETED, f"Deleted the pod {pod.name}: {why}."))

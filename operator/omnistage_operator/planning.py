@@ -1,0 +1,159 @@
+"""The whole of one pass's decision: which arrangement, which step, and what to tell the user about it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import TypeVar
+
+from omnistage_api import checks, resolve
+from omnistage_api.pipeline import Accelerator, OmniPipeline, PipelineSpec, Placement, StageOptions
+from omnistage_api.platforms import Platform
+from omnistage_api.status import Reason
+from omnistage_operator import arrangements, fit, names, provisioning, revisions, units
+from omnistage_operator.inventory import Inventory
+from omnistage_operator.manifests import support
+from omnistage_operator.observed import Observed, Replica
+from omnistage_operator.rollout import Goal, Rollout
+from omnistage_operator.settings import Settings
+from omnistage_operator.steps import Step
+from omnistage_operator.troubles import Trouble
+
+_Holder = TypeVar("_Holder", Placement, StageOptions)
+
+
+@dataclass(frozen=True)
+class Planner:
+    """Holds all that a plan depends on but the room, so that a waiting pipeline is cheap to try again."""
+
+    pipeline: OmniPipeline
+    settings: Settings
+    seen: Observed
+    refused: fit.Refused
+    doomed: Sequence[Replica]
+    now: datetime
+
+    @cached_property
+    def goals(self) -> list[Goal]:
+        """One for each arrangement. One that is starting or serving comes first, as pods never move."""
+        found = []
+        for arrangement in arrangements.of(self.pipeline.spec):
+            revision = revisions.target(self.pipeline, arrangement, self.settings, self.seen)
+            stages = {
+                unit: support.stage(revision, unit, self.seen.find("OmniStage", revision.name(unit.name)))
+                for unit in units.of(revision, arrangement)
+            }
+            found.append(Goal(revision, stages))
+        starting = {each.revision for each in self.seen.replicas if each.live and each.node} - {
+            self.seen.served
+        }
+        return sorted(found, key=lambda g: (g.revision.id not in starting, g.revision.id != self.seen.served))
+
+    def plan(self, room: Inventory) -> "Plan":
+        metadata = self.pipeline.metadata
+        others = room.without((metadata.namespace, names.child(metadata.name)))
+        tried = []
+        for goal in self.goals:
+            tried.append(Rollout(goal, self.seen, others, self.refused, self.doomed))
+            if tried[-1].plan().placed:
+                tried = tried[-1:]
+                break
+        provisioning.complete(tried[0], self.seen, room.table, self.refused, self.now)
+        return Plan(self, room, tried[0].goal, tried[0].step, [each.step for each in tried[1:]])
+
+
+@dataclass(frozen=True)
+class Plan:
+    planner: Planner
+    room: Inventory
+    goal: Goal
+    step: Step
+    alternatives: list[Step]
+    """For the other arrangements, none of which fits either."""
+
+    def troubles(self) -> list[Trouble]:
+        found = [trouble for explain in self.step.unplaced for trouble in explain()]
+        offered = self._offered()
+        for goal, step in zip(self.planner.goals[1:], self.alternatives, strict=False):
+            if offered & {option.entry.platform for unit in goal.stages for option in unit.options}:
+                found += [trouble for explain in step.unplaced for trouble in explain()]
+        if found and not self.step.placed:
+            found[-1] = found[-1]._replace(message=" ".join([found[-1].message, *self._hints()]))
+        if self.step.floats:
+            found = [
+                Trouble(Reason.PROVISIONING, f"{text} Its pod waits for a new node.") for _, text in found
+            ]
+        if pause := self.planner.refused.get(provisioning.PAUSE):
+            found += (
+                [Trouble(Reason.NO_ROOM, f"{pause} New nodes will be asked for again later.")]
+                if found
+                else []
+            )
+        return list(dict.fromkeys([*found, *self.step.troubles, *self._lost()]))
+
+    def warnings(self) -> list[str]:
+        spec = self.planner.pipeline.spec
+        found = [f"{problem}." for problem in checks.warnings(spec)]
+        starting = [Replica.of(launch.objects) for launch in self.step.launches]
+        for replica in (*self.planner.seen.replicas, *starting):
+            for unit in self.goal.stages:
+                if replica.live and self.goal.is_current(replica, unit):
+                    found += self._doubts(unit, replica)
+        return list(dict.fromkeys(found))
+
+    def _doubts(self, unit: units.Unit, replica: Replica) -> Iterator[str]:
+        spec = self.planner.pipeline.spec
+        option = next(option for option in unit.options if option.sizing == replica.sizing)
+        platform, node = option.entry.platform, self.room.nodes.get(replica.node)
+        named = arrangements.named_accelerators(spec, unit.stage_ids[0])
+        if not named and platform not in (*arrangements.tuned_platforms(spec), "cpu"):
+            yield f"{unit.title} runs on {platform}, for which spec.deploy has no overlay."
+        if option.group.unsized and not (option.entry.products or option.min_memory):
+            remedy = "set its weightsSize in spec.stages, or minMemory"
+            unsized = " and ".join(option.group.unsized)
+            yield f"The size of {unsized} is unknown, so its device may be too small; {remedy}."
+        offers = [offer for offer in node.stock.counts if offer.resource == replica.resource] if node else []
+        if option.group.min_memory and any(offer.memory is None for offer in offers):
+            yield f"{replica.node} does not say how large its devices are, so {unit.title} may not fit."
+        if option.group.fp8 and any(offer.fp8 is False for offer in offers):
+            yield f"{unit.title} asks for FP8, which the devices of {replica.node} lack."
+
+    def _offered(self) -> set[Platform]:
+        return {offer.platform for node in self.room.nodes.values() for offer in node.stock.counts}
+
+    def _hints(self) -> Iterator[str]:
+        """Accelerators that the user did not name, and on which the whole pipeline would fit."""
+        pipeline = self.planner.pipeline
+        spec = pipeline.spec
+        ids = [i for i in range(len(resolve.stages(spec))) if not resolve.is_cpu_stage(spec, i)]
+        for platform in sorted(self._offered()):
+            if all(platform in {entry.platform for entry in arrangements.accelerators(spec, i)} for i in ids):
+                continue
+            wider = pipeline.model_copy(update={"spec": _allowing(spec, platform)})
+            step = (
+                Planner(wider, self.planner.settings, Observed(), {}, (), self.planner.now)
+                .plan(self.room)
+                .step
+            )
+            chosen = [Replica.of(launch.objects) for launch in step.launches]
+            if step.placed and (nodes := sorted({each.node for each in chosen if each.platform == platform})):
+                yield f"With {platform} allowed it would fit on {', '.join(nodes[:3])}."
+
+    def _lost(self) -> Iterator[Trouble]:
+        for replica in self.planner.seen.replicas:
+            node = self.room.nodes.get(replica.node)
+            if replica.live and node and not node.ready:
+                then = "It is replaced once Kubernetes evicts it; delete it to hurry that."
+                yield Trouble(
+                    Reason.NODE_LOST, f"The node {node.name} of the pod {replica.name} is not ready. {then}"
+                )
+
+
+def _allowing(spec: PipelineSpec, platform: Platform) -> PipelineSpec:
+    def widened(holder: _Holder) -> _Holder:
+        more = [*holder.accelerators, Accelerator(platform=platform)]
+        return holder.model_copy(update={"accelerators": more}) if holder.accelerators else holder
+
+    return spec.model_copy(
+        update={"placement": widened(spec.placement), "stages": list(map(widened, spec.stages))}
+    )

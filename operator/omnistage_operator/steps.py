@@ -1,0 +1,54 @@
+"""What one pass is to do to a pipeline's pods. `rollout` plans it, and the controller carries it out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from omnistage_api import Json
+from omnistage_operator.inventory import Hold
+from omnistage_operator.observed import Replica
+from omnistage_operator.troubles import Trouble
+from omnistage_operator.units import Unit
+
+
+class Launch(NamedTuple):
+    unit: Unit
+    objects: list[Json]
+    """One replica's claim and pods."""
+    holds: list[Hold]
+
+
+class Batch(NamedTuple):
+    """Replicas that are created all together, or not at all."""
+
+    launches: list[Launch]
+    replaces: Sequence[Replica] = ()
+    """To delete once they have been created."""
+    siblings: Sequence[Replica] | None = None
+    """Set if the pipeline cannot do without them: the replicas to release if they cannot be created."""
+    deferred: bool = False
+    """Whether they must wait, because the pods that they replace use up the quota."""
+
+
+@dataclass
+class Step:
+    delete: dict[Replica, str] = field(default_factory=dict)
+    """To delete first, each with the reason."""
+    batches: list[Batch] = field(default_factory=list)
+    placed: bool = True
+    """Whether every unit has a replica on a node, or is about to."""
+    floats: bool = False
+    """Whether some pods wait, unpinned, for new nodes."""
+    gave_up: str | None = None
+    """Why the pipeline has stopped waiting for new nodes."""
+    troubles: list[Trouble] = field(default_factory=list)
+    unplaced: list[Callable[[], list[Trouble]]] = field(default_factory=list)
+    """Explaining takes longer than planning, so it is put off until someone asks."""
+
+    @property
+    def launches(self) -> list[Launch]:
+        return [launch for batch in self.batches for launch in batch.launches]
+
+    @property
+    def holds(self) -> list[Hold]:
+        return [hold for launch in self.launches for hold in launch.holds]
