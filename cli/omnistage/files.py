@@ -40,6 +40,10 @@ def read(name: str, parse: Callable[[bytes], _Parsed], limit: int = documents.MA
         raise CommandError(f"{name}: {error.strerror}", INVALID) from None
     if len(data) > limit:
         raise CommandError(f"{name}: the file is larger than {limit >> 20} MiB", INVALID)
+    return parsed(name, data, parse)
+
+
+def parsed(name: str, data: bytes, parse: Callable[[bytes], _Parsed]) -> _Parsed:
     try:
         return parse(data)
     except ManifestError as error:

@@ -6,10 +6,11 @@ Commands import what they need when they run, so that `--help` is instant.
 import argparse
 import importlib
 import logging
+import os
 import sys
 from pathlib import Path
 
-from omnistage.failures import CommandError
+from omnistage.failures import FAILED, CommandError
 
 _PLATFORMS = ("cuda", "rocm", "npu", "xpu", "musa", "cpu")
 
@@ -25,6 +26,10 @@ def main(arguments: list[str] | None = None) -> int:
         return error.status
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:
+        # As with `| head`. Python flushes once more at exit, which must have somewhere to go.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -39,6 +44,8 @@ def _parser() -> argparse.ArgumentParser:
     run = command("run", "local:run", "Serve a pipeline as local processes, with no cluster.")
     plan = command("plan", "planning:plan", "Check pipelines, and show where they would be placed.")
     render = command("render", "planning:render", "Print the objects that the operator would create.")
+    import_ = command("import", "upstream:import_", "Print an OmniPipeline for a vLLM-Omni deploy file.")
+    catalog = command("catalog", "upstream:catalog", "List vLLM-Omni's pipelines and deploy files.")
     operator = command("operator", "pods:operator", "Run the operator.")
     gateway = command("gateway", "pods:gateway", "Run a pipeline's gateway, in its pod.")
     stage = command("stage", "pods:stage", "Run a unit's stages, in their pod.")
@@ -63,7 +70,14 @@ def _parser() -> argparse.ArgumentParser:
             metavar="SNAPSHOT",
             help="the output of `kubectl get nodes,pods -A -o yaml` or `-o json` (default: ask the cluster)",
         )
-    plan.add_argument("-o", "--output", choices=("text", "json"), default="text")
+    for each in (plan, catalog):
+        each.add_argument("-o", "--output", choices=("text", "json"), default="text")
+    import_.add_argument("file", metavar="FILE", help="a path, the name of a file that vLLM-Omni ships, or -")
+    import_.add_argument("--model", required=True, help="a hub id, or a path in a mounted volume")
+    import_.add_argument("--pipeline", help="default: the file's own, or a guess that is reported")
+    import_.add_argument("--name", help="the OmniPipeline's name (default: the file's)")
+    catalog.add_argument("pipeline", metavar="PIPELINE", nargs="?", help="show only this one")
+    catalog.add_argument("--files", action="store_true", help="list deploy files, which base_config can name")
     for each in (plan, render, operator):
         each.add_argument("--values", metavar="FILE", help="Helm values, for their images and pod settings")
     operator.add_argument("--health-port", type=_port, help="serve /healthz on this port")

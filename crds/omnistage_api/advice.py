@@ -1,18 +1,95 @@
-"""Warnings: what can run, but probably not as its author meant."""
+"""Warnings about resolved stages: what can run, but probably not as its author meant."""
 
-from omnistage_api import catalogue, errors
+import itertools
+from collections.abc import Iterator
+
+from omnistage_api import edges, grouping, layers, obstacles, parallelism, routes, sizing, sources, unheeded
 from omnistage_api.errors import Problem
-from omnistage_api.pipeline import PipelineSpec
+from omnistage_api.obstacles import Obstacle
+from omnistage_api.pipeline import Accelerator, PipelineSpec
 
 
 def warnings(spec: PipelineSpec) -> list[Problem]:
-    return []
+    """For a spec that `loading.parse` accepted."""
+    found: list[Problem] = []
+    for entry in _likely_entries(spec):
+        if blocking := obstacles.on(spec, entry):
+            path = blocking[0].problem(spec, entry.platform, entry).path
+            found.append(Problem(path, blocking[0].sentence(entry.platform)))
+            continue
+        sized = sizing.on(spec, entry)
+        for check in (_idle_batches, _full_devices, _one_sided_kv, _two_sizes, _displaced):
+            found += (each.problem(spec, entry.platform, entry) for each in check(spec, entry, sized))
+    # What holds on several platforms is said once.
+    first: dict[str, Problem] = {}
+    for problem in found:
+        first.setdefault(problem.message, problem)
+    return [*unheeded.warnings(spec), *first.values()]
 
 
-def not_catalogued(name: str) -> str:
-    known = catalogue.get()
-    if name in catalogue.FORMER_NAMES:
-        remedy = f"it is now {catalogue.FORMER_NAMES[name]!r}."
-    else:
-        remedy = errors.likely(name, known.pipelines) or "`omnistage catalog` lists them."
-    return f"vLLM-Omni {known.version} has no pipeline {name!r}; {remedy}"
+def _likely_entries(spec: PipelineSpec) -> list[Accelerator]:
+    named = [entry for _, entry in layers.accelerators(spec)]
+    return named + [Accelerator(platform=platform) for platform in layers.default_platforms(spec)]
+
+
+def _idle_batches(spec: PipelineSpec, entry: Accelerator, sized: sizing.Sized) -> Iterator[Obstacle]:
+    entered = set()
+    if sources.runtime(spec) == "native":
+        entered = {route.start for route in routes.find(sources.stages(spec))[:3] if route}
+    for feeder, stage in itertools.pairwise(sized.stages):
+        batch, fed = (each.engine_args.get("max_num_seqs") for each in (stage, feeder))
+        if batch and fed and batch > fed * feeder.replicas and stage.id not in entered:
+            yield Obstacle(
+                [stage],
+                "max_num_seqs",
+                f"{stage.name} batches {batch} requests, but {feeder.name} feeds it only "
+                f"{fed * feeder.replicas} at a time; raise that stage's max_num_seqs, or lower this one",
+            )
+
+
+def _full_devices(spec: PipelineSpec, entry: Accelerator, sized: sizing.Sized) -> Iterator[Obstacle]:
+    for members in grouping.members(spec, sized.stages) if entry.platform != "cpu" else ():
+        if found := obstacles.overbooked(grouping.pod(spec, members), certain=False):
+            yield found
+
+
+def _one_sided_kv(spec: PipelineSpec, entry: Accelerator, sized: sizing.Sized) -> Iterator[Obstacle]:
+    paired = {receiver.id for _, receiver in edges.kv(sized)}
+    for stage in sized.stages[1:]:
+        if stage.engine_args.get("omni_kv_config", {}).get("need_recv_cache") and stage.id not in paired:
+            feeder = sized.stages[stage.id - 1].name
+            message = (
+                f"{stage.name} waits for a KV cache that {feeder} never sends; set need_send_cache there"
+            )
+            yield Obstacle([stage], "omni_kv_config", message)
+
+
+def _two_sizes(spec: PipelineSpec, entry: Accelerator, sized: sizing.Sized) -> Iterator[Obstacle]:
+    for stage in sized.stages:
+        nested = stage.engine_args.get("parallel_config", {})
+        overridden = spec.stage_overrides.get(str(stage.id))
+        for key in sorted((parallelism.LLM_KEYS | parallelism.DIFFUSION_KEYS) & nested.keys()):
+            flat = stage.engine_args.get(key)
+            if None not in (flat, nested[key]) and flat != nested[key] and not overridden:
+                message = f"has no effect, as {stage.name} has {nested[key]} in parallel_config; set it there"
+                yield Obstacle([stage], key, message)
+
+
+def _displaced(spec: PipelineSpec, entry: Accelerator, sized: sizing.Sized) -> Iterator[Obstacle]:
+    """An overlay that leaves a stage out and gives its devices to another was probably meant to drop it."""
+    overlay = sources.deploy_values(spec, entry).get("platforms", {}).get(entry.platform, {})
+    listed = {stage["stage_id"] for stage in overlay.get("stages", ())}
+    if not listed:
+        return
+    plain = sizing.of(spec, None, entry).stages
+    for stage, left_out in itertools.permutations(sized.stages, 2):
+        taken = set(left_out.devices)
+        moved_in = taken.intersection(stage.devices) and taken.isdisjoint(plain[stage.id].devices)
+        if moved_in and left_out.id not in listed:
+            yield Obstacle(
+                [stage],
+                "devices",
+                f"the {entry.platform} overlay gives {stage.name} a device of {left_out.name}, which it "
+                "leaves out. An overlay cannot drop a stage, so they would share it; list it too, or "
+                "use a pipeline without it",
+            )

@@ -8,7 +8,7 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
-from omnistage_api import Json
+from omnistage_api import Json, errors
 from omnistage_api.topology import TopologyStage
 
 FILE = Path(__file__).with_name("catalogue.json")
@@ -47,6 +47,8 @@ class Catalogue(NamedTuple):
     """The keys that upstream's deploy stage has a field for. Any other is one of its `engine_extras`."""
     engine_keys: frozenset[str]
     """Every key that a stage or its engine is known to take."""
+    duplex_keys: frozenset[str]
+    connectors: frozenset[str]
     pipelines: dict[str, Pipeline]
     files: dict[str, DeployFile]
 
@@ -58,6 +60,8 @@ def get() -> Catalogue:
         version=data["version"],
         stage_keys=frozenset(data["stage_keys"]),
         engine_keys=frozenset(data["stage_keys"] + data["engine_keys"]),
+        duplex_keys=frozenset(data["duplex_keys"]),
+        connectors=frozenset(data["connectors"]),
         pipelines={
             name: Pipeline(**entry | {"stages": [TopologyStage(**stage) for stage in entry["stages"]]})
             for name, entry in data["pipelines"].items()
@@ -69,3 +73,12 @@ def get() -> Catalogue:
 def same_pipeline(first: str, second: str) -> bool:
     pipelines = get().pipelines
     return len({pipelines[name].model_type if name in pipelines else name for name in (first, second)}) == 1
+
+
+def lacks(name: str) -> str:
+    """Says that there is no such pipeline, and what to do. It ends with its own punctuation."""
+    if name in FORMER_NAMES:
+        remedy = f"it is now {FORMER_NAMES[name]!r}."
+    else:
+        remedy = errors.likely(name, get().pipelines) or "`omnistage catalog` lists them."
+    return f"vLLM-Omni {get().version} has no pipeline {name!r}; {remedy}"

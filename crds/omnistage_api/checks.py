@@ -12,11 +12,11 @@ from omnistage_api import (
     errors,
     layers,
     native,
-    obstacles,
     pipeline,
     platforms,
     sizing,
     sources,
+    verdicts,
 )
 from omnistage_api.errors import Problem
 from omnistage_api.pipeline import PipelineSpec
@@ -44,7 +44,7 @@ def _source(spec: PipelineSpec) -> Iterator[Problem]:
     elif spec.pipeline and not spec.runtime and not sources.catalogued(spec):
         yield Problem(
             "spec.pipeline",
-            f"{advice.not_catalogued(spec.pipeline)} For a newer one, write out runtime: vllm-omni",
+            f"{catalogue.lacks(spec.pipeline)} For a newer one, write out runtime: vllm-omni",
         )
 
 
@@ -120,6 +120,18 @@ def _stage_ids(spec: PipelineSpec) -> Iterator[Problem]:
                 yield Problem(f"{at}.{key}", "cannot be overridden; set it in spec.deploy.stages")
 
 
+def _nesting(spec: PipelineSpec) -> Iterator[Problem]:
+    """Upstream would hand these to the engine, which fails on them."""
+    for at, platform, entries in layers.all_stage_lists(spec):
+        for index, entry in enumerate(entries):
+            for container in ("engine_extras",) if platform else ("engine_extras", "engine_args"):
+                nested = (entry.model_extra or {}).get(container) or {}
+                for key in sorted(nested.keys() & sizing.NOT_FOR_ENGINES):
+                    yield Problem(
+                        f"{at}[{index}].{container}.{key}", "is not the engine's; move it up a level"
+                    )
+
+
 def _options(spec: PipelineSpec) -> Iterator[Problem]:
     names = [stage.model_stage for stage in sources.stages(spec)]
     for index, options in enumerate(spec.stages):
@@ -140,67 +152,22 @@ def _cpu_stages(spec: PipelineSpec) -> Iterator[Problem]:
     for index, options in enumerate(spec.stages):
         if options.name in on_cpu and any(entry.platform != "cpu" for entry in options.accelerators):
             yield Problem(f"spec.stages[{index}].accelerators", "this stage runs on the CPU; name only cpu")
-    for platform, entry in _written_variants(spec):
+    for platform, entry in layers.variants(spec):
         for stage in sizing.of(spec, platform, entry).stages if platform != "cpu" else ():
             if stage.on_cpu != (stage.name in on_cpu):
                 at = layers.locate(spec, platform, entry, [stage.id])[1]
                 yield Problem(f"{at}.devices", "cpu cannot vary by platform; set it in spec.deploy.stages")
 
 
-def _written_variants(spec: PipelineSpec) -> Iterator[tuple[platforms.Platform, pipeline.Accelerator | None]]:
-    for platform in sources.deploy_values(spec).get("platforms", ()):
-        yield platform, None
-    for _, entry in layers.accelerators(spec):
-        if entry.deploy.model_fields_set:
-            yield entry.platform, entry
-
-
-def _native_obstacles(spec: PipelineSpec) -> Iterator[Problem]:
-    """Every value of a native spec is its author's own, so an obstacle on any platform is a mistake."""
-    for platform, entry in ((None, None), *_written_variants(spec)):
-        if found := obstacles.find(spec, platform, entry):
-            yield from (each.problem(spec, platform, entry) for each in found)
-            return
-
-
-def _upstream_obstacles(spec: PipelineSpec) -> Iterator[Problem]:
-    """A shipped file need not suit every platform. Refuse what no overlay causes, or leaves no way round."""
-    plain = {found.message for found in obstacles.find(spec, None)}
-    by_entry: dict[str, list[obstacles.Obstacle]] = {}
-    for stage in sources.stages(spec):
-        entries = layers.candidates(spec, stage.model_stage)
-        blocked = []
-        for entry in entries:
-            key = entry.model_dump_json(include={"platform", "deploy"})
-            if key not in by_entry:
-                by_entry[key] = obstacles.find(spec, entry.platform, entry)
-            found = [each for each in by_entry[key] if any(s.id == stage.stage_id for s in each.stages)]
-            inherited = plain
-            if found and entry.deploy.model_fields_set:
-                without = {each.message for each in obstacles.find(spec, entry.platform)}
-                inherited = plain | ({each.message for each in found} - without)
-            if own := [each for each in found if each.message in inherited]:
-                yield from (each.problem(spec, entry.platform, entry) for each in own)
-                break
-            if found:
-                blocked.append(
-                    Problem(
-                        found[0].problem(spec, entry.platform, entry).path, found[0].sentence(entry.platform)
-                    )
-                )
-        if len(blocked) == len(entries):
-            yield from blocked
-
-
 _LAYERS: dict[pipeline.Runtime, tuple[tuple[_Check, ...], ...]] = {
     "native": (
         (_chain, native.kinds, native.keys),
-        (native.engines, _stage_ids, _options),
-        (native.reachable, _cpu_stages, _native_obstacles),
+        (native.engines, _stage_ids, _nesting, _options),
+        (native.reachable, _cpu_stages, verdicts.native),
     ),
     "vllm-omni": (
         (_chain, _upstream_keys),
-        (_ends, _stage_ids, _options),
-        (_cpu_stages, _upstream_obstacles),
+        (_ends, _stage_ids, _nesting, _options),
+        (_cpu_stages, verdicts.upstream),
     ),
 }

@@ -13,6 +13,8 @@ from omnistage_api.platforms import Platform
 
 MAX_REPLICAS = 256
 MAX_CONNECTORS = 16
+MAX_DEVICES = 4096
+"""Of one stage, over all its replicas."""
 DEVICES_PATTERN = r"^(cpu| *[0-9]{1,4} *(, *[0-9]{1,4} *)*)$"
 ENV_NAME_PATTERN = r"^[^=\x00]+$"
 
@@ -24,7 +26,7 @@ def _scalar_text(value: Any) -> Any:
 
 Devices = Annotated[
     str,
-    Field(pattern=DEVICES_PATTERN),
+    Field(pattern=DEVICES_PATTERN, max_length=6 * MAX_DEVICES),
     BeforeValidator(_scalar_text),
     WithJsonSchema(
         {"x-kubernetes-int-or-string": True, "pattern": DEVICES_PATTERN, "minimum": 0, "maximum": 9999}

@@ -28,15 +28,35 @@ _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("bool", "float", "int", "null")}
 
 
-def read(data: bytes) -> list[Any]:
-    """The documents in `data`, which may be UTF-8 or UTF-16, without the empty ones."""
+def read(data: bytes, for_kubectl: bool = True) -> list[Any]:
+    """The documents in `data`, which may be UTF-8 or UTF-16, without the empty ones.
+
+    A deploy file is not `for_kubectl`: to vLLM-Omni `y` and `n` are text, and `<<` never replaces a key.
+    """
     if len(data) > MAX_BYTES:
         raise ManifestError(Problem("", f"the file is larger than {MAX_BYTES >> 20} MiB; split it"))
     text = _json_as_yaml(_decode(data))
     try:
-        return _Reader(text).documents()
+        return _Reader(text, for_kubectl).documents()
     except yaml.MarkedYAMLError as error:
         raise _refusal(error.problem_mark, _syntax_remedy(text, error)) from None
+
+
+def write(document: Any) -> str:
+    """YAML that means the same to `read`, to kubectl and to PyYAML."""
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def text(self, value: str) -> yaml.ScalarNode:
+        is_plain = scalars.read(value) == value and value.isprintable()
+        return self.represent_scalar("tag:yaml.org,2002:str", value, None if is_plain else '"')
+
+
+_Dumper.add_representer(str, _Dumper.text)
 
 
 def _decode(data: bytes) -> str:
@@ -107,7 +127,8 @@ class _Anchored(NamedTuple):
 
 
 class _Reader:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, for_kubectl: bool) -> None:
+        self._for_kubectl = for_kubectl
         self._events = yaml.parse(text, yaml.CSafeLoader)
         self._anchors: dict[str | None, _Anchored] = {}
         self._values = self._characters = self._deepest = 0
@@ -138,6 +159,8 @@ class _Reader:
     def _content(self, event: yaml.NodeEvent, depth: int) -> Any:
         if isinstance(event, yaml.ScalarEvent):
             self._count(event, 1, len(event.value), depth)
+            if not self._for_kubectl and event.value in ("y", "Y", "n", "N"):
+                return event.value
             return scalars.read(event.value) if _is_bare(event) or event.tag in _TYPED_TAGS else event.value
         self._count(event, 1, 0, depth + 1)
         if isinstance(event, yaml.SequenceStartEvent):
@@ -155,7 +178,7 @@ class _Reader:
         for event in iter(self._next, None):
             key, value = _key(event, self._node(event, depth)), self._node(self._next(), depth)
             if key == "<<" and _is_bare(event):
-                merged |= _merged(event, value, own)
+                merged |= _merged(event, value, own if self._for_kubectl else {})
             elif key in own:
                 raise _refusal(event.start_mark, f"{key!r:.60} is set twice; keep one")
             else:

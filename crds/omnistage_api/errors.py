@@ -32,7 +32,7 @@ def choices(word: str, known: Iterable[str]) -> str:
     return likely(word, known) or (f"use one of: {', '.join(known)}" if known else "none is defined")
 
 
-def likely(word: str, known: Iterable[str]) -> str | None:
+def likely(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     by_folded = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word.lower(), by_folded, n=1)
+    close = difflib.get_close_matches(word[:100].lower(), by_folded, n=1, cutoff=cutoff)
     return f"did you mean {by_folded[close[0]]!r}?" if close else None

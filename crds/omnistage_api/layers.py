@@ -27,10 +27,33 @@ def candidates(spec: PipelineSpec, stage_name: str) -> list[Accelerator]:
     return named or [Accelerator(platform=platform) for platform in platforms.VENDORS]
 
 
+def default_platforms(spec: PipelineSpec) -> list[platforms.Platform]:
+    """Where a stage that names no accelerators goes first: those that the deploy spec was written for."""
+    if spec.placement.accelerators:
+        return []
+    overlaid = sources.deploy_values(spec).get("platforms", ())
+    return [platform for platform in platforms.VENDORS if platform == "cuda" or platform in overlaid]
+
+
+def variants(spec: PipelineSpec) -> Iterator[tuple[platforms.Platform, Accelerator | None]]:
+    """Every platform and entry that has deploy values of its own."""
+    for platform in sources.deploy_values(spec).get("platforms", ()):
+        yield platform, None
+    for _, entry in accelerators(spec):
+        if deploy.values(entry.deploy):
+            yield entry.platform, entry
+
+
 def deploys(spec: PipelineSpec) -> Iterator[tuple[str, deploy.Deploy]]:
     yield "spec.deploy", spec.deploy
     for path, entry in accelerators(spec):
         yield f"{path}.deploy", entry.deploy
+
+
+def parts(path: str, layer: deploy.Deploy) -> Iterator[tuple[str, deploy.Deploy | deploy.Overlay]]:
+    yield path, layer
+    for platform, overlay in layer.platforms.items():
+        yield f"{path}.platforms.{platform}", overlay
 
 
 def stage_lists(path: str, layer: deploy.Deploy) -> Iterator[StageList]:

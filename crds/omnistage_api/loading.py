@@ -9,6 +9,8 @@ from omnistage_api import GROUP, Json, checks, deploy, documents, errors, mergin
 from omnistage_api.errors import ManifestError, Problem
 from omnistage_api.pipeline import OmniPipeline
 
+MAX_SPEC_VALUES = 10_000
+
 _REMEDIES = {
     "missing": "is required; add it",
     "extra_forbidden": "unknown field; remove it, or check its indentation",
@@ -27,6 +29,8 @@ _PATTERN_REMEDIES = {
 
 def parse(document: Any) -> OmniPipeline:
     """A pipeline that is known to resolve, or a ManifestError that says why it would not."""
+    if isinstance(document, dict):
+        _check_bulk(document.get("spec"))
     try:
         parsed = OmniPipeline.model_validate(document)
     except ValidationError as error:
@@ -42,6 +46,10 @@ def load(data: bytes, stage_overrides: Json | None = None) -> list[OmniPipeline]
     `stage_overrides` is laid over each pipeline's `spec.stageOverrides`.
     """
     objects = [item for document in documents.read(data) for item in _unlisted(document)]
+    if any(isinstance(item, dict) and _is_deploy_file(item) for item in objects):
+        raise ManifestError(
+            Problem("", "this is a vLLM-Omni deploy file; convert it with `omnistage import`")
+        )
     ours = [item for item in objects if not _is_foreign(item)]
     if not ours:
         raise ManifestError(Problem("", "the file holds no OmniPipeline"))
@@ -59,6 +67,25 @@ def describe(error: ValidationError) -> list[Problem]:
     return [_problem(detail) for detail in error.errors()]
 
 
+def _check_bulk(spec: Any) -> None:
+    """A spec is resolved again at every reconcile, and one from the API server has met no file's limits."""
+    level, count = [spec], 0
+    for _ in range(documents.MAX_DEPTH):
+        nested = (
+            node.values() if isinstance(node, dict) else node
+            for node in level
+            if isinstance(node, dict | list)
+        )
+        level = [child for children in nested for child in children]
+        count += len(level)
+        if count > MAX_SPEC_VALUES:
+            raise ManifestError(Problem("spec", f"holds more than {MAX_SPEC_VALUES:,} values; shorten it"))
+    if level:
+        raise ManifestError(
+            Problem("spec", f"nested more than {documents.MAX_DEPTH} levels deep; flatten it")
+        )
+
+
 def _overridden(item: Any, overrides: Json | None) -> Any:
     if not overrides or not isinstance(item, dict) or not isinstance(item.get("spec"), dict):
         return item
@@ -68,6 +95,10 @@ def _overridden(item: Any, overrides: Json | None) -> Any:
 def _unlisted(document: Any) -> list[Any]:
     is_list = isinstance(document, dict) and str(document.get("kind")).endswith("List")
     return document["items"] if is_list and isinstance(document.get("items"), list) else [document]
+
+
+def _is_deploy_file(item: Json) -> bool:
+    return not item.keys() & {"kind", "spec"} and bool(item.keys() & {"stages", "stage_args", "base_config"})
 
 
 def _is_foreign(item: Any) -> bool:

@@ -1,7 +1,6 @@
 """What the native runtime asks of a spec beyond the schema, which also has to admit vLLM-Omni's files."""
 
 from collections.abc import Iterator
-from typing import get_args
 
 from omnistage_api import deploy, errors, layers, routes, sources, topology
 from omnistage_api.errors import Problem
@@ -24,9 +23,7 @@ _MAX_UNKNOWN = 20
 
 def keys(spec: PipelineSpec) -> Iterator[Problem]:
     for path, layer in layers.deploys(spec):
-        parts: dict[str, deploy.Deploy | deploy.Overlay] = {path: layer}
-        parts |= {f"{path}.platforms.{name}": overlay for name, overlay in layer.platforms.items()}
-        for at, part in parts.items():
+        for at, part in layers.parts(path, layer):
             usable = type(part).model_fields.keys() - _UPSTREAM_KEYS
             for key in [key for key in deploy.values(part) if key not in usable][:_MAX_UNKNOWN]:
                 if key in type(part).model_fields:
@@ -66,7 +63,7 @@ def kinds(spec: PipelineSpec) -> Iterator[Problem]:
             yield Problem(f"{at}.execution_type", f"{_UPSTREAM_ONLY}; use llm_ar or llm_generation")
         elif stage.engine is None and stage.execution_type != "llm_ar":
             yield Problem(f"{at}.engine", "name the engine; only llm_ar has a default")
-        if stage.final_output_type not in (None, *get_args(topology.OutputType)):
+        if stage.final_output_type not in (None, "text", "audio"):
             yield Problem(f"{at}.final_output_type", f"{_UPSTREAM_ONLY}; use text or audio")
 
 

@@ -4,14 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from omnistage_api import edges, errors, grouping, layers, sizing, sources
+from omnistage_api import deploy, edges, errors, grouping, layers, sizing, sources
 from omnistage_api.errors import Problem
 from omnistage_api.pipeline import Accelerator, PipelineSpec
 from omnistage_api.platforms import Platform
 from omnistage_api.sizing import Sized, Stage
-
-MAX_DEVICES = 1024
-"""Of one stage, over all its replicas."""
 
 _WITHOUT_RUNNER_V2 = ("npu", "xpu")
 
@@ -63,9 +60,9 @@ def _devices(stage: Stage, native: bool) -> Iterator[Obstacle]:
     count, width = len(stage.devices), stage.parallel.width
     if stage.parallel.conflict:
         yield Obstacle([stage], None, f"in {stage.name}, {stage.parallel.conflict}")
-    elif width * stage.replicas > MAX_DEVICES:
-        message = f"{stage.name} would take more than {MAX_DEVICES} devices; lower its sizes or num_replicas"
-        yield Obstacle([stage], None, message)
+    elif width * stage.replicas > deploy.MAX_DEVICES:
+        message = f"{stage.name} would take more than {deploy.MAX_DEVICES:,} devices"
+        yield Obstacle([stage], None, f"{message}; lower its parallel sizes or num_replicas")
     elif not count:
         return
     elif stage.on_cpu:

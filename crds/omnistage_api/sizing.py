@@ -24,8 +24,8 @@ PIPELINE_WIDE = (
     "custom_voice_dir",
 )
 WIRING = ("input_connectors", "output_connectors")
-_PLACING = ("devices", "num_replicas", "env")
-_NOT_FOR_ENGINES = {"stage_id", "async_chunk", "default_sampling_params", *WIRING, *_PLACING}
+PLACING = ("devices", "num_replicas", "env")
+NOT_FOR_ENGINES = {"stage_id", "async_chunk", "default_sampling_params", *WIRING, *PLACING}
 
 
 @dataclass(frozen=True)
@@ -110,10 +110,8 @@ def _set(values: Json | None) -> Json:
 def _unnested(entry: Json) -> Json:
     """A stage's entry with `runtime` and `engine_args` unpacked, and the engine's own keys set aside."""
     fields = catalogue.get().stage_keys
-    args = {
-        key: value for key, value in _set(entry.get("engine_args")).items() if key not in _NOT_FOR_ENGINES
-    }
-    placing = {key: value for key, value in _set(entry.get("runtime")).items() if key in _PLACING}
+    args = entry.get("engine_args") or {}
+    placing = {key: value for key, value in _set(entry.get("runtime")).items() if key in PLACING}
     flat = merging.deep({key: entry[key] for key in entry if key not in ("runtime", "engine_args")}, args)
     loose = {key: flat.pop(key) for key in list(flat) if key not in fields}
     return flat | placing | {"engine_extras": merging.deep(entry.get("engine_extras") or {}, loose)}
@@ -122,9 +120,10 @@ def _unnested(entry: Json) -> Json:
 def _overlaid(keys: Json, entry: Json) -> Json:
     if entry.get("engine_args") is not None:
         runtime = _set(entry.get("runtime"))
-        entry = entry["engine_args"] | {key: runtime[key] for key in _PLACING if key in runtime}
+        entry = entry["engine_args"] | {key: runtime[key] for key in PLACING if key in runtime}
     result = dict(keys)
-    for key, value in entry.items():
+    # Upstream goes by the written order, which the API server does not keep.
+    for key, value in sorted(entry.items()):
         if key in (*WIRING, "runtime") or (value is None and key in ("devices", "env", "engine_extras")):
             continue
         if key not in catalogue.get().stage_keys:
@@ -155,7 +154,7 @@ def _overridden(keys: Json, overrides: Json, stage: topology.TopologyStage) -> J
 
 
 def _stage(stage: topology.TopologyStage, keys: Json, async_chunk: bool, native: bool) -> Stage:
-    args = {key: value for key, value in keys.items() if key not in _NOT_FOR_ENGINES}
+    args = {key: value for key, value in keys.items() if key not in NOT_FOR_ENGINES}
     devices = _text(keys.get("devices", ""))
     builtin = topology.BUILTIN_ENGINES.get(stage.engine_name)
     sampling = keys.get("default_sampling_params", {})

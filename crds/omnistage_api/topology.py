@@ -11,8 +11,7 @@ NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]*$"
 
 ExecutionType = Literal["llm_ar", "llm_generation", "diffusion"]
 InputType = Literal["messages", "audio", "text", "codes"]
-OutputType = Literal["text", "audio"]
-FinalOutputType = Literal[OutputType, "image", "video", "action", "actions"]
+OutputType = Literal["text", "audio", "image", "video", "action", "actions"]
 
 StageId = Annotated[int, Field(ge=0, lt=MAX_STAGES)]
 StageName = Annotated[str, Field(pattern=NAME_PATTERN, max_length=40)]
@@ -71,7 +70,7 @@ class TopologyStage(base.SnakeModel):
     """The stage that feeds this one: none for stage 0, and the one before for every other."""
     final_output: bool = False
     """Whether clients can receive this stage's output."""
-    final_output_type: FinalOutputType | None = None
+    final_output_type: OutputType | None = None
     """What clients receive from it. A request ends at the first such stage that gives what it asks for."""
     sampling_constraints: Json = {}
     """Sampling parameters that neither the deploy spec nor a request can change."""

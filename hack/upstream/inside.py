@@ -14,6 +14,7 @@ from transformers import Qwen3OmniMoeConfig
 from vllm_omni import platforms
 from vllm_omni.config import pipeline_registry, stage_config, yaml_util
 from vllm_omni.diffusion.data import DiffusionParallelConfig, OmniDiffusionConfig
+from vllm_omni.distributed.omni_connectors.factory import OmniConnectorFactory
 from vllm_omni.engine.arg_utils import OmniEngineArgs
 
 from hack import upstream
@@ -44,6 +45,8 @@ def catalogue() -> Json:
         "version": metadata.version("vllm-omni"),
         "stage_keys": sorted(_fields(stage_config.StageDeployConfig)),
         "engine_keys": sorted(shipped.union(*map(_fields, engines))),
+        "duplex_keys": sorted(_fields(stage_config.DuplexSessionRuntimeConfig)),
+        "connectors": sorted(OmniConnectorFactory.list_registered_connectors()),
         "pipelines": {name: _topology(pipeline) for name, pipeline in pipelines.items()},
         "files": {
             name: {"pipeline": _owner(name, files, pipelines), "values": files[name]} for name in files
@@ -94,9 +97,9 @@ def resolve(file: str, pipeline: str, platform: str, overrides: Json | None = No
         with mock.patch.object(platforms.current_omni_platform, "device_name", platform):
             deploy = stage_config.load_deploy_config(file)
             stages = stage_config.merge_pipeline_deploy(_pipeline(pipeline), deploy)
+        return [_stage(stage, (overrides or {}).get(str(stage.stage_id))) for stage in stages]
     except (NotImplementedError, ValueError) as error:
         return str(error)
-    return [_stage(stage, (overrides or {}).get(str(stage.stage_id))) for stage in stages]
 
 
 def _stage(stage: Any, overrides: Json | None) -> Json:
@@ -110,7 +113,7 @@ def _stage(stage: Any, overrides: Json | None) -> Json:
     else:
         tensor, pipeline, data = (args.get(f"{n}_parallel_size") or 1 for n in ("tensor", "pipeline", "data"))
         width = tensor * pipeline * data
-    return {"name": stage.model_stage, "args": args, "runtime": runtime, "width": width} | stage.yaml_extras
+    return {"name": stage.model_stage, "args": args, "runtime": runtime, "width": width, **stage.yaml_extras}
 
 
 def _plain(value: object) -> object:

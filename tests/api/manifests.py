@@ -7,20 +7,40 @@ from pathlib import Path
 import pytest
 import yaml
 
-from omnistage_api import loading
+from omnistage_api import API_VERSION, checks, loading
 from omnistage_api.errors import ManifestError
 
 ROOT = Path(__file__).parents[2]
 FULL_FILE = Path(__file__).with_name("full.yaml")
+OMNI_FILE = Path(__file__).with_name("full_omni.yaml")
 SHIPPED = sorted(path for path in (ROOT / "deploy").glob("*.yaml") if path.name != "kind.yaml")
 REMOVED = object()
 
-_FULL = json.dumps(yaml.safe_load(FULL_FILE.read_text()))
+_TEXTS = {file: json.dumps(yaml.safe_load(file.read_text())) for file in (FULL_FILE, OMNI_FILE)}
 
 
-def full(edits=None):
+def omni(pipeline="qwen3_omni_moe", model="example/model", **spec):
+    """The shortest manifest for one of vLLM-Omni's pipelines."""
+    spec = {"model": model, "pipeline": pipeline} | spec
+    return {"apiVersion": API_VERSION, "kind": "OmniPipeline", "metadata": {"name": "omni"}, "spec": spec}
+
+
+def omni_spec(*args, **spec):
+    return loading.parse(omni(*args, **spec)).spec
+
+
+def child(*stages, of="qwen3_omni_moe", **values):
+    """A manifest whose deploy spec is laid over a pipeline's file of the same name."""
+    return omni(of, deploy={"base_config": f"{of}.yaml", "stages": list(stages)} | values)
+
+
+def warnings(manifest):
+    return dict(checks.warnings(loading.parse(manifest).spec))
+
+
+def full(edits=None, file=FULL_FILE):
     """full.yaml, with each value of `edits` put at its path, such as `spec.stages[0].name`."""
-    manifest = json.loads(_FULL)
+    manifest = json.loads(_TEXTS[file])
     for path, value in (edits or {}).items():
         put(
             manifest,

@@ -20,6 +20,26 @@ class Mistake(NamedTuple):
 _STAGES = full()["spec"]["topology"]["stages"]
 
 MISTAKES = {
+    "a pipeline and a topology": Mistake(
+        {"spec.pipeline": "qwen3_tts", "spec.runtime": REMOVED},
+        ("spec.pipeline", "set pipeline or topology, not both"),
+        ("spec.pipeline", "not both"),
+    ),
+    "neither a pipeline nor a topology": Mistake(
+        {"spec.topology": REMOVED},
+        ("spec.pipeline", "or write a topology, or set runtime: vllm-omni"),
+        ("spec.pipeline", "name a pipeline that `omnistage catalog` lists"),
+    ),
+    "a catalogue pipeline on the native runtime": Mistake(
+        {"spec.topology": REMOVED, "spec.pipeline": "qwen3_tts"},
+        ("spec.runtime", "remove runtime, or write a topology"),
+        ("spec.runtime", "run on vllm-omni"),
+    ),
+    "memory with no unit": Mistake(
+        {"spec.placement.accelerators[0].minMemory": 80},
+        ("spec.placement.accelerators[0].minMemory", "should be greater than or equal to"),
+        ("spec.placement.accelerators[0].minMemory", "give it a unit, as in 80GB"),
+    ),
     "a stage with no source": Mistake(
         {f"{TOPOLOGY}[1].input_sources": REMOVED},
         (f"{TOPOLOGY}[1].input_sources", "stage 0 has no source, and stage N has input_sources: [N-1]"),
@@ -50,7 +70,7 @@ MISTAKES = {
     ),
     "no engine": Mistake(
         {f"{TOPOLOGY}[2].engine": REMOVED},
-        (f"{TOPOLOGY}[2].engine", "name the engine; only llm_ar has a default"),
+        (TOPOLOGY, "name the engine; only llm_ar has a default"),
         (f"{TOPOLOGY}[2].engine", "name the engine"),
     ),
     "stages out of order": Mistake(

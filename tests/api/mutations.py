@@ -11,8 +11,13 @@ _VALUES = [
     *("vllm", "piper_acoustic", "my.Engine", "thinker", "a=b", "é\u2028\U0001f600", "x" * 600),
     *([], [0], [None], [[]], [{}], [{"name": []}], [{"name": "stage"}], [{"stage_id": 3}]),
     *({}, {"": 1}, {"name": None}, {"stages": []}, {"stage_id": 1}, {"env": [{}]}),
+    *({"devices": "2,3"}, {"num_replicas": 2}, {"ulysses_degree": 2}, {"use_hsdp": True}, {"name": "Other"}),
+    *("PerStage", "SinglePod", "npu", "v2", "bagel", "bagel.yaml", "vllm-omni", "diffusion"),
 ]
-_KEYS = ["env", "ports", "volumes", "tolerations", "containers", "devices", "num_replicas", "engine", "cpu"]
+_KEYS = [
+    *("env", "ports", "volumes", "tolerations", "containers", "devices", "num_replicas", "engine", "cpu"),
+    *("runtime", "engine_args", "engine_extras", "parallel_config", "omni_kv_config", "hsdp_shard_size"),
+]
 _TOKENS = [
     *(b"\t", b"\n", b"\r", b"\x00", b"\xff", b"\xef\xbb\xbf", b"\xc2\xa0", b"\n---\n", b"%YAML 9.9\n", b"? "),
     *(b"[", b"]", b"{", b"}", b'"', b"'", b": ", b"- ", b"#", b"|", b"&a ", b"*a", b"*template", b"<<: "),
@@ -37,11 +42,11 @@ def _places(node, steps):
             yield from _places(node[key], [*steps, key])
 
 
-def objects(count):
-    """full.yaml, each time with one or two values of its spec replaced, removed or added."""
+def objects(count, file=manifests.FULL_FILE):
+    """The manifest, each time with one or two values of its spec replaced, removed or added."""
     chance = random.Random(1)
     for _ in range(count):
-        manifest = manifests.full()
+        manifest = manifests.full(file=file)
         for _ in range(chance.randint(1, 2)):
             steps, node = chance.choice(list(_places(manifest["spec"], ["spec"]))[1:])
             value = chance.choice(_VALUES)

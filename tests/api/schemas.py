@@ -27,8 +27,8 @@ def nodes(schema, path):
         yield from nodes(child, f"{path}.*")
 
 
-def examples():
-    """For each schema path that full.yaml uses: the first real path, its value and its schema."""
+def examples(file):
+    """For each schema path that the manifest uses: the first real path, its value and its schema."""
     found = {}
 
     def visit(value, schema, general, steps):
@@ -43,7 +43,7 @@ def examples():
             elif other and "." not in str(key):
                 visit(child, other, f"{general}.*", [*steps, key])
 
-    visit(manifests.full()["spec"], pipeline_spec(), "spec", ["spec"])
+    visit(manifests.full(file=file)["spec"], pipeline_spec(), "spec", ["spec"])
     return found
 
 
@@ -72,10 +72,15 @@ def _beyond(schema, value):
     return {keyword: breaker(schema[keyword]) for keyword, breaker in breakers.items() if keyword in schema}
 
 
+def all_examples():
+    files = (manifests.OMNI_FILE, manifests.FULL_FILE)
+    return {general: (file, *example) for file in files for general, example in examples(file).items()}
+
+
 def violations():
-    """One edit for each limit of the schema, as (keyword, path, value)."""
-    for path, value, schema in examples().values():
+    """One manifest for each limit of the schema, as (keyword, path, manifest)."""
+    for file, path, value, schema in all_examples().values():
         for keyword, wrong in _beyond(schema, value).items():
-            yield keyword, path, wrong
+            yield keyword, path, manifests.full({path: wrong}, file)
         for name in schema.get("required", ()):
-            yield "required", f"{path}.{name}", manifests.REMOVED
+            yield "required", f"{path}.{name}", manifests.full({f"{path}.{name}": manifests.REMOVED}, file)

@@ -1,18 +1,21 @@
 """The CRDs on a real API server, and its agreement with the loader."""
 
 import json
+from pathlib import Path
 
 import kubernetes
 import pytest
 import yaml
 
 from hack import sandbox
-from omnistage_api import API_VERSION, GROUP, VERSION, documents, loading, status
+from omnistage_api import API_VERSION, GROUP, VERSION, catalogue, documents, importing, loading, status
 from omnistage_api.errors import ManifestError
 from tests.api import manifests, mutations, schemas
 from tests.api.mistakes import DEPLOY, MISTAKES
 
 pytestmark = pytest.mark.control_plane
+
+DRY_RUN = ("--dry-run=server", "--filename=-", "--output=json")
 
 
 @pytest.fixture(scope="module")
@@ -78,12 +81,34 @@ def test_both_resources_are_established(cluster):
     assert held == {"omnipipelines.omnistage.io": expected, "omnistages.omnistage.io": expected}
 
 
-@pytest.mark.parametrize("path", [*manifests.SHIPPED, manifests.FULL_FILE], ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", [*manifests.SHIPPED, manifests.FULL_FILE, manifests.OMNI_FILE], ids=lambda path: path.name
+)
 def test_a_manifest_reads_back_as_it_was_written(cluster, path):
     assert cluster.kubectl("apply", "--filename", path).stderr == ""
     stored = cluster.kubectl("get", "--filename", path, "--output=yaml", "--show-managed-fields").stdout
     assert yaml.safe_load(stored)["spec"] == yaml.safe_load(path.read_text())["spec"]
     assert loading.load(stored.encode())[0].spec == loading.load(path.read_bytes())[0].spec
+
+
+def test_every_shipped_deploy_file_is_stored_whole_when_pasted_or_imported(cluster):
+    sent = []
+    for name, (pipeline, values) in catalogue.get().files.items():
+        imported = importing.convert(json.dumps(values).encode(), Path(name), "example/model").manifest
+        sent += [imported, manifests.omni(pipeline, deploy=values)]
+    text = "---\n".join(map(documents.write, sent))
+    applied = cluster.kubectl("apply", "--server-side", *DRY_RUN, input=text)
+    assert applied.stderr == ""
+    assert [item["spec"] for item in json.loads(applied.stdout)["items"]] == [item["spec"] for item in sent]
+    assert len(sent) == 220
+
+
+def test_a_plain_apply_removes_nulls_as_import_says(cluster):
+    stage = {"stage_id": 0, "hf_overrides": {"quantization_config": None}}
+    manifest, notes = importing.convert(json.dumps({"stages": [stage]}).encode(), Path("a"), "x/Qwen3-TTS")
+    stored = json.loads(cluster.kubectl("apply", *DRY_RUN, input=json.dumps(manifest)).stdout)
+    assert stored["spec"]["deploy"]["stages"] == [{"stage_id": 0, "hf_overrides": {}}]
+    assert "add --server-side" in dict(notes)["stages[0].hf_overrides.quantization_config"]
 
 
 def test_the_loader_reads_scalars_and_merges_as_kubectl_does(cluster):
@@ -112,8 +137,8 @@ def test_a_plain_mistake_is_refused_with_its_path_and_remedy(store, mistake):
 
 
 def test_every_limit_of_the_schema_is_refused_at_its_path(store):
-    for keyword, path, value in schemas.violations():
-        found = causes(store, manifests.full({path: value}))
+    for keyword, path, manifest in schemas.violations():
+        found = causes(store, manifest)
         assert path in [at for at, _ in found], (keyword, path, found)
 
 

@@ -21,7 +21,9 @@ def test_every_field_has_a_description():
 
 def test_the_full_manifest_sets_every_field():
     fields = {path for path, _ in schemas.nodes(schemas.pipeline_spec(), "spec") if not path.endswith("*")}
-    assert fields - schemas.examples().keys() == set(), "add these to tests/api/full.yaml"
+    assert fields - schemas.all_examples().keys() == set(), (
+        "add these to tests/api/full.yaml or full_omni.yaml"
+    )
 
 
 def test_every_rule_has_a_mistake_that_breaks_it():

@@ -5,8 +5,9 @@ import json
 
 import pytest
 
-from omnistage_api import loading, platforms, resolve, templates
+from omnistage_api import checks, loading, platforms, resolve, templates
 from omnistage_api.errors import ManifestError
+from omnistage_api.pipeline import Accelerator
 from tests.api import manifests, mutations, schemas
 from tests.api.manifests import REMOVED
 from tests.api.mistakes import DEPLOY, MISTAKES, TOPOLOGY
@@ -24,8 +25,8 @@ def test_a_plain_mistake_is_refused_with_its_path_and_remedy(mistake):
 
 
 def test_every_limit_of_the_schema_is_refused_at_its_path():
-    for keyword, path, value in schemas.violations():
-        found = manifests.problems(manifests.full({path: value}))
+    for keyword, path, manifest in schemas.violations():
+        found = manifests.problems(manifest)
         assert any(at.startswith(path) for at in found), (keyword, path, found)
 
 
@@ -81,26 +82,47 @@ def test_numbers_and_booleans_become_text_where_text_is_meant():
     assert spec.gateway.resources.requests == {"cpu": "0.5"}
 
 
+@pytest.mark.parametrize(
+    ("value", "limit"),
+    [
+        (list(range(10_000)), "more than 10,000 values"),
+        (json.loads("[" * 40 + "]" * 40), "more than 32 levels"),
+    ],
+    ids=["wide", "deep"],
+)
+def test_a_spec_from_the_api_server_has_limits_too(value, limit):
+    assert limit in manifests.problems(manifests.full({f"{DEPLOY}[0].anything": value}))["spec"]
+
+
+def test_a_deploy_file_is_not_taken_for_a_manifest():
+    assert "convert it with `omnistage import`" in manifests.refusal("stages: [{stage_id: 0}]")
+
+
 def use(pipeline):
     """Do what the operator does with an accepted pipeline."""
     spec = pipeline.spec
     resolve.graph(spec).model_dump_json()
-    for group in resolve.groups(spec):
-        for platform in (*platforms.VENDORS, "cpu"):
-            resolve.unit(spec, group, platform)[0].model_dump_json()
+    checks.warnings(spec)
+    plain = [Accelerator(platform=platform) for platform in (*platforms.VENDORS, "cpu")]
+    for entry in (*plain, *spec.placement.accelerators):
+        resolve.obstacle(spec, entry)
+        resolve.kv_edges(spec, entry)
+        grouped = [stage.stage_id for group in resolve.groups(spec, entry) for stage in group.unit.stages]
+        assert sorted(grouped) == list(range(len(resolve.stages(spec))))
     pod = {}
     for owner in (spec, *spec.placement.accelerators, *spec.stages, spec.gateway):
         pod = templates.merge(pod, owner.pod_template)
 
 
-def test_a_damaged_manifest_is_refused_or_usable():
+@pytest.mark.parametrize("file", [manifests.FULL_FILE, manifests.OMNI_FILE], ids=lambda path: path.name)
+def test_a_damaged_manifest_is_refused_or_usable(file):
     accepted = []
-    for manifest in mutations.objects(500):
+    for manifest in mutations.objects(200, file):
         with contextlib.suppress(ManifestError):
             accepted.append(loading.parse(manifest))
     for pipeline in accepted:
         use(pipeline)
-    assert 20 < len(accepted) < 480
+    assert 20 < len(accepted) < 180
 
 
 @pytest.mark.parametrize(

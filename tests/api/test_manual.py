@@ -1,4 +1,4 @@
-"""The examples in docs/manifest.md."""
+"""The examples in docs/manifest.md and docs/vllm-omni.md."""
 
 import re
 
@@ -21,3 +21,9 @@ def test_a_fragment_fits_the_voice_pipeline(text):
     voice = yaml.safe_load((manifests.ROOT / "deploy/voice.yaml").read_text())
     edited = voice | {"spec": voice["spec"] | yaml.safe_load(text)}
     assert loading.parse(edited).spec != loading.parse(voice).spec
+
+
+def test_the_vllm_omni_examples_load_with_no_warning():
+    page = (manifests.ROOT / "docs/vllm-omni.md").read_text()
+    whole, fragment = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", page, re.DOTALL))
+    assert manifests.warnings(whole | {"spec": whole["spec"] | fragment}) == {}

@@ -35,3 +35,29 @@ def test_a_quantity_is_exact(quantity, number):
 def test_anything_else_is_refused_with_examples(quantity):
     with pytest.raises(ValueError, match="write it like 2, 500m or 16Gi"):
         quantities.parse(quantity)
+
+
+@pytest.mark.parametrize(
+    ("spellings", "number"),
+    [
+        (["80GB", "80 GB", "80gb", "80G", "8e10", 80 * 10**9, "0.08TB"], 80 * 10**9),
+        (["80Gi", "80GiB", "80 GiB", "81920Mi"], 80 << 30),
+    ],
+)
+def test_memory_is_read_as_people_write_it(spellings, number):
+    assert {quantities.parse_memory(text) for text in spellings} == {number}
+
+
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        (80, "as in 80GB"),
+        ("81559", "give it a unit"),
+        ("80m", "like 80GB"),
+        ("lots", "like 80GB"),
+        (True, "like 80GB"),
+    ],
+)
+def test_memory_that_cannot_be_meant_is_refused(text, remedy):
+    with pytest.raises(ValueError, match=remedy):
+        quantities.parse_memory(text)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from omnistage_api import deploy, resolve, wiring
+from omnistage_api import resolve, sizing, wiring
+from omnistage_api.pipeline import Accelerator
 from tests.api import manifests
 from tests.api.manifests import REMOVED
 from tests.api.mistakes import DEPLOY, TOPOLOGY
@@ -10,7 +11,7 @@ from tests.api.mistakes import DEPLOY, TOPOLOGY
 
 def sized(*sizings, **edits):
     """A spec whose stages can all use accelerators, with one deploy entry for each of `sizings`."""
-    stages = [{"stage_id": stage_id} | sizing for stage_id, sizing in enumerate(sizings)]
+    stages = [{"stage_id": stage_id} | keys for stage_id, keys in enumerate(sizings)]
     engines = {f"{TOPOLOGY}[{stage_id}].engine": "my.Engine" for stage_id in (2, 3)}
     plain = {
         DEPLOY: stages,
@@ -22,6 +23,10 @@ def sized(*sizings, **edits):
 
 def on(devices, width=1):
     return {"devices": devices, "tensor_parallel_size": width}
+
+
+def members(spec, platform="cuda"):
+    return [group.stage_ids for group in resolve.groups(spec, Accelerator(platform=platform))]
 
 
 def visible(spec, stage_ids, platform):
@@ -73,12 +78,12 @@ def test_sizing_is_not_part_of_the_graph():
     ids=["unsized", "two pairs", "joined by a third", "the CPU is not shared", "only a first replica shares"],
 )
 def test_stages_that_name_one_device_share_a_pod(sizings, groups):
-    assert resolve.groups(sized(*sizings)) == groups
+    assert members(sized(*sizings)) == groups
 
 
 def test_a_stage_with_its_own_accelerators_has_its_own_pod():
     options = [{"name": "thinker", "accelerators": [{"platform": "npu"}]}]
-    assert resolve.groups(sized(on("0"), on("0"), on("0"), options=options)) == [(0, 2), (1,), (3,)]
+    assert members(sized(on("0"), on("0"), on("0"), options=options)) == [(0, 2), (1,), (3,)]
 
 
 def test_devices_are_renumbered_from_zero():
@@ -97,12 +102,13 @@ def test_an_overlay_changes_the_devices_of_its_platform_only():
     spec = sized(on("0"), on("0"), platforms={"npu": {"stages": [{"stage_id": 1} | on("1,2", 2)]}})
     assert visible(spec, (0, 1), "npu") == ([[0], [1, 2]], 3)
     assert visible(spec, (0, 1), "cuda") == ([None, None], 1)
+    assert [members(spec, platform)[0] for platform in ("npu", "cuda", "cpu")] == [(0,), (0, 1), (0, 1)]
 
 
 @pytest.mark.parametrize(("devices", "second"), [("2,3", [4, 5]), ("2,3,6,7", [6, 7])])
 def test_devices_are_a_pattern_or_a_pool(devices, second):
-    stage = deploy.DeployStage(stage_id=0, num_replicas=2, **on(devices, 2))
-    assert [resolve.replica_devices(stage, replica) for replica in (0, 1)] == [[2, 3], second]
+    stage = sizing.of(sized(on(devices, 2) | {"num_replicas": 2})).stages[0]
+    assert [stage.replica_devices(replica) for replica in (0, 1)] == [[2, 3], second]
 
 
 def test_an_overlay_replaces_arguments_and_merges_maps():
@@ -132,3 +138,11 @@ def test_shared_arguments_reach_only_llm_stages_and_yield_to_their_own():
 def test_a_stage_is_on_the_cpu_by_its_devices_or_its_engine():
     spec = manifests.spec({f"{DEPLOY}[1].devices": "cpu"})
     assert [resolve.is_cpu_stage(spec, stage_id) for stage_id in range(4)] == [False, True, True, True]
+
+
+def test_a_single_pod_gives_devices_only_to_the_stages_that_need_them():
+    edits = {"spec.placement.layout": "SinglePod", "spec.stages": REMOVED, f"{DEPLOY}[1].devices": REMOVED}
+    (group,) = resolve.groups(manifests.spec(edits), Accelerator(platform="cuda"))
+    placed = [(stage.platform, stage.visible_devices) for stage in group.unit.stages]
+    assert (group.devices, placed) == (2, [("cuda", [0]), ("cuda", [1]), ("cpu", None), ("cpu", None)])
+    assert group.unsized == ("transcriber", "thinker")

@@ -1,0 +1,66 @@
+"""`omnistage import` and `omnistage catalog`."""
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+
+from omnistage import files
+from omnistage.failures import INVALID, CommandError
+from omnistage_api import Json, catalogue, documents, errors, importing, merging
+
+
+def import_(options: argparse.Namespace) -> None:
+    def convert(data: bytes) -> importing.Imported:
+        return importing.convert(data, Path(options.file), options.model, options.pipeline, options.name)
+
+    known = catalogue.get()
+    if options.file in known.files and not os.path.lexists(options.file):
+        print(f"{options.file}: not here, so the one from vLLM-Omni {known.version} is used", file=sys.stderr)
+        values = merging.with_shipped_base({"base_config": options.file})
+        imported = files.parsed(options.file, json.dumps(values).encode(), convert)
+    else:
+        imported = files.read(options.file, convert)
+    for note in imported.notes:
+        print(f"{options.file}: {note}", file=sys.stderr)
+    # kubectl reads UTF-8, whatever the locale says.
+    sys.stdout.buffer.write(documents.write(imported.manifest).encode())
+
+
+def catalog(options: argparse.Namespace) -> None:
+    known = catalogue.get()
+    if options.pipeline and options.pipeline not in known.pipelines:
+        remedy = errors.likely(options.pipeline, known.pipelines) or "run it with no name for the list"
+        raise CommandError(f"The catalogue has no pipeline {options.pipeline!r}; {remedy}", INVALID)
+    entries = [_entry(name) for name in ([options.pipeline] if options.pipeline else known.pipelines)]
+    if options.output == "json":
+        print(json.dumps({"source": "vllm-omni", "version": known.version, "pipelines": entries}, indent=2))
+        return
+    if options.files:
+        names = sorted({file for entry in entries for file in entry["files"]})
+        rows = [["FILE", "PIPELINE"], *([name, known.files[name].pipeline] for name in names)]
+    else:
+        rows = [["PIPELINE", "DEPLOY FILE", "OUTPUTS", "STAGES"], *map(_row, entries)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+    print(f"From vLLM-Omni {known.version}.", file=sys.stderr)
+
+
+def _entry(name: str) -> Json:
+    known = catalogue.get()
+    pipeline = known.pipelines[name]
+    return {
+        "name": name,
+        "deploy": pipeline.deploy,
+        "files": [file for file, each in known.files.items() if catalogue.same_pipeline(each.pipeline, name)],
+        "stages": [stage.model_dump(exclude_defaults=True) for stage in pipeline.stages],
+    }
+
+
+def _row(entry: Json) -> list[str]:
+    outputs = dict.fromkeys(
+        stage["final_output_type"] for stage in entry["stages"] if "final_output_type" in stage
+    )
+    chain = " > ".join(stage["model_stage"] for stage in entry["stages"])
+    return [entry["name"], entry["deploy"] or "-", ",".join(outputs), chain]
