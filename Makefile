@@ -4,15 +4,15 @@ PYTHON ?= python3
 CLUSTER ?= sandbox
 BIN := .venv/bin
 
-.PHONY: help install venv programs demo test test-fast lint format generate
+.PHONY: help install venv programs upstream demo test test-fast lint format generate catalogue
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
 
-install:  ## Set up .venv/bin/omnistage, Kubernetes' programs and the demo's models
+install:  ## Set up .venv/bin/omnistage, Kubernetes' programs, the demo's models and vLLM-Omni's loader
 	@$(PYTHON) -m hack.install
 
-venv programs:
+venv programs upstream:
 	@$(PYTHON) -m hack.install $@
 
 demo: install  ## Ask the voice pipeline a spoken question (CLUSTER=sandbox, kind or none)
@@ -22,7 +22,7 @@ test: install  ## Run every test
 	$(BIN)/pytest
 
 test-fast: venv  ## Run the tests that need no cluster and no model
-	$(BIN)/pytest -q -m "not (control_plane or models or nodes)"
+	$(BIN)/pytest -q -m "not (control_plane or models or nodes or upstream)"
 
 lint: programs  ## Check style, types, layers and the chart
 	$(BIN)/ruff check
@@ -37,3 +37,6 @@ format: venv  ## Mend what ruff can
 
 generate: venv  ## Write the CRDs from the models
 	$(BIN)/python -m omnistage_api.crd crds charts/omnistage/crds
+
+catalogue: upstream  ## Write the catalogue from the vLLM-Omni in requirements/vllm-omni.txt
+	$(BIN)/python -m hack.upstream

@@ -17,10 +17,15 @@ def _no_models():
     return None if found else "the models are missing: run `make install`"
 
 
+def _no_upstream():
+    return None if (paths.VLLM_OMNI / "vllm_omni").exists() else "vLLM-Omni is missing: run `make install`"
+
+
 OBSTACLES = {
     "control_plane": _no_programs,
     "models": _no_models,
     "nodes": functools.cache(lambda: host.obstacle() or _no_programs() or _no_models()),
+    "upstream": _no_upstream,
 }
 
 
