@@ -12,10 +12,13 @@ from omnistage_api.pipeline import Accelerator, PipelineSpec
 def warnings(spec: PipelineSpec) -> list[Problem]:
     """For a spec that `loading.parse` accepted."""
     found: list[Problem] = []
-    for entry in _likely_entries(spec):
-        if blocking := obstacles.on(spec, entry):
+    for entries in _likely_entries(spec):
+        entry = entries[0]
+        every = obstacles.find(spec, entry.platform, entry)
+        if blocking := [each for alike in entries for each in obstacles.concerning(spec, alike, every)]:
             path = blocking[0].problem(spec, entry.platform, entry).path
             found.append(Problem(path, blocking[0].sentence(entry.platform)))
+        if every:
             continue
         sized = sizing.on(spec, entry)
         for check in (_idle_batches, _full_devices, _one_sided_kv, _two_sizes, _displaced):
@@ -27,9 +30,14 @@ def warnings(spec: PipelineSpec) -> list[Problem]:
     return [*unheeded.warnings(spec), *first.values()]
 
 
-def _likely_entries(spec: PipelineSpec) -> list[Accelerator]:
-    named = [entry for _, entry in layers.accelerators(spec)]
-    return named + [Accelerator(platform=platform) for platform in layers.default_platforms(spec)]
+def _likely_entries(spec: PipelineSpec) -> list[list[Accelerator]]:
+    """In sets on which the stages resolve alike."""
+    entries = [entry for _, entry in layers.accelerators(spec)]
+    entries += [Accelerator(platform=platform) for platform in layers.default_platforms(spec)]
+    alike: dict[str, list[Accelerator]] = {}
+    for entry in entries:
+        alike.setdefault(layers.sizing_key(entry), []).append(entry)
+    return list(alike.values())
 
 
 def _idle_batches(spec: PipelineSpec, entry: Accelerator, sized: sizing.Sized) -> Iterator[Obstacle]:

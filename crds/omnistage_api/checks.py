@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from omnistage_api import (
     advice,
     catalogue,
+    deploy,
     errors,
     layers,
     native,
@@ -28,7 +29,7 @@ warnings = advice.warnings
 
 def problems(spec: PipelineSpec) -> list[Problem]:
     """The problems of the first layer that has any, since each layer relies on those before it."""
-    for layer in ((_source,), *_LAYERS[sources.runtime(spec)]):
+    for layer in ((_source, _entry_count), *_LAYERS[sources.runtime(spec)]):
         if found := [problem for check in layer for problem in check(spec)]:
             return list(dict.fromkeys(found))
     return []
@@ -46,6 +47,14 @@ def _source(spec: PipelineSpec) -> Iterator[Problem]:
             "spec.pipeline",
             f"{catalogue.lacks(spec.pipeline)} For a newer one, write out runtime: vllm-omni",
         )
+
+
+def _entry_count(spec: PipelineSpec) -> Iterator[Problem]:
+    """Each is resolved and checked at every reconcile."""
+    paths = [path for path, entry in layers.accelerators(spec) if deploy.values(entry.deploy)]
+    for path in paths[layers.MAX_ENTRY_DEPLOYS :][:1]:
+        limit = f"at most {layers.MAX_ENTRY_DEPLOYS} accelerator entries may have one"
+        yield Problem(f"{path}.deploy", f"{limit}; move shared values to spec.deploy.platforms")
 
 
 def _upstream_keys(spec: PipelineSpec) -> Iterator[Problem]:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from omnistage_api import deploy, platforms, sources
 from omnistage_api.pipeline import Accelerator, PipelineSpec
 
+MAX_ENTRY_DEPLOYS = 16
+
 
 class StageList(NamedTuple):
     path: str
@@ -19,6 +21,11 @@ def accelerators(spec: PipelineSpec) -> Iterator[tuple[str, Accelerator]]:
     for owner, entries in owners.items():
         for index, entry in enumerate(entries):
             yield f"{owner}.accelerators[{index}]", entry
+
+
+def sizing_key(entry: Accelerator) -> str:
+    """Equal for entries on which the stages resolve alike, so that the work is done once."""
+    return entry.model_dump_json(include={"platform", "deploy"}, exclude_defaults=True)
 
 
 def candidates(spec: PipelineSpec, stage_name: str) -> list[Accelerator]:

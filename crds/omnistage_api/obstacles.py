@@ -29,13 +29,17 @@ class Obstacle(NamedTuple):
 
 
 def on(spec: PipelineSpec, entry: Accelerator) -> list[Obstacle]:
-    """Those that concern the stages which may use this entry."""
+    return concerning(spec, entry, find(spec, entry.platform, entry))
+
+
+def concerning(spec: PipelineSpec, entry: Accelerator, obstacles: list[Obstacle]) -> list[Obstacle]:
+    """Those about the stages which may use this entry."""
     named = {options.name for options in spec.stages if entry in options.accelerators}
     apart = {options.name for options in spec.stages if options.accelerators} - named
     only_named = named and spec.placement.accelerators and entry not in spec.placement.accelerators
     return [
         found
-        for found in find(spec, entry.platform, entry)
+        for found in obstacles
         if any(stage.name in named if only_named else stage.name not in apart for stage in found.stages)
     ]
 
@@ -72,7 +76,7 @@ def _devices(stage: Stage, native: bool) -> Iterator[Obstacle]:
         yield Obstacle([stage], "devices", "names a device twice; list each once")
     elif count not in (width, width * stage.replicas):
         needed = f"the parallel sizes need {width} for each replica"
-        yield Obstacle([stage], "devices", f"lists {count}, but {needed}; change it or tensor_parallel_size")
+        yield Obstacle([stage], "devices", f"lists {count}, but {needed}; change it or them")
     elif not native and count < width * stage.replicas and max(stage.devices) >= width:
         remedy = f"list {width * stage.replicas}, or number them from 0"
         yield Obstacle([stage], "devices", f"lists the devices of one replica in {stage.replicas}; {remedy}")

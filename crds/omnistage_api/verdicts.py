@@ -22,18 +22,19 @@ def upstream(spec: PipelineSpec) -> Iterator[Problem]:
     for stage in sources.stages(spec):
         owner = stage.model_stage if spec.options(stage.model_stage).accelerators else ""
         stages_by_entries.setdefault(owner, set()).add(stage.model_stage)
+    known: dict[str, list[Obstacle]] = {}
     for names in stages_by_entries.values():
-        yield from _for_stages(spec, names, layers.candidates(spec, min(names)))
+        yield from _for_stages(spec, names, layers.candidates(spec, min(names)), known)
 
 
-def _for_stages(spec: PipelineSpec, names: set[str], entries: list[Accelerator]) -> list[Problem]:
+def _for_stages(
+    spec: PipelineSpec, names: set[str], entries: list[Accelerator], known: dict[str, list[Obstacle]]
+) -> list[Problem]:
     blocked = []
     for entry in entries:
-        found = [
-            each
-            for each in obstacles.find(spec, entry.platform, entry)
-            if any(stage.name in names for stage in each.stages)
-        ]
+        if (key := layers.sizing_key(entry)) not in known:
+            known[key] = obstacles.find(spec, entry.platform, entry)
+        found = [each for each in known[key] if any(stage.name in names for stage in each.stages)]
         if not found:
             continue
         if mistakes := _own_mistakes(spec, entry, found):

@@ -182,3 +182,9 @@ def test_the_shipped_files_paste_in_with_few_warnings():
 def test_a_stage_that_clients_enter_may_batch_more_than_its_feeder():
     edits = {"spec.deploy.stages[1].max_num_seqs": 4, "spec.deploy.stages[2].max_num_seqs": 64}
     assert manifests.warnings(manifests.full(edits)) == {}
+
+
+def test_only_so_many_entries_may_carry_deploy_values():
+    entries = [{"platform": "cuda", "deploy": {"dtype": "half"}}] * 6
+    stages = [{"name": name, "accelerators": entries} for name in ("thinker", "talker", "code2wav")]
+    assert "at most 16" in manifests.problems(omni(stages=stages))["spec.stages[2].accelerators[4].deploy"]
