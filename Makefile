@@ -4,7 +4,7 @@ PYTHON ?= python3
 CLUSTER ?= sandbox
 BIN := .venv/bin
 
-.PHONY: help install venv programs upstream demo test test-fast lint format generate catalogue
+.PHONY: help install venv programs upstream demo test test-fast bench-placement lint format generate catalogue
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -23,6 +23,9 @@ test: install  ## Run every test
 
 test-fast: venv  ## Run the tests that need no cluster and no model
 	$(BIN)/pytest -q -m "not (control_plane or models or nodes or upstream)"
+
+bench-placement: programs  ## Measure placement beside plain Deployments (about ten minutes)
+	$(BIN)/python -m benchmarks.placement
 
 lint: programs  ## Check style, types, layers and the chart
 	$(BIN)/ruff check

@@ -50,5 +50,10 @@ class Step:
         return [launch for batch in self.batches for launch in batch.launches]
 
     @property
+    def starts(self) -> bool:
+        """Whether the revision has pinned pods after it, though it may have had none."""
+        return self.placed and bool(self.holds)
+
+    @property
     def holds(self) -> list[Hold]:
         return [hold for launch in self.launches for hold in launch.holds]

@@ -7,14 +7,14 @@ _MERGE = {"Content-Type": "application/strategic-merge-patch+json"}
 
 
 class Kubelets(threading.Thread):
-    def __init__(self, http):
+    def __init__(self, http, period=0.2):
         super().__init__(daemon=True)
-        self._http, self._stopping = http, threading.Event()
+        self._http, self._period, self._stopping = http, period, threading.Event()
         self.rejecting = set()
         """Nodes whose device plugin has failed."""
 
     def run(self):
-        while not self._stopping.wait(0.2):
+        while not self._stopping.wait(self._period):
             for pod in self._http.get("/api/v1/pods").json()["items"]:
                 self._tend(pod)
 

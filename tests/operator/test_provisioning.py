@@ -43,7 +43,7 @@ def test_floating_pods_give_way_to_pinned_ones_when_any_allowed_accelerator_has_
     world = waiting({"platform": "cuda"}, {"platform": "npu"})
     world.settle()
     world.objects.append(node("ascend", {NPU: 2}))
-    assert world.step() == ["-thinker@", "-voice@", "+thinker@ascend", "+voice@ascend"]
+    assert world.step() == ["-thinker@", "-voice@", "+thinker@ascend", "+voice@ascend", "+gateway"]
 
 
 def test_a_partial_set_is_released_at_the_deadline_and_none_floats_during_the_pause():

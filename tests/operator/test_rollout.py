@@ -17,10 +17,9 @@ def serving(gpus, **options):
     return world
 
 
-def test_stages_start_together_and_the_gateway_follows():
+def test_stages_and_their_gateway_start_together():
     world = World(pipeline(), node("a", {GPU: 2}))
-    assert world.step() == ["+thinker@a", "+voice@a"]
-    assert world.step() == ["+gateway"]
+    assert world.step() == ["+thinker@a", "+voice@a", "+gateway"]
     assert (world.step(), world.reason("Ready")) == ([], "Starting")
 
 
@@ -102,8 +101,8 @@ def test_an_old_revision_serves_until_the_new_is_whole_and_its_gateway_drains_fi
 def test_an_old_revision_makes_way_if_the_new_one_needs_its_devices():
     world = serving(3)
     world.manifest = pipeline(on=["cuda"], model="other")
-    assert world.step() == ["+thinker@a", "+voice@a", "-thinker@a", "-voice@a"]
-    assert world.settle() == ["+gateway", "-gateway"]
+    assert world.step() == ["+thinker@a", "+voice@a", "-thinker@a", "-voice@a", "+gateway"]
+    assert world.settle() == ["-gateway"]
 
 
 def test_undoing_an_edit_that_never_served_leaves_the_running_pods_alone():
@@ -112,7 +111,7 @@ def test_undoing_an_edit_that_never_served_leaves_the_running_pods_alone():
     world.manifest = pipeline(on=["cuda"], model="other")
     world.step()
     world.manifest = before
-    assert world.settle() == ["-thinker@a", "-voice@a"]
+    assert world.settle() == ["-gateway", "-thinker@a", "-voice@a"]
     assert [pod.uid for pod in world.seen.pods] == pods
 
 
@@ -161,7 +160,7 @@ def test_new_helm_values_reach_a_pipeline_that_has_never_served_at_once():
     world = World(pipeline(count=1), node("a", {GPU: 1}))
     world.step()
     world.settings = Settings.model_validate({"images": {"runtime": {"cuda": "mended"}}})
-    assert world.step() == ["+thinker@a", "-thinker@a"]
+    assert world.step() == ["+thinker@a", "-thinker@a", "+gateway", "-gateway"]
 
 
 def test_a_serving_pod_does_not_make_way_for_one_that_another_node_has_refused():

@@ -58,7 +58,7 @@ class World:
             bodies = [] if batch.deferred else [body for launch in batch.launches for body in launch.objects]
             done += [f"+{_label(self._put(body))}" for body in bodies]
             done += [self.delete(pod.body) for replica in batch.replaces for pod in replica.pods]
-        if retirement.needs_gateway(revision.id, seen):
+        if step.starts or retirement.needs_gateway(revision.id, seen):
             done += [] if seen.of_kind("Deployment", revision.id) else ["+gateway"]
             self._put(gateway.deployment(revision))
         done += [self.delete(body) for body in retirement.retired(self.plan.goal, seen, self.now)]

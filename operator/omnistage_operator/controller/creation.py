@@ -48,9 +48,12 @@ class Creation:
         for batch in step.batches:
             if whole and not await self._attempt(goal, batch):
                 whole = batch.siblings is None
+        return whole
+
+    async def report(self) -> None:
+        """Post the events, which can wait until all that is urgent has been done."""
         for reason, message in self._news:
             await self._children.tell(reason, message)
-        return whole
 
     async def _attempt(self, goal: Goal, batch: Batch) -> bool:
         bodies = [

@@ -111,8 +111,9 @@ class Pass:
         whole = await making.run(Goal(revision, stages), step)
         self._memory.setbacks = making.setbacks
         self._troubles += [setback.trouble for setback in making.setbacks.values()]
-        if retirement.needs_gateway(revision.id, seen):
+        if (whole and step.starts) or retirement.needs_gateway(revision.id, seen):
             await self._ensure(gateway.deployment(revision))
+        await making.report()
         for body in retirement.retired(plan.goal, seen, self._now):
             await self._api.delete(body)
             if body["kind"] == "Pod":

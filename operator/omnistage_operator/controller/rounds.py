@@ -25,7 +25,7 @@ from omnistage_operator.settings import Settings
 logger = logging.getLogger(__name__)
 
 # Events come in bursts, and one pass can answer them all.
-_SETTLE_SECONDS = 0.1
+_SETTLE_SECONDS = 0.5
 _ROOM_SECONDS = 0.5
 _POLL_SECONDS = 5
 _RESYNC_SECONDS = 60
@@ -67,7 +67,9 @@ class Controller:
         if followed.age[0] != metadata["creationTimestamp"]:
             # Timestamps are in whole seconds. Within one, the order of arrival has to do.
             followed.age = metadata["creationTimestamp"], next(self._arrivals)
-        self._queue.add(key, _SETTLE_SECONDS)
+        # A new spec is acted on at once. Most other events are the echo of a status that was just written.
+        seen = body.get("status", {}).get("observedGeneration") == metadata["generation"]
+        self._queue.add(key, _SETTLE_SECONDS if seen else 0)
 
     async def reload(self) -> None:
         await self._ledger.reload(self._api)

@@ -1,0 +1,1 @@
+"""Measurements, each a ratio or a count within one run. They borrow the tests' fixtures."""
