@@ -21,8 +21,8 @@ demo: install  ## Ask the voice pipeline a spoken question (CLUSTER=sandbox, kin
 test: install  ## Run every test
 	$(BIN)/pytest
 
-test-fast: venv  ## Run the tests that need no cluster and no model
-	$(BIN)/pytest -q -m "not (control_plane or models or nodes or upstream)"
+test-fast: venv  ## Run the tests that start no cluster, model or stage process
+	$(BIN)/pytest -q -m "not (control_plane or models or nodes or processes or upstream)"
 
 bench-placement: programs  ## Measure placement beside plain Deployments (about ten minutes)
 	$(BIN)/python -m benchmarks.placement

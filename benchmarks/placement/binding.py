@@ -1,4 +1,4 @@
-"""The time from one `kubectl apply` until every pod is bound, the gateways' too, when there is room for all."""
+"""The time from one `kubectl apply` until every pod is bound, gateways too, when there is room for all."""
 
 import statistics
 import time

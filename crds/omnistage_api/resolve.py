@@ -3,8 +3,8 @@
 Everything here is pure, and answers for any spec that `loading.parse` accepted.
 """
 
-from collections import Counter
-from collections.abc import Sequence
+import math
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from omnistage_api import Json, edges, grouping, obstacles, sizing, sources, weights, wiring
@@ -13,6 +13,8 @@ from omnistage_api.platforms import Platform
 
 runtime = sources.runtime
 stages = sources.stages
+
+_DEFAULT_UTILIZATION = 0.9
 
 
 class Group(NamedTuple):
@@ -23,11 +25,15 @@ class Group(NamedTuple):
     """In each pod."""
     unit: wiring.Unit
     """A stage whose replicas all live in the one pod is listed once, and sees the devices of them all."""
-    min_memory: int | None
+    weights: int | None
     """A floor for the bytes of weights on the fullest device, if any stage's size is known."""
+    min_memory: int | None
+    """The smallest device that holds them, each within the share that its stage may use."""
     unsized: tuple[str, ...]
     """The stages that have a device and no known size."""
     fp8: bool
+    utilization: float = 0
+    """The share of the fullest device's memory that vLLM will take for the stages on it."""
 
 
 def graph(spec: PipelineSpec) -> wiring.Graph:
@@ -96,13 +102,6 @@ def stage_settings(
     )
 
 
-def unit(spec: PipelineSpec, stage_ids: Sequence[int], platform: Platform) -> tuple[wiring.Unit, int]:
-    """The settings and the number of devices of a pod that holds just these stages."""
-    sized = _sized(spec, Accelerator(platform=platform))
-    group = _group(spec, grouping.pod(spec, [sized[n] for n in stage_ids]), sized, platform)
-    return group.unit, group.devices
-
-
 def _sized(spec: PipelineSpec, entry: Accelerator) -> list[sizing.Stage]:
     """A stage on the CPU takes the CPU's overlay, also in a pod that has accelerators."""
     sized = sizing.on(spec, entry).stages
@@ -116,20 +115,30 @@ def _group(spec: PipelineSpec, pod: grouping.Pod, sized: list[sizing.Stage], pla
     ids = tuple(stage.id for stage in pod.stages)
     if platform == "cpu":
         on_cpu = wiring.Unit(stages=[stage_settings(sized[n], platform, None) for n in ids])
-        return Group(ids, pod.replicas, 0, on_cpu, None, (), False)
+        return Group(ids, pod.replicas, 0, on_cpu, None, None, (), False)
     sizes = {stage.name: weights.on_each_device(spec, stage) for stage in pod.stages if not stage.on_cpu}
     load: Counter[int] = Counter()
+    shares: dict[int, float] = defaultdict(float)
+    floors = []
     for stage, devices in pod.processes:
+        share = stage.engine_args.get("gpu_memory_utilization")
+        fills = stage.topology.execution_type == "llm_ar" and "kv_cache_memory_bytes" not in stage.engine_args
+        for device in devices:
+            shares[device] += share or _DEFAULT_UTILIZATION * fills
         if (size := sizes.get(stage.name)) is not None:
             load.update(dict.fromkeys(devices, size))
+            # vLLM refuses to start unless the weights fit in the stage's share.
+            floors += [math.ceil(size / share)] if share and fills else []
     return Group(
         stage_ids=ids,
         replicas=pod.replicas,
         devices=pod.devices,
         unit=wiring.Unit(stages=[_in_pod(stage, pod, platform) for stage in pod.stages]),
-        min_memory=max(load.values(), default=None),
+        weights=max(load.values(), default=None),
+        min_memory=max([*load.values(), *floors], default=None),
         unsized=tuple(name for name, size in sizes.items() if size is None),
         fp8=any(weights.is_fp8(spec, stage) for stage in pod.stages if not stage.on_cpu),
+        utilization=round(max(shares.values(), default=0), 6),
     )
 
 

@@ -16,7 +16,8 @@ _TIMES = "\N{MULTIPLICATION SIGN}"
 
 
 def decided(decision: placement.Decision, refused: Refused) -> str:
-    (unit, (option, offer), node, _), why, room = decision
+    (unit, way, node, _), why, room = decision
+    option, (offer, _) = way.option, way.portion
     what = f"{_devices(option)} ({devices.describe(offer)})" if offer else "no device"
     earlier = [each for each in unit.options if each.rank < option.rank]
     causes = [
@@ -81,7 +82,7 @@ def _wish(option: Option) -> str:
     weights = option.group.min_memory or 0
     size = f" of at least {devices.size(option.min_memory)}" if option.min_memory else ""
     if weights > option.min_memory:
-        size = f" with room for {weights / 2**30:.3g} GB of weights"
+        size = f" with {weights / 1e9:.3g} GB for its weights"
     return _devices(option) + products + size + (" on one node" if option.group.devices > 1 else "")
 
 
@@ -122,7 +123,12 @@ def _lack(spot: Spot, room: Inventory) -> str | None:
     if name is None:
         return fit.volume_taken(spot, room)
     if spot.way.offer and name == spot.way.offer.pool:
-        return f"has {max(free[name], 0) // amounts.UNIT} free"
+        left, booked = max(free[name], 0) // amounts.UNIT, spot.way.portion[1]
+        return f"has {left} free" + (
+            f", of the {booked} shares that its memory takes"
+            if booked > spot.way.option.group.devices
+            else ""
+        )
     return f"has less than {amounts.spell(name, spot.need.amounts[name])} of {name} free"
 
 

@@ -22,6 +22,14 @@ class Way(NamedTuple):
     option: Option
     offer: Offer | None
 
+    @property
+    def portion(self) -> tuple[Offer | None, int]:
+        """The devices as the pod gets them, and how many of the node's units that uses up."""
+        option, offer = self
+        if offer is None or not offer.shared:
+            return offer, option.group.devices
+        return devices.portion(offer, option.least_memory, option.group.utilization)
+
 
 class Spot(NamedTuple):
     unit: Unit
@@ -69,25 +77,26 @@ def _need(way: Way) -> Hold:
         offer.resource, count, offer.selector is not None
     )
     # Devices come first, so that a shortage of them is the one that is named.
-    taken = {offer.pool: 0} | dict(hold.amounts) | {offer.pool: count * amounts.UNIT}
+    taken = {offer.pool: 0} | dict(hold.amounts) | {offer.pool: way.portion[1] * amounts.UNIT}
     return hold._replace(amounts=taken, charge=hold.charge._replace(usage=usage))
 
 
 def wrong_device(way: Way) -> str | None:
-    option, offer = way
+    option, (offer, _) = way.option, way.portion
     if offer is None:
         return None
+    kind = devices.units(offer)
     products, weights = option.entry.products, option.group.min_memory or 0
     if products and not any(devices.is_product(offer, name) for name in products):
-        return f"has {offer.product} cards" if offer.product else "does not say which product it has"
+        return f"has {offer.product} {kind}" if offer.product else "does not say which product it has"
     if option.min_memory and not devices.has_memory(offer, option.min_memory):
         return (
-            f"has {devices.size(offer.memory)} cards"
+            f"has {devices.size(offer.memory)} {kind}"
             if offer.memory
             else "does not say how large its cards are"
         )
     if offer.memory and offer.memory < weights:
-        return f"has {devices.size(offer.memory)} cards"
+        return f"has {devices.size(offer.memory)} {kind}"
     if len(option.pods) > 1 and offer.selector is None:
         return "offers its devices through a device plugin, where SharedClaim needs DRA"
     return devices.count_obstacle(offer, option.group.devices)

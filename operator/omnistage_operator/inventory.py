@@ -69,13 +69,17 @@ def node(body: Json, slices: Sequence[Json], table: devices.Table) -> Node:
 def pod_hold(pod: Json) -> Hold | None:
     """A stage pod holds its place from its creation, and any pod until it has ended or is gone."""
     metadata, spec = pod["metadata"], pod["spec"]
-    place = spec.get("nodeName") or (metadata.get("annotations") or {}).get(names.NODE, "")
+    annotations = metadata.get("annotations") or {}
+    place = spec.get("nodeName") or annotations.get(names.NODE, "")
     ours = owner(pod) is not None
     if not (place or ours) or (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed"):
         return None
     namespace = metadata.get("namespace", "default")
     charge = quotas.charge(namespace, spec) if ours else None
-    return Hold(place, dict(amounts.demand(spec)), volumes(namespace, spec), charge)
+    taken = amounts.demand(spec)
+    if ours and (booked := annotations.get(names.BOOKED, "")).isdecimal():
+        taken[annotations.get(names.RESOURCE, "")] = int(booked) * amounts.UNIT
+    return Hold(place, dict(taken), volumes(namespace, spec), charge)
 
 
 def promise(claim: Json) -> Hold | None:
@@ -119,6 +123,10 @@ class Inventory:
 
     def without(self, pipeline: Key) -> Self:
         return self.taking(self.held.get(pipeline, ()), sign=-1)
+
+    def reserving(self, pipeline: Key, holds: Sequence[Hold]) -> Self:
+        """With the pipeline holding these too."""
+        return self.rebooking(pipeline, [*self.held.get(pipeline, ()), *holds])
 
     def rebooking(self, pipeline: Key, holds: Sequence[Hold]) -> Self:
         """With the pipeline holding these, in place of what it held."""

@@ -58,7 +58,7 @@ class Planner:
             if tried[-1].plan().placed:
                 tried = tried[-1:]
                 break
-        provisioning.complete(tried[0], self.seen, room.table, self.refused, self.now)
+        provisioning.complete(tried[0], self.seen, self.now)
         return Plan(self, room, tried[0].goal, tried[0].step, [each.step for each in tried[1:]])
 
 
@@ -115,6 +115,8 @@ class Plan:
         offers = [offer for offer in node.stock.counts if offer.resource == replica.resource] if node else []
         if option.group.min_memory and any(offer.memory is None for offer in offers):
             yield f"{replica.node} does not say how large its devices are, so {unit.title} may not fit."
+        if any(offer.sharing == "time-slicing" for offer in offers):
+            yield f"{unit.title} has a time-slice on {replica.node}, so other pods may take its memory."
         if option.group.fp8 and any(offer.fp8 is False for offer in offers):
             yield f"{unit.title} asks for FP8, which the devices of {replica.node} lack."
 
@@ -127,8 +129,13 @@ class Plan:
         spec = pipeline.spec
         ids = [i for i in range(len(resolve.stages(spec))) if not resolve.is_cpu_stage(spec, i)]
         for platform in sorted(self._offered()):
-            if all(platform in {entry.platform for entry in arrangements.accelerators(spec, i)} for i in ids):
+            lacking = [
+                i for i in ids if all(e.platform != platform for e in arrangements.accelerators(spec, i))
+            ]
+            if not lacking:
                 continue
+            stages = " and ".join(resolve.stages(spec)[i].model_stage for i in lacking)
+            allowed = f"{platform} allowed" + (f" for {stages}" if lacking != ids else "")
             wider = pipeline.model_copy(update={"spec": _allowing(spec, platform)})
             step = (
                 Planner(wider, self.planner.settings, Observed(), {}, (), self.planner.now)
@@ -137,7 +144,7 @@ class Plan:
             )
             chosen = [Replica.of(launch.objects) for launch in step.launches]
             if step.placed and (nodes := sorted({each.node for each in chosen if each.platform == platform})):
-                yield f"With {platform} allowed it would fit on {', '.join(nodes[:3])}."
+                yield f"With {allowed} it would fit on {', '.join(nodes[:3])}."
 
     def _lost(self) -> Iterator[Trouble]:
         for replica in self.planner.seen.replicas:

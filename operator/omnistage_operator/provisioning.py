@@ -6,6 +6,7 @@ swapped for a pinned pod as soon as placement finds room.
 
 from datetime import datetime, timedelta
 
+from omnistage_api import Json
 from omnistage_api.status import Reason
 from omnistage_operator import constraints, devices, fit
 from omnistage_operator.manifests import replicas
@@ -13,34 +14,32 @@ from omnistage_operator.observed import Observed, Replica
 from omnistage_operator.rollout import Rollout
 from omnistage_operator.steps import Batch, Launch
 from omnistage_operator.troubles import Trouble
-from omnistage_operator.units import Unit
+from omnistage_operator.units import Option, Unit
+
+_MAX_AVOIDED = 200
 
 PAUSE = ("*", "*")
 """The refusal that stands while a pipeline that gave up on new nodes leaves the room to others."""
 
 
-def complete(
-    rollout: Rollout, seen: Observed, table: devices.Table, refused: fit.Refused, now: datetime
-) -> None:
+def complete(rollout: Rollout, seen: Observed, now: datetime) -> None:
     """Add to a planned step what is to be done about the replicas that it could not place."""
     step, options = rollout.step, rollout.goal.revision.pipeline.spec.placement
     partial = None if step.placed or rollout.served else rollout.siblings()
     floating = [each for each in seen.replicas if each.live and not each.node]
     kept: list[Replica] = []
-    if options.when_full == "Provision" and PAUSE not in refused:
+    if options.when_full == "Provision" and PAUSE not in rollout.refused:
         waited = now - min((each.bound_at or now for each in partial or ()), default=now)
         if waited >= timedelta(seconds=options.provision_timeout_seconds):
             step.gave_up = f"Only some stages got a node within {options.provision_timeout_seconds} s."
         else:
-            kept = _float(rollout, floating, partial, table)
+            kept = _float(rollout, floating, partial)
     step.delete |= {each: "it waits for a new node no longer" for each in floating if each not in kept}
     if not step.floats:
         step.delete |= dict.fromkeys(partial or (), "its pipeline has no room for every stage")
 
 
-def _float(
-    rollout: Rollout, floating: list[Replica], partial: list[Replica] | None, table: devices.Table
-) -> list[Replica]:
+def _float(rollout: Rollout, floating: list[Replica], partial: list[Replica] | None) -> list[Replica]:
     """Launch the floating replicas that are missing, and return those to keep."""
     step, goal = rollout.step, rollout.goal
     kept: list[Replica] = []
@@ -50,7 +49,7 @@ def _float(
         own = [each for each in floating if goal.is_current(each, unit)][:count]
         kept += own
         try:
-            launches += [_launch(rollout, unit, table) for _ in range(count - len(own))]
+            launches += [_launch(rollout, unit) for _ in range(count - len(own))]
         except ValueError as error:
             step.troubles.append(
                 Trouble(Reason.NO_ROOM, f"No new node can be asked for {unit.title}. {error}")
@@ -61,25 +60,48 @@ def _float(
     return kept
 
 
-def _launch(rollout: Rollout, unit: Unit, table: devices.Table) -> Launch:
+def _launch(rollout: Rollout, unit: Unit) -> Launch:
     """On the unit's first accelerator: a pod can ask for only one vendor's devices."""
     if not unit.options:
         raise ValueError("It has no accelerator that it can use.")
-    option = unit.options[0]
+    option, table = unit.options[0], rollout.others.table
     if len(option.pods) > 1:
         raise ValueError("An autoscaler cannot be asked for a claim that pods share.")
-    platform, offer, terms = option.entry.platform, None, []
-    if option.group.devices:
-        resource = devices.default_resource(platform, table)
-        offer = devices.Offer(platform, resource, resource)
-        size = max(option.min_memory, option.group.min_memory or 0)
-        terms = devices.wanted_terms(platform, option.entry.products, size, table)
-    if not option.entry.image:
-        rule = {
-            "key": "kubernetes.io/arch",
-            "operator": "In",
-            "values": list(devices.architectures(platform, table)),
-        }
-        terms = constraints.both(terms, [{"matchExpressions": [rule]}])
+    resource = devices.default_resource(option.entry.platform, table)
+    offer = devices.Offer(option.entry.platform, resource, resource) if option.group.devices else None
+    terms = _wanted(option, table)
+    terms = constraints.both(terms, _avoided(rollout, unit, terms))
     why = f"{unit.title} had no room, and was left for an autoscaler and the scheduler to place."
     return Launch(unit, replicas.floating(option, offer, rollout.name(unit, option), terms, why), [])
+
+
+def _wanted(option: Option, table: devices.Table) -> list[Json]:
+    platform, terms = option.entry.platform, []
+    if option.group.devices:
+        terms = devices.wanted_terms(platform, option.entry.products, option.least_memory, table)
+    if option.group.devices > 1:
+        terms = terms or devices.undivided(platform, table)
+    if option.entry.image:
+        return terms
+    rule = {
+        "key": "kubernetes.io/arch",
+        "operator": "In",
+        "values": list(devices.architectures(platform, table)),
+    }
+    return constraints.both(terms, [{"matchExpressions": [rule]}])
+
+
+def _avoided(rollout: Rollout, unit: Unit, terms: list[Json]) -> list[Json]:
+    """Nodes that meet the terms and look free to the scheduler, but that placement knows will not do."""
+    nodes = rollout.others.nodes
+    shunned = [node for stage, node in rollout.refused if stage == unit.name]
+    shunned += [
+        spot.node
+        for spot in fit.spots(unit, unit.options[0], rollout.others)
+        if (fit.wrong_device(spot.way) or spot.way.portion[1] > spot.way.option.group.devices)
+        and constraints.admits(terms, spot.node, nodes[spot.node].labels)
+    ]
+    rules = [
+        {"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in dict.fromkeys(shunned)
+    ]
+    return [{"matchFields": rules[:_MAX_AVOIDED]}] if rules else []

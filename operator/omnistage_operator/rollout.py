@@ -45,11 +45,12 @@ class Rollout:
         doomed: Sequence[Replica] = (),
     ) -> None:
         """`others` lacks this pipeline's holds, and the `doomed` were refused."""
-        self.goal, self._seen, self._others, self._refused = goal, seen, others, refused
+        self.goal, self._seen = goal, seen
         self.step = Step(
             delete={each: "a pod of its replica is gone" for each in seen.replicas if each.broken}
         )
         self.step.delete |= {each: f"the node {each.node} refused it" for each in doomed}
+        self.others, self.refused = others, refused
         self.served = seen.served == goal.revision.id
         self._names = {each.name for each in seen.replicas}
 
@@ -129,18 +130,18 @@ class Rollout:
     ) -> bool:
         """In what is free now; failing that, once draining pods have gone; failing that, one offer too."""
         own, everyone = self._own(), [each for each in self._seen.replicas if each.node]
-        if any(stage == unit.name for stage, _ in self._refused for unit in units):
+        if any(stage == unit.name for stage, _ in self.refused for unit in units):
             # What one node refused, the next may too, and nothing that serves is given up for that.
             offers = [offer for offer in offers if not any(each.ready for each in offer)]
         beside = [Neighbour(each.stage_ids, each.node) for each in self.siblings()]
         beside += [Neighbour(launch.unit.stage_ids, launch.holds[0].node) for launch in self.step.launches]
         attempts = [everyone, own, *([each for each in own if each not in offer] for offer in offers)]
         for holders in dict.fromkeys(map(tuple, attempts)):
-            if decisions := placement.place(units, self._room(holders, reserve), self._refused, beside):
+            if decisions := placement.place(units, self._room(holders, reserve), self.refused, beside):
                 deferred = self._is_over_quota(decisions, self._room(everyone, reserve))
                 replaces = [each for each in own if each not in holders]
                 self.step.batches.append(
-                    Batch(list(map(self._launch, decisions)), replaces, siblings, deferred)
+                    Batch(list(map(self._launch, decisions)), replaces, siblings, deferred, reserve)
                 )
                 return True
         return False
@@ -153,12 +154,10 @@ class Rollout:
         return False
 
     def _launch(self, decision: placement.Decision) -> Launch:
-        spot, (option, offer) = decision.spot, decision.spot.way
-        why = explanation.decided(decision, self._refused)
+        spot, why = decision.spot, explanation.decided(decision, self.refused)
+        option, name = spot.way.option, self.name(spot.unit, spot.way.option)
         return Launch(
-            spot.unit,
-            replicas.pinned(option, offer, self.name(spot.unit, option), spot.node, why),
-            [spot.hold],
+            spot.unit, replicas.pinned(option, *spot.way.portion, name, spot.node, why), [spot.hold]
         )
 
     def _reserve(self) -> list[Hold]:
@@ -170,10 +169,10 @@ class Rollout:
         return [inventory.Hold("", {}, (), quotas.charge(revision.pipeline.metadata.namespace, pod))]
 
     def _room(self, holders: Sequence[Replica], reserve: Sequence[Hold]) -> Inventory:
-        return self._others.taking(
+        return self.others.taking(
             [*(hold for each in holders for hold in each.holds), *self.step.holds, *reserve]
         )
 
     def _explain(self, units: list[Unit], reserve: Sequence[Hold]) -> None:
         room = self._room(self._own(), reserve)
-        self.step.unplaced.append(functools.partial(explanation.no_room, units, room, self._refused))
+        self.step.unplaced.append(functools.partial(explanation.no_room, units, room, self.refused))

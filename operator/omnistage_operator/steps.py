@@ -28,6 +28,12 @@ class Batch(NamedTuple):
     """Set if the pipeline cannot do without them: the replicas to release if they cannot be created."""
     deferred: bool = False
     """Whether they must wait, because the pods that they replace use up the quota."""
+    reserve: Sequence[Hold] = ()
+    """Quota that is kept for the gateway."""
+
+    @property
+    def holds(self) -> list[Hold]:
+        return [*(hold for launch in self.launches for hold in launch.holds), *self.reserve]
 
 
 @dataclass
@@ -52,8 +58,8 @@ class Step:
     @property
     def starts(self) -> bool:
         """Whether the revision has pinned pods after it, though it may have had none."""
-        return self.placed and bool(self.holds)
+        return self.placed and any(batch.holds and not batch.deferred for batch in self.batches)
 
     @property
     def holds(self) -> list[Hold]:
-        return [hold for launch in self.launches for hold in launch.holds]
+        return [hold for batch in self.batches for hold in batch.holds]

@@ -33,6 +33,11 @@ class Option:
     def min_memory(self) -> int:
         return int(quantities.parse_memory(self.entry.min_memory)) if self.entry.min_memory else 0
 
+    @property
+    def least_memory(self) -> int:
+        """Of what the user asked for, and what the weights need."""
+        return max(self.min_memory, self.group.min_memory or 0)
+
     @cached_property
     def hold(self) -> inventory.Hold:
         """What those pods take, on a node that is still to be named."""

@@ -81,7 +81,7 @@ def test_an_entry_brings_its_own_deploy_values():
     }
     spec = omni_spec(placement={"accelerators": [entry, {"platform": "cuda"}]})
     thinkers = [resolve.groups(spec, each)[0] for each in spec.placement.accelerators]
-    assert [(group.devices, group.min_memory) for group in thinkers] == [(2, 30 * GB), (1, 60 * GB)]
+    assert [(group.devices, group.weights) for group in thinkers] == [(2, 30 * GB), (1, 60 * GB)]
     assert thinkers[0].unit.stages[0].engine_args["max_num_seqs"] == 64
 
 
@@ -137,12 +137,12 @@ def dit(**keys):
     ],
 )
 def test_the_fullest_device_holds_its_share_of_the_weights(manifest, platform, gigabytes):
-    assert groups(manifest, platform)[-1].min_memory == round(gigabytes * GB)
+    assert groups(manifest, platform)[-1].weights == round(gigabytes * GB)
 
 
 def test_an_unknown_size_is_named_and_not_guessed():
     (group,) = groups(omni("bagel"))
-    assert (group.min_memory, group.unsized) == (None, ("thinker", "dit"))
+    assert (group.weights, group.unsized) == (None, ("thinker", "dit"))
 
 
 def test_fp8_follows_the_overlay_or_the_checkpoint():

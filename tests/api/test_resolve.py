@@ -30,7 +30,10 @@ def members(spec, platform="cuda"):
 
 
 def visible(spec, stage_ids, platform):
-    unit, devices = resolve.unit(spec, stage_ids, platform)
+    groups = resolve.groups(spec, Accelerator(platform=platform))
+    ((unit, devices),) = (
+        (each.unit, each.devices) for each in groups if list(each.stage_ids) == list(stage_ids)
+    )
     return [stage.visible_devices for stage in unit.stages], devices
 
 
@@ -100,7 +103,7 @@ def test_a_stage_that_names_no_devices_gets_what_its_parallel_sizes_need():
 
 def test_an_overlay_changes_the_devices_of_its_platform_only():
     spec = sized(on("0"), on("0"), platforms={"npu": {"stages": [{"stage_id": 1} | on("1,2", 2)]}})
-    assert visible(spec, (0, 1), "npu") == ([[0], [1, 2]], 3)
+    assert [visible(spec, (stage_id,), "npu") for stage_id in (0, 1)] == [([None], 1), ([None], 2)]
     assert visible(spec, (0, 1), "cuda") == ([None, None], 1)
     assert [members(spec, platform)[0] for platform in ("npu", "cuda", "cpu")] == [(0,), (0, 1), (0, 1)]
 

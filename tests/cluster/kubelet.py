@@ -12,6 +12,8 @@ class Kubelets(threading.Thread):
         self._http, self._period, self._stopping = http, period, threading.Event()
         self.rejecting = set()
         """Nodes whose device plugin has failed."""
+        self.draining = set()
+        """Pods that are slow to stop."""
 
     def run(self):
         while not self._stopping.wait(self._period):
@@ -25,6 +27,8 @@ class Kubelets(threading.Thread):
     def _tend(self, pod):
         path = "/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"])
         node, same = pod["spec"].get("nodeName"), {"uid": pod["metadata"]["uid"]}
+        if pod["metadata"]["name"] in self.draining:
+            return
         if "deletionTimestamp" in pod["metadata"]:
             self._http.request("DELETE", path, json={"gracePeriodSeconds": 0, "preconditions": same})
         elif node and pod["status"]["phase"] == "Pending":

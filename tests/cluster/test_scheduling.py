@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.kube import name
+from tests.kube import Namespace, name
 from tests.objects import GPU, dra_slice, gpus, node, pipeline, tenant
 
 pytestmark = pytest.mark.control_plane
@@ -121,3 +121,21 @@ def test_provision_leaves_pods_for_an_autoscaler_and_releases_a_partial_set(spac
     space.condition("Placed", "NoRoom", words="Only some stages got a node within 5 s")
     add_nodes(cloud("second"))
     space.condition("Ready", "Serving")
+
+
+def test_a_pipeline_that_must_free_its_quota_to_roll_keeps_its_devices_meanwhile(space, add_nodes, kubelets):
+    add_nodes(node("a", {GPU: 2}))
+    space.kubectl("create", "quota", "exact", f"--hard=requests.{GPU}=2")
+    space.until(lambda: space.list("resourcequotas")[0].get("status"))
+    old = space.serve(pipeline())
+    rival = Namespace(space.cluster, space.http, f"{space.name}-rival", space.patience)
+    rival.apply(pipeline(count=1))
+    rival.condition("Placed", "NoRoom")
+    kubelets.draining.add(name(old["voice"]))
+    space.apply(pipeline(model="other"))
+    space.until(lambda: name(old["thinker"]) not in map(name, space.list("pods")))
+    rival.apply(pipeline(count=1, model="asks-again"))
+    rival.condition("Placed", "NoRoom")
+    kubelets.draining.clear()
+    space.condition("Progressing", "Complete")
+    rival.clear()

@@ -1,9 +1,13 @@
 """Which devices, quotas and volumes will do, and the words for those that will not."""
 
+import json
+
 import pytest
 
+from omnistage_api import loading
+from omnistage_operator import preview
 from tests.objects import GPU, NPU, catalogued, gpus, node, pipeline, tenant
-from tests.operator.world import World, nodes_of, plan
+from tests.operator.world import SETTINGS, World, nodes_of, plan, room
 
 FLEET = [gpus("a100", "A100", 8), gpus("h100", "H100", 8), gpus("h200", "H200", 8), gpus("l4", "L4", 8)]
 
@@ -168,3 +172,53 @@ def test_a_claim_that_does_not_exist_is_named():
     assert (
         "the claim typo, which does not exist" in chosen(*FLEET, modelCache={"claimName": "typo"}).reasons[0]
     )
+
+
+def test_weights_must_fit_in_the_share_that_vllm_may_use():
+    llm = pipeline(count=1, stages=weighs("16GB"), sizing={0: {"gpu_memory_utilization": 0.3}})
+    llm["spec"]["topology"]["stages"][0]["execution_type"] = "llm_ar"
+    assert nodes_of(plan(llm, *FLEET)) == {"thinker": "h100"}
+    assert "with 53.3 GB for its weights. l4 has 24 GB cards." in plan(llm, FLEET[3]).reasons[0]
+
+
+def test_a_stage_on_a_time_slice_books_as_much_of_the_card_as_it_will_fill():
+    sliced = gpus("sliced", "H100", 4, {f"{GPU}.count": "1", f"{GPU}.replicas": "4"})
+    omni = catalogued("qwen3_omni_moe", "Qwen/Qwen3-Omni-30B-A3B-Instruct")
+    assert "sliced has 0 free, of the 3 shares that its memory takes" in plan(omni, sliced).reasons[0]
+    halves = pipeline(sizing={n: {"gpu_memory_utilization": 0.45} for n in (0, 1)})
+    first = plan(halves, sliced)
+    assert "voice has a time-slice on sliced, so other pods may take its memory." in first.warnings
+    assert not plan(pipeline("next", count=1), sliced, *(pod.body for pod in first.pods)).placed
+
+
+def test_hami_is_asked_for_as_much_memory_as_a_stage_needs_up_to_a_card():
+    card = {
+        "id": "GPU-0",
+        "count": 10,
+        "devmem": 81559,
+        "devcore": 100,
+        "type": "NVIDIA-H100",
+        "health": True,
+    }
+    hami = node("hami", {GPU: 10})
+    hami["metadata"]["annotations"] = {"hami.io/node-nvidia-register": json.dumps([card])}
+    (pod,) = chosen(hami, stages=weighs("50GB")).pods
+    assert pod.body["spec"]["containers"][0]["resources"]["limits"] == {
+        GPU: "1",
+        "nvidia.com/gpumem": "48930",
+    }
+    assert "hami has 4 free" in plan(pipeline("next", 1, stages=weighs("50GB")), hami, pod.body).reasons[0]
+    assert "hami has 80 GB shares" in chosen(hami, stages=weighs("100GB")).reasons[0]
+
+
+def test_a_hint_names_the_stage_that_stands_in_the_way():
+    manifest = pipeline(
+        on=["cuda", "npu"], stages=[{"name": "voice", "accelerators": [{"platform": "cuda"}]}]
+    )
+    assert "With npu allowed for voice it would fit on a." in plan(manifest, node("a", {NPU: 2})).reasons[0]
+
+
+def test_each_pipeline_s_gateway_is_booked_against_the_quota():
+    pipelines = [loading.parse(pipeline(f"p{n}")) for n in range(3)]
+    results = preview.of(pipelines, SETTINGS, room(*FLEET, quota({"pods": 8})))
+    assert [result.placed for result in results] == [True, True, False]

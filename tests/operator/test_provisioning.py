@@ -77,3 +77,21 @@ def test_a_product_that_no_label_can_ask_for_floats_nothing_and_says_so():
     world = waiting({"platform": "cuda", "products": ["Z9000"]})
     assert world.settle() == []
     assert "No known node label picks cuda Z9000" in world.findings["Placed"].message
+
+
+def test_a_floating_pod_keeps_off_nodes_that_only_the_scheduler_would_think_fit():
+    sliced = gpus("sliced", "H100", 16, {f"{GPU}.count": "4", "kubernetes.io/arch": "amd64"})
+    world = waiting(
+        count=1, sizing={0: {"tensor_parallel_size": 2}}, cluster=[sliced, gpus("broken", "H100", 2)]
+    )
+    world.refused = {("thinker", "broken"): "No healthy devices."}
+    assert world.settle() == ["+thinker@"]
+    terms = constraints.required_terms(world.seen.pods[0].body["spec"])
+
+    def admits(name, labels=None):
+        return constraints.admits(terms, name, {"kubernetes.io/arch": "amd64"} | (labels or {}))
+
+    assert admits("new")
+    assert not any(
+        [admits("sliced"), admits("broken"), admits("new", {f"{GPU}.sharing-strategy": "time-slicing"})]
+    )

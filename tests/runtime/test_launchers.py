@@ -10,9 +10,12 @@ import openai
 import pytest
 
 from omnistage_api import loading, resolve, wiring
+from omnistage_api.pipeline import Accelerator
 from omnistage_runtime.launcher import children
 from tests.runtime import commands, inprocess
 from tests.runtime.support import manifest, metric, says
+
+pytestmark = pytest.mark.processes
 
 ALONE = ("thinker",)
 
@@ -114,21 +117,41 @@ def test_what_is_missing_is_named(run, fields, words):
     assert "Traceback" not in command.output
 
 
-def test_a_pod_with_no_model_exits_with_66(tmp_path):
-    model = str(tmp_path / "absent")
-    spec = loading.parse(with_stage("thinker", engine="tests.doubles.engines.Fetcher", model=model)).spec
-    (tmp_path / wiring.GRAPH_FILE).write_text(resolve.graph(spec).model_dump_json())
-    (tmp_path / wiring.UNIT_FILE).write_text(resolve.unit(spec, [0], "cpu")[0].model_dump_json())
-    (message := tmp_path / "termination-log").touch()
+def pod(folder, manifest, after=None):
+    """A pod's launcher, for which a name resolves once a file of that name exists."""
+    spec = loading.parse(manifest).spec
+    unit = resolve.groups(spec, Accelerator(platform="cpu"))[0].unit.model_copy(update={"after": after})
+    (folder / wiring.GRAPH_FILE).write_text(resolve.graph(spec).model_dump_json())
+    (folder / wiring.UNIT_FILE).write_text(unit.model_dump_json())
+    (folder / "termination-log").touch()
     script = f"""
+import socket
 from pathlib import Path
 from omnistage_runtime.launcher import pod
-pod._TERMINATION_LOG = Path({message.name!r})
+pod._TERMINATION_LOG = Path("termination-log")
+socket.getaddrinfo = lambda host, *_: [Path(host).stat()]
 raise SystemExit(pod.run(Path.cwd(), "r1", {inprocess.HOST!r}))
 """
-    with commands.Command(tmp_path, "-c", script) as command:
+    return commands.Command(folder, "-c", script)
+
+
+def test_a_pod_starts_after_the_one_that_shares_its_device_and_exits_with_66_if_it_has_no_model(tmp_path):
+    model = str(tmp_path / "absent")
+    with pod(
+        tmp_path, with_stage("thinker", engine="tests.doubles.engines.Fetcher", model=model), "first"
+    ) as command:
+        command.expect("Waiting for first")
+        (tmp_path / "first").touch()
         assert command.finish() == 66
-    assert message.read_text() == f"thinker: The model {model} is not a folder here."
+    assert (tmp_path / "termination-log").read_text() == f"thinker: The model {model} is not a folder here."
+
+
+def test_a_pod_that_is_stopped_while_it_waits_has_started_nothing_and_says_so(tmp_path):
+    with pod(tmp_path, with_stage("thinker"), "never") as command:
+        command.expect("Waiting for never")
+        assert len(command.family()) == 1
+        command.process.terminate()
+        assert command.finish() == wiring.EXIT_STOPPED_EARLY
 
 
 def test_a_stage_s_devices_are_positions_among_the_launcher_s(monkeypatch):

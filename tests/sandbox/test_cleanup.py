@@ -110,6 +110,7 @@ def test_sigkill_during_start_up_leaves_nothing():
     assert footprint() - before == set()
 
 
+@pytest.mark.control_plane
 def test_sigterm_cleans_up_before_the_owner_exits():
     before = footprint()
     with owner("--no-nodes") as process:

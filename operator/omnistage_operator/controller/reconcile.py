@@ -15,6 +15,7 @@ from omnistage_operator.controller.api import Api, ApiError
 from omnistage_operator.controller.children import Children, RefusedError
 from omnistage_operator.controller.ledger import Ledger
 from omnistage_operator.controller.turns import Turn
+from omnistage_operator.inventory import Hold
 from omnistage_operator.manifests import gateway, support
 from omnistage_operator.planning import Plan, Planner
 from omnistage_operator.revisions import Revision
@@ -25,13 +26,15 @@ from omnistage_operator.troubles import Trouble
 
 @dataclass
 class Memory:
-    """What passes remember for each other. All of it only times retries, so a restart may lose it."""
+    """What passes remember for each other. A restart loses it, and with it only time or a turn."""
 
     stuck_since: dict[str, datetime] = field(default_factory=dict)
     setbacks: creation.Setbacks = field(default_factory=dict)
     failures: int = 0
     waiting: Planner | None = None
     """Set while a replica has no room."""
+    reserved: list[Hold] = field(default_factory=list)
+    """The places of pods that cannot be created until their forerunners stop counting against a quota."""
     wants_time: bool = False
     """Whether something is awaited that no watch will report."""
 
@@ -50,7 +53,7 @@ class Pass:
     async def run(self, turn: Turn) -> None:
         await self._children.observe(self._before.revision)
         seen = self._children.seen
-        self._memory.waiting, self._memory.wants_time = None, False
+        self._memory.waiting, self._memory.reserved, self._memory.wants_time = None, [], False
         try:
             pipeline = loading.parse(self._body)
             runtimes.require_serving(pipeline.spec)
@@ -75,6 +78,8 @@ class Pass:
             await self._children.tell(
                 Reason.NODE_REFUSED, f"{replica.node} refused the pod {replica.name}: {said}", True
             )
+        deferred = (hold for batch in plan.step.batches if batch.deferred for hold in batch.holds)
+        memory.reserved = [hold._replace(charge=None) for hold in deferred]
         placed = await self._act(plan)
         if plan.step.gave_up:
             pause = timedelta(seconds=pipeline.spec.placement.provision_timeout_seconds)

@@ -94,6 +94,8 @@ class Controller:
             self._room_changed = False
             if due or hopeful:
                 room = self._ledger.books.inventory()
+                for key, followed in self._pipelines.items():
+                    room = room.reserving(key, followed.memory.reserved) if followed.memory.reserved else room
                 await self._round(
                     due | await asyncio.to_thread(_fitting, hopeful, room) if hopeful else due, room
                 )

@@ -5,8 +5,17 @@ out is an `Offer`, so that the planner knows no vendor. What pods hold is the in
 """
 
 from omnistage_operator.devices.nodes import Stock, stock
-from omnistage_operator.devices.offers import Offer, count_obstacle, describe, has_memory, is_product, limits
-from omnistage_operator.devices.provisioning import architectures, default_resource, wanted_terms
+from omnistage_operator.devices.offers import (
+    Offer,
+    count_obstacle,
+    describe,
+    has_memory,
+    is_product,
+    limits,
+    portion,
+    units,
+)
+from omnistage_operator.devices.provisioning import architectures, default_resource, undivided, wanted_terms
 from omnistage_operator.devices.sizes import size
 from omnistage_operator.devices.tables import Table, extended
 
@@ -22,7 +31,10 @@ __all__ = [
     "has_memory",
     "is_product",
     "limits",
+    "portion",
     "size",
     "stock",
+    "undivided",
+    "units",
     "wanted_terms",
 ]

@@ -1,5 +1,6 @@
 """One kind of unit that a pod can ask a node for, and the questions that the planner puts to it."""
 
+import math
 from typing import NamedTuple
 
 from omnistage_api.platforms import Platform
@@ -40,6 +41,39 @@ class Offer(NamedTuple):
     """How many one pod may take. Empty if any number."""
     memory_resource: str | None = None
     """A resource in `limits` that HAMi's scheduler counts, and that is not in a node's allocatable."""
+    per_card: int = 1
+    """How many such shares one card has."""
+
+
+def portion(offer: Offer, memory: int, utilization: float) -> tuple[Offer, int]:
+    """What one unit becomes for a pod that needs that much, and how many units' worth of its card it uses up.
+
+    A time-slice is not fenced, so its user's memory is its card-mates' loss. HAMi grants as much as is asked.
+    """
+    if offer.sharing == "time-slicing":
+        part = max(utilization, memory / offer.memory if offer.memory else 0)
+        return offer, _whole_shares(part * offer.per_card, offer)
+    if offer.memory_resource and offer.memory and memory > offer.memory:
+        count = _whole_shares(memory / offer.memory, offer)
+        return offer._replace(memory=offer.memory * count, rated=None), count
+    return offer, 1
+
+
+def _whole_shares(shares: float, offer: Offer) -> int:
+    return max(1, min(math.ceil(round(shares, 6)), offer.per_card))
+
+
+def units(offer: Offer) -> str:
+    """What to call several of them."""
+    return (
+        "shares"
+        if offer.shared
+        else "cards"
+        if not offer.part
+        else "partitions"
+        if offer.part.partition
+        else "slices"
+    )
 
 
 def is_product(offer: Offer, name: str) -> bool:

@@ -98,7 +98,10 @@ class _Plugin:
             return offer, 0
         memory = min(card.memory // sizes.MIB // card.shares for card in healthy) * sizes.MIB
         share = _shares(offer, "hami", 1)._replace(
-            memory=memory, rated=cards.rated(memory), memory_resource=self._match.row.hami_memory
+            memory=memory,
+            rated=cards.rated(memory),
+            memory_resource=self._match.row.hami_memory,
+            per_card=min(card.shares for card in healthy),
         )
         return share, min(self._units, sum(card.shares for card in healthy))
 
@@ -113,7 +116,7 @@ class _Plugin:
 
 def _shares(offer: Offer, sharing: Sharing, replicas: int) -> Offer:
     """A time-slice may use all of its card's memory. Other shares are fenced, at an even part of it."""
-    offer = offer._replace(shared=True, sharing=sharing, counts=())
+    offer = offer._replace(shared=True, sharing=sharing, counts=(), per_card=replicas)
     if sharing == "time-slicing":
         return offer
     memory = offer.memory // replicas if offer.memory and replicas > 1 else None

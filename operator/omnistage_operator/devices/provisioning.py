@@ -46,6 +46,12 @@ def wanted_terms(platform: Platform, products: Sequence[str], min_memory: int, t
     return [{"matchExpressions": [*rules, *_undivided(vendor)]} for rules in terms]
 
 
+def undivided(platform: Platform, table: Table) -> list[Json]:
+    """Terms that keep a pod off nodes whose labels say that their cards are sliced or shared."""
+    rules = _undivided(table.vendor(platform))
+    return [{"matchExpressions": rules}] if rules else []
+
+
 def _will_do(
     platform: Platform, vendor: Vendor, row: Known, products: Sequence[str], min_memory: int
 ) -> bool:

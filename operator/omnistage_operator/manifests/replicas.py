@@ -12,10 +12,13 @@ from omnistage_operator.units import Option
 _CLAIM = "devices"
 
 
-def pinned(option: Option, offer: Offer | None, name: str, node: str, why: str) -> list[Json]:
-    """The claim comes first, if there is one."""
+def pinned(option: Option, offer: Offer | None, booked: int, name: str, node: str, why: str) -> list[Json]:
+    """The claim comes first, if there is one. `booked` is the number of the node's units that it uses up."""
     here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-    pods = _pods(option, offer, name, [here], {names.NODE: node, names.WHY: why})
+    notes = {names.NODE: node, names.WHY: why} | (
+        {names.BOOKED: str(booked)} if booked > option.group.devices else {}
+    )
+    pods = _pods(option, offer, name, [here], notes)
     return [_claim(option, offer, name, node), *pods] if offer and offer.selector is not None else pods
 
 
