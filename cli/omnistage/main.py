@@ -5,6 +5,7 @@ Commands import what they need when they run, so that `--help` is instant.
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import sys
@@ -17,6 +18,9 @@ _PLATFORMS = ("cuda", "rocm", "npu", "xpu", "musa", "cpu")
 
 def main(arguments: list[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Manifests are UTF-8 in any locale.
+        sys.stdout.reconfigure(encoding="utf-8")
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
     module, _, function = options.action.partition(":")
     try:

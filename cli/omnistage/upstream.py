@@ -24,8 +24,7 @@ def import_(options: argparse.Namespace) -> None:
         imported = files.read(options.file, convert)
     for note in imported.notes:
         print(f"{options.file}: {note}", file=sys.stderr)
-    # kubectl reads UTF-8, whatever the locale says.
-    sys.stdout.buffer.write(documents.write(imported.manifest).encode())
+    print(documents.write(imported.manifest), end="", flush=True)
 
 
 def catalog(options: argparse.Namespace) -> None:

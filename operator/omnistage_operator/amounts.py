@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import TypeAlias
@@ -11,6 +12,9 @@ from omnistage_api import Json, quantities
 Amounts: TypeAlias = Mapping[str, int]
 
 UNIT = 1000
+
+# A manifest may not say this, but the API server lets anyone's pod or quota say it.
+_EXTREME = re.compile(r"[0-9.]+[eE][+-]?[0-9]{3,}")
 
 
 def read(given: Json | None) -> Counter[str]:
@@ -50,4 +54,6 @@ def _of(holder: Json, side: str) -> Counter[str]:
 
 @functools.lru_cache(4096)
 def _thousandths(quantity: str) -> int:
+    if _EXTREME.fullmatch(quantity):
+        return math.ceil(min(float(quantity), 2**63) * UNIT)
     return math.ceil(quantities.parse(quantity) * UNIT)

@@ -1,5 +1,6 @@
 """`omnistage plan` and `render`: their output, their exit statuses, and the files that they are given."""
 
+import io
 import json
 import subprocess
 import sys
@@ -51,6 +52,15 @@ def test_the_text_is_a_table(omnistage):
             "  code2wav     ascend  cpu       0",
         ],
     )
+
+
+def test_the_text_is_printed_in_any_locale(omnistage, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "sys.stdout", out := io.TextIOWrapper(io.BytesIO(), encoding="ascii", write_through=True)
+        )
+        omnistage("plan", pipeline())
+    assert "1 \N{MULTIPLICATION SIGN} cuda".encode() in out.buffer.getvalue()
 
 
 def test_render_uses_the_helm_values_and_prints_no_secret(omnistage, tmp_path):

@@ -91,6 +91,11 @@ def test_other_pods_hold_devices_until_they_end(phase, fits):
     assert plan(pipeline(count=1), node("a", {GPU: 1}), tenant("t", "a", {GPU: 1}, phase)).placed == fits
 
 
+def test_an_absurd_request_by_another_pod_fills_its_node_and_no_other():
+    cluster = [node("a", {GPU: 1}), tenant("t", "a", {GPU: "1e999"}), node("b", {GPU: 2})]
+    assert nodes_of(plan(pipeline(count=1), *cluster)) == {"thinker": "b"}
+
+
 def affinity(*rules):
     terms = [
         {"matchExpressions": [{"key": key, "operator": op, "values": values}]} for key, op, values in rules
