@@ -70,12 +70,8 @@ def _progress_bar(report: Callable[[str], None]) -> Any:
 
         def display(self, *_: Any, **__: Any) -> None:
             nonlocal reported_at
-            if (
-                self.unit == "B"
-                and self.n
-                and self.total
-                and time.monotonic() - reported_at > _REPORT_SECONDS
-            ):
+            megabytes = self.unit == "B" and min(self.n, self.total or 0) >= 1e6
+            if megabytes and time.monotonic() - reported_at > _REPORT_SECONDS:
                 reported_at = time.monotonic()
                 report(f"{self.n / 1e6:,.0f} of {self.total / 1e6:,.0f} MB")
 
