@@ -13,6 +13,10 @@ from tests.runtime.support import share
 pytestmark = pytest.mark.nodes
 
 
+def hear(client, sound, **options):
+    return client.audio.transcriptions.create(model="voice", file=("a.wav", sound), **options).text
+
+
 def test_a_spoken_question_gets_a_spoken_answer(space):
     space.kubectl("apply", "--filename", DEPLOY / "voice.yaml")
     space.patience = 900
@@ -31,10 +35,11 @@ def test_a_spoken_question_gets_a_spoken_answer(space):
     }
 
     with space.cluster.forward(space.name, "voice", 8000) as url, conversation.connect(f"{url}/v1") as client:
-        answer = conversation.ask(client, conversation.speak(client, conversation.QUESTION))
-        heard = client.audio.transcriptions.create(
-            model="voice", file=("a.wav", answer.wav), language="en"
-        ).text
+        # Piper's speech is random, and whisper-tiny mishears about one take in twenty.
+        takes = (conversation.speak(client, conversation.QUESTION) for _ in range(5))
+        question = next(take for take in takes if "moon" in hear(client, take))
+        answer = conversation.ask(client, question)
+        heard = hear(client, answer.wav, language="en")
         with pytest.raises(openai.NotFoundError, match="use 'voice'"):
             client.audio.speech.create(model="tts-1", voice="alloy", input="Hello.")
     assert re.search("moon|lunar", answer.text, re.IGNORECASE), answer.text
