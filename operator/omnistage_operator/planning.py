@@ -6,11 +6,11 @@ from datetime import datetime
 from functools import cached_property
 from typing import TypeVar
 
-from omnistage_api import checks, resolve
+from omnistage_api import resolve
 from omnistage_api.pipeline import Accelerator, OmniPipeline, PipelineSpec, Placement, StageOptions
 from omnistage_api.platforms import Platform
 from omnistage_api.status import Reason
-from omnistage_operator import arrangements, fit, names, provisioning, revisions, units
+from omnistage_operator import arrangements, doubts, fit, names, provisioning, revisions, units
 from omnistage_operator.inventory import Inventory
 from omnistage_operator.manifests import support
 from omnistage_operator.observed import Observed, Replica
@@ -44,9 +44,8 @@ class Planner:
                 for unit in units.of(revision, arrangement)
             }
             found.append(Goal(revision, stages))
-        starting = {each.revision for each in self.seen.replicas if each.live and each.node} - {
-            self.seen.served
-        }
+        running = {each.revision for each in self.seen.replicas if each.live and each.node}
+        starting = running - {self.seen.served}
         return sorted(found, key=lambda g: (g.revision.id not in starting, g.revision.id != self.seen.served))
 
     def plan(self, room: Inventory) -> "Plan":
@@ -83,42 +82,12 @@ class Plan:
             found = [
                 Trouble(Reason.PROVISIONING, f"{text} Its pod waits for a new node.") for _, text in found
             ]
-        if pause := self.planner.refused.get(provisioning.PAUSE):
-            found += (
-                [Trouble(Reason.NO_ROOM, f"{pause} New nodes will be asked for again later.")]
-                if found
-                else []
-            )
+        if found and (pause := self.planner.refused.get(provisioning.PAUSE)):
+            found.append(Trouble(Reason.NO_ROOM, f"{pause} New nodes will be asked for again later."))
         return list(dict.fromkeys([*found, *self.step.troubles, *self._lost()]))
 
     def warnings(self) -> list[str]:
-        spec = self.planner.pipeline.spec
-        found = [f"{problem}." for problem in checks.warnings(spec)]
-        starting = [Replica.of(launch.objects) for launch in self.step.launches]
-        for replica in (*self.planner.seen.replicas, *starting):
-            for unit in self.goal.stages:
-                if replica.live and self.goal.is_current(replica, unit):
-                    found += self._doubts(unit, replica)
-        return list(dict.fromkeys(found))
-
-    def _doubts(self, unit: units.Unit, replica: Replica) -> Iterator[str]:
-        spec = self.planner.pipeline.spec
-        option = next(option for option in unit.options if option.sizing == replica.sizing)
-        platform, node = option.entry.platform, self.room.nodes.get(replica.node)
-        named = arrangements.named_accelerators(spec, unit.stage_ids[0])
-        if not named and platform not in (*arrangements.tuned_platforms(spec), "cpu"):
-            yield f"{unit.title} runs on {platform}, for which spec.deploy has no overlay."
-        if option.group.unsized and not (option.entry.products or option.min_memory):
-            remedy = "set its weightsSize in spec.stages, or minMemory"
-            unsized = " and ".join(option.group.unsized)
-            yield f"The size of {unsized} is unknown, so its device may be too small; {remedy}."
-        offers = [offer for offer in node.stock.counts if offer.resource == replica.resource] if node else []
-        if option.group.min_memory and any(offer.memory is None for offer in offers):
-            yield f"{replica.node} does not say how large its devices are, so {unit.title} may not fit."
-        if any(offer.sharing == "time-slicing" for offer in offers):
-            yield f"{unit.title} has a time-slice on {replica.node}, so other pods may take its memory."
-        if option.group.fp8 and any(offer.fp8 is False for offer in offers):
-            yield f"{unit.title} asks for FP8, which the devices of {replica.node} lack."
+        return doubts.of(self.goal, (*self.planner.seen.replicas, *self.step.replicas), self.room)
 
     def _offered(self) -> set[Platform]:
         return {offer.platform for node in self.room.nodes.values() for offer in node.stock.counts}
@@ -137,13 +106,10 @@ class Plan:
             stages = " and ".join(resolve.stages(spec)[i].model_stage for i in lacking)
             allowed = f"{platform} allowed" + (f" for {stages}" if lacking != ids else "")
             wider = pipeline.model_copy(update={"spec": _allowing(spec, platform)})
-            step = (
-                Planner(wider, self.planner.settings, Observed(), {}, (), self.planner.now)
-                .plan(self.room)
-                .step
-            )
-            chosen = [Replica.of(launch.objects) for launch in step.launches]
-            if step.placed and (nodes := sorted({each.node for each in chosen if each.platform == platform})):
+            planner = Planner(wider, self.planner.settings, Observed(), {}, (), self.planner.now)
+            step = planner.plan(self.room).step
+            nodes = sorted({each.node for each in step.replicas if each.platform == platform})
+            if step.placed and nodes:
                 yield f"With {allowed} it would fit on {', '.join(nodes[:3])}."
 
     def _lost(self) -> Iterator[Trouble]:

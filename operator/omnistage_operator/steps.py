@@ -56,6 +56,11 @@ class Step:
         return [launch for batch in self.batches for launch in batch.launches]
 
     @property
+    def replicas(self) -> list[Replica]:
+        """Those that it launches."""
+        return [Replica.of(launch.objects) for launch in self.launches]
+
+    @property
     def starts(self) -> bool:
         """Whether the revision has pinned pods after it, though it may have had none."""
         return self.placed and any(batch.holds and not batch.deferred for batch in self.batches)
