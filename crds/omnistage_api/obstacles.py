@@ -100,8 +100,7 @@ def overbooked(pod: grouping.Pod, certain: bool) -> Obstacle | None:
     """Shares of a device that add up to more than all of it. `certain` counts only those that are filled."""
     users: dict[int, list[Stage]] = defaultdict(list)
     for stage, devices in pod.processes:
-        fills = stage.topology.execution_type == "llm_ar" and "kv_cache_memory_bytes" not in stage.engine_args
-        if "gpu_memory_utilization" in stage.engine_args and (fills or not certain):
+        if "gpu_memory_utilization" in stage.engine_args and (stage.fills_its_share or not certain):
             for device in devices:
                 users[device].append(stage)
     for stages in users.values():

@@ -122,13 +122,12 @@ def _group(spec: PipelineSpec, pod: grouping.Pod, sized: list[sizing.Stage], pla
     floors = []
     for stage, devices in pod.processes:
         share = stage.engine_args.get("gpu_memory_utilization")
-        fills = stage.topology.execution_type == "llm_ar" and "kv_cache_memory_bytes" not in stage.engine_args
         for device in devices:
-            shares[device] += share or _DEFAULT_UTILIZATION * fills
+            shares[device] += share or _DEFAULT_UTILIZATION * stage.fills_its_share
         if (size := sizes.get(stage.name)) is not None:
             load.update(dict.fromkeys(devices, size))
             # vLLM refuses to start unless the weights fit in the stage's share.
-            floors += [math.ceil(size / share)] if share and fills else []
+            floors += [math.ceil(size / share)] if share and stage.fills_its_share else []
     return Group(
         stage_ids=ids,
         replicas=pod.replicas,

@@ -51,6 +51,11 @@ class Stage:
     def name(self) -> str:
         return self.topology.model_stage
 
+    @property
+    def fills_its_share(self) -> bool:
+        """Whether vLLM takes all of `gpu_memory_utilization`, with a KV cache in what the weights leave."""
+        return self.topology.execution_type == "llm_ar" and "kv_cache_memory_bytes" not in self.engine_args
+
     def replica_devices(self, replica: int = 0) -> list[int]:
         width = self.parallel.width
         if len(self.devices) > width:
