@@ -4,7 +4,7 @@ PYTHON ?= python3
 CLUSTER ?= sandbox
 BIN := .venv/bin
 
-.PHONY: help install venv programs upstream demo test test-fast bench-placement lint format generate catalogue
+.PHONY: help install venv programs upstream demo test test-fast test-models bench-placement lint format generate catalogue
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -18,11 +18,14 @@ venv programs upstream:
 demo: install  ## Ask the voice pipeline a spoken question (CLUSTER=sandbox, kind or none)
 	@$(BIN)/python -m hack.demo --cluster=$(CLUSTER)
 
-test: install  ## Run every test
-	$(BIN)/pytest
+test: install  ## Run every test but the slow ones
+	$(BIN)/pytest -m "not slow"
+
+test-models: install  ## Run the slow tests: more models, other connectors, and the next vLLM-Omni
+	$(BIN)/pytest -m slow
 
 test-fast: venv  ## Run the tests that start no cluster, model or stage process
-	$(BIN)/pytest -q -m "not (control_plane or models or nodes or processes or upstream)"
+	$(BIN)/pytest -q -m "not (control_plane or models or nodes or processes or slow or upstream)"
 
 bench-placement: programs  ## Measure placement beside plain Deployments (about ten minutes)
 	$(BIN)/python -m benchmarks.placement

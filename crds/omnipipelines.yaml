@@ -765,6 +765,32 @@ spec:
                   type: object
                 maxItems: 16
                 type: array
+              replicas:
+                description: 'The number of cells, each a whole vLLM-Omni server.
+                  Native stages have `num_replicas` instead. Default: 1.'
+                maximum: 256
+                minimum: 0
+                type: integer
+              rdmaResource:
+                maxLength: 317
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                type: string
+                description: The extended resource that gives a pod an RDMA device,
+                  such as `rdma/hca_shared_devices_a`. A network connector that `deploy`
+                  names then uses RDMA, and otherwise TCP. For `vllm-omni` only.
+              voices:
+                properties:
+                  claimName:
+                    description: A PersistentVolumeClaim. Cells on different nodes
+                      need one that is ReadWriteMany.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - claimName
+                type: object
+                description: Where uploaded voices are kept. Unset, uploads are refused.
+                  For `vllm-omni` only.
               podTemplate:
                 description: Merged into every stage pod. The container is named `stage`.
                 properties:

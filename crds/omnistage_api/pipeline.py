@@ -15,6 +15,7 @@ from omnistage_api.topology import MAX_STAGES, ModelName, StageName, Topology
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 NAMESPACE_PATTERN = rf"^{_LABEL}$"
 NAME_PATTERN = rf"^{_LABEL}(\.{_LABEL})*$"
+RESOURCE_PATTERN = rf"^{_LABEL}(\.{_LABEL})*/[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$"
 KEY_PATTERN = r"^[-._a-zA-Z0-9]+$"
 ObjectName = Annotated[str, Field(pattern=NAME_PATTERN, max_length=253)]
 STAGE_ID_PATTERN = r"^(0|[1-9][0-9]?)$"
@@ -86,6 +87,11 @@ class ModelCache(base.CamelModel):
     downloads for itself."""
     offline: bool = False
     """Never call the hub: a model that is not in the cache fails at once."""
+
+
+class Voices(base.CamelModel):
+    claim_name: ObjectName
+    """A PersistentVolumeClaim. Cells on different nodes need one that is ReadWriteMany."""
 
 
 class SecretKey(base.CamelModel):
@@ -178,6 +184,13 @@ class PipelineSpec(base.CamelModel):
     """Which hardware the stages may use."""
     stages: list[StageOptions] = Field([], max_length=MAX_STAGES)
     """The Kubernetes side of each stage, by name."""
+    replicas: int = Field(1, ge=0, le=MAX_REPLICAS)
+    """The number of cells, each a whole vLLM-Omni server. Native stages have `num_replicas` instead."""
+    rdma_resource: str | None = Field(None, pattern=RESOURCE_PATTERN, max_length=317)
+    """The extended resource that gives a pod an RDMA device, such as `rdma/hca_shared_devices_a`. A network
+    connector that `deploy` names then uses RDMA, and otherwise TCP. For `vllm-omni` only."""
+    voices: Voices | None = None
+    """Where uploaded voices are kept. Unset, uploads are refused. For `vllm-omni` only."""
     pod_template: PodTemplate = {}
     """Merged into every stage pod. The container is named `stage`."""
     model_cache: ModelCache = ModelCache()

@@ -42,6 +42,8 @@ def graph(spec: PipelineSpec) -> wiring.Graph:
         served_model_name=spec.served_model_name or spec.model,
         async_chunk=sized.async_chunk,
         stages=[_graph_stage(spec, sized, stage) for stage in sized.stages],
+        runtime=runtime(spec),
+        keeps_voices=spec.voices is not None,
     )
 
 

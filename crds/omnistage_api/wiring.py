@@ -7,6 +7,7 @@ no other pod.
 from pydantic import BaseModel
 
 from omnistage_api import Json
+from omnistage_api.pipeline import Runtime
 from omnistage_api.platforms import Platform
 from omnistage_api.topology import TopologyStage
 
@@ -22,6 +23,10 @@ LINK_PORT_PREFIX = "link-"
 EXIT_NO_MODEL = 66
 # And with this one when it is told to stop before it is ready, as by its start-up probe (EX_TEMPFAIL).
 EXIT_STOPPED_EARLY = 75
+# A cell's pod exits with this one when it is sound, but another member has gone (EX_UNAVAILABLE).
+EXIT_CELL_BROKEN = 69
+# And with this one when its image is not what the plan took it for (EX_CONFIG).
+EXIT_WRONG_IMAGE = 78
 
 # How long a stopping stage or gateway goes on serving its open requests.
 DRAIN_SECONDS = 60
@@ -48,6 +53,9 @@ class Graph(BaseModel, frozen=True):
     served_model_name: str
     async_chunk: bool
     stages: list[GraphStage]
+    runtime: Runtime = "native"
+    keeps_voices: bool = False
+    """Whether the heads of its cells share a volume for uploaded voices."""
 
 
 class StageSettings(BaseModel, frozen=True):

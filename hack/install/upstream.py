@@ -13,8 +13,8 @@ def install() -> None:
     stamp = Stamp(paths.VLLM_OMNI / "packages.stamp", PINS)
     if stamp.is_current():
         return
-    say("Installing vLLM-Omni into build/vllm-omni (for the catalogue, and to judge deploy resolution)")
+    say("Installing vLLM-Omni into build/vllm-omni (for the catalogue and the tests)")
     shutil.rmtree(paths.VLLM_OMNI, ignore_errors=True)
-    pip = (paths.PYTHON, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile")
+    pip = (paths.PYTHON, "-m", "pip", "install", "--quiet", "--no-deps", "--compile")
     run(*pip, "--target", paths.VLLM_OMNI, "--requirement", PINS)
     stamp.write()

@@ -26,6 +26,9 @@ spec:
       npu:
         model_runner: v1
         stages: [{stage_id: 1, enforce_eager: true}]
+  replicas: 2
+  rdmaResource: rdma/hca
+  voices: {claimName: voices}
   stageOverrides:
     "1": {max_num_seqs: 64}
   placement:
