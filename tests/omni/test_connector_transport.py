@@ -1,0 +1,277 @@
+"""The connector's transport, on real sockets and with no vLLM-Omni."""
+
+import contextlib
+import os
+import socket
+import time
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from omnistage_runtime.connectors.handshake import HandshakeError, Membership
+from omnistage_runtime.vllm_omni.plugin import wire
+from omnistage_runtime.vllm_omni.plugin.sender import Sender
+from omnistage_runtime.vllm_omni.plugin.shelf import Shelf
+from omnistage_runtime.vllm_omni.plugin.source import (
+    COMPLAINT_SECONDS,
+    FORGET_SECONDS,
+    PayloadGoneError,
+    Source,
+)
+from omnistage_runtime.vllm_omni.plugin.wire import Frame, Kind
+
+pytestmark = pytest.mark.timeout(120)
+HOST = "127.0.0.1"
+LONG = 60
+
+
+class Clock:
+    now = 0
+
+    def __call__(self):
+        return self.now
+
+
+class Ends:
+    """Makes the ends of an edge, and closes them."""
+
+    def __init__(self, stack, membership):
+        self.keep = lambda end: stack.enter_context(contextlib.closing(end))
+        self.membership = membership
+        self.clock = Clock()
+
+    def sender(self, address=(HOST, 0), max_bytes=1 << 30):
+        shelf = Shelf(max_bytes=max_bytes, max_seconds=100, clock=self.clock)
+        return self.keep(Sender(address, self.membership, 0, shelf))
+
+    def source(self, address):
+        return self.keep(Source(address, self.membership, 0, self.clock))
+
+    def listener(self):
+        return self.keep(socket.create_server((HOST, 0)))
+
+    def refusing(self):
+        """A port of ours on which nothing listens yet."""
+        reserved = self.keep(socket.socket())
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind((HOST, 0))
+        return reserved.getsockname()
+
+    def answer(self, listener):
+        """The sender's side of a connection, for a test that plays the sender."""
+        connection, _ = listener.accept()
+        return connection, self.keep(wire.answer(connection, self.membership, 0))
+
+
+@pytest.fixture
+def ends(tmp_path):
+    (tmp_path / "token").write_text("secret")
+    with contextlib.ExitStack() as stack:
+        yield Ends(stack, Membership("cell", tmp_path / "token"))
+
+
+def payload(key, body=b"body"):
+    return Frame(Kind.BYTES, key, body)
+
+
+def until(condition):
+    while not (result := condition()):
+        time.sleep(0.002)
+    return result
+
+
+def test_a_payload_arrives_whether_it_is_put_or_wanted_first_and_is_then_freed(ends):
+    sender = ends.sender()
+    source = ends.source(sender.address)
+    assert source.take("late é") is None
+    sender.put(payload("early", b""))
+    assert source.take("early", LONG) == payload("early", b"")
+    sender.put(payload("late é"))
+    assert until(lambda: source.take("late é")) == payload("late é")
+    until(lambda: not sender.held())
+
+
+def test_receivers_that_share_a_sender_get_only_their_own(ends):
+    sender = ends.sender()
+    sources = {key: ends.source(sender.address) for key in "abc"}
+    for key in "abcd":
+        sender.put(payload(key, key.encode()))
+    assert [source.take(key, LONG).body for key, source in sources.items()] == [b"a", b"b", b"c"]
+    until(lambda: sender.held() == ["d"])
+
+
+def test_a_large_payload_takes_one_buffer_on_its_way(ends):
+    sender = ends.sender()
+    body = os.urandom(1 << 20) * 16
+    tracemalloc.start()
+    try:
+        sender.put(payload("kv", body))
+        received = ends.source(sender.address).take("kv", LONG)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert received.body == body
+    assert peak < 1.1 * len(body)
+
+
+def test_asking_does_not_wait_for_a_peer_that_is_silent(ends):
+    listener = ends.listener()
+    source = ends.source(listener.getsockname())
+    keys = [f"{n:01000}" for n in range(10_000)]  # More than the kernel buffers.
+    assert source.take(keys[0]) is None
+    _, link = ends.answer(listener)
+    assert link.receive() == Frame(Kind.WANT, keys[0])
+    assert not any(map(source.take, keys))
+
+
+def test_a_receiver_that_reads_nothing_holds_up_no_other(ends):
+    sender = ends.sender()
+    ends.keep(wire.dial(sender.address, ends.membership, 0)).send(Frame(Kind.WANT, "large"))
+    sender.put(payload("large", bytes(32 << 20)))
+    source = ends.source(sender.address)
+    for key in "ab":
+        sender.put(payload(key))
+        assert source.take(key, LONG) == payload(key)
+
+
+def test_a_connection_that_breaks_within_a_payload_is_reported_and_the_payload_is_asked_for_again(
+    ends, caplog
+):
+    listener = ends.listener()
+    source = ends.source(listener.getsockname())
+    source.expect("a")
+    connection, link = ends.answer(listener)
+    assert link.receive() == Frame(Kind.WANT, "a")
+    connection.sendall(wire._HEADER.pack(Kind.BYTES, 1, 4) + b"abo")
+    link.close()
+    _, link = ends.answer(listener)
+    assert link.receive() == Frame(Kind.WANT, "a")
+    link.send(payload("a"))
+    assert source.take("a", LONG) == payload("a")
+    assert link.receive() == Frame(Kind.TAKEN, "a")
+    assert "the peer closed the connection" in caplog.text
+    assert source.trouble is None
+
+
+def test_a_payload_in_transit_is_awaited_beyond_the_time_given(ends):
+    listener = ends.listener()
+    source = ends.source(listener.getsockname())
+    source.expect("a")
+    connection, _ = ends.answer(listener)
+    connection.sendall(wire._HEADER.pack(Kind.BYTES, 1, 4) + b"abo")
+    until(lambda: source._arriving)
+    assert source.take("a") is None
+    with ThreadPoolExecutor() as pool:
+        taking = pool.submit(source.take, "a", 1e-9)
+        with pytest.raises(TimeoutError):
+            taking.result(0.05)
+        connection.sendall(b"dy")
+        assert taking.result() == payload("a")
+
+
+def test_a_sender_that_starts_late_is_found_and_reported_only_when_it_is_very_late(ends, caplog):
+    address = ends.refusing()
+    source = ends.source(address)
+    source.expect("a")
+    until(lambda: source.trouble)
+    assert source.take("a") is None
+    assert not caplog.records
+    ends.clock.now += COMPLAINT_SECONDS
+    until(lambda: caplog.records)
+    ends.sender(address).put(payload("a"))
+    assert source.take("a", LONG) == payload("a")
+    (record,) = caplog.records
+    assert record.levelname == "ERROR"
+    assert f"No connection to stage 0 at {HOST}:{address[1]}" in record.message
+
+
+@pytest.mark.parametrize(
+    ("cell", "token", "stage_id"), [("other", "secret", 0), ("cell", "other", 0), ("cell", "secret", 1)]
+)
+def test_both_ends_refuse_a_peer_that_does_not_belong(ends, tmp_path, caplog, cell, token, stage_id):
+    sender = ends.sender()
+    sender.put(payload("a"))
+    (tmp_path / "theirs").write_text(token)
+    source = ends.keep(Source(sender.address, Membership(cell, tmp_path / "theirs"), stage_id))
+    source.expect("a")
+    until(lambda: "turned away 127.0.0.1" in caplog.text and "No connection" in caplog.text)
+    assert "another token, or belongs to another cell or stage" in source.trouble
+    assert source.take("a") is None
+    assert sender.held() == ["a"]
+
+
+def test_a_port_that_speaks_another_protocol_is_named_as_such(ends):
+    listener = ends.listener()
+    with ThreadPoolExecutor() as pool:
+        dialing = pool.submit(wire.dial, listener.getsockname(), ends.membership, 0)
+        ends.keep(listener.accept()[0]).sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+        with pytest.raises(HandshakeError, match="not this version of Omnistage's connector"):
+            dialing.result()
+
+
+def test_a_sender_leaves_the_hosts_other_addresses_alone_and_names_a_port_that_is_taken(ends):
+    _, port = ends.sender().address
+    assert ends.sender(("127.0.0.2", port)).address == ("127.0.0.2", port)
+    with pytest.raises(OSError, match=f"cannot listen on {HOST}:{port}.*change zmq_port"):
+        ends.sender((HOST, port))
+
+
+def test_what_nobody_asks_for_any_more_is_withdrawn_and_can_still_be_had(ends):
+    listener = ends.listener()
+    source = ends.source(listener.getsockname())
+    source.expect("stale")
+    _, link = ends.answer(listener)
+    assert link.receive() == Frame(Kind.WANT, "stale")
+    ends.clock.now += FORGET_SECONDS
+    source.expect("abandoned")
+    source.abandon("abandoned")
+    source.expect("stale")
+    assert [link.receive()[:2] for _ in range(4)] == [
+        (Kind.UNWANT, "stale"),
+        (Kind.WANT, "abandoned"),
+        (Kind.UNWANT, "abandoned"),
+        (Kind.WANT, "stale"),
+    ]
+
+
+def test_a_payload_that_was_sent_but_never_taken_stays_with_the_sender(ends):
+    sender = ends.sender()
+    sender.put(payload("a"))
+    link = wire.dial(sender.address, ends.membership, 0)
+    link.send(Frame(Kind.WANT, "a"))
+    assert link.receive() == payload("a")
+    link.close()
+    assert ends.source(sender.address).take("a", LONG) == payload("a")
+
+
+def test_the_oldest_payload_gives_way_and_its_receiver_is_told_once(ends, caplog):
+    sender = ends.sender(max_bytes=8)
+    for key in "abbc":
+        sender.put(payload(key))
+    assert sender.held() == ["b", "c"]
+    assert "Dropped 1 unclaimed payloads, from a on" in caplog.text
+    source = ends.source(sender.address)
+    with pytest.raises(PayloadGoneError, match=r"a was dropped by stage 0 .* max_held_bytes=8"):
+        source.take("a", LONG)
+    assert source.take("a") is None
+
+
+def test_a_payload_beyond_the_bound_is_refused_and_costs_no_other_its_place(ends):
+    sender = ends.sender(max_bytes=8)
+    sender.put(payload("a"))
+    with pytest.raises(ValueError, match=r"takes 9 bytes.*Raise max_held_bytes"):
+        sender.put(payload("b", bytes(9)))
+    assert sender.held() == ["a"]
+
+
+def test_an_idle_sender_drops_payloads_by_age(ends, monkeypatch):
+    monkeypatch.setattr("omnistage_runtime.vllm_omni.plugin.sender._EXPIRY_SECONDS", 0.002)
+    sender = ends.sender()
+    sender.put(payload("old"))
+    ends.clock.now += 60
+    sender.put(payload("young"))
+    ends.clock.now += 60
+    until(lambda: sender.held() == ["young"])
+    with pytest.raises(PayloadGoneError, match="max_held_seconds=100"):
+        ends.source(sender.address).take("old", LONG)
