@@ -31,6 +31,8 @@ class Pipeline(NamedTuple):
     """The file that sizes it when a user gives none."""
     chunk_senders: list[int]
     """The stages that can stream chunks to the next."""
+    payload_senders: list[int]
+    """Those that hand the next their whole output through a connector, when they do not stream."""
     kv: list[Json | None]
     """Each stage's `omni_kv_config`, where the topology fixes it."""
     stages: list[TopologyStage]

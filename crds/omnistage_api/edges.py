@@ -23,15 +23,17 @@ def connectors(sized: Sized, receiver: int) -> list[Json]:
 
 
 def kv(sized: Sized) -> list[tuple[Stage, Stage]]:
-    return [
-        (sender, receiver)
-        for sender, receiver in itertools.pairwise(sized.stages)
-        if _has_role(sender, "need_send_cache", "kv_producer")
-        and _has_role(receiver, "need_recv_cache", "kv_consumer")
-    ]
+    return [ends for ends in itertools.pairwise(sized.stages) if omni_kv(*ends) or native_kv(*ends)]
 
 
-def _has_role(stage: Stage, omni_flag: str, vllm_role: str) -> bool:
-    """vLLM-Omni has a KV transfer of its own, beside vLLM's."""
-    omni, vllm = (stage.engine_args.get(key, {}) for key in ("omni_kv_config", "kv_transfer_config"))
-    return bool(omni.get(omni_flag)) or vllm.get("kv_role") in (vllm_role, "kv_both")
+def omni_kv(sender: Stage, receiver: Stage) -> bool:
+    """vLLM-Omni's own KV transfer, which goes through the edge's connector."""
+    sends, receives = (stage.engine_args.get("omni_kv_config", {}) for stage in (sender, receiver))
+    return bool(sends.get("need_send_cache") and receives.get("need_recv_cache"))
+
+
+def native_kv(sender: Stage, receiver: Stage) -> bool:
+    """vLLM's, which has connectors of its own."""
+    sends, receives = (stage.engine_args.get("kv_transfer_config", {}) for stage in (sender, receiver))
+    roles = sends.get("kv_role"), receives.get("kv_role")
+    return roles[0] in ("kv_producer", "kv_both") and roles[1] in ("kv_consumer", "kv_both")

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from omnistage_api import sources
-from omnistage_api.pipeline import PipelineSpec
+from omnistage_api import sizing, sources
+from omnistage_api.pipeline import Accelerator, PipelineSpec
 from omnistage_api.sizing import Stage
 
 
@@ -20,6 +20,12 @@ class Pod(NamedTuple):
     devices: int
     processes: list[Process]
     """One for each stage, unless the pod holds all of a stage's replicas."""
+
+
+def pods(spec: PipelineSpec, entry: Accelerator) -> list[Pod]:
+    # A CPU has no device numbers of its own, so stages share its pods as they would with no overlay.
+    tied = sizing.of(spec, None, entry) if entry.platform == "cpu" else sizing.placed(spec, entry)
+    return [pod(spec, stages) for stages in members(spec, tied.stages)]
 
 
 def members(spec: PipelineSpec, stages: Sequence[Stage]) -> list[list[Stage]]:
@@ -46,7 +52,9 @@ def _ties(spec: PipelineSpec, stage: Stage) -> set[int]:
 
 
 def pod(spec: PipelineSpec, stages: Sequence[Stage]) -> Pod:
-    if sources.runtime(spec) == "native" or _are_copies(stages):
+    # Copies of one pod would not keep a cell together: its head sends a request to any replica of each stage.
+    whole = spec.placement.layout == "SinglePod" and not spec.options(stages[0].name).accelerators
+    if sources.runtime(spec) == "native" or (not whole and _are_copies(stages)):
         return Pod(stages, stages[0].replicas, *_numbered((stage, 0) for stage in stages))
     return Pod(stages, 1, *_numbered((stage, n) for stage in stages for n in range(stage.replicas)))
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from omnistage_api import deploy, edges, errors, grouping, layers, sizing, sources
+from omnistage_api.cells import splits
 from omnistage_api.errors import Problem
 from omnistage_api.pipeline import Accelerator, PipelineSpec
 from omnistage_api.platforms import Platform
@@ -54,6 +55,9 @@ def find(spec: PipelineSpec, platform: Platform | None, entry: Accelerator | Non
     found += _kv(sized)
     if not native:
         found += _chunks(spec, sized)
+    if not native and not found:
+        troubles = splits.troubles(spec, entry or Accelerator(platform=platform or "cpu"))
+        found += [Obstacle(stages, None, message) for stages, message in troubles]
     if sized.model_runner == "v2" and platform in _WITHOUT_RUNNER_V2:
         remedy = f"set deploy.platforms.{platform}.model_runner to v1"
         found.append(Obstacle(sized.stages, None, f"vLLM-Omni has no model_runner v2 there; {remedy}"))

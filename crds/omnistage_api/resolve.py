@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from omnistage_api import Json, edges, grouping, obstacles, sizing, sources, weights, wiring
+from omnistage_api.cells import splits
 from omnistage_api.pipeline import Accelerator, PipelineSpec
 from omnistage_api.platforms import Platform
 
@@ -78,11 +79,10 @@ def obstacle(spec: PipelineSpec, entry: Accelerator) -> str | None:
 
 def groups(spec: PipelineSpec, entry: Accelerator) -> list[Group]:
     """What the pods hold when the stages run on this entry. They may differ between platforms."""
-    sized = _sized(spec, entry)
-    # A CPU has no device numbers of its own, so stages share its pods as they would with no overlay.
-    tied = sizing.of(spec, None, entry).stages if entry.platform == "cpu" else sized
-    pods = (grouping.pod(spec, members) for members in grouping.members(spec, tied))
-    return [_group(spec, pod, sized, entry.platform) for pod in pods]
+    sized = sizing.placed(spec, entry).stages
+    if runtime(spec) == "vllm-omni":
+        spec = splits.laid_out(spec, entry)
+    return [_group(spec, pod, sized, entry.platform) for pod in grouping.pods(spec, entry)]
 
 
 def settings(
@@ -102,15 +102,6 @@ def stage_settings(
         engine_args=stage.engine_args,
         default_sampling_params=stage.sampling,
     )
-
-
-def _sized(spec: PipelineSpec, entry: Accelerator) -> list[sizing.Stage]:
-    """A stage on the CPU takes the CPU's overlay, also in a pod that has accelerators."""
-    sized = sizing.on(spec, entry).stages
-    if entry.platform == "cpu" or not any(stage.on_cpu for stage in sized):
-        return sized
-    on_cpu = sizing.of(spec, "cpu", entry).stages
-    return [on_cpu[stage.id].without_devices() if stage.on_cpu else stage for stage in sized]
 
 
 def _group(spec: PipelineSpec, pod: grouping.Pod, sized: list[sizing.Stage], platform: Platform) -> Group:

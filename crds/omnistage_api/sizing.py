@@ -56,6 +56,9 @@ class Stage:
         """Whether vLLM takes all of `gpu_memory_utilization`, with a KV cache in what the weights leave."""
         return self.topology.execution_type == "llm_ar" and "kv_cache_memory_bytes" not in self.engine_args
 
+    def parallel_size(self, key: str) -> int:
+        return int((self.engine_args.get("parallel_config") or {}).get(key) or self.engine_args.get(key) or 1)
+
     def replica_devices(self, replica: int = 0) -> list[int]:
         width = self.parallel.width
         if len(self.devices) > width:
@@ -75,6 +78,16 @@ class Sized(NamedTuple):
 
 def on(spec: PipelineSpec, entry: Accelerator) -> Sized:
     return of(spec, entry.platform, entry)
+
+
+def placed(spec: PipelineSpec, entry: Accelerator) -> Sized:
+    """As `on`, but a stage on the CPU takes the CPU's overlay, also in a pod that has accelerators."""
+    sized = on(spec, entry)
+    if entry.platform == "cpu" or not any(stage.on_cpu for stage in sized.stages):
+        return sized
+    on_cpu = of(spec, "cpu", entry).stages
+    stages = [on_cpu[stage.id].without_devices() if stage.on_cpu else stage for stage in sized.stages]
+    return sized._replace(stages=stages)
 
 
 def of(spec: PipelineSpec, platform: Platform | None = None, entry: Accelerator | None = None) -> Sized:

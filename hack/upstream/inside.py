@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import itertools
 import json
 import sys
 from importlib import metadata
@@ -64,6 +65,13 @@ def _topology(pipeline: Any) -> Json:
         "architecture": pipeline.model_arch,
         "deploy": pipeline.default_deploy_config_name,
         "chunk_senders": [s.stage_id for s in pipeline.stages if s.async_chunk_process_next_stage_input_func],
+        "payload_senders": [
+            sender.stage_id
+            for sender, receiver in itertools.pairwise(pipeline.stages)
+            if sender.custom_process_next_stage_input_func
+            or receiver.requires_full_payload_input
+            or receiver.stage_input_payload_keys
+        ],
         "kv": [stage.omni_kv_config for stage in pipeline.stages],
         "stages": [
             {

@@ -17,6 +17,8 @@ LIFELINE_PORT = 9000
 STATUS_PORT = 9100
 
 CONNECTOR = "OmnistageConnector"
+CONNECTOR_PORT = 10000
+"""The base that upstream adds a sender's replica, rank and stage to. It keeps clear of the ephemeral ports."""
 
 
 class MemberStage(BaseModel, frozen=True):
@@ -28,6 +30,10 @@ class MemberStage(BaseModel, frozen=True):
     devices: list[int] = []
     """Those of all its replicas, counted from 0 in this pod."""
     env: dict[str, str] = {}
+    overrides: dict[str, Json] = {}
+    """The `--stage-overrides` of the command that runs it: what the pod's one deploy file cannot say."""
+    joins_late: bool = False
+    """A further replica of the head's own stage. The head neither waits for it nor answers it while loading."""
 
 
 class Member(BaseModel, frozen=True):

@@ -1,0 +1,92 @@
+"""What each edge of a cell carries, which connector its deploy spec gives it, and who chose that."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from omnistage_api import Json, catalogue, edges, merging, sources
+from omnistage_api.cells import transports
+from omnistage_api.pipeline import Accelerator, PipelineSpec
+from omnistage_api.sizing import Sized, Stage
+
+
+class Edge(NamedTuple):
+    sender: Stage
+    receiver: Stage
+    connector: str | None
+    """Its class, if the edge is wired at all."""
+    extra: Json
+    chosen: bool
+    """Whether that is a network connector which the user asked for, and did not merely inherit."""
+    used: bool
+    """False if all that passes goes through the head. Wiring such an edge would make its receiver wait."""
+    feeds_diffusion: bool
+
+    @property
+    def title(self) -> str:
+        return f"from {self.sender.name} to {self.receiver.name}"
+
+
+def of(spec: PipelineSpec, entry: Accelerator, sized: Sized) -> list[Edge]:
+    known = sources.catalogued(spec)
+    found: list[Edge] = []
+    for sender, receiver in itertools.pairwise(sized.stages):
+        # As upstream, the sender's end wins.
+        connector = next(iter(edges.connectors(sized, receiver.id)), {})
+        name = connector.get("name")
+        networked = name not in (None, transports.SHARED_MEMORY)
+        payload = bool(known and sender.id in known.payload_senders)
+        edge = Edge(
+            sender,
+            receiver,
+            name,
+            connector.get("extra") or {},
+            chosen=networked and not _is_inherited(spec, entry, edges.references(sized, receiver.id)),
+            used=bool(name)
+            or payload
+            or edges.omni_kv(sender, receiver)
+            or _may_stream(known, sized, sender),
+            feeds_diffusion=payload and receiver.topology.execution_type == "diffusion",
+        )
+        found.append(edge)
+    return found
+
+
+def _may_stream(known: catalogue.Pipeline | None, sized: Sized, sender: Stage) -> bool:
+    if known:
+        return sender.async_chunk and sender.id in known.chunk_senders
+    # With no topology to ask, go by upstream's files: they leave unwired the edges before the first that
+    # needs a connector, or else all of them.
+    wired = [stage.id for stage in sized.stages if edges.references(sized, stage.id)]
+    return sender.id >= min(wired, default=0)
+
+
+def _is_inherited(spec: PipelineSpec, entry: Accelerator, aliases: list[str | Json]) -> bool:
+    """Whether it comes untouched from the pipeline's own file, which assumes an RDMA network."""
+    known = sources.catalogued(spec)
+    if not known or not known.deploy or has_rdma(spec):
+        return False
+    shipped = merging.with_shipped_base({"base_config": known.deploy}).get("connectors", {})
+    written = [
+        alias
+        for layer in (spec.deploy, entry.deploy)
+        for ends in (
+            layer.connectors,
+            *(stage.input_connectors.values() for stage in layer.stages),
+            *(stage.output_connectors.values() for stage in layer.stages),
+        )
+        for alias in ends
+    ]
+    return all(isinstance(alias, str) and alias in shipped and alias not in written for alias in aliases)
+
+
+def has_rdma(spec: PipelineSpec) -> bool:
+    asked = (name for stage in spec.stages for name in (*stage.resources.requests, *stage.resources.limits))
+    return bool(spec.rdma_resource) or any(name.startswith("rdma/") for name in asked)
+
+
+def chains(all_edges: Sequence[Edge]) -> Iterator[list[Edge]]:
+    """Runs of edges that must have one connector, since a stage has only one for both of its sides."""
+    for used, run in itertools.groupby(all_edges, lambda edge: edge.used):
+        if used:
+            yield list(run)
