@@ -53,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     operator = command("operator", "pods:operator", "Run the operator.")
     gateway = command("gateway", "pods:gateway", "Run a pipeline's gateway, in its pod.")
     stage = command("stage", "pods:stage", "Run a unit's stages, in their pod.")
+    copy = command("launcher-copy", "pods:launcher_copy", "Copy the launcher for vLLM-Omni's image.")
 
     for each in (run, plan, render):
         each.add_argument("-f", "--file", required=True, help="the manifest, or - for standard input")
@@ -89,7 +90,9 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("--config", type=Path, required=True, help="the folder that the operator mounts")
         each.add_argument("--revision", required=True)
     gateway.add_argument("--service", required=True, help="the headless Service of the revision's stages")
+    gateway.add_argument("--peers", metavar="SELECTOR", help="labels of every revision's EndpointSlices")
     stage.add_argument("--host", required=True, help="the address to listen on")
+    copy.add_argument("folder", metavar="DIR", type=Path, help="`python3 DIR` then runs the launcher")
     return parser
 
 

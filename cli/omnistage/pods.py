@@ -26,7 +26,7 @@ def gateway(options: argparse.Namespace) -> None:
     from omnistage_runtime.gateway import server
 
     with _starting():
-        server.run_in_pod(options.config, options.revision, options.service)
+        server.run_in_pod(options.config, options.revision, options.service, options.peers)
 
 
 def stage(options: argparse.Namespace) -> int:
@@ -34,6 +34,13 @@ def stage(options: argparse.Namespace) -> int:
 
     with _starting():
         return pod.run(options.config, options.revision, options.host)
+
+
+def launcher_copy(options: argparse.Namespace) -> None:
+    from omnistage_runtime.vllm_omni import bundle
+
+    with _starting():
+        bundle.write(options.folder)
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from omnistage_runtime.connectors import handshake
-from tests.runtime import inprocess, support
+from tests.runtime import heads, inprocess, support
 
 
 @pytest.fixture
@@ -30,3 +30,10 @@ async def start(membership):
 @pytest.fixture
 async def pipeline(start):
     return await start()
+
+
+@pytest.fixture
+async def site():
+    """Makes stand-ins for the heads of cells, and gateways in front of them."""
+    yield (site := heads.Site())
+    await site.close()

@@ -1,17 +1,13 @@
 """The gateway's routes."""
 
-import time
-
 import prometheus_client
 from fastapi import APIRouter, FastAPI, Response
 from fastapi.responses import JSONResponse
 
 from omnistage_api import Json
-from omnistage_runtime.gateway import chat, metrics, refusals, speech, transcriptions
+from omnistage_runtime.gateway import chat, metrics, models, refusals, speech, transcriptions
 from omnistage_runtime.gateway.replicas import Replicas
 from omnistage_runtime.gateway.requests import Pipeline, Served
-
-_STARTED = int(time.time())
 
 router = APIRouter()
 
@@ -26,14 +22,14 @@ def create(replicas: Replicas) -> FastAPI:
 
 
 @router.get("/v1/models")
-async def models(pipeline: Served) -> Json:
+async def model_list(pipeline: Served) -> Json:
     return {"object": "list", "data": [await model(pipeline.name, pipeline)]}
 
 
 @router.get("/v1/models/{name:path}")
 async def model(name: str, pipeline: Served) -> Json:
     pipeline.check_name(name)
-    return {"id": name, "object": "model", "created": _STARTED, "owned_by": "omnistage"}
+    return models.card(name)
 
 
 @router.get("/health")

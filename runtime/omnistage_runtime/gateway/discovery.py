@@ -1,7 +1,7 @@
-"""Follows a revision's EndpointSlices.
+"""Follows EndpointSlices.
 
 This is one list-and-watch, so it uses plain HTTP: the `kubernetes` package would double the gateway's memory.
-While the API server is away, the last known replicas stay in use.
+While the API server is away, the last known endpoints stay in use.
 """
 
 import asyncio
@@ -22,6 +22,8 @@ from omnistage_runtime.gateway.replicas import Endpoint
 
 logger = logging.getLogger(__name__)
 
+SERVICE_LABEL = "kubernetes.io/service-name"
+
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _WATCH_SECONDS = 120
 _RETRY_SECONDS = 1
@@ -40,17 +42,18 @@ def endpoints(slices: Iterable[Json]) -> Iterator[Endpoint]:
 
 
 class Watcher:
-    def __init__(self, service: str) -> None:
+    def __init__(self, selector: str) -> None:
         try:
             host, port = os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"])
             namespace = (_ACCOUNT / "namespace").read_text()
         except (KeyError, OSError) as error:
             raise StartError("The gateway needs a pod's service account; elsewhere, use `run`.") from error
         path = f"/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices"
-        query = {"labelSelector": f"kubernetes.io/service-name={service}"}
+        query = {"labelSelector": selector}
         self._url = yarl.URL.build(scheme="https", host=host, port=port, path=path, query=query)
 
-    async def follow(self, update: Callable[[Iterable[Endpoint]], None]) -> None:
+    async def follow(self, update: Callable[[Iterable[Json]], None]) -> None:
+        """Call `update` with all the slices that match, at first and after each change."""
         while True:
             try:
                 await self._list_and_watch(update)
@@ -58,12 +61,12 @@ class Watcher:
                 logger.warning("Cannot watch EndpointSlices: %s: %s", type(error).__name__, error)
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _list_and_watch(self, update: Callable[[Iterable[Endpoint]], None]) -> None:
+    async def _list_and_watch(self, update: Callable[[Iterable[Json]], None]) -> None:
         async with _session() as session:
             async with session.get(self._url) as response:
                 listing = await response.json()
             slices = {item["metadata"]["name"]: item for item in listing["items"]}
-            update(endpoints(slices.values()))
+            update(slices.values())
             since = listing["metadata"]["resourceVersion"]
             watch = self._url.update_query(watch="true", resourceVersion=since, timeoutSeconds=_WATCH_SECONDS)
             async with session.get(watch) as response:
@@ -75,7 +78,7 @@ class Watcher:
                     slices[name] = event["object"]
                     if event["type"] == "DELETED":
                         del slices[name]
-                    update(endpoints(slices.values()))
+                    update(slices.values())
 
 
 def _session() -> aiohttp.ClientSession:

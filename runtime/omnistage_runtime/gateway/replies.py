@@ -22,6 +22,9 @@ logger = logging.getLogger(__name__)
 JSON = "application/json"
 EVENTS = "text/event-stream"
 
+# Longer than the idle time of common load balancers, so that it is they who close a connection.
+KEEP_ALIVE_SECONDS = 75
+
 
 def event(data: Json) -> bytes:
     return b"data: " + msgspec.json.encode(data) + b"\n\n"
@@ -32,9 +35,12 @@ def error_body(error: RequestError) -> Json:
     return {"error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}}
 
 
+def error_headers(error: RequestError) -> dict[str, str]:
+    return {"Retry-After": "5"} if error.status == 503 else {}
+
+
 def error_response(error: RequestError) -> Response:
-    headers = {"Retry-After": "5"} if error.status == 503 else None
-    return JSONResponse(error_body(error), error.status, headers)
+    return JSONResponse(error_body(error), error.status, error_headers(error))
 
 
 class Reply(Response):

@@ -9,6 +9,7 @@ from pydantic_core import PydanticCustomError
 
 from omnistage_api import routes
 from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway import models
 from omnistage_runtime.gateway.replicas import Replicas
 
 _OPENAI_VOICES = frozenset(
@@ -66,9 +67,7 @@ class Pipeline:
         self.routes = routes.find(replicas.graph.stages)
 
     def check_name(self, model: str) -> None:
-        if model != self.name:
-            message = f"The model {model!r} is not served here; use {self.name!r}."
-            raise RequestError(message, 404, "model", "model_not_found")
+        models.check(model, self.name)
 
     def require(self, model: str, stages: range, ability: str, param: str | None = None) -> range:
         """`stages`, if this is the model that was asked for and they exist."""

@@ -4,18 +4,15 @@ import asyncio
 import contextlib
 import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from pathlib import Path
 
 import uvicorn
 
 from omnistage_api import wiring
 from omnistage_runtime.connectors import handshake
-from omnistage_runtime.gateway import app, discovery
+from omnistage_runtime.gateway import discovery, replies
 from omnistage_runtime.gateway.replicas import Replicas
-
-# Longer than the idle time of common load balancers, so that it is they who close a connection.
-_KEEP_ALIVE_SECONDS = 75
 
 
 class _Server(uvicorn.Server):
@@ -26,14 +23,19 @@ class _Server(uvicorn.Server):
 
 async def serve_until_cancelled(replicas: Replicas, listener: socket.socket, drain_seconds: int = 1) -> None:
     """Serve. Once cancelled, take no new connection, and give open requests `drain_seconds` to finish."""
+    # Imported here so that a gateway for cells loads neither FastAPI nor the audio codecs.
+    from omnistage_runtime.gateway import app
+
     config = uvicorn.Config(
         app.create(replicas),
         lifespan="off",
         log_config=None,
         access_log=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_keep_alive=replies.KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=drain_seconds,
     )
+    # Connections inherit this. asyncio sets it only if the listener was made with an explicit protocol.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
     try:
@@ -43,20 +45,51 @@ async def serve_until_cancelled(replicas: Replicas, listener: socket.socket, dra
         await serving
 
 
-def run_in_pod(config: Path, revision: str, service: str) -> None:
-    """Serve the stages behind a headless Service until SIGTERM."""
+def run_in_pod(config: Path, revision: str, service: str, peers: str | None = None) -> None:
+    """Serve the stages or cells behind a headless Service until SIGTERM.
+
+    `peers` selects the EndpointSlices of every revision, whose cells may hold jobs that clients ask about.
+    """
     graph = wiring.Graph.model_validate_json((config / wiring.GRAPH_FILE).read_bytes())
-    watcher = discovery.Watcher(service)
+    own = f"{discovery.SERVICE_LABEL}={service}"
+    if graph.runtime == "native":
+        membership = handshake.Membership(revision, config / wiring.TOKEN_FILE)
+        asyncio.run(_serve_stages(graph, membership, discovery.Watcher(own)))
+    else:
+        asyncio.run(_serve_cells(graph, service, discovery.Watcher(peers or own)))
+
+
+async def _serve_stages(
+    graph: wiring.Graph, membership: handshake.Membership, watcher: discovery.Watcher
+) -> None:
+    replicas, listener = Replicas(graph, membership), _listen()
+    async with replicas.connecting():
+        await _until_sigterm(
+            serve_until_cancelled(replicas, listener, wiring.DRAIN_SECONDS),
+            watcher.follow(lambda slices: replicas.update(discovery.endpoints(slices))),
+        )
+
+
+async def _serve_cells(graph: wiring.Graph, service: str, watcher: discovery.Watcher) -> None:
+    # Imported here because it registers metrics, which a native gateway must not show.
+    from omnistage_runtime.gateway.cells import fleet, heads, server
+
+    async with fleet.Fleet() as cells:
+        await _until_sigterm(
+            server.serve_until_cancelled(graph, cells, _listen(), wiring.DRAIN_SECONDS),
+            watcher.follow(lambda slices: cells.update(heads.listed(slices, service))),
+        )
+
+
+async def _until_sigterm(serve: Coroutine[None, None, None], follow: Coroutine[None, None, None]) -> None:
+    """Discovery goes on during the drain, which may have to learn that a pod has gone."""
+    async with asyncio.TaskGroup() as tasks:
+        following, serving = tasks.create_task(follow), tasks.create_task(serve)
+        serving.add_done_callback(lambda _: following.cancel())
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, serving.cancel)
+
+
+def _listen() -> socket.socket:
     both = socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both else socket.AF_INET
-    listener = socket.create_server(("", wiring.GATEWAY_PORT), family=family, dualstack_ipv6=both)
-
-    async def main() -> None:
-        replicas = Replicas(graph, handshake.Membership(revision, config / wiring.TOKEN_FILE))
-        async with replicas.connecting(), asyncio.TaskGroup() as tasks:
-            following = tasks.create_task(watcher.follow(replicas.update))
-            serving = tasks.create_task(serve_until_cancelled(replicas, listener, wiring.DRAIN_SECONDS))
-            serving.add_done_callback(lambda _: following.cancel())
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, serving.cancel)
-
-    asyncio.run(main())
+    return socket.create_server(("", wiring.GATEWAY_PORT), family=family, dualstack_ipv6=both)

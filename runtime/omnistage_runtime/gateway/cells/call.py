@@ -1,0 +1,43 @@
+"""One client's request on its way through the gateway."""
+
+import logging
+import urllib.parse
+from dataclasses import dataclass
+
+import yarl
+from aiohttp import web
+
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway.cells.fleet import Cell, Fleet
+from omnistage_runtime.gateway.cells.routes import Route
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Call:
+    request: web.Request
+    route: Route
+    fleet: Fleet
+    id: str
+    """What stands for `{id}` in the route's path."""
+    outcome: str = "aborted"
+    """For metrics. It stays so if the client leaves first."""
+
+    def __post_init__(self) -> None:
+        # Upstream decodes a path before it routes it, so an encoded slash would count as one.
+        if "/" in self.id or self.id in (".", ".."):
+            raise web.HTTPNotFound
+
+    def url(self, cell: Cell) -> yarl.URL:
+        """Made from the route's own path, never the client's, so no spelling of one leads elsewhere."""
+        path = self.route.path.format(id=urllib.parse.quote(self.id, safe="", errors="replace"))
+        return cell.url(path, self.request.rel_url.raw_query_string)
+
+    def answered(self, status: int) -> None:
+        self.outcome = "finished" if status < 400 else "refused" if status < 500 else "failed"
+
+    def broke(self, error: RequestError) -> None:
+        self.answered(error.status)
+        if error.status >= 500 and error.__cause__:
+            logger.warning("%s %s: %s (%r)", self.route.method, self.route.path, error, error.__cause__)

@@ -1,0 +1,56 @@
+"""The pool of connections to heads, and the means to end those whose far side has vanished.
+
+A head on a lost node closes nothing. Shutting its sockets down from this side makes it look like a head that
+died, so the rest of the gateway has one kind of failure to handle, and what has arrived is still delivered.
+"""
+
+import contextlib
+import socket
+import weakref
+
+import aiohttp
+
+BUFFER_BYTES = 32 << 10
+"""How much may wait for a slow reader before the sender is held back."""
+MAX_HEADER_BYTES = 64 << 10
+
+_CONNECT_SECONDS = 3
+# Shorter than vLLM's five, so that a head never closes a connection as a request sets out on it.
+_IDLE_SECONDS = 3
+# The kernel gives a silent peer up after 5 + 5 * 2 seconds. A head that is merely busy still answers these.
+_PROBES = {"TCP_KEEPIDLE": 5, "TCP_KEEPCNT": 5, "TCP_KEEPINTVL": 2}
+
+NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+"""Failures that come before any of the request was sent."""
+
+
+class Connections:
+    def __init__(self) -> None:
+        self._peers: weakref.WeakKeyDictionary[socket.socket, object] = weakref.WeakKeyDictionary()
+        self.session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=self._open
+            ),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            auto_decompress=False,
+            read_bufsize=BUFFER_BYTES,
+            max_field_size=MAX_HEADER_BYTES,
+        )
+
+    def hang_up(self, host: str, port: int) -> None:
+        for connection, peer in list(self._peers.items()):
+            if peer == (host, port):
+                with contextlib.suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
+
+    def _open(self, target: aiohttp.AddrInfoType) -> socket.socket:
+        family, kind, protocol, _, address = target
+        connection = socket.socket(family, kind, protocol)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+        for name, value in _PROBES.items():
+            if hasattr(socket, name):
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+        self._peers[connection] = address[:2]
+        return connection

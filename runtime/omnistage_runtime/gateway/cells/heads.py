@@ -1,0 +1,42 @@
+"""Reads the heads of a pipeline's cells out of EndpointSlices."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from omnistage_api import Json
+from omnistage_api.cells import member
+from omnistage_runtime.gateway import discovery
+
+
+class Head(NamedTuple):
+    name: str
+    """What every gateway calls the cell: in a cluster, the name of its head pod."""
+    host: str
+    port: int
+    ready: bool = True
+    own: bool = True
+    """Whether it is of this gateway's revision. The others are asked only about what they already hold."""
+
+
+def listed(slices: Iterable[Json], service: str) -> list[Head]:
+    """One for each pod. Slices may repeat a pod, as while it moves from one to another."""
+    found = sorted(_all(slices, service), key=lambda head: (head.own, head.ready, head.host))
+    return list({head.name: head for head in found}.values())
+
+
+def _all(slices: Iterable[Json], service: str) -> Iterator[Head]:
+    for piece in slices:
+        own = piece["metadata"].get("labels", {}).get(discovery.SERVICE_LABEL) == service
+        ports = [
+            port["port"] for port in piece.get("ports") or [] if port.get("name") == member.API_PORT_NAME
+        ]
+        for port in ports:
+            for entry in piece.get("endpoints") or []:
+                if pod := entry.get("targetRef"):
+                    yield Head(pod["name"], entry["addresses"][0], port, _ready(entry), own)
+
+
+def _ready(entry: Json) -> bool:
+    # A Service that publishes unready addresses calls every endpoint `ready`.
+    state = entry.get("conditions", {})
+    return bool(state.get("ready", True) and state.get("serving", True) and not state.get("terminating"))

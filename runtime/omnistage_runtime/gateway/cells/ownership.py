@@ -1,0 +1,40 @@
+"""Ids that say which cell holds the thing, so that any gateway can find it with no shared state.
+
+A client sees upstream's id, a dot, and the cell's name. The name is only ever looked up among the cells that
+discovery has found, so an id cannot make the gateway dial anything else.
+"""
+
+import msgspec
+
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway.cells.fleet import Cell, CellError, Fleet
+
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+def public(inner: str, cell: Cell) -> str:
+    return f"{inner}.{cell.name}"
+
+
+def resolve(public_id: str, fleet: Fleet) -> tuple[str, Cell]:
+    """Upstream's id, and the cell that knows it."""
+    inner, _, name = public_id.partition(".")
+    if not inner or not name:
+        raise RequestError(f"{public_id!r} is not an id that this pipeline gave out.", 404, code="not_found")
+    if cell := fleet.cells.get(name):
+        return inner, cell
+    if not fleet.cells and not fleet.served.is_set():
+        raise CellError("The gateway has found no cell yet. Try again shortly.")
+    raise RequestError(
+        f"The cell {name} is gone, with its jobs and sessions. Start anew.", 410, code="cell_gone"
+    )
+
+
+def claim(document: bytes, field: str, cell: Cell) -> bytes:
+    """The JSON object with the id in that field made public. Anything else is returned as it is."""
+    try:
+        fields = _FIELDS.decode(document)
+        inner = msgspec.json.decode(fields[field], type=str)
+    except (msgspec.DecodeError, KeyError):
+        return document
+    return msgspec.json.encode(fields | {field: public(inner, cell)})

@@ -1,0 +1,76 @@
+"""Sends each allowed route its way, and counts how the request ended."""
+
+import time
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway import metrics
+from omnistage_runtime.gateway.cells import ownership, relay, sockets, videos
+from omnistage_runtime.gateway.cells.call import Call
+from omnistage_runtime.gateway.cells.fleet import CellError, Fleet
+from omnistage_runtime.gateway.cells.routes import Route, Way
+
+Sender = Callable[[Call], Awaitable[web.StreamResponse]]
+
+
+def handler(route: Route, fleet: Fleet, keeps_voices: bool) -> Handler:
+    send = _refuse_voice if route.way is Way.VOICE and not keeps_voices else _SENDERS[route.way]
+
+    async def handle(request: web.Request) -> web.StreamResponse:
+        call, started = Call(request, route, fleet, request.match_info.get("id", "")), time.monotonic()
+        try:
+            with metrics.ACTIVE.labels(route.label).track_inprogress():
+                return await send(call)
+        except RequestError as error:
+            call.broke(error)
+            raise
+        finally:
+            metrics.ENDED.labels(route.label, call.outcome).inc()
+            metrics.SECONDS.labels(route.label).observe(time.monotonic() - started)
+
+    return handle
+
+
+async def _to_any(call: Call) -> web.StreamResponse:
+    return await relay.forward(call, call.fleet.least_busy())
+
+
+async def _to_owner(call: Call) -> web.StreamResponse:
+    call.id, owner = ownership.resolve(call.id, call.fleet)
+    return await relay.forward(call, [owner])
+
+
+async def _search(call: Call) -> web.StreamResponse:
+    """For ids that come inside streams, where the gateway does not rewrite them."""
+    failure = None
+    for candidate in sorted(call.fleet.cells.values(), key=lambda cell: not cell.head.ready):
+        try:
+            async with relay.ask(call, [candidate], body=None) as (cell, answer):
+                if answer.status != 404:
+                    return await relay.deliver(call, cell, answer)
+        except CellError as error:
+            failure = error if candidate.head.ready else failure
+    raise failure or RequestError(f"No cell holds {call.id!r}.", 404, code="not_found")
+
+
+async def _refuse_voice(call: Call) -> web.StreamResponse:
+    raise RequestError(
+        "An uploaded voice would reach only one cell, and be lost with it. "
+        "Set spec.voices.claimName to a volume that the cells share, or send ref_audio with each request.",
+        code="voices_not_kept",
+    )
+
+
+_SENDERS: dict[Way, Sender] = {
+    Way.ANY: _to_any,
+    Way.VOICE: _to_any,
+    Way.CREATE: _to_any,
+    Way.OWNER: _to_owner,
+    Way.SEARCH: _search,
+    Way.VIDEOS: videos.listing,
+    Way.SOCKET: sockets.forward,
+    Way.DUPLEX: sockets.forward,
+}

@@ -1,0 +1,61 @@
+"""Upstream's metrics from every ready cell, as one page on which each sample has a `cell` label.
+
+It edits lines and parses no value: prometheus_client's parser would hold up every open stream meanwhile.
+"""
+
+import asyncio
+import logging
+import re
+from collections.abc import Mapping
+
+import aiohttp
+
+from omnistage_runtime.gateway.cells.fleet import Cell, Fleet
+
+logger = logging.getLogger(__name__)
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_SCRAPE_SECONDS = 5
+_COMMENT = re.compile(r"# (HELP|TYPE) (\S+)")
+_SAMPLE = re.compile(r"([^#\s{]+)(?:\{(.*)\})?(\s[^}]*)")
+_UP = """\
+# HELP omnistage_cell_up Whether the cell gave its metrics.
+# TYPE omnistage_cell_up gauge
+omnistage_cell_up {}
+"""
+
+
+async def collect(fleet: Fleet) -> str:
+    cells = fleet.ready()
+    pages = await asyncio.gather(*(_page(fleet, cell) for cell in cells))
+    return merge({cell.name: page for cell, page in zip(cells, pages, strict=True)})
+
+
+def merge(pages: Mapping[str, str]) -> str:
+    """The format wants each family's lines together, and its comments once."""
+    families: dict[str, tuple[dict[str, str], list[str]]] = {}
+    for cell, page in pages.items():
+        comments, samples = families.setdefault("", ({}, []))
+        for line in page.split("\n"):
+            if comment := _COMMENT.match(line):
+                comments, samples = families.setdefault(comment[2], ({}, []))
+                comments.setdefault(comment[1], line)
+            elif sample := _SAMPLE.fullmatch(line):
+                name, labels, value = sample.groups()
+                samples.append(f'{name}{{cell="{cell}"{"," if labels else ""}{labels or ""}}}{value}')
+    return "".join(
+        f"{line}\n" for comments, samples in families.values() for line in (*comments.values(), *samples)
+    )
+
+
+async def _page(fleet: Fleet, cell: Cell) -> str:
+    try:
+        async with (
+            asyncio.timeout(_SCRAPE_SECONDS),
+            fleet.session.get(cell.url("/metrics"), allow_redirects=False, raise_for_status=True) as answer,
+        ):
+            return _UP.format(1) + await answer.text()
+    except (aiohttp.ClientError, TimeoutError) as error:
+        logger.warning("Cannot scrape the cell %s: %r", cell.name, error)
+        return _UP.format(0)

@@ -1,0 +1,82 @@
+"""Lists the video jobs of all cells as one list, paged as upstream pages its own."""
+
+import asyncio
+from typing import Literal
+
+import aiohttp
+import pydantic
+from aiohttp import web
+
+from omnistage_api import Json
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway.cells import ownership
+from omnistage_runtime.gateway.cells.call import Call
+from omnistage_runtime.gateway.cells.fleet import Cell, CellError
+
+_LIST_SECONDS = 10
+
+
+class _Page(pydantic.BaseModel):
+    after: str | None = None
+    limit: int | None = pydantic.Field(None, ge=0, le=100)
+    order: Literal["asc", "desc"] = "desc"
+
+
+async def listing(call: Call) -> web.StreamResponse:
+    page = _page(call.request)
+    if page.after is not None:
+        ownership.resolve(page.after, call.fleet)
+    cells = sorted(call.fleet.cells.values(), key=lambda cell: cell.name)
+    held = await asyncio.gather(*(_jobs(call, cell) for cell in cells))
+    if all(jobs is None for jobs in held):
+        raise CellError("No cell answers. Try again shortly; `omnistage status` shows the cells.")
+    # Times are whole seconds. The sort is stable, so every gateway breaks ties alike: by cell, then by age.
+    jobs = sorted((job for jobs in held for job in jobs or []), key=lambda job: job["created_at"])
+    call.answered(200)
+    return web.json_response(_cut(jobs if page.order == "asc" else jobs[::-1], page))
+
+
+def _page(request: web.Request) -> _Page:
+    try:
+        return _Page.model_validate(dict(request.query))
+    except pydantic.ValidationError as error:
+        detail = error.errors()[0]
+        param = str(detail["loc"][0])
+        raise RequestError(f"The field {param!r} is not valid: {detail['msg']}.", param=param) from None
+
+
+def _cut(jobs: list[Json], page: _Page) -> Json:
+    if page.after is not None:
+        jobs = jobs[next((n + 1 for n, job in enumerate(jobs) if job["id"] == page.after), len(jobs)) :]
+    shown = jobs[: page.limit]
+    first, last = (shown[0]["id"], shown[-1]["id"]) if shown else (None, None)
+    return {
+        "object": "list",
+        "data": shown,
+        "has_more": len(shown) < len(jobs),
+        "first_id": first,
+        "last_id": last,
+    }
+
+
+async def _jobs(call: Call, cell: Cell) -> list[Json] | None:
+    """All of a cell's jobs, oldest first, or None if it is starting or dead, and so has none."""
+    url = cell.url(call.route.path, "order=asc")
+    try:
+        async with (
+            asyncio.timeout(_LIST_SECONDS),
+            call.fleet.session.get(url, headers=_credentials(call.request), allow_redirects=False) as answer,
+        ):
+            if answer.status != 200:
+                raise RequestError(f"The cell {cell.name} refused to list its jobs.", max(answer.status, 400))
+            jobs = (await answer.json())["data"]
+    except (aiohttp.ClientError, TimeoutError) as error:
+        if isinstance(error, aiohttp.ClientConnectorError) or not cell.head.ready:
+            return None
+        raise CellError(f"The cell {cell.name} did not list its jobs. Try again shortly.") from error
+    return [job | {"id": ownership.public(job["id"], cell)} for job in jobs]
+
+
+def _credentials(request: web.Request) -> dict[str, str]:
+    """For heads that were given an API key."""
+    return {"Authorization": key} if (key := request.headers.get("Authorization")) else {}
