@@ -22,6 +22,7 @@ test: install  ## Run every test but the slow ones
 	$(BIN)/pytest -m "not slow"
 
 test-models: install  ## Run the slow tests: more models, other connectors, and the next vLLM-Omni
+	@$(PYTHON) -m hack.install slow
 	$(BIN)/pytest -m slow
 
 test-fast: venv  ## Run the tests that start no cluster, model or stage process

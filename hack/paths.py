@@ -16,6 +16,8 @@ DEBIAN = BUILD / "debian"
 BASE_ROOT = DEBIAN / "base"  # What the sandbox's images are built on.
 NODE_ROOT = DEBIAN / "node"  # What a node sees as /.
 VLLM_OMNI = BUILD / "vllm-omni"
+CONNECTORS = BUILD / "connectors"
+VLLM_OMNI_NEXT = BUILD / "vllm-omni-next"
 
 
 def hub_cache() -> Path:

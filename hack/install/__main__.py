@@ -5,7 +5,7 @@ import shlex
 import subprocess
 import sys
 
-from hack.install import conda, debian, models, upstream, venv
+from hack.install import conda, connectors, debian, models, upstream, venv
 
 # Programs and models are fetched by packages in .venv.
 STEPS = {
@@ -13,13 +13,15 @@ STEPS = {
     "programs": [venv.install, conda.install, debian.install],
     "models": [venv.install, models.install],
     "upstream": [venv.install, upstream.install],
+    "slow": [venv.install, connectors.install],
 }
+DEFAULT = [name for name in STEPS if name != "slow"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python3 -m hack.install", description="Set up this clone.")
-    parser.add_argument("steps", nargs="*", metavar="STEP", help=f"{', '.join(STEPS)} (default: all)")
-    names = parser.parse_args().steps or list(STEPS)
+    parser.add_argument("steps", nargs="*", metavar="STEP", help=f"{', '.join(STEPS)} (default: not slow)")
+    names = parser.parse_args().steps or DEFAULT
     if unknown := [name for name in names if name not in STEPS]:
         parser.error(f"no step is called {unknown[0]}: choose from {', '.join(STEPS)}")
     if sys.platform != "linux" or sys.version_info < (3, 11):

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -25,11 +26,15 @@ def install() -> None:
         return
     say(f"Installing into build/bin, from conda-forge: {', '.join(PROGRAMS)}")
     shutil.rmtree(paths.CONDA, ignore_errors=True)
-    run(paths.PYTHON, "-m", __name__)
+    fetch(paths.CONDA, list(PROGRAMS))
     for names in PROGRAMS.values():
         for name in names:
             _link(name)
     stamp.write()
+
+
+def fetch(prefix: Path, packages: list[str]) -> None:
+    run(paths.PYTHON, "-m", __name__, prefix, *packages)
 
 
 def _link(name: str) -> None:
@@ -39,19 +44,19 @@ def _link(name: str) -> None:
     link.symlink_to(Path("..", paths.CONDA.name, "bin", name))
 
 
-async def _fetch() -> None:
+async def _fetch(prefix: Path, packages: list[str]) -> None:
     import rattler
 
     paths.BUILD.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=paths.BUILD) as cache:
         records = await rattler.solve(
             ["conda-forge"],
-            list(PROGRAMS),
+            packages,
             gateway=rattler.Gateway(cache_dir=Path(cache, "index")),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
-        await rattler.install(records, paths.CONDA, cache_dir=Path(cache, "packages"), show_progress=False)
+        await rattler.install(records, prefix, cache_dir=Path(cache, "packages"), show_progress=False)
 
 
 if __name__ == "__main__":
-    asyncio.run(_fetch())
+    asyncio.run(_fetch(Path(sys.argv[1]), sys.argv[2:]))
