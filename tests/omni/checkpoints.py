@@ -23,7 +23,7 @@ CACHE = paths.BUILD / "tiny"
 def path(name):
     """The folder that `models/<name>.py` fills. Any user can read it, so a pod may mount it."""
     folder = CACHE / name
-    stamp = Stamp(folder / "checkpoint.stamp", MODELS / f"{name}.py", *SHARED, _version())
+    stamp = Stamp(folder / "checkpoint.stamp", *_sources(name), _version())
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -34,6 +34,11 @@ def path(name):
             for item in (CACHE, folder, *folder.rglob("*")):
                 item.chmod(0o755 if item.is_dir() else 0o644)
     return folder
+
+
+def _sources(name):
+    """A model whose checkpoint holds code keeps it in `models/<name>_code`."""
+    return [MODELS / f"{name}.py", *SHARED, *sorted(MODELS.glob(f"{name}_code/*.py"))]
 
 
 def _version():

@@ -4,10 +4,12 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 
-def write(folder, words=(), special=(), **settings):
-    """One token for each byte, then one for each of `words` and `special`. `settings` go to transformers."""
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    core = Tokenizer(models.BPE(vocab={letter: n for n, letter in enumerate(alphabet)}, merges=[]))
+def write(folder, words=(), special=(), ids=None, **settings):
+    """One token for each byte, then one for each of `words` and `special`. `settings` go to transformers.
+
+    `ids` numbers those of them whose ids a model's code takes for granted.
+    """
+    core = Tokenizer(models.BPE(vocab=_vocabulary(ids or {}), merges=[]))
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     core.decoder = decoders.ByteLevel()
     core.add_tokens(list(words))
@@ -15,3 +17,9 @@ def write(folder, words=(), special=(), **settings):
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, **settings)
     tokenizer.save_pretrained(folder)
     return tokenizer
+
+
+def _vocabulary(ids):
+    known = dict(enumerate(sorted(pre_tokenizers.ByteLevel.alphabet())))
+    known |= {n: token for token, n in ids.items()}
+    return {known.get(n, f"<{n}>"): n for n in range(max(known) + 1)}

@@ -9,10 +9,7 @@ from vllm_omni.worker.mixins import OmniWorkerMixin
 
 
 class ARRunner(GPUARModelRunner, CPUModelRunner):
-    def load_model(self, *args, **kwargs):
-        # It sizes a talker's buffers, and the CPU platform leaves it at None.
-        self.compilation_config.max_cudagraph_capture_size = 0
-        super().load_model(*args, **kwargs)
+    pass
 
 
 class GenerationRunner(GPUGenerationModelRunner, CPUModelRunner):
@@ -22,6 +19,8 @@ class GenerationRunner(GPUGenerationModelRunner, CPUModelRunner):
 class _Worker(OmniWorkerMixin, CPUWorker):
     def init_device(self):
         super().init_device()
+        # It sizes a talker's buffers, and the CPU platform leaves it at None.
+        self.compilation_config.max_cudagraph_capture_size = 0
         self.model_runner = self.model_runner_cls(self.vllm_config, self.device)
 
 
