@@ -8,7 +8,7 @@ from pathlib import Path
 
 from omnistage import files
 from omnistage.failures import INVALID, CommandError
-from omnistage_api import Json, catalogue, documents, errors, importing, merging
+from omnistage_api import Json, catalogue, documents, errors, importing, merging, presets
 
 
 def import_(options: argparse.Namespace) -> None:
@@ -28,11 +28,11 @@ def import_(options: argparse.Namespace) -> None:
 
 
 def catalog(options: argparse.Namespace) -> None:
-    known = catalogue.get()
-    if options.pipeline and options.pipeline not in known.pipelines:
-        remedy = errors.likely(options.pipeline, known.pipelines) or "run it with no name for the list"
+    known, pipelines = catalogue.get(), catalogue.names()
+    if options.pipeline and options.pipeline not in pipelines:
+        remedy = errors.likely(options.pipeline, pipelines) or "run it with no name for the list"
         raise CommandError(f"The catalogue has no pipeline {options.pipeline!r}; {remedy}", INVALID)
-    entries = [_entry(name) for name in ([options.pipeline] if options.pipeline else known.pipelines)]
+    entries = [_entry(name) for name in ([options.pipeline] if options.pipeline else pipelines)]
     if options.output == "json":
         print(json.dumps({"source": "vllm-omni", "version": known.version, "pipelines": entries}, indent=2))
         return
@@ -48,13 +48,14 @@ def catalog(options: argparse.Namespace) -> None:
 
 def _entry(name: str) -> Json:
     known = catalogue.get()
-    pipeline = known.pipelines[name]
+    pipeline = known.pipelines[presets.upstream_name(name)]
+    preset = {"presetOf": presets.upstream_name(name), "values": presets.values(name)}
     return {
         "name": name,
         "deploy": pipeline.deploy,
         "files": [file for file, each in known.files.items() if catalogue.same_pipeline(each.pipeline, name)],
         "stages": [stage.model_dump(exclude_defaults=True) for stage in pipeline.stages],
-    }
+    } | (preset if name in presets.ALL else {})
 
 
 def _row(entry: Json) -> list[str]:

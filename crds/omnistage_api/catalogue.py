@@ -8,19 +8,10 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
-from omnistage_api import Json, errors
+from omnistage_api import Json, errors, presets
 from omnistage_api.topology import TopologyStage
 
 FILE = Path(__file__).with_name("catalogue.json")
-
-# Names from a proposal that no release took up. Files written for it are still around.
-FORMER_NAMES = {
-    "hunyuan_image3_t2i": "hunyuan_image_3_moe",
-    "hunyuan_image3_it2i": "hunyuan_image_3_moe",
-    "hunyuan_image3_dit_only": "hunyuan_image3_dit",
-    "hunyuan_image3_i2t": "hunyuan_image3_ar",
-    "hunyuan_image3_t2t": "hunyuan_image3_ar",
-}
 
 
 class Pipeline(NamedTuple):
@@ -72,15 +63,17 @@ def get() -> Catalogue:
     )
 
 
+def names() -> list[str]:
+    """All that `spec.pipeline` may be without more ado: upstream's pipelines, and the presets over them."""
+    return sorted([*get().pipelines, *presets.ALL])
+
+
 def same_pipeline(first: str, second: str) -> bool:
-    pipelines = get().pipelines
-    return len({pipelines[name].model_type if name in pipelines else name for name in (first, second)}) == 1
+    pipelines, both = get().pipelines, map(presets.upstream_name, (first, second))
+    return len({pipelines[name].model_type if name in pipelines else name for name in both}) == 1
 
 
 def lacks(name: str) -> str:
     """Says that there is no such pipeline, and what to do. It ends with its own punctuation."""
-    if name in FORMER_NAMES:
-        remedy = f"it is now {FORMER_NAMES[name]!r}."
-    else:
-        remedy = errors.likely(name, get().pipelines) or "`omnistage catalog` lists them."
+    remedy = errors.likely(name, names()) or "`omnistage catalog` lists them."
     return f"vLLM-Omni {get().version} has no pipeline {name!r}; {remedy}"

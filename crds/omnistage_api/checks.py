@@ -24,6 +24,15 @@ from omnistage_api.pipeline import PipelineSpec
 
 _Check = Callable[[PipelineSpec], Iterator[Problem]]
 
+_NATIVE_ONLY = {
+    "engine": "remove it",
+    "input_type": "remove it",
+    "model": "set model in this stage's entry in spec.deploy.stages",
+    "model_revision": "set revision in this stage's entry in spec.deploy.stages",
+    "model_subdir": "set it in this stage's entry in spec.deploy.stages",
+    "sampling_constraints": "set default_sampling_params in spec.deploy.stages",
+}
+
 warnings = advice.warnings
 
 
@@ -78,11 +87,14 @@ def _upstream_keys(spec: PipelineSpec) -> Iterator[Problem]:
         for key in ("base_config", "pipeline"):
             if layer is not spec.deploy and getattr(layer, key):
                 yield Problem(f"{path}.{key}", "cannot vary by accelerator; set it in spec.deploy")
+
+
+def _upstream_topology(spec: PipelineSpec) -> Iterator[Problem]:
+    """Upstream's topologies are code. One written here only describes it, and so can change nothing in it."""
     for index, stage in enumerate(spec.topology.stages if spec.topology else ()):
-        if stage.engine:
-            yield Problem(
-                f"spec.topology.stages[{index}].engine", "only the native runtime has this; remove it"
-            )
+        for key in stage.model_dump(include=set(_NATIVE_ONLY), exclude_defaults=True):
+            at = f"spec.topology.stages[{index}].{key}"
+            yield Problem(at, f"only the native runtime has this; {_NATIVE_ONLY[key]}")
 
 
 def _chain(spec: PipelineSpec) -> Iterator[Problem]:
@@ -170,12 +182,12 @@ def _cpu_stages(spec: PipelineSpec) -> Iterator[Problem]:
 
 _LAYERS: dict[pipeline.Runtime, tuple[tuple[_Check, ...], ...]] = {
     "native": (
-        (_chain, native.kinds, native.keys),
+        (_chain, native.kinds, native.fields, native.keys),
         (native.engines, _stage_ids, _nesting, _options),
         (native.reachable, _cpu_stages, verdicts.native),
     ),
     "vllm-omni": (
-        (_chain, _upstream_keys),
+        (_chain, _upstream_keys, _upstream_topology),
         (_ends, _stage_ids, _nesting, _options),
         (_cpu_stages, verdicts.upstream),
     ),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from omnistage_api import deploy, errors, layers, routes, sources, topology
 from omnistage_api.errors import Problem
-from omnistage_api.pipeline import PipelineSpec
+from omnistage_api.pipeline import ONLY_FOR_CELLS, UPSTREAM_ONLY, PipelineSpec
 
 _CONNECTORS = ("TcpConnector",)
 _UPSTREAM_KEYS = (
@@ -17,8 +17,13 @@ _UPSTREAM_KEYS = (
     "custom_voice_dir",
     "edges",
 )
-_UPSTREAM_ONLY = "only the vllm-omni runtime has this"
 _MAX_UNKNOWN = 20
+
+
+def fields(spec: PipelineSpec) -> Iterator[Problem]:
+    written = spec.model_dump(include={"replicas", "rdma_resource", "voices"}, exclude_defaults=True)
+    for field in written:
+        yield Problem(f"spec.{field}", f"{UPSTREAM_ONLY}; {ONLY_FOR_CELLS[field][1]}")
 
 
 def keys(spec: PipelineSpec) -> Iterator[Problem]:
@@ -27,7 +32,7 @@ def keys(spec: PipelineSpec) -> Iterator[Problem]:
             usable = type(part).model_fields.keys() - _UPSTREAM_KEYS
             for key in [key for key in deploy.values(part) if key not in usable][:_MAX_UNKNOWN]:
                 if key in type(part).model_fields:
-                    yield Problem(f"{at}.{key}", f"{_UPSTREAM_ONLY}; remove it")
+                    yield Problem(f"{at}.{key}", f"{UPSTREAM_ONLY}; remove it")
                 else:
                     yield Problem(f"{at}.{key}", f"unknown field; {errors.choices(key, usable)}")
         for alias, connector in layer.connectors.items():
@@ -50,7 +55,7 @@ def _fixed_keys(spec: PipelineSpec) -> Iterator[Problem]:
                         f"{path}[{index}].{key}", "cannot vary by platform; set it in spec.deploy.stages"
                     )
             if "async_chunk" in written:
-                yield Problem(f"{path}[{index}].async_chunk", f"{_UPSTREAM_ONLY}; set it in spec.deploy")
+                yield Problem(f"{path}[{index}].async_chunk", f"{UPSTREAM_ONLY}; set it in spec.deploy")
     for path, accelerator in layers.accelerators(spec):
         for key in sorted(deploy.values(accelerator.deploy).keys() & {"async_chunk", "connectors"}):
             yield Problem(f"{path}.deploy.{key}", "cannot vary by platform; set it in spec.deploy")
@@ -60,11 +65,11 @@ def kinds(spec: PipelineSpec) -> Iterator[Problem]:
     for index, stage in enumerate(sources.stages(spec)):
         at = f"spec.topology.stages[{index}]"
         if stage.execution_type == "diffusion":
-            yield Problem(f"{at}.execution_type", f"{_UPSTREAM_ONLY}; use llm_ar or llm_generation")
+            yield Problem(f"{at}.execution_type", f"{UPSTREAM_ONLY}; use llm_ar or llm_generation")
         elif stage.engine is None and stage.execution_type != "llm_ar":
             yield Problem(f"{at}.engine", "name the engine; only llm_ar has a default")
         if stage.final_output_type not in (None, "text", "audio"):
-            yield Problem(f"{at}.final_output_type", f"{_UPSTREAM_ONLY}; use text or audio")
+            yield Problem(f"{at}.final_output_type", f"{UPSTREAM_ONLY}; use text or audio")
 
 
 def engines(spec: PipelineSpec) -> Iterator[Problem]:

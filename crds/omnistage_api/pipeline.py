@@ -58,7 +58,7 @@ class Placement(base.CamelModel):
     layout: Layout | None = None
     """Which stages share a pod. `ByDevice`: those that name a common device. `PerStage`: none, and each has
     devices of its own. `SharedClaim`: none, and they share devices through a ResourceClaim. `SinglePod`: all.
-    Unset, it is `ByDevice`."""
+    Unset, it is `ByDevice`, or `SinglePod` for a vLLM-Omni pipeline that cannot be split."""
     strategy: Literal["Pack", "Spread"] = "Pack"
     """`Pack` fills nodes, so that large free ones stay whole. `Spread` puts replicas on different nodes."""
     when_full: Literal["Wait", "Provision"] = "Wait"
@@ -122,6 +122,14 @@ class Gateway(base.CamelModel):
 ONE_SOURCE = "set pipeline or topology, not both"
 NO_SOURCE = "name a pipeline that `omnistage catalog` lists, or write a topology, or set runtime: vllm-omni"
 NOT_NATIVE = "the catalogue's pipelines run on vllm-omni; remove runtime, or write a topology"
+# Fields that mean nothing to the native runtime: when each is as good as unset, in CEL, and what to do instead.
+ONLY_FOR_CELLS = {
+    "replicas": ("!has(self.replicas) || self.replicas == 1", "set num_replicas in spec.deploy.stages"),
+    "rdmaResource": ("!has(self.rdmaResource)", "native stages use TCP, so remove it"),
+    "voices": ("!has(self.voices)", "native stages take no uploaded voices, so remove it"),
+}
+UPSTREAM_ONLY = "only the vllm-omni runtime has this"
+_NOT_NATIVE_TOPOLOGY = "!has(self.topology) || has(self.runtime) && self.runtime == 'vllm-omni'"
 
 
 class PipelineSpec(base.CamelModel):
@@ -137,7 +145,7 @@ class PipelineSpec(base.CamelModel):
             (".runtime", "!has(self.pipeline) || !has(self.runtime) || self.runtime != 'native'", NOT_NATIVE),
             (
                 ".topology.stages",
-                "!has(self.topology) || has(self.runtime) && self.runtime == 'vllm-omni'"
+                f"{_NOT_NATIVE_TOPOLOGY}"
                 " || self.topology.stages.all(s, s.execution_type == 'llm_ar' || has(s.engine))",
                 "name the engine; only llm_ar has a default",
             ),
@@ -157,6 +165,10 @@ class PipelineSpec(base.CamelModel):
                 ".stages",
                 "!has(self.stages) || self.stages.all(s, self.stages.exists_one(t, t.name == s.name))",
                 "give each name one entry",
+            ),
+            *(
+                (f".{field}", f"{_NOT_NATIVE_TOPOLOGY} || {unset}", f"{UPSTREAM_ONLY}; {remedy}")
+                for field, (unset, remedy) in ONLY_FOR_CELLS.items()
             ),
         )
     )

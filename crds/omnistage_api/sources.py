@@ -1,6 +1,6 @@
 """Where a spec's runtime, stages and deploy values come from: the spec itself, or the catalogue."""
 
-from omnistage_api import Json, catalogue, deploy, merging, parallelism
+from omnistage_api import Json, catalogue, deploy, merging, parallelism, presets
 from omnistage_api.pipeline import Accelerator, PipelineSpec, Runtime
 from omnistage_api.topology import TopologyStage
 
@@ -10,10 +10,13 @@ def runtime(spec: PipelineSpec) -> Runtime:
 
 
 def pipeline_name(spec: PipelineSpec) -> str | None:
+    """As upstream knows it."""
     if spec.topology:
         return None
+    if named := spec.pipeline or spec.deploy.pipeline:
+        return presets.upstream_name(named)
     base = catalogue.get().files.get(spec.deploy.base_config or "")
-    return spec.pipeline or spec.deploy.pipeline or (base.pipeline if base else None)
+    return base.pipeline if base else None
 
 
 def catalogued(spec: PipelineSpec) -> catalogue.Pipeline | None:
@@ -28,9 +31,11 @@ def base_file(spec: PipelineSpec) -> str | None:
 
 
 def deploy_values(spec: PipelineSpec, entry: Accelerator | None = None) -> Json:
-    """One deploy file that says what the spec, its `base_config` and the entry's own `deploy` say."""
+    """One deploy file that says what the `base_config`, the preset, the spec and the entry's `deploy` say."""
     base = base_file(spec)
-    values = merging.with_shipped_base(deploy.values(spec.deploy) | ({"base_config": base} if base else {}))
+    preset = presets.values(spec.pipeline or spec.deploy.pipeline)
+    under = merging.with_shipped_base(preset | ({"base_config": base} if base else {}))
+    values = merging.inherit(under, deploy.values(spec.deploy))
     return merging.inherit(values, deploy.values(entry.deploy)) if entry else values
 
 

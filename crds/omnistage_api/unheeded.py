@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from omnistage_api import Json, catalogue, deploy, errors, layers, merging, sizing, sources
+from omnistage_api.cells import member
 from omnistage_api.errors import Problem
 from omnistage_api.pipeline import PipelineSpec
 
@@ -44,8 +45,11 @@ def _source(spec: PipelineSpec) -> Iterator[Problem]:
     listed = {entry["stage_id"] for entry in sources.deploy_values(spec).get("stages", ())}
     if not (known or spec.topology or listed):
         yield Problem("spec.deploy", "lists no stages, so the model is taken to be one stage on one device")
-    elif known and known.deploy and not sources.base_file(spec) and len(listed) < len(known.stages):
-        missing = " and ".join(stage.model_stage for stage in known.stages if stage.stage_id not in listed)
+    elif (
+        known and known.deploy and not sources.base_file(spec) and len(spec.deploy.stages) < len(known.stages)
+    ):
+        own = {stage.stage_id for stage in spec.deploy.stages}
+        missing = " and ".join(stage.model_stage for stage in known.stages if stage.stage_id not in own)
         yield Problem(
             "spec.deploy",
             f"replaces the pipeline's own file, and leaves {missing} with bare defaults; "
@@ -94,7 +98,7 @@ def _names(spec: PipelineSpec) -> Iterator[Problem]:
     chain = [(n, n + 1) for n in range(count - 1)]
     for path, layer in layers.deploys(spec):
         for alias, connector in layer.connectors.items():
-            if connector.name and connector.name not in known.connectors:
+            if connector.name and connector.name not in (*known.connectors, member.CONNECTOR):
                 at = f"{path}.connectors.{alias}.name"
                 yield _unknown(at, connector.name, known.connectors, "so a plugin must provide it")
         for key in layer.duplex_session:

@@ -24,7 +24,7 @@ def overlay(*stages, platform="musa"):
 
 REFUSALS = [
     (omni("qwen3-tts"), "spec.pipeline", "did you mean 'qwen3_tts'?"),
-    (omni("hunyuan_image3_t2i"), "spec.pipeline", "it is now 'hunyuan_image_3_moe'"),
+    (omni("hunyuan_image3_t2ii"), "spec.pipeline", "did you mean 'hunyuan_image3_t2i'?"),
     (child(base_config="deploy/qwen3_tts.yaml"), "spec.deploy.base_config", "did you mean 'qwen3_tts.yaml'?"),
     (child(pipeline="bagel"), "spec.deploy.pipeline", "make the two agree"),
     (child(stage_args=[]), "spec.deploy.stage_args", "convert it with `omnistage import`"),

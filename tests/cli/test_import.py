@@ -221,7 +221,7 @@ def test_a_damaged_file_is_refused_or_gives_a_manifest_that_loads(omnistage, tex
 def test_the_catalogue_lists_pipelines_and_files(omnistage):
     rows = [line.split() for line in omnistage("catalog")[1].splitlines()]
     assert ["bagel", "bagel.yaml", "text,image", "thinker", ">", "dit"] in rows
-    assert len(rows) == 1 + 66
+    assert len(rows) == 1 + 66 + 5
     assert len(omnistage("catalog", "--files")[1].splitlines()) == 1 + 110
     listed = json.loads(omnistage("catalog", "qwen3_tts", "-o", "json")[1])
     assert listed["version"] == catalogue.get().version

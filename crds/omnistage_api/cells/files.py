@@ -7,7 +7,7 @@ from omnistage_api.cells.links import Link
 from omnistage_api.cells.member import MemberStage
 from omnistage_api.sizing import Stage
 
-_REWRITTEN = ("base_config", "platforms", "stages", "connectors", "edges", *sizing.PIPELINE_WIDE)
+_REWRITTEN = ("base_config", "platforms", "stages", "connectors", "edges", "runtime", *sizing.PIPELINE_WIDE)
 
 
 def settings(values: Json, stages: Sequence[Stage]) -> Json:

@@ -29,10 +29,14 @@ class Edge(NamedTuple):
 
 def of(spec: PipelineSpec, entry: Accelerator, sized: Sized) -> list[Edge]:
     known = sources.catalogued(spec)
+    listed = [
+        (each.get("from"), each.get("to")) for each in sources.deploy_values(spec, entry).get("edges", ())
+    ]
     found: list[Edge] = []
     for sender, receiver in itertools.pairwise(sized.stages):
         # As upstream, the sender's end wins.
-        connector = next(iter(edges.connectors(sized, receiver.id)), {})
+        unnamed = {"name": transports.SHARED_MEMORY} if (sender.id, receiver.id) in listed else {}
+        connector = next(iter(edges.connectors(sized, receiver.id)), unnamed)
         name = connector.get("name")
         networked = name not in (None, transports.SHARED_MEMORY)
         payload = bool(known and sender.id in known.payload_senders)

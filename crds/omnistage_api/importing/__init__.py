@@ -23,7 +23,7 @@ def convert(
     file = reading.flatten(data, path)
     chosen, notes = naming.pipeline(file, path, model, pipeline)
     spec: Json = {"model": model}
-    if chosen not in catalogue.get().pipelines:
+    if chosen not in catalogue.names():
         spec["runtime"] = "vllm-omni"
     if chosen:
         spec["pipeline"] = chosen

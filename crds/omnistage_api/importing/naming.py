@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from omnistage_api import catalogue
+from omnistage_api import catalogue, presets
 from omnistage_api.errors import ManifestError, Problem
 from omnistage_api.importing import legacy, reading
 
@@ -25,8 +25,9 @@ def pipeline(
     notes = []
     chosen: str | None
     if name := asked or written:
-        chosen = catalogue.FORMER_NAMES.get(name, name)
-        if asked and chosen not in catalogue.get().pipelines:
+        # A file that has a preset's name in it was written for a proposal, and brings its own sampling.
+        chosen = asked or presets.upstream_name(name)
+        if asked and chosen not in catalogue.names():
             remedy = "For a newer one, write it as `pipeline` in the file"
             raise ManifestError(Problem("--pipeline", f"{catalogue.lacks(asked)} {remedy}"))
         if chosen != name:
@@ -80,7 +81,7 @@ def _by_name(text: str) -> str | None:
 
 def _check_stage_count(older: legacy.Topology, name: str) -> None:
     """Such a file listed every stage that ran, so a pipeline with others is another model."""
-    known = catalogue.get().pipelines.get(name)
+    known = catalogue.get().pipelines.get(presets.upstream_name(name))
     if known and len(known.stages) != len(older.stages):
         counts = f"lists {len(older.stages)}, but {name} has {len(known.stages)} stages"
         raise ManifestError(Problem("stage_args", f"{counts}; name the right one with --pipeline"))

@@ -45,6 +45,7 @@ def of(
         "stage-init-timeout": member.startup_seconds,
         "init-timeout": member.startup_seconds,
         "disable-access-log-for-endpoints": "/health,/metrics",
+        "middleware": "omnistage_runtime.vllm_omni.plugin.voices.SharedVoices",
     }
     if member.size == 1:
         # Here upstream gives each stage its `env` from the file.
