@@ -24,7 +24,7 @@ def _no_upstream():
 OBSTACLES = {
     "control_plane": _no_programs,
     "models": _no_models,
-    "nodes": functools.cache(lambda: host.obstacle() or _no_programs() or _no_models()),
+    "nodes": functools.cache(lambda: host.obstacle() or _no_programs() or _no_models() or _no_upstream()),
     "upstream": _no_upstream,
 }
 

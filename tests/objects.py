@@ -95,5 +95,23 @@ def dra_slice(node_name, *cards):
     }
 
 
+def cells(replicas=1, placement=None, **spec):
+    """Qwen3-TTS, with the talker and Code2Wav in pods of their own."""
+    placement = {"layout": "PerStage"} | (placement or {})
+    return catalogued("qwen3_tts", "example/tts", replicas=replicas, placement=placement, **spec)
+
+
+def ended(status, message="", ready=False, **more):
+    """The status of a pod whose stage has exited, and been started again."""
+    ending = {"exitCode": status, "message": message, **more}
+    container = {
+        "name": "stage",
+        "ready": ready,
+        "state": {"running": {}},
+        "lastState": {"terminated": ending},
+    }
+    return {"containerStatuses": [container]}
+
+
 def catalogued(name, model, **spec):
     return pipeline() | {"spec": {"model": model, "pipeline": name} | spec}

@@ -1,8 +1,8 @@
-# No image is published: build them, push them, and name them here (docs/install.md).
+# Omnistage's own images are not published: build them, push them, and name them here (docs/install.md).
 images:
   # The operator and the gateways.
   omnistage: omnistage:0.1.0
-  # Stage pods, by platform. An empty name keeps stages off that platform.
+  # Native stage pods, by platform. An empty name keeps stages off that platform.
   runtime:
     cuda: omnistage-runtime:0.1.0-cuda
     rocm: omnistage-runtime:0.1.0-rocm
@@ -10,6 +10,14 @@ images:
     xpu: omnistage-runtime:0.1.0-xpu
     musa: omnistage-runtime:0.1.0-musa
     cpu: omnistage-runtime:0.1.0-cpu
+  # The pods of vLLM-Omni's cells: its own images, unmodified. It publishes none for xpu, musa and cpu.
+  vllmOmni:
+    cuda: vllm/vllm-omni:v0.30.0
+    rocm: vllm/vllm-omni-rocm:v0.30.0
+    npu: quay.io/ascend/vllm-omni:v0.30.0
+    xpu: vllm-omni:v0.30.0-xpu
+    musa: vllm-omni:v0.30.0-musa
+    cpu: vllm-omni:v0.30.0-cpu
   # Names of Secrets, which must exist in the operator's namespace and in each pipeline's.
   pullSecrets: []
 

@@ -8,10 +8,9 @@ import sys
 import yaml
 
 from omnistage import files
-from omnistage.failures import DOES_NOT_FIT, INVALID, CommandError
-from omnistage_api.errors import ManifestError
+from omnistage.failures import DOES_NOT_FIT, CommandError
 from omnistage_api.pipeline import OmniPipeline
-from omnistage_operator import devices, preview, runtimes, settings, snapshots
+from omnistage_operator import devices, preview, settings, snapshots
 from omnistage_operator.inventory import Inventory
 
 
@@ -25,13 +24,7 @@ def plan(options: argparse.Namespace) -> int:
 
 
 def render(options: argparse.Namespace) -> int:
-    pipelines = files.pipelines(options)
-    try:
-        for pipeline in pipelines:
-            runtimes.require_serving(pipeline.spec)
-    except ManifestError as error:
-        raise CommandError(f"{options.file}: {error}", INVALID) from None
-    previews = _previews(options, pipelines)
+    previews = _previews(options, files.pipelines(options))
     # Through JSON, so that parts that objects share are not written as YAML aliases.
     objects = json.loads(json.dumps([body for each in previews for body in each.objects]))
     print(yaml.safe_dump_all(objects, sort_keys=False, allow_unicode=True), end="")
@@ -66,7 +59,8 @@ async def _current_cluster(table: devices.Table) -> Inventory:
 
 
 def _lines(shown: preview.Preview) -> list[str]:
-    notes = [*shown.decisions, *shown.reasons, *(f"Warning: {warning}" for warning in shown.warnings)]
+    warnings = (f"Warning: {warning}" for warning in shown.warnings)
+    notes = [*shown.decisions, *shown.wiring, *shown.reasons, *warnings]
     cells = [[shown.title(pod), pod.node, pod.platform, str(pod.devices)] for pod in shown.pods]
     rows = [["STAGE", "NODE", "PLATFORM", "DEVICES"], *cells] if cells else []
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -1,4 +1,4 @@
-"""What the operator reports about an OmniPipeline, and the OmniStage that it makes for each unit."""
+"""What the operator reports about an OmniPipeline, and the OmniStage that it makes for what it replicates."""
 
 from enum import StrEnum
 from typing import Literal
@@ -31,6 +31,7 @@ class Reason(StrEnum):
     NODE_REFUSED = "NodeRefused"
     NODE_LOST = "NodeLost"
     IMAGE_UNAVAILABLE = "ImageUnavailable"
+    IMAGE_MISMATCH = "ImageMismatch"
     MODEL_UNAVAILABLE = "ModelUnavailable"
     SECRET_MISSING = "SecretMissing"
     OUT_OF_MEMORY = "OutOfMemory"
@@ -39,6 +40,7 @@ class Reason(StrEnum):
     DOUBTFUL = "Doubtful"
     POD_CREATED = "PodCreated"
     POD_DELETED = "PodDeleted"
+    CELL_FAILED = "CellFailed"
 
 
 class Condition(base.Written):
@@ -84,6 +86,33 @@ class Refusal(base.Written):
     """When the node is tried again."""
 
 
+class Failure(base.Written):
+    cell: str
+    """The cell that failed."""
+    uid: str
+    """Its head's, since a later cell may have the same name."""
+    pod: str
+    """The member at fault."""
+    stage: str
+    """The stage that the member ran, or the first of several."""
+    node: str
+    """The member's node."""
+    reason: str
+    """Why it failed, in one word from a closed set."""
+    exit_code: int | None = None
+    """That of its container, if that exited."""
+    message: str
+    """Why, and what to do next."""
+    log: str = ""
+    """The last lines that it logged."""
+    time: str = Field(json_schema_extra={"format": "date-time"})
+    """When it failed."""
+    replace_at: str | None = Field(None, json_schema_extra={"format": "date-time"})
+    """When the cell's pods are replaced. A cell of one pod restarts where it is."""
+    observed_generation: int
+    """The generation of the spec at the time."""
+
+
 class PipelineStatus(base.Written):
     observed_generation: int | None = None
     """The generation of the spec that this status describes."""
@@ -103,6 +132,10 @@ class PipelineStatus(base.Written):
     """The stage pods, and where they are."""
     warnings: list[str] = []
     """What is allowed, but may not be what was meant."""
+    wiring: list[str] = []
+    """What Omnistage changed in the deploy spec to suit where the pods are."""
+    failures: list[Failure] = []
+    """The latest failures of cells, oldest first."""
     refusals: list[Refusal] = []
     """Nodes that placement avoids for a while, because a pod pinned there was refused."""
 
@@ -111,15 +144,16 @@ class StageSpec(base.Written):
     pipeline: str
     """The OmniPipeline that this belongs to."""
     stage_ids: list[int]
-    """The stages that each pod runs."""
+    """The stages that each replica runs: those of one pod, or all of them in a cell."""
     replicas: int = Field(ge=0, le=MAX_REPLICAS)
-    """The number of pods. The operator sets it only at creation, and when `num_replicas` changes."""
+    """The number of pods or cells. The operator sets it only at creation, and when the pipeline's
+    `num_replicas` or `replicas` changes."""
 
 
 class StageStatus(base.Written):
     replicas: int = 0
-    """The number of pods that exist."""
+    """The number of replicas that exist."""
     ready_replicas: int = 0
-    """The number of pods that have loaded and warmed up."""
+    """The number of replicas that have loaded and warmed up."""
     selector: str = ""
     """The label selector of its pods, for autoscalers."""

@@ -27,6 +27,8 @@ EXIT_STOPPED_EARLY = 75
 EXIT_CELL_BROKEN = 69
 # And with this one when its image is not what the plan took it for (EX_CONFIG).
 EXIT_WRONG_IMAGE = 78
+# In a termination message, this parts the cause from what the pod had logged before.
+LOG_MARK = "\nLast lines of its log:\n"
 
 # How long a stopping stage or gateway goes on serving its open requests.
 DRAIN_SECONDS = 60

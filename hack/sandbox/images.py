@@ -18,6 +18,8 @@ from hack.stamps import Stamp
 
 OMNISTAGE = "localhost/omnistage:dev"
 RUNTIME = {platform: f"localhost/omnistage-runtime:{platform}" for platform in ("cuda", "npu", "xpu", "cpu")}
+VLLM_OMNI = {platform: f"localhost/vllm-omni:{platform}" for platform in RUNTIME}
+UPSTREAM = "/opt/vllm-omni"  # Where that image expects build/vllm-omni.
 ENGINES = "/opt/engines"  # Where the runtime image expects .venv (files/stand-ins.Dockerfile).
 
 _CACHE = paths.DEBIAN / "images"
@@ -57,6 +59,7 @@ def _build_command() -> list[str]:
         "DOCKERFILES": _DOCKERFILES,
         "OMNISTAGE_IMAGE": OMNISTAGE,
         "RUNTIME_IMAGES": " ".join(RUNTIME.values()),
+        "VLLM_OMNI_IMAGES": " ".join(VLLM_OMNI.values()),
         "INDEX": os.environ.get("PIP_INDEX_URL", "https://pypi.org/simple"),
         **{name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")},
     }

@@ -21,7 +21,7 @@ STAGE_ENVIRONMENT = {
 
 def write(path: Path) -> Path:
     values = {
-        "images": {"omnistage": images.OMNISTAGE, "runtime": images.RUNTIME},
+        "images": {"omnistage": images.OMNISTAGE, "runtime": images.RUNTIME, "vllmOmni": images.VLLM_OMNI},
         "stagePodTemplate": {"spec": _stage_pod()},
     }
     path.write_text(yaml.safe_dump(values, sort_keys=False))
@@ -30,7 +30,11 @@ def write(path: Path) -> Path:
 
 def _stage_pod() -> object:
     # The hub's cache alone, not the folder above it, which may hold a token.
-    shared = {"hub": (paths.hub_cache(), "/models/hub"), "engines": (paths.VENV, images.ENGINES)}
+    shared = {
+        "hub": (paths.hub_cache(), "/models/hub"),
+        "engines": (paths.VENV, images.ENGINES),
+        "vllm-omni": (paths.VLLM_OMNI, images.UPSTREAM),
+    }
     blas = {name: value for name, value in os.environ.items() if name.startswith("OPENBLAS_")}
     stage = {
         "name": "stage",

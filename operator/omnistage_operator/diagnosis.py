@@ -41,7 +41,7 @@ def _of_container(pod: Pod, container: Json) -> Trouble | None:
     state = container.get("state", {})
     waiting = state.get("waiting", {})
     if waiting.get("reason") in _NO_IMAGE:
-        value = f"images.runtime.{pod.platform}" if pod.stage else "images.omnistage"
+        value = f"for {pod.platform} under images" if container["name"] == "stage" else "images.omnistage"
         return Trouble(
             Reason.IMAGE_UNAVAILABLE,
             f"The image {container['image']} cannot be pulled for the pod {pod.name}. Push it, or correct "
@@ -49,8 +49,13 @@ def _of_container(pod: Pod, container: Json) -> Trouble | None:
         )
     if waiting.get("reason") in _CANNOT_START:
         return _cannot_start(pod, waiting.get("message", waiting["reason"]))
-    ending = state.get("terminated") or container.get("lastState", {}).get("terminated")
-    return _of_ending(pod, container["name"], ending) if ending and _failed(ending) else None
+    ending = last_ending(container)
+    return of_ending(pod, container["name"], ending) if ending and is_fault(ending) else None
+
+
+def last_ending(container: Json) -> Json | None:
+    states = (container.get(key, {}).get("terminated") for key in ("state", "lastState"))
+    return next(filter(None, states), None)
 
 
 def _cannot_start(pod: Pod, message: str) -> Trouble:
@@ -60,12 +65,12 @@ def _cannot_start(pod: Pod, message: str) -> Trouble:
     return Trouble(Reason.POD_FAILED, said)
 
 
-def _failed(ending: Json) -> bool:
-    return bool(ending["exitCode"]) or ending.get("reason") == "OOMKilled"
+def is_fault(ending: Json) -> bool:
+    return ending["exitCode"] not in (0, wiring.EXIT_CELL_BROKEN) or ending.get("reason") == "OOMKilled"
 
 
-def _of_ending(pod: Pod, container: str, ending: Json) -> Trouble:
-    status, words = ending["exitCode"], ending.get("message", "")
+def of_ending(pod: Pod, container: str, ending: Json) -> Trouble:
+    status, words = ending["exitCode"], ending.get("message", "").partition(wiring.LOG_MARK)[0]
     said = f" {troubles.quote(words)}" if words else ""
     # When the kernel kills a child of the launcher, the container runtime may not notice why.
     if ending.get("reason") == "OOMKilled" or (status == _KILLED and "killed by SIGKILL" in words):
@@ -76,6 +81,10 @@ def _of_ending(pod: Pod, container: str, ending: Json) -> Trouble:
         return Trouble(Reason.OUT_OF_MEMORY, f"The pod {pod.name} {verdict}: it ran out of memory. {remedy}")
     if status == wiring.EXIT_NO_MODEL:
         return Trouble(Reason.MODEL_UNAVAILABLE, f"The pod {pod.name} has no model.{said}")
+    if status == wiring.EXIT_WRONG_IMAGE:
+        return Trouble(
+            Reason.IMAGE_MISMATCH, f"The image of the pod {pod.name} does not suit the plan.{said}"
+        )
     if status == wiring.EXIT_STOPPED_EARLY:
         remedy = "Raise spec.startupTimeoutSeconds, or keep downloads in spec.modelCache."
         return Trouble(
@@ -84,8 +93,9 @@ def _of_ending(pod: Pod, container: str, ending: Json) -> Trouble:
     if "out of memory" in words.lower():
         remedy = "Lower gpu_memory_utilization or max_model_len, or use a larger device."
         return Trouble(Reason.OUT_OF_MEMORY, f"The pod {pod.name} ran out of device memory.{said} {remedy}")
-    logs = f"kubectl logs -n {pod.body['metadata']['namespace']} {pod.name} --previous"
-    return Trouble(Reason.POD_FAILED, f"The pod {pod.name} exited with status {status}.{said} See `{logs}`.")
+    logs = f"`kubectl logs -n {pod.body['metadata']['namespace']} {pod.name} --previous`"
+    where = "status.failures" if wiring.LOG_MARK in ending.get("message", "") else logs
+    return Trouble(Reason.POD_FAILED, f"The pod {pod.name} exited with status {status}.{said} See {where}.")
 
 
 def _containers(pod: Pod) -> list[Json]:

@@ -5,25 +5,21 @@ from collections.abc import Iterable, Iterator
 from omnistage_api import checks
 from omnistage_operator import arrangements
 from omnistage_operator.inventory import Inventory
-from omnistage_operator.observed import Replica
-from omnistage_operator.rollout import Goal
-from omnistage_operator.units import Unit
+from omnistage_operator.observed import Part
+from omnistage_operator.revisions import Revision
+from omnistage_operator.units import Option, Unit
 
 
-def of(goal: Goal, replicas: Iterable[Replica], room: Inventory) -> list[str]:
-    """About the spec, and about where these replicas of it are."""
-    found = [f"{problem}." for problem in checks.warnings(goal.revision.pipeline.spec)]
-    for replica in replicas:
-        for unit in goal.stages:
-            if replica.live and goal.is_current(replica, unit):
-                found += _of_replica(unit, replica, room)
+def of(revision: Revision, parts: Iterable[tuple[Part, Unit, Option]], room: Inventory) -> list[str]:
+    """About the spec, and about where these parts of its replicas are."""
+    found = [f"{problem}." for problem in checks.warnings(revision.pipeline.spec)]
+    found += [doubt for each in parts for doubt in _of_part(*each, room)]
     return list(dict.fromkeys(found))
 
 
-def _of_replica(unit: Unit, replica: Replica, room: Inventory) -> Iterator[str]:
-    option = next(option for option in unit.options if option.sizing == replica.sizing)
+def _of_part(part: Part, unit: Unit, option: Option, room: Inventory) -> Iterator[str]:
     spec = option.revision.pipeline.spec
-    platform, node = option.entry.platform, room.nodes.get(replica.node)
+    platform, node = option.entry.platform, room.nodes.get(part.node)
     named = arrangements.named_accelerators(spec, unit.stage_ids[0])
     if not named and platform not in (*arrangements.tuned_platforms(spec), "cpu"):
         yield f"{unit.title} runs on {platform}, for which spec.deploy has no overlay."
@@ -31,10 +27,10 @@ def _of_replica(unit: Unit, replica: Replica, room: Inventory) -> Iterator[str]:
         remedy = "set its weightsSize in spec.stages, or minMemory"
         unsized = " and ".join(option.group.unsized)
         yield f"The size of {unsized} is unknown, so its device may be too small; {remedy}."
-    offers = [offer for offer in node.stock.counts if offer.resource == replica.resource] if node else []
+    offers = [offer for offer in node.stock.counts if offer.resource == part.resource] if node else []
     if option.group.min_memory and any(offer.memory is None for offer in offers):
-        yield f"{replica.node} does not say how large its devices are, so {unit.title} may not fit."
+        yield f"{part.node} does not say how large its devices are, so {unit.title} may not fit."
     if any(offer.sharing == "time-slicing" for offer in offers):
-        yield f"{unit.title} has a time-slice on {replica.node}, so other pods may take its memory."
+        yield f"{unit.title} has a time-slice on {part.node}, so other pods may take its memory."
     if option.group.fp8 and any(offer.fp8 is False for offer in offers):
-        yield f"{unit.title} asks for FP8, which the devices of {replica.node} lack."
+        yield f"{unit.title} asks for FP8, which the devices of {part.node} lack."

@@ -53,8 +53,8 @@ def _alone(unit: Unit, room: Inventory, refused: Refused) -> Trouble:
         parts.append(f"No node offers {' or '.join(absent)}{such}.")
     parts += unit.obstacles
     parts += [
-        f"{unit.title} has no image for {name}; set the Helm value images.runtime.{name}."
-        for name in unit.without_image
+        f"{unit.title} has no image for {value.rpartition('.')[2]}; set the Helm value {value}."
+        for value in unit.without_image
     ]
     parts += [f"{name} {note}." for name, node in room.nodes.items() for note in node.stock.notes][
         :_MAX_NAMES

@@ -1,5 +1,6 @@
 """A pipeline's children as the API server last gave them, with names for the parts that decisions read."""
 
+import itertools
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -69,18 +70,34 @@ class Pod:
         return str(verdict.get("message", "")) if refused else None
 
 
-class Replica:
-    """One pod, or several that share a ResourceClaim. They come and go together."""
+class Part:
+    """The pods of a replica that were placed as one: a single pod, or several that share a ResourceClaim."""
 
-    def __init__(self, name: str, pods: Sequence[Pod], claim: Json | None = None) -> None:
-        self.name, self.claim = name, claim
-        self.pods = sorted(pods, key=lambda pod: (len(pod.name), pod.name))
-        lead = self.pods[0] if pods else Pod(claim or {})
-        self.revision, self.stage, self.sizing, self.node = lead.revision, lead.stage, lead.sizing, lead.node
+    def __init__(self, pods: Sequence[Pod]) -> None:
+        self.pods, lead = pods, pods[0]
+        self.stage, self.sizing, self.node = lead.stage, lead.sizing, lead.node
         self.platform, self.resource, self.devices = lead.platform, lead.resource, lead.devices
+        self.ready = all(pod.ready for pod in pods)
+
+    @cached_property
+    def stage_ids(self) -> list[int]:
+        return [stage_id for pod in self.pods for stage_id in pod.stage_ids]
+
+
+class Replica:
+    """Pods and claims that come and go together: one part, or all those of a cell, with its head first."""
+
+    def __init__(self, name: str, pods: Sequence[Pod], claims: Sequence[Json] = ()) -> None:
+        self.name, self.claims = name, claims
+        self.pods = sorted(pods, key=lambda pod: (len(pod.name), pod.name))
+        lead = self.pods[0] if pods else Pod(claims[0])
+        self.revision, self.owner = lead.revision, label(lead.body, names.STAGE)
         self.live = sum(pod.live for pod in pods) == int(annotation(lead.body, names.MEMBERS) or 1)
         self.ready = self.live and all(pod.ready for pod in pods)
         self.broken = not self.live and any(pod.live for pod in pods)
+        self.placed = all(pod.node for pod in pods)
+        together = itertools.groupby(self.pods, lambda pod: annotation(pod.body, names.PART))
+        self.parts = [Part(list(members)) for _, members in together]
 
     @classmethod
     def of(cls, objects: Sequence[Json]) -> "Replica":
@@ -88,23 +105,16 @@ class Replica:
         return replica
 
     @cached_property
-    def stage_ids(self) -> list[int]:
-        return [stage_id for pod in self.pods for stage_id in pod.stage_ids]
-
-    @cached_property
     def holds(self) -> list[inventory.Hold]:
-        found = [
-            *(inventory.pod_hold(pod.body) for pod in self.pods),
-            self.claim and inventory.promise(self.claim),
-        ]
-        return [hold for hold in found if hold]
+        found = [*(inventory.pod_hold(pod.body) for pod in self.pods), *map(inventory.promise, self.claims)]
+        return [hold for hold in found if hold and hold.node]
 
     @property
     def bound_at(self) -> datetime | None:
-        verdict = condition(self.pods[0].body, "PodScheduled")
-        return (
-            datetime.fromisoformat(verdict["lastTransitionTime"]) if verdict.get("status") == "True" else None
-        )
+        """When the first of its pods got a node."""
+        verdicts = (condition(pod.body, "PodScheduled") for pod in self.pods)
+        times = (each["lastTransitionTime"] for each in verdicts if each.get("status") == "True")
+        return min(map(datetime.fromisoformat, times), default=None)
 
 
 @dataclass(frozen=True)
@@ -129,20 +139,23 @@ class Observed:
 
     @cached_property
     def replicas(self) -> list[Replica]:
-        claims = {name_of(body): body for body in self.of_kind("ResourceClaim")}
-        members: dict[str, list[Pod]] = defaultdict(list, {name: [] for name in claims})
+        pods: dict[str, list[Pod]] = defaultdict(list)
+        claims: dict[str, list[Json]] = defaultdict(list)
+        for claim in self.of_kind("ResourceClaim"):
+            claims[annotation(claim, names.REPLICA) or name_of(claim)].append(claim)
         for pod in self.pods:
-            members[annotation(pod.body, names.REPLICA) or pod.name].append(pod)
-        return [Replica(name, pods, claims.get(name)) for name, pods in members.items()]
+            pods[annotation(pod.body, names.REPLICA) or pod.name].append(pod)
+        return [Replica(name, pods[name], claims[name]) for name in [*(claims | pods)]]
 
     @cached_property
     def gateway_pods(self) -> list[Pod]:
         return [Pod(body) for body in self.of_kind("Pod") if label(body, names.COMPONENT) == "gateway"]
 
     def is_whole(self, revision: str | None) -> bool:
-        """Whether the revision can serve every route: its gateway, and a pod of each stage, are ready."""
+        """Whether the revision can serve every route: its gateway, and a replica of each stage, are ready."""
         if not any(pod.ready and pod.revision == revision for pod in self.gateway_pods):
             return False
-        up = {id_ for pod in self.pods if pod.ready and pod.revision == revision for id_ in pod.stage_ids}
+        ready = (each for each in self.replicas if each.ready and each.revision == revision)
+        up = {stage_id for each in ready for pod in each.pods for stage_id in pod.stage_ids}
         records = self.of_kind("ConfigMap", revision)
         return any(len(json.loads(each["data"][wiring.GRAPH_FILE])["stages"]) == len(up) for each in records)

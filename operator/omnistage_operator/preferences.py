@@ -16,6 +16,8 @@ class Neighbour(NamedTuple):
 
     stage_ids: Sequence[int]
     node: str
+    linked: bool = True
+    """Whether the newcomer will exchange data with it, which pods of different cells never do."""
 
 
 class Judge:
@@ -26,7 +28,7 @@ class Judge:
     ) -> None:
         self._rest, self._room, self._search = rest, room, search
         adjacent = {stage_id + step for stage_id in unit.stage_ids for step in (-1, 1)} - set(unit.stage_ids)
-        self._peers = Counter(each.node for each in placed if adjacent.intersection(each.stage_ids))
+        self._peers = Counter(each.node for each in placed if each.linked and adjacent & {*each.stage_ids})
         self._twins = Counter(each.node for each in placed if unit.stage_ids[0] in each.stage_ids)
         self._all = Counter(each.node for each in placed)
         upcoming = search.free(rest[0], room) if rest else []

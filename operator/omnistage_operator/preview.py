@@ -23,6 +23,7 @@ class Preview(NamedTuple):
     """All but the Secret with the pipeline's token, which only the operator should ever see."""
     reasons: list[str]
     warnings: list[str]
+    wiring: list[str]
 
     @property
     def placed(self) -> bool:
@@ -37,27 +38,28 @@ class Preview(NamedTuple):
 
     def summary(self) -> Json:
         head = {"name": self.name, "placed": self.placed, "reasons": self.reasons, "warnings": self.warnings}
-        return head | {"pods": [_summary(pod) for pod in self.pods], "decisions": self.decisions}
+        pods = [_summary(pod) for pod in self.pods]
+        return head | {"pods": pods, "decisions": self.decisions, "wiring": self.wiring}
 
 
 def of(pipelines: Sequence[OmniPipeline], settings: Settings, room: Inventory) -> Iterator[Preview]:
     """Each is placed in what the ones before it left, and as though the pods that it has now were gone."""
     for pipeline in pipelines:
-        plan = Planner(pipeline, settings, Observed(), {}, (), datetime.now(UTC)).plan(room)
+        plan = Planner(pipeline, settings, Observed(), {}, {}, datetime.now(UTC)).plan(room)
         revision, stages = plan.goal
         head = pipeline.metadata.name, [stage.model_stage for stage in revision.graph.stages]
         messages = [trouble.message for trouble in plan.troubles()]
         created = [body for launch in plan.step.launches for body in launch.objects]
         objects = [*support.objects(revision), *stages.values(), *created] if created else []
         if not plan.step.placed:
-            yield Preview(*head, [], objects, messages, plan.warnings())
+            yield Preview(*head, [], objects, messages, plan.warnings(), [])
             continue
         pods = [
             Pod(body) for body in created if body["kind"] == "Pod" and observed.annotation(body, names.NODE)
         ]
         warnings = [*plan.warnings(), *(f"A further replica must wait. {message}" for message in messages)]
         in_order = sorted(pods, key=lambda pod: pod.stage_ids)
-        yield Preview(*head, in_order, [*objects, gateway.deployment(revision)], [], warnings)
+        yield Preview(*head, in_order, [*objects, gateway.deployment(revision)], [], warnings, plan.changes())
         room = room.rebooking((pipeline.metadata.namespace, revision.name()), plan.step.holds)
 
 

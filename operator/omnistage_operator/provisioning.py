@@ -11,6 +11,7 @@ from omnistage_api.status import Reason
 from omnistage_operator import constraints, devices, fit
 from omnistage_operator.manifests import replicas
 from omnistage_operator.observed import Observed, Replica
+from omnistage_operator.roles import Role
 from omnistage_operator.rollout import Rollout
 from omnistage_operator.steps import Batch, Launch
 from omnistage_operator.troubles import Trouble
@@ -26,10 +27,10 @@ def complete(rollout: Rollout, seen: Observed, now: datetime) -> None:
     """Add to a planned step what is to be done about the replicas that it could not place."""
     step, options = rollout.step, rollout.goal.revision.pipeline.spec.placement
     partial = None if step.placed or rollout.served else rollout.siblings()
-    floating = [each for each in seen.replicas if each.live and not each.node]
+    floating = [each for each in seen.replicas if each.live and not each.placed]
     kept: list[Replica] = []
     if options.when_full == "Provision" and PAUSE not in rollout.refused:
-        waited = now - min((each.bound_at or now for each in partial or ()), default=now)
+        waited = now - min((each.bound_at or now for each in (*(partial or ()), *floating)), default=now)
         if waited >= timedelta(seconds=options.provision_timeout_seconds):
             step.gave_up = f"Only some stages got a node within {options.provision_timeout_seconds} s."
         else:
@@ -44,23 +45,32 @@ def _float(rollout: Rollout, floating: list[Replica], partial: list[Replica] | N
     step, goal = rollout.step, rollout.goal
     kept: list[Replica] = []
     launches: list[Launch] = []
-    for unit in goal.stages:
-        count = rollout.lacking(unit, goal.wanted(unit) if partial is None else unit.least_replicas)
-        own = [each for each in floating if goal.is_current(each, unit)][:count]
+    for role in goal.stages:
+        count = rollout.lacking(role, goal.wanted(role) if partial is None else 1)
+        own = [each for each in floating if goal.is_current(each, role)][:count]
         kept += own
         try:
-            launches += [_launch(rollout, unit) for _ in range(count - len(own))]
+            launches += [_launch(rollout, role) for _ in range(count - len(own))]
         except ValueError as error:
-            step.troubles.append(
-                Trouble(Reason.NO_ROOM, f"No new node can be asked for {unit.title}. {error}")
-            )
+            step.troubles.append(Trouble(Reason.NO_ROOM, str(error)))
             return []
     step.batches += [Batch(launches, siblings=partial)] if launches else []
     step.floats = bool(kept or launches)
     return kept
 
 
-def _launch(rollout: Rollout, unit: Unit) -> Launch:
+def _launch(rollout: Rollout, role: Role) -> Launch:
+    sites = []
+    for unit in role.units:
+        try:
+            sites.append(_site(rollout, unit))
+        except ValueError as error:
+            raise ValueError(f"No new node can be asked for {unit.title}. {error}") from None
+    name = rollout.name(role, [site.option for site in sites])
+    return Launch(role, replicas.build(role.name, name, sites), [])
+
+
+def _site(rollout: Rollout, unit: Unit) -> replicas.Site:
     """On the unit's first accelerator: a pod can ask for only one vendor's devices."""
     if not unit.options:
         raise ValueError("It has no accelerator that it can use.")
@@ -72,7 +82,7 @@ def _launch(rollout: Rollout, unit: Unit) -> Launch:
     terms = _wanted(option, table)
     terms = constraints.both(terms, _avoided(rollout, unit, terms))
     why = f"{unit.title} had no room, and was left for an autoscaler and the scheduler to place."
-    return Launch(unit, replicas.floating(option, offer, rollout.name(unit, option), terms, why), [])
+    return replicas.floating(option, offer, terms, why)
 
 
 def _wanted(option: Option, table: devices.Table) -> list[Json]:

@@ -17,7 +17,8 @@ _MAX_KEPT = 200
 
 
 class Verdict(NamedTuple):
-    refused: list[Replica]
+    refused: dict[Replica, Pod]
+    """Each with a pod of it that was refused."""
     refusals: list[Refusal]
     stuck_since: dict[str, datetime]
     """By uid, when each pod was first seen to be unschedulable. Losing this only restarts the wait."""
@@ -33,7 +34,8 @@ def review(
     stuck_since: Mapping[str, datetime],
     now: datetime,
 ) -> Verdict:
-    pods = {pod: replica for replica in replicas for pod in replica.pods if pod.node}
+    parts = [(replica, part) for replica in replicas for part in replica.parts]
+    pods = {pod: (replica, part.stage) for replica, part in parts for pod in part.pods if pod.node}
     # A pod may have been pinned to a node on which its forerunner is still draining.
     emptying = {pod.node for pod in pods if pod.is_draining(now)}
     stuck = {
@@ -42,8 +44,8 @@ def review(
         if pod.live and pod.unschedulable is not None and pod.node not in emptying
     }
     refused = {
-        replica: pod
-        for pod, replica in pods.items()
+        place: pod
+        for pod, place in pods.items()
         if (pod.ended and not pod.leaving) or now - stuck.get(pod.uid, now) >= PATIENCE
     }
     kept = [refusal for refusal in earlier if datetime.fromisoformat(refusal.until) > now]
@@ -54,20 +56,19 @@ def review(
             (each.stage, each.node): each.model_copy(update={"until": max(until, each.until)})
             for each in kept
         }
-        for replica, pod in refused.items():
-            message = troubles.quote(_complaint(pod))
-            said[replica.stage, pod.node] = Refusal(
-                stage=replica.stage, node=pod.node, message=message, until=until
-            )
+        for (_, stage), pod in refused.items():
+            message = troubles.quote(complaint(pod))
+            said[stage, pod.node] = Refusal(stage=stage, node=pod.node, message=message, until=until)
         kept = list(said.values())
-    return Verdict(list(refused), kept[-_MAX_KEPT:], stuck)
+    pods_by_replica = {replica: pod for (replica, _), pod in refused.items()}
+    return Verdict(pods_by_replica, kept[-_MAX_KEPT:], stuck)
 
 
 def timestamp(moment: datetime) -> str:
     return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def _complaint(pod: Pod) -> str:
+def complaint(pod: Pod) -> str:
     if pod.ended:
         return f"{pod.status.get('reason', 'Ended')}: {pod.status.get('message', 'the pod has stopped')}"
     # What follows the verdict is about the scheduler's own ways to make room.

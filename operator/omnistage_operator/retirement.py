@@ -16,7 +16,9 @@ _GATEWAY_PATIENCE = timedelta(seconds=wiring.DRAIN_SECONDS + 30)
 
 def needs_gateway(revision: str, seen: Observed) -> bool:
     """A pipeline that waits for room has no gateway."""
-    return seen.served == revision or any(r.live and r.node and r.revision == revision for r in seen.replicas)
+    return seen.served == revision or any(
+        r.live and r.placed and r.revision == revision for r in seen.replicas
+    )
 
 
 def retired(goal: Goal, seen: Observed, now: datetime) -> list[Json]:
@@ -36,7 +38,7 @@ def retired(goal: Goal, seen: Observed, now: datetime) -> list[Json]:
         if observed.label(b, names.REVISION) not in keep
     ]
     old += [pod.body for pod in seen.pods if pod.revision not in draining]
-    old += [each.claim for each in seen.replicas if each.claim and not each.pods]
+    old += [claim for each in seen.replicas if not each.pods for claim in each.claims]
     stages = {
         *map(observed.name_of, goal.stages.values()),
         *(observed.label(p.body, names.STAGE) for p in seen.pods),

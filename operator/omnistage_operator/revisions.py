@@ -4,15 +4,19 @@ Hashes cover what the user wrote, never what Omnistage builds from it, and skip 
 So a release that adds a field, or builds pods differently, restarts no stage.
 """
 
+from collections.abc import Set
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
 from omnistage_api import Json, resolve, wiring
 from omnistage_api.pipeline import Accelerator, OmniPipeline, PipelineSpec
 from omnistage_operator import names, observed
-from omnistage_operator.arrangements import Arrangement
 from omnistage_operator.settings import Settings
+
+if TYPE_CHECKING:
+    from omnistage_operator.arrangements import Arrangement
 
 SETTINGS_FILE = "settings.json"
 # What the cluster's accelerators are is no property of a revision.
@@ -42,7 +46,7 @@ class Revision:
 
 
 def target(
-    pipeline: OmniPipeline, arrangement: Arrangement, settings: Settings, seen: observed.Observed
+    pipeline: OmniPipeline, arrangement: "Arrangement", settings: Settings, seen: observed.Observed
 ) -> Revision:
     """The revision that the spec asks for. Until one has been ready, it follows the installation's values."""
     graph = resolve.graph(pipeline.spec)
@@ -58,9 +62,7 @@ def target(
         if observed.annotation(record, names.FINGERPRINT) == fingerprint:
             stored = Settings.model_validate_json(record["data"][SETTINGS_FILE])
             return Revision(pipeline, observed.label(record, names.REVISION), fingerprint, graph, stored)
-    id_ = names.digest(
-        fingerprint, settings.images.omnistage, settings.images.runtime, _written(settings, FROZEN)
-    )
+    id_ = names.digest(fingerprint, settings.model_dump(mode="json", include=FROZEN))
     return Revision(pipeline, id_, fingerprint, graph, settings)
 
 
@@ -68,12 +70,15 @@ def shares_claims(spec: PipelineSpec) -> bool:
     return spec.placement.layout == "SharedClaim"
 
 
-def sizing(spec: PipelineSpec, entry: Accelerator, group: resolve.Group) -> str:
-    """Changes when a unit's pods on this accelerator must be replaced, though all other pods may stay."""
+def sizing(spec: PipelineSpec, entry: Accelerator, group: resolve.Group, more: Set[str]) -> str:
+    """Changes when a unit's pods on this accelerator must be replaced, though the revision stays.
+
+    `more` names further fields of the spec that the runtime builds those pods from.
+    """
     shared = {"pod_template", "model_cache", "hub_token_secret", "priority_class_name"}
     options = [spec.options(resolve.stages(spec)[stage_id].model_stage) for stage_id in group.stage_ids]
     return names.digest(
-        _written(spec, {*shared, "startup_timeout_seconds"}),
+        _written(spec, {*shared, *more, "startup_timeout_seconds"}),
         [_written(each, {"resources", "pod_template"}) for each in options],
         _written(entry),
         _written(group.unit),

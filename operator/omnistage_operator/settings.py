@@ -4,7 +4,7 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import get_args
 
-from pydantic import ConfigDict, Field, ValidationError, field_validator
+from pydantic import ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from omnistage_api import base, documents, loading
 from omnistage_api.errors import ManifestError, Problem
@@ -14,18 +14,27 @@ from omnistage_operator import devices
 
 _VERSION = version("omnistage")
 _RUNTIME_IMAGES = {platform: f"omnistage-runtime:{_VERSION}-{platform}" for platform in get_args(Platform)}
+# Upstream publishes no image for the other platforms, so those names are for users to build.
+_UPSTREAM = "v0.30.0"
+_VLLM_OMNI_IMAGES: dict[Platform, str] = {
+    **{platform: f"vllm-omni:{_UPSTREAM}-{platform}" for platform in get_args(Platform)},
+    "cuda": f"vllm/vllm-omni:{_UPSTREAM}",
+    "rocm": f"vllm/vllm-omni-rocm:{_UPSTREAM}",
+    "npu": f"quay.io/ascend/vllm-omni:{_UPSTREAM}",
+}
 
 
 class Images(base.CamelModel):
     omnistage: str = Field(f"omnistage:{_VERSION}", min_length=1)
     runtime: dict[Platform, str] = _RUNTIME_IMAGES
     """An empty name turns the platform off."""
+    vllm_omni: dict[Platform, str] = _VLLM_OMNI_IMAGES
     pull_secrets: list[str] = []
 
-    @field_validator("runtime")
+    @field_validator("runtime", "vllm_omni")
     @classmethod
-    def _over_the_defaults(cls, given: dict[Platform, str]) -> dict[Platform, str]:
-        return _RUNTIME_IMAGES | given
+    def _over_the_defaults(cls, given: dict[Platform, str], info: ValidationInfo) -> dict[Platform, str]:
+        return dict(cls.model_fields[str(info.field_name)].default) | given
 
 
 class Settings(base.CamelModel):

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from omnistage_api import Json
 from omnistage_api.errors import Problem
 from omnistage_api.status import Condition, ConditionType, PipelineStatus, PodStatus, Reason, StageStatus
-from omnistage_operator import diagnosis, names, observed, refusals
+from omnistage_operator import diagnosis, names, observed, refusals, runtimes
 from omnistage_operator.manifests import gateway
 from omnistage_operator.observed import Observed
+from omnistage_operator.roles import Role
 from omnistage_operator.rollout import Goal
 from omnistage_operator.troubles import Trouble
-from omnistage_operator.units import Unit
 
 _MAX_SENTENCES = 6
 
@@ -35,9 +35,10 @@ class Report(NamedTuple):
 def of_valid(goal: Goal, seen: Observed, placed: bool, found: Sequence[Trouble], now: datetime) -> Report:
     """`found` has the troubles that planning and creating met, and `placed` says whether they were fatal."""
     revision, stages = goal
-    troubles = [*found, *diagnosis.of(seen, {revision.id, seen.served}), *_scaled_to_zero(stages)]
+    of_pods = diagnosis.of(seen, {revision.id, seen.served})
+    troubles = list(dict.fromkeys([*found, *of_pods, *_scaled_to_zero(stages)]))
     wanted = sum(map(goal.wanted, stages))
-    up = sum(each.ready and goal.is_current(each, unit) for each in seen.replicas for unit in stages)
+    up = sum(each.ready and goal.is_current(each, role) for each in seen.replicas for role in stages)
     present = sum(any(pod.live or pod.is_draining(now) for pod in each.pods) for each in seen.replicas)
     whole = seen.is_whole(revision.id)
     if whole and up == wanted == present and len(seen.of_kind("Deployment")) == 1:
@@ -46,7 +47,8 @@ def of_valid(goal: Goal, seen: Observed, placed: bool, found: Sequence[Trouble],
         progress = _listing(found[0].reason == Reason.PROVISIONING, found)
     else:
         reason = Reason.ROLLING_OUT if seen.served else Reason.STARTING
-        progress = Finding(True, reason, f"{up} of {wanted} stage replicas are ready with the current spec.")
+        what = "cells" if runtimes.of(revision.pipeline.spec).in_cells else "stage replicas"
+        progress = Finding(True, reason, f"{up} of {wanted} {what} are ready with the current spec.")
     findings: dict[ConditionType, Finding] = {
         "Accepted": Finding(True, Reason.VALID, "The spec is valid."),
         "Placed": Finding(True, Reason.PLACED, "Every stage has a node.")
@@ -57,7 +59,8 @@ def of_valid(goal: Goal, seen: Observed, placed: bool, found: Sequence[Trouble],
         "Degraded": _degradation(troubles),
     }
     served = revision.id if whole else seen.served
-    return Report(findings, {"url": gateway.url(revision), "revision": served} | _pods(seen, wanted))
+    parts = sum(goal.wanted(role) * len(role.units) for role in stages)
+    return Report(findings, {"url": gateway.url(revision), "revision": served} | _pods(seen, parts))
 
 
 def of_invalid(problems: Sequence[Problem], seen: Observed) -> Report:
@@ -71,7 +74,10 @@ def of_invalid(problems: Sequence[Problem], seen: Observed) -> Report:
         "Progressing": stopped,
         "Degraded": _degradation(troubles),
     }
-    return Report(findings, _pods(seen, sum(each["spec"]["replicas"] for each in seen.of_kind("OmniStage"))))
+    sizes = {each.owner: len(each.parts) for each in seen.replicas if each.live}
+    stages = seen.of_kind("OmniStage")
+    parts = sum(each["spec"]["replicas"] * sizes.get(observed.name_of(each), 1) for each in stages)
+    return Report(findings, _pods(seen, parts))
 
 
 def updated(before: PipelineStatus, report: Report, generation: int, now: datetime) -> PipelineStatus:
@@ -94,14 +100,12 @@ def updated(before: PipelineStatus, report: Report, generation: int, now: dateti
 
 def of_stage(stage: Json, seen: Observed) -> StageStatus:
     name = observed.name_of(stage)
-    own = [
-        each for each in seen.replicas if each.live and observed.label(each.pods[0].body, names.STAGE) == name
-    ]
+    own = [each for each in seen.replicas if each.live and each.owner == name]
     ready = sum(each.ready for each in own)
     return StageStatus(replicas=len(own), ready_replicas=ready, selector=names.selector({names.STAGE: name}))
 
 
-def _scaled_to_zero(stages: Mapping[Unit, Json]) -> list[Trouble]:
+def _scaled_to_zero(stages: Mapping[Role, Json]) -> list[Trouble]:
     return [
         Trouble(
             Reason.SCALED_TO_ZERO,
@@ -137,10 +141,10 @@ def _listing(holds: bool, troubles: Sequence[Trouble]) -> Finding:
 
 
 def _pods(seen: Observed, wanted: int) -> Json:
-    live = [each for each in seen.replicas if each.live and each.node]
+    live = [part for each in seen.replicas if each.live and each.placed for part in each.parts]
     devices: Counter[str] = Counter()
-    for replica in live:
-        devices[replica.platform] += replica.devices
+    for part in live:
+        devices[part.platform] += part.devices
     held = ", ".join(f"{count} {platform}" for platform, count in sorted(devices.items()) if count)
     return {
         "ready_pods": f"{sum(each.ready for each in live)}/{wanted}",

@@ -5,17 +5,18 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from omnistage_api import Json
+from omnistage_operator.fit import Spot
 from omnistage_operator.inventory import Hold
 from omnistage_operator.observed import Replica
+from omnistage_operator.roles import Role
 from omnistage_operator.troubles import Trouble
-from omnistage_operator.units import Unit
 
 
 class Launch(NamedTuple):
-    unit: Unit
+    role: Role
     objects: list[Json]
-    """One replica's claim and pods."""
-    holds: list[Hold]
+    """One replica's claims and pods."""
+    spots: list[Spot]
 
 
 class Batch(NamedTuple):
@@ -33,7 +34,7 @@ class Batch(NamedTuple):
 
     @property
     def holds(self) -> list[Hold]:
-        return [*(hold for launch in self.launches for hold in launch.holds), *self.reserve]
+        return [*(spot.hold for launch in self.launches for spot in launch.spots), *self.reserve]
 
 
 @dataclass
@@ -42,7 +43,7 @@ class Step:
     """To delete first, each with the reason."""
     batches: list[Batch] = field(default_factory=list)
     placed: bool = True
-    """Whether every unit has a replica on a node, or is about to."""
+    """Whether every role has a replica on nodes, or is about to."""
     floats: bool = False
     """Whether some pods wait, unpinned, for new nodes."""
     gave_up: str | None = None

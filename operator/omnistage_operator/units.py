@@ -1,4 +1,4 @@
-"""A unit is the stages that are placed and replicated as one. Its options are the ways to run it."""
+"""A unit is the stages that are placed as one. Its options are the ways to run it."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -22,11 +22,12 @@ class Option:
 
     @cached_property
     def sizing(self) -> str:
-        return revisions.sizing(self.revision.pipeline.spec, self.entry, self.group)
+        spec = self.revision.pipeline.spec
+        return revisions.sizing(spec, self.entry, self.group, runtimes.of(spec).sized_by)
 
     @cached_property
     def pods(self) -> list[Json]:
-        """One replica's, with no node and no devices yet. There are several only if they share a claim."""
+        """One copy's, with no node and no devices yet. There are several only if they share a claim."""
         return stage_pods.build(self.revision, self.entry, self.group, self.image)
 
     @cached_property
@@ -55,12 +56,10 @@ class Unit:
     """That of its first stage."""
     title: str
     stage_ids: tuple[int, ...]
-    declared_replicas: int
-    least_replicas: int
-    """How many the pipeline cannot start without."""
+    copies: int
     options: tuple[Option, ...]
     without_image: tuple[str, ...]
-    """Platforms that it could use, if they had a runtime image."""
+    """The Helm values that would give it more platforms, if they named an image."""
     obstacles: tuple[str, ...]
     """Why it can use none of its other accelerators."""
 
@@ -72,23 +71,23 @@ def of(revision: Revision, arrangement: Arrangement) -> list[Unit]:
 def _unit(revision: Revision, slot: Slot) -> Unit:
     spec = revision.pipeline.spec
     names = [revision.graph.stages[stage_id].model_stage for stage_id in slot.stage_ids]
-    options, without_image, obstacles = [], [], []
+    runtime, options, without_image, obstacles = runtimes.of(spec), [], [], []
+    images = revision.settings.images.model_dump(by_alias=True)[runtime.images]
     for rank, entry, group in slot.choices:
-        image = entry.image or revision.settings.images.runtime[entry.platform]
+        image = entry.image or images[entry.platform]
         if obstacle := resolve.obstacle(spec, entry):
             obstacles.append(obstacle)
         elif image:
             options.append(Option(revision, rank, entry, group, image))
         else:
-            without_image.append(entry.platform)
+            without_image.append(f"images.{runtime.images}.{entry.platform}")
     if not slot.choices:
         obstacles.append(f"{names[0]} must have the same vendor as other stages, and allows none of theirs.")
     return Unit(
         name=names[0],
         title="+".join(names),
         stage_ids=slot.stage_ids,
-        declared_replicas=slot.replicas,
-        least_replicas=slot.replicas if runtimes.of(spec).needs_every_replica else 1,
+        copies=slot.replicas,
         options=tuple(options),
         without_image=tuple(without_image),
         obstacles=tuple(dict.fromkeys(obstacles)),

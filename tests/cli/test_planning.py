@@ -73,10 +73,11 @@ def test_render_uses_the_helm_values_and_prints_no_secret(omnistage, tmp_path):
     assert {body["kind"] for body in objects} == kinds
 
 
-def test_render_refuses_a_runtime_that_cannot_be_served(omnistage):
-    status, out, error = omnistage("render", catalogued("qwen3_tts", "any"))
-    assert (status, out) == (2, "")
-    assert "spec.runtime: vllm-omni cannot be served yet" in error
+def test_the_shortest_manifest_renders_one_pod_on_upstream_s_image(omnistage):
+    status, out, _ = omnistage("render", catalogued("qwen3_tts", "any"))
+    (pod,) = (body["spec"] for body in yaml.safe_load_all(out) if body["kind"] == "Pod")
+    images = [each["image"] for each in (*pod["initContainers"], *pod["containers"])]
+    assert (status, images) == (0, ["omnistage:0.1.0", "vllm/vllm-omni:v0.30.0"])
 
 
 def test_stage_overrides_change_the_plan(omnistage):

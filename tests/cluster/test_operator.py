@@ -9,7 +9,7 @@ import pytest
 
 from tests.cluster.installation import IMAGES
 from tests.kube import name, uid
-from tests.objects import GPU, NPU, XPU, catalogued, node, pipeline, taint
+from tests.objects import GPU, NPU, XPU, node, pipeline, taint
 
 pytestmark = pytest.mark.control_plane
 
@@ -132,13 +132,6 @@ def test_a_stage_whose_pods_are_refused_does_not_keep_another_from_changing(spac
     space.apply(pipeline(stages=refused, sizing={1: {"num_replicas": 2}}))
     assert "violates PodSecurity" in space.condition("Degraded", "CreateRefused")
     space.until(lambda: len(space.pods()) == 3)
-
-
-def test_a_runtime_that_cannot_be_served_gets_no_pod(space, add_nodes):
-    add_nodes(node("a", {GPU: 1}))
-    space.apply(catalogued("qwen3_tts", "any"))
-    assert "vllm-omni cannot be served yet" in space.condition("Accepted", "InvalidSpec")
-    assert space.list("pods") == []
 
 
 def test_a_bad_edit_is_explained_and_stops_nothing(space, add_nodes):

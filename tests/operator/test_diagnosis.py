@@ -2,19 +2,8 @@
 
 import pytest
 
-from tests.objects import GPU, node, pipeline
+from tests.objects import GPU, ended, node, pipeline
 from tests.operator.world import World
-
-
-def ended(status, message="", ready=False, **more):
-    ending = {"exitCode": status, "message": message, **more}
-    container = {
-        "name": "stage",
-        "ready": ready,
-        "state": {"running": {}},
-        "lastState": {"terminated": ending},
-    }
-    return {"containerStatuses": [container]}
 
 
 def findings(*statuses):
@@ -33,6 +22,7 @@ def findings(*statuses):
         (ended(137, "thinker: It was killed by SIGKILL."), "OutOfMemory", "most likely"),
         (ended(137), "PodFailed", "status 137"),
         (ended(1, "log\n" * 900 + "the last line"), "PodFailed", "log the last line. See `kubectl logs"),
+        (ended(78, "It has vLLM-Omni 0.28.0."), "ImageMismatch", "does not suit the plan. It has"),
         (ended(0), "Healthy", ""),
         (ended(1, ready=True), "Healthy", ""),
     ],

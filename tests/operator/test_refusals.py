@@ -22,17 +22,17 @@ def pod(node, status, **metadata):
 def test_the_scheduler_gets_time_for_another_try():
     pods = [pod("a", STUCK)]
     first = refusals.review(pods, [], {}, NOW)
-    assert refusals.review(pods, [], first.stuck_since, LATER - timedelta(seconds=1)).refused == []
+    assert refusals.review(pods, [], first.stuck_since, LATER - timedelta(seconds=1)).refused == {}
     verdict = refusals.review(pods, [], first.stuck_since, LATER)
-    assert verdict.refused == pods
+    assert list(verdict.refused) == pods
     assert verdict.refusals[0].message == "0/3 nodes are available: 1 Insufficient cpu."
 
 
 def test_a_pod_that_waits_for_another_to_leave_is_not_refused():
     draining = pod("a", {}, deletionTimestamp=NOW.isoformat())
-    assert refusals.review([pod("a", STUCK), draining], [], {"a": NOW}, LATER) == ([], [], {})
+    assert refusals.review([pod("a", STUCK), draining], [], {"a": NOW}, LATER) == ({}, [], {})
     assert (
-        refusals.review([pod("a", STUCK | {"nominatedNodeName": "a"})], [], {"a": NOW}, LATER).refused == []
+        refusals.review([pod("a", STUCK | {"nominatedNodeName": "a"})], [], {"a": NOW}, LATER).refused == {}
     )
 
 
@@ -50,4 +50,4 @@ def test_the_kubelet_s_word_counts_at_once_and_renews_earlier_refusals():
 
 def test_a_pod_that_will_never_leave_a_lost_node_does_not_hold_up_its_successor():
     pods = [pod("a", STUCK), pod("a", {}, uid="old", deletionTimestamp=NOW.isoformat())]
-    assert refusals.review(pods, [], {"a": NOW}, NOW + timedelta(minutes=1)).refused == pods[:1]
+    assert [*refusals.review(pods, [], {"a": NOW}, NOW + timedelta(minutes=1)).refused] == pods[:1]

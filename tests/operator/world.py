@@ -4,7 +4,17 @@ import itertools
 from datetime import UTC, datetime
 
 from omnistage_api import loading
-from omnistage_operator import books, names, observed, planning, preview, retirement, status
+from omnistage_operator import (
+    books,
+    failures,
+    names,
+    observed,
+    planning,
+    preview,
+    retirement,
+    runtimes,
+    status,
+)
 from omnistage_operator.manifests import gateway, support
 from omnistage_operator.settings import Settings
 
@@ -34,7 +44,7 @@ class World:
     def __init__(self, manifest, *objects):
         self.manifest, self.objects, self.settings = manifest, list(objects), SETTINGS
         self.children, self.served, self.refused = [], None, {}
-        self.now = NOW
+        self.now, self.failures = NOW, []
         self._uids = map(str, itertools.count())
 
     @property
@@ -43,13 +53,13 @@ class World:
 
     def step(self):
         """One pass. Returns what it did to pods and gateways, such as `+thinker@a` or `-gateway`."""
-        seen = self.seen
-        planner = planning.Planner(
-            loading.parse(self.manifest), self.settings, seen, self.refused, (), self.now
-        )
-        self.plan = planner.plan(
-            room(*self.objects, *(b for b in self.children if b["kind"] in books.READERS))
-        )
+        seen, pipeline = self.seen, loading.parse(self.manifest)
+        free = room(*self.objects, *(body for body in self.children if body["kind"] in books.READERS))
+        cells = seen.replicas if runtimes.of(pipeline.spec).in_cells else []
+        failed = failures.review(cells, self.failures, free, 1, self.now)
+        self.failures = failed.failures
+        planner = planning.Planner(pipeline, self.settings, seen, self.refused, failed.doomed, self.now)
+        self.plan = planner.plan(free)
         (revision, stages), step = self.plan.goal, self.plan.step
         for body in (*stages.values(), *support.objects(revision)):
             self._put(body)
@@ -62,7 +72,8 @@ class World:
             done += [] if seen.of_kind("Deployment", revision.id) else ["+gateway"]
             self._put(gateway.deployment(revision))
         done += [self.delete(body) for body in retirement.retired(self.plan.goal, seen, self.now)]
-        report = status.of_valid(self.plan.goal, seen, step.placed, self.plan.troubles(), self.now)
+        troubles = [*self.plan.troubles(), *failed.troubles]
+        report = status.of_valid(self.plan.goal, seen, step.placed, troubles, self.now)
         self.served, self.findings = report.fields["revision"], report.findings
         return [action for action in done if action]
 
@@ -105,6 +116,9 @@ class World:
     def _put(self, body):
         existing = self.seen.find(body["kind"], observed.name_of(body))
         body["metadata"]["uid"] = existing["metadata"]["uid"] if existing else next(self._uids)
+        body["metadata"]["creationTimestamp"] = (existing or body)["metadata"].get(
+            "creationTimestamp", self.now.isoformat()
+        )
         if existing:
             self.children[self.children.index(existing)] = body
         else:

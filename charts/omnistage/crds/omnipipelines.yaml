@@ -599,7 +599,8 @@ spec:
                     description: 'Which stages share a pod. `ByDevice`: those that
                       name a common device. `PerStage`: none, and each has devices
                       of its own. `SharedClaim`: none, and they share devices through
-                      a ResourceClaim. `SinglePod`: all. Unset, it is `ByDevice`.'
+                      a ResourceClaim. `SinglePod`: all. Unset, it is `ByDevice`,
+                      or `SinglePod` for a vLLM-Omni pipeline that cannot be split.'
                   strategy:
                     description: '`Pack` fills nodes, so that large free ones stay
                       whole. `Spread` puts replicas on different nodes. Default: "Pack".'
@@ -962,6 +963,20 @@ spec:
               message: give each name one entry
               rule: '!has(self.stages) || self.stages.all(s, self.stages.exists_one(t,
                 t.name == s.name))'
+            - fieldPath: .replicas
+              message: only the vllm-omni runtime has this; set num_replicas in spec.deploy.stages
+              rule: '!has(self.topology) || has(self.runtime) && self.runtime == ''vllm-omni''
+                || !has(self.replicas) || self.replicas == 1'
+            - fieldPath: .rdmaResource
+              message: only the vllm-omni runtime has this; native stages use TCP,
+                so remove it
+              rule: '!has(self.topology) || has(self.runtime) && self.runtime == ''vllm-omni''
+                || !has(self.rdmaResource)'
+            - fieldPath: .voices
+              message: only the vllm-omni runtime has this; native stages take no
+                uploaded voices, so remove it
+              rule: '!has(self.topology) || has(self.runtime) && self.runtime == ''vllm-omni''
+                || !has(self.voices)'
             description: What is wanted.
           status:
             properties:
@@ -1058,6 +1073,69 @@ spec:
                 description: What is allowed, but may not be what was meant.
                 items:
                   type: string
+                type: array
+              wiring:
+                description: What Omnistage changed in the deploy spec to suit where
+                  the pods are.
+                items:
+                  type: string
+                type: array
+              failures:
+                description: The latest failures of cells, oldest first.
+                items:
+                  properties:
+                    cell:
+                      description: The cell that failed.
+                      type: string
+                    uid:
+                      description: Its head's, since a later cell may have the same
+                        name.
+                      type: string
+                    pod:
+                      description: The member at fault.
+                      type: string
+                    stage:
+                      description: The stage that the member ran, or the first of
+                        several.
+                      type: string
+                    node:
+                      description: The member's node.
+                      type: string
+                    reason:
+                      description: Why it failed, in one word from a closed set.
+                      type: string
+                    exitCode:
+                      type: integer
+                      description: That of its container, if that exited.
+                    message:
+                      description: Why, and what to do next.
+                      type: string
+                    log:
+                      description: The last lines that it logged.
+                      type: string
+                    time:
+                      description: When it failed.
+                      format: date-time
+                      type: string
+                    replaceAt:
+                      type: string
+                      description: When the cell's pods are replaced. A cell of one
+                        pod restarts where it is.
+                      format: date-time
+                    observedGeneration:
+                      description: The generation of the spec at the time.
+                      type: integer
+                  required:
+                  - cell
+                  - uid
+                  - pod
+                  - stage
+                  - node
+                  - reason
+                  - message
+                  - time
+                  - observedGeneration
+                  type: object
                 type: array
               refusals:
                 description: Nodes that placement avoids for a while, because a pod

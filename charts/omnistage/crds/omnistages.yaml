@@ -49,13 +49,15 @@ spec:
                 description: The OmniPipeline that this belongs to.
                 type: string
               stageIds:
-                description: The stages that each pod runs.
+                description: 'The stages that each replica runs: those of one pod,
+                  or all of them in a cell.'
                 items:
                   type: integer
                 type: array
               replicas:
-                description: The number of pods. The operator sets it only at creation,
-                  and when `num_replicas` changes.
+                description: The number of pods or cells. The operator sets it only
+                  at creation, and when the pipeline's `num_replicas` or `replicas`
+                  changes.
                 maximum: 256
                 minimum: 0
                 type: integer
@@ -68,11 +70,11 @@ spec:
           status:
             properties:
               replicas:
-                description: 'The number of pods that exist. Default: 0.'
+                description: 'The number of replicas that exist. Default: 0.'
                 type: integer
               readyReplicas:
-                description: 'The number of pods that have loaded and warmed up. Default:
-                  0.'
+                description: 'The number of replicas that have loaded and warmed up.
+                  Default: 0.'
                 type: integer
               selector:
                 description: The label selector of its pods, for autoscalers.

@@ -36,7 +36,7 @@ if ! buildah inspect --type image localhost/pause:dev &>/dev/null; then
     buildah add --quiet "$container" "$BASE_ROOT" /
     buildah commit --quiet --rm "$container" localhost/debian
 fi
-for name in python vllm pause; do
+for name in python vllm vllm-omni pause; do
     build "localhost/$name:dev" "$FILES/stand-ins.Dockerfile" --target "$name"
 done
 
@@ -48,12 +48,15 @@ build_with_pip "$runtime" "$DOCKERFILES/runtime.Dockerfile" --build-arg BASE=loc
 export CONTAINERD_NAMESPACE=k8s.io
 containerd --config <(printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]') --log-level error &
 ctr --connect-timeout 60s version >/dev/null
-for image in localhost/pause:dev "$OMNISTAGE_IMAGE" "$runtime"; do
+for image in localhost/pause:dev localhost/vllm-omni:dev "$OMNISTAGE_IMAGE" "$runtime"; do
     collect_garbage
     load "$image"
 done
 for alias in $aliases; do
     ctr images tag --force "$runtime" "$alias"
+done
+for alias in $VLLM_OMNI_IMAGES; do
+    ctr images tag --force localhost/vllm-omni:dev "$alias"
 done
 kill %1
 wait

@@ -12,6 +12,12 @@ RUN cd /opt/venv && for packages in lib/*/site-packages; do \
         echo "/opt/engines/$packages" > "$packages/engines.pth"; \
     done
 
+# vLLM-Omni's image, which has nothing of Omnistage: the host's build/vllm-omni is mounted at /opt/vllm-omni.
+FROM vllm AS vllm-omni
+RUN cd /opt/venv && for packages in lib/*/site-packages; do \
+        echo /opt/vllm-omni > "$packages/before-engines.pth"; \
+    done
+
 # The process that holds a pod's namespaces open.
 FROM localhost/debian AS pause
 USER 65535

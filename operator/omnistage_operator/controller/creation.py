@@ -57,7 +57,7 @@ class Creation:
 
     async def _attempt(self, goal: Goal, batch: Batch) -> bool:
         bodies = [
-            common.adopted(body, goal.stages[each.unit]) for each in batch.launches for body in each.objects
+            common.adopted(body, goal.stages[each.role]) for each in batch.launches for body in each.objects
         ]
         key = frozenset(pod.revision + pod.sizing for pod in map(Pod, bodies))
         earlier = self._earlier.get(key)

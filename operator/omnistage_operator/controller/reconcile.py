@@ -9,7 +9,16 @@ from omnistage_api import Json, loading
 from omnistage_api.errors import ManifestError
 from omnistage_api.pipeline import OmniPipeline
 from omnistage_api.status import PipelineStatus, Reason, Refusal
-from omnistage_operator import observed, provisioning, refusals, retirement, runtimes, status
+from omnistage_operator import (
+    failures,
+    observed,
+    provisioning,
+    refusals,
+    retirement,
+    runtimes,
+    status,
+    troubles,
+)
 from omnistage_operator.controller import creation
 from omnistage_operator.controller.api import Api, ApiError
 from omnistage_operator.controller.children import Children, RefusedError
@@ -56,7 +65,6 @@ class Pass:
         self._memory.waiting, self._memory.reserved, self._memory.wants_time = None, [], False
         try:
             pipeline = loading.parse(self._body)
-            runtimes.require_serving(pipeline.spec)
         except ManifestError as error:
             turn.leave()
             report = status.of_invalid(error.problems, seen)
@@ -70,13 +78,19 @@ class Pass:
         seen, memory = self._children.seen, self._memory
         standing = self._before.refusals if self._before.observed_generation == self._generation else []
         verdict = refusals.review(seen.replicas, standing, memory.stuck_since, self._now)
-        plan = await self._plan(
-            Planner(pipeline, self._settings, seen, verdict.by_place, verdict.refused, self._now), turn
-        )
-        for replica in verdict.refused:
-            said = verdict.by_place.get((replica.stage, replica.node), "")
+        room = await turn.room()
+        cells = seen.replicas if runtimes.of(pipeline.spec).in_cells else []
+        failed = failures.review(cells, self._before.failures, room, self._generation, self._now)
+        doomed = failed.doomed | {
+            each: f"the node {pod.node} refused it" for each, pod in verdict.refused.items()
+        }
+        planner = Planner(pipeline, self._settings, seen, verdict.by_place, doomed, self._now)
+        plan = await asyncio.to_thread(planner.plan, room)
+        turn.leave(room.taking(plan.step.holds) if plan.step.holds else room)
+        for pod in verdict.refused.values():
+            said = troubles.quote(refusals.complaint(pod))
             await self._children.tell(
-                Reason.NODE_REFUSED, f"{replica.node} refused the pod {replica.name}: {said}", True
+                Reason.NODE_REFUSED, f"{pod.node} refused the pod {pod.name}: {said}", True
             )
         deferred = (hold for batch in plan.step.batches if batch.deferred for hold in batch.holds)
         memory.reserved = [hold._replace(charge=None) for hold in deferred]
@@ -89,24 +103,19 @@ class Pass:
         pending = any(pod.status.get("phase") == "Pending" for pod in (*seen.pods, *seen.gateway_pods))
         draining = any(map(observed.is_leaving, seen.of_kind("Deployment")))
         memory.stuck_since, memory.waiting = verdict.stuck_since, plan.planner if plan.step.unplaced else None
-        memory.wants_time = pending or draining or bool(verdict.refusals or memory.setbacks)
+        memory.wants_time = pending or draining or failed.waiting or bool(verdict.refusals or memory.setbacks)
         unplaced = await asyncio.to_thread(plan.troubles) if plan.step.unplaced else plan.troubles()
-        report = status.of_valid(plan.goal, seen, placed, [*self._troubles, *unplaced], self._now)
-        return report._replace(
-            fields=report.fields | {"refusals": verdict.refusals, "warnings": plan.warnings()}
-        )
-
-    async def _plan(self, planner: Planner, turn: Turn) -> Plan:
-        room = await turn.room()
-        plan = await asyncio.to_thread(planner.plan, room)
-        turn.leave(room.taking(plan.step.holds) if plan.step.holds else room)
-        return plan
+        found = [*self._troubles, *unplaced, *failed.troubles]
+        report = status.of_valid(plan.goal, seen, placed, found, self._now)
+        remembered = {"refusals": verdict.refusals, "failures": failed.failures}
+        remarks = {"warnings": plan.warnings(), "wiring": plan.changes()}
+        return report._replace(fields=report.fields | remembered | remarks)
 
     async def _act(self, plan: Plan) -> bool:
-        """Returns whether every unit has a replica on a node afterwards."""
+        """Returns whether every role has a replica on nodes afterwards."""
         seen, (revision, wanted), step = self._children.seen, plan.goal, plan.step
         applied = await asyncio.gather(*map(self._ensure, (*wanted.values(), *support.objects(revision))))
-        stages = {unit: body for unit, body in zip(wanted, applied, strict=False) if body}
+        stages = {role: body for role, body in zip(wanted, applied, strict=False) if body}
         # A revision that has served keeps its pods, even while an edit to its Service is being refused.
         if len(stages) < len(wanted) or not (all(applied) or seen.served == revision.id):
             return False
@@ -151,6 +160,10 @@ class Pass:
             notable = each.status == "True" and each.type in ("Ready", "Degraded")
             if notable and each.reason != was.get(each.type):
                 await self._children.tell(each.reason, each.message, warning=each.type == "Degraded")
+        for failure in after.failures:
+            if failure not in self._before.failures:
+                news = f"The cell {failure.cell} failed on {failure.node}. {failure.message}"
+                await self._children.tell(Reason.CELL_FAILED, news, warning=True)
         for warning in after.warnings:
             if warning not in self._before.warnings:
                 await self._children.tell(Reason.DOUBTFUL, warning, warning=True)

@@ -1,5 +1,6 @@
 """What every object has, and what stage pods and gateway pods have in common."""
 
+import math
 from collections.abc import Iterable
 
 from omnistage_api import API_VERSION, Json, templates, wiring
@@ -7,8 +8,17 @@ from omnistage_operator import names
 from omnistage_operator.revisions import Revision
 
 USER = 65532
+CONFINED: Json = {
+    "terminationMessagePolicy": "FallbackToLogsOnError",
+    "securityContext": {
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "readOnlyRootFilesystem": True,
+    },
+}
 # Time for the drain, and for the engines to shut down after it.
 _GRACE_SECONDS = wiring.DRAIN_SECONDS + 15
+_STARTUP_PERIOD_SECONDS = 2
 
 
 def child(
@@ -33,12 +43,12 @@ def adopted(body: Json, stage: Json) -> Json:
     return body | {"metadata": body["metadata"] | owner}
 
 
-def pod(revision: Revision, container: str, image: str, arguments: list[str]) -> Json:
+def pod(revision: Revision, container: str, image: str, command: list[str], arguments: list[str]) -> Json:
     """A pod that meets the `restricted` Pod Security Standard, with the revision's files mounted."""
     main = {
         "name": container,
         "image": image,
-        "command": ["omnistage", container],
+        "command": command,
         "args": [f"--config={wiring.CONFIG_DIR}", f"--revision={revision.id}", *arguments],
         # The user has no home or name in most images.
         "env": variables({"HOME": "/tmp", "USER": "omnistage"}),
@@ -46,12 +56,7 @@ def pod(revision: Revision, container: str, image: str, arguments: list[str]) ->
             {"name": "config", "mountPath": wiring.CONFIG_DIR, "readOnly": True},
             {"name": "tmp", "mountPath": "/tmp"},
         ],
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "capabilities": {"drop": ["ALL"]},
-            "readOnlyRootFilesystem": True,
-        },
+        **CONFINED,
     }
     spec = {
         "containers": [main],
@@ -92,6 +97,27 @@ def probe(path: str, port: int, period: int, failures: int) -> Json:
         "timeoutSeconds": 5,
         "failureThreshold": failures,
     }
+
+
+def stage_container(**fields: object) -> Json:
+    return {"spec": {"containers": [{"name": "stage", **fields}]}}
+
+
+def stage_probes(port: int, startup_seconds: int, liveness: str) -> Json:
+    tries = math.ceil(startup_seconds / _STARTUP_PERIOD_SECONDS) + 1
+    return stage_container(
+        startupProbe=probe("/health", port, _STARTUP_PERIOD_SECONDS, tries),
+        readinessProbe=probe("/health", port, period=5, failures=3),
+        livenessProbe=probe(liveness, port, period=10, failures=12),
+    )
+
+
+def headless_service(revision: Revision, name: str, ports: dict[str, int]) -> Json:
+    """For the revision's stage pods. A pod is listed under a named port only if it has that port."""
+    labels = revision.labels("stage")
+    listed = [{"name": each, "port": number, "targetPort": each} for each, number in ports.items()]
+    body = child(revision, "v1", "Service", name, labels)
+    return body | {"spec": {"clusterIP": "None", "selector": labels, "ports": listed}}
 
 
 def layered(layers: Iterable[Json]) -> Json:

@@ -2,7 +2,7 @@
 
 from omnistage_api import Json, wiring
 from omnistage_api.pipeline import Resources
-from omnistage_operator import names
+from omnistage_operator import names, runtimes
 from omnistage_operator.manifests import common
 from omnistage_operator.revisions import Revision
 
@@ -49,10 +49,12 @@ def deployment(revision: Revision) -> Json:
         "livenessProbe": common.probe("/v1/models", wiring.GATEWAY_PORT, period=10, failures=12),
         "lifecycle": {"preStop": _LINGER},
     }
-    arguments = [f"--service={revision.name(revision.id)}"]
+    arguments = runtimes.of(revision.pipeline.spec).gateway_arguments(revision)
     template = common.layered(
         [
-            common.pod(revision, "gateway", revision.settings.images.omnistage, arguments),
+            common.pod(
+                revision, "gateway", revision.settings.images.omnistage, ["omnistage", "gateway"], arguments
+            ),
             {"spec": {"containers": [container], "serviceAccountName": revision.name("gateway")}},
             options.pod_template,
             {"metadata": {"labels": labels}},

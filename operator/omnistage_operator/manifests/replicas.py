@@ -1,30 +1,67 @@
-"""One replica as it is created: its pods with their devices and their node, and the claim that they share."""
+"""One replica as it is created: its pods with their devices and nodes, and the claims that they share."""
 
-import json
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from omnistage_api import Json, platforms
-from omnistage_operator import constraints, devices, names, observed
+from omnistage_operator import constraints, devices, names, runtimes
 from omnistage_operator.devices import Offer
-from omnistage_operator.manifests import common, stage_pods
+from omnistage_operator.manifests import common
 from omnistage_operator.units import Option
 
 _CLAIM = "devices"
 
 
-def pinned(option: Option, offer: Offer | None, booked: int, name: str, node: str, why: str) -> list[Json]:
-    """The claim comes first, if there is one. `booked` is the number of the node's units that it uses up."""
+class Site(NamedTuple):
+    """How and where one part of a replica is to run."""
+
+    option: Option
+    offer: Offer | None
+    terms: list[Json]
+    notes: dict[str, str]
+
+
+def pinned(option: Option, offer: Offer | None, booked: int, node: str, why: str) -> Site:
+    """`booked` is the number of the node's units that it uses up."""
     here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-    notes = {names.NODE: node, names.WHY: why} | (
-        {names.BOOKED: str(booked)} if booked > option.group.devices else {}
-    )
-    pods = _pods(option, offer, name, [here], notes)
-    return [_claim(option, offer, name, node), *pods] if offer and offer.selector is not None else pods
+    shares = {names.BOOKED: str(booked)} if booked > option.group.devices else {}
+    return Site(option, offer, [here], {names.NODE: node, names.WHY: why} | shares)
 
 
-def floating(option: Option, offer: Offer | None, name: str, terms: list[Json], why: str) -> list[Json]:
+def floating(option: Option, offer: Offer | None, terms: list[Json], why: str) -> Site:
     """For any node that meets the terms, which may be one that an autoscaler has yet to make."""
-    return _pods(option, offer, name, terms, {names.WHY: why})
+    return Site(option, offer, terms, {names.WHY: why})
+
+
+def build(role: str, name: str, sites: Sequence[Site]) -> list[Json]:
+    """The claims come first, if there are any."""
+    revision, count = sites[0].option.revision, sum(len(site.option.pods) for site in sites)
+    whole = {
+        "namespace": revision.pipeline.metadata.namespace,
+        "labels": {names.STAGE: revision.name(role)},
+        "annotations": {names.REPLICA: name, names.MEMBERS: str(count)},
+    }
+    claims: list[Json] = []
+    pods: list[Json] = []
+    for index, site in enumerate(sites):
+        part = _numbered(name, index, len(sites))
+        if site.offer and site.offer.selector is not None:
+            claims.append(_claim(site.option, site.offer, part, site.notes[names.NODE]))
+        for pod in site.option.pods:
+            head = {
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "metadata": {"name": _numbered(name, len(pods), count)},
+            }
+            pods.append(common.layered([head, pod, *_placing(site, part, pod)]))
+    groups = [(site.option.entry, site.option.group) for site in sites]
+    links = runtimes.of(revision.pipeline.spec).links(revision, name, pods, groups)
+    linked = map(common.layered, zip(pods, links, strict=True))
+    return [common.layered([body, {"metadata": whole}]) for body in (*claims, *linked)]
+
+
+def _numbered(name: str, index: int, count: int) -> str:
+    return name if count == 1 else names.child(name, str(index))
 
 
 def taint_keys(offer: Offer) -> list[str]:
@@ -33,51 +70,29 @@ def taint_keys(offer: Offer) -> list[str]:
     return list(dict.fromkeys([vendor] if offer.selector is not None else [vendor, offer.resource]))
 
 
-def _pods(
-    option: Option, offer: Offer | None, name: str, terms: list[Json], notes: dict[str, str]
-) -> list[Json]:
-    namespace = option.revision.pipeline.metadata.namespace
-    members = (
-        [name] if len(option.pods) == 1 else [names.child(name, str(n)) for n in range(len(option.pods))]
-    )
-    annotations = notes | {names.REPLICA: name, names.MEMBERS: str(len(members)), names.SIZING: option.sizing}
+def _placing(site: Site, part: str, pod: Json) -> list[Json]:
+    option, offer, terms, notes = site
+    annotations = notes | {names.PART: part, names.SIZING: option.sizing}
     if offer:
         annotations[names.RESOURCE] = offer.resource
-    pods = []
-    for index, (member, pod) in enumerate(zip(members, option.pods, strict=True)):
-        required = constraints.both(constraints.required_terms(pod["spec"]), terms)
-        affinity = {"affinity": {"nodeAffinity": {constraints.REQUIRED: {"nodeSelectorTerms": required}}}}
-        layers = [
-            {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": member, "namespace": namespace}},
-            pod,
-            _devices(offer, option.group.devices, name) if offer else {},
-            _in_turn(option, pod, members, index) if len(members) > 1 else {},
-            {"metadata": {"annotations": annotations}, "spec": affinity if required else {}},
-        ]
-        pods.append(common.layered(layers))
-    return pods
+    required = constraints.both(constraints.required_terms(pod["spec"]), terms)
+    affinity = {"affinity": {"nodeAffinity": {constraints.REQUIRED: {"nodeSelectorTerms": required}}}}
+    return [
+        _devices(offer, option.group.devices, part) if offer else {},
+        {"metadata": {"annotations": annotations}, "spec": affinity if required else {}},
+    ]
 
 
 def _devices(offer: Offer, count: int, claim: str) -> Json:
     if offer.selector is None:
-        layer = stage_pods.container(
+        layer = common.stage_container(
             resources=dict.fromkeys(("requests", "limits"), devices.limits(offer, count))
         )
     else:
-        layer = stage_pods.container(resources={"claims": [{"name": _CLAIM}]})
+        layer = common.stage_container(resources={"claims": [{"name": _CLAIM}]})
         layer["spec"]["resourceClaims"] = [{"name": _CLAIM, "resourceClaimName": claim}]
     tolerations = [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in taint_keys(offer)]
     return common.layered([layer, {"spec": {"tolerations": tolerations}}])
-
-
-def _in_turn(option: Option, pod: Json, members: Sequence[str], index: int) -> Json:
-    """A pod's name enters the DNS when it is ready, and the next one waits for that."""
-    service = option.revision.name(option.revision.id)
-    unit = json.loads(observed.annotation(pod, names.UNIT))
-    if index:
-        unit["after"] = f"{members[index - 1]}.{service}"
-    spec = {"hostname": members[index], "subdomain": service}
-    return {"metadata": {"annotations": {names.UNIT: json.dumps(unit)}}, "spec": spec}
 
 
 def _claim(option: Option, offer: Offer, name: str, node: str) -> Json:
@@ -90,7 +105,6 @@ def _claim(option: Option, offer: Offer, name: str, node: str) -> Json:
         request["selectors"] = [{"cel": {"expression": offer.selector}}]
     metadata = {
         "name": name,
-        "namespace": option.revision.pipeline.metadata.namespace,
         "labels": option.revision.labels("stage"),
         "annotations": {names.NODE: node, names.POOL: offer.pool},
     }

@@ -1,0 +1,36 @@
+"""A role is what one OmniStage replicates: a unit, or a whole cell of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from omnistage_operator import runtimes, units
+from omnistage_operator.arrangements import Arrangement
+from omnistage_operator.observed import Part, Replica
+from omnistage_operator.revisions import Revision
+from omnistage_operator.units import Option, Unit
+
+
+@dataclass(frozen=True, eq=False)
+class Role:
+    name: str
+    units: tuple[Unit, ...]
+    """What one replica needs, in the order of the stages. A unit is listed once for each of its copies."""
+    declared_replicas: int
+
+    @property
+    def stage_ids(self) -> list[int]:
+        return sorted({stage_id for unit in self.units for stage_id in unit.stage_ids})
+
+    def options_of(self, replica: Replica) -> Iterator[tuple[Part, Unit, Option]]:
+        """What each of the replica's parts was built from, leaving out those that are outdated."""
+        for part, unit in zip(replica.parts, self.units, strict=False):
+            found = (each for each in unit.options if (unit.name, each.sizing) == (part.stage, part.sizing))
+            if option := next(found, None):
+                yield part, unit, option
+
+
+def of(revision: Revision, arrangement: Arrangement) -> list[Role]:
+    spec, found = revision.pipeline.spec, units.of(revision, arrangement)
+    if runtimes.of(spec).in_cells:
+        return [Role("cell", tuple(unit for unit in found for _ in range(unit.copies)), spec.replicas)]
+    return [Role(unit.name, (unit,), unit.copies) for unit in found]

@@ -1,0 +1,12 @@
+"""All that the operator knows about a runtime. Nothing else in it looks at a runtime's name."""
+
+from omnistage_api import resolve
+from omnistage_api.pipeline import PipelineSpec
+from omnistage_operator.runtimes import cells, native
+from omnistage_operator.runtimes.interface import Runtime
+
+_RUNTIMES: dict[str, Runtime] = {"native": native.Native(), "vllm-omni": cells.Cells()}
+
+
+def of(spec: PipelineSpec) -> Runtime:
+    return _RUNTIMES[resolve.runtime(spec)]

@@ -1,0 +1,104 @@
+"""vLLM-Omni on its own images. An init container adds the launcher, and a cell's members dial its head."""
+
+from collections.abc import Iterator, Sequence
+
+from omnistage_api import Json
+from omnistage_api.cells import member, plan
+from omnistage_api.pipeline import PipelineSpec
+from omnistage_operator import names, observed
+from omnistage_operator.manifests import common
+from omnistage_operator.revisions import Revision
+from omnistage_operator.runtimes.interface import Groups
+
+_LAUNCHER = "launcher"
+_LIFELINE = "lifeline"
+
+
+class Cells:
+    mixes_vendors = False
+    in_cells = True
+    images = "vllmOmni"
+    command = ["python3", member.LAUNCHER_DIR]
+    sized_by = frozenset({"deploy", "stage_overrides", "rdma_resource", "voices"})
+
+    def layers(self, revision: Revision, stage_ids: tuple[int, ...], turn: int) -> list[Json]:
+        spec = revision.pipeline.spec
+        probes = common.stage_probes(member.STATUS_PORT, spec.startup_timeout_seconds, "/live")
+        # A cell that drains must leave the gateway's list at once.
+        quick = common.stage_container(readinessProbe={"periodSeconds": 2, "failureThreshold": 2})
+        return [_launcher(revision), probes, quick, *_extras(spec, may_lead=0 in stage_ids)]
+
+    def links(self, revision: Revision, name: str, pods: Sequence[Json], groups: Groups) -> list[Json]:
+        service = _heads(revision)
+        members = plan.members(revision.pipeline.spec, name, f"{observed.name_of(pods[0])}.{service}", groups)
+        layers = []
+        for pod, each in zip(pods, members, strict=True):
+            told = {"metadata": {"annotations": {names.UNIT: each.model_dump_json()}}}
+            leading = _head(observed.name_of(pod), service) if each.index == 0 else {}
+            layers.append(common.layered([told, leading, _launcher_resources(pod)]))
+        return layers
+
+    def services(self, revision: Revision) -> list[Json]:
+        """A head is not ready until its members have joined, so they need a name that resolves before."""
+        api = {member.API_PORT_NAME: member.API_PORT}
+        early = common.headless_service(revision, _heads(revision), {_LIFELINE: member.LIFELINE_PORT})
+        early["spec"]["publishNotReadyAddresses"] = True
+        return [common.headless_service(revision, revision.name(revision.id), api), early]
+
+    def gateway_arguments(self, revision: Revision) -> list[str]:
+        peers = names.labels(revision.pipeline.metadata.name) | {names.COMPONENT: "stage"}
+        return [f"--service={revision.name(revision.id)}", f"--peers={names.selector(peers)}"]
+
+    def changes(self, spec: PipelineSpec, groups: Groups) -> list[str]:
+        return plan.changes(spec, groups)
+
+
+def _heads(revision: Revision) -> str:
+    return revision.name(revision.id, "heads")
+
+
+def _head(hostname: str, service: str) -> Json:
+    ports = {
+        member.API_PORT_NAME: member.API_PORT,
+        _LIFELINE: member.LIFELINE_PORT,
+        "metrics-0": member.STATUS_PORT,
+    }
+    layer = common.stage_container(ports=[{"name": name, "containerPort": n} for name, n in ports.items()])
+    layer["spec"] |= {"hostname": hostname, "subdomain": service}
+    return layer
+
+
+def _launcher(revision: Revision) -> Json:
+    mount = {"name": _LAUNCHER, "mountPath": member.LAUNCHER_DIR}
+    copying = {
+        "name": _LAUNCHER,
+        "image": revision.settings.images.omnistage,
+        "command": ["omnistage", "launcher-copy", member.LAUNCHER_DIR],
+        "volumeMounts": [mount],
+        **common.CONFINED,
+    }
+    layer = common.stage_container(volumeMounts=[mount | {"readOnly": True}])
+    layer["spec"] |= {"initContainers": [copying], "volumes": [{"name": _LAUNCHER, "emptyDir": {}}]}
+    return layer
+
+
+def _launcher_resources(pod: Json) -> Json:
+    """The stage's own. That costs nothing, keeps the pod's QoS class, and meets a quota that wants limits."""
+    containers = {each["name"]: each for each in (*pod["spec"]["initContainers"], *pod["spec"]["containers"])}
+    if containers[_LAUNCHER].get("resources"):
+        return {}
+    stage = containers["stage"].get("resources", {})
+    resources = {
+        kind: {name: amount for name, amount in stage[kind].items() if name in ("cpu", "memory")}
+        for kind in stage.keys() & {"requests", "limits"}
+    }
+    return {"spec": {"initContainers": [{"name": _LAUNCHER, "resources": dict(sorted(resources.items()))}]}}
+
+
+def _extras(spec: PipelineSpec, may_lead: bool) -> Iterator[Json]:
+    if spec.rdma_resource:
+        yield common.stage_container(resources={"limits": {spec.rdma_resource: "1"}})
+    if spec.voices and may_lead:
+        volume = {"name": "voices", "persistentVolumeClaim": {"claimName": spec.voices.claim_name}}
+        yield {"spec": {"volumes": [volume]}}
+        yield common.stage_container(volumeMounts=[{"name": "voices", "mountPath": member.VOICES_DIR}])

@@ -1,0 +1,56 @@
+"""Omnistage's own runtime. Its stages scale one by one, and only the gateway needs to find them."""
+
+import json
+from collections.abc import Sequence
+
+from omnistage_api import Json, wiring
+from omnistage_api.pipeline import PipelineSpec
+from omnistage_operator import names, observed
+from omnistage_operator.manifests import common
+from omnistage_operator.revisions import Revision
+from omnistage_operator.runtimes.interface import Groups
+
+
+class Native:
+    mixes_vendors = True
+    in_cells = False
+    images = "runtime"
+    command = ["omnistage", "stage"]
+    sized_by = frozenset[str]()
+
+    def layers(self, revision: Revision, stage_ids: tuple[int, ...], turn: int) -> list[Json]:
+        ports = [
+            {"name": f"{prefix}{stage_id}", "containerPort": port(stage_id)}
+            for stage_id in stage_ids
+            for prefix, port in ((wiring.LINK_PORT_PREFIX, wiring.link_port), ("metrics-", wiring.http_port))
+        ]
+        # vLLM's processes all run in this pod, and their sockets take any caller.
+        env = common.variables({"VLLM_HOST_IP": "127.0.0.1"})
+        # Stages start in turn and open their ports once warm, so the last one speaks for them all.
+        last = wiring.http_port(stage_ids[-1])
+        seconds = revision.pipeline.spec.startup_timeout_seconds * turn
+        return [common.stage_container(env=env, ports=ports), common.stage_probes(last, seconds, "/health")]
+
+    def links(self, revision: Revision, name: str, pods: Sequence[Json], groups: Groups) -> list[Json]:
+        """Several pods share a claim. Each awaits the name of the one before, which resolves once ready."""
+        if len(pods) == 1:
+            return [{}]
+        service, layers = revision.name(revision.id), []
+        for before, pod in zip([None, *pods], pods, strict=False):
+            unit = json.loads(observed.annotation(pod, names.UNIT))
+            if before:
+                unit["after"] = f"{observed.name_of(before)}.{service}"
+            spec = {"hostname": observed.name_of(pod), "subdomain": service}
+            layers.append({"metadata": {"annotations": {names.UNIT: json.dumps(unit)}}, "spec": spec})
+        return layers
+
+    def services(self, revision: Revision) -> list[Json]:
+        ids = (stage.stage_id for stage in revision.graph.stages)
+        ports = {f"{wiring.LINK_PORT_PREFIX}{stage_id}": wiring.link_port(stage_id) for stage_id in ids}
+        return [common.headless_service(revision, revision.name(revision.id), ports)]
+
+    def gateway_arguments(self, revision: Revision) -> list[str]:
+        return [f"--service={revision.name(revision.id)}"]
+
+    def changes(self, spec: PipelineSpec, groups: Groups) -> list[str]:
+        return []
