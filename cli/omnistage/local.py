@@ -11,20 +11,16 @@ from pathlib import Path
 from omnistage import files
 from omnistage.failures import INVALID, CommandError
 from omnistage_api import checks, resolve
-from omnistage_runtime.launcher import local
-from omnistage_runtime.launcher.children import StageExitError
+from omnistage_runtime.launcher import local, local_cell
+from omnistage_runtime.launcher.processes import StageExitError
+
+_RUNTIMES = {"native": local.run, "vllm-omni": local_cell.run}
 
 
 def run(options: argparse.Namespace) -> None:
     pipeline, *others = files.pipelines(options)
     if others:
         raise CommandError(f"{options.file}: holds {len(others) + 1} pipelines; `run` serves one.", INVALID)
-    if resolve.runtime(pipeline.spec) != "native":
-        raise CommandError(
-            f"{options.file}: {pipeline.metadata.name} needs the vllm-omni runtime, which Omnistage cannot "
-            "start yet. `omnistage plan` checks and places it.",
-            INVALID,
-        )
     for warning in checks.warnings(pipeline.spec):
         print(f"Warning: {warning}", file=sys.stderr)
     if pipeline.spec.model_cache.offline:
@@ -39,7 +35,7 @@ def run(options: argparse.Namespace) -> None:
             flush=True,
         )
         try:
-            local.run(pipeline.spec, listener, platform, logs)
+            _RUNTIMES[resolve.runtime(pipeline.spec)](pipeline.spec, listener, platform, logs)
         except StageExitError as error:
             raise CommandError(f"{error}\nThe stages' logs are in {logs}.") from None
     if options.logs is None:

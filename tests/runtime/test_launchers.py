@@ -127,8 +127,8 @@ def pod(folder, manifest, after=None):
     script = f"""
 import socket
 from pathlib import Path
-from omnistage_runtime.launcher import pod
-pod._TERMINATION_LOG = Path("termination-log")
+from omnistage_runtime.launcher import pod, termination
+termination.LOG = Path("termination-log")
 socket.getaddrinfo = lambda host, *_: [Path(host).stat()]
 raise SystemExit(pod.run(Path.cwd(), "r1", {inprocess.HOST!r}))
 """

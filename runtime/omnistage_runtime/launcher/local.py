@@ -23,8 +23,8 @@ from omnistage_runtime.launcher.children import Child
 from omnistage_runtime.stage.control import Assignment
 
 HOST = "127.0.0.1"
+GRACE_SECONDS = 10
 
-_GRACE_SECONDS = 10
 # What each installed package, with this in its version, says about the platform that PyTorch can drive.
 _BUILDS: tuple[tuple[str, str, Platform], ...] = (
     ("torch-npu", "", "npu"),
@@ -50,7 +50,7 @@ def run(spec: PipelineSpec, listener: socket.socket, platform: Platform, logs: P
         membership = handshake.Membership("local", Path(private, wiring.TOKEN_FILE))
         membership.token_file.write_text(secrets.token_hex())
         pipeline = _Pipeline(spec, platform, membership, logs, files)
-        supervision.supervise(lambda supervisor: pipeline.serve(supervisor, listener), _GRACE_SECONDS)
+        supervision.supervise(lambda supervisor: pipeline.serve(supervisor, listener), GRACE_SECONDS)
 
 
 class _Pipeline:

@@ -7,12 +7,10 @@ import sys
 from pathlib import Path
 
 from omnistage_api import wiring
-from omnistage_runtime.launcher import supervision
-from omnistage_runtime.launcher.children import Child, StageExitError
+from omnistage_runtime.launcher import supervision, termination
+from omnistage_runtime.launcher.children import Child
+from omnistage_runtime.launcher.processes import StageExitError
 from omnistage_runtime.stage.control import Assignment
-
-# Kubernetes copies this file into the pod's status, where the operator finds it.
-_TERMINATION_LOG = Path("/dev/termination-log")
 
 
 def run(config: Path, revision: str, host: str) -> int:
@@ -45,10 +43,7 @@ def run(config: Path, revision: str, host: str) -> int:
             message = f"{unready[0].stage.model_stage}: It was stopped before it was ready."
             raise StageExitError(message, wiring.EXIT_STOPPED_EARLY)
     except StageExitError as error:
-        print(error, file=sys.stderr)
-        if _TERMINATION_LOG.exists():
-            with contextlib.suppress(OSError):
-                _TERMINATION_LOG.write_text(str(error))
+        termination.write(termination.LOG, str(error))
         return error.status
     return 0
 

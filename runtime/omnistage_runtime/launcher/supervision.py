@@ -1,11 +1,12 @@
 """Runs a set of stages as one: if one dies, or a signal arrives, all of them stop."""
 
 import asyncio
-import signal
+import contextlib
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from omnistage_runtime.launcher.children import Child, StageExitError
+from omnistage_runtime.launcher import init, processes
+from omnistage_runtime.launcher.children import Child
 from omnistage_runtime.stage.control import Report
 
 
@@ -29,16 +30,10 @@ def supervise(main: Callable[[Supervisor], Coroutine[Any, Any, None]], grace_sec
     async def run() -> None:
         task = asyncio.current_task()
         assert task is not None
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in init.STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
         async with asyncio.TaskGroup() as tasks:
             await main(Supervisor(tasks, grace_seconds))
 
-    try:
+    with contextlib.suppress(asyncio.CancelledError), processes.first_failure():
         asyncio.run(run())
-    except asyncio.CancelledError:
-        pass
-    except ExceptionGroup as group:
-        if isinstance(group.exceptions[0], StageExitError):
-            raise group.exceptions[0] from None
-        raise

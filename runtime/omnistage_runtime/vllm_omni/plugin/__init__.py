@@ -14,7 +14,9 @@ logger = logging.getLogger("vllm.omnistage")
 @functools.cache
 def register() -> None:
     """The entry point in `vllm.general_plugins`, the one group that every process of a stage loads."""
-    from omnistage_runtime.vllm_omni.plugin import connector, workarounds
+    from omnistage_runtime.vllm_omni.plugin import address, connector, reporting, workarounds
 
+    reporting.install()
+    address.install()
     connector.register()
     workarounds.apply()

@@ -1,0 +1,62 @@
+"""Downloads from the Hugging Face hub, with progress and failures in words that a user can act on."""
+
+import io
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import tqdm
+from huggingface_hub import constants, errors
+
+from omnistage_runtime.errors import ModelUnavailableError
+
+_REPORT_SECONDS = 2.0
+
+# The first that matches wins, so subclasses come before their bases.
+_CAUSES: dict[type[Exception], str] = {
+    errors.GatedRepoError: "is gated; accept its terms on the hub, and set spec.hubTokenSecret",
+    errors.RepositoryNotFoundError: "is not on the hub or is private; check its name and spec.hubTokenSecret",
+    errors.RevisionNotFoundError: "has no such revision; check modelRevision",
+    errors.HFValidationError: "is neither a hub id nor an absolute path",
+}
+
+
+def download(model: str, revision: str, patterns: list[str], report: Callable[[str], None]) -> Path:
+    """The revision's folder in the cache, with at least the files that match."""
+    progress = _progress_bar(lambda amount: report(f"downloading {model}: {amount}"))
+    try:
+        folder = huggingface_hub.snapshot_download(
+            model, revision=revision, allow_patterns=patterns, tqdm_class=progress
+        )
+    except Exception as error:
+        raise ModelUnavailableError(f"The model {model} (revision {revision}) {_cause(error)}.") from error
+    return Path(folder)
+
+
+def _cause(error: Exception) -> str:
+    if known := next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), None):
+        return known
+    if constants.HF_HUB_OFFLINE:
+        return f"is not whole in the cache at {constants.HF_HUB_CACHE}, and the hub is turned off"
+    return f"could not be downloaded: {str(error).splitlines()[0] if str(error) else repr(error)}"
+
+
+def _progress_bar(report: Callable[[str], None]) -> Any:
+    """A progress bar class that reports bytes now and then, and draws nothing."""
+    reported_at = 0.0
+
+    class Bar(tqdm.tqdm):  # type: ignore[misc]
+        def __init__(self, *args: Any, **options: Any) -> None:
+            options.pop("name", None)
+            super().__init__(*args, **options | {"file": io.StringIO(), "disable": False})
+
+        def display(self, *_: Any, **__: Any) -> None:
+            nonlocal reported_at
+            megabytes = self.unit == "B" and min(self.n, self.total or 0) >= 1e6
+            if megabytes and time.monotonic() - reported_at > _REPORT_SECONDS:
+                reported_at = time.monotonic()
+                report(f"{self.n / 1e6:,.0f} of {self.total / 1e6:,.0f} MB")
+
+    return Bar

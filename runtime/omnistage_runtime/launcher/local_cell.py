@@ -1,0 +1,96 @@
+"""A vLLM-Omni pipeline on this machine: one plain server and the gateway, both on loopback."""
+
+import asyncio
+import os
+import secrets
+import socket
+import tempfile
+import time
+from pathlib import Path
+
+from omnistage_api import layers, resolve, sizing, wiring
+from omnistage_api.cells import plan
+from omnistage_api.cells.member import Member
+from omnistage_api.pipeline import Accelerator, PipelineSpec, Placement
+from omnistage_api.platforms import Platform
+from omnistage_runtime.gateway.cells import server
+from omnistage_runtime.gateway.cells.fleet import Fleet
+from omnistage_runtime.gateway.cells.heads import Head
+from omnistage_runtime.launcher import devices, supervision
+from omnistage_runtime.launcher.local import GRACE_SECONDS, HOST
+from omnistage_runtime.vllm_omni import bundle, image, weights
+from omnistage_runtime.vllm_omni.launch import Launch
+from omnistage_runtime.vllm_omni.roster import Roster
+from omnistage_runtime.vllm_omni.sites import Site
+
+_NAME = "local"
+_PROGRESS_SECONDS = 15
+
+
+def run(spec: PipelineSpec, listener: socket.socket, platform: Platform, logs: Path) -> None:
+    """Serve until interrupted. Raises StageExitError if vLLM-Omni cannot start, or any of it dies."""
+    started = time.monotonic()
+    member, visibility = _plan(spec, platform)
+    # One server keeps uploaded voices in upstream's own folder, which outlives it.
+    graph = resolve.graph(spec).model_copy(update={"keeps_voices": True})
+    with tempfile.TemporaryDirectory() as private, (logs / "vllm-omni.log").open("wb", buffering=0) as log:
+        site = Site(
+            host=HOST,
+            token_file=Path(private, wiring.TOKEN_FILE),
+            plugin_path=Path(private),
+            folder=Path(private),
+            log=log.write,
+            say=lambda words: print(f"{time.monotonic() - started:5.0f} s  {words}", flush=True),
+            api_port=_free_port(),
+            env=visibility,
+        )
+        site.token_file.write_text(secrets.token_hex())
+        bundle.announce(site.plugin_path)
+        site.say(image.check())
+        supervision.supervise(lambda _: _serve(member, site, graph, listener), GRACE_SECONDS)
+
+
+def _plan(spec: PipelineSpec, platform: Platform) -> tuple[Member, dict[str, str]]:
+    """A pod counts its devices from 0, so the server is shown only those that the deploy spec names."""
+    entries = layers.candidates(spec, resolve.graph(spec).stages[0].model_stage)
+    entry = next((each for each in entries if each.platform == platform), Accelerator(platform=platform))
+    placement = Placement(accelerators=[entry], layout="SinglePod")
+    spec = spec.model_copy(update={"placement": placement, "stages": []})
+    (member,) = plan.members(spec, _NAME, HOST, [(entry, group) for group in resolve.groups(spec, entry)])
+    stages = sizing.placed(spec, entry).stages
+    named = {
+        n for stage in stages for replica in range(stage.replicas) for n in stage.replica_devices(replica)
+    }
+    return member, devices.narrowed(os.environ, platform, sorted(named)) if member.devices and named else {}
+
+
+async def _serve(member: Member, site: Site, graph: wiring.Graph, listener: socket.socket) -> None:
+    roster = Roster(member, HOST)
+    launch = Launch(member, site, roster)
+    model = await weights.find(member, site)
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(launch.run(model, lambda: HOST))
+            progress = tasks.create_task(_show_progress(launch, site))
+            await roster.until(lambda: roster.ready)
+            progress.cancel()
+            async with Fleet() as fleet:
+                fleet.update([Head(_NAME, HOST, site.api_port)])
+                url = f"http://{HOST}:{listener.getsockname()[1]}/v1"
+                print(f"Serving the model {graph.served_model_name!r} at {url}", flush=True)
+                await server.serve_until_cancelled(graph, fleet, listener)
+    finally:
+        await launch.stop(GRACE_SECONDS if roster.was_ready else 0)
+
+
+async def _show_progress(launch: Launch, site: Site) -> None:
+    """A start takes minutes, and only upstream's log says how far it is."""
+    while True:
+        await asyncio.sleep(_PROGRESS_SECONDS)
+        for line in launch.last_lines[-1:]:
+            site.say(line[:160])
+
+
+def _free_port() -> int:
+    with socket.create_server((HOST, 0)) as probe:
+        return int(probe.getsockname()[1])

@@ -1,0 +1,103 @@
+"""A process in a group of its own, so that whatever it started ends with it."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import BinaryIO, Self
+
+from omnistage_runtime.launcher.logs import Log
+
+DEFAULT_ENV = {
+    "PYTHONUNBUFFERED": "1",
+    # Forking a process that has threads or a device context is unsafe.
+    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+}
+# A descendant that has left the group can hold the output open for ever.
+_LAST_OUTPUT_SECONDS = 2
+
+
+class StageExitError(Exception):
+    def __init__(self, message: str, status: int, last_lines: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.status, self.last_lines = status, last_lines
+
+
+@contextlib.contextmanager
+def first_failure() -> Iterator[None]:
+    """Turn a task group's failures into the first, if that is a stage's. The others follow from it."""
+    try:
+        yield
+    except ExceptionGroup as group:
+        first: Exception = group
+        while isinstance(first, ExceptionGroup):
+            first = first.exceptions[0]
+        if isinstance(first, StageExitError):
+            raise first from None
+        raise
+
+
+def ending(subject: str, status: int) -> str:
+    """A sentence on a status as `subprocess` gives it."""
+    if status < 0:
+        return f"{subject} was killed by {signal.Signals(-status).name}."
+    return f"{subject} exited with status {status}."
+
+
+def failing(status: int) -> int:
+    """The status with which to pass on a child's. It is never 0: a stage is not meant to end."""
+    return 128 - status if status < 0 else status or 1
+
+
+class Process:
+    def __init__(self, process: asyncio.subprocess.Process, output: BinaryIO, log: Log) -> None:
+        self._process = process
+        self._copying = asyncio.create_task(_copy(output, log))
+
+    @classmethod
+    async def python(
+        cls, arguments: Sequence[str], env: Mapping[str, str], log: Log, pass_fds: Sequence[int] = ()
+    ) -> Self:
+        output, output_end = os.pipe()
+        with os.fdopen(output_end, "wb") as end, contextlib.ExitStack() as on_failure:
+            pipe = on_failure.enter_context(os.fdopen(output, "rb"))
+            process = await asyncio.create_subprocess_exec(
+                sys.executable,
+                *arguments,
+                env=env,
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=end,
+                stderr=end,
+                pass_fds=pass_fds,
+                start_new_session=True,
+            )
+            on_failure.pop_all()
+        return cls(process, pipe, log)
+
+    async def wait(self) -> int:
+        return await self._process.wait()
+
+    async def stop(self, grace_seconds: float) -> None:
+        """Ask it to end, kill what is left of its group, and read the last of its output."""
+        try:
+            with contextlib.suppress(ProcessLookupError, TimeoutError):
+                if grace_seconds:
+                    self._process.terminate()
+                    await asyncio.wait_for(self.wait(), grace_seconds)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        await self.wait()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._copying, _LAST_OUTPUT_SECONDS)
+
+
+async def _copy(pipe: BinaryIO, log: Log) -> None:
+    reader = asyncio.StreamReader()
+    loop = asyncio.get_running_loop()
+    transport, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), pipe)
+    with contextlib.closing(transport):
+        while block := await reader.read(1 << 16):
+            log.write(block)

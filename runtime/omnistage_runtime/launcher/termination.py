@@ -1,0 +1,26 @@
+"""Leaves the reason for a container's exit where Kubernetes copies it into the pod's status."""
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from omnistage_api import wiring
+
+LOG = Path("/dev/termination-log")
+
+# The kubelet keeps the last 4096 bytes, which would cut off the cause.
+_BYTES = 4096
+_LINE_CHARACTERS = 300
+
+
+def write(path: Path, cause: str, last_lines: Sequence[str] = ()) -> None:
+    """The first line is the cause. As many of the last lines as fit follow it."""
+    print(cause, file=sys.stderr, flush=True)
+    first = " ".join(cause.splitlines()).encode()[: _BYTES // 2].decode(errors="ignore")
+    lines = [line[:_LINE_CHARACTERS] for line in last_lines]
+    while len(text := (first + wiring.LOG_MARK + "\n".join(lines) if lines else first).encode()) > _BYTES:
+        del lines[0]
+    if path.exists():
+        with contextlib.suppress(OSError):
+            path.write_bytes(text)

@@ -1,0 +1,58 @@
+"""Watches upstream's API server, on the head: when it serves, when it has failed, when it has drained."""
+
+import asyncio
+import contextlib
+import time
+from http import HTTPStatus
+from typing import NoReturn
+
+import aiohttp
+
+from omnistage_api import wiring
+from omnistage_runtime.vllm_omni.roster import Roster
+from omnistage_runtime.vllm_omni.servers import Server
+
+POLL_SECONDS = 0.5
+ANSWER_SECONDS = 10.0
+SILENCE_SECONDS = 120.0
+SETTLE_SECONDS = 3.0
+"""Time for gateways to notice that the cell is unready, and for a client to fetch a video that is done."""
+
+
+async def watch(url: str, server: Server, roster: Roster) -> NoReturn:
+    """Keep the head's `serves` true to its /health. Raises StageExitError once that has failed for good."""
+    answered_at, refused = None, False
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=ANSWER_SECONDS)) as http:
+        while True:
+            status = await _health(http, url)
+            if status == HTTPStatus.OK:
+                answered_at = time.monotonic()
+            elif answered_at and status and refused:
+                # Upstream never takes a replica back. The first refusal left time for a better reason.
+                raise server.failure(f"vLLM-Omni's /health answers {status}: an engine has died.")
+            elif answered_at and time.monotonic() - answered_at > SILENCE_SECONDS:
+                raise server.failure(f"vLLM-Omni's API has not answered for {SILENCE_SECONDS:g} s.")
+            refused = status not in (HTTPStatus.OK, None)
+            if roster.own.serves != (status == HTTPStatus.OK):
+                roster.update(serves=status == HTTPStatus.OK)
+            await asyncio.sleep(POLL_SECONDS)
+
+
+async def drain(server: Server) -> None:
+    """Wait for the open requests. Upstream would abort them on SIGTERM."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(wiring.DRAIN_SECONDS):
+            while True:
+                await server.idle.wait()
+                await asyncio.sleep(SETTLE_SECONDS)
+                if server.idle.is_set():
+                    return
+
+
+async def _health(http: aiohttp.ClientSession, url: str) -> int | None:
+    try:
+        async with http.get(f"{url}/health") as response:
+            await response.read()
+            return response.status
+    except (aiohttp.ClientError, TimeoutError):
+        return None

@@ -1,0 +1,35 @@
+"""What `python3 /omnistage` runs. It assumes nothing of the image, which may be the wrong one."""
+
+import argparse
+import contextlib
+import logging
+import sys
+from pathlib import Path
+
+from omnistage_runtime.launcher import init
+
+# wiring.EXIT_WRONG_IMAGE, which cannot be imported without pydantic.
+_WRONG_IMAGE = 78
+
+
+def main() -> int:
+    init.step_aside()
+    parser = argparse.ArgumentParser(description="Run a member of a vLLM-Omni cell, in its pod.")
+    parser.add_argument("--config", type=Path, required=True, help="the folder that the operator mounts")
+    parser.add_argument("--revision", required=True)
+    parser.add_argument("--host", required=True, help="the pod's address")
+    parser.add_argument("--termination-log", type=Path, default=Path("/dev/termination-log"))
+    options = parser.parse_args()
+    logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
+    try:
+        from omnistage_runtime.vllm_omni import pod
+    except (ImportError, SyntaxError) as error:
+        cause = (
+            f"The image's Python {sys.version.split()[0]} cannot run the launcher: {error}. "
+            "Use an image of vLLM-Omni with Python 3.11 or later."
+        )
+        print(cause, file=sys.stderr)
+        with contextlib.suppress(OSError), options.termination_log.open("r+") as log:
+            log.write(cause)
+        return _WRONG_IMAGE
+    return pod.run(options.config, options.revision, options.host, options.termination_log)

@@ -1,0 +1,146 @@
+"""Starts a member's commands, each in its turn, and keeps them until one fails.
+
+Upstream gives a worker 300 s to reach its head, and a stage measures its device's free memory as it loads. So
+a worker starts only when the head can answer it, and a stage only when those before it on its devices have
+loaded. The order cannot deadlock: the head's own stage loads first and needs no other, the head then takes
+all the needed replicas side by side, and nothing that is needed waits for a late one.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import NoReturn
+
+from omnistage_api import wiring
+from omnistage_api.cells.member import MASTER_PORT, Member
+from omnistage_runtime.vllm_omni import api, commands
+from omnistage_runtime.vllm_omni.roster import HEAD, Roster, Round
+from omnistage_runtime.vllm_omni.servers import Server
+from omnistage_runtime.vllm_omni.sites import Site
+
+PLUGIN_SECONDS = 2
+
+
+class Launch:
+    def __init__(self, member: Member, site: Site, roster: Roster) -> None:
+        self._member, self._site, self._roster = member, site, roster
+        self._servers: list[Server] = []
+        self._tasks = asyncio.TaskGroup()
+        self.doing = ""
+        """What it last said, which is what a start that takes too long was stuck on."""
+
+    @property
+    def last_lines(self) -> list[str]:
+        """Of the command that started last."""
+        return next((list(each.log.lines) for each in reversed(self._servers) if each.log.lines), [])
+
+    def say(self, doing: str) -> None:
+        self.doing = doing
+        self._site.say(doing)
+
+    async def run(self, model: str, head_address: Callable[[], str]) -> NoReturn:
+        """Raises a group of StageExitError. It leaves the processes running, for `stop`."""
+        roster = self._roster
+        async with self._tasks:
+            if roster.index != HEAD:
+                await self._wait("the head to answer", lambda: HEAD in roster.standings)
+                await self._wait("the other members to join", lambda: roster.formed)
+                await self._wait("the head to take workers", lambda: roster.head.accepts)
+            self._servers = self._prepare(model, head_address())
+            if roster.index == HEAD:
+                await self._start_head(self._servers[0])
+            await self._load(Round.NEEDED)
+            await self._wait(
+                "the cell to load", lambda: roster.all_loaded(Round.NEEDED) and roster.head.serves
+            )
+            await self._load(Round.LATE)
+            await self._wait("the rest of the cell", lambda: roster.was_ready)
+            self.say("Ready")
+            await asyncio.Event().wait()
+        raise AssertionError("unreachable")
+
+    async def drain(self) -> None:
+        """The head's duty once any member is told to stop."""
+        await self._roster.until(lambda: self._roster.stopping)
+        if self._roster.was_ready:
+            self.say("Finishing the open requests")
+            await api.drain(self._servers[0])
+        self._roster.update(drained=True)
+
+    async def stop(self, grace_seconds: float) -> None:
+        await asyncio.gather(*(server.stop(grace_seconds) for server in self._servers))
+
+    def _prepare(self, model: str, head_address: str) -> list[Server]:
+        member, site = self._member, self._site
+        deploy_file = site.folder / "deploy.yaml"
+        deploy_file.write_text(commands.deploy_text(member, host=site.host), encoding="utf-8")
+        planned = commands.of(
+            member,
+            model=model,
+            deploy_file=str(deploy_file),
+            host=site.host,
+            head_address=head_address,
+            api_port=site.api_port,
+        )
+        return [Server(member, command, site) for command in planned]
+
+    async def _start_head(self, server: Server) -> None:
+        roster = self._roster
+        await self._start(server)
+        self._tasks.create_task(api.watch(self._site.url(self._site.api_port), server, roster))
+        if self._member.size == 1:
+            await roster.until(lambda: roster.own.serves)
+            server.loaded.set()
+        else:
+            await _listening(self._site.host, MASTER_PORT)
+        await _check_plugin(server)
+        if server.stages[0].execution_type == "diffusion":
+            # The head loads such a stage before it answers any worker's handshake.
+            await server.loaded.wait()
+        roster.update(accepts=True)
+
+    async def _load(self, round_: Round) -> None:
+        roster, after = self._roster, self._member.after
+        if after is not None:
+            sharing = f"{roster.standings[after].name}, which shares a device with this pod"
+            await self._wait(sharing, lambda: roster.standings[after].loaded >= round_)
+        servers = [server for server in self._servers if server.joins_late == (round_ == Round.LATE)]
+        turns = [self._take_turn(server, servers[:position]) for position, server in enumerate(servers)]
+        await asyncio.gather(*map(self._tasks.create_task, turns))
+        roster.update(loaded=round_)
+
+    async def _take_turn(self, server: Server, earlier: list[Server]) -> None:
+        for other in earlier:
+            if set(other.stages[0].devices) & set(server.stages[0].devices):
+                await other.loaded.wait()
+        if self._roster.index != HEAD or earlier:
+            await self._start(server)
+        await server.loaded.wait()
+        self._site.say(f"Loaded {server.name}")
+
+    async def _start(self, server: Server) -> None:
+        self.say(f"Loading {server.name}")
+        await server.start()
+        self._tasks.create_task(server.watch(serving=lambda: self._roster.was_ready))
+
+    async def _wait(self, what: str, condition: Callable[[], object]) -> None:
+        if not condition():
+            self.say(f"Waiting for {what}")
+            await self._roster.until(condition)
+
+
+async def _listening(host: str, port: int) -> None:
+    while True:
+        with contextlib.suppress(OSError):
+            _, writer = await asyncio.open_connection(host, port)
+            writer.close()
+            return
+        await asyncio.sleep(api.POLL_SECONDS)
+
+
+async def _check_plugin(server: Server) -> None:
+    """vLLM only logs a plugin that it cannot import, and then nothing would ever be seen to load."""
+    try:
+        await asyncio.wait_for(server.plugged.wait(), PLUGIN_SECONDS)
+    except TimeoutError:
+        raise server.failure("vLLM did not load Omnistage's plugin.", wiring.EXIT_WRONG_IMAGE) from None

@@ -1,0 +1,106 @@
+"""Tells the launcher what vLLM-Omni keeps to itself: its stages, their loading and deaths, its requests.
+
+A headless command has no endpoint, logs that a replica is up before it has loaded, and may outlive its
+engine. Each hook here only watches a call. Without a launcher, none is installed.
+"""
+
+import functools
+import multiprocessing.connection
+import multiprocessing.process
+import os
+import sys
+import threading
+from typing import Any
+
+from omnistage_runtime.vllm_omni import reports
+
+# How the names of upstream's processes begin. It also starts helpers that are meant to end.
+_ENGINES = ("StageEngineCoreProc", "StageDiffusionProc")
+_VITAL = (*_ENGINES, "VllmWorker", "DiffusionWorker", "OmniCoordinator", "VLLM_DP_Coordinator")
+
+
+def install() -> None:
+    if reports.VARIABLE not in os.environ:
+        return
+    _report_deaths()
+    if os.getpid() == os.getsid(0):
+        reports.follow_launcher()
+        _report_layout()
+        _report_requests()
+    _report_loading()
+
+
+def _report_deaths() -> None:
+    start = multiprocessing.process.BaseProcess.start
+
+    @functools.wraps(start)
+    def start_and_watch(process: multiprocessing.process.BaseProcess) -> None:
+        start(process)
+        if process.name.startswith(_ENGINES):
+            reports.send("engine", process.pid)
+        if process.name.startswith(_VITAL):
+            threading.Thread(target=_watch, args=[process], name="omnistage-watch", daemon=True).start()
+
+    multiprocessing.process.BaseProcess.start = start_and_watch  # type: ignore[method-assign, assignment]
+
+
+def _watch(process: multiprocessing.process.BaseProcess) -> None:
+    multiprocessing.connection.wait([process.sentinel])
+    # A thread of upstream's may have reaped it, and not yet stored its status.
+    while process.exitcode is None:
+        process.join(0.01)
+    reports.send("ended", [process.name, process.exitcode])
+
+
+def _report_loading() -> None:
+    """An engine of any kind makes this client once it has loaded, warmed up and answered the head."""
+    from vllm_omni.distributed.omni_coordinator import OmniCoordClientForStage
+
+    connect = OmniCoordClientForStage.__init__
+
+    @functools.wraps(connect)
+    def connect_and_report(*arguments: Any, **options: Any) -> None:
+        connect(*arguments, **options)
+        reports.send("loaded", os.getpid())
+
+    OmniCoordClientForStage.__init__ = connect_and_report
+
+
+def _report_layout() -> None:
+    from vllm_omni.config.config_factory import StageConfigFactory
+
+    find = StageConfigFactory.get_pipeline_config
+
+    @functools.wraps(find)
+    def find_and_report(*arguments: Any, **options: Any) -> Any:
+        try:
+            pipeline = find(*arguments, **options)
+        except KeyError as error:
+            if "not registered" in str(error):
+                reports.send("no pipeline")
+            raise
+        if pipeline and options.get("deploy_config_path"):
+            reports.send(
+                "layout", [[each.model_stage, each.execution_type.value] for each in pipeline.stages]
+            )
+        return pipeline
+
+    StageConfigFactory.get_pipeline_config = staticmethod(find_and_report)
+
+
+def _report_requests() -> None:
+    """Uvicorn has a task for each open request or WebSocket. A video job runs on after its request."""
+    import uvicorn
+
+    tick = uvicorn.Server.on_tick
+    was_busy = False
+
+    @functools.wraps(tick)
+    async def tick_and_report(server: uvicorn.Server, counter: int) -> bool:
+        nonlocal was_busy
+        stores = sys.modules.get("vllm_omni.entrypoints.openai.stores")
+        if (busy := bool(server.server_state.tasks or (stores and stores.VIDEO_TASKS._tasks))) != was_busy:
+            reports.send("busy", was_busy := busy)
+        return await tick(server, counter)
+
+    uvicorn.Server.on_tick = tick_and_report  # type: ignore[method-assign, assignment]

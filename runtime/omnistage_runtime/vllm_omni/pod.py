@@ -1,0 +1,121 @@
+"""The life of a cell's pod: check, fetch, join, launch, and leave with the right status and reason."""
+
+import asyncio
+import contextlib
+import sys
+import tempfile
+from pathlib import Path
+from typing import NoReturn
+
+import omnistage_runtime
+from omnistage_api import wiring
+from omnistage_api.cells.member import Member
+from omnistage_runtime.connectors import handshake
+from omnistage_runtime.launcher import init, processes, termination
+from omnistage_runtime.launcher.processes import StageExitError
+from omnistage_runtime.vllm_omni import image, shared_memory, status, weights
+from omnistage_runtime.vllm_omni.launch import Launch
+from omnistage_runtime.vllm_omni.lifeline import Lifeline
+from omnistage_runtime.vllm_omni.roster import HEAD, Roster
+from omnistage_runtime.vllm_omni.sites import Site
+
+GRACE_SECONDS = 3
+
+
+def run(config: Path, revision: str, host: str, termination_log: Path) -> int:
+    """Returns the exit status."""
+    graph = wiring.Graph.model_validate_json((config / wiring.GRAPH_FILE).read_bytes())
+    member = Member.model_validate_json((config / wiring.UNIT_FILE).read_bytes())
+    with tempfile.TemporaryDirectory(prefix="omnistage-") as folder:
+        site = Site(
+            host=host,
+            token_file=config.absolute() / wiring.TOKEN_FILE,
+            plugin_path=Path(omnistage_runtime.__file__).absolute().parents[1],
+            folder=Path(folder),
+            log=_write,
+            say=lambda words: _write(f"omnistage: {words}\n".encode()),
+            keeps_voices=graph.keeps_voices,
+        )
+        try:
+            site.say(f"{image.check()}. {image.devices(member)}")
+            if cleared := shared_memory.clear():
+                site.say(f"Removed {cleared} files that an earlier container left in {shared_memory.FOLDER}")
+            asyncio.run(_until_signalled(Pod(member, site, revision)))
+        except StageExitError as error:
+            termination.write(termination_log, str(error), list(error.last_lines))
+            return error.status
+    return 0
+
+
+class Pod:
+    def __init__(self, member: Member, site: Site, revision: str) -> None:
+        self._member, self._site = member, site
+        self.roster = Roster(member, site.host)
+        self._launch = Launch(member, site, self.roster)
+        membership = handshake.Membership(f"{revision}/{member.cell}", site.token_file)
+        self._lifeline = Lifeline(member, self.roster, membership, site.say)
+
+    def stop(self) -> None:
+        self.roster.update(stopping=True)
+
+    async def serve(self) -> None:
+        """Return after an orderly stop, or raise StageExitError. Either way, no process is left."""
+        async with contextlib.AsyncExitStack() as held:
+            try:
+                await self._serve_until_over(held)
+            except StageExitError as error:
+                # The others hear of it while the processes die, which can take a device's driver seconds.
+                self.roster.update(fault=f"failed: {error}")
+                raise
+            finally:
+                drained = self.roster.was_ready and self.roster.head.drained and not self.roster.own.fault
+                await self._launch.stop(GRACE_SECONDS if drained else 0)
+        if not self.roster.own.stopping:
+            raise StageExitError(f"The cell ended because {self._sentence()}", wiring.EXIT_CELL_BROKEN)
+        if not self.roster.was_ready:
+            message = f"It was stopped before its cell was ready. Its last step: {self._launch.doing}."
+            if self.roster.index == HEAD and (absent := self.roster.absent):
+                message += f" Members that had not joined: {', '.join(map(str, absent))}."
+            raise StageExitError(message, wiring.EXIT_STOPPED_EARLY, self._launch.last_lines)
+
+    async def _serve_until_over(self, held: contextlib.AsyncExitStack) -> None:
+        with processes.first_failure():
+            async with asyncio.TaskGroup() as tasks:
+                duties = [tasks.create_task(self._work(held))]
+                if self.roster.index == HEAD:
+                    duties.append(tasks.create_task(self._launch.drain()))
+                await self.roster.until(lambda: self.roster.ending)
+                for duty in duties:
+                    duty.cancel()
+
+    async def _work(self, held: contextlib.AsyncExitStack) -> NoReturn:
+        """A member joins once it has its weights, so that no other's failure cuts its download short."""
+        await _listen(held, status.serving(self._site, self.roster))
+        self._launch.say(f"Looking for {self._member.model}")
+        model = await weights.find(self._member, self._site)
+        await _listen(held, self._lifeline.held(self._site.host))
+        await self._launch.run(model, lambda: self._lifeline.head_address or self._site.host)
+
+    def _sentence(self) -> str:
+        return self.roster.ending.rstrip(".") + "."
+
+
+async def _listen(
+    held: contextlib.AsyncExitStack, server: contextlib.AbstractAsyncContextManager[None]
+) -> None:
+    try:
+        await held.enter_async_context(server)
+    except OSError as error:
+        raise StageExitError(f"The launcher cannot listen: {error.strerror}.", 1) from None
+
+
+async def _until_signalled(pod: Pod) -> None:
+    for number in init.STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, pod.stop)
+    init.release_signals()
+    await pod.serve()
+
+
+def _write(block: bytes) -> None:
+    sys.stdout.buffer.write(block)
+    sys.stdout.buffer.flush()

@@ -1,0 +1,103 @@
+"""One `vllm serve` command as its launcher sees it: whether it has loaded, and what killed it."""
+
+import asyncio
+import contextlib
+import signal
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from omnistage_api import wiring
+from omnistage_api.cells.member import Member, MemberStage
+from omnistage_runtime.launcher import processes
+from omnistage_runtime.launcher.logs import Log
+from omnistage_runtime.launcher.processes import Process, StageExitError
+from omnistage_runtime.vllm_omni import image, reports
+from omnistage_runtime.vllm_omni.commands import Command
+from omnistage_runtime.vllm_omni.sites import Site
+
+_PROGRAM = ("-m", "vllm_omni.entrypoints.cli.main")
+# How a process ends when its parent stops it.
+_ORDERLY = (0, -signal.SIGTERM, 128 + signal.SIGTERM)
+# The hub client's errors, for a repository that the model only refers to.
+_NO_MODEL = ("GatedRepoError", "RepositoryNotFoundError", "RevisionNotFoundError", "LocalEntryNotFoundError")
+_LAST_WORDS_SECONDS = 10
+_LOG_DELAY_SECONDS = 0.1
+
+
+class Server:
+    def __init__(self, member: Member, command: Command, site: Site) -> None:
+        self._member, self._command, self._site = member, command, site
+        self.stages: list[MemberStage] = [s for s in member.stages if command.stage_id in (None, s.stage_id)]
+        self.joins_late = command.joins_late
+        self.name = ", ".join(stage.name for stage in self.stages)
+        self.plugged, self.loaded, self.idle = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self.idle.set()
+        self.log = Log(site.log)
+        self._process: Process | None = None
+        self._inbox = contextlib.ExitStack()
+        self._engines: dict[int, bool] = {}
+        self._trouble: asyncio.Future[StageExitError | tuple[str, int]] = asyncio.Future()
+
+    async def start(self) -> None:
+        address = self._site.folder / f"stage-{self.stages[0].stage_id}"
+        self._inbox.enter_context(reports.receiving(address, self._hear))
+        env = self._site.environment(self._member) | self._command.env | {reports.VARIABLE: str(address)}
+        arguments = [*_PROGRAM, *self._command.arguments]
+        self._process = await Process.python(arguments, self._site.with_plugin(env), self.log)
+
+    async def stop(self, grace_seconds: float) -> None:
+        with self._inbox:
+            if self._process:
+                await self._process.stop(grace_seconds)
+
+    async def watch(self, serving: Callable[[], bool]) -> NoReturn:
+        """Raise StageExitError once any of its processes has ended."""
+        assert self._process
+        exiting = asyncio.create_task(self._process.wait())
+        try:
+            await asyncio.wait([exiting, self._trouble], return_when=asyncio.FIRST_COMPLETED)
+            trouble = self._trouble.result() if self._trouble.done() else ("vLLM-Omni", exiting.result())
+            if isinstance(trouble, StageExitError):
+                raise trouble
+            # A command that fails while it starts stops its engines first, and says why afterwards.
+            if trouble[1] in _ORDERLY and not serving():
+                await asyncio.wait([exiting], timeout=_LAST_WORDS_SECONDS)
+        finally:
+            exiting.cancel()
+        await asyncio.sleep(_LOG_DELAY_SECONDS)
+        raise self._death(*trouble)
+
+    def failure(self, what: str, status: int = 1) -> StageExitError:
+        """The error in the log says more than `what` happened, so it goes first."""
+        error = self.log.root_error
+        if error.startswith(_NO_MODEL):
+            status = wiring.EXIT_NO_MODEL
+        return StageExitError(
+            f"{self.name}: {f'{error} ({what})' if error else what}", status, self.log.lines
+        )
+
+    def _death(self, process: str, status: int) -> StageExitError:
+        what = processes.ending(process, status)
+        if status < 0 and status not in (-signal.SIGTERM, -signal.SIGABRT):
+            # It had no time to log anything, so an error in the log is some request's.
+            return StageExitError(f"{self.name}: {what}", processes.failing(status), self.log.lines)
+        return self.failure(what, 1 if status > 0 else processes.failing(status))
+
+    def _hear(self, event: reports.Event, detail: Any) -> None:
+        self.plugged.set()
+        trouble: StageExitError | tuple[str, int] | None = None
+        match event:
+            case "layout" | "no pipeline":
+                trouble = image.layout_error(self._member, detail)
+            case "ended":
+                trouble = (detail[0], detail[1])
+            case "engine":
+                self._engines.setdefault(detail, False)
+            case "loaded":
+                self._engines[detail] = True
+                if all(self._engines.values()) and len(self._engines) >= self.stages[0].replicas:
+                    self.loaded.set()
+            case "busy":
+                (self.idle.clear if detail else self.idle.set)()
+        if trouble and not self._trouble.done():
+            self._trouble.set_result(trouble)

@@ -1,0 +1,36 @@
+"""Clears what a crashed container left in /dev/shm, which outlives it and counts against its memory limit."""
+
+import contextlib
+import os
+import stat
+from pathlib import Path
+
+FOLDER = Path("/dev/shm")
+
+# Python's segments and semaphores, then PyTorch's, NCCL's and CUDA's.
+_SEGMENTS = ("psm_*", "sem.mp-*", "torch_*", "nccl-*", "cuda.shm.*")
+# Upstream's connector names a segment after its request, and keeps a lock file beside it.
+_LOCK_PREFIX, _LOCK_SUFFIX = "shm_", "_lockfile.lock"
+
+
+def clear(folder: Path = FOLDER) -> int:
+    """Remove this user's files of the engine's kinds, if the folder is the pod's own. Returns how many."""
+    if not _is_the_pod_s(folder):
+        return 0
+    locks = list(folder.glob(f"{_LOCK_PREFIX}?*{_LOCK_SUFFIX}"))
+    locked = [folder / lock.name.removeprefix(_LOCK_PREFIX).removesuffix(_LOCK_SUFFIX) for lock in locks]
+    removed = 0
+    for path in [*locked, *locks, *(path for pattern in _SEGMENTS for path in folder.glob(pattern))]:
+        with contextlib.suppress(OSError):
+            if path.lstat().st_uid == os.getuid():
+                path.unlink()
+                removed += 1
+    return removed
+
+
+def _is_the_pod_s(folder: Path) -> bool:
+    """The kubelet gives an emptyDir the pod's fsGroup and the setgid bit. A host's folder has neither."""
+    if not folder.is_dir():
+        return False
+    found = folder.stat()
+    return bool(found.st_mode & stat.S_ISGID) and found.st_gid in (os.getgid(), *os.getgroups())

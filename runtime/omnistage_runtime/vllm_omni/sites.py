@@ -1,0 +1,64 @@
+"""Where a member runs, in a pod or on one machine, and the environment that follows from that."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from omnistage_api.cells.member import API_PORT, VOICES_DIR, Member
+from omnistage_runtime.launcher import processes
+from omnistage_runtime.vllm_omni import bundle
+
+_LOOPBACK = "127.0.0.1"
+_DEFAULT_ENV = processes.DEFAULT_ENV | {
+    "VLLM_LOGGING_COLOR": "0",
+    "VLLM_NO_USAGE_STATS": "1",
+    # A stage's ranks are all in one pod, and their sockets take any caller.
+    "GLOO_SOCKET_IFNAME": "lo",
+}
+
+
+@dataclass(frozen=True)
+class Site:
+    host: str
+    token_file: Path
+    plugin_path: Path
+    """The folder that announces the plugin."""
+    folder: Path
+    """Private and temporary."""
+    log: Callable[[bytes], object]
+    """Takes upstream's output."""
+    say: Callable[[str], None]
+    """Takes the launcher's progress."""
+    api_port: int = API_PORT
+    keeps_voices: bool = False
+    env: dict[str, str] = field(default_factory=dict)
+
+    def url(self, port: int) -> str:
+        return f"http://[{self.host}]:{port}" if ":" in self.host else f"http://{self.host}:{port}"
+
+    def environment(self, member: Member) -> dict[str, str]:
+        # Left unset, vLLM looks for a route to a public address. Only its own KV connectors need another pod.
+        reached = member.size > 1 and _mentions(member.deploy, "kv_transfer_config")
+        env = (
+            _DEFAULT_ENV | {"VLLM_HOST_IP": self.host if reached else _LOOPBACK} | dict(os.environ) | self.env
+        )
+        if self.keeps_voices and member.index == 0:
+            env["SPEAKER_SAMPLES_DIR"] = VOICES_DIR
+        return env | {
+            "OMNISTAGE_HOST": self.host,
+            "OMNISTAGE_TOKEN_FILE": str(self.token_file),
+            "OMNISTAGE_CELL": member.cell,
+        }
+
+    def with_plugin(self, env: dict[str, str]) -> dict[str, str]:
+        """Applied last, since a stage's own `env` may set either variable."""
+        path = os.pathsep.join(filter(None, [str(self.plugin_path), env.get("PYTHONPATH")]))
+        allowed = {"VLLM_PLUGINS": f"{env['VLLM_PLUGINS']},{bundle.PLUGIN}"} if "VLLM_PLUGINS" in env else {}
+        return env | allowed | {"PYTHONPATH": path}
+
+
+def _mentions(value: object, key: str) -> bool:
+    if isinstance(value, dict):
+        return bool(value.get(key)) or _mentions(list(value.values()), key)
+    return isinstance(value, list) and any(_mentions(each, key) for each in value)

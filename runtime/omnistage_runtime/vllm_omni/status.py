@@ -1,0 +1,73 @@
+"""A member's probes and metrics. Upstream's headless commands have none, and its head knows too little."""
+
+import contextlib
+import shutil
+from collections.abc import AsyncIterator
+from http import HTTPStatus
+
+import aiohttp
+import prometheus_client
+from aiohttp import web
+
+from omnistage_api.cells.member import STATUS_PORT
+from omnistage_runtime.vllm_omni import api, shared_memory
+from omnistage_runtime.vllm_omni.roster import HEAD, Roster
+from omnistage_runtime.vllm_omni.sites import Site
+
+
+@contextlib.asynccontextmanager
+async def serving(site: Site, roster: Roster) -> AsyncIterator[None]:
+    registry = _registry(roster)
+
+    async def health(_: web.Request) -> web.Response:
+        if roster.ready:
+            return web.json_response({"status": "ok"})
+        state = "stopping" if roster.stopping else "unhealthy" if roster.was_ready else "starting"
+        return web.json_response({"status": state}, status=HTTPStatus.SERVICE_UNAVAILABLE)
+
+    async def live(_: web.Request) -> web.Response:
+        """A launcher exits by itself when anything under it fails, so it need only be answering."""
+        return web.json_response({"status": "ok"})
+
+    async def metrics(_: web.Request) -> web.Response:
+        theirs = await _upstream_s_metrics(site) if roster.index == HEAD and roster.own.serves else b""
+        body = theirs + prometheus_client.generate_latest(registry)
+        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+    app = web.Application()
+    app.add_routes([web.get("/health", health), web.get("/live", live), web.get("/metrics", metrics)])
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, site.host, STATUS_PORT).start()
+        yield
+    finally:
+        await runner.cleanup()
+
+
+def _registry(roster: Roster) -> prometheus_client.CollectorRegistry:
+    registry = prometheus_client.CollectorRegistry()
+    gauges = (
+        ("omnistage_cell_ready", "Whether this pod's whole cell serves.", lambda: float(roster.ready)),
+        (
+            "omnistage_shared_memory_bytes",
+            "What this pod's /dev/shm holds.",
+            lambda: float(shutil.disk_usage(shared_memory.FOLDER).used),
+        ),
+    )
+    for name, meaning, read in gauges:
+        prometheus_client.Gauge(name, meaning, registry=registry).set_function(read)
+    return registry
+
+
+async def _upstream_s_metrics(site: Site) -> bytes:
+    try:
+        async with aiohttp.request(
+            "GET",
+            f"{site.url(site.api_port)}/metrics",
+            raise_for_status=True,
+            timeout=aiohttp.ClientTimeout(total=api.ANSWER_SECONDS),
+        ) as response:
+            return await response.read()
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise web.HTTPBadGateway(text=f"vLLM-Omni's metrics cannot be read: {error!r}") from None

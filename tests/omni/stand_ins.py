@@ -1,0 +1,156 @@
+"""Cells whose launchers are real, and whose upstream is the double in tests/doubles/upstream.py."""
+
+import asyncio
+import contextlib
+import json
+import random
+import tempfile
+from pathlib import Path
+
+import aiohttp
+import psutil
+
+from hack import paths
+from omnistage_api import loading, resolve, wiring
+from omnistage_api.cells import plan
+from omnistage_api.cells.member import STATUS_PORT
+from omnistage_api.pipeline import Accelerator
+from omnistage_runtime.launcher.processes import StageExitError
+from omnistage_runtime.vllm_omni import bundle
+from omnistage_runtime.vllm_omni.pod import Pod
+from omnistage_runtime.vllm_omni.sites import Site
+from tests.runtime import commands
+from tests.runtime.support import PATIENCE, until
+
+
+def install(folder, omni="0.30.0", vllm="0.30.0"):
+    """Make `folder` look like an image's site-packages."""
+    main = folder / "vllm_omni/entrypoints/cli/main.py"
+    main.parent.mkdir(parents=True)
+    main.write_text("from tests.doubles import upstream\n\nupstream.main()\n")
+    for name, version in (("vllm_omni", omni), ("vllm", vllm)):
+        if version:
+            (info := folder / f"{name}-{version}.dist-info").mkdir()
+            (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+    return folder
+
+
+def manifest(model, pipeline="qwen3_tts", layout="PerStage", stages=(), **more):
+    spec = {"model": str(model), "pipeline": pipeline, "placement": {"layout": layout}} | more
+    if stages:
+        spec["deploy"] = {"base_config": f"{pipeline}.yaml", "stages": list(stages)}
+    return {
+        "apiVersion": "omnistage.io/v1alpha1",
+        "kind": "OmniPipeline",
+        "metadata": {"name": "x"},
+        "spec": spec,
+    }
+
+
+def hosts(count):
+    """A launcher's ports are fixed, so each test takes loopback addresses of its own."""
+    network = f"127.{random.randrange(1, 255)}.{random.randrange(255)}"
+    return [f"{network}.{index + 2}" for index in range(count)]
+
+
+def pod(folder, spec, member, host, before=(), **env):
+    """A copy of the launcher, run as a pod runs it. `before` goes between Python and the copy."""
+    bundle.write(folder / "launcher")
+    (folder / wiring.GRAPH_FILE).write_text(resolve.graph(spec).model_dump_json())
+    (folder / wiring.UNIT_FILE).write_text(member.model_dump_json())
+    (folder / wiring.TOKEN_FILE).write_text("secret")
+    (folder / "termination-log").touch()
+    options = ("--config=.", "--revision=r1", f"--host={host}", "--termination-log=termination-log")
+    return commands.Command(folder, *before, "launcher", *options, **{"HOME": str(folder)} | env)
+
+
+class Cell:
+    """Its members run in this process, each on an address of its own."""
+
+    def __init__(self, folder):
+        self.folder, self.said, self.pods, self._tasks = folder, {}, {}, {}
+        self._hosts = hosts(8)
+        self.env = {"DOUBLE": str(folder), "PYTHONPATH": f"{install(folder / 'image')}:{paths.ROOT}"}
+        bundle.announce(folder)
+        (folder / wiring.TOKEN_FILE).write_text("secret")
+        (folder / "events").touch()
+
+    def plan(self, **options):
+        self.spec = loading.parse(manifest(**{"model": self.folder} | options)).spec
+        entry = Accelerator(platform="cuda")
+        pods = [(entry, group) for group in resolve.groups(self.spec, entry) for _ in range(group.replicas)]
+        self.members = plan.members(self.spec, "cell", self.host(0), pods)
+        return self
+
+    def host(self, index):
+        return self._hosts[index]
+
+    def start(self, *indexes, **site):
+        for index in indexes or range(len(self.members)):
+            self._tasks[index] = asyncio.create_task(self._serve(index, site))
+
+    async def _serve(self, index, options):
+        said = self.said[index] = []
+        with tempfile.TemporaryDirectory() as private:
+            given = {"host": self.host(index), "token_file": self.folder / wiring.TOKEN_FILE, "env": self.env}
+            site = Site(
+                plugin_path=self.folder, folder=Path(private), log=len, say=said.append, **given | options
+            )
+            self.pods[index] = Pod(self.members[index], site, "r1")
+            try:
+                await self.pods[index].serve()
+            except StageExitError as error:
+                return error
+        return StageExitError("", 0)
+
+    async def ready(self):
+        def settled():
+            return all("Ready" in self.said.get(index, ()) for index in self._tasks) or self.ended()
+
+        await asyncio.sleep(0)
+        await until(settled)
+        assert not self.ended(), [task.result() for task in self._tasks.values() if task.done()]
+
+    def ended(self):
+        return [index for index, task in self._tasks.items() if task.done()]
+
+    async def says(self, index, words):
+        await until(lambda: any(words in each for each in self.said.get(index, ())))
+
+    async def endings(self, *indexes):
+        """How each member exits, by index."""
+        async with asyncio.timeout(PATIENCE):
+            return [await self._tasks.pop(index) for index in indexes or sorted(self._tasks)]
+
+    async def kill(self, *indexes):
+        for index in indexes or list(self._tasks):
+            self._tasks[index].cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await self._tasks.pop(index)
+
+    async def get(self, index, path, port=STATUS_PORT):
+        async with aiohttp.request("GET", f"http://{self.host(index)}:{port}{path}") as response:
+            return response.status, await response.text()
+
+    async def health(self):
+        return [(await self.get(index, "/health"))[0] for index in sorted(self._tasks)]
+
+    def events(self, event=None, stage=None):
+        found = map(json.loads, (self.folder / "events").read_text().split("\n")[:-1])
+        return [each for each in found if event in (None, each["event"]) and stage in (None, each["stage"])]
+
+    def steps(self):
+        """Such as "1:loading 0", for member 1 and stage 0."""
+        return [
+            f"{int(each['host'].rpartition('.')[2]) - 2}:{each['event']} {each['stage']}"
+            for each in self.events()
+            if each["event"] != "started"
+        ]
+
+    def survivors(self):
+        found = []
+        for each in self.events():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if psutil.Process(each["pid"]).status() != psutil.STATUS_ZOMBIE:
+                    found.append(each["pid"])
+        return found
