@@ -1,7 +1,14 @@
 """From EndpointSlices to the heads of cells."""
 
+import asyncio
+import signal
+import socket
+
+import aiohttp
 import pytest
 
+from omnistage_api import wiring
+from omnistage_runtime.gateway import discovery, server
 from omnistage_runtime.gateway.cells import heads
 from omnistage_runtime.gateway.cells.fleet import Cell
 from omnistage_runtime.gateway.cells.heads import Head
@@ -51,3 +58,29 @@ def test_a_pod_in_two_slices_is_one_cell():
 def test_an_ipv6_head_can_be_dialled():
     url = Cell(Head("a", "fd00::2", 8091)).url("/metrics")
     assert (url.host, url.port) == ("fd00::2", 8091)
+
+
+@pytest.mark.parametrize(
+    ("peers", "selector"), [("app=tts", "app=tts"), (None, "kubernetes.io/service-name=new")]
+)
+def test_in_a_pod_the_gateway_follows_its_peers_until_sigterm(tmp_path, monkeypatch, peers, selector):
+    graph = wiring.Graph(served_model_name="tts", async_chunk=True, stages=[], runtime="vllm-omni")
+    (tmp_path / wiring.GRAPH_FILE).write_text(graph.model_dump_json())
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        monkeypatch.setattr(wiring, "GATEWAY_PORT", free.getsockname()[1])
+    seen = []
+
+    class Watcher:
+        def __init__(self, selector):
+            seen.append(selector)
+
+        async def follow(self, update):
+            update([piece("new", pod("a", "127.0.0.2")), piece("old", pod("b", "127.0.0.3"))])
+            async with aiohttp.request("GET", f"http://127.0.0.1:{wiring.GATEWAY_PORT}/health") as response:
+                seen.append(await response.json())
+            signal.raise_signal(signal.SIGTERM)
+            await asyncio.Future()
+
+    monkeypatch.setattr(discovery, "Watcher", Watcher)
+    server.run_in_pod(tmp_path, "r1", "new", peers)
+    assert seen == [selector, {"status": "ok", "cells": 1}]

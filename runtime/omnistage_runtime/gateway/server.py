@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import resource
 import signal
 import socket
 from collections.abc import Coroutine, Iterator
@@ -51,6 +52,9 @@ def run_in_pod(config: Path, revision: str, service: str, peers: str | None = No
     `peers` selects the EndpointSlices of every revision, whose cells may hold jobs that clients ask about.
     """
     graph = wiring.Graph.model_validate_json((config / wiring.GRAPH_FILE).read_bytes())
+    # A proxied stream takes two descriptors, and some container runtimes start a process with 1,024.
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     own = f"{discovery.SERVICE_LABEL}={service}"
     if graph.runtime == "native":
         membership = handshake.Membership(revision, config / wiring.TOKEN_FILE)

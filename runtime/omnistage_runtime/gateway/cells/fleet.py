@@ -50,7 +50,8 @@ class Cell:
         return yarl.URL.build(scheme="http", authority=authority, path=path, query_string=query, encoded=True)
 
     def lost(self) -> CellError:
-        return CellError(f"The cell {self.name} went away during this request. Send it again.")
+        """Upstream also drops the connection when one stream fails, and the gateway cannot tell which."""
+        return CellError(f"The cell {self.name} went away or broke this request off. Send it again.")
 
 
 class Fleet:

@@ -17,19 +17,19 @@ from aiohttp import web
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import replies
 from omnistage_runtime.gateway.cells import connections, headers, ownership
+from omnistage_runtime.gateway.cells.bodies import Body
 from omnistage_runtime.gateway.cells.call import Call
 from omnistage_runtime.gateway.cells.fleet import Cell, CellError
 
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
-_EVENT_END = b"\n\n"
 
 
 async def forward(call: Call, cells: Iterable[Cell]) -> web.StreamResponse:
-    async with ask(call, cells, await _body(call.request)) as (cell, answer):
+    async with ask(call, cells, await _upload(call.request)) as (cell, answer):
         return await deliver(call, cell, answer)
 
 
-async def _body(request: web.Request) -> bytes | AsyncIterator[bytes] | None:
+async def _upload(request: web.Request) -> bytes | AsyncIterator[bytes] | None:
     """A small body whole, to leave in one packet with the headers. A large one at the head's pace."""
     if not request.body_exists:
         return None
@@ -55,62 +55,35 @@ def ask(
 
 
 async def deliver(call: Call, cell: Cell, answer: aiohttp.ClientResponse) -> web.StreamResponse:
-    kept = headers.end_to_end(answer.headers)
+    kept, body = headers.end_to_end(answer.headers), Body(cell, answer)
     kept["X-Omnistage-Cell"] = cell.name
-    pieces = _pieces(cell, answer)
     if call.route.id_field:
-        body = ownership.claim(b"".join([piece async for piece in pieces]), call.route.id_field, cell)
-        kept["Content-Length"] = str(len(body))
+        whole = ownership.claim(await body.whole(), call.route.id_field, cell)
+        kept["Content-Length"] = str(len(whole))
+    elif await body.more() and len(body.piece) != answer.content_length:
+        return await _stream(call, web.StreamResponse(status=answer.status, headers=kept), body)
     else:
-        pieces = _whole_events(pieces) if answer.content_type == replies.EVENTS else pieces
-        body = await anext(pieces, b"")
-        if len(body) != answer.content_length:
-            return await _stream(call, web.StreamResponse(status=answer.status, headers=kept), body, pieces)
+        whole = body.take()
     call.answered(answer.status)
-    return web.Response(status=answer.status, headers=kept, body=body)
+    return web.Response(status=answer.status, headers=kept, body=whole)
 
 
-async def _stream(
-    call: Call, response: web.StreamResponse, first: bytes, rest: AsyncIterator[bytes]
-) -> web.StreamResponse:
+async def _stream(call: Call, response: web.StreamResponse, body: Body) -> web.StreamResponse:
     # Proxies that buffer would hold the first audio back until the last.
     response.headers.setdefault("X-Accel-Buffering", "no")
     with contextlib.suppress(ConnectionError):
         await response.prepare(call.request)
-        await response.write(first)
         try:
-            async for piece in rest:
-                await response.write(piece)
+            while await body.more():
+                await response.write(body.take())
             call.answered(response.status)
         except CellError as error:
             call.broke(error)
-            if response.content_type == replies.EVENTS:
+            if body.events:
                 await response.write(_error_event(error))
             else:
                 _reset(call.request)
     return response
-
-
-async def _pieces(cell: Cell, answer: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    try:
-        while piece := await answer.content.readany():
-            yield piece
-    except aiohttp.ClientError as error:
-        raise cell.lost() from error
-
-
-async def _whole_events(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """Holds back only an unfinished event, which no client can use, and which would garble an error event."""
-    held = bytearray()
-    async for piece in pieces:
-        searched = max(len(held) - 1, 0)
-        held += piece
-        if (last := held.rfind(_EVENT_END, searched)) >= 0:
-            end = last + len(_EVENT_END)
-            yield bytes(held[:end])
-            del held[:end]
-    if held:
-        yield bytes(held)
 
 
 def _error_event(error: RequestError) -> bytes:

@@ -1,0 +1,53 @@
+"""Reads a cell's answer in pieces that are safe to pass on.
+
+This is no iterator, because a loop's variable would keep each stream's last piece alive while it waits for
+the next, and over a thousand streams that is most of the gateway's memory.
+"""
+
+import aiohttp
+
+from omnistage_runtime.gateway import replies
+from omnistage_runtime.gateway.cells.fleet import Cell
+
+_EVENT_END = b"\n\n"
+
+
+class Body:
+    def __init__(self, cell: Cell, answer: aiohttp.ClientResponse) -> None:
+        self.events = answer.content_type == replies.EVENTS
+        self.piece = b""
+        self._cell, self._content = cell, answer.content
+        self._unfinished = bytearray()
+
+    async def more(self) -> bool:
+        """Wait until there is a piece, or the body has ended. Raises CellError if it is cut short."""
+        while not self.piece:
+            try:
+                self.piece = await self._content.readany()
+            except aiohttp.ClientError as error:
+                raise self._cell.lost() from error
+            if not self.piece:
+                self.piece, self._unfinished = bytes(self._unfinished), bytearray()
+                break
+            if self.events:
+                self._hold_back()
+        return bool(self.piece)
+
+    def take(self) -> bytes:
+        piece, self.piece = self.piece, b""
+        return piece
+
+    async def whole(self) -> bytes:
+        pieces = []
+        while await self.more():
+            pieces.append(self.take())
+        return b"".join(pieces)
+
+    def _hold_back(self) -> None:
+        """No client can use half an event, and it would garble an error event that came after it."""
+        held = self._unfinished
+        searched = max(len(held) - 1, 0)
+        held += self.take()
+        if (last := held.rfind(_EVENT_END, searched)) >= 0:
+            end = last + len(_EVENT_END)
+            self.piece, self._unfinished = bytes(held[:end]), held[end:]
