@@ -23,6 +23,19 @@ _CAUSES: dict[type[Exception], str] = {
 }
 
 
+def is_off() -> bool:
+    return constants.HF_HUB_OFFLINE
+
+
+def files(model: str, revision: str) -> list[str]:
+    """The revision's files, fetched or not. None are known if an older client filled an offline cache."""
+    download(model, revision, [], report=lambda _: None)
+    try:
+        return [file.path for file in huggingface_hub.get_cached_repo_tree(model, revision=revision)]
+    except errors.CachedRepoTreeNotFoundError:
+        return []
+
+
 def download(model: str, revision: str, patterns: list[str], report: Callable[[str], None]) -> Path:
     """The revision's folder in the cache, with at least the files that match."""
     progress = _progress_bar(lambda amount: report(f"downloading {model}: {amount}"))
@@ -40,7 +53,7 @@ def _cause(error: Exception) -> str:
         return known
     if constants.HF_HUB_OFFLINE:
         return f"is not whole in the cache at {constants.HF_HUB_CACHE}, and the hub is turned off"
-    return f"could not be downloaded: {str(error).splitlines()[0] if str(error) else repr(error)}"
+    return f"could not be downloaded: {str(error).splitlines()[0].rstrip('.') if str(error) else repr(error)}"
 
 
 def _progress_bar(report: Callable[[str], None]) -> Any:

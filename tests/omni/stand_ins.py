@@ -71,7 +71,8 @@ class Cell:
         self.folder, self.said, self.pods, self._tasks = folder, {}, {}, {}
         self._hosts = hosts(8)
         self.env = {"DOUBLE": str(folder), "PYTHONPATH": f"{install(folder / 'image')}:{paths.ROOT}"}
-        bundle.announce(folder)
+        (folder / "plugin").mkdir()
+        bundle.announce(folder / "plugin")
         (folder / wiring.TOKEN_FILE).write_text("secret")
         (folder / "events").touch()
 
@@ -94,7 +95,11 @@ class Cell:
         with tempfile.TemporaryDirectory() as private:
             given = {"host": self.host(index), "token_file": self.folder / wiring.TOKEN_FILE, "env": self.env}
             site = Site(
-                plugin_path=self.folder, folder=Path(private), log=len, say=said.append, **given | options
+                plugin_path=self.folder / "plugin",
+                folder=Path(private),
+                log=len,
+                say=said.append,
+                **given | options,
             )
             self.pods[index] = Pod(self.members[index], site, "r1")
             try:

@@ -26,7 +26,8 @@ from omnistage_runtime.vllm_omni.sites import Site
 
 _DEFAULT_REVISION = "main"
 _MODULAR = "modular_model_index.json"
-_TOP_LEVEL = ["config.json", "model_index.json", "model.safetensors", "model-*.safetensors"]
+_INDEX = "model_index.json"
+_TOP_LEVEL = ["config.json", _INDEX, "model.safetensors", "model-*.safetensors"]
 _WEIGHTS = {".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx"}
 
 
@@ -76,20 +77,22 @@ async def _ask_hub(member: Member, site: Site, env: dict[str, str]) -> str:
 
 
 def fetch(model: str, revision: str, report: Callable[[str], None], *, head: bool) -> str:
-    from huggingface_hub import constants
-
     from omnistage_runtime import hub
 
-    folder = hub.download(model, revision, [_MODULAR], report)
-    modular, pinned = (folder / _MODULAR).exists(), revision != _DEFAULT_REVISION
-    if not modular:
+    offline, pinned = hub.is_off(), revision != _DEFAULT_REVISION
+    # Only listed, never fetched: MiniMax-H3 takes a folder that holds this file for another kind of release.
+    if _MODULAR in hub.files(model, revision):
+        folder = hub.download(model, revision, [] if offline else [_INDEX], report)
+        # Offline and without that file, upstream's head would ask the cache for every variant.
+        by_folder = offline and not (folder / _MODULAR).exists()
+    else:
         folder = hub.download(model, revision, ["*"] if head or pinned else _TOP_LEVEL, report)
-    if constants.HF_HUB_OFFLINE and not any(path.suffix in _WEIGHTS for path in folder.rglob("*")):
+        by_folder = pinned
+    if offline and not any(path.suffix in _WEIGHTS for path in folder.rglob("*")):
         raise ModelUnavailableError(
-            f"The model {model} (revision {revision}) has no weights in the cache at "
-            f"{constants.HF_HUB_CACHE}, and the hub is turned off."
+            f"The model {model} (revision {revision}) has no weights in {folder}, and the hub is turned off."
         )
-    return str(folder) if pinned and not modular else model
+    return str(folder) if by_folder else model
 
 
 def _main(model: str, revision: str, role: str) -> None:
