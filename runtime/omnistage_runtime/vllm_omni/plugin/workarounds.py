@@ -1,14 +1,17 @@
-"""Mends what keeps upstream's own network connectors from streaming chunks, for users who configure them.
+"""Mends faults of upstream's. Each workaround names the releases that have it, and is applied to no others.
 
-Each workaround names the releases that have the fault, and is applied to no others. Omnistage's own
-connector needs none of them.
+Most let upstream's own network connectors stream chunks, for users who configure them. Omnistage's connector
+needs none.
 """
 
+import dataclasses
 import logging
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import vllm_omni
+from vllm_omni.core.sched.omni_scheduling_coordinator import uses_native_mrv2_data_plane
 from vllm_omni.distributed.omni_connectors.connectors import nixl_connector
 from vllm_omni.distributed.omni_connectors.factory import OmniConnectorFactory
 from vllm_omni.distributed.omni_connectors.model_runner import omni_connector_runtime
@@ -31,8 +34,6 @@ def _binds_a_port(config: Any) -> bool:
 
 
 def _scheduler_carries_chunks(config: Any) -> bool:
-    from vllm_omni.core.sched.omni_scheduling_coordinator import uses_native_mrv2_data_plane
-
     return bool(config.async_chunk) and not uses_native_mrv2_data_plane(
         config, use_v2_model_runner=config.use_v2_model_runner
     )
@@ -51,6 +52,19 @@ def give_connectors_their_stage_id() -> None:
     OmniConnectorFactory.create_connector = staticmethod(create_connector)
 
 
+def listen_where_the_head_says() -> None:
+    """With `host: auto` a connector binds its default route's address, but the head advertises the pod's."""
+    upstream = OmniConnectorFactory.create_connector
+
+    def create_connector(spec: Any) -> Any:
+        host = os.environ.get("OMNISTAGE_HOST")
+        if host and spec.name in TRANSFER_ENGINE_CONNECTOR_NAMES and spec.extra.get("host") == "auto":
+            spec = dataclasses.replace(spec, extra=spec.extra | {"host": host})
+        return upstream(spec)
+
+    OmniConnectorFactory.create_connector = staticmethod(create_connector)
+
+
 def quieten_empty_polls() -> None:
     """NIXL logs an error whenever it polls for a chunk that does not exist yet."""
 
@@ -58,6 +72,18 @@ def quieten_empty_polls() -> None:
         return record.msg != "NixlConnector get has invalid metadata for %s"
 
     nixl_connector.logger.addFilter(is_news)
+
+
+def let_hunyuan_chat() -> None:
+    """Chat needs a stage that owns the tokenizer, and HunyuanImage-3's AR stage does not say that it does."""
+    if os.getpid() != os.getsid(0):
+        return  # Only a command's own process reads the registry, which is slow to import.
+    from vllm_omni.config.pipeline_registry import OMNI_PIPELINES
+
+    for name in ("hunyuan_image_3_moe", "hunyuan_image3_ar"):
+        first, *rest = OMNI_PIPELINES[name].stages
+        stages = (dataclasses.replace(first, owns_tokenizer=True), *rest)
+        OMNI_PIPELINES[name] = dataclasses.replace(OMNI_PIPELINES[name], stages=stages)
 
 
 class Workaround(NamedTuple):
@@ -68,7 +94,9 @@ class Workaround(NamedTuple):
 WORKAROUNDS = [
     Workaround(bind_the_port_once, {(0, 30), (0, 32)}),
     Workaround(give_connectors_their_stage_id, {(0, 30), (0, 32)}),  # 0.32 mends Mooncake's alone.
+    Workaround(listen_where_the_head_says, {(0, 30), (0, 32)}),
     Workaround(quieten_empty_polls, {(0, 30), (0, 32)}),
+    Workaround(let_hunyuan_chat, {(0, 30), (0, 32)}),  # 0.32 mends the two-stage pipeline alone.
 ]
 
 
