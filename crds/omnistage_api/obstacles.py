@@ -56,12 +56,17 @@ def find(spec: PipelineSpec, platform: Platform | None, entry: Accelerator | Non
     if not native:
         found += _chunks(spec, sized)
     if not native and not found:
-        troubles = splits.troubles(spec, entry or Accelerator(platform=platform or "cpu"))
-        found += [Obstacle(stages, None, message) for stages, message in troubles]
+        found += _splits(spec, entry or Accelerator(platform=platform or "cpu"))
     if sized.model_runner == "v2" and platform in _WITHOUT_RUNNER_V2:
         remedy = f"set deploy.platforms.{platform}.model_runner to v1"
         found.append(Obstacle(sized.stages, None, f"vLLM-Omni has no model_runner v2 there; {remedy}"))
     return found
+
+
+def _splits(spec: PipelineSpec, entry: Accelerator) -> Iterator[Obstacle]:
+    for stages, reason, remedy in splits.troubles(spec, entry):
+        apart = any(spec.options(stage.name).accelerators for stage in stages)
+        yield Obstacle(stages, None, f"{reason}; {remedy}" + ("" if apart else ", or set layout: SinglePod"))
 
 
 def _devices(stage: Stage, native: bool) -> Iterator[Obstacle]:

@@ -122,7 +122,7 @@ class Gateway(base.CamelModel):
 ONE_SOURCE = "set pipeline or topology, not both"
 NO_SOURCE = "name a pipeline that `omnistage catalog` lists, or write a topology, or set runtime: vllm-omni"
 NOT_NATIVE = "the catalogue's pipelines run on vllm-omni; remove runtime, or write a topology"
-# Fields that mean nothing to the native runtime: when each is as good as unset, in CEL, and what to do instead.
+# Fields that mean nothing to the native runtime: the CEL for each being unset, and what to do instead.
 ONLY_FOR_CELLS = {
     "replicas": ("!has(self.replicas) || self.replicas == 1", "set num_replicas in spec.deploy.stages"),
     "rdmaResource": ("!has(self.rdmaResource)", "native stages use TCP, so remove it"),

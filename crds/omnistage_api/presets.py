@@ -1,4 +1,4 @@
-"""Omnistage's own names for the tasks of a model: one of upstream's pipelines, with sampling that suits the task.
+"""Omnistage's own names for the tasks of a model: one of upstream's pipelines, with sampling to suit.
 
 A preset lies over the shipped deploy file, and under whatever the user writes.
 """

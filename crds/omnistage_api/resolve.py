@@ -85,12 +85,6 @@ def groups(spec: PipelineSpec, entry: Accelerator) -> list[Group]:
     return [_group(spec, pod, sized, entry.platform) for pod in grouping.pods(spec, entry)]
 
 
-def settings(
-    spec: PipelineSpec, stage_id: int, platform: Platform, visible: list[int] | None = None
-) -> wiring.StageSettings:
-    return stage_settings(sizing.of(spec, platform).stages[stage_id], platform, visible)
-
-
 def stage_settings(
     stage: sizing.Stage, platform: Platform, visible: list[int] | None
 ) -> wiring.StageSettings:

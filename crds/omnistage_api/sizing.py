@@ -74,6 +74,7 @@ class Sized(NamedTuple):
     async_chunk: bool
     model_runner: str
     connectors: dict[str, Json]
+    listed_edges: list[tuple[object, object]]
 
 
 def on(spec: PipelineSpec, entry: Accelerator) -> Sized:
@@ -114,7 +115,8 @@ def of(spec: PipelineSpec, platform: Platform | None = None, entry: Accelerator 
             keys = _overridden(keys, _set(deploy.values(overrides)), stage)
         sized.append(_stage(stage, keys, async_chunk, native))
     runner = overlay.get("model_runner") or values.get("model_runner", "v1")
-    return Sized(sized, async_chunk, runner, values.get("connectors", {}))
+    listed = [(edge.get("from"), edge.get("to")) for edge in values.get("edges", ())]
+    return Sized(sized, async_chunk, runner, values.get("connectors", {}), listed)
 
 
 def _by_id(values: Json) -> dict[int, Json]:

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from omnistage_api import API_VERSION, checks, loading
+from omnistage_api import API_VERSION, checks, loading, resolve
 from omnistage_api.errors import ManifestError
+from omnistage_api.pipeline import Accelerator
 
 ROOT = Path(__file__).parents[2]
 FULL_FILE = Path(__file__).with_name("full.yaml")
@@ -64,6 +65,23 @@ def put(node, steps, value):
 
 def spec(edits=None):
     return loading.parse(full(edits)).spec
+
+
+def settings(spec, stage_id, platform):
+    groups = resolve.groups(spec, Accelerator(platform=platform))
+    return next(stage for group in groups for stage in group.unit.stages if stage.stage_id == stage_id)
+
+
+def pods(spec, platform="cuda"):
+    """A cell's pods, each on the first entry of that platform that its first stage may use."""
+    found = []
+    for stage in resolve.stages(spec):
+        named = spec.options(stage.model_stage).accelerators or spec.placement.accelerators
+        entry = next((each for each in named if each.platform == platform), Accelerator(platform=platform))
+        assert resolve.obstacle(spec, entry) is None
+        leads = [group for group in resolve.groups(spec, entry) if group.stage_ids[0] == stage.stage_id]
+        found += [(entry, group) for group in leads for _ in range(group.replicas)]
+    return found
 
 
 def problems(manifest):

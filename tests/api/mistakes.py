@@ -35,6 +35,21 @@ MISTAKES = {
         ("spec.runtime", "remove runtime, or write a topology"),
         ("spec.runtime", "run on vllm-omni"),
     ),
+    "cells on the native runtime": Mistake(
+        {"spec.replicas": 2},
+        ("spec.replicas", "set num_replicas in spec.deploy.stages"),
+        ("spec.replicas", "set num_replicas in spec.deploy.stages"),
+    ),
+    "voices on the native runtime": Mistake(
+        {"spec.voices": {"claimName": "voices"}, "spec.runtime": REMOVED},
+        ("spec.voices", "native stages take no uploaded voices, so remove it"),
+        ("spec.voices", "native stages take no uploaded voices, so remove it"),
+    ),
+    "RDMA on the native runtime": Mistake(
+        {"spec.rdmaResource": "rdma/hca"},
+        ("spec.rdmaResource", "native stages use TCP, so remove it"),
+        ("spec.rdmaResource", "native stages use TCP, so remove it"),
+    ),
     "memory with no unit": Mistake(
         {"spec.placement.accelerators[0].minMemory": 80},
         ("spec.placement.accelerators[0].minMemory", "should be greater than or equal to"),

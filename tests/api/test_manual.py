@@ -1,4 +1,4 @@
-"""The examples in docs/manifest.md and docs/vllm-omni.md."""
+"""The examples in docs/manifest.md, docs/vllm-omni.md and docs/connectors.md."""
 
 import re
 
@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from omnistage_api import loading
+from omnistage_api.cells import plan
 from tests.api import manifests
 
 _PAGE = (manifests.ROOT / "docs/manifest.md").read_text()
@@ -27,3 +28,13 @@ def test_the_vllm_omni_examples_load_with_no_warning():
     page = (manifests.ROOT / "docs/vllm-omni.md").read_text()
     whole, fragment = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", page, re.DOTALL))
     assert manifests.warnings(whole | {"spec": whole["spec"] | fragment}) == {}
+
+
+def test_the_connector_examples_get_the_connectors_that_they_promise():
+    page = (manifests.ROOT / "docs/connectors.md").read_text()
+    fragments = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", page, re.DOTALL))
+    promised = {"hunyuan_image3_t2i": "MooncakeTransferEngineConnector", "qwen3_tts": "NixlConnector"}
+    for (pipeline, connector), fragment in zip(promised.items(), fragments, strict=True):
+        spec = manifests.omni_spec(pipeline, **fragment)
+        head = plan.members(spec, "cell", "head", manifests.pods(spec))[0]
+        assert head.deploy["connectors"]["edge_0_1"]["name"] == connector

@@ -22,7 +22,19 @@ def overlay(*stages, platform="musa"):
     return child(platforms={platform: {"stages": list(stages)}})
 
 
+def inline(**keys):
+    stage = {"stage_id": 0, "model_stage": "dit", "execution_type": "diffusion"}
+    stage |= {"final_output": True, "final_output_type": "image"} | keys
+    return omni(None, runtime="vllm-omni", topology={"stages": [stage]})
+
+
 REFUSALS = [
+    (inline(model="other/model"), "spec.topology.stages[0].model", "entry in spec.deploy.stages"),
+    (
+        inline(sampling_constraints={"seed": 1}),
+        "spec.topology.stages[0].sampling_constraints",
+        "default_sampling",
+    ),
     (omni("qwen3-tts"), "spec.pipeline", "did you mean 'qwen3_tts'?"),
     (omni("hunyuan_image3_t2ii"), "spec.pipeline", "did you mean 'hunyuan_image3_t2i'?"),
     (child(base_config="deploy/qwen3_tts.yaml"), "spec.deploy.base_config", "did you mean 'qwen3_tts.yaml'?"),

@@ -115,7 +115,7 @@ def test_devices_are_a_pattern_or_a_pool(devices, second):
 
 
 def test_an_overlay_replaces_arguments_and_merges_maps():
-    base, overlaid = (resolve.settings(manifests.spec(), 0, platform) for platform in ("cuda", "npu"))
+    base, overlaid = (manifests.settings(manifests.spec(), 0, platform) for platform in ("cuda", "npu"))
     assert (base.env, base.default_sampling_params) == ({"MODE": "fast"}, {"max_tokens": 64})
     assert overlaid.env == {"MODE": "fast", "QUEUE": "2"}
     assert overlaid.default_sampling_params == {"max_tokens": 64, "top_k": 5}
@@ -125,8 +125,8 @@ def test_an_overlay_replaces_arguments_and_merges_maps():
 
 def test_shared_arguments_reach_only_llm_stages_and_yield_to_their_own():
     spec = manifests.spec({f"{DEPLOY}[1].dtype": "float16", f"{DEPLOY}[3].num_threads": 2})
-    assert resolve.settings(spec, 0, "cuda").engine_args["dtype"] == "bfloat16"
-    assert resolve.settings(spec, 1, "cuda").engine_args == {
+    assert manifests.settings(spec, 0, "cuda").engine_args["dtype"] == "bfloat16"
+    assert manifests.settings(spec, 1, "cuda").engine_args == {
         "dtype": "float16",
         "quantization": "fp8",
         "trust_remote_code": False,
@@ -135,7 +135,7 @@ def test_shared_arguments_reach_only_llm_stages_and_yield_to_their_own():
         "enable_chunked_prefill": True,
         "gpu_memory_utilization": 0.5,
     }
-    assert resolve.settings(spec, 3, "cpu").engine_args == {"num_threads": 2}
+    assert manifests.settings(spec, 3, "cpu").engine_args == {"num_threads": 2}
 
 
 def test_a_stage_is_on_the_cpu_by_its_devices_or_its_engine():

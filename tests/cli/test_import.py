@@ -130,6 +130,12 @@ def test_the_older_format_is_converted_and_what_is_dropped_is_reported(imported)
         ("async_chunk: false", "tencent/HunyuanImage-3.0-Instruct", [], "hunyuan_image_3_moe"),
         ("async_chunk: false", "MiniMaxAI/MiniMax-H3", [], "minimax_h3_disaggregated"),
         ("pipeline: hunyuan_image3_dit_only", TTS, [], "hunyuan_image3_dit"),
+        (
+            "pipeline: bagel\nasync_chunk: false",
+            TTS,
+            ["--pipeline", "hunyuan_image3_t2i"],
+            "hunyuan_image3_t2i",
+        ),
         ("pipeline: bagel", TTS, ["--pipeline=lance"], "lance"),
     ],
 )
@@ -227,6 +233,10 @@ def test_the_catalogue_lists_pipelines_and_files(omnistage):
     assert listed["version"] == catalogue.get().version
     assert "qwen3_tts_mrv2.yaml" in listed["pipelines"][0]["files"]
     assert omnistage("catalog", "qwen3tts")[0] == 2
+    assert ["hunyuan_image3_t2i", "hunyuan_image_3_moe.yaml", "text,image", "AR", ">", "dit"] in rows
+    (preset,) = json.loads(omnistage("catalog", "hunyuan_image3_it2i", "-o", "json")[1])["pipelines"]
+    assert preset["presetOf"] == "hunyuan_image_3_moe"
+    assert preset["values"]["stages"][0]["default_sampling_params"]["temperature"] == 0.6
 
 
 def test_stage_overrides_change_only_what_was_typed():
@@ -244,7 +254,6 @@ def test_stage_overrides_change_only_what_was_typed():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ([], "needs the vllm-omni runtime"),
         (["--stage-overrides", '{"0": '], "--stage-overrides: line"),
         (["--stage-overrides", '{"max_num_seqs": 1}'], "must map stage ids to their keys"),
         (["--stage-overrides", '{"7": {}}'], "no such stage; use 0 to 2"),

@@ -15,6 +15,7 @@ from omnistage_runtime.engines import Context, registry
 from omnistage_runtime.gateway import server as gateway_server
 from omnistage_runtime.gateway.replicas import Endpoint, Replicas
 from omnistage_runtime.stage import server as stage_server
+from tests.api import manifests
 from tests.runtime.support import PATIENCE, until
 
 HOST = "127.0.0.1"
@@ -75,7 +76,7 @@ class Pipeline:
     async def add(self, name):
         """Start one more replica of a stage, and wait until the gateway can use it."""
         stage = next(stage for stage in self._graph.stages if stage.model_stage == name)
-        context = Context(stage, resolve.settings(self._spec, stage.stage_id, "cpu"), lambda _: None)
+        context = Context(stage, manifests.settings(self._spec, stage.stage_id, "cpu"), lambda _: None)
         replica = Stage(registry.find(stage)(context), self._membership, self._graph.async_chunk)
         self.stages[name].append(replica)
         await until(lambda: replica.server)

@@ -10,6 +10,7 @@ from omnistage_api import loading, resolve
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines import Context, registry
 from omnistage_runtime.errors import ModelUnavailableError, StartError
+from tests.api import manifests
 from tests.runtime.support import stream
 
 pytestmark = pytest.mark.models
@@ -28,7 +29,7 @@ def context(stage_id, stage=None, **settings):
     (pipeline,) = loading.load((paths.ROOT / "deploy" / "voice.yaml").read_bytes())
     return Context(
         resolve.graph(pipeline.spec).stages[stage_id].model_copy(update=stage),
-        resolve.settings(pipeline.spec, stage_id, "cpu").model_copy(update=settings),
+        manifests.settings(pipeline.spec, stage_id, "cpu").model_copy(update=settings),
         lambda _: None,
     )
 

@@ -4,10 +4,10 @@ Shared memory between pods starts, looks healthy, and hangs every request. So it
 connector that the user chose is kept, and any other edge that leaves a pod gets Omnistage's own.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from omnistage_api import Json, scalars
+from omnistage_api import Json
 from omnistage_api.cells import traffic, transports
 from omnistage_api.cells.member import CONNECTOR
 from omnistage_api.cells.traffic import Edge
@@ -15,6 +15,8 @@ from omnistage_api.cells.transports import SHARED_MEMORY
 
 Shape = Sequence[Collection[int]]
 """The stage ids of each pod of a cell."""
+
+_RELAYED = "a stage receives and sends through one connector"
 
 
 class Link(NamedTuple):
@@ -37,7 +39,7 @@ def crosses(edge: Edge, shape: Shape) -> bool:
 
 def unfitness(chain: Sequence[Edge]) -> str | None:
     """Why the connector that the user chose cannot serve these edges, wherever their stages are."""
-    names = sorted({str(edge.connector) for edge in chain if edge.chosen})
+    names = sorted({edge.connector for edge in chain if edge.chosen})
     middle = f"{chain[0].receiver.name} receives and sends through one connector"
     if len(names) > 1:
         return f"{middle}, but its edges name {' and '.join(names)}"
@@ -49,47 +51,44 @@ def unfitness(chain: Sequence[Edge]) -> str | None:
     return None
 
 
-def _linked(chain: list[Edge], shape: Shape, rdma: bool) -> Iterator[Link]:
-    split = any(crosses(edge, shape) for edge in chain)
+def _linked(chain: list[Edge], shape: Shape, rdma: bool) -> list[Link]:
     unfit = unfitness(chain)
-    chosen = None if unfit else next((edge for edge in chain if edge.chosen), None)
-    for edge in chain:
-        name, relayed = edge.connector or SHARED_MEMORY, "a stage receives and sends through one connector"
-        if edge.chosen and chosen:
-            yield _kept(edge, transports.fitted(name, edge.extra, rdma=rdma, crosses=split))
-        elif chosen:
-            extra = _lent(chosen) | transports.model_settings(name, edge.extra)
-            lent = str(chosen.connector)
-            yield _swapped(edge, lent, transports.fitted(lent, extra, rdma=rdma, crosses=split), relayed)
-        elif split:
-            why = "it runs between pods" if crosses(edge, shape) else relayed
-            yield _swapped(edge, CONNECTOR, transports.ours(name, edge.extra), why)
-        elif name != SHARED_MEMORY:
-            why = unfit or "it stays inside one pod"
-            yield _swapped(edge, SHARED_MEMORY, transports.model_settings(name, edge.extra), why)
-        elif edge.connector:
-            yield Link(edge, name, edge.extra)
+    if not unfit and (chosen := next((edge for edge in chain if edge.chosen), None)):
+        return [_kept(edge, rdma) if edge.chosen else _lent(edge, chosen, rdma) for edge in chain]
+    if any(crosses(edge, shape) for edge in chain):
+        return [_ours(edge, "it runs between pods" if crosses(edge, shape) else _RELAYED) for edge in chain]
+    return [_inside(edge, unfit or "it stays inside one pod") for edge in chain if edge.wired]
 
 
-def _lent(edge: Edge) -> Json:
-    """The settings of its transport alone."""
-    models = transports.model_settings(str(edge.connector), edge.extra)
-    return {key: value for key, value in edge.extra.items() if key not in models}
+def _kept(edge: Edge, rdma: bool) -> Link:
+    extra = transports.fitted(edge.connector, edge.extra, rdma)
+    edits = [f"{key}: {value}" for key, value in extra.items() if edge.extra.get(key) != value]
+    edits += [f"no {key}" for key in edge.extra if key not in extra]
+    change = f"The edge {edge.title} keeps {edge.connector}, with {', '.join(edits)}."
+    return Link(edge, edge.connector, extra, change if edits else None)
+
+
+def _lent(edge: Edge, lender: Edge, rdma: bool) -> Link:
+    extra = transports.own_settings(lender.connector, lender.extra) | _model_settings(edge)
+    return _swapped(edge, lender.connector, transports.fitted(lender.connector, extra, rdma), _RELAYED)
+
+
+def _ours(edge: Edge, why: str) -> Link:
+    return _swapped(edge, CONNECTOR, transports.fitted(CONNECTOR, _model_settings(edge), rdma=False), why)
+
+
+def _inside(edge: Edge, why: str) -> Link:
+    if edge.connector == SHARED_MEMORY:
+        return Link(edge, SHARED_MEMORY, edge.extra)
+    return _swapped(edge, SHARED_MEMORY, _model_settings(edge), why)
+
+
+def _model_settings(edge: Edge) -> Json:
+    """What must outlive a change of connector, such as `codec_chunk_frames`."""
+    own = transports.own_settings(edge.connector, edge.extra)
+    return {key: value for key, value in edge.extra.items() if key not in own}
 
 
 def _swapped(edge: Edge, connector: str, extra: Json, why: str) -> Link:
-    before = edge.connector or SHARED_MEMORY
-    return Link(
-        edge, connector, extra, f"The edge {edge.title} uses {connector} in place of {before}: {why}."
-    )
-
-
-def _kept(edge: Edge, extra: Json) -> Link:
-    edits = [f"{key}: {scalars.as_text(new)}" for key, new in extra.items() if _differs(edge, key, new)]
-    edits += [f"no {key}" for key in edge.extra if key not in extra]
-    change = f"The edge {edge.title} keeps {edge.connector}, with {', '.join(edits)}."
-    return Link(edge, str(edge.connector), extra, change if edits else None)
-
-
-def _differs(edge: Edge, key: str, value: object) -> bool:
-    return key not in edge.extra or edge.extra[key] != value
+    change = f"The edge {edge.title} uses {connector} in place of {edge.connector}: {why}."
+    return Link(edge, connector, extra, change)

@@ -18,7 +18,7 @@ STATUS_PORT = 9100
 
 CONNECTOR = "OmnistageConnector"
 CONNECTOR_PORT = 10000
-"""The base that upstream adds a sender's replica, rank and stage to. It keeps clear of the ephemeral ports."""
+"""The base that upstream adds a sender's replica, rank and stage to. It is below the ephemeral ports."""
 
 
 class MemberStage(BaseModel, frozen=True):
@@ -33,7 +33,7 @@ class MemberStage(BaseModel, frozen=True):
     overrides: dict[str, Json] = {}
     """The `--stage-overrides` of the command that runs it: what the pod's one deploy file cannot say."""
     joins_late: bool = False
-    """A further replica of the head's own stage. The head neither waits for it nor answers it while loading."""
+    """A further replica of the head's own stage. A head that is loading neither awaits nor answers it."""
 
 
 class Member(BaseModel, frozen=True):

@@ -1,4 +1,4 @@
-"""The few values that go on a command line, because upstream would not take them from the pod's deploy file."""
+"""The few values that go on a command line, because upstream would not take them from the deploy file."""
 
 from collections.abc import Iterator, Sequence
 
@@ -36,7 +36,7 @@ def _fixed_kv(spec: PipelineSpec, stages: Sequence[Stage]) -> _Overrides:
 
 
 def _unnamed(spec: PipelineSpec, stages: Sequence[Stage], own: MemberStage) -> _Overrides:
-    """For a diffusion model that has no registered pipeline, such as Qwen-Image, the file's stage is ignored."""
+    """Upstream ignores the file for a diffusion model with no registered pipeline, such as Qwen-Image."""
     if (
         len(stages) == 1
         and not sources.deploy_values(spec).get("pipeline")
@@ -59,7 +59,7 @@ def _replicas_elsewhere(stages: Sequence[Stage], beside: Sequence[MemberStage]) 
 
 
 def _kv_ranks(stages: Sequence[Stage], own: MemberStage) -> _Overrides:
-    """A headless sender is not told its receiver's size, so would file its KV under keys that nobody reads."""
+    """A headless sender is not told its receiver's size, so would put its KV where nobody looks."""
     ends = stages[own.stage_id : own.stage_id + 2]
     if len(ends) == 2 and edges.omni_kv(*ends):
         ranks = {"from_tp": ends[0].parallel.tensor, "to_tp": ends[1].parallel.tensor}

@@ -70,7 +70,9 @@ def changes(spec: PipelineSpec, pods: Pods) -> list[str]:
     cell = _view(spec, seats)
     found = [link.change for link in cell.links if link.change]
     if trouble := splits.fallback(spec, seats[0].entry):
-        found.insert(0, f"All stages run in one pod, since {trouble.message}.")
+        found.insert(
+            0, f"All stages run in one pod, since {trouble.reason}. To split them, {trouble.remedy}."
+        )
     if spec.rdma_resource and all(link.connector in (SHARED_MEMORY, CONNECTOR) for link in cell.links):
         found.append("No edge uses rdmaResource; name a network connector in spec.deploy, or remove it.")
     return [*found, *_overruled(spec, seats, cell)]
@@ -94,7 +96,7 @@ def _seats(spec: PipelineSpec, pods: Pods) -> list[_Seat]:
 
 
 def _stages(spec: PipelineSpec, entry: Accelerator, group: Group, late: int | None) -> list[MemberStage]:
-    """In the order in which they load. The head may be waiting for the others, so one that waits for it is last."""
+    """In the order in which they load. One that waits for the head is last, as the head awaits the rest."""
     sized = sizing.placed(spec, entry).stages
     found = []
     for settings in group.unit.stages:
@@ -114,7 +116,7 @@ def _stages(spec: PipelineSpec, entry: Accelerator, group: Group, late: int | No
 
 
 def _view(spec: PipelineSpec, seats: Sequence[_Seat]) -> _View:
-    """Each stage is sized by the entry of its first pod, and what the whole cell must agree on by the head's."""
+    """A stage is sized by the entry of its first pod. The head's decides what the cell must agree on."""
     placed = [(stage, seat.entry) for seat in seats for stage in seat.stages]
     stages, edges = [], []
     for stage_id in range(len(sources.stages(spec))):

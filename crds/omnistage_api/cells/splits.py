@@ -1,4 +1,4 @@
-"""Which ways of dividing a cell into pods cannot work, and the one pod that stands in when no layout is named."""
+"""Which divisions of a cell into pods cannot work, and the one pod that stands in when no layout is named."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,13 +10,15 @@ from omnistage_api.cells.traffic import Edge
 from omnistage_api.pipeline import Accelerator, PipelineSpec
 from omnistage_api.sizing import Stage
 
-_PORTS_OF_A_REPLICA = 1024
 _PORTS = 65536
+_PORTS_OF_A_REPLICA = 1024
+_PORTS_IN_USE = 228  # Of those: KV starts at 100, with 16 for each of eight tensor ranks.
 
 
 class Trouble(NamedTuple):
     stages: Sequence[Stage]
-    message: str
+    reason: str
+    remedy: str
 
 
 def laid_out(spec: PipelineSpec, entry: Accelerator) -> PipelineSpec:
@@ -39,7 +41,7 @@ def _in_one_pod(spec: PipelineSpec) -> PipelineSpec:
     return spec.model_copy(update={"placement": spec.placement.model_copy(update={"layout": "SinglePod"})})
 
 
-def shape(spec: PipelineSpec, pods: Shape) -> list[tuple[int, ...]]:
+def _shape(spec: PipelineSpec, pods: Shape) -> list[tuple[int, ...]]:
     """Under SharedClaim, stages that share devices still have a pod each."""
     if spec.placement.layout == "SharedClaim":
         return [(stage_id,) for pod in pods for stage_id in pod]
@@ -49,7 +51,7 @@ def shape(spec: PipelineSpec, pods: Shape) -> list[tuple[int, ...]]:
 def _as_written(spec: PipelineSpec, entry: Accelerator) -> list[Trouble]:
     sized, rdma = sizing.placed(spec, entry), traffic.has_rdma(spec)
     groups = [([stage.id for stage in pod.stages], pod.replicas) for pod in grouping.pods(spec, entry)]
-    pods = shape(spec, [ids for ids, copies in groups for _ in range(copies)])
+    pods = _shape(spec, [ids for ids, copies in groups for _ in range(copies)])
     all_edges = traffic.of(spec, entry, sized)
     return [
         *_uploads(sized.stages[0], pods),
@@ -64,45 +66,49 @@ def _uploads(first: Stage, pods: Shape) -> Iterator[Trouble]:
     reads_files = (first.topology.execution_type, first.topology.final_output_type) == ("diffusion", "video")
     if reads_files and sum(first.id in pod for pod in pods) > 1:
         reason = f"replicas of {first.name} in other pods cannot read the files that are uploaded to the head"
-        yield Trouble([first], f"{reason}; use spec.replicas in place of num_replicas, or layout: SinglePod")
+        yield Trouble([first], reason, "use spec.replicas in place of num_replicas")
 
 
 def _native_kv(all_edges: Sequence[Edge], pods: Shape) -> Iterator[Trouble]:
     for edge in all_edges:
         if edges.native_kv(edge.sender, edge.receiver) and links.crosses(edge, pods):
             reason = "vLLM-Omni sets up kv_transfer_config only for stages that one process starts"
-            yield _apart(edge, f"{reason}; use omni_kv_config, or layout: SinglePod")
+            yield _apart(edge, reason, "use omni_kv_config")
 
 
 def _unfit(all_edges: Sequence[Edge], pods: Shape) -> Iterator[Trouble]:
     for chain in traffic.chains(all_edges):
         crossing = [edge for edge in chain if links.crosses(edge, pods)]
         if crossing and (reason := links.unfitness(chain)):
-            yield _apart(crossing[0], f"{reason}; name NixlConnector, or no network connector")
+            yield _apart(crossing[0], reason, "name only NixlConnector, or no network connector")
 
 
 def _link(link: Link, pods: Shape, rdma: bool) -> Iterator[Trouble]:
-    edge, name = link.edge, link.connector
-    if not links.crosses(edge, pods):
+    if not links.crosses(link.edge, pods):
         return
-    if reason := transports.confinement(name, link.extra, rdma):
-        yield _apart(edge, f"{name} cannot leave a pod, as {reason}")
-    if transports.of(name).listens and (reason := _port_clash(edge, link.extra["zmq_port"])):
-        yield _apart(edge, reason)
+    if confinement := transports.confinement(link.connector, link.extra, rdma):
+        yield _apart(link.edge, *confinement)
+    if transports.of(link.connector).listens:
+        yield from _ports(link.edge, link.extra["zmq_port"])
 
 
-def _port_clash(edge: Edge, base: object) -> str | None:
+def _ports(edge: Edge, base: object) -> Iterator[Trouble]:
     """Upstream numbers a sender's port by its replica, stage and tensor rank, and by nothing else."""
     sender = edge.sender
     kinds = ("data", "pipeline") if edges.omni_kv(sender, edge.receiver) else ("data",)
     for key in (f"{kind}_parallel_size" for kind in kinds):
         if sender.topology.execution_type != "diffusion" and sender.parallel_size(key) > 1:
-            return f"with a {key} above 1, the senders in {sender.name} would share a port; use num_replicas"
-    if isinstance(base, int) and sender.replicas > (most := max(_PORTS - base, 0) // _PORTS_OF_A_REPLICA):
-        return f"from zmq_port {base} there are ports for {most} replicas of {sender.name}; lower one of them"
-    return None
+            reason = f"with a {key} above 1, the senders in {sender.name} would share a port"
+            yield _apart(edge, reason, "use num_replicas or tensor_parallel_size")
+    if isinstance(base, int) and sender.replicas > (most := _replicas_with_ports(base)):
+        reason = f"from zmq_port {base} there are ports for {most} replicas of {sender.name}"
+        yield _apart(edge, reason, "lower num_replicas and raise spec.replicas")
 
 
-def _apart(edge: Edge, reason: str) -> Trouble:
+def _replicas_with_ports(base: int) -> int:
+    return max(_PORTS - base - _PORTS_IN_USE, -1) // _PORTS_OF_A_REPLICA + 1
+
+
+def _apart(edge: Edge, reason: str, remedy: str) -> Trouble:
     ends = edge.sender, edge.receiver
-    return Trouble(ends, f"{ends[0].name} and {ends[1].name} cannot be in different pods: {reason}")
+    return Trouble(ends, f"{ends[0].name} and {ends[1].name} cannot be in different pods: {reason}", remedy)

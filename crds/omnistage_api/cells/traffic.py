@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from omnistage_api import Json, catalogue, edges, merging, sources
-from omnistage_api.cells import transports
+from omnistage_api.cells.transports import SHARED_MEMORY
 from omnistage_api.pipeline import Accelerator, PipelineSpec
 from omnistage_api.sizing import Sized, Stage
 
@@ -13,8 +13,8 @@ from omnistage_api.sizing import Sized, Stage
 class Edge(NamedTuple):
     sender: Stage
     receiver: Stage
-    connector: str | None
-    """Its class, if the edge is wired at all."""
+    wired: bool
+    connector: str
     extra: Json
     chosen: bool
     """Whether that is a network connector which the user asked for, and did not merely inherit."""
@@ -28,32 +28,26 @@ class Edge(NamedTuple):
 
 
 def of(spec: PipelineSpec, entry: Accelerator, sized: Sized) -> list[Edge]:
+    return [_edge(spec, entry, sized, *ends) for ends in itertools.pairwise(sized.stages)]
+
+
+def _edge(spec: PipelineSpec, entry: Accelerator, sized: Sized, sender: Stage, receiver: Stage) -> Edge:
     known = sources.catalogued(spec)
-    listed = [
-        (each.get("from"), each.get("to")) for each in sources.deploy_values(spec, entry).get("edges", ())
-    ]
-    found: list[Edge] = []
-    for sender, receiver in itertools.pairwise(sized.stages):
-        # As upstream, the sender's end wins.
-        unnamed = {"name": transports.SHARED_MEMORY} if (sender.id, receiver.id) in listed else {}
-        connector = next(iter(edges.connectors(sized, receiver.id)), unnamed)
-        name = connector.get("name")
-        networked = name not in (None, transports.SHARED_MEMORY)
-        payload = bool(known and sender.id in known.payload_senders)
-        edge = Edge(
-            sender,
-            receiver,
-            name,
-            connector.get("extra") or {},
-            chosen=networked and not _is_inherited(spec, entry, edges.references(sized, receiver.id)),
-            used=bool(name)
-            or payload
-            or edges.omni_kv(sender, receiver)
-            or _may_stream(known, sized, sender),
-            feeds_diffusion=payload and receiver.topology.execution_type == "diffusion",
-        )
-        found.append(edge)
-    return found
+    # As upstream, the sender's end wins.
+    connector = next(iter(edges.connectors(sized, receiver.id)), {})
+    name = connector.get("name") or SHARED_MEMORY
+    wired = bool(connector) or (sender.id, receiver.id) in sized.listed_edges
+    payload = bool(known and sender.id in known.payload_senders)
+    return Edge(
+        sender,
+        receiver,
+        wired,
+        name,
+        connector.get("extra") or {},
+        chosen=name != SHARED_MEMORY and not _is_inherited(spec, entry, edges.references(sized, receiver.id)),
+        used=wired or payload or edges.omni_kv(sender, receiver) or _may_stream(known, sized, sender),
+        feeds_diffusion=payload and receiver.topology.execution_type == "diffusion",
+    )
 
 
 def _may_stream(known: catalogue.Pipeline | None, sized: Sized, sender: Stage) -> bool:
@@ -71,15 +65,12 @@ def _is_inherited(spec: PipelineSpec, entry: Accelerator, aliases: list[str | Js
     if not known or not known.deploy or has_rdma(spec):
         return False
     shipped = merging.with_shipped_base({"base_config": known.deploy}).get("connectors", {})
+    layers = spec.deploy, entry.deploy
+    wirings = (stage.input_connectors | stage.output_connectors for layer in layers for stage in layer.stages)
     written = [
-        alias
-        for layer in (spec.deploy, entry.deploy)
-        for ends in (
-            layer.connectors,
-            *(stage.input_connectors.values() for stage in layer.stages),
-            *(stage.output_connectors.values() for stage in layer.stages),
-        )
-        for alias in ends
+        *spec.deploy.connectors,
+        *entry.deploy.connectors,
+        *(end for w in wirings for end in w.values()),
     ]
     return all(isinstance(alias, str) and alias in shipped and alias not in written for alias in aliases)
 

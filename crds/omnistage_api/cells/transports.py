@@ -1,4 +1,4 @@
-"""The connectors that an edge of a cell can have: what each can carry, and what it needs in order to leave a pod."""
+"""The connectors that an edge of a cell can have: what each can carry, and what it needs to leave a pod."""
 
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -50,40 +50,35 @@ def of(name: str) -> Transport:
     return _TRANSPORTS.get(_FORMER_NAMES.get(name, name), Transport())
 
 
-def model_settings(name: str, extra: Json) -> Json:
-    """What must outlive a change of connector, such as `codec_chunk_frames`."""
+def own_settings(name: str, extra: Json) -> Json:
     transport = of(name)
     own = {"host", "zmq_port", *_DERIVED, transport.protocol, *transport.servers, *transport.keys}
-    return {key: value for key, value in extra.items() if key not in own}
+    return {key: value for key, value in extra.items() if key in own}
 
 
-def ours(name: str, extra: Json) -> Json:
-    """The `extra` of Omnistage's connector, in place of the named one."""
-    return {"host": "auto", "zmq_port": CONNECTOR_PORT} | model_settings(name, extra)
-
-
-def fitted(name: str, extra: Json, *, rdma: bool, crosses: bool) -> Json:
-    """The `extra` of a connector that a user chose, made right for pods whose addresses nobody knows yet."""
+def fitted(name: str, extra: Json, rdma: bool) -> Json:
+    """A connector's `extra`, made right for pods whose addresses nobody knows yet."""
     transport = of(name)
     if transport.protocol and extra.get(transport.protocol) in (None, "rdma", "tcp"):
         extra = extra | {transport.protocol: "rdma" if rdma else "tcp"}
-    if transport.names_host and (crosses or name == CONNECTOR):
+    if transport.names_host:
         extra = {key: value for key, value in extra.items() if key not in _DERIVED} | {"host": "auto"}
-    if transport.listens and extra.get("zmq_port") is None:
+    # Omnistage's has one base for the whole cell: a middle stage knows only that of its incoming edge.
+    if transport.listens and (name == CONNECTOR or extra.get("zmq_port") is None):
         extra = extra | {"zmq_port": CONNECTOR_PORT}
     return extra
 
 
-def confinement(name: str, extra: Json, rdma: bool) -> str | None:
-    """Why, as it is set, it cannot reach another pod."""
+def confinement(name: str, extra: Json, rdma: bool) -> tuple[str, str] | None:
+    """Why, as it is set, it cannot reach another pod, and the remedy."""
     for key in of(name).servers:
         if _is_loopback(extra.get(key)):
-            return f"its {key} is on loopback, where each pod would find its own; name a Service"
+            return f"the {key} of {name} is on loopback, where each pod has its own", "name a Service there"
     if name == "MoriTransferEngineConnector":
         if extra.get("backend_type") == "xgmi":
-            return "XGMI joins only the devices of one pod; set backend_type: rdma"
+            return f"{name} over XGMI joins only the devices of one pod", "set backend_type: rdma"
         if not rdma:
-            return "it has no TCP mode; set spec.rdmaResource"
+            return f"{name} has no TCP mode", "set spec.rdmaResource"
     return None
 
 

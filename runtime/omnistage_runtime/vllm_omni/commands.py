@@ -1,6 +1,6 @@
 """What upstream is started with in one pod of a cell: the text of its deploy file, and its command lines.
 
-Nothing here touches a process or a file, so that the tests can hand upstream's parser exactly what a pod runs.
+Nothing here touches a process or a file, so the tests can hand upstream's parser exactly what a pod runs.
 """
 
 import json
@@ -21,7 +21,7 @@ class Command(NamedTuple):
     """Those after the program's name, from `serve` on."""
     env: dict[str, str]
     joins_late: bool = False
-    """Whether to start it only once the head serves. Until then it gets no answer, and it waits five minutes."""
+    """Whether to start it only once the head serves. It would give up on a loading one after five minutes."""
 
 
 def of(
@@ -48,8 +48,9 @@ def of(
         "middleware": "omnistage_runtime.vllm_omni.plugin.voices.SharedVoices",
     }
     if member.size == 1:
-        # Here upstream gives each stage its `env` from the file.
-        return [Command(None, _arguments(model, server | _overrides(member.stages[0])), {})]
+        # Upstream gives each of several stages its `env` from the file.
+        first, *others = member.stages
+        return [Command(None, _arguments(model, server | _overrides(first)), {} if others else first.env)]
     headless = common | {"headless": True, "omni-replica-address": host}
     found = []
     for stage in member.stages:
@@ -89,7 +90,7 @@ def _at(connector: Json, host: str, port: int | None) -> Json:
 
 
 class _LiteralDumper(yaml.SafeDumper):
-    """Upstream reads the file with OmegaConf, which expands `${...}` in values, and takes `1e5` for a number."""
+    """Upstream reads the file with OmegaConf, which expands `${...}`, and takes a bare `1e5` for a number."""
 
     def ignore_aliases(self, data: Any) -> bool:
         return True
