@@ -1,0 +1,8 @@
+# Qwen3-TTS on one device: the talker and Code2Wav share a pod, and pass chunks through shared memory.
+apiVersion: omnistage.io/v1alpha1
+kind: OmniPipeline
+metadata:
+  name: qwen3-tts
+spec:
+  model: Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice
+  pipeline: qwen3_tts
