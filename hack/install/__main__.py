@@ -13,7 +13,7 @@ STEPS = {
     "programs": [venv.install, conda.install, debian.install],
     "models": [venv.install, models.install],
     "upstream": [venv.install, upstream.install],
-    "slow": [venv.install, connectors.install],
+    "slow": [venv.install, connectors.install, upstream.install, upstream.install_next],
 }
 DEFAULT = [name for name in STEPS if name != "slow"]
 

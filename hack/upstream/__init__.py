@@ -1,4 +1,4 @@
-"""Asks the real vLLM-Omni for its pipelines and deploy files, in a process of its own."""
+"""Asks the real vLLM-Omni, in a process of its own, for its pipelines and to judge files and commands."""
 
 import json
 import os
@@ -21,11 +21,20 @@ _OFFLINE = {
 
 def ask(cases: list[dict[str, Any]]) -> dict[str, Any]:
     """Upstream's `catalogue`, and under `resolved` its stages for each case (see `inside.resolve`)."""
-    environment = os.environ | _OFFLINE | {"PYTHONPATH": str(paths.VLLM_OMNI)}
+    return _run("inside", cases, [paths.VLLM_OMNI])
+
+
+def rehearse(cases: list[dict[str, Any]], next_release: bool = False) -> dict[str, Any]:
+    """Upstream's `version`, and under `started` its answer to each command line (see `rehearsal.start`)."""
+    return _run("rehearsal", cases, [paths.VLLM_OMNI_NEXT] * next_release + [paths.VLLM_OMNI])
+
+
+def _run(module: str, cases: list[dict[str, Any]], folders: list[Path]) -> dict[str, Any]:
+    environment = os.environ | _OFFLINE | {"PYTHONPATH": os.pathsep.join(map(str, folders))}
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "answer.json")
         done = subprocess.run(
-            [paths.PYTHON, "-m", "hack.upstream.inside", answer],
+            [paths.PYTHON, "-m", f"hack.upstream.{module}", answer],
             input=json.dumps(cases),
             cwd=paths.ROOT,
             env=environment,
