@@ -1,8 +1,12 @@
-"""Runs a manifest as one cell on loopback, with an address for each member."""
+"""Runs a manifest as one cell, as its pods would: the real plan, and a real launcher for each member.
+
+A member has a loopback address, a home folder and a log of its own. The members share /dev/shm, as pods do
+not, so a test of a split cell must show from the logs that a connector carried the data.
+"""
 
 import contextlib
-import os
-import signal
+import errno
+import secrets
 import socket
 import subprocess
 import time
@@ -11,14 +15,18 @@ from typing import NamedTuple
 
 import httpx
 import openai
+import psutil
 import yaml
 
 from hack import paths
-from omnistage_api import loading, resolve
+from omnistage_api import loading, merging, resolve, wiring
+from omnistage_api.cells import plan
+from omnistage_api.cells.member import API_PORT, STATUS_PORT
+from omnistage_runtime.vllm_omni import bundle
 from tests.omni import checkpoints
 from tests.omni.upstream import environment
 
-SERVE = (paths.PYTHON, "-m", "vllm_omni.entrypoints.cli.main", "serve")
+REQUEST_SECONDS = 300
 
 
 class Cell(NamedTuple):
@@ -26,10 +34,10 @@ class Cell(NamedTuple):
     model: str
     client: openai.OpenAI
     processes: list[subprocess.Popen]
+    """The launchers, the head's first."""
     folder: Path
 
     def logs(self):
-        """One for each member, the head's first."""
         files = (self.folder / f"member-{n}.log" for n in range(len(self.processes)))
         return [file.read_text(errors="replace") for file in files]
 
@@ -43,61 +51,79 @@ def manifest(name):
 
 @contextlib.contextmanager
 def cell(document, *, layout, folder):
-    spec = loading.parse(document).spec
-    folder.mkdir(parents=True, exist_ok=True)
-    deploy = folder / "deploy.yaml"
-    deploy.write_text(yaml.safe_dump({"pipeline": spec.pipeline} | document["spec"]["deploy"]))
-    model = resolve.graph(spec).served_model_name
-    port = _free_port()
-    members = [["--host=127.0.0.2", f"--port={port}", f"--served-model-name={model}"]]
-    if layout != "SinglePod":
-        master = ["--omni-master-address=127.0.0.2", f"--omni-master-port={_free_port()}"]
-        members[0] += ["--stage-id", "0", *master]
-        for n in range(1, len(resolve.stages(spec))):
-            members.append(
-                ["--headless", "--stage-id", str(n), f"--omni-replica-address={_host(n)}", *master]
-            )
-    url = f"http://127.0.0.2:{port}"
-    with contextlib.ExitStack() as stack:
-        http = stack.enter_context(httpx.Client(trust_env=False, timeout=120))
+    """Yields once the cell serves. It runs on the manifest's first accelerator entry."""
+    spec = loading.parse(merging.deep(document, {"spec": {"placement": {"layout": layout}}})).spec
+    entry = spec.placement.accelerators[0]
+    pods = [(entry, group) for group in resolve.groups(spec, entry) for _ in range(group.replicas)]
+    graph, token = resolve.graph(spec), secrets.token_hex()
+    bundle.write(folder / "omnistage")
+    with _addresses() as hosts, contextlib.ExitStack() as stack:
+        http = stack.enter_context(httpx.Client(trust_env=False, timeout=REQUEST_SECONDS))
+        url = f"http://{hosts[0]}:{API_PORT}"
         client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0, http_client=http)
-        running = Cell(url, model, client, [], folder)
-        for n, arguments in enumerate(members):
-            command = [*SERVE, spec.model, "--omni", f"--deploy-config={deploy}", *arguments]
-            running.processes.append(stack.enter_context(_member(command, n, folder)))
-        _wait_until_ready(running, http)
+        running = Cell(url, graph.served_model_name, client, [], folder)
+        stack.callback(_kill, running.processes)
+        for member, host in zip(plan.members(spec, "cell", hosts[0], pods), hosts, strict=False):
+            home = folder / f"member-{member.index}"
+            _write_config(home / "config", graph, member, token)
+            running.processes.append(_launch(folder / "omnistage", home, host))
+        _wait_until_ready(running, lambda: http.get(f"http://{hosts[0]}:{STATUS_PORT}/health"))
         yield running
 
 
-def _host(index):
-    return f"127.0.0.{2 + index}"
-
-
-def _free_port():
-    with socket.create_server((_host(0), 0)) as listener:
-        return listener.getsockname()[1]
-
-
 @contextlib.contextmanager
-def _member(command, index, folder):
-    home = folder / f"member-{index}"
-    home.mkdir(exist_ok=True)
-    env = environment(HOME=str(home), VLLM_HOST_IP=_host(index))
+def _addresses():
+    """127.0.N.2 and up. Ports are fixed, so a cell claims its N by listening on 127.0.N.254."""
+    for n in range(256):
+        try:
+            claim = socket.create_server((f"127.0.{n}.254", STATUS_PORT))
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+        else:
+            with claim:
+                yield [f"127.0.{n}.{last}" for last in range(2, 254)]
+            return
+    raise RuntimeError(f"Port {STATUS_PORT} is taken on every address; stop the program that holds it.")
+
+
+def _write_config(folder, graph, member, token):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / wiring.GRAPH_FILE).write_text(graph.model_dump_json())
+    (folder / wiring.UNIT_FILE).write_text(member.model_dump_json())
+    (folder / wiring.TOKEN_FILE).write_text(token)
+
+
+def _launch(launcher, home, host):
+    ending = home / "termination-log"
+    ending.write_text("")
+    flags = [
+        f"--config={home / 'config'}",
+        "--revision=test",
+        f"--host={host}",
+        f"--termination-log={ending}",
+    ]
     with home.with_suffix(".log").open("w") as log:
-        process = subprocess.Popen(command, env=env, stdout=log, stderr=log, start_new_session=True)
-    try:
-        yield process
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        env = environment(HOME=str(home))
+        return subprocess.Popen([paths.PYTHON, launcher, *flags], cwd=home, env=env, stdout=log, stderr=log)
 
 
-def _wait_until_ready(running, http):
+def _wait_until_ready(running, probe):
+    """The launchers keep the time limit: they exit when the start takes too long."""
     while all(process.poll() is None for process in running.processes):
         with contextlib.suppress(httpx.TransportError):
-            if http.get(f"{running.url}/health").is_success:
+            if probe().is_success:
                 return
         time.sleep(0.5)
-    tails = (f"--- member {n}\n{log[-6000:]}" for n, log in enumerate(running.logs()))
-    raise RuntimeError("A member ended before the cell was ready.\n" + "\n".join(tails))
+    endings = [file.read_text() for file in sorted(running.folder.glob("member-*/termination-log"))]
+    raise RuntimeError("\n\n".join([f"The cell did not start. Its logs are in {running.folder}.", *endings]))
+
+
+def _kill(launchers):
+    """As the end of a container does. A drain would wait for whatever a failed test left open."""
+    alive = [psutil.Process(launcher.pid) for launcher in launchers if launcher.poll() is None]
+    for process in [each for top in alive for each in (top, *top.children(recursive=True))]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    for launcher in launchers:
+        launcher.wait()

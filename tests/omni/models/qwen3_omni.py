@@ -58,10 +58,15 @@ CODEC_IDS = {
     "codec_think_eos_id": 2157,
     "speaker_id": {"tiny": 2301},
 }
-CHAT_TEMPLATE = (
-    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
-    "{% endfor %}<|im_start|>assistant{{ '\\n' }}"
-)
+CHAT_TEMPLATE = """\
+{% for message in messages %}<|im_start|>{{ message.role }}
+{% for part in message.content %}
+{%- if "image" in part.type %}<|vision_start|><|image_pad|><|vision_end|>
+{%- elif "video" in part.type %}<|vision_start|><|video_pad|><|vision_end|>
+{%- elif "audio" in part.type %}<|audio_start|><|audio_pad|><|audio_end|>
+{%- else %}{{ part.text }}
+{%- endif %}{% endfor %}<|im_end|>
+{% endfor %}<|im_start|>assistant{{ "\\n" }}"""
 
 LAYERS = {
     "num_hidden_layers": 1,
