@@ -37,7 +37,10 @@ def test_other_versions_are_the_wrong_image(tmp_path, monkeypatch, omni, vllm, w
 def test_the_cause_is_the_first_error_of_the_last_burst():
     now = 0
     log = Log(len, clock=lambda: now)
-    log.write(b"(APIServer pid=1) ERROR 01-01 [a.py:1] ValueError: some request was bad\n")
+    while now < 22:
+        log.write(f"(APIServer pid=1) ERROR 01-01 [a.py:1] ValueError: request {now} was bad\n".encode())
+        now += 3
+    assert log.root_error == "ValueError: request 21 was bad"
     now = 30
     prefix = b"\x1b[0;36m(Engine pid=2)\x1b[0m ERROR 01-01 [b.py:2] "
     for line in (

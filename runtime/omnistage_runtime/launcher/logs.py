@@ -11,7 +11,9 @@ from collections.abc import Callable
 
 _LINES = 40
 _LINE_BYTES = 2000
-_BURST_SECONDS = 5
+_GAP_SECONDS = 5
+# A stream of bad requests is no burst.
+_BURST_SECONDS = 20
 _STALE_SECONDS = 60
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -26,7 +28,8 @@ class Log:
         self.lines: collections.deque[str] = collections.deque(maxlen=_LINES)
         self._sink, self._clock = sink, clock
         self._unfinished = b""
-        self._error, self._error_at = "", -float("inf")
+        self._error = ""
+        self._burst_at = self._error_at = -float("inf")
 
     @property
     def root_error(self) -> str:
@@ -46,6 +49,7 @@ class Log:
             self.lines.append(line)
         error = _ERROR.search(line)
         if error and not _HARMLESS.search(line, 0, error.start(1)) and not _ECHO.search(line):
-            if self._clock() - self._error_at > _BURST_SECONDS:
-                self._error = error[1]
-            self._error_at = self._clock()
+            now = self._clock()
+            if now - self._error_at > _GAP_SECONDS or now - self._burst_at > _BURST_SECONDS:
+                self._error, self._burst_at = error[1], now
+            self._error_at = now

@@ -9,7 +9,6 @@ all the needed replicas side by side, and nothing that is needed waits for a lat
 import asyncio
 import contextlib
 from collections.abc import Callable
-from typing import NoReturn
 
 from omnistage_api import wiring
 from omnistage_api.cells.member import MASTER_PORT, Member
@@ -38,8 +37,8 @@ class Launch:
         self.doing = doing
         self._site.say(doing)
 
-    async def run(self, model: str, head_address: Callable[[], str]) -> NoReturn:
-        """Raises a group of StageExitError. It leaves the processes running, for `stop`."""
+    async def run(self, model: str, head_address: Callable[[], str]) -> None:
+        """Ends only by a group of StageExitError. It leaves the processes running, for `stop`."""
         roster = self._roster
         async with self._tasks:
             if roster.index != HEAD:
@@ -56,8 +55,6 @@ class Launch:
             await self._load(Round.LATE)
             await self._wait("the rest of the cell", lambda: roster.was_ready)
             self.say("Ready")
-            await asyncio.Event().wait()
-        raise AssertionError("unreachable")
 
     async def drain(self) -> None:
         """The head's duty once any member is told to stop."""

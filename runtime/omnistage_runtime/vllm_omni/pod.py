@@ -5,7 +5,6 @@ import contextlib
 import sys
 import tempfile
 from pathlib import Path
-from typing import NoReturn
 
 import omnistage_runtime
 from omnistage_api import wiring
@@ -88,7 +87,7 @@ class Pod:
                 for duty in duties:
                     duty.cancel()
 
-    async def _work(self, held: contextlib.AsyncExitStack) -> NoReturn:
+    async def _work(self, held: contextlib.AsyncExitStack) -> None:
         """A member joins once it has its weights, so that no other's failure cuts its download short."""
         await _listen(held, status.serving(self._site, self.roster))
         self._launch.say(f"Looking for {self._member.model}")

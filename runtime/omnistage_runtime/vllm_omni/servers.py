@@ -55,7 +55,8 @@ class Server:
         assert self._process
         exiting = asyncio.create_task(self._process.wait())
         try:
-            await asyncio.wait([exiting, self._trouble], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [exiting, self._trouble]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             trouble = self._trouble.result() if self._trouble.done() else ("vLLM-Omni", exiting.result())
             if isinstance(trouble, StageExitError):
                 raise trouble

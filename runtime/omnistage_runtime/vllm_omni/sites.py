@@ -40,9 +40,11 @@ class Site:
     def environment(self, member: Member) -> dict[str, str]:
         # Left unset, vLLM looks for a route to a public address. Only its own KV connectors need another pod.
         reached = member.size > 1 and _mentions(member.deploy, "kv_transfer_config")
-        env = (
-            _DEFAULT_ENV | {"VLLM_HOST_IP": self.host if reached else _LOOPBACK} | dict(os.environ) | self.env
-        )
+        chosen = {
+            "VLLM_HOST_IP": self.host if reached else _LOOPBACK,
+            "VLLM_ENGINE_READY_TIMEOUT_S": str(member.startup_seconds),
+        }
+        env = _DEFAULT_ENV | chosen | dict(os.environ) | self.env
         if self.keeps_voices and member.index == 0:
             env["SPEAKER_SAMPLES_DIR"] = VOICES_DIR
         return env | {

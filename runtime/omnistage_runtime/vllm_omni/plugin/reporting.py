@@ -10,6 +10,7 @@ import multiprocessing.process
 import os
 import sys
 import threading
+import time
 from typing import Any
 
 from omnistage_runtime.vllm_omni import reports
@@ -46,10 +47,11 @@ def _report_deaths() -> None:
 
 def _watch(process: multiprocessing.process.BaseProcess) -> None:
     multiprocessing.connection.wait([process.sentinel])
-    # A thread of upstream's may have reaped it, and not yet stored its status.
-    while process.exitcode is None:
-        process.join(0.01)
-    reports.send("ended", [process.name, process.exitcode])
+    process.join()
+    if process.exitcode is None:
+        # A thread of upstream's has reaped it, and is about to store its status.
+        time.sleep(0.05)
+    reports.send("ended", [process.name, process.exitcode or 0])
 
 
 def _report_loading() -> None:
