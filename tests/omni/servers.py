@@ -1,7 +1,7 @@
 """Runs a manifest as one cell, as its pods would: the real plan, and a real launcher for each member.
 
-A member has a loopback address, a home folder and a log of its own. The members share /dev/shm, as pods do
-not, so a test of a split cell must show from the logs that a connector carried the data.
+A member has a loopback address, a log, and home and temporary folders of its own. Unlike pods, members share
+/dev/shm, so a test of a split cell must show from the logs that a connector carried the data.
 """
 
 import contextlib
@@ -9,6 +9,7 @@ import errno
 import secrets
 import socket
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -27,6 +28,7 @@ from tests.omni import checkpoints
 from tests.omni.upstream import environment
 
 REQUEST_SECONDS = 300
+GRACE_SECONDS = 15
 
 
 class Cell(NamedTuple):
@@ -62,11 +64,13 @@ def cell(document, *, layout, folder):
         url = f"http://{hosts[0]}:{API_PORT}"
         client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0, http_client=http)
         running = Cell(url, graph.served_model_name, client, [], folder)
-        stack.callback(_kill, running.processes)
+        # Not in `folder`, whose path may be too long for a Unix socket's.
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        stack.callback(_stop, running.processes)
         for member, host in zip(plan.members(spec, "cell", hosts[0], pods), hosts, strict=False):
             home = folder / f"member-{member.index}"
             _write_config(home / "config", graph, member, token)
-            running.processes.append(_launch(folder / "omnistage", home, host))
+            running.processes.append(_launch(folder / "omnistage", home, host, scratch))
         _wait_until_ready(running, lambda: http.get(f"http://{hosts[0]}:{STATUS_PORT}/health"))
         yield running
 
@@ -94,7 +98,7 @@ def _write_config(folder, graph, member, token):
     (folder / wiring.TOKEN_FILE).write_text(token)
 
 
-def _launch(launcher, home, host):
+def _launch(launcher, home, host, scratch):
     ending = home / "termination-log"
     ending.write_text("")
     flags = [
@@ -104,7 +108,7 @@ def _launch(launcher, home, host):
         f"--termination-log={ending}",
     ]
     with home.with_suffix(".log").open("w") as log:
-        env = environment(HOME=str(home))
+        env = environment(HOME=str(home), TMPDIR=tempfile.mkdtemp(dir=scratch))
         return subprocess.Popen([paths.PYTHON, launcher, *flags], cwd=home, env=env, stdout=log, stderr=log)
 
 
@@ -119,11 +123,16 @@ def _wait_until_ready(running, probe):
     raise RuntimeError("\n\n".join([f"The cell did not start. Its logs are in {running.folder}.", *endings]))
 
 
-def _kill(launchers):
-    """As the end of a container does. A drain would wait for whatever a failed test left open."""
-    alive = [psutil.Process(launcher.pid) for launcher in launchers if launcher.poll() is None]
-    for process in [each for top in alive for each in (top, *top.children(recursive=True))]:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
+def _stop(launchers):
+    """As a kubelet does. An orderly end frees the shared memory, but waits for any request left open."""
     for launcher in launchers:
-        launcher.wait()
+        launcher.terminate()
+    for launcher in launchers:
+        try:
+            launcher.wait(GRACE_SECONDS)
+        except subprocess.TimeoutExpired:
+            for child in psutil.Process(launcher.pid).children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    child.kill()
+            launcher.kill()
+            launcher.wait()
