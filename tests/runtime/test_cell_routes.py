@@ -42,9 +42,14 @@ def declared(package):
                         yield call.func.attr, re.sub(r"\{.*?\}", "{id}", ast.unparse(call.args[0]).strip("'"))
 
 
-def test_every_route_is_allowed_or_knowingly_hidden():
+@pytest.mark.parametrize(
+    "omni",
+    [paths.VLLM_OMNI, pytest.param(paths.VLLM_OMNI_NEXT, marks=pytest.mark.slow)],
+    ids=["pinned", "next"],
+)
+def test_every_route_is_allowed_or_knowingly_hidden(omni):
     vllm = Path(importlib.util.find_spec("vllm").origin).parent
-    upstream = {*declared(vllm), *declared(paths.VLLM_OMNI / "vllm_omni")}
+    upstream = {*declared(vllm), *declared(omni / "vllm_omni")}
     hidden = {path for listed in HIDDEN.values() for path in listed.split()}
     sockets = (routes.Way.SOCKET, routes.Way.DUPLEX)
     allowed = {("websocket" if r.way in sockets else r.method.lower(), r.path) for r in routes.ALLOWED}

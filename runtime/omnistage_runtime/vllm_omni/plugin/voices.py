@@ -43,10 +43,10 @@ class SharedVoices:
 
         async def receive_and_follow() -> Message:
             message = await receive()
-            folder.follow()
+            folder.glance()
             return message
 
-        folder.follow()
+        folder.glance()
         await self._app(scope, receive_and_follow if scope["type"] == "websocket" else receive, send)
 
     def _of(self, scope: Scope) -> "_Folder | None":
@@ -71,7 +71,14 @@ class _Folder:
         # Upstream would delete the old file before it has checked the new sound, and so lose the voice.
         speech._evict_existing_upload = self._forget
 
-    def follow(self) -> None:
+    def glance(self) -> None:
+        """A volume that fails must not stop the speech that needs nothing from it."""
+        try:
+            self._follow()
+        except OSError as error:
+            logger.warning("Cannot list the voices in %s, so the known ones stay: %r", self._path, error)
+
+    def _follow(self) -> None:
         listing = {name for name in os.listdir(self._path) if name.endswith(".safetensors")}  # noqa: PTH208
         if listing == self._listing:
             return
@@ -95,7 +102,7 @@ class _Folder:
     def _settle(self) -> None:
         """Before and after a change: remove replaced files, which a deletion would otherwise bring back."""
         self._listing = None
-        self.follow()
+        self._follow()
         newest = self._newest()
         for name, voice in self._files.items():
             if newest[voice["voice_name_lower"]] is not voice:
