@@ -1,7 +1,7 @@
 """Stands in for `vllm serve --omni`: its processes, and the calls that the plugin watches, with no model.
 
 It is as awkward as upstream where that matters. A worker that the head cannot answer fails, at once and not
-after 300 s. A headless command outlives its engine. The head stays healthy without its workers.
+after 300 s. An engine that fails hangs. A headless command outlives its engine, and the head its workers.
 
 Tests steer it with files in $DOUBLE: `hold-N` keeps stage N loading, `fail-N` fails it in warm-up, `fail-api`
 fails the head after that, `sick` and `hang` spoil /health, and `busy` keeps /work open. It notes what it does
@@ -12,6 +12,7 @@ import argparse
 import asyncio
 import importlib.metadata
 import json
+import logging
 import multiprocessing
 import os
 import socket
@@ -107,7 +108,12 @@ def _engine(stage, loaded, options):
         time.sleep(0.02)
     if (FOLDER / f"fail-{stage}").exists():
         print("WARNING 01-01 00:00:00 [x.py:1] ModuleNotFoundError: No module named 'triton'")
-        raise ValueError((FOLDER / f"fail-{stage}").read_text())
+        try:
+            raise ValueError((FOLDER / f"fail-{stage}").read_text())
+        except ValueError:
+            logger = logging.getLogger("vllm_omni.engine.stage_engine_core_proc")
+            logger.exception("StageEngineCoreProc failed to start.")
+            threading.Event().wait()
     _note("loaded", stage, options)
     if options.headless:
         _ask(options, "ready")

@@ -85,10 +85,11 @@ async def _serve(member: Member, site: Site, graph: wiring.Graph, listener: sock
 
 async def _show_progress(launch: Launch, site: Site) -> None:
     """A start takes minutes, and only upstream's log says how far it is."""
+    shown: list[str] = []
     while True:
         await asyncio.sleep(_PROGRESS_SECONDS)
-        for line in launch.last_lines[-1:]:
-            site.say(line[:160])
+        if shown != (shown := launch.last_lines[-1:]):
+            site.say(shown[0][:160])
 
 
 def _free_port() -> int:

@@ -14,9 +14,9 @@ from typing import Any, Literal
 
 VARIABLE = "OMNISTAGE_REPORTS"
 
-Event = Literal[
-    "alive", "progress", "model", "no model", "layout", "no pipeline", "engine", "loaded", "ended", "busy"
-]
+_FromDownload = Literal["progress", "model", "no model"]
+_FromUpstream = Literal["layout", "no pipeline", "engine", "loaded", "failed", "ended", "busy"]
+Event = Literal["alive", _FromDownload, _FromUpstream]
 
 _ALIVE_SECONDS = 1
 _LARGEST = 1 << 16

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import signal
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn, Self
 
 from omnistage_api import wiring
 from omnistage_api.cells.member import Member, MemberStage
@@ -24,6 +24,15 @@ _LAST_WORDS_SECONDS = 10
 _LOG_DELAY_SECONDS = 0.1
 
 
+class _Death(NamedTuple):
+    what: str
+    status: int
+
+    @classmethod
+    def of(cls, process: str, status: int) -> Self:
+        return cls(processes.ending(process, status), status)
+
+
 class Server:
     def __init__(self, member: Member, command: Command, site: Site) -> None:
         self._member, self._command, self._site = member, command, site
@@ -36,7 +45,7 @@ class Server:
         self._process: Process | None = None
         self._inbox = contextlib.ExitStack()
         self._engines: dict[int, bool] = {}
-        self._trouble: asyncio.Future[StageExitError | tuple[str, int]] = asyncio.Future()
+        self._trouble: asyncio.Future[StageExitError | _Death] = asyncio.Future()
 
     async def start(self) -> None:
         address = self._site.folder / f"stage-{self.stages[0].stage_id}"
@@ -57,16 +66,18 @@ class Server:
         try:
             either: list[asyncio.Future[Any]] = [exiting, self._trouble]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-            trouble = self._trouble.result() if self._trouble.done() else ("vLLM-Omni", exiting.result())
+            trouble = (
+                self._trouble.result() if self._trouble.done() else _Death.of("vLLM-Omni", exiting.result())
+            )
             if isinstance(trouble, StageExitError):
                 raise trouble
             # A command that fails while it starts stops its engines first, and says why afterwards.
-            if trouble[1] in _ORDERLY and not serving():
+            if trouble.status in _ORDERLY and not serving():
                 await asyncio.wait([exiting], timeout=_LAST_WORDS_SECONDS)
         finally:
             exiting.cancel()
         await asyncio.sleep(_LOG_DELAY_SECONDS)
-        raise self._death(*trouble)
+        raise self._explain(*trouble)
 
     def failure(self, what: str, status: int = 1) -> StageExitError:
         """The error in the log says more than `what` happened, so it goes first."""
@@ -77,8 +88,7 @@ class Server:
             f"{self.name}: {f'{error} ({what})' if error else what}", status, self.log.lines
         )
 
-    def _death(self, process: str, status: int) -> StageExitError:
-        what = processes.ending(process, status)
+    def _explain(self, what: str, status: int) -> StageExitError:
         if status < 0 and status not in (-signal.SIGTERM, -signal.SIGABRT):
             # It had no time to log anything, so an error in the log is some request's.
             return StageExitError(f"{self.name}: {what}", processes.failing(status), self.log.lines)
@@ -86,12 +96,14 @@ class Server:
 
     def _hear(self, event: reports.Event, detail: Any) -> None:
         self.plugged.set()
-        trouble: StageExitError | tuple[str, int] | None = None
+        trouble: StageExitError | _Death | None = None
         match event:
             case "layout" | "no pipeline":
                 trouble = image.layout_error(self._member, detail)
             case "ended":
-                trouble = (detail[0], detail[1])
+                trouble = _Death.of(*detail)
+            case "failed":
+                trouble = _Death(f"{detail} failed.", 1)
             case "engine":
                 self._engines.setdefault(detail, False)
             case "loaded":

@@ -5,6 +5,7 @@ engine. Each hook here only watches a call. Without a launcher, none is installe
 """
 
 import functools
+import logging
 import multiprocessing.connection
 import multiprocessing.process
 import os
@@ -18,12 +19,22 @@ from omnistage_runtime.vllm_omni import reports
 # How the names of upstream's processes begin. It also starts helpers that are meant to end.
 _ENGINES = ("StageEngineCoreProc", "StageDiffusionProc")
 _VITAL = (*_ENGINES, "VllmWorker", "DiffusionWorker", "OmniCoordinator", "VLLM_DP_Coordinator")
+# What an engine logs as it gives up, by its logger's name.
+_LAST_WORDS = {
+    "vllm_omni.engine.stage_engine_core_proc": (
+        "StageEngineCoreProc failed to start.",
+        "StageEngineCoreProc encountered a fatal error.",
+    ),
+    "vllm_omni.diffusion.stage_diffusion_proc": ("StageDiffusionProc encountered a fatal error.",),
+}
 
 
 def install() -> None:
     if reports.VARIABLE not in os.environ:
         return
     _report_deaths()
+    for name, messages in _LAST_WORDS.items():
+        _report_failure(logging.getLogger(name), messages)
     if os.getpid() == os.getsid(0):
         reports.follow_launcher()
         _report_layout()
@@ -52,6 +63,18 @@ def _watch(process: multiprocessing.process.BaseProcess) -> None:
         # A thread of upstream's has reaped it, and is about to store its status.
         time.sleep(0.05)
     reports.send("ended", [process.name, process.exitcode or 0])
+
+
+def _report_failure(logger: logging.Logger, messages: tuple[str, ...]) -> None:
+    """An engine that has given up takes many seconds to exit, and may hang on the way."""
+    log = logger.exception
+
+    def log_and_report(message: object, *arguments: Any, **options: Any) -> None:
+        log(message, *arguments, **{"stacklevel": 2} | options)
+        if message in messages:
+            reports.send("failed", multiprocessing.current_process().name)
+
+    logger.exception = log_and_report  # type: ignore[method-assign, assignment]
 
 
 def _report_loading() -> None:
