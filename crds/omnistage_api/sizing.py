@@ -103,6 +103,9 @@ def of(spec: PipelineSpec, platform: Platform | None = None, entry: Accelerator 
     sized = []
     for stage in stages:
         keys = _unnested(own.get(stage.stage_id, {}))
+        if overlay.get("model_runner") == "v1":
+            # From 0.32 a stage may name its own runner, but not against its platform's.
+            keys["engine_extras"].pop("model_runner", None)
         # Upstream passes over an overlay for a stage that the file does not list.
         if stage.stage_id in overlaid and (native or stage.stage_id in own):
             keys = _overlaid(keys, overlaid[stage.stage_id])

@@ -69,6 +69,12 @@ def test_entries_that_disagree_about_the_whole_cell_are_reported():
     ]
 
 
+def test_a_platforms_runner_beats_a_stages_own():
+    manifest = child({"stage_id": 0, "model_runner": "v2"}, of="qwen3_tts")
+    runners = [members(manifest, each)[0].deploy["stages"][0].get("model_runner") for each in ("cuda", "npu")]
+    assert runners == ["v2", None]
+
+
 def test_a_remote_stage_that_is_wider_than_the_head_has_its_executor_named():
     head, _ = members(child({"stage_id": 1, "devices": "1,2", "tensor_parallel_size": 2}))
     assert [stage.get("distributed_executor_backend") for stage in head.deploy["stages"]] == [

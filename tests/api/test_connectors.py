@@ -79,6 +79,7 @@ CHOICES = {
     ),
     "a plugin's": (edited(using("Theirs"), "PerStage"), {"0_1": "Theirs"}, ""),
     "unfit in one pod": (edited(using(MOONCAKE, H3), "SinglePod"), {"0_1": SHM}, "cannot carry a payload"),
+    "RDMA at one end": (omni(HUNYUAN, **RDMA), {"0_1": MOONCAKE}, "The pod of AR has no RDMA device"),
     "idle RDMA": (omni(TTS, rdmaResource="rdma/hca"), {"0_1": SHM}, "No edge uses rdmaResource"),
 }
 

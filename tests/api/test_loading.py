@@ -6,8 +6,10 @@ import json
 import pytest
 
 from omnistage_api import checks, loading, platforms, resolve, templates
+from omnistage_api.cells import plan
 from omnistage_api.errors import ManifestError
 from omnistage_api.pipeline import Accelerator
+from omnistage_runtime.vllm_omni import commands
 from tests.api import manifests, mutations, schemas
 from tests.api.manifests import REMOVED
 from tests.api.mistakes import DEPLOY, MISTAKES, TOPOLOGY
@@ -105,7 +107,10 @@ def use(pipeline):
     checks.warnings(spec)
     plain = [Accelerator(platform=platform) for platform in (*platforms.VENDORS, "cpu")]
     for entry in (*plain, *spec.placement.accelerators):
-        resolve.obstacle(spec, entry)
+        if not resolve.obstacle(spec, entry) and resolve.runtime(spec) == "vllm-omni":
+            pods = [(entry, group) for group in resolve.groups(spec, entry) for _ in range(group.replicas)]
+            plan.changes(spec, pods)
+            commands.deploy_text(plan.members(spec, "cell", "head", pods)[0], host="127.0.0.1")
         resolve.kv_edges(spec, entry)
         grouped = [stage.stage_id for group in resolve.groups(spec, entry) for stage in group.unit.stages]
         assert sorted(grouped) == list(range(len(resolve.stages(spec))))

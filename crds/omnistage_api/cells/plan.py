@@ -1,52 +1,27 @@
 """From a spec and the pods that were found for it, to what each pod of the cell is told."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from omnistage_api import Json, catalogue, sizing, sources
-from omnistage_api.cells import files, links, overrides, splits, traffic
-from omnistage_api.cells.member import CONNECTOR, Member, MemberStage
-from omnistage_api.cells.transports import SHARED_MEMORY
+from omnistage_api.cells import files, links, overrides, seats, splits, traffic, transports
+from omnistage_api.cells.member import CONNECTOR, Member
+from omnistage_api.cells.seats import Pods, Seat
 from omnistage_api.pipeline import Accelerator, PipelineSpec
-from omnistage_api.resolve import Group
-
-Pods = Sequence[tuple[Accelerator, Group]]
-"""Ordered by their first stage, with a group's copies repeated. The first is the head."""
-
-
-class _Seat(NamedTuple):
-    """A member, before it is told anything."""
-
-    entry: Accelerator
-    devices: int
-    stages: list[MemberStage]
-    after: int | None = None
-
-
-class _View(NamedTuple):
-    """The whole cell as one pod sees it. Only its own stages differ from what the others see."""
-
-    stages: list[sizing.Stage]
-    links: list[links.Link]
-    top: Json
 
 
 def members(spec: PipelineSpec, name: str, head: str, pods: Pods) -> list[Member]:
-    seats = _seats(spec, pods)
-    cell = _view(spec, seats)
-    known = sources.catalogued(spec)
-    layout = [(stage.name, stage.topology.execution_type) for stage in cell.stages]
+    cell, known = seats.of(spec, pods), sources.catalogued(spec)
+    top, wired, sized = _top(spec, cell[0].entry), _links(spec, cell), _stages(cell)
+    layout = [(stage.name, stage.topology.execution_type) for stage in sized]
     found = []
-    for index, seat in enumerate(seats):
-        here = {stage.stage_id: stage for stage in seat.stages}
-        # Copies of a stage may be on different entries, each with its own sizes.
-        own = sizing.placed(spec, seat.entry).stages
-        stages = [replace(own[s.id], replicas=s.replicas) if s.id in here else s for s in cell.stages]
+    for index, seat in enumerate(cell):
+        stages = _seen_from(seat, sized)
         member = Member(
             cell=name,
             index=index,
-            size=len(seats),
+            size=len(cell),
             head=head,
             after=seat.after,
             model=spec.model,
@@ -58,7 +33,7 @@ def members(spec: PipelineSpec, name: str, head: str, pods: Pods) -> list[Member
             version=catalogue.get().version if known else None,
             layout=layout if known or spec.topology else None,
             stages=overrides.added(spec, stages, seat.stages, is_head=index == 0),
-            deploy=files.deploy(files.settings(cell.top, stages), stages, cell.links, here, seat.devices),
+            deploy=files.deploy(top, stages, wired, seat),
         )
         found.append(member)
     return found
@@ -66,80 +41,67 @@ def members(spec: PipelineSpec, name: str, head: str, pods: Pods) -> list[Member
 
 def changes(spec: PipelineSpec, pods: Pods) -> list[str]:
     """Where the cell departs from what the deploy spec says, and why."""
-    seats = _seats(spec, pods)
-    cell = _view(spec, seats)
-    found = [link.change for link in cell.links if link.change]
-    if trouble := splits.fallback(spec, seats[0].entry):
-        found.insert(
-            0, f"All stages run in one pod, since {trouble.reason}. To split them, {trouble.remedy}."
-        )
-    if spec.rdma_resource and all(link.connector in (SHARED_MEMORY, CONNECTOR) for link in cell.links):
-        found.append("No edge uses rdmaResource; name a network connector in spec.deploy, or remove it.")
-    return [*found, *_overruled(spec, seats, cell)]
+    cell = seats.of(spec, pods)
+    wired = _links(spec, cell)
+    return [
+        *_fallback(spec, cell[0].entry),
+        *(link.change for link in wired if link.change),
+        *_rdma(spec, cell, wired),
+        *_overruled(spec, cell),
+    ]
 
 
-def _seats(spec: PipelineSpec, pods: Pods) -> list[_Seat]:
-    seats: list[_Seat] = []
-    for entry, group in pods:
-        stages = _stages(spec, entry, group, late=seats[0].stages[0].stage_id if seats else None)
-        if spec.placement.layout != "SharedClaim":
-            seats.append(_Seat(entry, group.devices, stages))
-            continue
-        places = {stage_id: len(seats) + at for at, stage_id in enumerate(group.stage_ids)}
-        turns = [None, *(places[stage.stage_id] for stage in stages)]
-        shared = {
-            s.stage_id: _Seat(entry, group.devices, [s], after)
-            for s, after in zip(stages, turns, strict=False)
-        }
-        seats += (shared[stage_id] for stage_id in group.stage_ids)
-    return seats
+def _first_seats(cell: Sequence[Seat]) -> list[Seat]:
+    """The first that runs each stage."""
+    return [next(seat for seat in cell if stage.id in seat.stage_ids) for stage in cell[0].sized.stages]
 
 
-def _stages(spec: PipelineSpec, entry: Accelerator, group: Group, late: int | None) -> list[MemberStage]:
-    """In the order in which they load. One that waits for the head is last, as the head awaits the rest."""
-    sized = sizing.placed(spec, entry).stages
-    found = []
-    for settings in group.unit.stages:
-        stage = sized[settings.stage_id]
-        whole = [] if settings.platform == "cpu" else list(range(group.devices))
-        placed = MemberStage(
-            stage_id=stage.id,
-            name=stage.name,
-            execution_type=stage.topology.execution_type,
-            replicas=1 if group.replicas > 1 else stage.replicas,
-            devices=settings.visible_devices or whole,
-            env=stage.env,
-            joins_late=stage.id == late,
-        )
-        found.append(placed)
-    return sorted(found, key=lambda stage: stage.joins_late)
+def _stages(cell: Sequence[Seat]) -> list[sizing.Stage]:
+    """Each sized by the entry that it runs on, with its replicas in the whole cell."""
+    counts: Counter[int] = Counter()
+    for seat in cell:
+        counts.update({stage.stage_id: stage.replicas for stage in seat.stages})
+    return [replace(seat.sized.stages[n], replicas=counts[n]) for n, seat in enumerate(_first_seats(cell))]
 
 
-def _view(spec: PipelineSpec, seats: Sequence[_Seat]) -> _View:
-    """A stage is sized by the entry of its first pod. The head's decides what the cell must agree on."""
-    placed = [(stage, seat.entry) for seat in seats for stage in seat.stages]
-    stages, edges = [], []
-    for stage_id in range(len(sources.stages(spec))):
-        copies = [(stage.replicas, entry) for stage, entry in placed if stage.stage_id == stage_id]
-        entry = copies[0][1]
-        sized = sizing.placed(spec, entry)
-        stages.append(replace(sized.stages[stage_id], replicas=sum(count for count, _ in copies)))
-        seen = traffic.of(spec, entry, sized)
-        if stage_id and seen[stage_id - 1].chosen and not edges[-1].chosen:
-            edges[-1] = seen[stage_id - 1]
-        edges += seen[stage_id : stage_id + 1]
-    shape = [[stage.stage_id for stage in seat.stages] for seat in seats]
-    return _View(stages, links.of(edges, shape, traffic.has_rdma(spec)), _top(spec, seats[0].entry))
+def _seen_from(seat: Seat, stages: Sequence[sizing.Stage]) -> list[sizing.Stage]:
+    """Copies of a stage may be on different entries, each with sizes of its own."""
+    own = seat.sized.stages
+    return [replace(own[s.id], replicas=s.replicas) if s.id in seat.stage_ids else s for s in stages]
+
+
+def _links(spec: PipelineSpec, cell: Sequence[Seat]) -> list[links.Link]:
+    """The entry of either end may choose an edge's connector. If both do, the sender's wins."""
+    seen = [traffic.of(spec, seat.entry, seat.sized) for seat in _first_seats(cell)]
+    edges = [max(seen[n][n], seen[n + 1][n], key=lambda edge: edge.chosen) for n in range(len(seen) - 1)]
+    return links.of(edges, [seat.stage_ids for seat in cell], traffic.has_rdma(spec))
 
 
 def _top(spec: PipelineSpec, entry: Accelerator) -> Json:
-    sized, name = sizing.on(spec, entry), sources.pipeline_name(spec)
-    resolved = {"async_chunk": sized.async_chunk, "model_runner": sized.model_runner}
-    return sources.deploy_values(spec, entry) | resolved | ({"pipeline": name} if name else {})
+    values = sources.deploy_values(spec, entry) | {"model_runner": sizing.on(spec, entry).model_runner}
+    return values | {"pipeline": name} if (name := sources.pipeline_name(spec)) else values
 
 
-def _overruled(spec: PipelineSpec, seats: Sequence[_Seat], cell: _View) -> Iterator[str]:
-    others = [files.settings(_top(spec, seat.entry), ()) for seat in seats if seat.entry != seats[0].entry]
-    keys = {key for top in others for key in top if top[key] != cell.top.get(key)}
-    for key in sorted(keys.difference(sizing.PIPELINE_WIDE)):
+def _fallback(spec: PipelineSpec, entry: Accelerator) -> Iterator[str]:
+    if trouble := splits.fallback(spec, entry):
+        yield f"All stages run in one pod, since {trouble.reason}. To split them, {trouble.remedy}."
+
+
+def _rdma(spec: PipelineSpec, cell: Sequence[Seat], wired: Sequence[links.Link]) -> Iterator[str]:
+    able = [link.edge for link in wired if link.connector not in (transports.SHARED_MEMORY, CONNECTOR)]
+    if spec.rdma_resource and not able:
+        yield "No edge uses rdmaResource; name a network connector in spec.deploy, or remove it."
+    elif traffic.has_rdma(spec) and not spec.rdma_resource:
+        ends = {stage.id for edge in able for stage in (edge.sender, edge.receiver)}
+        for seat in cell:
+            names = [stage.name for stage in seat.stages]
+            if ends.intersection(seat.stage_ids) and not any(traffic.asks_for_rdma(spec, n) for n in names):
+                yield f"The pod of {names[0]} has no RDMA device; spec.rdmaResource gives every pod one."
+                return
+
+
+def _overruled(spec: PipelineSpec, cell: Sequence[Seat]) -> Iterator[str]:
+    entries = {id(seat.entry): seat.entry for seat in cell}
+    head, *others = (files.cell_wide(_top(spec, entry)) for entry in entries.values())
+    for key in sorted({key for top in others for key in head | top if top.get(key) != head.get(key)}):
         yield f"Accelerator entries differ in {key}, so the whole cell takes the head's."

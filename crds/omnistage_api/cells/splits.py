@@ -34,7 +34,8 @@ def fallback(spec: PipelineSpec, entry: Accelerator) -> Trouble | None:
 
 
 def troubles(spec: PipelineSpec, entry: Accelerator) -> list[Trouble]:
-    return _as_written(laid_out(spec, entry), entry)
+    found = _as_written(spec, entry)
+    return [] if found and fallback(spec, entry) else found
 
 
 def _in_one_pod(spec: PipelineSpec) -> PipelineSpec:
@@ -51,7 +52,8 @@ def _shape(spec: PipelineSpec, pods: Shape) -> list[tuple[int, ...]]:
 def _as_written(spec: PipelineSpec, entry: Accelerator) -> list[Trouble]:
     sized, rdma = sizing.placed(spec, entry), traffic.has_rdma(spec)
     groups = [([stage.id for stage in pod.stages], pod.replicas) for pod in grouping.pods(spec, entry)]
-    pods = _shape(spec, [ids for ids, copies in groups for _ in range(copies)])
+    # A third copy of a pod tells nothing that the second does not.
+    pods = _shape(spec, [ids for ids, copies in groups for _ in range(min(copies, 2))])
     all_edges = traffic.of(spec, entry, sized)
     return [
         *_uploads(sized.stages[0], pods),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from omnistage_api import Json, catalogue, edges, merging, sources
 from omnistage_api.cells.transports import SHARED_MEMORY
+from omnistage_api.deploy import Deploy
 from omnistage_api.pipeline import Accelerator, PipelineSpec
 from omnistage_api.sizing import Sized, Stage
 
@@ -54,9 +55,9 @@ def _may_stream(known: catalogue.Pipeline | None, sized: Sized, sender: Stage) -
     if known:
         return sender.async_chunk and sender.id in known.chunk_senders
     # With no topology to ask, go by upstream's files: they leave unwired the edges before the first that
-    # needs a connector, or else all of them.
+    # needs a connector, or else all of them. A diffusion stage's output goes to the head.
     wired = [stage.id for stage in sized.stages if edges.references(sized, stage.id)]
-    return sender.id >= min(wired, default=0)
+    return sender.id >= min(wired, default=0) and sender.topology.execution_type != "diffusion"
 
 
 def _is_inherited(spec: PipelineSpec, entry: Accelerator, aliases: list[str | Json]) -> bool:
@@ -65,19 +66,23 @@ def _is_inherited(spec: PipelineSpec, entry: Accelerator, aliases: list[str | Js
     if not known or not known.deploy or has_rdma(spec):
         return False
     shipped = merging.with_shipped_base({"base_config": known.deploy}).get("connectors", {})
-    layers = spec.deploy, entry.deploy
-    wirings = (stage.input_connectors | stage.output_connectors for layer in layers for stage in layer.stages)
-    written = [
-        *spec.deploy.connectors,
-        *entry.deploy.connectors,
-        *(end for w in wirings for end in w.values()),
-    ]
+    written = [*_mentioned(spec.deploy), *_mentioned(entry.deploy)]
     return all(isinstance(alias, str) and alias in shipped and alias not in written for alias in aliases)
 
 
+def _mentioned(layer: Deploy) -> Iterator[str | Json]:
+    yield from layer.connectors
+    for stage in layer.stages:
+        yield from (stage.input_connectors | stage.output_connectors).values()
+
+
 def has_rdma(spec: PipelineSpec) -> bool:
-    asked = (name for stage in spec.stages for name in (*stage.resources.requests, *stage.resources.limits))
-    return bool(spec.rdma_resource) or any(name.startswith("rdma/") for name in asked)
+    return bool(spec.rdma_resource) or any(asks_for_rdma(spec, stage.name) for stage in spec.stages)
+
+
+def asks_for_rdma(spec: PipelineSpec, stage_name: str) -> bool:
+    resources = spec.options(stage_name).resources
+    return any(name.startswith("rdma/") for name in (*resources.requests, *resources.limits))
 
 
 def chains(all_edges: Sequence[Edge]) -> Iterator[list[Edge]]:

@@ -52,7 +52,7 @@ def of(
         first, *others = member.stages
         return [Command(None, _arguments(model, server | _overrides(first)), {} if others else first.env)]
     headless = common | {"headless": True, "omni-replica-address": host}
-    found = []
+    found: list[Command] = []
     for stage in member.stages:
         flags = (headless if member.index or found else server) | _overrides(stage)
         flags |= {"stage-id": stage.stage_id, "omni-dp-size-local": stage.replicas}
