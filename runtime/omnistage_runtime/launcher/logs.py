@@ -18,7 +18,7 @@ _STALE_SECONDS = 60
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # An exception's own line: its name follows the log's prefix, where a line of source would be indented.
-_ERROR = re.compile(r"(?:^|(?<=\S) )(?:[a-z_][\w.]*\.)?((?:[A-Z]\w*)?(?:Error|Exception)(?:: .{1,400}|$))")
+_ERROR = re.compile(r"(?:^|(?<=\S) )(?:[a-z_][\w.]*\.)?((?:[A-Z]\w*)?(?:Error|Exception)(?:: .{1,600}|$))")
 _HARMLESS = re.compile(r"\b(?:DEBUG|INFO|WARNING)\b|Warning: |  (?:except|raise) ")
 _ECHO = re.compile(r"root cause|EngineDeadError")
 

@@ -70,7 +70,8 @@ def _report_failure(logger: logging.Logger, messages: tuple[str, ...]) -> None:
     log = logger.exception
 
     def log_and_report(message: object, *arguments: Any, **options: Any) -> None:
-        log(message, *arguments, **{"stacklevel": 2} | options)
+        options.setdefault("stacklevel", 2)
+        log(message, *arguments, **options)
         if message in messages:
             reports.send("failed", multiprocessing.current_process().name)
 
