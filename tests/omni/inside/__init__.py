@@ -4,10 +4,23 @@ import subprocess
 from pathlib import Path
 
 from hack import paths
+from tests.omni import upstream
+
+# After NIXL has been used, the interpreter may spin for ever as it shuts down.
+PYTEST = "import os, sys, pytest; os._exit(pytest.main(sys.argv[1:]))"
+ON_LOOPBACK = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo", "MC_TCP_BIND_ADDRESS": "127.0.0.1"}
+OPTIONS = ["--quiet", "--tb=short", "-p", "no:cacheprovider"]
 
 
-def run(module, environment):
-    file = Path(__file__).with_name(f"{module}.py")
-    command = [paths.PYTHON, "-m", "pytest", "--quiet", "--tb=short", "-p", "no:cacheprovider", file]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+def environment(*folders, **extra):
+    """With folders that only `make test-models` fills, ahead of the usual ones."""
+    for folder in folders:
+        assert folder.exists(), f"{folder} is missing: run `make test-models`"
+    usual = upstream.environment(**ON_LOOPBACK, **extra)
+    return usual | {"PYTHONPATH": ":".join([*map(str, folders), usual["PYTHONPATH"]])}
+
+
+def run(module, env):
+    command = [paths.PYTHON, "-u", "-c", PYTEST, *OPTIONS, Path(__file__).with_name(f"{module}.py")]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -9,7 +9,7 @@ import torch
 
 from omnistage_api.cells.member import CONNECTOR
 from omnistage_runtime.vllm_omni import plugin
-from tests.omni.inside.parts import Pod, Request, receive_chunk, send_chunk, until
+from tests.omni.inside.parts import Pod, Request, handles_for_runner_v2, receive_chunk, send_chunk, until
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -72,16 +72,16 @@ def test_a_port_that_is_taken_fails_the_request_with_the_reason(pod):
     assert f"cannot listen on {head.host}:10000" in failures["a"]
 
 
-def test_runners_stream_chunks_as_under_runner_v2(pod):
-    head = pod()
-    sender, receiver = head.enter().runner(0), pod().enter().runner(1)
-    head.enter()
-    receiver.register_chunk_recv(Request("a", head.client(0)))
-    for n in range(3):
-        assert sender.send_chunk(Request("a"), {"frames": torch.tensor([n])})
-        assert until(receiver.recv_chunk)["a"]["codes"]["audio"].tolist() == [n]
+def test_runner_v2_streams_each_request_from_its_own_sender(pod):
+    pods, receiver = {"a": pod(), "b": pod()}, pod().enter().runner_v2(1)
+    senders = {name: each.enter().runner_v2(0) for name, each in pods.items()}
+    waiting, running = ([Request(name, each.client(0))] for name, each in pods.items())
+    receiver.register_receivers(handles_for_runner_v2(waiting, running))
+    for n, name in enumerate("abab"):
+        assert senders[name].send_chunk(Request(name), {"frames": torch.tensor([n])})
+        assert until(receiver.recv_chunk)[name]["codes"]["audio"].tolist() == [n]
         receiver.get_omni_connector_output()
-        receiver.pop_local_stage_payload("a")
+        receiver.pop_local_stage_payload(name)
 
 
 def test_a_full_payload_reaches_an_llm_stage_and_a_diffusion_stage(pod):

@@ -8,6 +8,9 @@ import os
 import time
 from types import SimpleNamespace
 
+from vllm.v1.core.sched.request_queue import FCFSRequestQueue
+from vllm.v1.request import RequestStatus
+from vllm_omni.core.sched.omni_scheduling_coordinator import OmniSchedulingCoordinator
 from vllm_omni.data_entry_keys import CodesStruct, OmniPayloadStruct
 from vllm_omni.distributed.omni_connectors import load_omni_transfer_config
 from vllm_omni.distributed.omni_connectors.kv_transfer_manager import OmniKVTransferManager
@@ -18,6 +21,7 @@ from vllm_omni.distributed.omni_connectors.utils import initialization, kv_utils
 from vllm_omni.engine import stage_init_utils
 from vllm_omni.engine.stage_engine_core_client import StageEngineCoreClientBase
 from vllm_omni.worker.omni_connector_model_runner_mixin import OmniConnectorModelRunnerMixin
+from vllm_omni.worker_v2.omni_data_plane import OmniRunnerDataPlane
 
 # An address for each pod, so that the ports can be the real ones.
 HOSTS = (f"127.{1 + os.getpid() % 250}.0.{n}" for n in itertools.count(2))
@@ -36,7 +40,7 @@ def as_payload(transfer_manager, multimodal_output, request, is_finished=False):
 class Request:
     def __init__(self, name, sender=None, finished=False):
         self.request_id = self.external_req_id = name
-        self.resumable, self.num_computed_tokens = False, 0
+        self.resumable, self.num_computed_tokens, self.status = False, 0, RequestStatus.WAITING
         self.payload_sender_info = sender and sender.get_payload_sender_info()
         self.is_finished = lambda: finished
 
@@ -106,6 +110,12 @@ class Pod:
         self._at_exit(runner.shutdown_omni_connectors)
         return runner
 
+    def runner_v2(self, stage_id):
+        config = self.config(stage_id, use_v2_model_runner=True, supports_native_mrv2_data_plane=True)
+        plane = OmniRunnerDataPlane(SimpleNamespace(model_config=config), config)
+        self._at_exit(plane.close)
+        return plane
+
     def manager(self, stage_id, **kv):
         manager = OmniKVTransferManager.from_od_config(self.config(stage_id, omni_kv_config=kv))
         self._at_exit(lambda: manager.connector.close())
@@ -115,6 +125,13 @@ class Pod:
         runner = OmniConnectorModelRunnerMixin()
         runner.init_omni_connectors(self.config(stage_id), self.manager(stage_id), synchronous=True)
         return runner
+
+
+def handles_for_runner_v2(waiting, running):
+    """What the scheduler gives its runner for requests that need a chunk."""
+    coordinator = OmniSchedulingCoordinator(scheduler_max_num_seqs=4, stage_id=1, async_chunk=True)
+    coordinator.process_pending_chunks(FCFSRequestQueue(waiting), running, set(), set())
+    return coordinator.pending_chunk_registrations
 
 
 def send_chunk(adapter, name, frames, finished=False):

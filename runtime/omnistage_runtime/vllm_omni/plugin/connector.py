@@ -1,7 +1,7 @@
 """Omnistage's transport, behind upstream's connector interface.
 
-Upstream needs no patch for it. The head works out each sender's address for a connector of any name, and
-hands it to the receiver with the request; this module listens where the head says it does.
+The head works out each sender's address for a connector of any name, and hands it to the receiver with the
+request. This module listens where the head says it does.
 
 Upstream builds more connectors than ever send: in the scheduler and the runner, in every rank, and in a
 middle stage under the role of receiver. So a connector opens its port with its first payload.
@@ -97,7 +97,7 @@ class OmnistageConnector(OmniConnectorBase):  # type: ignore[misc]
 
     def update_sender_info(self, host: str | None, port: int | None) -> None:
         """Where calls with no metadata should look. The KV transfer manager says so for each request."""
-        self._usual_source = {"source_host": host, "source_port": port}
+        self._usual_source: Json = {"source_host": host, "source_port": port}
 
     def abandon_get(self, get_key: str) -> None:
         for source in list(self._sources.values()):

@@ -6,6 +6,7 @@ nobody asks for any more can be forgotten, and fetched again.
 """
 
 import contextlib
+import functools
 import threading
 import time
 from collections import OrderedDict
@@ -42,7 +43,7 @@ class Source:
         stage_id: int,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._dial = lambda: wire.dial(address, membership, stage_id)
+        self._dial = functools.partial(wire.dial, address, membership, stage_id)
         self._name = f"stage {stage_id} at {address[0]}:{address[1]}"
         self._clock = clock
         self._closed = threading.Event()

@@ -1,7 +1,7 @@
 """Mends faults of upstream's. Each workaround names the releases that have it, and is applied to no others.
 
 Most let upstream's own network connectors stream chunks, for users who configure them. Omnistage's connector
-needs none.
+needs only the first.
 """
 
 import dataclasses
@@ -11,11 +11,28 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import vllm_omni
-from vllm_omni.core.sched.omni_scheduling_coordinator import uses_native_mrv2_data_plane
+from vllm_omni.core.sched.omni_scheduling_coordinator import (
+    OmniSchedulingCoordinator,
+    uses_native_mrv2_data_plane,
+)
 from vllm_omni.distributed.omni_connectors.connectors import nixl_connector
 from vllm_omni.distributed.omni_connectors.factory import OmniConnectorFactory
 from vllm_omni.distributed.omni_connectors.model_runner import omni_connector_runtime
 from vllm_omni.distributed.omni_connectors.utils.config import TRANSFER_ENGINE_CONNECTOR_NAMES
+
+
+def tell_runner_v2_the_sender() -> None:
+    """The scheduler has the runner fetch chunks, and leaves out the address that the head gave."""
+    upstream = OmniSchedulingCoordinator._process_chunk_queue
+
+    def process_chunk_queue(coordinator: Any, queue: Any, *arguments: Any) -> None:
+        requests = {request.request_id: request for request in queue}
+        upstream(coordinator, queue, *arguments)
+        for handle in coordinator.pending_chunk_registrations:
+            if handle.request_id in requests:
+                handle.payload_sender_info = getattr(requests[handle.request_id], "payload_sender_info", None)
+
+    OmniSchedulingCoordinator._process_chunk_queue = process_chunk_queue
 
 
 def bind_the_port_once() -> None:
@@ -92,6 +109,7 @@ class Workaround(NamedTuple):
 
 
 WORKAROUNDS = [
+    Workaround(tell_runner_v2_the_sender, {(0, 30), (0, 32)}),
     Workaround(bind_the_port_once, {(0, 30), (0, 32)}),
     Workaround(give_connectors_their_stage_id, {(0, 30), (0, 32)}),  # 0.32 mends Mooncake's alone.
     Workaround(listen_where_the_head_says, {(0, 30), (0, 32)}),
