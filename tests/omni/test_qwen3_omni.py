@@ -74,8 +74,9 @@ def converse(document, layout, folder):
         return answers, cell.logs()
 
 
+# With a full payload, upstream also decodes the last row of the talker's prompt, which makes one frame more.
 @pytest.mark.parametrize(
-    ("async_chunk", "frames"), [(True, [4, 10, 10]), (False, [24])], ids=["chunks", "full payloads"]
+    ("async_chunk", "frames"), [(True, [4, 10, 10]), (False, [25])], ids=["chunks", "full payloads"]
 )
 def test_three_members_answer_as_one_server_does(async_chunk, frames, tmp_path):
     document = servers.manifest("qwen3_omni")

@@ -1,4 +1,4 @@
-# Tiny Qwen3-Omni. An answer is 12 letters and 24 frames of 80 ms.
+# Tiny Qwen3-Omni. An answer is 12 letters and two seconds of sound.
 # The talker's code fixes its tensors at bfloat16, so the stages keep the real model's dtype.
 apiVersion: omnistage.io/v1alpha1
 kind: OmniPipeline
