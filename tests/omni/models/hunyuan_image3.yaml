@@ -4,7 +4,7 @@ kind: OmniPipeline
 metadata: {name: hunyuan-image3}
 spec:
   model: /models/hunyuan_image3
-  pipeline: hunyuan_image_3_moe
+  pipeline: hunyuan_image3_t2i
   placement:
     accelerators: [{platform: cpu}]
   deploy:

@@ -19,9 +19,9 @@ def attend_in_plain_torch(module):
 @after_import("vllm_omni.diffusion.models.hunyuan_image3.hunyuan_image3_transformer")
 def compile_nothing(_):
     """vLLM compiles the activation of the DiT's shared experts, even with `enforce_eager`."""
-    import torch._dynamo
+    from vllm.model_executor.custom_op import CustomOp
 
-    torch._dynamo.config.disable = True
+    CustomOp.maybe_compile = lambda self, function, **_: function
 
 
 @after_import("vllm_omni.diffusion.models.hunyuan_image3.autoencoder")
