@@ -1,8 +1,11 @@
 """Tiny MiniMax-H3 on real vLLM-Omni, from the hub to the client."""
 
 import asyncio
+import base64
 import contextlib
 import io
+import json
+import wave
 from pathlib import Path
 
 import av
@@ -33,8 +36,8 @@ UNWANTED = (
     "Ref2VA/transformer/model.safetensors",
 )
 
-VIDEO = {"model": "minimax-h3", "prompt": "A fox.", "seconds": "4", "size": "64x64"}
 EXTRA = {"aspect_ratio": "1:1", "seed": 7}
+VIDEO = {"model": "minimax-h3", "prompt": "A fox.", "seconds": "4", "size": "64x64", "extra_body": EXTRA}
 FRAMES = 6 * 17 + 5
 PATIENCE = 300
 
@@ -44,12 +47,24 @@ def picture(colour):
     return "frame.png", file.getvalue(), "image/png"
 
 
+def soundtrack():
+    with wave.open(file := io.BytesIO(), "wb") as sound:
+        sound.setparams((1, 2, 32000, 0, "NONE", ""))
+        sound.writeframes((np.sin(np.arange(32000) / 9) * 9000).astype("<i2").tobytes())
+    url = f"data:audio/wav;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return {
+        "audio_reference": json.dumps({"audio_url": url}),
+        "extra_params": '{"audio_mode": "lock_source"}',
+    }
+
+
 REQUESTS = {
     "text": {},
     "other text": {"prompt": "An owl"},
     "text of two prefill steps": {"prompt": "A fox runs. " * 6},
     "first frame": {"input_reference": picture("red")},
     "other first frame": {"input_reference": picture("blue")},
+    "soundtrack": {"extra_body": EXTRA | soundtrack()},
 }
 
 
@@ -71,7 +86,7 @@ async def gateway(cell):
 
 async def film(maker, fetcher):
     """Makes all the requests before it asks for any, so that payloads wait for the DiT."""
-    jobs = {name: await maker.create(**VIDEO | more, extra_body=EXTRA) for name, more in REQUESTS.items()}
+    jobs = {name: await maker.create(**VIDEO | more) for name, more in REQUESTS.items()}
     films = {}
     for name, job in jobs.items():
         async with asyncio.timeout(PATIENCE):
@@ -107,7 +122,7 @@ async def check_listing_and_deleting(maker, other):
 
 
 async def check_a_failed_job_says_why(maker, other):
-    job = await maker.create(**VIDEO)
+    job = await maker.create(**VIDEO | {"extra_body": {}})
     with pytest.raises(openai.BadRequestError, match="requires an explicit aspect_ratio"):
         await other.poll(job.id, poll_interval_ms=500)
 
