@@ -40,6 +40,8 @@ class Stage:
     env: dict[str, str]
     engine_args: Json
     sampling: Json
+    written_sampling: Json
+    """Before the topology's constraints, which differ between upstream's releases."""
     input_connectors: Json
     output_connectors: Json
 
@@ -192,6 +194,7 @@ def _stage(stage: topology.TopologyStage, keys: Json, async_chunk: bool, native:
         engine_args=args,
         # A native stage reads the constraints from the graph, since they also bind requests.
         sampling=sampling if native else _constrained(sampling, stage.sampling_constraints),
+        written_sampling=sampling,
         input_connectors=keys.get("input_connectors", {}),
         output_connectors=keys.get("output_connectors", {}),
     )

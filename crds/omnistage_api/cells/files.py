@@ -33,7 +33,7 @@ def deploy(top: Json, stages: Sequence[Stage], links: Sequence[Link], seat: Seat
 
 def _entry(stage: Stage, shared: Json, streams: bool) -> Json:
     args = {key: value for key, value in stage.engine_args.items() if shared.get(key) != value}
-    own = {"env": stage.env, "default_sampling_params": stage.sampling}
+    own = {"env": stage.env, "default_sampling_params": stage.written_sampling}
     opts_out = {"async_chunk": False} if streams and not stage.async_chunk else {}
     return {"stage_id": stage.id} | args | {key: value for key, value in own.items() if value} | opts_out
 
