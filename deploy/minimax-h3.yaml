@@ -13,6 +13,7 @@ spec:
     accelerators:
       # Every DiT device holds the whole transformer and the video decoder.
       - {platform: cuda, minMemory: 80GB}
-  # For reference images, videos and audio, load the other partition of the checkpoint in both stages:
+  # For reference images, videos and audio, load the other partition of the checkpoint in both stages.
+  # A request whose only reference is an image must then send extra_params={"task": "ref2va"}.
   # stageOverrides: {"0": {task_type: ref2va}, "1": {task_type: ref2va}}
   startupTimeoutSeconds: 3600

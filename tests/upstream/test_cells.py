@@ -6,7 +6,8 @@ from collections import Counter
 import pytest
 import yaml
 
-from omnistage_api import catalogue
+from hack import paths
+from omnistage_api import catalogue, importing
 from omnistage_api.cells.member import CONNECTOR
 from tests.api.manifests import SHIPPED, child, omni
 from tests.upstream.rehearsals import Rehearsal
@@ -159,17 +160,35 @@ def needs_a_connector(sender, receiver):
 @pytest.mark.parametrize("name", CASES)
 def test_upstream_starts_the_cell_as_planned(cells, version, name):
     cell = cells[name]
-    refusals = [
-        each for each in (cell.original, *(p.answer for p in cell.processes)) if isinstance(each, str)
-    ]
     if word := OUTDATED.get((version, name)):
-        assert [word in refusal for refusal in refusals] == [True] * (1 + len(cell.processes))
-        return
-    assert refusals == []
+        assert [word in refusal for refusal in refusals(cell)] == [True] * (1 + len(cell.processes))
+    else:
+        assert_as_planned(cell, USERS_CONNECTORS.get(name, CONNECTOR))
+
+
+@pytest.mark.slow
+def test_the_files_that_are_new_in_the_next_release_import_and_split(tmp_path):
+    rehearsal, asked = Rehearsal(tmp_path), {}
+    for path in sorted((paths.VLLM_OMNI_NEXT / "vllm_omni" / "deploy").glob("*.yaml")):
+        if path.name not in catalogue.get().files and "pipeline" in yaml.safe_load(path.read_text()):
+            manifest = importing.convert(path.read_bytes(), path, "example/model").manifest
+            asked[path.name] = rehearsal.cell(laid_out(manifest, "PerStage"), "cuda")
+    assert "minimax_h3_disaggregated_decode.yaml" in asked
+    for cell in rehearsal.answer(asked, NEXT).values():
+        assert_as_planned(cell, CONNECTOR)
+
+
+def assert_as_planned(cell, networked):
+    assert refusals(cell) == []
     assert_same_values(cell)
     assert_devices_as_requested(cell)
     assert_head_waits_for_all(cell)
-    assert_connectors_reach(cell, USERS_CONNECTORS.get(name, CONNECTOR))
+    assert_connectors_reach(cell, networked)
+
+
+def refusals(cell):
+    answers = cell.original, *(process.answer for process in cell.processes)
+    return [answer for answer in answers if isinstance(answer, str)]
 
 
 def assert_same_values(cell):
