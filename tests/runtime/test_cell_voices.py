@@ -1,6 +1,8 @@
 """States of the shared voices folder that a run against real heads cannot bring about at will."""
 
+import os
 import shutil
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -80,6 +82,20 @@ async def test_speech_goes_on_when_the_volume_fails(head, tmp_path, caplog):
     shutil.rmtree(tmp_path)
     assert await speech.known() == {"ada": 5}
     assert "Cannot list the voices" in caplog.text
+
+
+async def test_speech_goes_on_when_the_volume_hangs(head, tmp_path, monkeypatch, caplog):
+    (tmp_path / "ada.safetensors").write_bytes(voice("Ada", 5))
+    await (speech := head()).known()
+    recovered = threading.Event()
+    with monkeypatch.context() as hung:
+        hung.setattr(voices, "_GLANCE_SECONDS", 0.01)
+        hung.setattr(os, "listdir", lambda _: [] if recovered.wait(5) else ["too late.safetensors"])
+        assert await speech.known() == await speech.known() == {"ada": 5}
+    recovered.set()
+    assert "Cannot list the voices" in caplog.text
+    (tmp_path / "ada.safetensors").unlink()
+    assert await speech.known() == {}
 
 
 async def test_a_version_that_follows_the_folder_by_itself_is_left_alone(head, tmp_path):

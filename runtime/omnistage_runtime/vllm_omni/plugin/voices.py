@@ -11,6 +11,7 @@ import asyncio
 import contextlib
 import logging
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ logger = logging.getLogger(__name__)
 _LOCK_FILE = ".voices.lock"
 _STAMP_FILE = ".last-upload"
 _LOCK_SECONDS = 60
+_GLANCE_SECONDS = 2
 
 
 class SharedVoices:
@@ -43,10 +45,10 @@ class SharedVoices:
 
         async def receive_and_follow() -> Message:
             message = await receive()
-            folder.glance()
+            await folder.glance()
             return message
 
-        folder.glance()
+        await folder.glance()
         await self._app(scope, receive_and_follow if scope["type"] == "websocket" else receive, send)
 
     def _of(self, scope: Scope) -> "_Folder | None":
@@ -65,21 +67,32 @@ class _Folder:
         self._files: dict[str, Json] = {}
         self._listing: set[str] | None = None
         self._unreadable: set[str] = set()
+        # A volume that hangs then holds one thread, and none of upstream's.
+        self._lister = ThreadPoolExecutor(1, "omnistage-voices")
         self._turn, self._held = asyncio.Lock(), contextlib.AsyncExitStack()
         self._lock = filelock.AsyncFileLock(self._path / _LOCK_FILE, timeout=_LOCK_SECONDS)
         speech._upload_lock = self
         # Upstream would delete the old file before it has checked the new sound, and so lose the voice.
         speech._evict_existing_upload = self._forget
 
-    def glance(self) -> None:
-        """A volume that fails must not stop the speech that needs nothing from it."""
+    async def glance(self) -> None:
+        """A volume that fails or hangs must not stop the speech that needs nothing from it."""
+        listing = asyncio.wrap_future(self._lister.submit(self._list))
+        await asyncio.wait([listing], timeout=_GLANCE_SECONDS)
         try:
-            self._follow()
+            if listing.cancel():
+                raise TimeoutError("The volume does not answer.")
+            # Only a sign of change: an upload to this head may have overtaken it.
+            if listing.result() != self._listing:
+                self._follow()
         except OSError as error:
             logger.warning("Cannot list the voices in %s, so the known ones stay: %r", self._path, error)
 
+    def _list(self) -> set[str]:
+        return {name for name in os.listdir(self._path) if name.endswith(".safetensors")}  # noqa: PTH208
+
     def _follow(self) -> None:
-        listing = {name for name in os.listdir(self._path) if name.endswith(".safetensors")}  # noqa: PTH208
+        listing = self._list()
         if listing == self._listing:
             return
         read = {name: self._files.get(name) or self._read(name) for name in listing}
