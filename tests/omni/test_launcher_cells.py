@@ -10,7 +10,7 @@ import pytest
 
 from omnistage_api import wiring
 from omnistage_api.cells.member import API_PORT, VOICES_DIR
-from omnistage_runtime.vllm_omni import api, launch, lifeline, pod
+from omnistage_runtime.vllm_omni import api, launch, lifeline, pod, status, weights
 from tests.omni import stand_ins
 from tests.runtime.support import until
 
@@ -158,7 +158,7 @@ async def test_a_head_that_stops_its_engines_before_it_says_why_is_heard_out(cel
 
 @pytest.mark.parametrize(("fault", "words"), [("sick", "/health answers 503"), ("hang", "has not answered")])
 async def test_a_head_that_stays_up_but_cannot_serve_ends_the_cell(cell, tmp_path, monkeypatch, fault, words):
-    monkeypatch.setattr(api, "ANSWER_SECONDS", 0.3)
+    monkeypatch.setattr(api, "BUSY_SECONDS", 0.3)
     cell.plan().start()
     await cell.ready()
     monkeypatch.setattr(api, "SILENCE_SECONDS", 0.5 if fault == "hang" else 600)
@@ -166,6 +166,16 @@ async def test_a_head_that_stays_up_but_cannot_serve_ends_the_cell(cell, tmp_pat
     endings = await cell.endings()
     assert statuses(endings) == [1, BROKEN]
     assert all(words in str(each) for each in endings)
+
+
+async def test_a_head_that_is_too_busy_to_give_its_metrics_stays_ready(cell, tmp_path, monkeypatch):
+    monkeypatch.setattr(status, "METRICS_SECONDS", 0.1)
+    cell.plan().start()
+    await cell.ready()
+    (tmp_path / "hang").touch()
+    await until((tmp_path / "working").exists)
+    assert [(await cell.get(0, "/metrics"))[0] for _ in range(3)] == [502] * 3
+    assert await cell.health() == [200, 200]
 
 
 @pytest.mark.parametrize("signalled", [0, 1], ids=["head", "worker"])
@@ -208,6 +218,43 @@ async def test_a_member_that_is_stopped_while_the_cell_loads_says_where_it_was(c
     head, worker = await cell.endings()
     assert statuses([head, worker]) == [BROKEN, EARLY]
     assert str(worker) == "It was stopped before its cell was ready. Its last step: Loading code2wav."
+
+
+async def test_a_member_that_is_stopped_in_a_download_says_how_far_it_got(cell, monkeypatch):
+    async def download(member, site):
+        site.say("downloading org/big: 40 of 160 MB")
+        await asyncio.Future()
+
+    monkeypatch.setattr(weights, "find", download)
+    cell.plan().start(1)
+    await cell.says(1, "downloading")
+    cell.pods[1].stop()
+    (ending,) = await cell.endings()
+    assert str(ending).endswith("Its last step: downloading org/big: 40 of 160 MB.")
+
+
+async def test_a_checkout_in_the_working_directory_is_not_taken_for_upstream(cell, tmp_path, monkeypatch):
+    (checkout := tmp_path / "work/vllm_omni").mkdir(parents=True)
+    (checkout / "__init__.py").write_text("raise ImportError('not built')")
+    monkeypatch.chdir(checkout.parent)
+    cell.plan(layout="SinglePod").start()
+    await cell.ready()
+    assert await cell.health() == [200]
+
+
+async def test_a_member_that_stalls_while_the_cell_loads_is_waited_for(cell, tmp_path, monkeypatch):
+    monkeypatch.setattr(lifeline, "BEAT_SECONDS", 0.05)
+    (tmp_path / "hold-1").touch()
+    cell.plan().start()
+    await until(lambda: cell.events("loading", 1))
+    with monkeypatch.context() as stall:
+        stall.setattr(lifeline, "SILENCE_SECONDS", 0.1)
+        await asyncio.sleep(0.2)
+        stall.setattr(cell.pods[1]._lifeline, "_line", lambda: b"")
+        await asyncio.sleep(0.4)
+    (tmp_path / "hold-1").unlink()
+    await cell.ready()
+    assert await cell.health() == [200, 200]
 
 
 async def test_a_member_that_falls_silent_is_missed(cell, monkeypatch):

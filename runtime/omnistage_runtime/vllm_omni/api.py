@@ -13,8 +13,9 @@ from omnistage_runtime.vllm_omni.roster import Roster
 from omnistage_runtime.vllm_omni.servers import Server
 
 POLL_SECONDS = 0.5
-ANSWER_SECONDS = 10.0
-SILENCE_SECONDS = 120.0
+BUSY_SECONDS = 60.0
+"""A slower answer turns the cell unready. Upstream decodes and transcodes uploads on its event loop."""
+SILENCE_SECONDS = 600.0
 SETTLE_SECONDS = 3.0
 """Time for gateways to notice that the cell is unready, and for a client to fetch a video that is done."""
 
@@ -22,7 +23,7 @@ SETTLE_SECONDS = 3.0
 async def watch(url: str, server: Server, roster: Roster) -> NoReturn:
     """Keep the head's `serves` true to its /health. Raises StageExitError once that has failed for good."""
     answered_at, refused = None, False
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=ANSWER_SECONDS)) as http:
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=BUSY_SECONDS)) as http:
         while True:
             status = await _health(http, url)
             if status == HTTPStatus.OK:

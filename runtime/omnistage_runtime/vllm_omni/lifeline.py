@@ -18,6 +18,8 @@ from omnistage_runtime.vllm_omni.roster import HEAD, Roster, Standing
 
 BEAT_SECONDS = 2.0
 SILENCE_SECONDS = 15.0
+LOADING_SILENCE_SECONDS = 120.0
+"""Reading weights can stall a whole container, and no request waits on a cell that is loading."""
 _CONNECT_SECONDS = 3
 RETRY_SECONDS = 0.5
 _LINE_BYTES = 1 << 20
@@ -95,10 +97,11 @@ class Lifeline:
         speaking = asyncio.create_task(self._speak(writer))
         try:
             while True:
-                async with asyncio.timeout(SILENCE_SECONDS):
+                patience = SILENCE_SECONDS if self._roster.was_ready else LOADING_SILENCE_SECONDS
+                async with asyncio.timeout(patience):
                     self._roster.hear(_STANDINGS.validate_json(await reader.readuntil()))
         except TimeoutError:
-            self._roster.lose(peer, f"was silent for {SILENCE_SECONDS:g} s")
+            self._roster.lose(peer, f"was silent for {patience:g} s")
         except _FAILURES:
             self._roster.lose(peer, "went away")
         finally:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import sys
 import tempfile
 from pathlib import Path
@@ -91,7 +92,7 @@ class Pod:
         """A member joins once it has its weights, so that no other's failure cuts its download short."""
         await _listen(held, status.serving(self._site, self.roster))
         self._launch.say(f"Looking for {self._member.model}")
-        model = await weights.find(self._member, self._site)
+        model = await weights.find(self._member, dataclasses.replace(self._site, say=self._launch.say))
         await _listen(held, self._lifeline.held(self._site.host))
         await self._launch.run(model, lambda: self._lifeline.head_address or self._site.host)
 

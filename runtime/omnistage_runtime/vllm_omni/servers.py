@@ -15,7 +15,8 @@ from omnistage_runtime.vllm_omni import image, reports
 from omnistage_runtime.vllm_omni.commands import Command
 from omnistage_runtime.vllm_omni.sites import Site
 
-_PROGRAM = ("-m", "vllm_omni.entrypoints.cli.main")
+# As `vllm serve` does, leave the working directory off the path: images keep source checkouts there.
+_PROGRAM = ("-P", "-m", "vllm_omni.entrypoints.cli.main")
 # How a process ends when its parent stops it.
 _ORDERLY = (0, -signal.SIGTERM, 128 + signal.SIGTERM)
 # The hub client's errors, for a repository that the model only refers to.

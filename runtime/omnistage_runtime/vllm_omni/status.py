@@ -10,9 +10,11 @@ import prometheus_client
 from aiohttp import web
 
 from omnistage_api.cells.member import STATUS_PORT
-from omnistage_runtime.vllm_omni import api, shared_memory
+from omnistage_runtime.vllm_omni import shared_memory
 from omnistage_runtime.vllm_omni.roster import HEAD, Roster
 from omnistage_runtime.vllm_omni.sites import Site
+
+METRICS_SECONDS = 10
 
 
 @contextlib.asynccontextmanager
@@ -66,7 +68,7 @@ async def _upstream_s_metrics(site: Site) -> bytes:
             "GET",
             f"{site.url(site.api_port)}/metrics",
             raise_for_status=True,
-            timeout=aiohttp.ClientTimeout(total=api.ANSWER_SECONDS),
+            timeout=aiohttp.ClientTimeout(total=METRICS_SECONDS),
         ) as response:
             return await response.read()
     except (aiohttp.ClientError, TimeoutError) as error:
