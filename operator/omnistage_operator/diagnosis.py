@@ -70,8 +70,8 @@ def is_fault(ending: Json) -> bool:
 
 
 def of_ending(pod: Pod, container: str, ending: Json) -> Trouble:
-    status, words = ending["exitCode"], ending.get("message", "").partition(wiring.LOG_MARK)[0]
-    said = f" {troubles.quote(words)}" if words else ""
+    status, (words, marked, _) = ending["exitCode"], ending.get("message", "").partition(wiring.LOG_MARK)
+    said = f" {troubles.quote(words, keep_start=bool(marked))}" if words else ""
     # When the kernel kills a child of the launcher, the container runtime may not notice why.
     if ending.get("reason") == "OOMKilled" or (status == _KILLED and "killed by SIGKILL" in words):
         (own,) = (c for c in _containers(pod) if c["name"] == container)
@@ -93,8 +93,8 @@ def of_ending(pod: Pod, container: str, ending: Json) -> Trouble:
     if "out of memory" in words.lower():
         remedy = "Lower gpu_memory_utilization or max_model_len, or use a larger device."
         return Trouble(Reason.OUT_OF_MEMORY, f"The pod {pod.name} ran out of device memory.{said} {remedy}")
-    logs = f"`kubectl logs -n {pod.body['metadata']['namespace']} {pod.name} --previous`"
-    where = "status.failures" if wiring.LOG_MARK in ending.get("message", "") else logs
+    logs = f"`kubectl logs -n {pod.body['metadata']['namespace']} {pod.name} -c {container} --previous`"
+    where = "status.failures" if marked else logs
     return Trouble(Reason.POD_FAILED, f"The pod {pod.name} exited with status {status}.{said} See {where}.")
 
 

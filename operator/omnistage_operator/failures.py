@@ -1,28 +1,38 @@
-"""A cell fails as a whole. This finds the member at fault, keeps its last words, and times the replacement.
+"""Keeps the record of cells that failed, and says whether and when their pods are replaced.
 
-A failure is written to the status in one pass, and its cell is deleted in a later one, so the evidence
-outlives the pods even if the operator is killed in between.
+An exit is written to the status in one pass, and its cell is deleted in a later one, so the evidence outlives
+the pods even if the operator is killed in between.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from omnistage_api import Json, wiring
+from omnistage_api import wiring
+from omnistage_api.pipeline import OmniPipeline
 from omnistage_api.status import Failure, Reason
-from omnistage_operator import diagnosis, observed, refusals, troubles
+from omnistage_operator import arrangements, faults, refusals, revisions, runtimes
+from omnistage_operator.faults import Fault
 from omnistage_operator.inventory import Inventory
-from omnistage_operator.observed import Pod, Replica
+from omnistage_operator.observed import Observed, Replica
+from omnistage_operator.settings import Settings
 from omnistage_operator.troubles import Trouble
 
 # The seconds that a failed cell is left in place, by the number of failures shortly before.
 _BACKOFF = (0, 10, 40, 120, 300)
 _SHORTLY = timedelta(hours=1)
-# The kubelet of the member at fault may report later than the others'.
+# The members' kubelets do not all report at once.
 PATIENCE = timedelta(seconds=10)
+# A member that exits for another's sake does so within this time.
+_AFTERMATH = timedelta(minutes=2)
 # A cell that is made later than this after a failure is not taken for the replacement.
 _SUCCESSION = timedelta(minutes=5)
+# New pods would cure none of these, and would lose what the old ones have downloaded.
+_INCURABLE = (wiring.EXIT_NO_MODEL, wiring.EXIT_WRONG_IMAGE, wiring.EXIT_STOPPED_EARLY)
+_KEPT = 5
 _MAX_LOG = 2000
+
+_when = datetime.fromisoformat
 
 
 class Verdict(NamedTuple):
@@ -33,113 +43,98 @@ class Verdict(NamedTuple):
     """Whether the mere passing of time will change it."""
 
 
-class _Fault(NamedTuple):
-    pod: Pod
-    trouble: Trouble
-    time: str | None = None
-    exit_code: int | None = None
-    log: str = ""
+class Review:
+    def __init__(
+        self, pipeline: OmniPipeline, generation: int, settings: Settings, seen: Observed, now: datetime
+    ) -> None:
+        self._generation, self._now = generation, now
+        in_cells = runtimes.of(pipeline.spec).in_cells
+        self._cells = [each for each in seen.replicas if in_cells and not all(p.leaving for p in each.pods)]
+        ways = arrangements.of(pipeline.spec) if self._cells else ()
+        self._renewable = {revisions.target(pipeline, each, settings, seen).id for each in ways}
 
+    def of(self, earlier: Sequence[Failure], room: Inventory) -> Verdict:
+        found = {cell: fault for cell in self._cells if (fault := faults.likeliest(cell, room))}
+        down = {cell.pods[0].uid for cell in found}
+        spared = {cell.pods[0].uid for cell in self._cells if not self._is_replaceable(cell, found.get(cell))}
+        failures = [f.model_copy(update={"replace_at": None}) if f.uid in spared else f for f in earlier]
+        latest, doomed, waiting = {failure.uid: failure for failure in failures}, {}, False
+        for cell, fault in found.items():
+            known = latest.get(cell.pods[0].uid)
+            if known and known.replace_at:
+                waiting = True
+                if _when(known.replace_at) <= self._now:
+                    doomed[cell] = f"its cell failed with the pod {known.pod}"
+            if known and not _is_news(fault, known):
+                continue
+            if self._awaits_reports(cell, fault):
+                waiting = True
+                continue
+            dues = (self._due(cell, fault, earlier), known.replace_at if known else None)
+            failures.append(self._failure(cell, fault, min(filter(None, dues), default=None)))
+            if known and None not in (known.exit_code, fault.exit_code):
+                failures.remove(known)
+        return Verdict(_trimmed(failures, down), doomed, list(self._unmended(failures, down)), waiting)
 
-def review(
-    cells: Sequence[Replica], earlier: Sequence[Failure], room: Inventory, generation: int, now: datetime
-) -> Verdict:
-    recorded = {failure.uid: failure for failure in earlier}
-    failures, doomed, waiting = dict(recorded), {}, False
-    for cell in cells:
-        if not (cell.live or cell.broken) or not (faults := _faults(cell, room)):
-            continue
-        fault, known = faults[0], recorded.get(cell.pods[0].uid)
-        if _awaits_culprit(fault, now) and not known:
-            waiting = True
-        elif not known:
-            failures[cell.pods[0].uid] = _failure(
-                cell, fault, _due(cell, fault, earlier, now), generation, now
-            )
-        elif known.replace_at and datetime.fromisoformat(known.replace_at) <= now:
-            doomed[cell] = f"its cell failed with the pod {known.pod}"
-        else:
-            waiting |= bool(known.replace_at)
-        if known and fault.time and fault.time > known.time and fault.exit_code != wiring.EXIT_CELL_BROKEN:
-            failures[known.uid] = _failure(cell, fault, known.replace_at, generation, now)
-    kept = list(failures.values())[-len(_BACKOFF) :]
-    return Verdict(kept, doomed, list(_unmended(cells, kept, generation)), waiting)
+    def _is_replaceable(self, cell: Replica, fault: Fault | None) -> bool:
+        """An earlier revision gets no new pods, so only their kubelets can bring its cells back."""
+        return fault is not None and (fault.exit_code is None or cell.revision in self._renewable)
 
+    def _awaits_reports(self, cell: Replica, fault: Fault) -> bool:
+        unsure = fault.exit_code == wiring.EXIT_CELL_BROKEN or faults.is_gathering(cell)
+        return unsure and fault.time is not None and self._now - _when(fault.time) < PATIENCE
 
-def _faults(cell: Replica, room: Inventory) -> list[_Fault]:
-    """The likeliest cause comes first. Exits no longer count once the members have formed a cell again."""
-    exits = [_exit(pod, ending) for pod in cell.pods if (ending := _ending(pod))]
-    exits.sort(key=lambda fault: fault.time or "", reverse=True)
-    formed = min(observed.condition(pod.body, "Ready").get("lastTransitionTime") or "" for pod in cell.pods)
-    if cell.ready and exits and formed > (exits[0].time or formed):
-        exits = []
-    own = [fault for fault in exits if fault.exit_code != wiring.EXIT_CELL_BROKEN]
-    return [*_from_outside(cell, room), *own, *exits]
+    def _due(self, cell: Replica, fault: Fault, earlier: Sequence[Failure]) -> str | None:
+        """None leaves it to the kubelets, which keep what the pods have downloaded."""
+        if fault.exit_code is None:
+            return refusals.timestamp(self._now)
+        futile = len(cell.pods) == 1 or fault.exit_code in _INCURABLE or faults.is_gathering(cell)
+        if futile or not self._is_replaceable(cell, fault):
+            return None
+        exits = [f for f in earlier if f.exit_code is not None and f.observed_generation == self._generation]
+        recent = sum(self._now - _when(each.time) < _SHORTLY for each in exits)
+        return refusals.timestamp(self._now + timedelta(seconds=_BACKOFF[min(recent, len(_BACKOFF) - 1)]))
 
+    def _failure(self, cell: Replica, fault: Fault, due: str | None) -> Failure:
+        return Failure(
+            cell=cell.name,
+            uid=cell.pods[0].uid,
+            pod=fault.pod.name,
+            stage=fault.pod.stage,
+            node=fault.pod.node,
+            reason=fault.trouble.reason,
+            exit_code=fault.exit_code,
+            message=fault.trouble.message,
+            log=fault.log[-_MAX_LOG:],
+            time=fault.time or refusals.timestamp(self._now),
+            replace_at=due,
+            observed_generation=self._generation,
+        )
 
-def _ending(pod: Pod) -> Json | None:
-    containers = (each for each in pod.status.get("containerStatuses", []) if each["name"] == "stage")
-    return next(map(diagnosis.last_ending, containers), None)
-
-
-def _exit(pod: Pod, ending: Json) -> _Fault:
-    cause, marked, log = ending.get("message", "").partition(wiring.LOG_MARK)
-    trouble = diagnosis.of_ending(pod, "stage", ending)
-    return _Fault(pod, trouble, ending.get("finishedAt"), ending["exitCode"], log if marked else cause)
-
-
-def _from_outside(cell: Replica, room: Inventory) -> Iterator[_Fault]:
-    for pod in cell.pods:
-        node = room.nodes.get(pod.node)
-        if node and not node.ready:
-            yield _Fault(pod, Trouble(Reason.NODE_LOST, f"The node of the pod {pod.name} is not ready."))
-        elif pod.leaving:
-            yield _Fault(pod, Trouble(Reason.POD_DELETED, f"The pod {pod.name} was deleted."))
-        elif pod.ended:
-            said = troubles.quote(refusals.complaint(pod))
-            yield _Fault(pod, Trouble(Reason.POD_FAILED, f"The pod {pod.name} has ended. {said}"))
-
-
-def _awaits_culprit(fault: _Fault, now: datetime) -> bool:
-    innocent = fault.exit_code == wiring.EXIT_CELL_BROKEN
-    return innocent and fault.time is not None and now - datetime.fromisoformat(fault.time) < PATIENCE
-
-
-def _due(cell: Replica, fault: _Fault, earlier: Sequence[Failure], now: datetime) -> str | None:
-    """A lone pod is restarted by its kubelet, which keeps what it has downloaded."""
-    if fault.exit_code is None:
-        return refusals.timestamp(now)
-    if len(cell.pods) == 1:
-        return None
-    crashes = [each for each in earlier if each.exit_code is not None]
-    recent = sum(now - datetime.fromisoformat(each.time) < _SHORTLY for each in crashes)
-    return refusals.timestamp(now + timedelta(seconds=_BACKOFF[min(recent, len(_BACKOFF) - 1)]))
-
-
-def _failure(cell: Replica, fault: _Fault, due: str | None, generation: int, now: datetime) -> Failure:
-    return Failure(
-        cell=cell.name,
-        uid=cell.pods[0].uid,
-        pod=fault.pod.name,
-        stage=fault.pod.stage,
-        node=fault.pod.node,
-        reason=fault.trouble.reason,
-        exit_code=fault.exit_code,
-        message=fault.trouble.message,
-        log=fault.log[-_MAX_LOG:],
-        time=fault.time or refusals.timestamp(now),
-        replace_at=due,
-        observed_generation=generation,
-    )
-
-
-def _unmended(cells: Sequence[Replica], failures: Sequence[Failure], generation: int) -> Iterator[Trouble]:
-    """The last failure stands while its cell is down, and then while the one in its place starts."""
-    for last in failures[-1:]:
-        since = datetime.fromisoformat(last.replace_at or last.time)
-        for head in (cell.pods[0] for cell in cells if cell.pods and not cell.ready):
-            created = datetime.fromisoformat(head.body["metadata"]["creationTimestamp"])
-            successor = last.observed_generation == generation and since <= created < since + _SUCCESSION
-            if successor or head.uid == last.uid:
+    def _unmended(self, failures: Sequence[Failure], down: Set[str]) -> Iterator[Trouble]:
+        """The last failure stands while its cell is down, and then while the one in its place starts."""
+        for last in failures[-1:]:
+            if last.uid in down or any(self._succeeds(cell, last) for cell in self._cells if not cell.ready):
                 yield Trouble(Reason(last.reason), last.message)
-                return
+
+    def _succeeds(self, cell: Replica, failure: Failure) -> bool:
+        if not failure.replace_at or failure.observed_generation != self._generation:
+            return False
+        later = _when(cell.pods[0].body["metadata"]["creationTimestamp"]) - _when(failure.replace_at)
+        return timedelta() <= later < _SUCCESSION
+
+
+def _is_news(fault: Fault, known: Failure) -> bool:
+    if fault.exit_code is None:
+        return known.exit_code is not None or not known.replace_at
+    later = _when(fault.time or known.time) - _when(known.time)
+    if fault.exit_code == wiring.EXIT_CELL_BROKEN:
+        return later > _AFTERMATH
+    return later > timedelta() or known.exit_code == wiring.EXIT_CELL_BROKEN
+
+
+def _trimmed(failures: Sequence[Failure], down: Set[str]) -> list[Failure]:
+    """A cell that is still down keeps its entry, or the next pass would take its failure for a new one."""
+    standing = {each.uid: each for each in failures if each.uid in down}.values()
+    older = [each.model_copy(update={"log": ""}) for each in failures[:-_KEPT] if each in standing]
+    return [*older, *failures[-_KEPT:]]

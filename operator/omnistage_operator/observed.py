@@ -89,7 +89,7 @@ class Replica:
 
     def __init__(self, name: str, pods: Sequence[Pod], claims: Sequence[Json] = ()) -> None:
         self.name, self.claims = name, claims
-        self.pods = sorted(pods, key=lambda pod: (len(pod.name), pod.name))
+        self.pods = sorted(pods, key=lambda pod: (int(annotation(pod.body, names.INDEX) or 0), pod.name))
         lead = self.pods[0] if pods else Pod(claims[0])
         self.revision, self.owner = lead.revision, label(lead.body, names.STAGE)
         self.live = sum(pod.live for pod in pods) == int(annotation(lead.body, names.MEMBERS) or 1)

@@ -38,7 +38,10 @@ def retired(goal: Goal, seen: Observed, now: datetime) -> list[Json]:
         if observed.label(b, names.REVISION) not in keep
     ]
     old += [pod.body for pod in seen.pods if pod.revision not in draining]
-    old += [claim for each in seen.replicas if not each.pods for claim in each.claims]
+    # A member on a lost node stays in sight, and must not keep the claims of the others.
+    claims = (claim for pod in seen.pods for claim in pod.body["spec"].get("resourceClaims", []))
+    used = {claim.get("resourceClaimName") for claim in claims}
+    old += [body for body in seen.of_kind("ResourceClaim") if observed.name_of(body) not in used]
     stages = {
         *map(observed.name_of, goal.stages.values()),
         *(observed.label(p.body, names.STAGE) for p in seen.pods),

@@ -32,11 +32,19 @@ class Report(NamedTuple):
     """Fields of the status to set. The others keep their values."""
 
 
-def of_valid(goal: Goal, seen: Observed, placed: bool, found: Sequence[Trouble], now: datetime) -> Report:
-    """`found` has the troubles that planning and creating met, and `placed` says whether they were fatal."""
+def of_valid(
+    goal: Goal, seen: Observed, placed: bool, found: Sequence[Trouble], past: Sequence[Trouble], now: datetime
+) -> Report:
+    """`found` has the troubles that planning and creating met, and `placed` says whether they were fatal.
+
+    What ails the pods now comes before the `past` failures of their forerunners.
+    """
     revision, stages = goal
-    of_pods = diagnosis.of(seen, {revision.id, seen.served})
-    troubles = list(dict.fromkeys([*found, *of_pods, *_scaled_to_zero(stages)]))
+    # A pod that ran out of time may have been waiting for one with a real fault.
+    of_pods = sorted(
+        diagnosis.of(seen, {revision.id, seen.served}), key=lambda each: each.reason == Reason.STARTUP_TIMEOUT
+    )
+    troubles = list(dict.fromkeys([*found, *of_pods, *past, *_scaled_to_zero(stages)]))
     wanted = sum(map(goal.wanted, stages))
     up = sum(each.ready and goal.is_current(each, role) for each in seen.replicas for role in stages)
     present = sum(any(pod.live or pod.is_draining(now) for pod in each.pods) for each in seen.replicas)

@@ -12,10 +12,12 @@ class Trouble(NamedTuple):
     message: str
 
 
-def quote(text: str) -> str:
+def quote(text: str, keep_start: bool = False) -> str:
     """Another program's words on one line, as a sentence. Of a long text, such as a log, the end is kept."""
     line = " ".join(text.split()).rstrip(".")
-    return f"...{line[-_MAX_QUOTE:]}." if len(line) > _MAX_QUOTE else f"{line}."
+    if len(line) <= _MAX_QUOTE:
+        return f"{line}."
+    return f"{line[:_MAX_QUOTE]}..." if keep_start else f"...{line[-_MAX_QUOTE:]}."
 
 
 def create_refused(what: str, message: str) -> Trouble:

@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+import pytest
+
 from omnistage_api.cells import member
 from omnistage_operator import names, observed
 from tests.objects import GPU, NPU, catalogued, cells, dra_slice, node
@@ -136,3 +138,39 @@ def test_a_cell_that_only_partly_gets_new_nodes_gives_them_up_in_time():
 def test_the_plan_says_which_connector_the_split_gets():
     assert member.CONNECTOR in " ".join(plan(cells(), node("a", {GPU: 2})).wiring)
     assert plan(catalogued("qwen3_tts", "any"), node("a", {GPU: 1})).wiring == []
+
+
+@pytest.mark.parametrize("name", ["x" * 50, "y" * 63, "omni." * 20 + "z"])
+def test_a_cell_with_a_long_name_keeps_its_order_and_settles(name):
+    manifest = catalogued("qwen3_omni_moe", "example/omni", replicas=2, placement={"layout": "PerStage"})
+    world = World(manifest | {"metadata": {"name": name}}, node("a", {GPU: 6}))
+    world.settle()
+    assert [[told(pod).index for pod in cell.pods] for cell in world.seen.replicas] == [[0, 1, 2]] * 2
+
+
+def test_a_member_that_lingers_on_a_lost_node_keeps_only_its_own_claim():
+    world = World(cells(), node("a"), dra_slice("a", "H200"), node("b"), dra_slice("b", "H200"))
+    world.settle()
+    (cell,) = world.seen.replicas
+    world.scale("demo-cell", 0)
+    world.step()
+    world.children.remove(cell.pods[0].body)
+    world.step()
+    assert world.seen.of_kind("ResourceClaim") == cell.claims[1:] != []
+
+
+def test_ascend_gets_a_working_directory_and_an_account_unless_the_user_has_their_own():
+    def head(**spec):
+        manifest = catalogued("hunyuan_image3_dit_only", "any", **spec)
+        return plan(manifest, node("a", {NPU: 8})).pods[0]
+
+    def mounts(pod):
+        return {each["mountPath"]: each for each in stage_of(pod)["volumeMounts"]}
+
+    pod = head()
+    assert "readOnly" not in mounts(pod)[stage_of(pod)["workingDir"]]
+    (volume,) = (each for each in pod.body["spec"]["volumes"] if each["name"] == "passwd")
+    assert mounts(pod)["/etc/passwd"]["subPath"] == volume["downwardAPI"]["items"][0]["path"]
+    user = pod.body["spec"]["securityContext"]["runAsUser"]
+    assert f"\nomnistage:x:{user}:" in observed.annotation(pod.body, names.PASSWD)
+    assert "/etc/passwd" not in mounts(head(podTemplate={"spec": {"securityContext": {"runAsUser": 1000}}}))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from omnistage_api import wiring
 from tests.objects import GPU, ended, node, pipeline
 from tests.operator.world import World
 
@@ -22,6 +23,8 @@ def findings(*statuses):
         (ended(137, "thinker: It was killed by SIGKILL."), "OutOfMemory", "most likely"),
         (ended(137), "PodFailed", "status 137"),
         (ended(1, "log\n" * 900 + "the last line"), "PodFailed", "log the last line. See `kubectl logs"),
+        (ended(1, f"dit: KeyError: {'x' * 900}{wiring.LOG_MARK}a line"), "PodFailed", "1. dit: KeyError"),
+        (ended(1), "PodFailed", "-c stage --previous"),
         (ended(78, "It has vLLM-Omni 0.28.0."), "ImageMismatch", "does not suit the plan. It has"),
         (ended(0), "Healthy", ""),
         (ended(1, ready=True), "Healthy", ""),

@@ -12,7 +12,6 @@ from omnistage_operator import (
     planning,
     preview,
     retirement,
-    runtimes,
     status,
 )
 from omnistage_operator.manifests import gateway, support
@@ -44,7 +43,7 @@ class World:
     def __init__(self, manifest, *objects):
         self.manifest, self.objects, self.settings = manifest, list(objects), SETTINGS
         self.children, self.served, self.refused = [], None, {}
-        self.now, self.failures = NOW, []
+        self.now, self.generation, self.failures = NOW, 1, []
         self._uids = map(str, itertools.count())
 
     @property
@@ -55,8 +54,8 @@ class World:
         """One pass. Returns what it did to pods and gateways, such as `+thinker@a` or `-gateway`."""
         seen, pipeline = self.seen, loading.parse(self.manifest)
         free = room(*self.objects, *(body for body in self.children if body["kind"] in books.READERS))
-        cells = seen.replicas if runtimes.of(pipeline.spec).in_cells else []
-        failed = failures.review(cells, self.failures, free, 1, self.now)
+        review = failures.Review(pipeline, self.generation, self.settings, seen, self.now)
+        failed = review.of(self.failures, free)
         self.failures = failed.failures
         planner = planning.Planner(pipeline, self.settings, seen, self.refused, failed.doomed, self.now)
         self.plan = planner.plan(free)
@@ -72,8 +71,9 @@ class World:
             done += [] if seen.of_kind("Deployment", revision.id) else ["+gateway"]
             self._put(gateway.deployment(revision))
         done += [self.delete(body) for body in retirement.retired(self.plan.goal, seen, self.now)]
-        troubles = [*self.plan.troubles(), *failed.troubles]
-        report = status.of_valid(self.plan.goal, seen, step.placed, troubles, self.now)
+        report = status.of_valid(
+            self.plan.goal, seen, step.placed, self.plan.troubles(), failed.troubles, self.now
+        )
         self.served, self.findings = report.fields["revision"], report.findings
         return [action for action in done if action]
 
@@ -100,7 +100,7 @@ class World:
         if body["kind"] not in ("Pod", "Deployment"):
             return self.children.remove(body)
         for each in self.children:
-            if observed.name_of(each) == observed.name_of(body):
+            if observed.name_of(each) == observed.name_of(body) and each["kind"] in ("Pod", "Deployment"):
                 each["metadata"]["deletionTimestamp"] = self.now.isoformat()
         return f"-{_label(body)}"
 

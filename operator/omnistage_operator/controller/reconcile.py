@@ -15,7 +15,6 @@ from omnistage_operator import (
     provisioning,
     refusals,
     retirement,
-    runtimes,
     status,
     troubles,
 )
@@ -79,8 +78,8 @@ class Pass:
         standing = self._before.refusals if self._before.observed_generation == self._generation else []
         verdict = refusals.review(seen.replicas, standing, memory.stuck_since, self._now)
         room = await turn.room()
-        cells = seen.replicas if runtimes.of(pipeline.spec).in_cells else []
-        failed = failures.review(cells, self._before.failures, room, self._generation, self._now)
+        review = failures.Review(pipeline, self._generation, self._settings, seen, self._now)
+        failed = review.of(self._before.failures, room)
         doomed = failed.doomed | {
             each: f"the node {pod.node} refused it" for each, pod in verdict.refused.items()
         }
@@ -105,8 +104,8 @@ class Pass:
         memory.stuck_since, memory.waiting = verdict.stuck_since, plan.planner if plan.step.unplaced else None
         memory.wants_time = pending or draining or failed.waiting or bool(verdict.refusals or memory.setbacks)
         unplaced = await asyncio.to_thread(plan.troubles) if plan.step.unplaced else plan.troubles()
-        found = [*self._troubles, *unplaced, *failed.troubles]
-        report = status.of_valid(plan.goal, seen, placed, found, self._now)
+        found = [*self._troubles, *unplaced]
+        report = status.of_valid(plan.goal, seen, placed, found, failed.troubles, self._now)
         remembered = {"refusals": verdict.refusals, "failures": failed.failures}
         remarks = {"warnings": plan.warnings(), "wiring": plan.changes()}
         return report._replace(fields=report.fields | remembered | remarks)
@@ -160,8 +159,9 @@ class Pass:
             notable = each.status == "True" and each.type in ("Ready", "Degraded")
             if notable and each.reason != was.get(each.type):
                 await self._children.tell(each.reason, each.message, warning=each.type == "Degraded")
+        told = {(each.uid, each.time, each.message) for each in self._before.failures}
         for failure in after.failures:
-            if failure not in self._before.failures:
+            if (failure.uid, failure.time, failure.message) not in told:
                 news = f"The cell {failure.cell} failed on {failure.node}. {failure.message}"
                 await self._children.tell(Reason.CELL_FAILED, news, warning=True)
         for warning in after.warnings:

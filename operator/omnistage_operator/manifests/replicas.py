@@ -48,11 +48,9 @@ def build(role: str, name: str, sites: Sequence[Site]) -> list[Json]:
         if site.offer and site.offer.selector is not None:
             claims.append(_claim(site.option, site.offer, part, site.notes[names.NODE]))
         for pod in site.option.pods:
-            head = {
-                "apiVersion": "v1",
-                "kind": "Pod",
-                "metadata": {"name": _numbered(name, len(pods), count)},
-            }
+            # A long name ends in a hash, so it cannot give the order.
+            own = {"name": _numbered(name, len(pods), count), "annotations": {names.INDEX: str(len(pods))}}
+            head = {"apiVersion": "v1", "kind": "Pod", "metadata": own}
             pods.append(common.layered([head, pod, *_placing(site, part, pod)]))
     groups = [(site.option.entry, site.option.group) for site in sites]
     links = runtimes.of(revision.pipeline.spec).links(revision, name, pods, groups)

@@ -9,6 +9,7 @@ from omnistage_operator import names, revisions, runtimes
 from omnistage_operator.manifests import common
 
 MODELS_DIR = "/models"
+_PASSWD = "/etc/passwd"
 
 # Unlike an extended resource, these can be used without a limit.
 _ELASTIC = ("cpu", "memory", "ephemeral-storage")
@@ -17,8 +18,14 @@ _ELASTIC = ("cpu", "memory", "ephemeral-storage")
 _PLATFORM_LAYERS: dict[Platform, Json] = {
     # CUDA images ask for every GPU, and get them all on a node whose default runtime is NVIDIA's.
     "cpu": common.stage_container(env=common.variables({"NVIDIA_VISIBLE_DEVICES": "void"})),
-    # Ascend's device files belong to this group.
-    "npu": {"spec": {"securityContext": {"supplementalGroups": [1000]}}},
+    "npu": {
+        "spec": {
+            # Ascend's device files belong to this group.
+            "securityContext": {"supplementalGroups": [1000]},
+            # Its compiler writes kernel_meta into the working directory.
+            "containers": [{"name": "stage", "workingDir": "/tmp"}],
+        }
+    },
 }
 
 
@@ -39,8 +46,23 @@ def build(revision: revisions.Revision, entry: Accelerator, group: resolve.Group
             "metadata": {"labels": labels, "annotations": annotations},
             "spec": {"restartPolicy": "Always"},
         }
-        pods.append(common.layered([*_layers(revision, entry, image, unit, turn), ours]))
+        pod = common.layered([*_layers(revision, entry, image, unit, turn), ours])
+        pods.append(_with_account(pod) if entry.platform == "npu" and group.devices > 1 else pod)
     return pods
+
+
+def _with_account(pod: Json) -> Json:
+    """HCCL, which links Ascend chips, does not start for a user that /etc/passwd lacks."""
+    (stage,) = (each for each in pod["spec"]["containers"] if each["name"] == "stage")
+    user = (pod["spec"].get("securityContext", {}) | stage.get("securityContext", {})).get("runAsUser")
+    if user != common.USER or any(each["mountPath"] == _PASSWD for each in stage.get("volumeMounts", [])):
+        return pod
+    accounts = f"root:x:0:0::/root:/bin/sh\nomnistage:x:{user}:{user}::/tmp:/bin/sh\n"
+    file = {"path": "passwd", "fieldRef": {"fieldPath": f"metadata.annotations['{names.PASSWD}']"}}
+    mount = {"name": "passwd", "mountPath": _PASSWD, "subPath": "passwd", "readOnly": True}
+    layer = common.stage_container(volumeMounts=[mount])
+    layer["spec"]["volumes"] = [{"name": "passwd", "downwardAPI": {"items": [file]}}]
+    return common.layered([pod, layer, {"metadata": {"annotations": {names.PASSWD: accounts}}}])
 
 
 def _layers(
