@@ -1119,8 +1119,8 @@ spec:
                       type: string
                     replaceAt:
                       type: string
-                      description: When the cell's pods are replaced. A cell of one
-                        pod restarts where it is.
+                      description: When the cell's pods are replaced. Unset, they
+                        restart where they are.
                       format: date-time
                     observedGeneration:
                       description: The generation of the spec at the time.

@@ -108,7 +108,7 @@ class Failure(base.Written):
     time: str = Field(json_schema_extra={"format": "date-time"})
     """When it failed."""
     replace_at: str | None = Field(None, json_schema_extra={"format": "date-time"})
-    """When the cell's pods are replaced. A cell of one pod restarts where it is."""
+    """When the cell's pods are replaced. Unset, they restart where they are."""
     observed_generation: int
     """The generation of the spec at the time."""
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from omnistage_api import Json, wiring
 from omnistage_api.status import Reason
-from omnistage_operator import observed, troubles
+from omnistage_operator import names, observed, troubles
 from omnistage_operator.observed import Observed, Pod
 from omnistage_operator.troubles import Trouble
 
@@ -41,7 +41,8 @@ def _of_container(pod: Pod, container: Json) -> Trouble | None:
     state = container.get("state", {})
     waiting = state.get("waiting", {})
     if waiting.get("reason") in _NO_IMAGE:
-        value = f"for {pod.platform} under images" if container["name"] == "stage" else "images.omnistage"
+        stage = container["name"] == "stage"
+        value = observed.annotation(pod.body, names.IMAGE_VALUE) if stage else "images.omnistage"
         return Trouble(
             Reason.IMAGE_UNAVAILABLE,
             f"The image {container['image']} cannot be pulled for the pod {pod.name}. Push it, or correct "

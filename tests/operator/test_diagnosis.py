@@ -41,3 +41,13 @@ def test_many_troubles_of_one_kind_do_not_hide_another():
     message = findings(*[ended(1)] * 8, ended(137, reason="OOMKilled")).message
     assert "was OOMKilled" in message
     assert message.endswith("And 3 more.")
+
+
+def test_an_image_that_cannot_be_pulled_names_its_helm_value():
+    container = {
+        "name": "stage",
+        "image": "x",
+        "ready": False,
+        "state": {"waiting": {"reason": "ErrImagePull"}},
+    }
+    assert "the Helm value images.runtime.cuda." in findings({"containerStatuses": [container]}).message

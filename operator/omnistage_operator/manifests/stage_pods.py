@@ -40,6 +40,7 @@ def build(revision: revisions.Revision, entry: Accelerator, group: resolve.Group
         annotations = {
             names.STAGE: name,
             names.DEVICES: str(group.devices),
+            names.IMAGE_VALUE: f"images.{runtimes.of(revision.pipeline.spec).images}.{entry.platform}",
             names.UNIT: unit.model_dump_json(),
         }
         ours = {
