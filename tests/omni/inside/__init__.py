@@ -6,7 +6,7 @@ from pathlib import Path
 from hack import paths
 from tests.omni import upstream
 
-# After NIXL has been used, the interpreter may spin for ever as it shuts down.
+# A shutdown of the interpreter would free NIXL's agents, which can spin for ever.
 PYTEST = "import os, sys, pytest; os._exit(pytest.main(sys.argv[1:]))"
 ON_LOOPBACK = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo", "MC_TCP_BIND_ADDRESS": "127.0.0.1"}
 OPTIONS = ["--quiet", "--tb=short", "-p", "no:cacheprovider"]
