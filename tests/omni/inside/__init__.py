@@ -6,10 +6,11 @@ from pathlib import Path
 from hack import paths
 from tests.omni import upstream
 
-# A shutdown of the interpreter would free NIXL's agents, which can spin for ever.
-PYTEST = "import os, sys, pytest; os._exit(pytest.main(sys.argv[1:]))"
+# Collecting what upstream's network connectors leave behind can wait for ever in ZeroMQ. So nothing collects
+# garbage: not Python, not pytest's `unraisableexception` plugin, and not the interpreter's shutdown.
+PYTEST = "import gc, os, sys, pytest; gc.disable(); os._exit(pytest.main(sys.argv[1:]))"
 ON_LOOPBACK = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo", "MC_TCP_BIND_ADDRESS": "127.0.0.1"}
-OPTIONS = ["--quiet", "--tb=short", "-p", "no:cacheprovider"]
+OPTIONS = ["--quiet", "--tb=short", "-p", "no:cacheprovider", "-p", "no:unraisableexception"]
 
 
 def environment(*folders, **extra):

@@ -14,8 +14,6 @@ from tests.omni.inside.parts import Pod, Request, handles_for_runner_v2, receive
 pytestmark = pytest.mark.timeout(120)
 NIXL, MOONCAKE = NixlConnector.__name__, MooncakeTransferEngineConnector.__name__
 both = pytest.mark.parametrize("connector", [NIXL, MOONCAKE])
-# Freeing a NIXL agent that has read from another in the same process never returns.
-NEVER_FREED = []
 
 
 @pytest.fixture(autouse=True)
@@ -113,7 +111,6 @@ def test_nixl_streams_through_a_middle_stage(pod):
     for stage_id, each in enumerate(pods):
         each.enter().runner(stage_id)
         adapters.append(each.adapter(stage_id))
-    NEVER_FREED.extend(adapter.connector._agent for adapter in adapters)
     for n in (0, 1):
         send_chunk(adapters[n], "a", torch.tensor([n, 7]))
         assert receive_chunk(adapters[n + 1], Request("a", pods[n].client(n))) == [n, 7]
