@@ -47,6 +47,11 @@ def test_only_the_heads_first_command_serves():
     ]
 
 
+def test_the_head_is_slow_to_drop_a_busy_replica():
+    head, _ = members(omni())
+    assert int(flags(head)[0]["--omni-heartbeat-timeout"]) > 30
+
+
 def test_a_revision_goes_with_a_hub_id_and_not_with_a_folder():
     (member,) = members(omni("qwen3_tts", modelRevision="v2"))
     assert flags(member)[0]["--revision"] == "v2"

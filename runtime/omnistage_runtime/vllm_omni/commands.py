@@ -13,6 +13,9 @@ from omnistage_api import Json
 from omnistage_api.cells import transports
 from omnistage_api.cells.member import API_PORT, CONNECTOR, MASTER_PORT, Member, MemberStage
 
+HEARTBEAT_SECONDS = 300
+"""The head drops a silent replica for good, even one that was only busy. The launchers see deaths sooner."""
+
 
 class Command(NamedTuple):
     stage_id: int | None
@@ -57,6 +60,8 @@ def of(
         flags = (headless if member.index or found else server) | _overrides(stage)
         flags |= {"stage-id": stage.stage_id, "omni-dp-size-local": stage.replicas}
         flags |= {"omni-master-address": head_address, "omni-master-port": master_port}
+        if not (member.index or found):
+            flags["omni-heartbeat-timeout"] = HEARTBEAT_SECONDS
         found.append(Command(stage.stage_id, _arguments(model, flags), stage.env, stage.joins_late))
     return found
 
