@@ -12,7 +12,7 @@ import pytest
 from omnistage_runtime.connectors.handshake import HandshakeError, Membership
 from omnistage_runtime.vllm_omni.plugin import wire
 from omnistage_runtime.vllm_omni.plugin.sender import Sender
-from omnistage_runtime.vllm_omni.plugin.shelf import Shelf
+from omnistage_runtime.vllm_omni.plugin.shelf import MAX_HELD_SECONDS, Shelf
 from omnistage_runtime.vllm_omni.plugin.source import (
     COMPLAINT_SECONDS,
     FORGET_SECONDS,
@@ -275,3 +275,12 @@ def test_an_idle_sender_drops_payloads_by_age(ends, monkeypatch):
     until(lambda: sender.held() == ["young"])
     with pytest.raises(PayloadGoneError, match="max_held_seconds=100"):
         ends.source(sender.address).take("old", LONG)
+
+
+def test_by_default_a_payload_outlasts_twenty_videos_of_a_quarter_of_an_hour():
+    now = 0
+    shelf = Shelf(max_bytes=1 << 20, max_seconds=MAX_HELD_SECONDS, clock=lambda: now)
+    shelf.add(payload("last in the queue"))
+    now += 20 * 15 * 60
+    shelf.expire()
+    assert shelf.keys() == ["last in the queue"]

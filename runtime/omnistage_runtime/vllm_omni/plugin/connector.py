@@ -25,12 +25,11 @@ from omnistage_api.cells.member import CONNECTOR
 from omnistage_runtime.connectors.handshake import Membership
 from omnistage_runtime.vllm_omni.plugin import logger
 from omnistage_runtime.vllm_omni.plugin.sender import Sender
-from omnistage_runtime.vllm_omni.plugin.shelf import Shelf
+from omnistage_runtime.vllm_omni.plugin.shelf import MAX_HELD_SECONDS, Shelf
 from omnistage_runtime.vllm_omni.plugin.source import Source
 from omnistage_runtime.vllm_omni.plugin.wire import Address, Frame, Kind
 
 _MAX_HELD_BYTES = 4 << 30
-_MAX_HELD_SECONDS = 3600
 _KV_WAIT_SECONDS = 0.5
 
 
@@ -58,7 +57,7 @@ class OmnistageConnector(OmniConnectorBase):  # type: ignore[misc]
         self._base_port = int(config["zmq_port"])
         self._shelf = Shelf(
             max_bytes=int(config.get("max_held_bytes", _MAX_HELD_BYTES)),
-            max_seconds=float(config.get("max_held_seconds", _MAX_HELD_SECONDS)),
+            max_seconds=float(config.get("max_held_seconds", MAX_HELD_SECONDS)),
         )
         self.update_sender_info(config.get("sender_host"), config.get("sender_zmq_port"))
 

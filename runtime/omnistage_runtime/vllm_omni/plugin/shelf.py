@@ -12,6 +12,8 @@ from collections.abc import Callable
 from omnistage_runtime.vllm_omni.plugin import logger
 from omnistage_runtime.vllm_omni.plugin.wire import Frame, Kind
 
+MAX_HELD_SECONDS = 24 * 3600
+"""A diffusion stage fetches a payload only in its turn, which may come after hours of other videos."""
 _MAX_NOTES = 10_000
 
 
