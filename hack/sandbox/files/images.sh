@@ -24,9 +24,11 @@ load() {
     rm -r "$layout"
 }
 
-# Drops the layers of replaced images now, and not in the middle of a load.
-collect_garbage() {
-    ctr leases delete --sync "$(ctr leases create)"
+# The old image keeps a name until the new one is unpacked, or layers that they share may be collected midway.
+replace() {
+    ctr images tag --force "$1" localhost/replaced:dev &>/dev/null || true
+    load "$1"
+    ctr images remove --sync localhost/replaced:dev
 }
 
 printf '[global]\ncert = /run/ca.crt\nindex-url = %s\ndisable-pip-version-check = true\n' "$INDEX" >/run/pip.conf
@@ -49,8 +51,7 @@ export CONTAINERD_NAMESPACE=k8s.io
 containerd --config <(printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]') --log-level error &
 ctr --connect-timeout 60s version >/dev/null
 for image in localhost/pause:dev localhost/vllm-omni:dev "$OMNISTAGE_IMAGE" "$runtime"; do
-    collect_garbage
-    load "$image"
+    replace "$image"
 done
 for alias in $aliases; do
     ctr images tag --force "$runtime" "$alias"
