@@ -11,3 +11,4 @@ spec:
   pipeline: qwen3_omni_moe
   # Without a claim, every pod downloads the weights again when it is replaced:
   # modelCache: {claimName: models}
+  startupTimeoutSeconds: 3600

@@ -1,0 +1,148 @@
+"""Real vLLM-Omni, with tiny random weights, in pods on different nodes whose GPUs are simulated."""
+
+import base64
+import json
+from concurrent import futures
+
+import pytest
+
+from hack import sandbox
+from omnistage_api.cells import member
+from tests.e2e.tiny import connected, serving, tiny
+from tests.kube import name, uid
+from tests.objects import GPU, NPU, catalogued
+
+pytestmark = pytest.mark.nodes
+
+FRAME_BYTES = 3840
+# Run in a pod, this kills its processes whose name fits a pattern. The first, its init, is immune.
+KILL = "cd /proc; for pid in [0-9]*; do case $(cat $pid/comm) in $0) kill -9 $pid;; esac; done; true"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _two_gpus_and_two_npus_on_every_node(cluster):
+    def offer(node, counts, labels):
+        status = dict.fromkeys(("capacity", "allocatable"), counts)
+        patch = json.dumps({"metadata": {"labels": labels}, "status": status})
+        cluster.kubectl("patch", "node", name(node), "--subresource=status", "--type=merge", "-p", patch)
+
+    card = next(row.labels for row in sandbox.NODES if row.resource == GPU)
+    nodes = json.loads(cluster.kubectl("get", "nodes", "--output=json").stdout)["items"]
+    for node in nodes:
+        offer(node, {GPU: "2", NPU: "2"}, card)
+    yield
+    for node in nodes:
+        labels = {key: node["metadata"]["labels"].get(key) for key in card}
+        offer(node, {each: node["status"]["capacity"].get(each) for each in (GPU, NPU)}, labels)
+
+
+def status_of(space, pipeline):
+    return next(each for each in space.list("omnipipelines") if name(each) == pipeline).get("status", {})
+
+
+def cells_of(space, pipeline):
+    found = {}
+    for pod in space.pods(pipeline):
+        found.setdefault(pod["metadata"]["annotations"]["omnistage.io/replica"], []).append(pod)
+    return list(found.values())
+
+
+def speak(client, seed=1, **more):
+    """Yields the audio chunk by chunk."""
+    request = {"model": "tiny", "input": "Hello there.", "voice": "tiny", "response_format": "pcm"}
+    streamed = client.audio.speech.with_streaming_response
+    with streamed.create(**request, stream_format="sse", extra_body={"seed": seed, **more}) as response:
+        for line in response.iter_lines():
+            event = json.loads(line.removeprefix("data:")) if line.startswith("data: {") else {}
+            if "error" in event:
+                raise ConnectionError(event["error"]["message"])
+            if audio := event.get("audio"):
+                yield base64.b64decode(audio)
+
+
+def paint(client, prompt):
+    images = client.images.generate(model="tiny", prompt=prompt, size="32x32", extra_body={"seed": 1})
+    return base64.b64decode(images.data[0].b64_json)
+
+
+def test_an_image_made_across_nodes_equals_that_of_one_pod(space):
+    space.apply(tiny("ar_diffusion", "split", "PerStage"), tiny("ar_diffusion", "whole", "SinglePod"))
+    serving(space, "split")
+    serving(space, "whole")
+    assert len({pod["spec"]["nodeName"] for pod in space.pods("split")}) == 2
+    assert len(space.pods("whole")) == 1
+    with connected(space, "split") as split, connected(space, "whole") as whole:
+        cat = paint(split, "a cat")
+        assert cat.startswith(b"\x89PNG")
+        assert cat == paint(whole, "a cat") != paint(split, "the sea at night")
+
+
+def test_speech_streams_between_nodes_and_a_dead_member_fails_only_its_own_cell(space):
+    space.apply(tiny("qwen3_tts", "split", "PerStage", replicas=2), tiny("qwen3_tts", "whole", "SinglePod"))
+    serving(space, "whole")
+    with connected(space, "whole") as client:
+        expected = list(speak(client))
+    space.kubectl("delete", "omnipipeline/whole")
+    serving(space, "split", cells=2)
+    for cell in cells_of(space, "split"):
+        assert len({pod["spec"]["nodeName"] for pod in cell}) == 2
+    assert member.CONNECTOR in " ".join(status_of(space, "split")["wiring"])
+
+    with connected(space, "split") as client:
+        assert [len(chunk) // FRAME_BYTES for chunk in expected] == [1, 10, 10, 10, 9]
+        assert list(speak(client)) == expected != list(speak(client, seed=2))
+        # A worker's engine, which its launcher reports; then a head's API server together with its launcher.
+        for index, processes, cause in ((1, "VLLM::*", "OutOfMemory"), (0, "python3", "PodFailed")):
+            assert kill_one_of_two_cells(space, client, index, processes) == cause
+            serving(space, "split", cells=2)
+            with futures.ThreadPoolExecutor() as threads:
+                assert list(threads.map(lambda _: list(speak(client)), "ab")) == [expected] * 2
+
+
+def kill_one_of_two_cells(space, client, index, processes):
+    doomed, spared = cells_of(space, "split")
+    victim = doomed[index]
+    # The gateway gives each cell one of them.
+    streams = [speak(client, max_new_tokens=501), speak(client, max_new_tokens=501)]
+    firsts = [next(stream) for stream in streams]
+    with futures.ThreadPoolExecutor() as threads:
+        rests = [threads.submit(b"".join, stream) for stream in streams]
+        space.kubectl("exec", name(victim), "--", "sh", "-c", KILL, processes)
+        failed, finished = futures.as_completed(rests)
+    with pytest.raises(ConnectionError, match=victim["metadata"]["annotations"]["omnistage.io/replica"]):
+        failed.result()
+    assert len(firsts[0] + finished.result()) == 500 * FRAME_BYTES
+
+    space.until(lambda: {*map(uid, doomed)}.isdisjoint(map(uid, space.list("pods"))))
+    failure = status_of(space, "split")["failures"][-1]
+    assert (failure["pod"], failure["node"]) == (name(victim), victim["spec"]["nodeName"])
+    assert (failure["exitCode"], "pid=" in failure["log"]) == (137, True)
+    assert {*map(uid, spared)} < {*map(uid, space.pods("split"))}
+    return failure["reason"]
+
+
+@pytest.mark.parametrize(
+    ("change", "reason", "words"),
+    [
+        ({"model": "example/absent", "modelCache": {"offline": True}}, "ModelUnavailable", "example/absent"),
+        (
+            {"placement": {"accelerators": [{"platform": "cuda", "image": "localhost/omnistage:dev"}]}},
+            "ImageMismatch",
+            "vLLM-Omni",
+        ),
+    ],
+)
+def test_status_says_why_a_cell_cannot_start(space, change, reason, words):
+    space.apply(tiny("qwen3_tts", "demo", "PerStage", **change))
+    assert words in space.condition("Degraded", reason)
+
+
+def test_a_pod_with_several_ascend_chips_has_an_account_and_can_write_where_it_runs(space):
+    script = "trap exit TERM; touch kernel_meta && id -un; sleep 600 & wait"
+    stage = {"name": "stage", "command": ["sh", "-c", script]}
+    manifest = catalogued("qwen3_tts", "any", podTemplate={"spec": {"containers": [stage]}})
+    manifest["spec"]["stageOverrides"] = {"0": {"devices": "0,1", "tensor_parallel_size": 2}}
+    manifest["spec"]["placement"] = {"accelerators": [{"platform": "npu"}]}
+    space.apply(manifest)
+    (pod,) = space.until(lambda: [each for each in space.pods() if each["status"]["phase"] == "Running"])
+    assert space.until(lambda: space.kubectl("logs", name(pod), "--container=stage")) == "omnistage\n"

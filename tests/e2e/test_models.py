@@ -1,0 +1,59 @@
+"""Tiny Qwen3-Omni, HunyuanImage-3 and MiniMax-H3, with each stage on a node of its own.
+
+tests/omni compares their answers with those of one plain server.
+"""
+
+import io
+import re
+from types import SimpleNamespace
+
+import av
+import pytest
+
+from tests.e2e.tiny import connected, serving, tiny
+from tests.kube import name
+from tests.omni import test_hunyuan_image3 as hunyuan
+from tests.omni import test_minimax_h3 as minimax
+from tests.omni import test_qwen3_omni as qwen
+
+pytestmark = [pytest.mark.nodes, pytest.mark.slow]
+
+
+@pytest.fixture
+def cell(space, request):
+    model, stages = request.param
+    space.apply(tiny(model, "demo", "PerStage", platform="cpu", gateway={"replicas": 2}))
+    serving(space, "demo")
+    pods = space.pods()
+    assert len({pod["spec"]["nodeName"] for pod in pods}) == stages
+
+    def logs():
+        return [space.kubectl("logs", name(pod), "--container=stage") for pod in pods]
+
+    with connected(space, "demo") as client:
+        yield SimpleNamespace(client=client, model="tiny", logs=logs)
+
+
+@pytest.mark.parametrize("cell", [("qwen3_omni", 3)], indirect=True)
+def test_qwen3_omni_streams_speech_through_a_middle_stage(cell):
+    answer = qwen.ask(cell, qwen.picture("red"), qwen.words("What is this?"))
+    assert (len(answer.text), answer.frames) == (12, [4, 10, 10])
+    assert answer.samples.std() > 1000
+
+
+@pytest.mark.parametrize("cell", [("hunyuan_image3", 2)], indirect=True)
+def test_hunyuan_image3_reuses_the_kv_cache_from_another_node(cell):
+    assert hunyuan.generate(cell, "a red fox", hunyuan.THINK).shape == (64, 64, 3)
+    assert re.findall(r"positive_reuse_len=(\d+)", cell.logs()[-1]) == [str(hunyuan.THOUGHT)]
+
+
+@pytest.mark.filterwarnings("ignore:The Sora API:DeprecationWarning")
+@pytest.mark.parametrize("cell", [("minimax_h3", 2)], indirect=True)
+def test_minimax_h3_makes_a_video_from_an_upload_through_any_gateway(cell, space):
+    # A new connection each time, so that the Service chooses a gateway anew.
+    videos = cell.client.with_options(default_headers={"Connection": "close"}).videos
+    job = videos.create(**minimax.VIDEO | {"model": "tiny", "input_reference": minimax.picture("red")})
+    space.until(lambda: videos.retrieve(job.id).status == "completed")
+    with av.open(io.BytesIO(videos.download_content(job.id).content)) as video:
+        assert len(video.streams.audio) == 1
+        assert sum(1 for _ in video.decode(video=0)) == minimax.FRAMES

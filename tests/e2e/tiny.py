@@ -1,0 +1,43 @@
+"""Puts the tiny checkpoints of tests/omni into pods."""
+
+import contextlib
+
+from hack.demo import conversation
+from tests.omni import servers, upstream
+
+
+def tiny(model, pipeline, layout, /, platform="cuda", **more):
+    """The pods get the checkpoint, and the plugin that lets vLLM-Omni compute on a CPU."""
+    spec = servers.manifest(model)["spec"]
+    shared = {"model": spec["model"], "cpu": str(upstream.PLUGIN)}
+    volumes = [{"name": each, "hostPath": {"path": path}} for each, path in shared.items()]
+    stage = {
+        "name": "stage",
+        "env": [{"name": "PYTHONPATH", "value": "/cpu"}],
+        "volumeMounts": [{"name": each, "mountPath": f"/{each}", "readOnly": True} for each in shared],
+    }
+    spec |= {
+        "model": "/model",
+        "servedModelName": "tiny",
+        "placement": {"layout": layout, "strategy": "Spread", "accelerators": [{"platform": platform}]},
+        "podTemplate": {"spec": {"volumes": volumes, "containers": [stage]}},
+    }
+    return servers.manifest(model) | {"metadata": {"name": pipeline}, "spec": spec | more}
+
+
+@contextlib.contextmanager
+def connected(space, pipeline):
+    with (
+        space.cluster.forward(space.name, pipeline, 8000) as url,
+        conversation.connect(f"{url}/v1") as client,
+    ):
+        yield client.with_options(max_retries=0, timeout=600)
+
+
+def serving(space, pipeline, cells=1):
+    """Wait until the gateway knows of every cell."""
+    space.patience = 900
+    space.condition("Progressing", "Complete", pipeline)
+    with connected(space, pipeline) as client:
+        health = str(client.base_url.join("/health"))
+        space.until(lambda: client._client.get(health).json()["cells"] == cells)
