@@ -97,7 +97,7 @@ def test_every_shipped_deploy_file_is_stored_whole_when_pasted_or_imported(clust
         imported = importing.convert(json.dumps(values).encode(), Path(name), "example/model").manifest
         sent += [imported, manifests.omni(pipeline, deploy=values)]
     text = "---\n".join(map(documents.write, sent))
-    applied = cluster.kubectl("apply", "--server-side", *DRY_RUN, input=text)
+    applied = cluster.kubectl("apply", "--server-side", "--namespace=trials", *DRY_RUN, input=text)
     assert applied.stderr == ""
     assert [item["spec"] for item in json.loads(applied.stdout)["items"]] == [item["spec"] for item in sent]
     assert len(sent) == 220
