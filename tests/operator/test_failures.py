@@ -86,13 +86,13 @@ def test_the_member_at_fault_gets_time_to_be_reported(world, reported):
 
 
 def test_a_cell_that_keeps_failing_is_replaced_ever_more_slowly(world):
-    delays = []
-    for _ in range(7):
+    for delay in (0, 10, 40, 120, 300, 300):
         exits(world, 1, 1)
-        world.step()
-        delays.append(next(seconds for seconds in range(0, 999, 10) if wait(world, 10 * bool(seconds))))
+        assert world.step() == []
+        assert not delay or wait(world, delay - 1) == []
+        assert wait(world, min(delay, 1)) == REPLACED
         world.finish_deleting()
-    assert (delays, len(world.failures)) == ([0, 10, 40, 120, 300, 300, 300], 5)
+    assert len(world.failures) == 5
 
 
 def test_a_cell_that_has_formed_again_by_itself_is_left_alone(world):
