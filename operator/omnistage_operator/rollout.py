@@ -160,15 +160,13 @@ class Rollout:
 
     def _launch(self, role: Role, decisions: list[placement.Decision]) -> Launch:
         own = [decision for decision in decisions if decision.spot.unit in role.units]
-        spots = [decision.spot for decision in own]
-        sites = [
-            replicas.pinned(spot.way.option, *spot.way.portion, spot.node, why)
-            for spot, why in zip(
-                spots, (explanation.decided(each, self.refused) for each in own), strict=True
-            )
-        ]
+        sites = list(map(self._site, own))
         name = self.name(role, [site.option for site in sites])
-        return Launch(role, replicas.build(role.name, name, sites), spots)
+        return Launch(role, replicas.build(role.name, name, sites), [decision.spot for decision in own])
+
+    def _site(self, decision: placement.Decision) -> replicas.Site:
+        spot, why = decision.spot, explanation.decided(decision, self.refused)
+        return replicas.pinned(spot.way.option, *spot.way.portion, spot.node, why)
 
     def _reserve(self) -> list[Hold]:
         """The quota that the revision's first gateway pod will need."""
