@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from omnistage_api import deploy, errors, layers, routes, sources, topology
+from omnistage_api import deploy, errors, layers, routes, sources, topology, transports
 from omnistage_api.errors import Problem
 from omnistage_api.pipeline import ONLY_FOR_CELLS, UPSTREAM_ONLY, PipelineSpec
 
-_CONNECTORS = ("TcpConnector",)
 _UPSTREAM_KEYS = (
     "base_config",
     "pipeline",
@@ -35,10 +34,7 @@ def keys(spec: PipelineSpec) -> Iterator[Problem]:
                     yield Problem(f"{at}.{key}", f"{UPSTREAM_ONLY}; remove it")
                 else:
                     yield Problem(f"{at}.{key}", f"unknown field; {errors.choices(key, usable)}")
-        for alias, connector in layer.connectors.items():
-            if connector.name not in (None, *_CONNECTORS):
-                remedy = f"use {' or '.join(_CONNECTORS)}"
-                yield Problem(f"{path}.connectors.{alias}.name", f"the native runtime lacks it; {remedy}")
+    yield from transports.problems(spec)
     yield from _fixed_keys(spec)
 
 

@@ -42,13 +42,26 @@ def http_port(stage_id: int) -> int:
     return 9100 + stage_id
 
 
+class Connector(BaseModel, frozen=True):
+    """What carries one edge of the native runtime."""
+
+    name: str | None = None
+    """Unset, it is the best for where the two ends find themselves."""
+    settings: Json = {}
+
+
 class GraphStage(TopologyStage):
     """A topology's stage with its model filled in."""
 
     model: str
     model_revision: str
     edge: Json = {}
-    """The `extra` of the connector on its incoming edge."""
+    """The `extra` of the connectors on its incoming edges, less their own settings."""
+    connectors: dict[int, Connector] = {}
+    """By source, for the incoming edges that say anything about their transport."""
+
+    def connector(self, source: int) -> Connector:
+        return self.connectors.get(source) or Connector()
 
 
 class Graph(BaseModel, frozen=True):

@@ -21,6 +21,8 @@ class Chunk:
     text: str = ""
     tensors: Tensors = field(default_factory=dict)
     meta: Json = field(default_factory=dict)
+    source: int | None = field(default=None, compare=False)
+    """In a received chunk, the stage that sent it, or -1 for the gateway."""
 
 
 def audio(samples: NDArray[Any], sample_rate: int) -> Chunk:

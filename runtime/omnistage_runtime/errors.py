@@ -4,9 +4,17 @@
 class RequestError(Exception):
     """Ends one request. It crosses links unchanged, and reaches the client with this HTTP status."""
 
-    def __init__(self, message: str, status: int = 400, param: str | None = None, code: str | None = None):
+    def __init__(
+        self,
+        message: str,
+        status: int = 400,
+        param: str | None = None,
+        code: str | None = None,
+        retry_after: float | None = None,
+    ) -> None:
         super().__init__(message)
         self.message, self.status, self.param, self.code = message, status, param, code
+        self.retry_after = retry_after
 
 
 class UnavailableError(RequestError):
@@ -14,6 +22,13 @@ class UnavailableError(RequestError):
 
     def __init__(self, message: str) -> None:
         super().__init__(message, 503, code="stage_unavailable")
+
+
+class BusyError(RequestError):
+    """This replica cannot take one more request without harming those that it has. Another may."""
+
+    def __init__(self, message: str, retry_after: float) -> None:
+        super().__init__(message, 429, code="overloaded", retry_after=retry_after)
 
 
 class StartError(Exception):

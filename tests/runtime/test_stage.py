@@ -21,7 +21,7 @@ class Peer:
         return (await anext(self._frames)).message
 
     async def announce(self, ticket):
-        self.send(messages.Announce(ticket, {}, GATEWAY, None, emit=True))
+        self.send(messages.Announce(ticket, {}, [GATEWAY], {}, emit=True))
         assert await self.next() == messages.Accepted(ticket, 0)
 
 
@@ -47,7 +47,7 @@ async def test_an_engine_that_ignores_its_input_still_waits_until_every_stage_ha
 async def test_a_later_attempt_fences_off_the_earlier_one(peer):
     await peer.announce(FIRST)
     await peer.announce(SECOND)
-    peer.send(messages.Announce(FIRST, {}, GATEWAY, None, emit=True))
+    peer.send(messages.Announce(FIRST, {}, [GATEWAY], {}, emit=True))
     peer.send(messages.Data(FIRST, GATEWAY, 0, "stale", {}))
     peer.send(messages.Abort(FIRST))
     peer.send(messages.End(SECOND, GATEWAY, 0))

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from typing import Self
 
+from omnistage_api import Json
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages
 from omnistage_runtime.connectors.frames import Frame
@@ -60,8 +61,8 @@ class Outlet:
         self._debt.cost += cost(chunk)
         self._sent += 1
 
-    def end(self) -> None:
-        self._open_link().send(messages.End(self._ticket, self._sender, self._sent))
+    def end(self, report: Json | None = None) -> None:
+        self._open_link().send(messages.End(self._ticket, self._sender, self._sent, report or {}))
 
     def _open_link(self) -> Link:
         if self._link.closed:
@@ -101,7 +102,8 @@ class Inbox:
             self.fail(RequestError(lost, 500))
         elif isinstance(message, messages.Data):
             source.received += 1
-            self._queue.put_nowait((message.sender, Chunk(message.text, frame.tensors, message.meta)))
+            chunk = Chunk(message.text, frame.tensors, message.meta, message.sender)
+            self._queue.put_nowait((message.sender, chunk))
         else:
             source.ended = True
             if all(other.ended for other in self._sources.values()):

@@ -32,10 +32,10 @@ class _Message(msgspec.Struct, tag=True, array_like=True, frozen=True):
 class Announce(_Message, frozen=True):
     ticket: Ticket
     params: Json
-    feeder: int
-    """Who sends the input: the stage before, or GATEWAY."""
-    target: Address | None
-    """The replica of the next stage, if the request goes on."""
+    feeders: list[int]
+    """Who sends the input: earlier stages, or GATEWAY."""
+    targets: dict[int, Address]
+    """The replica of each stage that the request goes on to."""
     emit: bool
     """Whether the gateway wants this stage's output."""
 
@@ -57,6 +57,8 @@ class End(_Message, frozen=True):
     ticket: Ticket
     sender: int
     total: int
+    report: Json = {}
+    """To the gateway: what the stage spent on the request."""
 
 
 class Failed(_Message, frozen=True):
@@ -65,6 +67,7 @@ class Failed(_Message, frozen=True):
     status: int
     param: str | None
     code: str | None
+    retry_after: float | None = None
 
 
 class Abort(_Message, frozen=True):
@@ -80,4 +83,12 @@ class Draining(_Message, frozen=True):
     """The stage is stopping: it finishes what it has, and should be given nothing new."""
 
 
-Message: TypeAlias = Announce | Accepted | Data | End | Failed | Abort | Credit | Draining
+class Inquiry(_Message, frozen=True):
+    """From a feeder, once on a link: its processors need a `Profile`."""
+
+
+class Profile(_Message, frozen=True):
+    model_config: Json
+
+
+Message: TypeAlias = Announce | Accepted | Data | End | Failed | Abort | Credit | Draining | Inquiry | Profile

@@ -3,6 +3,7 @@
 import abc
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import dataclass
+from typing import Any
 
 from omnistage_api import Json, wiring
 from omnistage_runtime.chunks import Chunk
@@ -14,10 +15,17 @@ class Context:
     settings: wiring.StageSettings
     report: Callable[[str], None]
     """Tells whoever waits for the stage what it is doing now."""
+    graph: wiring.Graph | None = None
+    """The whole pipeline. A stage always gives it; a test of one engine need not."""
 
 
 class Engine(abc.ABC):
     """The constructor loads the model, and may block. Nothing that runs after it may."""
+
+    model_config: Json = {}
+    """The model's own configuration, for processors in this stage and in those that feed it."""
+    tokenizer: Any = None
+    """The model's tokenizer, if it has one, for processors in this stage."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -32,6 +40,10 @@ class Engine(abc.ABC):
     def rehearsal(self) -> tuple[Json, list[Chunk]] | None:
         """The parameters and input of a request to run before the stage turns ready."""
         return None
+
+    def rehearsals(self) -> list[tuple[Json, list[Chunk]]]:
+        """For an engine that needs several. They run side by side."""
+        return [rehearsal] if (rehearsal := self.rehearsal()) else []
 
     def check(self) -> None:  # noqa: B027
         """Raise if the engine can no longer serve. The stage then exits, and its pod restarts."""

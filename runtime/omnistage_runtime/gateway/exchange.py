@@ -103,7 +103,9 @@ class _Attempt:
         ):
             replica.requests[self._ticket] = self
             self._links[leg.stage_id].send(
-                messages.Announce(self._ticket, leg.params, feeder, target, leg.emit)
+                messages.Announce(
+                    self._ticket, leg.params, [feeder], {leg.stage_id + 1: target} if target else {}, leg.emit
+                )
             )
 
     def deliver(self, link: Link, frame: Frame) -> None:

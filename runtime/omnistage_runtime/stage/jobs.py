@@ -49,7 +49,7 @@ class Job:
     async def _serve(self) -> None:
         request, stage = self.announcement, self.engine.context.stage
         self.engine.admit(request.params)
-        links = [await self.targets.link(request.target)] if request.target else []
+        links = [await self.targets.link(address) for address in request.targets.values()]
         with contextlib.ExitStack() as stack:
             outlets = [
                 stack.enter_context(flow.Outlet(link, request.ticket, stage.stage_id))

@@ -82,7 +82,7 @@ class Server:
             if earlier.announcement.ticket.attempt >= attempt:
                 return
             task.cancel()
-        inbox = flow.Inbox(announcement.ticket, [announcement.feeder], idle_seconds=None)
+        inbox = flow.Inbox(announcement.ticket, announcement.feeders, idle_seconds=None)
         job = Job(announcement, gateway, inbox, self._engine, self._targets, self._async_chunk)
         task = self._tasks.create_task(job.run())
         self._jobs[request] = job, task
