@@ -88,6 +88,8 @@ class Inbox:
         self._queue: asyncio.Queue[tuple[int, Chunk] | RequestError | None] = asyncio.Queue()
         self.begun = asyncio.Event()
         """Set once a sender has sent anything, if only its end."""
+        self.reports: dict[int, Json] = {}
+        """What each sender said with its end."""
 
     def deliver(self, link: Link, frame: Frame) -> None:
         message = frame.message
@@ -106,6 +108,7 @@ class Inbox:
             self._queue.put_nowait((message.sender, chunk))
         else:
             source.ended = True
+            self.reports[message.sender] = message.report
             if all(other.ended for other in self._sources.values()):
                 self._queue.put_nowait(None)
 
