@@ -1,4 +1,4 @@
-"""What the vLLM engines share: starting `AsyncLLM`, choosing sampling parameters, and reading its errors."""
+"""What the vLLM engines share: starting `AsyncLLM`, putting prompts to it, and reading its errors."""
 
 import contextlib
 import dataclasses
@@ -12,16 +12,20 @@ from typing import Any
 from vllm import AsyncEngineArgs, ModelRegistry, RequestOutput, SamplingParams
 from vllm.exceptions import VLLMClientError
 from vllm.platforms import current_platform
+from vllm.renderers import ChatParams, TokenizeParams
 from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from omnistage_api import Json, errors
+from omnistage_runtime import prompts, warmup
+from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines import weights
 from omnistage_runtime.engines.base import Context, Engine
 from omnistage_runtime.errors import RequestError, StartError
 
 _FILES = ("*.safetensors", "*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py")
 _OLDER_WEIGHTS = ("*.bin", "*.pt")
+_TEMPLATE = ChatParams(chat_template_kwargs={"add_generation_prompt": True})
 
 
 class VllmEngine(Engine):
@@ -31,18 +35,28 @@ class VllmEngine(Engine):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         settings = context.settings
-        _refuse_unknown("engine argument", settings.engine_args, _engine_arguments())
+        _refuse_unknown("engine argument", self.arguments(), _engine_arguments())
         fixed = settings.default_sampling_params | context.stage.sampling_constraints
         _refuse_unknown("sampling parameter", fixed, set(SamplingParams.__struct_fields__))
-        folder = _fetch(context)
+        self.folder = folder = _fetch(context)
         context.report(f"loading {context.stage.model}")
-        arguments = {"model": str(folder), "served_model_name": context.stage.model} | settings.engine_args
+        arguments = {"model": str(folder), "served_model_name": context.stage.model} | self.arguments()
         # What counts is the build that is installed, not the platform that the stage was placed on.
         if current_platform.is_cpu():
             _spare_processes(folder, arguments)
         self.llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments))
         model_defaults = self.llm.model_config.get_diff_sampling_param()
         self._defaults = model_defaults | self.task_defaults | settings.default_sampling_params
+        self.model_config = json.loads(self.llm.model_config.hf_config.to_json_string(use_diff=False))
+        self.tokenizer = self.llm.tokenizer
+        # vLLM counts by the step, not by the request. Synthetic requests all end before a client's can begin.
+        self._muted: list[Any] = []
+        if manager := self.llm.logger_manager:
+            self._muted, manager.stat_loggers = manager.stat_loggers, []
+
+    def arguments(self) -> Json:
+        """What vLLM is started with."""
+        return self.context.settings.engine_args
 
     def sampling(self, asked: Json) -> SamplingParams:
         """The model's defaults, then the deploy spec's, then the request's, then the topology's."""
@@ -53,14 +67,48 @@ class VllmEngine(Engine):
     def admit(self, params: Json) -> None:
         self.sampling(params.get("sampling", {}))
 
+    async def prepare(self, prompt: prompts.ArPrompt, asked: Json) -> tuple[Json, SamplingParams]:
+        """The arguments of `run` or `answer`. A prompt that leaves no room for its answer is refused."""
+        asked = asked | prompt.sampling
+        return dict(await self._tokenize(prompt, asked.get("max_tokens") or 1)), self.sampling(asked)
+
+    async def _tokenize(self, prompt: prompts.ArPrompt, room: int) -> Any:
+        with as_bad_request(None if prompt.messages is None else "messages"):
+            limits = TokenizeParams(
+                max_total_tokens=self.llm.model_config.max_model_len,
+                max_output_tokens=room,
+                add_special_tokens=prompt.messages is None,
+                max_total_tokens_param="max_model_len",
+                max_output_tokens_param="max_tokens",
+            )
+            if prompt.token_ids is not None:
+                plain: Json = {"prompt_token_ids": [int(token) for token in prompt.token_ids]}
+            elif prompt.messages is None:
+                plain = {"prompt": prompt.text}
+            else:
+                return (await self.llm.renderer.render_chat_async([prompt.messages], _TEMPLATE, limits))[1][0]
+            return (await self.llm.renderer.render_cmpl_async([plain], limits))[0]
+
     async def run(self, prompt: Any, sampling: SamplingParams) -> AsyncGenerator[RequestOutput, None]:
         """vLLM's outputs. Closing this generator aborts the request inside vLLM."""
+        if self._muted and not warmup.is_running():
+            self.llm.logger_manager.stat_loggers, self._muted = self._muted, []
+        # One request may put several prompts.
+        name = f"{warmup.current()}-{uuid.uuid4().hex[:8]}"
         try:
-            async with contextlib.aclosing(self.llm.generate(prompt, sampling, uuid.uuid4().hex)) as outputs:
+            async with contextlib.aclosing(self.llm.generate(prompt, sampling, name)) as outputs:
                 async for output in outputs:
                     yield output
         except VLLMClientError as error:
             raise RequestError(str(error)) from error
+
+    async def answer(self, prompt: Json, sampling: SamplingParams) -> AsyncGenerator[Chunk, None]:
+        """A chunk for each of vLLM's steps, also for one whose tokens make no text yet."""
+        generated = 0
+        async with contextlib.aclosing(self.run(prompt, sampling)) as outputs:
+            async for output in outputs:
+                generated += len(output.outputs[0].token_ids)
+                yield as_chunk(output, len(prompt["prompt_token_ids"]), generated)
 
     def check(self) -> None:
         if self.llm.errored:
@@ -68,6 +116,18 @@ class VllmEngine(Engine):
 
     def close(self) -> None:
         self.llm.shutdown()
+
+
+def as_chunk(output: RequestOutput, prompt_tokens: int, completion_tokens: int) -> Chunk:
+    step = output.outputs[0]
+    meta: Json = {"token_ids": list(step.token_ids)}
+    if output.finished:
+        meta |= {"finish_reason": step.finish_reason, "usage": usage(prompt_tokens, completion_tokens)}
+    return Chunk(step.text, meta=meta)
+
+
+def usage(prompt_tokens: int, completion_tokens: int) -> dict[str, int]:
+    return {"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens}
 
 
 @contextlib.contextmanager

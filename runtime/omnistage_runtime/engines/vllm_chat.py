@@ -3,15 +3,12 @@
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 
-from vllm.renderers import ChatParams, TokenizeParams
-
 from omnistage_api import Json
+from omnistage_runtime import prompts, warmup
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines import vllm_base
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.processors import transcripts
-
-_TEMPLATE = ChatParams(chat_template_kwargs={"add_generation_prompt": True})
 
 
 class ChatEngine(vllm_base.VllmEngine):
@@ -26,29 +23,18 @@ class ChatEngine(vllm_base.VllmEngine):
             raise RequestError(message, param="max_tokens")
 
     async def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
-        asked = params["sampling"]
-        prompt = await self._render(
-            await transcripts.fill(params["messages"], inputs), asked.get("max_tokens")
-        )
-        generated = 0
-        async with contextlib.aclosing(self.run(prompt, self.sampling(asked))) as outputs:
-            async for output in outputs:
-                step = output.outputs[0]
-                generated += len(step.token_ids)
-                if output.finished:
-                    usage = {"prompt_tokens": len(prompt["prompt_token_ids"]), "completion_tokens": generated}
-                    yield Chunk(step.text, meta={"finish_reason": step.finish_reason, "usage": usage})
-                elif step.text:
-                    yield Chunk(step.text)
+        prompt, sampling = await self.prepare(await self._prompt(params, inputs), params["sampling"])
+        async with contextlib.aclosing(self.answer(prompt, sampling)) as chunks:
+            async for chunk in chunks:
+                yield chunk
 
-    async def _render(self, messages: list[Json], max_tokens: int | None) -> Json:
-        with vllm_base.as_bad_request("messages"):
-            limits = TokenizeParams(
-                max_total_tokens=self.llm.model_config.max_model_len,
-                max_output_tokens=max_tokens or 1,
-                add_special_tokens=False,
-                max_total_tokens_param="max_model_len",
-                max_output_tokens_param="max_tokens",
-            )
-            _, (prompt,) = await self.llm.renderer.render_chat_async([messages], _TEMPLATE, limits)
-        return dict(prompt)
+    async def _prompt(self, params: Json, inputs: AsyncIterator[Chunk]) -> prompts.ArPrompt:
+        builder = self.context.stage.custom_process_input_func
+        if builder is None or warmup.is_running():
+            return prompts.ArPrompt(messages=await transcripts.fill(params["messages"], inputs))
+        match [prompt async for prompt in inputs]:
+            case [prompts.ArPrompt() as prompt]:
+                return prompt
+            case built:
+                kinds = ", ".join(type(each).__name__ for each in built[:3]) or "nothing"
+                raise RequestError(f"A chat takes one ArPrompt, but {builder} gave {kinds}.", 500)

@@ -1,5 +1,6 @@
 """Sound in, text out, for any model that vLLM can transcribe with. Each clip gives one chunk."""
 
+import collections
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
@@ -46,11 +47,11 @@ class TranscriptionEngine(vllm_base.VllmEngine):
 
     async def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
         async for clip in inputs:
-            pieces = self._split(clip)
+            pieces, usage = self._split(clip), collections.Counter[str]()
             language = params.get("language") or await self._detect_language(pieces[0])
-            texts = [await self._transcribe(piece, language, params) for piece in pieces]
+            texts = [await self._transcribe(piece, language, params, usage) for piece in pieces]
             separator = "" if language in self._model.no_space_languages else " "
-            yield Chunk(separator.join(filter(None, texts)))
+            yield Chunk(separator.join(filter(None, texts)), meta={"usage": dict(usage)})
 
     def _split(self, clip: Chunk) -> list[NDArray[Any]]:
         """The clip in pieces that the model can take, cut where it is quiet."""
@@ -73,7 +74,9 @@ class TranscriptionEngine(vllm_base.VllmEngine):
         _, tokens = await self._complete(prompt, sampling)
         return str(self._model.parse_language_detection_output(tokens, tokenizer))
 
-    async def _transcribe(self, samples: NDArray[Any], language: str | None, params: Json) -> str:
+    async def _transcribe(
+        self, samples: NDArray[Any], language: str | None, params: Json, usage: collections.Counter[str]
+    ) -> str:
         hint = params.get("prompt", "").strip()
         with vllm_base.as_bad_request("prompt" if hint else None):
             request = SpeechToTextParams(
@@ -85,7 +88,9 @@ class TranscriptionEngine(vllm_base.VllmEngine):
             )
             render = self._render_whisper_hint if hint and self._is_whisper else self._render
             prompt = await render(self._model.get_generation_prompt(request))
-        text, _ = await self._complete(prompt, self.sampling(params.get("sampling", {})))
+        text, tokens = await self._complete(prompt, self.sampling(params.get("sampling", {})))
+        read = prompt.get("decoder_prompt", prompt)["prompt_token_ids"]
+        usage.update(vllm_base.usage(len(read), len(tokens)))
         return str(self._model.post_process_output(text)).strip()
 
     async def _render(self, prompt: Any) -> Any:
