@@ -3,7 +3,18 @@
 import itertools
 from collections.abc import Iterator
 
-from omnistage_api import edges, grouping, layers, obstacles, parallelism, routes, sizing, sources, unheeded
+from omnistage_api import (
+    edges,
+    grouping,
+    layers,
+    obstacles,
+    parallelism,
+    processing,
+    routes,
+    sizing,
+    sources,
+    unheeded,
+)
 from omnistage_api.errors import Problem
 from omnistage_api.obstacles import Obstacle
 from omnistage_api.pipeline import Accelerator, PipelineSpec
@@ -27,7 +38,13 @@ def warnings(spec: PipelineSpec) -> list[Problem]:
     first: dict[str, Problem] = {}
     for problem in found:
         first.setdefault(problem.message, problem)
-    return [*unheeded.warnings(spec), *first.values()]
+    return [*unheeded.warnings(spec), *_idle_processors(spec), *first.values()]
+
+
+def _idle_processors(spec: PipelineSpec) -> Iterator[Problem]:
+    stages, async_chunk = sources.stages(spec), sizing.of(spec).async_chunk
+    for stage in stages:
+        yield from processing.idle(stages, stage, async_chunk)
 
 
 def _likely_entries(spec: PipelineSpec) -> list[list[Accelerator]]:
@@ -43,8 +60,8 @@ def _likely_entries(spec: PipelineSpec) -> list[list[Accelerator]]:
 def _idle_batches(spec: PipelineSpec, entry: Accelerator, sized: sizing.Sized) -> Iterator[Obstacle]:
     entered = set()
     if sources.runtime(spec) == "native":
-        entered = {route.start for route in routes.find(sources.stages(spec))[:3] if route}
-    for feeder, stage in itertools.pairwise(sized.stages):
+        entered = {route[0] for route in routes.find(sources.stages(spec))[:3] if route}
+    for feeder, stage in edges.pairs(sized):
         batch, fed = (each.engine_args.get("max_num_seqs") for each in (stage, feeder))
         if batch and fed and batch > fed * feeder.replicas and stage.id not in entered:
             yield Obstacle(
@@ -63,11 +80,10 @@ def _full_devices(spec: PipelineSpec, entry: Accelerator, sized: sizing.Sized) -
 
 def _one_sided_kv(spec: PipelineSpec, entry: Accelerator, sized: sizing.Sized) -> Iterator[Obstacle]:
     paired = {receiver.id for _, receiver in edges.kv(sized)}
-    for stage in sized.stages[1:]:
+    for sender, stage in edges.pairs(sized):
         if stage.engine_args.get("omni_kv_config", {}).get("need_recv_cache") and stage.id not in paired:
-            feeder = sized.stages[stage.id - 1].name
             message = (
-                f"{stage.name} waits for a KV cache that {feeder} never sends; set need_send_cache there"
+                f"{stage.name} waits for a KV cache that {sender.name} never sends; set need_send_cache there"
             )
             yield Obstacle([stage], "omni_kv_config", message)
 

@@ -11,10 +11,13 @@ from omnistage_api import (
     catalogue,
     deploy,
     errors,
+    kv,
     layers,
     native,
     pipeline,
     platforms,
+    processing,
+    shape,
     sizing,
     sources,
     verdicts,
@@ -31,6 +34,7 @@ _NATIVE_ONLY = {
     "model_revision": "set revision in this stage's entry in spec.deploy.stages",
     "model_subdir": "set it in this stage's entry in spec.deploy.stages",
     "sampling_constraints": "set default_sampling_params in spec.deploy.stages",
+    **dict.fromkeys(processing.FIELDS.values(), "remove it"),
 }
 
 warnings = advice.warnings
@@ -95,21 +99,6 @@ def _upstream_topology(spec: PipelineSpec) -> Iterator[Problem]:
         for key in stage.model_dump(include=set(_NATIVE_ONLY), exclude_defaults=True):
             at = f"spec.topology.stages[{index}].{key}"
             yield Problem(at, f"only the native runtime has this; {_NATIVE_ONLY[key]}")
-
-
-def _chain(spec: PipelineSpec) -> Iterator[Problem]:
-    stages = spec.topology.stages if spec.topology else []
-    for index, stage in enumerate(stages):
-        at = f"spec.topology.stages[{index}]"
-        feeders = [index - 1] if index else []
-        if stage.stage_id != index:
-            yield Problem(f"{at}.stage_id", f"stages are numbered in order; set it to {index}")
-        if stage.input_sources != feeders:
-            yield Problem(f"{at}.input_sources", f"stages form a chain; set it to {feeders}")
-        if any(stage.model_stage == earlier.model_stage for earlier in stages[:index]):
-            yield Problem(f"{at}.model_stage", f"{stage.model_stage!r} is taken; give this stage its own")
-        if stage.final_output != (stage.final_output_type is not None):
-            yield Problem(f"{at}.final_output_type", "set it together with final_output: true, or neither")
 
 
 def _ends(spec: PipelineSpec) -> Iterator[Problem]:
@@ -182,12 +171,13 @@ def _cpu_stages(spec: PipelineSpec) -> Iterator[Problem]:
 
 _LAYERS: dict[pipeline.Runtime, tuple[tuple[_Check, ...], ...]] = {
     "native": (
-        (_chain, native.kinds, native.fields, native.keys),
-        (native.engines, _stage_ids, _nesting, _options),
-        (native.reachable, _cpu_stages, verdicts.native),
+        (shape.graph, native.kinds, native.fields, native.keys),
+        (shape.engines, _stage_ids, _nesting, _options),
+        (shape.reachable, _cpu_stages, verdicts.native),
+        (kv.problems,),
     ),
     "vllm-omni": (
-        (_chain, _upstream_keys, _upstream_topology),
+        (shape.graph, _upstream_keys, _upstream_topology),
         (_ends, _stage_ids, _nesting, _options),
         (_cpu_stages, verdicts.upstream),
     ),

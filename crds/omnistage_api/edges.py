@@ -1,29 +1,32 @@
 """What passes between neighbouring stages: through which connector, and whether it is a KV cache."""
 
-import itertools
-
 from omnistage_api import Json
 from omnistage_api.sizing import Sized, Stage
 
 
-def references(sized: Sized, receiver: int) -> list[str | Json]:
-    """What the ends of a stage's incoming edge name as its connector. The sender's comes first."""
-    if receiver == 0:
-        return []
+def pairs(sized: Sized) -> list[tuple[Stage, Stage]]:
+    """Every edge, as its sender and its receiver."""
+    return [
+        (sized.stages[source], stage) for stage in sized.stages for source in stage.topology.input_sources
+    ]
+
+
+def references(sender: Stage, receiver: Stage) -> list[str | Json]:
+    """What the ends of an edge name as its connector. The sender's comes first."""
     ends = (
-        sized.stages[receiver - 1].output_connectors.get(f"to_stage_{receiver}"),
-        sized.stages[receiver].input_connectors.get(f"from_stage_{receiver - 1}"),
+        sender.output_connectors.get(f"to_stage_{receiver.id}"),
+        receiver.input_connectors.get(f"from_stage_{sender.id}"),
     )
     return [end for end in ends if end is not None]
 
 
-def connectors(sized: Sized, receiver: int) -> list[Json]:
-    ends = references(sized, receiver)
+def connectors(sized: Sized, sender: Stage, receiver: Stage) -> list[Json]:
+    ends = references(sender, receiver)
     return [sized.connectors.get(end, {}) if isinstance(end, str) else end for end in ends]
 
 
 def kv(sized: Sized) -> list[tuple[Stage, Stage]]:
-    return [ends for ends in itertools.pairwise(sized.stages) if omni_kv(*ends) or native_kv(*ends)]
+    return [ends for ends in pairs(sized) if omni_kv(*ends) or native_kv(*ends)]
 
 
 def omni_kv(sender: Stage, receiver: Stage) -> bool:

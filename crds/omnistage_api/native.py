@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from omnistage_api import deploy, errors, layers, routes, sources, topology, transports
+from omnistage_api import deploy, errors, layers, sources, transports
 from omnistage_api.errors import Problem
 from omnistage_api.pipeline import ONLY_FOR_CELLS, UPSTREAM_ONLY, PipelineSpec
 
@@ -20,7 +20,7 @@ _MAX_UNKNOWN = 20
 
 
 def fields(spec: PipelineSpec) -> Iterator[Problem]:
-    written = spec.model_dump(include={"replicas", "rdma_resource", "voices"}, exclude_defaults=True)
+    written = spec.model_dump(include={"replicas", "voices"}, exclude_defaults=True)
     for field in written:
         yield Problem(f"spec.{field}", f"{UPSTREAM_ONLY}; {ONLY_FOR_CELLS[field][1]}")
 
@@ -66,32 +66,3 @@ def kinds(spec: PipelineSpec) -> Iterator[Problem]:
             yield Problem(f"{at}.engine", "name the engine; only llm_ar has a default")
         if stage.final_output_type not in (None, "text", "audio"):
             yield Problem(f"{at}.final_output_type", f"{UPSTREAM_ONLY}; use text or audio")
-
-
-def engines(spec: PipelineSpec) -> Iterator[Problem]:
-    given: str | None = None
-    for stage in sources.stages(spec):
-        at, name = f"spec.topology.stages[{stage.stage_id}]", stage.engine_name
-        builtin = topology.BUILTIN_ENGINES.get(name)
-        # A stage that takes messages reads text from its feeder as the transcripts of their audio parts.
-        needed = "text" if stage.input_type == "messages" else stage.input_type
-        if builtin is None and "." not in name:
-            yield Problem(f"{at}.engine", f"unknown engine; {errors.choices(name, topology.BUILTIN_ENGINES)}")
-        elif builtin and stage.input_type not in builtin.takes:
-            yield Problem(f"{at}.input_type", f"for {name}, set it to {' or '.join(builtin.takes)}")
-        elif builtin and stage.final_output_type not in (None, builtin.gives):
-            yield Problem(f"{at}.final_output_type", f"{name} gives {builtin.gives}; change or remove it")
-        elif given not in (None, needed):
-            yield Problem(f"{at}.input_type", f"the stage before gives {given}; reorder or add a stage")
-        given = builtin.gives if builtin else stage.final_output_type
-
-
-def reachable(spec: PipelineSpec) -> Iterator[Problem]:
-    used = {stage_id for route in routes.find(sources.stages(spec)) for stage_id in route}
-    for stage in sources.stages(spec):
-        if stage.stage_id not in used:
-            yield Problem(
-                f"spec.topology.stages[{stage.stage_id}]",
-                "no request would run this stage; put it between an input_type and a final_output_type "
-                "that make a route: audio to text, messages to text, or text to audio",
-            )

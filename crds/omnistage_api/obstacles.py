@@ -125,28 +125,27 @@ def _names(stages: Sequence[Stage]) -> str:
 
 
 def _wiring(sized: Sized, native: bool) -> Iterator[Obstacle]:
+    pairs = edges.pairs(sized)
     for stage in sized.stages:
-        for field, prefix, peer in (
-            ("input_connectors", "from_stage_", stage.id - 1),
-            ("output_connectors", "to_stage_", stage.id + 1),
-        ):
-            exists = 0 <= peer < len(sized.stages)
+        incoming = {f"from_stage_{ends[0].id}": ends for ends in pairs if ends[1] is stage}
+        outgoing = {f"to_stage_{ends[1].id}": ends for ends in pairs if ends[0] is stage}
+        for field, known in (("input_connectors", incoming), ("output_connectors", outgoing)):
             for key, alias in getattr(stage, field).items():
-                if not exists or key != f"{prefix}{peer}":
-                    message = "no such edge; " + (f"use {prefix}{peer}" if exists else "remove it")
+                if key not in known:
+                    message = "no such edge; " + (f"use {' or '.join(known)}" if known else "remove it")
                 else:
-                    message = _connector_trouble(sized, alias, max(peer, stage.id), native)
+                    message = _connector_trouble(sized, alias, known[key], native)
                 if message:
                     yield Obstacle([stage], f"{field}.{key}", message)
 
 
-def _connector_trouble(sized: Sized, alias: object, receiver: int, native: bool) -> str:
+def _connector_trouble(sized: Sized, alias: object, edge: tuple[Stage, Stage], native: bool) -> str:
     if isinstance(alias, str) and alias not in sized.connectors:
         return f"{alias!r} is not in spec.deploy.connectors; {errors.choices(alias, sized.connectors)}"
-    ends = edges.references(sized, receiver)
+    ends = edges.references(*edge)
     if any(isinstance(end, str) and end not in sized.connectors for end in ends):
         return ""
-    classes = [connector.get("name") for connector in edges.connectors(sized, receiver)]
+    classes = [connector.get("name") for connector in edges.connectors(sized, *edge)]
     if ends[0] != ends[-1] if native else classes[0] != classes[-1]:
         return "the edge's other end names another connector; use the same one"
     if native and not isinstance(alias, str):

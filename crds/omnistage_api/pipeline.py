@@ -125,7 +125,6 @@ NOT_NATIVE = "the catalogue's pipelines run on vllm-omni; remove runtime, or wri
 # Fields that mean nothing to the native runtime: the CEL for each being unset, and what to do instead.
 ONLY_FOR_CELLS = {
     "replicas": ("!has(self.replicas) || self.replicas == 1", "set num_replicas in spec.deploy.stages"),
-    "rdmaResource": ("!has(self.rdmaResource)", "native stages use TCP, so remove it"),
     "voices": ("!has(self.voices)", "native stages take no uploaded voices, so remove it"),
 }
 UPSTREAM_ONLY = "only the vllm-omni runtime has this"
@@ -200,7 +199,7 @@ class PipelineSpec(base.CamelModel):
     """The number of cells, each a whole vLLM-Omni server. Native stages have `num_replicas` instead."""
     rdma_resource: str | None = Field(None, pattern=RESOURCE_PATTERN, max_length=317)
     """The extended resource that gives a pod an RDMA device, such as `rdma/hca_shared_devices_a`. A network
-    connector that `deploy` names then uses RDMA, and otherwise TCP. For `vllm-omni` only."""
+    connector that `deploy` names then uses RDMA, and otherwise TCP."""
     voices: Voices | None = None
     """Where uploaded voices are kept. Unset, uploads are refused. For `vllm-omni` only."""
     pod_template: PodTemplate = {}

@@ -7,7 +7,7 @@ import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from omnistage_api import Json, edges, grouping, obstacles, sizing, sources, weights, wiring
+from omnistage_api import Json, edges, grouping, obstacles, sizing, sources, transports, weights, wiring
 from omnistage_api.cells import splits
 from omnistage_api.pipeline import Accelerator, PipelineSpec
 from omnistage_api.platforms import Platform
@@ -50,12 +50,20 @@ def graph(spec: PipelineSpec) -> wiring.Graph:
 
 def _graph_stage(spec: PipelineSpec, sized: sizing.Sized, stage: sizing.Stage) -> wiring.GraphStage:
     own = stage.topology
-    ends = edges.connectors(sized, stage.id)
     filled: Json = {
         "model": own.model or spec.model,
         "model_revision": own.model_revision or ("main" if own.model else spec.model_revision),
-        "edge": (ends[0].get("extra") or {}) if ends else {},
+        "edge": {},
+        "connectors": {},
     }
+    for source in own.input_sources:
+        written = next(iter(edges.connectors(sized, sized.stages[source], stage)), {})
+        connector, extra = wiring.Connector(), written.get("extra") or {}
+        if runtime(spec) == "native":
+            connector, extra = transports.split(written)
+        filled["edge"] |= extra
+        if connector != wiring.Connector():
+            filled["connectors"][str(source)] = connector
     return wiring.GraphStage.model_validate(own.model_dump() | filled)
 
 

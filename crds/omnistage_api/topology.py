@@ -1,5 +1,6 @@
 """What a model is: its stages, what runs each, and what flows between them. Sizing is in `deploy`."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field
@@ -12,22 +13,26 @@ NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]*$"
 ExecutionType = Literal["llm_ar", "llm_generation", "diffusion"]
 InputType = Literal["messages", "audio", "text", "codes"]
 OutputType = Literal["text", "audio", "image", "video", "action", "actions"]
+Flow = OutputType | Literal["codes", "tokens"]
+ProcessorKind = Literal["prompt", "chunks", "payload"]
 
 StageId = Annotated[int, Field(ge=0, lt=MAX_STAGES)]
 StageName = Annotated[str, Field(pattern=NAME_PATTERN, max_length=40)]
 ModelName = Annotated[str, Field(min_length=1, max_length=512)]
+CodePath = Annotated[str, Field(min_length=1, max_length=256)]
 
 
 class BuiltinEngine(NamedTuple):
-    takes: tuple[InputType, ...]
-    gives: OutputType | Literal["codes"]
+    turns: dict[InputType, Flow]
+    """What it gives, by what it takes."""
     cpu_only: bool = False
 
 
 BUILTIN_ENGINES = {
-    "vllm": BuiltinEngine(("messages", "audio"), "text"),
-    "piper_acoustic": BuiltinEngine(("text",), "codes", cpu_only=True),
-    "piper_code2wav": BuiltinEngine(("codes",), "audio", cpu_only=True),
+    "vllm": BuiltinEngine({"messages": "text", "audio": "text", "text": "tokens"}),
+    "piper_acoustic": BuiltinEngine({"text": "codes"}, cpu_only=True),
+    "piper_code2wav": BuiltinEngine({"codes": "audio"}, cpu_only=True),
+    "snac_code2wav": BuiltinEngine({"codes": "audio"}),
 }
 
 
@@ -36,9 +41,9 @@ class TopologyStage(base.SnakeModel):
         json_schema_extra=base.rules(
             (
                 ".input_sources",
-                "self.stage_id == 0 ? !has(self.input_sources) || size(self.input_sources) == 0"
-                " : has(self.input_sources) && self.input_sources == [self.stage_id - 1]",
-                "stages form a chain: stage 0 has no source, and stage N has input_sources: [N-1]",
+                "!has(self.input_sources) || self.input_sources.all(n, n < self.stage_id"
+                " && self.input_sources.exists_one(m, m == n))",
+                "list earlier stages, each once",
             ),
             (
                 ".final_output_type",
@@ -49,15 +54,15 @@ class TopologyStage(base.SnakeModel):
     )
 
     stage_id: StageId
-    """The stage's place in the chain, counted from 0."""
+    """The stage's place in the list, counted from 0."""
     model_stage: StageName
     """The stage's name, as `spec.stages`, object names and metrics use it."""
     execution_type: ExecutionType
     """`llm_ar` for an autoregressive model, `llm_generation` for any other. Only the `vllm-omni` runtime has
     `diffusion`."""
-    engine: str | None = Field(None, min_length=1, max_length=256)
-    """What runs the model: `vllm` (the default for `llm_ar`), `piper_acoustic`, `piper_code2wav`, or the
-    dotted path of an Engine class in the stage's image."""
+    engine: CodePath | None = None
+    """What runs the model: `vllm` (the default for `llm_ar`), `piper_acoustic`, `piper_code2wav`,
+    `snac_code2wav`, or the dotted path of an Engine class in the stage's image."""
     model: ModelName | None = None
     """This stage's own model, in place of `spec.model`: a hub id, or a path in a mounted volume."""
     model_revision: ModelName | None = None
@@ -67,13 +72,19 @@ class TopologyStage(base.SnakeModel):
     input_type: InputType = "messages"
     """What the stage takes. A request enters at the first stage that takes what it brings."""
     input_sources: list[StageId] = Field([], max_length=MAX_STAGES)
-    """The stage that feeds this one: none for stage 0, and the one before for every other."""
+    """The earlier stages that feed this one. In `vllm-omni`, that is always the one before."""
     final_output: bool = False
     """Whether clients can receive this stage's output."""
     final_output_type: OutputType | None = None
     """What clients receive from it. A request ends at the first such stage that gives what it asks for."""
     sampling_constraints: Json = {}
     """Sampling parameters that neither the deploy spec nor a request can change."""
+    custom_process_input_func: CodePath | None = None
+    """The processor that builds this stage's prompts from its input: a built-in name, or a dotted path."""
+    async_chunk_process_next_stage_input_func: CodePath | None = None
+    """The processor that turns this stage's output, as it comes, into chunks for each stage that it feeds."""
+    custom_process_next_stage_input_func: CodePath | None = None
+    """The processor that turns this stage's whole output into one payload, when `async_chunk` is false."""
 
     @property
     def engine_name(self) -> str:
@@ -97,6 +108,13 @@ class Topology(base.SnakeModel):
             ),
             (
                 ".stages",
+                "self.stages.all(s, s.stage_id == 0 || has(s.input_sources) && size(s.input_sources) > 0"
+                " || self.stages.exists(t, has(t.input_sources) && size(t.input_sources) > 1"
+                " && s.stage_id in t.input_sources))",
+                "nothing feeds one of the stages; in a chain, stage N has input_sources: [N-1]",
+            ),
+            (
+                ".stages",
                 "size(self.stages) == 0 || has(self.stages[size(self.stages) - 1].final_output_type)",
                 "the last stage needs final_output: true and a final_output_type",
             ),
@@ -104,4 +122,9 @@ class Topology(base.SnakeModel):
     )
 
     stages: list[TopologyStage] = Field(min_length=1, max_length=MAX_STAGES)
-    """The stages, in the order in which data passes through them."""
+    """The stages, each after those that feed it."""
+
+
+def targets(stages: Sequence[TopologyStage], stage_id: int) -> list[int]:
+    """The stages that this one feeds."""
+    return [stage.stage_id for stage in stages if stage_id in stage.input_sources]

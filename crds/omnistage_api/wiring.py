@@ -57,11 +57,11 @@ class GraphStage(TopologyStage):
     model_revision: str
     edge: Json = {}
     """The `extra` of the connectors on its incoming edges, less their own settings."""
-    connectors: dict[int, Connector] = {}
-    """By source, for the incoming edges that say anything about their transport."""
+    connectors: dict[str, Connector] = {}
+    """By the source's id, for the incoming edges that say anything about their transport."""
 
     def connector(self, source: int) -> Connector:
-        return self.connectors.get(source) or Connector()
+        return self.connectors.get(str(source)) or Connector()
 
 
 class Graph(BaseModel, frozen=True):

@@ -27,8 +27,9 @@ class Judge:
         self, unit: Unit, rest: Sequence[Unit], placed: Sequence[Neighbour], room: Inventory, search: Search
     ) -> None:
         self._rest, self._room, self._search = rest, room, search
-        adjacent = {stage_id + step for stage_id in unit.stage_ids for step in (-1, 1)} - set(unit.stage_ids)
-        self._peers = Counter(each.node for each in placed if each.linked and adjacent & {*each.stage_ids})
+        self._peers = Counter(
+            each.node for each in placed if each.linked and unit.adjacent & {*each.stage_ids}
+        )
         self._twins = Counter(each.node for each in placed if unit.stage_ids[0] in each.stage_ids)
         self._all = Counter(each.node for each in placed)
         upcoming = search.free(rest[0], room) if rest else []

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from omnistage_api import Json, quantities, resolve
+from omnistage_api import Json, quantities, resolve, wiring
 from omnistage_api.pipeline import Accelerator
 from omnistage_operator import amounts, inventory, quotas, revisions, runtimes
 from omnistage_operator.arrangements import Arrangement, Slot
@@ -62,6 +62,8 @@ class Unit:
     """The Helm values that would give it more platforms, if they named an image."""
     obstacles: tuple[str, ...]
     """Why it can use none of its other accelerators."""
+    adjacent: frozenset[int]
+    """The stages of other units that its own feed, or are fed by."""
 
 
 def of(revision: Revision, arrangement: Arrangement) -> list[Unit]:
@@ -91,4 +93,10 @@ def _unit(revision: Revision, slot: Slot) -> Unit:
         options=tuple(options),
         without_image=tuple(without_image),
         obstacles=tuple(dict.fromkeys(obstacles)),
+        adjacent=_adjacent(revision.graph, set(slot.stage_ids)),
     )
+
+
+def _adjacent(graph: wiring.Graph, own: set[int]) -> frozenset[int]:
+    edges = ({source, stage.stage_id} for stage in graph.stages for source in stage.input_sources)
+    return frozenset(end for ends in edges if ends & own for end in ends - own)

@@ -45,11 +45,6 @@ MISTAKES = {
         ("spec.voices", "native stages take no uploaded voices, so remove it"),
         ("spec.voices", "native stages take no uploaded voices, so remove it"),
     ),
-    "RDMA on the native runtime": Mistake(
-        {"spec.rdmaResource": "rdma/hca"},
-        ("spec.rdmaResource", "native stages use TCP, so remove it"),
-        ("spec.rdmaResource", "native stages use TCP, so remove it"),
-    ),
     "memory with no unit": Mistake(
         {"spec.placement.accelerators[0].minMemory": 80},
         ("spec.placement.accelerators[0].minMemory", "should be greater than or equal to"),
@@ -57,17 +52,22 @@ MISTAKES = {
     ),
     "a stage with no source": Mistake(
         {f"{TOPOLOGY}[1].input_sources": REMOVED},
-        (f"{TOPOLOGY}[1].input_sources", "stage 0 has no source, and stage N has input_sources: [N-1]"),
+        (TOPOLOGY, "nothing feeds one of the stages; in a chain, stage N has input_sources: [N-1]"),
         (f"{TOPOLOGY}[1].input_sources", "set it to [0]"),
     ),
-    "a source that skips a stage": Mistake(
-        {f"{TOPOLOGY}[3].input_sources": [1]},
-        (f"{TOPOLOGY}[3].input_sources", "stage N has input_sources: [N-1]"),
+    "a later stage as a source": Mistake(
+        {f"{TOPOLOGY}[2].input_sources": [1, 3]},
+        (f"{TOPOLOGY}[2].input_sources", "list earlier stages, each once"),
+        (f"{TOPOLOGY}[2].input_sources", "set it to [1]"),
+    ),
+    "a source listed twice": Mistake(
+        {f"{TOPOLOGY}[3].input_sources": [2, 2]},
+        (f"{TOPOLOGY}[3].input_sources", "list earlier stages, each once"),
         (f"{TOPOLOGY}[3].input_sources", "set it to [2]"),
     ),
     "a source for the first stage": Mistake(
         {f"{TOPOLOGY}[0].input_sources": [0]},
-        (f"{TOPOLOGY}[0].input_sources", "stage 0 has no source"),
+        (f"{TOPOLOGY}[0].input_sources", "list earlier stages"),
         (f"{TOPOLOGY}[0].input_sources", "set it to []"),
     ),
     "a final output with no type": Mistake(

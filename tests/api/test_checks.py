@@ -15,7 +15,6 @@ INPUTS = f"{DEPLOY}[3].input_connectors"
         (f"{TOPOLOGY}[2].engine", "piper_acustic", "did you mean 'piper_acoustic'?"),
         (f"{TOPOLOGY}[2].input_type", "audio", "for piper_acoustic, set it to text"),
         (f"{TOPOLOGY}[1].final_output_type", "audio", "vllm gives text; change or remove it"),
-        (f"{TOPOLOGY}[1].input_type", "audio", "the stage before gives text; reorder or add a stage"),
         (f"{OVERLAY}[0].stage_id", 4, "use 0 to 3"),
         (f"{OVERLAY}[0].num_replicas", 2, "cannot vary by platform; set it in spec.deploy.stages"),
         (f"{OVERLAY}[0].input_connectors", {}, "cannot vary by platform"),
@@ -49,6 +48,17 @@ def test_a_wrong_value_is_reported_where_it_is(path, value, remedy):
             {f"{DEPLOY}[3].output_connectors": {"to_stage_4": "codes"}},
             f"{DEPLOY}[3].output_connectors.to_stage_4",
             "no such edge; remove it",
+        ),
+        (
+            {f"{TOPOLOGY}[1].input_type": "audio", f"{TOPOLOGY}[1].custom_process_input_func": REMOVED},
+            f"{TOPOLOGY}[1].input_type",
+            "transcriber, the stage before, gives text; reorder, or add a stage",
+        ),
+        ({f"{TOPOLOGY}[1].input_type": "audio"}, f"{TOPOLOGY}[1].custom_process_input_func", "remove it"),
+        (
+            {f"{TOPOLOGY}[3].input_sources": [1, 2]},
+            f"{TOPOLOGY}[3].input_sources",
+            "would read them mixed up",
         ),
         ({"spec.deploy.connectors": REMOVED}, f"{INPUTS}.from_stage_2", "none is defined"),
         (

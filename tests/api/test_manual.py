@@ -1,4 +1,4 @@
-"""The examples in docs/manifest.md, docs/vllm-omni.md and docs/connectors.md."""
+"""The examples in the manual."""
 
 import re
 
@@ -22,6 +22,12 @@ def test_a_fragment_fits_the_voice_pipeline(text):
     voice = yaml.safe_load((manifests.ROOT / "deploy/voice.yaml").read_text())
     edited = voice | {"spec": voice["spec"] | yaml.safe_load(text)}
     assert loading.parse(edited).spec != loading.parse(voice).spec
+
+
+def test_the_branching_example_loads_with_no_warning():
+    (text,) = re.findall(r"```yaml\n(.*?)```", (manifests.ROOT / "docs/processors.md").read_text(), re.DOTALL)
+    whole = yaml.safe_load(WHOLE)
+    assert manifests.warnings(whole | {"spec": {"model": "any"} | yaml.safe_load(text)}) == {}
 
 
 def test_the_vllm_omni_examples_load_with_no_warning():

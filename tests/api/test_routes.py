@@ -8,6 +8,21 @@ from omnistage_api.topology import TopologyStage
 HEAR, THINK, SPEAK = ("audio", "text"), ("messages", "text"), ("text", "audio")
 
 
+def found(graph):
+    stages = [
+        TopologyStage(
+            stage_id=index,
+            model_stage=f"s{index}",
+            execution_type="llm_ar",
+            input_type=takes,
+            input_sources=sources,
+            final_output_type=gives,
+        )
+        for index, (takes, gives, sources) in enumerate(graph)
+    ]
+    return {name: list(ids) for name, ids in routes.find(stages)._asdict().items() if ids}
+
+
 @pytest.mark.parametrize(
     ("chain", "expected"),
     [
@@ -45,14 +60,30 @@ HEAR, THINK, SPEAK = ("audio", "text"), ("messages", "text"), ("text", "audio")
     ],
 )
 def test_routes_follow_from_what_stages_take_and_give(chain, expected):
-    stages = [
-        TopologyStage(
-            stage_id=index,
-            model_stage=f"s{index}",
-            execution_type="llm_ar",
-            input_type=takes,
-            final_output_type=gives,
-        )
-        for index, (takes, gives) in enumerate(chain)
-    ]
-    assert {name: list(ids) for name, ids in routes.find(stages)._asdict().items() if ids} == expected
+    assert found([(*stage, [index - 1] if index else []) for index, stage in enumerate(chain)]) == expected
+
+
+@pytest.mark.parametrize(
+    ("graph", "expected"),
+    [
+        (
+            [("messages", None, []), ("text", "text", [0]), ("text", "audio", [0])],
+            {"chat": [0, 1], "chat_speaking": [2], "speech": [2]},
+        ),
+        (
+            [(*THINK, []), ("text", None, [0]), ("text", None, [0]), ("codes", "audio", [1, 2])],
+            {"chat": [0], "chat_speaking": [1, 2, 3], "speech": [1, 2, 3]},
+        ),
+        (
+            [(*HEAR, []), ("messages", None, [0]), ("messages", None, [0]), ("text", "text", [1, 2])],
+            {"transcription": [0], "chat": [1, 2, 3], "chat_listening": [0]},
+        ),
+        (
+            [(*HEAR, []), ("messages", None, [0]), ("messages", None, []), ("text", "text", [1, 2])],
+            {"transcription": [0], "chat": [1, 2, 3]},
+        ),
+    ],
+    ids=["a branch for each output", "two voices mixed", "two readers of a transcript", "one deaf reader"],
+)
+def test_a_route_runs_only_the_branches_that_lead_to_its_output(graph, expected):
+    assert found(graph) == expected

@@ -13,18 +13,27 @@ def membership(tmp_path):
 
 
 @pytest.fixture
-async def start(membership):
-    """Starts a pipeline of doubles. It takes the arguments of `support.manifest`."""
+async def serve(membership):
+    """Starts a manifest's gateway, and a replica of each stage but those in `without`."""
     started = []
 
-    async def start(names=tuple(support.STAGES), without=(), **options):
-        started.append(pipeline := inprocess.Pipeline(support.manifest(names, **options), membership))
+    async def serve(manifest, without=()):
+        started.append(pipeline := inprocess.Pipeline(manifest, membership))
+        names = [stage["model_stage"] for stage in manifest["spec"]["topology"]["stages"]]
         await asyncio.gather(*(pipeline.add(name) for name in names if name not in without))
         return pipeline
 
-    yield start
+    yield serve
     for pipeline in started:
         await pipeline.close()
+
+
+@pytest.fixture
+def start(serve):
+    """Starts a pipeline of doubles. It takes the arguments of `support.manifest`."""
+    return lambda names=tuple(support.STAGES), without=(), **options: serve(
+        support.manifest(names, **options), without
+    )
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ import prometheus_client
 
 from omnistage_api import loading, resolve
 from omnistage_runtime.connectors.messages import Address
-from omnistage_runtime.engines import Context, registry
 from omnistage_runtime.gateway import server as gateway_server
 from omnistage_runtime.gateway.replicas import Endpoint, Replicas
+from omnistage_runtime.stage import loading as stage_loading
 from omnistage_runtime.stage import server as stage_server
 from tests.api import manifests
 from tests.runtime.support import PATIENCE, until
@@ -36,14 +36,12 @@ def client(url):
 class Stage:
     """One replica."""
 
-    def __init__(self, engine, membership, async_chunk):
-        self.engine, self.server = engine, None
-        self._task = asyncio.create_task(self._serve(membership, async_chunk))
+    def __init__(self, loaded, membership):
+        self.engine, self.server = loaded.engine, None
+        self._task = asyncio.create_task(self._serve(loaded, membership))
 
-    async def _serve(self, membership, async_chunk):
-        async with stage_server.serving(
-            self.engine, Address(HOST, 0), membership, async_chunk
-        ) as self.server:
+    async def _serve(self, loaded, membership):
+        async with stage_server.serving(loaded, Address(HOST, 0), membership) as self.server:
             await asyncio.Future()
 
     @property
@@ -76,8 +74,10 @@ class Pipeline:
     async def add(self, name):
         """Start one more replica of a stage, and wait until the gateway can use it."""
         stage = next(stage for stage in self._graph.stages if stage.model_stage == name)
-        context = Context(stage, manifests.settings(self._spec, stage.stage_id, "cpu"), lambda _: None)
-        replica = Stage(registry.find(stage)(context), self._membership, self._graph.async_chunk)
+        settings = manifests.settings(self._spec, stage.stage_id, "cpu")
+        loaded = stage_loading.load(self._graph, settings, lambda _: None)
+        await stage_loading.warm_up(loaded.engine)
+        replica = Stage(loaded, self._membership)
         self.stages[name].append(replica)
         await until(lambda: replica.server)
         self.replicas.update(self.endpoints())

@@ -7,6 +7,7 @@ import openai
 import pytest
 
 from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.errors import BusyError
 from omnistage_runtime.gateway import exchange
 from tests.runtime.inprocess import cancel
 from tests.runtime.support import STAGES, audio_part, says, silence, until
@@ -193,3 +194,19 @@ async def test_a_stopping_gateway_finishes_open_requests_and_takes_no_more(pipel
     await until(refused)
     pipeline.engine("thinker").resume.set()
     assert await text_of(chunks) == "one pause@thinker two"
+
+
+async def test_a_request_tries_every_replica_of_a_busy_stage_before_it_gets_a_429(start):
+    def refuse(params):
+        raise BusyError("It is full.", retry_after=2.5)
+
+    pipeline = await start(("relay", "voice"))
+    voices = [*pipeline.stages["voice"], await pipeline.add("voice"), await pipeline.add("voice")]
+    voices[0].engine.admit = voices[1].engine.admit = refuse
+    body = {"model": "doubles", "input": "word", "response_format": "pcm"}
+    assert (await pipeline.http.post("/v1/audio/speech", json=body)).status_code == 200
+    voices[2].engine.admit = refuse
+    refusal = await pipeline.http.post("/v1/audio/speech", json=body)
+    assert (refusal.status_code, refusal.headers["Retry-After"]) == (429, "3")
+    assert refusal.json()["error"]["code"] == "overloaded"
+    assert pipeline.ended("failed") == {"voice": 5}

@@ -1,11 +1,13 @@
 """A stage's side of the protocol, with the test in the gateway's place."""
 
 import contextlib
+from unittest.mock import ANY
 
 import pytest
 
+from omnistage_api import wiring
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.connectors import messages, tcp
+from omnistage_runtime.connectors import endpoints, messages
 from omnistage_runtime.connectors.messages import GATEWAY, Ticket
 
 pytestmark = pytest.mark.timeout(60)
@@ -28,7 +30,9 @@ class Peer:
 @pytest.fixture
 async def peer(start, membership):
     (stage,) = (await start(("ear",))).stages["ear"]
-    with contextlib.closing(await tcp.dial(stage.endpoint.address, membership, 0)) as link:
+    with contextlib.closing(
+        await endpoints.dial(stage.endpoint.address, membership, 0, wiring.Connector())
+    ) as link:
         yield Peer(link, stage.engine)
 
 
@@ -41,7 +45,7 @@ async def test_an_engine_that_ignores_its_input_still_waits_until_every_stage_ha
     await peer.announce(OTHER)
     peer.send(messages.End(FIRST, GATEWAY, 0))
     assert await peer.next() == messages.Data(FIRST, 0, 0, "unasked", {})
-    assert await peer.next() == messages.End(FIRST, 0, 1)
+    assert await peer.next() == messages.End(FIRST, 0, 1, ANY)
 
 
 async def test_a_later_attempt_fences_off_the_earlier_one(peer):
@@ -51,4 +55,10 @@ async def test_a_later_attempt_fences_off_the_earlier_one(peer):
     peer.send(messages.Data(FIRST, GATEWAY, 0, "stale", {}))
     peer.send(messages.Abort(FIRST))
     peer.send(messages.End(SECOND, GATEWAY, 0))
-    assert await peer.next() == messages.End(SECOND, 0, 0)
+    assert await peer.next() == messages.End(SECOND, 0, 0, ANY)
+
+
+async def test_a_request_that_poses_as_a_warm_up_is_refused(peer):
+    peer.send(messages.Announce(Ticket("_warmup_0", 1), {}, [GATEWAY], {}, emit=True))
+    assert (await peer.next()).message == "This request id is kept for warming up."
+    assert peer.engine.admitted == []

@@ -80,12 +80,11 @@ spec:
               topology:
                 properties:
                   stages:
-                    description: The stages, in the order in which data passes through
-                      them.
+                    description: The stages, each after those that feed it.
                     items:
                       properties:
                         stage_id:
-                          description: The stage's place in the chain, counted from
+                          description: The stage's place in the list, counted from
                             0.
                           exclusiveMaximum: true
                           minimum: 0
@@ -110,8 +109,9 @@ spec:
                           minLength: 1
                           type: string
                           description: 'What runs the model: `vllm` (the default for
-                            `llm_ar`), `piper_acoustic`, `piper_code2wav`, or the
-                            dotted path of an Engine class in the stage''s image.'
+                            `llm_ar`), `piper_acoustic`, `piper_code2wav`, `snac_code2wav`,
+                            or the dotted path of an Engine class in the stage''s
+                            image.'
                         model:
                           maxLength: 512
                           minLength: 1
@@ -140,8 +140,8 @@ spec:
                           - codes
                           type: string
                         input_sources:
-                          description: 'The stage that feeds this one: none for stage
-                            0, and the one before for every other.'
+                          description: The earlier stages that feed this one. In `vllm-omni`,
+                            that is always the one before.
                           items:
                             exclusiveMaximum: true
                             minimum: 0
@@ -169,6 +169,24 @@ spec:
                             spec nor a request can change.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        custom_process_input_func:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                          description: 'The processor that builds this stage''s prompts
+                            from its input: a built-in name, or a dotted path.'
+                        async_chunk_process_next_stage_input_func:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                          description: The processor that turns this stage's output,
+                            as it comes, into chunks for each stage that it feeds.
+                        custom_process_next_stage_input_func:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                          description: The processor that turns this stage's whole
+                            output into one payload, when `async_chunk` is false.
                       required:
                       - stage_id
                       - model_stage
@@ -176,11 +194,10 @@ spec:
                       type: object
                       x-kubernetes-validations:
                       - fieldPath: .input_sources
-                        message: 'stages form a chain: stage 0 has no source, and
-                          stage N has input_sources: [N-1]'
-                        rule: 'self.stage_id == 0 ? !has(self.input_sources) || size(self.input_sources)
-                          == 0 : has(self.input_sources) && self.input_sources ==
-                          [self.stage_id - 1]'
+                        message: list earlier stages, each once
+                        rule: '!has(self.input_sources) || self.input_sources.all(n,
+                          n < self.stage_id && self.input_sources.exists_one(m, m
+                          == n))'
                       - fieldPath: .final_output_type
                         message: 'set final_output: true and final_output_type together,
                           or neither'
@@ -202,6 +219,12 @@ spec:
                   message: give every stage its own model_stage
                   rule: self.stages.all(s, self.stages.exists_one(t, t.model_stage
                     == s.model_stage))
+                - fieldPath: .stages
+                  message: 'nothing feeds one of the stages; in a chain, stage N has
+                    input_sources: [N-1]'
+                  rule: self.stages.all(s, s.stage_id == 0 || has(s.input_sources)
+                    && size(s.input_sources) > 0 || self.stages.exists(t, has(t.input_sources)
+                    && size(t.input_sources) > 1 && s.stage_id in t.input_sources))
                 - fieldPath: .stages
                   message: 'the last stage needs final_output: true and a final_output_type'
                   rule: size(self.stages) == 0 || has(self.stages[size(self.stages)
@@ -778,7 +801,7 @@ spec:
                 type: string
                 description: The extended resource that gives a pod an RDMA device,
                   such as `rdma/hca_shared_devices_a`. A network connector that `deploy`
-                  names then uses RDMA, and otherwise TCP. For `vllm-omni` only.
+                  names then uses RDMA, and otherwise TCP.
               voices:
                 properties:
                   claimName:
@@ -967,11 +990,6 @@ spec:
               message: only the vllm-omni runtime has this; set num_replicas in spec.deploy.stages
               rule: '!has(self.topology) || has(self.runtime) && self.runtime == ''vllm-omni''
                 || !has(self.replicas) || self.replicas == 1'
-            - fieldPath: .rdmaResource
-              message: only the vllm-omni runtime has this; native stages use TCP,
-                so remove it
-              rule: '!has(self.topology) || has(self.runtime) && self.runtime == ''vllm-omni''
-                || !has(self.rdmaResource)'
             - fieldPath: .voices
               message: only the vllm-omni runtime has this; native stages take no
                 uploaded voices, so remove it

@@ -35,7 +35,7 @@ def of(spec: PipelineSpec, entry: Accelerator, sized: Sized) -> list[Edge]:
 def _edge(spec: PipelineSpec, entry: Accelerator, sized: Sized, sender: Stage, receiver: Stage) -> Edge:
     known = sources.catalogued(spec)
     # As upstream, the sender's end wins.
-    connector = next(iter(edges.connectors(sized, receiver.id)), {})
+    connector = next(iter(edges.connectors(sized, sender, receiver)), {})
     name = connector.get("name") or SHARED_MEMORY
     wired = bool(connector) or (sender.id, receiver.id) in sized.listed_edges
     payload = bool(known and sender.id in known.payload_senders)
@@ -45,7 +45,7 @@ def _edge(spec: PipelineSpec, entry: Accelerator, sized: Sized, sender: Stage, r
         wired,
         name,
         connector.get("extra") or {},
-        chosen=name != SHARED_MEMORY and not _is_inherited(spec, entry, edges.references(sized, receiver.id)),
+        chosen=name != SHARED_MEMORY and not _is_inherited(spec, entry, edges.references(sender, receiver)),
         used=wired or payload or edges.omni_kv(sender, receiver) or _may_stream(known, sized, sender),
         feeds_diffusion=payload and receiver.topology.execution_type == "diffusion",
     )
@@ -56,7 +56,7 @@ def _may_stream(known: catalogue.Pipeline | None, sized: Sized, sender: Stage) -
         return sender.async_chunk and sender.id in known.chunk_senders
     # With no topology to ask, go by upstream's files: they leave unwired the edges before the first that
     # needs a connector, or else all of them. A diffusion stage's output goes to the head.
-    wired = [stage.id for stage in sized.stages if edges.references(sized, stage.id)]
+    wired = [ends[1].id for ends in edges.pairs(sized) if edges.references(*ends)]
     return sender.id >= min(wired, default=0) and sender.topology.execution_type != "diffusion"
 
 

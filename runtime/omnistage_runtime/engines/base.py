@@ -1,6 +1,7 @@
 """The contract between a stage and its model."""
 
 import abc
+import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -36,6 +37,10 @@ class Engine(abc.ABC):
 
     def admit(self, params: Json) -> None:  # noqa: B027
         """Raise RequestError for a request that cannot be served, before any stage starts on it."""
+
+    def hold(self, params: Json) -> contextlib.AbstractContextManager[object]:
+        """Reserves what an admitted request will need. It is left however the request ends."""
+        return contextlib.nullcontext()
 
     def rehearsal(self) -> tuple[Json, list[Chunk]] | None:
         """The parameters and input of a request to run before the stage turns ready."""

@@ -9,6 +9,8 @@ from omnistage_runtime.errors import StartError
 _BUILTIN = {
     ("vllm", "messages"): "vllm_chat:ChatEngine",
     ("vllm", "audio"): "vllm_transcription:TranscriptionEngine",
+    ("vllm", "text"): "vllm_tokens:TokensEngine",
+    ("snac_code2wav", "codes"): "snac_code2wav:Code2WavEngine",
     ("piper_acoustic", "text"): "piper_acoustic:AcousticEngine",
     ("piper_code2wav", "codes"): "piper_code2wav:Code2WavEngine",
 }

@@ -1,6 +1,7 @@
 """One request's passage through the stages: bind it to replicas, announce it, feed it, and collect."""
 
 import contextlib
+import itertools
 import time
 import uuid
 from collections.abc import AsyncGenerator, Sequence
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from omnistage_api import Json
+from omnistage_api.routes import Route
 from omnistage_api.topology import OutputType
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import flow, messages
@@ -33,7 +35,7 @@ class Output(NamedTuple):
     chunk: Chunk
 
 
-def legs(stage_ids: range, params: Json, emit: bool = True) -> list[Leg]:
+def legs(stage_ids: Route, params: Json, emit: bool = True) -> list[Leg]:
     """A run of stages that share their parameters. With `emit`, the last one's output is wanted."""
     return [Leg(stage_id, params, emit and stage_id == stage_ids[-1]) for stage_id in stage_ids]
 
@@ -45,6 +47,15 @@ class Exchange:
     legs: Sequence[Leg]
     inputs: Sequence[Chunk]
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    _reports: dict[int, Json] = field(default_factory=dict, init=False)
+
+    def stage_metrics(self) -> list[Json]:
+        """What each stage spent on the request, once `outputs` has ended."""
+        stages = self.replicas.graph.stages
+        return [
+            {"stage": stages[stage_id].model_stage, "stage_id": stage_id} | report
+            for stage_id, report in sorted(self._reports.items())
+        ]
 
     async def outputs(self) -> AsyncGenerator[Output, None]:
         """The wanted outputs as they arrive. Closing this early aborts the request in every stage."""
@@ -70,43 +81,51 @@ class Exchange:
             metrics.SECONDS.labels(self.route).observe(time.monotonic() - started)
 
     async def _attempts(self) -> AsyncGenerator[tuple[int, Chunk], None]:
-        """Until it has given output, a request that loses a stage starts again on other replicas."""
-        bound: list[Replica] = []
-        for number in range(1, _ATTEMPTS + 1):
-            bound = [self.replicas.pick(leg.stage_id, avoid=bound) for leg in self.legs]
-            answered = False
+        """Until it has given output, a request that loses a stage or finds one busy tries other replicas."""
+        spurned: set[Replica] = set()
+        losses = 0
+        for number in itertools.count(1):
+            bound = {leg.stage_id: self.replicas.pick(leg.stage_id, avoid=spurned) for leg in self.legs}
+            attempt, answered = _Attempt(self, messages.Ticket(self.id, number), bound), False
             try:
-                with contextlib.closing(_Attempt(self, messages.Ticket(self.id, number), bound)) as attempt:
+                with contextlib.closing(attempt):
                     attempt.announce()
                     async for item in attempt.inbox.chunks():
                         answered = True
                         yield item
             except RequestError as error:
-                if answered or error.status != 503 or number == _ATTEMPTS:
+                if error.status == 429 and attempt.culprit:
+                    spurned.add(attempt.culprit)
+                    hopeful = not spurned.issuperset(self.replicas.usable(attempt.culprit.stage_id))
+                else:
+                    # A stage that cannot reach the next one is not the one to avoid, so avoid them all.
+                    spurned.update(bound.values())
+                    losses += 1
+                    hopeful = error.status == 503 and losses < _ATTEMPTS
+                if answered or not hopeful:
                     raise
             else:
+                self._reports = attempt.inbox.reports
                 return
 
 
 class _Attempt:
-    def __init__(self, exchange: Exchange, ticket: messages.Ticket, bound: list[Replica]) -> None:
+    def __init__(self, exchange: Exchange, ticket: messages.Ticket, bound: dict[int, Replica]) -> None:
         self._exchange, self._ticket, self._bound = exchange, ticket, bound
-        self._links = {replica.stage_id: replica.link for replica in bound if replica.link}
-        self._undecided = set(self._links)
-        self.inbox = flow.Inbox(ticket, self._links, IDLE_SECONDS)
+        self._links = {stage_id: replica.link for stage_id, replica in bound.items() if replica.link}
+        self._undecided = set(bound)
+        stages = exchange.replicas.graph.stages
+        self._feeders = {each: [n for n in stages[each].input_sources if n in bound] for each in bound}
+        self.inbox = flow.Inbox(ticket, bound, IDLE_SECONDS)
+        self.culprit: Replica | None = None
+        """The replica that failed the request, if one said so."""
 
     def announce(self) -> None:
-        feeders = [messages.GATEWAY, *self._links]
-        targets = [*(replica.address for replica in self._bound[1:]), None]
-        for leg, replica, feeder, target in zip(
-            self._exchange.legs, self._bound, feeders, targets, strict=False
-        ):
-            replica.requests[self._ticket] = self
-            self._links[leg.stage_id].send(
-                messages.Announce(
-                    self._ticket, leg.params, [feeder], {leg.stage_id + 1: target} if target else {}, leg.emit
-                )
-            )
+        for stage_id, params, emit in self._exchange.legs:
+            feeders = self._feeders[stage_id] or [messages.GATEWAY]
+            targets = {n: self._bound[n].address for n, fed in self._feeders.items() if stage_id in fed}
+            self._bound[stage_id].requests[self._ticket] = self
+            self._links[stage_id].send(messages.Announce(self._ticket, params, feeders, targets, emit))
 
     def deliver(self, link: Link, frame: Frame) -> None:
         match frame.message:
@@ -114,8 +133,9 @@ class _Attempt:
                 self._undecided.discard(stage_id)
                 if not self._undecided:
                     self._feed()
-            case messages.Failed(_, message, status, param, code):
-                self._fail(RequestError(message, status, param, code))
+            case messages.Failed(_, message, status, param, code, retry_after):
+                self.culprit = next(self._bound[n] for n, each in self._links.items() if each is link)
+                self._fail(RequestError(message, status, param, code, retry_after))
             case _:
                 self.inbox.deliver(link, frame)
 
@@ -125,16 +145,17 @@ class _Attempt:
             self._fail(UnavailableError(f"The stage {name} went away during the request."))
 
     def close(self) -> None:
-        for replica in self._bound:
+        for replica in self._bound.values():
             if replica.requests.pop(self._ticket, None) and self.inbox.awaits(replica.stage_id):
                 self._links[replica.stage_id].send(messages.Abort(self._ticket))
 
     def _feed(self) -> None:
         try:
-            with flow.Outlet(self._links[self._bound[0].stage_id], self._ticket, messages.GATEWAY) as outlet:
-                for chunk in self._exchange.inputs:
-                    outlet.push(chunk)
-                outlet.end()
+            for entry in (stage_id for stage_id, feeders in self._feeders.items() if not feeders):
+                with flow.Outlet(self._links[entry], self._ticket, messages.GATEWAY) as outlet:
+                    for chunk in self._exchange.inputs:
+                        outlet.push(chunk)
+                    outlet.end()
         except RequestError as error:
             self._fail(error)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from omnistage_api import wiring
-from omnistage_runtime.connectors import handshake, messages, tcp
+from omnistage_runtime.connectors import endpoints, handshake, messages
 from omnistage_runtime.connectors.frames import Frame
 from omnistage_runtime.connectors.link import Link
 from omnistage_runtime.errors import UnavailableError
@@ -16,6 +16,7 @@ from omnistage_runtime.errors import UnavailableError
 logger = logging.getLogger(__name__)
 
 _REDIAL_SECONDS = 0.5
+_CONNECTOR = wiring.Connector(name="TcpConnector")
 
 
 class Endpoint(NamedTuple):
@@ -58,9 +59,9 @@ class Replicas:
             finally:
                 self._forget(list(self._known))
 
-    def update(self, endpoints: Iterable[Endpoint]) -> None:
+    def update(self, found: Iterable[Endpoint]) -> None:
         """Make these the known replicas. One that is listed but not ready keeps its requests."""
-        listed = {(endpoint.stage_id, endpoint.address): endpoint.ready for endpoint in endpoints}
+        listed = {(endpoint.stage_id, endpoint.address): endpoint.ready for endpoint in found}
         self._forget(self._known.keys() - listed.keys())
         for key, ready in listed.items():
             if key not in self._known and ready:
@@ -100,7 +101,7 @@ class Replicas:
         complaint = ""
         while True:
             try:
-                link = await tcp.dial(replica.address, self._membership, replica.stage_id)
+                link = await endpoints.dial(replica.address, self._membership, replica.stage_id, _CONNECTOR)
             except OSError as error:
                 if replica.ready and repr(error) != complaint:
                     complaint = repr(error)
@@ -117,10 +118,11 @@ class Replicas:
         self._note_completion()
         try:
             async for frame in link.receive():
-                if isinstance(frame.message, messages.Draining):
-                    replica.link = None
-                elif listener := replica.requests.get(frame.message.ticket):
-                    listener.deliver(link, frame)
+                match frame.message:
+                    case messages.Draining():
+                        replica.link = None
+                    case object(ticket=ticket) if listener := replica.requests.get(ticket):
+                        listener.deliver(link, frame)
         finally:
             replica.link = None
             for listener in list(replica.requests.values()):

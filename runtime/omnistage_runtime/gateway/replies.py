@@ -8,6 +8,7 @@ work, whether or not the answer was streaming.
 import asyncio
 import contextlib
 import logging
+import math
 from collections.abc import AsyncGenerator
 
 import msgspec
@@ -25,18 +26,22 @@ EVENTS = "text/event-stream"
 # Longer than the idle time of common load balancers, so that it is they who close a connection.
 KEEP_ALIVE_SECONDS = 75
 
+_KINDS = {429: "rate_limit_error"}
+
 
 def event(data: Json) -> bytes:
     return b"data: " + msgspec.json.encode(data) + b"\n\n"
 
 
 def error_body(error: RequestError) -> Json:
-    kind = "invalid_request_error" if error.status < 500 else "server_error"
+    kind = "server_error" if error.status >= 500 else _KINDS.get(error.status, "invalid_request_error")
     return {"error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}}
 
 
 def error_headers(error: RequestError) -> dict[str, str]:
-    return {"Retry-After": "5"} if error.status == 503 else {}
+    if error.status not in (429, 503):
+        return {}
+    return {"Retry-After": str(max(1, math.ceil(5 if error.retry_after is None else error.retry_after)))}
 
 
 def error_response(error: RequestError) -> Response:

@@ -69,7 +69,9 @@ class Pipeline:
     def check_name(self, model: str) -> None:
         models.check(model, self.name)
 
-    def require(self, model: str, stages: range, ability: str, param: str | None = None) -> range:
+    def require(
+        self, model: str, stages: routes.Route, ability: str, param: str | None = None
+    ) -> routes.Route:
         """`stages`, if this is the model that was asked for and they exist."""
         self.check_name(model)
         if not stages:

@@ -9,6 +9,7 @@ from collections.abc import Coroutine, Iterator
 from pathlib import Path
 
 import uvicorn
+import uvloop
 
 from omnistage_api import wiring
 from omnistage_runtime.connectors import handshake
@@ -58,7 +59,7 @@ def run_in_pod(config: Path, revision: str, service: str, peers: str | None = No
     own = f"{discovery.SERVICE_LABEL}={service}"
     if graph.runtime == "native":
         membership = handshake.Membership(revision, config / wiring.TOKEN_FILE)
-        asyncio.run(_serve_stages(graph, membership, discovery.Watcher(own)))
+        uvloop.run(_serve_stages(graph, membership, discovery.Watcher(own)))
     else:
         asyncio.run(_serve_cells(graph, service, discovery.Watcher(peers or own)))
 

@@ -3,80 +3,120 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, Sequence
 
+from omnistage_runtime import processors, warmup
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import flow, messages
 from omnistage_runtime.connectors.link import Link
-from omnistage_runtime.engines import Engine
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.stage import metrics
+from omnistage_runtime.stage import accounts, metrics
+from omnistage_runtime.stage.branches import Branch
+from omnistage_runtime.stage.loading import Loaded
 from omnistage_runtime.stage.targets import Targets
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass
 class Job:
-    announcement: messages.Announce
-    gateway: Link
-    inbox: flow.Inbox
-    engine: Engine
-    targets: Targets
-    async_chunk: bool
+    def __init__(
+        self, announcement: messages.Announce, gateway: Link, loaded: Loaded, targets: Targets
+    ) -> None:
+        self.ticket, self.gateway = announcement.ticket, gateway
+        self.inbox = flow.Inbox(announcement.ticket, announcement.feeders, idle_seconds=None)
+        self._request, self._loaded, self._targets = announcement, loaded, targets
+        self._name = loaded.stage.model_stage
+        self._account = accounts.Account()
 
     async def run(self) -> None:
         """Serve the request, and tell the gateway how it ended. Cancelling this is how it is aborted."""
-        stage, ticket = self.engine.context.stage.model_stage, self.announcement.ticket
-        outcome = "failed"
+        engine, params, outcome = self._loaded.engine, self._request.params, "failed"
+        active, seconds = metrics.ACTIVE.labels(self._name), metrics.SECONDS.labels(self._name)
         try:
-            with metrics.ACTIVE.labels(stage).track_inprogress(), metrics.SECONDS.labels(stage).time():
-                await self._serve()
+            with warmup.serving(self.ticket.request), active.track_inprogress(), seconds.time():
+                engine.admit(params)
+                with engine.hold(params):
+                    await self._serve()
             outcome = "finished"
         except asyncio.CancelledError:
             outcome = "aborted"
             raise
-        except RequestError as error:
-            self.gateway.send(messages.Failed(ticket, error.message, error.status, error.param, error.code))
         except Exception as error:
-            logger.exception("Request %s failed", ticket.request)
-            message = f"The stage {stage} failed with {type(error).__name__}; its log has the details."
-            self.gateway.send(messages.Failed(ticket, message, 500, None, "stage_failed"))
+            self.gateway.send(failure(self.ticket, self._describe(error)))
         finally:
-            metrics.ENDED.labels(stage, outcome).inc()
+            metrics.ENDED.labels(self._name, outcome).inc()
 
     async def _serve(self) -> None:
-        request, stage = self.announcement, self.engine.context.stage
-        self.engine.admit(request.params)
-        links = [await self.targets.link(address) for address in request.targets.values()]
+        stage_id, producer = self._loaded.stage.stage_id, self._loaded.processors.producer
+        targets = [await self._targets.reach(*each) for each in self._request.targets.items()]
         with contextlib.ExitStack() as stack:
-            outlets = [
-                stack.enter_context(flow.Outlet(link, request.ticket, stage.stage_id))
-                for link in (*links, self.gateway)
-            ]
-            listeners = outlets if request.emit else outlets[:-1]
-            self.gateway.send(messages.Accepted(request.ticket, stage.stage_id))
+            *onward, back = (
+                stack.enter_context(flow.Outlet(link, self.ticket, stage_id))
+                for link in (*(target.link for target in targets), self.gateway)
+            )
+            self.gateway.send(messages.Accepted(self.ticket, stage_id))
             # An engine may answer without reading its input, and must not overtake the announcements.
             await self.inbox.begun.wait()
-            inputs = self._inputs()
-            async with contextlib.aclosing(self.engine.generate(request.params, inputs)) as outputs:
-                async for chunk in outputs:
-                    metrics.CHUNKS.labels(stage.model_stage).inc()
-                    for outlet in listeners:
-                        await outlet.send(chunk)
-            # An engine may stop reading early, but its feeder needs credit in order to finish.
-            async for _ in inputs:
-                pass
-            for outlet in outlets:
+            self._account.begin()
+            client = [back] if self._request.emit else []
+            if producer:
+                pairs = zip(targets, onward, strict=True)
+                await self._branch([Branch(producer, self._context(t.model), o) for t, o in pairs], client)
+            else:
+                await self._generate([*onward, *client])
+            for outlet in onward:
                 outlet.end()
+            back.end(self._account.report())
 
-    async def _inputs(self) -> AsyncIterator[Chunk]:
+    async def _branch(self, branches: Sequence[Branch], others: Sequence[flow.Outlet]) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for branch in branches:
+                tasks.create_task(branch.run())
+            await self._generate([*branches, *others])
+            for branch in branches:
+                await branch.end()
+
+    async def _generate(self, listeners: Sequence[Branch | flow.Outlet]) -> None:
+        builder, produced = self._loaded.processors.builder, metrics.CHUNKS.labels(self._name)
+        inputs = received = self._received()
+        async with contextlib.AsyncExitStack() as stack:
+            if builder:
+                inputs = builder.run(self._context(self._loaded.model), received)
+                stack.push_async_callback(inputs.aclose)
+            outputs = self._loaded.engine.generate(self._request.params, inputs)
+            stack.push_async_callback(outputs.aclose)
+            async for chunk in outputs:
+                produced.inc()
+                self._account.count(chunk)
+                for listener in listeners:
+                    await listener.send(chunk)
+        # An engine may stop reading early, but its feeders need credit in order to finish.
+        async for _ in received:
+            pass
+
+    async def _received(self) -> AsyncGenerator[Chunk, None]:
         held: list[Chunk] = []
         async for _, chunk in self.inbox.chunks():
-            if self.async_chunk:
+            if self._loaded.graph.async_chunk:
                 yield chunk
             else:
                 held.append(chunk)
         for chunk in held:
             yield chunk
+
+    def _context(self, target: processors.Model) -> processors.Context:
+        own, tokenizer = self._loaded.model, self._loaded.engine.tokenizer
+        return processors.Context(self.ticket.request, self._request.params, own, target, tokenizer)
+
+    def _describe(self, error: Exception) -> RequestError:
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, RequestError):
+            return error
+        logger.error("Request %s failed", self.ticket.request, exc_info=error)
+        message = f"The stage {self._name} failed with {type(error).__name__}; its log has the details."
+        return RequestError(message, 500, code="stage_failed")
+
+
+def failure(ticket: messages.Ticket, error: RequestError) -> messages.Failed:
+    return messages.Failed(ticket, error.message, error.status, error.param, error.code, error.retry_after)

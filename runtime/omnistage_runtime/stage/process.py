@@ -7,15 +7,14 @@ import signal
 from collections.abc import AsyncIterator, Callable
 
 import prometheus_client
+import uvloop
 from aiohttp import web
 
 from omnistage_api import wiring
-from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.connectors.messages import Address
-from omnistage_runtime.engines import Context, Engine, registry
 from omnistage_runtime.errors import ModelUnavailableError, StartError
-from omnistage_runtime.stage import server
+from omnistage_runtime.stage import loading, server
 from omnistage_runtime.stage.control import Assignment, Report
 
 logger = logging.getLogger(__name__)
@@ -30,10 +29,9 @@ def run(assignment: Assignment, report: Callable[[Report], None]) -> int:
         report(Report(state="starting", message=message))
 
     try:
-        progress(f"importing the engine {assignment.stage.engine_name}")
-        engine = registry.find(assignment.stage)(Context(assignment.stage, assignment.settings, progress))
-        with contextlib.closing(engine):
-            asyncio.run(_serve(engine, assignment, report))
+        loaded = loading.load(assignment.graph, assignment.settings, progress)
+        with contextlib.closing(loaded.engine):
+            uvloop.run(_serve(loaded, assignment, report))
     except StartError as error:
         report(Report(state="failed", message=str(error)))
         return wiring.EXIT_NO_MODEL if isinstance(error, ModelUnavailableError) else 1
@@ -46,37 +44,22 @@ def run(assignment: Assignment, report: Callable[[Report], None]) -> int:
     return 0
 
 
-async def _serve(engine: Engine, assignment: Assignment, report: Callable[[Report], None]) -> None:
-    await _warm_up(engine)
+async def _serve(loaded: loading.Loaded, assignment: Assignment, report: Callable[[Report], None]) -> None:
+    await loading.warm_up(loaded.engine)
     stopping = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
     membership = handshake.Membership(assignment.revision, assignment.token_file)
     address = Address(assignment.host, assignment.link_port)
     async with (
-        server.serving(engine, address, membership, assignment.graph.async_chunk) as stage,
+        server.serving(loaded, address, membership) as stage,
         _http(Address(assignment.host, assignment.http_port)) as http_port,
     ):
         report(Report(state="ready", link_port=stage.port, http_port=http_port))
         while not stopping.is_set():
-            engine.check()
+            loaded.engine.check()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(stopping.wait(), _CHECK_SECONDS)
         await stage.drain(wiring.DRAIN_SECONDS)
-
-
-async def _warm_up(engine: Engine) -> None:
-    rehearsal = engine.rehearsal()
-    if rehearsal is None:
-        return
-    engine.context.report("warming up")
-    params, chunks = rehearsal
-
-    async def inputs() -> AsyncIterator[Chunk]:
-        for chunk in chunks:
-            yield chunk
-
-    async for _ in engine.generate(params, inputs()):
-        pass
 
 
 @contextlib.asynccontextmanager

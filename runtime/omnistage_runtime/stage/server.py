@@ -4,11 +4,14 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
-from omnistage_runtime.connectors import flow, handshake, messages, tcp
+from omnistage_runtime import warmup
+from omnistage_runtime.connectors import endpoints, handshake, messages
 from omnistage_runtime.connectors.frames import Frame
 from omnistage_runtime.connectors.link import Link
-from omnistage_runtime.engines import Engine
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.stage import jobs
 from omnistage_runtime.stage.jobs import Job
+from omnistage_runtime.stage.loading import Loaded
 from omnistage_runtime.stage.targets import Targets
 
 # Time for gateways to hear that the stage is draining, and for announcements under way to arrive.
@@ -18,12 +21,9 @@ _LINGER_SECONDS = 0.2
 class Server:
     port: int
 
-    def __init__(
-        self, engine: Engine, membership: handshake.Membership, async_chunk: bool, tasks: asyncio.TaskGroup
-    ) -> None:
-        self._engine, self._async_chunk, self._tasks = engine, async_chunk, tasks
-        self._stage_id = engine.context.stage.stage_id
-        self._targets = Targets(membership, self._stage_id + 1, tasks)
+    def __init__(self, loaded: Loaded, membership: handshake.Membership, tasks: asyncio.TaskGroup) -> None:
+        self._loaded, self._tasks = loaded, tasks
+        self._targets = Targets(loaded.graph, loaded.stage.stage_id, membership, tasks)
         self._jobs: dict[str, tuple[Job, asyncio.Task[None]]] = {}
         self._links: set[Link] = set()
         self._draining = False
@@ -63,48 +63,52 @@ class Server:
                     task.cancel()
 
     def _dispatch(self, link: Link, frame: Frame) -> None:
-        message = frame.message
-        if isinstance(message, messages.Announce):
-            self._start(link, message)
-        elif not isinstance(message, messages.Draining) and message.ticket.request in self._jobs:
-            job, task = self._jobs[message.ticket.request]
-            if message.ticket != job.announcement.ticket:
-                return
-            if isinstance(message, messages.Abort):
-                task.cancel()
-            else:
-                job.inbox.deliver(link, frame)
+        match frame.message:
+            case messages.Announce() as announcement:
+                self._start(link, announcement)
+            case messages.Inquiry():
+                link.send(messages.Profile(self._loaded.model.config))
+            case messages.Data(ticket) | messages.End(ticket) if found := self._find(ticket):
+                found[0].inbox.deliver(link, frame)
+            case messages.Abort(ticket) if found := self._find(ticket):
+                found[1].cancel()
+
+    def _find(self, ticket: messages.Ticket) -> tuple[Job, asyncio.Task[None]] | None:
+        found = self._jobs.get(ticket.request)
+        return found if found and found[0].ticket == ticket else None
 
     def _start(self, gateway: Link, announcement: messages.Announce) -> None:
-        request, attempt = announcement.ticket
+        request, attempt = ticket = announcement.ticket
+        if warmup.is_synthetic(request):
+            gateway.send(jobs.failure(ticket, RequestError("This request id is kept for warming up.")))
+            return
         if request in self._jobs:
             earlier, task = self._jobs[request]
-            if earlier.announcement.ticket.attempt >= attempt:
+            if earlier.ticket.attempt >= attempt:
                 return
             task.cancel()
-        inbox = flow.Inbox(announcement.ticket, announcement.feeders, idle_seconds=None)
-        job = Job(announcement, gateway, inbox, self._engine, self._targets, self._async_chunk)
+        job = Job(announcement, gateway, self._loaded, self._targets)
         task = self._tasks.create_task(job.run())
         self._jobs[request] = job, task
         task.add_done_callback(lambda _: self._forget(job))
 
     def _forget(self, job: Job) -> None:
-        request = job.announcement.ticket.request
-        if request in self._jobs and self._jobs[request][0] is job:
-            del self._jobs[request]
+        if self._find(job.ticket):
+            del self._jobs[job.ticket.request]
 
 
 @contextlib.asynccontextmanager
 async def serving(
-    engine: Engine, address: messages.Address, membership: handshake.Membership, async_chunk: bool
+    loaded: Loaded, address: messages.Address, membership: handshake.Membership
 ) -> AsyncIterator[Server]:
     """Serve until the block ends. Jobs that are still open then are aborted."""
+    stage = loaded.stage
+    incoming = [stage.connector(source) for source in stage.input_sources]
     async with asyncio.TaskGroup() as tasks:
-        server = Server(engine, membership, async_chunk, tasks)
-        listener = await tcp.listen(address, membership, engine.context.stage.stage_id, server.accept)
-        server.port = listener.sockets[0].getsockname()[1]
-        try:
-            yield server
-        finally:
-            listener.close()
-            server.close()
+        server = Server(loaded, membership, tasks)
+        async with endpoints.listening(address, membership, stage.stage_id, incoming, server.accept) as port:
+            server.port = port
+            try:
+                yield server
+            finally:
+                server.close()

@@ -1,38 +1,61 @@
-"""A stage's links to the replicas of the next stage, opened on first use and shared by all requests."""
+"""A stage's links to the replicas that it feeds, opened on first use and shared by all requests."""
 
 import asyncio
-from collections import defaultdict
+from typing import NamedTuple
 
-from omnistage_runtime.connectors import handshake, tcp
+from omnistage_api import wiring
+from omnistage_runtime.connectors import endpoints, handshake, messages
 from omnistage_runtime.connectors.link import Link
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.errors import UnavailableError
+from omnistage_runtime.processors import Model
+
+
+class Target(NamedTuple):
+    link: Link
+    model: Model
 
 
 class Targets:
-    def __init__(self, membership: handshake.Membership, stage_id: int, tasks: asyncio.TaskGroup) -> None:
-        self._membership, self._stage_id, self._tasks = membership, stage_id, tasks
-        self._links: dict[Address, Link] = {}
-        self._dialing: dict[Address, asyncio.Lock] = defaultdict(asyncio.Lock)
+    def __init__(
+        self, graph: wiring.Graph, stage_id: int, membership: handshake.Membership, tasks: asyncio.TaskGroup
+    ) -> None:
+        self._graph, self._stage_id, self._membership, self._tasks = graph, stage_id, membership, tasks
+        self._known: dict[tuple[int, Address], asyncio.Future[Target | str]] = {}
+        self._keepers: set[asyncio.Task[None]] = set()
 
-    async def link(self, address: Address) -> Link:
-        async with self._dialing[address]:
-            link = self._links.get(address)
-            if link is None or link.closed:
-                try:
-                    link = await tcp.dial(address, self._membership, self._stage_id)
-                except OSError as error:
-                    raise UnavailableError(f"Stage {self._stage_id} cannot be reached: {error!r}.") from error
-                self._links[address] = link
-                self._tasks.create_task(self._take_credits(address, link))
-            return link
-
-    async def _take_credits(self, address: Address, link: Link) -> None:
-        async for _ in link.receive():
-            pass
-        if self._links.get(address) is link:
-            del self._links[address]
+    async def reach(self, stage_id: int, address: Address) -> Target:
+        """Requests share one attempt, which goes on if the request that began it is aborted."""
+        if (stage_id, address) not in self._known:
+            self._known[stage_id, address] = asyncio.get_running_loop().create_future()
+            keeper = self._tasks.create_task(self._keep(stage_id, address))
+            self._keepers.add(keeper)
+            keeper.add_done_callback(self._keepers.discard)
+        found = await asyncio.shield(self._known[stage_id, address])
+        if isinstance(found, str):
+            raise UnavailableError(f"The stage {self._graph.stages[stage_id].model_stage} {found}.")
+        return found
 
     def close(self) -> None:
-        for link in self._links.values():
-            link.close()
+        for keeper in self._keepers:
+            keeper.cancel()
+
+    async def _keep(self, stage_id: int, address: Address) -> None:
+        """Open the link, and read it until it closes: credits arrive only on a link that is read."""
+        stage, outcome = self._graph.stages[stage_id], self._known[stage_id, address]
+        cause = "hung up"
+        try:
+            link = await endpoints.dial(address, self._membership, stage_id, stage.connector(self._stage_id))
+            try:
+                link.send(messages.Inquiry())
+                async for frame in link.receive():
+                    if isinstance(frame.message, messages.Profile) and not outcome.done():
+                        outcome.set_result(Target(link, Model(stage, frame.message.model_config)))
+            finally:
+                link.close()
+        except OSError as error:
+            cause = f"cannot be reached: {str(error).rstrip('.') or type(error).__name__}"
+        finally:
+            del self._known[stage_id, address]
+            if not outcome.done():
+                outcome.set_result(cause)

@@ -1,0 +1,90 @@
+"""The contract for processors, which adapt one stage's output to another stage's model.
+
+There are three kinds, and a decorator for each:
+
+    @processors.prompt    async generator (context, inputs)    runs in the stage that it builds prompts for
+    @processors.chunks    async generator (context, outputs)   runs in the sender, once for each target
+    @processors.payload   function (context, outputs)          the same, on the whole output, in a thread
+"""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from omnistage_api import Json, wiring
+from omnistage_api.topology import ProcessorKind
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.prompts import ArPrompt, DiffusionPrompt
+
+_KIND = "omnistage_processor_kind"
+
+
+@dataclass(frozen=True)
+class Model:
+    stage: wiring.GraphStage
+    config: Json
+    """As the stage's engine loaded it: for most models, their config.json."""
+
+    def integer(self, path: str) -> int:
+        """A token id or a size from the config, by a path such as `talker_config.codec_eos_token_id`."""
+        found: Any = self.config
+        for key in path.split("."):
+            found = found.get(key) if isinstance(found, dict) else None
+        if type(found) is not int:
+            raise RequestError(f"The config of the model {self.stage.model} has no whole number {path}.", 500)
+        return found
+
+
+@dataclass(frozen=True)
+class Context:
+    request_id: str
+    params: Json
+    """The request's parameters for the stage that the processor runs in."""
+    own: Model
+    """The model of the stage that the processor runs in."""
+    target: Model
+    """The model that will read what the processor gives. For a prompt builder, that is `own`."""
+    tokenizer: Any = None
+    """That of `own`, if it has one."""
+
+    def token_id(self, token: str) -> int:
+        """The id of one token in the vocabulary of `own`, for special tokens that no config names."""
+        found = self.tokenizer.convert_tokens_to_ids(token) if self.tokenizer else None
+        # A tokenizer answers for a token that it lacks with None, or with the id of its "unknown".
+        if found is None or self.tokenizer.convert_ids_to_tokens(found) != token:
+            raise RequestError(f"The model {self.own.stage.model} has no token {token}.", 500)
+        return int(found)
+
+
+PromptBuilder: TypeAlias = Callable[
+    [Context, AsyncIterator[Chunk]], AsyncGenerator[ArPrompt | DiffusionPrompt, None]
+]
+ChunkProducer: TypeAlias = Callable[[Context, AsyncIterator[Chunk]], AsyncGenerator[Chunk, None]]
+PayloadProducer: TypeAlias = Callable[[Context, Sequence[Chunk]], Chunk]
+
+_Builder = TypeVar("_Builder", bound=PromptBuilder)
+_Chunks = TypeVar("_Chunks", bound=ChunkProducer)
+_Payload = TypeVar("_Payload", bound=PayloadProducer)
+
+
+def prompt(function: _Builder) -> _Builder:
+    """Marks a function that turns a stage's input into its model's prompts: usually one."""
+    setattr(function, _KIND, "prompt")
+    return function
+
+
+def chunks(function: _Chunks) -> _Chunks:
+    """Marks a function that turns a stage's output, as it comes, into chunks for one target."""
+    setattr(function, _KIND, "chunks")
+    return function
+
+
+def payload(function: _Payload) -> _Payload:
+    """Marks a function that turns a stage's whole output into one chunk for one target."""
+    setattr(function, _KIND, "payload")
+    return function
+
+
+def kind_of(function: object) -> ProcessorKind | None:
+    return getattr(function, _KIND, None)

@@ -1,0 +1,102 @@
+"""Finds a stage's processors, once, before its model loads. One that is not right stops the stage."""
+
+import asyncio
+import contextlib
+import inspect
+import logging
+import pkgutil
+from collections.abc import AsyncGenerator, AsyncIterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from omnistage_api import processing, wiring
+from omnistage_api.topology import ProcessorKind
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.errors import RequestError, StartError
+from omnistage_runtime.processors import contract
+from omnistage_runtime.prompts import ArPrompt, DiffusionPrompt
+
+logger = logging.getLogger(__name__)
+
+_PROMPTS = {"llm_ar": ArPrompt, "diffusion": DiffusionPrompt}
+
+
+@dataclass(frozen=True)
+class Processor:
+    """Any kind, as a function from chunks to chunks."""
+
+    name: str
+    function: Any
+    gives: type[Chunk]
+
+    async def run(
+        self, context: contract.Context, chunks: AsyncIterator[Chunk]
+    ) -> AsyncGenerator[Chunk, None]:
+        """Whatever goes wrong fails the request, in the processor's name."""
+        subject = f"The processor {self.name} of {context.own.stage.model_stage}"
+        whole = contract.kind_of(self.function) == "payload"
+        try:
+            async with contextlib.aclosing(
+                (self._whole if whole else self.function)(context, chunks)
+            ) as made:
+                async for each in made:
+                    if not isinstance(each, self.gives):
+                        message = f"{subject} gave {type(each).__name__}, not {self.gives.__name__}."
+                        raise RequestError(message, 500, code="processor_failed")
+                    yield each
+        except RequestError:
+            raise
+        except Exception as error:
+            logger.exception("%s failed on request %s", subject, context.request_id)
+            message = f"{subject} failed with {type(error).__name__}; the stage's log has the details."
+            raise RequestError(message, 500, code="processor_failed") from error
+
+    async def _whole(
+        self, context: contract.Context, chunks: AsyncIterator[Chunk]
+    ) -> AsyncGenerator[Chunk, None]:
+        yield await asyncio.to_thread(self.function, context, [chunk async for chunk in chunks])
+
+
+class Processors(NamedTuple):
+    builder: Processor | None = None
+    producer: Processor | None = None
+
+
+def find(graph: wiring.Graph, stage: wiring.GraphStage) -> Processors:
+    """The one that `async_chunk` leaves idle is checked too, so that changing that brings no surprise."""
+    found = {kind: _load(stage, kind, name) for kind, name in processing.named(stage).items()}
+    for problem in processing.idle(graph.stages, stage, graph.async_chunk):
+        logger.warning("%s", problem)
+    producer = processing.producer(stage, graph.async_chunk)
+    return Processors(found.get("prompt"), found[producer] if producer else None)
+
+
+def _load(stage: wiring.GraphStage, kind: ProcessorKind, name: str) -> Processor:
+    subject = f"The processor {name}, named in {processing.FIELDS[kind]},"
+    builtin = processing.BUILTIN.get(name)
+    try:
+        function = pkgutil.resolve_name(f"{__package__}.{builtin.path}" if builtin else name)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise StartError(f"{subject} cannot be imported ({cause}); check the path, and the image.") from error
+    if fault := _fault(function, kind):
+        raise StartError(f"{subject} {fault}.")
+    return Processor(name, function, _PROMPTS[stage.execution_type] if kind == "prompt" else Chunk)
+
+
+def _fault(function: Any, kind: ProcessorKind) -> str | None:
+    declared = contract.kind_of(function)
+    if declared is None:
+        return f"is not a processor; decorate it with @processors.{kind}"
+    if declared != kind:
+        return f"is of the kind {declared}, which belongs in {processing.FIELDS[declared]}"
+    if kind != "payload" and not inspect.isasyncgenfunction(function):
+        return "must be an `async def` that yields"
+    lazy = inspect.isasyncgenfunction, inspect.iscoroutinefunction, inspect.isgeneratorfunction
+    if kind == "payload" and any(is_(function) for is_ in lazy):
+        return "must be a plain `def` that returns one chunk"
+    try:
+        inspect.signature(function).bind(None, None)
+    except TypeError:
+        return f"must take (context, chunks), but takes {inspect.signature(function)}"
+    return None

@@ -1,0 +1,67 @@
+"""Makes a stage fit to serve: checks what is quick to check, then loads the model and warms it up."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+
+from omnistage_api import Json, topology, wiring
+from omnistage_runtime import warmup
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.connectors import endpoints
+from omnistage_runtime.engines import Context, Engine
+from omnistage_runtime.engines import registry as engines
+from omnistage_runtime.errors import StartError
+from omnistage_runtime.processors import Model
+from omnistage_runtime.processors import registry as processors
+
+
+@dataclass(frozen=True)
+class Loaded:
+    graph: wiring.Graph
+    model: Model
+    engine: Engine
+    processors: processors.Processors
+
+    @property
+    def stage(self) -> wiring.GraphStage:
+        return self.model.stage
+
+
+def load(graph: wiring.Graph, settings: wiring.StageSettings, progress: Callable[[str], None]) -> Loaded:
+    stage = graph.stages[settings.stage_id]
+    outgoing = [
+        graph.stages[n].connector(stage.stage_id) for n in topology.targets(graph.stages, stage.stage_id)
+    ]
+    endpoints.check([*map(stage.connector, stage.input_sources), *outgoing])
+    found = processors.find(graph, stage)
+    progress(f"importing the engine {stage.engine_name}")
+    engine = engines.find(stage)(Context(stage, settings, progress, graph))
+    try:
+        config = json.loads(json.dumps(engine.model_config))
+    except (TypeError, ValueError) as error:
+        engine.close()
+        raise StartError(
+            f"The model_config of the engine {stage.engine_name} is not JSON: {error}."
+        ) from None
+    return Loaded(graph, Model(stage, config), engine, found)
+
+
+async def warm_up(engine: Engine) -> None:
+    """Rehearsals go straight to the engine, so that no check, processor, link or metric sees them."""
+    rehearsals = engine.rehearsals()
+    if rehearsals:
+        engine.context.report("warming up")
+    async with asyncio.TaskGroup() as tasks:
+        for number, (params, chunks) in enumerate(rehearsals):
+            with warmup.serving(warmup.request_id(number)):
+                tasks.create_task(_rehearse(engine, params, chunks))
+
+
+async def _rehearse(engine: Engine, params: Json, chunks: Sequence[Chunk]) -> None:
+    async def inputs() -> AsyncIterator[Chunk]:
+        for chunk in chunks:
+            yield chunk
+
+    async for _ in engine.generate(params, inputs()):
+        pass
