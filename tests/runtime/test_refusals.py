@@ -47,7 +47,7 @@ BAD_SPEECHES = [
     ({"input": "x" * 20_001}, "input", "at most 20000 characters"),
     ({"speed": 5}, "speed", "less than or equal to 4"),
     ({"response_format": "midi"}, "response_format", "'wav' or 'pcm'"),
-    ({"stream_format": "sse"}, "stream_format", 'supported only as "audio".'),
+    ({"stream_format": "json"}, "stream_format", "'audio' or 'sse'"),
     ({"instructions": "Whisper."}, "instructions", 'supported only as "".'),
 ]
 BAD_TRANSCRIPTIONS = [

@@ -2,11 +2,14 @@
 
 import asyncio
 import base64
+import functools
 import io
+import json
 import wave
 
 import av
 import numpy as np
+import openai
 import pytest
 
 from tests.doubles.engines import TONE_HERTZ
@@ -209,3 +212,39 @@ async def test_requests_side_by_side_each_get_their_own_answer(pipeline):
             text,
             len(text.split()) * 4800,
         )
+
+
+async def speech_events(pipeline, **options):
+    reply = await speak(pipeline, response_format="pcm", stream_format="sse", **options)
+    assert reply.response.headers["content-type"].startswith("text/event-stream")
+    return [json.loads(event.removeprefix("data: ")) for event in reply.text.split("\n\n")[:-1]]
+
+
+async def test_speech_as_events_is_the_same_sound(pipeline):
+    *deltas, done = await speech_events(pipeline)
+    assert {delta["type"] for delta in deltas} == {"speech.audio.delta"}
+    sound = b"".join(base64.b64decode(delta["audio"]) for delta in deltas)
+    assert sound == (await speak(pipeline, response_format="pcm")).content
+    usage = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
+    assert done == {"type": "speech.audio.done", "usage": usage}
+
+
+async def test_each_route_gives_stage_metrics_when_asked(pipeline):
+    def counts(stages):
+        return [(each["stage"], each["chunks"], each["output_tokens"]) for each in stages]
+
+    asking = {"extra_body": {"return_stage_metrics": True}}
+    whole = await chat(pipeline, "one two", **ALOUD, **asking)
+    *_, last = [chunk async for chunk in await chat(pipeline, "one two", stream=True, **ALOUD, **asking)]
+    for answer in (whole, last):
+        assert counts(answer.stage_metrics) == [("thinker", 3, 2), ("relay", 2, None), ("voice", 2, None)]
+    *_, done = await speech_events(pipeline, **asking)
+    assert counts(done["stage_metrics"]) == [("relay", 10, None), ("voice", 10, None)]
+    transcribe = functools.partial(
+        pipeline.client.audio.transcriptions.create, model="doubles", file=("a", silence(1))
+    )
+    assert counts((await transcribe(**asking)).stage_metrics) == [("ear", 1, None)]
+    assert "stage_metrics" not in (await chat(pipeline, "hi")).to_dict() | (await transcribe()).to_dict()
+    for call in (speak(pipeline, **asking), transcribe(response_format="text", **asking)):
+        with pytest.raises(openai.BadRequestError, match="Stage metrics need"):
+            await call

@@ -29,7 +29,7 @@ async def model_list(pipeline: Served) -> Json:
 @router.get("/v1/models/{name:path}")
 async def model(name: str, pipeline: Served) -> Json:
     pipeline.check_name(name)
-    return models.card(name)
+    return models.card(pipeline.replicas.graph)
 
 
 @router.get("/health")

@@ -27,7 +27,7 @@ async def complete(request: ChatRequest, pipeline: Served) -> Response:
     encoder = _encoder(request) if "audio" in request.modalities else None
     clips = await asyncio.to_thread(chat_request.clips, request) if any(request.audio_parts()) else []
     passage = exchange.Exchange(pipeline.replicas, "chat", legs, clips)
-    answer = _Answer(passage, pipeline.name, encoder)
+    answer = _Answer(passage, pipeline.name, encoder, request.return_stage_metrics)
     if request.stream:
         return replies.Reply(answer.events(request.stream_options.include_usage), replies.EVENTS, passage.id)
     return replies.Reply(answer.whole(), replies.JSON, passage.id)
@@ -59,8 +59,10 @@ def _encoder(request: ChatRequest) -> audio.Encoder:
 class _Answer:
     """With sound, the text is both the `content` and the audio's `transcript`, as clients read either."""
 
-    def __init__(self, passage: exchange.Exchange, model: str, encoder: audio.Encoder | None) -> None:
-        self._passage, self._encoder = passage, encoder
+    def __init__(
+        self, passage: exchange.Exchange, model: str, encoder: audio.Encoder | None, measured: bool
+    ) -> None:
+        self._passage, self._encoder, self._measured = passage, encoder, measured
         self._created = int(time.time())
         self._head = {"id": f"chatcmpl-{passage.id}", "created": self._created, "model": model}
         self._audio = {"id": f"audio_{passage.id}"}
@@ -85,7 +87,7 @@ class _Answer:
             "finish_reason": self._ending["finish_reason"],
         }
         body = {"object": "chat.completion", "choices": [choice], "usage": self._usage()}
-        yield msgspec.json.encode(self._head | body)
+        yield msgspec.json.encode(self._head | body | self._stage_metrics())
 
     async def events(self, include_usage: bool) -> AsyncGenerator[bytes, None]:
         """Clients join each string of a delta to those before it, so the audio's id is sent only once."""
@@ -97,7 +99,7 @@ class _Answer:
                 yield opening + self._event(delta)
                 opening = b""
         closing = {"audio": {"expires_at": self._created}} if self._encoder else {}
-        yield opening + self._event(closing, self._ending["finish_reason"])
+        yield opening + self._event(closing, self._ending["finish_reason"], **self._stage_metrics())
         if include_usage:
             yield replies.event(
                 self._head | {"object": "chat.completion.chunk", "choices": [], "usage": self._usage()}
@@ -130,9 +132,12 @@ class _Answer:
         if held:
             yield {"audio": {"data": _base64(held)}}
 
-    def _event(self, delta: Json, finish_reason: str | None = None) -> bytes:
+    def _event(self, delta: Json, finish_reason: str | None = None, **more: object) -> bytes:
         choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
-        return replies.event(self._head | {"object": "chat.completion.chunk", "choices": [choice]})
+        return replies.event(self._head | {"object": "chat.completion.chunk", "choices": [choice]} | more)
+
+    def _stage_metrics(self) -> Json:
+        return {"stage_metrics": self._passage.stage_metrics()} if self._measured else {}
 
     def _usage(self) -> Json | None:
         usage: Json | None = self._ending.get("usage")

@@ -87,6 +87,7 @@ class ChatRequest(Body):
     audio: AudioOptions = AudioOptions()
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
+    return_stage_metrics: bool = False
     max_tokens: int | None = Field(None, ge=1, lt=2**31)
     max_completion_tokens: int | None = Field(None, ge=1, lt=2**31)
     temperature: float | None = Field(None, ge=0, le=2)

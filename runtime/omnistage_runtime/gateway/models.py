@@ -2,14 +2,21 @@
 
 import time
 
-from omnistage_api import Json
+from omnistage_api import Json, wiring
 from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway import tasks
 
 _STARTED = int(time.time())
 
 
-def card(name: str) -> Json:
-    return {"id": name, "object": "model", "created": _STARTED, "owned_by": "omnistage"}
+def card(graph: wiring.Graph) -> Json:
+    standard = {
+        "id": graph.served_model_name,
+        "object": "model",
+        "created": _STARTED,
+        "owned_by": "omnistage",
+    }
+    return standard | {"tasks": tasks.offered(graph)}
 
 
 def check(asked: str, served: str) -> None:

@@ -10,7 +10,7 @@ from omnistage_runtime.gateway import models, replies
 from omnistage_runtime.gateway.cells import proxy, routes, scrape
 from omnistage_runtime.gateway.cells.fleet import Fleet
 
-_NAME = web.AppKey("name", str)
+_GRAPH = web.AppKey("graph", wiring.Graph)
 _FLEET = web.AppKey("fleet", Fleet)
 
 _READY = prometheus_client.Gauge("omnistage_cells_ready", "Cells that take new requests.")
@@ -21,7 +21,7 @@ _own = web.RouteTableDef()
 
 def create(graph: wiring.Graph, fleet: Fleet) -> web.Application:
     app = web.Application(middlewares=[_refusals])
-    app[_NAME], app[_FLEET] = graph.served_model_name, fleet
+    app[_GRAPH], app[_FLEET] = graph, fleet
     app.add_routes(_own)
     for route in routes.ALLOWED:
         path = route.path.replace("{id}", "{id:[^/]+}")
@@ -44,13 +44,13 @@ async def _refusals(request: web.Request, handler: Handler) -> web.StreamRespons
 
 @_own.get("/v1/models")
 async def _models(request: web.Request) -> web.Response:
-    return web.json_response({"object": "list", "data": [models.card(request.app[_NAME])]})
+    return web.json_response({"object": "list", "data": [models.card(request.app[_GRAPH])]})
 
 
 @_own.get("/v1/models/{name:.+}")
 async def _model(request: web.Request) -> web.Response:
-    models.check(request.match_info["name"], request.app[_NAME])
-    return web.json_response(models.card(request.app[_NAME]))
+    models.check(request.match_info["name"], request.app[_GRAPH].served_model_name)
+    return web.json_response(models.card(request.app[_GRAPH]))
 
 
 @_own.get("/health")
