@@ -1,26 +1,53 @@
-"""`omnistage run`."""
+"""`omnistage run`, and the local pipeline that `omnistage generate -f` shares with it."""
 
 import argparse
+import asyncio
 import os
 import shutil
 import socket
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from omnistage import files
 from omnistage.failures import INVALID, CommandError
 from omnistage_api import checks, resolve
-from omnistage_runtime.launcher import local, local_cell
+from omnistage_api.pipeline import OmniPipeline
+from omnistage_runtime.launcher import local, local_cell, supervision
 from omnistage_runtime.launcher.processes import StageExitError
 
 _RUNTIMES = {"native": local.run, "vllm-omni": local_cell.run}
 
 
 def run(options: argparse.Namespace) -> None:
+    pipeline = only_pipeline(options)
+    name = resolve.graph(pipeline.spec).served_model_name
+
+    async def announce(url: str) -> None:
+        print(f"Serving the model {name!r} at {url}", flush=True)
+        await asyncio.Future()
+
+    serve(pipeline, options, options.port, announce)
+
+
+def only_pipeline(options: argparse.Namespace) -> OmniPipeline:
     pipeline, *others = files.pipelines(options)
     if others:
-        raise CommandError(f"{options.file}: holds {len(others) + 1} pipelines; `run` serves one.", INVALID)
+        raise CommandError(
+            f"{options.file}: holds {len(others) + 1} pipelines; `{options.command}` serves one.", INVALID
+        )
+    return pipeline
+
+
+def serve(
+    pipeline: OmniPipeline,
+    options: argparse.Namespace,
+    port: int,
+    use: supervision.Use,
+    needs_logs: Callable[[], bool] = lambda: False,
+) -> None:
+    """Serve until `use` returns or a signal comes. Temporary logs are removed, unless they are needed."""
     for warning in checks.warnings(pipeline.spec):
         print(f"Warning: {warning}", file=sys.stderr)
     if pipeline.spec.model_cache.offline:
@@ -28,17 +55,19 @@ def run(options: argparse.Namespace) -> None:
     # Left to itself, vLLM looks for the machine's outward address, and listens there.
     os.environ.setdefault("VLLM_HOST_IP", local.HOST)
     platform = options.platform or local.installed_platform()
-    with _listen(options.port) as listener:
+    with _listen(port) as listener:
         logs = _log_folder(options.logs)
         print(
             f"Starting {pipeline.metadata.name} on {platform}. Logs are in {logs}. Ctrl-C stops it.",
             flush=True,
         )
         try:
-            _RUNTIMES[resolve.runtime(pipeline.spec)](pipeline.spec, listener, platform, logs)
+            _RUNTIMES[resolve.runtime(pipeline.spec)](pipeline.spec, listener, platform, logs, use)
         except StageExitError as error:
             raise CommandError(f"{error}\nThe stages' logs are in {logs}.") from None
-    if options.logs is None:
+    if needs_logs():
+        print(f"The stages' logs are in {logs}.", file=sys.stderr)
+    elif options.logs is None:
         shutil.rmtree(logs)
 
 

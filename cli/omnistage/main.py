@@ -42,10 +42,11 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, action: str, summary: str) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary)
-        added.set_defaults(action=action)
+        added.set_defaults(action=action, command=name)
         return added
 
     run = command("run", "local:run", "Serve a pipeline as local processes, with no cluster.")
+    generate = command("generate", "generate.command:generate", "Write one output for each prompt in a file.")
     plan = command("plan", "planning:plan", "Check pipelines, and show where they would be placed.")
     render = command("render", "planning:render", "Print the objects that the operator would create.")
     import_ = command("import", "upstream:import_", "Print an OmniPipeline for a vLLM-Omni deploy file.")
@@ -57,6 +58,8 @@ def _parser() -> argparse.ArgumentParser:
 
     for each in (run, plan, render):
         each.add_argument("-f", "--file", required=True, help="the manifest, or - for standard input")
+    _add_batch_arguments(generate)
+    for each in (run, generate, plan, render):
         each.add_argument(
             "--stage-overrides",
             metavar="JSON",
@@ -65,10 +68,13 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--port", type=_port, default=8000, help="on 127.0.0.1; 0 picks a free one (default: 8000)"
     )
-    run.add_argument(
-        "--platform", choices=_PLATFORMS, help="default: what the installed PyTorch is built for"
-    )
-    run.add_argument("--logs", type=Path, help="a folder for the stages' logs (default: a temporary one)")
+    for each in (run, generate):
+        each.add_argument(
+            "--platform", choices=_PLATFORMS, help="default: what the installed PyTorch is built for"
+        )
+        each.add_argument(
+            "--logs", type=Path, help="a folder for the stages' logs (default: a temporary one)"
+        )
     for each in (plan, render):
         each.add_argument(
             "--cluster",
@@ -94,6 +100,46 @@ def _parser() -> argparse.ArgumentParser:
     stage.add_argument("--host", required=True, help="the address to listen on")
     copy.add_argument("folder", metavar="DIR", type=Path, help="`python3 DIR` then runs the launcher")
     return parser
+
+
+def _add_batch_arguments(parser: argparse.ArgumentParser) -> None:
+    target = parser.add_mutually_exclusive_group(required=True)
+    target.add_argument("-f", "--file", help="a manifest to run on this machine, or - for standard input")
+    target.add_argument("--url", help="a pipeline that is already served, such as http://127.0.0.1:8000")
+    parser.add_argument(
+        "--prompts",
+        metavar="FILE",
+        required=True,
+        help="one to a line, as text or JSON Lines; - for standard input",
+    )
+    parser.add_argument("--output-dir", metavar="DIR", type=Path, required=True, help="made if it is missing")
+    parser.add_argument(
+        "--batch-size", metavar="N", type=_count, default=4, help="prompts in progress at once (default: 4)"
+    )
+    parser.add_argument(
+        "--task", help="chat, spoken-chat, speech or transcription (default: the first that fits)"
+    )
+    existing = parser.add_mutually_exclusive_group()
+    existing.add_argument("--resume", action="store_true", help="skip the prompts whose outputs exist")
+    existing.add_argument("--overwrite", action="store_true", help="replace the outputs that exist")
+    settings = parser.add_argument_group("settings for every prompt")
+    settings.add_argument("--voice")
+    settings.add_argument("--format", help="wav (the default), mp3, flac, opus, aac or pcm")
+    settings.add_argument("--speed", type=float)
+    settings.add_argument("--language")
+    settings.add_argument("--system", metavar="TEXT", help="a chat's system message")
+    settings.add_argument("--max-tokens", metavar="N", type=_count)
+    settings.add_argument("--temperature", type=float)
+    settings.add_argument("--seed", type=int)
+    settings.add_argument(
+        "--set", metavar="FIELD=VALUE", action="append", default=[], help="any other field of the request"
+    )
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
 
 
 def _port(text: str) -> int:

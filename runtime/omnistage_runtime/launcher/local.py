@@ -44,13 +44,19 @@ def installed_platform() -> Platform:
     return "cpu"
 
 
-def run(spec: PipelineSpec, listener: socket.socket, platform: Platform, logs: Path) -> None:
-    """Serve until interrupted. Raises StageExitError if a stage dies."""
+def url(listener: socket.socket) -> str:
+    return f"http://{HOST}:{listener.getsockname()[1]}/v1"
+
+
+def run(
+    spec: PipelineSpec, listener: socket.socket, platform: Platform, logs: Path, use: supervision.Use
+) -> None:
+    """Serve until `use` returns or a signal comes. Raises StageExitError if a stage dies."""
     with tempfile.TemporaryDirectory() as private, contextlib.ExitStack() as files:
         membership = handshake.Membership("local", Path(private, wiring.TOKEN_FILE))
         membership.token_file.write_text(secrets.token_hex())
         pipeline = _Pipeline(spec, platform, membership, logs, files)
-        supervision.supervise(lambda supervisor: pipeline.serve(supervisor, listener), GRACE_SECONDS)
+        supervision.supervise(lambda supervisor: pipeline.serve(supervisor, listener, use), GRACE_SECONDS)
 
 
 class _Pipeline:
@@ -67,7 +73,9 @@ class _Pipeline:
         self._graph = resolve.graph(spec)
         self._started = time.monotonic()
 
-    async def serve(self, supervisor: supervision.Supervisor, listener: socket.socket) -> None:
+    async def serve(
+        self, supervisor: supervision.Supervisor, listener: socket.socket, use: supervision.Use
+    ) -> None:
         replicas = Replicas(self._graph, self._membership)
         queues: dict[object, list[tuple[str, wiring.StageSettings]]] = {}
         for label, settings in self._processes():
@@ -78,9 +86,9 @@ class _Pipeline:
         async with replicas.connecting():
             replicas.update([endpoint for task in started for endpoint in task.result()])
             await replicas.complete.wait()
-            url = f"http://{HOST}:{listener.getsockname()[1]}/v1"
-            print(f"Serving the model {self._graph.served_model_name!r} at {url}", flush=True)
-            await server.serve_until_cancelled(replicas, listener)
+            await supervision.serve_during(
+                server.serve_until_cancelled(replicas, listener), use, url(listener)
+            )
 
     def _processes(self) -> Iterator[tuple[str, wiring.StageSettings]]:
         for stage in self._graph.stages:

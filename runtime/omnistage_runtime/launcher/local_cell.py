@@ -17,7 +17,7 @@ from omnistage_runtime.gateway.cells import server
 from omnistage_runtime.gateway.cells.fleet import Fleet
 from omnistage_runtime.gateway.cells.heads import Head
 from omnistage_runtime.launcher import devices, supervision
-from omnistage_runtime.launcher.local import GRACE_SECONDS, HOST
+from omnistage_runtime.launcher.local import GRACE_SECONDS, HOST, url
 from omnistage_runtime.vllm_omni import bundle, image, weights
 from omnistage_runtime.vllm_omni.launch import Launch
 from omnistage_runtime.vllm_omni.roster import Roster
@@ -27,8 +27,10 @@ _NAME = "local"
 _PROGRESS_SECONDS = 15
 
 
-def run(spec: PipelineSpec, listener: socket.socket, platform: Platform, logs: Path) -> None:
-    """Serve until interrupted. Raises StageExitError if vLLM-Omni cannot start, or any of it dies."""
+def run(
+    spec: PipelineSpec, listener: socket.socket, platform: Platform, logs: Path, use: supervision.Use
+) -> None:
+    """Serve until `use` returns or a signal comes. Raises StageExitError if any of vLLM-Omni fails."""
     started = time.monotonic()
     member, visibility = _plan(spec, platform)
     # One server keeps uploaded voices in upstream's own folder, which outlives it.
@@ -47,7 +49,7 @@ def run(spec: PipelineSpec, listener: socket.socket, platform: Platform, logs: P
         site.token_file.write_text(secrets.token_hex())
         bundle.announce(site.plugin_path)
         site.say(image.check())
-        supervision.supervise(lambda _: _serve(member, site, graph, listener), GRACE_SECONDS)
+        supervision.supervise(lambda _: _serve(member, site, graph, listener, use), GRACE_SECONDS)
 
 
 def _plan(spec: PipelineSpec, platform: Platform) -> tuple[Member, dict[str, str]]:
@@ -64,7 +66,9 @@ def _plan(spec: PipelineSpec, platform: Platform) -> tuple[Member, dict[str, str
     return member, devices.narrowed(os.environ, platform, sorted(named)) if member.devices and named else {}
 
 
-async def _serve(member: Member, site: Site, graph: wiring.Graph, listener: socket.socket) -> None:
+async def _serve(
+    member: Member, site: Site, graph: wiring.Graph, listener: socket.socket, use: supervision.Use
+) -> None:
     roster = Roster(member, HOST)
     launch = Launch(member, site, roster)
     model = await weights.find(member, site)
@@ -76,9 +80,8 @@ async def _serve(member: Member, site: Site, graph: wiring.Graph, listener: sock
             progress.cancel()
             async with Fleet() as fleet:
                 fleet.update([Head(_NAME, HOST, site.api_port)])
-                url = f"http://{HOST}:{listener.getsockname()[1]}/v1"
-                print(f"Serving the model {graph.served_model_name!r} at {url}", flush=True)
-                await server.serve_until_cancelled(graph, fleet, listener)
+                serving = server.serve_until_cancelled(graph, fleet, listener)
+                await supervision.serve_during(serving, use, url(listener))
     finally:
         await launch.stop(GRACE_SECONDS if roster.was_ready else 0)
 

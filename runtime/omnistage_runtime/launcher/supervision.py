@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from omnistage_runtime.launcher import init, processes
 from omnistage_runtime.launcher.children import Child
 from omnistage_runtime.stage.control import Report
+
+Use = Callable[[str], Awaitable[None]]
+"""What is done with a local pipeline, given its URL. The pipeline stops when this returns."""
 
 
 class Supervisor:
@@ -22,6 +25,16 @@ class Supervisor:
         """
         self._tasks.create_task(child.run(self._grace_seconds))
         return await child.ready()
+
+
+async def serve_during(server: Coroutine[Any, Any, None], use: Use, url: str) -> None:
+    """For the end of a supervised `main`: serve until `use` returns, and then stop as on a signal."""
+    main = asyncio.current_task()
+    assert main is not None
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(server)
+        await use(url)
+        main.cancel()
 
 
 def supervise(main: Callable[[Supervisor], Coroutine[Any, Any, None]], grace_seconds: float) -> None:

@@ -1,0 +1,85 @@
+"""Checks everything that can be checked, then runs the batch on a local or a served pipeline."""
+
+import argparse
+import asyncio
+import json
+from collections.abc import Callable
+
+from rich.console import Console
+
+from omnistage import local
+from omnistage.failures import FAILED, INVALID, CommandError
+from omnistage.generate import client, folder, plan, prompts, report, tasks
+from omnistage.generate.batch import Batch
+from omnistage_api import Json, resolve
+from omnistage_runtime.gateway import tasks as gateway_tasks
+from omnistage_runtime.launcher import supervision
+
+_INTERRUPTED = 130
+_LOCAL_FLAGS = ("stage_overrides", "platform", "logs")
+
+_Target = tuple[plan.Server, Callable[[Batch], None]]
+
+
+def generate(options: argparse.Namespace) -> int:
+    if options.file == options.prompts == "-":
+        raise CommandError("The manifest and the prompts cannot both come from standard input.", INVALID)
+    settings, given = _settings(options), prompts.read(options.prompts)
+    server, run = _local(options) if options.url is None else _served(options)
+    task = plan.task_name(options.task, server, given)
+    everything = plan.jobs(task, server, options.prompts, given, settings)
+    jobs = folder.pending(options.output_dir, everything, options.resume, options.overwrite)
+    print(f"Task: {task}. Prompts: {len(jobs)} to do, {len(everything) - len(jobs)} done before.", flush=True)
+    if not jobs:
+        return 0
+    batch = Batch(jobs, options.batch_size, options.output_dir)
+    try:
+        run(batch)
+    finally:
+        _summarise(batch, len(jobs), options)
+    if len(batch.results) + batch.failures < len(jobs):
+        return _INTERRUPTED
+    return FAILED if batch.failures else 0
+
+
+def _local(options: argparse.Namespace) -> _Target:
+    pipeline = local.only_pipeline(options)
+    graph = resolve.graph(pipeline.spec)
+    server = plan.Server(graph.served_model_name, graph.runtime == "native", gateway_tasks.offered(graph))
+    return server, lambda batch: local.serve(pipeline, options, 0, batch.run, lambda: batch.failures > 0)
+
+
+def _served(options: argparse.Namespace) -> _Target:
+    for flag in _LOCAL_FLAGS:
+        if getattr(options, flag) is not None:
+            raise CommandError(f"--{flag.replace('_', '-')} applies only with -f.", INVALID)
+    url = client.base_url(options.url)
+    return asyncio.run(client.describe(url)), lambda batch: supervision.supervise(lambda _: batch.run(url), 0)
+
+
+def _settings(options: argparse.Namespace) -> Json:
+    settings = dict(map(_assignment, options.set)) | {
+        name: value for name in tasks.SETTINGS if (value := getattr(options, name)) is not None
+    }
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _assignment(text: str) -> tuple[str, object]:
+    """The value is JSON where it can be, and otherwise a string."""
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise CommandError(f"--set: {text!r} is not FIELD=VALUE, such as top_p=0.9", INVALID)
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value
+
+
+def _summarise(batch: Batch, total: int, options: argparse.Namespace) -> None:
+    done = len(batch.results)
+    if done:
+        Console().print(report.table(batch.results))
+    print(f"{done} of {total} written to {options.output_dir} in {batch.seconds:.1f} s.", end="")
+    print(
+        f" {batch.failures} failed." * bool(batch.failures) + " --resume does the rest." * (0 < done < total)
+    )

@@ -1,0 +1,127 @@
+"""Turns prompts and settings into requests, so that a mistake in any is found before a model loads."""
+
+import io
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import fastapi
+import pydantic
+
+from omnistage.failures import INVALID, CommandError
+from omnistage.generate import tasks
+from omnistage.generate.prompts import Prompt
+from omnistage_api import Json, errors
+from omnistage_runtime.gateway import audio
+
+# Each task spells these in its own way. Any other setting is a field of the request as it stands.
+_SPELLED = {"voice", "system", "format"}
+_STREAMING = {"stream", "stream_format"}
+
+
+class Server(NamedTuple):
+    model: str
+    native: bool
+    tasks: list[str]
+    """What it is known to offer. Only of the native runtime is this everything."""
+
+
+class Job(NamedTuple):
+    place: str
+    """Where its prompt is, for messages."""
+    task: tasks.Task
+    ask: tasks.Ask
+    body: Json
+    upload: Path | None
+    outputs: dict[str, str]
+    """A file's name for each thing that the task gives."""
+
+
+def task_name(asked: str | None, server: Server, prompts: Sequence[Prompt]) -> str:
+    takes = tasks.SOUND if all(prompt.names_sound for prompt in prompts) else tasks.TEXT
+    name = asked or next(
+        (name for name, task in tasks.ALL.items() if task.takes == takes and name in server.tasks), None
+    )
+    if name is None:
+        problem = f"The model {server.model!r} has no known task for {takes} prompts"
+        raise CommandError(
+            f"{problem}; name one with --task: {', '.join(server.tasks or tasks.ALL)}.", INVALID
+        )
+    if name not in tasks.ALL:
+        raise CommandError(f"--task: there is no task {name!r}; {errors.choices(name, tasks.ALL)}", INVALID)
+    if server.native and name not in server.tasks:
+        raise CommandError(
+            f"--task: the model {server.model!r} offers only {', '.join(server.tasks)}.", INVALID
+        )
+    return name
+
+
+def jobs(name: str, server: Server, source: str, prompts: Sequence[Prompt], settings: Json) -> list[Job]:
+    """`settings` hold for every prompt, but for those that a prompt's own line gives."""
+    task, digits = tasks.ALL[name], max(4, len(str(len(prompts))))
+    # The settings are tried alone first, so that no line is blamed for them.
+    _request(name, server, "Hello.", settings, "The settings")
+    planned = []
+    for number, prompt in enumerate(prompts, 1):
+        place = f"{source}: line {prompt.line}"
+        if prompt.is_file and task.takes != tasks.SOUND:
+            raise CommandError(f"{place}: names a file, which only transcription takes.", INVALID)
+        ask, body = _request(name, server, prompt.text, settings | prompt.settings, place)
+        upload = _sound_file(Path(source).parent / prompt.text, place) if task.takes == tasks.SOUND else None
+        suffixes = {tasks.TEXT: "txt", tasks.SOUND: ask.format}
+        outputs = {kind: f"{number:0{digits}}.{suffixes[kind]}" for kind in task.gives}
+        planned.append(Job(place, task, ask, body, upload, outputs))
+    return planned
+
+
+def _request(name: str, server: Server, text: str, settings: Json, place: str) -> tuple[tasks.Ask, Json]:
+    task = tasks.ALL[name]
+    try:
+        _check_settings(name, settings)
+        ask = tasks.Ask(text, server.native, **{key: settings[key] for key in _SPELLED & settings.keys()})
+        own = (
+            {"model": server.model}
+            | task.fields(ask)
+            | ({"return_stage_metrics": True} if server.native else {})
+        )
+        for key in sorted(settings.keys() - _SPELLED):
+            if key in own or key in _STREAMING:
+                raise ValueError(f"{key!r} is set by this command")
+            own[key] = settings[key]
+        if server.native:
+            _check_schema(task, own)
+    except ValueError as error:
+        raise CommandError(f"{place}: {error}", INVALID) from None
+    return ask, own
+
+
+def _check_settings(name: str, settings: Json) -> None:
+    for key in sorted(settings.keys() & tasks.SETTINGS - tasks.ALL[name].settings):
+        others = " or ".join(other for other, task in tasks.ALL.items() if key in task.settings)
+        raise ValueError(f"{key!r} does not apply to {name}; it needs --task {others}")
+    if (format := str(settings.get("format", "wav"))) not in audio.FORMATS:
+        raise ValueError(f"there is no format {format!r}; {errors.choices(format, audio.FORMATS)}")
+    try:
+        json.dumps(settings, allow_nan=False)
+    except ValueError:
+        raise ValueError("a number must be finite") from None
+
+
+def _check_schema(task: tasks.Task, body: Json) -> None:
+    upload = {"file": fastapi.UploadFile(io.BytesIO())} if task.takes == tasks.SOUND else {}
+    try:
+        task.schema.model_validate(upload | body)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        field = errors.path(first["loc"]) or first.get("ctx", {}).get("field")
+        cause = "not supported by the native runtime" if first["type"] == "extra_forbidden" else first["msg"]
+        raise ValueError(f"{field!r}: {cause}") from None
+
+
+def _sound_file(path: Path, place: str) -> Path:
+    try:
+        path.open("rb").close()
+    except OSError as error:
+        raise CommandError(f"{place}: {path}: {error.strerror}", INVALID) from None
+    return path

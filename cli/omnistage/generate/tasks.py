@@ -1,0 +1,153 @@
+"""The kinds of request: how each is asked of either runtime, and how its answer becomes files."""
+
+import base64
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import BaseModel
+
+from omnistage_api import Json
+from omnistage_runtime import chunks
+from omnistage_runtime.gateway import audio, chat_request, speech, transcriptions
+
+TEXT, SOUND = "text", "sound"
+
+
+class Ask(NamedTuple):
+    text: str
+    native: bool
+    """Whether Omnistage's own runtime answers. vLLM-Omni names some fields differently."""
+    voice: str | None = None
+    system: str | None = None
+    format: audio.Format = "wav"
+
+
+class Reply(NamedTuple):
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class Answer(NamedTuple):
+    outputs: dict[str, bytes]
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    stages: Sequence[Json] = ()
+    cut_short: bool = False
+
+
+class AnswerError(Exception):
+    """One prompt has no output, for this reason."""
+
+
+class Task(NamedTuple):
+    path: str
+    takes: str
+    gives: tuple[str, ...]
+    settings: set[str]
+    """Those of the settings with a flag of their own that apply to it."""
+    fields: Callable[[Ask], Json]
+    answer: Callable[[Ask, Reply], Answer]
+    schema: type[BaseModel]
+    """What the native runtime accepts."""
+
+
+def _chat_fields(ask: Ask) -> Json:
+    system = [{"role": "system", "content": ask.system}] if ask.system else []
+    return {"messages": [*system, {"role": "user", "content": ask.text}], "modalities": ["text"]}
+
+
+def _spoken_chat_fields(ask: Ask) -> Json:
+    sound = {"format": "pcm16" if ask.format == "pcm" else ask.format}
+    voiced = {"audio": sound | _voice(ask)} if ask.native else {"audio": sound} | _voice(ask)
+    return _chat_fields(ask) | {"modalities": ["text", "audio"]} | voiced
+
+
+def _chat_answer(ask: Ask, reply: Reply) -> Answer:
+    body = json.loads(reply.body)
+    choice, usage = body["choices"][0], body.get("usage") or {}
+    outputs = {TEXT: _line(choice["message"]["content"] or "")}
+    if sound := choice["message"].get("audio"):
+        outputs[SOUND] = base64.b64decode(sound["data"])
+    tokens = usage.get("prompt_tokens"), usage.get("completion_tokens")
+    return Answer(outputs, *tokens, body.get("stage_metrics", []), choice["finish_reason"] == "length")
+
+
+def _speech_fields(ask: Ask) -> Json:
+    """The native runtime streams, so its headers lack the length. Its samples are encoded here instead."""
+    format = (
+        {"response_format": "pcm", "stream_format": "sse"} if ask.native else {"response_format": ask.format}
+    )
+    return {"input": ask.text} | format | _voice(ask)
+
+
+def _speech_answer(ask: Ask, reply: Reply) -> Answer:
+    if not ask.native:
+        counts = (reply.headers.get(f"X-VLLM-OMNI-{side}-TOKENS") for side in ("INPUT", "OUTPUT"))
+        read, written = (None if count is None else int(count) for count in counts)
+        return Answer({SOUND: reply.body}, read, written)
+    *deltas, last = (json.loads(line[5:]) for line in reply.body.splitlines() if line.startswith(b"data:"))
+    if last.get("type") != "speech.audio.done":
+        raise AnswerError(last["error"]["message"] if "error" in last else "The answer was broken off.")
+    sound = _encode(b"".join(base64.b64decode(delta["audio"]) for delta in deltas), ask.format)
+    usage = last["usage"]
+    return Answer(
+        {SOUND: sound}, usage["input_tokens"] or None, usage["output_tokens"] or None, last["stage_metrics"]
+    )
+
+
+def _transcription_answer(ask: Ask, reply: Reply) -> Answer:
+    body = json.loads(reply.body)
+    return Answer({TEXT: _line(body["text"])}, stages=body.get("stage_metrics", []))
+
+
+def _voice(ask: Ask) -> Json:
+    return {} if ask.voice is None else {"voice": ask.voice}
+
+
+def _line(text: str) -> bytes:
+    return (text.removesuffix("\n") + "\n").encode()
+
+
+def _encode(pcm: bytes, format: audio.Format) -> bytes:
+    encoder = audio.Encoder(format, whole=True)
+    return encoder.add(chunks.audio(np.frombuffer(pcm, "<i2") / 2**15, audio.OUTPUT_RATE)) + encoder.finish()
+
+
+_CHAT = Task(
+    path="chat/completions",
+    takes=TEXT,
+    gives=(TEXT,),
+    settings={"system", "max_tokens", "temperature", "seed"},
+    fields=_chat_fields,
+    answer=_chat_answer,
+    schema=chat_request.ChatRequest,
+)
+
+# With no --task, the first that the pipeline offers for the prompts is taken.
+ALL = {
+    "chat": _CHAT,
+    "spoken-chat": _CHAT._replace(
+        gives=(TEXT, SOUND), settings=_CHAT.settings | {"voice", "format"}, fields=_spoken_chat_fields
+    ),
+    "speech": Task(
+        path="audio/speech",
+        takes=TEXT,
+        gives=(SOUND,),
+        settings={"voice", "format", "speed", "language", "seed"},
+        fields=_speech_fields,
+        answer=_speech_answer,
+        schema=speech.SpeechRequest,
+    ),
+    "transcription": Task(
+        path="audio/transcriptions",
+        takes=SOUND,
+        gives=(TEXT,),
+        settings={"language", "temperature"},
+        fields=lambda _: {"response_format": "json"},
+        answer=_transcription_answer,
+        schema=transcriptions.TranscriptionRequest,
+    ),
+}
+SETTINGS = {name for task in ALL.values() for name in task.settings}
