@@ -1,0 +1,114 @@
+"""Orpheus, a Llama that speaks in SNAC's codes: its prompts, and its tokens as the codec's frames.
+
+Its vocabulary ends with `<custom_token_N>`. The first ten are markers. Then comes one codebook's worth for
+each place in a frame, so a token says both what its code is and where it belongs.
+
+Speech that is cut off or malformed fails its request. To skip the bad part would lose words unnoticed.
+"""
+
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.processors import contract, sentences
+from omnistage_runtime.prompts import ArPrompt
+
+_START_SPEECH, _END_SPEECH, _START_HUMAN, _END_HUMAN, _START_AI = (f"<custom_token_{n}>" for n in range(1, 6))
+_END_TEXT = "<|eot_id|>"
+_MARKERS = 10
+# The tokenizer finds a marker or a code in any text, but not across a cut after its first character.
+_INSIDE_MARKER = re.compile(r"(?<=<)(?=\||custom_token_)")
+
+
+@contract.prompt
+async def prompt(context: contract.Context, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[ArPrompt, None]:
+    """One for each sentence: a second of speech takes 82 tokens, so a context holds little text."""
+    voice = context.params.get("voice") or next(iter(context.own.config.get("voices", [])), None)
+    before = [context.token_id(_START_HUMAN), context.own.integer("bos_token_id")]
+    after = [context.token_id(token) for token in (_END_TEXT, _END_HUMAN, _START_AI, _START_SPEECH)]
+    sampling = {"stop_token_ids": [context.token_id(_END_SPEECH)]}
+    async for sentence in sentences.split(chunk.text async for chunk in inputs):
+        parts = _INSIDE_MARKER.split(f"{voice}: {sentence}" if voice else sentence)
+        words = [
+            token for part in parts for token in context.tokenizer.encode(part, add_special_tokens=False)
+        ]
+        yield ArPrompt(token_ids=[*before, *words, *after], sampling=sampling)
+
+
+@contract.chunks
+async def chunks(context: contract.Context, outputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
+    """Each frame as soon as it is whole. Code2Wav makes the windows."""
+    framer = _Framer(context)
+    async for output in outputs:
+        frames = framer.add(output)
+        if len(frames) or not framer.speaking:
+            yield Chunk(tensors={"codes": frames}, meta={"continues": framer.speaking})
+    framer.finish()
+
+
+@contract.payload
+def payload(context: contract.Context, outputs: Sequence[Chunk]) -> Chunk:
+    framer = _Framer(context)
+    frames = [np.empty((0, framer.width), np.int32), *map(framer.add, outputs)]
+    framer.finish()
+    return Chunk(tensors={"codes": np.concatenate(frames)}, meta={"utterances": framer.utterances})
+
+
+class _Framer:
+    """Turns the tokens of one generation after another into frames, however they were cut into chunks."""
+
+    def __init__(self, context: contract.Context) -> None:
+        strides = context.target.config["vq_strides"]
+        self.width = sum(max(strides) // stride for stride in strides)
+        self.utterances: list[int] = []
+        """The number of frames in each that has ended."""
+        self.speaking = False
+        self._size = context.target.integer("codebook_size")
+        self._first = context.token_id(f"<custom_token_{_MARKERS}>")
+        self._partial: list[int] = []
+        self._frames = 0
+
+    def add(self, output: Chunk) -> NDArray[np.int32]:
+        """The frames that this output completes."""
+        tokens, ending = output.meta["token_ids"], output.meta.get("finish_reason")
+        # The token that stops a generation is its last, and is no code.
+        for token in tokens[:-1] if ending == "stop" else tokens:
+            self._partial.append(self._code(token, len(self._partial) % self.width))
+        whole = len(self._partial) - len(self._partial) % self.width
+        frames = np.array(self._partial[:whole], np.int32).reshape(-1, self.width)
+        del self._partial[:whole]
+        self._frames += len(frames)
+        self.speaking = ending is None
+        if ending:
+            self._end(ending)
+        return frames
+
+    def finish(self) -> None:
+        if self.speaking:
+            raise self._failure("was broken off")
+
+    def _code(self, token: int, place: int) -> int:
+        code = token - self._first - place * self._size
+        if not 0 <= code < self._size:
+            raise self._failure(f"has the token {token}, which is no code for place {place} of a frame")
+        return code
+
+    def _end(self, reason: str) -> None:
+        if reason != "stop":
+            raise self._failure(
+                "was cut off by the stage's max_tokens or max_model_len"
+                if reason == "length"
+                else f"ended with {reason!r}"
+            )
+        if self._partial or not self._frames:
+            raise self._failure("ends inside a frame" if self._partial else "is empty")
+        self.utterances.append(self._frames)
+        self._frames = 0
+
+    def _failure(self, fault: str) -> RequestError:
+        message = f"The model's speech for sentence {len(self.utterances) + 1} {fault}."
+        return RequestError(message, 500, code="speech_malformed")

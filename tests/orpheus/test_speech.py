@@ -1,0 +1,128 @@
+"""deploy/orpheus.yaml on tiny random weights, against transformers and SNAC's own whole decode."""
+
+import asyncio
+import contextlib
+import json
+from unittest import mock
+
+import numpy as np
+import openai
+import pytest
+import yaml
+
+from hack import paths
+from omnistage_runtime.connectors import handshake
+from tests.code2wav import tiny_snac
+from tests.orpheus import tiny_orpheus as tiny
+from tests.runtime import commands, inprocess
+
+pytestmark = pytest.mark.models
+
+SENTENCES = ["Hello <laugh> there.", "How are you?"]
+NOISE_SEED = 7
+ON_A_CPU = {
+    "dtype": "float32",
+    "enforce_eager": True,
+    "distributed_executor_backend": "uni",
+    "gpu_memory_utilization": 0.1,
+    "kv_cache_memory_bytes": 32 << 20,
+}
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("orpheus")
+    tiny.write(folder / "talker")
+    tiny_snac.write(folder / "snac", codebook_size=tiny.CODEBOOK_SIZE)
+    return folder
+
+
+def manifest(models):
+    document = yaml.safe_load((paths.ROOT / "deploy/orpheus.yaml").read_text())
+    spec = document["spec"]
+    spec["model"], spec["topology"]["stages"][1]["model"] = str(models / "talker"), str(models / "snac")
+    spec["placement"] = {"accelerators": [{"platform": "cpu"}]}
+    talker, code2wav = spec["deploy"]["stages"]
+    talker |= ON_A_CPU
+    talker["default_sampling_params"]["temperature"] = 0
+    code2wav |= {"noise_seed": NOISE_SEED, "admission": False}
+    return document
+
+
+@pytest.fixture(scope="module")
+def url(models):
+    (models / "orpheus.json").write_text(json.dumps(manifest(models)))
+    with commands.run(models, "orpheus.json", "--platform=cpu") as command:
+        yield command.url(600)
+
+
+def whole_decode(models, frames):
+    """The library's own decode, which draws the noise that the stage's seed stands for."""
+    import snac
+    import torch
+
+    from omnistage_runtime.engines import snac_codec
+
+    model, copy = (snac.SNAC.from_pretrained(str(models / "snac")) for _ in range(2))
+    tables = snac_codec.SnacCodec(copy, torch.device("cpu"), NOISE_SEED, graphs=False).noise.values()
+    noise = [table[: len(frames)].reshape(1, 1, -1) for table in tables]
+    levels = [torch.tensor(frames[:, places]).reshape(1, -1) for places in ([0], [1, 4], [2, 3, 5, 6])]
+    with mock.patch("torch.randn", side_effect=noise), torch.inference_mode():
+        return model.decode(levels).flatten().numpy()
+
+
+def expected(models, voice):
+    talker, tokenizer, sounds = tiny.load(models / "talker"), tiny.tokenizer(), []
+    ending = [tiny.END_TEXT, tiny.END_HUMAN, tiny.START_AI, tiny.START_SPEECH]
+    for sentence in SENTENCES:
+        said = tiny.say(talker, [tiny.START_HUMAN, *tokenizer.encode(f"{voice}: {sentence}"), *ending])
+        frames = (np.array(said[:-1]).reshape(tiny.FRAMES, 7) - tiny.FIRST_CODE) % tiny.CODEBOOK_SIZE
+        sounds.append(whole_decode(models, frames))
+    return np.concatenate(sounds)
+
+
+def speak(client, **options):
+    fields = {"voice": "alloy", "input": " ".join(SENTENCES), "response_format": "pcm"} | options
+    return client.audio.speech.create(model="orpheus", **fields)
+
+
+def distance(reply, sound):
+    return np.abs(np.frombuffer(reply.content, "<i2") / 2**15 - sound).max()
+
+
+async def test_two_voices_side_by_side_are_the_whole_decode_of_their_tokens(url, models):
+    async with inprocess.client(url) as client:
+        default, leo = await asyncio.gather(speak(client), speak(client, voice="leo"))
+    as_tara = expected(models, "tara")
+    assert distance(default, as_tara) < 1e-4
+    assert distance(leo, expected(models, "leo")) < 1e-4
+    assert distance(leo, as_tara) > 0.01
+
+
+async def test_usage_counts_every_sentence(url):
+    async with inprocess.client(url) as client:
+        reply = await speak(client, stream_format="sse")
+    usage = json.loads(reply.text.rpartition("data: ")[2])["usage"]
+    assert usage["input_tokens"] == sum(len(f"tara: {sentence}") + 6 for sentence in SENTENCES)
+    assert usage["output_tokens"] == len(SENTENCES) * (tiny.FRAMES * 7 + 1)
+
+
+async def test_what_the_model_cannot_honour_is_refused(url):
+    async with inprocess.client(url) as client:
+        for options, words in [({"voice": "tarah"}, "did you mean 'tara'"), ({"speed": 2}, "only as 1")]:
+            with pytest.raises(openai.BadRequestError, match=words) as raised:
+                await speak(client, **options)
+            assert raised.value.param in options
+
+
+async def test_one_payload_gives_the_same_sound_as_chunks(models):
+    document = manifest(models)
+    document["spec"]["deploy"]["async_chunk"] = False
+    document["spec"]["topology"]["stages"][0]["engine"] = "tests.orpheus.tiny_orpheus.Talker"
+    (models / "token").write_text("secret")
+    pipeline = inprocess.Pipeline(document, handshake.Membership("r1", models / "token"))
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(pipeline.close)
+        for name in ("talker", "code2wav"):
+            await pipeline.add(name)
+        assert distance(await speak(pipeline.client), expected(models, "tara")) < 1e-4
