@@ -16,7 +16,7 @@ from vllm.renderers import ChatParams, TokenizeParams
 from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine.async_llm import AsyncLLM
 
-from omnistage_api import Json, errors
+from omnistage_api import Json, errors, kv
 from omnistage_runtime import prompts, warmup
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines import weights
@@ -56,7 +56,7 @@ class VllmEngine(Engine):
 
     def arguments(self) -> Json:
         """What vLLM is started with."""
-        return self.context.settings.engine_args
+        return {key: value for key, value in self.context.settings.engine_args.items() if key != kv.KEY}
 
     def sampling(self, asked: Json) -> SamplingParams:
         """The model's defaults, then the deploy spec's, then the request's, then the topology's."""

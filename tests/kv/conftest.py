@@ -1,0 +1,20 @@
+import pytest
+import pytest_asyncio
+
+from tests.kv import pair as pairs
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def started():
+    """Chunked prefill in the sender, and so little cache in the receiver that it has to preempt."""
+    with pairs.started({"max_num_batched_tokens": 96}, {"kv_cache_memory_bytes": 54 << 20}) as pair:
+        await pair.warm_up()
+        pair.after_warm_up = pairs.page()
+        yield pair
+
+
+@pytest.fixture
+def pair(started):
+    yield started
+    started.configure()
+    assert (pairs.open_parcels(), pairs.count("omnistage_kv_waiting_bytes")) == (0, 0)
