@@ -11,6 +11,7 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines import Context, registry
 from omnistage_runtime.errors import ModelUnavailableError, StartError
 from tests.api import manifests
+from tests.code2wav import support
 from tests.runtime.support import stream
 
 pytestmark = pytest.mark.models
@@ -60,6 +61,22 @@ async def test_windows_sound_like_the_whole_voice_and_need_their_context_to():
 
     blind = await generate(context(CODE2WAV, {"edge": {"codec_right_context_frames": 0}}), codes)
     assert np.abs(joined(blind) - whole.audio_float_array).max() > 0.01
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_streamed_and_batched_equals_the_whole_decode_for_any_mix_of_lengths(seed):
+    rng = np.random.default_rng(seed)
+    (spoken,) = await generate(context(ACOUSTIC, default_sampling_params=STEADY), [Chunk(TEXT)])
+    edge_cases = rng.permutation([1, 2, 11, 23, 24, 25, 35, 36, 73]).reshape(3, 3)
+    lengths = [*edge_cases, *rng.integers(1, 180, size=(3, 1))]
+    requests = [[spoken.tensors["codes"][rng.integers(100) :][:n] for n in request] for request in lengths]
+    ramp = [None, [1, 5, 30], None][seed]
+    edge = {"decode_batch_max_size": 4, "codec_chunk_frames": [96, 40, 17][seed], "codec_chunk_ramp": ramp}
+    stage = context(CODE2WAV, {"edge": edge})
+    with contextlib.closing(registry.find(stage.stage)(stage)) as engine:
+        shapes = await support.check_streamed_equals_whole(engine, requests, rng)
+        assert engine.codec.layout.context == (11, 11)
+    assert max(shape.rows for shape in shapes) > 1
 
 
 async def test_markup_is_not_read_out_but_multiplication_is():

@@ -1,4 +1,4 @@
-"""Sentences, codec windows and transcripts."""
+"""Sentences and transcripts."""
 
 import itertools
 import random
@@ -7,7 +7,7 @@ import pytest
 
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.processors import sentences, transcripts, windows
+from omnistage_runtime.processors import sentences, transcripts
 from tests.runtime.support import stream
 
 
@@ -65,33 +65,6 @@ async def test_sentences_do_not_depend_on_how_the_stream_is_cut(seed):
         assert await split(text[a:b] for a, b in itertools.pairwise([0, *cuts, None])) == whole, text
         assert "".join("".join(whole).split()) == "".join(text.split())
         assert all(0 < len(sentence) <= sentences.MAX_CHARS for sentence in whole)
-
-
-def kept(windowing, frames, first):
-    return [range(frames)[window.read][window.keep] for window in windowing.cut(frames, first)]
-
-
-@pytest.mark.parametrize("first", [True, False])
-@pytest.mark.parametrize("frames", [0, 1, 24, 25, 96, 1000])
-def test_windows_keep_every_frame_once(frames, first):
-    assert [frame for part in kept(windows.Windowing(), frames, first) for frame in part] == [*range(frames)]
-
-
-@pytest.mark.parametrize(("first", "sizes"), [(True, [24, 48, 96, 96, 36]), (False, [96, 96, 96, 12])])
-def test_only_a_stream_s_first_windows_are_small(first, sizes):
-    assert [len(part) for part in kept(windows.Windowing(), 300, first)] == sizes
-
-
-def test_windows_read_their_context_where_there_is_any():
-    windowing = windows.Windowing(
-        codec_chunk_frames=10, codec_left_context_frames=3, codec_right_context_frames=2
-    )
-    assert [window.read for window in windowing.cut(31, True)] == [
-        slice(0, 12),
-        slice(7, 22),
-        slice(17, 31),
-        slice(27, 31),
-    ]
 
 
 async def test_transcripts_take_the_places_of_audio_parts():

@@ -1,39 +1,69 @@
-"""Latent frames in, sound out, window by window, so that playback starts before a sentence is decoded."""
+"""Latent frames in, sound out, through the vocoder half of a Piper voice."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
+from pydantic import Field
 
-from omnistage_api import Json
-from omnistage_runtime import chunks
-from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.engines import piper_voice
+from omnistage_runtime.engines import arguments, code2wav, piper_voice
 from omnistage_runtime.engines.base import Context
-from omnistage_runtime.processors import windows
+from omnistage_runtime.engines.code2wav import reach
 
 
-class Code2WavEngine(piper_voice.PiperEngine):
-    """Takes chunks whose tensor `codes` is one utterance, as [frames, channels]."""
+class _Arguments(code2wav.Arguments):
+    num_threads: int = Field(1, ge=1)
 
+
+class Vocoder(code2wav.Codec):
+    def __init__(self, voice: piper_voice.Half, threads: int) -> None:
+        self._session = voice.session(threads)
+        (self._input,) = self._session.get_inputs()
+        channels = self._input.shape[1]
+        samples = self.decode([code2wav.Excerpt(np.zeros((1, channels), np.float32), 0, 0)]).size
+        self.layout = code2wav.Layout(
+            sample_rate=voice.config["audio"]["sample_rate"],
+            frame_samples=samples,
+            frame_codes=channels,
+            context=_context(voice.model.graph, samples),
+            first_chunk_frames=24,
+            chunk_frames=96,
+        )
+
+    def decode(self, batch: Sequence[code2wav.Excerpt]) -> NDArray[Any]:
+        latents = np.ascontiguousarray([excerpt.codes.T for excerpt in batch])
+        (sound,) = self._session.run(None, {self._input.name: latents})
+        return np.asarray(sound).reshape(len(sound), -1)
+
+
+class Code2WavEngine(code2wav.Code2Wav):
     def __init__(self, context: Context) -> None:
-        self._windowing = piper_voice.settings(windows.Windowing, context.stage.edge, "the connector's extra")
-        super().__init__(context, "vocoder")
-        (self._input,) = self.session.get_inputs()
+        settings = arguments.parse(_Arguments, context.settings.engine_args)
+        voice = piper_voice.load(context, "vocoder")
+        self.model_config = voice.config
+        super().__init__(context, Vocoder(voice, settings.num_threads), settings)
 
-    def rehearsal(self) -> tuple[Json, list[Chunk]]:
-        return {}, [Chunk(tensors={"codes": np.zeros((32, self._input.shape[1]), np.float32)})]
 
-    async def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
-        first = True
-        async for utterance in inputs:
-            codes = utterance.tensors["codes"]
-            for window in self._windowing.cut(len(codes), first):
-                by_frame = await self.compute(self._decode, codes[window.read])
-                yield chunks.audio(by_frame[window.keep].ravel(), self.config["audio"]["sample_rate"])
-            first = False
+def _context(graph: onnx.GraphProto, frame_samples: int) -> tuple[int, int]:
+    """Apart from its convolutions, the vocoder works sample by sample."""
+    spans = {graph.output[0].name: reach.Span(0, frame_samples - 1)}
+    for node in reversed(graph.node):
+        span = spans[node.output[0]]
+        if node.op_type in ("Conv", "ConvTranspose"):
+            span = _convolution(node).reads(span)
+        for name in node.input:
+            spans[name] = span.cover(spans.get(name, span))
+    return spans[graph.input[0].name].context()
 
-    def _decode(self, codes: NDArray[Any]) -> NDArray[Any]:
-        (sound,) = self.session.run(None, {self._input.name: np.ascontiguousarray(codes.T[None])})
-        return np.asarray(sound).reshape(len(codes), -1)
+
+def _convolution(node: onnx.NodeProto) -> reach.Convolution:
+    sizes = {attribute.name: attribute.ints[0] for attribute in node.attribute if attribute.ints}
+    return reach.Convolution(
+        kernel=sizes["kernel_shape"],
+        stride=sizes.get("strides", 1),
+        padding=sizes.get("pads", 0),
+        dilation=sizes.get("dilations", 1),
+        transposed=node.op_type == "ConvTranspose",
+    )

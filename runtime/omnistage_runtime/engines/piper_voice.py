@@ -3,72 +3,48 @@
 A voice is published as one ONNX graph. Each stage cuts out its own half, at the vocoder's first layer.
 """
 
-import asyncio
 import json
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import onnx
 import onnx.utils
 import onnxruntime
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from omnistage_api import Json, loading
+from omnistage_api import Json
 from omnistage_runtime.engines import weights
-from omnistage_runtime.engines.base import Context, Engine
+from omnistage_runtime.engines.base import Context
 from omnistage_runtime.errors import ModelUnavailableError, StartError
-
-_Result = TypeVar("_Result")
-_Settings = TypeVar("_Settings", bound=BaseModel)
 
 _VOCODER_ENTRY = "dec.conv_pre.weight"
 
 
-class _Arguments(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+class Half(NamedTuple):
+    name: str
+    config: Json
+    model: onnx.ModelProto
 
-    num_threads: int = Field(1, ge=1)
-
-
-def settings(kind: type[_Settings], given: Json, where: str) -> _Settings:
-    try:
-        return kind.model_validate(given)
-    except ValidationError as error:
-        problems = "; ".join(map(str, loading.describe(error)))
-        raise StartError(f"In {where}, {problems}. Known keys: {', '.join(kind.model_fields)}.") from None
-
-
-class PiperEngine(Engine):
-    def __init__(self, context: Context, half: Literal["acoustic", "vocoder"]) -> None:
-        super().__init__(context)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = settings(
-            _Arguments, context.settings.engine_args, "the stage"
-        ).num_threads
-        folder = weights.fetch(context, ("*.onnx", "*.onnx.json"))
-        voices = [path for path in folder.glob("*.onnx") if path.with_suffix(".onnx.json").exists()]
-        if len(voices) != 1:
-            raise ModelUnavailableError(
-                f"The model {context.stage.model} has {len(voices)} Piper voices in "
-                f"{context.stage.model_subdir or 'its root'}; set model_subdir to a folder with one."
-            )
-        self.name = voices[0].stem
-        context.report(f"loading {self.name}")
-        self.config: Json = json.loads(voices[0].with_suffix(".onnx.json").read_bytes())
-        if self.config["num_speakers"] > 1:
-            raise StartError(f"The voice {self.name} has several speakers; choose one that has one.")
+    def session(self, threads: int) -> Any:
         onnxruntime.disable_telemetry_events()
-        model = _cut(onnx.load(voices[0]), half).SerializeToString()
-        self.session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        self._worker = ThreadPoolExecutor(1)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        model = self.model.SerializeToString()
+        return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
-    async def compute(self, work: Callable[..., _Result], *arguments: Any) -> _Result:
-        """Run one step on the engine's thread. Requests take turns, step by step."""
-        return await asyncio.get_running_loop().run_in_executor(self._worker, work, *arguments)
 
-    def close(self) -> None:
-        self._worker.shutdown(cancel_futures=True)
+def load(context: Context, half: Literal["acoustic", "vocoder"]) -> Half:
+    folder = weights.fetch(context, ("*.onnx", "*.onnx.json"))
+    voices = [path for path in folder.glob("*.onnx") if path.with_suffix(".onnx.json").exists()]
+    if len(voices) != 1:
+        raise ModelUnavailableError(
+            f"The model {context.stage.model} has {len(voices)} Piper voices in "
+            f"{context.stage.model_subdir or 'its root'}; set model_subdir to a folder with one."
+        )
+    (file,) = voices
+    context.report(f"loading {file.stem}")
+    config = json.loads(file.with_suffix(".onnx.json").read_bytes())
+    if config["num_speakers"] > 1:
+        raise StartError(f"The voice {file.stem} has several speakers; choose one that has one.")
+    return Half(file.stem, config, _cut(onnx.load(file), half))
 
 
 def _cut(model: onnx.ModelProto, half: str) -> onnx.ModelProto:

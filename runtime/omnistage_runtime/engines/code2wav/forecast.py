@@ -1,0 +1,57 @@
+"""How long a new stream must wait so that none of those that are playing runs dry.
+
+Serving the earliest deadline first leaves no gap as long as, at every moment to come, the work that is due
+by then is less than the time until then. All times here are seconds from now.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MOMENTS = np.geomspace(0.01, 60, 512)
+# The decoder's time by each moment, less a tenth for errors in the estimates.
+_TIME = 0.9 * _MOMENTS
+_RUNS = np.array([0, *_MOMENTS[:-1], np.inf])
+
+
+class Need(NamedTuple):
+    due: float
+    """When the listener runs out of sound."""
+    sound: float
+    """The seconds of sound that are still to be decoded."""
+
+
+class Pace(NamedTuple):
+    load: float
+    """Seconds of decoding for each second of sound."""
+    chunk: float
+    """The sound in a steady chunk. All of it is due when its first sample is."""
+    first_chunk: float
+    first_cost: float
+
+    def work(self, needs: Sequence[Need]) -> NDArray[Any]:
+        """The decoding that is due by each moment."""
+        due, sound = np.reshape(needs, (-1, 2)).T[:, :, None]
+        played = _MOMENTS - due
+        return np.asarray(self.load * np.minimum(sound, played + self.chunk).sum(axis=0, where=played >= 0))
+
+    def work_of_new(self, sound: float, start: float) -> NDArray[Any]:
+        rest = Need(start + self.first_cost + self.first_chunk, max(0, sound - self.first_chunk))
+        return np.asarray(np.clip(_TIME - start, 0, self.first_cost) + self.work([rest]))
+
+
+def wait(pace: Pace, playing: Sequence[Need], queue: Iterable[float]) -> float:
+    """When the last in a queue of new streams, with so many seconds of sound each, can start."""
+    spare, start = _TIME - pace.work(playing), 0.0
+    for sound in queue:
+        start = max(start, _earliest(pace.work_of_new(sound, 0), spare))
+        spare = spare - pace.work_of_new(sound, start)
+    return start
+
+
+def _earliest(work: NDArray[Any], spare: NDArray[Any]) -> float:
+    """The least delay after which the work fits into the spare time at every moment."""
+    longest_run = _RUNS[np.searchsorted(work, spare, side="right")]
+    return float(np.max(_MOMENTS - longest_run, initial=0))

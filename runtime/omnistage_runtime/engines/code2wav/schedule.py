@@ -1,0 +1,106 @@
+"""Decides what the decoder does next, and whether it can take one more stream. It has no clock and no I/O.
+
+A late start is a small harm, and a gap a large one. So streams that are playing go in the order in which
+they would run dry, and a new one goes before them only when they can all spare the time.
+"""
+
+import collections
+import statistics
+from collections.abc import Collection
+from typing import NamedTuple
+
+from omnistage_runtime.engines.code2wav import forecast
+from omnistage_runtime.engines.code2wav.codec import Layout
+from omnistage_runtime.engines.code2wav.shapes import Shapes
+from omnistage_runtime.engines.code2wav.streams import Stream
+from omnistage_runtime.engines.code2wav.utterances import Window
+from omnistage_runtime.engines.code2wav.windows import Windowing
+
+# After this long, a new stream starts whatever it costs the others.
+STARVED_SECONDS = 30.0
+
+# The usual length of a request until some have ended: a sentence.
+_FIRST_GUESS_SECONDS = 3.0
+# A stream that has outgrown the usual length is taken to go on for half as long again.
+_GROWTH = 1.5
+# A stream that waits for input cannot use the decoder yet, however soon it runs dry.
+_INPUT_SECONDS = 1.0
+
+
+class Batch(NamedTuple):
+    windows: dict[Stream, Window]
+    """All read the same number of frames."""
+    rows: int
+    """The size of the forward pass, which may be larger."""
+
+
+class Scheduler:
+    def __init__(self, layout: Layout, windowing: Windowing) -> None:
+        self._layout, self._windowing = layout, windowing
+        self.shapes = Shapes.fixed(windowing) if layout.accelerated else Shapes()
+        self.frame_cost = 0.0
+        """The seconds that a pass has lately taken for each frame that it read."""
+        self._costs: collections.deque[float] = collections.deque(maxlen=15)
+        self._lengths = collections.deque([_FIRST_GUESS_SECONDS], maxlen=32)
+
+    def note_pass(self, batch: Batch, seconds: float) -> None:
+        self._costs.append(seconds / sum(len(window.read) for window in batch.windows.values()))
+        self.frame_cost = statistics.median_low(self._costs)
+
+    def note_end(self, stream: Stream) -> None:
+        self._lengths.append(stream.decoded * self._layout.frame_seconds)
+
+    def batch(self, streams: Collection[Stream], now: float) -> Batch | None:
+        """The most urgent window, with the next most urgent of those that can take its width."""
+        ready = {stream: window for stream in streams if (window := stream.window(now, self.frame_cost))}
+        if not ready:
+            return None
+        queue = self.order(ready, streams, now)
+        leader = ready[queue[0]]
+        frames = self.shapes.fit_frames(len(leader.read), len(leader.utterance.codes))
+        chosen = [stream for stream in queue if ready[stream].fits(frames)]
+        chosen = chosen[: self._windowing.decode_batch_max_size or None]
+        windows = {stream: ready[stream].widen(frames) for stream in chosen}
+        return Batch(windows, self.shapes.fit_rows(len(windows)))
+
+    def order(self, ready: Collection[Stream], streams: Collection[Stream], now: float) -> list[Stream]:
+        new = sorted((stream for stream in ready if stream.dry_at is None), key=lambda stream: stream.fed_at)
+        playing = [stream for stream in ready if stream.dry_at is not None]
+        playing.sort(key=lambda stream: stream.dry_at or 0)
+        if not new or not playing:
+            return new + playing
+        starved = now - new[0].fed_at >= STARVED_SECONDS
+        return new + playing if starved or self._wait(streams, new[:1], 0, now) == 0 else playing
+
+    def wait(self, streams: Collection[Stream], expected: int, now: float) -> float:
+        """How long one more stream would wait for its start, behind these and `expected` yet to come."""
+        new = [stream for stream in streams if stream.dry_at is None]
+        return self._wait(streams, new, expected + 1, now)
+
+    def _wait(self, streams: Collection[Stream], new: list[Stream], unseen: int, now: float) -> float:
+        usual = statistics.fmean(self._lengths)
+        playing = [
+            forecast.Need(self._due(stream, stream.dry_at, now), self._sound(stream, usual))
+            for stream in streams
+            if stream.dry_at is not None and not (stream.blocked and stream.dry_at < now)
+        ]
+        queue = [self._sound(stream, usual) for stream in new] + [usual] * unseen
+        return forecast.wait(self._pace(), playing, queue)
+
+    def _due(self, stream: Stream, dry_at: float, now: float) -> float:
+        return max(dry_at - now, 0 if stream.window(now, self.frame_cost) else _INPUT_SECONDS)
+
+    def _sound(self, stream: Stream, usual: float) -> float:
+        received = stream.received * self._layout.frame_seconds
+        total = received if stream.ended else max(usual, _GROWTH * received)
+        return total - stream.decoded * self._layout.frame_seconds
+
+    def _pace(self) -> forecast.Pace:
+        windowing, frame_seconds = self._windowing, self._layout.frame_seconds
+        chunk = windowing.codec_chunk_frames * frame_seconds
+        return forecast.Pace(
+            load=(windowing.codec_chunk_frames + windowing.context) * self.frame_cost / chunk,
+            chunk=chunk,
+            first_chunk=windowing.first * frame_seconds,
+            first_cost=(windowing.first + windowing.codec_right_context_frames) * self.frame_cost,
+        )

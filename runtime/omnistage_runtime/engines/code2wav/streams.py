@@ -1,0 +1,108 @@
+"""One request's progress: the frames that it has, the window that it needs next, and its listener's buffer.
+
+The listener is taken to start playing at the first sound, and to have no buffer but what it has been sent.
+"""
+
+import collections
+from typing import Any
+
+from numpy.typing import NDArray
+
+from omnistage_runtime.engines.code2wav.codec import Layout
+from omnistage_runtime.engines.code2wav.pieces import Piece
+from omnistage_runtime.engines.code2wav.utterances import Utterance, Window
+from omnistage_runtime.engines.code2wav.windows import Windowing
+
+_UNTAKEN_SOUNDS = 2
+_READ_AHEAD_SECONDS = 10.0
+# A chunk is sized so that decoding it takes no more than this share of the time until playback runs dry.
+_SHARE_OF_SLACK = 0.8
+
+
+class Stream:
+    def __init__(self, layout: Layout, windowing: Windowing, now: float) -> None:
+        self._layout, self._windowing = layout, windowing
+        self._utterances: collections.deque[Utterance] = collections.deque()
+        self._chunks = 0
+        self.received = self.decoded = 0
+        self.ended = False
+        self.sounds: collections.deque[NDArray[Any]] = collections.deque()
+        self.fed_at = now
+        """When it last had to wait for input."""
+        self.dry_at: float | None = None
+        """When its listener runs out of sound; None until it has had some."""
+
+    @property
+    def hungry(self) -> bool:
+        enough = max(_READ_AHEAD_SECONDS / self._layout.frame_seconds, self._windowing.widest)
+        return self.received - self.decoded < enough
+
+    @property
+    def blocked(self) -> bool:
+        """Its listener is behind, so it can use no more sound."""
+        return len(self.sounds) >= _UNTAKEN_SOUNDS
+
+    @property
+    def finished(self) -> bool:
+        return self.ended and not self._utterances
+
+    def add(self, piece: Piece, now: float) -> Utterance:
+        if self._next_size(now, 0) == 0:
+            self.fed_at = now
+        if self._utterances and not self._utterances[-1].ended:
+            self._utterances[-1].extend(piece.codes, history=self._windowing.widest)
+        else:
+            self._utterances.append(Utterance(piece.codes))
+        utterance = self._utterances[-1]
+        utterance.ended = piece.ends
+        self.received += len(piece.codes)
+        self._drop_finished()
+        return utterance
+
+    def window(self, now: float, frame_cost: float) -> Window | None:
+        """The window that it wants decoded now, when reading a frame takes `frame_cost` seconds."""
+        if self.blocked or not (size := self._next_size(now, frame_cost)):
+            return None
+        utterance = self._utterances[0]
+        keep = range(utterance.decoded, utterance.decoded + size)
+        return Window(utterance, keep, self._windowing.read(keep, utterance.frames))
+
+    def deliver(self, window: Window, sound: NDArray[Any], now: float) -> None:
+        window.utterance.decoded = window.keep.stop
+        self.decoded += len(window.keep)
+        self._chunks += 1
+        self._drop_finished()
+        self.sounds.append(window.trim(sound))
+        self.dry_at = max(now, self.dry_at or now) + len(window.keep) * self._layout.frame_seconds
+
+    def take(self, now: float) -> NDArray[Any]:
+        """The next sound. One that is taken late is played late, so a slow listener gains no priority."""
+        untaken = sum(map(len, self.sounds)) / self._layout.sample_rate
+        self.dry_at = max(now + untaken, self.dry_at or now)
+        return self.sounds.popleft()
+
+    def _drop_finished(self) -> None:
+        while self._utterances and (first := self._utterances[0]).ended and first.decoded == first.frames:
+            self._utterances.popleft()
+
+    def _next_size(self, now: float, frame_cost: float) -> int:
+        if not self._utterances:
+            return 0
+        utterance, windowing = self._utterances[0], self._windowing
+        unsettled = 0 if utterance.ended else windowing.codec_right_context_frames
+        on_hand = utterance.frames - utterance.decoded - unsettled
+        size = windowing.size(self._chunks, self.decoded)
+        if self.dry_at is not None and not windowing.codec_chunk_ramp:
+            size = self._shorten(size, on_hand, self.dry_at - now, frame_cost)
+        return min(size, on_hand) if on_hand >= size or utterance.ended else 0
+
+    def _shorten(self, size: int, on_hand: int, slack: float, frame_cost: float) -> int:
+        """Grow no faster than the decoder and the input allow, and never fall below the first chunk."""
+        least, context = self._windowing.first, self._windowing.context
+        if 0 < (least + context) * frame_cost < slack:
+            size = min(size, int(_SHARE_OF_SLACK * slack / frame_cost) - context)
+        # Once the frames on hand would play for as long as the time left, half the buffer is gone. Going then
+        # grows the buffer whenever the input is faster than real time, by however little.
+        if on_hand * self._layout.frame_seconds >= slack - (on_hand + context) * frame_cost:
+            size = min(size, on_hand)
+        return max(size, least)
