@@ -16,7 +16,10 @@ from aiohttp import test_utils, web
 
 from omnistage.generate import client, folder, plan, prompts, tasks
 from omnistage.main import main
+from omnistage_api import loading, resolve
 from omnistage_runtime.connectors import handshake
+from omnistage_runtime.gateway import models
+from tests.objects import DEPLOY
 from tests.runtime import inprocess, support
 
 pytestmark = pytest.mark.timeout(60)
@@ -265,6 +268,22 @@ async def test_a_refusal_is_retried_when_the_server_says(cell, refusals, waits, 
     assert slept == waits
 
 
+@pytest.mark.parametrize(
+    ("name", "offered"),
+    [
+        ("voice", ["chat", "spoken-chat", "speech", "transcription"]),
+        ("chat", ["chat"]),
+        ("orpheus", ["speech"]),
+        ("qwen3-tts", ["speech"]),
+        ("qwen3-omni", ["chat", "spoken-chat"]),
+        ("minimax-h3", []),
+    ],
+)
+def test_the_tasks_follow_from_the_pipeline(name, offered):
+    (pipeline,) = loading.load((DEPLOY / f"{name}.yaml").read_bytes())
+    assert models.card(resolve.graph(pipeline.spec))["tasks"] == offered
+
+
 def test_a_prompt_s_files_are_written_together_or_not_at_all():
     Path("out").mkdir()
     with pytest.raises(FileNotFoundError):
@@ -297,7 +316,12 @@ def test_prompts_are_the_same_however_the_file_was_saved(name, data):
         (b'{"text": " "}', [], "'text' must be a string that is not blank"),
         (b'{"text": "\\ud83d"}', [], "U+D83D is not text"),
         (b'{"text": "a", "vioce": "b"}', ["--task=speech"], "p: line 1: 'vioce': not supported"),
-        (b'{"text": "a"}\n{"file": "p"}', [], "p: line 2: names a file, which only transcription takes"),
+        (
+            b'{"text": "a"}\n{"file": "p"}',
+            ["--task=chat"],
+            "p: line 2: names a file, which only transcription takes",
+        ),
+        (b"Clips\na.wav\nb.wav", [], "Line 2 names a sound file and line 1 does not"),
         (b"missing.wav", [], "p: line 1: missing.wav: No such file"),
         (b"a" * 20_001, ["--task=speech"], "p: line 1: 'input': String should have at most 20000"),
         (

@@ -2,10 +2,14 @@
 
 import json
 import os
+import re
 import signal
+import tempfile
+import wave
 
 import pytest
 
+from tests.omni import servers, upstream
 from tests.runtime import commands, support
 
 pytestmark = pytest.mark.processes
@@ -13,13 +17,14 @@ pytestmark = pytest.mark.processes
 
 @pytest.fixture
 def generate(tmp_path):
-    def generate(*lines, **env):
-        (tmp_path / "manifest.json").write_text(
-            json.dumps(support.manifest(("voice",), voice={"helper": True}))
-        )
+    def generate(*lines, manifest=None, **env):
+        manifest = manifest or support.manifest(("voice",), voice={"helper": True})
+        (tmp_path / "manifest.json").write_text(json.dumps(manifest))
         (tmp_path / "prompts.txt").write_text("\n".join(lines))
         flags = ("-f", "manifest.json", "--prompts", "prompts.txt", "--batch-size", 1, "--output-dir", "out")
-        return commands.Command(tmp_path, "-m", "omnistage", "generate", *flags, TMPDIR=str(tmp_path), **env)
+        return commands.Command(
+            tmp_path, "-m", "omnistage", "generate", *flags, **{"TMPDIR": str(tmp_path)} | env
+        )
 
     return generate
 
@@ -55,3 +60,18 @@ def test_a_stage_that_dies_ends_the_batch(generate):
     assert written(command) == ["0001.wav"]
     assert "voice: It exited with status 3." in command.output
     assert "Traceback" not in command.output
+
+
+@pytest.mark.slow
+@pytest.mark.upstream
+def test_it_speaks_with_vllm_omni_and_shows_the_totals(generate, tmp_path):
+    env = upstream.environment(HOME=str(tmp_path))
+    # The test's own folder has too long a path for upstream's Unix sockets.
+    env["TMPDIR"] = tempfile.gettempdir()
+    with generate("Hello there.", "And again.", manifest=servers.manifest("qwen3_tts"), **env) as command:
+        command.expect("2 of 2 written", 600)
+        assert command.finish() == 0
+    for name in ("0001.wav", "0002.wav"):
+        with wave.open(str(tmp_path / "out" / name)) as file:
+            assert file.getnframes() / file.getframerate() == pytest.approx(3.2, abs=0.1)
+    assert re.search(r"whole request +- +- +[\d.]+ +\d+ +\d+", command.output)

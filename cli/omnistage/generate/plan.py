@@ -39,22 +39,28 @@ class Job(NamedTuple):
 
 
 def task_name(asked: str | None, server: Server, prompts: Sequence[Prompt]) -> str:
-    takes = tasks.SOUND if all(prompt.names_sound for prompt in prompts) else tasks.TEXT
-    name = asked or next(
-        (name for name, task in tasks.ALL.items() if task.takes == takes and name in server.tasks), None
-    )
-    if name is None:
-        problem = f"The model {server.model!r} has no known task for {takes} prompts"
-        raise CommandError(
-            f"{problem}; name one with --task: {', '.join(server.tasks or tasks.ALL)}.", INVALID
-        )
-    if name not in tasks.ALL:
-        raise CommandError(f"--task: there is no task {name!r}; {errors.choices(name, tasks.ALL)}", INVALID)
-    if server.native and name not in server.tasks:
+    if asked is None:
+        return _likely_task(server, prompts)
+    if asked not in tasks.ALL:
+        raise CommandError(f"--task: there is no task {asked!r}; {errors.choices(asked, tasks.ALL)}", INVALID)
+    if server.native and asked not in server.tasks:
         raise CommandError(
             f"--task: the model {server.model!r} offers only {', '.join(server.tasks)}.", INVALID
         )
-    return name
+    return asked
+
+
+def _likely_task(server: Server, prompts: Sequence[Prompt]) -> str:
+    lines = {tasks.SOUND if prompt.names_sound else tasks.TEXT: prompt.line for prompt in reversed(prompts)}
+    remedy = f"name one with --task: {', '.join(server.tasks or tasks.ALL)}."
+    if len(lines) > 1:
+        mixed = f"Line {lines[tasks.SOUND]} names a sound file and line {lines[tasks.TEXT]} does not"
+        raise CommandError(f"{mixed}, so the task is unclear; {remedy}", INVALID)
+    (takes,) = lines
+    for name, task in tasks.ALL.items():
+        if task.takes == takes and name in server.tasks:
+            return name
+    raise CommandError(f"The model {server.model!r} has no known task for {takes} prompts; {remedy}", INVALID)
 
 
 def jobs(name: str, server: Server, source: str, prompts: Sequence[Prompt], settings: Json) -> list[Job]:
