@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import types
 from unittest import mock
 
 import numpy as np
@@ -11,7 +12,10 @@ import pytest
 import yaml
 
 from hack import paths
+from omnistage_api import wiring
 from omnistage_runtime.connectors import handshake
+from omnistage_runtime.engines import Context
+from omnistage_runtime.errors import StartError
 from tests.code2wav import tiny_snac
 from tests.orpheus import tiny_orpheus as tiny
 from tests.runtime import commands, inprocess
@@ -126,3 +130,17 @@ async def test_one_payload_gives_the_same_sound_as_chunks(models):
         for name in ("talker", "code2wav"):
             await pipeline.add(name)
         assert distance(await speak(pipeline.client), expected(models, "tara")) < 1e-4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("builder", "voices", "words"),
+    [(None, ["tara"], "needs a prompt builder"), ("orpheus_prompt", "tara", "must be a list of names")],
+)
+def test_a_talker_that_could_not_serve_does_not_load(builder, voices, words):
+    from omnistage_runtime.engines import vllm_tokens
+
+    stage = types.SimpleNamespace(custom_process_input_func=builder)
+    settings = wiring.StageSettings(stage_id=0, platform="cpu", engine_args={"voices": voices})
+    with pytest.raises(StartError, match=words):
+        vllm_tokens.TokensEngine(Context(stage, settings, print))
