@@ -184,20 +184,22 @@ async def test_metrics_count_clients_and_not_the_warm_up():
         late = [count("underruns_total", cause=cause) for cause in ("decoder", "input")]
         return np.array([count("batch_size_count"), count("playback_slack_seconds_count"), *late])
 
-    async def pausing():
+    async def in_two_parts(pause, frames):
+        passes = count("batch_size_count")
         yield utterance(CODES[:4])
-        await until(lambda: count("batch_size_count") > before[0])
-        engine.codec.now += 60
-        yield utterance(CODES[:4])
+        await until(lambda: count("batch_size_count") > passes)
+        await asyncio.sleep(0)
+        engine.codec.now += pause
+        yield utterance(CODES[:frames])
 
     with contextlib.closing(BlurEngine(context({"codec_chunk_ramp": [4]}), frame_cost=0.04)) as engine:
         before = counts()
         with warmup.serving("_warmup_0"):
             await listen(engine, [utterance(CODES)])
         assert list(counts() - before) == [0, 0, 0, 0]
-        await listen(engine, pausing())
+        await listen(engine, in_two_parts(pause=60, frames=4))
         assert list(counts() - before) == [2, 1, 0, 1]
-        await listen(engine, [utterance(CODES[:20])])
+        await listen(engine, in_two_parts(pause=0, frames=16))
         assert list(counts() - before) == [4, 2, 1, 1]
 
 

@@ -99,14 +99,14 @@ def test_the_stream_nearest_to_a_gap_goes_first():
 
 
 def test_a_burst_plays_with_no_gap_where_taking_turns_has_some(monkeypatch):
-    burst = Rig().run([Listener(0, 10) for _ in range(9)])
+    burst = Rig().run([Listener(0, 10) for _ in range(8)])
     assert gaps(burst) == 0
     assert max(listener.waited for listener in burst) < 2.5
 
     monkeypatch.setattr(
         schedule.Scheduler, "order", lambda _, ready, *__: sorted(ready, key=lambda s: s.decoded)
     )
-    assert gaps(Rig().run([Listener(0, 10) for _ in range(9)])) >= 5
+    assert gaps(Rig().run([Listener(0, 10) for _ in range(8)])) >= 5
 
 
 def test_a_new_stream_starts_at_once_when_the_others_have_time_to_spare():
@@ -166,8 +166,16 @@ def test_without_admission_a_lasting_overload_makes_gaps():
 
 def test_streams_that_are_far_ahead_leave_room():
     rig = Rig()
-    rig.run([Listener(0, 30) for _ in range(10)], until=4)
+    rig.run([Listener(0, 30) for _ in range(8)], until=4)
     pressed = rig.wait(expected=4)
     for stream in rig.open:
         stream.dry_at += 20
     assert rig.wait(expected=4) < 1 < pressed
+
+
+def test_a_decoder_that_slows_by_a_quarter_still_keeps_its_promises():
+    rig = Rig()
+    admitted = rig.run([Listener(0, 10) for _ in range(40)], patience=5, until=1.5)
+    rig.frame_cost *= 1.25
+    rig.run([])
+    assert gaps(admitted) == 0

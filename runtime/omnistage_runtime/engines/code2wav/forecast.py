@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 _MOMENTS = np.geomspace(0.01, 60, 512)
-# The decoder's time by each moment, less a tenth for errors in the estimates.
-_TIME = 0.9 * _MOMENTS
+# The decoder's time by each moment, less a quarter: on a shared machine, a pass's cost varies by as much.
+_TIME = 0.75 * _MOMENTS
 _RUNS = np.array([0, *_MOMENTS[:-1], np.inf])
 
 

@@ -1,0 +1,104 @@
+"""First audio of a five-sentence answer, through `omnistage run` (the median of three requests)"""
+
+import asyncio
+import contextlib
+import re
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import httpx
+import tokenizers  # type: ignore[import-untyped]
+import yaml
+
+from hack import paths
+from omnistage_api import Json
+from omnistage_runtime.processors import sentences
+from tests.runtime import commands, support
+
+SENTENCES, ROUNDS = 5, 3
+QUESTION = {"model": "voice", "messages": [{"role": "user", "content": "Tell me a story about a fox."}]}
+
+
+def measure() -> Iterator[Json]:
+    with _serving() as clients:
+        answer, tokens = _answer(clients[0])
+        chat = QUESTION | {"max_tokens": tokens, "stream": True, "modalities": ["text", "audio"]}
+        chat["audio"] = {"voice": "alloy", "format": "pcm16"}
+        speech = {"model": "voice", "input": answer, "response_format": "pcm"}
+        yield _row("SmolLM2-135M, acoustic, Code2Wav", clients, "/chat/completions", chat, _has_sound)
+        yield _row("acoustic, Code2Wav", clients, "/audio/speech", speech, bool)
+
+
+def _manifest(async_chunk: bool) -> Json:
+    """deploy/voice.yaml without its transcriber, which a typed question does not use."""
+    manifest: Json = yaml.safe_load((paths.ROOT / "deploy" / "voice.yaml").read_bytes())
+    spec = manifest["spec"]
+    for stages in (spec["topology"]["stages"], spec["deploy"]["stages"], spec["stages"]):
+        del stages[0]
+    for stage in (*spec["topology"]["stages"], *spec["deploy"]["stages"]):
+        stage["stage_id"] -= 1
+    for stage in spec["topology"]["stages"]:
+        stage["input_sources"] = [source - 1 for source in stage["input_sources"] if source]
+    spec["deploy"]["async_chunk"] = async_chunk
+    return manifest
+
+
+@contextlib.contextmanager
+def _serving() -> Iterator[list[httpx.Client]]:
+    """Two pipelines, with async_chunk and without, so that their requests can alternate."""
+    with contextlib.ExitStack() as stack:
+        runs = []
+        for async_chunk in (True, False):
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            (folder / "voice.yaml").write_text(yaml.safe_dump(_manifest(async_chunk)))
+            runs.append(stack.enter_context(commands.run(folder, folder / "voice.yaml")))
+        urls = [run.url(seconds=600) for run in runs]
+        yield [stack.enter_context(httpx.Client(base_url=url, timeout=120, trust_env=False)) for url in urls]
+
+
+def _answer(client: httpx.Client) -> tuple[str, int]:
+    """The first five sentences of the greedy answer, and how many tokens they take."""
+    reply = client.post("/chat/completions", json=QUESTION | {"max_tokens": 160}).raise_for_status()
+    text = reply.json()["choices"][0]["message"]["content"]
+
+    async def split() -> list[str]:
+        return [sentence async for sentence in sentences.split(support.stream([text]))]
+
+    end = 0
+    for sentence in (found := asyncio.run(split()))[:SENTENCES]:
+        end = text.index(sentence, end) + len(sentence)
+    if len(found) <= SENTENCES:
+        raise RuntimeError(f"The answer has too few sentences: {text}")
+    file = min(
+        paths.hub_cache().glob("models--HuggingFaceTB--SmolLM2-135M-Instruct/snapshots/*/tokenizer.json")
+    )
+    return text[:end], len(tokenizers.Tokenizer.from_file(str(file)).encode(text[:end]))
+
+
+def _has_sound(events: bytes) -> bool:
+    return re.search(rb'"data":"[^"]', events) is not None
+
+
+def _row(
+    stages: str, clients: list[httpx.Client], route: str, body: Json, heard: Callable[[bytes], bool]
+) -> Json:
+    rounds = [[_first_sound(client, route, body, heard) for client in clients] for _ in range(ROUNDS)]
+    streamed, whole = map(statistics.median, zip(*rounds, strict=True))
+    return {
+        "Stages": stages,
+        "With async_chunk (s)": round(streamed, 3),
+        "Without (s)": round(whole, 3),
+        "Sooner": f"{whole / streamed:.1f}x",
+    }
+
+
+def _first_sound(client: httpx.Client, route: str, body: Json, heard: Callable[[bytes], bool]) -> float:
+    """The reply is read to its end, so that the next request has the machine to itself."""
+    began = time.perf_counter()
+    with client.stream("POST", route, json=body) as reply:
+        return min(
+            time.perf_counter() - began for piece in reply.raise_for_status().iter_bytes() if heard(piece)
+        )

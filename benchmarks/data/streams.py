@@ -1,0 +1,67 @@
+"""Streams held with no gap: Piper's vocoder on one thread, when all ask at once for 6 s of sound"""
+
+import asyncio
+import contextlib
+import statistics
+from collections.abc import Collection, Iterator
+from unittest import mock
+
+from benchmarks.data import decoders
+from omnistage_api import Json
+from omnistage_runtime.engines import code2wav
+from omnistage_runtime.engines.code2wav import schedule
+from omnistage_runtime.engines.code2wav.streams import Stream
+from omnistage_runtime.errors import BusyError
+
+SECONDS = 6
+BURSTS = (4, 8, 12)
+FLOOD = 40
+
+
+def _by_window(_: schedule.Scheduler, ready: Collection[Stream], *__: object) -> list[Stream]:
+    """A stream's next window joins the back of the queue, so streams of one length take turns."""
+    return sorted(ready, key=lambda stream: stream.decoded)
+
+
+def _by_request(_: schedule.Scheduler, ready: Collection[Stream], *__: object) -> list[Stream]:
+    return sorted(ready, key=lambda stream: stream.fed_at)
+
+
+ORDERS = {
+    "deadline": schedule.Scheduler.order,
+    "first come, by window": _by_window,
+    "first come, by request": _by_request,
+}
+
+
+def measure() -> Iterator[Json]:
+    with decoders.load("piper_code2wav", decoders.piper_voice(), {}) as engine:
+        for count in BURSTS:
+            for name, order in ORDERS.items():
+                with mock.patch.object(schedule.Scheduler, "order", order):
+                    yield _row(name, count, asyncio.run(_burst(engine, count, admission=False)))
+        yield _row("deadline, with admission", FLOOD, asyncio.run(_burst(engine, FLOOD, admission=True)))
+
+
+async def _burst(engine: code2wav.Code2Wav, count: int, admission: bool) -> list[decoders.Heard]:
+    async def request() -> decoders.Heard | None:
+        with contextlib.suppress(BusyError):
+            if admission:
+                engine.admit({})
+            with engine.hold({}):
+                return await decoders.listen(engine, round(SECONDS / engine.codec.layout.frame_seconds))
+        return None
+
+    return [heard for heard in await asyncio.gather(*(request() for _ in range(count))) if heard]
+
+
+def _row(order: str, asked: int, served: list[decoders.Heard]) -> Json:
+    starts = [heard.first_sound for heard in served]
+    return {
+        "Streams": asked,
+        "Order": order,
+        "Served": len(served),
+        "With no gap": sum(not heard.gaps for heard in served),
+        "First sound, median (s)": round(statistics.median(starts), 2),
+        "Latest (s)": round(max(starts), 2),
+    }
