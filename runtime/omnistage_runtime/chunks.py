@@ -16,7 +16,10 @@ HEARING_RATE = 16_000
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """One piece of a request's stream. Received tensors are read-only."""
+    """One piece of a request's stream.
+
+    A sender may give torch tensors, on any device. They arrive as read-only arrays: see `tensors.to_torch`.
+    """
 
     text: str = ""
     tensors: Tensors = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """Omnistage's own runtime. Its stages scale one by one, and only the gateway needs to find them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from omnistage_api import Json, wiring
 from omnistage_api.pipeline import PipelineSpec
@@ -16,7 +16,7 @@ class Native:
     in_cells = False
     images = "runtime"
     command = ["omnistage", "stage"]
-    sized_by = frozenset[str]()
+    sized_by = frozenset({"rdma_resource"})
 
     def layers(self, revision: Revision, stage_ids: tuple[int, ...], turn: int) -> list[Json]:
         ports = [
@@ -29,7 +29,8 @@ class Native:
         # Stages start in turn and open their ports once warm, so the last one speaks for them all.
         last = wiring.http_port(stage_ids[-1])
         seconds = revision.pipeline.spec.startup_timeout_seconds * turn
-        return [common.stage_container(env=env, ports=ports), common.stage_probes(last, seconds, "/health")]
+        layers = [common.stage_container(env=env, ports=ports), common.stage_probes(last, seconds, "/health")]
+        return [*layers, *_rdma(revision, stage_ids)]
 
     def links(self, revision: Revision, name: str, pods: Sequence[Json], groups: Groups) -> list[Json]:
         """Several pods share a claim. Each awaits the name of the one before, which resolves once ready."""
@@ -54,3 +55,14 @@ class Native:
 
     def changes(self, spec: PipelineSpec, groups: Groups) -> list[str]:
         return []
+
+
+def _rdma(revision: Revision, stage_ids: tuple[int, ...]) -> Iterator[Json]:
+    """Only a pod at an end of an RDMA edge takes a device, so the others may run on any node."""
+    resource = revision.pipeline.spec.rdma_resource
+    if resource and any(
+        connector.settings.get("protocol") == "rdma" and {source, stage.stage_id}.intersection(stage_ids)
+        for stage in revision.graph.stages
+        for source, connector in stage.connectors.items()
+    ):
+        yield common.stage_container(resources={"limits": {resource: "1"}})

@@ -1,23 +1,113 @@
-"""Where links come from: the one place in which a connector's name turns into a transport."""
+"""Where links come from: the one place in which a connector's name turns into a transport.
 
+Every link starts as a TCP call. A caller that wants shared memory is told the listener's door: a Unix socket
+with an abstract name, which exists only in the listener's network namespace. To reach it is to be in its pod.
+"""
+
+import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable
+import logging
+import os
+import secrets
+import socket
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from dataclasses import dataclass, field
 
-from omnistage_api import wiring
-from omnistage_runtime.connectors import handshake, tcp
+from omnistage_api import transports, wiring
+from omnistage_runtime.connectors import calls, carriers, handshake, libraries, shared_memory, staging, tcp
 from omnistage_runtime.connectors.link import Link
-from omnistage_runtime.connectors.messages import Address
+from omnistage_runtime.connectors.messages import GATEWAY, Address
+from omnistage_runtime.connectors.wire import Wire
+from omnistage_runtime.errors import StartError
+
+logger = logging.getLogger(__name__)
+
+_HANDSHAKE_SECONDS = 10
+# A library starts with its first link.
+_CHOICE_SECONDS = 60
+_HAS_SHARED_MEMORY = hasattr(os, "memfd_create")
+
+_TCP = wiring.Connector(name=transports.TCP)
+_SHARED_MEMORY = wiring.Connector(name=transports.SHARED_MEMORY)
+_BUILT_IN: dict[str | None, Callable[[Wire], carriers.Carrier]] = {
+    transports.TCP: tcp.Carrier,
+    transports.SHARED_MEMORY: shared_memory.Carrier,
+}
+
+
+class _ElsewhereError(ConnectionError):
+    """The listener is in another pod."""
 
 
 def check(connectors: Iterable[wiring.Connector]) -> None:
     """Raise StartError if this process cannot use one of them. It is called before the model loads."""
+    for connector in connectors:
+        if connector.name in libraries.TABLE:
+            libraries.check(connector)
+        elif connector.name not in (None, *_BUILT_IN):
+            raise StartError(f"The native runtime has no connector named {connector.name}.")
+        elif connector.name == transports.SHARED_MEMORY and not _HAS_SHARED_MEMORY:
+            raise StartError(f"{connector.name} needs Linux. Name no connector, or use {transports.TCP}.")
 
 
 async def dial(
     address: Address, membership: handshake.Membership, stage_id: int, connector: wiring.Connector
 ) -> Link:
     """A link to the stage at `address`. Every failure is an OSError."""
-    return await tcp.dial(address, membership, stage_id)
+    if connector.name:
+        return await _dial(address, membership, stage_id, connector)
+    try:
+        link, where = await _dial(address, membership, stage_id, _SHARED_MEMORY), "this"
+    except _ElsewhereError:
+        link, where = await _dial(address, membership, stage_id, _TCP), "another"
+    logger.info("Stage %d at %s:%d is in %s pod, so it gets %s", stage_id, *address, where, link.connector)
+    return link
+
+
+async def _dial(
+    address: Address, membership: handshake.Membership, stage_id: int, connector: wiring.Connector
+) -> Link:
+    async def ask(call: calls.Call) -> Link | str:
+        with calls.closed_on_failure(call.socket):
+            async with asyncio.timeout(_HANDSHAKE_SECONDS):
+                await handshake.as_dialer(call, call, membership, stage_id)
+            async with asyncio.timeout(_CHOICE_SECONDS):
+                call.say(calls.Wish(str(connector.name), connector.settings))
+                answer = await call.hear(calls.Answer)
+                if answer.refusal:
+                    raise handshake.HandshakeError(answer.refusal)
+                if answer.door is None:
+                    carrier = await _carrier(connector, call)
+                    return _link(call, carrier, f"stage {stage_id} at {address.host}", stage_id)
+        call.socket.close()
+        return answer.door
+
+    async with asyncio.timeout(_HANDSHAKE_SECONDS):
+        call = await calls.place(address)
+    if isinstance(outcome := await ask(call), Link):
+        return outcome
+    try:
+        call = await calls.place(outcome)
+    except (ConnectionRefusedError, FileNotFoundError):
+        raise _ElsewhereError(
+            f"{transports.SHARED_MEMORY} cannot reach stage {stage_id} at {address.host}, which is in "
+            "another pod; name no connector on this edge, or keep both stages in one pod"
+        ) from None
+    if not isinstance(outcome := await ask(call), Link):
+        raise handshake.HandshakeError("the peer's door led to another")
+    return outcome
+
+
+async def _carrier(connector: wiring.Connector, call: calls.Call) -> Callable[[Wire], carriers.Carrier]:
+    if connector.name in _BUILT_IN:
+        return _BUILT_IN[connector.name]
+    library, area = await asyncio.to_thread(libraries.prepare, connector, call.socket.getsockname()[0])
+    return lambda wire: staging.Carrier(wire, library, area)
+
+
+def _link(call: calls.Call, carrier: Callable[[Wire], carriers.Carrier], peer: str, target: int) -> Link:
+    wire = Wire(call.socket)
+    return Link(wire, carrier(wire), peer, target)
 
 
 @contextlib.asynccontextmanager
@@ -29,8 +119,76 @@ async def listening(
     accept: Callable[[Link], object],
 ) -> AsyncIterator[int]:
     """Call `accept` with each gateway, and each feeder that comes by one of `connectors`. Gives the port."""
-    listener = await tcp.listen(address, membership, stage_id, accept)
-    try:
-        yield listener.sockets[0].getsockname()[1]
-    finally:
-        listener.close()
+    reception = _Reception(membership, stage_id, [_TCP, _SHARED_MEMORY, *connectors], accept)
+    with contextlib.ExitStack() as stack:
+        front = stack.enter_context(socket.create_server(address, family=calls.family_of(address)))
+        try:
+            reception.attend(front)
+            if _HAS_SHARED_MEMORY:
+                door = stack.enter_context(socket.socket(socket.AF_UNIX))
+                door.bind(f"\0{reception.door}")
+                reception.attend(door)
+            yield front.getsockname()[1]
+        finally:
+            await reception.close()
+
+
+@dataclass
+class _Reception:
+    membership: handshake.Membership
+    stage_id: int
+    connectors: list[wiring.Connector]
+    accept: Callable[[Link], object]
+    door: str = field(default_factory=lambda: f"omnistage/{secrets.token_hex(16)}")
+    _tasks: set[asyncio.Task[None]] = field(default_factory=set)
+
+    def attend(self, listener: socket.socket) -> None:
+        listener.setblocking(False)
+        listener.listen(socket.SOMAXCONN)
+        self._spawn(self._take_calls(listener))
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    async def _take_calls(self, listener: socket.socket) -> None:
+        while True:
+            try:
+                connection, origin = await asyncio.get_running_loop().sock_accept(listener)
+            except OSError as error:
+                logger.warning("Cannot take a call: %r", error)
+                await asyncio.sleep(1)
+            else:
+                self._spawn(self._greet(connection, origin[0] if origin else "this pod"))
+
+    async def _greet(self, connection: socket.socket, origin: str) -> None:
+        try:
+            with calls.closed_on_failure(connection):
+                call = calls.Call(connection)
+                async with asyncio.timeout(_HANDSHAKE_SECONDS):
+                    await handshake.as_listener(call, call, self.membership, self.stage_id)
+                async with asyncio.timeout(_CHOICE_SECONDS):
+                    await self._answer(call, await call.hear(calls.Wish), origin)
+        except OSError as error:
+            logger.warning("Refused a peer in %s: %r", origin, error)
+
+    async def _answer(self, call: calls.Call, wish: calls.Wish, origin: str) -> None:
+        connector = wiring.Connector(name=wish.connector, settings=wish.settings)
+        if connector == _SHARED_MEMORY and call.socket.family != socket.AF_UNIX:
+            call.say(calls.Answer(door=self.door))
+            call.socket.close()
+            return
+        try:
+            if connector not in self.connectors:
+                raise ConnectionError("no edge into it has that connector with those settings")
+            carrier = await _carrier(connector, call)
+        except OSError as error:
+            call.say(calls.Answer(f"stage {self.stage_id} cannot use {connector.name}: {error}"))
+            raise
+        call.say(calls.Answer())
+        self.accept(_link(call, carrier, f"a peer in {origin}", GATEWAY))

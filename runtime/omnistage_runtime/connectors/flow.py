@@ -12,7 +12,7 @@ from typing import Self
 
 from omnistage_api import Json
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.connectors import messages
+from omnistage_runtime.connectors import messages, metrics, packing
 from omnistage_runtime.connectors.frames import Frame
 from omnistage_runtime.connectors.link import Debt, Link
 from omnistage_runtime.errors import RequestError, UnavailableError
@@ -26,25 +26,35 @@ _CREDIT_SECONDS = 1.0
 
 
 def cost(chunk: Chunk) -> int:
-    return _CHUNK_OVERHEAD + len(chunk.text) + sum(array.nbytes for array in chunk.tensors.values())
+    """No chunk costs more than a window: beyond that, a payload is paid for by arriving."""
+    size = _CHUNK_OVERHEAD + len(chunk.text)
+    for tensor in chunk.tensors.values():
+        size += tensor.nbytes
+    return min(size, WINDOW)
 
 
 class Outlet:
-    """The sending end. Use it as a context manager."""
+    """The sending end. Use it as a context manager: an exception withdraws what has not yet left."""
 
     def __init__(self, link: Link, ticket: messages.Ticket, sender: int) -> None:
         self._link, self._ticket, self._sender = link, ticket, sender
         self._debt = Debt()
         self._sent = 0
+        self._bytes = metrics.BYTES.labels(sender, link.target, link.connector)
 
     def __enter__(self) -> Self:
         self._link.debts[self._ticket] = self._debt
+        metrics.STREAMS.inc()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        metrics.STREAMS.dec()
         del self._link.debts[self._ticket]
+        if failure:
+            self._link.withdraw(self._ticket)
 
     async def send(self, chunk: Chunk) -> None:
+        """Wait for credit, and send. Once this returns, the chunk's tensors may be overwritten."""
         while self._debt.cost >= WINDOW and not self._link.closed:
             self._debt.changed.clear()
             try:
@@ -52,22 +62,52 @@ class Outlet:
                     await self._debt.changed.wait()
             except TimeoutError:
                 raise RequestError(f"The stream was not read for {STALL_SECONDS:g} s.", 408) from None
-        self.push(chunk)
+        if (price := cost(chunk)) < WINDOW:
+            self._post(chunk, packing.pack(chunk.tensors), price)
+        elif transfer := self._post(chunk, await packing.borrow(chunk.tensors), price):
+            await self._see_off(transfer)
 
     def push(self, chunk: Chunk) -> None:
-        """Send without waiting for credit: for input that is in memory already."""
-        data = messages.Data(self._ticket, self._sender, self._sent, chunk.text, chunk.meta)
-        self._open_link().send(data, chunk.tensors)
-        self._debt.cost += cost(chunk)
-        self._sent += 1
+        """Send a copy without waiting for credit: for input that is in memory already."""
+        self._post(chunk, packing.pack(chunk.tensors), cost(chunk))
 
     def end(self, report: Json | None = None) -> None:
         self._open_link().send(messages.End(self._ticket, self._sender, self._sent, report or {}))
 
+    def _post(self, chunk: Chunk, packed: packing.Packed, price: int) -> asyncio.Task[None] | None:
+        if not _is_well_typed(chunk):
+            raise RequestError("A chunk cannot be sent: its text and its meta's keys must be strings.", 500)
+        data = messages.Data(self._ticket, self._sender, self._sent, chunk.text, chunk.meta)
+        transfer = self._open_link().post(data, packed)
+        self._debt.cost += price
+        self._sent += 1
+        self._bytes.inc(packed.size + len(chunk.text))
+        return transfer
+
+    async def _see_off(self, transfer: asyncio.Task[None]) -> None:
+        try:
+            await asyncio.wait([transfer])
+        finally:
+            transfer.cancel()
+        if transfer.cancelled():
+            raise self._lost()
+        if error := transfer.exception():
+            raise RequestError(f"A chunk cannot be sent: {error}.", 500)
+
     def _open_link(self) -> Link:
         if self._link.closed:
-            raise UnavailableError(f"Stage {self._sender} lost its link to the next stage.")
+            raise self._lost()
         return self._link
+
+    def _lost(self) -> UnavailableError:
+        return UnavailableError(f"Stage {self._sender} lost its link to the next stage.")
+
+
+def _is_well_typed(chunk: Chunk) -> bool:
+    """The peer would take anything else for a malformed frame, and end every request on the link."""
+    if not isinstance(chunk.text, str) or not isinstance(chunk.meta, dict):
+        return False
+    return not chunk.meta or all(isinstance(key, str) for key in chunk.meta)
 
 
 @dataclass
@@ -104,7 +144,7 @@ class Inbox:
             self.fail(RequestError(lost, 500))
         elif isinstance(message, messages.Data):
             source.received += 1
-            chunk = Chunk(message.text, frame.tensors, message.meta, message.sender)
+            chunk = Chunk(message.text, dict(frame.tensors), message.meta, message.sender)
             self._queue.put_nowait((message.sender, chunk))
         else:
             source.ended = True
@@ -131,6 +171,8 @@ class Inbox:
                 raise item
             self._credit(self._sources[item[0]], cost(item[1]))
             yield item
+            # Its tensors may hold a segment, which should not wait for the next chunk.
+            del item
 
     async def _next(self) -> tuple[int, Chunk] | RequestError | None:
         if not self._queue.empty():

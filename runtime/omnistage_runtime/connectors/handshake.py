@@ -5,19 +5,27 @@ also covers the listening stage's id, since a pod's address may have passed to a
 here has a fixed size, so a stranger never reaches the frame parser.
 """
 
-import asyncio
 import hmac
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
-_GREETING = b"omnistage/1\n"
+_GREETING = b"omnistage/2\n"
 _NONCE_BYTES = 16
 _PROOF_BYTES = 32
 
 
 class HandshakeError(ConnectionError):
     pass
+
+
+class Reader(Protocol):
+    async def readexactly(self, count: int, /) -> bytes: ...
+
+
+class Writer(Protocol):
+    def write(self, data: bytes, /) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -31,9 +39,7 @@ class Membership:
         return hmac.digest(self.token_file.read_bytes().strip(), claim, "sha256")
 
 
-async def as_dialer(
-    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, membership: Membership, stage_id: int
-) -> None:
+async def as_dialer(reader: Reader, writer: Writer, membership: Membership, stage_id: int) -> None:
     ours = secrets.token_bytes(_NONCE_BYTES)
     writer.write(_GREETING + ours)
     nonces = ours + await reader.readexactly(_NONCE_BYTES)
@@ -41,9 +47,7 @@ async def as_dialer(
     await _expect(reader, membership.proof("listener", stage_id, nonces))
 
 
-async def as_listener(
-    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, membership: Membership, stage_id: int
-) -> None:
+async def as_listener(reader: Reader, writer: Writer, membership: Membership, stage_id: int) -> None:
     if await reader.readexactly(len(_GREETING)) != _GREETING:
         raise HandshakeError("the peer does not speak this version of the link protocol")
     ours = secrets.token_bytes(_NONCE_BYTES)
@@ -52,6 +56,6 @@ async def as_listener(
     await _expect(reader, membership.proof("dialer", stage_id, nonces))
 
 
-async def _expect(reader: asyncio.StreamReader, proof: bytes) -> None:
+async def _expect(reader: Reader, proof: bytes) -> None:
     if not hmac.compare_digest(await reader.readexactly(_PROOF_BYTES), proof):
         raise HandshakeError("the peer belongs to another pipeline, revision or stage")

@@ -1,14 +1,29 @@
-"""One connection between two peers, shared by all of their requests."""
+"""One connection between two peers, shared by all of their requests.
+
+Every header crosses its one socket. A stream's frames keep their order, and never wait for another stream's
+parcel. Each end sends a heartbeat, since the kernel of a frozen process still answers for it.
+"""
 
 import asyncio
+import collections
+import itertools
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from omnistage_runtime.chunks import Tensors
-from omnistage_runtime.connectors import frames, messages
+from omnistage_runtime.connectors import carriers, frames, messages, metrics, packing, signals
+from omnistage_runtime.connectors.wire import Wire
 
 logger = logging.getLogger(__name__)
+
+BEAT_SECONDS = 1.0
+# Silence is counted in our own beats, so the time for which our own loop was blocked counts as one.
+SILENT_BEATS = 20
+
+_BEAT = frames.encode(signals.Beat())
 
 
 @dataclass
@@ -20,38 +35,147 @@ class Debt:
 
 
 class Link:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer = reader, writer
+    def __init__(self, wire: Wire, carrier: carriers.Carrier, peer: str, target: int) -> None:
+        self.connector, self.target = carrier.connector, target
+        """`target` is the stage that was dialled, or GATEWAY at the end that listened."""
         self.debts: dict[messages.Ticket, Debt] = {}
+        self._wire, self._carrier, self._peer = wire, carrier, peer
+        self._loop = asyncio.get_running_loop()
+        self._parcels = itertools.count()
+        self._lanes: dict[messages.Ticket, list[asyncio.Task[None]]] = {}
+        self._frames: collections.deque[frames.Frame] = collections.deque()
+        self._arrival = self._loop.create_future()
+        self._timer = self._loop.call_later(BEAT_SECONDS, self._beat, 0)
+        wire.start(self._rooms(), self._lose)
 
     @property
     def closed(self) -> bool:
-        return self._writer.is_closing()
+        return self._wire.closed
 
     def send(self, message: messages.Message, tensors: Tensors | None = None) -> None:
         """Queue a frame. This never waits: credits bound what each request may queue."""
-        if not self.closed:
-            self._writer.write(frames.encode(message, tensors or {}))
+        if isinstance(message, messages.Data | messages.End):
+            self.post(message, packing.pack(tensors or {}))
+            return
+        if isinstance(message, messages.Abort):
+            self.withdraw(message.ticket)
+        self._wire.write(frames.encode(message))
+
+    def post(
+        self, message: messages.Data | messages.End, packed: packing.Packed
+    ) -> asyncio.Task[None] | None:
+        """Queue a stream's next frame. If that takes a task, `packed` is in use until the task ends."""
+        parcel = next(self._parcels) if packed.size > frames.INLINE_BYTES else None
+        header = frames.encode(message, packed.layouts, parcel)
+        if self.closed or (parcel is None and message.ticket not in self._lanes):
+            self._wire.write(header, *map(bytes, packed.parts if parcel is None else ()))
+            return None
+        lane = self._lanes.setdefault(message.ticket, [])
+        lane.append(task := asyncio.create_task(self._transfer(lane[-1:], header, packed, parcel)))
+        metrics.TRANSFERS.inc()
+        task.add_done_callback(lambda _: self._leave_lane(message.ticket, task))
+        return task
+
+    def withdraw(self, ticket: messages.Ticket) -> None:
+        """Give up the stream's frames that have not yet left."""
+        for task in self._lanes.get(ticket, ()):
+            task.cancel()
 
     async def receive(self) -> AsyncIterator[frames.Frame]:
-        """Every frame but credits, until the link closes. A link needs a reader for credits to arrive."""
+        """Every frame but credits, until the link closes.
+
+        A frame is emptied of its tensors when the next is asked for, lest an idle link hold on to a segment.
+        """
         try:
-            while True:
-                frame = await frames.read(self._reader)
-                if not isinstance(frame.message, messages.Credit):
-                    yield frame
-                elif debt := self.debts.get(frame.message.ticket):
-                    debt.cost -= frame.message.cost
-                    debt.changed.set()
-        except asyncio.IncompleteReadError:
-            pass
-        except OSError as error:
-            logger.warning("Lost the link to %s: %s", self._writer.get_extra_info("peername"), error)
+            while self._frames or not self.closed:
+                if self._frames:
+                    yield (frame := self._frames.popleft())
+                    frame.tensors.clear()
+                else:
+                    self._arrival = self._loop.create_future()
+                    await self._arrival
         finally:
+            self._frames.clear()
             self.close()
 
-    def close(self) -> None:
-        self._writer.close()
-        self._reader.feed_eof()
+    def close(self, linger: bool = True) -> None:
+        if self.closed:
+            return
+        self._wire.close(linger)
+        self._timer.cancel()
+        for ticket in self._lanes:
+            self.withdraw(ticket)
+        self._carrier.close()
         for debt in self.debts.values():
             debt.changed.set()
+        self._wake()
+
+    async def _transfer(
+        self, ahead: list[asyncio.Task[None]], header: bytes, packed: packing.Packed, parcel: int | None
+    ) -> None:
+        if ahead:
+            await asyncio.wait(ahead)
+        if parcel is None:
+            self._wire.write(header, *map(bytes, packed.parts))
+        else:
+            await self._carrier.send(parcel, packed, header)
+
+    def _leave_lane(self, ticket: messages.Ticket, task: asyncio.Task[None]) -> None:
+        metrics.TRANSFERS.dec()
+        self._lanes[ticket].remove(task)
+        if not self._lanes[ticket]:
+            del self._lanes[ticket]
+        if not task.cancelled() and (error := task.exception()):
+            logger.warning("A chunk of request %s was not sent to %s: %r", ticket.request, self._peer, error)
+
+    def _rooms(self) -> Iterator[memoryview]:
+        """The parser. It yields the place for the next bytes, and goes on once that is full."""
+        prefix = memoryview(bytearray(frames.PREFIX_BYTES))
+        while True:
+            yield prefix
+            yield from self._frame(frames.header_size(prefix))
+
+    def _frame(self, header_size: int) -> Iterator[memoryview]:
+        yield (header := memoryview(bytearray(header_size)))
+        message, layouts, parcel = frames.decode(header)
+        if isinstance(message, signals.Signal):
+            if not isinstance(message, signals.Beat) and (room := self._carrier.receive(message)):
+                yield room
+        elif not layouts:
+            self._deliver(message, {})
+        elif (size := packing.measure(layouts)) > frames.INLINE_BYTES and parcel is None:
+            raise frames.FrameError(f"{size} bytes of tensors cannot follow a header")
+        elif parcel is None:
+            yield (memory := np.empty(size, np.uint8)).data
+            self._deliver(message, packing.unpack(layouts, memory))
+        else:
+            self._deliver(message, packing.unpack(layouts, self._carrier.claim(parcel, size)))
+
+    def _deliver(self, message: messages.Message, tensors: Tensors) -> None:
+        if not isinstance(message, messages.Credit):
+            self._frames.append(frames.Frame(message, tensors))
+            self._wake()
+        elif debt := self.debts.get(message.ticket):
+            debt.cost -= message.cost
+            debt.changed.set()
+
+    def _wake(self) -> None:
+        if not self._arrival.done():
+            self._arrival.set_result(None)
+
+    def _beat(self, silent: int) -> None:
+        silent = 0 if self._wire.heard else silent + 1
+        if silent >= SILENT_BEATS:
+            self._lose(TimeoutError(f"it has been silent for {SILENT_BEATS * BEAT_SECONDS:g} s"))
+            return
+        self._wire.heard = False
+        self._wire.write(_BEAT)
+        self._carrier.beat()
+        self._timer = self._loop.call_later(BEAT_SECONDS, self._beat, silent)
+
+    def _lose(self, error: Exception | None) -> None:
+        # A peer that closes with a heartbeat unread resets the connection, which is no fault.
+        if error and not isinstance(error, ConnectionResetError):
+            bug = None if isinstance(error, OSError | ValueError) else error
+            logger.warning("Lost the link to %s: %s", self._peer, str(error), exc_info=bug)
+        self.close(linger=False)

@@ -1,59 +1,31 @@
-"""Links over TCP."""
+"""TcpConnector: a parcel goes over the link's own socket, from the sender's tensor to the receiver's."""
 
 import asyncio
-import logging
-import socket
-from collections.abc import Callable
 
-from omnistage_runtime.connectors import handshake
-from omnistage_runtime.connectors.link import Link
-from omnistage_runtime.connectors.messages import Address
-
-logger = logging.getLogger(__name__)
-
-_HANDSHAKE_SECONDS = 10
-_READ_AHEAD_BYTES = 1 << 20
-# A peer whose node has vanished sends no reset. With these, the kernel gives up on it in about 20 s.
-_DEAD_PEER_OPTIONS = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 20_000}
+from omnistage_api import transports
+from omnistage_runtime.connectors import carriers, frames, packing, signals
+from omnistage_runtime.connectors.wire import Wire
 
 
-async def dial(address: Address, membership: handshake.Membership, stage_id: int) -> Link:
-    """A link to the stage at `address`. Every failure is an OSError."""
-    async with asyncio.timeout(_HANDSHAKE_SECONDS):
-        reader, writer = await asyncio.open_connection(*address, limit=_READ_AHEAD_BYTES)
-        try:
-            await handshake.as_dialer(reader, writer, membership, stage_id)
-        except BaseException as error:
-            writer.close()
-            if isinstance(error, asyncio.IncompleteReadError):
-                raise handshake.HandshakeError("the peer hung up during the handshake") from None
-            raise
-    return _link(reader, writer)
+class Carrier(carriers.Carrier):
+    connector = transports.TCP
 
+    def __init__(self, wire: Wire) -> None:
+        super().__init__(wire)
+        # Parcels take turns, so no more than one piece is ever queued ahead of a small chunk.
+        self._turn = asyncio.Lock()
 
-async def listen(
-    address: Address, membership: handshake.Membership, stage_id: int, accept: Callable[[Link], object]
-) -> asyncio.Server:
-    """Call `accept` with each peer that passes the handshake."""
+    async def _move(self, parcel: int, packed: packing.Packed) -> None:
+        self._signal(signals.Open(parcel, packed.size))
+        for piece in packed.pieces(carriers.PIECE_BYTES):
+            async with self._turn:
+                await self._wire.flushed()
+                self._wire.write(frames.encode(signals.Piece(parcel, sum(map(len, piece)))), *piece)
+                await asyncio.sleep(0)
+        async with self._turn:
+            await self._wire.flushed()
 
-    async def greet(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        try:
-            async with asyncio.timeout(_HANDSHAKE_SECONDS):
-                await handshake.as_listener(reader, writer, membership, stage_id)
-        except (OSError, asyncio.IncompleteReadError) as error:
-            logger.warning("Refused %s: %r", writer.get_extra_info("peername"), error)
-            writer.close()
-        else:
-            accept(_link(reader, writer))
-
-    return await asyncio.start_server(greet, *address, limit=_READ_AHEAD_BYTES)
-
-
-def _link(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Link:
-    if not writer.is_closing():
-        connection = writer.get_extra_info("socket")
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for name, value in _DEAD_PEER_OPTIONS.items():
-            if hasattr(socket, name):
-                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-    return Link(reader, writer)
+    def receive(self, signal: signals.Signal) -> memoryview | None:
+        if isinstance(signal, signals.Piece):
+            return self._room(signal.parcel, signal.length)
+        return super().receive(signal)

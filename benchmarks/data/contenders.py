@@ -1,0 +1,157 @@
+"""Each way to move a tensor, as a function that both processes of a trial run."""
+
+import asyncio
+import socket
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import uvloop
+from vllm_omni.distributed import omni_connectors
+
+from benchmarks.data.trial import HOST, Trial
+from omnistage_api import transports
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.connectors import endpoints, flow, handshake, messages
+from omnistage_runtime.connectors.link import Link
+
+_TICKET = messages.Ticket("0" * 32, 1)
+
+
+def omnistage(name: str, trial: Trial) -> None:
+    """Through Outlet and Inbox, with credits and metrics, as between two stages."""
+    with tempfile.NamedTemporaryFile() as token:
+        uvloop.run(_omnistage(name, trial, handshake.Membership("bench", Path(token.name))))
+
+
+async def _omnistage(name: str, trial: Trial, membership: handshake.Membership) -> None:
+    connector, _ = transports.split({"name": name})
+    if trial.leads:
+        await _converse(await endpoints.dial(trial.pipe.recv(), membership, 1, connector), trial)
+        return
+    links: asyncio.Queue[Link] = asyncio.Queue()
+    async with endpoints.listening(
+        messages.Address(HOST, 0), membership, 1, [connector], links.put_nowait
+    ) as port:
+        trial.pipe.send(messages.Address(HOST, port))
+        await _converse(await links.get(), trial)
+
+
+async def _converse(link: Link, trial: Trial) -> None:
+    async def read() -> None:
+        async for frame in link.receive():
+            inbox.deliver(link, frame)
+        inbox.link_closed(link)
+
+    inbox = flow.Inbox(_TICKET, [int(trial.leads)], idle_seconds=None)
+    reading, arrivals = asyncio.create_task(read()), inbox.chunks()
+    with flow.Outlet(link, _TICKET, int(not trial.leads)) as outlet:
+        if trial.leads:
+            for _ in trial.trips():
+                await outlet.send(Chunk(tensors={"x": trial.payload}))
+                await anext(arrivals)
+            outlet.end()
+        else:
+            async for _, chunk in arrivals:
+                trial.check(chunk.tensors["x"])
+                await outlet.send(chunk if trial.echoes else Chunk())
+    reading.cancel()
+
+
+def upstream(name: str, trial: Trial) -> None:
+    """At its best: a bare tensor takes its fast path, and a pipe brings its metadata, so nothing polls."""
+    sender, receiver = _upstream_ends(name, trial)
+    payload = torch.from_numpy(trial.payload)
+
+    def put(key: str, tensor: Any) -> None:
+        stored, _, metadata = sender.put("0", "1", key, tensor)
+        assert stored
+        trial.pipe.send((key, metadata))
+
+    def get(key: str, metadata: Any) -> Any:
+        held, _ = receiver.get("0", "1", key, metadata)
+        return held
+
+    def tensor_in(held: Any) -> Any:
+        return held if isinstance(held, torch.Tensor) else held.as_tensor(payload.dtype, payload.shape)
+
+    def release(held: Any) -> None:
+        if hasattr(held, "release"):
+            held.release()
+
+    if trial.leads:
+        for number in trial.trips():
+            put(f"bench_{number}", payload)
+            if reply := trial.pipe.recv():
+                release(get(*reply))
+        trial.pipe.send(None)
+        return
+    for key, metadata in iter(trial.pipe.recv, None):
+        trial.check(tensor := tensor_in(held := get(key, metadata)))
+        if trial.echoes:
+            put(f"{key}_back", tensor)
+        else:
+            trial.pipe.send(None)
+        release(held)
+
+
+def _upstream_ends(name: str, trial: Trial) -> tuple[Any, Any]:
+    kind = getattr(omni_connectors, name)
+    with socket.create_server((HOST, 0)) as probe:
+        port = probe.getsockname()[1]
+    common = {"host": HOST, "protocol": "tcp", "memory_pool_size": 256 << 20}
+    sender = kind(common | {"role": "sender", "zmq_port": port})
+    trial.pipe.send(port)
+    return sender, kind(
+        common | {"role": "receiver", "sender_host": HOST, "sender_zmq_port": trial.pipe.recv()}
+    )
+
+
+def uvloop_echo(trial: Trial) -> None:
+    uvloop.run(_echo(trial))
+
+
+async def _echo(trial: Trial) -> None:
+    reader, writer = await asyncio.open_connection(sock=_connected(trial))
+    data = trial.payload.tobytes()
+    if trial.leads:
+        for _ in trial.trips():
+            writer.write(data)
+            await reader.readexactly(len(data))
+    else:
+        while data := await reader.read(1 << 16):
+            writer.write(data)
+    writer.close()
+
+
+def raw_socket(trial: Trial) -> None:
+    """Blocking calls, from one buffer into another that is used again."""
+    with _connected(trial) as connection:
+        if trial.leads:
+            for _ in trial.trips():
+                connection.sendall(trial.payload.data)
+                connection.recv(1)
+            return
+        room = np.empty_like(trial.payload)
+        while connection.recv_into(room.data, room.nbytes, socket.MSG_WAITALL):
+            trial.check(room)
+            connection.sendall(b".")
+
+
+def memory_copy(trial: Trial) -> None:
+    room = np.empty_like(trial.payload)
+    for _ in trial.trips() if trial.leads else ():
+        np.copyto(room, trial.payload)
+
+
+def _connected(trial: Trial) -> socket.socket:
+    if trial.leads:
+        connection = socket.create_connection(trial.pipe.recv())
+    else:
+        with socket.create_server((HOST, 0)) as listener:
+            trial.pipe.send(listener.getsockname())
+            connection, _ = listener.accept()
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return connection

@@ -1,0 +1,112 @@
+"""Runs the connectors, vLLM-Omni's and the limits in turn, for several rounds, and takes each one's median.
+
+Importing vLLM-Omni patches vLLM and takes long. So a process of its own imports it once, and forks a new pair
+for every turn: NIXL's threads spin while idle, and would slow whoever came next.
+"""
+
+import functools
+import importlib
+import json
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks.data.trial import Trial
+from hack import paths
+from omnistage_api import transports
+from tests.omni import inside
+
+OURS, UPSTREAM, LIMIT = "Omnistage", "vLLM-Omni", "the limit"
+
+_ROUNDS = 5
+_TURN_SECONDS = 120
+
+
+class Event(NamedTuple):
+    size: int
+    echoes: bool
+    limits: dict[str, str]
+    """The functions of `contenders`, by their titles."""
+
+
+EVENTS = {
+    "round_trip": Event(2 << 10, True, {"uvloop echo": "uvloop_echo"}),
+    "bulk": Event(64 << 20, False, {"raw socket": "raw_socket", "memory copy": "memory_copy"}),
+}
+
+
+def run(event: str) -> dict[tuple[str, str], float]:
+    """The median seconds of a trip, by maker and name."""
+    environment = inside.environment(paths.VLLM_OMNI, paths.CONNECTORS, OMP_NUM_THREADS="1")
+    with tempfile.NamedTemporaryFile() as results:
+        command = [sys.executable, "-m", __name__, event, results.name]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise SystemExit(done.stdout + done.stderr)
+        return {(maker, name): seconds for maker, name, seconds in json.load(results)}
+
+
+def _hold(event: Event) -> list[tuple[str, str, float]]:
+    field = _field(event)
+    payload = np.random.default_rng(0).random(event.size // 4, np.float32)
+    rounds = [[_turn(side, payload, event.echoes) for side in field.values()] for _ in range(_ROUNDS)]
+    return [(*key, statistics.median(turns)) for key, *turns in zip(field, *rounds, strict=True)]
+
+
+def _field(event: Event) -> dict[tuple[str, str], Callable[[Trial], None]]:
+    contenders = importlib.import_module("benchmarks.data.contenders")
+    # Upstream's Mooncake connector pins its pool, which takes an accelerator's driver.
+    contenders.torch.Tensor.pin_memory = lambda tensor: tensor
+    shared = transports.SHARED_MEMORY, transports.MOONCAKE, transports.NIXL
+    return {
+        **{(LIMIT, title): getattr(contenders, name) for title, name in event.limits.items()},
+        **{(OURS, name): functools.partial(contenders.omnistage, name) for name in (transports.TCP, *shared)},
+        **{(UPSTREAM, name): functools.partial(contenders.upstream, name) for name in shared},
+    }
+
+
+def _turn(side: Callable[[Trial], None], payload: NDArray[np.float32], echoes: bool) -> float:
+    context = multiprocessing.get_context("fork")
+    results, report = context.Pipe(duplex=False)
+    trials = [
+        Trial(payload, echoes, leads, pipe) for leads, pipe in zip((True, False), context.Pipe(), strict=True)
+    ]
+    pair = [context.Process(target=_play, args=(side, trial, report)) for trial in trials]
+    for process in pair:
+        process.start()
+    try:
+        if not results.poll(_TURN_SECONDS) or (seconds := results.recv()) is None:
+            raise SystemExit(f"{side} did not finish")
+        return float(seconds)
+    finally:
+        for process in pair:
+            process.join(1)
+            process.kill()
+
+
+def _play(side: Callable[[Trial], None], trial: Trial, report: Connection) -> None:
+    try:
+        side(trial)
+    except BaseException:
+        traceback.print_exc()
+        report.send(None)
+    else:
+        if trial.leads:
+            report.send(statistics.median(trial.seconds))
+    # Collecting what upstream's network connectors leave behind can wait for ever in ZeroMQ.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    Path(sys.argv[2]).write_text(json.dumps(_hold(EVENTS[sys.argv[1]])))

@@ -1,0 +1,94 @@
+"""A socket's first moments, before it is a link: the handshake, then the choice of a connector."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Iterator
+from typing import TypeVar
+
+import msgspec
+
+from omnistage_api import Json
+from omnistage_runtime.connectors import handshake
+from omnistage_runtime.connectors.messages import Address
+
+_T = TypeVar("_T")
+
+# Keeps the kernel from queueing megabytes of a parcel ahead of a small chunk.
+_UNSENT_BYTES = 1 << 20
+
+
+class Wish(msgspec.Struct, frozen=True):
+    connector: str
+    settings: Json = {}
+
+
+class Answer(msgspec.Struct, frozen=True):
+    refusal: str | None = None
+    door: str | None = None
+    """In place of a link: the name of the listener's Unix socket, which only its own pod can reach."""
+
+
+class Call:
+    """Reads no byte more than it is asked for, so the link finds the rest in the socket."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        connection.setblocking(False)
+        if connection.family != socket.AF_UNIX:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            with contextlib.suppress(AttributeError, OSError):
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+
+    async def readexactly(self, count: int) -> bytes:
+        data = b""
+        while len(data) < count:
+            if not (more := await asyncio.get_running_loop().sock_recv(self.socket, count - len(data))):
+                raise handshake.HandshakeError("the peer hung up during the handshake")
+            data += more
+        return data
+
+    def write(self, data: bytes) -> None:
+        """A new socket's buffer has room for all that is said here."""
+        self.socket.sendall(data)
+
+    def say(self, message: Wish | Answer) -> None:
+        self.write(encode(message))
+
+    async def hear(self, kind: type[_T]) -> _T:
+        data = await self.readexactly(int.from_bytes(await self.readexactly(2)))
+        try:
+            return msgspec.msgpack.decode(data, type=kind)
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            raise handshake.HandshakeError(f"malformed {kind.__name__}: {error}") from None
+
+
+def encode(message: Wish | Answer) -> bytes:
+    data = msgspec.msgpack.encode(message)
+    return len(data).to_bytes(2) + data
+
+
+@contextlib.contextmanager
+def closed_on_failure(connection: socket.socket) -> Iterator[socket.socket]:
+    try:
+        yield connection
+    except BaseException:
+        connection.close()
+        raise
+
+
+async def place(address: Address | str) -> Call:
+    """Connect to a TCP address, or to a door."""
+    family = socket.AF_UNIX if isinstance(address, str) else family_of(address)
+    with closed_on_failure(socket.socket(family)) as connection:
+        call = Call(connection)
+        if isinstance(address, str):
+            # It is accepted or refused at once, and uvloop cannot take an abstract name.
+            connection.connect(f"\0{address}")
+        else:
+            await asyncio.get_running_loop().sock_connect(connection, tuple(address))
+        return call
+
+
+def family_of(address: Address) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in address.host else socket.AF_INET

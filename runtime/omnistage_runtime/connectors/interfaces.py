@@ -1,0 +1,76 @@
+"""Keeps a transfer library to the network interface of the stage's own address, with no route lookup."""
+
+import contextlib
+import fcntl
+import ipaddress
+import os
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+
+_SIOCGIFADDR = 0x8915
+
+
+def holding(host: str) -> str:
+    """The name of the interface that has this address."""
+    address = ipaddress.ip_address(host.partition("%")[0])
+    if address.is_loopback:
+        return "lo"
+    for name, packed in _ipv4() if address.version == 4 else _ipv6():
+        if packed == address.packed:
+            return name
+    raise OSError(f"{host} is not the primary address of any network interface")
+
+
+def has_rdma() -> bool:
+    return any(Path("/dev/infiniband").glob("uverbs*"))
+
+
+@contextlib.contextmanager
+def confining(interface: str) -> Iterator[None]:
+    """Bind to `interface` the sockets that start to listen on every address during the block."""
+    before = {listener.getsockname() for listener in _wide_listeners()}
+    yield
+    for listener in _wide_listeners():
+        if listener.getsockname() not in before:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, interface.encode())
+
+
+def _wide_listeners() -> Iterator[socket.socket]:
+    for entry in list(Path("/proc/self/fd").iterdir()):
+        try:
+            if not entry.is_socket():
+                continue
+            candidate = socket.socket(fileno=int(entry.name))
+        except OSError:
+            continue  # It was closed meanwhile.
+        try:
+            if _listens_widely(candidate):
+                yield candidate
+        finally:
+            candidate.detach()
+
+
+def _listens_widely(candidate: socket.socket) -> bool:
+    with contextlib.suppress(OSError):
+        if candidate.family != socket.AF_UNIX and candidate.getsockopt(
+            socket.SOL_SOCKET, socket.SO_ACCEPTCONN
+        ):
+            return candidate.getsockname()[0] in ("0.0.0.0", "::")
+    return False
+
+
+def _ipv4() -> Iterator[tuple[str, bytes]]:
+    with socket.socket() as probe:
+        for _, name in socket.if_nameindex():
+            try:
+                request = fcntl.ioctl(probe, _SIOCGIFADDR, os.fsencode(name).ljust(40, b"\0"))
+            except OSError:
+                continue  # It has no IPv4 address.
+            yield name, request[20:24]
+
+
+def _ipv6() -> Iterator[tuple[str, bytes]]:
+    for line in Path("/proc/net/if_inet6").read_text().splitlines():
+        address, *_, name = line.split()
+        yield name, bytes.fromhex(address)

@@ -1,0 +1,52 @@
+"""MooncakeTransferEngineConnector: reads by Mooncake's transfer engine, peer to peer, with no server."""
+
+import os
+import threading
+
+from mooncake import engine
+
+from omnistage_api import Json, transports
+from omnistage_runtime.connectors import interfaces, staging
+
+
+class Library(staging.Library):
+    connector = transports.MOONCAKE
+
+    def __init__(self, host: str, settings: Json) -> None:
+        super().__init__()
+        protocol = settings.get("protocol", "tcp")
+        _configure(host, protocol)
+        name = f"[{host}]" if ":" in host else host
+        self._engine = engine.TransferEngine()
+        # It listens on every address, whichever it is given.
+        with interfaces.confining(interfaces.holding(host)):
+            status = self._engine.initialize(name, "P2PHANDSHAKE", protocol, settings.get("device_name", ""))
+        _check(status, "start")
+        self._card = f"{name}:{self._engine.get_rpc_port()}".encode()
+
+    def register(self, address: int, size: int) -> bytes:
+        _check(self._engine.register_memory(address, size), "register memory")
+        return self._card
+
+    def read(self, card: bytes, source: int, target: int, length: int, stop: threading.Event) -> None:
+        _check(self._engine.transfer_sync_read(card.decode(), target, source, length), "read")
+
+
+def _configure(host: str, protocol: str) -> None:
+    """The engine takes these only from the environment."""
+    os.environ["MC_TCP_BIND_ADDRESS"] = host
+    os.environ.setdefault("MC_TRANSFER_TIMEOUT", str(staging.READ_SECONDS))
+    os.environ.setdefault("MC_TCP_ENABLE_CONNECTION_POOL", "1")
+    os.environ.setdefault("MC_LOG_LEVEL", "WARNING")
+    if ":" in host:
+        os.environ["MC_USE_IPV6"] = "1"
+    # Otherwise it uses whatever RDMA devices it finds.
+    if protocol == "tcp":
+        os.environ["MC_FORCE_TCP"] = "1"
+    else:
+        os.environ.pop("MC_FORCE_TCP", None)
+
+
+def _check(status: int, action: str) -> None:
+    if status != 0:
+        raise ConnectionError(f"Mooncake failed to {action}, with status {status}")

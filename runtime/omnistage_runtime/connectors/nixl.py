@@ -1,0 +1,82 @@
+"""NixlConnector: reads by NIXL over UCX. Cards cross the link, so the agent needs no listener of its own.
+
+This uses NIXL's bindings, since its Python wrapper makes the progress thread spin on a whole core.
+"""
+
+import contextlib
+import os
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+
+from nixl import _bindings as bindings
+
+from omnistage_api import Json, transports
+from omnistage_runtime.connectors import interfaces, staging
+
+# How long the progress thread sleeps unless traffic wakes it.
+_PROGRESS_MICROSECONDS = 100_000
+_POLL_SECONDS = 0.0002
+
+
+class Library(staging.Library):
+    connector = transports.NIXL
+
+    def __init__(self, host: str, settings: Json) -> None:
+        super().__init__()
+        _configure(host, settings)
+        config = bindings.nixlAgentConfig()
+        config.useProgThread, config.pthrDelay = True, _PROGRESS_MICROSECONDS
+        config.syncMode = bindings.NIXL_THREAD_SYNC_STRICT
+        with _failing_to("start"):
+            self._agent = bindings.nixlAgent(uuid.uuid4().hex, config)
+            self._backends = [self._agent.createBackend("UCX", {})]
+
+    def register(self, address: int, size: int) -> bytes:
+        region = bindings.nixlRegDList(bindings.DRAM_SEG, [(address, size, 0, "")])
+        with _failing_to("register memory"):
+            self._agent.registerMem(region, self._backends)
+            return bytes(self._agent.getLocalPartialMD(region, True, self._backends))
+
+    def read(self, card: bytes, source: int, target: int, length: int, stop: threading.Event) -> None:
+        ours, theirs = (
+            bindings.nixlXferDList(bindings.DRAM_SEG, [(at, length, 0)]) for at in (target, source)
+        )
+        with _failing_to("read"):
+            peer = self._agent.loadRemoteMD(card)
+            request = self._agent.createXferReq(bindings.NIXL_READ, ours, theirs, peer, b"", self._backends)
+            try:
+                self._complete(request, stop)
+            finally:
+                self._agent.releaseXferReq(request)
+
+    def _complete(self, request: int, stop: threading.Event) -> None:
+        deadline = time.monotonic() + staging.READ_SECONDS
+        status = self._agent.postXferReq(request, b"")
+        while (
+            status == bindings.NIXL_IN_PROG and time.monotonic() < deadline and not stop.wait(_POLL_SECONDS)
+        ):
+            status = self._agent.getXferStatus(request)
+        if status != bindings.NIXL_SUCCESS:
+            raise TimeoutError(f"it was given up as {status}")
+
+
+def _configure(host: str, settings: Json) -> None:
+    """UCX takes these from the environment. Left alone, it listens on every interface."""
+    if settings.get("protocol", "tcp") == "tcp":
+        os.environ["UCX_TLS"] = "tcp"
+        os.environ["UCX_NET_DEVICES"] = interfaces.holding(host)
+        os.environ["UCX_TCP_AF_PRIO"] = "inet6" if ":" in host else "inet"
+    else:
+        os.environ["UCX_TLS"] = "^tcp"
+        os.environ["UCX_NET_DEVICES"] = settings.get("device_name") or "all"
+
+
+@contextlib.contextmanager
+def _failing_to(action: str) -> Iterator[None]:
+    """NIXL's exceptions have no base class of their own."""
+    try:
+        yield
+    except Exception as error:
+        raise ConnectionError(f"NIXL failed to {action}: {error}") from error

@@ -1,0 +1,76 @@
+"""The messages that the two ends of a link exchange about the link itself. Requests never see them.
+
+A parcel is the tensors of one large chunk. It travels ahead of the chunk's header, which then names it.
+"""
+
+from typing import Annotated, TypeAlias
+
+import msgspec
+
+Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Signal(msgspec.Struct, tag=True, array_like=True, frozen=True):
+    pass
+
+
+class Beat(Signal, frozen=True):
+    """The sender's event loop is turning."""
+
+
+class Open(Signal, frozen=True):
+    parcel: int
+    size: Count
+
+
+class Drop(Signal, frozen=True):
+    """The rest of the parcel will not come."""
+
+    parcel: int
+
+
+class Piece(Signal, frozen=True):
+    """The parcel's next bytes follow on the socket."""
+
+    parcel: int
+    length: Count
+
+
+class Lend(Signal, frozen=True):
+    """The whole parcel is in a shared segment. On its first loan, its file descriptor comes along."""
+
+    parcel: int
+    size: Count
+    segment: int
+
+
+class Return(Signal, frozen=True):
+    segment: int
+
+
+class Retire(Signal, frozen=True):
+    """The segment will not be lent again."""
+
+    segment: int
+
+
+class Introduce(Signal, frozen=True):
+    """Where the sender's slots are, and what a transfer library needs in order to read them."""
+
+    address: Count
+    card: bytes
+
+
+class Staged(Signal, frozen=True):
+    """The parcel's next bytes wait in a slot."""
+
+    parcel: int
+    length: Count
+    slot: Count
+
+
+class Cleared(Signal, frozen=True):
+    slot: int
+
+
+AnySignal: TypeAlias = Beat | Open | Drop | Piece | Lend | Return | Retire | Introduce | Staged | Cleared

@@ -1,0 +1,101 @@
+"""Both ends of an edge, over real sockets."""
+
+import asyncio
+import contextlib
+
+import numpy as np
+
+from omnistage_api import transports
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.connectors import calls, endpoints, flow, handshake, messages
+
+SENDER, RECEIVER = 0, 1
+# Calls to it come from 127.0.0.1, so each end has an address, and a library, of its own.
+HOST = "127.0.0.2"
+LARGE = flow.WINDOW * 2
+
+
+def named(name):
+    return transports.split({"name": name})[0]
+
+
+def ticket(request):
+    return messages.Ticket(request, 1)
+
+
+def filled(size, value=1):
+    return Chunk(tensors={"x": np.full(size, value, np.uint8)})
+
+
+class Edge:
+    def __init__(self, membership, connector):
+        self.membership, self.connector = membership, connector
+        self.accepted, self.inboxes, self._readers = [], {}, {}
+
+    @contextlib.asynccontextmanager
+    async def listening(self):
+        address = messages.Address(HOST, 0)
+        async with endpoints.listening(
+            address, self.membership, RECEIVER, [self.connector], self._accept
+        ) as port:
+            self.address = address._replace(port=port)
+            try:
+                yield self
+            finally:
+                for link in self._readers:
+                    link.close()
+                await asyncio.gather(*self._readers.values())
+
+    async def dial(self, address=None):
+        link = await endpoints.dial(address or self.address, self.membership, RECEIVER, self.connector)
+        self._readers[link] = asyncio.create_task(self._read(link))
+        return link
+
+    @contextlib.asynccontextmanager
+    async def raw(self):
+        """A member's TCP link as a bare stream, for bytes that the product would never send."""
+        reader, writer = await asyncio.open_connection(*self.address)
+        with contextlib.closing(writer):
+            await handshake.as_dialer(reader, writer, self.membership, RECEIVER)
+            writer.write(calls.encode(calls.Wish(transports.TCP)))
+            await reader.readexactly(len(calls.encode(calls.Answer())))
+            yield reader, writer
+
+    def inbox(self, request, idle_seconds=None):
+        self.inboxes[ticket(request)] = inbox = flow.Inbox(ticket(request), [SENDER], idle_seconds)
+        return inbox
+
+    async def carry(self, link, chunks, request="a"):
+        received, _ = await asyncio.gather(collect(self.inbox(request)), send(link, request, chunks))
+        return received
+
+    def _accept(self, link):
+        self.accepted.append(link)
+        self._readers[link] = asyncio.create_task(self._read(link))
+
+    async def _read(self, link):
+        async for frame in link.receive():
+            if getattr(frame.message, "ticket", None) in self.inboxes:
+                self.inboxes[frame.message.ticket].deliver(link, frame)
+        for inbox in self.inboxes.values():
+            inbox.link_closed(link)
+
+
+async def send(link, request, chunks, sent=None):
+    with flow.Outlet(link, ticket(request), SENDER) as outlet:
+        for chunk in chunks:
+            await outlet.send(chunk)
+            if sent is not None:
+                sent.append(chunk)
+        outlet.end()
+
+
+async def collect(inbox):
+    return [chunk async for _, chunk in inbox.chunks()]
+
+
+async def soon(condition):
+    """Look after every turn of the loop, so that a moment in mid-transfer is not missed."""
+    async with asyncio.timeout(30):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0)
