@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import re
 import threading
 import weakref
 
@@ -11,6 +12,7 @@ import openai
 import prometheus_client
 import pytest
 
+from hack import paths
 from omnistage_runtime import warmup
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import handshake
@@ -247,3 +249,13 @@ async def test_the_gateway_answers_429_until_there_is_room(tmp_path):
         assert (await speech.create(input="Hello.", **asking)).content == sound != b""
     finally:
         await pipeline.close()
+
+
+async def test_the_manual_s_codec_sounds_its_codes():
+    (source,) = re.findall(
+        r"```python\n(.*?)```", (paths.ROOT / "docs" / "code2wav.md").read_text(), re.DOTALL
+    )
+    exec(source, names := {})
+    with contextlib.closing(names["TonesEngine"](context())) as engine:
+        sound = np.concatenate(await listen(engine, [utterance(np.full((50, 1), 9))]))
+    assert (len(sound), np.abs(np.fft.rfft(sound)).argmax()) == (24_000, 450)
