@@ -13,6 +13,7 @@ from omnistage_api import (
     routes,
     sizing,
     sources,
+    transports,
     unheeded,
 )
 from omnistage_api.errors import Problem
@@ -38,7 +39,7 @@ def warnings(spec: PipelineSpec) -> list[Problem]:
     first: dict[str, Problem] = {}
     for problem in found:
         first.setdefault(problem.message, problem)
-    return [*unheeded.warnings(spec), *_idle_processors(spec), *first.values()]
+    return [*unheeded.warnings(spec), *_idle_processors(spec), *transports.warnings(spec), *first.values()]
 
 
 def _idle_processors(spec: PipelineSpec) -> Iterator[Problem]:

@@ -60,7 +60,7 @@ def _graph_stage(spec: PipelineSpec, sized: sizing.Sized, stage: sizing.Stage) -
         written = next(iter(edges.connectors(sized, sized.stages[source], stage)), {})
         connector, extra = wiring.Connector(), written.get("extra") or {}
         if runtime(spec) == "native":
-            connector, extra = transports.split(written)
+            connector, extra = transports.split(written, rdma=spec.rdma_resource is not None)
         filled["edge"] |= extra
         if connector != wiring.Connector():
             filled["connectors"][str(source)] = connector
@@ -82,7 +82,8 @@ def kv_edges(spec: PipelineSpec, entry: Accelerator) -> set[tuple[int, int]]:
 
 def obstacle(spec: PipelineSpec, entry: Accelerator) -> str | None:
     """Why the stages that may use this entry cannot run on it."""
-    return next((found.sentence(entry.platform) for found in obstacles.on(spec, entry)), None)
+    sentences = (found.sentence(entry.platform) for found in obstacles.on(spec, entry))
+    return next(sentences, None) or transports.obstacle(spec, entry)
 
 
 def groups(spec: PipelineSpec, entry: Accelerator) -> list[Group]:

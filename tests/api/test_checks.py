@@ -28,7 +28,7 @@ INPUTS = f"{DEPLOY}[3].input_connectors"
         (f"{TOPOLOGY}[3].final_output_type", "image", "use text or audio"),
         ("spec.deploy.base_config", "qwen3_tts.yaml", "only the vllm-omni runtime has this"),
         ("spec.deploy.platforms.npu.model_runner", "v1", "only the vllm-omni runtime has this"),
-        ("spec.deploy.connectors.codes.name", "NixlConnector", "use TcpConnector"),
+        ("spec.deploy.connectors.codes.name", "MooncakeStoreConnector", "the native runtime lacks it"),
         (f"{DEPLOY}[2].async_chunk", False, "set it in spec.deploy"),
         ("spec.placement.accelerators[0].deploy.async_chunk", True, "cannot vary by platform"),
         ("spec.placement.accelerators[0].deploy.stages[0].num_replicas", 2, "cannot vary by platform"),

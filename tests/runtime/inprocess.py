@@ -36,17 +36,17 @@ def client(url):
 class Stage:
     """One replica."""
 
-    def __init__(self, loaded, membership):
-        self.engine, self.server = loaded.engine, None
+    def __init__(self, loaded, membership, host=HOST):
+        self.engine, self.server, self._host = loaded.engine, None, host
         self._task = asyncio.create_task(self._serve(loaded, membership))
 
     async def _serve(self, loaded, membership):
-        async with stage_server.serving(loaded, Address(HOST, 0), membership) as self.server:
+        async with stage_server.serving(loaded, Address(self._host, 0), membership) as self.server:
             await asyncio.Future()
 
     @property
     def endpoint(self):
-        return Endpoint(self.engine.context.stage.stage_id, Address(HOST, self.server.port), ready=True)
+        return Endpoint(self.engine.context.stage.stage_id, Address(self._host, self.server.port), ready=True)
 
     async def kill(self):
         await cancel(self._task)
@@ -71,13 +71,13 @@ class Pipeline:
         async with self.replicas.connecting():
             await gateway_server.serve_until_cancelled(self.replicas, listener, PATIENCE)
 
-    async def add(self, name):
+    async def add(self, name, host=HOST):
         """Start one more replica of a stage, and wait until the gateway can use it."""
         stage = next(stage for stage in self._graph.stages if stage.model_stage == name)
         settings = manifests.settings(self._spec, stage.stage_id, "cpu")
         loaded = stage_loading.load(self._graph, settings, lambda _: None)
         await stage_loading.warm_up(loaded.engine)
-        replica = Stage(loaded, self._membership)
+        replica = Stage(loaded, self._membership, host)
         self.stages[name].append(replica)
         await until(lambda: replica.server)
         self.replicas.update(self.endpoints())

@@ -210,3 +210,11 @@ async def test_a_request_tries_every_replica_of_a_busy_stage_before_it_gets_a_42
     assert (refusal.status_code, refusal.headers["Retry-After"]) == (429, "3")
     assert refusal.json()["error"]["code"] == "overloaded"
     assert pipeline.ended("failed") == {"voice": 5}
+
+
+async def test_stages_that_share_a_pod_serve_a_request_together(start):
+    pipeline = await start(("relay", "voice"), without=("relay",))
+    await pipeline.add("relay", "127.0.0.2")
+    beside = await pipeline.add("voice", "127.0.0.2")
+    await pipeline.client.audio.speech.create(model="doubles", input="word", voice="alloy")
+    assert (len(beside.engine.admitted), len(pipeline.engine("voice").admitted)) == (1, 0)

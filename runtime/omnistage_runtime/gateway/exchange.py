@@ -80,12 +80,20 @@ class Exchange:
             metrics.ENDED.labels(self.route, outcome).inc()
             metrics.SECONDS.labels(self.route).observe(time.monotonic() - started)
 
+    def _bind(self, avoid: set[Replica]) -> dict[int, Replica]:
+        """Stages that share a pod serve a request together, so that their chunks stay in its memory."""
+        bound: dict[int, Replica] = {}
+        for leg in self.legs:
+            hosts = [replica.address.host for replica in bound.values()]
+            bound[leg.stage_id] = self.replicas.pick(leg.stage_id, avoid, hosts)
+        return bound
+
     async def _attempts(self) -> AsyncGenerator[tuple[int, Chunk], None]:
         """Until it has given output, a request that loses a stage or finds one busy tries other replicas."""
         spurned: set[Replica] = set()
         losses = 0
         for number in itertools.count(1):
-            bound = {leg.stage_id: self.replicas.pick(leg.stage_id, avoid=spurned) for leg in self.legs}
+            bound = self._bind(spurned)
             attempt, answered = _Attempt(self, messages.Ticket(self.id, number), bound), False
             try:
                 with contextlib.closing(attempt):

@@ -40,6 +40,18 @@ class Replica:
     """Set while the replica takes new requests. Those under way keep the link that they started on."""
     requests: dict[messages.Ticket, Listener] = field(default_factory=dict)
 
+    def hear(self, link: Link, frame: Frame) -> None:
+        match frame.message:
+            case messages.Draining():
+                self.link = None
+            case object(ticket=ticket) if ticket in self.requests:
+                self.requests[ticket].deliver(link, frame)
+
+    def hang_up(self) -> None:
+        self.link = None
+        for listener in list(self.requests.values()):
+            listener.lose(self.stage_id)
+
 
 class Replicas:
     def __init__(self, graph: wiring.Graph, membership: handshake.Membership) -> None:
@@ -81,13 +93,15 @@ class Replicas:
     def counts(self) -> dict[str, int]:
         return {stage.model_stage: len(self.usable(stage.stage_id)) for stage in self.graph.stages}
 
-    def pick(self, stage_id: int, avoid: Collection[Replica] = ()) -> Replica:
-        """The least busy replica, and one that is not to be avoided if there is any."""
+    def pick(self, stage_id: int, avoid: Collection[Replica] = (), beside: Collection[str] = ()) -> Replica:
+        """For choice, a replica that is not to be avoided; then one on these hosts; then the least busy."""
         if not (usable := self.usable(stage_id)):
             raise UnavailableError(
                 f"The stage {self.graph.stages[stage_id].model_stage} has no ready replica."
             )
-        return min(usable, key=lambda replica: (replica in avoid, len(replica.requests)))
+        return min(
+            usable, key=lambda each: (each in avoid, each.address.host not in beside, len(each.requests))
+        )
 
     def _forget(self, keys: Iterable[tuple[int, messages.Address]]) -> None:
         for key in keys:
@@ -118,12 +132,6 @@ class Replicas:
         self._note_completion()
         try:
             async for frame in link.receive():
-                match frame.message:
-                    case messages.Draining():
-                        replica.link = None
-                    case object(ticket=ticket) if listener := replica.requests.get(ticket):
-                        listener.deliver(link, frame)
+                replica.hear(link, frame)
         finally:
-            replica.link = None
-            for listener in list(replica.requests.values()):
-                listener.lose(replica.stage_id)
+            replica.hang_up()

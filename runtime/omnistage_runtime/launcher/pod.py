@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import socket
 import sys
 from pathlib import Path
 
@@ -52,7 +53,7 @@ async def _wait_for(host: str) -> None:
     print(f"Waiting for {host}, which shares a device with this pod", flush=True)
     while True:
         with contextlib.suppress(OSError):
-            await asyncio.get_running_loop().getaddrinfo(host, None)
+            await asyncio.to_thread(socket.getaddrinfo, host, None)
             return
         await asyncio.sleep(1)
 

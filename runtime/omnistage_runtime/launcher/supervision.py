@@ -5,6 +5,8 @@ import contextlib
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
+import uvloop
+
 from omnistage_runtime.launcher import init, processes
 from omnistage_runtime.launcher.children import Child
 from omnistage_runtime.stage.control import Report
@@ -49,4 +51,4 @@ def supervise(main: Callable[[Supervisor], Coroutine[Any, Any, None]], grace_sec
             await main(Supervisor(tasks, grace_seconds))
 
     with contextlib.suppress(asyncio.CancelledError), processes.first_failure():
-        asyncio.run(run())
+        uvloop.run(run())

@@ -12,8 +12,8 @@ PLUGIN = "omnistage"
 _RUNTIME = Path(omnistage_runtime.__file__).parent
 _RUNTIME_PARTS = (
     "__init__.py",
-    "chunks.py",
-    "connectors",
+    "connectors/__init__.py",
+    "connectors/handshake.py",
     "errors.py",
     "hub.py",
     "launcher/__init__.py",
