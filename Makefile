@@ -4,7 +4,7 @@ PYTHON ?= python3
 CLUSTER ?= sandbox
 BIN := .venv/bin
 
-.PHONY: help install venv programs upstream demo test test-fast test-models bench-data bench-placement lint format generate catalogue
+.PHONY: help install venv programs upstream demo test test-fast test-models bench-data bench-media bench-placement lint format generate catalogue
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -26,11 +26,14 @@ test-models: install  ## Run the slow tests: more models, other connectors, and 
 	$(BIN)/pytest -m slow
 
 test-fast: venv  ## Run the tests that start no cluster, model or stage process
-	$(BIN)/pytest -q -m "not (control_plane or models or nodes or processes or slow or upstream)"
+	$(BIN)/pytest -q -m "not (browser or control_plane or models or nodes or processes or slow or upstream)"
 
 bench-data: install  ## Measure connectors beside vLLM-Omni's, first audio and Code2Wav (about ten minutes)
 	@$(PYTHON) -m hack.install slow
 	$(BIN)/python -m benchmarks.data
+
+bench-media: venv  ## Measure the conversion of video frames beside PIL (about a minute)
+	$(BIN)/python -m benchmarks.media
 
 bench-placement: programs  ## Measure placement beside plain Deployments (about ten minutes)
 	$(BIN)/python -m benchmarks.placement

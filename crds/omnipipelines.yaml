@@ -138,6 +138,8 @@ spec:
                           - audio
                           - text
                           - codes
+                          - prompt
+                          - latents
                           type: string
                         input_sources:
                           description: The earlier stages that feed this one. In `vllm-omni`,
@@ -951,6 +953,17 @@ spec:
                     type: object
                     description: The Service in front of the gateway. It has the pipeline's
                       name, and listens on port 8000.
+                  playground:
+                    description: 'Whether a native gateway serves a page at `/` for
+                      trying the pipeline. `omnistage run` always does. Default: false.'
+                    type: boolean
+                  mediaHosts:
+                    description: The hosts from which a native gateway fetches media
+                      URLs. Unset, it takes only data in the request.
+                    items:
+                      type: string
+                    maxItems: 64
+                    type: array
                 type: object
                 description: The OpenAI-compatible front end.
             required:

@@ -21,7 +21,12 @@ def _no_upstream():
     return None if (paths.VLLM_OMNI / "vllm_omni").exists() else "vLLM-Omni is missing: run `make install`"
 
 
+def _no_browser():
+    return None if paths.CHROMIUM.exists() else "Chromium is missing: put it on PATH, and run `make install`"
+
+
 OBSTACLES = {
+    "browser": _no_browser,
     "control_plane": _no_programs,
     "models": _no_models,
     "nodes": functools.cache(lambda: host.obstacle() or _no_programs() or _no_models() or _no_upstream()),

@@ -97,6 +97,8 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("--revision", required=True)
     gateway.add_argument("--service", required=True, help="the headless Service of the revision's stages")
     gateway.add_argument("--peers", metavar="SELECTOR", help="labels of every revision's EndpointSlices")
+    gateway.add_argument("--playground", action="store_true", help="serve a page at / to try the pipeline")
+    gateway.add_argument("--media-host", action="append", default=[], help="one that media URLs may name")
     stage.add_argument("--host", required=True, help="the address to listen on")
     copy.add_argument("folder", metavar="DIR", type=Path, help="`python3 DIR` then runs the launcher")
     return parser

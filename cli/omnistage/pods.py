@@ -24,9 +24,11 @@ def operator(options: argparse.Namespace) -> None:
 
 def gateway(options: argparse.Namespace) -> None:
     from omnistage_runtime.gateway import server
+    from omnistage_runtime.gateway.options import Options
 
     with _starting():
-        server.run_in_pod(options.config, options.revision, options.service, options.peers)
+        chosen = Options(options.playground, tuple(options.media_host))
+        server.run_in_pod(options.config, options.revision, options.service, options.peers, chosen)
 
 
 def stage(options: argparse.Namespace) -> int:

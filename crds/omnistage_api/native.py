@@ -60,9 +60,7 @@ def _fixed_keys(spec: PipelineSpec) -> Iterator[Problem]:
 def kinds(spec: PipelineSpec) -> Iterator[Problem]:
     for index, stage in enumerate(sources.stages(spec)):
         at = f"spec.topology.stages[{index}]"
-        if stage.execution_type == "diffusion":
-            yield Problem(f"{at}.execution_type", f"{UPSTREAM_ONLY}; use llm_ar or llm_generation")
-        elif stage.engine is None and stage.execution_type != "llm_ar":
+        if stage.engine is None and stage.execution_type != "llm_ar":
             yield Problem(f"{at}.engine", "name the engine; only llm_ar has a default")
-        if stage.final_output_type not in (None, "text", "audio"):
-            yield Problem(f"{at}.final_output_type", f"{UPSTREAM_ONLY}; use text or audio")
+        if stage.final_output_type not in (None, "text", "audio", "image", "video"):
+            yield Problem(f"{at}.final_output_type", f"{UPSTREAM_ONLY}; use text, audio, image or video")

@@ -117,6 +117,10 @@ class Gateway(base.CamelModel):
     """Merged into the gateway's pods. The container is named `gateway`."""
     service: GatewayService = GatewayService()
     """The Service in front of the gateway. It has the pipeline's name, and listens on port 8000."""
+    playground: bool = False
+    """Whether a native gateway serves a page at `/` for trying the pipeline. `omnistage run` always does."""
+    media_hosts: list[str] = Field([], max_length=64)
+    """The hosts from which a native gateway fetches media URLs. Unset, it takes only data in the request."""
 
 
 ONE_SOURCE = "set pipeline or topology, not both"

@@ -21,6 +21,8 @@ class Routes(NamedTuple):
     """The stages before `chat` that turn its audio parts into text."""
     chat_speaking: Route
     """The stages after `chat` that speak its answer."""
+    images: Route
+    videos: Route
 
 
 def find(stages: Sequence[TopologyStage]) -> Routes:
@@ -36,7 +38,15 @@ def find(stages: Sequence[TopologyStage]) -> Routes:
     if readers & {*transcription}:
         # The first text that clients can receive is already the answer, not the transcript.
         transcription = ()
-    return Routes(transcription, _span(stages, "text", "audio"), chat, _route(listening), _route(speaking))
+    return Routes(
+        transcription=transcription,
+        speech=_span(stages, "text", "audio"),
+        chat=chat,
+        chat_listening=_route(listening),
+        chat_speaking=_route(speaking),
+        images=_span(stages, "prompt", "image"),
+        videos=_span(stages, "prompt", "video"),
+    )
 
 
 def entries(stages: Sequence[TopologyStage], takes: InputType) -> set[int]:

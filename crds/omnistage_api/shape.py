@@ -89,5 +89,5 @@ def reachable(spec: PipelineSpec) -> Iterator[Problem]:
             yield Problem(
                 f"spec.topology.stages[{stage.stage_id}]",
                 "no request would run this stage; put it between an input_type and a final_output_type "
-                "that make a route: audio to text, messages to text, or text to audio",
+                "that make a route: audio or messages to text, text to audio, or prompt to image or video",
             )

@@ -11,9 +11,9 @@ MAX_STAGES = 16
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]*$"
 
 ExecutionType = Literal["llm_ar", "llm_generation", "diffusion"]
-InputType = Literal["messages", "audio", "text", "codes"]
+InputType = Literal["messages", "audio", "text", "codes", "prompt", "latents"]
 OutputType = Literal["text", "audio", "image", "video", "action", "actions"]
-Flow = OutputType | Literal["codes", "tokens"]
+Flow = OutputType | Literal["codes", "tokens", "latents"]
 ProcessorKind = Literal["prompt", "chunks", "payload"]
 
 StageId = Annotated[int, Field(ge=0, lt=MAX_STAGES)]

@@ -5,12 +5,13 @@ import shlex
 import subprocess
 import sys
 
-from hack.install import conda, connectors, debian, models, upstream, venv
+from hack.install import browser, conda, connectors, debian, models, upstream, venv
 
 # Programs and models are fetched by packages in .venv.
 STEPS = {
     "venv": [venv.install],
     "programs": [venv.install, conda.install, debian.install],
+    "browser": [venv.install, conda.install, debian.install, browser.install],
     "models": [venv.install, models.install],
     "upstream": [venv.install, upstream.install],
     "slow": [venv.install, connectors.install, upstream.install, upstream.install_next],

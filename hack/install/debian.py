@@ -44,7 +44,7 @@ def install() -> None:
     shutil.rmtree(paths.DEBIAN, ignore_errors=True)
     paths.DEBIAN.mkdir(parents=True)
     _make_base()
-    _make_node()
+    extend_base(paths.NODE_ROOT, NODE_PACKAGES)
     stamp.write()
 
 
@@ -66,12 +66,12 @@ def _make_base() -> None:
     _run_isolated("chroot", paths.BASE_ROOT, "apt-get", "clean")
 
 
-def _make_node() -> None:
-    say(f"Installing into build/debian/node: {', '.join(NODE_PACKAGES)}")
-    run("cp", "--archive", paths.BASE_ROOT, paths.NODE_ROOT)
-    apt_get = ["chroot", str(paths.NODE_ROOT), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--yes"]
+def extend_base(root: Path, packages: list[str]) -> None:
+    say(f"Installing into {root.relative_to(paths.ROOT)}: {', '.join(packages)}")
+    run("cp", "--archive", paths.BASE_ROOT, root)
+    apt_get = ["chroot", str(root), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--yes"]
     _run_isolated(*apt_get, "update")
-    _run_isolated(*apt_get, "install", "--no-install-recommends", *NODE_PACKAGES)
+    _run_isolated(*apt_get, "install", "--no-install-recommends", *packages)
     _run_isolated(*apt_get, "clean")
 
 

@@ -82,5 +82,5 @@ def test_in_a_pod_the_gateway_follows_its_peers_until_sigterm(tmp_path, monkeypa
             await asyncio.Future()
 
     monkeypatch.setattr(discovery, "Watcher", Watcher)
-    server.run_in_pod(tmp_path, "r1", "new", peers)
+    server.run_in_pod(tmp_path, "r1", "new", peers, server.Options())
     assert seen == [selector, {"status": "ok", "cells": 1}]

@@ -5,18 +5,33 @@ from fastapi import APIRouter, FastAPI, Response
 from fastapi.responses import JSONResponse
 
 from omnistage_api import Json
-from omnistage_runtime.gateway import chat, metrics, models, refusals, speech, transcriptions
+from omnistage_runtime.gateway import (
+    chat,
+    completions,
+    images,
+    metrics,
+    models,
+    playground,
+    refusals,
+    speech,
+    transcriptions,
+    videos,
+)
+from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.gateway.replicas import Replicas
 from omnistage_runtime.gateway.requests import Pipeline, Served
 
 router = APIRouter()
 
 
-def create(replicas: Replicas) -> FastAPI:
+def create(replicas: Replicas, options: Options) -> FastAPI:
     app = FastAPI(title="Omnistage", docs_url=None, redoc_url=None)
-    app.state.pipeline = Pipeline(replicas)
-    for routes in (chat.router, speech.router, transcriptions.router, router):
-        app.include_router(routes)
+    app.state.pipeline = Pipeline(replicas, options)
+    for module in (chat, completions, speech, transcriptions, images, videos):
+        app.include_router(module.router)
+    app.include_router(router)
+    if options.playground:
+        app.include_router(playground.router)
     refusals.install(app)
     return app
 

@@ -28,6 +28,8 @@ class Leg(NamedTuple):
     stage_id: int
     params: Json
     emit: bool
+    inputs: Sequence[Chunk] = ()
+    """What the gateway gives this stage itself, though other stages may feed it too."""
 
 
 class Output(NamedTuple):
@@ -46,6 +48,7 @@ class Exchange:
     route: str
     legs: Sequence[Leg]
     inputs: Sequence[Chunk]
+    """For each stage that no other one feeds."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     _reports: dict[int, Json] = field(default_factory=dict, init=False)
 
@@ -124,13 +127,19 @@ class _Attempt:
         self._undecided = set(bound)
         stages = exchange.replicas.graph.stages
         self._feeders = {each: [n for n in stages[each].input_sources if n in bound] for each in bound}
+        self._gifts: dict[int, Sequence[Chunk]] = {}
+        for leg in exchange.legs:
+            entry = not self._feeders[leg.stage_id]
+            if entry or leg.inputs:
+                self._gifts[leg.stage_id] = [*(exchange.inputs if entry else ()), *leg.inputs]
+                self._feeders[leg.stage_id].append(messages.GATEWAY)
         self.inbox = flow.Inbox(ticket, bound, IDLE_SECONDS)
         self.culprit: Replica | None = None
         """The replica that failed the request, if one said so."""
 
     def announce(self) -> None:
-        for stage_id, params, emit in self._exchange.legs:
-            feeders = self._feeders[stage_id] or [messages.GATEWAY]
+        for stage_id, params, emit, _ in self._exchange.legs:
+            feeders = self._feeders[stage_id]
             targets = {n: self._bound[n].address for n, fed in self._feeders.items() if stage_id in fed}
             self._bound[stage_id].requests[self._ticket] = self
             self._links[stage_id].send(messages.Announce(self._ticket, params, feeders, targets, emit))
@@ -159,9 +168,9 @@ class _Attempt:
 
     def _feed(self) -> None:
         try:
-            for entry in (stage_id for stage_id, feeders in self._feeders.items() if not feeders):
-                with flow.Outlet(self._links[entry], self._ticket, messages.GATEWAY) as outlet:
-                    for chunk in self._exchange.inputs:
+            for stage_id, chunks in self._gifts.items():
+                with flow.Outlet(self._links[stage_id], self._ticket, messages.GATEWAY) as outlet:
+                    for chunk in chunks:
                         outlet.push(chunk)
                     outlet.end()
         except RequestError as error:

@@ -10,6 +10,7 @@ from pydantic_core import PydanticCustomError
 from omnistage_api import routes
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import models
+from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.gateway.replicas import Replicas
 
 _OPENAI_VOICES = frozenset(
@@ -61,8 +62,8 @@ class Body(BaseModel):
 class Pipeline:
     """The pipeline as a route sees it."""
 
-    def __init__(self, replicas: Replicas) -> None:
-        self.replicas = replicas
+    def __init__(self, replicas: Replicas, options: Options) -> None:
+        self.replicas, self.options = replicas, options
         self.name = replicas.graph.served_model_name
         self.routes = routes.find(replicas.graph.stages)
 

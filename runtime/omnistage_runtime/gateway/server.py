@@ -14,6 +14,7 @@ import uvloop
 from omnistage_api import wiring
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway import discovery, replies
+from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.gateway.replicas import Replicas
 
 
@@ -23,13 +24,15 @@ class _Server(uvicorn.Server):
         yield
 
 
-async def serve_until_cancelled(replicas: Replicas, listener: socket.socket, drain_seconds: int = 1) -> None:
+async def serve_until_cancelled(
+    replicas: Replicas, options: Options, listener: socket.socket, drain_seconds: int = 1
+) -> None:
     """Serve. Once cancelled, take no new connection, and give open requests `drain_seconds` to finish."""
     # Imported here so that a gateway for cells loads neither FastAPI nor the audio codecs.
     from omnistage_runtime.gateway import app
 
     config = uvicorn.Config(
-        app.create(replicas),
+        app.create(replicas, options),
         lifespan="off",
         log_config=None,
         access_log=False,
@@ -47,7 +50,7 @@ async def serve_until_cancelled(replicas: Replicas, listener: socket.socket, dra
         await serving
 
 
-def run_in_pod(config: Path, revision: str, service: str, peers: str | None = None) -> None:
+def run_in_pod(config: Path, revision: str, service: str, peers: str | None, options: Options) -> None:
     """Serve the stages or cells behind a headless Service until SIGTERM.
 
     `peers` selects the EndpointSlices of every revision, whose cells may hold jobs that clients ask about.
@@ -59,18 +62,18 @@ def run_in_pod(config: Path, revision: str, service: str, peers: str | None = No
     own = f"{discovery.SERVICE_LABEL}={service}"
     if graph.runtime == "native":
         membership = handshake.Membership(revision, config / wiring.TOKEN_FILE)
-        uvloop.run(_serve_stages(graph, membership, discovery.Watcher(own)))
+        uvloop.run(_serve_stages(graph, options, membership, discovery.Watcher(own)))
     else:
         asyncio.run(_serve_cells(graph, service, discovery.Watcher(peers or own)))
 
 
 async def _serve_stages(
-    graph: wiring.Graph, membership: handshake.Membership, watcher: discovery.Watcher
+    graph: wiring.Graph, options: Options, membership: handshake.Membership, watcher: discovery.Watcher
 ) -> None:
     replicas, listener = Replicas(graph, membership), _listen()
     async with replicas.connecting():
         await _until_sigterm(
-            serve_until_cancelled(replicas, listener, wiring.DRAIN_SECONDS),
+            serve_until_cancelled(replicas, options, listener, wiring.DRAIN_SECONDS),
             watcher.follow(lambda slices: replicas.update(discovery.endpoints(slices))),
         )
 

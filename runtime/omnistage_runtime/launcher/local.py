@@ -17,6 +17,7 @@ from omnistage_api.platforms import Platform
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.gateway import server
+from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.gateway.replicas import Endpoint, Replicas
 from omnistage_runtime.launcher import supervision
 from omnistage_runtime.launcher.children import Child
@@ -86,8 +87,9 @@ class _Pipeline:
         async with replicas.connecting():
             replicas.update([endpoint for task in started for endpoint in task.result()])
             await replicas.complete.wait()
+            options = Options(playground=True, media_hosts=tuple(self._spec.gateway.media_hosts))
             await supervision.serve_during(
-                server.serve_until_cancelled(replicas, listener), use, url(listener)
+                server.serve_until_cancelled(replicas, options, listener), use, url(listener)
             )
 
     def _processes(self) -> Iterator[tuple[str, wiring.StageSettings]]:
