@@ -44,6 +44,9 @@ class VllmEngine(Engine):
         # What counts is the build that is installed, not the platform that the stage was placed on.
         if current_platform.is_cpu():
             _spare_processes(folder, arguments)
+            if arguments.get("enforce_eager"):
+                # Even then it compiles its sampler: with no g++, a request that is not greedy would kill it.
+                os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
         self.llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments))
         model_defaults = self.llm.model_config.get_diff_sampling_param()
         self._defaults = model_defaults | self.task_defaults | settings.default_sampling_params
