@@ -51,6 +51,7 @@ _REASONS = {
         "metadata_query_timeout_ms handshake_max_wait_s handshake_retry_s connector_get_sleep_s "
         "connector_get_max_wait connector_get_max_wait_first_chunk"
     ),
+    "async_chunk says whether chunks stream": "codec_streaming",
 }
 _IGNORED = {key: reason for reason, keys in _REASONS.items() for key in keys.split()}
 
@@ -61,8 +62,13 @@ def split(written: Json, rdma: bool = False) -> tuple[wiring.Connector, Json]:
     own = _SETTINGS[name]
     settings = {"protocol": "rdma" if rdma else "tcp"} if own else {}
     settings |= {key: value for key, value in extra.items() if key in own and value is not None}
-    rest = {key: value for key, value in extra.items() if key not in own and not (own and key in _IGNORED)}
+    rest = {key: value for key, value in extra.items() if key not in own and not _ignored(name, key)}
     return wiring.Connector(name=name, settings=settings), rest
+
+
+def _ignored(name: str | None, key: str) -> bool:
+    """Only on connectors that vLLM-Omni has too. On the others, such a key may be a user's engine's."""
+    return name not in (None, TCP) and key in _IGNORED
 
 
 def problems(spec: PipelineSpec) -> Iterator[Problem]:
@@ -82,17 +88,17 @@ def warnings(spec: PipelineSpec) -> Iterator[Problem]:
     if sources.runtime(spec) != "native":
         return
     for alias, connector in spec.deploy.connectors.items():
-        own = _SETTINGS[connector.name]
         settings = split(connector.model_dump(), spec.rdma_resource is not None)[0].settings
         for key in connector.extra:
-            if doubt := _doubt(key, own, settings, spec):
+            if doubt := _doubt(connector.name, key, settings, spec):
                 yield Problem(f"spec.deploy.connectors.{alias}.extra.{key}", doubt)
     if spec.rdma_resource and not any(_SETTINGS[each.name] for each in spec.deploy.connectors.values()):
         yield Problem("spec.rdmaResource", f"no connector uses it; name {MOONCAKE} or {NIXL} on an edge")
 
 
-def _doubt(key: str, own: dict[str, _Setting], settings: Json, spec: PipelineSpec) -> str | None:
-    if key in _IGNORED:
+def _doubt(name: str | None, key: str, settings: Json, spec: PipelineSpec) -> str | None:
+    own = _SETTINGS[name]
+    if _ignored(name, key):
         return f"has no effect in the native runtime: {_IGNORED[key]}"
     if key in _OWN and key not in own:
         return "is not a setting of this connector, so it goes to the engine"

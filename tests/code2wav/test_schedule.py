@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+from omnistage_runtime.connectors import flow
 from omnistage_runtime.engines.code2wav import pieces, schedule
 from omnistage_runtime.engines.code2wav.codec import Layout
 from omnistage_runtime.engines.code2wav.streams import Stream
@@ -124,6 +125,16 @@ def test_a_new_stream_is_not_starved_by_one_that_can_never_catch_up():
     assert schedule.STARVED_SECONDS <= late.waited < schedule.STARVED_SECONDS + 4
 
 
+def test_a_stream_that_is_far_ahead_is_not_passed_over_until_its_feeder_gives_up():
+    rig = Rig(frame_cost=0.001, codec_chunk_frames=860)
+    (ahead,) = rig.run([Listener(0, 1200)], until=60)
+    decoded = ahead.stream.decoded
+    assert decoded > 600 * RATE
+    later = rig.run([Listener(0, 1200) for _ in range(4)], until=rig.now + flow.STALL_SECONDS)
+    assert ahead.stream.decoded - decoded > 30 * RATE
+    assert gaps([ahead, *later]) == 0
+
+
 @pytest.mark.parametrize("speed", [1.1, 1.5, 3])
 def test_chunks_grow_no_faster_than_their_frames_come(speed):
     assert gaps(Rig().run([Listener(0, 6, speed)])) == 0
@@ -145,6 +156,11 @@ def test_listeners_that_do_not_read_cost_the_others_nothing():
 def test_a_burst_that_can_be_served_is_let_in_whole():
     burst = Rig().run([Listener(0, 3) for _ in range(16)], patience=5)
     assert (len(burst), gaps(burst)) == (16, 0)
+
+
+def test_windows_longer_than_any_request_cost_only_what_the_requests_do():
+    rig = Rig(initial_codec_chunk_frames=10_000, codec_chunk_frames=10_000)
+    assert len(rig.run([Listener(0, 3) for _ in range(12)], patience=5)) == 12
 
 
 @pytest.mark.parametrize("seconds", [2, 20])

@@ -36,6 +36,15 @@ def test_upstreams_keys_paste_in_and_the_rest_go_to_the_engine(written, resource
     assert manifests.warnings(manifest).keys() == {f"{AT}.extra.host", f"{AT}.extra.memory_pool_size"}
 
 
+@pytest.mark.parametrize(("name", "upstreams"), [(SHARED_MEMORY, True), (TCP, False), (None, False)])
+def test_a_key_either_reaches_the_engine_or_is_said_to_have_no_effect(name, upstreams):
+    extra = {"codec_streaming": True, "connector_get_sleep_s": 0.01, "shm_threshold_bytes": 1, "role": "a"}
+    manifest = wired(name, extra | {"codec_chunk_frames": 25})
+    edge = resolve.graph(loading.parse(manifest).spec).stages[1].edge
+    assert edge == ({} if upstreams else extra) | {"codec_chunk_frames": 25}
+    assert manifests.warnings(manifest).keys() == {f"{AT}.extra.{key}" for key in extra.keys() - edge.keys()}
+
+
 @pytest.mark.parametrize(
     ("name", "extra", "field", "message"),
     [

@@ -10,9 +10,11 @@ from tests.doubles.engines import Double
 
 
 def _shout(context, text):
-    """Marks each word as the target's config asks. The words `crash`, `refuse` and `stray` are cues."""
+    """Marks each word as the target's config asks. The words `crash`, `dry`, `refuse` and `stray` are cues."""
     if "crash" in text:
         raise KeyError("a secret")
+    if "dry" in text:
+        next(iter([]))
     if "refuse" in text:
         raise RequestError("Not that word.", param="messages")
     mark = context.target.config.get("mark", "")

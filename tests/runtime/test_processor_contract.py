@@ -10,6 +10,7 @@ from omnistage_api import checks, errors, loading, resolve
 from omnistage_runtime import processors
 from omnistage_runtime.errors import RequestError, StartError
 from omnistage_runtime.processors import codes, registry
+from tests.doubles.processors import Repeater
 from tests.runtime import support
 from tests.runtime.support import says, until
 
@@ -127,6 +128,7 @@ async def test_a_processor_that_stops_reading_holds_nothing_up(serve):
     ("word", "status", "message"),
     [
         ("crash", 500, r"processor tests.doubles.processors.shout(_all)? of thinker failed with KeyError; "),
+        ("dry", 500, "of thinker failed with RuntimeError; "),
         ("stray", 500, "of thinker gave str, not Chunk"),
         ("refuse", 400, "Not that word"),
     ],
@@ -197,6 +199,17 @@ def test_an_idle_processor_is_warned_of_by_the_plan_and_by_the_stage(whole, stag
 
 def test_the_alternative_that_async_chunk_passes_over_is_no_mistake():
     assert checks.warnings(loading.parse(chain(BOTH)).spec) == []
+
+
+@pytest.mark.parametrize("config", [object(), ["a"], {"model_max_length": 10**30}])
+async def test_a_config_that_no_link_can_carry_stops_only_a_stage_whose_config_is_read(
+    serve, monkeypatch, config
+):
+    monkeypatch.setattr(Repeater, "model_config", property(lambda _: config, lambda *_: None))
+    assert await answer(await serve(chain({})), "word") == "word"
+    for whole in (chain(BOTH), chain({}, {PROMPT: f"{DOUBLES}.join"})):
+        with pytest.raises(StartError, match=r"model_config of the engine .*Repeater as a JSON object"):
+            await serve(whole)
 
 
 def test_token_ids_come_from_the_config_and_have_no_default():

@@ -54,7 +54,15 @@ class Processor:
     async def _whole(
         self, context: contract.Context, chunks: AsyncIterator[Chunk]
     ) -> AsyncGenerator[Chunk, None]:
-        yield await asyncio.to_thread(self.function, context, [chunk async for chunk in chunks])
+        outputs = [chunk async for chunk in chunks]
+        yield await asyncio.to_thread(self._call, context, outputs)
+
+    def _call(self, context: contract.Context, outputs: list[Chunk]) -> Any:
+        try:
+            return self.function(context, outputs)
+        except StopIteration as error:
+            # A future cannot hold this one, and would never end.
+            raise RuntimeError("the processor raised StopIteration") from error
 
 
 class Processors(NamedTuple):

@@ -4,8 +4,11 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from omnistage_api import Json, topology, wiring
+import msgspec
+
+from omnistage_api import Json, processing, topology, wiring
 from omnistage_runtime import warmup
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import endpoints
@@ -38,13 +41,25 @@ def load(graph: wiring.Graph, settings: wiring.StageSettings, progress: Callable
     progress(f"importing the engine {stage.engine_name}")
     engine = engines.find(stage)(Context(stage, settings, progress, graph))
     try:
-        config = json.loads(json.dumps(engine.model_config))
-    except (TypeError, ValueError) as error:
+        config = _portable(engine.model_config) if _is_read(graph, stage) else {}
+    except (TypeError, ValueError, OverflowError, msgspec.ValidationError) as error:
         engine.close()
         raise StartError(
-            f"The model_config of the engine {stage.engine_name} is not JSON: {error}."
+            f"Processors need the model_config of the engine {stage.engine_name} as a JSON object: {error}."
         ) from None
     return Loaded(graph, Model(stage, config), engine, found)
+
+
+def _is_read(graph: wiring.Graph, stage: wiring.GraphStage) -> bool:
+    """Whether a processor can see the stage's config. If none can, the engine may keep anything there."""
+    producers = (processing.producer(graph.stages[n], graph.async_chunk) for n in stage.input_sources)
+    return bool(processing.named(stage)) or any(producers)
+
+
+def _portable(config: object) -> Json:
+    """As a feeder will get it. One that a link cannot carry must not wait for a request to show that."""
+    carried = msgspec.msgpack.encode(json.loads(json.dumps(config)))
+    return msgspec.msgpack.decode(carried, type=dict[str, Any])
 
 
 async def warm_up(engine: Engine) -> None:

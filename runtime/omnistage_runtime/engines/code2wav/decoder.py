@@ -99,9 +99,7 @@ class Decoder:
         frames = request.stream.add(piece, self._clock()).frames
         context = max(self._windowing.codec_left_context_frames, self._windowing.codec_right_context_frames)
         if piece.ends and 0 < frames < context and not request.synthetic:
-            text = (
-                "Request %s: the context of %d frames is longer than an utterance of %d, which is read whole"
-            )
+            text = "Request %s: the context of %d frames is longer than an utterance of %d"
             logger.warning(text, warmup.current(), context, frames)
         self._notice(request)
 

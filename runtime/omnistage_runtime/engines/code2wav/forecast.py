@@ -38,8 +38,9 @@ class Pace(NamedTuple):
         return np.asarray(self.load * np.minimum(sound, played + self.chunk).sum(axis=0, where=played >= 0))
 
     def work_of_new(self, sound: float, start: float) -> NDArray[Any]:
-        rest = Need(start + self.first_cost + self.first_chunk, max(0, sound - self.first_chunk))
-        return np.asarray(np.clip(_TIME - start, 0, self.first_cost) + self.work([rest]))
+        cost = self.first_cost * min(1, sound / self.first_chunk)
+        rest = Need(start + cost + self.first_chunk, max(0, sound - self.first_chunk))
+        return np.asarray(np.clip(_TIME - start, 0, cost) + self.work([rest]))
 
 
 def wait(pace: Pace, playing: Sequence[Need], queue: Iterable[float]) -> float:

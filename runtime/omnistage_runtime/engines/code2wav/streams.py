@@ -15,6 +15,9 @@ from omnistage_runtime.engines.code2wav.windows import Windowing
 
 _UNTAKEN_SOUNDS = 2
 _READ_AHEAD_SECONDS = 10.0
+# No listener is taken to have more sound than this. Otherwise one that is minutes ahead would be passed over
+# for minutes, and its feeder and its gateway would give the request up as stalled.
+_MOST_LEAD_SECONDS = 60.0
 # A chunk is sized so that decoding it takes no more than this share of the time until playback runs dry.
 _SHARE_OF_SLACK = 0.8
 
@@ -73,7 +76,8 @@ class Stream:
         self._chunks += 1
         self._drop_finished()
         self.sounds.append(window.trim(sound))
-        self.dry_at = max(now, self.dry_at or now) + len(window.keep) * self._layout.frame_seconds
+        plays_from = min(max(now, self.dry_at or now), now + _MOST_LEAD_SECONDS)
+        self.dry_at = plays_from + len(window.keep) * self._layout.frame_seconds
 
     def take(self, now: float) -> NDArray[Any]:
         """The next sound. One that is taken late is played late, so a slow listener gains no priority."""
