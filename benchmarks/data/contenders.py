@@ -18,6 +18,8 @@ from omnistage_runtime.connectors import endpoints, flow, handshake, messages
 from omnistage_runtime.connectors.link import Link
 
 _TICKET = messages.Ticket("0" * 32, 1)
+# Collecting what upstream's network connectors leave behind can wait for ever in ZeroMQ.
+_KEPT: list[object] = []
 
 
 def omnistage(name: str, trial: Trial) -> None:
@@ -63,6 +65,7 @@ async def _converse(link: Link, trial: Trial) -> None:
 def upstream(name: str, trial: Trial) -> None:
     """At its best: a bare tensor takes its fast path, and a pipe brings its metadata, so nothing polls."""
     sender, receiver = _upstream_ends(name, trial)
+    _KEPT.extend((sender, receiver))
     payload = torch.from_numpy(trial.payload)
 
     def put(key: str, tensor: Any) -> None:
@@ -71,8 +74,10 @@ def upstream(name: str, trial: Trial) -> None:
         trial.pipe.send((key, metadata))
 
     def get(key: str, metadata: Any) -> Any:
-        held, _ = receiver.get("0", "1", key, metadata)
-        return held
+        # NIXL's gives up after 10 ms, and expects to be asked again.
+        while (found := receiver.get("0", "1", key, metadata)) is None:
+            pass
+        return found[0]
 
     def tensor_in(held: Any) -> Any:
         return held if isinstance(held, torch.Tensor) else held.as_tensor(payload.dtype, payload.shape)

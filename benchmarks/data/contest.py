@@ -104,7 +104,7 @@ def _play(side: Callable[[Trial], None], trial: Trial, report: Connection) -> No
     else:
         if trial.leads:
             report.send(statistics.median(trial.seconds))
-    # Collecting what upstream's network connectors leave behind can wait for ever in ZeroMQ.
+    # Upstream's connectors leave threads that would be waited for.
     os._exit(0)
 
 

@@ -61,8 +61,9 @@ def _rdma(revision: Revision, stage_ids: tuple[int, ...]) -> Iterator[Json]:
     """Only a pod at an end of an RDMA edge takes a device, so the others may run on any node."""
     resource = revision.pipeline.spec.rdma_resource
     if resource and any(
-        connector.settings.get("protocol") == "rdma" and {source, stage.stage_id}.intersection(stage_ids)
+        stage.connector(source).settings.get("protocol") == "rdma"
         for stage in revision.graph.stages
-        for source, connector in stage.connectors.items()
+        for source in stage.input_sources
+        if source in stage_ids or stage.stage_id in stage_ids
     ):
         yield common.stage_container(resources={"limits": {resource: "1"}})

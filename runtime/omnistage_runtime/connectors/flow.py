@@ -5,6 +5,7 @@ edge, so a slow listener slows its own stream and no other.
 """
 
 import asyncio
+import collections
 import time
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from omnistage_runtime.errors import RequestError, UnavailableError
 WINDOW = 256 << 10
 STALL_SECONDS = 120.0
 
+_STREAMED = messages.Data, messages.End
 _CHUNK_OVERHEAD = 256
 # A slow but live receiver returns credit at least this often, so that it is not taken for a stalled one.
 _CREDIT_SECONDS = 1.0
@@ -125,7 +127,8 @@ class Inbox:
     def __init__(self, ticket: messages.Ticket, senders: Iterable[int], idle_seconds: float | None) -> None:
         self._ticket, self._idle_seconds = ticket, idle_seconds
         self._sources = {sender: _Source() for sender in senders}
-        self._queue: asyncio.Queue[tuple[int, Chunk] | RequestError | None] = asyncio.Queue()
+        self._queue: collections.deque[tuple[int, Chunk] | RequestError | None] = collections.deque()
+        self._waiter: asyncio.Future[None] | None = None
         self.begun = asyncio.Event()
         """Set once a sender has sent anything, if only its end."""
         self.reports: dict[int, Json] = {}
@@ -133,7 +136,7 @@ class Inbox:
 
     def deliver(self, link: Link, frame: Frame) -> None:
         message = frame.message
-        if not isinstance(message, messages.Data | messages.End) or message.sender not in self._sources:
+        if not isinstance(message, _STREAMED) or message.sender not in self._sources:
             return
         source = self._sources[message.sender]
         source.link = link
@@ -145,12 +148,12 @@ class Inbox:
         elif isinstance(message, messages.Data):
             source.received += 1
             chunk = Chunk(message.text, dict(frame.tensors), message.meta, message.sender)
-            self._queue.put_nowait((message.sender, chunk))
+            self._put((message.sender, chunk))
         else:
             source.ended = True
             self.reports[message.sender] = message.report
             if all(other.ended for other in self._sources.values()):
-                self._queue.put_nowait(None)
+                self._put(None)
 
     def awaits(self, sender: int) -> bool:
         return not self._sources[sender].ended
@@ -162,11 +165,17 @@ class Inbox:
 
     def fail(self, error: RequestError) -> None:
         """End the stream with an error, after the chunks that came before it."""
-        self._queue.put_nowait(error)
+        self._put(error)
 
     async def chunks(self) -> AsyncIterator[tuple[int, Chunk]]:
         """Each chunk with its sender, until every sender has ended."""
-        while (item := await self._next()) is not None:
+        loop = asyncio.get_running_loop()
+        while True:
+            while not self._queue:
+                self._waiter = loop.create_future()
+                await (self._waiter if self._idle_seconds is None else self._unless_idle(self._waiter))
+            if (item := self._queue.popleft()) is None:
+                return
             if isinstance(item, RequestError):
                 raise item
             self._credit(self._sources[item[0]], cost(item[1]))
@@ -174,15 +183,20 @@ class Inbox:
             # Its tensors may hold a segment, which should not wait for the next chunk.
             del item
 
-    async def _next(self) -> tuple[int, Chunk] | RequestError | None:
-        if not self._queue.empty():
-            return self._queue.get_nowait()
+    def _put(self, item: tuple[int, Chunk] | RequestError | None) -> None:
+        self._queue.append(item)
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def _unless_idle(self, arrival: asyncio.Future[None]) -> None:
         try:
             async with asyncio.timeout(self._idle_seconds):
-                return await self._queue.get()
+                await arrival
         except TimeoutError:
-            silent = min(sender for sender in self._sources if self.awaits(sender))
-            return RequestError(f"No output for {self._idle_seconds:g} s; stage {silent} has not ended.", 504)
+            if not self._queue:
+                silent = min(sender for sender in self._sources if self.awaits(sender))
+                late = f"No output for {self._idle_seconds:g} s; stage {silent} has not ended."
+                self.fail(RequestError(late, 504))
 
     def _credit(self, source: _Source, taken: int) -> None:
         source.owed += taken

@@ -59,7 +59,7 @@ class Link:
             return
         if isinstance(message, messages.Abort):
             self.withdraw(message.ticket)
-        self._wire.write(frames.encode(message))
+        self._wire.send(frames.encode(message))
 
     def post(
         self, message: messages.Data | messages.End, packed: packing.Packed
@@ -67,8 +67,10 @@ class Link:
         """Queue a stream's next frame. If that takes a task, `packed` is in use until the task ends."""
         parcel = next(self._parcels) if packed.size > frames.INLINE_BYTES else None
         header = frames.encode(message, packed.layouts, parcel)
-        if self.closed or (parcel is None and message.ticket not in self._lanes):
-            self._wire.write(header, *map(bytes, packed.parts if parcel is None else ()))
+        if parcel is None and message.ticket not in self._lanes:
+            self._wire.send(b"".join((header, *packed.parts)))
+            return None
+        if self.closed:
             return None
         lane = self._lanes.setdefault(message.ticket, [])
         lane.append(task := asyncio.create_task(self._transfer(lane[-1:], header, packed, parcel)))
@@ -87,7 +89,7 @@ class Link:
         A frame is emptied of its tensors when the next is asked for, lest an idle link hold on to a segment.
         """
         try:
-            while self._frames or not self.closed:
+            while self._frames or not self._wire.closed:
                 if self._frames:
                     yield (frame := self._frames.popleft())
                     frame.tensors.clear()
@@ -116,7 +118,7 @@ class Link:
         if ahead:
             await asyncio.wait(ahead)
         if parcel is None:
-            self._wire.write(header, *map(bytes, packed.parts))
+            self._wire.send(b"".join((header, *packed.parts)))
         else:
             await self._carrier.send(parcel, packed, header)
 

@@ -3,9 +3,10 @@
 import asyncio
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import ml_dtypes
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,6 +18,8 @@ from omnistage_runtime.errors import RequestError
 MAX_BYTES = 4 << 30
 
 Bytes: TypeAlias = bytes | memoryview
+Layout: TypeAlias = tuple[str, str, tuple[Count, ...]]
+"""A tensor's name, type and shape."""
 
 _ALIGNMENT = 16
 _MAX_DIMENSIONS = 32
@@ -30,13 +33,7 @@ _NAMES: dict[np.dtype[Any], str] = {
 _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 
 
-class Layout(NamedTuple):
-    name: str
-    dtype: str
-    shape: tuple[Count, ...]
-
-
-class Packed(NamedTuple):
+class Packed(msgspec.Struct, frozen=True):
     layouts: list[Layout]
     parts: list[Bytes]
     size: int
@@ -58,17 +55,16 @@ class Packed(NamedTuple):
 
 def pack(named: Tensors, copy: bool = True) -> Packed:
     """Without `copy`, the parts may be views of the tensors, which must stay as they are until sent."""
+    layouts, arrays = [], []
     try:
-        arrays = {name: tensors.to_numpy(tensor) for name, tensor in named.items()}
-        layouts = [
-            Layout(name, _NAMES.get(array.dtype) or str(array.dtype), array.shape)
-            for name, array in arrays.items()
-        ]
+        for name, tensor in named.items():
+            arrays.append(array := tensor if type(tensor) is np.ndarray else tensors.to_numpy(tensor))
+            layouts.append((name, _NAMES.get(array.dtype) or str(array.dtype), array.shape))
         size = measure(layouts)
     except (TypeError, ValueError) as error:
         raise RequestError(f"A chunk cannot be sent: {error}.", 500) from None
     parts: list[Bytes] = []
-    for array in arrays.values():
+    for array in arrays:
         parts.append(array.tobytes() if copy else np.ascontiguousarray(array).ravel().view(np.uint8).data)
         if padding := -array.nbytes % _ALIGNMENT:
             parts.append(bytes(padding))

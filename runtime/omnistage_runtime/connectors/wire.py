@@ -30,7 +30,7 @@ class Wire:
         self._backlog: collections.deque[Bytes] = collections.deque()
         self._enclosed: int | None = None
         self._flushed = asyncio.Event()
-        self._blocked = False
+        self._blocked = self._hung_up = False
         self._later: asyncio.Handle | None = None
         self.descriptors: collections.deque[int] = collections.deque()
         """Those that have arrived, in order, no later than the bytes that they were sent with."""
@@ -42,6 +42,17 @@ class Wire:
         """Fill each of `rooms` in turn, until the peer hangs up or something raises. Then call `lost`."""
         self._rooms, self._room, self._lost = rooms, next(rooms), lost
         self._loop.add_reader(self._fd, self._read)
+
+    def send(self, data: bytes) -> None:
+        """`write` by its shortest way, for a small frame."""
+        sent = 0
+        if not self._backlog and not self.closed:
+            try:  # noqa: SIM105 (a context manager would cost as much as the call)
+                sent = self._socket.send(data)
+            except OSError:
+                pass
+        if sent < len(data):
+            self.write(memoryview(data)[sent:])
 
     def write(self, *parts: Bytes, descriptor: int | None = None) -> None:
         """The parts are not copied. A descriptor may be enclosed only straight after `flushed`."""
@@ -62,6 +73,11 @@ class Wire:
         """End the connection as the peer might: what has arrived is still read, and then `lost` is called."""
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
+        # uvloop stops watching a socket once it is reset, so the rest is read without being told to.
+        if not self.closed and not self._hung_up:
+            self._hung_up = True
+            self._cancel_later()
+            self._later = self._loop.call_soon(self._read)
 
     def close(self, linger: bool) -> None:
         """With `linger`, what has been written gets a little time to leave."""
@@ -77,29 +93,31 @@ class Wire:
             self._settle()
 
     def _read(self) -> None:
-        """uvloop reports a reset only once, so reading goes on until the socket itself says to stop."""
         self._cancel_later()
         try:
             for _ in range(_READS_PER_TURN):
                 if not self._read_once():
-                    self._lost(None)
                     return
         except BlockingIOError:
             return
+        except EOFError:
+            self._lost(None)
         except Exception as error:
             self._lost(error)
         else:
             self._later = self._loop.call_soon(self._read)
 
-    def _read_once(self) -> int:
-        if len(self._room) >= _SCRATCH_BYTES:
-            count = self._receive(self._room)
-            self._room = self._room[count:] or self._next_room()
-        else:
-            count = self._receive(self._scratch)
-            self._spread(self._scratch[:count])
+    def _read_once(self) -> bool:
+        """Whether there may be more to read."""
+        target = self._room if len(self._room) >= _SCRATCH_BYTES else self._scratch
+        if not (count := self._receive(target)):
+            raise EOFError
         self.heard = True
-        return count
+        if target is self._scratch:
+            self._spread(target[:count])
+        else:
+            self._room = target[count:] or next(filter(None, self._rooms))
+        return count == len(target) or self._hung_up
 
     def _spread(self, data: memoryview) -> None:
         room = self._room
@@ -108,9 +126,6 @@ class Wire:
             data, room = data[size:], next(self._rooms)
         room[: len(data)] = data
         self._room = room[len(data) :]
-
-    def _next_room(self) -> memoryview:
-        return next(filter(None, self._rooms))
 
     def _receive_local(self, room: memoryview) -> int:
         count, ancillary, _, _ = self._socket.recvmsg_into([room], _DESCRIPTOR_SPACE, _CLOSE_ON_EXEC)
