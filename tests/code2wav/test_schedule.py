@@ -115,6 +115,12 @@ def test_a_new_stream_starts_at_once_when_the_others_have_time_to_spare():
     assert late.waited < 0.15
 
 
+@pytest.mark.parametrize("slower", [{"frame_cost": 0.003}, {"codec_chunk_frames": 860}])
+def test_a_new_stream_that_needs_all_of_the_decoder_at_first_does_not_wait_for_one_far_ahead(slower):
+    _, late = Rig(**slower).run([Listener(0, 1200), Listener(10, 5)], until=20)
+    assert late.waited < 1
+
+
 def test_a_new_stream_is_not_held_back_for_one_that_waits_for_its_input():
     *_, late = Rig().run([Listener(0, 2, feed_speed=0.3), Listener(0, 60), Listener(2.5, 5)], until=4)
     assert late.waited < 0.15

@@ -10,7 +10,7 @@ from tests.doubles.engines import Double
 
 
 def _shout(context, text):
-    """Marks each word as the target's config asks. The words `crash`, `dry`, `refuse` and `stray` are cues."""
+    """Marks each word as the target's config asks. `crash`, `dry`, `refuse` and `stray` are cues."""
     if "crash" in text:
         raise KeyError("a secret")
     if "dry" in text:

@@ -47,7 +47,8 @@ def wait(pace: Pace, playing: Sequence[Need], queue: Iterable[float]) -> float:
     """When the last in a queue of new streams, with so many seconds of sound each, can start."""
     spare, start = _TIME - pace.work(playing), 0.0
     for sound in queue:
-        start = max(start, _earliest(pace.work_of_new(sound, 0), spare))
+        # It can use no more than all of the time. No wait would make room for what it needs beyond that.
+        start = max(start, _earliest(np.minimum(pace.work_of_new(sound, 0), _TIME), spare))
         spare = spare - pace.work_of_new(sound, start)
     return start
 
