@@ -959,8 +959,13 @@ spec:
                     type: boolean
                   mediaHosts:
                     description: The hosts from which a native gateway fetches media
-                      URLs. Unset, it takes only data in the request.
+                      URLs, in lower case. `cdn.example.com` allows http and https
+                      on their own ports, and `minio.storage:9000` only that port.
+                      `*.example.com` allows every name that ends in `.example.com`.
+                      Unset, the gateway takes only data in the request.
                     items:
+                      maxLength: 259
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|\*(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*\.[a-z]([-a-z0-9]*[a-z0-9])?|\[[0-9a-f:.]+\])(:[1-9][0-9]{0,4})?$
                       type: string
                     maxItems: 64
                     type: array

@@ -20,6 +20,7 @@ _PATTERN_REMEDIES = {
     deploy.DEVICES_PATTERN: 'write device numbers like "0,1", or cpu',
     deploy.ENV_NAME_PATTERN: "write each variable as NAME: value",
     pipeline.KEY_PATTERN: "use letters, digits, '-', '_' and '.'",
+    pipeline.MEDIA_HOST_PATTERN: "write a host in lower case, such as a.example, a.example:9000 or *.example",
     pipeline.NAME_PATTERN: "use lower-case letters and digits, with '-' or '.' between them",
     pipeline.NAMESPACE_PATTERN: "use lower-case letters and digits, with '-' between them",
     pipeline.STAGE_ID_PATTERN: 'use the stage\'s id, such as "0"',

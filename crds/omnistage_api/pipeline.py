@@ -18,6 +18,10 @@ NAME_PATTERN = rf"^{_LABEL}(\.{_LABEL})*$"
 RESOURCE_PATTERN = rf"^{_LABEL}(\.{_LABEL})*/[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$"
 KEY_PATTERN = r"^[-._a-zA-Z0-9]+$"
 ObjectName = Annotated[str, Field(pattern=NAME_PATTERN, max_length=253)]
+# After a wildcard the last label begins with a letter, so that it cannot stand for addresses.
+_HOST = rf"{_LABEL}(\.{_LABEL})*|\*(\.{_LABEL})*\.[a-z]([-a-z0-9]*[a-z0-9])?|\[[0-9a-f:.]+\]"
+MEDIA_HOST_PATTERN = rf"^({_HOST})(:[1-9][0-9]{{0,4}})?$"
+MediaHost = Annotated[str, Field(pattern=MEDIA_HOST_PATTERN, max_length=259)]
 STAGE_ID_PATTERN = r"^(0|[1-9][0-9]?)$"
 Runtime = Literal["native", "vllm-omni"]
 Layout = Literal["ByDevice", "PerStage", "SharedClaim", "SinglePod"]
@@ -119,8 +123,10 @@ class Gateway(base.CamelModel):
     """The Service in front of the gateway. It has the pipeline's name, and listens on port 8000."""
     playground: bool = False
     """Whether a native gateway serves a page at `/` for trying the pipeline. `omnistage run` always does."""
-    media_hosts: list[str] = Field([], max_length=64)
-    """The hosts from which a native gateway fetches media URLs. Unset, it takes only data in the request."""
+    media_hosts: list[MediaHost] = Field([], max_length=64)
+    """The hosts from which a native gateway fetches media URLs, in lower case. `cdn.example.com` allows http
+    and https on their own ports, and `minio.storage:9000` only that port. `*.example.com` allows every name
+    that ends in `.example.com`. Unset, the gateway takes only data in the request."""
 
 
 ONE_SOURCE = "set pipeline or topology, not both"
