@@ -51,7 +51,10 @@ class Native:
         return [common.headless_service(revision, revision.name(revision.id), ports)]
 
     def gateway_arguments(self, revision: Revision) -> list[str]:
-        return [f"--service={revision.name(revision.id)}"]
+        options = revision.pipeline.spec.gateway
+        playground = ["--playground"] if options.playground else []
+        hosts = [f"--media-host={host}" for host in options.media_hosts]
+        return [f"--service={revision.name(revision.id)}", *playground, *hosts]
 
     def changes(self, spec: PipelineSpec, groups: Groups) -> list[str]:
         return []

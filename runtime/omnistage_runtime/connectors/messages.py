@@ -5,7 +5,7 @@ input to the first, so no chunk can overtake its announcement, and a message abo
 merely late. Each stage then ends its part exactly once: with `End`, with `Failed`, or because of `Abort`.
 """
 
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -91,4 +91,36 @@ class Profile(_Message, frozen=True):
     model_config: Json
 
 
-Message: TypeAlias = Announce | Accepted | Data | End | Failed | Abort | Credit | Draining | Inquiry | Profile
+class MakeVideo(_Message, frozen=True):
+    """To the stage that is to own the job. The request's files follow as a stream."""
+
+    ticket: Ticket
+    video: Json
+    """The job's object, as far as the request decides it."""
+    params: Json
+    route: dict[int, Address]
+    takers: list[int]
+    """The stages that get the files."""
+    stage_metrics: bool
+    wait: bool
+    """Whether the answer is the video itself, of which nothing is then kept."""
+
+
+class ListVideos(_Message, frozen=True):
+    ticket: Ticket
+    after: str | None
+    limit: int
+    descending: bool
+
+
+class AskVideo(_Message, frozen=True):
+    ticket: Ticket
+    id: str
+    wish: Literal["status", "video", "thumbnail", "delete"]
+
+
+# What a gateway asks of the stage that owns video jobs. The answer is a stream, or `Failed`.
+Errand: TypeAlias = MakeVideo | ListVideos | AskVideo
+Message: TypeAlias = (
+    Announce | Accepted | Data | End | Failed | Abort | Credit | Draining | Inquiry | Profile | Errand
+)

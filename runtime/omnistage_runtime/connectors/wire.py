@@ -10,6 +10,7 @@ import contextlib
 import itertools
 import os
 import socket
+import time
 from collections.abc import Callable, Iterator
 
 from omnistage_runtime.connectors.packing import Bytes
@@ -18,6 +19,9 @@ _SCRATCH_BYTES = 64 << 10
 _READS_PER_TURN = 4
 _BUFFERS_PER_WRITE = 256
 _LINGER_SECONDS = 5.0
+# Waking a sleeping core takes longer than handling a frame. So while a peer keeps answering within this time,
+# the loop stays awake for the answer. One late answer ends that, so a stream at a model's pace never polls.
+_POLL_SECONDS = 0.0004
 _DESCRIPTOR_SPACE = socket.CMSG_LEN(array.array("i").itemsize)
 _CLOSE_ON_EXEC = int(getattr(socket, "MSG_CMSG_CLOEXEC", 0))
 
@@ -31,6 +35,7 @@ class Wire:
         self._enclosed: int | None = None
         self._flushed = asyncio.Event()
         self._blocked = self._hung_up = False
+        self._sent_at, self._answers_quickly = 0.0, False
         self._later: asyncio.Handle | None = None
         self.descriptors: collections.deque[int] = collections.deque()
         """Those that have arrived, in order, no later than the bytes that they were sent with."""
@@ -53,6 +58,9 @@ class Wire:
                 pass
         if sent < len(data):
             self.write(memoryview(data)[sent:])
+        self._sent_at = time.monotonic()
+        if self._answers_quickly and not self._later:
+            self._poll()
 
     def write(self, *parts: Bytes, descriptor: int | None = None) -> None:
         """The parts are not copied. A descriptor may be enclosed only straight after `flushed`."""
@@ -92,8 +100,14 @@ class Wire:
         else:
             self._settle()
 
+    def _poll(self) -> None:
+        """A loop with a callback due looks at its sockets without sleeping, and runs other work as usual."""
+        self._answers_quickly = not self.closed and time.monotonic() - self._sent_at < _POLL_SECONDS
+        self._later = self._loop.call_soon(self._poll) if self._answers_quickly else None
+
     def _read(self) -> None:
         self._cancel_later()
+        self._answers_quickly = time.monotonic() - self._sent_at < _POLL_SECONDS
         try:
             for _ in range(_READS_PER_TURN):
                 if not self._read_once():
