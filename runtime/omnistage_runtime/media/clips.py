@@ -1,0 +1,140 @@
+"""The pictures of a video, as a player shows them: upright, with square pixels, and at a steady rate.
+
+Frames are dropped and scaled as they are decoded, so memory follows the request and not the file.
+"""
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.reformatter import ColorPrimaries, ColorTrc, Interpolation, VideoReformatter
+from numpy.typing import NDArray
+
+from omnistage_api import Json
+from omnistage_runtime.media import containers, limits
+
+_SCALING = Interpolation.LANCZOS | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+_HDR = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
+_TO_SDR: dict[str, Any] = {"dst_color_trc": ColorTrc.BT709, "dst_color_primaries": ColorPrimaries.BT709}
+
+
+class _Turn(NamedTuple):
+    """Any quarter turn or mirroring: swap the axes or not, and then step through rows and columns."""
+
+    swap: bool = False
+    down: int = 1
+    right: int = 1
+
+    @classmethod
+    def of(cls, frame: av.VideoFrame) -> "_Turn":
+        matrix = frame.side_data.get("DISPLAYMATRIX")
+        if matrix is None:
+            return cls()
+        # It shows the stored point (x, y) at (ax + cy, bx + dy).
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+        swap = abs(b) > abs(a)
+        return cls(swap, *(-1 if step < 0 else 1 for step in ((b, c) if swap else (d, a))))
+
+
+def has_video(data: bytes, param: str) -> bool:
+    with containers.reading(data, param) as file:
+        return bool(containers.videos(file))
+
+
+def probe(data: bytes, param: str) -> Json:
+    with containers.reading(data, param) as file:
+        extent = containers.measure(file, _track(file, param), limits.VIDEO_SECONDS, limits.FRAMES, param)
+    with containers.reading(data, param) as file:
+        # PyAV shows the display matrix only on a frame.
+        track = _track(file, param)
+        start, frame = next(_timed(file, track, param))
+        width = max(1, round(frame.width * (track.sample_aspect_ratio or 1)))
+        limits.FRAME_PIXELS.check(width * frame.height, param)
+        width, height = (frame.height, width) if _Turn.of(frame).swap else (width, frame.height)
+        stated, sound = float(track.guessed_rate or 25), bool(file.streams.audio)
+    seconds = max(extent.end - extent.start, 1 / stated)
+    fps = stated if abs(stated * seconds - extent.packets) < 0.5 else extent.packets / seconds
+    timing = {"frames": extent.packets, "seconds": seconds, "fps": fps, "start": float(start)}
+    return {"width": width, "height": height, "sound": sound, **timing}
+
+
+def decode(
+    data: bytes, meta: Json, fps: float, size: tuple[int, int], max_frames: int | None
+) -> NDArray[np.uint8]:
+    """Each frame is shown from the tick nearest to its time, until the next one's, as by FFmpeg's `fps`."""
+    param, count = meta["param"], max(1, _tick(meta["seconds"], fps))
+    count = min(count, max_frames or count)
+    limits.DECODED_BYTES.check(count * math.prod(size) * 3, param)
+    result = np.empty((count, size[1], size[0], 3), np.uint8)
+    scaler, filled = VideoReformatter(), 0
+    with containers.reading(data, param) as file:
+        timed = _timed(file, _track(file, param), param)
+        start, shown = next(timed)
+        time, turn = start, _Turn.of(shown)
+        for time, frame in timed:
+            if (tick := _tick(time - start, fps)) >= count:
+                break
+            if tick > filled:
+                result[filled:tick], filled = _pixels(scaler, shown, turn, size), tick
+            shown = frame
+        else:
+            _check_end(float(time - start) + _duration(shown), meta)
+        result[filled:] = _pixels(scaler, shown, turn, size)
+    return result
+
+
+def _tick(seconds: float | Fraction, fps: float) -> int:
+    return math.floor(seconds * fps + 0.5 + 1e-9)
+
+
+def _duration(frame: av.VideoFrame) -> float:
+    return float((frame.duration or 0) * (frame.time_base or 0))
+
+
+def _check_end(seconds: float, meta: Json) -> None:
+    """A decoder may drop what it cannot make sense of, and report nothing."""
+    if seconds < meta["seconds"] - max(0.5, 2 / meta["fps"]):
+        raise containers.damaged(
+            f"only {seconds:.1f} of its {meta['seconds']:.1f} seconds decode", meta["param"]
+        )
+
+
+def _track(file: InputContainer, param: str) -> av.VideoStream:
+    track = containers.first(containers.videos(file), "video", param)
+    assert isinstance(track, av.VideoStream)
+    limits.FRAME_PIXELS.check(track.width * track.height, param)
+    track.codec_context.options = dict(containers.DECODER_OPTIONS)
+    return track
+
+
+def _timed(
+    file: InputContainer, track: av.VideoStream, param: str
+) -> Iterator[tuple[Fraction, av.VideoFrame]]:
+    """At least one frame. The limits are checked again, because a stream can change its size midway."""
+    count, time = 0, Fraction(0)
+    for count, frame in enumerate(file.decode(track), 1):
+        limits.FRAMES.check(count, param)
+        limits.FRAME_PIXELS.check(frame.width * frame.height, param)
+        if frame.is_corrupt:
+            raise containers.damaged(f"frame {count} does not decode", param)
+        if frame.pts is not None and frame.time_base and file.format.name != "avi":
+            time = frame.pts * frame.time_base
+        yield time, frame
+        time += 1 / (track.guessed_rate or Fraction(25))  # For a frame with no time of its own, as in AVI.
+    if not count:
+        raise containers.damaged("no frame decodes", param)
+
+
+def _pixels(
+    scaler: VideoReformatter, frame: av.VideoFrame, turn: _Turn, size: tuple[int, int]
+) -> NDArray[Any]:
+    width, height = size[::-1] if turn.swap else size
+    colours = _TO_SDR if frame.color_trc in _HDR else {}
+    pixels = scaler.reformat(
+        frame, width, height, "rgb24", interpolation=_SCALING, src_color_range=frame.color_range, **colours
+    ).to_ndarray()
+    return (pixels.swapaxes(0, 1) if turn.swap else pixels)[:: turn.down, :: turn.right]

@@ -1,0 +1,54 @@
+"""What a stage makes of a chunk from `files.attach`. Damaged data is a 400 that names the request's field."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.media import clips, files, sounds, stills
+
+
+class Video(NamedTuple):
+    frames: NDArray[np.uint8]
+    fps: float
+    sound: NDArray[np.float32] | None
+
+
+def image(chunk: Chunk, alpha: bool = False) -> NDArray[np.uint8]:
+    """`[H, W, 3]`, with what is transparent on white; or with `alpha`, `[H, W, 4]`."""
+    picture = stills.decode(files.content(chunk), chunk.meta["param"])
+    if picture.mode == "RGBA" and not alpha:
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+    mode = "RGBA" if alpha else "RGB"
+    return np.array(picture if picture.mode == mode else picture.convert(mode))
+
+
+def video(
+    chunk: Chunk,
+    *,
+    fps: float | None = None,
+    size: tuple[int, int] | None = None,
+    max_frames: int | None = None,
+    sample_rate: int | None = None,
+    channels: int = 2,
+) -> Video:
+    """`[T, H, W, 3]`, by default at the file's own rate and `(width, height)`.
+
+    With a `sample_rate`, the file's sound comes too, if it has any. It starts with the first frame.
+    """
+    data, meta = files.content(chunk), chunk.meta
+    fps = fps or meta["fps"]
+    frames = clips.decode(data, meta, fps, size or (meta["width"], meta["height"]), max_frames)
+    if not (sample_rate and meta["sound"]):
+        return Video(frames, fps, None)
+    seconds = max_frames / fps if max_frames else None
+    return Video(
+        frames, fps, sounds.decode(data, meta["param"], sample_rate, channels, seconds, meta["start"])
+    )
+
+
+def sound(chunk: Chunk, rate: int, channels: int, seconds: float | None = None) -> NDArray[np.float32]:
+    """`[channels, samples]`, for 1 or 2 channels, and no more than the first `seconds`."""
+    return sounds.decode(files.content(chunk), chunk.meta["param"], rate, channels, seconds)

@@ -1,0 +1,32 @@
+"""How much media one request may bring. Each limit is well above what a phone or a camera makes."""
+
+from typing import NamedTuple
+
+from omnistage_runtime.errors import RequestError
+
+
+class Limit(NamedTuple):
+    most: int
+    rule: str
+
+    def check(self, amount: float, param: str) -> None:
+        if amount > self.most:
+            raise self.error(param)
+
+    def error(self, param: str) -> RequestError:
+        return RequestError(self.rule.format(f"{self.most:,}"), 413, param)
+
+
+FILES = Limit(32, "A request may hold at most {} files.")
+# A file crosses a link as one chunk.
+FILE_BYTES = Limit(250 << 20, "A file may take at most {} bytes.")
+IMAGE_PIXELS = Limit(80_000_000, "An image may have at most {} pixels.")
+FRAME_PIXELS = Limit(4096 * 4096, "A video's frames may have at most {} pixels each.")
+FRAMES = Limit(12_000, "A video may have at most {} frames.")
+VIDEO_SECONDS = Limit(180, "A video may last at most {} seconds.")
+AUDIO_SECONDS = Limit(1800, "Audio may last at most {} seconds.")
+# Timestamps can stand still, so seconds alone would not bound the work of reading a file.
+PACKETS = Limit(1_000_000, "A file may hold at most {} packets.")
+DECODED_BYTES = Limit(
+    2 << 30, "A video may take at most {} bytes once decoded: send a shorter or smaller one."
+)

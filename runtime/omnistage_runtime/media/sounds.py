@@ -1,0 +1,60 @@
+"""The sound of a file, be it a recording or a video's track."""
+
+from collections.abc import Iterator
+
+import av
+import numpy as np
+from av.container import InputContainer
+from numpy.typing import NDArray
+
+from omnistage_api import Json
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.media import containers, limits
+
+_LAYOUTS = {1: "mono", 2: "stereo"}
+# Headers and packets differ by the codec's delay and padding.
+_SLACK_SECONDS = 0.25
+
+
+def probe(data: bytes, param: str) -> Json:
+    with containers.reading(data, param) as file:
+        track = containers.first(file.streams.audio, "audio", param)
+        extent = containers.measure(file, track, limits.AUDIO_SECONDS, limits.PACKETS, param)
+    seconds, promised = extent.end - extent.start, containers.promised_seconds(data, param)
+    if seconds < promised - _SLACK_SECONDS:
+        raise containers.damaged(f"it holds {seconds:.1f} of its {promised:.1f} seconds", param)
+    return {"seconds": seconds}
+
+
+def decode(
+    data: bytes, param: str, rate: int, channels: int, seconds: float | None, start: float | None = None
+) -> NDArray[np.float32]:
+    """`start` is the first sample's time on the file's clock. Until the track begins, there is silence."""
+    pieces: list[NDArray[np.float32]] = []
+    count, late = 0, 0
+    with containers.reading(data, param) as file:
+        for frame in _resampled(file, rate, channels, param):
+            if not pieces and start is not None and frame.pts is not None:
+                late = round((frame.time - start) * rate)
+            pieces.append(np.asarray(frame.to_ndarray(), np.float32))
+            count += frame.samples
+            limits.AUDIO_SECONDS.check((count + abs(late)) / rate - 1, param)
+            if seconds is not None and count + late >= seconds * rate:
+                break
+    if not pieces:
+        raise RequestError("The audio holds no sound.", param=param)
+    samples = np.concatenate([np.zeros((len(pieces[0]), max(late, 0)), np.float32), *pieces], axis=1)
+    samples = samples[:, max(-late, 0) :][:, : None if seconds is None else int(seconds * rate)]
+    return np.nan_to_num(np.broadcast_to(samples, (channels, samples.shape[1])), posinf=1, neginf=-1)
+
+
+def _resampled(file: InputContainer, rate: int, channels: int, param: str) -> Iterator[av.AudioFrame]:
+    track = containers.first(file.streams.audio, "audio", param)
+    assert isinstance(track, av.AudioStream)
+    # Mono stays mono here, since FFmpeg would spread it over two channels at 3 dB less. And it would let a
+    # downmix of floats exceed 1.
+    layout = _LAYOUTS[1 if track.channels == 1 else channels]
+    resampler = av.AudioResampler("fltp", layout, rate, options={"rematrix_maxval": "1"})
+    for frame in file.decode(track):
+        yield from resampler.resample(frame)
+    yield from resampler.resample(None)
