@@ -4,7 +4,8 @@
 #       -t REGISTRY/omnistage-runtime:cuda .
 #
 # EXTRAS is a comma-separated list of the project's extras. `piper` brings in piper-tts, which is GPL-3.0;
-# pass EXTRAS= to leave it out.
+# pass EXTRAS= to leave it out. The Mooncake and NIXL connectors use the libraries in BASE, if it has them:
+# see docs/connectors.md.
 
 ARG BASE=vllm/vllm-openai:v0.30.0
 

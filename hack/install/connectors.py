@@ -1,4 +1,4 @@
-"""Puts NIXL and Mooncake in a folder that only the slow tests add to a path."""
+"""Puts NIXL and Mooncake in a folder that only the slow tests and the benchmarks add to a path."""
 
 import shutil
 

@@ -14,9 +14,6 @@ from omnistage_runtime.connectors.messages import Address
 
 _T = TypeVar("_T")
 
-# Keeps the kernel from queueing megabytes of a parcel ahead of a small chunk.
-_UNSENT_BYTES = 1 << 20
-
 
 class Wish(msgspec.Struct, frozen=True):
     connector: str
@@ -37,8 +34,6 @@ class Call:
         connection.setblocking(False)
         if connection.family != socket.AF_UNIX:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            with contextlib.suppress(AttributeError, OSError):
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
 
     async def readexactly(self, count: int) -> bytes:
         data = b""

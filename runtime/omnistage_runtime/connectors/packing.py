@@ -42,7 +42,7 @@ class Packed(msgspec.Struct, frozen=True):
         """The parts, regrouped so that each piece but the last has `limit` bytes."""
         piece: list[memoryview] = []
         room = limit
-        for part in map(memoryview, self.parts):
+        for part in (memoryview(each) for each in self.parts):
             while part:
                 piece.append(part[:room])
                 part, room = part[room:], room - len(piece[-1])

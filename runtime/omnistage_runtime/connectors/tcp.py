@@ -12,7 +12,7 @@ class Carrier(carriers.Carrier):
 
     def __init__(self, wire: Wire) -> None:
         super().__init__(wire)
-        # Parcels take turns, so no more than one piece is ever queued ahead of a small chunk.
+        # Parcels take turns, so a small chunk waits only for one piece and the kernel's buffer.
         self._turn = asyncio.Lock()
 
     async def _move(self, parcel: int, packed: packing.Packed) -> None:

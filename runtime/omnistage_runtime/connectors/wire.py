@@ -131,7 +131,7 @@ class Wire:
             self._spread(target[:count])
         else:
             self._room = target[count:] or next(filter(None, self._rooms))
-        return count == len(target) or self._hung_up
+        return count == len(target) or len(self._room) >= _SCRATCH_BYTES or self._hung_up
 
     def _spread(self, data: memoryview) -> None:
         room = self._room
