@@ -1,5 +1,131 @@
-"""Routes."""
+"""POST /v1/images/generations and /v1/images/edits: a prompt and any pictures in, `n` images out."""
 
-from fastapi import APIRouter
+import asyncio
+import base64
+import contextlib
+import time
+from collections.abc import AsyncGenerator, Sequence
 
-router = APIRouter()
+import msgspec
+from fastapi import APIRouter, Request, Response
+
+from omnistage_api import Json, routes
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway import bodies, exchange, prompting, replies
+from omnistage_runtime.gateway.images_request import Edit, Generation
+from omnistage_runtime.gateway.requests import Pipeline, Served
+from omnistage_runtime.media import encode
+
+router = APIRouter(route_class=bodies.Route)
+
+
+@router.post("/v1/images/generations")
+async def generate(request: Generation, pipeline: Served) -> Response:
+    route = request.route(pipeline, pipeline.routes.images, "make images")
+    return _Answer(request, pipeline, _legs(pipeline, route, request.params(), [])).reply()
+
+
+@router.post("/v1/images/edits", openapi_extra=Edit.documentation())
+async def edit(raw: Request, pipeline: Served) -> Response:
+    async with Edit.read(raw) as request:
+        route, params = request.route(pipeline, pipeline.routes.images, "make images"), request.params()
+        files = await request.attachments(pipeline.options)
+    _check_mask(files[0].meta, files[-1].meta)
+    return _Answer(request, pipeline, _legs(pipeline, route, params, files)).reply()
+
+
+def _legs(
+    pipeline: Pipeline, route: routes.Route, params: Json, files: Sequence[Chunk]
+) -> list[exchange.Leg]:
+    takers = prompting.takers(pipeline.replicas.graph, route)
+    return [
+        leg._replace(inputs=files) if leg.stage_id in takers else leg for leg in exchange.legs(route, params)
+    ]
+
+
+def _check_mask(image: Json, mask: Json) -> None:
+    """OpenAI's rules. vLLM-Omni's `mask_image` has none."""
+    if mask["param"] != "mask":
+        return
+    if not mask["alpha"]:
+        remedy = "send a black and white one as 'mask_image'"
+        raise RequestError(f"The mask has no transparency to mark what to edit; {remedy}.", param="mask")
+    if _size(mask) != _size(image):
+        raise RequestError(f"The mask is {_size(mask)}, but the image is {_size(image)}.", param="mask")
+
+
+def _size(meta: Json) -> str:
+    return f"{meta['width']}x{meta['height']}"
+
+
+class _Answer:
+    """No image leaves until all are there, so that an answer is never short."""
+
+    def __init__(self, request: Generation, pipeline: Pipeline, legs: Sequence[exchange.Leg]) -> None:
+        self._request, self._model = request, pipeline.name
+        self._passage = exchange.Exchange(pipeline.replicas, "images", legs, [])
+        self._images: list[Json] = []
+        self._size = ""
+
+    def reply(self) -> Response:
+        if self._request.stream:
+            return replies.Reply(self._events(), replies.EVENTS, self._passage.id)
+        return replies.Reply(self._whole(), replies.JSON, self._passage.id)
+
+    async def _whole(self) -> AsyncGenerator[bytes, None]:
+        async for _ in self._progress():
+            pass
+        body = {"created": int(time.time()), "data": self._images} | self._settings() | self._costs()
+        yield await asyncio.to_thread(msgspec.json.encode, body)
+
+    async def _events(self) -> AsyncGenerator[bytes, None]:
+        async with contextlib.aclosing(self._progress()) as steps:
+            async for progress in steps:
+                # A comment, which OpenAI's clients skip. It also keeps a proxy from timing out.
+                yield f": progress {progress:.3g}\n\n".encode()
+        kind = "image_edit.completed" if isinstance(self._request, Edit) else "image_generation.completed"
+        common = {"type": kind, "created_at": int(time.time()), "quality": "auto"} | self._settings()
+        for image in self._images:
+            costs = self._costs() if image is self._images[-1] else {"usage": _usage([])}
+            yield f"event: {kind}\n".encode() + await asyncio.to_thread(replies.event, common | image | costs)
+
+    async def _progress(self) -> AsyncGenerator[float, None]:
+        """Runs the request, and keeps its images."""
+        async with contextlib.aclosing(self._passage.outputs()) as outputs:
+            async for _, chunk in outputs:
+                if "image" in chunk.tensors:
+                    await asyncio.to_thread(self._keep, chunk)
+                elif "progress" in chunk.meta:
+                    yield chunk.meta["progress"]
+        if len(self._images) != self._request.n:
+            message = f"The model gave {len(self._images)} of {self._request.n} images."
+            raise RequestError(message, 500, code="stage_failed")
+
+    def _keep(self, chunk: Chunk) -> None:
+        pixels = chunk.tensors["image"]
+        file = encode.image(pixels, self._request.output_format, self._request.output_compression)
+        revised = {"revised_prompt": text} if (text := chunk.meta.get("revised_prompt")) else {}
+        self._images.append({"b64_json": base64.b64encode(file).decode()} | revised)
+        self._size = f"{pixels.shape[1]}x{pixels.shape[0]}"
+
+    def _settings(self) -> Json:
+        asked = {"output_format": self._request.output_format, "seed": self._request.seed}
+        return {"model": self._model, "size": self._size, "background": "opaque"} | asked
+
+    def _costs(self) -> Json:
+        stages = self._passage.stage_metrics()
+        return {"usage": _usage(stages)} | (
+            {"stage_metrics": stages} if self._request.return_stage_metrics else {}
+        )
+
+
+def _usage(stages: list[Json]) -> Json:
+    """Only a language model counts tokens, and it sees no picture."""
+    read, written = (sum(stage[key] or 0 for stage in stages) for key in ("input_tokens", "output_tokens"))
+    return {
+        "input_tokens": read,
+        "input_tokens_details": {"text_tokens": read, "image_tokens": 0},
+        "output_tokens": written,
+        "total_tokens": read + written,
+    }

@@ -4,61 +4,33 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Collection, Iterable
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from omnistage_api import wiring
-from omnistage_runtime.connectors import endpoints, handshake, messages
-from omnistage_runtime.connectors.frames import Frame
-from omnistage_runtime.connectors.link import Link
+from omnistage_runtime.connectors import handshake, messages
+from omnistage_runtime.dispatch.replica import Replica
 from omnistage_runtime.errors import UnavailableError
 
 logger = logging.getLogger(__name__)
 
 _REDIAL_SECONDS = 0.5
-_CONNECTOR = wiring.Connector(name="TcpConnector")
 
 
 class Endpoint(NamedTuple):
     stage_id: int
     address: messages.Address
     ready: bool
-
-
-class Listener(Protocol):
-    def deliver(self, link: Link, frame: Frame) -> None: ...
-
-    def lose(self, stage_id: int) -> None: ...
-
-
-@dataclass(eq=False)
-class Replica:
-    stage_id: int
-    address: messages.Address
-    ready: bool = False
-    link: Link | None = None
-    """Set while the replica takes new requests. Those under way keep the link that they started on."""
-    requests: dict[messages.Ticket, Listener] = field(default_factory=dict)
-
-    def hear(self, link: Link, frame: Frame) -> None:
-        match frame.message:
-            case messages.Draining():
-                self.link = None
-            case object(ticket=ticket) if ticket in self.requests:
-                self.requests[ticket].deliver(link, frame)
-
-    def hang_up(self) -> None:
-        self.link = None
-        for listener in list(self.requests.values()):
-            listener.lose(self.stage_id)
+    revision: str | None = None
+    """Set if it is not the gateway's own. Such a replica is asked only about the videos that it holds."""
 
 
 class Replicas:
     def __init__(self, graph: wiring.Graph, membership: handshake.Membership) -> None:
-        self.graph = graph
+        self.graph, self.membership = graph, membership
+        self.listed: list[Endpoint] = []
+        """All that discovery has found, ready or not."""
         self.complete = asyncio.Event()
         """Set once every stage has had a replica at the same time, and never cleared."""
-        self._membership = membership
         self._known: dict[tuple[int, messages.Address], tuple[Replica, asyncio.Task[None]]] = {}
         self._tasks = asyncio.TaskGroup()
 
@@ -73,7 +45,8 @@ class Replicas:
 
     def update(self, found: Iterable[Endpoint]) -> None:
         """Make these the known replicas. One that is listed but not ready keeps its requests."""
-        listed = {(endpoint.stage_id, endpoint.address): endpoint.ready for endpoint in found}
+        self.listed = list(found)
+        listed = {(each.stage_id, each.address): each.ready for each in self.listed if not each.revision}
         self._forget(self._known.keys() - listed.keys())
         for key, ready in listed.items():
             if key not in self._known and ready:
@@ -100,7 +73,13 @@ class Replicas:
                 f"The stage {self.graph.stages[stage_id].model_stage} has no ready replica."
             )
         return min(
-            usable, key=lambda each: (each in avoid, each.address.host not in beside, len(each.requests))
+            usable,
+            key=lambda each: (
+                each in avoid,
+                each.address.host not in beside,
+                len(each.requests),
+                each.last_job,
+            ),
         )
 
     def _forget(self, keys: Iterable[tuple[int, messages.Address]]) -> None:
@@ -115,7 +94,7 @@ class Replicas:
         complaint = ""
         while True:
             try:
-                link = await endpoints.dial(replica.address, self._membership, replica.stage_id, _CONNECTOR)
+                link = await replica.dial(self.membership)
             except OSError as error:
                 if replica.ready and repr(error) != complaint:
                     complaint = repr(error)
@@ -124,14 +103,6 @@ class Replicas:
                     )
             else:
                 complaint = ""
-                await self._read(replica, link)
+                self._note_completion()
+                await replica.read(link)
             await asyncio.sleep(_REDIAL_SECONDS)
-
-    async def _read(self, replica: Replica, link: Link) -> None:
-        replica.link = link
-        self._note_completion()
-        try:
-            async for frame in link.receive():
-                replica.hear(link, frame)
-        finally:
-            replica.hang_up()

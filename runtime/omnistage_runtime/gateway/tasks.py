@@ -15,6 +15,9 @@ def _native(graph: wiring.Graph) -> dict[str, object]:
         "spoken-chat": found.chat_speaking,
         "speech": found.speech,
         "transcription": found.transcription,
+        "image": found.images,
+        "edit": found.images,
+        "video": found.videos,
     }
 
 
@@ -25,4 +28,6 @@ def _upstream(graph: wiring.Graph) -> dict[str, object]:
         "chat": "text" in gives,
         "spoken-chat": {"text", "audio"} <= gives,
         "speech": gives - {None} == {"audio"},
+        "image": "image" in gives,
+        "video": "video" in gives,
     }

@@ -1,0 +1,48 @@
+"""One replica of a stage, as those who send it requests see it."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from omnistage_api import wiring
+from omnistage_runtime.connectors import endpoints, handshake, messages
+from omnistage_runtime.connectors.frames import Frame
+from omnistage_runtime.connectors.link import Link
+
+_CONNECTOR = wiring.Connector(name="TcpConnector")
+
+
+class Listener(Protocol):
+    def deliver(self, link: Link, frame: Frame) -> None: ...
+
+    def lose(self, stage_id: int) -> None: ...
+
+
+@dataclass(eq=False)
+class Replica:
+    stage_id: int
+    address: messages.Address
+    ready: bool = False
+    link: Link | None = None
+    """Set while the replica takes new requests. Those under way keep the link that they started on."""
+    requests: dict[messages.Ticket, Listener] = field(default_factory=dict)
+    last_job: float = 0
+    """When it was last given a video job, which is not among `requests`."""
+
+    async def dial(self, membership: handshake.Membership) -> Link:
+        """Every failure is an OSError."""
+        self.link = await endpoints.dial(self.address, membership, self.stage_id, _CONNECTOR)
+        return self.link
+
+    async def read(self, link: Link) -> None:
+        """Pass each frame to its request, until the link closes."""
+        try:
+            async for frame in link.receive():
+                match frame.message:
+                    case messages.Draining():
+                        self.link = None
+                    case object(ticket=ticket) if ticket in self.requests:
+                        self.requests[ticket].deliver(link, frame)
+        finally:
+            self.link = None
+            for listener in list(self.requests.values()):
+                listener.lose(self.stage_id)

@@ -1,0 +1,136 @@
+"""Reads a request that may be a form or JSON, and whose files may be uploads or URLs.
+
+A form spells structure in two ways. OpenAI's clients flatten it, as in `image[]` and
+`input_reference[image_url]`. vLLM-Omni's put JSON in a field. Both give what the JSON body would have held.
+"""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import Annotated, Any, ClassVar, Self
+
+import pydantic
+from fastapi import Request
+from fastapi.exceptions import RequestValidationError
+from starlette.datastructures import UploadFile
+
+from omnistage_api import Json
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway import bodies, fetch
+from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway.requests import Body
+from omnistage_runtime.media import files
+
+_FORMS = ("multipart/form-data", "application/x-www-form-urlencoded")
+_NESTED = re.compile(r"\w+(\[[^][]*\]){1,8}")
+_URL_KEYS = ({"image_url"}, {"video_url"}, {"audio_url"})
+
+
+def _source(given: Any) -> UploadFile | str:
+    if isinstance(given, dict) and "file_id" in given:
+        raise ValueError("there is no Files API to hold a file_id; send the file itself, or its URL")
+    if isinstance(given, dict) and given.keys() in _URL_KEYS:
+        (given,) = given.values()
+    if not isinstance(given, UploadFile | str):
+        raise ValueError('it must be a file, a URL, or an object such as {"image_url": URL}')
+    return given
+
+
+def _listed(given: Any) -> list[Any]:
+    return given if isinstance(given, list) else [] if given is None else [given]
+
+
+Source = Annotated[
+    UploadFile | str,
+    pydantic.PlainValidator(_source),
+    pydantic.WithJsonSchema({"type": "string", "format": "binary"}),
+]
+Sources = Annotated[list[Source], pydantic.BeforeValidator(_listed)]
+
+
+class Form(Body):
+    file_fields: ClassVar[dict[str, tuple[files.Kind | None, str]]] = {}
+    """Each field that holds files, with their kind and role, in the order in which stages get them."""
+
+    @classmethod
+    def documentation(cls) -> Json:
+        """For a route's `openapi_extra`, since FastAPI does not see this body."""
+        content = {"schema": cls.model_json_schema()}
+        return {
+            "requestBody": {
+                "required": True,
+                "content": dict.fromkeys((_FORMS[0], "application/json"), content),
+            }
+        }
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def read(cls, request: Request) -> AsyncIterator[Self]:
+        """Its uploads can be read while the block runs."""
+        if request.headers.get("content-type", "").lower().startswith(_FORMS):
+            async with request.form() as form:
+                yield cls._checked(cls._nested(form.multi_items()))
+        else:
+            yield cls._checked(await request.json())
+
+    async def attachments(self, options: Options) -> list[Chunk]:
+        """The files, fetched and probed."""
+        sources = [(name, each) for name in self.file_fields for each in _listed(getattr(self, name))]
+        if sources:
+            files.check_count(len(sources), sources[-1][0])
+        attached, room = [], bodies.MAX_FORM_BYTES
+        for name, source in sources:
+            data = await (fetch.load(source, name, options) if isinstance(source, str) else source.read())
+            if (room := room - len(data)) < 0:
+                raise RequestError(
+                    f"The files are larger than {bodies.MAX_FORM_BYTES >> 20} MiB in all.", 413, name
+                )
+            kind, role = self.file_fields[name]
+            attached.append(await asyncio.to_thread(files.attach, data, kind, name, role))
+        return attached
+
+    @classmethod
+    def _checked(cls, fields: Any) -> Self:
+        try:
+            return cls.model_validate(fields)
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            raise RequestValidationError([{**first, "loc": ("body", *first["loc"])}]) from None
+
+    @classmethod
+    def _nested(cls, items: Iterable[tuple[str, str | UploadFile]]) -> Json:
+        fields: Json = {}
+        for key, value in items:
+            name, *steps = key.replace("]", "").split("[") if _NESTED.fullmatch(key) else [key]
+            typed = name == "extra_params" or name in cls.file_fields or name in cls.neutral
+            # A browser sends the fields that were left blank.
+            if value != "":
+                fields[name] = _placed(fields.get(name), steps, _typed(value, name) if typed else value, name)
+        return fields
+
+
+def _typed(value: str | UploadFile, name: str) -> Any:
+    """A form has only text, so what reads as JSON is taken as JSON."""
+    if isinstance(value, UploadFile):
+        if name == "extra_params":
+            raise RequestError(f"The field {name!r} must be text, not a file.", param=name)
+        return value
+    try:
+        return bodies.parse(value, name)
+    except RequestError:
+        if value.lstrip().startswith(("{", "[")):
+            raise
+        return value
+
+
+def _placed(present: Any, steps: Sequence[str], value: Any, name: str) -> Any:
+    """`present`, with `value` at the end of these steps. An empty step appends, as a repeated key does."""
+    if not steps:
+        return value if present is None else [*_listed(present), value]
+    if not steps[0]:
+        return [*_listed(present), _placed(None, steps[1:], value, name)]
+    if not isinstance(present := {} if present is None else present, dict):
+        raise RequestError(f"The field {name!r} is given in two shapes.", param=name)
+    return present | {steps[0]: _placed(present.get(steps[0]), steps[1:], value, name)}
