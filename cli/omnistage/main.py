@@ -6,12 +6,12 @@ Commands import what they need when they run, so that `--help` is instant.
 import argparse
 import importlib
 import io
-import logging
 import os
 import sys
 from pathlib import Path
 
 from omnistage.failures import FAILED, CommandError
+from omnistage_runtime import logs
 
 _PLATFORMS = ("cuda", "rocm", "npu", "xpu", "musa", "cpu")
 
@@ -21,7 +21,7 @@ def main(arguments: list[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Manifests are UTF-8 in any locale.
         sys.stdout.reconfigure(encoding="utf-8")
-    logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
+    logs.configure("%(levelname)s %(name)s: %(message)s")
     module, _, function = options.action.partition(":")
     try:
         return getattr(importlib.import_module(f"omnistage.{module}"), function)(options) or 0

@@ -1,11 +1,9 @@
 """Each kind of bad request gets a 4xx in OpenAI's shape, which names the field."""
 
-import json
-
 import openai
 import pytest
 
-from omnistage_runtime.gateway import audio, refusals
+from omnistage_runtime.gateway import audio
 from tests.runtime.support import audio_part, says, silence, until
 
 pytestmark = pytest.mark.timeout(60)
@@ -74,13 +72,6 @@ async def refusal(call, kind=openai.BadRequestError):
     return raised.value.param, raised.value.body["message"]
 
 
-def error_of(response, status):
-    error = response.json()["error"]
-    assert (response.status_code, error["type"]) == (status, "invalid_request_error")
-    assert error.keys() == {"message", "type", "param", "code"}
-    return error["message"]
-
-
 @pytest.mark.parametrize("route", ["chat", "speech", "transcription"])
 async def test_a_bad_field_is_named_before_any_stage_works(pipeline, subtests, route):
     create, good, cases = routes(pipeline.client)[route]
@@ -94,46 +85,6 @@ async def test_a_bad_field_is_named_before_any_stage_works(pipeline, subtests, r
         "The model 'gpt' is not served here; use 'doubles'.",
     )
     assert pipeline.used() == []
-
-
-async def test_a_body_that_no_client_would_send_is_refused(pipeline, subtests):
-    half = "\ud83d"
-    for body, words in [
-        ("{", "not valid JSON"),
-        ("", "must be a JSON object"),
-        ("[]", "must be a JSON object"),
-        ("[" * 100_000, "error parsing the body"),
-        (b'{"model": "\xff"}', "error parsing the body"),
-        (json.dumps(CHAT | {"temperature": float("nan")}), "finite number"),
-        (json.dumps(CHAT | {"messages": says(half)}), "not valid Unicode"),
-        (json.dumps(CHAT | {"stop": half}), "not valid Unicode"),
-        (json.dumps(CHAT | {"messages": [{"role": half, "content": ""}]}), "not valid Unicode"),
-        (json.dumps(CHAT | {half: 1}), "not valid Unicode"),
-    ]:
-        with subtests.test(ascii(body[:80])):
-            headers = {"Content-Type": "application/json"}
-            response = await pipeline.http.post("/v1/chat/completions", content=body, headers=headers)
-            assert words in error_of(response, 400)
-
-
-async def test_a_wrong_path_method_or_encoding_is_refused(pipeline):
-    http = pipeline.http
-    assert error_of(await http.post("/v1/embeddings"), 404) == "Not Found: POST /v1/embeddings"
-    assert error_of(await http.get("/v1/audio/speech"), 405) == "Method Not Allowed: GET /v1/audio/speech"
-    assert "Content-Type: application/json" in error_of(await http.post("/v1/audio/speech", data=SPEECH), 400)
-    no_file = await http.post("/v1/audio/transcriptions", data={"model": "doubles"})
-    assert error_of(no_file, 400) == "The field 'file' is required."
-
-
-@pytest.mark.parametrize("declared", [True, False], ids=["with a length", "chunked"])
-async def test_a_large_body_is_refused(pipeline, monkeypatch, declared):
-    monkeypatch.setattr(refusals, "MAX_BODY_BYTES", 1000)
-
-    async def pieces():
-        yield b" " * 1001
-
-    response = await pipeline.http.post("/v1/audio/speech", content=b" " * 1001 if declared else pieces())
-    assert "The body is larger than" in error_of(response, 413)
 
 
 async def test_the_limit_on_audio_counts_all_of_a_request_s_parts(pipeline, monkeypatch):

@@ -1,72 +1,77 @@
-"""Gives every refusal OpenAI's shape, whichever layer it comes from, and bounds the size of a request."""
+"""Gives every refusal OpenAI's shape, whichever layer it comes from, and every answer a request id."""
 
+import uuid
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from starlette.datastructures import Headers
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from omnistage_api import errors
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import replies
 
-# OpenAI takes files of 25 MB, which grow by a third in base64.
-MAX_BODY_BYTES = 40 << 20
-
-_WORDING = {
-    "missing": "is required",
-    "extra_forbidden": "is not supported",
-    "string_unicode": "is not valid Unicode",
-}
+_WORDING = {"missing": "is required", "extra_forbidden": "is not supported"}
 
 
 def install(app: FastAPI) -> None:
     for kind in (RequestError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _respond)
-    app.add_middleware(_BodyLimit)
+    app.add_middleware(_Identified)
 
 
 async def _respond(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         error = _invalid(error.errors()[0])
     elif isinstance(error, HTTPException):
-        error = RequestError(f"{error.detail}: {request.method} {request.url.path}", error.status_code)
+        message = f"{error.detail}: {request.method} {request.scope['path']}"
+        response = replies.error_response(RequestError(message, error.status_code))
+        response.headers.update(error.headers or {})
+        return response
     assert isinstance(error, RequestError)
     return replies.error_response(error)
 
 
 def _invalid(detail: Any) -> RequestError:
-    if detail["type"] == "json_invalid":
-        return RequestError(f"The body is not valid JSON: {detail['ctx']['error']}.")
     if detail["type"] == "not_neutral":
         param = errors.path([*detail["loc"][1:], detail["ctx"]["field"]])
         return RequestError(f"The field {param!r} {detail['msg']}.", param=param)
-    param = errors.path(detail["loc"][1:]).encode(errors="replace").decode()
-    if not param and detail["type"] == "string_unicode":
-        return RequestError("A field's name is not valid Unicode.")
+    param = errors.path(detail["loc"][1:])
+    if not param and detail["type"] == "value_error":
+        return RequestError(f"The request is not valid: {detail['msg'].removeprefix('Value error, ')}.")
     if not param:
         return RequestError("The body must be a JSON object, sent with Content-Type: application/json.")
     cause = _WORDING.get(detail["type"]) or f"is not valid: {detail['msg'].removeprefix('Value error, ')}"
     return RequestError(f"The field {param!r} {cause}.", param=param)
 
 
-class _BodyLimit:
+class _Identified:
+    """Gives an id to each answer that has none from the stages, and logs a route's own failure under it."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        declared = int(Headers(scope=scope).get("content-length", 0)) if scope["type"] == "http" else 0
-        received = 0
+        request_id, started = uuid.uuid4().hex, False
 
-        async def counted() -> Message:
-            nonlocal received
-            if declared <= MAX_BODY_BYTES:
-                message = await receive()
-                received += len(message.get("body", b""))
-                if received <= MAX_BODY_BYTES:
-                    return message
-            raise HTTPException(413, f"The body is larger than {MAX_BODY_BYTES >> 20} MiB")
+        async def identified(message: Message) -> None:
+            nonlocal started
+            if message["type"] == "http.response.start":
+                started = True
+                headers = MutableHeaders(scope=message)
+                headers.setdefault(replies.REQUEST_ID, request_id)
+                # A transcript that a browser took for HTML would no longer be text.
+                headers["X-Content-Type-Options"] = "nosniff"
+            await send(message)
 
-        await self._app(scope, counted, send)
+        try:
+            await self._app(scope, receive, identified)
+        except ClientDisconnect:
+            pass
+        except Exception as failure:
+            error = replies.describe(failure, request_id)
+            if not started:
+                await replies.error_response(error)(scope, receive, identified)

@@ -13,7 +13,7 @@ import uvloop
 
 from omnistage_api import wiring
 from omnistage_runtime.connectors import handshake
-from omnistage_runtime.gateway import discovery, replies
+from omnistage_runtime.gateway import discovery, protocol, replies
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.gateway.replicas import Replicas
 
@@ -33,6 +33,9 @@ async def serve_until_cancelled(
 
     config = uvicorn.Config(
         app.create(replicas, options),
+        http=protocol.Http,
+        h11_max_incomplete_event_size=protocol.MAX_HEAD_BYTES,
+        ws="none",
         lifespan="off",
         log_config=None,
         access_log=False,

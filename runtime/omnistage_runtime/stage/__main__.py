@@ -1,13 +1,13 @@
 """What a launcher starts, as the leader of a new process group, with its control socket's descriptor."""
 
 import contextlib
-import logging
 import os
 import signal
 import socket
 import sys
 import threading
 
+from omnistage_runtime import logs
 from omnistage_runtime.stage import process
 from omnistage_runtime.stage.control import Assignment, Report
 
@@ -16,7 +16,7 @@ def main() -> None:
     control = socket.socket(fileno=int(sys.argv[1]))
     control.set_inheritable(False)
     assignment = Assignment.model_validate_json(control.makefile("rb").readline())
-    logging.basicConfig(format=f"%(levelname)s {assignment.stage.model_stage}: %(message)s")
+    logs.configure(f"%(levelname)s {assignment.stage.model_stage}: %(message)s")
 
     def report(news: Report) -> None:
         control.sendall(news.model_dump_json().encode() + b"\n")

@@ -1,0 +1,26 @@
+"""The HTTP layer under the routes, which refuses what is not HTTP in the shape of every other refusal.
+
+It is h11 wherever the gateway runs. Left to itself, uvicorn takes httptools if that happens to be installed,
+which puts no bound on a request's headers.
+"""
+
+import uuid
+
+import h11
+from uvicorn.protocols.http import h11_impl
+
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway import replies
+
+MAX_HEAD_BYTES = 64 << 10
+
+
+class Http(h11_impl.H11Protocol):
+    def send_400_response(self, msg: str) -> None:
+        if self.conn.our_state in (h11.IDLE, h11.SEND_RESPONSE):
+            cause = f"The request is not valid HTTP, or its headers are over {MAX_HEAD_BYTES >> 10} KiB."
+            response = replies.error_response(RequestError(cause))
+            response.headers.update({replies.REQUEST_ID: uuid.uuid4().hex, "Connection": "close"})
+            head = h11.Response(status_code=400, reason="Bad Request", headers=response.raw_headers)
+            self.transport.write((self.conn.send(head) or b"") + response.body)
+        self.transport.close()
