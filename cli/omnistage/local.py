@@ -26,6 +26,8 @@ def run(options: argparse.Namespace) -> None:
 
     async def announce(url: str) -> None:
         print(f"Serving the model {name!r} at {url}", flush=True)
+        if resolve.runtime(pipeline.spec) == "native":
+            print(f"Try it in a browser at {url.removesuffix('v1')}", flush=True)
         await asyncio.Future()
 
     serve(pipeline, options, options.port, announce)

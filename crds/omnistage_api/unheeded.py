@@ -17,18 +17,9 @@ _CLOSE = 0.8
 def warnings(spec: PipelineSpec) -> Iterator[Problem]:
     checks = [_engine_keys, _runtime_keys, _constraints, _empty_overlays]
     if sources.runtime(spec) == "vllm-omni":
-        checks += [_source, _top_level_keys, _names, _overlay_entries, _shadowed, _interpolations]
+        checks += [_source, _top_level_keys, _names, _overlay_entries, _shadowed, _interpolations, _gateway]
     for check in checks:
         yield from itertools.islice(check(spec), _MAX_OF_A_KIND)
-
-
-def _entries(spec: PipelineSpec) -> Iterator[tuple[str, int, Json]]:
-    """Everything that the author wrote about a stage: its path, the stage's id, and the keys."""
-    for path, _, entries in layers.all_stage_lists(spec):
-        for index, entry in enumerate(entries):
-            yield f"{path}[{index}]", entry.stage_id, deploy.values(entry)
-    for stage_id, overrides in spec.stage_overrides.items():
-        yield f"spec.stageOverrides.{stage_id}", int(stage_id), deploy.values(overrides)
 
 
 def _unknown(path: str, word: str, known: Iterable[str], fate: str) -> Problem:
@@ -57,6 +48,14 @@ def _source(spec: PipelineSpec) -> Iterator[Problem]:
         )
 
 
+def _gateway(spec: PipelineSpec) -> Iterator[Problem]:
+    if spec.gateway.playground:
+        yield Problem("spec.gateway.playground", "has no effect: only the native runtime has a playground")
+    if spec.gateway.media_hosts:
+        message = "limits nothing: vLLM-Omni's own server fetches media URLs, and is not told of this list"
+        yield Problem("spec.gateway.mediaHosts", message)
+
+
 def _top_level_keys(spec: PipelineSpec) -> Iterator[Problem]:
     for path, layer in layers.deploys(spec):
         for at, part in layers.parts(path, layer):
@@ -70,8 +69,8 @@ def _engine_keys(spec: PipelineSpec) -> Iterator[Problem]:
     stages, native = sources.stages(spec), sources.runtime(spec) == "native"
     unknown = (
         (f"{path}{prefix}.{key}", key)
-        for path, stage_id, keys in _entries(spec)
-        if stages[stage_id].engine_name == "vllm"
+        for path, stage_id, keys in layers.entries(spec)
+        if not native or stages[stage_id].engine_name == "vllm"
         for prefix, part in (("", keys), *((f".{name}", keys.get(name) or {}) for name in _CONTAINERS))
         for key in part
         if key not in known
@@ -84,7 +83,7 @@ def _engine_keys(spec: PipelineSpec) -> Iterator[Problem]:
 
 
 def _runtime_keys(spec: PipelineSpec) -> Iterator[Problem]:
-    for path, _, keys in _entries(spec):
+    for path, _, keys in layers.entries(spec):
         for key in keys.get("runtime") or ():
             if key not in sizing.PLACING:
                 remedy = (
@@ -111,7 +110,7 @@ def _names(spec: PipelineSpec) -> Iterator[Problem]:
 
 def _constraints(spec: PipelineSpec) -> Iterator[Problem]:
     stages = sources.stages(spec)
-    for path, stage_id, keys in _entries(spec):
+    for path, stage_id, keys in layers.entries(spec):
         stage = stages[stage_id]
         for key, value in keys.get("default_sampling_params", {}).items():
             fixed = stage.sampling_constraints.get(key, value)

@@ -142,6 +142,18 @@ def test_running_pods_stay_when_other_accelerators_are_offered_or_tuned():
     assert world.settle() == ["+thinker@b", "+voice@b", "-thinker@a", "-voice@a"]
 
 
+def test_the_gateway_s_options_change_its_pods_and_no_stage():
+    def arguments():
+        (gateway,) = world.seen.of_kind("Deployment")
+        return gateway["spec"]["template"]["spec"]["containers"][0]["args"]
+
+    world = serving(2)
+    plain = arguments()
+    world.manifest["spec"]["gateway"] = {"playground": True, "mediaHosts": ["a.example", "b.example"]}
+    assert world.settle() == []
+    assert arguments() == [*plain, "--playground", "--media-host=a.example", "--media-host=b.example"]
+
+
 def test_new_helm_values_reach_a_pipeline_that_has_served_only_when_it_is_restarted():
     def images():
         return {pod.body["spec"]["containers"][0]["image"] for pod in world.seen.pods}

@@ -31,7 +31,7 @@ class Runtime(Protocol):
         """The Services by which the pods are found."""
 
     def gateway_arguments(self, revision: Revision) -> list[str]:
-        """What tells the gateway of those Services."""
+        """What tells the gateway of those Services, and of its own options."""
 
     def changes(self, spec: PipelineSpec, groups: Groups) -> list[str]:
         """How a replica's settings depart from the deploy spec, in sentences."""
