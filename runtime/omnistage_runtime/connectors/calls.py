@@ -14,6 +14,9 @@ from omnistage_runtime.connectors.messages import Address
 
 _T = TypeVar("_T")
 
+# A host that has vanished sends no reset. The kernel gives it up once a heartbeat is unanswered this long.
+_UNANSWERED_MILLISECONDS = 20_000
+
 
 class Wish(msgspec.Struct, frozen=True):
     connector: str
@@ -34,6 +37,8 @@ class Call:
         connection.setblocking(False)
         if connection.family != socket.AF_UNIX:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if hasattr(socket, "TCP_USER_TIMEOUT"):
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNANSWERED_MILLISECONDS)
 
     async def readexactly(self, count: int) -> bytes:
         data = b""

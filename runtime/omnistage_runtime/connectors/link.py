@@ -21,7 +21,8 @@ logger = logging.getLogger(__name__)
 
 BEAT_SECONDS = 1.0
 # Silence is counted in our own beats, so the time for which our own loop was blocked counts as one.
-SILENT_BEATS = 20
+# A blocked peer sounds like a frozen one, so this is long. The kernel notices a vanished host sooner.
+SILENT_BEATS = 60
 
 _BEAT = frames.encode(signals.Beat())
 
