@@ -4,7 +4,7 @@ Frames are dropped and scaled as they are decoded, so memory follows the request
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from av.video.reformatter import ColorPrimaries, ColorTrc, Interpolation, VideoR
 from numpy.typing import NDArray
 
 from omnistage_api import Json
-from omnistage_runtime.media import containers, limits
+from omnistage_runtime.media import containers, frames, limits
 
 _SCALING = Interpolation.LANCZOS | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 _HDR = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
@@ -65,26 +65,27 @@ def probe(data: bytes, param: str) -> Json:
 def decode(
     data: bytes, meta: Json, fps: float, size: tuple[int, int], max_frames: int | None
 ) -> NDArray[np.uint8]:
-    """Each frame is shown from the tick nearest to its time, until the next one's, as by FFmpeg's `fps`."""
-    param, count = meta["param"], max(1, _tick(meta["seconds"], fps))
+    count = max(1, _tick(meta["seconds"], fps))
     count = min(count, max_frames or count)
-    limits.DECODED_BYTES.check(count * math.prod(size) * 3, param)
-    result = np.empty((count, size[1], size[0], 3), np.uint8)
-    scaler, filled = VideoReformatter(), 0
-    with containers.reading(data, param) as file:
-        timed = _timed(file, _track(file, param), param)
-        start, shown = next(timed)
-        time, turn = start, _Turn.of(shown)
-        for time, frame in timed:
-            if (tick := _tick(time - start, fps)) >= count:
-                break
-            if tick > filled:
-                result[filled:tick], filled = _pixels(scaler, shown, turn, size), tick
-            shown = frame
-        else:
-            _check_end(float(time - start) + _duration(shown), meta)
-        result[filled:] = _pixels(scaler, shown, turn, size)
-    return result
+    limits.DECODED_BYTES.check(count * math.prod(size) * 3, meta["param"])
+    with containers.reading(data, meta["param"]) as file:
+        return frames.stack(_pictures(_sampled(file, meta, fps, count), size), count)
+
+
+def _sampled(file: InputContainer, meta: Json, fps: float, count: int) -> Iterator[tuple[av.VideoFrame, int]]:
+    """Frames, each with its number of ticks: from the nearest to its time until the next frame's."""
+    timed = _timed(file, _track(file, meta["param"]), meta["param"])
+    start, shown = next(timed)
+    time, done = start, 0
+    for time, frame in timed:
+        if (tick := _tick(time - start, fps)) >= count:
+            break
+        if tick > done:
+            yield shown, tick - done
+        shown, done = frame, max(done, tick)
+    else:
+        _check_end(float(time - start) + _duration(shown), meta)
+    yield shown, count - done
 
 
 def _tick(seconds: float | Fraction, fps: float) -> int:
@@ -108,6 +109,7 @@ def _track(file: InputContainer, param: str) -> av.VideoStream:
     assert isinstance(track, av.VideoStream)
     limits.FRAME_PIXELS.check(track.width * track.height, param)
     track.codec_context.options = dict(containers.DECODER_OPTIONS)
+    track.thread_type = "FRAME"  # With threads for slices, H.264's decoder does not mark a damaged frame.
     return track
 
 
@@ -121,20 +123,27 @@ def _timed(
         limits.FRAME_PIXELS.check(frame.width * frame.height, param)
         if frame.is_corrupt:
             raise containers.damaged(f"frame {count} does not decode", param)
-        if frame.pts is not None and frame.time_base and file.format.name != "avi":
+        if frame.pts is not None and frame.time_base:
             time = frame.pts * frame.time_base
         yield time, frame
-        time += 1 / (track.guessed_rate or Fraction(25))  # For a frame with no time of its own, as in AVI.
+        time += 1 / (track.guessed_rate or Fraction(25))  # For a frame with no time of its own.
     if not count:
         raise containers.damaged("no frame decodes", param)
 
 
-def _pixels(
-    scaler: VideoReformatter, frame: av.VideoFrame, turn: _Turn, size: tuple[int, int]
-) -> NDArray[Any]:
-    width, height = size[::-1] if turn.swap else size
-    colours = _TO_SDR if frame.color_trc in _HDR else {}
-    pixels = scaler.reformat(
-        frame, width, height, "rgb24", interpolation=_SCALING, src_color_range=frame.color_range, **colours
-    ).to_ndarray()
-    return (pixels.swapaxes(0, 1) if turn.swap else pixels)[:: turn.down, :: turn.right]
+def _pictures(shown: Iterable[tuple[av.VideoFrame, int]], size: tuple[int, int]) -> Iterator[NDArray[Any]]:
+    """Views of FFmpeg's own buffers."""
+    scaler = VideoReformatter()
+    for frame, ticks in shown:
+        turn, colours = _Turn.of(frame), _TO_SDR if frame.color_trc in _HDR else {}
+        width, height = size[::-1] if turn.swap else size
+        pixels = scaler.reformat(
+            frame,
+            width,
+            height,
+            "rgb24",
+            interpolation=_SCALING,
+            src_color_range=frame.color_range,
+            **colours,
+        ).to_ndarray()
+        yield from [(pixels.swapaxes(0, 1) if turn.swap else pixels)[:: turn.down, :: turn.right]] * ticks

@@ -15,13 +15,12 @@ from omnistage_runtime.media import cuts, limits
 
 # Left to itself, FFmpeg also opens playlists, which can name URLs and local files.
 READ_OPTIONS = {
-    "format_whitelist": "wav,mp3,flac,ogg,mov,matroska,aac,mpeg,aiff,avi,gif",
+    "format_whitelist": "wav,mp3,flac,ogg,mov,matroska,aac,mpeg,aiff,gif",
     "protocol_whitelist": "none",
 }
 # FFmpeg decodes a few frames as it opens a file. This bounds their memory until our own limits apply.
 DECODER_OPTIONS = {"max_pixels": str(limits.IMAGE_PIXELS.most)}
-_KNOWN = "mp4, mov, webm, mkv, avi, gif, wav, mp3, flac, ogg, m4a"
-_LONGEST_MP3_FRAME = 1441
+_KNOWN = "mp4, mov, webm, mkv, gif, wav, mp3, flac, ogg, m4a"
 
 
 class Extent(NamedTuple):
@@ -43,7 +42,7 @@ def reading(data: bytes, param: str) -> Iterator[InputContainer]:
             metadata_errors="ignore",
         )
     except (av.FFmpegError, ValueError):
-        message = f"The file cannot be read (its header is unknown or damaged); send one of: {_KNOWN}."
+        message = f"The file cannot be read (cut short, damaged or of another format); send one of: {_KNOWN}."
         raise RequestError(message, param=param) from None
     try:
         with file:
@@ -89,14 +88,3 @@ def measure(
     if start > end:
         raise RequestError(f"The file's {track.type} track is empty.", param=param)
     return Extent(count, start, end)
-
-
-def promised_seconds(data: bytes, param: str) -> float:
-    """What a FLAC file or an MP3's Xing header states, else 0. They have no lengths for `cuts`."""
-    with reading(data, param) as file:
-        if file.format.name == "mp3":
-            at = next(file.demux(audio=0)).pos or 0
-            header = data[max(0, at - _LONGEST_MP3_FRAME) : at]
-            if b"Xing" not in header and b"Info" not in header:
-                return 0
-        return (file.duration or 0) / av.time_base if file.format.name in ("mp3", "flac") else 0

@@ -13,6 +13,7 @@ from omnistage_runtime.media import limits
 _SEGMENT, _CLUSTER = 0x18538067, 0x1F43B675
 # Recorders that cannot seek leave a length of 0, or of about 2 or 4 GiB.
 _OPEN_LENGTH = 0x7FFF0000
+_MP4_CONTENT = re.compile(b"moov|moof|mdat")
 _STEPS = range(limits.PACKETS.most)
 
 
@@ -33,10 +34,12 @@ def _mp4(data: bytes) -> bool:
         indexed |= name in (b"moov", b"meta")
         if size == 1:
             size = int.from_bytes(data[at + 8 : at + 16])
-        at += size
-        if size < 8 or at > len(data):
+        if size == 0 and name == b"mdat":
+            return indexed  # It runs to the file's end.
+        if size < 8 or at + size > len(data):
             # Phones append data of their own, which is no box.
-            return indexed and (size == 0 or name not in (b"moov", b"moof", b"mdat"))
+            return indexed and not _MP4_CONTENT.search(data, at)
+        at += size
     return False
 
 
@@ -69,7 +72,7 @@ def _ebml_number(data: bytes, at: int) -> tuple[int, int, int]:
 
 def _riff(data: bytes) -> bool:
     length = int.from_bytes(data[4:8], "little")
-    # Some writers count the 8 bytes of the header too, and some a last byte of padding that they leave out.
+    # Some writers count the header's 8 bytes too, and some a last byte of padding that they leave out.
     return length <= len(data) + 1 or length >= _OPEN_LENGTH
 
 
@@ -93,14 +96,29 @@ def _jpeg(data: bytes) -> bool:
     return data.find(b"\xff\xd9", at) >= 0
 
 
+def _gif(data: bytes) -> bool:
+    def palette(at: int) -> int:
+        flags = int.from_bytes(data[at : at + 1])
+        return 6 << (flags & 7) if flags & 0x80 else 0
+
+    at, in_block = 13 + palette(10), False
+    for _ in _STEPS:
+        if at >= len(data) or not (in_block or data[at] in b"!,"):
+            return data[at : at + 1] == b";"
+        if in_block:
+            at, in_block = at + 1 + data[at], data[at] > 0
+        else:
+            at, in_block = at + (2 if data.startswith(b"!", at) else 11 + palette(at + 9)), True
+    return False
+
+
 _FORMATS: dict[str, tuple[bytes, Callable[[bytes], bool]]] = {
     "MP4": (b"....ftyp", _mp4),
     "WebM or Matroska": (b"\x1a\x45\xdf\xa3", _matroska),
     "WAV": (b"RIFF....WAVE", _riff),
-    "AVI": (b"RIFF....AVI ", _riff),
     "WebP": (b"RIFF....WEBP", _riff),
     "Ogg": (b"OggS", _ogg),
     "JPEG": (b"\xff\xd8\xff", _jpeg),
     "PNG": (b"\x89PNG", lambda data: b"\0\0\0\0IEND" in data),
-    "GIF": (b"GIF8[79]a", lambda data: data.rstrip(b"\0\r\n ").endswith(b"\0;")),
+    "GIF": (b"GIF8[79]a", _gif),
 }

@@ -44,9 +44,8 @@ def video(
     if not (sample_rate and meta["sound"]):
         return Video(frames, fps, None)
     seconds = max_frames / fps if max_frames else None
-    return Video(
-        frames, fps, sounds.decode(data, meta["param"], sample_rate, channels, seconds, meta["start"])
-    )
+    heard = sounds.decode(data, meta["param"], sample_rate, channels, seconds, meta["start"])
+    return Video(frames, fps, heard if heard.size else None)
 
 
 def sound(chunk: Chunk, rate: int, channels: int, seconds: float | None = None) -> NDArray[np.float32]:

@@ -1,7 +1,7 @@
-"""Frames as a tensor. A reference video takes a gigabyte, so every copy of it costs time and memory."""
+"""Frames as one tensor. A reference video takes a gigabyte, so every copy of it costs time and memory."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,21 +14,27 @@ _CHANNELS = (1, 3, 4)
 
 
 def to_tensor(frames: Sequence[Any] | NDArray[Any]) -> Any:
-    """One contiguous uint8 `[T, H, W, 3]` tensor, which shares no memory with `frames`.
+    """What `stack` makes of them, as a torch tensor."""
+    return importlib.import_module("torch").from_numpy(stack(frames, len(frames)))
+
+
+def stack(frames: Iterable[Any], count: int) -> NDArray[np.uint8]:
+    """One contiguous uint8 `[count, H, W, 3]` array, which shares no memory with `frames`.
 
     uint8 `[H, W, 3]` frames are copied once, exactly, whatever their strides. Any others are first converted,
     one at a time: PIL images, floats from 0 to 1, 16 bits, grey, alpha (dropped), and channels first.
     """
-    if not len(frames):
-        raise ValueError("There are no frames.")
-    # NumPy asks the kernel for huge pages and torch does not, and page faults are most of a copy's cost.
-    result = np.empty((len(frames), *_rgb(frames[0]).shape), np.uint8)
-    for index, frame in enumerate(frames):
-        pixels = _rgb(frame)
+    result = None
+    for index, pixels in zip(range(count), map(_rgb, frames), strict=True):
+        if result is None:
+            # NumPy asks the kernel for huge pages and torch does not, and page faults are much of the cost.
+            result = np.empty((count, *pixels.shape), np.uint8)
         if pixels.shape != result.shape[1:]:
             raise ValueError(f"Frame {index} has the shape {pixels.shape}, and the first {result.shape[1:]}.")
         result[index] = pixels
-    return importlib.import_module("torch").from_numpy(result)
+    if result is None:
+        raise ValueError("There are no frames.")
+    return result
 
 
 def _rgb(frame: Any) -> NDArray[Any]:

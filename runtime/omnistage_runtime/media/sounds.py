@@ -1,5 +1,6 @@
 """The sound of a file, be it a recording or a video's track."""
 
+import re
 from collections.abc import Iterator
 
 import av
@@ -12,18 +13,17 @@ from omnistage_runtime.errors import RequestError
 from omnistage_runtime.media import containers, limits
 
 _LAYOUTS = {1: "mono", 2: "stereo"}
-# Headers and packets differ by the codec's delay and padding.
-_SLACK_SECONDS = 0.25
+# These state their duration, but no lengths for `cuts`. By how many seconds it may exceed the sound's.
+_SLACK = {"flac": 0.001, "mp3": 0.1}
+_LONGEST_MP3_FRAME = 1441
 
 
 def probe(data: bytes, param: str) -> Json:
     with containers.reading(data, param) as file:
         track = containers.first(file.streams.audio, "audio", param)
         extent = containers.measure(file, track, limits.AUDIO_SECONDS, limits.PACKETS, param)
-    seconds, promised = extent.end - extent.start, containers.promised_seconds(data, param)
-    if seconds < promised - _SLACK_SECONDS:
-        raise containers.damaged(f"it holds {seconds:.1f} of its {promised:.1f} seconds", param)
-    return {"seconds": seconds}
+    _check_length(data, extent.end - extent.start, param)
+    return {"seconds": extent.end - extent.start}
 
 
 def decode(
@@ -41,6 +41,8 @@ def decode(
             limits.AUDIO_SECONDS.check((count + abs(late)) / rate - 1, param)
             if seconds is not None and count + late >= seconds * rate:
                 break
+        else:
+            _check_length(data, count / rate, param)
     if not pieces:
         raise RequestError("The audio holds no sound.", param=param)
     samples = np.concatenate([np.zeros((len(pieces[0]), max(late, 0)), np.float32), *pieces], axis=1)
@@ -51,6 +53,8 @@ def decode(
 def _resampled(file: InputContainer, rate: int, channels: int, param: str) -> Iterator[av.AudioFrame]:
     track = containers.first(file.streams.audio, "audio", param)
     assert isinstance(track, av.AudioStream)
+    if track.name == "flac":
+        track.codec_context.options = {"err_detect": "crccheck+explode"}
     # Mono stays mono here, since FFmpeg would spread it over two channels at 3 dB less. And it would let a
     # downmix of floats exceed 1.
     layout = _LAYOUTS[1 if track.channels == 1 else channels]
@@ -58,3 +62,18 @@ def _resampled(file: InputContainer, rate: int, channels: int, param: str) -> It
     for frame in file.decode(track):
         yield from resampler.resample(frame)
     yield from resampler.resample(None)
+
+
+def _check_length(data: bytes, seconds: float, param: str) -> None:
+    with containers.reading(data, param) as file:
+        stated = (file.duration or 0) / av.time_base
+        if seconds < stated - _SLACK.get(file.format.name, stated) and not _is_estimated(file, data):
+            raise containers.damaged(f"it holds {seconds:.2f} of its {stated:.2f} seconds", param)
+
+
+def _is_estimated(file: InputContainer, data: bytes) -> bool:
+    """FFmpeg guesses an MP3's duration from its size, unless a header comes before the first frame."""
+    at = next(file.demux(audio=0)).pos or 0
+    return file.format.name == "mp3" and not re.search(
+        b"Xing|Info", data[max(0, at - _LONGEST_MP3_FRAME) : at]
+    )
