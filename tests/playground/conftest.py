@@ -1,0 +1,96 @@
+"""Chromium, and pages in front of pipelines of doubles. A page that steps out of line fails its test."""
+
+import asyncio
+
+import pytest_asyncio
+from playwright import async_api
+
+from hack import paths
+from omnistage_runtime.connectors import handshake
+from tests.runtime import inprocess, support
+
+FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-first-run",
+    "--disable-quic",
+    "--use-fake-device-for-media-stream",
+    "--use-fake-ui-for-media-stream",
+]
+
+# Notes what the policy blocks, and each sound that the page starts to play.
+WATCH = """
+document.addEventListener("securitypolicyviolation", (event) => reportError(new Error(event.violatedDirective)));
+window.played = [];
+const start = AudioBufferSourceNode.prototype.start;
+AudioBufferSourceNode.prototype.start = function (at) {
+  played.push({ at, seconds: this.buffer.duration, peak: Math.max(...this.buffer.getChannelData(0)), context: this.context });
+  start.call(this, at);
+};
+"""
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
+    async_api.expect.set_options(timeout=support.PATIENCE * 1000)
+    async with async_api.async_playwright() as playwright:
+        yield await playwright.chromium.launch(executable_path=paths.CHROMIUM, args=FLAGS)
+
+
+class Visit:
+    def __init__(self, pipeline, page):
+        self.pipeline, self.page = pipeline, page
+        self.address = f"http://{inprocess.HOST}:{pipeline.port}/"
+        self.requests, self.faults = [], []
+        page.on("request", lambda request: self.requests.append(request.url))
+        page.on("pageerror", lambda error: self.faults.append(error.message))
+        self.question, self.answer = page.locator(".question").last, page.locator(".answer").last
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    async def choose(self, mode):
+        await self.page.get_by_role("radio", name=mode).check()
+
+    async def send(self, text):
+        await self.page.locator("textarea").fill(text)
+        await self.page.keyboard.press("Enter")
+
+    async def ended(self):
+        await async_api.expect(self.page.locator("article").last).to_have_attribute("aria-busy", "false")
+
+    async def stages(self):
+        """Those whose times the last answer shows, once it has ended."""
+        await self.ended()
+        return await self.answer.get_by_role("rowheader").all_text_contents()
+
+    async def loaded(self, tag, attribute):
+        """An attribute that the answer's image or player has once the browser has decoded its file."""
+        return await support.until(
+            lambda: self.answer.locator(tag).evaluate(f"each => each.{attribute} || 0")
+        )
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def visit(browser, tmp_path):
+    (tmp_path / "token").write_text("secret")
+    visits = []
+
+    async def visit(manifest, without=(), **options):
+        pipeline = inprocess.Pipeline(manifest, handshake.Membership("r1", tmp_path / "token"))
+        names = [stage["model_stage"] for stage in manifest["spec"]["topology"]["stages"]]
+        await asyncio.gather(*(pipeline.add(name) for name in names if name not in without))
+        visits.append(visit := Visit(pipeline, await browser.new_page(**options)))
+        await visit.page.add_init_script(WATCH)
+        await visit.page.goto(visit.address)
+        await visit.button("Send").wait_for()
+        return visit
+
+    yield visit
+    for each in visits:
+        await each.page.close()
+        await each.pipeline.close()
+    for each in visits:
+        assert [url for url in each.requests if not url.removeprefix("blob:").startswith(each.address)] == []
+        assert each.faults == []
