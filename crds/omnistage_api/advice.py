@@ -64,6 +64,9 @@ def _idle_batches(spec: PipelineSpec, entry: Accelerator, sized: sizing.Sized) -
         entered = {route[0] for route in routes.find(sources.stages(spec))[:3] if route}
     for feeder, stage in edges.pairs(sized):
         batch, fed = (each.engine_args.get("max_num_seqs") for each in (stage, feeder))
+        # A diffusers stage is done with a request before the next one starts on it.
+        if feeder.topology.engine_name == "diffusers" and sources.runtime(spec) == "native":
+            continue
         if batch and fed and batch > fed * feeder.replicas and stage.id not in entered:
             yield Obstacle(
                 [stage],

@@ -10,6 +10,7 @@ from omnistage_api import (
     advice,
     catalogue,
     deploy,
+    diffusion,
     errors,
     kv,
     layers,
@@ -30,6 +31,7 @@ _Check = Callable[[PipelineSpec], Iterator[Problem]]
 _NATIVE_ONLY = {
     "engine": "remove it",
     "input_type": "remove it",
+    "parts": "remove it",
     "model": "set model in this stage's entry in spec.deploy.stages",
     "model_revision": "set revision in this stage's entry in spec.deploy.stages",
     "model_subdir": "set it in this stage's entry in spec.deploy.stages",
@@ -172,7 +174,7 @@ def _cpu_stages(spec: PipelineSpec) -> Iterator[Problem]:
 _LAYERS: dict[pipeline.Runtime, tuple[tuple[_Check, ...], ...]] = {
     "native": (
         (shape.graph, native.kinds, native.fields, native.keys),
-        (shape.engines, _stage_ids, _nesting, _options),
+        (shape.engines, _stage_ids, _nesting, _options, diffusion.settings),
         (shape.reachable, _cpu_stages, verdicts.native),
         (kv.problems,),
     ),

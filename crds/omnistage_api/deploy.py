@@ -179,8 +179,8 @@ class Deploy(base.SnakeModel):
     platforms: dict[Platform, Overlay] = Field({}, max_length=8)
     """Overlays by platform, applied to a stage that is placed on that platform."""
     dtype: str | None = None
-    """The data type of every stage that does not set its own. In the native runtime, this and the other
-    pipeline-wide engine keys reach only `llm_ar` stages."""
+    """The data type of every stage that does not set its own. In the native runtime, the pipeline-wide
+    engine keys reach `llm_ar` stages, and this and `quantization` also reach `diffusers` ones."""
     quantization: str | None = None
     """The quantization method of every stage that does not set its own."""
     trust_remote_code: bool | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from omnistage_api import deploy, platforms, sources
+from omnistage_api import Json, deploy, platforms, sources
 from omnistage_api.pipeline import Accelerator, PipelineSpec
 
 MAX_ENTRY_DEPLOYS = 16
@@ -72,6 +72,15 @@ def stage_lists(path: str, layer: deploy.Deploy) -> Iterator[StageList]:
 def all_stage_lists(spec: PipelineSpec) -> Iterator[StageList]:
     for path, layer in deploys(spec):
         yield from stage_lists(path, layer)
+
+
+def entries(spec: PipelineSpec) -> Iterator[tuple[str, int, Json]]:
+    """Everything that the author wrote about a stage: its path, the stage's id, and the keys."""
+    for path, _, listed in all_stage_lists(spec):
+        for index, entry in enumerate(listed):
+            yield f"{path}[{index}]", entry.stage_id, deploy.values(entry)
+    for stage_id, overrides in spec.stage_overrides.items():
+        yield f"spec.stageOverrides.{stage_id}", int(stage_id), deploy.values(overrides)
 
 
 def locate(

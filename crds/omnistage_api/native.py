@@ -60,7 +60,7 @@ def _fixed_keys(spec: PipelineSpec) -> Iterator[Problem]:
 def kinds(spec: PipelineSpec) -> Iterator[Problem]:
     for index, stage in enumerate(sources.stages(spec)):
         at = f"spec.topology.stages[{index}]"
-        if stage.engine is None and stage.execution_type != "llm_ar":
-            yield Problem(f"{at}.engine", "name the engine; only llm_ar has a default")
+        if stage.engine is None and stage.execution_type == "llm_generation":
+            yield Problem(f"{at}.engine", "name the engine; llm_generation has no default")
         if stage.final_output_type not in (None, "text", "audio", "image", "video"):
             yield Problem(f"{at}.final_output_type", f"{UPSTREAM_ONLY}; use text, audio, image or video")

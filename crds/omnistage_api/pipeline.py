@@ -155,8 +155,8 @@ class PipelineSpec(base.CamelModel):
             (
                 ".topology.stages",
                 f"{_NOT_NATIVE_TOPOLOGY}"
-                " || self.topology.stages.all(s, s.execution_type == 'llm_ar' || has(s.engine))",
-                "name the engine; only llm_ar has a default",
+                " || self.topology.stages.all(s, s.execution_type != 'llm_generation' || has(s.engine))",
+                "name the engine; llm_generation has no default",
             ),
             (
                 ".deploy.stages",

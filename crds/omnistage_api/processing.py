@@ -22,6 +22,7 @@ class Builtin(NamedTuple):
 
 
 BUILTIN = {
+    "rewrite_prompt": Builtin("prompt", "rewriting:prompt"),
     "orpheus_prompt": Builtin("prompt", "orpheus:prompt"),
     "orpheus_chunks": Builtin("chunks", "orpheus:chunks", "codes"),
     "orpheus_payload": Builtin("payload", "orpheus:payload", "codes"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from omnistage_api import errors, processing, routes, sources, topology
+from omnistage_api import diffusion, errors, processing, routes, sources, topology
 from omnistage_api.errors import Problem
 from omnistage_api.pipeline import PipelineSpec
 from omnistage_api.topology import TopologyStage
@@ -38,13 +38,16 @@ def engines(spec: PipelineSpec) -> Iterator[Problem]:
     stages = sources.stages(spec)
     for stage in stages:
         at = f"spec.topology.stages[{stage.stage_id}]"
-        faults = _engine(stage) or _feeders([stages[source] for source in stage.input_sources], stage)
+        own = diffusion.faults(stages, stage) if stage.engine_name == diffusion.ENGINE else _engine(stage)
+        faults = own or _feeders([stages[source] for source in stage.input_sources], stage)
         yield from (Problem(f"{at}.{field}", fault) for field, fault in faults.items())
         yield from processing.problems(stage)
 
 
 def _engine(stage: TopologyStage) -> dict[str, str]:
     name = stage.engine_name
+    if stage.parts:
+        return {"parts": f"only the {diffusion.ENGINE} engine has parts; remove it"}
     if name not in topology.BUILTIN_ENGINES:
         known = errors.choices(name, topology.BUILTIN_ENGINES)
         return {} if "." in name else {"engine": f"unknown engine; {known}"}
@@ -53,20 +56,24 @@ def _engine(stage: TopologyStage) -> dict[str, str]:
         return {"input_type": f"for {name}, set it to {' or '.join(turns)}"}
     if stage.final_output_type not in (None, turns[stage.input_type]):
         return {"final_output_type": f"{name} gives {turns[stage.input_type]}; change or remove it"}
+    if stage.input_type == "prompt" and not stage.custom_process_input_func:
+        return {"custom_process_input_func": f"{name} needs a processor here, such as rewrite_prompt"}
     if turns[stage.input_type] == "tokens" and not stage.custom_process_input_func:
         return {"custom_process_input_func": f"{name} needs a processor that makes a prompt of the text"}
     if stage.input_type == "audio" and stage.custom_process_input_func:
         return {"custom_process_input_func": f"{name} builds its own prompts from audio; remove it"}
-    if len(stage.input_sources) > 1 and not stage.custom_process_input_func:
-        remedy = "join them in custom_process_input_func, or in a stage with an engine of your own"
-        return {"input_sources": f"{name} would read them mixed up; {remedy}"}
     return {}
 
 
 def _feeders(feeders: Sequence[TopologyStage], stage: TopologyStage) -> dict[str, str]:
-    # A stage that takes messages reads text from its feeder as the transcripts of their audio parts.
-    needed = "text" if stage.input_type == "messages" else stage.input_type
-    for feeder in () if stage.custom_process_input_func else feeders:
+    if stage.custom_process_input_func:
+        return {}
+    if len(feeders) > 1 and stage.engine_name in topology.BUILTIN_ENGINES:
+        remedy = "join them in custom_process_input_func, or in a stage with an engine of your own"
+        return {"input_sources": f"{stage.engine_name} would read them mixed up; {remedy}"}
+    # A feeder's text is the transcripts of the audio parts in messages, or a prompt that it has rewritten.
+    needed = "text" if stage.input_type in ("messages", "prompt") else stage.input_type
+    for feeder in feeders:
         if (given := _sends(feeder)) not in (None, needed):
             remedy = "reorder, or add a stage or a processor"
             return {"input_type": f"{feeder.model_stage}, the stage before, gives {given}; {remedy}"}
@@ -78,6 +85,8 @@ def _sends(stage: TopologyStage) -> topology.Flow | None:
     if kind := processing.producer(stage, async_chunk=True):
         builtin = processing.BUILTIN.get(processing.named(stage)[kind])
         return builtin.gives if builtin else None
+    if stage.engine_name == diffusion.ENGINE and "decoder" in stage.own_parts:
+        return stage.final_output_type or "image"
     engine = topology.BUILTIN_ENGINES.get(stage.engine_name)
     return engine.turns.get(stage.input_type) if engine else stage.final_output_type
 

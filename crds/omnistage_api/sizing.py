@@ -111,7 +111,7 @@ def of(spec: PipelineSpec, platform: Platform | None = None, entry: Accelerator 
         # Upstream passes over an overlay for a stage that the file does not list.
         if stage.stage_id in overlaid and (native or stage.stage_id in own):
             keys = _overlaid(keys, overlaid[stage.stage_id])
-        inherited = {} if native and stage.execution_type != "llm_ar" else shared
+        inherited = _inherited(shared, stage) if native else shared
         extras = keys.pop("engine_extras")
         keys = _set(inherited | _set(keys) | extras)
         if known and known.kv[stage.stage_id]:
@@ -122,6 +122,13 @@ def of(spec: PipelineSpec, platform: Platform | None = None, entry: Accelerator 
     runner = overlay.get("model_runner") or values.get("model_runner", "v1")
     listed = [(edge.get("from"), edge.get("to")) for edge in values.get("edges", ())]
     return Sized(sized, async_chunk, runner, values.get("connectors", {}), listed)
+
+
+def _inherited(shared: Json, stage: topology.TopologyStage) -> Json:
+    """In the native runtime. The other pipeline-wide keys mean something only to vLLM."""
+    if stage.engine_name == "diffusers":
+        return {key: shared[key] for key in ("dtype", "quantization") if key in shared}
+    return shared if stage.execution_type == "llm_ar" else {}
 
 
 def _by_id(values: Json) -> dict[int, Json]:

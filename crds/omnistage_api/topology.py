@@ -1,7 +1,7 @@
 """What a model is: its stages, what runs each, and what flows between them. Sizing is in `deploy`."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, get_args
 
 from pydantic import ConfigDict, Field
 
@@ -15,6 +15,8 @@ InputType = Literal["messages", "audio", "text", "codes", "prompt", "latents"]
 OutputType = Literal["text", "audio", "image", "video", "action", "actions"]
 Flow = OutputType | Literal["codes", "tokens", "latents"]
 ProcessorKind = Literal["prompt", "chunks", "payload"]
+Part = Literal["encoder", "denoiser", "decoder"]
+PARTS: tuple[Part, ...] = get_args(Part)
 
 StageId = Annotated[int, Field(ge=0, lt=MAX_STAGES)]
 StageName = Annotated[str, Field(pattern=NAME_PATTERN, max_length=40)]
@@ -29,7 +31,8 @@ class BuiltinEngine(NamedTuple):
 
 
 BUILTIN_ENGINES = {
-    "vllm": BuiltinEngine({"messages": "text", "audio": "text", "text": "tokens"}),
+    "vllm": BuiltinEngine({"messages": "text", "audio": "text", "text": "tokens", "prompt": "text"}),
+    "diffusers": BuiltinEngine({"prompt": "latents", "latents": "latents"}),
     "piper_acoustic": BuiltinEngine({"text": "codes"}, cpu_only=True),
     "piper_code2wav": BuiltinEngine({"codes": "audio"}, cpu_only=True),
     "snac_code2wav": BuiltinEngine({"codes": "audio"}),
@@ -58,11 +61,14 @@ class TopologyStage(base.SnakeModel):
     model_stage: StageName
     """The stage's name, as `spec.stages`, object names and metrics use it."""
     execution_type: ExecutionType
-    """`llm_ar` for an autoregressive model, `llm_generation` for any other. Only the `vllm-omni` runtime has
-    `diffusion`."""
+    """`llm_ar` for an autoregressive model, `diffusion` for a diffusion pipeline or parts of one, and
+    `llm_generation` for any other."""
     engine: CodePath | None = None
-    """What runs the model: `vllm` (the default for `llm_ar`), `piper_acoustic`, `piper_code2wav`,
-    `snac_code2wav`, or the dotted path of an Engine class in the stage's image."""
+    """What runs the model: `vllm` (the default for `llm_ar`), `diffusers` (the default for `diffusion`),
+    `piper_acoustic`, `piper_code2wav`, `snac_code2wav`, or the dotted path of an Engine class in the stage's
+    image."""
+    parts: list[Part] = Field([], max_length=len(PARTS))
+    """For `diffusers`: the adjacent parts of the pipeline that this stage loads and runs. Default: all."""
     model: ModelName | None = None
     """This stage's own model, in place of `spec.model`: a hub id, or a path in a mounted volume."""
     model_revision: ModelName | None = None
@@ -88,7 +94,11 @@ class TopologyStage(base.SnakeModel):
 
     @property
     def engine_name(self) -> str:
-        return self.engine or "vllm"
+        return self.engine or ("diffusers" if self.execution_type == "diffusion" else "vllm")
+
+    @property
+    def own_parts(self) -> tuple[Part, ...]:
+        return tuple(self.parts) or PARTS
 
 
 class Topology(base.SnakeModel):

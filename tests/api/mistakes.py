@@ -85,7 +85,7 @@ MISTAKES = {
     ),
     "no engine": Mistake(
         {f"{TOPOLOGY}[2].engine": REMOVED},
-        (TOPOLOGY, "name the engine; only llm_ar has a default"),
+        (TOPOLOGY, "name the engine; llm_generation has no default"),
         (f"{TOPOLOGY}[2].engine", "name the engine"),
     ),
     "stages out of order": Mistake(

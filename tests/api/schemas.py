@@ -73,7 +73,7 @@ def _beyond(schema, value):
 
 
 def all_examples():
-    files = (manifests.OMNI_FILE, manifests.FULL_FILE)
+    files = (manifests.IMAGE_FILE, manifests.OMNI_FILE, manifests.FULL_FILE)
     return {general: (file, *example) for file in files for general, example in examples(file).items()}
 
 

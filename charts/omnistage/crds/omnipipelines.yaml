@@ -97,8 +97,9 @@ spec:
                           pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]*$
                           type: string
                         execution_type:
-                          description: '`llm_ar` for an autoregressive model, `llm_generation`
-                            for any other. Only the `vllm-omni` runtime has `diffusion`.'
+                          description: '`llm_ar` for an autoregressive model, `diffusion`
+                            for a diffusion pipeline or parts of one, and `llm_generation`
+                            for any other.'
                           enum:
                           - llm_ar
                           - llm_generation
@@ -109,9 +110,20 @@ spec:
                           minLength: 1
                           type: string
                           description: 'What runs the model: `vllm` (the default for
-                            `llm_ar`), `piper_acoustic`, `piper_code2wav`, `snac_code2wav`,
-                            or the dotted path of an Engine class in the stage''s
-                            image.'
+                            `llm_ar`), `diffusers` (the default for `diffusion`),
+                            `piper_acoustic`, `piper_code2wav`, `snac_code2wav`, or
+                            the dotted path of an Engine class in the stage''s image.'
+                        parts:
+                          description: 'For `diffusers`: the adjacent parts of the
+                            pipeline that this stage loads and runs. Default: all.'
+                          items:
+                            enum:
+                            - encoder
+                            - denoiser
+                            - decoder
+                            type: string
+                          maxItems: 3
+                          type: array
                         model:
                           maxLength: 512
                           minLength: 1
@@ -455,8 +467,9 @@ spec:
                   dtype:
                     type: string
                     description: The data type of every stage that does not set its
-                      own. In the native runtime, this and the other pipeline-wide
-                      engine keys reach only `llm_ar` stages.
+                      own. In the native runtime, the pipeline-wide engine keys reach
+                      `llm_ar` stages, and this and `quantization` also reach `diffusers`
+                      ones.
                   quantization:
                     type: string
                     description: The quantization method of every stage that does
@@ -989,9 +1002,10 @@ spec:
               rule: '!has(self.pipeline) || !has(self.runtime) || self.runtime !=
                 ''native'''
             - fieldPath: .topology.stages
-              message: name the engine; only llm_ar has a default
+              message: name the engine; llm_generation has no default
               rule: '!has(self.topology) || has(self.runtime) && self.runtime == ''vllm-omni''
-                || self.topology.stages.all(s, s.execution_type == ''llm_ar'' || has(s.engine))'
+                || self.topology.stages.all(s, s.execution_type != ''llm_generation''
+                || has(s.engine))'
             - fieldPath: .deploy.stages
               message: every stage_id must be one of spec.topology.stages
               rule: '!has(self.topology) || !has(self.deploy) || !has(self.deploy.stages)

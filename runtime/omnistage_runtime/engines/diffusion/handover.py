@@ -1,0 +1,110 @@
+"""The state between two parts as a chunk: its tensors as they are, and the rest as JSON. Nothing is pickled.
+
+A value is a scalar, or a pair of its kind and its content. A tensor that samples share is sent once.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from omnistage_api import Json
+from omnistage_runtime import tensors
+from omnistage_runtime.chunks import Chunk, Tensors
+from omnistage_runtime.engines.diffusion.family import Family, State
+
+_SEQUENCES = {"list": list, "tuple": tuple}
+
+
+def pack(states: Sequence[State], dtype: Any, meta: Json) -> Chunk:
+    """`dtype` is the one that the sender computes in."""
+    packer = _Packer()
+    packed = [{name: packer.pack(value, name) for name, value in state.items()} for state in states]
+    return Chunk(tensors=packer.tensors, meta=meta | {"states": packed, "dtype": _name(dtype)})
+
+
+def unpack(chunk: Chunk, family: Family, device: Any, dtype: Any) -> list[State]:
+    """What was in the sender's dtype arrives in this one, so that each part may have its own."""
+    unpacker = _Unpacker(chunk, family, dtype)
+    return [
+        {name: unpacker.unpack(value, "cpu" if name in family.on_host else device) for name, value in each}
+        for each in map(dict.items, chunk.meta["states"])
+    ]
+
+
+def _name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+class _Packer:
+    def __init__(self) -> None:
+        self.tensors: Tensors = {}
+        self._keys: dict[int, str] = {}
+
+    def pack(self, value: Any, name: str) -> Any:
+        match value:
+            case np.generic():
+                return value.item()
+            case None | bool() | int() | float() | str():
+                return value
+            case list() | tuple():
+                return "list" if isinstance(value, list) else "tuple", [self.pack(v, name) for v in value]
+            case dict():
+                return "dict", [self.pack(pair, name) for pair in value.items()]
+            case torch.Tensor():
+                return "tensor", self._keep(value, value)
+            case np.ndarray():
+                return "array", self._keep(value, value)
+            case Image.Image():
+                return "image", self._keep(value, value)
+            case torch.Generator():
+                return "generator", self._keep(value, value.get_state())
+            case torch.dtype():
+                return "dtype", _name(value)
+        if not dataclasses.is_dataclass(value):
+            raise TypeError(f"{name} holds a {type(value).__name__}, which cannot pass between stages")
+        return type(value).__name__, self.pack(vars(value), name)
+
+    def _keep(self, owner: object, content: Any) -> str:
+        if id(owner) not in self._keys:
+            self._keys[id(owner)] = key = str(len(self.tensors))
+            self.tensors[key] = tensors.to_numpy(content)
+        return self._keys[id(owner)]
+
+
+class _Unpacker:
+    def __init__(self, chunk: Chunk, family: Family, dtype: Any) -> None:
+        self._arrays, self._casts = chunk.tensors, {chunk.meta["dtype"]: dtype}
+        self._records = {kind.__name__: kind for kind in family.records}
+        self._loaded: dict[tuple[str, Any], Any] = {}
+
+    def unpack(self, packed: Any, device: Any) -> Any:
+        match packed:
+            case ("list" | "tuple") as kind, items:
+                return _SEQUENCES[kind](self.unpack(item, device) for item in items)
+            case "dict", pairs:
+                return dict(self.unpack(pair, device) for pair in pairs)
+            case "tensor", key:
+                return self._tensor(key, device)
+            case "array", key:
+                return self._arrays[key].copy()
+            case "image", key:
+                return Image.fromarray(self._arrays[key].copy())
+            case "generator", key:
+                return torch.Generator().set_state(tensors.to_torch(self._arrays[key]))
+            case "dtype", name:
+                return self._casts.get(name) or getattr(torch, name)
+            case kind, fields:
+                record: object = object.__new__(self._records[kind])
+                vars(record).update(self.unpack(fields, device))
+                return record
+        return packed
+
+    def _tensor(self, key: str, device: Any) -> Any:
+        if (key, device) not in self._loaded:
+            tensor = tensors.to_torch(self._arrays[key], device)
+            self._loaded[key, device] = tensor.to(self._casts.get(_name(tensor.dtype), tensor.dtype))
+        return self._loaded[key, device]

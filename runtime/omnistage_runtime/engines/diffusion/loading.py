@@ -1,0 +1,74 @@
+"""Reads a diffusion stage's settings, and loads its parts of the model."""
+
+from typing import Any, Literal
+
+import diffusers
+import torch
+import transformers
+from pydantic import BaseModel, Field
+
+from omnistage_api import diffusion
+from omnistage_runtime.engines import arguments
+from omnistage_runtime.engines.base import Context
+from omnistage_runtime.engines.diffusion import modular, requests, whole
+from omnistage_runtime.engines.diffusion.checkpoint import Checkpoint
+from omnistage_runtime.engines.diffusion.model import Model, Order
+from omnistage_runtime.errors import RequestError, StartError
+
+_BATCH = 4
+
+
+class _Arguments(BaseModel, extra="forbid", strict=True):
+    dtype: Literal["auto", "bfloat16", "float16", "float32"] = "auto"
+    workflows: list[str] = []
+    max_num_seqs: int | None = Field(None, ge=1, le=256)
+    max_pixels: int = Field(2048 * 2048, ge=1)
+    num_threads: int | None = Field(None, ge=1)
+
+
+def load(context: Context) -> tuple[Model, Order, int]:
+    """Also gives the most samples that may be under way at once."""
+    given = context.settings.engine_args
+    # `plan` has let only those parallel settings through that ask for nothing.
+    args = arguments.parse(_Arguments, {key: given[key] for key in given.keys() - diffusion.PARALLEL_KEYS})
+    device = _device(context.settings.platform)
+    usual = torch.float32 if device.type == "cpu" else torch.bfloat16
+    dtype = usual if args.dtype == "auto" else getattr(torch, args.dtype)
+    if args.num_threads:
+        torch.set_num_threads(args.num_threads)
+    order = Order(context.stage.own_parts, args.workflows, device, dtype, args.max_pixels)
+    model = _model(context, order)
+    if "encoder" in order.parts:
+        _check_defaults(model, context)
+    batches = "denoiser" in order.parts and model.family.rows
+    if not batches and (args.max_num_seqs or 1) > 1:
+        cause = "this model has no batches" if "denoiser" in order.parts else "only a denoiser has batches"
+        raise StartError(f"max_num_seqs is {args.max_num_seqs}, but {cause}; use num_replicas.")
+    return model, order, args.max_num_seqs or (_BATCH if batches else 1)
+
+
+def _device(platform: str) -> Any:
+    if platform == "cpu":
+        return torch.device("cpu")
+    if (device := torch.accelerator.current_accelerator(check_available=True)) is None:
+        raise StartError(f"PyTorch finds no {platform} device; check the image, or set devices: cpu.")
+    return device
+
+
+def _model(context: Context, order: Order) -> Model:
+    checkpoint = Checkpoint(context)
+    context.report(f"loading the {' and '.join(order.parts)} of {checkpoint.name}")
+    for library in (diffusers, transformers):
+        library.utils.logging.disable_progress_bar()
+    try:
+        pipeline = modular.pipeline_of(checkpoint)
+        return modular.Modular(pipeline, checkpoint, order) if pipeline else whole.Whole(checkpoint, order)
+    except (OSError, ValueError) as error:
+        raise StartError(f"The model {checkpoint.name} cannot be loaded: {str(error)[:500]}") from error
+
+
+def _check_defaults(model: Model, context: Context) -> None:
+    try:
+        requests.admit(model, context, {})
+    except RequestError as error:
+        raise StartError(f"In default_sampling_params or sampling_constraints: {error}") from None

@@ -1,0 +1,84 @@
+"""Settles a request, once, in the stage that has the encoder. Later parts are told the outcome."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from omnistage_api import Json
+from omnistage_runtime import warmup
+from omnistage_runtime.chunks import Chunk, Tensors
+from omnistage_runtime.engines.base import Context
+from omnistage_runtime.engines.diffusion.model import Model
+from omnistage_runtime.engines.diffusion.settings import Settings, refusal
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.media import files
+from omnistage_runtime.prompts import DiffusionPrompt
+
+
+class Request(NamedTuple):
+    workflow: str
+    settings: Settings
+    revised: bool = False
+    """Whether its prompt is not the client's own."""
+
+    def meta(self) -> Json:
+        settings = self.settings.model_dump(mode="json", exclude_none=True)
+        return {"workflow": self.workflow, "settings": settings, "revised": self.revised}
+
+
+def received(model: Model, context: Context, meta: Json) -> Request:
+    if (workflow := meta["workflow"]) not in model.workflows:
+        raise RequestError(f"The stage {context.stage.model_stage} does not list the workflow {workflow}.")
+    return Request(workflow, model.family.settings.of(meta["settings"]), meta["revised"])
+
+
+def admit(model: Model, context: Context, params: Json) -> Settings:
+    """Refuses what no workflow can honour. The files, which choose one, have not yet come."""
+    settings = _settings(model, context, params)
+    model.family.check(settings, (), {name for each in model.workflows for name in model.takes(each)})
+    return settings
+
+
+def settle(model: Model, context: Context, params: Json, chunks: Sequence[Chunk]) -> Request:
+    given = [chunk for chunk in chunks if files.is_file(chunk)]
+    written = _written(context, [chunk for chunk in chunks if not files.is_file(chunk)])
+    settings = _settings(model, context, params, written)
+    workflow = _workflow(model, given, settings)
+    if not warmup.is_running():
+        model.family.check(settings, given, model.takes(workflow))
+    if unknown := conditioning(chunks).keys() - {*model.takes(workflow)}:
+        raise RequestError(f"The prompt's tensor {min(unknown)} is not an input of this pipeline.", 500)
+    return Request(workflow, settings, settings.prompt != params.get("prompt", ""))
+
+
+def conditioning(chunks: Sequence[Chunk]) -> Tensors:
+    """The tensors that a prompt builder gives the pipeline."""
+    built = [each for each in chunks if isinstance(each, DiffusionPrompt) and not files.is_file(each)]
+    return {name: tensor for prompt in built for name, tensor in prompt.tensors.items()}
+
+
+def _settings(model: Model, context: Context, *asked: Json) -> Settings:
+    defaults, constraints = context.settings.default_sampling_params, context.stage.sampling_constraints
+    return model.family.settings.of(defaults, *asked, constraints)
+
+
+def _written(context: Context, chunks: Sequence[Chunk]) -> Json:
+    """What a feeder or a prompt builder has made of the request."""
+    written: Json = {}
+    if text := "".join(chunk.text for chunk in chunks).strip():
+        written["prompt"] = text
+    elif context.stage.input_sources and not (context.stage.custom_process_input_func or warmup.is_running()):
+        raise RequestError("The stage that rewrites the prompt gave no text.", 500)
+    for chunk in chunks:
+        if isinstance(chunk, DiffusionPrompt):
+            written |= {"negative_prompt": chunk.negative_text} | chunk.settings
+    return written
+
+
+def _workflow(model: Model, given: Sequence[Chunk], settings: Settings) -> str:
+    triggers = model.family.triggers(given, settings)
+    if found := [name for name, each in model.workflows.items() if each == triggers]:
+        return found[0]
+    takes = ", or ".join(" and ".join(["a prompt", *sorted(each)]) for each in model.workflows.values())
+    masks = [file for file in given if file.meta["role"] == "mask"]
+    param = (masks or given)[0].meta["param"] if given else "image"
+    raise refusal(param, f"This pipeline takes {takes}.")

@@ -1,0 +1,54 @@
+"""What a request may ask of a diffusion model. Whether one model can honour it is for its family to say."""
+
+from typing import Self
+
+from pydantic import BaseModel, Field, ValidationError
+
+from omnistage_api import Json
+from omnistage_runtime.errors import RequestError
+
+MAX_SIDE = 4096
+
+
+class Settings(BaseModel, extra="forbid", frozen=True, strict=True, allow_inf_nan=False):
+    """What is None is left to the model."""
+
+    prompt: str = ""
+    negative_prompt: str | None = None
+    n: int = Field(1, ge=1, le=10)
+    seed: int = Field(0, ge=-(2**63), lt=2**64)
+    width: int | None = Field(None, ge=1, le=MAX_SIDE)
+    height: int | None = Field(None, ge=1, le=MAX_SIDE)
+    num_inference_steps: int | None = Field(None, ge=1, le=200)
+    guidance_scale: float | None = Field(None, ge=0, le=100)
+    true_cfg_scale: float | None = Field(None, ge=0, le=100)
+    strength: float | None = Field(None, gt=0, le=1)
+    flow_shift: float | None = Field(None, gt=0, le=100)
+    seconds: float | None = Field(None, gt=0)
+    num_frames: int | None = Field(None, ge=1)
+    fps: float | None = Field(None, gt=0, le=240)
+    generate_sound: bool | None = None
+
+    @classmethod
+    def of(cls, *layers: Json) -> Self:
+        """Each layer beats those before it, and its own fields beat those in its `extra`."""
+        given: Json = {}
+        for layer in layers:
+            flat = (layer.get("extra") or {}) | layer
+            given |= {name: value for name, value in flat.items() if name != "extra" and value is not None}
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            first = error.errors()[0]
+            name = str(first["loc"][0])[:100]
+            if first["type"] == "extra_forbidden":
+                raise unsupported(name) from None
+            raise refusal(name, f"{name}: {first['msg']}.") from None
+
+
+def refusal(name: str, message: str) -> RequestError:
+    return RequestError(message, param="size" if name in ("width", "height") else name)
+
+
+def unsupported(name: str) -> RequestError:
+    return refusal(name, f"This model cannot honour {name} in such a request; remove it.")

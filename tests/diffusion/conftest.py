@@ -1,0 +1,3 @@
+from tests.runtime.conftest import membership, serve
+
+__all__ = ["membership", "serve"]

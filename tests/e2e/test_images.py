@@ -1,0 +1,51 @@
+"""deploy/image.yaml on tiny random weights: three pods give the pixels of diffusers in one process."""
+
+import pytest
+
+from tests.diffusion import support
+from tests.e2e import tiny
+
+pytestmark = pytest.mark.nodes
+
+
+def manifest():
+    """No device is behind the sandbox's accelerators, so the stages ask for none."""
+    whole = support.shipped("image")
+    spec = whole["spec"]
+    del spec["stages"]
+    volume = {"name": "model", "hostPath": {"path": spec["model"]}}
+    stage = {"name": "stage", "volumeMounts": [{"name": "model", "mountPath": "/model", "readOnly": True}]}
+    spec |= {
+        "model": "/model",
+        "placement": {"strategy": "Spread"},
+        "podTemplate": {"spec": {"volumes": [volume], "containers": [stage]}},
+        "stageOverrides": {str(stage_id): {"devices": "cpu", "num_threads": 1} for stage_id in range(3)},
+    }
+    return whole
+
+
+def in_one_process():
+    """On one thread, like the stages: the number of threads changes the order of sums."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return support.plain("klein", num_inference_steps=4)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def test_three_pods_give_the_pixels_of_one_process(space):
+    space.apply(manifest())
+    expected = in_one_process()
+    space.patience = 900
+    space.condition("Ready", "Serving", "image")
+    assert space.by_stage("image").keys() == {*support.SPLIT}
+
+    with tiny.connected(space, "image") as client:
+        seed = {"seed": support.ASKED["seed"]}
+        answer = client.images.generate(
+            model="image", prompt=support.ASKED["prompt"], size="96x64", extra_body=seed
+        )
+    assert support.distance(support.pixels(answer.data[0]), expected) == 0
