@@ -1,10 +1,11 @@
 """From EndpointSlices to stage replicas."""
 
+from omnistage_operator import names
 from omnistage_runtime.gateway import discovery
 
 
 def found(*slices):
-    return sorted((stage_id, *address, ready) for stage_id, address, ready in discovery.endpoints(slices))
+    return sorted((each.stage_id, *each.address, each.ready) for each in discovery.endpoints(slices, "r1"))
 
 
 def pod(address, **conditions):
@@ -34,6 +35,12 @@ def test_a_stopping_pod_is_listed_as_not_ready_and_an_unknown_one_as_ready():
 
 def test_the_empty_slice_of_a_service_with_no_pods_gives_nothing():
     assert found({"ports": None, "endpoints": None}, {"ports": [{"name": "link-0", "port": 9000}]}) == []
+
+
+def test_a_pod_of_another_revision_is_marked():
+    piece = {"ports": [{"name": "link-0", "port": 9000}], "endpoints": [pod("10.0.0.1")]}
+    slices = [piece | {"metadata": {"labels": {names.REVISION: revision}}} for revision in ("r0", "r1")]
+    assert [each.revision for each in discovery.endpoints(slices, "r1")] == ["r0", None]
 
 
 def test_other_ports_are_passed_over():

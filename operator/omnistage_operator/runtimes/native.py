@@ -54,7 +54,8 @@ class Native:
         options = revision.pipeline.spec.gateway
         playground = ["--playground"] if options.playground else []
         hosts = [f"--media-host={host}" for host in options.media_hosts]
-        return [f"--service={revision.name(revision.id)}", *playground, *hosts]
+        peers = names.selector(names.labels(revision.pipeline.metadata.name) | {names.COMPONENT: "stage"})
+        return [f"--service={revision.name(revision.id)}", f"--peers={peers}", *playground, *hosts]
 
     def changes(self, spec: PipelineSpec, groups: Groups) -> list[str]:
         return []

@@ -84,11 +84,12 @@ class Draining(_Message, frozen=True):
 
 
 class Inquiry(_Message, frozen=True):
-    """From a feeder, once on a link: its processors need a `Profile`."""
+    """Asks for a `Profile`, once on a link: a feeder's processors need it, and so does a gateway."""
 
 
 class Profile(_Message, frozen=True):
     model_config: Json
+    voices: list[str] = []
 
 
 class MakeVideo(_Message, frozen=True):

@@ -1,5 +1,6 @@
 """One replica of a stage, as those who send it requests see it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -25,6 +26,8 @@ class Replica:
     link: Link | None = None
     """Set while the replica takes new requests. Those under way keep the link that they started on."""
     requests: dict[messages.Ticket, Listener] = field(default_factory=dict)
+    profile: messages.Profile | None = None
+    """Its answer to an `Inquiry` on the present link."""
     last_job: float = 0
     """When it was last given a video job, which is not among `requests`."""
 
@@ -33,16 +36,19 @@ class Replica:
         self.link = await endpoints.dial(self.address, membership, self.stage_id, _CONNECTOR)
         return self.link
 
-    async def read(self, link: Link) -> None:
+    async def read(self, link: Link, on_profile: Callable[[], object] = lambda: None) -> None:
         """Pass each frame to its request, until the link closes."""
         try:
             async for frame in link.receive():
                 match frame.message:
                     case messages.Draining():
                         self.link = None
+                    case messages.Profile() as profile:
+                        self.profile = profile
+                        on_profile()
                     case object(ticket=ticket) if ticket in self.requests:
                         self.requests[ticket].deliver(link, frame)
         finally:
-            self.link = None
+            self.link = self.profile = None
             for listener in list(self.requests.values()):
                 listener.lose(self.stage_id)

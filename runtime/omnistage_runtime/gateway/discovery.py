@@ -15,7 +15,7 @@ from pathlib import Path
 import aiohttp
 import yarl
 
-from omnistage_api import Json, wiring
+from omnistage_api import GROUP, Json, wiring
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.errors import StartError
 from omnistage_runtime.gateway.replicas import Endpoint
@@ -23,22 +23,25 @@ from omnistage_runtime.gateway.replicas import Endpoint
 logger = logging.getLogger(__name__)
 
 SERVICE_LABEL = "kubernetes.io/service-name"
+REVISION_LABEL = f"{GROUP}/revision"
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _WATCH_SECONDS = 120
 _RETRY_SECONDS = 1
 
 
-def endpoints(slices: Iterable[Json]) -> Iterator[Endpoint]:
+def endpoints(slices: Iterable[Json], own_revision: str) -> Iterator[Endpoint]:
     """The stage behind each address, known from the name of its port."""
     for piece in slices:
+        revision = piece.get("metadata", {}).get("labels", {}).get(REVISION_LABEL)
+        other = None if revision == own_revision else revision
         for port in piece.get("ports") or []:
             if not port.get("name", "").startswith(wiring.LINK_PORT_PREFIX):
                 continue
             stage_id = int(port["name"].removeprefix(wiring.LINK_PORT_PREFIX))
             for entry in piece.get("endpoints") or []:
                 ready = entry.get("conditions", {}).get("ready", True)
-                yield Endpoint(stage_id, Address(entry["addresses"][0], port["port"]), ready)
+                yield Endpoint(stage_id, Address(entry["addresses"][0], port["port"]), ready, other)
 
 
 class Watcher:

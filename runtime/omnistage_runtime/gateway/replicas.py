@@ -60,7 +60,8 @@ class Replicas:
         return [
             replica
             for replica, _ in self._known.values()
-            if replica.stage_id == stage_id and replica.ready and replica.link and not replica.link.closed
+            if replica.stage_id == stage_id and replica.ready and replica.profile
+            if replica.link and not replica.link.closed
         ]
 
     def counts(self) -> dict[str, int]:
@@ -103,6 +104,6 @@ class Replicas:
                     )
             else:
                 complaint = ""
-                self._note_completion()
-                await replica.read(link)
+                link.send(messages.Inquiry())
+                await replica.read(link, self._note_completion)
             await asyncio.sleep(_REDIAL_SECONDS)

@@ -56,7 +56,7 @@ async def serve_until_cancelled(
 def run_in_pod(config: Path, revision: str, service: str, peers: str | None, options: Options) -> None:
     """Serve the stages or cells behind a headless Service until SIGTERM.
 
-    `peers` selects the EndpointSlices of every revision, whose cells may hold jobs that clients ask about.
+    `peers` selects the EndpointSlices of every revision, whose pods may hold jobs that clients ask about.
     """
     graph = wiring.Graph.model_validate_json((config / wiring.GRAPH_FILE).read_bytes())
     # A proxied stream takes two descriptors, and some container runtimes start a process with 1,024.
@@ -65,7 +65,7 @@ def run_in_pod(config: Path, revision: str, service: str, peers: str | None, opt
     own = f"{discovery.SERVICE_LABEL}={service}"
     if graph.runtime == "native":
         membership = handshake.Membership(revision, config / wiring.TOKEN_FILE)
-        uvloop.run(_serve_stages(graph, options, membership, discovery.Watcher(own)))
+        uvloop.run(_serve_stages(graph, options, membership, discovery.Watcher(peers or own)))
     else:
         asyncio.run(_serve_cells(graph, service, discovery.Watcher(peers or own)))
 
@@ -77,7 +77,7 @@ async def _serve_stages(
     async with replicas.connecting():
         await _until_sigterm(
             serve_until_cancelled(replicas, options, listener, wiring.DRAIN_SECONDS),
-            watcher.follow(lambda slices: replicas.update(discovery.endpoints(slices))),
+            watcher.follow(lambda slices: replicas.update(discovery.endpoints(slices, membership.revision))),
         )
 
 

@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections.abc import AsyncGenerator, Sequence
 
-from omnistage_runtime import processors, warmup
+from omnistage_runtime import abilities, processors, warmup
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import flow, messages
 from omnistage_runtime.connectors.link import Link
@@ -34,6 +34,7 @@ class Job:
         active, seconds = metrics.ACTIVE.labels(self._name), metrics.SECONDS.labels(self._name)
         try:
             with warmup.serving(self.ticket.request), active.track_inprogress(), seconds.time():
+                abilities.check(params, engine.abilities, self._name)
                 engine.admit(params)
                 with engine.hold(params):
                     await self._serve()
@@ -42,7 +43,7 @@ class Job:
             outcome = "aborted"
             raise
         except Exception as error:
-            self.gateway.send(failure(self.ticket, self._describe(error)))
+            self.gateway.send(failure(self.ticket, describe(error, self.ticket.request, self._name)))
         finally:
             metrics.ENDED.labels(self._name, outcome).inc()
 
@@ -108,14 +109,16 @@ class Job:
         own, tokenizer = self._loaded.model, self._loaded.engine.tokenizer
         return processors.Context(self.ticket.request, self._request.params, own, target, tokenizer)
 
-    def _describe(self, error: Exception) -> RequestError:
-        while isinstance(error, ExceptionGroup):
-            error = error.exceptions[0]
-        if isinstance(error, RequestError):
-            return error
-        logger.error("Request %s failed", self.ticket.request, exc_info=error)
-        message = f"The stage {self._name} failed with {type(error).__name__}; its log has the details."
-        return RequestError(message, 500, code="stage_failed")
+
+def describe(error: Exception, request: str, stage: str) -> RequestError:
+    """What the client is told of a failure. One that was not worded for it is logged."""
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, RequestError):
+        return error
+    logger.error("Request %s failed", request, exc_info=error)
+    message = f"The stage {stage} failed with {type(error).__name__}; its log has the details."
+    return RequestError(message, 500, code="stage_failed")
 
 
 def failure(ticket: messages.Ticket, error: RequestError) -> messages.Failed:

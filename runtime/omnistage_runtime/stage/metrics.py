@@ -5,6 +5,7 @@ from prometheus_client import Counter, Gauge, Histogram
 ACTIVE = Gauge("omnistage_stage_requests_active", "Requests that the stage is working on.", ["stage"])
 ENDED = Counter("omnistage_stage_requests", "Requests by how they ended here.", ["stage", "outcome"])
 CHUNKS = Counter("omnistage_stage_chunks", "Chunks that the stage has produced.", ["stage"])
+VIDEO_BYTES = Gauge("omnistage_stage_video_bytes", "Disk that finished videos take.", ["stage"])
 SECONDS = Histogram(
     "omnistage_stage_request_seconds",
     "Time from a request's announcement to its end here, waiting for input included.",

@@ -1,9 +1,11 @@
-"""Accepts links, and keeps the table of a stage's jobs. Only an announcement can add to that table."""
+"""Accepts links, and keeps the table of a stage's jobs. Only an announcement or an errand adds to it."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from pathlib import Path
 
+from omnistage_api import routes
 from omnistage_runtime import warmup
 from omnistage_runtime.connectors import endpoints, handshake, messages
 from omnistage_runtime.connectors.frames import Frame
@@ -13,6 +15,9 @@ from omnistage_runtime.stage import jobs
 from omnistage_runtime.stage.jobs import Job
 from omnistage_runtime.stage.loading import Loaded
 from omnistage_runtime.stage.targets import Targets
+from omnistage_runtime.stage.videos import shelf
+from omnistage_runtime.stage.videos.errands import Errand
+from omnistage_runtime.stage.videos.studio import Studio
 
 # Time for gateways to hear that the stage is draining, and for announcements under way to arrive.
 _LINGER_SECONDS = 0.2
@@ -21,10 +26,14 @@ _LINGER_SECONDS = 0.2
 class Server:
     port: int
 
-    def __init__(self, loaded: Loaded, membership: handshake.Membership, tasks: asyncio.TaskGroup) -> None:
+    def __init__(
+        self, loaded: Loaded, membership: handshake.Membership, tasks: asyncio.TaskGroup, videos: Path | None
+    ) -> None:
+        """`videos` is a folder, for a stage that owns video jobs."""
         self._loaded, self._tasks = loaded, tasks
         self._targets = Targets(loaded.graph, loaded.stage.stage_id, membership, tasks)
-        self._jobs: dict[str, tuple[Job, asyncio.Task[None]]] = {}
+        self._studio = Studio(loaded, membership, tasks, videos) if videos else None
+        self._jobs: dict[str, tuple[Job | Errand, asyncio.Task[None]]] = {}
         self._links: set[Link] = set()
         self._draining = False
 
@@ -35,21 +44,27 @@ class Server:
         self._tasks.create_task(self._read(link))
 
     async def drain(self, seconds: float) -> None:
-        """Ask for no new work, and wait for the jobs under way."""
+        """Ask for no new work, and wait for the jobs under way, and for clients to fetch their videos."""
         self._draining = True
         for link in self._links:
             link.send(messages.Draining())
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await asyncio.sleep(_LINGER_SECONDS)
-                while self._jobs:
-                    await asyncio.wait([task for _, task in self._jobs.values()])
+                was_needed = False
+                while (needed := self._is_needed()) or was_needed:
+                    was_needed = needed
                     await asyncio.sleep(_LINGER_SECONDS)
 
     def close(self) -> None:
         self._targets.close()
+        if self._studio:
+            self._studio.close()
         for link in self._links:
             link.close()
+
+    def _is_needed(self) -> bool:
+        return bool(self._jobs or (self._studio and self._studio.is_awaited()))
 
     async def _read(self, link: Link) -> None:
         try:
@@ -66,14 +81,19 @@ class Server:
         match frame.message:
             case messages.Announce() as announcement:
                 self._start(link, announcement)
+            case messages.MakeVideo() | messages.ListVideos() | messages.AskVideo() as errand:
+                if self._studio:
+                    self._run(Errand(errand, link, self._studio))
+                else:
+                    link.send(jobs.failure(errand.ticket, RequestError("This stage has no videos.", 404)))
             case messages.Inquiry():
-                link.send(messages.Profile(self._loaded.model.config))
+                link.send(messages.Profile(self._loaded.model.config, [*self._loaded.engine.voice_names]))
             case messages.Data(ticket) | messages.End(ticket) if found := self._find(ticket):
                 found[0].inbox.deliver(link, frame)
             case messages.Abort(ticket) if found := self._find(ticket):
                 found[1].cancel()
 
-    def _find(self, ticket: messages.Ticket) -> tuple[Job, asyncio.Task[None]] | None:
+    def _find(self, ticket: messages.Ticket) -> tuple[Job | Errand, asyncio.Task[None]] | None:
         found = self._jobs.get(ticket.request)
         return found if found and found[0].ticket == ticket else None
 
@@ -87,12 +107,14 @@ class Server:
             if earlier.ticket.attempt >= attempt:
                 return
             task.cancel()
-        job = Job(announcement, gateway, self._loaded, self._targets)
+        self._run(Job(announcement, gateway, self._loaded, self._targets))
+
+    def _run(self, job: Job | Errand) -> None:
         task = self._tasks.create_task(job.run())
-        self._jobs[request] = job, task
+        self._jobs[job.ticket.request] = job, task
         task.add_done_callback(lambda _: self._forget(job))
 
-    def _forget(self, job: Job) -> None:
+    def _forget(self, job: Job | Errand) -> None:
         if self._find(job.ticket):
             del self._jobs[job.ticket.request]
 
@@ -104,8 +126,10 @@ async def serving(
     """Serve until the block ends. Jobs that are still open then are aborted."""
     stage = loaded.stage
     incoming = [stage.connector(source) for source in stage.input_sources]
-    async with asyncio.TaskGroup() as tasks:
-        server = Server(loaded, membership, tasks)
+    owns_videos = stage.stage_id in routes.find(loaded.graph.stages).videos[-1:]
+    async with contextlib.AsyncExitStack() as stack:
+        videos = stack.enter_context(shelf.folder()) if owns_videos else None
+        server = Server(loaded, membership, await stack.enter_async_context(asyncio.TaskGroup()), videos)
         async with endpoints.listening(address, membership, stage.stage_id, incoming, server.accept) as port:
             server.port = port
             try:

@@ -1,0 +1,91 @@
+"""Ids that say which replica holds a video, and the calls to it, so that no gateway need keep anything.
+
+An id ends in a digest of its owner's address. That is only ever looked up among the replicas that discovery
+has found, so an id cannot make the gateway dial anything else. Each errand has a link of its own, because
+an owner may be draining, or of another revision, and the gateway keeps no link to those.
+"""
+
+import asyncio
+import contextlib
+import dataclasses
+import hashlib
+import re
+import secrets
+import time
+import uuid
+from collections.abc import AsyncGenerator, Sequence
+
+from omnistage_api import Json
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.connectors import flow, messages
+from omnistage_runtime.connectors.link import Link
+from omnistage_runtime.dispatch import attempts
+from omnistage_runtime.dispatch.replica import Replica
+from omnistage_runtime.errors import RequestError, UnavailableError
+from omnistage_runtime.gateway.replicas import Endpoint, Replicas
+
+ID_PATTERN = r"^video_[0-9a-f]{32}\.[0-9a-f]{12}$"
+
+
+def new_id(owner: messages.Address) -> str:
+    """Ids sort by age, which orders the list across owners."""
+    return f"video_{time.time_ns():016x}{secrets.token_hex(8)}.{_name(owner)}"
+
+
+def new_ticket() -> messages.Ticket:
+    return messages.Ticket(uuid.uuid4().hex, 1)
+
+
+def find(video_id: str, replicas: Replicas) -> Endpoint:
+    if not re.fullmatch(ID_PATTERN, video_id):
+        raise RequestError(f"{video_id!r} is not an id that this pipeline gave out.", 404, code="not_found")
+    for endpoint in replicas.listed:
+        if video_id.endswith(_name(endpoint.address)):
+            return endpoint
+    if not replicas.complete.is_set():
+        raise UnavailableError("The gateway has not found every stage yet. Try again shortly.")
+    raise RequestError("The replica that held this video is gone. Create it anew.", 410, code="stage_gone")
+
+
+async def ask(
+    owner: Endpoint, replicas: Replicas, errand: messages.Errand, files: Sequence[Chunk] = ()
+) -> AsyncGenerator[Chunk, None]:
+    """The owner's answer. Closing this early aborts the errand."""
+    link, inbox = await _dial(owner, replicas), flow.Inbox(errand.ticket, [owner.stage_id], idle_seconds=None)
+    reading = asyncio.create_task(_read(link, inbox))
+    try:
+        link.send(errand)
+        attempts.give(link, errand.ticket, files)
+        async for _, chunk in inbox.chunks():
+            yield chunk
+    finally:
+        link.close()
+        await reading
+
+
+async def objects(answer: AsyncGenerator[Chunk, None]) -> list[Json]:
+    async with contextlib.aclosing(answer):
+        return [chunk.meta async for chunk in answer]
+
+
+def _name(address: messages.Address) -> str:
+    return hashlib.sha256(f"{address.host} {address.port}".encode()).hexdigest()[:12]
+
+
+async def _dial(owner: Endpoint, replicas: Replicas) -> Link:
+    own = replicas.membership
+    membership = dataclasses.replace(own, revision=owner.revision or own.revision)
+    try:
+        return await Replica(owner.stage_id, owner.address).dial(membership)
+    except OSError:
+        raise UnavailableError("A replica that holds videos cannot be reached. Try again shortly.") from None
+
+
+async def _read(link: Link, inbox: flow.Inbox) -> None:
+    async for frame in link.receive():
+        match frame.message:
+            case messages.Failed(_, message, status, param, code, retry_after):
+                inbox.fail(RequestError(message, status, param, code, retry_after))
+            case _:
+                inbox.deliver(link, frame)
+    inbox.fail(UnavailableError("The replica that holds the video went away."))
