@@ -119,20 +119,28 @@ def _add_batch_arguments(parser: argparse.ArgumentParser) -> None:
         "--batch-size", metavar="N", type=_count, default=4, help="prompts in progress at once (default: 4)"
     )
     parser.add_argument(
-        "--task", help="chat, spoken-chat, speech or transcription (default: the first that fits)"
+        "--task",
+        help="chat, spoken-chat, speech, transcription, image, edit or video (default: the first that fits)",
     )
     existing = parser.add_mutually_exclusive_group()
     existing.add_argument("--resume", action="store_true", help="skip the prompts whose outputs exist")
     existing.add_argument("--overwrite", action="store_true", help="replace the outputs that exist")
     settings = parser.add_argument_group("settings for every prompt")
     settings.add_argument("--voice")
-    settings.add_argument("--format", help="wav (the default), mp3, flac, opus, aac or pcm")
+    settings.add_argument(
+        "--format", help="wav (the default), mp3, flac, opus, aac or pcm; png (the default), jpeg or webp"
+    )
     settings.add_argument("--speed", type=float)
     settings.add_argument("--language")
     settings.add_argument("--system", metavar="TEXT", help="a chat's system message")
     settings.add_argument("--max-tokens", metavar="N", type=_count)
     settings.add_argument("--temperature", type=float)
     settings.add_argument("--seed", type=int)
+    settings.add_argument("--size", metavar="WxH")
+    settings.add_argument("--seconds", metavar="N", type=_count)
+    settings.add_argument(
+        "--reference", metavar="FILE", action="append", help="an image to edit, or a file that guides a video"
+    )
     settings.add_argument(
         "--set", metavar="FIELD=VALUE", action="append", default=[], help="any other field of the request"
     )

@@ -173,7 +173,7 @@ def test_sound_files_beside_the_prompts_are_transcribed(doubles, capsys):
     assert written() == {"0001.txt": b"0.5 seconds\n", "0002.txt": b"0.2 seconds\n"}
     assert (
         doubles.engine("ear").admitted
-        == [{"language": "de", "prompt": "", "sampling": {"temperature": 0.5}}] * 2
+        == [{"language": "de", "prompt": "", "sampling": {"temperature": 0.5}, "piecewise": True}] * 2
     )
     assert list(rows(capsys.readouterr().out)) == ["ear", "whole request"]
 
@@ -276,7 +276,7 @@ async def test_a_refusal_is_retried_when_the_server_says(cell, refusals, waits, 
         ("orpheus", ["speech"]),
         ("qwen3-tts", ["speech"]),
         ("qwen3-omni", ["chat", "spoken-chat"]),
-        ("minimax-h3", []),
+        ("minimax-h3", ["video"]),
     ],
 )
 def test_the_tasks_follow_from_the_pipeline(name, offered):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import io
 import json
+import mimetypes
 import re
 from collections.abc import Awaitable, Callable
 
@@ -105,12 +106,15 @@ class Client:
 
 
 def _content(job: Job) -> aiohttp.JsonPayload | aiohttp.FormData:
-    if job.upload is None:
+    if not job.task.form:
         return aiohttp.JsonPayload(job.body)
     form = aiohttp.FormData(
         {key: value if isinstance(value, str) else json.dumps(value) for key, value in job.body.items()}
     )
-    form.add_field("file", io.BytesIO(job.upload.read_bytes()), filename=job.upload.name)
+    for field, path in job.uploads:
+        # vLLM-Omni tells the kinds of reference apart by this.
+        kind = mimetypes.guess_type(path.name)[0]
+        form.add_field(field, io.BytesIO(path.read_bytes()), filename=path.name, content_type=kind)
     return form
 
 

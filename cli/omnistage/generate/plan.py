@@ -13,10 +13,11 @@ from omnistage.failures import INVALID, CommandError
 from omnistage.generate import tasks
 from omnistage.generate.prompts import Prompt
 from omnistage_api import Json, errors
-from omnistage_runtime.gateway import audio
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway import prompting
 
 # Each task spells these in its own way. Any other setting is a field of the request as it stands.
-_SPELLED = {"voice", "system", "format"}
+_SPELLED = {"voice", "system", "format", "reference"}
 _STREAMING = {"stream", "stream_format"}
 
 
@@ -33,7 +34,8 @@ class Job(NamedTuple):
     task: tasks.Task
     ask: tasks.Ask
     body: Json
-    upload: Path | None
+    uploads: list[tuple[str, Path]]
+    """Each with its field."""
     outputs: dict[str, str]
     """A file's name for each thing that the task gives."""
 
@@ -74,18 +76,40 @@ def jobs(name: str, server: Server, source: str, prompts: Sequence[Prompt], sett
         if prompt.is_file and task.takes != tasks.SOUND:
             raise CommandError(f"{place}: names a file, which only transcription takes.", INVALID)
         ask, body = _request(name, server, prompt.text, settings | prompt.settings, place)
-        upload = _sound_file(Path(source).parent / prompt.text, place) if task.takes == tasks.SOUND else None
-        suffixes = {tasks.TEXT: "txt", tasks.SOUND: ask.format}
-        outputs = {kind: f"{number:0{digits}}.{suffixes[kind]}" for kind in task.gives}
-        planned.append(Job(place, task, ask, body, upload, outputs))
+        files = [_readable(path, place) for path in _files(task, Path(source).parent, prompt, settings)]
+        if name == "edit" and not files:
+            raise CommandError(f"{place}: has no image to edit; give it a 'reference'.", INVALID)
+        # vLLM-Omni's name for more than one.
+        field = "input_references" if name == "video" and len(files) > 1 else task.files
+        stem = f"{number:0{digits}}"
+        outputs = {kind: f"{stem}.{'txt' if kind == tasks.TEXT else ask.format}" for kind in task.gives}
+        planned.append(Job(place, task, ask, body, [(field, path) for path in files], outputs))
     return planned
+
+
+def _files(task: tasks.Task, folder: Path, prompt: Prompt, settings: Json) -> list[Path]:
+    """A path in the file of prompts is relative to its folder, and one on the command line is not."""
+    if task.takes == tasks.SOUND:
+        return [folder / prompt.text]
+    if "reference" in prompt.settings:
+        return [folder / path for path in _references(prompt.settings)]
+    return list(map(Path, _references(settings)))
+
+
+def _references(settings: Json) -> list[str]:
+    given = settings.get("reference", [])
+    paths = given if isinstance(given, list) else [given]
+    if not all(isinstance(path, str) and "\0" not in path for path in paths):
+        raise ValueError("'reference' must be a file's path, or a list of them")
+    return paths
 
 
 def _request(name: str, server: Server, text: str, settings: Json, place: str) -> tuple[tasks.Ask, Json]:
     task = tasks.ALL[name]
     try:
         _check_settings(name, settings)
-        ask = tasks.Ask(text, server.native, **{key: settings[key] for key in _SPELLED & settings.keys()})
+        format = settings.get("format", task.formats[0])
+        ask = tasks.Ask(text, server.native, format, settings.get("voice"), settings.get("system"))
         own = (
             {"model": server.model}
             | task.fields(ask)
@@ -106,8 +130,10 @@ def _check_settings(name: str, settings: Json) -> None:
     for key in sorted(settings.keys() & tasks.SETTINGS - tasks.ALL[name].settings):
         others = " or ".join(other for other, task in tasks.ALL.items() if key in task.settings)
         raise ValueError(f"{key!r} does not apply to {name}; it needs --task {others}")
-    if (format := str(settings.get("format", "wav"))) not in audio.FORMATS:
-        raise ValueError(f"there is no format {format!r}; {errors.choices(format, audio.FORMATS)}")
+    formats = tasks.ALL[name].formats
+    if (format := str(settings.get("format", formats[0]))) not in formats:
+        raise ValueError(f"there is no format {format!r}; {errors.choices(format, formats)}")
+    _references(settings)
     try:
         json.dumps(settings, allow_nan=False)
     except ValueError:
@@ -115,9 +141,13 @@ def _check_settings(name: str, settings: Json) -> None:
 
 
 def _check_schema(task: tasks.Task, body: Json) -> None:
-    upload = {"file": fastapi.UploadFile(io.BytesIO())} if task.takes == tasks.SOUND else {}
+    upload = {task.files: fastapi.UploadFile(io.BytesIO())} if task.form else {}
     try:
-        task.schema.model_validate(upload | body)
+        request = task.schema.model_validate(upload | body)
+        if isinstance(request, prompting.Prompting):
+            request.params()
+    except RequestError as error:
+        raise ValueError(error.message) from None
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         field = errors.path(first["loc"]) or first.get("ctx", {}).get("field")
@@ -125,7 +155,7 @@ def _check_schema(task: tasks.Task, body: Json) -> None:
         raise ValueError(f"{field!r}: {cause}") from None
 
 
-def _sound_file(path: Path, place: str) -> Path:
+def _readable(path: Path, place: str) -> Path:
     try:
         path.open("rb").close()
     except OSError as error:

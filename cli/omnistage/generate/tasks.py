@@ -3,25 +3,33 @@
 import base64
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast, get_args
 
 import numpy as np
 from pydantic import BaseModel
 
 from omnistage_api import Json
 from omnistage_runtime import chunks
-from omnistage_runtime.gateway import audio, chat_request, speech, transcriptions
+from omnistage_runtime.gateway import (
+    audio,
+    chat_request,
+    images_request,
+    speech,
+    transcriptions,
+    videos_request,
+)
+from omnistage_runtime.media import encode
 
-TEXT, SOUND = "text", "sound"
+TEXT, SOUND, IMAGE, VIDEO = "text", "sound", "image", "video"
 
 
 class Ask(NamedTuple):
     text: str
     native: bool
     """Whether Omnistage's own runtime answers. vLLM-Omni names some fields differently."""
+    format: str
     voice: str | None = None
     system: str | None = None
-    format: audio.Format = "wav"
 
 
 class Reply(NamedTuple):
@@ -51,6 +59,11 @@ class Task(NamedTuple):
     answer: Callable[[Ask, Reply], Answer]
     schema: type[BaseModel]
     """What the native runtime accepts."""
+    formats: Sequence[str] = tuple(dict.fromkeys(("wav", *audio.FORMATS)))
+    """The default comes first."""
+    form: bool = False
+    files: str = "file"
+    """The form's field for a prompt's files."""
 
 
 def _chat_fields(ask: Ask) -> Json:
@@ -102,6 +115,17 @@ def _transcription_answer(ask: Ask, reply: Reply) -> Answer:
     return Answer({TEXT: _line(body["text"])}, stages=body.get("stage_metrics", []))
 
 
+def _image_answer(ask: Ask, reply: Reply) -> Answer:
+    body = json.loads(reply.body)
+    (image,), usage = body["data"], body.get("usage") or {}
+    tokens = usage.get("input_tokens") or None, usage.get("output_tokens") or None
+    return Answer({IMAGE: base64.b64decode(image["b64_json"])}, *tokens, body.get("stage_metrics", []))
+
+
+def _video_answer(ask: Ask, reply: Reply) -> Answer:
+    return Answer({VIDEO: reply.body}, stages=json.loads(reply.headers.get("X-Stage-Metrics", "[]")))
+
+
 def _voice(ask: Ask) -> Json:
     return {} if ask.voice is None else {"voice": ask.voice}
 
@@ -110,8 +134,8 @@ def _line(text: str) -> bytes:
     return (text.removesuffix("\n") + "\n").encode()
 
 
-def _encode(pcm: bytes, format: audio.Format) -> bytes:
-    encoder = audio.Encoder(format, whole=True)
+def _encode(pcm: bytes, format: str) -> bytes:
+    encoder = audio.Encoder(cast(audio.Format, format), whole=True)
     return encoder.add(chunks.audio(np.frombuffer(pcm, "<i2") / 2**15, audio.OUTPUT_RATE)) + encoder.finish()
 
 
@@ -123,6 +147,16 @@ _CHAT = Task(
     fields=_chat_fields,
     answer=_chat_answer,
     schema=chat_request.ChatRequest,
+)
+_IMAGE = Task(
+    path="images/generations",
+    takes=TEXT,
+    gives=(IMAGE,),
+    settings={"size", "seed", "format"},
+    fields=lambda ask: {"prompt": ask.text, "n": 1, "output_format": ask.format},
+    answer=_image_answer,
+    schema=images_request.Generation,
+    formats=get_args(encode.Format),
 )
 
 # With no --task, the first that the pipeline offers for the prompts is taken.
@@ -148,6 +182,28 @@ ALL = {
         fields=lambda _: {"response_format": "json"},
         answer=_transcription_answer,
         schema=transcriptions.TranscriptionRequest,
+        form=True,
+    ),
+    "image": _IMAGE,
+    "edit": _IMAGE._replace(
+        path="images/edits",
+        settings=_IMAGE.settings | {"reference"},
+        schema=images_request.Edit,
+        form=True,
+        files="image",
+    ),
+    "video": Task(
+        # Unlike a job, this is aborted when the command is, and leaves nothing to delete.
+        path="videos/sync",
+        takes=TEXT,
+        gives=(VIDEO,),
+        settings={"size", "seconds", "seed", "reference"},
+        fields=lambda ask: {"prompt": ask.text},
+        answer=_video_answer,
+        schema=videos_request.Creation,
+        formats=("mp4",),
+        form=True,
+        files="input_reference",
     ),
 }
 SETTINGS = {name for task in ALL.values() for name in task.settings}
