@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.media import decode, files, limits
+from omnistage_runtime.media import decode, encode, files, limits
 from tests.media import samples
 
 FRAMES, SOUND = samples.noise(8, 32, 32, 3), samples.tone(2.5, 16_000)
@@ -66,6 +66,16 @@ def test_damage_gives_a_refusal_or_the_whole_length(name):
         assert result.shape == whole
 
 
+def test_an_mp4_with_its_index_first_is_refused_even_if_cut_between_frames(tmp_path):
+    with encode.Mp4(tmp_path / "clip.mp4", 24) as mp4:
+        mp4.add_frames(FRAMES)
+        mp4.finish()
+    with av.open(tmp_path / "clip.mp4") as file:
+        starts = [packet.pos for packet in file.demux() if packet.size]
+    for start in starts:
+        assert "cut short" in refusal(probe, (tmp_path / "clip.mp4").read_bytes()[:start])
+
+
 def test_a_frame_that_does_not_decode_is_named():
     data = samples.movie(FRAMES // 16)
     with av.open(io.BytesIO(data)) as file:
@@ -85,6 +95,12 @@ def test_a_playlist_is_not_followed(playlist, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "clip.mp4").write_bytes(samples.movie(FRAMES))
     assert "400 The file cannot be read" in refusal(probe, playlist.format("clip.mp4").encode())
+
+
+def test_an_absurd_sample_rate_is_refused():
+    data = FILES["wav"]()
+    chunk = probe(data[:24] + (2**30 + 1).to_bytes(4, "little") + data[28:])
+    assert "claims 1,073,741,825 samples a second" in refusal(decode.sound, chunk, 8000, 1)
 
 
 def test_the_wrong_kind_of_file_is_refused():

@@ -33,12 +33,13 @@ class Extent(NamedTuple):
 def reading(data: bytes, param: str) -> Iterator[InputContainer]:
     """FFmpeg's errors within the block become a 400."""
     cuts.check(data, param)
+    unbounded = {"ignore_length": "1"} if cuts.outgrows_header(data) else {}
     try:
         file = av.open(
             io.BytesIO(data),
             "r",
             options=DECODER_OPTIONS,
-            container_options=READ_OPTIONS,
+            container_options=READ_OPTIONS | unbounded,
             metadata_errors="ignore",
         )
     except (av.FFmpegError, ValueError):

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.media import limits
 
-_SEGMENT, _CLUSTER = 0x18538067, 0x1F43B675
+_SEGMENT, _CLUSTER, _BLOCK = 0x18538067, 0x1F43B675, 0xA3
 # Recorders that cannot seek leave a length of 0, or of about 2 or 4 GiB.
 _OPEN_LENGTH = 0x7FFF0000
 _MP4_CONTENT = re.compile(b"moov|moof|mdat")
@@ -25,6 +25,12 @@ def check(data: bytes, param: str) -> None:
             raise RequestError(
                 f"The {name} file is cut short or damaged: its parts do not add up.", param=param
             )
+
+
+def outgrows_header(data: bytes) -> bool:
+    """Whether a WAV's sound goes on past its stated length: its recorder stopped before mending that."""
+    end = 8 + int.from_bytes(data[4:8], "little")
+    return data[8:12] == b"WAVE" and not re.match(rb"\0?(ID3|TAG|id3 |LIST|$)", data[end : end + 5])
 
 
 def _mp4(data: bytes) -> bool:
@@ -46,8 +52,9 @@ def _mp4(data: bytes) -> bool:
 def _matroska(data: bytes) -> bool:
     at, end = 0, len(data)
     for _ in _STEPS:
-        if at >= end:
-            return at == end
+        # Chrome ends each slice of a recording with the first byte of the next block.
+        if at >= end or (at == end - 1 and data[at] == _BLOCK):
+            return at <= end
         name, _, at = _ebml_number(data, at)
         size, marker, at = _ebml_number(data, at)
         if not name or not size:
@@ -113,7 +120,7 @@ def _gif(data: bytes) -> bool:
 
 
 _FORMATS: dict[str, tuple[bytes, Callable[[bytes], bool]]] = {
-    "MP4": (b"....ftyp", _mp4),
+    "MP4": (b"....(ftyp|moov|mdat|wide)", _mp4),
     "WebM or Matroska": (b"\x1a\x45\xdf\xa3", _matroska),
     "WAV": (b"RIFF....WAVE", _riff),
     "WebP": (b"RIFF....WEBP", _riff),

@@ -57,4 +57,4 @@ def _bytes(pixels: NDArray[Any]) -> NDArray[Any]:
     if pixels.dtype.kind in "iu" and pixels.dtype != np.uint16:
         raise ValueError(f"Frames of {pixels.dtype} have no agreed value for white.")
     scale = 255 / 65535 if pixels.dtype == np.uint16 else 255
-    return np.nan_to_num(pixels.astype(np.float32) * scale).clip(0, 255).round().astype(np.uint8)
+    return np.asarray(np.nan_to_num(pixels.astype(np.float32) * scale).clip(0, 255).round(), np.uint8)

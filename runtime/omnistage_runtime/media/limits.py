@@ -18,7 +18,6 @@ class Limit(NamedTuple):
 
 
 FILES = Limit(32, "A request may hold at most {} files.")
-# A file crosses a link as one chunk.
 FILE_BYTES = Limit(250 << 20, "A file may take at most {} bytes.")
 IMAGE_PIXELS = Limit(80_000_000, "An image may have at most {} pixels.")
 FRAME_PIXELS = Limit(4096 * 4096, "A video's frames may have at most {} pixels each.")

@@ -1,5 +1,6 @@
 """The sound of a file, be it a recording or a video's track."""
 
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -14,8 +15,10 @@ from omnistage_runtime.media import containers, limits
 
 _LAYOUTS = {1: "mono", 2: "stereo"}
 # These state their duration, but no lengths for `cuts`. By how many seconds it may exceed the sound's.
-_SLACK = {"flac": 0.001, "mp3": 0.1}
+_SLACK = {"aiff": 0.001, "flac": 0.001, "mp3": 0.1}
 _LONGEST_MP3_FRAME = 1441
+# Far outside these, a resampler takes seconds and gigabytes to set up.
+_RATES = range(1000, 768_001)
 
 
 def probe(data: bytes, param: str) -> Json:
@@ -34,7 +37,7 @@ def decode(
     count, late = 0, 0
     with containers.reading(data, param) as file:
         for frame in _resampled(file, rate, channels, param):
-            if not pieces and start is not None and frame.pts is not None:
+            if not pieces and start is not None and frame.time is not None:
                 late = round((frame.time - start) * rate)
             pieces.append(np.asarray(frame.to_ndarray(), np.float32))
             count += frame.samples
@@ -45,9 +48,11 @@ def decode(
             _check_length(data, count / rate, param)
     if not pieces:
         raise RequestError("The audio holds no sound.", param=param)
-    samples = np.concatenate([np.zeros((len(pieces[0]), max(late, 0)), np.float32), *pieces], axis=1)
+    samples: NDArray[np.float32] = np.concatenate(
+        [np.zeros((len(pieces[0]), max(late, 0)), np.float32), *pieces], axis=1
+    )
     samples = samples[:, max(-late, 0) :][:, : None if seconds is None else int(seconds * rate)]
-    return np.nan_to_num(np.broadcast_to(samples, (channels, samples.shape[1])), posinf=1, neginf=-1)
+    return np.nan_to_num(samples, copy=False, posinf=1, neginf=-1).repeat(channels // len(samples), axis=0)
 
 
 def _resampled(file: InputContainer, rate: int, channels: int, param: str) -> Iterator[av.AudioFrame]:
@@ -58,10 +63,14 @@ def _resampled(file: InputContainer, rate: int, channels: int, param: str) -> It
     # Mono stays mono here, since FFmpeg would spread it over two channels at 3 dB less. And it would let a
     # downmix of floats exceed 1.
     layout = _LAYOUTS[1 if track.channels == 1 else channels]
-    resampler = av.AudioResampler("fltp", layout, rate, options={"rematrix_maxval": "1"})
-    for frame in file.decode(track):
-        yield from resampler.resample(frame)
-    yield from resampler.resample(None)
+    # Files that were joined may differ in rate or channels.
+    runs = itertools.groupby(file.decode(track), lambda each: (each.sample_rate, each.layout.name))
+    for (stored_rate, _), frames in runs:
+        if stored_rate not in _RATES:
+            raise containers.damaged(f"it claims {stored_rate:,} samples a second", param)
+        resampler = av.AudioResampler("fltp", layout, rate, options={"rematrix_maxval": "1"})
+        for frame in itertools.chain(frames, [None]):
+            yield from resampler.resample(frame)
 
 
 def _check_length(data: bytes, seconds: float, param: str) -> None:
@@ -74,6 +83,5 @@ def _check_length(data: bytes, seconds: float, param: str) -> None:
 def _is_estimated(file: InputContainer, data: bytes) -> bool:
     """FFmpeg guesses an MP3's duration from its size, unless a header comes before the first frame."""
     at = next(file.demux(audio=0)).pos or 0
-    return file.format.name == "mp3" and not re.search(
-        b"Xing|Info", data[max(0, at - _LONGEST_MP3_FRAME) : at]
-    )
+    before = data[max(0, at - _LONGEST_MP3_FRAME) : at]
+    return file.format.name == "mp3" and not re.search(b"Xing|Info", before)

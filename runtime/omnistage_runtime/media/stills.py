@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from omnistage_api import Json
 from omnistage_runtime.errors import RequestError
@@ -67,7 +67,7 @@ def _reading(data: bytes, param: str) -> Iterator[Image.Image]:
             yield picture
     except Image.DecompressionBombError:
         raise limits.IMAGE_PIXELS.error(param) from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         cause = "HEIC is not supported" if data[4:11] == b"ftyphei" else "its header is unknown or damaged"
         known = ", ".join(FORMATS).lower()
         raise RequestError(
