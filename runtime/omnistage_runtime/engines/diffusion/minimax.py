@@ -1,0 +1,118 @@
+"""MiniMax-H3: text, keyframes or references in, and video with sound out.
+
+Only the stage with the encoder sees a file. The DiT gets each reference's latents and kind, and no pixels.
+"""
+
+import dataclasses
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from diffusers.modular_pipelines.minimax_h3 import references
+from PIL import Image
+
+from omnistage_api import Json
+from omnistage_api.topology import Part
+from omnistage_runtime import tensors
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.engines.diffusion import family, minimax_files, minimax_settings
+from omnistage_runtime.engines.diffusion.family import REHEARSED_SIDE, State
+from omnistage_runtime.engines.diffusion.settings import Settings, refusal
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.media import decode, encode, files, frames
+
+_TRIGGERS = {"t2va": frozenset[str](), "fl2va": frozenset({"image"}), "ref2va": frozenset({"references"})}
+_KEYFRAME_INPUTS = {"first_frame": "image", "last_frame": "last_image"}
+# The blocks put these where a reference goes, and would take a prompt's for their own.
+_MARKS = ("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>")
+
+
+class MiniMaxH3(family.Family):
+    settings = minimax_settings.Settings
+    media_inputs = frozenset({"image", "references"})
+    records = (
+        references.MiniMaxH3ImageReference,
+        references.MiniMaxH3VideoReference,
+        references.MiniMaxH3AudioReference,
+    )
+    on_host = ("text_token_tags", "condition_latents", "audio_condition_latents")
+    output_type = "pt"
+
+    def triggers(self, given: Sequence[Chunk], settings: Any) -> frozenset[str]:
+        return _TRIGGERS[minimax_files.task(given, settings.task)]
+
+    def inputs(self, settings: Any) -> State:
+        own = {"task", "audio_flow_shift", "aspect_ratio", "short_edge", "seconds", "generate_sound"}
+        others = {name: value for name, value in super().inputs(settings).items() if name not in own}
+        return others | minimax_settings.shape(self.pipeline, settings)
+
+    def check(self, settings: Any, given: Sequence[Chunk], takes: Collection[str]) -> None:
+        minimax_settings.check(self.pipeline, settings)
+        minimax_files.check(given)
+        super().check(settings, (), takes)
+
+    def check_prompt(self, settings: Settings) -> None:
+        if not settings.prompt:
+            raise refusal("prompt", "This model needs a prompt.")
+        if mark := next((mark for mark in _MARKS if mark in settings.prompt), None):
+            raise refusal(
+                "prompt", f"This model reserves {mark}; name a reference as <Picture 1> or <Video 1>."
+            )
+
+    def decode(self, given: Sequence[Chunk], settings: Any) -> State:
+        if minimax_files.task(given, settings.task) == "ref2va":
+            count = minimax_settings.shape(self.pipeline, settings)["num_frames"]
+            return {"references": [minimax_files.reference(self.pipeline, file, count) for file in given]}
+        keyframes = minimax_files.keyframes(given).items()
+        return {_KEYFRAME_INPUTS[role]: Image.fromarray(decode.image(file)) for role, file in keyframes}
+
+    def tune(self, view: Any, settings: Any) -> None:
+        super().tune(view, settings)
+        if settings.audio_flow_shift:
+            view.audio_scheduler.set_shift(settings.audio_flow_shift)
+
+    def slim(self, state: State) -> State:
+        if "normalized_references" not in state:
+            return state
+        return state | {"normalized_references": [*map(_emptied, state["normalized_references"])]}
+
+    def results(self, settings: Settings, state: State) -> Iterator[Chunk]:
+        video, sound = state["videos"][0], state["audio"][0]
+        if not (video.sum().isfinite() and sound.sum().isfinite()):
+            raise RequestError("The model's output is not finite; check the stages' dtype.", 500)
+        if settings.generate_sound is not False:
+            yield Chunk(
+                tensors={"audio": tensors.to_numpy(sound)}, meta={"sample_rate": state["sampling_rate"]}
+            )
+        yield from family.pieces(frames.stack(video, len(video)), self.pipeline.fps)
+
+    def rehearsal(self, triggers: Collection[str]) -> tuple[Json, list[Chunk]]:
+        task = next(name for name, each in _TRIGGERS.items() if each == triggers)
+        white = encode.image(np.full((REHEARSED_SIDE, REHEARSED_SIDE, 3), 255, np.uint8), "png")
+        side = 2 * self.pipeline.canvas_multiple
+        params = {"prompt": "A cat.", "task": task, "width": side, "height": side, "num_inference_steps": 2}
+        return params, [files.attach(white, "image", "")] if triggers else []
+
+    def stand_in(self, part: Part, triggers: Collection[str], settings: Settings) -> State:
+        pipeline = self.pipeline
+        side = 2 * pipeline.canvas_multiple // pipeline.vae_spatial_compression_ratio
+        latents = torch.zeros(1, pipeline.vae_latent_channels, pipeline.vae_latents_per_chunk + 2, side, side)
+        if part == "decoder":
+            sound = torch.zeros(pipeline.audio_channels, pipeline.audio_latent_channels, 8)
+            return {"latents": latents, "audio_latents": sound}
+        transformer = pipeline.transformer_ref if "references" in triggers else pipeline.transformer
+        return {
+            "prompt_embeds": torch.zeros(1, 8, transformer.config.text_dim),
+            "text_token_tags": torch.full([8], pipeline.text_tag),
+            "condition_latents": [latents[:, :, :1]],
+            "audio_condition_latents": [],
+            "keyframe_anchors": ("first",),
+            "normalized_references": [references.MiniMaxH3ImageReference(())],
+        }
+
+
+def _emptied(reference: Any) -> Any:
+    """The DiT's blocks ask only for its kind, and whether its `audio` is None."""
+    held = [name for name in ("image", "frames", "audio") if getattr(reference, name, None) is not None]
+    return dataclasses.replace(reference, **dict.fromkeys(held, ()))

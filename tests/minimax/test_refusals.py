@@ -1,0 +1,76 @@
+"""What MiniMax-H3 cannot honour is a 400 that names the field."""
+
+import openai
+import pytest
+
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.media import files
+from tests.media import samples
+from tests.minimax import support, tiny
+
+pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("ignore:The Sora API", "ignore:.*weight_norm")]
+
+# The request's fields, the one that is blamed, and the cause.
+SETTINGS = [
+    ({"seconds": "4"}, "seconds", "5 to 15 seconds"),
+    ({"seconds": "16"}, "seconds", "5 to 15 seconds"),
+    ({"num_frames": 125}, "num_frames", "124, 141, ... or 345 frames"),
+    ({"num_frames": 362}, "num_frames", "or 345 frames"),
+    ({"num_frames": 124, "seconds": "8"}, "num_frames", "8 seconds are 192 frames"),
+    ({"fps": 30}, "fps", "fixed at 24"),
+    ({"size": "1280x720"}, "size", "multiples of 32, as in 64x32"),
+    ({"size": "320x32"}, "size", "from 1:4 to 4:1"),
+    ({"size": "1792x1024"}, "size", "1,100,000 pixels"),
+    ({"size": "64x64", "aspect_ratio": "16:9"}, "aspect_ratio", "is not 16:9"),
+    ({"aspect_ratio": "5:1"}, "aspect_ratio", "'16:9'"),
+    ({"short_edge": 480}, "short_edge", "fixed at 32"),
+    ({"num_inference_steps": 1}, "num_inference_steps", "2"),
+    ({"negative_prompt": "blur"}, "negative_prompt", "cannot honour"),
+    ({"guidance_scale": 4}, "guidance_scale", "cannot honour"),
+    ({"boundary_ratio": 0.9}, "boundary_ratio", "cannot honour"),
+    ({"start_time_seconds": 2}, "start_time_seconds", "cannot honour"),
+    ({"extra_params": {"task": "v2v"}}, "task", "'ref2va'"),
+    ({"extra_params": {"audio_mode": "lock_source"}}, "audio_mode", "cannot honour"),
+]
+
+
+async def test_settings_are_refused_before_there_is_a_job(serve, checkpoint):
+    videos = (await serve(tiny.manifest(checkpoint))).client.videos
+    for fields, param, cause in SETTINGS:
+        with pytest.raises(openai.BadRequestError, match=cause) as caught:
+            await videos.create(prompt="A cat.", extra_body=fields)
+        assert caught.value.param == param
+    assert not (await videos.list()).data
+
+
+async def test_files_and_prompts_that_it_cannot_use(serve, checkpoint):
+    pipeline = await serve(tiny.manifest(checkpoint, support.ALL))
+    image, video, audio = map(support.attach, ("face.png", "dance.mov", "voice.wav"), ("i", "v", "a"))
+    first = support.attach("face.png", "first_frame", "first_frame")
+    banner = files.attach(samples.still(samples.card(200, 40)), None, "banner")
+    blink = files.attach(support.lossless(12, 24, 0), None, "blink")
+    damaged = bytearray(support.media()["dance.mov"])
+    damaged[len(damaged) // 3 : len(damaged) // 2] = bytes(len(damaged) // 2 - len(damaged) // 3)
+    for given, params, param, cause in [
+        ([image] * 10, {}, "i", "at most 9 image"),
+        ([video] * 4, {}, "v", "at most 3 video"),
+        ([image] + [audio] * 4, {}, "a", "at most 3 audio"),
+        ([image] * 9 + [video] * 3 + [audio], {}, "a", "at most 12"),
+        ([audio], {}, "a", "needs an image or a video"),
+        ([banner], {}, "banner", "from 1:4 to 4:1"),
+        ([blink], {}, "blink", "at least 1 second"),
+        ([files.attach(bytes(damaged), None, "damaged")], {}, "damaged", "cut short or damaged"),
+        ([first, video], {}, "v", "but not both"),
+        ([video], {"task": "fl2va"}, "v", "one or two images"),
+        ([image] * 3, {"task": "fl2va"}, "i", "one or two images"),
+        ([image], {"task": "t2va"}, "task", "takes no files"),
+        ([first], {"task": "ref2va"}, "task", "no keyframes"),
+        ([], {"task": "ref2va"}, "task", "takes references"),
+        ([], {"width": 64}, "size", "both a width and a height"),
+        ([], {"prompt": ""}, "prompt", "needs a prompt"),
+        ([image], {"prompt": "A <|image_pad|>."}, "prompt", "reserves"),
+    ]:
+        with pytest.raises(RequestError, match=cause) as caught:
+            await support.outputs(pipeline, given, **params)
+        assert (caught.value.status, caught.value.param) == (400, param)
+    assert await support.outputs(pipeline, [image], guidance_scale=1, fps=24, negative_prompt="")
