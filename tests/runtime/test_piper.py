@@ -9,7 +9,7 @@ from hack import paths
 from omnistage_api import loading, resolve
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines import Context, registry
-from omnistage_runtime.errors import ModelUnavailableError, StartError
+from omnistage_runtime.errors import ModelUnavailableError, RequestError, StartError
 from tests.api import manifests
 from tests.code2wav import support
 from tests.runtime.support import stream
@@ -35,9 +35,9 @@ def context(stage_id, stage=None, **settings):
     )
 
 
-async def generate(context, inputs):
+async def generate(context, inputs, **params):
     with contextlib.closing(registry.find(context.stage)(context)) as engine:
-        return [chunk async for chunk in engine.generate({}, stream(inputs))]
+        return [chunk async for chunk in engine.generate(params, stream(inputs))]
 
 
 def joined(chunks):
@@ -91,6 +91,44 @@ async def test_markup_is_not_read_out_but_multiplication_is():
     frames = [len(chunk.tensors["codes"]) for chunk in chunks]
     assert frames[:3] == frames[3:6]
     assert frames[5] > frames[6]
+
+
+async def test_a_seed_repeats_the_sound_and_speed_divides_its_length():
+    with contextlib.closing(registry.find(context(ACOUSTIC).stage)(context(ACOUSTIC))) as engine:
+
+        async def codes(**params):
+            (chunk,) = [each async for each in engine.generate(params, stream([Chunk(TEXT)]))]
+            return chunk.tensors["codes"]
+
+        usual = await codes(seed=-1)
+        assert np.array_equal(usual, await codes(seed=-1))
+        assert (
+            len({each.tobytes() for each in (usual, await codes(seed=1), await codes(), await codes())}) == 4
+        )
+        for speed in (0.25, 4):
+            assert len(await codes(seed=-1, speed=speed)) == pytest.approx(len(usual) / speed, abs=1)
+        engine.admit({"language": "english"})
+        with pytest.raises(RequestError, match="use one of: English, en, en_US, Auto"):
+            engine.admit({"language": "German"})
+
+
+def test_espeak_neither_breaks_a_sentence_nor_drops_its_end():
+    import piper
+
+    from omnistage_runtime.engines import piper_phonemes, piper_voice
+
+    config = piper.PiperConfig.from_dict(piper_voice.load(context(ACOUSTIC), "vocoder").config)
+
+    def said(text):
+        return ["".join(each) for each in piper_phonemes.utterances(piper.PiperVoice(None, config), text)]
+
+    (whole,) = said("Dr. Smith saw Fig. 2 with J. Doe of the U.S. Army.")
+    assert whole.count(".") == 1
+    assert said("Well... maybe\u2014not.") == said("Well, maybe, not.")
+    for word, count in [("777777 ", 42), ("9", 300), ("漢", 300)]:
+        (one,) = said(word)
+        ending = one.split()[-1][-3:]
+        assert " ".join(said(word * count)).count(ending) == count * one.count(ending)
 
 
 @pytest.mark.parametrize(

@@ -22,13 +22,19 @@ async def split(pieces):
         ["Pi is 3.14, not 3.", "Really."],
         ["Dr. Who met J. R. Tolkien, e.g. at noon.", "So did I.", "Fine."],
         ['She said "Go."', "He went...", "(Slowly.)", "The end."],
-        ["1. Mix it.", "2. Bake it."],
-        ["你好。", "再见\uff01"],
+        ["1. Mix it.", "**2.** Bake it.", "Or: 1. Buy it."],
+        ["See No. 5, Fig. 2 and p. 7 of Jan. 3.", "No.", "I will not."],
+        ["The U.S. Army left the U.S.", "It was 5 p.m. Monday, or 6 p.m.", "Then St. Paul got a Ph.D. too."],
+        ["Figs, plums, etc. are sold by Acme Inc. in May, June, etc.", "Buy some."],
+        ["Well... maybe\u2026 not...", '"Go!" she said.', "Count 3... 2... 1!", "Take plan B.", "The end."],
+        ["Open a.test/x.html?y=1.", "Mail me@a.test."],
+        ["你好。", "「再见\uff01\uff1f」", "好"],
         [],
     ],
 )
 async def test_sentences_end_where_a_reader_would_stop(expected):
-    assert await split([" ".join(expected) + " "]) == expected
+    text = " ".join(expected) + " "
+    assert await split([text]) == await split(text) == expected
 
 
 async def test_a_line_break_ends_a_sentence():
@@ -46,9 +52,10 @@ async def test_a_sentence_comes_out_before_more_text_is_read():
     [
         ("a" * 100 + ", " + "b" * 150 + " " + "c" * 100, [101, 251]),
         ("a" * 200 + " " + "b" * 200, [200, 200]),
+        ("字" * 200 + "\uff0c" + "字" * 200, [201, 200]),
         ("a" * 700, [300, 300, 100]),
     ],
-    ids=["at a comma", "at a space", "anywhere"],
+    ids=["at a comma", "at a space", "at a Chinese comma", "anywhere"],
 )
 async def test_an_overlong_sentence_is_cut_at_its_best_pause(text, lengths):
     assert [len(sentence) for sentence in await split([text])] == lengths
@@ -58,6 +65,7 @@ async def test_an_overlong_sentence_is_cut_at_its_best_pause(text, lengths):
 async def test_sentences_do_not_depend_on_how_the_stream_is_cut(seed):
     chance = random.Random(seed)
     tokens = [*"   ...?!,\n\"')*\u2026\u3002", "Dr", "e.g", "A", "I", "3", "14", "word", "x" * 140]
+    tokens += ["No", "U.S", "etc", "The", "」", ":", "1"]
     for _ in range(100):
         text = "".join(chance.choices(tokens, [chance.random() ** 3 for _ in tokens], k=60))
         cuts = sorted(chance.choices(range(len(text)), k=chance.choice([2, 20, 200])))

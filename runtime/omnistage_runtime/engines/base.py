@@ -2,7 +2,7 @@
 
 import abc
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +27,10 @@ class Engine(abc.ABC):
     """The model's own configuration, for processors in this stage and in those that feed it."""
     tokenizer: Any = None
     """The model's tokenizer, if it has one, for processors in this stage."""
+    abilities: frozenset[str] = frozenset()
+    """What it honours beyond the plain contract. A request that needs anything else is refused."""
+    voice_names: Sequence[str] = ()
+    """The voices that a request may name, for the gateway to list."""
 
     def __init__(self, context: Context) -> None:
         self.context = context

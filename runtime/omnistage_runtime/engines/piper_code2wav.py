@@ -39,6 +39,8 @@ class Vocoder(code2wav.Codec):
 
 
 class Code2WavEngine(code2wav.Code2Wav):
+    abilities = frozenset({"seed"})  # It draws no noise.
+
     def __init__(self, context: Context) -> None:
         settings = arguments.parse(_Arguments, context.settings.engine_args)
         voice = piper_voice.load(context, "vocoder")

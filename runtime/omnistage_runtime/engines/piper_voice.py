@@ -4,6 +4,7 @@ A voice is published as one ONNX graph. Each stage cuts out its own half, at the
 """
 
 import json
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import onnx
@@ -14,6 +15,9 @@ from omnistage_api import Json
 from omnistage_runtime.engines import weights
 from omnistage_runtime.engines.base import Context
 from omnistage_runtime.errors import ModelUnavailableError, StartError
+
+NOISE = "noise"
+"""An input of the acoustic half: normal samples, which it repeats for as many as it needs."""
 
 _VOCODER_ENTRY = "dec.conv_pre.weight"
 
@@ -57,5 +61,36 @@ def _cut(model: onnx.ModelProto, half: str) -> onnx.ModelProto:
     shape = ["batch", channels, "frames"]
     graph.value_info.append(onnx.helper.make_tensor_value_info(latents, onnx.TensorProto.FLOAT, shape))
     if half == "acoustic":
+        _take_noise(graph)
         return onnx.utils.Extractor(model).extract_model([value.name for value in graph.input], [latents])
     return onnx.utils.Extractor(model).extract_model([latents], [graph.output[0].name])
+
+
+def _take_noise(graph: onnx.GraphProto) -> None:
+    """ONNX Runtime can seed a session, but not one run of it. So the noise comes from outside."""
+    graph.input.append(onnx.helper.make_tensor_value_info(NOISE, onnx.TensorProto.FLOAT, ["samples"]))
+    nodes = [
+        each
+        for node in graph.node
+        for each in (
+            _noise_like(node.input[0], node.output[0]) if node.op_type == "RandomNormalLike" else [node]
+        )
+    ]
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+
+
+def _noise_like(like: str, result: str) -> Iterator[onnx.NodeProto]:
+    def step(kind: str, name: str, *inputs: str, **attributes: Any) -> onnx.NodeProto:
+        named = [each if each in (like, NOISE) else result + each for each in inputs]
+        return onnx.helper.make_node(kind, named, [result + name], **attributes)
+
+    yield step("Constant", "/0", value_int=0)
+    yield step("Constant", "/1", value_int=1)
+    yield step("Size", "/wanted", like)
+    yield step("Size", "/given", NOISE)
+    yield step("Range", "/count", "/0", "/wanted", "/1")
+    yield step("Mod", "/places", "/count", "/given")
+    yield step("Gather", "/flat", NOISE, "/places")
+    yield step("Shape", "/shape", like)
+    yield step("Reshape", "", "/flat", "/shape")

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.processors import contract, sentences
+from omnistage_runtime.processors import contract, spoken
 from omnistage_runtime.prompts import ArPrompt
 
 _START_SPEECH, _END_SPEECH, _START_HUMAN, _END_HUMAN, _START_AI = (f"<custom_token_{n}>" for n in range(1, 6))
@@ -31,7 +31,7 @@ async def prompt(context: contract.Context, inputs: AsyncIterator[Chunk]) -> Asy
     before = [context.token_id(_START_HUMAN), context.own.integer("bos_token_id")]
     after = [context.token_id(token) for token in (_END_TEXT, _END_HUMAN, _START_AI, _START_SPEECH)]
     sampling = {"stop_token_ids": [context.token_id(_END_SPEECH)]}
-    async for sentence in sentences.split(chunk.text async for chunk in inputs):
+    async for sentence in spoken.split(chunk.text async for chunk in inputs):
         parts = _INSIDE_MARKER.split(f"{voice}: {sentence}" if voice else sentence)
         words = [
             token for part in parts for token in context.tokenizer.encode(part, add_special_tokens=False)

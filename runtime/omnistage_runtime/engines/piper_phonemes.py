@@ -1,0 +1,43 @@
+"""A sentence as Piper's phonemes, with nothing lost to the ways of espeak-ng, which makes them."""
+
+import re
+from collections.abc import Iterator
+
+import piper
+
+from omnistage_runtime.processors import english
+
+# espeak-ng drops the rest of a clause after about 1,000 phonemes, and the rest of a word after 200.
+_MOST_PHONEMES = 700
+_LONG_NUMBER = re.compile(r"\d{16,}")
+# It ends a clause at these, and Piper then joins the words on both sides with not even a space.
+_PAUSE = re.compile(r"\s*(?:\.{2,}|[\u2026\u2014]|\s[\u2013-]+\s(?!\d))\s*(?=\w)")
+
+
+def utterances(voice: piper.PiperVoice, sentence: str) -> list[list[str]]:
+    """One, unless the sentence takes very long to say."""
+    if voice.config.espeak_voice.startswith("en"):
+        sentence = english.as_said(sentence)
+    sentence = _LONG_NUMBER.sub(lambda digits: " ".join(digits[0]), _PAUSE.sub(", ", sentence))
+    return [phonemes for phonemes in _fitting(voice, sentence) if phonemes]
+
+
+def _fitting(voice: piper.PiperVoice, text: str) -> Iterator[list[str]]:
+    phonemes = _joined(voice.phonemize(text))
+    if len(phonemes) <= _MOST_PHONEMES:
+        yield phonemes
+        return
+    middle = len(text) // 2
+    cut = text.rfind(" ", middle // 2, middle) + 1 or middle
+    yield from _fitting(voice, text[:cut])
+    yield from _fitting(voice, text[cut:])
+
+
+def _joined(parts: list[list[str]]) -> list[str]:
+    """espeak-ng takes the stop in "Dr. Who" for a sentence's end."""
+    joined: list[str] = []
+    for part in parts:
+        if joined[-1:] == ["."]:
+            joined.pop()
+        joined += [" ", *part] if joined else part
+    return joined
