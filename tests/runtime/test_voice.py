@@ -1,11 +1,13 @@
 """deploy/voice.yaml on real weights, through one `omnistage run` and the official client."""
 
 import base64
+import difflib
 import re
 
 import httpx
 import openai
 import pytest
+from openai.types.audio import TranscriptionVerbose
 
 from hack import paths
 from tests.runtime import commands, inprocess
@@ -17,6 +19,24 @@ SLOW = 180
 PIPER_RATE = 22_050
 QUESTION = "Tell me three facts about the moon."
 SENTENCE = "The children walked to the river in the morning, and they came home before dinner."
+STORY = (
+    "A farmer lived with his daughter in a small house near the forest.",
+    "Every morning she carried water from the well and gave it to the horses.",
+    "One winter the snow was so deep that nobody could reach the village.",
+    "They burned the old chairs to keep the kitchen warm through the night.",
+    "On the seventh day a stranger knocked and asked for a piece of bread.",
+    "Although there was little left, the girl put a plate on the table.",
+    "The man thanked her and told them about his travels across the ocean.",
+    "He had seen cities with golden towers and mountains that touched the clouds.",
+    "When the sun came back, he walked away without saying where he was going.",
+    "Under his pillow they found a letter and a heavy silver key.",
+    "The letter described a garden behind the church, with a door in its wall.",
+    "In the spring they opened that door and discovered hundreds of apple trees.",
+    "People came from every part of the country to buy the wonderful fruit.",
+    "The family built a school and paid a teacher for all of the children.",
+    "Many years later the daughter wrote a book about what had happened.",
+    "You can still read it today in the library beside the station.",
+)
 ALOUD = {"modalities": ["text", "audio"], "audio": {"voice": "alloy", "format": "pcm16"}}
 
 
@@ -77,10 +97,12 @@ async def test_a_spoken_question_gets_a_spoken_answer_that_starts_before_its_tex
 
 
 async def test_speech_is_understood_and_follows_its_speed(client):
-    usual, quick = await speak(client, SENTENCE), await speak(client, SENTENCE, speed=4)
-    heard = await hear(client, usual)
-    assert share(SENTENCE, heard) > 0.5, heard
-    assert len(samples(quick)[1]) < 0.8 * len(samples(usual)[1])
+    text = "## Prices 🎉\n- Dr. Smith paid **$3.50** for [the red book](https://example.com/b)."
+    usual, quick = [await speak(client, text, speed=speed, extra_body={"seed": 1}) for speed in (1, 1.5)]
+    assert len(samples(usual)[1]) / len(samples(quick)[1]) == pytest.approx(1.5, rel=0.03)
+    heard = await hear(client, quick, language="en")
+    assert re.search(r"Smith paid \$3.50 for the red book", heard, re.IGNORECASE), heard
+    assert (await client.get("/audio/voices", cast_to=object))["voices"] == ["en_US-ljspeech-medium"]
 
 
 async def test_a_transcription_s_prompt_sets_its_style(client, recording):
@@ -94,6 +116,36 @@ async def test_a_clip_longer_than_the_model_s_window_is_heard_to_its_end(client,
     clip = recording(SENTENCE) + bytes(27 * PIPER_RATE * 2) + recording(QUESTION)
     heard = await hear(client, wav(clip, PIPER_RATE), language="en")
     assert re.search("(children|river).*(facts|moon)", heard, re.IGNORECASE), heard
+
+
+def words(text):
+    return re.findall(r"[a-z]+", text.lower())
+
+
+async def test_a_long_recording_is_heard_once_and_whole_with_its_times(client, recording):
+    sounds = [recording(sentence) for sentence in STORY]
+    clip = {"model": "voice", "file": ("story.wav", wav(b"".join(sounds), PIPER_RATE))}
+    create, said = client.audio.transcriptions.create, words(" ".join(STORY))
+    timed = TranscriptionVerbose.model_validate(
+        (await create(**clip, response_format="verbose_json")).to_dict()
+    )
+    *deltas, done = [event async for event in await create(**clip, language="en", stream=True)]
+    assert (timed.language, timed.duration > 60, len(deltas)) == ("english", True, 3)
+    assert "".join(event.delta for event in deltas) == done.text
+    for text in (done.text, timed.text, " ".join(segment.text for segment in timed.segments)):
+        edits = difflib.SequenceMatcher(None, said, words(text), autojunk=False).get_opcodes()
+        # A misheard word may come out as two. A lost or doubled phrase changes the count by more.
+        assert max(abs((b - a) - (d - c)) for _, a, b, c, d in edits) <= 1, text
+        assert sum(b - a for kind, a, b, _, _ in edits if kind == "equal") > 0.9 * len(said), text
+    for number, word in [(0, "farmer"), (7, "mountains"), (15, "library")]:
+        middle = (sum(map(len, sounds[:number])) + len(sounds[number]) / 2) / 2 / PIPER_RATE
+        (segment,) = [each for each in timed.segments if word in each.text]
+        assert segment.start < middle < segment.end < segment.start + 10
+        assert 0 < segment.no_speech_prob < 0.5
+
+
+async def test_silence_has_no_words(client):
+    assert await hear(client, silence(40)) == ""
 
 
 async def test_sampling_parameters_take_effect(client):
@@ -119,7 +171,6 @@ async def test_what_a_model_cannot_do_is_a_400(client, subtests):
         (chat(client, "Hi.", max_tokens=1020), "messages", "1024 tokens"),
         (chat(client, "moon " * 2000), "messages", "1024 tokens"),
         (hear(client, silence(1), language="klingon"), "language", "klingon"),
-        (hear(client, silence(1), language="en", prompt="moon " * 500), "prompt", "448"),
         (hear(client, silence(1), language="en", prompt="moon " * 300), "prompt", "the most is 224"),
         (chat(client, "Hi.", modalities=["audio"], audio={"voice": "bob"}), "voice", "en_US-ljspeech-medium"),
     ]:

@@ -1,27 +1,36 @@
-"""Sound in, text out, for any model that vLLM can transcribe with. Each clip gives one chunk."""
+"""Sound in, text out, for any model that vLLM can transcribe with."""
 
 import collections
 import contextlib
+import math
 from collections.abc import AsyncGenerator, AsyncIterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from vllm import SamplingParams
 from vllm.config.speech_to_text import SpeechToTextParams
 from vllm.model_executor.model_loader import get_model_cls
 from vllm.model_executor.models import supports_transcription
-from vllm.multimodal.audio import split_audio
 from vllm.renderers.inputs.preprocess import parse_model_prompt
 
 from omnistage_api import Json
 from omnistage_runtime import chunks
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.engines import vllm_base
+from omnistage_runtime.engines import vllm_base, whisper
 from omnistage_runtime.engines.base import Context
+from omnistage_runtime.engines.stretches import Stretch
 from omnistage_runtime.errors import RequestError, StartError
 
-_WHISPER_HINT = "<|startofprev|>"
+# Whisper's prompt without a hint: start, language, task, and whether to write times.
+_MARKERS = 4
+
+
+class _Answer(NamedTuple):
+    text: str
+    steps: list[whisper.Step]
+    usage: dict[str, int]
+    temperature: float
+    cut_off: bool
 
 
 class TranscriptionEngine(vllm_base.VllmEngine):
@@ -33,84 +42,141 @@ class TranscriptionEngine(vllm_base.VllmEngine):
         if not supports_transcription(self._model):
             raise StartError(f"{context.stage.model} is not a speech-to-text model; change input_type.")
         self._config = self._model.get_speech_to_text_config(self.llm.model_config, "transcribe")
-        self._is_whisper = self.llm.model_config.hf_config.model_type == "whisper"
+        if self._config.sample_rate != chunks.HEARING_RATE:
+            raise StartError(f"{context.stage.model} hears {self._config.sample_rate:g} Hz, and not 16,000.")
+        self._whisper = None
+        if self.llm.model_config.hf_config.model_type == "whisper":
+            self._whisper = whisper.Vocabulary(self.tokenizer)
+            self.abilities = frozenset({"segments", "translate"})
 
     def rehearsal(self) -> tuple[Json, list[Chunk]]:
-        silence = chunks.audio(np.zeros(chunks.HEARING_RATE), chunks.HEARING_RATE)
-        return {"sampling": {"max_tokens": 2}}, [silence]
+        hum = chunks.audio(np.sin(np.arange(chunks.HEARING_RATE) / 10), chunks.HEARING_RATE)
+        return {"sampling": {"max_tokens": 2}}, [hum]
 
     def admit(self, params: Json) -> None:
         super().admit(params)
         if params.get("language"):
             with vllm_base.as_bad_request("language"):
                 self._model.validate_language(params["language"])
+        # The transcript shares the context with its hint.
+        count = _MARKERS + len(self._whisper.hint(params.get("prompt", ""))) if self._whisper else 0
+        if count > (most := self.llm.model_config.max_model_len // 2):
+            raise RequestError(f"The prompt takes {count} tokens; the most is {most}.", param="prompt")
 
     async def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
+        """A chunk for each clip, or with `piecewise`, for each stretch of it."""
         async for clip in inputs:
-            pieces, usage = self._split(clip), collections.Counter[str]()
-            language = params.get("language") or await self._detect_language(pieces[0])
-            texts = [await self._transcribe(piece, language, params, usage) for piece in pieces]
-            separator = "" if language in self._model.no_space_languages else " "
-            yield Chunk(separator.join(filter(None, texts)), meta={"usage": dict(usage)})
+            if clip.meta["sample_rate"] != chunks.HEARING_RATE:
+                raise RequestError(f"The model hears 16000 Hz, and not {clip.meta['sample_rate']}.", 500)
+            async with contextlib.aclosing(self._transcribe(Stretch(clip.tensors["audio"]), params)) as parts:
+                if params.get("piecewise"):
+                    async for part in parts:
+                        yield part
+                else:
+                    yield _joined([part async for part in parts])
 
-    def _split(self, clip: Chunk) -> list[NDArray[Any]]:
-        """The clip in pieces that the model can take, cut where it is quiet."""
-        samples, rate, config = clip.tensors["audio"], clip.meta["sample_rate"], self._config
-        if rate != config.sample_rate:
-            raise RequestError(f"The model hears {config.sample_rate:g} Hz, but was given {rate} Hz.", 500)
-        if not config.allow_audio_chunking:
-            return [samples.copy()]
-        limits = config.max_audio_clip_s, config.overlap_chunk_second, config.min_energy_split_window_size
-        return list(split_audio(samples.copy(), rate, *limits))
+    async def _transcribe(self, clip: Stretch, params: Json) -> AsyncGenerator[Chunk, None]:
+        stretches = clip.split(self._config.max_audio_clip_s) if self._config.allow_audio_chunking else [clip]
+        # A model makes up words for silence.
+        pending = [stretch for stretch in stretches if not stretch.silent]
+        language = params.get("language") or (await self._detect_language(pending[0]) if pending else None)
+        spaced = params.get("translate") or language not in self._model.no_space_languages
+        name, gap = self._model.supported_languages.get(language, language or "").lower(), ""
+        while pending:
+            stretch = pending.pop(0)
+            answer = await self._listen(stretch, language, params)
+            text, segments = "", list[Json]()
+            if answer.cut_off and (retries := stretch.retries(answer.temperature)):
+                pending[:0] = retries
+            elif params.get("segments"):
+                segments, rest = await self._timed(stretch, answer)
+                text, pending[:0] = "".join(segment["text"] for segment in segments).strip(), rest
+            else:
+                text = str(self._model.post_process_output(answer.text)).strip()
+            yield Chunk(
+                text and gap + text, meta={"usage": answer.usage, "language": name, "segments": segments}
+            )
+            gap = " " if text and spaced else gap
 
-    async def _detect_language(self, samples: NDArray[Any]) -> str | None:
+    async def _detect_language(self, stretch: Stretch) -> str | None:
         if not self._model.supports_explicit_language_detection:
             return None
-        tokenizer = self.llm.get_tokenizer()
-        languages = self._model.get_language_token_ids(tokenizer)
-        sampling = SamplingParams(max_tokens=1, temperature=0, allowed_token_ids=languages)
-        with vllm_base.as_bad_request():
-            prompt = await self._render(self._model.get_language_detection_prompt(samples, self._config))
-        _, tokens = await self._complete(prompt, sampling)
-        return str(self._model.parse_language_detection_output(tokens, tokenizer))
+        languages = self._model.get_language_token_ids(self.tokenizer)
+        first = await self._first_token(stretch, allowed_token_ids=languages)
+        return str(self._model.parse_language_detection_output(first.token_ids, self.tokenizer))
 
-    async def _transcribe(
-        self, samples: NDArray[Any], language: str | None, params: Json, usage: collections.Counter[str]
-    ) -> str:
-        hint = params.get("prompt", "").strip()
-        with vllm_base.as_bad_request("prompt" if hint else None):
-            request = SpeechToTextParams(
-                audio=samples,
-                stt_config=self._config,
-                model_config=self.llm.model_config,
-                language=language,
-                request_prompt=hint,
-            )
-            render = self._render_whisper_hint if hint and self._is_whisper else self._render
-            prompt = await render(self._model.get_generation_prompt(request))
-        text, tokens = await self._complete(prompt, self.sampling(params.get("sampling", {})))
+    async def _first_token(self, stretch: Stretch, **options: Any) -> Any:
+        prompt = await self._render(
+            self._model.get_language_detection_prompt(stretch.samples.copy(), self._config)
+        )
+        (first,) = await self._complete(prompt, SamplingParams(max_tokens=1, temperature=0, **options))
+        return first
+
+    async def _listen(self, stretch: Stretch, language: str | None, params: Json) -> _Answer:
+        prompt, asked = await self._prompt(stretch, language, params), dict(params.get("sampling", {}))
+        if stretch.temperature:
+            asked |= {"temperature": stretch.temperature, "seed": 0}
+        if self._whisper and params.get("segments"):
+            asked |= {"logprobs": 0, "logit_bias": self._whisper.time_bias}
+        outputs = await self._complete(prompt, sampling := self.sampling(asked))
         read = prompt.get("decoder_prompt", prompt)["prompt_token_ids"]
-        usage.update(vllm_base.usage(len(read), len(tokens)))
-        return str(self._model.post_process_output(text)).strip()
+        return _Answer(
+            "".join(output.text for output in outputs),
+            [
+                whisper.Step(token, odds[token].logprob)
+                for output in outputs
+                for token, odds in zip(output.token_ids, output.logprobs or (), strict=False)
+            ],
+            vllm_base.usage(len(read), sum(len(output.token_ids) for output in outputs)),
+            sampling.temperature,
+            outputs[-1].finish_reason == "length" and "max_tokens" not in asked,
+        )
+
+    async def _prompt(self, stretch: Stretch, language: str | None, params: Json) -> Any:
+        hint = params.get("prompt", "").strip()
+        request = SpeechToTextParams(
+            audio=stretch.samples.copy(),
+            stt_config=self._config,
+            model_config=self.llm.model_config,
+            language=language,
+            task_type="translate" if params.get("translate") else "transcribe",
+            request_prompt="" if self._whisper else hint,
+        )
+        with vllm_base.as_bad_request("prompt" if hint else None):
+            prompt = await self._render(self._model.get_generation_prompt(request))
+        if self._whisper:
+            tokens = prompt["decoder_prompt"]["prompt_token_ids"]
+            tokens[:0] = self._whisper.hint(hint)
+            if params.get("segments"):
+                tokens[tokens.index(self._whisper.untimed)] = self._whisper.time_zero
+        return prompt
+
+    async def _timed(self, stretch: Stretch, answer: _Answer) -> tuple[list[Json], list[Stretch]]:
+        """The answer's segments, and the end of the stretch if the model left that for its next window."""
+        assert self._whisper
+        mark = self._whisper.no_speech
+        odds = (await self._first_token(stretch, logprob_token_ids=[mark])).logprobs[0]
+        shared = {"temperature": answer.temperature, "no_speech_prob": math.exp(odds[mark].logprob)}
+        segments = self._whisper.segments(answer.steps, stretch.start, stretch.seconds)
+        heard = segments[-1]["end"] - stretch.start if segments else 0
+        rest = stretch.after(heard)
+        unheard = self._whisper.breaks_off(answer.steps) and heard >= 1 and not rest.silent
+        return [segment | shared for segment in segments], [rest] if unheard else []
 
     async def _render(self, prompt: Any) -> Any:
         parsed = parse_model_prompt(self.llm.model_config, prompt)
         (rendered,) = await self.llm.renderer.render_cmpl_async([parsed])
         return rendered
 
-    async def _render_whisper_hint(self, prompt: Any) -> Any:
-        """vLLM 0.30 misnames the token that opens a hint, and puts another before it. Each gives garbage."""
-        decoder = prompt["decoder_prompt"]
-        decoder["prompt"] = decoder["prompt"].replace("<|prev|>", f"{_WHISPER_HINT} ", 1)
-        rendered = await self._render(prompt)
-        tokens = rendered["decoder_prompt"]["prompt_token_ids"]
-        del tokens[: tokens.index(self.llm.get_tokenizer().convert_tokens_to_ids(_WHISPER_HINT))]
-        # The transcript shares the context with its hint, and would be cut short.
-        if len(tokens) > (most := self.llm.model_config.max_model_len // 2):
-            raise RequestError(f"The prompt takes {len(tokens)} tokens; the most is {most}.", param="prompt")
-        return rendered
-
-    async def _complete(self, prompt: Any, sampling: SamplingParams) -> tuple[str, list[int]]:
+    async def _complete(self, prompt: Any, sampling: SamplingParams) -> list[Any]:
         async with contextlib.aclosing(self.run(prompt, sampling)) as outputs:
-            steps = [output.outputs[0] async for output in outputs]
-        return "".join(step.text for step in steps), [token for step in steps for token in step.token_ids]
+            return [output.outputs[0] async for output in outputs]
+
+
+def _joined(parts: list[Chunk]) -> Chunk:
+    usage = collections.Counter(vllm_base.usage(0, 0))
+    for part in parts:
+        usage.update(part.meta["usage"])
+    segments = [segment for part in parts for segment in part.meta["segments"]]
+    meta = (parts[0].meta if parts else {}) | {"usage": dict(usage), "segments": segments}
+    return Chunk("".join(part.text for part in parts), meta=meta)

@@ -1,20 +1,20 @@
 """Sound files in and out, through PyAV. These calls block: make them off the event loop."""
 
 import io
-from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import av
 import numpy as np
-from numpy.typing import NDArray
 
 from omnistage_runtime import chunks
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
+from omnistage_runtime.media import limits, sounds
 
-MAX_SECONDS = 1800
-# What OpenAI's clients assume of raw samples. Every format uses it, whatever the model's own rate.
+MAX_SECONDS = limits.AUDIO_SECONDS.most
+# What OpenAI's clients assume of raw samples. It is every format's default, whatever the model's own rate.
 OUTPUT_RATE = 24_000
+_RATES = (8000, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
 
 Format = Literal["mp3", "opus", "aac", "flac", "wav", "pcm"]
 
@@ -24,56 +24,35 @@ class _Container(NamedTuple):
     codec: str
     media_type: str
     bit_rate: int | None = None
+    """At OUTPUT_RATE. It follows the sample rate."""
+    rates: tuple[int, ...] = _RATES
 
 
 FORMATS: dict[Format, _Container] = {
     "mp3": _Container("mp3", "libmp3lame", "audio/mpeg", 96_000),
-    "opus": _Container("ogg", "libopus", "audio/ogg", 64_000),
+    "opus": _Container("ogg", "libopus", "audio/ogg", 64_000, (8000, 12_000, 16_000, 24_000, 48_000)),
     "aac": _Container("adts", "aac", "audio/aac", 96_000),
     "flac": _Container("flac", "flac", "audio/flac"),
     "wav": _Container("wav", "pcm_s16le", "audio/wav"),
     "pcm": _Container("s16le", "pcm_s16le", "audio/pcm"),
 }
 
-# Left to itself, FFmpeg also opens playlists, which can name URLs and local files.
-_READ_OPTIONS = {
-    "format_whitelist": "wav,mp3,flac,ogg,mov,matroska,aac,mpeg,aiff",
-    "protocol_whitelist": "none",
-}
+# Codecs pad, so a clip at the limit measures a little more.
+_PADDING_SECONDS = 0.15
 _WRITE_OPTIONS = {"fflags": "+bitexact", "flush_packets": "1", "page_duration": "100000"}
 _SILENCE = chunks.audio(np.zeros(OUTPUT_RATE // 10), OUTPUT_RATE)
 
 
 def decode(data: bytes, param: str, max_seconds: float = MAX_SECONDS) -> Chunk:
     """A sound file as a stage hears it. `param` names the request's field, for errors."""
-    pieces, samples = [], 0
-    try:
-        for piece in _pieces(data, param):
-            samples += len(piece)
-            if samples > max_seconds * chunks.HEARING_RATE:
-                raise RequestError(
-                    f"A request may hold at most {MAX_SECONDS // 60} minutes of audio.", 413, param
-                )
-            pieces.append(piece)
-    except (av.FFmpegError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        known = "wav, mp3, flac, ogg, m4a, mp4, webm"
-        raise RequestError(
-            f"The audio cannot be decoded ({cause}); send one of: {known}.", param=param
-        ) from None
-    if not samples:
-        raise RequestError("The audio holds no sound.", param=param)
-    return chunks.audio(np.nan_to_num(np.concatenate(pieces), posinf=1, neginf=-1), chunks.HEARING_RATE)
-
-
-def _pieces(data: bytes, param: str) -> Iterator[NDArray[Any]]:
-    with av.open(io.BytesIO(data), "r", container_options=_READ_OPTIONS, metadata_errors="ignore") as file:
-        if not file.streams.audio:
-            raise RequestError("The file has no audio track.", param=param)
-        resampler = av.AudioResampler("flt", "mono", chunks.HEARING_RATE)
-        for frame in file.decode(file.streams.audio[0]):
-            yield from (piece.to_ndarray()[0] for piece in resampler.resample(frame))
-        yield from (piece.to_ndarray()[0] for piece in resampler.resample(None))
+    too_long = RequestError(f"A request may hold at most {MAX_SECONDS // 60} minutes of audio.", 413, param)
+    if sounds.probe(data, param)["seconds"] > max_seconds + _PADDING_SECONDS:
+        raise too_long
+    (samples,) = sounds.decode(data, param, chunks.HEARING_RATE, channels=1, seconds=None)
+    # A file's timestamps may understate its length.
+    if len(samples) / chunks.HEARING_RATE > max_seconds + _PADDING_SECONDS:
+        raise too_long
+    return chunks.audio(samples, chunks.HEARING_RATE)
 
 
 class _Stream(io.BytesIO):
@@ -92,14 +71,14 @@ class _Stream(io.BytesIO):
 class Encoder:
     """Encodes sound as it arrives. With `whole`, all bytes come at the end, and the header has the length."""
 
-    def __init__(self, format: Format, whole: bool = False) -> None:
+    def __init__(self, format: Format, whole: bool = False, rate: int = OUTPUT_RATE) -> None:
         container = FORMATS[format]
         self._sink = io.BytesIO() if whole else _Stream()
         self._file = av.open(self._sink, "w", container.muxer, container_options=_WRITE_OPTIONS)
-        track = self._file.add_stream(container.codec, rate=OUTPUT_RATE, layout="mono")
+        track = self._file.add_stream(container.codec, rate=rate, layout="mono")
         assert isinstance(track, av.AudioStream)
         if container.bit_rate:
-            track.bit_rate = container.bit_rate
+            track.bit_rate = container.bit_rate * rate // OUTPUT_RATE
         self._track = track
         self._written = 0
 

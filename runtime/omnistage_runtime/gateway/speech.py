@@ -1,4 +1,4 @@
-"""POST /v1/audio/speech: text in, sound out as it is made."""
+"""POST /v1/audio/speech: text in, sound out as it is made. GET /v1/audio/voices: who can say it."""
 
 import asyncio
 import base64
@@ -10,45 +10,96 @@ from fastapi import APIRouter, Response
 from pydantic import Field
 
 from omnistage_api import Json
+from omnistage_api.routes import Route
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import audio, exchange, replies
-from omnistage_runtime.gateway.requests import Body, Served, Text, Voice
+from omnistage_runtime.gateway import audio, bodies, exchange, replies, voices
+from omnistage_runtime.gateway.requests import Body, Pipeline, Served, Text
 
 MAX_CHARACTERS = 20_000
 
-router = APIRouter()
+router = APIRouter(route_class=bodies.Route)
 
 
 class SpeechRequest(Body):
-    neutral = {"instructions": ("",)}
+    # They choose how the work is cut up, and the sound is the same however that is done.
+    ignored = frozenset({"initial_codec_chunk_frames", "non_streaming_mode"})
+    neutral = {
+        "instructions": ("",),
+        "task_type": ("CustomVoice",),
+        "x_vector_only_mode": (False,),
+        "word_timestamps": (False,),
+        "extra_params": ({},),
+    }
 
-    model: Text
+    model: Text | None = None
     input: str = Field(max_length=MAX_CHARACTERS)
-    voice: Voice | None = None
+    voice: voices.Voice | None = None
     response_format: audio.Format = "mp3"
     speed: float = Field(1, ge=0.25, le=4)
-    stream_format: Literal["audio", "sse"] = "audio"
+    stream_format: Literal["audio", "sse"] | None = None
+    # The rest are vLLM-Omni's.
+    speaker: voices.Voice | None = None
+    stream: bool | None = None
+    sample_rate: int = audio.OUTPUT_RATE
+    language: str = Field("Auto", max_length=64)
+    seed: int | None = Field(None, ge=-(2**63), lt=2**63)
     return_stage_metrics: bool = False
+
+    @property
+    def delivery(self) -> Literal["audio", "sse", "whole"]:
+        return self.stream_format or ("audio" if self.stream is None else "sse" if self.stream else "whole")
+
+
+@router.get("/v1/audio/voices")
+async def voice_list(pipeline: Served) -> Json:
+    stages = pipeline.require(pipeline.name, pipeline.routes.speech or pipeline.routes.chat_speaking, "speak")
+    return {"voices": sorted(voices.offered(pipeline, stages)) or [voices.DEFAULT], "uploaded_voices": []}
 
 
 @router.post("/v1/audio/speech")
 async def speak(request: SpeechRequest, pipeline: Served) -> Response:
-    stages = pipeline.require(request.model, pipeline.routes.speech, "speak")
+    stages = pipeline.require(request.model or pipeline.name, pipeline.routes.speech, "speak")
+    _check(request)
+    passage = exchange.Exchange(
+        pipeline.replicas, "speech", _legs(request, pipeline, stages), [Chunk(request.input)]
+    )
+    if request.delivery == "sse":
+        return replies.Reply(_events(passage, request), replies.EVENTS, passage.id)
+    return replies.Reply(
+        _sound(passage, request), audio.FORMATS[request.response_format].media_type, passage.id
+    )
+
+
+def _check(request: SpeechRequest) -> None:
     if not request.input.strip():
         raise RequestError("There is nothing to say: the input is empty.", param="input")
-    if request.return_stage_metrics and request.stream_format != "sse":
+    if request.return_stage_metrics and request.delivery != "sse":
         raise RequestError("Stage metrics need stream_format 'sse'.", param="return_stage_metrics")
-    legs = exchange.legs(stages, {"voice": request.voice, "speed": request.speed})
-    passage = exchange.Exchange(pipeline.replicas, "speech", legs, [Chunk(request.input)])
-    if request.stream_format == "sse":
-        return replies.Reply(_events(passage, request), replies.EVENTS, passage.id)
-    media_type = audio.FORMATS[request.response_format].media_type
-    return replies.Reply(_sound(passage, request.response_format), media_type, passage.id)
+    if request.sample_rate not in (rates := audio.FORMATS[request.response_format].rates):
+        message = (
+            f"The sample rate of {request.response_format} must be one of: {', '.join(map(str, rates))}."
+        )
+        raise RequestError(message, param="sample_rate")
 
 
-async def _sound(passage: exchange.Exchange, format: audio.Format) -> AsyncGenerator[bytes, None]:
-    encoder = audio.Encoder(format)
+def _legs(request: SpeechRequest, pipeline: Pipeline, stages: Route) -> list[exchange.Leg]:
+    # OpenAI's client insists on a `voice`, so one who sends `speaker` through it means the speaker.
+    named = {voices.choose(pipeline, stages, name) for name in (request.voice, request.speaker)} - {None}
+    if len(named) > 1:
+        raise RequestError("The fields 'voice' and 'speaker' name different voices.", param="speaker")
+    params: Json = {"voice": next(iter(named), None), "speed": request.speed}
+    if request.seed is not None:
+        params |= {"seed": request.seed, "needs": {"seed": "seed"}}
+    first, *others = exchange.legs(stages, params)
+    if request.language.lower() != "auto":
+        needs = params.get("needs", {}) | {"language": "language"}
+        first = first._replace(params=params | {"language": request.language, "needs": needs})
+    return [first, *others]
+
+
+async def _sound(passage: exchange.Exchange, request: SpeechRequest) -> AsyncGenerator[bytes, None]:
+    encoder = audio.Encoder(request.response_format, request.delivery == "whole", request.sample_rate)
     async with contextlib.aclosing(passage.outputs()) as outputs:
         async for _, chunk in outputs:
             yield await asyncio.to_thread(encoder.add, chunk)
@@ -56,15 +107,15 @@ async def _sound(passage: exchange.Exchange, format: audio.Format) -> AsyncGener
 
 
 async def _events(passage: exchange.Exchange, request: SpeechRequest) -> AsyncGenerator[bytes, None]:
-    async with contextlib.aclosing(_sound(passage, request.response_format)) as pieces:
+    async with contextlib.aclosing(_sound(passage, request)) as pieces:
         async for piece in pieces:
             if piece:
                 yield replies.event({"type": "speech.audio.delta", "audio": base64.b64encode(piece).decode()})
     stages = passage.stage_metrics()
-    done = {"type": "speech.audio.done", "usage": _usage(stages)}
+    done = {"type": "speech.audio.done", "usage": usage(stages)}
     yield replies.event(done | ({"stage_metrics": stages} if request.return_stage_metrics else {}))
 
 
-def _usage(stages: list[Json]) -> Json:
+def usage(stages: list[Json]) -> Json:
     counts = {key: sum(stage[key] or 0 for stage in stages) for key in ("input_tokens", "output_tokens")}
     return counts | {"total_tokens": sum(counts.values())}

@@ -1,52 +1,150 @@
-"""POST /v1/audio/transcriptions: a sound file in, its words out."""
+"""POST /v1/audio/transcriptions and /v1/audio/translations: a sound file in, its words out."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator
-from typing import Annotated, Literal
+import math
+from collections.abc import AsyncGenerator, Callable
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from fastapi import APIRouter, Form, Response, UploadFile
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from omnistage_api import Json
+from omnistage_runtime import abilities, chunks
+from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import audio, exchange, replies
-from omnistage_runtime.gateway.requests import Body, Served, Text
+from omnistage_runtime.gateway import audio, bodies, exchange, replies, speech, subtitles
+from omnistage_runtime.gateway.requests import Body, Pipeline, Served, Text
 
-router = APIRouter()
+MAX_PROMPT_CHARACTERS = 10_000
+
+router = APIRouter(route_class=bodies.Route)
 
 
-class TranscriptionRequest(Body):
-    neutral = {"stream": ("false", "False")}
+class _Format(NamedTuple):
+    media_type: str
+    timed: bool
+    write: Callable[[Json], str | Json]
+    """From the transcript as verbose_json has it."""
 
+
+_FORMATS = {
+    "json": _Format(replies.JSON, False, lambda heard: {key: heard[key] for key in ("text", "usage")}),
+    "text": _Format("text/plain", False, lambda heard: heard["text"] + "\n"),
+    "srt": _Format("text/plain", True, lambda heard: subtitles.srt(heard["segments"])),
+    "vtt": _Format("text/vtt", True, lambda heard: subtitles.vtt(heard["segments"])),
+    "verbose_json": _Format(replies.JSON, True, lambda heard: heard),
+}
+
+
+class TranslationRequest(Body):
     model: Text
     file: UploadFile
-    language: Text | None = None
-    prompt: Text = ""
-    response_format: Literal["json", "text"] = "json"
+    prompt: str = Field("", max_length=MAX_PROMPT_CHARACTERS)
+    response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
     temperature: float | None = Field(None, ge=0, le=1)
+    # OpenAI takes these two only for transcriptions, and vLLM for both.
+    language: str | None = Field(None, max_length=64)
+    stream: bool = False
     return_stage_metrics: bool = False
 
 
+class TranscriptionRequest(TranslationRequest):
+    neutral = {"chunking_strategy": ("auto",)}
+
+    timestamp_granularities: list[str] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_brackets(cls, given: Any) -> Any:
+        """OpenAI's clients send a list's items as `name[]`, and an object's as `name[key]`."""
+        fields = {key: value for key, value in given.items() if "[" not in key}
+        for key in given.keys() - fields.keys():
+            fields[key.partition("[")[0]] = given[key] if isinstance(given[key], list) else [given[key]]
+        return fields
+
+
 @router.post("/v1/audio/transcriptions")
-async def transcribe(request: Annotated[TranscriptionRequest, Form()], pipeline: Served) -> Response:
-    stages = pipeline.require(request.model, pipeline.routes.transcription, "transcribe")
-    as_json = request.response_format == "json"
-    if request.return_stage_metrics and not as_json:
-        raise RequestError("Stage metrics need response_format 'json'.", param="return_stage_metrics")
+async def transcribe(
+    request: Annotated[TranscriptionRequest, Form(media_type="multipart/form-data")], pipeline: Served
+) -> Response:
+    if set(request.timestamp_granularities or ()) - {"segment"}:
+        message = "The field 'timestamp_granularities' is supported only as [\"segment\"]."
+        raise RequestError(message, param="timestamp_granularities")
+    if request.timestamp_granularities and not _FORMATS[request.response_format].timed:
+        raise RequestError("Times need response_format 'verbose_json'.", param="timestamp_granularities")
+    return await _reply(request, pipeline, "transcribe")
+
+
+@router.post("/v1/audio/translations")
+async def translate(
+    request: Annotated[TranslationRequest, Form(media_type="multipart/form-data")], pipeline: Served
+) -> Response:
+    return await _reply(request, pipeline, "translate")
+
+
+async def _reply(request: TranslationRequest, pipeline: Pipeline, task: str) -> Response:
+    stages = pipeline.require(request.model, pipeline.routes.transcription, task)
+    format = _FORMATS[request.response_format]
+    if request.stream and format.timed:
+        raise RequestError("A stream needs response_format 'json' or 'text'.", param="stream")
+    if request.return_stage_metrics and not (request.stream or format.media_type == replies.JSON):
+        raise RequestError("Stage metrics need a JSON format, or a stream.", param="return_stage_metrics")
     clip = await asyncio.to_thread(audio.decode, await request.file.read(), "file")
-    sampling = request.model_dump(include={"temperature"}, exclude_none=True)
-    legs = exchange.legs(
-        stages, {"language": request.language, "prompt": request.prompt, "sampling": sampling}
-    )
+    # A stage that follows the transcriber may count on one chunk for each clip.
+    legs = exchange.legs(stages, _params(request, task) | {"piecewise": len(stages) == 1})
     passage = exchange.Exchange(pipeline.replicas, "transcriptions", legs, [clip])
-    return replies.Reply(_words(passage, request), replies.JSON if as_json else "text/plain", passage.id)
+    if request.stream:
+        return replies.Reply(_events(passage, request), replies.EVENTS, passage.id)
+    return replies.Reply(_whole(passage, request, task), format.media_type, passage.id)
 
 
-async def _words(passage: exchange.Exchange, request: TranscriptionRequest) -> AsyncGenerator[bytes, None]:
+def _params(request: TranslationRequest, task: str) -> Json:
+    needs = {"translate": "model"} if task == "translate" else {}
+    needs |= {"segments": "response_format"} if _FORMATS[request.response_format].timed else {}
+    sampling = request.model_dump(include={"temperature"}, exclude_none=True)
+    params = {"language": request.language, "prompt": request.prompt, "sampling": sampling}
+    return abilities.needing(params | dict.fromkeys(needs, True), needs)
+
+
+async def _whole(
+    passage: exchange.Exchange, request: TranslationRequest, task: str
+) -> AsyncGenerator[bytes, None]:
     async with contextlib.aclosing(passage.outputs()) as outputs:
-        text = "".join([chunk.text async for _, chunk in outputs])
-    body = {"text": text} | (
-        {"stage_metrics": passage.stage_metrics()} if request.return_stage_metrics else {}
-    )
-    yield msgspec.json.encode(body) if request.response_format == "json" else f"{text}\n".encode()
+        parts = [chunk async for _, chunk in outputs]
+    seconds = len(passage.inputs[0].tensors["audio"]) / chunks.HEARING_RATE
+    format = _FORMATS[request.response_format]
+    heard = {
+        "task": task,
+        "duration": seconds,
+        "text": "".join(part.text for part in parts),
+        "usage": {"type": "duration", "seconds": math.ceil(seconds)},
+    }
+    body = format.write(heard | (_details(parts, task) if format.timed else {}))
+    yield body.encode() if isinstance(body, str) else msgspec.json.encode(body | _metrics(passage, request))
+
+
+def _details(parts: list[Chunk], task: str) -> Json:
+    segments = (segment for part in parts for segment in part.meta.get("segments", ()))
+    spoken = next((part.meta["language"] for part in parts if "language" in part.meta), "")
+    return {
+        "language": "english" if task == "translate" else spoken,
+        "segments": [{"id": number} | segment for number, segment in enumerate(segments)],
+    }
+
+
+async def _events(passage: exchange.Exchange, request: TranslationRequest) -> AsyncGenerator[bytes, None]:
+    text = ""
+    async with contextlib.aclosing(passage.outputs()) as outputs:
+        async for _, chunk in outputs:
+            if chunk.text:
+                text += chunk.text
+                yield replies.event({"type": "transcript.text.delta", "delta": chunk.text})
+    usage = {"type": "tokens"} | speech.usage(passage.stage_metrics())
+    done = {"type": "transcript.text.done", "text": text, "usage": usage}
+    yield replies.event(done | _metrics(passage, request)) + b"data: [DONE]\n\n"
+
+
+def _metrics(passage: exchange.Exchange, request: TranslationRequest) -> Json:
+    return {"stage_metrics": passage.stage_metrics()} if request.return_stage_metrics else {}

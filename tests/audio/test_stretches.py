@@ -1,0 +1,64 @@
+"""Cutting a long recording, and reading the times that Whisper writes."""
+
+import numpy as np
+import pytest
+
+from omnistage_runtime.chunks import HEARING_RATE
+from omnistage_runtime.engines import whisper
+from omnistage_runtime.engines.stretches import Stretch
+
+END, UNTIMED = 200, 300
+
+
+def test_a_recording_is_cut_in_its_pauses_and_loses_no_sample():
+    sound = np.random.default_rng(0).uniform(-1, 1, 90 * HEARING_RATE + 1)
+    for pause in (10, 24.5, 51):
+        sound[int(pause * HEARING_RATE) :][: HEARING_RATE // 4] /= 100
+    stretches = Stretch(sound).split(30)
+    assert [stretch.start for stretch in stretches[:3]] == pytest.approx([0, 24.625, 51.125], abs=0.03)
+    assert [stretch.seconds <= 30 for stretch in stretches] == [True] * 4
+    assert stretches[-1].start + stretches[-1].seconds == pytest.approx(len(sound) / HEARING_RATE, abs=1e-9)
+    np.testing.assert_array_equal(np.concatenate([stretch.samples for stretch in stretches]), sound)
+
+
+def test_no_scrap_is_left_at_the_end():
+    fading = np.linspace(1, 0, 30 * HEARING_RATE + 1)
+    assert Stretch(fading).split(30)[1].seconds > 2
+
+
+def test_a_transcript_that_never_ends_is_tried_in_shorter_stretches_then_hotter_and_then_no_more():
+    pending, kept = [Stretch(np.ones(20 * HEARING_RATE))], []
+    while pending:
+        stretch = pending.pop(0)
+        pending[:0] = (retries := stretch.retries(temperature=0))
+        kept += [] if retries else [stretch]
+    assert [stretch.temperature for stretch in kept] == [0.8, 0.8]
+    assert (kept[1].start, kept[1].start + kept[1].seconds) == pytest.approx((kept[0].seconds, 20))
+
+
+class Letters:
+    def convert_tokens_to_ids(self, _):
+        return END, END + 1, UNTIMED
+
+    def decode(self, tokens):
+        return bytes(tokens).decode()
+
+
+@pytest.mark.parametrize(
+    ("written", "segments", "breaks_off"),
+    [
+        ([0.5, "a", 2, 2, "b", 4], [(30.5, 32, "a"), (32, 34, "b")], False),
+        ([0, "a", 2, 3], [(30, 32, "a")], True),
+        ([0, "a", 2, 2, "b"], [(30, 32, "a"), (32, 40, "b")], False),
+        (["a"], [(30, 40, "a")], False),
+        ([5, "a", 3, 3, "b", 29], [(35, 35, "a"), (35, 40, "b")], False),
+        ([], [], False),
+    ],
+    ids=["whole", "broken off", "no last time", "no times", "out of order", "empty"],
+)
+def test_every_word_is_in_a_segment_within_its_stretch(written, segments, breaks_off):
+    tokens = [ord(each) if isinstance(each, str) else UNTIMED + 1 + int(each * 50) for each in written]
+    steps, vocabulary = [whisper.Step(token, -1) for token in [*tokens, END]], whisper.Vocabulary(Letters())
+    found = vocabulary.segments(steps, offset=30, seconds=10)
+    assert [(each["start"], each["end"], each["text"]) for each in found] == segments
+    assert vocabulary.breaks_off(steps) == breaks_off
