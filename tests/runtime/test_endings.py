@@ -3,11 +3,14 @@
 import asyncio
 import contextlib
 
+import httpx
+import numpy as np
 import openai
 import pytest
 
+from omnistage_runtime import chunks, feeders
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.errors import BusyError
+from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.gateway import exchange
 from tests.runtime.inprocess import cancel
 from tests.runtime.support import STAGES, audio_part, says, silence, until
@@ -218,3 +221,35 @@ async def test_stages_that_share_a_pod_serve_a_request_together(start):
     beside = await pipeline.add("voice", "127.0.0.2")
     await pipeline.client.audio.speech.create(model="doubles", input="word", voice="alloy")
     assert (len(beside.engine.admitted), len(pipeline.engine("voice").admitted)) == (1, 0)
+
+
+@pytest.mark.parametrize("released", [True, False])
+@pytest.mark.parametrize("ending", ["dies", "fails"])
+async def test_a_stage_that_has_released_its_feeder_finishes_without_it(start, released, ending):
+    async def generate(params, inputs):
+        await anext(inputs)
+        if released:
+            feeders.release()
+        yield chunks.audio(np.zeros(2400), 24_000)
+        with contextlib.suppress(RequestError):
+            await anext(inputs)
+        yield chunks.audio(np.zeros(2400), 24_000)
+
+    pipeline = await start(("relay", "voice"))
+    pipeline.engine("voice").generate = generate
+    stalled = pipeline.engine("relay").reach
+
+    async def reach(word):
+        await stalled(word)
+        if word == "pause@relay":
+            raise RuntimeError("too late")
+
+    pipeline.engine("relay").reach = reach
+    body = {"model": "doubles", "input": "one pause@relay", "response_format": "pcm"}
+    async with pipeline.http.stream("POST", "/v1/audio/speech", json=body) as reply:
+        if ending == "dies":
+            await pipeline.stages["relay"][0].kill()
+        else:
+            pipeline.engine("relay").resume.set()
+        with contextlib.nullcontext() if released else pytest.raises(httpx.RemoteProtocolError):
+            assert len(await reply.aread()) == 2 * 4800

@@ -150,10 +150,14 @@ class Inbox:
             chunk = Chunk(message.text, dict(frame.tensors), message.meta, message.sender)
             self._put((message.sender, chunk))
         else:
-            source.ended = True
             self.reports[message.sender] = message.report
-            if all(other.ended for other in self._sources.values()):
-                self._put(None)
+            self.excuse(message.sender)
+
+    def excuse(self, sender: int) -> None:
+        """Expect no more from this sender."""
+        self._sources[sender].ended = True
+        if all(source.ended for source in self._sources.values()):
+            self._put(None)
 
     def awaits(self, sender: int) -> bool:
         return not self._sources[sender].ended

@@ -70,6 +70,13 @@ class Failed(_Message, frozen=True):
     retry_after: float | None = None
 
 
+class Released(_Message, frozen=True):
+    """The sender can finish without its feeders. If one of them fails, it is passed their `Failed`."""
+
+    ticket: Ticket
+    sender: int
+
+
 class Abort(_Message, frozen=True):
     ticket: Ticket
 
@@ -123,5 +130,16 @@ class AskVideo(_Message, frozen=True):
 # What a gateway asks of the stage that owns video jobs. The answer is a stream, or `Failed`.
 Errand: TypeAlias = MakeVideo | ListVideos | AskVideo
 Message: TypeAlias = (
-    Announce | Accepted | Data | End | Failed | Abort | Credit | Draining | Inquiry | Profile | Errand
+    Announce
+    | Accepted
+    | Data
+    | End
+    | Failed
+    | Released
+    | Abort
+    | Credit
+    | Draining
+    | Inquiry
+    | Profile
+    | Errand
 )

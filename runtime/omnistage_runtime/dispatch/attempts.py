@@ -28,6 +28,8 @@ class Attempt:
         self._links = {stage_id: replica.link for stage_id, replica in bound.items() if replica.link}
         self._undecided = set(bound)
         self._gifts: dict[int, Sequence[Chunk]] = {}
+        self._sole_targets: dict[int, int] = {}
+        self._released: set[int] = set()
         self.inbox = flow.Inbox(ticket, bound, IDLE_SECONDS)
         self.culprit: Replica | None = None
         """The replica that failed the request, if one said so."""
@@ -44,6 +46,8 @@ class Attempt:
                 self._gifts[stage_id] = [*(inputs if entry else ()), *own]
                 feeders[stage_id].append(messages.GATEWAY)
             targets = {n: bound[n].address for n, fed in feeders.items() if stage_id in fed}
+            if len(targets) == 1 and not emit:
+                (self._sole_targets[stage_id],) = targets
             bound[stage_id].requests[self._ticket] = self
             announcement = messages.Announce(self._ticket, params, feeders[stage_id], targets, emit)
             self._links[stage_id].send(announcement)
@@ -55,20 +59,32 @@ class Attempt:
                 if not self._undecided:
                     self._feed()
             case messages.Failed(_, message, status, param, code, retry_after):
-                self.culprit = next(self._bound[n] for n, each in self._links.items() if each is link)
-                self._fail(RequestError(message, status, param, code, retry_after))
+                stage_id = next(n for n, each in self._links.items() if each is link)
+                if not self._go_on_without(stage_id, message):
+                    self.culprit = self._bound[stage_id]
+                    self._fail(RequestError(message, status, param, code, retry_after))
+            case messages.Released(sender=stage_id):
+                self._released.add(stage_id)
             case _:
                 self.inbox.deliver(link, frame)
 
     def lose(self, stage_id: int) -> None:
-        if self.inbox.awaits(stage_id):
-            name = self._stages[stage_id].model_stage
-            self._fail(UnavailableError(f"The stage {name} went away during the request."))
+        message = f"The stage {self._stages[stage_id].model_stage} went away during the request."
+        if self.inbox.awaits(stage_id) and not self._go_on_without(stage_id, message):
+            self._fail(UnavailableError(message))
 
     def close(self) -> None:
         for replica in self._bound.values():
             if replica.requests.pop(self._ticket, None) and self.inbox.awaits(replica.stage_id):
                 self._links[replica.stage_id].send(messages.Abort(self._ticket))
+
+    def _go_on_without(self, stage_id: int, cause: str) -> bool:
+        target = self._sole_targets.get(stage_id)
+        if target is None or target not in self._released:
+            return False
+        self._links[target].send(messages.Failed(self._ticket, cause, 503, None, None))
+        self.inbox.excuse(stage_id)
+        return True
 
     def _feed(self) -> None:
         gifts, self._gifts = self._gifts, {}

@@ -109,7 +109,9 @@ class Binder:
                 not self._spurned.issuperset(self._replicas.usable(each.stage_id)) for each in suspects
             )
         self._losses += 1
-        return error.status == 503 and self._losses < _ATTEMPTS
+        # With no replica to try, this error says more than that of another attempt would.
+        replaceable = all(map(self._replicas.usable, self._stage_ids))
+        return error.status == 503 and self._losses < _ATTEMPTS and replaceable
 
 
 @contextlib.contextmanager

@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 from collections.abc import AsyncGenerator, Sequence
 
-from omnistage_runtime import abilities, processors, warmup
+from omnistage_runtime import abilities, feeders, processors, warmup
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import flow, messages
 from omnistage_runtime.connectors.link import Link
@@ -32,11 +33,15 @@ class Job:
         """Serve the request, and tell the gateway how it ended. Cancelling this is how it is aborted."""
         engine, params, outcome = self._loaded.engine, self._request.params, "failed"
         active, seconds = metrics.ACTIVE.labels(self._name), metrics.SECONDS.labels(self._name)
+        # Not a method: a link that this request opens keeps its context, and must not keep the job.
+        release = functools.partial(
+            self.gateway.send, messages.Released(self.ticket, self._loaded.stage.stage_id)
+        )
         try:
             with warmup.serving(self.ticket.request), active.track_inprogress(), seconds.time():
                 abilities.check(params, engine.abilities, self._name)
                 engine.admit(params)
-                with engine.hold(params):
+                with engine.hold(params), feeders.on_release(release):
                     await self._serve()
             outcome = "finished"
         except asyncio.CancelledError:

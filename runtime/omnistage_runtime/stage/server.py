@@ -10,7 +10,7 @@ from omnistage_runtime import warmup
 from omnistage_runtime.connectors import endpoints, handshake, messages
 from omnistage_runtime.connectors.frames import Frame
 from omnistage_runtime.connectors.link import Link
-from omnistage_runtime.errors import RequestError
+from omnistage_runtime.errors import RequestError, UnavailableError
 from omnistage_runtime.stage import jobs
 from omnistage_runtime.stage.jobs import Job
 from omnistage_runtime.stage.loading import Loaded
@@ -90,6 +90,8 @@ class Server:
                 link.send(messages.Profile(self._loaded.model.config, [*self._loaded.engine.voice_names]))
             case messages.Data(ticket) | messages.End(ticket) if found := self._find(ticket):
                 found[0].inbox.deliver(link, frame)
+            case messages.Failed(ticket, cause) if found := self._find(ticket):
+                found[0].inbox.fail(UnavailableError(cause))
             case messages.Abort(ticket) if found := self._find(ticket):
                 found[1].cancel()
 
