@@ -271,16 +271,17 @@ spec:
                           maxLength: 256
                           minLength: 1
                           type: string
-                          description: 'The transport: `TcpConnector`, the default,
-                            in the native runtime, or one of vLLM-Omni''s.'
+                          description: The transport. The native runtime has `SharedMemoryConnector`,
+                            `TcpConnector`, `NixlConnector` and `MooncakeTransferEngineConnector`.
+                            Unset, it uses the first within a pod, and the second
+                            between pods.
                         extra:
                           description: Settings for the transport and the receiving
                             engine, such as `codec_chunk_frames`.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                       type: object
-                    description: Connectors by alias. In the native runtime, an edge
-                      that names none uses TCP.
+                    description: Connectors by alias.
                     maxProperties: 16
                     type: object
                   stages:

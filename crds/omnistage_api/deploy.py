@@ -48,7 +48,8 @@ Runner = Literal["v1", "v2"]
 
 class Connector(base.SnakeModel):
     name: str | None = Field(None, min_length=1, max_length=256)
-    """The transport: `TcpConnector`, the default, in the native runtime, or one of vLLM-Omni's."""
+    """The transport. The native runtime has `SharedMemoryConnector`, `TcpConnector`, `NixlConnector` and
+    `MooncakeTransferEngineConnector`. Unset, it uses the first within a pod, and the second between pods."""
     extra: Json = {}
     """Settings for the transport and the receiving engine, such as `codec_chunk_frames`."""
 
@@ -173,7 +174,7 @@ class Deploy(base.SnakeModel):
     async_chunk: bool | None = None
     """Whether a stage starts on its feeder's first chunk. If false, it waits for the last. Default: true."""
     connectors: dict[str, Connector] = Field({}, max_length=MAX_CONNECTORS)
-    """Connectors by alias. In the native runtime, an edge that names none uses TCP."""
+    """Connectors by alias."""
     stages: list[DeployStage] = Field([], max_length=topology.MAX_STAGES)
     """The sizing of each stage."""
     platforms: dict[Platform, Overlay] = Field({}, max_length=8)
