@@ -21,11 +21,12 @@ FLAGS = [
 
 # Notes what the policy blocks, and each sound that the page starts to play.
 WATCH = """
-document.addEventListener("securitypolicyviolation", (event) => reportError(new Error(event.violatedDirective)));
+addEventListener("securitypolicyviolation", (event) => reportError(new Error(event.violatedDirective)));
 window.played = [];
 const start = AudioBufferSourceNode.prototype.start;
 AudioBufferSourceNode.prototype.start = function (at) {
-  played.push({ at, seconds: this.buffer.duration, peak: Math.max(...this.buffer.getChannelData(0)), context: this.context });
+  const { buffer, context } = this;
+  played.push({ at, context, seconds: buffer.duration, peak: Math.max(...buffer.getChannelData(0)) });
   start.call(this, at);
 };
 """

@@ -25,7 +25,9 @@ router = APIRouter()
 
 
 def create(replicas: Replicas, options: Options) -> FastAPI:
-    app = FastAPI(title="Omnistage", docs_url=None, redoc_url=None)
+    # Without `responses`, the schema would promise FastAPI's own 422, which is never sent.
+    failure = {"description": "An error in OpenAI's shape"}
+    app = FastAPI(title="Omnistage", docs_url=None, redoc_url=None, responses={"default": failure})
     app.state.pipeline = Pipeline(replicas, options)
     for module in (chat, completions, speech, transcriptions, images, videos):
         app.include_router(module.router)
