@@ -97,6 +97,22 @@ class Echo(Double):
         yield Chunk(meta={"finish_reason": "stop" if said == words else "length", "usage": usage})
 
 
+class Actor(Double):
+    """Messages to text: claims the argument `abilities`, and gives each `[text, meta]` of `script`."""
+
+    def __init__(self, context):
+        super().__init__(context)
+        self.abilities = frozenset(self.arguments.get("abilities", ()))
+        self.script = self.arguments.get("script", [])
+        self.read = None
+
+    async def generate(self, params, inputs):
+        self.read = await transcripts.fill(params.get("messages", []), inputs)
+        for text, meta in self.script:
+            await self.reach(text)
+            yield Chunk(text, meta=meta)
+
+
 class Fetcher(Echo):
     """Echo, once it has found the stage's model in the way that the built-in engines do."""
 

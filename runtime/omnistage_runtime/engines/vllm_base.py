@@ -5,15 +5,15 @@ import dataclasses
 import json
 import os
 import uuid
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from vllm import AsyncEngineArgs, ModelRegistry, RequestOutput, SamplingParams
-from vllm.exceptions import VLLMClientError
+from vllm.exceptions import GracefulHTTPError, VLLMClientError
 from vllm.platforms import current_platform
 from vllm.renderers import ChatParams, TokenizeParams
-from vllm.sampling_params import RequestOutputKind
+from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from omnistage_api import Json, errors, kv
@@ -21,16 +21,26 @@ from omnistage_runtime import prompts, warmup
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines import weights
 from omnistage_runtime.engines.base import Context, Engine
-from omnistage_runtime.errors import RequestError, StartError
+from omnistage_runtime.errors import BusyError, RequestError, StartError
 
+SEEDS = 2**63
+
+# What OpenAI gives for a token that cannot occur, as JSON has no infinity.
+_LEAST_LOGPROB = -9999.0
 _FILES = ("*.safetensors", "*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py")
 _OLDER_WEIGHTS = ("*.bin", "*.pt")
 _TEMPLATE = ChatParams(chat_template_kwargs={"add_generation_prompt": True})
+_FROM_JSON: dict[str, Callable[[Json], object]] = {
+    "logit_bias": lambda biases: {int(token): bias for token, bias in biases.items()},
+    "structured_outputs": lambda fields: StructuredOutputsParams(**fields),
+}
 
 
 class VllmEngine(Engine):
     task_defaults: Json = {}
     """Sampling parameters that suit the task, where the deploy spec sets none."""
+    own_arguments: frozenset[str] = frozenset()
+    """Engine arguments that are not for `AsyncLLM`."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -59,24 +69,44 @@ class VllmEngine(Engine):
 
     def arguments(self) -> Json:
         """What vLLM is started with."""
-        return {key: value for key, value in self.context.settings.engine_args.items() if key != kv.KEY}
+        own = {kv.KEY, *self.own_arguments}
+        return {key: value for key, value in self.context.settings.engine_args.items() if key not in own}
 
     def sampling(self, asked: Json) -> SamplingParams:
         """The model's defaults, then the deploy spec's, then the request's, then the topology's."""
+        if asked.get("seed"):
+            # To vLLM, a seed of -1 is none.
+            asked = asked | {"seed": asked["seed"] % SEEDS}
         chosen = {"max_tokens": None} | self._defaults | asked | self.context.stage.sampling_constraints
         with as_bad_request():
+            chosen |= {key: read(chosen[key]) for key, read in _FROM_JSON.items() if chosen.get(key)}
             return SamplingParams(**chosen, output_kind=RequestOutputKind.DELTA)
 
     def admit(self, params: Json) -> None:
         self.sampling(params.get("sampling", {}))
 
-    async def prepare(self, prompt: prompts.ArPrompt, asked: Json) -> tuple[Json, SamplingParams]:
+    async def prepare(
+        self, prompt: prompts.ArPrompt, asked: Json, param: str | None = None
+    ) -> tuple[Json, SamplingParams]:
         """The arguments of `run` or `answer`. A prompt that leaves no room for its answer is refused."""
         asked = asked | prompt.sampling
-        return dict(await self._tokenize(prompt, asked.get("max_tokens") or 1)), self.sampling(asked)
+        room, param = asked.get("max_tokens") or 1, param if prompt.messages is None else "messages"
+        tokenized = dict(await self._tokenize(prompt, room, param))
+        self.check_prompt(tokenized, room, param)
+        return tokenized, self.sampling(asked)
 
-    async def _tokenize(self, prompt: prompts.ArPrompt, room: int) -> Any:
-        with as_bad_request(None if prompt.messages is None else "messages"):
+    def check_prompt(self, prompt: Json, room: int, param: str | None) -> None:
+        """What vLLM's renderer lets by: the tokens of media, and ids that only the tokenizer has."""
+        tokens, config = prompt["prompt_token_ids"], self.llm.model_config
+        if len(tokens) + room > config.max_model_len:
+            message = f"The prompt's {len(tokens)} tokens and {room} more do not fit in the model's context"
+            raise RequestError(f"{message} of {config.max_model_len}.", param=param)
+        # A medium's placeholders are never looked up, and may lie beyond the vocabulary.
+        if not prompt.get("mm_placeholders") and (last := max(tokens, default=0)) >= config.get_vocab_size():
+            raise RequestError(f"The model has no token {last}.", param=param)
+
+    async def _tokenize(self, prompt: prompts.ArPrompt, room: int, param: str | None) -> Any:
+        with as_bad_request(param):
             limits = TokenizeParams(
                 max_total_tokens=self.llm.model_config.max_model_len,
                 max_output_tokens=room,
@@ -92,23 +122,32 @@ class VllmEngine(Engine):
                 return (await self.llm.renderer.render_chat_async([prompt.messages], _TEMPLATE, limits))[1][0]
             return (await self.llm.renderer.render_cmpl_async([plain], limits))[0]
 
-    async def run(self, prompt: Any, sampling: SamplingParams) -> AsyncGenerator[RequestOutput, None]:
+    async def run(
+        self, prompt: Any, sampling: SamplingParams, **options: Any
+    ) -> AsyncGenerator[RequestOutput, None]:
         """vLLM's outputs. Closing this generator aborts the request inside vLLM."""
         if self._muted and not warmup.is_running():
             self.llm.logger_manager.stat_loggers, self._muted = self._muted, []
         # One request may put several prompts.
         name = f"{warmup.current()}-{uuid.uuid4().hex[:8]}"
         try:
-            async with contextlib.aclosing(self.llm.generate(prompt, sampling, name)) as outputs:
+            async with contextlib.aclosing(self.llm.generate(prompt, sampling, name, **options)) as outputs:
                 async for output in outputs:
+                    if output.finished and output.outputs[0].finish_reason in ("error", "abort"):
+                        raise _given_up(sampling)
                     yield output
         except VLLMClientError as error:
-            raise RequestError(str(error)) from error
+            param = getattr(error, "parameter", None) or _grammar_field(sampling)
+            raise RequestError(str(error), param=param) from error
+        except GracefulHTTPError as error:
+            raise BusyError(str(error), retry_after=1) from error
 
-    async def answer(self, prompt: Json, sampling: SamplingParams) -> AsyncGenerator[Chunk, None]:
+    async def answer(
+        self, prompt: Json, sampling: SamplingParams, **options: Any
+    ) -> AsyncGenerator[Chunk, None]:
         """A chunk for each of vLLM's steps, also for one whose tokens make no text yet."""
         generated = 0
-        async with contextlib.aclosing(self.run(prompt, sampling)) as outputs:
+        async with contextlib.aclosing(self.run(prompt, sampling, **options)) as outputs:
             async for output in outputs:
                 generated += len(output.outputs[0].token_ids)
                 yield as_chunk(output, len(prompt["prompt_token_ids"]), generated)
@@ -124,9 +163,26 @@ class VllmEngine(Engine):
 def as_chunk(output: RequestOutput, prompt_tokens: int, completion_tokens: int) -> Chunk:
     step = output.outputs[0]
     meta: Json = {"token_ids": list(step.token_ids)}
+    if step.logprobs:
+        # OpenAI does not list the token that ends an answer, which is not in its text either.
+        ended = step.finish_reason == "stop" and not isinstance(step.stop_reason, str)
+        meta["logprobs"] = logprobs(step.token_ids, step.logprobs)[: -1 if ended else None]
     if output.finished:
         meta |= {"finish_reason": step.finish_reason, "usage": usage(prompt_tokens, completion_tokens)}
     return Chunk(step.text, meta=meta)
+
+
+def logprobs(tokens: Sequence[int], positions: Sequence[Any]) -> list[Json]:
+    """Each token with its rivals, the likeliest first. vLLM's server puts the chosen one first instead."""
+    return [
+        _scored(rivals[token])
+        | {"top_logprobs": [_scored(each) for each in sorted(rivals.values(), key=lambda each: each.rank)]}
+        for token, rivals in zip(tokens, positions, strict=True)
+    ]
+
+
+def _scored(token: Any) -> Json:
+    return {"token": token.decoded_token or "", "logprob": max(_LEAST_LOGPROB, token.logprob)}
 
 
 def usage(prompt_tokens: int, completion_tokens: int) -> dict[str, int]:
@@ -134,12 +190,28 @@ def usage(prompt_tokens: int, completion_tokens: int) -> dict[str, int]:
 
 
 @contextlib.contextmanager
-def as_bad_request(param: str | None = None) -> Iterator[None]:
+def as_bad_request(param: str | None = None, *also: type[Exception]) -> Iterator[None]:
     """Around calls that only check or convert what the client sent."""
     try:
         yield
-    except (VLLMClientError, ValueError) as error:
+    except (VLLMClientError, ValueError, *also) as error:
         raise RequestError(str(error), param=param) from error
+
+
+def _grammar_field(sampling: SamplingParams) -> str | None:
+    grammar = sampling.structured_outputs
+    return None if grammar is None else "tools" if grammar.structural_tag else "response_format"
+
+
+def _given_up(sampling: SamplingParams) -> RequestError:
+    if param := _grammar_field(sampling):
+        message = (
+            f"The schema in {param!r} does not compile, or the other fields leave no token that fits it."
+        )
+        return RequestError(message, param=param)
+    return RequestError(
+        "vLLM gave the request up; the stage's log has the details.", 500, code="stage_failed"
+    )
 
 
 def _fetch(context: Context) -> Path:

@@ -1,29 +1,44 @@
-"""A conversation in, the answer's text out, token by token.
+"""A conversation or a plain prompt in, the answer out, token by token.
 
 With `omni_kv_config`, two stages of this engine share that work; see `kv`.
 """
 
+import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from typing import Any, TypeAlias
 
 from omnistage_api import Json, kv
-from omnistage_runtime import prompts, warmup
+from omnistage_runtime import abilities, warmup
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.engines import vllm_base
+from omnistage_runtime.engines import vllm_base, vllm_choices, vllm_media, vllm_parsing, vllm_serving
 from omnistage_runtime.engines.base import Context
 from omnistage_runtime.engines.kv import depot, receiver, sender
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.processors import transcripts
+from omnistage_runtime.prompts import ArPrompt
+
+_Chunks: TypeAlias = AsyncGenerator[Chunk, None]
+
+# These need one stage to write the whole answer.
+_UNDIVIDED = frozenset({"tools", "response_format", "logprobs"})
+_ABILITIES = _UNDIVIDED | vllm_serving.TEMPLATE | {*abilities.SAMPLING, "prompts", "n", "echo"}
 
 
 class ChatEngine(vllm_base.VllmEngine):
+    own_arguments = frozenset(vllm_serving.Options.model_fields)
+
     _sender: sender.Sender | None = None
     _receiver: receiver.Receiver | None = None
 
     def __init__(self, context: Context) -> None:
         config = kv.config(context.settings.engine_args)
+        options = vllm_serving.read_options(context.settings.engine_args)
         self._depot = depot.Depot(context) if config.transfers else None
+        vllm_media.install()
         super().__init__(context)
+        self._serving = vllm_serving.Serving(self.llm, options)
+        self.abilities = self._abilities(config)
         if self._depot:
             self._depot.survey(self)
             if config.need_send_cache:
@@ -31,38 +46,121 @@ class ChatEngine(vllm_base.VllmEngine):
             else:
                 self._receiver = receiver.Receiver(self, self._depot)
 
+    def _abilities(self, config: kv.Config) -> frozenset[str]:
+        able = _ABILITIES | vllm_media.kinds(self.llm)
+        if self.context.stage.custom_process_input_func:
+            able -= abilities.MEDIA | {"prompts"}
+        if config.transfers:
+            able -= abilities.MEDIA | {"n", "echo"}
+        criteria = config.kv_transfer_criteria
+        if config.need_send_cache and not (criteria and criteria.type == "prefill_finished"):
+            able -= _UNDIVIDED
+        return able
+
     def arguments(self) -> Json:
-        return super().arguments() | (self._depot.arguments() if self._depot else {})
+        given = super().arguments()
+        return given | vllm_serving.grammars(given) | (self._depot.arguments() if self._depot else {})
 
     def rehearsal(self) -> tuple[Json, list[Chunk]]:
-        return {"messages": [{"role": "user", "content": ["Hello."]}], "sampling": {"max_tokens": 2}}, []
+        chat = {"messages": [{"role": "user", "content": ["Hello."]}]}
+        asked = chat if self._serving.has_template() else {"prompts": ["Hello."], "echo": False}
+        return {**asked, "sampling": {"max_tokens": 2}}, []
 
     def admit(self, params: Json) -> None:
-        super().admit(params)
-        wanted, context = params["sampling"].get("max_tokens", 1), self.llm.model_config.max_model_len
+        self._serving.admit(params)
+        self.sampling(asked := _asked(params))
+        wanted, context = asked.get("max_tokens", 1), self.llm.model_config.max_model_len
         if wanted >= context:
             message = f"The prompt and {wanted} more tokens do not fit in the model's context of {context}."
             raise RequestError(message, param="max_tokens")
 
-    async def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
-        asked, real = params["sampling"], not warmup.is_running()
-        if self._receiver and real:
-            outputs = self._receiver.generate(asked, inputs)
-        elif self._sender and real:
-            outputs = self._sender.generate(await self._prompt(params, inputs), asked)
+    async def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> _Chunks:
+        request = self._serving.request(params)
+        if self._receiver and not warmup.is_running():
+            choices = [await self._take_over(self._receiver, params, request, inputs)]
+        elif "prompts" in params:
+            choices = await self._complete(params, vllm_serving.constraints(request))
         else:
-            outputs = self.answer(*await self.prepare(await self._prompt(params, inputs), asked))
-        async with contextlib.aclosing(outputs):
+            choices = await self._chat(params, request, inputs)
+        async with contextlib.aclosing(vllm_choices.merged(choices, params.get("n", 1))) as outputs:
             async for chunk in outputs:
                 yield chunk
 
-    async def _prompt(self, params: Json, inputs: AsyncIterator[Chunk]) -> prompts.ArPrompt:
+    async def _chat(self, params: Json, request: Any, inputs: AsyncIterator[Chunk]) -> list[_Chunks]:
+        built, asked = await self._built(params, inputs), params["sampling"]
+        prompt, own = await self._render(built, params, request)
+        tokens = prompt["prompt_token_ids"]
+        if self._sender and not warmup.is_running():
+            return [self._sender.generate(ArPrompt(token_ids=tokens, sampling=own), asked)]
+        options = self._serving.reasoning(request, prompt)
+        return [
+            self._parsed(self.answer(prompt, sampling, **options), params, request, tokens)
+            for sampling in vllm_choices.samplings(self.sampling(asked | own), params.get("n", 1))
+        ]
+
+    async def _built(self, params: Json, inputs: AsyncIterator[Chunk]) -> ArPrompt:
         builder = self.context.stage.custom_process_input_func
         if builder is None or warmup.is_running():
-            return prompts.ArPrompt(messages=await transcripts.fill(params["messages"], inputs))
+            return ArPrompt(messages=await transcripts.fill(params["messages"], inputs))
         match [prompt async for prompt in inputs]:
-            case [prompts.ArPrompt() as prompt]:
+            case [ArPrompt() as prompt]:
                 return prompt
             case built:
                 kinds = ", ".join(type(each).__name__ for each in built[:3]) or "nothing"
                 raise RequestError(f"A chat takes one ArPrompt, but {builder} gave {kinds}.", 500)
+
+    async def _render(self, built: ArPrompt, params: Json, request: Any) -> vllm_serving.Rendered:
+        if built.messages is not None and built.token_ids is None:
+            room = (params["sampling"] | built.sampling).get("max_tokens") or 1
+            prompt, constraints = await self._serving.render(request, built.messages, room)
+            self.check_prompt(prompt, room, "messages")
+        elif unread := params.keys() & {"tools", *vllm_serving.TEMPLATE}:
+            message = f"The field {min(unread)!r} cannot be used: this model's prompts have no chat template."
+            raise RequestError(message, param=min(unread))
+        else:
+            prompt, _ = await self.prepare(built, params["sampling"])
+            constraints = vllm_serving.constraints(request)
+        return vllm_serving.Rendered(prompt, constraints | built.sampling)
+
+    async def _complete(self, params: Json, constraints: Json) -> list[_Chunks]:
+        choices: list[_Chunks] = []
+        asked, silent = _asked(params), params["sampling"].get("max_tokens") == 0
+        for given in params["prompts"]:
+            text, tokens = (given, None) if isinstance(given, str) else ("", given)
+            built = ArPrompt(text, token_ids=tokens, sampling=constraints)
+            prompt, first = await self.prepare(built, asked, "prompt")
+            if self._sender and not warmup.is_running():
+                return [self._sender.generate(built, asked)]
+            echo = (
+                (text or await asyncio.to_thread(self.tokenizer.decode, tokens)) if params["echo"] else None
+            )
+            each = vllm_choices.samplings(first, params.get("n", 1))
+            choices += [vllm_choices.echoed(self, prompt, sampling, echo, silent) for sampling in each]
+        return choices
+
+    async def _take_over(
+        self, taker: receiver.Receiver, params: Json, request: Any, inputs: AsyncIterator[Chunk]
+    ) -> _Chunks:
+        if "prompts" in params or self._serving.parser(request) is None:
+            return taker.generate(params["sampling"], inputs)
+        head = await anext(inputs, None)
+        tokens = head.tensors["prompt"].tolist() if head else []
+        return self._parsed(taker.generate(params["sampling"], _after(head, inputs)), params, request, tokens)
+
+    def _parsed(self, chunks: _Chunks, params: Json, request: Any, prompt: Sequence[int]) -> _Chunks:
+        if (parser := self._serving.parser(request)) is None:
+            return chunks
+        return vllm_parsing.Parsing(parser, request, prompt, params.get("stream", True)).run(chunks)
+
+
+def _asked(params: Json) -> Json:
+    """A completion may only want its prompt scored, but vLLM always makes a token."""
+    asked: Json = params["sampling"]
+    return asked | {"max_tokens": 1} if asked.get("max_tokens") == 0 else asked
+
+
+async def _after(head: Chunk | None, rest: AsyncIterator[Chunk]) -> AsyncIterator[Chunk]:
+    if head:
+        yield head
+    async for chunk in rest:
+        yield chunk

@@ -1,130 +1,134 @@
 """The body of a chat completion request, as far as the native runtime supports it."""
 
-import base64
-import binascii
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AliasChoices, Field, ValidationInfo, field_validator
 
 from omnistage_api import Json
-from omnistage_runtime.chunks import HEARING_RATE, Chunk
-from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import audio
-from omnistage_runtime.gateway.requests import Body, Text, Voice
+from omnistage_runtime.gateway import chat_messages, chat_sampling, chat_tools, voices
+from omnistage_runtime.gateway.chat_messages import Message, Part
+from omnistage_runtime.gateway.requests import Body
 
-_SAMPLING = {"temperature", "top_p", "top_k", "seed", "stop", "presence_penalty", "frequency_penalty"}
+MAX_MESSAGES = 10_000
+MAX_PARTS = 20_000
+MAX_FILES = 256
 
-
-class InputAudio(Body):
-    # The format is read from the data itself.
-    ignored = frozenset({"format"})
-
-    data: str
-
-
-class Part(Body):
-    type: Literal["text", "input_audio"]
-    text: Text | None = None
-    input_audio: InputAudio | None = None
-
-    @model_validator(mode="after")
-    def _holds_its_type(self) -> "Part":
-        if getattr(self, self.type) is None:
-            raise ValueError(f"a part of type {self.type!r} needs the field {self.type!r}")
-        return self
-
-
-class Message(Body):
-    # An earlier answer's sound is not kept, so the model reads its text, which must be in `content`.
-    ignored = frozenset({"audio", "annotations", "parsed"})
-    neutral = {"tool_calls": ([],)}
-
-    role: Literal["system", "developer", "user", "assistant"]
-    content: list[Part]
-    name: Text | None = None
-
-    @field_validator("content", mode="before")
-    @classmethod
-    def _as_parts(cls, content: Any) -> Any:
-        return [{"type": "text", "text": content}] if isinstance(content, str) else content
-
-    def for_stage(self) -> Json:
-        return {
-            "role": "system" if self.role == "developer" else self.role,
-            "content": [part.text if part.type == "text" else None for part in self.content],
-        } | self.model_dump(include={"name"}, exclude_none=True)
+# What the chat template reads besides the messages and tools.
+_TEMPLATE = ("reasoning_effort", "chat_template_kwargs", "add_generation_prompt", "continue_final_message")
 
 
 class AudioOptions(Body):
-    voice: Voice | None = None
+    voice: voices.Voice | None = None
     format: Literal["wav", "mp3", "flac", "opus", "aac", "pcm16"] | None = None
 
 
-class StreamOptions(Body):
-    ignored = frozenset({"include_obfuscation"})
-
-    include_usage: bool = False
-
-
-class ChatRequest(Body):
+class ChatRequest(chat_sampling.Generation):
     ignored = frozenset(
-        {"user", "metadata", "service_tier", "safety_identifier", "prompt_cache_key", "parallel_tool_calls"}
+        {"user", "metadata", "service_tier", "safety_identifier", "prediction"}
+        | {"prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"}
     )
-    neutral = {
-        "n": (1,),
-        "store": (False,),
-        "logprobs": (False,),
-        "logit_bias": ({},),
-        "tools": ([],),
-        "tool_choice": ("none", "auto"),
-        "response_format": ({"type": "text"},),
-    }
+    neutral = {"store": (False,), "verbosity": ("medium",)}
 
-    model: Text
-    messages: list[Message] = Field(min_length=1)
+    messages: list[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
+    max_completion_tokens: int | None = Field(None, ge=1, lt=2**31)
+    logprobs: bool = False
+    top_logprobs: int = Field(0, ge=0, le=chat_sampling.MAX_LOGPROBS)
+
     modalities: list[Literal["text", "audio"]] = Field(["text"], min_length=1)
     audio: AudioOptions = AudioOptions()
-    stream: bool = False
-    stream_options: StreamOptions = StreamOptions()
-    return_stage_metrics: bool = False
-    max_tokens: int | None = Field(None, ge=1, lt=2**31)
-    max_completion_tokens: int | None = Field(None, ge=1, lt=2**31)
-    temperature: float | None = Field(None, ge=0, le=2)
-    top_p: float | None = Field(None, gt=0, le=1)
-    top_k: int | None = Field(None, ge=-1, lt=2**31)
-    seed: int | None = Field(None, ge=-(2**63), lt=2**63)
-    stop: list[Annotated[str, Field(min_length=1)]] | None = Field(None, max_length=16)
-    presence_penalty: float | None = Field(None, ge=-2, le=2)
-    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    voice: voices.Voice | None = Field(None, validation_alias=AliasChoices("voice", "speaker"))
+    language: str = Field("Auto", max_length=64)
 
-    @field_validator("stop", mode="before")
+    tools: list[chat_tools.Tool] = Field([], max_length=chat_tools.MAX_TOOLS)
+    tool_choice: chat_tools.Choice = "auto"
+    parallel_tool_calls: bool = True
+    response_format: chat_tools.ResponseFormat = chat_tools.ResponseFormat(type="text")
+
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    chat_template_kwargs: Json = {}
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False
+
+    @field_validator("messages")
     @classmethod
-    def _as_list(cls, stop: Any) -> Any:
-        return [stop] if isinstance(stop, str) else stop
+    def _within_limits(cls, messages: list[Message]) -> list[Message]:
+        parts = [part for message in messages for part in message.content]
+        texts = [part.held for part in parts if part.type not in chat_messages.KINDS]
+        for count, most, what in (
+            (len(parts), MAX_PARTS, "parts"),
+            (len(parts) - len(texts), MAX_FILES, "media parts"),
+            (sum(map(len, texts)), chat_sampling.MAX_CHARACTERS, "characters of text"),
+        ):
+            if count > most:
+                raise ValueError(f"it has {count:,} {what}, and may have {most:,}")
+        return messages
+
+    @field_validator("top_logprobs")
+    @classmethod
+    def _with_logprobs(cls, count: int, info: ValidationInfo) -> int:
+        if count and not info.data.get("logprobs"):
+            raise ValueError("it needs 'logprobs' to be true")
+        return count
+
+    @field_validator("tools")
+    @classmethod
+    def _named_apart(cls, tools: list[chat_tools.Tool]) -> list[chat_tools.Tool]:
+        if len({tool.function.name for tool in tools}) < len(tools):
+            raise ValueError("two functions have the same name")
+        return tools
+
+    @field_validator("tool_choice")
+    @classmethod
+    def _among_the_tools(cls, choice: chat_tools.Choice, info: ValidationInfo) -> chat_tools.Choice:
+        offered = {tool.function.name for tool in info.data.get("tools", ())}
+        if missing := chat_tools.named(choice) - offered:
+            raise ValueError(f"'tools' has no function {min(missing)!r}")
+        if choice == "required" and not offered:
+            raise ValueError("it needs 'tools'")
+        return choice
+
+    @field_validator("continue_final_message")
+    @classmethod
+    def _without_a_new_turn(cls, continues: bool, info: ValidationInfo) -> bool:
+        if continues and info.data.get("add_generation_prompt"):
+            raise ValueError("it needs 'add_generation_prompt' to be false")
+        return continues
+
+    @property
+    def spoken(self) -> bool:
+        return "audio" in self.modalities
 
     def sampling(self) -> Json:
-        limit = self.max_completion_tokens or self.max_tokens
-        return self.model_dump(include=_SAMPLING, exclude_none=True) | (
-            {"max_tokens": limit} if limit else {}
-        )
+        limit = {"max_tokens": self.max_completion_tokens} if self.max_completion_tokens else {}
+        return super().sampling() | limit | ({"logprobs": self.top_logprobs} if self.logprobs else {})
 
-    def audio_parts(self) -> Iterator[tuple[str, InputAudio]]:
-        """Each audio part in order, with the path of its data."""
+    def media(self) -> Iterator[tuple[str, Part]]:
+        """Each media part in order, with the path of its URL or data."""
         for at, message in enumerate(self.messages):
             for index, part in enumerate(message.content):
-                if part.type == "input_audio" and part.input_audio:
-                    yield f"messages[{at}].content[{index}].input_audio.data", part.input_audio
+                if part.type in chat_messages.KINDS:
+                    leaf = "data" if part.input_audio else "url"
+                    yield f"messages[{at}].content[{index}].{part.type}.{leaf}", part
 
+    def params(self, transcribed: bool) -> Json:
+        """All but the sampling. A plain chat has only `messages`."""
+        params: Json = {"messages": [message.for_stage(transcribed) for message in self.messages]}
+        if self.tools:
+            params |= chat_tools.for_stage(self.tools, self.tool_choice)
+            params |= {"parallel_tool_calls": self.parallel_tool_calls, "stream": self.stream or self.spoken}
+        return params | self.response_format.for_stage() | self._template()
 
-def clips(request: ChatRequest) -> list[Chunk]:
-    """The request's audio parts, decoded. This blocks."""
-    decoded, seconds_left = [], float(audio.MAX_SECONDS)
-    for param, part in request.audio_parts():
-        try:
-            data = base64.b64decode("".join(part.data.split()), validate=True)
-        except (binascii.Error, ValueError):
-            raise RequestError("The audio is not valid base64.", param=param) from None
-        decoded.append(audio.decode(data, param, seconds_left))
-        seconds_left -= len(decoded[-1].tensors["audio"]) / HEARING_RATE
-    return decoded
+    def needs(self, transcribed: bool) -> dict[str, str]:
+        """The abilities that `params` and the sampling's `logprobs` take, each with a field that asks."""
+        needs = {name: name for name in self._template() | self.response_format.for_stage()}
+        for param, part in self.media():
+            if (kind := chat_messages.KINDS[part.type]) != "audio" or not transcribed:
+                needs.setdefault(kind, param)
+        for at, message in enumerate(self.messages):
+            if message.tool_calls or message.role == "tool":
+                needs.setdefault("tools", f"messages[{at}].{'tool_calls' if message.tool_calls else 'role'}")
+        return needs | {name: name for name in ("tools", "logprobs") if getattr(self, name)}
+
+    def _template(self) -> Json:
+        return self.model_dump(include=set(_TEMPLATE), exclude_defaults=True)

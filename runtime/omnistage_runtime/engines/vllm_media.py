@@ -1,0 +1,117 @@
+"""Gives a conversation's files to vLLM as decoded pixels and samples.
+
+vLLM's chat code takes media only by URL, through a connector. This connector fetches nothing: its URLs are
+numbers that stand for files of the request being rendered.
+"""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from PIL import Image
+from vllm.multimodal.media.connector import MEDIA_CONNECTOR_REGISTRY
+from vllm.v1.engine.async_llm import AsyncLLM
+
+from omnistage_api import Json
+from omnistage_runtime import abilities
+from omnistage_runtime.chunks import HEARING_RATE, Chunk
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.media import decode
+
+_NAME = "omnistage"
+_LOW_DETAIL = (512, 512)
+_FRAMES = 32
+
+_attached: ContextVar["Attachments"] = ContextVar("attachments")
+
+
+def install() -> None:
+    """Call this before vLLM starts."""
+    MEDIA_CONNECTOR_REGISTRY.register(_NAME)(_Connector)
+    os.environ["VLLM_MEDIA_CONNECTOR"] = _NAME
+
+
+def kinds(llm: AsyncLLM) -> frozenset[str]:
+    """What the model takes, and `limit_mm_per_prompt` allows."""
+    processor = llm.renderer.mm_processor
+    limits = processor.info.allowed_mm_limits if processor else {}
+    return frozenset(kind for kind in abilities.MEDIA if limits.get(kind))
+
+
+class Attachments:
+    def __init__(self, llm: AsyncLLM, messages: list[Json]) -> None:
+        self.files: dict[str, Chunk] = {}
+        self.messages = [self._message(message) for message in messages]
+        """In OpenAI's form."""
+        self._llm = llm
+
+    @contextlib.contextmanager
+    def attached(self) -> Iterator[None]:
+        token = _attached.set(self)
+        try:
+            yield
+        finally:
+            _attached.reset(token)
+
+    def sample_rate(self) -> int:
+        parser = self._llm.renderer.get_mm_processor().info.data_parser
+        return int(parser.audio_resampler.target_sr or HEARING_RATE)
+
+    def _message(self, message: Json) -> Json:
+        if not isinstance(content := message.get("content"), list):
+            return message
+        return message | {"content": [self._part(part) for part in content]}
+
+    def _part(self, part: str | Json | Chunk) -> Json:
+        if not isinstance(part, Chunk):
+            return {"type": "text", "text": part} if isinstance(part, str) else part
+        url, key = f"{_NAME}:{len(self.files)}", f"{part.meta['kind']}_url"
+        self.files[url] = part
+        return {"type": key, key: {"url": url}}
+
+
+class _Connector:
+    def __init__(self, media_io_kwargs: dict[str, Json] | None = None, **_: Any) -> None:
+        self._frames = (media_io_kwargs or {}).get("video", {}).get("num_frames", _FRAMES)
+
+    async def fetch_image_async(self, url: str) -> Image.Image:
+        return await asyncio.to_thread(_image, _file(url))
+
+    async def fetch_video_async(self, url: str, **_: Any) -> tuple[Any, Json]:
+        return await asyncio.to_thread(_video, _file(url), self._frames)
+
+    async def fetch_audio_async(self, url: str) -> tuple[Any, int]:
+        file, rate = _file(url), _attached.get().sample_rate()
+        return (await asyncio.to_thread(decode.sound, file, rate, 1))[0], rate
+
+
+def _file(url: str) -> Chunk:
+    attachments = _attached.get(None)
+    if attachments is None or url not in attachments.files:
+        raise RequestError("A prompt holds a media URL, and a stage fetches none.", 500)
+    return attachments.files[url]
+
+
+def _image(file: Chunk) -> Image.Image:
+    image = Image.fromarray(decode.image(file))
+    if file.meta.get("detail") == "low":
+        image.thumbnail(_LOW_DETAIL)
+    return image
+
+
+def _video(file: Chunk, most: int) -> tuple[Any, Json]:
+    """Evenly spread frames, and the description from which some models work out each frame's time."""
+    total, seconds = file.meta["frames"], file.meta["seconds"]
+    count = min(most, total) if most > 0 else total
+    frames = decode.video(file, fps=count / seconds, max_frames=count).frames
+    return frames, {
+        "total_num_frames": total,
+        "fps": file.meta["fps"],
+        "duration": seconds,
+        "video_backend": "pyav",
+        "frames_indices": [index * total // count for index in range(len(frames))],
+        "do_sample_frames": len(frames) == total,
+    }

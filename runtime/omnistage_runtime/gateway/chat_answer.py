@@ -1,0 +1,64 @@
+"""What the answers of chats and completions share: the envelope, the endings and the usage.
+
+Endings are held until every stage has finished, so a `finish_reason` always means a whole answer.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from omnistage_api import Json
+from omnistage_runtime.gateway import exchange, replies
+from omnistage_runtime.gateway.chat_sampling import Generation
+
+
+class Answer:
+    def __init__(self, passage: exchange.Exchange, request: Generation, prefix: str, choices: int) -> None:
+        self.passage, self.created = passage, int(time.time())
+        self.finish_reasons = ["stop"] * choices
+        self._request = request
+        self._usages: dict[int, Json] = {}
+        self._head: Json = {"id": f"{prefix}-{passage.id}", "created": self.created, "model": request.model}
+        if request.stream and request.stream_options.include_usage:
+            self._head["usage"] = None
+
+    def note(self, meta: Json) -> int:
+        """Keep what a chunk says of its choice's end, and return which choice that is."""
+        index: int = meta.get("index", 0) if len(self.finish_reasons) > 1 else 0
+        if meta.get("finish_reason"):
+            self.finish_reasons[index] = meta["finish_reason"]
+        if meta.get("usage"):
+            self._usages[index] = meta["usage"]
+        return index
+
+    def body(self, kind: str, choices: list[Json]) -> Json:
+        whole = {"object": kind, "choices": choices, "usage": self._usage()}
+        return self._head | whole | self._stage_metrics()
+
+    def event(self, kind: str, choice: Json, **more: object) -> bytes:
+        return replies.event({**self._head, "object": kind, "choices": [choice], **more})
+
+    def closing(self, kind: str, last: Json, **more: object) -> Iterator[bytes]:
+        """A stream's last events. `last` is what each choice's final chunk holds besides its reason."""
+        for index, reason in enumerate(self.finish_reasons):
+            metrics = self._stage_metrics() if index == len(self.finish_reasons) - 1 else {}
+            choice = {"index": index, **last, "logprobs": None, "finish_reason": reason}
+            yield self.event(kind, choice, **more, **metrics)
+        if self._request.stream_options.include_usage:
+            yield replies.event(self._head | {"object": kind, "choices": [], "usage": self._usage()})
+        yield b"data: [DONE]\n\n"
+
+    def _stage_metrics(self) -> Json:
+        return {"stage_metrics": self.passage.stage_metrics()} if self._request.return_stage_metrics else {}
+
+    def _usage(self) -> Json | None:
+        if not self._usages:
+            return None
+        total: Counter[str] = Counter()
+        for usage in self._usages.values():
+            total.update({key: count for key, count in usage.items() if isinstance(count, int)})
+        read, written = total["prompt_tokens"], total["completion_tokens"]
+        summed: Json = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+        if "reasoning_tokens" in total:
+            summed["completion_tokens_details"] = {"reasoning_tokens": total["reasoning_tokens"]}
+        return summed
