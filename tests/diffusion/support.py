@@ -64,7 +64,10 @@ async def images(pipeline, files=(), **params):
 def _plain(model, kind):
     import diffusers
 
-    loaded = getattr(diffusers, kind).from_pretrained(checkpoints.path(model))
+    loaded = getattr(diffusers, kind).from_pretrained(str(checkpoints.path(model)))
+    if kind == "ModularPipeline":
+        loaded.load_components()
+        return lambda **given: (loaded(**given, output="images"),)
     loaded.set_progress_bar_config(disable=True)
     return loaded
 

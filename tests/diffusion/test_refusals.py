@@ -47,6 +47,7 @@ REFUSED = {
         ({"files": [image(role="last_frame")]}, "image", "takes no image as a last frame"),
         ({"files": [image(32, 32)]}, None, "Image too small"),
     ],
+    "sdxl": [({"files": [image()], "strength": 0.1}, "strength", "No step is left")],
     "z_image": [
         ({"strength": 0.5}, "strength", "cannot honour strength"),
         ({"negative_prompt": "Blurred."}, "negative_prompt", "needs guidance"),

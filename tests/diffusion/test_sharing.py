@@ -22,8 +22,9 @@ class Gate:
     def __init__(self, engine):
         self.sizes, self.fault, self._engine = [], None, engine
         self._passes = threading.Semaphore(0)
-        transformer = engine.model.pipeline.transformer
-        first = getattr(transformer, "x_embedder", None) or transformer.t_embedder
+        pipeline = engine.model.pipeline
+        layers = dict((getattr(pipeline, "transformer", None) or pipeline.unet).named_children())
+        first = next(layers[name] for name in ("x_embedder", "t_embedder", "conv_in") if name in layers)
         first.register_forward_pre_hook(self._enter)
 
     def _enter(self, _, arguments):
@@ -142,6 +143,34 @@ async def test_a_request_that_breaks_its_batch_fails_alone(gated):
     with pytest.raises(RequestError, match="denoiser failed with MemoryError"):
         await doomed
     assert distance((await kept)[0], plain("klein")) == 0
+
+
+async def test_a_failed_device_stops_the_stage(gated):
+    import torch
+
+    def fault(_):
+        raise torch.AcceleratorError("an illegal memory access")
+
+    pipeline, gate = await gated()
+    pipeline.engine("denoiser").check()
+    gate.fault = fault
+    gate.let()
+    with pytest.raises(RequestError, match="AcceleratorError"):
+        await images(pipeline)
+    with pytest.raises(RuntimeError, match="the device has failed: an illegal"):
+        pipeline.engine("denoiser").check()
+
+
+async def test_an_abort_stops_a_pipeline_that_has_no_batches(serve):
+    pipeline = await serve(support.manifest(checkpoints.path("stable_diffusion"), support.WHOLE))
+    gate = Gate(pipeline.engine("encoder"))
+    doomed = asyncio.create_task(images(pipeline, num_inference_steps=200))
+    await gate.holding(1)
+    doomed.cancel()
+    await until(lambda: pipeline.ended("aborted"))
+    gate.let()
+    await gate.holding(0)
+    assert len(gate.sizes) == 1
 
 
 async def test_progress_comes_with_each_step_and_while_a_request_queues(gated, monkeypatch):

@@ -52,5 +52,5 @@ class Checkpoint:
 
     def _subfolder(self, component: str) -> str:
         """A modular index also names a repository, but only the manifest chooses what a pod loads."""
-        entry = self.index.get(component) or ()
+        entry = self.index.get(component) or []
         return (entry[2].get("subfolder") if len(entry) > 2 else None) or component

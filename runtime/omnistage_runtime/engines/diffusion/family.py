@@ -93,7 +93,8 @@ class Family:
     def tune(self, view: Any, settings: Settings) -> None:
         """Set up one sample's view of the pipeline, whose schedulers and guiders are its own."""
         if self._guider() and (scale := _scale(settings)) is not None:
-            view.guider.guidance_scale = scale
+            # Some loops turn their guider on again, and 1 still means none.
+            view.guider.guidance_scale = scale if self.guides(scale) else 1
             (view.guider.enable if self.guides(scale) else view.guider.disable)()
         if settings.flow_shift and (key := self._shift_key()):
             config = dict(view.scheduler.config)

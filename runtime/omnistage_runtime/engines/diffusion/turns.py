@@ -20,6 +20,7 @@ from prometheus_client import Histogram
 
 from omnistage_runtime import warmup
 from omnistage_runtime.engines.diffusion import batching
+from omnistage_runtime.errors import RequestError
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ class _Aborted(BaseException):
 @dataclass(eq=False)
 class _Sample:
     age: int
-    report: Callable[[float], None]
+    report: Callable[[float], object]
     synthetic: bool
     aborted: bool = False
     call: batching.Arguments | None = None
@@ -60,6 +61,8 @@ class Steps:
     def __init__(self, iterable: Iterable[Any] | None = None, total: int | None = None) -> None:
         self._items = list(() if iterable is None else iterable)
         self._total, self._done = total or len(self._items), 0
+        if not self._total:
+            raise RequestError("No step is left; raise strength or num_inference_steps.", param="strength")
 
     def __enter__(self) -> Self:
         checkpoint()
@@ -90,8 +93,8 @@ class Turns:
     async def run(self, work: Callable[[], _Result], report: Callable[[float], None]) -> _Result:
         """`report` gets the share of steps done. Cancelling this stops the work at its next step."""
         loop = asyncio.get_running_loop()
-        tell: Any = functools.partial(loop.call_soon_threadsafe, report)
-        sample = _Sample(next(self._ages), tell, warmup.is_running())
+        age, synthetic = next(self._ages), warmup.is_running()
+        sample = _Sample(age, lambda share: loop.call_soon_threadsafe(report, share), synthetic)
         try:
             return await loop.run_in_executor(self._threads, self._run, sample, work)
         finally:
