@@ -76,11 +76,7 @@ async def test_an_image_family_needs_no_row_of_its_own(serve):
     assert distance(made, plain("sdxl", "ModularPipeline", image=photo, mask_image=mask, strength=0.7)) == 0
 
 
-async def test_a_video_family_needs_no_row_of_its_own(serve, monkeypatch):
-    # Wan's blocks clean a prompt with ftfy, which only its ordinary pipeline can do without.
-    from diffusers.pipelines.wan import pipeline_wan
-
-    monkeypatch.setattr("diffusers.modular_pipelines.wan.encoders.basic_clean", pipeline_wan.basic_clean)
+async def test_a_video_family_needs_no_row_of_its_own(serve):
     defaults = {"default_sampling_params": {"fps": 16, "num_frames": 5}}
     pipeline = await serve(support.manifest(checkpoints.path("wan"), gives="video", encoder=defaults))
     made = (await support.chunks(pipeline))[-1]
