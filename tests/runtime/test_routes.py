@@ -74,6 +74,7 @@ async def test_transcription_runs_only_the_first_stage(pipeline):
         "language": "de",
         "prompt": "Names",
         "sampling": {"temperature": 0.5},
+        "piecewise": True,
     }
 
 
