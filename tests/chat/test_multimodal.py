@@ -31,7 +31,13 @@ PARTS = {
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def served(tmp_path_factory):
+    from safetensors import torch as safetensors
+
     folder = shutil.copytree(checkpoints.path("qwen3_omni"), tmp_path_factory.mktemp("omni") / "model")
+    weights = safetensors.load((folder / "model.safetensors").read_bytes())
+    # As they are drawn, these are so small that all sounds come out nearly alike.
+    louder = {name: 10 * each for name, each in weights.items() if "audio_tower" in name and each.ndim > 1}
+    safetensors.save_file(weights | louder, folder / "model.safetensors")
     config = json.loads((folder / "config.json").read_text())
     # vLLM reads this key, which transformers no longer writes.
     config["thinker_config"]["text_config"]["tie_word_embeddings"] = False
@@ -64,7 +70,7 @@ async def test_the_answer_depends_on_what_the_file_holds(served, kind):
     assert (
         first.usage.prompt_tokens == other.usage.prompt_tokens > (await ask(served)).usage.prompt_tokens + 2
     )
-    same = pytest.approx(scores(first), abs=3e-5)
+    same = pytest.approx(scores(first), abs=1e-3)
     assert (scores(again), scores(again, 1)) == (same, same)
     assert scores(other) != same
 

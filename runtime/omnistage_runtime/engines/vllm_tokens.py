@@ -7,6 +7,7 @@ import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 
 from omnistage_api import Json, errors
+from omnistage_runtime import abilities
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines import vllm_base
 from omnistage_runtime.engines.base import Context
@@ -16,6 +17,8 @@ from omnistage_runtime.prompts import ArPrompt
 
 class TokensEngine(vllm_base.VllmEngine):
     task_defaults = {"detokenize": False}
+    own_arguments = frozenset({"voices"})
+    abilities = frozenset({"sampling", *abilities.SAMPLING})
 
     def __init__(self, context: Context) -> None:
         if not context.stage.custom_process_input_func:
@@ -30,9 +33,7 @@ class TokensEngine(vllm_base.VllmEngine):
         super().__init__(context)
         # No config.json lists the voices that a model was tuned on, and the prompt builder needs them.
         self.model_config |= {"voices": self._voices}
-
-    def arguments(self) -> Json:
-        return {key: value for key, value in super().arguments().items() if key != "voices"}
+        self.voice_names = self._voices
 
     def rehearsal(self) -> tuple[Json, list[Chunk]]:
         return {}, [ArPrompt("Hello.", sampling={"max_tokens": 2})]
