@@ -7,11 +7,13 @@ import re
 import tracemalloc
 
 import httpx
+import pydantic
 import pytest
 
 from omnistage_runtime import logs
+from omnistage_runtime.connectors import frames
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import bodies, models, protocol
+from omnistage_runtime.gateway import bodies, chat_request, models, protocol
 from tests.conformance import everything
 from tests.runtime import inprocess
 from tests.runtime.support import says
@@ -169,10 +171,37 @@ async def test_an_upload_does_not_stay_in_memory(pipeline):
     assert peak < 15 << 20
 
 
+async def test_text_that_no_link_could_carry_is_refused(pipeline, monkeypatch):
+    monkeypatch.setattr(frames, "MAX_HEADER_BYTES", 1 << 20)
+    huge = {"a": "x" * (1 << 20)}
+    for path, body in [
+        ("/v1/chat/completions", CHAT | {"chat_template_kwargs": huge}),
+        ("/v1/images/generations", {"prompt": "a", "extra_params": huge}),
+        ("/v1/videos", {"prompt": "a", "extra_params": huge}),
+    ]:
+        assert "text is larger than 1 MiB" in message_of(await pipeline.http.post(path, json=body), 413)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"modalities": [0] * 50},
+        {"messages": says([{"type": 0}] * 50) * 50},
+        {"logit_bias": {f"a{number}": 0 for number in range(50)}},
+        {f"a{number}": 0 for number in range(1000)},
+    ],
+)
+def test_the_work_of_a_refusal_does_not_grow_with_the_number_of_mistakes(fields):
+    with pytest.raises(pydantic.ValidationError) as raised:
+        chat_request.ChatRequest.model_validate(CHAT | fields)
+    assert raised.value.error_count() == 1
+
+
 def test_only_values_count_towards_the_limit_and_not_the_text_in_them(monkeypatch):
     monkeypatch.setattr(bodies, "MAX_VALUES", 4)
     texts = ['a, "b", [c', "{\\", '\\",,,,']
-    assert bodies.parse(json.dumps(texts)) == texts
+    for within in (texts, [[], {}, []]):
+        assert bodies.parse(json.dumps(within)) == within
     with pytest.raises(RequestError, match="more than 4 JSON values"):
         bodies.parse(json.dumps([*texts, ""]))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from omnistage_runtime.chunks import Tensors
-from omnistage_runtime.connectors.messages import Message
+from omnistage_runtime.connectors.messages import Announce, MakeVideo, Message
 from omnistage_runtime.connectors.packing import Layout
 from omnistage_runtime.connectors.signals import AnySignal
 from omnistage_runtime.errors import RequestError
@@ -39,6 +39,8 @@ def encode(message: Message | AnySignal, layouts: Sequence[Layout] = (), parcel:
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise RequestError(f"A chunk cannot be sent: {error}.", 500) from None
     if len(header) > MAX_HEADER_BYTES:
+        if isinstance(message, Announce | MakeVideo):
+            raise RequestError(f"The request's text is larger than {MAX_HEADER_BYTES >> 20} MiB.", 413)
         raise RequestError(f"A chunk cannot be sent: its header is over {MAX_HEADER_BYTES >> 20} MiB.", 500)
     return len(header).to_bytes(PREFIX_BYTES) + header
 

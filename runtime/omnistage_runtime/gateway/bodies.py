@@ -63,7 +63,8 @@ def _too_many(text: str) -> bool:
         return False
     # A value has at most two strings: its key, and itself.
     pieces = text.replace("\\\\", "").replace('\\"', "").split('"', 4 * MAX_VALUES)
-    return sum(map("".join(pieces[::2]).count, ",[{")) >= MAX_VALUES
+    outline = "0".join(pieces[::2])
+    return sum(map(outline.count, ",[{")) - sum(map(outline.count, ("[]", "{}"))) >= MAX_VALUES
 
 
 def _check(value: Any, steps: tuple[str | int, ...]) -> None:

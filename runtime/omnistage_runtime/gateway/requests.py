@@ -4,8 +4,8 @@ import json
 from typing import Annotated, Any, ClassVar
 
 from fastapi import Depends, Request
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
-from pydantic_core import PydanticCustomError
+from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, model_validator
+from pydantic_core import CoreSchema, PydanticCustomError
 
 from omnistage_api import routes
 from omnistage_runtime.errors import RequestError
@@ -13,27 +13,19 @@ from omnistage_runtime.gateway import models
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.gateway.replicas import Replicas
 
-_OPENAI_VOICES = frozenset(
-    (
-        "alloy",
-        "ash",
-        "ballad",
-        "cedar",
-        "coral",
-        "echo",
-        "fable",
-        "marin",
-        "nova",
-        "onyx",
-        "sage",
-        "shimmer",
-        "verse",
-    )
-)
+_MAX_FIELDS = 1000
 
 # The length constraint also makes pydantic refuse lone surrogates, which no link or tokenizer can carry.
 Text = Annotated[str, Field(min_length=0)]
-Voice = Annotated[Text, AfterValidator(lambda name: None if name in {*_OPENAI_VOICES, "default"} else name)]
+
+
+def _stop_at_first_error(schema: Any) -> None:
+    """Only the first is reported, and one for each item of a long list would block the loop for seconds."""
+    if isinstance(schema, dict) and schema.get("type") in ("list", "dict"):
+        schema["fail_fast"] = True
+    if isinstance(schema, dict | list):
+        for inner in schema.values() if isinstance(schema, dict) else schema:
+            _stop_at_first_error(inner)
 
 
 class Body(BaseModel):
@@ -46,11 +38,19 @@ class Body(BaseModel):
     neutral: ClassVar[dict[str, tuple[Any, ...]]] = {}
     """Unsupported fields, with the values at which they do nothing."""
 
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        schema = handler(source)
+        _stop_at_first_error(schema)
+        return schema
+
     @model_validator(mode="before")
     @classmethod
     def _drop_what_changes_nothing(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
+        if len(given) > _MAX_FIELDS:
+            raise ValueError(f"it has more than {_MAX_FIELDS:,} fields")
         kept = {key: value for key, value in given.items() if value is not None and key not in cls.ignored}
         for key, values in cls.neutral.items():
             if kept.pop(key, values[0]) not in values:

@@ -1,11 +1,10 @@
 """Writes a model's frames and sound to disk as they arrive, off the event loop."""
 
-import asyncio
 import contextlib
-from collections.abc import Callable
 from pathlib import Path
 
 from omnistage_api import Json
+from omnistage_runtime import threads
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.media import encode
@@ -26,13 +25,13 @@ class Recording:
                 raise _fault("gave sound twice, or after its first frames")
             self._sound = chunk
         if len(chunk.tensors.get("frames", ())):
-            await _in_thread(lambda: self._write(chunk))
+            await threads.see_through(self._write, chunk)
 
     async def finish(self) -> Json:
         """What the video turned out to be, as fields of its job."""
         if not self._mp4:
             raise _fault("gave no frames")
-        await _in_thread(self._mp4.finish)
+        await threads.see_through(self._mp4.finish)
         self.stored_bytes = sum(path.stat().st_size for path in self.paths.values())
         seconds = f"{round(self._frames / self._fps, 3):g}"
         self._open.close()
@@ -56,15 +55,6 @@ class Recording:
             self._sound = None
         self._mp4.add_frames(frames)
         self._frames += len(frames)
-
-
-async def _in_thread(work: Callable[[], None]) -> None:
-    """Even a cancellation waits for the thread, whose file must not be closed under it."""
-    running = asyncio.get_running_loop().run_in_executor(None, work)
-    try:
-        await asyncio.shield(running)
-    finally:
-        await asyncio.wait([running])
 
 
 def _fault(cause: str) -> RequestError:
