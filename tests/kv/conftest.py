@@ -7,7 +7,9 @@ from tests.kv import pair as pairs
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def started():
     """Chunked prefill in the sender, and so little cache in the receiver that it has to preempt."""
-    with pairs.started({"max_num_batched_tokens": 96}, {"kv_cache_memory_bytes": 54 << 20}) as pair:
+    both = {"tool_call_parser": "hermes", "structured_outputs_config": {"disable_any_whitespace": True}}
+    changes = both | {"max_num_batched_tokens": 96}, both | {"kv_cache_memory_bytes": 54 << 20}
+    with pairs.started(*changes) as pair:
         await pair.warm_up()
         pair.after_warm_up = pairs.page()
         yield pair

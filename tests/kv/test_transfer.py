@@ -12,7 +12,7 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.kv import parcels
 from omnistage_runtime.errors import RequestError, UnavailableError
 from tests.kv.pair import GREEDY, collect, count, counting
-from tests.runtime.support import metric, until
+from tests.runtime.support import metric, says, stream, until
 
 pytestmark = [pytest.mark.models, pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
 
@@ -228,6 +228,33 @@ async def test_a_prompt_of_one_token_has_no_cache_to_send(pair):
     sent = pair.prefill._sender.generate(built, GREEDY)
     assert await collect(pair.decode._receiver.generate(GREEDY, sent)) == expected
     assert len(expected.token_ids) == 4
+
+
+async def test_tools_formats_logprobs_and_completions_cross_the_pair(pair):
+    async def ask(**params):
+        params = {"sampling": GREEDY | {"max_tokens": 80, "logprobs": 0}} | params
+        with counting() as counted:
+            outputs = pair.decode.generate(params, pair.prefill.generate(params, stream([])))
+            chunks = [chunk async for chunk in outputs]
+        assert (counted["used"], counted["computed"]) == (1, 1)
+        return chunks
+
+    schema = {"type": "object", "properties": {"a": {"const": 1}}, "required": ["a"]}
+    formatted = {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
+    chunks = await ask(messages=says([await pair.question(50)]), response_format=formatted)
+    scored = [token["token"] for chunk in chunks for token in chunk.meta["logprobs"]]
+    assert "".join(chunk.text for chunk in chunks) == "".join(scored) == '{"a": 1}'
+
+    tool = {"type": "function", "function": {"name": "f", "parameters": schema}}
+    *_, last = await ask(
+        messages=says([await pair.question(50)]), tools=[tool], tool_choice=tool, stream=False
+    )
+    assert last.meta["finish_reason"] == "stop", last.text
+    assert [call["function"] for call in last.meta["tool_calls"]] == [{"name": "f", "arguments": '{"a": 1}'}]
+
+    chunks = await ask(prompts=["The capital of France is"], echo=False, sampling=GREEDY)
+    assert chunks[0].text.startswith(" Paris")
+    assert not {"n", "echo"} & (pair.prefill.abilities | pair.decode.abilities)
 
 
 async def test_a_prompt_that_leaves_no_room_is_refused_by_the_sender(pair):
