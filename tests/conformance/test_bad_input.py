@@ -92,6 +92,7 @@ async def raw(pipeline, request):
     return httpx.Response(int(status.split()[1]), headers=headers, content=content)
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize(
     ("media_type", "cases", "count"),
     [("application/json", BAD_JSON, 6), ("multipart/form-data", BAD_FORMS, 4)],
@@ -154,6 +155,7 @@ async def test_a_body_of_no_declared_length_is_refused_as_it_passes_the_limit(pi
     assert "larger than" in message_of(await raw(pipeline, head + b"101\r\n" + b" " * 0x101), 413)
 
 
+@pytest.mark.processes
 async def test_an_upload_does_not_stay_in_memory(pipeline):
     async def pieces():
         yield PART.replace(b"doubles", b"another") + FILE

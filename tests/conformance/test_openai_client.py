@@ -5,6 +5,7 @@ import base64
 import inspect
 import io
 import json
+import random
 
 import av
 import openai
@@ -214,6 +215,7 @@ SCRIPTS = [model_cards, chat, tools_and_structured_output, spoken_chat, completi
 SCRIPTS += [speech, transcriptions, images, videos, probes]
 
 
+@pytest.mark.processes
 async def test_the_client_works_on_every_route(user, pipeline, subtests):
     for script in SCRIPTS:
         with subtests.test(script.__name__):
@@ -223,6 +225,23 @@ async def test_the_client_works_on_every_route(user, pipeline, subtests):
         for route in everything.routes(pipeline)
         if not any(method in route.methods and route.path_regex.match(path) for method, path in user.sent)
     ] == []
+
+
+@pytest.mark.processes
+async def test_the_files_that_people_bring_are_within_the_limits(pipeline):
+    sound = support.silence(150, 44_100, 2)
+    noise = random.Random(0).randbytes(4032 * 3024)
+    Image.frombytes("L", (4032, 3024), noise).save(photo := io.BytesIO(), "jpeg", quality=90)
+    assert (len(sound) > 25 << 20, photo.tell() > 8 << 20) == (True, True)
+    client, photos = pipeline.client, [("a.jpg", photo.getvalue())] * 6
+    assert (await client.audio.transcriptions.create(model=MODEL, file=("a.wav", sound))).usage.seconds == 150
+    await client.images.edit(image=photos, prompt="a cat")
+    assert [file.meta["width"] for file in pipeline.engine("reader").files] == [4032] * 6
+    parts = [{"type": "image_url", "image_url": {"url": everything.url(data)}} for _, data in photos]
+    answer = await client.chat.completions.create(
+        model=MODEL, messages=says([*parts, support.audio_part(sound)])
+    )
+    assert answer.choices[0].message.content == ANSWER
 
 
 async def test_an_answer_of_the_wrong_shape_would_be_noticed(user, monkeypatch):

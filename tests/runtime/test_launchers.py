@@ -53,6 +53,8 @@ async def test_it_shows_progress_serves_and_leaves_nothing_after_ctrl_c(run):
         async with httpx.AsyncClient(verify=False, trust_env=False) as http:
             assert metric((await http.get(metrics)).text, "omnistage_stage_chunks_total") == 3
             assert (await http.get(metrics.replace("metrics", "health"))).json() == {"status": "ok"}
+            page = await http.get(command.expect(r"Try it in a browser at (\S+)\n")[1])
+            assert page.text.startswith("<!doctype html>")
         assert len(command.family()) == 4
         os.killpg(command.process.pid, signal.SIGINT)
         assert command.finish() == 0
