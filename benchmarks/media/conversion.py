@@ -33,6 +33,11 @@ def through_pil(video: Any) -> Any:
     return torch.from_numpy(np.stack([np.asarray(image.convert("RGB")) for image in images]))
 
 
+def in_one_copy(video: Any) -> Any:
+    """`stack` is what a stage runs on each decoded video. The tensor is that same memory."""
+    return torch.from_numpy(frames.stack(video, len(video)))
+
+
 def measure() -> Iterator[Json]:
     count, height, width, channels = SHAPE
     padded = np.random.default_rng(0).integers(0, 256, (count, height, width + 32, channels), np.uint8)
@@ -43,8 +48,8 @@ def measure() -> Iterator[Json]:
 
 
 def _compare(name: str, video: Any) -> Json:
-    equal = torch.equal(through_pil(video), frames.to_tensor(video))
-    rounds = [(_run(through_pil, video), _run(frames.to_tensor, video)) for _ in range(ROUNDS)]
+    equal = torch.equal(through_pil(video), in_one_copy(video))
+    rounds = [(_run(through_pil, video), _run(in_one_copy, video)) for _ in range(ROUNDS)]
     theirs, ours = (
         Run(statistics.median(run.seconds for run in runs), max(run.copies for run in runs))
         for runs in zip(*rounds, strict=True)

@@ -43,6 +43,26 @@ async def test_edits(serve):
     assert distance(pixels(answer.data[0]), plain("klein", num_inference_steps=4, image=photos)) == 0
 
 
+@pytest.mark.filterwarnings("ignore:The Sora API")
+async def test_seconds_become_frames_and_beat_a_default_for_those(serve):
+    defaults = {"fps": 2, "num_frames": 5, "num_inference_steps": 1}
+    manifest = support.manifest(
+        checkpoints.path("wan"), gives="video", encoder={"default_sampling_params": defaults}
+    )
+    videos = (await serve(manifest)).client.videos
+    video = await videos.create_and_poll(prompt=PROMPT, seconds="4", size="32x32", poll_interval_ms=20)
+    assert (video.status, video.num_frames, video.seconds) == ("completed", 9, "4.5")
+    for fields, param, words in [
+        ({"num_frames": 8}, "num_frames", "it can make 9"),
+        ({"num_frames": 5, "seconds": 4}, "num_frames", "4 seconds are 9 frames"),
+        ({"extra_params": {"num_frames": 40_001}}, "num_frames", "4096"),
+        ({"extra_params": {"n": 2}}, "n", "one video"),
+    ]:
+        with pytest.raises(openai.BadRequestError, match=words) as refusal:
+            await videos.create(prompt=PROMPT, extra_body=fields)
+        assert refusal.value.param == param
+
+
 async def test_a_prompt_builder_may_replace_the_prompt(serve):
     manifest = support.manifest(checkpoints.path("z_image"))
     manifest["spec"]["topology"]["stages"][0] |= {
@@ -74,10 +94,12 @@ def test_a_language_model_rewrites_the_prompt(tmp_path):
         conversation.connect(command.url(600)) as client,
     ):
         first, again = (client.images.generate(**ASKED) for _ in range(2))
+        pair = client.images.generate(**ASKED, n=2)
         with pytest.raises(openai.BadRequestError) as refusal:
             client.images.generate(**ASKED | {"prompt": "fox " * 600})
     revised = first.data[0].revised_prompt
     assert revised not in (None, PROMPT)
     assert (again.data, refusal.value.param) == (first.data, "prompt")
+    assert [image.revised_prompt for image in pair.data] == [revised] * 2
     assert 0 < first.usage.output_tokens <= 24
     assert distance(pixels(first.data[0]), plain("klein", prompt=revised, num_inference_steps=4)) <= 1

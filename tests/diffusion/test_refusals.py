@@ -4,6 +4,7 @@ import fnmatch
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from omnistage_api import loading, resolve
@@ -31,6 +32,9 @@ REFUSED = {
         ({"width": 100}, "size", "a multiple of 16, not 100"),
         ({"width": 4096, "height": 2048}, "size", "over this model's 4,194,304 pixels"),
         ({"height": 8192}, "size", "less than or equal to 4096"),
+        ({"width": 4096, "height": None}, "size", "both a width and a height"),
+        ({"extra": {"seed": 8}}, "seed", "not in extra_params"),
+        ({"extra": {"fps": 8}}, "fps", "cannot honour fps"),
         ({"negative_prompt": "Blurred."}, "negative_prompt", "cannot honour negative_prompt"),
         ({"guidance_scale": 4}, "guidance_scale", "cannot honour guidance_scale"),
         ({"flow_shift": 3}, "flow_shift", "cannot honour flow_shift"),
@@ -85,12 +89,28 @@ async def test_a_workflow_that_a_later_stage_lacks_is_refused(serve):
         ({"max_num_seqs": 2}, "only a denoiser has batches"),
         ({"default_sampling_params": {"temperature": 1}}, "default_sampling_params.*temperature"),
         ({"default_sampling_params": {"width": 100}}, "multiple of 16"),
+        ({"default_sampling_params": {"seed": 1}}, "seed would never apply"),
     ],
     ids=str,
 )
 def test_a_wrong_argument_stops_the_stage_by_name(keys, words):
     with pytest.raises(StartError, match=words):
         load(support.manifest(checkpoints.path("z_image"), encoder=keys))
+
+
+def test_a_video_model_with_no_frame_rate_does_not_start():
+    with pytest.raises(StartError, match="names no frame rate"):
+        load(support.manifest(checkpoints.path("wan"), gives="video"))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_output_that_is_not_finite_is_no_black_image(value):
+    from omnistage_runtime.engines.diffusion import outputs, settings
+
+    made = np.zeros((2, 8, 8, 3), np.float32)
+    made[1, 2, 3] = value
+    with pytest.raises(RequestError, match="not finite"):
+        outputs.pixels(made, settings.Settings())
 
 
 def test_a_pipeline_with_no_blocks_refuses_a_split():

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import threading
+import weakref
 
 import prometheus_client
 import pytest
 
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.media import files
+from omnistage_runtime.media import decode, files
 from tests.diffusion import checkpoints, support
 from tests.diffusion.support import distance, images, plain
 from tests.runtime.support import PATIENCE, until
@@ -131,18 +132,57 @@ async def test_a_request_that_breaks_its_batch_fails_alone(gated):
     kept, doomed = await together(pipeline, gate, {}, {"seed": 1})
     gate.let(1)
     await until(lambda: len(gate.sizes) == 2)
-    poison = []
+    poison, held, live = [], weakref.WeakSet(), []
 
     def fault(latents):
+        live.append(len(held))
         poison.extend(latents[1:])
         if any(row.equal(poison[0]) for row in latents):
-            raise MemoryError
+            held.add(activations := latents.clone())
+            raise MemoryError(len(activations))
 
     gate.fault = fault
     gate.let()
     with pytest.raises(RequestError, match="denoiser failed with MemoryError"):
         await doomed
     assert distance((await kept)[0], plain("klein")) == 0
+    assert live == [0] * 4, "a failed pass still held its memory during a later one"
+
+
+async def test_a_full_queue_is_a_429_until_there_is_room(gated, monkeypatch):
+    monkeypatch.setattr("omnistage_runtime.engines.diffusion.engine.MAX_WAITING", 0)
+    pipeline, gate = await gated(max_num_seqs=1)
+    (first,) = await together(pipeline, gate, {})
+    await until(lambda: pipeline.ended("finished") == {"encoder": 1})
+    with pytest.raises(RequestError, match="requests waiting") as refusal:
+        await images(pipeline)
+    assert refusal.value.status == 429
+    gate.let()
+    await first
+    await until(lambda: not pipeline.active())
+    assert len(await images(pipeline)) == 1
+
+
+async def test_an_aborted_request_keeps_its_place_until_its_files_are_decoded(serve, monkeypatch):
+    pipeline = await serve(support.manifest(checkpoints.path("klein")))
+    decoding, release, real = [], threading.Event(), decode.image
+
+    def slowly(file):
+        decoding.append(file)
+        assert release.wait(PATIENCE)
+        return real(file)
+
+    monkeypatch.setattr(decode, "image", slowly)
+    edit = [files.attach(support.png(support.photo()), "image", "image")]
+    doomed = asyncio.create_task(images(pipeline, edit))
+    await until(lambda: decoding)
+    doomed.cancel()
+    await until(lambda: "decoder" in pipeline.ended("aborted"))
+    kept = asyncio.create_task(images(pipeline, edit))
+    await asyncio.sleep(0.3)
+    at_once = len(decoding)
+    release.set()
+    assert (at_once, len(await kept)) == (1, 1)
 
 
 async def test_a_failed_device_stops_the_stage(gated):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from omnistage_runtime.media import frames
+from omnistage_runtime.media import decode, files, frames
 from tests.media import samples
 
 pytestmark = pytest.mark.models
@@ -24,6 +24,10 @@ LAYOUTS = {
 }
 
 
+def stack(video):
+    return frames.stack(video, len(video))
+
+
 @pytest.fixture(scope="module")
 def torch():
     import torch
@@ -34,7 +38,7 @@ def torch():
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_decoded_frames_are_copied_once_and_exactly(name, torch):
     tracemalloc.start()
-    tensor = frames.to_tensor(video := LAYOUTS[name])
+    tensor = torch.from_numpy(stack(video := LAYOUTS[name]))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (tensor.dtype, tensor.is_contiguous()) == (torch.uint8, True)
@@ -44,23 +48,33 @@ def test_decoded_frames_are_copied_once_and_exactly(name, torch):
     assert tensor.numpy().flags.writeable
 
 
+def test_a_file_is_decoded_into_one_copy():
+    file = files.attach(samples.movie(samples.greys(60, 160, 120)), "video", "")
+    tracemalloc.start()
+    video = decode.video(file).frames
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert video.nbytes <= peak < 1.2 * video.nbytes
+    assert (video.flags.owndata, video.flags.c_contiguous) == (True, True)
+
+
 def test_other_formats_give_the_same_pixels(torch):
     alpha = np.concatenate([VIDEO, VIDEO[..., :1]], axis=-1)
     first = torch.from_numpy(VIDEO).permute(0, 3, 1, 2)
     images = [Image.fromarray(frame) for frame in alpha]
     for video in (VIDEO / 255, VIDEO.astype(np.uint16) * 257, alpha, images, first, (first / 255).half()):
-        np.testing.assert_array_equal(frames.to_tensor(video).numpy(), VIDEO)
+        np.testing.assert_array_equal(stack(video), VIDEO)
     for grey in (
         VIDEO[..., 0],
         VIDEO[..., :1],
         first[:, :1],
         [Image.fromarray(frame) for frame in VIDEO[..., 0]],
     ):
-        np.testing.assert_array_equal(frames.to_tensor(grey).numpy(), VIDEO[..., [0, 0, 0]])
+        np.testing.assert_array_equal(stack(grey), VIDEO[..., [0, 0, 0]])
 
 
 def test_floats_out_of_range_are_clipped():
-    assert frames.to_tensor(np.array([[[[-1, np.nan, 2]]]])).tolist() == [[[[0, 0, 255]]]]
+    assert stack(np.array([[[[-1, np.nan, 2]]]])).tolist() == [[[[0, 0, 255]]]]
 
 
 @pytest.mark.parametrize(
@@ -75,4 +89,4 @@ def test_floats_out_of_range_are_clipped():
 )
 def test_what_is_no_video_is_refused(video, cause):
     with pytest.raises(ValueError, match=cause):
-        frames.to_tensor(video)
+        stack(video)

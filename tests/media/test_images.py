@@ -119,10 +119,10 @@ def test_a_phones_48_megapixels_pass_the_probe():
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("kept", [0.02, 0.5, 0.95])
-def test_an_image_that_is_cut_short_is_refused(format, kept):
+def test_an_image_that_is_cut_short_is_refused_by_the_probe(format, kept):
     data = samples.still(samples.noise(48, 48, 3), format)
     with pytest.raises(RequestError, match="damaged") as caught:
-        read(data[: int(len(data) * kept)])
+        files.attach(data[: int(len(data) * kept)], "image", "image")
     assert (caught.value.status, caught.value.param) == (400, "image")
 
 

@@ -82,7 +82,7 @@ async def test_text_and_keyframes_in_three_stages(serve, checkpoint, tmp_path):
             await support.outputs(pipeline, given, **params), support.plain(checkpoint, tmp_path, **inputs)
         )
     silent = await support.outputs(
-        pipeline, generate_sound=False, seconds=15, num_frames=None, aspect_ratio="1:1"
+        pipeline, generate_sound=False, seconds=14.375, num_frames=None, aspect_ratio="1:1"
     )
     assert len(support.joined(silent, "frames")) == 345
     assert not any("audio" in chunk.tensors for chunk in silent)

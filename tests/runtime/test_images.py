@@ -12,6 +12,7 @@ from openai import types
 from PIL import Image
 
 from omnistage_api import loading, resolve
+from omnistage_runtime.dispatch import prompted
 from omnistage_runtime.gateway import prompting
 from omnistage_runtime.media import files
 from tests.connectors import leftovers
@@ -62,7 +63,8 @@ async def test_images_have_their_exact_pixels_and_every_stage_gets_the_settings(
     assert (answer.size, answer.output_format, answer.usage.total_tokens) == ("48x32", "png", 5)
     assert [stage["stage"] for stage in answer.stage_metrics] == ["reader", "painter"]
     params = {"prompt": "a cat", "n": 2, "width": 48, "height": 32, "extra": {"eta": [1]}} | extra
-    assert pipeline.engine("reader").admitted == pipeline.engine("painter").admitted == [params]
+    assert pipeline.engine("painter").admitted == [params]
+    assert pipeline.engine("reader").admitted == [params | {"files": []}]
 
 
 async def test_what_is_left_out_is_the_models_to_choose_and_the_drawn_seed_is_told(pipeline):
@@ -129,6 +131,7 @@ async def test_an_edits_files_reach_the_stage_unchanged_however_they_are_spelled
         ("image", "reference", second),
         ("mask", "mask", mask),
     ]
+    assert reader.admitted[0].pop("files") == [file.meta for file in reader.files]
     assert reader.admitted == [
         {"prompt": "7", "n": 1, "strength": 0.5, "seed": 1, "extra": extra["extra_params"]}
     ]
@@ -157,6 +160,12 @@ def test_files_go_past_a_stage_that_only_rewrites_the_prompt():
     changes = {"execution_type": "llm_ar"}, {"input_type": "prompt"}
     stages = [stage.model_copy(update=change) for stage, change in zip(graph.stages, changes, strict=True)]
     assert prompting.takers(graph.model_copy(update={"stages": stages}), (0, 1)) == [1]
+    file = files.attach(png(), "image", "image")
+    assert prompted.legs((0, 1, 2), [1], {"n": 3}, [file]) == [
+        (0, {"n": 1, "sampling": {}}, False, ()),
+        (1, {"n": 3, "files": [file.meta]}, False, [file]),
+        (2, {"n": 3}, True, ()),
+    ]
 
 
 async def test_bad_generations_are_refused_before_any_stage_works(pipeline):
@@ -184,6 +193,11 @@ async def test_bad_generations_are_refused_before_any_stage_works(pipeline):
     with pytest.raises(openai.NotFoundError):
         await pipeline.client.images.generate(model="other", prompt="a cat")
     assert pipeline.used() == []
+
+
+async def test_a_misspelled_size_is_told_its_form(pipeline):
+    with pytest.raises(openai.BadRequestError, match="such as 1024x1024"):
+        await pipeline.client.images.generate(prompt="a cat", size="1024X1024")
 
 
 async def test_bad_edits_are_refused_before_any_stage_works(pipeline):

@@ -21,6 +21,7 @@ from omnistage_runtime.stage.videos import shelf, studio
 from omnistage_runtime.stage.videos import video as video_module
 from tests.connectors import leftovers
 from tests.doubles import pictures
+from tests.media import samples
 from tests.runtime import inprocess, support
 from tests.runtime.support import until
 
@@ -166,6 +167,11 @@ async def test_a_bad_request_is_refused_and_makes_no_job(pipeline):
     ):
         response = await pipeline.http.post("/v1/videos", data={"prompt": "a cat"} | fields)
         assert (response.status_code, response.json()["error"]["param"]) == (400, param), fields
+    noise = samples.noise(8, 32, 32, 3)
+    for data in (samples.movie(noise), samples.still(noise[0], "jpeg"), support.silence(0.1)):
+        with pytest.raises(openai.BadRequestError, match="cut short") as caught:
+            await pipeline.client.videos.create(prompt="a cat", input_reference=data[: len(data) // 2])
+        assert caught.value.param == "input_reference"
     for path, param in (
         ("?limit=101", "limit"),
         ("?after=x", "after"),

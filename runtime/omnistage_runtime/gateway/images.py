@@ -11,6 +11,7 @@ from fastapi import APIRouter, Request, Response
 
 from omnistage_api import Json, routes
 from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.dispatch import prompted
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import bodies, exchange, prompting, replies
 from omnistage_runtime.gateway.images_request import Edit, Generation
@@ -38,10 +39,7 @@ async def edit(raw: Request, pipeline: Served) -> Response:
 def _legs(
     pipeline: Pipeline, route: routes.Route, params: Json, files: Sequence[Chunk]
 ) -> list[exchange.Leg]:
-    takers = prompting.takers(pipeline.replicas.graph, route)
-    return [
-        leg._replace(inputs=files) if leg.stage_id in takers else leg for leg in exchange.legs(route, params)
-    ]
+    return prompted.legs(route, prompting.takers(pipeline.replicas.graph, route), params, files)
 
 
 def _check_mask(image: Json, mask: Json) -> None:

@@ -1,5 +1,6 @@
 """What image and video requests share: their fields, their limits, and the stages that get their files."""
 
+import re
 import secrets
 from typing import ClassVar
 
@@ -15,6 +16,8 @@ MAX_SIDE = 8192
 MAX_PIXELS = 4096 * 4096
 MAX_STEPS = 1000
 
+_SIZE = r"^(auto|[1-9][0-9]{0,8}x[1-9][0-9]{0,8})$"
+
 
 class Prompting(forms.Form):
     ignored = frozenset({"user", "safety_identifier"})
@@ -24,7 +27,7 @@ class Prompting(forms.Form):
 
     model: str | None = None
     prompt: str = Field(max_length=MAX_CHARACTERS)
-    size: str = Field("auto", pattern=r"^(auto|[1-9][0-9]{0,8}x[1-9][0-9]{0,8})$")
+    size: str = Field("auto", json_schema_extra={"pattern": _SIZE})
     width: int | None = Field(None, ge=1, le=MAX_SIDE)
     height: int | None = Field(None, ge=1, le=MAX_SIDE)
     negative_prompt: str | None = Field(None, max_length=MAX_CHARACTERS)
@@ -49,6 +52,8 @@ class Prompting(forms.Form):
         return self.model_dump(include=passed, exclude_none=True) | self._dimensions() | extra
 
     def _dimensions(self) -> dict[str, int]:
+        if not re.fullmatch(_SIZE, self.size):
+            raise RequestError("The size must be WIDTHxHEIGHT, such as 1024x1024, or auto.", param="size")
         given = {name: side for name in ("width", "height") if (side := getattr(self, name))}
         sides = given
         if self.size != "auto":

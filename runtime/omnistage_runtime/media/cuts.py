@@ -127,5 +127,6 @@ _FORMATS: dict[str, tuple[bytes, Callable[[bytes], bool]]] = {
     "Ogg": (b"OggS", _ogg),
     "JPEG": (b"\xff\xd8\xff", _jpeg),
     "PNG": (b"\x89PNG", lambda data: b"\0\0\0\0IEND" in data),
+    "BMP": (b"BM", lambda data: int.from_bytes(data[2:6], "little") <= len(data)),
     "GIF": (b"GIF8[79]a", _gif),
 }

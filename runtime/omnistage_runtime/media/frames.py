@@ -1,7 +1,6 @@
-"""Frames as one tensor. A reference video takes a gigabyte, so every copy of it costs time and memory."""
+"""Frames as one array. A reference video takes a gigabyte, so every copy of it costs time and memory."""
 
-import importlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,6 @@ from PIL import Image
 from omnistage_runtime import tensors
 
 _CHANNELS = (1, 3, 4)
-
-
-def to_tensor(frames: Sequence[Any] | NDArray[Any]) -> Any:
-    """What `stack` makes of them, as a torch tensor."""
-    return importlib.import_module("torch").from_numpy(stack(frames, len(frames)))
 
 
 def stack(frames: Iterable[Any], count: int) -> NDArray[np.uint8]:

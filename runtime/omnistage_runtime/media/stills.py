@@ -19,6 +19,19 @@ _MAGIC = re.compile(
     rb"\x89PNG|\xff\xd8\xff|RIFF....WEBP|GIF8|....ftyp(avi[fs]|hei[cx]|mif1)|BM|II\*\0|MM\0\*", re.S
 )
 
+# Pillow has no one error for a file that makes no sense.
+_DAMAGE = (
+    OSError,
+    SyntaxError,
+    ValueError,
+    TypeError,
+    EOFError,
+    LookupError,
+    RuntimeError,
+    OverflowError,
+    struct.error,
+)
+
 # By EXIF orientation. From 5 on, width and height change places.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -46,6 +59,7 @@ def probe(data: bytes, param: str) -> Json:
     with _reading(data, param) as picture:
         width, height = picture.size[::-1] if _orientation(picture) >= 5 else picture.size
         found = {"width": width, "height": height, "alpha": picture.has_transparency_data}
+        _check_strips(picture, len(data))
         picture.verify()
         return found
 
@@ -73,8 +87,19 @@ def _reading(data: bytes, param: str) -> Iterator[Image.Image]:
         raise RequestError(
             f"The image cannot be read ({cause}); send one of: {known}.", param=param
         ) from None
-    except (OSError, SyntaxError, ValueError, EOFError, IndexError, RuntimeError, struct.error) as error:
+    except _DAMAGE as error:
         raise RequestError(f"The image is damaged ({error}).", param=param) from None
+
+
+def _check_strips(picture: Image.Image, length: int) -> None:
+    """A TIFF lists where its parts lie, and how long they are."""
+    tags, names = getattr(picture, "tag_v2", {}), ExifTags.Base
+    for starts, sizes in (
+        (names.StripOffsets, names.StripByteCounts),
+        (names.TileOffsets, names.TileByteCounts),
+    ):
+        if any(sum(part) > length for part in zip(tags.get(starts, ()), tags.get(sizes, ()), strict=False)):
+            raise EOFError("it is cut short")
 
 
 def _orientation(picture: Image.Image) -> int:

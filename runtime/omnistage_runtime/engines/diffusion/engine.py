@@ -3,22 +3,26 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from dataclasses import replace
 
 import torch
 
 from omnistage_api import Json
 from omnistage_api.topology import Part
-from omnistage_runtime import tensors, warmup
+from omnistage_runtime import tensors, threads, warmup
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.base import Context, Engine
 from omnistage_runtime.engines.diffusion import handover, loading, requests, turns
 from omnistage_runtime.engines.diffusion.family import State
 from omnistage_runtime.engines.diffusion.progress import Progress
 from omnistage_runtime.engines.diffusion.requests import Request
-from omnistage_runtime.errors import RequestError
+from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.media import files
+
+# Each holds its files or its embeddings while it waits.
+MAX_WAITING = 64
+_RETRY_SECONDS = 5
 
 
 class DiffusionEngine(Engine):
@@ -27,6 +31,7 @@ class DiffusionEngine(Engine):
         self.model, self._order, size = loading.load(context)
         self._parts = context.stage.own_parts
         self._places, self._turns = asyncio.Semaphore(size), turns.Turns(context.stage.model_stage, size)
+        self._size, self._held = size, 0
         self._fault: Exception | None = None
         if "denoiser" in self._parts and self.model.family.rows:
             self._turns.share(self.model.pipeline.transformer, self.model.family.rows)
@@ -34,6 +39,17 @@ class DiffusionEngine(Engine):
     def admit(self, params: Json) -> None:
         if "encoder" in self._parts:
             requests.admit(self.model, self.context, params)
+        if self._held >= self._size + MAX_WAITING:
+            name = self.context.stage.model_stage
+            raise BusyError(f"The stage {name} already has {MAX_WAITING} requests waiting.", _RETRY_SECONDS)
+
+    @contextlib.contextmanager
+    def hold(self, params: Json) -> Iterator[None]:
+        self._held += 1
+        try:
+            yield
+        finally:
+            self._held -= 1
 
     def rehearsals(self) -> list[tuple[Json, list[Chunk]]]:
         family, found = self.model.family, []
@@ -77,18 +93,18 @@ class DiffusionEngine(Engine):
             states = await (self._encode(request, chunks) if "encoder" in self._parts else self._take(chunks))
             if later := [part for part in self._parts if part != "encoder"]:
                 states = await self._each(later, request, states, progress)
-            return await asyncio.to_thread(self._output, request, states)
+            return await threads.see_through(self._output, request, states)
 
     async def _take(self, chunks: Sequence[Chunk]) -> list[State]:
         family, order = self.model.family, self._order
-        return await asyncio.to_thread(handover.unpack, chunks[0], family, order.device, order.dtype)
+        return await threads.see_through(handover.unpack, chunks[0], family, order.device, order.dtype)
 
     async def _encode(self, request: Request, chunks: Sequence[Chunk]) -> list[State]:
         """The samples differ only in their seeds, so an encoder that draws no noise runs once for all."""
         settings, unseen = request.settings, Progress()
         if not warmup.is_running():
             await self._turns.run(lambda: self.model.family.check_prompt(settings), lambda _: None)
-        state = await asyncio.to_thread(self._given, request, chunks)
+        state = await threads.see_through(self._given, request, chunks)
         first, *others = (state | self._first(request, number) for number in range(settings.n))
         untouched = first["generator"].get_state()
         (encoded,) = await self._each(["encoder"], request, [first], unseen)

@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from omnistage_api import Json
 from omnistage_api.topology import Part
 from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.engines.diffusion import lengths, outputs
 from omnistage_runtime.engines.diffusion.settings import MAX_SIDE, Settings, refusal, unsupported
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.media import decode, encode, files
@@ -21,7 +21,6 @@ State: TypeAlias = dict[str, Any]
 """One sample's values, by the names that the pipeline's blocks give their inputs and outputs."""
 
 REHEARSED_SIDE = 128
-_PIECE_BYTES = 64 << 20
 _ROLES = {"reference": "image", "first_frame": "image", "mask": "mask_image"}
 _SCALES = ("guidance_scale", "true_cfg_scale")
 # What a model does anyway if it has no such setting.
@@ -58,21 +57,33 @@ class Family:
 
     def inputs(self, settings: Settings) -> State:
         """The settings that are for the blocks to read. The rest are the engine's, or for `tune`."""
-        others = {"n", "seed", "fps"}
+        others, count = {"n", "seed", "fps", "seconds"}, lengths.frames(self.pipeline, settings)
         if self._guider():
             others.update(_SCALES)
         if self._shift_key():
             others.add("flow_shift")
-        return settings.model_dump(exclude=others, exclude_none=True)
+        return settings.model_dump(exclude=others, exclude_none=True) | (
+            {"num_frames": count} if count else {}
+        )
 
     def check(self, settings: Settings, given: Sequence[Chunk], takes: Collection[str]) -> None:
         """Refuse what would be ignored or rounded. `takes` has the blocks' inputs. It must not block."""
+        if not lengths.films(takes):
+            for name in sorted(settings.model_fields_set & {"fps", "seconds"}):
+                raise unsupported(name)
+        elif settings.n > 1:
+            raise refusal("n", "A request makes one video.")
+        else:
+            self.check_length(settings)
         for name, value in self.inputs(settings).items():
             if name not in takes and value != _NEUTRAL.get(name):
                 raise unsupported(name)
         self._check_size(settings)
         self._check_images(settings, _images(given))
         self._check_guidance(settings)
+
+    def check_length(self, settings: Settings) -> None:
+        lengths.check(self.pipeline, settings)
 
     def check_prompt(self, settings: Settings) -> None:
         """Refuse a prompt that would be cut short. It may use the tokenizer, and block."""
@@ -106,17 +117,10 @@ class Family:
 
     def results(self, settings: Settings, state: State) -> Iterator[Chunk]:
         """One sample's output. It blocks."""
-        pixels = _bytes(state["videos" if "videos" in state else "images"][0])
-        made = dict(zip(("width", "height", "num_frames"), pixels.shape[-2::-1], strict=False))
-        for name, value in made.items():
-            if getattr(settings, name) not in (None, value):
-                raise refusal(name, f"This model rounds a {name} of {getattr(settings, name)} to {value}.")
-        if "videos" not in state:
-            yield Chunk(tensors={"image": pixels})
-            return
-        if not settings.fps:
-            raise refusal("fps", "This model names no frame rate; set fps, or default_sampling_params.fps.")
-        yield from pieces(pixels, settings.fps)
+        if "videos" in state:
+            yield from outputs.pieces(outputs.pixels(state["videos"][0], settings), settings.fps or 0)
+        else:
+            yield Chunk(tensors={"image": outputs.pixels(state["images"][:1], settings)[0]})
 
     def rehearsal(self, triggers: Collection[str]) -> tuple[Json, list[Chunk]]:
         """The settings and the files of a small request for the workflow with these triggers."""
@@ -139,6 +143,9 @@ class Family:
                 raise refusal(
                     name, f"This model needs a {name} that is a multiple of {multiple}, not {side}."
                 )
+        # The side that the model would choose could take the size past the limit.
+        if bool(settings.width) != bool(settings.height):
+            raise refusal("width", "This model needs both a width and a height, or neither.")
         if (settings.width or 1) * (settings.height or 1) > self.max_pixels:
             raise refusal("width", f"The size is over this model's {self.max_pixels:,} pixels.")
 
@@ -171,12 +178,6 @@ class Family:
         return "flow_shift" if config.get("use_flow_sigmas") else "shift" if "shift" in config else None
 
 
-def pieces(frames: NDArray[np.uint8], fps: float) -> Iterator[Chunk]:
-    count = max(1, _PIECE_BYTES // frames[0].nbytes)
-    for start in range(0, len(frames), count):
-        yield Chunk(tensors={"frames": frames[start : start + count]}, meta={"fps": fps})
-
-
 def _scale(settings: Settings) -> float | None:
     return settings.guidance_scale if settings.true_cfg_scale is None else settings.true_cfg_scale
 
@@ -189,9 +190,3 @@ def _mask(file: Chunk) -> Image.Image:
     """diffusers paints what is white. OpenAI's `mask` marks that by transparency."""
     mask = Image.fromarray(decode.image(file, alpha=True))
     return ImageOps.invert(mask.getchannel("A")) if file.meta["param"] == "mask" else mask.convert("L")
-
-
-def _bytes(values: NDArray[np.float32]) -> NDArray[np.uint8]:
-    if not np.isfinite(values).all():
-        raise RequestError("The model's output is not finite; check the stages' dtype.", 500)
-    return np.ascontiguousarray((values * 255).round(), np.uint8)

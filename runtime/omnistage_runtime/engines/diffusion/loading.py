@@ -68,6 +68,8 @@ def _model(context: Context, order: Order) -> Model:
 
 
 def _check_defaults(model: Model, context: Context) -> None:
+    if idle := sorted(context.settings.default_sampling_params.keys() & {"prompt", "n", "seed"}):
+        raise StartError(f"default_sampling_params.{idle[0]} would never apply: each request has its own.")
     try:
         requests.admit(model, context, {})
     except RequestError as error:

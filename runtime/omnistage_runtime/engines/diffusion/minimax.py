@@ -16,11 +16,10 @@ from omnistage_api import Json
 from omnistage_api.topology import Part
 from omnistage_runtime import tensors
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.engines.diffusion import family, minimax_files, minimax_settings
+from omnistage_runtime.engines.diffusion import family, minimax_files, minimax_settings, outputs
 from omnistage_runtime.engines.diffusion.family import REHEARSED_SIDE, State
 from omnistage_runtime.engines.diffusion.settings import Settings, refusal
-from omnistage_runtime.errors import RequestError
-from omnistage_runtime.media import decode, encode, files, frames
+from omnistage_runtime.media import decode, encode, files
 
 _TRIGGERS = {"t2va": frozenset[str](), "fl2va": frozenset({"image"}), "ref2va": frozenset({"references"})}
 _KEYFRAME_INPUTS = {"first_frame": "image", "last_frame": "last_image"}
@@ -43,22 +42,24 @@ class MiniMaxH3(family.Family):
         return _TRIGGERS[minimax_files.task(given, settings.task)]
 
     def inputs(self, settings: Any) -> State:
-        own = {"task", "audio_flow_shift", "aspect_ratio", "short_edge", "seconds", "generate_sound"}
+        own = {"task", "audio_flow_shift", "aspect_ratio", "short_edge", "generate_sound"}
         others = {name: value for name, value in super().inputs(settings).items() if name not in own}
         return others | minimax_settings.shape(self.pipeline, settings)
 
     def check(self, settings: Any, given: Sequence[Chunk], takes: Collection[str]) -> None:
-        minimax_settings.check(self.pipeline, settings)
+        minimax_settings.check(self.pipeline, settings, self.max_pixels)
         minimax_files.check(given)
+        if mark := next((mark for mark in _MARKS if mark in settings.prompt), None):
+            remedy = "name a reference as <Picture 1> or <Video 1>"
+            raise refusal("prompt", f"This model reserves {mark}; {remedy}.")
         super().check(settings, (), takes)
+
+    def check_length(self, settings: Any) -> None:
+        minimax_settings.check_length(self.pipeline, settings)
 
     def check_prompt(self, settings: Settings) -> None:
         if not settings.prompt:
             raise refusal("prompt", "This model needs a prompt.")
-        if mark := next((mark for mark in _MARKS if mark in settings.prompt), None):
-            raise refusal(
-                "prompt", f"This model reserves {mark}; name a reference as <Picture 1> or <Video 1>."
-            )
 
     def decode(self, given: Sequence[Chunk], settings: Any) -> State:
         if minimax_files.task(given, settings.task) == "ref2va":
@@ -78,14 +79,13 @@ class MiniMaxH3(family.Family):
         return state | {"normalized_references": [*map(_emptied, state["normalized_references"])]}
 
     def results(self, settings: Settings, state: State) -> Iterator[Chunk]:
-        video, sound = state["videos"][0], state["audio"][0]
-        if not (video.sum().isfinite() and sound.sum().isfinite()):
-            raise RequestError("The model's output is not finite; check the stages' dtype.", 500)
+        video, sound = outputs.pixels(state["videos"][0], settings), state["audio"][0]
+        outputs.check_finite(sound)
         if settings.generate_sound is not False:
             yield Chunk(
                 tensors={"audio": tensors.to_numpy(sound)}, meta={"sample_rate": state["sampling_rate"]}
             )
-        yield from family.pieces(frames.stack(video, len(video)), self.pipeline.fps)
+        yield from outputs.pieces(video, self.pipeline.fps)
 
     def rehearsal(self, triggers: Collection[str]) -> tuple[Json, list[Chunk]]:
         task = next(name for name, each in _TRIGGERS.items() if each == triggers)

@@ -21,7 +21,7 @@ _KEYFRAMES = ("first_frame", "last_frame")
 _TAKES = {
     "t2va": "no files",
     "fl2va": "one or two images, as keyframes",
-    "ref2va": "references, and no keyframes",
+    "ref2va": "references, such as an input_reference, and no keyframes",
 }
 
 
@@ -36,14 +36,14 @@ def task(given: Sequence[Chunk], asked: Task | None) -> Task:
     found: Task = "t2va" if not given else "fl2va" if framed else "ref2va"
     if asked and asked != found:
         raise RequestError(f"The task {asked} takes {_TAKES[asked]}.", param="task")
+    for count, file in enumerate(given if found == "fl2va" else (), 1):
+        if file.meta["kind"] != "image" or count > len(_KEYFRAMES):
+            raise _refusal(file, f"The task fl2va takes {_TAKES['fl2va']}.")
     return found
 
 
 def keyframes(given: Sequence[Chunk]) -> dict[str, Chunk]:
     """By role. Images with none of their own are the first frame and then the last."""
-    for count, file in enumerate(given, 1):
-        if file.meta["kind"] != "image" or count > len(_KEYFRAMES):
-            raise _refusal(file, f"The task fl2va takes {_TAKES['fl2va']}.")
     pairs = zip(_KEYFRAMES, given, strict=False)
     return {role if file.meta["role"] == "reference" else file.meta["role"]: file for role, file in pairs}
 
@@ -73,7 +73,7 @@ def reference(pipeline: Any, file: Chunk, num_frames: int) -> Any:
         return references.MiniMaxH3AudioReference(
             torch.from_numpy(decode.sound(file, rate, channels, num_frames / pipeline.fps))
         )
-    size = minimax_settings.canvas(pipeline, file.meta["width"], file.meta["height"])
+    size = minimax_settings.reference_canvas(pipeline, file.meta["width"], file.meta["height"])
     frames, fps, sound = decode.video(
         file, fps=pipeline.fps, size=size, max_frames=num_frames, sample_rate=rate, channels=channels
     )

@@ -37,40 +37,41 @@ def canvas(pipeline: Any, width: int, height: int) -> tuple[int, int]:
     return width, height
 
 
+def reference_canvas(pipeline: Any, width: int, height: int) -> tuple[int, int]:
+    """One that the blocks leave as it is. Rounding shifts the ratio, so they would scale some again."""
+    for _ in range(4):  # By then it has settled.
+        width, height = canvas(pipeline, width, height)
+    return width, height
+
+
 def check_ratio(width: int, height: int, name: str) -> None:
     if not h3.MINIMAX_H3_MIN_ASPECT_RATIO <= width / height <= h3.MINIMAX_H3_MAX_ASPECT_RATIO:
         raise refusal(name, f"This model takes aspect ratios from 1:4 to 4:1, and not {width}x{height}.")
 
 
-def check(pipeline: Any, settings: Settings) -> None:
+def check(pipeline: Any, settings: Settings, max_pixels: int) -> None:
     for name, fixed in (("fps", pipeline.fps), ("short_edge", pipeline.config.canvas_short_edge)):
         if getattr(settings, name) not in (None, fixed):
             raise refusal(name, f"This model's {name} is fixed at {fixed}.")
-    _check_length(pipeline, settings)
-    if settings.width or settings.height:
-        _check_size(pipeline, settings)
+    if settings.width and settings.height:
+        _check_size(pipeline, settings, settings.width, settings.height, max_pixels)
 
 
-def _check_size(pipeline: Any, settings: Settings) -> None:
-    width, height, multiple = settings.width, settings.height, pipeline.canvas_multiple
-    if not (width and height):
-        raise refusal("width", "This model needs both a width and a height, or neither.")
+def _check_size(pipeline: Any, settings: Settings, width: int, height: int, max_pixels: int) -> None:
     check_ratio(width, height, "width")
-    own = canvas(pipeline, width, height)
-    if width % multiple or height % multiple:
-        raise refusal(
-            "width", f"This model needs sides that are multiples of {multiple}, as in {own[0]}x{own[1]}."
-        )
+    own, multiple = canvas(pipeline, width, height), pipeline.canvas_multiple
+    if width % multiple or height % multiple or width * height > max_pixels:
+        rule = f"at most {max_pixels:,} pixels, and sides that are multiples of {multiple}"
+        raise refusal("width", f"This model needs {rule}, as in {own[0]}x{own[1]}.")
     if ":" in settings.aspect_ratio and own != canvas(pipeline, *map(int, settings.aspect_ratio.split(":"))):
         raise refusal("aspect_ratio", f"The size {width}x{height} is not {settings.aspect_ratio}.")
 
 
-def _check_length(pipeline: Any, settings: Settings) -> None:
+def check_length(pipeline: Any, settings: Settings) -> None:
     seconds, count, counts = settings.seconds, settings.num_frames, _frame_counts(pipeline)
-    if seconds and not pipeline.min_duration <= seconds <= pipeline.max_duration:
-        raise refusal(
-            "seconds", f"This model makes {pipeline.min_duration:g} to {pipeline.max_duration:g} seconds."
-        )
+    shortest, longest = pipeline.min_duration, counts[-1] / pipeline.fps
+    if seconds and not shortest <= seconds <= longest:
+        raise refusal("seconds", f"This model makes {shortest:g} to {longest:g} seconds.")
     if count and count not in counts:
         raise refusal("num_frames", f"This model makes {counts[0]}, {counts[1]}, ... or {counts[-1]} frames.")
     if count and seconds and count != _frames(pipeline, seconds):
@@ -80,9 +81,8 @@ def _check_length(pipeline: Any, settings: Settings) -> None:
 
 
 def _frames(pipeline: Any, seconds: float) -> int:
-    """The fewest that last so long, or else the most that there can be."""
-    counts = _frame_counts(pipeline)
-    return next((count for count in counts if count >= round(seconds * pipeline.fps)), counts[-1])
+    """The fewest that last so long."""
+    return next(count for count in _frame_counts(pipeline) if count >= round(seconds * pipeline.fps))
 
 
 def _frame_counts(pipeline: Any) -> range:

@@ -7,6 +7,7 @@ from omnistage_api import Json
 from omnistage_runtime import warmup
 from omnistage_runtime.chunks import Chunk, Tensors
 from omnistage_runtime.engines.base import Context
+from omnistage_runtime.engines.diffusion import lengths
 from omnistage_runtime.engines.diffusion.model import Model
 from omnistage_runtime.engines.diffusion.settings import Settings, refusal
 from omnistage_runtime.errors import RequestError
@@ -31,11 +32,14 @@ def received(model: Model, context: Context, meta: Json) -> Request:
     return Request(workflow, model.family.settings.of(meta["settings"]), meta["revised"])
 
 
-def admit(model: Model, context: Context, params: Json) -> Settings:
-    """Refuses what no workflow can honour. The files, which choose one, have not yet come."""
+def admit(model: Model, context: Context, params: Json) -> None:
+    """Refuses all that shows before the files have come. A video then gets a 400, and no failed job."""
     settings = _settings(model, context, params)
     model.family.check(settings, (), {name for each in model.workflows for name in model.takes(each)})
-    return settings
+    # A prompt builder may pass on other files than the client's.
+    if "files" in params and not context.stage.custom_process_input_func:
+        given = [Chunk(meta=probe) for probe in params["files"]]
+        model.family.check(settings, given, model.takes(_workflow(model, given, settings)))
 
 
 def settle(model: Model, context: Context, params: Json, chunks: Sequence[Chunk]) -> Request:
@@ -56,9 +60,10 @@ def conditioning(chunks: Sequence[Chunk]) -> Tensors:
     return {name: tensor for prompt in built for name, tensor in prompt.tensors.items()}
 
 
-def _settings(model: Model, context: Context, *asked: Json) -> Settings:
+def _settings(model: Model, context: Context, params: Json, *written: Json) -> Settings:
     defaults, constraints = context.settings.default_sampling_params, context.stage.sampling_constraints
-    return model.family.settings.of(defaults, *asked, constraints)
+    asked = {name: value for name, value in params.items() if name != "files"}
+    return model.family.settings.of(defaults, asked, *written, constraints)
 
 
 def _written(context: Context, chunks: Sequence[Chunk]) -> Json:
@@ -80,5 +85,6 @@ def _workflow(model: Model, given: Sequence[Chunk], settings: Settings) -> str:
         return found[0]
     takes = ", or ".join(" and ".join(["a prompt", *sorted(each)]) for each in model.workflows.values())
     masks = [file for file in given if file.meta["role"] == "mask"]
-    param = (masks or given)[0].meta["param"] if given else "image"
+    missing = "input_reference" if any(map(lengths.films, map(model.takes, model.workflows))) else "image"
+    param = (masks or given)[0].meta["param"] if given else missing
     raise refusal(param, f"This pipeline takes {takes}.")

@@ -8,6 +8,14 @@ from omnistage_api import Json
 from omnistage_runtime.errors import RequestError
 
 MAX_SIDE = 4096
+MAX_FRAMES = 4096
+# These say the same in other terms, so a request's one displaces a default for the other.
+_DISPLACES = {
+    "seconds": ("num_frames",),
+    "num_frames": ("seconds",),
+    "width": ("aspect_ratio",),
+    "aspect_ratio": ("width", "height"),
+}
 
 
 class Settings(BaseModel, extra="forbid", frozen=True, strict=True, allow_inf_nan=False):
@@ -24,18 +32,18 @@ class Settings(BaseModel, extra="forbid", frozen=True, strict=True, allow_inf_na
     true_cfg_scale: float | None = Field(None, ge=0, le=100)
     strength: float | None = Field(None, gt=0, le=1)
     flow_shift: float | None = Field(None, gt=0, le=100)
-    seconds: float | None = Field(None, gt=0)
-    num_frames: int | None = Field(None, ge=1)
+    seconds: float | None = Field(None, gt=0, le=MAX_FRAMES)
+    num_frames: int | None = Field(None, ge=1, le=MAX_FRAMES)
     fps: float | None = Field(None, gt=0, le=240)
     generate_sound: bool | None = None
 
     @classmethod
     def of(cls, *layers: Json) -> Self:
-        """Each layer beats those before it, and its own fields beat those in its `extra`."""
+        """Each layer beats those before it."""
         given: Json = {}
-        for layer in layers:
-            flat = (layer.get("extra") or {}) | layer
-            given |= {name: value for name, value in flat.items() if name != "extra" and value is not None}
+        for layer in map(_flat, layers):
+            displaced = {other for name in layer for other in _DISPLACES.get(name, ())}
+            given = {name: value for name, value in given.items() if name not in displaced} | layer
         try:
             return cls.model_validate(given)
         except ValidationError as error:
@@ -44,6 +52,14 @@ class Settings(BaseModel, extra="forbid", frozen=True, strict=True, allow_inf_na
             if first["type"] == "extra_forbidden":
                 raise unsupported(name) from None
             raise refusal(name, f"{name}: {first['msg']}.") from None
+
+
+def _flat(layer: Json) -> Json:
+    own = {name: value for name, value in layer.items() if name != "extra" and value is not None}
+    extra = {name: value for name, value in (layer.get("extra") or {}).items() if value is not None}
+    if clashes := [name for name in extra if own.get(name, extra[name]) != extra[name]]:
+        raise refusal(clashes[0], f"Send {clashes[0]} as a field of its own, and not in extra_params.")
+    return extra | own
 
 
 def refusal(name: str, message: str) -> RequestError:

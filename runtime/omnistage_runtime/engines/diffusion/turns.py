@@ -10,6 +10,7 @@ import functools
 import itertools
 import logging
 import threading
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -53,6 +54,11 @@ def checkpoint() -> None:
     """Stops the calling sample if its request has ended."""
     if _own.sample.aborted:
         raise _Aborted
+
+
+def _let_go(error: BaseException) -> None:
+    """Its frames hold the work's tensors until the next collection, and the others need that memory now."""
+    traceback.clear_frames(error.__traceback__)
 
 
 class Steps:
@@ -116,6 +122,9 @@ class Turns:
             try:
                 checkpoint()
                 return work()
+            except BaseException as error:
+                _let_go(error)
+                raise
             finally:
                 self._samples.remove(sample)
                 self._turn.notify_all()
@@ -152,6 +161,7 @@ class Turns:
         try:
             outputs = run(list(calls.values()))
         except Exception as error:
+            _let_go(error)
             if len(calls) == 1:
                 return next(iter(calls)).answer.set_exception(error)
             logger.warning("A batch of %d failed, so each runs alone: %s", len(calls), str(error))
@@ -161,7 +171,6 @@ class Turns:
             for sample, output in zip(calls, outputs, strict=True):
                 sample.answer.set_result(output)
             return None
-        # Outside the handler, whose traceback holds the batch's memory.
         for sample, call in calls.items():
             self._answer(run, {sample: call})
         return None

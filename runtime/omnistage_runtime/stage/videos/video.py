@@ -10,7 +10,7 @@ from omnistage_api import Json, wiring
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import handshake, messages
 from omnistage_runtime.connectors.link import Link
-from omnistage_runtime.dispatch import attempts
+from omnistage_runtime.dispatch import attempts, prompted
 from omnistage_runtime.dispatch.replica import Replica
 from omnistage_runtime.errors import RequestError, UnavailableError
 from omnistage_runtime.stage import jobs
@@ -64,12 +64,7 @@ class Video:
         order = self._order
         async with self._attempt() as attempt:
             attempt.on_accepted = self.decided.set
-            attempt.announce(
-                [
-                    attempts.Leg(each, order.params, each == max(order.route), files * (each in order.takers))
-                    for each in order.route
-                ]
-            )
+            attempt.announce(prompted.legs(order.route, order.takers, order.params, files))
             # The job may wait long, and the stages get their own copies.
             files.clear()
             async for _, chunk in attempt.inbox.chunks():
