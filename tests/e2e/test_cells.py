@@ -77,6 +77,7 @@ def test_an_image_made_across_nodes_equals_that_of_one_pod(space):
         assert cat == paint(whole, "a cat") != paint(split, "the sea at night")
 
 
+@pytest.mark.slow
 def test_speech_streams_between_nodes_and_a_dead_member_fails_only_its_own_cell(space):
     space.apply(tiny("qwen3_tts", "split", "PerStage", replicas=2), tiny("qwen3_tts", "whole", "SinglePod"))
     serving(space, "whole")
