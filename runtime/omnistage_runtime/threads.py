@@ -1,6 +1,7 @@
 """Blocking work that its caller owns to the end, where `asyncio.to_thread` would leave it running."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,9 +9,11 @@ _Result = TypeVar("_Result")
 
 
 async def see_through(work: Callable[..., _Result], *arguments: Any) -> _Result:
-    """Even a cancellation waits for the thread, so what the caller holds for it is not given up too soon."""
+    """Every cancellation waits for the thread, so what the caller holds for it is not given up too soon."""
     running = asyncio.get_running_loop().run_in_executor(None, work, *arguments)
     try:
         return await asyncio.shield(running)
     finally:
-        await asyncio.gather(running, return_exceptions=True)
+        while not running.done():
+            with contextlib.suppress(asyncio.CancelledError, Exception):
+                await asyncio.shield(running)
