@@ -9,6 +9,8 @@ from tests.runtime.support import stream
 WRITTEN = {
     "numbers": ("Pi is 3.14. It costs $1,299.99 at 10:30. Get v1.2.3. 2*3 is 2 * 3, not 2**3.",
                 ["Pi is 3.14.", "It costs $1,299.99 at 10:30.", "Get v1.2.3.", "2*3 is 2 * 3, not 2**3."]),
+    "stars": ("Two **LLM**s, **H**i and *(this)*: 2*(a+b)*c or x**2.",
+              ["Two LLMs, Hi and (this): 2*(a+b)*c or x**2."]),
     "heading": ("\ufeff## 1. The **big** _plan_\r\n---\r\nUse `snake_case`, ~~not~~ \\#2.\r\n",
                 ["1: The big plan", "Use snake_case, not #2."]),
     "lists": ("Steps:\n1. **Mix.** Then rest.\n**2.** Bake *5*.\n  - one\n* [x] two\n> \u2022 -3 is cold",
@@ -44,6 +46,9 @@ async def test_only_the_words_are_said_however_they_arrive(kind):
             "$2.5 million, $40k, $0.125 or $5 Bob",
             "2.5 million dollars, 40 thousand dollars, 0.125 dollars or 5 dollars Bob",
         ),
+        ("$5m, $2 Million, US$1T", "5 million dollars, 2 Million dollars, US 1 trillion dollars"),
+        ("$0.01 or £1.01, but $2x, $1.5x or €3,50", "1 cent or 1 pound and 1 penny, but $2x, $1.5x or €3,50"),
+        ("At 09:00, 2*(3+4)*5", "At 9 o'clock, 2 times (3+4) times 5"),
         ("No. 5 is #1 in C#. No. It is 2 * 3.", "number 5 is number 1 in C#. No. It is 2 times 3."),
         ("At 9:00 a.m., 10:00 or 10:30, for 1:00:00", "At 9 a.m., 10 o'clock or 10:30, for 1:00:00"),
     ],

@@ -22,8 +22,8 @@ _RULES = [
         (r"^\s*\||\|\s*$", ""),  # A table's row.
         (r" \| ", ", "),
         (r"\\(?=[^\w\s])|`|~~", ""),
-        # Emphasis, but not 2*3, 2 * 3 or snake_case.
-        (r"((?<=[0-9A-Za-z])\*+(?=[0-9A-Za-z])|(?<=\S )\*(?= ))|\*+|\b_+|_+\b", r"\1"),
+        # Emphasis, but not 2*(a+b), x**2, 2 * 3 or snake_case.
+        (r"((?<=[0-9A-Za-z)])\*(?:(?=[0-9A-Za-z(])|\*(?=\d))|(?<=\S )\*(?= ))|\*+|\b_+|_+\b", r"\1"),
         (r"^\s*(\d{1,3})[.)](?= )", r"\1:"),  # An item's number, with a pause after it.
         (r"\s+(?=[.,!?]+(?:\s|$))", ""),
         (r"\s+", " "),
