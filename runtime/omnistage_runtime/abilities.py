@@ -25,7 +25,7 @@ SAMPLING: Json = {
 
 
 def needing(params: Json, needs: dict[str, str]) -> Json:
-    return params | {"needs": needs} if needs else params
+    return params | {"needs": params.get("needs", {}) | needs} if needs else params
 
 
 def check(params: Json, able: Collection[str], stage: str) -> None:

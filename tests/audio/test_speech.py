@@ -6,6 +6,7 @@ import wave
 
 import av
 import openai
+import prometheus_client
 import pytest
 
 from omnistage_runtime.gateway import audio
@@ -43,6 +44,17 @@ async def test_the_voices_are_the_engine_s_own(serve, pipeline):
 async def test_voices_are_listed_only_by_stages_that_speak_and_are_up(start):
     mute, down = await start(("thinker",)), await start(("voice",), without=("voice",))
     assert [(await each.http.get("/v1/audio/voices")).status_code for each in (mute, down)] == [400, 503]
+
+
+async def test_speech_with_its_stage_down_counts_as_failed(start):
+    labels = {"route": "speech", "outcome": "failed"}
+    failed = functools.partial(
+        prometheus_client.REGISTRY.get_sample_value, "omnistage_requests_total", labels
+    )
+    down, before = await start(("voice",), without=("voice",)), failed() or 0
+    with pytest.raises(openai.InternalServerError, match="no ready replica"):
+        await speak(down)
+    assert failed() == before + 1
 
 
 async def test_stream_chooses_between_events_and_a_whole_file(pipeline):

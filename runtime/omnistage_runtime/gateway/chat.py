@@ -9,7 +9,6 @@ import msgspec
 from fastapi import APIRouter, Response
 
 from omnistage_api import Json
-from omnistage_runtime import abilities
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import (
     audio,
@@ -51,11 +50,8 @@ def _speaking(request: ChatRequest, pipeline: Pipeline) -> list[exchange.Leg]:
     if request.n > 1:
         raise RequestError("A spoken answer has one choice, so 'n' must be 1.", param="n")
     # OpenAI's clients must name a voice in `audio`, so vLLM-Omni's own field wins.
-    params: Json = {"voice": voices.choose(pipeline, stages, request.voice or request.audio.voice)}
-    first, *later = exchange.legs(stages, params)
-    if request.language.lower() != "auto":
-        params = abilities.needing(params | {"language": request.language}, {"language": "language"})
-    return [first._replace(params=params), *later]
+    voice = voices.choose(pipeline, stages, request.voice or request.audio.voice)
+    return voices.legs(stages, {"voice": voice}, request.language)
 
 
 def _encoder(request: ChatRequest) -> audio.Encoder:

@@ -47,6 +47,6 @@ def _tuned(leg: exchange.Leg, request: Generation) -> exchange.Leg:
     if leg.stage_id >= len(entries) or not (own := entries[leg.stage_id].sampling()):
         return leg
     needs = {} if "sampling" in leg.params else {"sampling": param}
-    needs |= leg.params.get("needs", {}) | entries[leg.stage_id].sampling_needs(f"{param}.")
+    needs |= entries[leg.stage_id].sampling_needs(f"{param}.")
     params = leg.params | {"sampling": leg.params.get("sampling", {}) | own}
     return leg._replace(params=abilities.needing(params, needs))

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from omnistage_api import Json
 from omnistage_api.routes import Route
+from omnistage_runtime import abilities
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import audio, bodies, exchange, replies, voices
@@ -54,6 +55,8 @@ class SpeechRequest(Body):
 @router.get("/v1/audio/voices")
 async def voice_list(pipeline: Served) -> Json:
     stages = pipeline.require(pipeline.name, pipeline.routes.speech or pipeline.routes.chat_speaking, "speak")
+    # With a stage down, the list would be short.
+    exchange.Binder(pipeline.replicas, stages).bind()
     return {"voices": sorted(voices.offered(pipeline, stages)) or [voices.DEFAULT], "uploaded_voices": []}
 
 
@@ -90,12 +93,8 @@ def _legs(request: SpeechRequest, pipeline: Pipeline, stages: Route) -> list[exc
         raise RequestError("The fields 'voice' and 'speaker' name different voices.", param="speaker")
     params: Json = {"voice": next(iter(named), None), "speed": request.speed}
     if request.seed is not None:
-        params |= {"seed": request.seed, "needs": {"seed": "seed"}}
-    first, *others = exchange.legs(stages, params)
-    if request.language.lower() != "auto":
-        needs = params.get("needs", {}) | {"language": "language"}
-        first = first._replace(params=params | {"language": request.language, "needs": needs})
-    return [first, *others]
+        params = abilities.needing(params | {"seed": request.seed}, {"seed": "seed"})
+    return voices.legs(stages, params, request.language)
 
 
 async def _sound(passage: exchange.Exchange, request: SpeechRequest) -> AsyncGenerator[bytes, None]:

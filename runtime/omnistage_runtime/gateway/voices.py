@@ -1,10 +1,13 @@
-"""The voices that a request may name: those that the speaking stages say they have, and OpenAI's."""
+"""The voices that a request may name, the stages' own and OpenAI's, and what the speaking stages are told."""
 
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from omnistage_api import Json
 from omnistage_api.routes import Route
+from omnistage_runtime import abilities
+from omnistage_runtime.gateway import exchange
 from omnistage_runtime.gateway.requests import Pipeline
 
 DEFAULT = "default"
@@ -20,10 +23,18 @@ Voice = Annotated[str, Field(max_length=256), BeforeValidator(_name)]
 
 
 def offered(pipeline: Pipeline, stages: Route) -> set[str]:
-    profiles = (pipeline.replicas.pick(stage_id).profile for stage_id in stages)
+    profiles = (replica.profile for stage_id in stages for replica in pipeline.replicas.usable(stage_id))
     return {name for profile in profiles if profile for name in profile.voices}
 
 
 def choose(pipeline: Pipeline, stages: Route, name: str | None) -> str | None:
     """The stages' `voice`. One of OpenAI's names means the default, unless the model has such a voice."""
     return None if name in {DEFAULT, *_OPENAI} - offered(pipeline, stages) else name
+
+
+def legs(stages: Route, params: Json, language: str) -> list[exchange.Leg]:
+    """Only the first stage reads the text, so only it is told the language."""
+    first, *later = exchange.legs(stages, params)
+    if language.lower() != "auto":
+        params = abilities.needing(params | {"language": language}, {"language": "language"})
+    return [first._replace(params=params), *later]
