@@ -92,6 +92,28 @@ async def test_a_data_url_may_be_wrapped_unpadded_or_url_safe():
     assert await load("data:video/webm;codecs=vp8,opus;base64,AAEC") == DATA[:3]
 
 
+@pytest.mark.parametrize("piece", [1, 3, 4, 7])
+def test_base64_reads_the_same_wherever_its_pieces_end(monkeypatch, piece):
+    monkeypatch.setattr(fetch, "_BASE64_PIECE", piece)
+    for length in range(8):
+        written = base64.b64encode(data := bytes(range(248, 248 + length))).decode()
+        for text in (written, written.rstrip("="), written + "=====\r\n", " ".join(written)):
+            assert fetch.from_base64(text) == data
+    for text in ("AA==AAAA", "AAA=AAA=", "AAAA=AA", "AAAAA", "AA*A", "AAAé"):
+        with pytest.raises(ValueError, match=r"(?i)padding|base64|ASCII"):
+            fetch.from_base64(text)
+
+
+async def test_a_data_url_takes_little_more_memory_than_its_file():
+    url = "data:;base64," + base64.encodebytes(bytes(size := 8 << 20)).decode()
+    tracemalloc.start()
+    try:
+        assert len(await load(url)) == size
+        assert tracemalloc.get_traced_memory()[1] < 1.5 * size
+    finally:
+        tracemalloc.stop()
+
+
 async def test_what_is_no_url_of_a_known_kind_is_refused(sites, tmp_path):
     site, _ = sites
     (file := tmp_path / "cat.png").write_bytes(DATA)

@@ -1,8 +1,6 @@
 """Loads a conversation's media: clips for a transcriber, and files for the model itself."""
 
 import asyncio
-import base64
-import binascii
 from typing import NamedTuple
 
 from omnistage_runtime.chunks import HEARING_RATE, Chunk
@@ -65,16 +63,12 @@ class _Budget:
 
 async def _bytes(part: chat_messages.Part, param: str, options: Options, deadline: float) -> bytes:
     if part.input_audio:
-        return await asyncio.to_thread(_from_base64, part.input_audio.data, param)
+        try:
+            return await asyncio.to_thread(fetch.from_base64, part.input_audio.data)
+        except ValueError:
+            raise RequestError("The audio is not valid base64.", param=param) from None
     try:
         async with asyncio.timeout_at(deadline):
             return await fetch.load(part.held.url, param, options)
     except TimeoutError:
         raise RequestError(f"The media took over {MAX_LOADING_SECONDS} s to load.", param=param) from None
-
-
-def _from_base64(text: str, param: str) -> bytes:
-    try:
-        return base64.b64decode("".join(text.split()), validate=True)
-    except (binascii.Error, ValueError):
-        raise RequestError("The audio is not valid base64.", param=param) from None

@@ -5,7 +5,8 @@ the manifest lists, and its errors name no more of a URL than its host: the rest
 """
 
 import asyncio
-import base64
+import binascii
+import io
 import re
 import string
 import urllib.parse
@@ -25,6 +26,7 @@ MAX_URL_CHARACTERS = 8192
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HOST = re.compile(r"[-\w]+(\.[-\w]+)*|\[[0-9a-f:.]+\]", re.ASCII)
 _STANDARD_BASE64 = str.maketrans("-_", "+/", string.whitespace)
+_BASE64_PIECE = 1 << 18
 
 # The first that fits is the cause. aiohttp's own words would quote the URL.
 _FAILURES = (
@@ -67,13 +69,30 @@ def allows(hosts: Iterable[str], url: URL) -> bool:
     )
 
 
+def from_base64(text: str, start: int = 0) -> bytes:
+    """In either alphabet, wrapped or not, padded or not. Raises ValueError.
+
+    It goes in pieces, so that the text is never copied, and a thread that calls it lets the event loop run.
+    """
+    data, held = io.BytesIO(), ""
+    for at in range(start, len(text), _BASE64_PIECE):
+        digits = held + text[at : at + _BASE64_PIECE].translate(_STANDARD_BASE64)
+        ready = len(digits.rstrip("=")) // 4 * 4
+        if "=" in digits[:ready]:
+            raise ValueError("it has padding before its end")
+        data.write(binascii.a2b_base64(digits[:ready], strict_mode=True))
+        held = digits[ready : ready + 4]
+    held = held.rstrip("=")
+    data.write(binascii.a2b_base64(held + "=" * (-len(held) % 4), strict_mode=True))
+    return data.getvalue()
+
+
 def _inline(url: str) -> bytes:
     # A browser's recording has a comma in its type, between its codecs.
     if not (marker := re.search(";base64,", url, re.IGNORECASE)):
         raise _RefusedError("a data URL must begin with data:TYPE;base64, and a comma")
-    digits = url[marker.end() :].translate(_STANDARD_BASE64).rstrip("=")
     try:
-        return base64.b64decode(digits + "=" * (-len(digits) % 4), validate=True)
+        return from_base64(url, marker.end())
     except ValueError:
         raise _RefusedError("its data is not valid base64") from None
 
@@ -114,12 +133,12 @@ async def _download(url: URL, hosts: Iterable[str]) -> bytes:
 async def _body(response: aiohttp.ClientResponse) -> bytes:
     if response.status != 200:
         raise _RefusedError(f"{_host(response.url)} answered with the status {response.status}")
-    body = bytearray()
+    body = io.BytesIO()
     # aiohttp unpacks a compressed body only as fast as it is read.
-    while max(len(body), response.content_length or 0) <= MAX_BYTES:
+    while max(body.tell(), response.content_length or 0) <= MAX_BYTES:
         if not (piece := await response.content.read(1 << 18)):
-            return bytes(body)
-        body += piece
+            return body.getvalue()
+        body.write(piece)
     raise _RefusedError(f"the file is larger than {MAX_BYTES >> 20} MiB", 413)
 
 
