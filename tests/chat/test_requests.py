@@ -1,5 +1,7 @@
 """What reaches the stages, and what is refused before any of them works."""
 
+import gc
+
 import pytest
 
 from omnistage_runtime.gateway import chat_media, chat_request, chat_sampling
@@ -30,6 +32,7 @@ SCHEMA = "response_format.json_schema.schema"
 BAD = [
     ({"messages": []}, "messages", "at least 1 item"),
     ({"messages": [{"role": "user"}]}, "messages[0].content", "is required"),
+    ({"messages": [{"role": "assistant", "audio": {"id": "a"}}]}, "messages[0]", "sound is not kept"),
     ({"messages": [{"role": "tool", "content": "x"}]}, "messages[0]", "'tool_call_id' belongs"),
     ({"messages": [says("x")[0] | {"tool_calls": [CALL]}]}, "messages[0]", "the role 'assistant'"),
     ({"messages": says([{"type": "file"}])}, f"{PART}.type", "'audio_url' or 'input_audio'"),
@@ -68,6 +71,14 @@ BAD = [
     ({"response_format": {"type": "json_schema"}}, "response_format", "'json_schema' goes with"),
     (formatted({"anyOf": [{}] * 5000}), SCHEMA, "5000 JSON objects"),
     (formatted({"anyOf": [{"$ref": f"#/$defs/{n}"} for n in range(257)]}), SCHEMA, "256 definitions"),
+    (formatted({"const": "a" * (256 << 10)}), SCHEMA, "256 KiB"),
+    (
+        formatted(
+            {"anyOf": [{"maxProperties": 9, "properties": dict.fromkeys(map(str, range(51)), True)}] * 2}
+        ),
+        SCHEMA,
+        "100 properties",
+    ),
     (formatted({"patternProperties": {"a" * 2001: {}}}), SCHEMA, "2000 characters"),
     ({"extra_body": {"temprature": 1}}, "temprature", "is not supported"),
     ({"extra_body": {"chat_template": "x"}}, "chat_template", "is not supported"),
@@ -202,6 +213,14 @@ async def test_media_keep_their_places_and_sound_goes_to_a_transcriber_if_there_
     heard = "0.5 seconds" if "ear" in names else sound
     found = [part if isinstance(part, str) else part.tensors["file"].tobytes() for part in read]
     assert found == [film, heard, "or", PNG]
+
+
+async def test_a_request_s_base64_is_let_go_while_its_answer_runs(stage):
+    pipeline = await stage(("one", {}), ("pause@thinker", {}), names=("thinker",))
+    asked = {"model": "doubles", "messages": says([url_part("image", PNG)]), "seed": 4711}
+    async with await pipeline.client.chat.completions.create(**asked, stream=True):
+        alive = [each for each in gc.get_objects() if type(each) is chat_request.ChatRequest]
+        assert 4711 not in [each.seed for each in alive]
 
 
 @pytest.mark.parametrize(

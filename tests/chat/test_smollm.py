@@ -30,6 +30,10 @@ class Capital(pydantic.BaseModel):
     big: bool
 
 
+class Dozens(pydantic.BaseModel):
+    eggs: int = pydantic.Field(multiple_of=12)
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """The real weights, with two tokens that a chat never uses renamed for the reasoning parser."""
@@ -167,6 +171,20 @@ async def test_a_response_format_binds_the_model(served):
     assert loose.choices[0].message.content.startswith("{")
 
 
+async def test_the_event_loop_runs_between_the_grammars_of_a_request_s_choices(served, monkeypatch):
+    processor, order = served.engine("thinker").llm.input_processor, []
+    process = processor.process_inputs
+
+    def noted(*given, **named):
+        order.append("grammar")
+        asyncio.get_running_loop().call_soon(order.append, "loop")
+        return process(*given, **named)
+
+    monkeypatch.setattr(processor, "process_inputs", noted)
+    await chat(served, n=3, max_tokens=1, response_format={"type": "json_object"})
+    assert order == ["grammar", "loop"] * 3
+
+
 async def test_a_call_can_be_forced_and_is_not_spoken(served):
     clock = {"type": "function", "function": {"name": "clock"}}
     named, required = await asyncio.gather(
@@ -238,6 +256,10 @@ async def test_what_vllm_cannot_serve_is_the_client_s_mistake_and_leaves_it_runn
         ),
         ({"extra_body": {"chat_template_kwargs": {"tokenizer": 1}}}, "messages"),
         (schema({"type": "number", "multipleOf": 3}), "response_format"),
+        (schema({"type": "number", "multipleOf": 3}) | {"tools": [WEATHER]}, "response_format"),
+        ({"tools": [openai.pydantic_function_tool(Dozens)]}, "tools"),
+        (schema({"type": "string", "format": []}), "response_format"),
+        ({"messages": asked_and_called('", "a": ' + "[" * 5000)}, "messages"),
         (schema({"$ref": "#"}), "response_format"),
         (schema({"type": "string", "pattern": "("}), "response_format"),
         ({"tools": [tool("a", x={"type": "nothing"})], "tool_choice": "required"}, "tools"),
@@ -251,6 +273,8 @@ async def test_what_vllm_cannot_serve_is_the_client_s_mistake_and_leaves_it_runn
     for clash in ({"min_tokens": 4}, {"ignore_eos": True}, {"stop_token_ids": [0]}):
         answer = await chat(served, **schema({"const": 1}), max_tokens=4, temperature=1, extra_body=clash)
         assert answer.choices[0].message.content.startswith("1")
+    for open_ended in ({}, {"type": "object"}):
+        assert (await chat(served, **schema(open_ended), max_tokens=2)).choices[0].message.content
     extreme = {"repetition_penalty": 0.01, "top_k": 2**31 - 1, "min_p": 1}
     await chat(served, n=2, seed=2**63 - 1, temperature=1e-30, top_p=1e-300, max_tokens=2, extra_body=extreme)
     await chat(served, temperature=2, max_tokens=2, logprobs=True, top_logprobs=20, extra_body=extreme)

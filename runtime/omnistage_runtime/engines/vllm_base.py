@@ -1,5 +1,6 @@
 """What the vLLM engines share: starting `AsyncLLM`, putting prompts to it, and reading its errors."""
 
+import asyncio
 import contextlib
 import dataclasses
 import json
@@ -62,6 +63,7 @@ class VllmEngine(Engine):
         self._defaults = model_defaults | self.task_defaults | settings.default_sampling_params
         self.model_config = json.loads(self.llm.model_config.hf_config.to_json_string(use_diff=False))
         self.tokenizer = self.llm.tokenizer
+        self._turn = asyncio.Lock()
         # vLLM counts by the step, not by the request. Synthetic requests all end before a client's can begin.
         self._muted: list[Any] = []
         if manager := self.llm.logger_manager:
@@ -128,6 +130,10 @@ class VllmEngine(Engine):
         """vLLM's outputs. Closing this generator aborts the request inside vLLM."""
         if self._muted and not warmup.is_running():
             self.llm.logger_manager.stat_loggers, self._muted = self._muted, []
+        if sampling.structured_outputs:
+            # vLLM reads a grammar on the event loop, for each choice anew. The loop must run between them.
+            async with self._turn:
+                await asyncio.sleep(0)
         # One request may put several prompts.
         name = f"{warmup.current()}-{uuid.uuid4().hex[:8]}"
         try:

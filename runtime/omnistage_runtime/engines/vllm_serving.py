@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, model_validator
@@ -14,6 +15,7 @@ from vllm.reasoning import ReasoningParserManager
 from vllm.renderers.online_renderer import OnlineRenderer
 from vllm.tool_parsers import ToolParserManager
 from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.structured_output import backend_xgrammar
 
 from omnistage_api import Json, errors
 from omnistage_runtime.engines import arguments, vllm_base, vllm_media
@@ -112,6 +114,11 @@ class Serving:
         if reserved := _RESERVED.intersection(params.get("chat_template_kwargs", ())):
             param = f"chat_template_kwargs.{min(reserved)}"
             raise RequestError(f"The field {param!r} is not supported.", param=param)
+        if self._llm.vllm_config.structured_outputs_config.backend == "xgrammar":
+            for param, schema in _binding_schemas(params):
+                if not _enforceable(schema):
+                    cause = "a keyword that the model cannot be bound to, such as multipleOf or uniqueItems"
+                    raise RequestError(f"A schema in {param!r} has {cause}.", param=param)
 
     def request(self, params: Json) -> ChatCompletionRequest:
         fields = {key: value for key, value in params.items() if key in _FIELDS}
@@ -127,7 +134,7 @@ class Serving:
         request.messages, request.max_completion_tokens = attachments.messages, room
         # A model's own processor raises whatever it likes at media that do not suit it or the text.
         also = (RuntimeError, AssertionError, LookupError) if attachments.files else ()
-        with attachments.attached(), vllm_base.as_bad_request("messages", TypeError, *also):
+        with attachments.attached(), vllm_base.as_bad_request("messages", TypeError, RecursionError, *also):
             # vLLM's usual cache takes a file as sent to the engine, though the request may yet be refused.
             result = await self._renderer.render_chat(request, skip_mm_cache=True)
         if isinstance(result, ErrorResponse):
@@ -171,6 +178,22 @@ class Serving:
         tag = calls.model_dump()
         tag["format"] = {"type": "or", "elements": [tag["format"], answer]}
         return {"structured_outputs": {"structural_tag": json.dumps(tag)}}
+
+
+def _binding_schemas(params: Json) -> Iterator[tuple[str, Json]]:
+    """Those that the client counts on. vLLM checks none that goes into the grammar of a call."""
+    if format := params.get("response_format", {}).get("json_schema"):
+        yield "response_format", format["schema"]
+    for tool in params.get("tools", ()):
+        if tool["function"].get("strict"):
+            yield "tools", tool["function"]["parameters"]
+
+
+def _enforceable(schema: Json) -> bool:
+    try:
+        return not backend_xgrammar.has_xgrammar_unsupported_json_features(schema)
+    except TypeError:  # A `format` that is a list or an object.
+        return False
 
 
 def constraints(request: ChatCompletionRequest) -> Json:

@@ -16,10 +16,11 @@ class Answer:
     def __init__(self, passage: exchange.Exchange, request: Generation, prefix: str, choices: int) -> None:
         self.passage, self.created = passage, int(time.time())
         self.finish_reasons = ["stop"] * choices
-        self._request = request
+        # Not the request itself, whose files in base64 would then stay in memory as long as the answer runs.
+        self._counted, self._timed = request.stream_options.include_usage, request.return_stage_metrics
         self._usages: dict[int, Json] = {}
         self._head: Json = {"id": f"{prefix}-{passage.id}", "created": self.created, "model": request.model}
-        if request.stream and request.stream_options.include_usage:
+        if request.stream and self._counted:
             self._head["usage"] = None
 
     def note(self, meta: Json) -> int:
@@ -44,12 +45,12 @@ class Answer:
             metrics = self._stage_metrics() if index == len(self.finish_reasons) - 1 else {}
             choice = {"index": index, **last, "logprobs": None, "finish_reason": reason}
             yield self.event(kind, choice, **more, **metrics)
-        if self._request.stream_options.include_usage:
+        if self._counted:
             yield replies.event(self._head | {"object": kind, "choices": [], "usage": self._usage()})
         yield b"data: [DONE]\n\n"
 
     def _stage_metrics(self) -> Json:
-        return {"stage_metrics": self.passage.stage_metrics()} if self._request.return_stage_metrics else {}
+        return {"stage_metrics": self.passage.stage_metrics()} if self._timed else {}
 
     def _usage(self) -> Json | None:
         if not self._usages:

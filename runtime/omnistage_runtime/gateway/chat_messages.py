@@ -77,7 +77,6 @@ class ToolCall(Body):
 
 
 class Message(Body):
-    # An earlier answer's sound is not kept, so the model reads its text, which must be in `content`.
     ignored = frozenset({"audio", "annotations", "parsed"})
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
@@ -96,6 +95,8 @@ class Message(Body):
         kept = {key: value for key, value in given.items() if key != "refusal"}
         if given.get("content") is None and (given.get("tool_calls") or given.get("refusal")):
             kept["content"] = given.get("refusal") or []
+        elif given.get("content") is None and given.get("audio"):
+            raise ValueError("an earlier answer's sound is not kept, so send its transcript as 'content'")
         return kept
 
     @field_validator("content", mode="before")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
+import msgspec
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from omnistage_api import Json
@@ -11,9 +12,12 @@ from omnistage_runtime.gateway.requests import Body, Text
 
 MAX_TOOLS = 128
 # A stage turns a schema into a grammar with recursive native code, in a time that grows faster than these.
+MAX_BYTES = 256 << 10
 MAX_OBJECTS = 5000
 MAX_REFERENCES = 256
 MAX_PATTERN = 2000
+# A grammar that counts an object's properties has a rule for each property at each count.
+MAX_COUNTED = 100
 
 
 def _objects(value: Any) -> Iterator[Json]:
@@ -27,17 +31,24 @@ def _objects(value: Any) -> Iterator[Json]:
 
 
 def _bounded(schema: Json) -> Json:
+    if len(msgspec.json.encode(schema)) > MAX_BYTES:
+        raise ValueError(f"a schema may take {MAX_BYTES >> 10} KiB")
     objects = list(_objects(schema))
     if len(objects) > MAX_OBJECTS:
         raise ValueError(f"a schema may hold {MAX_OBJECTS} JSON objects")
     if len({each["$ref"] for each in objects if isinstance(each.get("$ref"), str)}) > MAX_REFERENCES:
         raise ValueError(f"a schema may refer to {MAX_REFERENCES} definitions")
-    for each in objects:
-        keyed = each.get("patternProperties")
-        patterns = [each.get("pattern"), *(keyed if isinstance(keyed, dict) else ())]
-        if any(isinstance(pattern, str) and len(pattern) > MAX_PATTERN for pattern in patterns):
-            raise ValueError(f"a pattern may have {MAX_PATTERN} characters")
+    counting = [each for each in objects if "minProperties" in each or "maxProperties" in each]
+    if sum(len(_keys(each, "properties")) for each in counting) > MAX_COUNTED:
+        raise ValueError(f"objects with minProperties or maxProperties may list {MAX_COUNTED} properties")
+    patterns = [text for each in objects for text in (each.get("pattern"), *_keys(each, "patternProperties"))]
+    if any(isinstance(pattern, str) and len(pattern) > MAX_PATTERN for pattern in patterns):
+        raise ValueError(f"a pattern may have {MAX_PATTERN} characters")
     return schema
+
+
+def _keys(schema: Json, keyword: str) -> list[str]:
+    return list(schema[keyword]) if isinstance(schema.get(keyword), dict) else []
 
 
 _Schema = Annotated[Json, AfterValidator(_bounded)]
