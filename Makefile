@@ -26,7 +26,7 @@ test-models: install  ## Run the slow tests: more models, other connectors, and 
 	$(BIN)/pytest -m slow
 
 test-fast: venv  ## Run the tests that start no cluster, model or stage process
-	$(BIN)/pytest -q -m "not (browser or control_plane or models or nodes or processes or slow or upstream)"
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not (browser or control_plane or models or nodes or processes or slow or upstream)"
 
 bench-data: install  ## Measure connectors beside vLLM-Omni's, first audio and Code2Wav (about ten minutes)
 	@$(PYTHON) -m hack.install slow

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import tracemalloc
 
 import av
 import numpy as np
@@ -117,6 +118,16 @@ def test_what_is_no_recording_is_refused(tmp_path):
     assert "send one of" in refusal(f"ffconcat version 1.0\nfile {tmp_path / 'a.wav'}\n".encode())
     assert "send one of" in refusal(b"<html>Not found</html>")
     assert "is empty" in refusal(silence(0))
+
+
+def test_a_long_recording_is_held_only_once():
+    data = silence(120)
+    tracemalloc.start()
+    try:
+        size = audio.decode(data, "file").tensors["audio"].nbytes
+        assert tracemalloc.get_traced_memory()[1] < 1.5 * size
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_long_file_is_refused_before_it_is_decoded(monkeypatch):

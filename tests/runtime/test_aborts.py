@@ -76,7 +76,7 @@ async def test_a_thousand_requests_aborted_at_random_moments_leave_nothing(serve
         # Those that leave before their request has reached the stages do not count.
         while len(pipeline.engine("voice").admitted) <= REQUESTS:
             request = ask(pipeline)
-            # Turns of the loop that the stages share, since the clock would spread them by the machine's load.
+            # Turns of the loop that the stages share, since seconds would depend on the machine's load.
             for _ in range(chance.randrange(TURNS)):
                 await asyncio.sleep(0)
             await inprocess.cancel(request)

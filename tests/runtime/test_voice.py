@@ -170,6 +170,7 @@ async def test_what_a_model_cannot_do_is_a_400(client, subtests):
         (chat(client, "Hi.", max_tokens=1024, stream=True), "max_tokens", "context of 1024"),
         (chat(client, "Hi.", max_tokens=1020), "messages", "1024 tokens"),
         (chat(client, "moon " * 2000), "messages", "1024 tokens"),
+        (chat(client, "Hi.", reasoning_effort="high"), "reasoning_effort", "does not reason"),
         (hear(client, silence(1), language="klingon"), "language", "klingon"),
         (hear(client, silence(1), language="en", prompt="moon " * 300), "prompt", "the most is 224"),
         (chat(client, "Hi.", modalities=["audio"], audio={"voice": "bob"}), "voice", "en_US-ljspeech-medium"),

@@ -111,6 +111,8 @@ class Serving:
         if params.get("tool_choice", "none") != "none" and not self._options.calls_tools:
             message = "This model cannot call tools: its stage needs the engine argument tool_call_parser."
             raise RequestError(message, param="tools")
+        if params.get("reasoning_effort", "none") != "none" and not self._may_reason():
+            raise RequestError("This model does not reason, so it takes no effort.", param="reasoning_effort")
         if reserved := _RESERVED.intersection(params.get("chat_template_kwargs", ())):
             param = f"chat_template_kwargs.{min(reserved)}"
             raise RequestError(f"The field {param!r} is not supported.", param=param)
@@ -159,6 +161,12 @@ class Serving:
         )
         variables = {"chat_template_kwargs": self._variables(request)}
         return {"reasoning_ended": ended, "reasoning_parser_kwargs": variables}
+
+    def _may_reason(self) -> bool:
+        template = self._options.chat_template or getattr(self._llm.tokenizer, "chat_template", None)
+        if self._reasons or not isinstance(template, str):
+            return True
+        return "reasoning_effort" in template or "enable_thinking" in template
 
     def _variables(self, request: ChatCompletionRequest) -> Json:
         options = self._options

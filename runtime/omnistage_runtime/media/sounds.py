@@ -33,26 +33,29 @@ def decode(
     data: bytes, param: str, rate: int, channels: int, seconds: float | None, start: float | None = None
 ) -> NDArray[np.float32]:
     """`start` is the first sample's time on the file's clock. Until the track begins, there is silence."""
-    pieces: list[NDArray[np.float32]] = []
+    # It grows in place, so a long recording in mono is held only once.
+    heard = bytearray()
     count, late = 0, 0
     with containers.reading(data, param) as file:
         for frame in _resampled(file, rate, channels, param):
-            if not pieces and start is not None and frame.time is not None:
+            if not count and start is not None and frame.time is not None:
                 late = round((frame.time - start) * rate)
-            pieces.append(np.asarray(frame.to_ndarray(), np.float32))
+            heard += frame.to_ndarray().T.tobytes()
             count += frame.samples
             limits.AUDIO_SECONDS.check((count + abs(late)) / rate - 1, param)
             if seconds is not None and count + late >= seconds * rate:
                 break
         else:
             _check_length(data, count / rate, param)
-    if not pieces:
+    if not count:
         raise RequestError("The audio holds no sound.", param=param)
-    samples: NDArray[np.float32] = np.concatenate(
-        [np.zeros((len(pieces[0]), max(late, 0)), np.float32), *pieces], axis=1
-    )
+    samples = np.frombuffer(heard, np.float32).reshape(count, -1).T
+    for at in range(0, count, rate):
+        np.nan_to_num(samples[:, at : at + rate], copy=False, posinf=1, neginf=-1)
+    if late > 0:
+        samples = np.pad(samples, ((0, 0), (late, 0)))
     samples = samples[:, max(-late, 0) :][:, : None if seconds is None else int(seconds * rate)]
-    return np.nan_to_num(samples, copy=False, posinf=1, neginf=-1).repeat(channels // len(samples), axis=0)
+    return np.ascontiguousarray(samples if len(samples) == channels else samples.repeat(channels, axis=0))
 
 
 def _resampled(file: InputContainer, rate: int, channels: int, param: str) -> Iterator[av.AudioFrame]:
