@@ -4,7 +4,7 @@ PYTHON ?= python3
 CLUSTER ?= sandbox
 BIN := .venv/bin
 
-.PHONY: help install venv programs upstream demo test test-fast test-models bench-data bench-media bench-placement lint format generate catalogue
+.PHONY: help install venv programs browser upstream demo test test-fast test-models bench-data bench-media bench-placement lint format generate catalogue
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -12,16 +12,16 @@ help:  ## List the targets
 install:  ## Set up .venv/bin/omnistage, Kubernetes' programs, the demo's models and vLLM-Omni's loader
 	@$(PYTHON) -m hack.install
 
-venv programs upstream:
+venv programs browser upstream:
 	@$(PYTHON) -m hack.install $@
 
 demo: install  ## Ask the voice pipeline a spoken question (CLUSTER=sandbox, kind or none)
 	@$(BIN)/python -m hack.demo --cluster=$(CLUSTER)
 
-test: install  ## Run every test but the slow ones
+test: install browser  ## Run every test but the slow ones
 	$(BIN)/pytest -m "not slow"
 
-test-models: install  ## Run the slow tests: more models, other connectors, and the next vLLM-Omni
+test-models: install browser  ## Run the slow tests: more models, other connectors, and the next vLLM-Omni
 	@$(PYTHON) -m hack.install slow
 	$(BIN)/pytest -m slow
 

@@ -22,7 +22,7 @@ def _no_upstream():
 
 
 def _no_browser():
-    return None if paths.CHROMIUM.exists() else "Chromium is missing: put it on PATH, and run `make install`"
+    return None if paths.CHROMIUM.exists() else "Chromium is missing: put it on PATH, and run `make browser`"
 
 
 OBSTACLES = {

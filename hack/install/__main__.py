@@ -16,12 +16,14 @@ STEPS = {
     "upstream": [venv.install, upstream.install],
     "slow": [venv.install, connectors.install, upstream.install, upstream.install_next],
 }
-DEFAULT = [name for name in STEPS if name != "slow"]
+DEFAULT = [name for name in STEPS if name not in ("browser", "slow")]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python3 -m hack.install", description="Set up this clone.")
-    parser.add_argument("steps", nargs="*", metavar="STEP", help=f"{', '.join(STEPS)} (default: not slow)")
+    parser.add_argument(
+        "steps", nargs="*", metavar="STEP", help=f"{', '.join(STEPS)} (default: {' '.join(DEFAULT)})"
+    )
     names = parser.parse_args().steps or DEFAULT
     if unknown := [name for name in names if name not in STEPS]:
         parser.error(f"no step is called {unknown[0]}: choose from {', '.join(STEPS)}")
