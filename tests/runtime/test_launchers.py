@@ -41,7 +41,7 @@ def with_stage(name, **fields):
     return document
 
 
-async def test_it_shows_progress_serves_and_leaves_nothing_after_ctrl_c(run):
+async def test_it_shows_progress_serves_and_leaves_nothing_after_ctrl_c(run, tmp_path):
     with run(manifest(("thinker", "voice"), thinker={"prefix": "You said", "helper": True})) as command:
         assert (await ask(command, "hi", modalities=["text", "audio"])).audio.transcript == "You said hi"
         metrics = command.expect(
@@ -59,6 +59,7 @@ async def test_it_shows_progress_serves_and_leaves_nothing_after_ctrl_c(run):
         os.killpg(command.process.pid, signal.SIGINT)
         assert command.finish() == 0
     assert "Traceback" not in command.output
+    assert "so it gets SharedMemoryConnector" in (tmp_path / "logs" / "thinker.log").read_text()
 
 
 @pytest.mark.parametrize(
