@@ -10,6 +10,7 @@ async def started():
     both = {"tool_call_parser": "hermes", "structured_outputs_config": {"disable_any_whitespace": True}}
     changes = both | {"max_num_batched_tokens": 96}, both | {"kv_cache_memory_bytes": 54 << 20}
     with pairs.started(*changes) as pair:
+        pair.before_warm_up = pairs.page()
         await pair.warm_up()
         pair.after_warm_up = pairs.page()
         yield pair

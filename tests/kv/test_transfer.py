@@ -42,6 +42,8 @@ def at_first_piece(event):
 
 
 async def test_warm_up_shows_in_no_metric(pair):
+    """Our own counters keep what earlier tests added. vLLM's start anew, so they cover its start-up too."""
+    assert metric(pair.after_warm_up, "vllm:prompt_tokens_total") == 0
     assert "vllm:prompt_tokens_total" in pair.after_warm_up
     for name in (
         "vllm:prompt_tokens_total",
@@ -52,7 +54,7 @@ async def test_warm_up_shows_in_no_metric(pair):
         "omnistage_kv_loaded_total",
         "omnistage_kv_recomputed_total",
     ):
-        assert metric(pair.after_warm_up, name) == 0, name
+        assert metric(pair.after_warm_up, name) == metric(pair.before_warm_up, name), name
 
 
 @pytest.mark.parametrize("tokens", [50, 128, 129, 130, 300])
