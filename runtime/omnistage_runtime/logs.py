@@ -20,4 +20,3 @@ def configure(format: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(Formatter(format))
     logging.basicConfig(handlers=[handler])
-    logging.getLogger(__package__).setLevel(logging.INFO)

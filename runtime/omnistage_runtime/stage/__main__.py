@@ -1,6 +1,7 @@
 """What a launcher starts, as the leader of a new process group, with its control socket's descriptor."""
 
 import contextlib
+import logging
 import os
 import signal
 import socket
@@ -17,6 +18,7 @@ def main() -> None:
     control.set_inheritable(False)
     assignment = Assignment.model_validate_json(control.makefile("rb").readline())
     logs.configure(f"%(levelname)s {assignment.stage.model_stage}: %(message)s")
+    logging.getLogger("omnistage_runtime").setLevel(logging.INFO)
 
     def report(news: Report) -> None:
         control.sendall(news.model_dump_json().encode() + b"\n")
