@@ -58,7 +58,7 @@ def build(revision: Revision, written: Json) -> Json:
 
 
 def read(pipeline: Json, seen: Observed) -> Checkpoint | None:
-    """None until a spec has served under a release that keeps these. A deleted namesake's does not count."""
+    """None until a spec has served. A deleted namesake's does not count."""
     name = names.child(observed.name_of(pipeline), _SUFFIX)
     if not (body := seen.find("ConfigMap", name)) or not observed.is_owned(body, pipeline):
         return None

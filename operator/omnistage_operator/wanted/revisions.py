@@ -21,12 +21,14 @@ if TYPE_CHECKING:
 SETTINGS_FILE = "settings.json"
 # What the cluster's accelerators are is no property of a revision.
 FROZEN = {"images", "stage_pod_template"}
-# Of a revision's record. One with none was made by the first release, whose images lack some flags.
+# The version of a revision's ConfigMap, which is written into it for later releases to read.
 FORMAT = 2
 
 
 @dataclass(frozen=True)
 class Revision:
+    """One version of a pipeline's stage graph and images. Only pods of the same revision exchange data."""
+
     pipeline: OmniPipeline
     id: str
     fingerprint: str
@@ -62,13 +64,10 @@ def target(
         *filter(None, (arrangement.platform, shares_claims(pipeline.spec))),
     )
     for record in seen.of_kind("ConfigMap", seen.served) if seen.served else ():
-        format_ = int(observed.annotation(record, names.FORMAT) or 1)
-        if observed.annotation(record, names.FINGERPRINT) == fingerprint and format_ >= _needs(pipeline.spec):
+        if observed.annotation(record, names.FINGERPRINT) == fingerprint:
             stored = Settings.model_validate_json(record["data"][SETTINGS_FILE])
             then = settings.model_copy(update={key: getattr(stored, key) for key in FROZEN})
-            return Revision(
-                pipeline, observed.label(record, names.REVISION), fingerprint, graph, then, format_
-            )
+            return Revision(pipeline, observed.label(record, names.REVISION), fingerprint, graph, then)
     id_ = names.digest(fingerprint, settings.model_dump(mode="json", include=FROZEN))
     return Revision(pipeline, id_, fingerprint, graph, settings)
 
@@ -91,16 +90,6 @@ def sizing(spec: PipelineSpec, entry: Accelerator, group: resolve.Group, more: S
         _written(group.unit),
         group.devices,
     )
-
-
-def _needs(spec: PipelineSpec) -> int:
-    """The oldest format whose images can run the spec."""
-    newer = [
-        _written(spec, {"timeouts", "tracing", "autoscaling"}),
-        _written(spec.gateway, {"api_key_secret", "max_requests"}),
-        *(stage.autoscaling for stage in spec.stages),
-    ]
-    return 2 if any(newer) else 1
 
 
 def _written(model: BaseModel, fields: set[str] | None = None) -> Json:
