@@ -55,8 +55,15 @@ class Visit:
     async def choose(self, mode):
         await self.page.get_by_role("radio", name=mode).check()
 
+    async def type(self, field, text):
+        """Click the field, and replace its text with real key presses."""
+        await field.click()
+        await self.page.keyboard.press("ControlOrMeta+A")
+        await self.page.keyboard.press("Backspace")
+        await self.page.keyboard.type(text)
+
     async def send(self, text):
-        await self.page.locator("textarea").fill(text)
+        await self.type(self.page.locator("textarea"), text)
         await self.page.keyboard.press("Enter")
 
     async def ended(self):

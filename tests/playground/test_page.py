@@ -101,8 +101,8 @@ async def test_it_speaks_a_text_and_transcribes_a_file(visit):
 
 async def test_it_shows_an_image_and_an_edit(visit):
     user = await visit(pictures.manifest("image"))
-    await user.page.get_by_label("Size").fill("96x64")
-    await user.page.get_by_label("Seed").fill("0")
+    await user.type(user.page.get_by_label("Size"), "96x64")
+    await user.type(user.page.get_by_label("Seed"), "0")
     await user.send("a cat pause@painter")
     await expect(user.page.get_by_role("progressbar")).to_have_js_property("value", 0.5)
     user.pipeline.engine("painter").resume.set()
@@ -119,7 +119,7 @@ async def test_it_shows_an_image_and_an_edit(visit):
 
 async def test_it_shows_a_video_s_progress_and_then_the_video(visit):
     user = await visit(pictures.manifest("video"))
-    await user.page.get_by_label("Size").fill("96x64")
+    await user.type(user.page.get_by_label("Size"), "96x64")
     await user.page.get_by_label("References").set_input_files(photo())
     await user.send("a cat pause@filmer")
     await expect(user.page.get_by_role("progressbar")).to_have_js_property("value", 0.5)
@@ -216,11 +216,22 @@ async def test_it_follows_the_system_s_colours_and_fits_a_phone(visit):
 async def test_it_asks_for_a_key_until_it_has_one_that_the_gateway_takes(visit, tmp_path):
     (tmp_path / "keys").write_text("sk-right")
     here = await visit(support.manifest(["thinker"]), keys=Keys(tmp_path / "keys"))
-    await here.page.get_by_label("API key").fill("sk-wrong")
+    await here.type(here.page.get_by_label("API key"), "sk-wrong")
     await here.button("Use key").click()
     await expect(here.page.get_by_role("alert")).to_have_text("The API key is not valid.")
-    await here.page.get_by_label("API key").fill(" sk-right ")
+    await here.type(here.page.get_by_label("API key"), " sk-right ")
     await here.button("Use key").click()
     await here.send("hello")
     assert await here.stages() == ["thinker"]
     assert [url for url in here.requests if "sk-" in url] == []
+
+
+async def test_keys_type_edit_and_move_the_focus(visit):
+    user = await visit(support.manifest(["thinker"]))
+    box, keyboard = user.page.locator("textarea"), user.page.keyboard
+    await user.type(box, "Hellp")
+    for key in ("Backspace", "o", "Shift+Enter", "!"):
+        await keyboard.press(key)
+    await expect(box).to_have_value("Hello\n!")
+    await keyboard.press("Tab")
+    await expect(user.button("Clear")).to_be_focused()

@@ -127,7 +127,9 @@ function listen() {
   };
   $("files").onchange = render;
   $("stop").onclick = window.onpagehide = stop;
-  document.onkeydown = (event) => event.key === "Escape" && stop();
+  document.addEventListener("keydown", (event) => {
+    if (event.key === "Escape") stop();
+  });
 }
 
 /** Keeps the newest output in view, unless the reader has scrolled away from it. */
