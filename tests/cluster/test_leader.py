@@ -179,19 +179,6 @@ def test_a_leader_stops_cleanly_at_any_moment_of_its_start(space, begin):
 
 
 @pytest.mark.slow
-def test_no_replica_leads_beside_an_operator_that_takes_no_lease(space, begin):
-    pods = "/api/v1/namespaces/omnistage/pods"
-    metadata = {"name": "earlier", "labels": settings.OPERATOR_LABELS}
-    spec = {"containers": [{"name": "operator", "image": "earlier"}]}
-    space.http.post(pods, json={"metadata": metadata, "spec": spec}).raise_for_status()
-    replica = begin()
-    space.until(lambda: "takes no Lease to stop: earlier" in replica.log.read_text())
-    assert replica.role == "following"
-    space.http.delete(f"{pods}/earlier")
-    space.until(lambda: replica.role == "leading")
-
-
-@pytest.mark.slow
 def test_it_outlives_the_api_server_and_learns_what_its_expired_watches_missed(space, add_nodes, begin):
     add_nodes(node("a", {GPU: 1}))
     pods = f"/api/v1/namespaces/{space.name}/pods"

@@ -6,12 +6,10 @@ import secrets
 import signal
 import socket
 
-from omnistage_api import GROUP
-from omnistage_operator import names, observed
 from omnistage_operator.controller import api, definitions, health
 from omnistage_operator.controller.leading import Leader
 from omnistage_operator.controller.lease import Lease
-from omnistage_operator.settings import OPERATOR_LABELS, Settings
+from omnistage_operator.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -19,8 +17,6 @@ _ALONE = (
     "Running with no Lease, so no other operator may run in this cluster. To share the Lease of an"
     " installed one, pass --lease-namespace."
 )
-_POLL_SECONDS = 1
-_TAKES_LEASE = f"{GROUP}/takes-lease"
 
 
 async def run(settings: Settings, health_port: int | None) -> None:
@@ -49,7 +45,6 @@ async def _share(
 
     async def campaign() -> None:
         logger.info("Following as %s", identity)
-        await _outlast_earlier_release(connection, home)
         await lease.acquire()
         logger.info("Leading as %s", identity)
         async with asyncio.TaskGroup() as term:
@@ -73,24 +68,3 @@ async def _run_alone(
         working = tasks.create_task(leader.run())
         await stopping.wait()
         working.cancel()
-
-
-async def _outlast_earlier_release(connection: api.Api, home: str) -> None:
-    """An operator from before the Lease writes for as long as its pod is there."""
-    query = {
-        "labelSelector": f"{names.selector(OPERATOR_LABELS)},!{_TAKES_LEASE}",
-        "fieldSelector": "status.phase!=Succeeded,status.phase!=Failed",
-    }
-    told = None
-    while True:
-        try:
-            pods = [observed.name_of(body) async for body in connection.each("Pod", home, **query)]
-        except api.ApiError as error:
-            news = f"Cannot list the operator's pods: {error}"
-        else:
-            if not pods:
-                return
-            news = f"Waiting for an operator that takes no Lease to stop: {', '.join(pods)}"
-        if news != told:
-            logger.warning(told := news)
-        await asyncio.sleep(_POLL_SECONDS)
