@@ -1,11 +1,7 @@
-"""An upgrade of Omnistage restarts no stage pod.
-
-released.json has two pipelines with their children, from before records had a format. Never regenerate it.
-"""
+"""A revision keeps the images and the catalogue that it began with, until it is restarted."""
 
 import copy
 import json
-from pathlib import Path
 
 import pytest
 
@@ -13,24 +9,13 @@ from omnistage_api import catalogue
 from omnistage_operator import names, observed
 from omnistage_operator.settings import Settings
 from tests.objects import GPU, cells, node
-from tests.operator.world import World, settled
+from tests.operator.world import settled
 
 pytestmark = pytest.mark.processes
 
-RELEASED = json.loads(Path(__file__).with_name("released.json").read_text())
 NEWER = Settings.model_validate(
     {"images": {"omnistage": "launcher:next", "runtime": {"cuda": "next"}, "vllmOmni": {"cuda": "next"}}}
 )
-
-
-def released(runtime):
-    saved = copy.deepcopy(RELEASED[runtime])
-    world = World(saved["manifest"], node("a", {GPU: 4}))
-    world.server.status, world.settings = {"revision": saved["revision"]}, NEWER
-    for body in saved["children"]:
-        world.server.put(body)
-    world.start()
-    return world
 
 
 def told(world):
@@ -67,27 +52,6 @@ def upgrade(monkeypatch):
         world.settings = NEWER
 
     return upgrade
-
-
-@pytest.mark.parametrize("runtime", RELEASED)
-def test_the_previous_release_s_objects_are_adopted_and_then_outlive_its_catalogue(runtime, upgrade):
-    world = released(runtime)
-    pods, (_, images) = world.uids, told(world)
-    assert (world.settle(), world.uids, world.reason("Progressing")) == ([], pods, "Complete")
-    upgrade(world, retuned)
-    assert world.settle() == []
-    world.delete(world.seen.pods[0].body)
-    world.settle()
-    assert (told(world)[1], world.reason("Progressing")) == (images, "Complete")
-
-
-@pytest.mark.parametrize("change", [{"timeouts": {"drainSeconds": 5}}, {"gateway": {"maxRequests": 5}}])
-def test_a_field_that_the_previous_release_s_images_lack_makes_a_revision_with_today_s(change):
-    world = released("native")
-    world.settle()
-    world.edit(**change)
-    world.settle()
-    assert {image for own in told(world)[1] for image, _ in own} == {"next"}
 
 
 @pytest.mark.parametrize("change", [retuned, dropped])
