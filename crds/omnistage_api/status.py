@@ -9,7 +9,7 @@ from omnistage_api import base
 from omnistage_api.deploy import MAX_REPLICAS
 from omnistage_api.policies import Autoscaling
 
-ConditionType = Literal["Accepted", "Placed", "Ready", "Progressing", "Degraded"]
+ConditionType = Literal["Accepted", "Placed", "Ready", "Progressing", "Degraded", "UpToDate"]
 
 
 class Reason(StrEnum):
@@ -38,6 +38,12 @@ class Reason(StrEnum):
     OUT_OF_MEMORY = "OutOfMemory"
     STARTUP_TIMEOUT = "StartupTimeout"
     POD_FAILED = "PodFailed"
+    SANDBOX_FAILED = "SandboxFailed"
+    VOLUME_FAILED = "VolumeFailed"
+    SCHEDULING_GATED = "SchedulingGated"
+    PREEMPTED = "Preempted"
+    RECOVERING = "Recovering"
+    SCALING = "Scaling"
     DOUBTFUL = "Doubtful"
     POD_CREATED = "PodCreated"
     POD_DELETED = "PodDeleted"
@@ -53,7 +59,7 @@ class Reason(StrEnum):
 
 class Condition(base.Written):
     type: str
-    """Accepted, Placed, Ready, Progressing or Degraded."""
+    """Accepted, Placed, Ready, Progressing, Degraded or UpToDate."""
     status: Literal["True", "False"]
     """Whether the condition holds."""
     reason: str
@@ -140,7 +146,7 @@ class PipelineStatus(base.Written):
     conditions: list[Condition] = Field(
         [], json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
     )
-    """Accepted, Placed, Ready, Progressing and Degraded."""
+    """Accepted, Placed, Ready, Progressing, Degraded and UpToDate."""
     url: str | None = None
     """The OpenAI base URL inside the cluster."""
     revision: str | None = None

@@ -70,13 +70,18 @@ class ApiError(Exception):
 
 
 @contextlib.asynccontextmanager
-async def connect() -> AsyncIterator["Api"]:
-    """With the kubeconfig if there is one, as kubectl does, and otherwise as the pod's service account."""
+async def connect(context: str | None = None) -> AsyncIterator["Api"]:
+    """With the kubeconfig if there is one, as kubectl does, and otherwise as the pod's service account.
+
+    `context` names one of the kubeconfig's, in place of its current one.
+    """
     # With a limit on connections, a write could outwait its permit, and a renewal the Lease.
     settings = client.Configuration(connection_pool_maxsize=0)
     try:
-        if _has_kubeconfig():
-            loader = await config.load_kube_config(client_configuration=settings, persist_config=False)
+        if context or _has_kubeconfig():
+            loader = await config.load_kube_config(
+                context=context, client_configuration=settings, persist_config=False
+            )
             namespace = loader.current_context["context"].get("namespace")
         else:
             config.load_incluster_config(client_configuration=settings)
