@@ -1246,11 +1246,12 @@ spec:
                 description: The value of the annotation omnistage.io/restart that
                   this status describes.
               conditions:
-                description: Accepted, Placed, Ready, Progressing and Degraded.
+                description: Accepted, Placed, Ready, Progressing, Degraded and UpToDate.
                 items:
                   properties:
                     type:
-                      description: Accepted, Placed, Ready, Progressing or Degraded.
+                      description: Accepted, Placed, Ready, Progressing, Degraded
+                        or UpToDate.
                       type: string
                     status:
                       description: Whether the condition holds.

@@ -55,6 +55,8 @@ class Reason(StrEnum):
     NOT_SCALED = "NotScaled"
     WAITING_FOR_ROOM = "WaitingForRoom"
     ROLLED_BACK = "RolledBack"
+    KEYS_PENDING = "KeysPending"
+    SEARCH_LIMIT = "SearchLimitReached"
 
 
 class Condition(base.Written):
