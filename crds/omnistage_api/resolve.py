@@ -3,7 +3,6 @@
 Everything here is pure, and answers for any spec that `loading.parse` accepted.
 """
 
-import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from omnistage_api import Json, edges, grouping, obstacles, sizing, sources, tra
 from omnistage_api.cells import splits
 from omnistage_api.pipeline import Accelerator, PipelineSpec
 from omnistage_api.platforms import Platform
+from omnistage_api.weights import Footprint
 
 runtime = sources.runtime
 stages = sources.stages
@@ -19,6 +19,8 @@ _DEFAULT_UTILIZATION = 0.9
 
 
 class Group(NamedTuple):
+    """The stages that share a pod on one accelerator, and what that pod needs."""
+
     stage_ids: tuple[int, ...]
     replicas: int
     """The pods that are wanted."""
@@ -35,6 +37,16 @@ class Group(NamedTuple):
     fp8: bool
     utilization: float = 0
     """The share of the fullest device's memory that vLLM will take for the stages on it."""
+    footprints: tuple[Footprint, ...] = ()
+    """The weights of each stage that has a device and a known size."""
+    host_weights: int = 0
+    """The known bytes of weights that stay in the pod's own memory: offloaded, or of stages on the CPU."""
+    download: int = 0
+    """The known bytes of weights that the pod fetches from the hub, if no cache has them."""
+
+    def why_too_small(self, memory: int) -> str:
+        """Return sentences on why a device of `memory` bytes, less than `min_memory`, will not do."""
+        return weights.why_too_small(self.footprints, memory)
 
 
 def graph(spec: PipelineSpec) -> wiring.Graph:
@@ -109,31 +121,39 @@ def stage_settings(
 
 def _group(spec: PipelineSpec, pod: grouping.Pod, sized: list[sizing.Stage], platform: Platform) -> Group:
     ids = tuple(stage.id for stage in pod.stages)
+    download = weights.download_size(spec, pod.stages, sized)
+    host_weights = sum(
+        weights.in_host_memory(spec, stage, on_cpu=stage.on_cpu or platform == "cpu")
+        for stage, _ in pod.processes
+    )
     if platform == "cpu":
         on_cpu = wiring.Unit(stages=[stage_settings(sized[n], platform, None) for n in ids])
-        return Group(ids, pod.replicas, 0, on_cpu, None, None, (), False)
-    sizes = {stage.name: weights.on_each_device(spec, stage) for stage in pod.stages if not stage.on_cpu}
+        return Group(
+            ids, pod.replicas, 0, on_cpu, None, None, (), False, host_weights=host_weights, download=download
+        )
+    sizes = {stage.name: weights.footprint(spec, stage) for stage in pod.stages if not stage.on_cpu}
+    footprints = tuple(size for size in sizes.values() if size)
     load: Counter[int] = Counter()
     shares: dict[int, float] = defaultdict(float)
-    floors = []
     for stage, devices in pod.processes:
         share = stage.engine_args.get("gpu_memory_utilization")
         for device in devices:
             shares[device] += share or _DEFAULT_UTILIZATION * stage.fills_its_share
-        if (size := sizes.get(stage.name)) is not None:
-            load.update(dict.fromkeys(devices, size))
-            # vLLM refuses to start unless the weights fit in the stage's share.
-            floors += [math.ceil(size / share)] if share and stage.fills_its_share else []
+        if size := sizes.get(stage.name):
+            load.update(dict.fromkeys(devices, size.on_device))
     return Group(
         stage_ids=ids,
         replicas=pod.replicas,
         devices=pod.devices,
         unit=wiring.Unit(stages=[_in_pod(stage, pod, platform) for stage in pod.stages]),
         weights=max(load.values(), default=None),
-        min_memory=max([*load.values(), *floors], default=None),
+        min_memory=max([*load.values(), *(size.min_memory for size in footprints)], default=None),
         unsized=tuple(name for name, size in sizes.items() if size is None),
         fp8=any(weights.is_fp8(spec, stage) for stage in pod.stages if not stage.on_cpu),
         utilization=round(max(shares.values(), default=0), 6),
+        footprints=footprints,
+        host_weights=host_weights,
+        download=download,
     )
 
 

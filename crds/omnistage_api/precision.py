@@ -1,0 +1,51 @@
+"""The bits for each weight, as far as a checkpoint's name and a quantization method tell them.
+
+A stated width, such as `Int8`, beats a method's usual one, such as GPTQ's 4 bits.
+"""
+
+import re
+from typing import NamedTuple
+
+FULL = 16
+_USUAL = 4
+"""For a quantization method that states no width."""
+
+_WIDTH = re.compile(
+    r"""(?<![a-z0-9])(?:
+        (?:nv|mx)?(?:fp|int|nf)([2-8])  # fp8, nvfp4, int4
+        | w([2-8])a(?:fp)?[0-9]+        # w4a16, w4afp8
+        | ([2-8])[-_]?bits?             # 8bit, 4-bit
+        | i?q([2-8])(?=_)               # GGUF's q8_0 and q4_k_m
+        | bits\W{1,4}([2-8])            # a method's settings, as in {"bits": 8}
+    )(?![a-fh-z0-9])""",  # A `g` may follow, for the group size in w4a16g128.
+    re.VERBOSE,
+)
+# Methods that read a checkpoint which is already quantized, and so do not shrink it as they load.
+_PREQUANTIZED = re.compile(r"(?<![a-z])(awq|gptq|gguf|auto-?round)(?![a-z])")
+_BITSANDBYTES = re.compile(r"(?<![a-z])bnb(?![a-z])")
+
+
+class Precision(NamedTuple):
+    """The bits for each weight in a checkpoint, and in memory."""
+
+    stored: int
+    loaded: int
+
+
+def of(model: str, method: str) -> Precision:
+    """Return the precision of `model` when it is loaded with `method`. Both are in lower case."""
+    # A hub account's name says nothing of its checkpoints. Any folder of a path may.
+    name = model if model.startswith("/") else model.rpartition("/")[2]
+    stored = _stated(name)
+    if _PREQUANTIZED.search(method):
+        stored = stored or _stated(method) or _USUAL
+    if _PREQUANTIZED.search(name) or _BITSANDBYTES.search(name):
+        stored = stored or _USUAL
+    if stored:
+        return Precision(stored, min(stored, _stated(method) or stored))
+    return Precision(FULL, (_stated(method) or _USUAL) if method else FULL)
+
+
+def _stated(text: str) -> int | None:
+    """Return the smallest width in the text, since another may be that of the activations or the KV cache."""
+    return min((int("".join(groups)) for groups in _WIDTH.findall(text)), default=None)
