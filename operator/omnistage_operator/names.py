@@ -37,8 +37,11 @@ DECLARED_REPLICAS = f"{GROUP}/declared-replicas"
 APPLIED = f"{GROUP}/applied"
 PASSWD = f"{GROUP}/passwd"
 RESTART = f"{GROUP}/restart"
+CORDONED_AT = f"{GROUP}/cordoned-at"
+EXCLUSIONS = f"{GROUP}/exclusions"
 
 GATEWAY_ROLE = "omnistage-gateway"
+OPERATOR_ROLE = "omnistage-operator"
 
 _MAX_LENGTH = 63
 _HASH_LENGTH = 8

@@ -83,9 +83,9 @@ class Server:
     async def patch(self, body, patch):
         self._admit(body)
         metadata = self.find(body)["metadata"]
-        metadata["labels"] = {
-            k: v for k, v in (metadata["labels"] | patch["metadata"]["labels"]).items() if v
-        }
+        for field in patch["metadata"].keys() & {"labels", "annotations"}:
+            merged = metadata.get(field, {}) | patch["metadata"][field]
+            metadata[field] = {key: value for key, value in merged.items() if value is not None}
 
     async def delete(self, body, force=False):
         self._admit({})
