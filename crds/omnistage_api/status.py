@@ -43,7 +43,7 @@ class Reason(StrEnum):
     SCHEDULING_GATED = "SchedulingGated"
     PREEMPTED = "Preempted"
     RECOVERING = "Recovering"
-    SCALING = "Scaling"
+    TERMINATING = "Terminating"
     DOUBTFUL = "Doubtful"
     POD_CREATED = "PodCreated"
     POD_DELETED = "PodDeleted"
