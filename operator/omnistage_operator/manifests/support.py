@@ -57,7 +57,7 @@ def _record(revision: Revision) -> Json:
     body = common.child(revision, "v1", "ConfigMap", revision.name(revision.id), revision.labels("revision"))
     body["metadata"]["annotations"] = {
         names.FINGERPRINT: revision.fingerprint,
-        names.FORMAT: str(revision.format),
+        names.FORMAT: str(revisions.FORMAT),
     }
     data = {
         wiring.GRAPH_FILE: revision.graph.model_dump_json(),
