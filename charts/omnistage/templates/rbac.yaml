@@ -25,6 +25,11 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices, resourceclaims]
     verbs: [list, watch]
+  # This role owns the pipelines' disruption budgets, so that they are deleted with the release.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [omnistage-operator]
+    verbs: [get]
   {{- if not .Values.namespaces }}
   {{- include "omnistage.pipelineRules" . | nindent 2 }}
   {{- end }}
