@@ -8,6 +8,7 @@ import torch
 import vllm_omni
 from vllm_omni.distributed.omni_connectors import MooncakeTransferEngineConnector, NixlConnector
 
+from omnistage_runtime.vllm_omni import image
 from omnistage_runtime.vllm_omni.plugin import workarounds
 from tests.omni.inside.parts import Pod, Request, handles_for_runner_v2, receive_chunk, send_chunk
 
@@ -116,8 +117,18 @@ def test_nixl_streams_through_a_middle_stage(pod):
         assert receive_chunk(adapters[n + 1], Request("a", pods[n].client(n))) == [n, 7]
 
 
+def test_a_development_build_is_patched_as_its_vllm_s_release(monkeypatch):
+    installed = image._version
+    monkeypatch.setattr(
+        image, "_version", lambda names: "0.1.dev1" if "vllm-omni" in names else installed(names)
+    )
+    upstream = workarounds.OmniConnectorFactory.create_connector
+    workarounds.apply()
+    assert workarounds.OmniConnectorFactory.create_connector is not upstream
+
+
 def test_another_release_is_left_alone(monkeypatch):
-    monkeypatch.setattr(vllm_omni, "__version_tuple__", (0, 34, 0))
+    monkeypatch.setattr(image, "_version", lambda _: "0.34.0")
     upstream = workarounds.OmniConnectorFactory.create_connector
     workarounds.apply()
     assert workarounds.OmniConnectorFactory.create_connector is upstream

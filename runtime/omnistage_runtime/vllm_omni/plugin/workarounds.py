@@ -10,7 +10,6 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import vllm_omni
 from vllm_omni.core.sched.omni_scheduling_coordinator import (
     OmniSchedulingCoordinator,
     uses_native_mrv2_data_plane,
@@ -19,6 +18,8 @@ from vllm_omni.distributed.omni_connectors.connectors import nixl_connector
 from vllm_omni.distributed.omni_connectors.factory import OmniConnectorFactory
 from vllm_omni.distributed.omni_connectors.model_runner import omni_connector_runtime
 from vllm_omni.distributed.omni_connectors.utils.config import TRANSFER_ENGINE_CONNECTOR_NAMES
+
+from omnistage_runtime.vllm_omni import image
 
 
 def tell_runner_v2_the_sender() -> None:
@@ -105,20 +106,21 @@ def let_hunyuan_chat() -> None:
 
 class Workaround(NamedTuple):
     apply: Callable[[], None]
-    releases: set[tuple[int, int]]
+    releases: set[str]
 
 
 WORKAROUNDS = [
-    Workaround(tell_runner_v2_the_sender, {(0, 30), (0, 32)}),
-    Workaround(bind_the_port_once, {(0, 30), (0, 32)}),
-    Workaround(give_connectors_their_stage_id, {(0, 30), (0, 32)}),  # 0.32 mends Mooncake's alone.
-    Workaround(listen_where_the_head_says, {(0, 30), (0, 32)}),
-    Workaround(quieten_empty_polls, {(0, 30), (0, 32)}),
-    Workaround(let_hunyuan_chat, {(0, 30), (0, 32)}),  # 0.32 mends the two-stage pipeline alone.
+    Workaround(tell_runner_v2_the_sender, {"0.30", "0.32"}),
+    Workaround(bind_the_port_once, {"0.30", "0.32"}),
+    Workaround(give_connectors_their_stage_id, {"0.30", "0.32"}),  # 0.32 mends Mooncake's alone.
+    Workaround(listen_where_the_head_says, {"0.30", "0.32"}),
+    Workaround(quieten_empty_polls, {"0.30", "0.32"}),
+    Workaround(let_hunyuan_chat, {"0.30", "0.32"}),  # 0.32 mends the two-stage pipeline alone.
 ]
 
 
 def apply() -> None:
+    release = image.release()
     for workaround in WORKAROUNDS:
-        if vllm_omni.__version_tuple__[:2] in workaround.releases:
+        if release in workaround.releases:
             workaround.apply()
