@@ -1,6 +1,10 @@
 """Downloads from the Hugging Face hub, with progress and failures in words that a user can act on."""
 
+import contextlib
+import errno
+import fcntl
 import io
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -9,10 +13,13 @@ from typing import Any
 import huggingface_hub
 import tqdm
 from huggingface_hub import constants, errors
+from huggingface_hub.file_download import repo_folder_name
 
 from omnistage_runtime.errors import ModelUnavailableError
 
 _REPORT_SECONDS = 2.0
+# Some network file systems grant every lock, so a partial file must also have been idle for this long.
+_IDLE_SECONDS = 60
 
 # The first that matches wins, so subclasses come before their bases.
 _CAUSES: dict[type[Exception], str] = {
@@ -40,19 +47,46 @@ def download(model: str, revision: str, patterns: list[str], report: Callable[[s
     """The revision's folder in the cache, with at least the files that match."""
     progress = _progress_bar(lambda amount: report(f"downloading {model}: {amount}"))
     try:
+        _remove_partial_files(model)
         folder = huggingface_hub.snapshot_download(
             model, revision=revision, allow_patterns=patterns, tqdm_class=progress
         )
     except Exception as error:
         raise ModelUnavailableError(f"The model {model} (revision {revision}) {_cause(error)}.") from error
+    # Those of a container that was killed just before this one started were too fresh the first time.
+    _remove_partial_files(model)
     return Path(folder)
+
+
+def _remove_partial_files(model: str) -> None:
+    """Delete what killed downloads left. The hub's client never resumes such a file, and never removes it."""
+    cache, repository = Path(constants.HF_HUB_CACHE), repo_folder_name(repo_id=model, repo_type="model")
+    for partial in (cache / repository / "blobs").glob("*.incomplete"):
+        etag = partial.name.partition(".")[0]
+        # A download in progress holds this lock, and a read-only cache refuses it.
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            lock = cache / ".locks" / repository / f"{etag}.lock"
+            if lock.exists():
+                fcntl.flock(stack.enter_context(lock.open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if time.time() - partial.stat().st_mtime > _IDLE_SECONDS:
+                partial.unlink()
 
 
 def _cause(error: Exception) -> str:
     if known := next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), None):
         return known
+    cache, number = constants.HF_HUB_CACHE, getattr(error, "errno", None)
+    if number in (errno.EACCES, errno.EROFS):
+        return (
+            f"cannot be stored, because {cache} is not writable; make the volume of spec.modelCache writable"
+            f" by user {os.geteuid()} or group {os.getegid()}, or fill it first and set modelCache.offline"
+        )
+    if number in (errno.ENOSPC, errno.EDQUOT):
+        return (
+            f"cannot be stored, because {cache} is full; free space there, or name a larger spec.modelCache"
+        )
     if constants.HF_HUB_OFFLINE:
-        return f"is not whole in the cache at {constants.HF_HUB_CACHE}, and the hub is turned off"
+        return f"is not whole in the cache at {cache}, and the hub is turned off"
     return f"could not be downloaded: {str(error).splitlines()[0].rstrip('.') if str(error) else repr(error)}"
 
 

@@ -1,8 +1,10 @@
 """What a member fetches before upstream starts, from a small hub on loopback."""
 
+import fcntl
 import hashlib
 import http.server
 import json
+import os
 import re
 import socket
 import threading
@@ -161,3 +163,33 @@ async def test_a_member_with_no_model_starts_nothing(tmp_path, model, words):
     (ending,) = await cell.endings()
     assert (ending.status, cell.events()) == (wiring.EXIT_NO_MODEL, [])
     assert words in str(ending)
+
+
+def test_a_killed_download_s_partial_files_are_removed_and_a_running_one_s_are_kept(cache):
+    blobs, locks = cache / "models--org--plain" / "blobs", cache / ".locks" / "models--org--plain"
+    for folder in (blobs, locks):
+        folder.mkdir(parents=True)
+    for name in ("killed", "unlocked", "running", "fresh"):
+        (blobs / f"{name}.0a1b2c3d.incomplete").write_text("part")
+    for name in ("killed", "unlocked", "running"):
+        os.utime(blobs / f"{name}.0a1b2c3d.incomplete", (0, 0))
+    (locks / "unlocked.lock").touch()
+    with (locks / "running.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        fetch("org/plain")
+    assert {path.name.partition(".")[0] for path in blobs.glob("*.incomplete")} == {"running", "fresh"}
+
+
+def test_a_cache_that_cannot_be_written_is_named_with_the_user_who_must_write_it(cache):
+    fetch("org/modular")  # Imports all that a download needs, which another user may be unable to read.
+    cache.chmod(0o555)
+    # Root may write anywhere.
+    user, before = os.geteuid() or 65534, os.geteuid()
+    os.seteuid(user)
+    try:
+        with pytest.raises(
+            ModelUnavailableError, match=f"{cache} is not writable; .* by user {user} or group"
+        ):
+            fetch("org/plain")
+    finally:
+        os.seteuid(before)
