@@ -1,6 +1,7 @@
 """Sends spans to a collector, as OpenTelemetry's standard variables say.
 
-The SDK meets a value that it does not know with a warning and its default, so those are refused here first.
+The SDK meets a value that it does not know with a warning and its default, so values are checked here first.
+A standard value that is not supported turns tracing off, since a cluster may inject it into every pod.
 """
 
 import contextlib
@@ -16,11 +17,14 @@ from omnistage_runtime.errors import StartError
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
 
+logger = logging.getLogger(__name__)
+
 # How long a stopping process waits for the collector to take its last spans.
 FLUSH_SECONDS = 2
 
 _ENDPOINT = "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT"
 _PROTOCOL = "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"
+_UNSUPPORTED = "Tracing is off: %s is %r, and only these are supported: %s."
 _SAMPLERS = "always_on", "always_off", "traceidratio"
 # A setting's variables, of which the first that is set counts, and its values.
 _SUPPORTED = {
@@ -32,20 +36,21 @@ _SUPPORTED = {
 
 
 def is_wanted(env: Mapping[str, str]) -> bool:
-    """Raises StartError if it is, but in a way that is not supported."""
+    """Return whether spans are to be exported. Raises StartError for a malformed value."""
     name, endpoint = _setting(env, *_ENDPOINT)
     off = (
         _setting(env, "OTEL_SDK_DISABLED")[1] == "true" or _setting(env, "OTEL_TRACES_EXPORTER")[1] == "none"
     )
     if off or not endpoint:
         return False
+    for names, supported in _SUPPORTED.items():
+        variable, value = _setting(env, *names)
+        if value and value not in supported:
+            logger.warning(_UNSUPPORTED, variable, value, "; ".join(supported))
+            return False
     if not endpoint.startswith(("http://", "https://")):
         # Its value may hold a password.
         raise StartError(f"{name} must be a URL that starts with http:// or https://.")
-    for names, supported in _SUPPORTED.items():
-        name, value = _setting(env, *names)
-        if value and value not in supported:
-            raise StartError(f"{name} is {value!r}, but only these are supported: {'; '.join(supported)}.")
     if _setting(env, "OTEL_TRACES_SAMPLER")[1].endswith("ratio"):
         _check_ratio(*_setting(env, "OTEL_TRACES_SAMPLER_ARG"))
     return True
