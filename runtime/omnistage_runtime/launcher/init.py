@@ -7,6 +7,11 @@ from typing import NoReturn
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
+def hold_signals() -> None:
+    """Keep a signal that asks to stop pending until `release_signals`. Process 1 would otherwise lose it."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+
+
 def step_aside() -> None:
     """Hold back the signals that ask to stop, until `release_signals`. As process 1, go on in a child.
 

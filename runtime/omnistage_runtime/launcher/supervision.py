@@ -63,6 +63,7 @@ def supervise(
 
         for number in init.STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, stop)
+        init.release_signals()
         async with asyncio.TaskGroup() as tasks:
             await main(Supervisor(tasks, lambda: grace))
 
