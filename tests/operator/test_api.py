@@ -57,3 +57,27 @@ async def test_neither_a_write_nor_the_lease_waits_behind_slow_writes(stalled):
         for task in slow:
             task.cancel()
         await asyncio.wait(slow)
+
+
+async def test_in_a_pod_the_api_server_is_reached_past_an_injected_proxy(
+    monkeypatch, tmp_path, unused_tcp_port
+):
+    async def answer(_):
+        return web.json_response({"groups": []})
+
+    application = web.Application()
+    application.router.add_route("*", "/{path:.*}", answer)
+    async with test_utils.TestServer(application) as server:
+
+        def load(client_configuration):
+            client_configuration.host = str(server.make_url(""))
+
+        (tmp_path / "namespace").write_text("omnistage")
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{unused_tcp_port}")
+        monkeypatch.setenv("no_proxy", "127.0.0.0/8")
+        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", server.host)
+        monkeypatch.setattr(api, "_has_kubeconfig", lambda: False)
+        monkeypatch.setattr(api, "_OWN_NAMESPACE", tmp_path / "namespace")
+        monkeypatch.setattr(api.config, "load_incluster_config", load)
+        async with api.connect() as connection:
+            assert connection.namespace == "omnistage"

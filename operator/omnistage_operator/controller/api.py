@@ -85,6 +85,7 @@ async def connect(context: str | None = None) -> AsyncIterator["Api"]:
             namespace = loader.current_context["context"].get("namespace")
         else:
             config.load_incluster_config(client_configuration=settings)
+            _bypass_proxy(os.environ["KUBERNETES_SERVICE_HOST"])
             namespace = (await asyncio.to_thread(_OWN_NAMESPACE.read_text)).strip()
     except config.ConfigException as error:
         raise ApiError(f"There is no usable kubeconfig or service account: {error}") from None
@@ -92,6 +93,13 @@ async def connect(context: str | None = None) -> AsyncIterator["Api"]:
         api = Api(connection, namespace or "default")
         await api.discover()
         yield api
+
+
+def _bypass_proxy(host: str) -> None:
+    """An injected NO_PROXY usually covers the API server with a CIDR, which Python does not understand."""
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    if exempt != "*":
+        os.environ["no_proxy"] = f"{exempt},{host}"
 
 
 def _has_kubeconfig() -> bool:
