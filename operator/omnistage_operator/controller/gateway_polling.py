@@ -1,0 +1,124 @@
+"""Asks each pipeline's gateways what they can reach, and has the pipeline reconciled when that changes.
+
+A reconcile reads the last responses, so a slow gateway delays no reconcile. Each pipeline has at most one
+poll in flight, to at most `_MAX_PODS` pods, and `loads` limits the time and the size of each response.
+"""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, timedelta
+
+import aiohttp
+
+from omnistage_api import Json
+from omnistage_api.load import GatewayLoad
+from omnistage_api.status import Reason
+from omnistage_operator import observed
+from omnistage_operator.capacity.inventory import Key
+from omnistage_operator.controller import loads
+from omnistage_operator.gateway_health import GatewayHealth
+from omnistage_operator.health import reachability
+from omnistage_operator.health.reachability import Report
+from omnistage_operator.observed import Observed
+from omnistage_operator.scaling import sources
+from omnistage_operator.scaling.sources import Source
+
+logger = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.5
+_INTERVAL = timedelta(seconds=5)
+_FIRST_POLL_SECONDS = 3
+# A gateway that misses a poll or two keeps its last report. After that, its state is unknown.
+_REPORT_LIFETIME = timedelta(seconds=15)
+_MAX_PODS = 64
+_REASONS = (Reason.DISCOVERY_FAILED, Reason.STAGE_UNREACHABLE)
+
+
+class GatewayReports:
+    """The last reports of one pipeline's gateways. A reconcile says which pods to ask, and reads them."""
+
+    def __init__(self) -> None:
+        self._seen = Observed()
+        self._was_ready = False
+        self._targets: dict[Source, tuple[str, bool]] = {}
+        """The uid of each pod to ask, and whether it is ready."""
+        self._reports: dict[Source, Report] = {}
+        self._health = GatewayHealth()
+        self._next_poll: datetime | None = None
+        self._polled = asyncio.Event()
+
+    async def added_to(self, seen: Observed, pipeline: Json) -> Observed:
+        """Return `seen` with the health of its gateways, and have those asked again soon."""
+        self._follow(seen, pipeline)
+        # A new leader must not clear a fault that the last one reported, only to report it again.
+        conditions = (observed.condition(pipeline, name) for name in ("Ready", "Degraded"))
+        if self._targets and any(condition.get("reason") in _REASONS for condition in conditions):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._polled.wait(), _FIRST_POLL_SECONDS)
+        self._polled.set()
+        self._health = self._assess()
+        return dataclasses.replace(seen, gateway_health=self._health)
+
+    def is_due(self, now: datetime) -> bool:
+        return bool(self._targets) and (self._next_poll is None or now >= self._next_poll)
+
+    async def poll(self, session: aiohttp.ClientSession, now: datetime) -> bool:
+        """Ask the gateways. Return whether their health differs from what the last reconcile was given."""
+        self._next_poll = now + _INTERVAL
+        asked = self._targets
+        responses = await loads.ask(session, list(asked), GatewayLoad)
+        for source, response in responses.items():
+            is_current = self._targets.get(source) == asked[source]
+            if is_current and isinstance(response, GatewayLoad) and response.reachability:
+                self._reports[source] = Report(response.reachability, now)
+        self._reports = {
+            source: report for source, report in self._reports.items() if now - report.time < _REPORT_LIFETIME
+        }
+        self._polled.set()
+        health = self._assess()
+        if health.connecting or health.troubles:
+            self._next_poll = now + timedelta(seconds=1)
+        return health != self._health
+
+    def _follow(self, seen: Observed, pipeline: Json) -> None:
+        targets = {}
+        for pod in sources.gateway_pods(pipeline, seen):
+            if pod.live and pod.status.get("podIP") and len(targets) < _MAX_PODS:
+                targets[sources.of_gateway(pod)] = pod.uid, pod.ready
+        # What a pod said before it turned ready is out of date.
+        unchanged = {source for source, state in targets.items() if self._targets.get(source) == state}
+        self._reports = {source: report for source, report in self._reports.items() if source in unchanged}
+        self._targets = targets
+        self._seen = seen
+        self._was_ready = observed.condition(pipeline, "Ready").get("status") == "True"
+        self._next_poll = None
+
+    def _assess(self) -> GatewayHealth:
+        by_uid = {self._targets[source][0]: report for source, report in self._reports.items()}
+        return reachability.assess(self._seen, by_uid, self._was_ready)
+
+
+async def run(pipelines: Callable[[], Mapping[Key, GatewayReports]], enqueue: Callable[[Key], None]) -> None:
+    """Poll the gateways of the `pipelines` until cancelled, and `enqueue` those whose health has changed."""
+    in_flight: set[Key] = set()
+
+    async def poll(key: Key, reports: GatewayReports, now: datetime) -> None:
+        try:
+            if await reports.poll(session, now):
+                enqueue(key)
+        except Exception:
+            logger.exception("%s/%s: cannot poll its gateways; will try again", *key)
+        finally:
+            in_flight.discard(key)
+
+    async with loads.connect() as session, asyncio.TaskGroup() as tasks:
+        while True:
+            now = datetime.now(UTC)
+            for key, reports in pipelines().items():
+                if key not in in_flight and reports.is_due(now):
+                    in_flight.add(key)
+                    tasks.create_task(poll(key, reports, now))
+            await asyncio.sleep(_TICK_SECONDS)

@@ -1,0 +1,131 @@
+"""Compares what each gateway says it can reach with the pods that are ready.
+
+A gateway learns of a pod a moment after the operator does. So a difference counts as a fault only once it
+has lasted for `GRACE_SECONDS`. Until then it can delay `Ready`, but never ends it. All the times come from
+the gateways and the pods, so a new leader comes to the same result.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from omnistage_api.load import DiscoveryFault, Reachability, StageFault, UnreachableStage
+from omnistage_api.status import Reason
+from omnistage_operator import observed
+from omnistage_operator.gateway_health import GatewayHealth
+from omnistage_operator.observed import Observed, Pod, Replica
+from omnistage_operator.troubles import Trouble
+
+GRACE_SECONDS = 5
+
+_CONNECTING = Trouble(Reason.STARTING, "The pods are ready, and the gateway is connecting to them.")
+_STAGE_FAULTS: dict[StageFault, str] = {
+    "not_listed": "the EndpointSlices that it knows list none. Check those of the headless Service.",
+    "no_connection": "its connections fail. Check the NetworkPolicies and the network between their nodes.",
+    "token_mismatch": "they hold different link tokens. The operator is having the kubelets update them.",
+}
+_DISCOVERY_FAULTS: dict[DiscoveryFault, str] = {
+    "unauthorized": "the API server rejects its service account token. The operator is replacing the pod.",
+    "forbidden": "it lacks the permission. Check its RoleBinding, and the ClusterRole omnistage-gateway.",
+    "no_response": "its calls to the API server fail. Check that it may connect there, and see its log.",
+}
+
+
+class Report(NamedTuple):
+    """A gateway's response, and the time at which it was asked."""
+
+    reachability: Reachability
+    time: datetime
+
+
+@dataclass
+class _Gateway:
+    """One gateway pod's report, less the stages that have no ready replica to reach."""
+
+    pod: Pod
+    discovery: DiscoveryFault | None = None
+    unreachable: dict[str, StageFault] = field(default_factory=dict)
+    """By the name of the OmniStage."""
+    connecting: bool = False
+    lacks_stage: bool = False
+    """Whether any stage is out of its reach, including one that is scaled to zero."""
+
+    @property
+    def is_down(self) -> bool:
+        """Without discovery, it would not even find the pod that a request wakes."""
+        return bool(self.unreachable or (self.discovery and self.lacks_stage))
+
+    def troubles(self) -> Iterator[Trouble]:
+        subject = f"The gateway {self.pod.name}"
+        if self.discovery:
+            cause = _DISCOVERY_FAULTS[self.discovery]
+            yield Trouble(Reason.DISCOVERY_FAILED, f"{subject} cannot watch EndpointSlices: {cause}")
+        for stage, fault in self.unreachable.items():
+            if fault != "not_listed" or not self.discovery:
+                message = f"{subject} cannot reach any ready replica of {stage}: {_STAGE_FAULTS[fault]}"
+                yield Trouble(Reason.STAGE_UNREACHABLE, message)
+
+
+def assess(seen: Observed, reports: Mapping[str, Report], was_ready: bool) -> GatewayHealth:
+    """Return the health of the gateways, given their reports by pod uid and the last `Ready` condition."""
+    reporting = [pod for pod in seen.gateway_pods if pod.live and pod.uid in reports]
+    gateways = [_compare(pod, reports[pod.uid], seen) for pod in reporting]
+    return GatewayHealth(
+        troubles=tuple(trouble for gateway in gateways for trouble in gateway.troubles()),
+        outage=_outage(gateways, seen, was_ready),
+        connecting=any(gateway.connecting for gateway in gateways),
+        token_mismatch=any("token_mismatch" in gateway.unreachable.values() for gateway in gateways),
+        unauthorized=frozenset(each.pod.uid for each in gateways if each.discovery == "unauthorized"),
+        isolated=frozenset(each.pod.uid for each in gateways if _is_isolated(each, gateways)),
+    )
+
+
+def _compare(pod: Pod, report: Report, seen: Observed) -> _Gateway:
+    gateway = _Gateway(pod, lacks_stage=bool(report.reachability.unreachable))
+    failure = report.reachability.discovery
+    if failure and failure.seconds >= GRACE_SECONDS:
+        gateway.discovery = failure.fault
+    for stage in report.reachability.unreachable:
+        replicas = _ready_replicas(stage, pod.revision, seen)
+        if not replicas:
+            continue
+        ready_seconds = max(_seconds_ready(replica, report.time) for replica in replicas)
+        if stage.seconds >= GRACE_SECONDS and ready_seconds >= GRACE_SECONDS:
+            gateway.unreachable[replicas[0].owner] = stage.fault
+        else:
+            gateway.connecting = True
+    return gateway
+
+
+def _ready_replicas(stage: UnreachableStage, revision: str, seen: Observed) -> list[Replica]:
+    ready = (replica for replica in seen.replicas if replica.ready and replica.revision == revision)
+    return [replica for replica in ready if any(stage.stage_id in part.stage_ids for part in replica.parts)]
+
+
+def _seconds_ready(replica: Replica, now: datetime) -> float:
+    times = (observed.condition(pod.body, "Ready").get("lastTransitionTime") for pod in replica.pods)
+    since = max(map(datetime.fromisoformat, filter(None, times)), default=replica.created)
+    return (now - since).total_seconds()
+
+
+def _outage(gateways: list[_Gateway], seen: Observed, was_ready: bool) -> Trouble | None:
+    """Return the cause, if each gateway that `Ready` could rest on has reported that it cannot serve."""
+    failing = {each.pod.uid: each for each in gateways if each.is_down or (each.connecting and not was_ready)}
+    if not failing:
+        return None
+    ready = [pod for pod in seen.gateway_pods if pod.ready]
+    # While a pipeline sleeps, no revision has all of its stages.
+    candidates = [pod for pod in ready if seen.is_staffed(pod.revision)] or ready
+    if not candidates or any(pod.uid not in failing for pod in candidates):
+        return None
+    causes = (trouble for pod in candidates for trouble in failing[pod.uid].troubles())
+    return next(causes, _CONNECTING)
+
+
+def _is_isolated(gateway: _Gateway, gateways: list[_Gateway]) -> bool:
+    """A token mismatch is left out, since the gateway may be the one that has the new token."""
+    if not gateway.pod.ready or set(gateway.unreachable.values()) <= {"token_mismatch"}:
+        return False
+    siblings = (each for each in gateways if each.pod.ready and each.pod.revision == gateway.pod.revision)
+    return any(not sibling.lacks_stage and not sibling.discovery for sibling in siblings)
