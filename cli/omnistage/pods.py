@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterator
 
 from omnistage.failures import CommandError
+from omnistage_runtime.launcher import init
 
 
 def gateway(options: argparse.Namespace) -> None:
@@ -27,6 +28,8 @@ def gateway(options: argparse.Namespace) -> None:
 
 
 def stage(options: argparse.Namespace) -> int:
+    # The imports take seconds on a busy node, and the pod may be deleted meanwhile.
+    init.hold_signals()
     from omnistage_api.policies import Timeouts
     from omnistage_runtime.launcher import pod
 

@@ -62,6 +62,8 @@ def trace_of(day, request):
 def test_a_request_is_one_trace_under_its_client_s_with_a_span_for_each_stage(day):
     spans = trace_of(day, day.good)
     names = {span.id: name for name, span in spans.items()} | {CALLER: "client"}
+    # Text and audio come over different links, so either may be first.
+    spans[CHAT].events.sort(reverse=True)
     assert {name: (names[s.parent], s.resource["service.name"], s.events) for name, s in spans.items()} == {
         CHAT: ("client", "omnistage-gateway", ["first text", "first audio"]),
         "attempt": (CHAT, "omnistage-gateway", []),
@@ -91,8 +93,8 @@ def test_nothing_that_a_client_sent_is_in_a_span_or_a_log(day):
     assert PRIVATE not in "".join([*day.logs.values(), day.console])
 
 
-def test_a_protocol_that_is_not_supported_stops_the_start_with_its_name(tmp_path, collector):
-    with run(tmp_path, STAGES, OTEL_EXPORTER_OTLP_PROTOCOL="grpc") as command:
+def test_a_malformed_variable_stops_the_start_with_its_name(tmp_path, collector):
+    with run(tmp_path, STAGES, OTEL_EXPORTER_OTLP_ENDPOINT="127.0.0.1:4318") as command:
         assert command.finish() != 0
-    assert "OTEL_EXPORTER_OTLP_PROTOCOL is 'grpc'" in command.output
+    assert "OTEL_EXPORTER_OTLP_ENDPOINT must be a URL" in command.output
     assert "Traceback" not in command.output

@@ -63,16 +63,26 @@ def test_a_request_that_is_not_sampled_tells_the_stages_so_and_a_client_s_choice
     [
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),
         ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "http/json"),
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", "me:hunter2@127.0.0.1:4318"),
         ("OTEL_TRACES_EXPORTER", "zipkin"),
         ("OTEL_TRACES_SAMPLER", "jaeger_remote"),
+        ("OTEL_PROPAGATORS", "b3"),
+    ],
+)
+def test_a_standard_value_that_is_not_supported_turns_tracing_off_with_a_warning(trace, caplog, name, value):
+    assert trace(**{name: value}) == ([], {})
+    assert f"Tracing is off: {name} is {value!r}" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "me:hunter2@127.0.0.1:4318"),
         ("OTEL_TRACES_SAMPLER_ARG", "10%"),
         ("OTEL_TRACES_SAMPLER_ARG", "2"),
-        ("OTEL_PROPAGATORS", "b3"),
         ("OTEL_BSP_MAX_QUEUE_SIZE", "0"),
     ],
 )
-def test_what_is_not_supported_is_refused_by_name(trace, name, value):
+def test_a_malformed_value_is_rejected_by_name(trace, name, value):
     with pytest.raises(StartError, match=name) as raised:
         trace(**{"OTEL_TRACES_SAMPLER": "traceidratio", name: value})
     assert "hunter2" not in str(raised.value)
