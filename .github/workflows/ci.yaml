@@ -21,7 +21,8 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v5
-        with: {persist-credentials: false}
+        # The upgrade tests take the last release from the history.
+        with: {persist-credentials: false, fetch-depth: 0}
       - uses: ./.github/actions/free-disk
       # The sandbox's images share .venv with the host, and have this Python.
       - uses: actions/setup-python@v6

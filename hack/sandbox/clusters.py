@@ -61,8 +61,11 @@ def control_plane() -> Iterator[ControlPlane]:
 
 
 @contextlib.contextmanager
-def cluster() -> Iterator[NodeCluster]:
-    """A control plane, DNS, and a real node for each simulated accelerator, with the images loaded."""
+def cluster(*other_sources: images.Source) -> Iterator[NodeCluster]:
+    """A control plane, DNS, and a real node for each simulated accelerator, with the images loaded.
+
+    Images are also built from `other_sources`, such as a release to upgrade from.
+    """
     if reason := host.obstacle():
         raise SandboxError(f"The sandbox cannot run here: {reason}.")
     _require("programs", paths.BIN / "kubelet", paths.DEBIAN / "stamp")
@@ -72,7 +75,7 @@ def cluster() -> Iterator[NodeCluster]:
             nodes.Node(row.name, index, workspace.state / row.name)
             for index, row in enumerate(accelerators.NODES, start=1)
         ]
-        images.provide(workspace, [node.image_store for node in members])
+        images.provide(workspace, [node.image_store for node in members], other_sources)
         logger.info("Starting the control plane")
         hub = network.start_hub(workspace)
         control = Control(workspace, hub)

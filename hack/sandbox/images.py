@@ -8,8 +8,9 @@ import fcntl
 import logging
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from hack import paths
 from hack.sandbox import jail
@@ -25,40 +26,57 @@ ENGINES = "/opt/engines"  # Where the runtime image expects .venv (files/stand-i
 _CACHE = paths.DEBIAN / "images"
 _STORE = _CACHE / "containerd"
 _LAYERS = _CACHE / "buildah"
-_DOCKERFILES = paths.ROOT / "deploy" / "docker"
-_DOCKERIGNORE = paths.ROOT / ".dockerignore"
 
 logger = logging.getLogger(__name__)
 
 
-def provide(workspace: Workspace, stores: Iterable[Path]) -> None:
-    """Make each of `stores` a containerd store that holds images of the source as it is now."""
+class Source(NamedTuple):
+    """A checkout of Omnistage, and the names of the images that are built from it."""
+
+    root: Path
+    omnistage: str
+    runtime: Mapping[str, str]
+
+    @property
+    def dockerfiles(self) -> Path:
+        return self.root / "deploy" / "docker"
+
+    @property
+    def context(self) -> list[Path]:
+        ignore = self.root / ".dockerignore"
+        lines = ignore.read_text().splitlines()
+        return [ignore, *(self.root / line[1:] for line in lines if line.startswith("!"))]
+
+
+def provide(workspace: Workspace, stores: Iterable[Path], others: Iterable[Source] = ()) -> None:
+    """Make each of `stores` a containerd store with images of this checkout as it is now, and of `others`."""
     for folder in (_STORE, _LAYERS):
         folder.mkdir(parents=True, exist_ok=True)
     with (_CACHE / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        _refresh(workspace)
+        for source in (Source(paths.ROOT, OMNISTAGE, RUNTIME), *others):
+            _refresh(workspace, source)
         for store in stores:
             _clone(workspace, store)
 
 
-def _refresh(workspace: Workspace) -> None:
-    files = _files([*_context(), _DOCKERFILES, jail.FILES])
-    stamp = Stamp(_CACHE / "stamp", *map(str, files), *files)
+def _refresh(workspace: Workspace, source: Source) -> None:
+    files = _files([*source.context, source.dockerfiles, jail.FILES])
+    stamp = Stamp(_CACHE / f"{source.omnistage.rpartition(':')[2]}.stamp", *map(str, files), *files)
     if stamp.is_current():
         return
     logger.info("Building the images (minutes the first time); see %s", workspace.logs / "images.log")
     stamp.clear()
-    workspace.run("images", _build_command())
+    workspace.run("images", _build_command(source))
     stamp.write()
 
 
-def _build_command() -> list[str]:
+def _build_command(source: Source) -> list[str]:
     environment: dict[str, str | Path] = {
         "BASE_ROOT": paths.BASE_ROOT,
-        "DOCKERFILES": _DOCKERFILES,
-        "OMNISTAGE_IMAGE": OMNISTAGE,
-        "RUNTIME_IMAGES": " ".join(RUNTIME.values()),
+        "DOCKERFILES": source.dockerfiles,
+        "OMNISTAGE_IMAGE": source.omnistage,
+        "RUNTIME_IMAGES": " ".join(source.runtime.values()),
         "VLLM_OMNI_IMAGES": " ".join(VLLM_OMNI.values()),
         "INDEX": os.environ.get("PIP_INDEX_URL", "https://pypi.org/simple"),
         **{name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")},
@@ -70,14 +88,9 @@ def _build_command() -> list[str]:
         jail.Mount(Path("/etc/resolv.conf"), "/etc/resolv.conf"),
         jail.Mount(Path(os.environ.get("PIP_CERT", "/etc/ssl/certs/ca-certificates.crt")), "/run/ca.crt"),
         # buildah would walk all of .venv and build/ only to ignore them.
-        *(jail.Mount(path, f"/context/{path.relative_to(paths.ROOT)}") for path in _context()),
+        *(jail.Mount(path, f"/context/{path.relative_to(source.root)}") for path in source.context),
     ]
     return jail.command("images.sh", environment, mounts)
-
-
-def _context() -> list[Path]:
-    lines = _DOCKERIGNORE.read_text().splitlines()
-    return [_DOCKERIGNORE, *(paths.ROOT / line[1:] for line in lines if line.startswith("!"))]
 
 
 def _files(roots: Iterable[Path]) -> list[Path]:
