@@ -38,6 +38,8 @@ class Reason(StrEnum):
     OUT_OF_MEMORY = "OutOfMemory"
     STARTUP_TIMEOUT = "StartupTimeout"
     POD_FAILED = "PodFailed"
+    STAGE_UNREACHABLE = "StageUnreachable"
+    DISCOVERY_FAILED = "DiscoveryFailed"
     SANDBOX_FAILED = "SandboxFailed"
     VOLUME_FAILED = "VolumeFailed"
     SCHEDULING_GATED = "SchedulingGated"

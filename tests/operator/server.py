@@ -86,6 +86,8 @@ class Server:
         for field in patch["metadata"].keys() & {"labels", "annotations"}:
             merged = metadata.get(field, {}) | patch["metadata"][field]
             metadata[field] = {key: value for key, value in merged.items() if value is not None}
+        if "ownerReferences" in patch["metadata"]:
+            metadata["ownerReferences"] = patch["metadata"]["ownerReferences"]
 
     async def delete(self, body, force=False):
         self._admit({})
