@@ -12,15 +12,23 @@ INVERTED = "minReplicas is above maxReplicas; lower the one or raise the other"
 
 
 class Rollout(base.CamelModel):
+    """How pods are replaced, for a change to the spec or for a node drain."""
+
     when_no_room: Literal["Wait", "Replace"] = "Wait"
     """What to do when a change can be made only by stopping a stage's last ready replica first. `Wait` goes
     on serving as before, and says so in the status. `Replace` makes the change, with downtime."""
     deadline_seconds: int | None = Field(None, ge=10, le=7 * _DAY)
     """How long new pods may take to turn ready before the pipeline goes back to the spec that last served.
     Unset, it follows from `startupTimeoutSeconds`."""
+    node_drain_timeout_seconds: int = Field(600, ge=0, le=7 * _DAY)
+    """How long the last ready replica of a stage or a gateway may hold a drain of its node, counted from the
+    cordon. After that it may be evicted, even if no replacement is ready. With 0, the pipeline has no
+    PodDisruptionBudget."""
 
 
 class Timeouts(base.CamelModel):
+    """The time limits that stages and gateways apply to their own work."""
+
     drain_seconds: int = Field(60, ge=0, le=_DAY)
     """How long a stopping stage, cell or gateway goes on serving its open requests."""
     video_drain_seconds: int = Field(600, ge=0, le=_DAY)
@@ -33,6 +41,8 @@ class Timeouts(base.CamelModel):
 
 
 class Autoscaling(base.CamelModel):
+    """The bounds and thresholds by which a stage or a cell is scaled."""
+
     model_config = ConfigDict(
         json_schema_extra=base.rules(
             (".minReplicas", "!has(self.minReplicas) || self.minReplicas <= self.maxReplicas", INVERTED)
@@ -58,6 +68,8 @@ class Autoscaling(base.CamelModel):
 
 
 class Tracing(base.CamelModel):
+    """Where traces are sent, and how many."""
+
     endpoint: str = Field(pattern=r"^https?://[^\s/@?#]+(/[^\s?#]*)?$", max_length=2048)
     """The base URL of an OTLP/HTTP collector, such as `http://collector.monitoring:4318`."""
     sample_ratio: float = Field(1, ge=0, le=1)

@@ -86,10 +86,10 @@ def test_a_floating_pod_keeps_off_nodes_that_only_the_scheduler_would_think_fit(
     assert world.settle() == ["+thinker@"]
     terms = constraints.required_terms(world.seen.pods[0].body["spec"])
 
-    def admits(name, labels=None):
-        return constraints.admits(terms, name, {"kubernetes.io/arch": "amd64"} | (labels or {}))
+    def admits(labels):
+        return constraints.admits(terms, "any", {"kubernetes.io/arch": "amd64"} | labels)
 
-    assert admits("new")
-    assert not any(
-        [admits("sliced"), admits("broken"), admits("new", {f"{GPU}.sharing-strategy": "time-slicing"})]
-    )
+    new = {"node.kubernetes.io/instance-type": "large"}
+    assert admits(new)
+    assert not any(admits(each["metadata"]["labels"]) for each in world.objects)
+    assert not admits(new | {f"{GPU}.sharing-strategy": "time-slicing"})

@@ -1,82 +1,150 @@
-"""What a drain may evict.
+"""Decides what a node drain may evict.
 
-The budgets are closed at rest, so that no eviction can slip in between a cordon and the operator's answer to
-it. A pod on a cordoned node goes once its replacement is ready. It is let go without one only if none is on
-its way, or that one is overdue.
+A budget allows the eviction of any replica but the last ready one, with or without the operator. A replica on
+a cordoned node is replaced. If it is still there after `rollout.nodeDrainTimeoutSeconds`, it is released: its
+pods get a label that takes them out of their budget. The wait is counted from an annotation on the pod, so a
+restart of the operator does not prolong it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from omnistage_operator import observed
+from omnistage_api import Json
+from omnistage_api.status import Reason
+from omnistage_operator import names, observed
 from omnistage_operator.changes.planning import Plan
+from omnistage_operator.health import refusals
+from omnistage_operator.manifests import budgets
 from omnistage_operator.observed import Pod, Replica
+from omnistage_operator.troubles import Trouble
 from omnistage_operator.wanted.revisions import Revision
 
-# A gateway loads no model.
-GATEWAY_PATIENCE = timedelta(minutes=5)
+_SETTING = "spec.rollout.nodeDrainTimeoutSeconds"
 
 
-class Front(NamedTuple):
-    """One revision's gateway."""
+class CordonedReplica(NamedTuple):
+    """A stage's replica, a cell or a gateway pod that is on a cordoned node, in whole or in part."""
 
-    replicas: int
-    available: int
-    """The number of its pods that no eviction may go below."""
+    pods: Sequence[Pod]
+    first: Pod
+    """The pod that has been on a cordoned node for longest."""
+    deadline: datetime
+    is_last: bool
+    """Whether it is ready, and no ready replica on a usable node can serve in its place."""
+    has_replacement: bool
+    """Whether a replica that will serve in its place has a node."""
 
 
 class Evictions:
-    def __init__(self, plan: Plan, earlier: Mapping[str, datetime]) -> None:
-        self._plan, self._seen, self._now = plan, plan.planner.seen, plan.planner.now
-        pods = (pod for pod in (*self._seen.pods, *self._seen.gateway_pods) if pod.live)
-        self.since = {
-            pod.uid: earlier.get(pod.uid, self._now) for pod in filter(plan.hazards.is_cordoned, pods)
-        }
-        """By uid, when each pod was first seen on a cordoned node. Losing this only restarts the wait."""
-        self.released = {pod for each in self._seen.replicas if self._is_released(each) for pod in each.pods}
-        """The stage pods that are taken out of their budget. A cell's members go together."""
+    """The budgets, and the labels and annotations of pods, that one plan calls for."""
 
-    @property
-    def guarded(self) -> int:
-        """With the pods that the step will create, so that the budget is closed before they turn ready."""
-        coming = sum(len(each.pods) for each in self._plan.step.replicas)
-        return coming + sum(pod.live and pod not in self.released for pod in self._seen.pods)
+    def __init__(self, plan: Plan, _: object = None) -> None:
+        self.since: dict[str, datetime] = {}
+        self._plan = plan
+        self._seen = plan.planner.seen
+        self._now = plan.planner.now
+        self._timeout = timedelta(seconds=plan.goal.revision.pipeline.spec.rollout.node_drain_timeout_seconds)
+        self.pods = [pod for pod in (*self._seen.pods, *self._seen.gateway_pods) if pod.live]
+        self._cordoned_at = {pod: self._since(pod) for pod in self.pods if plan.hazards.is_cordoned(pod)}
+        self._cordoned = [*self._cordoned_stages(), *self._cordoned_gateways()] if self._timeout else []
+        self.released = {pod for each in self._cordoned if each.deadline <= self._now for pod in each.pods}
+        """The pods that no budget protects any more. A cell's members are released together."""
 
     @property
     def is_holding(self) -> bool:
-        """Whether a drain has to wait for a stage pod."""
-        return any(pod.uid in self.since and pod not in self.released for pod in self._seen.pods)
+        """Whether a deadline is still to come."""
+        return any(each.deadline > self._now for each in self._cordoned)
 
-    def front(self, revision: Revision) -> Front:
-        """A Deployment replaces a pod only after it has gone, so it is given one more beforehand."""
+    def budgets(self) -> list[Json]:
+        """They count the pods that the step will create, so that they are right before those turn ready."""
+        plan = self._plan
+        if plan.planner.course.suspended:
+            return []
+        replicas = [each for each in self._seen.replicas if each.live or each.broken]
+        deployments = [each for each in self._seen.of_kind("Deployment") if not observed.is_leaving(each)]
+        gateways = {observed.label(each, names.REVISION) for each in deployments}
+        if plan.step.starts:
+            gateways.add(plan.goal.revision.id)
+        return budgets.build(plan.goal.revision, [*replicas, *plan.step.replicas], gateways, self.released)
+
+    def metadata_patch(self, pod: Pod) -> Json:
+        """Return what must change in the pod's labels and annotations, which may be nothing."""
+        patch: Json = {}
+        evictable = "true" if pod in self.released else ""
+        if observed.label(pod.body, names.EVICTABLE) != evictable:
+            patch["labels"] = {names.EVICTABLE: evictable or None}
+        since = refusals.timestamp(self._cordoned_at[pod]) if pod in self._cordoned_at else ""
+        if observed.annotation(pod.body, names.CORDONED_AT) != since:
+            patch["annotations"] = {names.CORDONED_AT: since or None}
+        return patch
+
+    def gateway_replicas(self, revision: Revision) -> int:
+        """A Deployment replaces a pod only after it has gone, so it gets one more for each that must go."""
         declared = revision.pipeline.spec.gateway.replicas
-        pods = [pod for pod in self._seen.gateway_pods if pod.live and pod.revision == revision.id]
-        leaving = [pod for pod in pods if pod.uid in self.since][:declared]
-        refused = any(
-            observed.condition(each, "ReplicaFailure").get("status") == "True"
-            for each in self._seen.of_kind("Deployment", revision.id)
-        )
-        # A new gateway cannot turn ready while a stage is missing.
-        stranded = revision is self._plan.goal.revision and not self._plan.step.placed
-        hopeless = refused or stranded or any(pod.unschedulable is not None for pod in pods)
-        unmatched = sum(hopeless or self._waited(pod) >= GATEWAY_PATIENCE for pod in leaving)
-        return Front(declared + len(leaving), declared - unmatched)
+        cordoned = sum(pod in self._cordoned_at for pod in self._gateway_pods(revision.id))
+        return declared + min(cordoned, declared)
 
-    def _is_released(self, replica: Replica) -> bool:
-        if not (waits := [self._waited(pod) for pod in replica.pods if pod.uid in self.since]):
-            return False
-        overdue = max(waits).total_seconds() >= self._plan.goal.deadline_seconds
-        return overdue or not self._has_successor(replica)
+    def troubles(self) -> Iterator[Trouble]:
+        """Yield one for each last ready replica that holds a drain and has nowhere to go."""
+        reason = Reason.PROVISIONING if self._plan.step.floats else Reason.NO_ROOM
+        for each in self._cordoned:
+            if each.is_last and not each.has_replacement and each.deadline > self._now:
+                yield Trouble(
+                    reason,
+                    f"The pod {each.first.name} holds a drain of {each.first.node} until "
+                    f"{refusals.timestamp(each.deadline)} ({_SETTING}), because no node can take its "
+                    "replacement and no other replica is ready.",
+                )
 
-    def _has_successor(self, replica: Replica) -> bool:
-        """One that is starting, or a whole revision that is taking over."""
-        revision, hazards = self._plan.goal.revision.id, self._plan.hazards
-        return any(
-            each.revision == revision != replica.revision or (each.owner == replica.owner and not each.ready)
-            for each in (*self._seen.replicas, *self._plan.step.replicas)
-            if each.live and not hazards.must_move(each)
+    def warning(self, pod: Pod) -> str | None:
+        """Return what to say as the pod is released, if its eviction will interrupt the service."""
+        if pod not in self.released or not any(each.is_last and each.first is pod for each in self._cordoned):
+            return None
+        return (
+            f"The pod {pod.name} may be evicted from {pod.node}, though no other replica is ready: it has "
+            f"held the drain for {self._timeout.total_seconds():.0f} s ({_SETTING})."
         )
 
-    def _waited(self, pod: Pod) -> timedelta:
-        return self._now - self.since[pod.uid]
+    def _since(self, pod: Pod) -> datetime:
+        """An annotation that is missing, unreadable or in the future counts as now."""
+        try:
+            return min(self._now, datetime.fromisoformat(observed.annotation(pod.body, names.CORDONED_AT)))
+        except (TypeError, ValueError):
+            return self._now
+
+    def _cordoned_stages(self) -> Iterator[CordonedReplica]:
+        for replica in self._seen.replicas:
+            cordoned = [pod for pod in replica.pods if pod in self._cordoned_at]
+            if not cordoned or replica in self._plan.step.delete:
+                continue
+            first = min(cordoned, key=self._cordoned_at.__getitem__)
+            others = self._substitutes(replica)
+            is_last = replica.ready and not any(each.ready for each in others)
+            deadline = self._cordoned_at[first] + self._timeout
+            yield CordonedReplica(replica.pods, first, deadline, is_last, bool(others))
+
+    def _substitutes(self, replica: Replica) -> list[Replica]:
+        """Return the role's replicas on usable nodes, in its own revision or one that is taking over."""
+        goal = self._plan.goal.revision.id
+        hazards = self._plan.hazards
+        found = []
+        for other in (*self._seen.replicas, *self._plan.step.replicas):
+            takes_over = other.revision == goal and replica.revision != goal
+            usable = other.live and other.placed and not hazards.must_move(other)
+            if usable and (takes_over or other.owner == replica.owner):
+                found.append(other)
+        return found
+
+    def _cordoned_gateways(self) -> Iterator[CordonedReplica]:
+        for pod in self._seen.gateway_pods:
+            if pod in self._cordoned_at:
+                others = [each for each in self._gateway_pods(pod.revision) if each not in self._cordoned_at]
+                is_last = pod.ready and not any(each.ready for each in others)
+                # The Deployment's further pod may not exist yet.
+                has_replacement = not others or any(each.unschedulable is None for each in others)
+                deadline = self._cordoned_at[pod] + self._timeout
+                yield CordonedReplica([pod], pod, deadline, is_last, has_replacement)
+
+    def _gateway_pods(self, revision: str) -> list[Pod]:
+        return [pod for pod in self._seen.gateway_pods if pod.live and pod.revision == revision]

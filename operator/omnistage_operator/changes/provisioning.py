@@ -8,8 +8,9 @@ from datetime import datetime, timedelta
 
 from omnistage_api import Json
 from omnistage_api.status import Reason
-from omnistage_operator import devices
+from omnistage_operator import devices, names, observed
 from omnistage_operator.capacity import constraints
+from omnistage_operator.changes import node_affinity
 from omnistage_operator.changes.rollout import Rollout
 from omnistage_operator.changes.steps import Batch, Launch
 from omnistage_operator.manifests import replicas
@@ -17,9 +18,7 @@ from omnistage_operator.observed import Observed, Replica
 from omnistage_operator.placing import fit
 from omnistage_operator.troubles import Trouble
 from omnistage_operator.wanted.roles import Role
-from omnistage_operator.wanted.units import Option, Unit
-
-_MAX_AVOIDED = 200
+from omnistage_operator.wanted.units import Unit
 
 PAUSE = ("*", "*")
 """The refusal that stands while a pipeline that gave up on new nodes leaves the room to others."""
@@ -49,27 +48,40 @@ def _float(rollout: Rollout, floating: list[Replica], partial: list[Replica] | N
     launches: list[Launch] = []
     for role in goal.stages:
         count = rollout.lacking(role, goal.wanted(role) if partial is None else 1)
-        own = [each for each in floating if goal.is_current(each, role)][:count]
-        kept += own
         try:
-            launches += [_launch(rollout, role) for _ in range(count - len(own))]
+            sites = _sites(rollout, role) if count else []
         except ValueError as error:
             step.troubles.append(Trouble(Reason.NO_ROOM, str(error)))
             return []
+        own = [each for each in floating if goal.is_current(each, role) and not _is_stale(each, sites)]
+        kept += own[:count]
+        launches += [_launch(rollout, role, sites) for _ in range(count - len(own))]
     step.batches += [Batch(launches, siblings=partial)] if launches else []
     step.floats = bool(kept or launches)
     return kept
 
 
-def _launch(rollout: Rollout, role: Role) -> Launch:
+def _is_stale(replica: Replica, sites: list[replicas.Site]) -> bool:
+    """Whether it has no node yet, and excludes other nodes than it should. Affinity cannot be edited."""
+    if any(pod.bound for pod in replica.pods):
+        return False
+    excluded = [observed.annotation(part.pods[0].body, names.EXCLUSIONS) for part in replica.parts]
+    return excluded != [site.notes.get(names.EXCLUSIONS, "") for site in sites]
+
+
+def _launch(rollout: Rollout, role: Role, sites: list[replicas.Site]) -> Launch:
+    name = rollout.booking.name(rollout.goal.revision, role, [site.option for site in sites])
+    return Launch(role, replicas.build(role.name, name, sites), [])
+
+
+def _sites(rollout: Rollout, role: Role) -> list[replicas.Site]:
     sites = []
     for unit in role.units:
         try:
             sites.append(_site(rollout, unit))
         except ValueError as error:
             raise ValueError(f"No new node can be asked for {unit.title}. {error}") from None
-    name = rollout.booking.name(rollout.goal.revision, role, [site.option for site in sites])
-    return Launch(role, replicas.build(role.name, name, sites), [])
+    return sites
 
 
 def _site(rollout: Rollout, unit: Unit) -> replicas.Site:
@@ -81,39 +93,22 @@ def _site(rollout: Rollout, unit: Unit) -> replicas.Site:
         raise ValueError("An autoscaler cannot be asked for a claim that pods share.")
     resource = devices.default_resource(option.entry.platform, table)
     offer = devices.Offer(option.entry.platform, resource, resource) if option.group.devices else None
-    terms = _wanted(option, table)
-    terms = constraints.both(terms, _avoided(rollout, unit, terms))
+    terms = node_affinity.suitable(option, table)
     why = f"{unit.title} had no room, and was left for an autoscaler and the scheduler to place."
-    return replicas.floating(option, offer, terms, why)
+    return replicas.floating(option, offer, terms, _exclusions(rollout, unit, terms), why)
 
 
-def _wanted(option: Option, table: devices.Table) -> list[Json]:
-    platform, terms = option.entry.platform, []
-    if option.group.devices:
-        terms = devices.wanted_terms(platform, option.entry.products, option.least_memory, table)
-    if option.group.devices > 1:
-        terms = terms or devices.undivided(platform, table)
-    if option.entry.image:
-        return terms
-    rule = {
-        "key": "kubernetes.io/arch",
-        "operator": "In",
-        "values": list(devices.architectures(platform, table)),
-    }
-    return constraints.both(terms, [{"matchExpressions": [rule]}])
-
-
-def _avoided(rollout: Rollout, unit: Unit, terms: list[Json]) -> list[Json]:
-    """Nodes that meet the terms and look free to the scheduler, but that placement knows will not do."""
+def _exclusions(rollout: Rollout, unit: Unit, terms: list[Json]) -> list[Json]:
+    """Return terms against the nodes that look free to the scheduler, but that placement has ruled out."""
     others = rollout.booking.others
-    shunned = [node for stage, node in rollout.booking.refused if stage == unit.name]
-    shunned += [
-        spot.node
+    nodes = others.nodes
+    rejecting = [
+        nodes[name] for stage, name in rollout.booking.refused if stage == unit.name and name in nodes
+    ]
+    unsuitable = [
+        nodes[spot.node]
         for spot in fit.spots(unit, unit.options[0], others)
         if (fit.wrong_device(spot.way) or spot.way.portion[1] > spot.way.option.group.devices)
-        and constraints.admits(terms, spot.node, others.nodes[spot.node].labels)
+        and constraints.admits(terms, spot.node, nodes[spot.node].labels)
     ]
-    rules = [
-        {"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in dict.fromkeys(shunned)
-    ]
-    return [{"matchFields": rules[:_MAX_AVOIDED]}] if rules else []
+    return node_affinity.excluding(unsuitable, rejecting, nodes)

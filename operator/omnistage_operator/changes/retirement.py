@@ -31,7 +31,6 @@ def retired(plan: Plan) -> list[Json]:
     fronted = {each for each in current if needs_gateway(each, seen)}
     needed = {
         "Deployment": fronted,
-        "PodDisruptionBudget": (fronted & known) | ({""} if current else set()),
         "ConfigMap": mounted,
         "Service": mounted,
     }

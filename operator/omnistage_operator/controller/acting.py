@@ -6,20 +6,23 @@ from typing import NamedTuple
 
 from omnistage_api import Json
 from omnistage_api.status import Reason
-from omnistage_operator import names, observed
+from omnistage_operator import observed
 from omnistage_operator.changes import retirement
 from omnistage_operator.changes.evictions import Evictions
 from omnistage_operator.changes.planning import Plan
+from omnistage_operator.controller import disruption
 from omnistage_operator.controller.api import Api, ApiError
 from omnistage_operator.controller.children import Children, RefusedError
 from omnistage_operator.controller.creation import Creation
-from omnistage_operator.manifests import budgets, common, gateway, support
+from omnistage_operator.manifests import common, gateway, support
 from omnistage_operator.troubles import Trouble
 from omnistage_operator.wanted.goals import Goal
 from omnistage_operator.wanted.revisions import Revision
 
 
 class Done(NamedTuple):
+    """What exists once a plan has been carried out."""
+
     placed: bool
     """Whether every role has a replica on nodes."""
     gateway: Json | None
@@ -27,12 +30,15 @@ class Done(NamedTuple):
 
 
 class Acting:
+    """Makes the writes of one plan, and collects what the API server rejects in `troubles`."""
+
     def __init__(self, api: Api, children: Children, plan: Plan, evictions: Evictions) -> None:
         self._api, self._children, self._plan, self._evictions = api, children, plan, evictions
         self._seen = children.seen
         self.troubles: list[Trouble] = []
 
     async def run(self, creation: Creation) -> Done:
+        await self._guard()
         done = Done(False, None) if self._plan.planner.course.suspended else await self._serve(creation)
         await creation.report()
         await self._retire()
@@ -52,7 +58,6 @@ class Acting:
         wanted = older | own
         applied = dict(zip(wanted, await asyncio.gather(*map(self.ensure, wanted.values())), strict=True))
         prepared = all(applied[key] for key in own)
-        await self._guard(revision)
         if step.batches or any(not pod.ready for pod in (*seen.pods, *seen.gateway_pods)):
             await self._ensure_token(revision)
         # A revision that has served keeps its pods, even while an edit to its Service is being refused.
@@ -73,27 +78,15 @@ class Acting:
         return {(body["kind"], observed.name_of(body)): body for body in bodies}
 
     async def _ensure_gateway(self, revision: Revision) -> Json | None:
-        front = self._evictions.front(revision)
-        await self.ensure(budgets.gateway(revision, front.available))
-        surge = {"spec": {"replicas": front.replicas}}
+        surge = {"spec": {"replicas": self._evictions.gateway_replicas(revision)}}
         return await self.ensure(common.layered([gateway.deployment(revision), surge]))
 
-    async def _guard(self, revision: Revision) -> None:
-        """In this order, the budget never covers more pods than it demands."""
-        marked = [pod for pod in self._seen.pods if pod.live and observed.label(pod.body, names.EVICTABLE)]
-        released = [pod for pod in self._seen.pods if pod.live and pod in self._evictions.released]
-        why = "its node is cordoned, and no replacement has room or has turned ready in time"
-        for pod in (each for each in released if each not in marked):
-            await self._mark(pod, "true")
-            await self._children.tell(Reason.NO_ROOM, f"The pod {pod.name} may be evicted: {why}.", True)
-        await self.ensure(budgets.stages(revision, self._evictions.guarded))
-        for pod in (each for each in marked if each not in released):
-            await self._mark(pod, None)
-
-    async def _mark(self, pod: observed.Pod, evictable: str | None) -> None:
-        await self._api.patch(
-            pod.body, {"metadata": {"uid": pod.uid, "labels": {names.EVICTABLE: evictable}}}
-        )
+    async def _guard(self) -> None:
+        self.troubles += self._evictions.troubles()
+        try:
+            await disruption.apply(self._api, self._children, self._evictions, self.ensure)
+        except RefusedError as error:
+            self.troubles.append(error.trouble)
 
     async def _retire(self) -> None:
         why = (

@@ -35,7 +35,7 @@ def wanted_terms(platform: Platform, products: Sequence[str], min_memory: int, t
         if not products and not labeller.cloud:
             # Catches products that have no row. A part of a GiB counts as a whole one, as it does to people.
             least = min(min_memory, (math.ceil(min_memory / sizes.GIB) - 1) * sizes.GIB + sizes.MIB)
-            terms += [[rule] for rule in _at_least(labeller, least)]
+            terms += [[bound] for bound in _at_least(labeller, least)]
     if not terms:
         what = " or ".join(products) or "devices"
         size = f" of at least {sizes.size(min_memory)}" if min_memory else ""
@@ -73,23 +73,24 @@ def _by_product(labeller: Labeller, values: list[str], min_memory: int) -> list[
     least = min_memory * sizes.GB // sizes.GIB if labeller.cloud else 0
     plain = [key for key in labeller.product if "{" not in key]
     if plain:
-        return [[_rule(key, "In", values), *_at_least(labeller, least)] for key in plain]
+        return [[rule(key, "In", values), *_at_least(labeller, least)] for key in plain]
     keys = (key for key in labeller.product if labels.VALUE in key)
-    return [[_rule(key.replace(labels.VALUE, value), "Exists")] for key in keys for value in values]
+    return [[rule(key.replace(labels.VALUE, value), "Exists")] for key in keys for value in values]
 
 
 def _at_least(labeller: Labeller, bytes_: int) -> Iterator[Json]:
     # Labels in GiB carry a suffix, and Gt takes only integers.
     if bytes_ and labeller.memory_unit != "Gi":
         below = bytes_ // labels.UNITS[labeller.memory_unit or "Mi"] - 1
-        yield from (_rule(key, "Gt", [str(max(below, 0))]) for key in labeller.memory[:1] if "{" not in key)
+        yield from (rule(key, "Gt", [str(max(below, 0))]) for key in labeller.memory[:1] if "{" not in key)
 
 
 def _undivided(vendor: Vendor) -> list[Json]:
     return [
-        _rule(key, "NotIn" if values else "DoesNotExist", values) for key, values in vendor.divided.items()
+        rule(key, "NotIn" if values else "DoesNotExist", values) for key, values in vendor.divided.items()
     ]
 
 
-def _rule(key: str, operator: str, values: Sequence[str] = ()) -> Json:
+def rule(key: str, operator: str, values: Sequence[str] = ()) -> Json:
+    """Return one requirement of a node selector term."""
     return {"key": key, "operator": operator} | ({"values": list(values)} if values else {})

@@ -22,16 +22,25 @@ class Site(NamedTuple):
     notes: dict[str, str]
 
 
-def pinned(option: Option, offer: Offer | None, booked: int, node: str, why: str) -> Site:
-    """`booked` is the number of the node's units that it uses up."""
+def pinned(
+    option: Option, offer: Offer | None, booked: int, node: str, why: str, terms: Sequence[Json] = ()
+) -> Site:
+    """`booked` is the number of the node's units that it uses up. The node must meet the `terms`."""
     here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     shares = {names.BOOKED: str(booked)} if booked > option.group.devices else {}
-    return Site(option, offer, [here], {names.NODE: node, names.WHY: why} | shares)
+    return Site(
+        option, offer, constraints.both([*terms], [here]), {names.NODE: node, names.WHY: why} | shares
+    )
 
 
-def floating(option: Option, offer: Offer | None, terms: list[Json], why: str) -> Site:
-    """For any node that meets the terms, which may be one that an autoscaler has yet to make."""
-    return Site(option, offer, terms, {names.WHY: why})
+def floating(
+    option: Option, offer: Offer | None, terms: list[Json], exclusions: list[Json], why: str
+) -> Site:
+    """For any node that meets both lists of terms, which may be one that an autoscaler has yet to make."""
+    notes = {names.WHY: why}
+    if exclusions:
+        notes[names.EXCLUSIONS] = names.digest(exclusions)
+    return Site(option, offer, constraints.both(terms, exclusions), notes)
 
 
 def build(role: str, name: str, sites: Sequence[Site]) -> list[Json]:

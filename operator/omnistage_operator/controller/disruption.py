@@ -1,0 +1,89 @@
+"""Writes a pipeline's disruption budgets and the marks on its pods, as `changes/evictions` decides them.
+
+The budgets belong to the Helm release and not to the pipeline, so that `helm uninstall` leaves none to block
+a drain. So Kubernetes does not collect those of a deleted pipeline, and this module deletes them.
+"""
+
+from collections.abc import Awaitable, Callable, Container
+
+from omnistage_api import Json
+from omnistage_api.status import Reason
+from omnistage_operator import names, observed, troubles
+from omnistage_operator.capacity.inventory import Key
+from omnistage_operator.changes.evictions import Evictions
+from omnistage_operator.controller.api import Api, ApiError
+from omnistage_operator.controller.children import Children, RefusedError
+from omnistage_operator.manifests import budgets
+from omnistage_operator.observed import Observed, Pod
+
+_KIND = "PodDisruptionBudget"
+
+
+async def apply(
+    api: Api, children: Children, evictions: Evictions, ensure: Callable[[Json], Awaitable[object]]
+) -> None:
+    """Make the writes in an order in which no budget ever selects more pods than it has counted.
+
+    Raises RefusedError if the operator may not read its own ClusterRole, as during an uninstall.
+    """
+    for pod in evictions.pods:
+        if pod in evictions.released:
+            await _mark(api, children, evictions, pod)
+    wanted = await _with_owner(api, children.seen, evictions.budgets())
+    for budget in wanted:
+        await ensure(budget)
+    kept = {observed.name_of(budget) for budget in wanted}
+    for budget in children.seen.of_kind(_KIND):
+        if observed.name_of(budget) not in kept and not observed.is_leaving(budget):
+            await api.delete(budget)
+    for pod in evictions.pods:
+        if pod not in evictions.released:
+            await _mark(api, children, evictions, pod)
+
+
+async def delete_orphans(api: Api, namespace: str | None, pipelines: Container[Key]) -> None:
+    """Delete the budgets of all but these pipelines, in one namespace or in all."""
+    try:
+        async for budget in api.each(_KIND, namespace, labelSelector=names.selector(names.MANAGED)):
+            key = budget["metadata"]["namespace"], observed.label(budget, names.PIPELINE)
+            if key not in pipelines:
+                await api.delete(budget)
+    except ApiError as error:
+        # A namespace that is deleted takes the operator's Role with it, and the budgets too.
+        if error.status != 403:
+            raise
+
+
+async def _with_owner(api: Api, seen: Observed, wanted: list[Json]) -> list[Json]:
+    """Without the chart there is no release, and the pipeline stays the owner."""
+    existing = (seen.find(_KIND, observed.name_of(budget)) for budget in wanted)
+    owners = [observed.owner(budget) if budget else {} for budget in existing]
+    if all(owner.get("kind") == "ClusterRole" for owner in owners):
+        pairs = zip(wanted, owners, strict=True)
+        return [budgets.owned_by_release(budget, owner["uid"]) for budget, owner in pairs]
+    try:
+        role = await api.get("ClusterRole", "", names.OPERATOR_ROLE)
+    except ApiError as error:
+        if error.is_refusal:
+            what = "a read of the ClusterRole that must own the disruption budgets"
+            raise RefusedError(troubles.create_refused(what, str(error))) from None
+        raise
+    if not role:
+        return wanted
+    return [budgets.owned_by_release(budget, role["metadata"]["uid"]) for budget in wanted]
+
+
+async def _mark(api: Api, children: Children, evictions: Evictions, pod: Pod) -> None:
+    patch = evictions.metadata_patch(pod)
+    if not patch:
+        return
+    try:
+        await api.patch(pod.body, {"metadata": patch | {"uid": pod.uid}})
+    except ApiError as error:
+        # The drain may have evicted it by now.
+        if error.status == 404:
+            return
+        raise
+    warning = evictions.warning(pod)
+    if warning and "labels" in patch:
+        await children.tell(Reason.NO_ROOM, warning, warning=True)
