@@ -809,6 +809,8 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                       type: object
                     autoscaling:
+                      description: Scales this native stage, and those that share
+                        its pod, by its load.
                       properties:
                         minReplicas:
                           description: 'With 0, its devices are freed once the pipeline
@@ -848,8 +850,6 @@ spec:
                         message: minReplicas is above maxReplicas; lower the one or
                           raise the other
                         rule: '!has(self.minReplicas) || self.minReplicas <= self.maxReplicas'
-                      description: Scales this native stage, and those that share
-                        its pod, by its load.
                   required:
                   - name
                   type: object
@@ -862,6 +862,8 @@ spec:
                 minimum: 0
                 type: integer
               autoscaling:
+                description: Scales the cells by their load. Native stages each have
+                  their own, in `stages`.
                 properties:
                   minReplicas:
                     description: 'With 0, its devices are freed once the pipeline
@@ -901,13 +903,12 @@ spec:
                   message: minReplicas is above maxReplicas; lower the one or raise
                     the other
                   rule: '!has(self.minReplicas) || self.minReplicas <= self.maxReplicas'
-                description: Scales the cells by their load. Native stages each have
-                  their own, in `stages`.
               suspend:
                 description: 'Drain and stop every pod, which frees the devices. The
                   Service and the counts of replicas stay. Default: false.'
                 type: boolean
               rollout:
+                description: How a change reaches the running pods.
                 properties:
                   whenNoRoom:
                     description: 'What to do when a change can be made only by stopping
@@ -925,9 +926,18 @@ spec:
                     description: How long new pods may take to turn ready before the
                       pipeline goes back to the spec that last served. Unset, it follows
                       from `startupTimeoutSeconds`.
+                  nodeDrainTimeoutSeconds:
+                    description: 'How long the last ready replica of a stage or a
+                      gateway may hold a drain of its node, counted from the cordon.
+                      After that it may be evicted, even if no replacement is ready.
+                      With 0, the pipeline has no PodDisruptionBudget. Default: 600.'
+                    maximum: 604800
+                    minimum: 0
+                    type: integer
                 type: object
-                description: How a change reaches the running pods.
               timeouts:
+                description: How long the pods drain, stall and queue. A change replaces
+                  them.
                 properties:
                   drainSeconds:
                     description: 'How long a stopping stage, cell or gateway goes
@@ -955,9 +965,9 @@ spec:
                     minimum: 1
                     type: integer
                 type: object
-                description: How long the pods drain, stall and queue. A change replaces
-                  them.
               tracing:
+                description: Where OpenTelemetry traces are sent. A change replaces
+                  the pods.
                 properties:
                   endpoint:
                     description: The base URL of an OTLP/HTTP collector, such as `http://collector.monitoring:4318`.
@@ -973,8 +983,6 @@ spec:
                 required:
                 - endpoint
                 type: object
-                description: Where OpenTelemetry traces are sent. A change replaces
-                  the pods.
               rdmaResource:
                 maxLength: 317
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$

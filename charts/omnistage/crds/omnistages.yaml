@@ -64,6 +64,7 @@ spec:
                 minimum: 0
                 type: integer
               autoscaling:
+                description: The pipeline's, for these stages.
                 properties:
                   minReplicas:
                     description: 'With 0, its devices are freed once the pipeline
@@ -103,7 +104,6 @@ spec:
                   message: minReplicas is above maxReplicas; lower the one or raise
                     the other
                   rule: '!has(self.minReplicas) || self.minReplicas <= self.maxReplicas'
-                description: The pipeline's, for these stages.
             required:
             - pipeline
             - stageIds

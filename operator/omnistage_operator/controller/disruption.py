@@ -41,8 +41,8 @@ async def apply(
             await _mark(api, children, evictions, pod)
 
 
-async def delete_orphans(api: Api, namespace: str | None, pipelines: Container[Key]) -> None:
-    """Delete the budgets of all but these pipelines, in one namespace or in all."""
+async def delete_orphans(api: Api, namespace: str, pipelines: Container[Key]) -> None:
+    """Delete the budgets of all but these pipelines, in one namespace, or with "" in all."""
     try:
         async for budget in api.each(_KIND, namespace, labelSelector=names.selector(names.MANAGED)):
             key = budget["metadata"]["namespace"], observed.label(budget, names.PIPELINE)
