@@ -36,6 +36,9 @@ spec:
     - name: URL
       type: string
       jsonPath: .status.url
+    - name: Rollout
+      type: string
+      jsonPath: .status.conditions[?(@.type=="UpToDate")].reason
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp

@@ -39,6 +39,7 @@ def _pipeline_crd() -> Json:
             ("Pods", "string", ".status.readyPods"),
             ("Accelerators", "string", ".status.accelerators"),
             ("URL", "string", ".status.url"),
+            ("Rollout", "string", '.status.conditions[?(@.type=="UpToDate")].reason'),
         ],
         {},
     )

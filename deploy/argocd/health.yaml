@@ -22,6 +22,7 @@ data:
       {type = "Degraded", status = "True", health = "Degraded"},
       {type = "Progressing", status = "True", health = "Progressing"},
       {type = "Ready", status = "False", reason = "Suspended", health = "Suspended"},
+      {type = "UpToDate", status = "False", health = "Progressing"},
       {type = "Ready", status = "True", health = "Healthy"},
     }
     for _, row in ipairs(rows) do

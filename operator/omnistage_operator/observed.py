@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from omnistage_api import Json, wiring
 from omnistage_operator import names
 from omnistage_operator.capacity import inventory
+from omnistage_operator.gateway_health import GatewayHealth
 
 if TYPE_CHECKING:
     from omnistage_operator.wanted.roles import Role
@@ -52,6 +53,8 @@ def condition(body: Json, type_: str) -> Json:
 
 
 class Pod:
+    """A stage pod or a gateway pod."""
+
     def __init__(self, body: Json) -> None:
         self.body = body
         self.name, self.uid = name_of(body), str(body["metadata"].get("uid", ""))
@@ -77,6 +80,13 @@ class Pod:
             self.leaving
             and now - datetime.fromisoformat(self.body["metadata"]["deletionTimestamp"]) < LEAVING_MARGIN
         )
+
+    @property
+    def preemption(self) -> str | None:
+        """The scheduler's message, if it is deleting this pod for one of a higher priority."""
+        target = condition(self.body, "DisruptionTarget")
+        preempted = target.get("status") == "True" and target.get("reason") == "PreemptionByScheduler"
+        return str(target.get("message", "")) if preempted and self.leaving else None
 
     @property
     def unschedulable(self) -> str | None:
@@ -142,11 +152,17 @@ class Replica:
 
 @dataclass(frozen=True)
 class Observed:
+    """The children of one pipeline at one moment."""
+
     children: Sequence[Json] = ()
     served: str | None = None
     """The revision that last became ready, and took over from the one before."""
-    mount_failures: Mapping[str, str] = field(default_factory=dict)
-    """By pod uid. The kubelet reports these only as events."""
+    failure_events: Mapping[str, Json] = field(default_factory=dict)
+    """By pod uid, the event that says why its sandbox or one of its volumes has failed."""
+    other_policies: Sequence[Json] = ()
+    """The namespace's NetworkPolicies that Omnistage did not make."""
+    gateway_health: GatewayHealth = field(default_factory=GatewayHealth)
+    """What the gateways have reported about themselves."""
 
     def of_kind(self, kind: str, revision: str | None = None) -> list[Json]:
         found = (body for body in self.children if body["kind"] == kind)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import uuid
+from collections.abc import Mapping
 from datetime import datetime
 
 from omnistage_api import Json
@@ -10,7 +11,7 @@ from omnistage_api.status import Reason
 from omnistage_operator import names, observed, troubles
 from omnistage_operator.capacity import amounts
 from omnistage_operator.controller.api import Api, ApiError
-from omnistage_operator.health import refusals
+from omnistage_operator.health import refusals, startup
 from omnistage_operator.manifests import common
 from omnistage_operator.observed import Observed
 from omnistage_operator.troubles import Trouble
@@ -34,12 +35,16 @@ _MAX_EVENT_LENGTH = 1024
 
 
 class RefusedError(Exception):
+    """A child cannot be written, and trying again at once would not help."""
+
     def __init__(self, trouble: Trouble) -> None:
         super().__init__(trouble.message)
         self.trouble = trouble
 
 
 class Children:
+    """The reads and writes of one reconcile of one pipeline."""
+
     def __init__(self, api: Api, pipeline: Json, now: datetime) -> None:
         self._api, self._pipeline, self._now = api, pipeline, now
         self._namespace = pipeline["metadata"]["namespace"]
@@ -49,19 +54,12 @@ class Children:
     async def observe(self, served: str | None) -> None:
         """List them from the API server itself, so that no decision rests on a cache that lags our writes."""
         selector = names.selector(self._labels)
-        lists = await asyncio.gather(*(self._list(kind, labelSelector=selector) for kind in KINDS))
+        selected = (self._list(kind, labelSelector=selector) for kind in KINDS if kind != "NetworkPolicy")
+        policies, *lists = await asyncio.gather(self._list("NetworkPolicy"), *selected)
         children = [body for bodies in lists for body in bodies]
-        creating = {
-            body["metadata"]["uid"]
-            for body in children
-            for container in body.get("status", {}).get("containerStatuses", [])
-            if container["state"].get("waiting", {}).get("reason") in ("ContainerCreating", "PodInitializing")
-        }
-        events = await self._list("Event", fieldSelector="reason=FailedMount") if creating else []
-        failures = {
-            e["involvedObject"].get("uid"): e["message"] for e in events if "not found" in e["message"]
-        }
-        self.seen = Observed(children, served, {uid: failures[uid] for uid in creating & failures.keys()})
+        children += [policy for policy in policies if _has_labels(policy, self._labels)]
+        other_policies = [policy for policy in policies if not _has_labels(policy, names.MANAGED)]
+        self.seen = Observed(children, served, await self._failure_events(children), other_policies)
 
     async def ensure(self, body: Json) -> Json:
         """Make the object so, unless its name is taken by one that is not this pipeline's."""
@@ -124,8 +122,23 @@ class Children:
         except ApiError as error:
             logger.warning("Cannot post an event: %s", error)
 
+    async def _failure_events(self, children: list[Json]) -> dict[str, Json]:
+        pods = (body for body in children if body["kind"] == "Pod")
+        creating = {pod["metadata"]["uid"] for pod in pods if startup.is_creating(pod)}
+        if not creating:
+            return {}
+        warnings = await self._list("Event", fieldSelector="involvedObject.kind=Pod,type=Warning")
+        failures = startup.failure_events(warnings, creating)
+        if not failures:
+            return {}
+        return startup.unresolved(failures, await self._list("Event", fieldSelector="reason=Pulling"))
+
     async def _list(self, kind: str, **query: str) -> list[Json]:
         return [body async for body in self._api.each(kind, self._namespace, **query)]
+
+
+def _has_labels(body: Json, labels: Mapping[str, str]) -> bool:
+    return all(observed.label(body, key) == value for key, value in labels.items())
 
 
 def _refusal(body: Json, error: ApiError, anyway: bool = False) -> Exception:

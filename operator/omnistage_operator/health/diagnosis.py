@@ -1,21 +1,25 @@
 """Reads from a pod's status why it is not ready, so that nobody has to dig through the pods to learn it."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 
 from omnistage_api import Json, wiring
 from omnistage_api.status import Reason
 from omnistage_operator import names, observed, troubles
+from omnistage_operator.health import refusals, startup
 from omnistage_operator.observed import Observed, Pod, Replica
 from omnistage_operator.troubles import Trouble
 
 _NO_IMAGE = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError"}
 _CANNOT_START = {"CreateContainerConfigError", "CreateContainerError", "RunContainerError"}
 _KILLED = 128 + 9
+# Each try of a ReplicaSet names another pod.
+_POD_NAME = re.compile(r'^(?:pods|Pod) "[^"]*" is (?:forbidden|invalid): ')
 
 
 def ranked(seen: Observed, revision: str) -> list[Trouble]:
     """This revision's first. A pod that ran out of time may have been waiting for one with a real fault."""
-    found = [*of(seen, {revision}), *of(seen, {seen.served} - {revision})]
+    found = [*of(seen, {revision}), *of(seen, {seen.served} - {revision}), *seen.gateway_health.troubles]
     return sorted(found, key=lambda each: each.reason == Reason.STARTUP_TIMEOUT)
 
 
@@ -23,24 +27,46 @@ def of(seen: Observed, revisions: set[str | None]) -> Iterator[Trouble]:
     """At most one trouble for each pod of these revisions, and one for each of their gateways."""
     for pod in (*seen.pods, *seen.gateway_pods):
         suspect = pod.live and not pod.ready and pod.revision in revisions
-        if suspect and (trouble := _of_pod(pod, seen.mount_failures.get(pod.uid))):
+        if suspect and (trouble := _of_pod(pod, seen.failure_events.get(pod.uid))):
             yield trouble
     for revision in sorted(filter(None, revisions)):
-        for gateway in seen.of_kind("Deployment", revision):
-            failure = observed.condition(gateway, "ReplicaFailure")
-            if failure.get("status") == "True":
-                # Each try names another pod.
-                cause = failure["message"].partition(" is forbidden: ")[2] or failure["message"]
-                yield troubles.create_refused("the gateway's pod", cause)
+        for deployment in seen.of_kind("Deployment", revision):
+            pods = [pod for pod in seen.gateway_pods if pod.revision == revision and not pod.leaving]
+            if trouble := _of_replica_failure(deployment) or _of_rejected_gateway(deployment, pods):
+                yield trouble
 
 
 def is_failing(replica: Replica) -> bool:
     return any(_of_pod(pod, None) for pod in replica.pods if not pod.ready)
 
 
-def _of_pod(pod: Pod, mount_failure: str | None) -> Trouble | None:
-    if mount_failure:
-        return _cannot_start(pod, mount_failure)
+def _of_replica_failure(deployment: Json) -> Trouble | None:
+    """A pod that the API server rejects never exists, so only its Deployment has the cause."""
+    failure = observed.condition(deployment, "ReplicaFailure")
+    if failure.get("status") != "True":
+        return None
+    return troubles.create_refused("the gateway's pod", _POD_NAME.sub("", failure["message"]))
+
+
+def _of_rejected_gateway(deployment: Json, pods: Sequence[Pod]) -> Trouble | None:
+    """Failed pods stay until they are collected, so one counts only until a kubelet admits a later one."""
+    if sum(pod.ready for pod in pods) >= deployment["spec"]["replicas"]:
+        return None
+    answered = [pod for pod in pods if pod.ended or pod.status.get("containerStatuses")]
+    latest = max(
+        answered, key=lambda pod: (pod.body["metadata"]["creationTimestamp"], pod.live), default=None
+    )
+    if not latest or latest.live:
+        return None
+    cause = troubles.quote(refusals.complaint(latest))
+    return Trouble(Reason.NODE_REFUSED, f"The kubelet of {latest.node} refused the gateway's pod: {cause}")
+
+
+def _of_pod(pod: Pod, failure_event: Json | None) -> Trouble | None:
+    if failure_event:
+        return startup.of_event(pod, failure_event)
+    if gated := startup.of_gates(pod):
+        return gated
     if pod.unschedulable and not pod.stage:
         return Trouble(Reason.NO_ROOM, f"No node can take the gateway: {troubles.quote(pod.unschedulable)}")
     containers = [*pod.status.get("initContainerStatuses", []), *pod.status.get("containerStatuses", [])]
@@ -59,7 +85,7 @@ def _of_container(pod: Pod, container: Json) -> Trouble | None:
             f"the manifest or the Helm value {value}. A private registry needs images.pullSecrets.",
         )
     if waiting.get("reason") in _CANNOT_START:
-        return _cannot_start(pod, waiting.get("message", waiting["reason"]))
+        return troubles.cannot_start(pod.name, waiting.get("message", waiting["reason"]))
     ending = last_ending(container)
     if ending and waiting.get("reason") == "CrashLoopBackOff":
         reason, cause = of_ending(pod, container["name"], ending)
@@ -71,13 +97,6 @@ def _of_container(pod: Pod, container: Json) -> Trouble | None:
 def last_ending(container: Json) -> Json | None:
     states = (container.get(key, {}).get("terminated") for key in ("state", "lastState"))
     return next(filter(None, states), None)
-
-
-def _cannot_start(pod: Pod, message: str) -> Trouble:
-    said = f"The pod {pod.name} cannot start: {troubles.quote(message)}"
-    if "secret" in message.lower() and ("not found" in message or "find key" in message):
-        return Trouble(Reason.SECRET_MISSING, f"{said} Create it in the pipeline's namespace.")
-    return Trouble(Reason.POD_FAILED, said)
 
 
 def is_fault(ending: Json) -> bool:

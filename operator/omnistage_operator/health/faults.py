@@ -16,6 +16,8 @@ _ECHOES: dict[int | None, int] = {wiring.EXIT_STOPPED_EARLY: 1, wiring.EXIT_CELL
 
 
 class Fault(NamedTuple):
+    """The failure of one member of a cell."""
+
     pod: Pod
     trouble: Trouble
     time: str | None = None
@@ -44,6 +46,8 @@ def _unstarted(pod: Pod) -> Json:
 def _exit(pod: Pod, ending: Json) -> Fault:
     cause, marked, log = ending.get("message", "").partition(wiring.LOG_MARK)
     trouble = diagnosis.of_ending(pod, "stage", ending)
+    # The record outlives the pod.
+    trouble = trouble._replace(message=troubles.without_log_command(trouble.message))
     return Fault(
         pod, trouble, ending.get("finishedAt"), ending["exitCode"], troubles.masked(log if marked else cause)
     )

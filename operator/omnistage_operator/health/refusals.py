@@ -14,9 +14,15 @@ PATIENCE = timedelta(seconds=15)
 AVOIDANCE = timedelta(minutes=2)
 
 _MAX_KEPT = 200
+_PREEMPTED = "Preempted: "
+_VOLCANO_MODE = (
+    "This Ascend device plugin serves only pods that Volcano has scheduled. Start it with -volcanoType=false."
+)
 
 
 class Verdict(NamedTuple):
+    """The replicas that their nodes have refused, and the nodes to avoid."""
+
     refused: dict[Replica, Pod]
     """Each with a pod of it that was refused."""
     refusals: list[Refusal]
@@ -60,6 +66,14 @@ def review(
             message = troubles.quote(complaint(pod))
             said[stage, pod.node] = Refusal(stage=stage, node=pod.node, message=message, until=until)
         kept = list(said.values())
+    # The preemptor has no node until its victim has gone, so the victim's devices look free meanwhile.
+    for pod, (_, stage) in pods.items():
+        is_known = any((each.stage, each.node) == (stage, pod.node) for each in kept)
+        if pod.preemption is not None and pod.is_draining(now) and not is_known:
+            message = troubles.quote(_PREEMPTED + pod.preemption)
+            kept.append(
+                Refusal(stage=stage, node=pod.node, message=message, until=timestamp(now + AVOIDANCE))
+            )
     pods_by_replica = {replica: pod for (replica, _), pod in refused.items()}
     return Verdict(pods_by_replica, kept[-_MAX_KEPT:], stuck)
 
@@ -68,8 +82,17 @@ def timestamp(moment: datetime) -> str:
     return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def is_preemption(message: str) -> bool:
+    """Return whether a refusal with this message records a preemption."""
+    return message.startswith(_PREEMPTED)
+
+
 def complaint(pod: Pod) -> str:
+    """Return what the kubelet or the scheduler has against the pod."""
     if pod.ended:
-        return f"{pod.status.get('reason', 'Ended')}: {pod.status.get('message', 'the pod has stopped')}"
+        said = f"{pod.status.get('reason', 'Ended')}: {pod.status.get('message', 'the pod has stopped')}"
+        if pod.platform == "npu" and "not get valid pod" in said:
+            return f"{said.rstrip('.')}. {_VOLCANO_MODE}"
+        return said
     # What follows the verdict is about the scheduler's own ways to make room.
     return re.split(" preemption:| no new claims", pod.unschedulable or "")[0]

@@ -1,4 +1,4 @@
-"""A pipeline's five conditions. The same state always gives the same words."""
+"""A pipeline's conditions. The same state always gives the same words."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
@@ -9,7 +9,8 @@ from omnistage_operator.changes.courses import Course
 from omnistage_operator.changes.planning import Plan
 from omnistage_operator.health import diagnosis
 from omnistage_operator.observed import Observed
-from omnistage_operator.troubles import Trouble
+from omnistage_operator.reporting import progress
+from omnistage_operator.troubles import Trouble, joined, without_log_command
 from omnistage_operator.wanted.goals import Goal
 
 _MAX_SENTENCES = 6
@@ -44,19 +45,24 @@ def of(plan: Plan, outcome: Outcome) -> Findings:
     if course.suspended:
         return _suspended(course, seen)
     troubles = list(dict.fromkeys([*outcome.obstacles, *outcome.ailments, *_scaled_to_zero(plan.goal)]))
+    if outcome.rolled_back and course.on_trial:
+        # The pods of the change are about to be deleted, and their logs with them.
+        troubles = [Trouble(reason, without_log_command(message)) for reason, message in troubles]
     undone = [Trouble(Reason.ROLLED_BACK, outcome.rolled_back)] if outcome.rolled_back else []
     degraded = _degradation([*_invalid(course), *undone, *troubles])
     if degraded.holds and course.keys and not (outcome.landed and course.on_trial):
         degraded = degraded._replace(message=f"{course.keys}\n{degraded.message}")
     placed = Finding(True, Reason.PLACED, "Every stage has a node.")
+    ready = _unless_outage(_readiness(plan, troubles), seen)
     return {
         "Accepted": _acceptance(course),
         "Placed": placed
         if outcome.placed or not troubles
         else _listing(False, outcome.obstacles or troubles),
-        "Ready": _readiness(plan, troubles),
+        "Ready": ready,
         "Progressing": _progress(plan, outcome),
         "Degraded": degraded,
+        "UpToDate": _up_to_date(plan, outcome, ready, troubles),
     }
 
 
@@ -64,14 +70,16 @@ def of_adrift(course: Course, seen: Observed) -> Findings:
     """For an invalid spec, with none before it to go by."""
     if course.suspended:
         return _suspended(course, seen)
-    troubles = [*_invalid(course), *diagnosis.of(seen, {seen.served})]
+    troubles = [*_invalid(course), *diagnosis.of(seen, {seen.served}), *seen.gateway_health.troubles]
+    ready = _SERVING if seen.is_whole(seen.served) else Finding(False, *troubles[0])
     stopped = Finding(False, Reason.INVALID_SPEC, "No pod is started or stopped until the spec is valid.")
     return {
         "Accepted": _acceptance(course),
         "Placed": stopped,
-        "Ready": _SERVING if seen.is_whole(seen.served) else Finding(False, *troubles[0]),
+        "Ready": _unless_outage(ready, seen),
         "Progressing": stopped,
         "Degraded": _degradation(troubles),
+        "UpToDate": _acceptance(course),
     }
 
 
@@ -89,6 +97,7 @@ def _suspended(course: Course, seen: Observed) -> Findings:
         "Ready": idle,
         "Progressing": draining if seen.pods or seen.of_kind("Deployment") else idle,
         "Degraded": _degradation(_invalid(course)),
+        "UpToDate": _acceptance(course) if course.problems else idle,
     }
 
 
@@ -101,6 +110,12 @@ def _acceptance(course: Course) -> Finding:
     return _listing(False, _invalid(course)) if course.problems else valid
 
 
+def _unless_outage(ready: Finding, seen: Observed) -> Finding:
+    """Pods can be ready while no gateway reaches them."""
+    outage = seen.gateway_health.outage
+    return Finding(False, *outage) if ready.holds and outage else ready
+
+
 def _readiness(plan: Plan, troubles: Sequence[Trouble]) -> Finding:
     seen = plan.planner.seen
     if any(seen.is_whole(pod.revision) for pod in seen.gateway_pods):
@@ -109,9 +124,10 @@ def _readiness(plan: Plan, troubles: Sequence[Trouble]) -> Finding:
     dormant = goal.dormant(seen)
     waking = [role for role in dormant if goal.stages[role]["spec"]["replicas"]]
     if seen.has_gateway(seen.served) and seen.is_staffed(seen.served, dormant) and not (waking and troubles):
-        names = " and ".join(role.name for role in waking or dormant)
-        state = "is waking" if waking else "is asleep, and the next request wakes it"
-        return Finding(True, Reason.ASLEEP, f"The gateway is ready. {names} {state}.")
+        names = [role.name for role in waking or dormant]
+        verb, pronoun = ("is", "it") if len(names) == 1 else ("are", "them")
+        state = "waking" if waking else f"asleep, and the next request wakes {pronoun}"
+        return Finding(True, Reason.ASLEEP, f"The gateway is ready. {joined(names)} {verb} {state}.")
     return Finding(False, *troubles[0]) if troubles else Finding(False, Reason.STARTING, _STARTING)
 
 
@@ -133,8 +149,26 @@ def _progress(plan: Plan, outcome: Outcome) -> Finding:
     if outcome.obstacles and (not outcome.placed or plan.step.blocked):
         return _listing(outcome.obstacles[0].reason == Reason.PROVISIONING, outcome.obstacles)
     what = "cells" if runtimes.of(goal.revision.pipeline.spec).in_cells else "stage replicas"
-    reason = Reason.ROLLING_OUT if seen.served else Reason.STARTING
+    reason = progress.reason(plan, has_failures=bool(outcome.ailments))
     return Finding(True, reason, f"{up} of {wanted} {what} are ready with the current spec.")
+
+
+def _up_to_date(plan: Plan, outcome: Outcome, ready: Finding, troubles: Sequence[Trouble]) -> Finding:
+    """True only if the spec as last written serves, whereas an earlier spec may keep `Ready` true."""
+    course = plan.planner.course
+    if course.problems:
+        return _acceptance(course)
+    if outcome.rolled_back:
+        return Finding(False, Reason.ROLLED_BACK, outcome.rolled_back)
+    shortfall = progress.shortfall(plan)
+    if outcome.landed and ready.holds and not shortfall:
+        return Finding(True, Reason.COMPLETE, "The spec as last written serves.")
+    if troubles:
+        return _listing(False, troubles)
+    if not (ready.holds or shortfall):
+        return ready
+    reason = progress.reason(plan, has_failures=False)
+    return Finding(False, reason, shortfall or "Some pods do not run the current spec yet.")
 
 
 def _scaled_to_zero(goal: Goal) -> Iterator[Trouble]:

@@ -12,9 +12,10 @@ from omnistage_operator import runtimes
 from omnistage_operator.changes import provisioning
 from omnistage_operator.changes.courses import Course
 from omnistage_operator.changes.planning import Plan, Planner
+from omnistage_operator.health import refusals
 from omnistage_operator.observed import Observed, Part
 from omnistage_operator.reporting import doubts
-from omnistage_operator.troubles import Trouble
+from omnistage_operator.troubles import Trouble, joined
 from omnistage_operator.wanted import arrangements, goals
 from omnistage_operator.wanted.units import Option, Unit
 
@@ -35,6 +36,8 @@ def troubles(plan: Plan) -> list[Trouble]:
         found = [Trouble(Reason.PROVISIONING, f"{text} Its pod waits for a new node.") for _, text in found]
     if found and (pause := plan.planner.refused.get(provisioning.PAUSE)):
         found.append(Trouble(Reason.NO_ROOM, f"{pause} New nodes will be asked for again later."))
+    if found:
+        found = [*_preempted(plan), *found]
     blocked = [step.blocked] if step.blocked and not step.floats else []
     return list(dict.fromkeys([*blocked, *_lost(plan), *found, *step.troubles]))
 
@@ -74,7 +77,7 @@ def _hints(plan: Plan) -> Iterator[str]:
         lacking = [i for i in ids if all(e.platform != platform for e in arrangements.accelerators(spec, i))]
         if not lacking:
             continue
-        stages = " and ".join(resolve.stages(spec)[i].model_stage for i in lacking)
+        stages = joined([resolve.stages(spec)[i].model_stage for i in lacking])
         allowed = f"{platform} allowed" + (f" for {stages}" if lacking != ids else "")
         wider = goals.of(
             pipeline.model_copy(update={"spec": _allowing(spec, platform)}), settings, Observed()
@@ -83,6 +86,13 @@ def _hints(plan: Plan) -> Iterator[str]:
         nodes = sorted({p.node for each in step.replicas for p in each.parts if p.platform == platform})
         if step.placed and nodes:
             yield f"With {allowed} it would fit on {', '.join(nodes[:3])}."
+
+
+def _preempted(plan: Plan) -> Iterator[Trouble]:
+    for (stage, node), message in plan.planner.refused.items():
+        if refusals.is_preemption(message):
+            cause = f"The scheduler preempted the pod of {stage} on {node}, for one of a higher priority."
+            yield Trouble(Reason.PREEMPTED, f"{cause} To prevent that, raise spec.priorityClassName.")
 
 
 def _lost(plan: Plan) -> Iterator[Trouble]:

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from omnistage_api import Json
-from omnistage_api.status import Condition, PipelineStatus, PodStatus, StageStatus
+from omnistage_api.status import Condition, PipelineStatus, PodStatus, Reason, StageStatus
 from omnistage_operator import names, observed
 from omnistage_operator.changes import courses
 from omnistage_operator.changes.courses import Course
@@ -18,6 +18,8 @@ from omnistage_operator.reporting.conditions import Findings, Outcome
 
 
 class Report(NamedTuple):
+    """What one reconcile has to say in the status."""
+
     findings: Findings
     fields: Json
     """Fields of the status to set. The others keep their values."""
@@ -55,10 +57,21 @@ def updated(before: PipelineStatus, report: Report, body: Json, now: datetime) -
             observed_generation=generation,
             last_transition_time=since.get((type_, holds), refusals.timestamp(now)),
         )
-        for type_, (holds, reason, message) in report.findings.items()
+        for type_, (holds, reason, message) in _continuing_rollout(before, report.findings).items()
     ]
     described = {"observed_generation": generation, "observed_restart": courses.restart(body)}
     return before.model_copy(update=report.fields | described | {"conditions": dated})
+
+
+def _continuing_rollout(before: PipelineStatus, findings: Findings) -> Findings:
+    """Once the old pods have gone, only the earlier status shows that those starting belong to a rollout."""
+    if not any(condition.reason == Reason.ROLLING_OUT for condition in before.conditions):
+        return findings
+    continued = dict(findings)
+    for type_, finding in findings.items():
+        if type_ != "Ready" and finding.reason in (Reason.STARTING, Reason.TERMINATING):
+            continued[type_] = finding._replace(reason=Reason.ROLLING_OUT)
+    return continued
 
 
 def of_stage(stage: Json, seen: Observed) -> StageStatus:
