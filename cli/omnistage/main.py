@@ -41,8 +41,13 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, action: str, summary: str) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=summary, description=summary)
+    def command(
+        name: str,
+        action: str,
+        summary: str,
+        parent: "argparse._SubParsersAction[argparse.ArgumentParser]" = commands,
+    ) -> argparse.ArgumentParser:
+        added = parent.add_parser(name, help=summary, description=summary)
         added.set_defaults(action=action, command=name)
         return added
 
@@ -53,6 +58,9 @@ def _parser() -> argparse.ArgumentParser:
     render = command("render", "planning:render", "Print the objects that the operator would create.")
     status = command("status", "status:status", "Show a pipeline's stages, their load and the bottleneck.")
     restart = command("restart", "restart:restart", "Roll a pipeline to a new revision of the same spec.")
+    rollout = commands.add_parser("rollout", help="Follow a change to a pipeline.")
+    verbs = rollout.add_subparsers(required=True, metavar="COMMAND")
+    rollout_status = command("status", "rollout:status", "Wait until the spec as last written serves.", verbs)
     import_ = command("import", "upstream:import_", "Print an OmniPipeline for a vLLM-Omni deploy file.")
     catalog = command("catalog", "upstream:catalog", "List vLLM-Omni's pipelines and deploy files.")
     examples = command("examples", "examples:examples", "List the example manifests, or print one.")
@@ -88,9 +96,16 @@ def _parser() -> argparse.ArgumentParser:
             metavar="SNAPSHOT",
             help="the output of `kubectl get nodes,pods -A -o yaml` or `-o json` (default: ask the cluster)",
         )
-    for each in (status, restart):
+    for each in (status, restart, rollout_status):
         each.add_argument("name", metavar="NAME", help="the OmniPipeline")
-        each.add_argument("-n", "--namespace", help="default: that of the current context")
+        each.add_argument("-n", "--namespace", help="default: that of the context")
+        each.add_argument("--context", help="one of the kubeconfig's (default: its current one)")
+    rollout_status.add_argument(
+        "--timeout",
+        metavar="SECONDS",
+        type=_whole,
+        help="how long to wait; 0 checks once (default: no limit)",
+    )
     for each in (bench, plan, status, catalog):
         each.add_argument("-o", "--output", choices=("text", "json"), default="text")
     import_.add_argument("file", metavar="FILE", help="a path, the name of a file that vLLM-Omni ships, or -")

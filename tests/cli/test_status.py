@@ -1,6 +1,7 @@
-"""`omnistage status` and `plan`, against a stand-in API server that holds what the operator builds."""
+"""The commands that read a pipeline, against a stand-in API server that holds what the operator builds."""
 
 import asyncio
+import copy
 import itertools
 import json
 from collections import defaultdict
@@ -10,10 +11,12 @@ from aiohttp import web
 from kubernetes.aio import config
 from kubernetes.aio.config import kube_config
 
+from omnistage import restart, rollout
 from omnistage.main import main
 from omnistage.status import gathering
 from omnistage_operator.controller import api
-from tests.objects import GPU, cells, node, pipeline
+from tests.objects import GPU, cells, ended, node, pipeline
+from tests.operator.world import serving
 from tests.scaling import pods
 
 pytestmark = pytest.mark.processes
@@ -25,6 +28,8 @@ _KINDS = {resource.plural: kind for kind, resource in api.KINDS.items()}
 class Server:
     def __init__(self):
         self.bodies, self.refusals, self.rates = [], {}, {}
+        self.script = []
+        """What the next reads of the pipeline get: a body, or the status of an error."""
         self._meters = defaultdict(lambda: pods.Meter(itertools.count(step=3).__next__))
 
     async def answer(self, request):
@@ -42,6 +47,11 @@ class Server:
         ]
         if not rest:
             return web.json_response({"items": found, "metadata": {}})
+        if plural == "omnipipelines" and self.script:
+            step = self.script.pop(0)
+            if isinstance(step, int):
+                return web.json_response({"message": f"status {step}"}, status=step)
+            return web.json_response(step)
         if plural == "omnipipelines":
             return web.json_response(found[0] if found else {}, status=200 if found else 404)
         if "gateway" in rest[0]:
@@ -57,7 +67,10 @@ async def server(tmp_path, monkeypatch):
     async with pods.serving(server.answer) as port:
         written = {
             "current-context": "test",
-            "contexts": [{"name": "test", "context": {"cluster": "test"}}],
+            "contexts": [
+                {"name": "test", "context": {"cluster": "test"}},
+                {"name": "staging", "context": {"cluster": "test", "namespace": "staging"}},
+            ],
             "clusters": [{"name": "test", "cluster": {"server": f"http://127.0.0.1:{port}"}}],
             "users": [],
         }
@@ -65,6 +78,8 @@ async def server(tmp_path, monkeypatch):
         for module in (config, kube_config):
             monkeypatch.setattr(module, "KUBE_CONFIG_DEFAULT_LOCATION", str(file))
         monkeypatch.setattr(gathering, "SAMPLE_SECONDS", 0)
+        monkeypatch.setattr(rollout, "POLL_SECONDS", 0.01)
+        monkeypatch.setattr(restart, "PATIENCE_SECONDS", 0.25)
         yield server
 
 
@@ -136,7 +151,6 @@ async def test_cells_are_measured_as_a_whole(server, status, states):
     [
         ({"/proxy/": 403}, "you may not `get` pods/proxy", 0),
         ({":9102/proxy/": 503}, "cannot be reached through the API server: no route to host", 2),
-        ({":9102/proxy/": 404}, "if an earlier release made it, run `omnistage restart`", 2),
         ({"/configmaps": 403}, "You may not list configmaps", 3),
     ],
 )
@@ -155,10 +169,6 @@ async def test_what_cannot_be_read_is_noted_and_the_rest_is_shown(
     [
         ("waiting", ["default/demo: NoRoom, native", "voice relay audio 0/2 0 to 4", "Placed False NoRoom"]),
         ("asleep", ["default/demo: Asleep", "voice relay audio asleep 0 to 4"]),
-        (
-            "invalid",
-            ["thinker gateway text 1/1", "Accepted False InvalidSpec spec.pipeline: set pipeline or"],
-        ),
         ("suspended", ["default/demo: Suspended", "voice relay audio suspended 0 to 4"]),
         ("unseen", ["default/demo", "It has no status yet. Is the operator running?"]),
     ],
@@ -191,3 +201,122 @@ async def test_plan_needs_no_right_to_read_the_running_pipeline(
     out, err = capsys.readouterr()
     assert json.loads(out)["pipelines"][0]["rollout"]["change"] == change
     assert ("as though it were new" in err) == bool(refusals)
+
+
+@pytest.fixture
+def command(server, capsys):
+    async def run(*arguments):
+        return await asyncio.to_thread(main, list(arguments)), *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def moments(states):
+    """The pipeline's body at moments of its changes."""
+    found = {state: objects[0] for state, objects in states.items()}
+    world = serving(4, rollout={"deadlineSeconds": 100})
+
+    def keep(moment):
+        found[moment] = copy.deepcopy(world.body)
+
+    world.restart()
+    keep("restarted")
+    world.step()
+    keep("rolling")
+    world.settle()
+    keep("complete")
+    world.sick = lambda pod: ended(1, "KeyError") if pod.stage and pod.revision != world.served else None
+    world.edit(model="other")
+    keep("edited")
+    world.settle()
+    world.wait(100)
+    keep("rolled back")
+    world.edit(model="mended")
+    keep("mended")
+    found["deleting"] = copy.deepcopy(found["complete"])
+    found["deleting"]["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"
+    found["older operator"] = copy.deepcopy(found["complete"])
+    found["older operator"]["status"]["conditions"].pop()
+    return found
+
+
+@pytest.mark.parametrize(
+    ("moment", "exits", "words"),
+    [
+        ("complete", 0, "demo serves its spec as last written."),
+        ("asleep", 0, "demo serves its spec as last written."),
+        ("edited", 1, "not up to date after 0 s. The operator has not seen the last change"),
+        ("restarted", 1, "The operator has not seen the last change"),
+        ("mended", 1, "The operator has not seen the last change"),
+        ("unseen", 1, "The operator has not seen the last change"),
+        ("rolling", 1, "RollingOut: 0 of 1 replicas of thinker"),
+        ("waiting", 3, "NoRoom: "),
+        ("older operator", 1, "no condition UpToDate"),
+    ],
+)
+async def test_rollout_status_succeeds_only_if_the_last_spec_serves(
+    server, command, moments, moment, exits, words
+):
+    server.bodies = [moments[moment]]
+    status, out, err = await command("rollout", "status", "demo", "--timeout", "0")
+    assert status == exits
+    assert words in (err if exits else out)
+
+
+@pytest.mark.parametrize(
+    ("last", "exits", "words"),
+    [
+        ("complete", 0, ""),
+        ("invalid", 2, "The spec of demo is invalid: spec.pipeline"),
+        ("rolled back", 1, "was rolled back. The pod"),
+        ("suspended", 1, "The pipeline is suspended."),
+        ("deleting", 1, "demo is being deleted."),
+        (404, 1, "demo was deleted."),
+        (403, 1, "status 403"),
+    ],
+)
+async def test_rollout_status_waits_through_an_outage_until_the_outcome(
+    server, command, moments, last, exits, words
+):
+    steps = ["restarted", "rolling", "rolling", 503, last]
+    server.script = [moments.get(step, step) for step in steps]
+    status, out, err = await command("rollout", "status", "demo")
+    assert (status, server.script) == (exits, [])
+    assert words in err
+    assert sum(line.startswith("Waiting for demo.") for line in out.splitlines()) == 3
+
+
+async def test_rollout_status_gives_up_at_its_timeout(server, command, moments):
+    server.bodies = [moments["rolling"]]
+    status, _, err = await command("rollout", "status", "demo", "--timeout", "1")
+    assert (status, err.startswith("demo is not up to date after 1 s. RollingOut")) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("moment", "exits", "line"),
+    [
+        ("invalid", 2, "UpToDate False InvalidSpec"),
+        ("rolled back", 1, "UpToDate False RolledBack"),
+        ("mended", 0, "These conditions are out of date."),
+    ],
+)
+async def test_status_shows_a_rejected_spec_and_fails(server, command, moments, moment, exits, line):
+    server.bodies = [moments[moment]]
+    status, out, _ = await command("status", "demo")
+    assert status == exits
+    assert any(row.startswith(line) for row in rows(out))
+
+
+async def test_a_restart_that_no_operator_has_seen_fails(server, command, moments):
+    server.bodies = [moments["complete"]]
+    status, _, err = await command("restart", "demo")
+    assert (status, "The operator has not seen the last change" in err) == (1, True)
+
+
+@pytest.mark.parametrize("words", [["status"], ["restart"], ["rollout", "status"]], ids=" ".join)
+async def test_a_context_can_be_chosen(command, words):
+    status, _, err = await command(*words, "demo", "--context", "staging")
+    assert (status, err) == (2, "There is no OmniPipeline demo in the namespace staging.\n")
+    status, _, err = await command(*words, "demo", "--context", "absent")
+    assert (status, "absent" in err) == (1, True)

@@ -2,14 +2,16 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 
 import pytest
 
+from omnistage_operator import observed
 from tests.cluster.installation import IMAGES
 from tests.kube import name, uid
-from tests.objects import GPU, NPU, XPU, node, pipeline, taint
+from tests.objects import GPU, NPU, XPU, node, pipeline, taint, tenant
 
 pytestmark = pytest.mark.control_plane
 
@@ -148,6 +150,77 @@ def test_a_bad_edit_is_explained_and_stops_nothing(space, add_nodes):
     space.apply(pipeline(gateway={"podTemplate": misspelt}))
     assert "hostnetwork" in space.condition("Degraded", "CreateRefused", words="the Deployment")
     assert set(map(uid, space.pods())) == pods
+
+
+def test_nothing_that_waits_for_a_change_goes_by_an_earlier_status(space, add_nodes, kubelets, operator):
+    def waited(condition, timeout):
+        words = ("wait", "omnipipeline/demo", f"--for=condition={condition}", f"--timeout={timeout}s")
+        return "condition met" in space.kubectl(*words, check=False)
+
+    def omnistage(*words):
+        command = [sys.executable, "-m", "omnistage", *words, "demo", "--namespace", space.name]
+        environment = os.environ | {"KUBECONFIG": str(space.cluster.kubeconfig)}
+        return subprocess.run(command, env=environment, capture_output=True, check=False).returncode
+
+    def column():
+        return space.kubectl("get", "omnipipeline/demo", "--no-headers").split()[-2]
+
+    add_nodes(node("a", {GPU: 2}))
+    space.apply(pipeline(count=1))
+    assert (waited("UpToDate", 90), column()) == (True, "Complete")
+
+    # With the operator paused, the status is certain to be the earlier one.
+    operator.process.send_signal(signal.SIGSTOP)
+    try:
+        space.apply(pipeline(count=1, sizing={0: {"devices": "0,1"}}))
+        assert not waited("UpToDate", 1)
+        assert observed.condition(*space.list("omnipipelines"), "UpToDate")["status"] == "True"
+    finally:
+        operator.process.send_signal(signal.SIGCONT)
+    assert omnistage("rollout", "status", "--timeout=90") == 2
+    assert (waited("Ready", 0), waited("UpToDate", 0), column()) == (True, False, "InvalidSpec")
+
+    space.apply(pipeline(count=1))
+    assert waited("UpToDate", 90)
+    revision = space.status()["revision"]
+    kubelets.loading.add("a")
+    assert omnistage("restart") == 0
+    assert (waited("UpToDate", 0), column()) == (False, "RollingOut")
+    kubelets.loading.clear()
+    assert omnistage("rollout", "status", "--timeout=90") == 0
+    assert space.status()["revision"] != revision
+
+
+def test_what_keeps_only_the_gateway_s_pods_from_the_scheduler_is_named(space, add_nodes):
+    def gateway(name, **spec):
+        return pipeline(name, count=1, gateway={"podTemplate": {"spec": spec}})
+
+    add_nodes(node("a", {GPU: 3}))
+    limits = [{"type": "Container", "max": {"cpu": "4"}, "default": {"cpu": "1"}}]
+    space.apply(
+        {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "cpu"}, "spec": {"limits": limits}}
+    )
+    space.apply(
+        gateway("gated", schedulingGates=[{"name": "kueue.x-k8s.io/admission"}]),
+        gateway("insecure", hostNetwork=True),
+        pipeline("large", count=1, gateway={"resources": {"limits": {"cpu": 8}}}),
+    )
+    space.condition("Degraded", "SchedulingGated", "gated", "Kueue has not admitted it")
+    space.condition("Degraded", "CreateRefused", "insecure", "Pod Security admission refused the gateway's")
+    space.condition("Degraded", "CreateRefused", "large", "A LimitRange refused the gateway's pod: ")
+
+
+def test_a_pod_that_the_scheduler_preempts_says_so(space, add_nodes, kubelets):
+    add_nodes(node("a", {GPU: 1}))
+    (victim,) = space.serve(pipeline(count=1, placement={"whenFull": "Provision"})).values()
+    kubelets.draining.add(name(victim))
+    space.kubectl("create", "priorityclass", space.name, "--value=1000")
+    space.kubectl("label", "namespace", space.name, "pod-security.kubernetes.io/enforce-")
+    urgent = tenant("urgent", "", {GPU: 1})
+    urgent["spec"]["priorityClassName"] = space.name
+    space.apply(urgent)
+    space.condition("Degraded", "Preempted", words="The scheduler preempted the pod of thinker on a")
+    kubelets.draining.clear()
 
 
 def test_a_node_that_the_scheduler_or_the_kubelet_refuses_is_given_up_for_another(space, add_nodes, kubelets):

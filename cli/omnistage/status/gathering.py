@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
-from omnistage.failures import INVALID, CommandError
+from omnistage import pipelines
 from omnistage_api import Json, load
 from omnistage_api.load import GatewayLoad, StageLoad
 from omnistage_operator import names, observed
@@ -22,6 +22,8 @@ _FORBIDDEN = "Load is not shown, since you may not `get` pods/proxy in this name
 
 @dataclass
 class Gathered:
+    """All that was read from the cluster about one pipeline."""
+
     pipeline: Json
     seen: observed.Observed = field(default_factory=observed.Observed)
     hpas: list[Json] = field(default_factory=list)
@@ -31,16 +33,9 @@ class Gathered:
     notes: list[str] = field(default_factory=list)
 
 
-async def gather(name: str, namespace: str | None) -> Gathered:
-    try:
-        async with api.connect() as connection:
-            namespace = namespace or connection.namespace
-            pipeline = await connection.get("OmniPipeline", namespace, name)
-            if not pipeline:
-                raise CommandError(f"There is no OmniPipeline {name} in the namespace {namespace}.", INVALID)
-            return await _Reader(connection, pipeline).read()
-    except api.ApiError as error:
-        raise CommandError(str(error)) from None
+async def gather(name: str, namespace: str | None, context: str | None) -> Gathered:
+    async with pipelines.opened(name, namespace, context) as (connection, pipeline):
+        return await _Reader(connection, pipeline).read()
 
 
 class _Reader:
@@ -94,8 +89,6 @@ class _Reader:
         return answers
 
     async def _one(self, source: Source, kind: type[Load]) -> Load | str:
-        if source.port is None:
-            return loads.TOO_OLD
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 return kind.model_validate(
@@ -106,5 +99,5 @@ class _Reader:
         except ValidationError:
             return loads.NOT_A_LOAD
         except api.ApiError as error:
-            known = {200: loads.NOT_A_LOAD, 403: _FORBIDDEN, 404: loads.TOO_OLD}
+            known = {200: loads.NOT_A_LOAD, 403: _FORBIDDEN}
             return known.get(error.status, f"cannot be reached through the API server: {error}")

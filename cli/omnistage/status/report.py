@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 
+from omnistage import pipelines
 from omnistage.status.gathering import Gathered
 from omnistage_api import Json, loading, resolve, transports, wiring
 from omnistage_api.errors import ManifestError
@@ -29,7 +30,11 @@ def of(found: Gathered) -> Json:
     named: dict[int, str] = (
         {0: _most_loaded(found)} if in_cells else {stage["id"]: stage["name"] for stage in stages}
     )
-    notes = [] if status.get("conditions") else ["It has no status yet. Is the operator running?"]
+    notes = []
+    if not status.get("conditions"):
+        notes.append("It has no status yet. Is the operator running?")
+    elif not pipelines.is_observed(pipeline):
+        notes.append(f"These conditions are out of date. {pipelines.NOT_OBSERVED}")
     return {
         "name": observed.name_of(pipeline),
         "namespace": pipeline["metadata"]["namespace"],

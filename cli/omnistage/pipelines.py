@@ -1,0 +1,67 @@
+"""Reads a pipeline from the cluster and interprets its status, for the commands that take a NAME."""
+
+import contextlib
+import re
+from collections.abc import AsyncIterator
+
+from omnistage.failures import DOES_NOT_FIT, FAILED, INVALID, CommandError
+from omnistage_api import Json
+from omnistage_api.pipeline import NAME_PATTERN, NAMESPACE_PATTERN
+from omnistage_api.status import PipelineStatus, Reason
+from omnistage_operator import observed
+from omnistage_operator.changes import courses
+from omnistage_operator.controller import api
+
+NOT_OBSERVED = "The operator has not seen the last change yet. Is it running, and for this namespace?"
+
+EXIT_STATUSES: dict[str, int] = {
+    Reason.INVALID_SPEC: INVALID,
+    Reason.WAITING_FOR_ROOM: DOES_NOT_FIT,
+    Reason.NO_ROOM: DOES_NOT_FIT,
+    Reason.QUOTA_EXCEEDED: DOES_NOT_FIT,
+}
+"""By the reason for which a change does not go ahead."""
+
+
+@contextlib.asynccontextmanager
+async def opened(
+    name: str, namespace: str | None, context: str | None
+) -> AsyncIterator[tuple[api.Api, Json]]:
+    """Yield a connection and the pipeline. An error of the API server becomes one of the command."""
+    for given, pattern, what in (
+        (name, NAME_PATTERN, "an OmniPipeline"),
+        (namespace, NAMESPACE_PATTERN, "a namespace"),
+    ):
+        if given is not None and not re.fullmatch(pattern, given):
+            raise CommandError(f"{given!r} cannot be the name of {what}.", INVALID)
+    try:
+        async with api.connect(context) as connection:
+            namespace = namespace or connection.namespace
+            pipeline = await connection.get("OmniPipeline", namespace, name)
+            if not pipeline:
+                raise CommandError(f"There is no OmniPipeline {name} in the namespace {namespace}.", INVALID)
+            yield connection, pipeline
+    except api.ApiError as error:
+        raise CommandError(str(error)) from None
+
+
+def is_observed(pipeline: Json) -> bool:
+    """Return whether the status describes the last edit and the last restart, which raises no generation."""
+    status = pipeline.get("status", {})
+    described = PipelineStatus(
+        observed_generation=status.get("observedGeneration"), observed_restart=status.get("observedRestart")
+    )
+    return not courses.is_news(pipeline, described)
+
+
+def rejection(pipeline: Json) -> CommandError | None:
+    """Return the error for a pipeline whose spec as last written is invalid or was rolled back."""
+    if not is_observed(pipeline):
+        return None
+    name = observed.name_of(pipeline)
+    accepted = observed.condition(pipeline, "Accepted")
+    if accepted.get("status") == "False":
+        return CommandError(f"The spec of {name} is invalid: {accepted['message']}", INVALID)
+    if cause := pipeline["status"].get("rollout", {}).get("rolledBack"):
+        return CommandError(f"The last change to {name} was rolled back. {cause}", FAILED)
+    return None

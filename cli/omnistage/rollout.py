@@ -1,0 +1,78 @@
+"""`omnistage rollout status`: waits until a pipeline's spec as last written serves."""
+
+import argparse
+import asyncio
+import math
+import time
+from typing import NamedTuple
+
+from omnistage import pipelines
+from omnistage.failures import FAILED, CommandError
+from omnistage_api import Json
+from omnistage_api.status import Reason
+from omnistage_operator import observed
+from omnistage_operator.controller import api
+
+POLL_SECONDS = 1.0
+
+
+class _Pending(NamedTuple):
+    message: str
+    exit_status: int = FAILED
+    """The command's, if the time runs out in this state."""
+
+
+def status(options: argparse.Namespace) -> None:
+    asyncio.run(_wait(options))
+    print(f"{options.name} serves its spec as last written.")
+
+
+async def _wait(options: argparse.Namespace) -> None:
+    """Print each new state, and return once the pipeline is up to date."""
+    deadline = math.inf if options.timeout is None else time.monotonic() + options.timeout
+    async with pipelines.opened(options.name, options.namespace, options.context) as (connection, pipeline):
+        pending = _pending(pipeline)
+        printed = None
+        while pending:
+            remaining = deadline - time.monotonic()
+            if remaining <= 0:
+                late = f"{options.name} is not up to date after {options.timeout} s."
+                raise CommandError(f"{late} {pending.message}", pending.exit_status)
+            if pending != printed:
+                print(f"Waiting for {options.name}. {pending.message}", flush=True)
+                printed = pending
+            await asyncio.sleep(min(POLL_SECONDS, remaining))
+            pending = await _poll(connection, pipeline["metadata"]["namespace"], options.name)
+
+
+async def _poll(connection: api.Api, namespace: str, name: str) -> _Pending | None:
+    """A rollout can take an hour, so a restart of the API server does not end the wait."""
+    try:
+        pipeline = await connection.get("OmniPipeline", namespace, name)
+    except api.ApiError as error:
+        if 400 <= error.status < 500 and error.status != 429:
+            raise
+        return _Pending(f"Its status cannot be read: {error}")
+    if not pipeline:
+        raise CommandError(f"{name} was deleted.")
+    return _pending(pipeline)
+
+
+def _pending(pipeline: Json) -> _Pending | None:
+    """Return what the pipeline waits for, or None if it is up to date. Raise if waiting cannot help."""
+    name = observed.name_of(pipeline)
+    if observed.is_leaving(pipeline):
+        raise CommandError(f"{name} is being deleted.")
+    if not pipelines.is_observed(pipeline):
+        return _Pending(pipelines.NOT_OBSERVED)
+    if error := pipelines.rejection(pipeline):
+        raise error
+    condition = observed.condition(pipeline, "UpToDate")
+    if not condition:
+        return _Pending("Its status has no condition UpToDate. Is the operator older than this command?")
+    if condition["status"] == "True":
+        return None
+    reason = condition["reason"]
+    if reason == Reason.SUSPENDED:
+        raise CommandError(f"{name} does not serve. {condition['message']}")
+    return _Pending(f"{reason}: {condition['message']}", pipelines.EXIT_STATUSES.get(reason, FAILED))
