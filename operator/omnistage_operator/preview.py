@@ -66,11 +66,7 @@ def of(
             yield Preview(*head, [], objects, messages, warnings, [], None)
             continue
         pods = [Pod(body) for body in created if body["kind"] == "Pod"]
-        objects += [
-            gateway.deployment(revision),
-            budgets.stages(revision, len(pods)),
-            budgets.gateway(revision, pipeline.spec.gateway.replicas),
-        ]
+        objects += [gateway.deployment(revision), *budgets.build(revision, plan.step.replicas, [revision.id])]
         warnings += [f"A further replica must wait. {message}" for message in messages]
         forecast = forecasts.of_running(pipeline, settings, room, running)
         warnings += [forecast.message] if forecast and forecast.hurts else []

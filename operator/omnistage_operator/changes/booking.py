@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence, Set
 
 from omnistage_operator import names, runtimes
 from omnistage_operator.capacity.inventory import Hold, Inventory
+from omnistage_operator.changes import node_affinity
 from omnistage_operator.changes.steps import REPLACED, Batch, Launch, Step
 from omnistage_operator.health.hazards import Hazards
 from omnistage_operator.manifests import replicas
@@ -88,7 +89,8 @@ class Booking:
 
     def _site(self, decision: placement.Decision) -> replicas.Site:
         spot, why = decision.spot, explanation.decided(decision, self.refused)
-        return replicas.pinned(spot.way.option, *spot.way.portion, spot.node, why)
+        terms = node_affinity.like(self.others.nodes[spot.node], spot.way.option, self.others.table)
+        return replicas.pinned(spot.way.option, *spot.way.portion, spot.node, why, terms)
 
 
 def _is_over_quota(decisions: list[placement.Decision], room: Inventory) -> bool:

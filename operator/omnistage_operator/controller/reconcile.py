@@ -32,7 +32,6 @@ class Memory:
     """What passes remember for each other. A restart loses it, and with it only time or a turn."""
 
     stuck_since: dict[str, datetime] = field(default_factory=dict)
-    cordoned_since: dict[str, datetime] = field(default_factory=dict)
     setbacks: creation.Setbacks = field(default_factory=dict)
     failures: int = 0
     waiting: Planner | None = None
@@ -127,11 +126,11 @@ class Pass:
 
     async def _act(self, plan: Plan, past: list[Trouble]) -> tuple[Outcome, Attempt | None]:
         course, memory = plan.planner.course, self._memory
-        evictions = Evictions(plan, memory.cordoned_since)
+        evictions = Evictions(plan)
         acting = Acting(self._api, self._children, plan, evictions)
         making = creation.Creation(self._api, self._children, self._ledger, memory.setbacks, self._now)
         placed, gateway = await acting.run(making)
-        memory.setbacks, memory.cordoned_since = making.setbacks, evictions.since
+        memory.setbacks = making.setbacks
         memory.wants_time |= evictions.is_holding
         landed, attempt = trials.has_landed(plan, gateway), course.attempt
         if landed and not course.problems and not attempt.rolled_back:

@@ -17,7 +17,7 @@ from omnistage_operator import names, observed
 from omnistage_operator.capacity import books
 from omnistage_operator.capacity.inventory import Inventory, Key
 from omnistage_operator.changes.planning import Planner
-from omnistage_operator.controller import metrics, reconcile
+from omnistage_operator.controller import disruption, metrics, reconcile
 from omnistage_operator.controller.api import Api, ApiError
 from omnistage_operator.controller.ledger import Ledger
 from omnistage_operator.controller.turns import Turn
@@ -108,6 +108,8 @@ class Controller:
         await self._ledger.reload(self._api)
         for body in [body async for body in self._api.each("OmniPipeline")]:
             self._follow(body)
+        for namespace in self._settings.namespaces or [""]:
+            await disruption.delete_orphans(self._api, namespace, self._pipelines)
         # In one round, so that a new pipeline does not pass those that were waiting.
         for key in self._pipelines:
             self._queue.add(key)
@@ -175,7 +177,9 @@ class Controller:
                 metrics.PLACEMENTS.labels("no_room" if memory.waiting else "placed").inc()
                 metrics.PLACEMENT_SECONDS.observe(memory.placing_seconds)
             self._queue.add(key, _POLL_SECONDS if memory.wants_time else _RESYNC_SECONDS)
-        elif key not in self._queue:
+            return
+        await disruption.delete_orphans(self._api, key[0], self._pipelines.keys() - {key})
+        if key not in self._queue:
             # Otherwise a namesake may have been created since the answer.
             del self._pipelines[key]
 
