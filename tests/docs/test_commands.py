@@ -61,7 +61,8 @@ def test_commands_in_a_sentence_have_those_flags(page, capsys):
     """They may leave out what is required, so they are held against the command's help."""
     for span in spans(page):
         if words := arguments(span):
-            assert parses([words[0], "--help"]), span
+            command = words[:2] if words[0] == "rollout" else words[:1]
+            assert parses([*command, "--help"]), span
             flags = set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", capsys.readouterr().out))
             assert {word.partition("=")[0] for word in words if re.match(r"--?[a-z]", word)} <= flags, span
 
