@@ -6,7 +6,6 @@ A member has a loopback address, a log, and home and temporary folders of its ow
 
 import contextlib
 import errno
-import secrets
 import socket
 import subprocess
 import tempfile
@@ -24,8 +23,9 @@ from omnistage_api import loading, merging, resolve, wiring
 from omnistage_api.cells import plan
 from omnistage_api.cells.member import API_PORT, STATUS_PORT
 from omnistage_runtime.vllm_omni import bundle
-from tests.omni import checkpoints
+from tests.omni import checkpoints, stand_ins
 from tests.omni.upstream import environment
+from tests.runtime.heads import TOKEN
 
 REQUEST_SECONDS = 300
 GRACE_SECONDS = 15
@@ -38,6 +38,9 @@ class Cell(NamedTuple):
     processes: list[subprocess.Popen]
     """The launchers, the head's first."""
     folder: Path
+
+    def admin(self):
+        return stand_ins.admin(self.folder / "member-0")
 
     def logs(self):
         files = (self.folder / f"member-{n}.log" for n in range(len(self.processes)))
@@ -57,7 +60,7 @@ def cell(document, *, layout, folder):
     spec = loading.parse(merging.deep(document, {"spec": {"placement": {"layout": layout}}})).spec
     entry = spec.placement.accelerators[0]
     pods = [(entry, group) for group in resolve.groups(spec, entry) for _ in range(group.replicas)]
-    graph, token = resolve.graph(spec), secrets.token_hex()
+    graph = resolve.graph(spec)
     bundle.write(folder / "omnistage")
     with _addresses() as hosts, contextlib.ExitStack() as stack:
         http = stack.enter_context(httpx.Client(trust_env=False, timeout=REQUEST_SECONDS))
@@ -69,9 +72,10 @@ def cell(document, *, layout, folder):
         stack.callback(_stop, running.processes)
         for member, host in zip(plan.members(spec, "cell", hosts[0], pods), hosts, strict=False):
             home = folder / f"member-{member.index}"
-            _write_config(home / "config", graph, member, token)
+            _write_config(home / "config", graph, member)
             running.processes.append(_launch(folder / "omnistage", home, host, scratch, spec.timeouts))
         _wait_until_ready(running, lambda: http.get(f"http://{hosts[0]}:{STATUS_PORT}/health"))
+        http.headers.update(running.admin())
         yield running
 
 
@@ -91,11 +95,11 @@ def _addresses():
     raise RuntimeError(f"Port {STATUS_PORT} is taken on every address; stop the program that holds it.")
 
 
-def _write_config(folder, graph, member, token):
+def _write_config(folder, graph, member):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / wiring.GRAPH_FILE).write_text(graph.model_dump_json())
     (folder / wiring.UNIT_FILE).write_text(member.model_dump_json())
-    (folder / wiring.TOKEN_FILE).write_text(token)
+    (folder / wiring.TOKEN_FILE).write_text(TOKEN)
 
 
 def _launch(launcher, home, host, scratch, timeouts):

@@ -18,10 +18,11 @@ from omnistage_api.cells.member import API_PORT, STATUS_PORT
 from omnistage_api.load import StageLoad
 from omnistage_api.pipeline import Accelerator
 from omnistage_runtime.launcher.processes import StageExitError
-from omnistage_runtime.vllm_omni import bundle
-from omnistage_runtime.vllm_omni.pod import Pod
+from omnistage_runtime.vllm_omni import bundle, credentials
+from omnistage_runtime.vllm_omni.pod import ADMIN_HEADER_FILE, Pod
 from omnistage_runtime.vllm_omni.sites import Site
 from tests.runtime import commands
+from tests.runtime.heads import TOKEN
 from tests.runtime.support import PATIENCE, until
 
 
@@ -73,12 +74,17 @@ def hosts(count):
     return [f"{network}.{index + 2}" for index in range(count)]
 
 
+def admin(home):
+    """The headers that open the API of the head whose launcher has this home folder."""
+    return credentials.admin_headers(home / ADMIN_HEADER_FILE)
+
+
 def pod(folder, spec, member, host, before=(), **env):
     """A copy of the launcher, run as a pod runs it. `before` goes between Python and the copy."""
     bundle.write(folder / "launcher")
     (folder / wiring.GRAPH_FILE).write_text(resolve.graph(spec).model_dump_json())
     (folder / wiring.UNIT_FILE).write_text(member.model_dump_json())
-    (folder / wiring.TOKEN_FILE).write_text("secret")
+    (folder / wiring.TOKEN_FILE).write_text(TOKEN)
     (folder / "termination-log").touch()
     options = ("--config=.", "--revision=r1", f"--host={host}", "--termination-log=termination-log")
     return commands.Command(folder, *before, "launcher", *options, **{"HOME": str(folder)} | env)
@@ -93,7 +99,7 @@ class Cell:
         self.env = {"DOUBLE": str(folder), "PYTHONPATH": f"{install(folder / 'image')}:{paths.ROOT}"}
         (folder / "plugin").mkdir()
         bundle.announce(folder / "plugin")
-        (folder / wiring.TOKEN_FILE).write_text("secret")
+        (folder / wiring.TOKEN_FILE).write_text(TOKEN)
         (folder / "events").touch()
 
     def plan(self, **options):
@@ -117,6 +123,7 @@ class Cell:
             site = Site(
                 plugin_path=self.folder / "plugin",
                 folder=Path(private),
+                admin_header_file=self.folder / "admin-header",
                 log=self.logs.setdefault(index, bytearray()).extend,
                 say=said.append,
                 **given | options,
@@ -153,12 +160,18 @@ class Cell:
             with contextlib.suppress(asyncio.CancelledError):
                 await self._tasks.pop(index)
 
+    def admin(self):
+        return credentials.admin_headers(self.folder / "admin-header")
+
     async def get(self, index, path, port=STATUS_PORT):
-        async with aiohttp.request("GET", f"http://{self.host(index)}:{port}{path}") as response:
+        headers = self.admin() if port == API_PORT else {}
+        url = f"http://{self.host(index)}:{port}{path}"
+        async with aiohttp.request("GET", url, headers=headers) as response:
             return response.status, await response.text()
 
-    def post(self, path, **options):
-        return aiohttp.request("POST", f"http://{self.host(0)}:{API_PORT}{path}", **options)
+    def post(self, path, headers=None, **options):
+        url = f"http://{self.host(0)}:{API_PORT}{path}"
+        return aiohttp.request("POST", url, headers=self.admin() | (headers or {}), **options)
 
     async def speak(self, text, **options):
         async with self.post(

@@ -73,9 +73,9 @@ def eventually(find):
     return found
 
 
-def load_when(client, cell, condition):
+def load_when(cell, condition):
     url = str(URL(cell.url).with_port(STATUS_PORT) / "load")
-    return eventually(lambda: condition(load := StageLoad(**client.get(url).json())) and load)
+    return eventually(lambda: condition(load := StageLoad(**httpx.get(url, trust_env=False).json())) and load)
 
 
 def endings(cell):
@@ -94,12 +94,13 @@ def check_each_pod_named_and_traced_the_request(cell, collector, stages):
 
 def test_speech_is_measured_and_traced_and_a_frozen_engine_ends_its_cell(tmp_path, client, collector):
     with split("qwen3_tts", tmp_path) as cell, futures.ThreadPoolExecutor(12) as threads:
+        client.headers.update(cell.admin())
 
         def speak(headers=None):
             return client.post(f"{cell.url}/v1/audio/speech", json=SPEECH, headers=headers).content
 
         assert [len(each) for each in threads.map(speak, [HEADERS, *[None] * 11])] == [SPEECH_BYTES] * 12
-        load = load_when(client, cell, lambda load: load.admitted == 12 and not load.open)
+        load = load_when(cell, lambda load: load.admitted == 12 and not load.open)
         assert (load.stage, load.chunks) == ("qwen3_tts", 12 * 4)
         assert 0 < load.busy_seconds <= load.seconds
         assert load.queue_seconds > 0
@@ -121,7 +122,7 @@ def test_speech_is_measured_and_traced_and_a_frozen_engine_ends_its_cell(tmp_pat
 def test_a_connector_port_that_leads_nowhere_ends_the_cell(tmp_path, client):
     with split("qwen3_tts", tmp_path) as cell, socket.create_server((URL(cell.url).host, CONNECTOR_PORT)):
         with pytest.raises(httpx.TransportError):
-            client.post(f"{cell.url}/v1/audio/speech", json=SPEECH)
+            client.post(f"{cell.url}/v1/audio/speech", json=SPEECH, headers=cell.admin())
         statuses, causes = endings(cell)
     assert statuses == [wiring.EXIT_CELL_BROKEN, wiring.EXIT_STALLED]
     assert re.match(r"code2wav: For \d+ s it has had no input for a request", causes[1])
@@ -130,6 +131,7 @@ def test_a_connector_port_that_leads_nowhere_ends_the_cell(tmp_path, client):
 def test_a_long_video_is_no_hang_and_its_cell_stays_until_it_is_fetched(tmp_path, client, collector):
     stall_seconds = 3
     with split("minimax_h3", tmp_path, stall_seconds, drainSeconds=1) as cell:
+        client.headers.update(cell.admin())
 
         def film(steps, headers=None):
             form = {"prompt": "A fox.", "seconds": "8", "size": "64x64", "aspect_ratio": "1:1"}
@@ -143,7 +145,7 @@ def test_a_long_video_is_no_hang_and_its_cell_stays_until_it_is_fetched(tmp_path
         job = film(200, HEADERS)
         cell.processes[1].terminate()
         eventually(lambda: client.get(job).json()["status"] not in ("queued", "in_progress"))
-        load = load_when(client, cell, lambda load: not load.working)
+        load = load_when(cell, lambda load: not load.working)
         assert (load.open, load.stage) == (1, "dit")
         time.sleep(draining.NOTICE_SECONDS)
         assert client.post(f"{cell.url}/v1/videos", data={"prompt": "An owl."}).status_code == 503
@@ -161,6 +163,7 @@ def test_aborts_leave_nothing_in_shared_memory_and_a_full_one_fails_loudly_and_i
     url, long = f"http://{host}:{API_PORT}/v1/audio/speech", SPEECH | {"max_new_tokens": 2000}
     with stand_ins.pod(tmp_path, spec, member, host, ("-c", OWN_SHARED_MEMORY), **ENV) as pod:
         pod.expect("omnistage: Ready", START_SECONDS)
+        client.headers.update(stand_ins.admin(tmp_path))
         shared = Path(f"/proc/{pod.process.pid}/root/dev/shm")
         for _ in range(5):
             with client.stream("POST", url, json=long) as left:
@@ -178,5 +181,6 @@ def test_aborts_leave_nothing_in_shared_memory_and_a_full_one_fails_loudly_and_i
             with pytest.raises(httpx.TransportError):
                 list(pieces)
         pod.expect(r"was killed by SIGBUS. /dev/shm is full.\n(?s:.*)omnistage: Ready", START_SECONDS)
+        client.headers.update(stand_ins.admin(tmp_path))
         wav = client.post(url, json=SPEECH | {"response_format": "wav"}).content
         assert (wav[:8], wav[36:44], len(wav)) == (b"RIFF" + UNKNOWN, b"data" + UNKNOWN, 44 + SPEECH_BYTES)

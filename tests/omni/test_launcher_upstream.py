@@ -25,8 +25,8 @@ SPEECH_BYTES = 40 * 1920 * 2
 ENV = {"PYTHONPATH": upstream.environment()["PYTHONPATH"]}
 
 
-def speak(url):
-    with httpx.Client(trust_env=False) as http:
+def speak(url, headers=None):
+    with httpx.Client(trust_env=False, headers=headers) as http:
         client = openai.OpenAI(base_url=url, api_key="none", max_retries=0, http_client=http)
         return client.audio.speech.create(
             model="tts", voice="tiny", input="Hello.", response_format="pcm"
@@ -59,7 +59,7 @@ def test_stages_on_one_device_load_in_turn_and_a_dead_engine_ends_the_cell(tmp_p
         assert steps == ["Loading qwen3_tts", "Loaded qwen3_tts", "Loading code2wav", "Loaded code2wav"]
         assert "omnistage: vLLM-Omni 0.30.0 on vLLM 0.30.0" in worker.output
         assert [get(host, "/health").status_code for host in hosts] == [200, 200]
-        assert len(speak(f"http://{hosts[0]}:{API_PORT}/v1")) == SPEECH_BYTES
+        assert len(speak(f"http://{hosts[0]}:{API_PORT}/v1", stand_ins.admin(head.folder))) == SPEECH_BYTES
         assert "vllm_omni:e2e_request_latency_s" in get(hosts[0], "/metrics").text
 
         (engine,) = (each for each in worker.family() if "StageEngineCoreProc" in " ".join(each.cmdline()))
@@ -95,7 +95,7 @@ def test_sigterm_lets_an_open_request_finish(tmp_path):
         answer = httpx.post(
             f"http://{host}:{API_PORT}/v1/audio/speech",
             content=slowly(),
-            headers={"Content-Type": "application/json"},
+            headers={"Content-Type": "application/json"} | stand_ins.admin(pod.folder),
             timeout=60,
             trust_env=False,
         )

@@ -5,7 +5,9 @@ import contextlib
 import itertools
 import json
 import socket
+import tempfile
 import uuid
+from pathlib import Path
 
 import aiohttp
 import openai
@@ -21,6 +23,8 @@ from omnistage_runtime.gateway.cells.heads import Head
 from omnistage_runtime.gateway.options import Options
 
 PATIENCE = 30
+TOKEN = "secret"
+"""The link token of every gateway and cell in the tests."""
 METHODS = ["GET", "POST", "PUT", "DELETE", "HEAD"]
 
 
@@ -144,7 +148,10 @@ class Gateway:
             runtime="vllm-omni",
             keeps_voices=keeps_voices,
         )
-        self.fleet = Fleet(**fleet)
+        self._config = tempfile.TemporaryDirectory()
+        self.token_file = Path(self._config.name, wiring.TOKEN_FILE)
+        self.token_file.write_text(TOKEN)
+        self.fleet = Fleet(self.token_file, **fleet)
         listener = socket.create_server(("127.0.0.1", 0))
         self.address = listener.getsockname()
         self.url = "http://{}:{}".format(*self.address)
@@ -185,6 +192,7 @@ class Gateway:
         with contextlib.suppress(asyncio.CancelledError):
             await self.serving
         await self.fleet.session.close()
+        self._config.cleanup()
 
 
 class Site:

@@ -7,9 +7,9 @@ import openai
 import pytest
 from starlette.responses import JSONResponse
 
+from omnistage_api.cells.routes import Work
 from omnistage_runtime.gateway import holding
 from omnistage_runtime.gateway.cells import fleet
-from omnistage_runtime.gateway.cells.routes import Work
 from tests.runtime.heads import PATIENCE, delta, soon
 
 CHAT = {"model": "org/omni", "messages": [{"role": "user", "content": "Hello"}], "stream": True}

@@ -9,7 +9,7 @@ import pytest
 import yarl
 from starlette.responses import JSONResponse, Response
 
-from omnistage_runtime.gateway.cells import routes
+from omnistage_api.cells import routes
 from tests.runtime.heads import delta, soon
 
 CHAT = {"model": "org/omni", "messages": [{"role": "user", "content": "Hello"}], "stream": True}

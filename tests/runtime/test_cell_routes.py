@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from hack import paths
-from omnistage_runtime.gateway.cells import routes
+from omnistage_api.cells import routes
 
 pytestmark = pytest.mark.upstream
 

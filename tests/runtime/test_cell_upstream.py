@@ -144,7 +144,7 @@ async def check_an_open_socket_learns_of_a_voice(a, b):
 
 
 async def check_hidden_routes(gateway, cell):
-    async with aiohttp.ClientSession(cell.url) as direct:
+    async with aiohttp.ClientSession(cell.url, headers=cell.admin()) as direct:
         for method, path in (("POST", "/v1/omni/sleep"), ("GET", "/version"), ("GET", "/openapi.json")):
             assert (await direct.request(method, path)).status not in (404, 405)
             assert (await gateway.json(method, path))[0] == 404

@@ -47,6 +47,7 @@ def run(
             token_file=Path(private, wiring.TOKEN_FILE),
             plugin_path=Path(private),
             folder=Path(private),
+            admin_header_file=Path(private, "admin-header"),
             log=log.write,
             say=lambda words: print(f"{time.monotonic() - started:5.0f} s  {words}", flush=True),
             api_port=_free_port(),
@@ -89,7 +90,7 @@ async def _serve(
             progress = tasks.create_task(_show_progress(launch, site))
             await roster.until(lambda: roster.ready)
             progress.cancel()
-            async with Fleet() as fleet:
+            async with Fleet(site.token_file) as fleet:
                 fleet.update([Head(_NAME, HOST, site.api_port)])
                 serving = server.serve_until_cancelled(graph, fleet, options, listener)
                 await supervision.serve_during(serving, use, url(listener))

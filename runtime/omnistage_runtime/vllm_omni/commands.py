@@ -16,9 +16,13 @@ from omnistage_api.cells.member import API_PORT, CONNECTOR, MASTER_PORT, Member,
 HEARTBEAT_SECONDS = 300
 """The head drops a silent replica for good, even one that was only busy. The launchers see deaths sooner."""
 _PLUGIN = "omnistage_runtime.vllm_omni.plugin"
+# The last one sees a request first.
+_MIDDLEWARE = ("voices.SharedVoices", "door.Door", "authentication.Authentication")
 
 
 class Command(NamedTuple):
+    """One `vllm serve` command."""
+
     stage_id: int | None
     """None for the one command that runs every stage."""
     arguments: list[str]
@@ -49,7 +53,7 @@ def of(
         "stage-init-timeout": member.startup_seconds,
         "init-timeout": member.startup_seconds,
         "disable-access-log-for-endpoints": "/health,/metrics",
-        "middleware": [f"{_PLUGIN}.voices.SharedVoices", f"{_PLUGIN}.door.Door"],
+        "middleware": [f"{_PLUGIN}.{name}" for name in _MIDDLEWARE],
     }
     if member.size == 1:
         # Upstream gives each of several stages its `env` from the file.

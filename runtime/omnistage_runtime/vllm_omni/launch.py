@@ -14,7 +14,7 @@ from typing import NoReturn
 from omnistage_api import wiring
 from omnistage_api.cells.member import MASTER_PORT, Member
 from omnistage_runtime.launcher.processes import StageExitError
-from omnistage_runtime.vllm_omni import api, commands, draining
+from omnistage_runtime.vllm_omni import api, commands, credentials, draining
 from omnistage_runtime.vllm_omni.monitor import Monitor
 from omnistage_runtime.vllm_omni.roster import HEAD, Roster, Round
 from omnistage_runtime.vllm_omni.servers import Server
@@ -24,6 +24,8 @@ PLUGIN_SECONDS = 2
 
 
 class Launch:
+    """The vLLM-Omni commands of one member."""
+
     def __init__(self, member: Member, site: Site, roster: Roster) -> None:
         self._member, self._site, self._roster = member, site, roster
         self._servers: list[Server] = []
@@ -102,6 +104,7 @@ class Launch:
 
     async def _start_head(self, server: Server) -> None:
         roster = self._roster
+        credentials.write_admin_header(self._site.admin_header_file)
         await self._start(server)
         self._tasks.create_task(api.watch(self._site.url(self._site.api_port), server, roster))
         if self._member.size == 1:

@@ -21,6 +21,8 @@ from omnistage_runtime.vllm_omni.roster import HEAD, Roster
 from omnistage_runtime.vllm_omni.sites import Site
 
 GRACE_SECONDS = 3
+ADMIN_HEADER_FILE = "omnistage-admin-header"
+"""In the home folder, which in a pod is /tmp."""
 
 
 def run(config: Path, revision: str, host: str, timeouts: str, termination_log: Path) -> int:
@@ -34,6 +36,7 @@ def run(config: Path, revision: str, host: str, timeouts: str, termination_log: 
             token_file=config.absolute() / wiring.TOKEN_FILE,
             plugin_path=Path(omnistage_runtime.__file__).absolute().parents[1],
             folder=Path(folder),
+            admin_header_file=Path.home() / ADMIN_HEADER_FILE,
             log=logs.to_stdout,
             say=lambda words: logs.to_stdout(f"omnistage: {masking.text(words)}\n".encode()),
             keeps_voices=graph.keeps_voices,
@@ -54,6 +57,8 @@ def run(config: Path, revision: str, host: str, timeouts: str, termination_log: 
 
 
 class Pod:
+    """One member of a cell, from its first probe to its exit."""
+
     def __init__(self, member: Member, site: Site, revision: str) -> None:
         self._member, self._site = member, site
         self.roster = Roster(member, site.host)

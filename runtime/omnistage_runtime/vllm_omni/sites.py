@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from omnistage_api.cells.member import API_PORT, VOICES_DIR, Member
 from omnistage_api.policies import Timeouts
 from omnistage_runtime.launcher import processes
-from omnistage_runtime.vllm_omni import bundle
+from omnistage_runtime.vllm_omni import bundle, credentials
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
@@ -25,12 +25,16 @@ _DEFAULT_ENV = processes.DEFAULT_ENV | {
 
 @dataclass(frozen=True)
 class Site:
+    """The address, files and settings of one launcher."""
+
     host: str
     token_file: Path
     plugin_path: Path
     """The folder that announces the plugin."""
     folder: Path
     """Private and temporary."""
+    admin_header_file: Path
+    """Where the head writes the key to all routes of its API."""
     log: Callable[[bytes], object]
     """Takes upstream's output."""
     say: Callable[[str], None]
@@ -58,6 +62,7 @@ class Site:
             "OMNISTAGE_HOST": self.host,
             "OMNISTAGE_TOKEN_FILE": str(self.token_file),
             "OMNISTAGE_CELL": member.cell,
+            credentials.ADMIN_FILE_VARIABLE: str(self.admin_header_file),
         }
 
     def with_plugin(self, env: dict[str, str]) -> dict[str, str]:

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from omnistage_api import load
 from omnistage_api.cells.member import STATUS_PORT
-from omnistage_runtime.vllm_omni import shared_memory
+from omnistage_runtime.vllm_omni import credentials, shared_memory
 from omnistage_runtime.vllm_omni.monitor import Monitor
 from omnistage_runtime.vllm_omni.roster import HEAD, Roster
 from omnistage_runtime.vllm_omni.sites import Site
@@ -22,6 +22,7 @@ METRICS_SECONDS = 10
 @contextlib.asynccontextmanager
 async def serving(site: Site, roster: Roster, monitor: Monitor) -> AsyncIterator[None]:
     registry = _registry(roster)
+    gateways = credentials.GatewayCredentials(site.token_file)
 
     async def health(_: web.Request) -> web.Response:
         if roster.ready:
@@ -38,7 +39,11 @@ async def serving(site: Site, roster: Roster, monitor: Monitor) -> AsyncIterator
         body = theirs + prometheus_client.generate_latest(registry)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
-    async def cell_load(_: web.Request) -> web.Response:
+    async def cell_load(request: web.Request) -> web.Response:
+        """It needs no credential. A gateway sends its own, to learn with no traffic whether that is valid."""
+        shown = request.headers.get(credentials.HEADER)
+        if shown is not None and not gateways.accepts(site.host, shown):
+            raise web.HTTPUnauthorized(headers={credentials.REJECTED_HEADER: "true"})
         if (found := monitor.load()) is None:
             raise web.HTTPServiceUnavailable(text="Only the head of a cell that has started knows its load.")
         return web.json_response(text=found.model_dump_json())
@@ -75,6 +80,7 @@ async def _upstream_s_metrics(site: Site) -> bytes:
         async with aiohttp.request(
             "GET",
             f"{site.url(site.api_port)}/metrics",
+            headers=credentials.admin_headers(site.admin_header_file),
             raise_for_status=True,
             timeout=aiohttp.ClientTimeout(total=METRICS_SECONDS),
         ) as response:

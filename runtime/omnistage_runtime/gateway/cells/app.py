@@ -4,8 +4,9 @@ import prometheus_client
 from aiohttp import web
 
 from omnistage_api import wiring
+from omnistage_api.cells import routes
 from omnistage_runtime.gateway import models, monitor
-from omnistage_runtime.gateway.cells import entrance, proxy, routes, scrape
+from omnistage_runtime.gateway.cells import entrance, proxy, scrape
 from omnistage_runtime.gateway.cells.fleet import Fleet
 from omnistage_runtime.gateway.door import Door
 

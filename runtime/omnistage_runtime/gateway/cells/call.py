@@ -8,12 +8,12 @@ import yarl
 from aiohttp import web
 from multidict import CIMultiDict
 
+from omnistage_api.cells.routes import Route
 from omnistage_runtime import tracing, warmup
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import keys, visits
 from omnistage_runtime.gateway.cells import headers
 from omnistage_runtime.gateway.cells.fleet import Cell, Fleet
-from omnistage_runtime.gateway.cells.routes import Route
 
 logger = logging.getLogger(__name__)
 

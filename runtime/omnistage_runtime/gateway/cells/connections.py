@@ -7,8 +7,11 @@ died, so the rest of the gateway has one kind of failure to handle, and what has
 import contextlib
 import socket
 import weakref
+from pathlib import Path
 
 import aiohttp
+
+from omnistage_runtime.vllm_omni import credentials
 
 BUFFER_BYTES = 32 << 10
 """How much may wait for a slow reader before the sender is held back."""
@@ -24,8 +27,15 @@ NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 """Failures that come before any of the request was sent."""
 
 
+class CredentialRejectedError(aiohttp.ClientError):
+    """The head has another link token than this gateway."""
+
+
 class Connections:
-    def __init__(self) -> None:
+    """An HTTP session that shows the gateway's credential with every request."""
+
+    def __init__(self, token_file: Path) -> None:
+        self._credentials = credentials.GatewayCredentials(token_file)
         self._peers: weakref.WeakKeyDictionary[socket.socket, object] = weakref.WeakKeyDictionary()
         self.session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
@@ -37,6 +47,7 @@ class Connections:
             auto_decompress=False,
             read_bufsize=BUFFER_BYTES,
             max_field_size=MAX_HEADER_BYTES,
+            middlewares=[self._authenticate],
         )
 
     def hang_up(self, host: str, port: int) -> None:
@@ -44,6 +55,16 @@ class Connections:
             if peer == (host, port):
                 with contextlib.suppress(OSError):
                     connection.shutdown(socket.SHUT_RDWR)
+
+    async def _authenticate(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        request.headers[credentials.HEADER] = self._credentials.for_head(request.url.raw_host or "")
+        response = await send(request)
+        if credentials.REJECTED_HEADER in response.headers:
+            response.close()
+            raise CredentialRejectedError("the head rejects this gateway's credential")
+        return response
 
     def _open(self, target: aiohttp.AddrInfoType) -> socket.socket:
         family, kind, protocol, _, address = target

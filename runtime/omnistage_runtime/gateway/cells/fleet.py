@@ -8,17 +8,18 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Self, TypeVar
 
 import aiohttp
 import yarl
 
+from omnistage_api.cells.routes import Work
 from omnistage_runtime import tracing
 from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.gateway.cells import connections
 from omnistage_runtime.gateway.cells.heads import Head
 from omnistage_runtime.gateway.cells.room import Room
-from omnistage_runtime.gateway.cells.routes import Work
 from omnistage_runtime.gateway.holding import Holding
 
 logger = logging.getLogger(__name__)
@@ -47,6 +48,8 @@ class UntouchedError(CellError):
 
 @dataclass(eq=False)
 class Cell:
+    """One cell, and what this gateway has seen of it."""
+
     head: Head
     open_requests: int = 0
     last_turn: int = 0
@@ -55,6 +58,8 @@ class Cell:
     heard: bool = False
     """Whether its launcher has ever answered."""
     silences: int = 0
+    rejects_credential: bool = False
+    """Whether its launcher last said that it has another link token than this gateway."""
 
     @property
     def serves(self) -> bool:
@@ -76,14 +81,16 @@ class Cell:
 
 
 class Fleet:
+    """The cells of all revisions of one pipeline, and the connections to their heads."""
+
     def __init__(
-        self, wake_seconds: float | None = None, clock: Callable[[], float] = time.monotonic
+        self, token_file: Path, wake_seconds: float | None = None, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self.cells: dict[str, Cell] = {}
         self.served = asyncio.Event()
         """Set once a cell of this revision has been ready, or the pipeline sleeps, and never cleared."""
         self.asleep, self.holding = False, Holding(wake_seconds)
-        self._connections = connections.Connections()
+        self._connections = connections.Connections(token_file)
         self.session = self._connections.session
         self._clock, self._turns = clock, itertools.count(1)
 
@@ -115,7 +122,8 @@ class Fleet:
 
     def ready(self) -> list[Cell]:
         """Those that take new work. One that has gone quiet is the last resort: it may only be busy."""
-        alive = [cell for cell in self.cells.values() if cell.serves and cell.silences < LOST_SILENCES]
+        usable = [cell for cell in self.cells.values() if cell.serves and not cell.rejects_credential]
+        alive = [cell for cell in usable if cell.silences < LOST_SILENCES]
         return [cell for cell in alive if not cell.silences] or alive
 
     async def wait_for_cell(self) -> None:
@@ -152,6 +160,10 @@ class Fleet:
                     self._suspect(cell, error)
                     unreachable.append(cell.name)
                     continue
+                except connections.CredentialRejectedError as error:
+                    self._suspect(cell, error)
+                    message = f"The cell {cell.name} has another link token. Try again shortly."
+                    raise CellError(message) from error
                 except aiohttp.ClientError as error:
                     # The fault is the client's if it was raised while its upload was passed on.
                     raise (

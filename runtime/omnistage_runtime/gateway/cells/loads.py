@@ -12,6 +12,7 @@ import aiohttp
 import pydantic
 
 from omnistage_api import load
+from omnistage_runtime.gateway.cells import connections
 from omnistage_runtime.gateway.cells.fleet import LOST_SILENCES, Cell, Fleet
 
 logger = logging.getLogger(__name__)
@@ -49,12 +50,17 @@ async def _ask(fleet: Fleet, cell: Cell) -> None:
             body = await answer.read()
     except TimeoutError:
         _note_silence(fleet, cell)
+    except connections.CredentialRejectedError:
+        if not cell.rejects_credential:
+            logger.warning("The cell %s has another link token, and is passed over", cell.name)
+        cell.rejects_credential = True
     except aiohttp.ClientError as error:
         logger.debug("The cell %s gave no load: %r", cell.name, error)
     else:
         cell.heard, cell.silences = True, 0
+        cell.rejects_credential = False
         fleet.holding.changed()
-        # The head of an earlier release has no such route.
+        # A head that is starting has no load yet.
         with contextlib.suppress(pydantic.ValidationError):
             cell.room.note(load.StageLoad.model_validate_json(body))
 

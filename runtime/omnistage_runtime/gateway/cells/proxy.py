@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from omnistage_api.cells.routes import Route, Way
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import metrics, visits
 from omnistage_runtime.gateway.cells import ownership, placing, relay, sockets, videos
 from omnistage_runtime.gateway.cells.call import Call
 from omnistage_runtime.gateway.cells.fleet import Cell, CellError, Fleet, UntouchedError
-from omnistage_runtime.gateway.cells.routes import Route, Way
 
 Sender = Callable[[Call], Awaitable[web.StreamResponse]]
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from omnistage_api.cells.routes import Work
 from omnistage_api.load import StageLoad
-from omnistage_runtime.gateway.cells.routes import Work
 
 JOBS = 32
 """The fewest unfinished jobs that a cell keeps. No client waits on the line for those."""

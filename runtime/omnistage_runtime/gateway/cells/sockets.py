@@ -14,12 +14,12 @@ import aiohttp
 import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
 
+from omnistage_api.cells.routes import Way
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import keys
 from omnistage_runtime.gateway.cells import headers, ownership
 from omnistage_runtime.gateway.cells.call import Call
 from omnistage_runtime.gateway.cells.fleet import Cell, UntouchedError
-from omnistage_runtime.gateway.cells.routes import Way
 
 # The same as upstream's server takes.
 MAX_MESSAGE_BYTES = 16 << 20

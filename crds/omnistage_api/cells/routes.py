@@ -1,5 +1,6 @@
 """Which of upstream's routes the gateway passes on, and to which cell. What is not listed here is a 404.
 
+A head serves gateways no other route.
 A test holds the table against upstream's own routers, and fails on a route that nobody has decided about.
 """
 
@@ -8,6 +9,8 @@ from typing import NamedTuple
 
 
 class Way(enum.Enum):
+    """How the gateway chooses the cell for a request."""
+
     ANY = enum.auto()
     """To the least busy cell."""
     VOICE = enum.auto()
@@ -39,6 +42,8 @@ _LIGHT = frozenset({"tokens", "voices"})
 
 
 class Route(NamedTuple):
+    """One route of upstream's that clients may call."""
+
     method: str
     path: str
     label: str

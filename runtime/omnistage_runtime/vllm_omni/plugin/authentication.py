@@ -1,0 +1,55 @@
+"""Keeps the head's API port to its pipeline's gateways and its own pod, on any network plugin.
+
+A caller's address proves nothing, since a mesh's sidecar makes every caller look local. The head's command
+names `Authentication` last in vLLM's `--middleware`, which makes it the first to see a request.
+"""
+
+import os
+import re
+from http import HTTPStatus
+from pathlib import Path
+
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from omnistage_api.cells import routes
+from omnistage_runtime.vllm_omni import credentials
+
+_PROBE = "GET /health"
+_FORWARDED = [f"{route.method} {route.path.format(id='[^/]+')}" for route in routes.ALLOWED]
+_FOR_GATEWAYS = re.compile("|".join([*_FORWARDED, "GET /metrics"]))
+
+
+class Authentication:
+    """ASGI middleware. A gateway gets the routes that it forwards, and the pod's admin key gets them all."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._host = os.environ["OMNISTAGE_HOST"]
+        self._gateways = credentials.GatewayCredentials(Path(os.environ["OMNISTAGE_TOKEN_FILE"]))
+        admin_file = Path(os.environ[credentials.ADMIN_FILE_VARIABLE])
+        self._admin_key = credentials.admin_headers(admin_file)[credentials.HEADER]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        rejection = None if scope["type"] == "lifespan" else self._rejection(scope)
+        await (rejection or self._app)(scope, receive, send)
+
+    def _rejection(self, scope: Scope) -> JSONResponse | None:
+        shown = Headers(scope=scope).get(credentials.HEADER, "")
+        request = f"{scope.get('method', 'GET')} {scope['path']}"
+        # Checked for probes too, so that an idle head notices a new token, and the old one expires.
+        is_gateway = self._gateways.accepts(self._host, shown)
+        if request == _PROBE or credentials.matches(shown, self._admin_key):
+            return None
+        if not is_gateway:
+            message = "A cell serves only its pipeline's gateways. Call the pipeline's Service."
+            return _error(HTTPStatus.UNAUTHORIZED, message, {credentials.REJECTED_HEADER: "true"})
+        if not _FOR_GATEWAYS.fullmatch(request):
+            return _error(HTTPStatus.FORBIDDEN, "This route serves only the head's own pod.", {})
+        return None
+
+
+def _error(status: HTTPStatus, message: str, headers: dict[str, str]) -> JSONResponse:
+    error = {"message": message, "type": "invalid_request_error", "code": status.name.lower()}
+    return JSONResponse({"error": error}, status, headers)
