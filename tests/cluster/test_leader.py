@@ -276,3 +276,24 @@ def test_policies_are_accepted_and_follow_the_values_of_the_day(space, add_nodes
     begin(networkPolicies={"enabled": False})
     space.until(lambda: not policies())
     assert set(map(uid, space.pods())) == set(map(uid, pods.values()))
+
+
+def test_the_policies_close_when_the_namespace_begins_to_deny_ingress_and_open_when_it_stops(
+    space, add_nodes, begin
+):
+    def rules():
+        ours = space.kubectl("get", "networkpolicies", "--selector=omnistage.io/pipeline", "--output=json")
+        return {name(body): body["spec"]["ingress"] for body in json.loads(ours)["items"]}
+
+    def admits_everyone():
+        return {policy for policy, own in rules().items() if any("from" not in rule for rule in own)}
+
+    add_nodes(node("a", {GPU: 2}))
+    begin()
+    space.serve(pipeline())
+    assert rules().keys() == admits_everyone() == {"demo-stage"}
+    deny = {"kind": "NetworkPolicy", "metadata": {"name": "deny"}, "spec": {"podSelector": {}}}
+    space.apply({"apiVersion": "networking.k8s.io/v1"} | deny)
+    space.until(lambda: rules().keys() == {"demo-gateway", "demo-stage"} and not admits_everyone())
+    space.kubectl("delete", "networkpolicy", "deny")
+    space.until(lambda: rules().keys() == admits_everyone() == {"demo-stage"})

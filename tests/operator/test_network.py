@@ -1,5 +1,6 @@
 """What the NetworkPolicies mean. No sandbox enforces them, so they are read here as Kubernetes defines."""
 
+import copy
 import ipaddress
 from typing import NamedTuple
 
@@ -7,9 +8,9 @@ import pytest
 
 from omnistage_api.cells import member
 from omnistage_operator import names
-from omnistage_operator.settings import OPERATOR_LABELS
+from omnistage_operator.settings import OPERATOR_LABELS, Settings
 from tests.objects import gpus, pipeline
-from tests.operator.world import plan
+from tests.operator.world import World
 
 
 class Peer(NamedTuple):
@@ -32,15 +33,15 @@ PEERS = {
     "outsider": Peer(None, {}, "192.0.2.7"),
 }
 EVERYONE = set(PEERS)
-STRICT = {
-    "networkPolicies": {"scrapers": [in_namespace("monitoring")]},
-    "operator": {"namespace": "omnistage"},
-}
+INSTALLED = {"operator": {"namespace": "omnistage"}}
+STRICT = INSTALLED | {"networkPolicies": {"scrapers": [in_namespace("monitoring")]}}
 
 
 def selects(selector, labels):
-    assert selector.keys() <= {"matchLabels"}
-    return selector.get("matchLabels", {}).items() <= labels.items()
+    rules = selector.get("matchExpressions", ())
+    assert all(rule["operator"] == "Exists" for rule in rules)
+    exact = selector.get("matchLabels", {}).items() <= labels.items()
+    return exact and all(rule["key"] in labels for rule in rules)
 
 
 def covers(entry, peer):
@@ -54,14 +55,31 @@ def covers(entry, peer):
     )
 
 
+def policy(name, selector, types=("Ingress",), ingress=()):
+    spec = {"podSelector": selector, "policyTypes": list(types), "ingress": list(ingress)}
+    metadata = {"name": name, "namespace": "default"}
+    return {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec}
+
+
+DENY = policy("deny", {})
+
+
 class Network:
-    def __init__(self, manifest, values=None):
-        self._objects = plan(manifest, gpus("a", "H100", 8), values=values).objects
+    """A pipeline that the operator has brought up, in a namespace that has these policies of its own."""
+
+    def __init__(self, manifest, values=None, others=()):
+        self.world = World(manifest, gpus("a", "H100", 8))
+        self.world.settings = Settings.model_validate(values or {})
+        for body in others:
+            self.world.server.put(copy.deepcopy(body))
+        self.world.settle()
 
     def admitted(self, component, port, protocol="TCP"):
         pods = [body["spec"].get("template", body) for body in self._of("Pod", "Deployment")]
         labels = next(pod for pod in pods if pod["metadata"]["labels"][names.COMPONENT] == component)
-        specs = [body["spec"] for body in self._of("NetworkPolicy")]
+        specs = [
+            body["spec"] for body in self._of("NetworkPolicy") if "Ingress" in body["spec"]["policyTypes"]
+        ]
         isolating = [spec for spec in specs if selects(spec["podSelector"], labels["metadata"]["labels"])]
         rules = [rule for spec in isolating for rule in spec["ingress"]] if isolating else [{}]
         wanted = {"port": port, "protocol": protocol}
@@ -74,7 +92,7 @@ class Network:
         }
 
     def _of(self, *kinds):
-        return [body for body in self._objects if body["kind"] in kinds]
+        return [body for body in self.world.children if body["kind"] in kinds]
 
 
 def test_by_default_only_the_stages_own_ports_are_closed():
@@ -128,3 +146,57 @@ def test_a_port_that_a_template_declares_is_open():
 
 def test_policies_can_be_turned_off():
     assert Network(pipeline(), {"networkPolicies": {"enabled": False}}).admitted("stage", 9000) == EVERYONE
+
+
+@pytest.mark.parametrize(
+    "selector",
+    [
+        {},
+        {"matchLabels": names.MANAGED},
+        {"matchExpressions": [{"key": names.PIPELINE, "operator": "Exists"}]},
+    ],
+)
+def test_where_ingress_is_denied_only_the_operator_and_the_pipeline_s_own_pods_are_admitted(selector):
+    network = Network(pipeline(), INSTALLED, [policy("deny", selector)])
+    assert network.admitted("gateway", 8000) == network.admitted("gateway", 15008) == set()
+    assert network.admitted("gateway", 9100) == {"operator"}
+    assert network.admitted("stage", 9100) == {"operator", "sibling"}
+    assert network.admitted("stage", 9000) == {"sibling"}
+
+
+def test_where_ingress_is_denied_those_who_are_named_are_admitted_and_no_one_else():
+    named = Network(pipeline(gateway={"allowFrom": [in_namespace("apps")]}), INSTALLED, [DENY])
+    assert (named.admitted("gateway", 8000), named.admitted("gateway", 9100)) == ({"client"}, {"operator"})
+    scraped = Network(pipeline(), STRICT, [DENY])
+    assert scraped.admitted("gateway", 8000) == set()
+    assert scraped.admitted("gateway", 9100) == {"operator", "scraper"}
+
+
+def test_the_namespace_s_own_policies_still_admit_whom_they_name():
+    own = policy("apps", {}, ingress=[{"from": [in_namespace("apps")]}])
+    assert Network(pipeline(), INSTALLED, [DENY, own]).admitted("gateway", 8000) == {"client"}
+
+
+@pytest.mark.parametrize(
+    "other", [policy("db", {"matchLabels": {"app": "db"}}), policy("out", {}, ["Egress"])]
+)
+def test_a_policy_for_other_pods_or_for_egress_closes_nothing(other):
+    network = Network(pipeline(), INSTALLED, [other])
+    assert network.admitted("gateway", 8000) == network.admitted("stage", 9100) == EVERYONE
+
+
+def test_a_policy_that_selects_a_template_s_label_counts():
+    manifest = pipeline(gateway={"podTemplate": {"metadata": {"labels": {"tier": "api"}}}})
+    network = Network(manifest, STRICT, [policy("api", {"matchLabels": {"tier": "api"}})])
+    assert network.admitted("gateway", 8000) == set()
+
+
+def test_a_default_deny_closes_the_gateway_before_the_operator_sees_it_and_opens_it_when_removed():
+    network = Network(pipeline(), INSTALLED)
+    deny = network.world.server.put(copy.deepcopy(DENY))
+    assert network.admitted("gateway", 8000) == set()
+    network.world.settle()
+    assert network.admitted("stage", 9100) == {"operator", "sibling"}
+    network.world.delete(deny)
+    network.world.settle()
+    assert network.admitted("gateway", 8000) == network.admitted("stage", 9100) == EVERYONE

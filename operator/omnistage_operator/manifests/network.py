@@ -1,25 +1,57 @@
 """Who may connect to a pipeline's pods. Where those pods may connect is not limited.
 
+NetworkPolicies add up, so a rule of ours that admitted everyone would undo a namespace's default deny. Such a
+rule is written only for pods that no other policy isolates, where it merely keeps open what was open.
+
 The policies cover every revision, because a gateway asks the pods of older ones about their videos.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from omnistage_api import Json, wiring
 from omnistage_api.topology import MAX_STAGES
 from omnistage_operator import names
+from omnistage_operator.capacity import constraints
 from omnistage_operator.manifests import common
+from omnistage_operator.observed import Observed
 from omnistage_operator.settings import OPERATOR_LABELS, Settings
 from omnistage_operator.wanted.revisions import Revision
 
 
-def policies(revision: Revision) -> list[Json]:
+def policies(revision: Revision, seen: Observed | None = None) -> list[Json]:
+    """Return the pipeline's NetworkPolicies. With nothing seen, the namespace is taken to deny by default."""
     if not revision.settings.network_policies.enabled:
         return []
-    return [
-        _policy(revision, "gateway", _to_gateways(revision)),
-        _policy(revision, "stage", _to_stages(revision)),
+    stage_rules = _to_stages(revision, _is_isolated(revision, "stage", seen))
+    stage = _policy(revision, "stage", stage_rules)
+    isolated = _is_isolated(revision, "gateway", seen)
+    named = revision.pipeline.spec.gateway.allow_from or revision.settings.network_policies.scrapers
+    if not isolated and not named:
+        # With no policy on the gateway, a default deny that is added later holds from its first moment.
+        return [stage]
+    return [_policy(revision, "gateway", _to_gateways(revision, isolated)), stage]
+
+
+def _is_isolated(revision: Revision, component: str, seen: Observed | None) -> bool:
+    """Return whether someone else's policy limits the ingress of any of the component's pods."""
+    if seen is None:
+        return True
+    running = (pod["metadata"]["labels"] for pod in seen.of_kind("Pod"))
+    label_sets = [
+        revision.labels(component),
+        *(each for each in running if each.get(names.COMPONENT) == component),
     ]
+    specs = (policy["spec"] for policy in seen.other_policies)
+    selectors = [spec.get("podSelector", {}) for spec in specs if "Ingress" in spec["policyTypes"]]
+    return any(_selects(selector, labels) for selector in selectors for labels in label_sets)
+
+
+def _selects(selector: Json, labels: Mapping[str, str]) -> bool:
+    if not selector.get("matchLabels", {}).items() <= labels.items():
+        return False
+    return all(
+        constraints.holds(rule, labels.get(rule["key"])) for rule in selector.get("matchExpressions", ())
+    )
 
 
 def _policy(revision: Revision, component: str, rules: list[Json]) -> Json:
@@ -28,19 +60,16 @@ def _policy(revision: Revision, component: str, rules: list[Json]) -> Json:
     return body | {"spec": {"podSelector": pods, "policyTypes": ["Ingress"], "ingress": rules}}
 
 
-def _to_gateways(revision: Revision) -> list[Json]:
-    options, readers = revision.pipeline.spec.gateway, _readers(revision.settings)
-    if not options.allow_from and not readers:
-        # With nobody to keep out, the ports of an injected sidecar, which cannot be known here, stay open.
-        return [{}]
-    added = _declared([options.pod_template])
+def _to_gateways(revision: Revision, isolated: bool) -> list[Json]:
+    options = revision.pipeline.spec.gateway
+    public = [_port(wiring.GATEWAY_PORT), *_declared([options.pod_template])]
     return [
-        _rule(options.allow_from, [_port(wiring.GATEWAY_PORT), *added]),
-        _rule(readers, [_port(wiring.GATEWAY_METRICS_PORT)]),
+        *_admit(options.allow_from, public, isolated),
+        *_admit_readers(revision.settings, [_port(wiring.GATEWAY_METRICS_PORT)], isolated),
     ]
 
 
-def _to_stages(revision: Revision) -> list[Json]:
+def _to_stages(revision: Revision, isolated: bool) -> list[Json]:
     spec = revision.pipeline.spec
     entries = [*spec.placement.accelerators, *(each for stage in spec.stages for each in stage.accelerators)]
     templates = [revision.settings.stage_pod_template, spec.pod_template]
@@ -49,17 +78,25 @@ def _to_stages(revision: Revision) -> list[Json]:
     metrics = (_port(wiring.http_port(stage_id)) for stage_id in range(MAX_STAGES))
     # On any port: cells and transfer libraries choose theirs as they run.
     siblings = {"from": [{"podSelector": {"matchLabels": names.labels(revision.pipeline.metadata.name)}}]}
-    return [siblings, _rule(_readers(revision.settings), [*metrics, *_declared(templates)])]
+    return [siblings, *_admit_readers(revision.settings, [*metrics, *_declared(templates)], isolated)]
 
 
-def _readers(settings: Settings) -> list[Json]:
-    """Of metrics and load. An operator that is run by hand has no pod to admit."""
-    scrapers, home = settings.network_policies.scrapers, settings.operator.namespace
-    operator = {
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": home}},
-        "podSelector": {"matchLabels": OPERATOR_LABELS},
-    }
-    return [*scrapers, operator] if scrapers and home else scrapers
+def _admit_readers(settings: Settings, ports: list[Json], isolated: bool) -> list[Json]:
+    """Return the rule for those who read metrics and load. An operator that is run by hand has no pod."""
+    readers = list(settings.network_policies.scrapers)
+    if settings.operator.namespace and (readers or isolated):
+        home = {"kubernetes.io/metadata.name": settings.operator.namespace}
+        readers.append(
+            {"namespaceSelector": {"matchLabels": home}, "podSelector": {"matchLabels": OPERATOR_LABELS}}
+        )
+    return _admit(readers, ports, isolated)
+
+
+def _admit(peers: list[Json], ports: list[Json], isolated: bool) -> list[Json]:
+    """Return the rule for these ports. If no peer is named, they stay as the namespace has them."""
+    if peers:
+        return [{"ports": ports, "from": peers}]
+    return [] if isolated else [{"ports": ports}]
 
 
 def _declared(templates: Iterable[Json]) -> list[Json]:
@@ -75,8 +112,3 @@ def _declared(templates: Iterable[Json]) -> list[Json]:
 
 def _port(number: int, protocol: str = "TCP") -> Json:
     return {"port": number, "protocol": protocol}
-
-
-def _rule(peers: list[Json], ports: list[Json]) -> Json:
-    """With no peers, it admits everyone."""
-    return {"ports": ports} | ({"from": peers} if peers else {})
