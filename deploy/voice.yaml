@@ -78,6 +78,6 @@ spec:
       weightsSize: 538M
       resources: {requests: {cpu: 250m, memory: 3Gi}}
     - name: acoustic
-      resources: {requests: {cpu: 100m, memory: 512Mi}}
+      resources: {requests: {cpu: 100m, memory: 1Gi}}
     - name: code2wav
       resources: {requests: {cpu: 250m, memory: 512Mi}}

@@ -12,10 +12,10 @@ images:
     xpu: omnistage-runtime:0.1.0-xpu
     musa: omnistage-runtime:0.1.0-musa
     cpu: omnistage-runtime:0.1.0-cpu
-  # The pods of vLLM-Omni's cells: its own images, unmodified. It publishes none for xpu, musa and cpu.
+  # The pods of vLLM-Omni's cells: its own images, unmodified. Those of rocm, xpu, musa and cpu are for you to build.
   vllmOmni:
     cuda: vllm/vllm-omni:v0.30.0
-    rocm: vllm/vllm-omni-rocm:v0.30.0
+    rocm: vllm-omni:v0.30.0-rocm
     npu: quay.io/ascend/vllm-omni:v0.30.0
     xpu: vllm-omni:v0.30.0-xpu
     musa: vllm-omni:v0.30.0-musa

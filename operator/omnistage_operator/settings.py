@@ -5,13 +5,14 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import Annotated, Self, get_args
 
-from pydantic import ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import ConfigDict, Field, PrivateAttr, ValidationError, ValidationInfo, field_validator
 
 from omnistage_api import Json, base, documents, loading, templates
 from omnistage_api.errors import ManifestError, Problem
 from omnistage_api.pipeline import NAMESPACE_PATTERN
 from omnistage_api.platforms import Platform
 from omnistage_operator import devices
+from omnistage_operator.capacity.admission import Admission
 
 _Namespace = Annotated[str, Field(pattern=NAMESPACE_PATTERN, max_length=63)]
 _REGISTRY_PATTERN = r"^([A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]+)?(/[a-z0-9][a-z0-9._-]*)*/?)?$"
@@ -21,12 +22,11 @@ _IMAGE_HOST = re.compile(r"^([^/]*[.:][^/]*|localhost)/")
 
 _VERSION = version("omnistage")
 _RUNTIME_IMAGES = {platform: f"omnistage-runtime:{_VERSION}-{platform}" for platform in get_args(Platform)}
-# Upstream publishes no image for the other platforms, so those names are for users to build.
+# Upstream is known to publish this release for two platforms. The other names are for users to build.
 _UPSTREAM = "v0.30.0"
 _VLLM_OMNI_IMAGES: dict[Platform, str] = {
     **{platform: f"vllm-omni:{_UPSTREAM}-{platform}" for platform in get_args(Platform)},
     "cuda": f"vllm/vllm-omni:{_UPSTREAM}",
-    "rocm": f"vllm/vllm-omni-rocm:{_UPSTREAM}",
     "npu": f"quay.io/ascend/vllm-omni:{_UPSTREAM}",
 }
 OPERATOR_LABELS = {"app.kubernetes.io/name": "omnistage", "app.kubernetes.io/component": "operator"}
@@ -38,7 +38,7 @@ class Images(base.CamelModel):
 
     model_config = ConfigDict(validate_default=True)
 
-    # A revision's record and id hold these fields, and must stay as earlier releases make them.
+    # Excluded, because a revision's id is a hash of the other fields.
     registry: str = Field("", pattern=_REGISTRY_PATTERN, exclude=True)
     omnistage: str = Field(f"omnistage:{_VERSION}", min_length=1)
     runtime: dict[Platform, str] = _RUNTIME_IMAGES
@@ -67,16 +67,22 @@ def _mirrored(image: str, registry: str) -> str:
 
 
 class Hub(base.CamelModel):
+    """Where stages download their models."""
+
     endpoint: str = Field("", pattern=_ENDPOINT_PATTERN)
 
 
 class NetworkPolicies(base.CamelModel):
+    """What the pipelines' NetworkPolicies admit."""
+
     enabled: bool = True
     scrapers: list[Json] = []
     """Who may read metrics beside the operator, each as an entry of a rule's `from`. With none, everyone."""
 
 
 class Operator(base.CamelModel):
+    """The operator's own settings."""
+
     # The rest shapes the operator's own pods.
     model_config = ConfigDict(extra="ignore")
 
@@ -86,6 +92,8 @@ class Operator(base.CamelModel):
 
 
 class Settings(base.CamelModel):
+    """The Helm values that the operator reads."""
+
     # The other values are the chart's own.
     model_config = ConfigDict(extra="ignore")
 
@@ -93,12 +101,18 @@ class Settings(base.CamelModel):
     hub: Hub = Hub()
     stage_pod_template: templates.PodTemplate = Field({}, validate_default=True)
     """With the hub's endpoint in it, so that a revision keeps that as it keeps the rest."""
+    # Left out when empty, so that it changes the id of no revision that does not use it.
+    platform_pod_templates: dict[Platform, templates.PodTemplate] = Field(
+        {}, exclude_if=lambda given: not given
+    )
+    """Merged into the stage pods of one platform, after `stage_pod_template`."""
     accelerators: devices.Table = devices.Table()
     """Only what the administrator adds to the built-in table."""
     namespaces: list[_Namespace] = []
     """The only ones whose pipelines are run. With none, all."""
     network_policies: NetworkPolicies = NetworkPolicies()
     operator: Operator = Operator()
+    _admission: Admission = PrivateAttr(Admission())
 
     @field_validator("stage_pod_template")
     @classmethod
@@ -117,6 +131,17 @@ class Settings(base.CamelModel):
     @cached_property
     def table(self) -> devices.Table:
         return devices.extended(self.accelerators)
+
+    @property
+    def admission(self) -> Admission:
+        """The rules of the namespace that pods are being built for. No Helm value sets them."""
+        return self._admission
+
+    def under(self, admission: Admission | None) -> Self:
+        """Return the settings for the pods of a namespace that has these rules."""
+        copy = self.model_copy()
+        copy._admission = admission or Admission()
+        return copy
 
     def installed_in(self, namespace: str | None) -> Self:
         return self.model_copy(update={"operator": self.operator.model_copy(update={"namespace": namespace})})

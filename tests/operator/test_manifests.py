@@ -44,7 +44,7 @@ def test_a_stage_pod_avoids_the_known_traps():
 def test_a_pod_with_no_device_sees_no_gpu():
     _, container = pod_of(pipeline(on=["cpu"]))
     assert env(container)["NVIDIA_VISIBLE_DEVICES"] == "void"
-    assert container["resources"] == {}
+    assert "limits" not in container["resources"]
 
 
 def test_the_cache_and_the_token_reach_the_pod():

@@ -19,6 +19,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods, resourcequotas, persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]
+  # What a pod must meet: a namespace's LimitRanges, and the user ids that OpenShift assigns to it.
+  - apiGroups: [""]
+    resources: [limitranges, namespaces]
+    verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
     verbs: [list, watch]

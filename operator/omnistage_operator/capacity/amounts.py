@@ -12,6 +12,8 @@ from omnistage_api import Json, quantities
 Amounts: TypeAlias = Mapping[str, int]
 
 UNIT = 1000
+STANDARD = ("cpu", "memory", "ephemeral-storage")
+"""Unlike an extended resource, these can be used without a limit."""
 
 # A manifest may not say this, but the API server lets anyone's pod or quota say it.
 _EXTREME = re.compile(r"[0-9.]+[eE][+-]?[0-9]{3,}")
@@ -45,6 +47,13 @@ def shortage(wanted: Amounts, free: Amounts) -> str | None:
 def spell(name: str, amount: int) -> str:
     in_bytes = name.endswith(("memory", "ephemeral-storage")) or "hugepages-" in name
     return f"{amount / UNIT / 2**30:.4g}Gi" if in_bytes else f"{amount / UNIT:g}"
+
+
+def quantity(name: str, amount: int) -> str:
+    """Return the exact amount of a standard resource as a Kubernetes quantity, in its largest whole unit."""
+    binary = () if name == "cpu" else (("Gi", UNIT << 30), ("Mi", UNIT << 20), ("Ki", UNIT << 10))
+    units = (*binary, ("", UNIT), ("m", 1))
+    return next(f"{amount // size}{suffix}" for suffix, size in units if amount % size == 0)
 
 
 def _of(holder: Json, side: str) -> Counter[str]:

@@ -1,6 +1,6 @@
 """What a ResourceQuota has left, and what a pod would take of it.
 
-A LimitRange's defaults, and scopes that are not listed here, are left to the API server.
+Scopes that are not listed here are left to the API server.
 """
 
 from collections import Counter
@@ -16,6 +16,8 @@ _SYNONYMS |= {"ephemeral-storage": "requests.ephemeral-storage"}
 
 
 class Charge(NamedTuple):
+    """What a pod or a claim counts for in its namespace's quotas."""
+
     namespace: str
     priority_class: str | None
     usage: Amounts
@@ -29,6 +31,8 @@ _SCOPES: dict[str, Callable[[Charge], str | None]] = {
 
 
 class Quota(NamedTuple):
+    """A ResourceQuota: which pods it covers, and what it has left."""
+
     name: str
     scopes: list[Json]
     left: Amounts

@@ -7,7 +7,7 @@ from omnistage_api import API_VERSION, Json, templates, wiring
 from omnistage_operator import names
 from omnistage_operator.wanted.revisions import Revision
 
-USER = 65532
+_USER = 65532
 CONFINED: Json = {
     "terminationMessagePolicy": "FallbackToLogsOnError",
     "securityContext": {
@@ -43,12 +43,12 @@ def adopted(body: Json, stage: Json) -> Json:
     return body | {"metadata": body["metadata"] | owner}
 
 
-def pod(revision: Revision, container: str, image: str, command: list[str], arguments: list[str]) -> Json:
+def pod(revision: Revision, name: str, image: str, command: list[str], arguments: list[str]) -> Json:
     """A pod that meets the `restricted` Pod Security Standard, with the revision's files mounted."""
     changed = revision.pipeline.spec.timeouts.model_dump_json(by_alias=True, exclude_defaults=True)
     timeouts = [] if changed == "{}" else [f"--timeouts={changed}"]
     main = {
-        "name": container,
+        "name": name,
         "image": image,
         "command": command,
         "args": [f"--config={wiring.CONFIG_DIR}", f"--revision={revision.id}", *arguments, *timeouts],
@@ -65,18 +65,26 @@ def pod(revision: Revision, container: str, image: str, command: list[str], argu
         "volumes": [config_volume(revision), {"name": "tmp", "emptyDir": {}}],
         # A Service named vllm would otherwise set VLLM_PORT to a URL, which vLLM cannot start with.
         "enableServiceLinks": False,
-        "imagePullSecrets": [{"name": name} for name in revision.settings.images.pull_secrets],
+        "imagePullSecrets": [{"name": secret} for secret in revision.settings.images.pull_secrets],
         "priorityClassName": revision.pipeline.spec.priority_class_name,
         "securityContext": {
             "runAsNonRoot": True,
-            "runAsUser": USER,
-            "runAsGroup": USER,
-            "fsGroup": USER,
+            **identity(revision),
             "fsGroupChangePolicy": "OnRootMismatch",
             "seccompProfile": {"type": "RuntimeDefault"},
         },
     }
     return {"spec": {key: value for key, value in spec.items() if value not in (None, [])}}
+
+
+def identity(revision: Revision) -> dict[str, int]:
+    """Return the ids that the pods run with: those that the namespace is assigned, or else fixed ones.
+
+    A user is always named, because vLLM-Omni's images would run as root.
+    """
+    if assigned := revision.settings.admission.ids:
+        return {"runAsUser": assigned.user, "fsGroup": assigned.fs_group}
+    return {"runAsUser": _USER, "runAsGroup": _USER, "fsGroup": _USER}
 
 
 def _tracing(revision: Revision) -> list[Json]:
@@ -128,6 +136,11 @@ def liveness_probe(path: str, port: int) -> Json:
 
 def stage_container(**fields: object) -> Json:
     return {"spec": {"containers": [{"name": "stage", **fields}]}}
+
+
+def container(pod: Json, name: str) -> Json:
+    found: Json = next(each for each in pod["spec"]["containers"] if each["name"] == name)
+    return found
 
 
 def stage_probes(port: int, startup_seconds: int, liveness: str) -> Json:

@@ -1,20 +1,18 @@
 """A stage pod, as far as it is the same on every node. `replicas` adds its devices and its pin."""
 
+from collections.abc import Set
 from decimal import Decimal
 
 from omnistage_api import Json, quantities, resolve, wiring
-from omnistage_api.pipeline import Accelerator, PipelineSpec, Resources
+from omnistage_api.pipeline import Accelerator, PipelineSpec, Resources, StageOptions
 from omnistage_api.platforms import Platform
 from omnistage_operator import names, runtimes
-from omnistage_operator.manifests import common
+from omnistage_operator.capacity import amounts
+from omnistage_operator.manifests import common, estimates, resources
 from omnistage_operator.wanted import revisions
 
 MODELS_DIR = "/models"
 _PASSWD = "/etc/passwd"
-
-# Unlike an extended resource, these can be used without a limit.
-_ELASTIC = ("cpu", "memory", "ephemeral-storage")
-
 
 _PLATFORM_LAYERS: dict[Platform, Json] = {
     # CUDA images ask for every GPU, and get them all on a node whose default runtime is NVIDIA's.
@@ -31,7 +29,17 @@ _PLATFORM_LAYERS: dict[Platform, Json] = {
 
 
 def build(revision: revisions.Revision, entry: Accelerator, group: resolve.Group, image: str) -> list[Json]:
-    """The pods of one of the group's copies."""
+    """The pods of one of the group's copies, for a node that may not report its disk."""
+    return [each.pod for each in fitted(revision, entry, group, image, {"ephemeral-storage"})]
+
+
+def fitted(
+    revision: revisions.Revision, entry: Accelerator, group: resolve.Group, image: str, unreported: Set[str]
+) -> list[resources.Fitted]:
+    """Return the pods of one of the group's copies.
+
+    They get no default request for an `unreported` resource: kube-scheduler takes a node to have none of it.
+    """
     apart = group.devices and revisions.shares_claims(revision.pipeline.spec)
     contents = [wiring.Unit(stages=[each]) for each in group.unit.stages] if apart else [group.unit]
     labels = revision.labels("stage") | {names.PLATFORM: entry.platform}
@@ -49,17 +57,48 @@ def build(revision: revisions.Revision, entry: Accelerator, group: resolve.Group
             "spec": {"restartPolicy": "Always"},
         }
         pod = common.layered([*_layers(revision, entry, image, unit, turn), ours])
-        pods.append(_with_account(pod) if entry.platform == "npu" and group.devices > 1 else pod)
+        if entry.platform == "npu" and group.devices > 1:
+            pod = _with_account(pod, common.identity(revision))
+        needs = estimates.of_stage(group, unit, pod)
+        needs = {name: need for name, need in needs.items() if name not in unreported}
+        pod = _with_pooled_defaults(revision, unit, pod, needs)
+        pods.append(resources.fit(pod, "stage", needs, revision.settings.admission))
     return pods
 
 
-def _with_account(pod: Json) -> Json:
-    """HCCL, which links Ascend chips, does not start for a user that /etc/passwd lacks."""
-    (stage,) = (each for each in pod["spec"]["containers"] if each["name"] == "stage")
-    user = (pod["spec"].get("securityContext", {}) | stage.get("securityContext", {})).get("runAsUser")
-    if user != common.USER or any(each["mountPath"] == _PASSWD for each in stage.get("volumeMounts", [])):
+def _options(revision: revisions.Revision, unit: wiring.Unit) -> list[StageOptions]:
+    stages = (revision.graph.stages[each.stage_id] for each in unit.stages)
+    return [revision.pipeline.spec.options(stage.model_stage) for stage in stages]
+
+
+def _with_pooled_defaults(
+    revision: revisions.Revision, unit: wiring.Unit, pod: Json, needs: dict[str, estimates.Estimate]
+) -> Json:
+    """Where only some stages of a container request a resource, add the others' share of the default."""
+    written = [each.resources for each in _options(revision, unit)]
+    pooled = _total(written).get("requests", {})
+    actual = common.container(pod, "stage")["resources"]
+    requests = {}
+    for name, need in needs.items():
+        silent = sum(name not in each.limits | each.requests for each in written)
+        overridden = name not in pooled or actual["requests"][name] != pooled[name]
+        if silent and not overridden and name not in actual.get("limits", {}):
+            total = amounts.read(pooled)[name] + estimates.share(name, need.request, silent / len(written))
+            requests[name] = amounts.quantity(name, total)
+    if not requests:
         return pod
-    accounts = f"root:x:0:0::/root:/bin/sh\nomnistage:x:{user}:{user}::/tmp:/bin/sh\n"
+    return common.layered([pod, common.stage_container(resources={"requests": requests})])
+
+
+def _with_account(pod: Json, identity: dict[str, int]) -> Json:
+    """HCCL, which links Ascend chips, does not start for a user that /etc/passwd lacks."""
+    stage = common.container(pod, "stage")
+    user = (pod["spec"].get("securityContext", {}) | stage.get("securityContext", {})).get("runAsUser")
+    mounted = any(each["mountPath"] == _PASSWD for each in stage.get("volumeMounts", []))
+    if user != identity["runAsUser"] or mounted:
+        return pod
+    group = identity.get("runAsGroup", 0)
+    accounts = f"root:x:0:0::/root:/bin/sh\nomnistage:x:{user}:{group}::/tmp:/bin/sh\n"
     file = {"path": "passwd", "fieldRef": {"fieldPath": f"metadata.annotations['{names.PASSWD}']"}}
     mount = {"name": "passwd", "mountPath": _PASSWD, "subPath": "passwd", "readOnly": True}
     layer = common.stage_container(volumeMounts=[mount])
@@ -71,7 +110,7 @@ def _layers(
     revision: revisions.Revision, entry: Accelerator, image: str, unit: wiring.Unit, turn: int
 ) -> list[Json]:
     spec, stage_ids = revision.pipeline.spec, tuple(each.stage_id for each in unit.stages)
-    options = [spec.options(revision.graph.stages[stage_id].model_stage) for stage_id in stage_ids]
+    options = _options(revision, unit)
     runtime = runtimes.of(spec)
     for_videos = spec.timeouts.video_drain_seconds if runtime.holds_videos(revision, stage_ids) else 0
     return [
@@ -83,6 +122,7 @@ def _layers(
         common.stage_container(resources=_total([each.resources for each in options])),
         _PLATFORM_LAYERS.get(entry.platform, {}),
         revision.settings.stage_pod_template,
+        revision.settings.platform_pod_templates.get(entry.platform, {}),
         spec.pod_template,
         entry.pod_template,
         *(each.pod_template for each in options),
@@ -122,7 +162,7 @@ def _total(stages: list[Resources]) -> Json:
     limits = {
         name: total
         for name, total in _sum([stage.limits for stage in stages]).items()
-        if name not in _ELASTIC or all(name in stage.limits for stage in stages)
+        if name not in amounts.STANDARD or all(name in stage.limits for stage in stages)
     }
     requests = _sum([stage.limits | stage.requests for stage in stages])
     return Resources(requests=requests, limits=limits).model_dump(exclude_defaults=True)

@@ -1,0 +1,108 @@
+"""The CPU, memory and ephemeral storage that a container is taken to need when its manifest does not say.
+
+A stage's figures follow from its worker processes and the size of its weights. They are kept low, because a
+request that is too high rules out nodes that would do. All amounts are in thousandths of a unit.
+"""
+
+import math
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from omnistage_api import Json, resolve, wiring
+from omnistage_operator.capacity.amounts import UNIT
+from omnistage_operator.manifests import common
+
+_MIB = UNIT << 20
+_GIB = UNIT << 30
+
+# For each worker process.
+_BASE_CPU = UNIT // 10
+_CPU_FOR_EACH_GIB = UNIT // 20
+_MOST_CPU = UNIT
+_CPU_LIMIT = 2 * UNIT
+_BASE_MEMORY = 2 * _GIB
+# Of the weights: buffers while they load, and the files of a checkpoint that are not weights.
+_OVERHEAD = 0.1
+# Logs, compile caches and finished videos.
+_SCRATCH = _GIB
+_SCRATCH_LIMIT = 16 * _GIB
+# Added to limits where the size of the weights is not known.
+_UNKNOWN_WEIGHTS_LIMIT = 16 * _GIB
+_UNKNOWN_DOWNLOAD_LIMIT = 256 * _GIB
+
+
+class Estimate(NamedTuple):
+    """A container's need of one resource."""
+
+    request: int
+    limit: int
+    """What is safe as a limit. It is used only where the namespace forces one."""
+    least: int = 0
+    """Below this, the container is sure to be killed or evicted."""
+
+
+GATEWAY = {
+    "cpu": Estimate(UNIT // 10, UNIT),
+    "memory": Estimate(256 * _MIB, _GIB),
+}
+
+
+def of_stage(group: resolve.Group, unit: wiring.Unit, pod: Json) -> dict[str, Estimate]:
+    """Return the needs of the pod that holds `unit`, which is all of the group or one of its stages."""
+    workers = _workers(group, unit)
+    part = workers / _workers(group, group.unit)
+    resident = round(group.host_weights * part) * UNIT
+    loaded = max(round(sum(each.checkpoint for each in group.footprints) * part) * UNIT, resident)
+    cpu = min(workers * _BASE_CPU + loaded * _CPU_FOR_EACH_GIB // _GIB, workers * _MOST_CPU)
+    memory = workers * _BASE_MEMORY + resident + _kv_caches(unit) + share("memory", loaded, _OVERHEAD)
+    # Some loaders read all the weights into host memory before they move them to the device.
+    peak = 2 * memory + loaded + (_UNKNOWN_WEIGHTS_LIMIT if group.unsized or not loaded else 0)
+    return {
+        "cpu": Estimate(cpu, workers * _CPU_LIMIT),
+        "memory": Estimate(share("memory", memory), share("memory", peak), resident),
+        "ephemeral-storage": _storage(group, pod),
+    }
+
+
+def share(name: str, amount: int, fraction: float = 1) -> int:
+    """Return a fraction of an amount, rounded up to a millicore or a mebibyte."""
+    step = 1 if name == "cpu" else _MIB
+    return math.ceil(amount * fraction / step) * step
+
+
+def _workers(group: resolve.Group, unit: wiring.Unit) -> int:
+    """A stage has a process for each of its devices, or one if it runs on the CPU."""
+    return sum(
+        1 if stage.platform == "cpu" else len(stage.visible_devices or ()) or group.devices
+        for stage in unit.stages
+    )
+
+
+def _kv_caches(unit: wiring.Unit) -> int:
+    """Return the size of the KV caches that are in host memory, as far as the manifest gives it."""
+    sizes = (each.engine_args.get("kv_cache_memory_bytes") for each in unit.stages if each.platform == "cpu")
+    return sum(size for size in sizes if isinstance(size, int)) * UNIT
+
+
+def _storage(group: resolve.Group, pod: Json) -> Estimate:
+    if not _downloads_to_node(pod):
+        return Estimate(_SCRATCH, _SCRATCH_LIMIT)
+    download = group.download * UNIT
+    request = _SCRATCH + share("ephemeral-storage", download, 1 + _OVERHEAD)
+    limit = 2 * request + _SCRATCH_LIMIT if download else _UNKNOWN_DOWNLOAD_LIMIT
+    return Estimate(request, limit, download)
+
+
+def _downloads_to_node(pod: Json) -> bool:
+    """Whether the hub's cache is in ephemeral storage, once the user's templates have been merged."""
+    stage = common.container(pod, "stage")
+    cache = next(each.get("value") for each in stage["env"] if each["name"] == "HF_HUB_CACHE")
+    mounts = [
+        each for each in stage["volumeMounts"] if PurePosixPath(cache or "").is_relative_to(each["mountPath"])
+    ]
+    if not mounts:
+        return True
+    innermost = max(mounts, key=lambda mount: len(mount["mountPath"]))
+    return any(
+        each["name"] == innermost.get("name") and "emptyDir" in each for each in pod["spec"]["volumes"]
+    )

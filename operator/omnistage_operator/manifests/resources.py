@@ -1,0 +1,170 @@
+"""Fills in the requests and limits that a pod's templates left unset, within the rules of its namespace.
+
+What the user wrote is never changed. The pod's main container gets a limit only where a LimitRange or a
+ResourceQuota forces one, and then one that is large enough to run in, if the LimitRange allows that. Every
+default of a LimitRange is written into the pod, so that placement counts what the API server will store.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from omnistage_api import Json
+from omnistage_operator.capacity import admission, amounts
+from omnistage_operator.capacity.admission import Admission, LimitRule
+from omnistage_operator.manifests import common
+from omnistage_operator.manifests.estimates import Estimate
+
+_OUTCOMES = {"memory": "killed", "ephemeral-storage": "evicted"}
+_UNBOUNDED = 1 << 80
+
+
+class Fitted(NamedTuple):
+    """A pod with its resources filled in, and what its namespace's rules mean for it."""
+
+    pod: Json
+    rejections: list[str]
+    """Sentences on why the API server would reject it, or why it could not run within what is allowed."""
+    warnings: list[str]
+    """Clauses on the limits that it was given and may exceed. Each reads on from the pod's name."""
+
+
+def fit(pod: Json, main: str, needs: Mapping[str, Estimate], rules: Admission) -> Fitted:
+    """Return the pod with defaults for all its containers. The one named `main` has these `needs`."""
+    spec = pod["spec"]
+    written = common.container(pod, main)
+    others = [_with_defaults(each, rules) for each in _concurrent(spec) if each is not written]
+    container = written
+    for name, need in needs.items():
+        # Resources that are set for the whole pod bound its containers, and stand for their requests.
+        if name not in admission.requests_and_limits(spec)[0]:
+            forced = f"limits.{name}" in rules.required(spec)
+            container = _with_need(container, name, need, _bounds(rules.rules(name), others), forced)
+    container = _with_defaults(container, rules)
+    filled = {each["name"]: each for each in (*others, container)}
+    layer = {"containers": [filled[each["name"]] for each in spec["containers"]]}
+    if starters := spec.get("initContainers"):
+        layer["initContainers"] = [
+            filled.get(each["name"]) or _with_defaults(_like(each, container), rules) for each in starters
+        ]
+    spec = spec | layer
+    imposed = _imposed_limits(written, container)
+    rejections = [*rules.rejections(spec), *_too_small(main, imposed, needs, rules)]
+    return Fitted(pod | {"spec": spec}, rejections, list(_warnings(imposed, spec, needs, rules)))
+
+
+class _Bounds(NamedTuple):
+    """What all of a namespace's LimitRanges leave to one container, of one resource."""
+
+    minimum: int
+    maximum: int | None
+    max_ratio: int | None
+    default_limit: int | None
+
+
+def _bounds(rules: Sequence[LimitRule], others: Sequence[Json]) -> _Bounds:
+    maxima = []
+    for rule in rules:
+        if rule.maximum is not None:
+            sharing = others if rule.scope == "Pod" else ()
+            taken = sum(amounts.demand({"containers": [each]}, "limits")[rule.resource] for each in sharing)
+            maxima.append(max(rule.maximum - taken, 1))
+    return _Bounds(
+        minimum=max((rule.minimum or 0 for rule in rules), default=0),
+        maximum=min(maxima, default=None),
+        max_ratio=min((rule.max_ratio for rule in rules if rule.max_ratio), default=None),
+        default_limit=next((rule.default_limit for rule in rules if rule.default_limit), None),
+    )
+
+
+def _with_need(container: Json, name: str, need: Estimate, bounds: _Bounds, forced: bool) -> Json:
+    """Return the container with a request for the resource, and a limit if it is `forced` or bounded."""
+    requests, limits = admission.requests_and_limits(container)
+    if name in limits:
+        return container
+    if name in requests:
+        request = requests[name]
+        # A default limit that covers the user's own request is what both they and the administrator expect.
+        covered = (bounds.default_limit or 0) >= max(request, 1)
+        limit = 0 if covered else max(2 * request, need.limit if name == "cpu" else need.least)
+    else:
+        request = min(max(need.request, bounds.minimum), bounds.maximum or _UNBOUNDED)
+        container = _with(container, "requests", name, request)
+        limit = need.limit
+    if not (forced or bounds.maximum or bounds.max_ratio or bounds.default_limit):
+        return container
+    limit = min(max(limit, bounds.default_limit or 0), bounds.maximum or _UNBOUNDED)
+    if bounds.max_ratio:
+        whole = 1 if name == "cpu" else amounts.UNIT
+        limit = min(limit, request * bounds.max_ratio // amounts.UNIT // whole * whole)
+    return _with(container, "limits", name, max(limit, request))
+
+
+def _with_defaults(container: Json, rules: Admission) -> Json:
+    """Return the container with what the API server would add from the LimitRanges."""
+    for rule in rules.limit_rules:
+        requests, limits = admission.requests_and_limits(container)
+        if rule.default_request and rule.resource not in requests:
+            container = _with(container, "requests", rule.resource, rule.default_request)
+        if rule.default_limit and rule.resource not in limits:
+            container = _with(container, "limits", rule.resource, rule.default_limit)
+    return container
+
+
+def _with(container: Json, side: str, name: str, amount: int) -> Json:
+    return common.layered([container, {"resources": {side: {name: amounts.quantity(name, amount)}}}])
+
+
+def _concurrent(spec: Json) -> list[Json]:
+    """Return the containers that run side by side: all but the init containers that are not sidecars."""
+    sidecars = (each for each in spec.get("initContainers") or [] if each.get("restartPolicy") == "Always")
+    return [*spec["containers"], *sidecars]
+
+
+def _like(starter: Json, main: Json) -> Json:
+    """Give an init container with no resources those of the main one. The pod needs no more for that."""
+    if starter.get("resources"):
+        return starter
+    resources = {
+        side: {name: amount for name, amount in given.items() if name in amounts.STANDARD}
+        for side, given in main["resources"].items()
+        if side in ("requests", "limits")
+    }
+    return starter | {"resources": resources}
+
+
+def _imposed_limits(written: Json, filled: Json) -> dict[str, int]:
+    """Return the limits that the user did not write, of the resources whose excess ends a container."""
+    own = admission.requests_and_limits(written)[1]
+    limits = admission.requests_and_limits(filled)[1]
+    return {name: limits[name] for name in _OUTCOMES if name in limits and name not in own}
+
+
+def _too_small(
+    main: str, imposed: Mapping[str, int], needs: Mapping[str, Estimate], rules: Admission
+) -> Iterator[str]:
+    for name, limit in imposed.items():
+        if name in needs and limit < needs[name].least and rules.rules(name):
+            yield (
+                f"The LimitRange {_strictest(rules.rules(name))} allows the container {main} "
+                f"{amounts.quantity(name, limit)} of {name}, "
+                f"and the weights alone take {amounts.spell(name, needs[name].least)}."
+            )
+
+
+def _warnings(
+    imposed: Mapping[str, int], spec: Json, needs: Mapping[str, Estimate], rules: Admission
+) -> Iterator[str]:
+    for name, limit in imposed.items():
+        if name in needs and limit < needs[name].limit:
+            if rules.rules(name):
+                source = f"LimitRange {_strictest(rules.rules(name))}"
+            else:
+                source = f"ResourceQuota {rules.required(spec)[f'limits.{name}']}"
+            yield (
+                f"has a limit of {amounts.quantity(name, limit)} of {name} because of the {source}, and is "
+                f"{_OUTCOMES[name]} if it uses more. To choose the limit, set its resources.limits."
+            )
+
+
+def _strictest(rules: Sequence[LimitRule]) -> str:
+    return min(rules, key=lambda rule: (rule.maximum or _UNBOUNDED, rule.max_ratio or _UNBOUNDED)).limit_range
