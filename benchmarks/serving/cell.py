@@ -3,11 +3,13 @@
 import functools
 import statistics
 from collections.abc import Iterator
+from pathlib import Path
 
 from benchmarks import duel
 from benchmarks.figures import Goal
 from benchmarks.serving import clients, servers
 from omnistage_api import Json
+from omnistage_runtime.vllm_omni import credentials
 from tests.omni import servers as tiny
 from tests.omni import upstream
 
@@ -22,7 +24,7 @@ def measure() -> Iterator[Json]:
     with servers.omnistage(tiny.manifest("qwen3_tts"), **upstream.environment()) as gateway:
         sides = {"Gateway": gateway.url, "Head": _head(gateway)}
         for count, rounds in ROUNDS.items():
-            readings = duel.alternate(sides, rounds, functools.partial(_turn, count))
+            readings = duel.alternate(sides, rounds, functools.partial(_turn, count, _admin_header(gateway)))
             yield from duel.rows(duel.streams(count), readings, GOALS)
 
 
@@ -33,8 +35,14 @@ def _head(gateway: servers.Server) -> str:
     return f"http://127.0.0.1:{port}/v1"
 
 
-def _turn(count: int, url: str, number: int) -> duel.Reading:
-    answers = clients.ask(f"{url}/audio/speech", [_SPEECH | {"seed": number}] * count)
+def _admin_header(gateway: servers.Server) -> str:
+    """What the head asks of a caller that is no gateway. The gateway ignores it."""
+    files = (each.environ().get(credentials.ADMIN_FILE_VARIABLE) for each in gateway.command.family())
+    return Path(next(filter(None, files))).read_text().strip()
+
+
+def _turn(count: int, header: str, url: str, number: int) -> duel.Reading:
+    answers = clients.ask(f"{url}/audio/speech", [_SPEECH | {"seed": number}] * count, header=header)
     made = sum(len(each.body) for each in answers) / _BYTES_A_SECOND
     first = statistics.mean(each.pieces[0][0] - each.asked_at for each in answers)
     return {SPEED: made / clients.seconds(answers), FIRST: 1000 * first}

@@ -35,9 +35,9 @@ class Answer(NamedTuple):
                 yield at, event
 
 
-def ask(url: str, bodies: Sequence[Json], within: float = 0) -> list[Answer]:
+def ask(url: str, bodies: Sequence[Json], within: float = 0, header: str = "") -> list[Answer]:
     """The requests run side by side. Their starts are spread evenly over `within` seconds."""
-    return uvloop.run(ask_all(url, bodies, within))
+    return uvloop.run(ask_all(url, bodies, within, header))
 
 
 def seconds(answers: Sequence[Answer]) -> float:
@@ -45,15 +45,16 @@ def seconds(answers: Sequence[Answer]) -> float:
     return max(each.pieces[-1][0] for each in answers) - min(each.asked_at for each in answers)
 
 
-async def ask_all(url: str, bodies: Sequence[Json], within: float) -> list[Answer]:
+async def ask_all(url: str, bodies: Sequence[Json], within: float, header: str = "") -> list[Answer]:
     async with asyncio.timeout(_PATIENCE_SECONDS):
-        asked = (_ask(URL(url), body, within * n / len(bodies)) for n, body in enumerate(bodies))
+        asked = (_ask(URL(url), body, within * n / len(bodies), header) for n, body in enumerate(bodies))
         return await asyncio.gather(*asked)
 
 
-async def _ask(url: URL, body: Json, delay: float) -> Answer:
+async def _ask(url: URL, body: Json, delay: float, header: str) -> Answer:
     payload = json.dumps(body)
     head = f"POST {url.path} HTTP/1.1\r\nHost: {url.authority}\r\nContent-Type: application/json\r\n"
+    head += f"{header}\r\n" if header else ""
     await asyncio.sleep(delay)
     asked_at, loop = time.monotonic(), asyncio.get_running_loop()
     transport, reader = await loop.create_connection(_Reader, url.host or "", url.port or 0)

@@ -13,6 +13,7 @@ from yarl import URL
 
 from omnistage_api import loading
 from omnistage_api.errors import ManifestError
+from omnistage_runtime import media_hosts
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import fetch
 from omnistage_runtime.gateway.options import Options
@@ -208,7 +209,7 @@ async def test_a_large_body_is_refused_before_it_is_held(sites, monkeypatch):
 )
 def test_what_an_entry_allows(entry, allowed, refused):
     urls = [*allowed.split(), *refused.split()]
-    assert [url for url in urls if fetch.allows(hosts(entry), URL(url, encoded=True))] == allowed.split()
+    assert [url for url in urls if media_hosts.allows(hosts(entry), URL(url, encoded=True))] == allowed.split()
 
 
 @pytest.mark.parametrize("entry", ["https://a.test", "a.test/x", "A.test", "*", "a.*.test", "*.0.1", "a:0"])

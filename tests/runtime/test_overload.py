@@ -8,11 +8,11 @@ import openai
 import pytest
 from aiohttp import test_utils, web
 
+from omnistage_api.cells.routes import Work
 from omnistage_api.load import StageLoad
 from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.gateway import memory, uploads
 from omnistage_runtime.gateway.cells import loads, room
-from omnistage_runtime.gateway.cells.routes import Work
 from tests.runtime import fronts
 from tests.runtime.heads import delta, soon
 from tests.runtime.support import audio_part, metric, says, silence, until
