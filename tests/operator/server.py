@@ -89,10 +89,12 @@ class Server:
         if "ownerReferences" in patch["metadata"]:
             metadata["ownerReferences"] = patch["metadata"]["ownerReferences"]
 
-    async def delete(self, body, force=False):
+    async def delete(self, body, force=False, grace_seconds=None):
         self._admit({})
         if (stored := self.find(body)) and stored["metadata"]["uid"] == body["metadata"]["uid"]:
             self.remove(stored, force)
+            if grace_seconds is not None:
+                stored["metadata"]["deletionGracePeriodSeconds"] = grace_seconds
 
     def _admit(self, body, counted=True):
         if counted and self.writes == self.last_write:

@@ -169,7 +169,10 @@ class World:
         pods = [each for each in self.server.pods_of(body) if not observed.is_leaving(each)]
         for _ in range(wanted - len(pods)):
             own = {"name": f"{name}-{self.server.created}", "generateName": name}
-            pods.append(self.server.put({"kind": "Pod", "metadata": template["metadata"] | own, "spec": {}}))
+            spec = {"volumes": template["spec"]["volumes"]}
+            pods.append(
+                self.server.put({"kind": "Pod", "metadata": template["metadata"] | own, "spec": spec})
+            )
         for pod in pods[wanted:]:
             self.delete(pod)
         revision = observed.label(body, names.REVISION)
@@ -177,7 +180,7 @@ class World:
             observed.label(each, wiring.ASLEEP_LABEL) for each in self.seen.of_kind("Service", revision)
         )
         for pod in (each for each in pods if not observed.Pod(each).ready):
-            pod["spec"] = {"nodeName": usable[-1], "containers": []} if usable else {}
+            pod["spec"] |= {"nodeName": usable[-1], "containers": []} if usable else {}
             complete = asleep or self.seen.is_staffed(revision)
             pod["status"] = UNSCHEDULABLE if not usable else READY if complete else {}
         broken = self.sick(observed.Pod(template | {"metadata": body["metadata"]}))

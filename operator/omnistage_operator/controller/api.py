@@ -168,17 +168,18 @@ class Api:
         """What the pod answers to a GET, by way of the API server. The operator has no right to this."""
         return await self._call("GET", _path("Pod", namespace, f"{pod}:{port}/proxy{path}"))
 
-    async def delete(self, body: Json, force: bool = False) -> None:
+    async def delete(self, body: Json, force: bool = False, grace_seconds: int | None = None) -> None:
         """Delete this very object, if it is there. A Deployment stays in sight until its pods are gone.
 
-        With `force`, a pod goes at once, without its kubelet's word that it has stopped.
+        With `force`, a pod goes at once, without its kubelet's word that it has stopped, and a Deployment
+        does not wait for its pods. `grace_seconds` replaces a pod's own grace period.
         """
-        policy = "Foreground" if body["kind"] == "Deployment" else "Background"
+        policy = "Foreground" if body["kind"] == "Deployment" and not force else "Background"
         options: Json = {"preconditions": {"uid": body["metadata"]["uid"]}, "propagationPolicy": policy}
+        if force or grace_seconds is not None:
+            options["gracePeriodSeconds"] = grace_seconds or 0
         try:
-            await self._call(
-                "DELETE", _path_of(body), body=options | ({"gracePeriodSeconds": 0} if force else {})
-            )
+            await self._call("DELETE", _path_of(body), body=options)
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
