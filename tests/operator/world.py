@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from omnistage_api import loading, wiring
 from omnistage_api.status import PipelineStatus
 from omnistage_operator import names, observed, preview
-from omnistage_operator.capacity import books
+from omnistage_operator.capacity import admission, books
 from omnistage_operator.controller import reconcile
 from omnistage_operator.controller.ledger import Ledger
 from omnistage_operator.controller.turns import Turn
@@ -158,6 +158,9 @@ class World:
     async def _pass(self):
         free = room(*self.objects, *(body for body in self.children if body["kind"] in books.READERS))
         ledger = Ledger(self.settings.table)
+        for body in self.objects:
+            if body["kind"] in admission.KINDS:
+                ledger.see(body)
         await reconcile.Pass(self.server, ledger, self.settings, self.body, self.memory, self.now).run(
             Turn(free)
         )

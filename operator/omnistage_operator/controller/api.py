@@ -37,6 +37,8 @@ KINDS = {
     "Event": Resource("", "v1", "events"),
     "HorizontalPodAutoscaler": Resource("autoscaling", "v2", "horizontalpodautoscalers"),
     "Lease": Resource("coordination.k8s.io", "v1", "leases"),
+    "LimitRange": Resource("", "v1", "limitranges"),
+    "Namespace": Resource("", "v1", "namespaces"),
     "NetworkPolicy": Resource("networking.k8s.io", "v1", "networkpolicies"),
     "Node": Resource("", "v1", "nodes"),
     "OmniPipeline": Resource(GROUP, VERSION, "omnipipelines"),
