@@ -70,7 +70,8 @@ def _settings() -> kopf.OperatorSettings:
     settings.networking.request_timeout = 60
     # kopf stops once these run out, and a named namespace that has been deleted must not stop the others.
     settings.networking.error_backoffs = itertools.repeat(_RETRY_SECONDS)
-    for kind in CHILDREN:
+    # What ours may admit depends on the namespace's other NetworkPolicies.
+    for kind in CHILDREN - {"NetworkPolicy"}:
         settings.watching.label_selectors[api.KINDS[kind]] = names.selector(names.MANAGED)
     return settings
 
