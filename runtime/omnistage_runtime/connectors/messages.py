@@ -24,11 +24,15 @@ Basis: TypeAlias = dict[int, int]
 
 
 class Address(NamedTuple):
+    """Where a stage listens for links."""
+
     host: str
     port: int
 
 
 class Ticket(NamedTuple):
+    """Names one attempt at one request."""
+
     request: str
     attempt: int
     """Rises when the request is bound to other replicas, which fences off the earlier attempt."""
@@ -39,6 +43,8 @@ class _Message(msgspec.Struct, tag=True, array_like=True, frozen=True):
 
 
 class Announce(_Message, frozen=True):
+    """From the gateway: a request that the stage is to take part in, and where its chunks go."""
+
     ticket: Ticket
     params: Json
     feeders: list[int]
@@ -59,6 +65,8 @@ class Announce(_Message, frozen=True):
 
 
 class Accepted(_Message, frozen=True):
+    """To the gateway: the stage has a place for the request, and links to the stages that it feeds."""
+
     ticket: Ticket
     sender: int
     way: Way | None = None
@@ -67,6 +75,8 @@ class Accepted(_Message, frozen=True):
 
 
 class Data(_Message, frozen=True):
+    """One chunk of a stream. Its tensors follow in the frame."""
+
     ticket: Ticket
     sender: int
     number: int
@@ -78,6 +88,8 @@ class Data(_Message, frozen=True):
 
 
 class End(_Message, frozen=True):
+    """The end of a stream, with the number of chunks that it had."""
+
     ticket: Ticket
     sender: int
     total: int
@@ -86,6 +98,8 @@ class End(_Message, frozen=True):
 
 
 class Failed(_Message, frozen=True):
+    """The sender's part of the request has ended in this error."""
+
     ticket: Ticket
     message: str
     status: int
@@ -104,10 +118,14 @@ class Released(_Message, frozen=True):
 
 
 class Abort(_Message, frozen=True):
+    """Tells a stage to stop working on the request."""
+
     ticket: Ticket
 
 
 class Credit(_Message, frozen=True):
+    """Returns the cost of chunks that have been read, so that their sender may go on."""
+
     ticket: Ticket
     cost: int
 
@@ -121,10 +139,12 @@ class Inquiry(_Message, frozen=True):
 
 
 class Profile(_Message, frozen=True):
+    """A stage's response to an `Inquiry`: its model's configuration, and what it offers."""
+
     model_config: Json
     voices: list[str] = []
-    confirms: bool = False
-    """Whether the stage answers the first frame of a feeder's stream with a `Credit`."""
+    reserved: bool = True
+    """Unused. Fields are sent by position, and the peers of release 0.1.0 expect one here."""
     edits: bool = True
 
 
@@ -145,6 +165,8 @@ class MakeVideo(_Message, frozen=True):
 
 
 class ListVideos(_Message, frozen=True):
+    """Asks a stage for a page of the video jobs that it owns."""
+
     ticket: Ticket
     after: str | None
     limit: int
@@ -152,6 +174,8 @@ class ListVideos(_Message, frozen=True):
 
 
 class AskVideo(_Message, frozen=True):
+    """Asks the owner of a video job about it, or to delete it."""
+
     ticket: Ticket
     id: str
     wish: Literal["status", "video", "thumbnail", "delete"]

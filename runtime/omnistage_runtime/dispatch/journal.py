@@ -13,6 +13,8 @@ MAX_BYTES = 16 << 20
 
 
 class Journal:
+    """What each stage of one request has produced so far, and where each would resume."""
+
     def __init__(self, graph: wiring.Graph, emitters: Collection[int]) -> None:
         self._stages, self._emitters = graph.stages, emitters
         self._feeders: Mapping[int, list[int]] = {}
@@ -29,7 +31,7 @@ class Journal:
         self._feeders = feeders
         for each in terms:
             if each.way is None:
-                self._give_up(each.sender, each.obstacle or "runs a release that cannot do that")
+                self._give_up(each.sender, each.obstacle)
             elif each.way is Way.CONTINUE:
                 self._said.setdefault(each.sender, Said())
             elif each.sender in self._emitters:

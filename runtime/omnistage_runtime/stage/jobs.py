@@ -26,6 +26,8 @@ Gate: TypeAlias = Callable[["Job"], object]
 
 
 class Job:
+    """One stage's part of one attempt at a request."""
+
     def __init__(
         self, announcement: messages.Announce, gateway: Link, loaded: Loaded, targets: Targets, gate: Gate
     ) -> None:
@@ -115,9 +117,8 @@ class Job:
             await self._branch(resumption, edges, back)
             for outlet in onward:
                 outlet.end()
-            for target, outlet in edges:
-                if target.confirms:
-                    await outlet.confirmed()
+            for outlet in onward:
+                await outlet.confirmed()
             back.end(self._account.report())
 
     async def _branch(

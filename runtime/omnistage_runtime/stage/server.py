@@ -24,6 +24,8 @@ _LINGER_SECONDS = 0.2
 
 
 class Server:
+    """Takes the links of gateways and feeders, and runs the requests that come over them."""
+
     port: int
 
     def __init__(
@@ -102,7 +104,7 @@ class Server:
                     link.send(failure(errand.ticket, RequestError("This stage has no videos.", 404)))
             case messages.Inquiry():
                 engine, config = self._loaded.engine, self._loaded.model.config
-                link.send(messages.Profile(config, [*engine.voice_names], confirms=True, edits=engine.edits))
+                link.send(messages.Profile(config, [*engine.voice_names], edits=engine.edits))
             case messages.Data(ticket) | messages.End(ticket) if found := self._find(ticket):
                 found[0].inbox.deliver(link, frame)
             case messages.Failed(ticket, cause) if found := self._find(ticket):

@@ -11,12 +11,15 @@ from omnistage_runtime.processors import Model
 
 
 class Target(NamedTuple):
+    """An open link to a replica that this stage feeds, and the model that it runs."""
+
     link: Link
     model: Model
-    confirms: bool
 
 
 class Targets:
+    """The links to the replicas that this stage feeds, by stage and address."""
+
     def __init__(
         self, graph: wiring.Graph, stage_id: int, membership: handshake.Membership, tasks: asyncio.TaskGroup
     ) -> None:
@@ -50,7 +53,7 @@ class Targets:
                 link.send(messages.Inquiry())
                 async for frame in link.receive():
                     if isinstance(profile := frame.message, messages.Profile) and not outcome.done():
-                        outcome.set_result(Target(link, Model(stage, profile.model_config), profile.confirms))
+                        outcome.set_result(Target(link, Model(stage, profile.model_config)))
             finally:
                 link.close()
         except OSError as error:
