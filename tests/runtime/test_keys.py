@@ -100,13 +100,23 @@ async def test_a_request_needs_a_key_and_the_client_knows_the_refusal(front, sec
 
 async def test_only_probes_are_open_and_a_refusal_comes_before_the_body(front, secret):
     gateway = await front(keys=secret.keys())
-    for path in ("/health", "/ready", "/metrics"):
+    for path in ("/health", "/ready"):
         assert (await gateway.http.get(path)).status == 200
     closed = ("/v1/models", "/openapi.json", "/metrics/cells", "/v1/videos", "/nothing", "/health/", "/load")
-    assert {(await gateway.http.get(path)).status for path in closed} == {401}
+    assert {(await gateway.http.get(path)).status for path in (*closed, "/metrics")} == {401}
     async with gateway.connection() as (reader, writer):
         writer.write(fronts.head(1 << 20, fronts.CHAT))
         assert b" 401 " in await soon(reader.readline())
+
+
+async def test_metrics_need_a_key_on_the_public_port_and_the_other_port_has_no_api(front, secret):
+    gateway = await front(keys=secret.keys())
+    assert "omnistage_" not in await (await gateway.http.get("/metrics")).text()
+    assert "omnistage_responses" in await (await gateway.http.get("/metrics", headers=BEARER)).text()
+    async with aiohttp.ClientSession(gateway.monitor) as monitor:
+        assert [(await monitor.get(path)).status for path in ("/load", "/metrics")] == [200, 200]
+        assert {(await monitor.get(path)).status for path in ("/", "/v1/models", "/openapi.json")} == {404}
+        assert (await monitor.post(fronts.CHAT, json=fronts.chat())).status == 404
 
 
 async def test_no_spelling_of_an_open_path_leads_to_a_closed_route(front, secret):

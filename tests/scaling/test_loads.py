@@ -25,12 +25,12 @@ async def ask(port):
     ("response", "expected"),
     [
         ({"text": IDLE}, GatewayLoad(open=0, idle_seconds=4)),
-        ({"status": 404}, loads.TOO_OLD),
+        ({"status": 404}, "answered with the status 404"),
         ({"text": "# HELP metrics"}, loads.NOT_A_LOAD),
         ({"text": IDLE + " " * 100_000}, loads.NOT_A_LOAD),
         ({"status": 302, "headers": {"Location": "/elsewhere"}}, "answered with the status 302"),
     ],
-    ids=["figures", "an earlier release", "something else", "too long", "a redirect"],
+    ids=["figures", "not found", "something else", "too long", "a redirect"],
 )
 async def test_an_answer_is_figures_or_a_reason(response, expected):
     paths = []

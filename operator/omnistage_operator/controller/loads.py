@@ -42,15 +42,13 @@ async def ask(
 
 
 async def _ask(session: aiohttp.ClientSession, source: Source, kind: type[Load]) -> Load | str:
-    if source.port is None:
-        return TOO_OLD
     if not source.address:
         return "has no address"
     url = yarl.URL.build(scheme="http", host=source.address, port=source.port, path=load.PATH)
     try:
         async with session.get(url, allow_redirects=False) as response:
             if response.status != 200:
-                return TOO_OLD if response.status == 404 else f"answered with the status {response.status}"
+                return f"answered with the status {response.status}"
             data = b""
             async for piece in response.content.iter_chunked(_MAX_BYTES):
                 if len(data := data + piece) > _MAX_BYTES:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from omnistage_api import Json, wiring
+from omnistage_api import Json, load, wiring
 from omnistage_api.pipeline import Gateway, PipelineSpec, Resources
 from omnistage_operator import names, runtimes
 from omnistage_operator.manifests import common
@@ -101,8 +101,8 @@ def _container(options: Gateway) -> Json:
         "ports": [{"name": name, "containerPort": number} for name, number in ports.items()],
         "resources": resources.model_dump(exclude_defaults=True),
         "readinessProbe": common.probe("/ready", wiring.GATEWAY_PORT, period=2, failures=10),
-        # It needs no key, and the gateways of every release have it.
-        "livenessProbe": common.liveness_probe("/metrics", wiring.GATEWAY_PORT),
+        # It needs no key, and is served by the same event loop as the API.
+        "livenessProbe": common.liveness_probe(load.PATH, wiring.GATEWAY_METRICS_PORT),
         "lifecycle": {"preStop": {"exec": {"command": ["sleep", str(_LINGER_SECONDS)]}}},
     }
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from omnistage_api import Json
+from omnistage_api import Json, wiring
 from omnistage_operator import names, observed
 from omnistage_operator.observed import Observed, Pod, Replica
 
@@ -13,8 +13,7 @@ class Source(NamedTuple):
     pod: str
     life: tuple[str, int]
     address: str
-    port: int | None
-    """None for a gateway of a release that had no such port."""
+    port: int
     stage_id: int | None = None
     """A cell's head speaks for all its stages, as stage 0."""
 
@@ -56,10 +55,10 @@ def gateway_pods(pipeline: Json, seen: Observed) -> list[Pod]:
 
 
 def of_gateway(pod: Pod) -> Source:
-    return _source(pod, _ports(pod).get("metrics"))
+    return _source(pod, _ports(pod).get("metrics", wiring.GATEWAY_METRICS_PORT))
 
 
-def _source(pod: Pod, port: int | None, stage_id: int | None = None) -> Source:
+def _source(pod: Pod, port: int, stage_id: int | None = None) -> Source:
     restarts = sum(each.get("restartCount", 0) for each in pod.status.get("containerStatuses") or ())
     return Source(pod.name, (pod.uid, restarts), pod.status.get("podIP", ""), port, stage_id)
 

@@ -17,19 +17,29 @@ _PROOF_BYTES = 32
 
 
 class HandshakeError(ConnectionError):
-    pass
+    """The two peers cannot open a link."""
+
+
+class ProofError(HandshakeError):
+    """The peer holds another token, or is not the revision or the stage that was expected."""
 
 
 class Reader(Protocol):
+    """The receiving half of a connection."""
+
     async def readexactly(self, count: int, /) -> bytes: ...
 
 
 class Writer(Protocol):
+    """The sending half of a connection."""
+
     def write(self, data: bytes, /) -> None: ...
 
 
 @dataclass(frozen=True)
 class Membership:
+    """What a process needs to prove that it belongs to a pipeline's revision."""
+
     revision: str
     token_file: Path
     """Read at each handshake, so that peers agree again after the Secret has been replaced."""
@@ -58,4 +68,4 @@ async def as_listener(reader: Reader, writer: Writer, membership: Membership, st
 
 async def _expect(reader: Reader, proof: bytes) -> None:
     if not hmac.compare_digest(await reader.readexactly(_PROOF_BYTES), proof):
-        raise HandshakeError("the peer belongs to another pipeline, revision or stage")
+        raise ProofError("the peer belongs to another pipeline, revision or stage")

@@ -13,6 +13,8 @@ _CONNECTOR = wiring.Connector(name="TcpConnector")
 
 
 class Listener(Protocol):
+    """A request that is told of its frames, and of the loss of a link."""
+
     def deliver(self, link: Link, frame: Frame) -> None: ...
 
     def lose(self, stage_id: int) -> None: ...
@@ -20,6 +22,8 @@ class Listener(Protocol):
 
 @dataclass(eq=False)
 class Replica:
+    """One stage process, with the link to it and the requests that are open there."""
+
     stage_id: int
     address: messages.Address
     ready: bool = False
@@ -34,15 +38,18 @@ class Replica:
     """Whether it said on its last link that it is stopping."""
     unreachable: bool = False
     """Whether the last dial failed."""
+    token_mismatch: bool = False
+    """Whether it failed because the peer's proof in the handshake was wrong."""
 
     async def dial(self, membership: handshake.Membership) -> Link:
         """Every failure is an OSError."""
         try:
             self.link = await endpoints.dial(self.address, membership, self.stage_id, _CONNECTOR)
-        except OSError:
+        except OSError as error:
             self.unreachable = True
+            self.token_mismatch = isinstance(error, handshake.ProofError)
             raise
-        self.draining = self.unreachable = False
+        self.draining = self.unreachable = self.token_mismatch = False
         return self.link
 
     async def read(self, link: Link, on_profile: Callable[[], object] = lambda: None) -> None:

@@ -18,10 +18,11 @@ from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.gateway import memory, replies, visits
 from omnistage_runtime.gateway.options import Options
 
-_PROBES = frozenset({"/health", "/ready", "/metrics"})
-_KEYLESS = re.compile(r"/|/playground/[\w.]+")
+# These are left out of logs, traces and counts.
+_UNRECORDED = frozenset({"/health", "/ready", "/metrics"})
+_KEYLESS = re.compile(r"/health|/ready|/|/playground/[\w.]+")
 # These need no stage. They take no place, and keep no pipeline awake.
-_LOOKUPS = re.compile(r"/v1/models(/.*)?|/openapi\.json|/metrics/cells")
+_LOOKUPS = re.compile(r"/v1/models(/.*)?|/openapi\.json|/metrics(/cells)?")
 
 _OPEN = Gauge("omnistage_gateway_requests_open", "Requests that have one of the `maxRequests` places.")
 
@@ -56,6 +57,8 @@ class Arrival(abc.ABC):
 
 
 class Door:
+    """The admission middleware: it checks a request's API key, and limits the requests in flight."""
+
     def __init__(self, options: Options, clock: Callable[[], float] = time.monotonic) -> None:
         self.keys = options.keys
         self.closing = False
@@ -70,7 +73,7 @@ class Door:
         kept_alive = not self.closing
         try:
             with contextlib.ExitStack() as stack:
-                if not _is_probe(arrival):
+                if arrival.path not in _UNRECORDED:
                     arrival.visit = stack.enter_context(
                         visits.visit(arrival.id, arrival.method, arrival.headers)
                     )
@@ -98,7 +101,7 @@ class Door:
 
     async def _answer(self, arrival: Arrival) -> None:
         try:
-            keyless = arrival.path in _PROBES or _KEYLESS.fullmatch(arrival.path)
+            keyless = _KEYLESS.fullmatch(arrival.path)
             if self.keys and not keyless:
                 self.keys.check(arrival.headers)
             await (arrival.answer() if keyless or _LOOKUPS.fullmatch(arrival.path) else self._work(arrival))
@@ -128,10 +131,3 @@ class Door:
             del self._places[place]
             if arrival.route:
                 self._last_work = self._clock()
-
-
-def _is_probe(arrival: Arrival) -> bool:
-    """These are left out of logs, traces and counts. The kubelet may ask for the models as a sign of life."""
-    return arrival.path in _PROBES or (
-        arrival.path == "/v1/models" and arrival.headers.get("user-agent", "").startswith("kube-probe/")
-    )

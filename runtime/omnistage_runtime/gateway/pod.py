@@ -21,6 +21,8 @@ _PATIENCE = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 30, "TCP_USER_TIMEOUT": 300_00
 
 
 class Post(NamedTuple):
+    """The arguments that tell a gateway which revision it serves, and how long it waits."""
+
     config: Path
     revision: str
     service: str
@@ -52,7 +54,7 @@ async def _serve_stages(
 
     membership = handshake.Membership(post.revision, post.config / wiring.TOKEN_FILE)
     replicas, (api, monitored) = Replicas(graph, membership, post.wake_seconds), _listeners()
-    serve = server.serve_until_cancelled(replicas, options, api, post.drain_seconds, monitored)
+    serve = server.serve_until_cancelled(replicas, options, api, post.drain_seconds, monitored, watcher)
     async with replicas.connecting():
         await _until_sigterm(serve, watcher.follow(update))
 
@@ -66,7 +68,9 @@ async def _serve_cells(graph: wiring.Graph, post: Post, options: Options, watche
 
     api, monitored = _listeners()
     async with fleet.Fleet(post.wake_seconds) as cells:
-        serve = server.serve_until_cancelled(graph, cells, options, api, post.drain_seconds, monitored)
+        serve = server.serve_until_cancelled(
+            graph, cells, options, api, post.drain_seconds, monitored, watcher
+        )
         await _until_sigterm(serve, watcher.follow(update))
 
 

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Collection, Iterable
 from typing import NamedTuple
 
 from omnistage_api import wiring
+from omnistage_api.load import StageFault
 from omnistage_runtime.connectors import handshake, messages
 from omnistage_runtime.dispatch.replica import Replica
 from omnistage_runtime.errors import UnavailableError
@@ -19,6 +20,8 @@ _REDIAL_SECONDS = 0.5
 
 
 class Endpoint(NamedTuple):
+    """One stage of one pod, as an EndpointSlice lists it."""
+
     stage_id: int
     address: messages.Address
     ready: bool
@@ -27,6 +30,8 @@ class Endpoint(NamedTuple):
 
 
 class Replicas:
+    """The replicas that a gateway knows, its links to them, and the choice among them."""
+
     def __init__(
         self, graph: wiring.Graph, membership: handshake.Membership, wake_seconds: float | None = None
     ) -> None:
@@ -92,6 +97,10 @@ class Replicas:
     def wanted(self) -> list[int]:
         return self.holding.wanted(self._missing(range(len(self.graph.stages))))
 
+    async def faults(self) -> dict[int, StageFault]:
+        """Return the cause for each stage that has no usable replica."""
+        return {stage_id: self._fault(stage_id) for stage_id in self._missing(range(len(self.graph.stages)))}
+
     def counts(self) -> dict[str, int]:
         return {stage.model_stage: len(self.usable(stage.stage_id)) for stage in self.graph.stages}
 
@@ -116,6 +125,13 @@ class Replicas:
 
     def _missing(self, stage_ids: Iterable[int]) -> list[int]:
         return [each for each in stage_ids if not self.usable(each)]
+
+    def _fault(self, stage_id: int) -> StageFault:
+        known = (replica for replica, _ in self._known.values())
+        listed = [replica for replica in known if replica.stage_id == stage_id and replica.ready]
+        if not listed:
+            return "not_listed"
+        return "token_mismatch" if any(replica.token_mismatch for replica in listed) else "no_connection"
 
     def _is_coming(self, stage_id: int) -> bool:
         return any(

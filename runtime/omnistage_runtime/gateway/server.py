@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import uvicorn
 
-from omnistage_runtime.gateway import app, drain, monitor, protocol, replies
+from omnistage_runtime.gateway import app, discovery, drain, monitor, protocol, reachability, replies
 from omnistage_runtime.gateway.door import Door
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.gateway.replicas import Replicas
@@ -29,6 +29,7 @@ async def serve_until_cancelled(
     listener: socket.socket,
     drain_seconds: float = 1,
     monitored: socket.socket | None = None,
+    watcher: discovery.Watcher | None = None,
 ) -> None:
     """Serve. Once cancelled, give open requests `drain_seconds` to finish."""
     door = Door(options)
@@ -45,7 +46,10 @@ async def serve_until_cancelled(
     # Connections inherit this. asyncio sets it only if the listener was made with an explicit protocol.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     server = _Server(config)
-    async with monitor.serving(monitored, lambda: door.load(replicas.wanted()), lambda: app.page(replicas)):
+    tracker = reachability.Tracker(replicas.faults, watcher)
+    async with monitor.serving(
+        monitored, lambda: door.load(replicas.wanted()), tracker, lambda: app.page(replicas)
+    ):
         serving = asyncio.create_task(server.serve([listener]))
         try:
             await asyncio.shield(serving)

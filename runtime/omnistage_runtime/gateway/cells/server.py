@@ -7,11 +7,12 @@ import socket
 from aiohttp import http_exceptions, web
 
 from omnistage_api import wiring
-from omnistage_runtime.gateway import drain, monitor, replies
-from omnistage_runtime.gateway.cells import app, connections, loads
+from omnistage_runtime.gateway import discovery, drain, monitor, replies
+from omnistage_runtime.gateway.cells import app, connections, loads, reachability
 from omnistage_runtime.gateway.cells.fleet import Fleet
 from omnistage_runtime.gateway.door import Door
 from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway.reachability import Tracker
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +37,7 @@ async def serve_until_cancelled(
     listener: socket.socket,
     drain_seconds: float = 1,
     monitored: socket.socket | None = None,
+    watcher: discovery.Watcher | None = None,
 ) -> None:
     """Serve. Once cancelled, give open requests `drain_seconds` to finish."""
     door = Door(options)
@@ -56,7 +58,11 @@ async def serve_until_cancelled(
     async with (
         loads.following(fleet),
         monitor.serving(
-            monitored, lambda: door.load(fleet.wanted()), lambda: app.page(fleet), [app.cell_metrics(fleet)]
+            monitored,
+            lambda: door.load(fleet.wanted()),
+            Tracker(lambda: reachability.check(fleet), watcher),
+            lambda: app.page(fleet),
+            [app.cell_metrics(fleet)],
         ),
     ):
         server = await asyncio.get_running_loop().create_server(handlers, sock=listener, backlog=_BACKLOG)

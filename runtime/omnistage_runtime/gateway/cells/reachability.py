@@ -1,0 +1,30 @@
+"""Checks whether any cell would take a request from this gateway."""
+
+import asyncio
+
+from omnistage_api.load import StageFault
+from omnistage_runtime.gateway.cells.fleet import Cell, Fleet
+
+_CONNECT_SECONDS = 3
+
+
+async def check(fleet: Fleet) -> dict[int, StageFault]:
+    """Return nothing if a ready cell accepts a connection, and otherwise the fault, under stage 0."""
+    for cell in sorted(fleet.ready(), key=lambda cell: cell.suspect_until):
+        if await _accepts_connection(cell):
+            return {}
+    listed = [cell for cell in fleet.cells.values() if cell.serves]
+    if not listed:
+        return {0: "not_listed"}
+    return {0: "token_mismatch" if any(cell.rejects_credential for cell in listed) else "no_connection"}
+
+
+async def _accepts_connection(cell: Cell) -> bool:
+    """The load comes from another port, so it does not show that the API's is open to this gateway."""
+    try:
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            _, writer = await asyncio.open_connection(cell.head.host, cell.head.port)
+    except OSError:
+        return False
+    writer.close()
+    return True

@@ -1,0 +1,38 @@
+"""Tracks which stages a gateway cannot reach, and for how long, so that `/load` can tell the operator."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import NoReturn
+
+from omnistage_api.load import Reachability, StageFault, UnreachableStage
+from omnistage_runtime.gateway.discovery import Watcher
+
+CHECK_SECONDS = 1
+
+
+class Tracker:
+    """Runs a check again and again, which returns the fault of each stage that is unreachable."""
+
+    def __init__(
+        self, check: Callable[[], Awaitable[Mapping[int, StageFault]]], watcher: Watcher | None
+    ) -> None:
+        self._check = check
+        self._watcher = watcher
+        self._faults: Mapping[int, StageFault] = {}
+        self._since: dict[int, float] = {}
+
+    async def run(self) -> NoReturn:
+        while True:
+            self._faults = await self._check()
+            self._since = {stage_id: self._since.get(stage_id, time.monotonic()) for stage_id in self._faults}
+            await asyncio.sleep(CHECK_SECONDS)
+
+    def report(self) -> Reachability:
+        now = time.monotonic()
+        unreachable = [
+            UnreachableStage(stage_id=stage_id, fault=fault, seconds=now - self._since[stage_id])
+            for stage_id, fault in self._faults.items()
+        ]
+        discovery = self._watcher.failure() if self._watcher else None
+        return Reachability(unreachable=unreachable, discovery=discovery)
