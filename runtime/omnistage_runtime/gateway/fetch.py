@@ -15,6 +15,7 @@ from collections.abc import Iterable
 import aiohttp
 from yarl import URL
 
+from omnistage_runtime import media_hosts
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import memory
 from omnistage_runtime.gateway.options import Options
@@ -25,7 +26,6 @@ MAX_REDIRECTS = 5
 MAX_URL_CHARACTERS = 8192
 
 _REDIRECTS = (301, 302, 303, 307, 308)
-_HOST = re.compile(r"[-\w]+(\.[-\w]+)*|\[[0-9a-f:.]+\]", re.ASCII)
 _STANDARD_BASE64 = str.maketrans("-_", "+/", string.whitespace)
 _BASE64_PIECE = 1 << 18
 
@@ -56,18 +56,6 @@ async def load(url: str, param: str, options: Options) -> bytes:
     except _RefusedError as refusal:
         message = f"The URL in {param!r} cannot be read: {refusal.cause}."
         raise RequestError(message, refusal.status, param) from None
-
-
-def allows(hosts: Iterable[str], url: URL) -> bool:
-    """Whether an http(s) URL is on one of `spec.gateway.mediaHosts`."""
-    host = (url.raw_host or "").lower()
-    host = f"[{host}]" if ":" in host else host
-    names = [f"{host}:{url.port}", *([host] if url.is_default_port() else [])]
-    return bool(_HOST.fullmatch(host)) and any(
-        name.endswith(entry[1:]) if entry.startswith("*.") else name == entry
-        for entry in hosts
-        for name in names
-    )
 
 
 def from_base64(text: str, start: int = 0) -> bytes:
@@ -118,7 +106,7 @@ async def _download(url: URL, hosts: Iterable[str]) -> bytes:
     try:
         async with asyncio.timeout(MAX_SECONDS), aiohttp.ClientSession(trust_env=False) as session:
             for hop in range(MAX_REDIRECTS + 1):
-                if not allows(hosts, url):
+                if not media_hosts.allows(hosts, url):
                     way = "it redirects to" if hop else "it names"
                     raise _RefusedError(f"{way} {_host(url)}, which is not in spec.gateway.mediaHosts")
                 async with session.get(url, allow_redirects=False) as response:

@@ -67,7 +67,7 @@ async def _serve_cells(graph: wiring.Graph, post: Post, options: Options, watche
         cells.update(heads.listed(slices, post.service), discovery.asleep(slices, post.service))
 
     api, monitored = _listeners()
-    async with fleet.Fleet(post.wake_seconds) as cells:
+    async with fleet.Fleet(post.config / wiring.TOKEN_FILE, post.wake_seconds) as cells:
         serve = server.serve_until_cancelled(
             graph, cells, options, api, post.drain_seconds, monitored, watcher
         )
