@@ -8,7 +8,7 @@ from omnistage_operator.wanted.revisions import Revision
 from omnistage_operator.wanted.roles import Role
 
 
-def objects(revision: Revision, asleep: bool = False) -> list[Json]:
+def objects(revision: Revision, asleep: bool = False, seen: observed.Observed | None = None) -> list[Json]:
     services = runtimes.of(revision.pipeline.spec).services(revision)
     # Gateways watch the one that has the revision's own name.
     sleep = (
@@ -18,7 +18,7 @@ def objects(revision: Revision, asleep: bool = False) -> list[Json]:
     )
     services = [common.layered([each, sleep.get(observed.name_of(each), {})]) for each in services]
     front = [gateway.service(revision), *gateway.account(revision)]
-    return [*front, *network.policies(revision), _record(revision), *services]
+    return [*front, *network.policies(revision, seen), _record(revision), *services]
 
 
 def token(revision: Revision, value: str) -> Json:
