@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 from omnistage_api import Json, load, wiring
-from omnistage_api.pipeline import Gateway, PipelineSpec, Resources
+from omnistage_api.pipeline import Gateway, PipelineSpec
 from omnistage_operator import names, runtimes
-from omnistage_operator.manifests import common
+from omnistage_operator.manifests import common, estimates, resources
 from omnistage_operator.wanted.revisions import Revision
 
 _RBAC = "rbac.authorization.k8s.io"
-_DEFAULT_RESOURCES = Resources(requests={"cpu": "100m", "memory": "128Mi"})
 # A stopping pod goes on taking connections until every node has removed it from the Service.
 _LINGER_SECONDS = 3
 _KEYS_DIR = "/etc/omnistage-keys"
@@ -63,13 +62,19 @@ def deployment(revision: Revision) -> Json:
         "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0}},
         "revisionHistoryLimit": 0,
         "selector": {"matchLabels": labels},
-        "template": _pod(revision, labels),
+        "template": pod(revision).pod,
     }
     body = common.child(revision, "apps/v1", "Deployment", revision.name("gateway", revision.id), labels)
     return body | {"spec": spec}
 
 
-def _pod(revision: Revision, labels: dict[str, str]) -> Json:
+def pod(revision: Revision) -> resources.Fitted:
+    """Return the template of the revision's gateway pods."""
+    return resources.fit(_pod(revision), "gateway", estimates.GATEWAY, revision.settings.admission)
+
+
+def _pod(revision: Revision) -> Json:
+    labels = revision.labels("gateway")
     spec, image = revision.pipeline.spec, revision.settings.images.omnistage
     arguments = [*runtimes.of(spec).gateway_arguments(revision), *_flags(spec)]
     apart = {"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"}
@@ -94,12 +99,11 @@ def _pod(revision: Revision, labels: dict[str, str]) -> Json:
 
 
 def _container(options: Gateway) -> Json:
-    resources = _DEFAULT_RESOURCES if options.resources == Resources() else options.resources
     ports = {"http": wiring.GATEWAY_PORT, "metrics": wiring.GATEWAY_METRICS_PORT}
     return {
         "name": "gateway",
         "ports": [{"name": name, "containerPort": number} for name, number in ports.items()],
-        "resources": resources.model_dump(exclude_defaults=True),
+        "resources": options.resources.model_dump(exclude_defaults=True),
         "readinessProbe": common.probe("/ready", wiring.GATEWAY_PORT, period=2, failures=10),
         # It needs no key, and is served by the same event loop as the API.
         "livenessProbe": common.liveness_probe(load.PATH, wiring.GATEWAY_METRICS_PORT),
