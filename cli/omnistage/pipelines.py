@@ -18,6 +18,7 @@ EXIT_STATUSES: dict[str, int] = {
     Reason.INVALID_SPEC: INVALID,
     Reason.WAITING_FOR_ROOM: DOES_NOT_FIT,
     Reason.NO_ROOM: DOES_NOT_FIT,
+    Reason.PREEMPTED: DOES_NOT_FIT,
     Reason.QUOTA_EXCEEDED: DOES_NOT_FIT,
 }
 """By the reason for which a change does not go ahead."""

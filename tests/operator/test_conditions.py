@@ -112,6 +112,7 @@ def test_a_restart_after_a_crash_is_no_rollout(manifest):
         world.step()
         assert world.findings["Progressing"][:2] == (True, "Recovering")
         assert up_to_date(world) == (False, "PodFailed")
+        assert world.findings["Degraded"].message.count("boom") == 1
 
 
 def test_scaling_is_no_rollout():

@@ -44,7 +44,7 @@ def of(plan: Plan, outcome: Outcome) -> Findings:
     course, seen = plan.planner.course, plan.planner.seen
     if course.suspended:
         return _suspended(course, seen)
-    troubles = list(dict.fromkeys([*outcome.obstacles, *outcome.ailments, *_scaled_to_zero(plan.goal)]))
+    troubles = _distinct([*outcome.obstacles, *outcome.ailments, *_scaled_to_zero(plan.goal)])
     if outcome.rolled_back and course.on_trial:
         # The pods of the change are about to be deleted, and their logs with them.
         troubles = [Trouble(reason, without_log_command(message)) for reason, message in troubles]
@@ -101,6 +101,14 @@ def _suspended(course: Course, seen: Observed) -> Findings:
     }
 
 
+def _distinct(troubles: Sequence[Trouble]) -> list[Trouble]:
+    """A cell's recorded failure repeats the trouble of its pod, but for the command that shows the log."""
+    distinct: dict[str, Trouble] = {}
+    for trouble in troubles:
+        distinct.setdefault(without_log_command(trouble.message), trouble)
+    return list(distinct.values())
+
+
 def _invalid(course: Course) -> list[Trouble]:
     return [Trouble(Reason.INVALID_SPEC, f"{problem}.") for problem in course.problems]
 
@@ -147,7 +155,9 @@ def _progress(plan: Plan, outcome: Outcome) -> Finding:
     if complete and not plan.step.batches:
         return Finding(False, Reason.COMPLETE, "Every pod runs the current spec.")
     if outcome.obstacles and (not outcome.placed or plan.step.blocked):
-        return _listing(outcome.obstacles[0].reason == Reason.PROVISIONING, outcome.obstacles)
+        first = outcome.obstacles[0].reason
+        awaits_nodes = first == Reason.PROVISIONING or (first == Reason.PREEMPTED and plan.step.floats)
+        return _listing(awaits_nodes, outcome.obstacles)
     what = "cells" if runtimes.of(goal.revision.pipeline.spec).in_cells else "stage replicas"
     reason = progress.reason(plan, has_failures=bool(outcome.ailments))
     return Finding(True, reason, f"{up} of {wanted} {what} are ready with the current spec.")
