@@ -5,14 +5,12 @@ from collections.abc import Iterator
 from omnistage_api import Json, load, wiring
 from omnistage_api.pipeline import Gateway, PipelineSpec
 from omnistage_operator import names, runtimes
-from omnistage_operator.manifests import common, estimates, resources
+from omnistage_operator.manifests import api_keys, common, estimates, resources
 from omnistage_operator.wanted.revisions import Revision
 
 _RBAC = "rbac.authorization.k8s.io"
 # A stopping pod goes on taking connections until every node has removed it from the Service.
 _LINGER_SECONDS = 3
-_KEYS_DIR = "/etc/omnistage-keys"
-_KEYS_FILE = "keys"
 
 
 def url(revision: Revision) -> str:
@@ -86,16 +84,17 @@ def _pod(revision: Revision) -> Json:
         "serviceAccountName": revision.name("gateway"),
         "affinity": {"podAntiAffinity": preferred},
     }
-    return common.layered(
+    pod = common.layered(
         [
             common.pod(revision, "gateway", image, ["omnistage", "gateway"], arguments),
             common.grace(_LINGER_SECONDS + spec.timeouts.drain_seconds),
             {"spec": own},
-            _keys(spec.gateway),
             spec.gateway.pod_template,
             {"metadata": {"labels": labels}},
         ]
     )
+    # Last, so that a pod template cannot take the keys away.
+    return api_keys.mounted(pod, spec.gateway.api_key_secret)
 
 
 def _container(options: Gateway) -> Json:
@@ -114,20 +113,8 @@ def _container(options: Gateway) -> Json:
 def _flags(spec: PipelineSpec) -> Iterator[str]:
     """None for a default, since a running revision may have the image of a release that lacks the flag."""
     options = spec.gateway
-    if options.api_key_secret:
-        yield f"--api-keys={_KEYS_DIR}/{_KEYS_FILE}"
     if options.max_requests != Gateway().max_requests:
         yield f"--max-requests={options.max_requests}"
     scaled = (spec.autoscaling, *(stage.autoscaling for stage in spec.stages))
     if any(each and not each.min_replicas for each in scaled):
         yield f"--wake-seconds={options.wake_seconds}"
-
-
-def _keys(options: Gateway) -> Json:
-    """As a whole folder: the kubelet never updates a file that is mounted by itself."""
-    if not (secret := options.api_key_secret):
-        return {}
-    source = {"secretName": secret.name, "items": [{"key": secret.key, "path": _KEYS_FILE}]}
-    mount = {"name": "api-keys", "mountPath": _KEYS_DIR, "readOnly": True}
-    container = {"name": "gateway", "volumeMounts": [mount]}
-    return {"spec": {"containers": [container], "volumes": [{"name": "api-keys", "secret": source}]}}
