@@ -39,8 +39,7 @@ class CordonedReplica(NamedTuple):
 class Evictions:
     """The budgets, and the labels and annotations of pods, that one plan calls for."""
 
-    def __init__(self, plan: Plan, _: object = None) -> None:
-        self.since: dict[str, datetime] = {}
+    def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._seen = plan.planner.seen
         self._now = plan.planner.now

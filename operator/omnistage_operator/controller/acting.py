@@ -1,19 +1,19 @@
 """Carries out a plan. The order of the writes is such that a pass may end after any of them."""
 
 import asyncio
-import secrets
 from typing import NamedTuple
 
 from omnistage_api import Json
 from omnistage_api.status import Reason
 from omnistage_operator import observed
-from omnistage_operator.changes import retirement
+from omnistage_operator.changes import gateway_recovery, retirement
 from omnistage_operator.changes.evictions import Evictions
 from omnistage_operator.changes.planning import Plan
 from omnistage_operator.controller import disruption
-from omnistage_operator.controller.api import Api, ApiError
+from omnistage_operator.controller.api import Api
 from omnistage_operator.controller.children import Children, RefusedError
 from omnistage_operator.controller.creation import Creation
+from omnistage_operator.controller.link_token import LinkToken
 from omnistage_operator.manifests import common, gateway, support
 from omnistage_operator.troubles import Trouble
 from omnistage_operator.wanted.goals import Goal
@@ -35,6 +35,7 @@ class Acting:
     def __init__(self, api: Api, children: Children, plan: Plan, evictions: Evictions) -> None:
         self._api, self._children, self._plan, self._evictions = api, children, plan, evictions
         self._seen = children.seen
+        self._account: Json | None = None
         self.troubles: list[Trouble] = []
 
     async def run(self, creation: Creation) -> Done:
@@ -58,8 +59,10 @@ class Acting:
         wanted = older | own
         applied = dict(zip(wanted, await asyncio.gather(*map(self.ensure, wanted.values())), strict=True))
         prepared = all(applied[key] for key in own)
-        if step.batches or any(not pod.ready for pod in (*seen.pods, *seen.gateway_pods)):
-            await self._ensure_token(revision)
+        self._account = applied["ServiceAccount", revision.name("gateway")]
+        starting = bool(step.batches) or any(not pod.ready for pod in (*seen.pods, *seen.gateway_pods))
+        token = LinkToken(self._api, self._children, plan.planner.now)
+        self.troubles += await token.ensure(revision, applied["Service", revision.name()], starting)
         # A revision that has served keeps its pods, even while an edit to its Service is being refused.
         allowed = prepared or seen.served == revision.id
         owners = {name: body for (kind, name), body in applied.items() if body and kind == "OmniStage"}
@@ -79,7 +82,8 @@ class Acting:
 
     async def _ensure_gateway(self, revision: Revision) -> Json | None:
         surge = {"spec": {"replicas": self._evictions.gateway_replicas(revision)}}
-        return await self.ensure(common.layered([gateway.deployment(revision), surge]))
+        recovery = gateway_recovery.deployment_layer(revision, self._account, self._seen)
+        return await self.ensure(common.layered([gateway.deployment(revision), surge, recovery]))
 
     async def _guard(self) -> None:
         self.troubles += self._evictions.troubles()
@@ -103,13 +107,7 @@ class Acting:
             await self._children.tell(
                 Reason.NODE_LOST, f"Removed the pod {pod.name}: {pod.node} is lost.", True
             )
-
-    async def _ensure_token(self, revision: Revision) -> None:
-        """The operator may create Secrets but not read them, so it learns that this one exists by trying."""
-        try:
-            await self._children.create(support.token(revision, secrets.token_hex()))
-        except RefusedError as error:
-            self.troubles.append(error.trouble)
-        except ApiError as error:
-            if error.status != 409:
-                raise
+        for pod in gateway_recovery.isolated_pods(self._seen):
+            await self._api.delete(pod.body)
+            said = f"Deleted the pod {pod.name}: it cannot reach a stage that another gateway reaches."
+            await self._children.tell(Reason.POD_DELETED, said, warning=True)

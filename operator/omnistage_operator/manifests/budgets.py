@@ -73,11 +73,3 @@ def _budget(revision: Revision, name: str, labels: dict[str, str], available: in
     }
     spec = {"selector": selector, "minAvailable": available, "unhealthyPodEvictionPolicy": "AlwaysAllow"}
     return common.child(revision, "policy/v1", "PodDisruptionBudget", name, labels) | {"spec": spec}
-
-
-def stages(revision: Revision, available: int) -> Json:
-    return _budget(revision, revision.name("stages"), revision.labels("stage"), available)
-
-
-def gateway(revision: Revision, available: int) -> Json:
-    return _budget(revision, revision.name("gateway", revision.id), revision.labels("gateway"), available)

@@ -22,15 +22,11 @@ class Site(NamedTuple):
     notes: dict[str, str]
 
 
-def pinned(
-    option: Option, offer: Offer | None, booked: int, node: str, why: str, terms: Sequence[Json] = ()
-) -> Site:
-    """`booked` is the number of the node's units that it uses up. The node must meet the `terms`."""
+def pinned(option: Option, offer: Offer | None, booked: int, node: str, why: str, terms: list[Json]) -> Site:
+    """Return a site on one node, which must meet the `terms`. It uses up `booked` of the node's units."""
     here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     shares = {names.BOOKED: str(booked)} if booked > option.group.devices else {}
-    return Site(
-        option, offer, constraints.both([*terms], [here]), {names.NODE: node, names.WHY: why} | shares
-    )
+    return Site(option, offer, constraints.both(terms, [here]), {names.NODE: node, names.WHY: why} | shares)
 
 
 def floating(

@@ -1,11 +1,13 @@
 """What administrators do on purpose. With spare devices, none of it may cost a request or cut a stream."""
 
+import contextlib
 import json
 import signal
 from collections import Counter
 
 import pytest
 
+from tests.cluster.evictions import evict
 from tests.e2e.chaos import harm, subjects, traffic
 from tests.kube import name, uid
 
@@ -67,6 +69,43 @@ def test_a_node_drain(served, counts):
     counts.streams(tally)
     evicted = [pod for pod in before if pod["spec"]["nodeName"] in nodes]
     counts.require("pods moved", len(evicted) - survivors(evicted, served.space.list("pods")), least=2)
+
+
+@pytest.mark.chaos
+def test_an_eviction_while_no_operator_runs(served, counts):
+    """Every pod is asked for, and of two replicas of everything, one may go."""
+    space = served.space
+    served.edit(gateway={"replicas": 2})
+    served.scale(2)
+    served.settle()
+    # The last pod of a cell is a worker, whose head must drain though nobody has told it to.
+    before = [*reversed(served.pods()), *served.gateways()]
+    expected = 2 if served.name == "cells" else len(before) // 2
+    with traffic.streaming(served, CLIENTS[served.name]) as tally:
+        with no_operator(space):
+            evicted = [pod for pod in before if evict(space, pod, dry_run=False)]
+            space.until(lambda: not survivors(evicted, space.list("pods")))
+        served.settle()
+    served.edit(gateway={"replicas": 1})
+    served.scale(1)
+    served.settle()
+    counts.streams(tally)
+    counts.require("pods evicted", len(evicted), least=expected, most=len(before) // 2)
+
+
+@contextlib.contextmanager
+def no_operator(space):
+    def kubectl(*words):
+        return space.cluster.kubectl(*words, "--namespace=omnistage").stdout
+
+    replicas = kubectl("get", "deployment/omnistage-operator", "--output=jsonpath={.spec.replicas}")
+    kubectl("scale", "deployment/omnistage-operator", "--replicas=0")
+    try:
+        space.until(lambda: not kubectl("get", "pods", "--selector=app.kubernetes.io/component=operator"))
+        yield
+    finally:
+        kubectl("scale", "deployment/omnistage-operator", f"--replicas={replicas}")
+        kubectl("rollout", "status", "deployment/omnistage-operator")
 
 
 def test_a_scale_down(served, counts):
