@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from omnistage_api import Json
 from omnistage_operator import names, observed
 from omnistage_operator.changes.planning import Plan
+from omnistage_operator.manifests import network
 from omnistage_operator.observed import LEAVING_MARGIN, Observed, Pod
 
 
@@ -59,12 +60,13 @@ def _unused(plan: Plan) -> list[Json]:
     # A member on a lost node stays in sight, and must not keep the claims of the others.
     claims = (claim for pod in seen.pods for claim in pod.body["spec"].get("resourceClaims", []))
     stages = [body for goal in (plan.goal, plan.fallback) if goal for body in goal.stages.values()]
+    revisions = [goal.revision for goal in (plan.goal, plan.fallback) if goal]
+    policies = [body for revision in revisions for body in network.policies(revision, seen)]
     used = {
         "ResourceClaim": {claim.get("resourceClaimName") for claim in claims},
         "OmniStage": {*map(observed.name_of, stages), *(each.owner for each in seen.replicas)},
+        "NetworkPolicy": set(map(observed.name_of, policies)),
     }
-    if not plan.planner.settings.network_policies.enabled:
-        used["NetworkPolicy"] = set()
     return [b for kind, keep in used.items() for b in seen.of_kind(kind) if observed.name_of(b) not in keep]
 
 

@@ -77,7 +77,10 @@ class Acting:
         return Done(step.placed and whole, front if prepared else None)
 
     def _support(self, goal: Goal) -> dict[tuple[str, str], Json]:
-        bodies = [*goal.stages.values(), *support.objects(goal.revision, bool(goal.dormant(self._seen)))]
+        bodies = [
+            *goal.stages.values(),
+            *support.objects(goal.revision, bool(goal.dormant(self._seen)), self._seen),
+        ]
         return {(body["kind"], observed.name_of(body)): body for body in bodies}
 
     async def _ensure_gateway(self, revision: Revision) -> Json | None:
