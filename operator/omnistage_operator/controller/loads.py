@@ -14,7 +14,6 @@ from omnistage_operator.scaling.sources import Source
 
 Load = TypeVar("Load", bound=BaseModel)
 
-TOO_OLD = "serves no load figures; if an earlier release made it, run `omnistage restart`"
 NOT_A_LOAD = "answered with something other than load figures"
 _SECONDS = 2
 _MAX_BYTES = 16 << 10
