@@ -785,7 +785,9 @@ spec:
                           type: object
                       type: object
                       description: CPU, memory and other resources. Devices follow
-                        from the deploy spec, and do not belong here.
+                        from the deploy spec, and do not belong here. CPU, memory
+                        and ephemeral storage that are not set get a request that
+                        follows from the weights.
                     podTemplate:
                       description: Merged into this stage's pods, after every other
                         template. The container is named `stage`.
@@ -1098,8 +1100,8 @@ spec:
                           count as memory.
                         type: object
                     type: object
-                    description: The gateway container's resources. Unset, it requests
-                      100m of CPU and 128Mi of memory.
+                    description: The gateway container's resources. Unless set, it
+                      requests 100m of CPU and 256Mi of memory.
                   podTemplate:
                     description: Merged into the gateway's pods. The container is
                       named `gateway`.
@@ -1147,11 +1149,11 @@ spec:
                       trying the pipeline. `omnistage run` always does. Default: false.'
                     type: boolean
                   mediaHosts:
-                    description: The hosts from which a native gateway fetches media
-                      URLs, in lower case. `cdn.example.com` allows http and https
-                      on their own ports, and `minio.storage:9000` only that port.
-                      `*.example.com` allows every name that ends in `.example.com`.
-                      Unset, the gateway takes only data in the request.
+                    description: The hosts from which media URLs are fetched, in lower
+                      case. `cdn.example.com` allows http and https on their own ports,
+                      and `minio.storage:9000` only that port. `*.example.com` allows
+                      every name that ends in `.example.com`. Unset, the gateway takes
+                      only data in the request.
                     items:
                       maxLength: 259
                       pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|\*(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*\.[a-z]([-a-z0-9]*[a-z0-9])?|\[[0-9a-f:.]+\])(:[1-9][0-9]{0,4})?$
@@ -1178,7 +1180,8 @@ spec:
                       Unset, no key is asked for.
                   allowFrom:
                     description: The clients that the pipeline's NetworkPolicy admits,
-                      each as an entry of a rule's `from`. Unset, it admits all.
+                      each as an entry of a rule's `from`. Unset, the namespace's
+                      own policies decide, and if it has none, everyone may connect.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true

@@ -83,7 +83,8 @@ class StageOptions(base.CamelModel):
     """The size of the stage's weights before they are split across devices, such as `60GB`, in place of the
     size that Omnistage knows. A device that is too small for its share is never chosen."""
     resources: Resources = Resources()
-    """CPU, memory and other resources. Devices follow from the deploy spec, and do not belong here."""
+    """CPU, memory and other resources. Devices follow from the deploy spec, and do not belong here. CPU,
+    memory and ephemeral storage that are not set get a request that follows from the weights."""
     pod_template: PodTemplate = {}
     """Merged into this stage's pods, after every other template. The container is named `stage`."""
     autoscaling: Autoscaling | None = None
@@ -121,7 +122,7 @@ class Gateway(base.CamelModel):
     replicas: int = Field(1, ge=1, le=MAX_REPLICAS)
     """The number of gateway pods."""
     resources: Resources = Resources()
-    """The gateway container's resources. Unset, it requests 100m of CPU and 128Mi of memory."""
+    """The gateway container's resources. Unless set, it requests 100m of CPU and 256Mi of memory."""
     pod_template: PodTemplate = {}
     """Merged into the gateway's pods. The container is named `gateway`."""
     service: GatewayService = GatewayService()
@@ -129,15 +130,15 @@ class Gateway(base.CamelModel):
     playground: bool = False
     """Whether a native gateway serves a page at `/` for trying the pipeline. `omnistage run` always does."""
     media_hosts: list[MediaHost] = Field([], max_length=64)
-    """The hosts from which a native gateway fetches media URLs, in lower case. `cdn.example.com` allows http
+    """The hosts from which media URLs are fetched, in lower case. `cdn.example.com` allows http
     and https on their own ports, and `minio.storage:9000` only that port. `*.example.com` allows every name
     that ends in `.example.com`. Unset, the gateway takes only data in the request."""
     api_key_secret: SecretKey | None = None
     """The keys that clients may send as a bearer token, one to a line. A change to the Secret takes effect
     with no restart. Unset, no key is asked for."""
     allow_from: list[Annotated[Json, _OPEN]] = Field([], max_length=64)
-    """The clients that the pipeline's NetworkPolicy admits, each as an entry of a rule's `from`. Unset, it
-    admits all."""
+    """The clients that the pipeline's NetworkPolicy admits, each as an entry of a rule's `from`. Unset, the
+    namespace's own policies decide, and if it has none, everyone may connect."""
     max_requests: int = Field(2048, ge=1, le=1_000_000)
     """The requests that one gateway pod has open at a time. Beyond that the answer is 429."""
     wake_seconds: int = Field(120, ge=0, le=86400)
