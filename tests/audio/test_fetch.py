@@ -209,7 +209,9 @@ async def test_a_large_body_is_refused_before_it_is_held(sites, monkeypatch):
 )
 def test_what_an_entry_allows(entry, allowed, refused):
     urls = [*allowed.split(), *refused.split()]
-    assert [url for url in urls if media_hosts.allows(hosts(entry), URL(url, encoded=True))] == allowed.split()
+    assert [
+        url for url in urls if media_hosts.allows(hosts(entry), URL(url, encoded=True))
+    ] == allowed.split()
 
 
 @pytest.mark.parametrize("entry", ["https://a.test", "a.test/x", "A.test", "*", "a.*.test", "*.0.1", "a:0"])
