@@ -1,6 +1,7 @@
 """From EndpointSlices to stage replicas."""
 
 import asyncio
+import contextlib
 import json
 
 import aiohttp
@@ -12,6 +13,7 @@ from omnistage_operator import names
 from omnistage_runtime.gateway import discovery
 from tests.runtime.heads import soon
 from tests.runtime.inprocess import cancel
+from tests.runtime.support import until
 
 
 def found(*slices):
@@ -108,3 +110,70 @@ async def test_what_a_broken_watch_missed_is_found_and_nothing_is_forgotten_mean
         skipped = (mishap is stall) * (discovery.WATCH_SECONDS + discovery.OVERDUE_SECONDS)
         assert await soon(updates.get()) == [named("c")]
         await cancel(following)
+
+
+class ApiServer:
+    """Lists no slices, and then sends each watch the events that a test puts in the queue."""
+
+    def __init__(self):
+        self.events, self.statuses = asyncio.Queue(), {}
+
+    async def respond(self, request):
+        verb = "watch" if "watch" in request.query else "list"
+        if verb in self.statuses:
+            return web.Response(status=self.statuses[verb])
+        if verb == "list":
+            return web.json_response({"metadata": {"resourceVersion": "1"}, "items": []})
+        await (watch := web.StreamResponse()).prepare(request)
+        while True:
+            kind, body = await self.events.get()
+            await watch.write(json.dumps({"type": kind, "object": body}).encode() + b"\n")
+
+    @contextlib.asynccontextmanager
+    async def watched(self, update):
+        (app := web.Application()).router.add_get("/", self.respond)
+        async with test_utils.TestServer(app) as server:
+            watcher = discovery.Watcher(server.make_url("/"), aiohttp.ClientSession)
+            following = asyncio.create_task(watcher.follow(update))
+            yield watcher
+            await cancel(following)
+
+
+@pytest.mark.parametrize(
+    ("verb", "status", "fault"),
+    [("list", 401, "unauthorized"), ("watch", 403, "forbidden"), ("list", 503, "no_response")],
+)
+async def test_a_failure_is_reported_with_its_cause_until_a_watch_opens(monkeypatch, verb, status, fault):
+    monkeypatch.setattr(discovery, "RETRY_SECONDS", 0.01)
+    api = ApiServer()
+    api.statuses[verb] = status
+    async with api.watched(lambda _: None) as watcher:
+        await until(lambda: watcher.failure() and watcher.failure().seconds > 5 * discovery.RETRY_SECONDS)
+        assert watcher.failure().fault == fault
+        api.statuses.clear()
+        await until(lambda: watcher.failure() is None)
+
+
+def piece(name, *pods):
+    metadata = {"name": name, "labels": {discovery.SERVICE_LABEL: "stages"}}
+    return {"metadata": metadata, "ports": [{"name": "link-0", "port": 9000}], "endpoints": list(pods)}
+
+
+async def test_the_ready_pods_of_a_deleted_slice_stay_until_they_are_listed_again_or_time_is_up(monkeypatch):
+    loop, skipped = asyncio.get_running_loop(), 0
+    monkeypatch.setattr(loop, "time", lambda real=loop.time: real() + skipped)
+    api, updates = ApiServer(), asyncio.Queue()
+
+    async def after(kind, body):
+        api.events.put_nowait((kind, body))
+        return {address: ready for _, address, _, ready in found(*await soon(updates.get()))}
+
+    async with api.watched(updates.put_nowait):
+        await soon(updates.get())
+        old = piece("old", pod("a"), pod("b"), pod("c", ready=False))
+        assert await after("ADDED", old) == {"a": True, "b": True, "c": False}
+        assert await after("DELETED", old) == {"a": True, "b": True}
+        assert await after("ADDED", piece("new", pod("a", ready=False))) == {"a": False, "b": True}
+        assert await after("MODIFIED", piece("new")) == {"b": True}
+        skipped = discovery.RETAIN_SECONDS
+        assert found(*await soon(updates.get())) == []
