@@ -30,6 +30,11 @@ hub:
 # Merged into every stage pod, before the pipeline's own templates. The container is named `stage`.
 stagePodTemplate: {}
 
+# Merged into the stage pods of one platform, after stagePodTemplate.
+#   cuda:
+#     spec: {runtimeClassName: nvidia}
+platformPodTemplates: {}
+
 # Additions to the built-in table of resource names, labels and products, by platform (docs/accelerators.md).
 #   cuda:
 #     architectures: [amd64]
@@ -66,6 +71,10 @@ operator:
   tolerations: []
   affinity: {}
   priorityClassName: ""
+  podLabels: {}
+  podAnnotations: {}
+  # Merged into the pods' own, which names no user or group.
+  securityContext: {}
 
 # What Prometheus and Grafana need (docs/observability.md). The first two take the Prometheus Operator's CRDs.
 monitoring:

@@ -56,6 +56,7 @@ async def _current_cluster(table: devices.Table, pipelines: list[OmniPipeline]) 
     current, running = ledger.Ledger(table), []
     try:
         async with api.connect() as connection:
+            await _skip_forbidden(connection)
             await current.reload(connection)
             for each in pipelines:
                 try:
@@ -67,6 +68,20 @@ async def _current_cluster(table: devices.Table, pipelines: list[OmniPipeline]) 
     except api.ApiError as error:
         raise CommandError(f"{error}\nTo plan without a cluster, pass --cluster SNAPSHOT.") from None
     return snapshots.Snapshot(current.books.inventory(), running)
+
+
+async def _skip_forbidden(connection: "Api") -> None:
+    """Leave out the kinds that a plan can do without, if the user may not list them."""
+    from omnistage_operator.controller import api
+
+    for kind in ("LimitRange", "Namespace"):
+        try:
+            await anext(connection.each(kind), None)
+        except api.ApiError as error:
+            if error.status != 403:
+                raise
+            connection.kinds.discard(kind)
+            print(f"The plan takes no account of any {kind}: {error}", file=sys.stderr)
 
 
 async def _running(connection: "Api", name: str, namespace: str) -> list[Json]:

@@ -67,6 +67,7 @@ def test_every_pod_uses_the_mirrors_and_render_gives_the_same(tmp_path, capsys):
         defaults.omnistage,
         *defaults.runtime.values(),
         *defaults.vllm_omni.values(),
+        f"{defaults.vllm_omni['npu']}-a3",
     }
     assert all(target.startswith(f"{REGISTRY}/") for target in sources)
     endpoint = {"name": "HF_ENDPOINT", "value": "https://hub.test/models"}
@@ -113,8 +114,8 @@ def test_mirrors_restart_no_stage_and_reach_a_pipeline_when_it_is_restarted():
     assert told() == {(True, True)}
 
 
-def test_the_operators_of_earlier_releases_can_read_the_images():
-    """They refuse a key that they do not know, in their settings and, after a rollback, in a revision's."""
+def test_the_released_operator_can_read_the_images():
+    """It rejects a key that it does not know, in its settings and, after a rollback, in a revision's."""
     known = {"omnistage", "runtime", "vllmOmni", "pullSecrets"}
     assert json.loads(installed(VALUES)[0])["images"].keys() == known
     assert settings.Settings.model_validate(VALUES).images.model_dump().keys() == known

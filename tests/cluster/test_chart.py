@@ -33,6 +33,8 @@ def operator_objects(values):
         ({"images": {"runtime": {"npu": None}}}, "npu"),
         ({"images": {"omnistage": ""}}, "/images/omnistage"),
         ({"stagePodTemplate": {"tolerations": []}}, "'tolerations' not allowed"),
+        ({"platformPodTemplates": {"nvidia": {}}}, "nvidia"),
+        ({"platformPodTemplates": {"cuda": {"runtimeClassName": "x"}}}, "'runtimeClassName' not allowed"),
         ({"accelerators": {"nvidia": {}}}, "'nvidia' not allowed"),
         ({"accelerators": {"cuda": {"products": {"A40": {"vram": "48Gi"}}}}}, "'vram' not allowed"),
         ({"accelerators": {"cuda": {"products": {"A40": {"memory": "48GB"}}}}}, "/products/A40/memory"),
@@ -50,6 +52,7 @@ def test_a_mistaken_value_is_refused(values, words):
 def test_values_reach_the_operator_and_its_pod_unchanged():
     pod = {"metadata": {"annotations": {"note": 'say "{{ é }}"\n<b>'}}, "spec": {"priority": 2_000_000}}
     values = {"images": {"runtime": {"npu": ""}, "pullSecrets": ["007"]}, "stagePodTemplate": pod}
+    values["platformPodTemplates"] = {"cuda": {"spec": {"runtimeClassName": "nvidia"}}}
     tolerations = [{"operator": "Exists"}]
     objects = operator_objects(values | {"operator": {"tolerations": tolerations}})
     given = settings.load(objects["ConfigMap"]["data"]["settings.json"].encode())
@@ -58,13 +61,32 @@ def test_values_reach_the_operator_and_its_pod_unchanged():
     assert (spec["imagePullSecrets"], spec["tolerations"]) == ([{"name": "007"}], tolerations)
 
 
-def test_values_from_before_the_lease_give_two_replicas_and_the_defaults():
+def test_values_that_are_missing_give_two_replicas_and_the_defaults():
     gone = {"namespaces": None, "networkPolicies": None, "operator": {"replicas": None, "leaseSeconds": None}}
+    gone["platformPodTemplates"] = None
+    gone["operator"] |= dict.fromkeys(("podLabels", "podAnnotations", "securityContext"))
     objects = operator_objects(gone)
     assert objects["Deployment"]["spec"]["replicas"] == 2
-    # An upgrade briefly gives the earlier release a second pod, which must not find its values.json.
-    assert objects["ConfigMap"]["data"].keys() == {"settings.json"}
     assert settings.load(objects["ConfigMap"]["data"]["settings.json"].encode()) == settings.Settings()
+
+
+def test_the_operator_s_pods_take_labels_and_annotations_and_keep_their_own():
+    labels = {"sidecar.istio.io/inject": "true", "app.kubernetes.io/name": "other"}
+    given = {"operator": {"podLabels": labels, "podAnnotations": {"note": "1"}}}
+    spec = operator_objects(given)["Deployment"]["spec"]
+    metadata = spec["template"]["metadata"]
+    assert metadata["labels"].items() >= (labels | spec["selector"]["matchLabels"]).items()
+    assert metadata["annotations"].keys() == {"note", "omnistage.io/values"}
+
+
+@pytest.mark.parametrize("values", [{}, {"operator": {"resources": None}}])
+def test_the_chart_s_pods_name_no_user_or_group_and_have_requests(values):
+    rendered = NO_CLUSTER.helm("template", CHART, "--is-upgrade", "--values=-", input=json.dumps(values))
+    workloads = [body for body in yaml.safe_load_all(rendered.stdout) if "template" in body.get("spec", {})]
+    assert {body["kind"] for body in workloads} == {"Deployment", "Job"}
+    for spec in (body["spec"]["template"]["spec"] for body in workloads):
+        assert spec["securityContext"] == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+        assert spec["containers"][0]["resources"]["requests"].keys() == {"cpu", "memory"}
 
 
 def rights(values):

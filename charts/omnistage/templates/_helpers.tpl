@@ -13,11 +13,11 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
 {{/*
-`helm upgrade --reuse-values` leaves out the defaults of values that the earlier chart lacked, so any may be missing.
+`helm upgrade --reuse-values` leaves out the defaults of values that the installed chart lacks, so any may be missing.
 */}}
 {{- define "omnistage.settings" -}}
 {{- $operator := pick .Values.operator "leaseSeconds" -}}
-{{- $settings := pick .Values "hub" "stagePodTemplate" "accelerators" "namespaces" "networkPolicies" -}}
+{{- $settings := pick .Values "hub" "stagePodTemplate" "platformPodTemplates" "accelerators" "namespaces" "networkPolicies" -}}
 {{- $_ := set $settings "images" (include "omnistage.images" . | fromJson) -}}
 {{ set $settings "operator" $operator | toJson }}
 {{- end }}

@@ -11,7 +11,7 @@ The name by which nodes pull `image`: `registry` takes the place of its host, if
 {{- end -}}
 {{- end }}
 
-{{/* `images` as pods use them. It has no `registry`, which the operators of earlier releases would refuse. */}}
+{{/* `images` as pods use them. `registry` is in the names already. */}}
 {{- define "omnistage.images" -}}
 {{- $registry := .Values.images.registry -}}
 {{- $images := omit (deepCopy .Values.images) "registry" -}}

@@ -12,16 +12,15 @@ imagePullSecrets:
 {{ $field }}: {{ toJson . }}
 {{- end }}
 {{- end }}
-securityContext:
-  runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  seccompProfile: {type: RuntimeDefault}
+{{- /* No user is named: the image has one that is not root, and OpenShift assigns its own. */}}
+{{- $confined := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+securityContext: {{ mergeOverwrite $confined (.Values.operator.securityContext | default dict) | toJson }}
 {{- end }}
 
 {{- define "omnistage.container" -}}
 image: {{ (include "omnistage.images" . | fromJson).omnistage | quote }}
-resources: {{ .Values.operator.resources | default dict | toJson }}
+{{- $least := dict "requests" (dict "cpu" "100m" "memory" "256Mi") }}
+resources: {{ .Values.operator.resources | default $least | toJson }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
   allowPrivilegeEscalation: false

@@ -1,6 +1,6 @@
 {{- /*
-Helm upgrades nothing in crds/. As templates, the CRDs of earlier releases would have to be adopted with a flag, and a
-rollback would strip the newer fields from pipelines. So a hook applies them, and only if the cluster's differ.
+Helm upgrades nothing in crds/. If the CRDs were templates, a rollback would strip the newer fields from
+pipelines. So a hook applies them, and only if the cluster's differ.
 `helm template` sees no cluster and gives no hook: tools that use it apply crds/ themselves.
 */}}
 {{- $stale := dict }}
@@ -17,7 +17,7 @@ rollback would strip the newer fields from pipelines. So a hook applies them, an
 {{- end }}
 
 {{- if $stale }}
-{{- /* Not the operator's labels: no replica leads while it sees a pod that has those and takes no Lease. */}}
+{{- /* Not the operator's labels, which its Deployment and its disruption budget select. */}}
 {{- $labels := set (include "omnistage.labels" . | fromYaml) "app.kubernetes.io/component" "crd-upgrade" }}
 {{- $hook := dict "helm.sh/hook" "pre-install,pre-upgrade" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 {{- $global := dict "name" "omnistage-crd-upgrade" "labels" $labels "annotations" $hook }}

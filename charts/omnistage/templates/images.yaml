@@ -14,6 +14,11 @@
 {{- end }}
 {{- end }}
 {{- end }}
+{{- /* On Ascend A3 nodes, the operator adds a suffix to the tag of upstream's image. */}}
+{{- $ascend := dig "vllmOmni" "npu" "" $used }}
+{{- if regexMatch `^(.*/)?vllm-omni:v\d+\.\d+\.\d+(rc\d+)?(\.post\d+)?(-x86_64|-aarch64)?$` $ascend }}
+{{- $_ := set $sources (printf "%s-a3" $ascend) (printf "%s-a3" (get $sources $ascend)) }}
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata:

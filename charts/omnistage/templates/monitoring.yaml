@@ -1,4 +1,3 @@
-{{- /* With --reuse-values, a release from before `monitoring` has no such key. */}}
 {{- $wanted := .Values.monitoring | default dict }}
 {{- $labels := merge (include "omnistage.labels" . | fromYaml) ($wanted.labels | default dict) }}
 {{- if $wanted.podMonitors }}

@@ -5,8 +5,6 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "omnistage.labels" . | nindent 4 }}
 data:
-  # Not values.json, which the release before the Lease reads. An upgrade raises the count of that release's pods
-  # before it replaces them, and a second one must not be able to start.
   settings.json: {{ include "omnistage.settings" . | quote }}
 ---
 apiVersion: apps/v1
@@ -25,11 +23,11 @@ spec:
     matchLabels: {{- include "omnistage.selector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "omnistage.labels" . | nindent 8 }}
-        # No replica leads while an operator's pod without this is there.
-        omnistage.io/takes-lease: "true"
-      annotations:
-        omnistage.io/values: {{ include "omnistage.settings" . | sha256sum | quote }}
+      {{- /* The operator of 0.1.0 does not lead while it sees an operator's pod that lacks `takes-lease`. */}}
+      {{- $labels := set (include "omnistage.labels" . | fromYaml) "omnistage.io/takes-lease" "true" }}
+      {{- $annotations := dict "omnistage.io/values" (include "omnistage.settings" . | sha256sum) }}
+      labels: {{ merge $labels (.Values.operator.podLabels | default dict) | toJson }}
+      annotations: {{ merge $annotations (.Values.operator.podAnnotations | default dict) | toJson }}
     spec:
       serviceAccountName: omnistage-operator
       {{- include "omnistage.pod" . | nindent 6 }}
@@ -42,7 +40,6 @@ spec:
           args:
             - --values=/etc/omnistage/settings.json
             - --health-port=8080
-            # An image that knows no Lease refuses this, and so cannot run as two writers.
             - --lease-namespace={{ .Release.Namespace }}
           ports:
             - {name: metrics, containerPort: 8080}
