@@ -15,6 +15,10 @@ CONFIG_DIR = "/etc/omnistage"
 GRAPH_FILE = "graph.json"
 UNIT_FILE = "unit.json"
 TOKEN_FILE = "token"
+COMPILE_ARCHIVE_VARIABLE = "OMNISTAGE_COMPILE_ARCHIVE"
+"""Names the file in which a stage pod keeps its compile caches for the next one."""
+COMPILE_KEY_VARIABLE = "OMNISTAGE_COMPILE_KEY"
+"""Differs between pods that cannot use each other's compile caches."""
 
 GATEWAY_PORT = 8000
 # A gateway's /metrics and /load, for those whom its NetworkPolicy keeps from the API.
