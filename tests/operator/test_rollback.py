@@ -97,26 +97,6 @@ def test_an_edit_that_takes_over_a_scaled_count_costs_the_serving_revision_no_re
     assert old < world.uids
 
 
-@pytest.mark.parametrize(
-    ("before", "said"),
-    [({}, "asks for no key"), ({"apiKeySecret": {"name": "old"}}, "takes the keys of old")],
-)
-@pytest.mark.parametrize("hindrance", [INVALID, {"model": "other"}], ids=["invalid", "rolled back"])
-def test_keys_that_are_written_but_not_in_force_are_the_first_thing_that_status_says(before, said, hindrance):
-    world = serving(4, gateway=before, rollout={"deadlineSeconds": 10})
-    model = world.manifest["spec"]["model"]
-    spoil(world)
-    world.edit(gateway={"apiKeySecret": {"name": "new"}}, **hindrance)
-    world.settle()
-    world.wait(10)
-    world.settle()
-    assert world.reason("Degraded") in ("InvalidSpec", "RolledBack")
-    assert said in world.findings["Degraded"].message.splitlines()[0]
-    world.edit(model=model, stageOverrides={})
-    world.settle()
-    assert world.reason("Degraded") == "Healthy"
-
-
 @changes
 @runtimes
 @pytest.mark.parametrize("devices", [4, 2], ids=["beside", "replacing"])

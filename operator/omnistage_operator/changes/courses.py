@@ -6,6 +6,8 @@
 | Is on trial | Its own | Heals meanwhile |
 | Was rolled back | The last to serve | None |
 | Is invalid | None | Heals, and nothing else changes |
+
+In every case the gateways have the API keys that `key_policy` requires.
 """
 
 import contextlib
@@ -14,10 +16,12 @@ from typing import NamedTuple
 
 from omnistage_api import Json, catalogue, loading
 from omnistage_api.errors import ManifestError, Problem
-from omnistage_api.pipeline import OmniPipeline
+from omnistage_api.pipeline import OmniPipeline, SecretKey
 from omnistage_api.status import Attempt, PipelineStatus, Reason
 from omnistage_operator import names, observed
+from omnistage_operator.changes import key_policy
 from omnistage_operator.changes.checkpoints import Checkpoint
+from omnistage_operator.changes.key_policy import RequiredKeys
 from omnistage_operator.observed import Observed
 from omnistage_operator.settings import Settings
 from omnistage_operator.wanted import goals
@@ -25,6 +29,8 @@ from omnistage_operator.wanted.goals import Goal
 
 
 class Course(NamedTuple):
+    """The specs that a pass works toward, and how far the written one has come."""
+
     goals: Sequence[Goal]
     fallback: Goal | None = None
     on_trial: bool = False
@@ -34,8 +40,25 @@ class Course(NamedTuple):
     may_stop: bool = False
     """Whether serving may be stopped to make room."""
     problems: Sequence[Problem] = ()
-    keys: str | None = None
-    """What to say if the written spec has other API keys than the one that last served."""
+    required_keys: RequiredKeys | None = None
+
+    @property
+    def keys(self) -> str | None:
+        """What to say if the written spec removes API keys that are still in force."""
+        if not self.required_keys or self.required_keys.is_written:
+            return None
+        name = self.required_keys.secret.name
+        return (
+            f"The gateway requires the API keys of the Secret {name} until the edit that removes them lands."
+        )
+
+    @property
+    def enforced_keys(self) -> SecretKey | None:
+        """The Secret without which no gateway may run. An edit that may still land starts one without it."""
+        keys = self.required_keys
+        if keys and (keys.is_written or self.problems or self.attempt.rolled_back):
+            return keys.secret
+        return None
 
     @property
     def known(self) -> list[Goal]:
@@ -54,6 +77,26 @@ def is_news(body: Json, before: PipelineStatus) -> bool:
 
 
 def chart(body: Json, last: Checkpoint | None, settings: Settings, seen: Observed) -> Course:
+    """Return the course for the pipeline as it is written, given the spec that last served."""
+    keys = key_policy.required(body, last.pipeline if last else None, seen)
+    if last and keys and keys.is_written:
+        # New keys are never rolled back, so an edit that changes nothing else is not on trial.
+        last = last._replace(pipeline=key_policy.pipeline_with(last.pipeline, keys.secret))
+    course = _chart(body, last, settings, seen)
+    if keys is None:
+        return course
+    if keys.is_written:
+        return course._replace(required_keys=keys)
+    if last and not course.problems and _is_same(body, last.pipeline):
+        return course
+    return course._replace(
+        goals=[key_policy.goal_with(goal, keys.secret) for goal in course.goals],
+        fallback=course.fallback and key_policy.goal_with(course.fallback, keys.secret),
+        required_keys=keys,
+    )
+
+
+def _chart(body: Json, last: Checkpoint | None, settings: Settings, seen: Observed) -> Course:
     before = PipelineStatus.model_validate(body.get("status") or {})
     earlier = goals.of(last.pipeline, settings, seen) if last else []
     served = next((each for each in earlier if each.revision.id == seen.served), None)
@@ -61,10 +104,10 @@ def chart(body: Json, last: Checkpoint | None, settings: Settings, seen: Observe
         wanted = earlier if last and _is_same(body, last.pipeline) else _asked(body, last, settings, seen)
     except ManifestError as error:
         suspended = any(each.reason == Reason.SUSPENDED for each in before.conditions)
-        return Course([], served, suspended=suspended, problems=error.problems, keys=_keys(body, served))
+        return Course([], served, suspended=suspended, problems=error.problems)
     spec = wanted[0].revision.pipeline.spec
     may_stop = spec.rollout.when_no_room == "Replace"
-    course = Course(wanted, served, suspended=spec.suspend, may_stop=may_stop, keys=_keys(body, served))
+    course = Course(wanted, served, suspended=spec.suspend, may_stop=may_stop)
     if not served or wanted is earlier:
         return course
     attempt = Attempt() if is_news(body, before) else before.rollout or Attempt()
@@ -73,15 +116,6 @@ def chart(body: Json, last: Checkpoint | None, settings: Settings, seen: Observe
     return course._replace(
         goals=[goals.after(each, served) for each in wanted], on_trial=True, attempt=attempt
     )
-
-
-def _keys(body: Json, served: Goal | None) -> str | None:
-    written = (body["spec"].get("gateway") or {}).get("apiKeySecret")
-    secret = served.revision.pipeline.spec.gateway.api_key_secret if served else None
-    if not (written and served) or (secret and written.items() <= secret.model_dump().items()):
-        return None
-    still = f"takes the keys of {secret.name}" if secret else "asks for no key"
-    return f"spec.gateway.apiKeySecret is not in force: the gateway still {still}."
 
 
 def _is_same(body: Json, served: OmniPipeline) -> bool:

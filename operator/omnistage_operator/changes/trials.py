@@ -9,10 +9,11 @@ from datetime import datetime
 
 from omnistage_api import Json
 from omnistage_api.status import Attempt
+from omnistage_operator.changes import key_policy
 from omnistage_operator.changes.planning import Plan
 from omnistage_operator.health import refusals
 from omnistage_operator.observed import Replica
-from omnistage_operator.troubles import Trouble
+from omnistage_operator.troubles import Trouble, without_log_command
 
 
 def has_landed(plan: Plan, gateway: Json | None) -> bool:
@@ -22,10 +23,32 @@ def has_landed(plan: Plan, gateway: Json | None) -> bool:
         return False
     if revision != seen.served and not seen.is_whole(seen.served):
         return seen.is_whole(revision)
+    if not (_is_rolled(gateway) and _have_stages_landed(plan)):
+        return False
+    starting = (pod for pod in seen.gateway_pods if pod.live and pod.node and not pod.ready)
+    return revision == seen.served or not any(pod.revision == revision for pod in starting)
+
+
+def with_keys_released(plan: Plan) -> Plan:
+    """Return the plan, with no API keys for the goal's gateway if their removal is all that is left to land.
+
+    The gateway that has the keys need not be ready for that, since its Secret may be gone already.
+    """
+    course = plan.planner.course
+    if course.required_keys and not course.enforced_keys and _have_stages_landed(plan):
+        return plan._replace(goal=key_policy.goal_with(plan.goal, None))
+    return plan
+
+
+def _have_stages_landed(plan: Plan) -> bool:
+    """Whether the goal's replicas can take over from all others."""
+    seen, revision = plan.planner.seen, plan.goal.revision.id
+    if not _is_proven(plan):
+        return False
     if revision == seen.served:
-        outdated = (r for r in seen.replicas if r.live and r.revision == revision and not plan.goal.wants(r))
-        return _is_rolled(gateway) and not any(outdated)
-    return _is_rolled(gateway) and seen.is_whole(revision) and not _is_growing(plan)
+        own = (replica for replica in seen.replicas if replica.live and replica.revision == revision)
+        return all(map(plan.goal.wants, own))
+    return seen.is_staffed(revision) and not _is_growing(plan)
 
 
 def _is_proven(plan: Plan) -> bool:
@@ -45,13 +68,8 @@ def _is_rolled(gateway: Json) -> bool:
 
 def _is_growing(plan: Plan) -> bool:
     """The old revision carries its share of the load until the new one has all the replicas that fit."""
-    seen, revision = plan.planner.seen, plan.goal.revision.id
-    replicas = [*seen.replicas, *plan.step.replicas]
-    return any(
-        each.live and each.placed and not each.ready and plan.goal.wants(each) for each in replicas
-    ) or any(
-        pod.live and pod.node and not pod.ready and pod.revision == revision for pod in seen.gateway_pods
-    )
+    replicas = [*plan.planner.seen.replicas, *plan.step.replicas]
+    return any(each.live and each.placed and not each.ready and plan.goal.wants(each) for each in replicas)
 
 
 def advanced(plan: Plan, gateway: Json | None, troubles: Sequence[Trouble]) -> Attempt:
@@ -62,7 +80,7 @@ def advanced(plan: Plan, gateway: Json | None, troubles: Sequence[Trouble]) -> A
         attempt = Attempt(ready_replicas=ready)
     running = planner.now - datetime.fromisoformat(attempt.since) if attempt.since else None
     spent = attempt.seconds + (int(running.total_seconds()) if running else 0)
-    cause = troubles[0].message if troubles else None
+    cause = without_log_command(troubles[0].message) if troubles else None
     if planner.refused and not plan.step.placed and not planner.seen.is_whole(planner.seen.served):
         return _given_up("Nodes refused the new pods, and nothing serves.", cause)
     if not (late := _awaited(plan, new, gateway)):

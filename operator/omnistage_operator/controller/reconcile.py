@@ -14,14 +14,15 @@ from omnistage_operator.changes import checkpoints, courses, provisioning, trial
 from omnistage_operator.changes.courses import Course
 from omnistage_operator.changes.evictions import Evictions
 from omnistage_operator.changes.planning import Plan, Planner
-from omnistage_operator.controller import creation, publishing
+from omnistage_operator.controller import creation, key_enforcement, publishing
 from omnistage_operator.controller.acting import Acting
 from omnistage_operator.controller.api import Api
 from omnistage_operator.controller.children import Children
+from omnistage_operator.controller.gateway_polling import GatewayReports
 from omnistage_operator.controller.ledger import Ledger
 from omnistage_operator.controller.turns import Turn
 from omnistage_operator.health import diagnosis, failures, refusals
-from omnistage_operator.reporting import remarks, status
+from omnistage_operator.reporting import pending_keys, remarks, status
 from omnistage_operator.reporting.conditions import Outcome
 from omnistage_operator.settings import Settings
 from omnistage_operator.troubles import Trouble
@@ -33,6 +34,7 @@ class Memory:
 
     stuck_since: dict[str, datetime] = field(default_factory=dict)
     setbacks: creation.Setbacks = field(default_factory=dict)
+    gateways: GatewayReports = field(default_factory=GatewayReports)
     failures: int = 0
     waiting: Planner | None = None
     """Set while a replica has no room."""
@@ -47,6 +49,8 @@ class Memory:
 
 
 class Pass:
+    """One reconcile of one pipeline."""
+
     def __init__(
         self, api: Api, ledger: Ledger, settings: Settings, body: Json, memory: Memory, now: datetime
     ) -> None:
@@ -58,7 +62,10 @@ class Pass:
 
     async def run(self, turn: Turn) -> None:
         course, memory = await self._observe(), self._memory
-        seen = self._children.seen
+        if course.enforced_keys:
+            await key_enforcement.enforce(self._api, self._children, course.enforced_keys)
+        seen = await memory.gateways.added_to(self._children.seen, self._body)
+        self._children.seen = seen
         memory.waiting, memory.reserved, memory.wants_time, memory.placing_seconds = None, [], False, None
         memory.nodes = {pod.node for pod in (*seen.pods, *seen.gateway_pods)}
         if course.known:
@@ -69,6 +76,7 @@ class Pass:
             for budget in seen.of_kind("PodDisruptionBudget"):
                 await self._api.delete(budget)
             report = status.of_adrift(course, seen)
+        report = report._replace(findings=pending_keys.added(report.findings, course, seen))
         after = status.updated(self._before, report, self._body, self._now)
         await publishing.publish(self._children, self._body, self._before, after)
 
@@ -98,6 +106,7 @@ class Pass:
         plan = await asyncio.to_thread(
             dataclasses.replace(planner, doomed=failed.doomed | refused).plan, room
         )
+        plan = trials.with_keys_released(plan)
         self._remember(plan, time.perf_counter() - started)
         turn.leave(room.taking(plan.step.holds) if plan.step.holds else room)
         for pod in verdict.refused.values():

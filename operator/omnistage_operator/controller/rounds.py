@@ -17,7 +17,7 @@ from omnistage_operator import names, observed
 from omnistage_operator.capacity import books
 from omnistage_operator.capacity.inventory import Inventory, Key
 from omnistage_operator.changes.planning import Planner
-from omnistage_operator.controller import disruption, metrics, reconcile
+from omnistage_operator.controller import disruption, gateway_polling, metrics, reconcile
 from omnistage_operator.controller.api import Api, ApiError
 from omnistage_operator.controller.ledger import Ledger
 from omnistage_operator.controller.turns import Turn
@@ -48,6 +48,8 @@ class _Followed:
 
 
 class Controller:
+    """Follows the pipelines, and reconciles them in rounds."""
+
     def __init__(self, api: Api, settings: Settings) -> None:
         self._api, self._settings = api, settings
         self._ledger, self._queue = Ledger(settings.table), Queue()
@@ -131,6 +133,13 @@ class Controller:
                 await self._round(
                     due | await asyncio.to_thread(_fitting, hopeful, room) if hopeful else due, room
                 )
+
+    async def poll_gateways(self) -> None:
+        """Reconcile a pipeline whenever its gateways report a change, until cancelled."""
+        await gateway_polling.run(
+            lambda: {key: followed.memory.gateways for key, followed in self._pipelines.items()},
+            self._queue.add,
+        )
 
     async def _round(self, keys: set[Key], room: Inventory) -> None:
         def rank(key: Key) -> tuple[int, tuple[str, int]]:

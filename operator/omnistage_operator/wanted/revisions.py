@@ -35,7 +35,6 @@ class Revision:
     """The spec's share of the id."""
     graph: wiring.Graph
     settings: Settings
-    format: int = FORMAT
 
     def name(self, *suffixes: str) -> str:
         return names.child(self.pipeline.metadata.name, *suffixes)

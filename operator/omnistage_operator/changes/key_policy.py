@@ -1,0 +1,78 @@
+"""Decides which Secret of API keys a pipeline's gateways must require.
+
+Keys do not wait for the rest of an edit. A Secret that the written spec names is required of every revision's
+gateway, even if that spec is invalid, waiting or rolled back. If the written spec names none, the gateways
+keep the Secret that they have until the edit lands.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+from omnistage_api import Json
+from omnistage_api.pipeline import OmniPipeline, SecretKey
+from omnistage_operator import names, observed
+from omnistage_operator.manifests import api_keys
+from omnistage_operator.observed import Observed, Pod
+from omnistage_operator.wanted.goals import Goal
+
+
+class RequiredKeys(NamedTuple):
+    """The Secret that the gateways must require."""
+
+    secret: SecretKey
+    is_written: bool
+    """Whether the written spec names it. If not, an edit that has not landed removes it."""
+    has_served: bool
+    """Whether the spec that last served names it."""
+
+
+def written(body: Json) -> SecretKey | None:
+    """Return the Secret that the written spec names. It is not validated, since the spec may be invalid."""
+    given = (body["spec"].get("gateway") or {}).get("apiKeySecret")
+    return SecretKey.model_construct(**given) if given else None
+
+
+def required(body: Json, served: OmniPipeline | None, seen: Observed) -> RequiredKeys | None:
+    """Return the keys that are in force while the written spec has not landed."""
+    named = written(body)
+    last_good = served.spec.gateway.api_key_secret if served else None
+    running = [api_keys.secret_of(deployment["spec"]["template"]) for deployment in _deployments(seen)]
+    secret = next(filter(None, [named, *running, last_good]), None)
+    if secret is None:
+        return None
+    return RequiredKeys(secret, is_written=named is not None, has_served=secret == last_good)
+
+
+def pipeline_with(pipeline: OmniPipeline, secret: SecretKey | None) -> OmniPipeline:
+    """Return the pipeline with `secret` as its `gateway.apiKeySecret`."""
+    gateway = pipeline.spec.gateway.model_copy(update={"api_key_secret": secret})
+    return pipeline.model_copy(update={"spec": pipeline.spec.model_copy(update={"gateway": gateway})})
+
+
+def goal_with(goal: Goal, secret: SecretKey | None) -> Goal:
+    """Return the goal with `secret` for its gateway. No hash covers the keys, so its stages are unchanged."""
+    pipeline = pipeline_with(goal.revision.pipeline, secret)
+    return goal._replace(revision=dataclasses.replace(goal.revision, pipeline=pipeline))
+
+
+def outdated_pods(seen: Observed, secret: SecretKey) -> list[Pod]:
+    """Return the gateway pods, terminating ones included, that do not require the keys of `secret`."""
+    return [pod for pod in seen.gateway_pods if not pod.ended and api_keys.secret_of(pod.body) != secret]
+
+
+def outdated_deployments(seen: Observed, secret: SecretKey) -> list[Json]:
+    """Return the Deployments that would replace a deleted pod with one that lacks the keys of `secret`.
+
+    That includes one in the middle of a rolling update, whose old ReplicaSet still has ready pods.
+    """
+    serving = {pod.revision for pod in outdated_pods(seen, secret) if pod.ready}
+    return [
+        deployment
+        for deployment in _deployments(seen)
+        if api_keys.secret_of(deployment["spec"]["template"]) != secret
+        or observed.label(deployment, names.REVISION) in serving
+    ]
+
+
+def _deployments(seen: Observed) -> list[Json]:
+    return [deployment for deployment in seen.of_kind("Deployment") if not observed.is_leaving(deployment)]

@@ -1,0 +1,52 @@
+"""Stops the gateways that lack the required API keys, and starts ones that have them.
+
+A rolling update would leave the old pods serving until the new ones are ready, which may be never. So the
+pods are deleted with no time to drain, and their Deployment is created again, which removes its ReplicaSets.
+This needs no valid spec, because the new Deployment is a copy of the old.
+"""
+
+from omnistage_api import Json
+from omnistage_api.pipeline import SecretKey
+from omnistage_api.status import Reason
+from omnistage_operator.changes import key_policy
+from omnistage_operator.controller.api import Api, ApiError
+from omnistage_operator.controller.children import Children
+from omnistage_operator.manifests import api_keys
+
+# The shortest that keeps a pod listed until its kubelet has stopped it.
+_GRACE_SECONDS = 1
+
+
+async def enforce(api: Api, children: Children, secret: SecretKey) -> None:
+    """Replace the gateways that do not require the keys of `secret`, and list the children again if any."""
+    seen = children.seen
+    pods = [
+        pod
+        for pod in key_policy.outdated_pods(seen, secret)
+        if pod.body["metadata"].get("deletionGracePeriodSeconds", _GRACE_SECONDS + 1) > _GRACE_SECONDS
+    ]
+    deployments = key_policy.outdated_deployments(seen, secret)
+    # Pods come first, since a kubelet may not shorten a termination that the garbage collector has begun.
+    for pod in pods:
+        await api.delete(pod.body, grace_seconds=_GRACE_SECONDS)
+    for deployment in deployments:
+        await api.delete(deployment, force=True)
+        try:
+            await api.apply(_with_keys(deployment, secret))
+        except ApiError as error:
+            # Nothing serves without the keys. The rest of the pass tries again, and reports the cause.
+            if not error.is_refusal:
+                raise
+    for pod in pods:
+        why = f"it does not require the API keys of the Secret {secret.name}"
+        await children.tell(Reason.POD_DELETED, f"Deleted the pod {pod.name}: {why}.")
+    if pods or deployments:
+        await children.observe(seen.served)
+
+
+def _with_keys(deployment: Json, secret: SecretKey) -> Json:
+    metadata = {
+        key: deployment["metadata"][key] for key in ("name", "namespace", "labels", "ownerReferences")
+    }
+    spec = deployment["spec"] | {"template": api_keys.mounted(deployment["spec"]["template"], secret)}
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
