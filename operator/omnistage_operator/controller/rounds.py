@@ -79,6 +79,10 @@ class Controller:
             self._follow(body, gone)
         elif label := observed.label(body, names.PIPELINE):
             self._queue.add((body["metadata"].get("namespace", ""), label), _SETTLE_SECONDS)
+        elif body["kind"] == "NetworkPolicy":
+            for key in self._pipelines:
+                if key[0] == body["metadata"]["namespace"]:
+                    self._queue.add(key, _SETTLE_SECONDS)
         if body["kind"] in books.READERS and self._ledger.see(body, gone):
             self._room_changed = True
             self._queue.wake(_ROOM_SECONDS)
