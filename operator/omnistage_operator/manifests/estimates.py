@@ -39,11 +39,14 @@ class Estimate(NamedTuple):
     """What is safe as a limit. It is used only where the namespace forces one."""
     least: int = 0
     """Below this, the container is sure to be killed or evicted."""
+    optional: bool = False
+    """Whether it is requested only where a LimitRange has a rule for the resource."""
 
 
 GATEWAY = {
     "cpu": Estimate(UNIT // 10, UNIT),
     "memory": Estimate(256 * _MIB, _GIB),
+    "ephemeral-storage": Estimate(256 * _MIB, 4 * _GIB, optional=True),
 }
 
 

@@ -35,6 +35,8 @@ def fit(pod: Json, main: str, needs: Mapping[str, Estimate], rules: Admission) -
     others = [_with_defaults(each, rules) for each in _concurrent(spec) if each is not written]
     container = written
     for name, need in needs.items():
+        if need.optional and not rules.rules(name):
+            continue
         # Resources that are set for the whole pod bound its containers, and stand for their requests.
         if name not in admission.requests_and_limits(spec)[0]:
             forced = f"limits.{name}" in rules.required(spec)
