@@ -1,0 +1,146 @@
+"""Carries compiled kernels from one stage pod to the next, as an archive on the model cache's volume.
+
+The compilers themselves write only to the pod's own /tmp. Sharing their folders would let pods race on a
+network file system, fail on a read-only volume, and inherit what a killed pod left half written. The files
+are also code, so an archive is signed with the pipeline's token: nobody else who can write to the volume can
+make a pod run anything. A failure here costs only the time to compile.
+"""
+
+import getpass
+import hmac
+import os
+import platform
+import shutil
+import tarfile
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO
+
+from omnistage_api import wiring
+
+_DIGEST = "sha256"
+_SIGNATURE_BYTES = 32
+_BLOCK_BYTES = 1 << 20
+_RESTORED = ".compile-cache-restored"
+_ABANDONED_SECONDS = 3600
+
+
+class CompileCache:
+    """The archive of one pod's compile caches. With no archive named in the environment, it does nothing."""
+
+    def __init__(self, token_file: Path, say: Callable[[str], None]) -> None:
+        named = os.environ.get(wiring.COMPILE_ARCHIVE_VARIABLE)
+        self._archive = Path(named) if named else None
+        self._token_file = token_file
+        self._say = say
+        self._home = Path.home()
+        self._marker = self._home / _RESTORED
+        self._is_saved = False
+
+    def restore(self) -> None:
+        """Unpack the archive, before any engine starts.
+
+        If the pod's previous container started from it and never turned ready, start with no cache instead.
+        """
+        if not self._archive:
+            return
+        try:
+            if self._marker.exists():
+                self._discard()
+            else:
+                self._unpack(self._archive)
+        except FileNotFoundError:
+            pass
+        except (OSError, tarfile.TarError) as error:
+            self._say(f"The compile cache {self._archive} cannot be read: {error}")
+            self._discard()
+
+    def save(self) -> None:
+        """Write the archive, once the pod is ready, unless the pod started from it."""
+        if not self._archive:
+            return
+        try:
+            self._marker.unlink(missing_ok=True)
+            if not self._is_saved and (
+                folders := [each for each in _folders() if (self._home / each).is_dir()]
+            ):
+                self._pack(self._archive, folders)
+                self._say(f"Saved the compile cache to {self._archive}")
+        except (OSError, tarfile.TarError) as error:
+            self._say(f"The compile cache cannot be saved to {self._archive}: {error}")
+
+    def save_in_background(self) -> None:
+        """A slow volume must hold up neither requests nor the pod's exit."""
+        threading.Thread(target=self.save, name="compile-cache", daemon=True).start()
+
+    def _unpack(self, archive: Path) -> None:
+        # The copy is what is checked and unpacked, since the original could be replaced in between.
+        with archive.open("rb") as source, tempfile.TemporaryFile(dir=self._home) as copy:
+            signature = source.read(_SIGNATURE_BYTES)
+            shutil.copyfileobj(source, copy)
+            copy.seek(0)
+            if not hmac.compare_digest(signature, self._sign(copy)):
+                self._say(f"The compile cache {archive} is not for this pod, and is ignored")
+                return
+            copy.seek(0)
+            self._marker.touch()
+            with tarfile.open(fileobj=copy) as files:
+                files.extraction_filter = getattr(tarfile, "tar_filter", None)
+                files.extractall(self._home)
+        self._is_saved = True
+        self._say(f"Restored the compile cache from {archive}")
+
+    def _pack(self, archive: Path, folders: list[str]) -> None:
+        archive.parent.mkdir(parents=True, exist_ok=True)
+        for leftover in archive.parent.glob(f"{archive.name}.*.partial"):
+            if time.time() - leftover.stat().st_mtime > _ABANDONED_SECONDS:
+                leftover.unlink(missing_ok=True)
+        partial = archive.with_name(f"{archive.name}.{uuid.uuid4().hex}.partial")
+        try:
+            with partial.open("wb") as target, tempfile.TemporaryFile(dir=self._home) as copy:
+                with tarfile.open(fileobj=copy, mode="w") as files:
+                    for folder in folders:
+                        files.add(self._home / folder, folder)
+                copy.seek(0)
+                target.write(self._sign(copy))
+                copy.seek(0)
+                shutil.copyfileobj(copy, target)
+            partial.replace(archive)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _discard(self) -> None:
+        for folder in _folders():
+            shutil.rmtree(self._home / folder, ignore_errors=True)
+
+    def _sign(self, contents: BinaryIO) -> bytes:
+        """The signature also covers what the contents were compiled for, so a stale archive fails it."""
+        purpose = f"compile cache\0{os.environ.get(wiring.COMPILE_KEY_VARIABLE)}\0{_processor()}\0"
+        signer = hmac.new(self._token_file.read_bytes(), purpose.encode(), _DIGEST)
+        while block := contents.read(_BLOCK_BYTES):
+            signer.update(block)
+        return signer.digest()
+
+
+def _folders() -> list[str]:
+    """Return where the compilers cache by default, under a home that is also the temporary folder.
+
+    The rest of vLLM's cache is left out, because it has facts about the node, such as which GPUs are peers.
+    """
+    return [
+        ".cache/vllm/torch_compile_cache",
+        ".cache/vllm/deep_gemm",
+        ".cache/flashinfer",
+        ".triton/cache",
+        f"torchinductor_{getpass.getuser()}",
+    ]
+
+
+def _processor() -> str:
+    """Return the CPU's architecture and features, for which Inductor compiles host code."""
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    return platform.machine() + next((line for line in lines if line.startswith(("flags", "Features"))), "")
