@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 SETTINGS_FILE = "settings.json"
 # What the cluster's accelerators are is no property of a revision.
-FROZEN = {"images", "stage_pod_template"}
+FROZEN = {"images", "stage_pod_template", "platform_pod_templates"}
 # The version of a revision's ConfigMap, which is written into it for later releases to read.
 FORMAT = 2
 
