@@ -7,7 +7,7 @@ from omnistage_api import Json, platforms
 from omnistage_operator import devices, names, runtimes
 from omnistage_operator.capacity import constraints
 from omnistage_operator.devices import Offer
-from omnistage_operator.manifests import common
+from omnistage_operator.manifests import common, compile_cache
 from omnistage_operator.wanted.units import Option
 
 _CLAIM = "devices"
@@ -83,6 +83,7 @@ def _placing(site: Site, part: str, pod: Json) -> list[Json]:
     affinity = {"affinity": {"nodeAffinity": {constraints.REQUIRED: {"nodeSelectorTerms": required}}}}
     return [
         _devices(offer, option.group.devices, part) if offer else {},
+        compile_cache.layer(option, offer, pod),
         {"metadata": {"annotations": annotations}, "spec": affinity if required else {}},
     ]
 
