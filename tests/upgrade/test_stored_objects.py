@@ -21,6 +21,10 @@ def upgraded(scenario):
     world.settings = Settings.model_validate(stored["values"] | {"images": NEXT_IMAGES})
     world.server.status, world.server.objects = status, stored["children"]
     world.server.created = 1000
+    # The release's in-memory cluster made gateway pods without their template's volumes.
+    for deployment in world.seen.of_kind("Deployment"):
+        for pod in world.server.pods_of(deployment):
+            pod["spec"]["volumes"] = deployment["spec"]["template"]["spec"]["volumes"]
     return world
 
 
