@@ -8,6 +8,7 @@ from pathlib import Path
 from omnistage_api import wiring
 from omnistage_api.policies import Timeouts
 from omnistage_runtime.launcher import children, devices, logs, masking, supervision, termination
+from omnistage_runtime.launcher.compile_cache import CompileCache
 from omnistage_runtime.launcher.processes import StageExitError
 from omnistage_runtime.stage.control import Assignment
 from omnistage_runtime.vllm_omni import shared_memory
@@ -24,6 +25,8 @@ def run(config: Path, revision: str, host: str, timeouts: Timeouts) -> int:
         masking.learn({"token": (config / wiring.TOKEN_FILE).read_text(errors="surrogateescape")})
     if cleared := shared_memory.clear(shared_memory.FOLDER):
         print(f"Removed {cleared} files that an earlier container left in {shared_memory.FOLDER}", flush=True)
+    compiled = CompileCache(config / wiring.TOKEN_FILE, lambda words: print(words, flush=True))
+    compiled.restore()
     unready = [
         Assignment(
             graph=graph,
@@ -44,6 +47,7 @@ def run(config: Path, revision: str, host: str, timeouts: Timeouts) -> int:
         while unready:
             await supervisor.start(_child(unready[0]))
             print(f"{unready.pop(0).stage.model_stage}: ready", flush=True)
+        compiled.save_in_background()
 
     try:
         supervision.supervise(
