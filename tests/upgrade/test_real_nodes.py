@@ -1,7 +1,6 @@
 """An upgrade from the release's own chart and images, on real nodes and under streaming load."""
 
 import contextlib
-import json
 
 import pytest
 
@@ -24,8 +23,9 @@ RELEASE_RUNTIME = {platform: f"localhost/omnistage-runtime:release-{platform}" f
 def space():
     source = images.Source(release.source(), RELEASE_IMAGE, RELEASE_RUNTIME)
     with sandbox.cluster(source) as cluster, kube.connect(cluster) as http:
-        released = json.dumps({"omnistage": RELEASE_IMAGE, "runtime": RELEASE_RUNTIME})
-        helm(cluster, "install", release.chart(), f"--set-json=images={released}", "--create-namespace")
+        released = [f"--set=images.runtime.{platform}={image}" for platform, image in RELEASE_RUNTIME.items()]
+        released.append(f"--set=images.omnistage={RELEASE_IMAGE}")
+        helm(cluster, "install", release.chart(), *released, "--create-namespace")
         with devices.on_every_node(cluster, gpus=8):
             yield kube.Namespace(cluster, http, "upgraded", patience=240, security="privileged")
         logs = cluster.logs.glob("*-pods/omnistage_*/operator/*.log")
