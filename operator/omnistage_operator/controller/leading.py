@@ -20,6 +20,8 @@ _QUIET_SECONDS = 1
 
 
 class Leader:
+    """The tasks of the operator replica that holds the Lease."""
+
     def __init__(self, api: Api, settings: Settings, on_signal: Callable[[], None]) -> None:
         self._api, self._settings, self._on_signal = api, settings, on_signal
         self.controller, self._autoscaler = Controller(api, settings), autoscaler.Autoscaler(api)
@@ -33,6 +35,7 @@ class Leader:
             tasks.create_task(self._watch(watches.CHILDREN | watches.SCALERS, self._settings.namespaces))
             tasks.create_task(self._keep_reloading())
             tasks.create_task(self.controller.work())
+            tasks.create_task(self.controller.poll_gateways())
             tasks.create_task(self._autoscaler.run())
 
     async def _watch(self, kinds: frozenset[str], namespaces: Collection[str]) -> None:

@@ -42,7 +42,7 @@ class LinkToken:
         self._children = children
         self._now = now
         seen = children.seen
-        self._pods = [pod for pod in (*seen.pods, *seen.gateway_pods) if pod.bound and not pod.ended]
+        self._pods = [pod for pod in (*seen.pods, *seen.gateway_pods) if pod.node and not pod.ended]
 
     async def ensure(self, revision: Revision, service: Json | None, pods_need_it: bool) -> list[Trouble]:
         """Create the Secret if it is missing. Return the rejection, if a starting pod may depend on it."""
