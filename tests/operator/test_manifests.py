@@ -135,7 +135,7 @@ def test_a_spec_of_the_first_release_needs_nothing_that_its_images_lack(make):
     stage, gateway = templates(make(timeouts={"drainSeconds": 60}, gateway={"wakeSeconds": 5}))
     assert flags(stage).keys() == {"--config", "--revision", "--host"}
     assert flags(gateway).keys() == {"--config", "--revision", "--service", "--peers"}
-    assert gateway["containers"][0]["livenessProbe"]["httpGet"] == {"path": "/metrics", "port": 8000}
+    assert gateway["containers"][0]["livenessProbe"]["httpGet"] == {"path": "/load", "port": 9100}
 
 
 @pytest.mark.parametrize("make", [pipeline, cells])
