@@ -142,3 +142,17 @@ def test_the_sleeping_stages_are_listed_in_a_sentence(stages, sentence):
         world.scale(f"demo-{name}", 0)
     world.settle()
     assert world.findings["Ready"].message == f"The gateway is ready. {sentence}"
+
+
+@pytest.mark.parametrize("more", [{}, {"model": "other"}], ids=["alone", "with a new revision"])
+def test_an_edit_that_removes_the_api_keys_is_up_to_date_only_once_the_gateway_has_none(more):
+    world = serving(4, gateway={"apiKeySecret": {"name": "api-keys", "key": "keys"}})
+    world.edit(gateway={}, **more)
+    for _ in range(10):
+        world.step()
+        if world.findings["UpToDate"].holds:
+            break
+        world.start()
+        world.finish_deleting()
+    assert up_to_date(world) == (True, "Complete")
+    assert "api-keys" not in repr(world.seen.of_kind("Deployment", world.served))
