@@ -35,6 +35,15 @@ def test_one_omnistage_counts_cells_and_each_is_added_whole_or_not_at_all():
     assert world.settle() == ["-qwen3_tts@a", "-code2wav@c"]
 
 
+def test_media_hosts_go_to_the_gateway_and_replace_no_cell():
+    world = World(cells(), node("a", {GPU: 2}))
+    world.settle()
+    world.manifest["spec"]["gateway"] = {"mediaHosts": ["a.example"]}
+    assert [step for step in world.settle() if "@" in step] == []
+    (gateway,) = world.seen.of_kind("Deployment")
+    assert "--media-host=a.example" in gateway["spec"]["template"]["spec"]["containers"][0]["args"]
+
+
 def test_a_cell_keeps_together_and_is_not_drawn_to_another():
     world = World(cells(replicas=2), node("a", {GPU: 3}), node("b", {GPU: 4}))
     assert world.settle()[:4] == ["+qwen3_tts@a", "+code2wav@a", "+qwen3_tts@b", "+code2wav@b"]

@@ -58,7 +58,7 @@ class Stream:
 class StandIn:
     """Speech and chat are streams that the test feeds, jobs are kept, and other routes echo the request."""
 
-    def __init__(self, name, clock):
+    def __init__(self, name, clock, middleware=None):
         self.name, self.clock = name, clock
         self.streams, self.sockets = asyncio.Queue(), asyncio.Queue()
         self.seen, self.jobs = [], {}
@@ -75,7 +75,10 @@ class StandIn:
             Route("/{path:path}", self._echo, methods=METHODS),
             WebSocketRoute("/{path:path}", self._socket),
         ]
-        config = uvicorn.Config(Starlette(routes=routes), lifespan="off", log_config=None, access_log=False)
+        app = Starlette(routes=routes)
+        config = uvicorn.Config(
+            middleware(app) if middleware else app, lifespan="off", log_config=None, access_log=False
+        )
         config.load()
         self._server = uvicorn.Server(config)
         self._server.lifespan = config.lifespan_class(config)
@@ -201,8 +204,8 @@ class Site:
     def __init__(self):
         self._stack, self._clock = contextlib.AsyncExitStack(), itertools.count()
 
-    async def cell(self, name):
-        cell = StandIn(name, self._clock)
+    async def cell(self, name, middleware=None):
+        cell = StandIn(name, self._clock, middleware)
         await cell.start()
         self._stack.push_async_callback(cell.close)
         return cell

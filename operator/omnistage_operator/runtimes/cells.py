@@ -15,6 +15,8 @@ _LIFELINE = "lifeline"
 
 
 class Cells:
+    """The runtime whose replicas are whole vLLM-Omni servers."""
+
     mixes_vendors = False
     in_cells = True
     images = "vllmOmni"
@@ -51,7 +53,8 @@ class Cells:
 
     def gateway_arguments(self, revision: Revision) -> list[str]:
         peers = names.labels(revision.pipeline.metadata.name) | {names.COMPONENT: "stage"}
-        return [f"--service={revision.name(revision.id)}", f"--peers={names.selector(peers)}"]
+        hosts = [f"--media-host={host}" for host in revision.pipeline.spec.gateway.media_hosts]
+        return [f"--service={revision.name(revision.id)}", f"--peers={names.selector(peers)}", *hosts]
 
     def changes(self, spec: PipelineSpec, groups: Groups) -> list[str]:
         return plan.changes(spec, groups)

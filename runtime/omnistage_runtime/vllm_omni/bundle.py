@@ -23,6 +23,7 @@ _RUNTIME_PARTS = (
     "launcher/masking.py",
     "launcher/processes.py",
     "launcher/termination.py",
+    "media_hosts.py",
     "otlp.py",
     "vllm_omni",
 )

@@ -17,7 +17,7 @@ HEARTBEAT_SECONDS = 300
 """The head drops a silent replica for good, even one that was only busy. The launchers see deaths sooner."""
 _PLUGIN = "omnistage_runtime.vllm_omni.plugin"
 # The last one sees a request first.
-_MIDDLEWARE = ("voices.SharedVoices", "door.Door", "authentication.Authentication")
+_MIDDLEWARE = ("voices.SharedVoices", "screening.Screening", "door.Door", "authentication.Authentication")
 
 
 class Command(NamedTuple):

@@ -55,10 +55,14 @@ class Site:
             "VLLM_HOST_IP": self.host if reached else _LOOPBACK,
             "VLLM_ENGINE_READY_TIMEOUT_S": str(member.startup_seconds),
         }
+        if not reached:
+            chosen["NCCL_SOCKET_IFNAME"] = "lo"
         env = _DEFAULT_ENV | chosen | dict(os.environ) | self.env
         if self.keeps_voices and member.index == 0:
             env["SPEAKER_SAMPLES_DIR"] = VOICES_DIR
         return env | {
+            # vLLM-Omni would follow a redirect to any host, whatever `mediaHosts` lists.
+            "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "0",
             "OMNISTAGE_HOST": self.host,
             "OMNISTAGE_TOKEN_FILE": str(self.token_file),
             "OMNISTAGE_CELL": member.cell,

@@ -9,6 +9,7 @@ from omnistage_runtime.gateway import models, monitor
 from omnistage_runtime.gateway.cells import entrance, proxy, scrape
 from omnistage_runtime.gateway.cells.fleet import Fleet
 from omnistage_runtime.gateway.door import Door
+from omnistage_runtime.gateway.options import Options
 
 _GRAPH = web.AppKey("graph", wiring.Graph)
 _FLEET = web.AppKey("fleet", Fleet)
@@ -19,14 +20,14 @@ _OPEN = prometheus_client.Gauge("omnistage_cell_requests_active", "Requests open
 _own = web.RouteTableDef()
 
 
-def create(graph: wiring.Graph, fleet: Fleet, door: Door) -> web.Application:
+def create(graph: wiring.Graph, fleet: Fleet, door: Door, options: Options) -> web.Application:
     app = web.Application()
     entrance.install(app, door)
     app[_GRAPH], app[_FLEET] = graph, fleet
     app.add_routes([*_own, cell_metrics(fleet)])
     for route in routes.ALLOWED:
         path = route.path.replace("{id}", "{id:[^/]+}")
-        handler = proxy.handler(route, fleet, graph.keeps_voices, keyed=door.keys is not None)
+        handler = proxy.handler(route, fleet, graph.keeps_voices, options)
         app.router.add_route(route.method, path, handler)
     return app
 

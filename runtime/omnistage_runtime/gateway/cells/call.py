@@ -9,7 +9,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from omnistage_api.cells.routes import Route
-from omnistage_runtime import tracing, warmup
+from omnistage_runtime import media_hosts, tracing, warmup
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import keys, visits
 from omnistage_runtime.gateway.cells import headers
@@ -23,6 +23,8 @@ _OWN_ID = "X-Omnistage-Request-Id"
 
 @dataclass
 class Call:
+    """A request, its route, and how far its response has come."""
+
     request: web.Request
     route: Route
     fleet: Fleet
@@ -30,6 +32,8 @@ class Call:
     """What stands for `{id}` in the route's path."""
     keyed: bool
     """Whether the client's key is the gateway's, and so no business of a cell's."""
+    hosts: tuple[str, ...]
+    """`spec.gateway.mediaHosts`, which the head enforces."""
     protocol: str | None = None
     """For a browser that sent its key as a subprotocol, and so must be answered with one."""
     begun: bool = False
@@ -51,6 +55,8 @@ class Call:
         sent = headers.end_to_end(self.request.headers)
         for name in keys.HEADERS if self.keyed else ():
             sent.popall(name, None)
+        sent.popall(media_hosts.HEADER, None)
+        sent.extend((media_hosts.HEADER, host) for host in self.hosts)
         sent.update(tracing.carrier() | {_OWN_ID: warmup.current()})
         return sent
 

@@ -12,15 +12,18 @@ from omnistage_runtime.gateway import metrics, visits
 from omnistage_runtime.gateway.cells import ownership, placing, relay, sockets, videos
 from omnistage_runtime.gateway.cells.call import Call
 from omnistage_runtime.gateway.cells.fleet import Cell, CellError, Fleet, UntouchedError
+from omnistage_runtime.gateway.options import Options
 
 Sender = Callable[[Call], Awaitable[web.StreamResponse]]
 
 
-def handler(route: Route, fleet: Fleet, keeps_voices: bool, keyed: bool) -> Handler:
+def handler(route: Route, fleet: Fleet, keeps_voices: bool, options: Options) -> Handler:
     send = _refuse_voice if route.way is Way.VOICE and not keeps_voices else _SENDERS[route.way]
 
     async def handle(request: web.Request) -> web.StreamResponse:
-        call, started = Call(request, route, fleet, request.match_info.get("id", ""), keyed), time.monotonic()
+        keyed = options.keys is not None
+        call = Call(request, route, fleet, request.match_info.get("id", ""), keyed, options.media_hosts)
+        started = time.monotonic()
         try:
             with metrics.ACTIVE.labels(route.label).track_inprogress():
                 return await send(call)

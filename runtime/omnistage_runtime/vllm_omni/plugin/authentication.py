@@ -16,6 +16,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from omnistage_api.cells import routes
 from omnistage_runtime.vllm_omni import credentials
 
+IS_ADMIN = "omnistage.is_admin"
+"""The key in a request's scope that says whether it came with the admin key."""
+
 _PROBE = "GET /health"
 _FORWARDED = [f"{route.method} {route.path.format(id='[^/]+')}" for route in routes.ALLOWED]
 _FOR_GATEWAYS = re.compile("|".join([*_FORWARDED, "GET /metrics"]))
@@ -40,7 +43,8 @@ class Authentication:
         request = f"{scope.get('method', 'GET')} {scope['path']}"
         # Checked for probes too, so that an idle head notices a new token, and the old one expires.
         is_gateway = self._gateways.accepts(self._host, shown)
-        if request == _PROBE or credentials.matches(shown, self._admin_key):
+        scope[IS_ADMIN] = credentials.matches(shown, self._admin_key)
+        if request == _PROBE or scope[IS_ADMIN]:
             return None
         if not is_gateway:
             message = "A cell serves only its pipeline's gateways. Call the pipeline's Service."

@@ -1,0 +1,124 @@
+"""Rejects a request that names a path or a forbidden URL, before upstream sees it.
+
+`references` has the rules. They apply in the head, because a gateway passes large bodies on unread, and the
+head has upstream's own parsers. The head's command names `Screening` in vLLM's `--middleware`.
+"""
+
+import contextlib
+import json
+from collections.abc import Sequence
+from http import HTTPStatus
+
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartException
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
+from starlette.responses import JSONResponse
+from starlette.status import WS_1008_POLICY_VIOLATION
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from omnistage_api import Json
+from omnistage_runtime import media_hosts
+from omnistage_runtime.vllm_omni import references
+from omnistage_runtime.vllm_omni.plugin import authentication
+
+# Its binary messages are MessagePack, and go to the model as they are. On other routes they are audio.
+_MSGPACK_ROUTE = "/v1/realtime/robot/openpi"
+_REJECTIONS = (references.ForbiddenReferenceError, RecursionError, HTTPException, MultiPartException)
+
+
+class Screening:
+    """ASGI middleware that checks queries, JSON bodies, forms and WebSocket messages."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or scope.get(authentication.IS_ADMIN):
+            await self._app(scope, receive, send)
+            return
+        connection = HTTPConnection(scope)
+        hosts = connection.headers.getlist(media_hosts.HEADER)
+        try:
+            for name, value in connection.query_params.multi_items():
+                references.check({name: value}, hosts)
+            if scope["type"] == "http":
+                receive = await _screen_body(Request(scope, receive), hosts)
+            else:
+                socket = _ScreenedSocket(receive, send, hosts, is_msgpack=scope["path"] == _MSGPACK_ROUTE)
+                receive = socket.receive
+                send = socket.send
+        except ClientDisconnect:
+            return
+        except _REJECTIONS as error:
+            await JSONResponse({"error": _describe(error)}, HTTPStatus.BAD_REQUEST)(scope, receive, send)
+            return
+        await self._app(scope, receive, send)
+
+
+async def _screen_body(request: Request, hosts: Sequence[str]) -> Receive:
+    """Check the body, and return a `receive` that gives it again. A route may read any body as JSON."""
+    body = await request.body()
+    _check_json(body, hosts)
+    async with request.form(max_part_size=len(body)) as form:
+        for name, value in form.multi_items():
+            references.check({name: value}, hosts)
+    unread = [body]
+    receive_next = request.receive
+
+    async def receive() -> Message:
+        return {"type": "http.request", "body": unread.pop()} if unread else await receive_next()
+
+    return receive
+
+
+class _ScreenedSocket:
+    """One WebSocket. A forbidden message closes it, and upstream is told that the client has left."""
+
+    def __init__(self, receive: Receive, send: Send, hosts: Sequence[str], is_msgpack: bool) -> None:
+        self._receive = receive
+        self._send = send
+        self._hosts = hosts
+        self._is_msgpack = is_msgpack
+        self._closed = False
+
+    async def receive(self) -> Message:
+        message = await self._receive()
+        try:
+            self._check(message.get("text") or message.get("bytes") or b"")
+        except _REJECTIONS as error:
+            self._closed = True
+            event = {"type": "error", "error": _describe(error)}
+            await self._send({"type": "websocket.send", "text": json.dumps(event)})
+            await self._send({"type": "websocket.close", "code": WS_1008_POLICY_VIOLATION})
+            return {"type": "websocket.disconnect", "code": WS_1008_POLICY_VIOLATION}
+        return message
+
+    async def send(self, message: Message) -> None:
+        if not self._closed:
+            await self._send(message)
+
+    def _check(self, data: str | bytes) -> None:
+        _check_json(data, self._hosts)
+        if self._is_msgpack and isinstance(data, bytes):
+            with contextlib.suppress(msgspec.DecodeError):
+                references.check(msgspec.msgpack.decode(data), self._hosts, free_form=True)
+
+
+def _check_json(data: str | bytes, hosts: Sequence[str]) -> None:
+    """Upstream decodes with the same function, so it cannot read what this cannot."""
+    try:
+        decoded = json.loads(data)
+    except ValueError:
+        return
+    references.check(decoded, hosts)
+
+
+def _describe(error: Exception) -> Json:
+    is_reference = isinstance(error, references.ForbiddenReferenceError)
+    return {
+        "message": str(error) if is_reference else f"The request cannot be read: {error}",
+        "type": "invalid_request_error",
+        "param": getattr(error, "field", None),
+        "code": "forbidden_reference" if is_reference else None,
+    }

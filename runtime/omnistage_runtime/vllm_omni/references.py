@@ -1,0 +1,130 @@
+"""Finds the URLs and paths in a client's request that a cell must not open.
+
+vLLM-Omni has no one place that opens them. Its routes and models each have fields of their own, and free-form
+arguments reach a model unchecked. So every string in a request is checked, except those known to be text.
+"""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+
+from yarl import URL
+
+from omnistage_runtime import media_hosts
+
+_MEDIA_FIELDS = re.compile(
+    r"(url|images?|audio|video|(image|audio|video)_url|(mask|reference)_image|ref_audio(_2)?)(\[\])?"
+)
+"""Where the API server itself fetches a URL. It follows no redirect, which a model's own code might."""
+_PATH_FIELDS = re.compile(r"(.*_)?(paths?|dirs?)|.*_file|lora_request")
+"""Their values may be anything, such as a hub id, which vLLM would download."""
+_FREE_FORM_FIELDS = re.compile(r"extra(_.*)?|additional_information|sampling_params(_list)?|vllm_xargs")
+"""Their contents go to a model's own code."""
+_TEXT_FIELDS = re.compile(
+    r"texts?|text_[12]|(ref|prompt)_text|(negative_|system_)?prompt(_[23])?|instruct(ions?)?|lyrics|stop"
+)
+_API_TEXT_FIELDS = re.compile(
+    r"model|input|content|output|arguments|system|user|suffix|quer(y|ies)|documents|items|data_[12]"
+    r"|reasoning(_content)?|thinking|refusal|stop_sequences|bad_words|consent|speaker_description"
+)
+"""Text in the APIs' own schemas. Inside a free-form field these names could mean anything."""
+_OPAQUE_FIELDS = re.compile(
+    r"tools|functions|tool_calls|function_call|response_format|structured_outputs|schema"
+    r"|metadata|annotations|citations"
+)
+"""The client's own data, which is at most shown to a model as text."""
+
+_URL = re.compile(r"[^\s/]{1,256}:/|(file|https?|concat):\S", re.IGNORECASE)
+# URL parsers disagree on which host a URL names if it has any other character there.
+_PLAIN_HTTP_URL = re.compile(r"https?://([\w.~%:-]+@)?[\w.:\[\]-]+([/?#]|\Z)", re.ASCII | re.IGNORECASE)
+_PARENT = re.compile(r"(\A|/)\.\.(/|\Z)")
+_HOME = re.compile(r"~[\w-]*/")
+_FIRST_COMPONENT = re.compile(r"(?:\.?/)*+([^/\0]{1,255})(/|\0|\Z)")
+_BLANKS = "".join(map(chr, range(ord(" ") + 1)))
+
+
+class ForbiddenReferenceError(Exception):
+    """A request names a path, or a URL that is not allowed."""
+
+    def __init__(self, field: str, cause: str) -> None:
+        super().__init__(
+            f"The field {field[:100]!r} {cause}. Send the file itself, as a data URL or an upload."
+        )
+        self.field = field[:100]
+
+
+def check(value: object, hosts: Sequence[str], field: str = "", free_form: bool = False) -> None:
+    """Raise ForbiddenReferenceError for the first forbidden reference in a decoded request, or a part of one.
+
+    `hosts` is `spec.gateway.mediaHosts`. Raises RecursionError for a request that is nested too deeply.
+    """
+    if isinstance(value, str):
+        _check_text(value, hosts, field, free_form)
+    elif isinstance(value, list):
+        for item in value:
+            if not isinstance(item, int | float):
+                check(item, hosts, field, free_form)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            name = key.decode(errors="replace") if isinstance(key, bytes) else str(key)
+            is_tool_input = name == "input" and value.get("type") == "tool_use"
+            if free_form or not (is_tool_input or _OPAQUE_FIELDS.fullmatch(name)):
+                check(item, hosts, name, free_form or bool(_FREE_FORM_FIELDS.fullmatch(name)))
+
+
+def _check_text(text: str, hosts: Sequence[str], field: str, free_form: bool) -> None:
+    if _TEXT_FIELDS.fullmatch(field) or (not free_form and _API_TEXT_FIELDS.fullmatch(field)):
+        return
+    # URL parsers drop these characters.
+    bare = text.strip(_BLANKS).strip().replace("\t", "").replace("\r", "").replace("\n", "")
+    if not bare:
+        return
+    if (decoded := _embedded_json(text)) is not None:
+        check(decoded, hosts, field, free_form)
+    elif bare[:5].lower() == "data:" and ".." not in bare:
+        return
+    elif _PATH_FIELDS.fullmatch(field):
+        raise ForbiddenReferenceError(field, "names a path, and a client may name none")
+    elif _URL.match(bare):
+        _check_url(text, hosts, field, free_form)
+    elif _is_path(bare):
+        raise ForbiddenReferenceError(field, "names a path, and a client may name none")
+
+
+def _embedded_json(text: str) -> object:
+    """A form carries its objects as JSON text, and some models take such text in their arguments."""
+    if not text.lstrip().startswith(("{", "[", '"')):
+        return None
+    try:
+        return json.loads(text)
+    except ValueError:
+        return None
+
+
+def _check_url(text: str, hosts: Sequence[str], field: str, free_form: bool) -> None:
+    if free_form or not _MEDIA_FIELDS.fullmatch(field):
+        raise ForbiddenReferenceError(field, "holds a URL, and a cell fetches none from there")
+    try:
+        url = URL(text, encoded=True) if _PLAIN_HTTP_URL.match(text) else None
+        allowed = url is not None and media_hosts.allows(hosts, url)
+    except ValueError:
+        url = None
+    if url is None:
+        raise ForbiddenReferenceError(field, "is not a data, http or https URL")
+    if not allowed:
+        host = url.raw_authority.rpartition("@")[2][:260]
+        raise ForbiddenReferenceError(field, f"names {host!r}, which is not in spec.gateway.mediaHosts")
+
+
+def _is_path(text: str) -> bool:
+    """Base64 may begin with a slash, so the first component must exist. The rest is never looked up.
+
+    A plain word, such as a voice's name, is no path even if the working directory has a folder of that name.
+    """
+    if _HOME.match(text) or (".." in text and _PARENT.search(text)):
+        return True
+    first = _FIRST_COMPONENT.match(text)
+    if not first or not ("/" in text or "." in text):
+        return False
+    return os.path.lexists(f"/{first[1]}" if text.startswith("/") else first[1])
