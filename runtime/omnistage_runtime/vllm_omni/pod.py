@@ -14,7 +14,7 @@ from omnistage_api.policies import Timeouts
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.launcher import devices, init, logs, masking, processes, termination
 from omnistage_runtime.launcher.processes import StageExitError
-from omnistage_runtime.vllm_omni import image, shared_memory, status, stays, weights
+from omnistage_runtime.vllm_omni import ascend, image, shared_memory, status, stays, weights
 from omnistage_runtime.vllm_omni.launch import Launch
 from omnistage_runtime.vllm_omni.lifeline import Lifeline
 from omnistage_runtime.vllm_omni.roster import HEAD, Roster
@@ -43,6 +43,9 @@ def run(config: Path, revision: str, host: str, timeouts: str, termination_log: 
             timeouts=Timeouts.model_validate_json(timeouts),
         )
         try:
+            _check_address(member, host)
+            if member.platform == "npu":
+                os.environ.update(ascend.variables(os.environ))
             planned, seen = f"{member.devices} ({member.platform})", devices.seen(os.environ, member.platform)
             site.say(f"{image.check()}. Devices planned: {planned}. Seen: {seen}")
             if cleared := shared_memory.clear():
@@ -54,6 +57,16 @@ def run(config: Path, revision: str, host: str, timeouts: str, termination_log: 
             termination.write(termination_log, str(error), list(error.last_lines))
             return error.status
     return 0
+
+
+def _check_address(member: Member, host: str) -> None:
+    """Upstream writes its ZeroMQ addresses with no brackets, and never turns on the sockets' IPv6 option."""
+    if member.size > 1 and ":" in host:
+        raise StageExitError(
+            f"vLLM-Omni cannot connect a cell's pods over IPv6, and this pod's address is {host}. "
+            "Set spec.placement.layout to SinglePod, or give pods IPv4 as their first address family.",
+            1,
+        )
 
 
 class Pod:
