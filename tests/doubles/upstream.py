@@ -5,7 +5,8 @@ after 300 s. An engine that fails hangs. A headless command outlives its engine,
 
 Tests steer it with files in $DOUBLE: `hold-N` keeps stage N loading, `fail-N` fails it in warm-up, `fail-api`
 fails the head after that, `sick` and `hang` spoil /health, and `busy` keeps /work open. `stuck-N` holds
-stage N in a step, `blocked` loses the chunks between stages, and `full` fails writes to shared memory. It
+stage N in a step, `blocked` loses the chunks between stages, and `full` fails writes to shared memory.
+`fatal-N` kills stage N at its first step, and `status` holds the status of every speech response. It
 notes what it does in `events`, a JSON object to a line.
 """
 

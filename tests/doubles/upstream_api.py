@@ -5,6 +5,7 @@ import base64
 import contextlib
 import enum
 import json
+import os
 import random
 import struct
 import time
@@ -51,6 +52,10 @@ class AsyncOmni:
     def __init__(self, replicas, folder):
         """`replicas` has the addresses of each stage's engines."""
         self._replicas, self._blocked = replicas, folder / "blocked"
+        stage = SimpleNamespace(
+            final_output_type="audio", stage_type=os.environ.get("DOUBLE_STAGE_TYPE", "llm")
+        )
+        self.engine = SimpleNamespace(num_stages=1, get_stage_metadata=lambda number: stage)
 
     @staticmethod
     def _get_unique_request_id(given):
@@ -95,6 +100,8 @@ def application(engine, folder):
                 chunk_arrival_times_s=arrivals, chunk_bytes=sizes, sample_rate=SAMPLE_RATE
             )
 
+        if (folder / "status").exists():
+            return JSONResponse({"error": "It needs ref_audio."}, int((folder / "status").read_text()))
         body = await request.json()
         if (body.get("response_format"), body.get("stream_format")) == ("wav", "sse"):
             return StreamingResponse(_wav_events(chunks(body["input"])), media_type="text/event-stream")
@@ -128,7 +135,7 @@ def application(engine, folder):
             return Response("vllm_omni:num_requests_running 0\n")
         return JSONResponse({"path": path}, 503 if path == "/health" and (folder / "sick").exists() else 200)
 
-    return Starlette(
+    app = Starlette(
         routes=[
             Route("/v1/audio/speech", speech, methods=["POST"]),
             Route("/v1/videos", create_job, methods=["POST"]),
@@ -137,3 +144,5 @@ def application(engine, folder):
             Route("/{path:path}", other, methods=["GET", "POST"]),
         ]
     )
+    app.state.engine_client = engine
+    return app

@@ -78,6 +78,7 @@ class EngineCoreProc:
             model_config=SimpleNamespace(stage_id=stage), scheduler_config=SimpleNamespace(max_num_seqs=seats)
         )
         self._stuck, self._connector = folder / f"stuck-{stage}", SharedMemoryConnector(folder / "full")
+        self._fatal = folder / f"fatal-{stage}"
         self._listener, self._arrivals, self._woken = listener, collections.deque(), threading.Event()
 
     def run_busy_loop(self):
@@ -88,6 +89,8 @@ class EngineCoreProc:
                 self.scheduler.add_request(self._arrivals.popleft())
             step = self.scheduler.schedule()
             if step.num_scheduled_tokens:
+                if self._fatal.exists():
+                    raise RuntimeError("no kernel image is available for execution on the device")
                 time.sleep(STEP_SECONDS)
                 while self._stuck.exists():
                     time.sleep(0.02)

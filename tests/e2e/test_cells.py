@@ -1,13 +1,18 @@
 """Real vLLM-Omni, with tiny random weights, in pods on different nodes whose GPUs are simulated."""
 
 import base64
+import inspect
 import json
+import re
 from concurrent import futures
 
 import pytest
 
+from omnistage_api import wiring
 from omnistage_api.cells import member
-from tests.e2e import devices
+from tests.doubles.upstream_api import sound
+from tests.e2e import devices, ports
+from tests.e2e.chaos import subjects
 from tests.e2e.tiny import connected, serving, tiny
 from tests.kube import name, uid
 from tests.objects import catalogued
@@ -15,6 +20,7 @@ from tests.objects import catalogued
 pytestmark = pytest.mark.nodes
 
 FRAME_BYTES = 3840
+KEY = "0123456789abcdef" * 2
 # Run in a pod, this kills its processes whose name fits a pattern. The first, its init, is immune.
 KILL = "cd /proc; for pid in [0-9]*; do case $(cat $pid/comm) in $0) kill -9 $pid;; esac; done; true"
 
@@ -50,16 +56,71 @@ def paint(client, prompt):
     return base64.b64decode(images.data[0].b64_json)
 
 
-def test_an_image_made_across_nodes_equals_that_of_one_pod(space):
-    space.apply(tiny("ar_diffusion", "split", "PerStage"), tiny("ar_diffusion", "whole", "SinglePod"))
+def in_pod(space, pod, *arguments):
+    """Run tests/e2e/ports.py in a pod."""
+    return json.loads(space.kubectl("exec", pod, "--", "python3", "-c", inspect.getsource(ports), *arguments))
+
+
+def exposed(space, pipeline):
+    """What a pod with no key gets from each port on which the pipeline's pods listen, by pod and port."""
+    found = {}
+    for pod in space.list("pods", f"omnistage.io/pipeline={pipeline}"):
+        numbers = in_pod(space, name(pod), "listening")
+        answers = in_pod(space, "stranger", "ask", pod["status"]["podIP"], *map(str, numbers))
+        role = pod["metadata"].get("annotations", {}).get("omnistage.io/index", "gateway")
+        found[role] = dict(zip(numbers, answers, strict=True))
+    return found
+
+
+def check_a_pod_with_no_key_gets_only_probes_and_metrics(space):
+    space.kubectl("run", "stranger", "--image=localhost/omnistage:dev", "--command", "--", "sleep", "3600")
+    space.kubectl("wait", "pod/stranger", "--for=condition=Ready", "--timeout=180s")
+    whole, split = exposed(space, "whole"), exposed(space, "split")
+    print(whole, split)
+    head = {member.API_PORT: ["/health"], member.STATUS_PORT: ["/health", "/live", "/metrics", "/load"]}
+    assert whole["0"] == head
+    assert split["1"] == {member.STATUS_PORT: ["/health", "/live", "/metrics"]}
+    assert split["0"][member.MASTER_PORT] == "CURVE"
+    unencrypted = {port: answer for port, answer in split["0"].items() if answer != "CURVE"}
+    assert unencrypted == head | {member.LIFELINE_PORT: []}
+    for gateway in (whole["gateway"], split["gateway"]):
+        assert gateway.keys() == {wiring.GATEWAY_PORT, wiring.GATEWAY_METRICS_PORT}
+        assert {*gateway[wiring.GATEWAY_PORT]} <= {"/health", "/live", "/ready"}
+        assert {*gateway[wiring.GATEWAY_METRICS_PORT]} <= {"/live", "/load", "/metrics", "/metrics/cells"}
+    space.kubectl("delete", "pod/stranger", "--now")
+
+
+def test_an_image_made_across_nodes_equals_that_of_one_pod_and_needs_a_key(space):
+    space.kubectl("create", "secret", "generic", "keys", f"--from-literal=keys={KEY}")
+    keyed = {"gateway": {"apiKeySecret": {"name": "keys", "key": "keys"}}}
+    for pipeline, layout in (("split", "PerStage"), ("whole", "SinglePod")):
+        space.apply(tiny("ar_diffusion", pipeline, layout, **keyed))
     serving(space, "split")
     serving(space, "whole")
     assert len({pod["spec"]["nodeName"] for pod in space.pods("split")}) == 2
     assert len(space.pods("whole")) == 1
     with connected(space, "split") as split, connected(space, "whole") as whole:
+        split.api_key = whole.api_key = KEY
         cat = paint(split, "a cat")
         assert cat.startswith(b"\x89PNG")
         assert cat == paint(whole, "a cat") != paint(split, "the sea at night")
+    for pod in (*space.pods("split"), *space.pods("whole")):
+        assert re.search("finished in .* request_id=warm-up", space.kubectl("logs", name(pod), "-c", "stage"))
+    check_a_pod_with_no_key_gets_only_probes_and_metrics(space)
+
+
+def test_a_rollout_whose_cell_dies_on_its_first_request_is_rolled_back(space):
+    manifest = subjects.cells().manifest
+    before = space.serve(manifest)
+    # The double's last stage dies at its first step if this path exists.
+    pod_spec = manifest["spec"]["podTemplate"]["spec"]
+    pod_spec["volumes"].append({"name": "fatal", "emptyDir": {}})
+    pod_spec["containers"][0]["volumeMounts"].append({"name": "fatal", "mountPath": "/tmp/fatal-1"})
+    space.apply(manifest)
+    assert "no kernel image" in space.condition("Degraded", "RolledBack", "cells")
+    space.until(lambda: {*map(uid, space.pods("cells"))} == {*map(uid, before.values())})
+    with connected(space, "cells") as client:
+        assert client.audio.speech.create(model="double", voice="any", input="Hi.").content == sound("Hi.")
 
 
 @pytest.mark.slow

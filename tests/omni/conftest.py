@@ -1,6 +1,6 @@
 import pytest
 
-from omnistage_runtime.vllm_omni import api, draining, lifeline
+from omnistage_runtime.vllm_omni import api, draining, lifeline, warmup
 from tests.omni import stand_ins
 from tests.runtime.support import until
 
@@ -11,6 +11,7 @@ async def cell(tmp_path, monkeypatch):
     monkeypatch.setattr(api, "POLL_SECONDS", 0.05)
     monkeypatch.setattr(draining, "NOTICE_SECONDS", 0.05)
     monkeypatch.setattr(lifeline, "RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(warmup, "SETTLE_SECONDS", 0.3)
     for name in ("VLLM_HOST_IP", "SPEAKER_SAMPLES_DIR"):
         monkeypatch.delenv(name, raising=False)
     cell = stand_ins.Cell(tmp_path)

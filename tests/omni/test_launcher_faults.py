@@ -20,7 +20,7 @@ from omnistage_api import loading, resolve, wiring
 from omnistage_api.cells import plan
 from omnistage_api.cells.member import API_PORT, CONNECTOR_PORT, STATUS_PORT
 from omnistage_api.load import StageLoad
-from omnistage_runtime.vllm_omni import draining
+from omnistage_runtime.vllm_omni import draining, warmup
 from tests.omni import servers, stand_ins
 from tests.omni.test_launcher_upstream import ENV, SPEECH_BYTES, START_SECONDS
 from tests.signals.collector import CALLER, TRACE, TRACEPARENT, Collector
@@ -119,7 +119,8 @@ def test_speech_is_measured_and_traced_and_a_frozen_engine_ends_its_cell(tmp_pat
     check_each_pod_named_and_traced_the_request(cell, collector, ["qwen3_tts", "code2wav"])
 
 
-def test_a_connector_port_that_leads_nowhere_ends_the_cell(tmp_path, client):
+def test_a_connector_port_that_leads_nowhere_ends_the_cell(tmp_path, client, monkeypatch):
+    monkeypatch.setenv(warmup.SWITCH_VARIABLE, "0")  # Its request would open the port.
     with split("qwen3_tts", tmp_path) as cell, socket.create_server((URL(cell.url).host, CONNECTOR_PORT)):
         with pytest.raises(httpx.TransportError):
             client.post(f"{cell.url}/v1/audio/speech", json=SPEECH, headers=cell.admin())

@@ -14,7 +14,7 @@ from typing import NoReturn
 from omnistage_api import wiring
 from omnistage_api.cells.member import MASTER_PORT, Member
 from omnistage_runtime.launcher.processes import StageExitError
-from omnistage_runtime.vllm_omni import api, commands, credentials, draining
+from omnistage_runtime.vllm_omni import api, commands, credentials, draining, warmup, zeromq
 from omnistage_runtime.vllm_omni.monitor import Monitor
 from omnistage_runtime.vllm_omni.roster import HEAD, Roster, Round
 from omnistage_runtime.vllm_omni.servers import Server
@@ -61,7 +61,10 @@ class Launch:
                 "the cell to load", lambda: roster.all_loaded(Round.NEEDED) and roster.head.serves
             )
             await self._load(Round.LATE)
-            await self._wait("the rest of the cell", lambda: roster.was_ready)
+            await self._wait("the rest of the cell", lambda: roster.started)
+            if roster.index == HEAD:
+                await self._warm_up()
+            await self._wait("the warm-up request", lambda: roster.was_ready)
             self.say("Ready")
 
     async def drain(self) -> None:
@@ -105,6 +108,7 @@ class Launch:
     async def _start_head(self, server: Server) -> None:
         roster = self._roster
         credentials.write_admin_header(self._site.admin_header_file)
+        roster.update(zmq_key=zeromq.new_key())
         await self._start(server)
         self._tasks.create_task(api.watch(self._site.url(self._site.api_port), server, roster))
         if self._member.size == 1:
@@ -117,6 +121,16 @@ class Launch:
             # The head loads such a stage before it answers any worker's handshake.
             await server.loaded.wait()
         roster.update(accepts=True)
+
+    async def _warm_up(self) -> None:
+        """A duplex server takes only sessions, whose input depends on the model."""
+        switched_off = self._site.environment(self._member).get(warmup.SWITCH_VARIABLE) == "0"
+        if not switched_off and self._member.deploy.get("session_mode") != "duplex":
+            try:
+                await warmup.run(self._site, self.say)
+            except warmup.WarmUpError as error:
+                raise self._servers[0].failure(str(error)) from None
+        self._roster.update(warm=True)
 
     async def _load(self, round_: Round) -> None:
         roster, after = self._roster, self._member.after
@@ -139,7 +153,7 @@ class Launch:
 
     async def _start(self, server: Server) -> None:
         self.say(f"Loading {server.name}")
-        await server.start()
+        await server.start(self._roster.head.zmq_key)
         self._tasks.create_task(server.watch(serving=lambda: self._roster.was_ready))
 
     async def _wait(self, what: str, condition: Callable[[], object]) -> None:

@@ -20,6 +20,8 @@ _API = "api"
 
 
 class Monitor:
+    """One member's readings, the cell's load, and the watchdog."""
+
     def __init__(self, member: Member, site: Site, roster: Roster) -> None:
         self._site, self._roster = site, roster
         self._names = {stage.stage_id: stage.name for stage in member.stages}
@@ -29,7 +31,6 @@ class Monitor:
         self._moves = collections.Counter[int]()
         self._watchdog = stalls.Watchdog(site.timeouts.stall_seconds)
         self._tally = loads.Tally(site.timeouts.queue_seconds)
-        self._ready_at: float | None = None
 
     def hear(self, event: reports.Event, detail: Any) -> None:
         match event:
@@ -48,14 +49,14 @@ class Monitor:
 
     def load(self) -> StageLoad | None:
         """The whole cell's, on the head, once it has served."""
-        if self._roster.index != HEAD or self._ready_at is None:
+        if self._roster.index != HEAD or self._roster.ready_at is None:
             return None
-        return self._tally.load(time.monotonic() - self._ready_at, self._api)
+        return self._tally.load(time.monotonic() - self._roster.ready_at, self._api)
 
     async def until_stalled(self) -> stalls.Sign:
         roster = self._roster
-        await roster.until(lambda: roster.was_ready)
-        self._ready_at = before = time.monotonic()
+        await roster.until(lambda: roster.started)
+        before = time.monotonic()
         while True:
             now = time.monotonic()
             elapsed, before = min(now - before, _LONGEST_TICK_SECONDS), now
@@ -64,7 +65,8 @@ class Monitor:
             if (named, self._api) != (roster.own.engines, roster.own.api):
                 roster.update(engines=named, api=self._api)
             cell = [each for standing in roster.standings.values() for each in standing.engines]
-            self._tally.add(cell, elapsed)
+            if roster.was_ready:
+                self._tally.add(cell, elapsed)
             if sign := self._watchdog.stalled(self._signs(own, [engine for _, engine in cell]), elapsed):
                 return sign
             await asyncio.sleep(TICK_SECONDS)

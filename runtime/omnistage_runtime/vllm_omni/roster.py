@@ -6,6 +6,7 @@ upstream can take nobody back, so the first to leave ends the cell.
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping
 from enum import IntEnum
 
@@ -26,6 +27,8 @@ class Round(IntEnum):
 
 
 class Standing(BaseModel, frozen=True):
+    """The state of one member."""
+
     name: str
     loaded: Round = Round.NONE
     stopping: bool = False
@@ -36,19 +39,29 @@ class Standing(BaseModel, frozen=True):
     # The head's alone.
     accepts: bool = False
     """Upstream would answer a worker's registration and handshake at once."""
+    zmq_key: str = ""
+    """The key of the cell's ZeroMQ sockets."""
     serves: bool = False
+    warm: bool = False
+    """The warm-up is over."""
     api: ApiReading = ApiReading()
     drained: bool = False
 
 
 class Roster:
+    """The states of all members that have joined, by index."""
+
     def __init__(self, member: Member, host: str) -> None:
         self.index, self._size = member.index, member.size
         stages = ", ".join(stage.name for stage in member.stages)
         name = f"{f'member {member.index}' if member.index else 'the head'} ({stages}, at {host})"
         self.standings = {self.index: Standing(name=name)}
-        self.was_ready = False
+        self.ready_at: float | None = None
         self._changed = asyncio.Event()
+
+    @property
+    def was_ready(self) -> bool:
+        return self.ready_at is not None
 
     @property
     def own(self) -> Standing:
@@ -71,8 +84,13 @@ class Roster:
         return self.own.stopping or (self.formed and any(each.stopping for each in self.standings.values()))
 
     @property
+    def started(self) -> bool:
+        """Whether every stage has loaded, and the head's API answers."""
+        return self.all_loaded(Round.LATE) and self.head.serves
+
+    @property
     def ready(self) -> bool:
-        return self.all_loaded(Round.LATE) and self.head.serves and not self.stopping and not self.ending
+        return self.started and self.head.warm and not self.stopping and not self.ending
 
     @property
     def ending(self) -> str:
@@ -111,6 +129,7 @@ class Roster:
 
     def _set(self, standings: Mapping[int, Standing]) -> None:
         self.standings |= standings
-        self.was_ready |= self.ready
+        if self.ready and not self.was_ready:
+            self.ready_at = time.monotonic()
         self._changed.set()
         self._changed = asyncio.Event()

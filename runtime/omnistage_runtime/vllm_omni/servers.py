@@ -11,13 +11,13 @@ from omnistage_api.cells.member import Member, MemberStage
 from omnistage_runtime.launcher import processes
 from omnistage_runtime.launcher.logs import Log
 from omnistage_runtime.launcher.processes import Process, StageExitError
-from omnistage_runtime.vllm_omni import image, reports, shared_memory
+from omnistage_runtime.vllm_omni import image, reports, shared_memory, zeromq
 from omnistage_runtime.vllm_omni.commands import Command
 from omnistage_runtime.vllm_omni.monitor import Monitor
 from omnistage_runtime.vllm_omni.sites import Site
 
 # As `vllm serve` does, leave the working directory off the path: images keep source checkouts there.
-_PROGRAM = ("-P", "-m", "vllm_omni.entrypoints.cli.main")
+_PROGRAM = ("-P", "-m", "omnistage_runtime.vllm_omni.serve")
 # How a process ends when its parent stops it.
 _ORDERLY = (0, -signal.SIGTERM, 128 + signal.SIGTERM)
 # The hub client's errors, for a repository that the model only refers to.
@@ -36,6 +36,8 @@ class _Death(NamedTuple):
 
 
 class Server:
+    """One command's processes, and the reports of the plugin inside them."""
+
     def __init__(self, member: Member, command: Command, site: Site, monitor: Monitor) -> None:
         self._member, self._command, self._site, self._monitor = member, command, site, monitor
         self.stages: list[MemberStage] = [s for s in member.stages if command.stage_id in (None, s.stage_id)]
@@ -49,11 +51,10 @@ class Server:
         self._engines: dict[int, bool] = {}
         self._trouble: asyncio.Future[StageExitError | _Death] = asyncio.Future()
 
-    async def start(self) -> None:
+    async def start(self, zmq_key: str) -> None:
         self._inbox.enter_context(reports.receiving(self._address, self._hear))
-        env = (
-            self._site.environment(self._member) | self._command.env | {reports.VARIABLE: str(self._address)}
-        )
+        own = {reports.VARIABLE: str(self._address), zeromq.KEY_VARIABLE: zmq_key}
+        env = self._site.environment(self._member) | self._command.env | own
         arguments = [*_PROGRAM, *self._command.arguments]
         self._process = await Process.python(arguments, self._site.with_plugin(env), self.log)
 

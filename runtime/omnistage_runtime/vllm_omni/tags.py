@@ -8,6 +8,9 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
+WARM_UP = "warm-up"
+"""The id of the launcher's own request. A gateway's ids are hexadecimal, so no client's request has it."""
+
 _REQUEST = r"[\w-]{1,64}"
 _TRACEPARENT = r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}"
 # Upstream appends to an id, for the companions of a guided request. It also makes keys of it, and
@@ -17,6 +20,8 @@ _KEPT_CHARACTERS = 64
 
 
 class Tag(NamedTuple):
+    """A request's id and trace context."""
+
     request: str = ""
     traceparent: str = ""
 

@@ -14,9 +14,10 @@ logger = logging.getLogger("vllm.omnistage")
 @functools.cache
 def register() -> None:
     """The entry point in `vllm.general_plugins`, the one group that every process of a stage loads."""
-    from omnistage_runtime.vllm_omni.plugin import address, connector, reporting, workarounds
+    from omnistage_runtime.vllm_omni.plugin import address, connector, rendezvous, reporting, workarounds
 
     reporting.install()
     address.install()
+    rendezvous.install()
     connector.register()
     workarounds.apply()

@@ -17,9 +17,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from omnistage_runtime.vllm_omni import reports
+from omnistage_runtime.vllm_omni import reports, warmup
 from omnistage_runtime.vllm_omni.plugin import desk
-from omnistage_runtime.vllm_omni.tags import Tag
+from omnistage_runtime.vllm_omni.tags import WARM_UP, Tag
 
 _PROBES = ("/health", "/metrics")
 _FOLLOW_UP = re.compile(r"/v1/realtime/sessions/.+|/v1/responses/.+/cancel")
@@ -31,12 +31,17 @@ _tag: ContextVar[Tag] = ContextVar("tag", default=Tag())  # noqa: B039  It canno
 
 
 class Door:
+    """ASGI middleware. It also tells the launcher what the model puts out."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app, self._desk = app, _open_desk()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan" or scope["path"] in _PROBES:
             await self._app(scope, receive, send)
+            return
+        if scope["path"] == warmup.OUTPUTS_PATH:
+            await JSONResponse(_outputs(scope["app"].state.engine_client).model_dump())(scope, receive, send)
             return
         # Each request has a task of its own. A video job's is a copy of its request's.
         _tag.set(Tag.of(Headers(scope=scope)))
@@ -74,6 +79,14 @@ class Door:
         return note_and_send
 
 
+def _outputs(client: Any) -> warmup.Outputs:
+    stages = [client.engine.get_stage_metadata(number) for number in range(client.engine.num_stages)]
+    return warmup.Outputs(
+        modalities=[stage.final_output_type for stage in stages if stage.final_output_type],
+        has_diffusion=any(stage.stage_type == "diffusion" for stage in stages),
+    )
+
+
 @functools.cache
 def _open_desk() -> desk.Desk:
     opened = desk.Desk()
@@ -92,7 +105,7 @@ def _watch_generation(counts: desk.Desk) -> None:
 
     @functools.wraps(generate)
     async def generate_and_count(engine: Any, prompt: Any, *rest: Any, **options: Any) -> AsyncGenerator[Any]:
-        counts.admitted += 1
+        counts.admitted += _tag.get().request != WARM_UP
         # The engines owe nothing to a client that has not read the last output, or may send more input.
         has_input = not isinstance(prompt, AsyncGenerator)
         async with contextlib.aclosing(generate(engine, prompt, *rest, **options)) as outputs:

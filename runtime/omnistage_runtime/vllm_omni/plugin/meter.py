@@ -7,16 +7,19 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from omnistage_runtime.vllm_omni.readings import EngineReading, Stay
+from omnistage_runtime.vllm_omni.tags import WARM_UP, Tag
 
 # The names of upstream's statuses, for engines of every kind.
 _WAITING = ("WAITING", "PREEMPTED")
 _UNFED = ("WAITING_FOR_CHUNK", "WAITING_FOR_INPUT", "WAITING_FOR_REMOTE_KVS")
 _OUTCOMES = {"FINISHED_ABORTED": "aborted", "FINISHED_ERROR": "failed"}
-_WARM_UP = "dummy_req_id"
+_DUMMY_RUN = "dummy_req_id"
 _TURN_WEIGHT = 0.2
 
 
 class Meter:
+    """Counts one scheduler's steps, and times its requests."""
+
     def __init__(
         self, stage_id: int, seats: int, requests: Mapping[str, Any], clock: Callable[[], float] = time.time
     ) -> None:
@@ -24,6 +27,8 @@ class Meter:
         self._stage_id, self._seats, self._requests, self._clock = stage_id, seats, requests, clock
         self._lock = threading.Lock()
         self._stays: dict[str, tuple[Stay, Any]] = {}
+        # The warm-up request is small, and may compile the model, so it says nothing of the load or the pace.
+        self._warm_ups: set[str] = set()
         self._news: list[Stay] = []
         self._batch: list[Stay] = []
         self._step: int | None = None
@@ -34,10 +39,12 @@ class Meter:
 
     def admit(self, engine_id: str) -> None:
         with self._lock:
-            if engine_id != _WARM_UP and engine_id in self._requests and engine_id not in self._stays:
+            if engine_id != _DUMMY_RUN and engine_id in self._requests and engine_id not in self._stays:
                 stay = Stay(stage_id=self._stage_id, engine_id=engine_id, began_at=self._clock())
                 self._stays[engine_id] = (stay, self._requests[engine_id])
                 self._news.append(stay.model_copy())
+                if Tag.within(engine_id).request == WARM_UP:
+                    self._warm_ups.add(engine_id)
 
     def begin(self, step: int, engine_ids: Collection[str]) -> None:
         """An engine that schedules ahead begins a step before it has finished the last."""
@@ -73,8 +80,9 @@ class Meter:
     def _count(self) -> float:
         now = self._clock()
         elapsed, self._counted_at = max(0, now - self._counted_at), now
-        self._seat_seconds += elapsed * len(self._batch)
-        self._working_seconds += elapsed * bool(self._batch)
+        seated = sum(stay.engine_id not in self._warm_ups for stay in self._batch)
+        self._seat_seconds += elapsed * seated
+        self._working_seconds += elapsed * bool(seated)
         for stay in self._batch:
             stay.work_seconds += elapsed
         return now
@@ -84,7 +92,7 @@ class Meter:
         if stay.outcome != "finished" or stay.ended_at is None:
             stay.ended_at = now
         self._news.append(stay)
-        if stay.steps and not _is_session(request):
+        if stay.steps and not _is_session(request) and stay.engine_id not in self._warm_ups:
             before = self._turn_seconds or stay.work_seconds
             self._turn_seconds = before + _TURN_WEIGHT * (stay.work_seconds - before)
 

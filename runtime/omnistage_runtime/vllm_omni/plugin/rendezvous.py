@@ -1,0 +1,29 @@
+"""Keeps torch's rendezvous store on loopback.
+
+A diffusion stage's ranks meet at a TCPStore on `localhost`. The store listens on every address whatever its
+host is, and takes any caller, unless it is handed a socket that already listens.
+"""
+
+import contextlib
+import importlib
+import socket
+from typing import Any
+
+_LOOPBACK = "127.0.0.1"
+
+
+def install() -> None:
+    # The package has a function of the module's name.
+    rendezvous: Any = importlib.import_module("torch.distributed.rendezvous")
+    create = rendezvous.TCPStore
+
+    def create_on_loopback(*arguments: Any, **options: Any) -> Any:
+        if options.get("host_name") in ("localhost", _LOOPBACK):
+            options["host_name"] = _LOOPBACK
+            if options.get("is_master"):
+                # If the port is taken, torch either shares this process's store on it, or fails as well.
+                with contextlib.suppress(OSError):
+                    options["master_listen_fd"] = socket.create_server((_LOOPBACK, options["port"])).detach()
+        return create(*arguments, **options)
+
+    rendezvous.TCPStore = create_on_loopback
