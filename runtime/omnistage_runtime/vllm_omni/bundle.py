@@ -17,6 +17,7 @@ _RUNTIME_PARTS = (
     "errors.py",
     "hub.py",
     "launcher/__init__.py",
+    "launcher/compile_cache.py",
     "launcher/devices.py",
     "launcher/init.py",
     "launcher/logs.py",

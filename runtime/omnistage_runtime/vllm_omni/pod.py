@@ -13,6 +13,7 @@ from omnistage_api.cells.member import Member
 from omnistage_api.policies import Timeouts
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.launcher import devices, init, logs, masking, processes, termination
+from omnistage_runtime.launcher.compile_cache import CompileCache
 from omnistage_runtime.launcher.processes import StageExitError
 from omnistage_runtime.vllm_omni import ascend, image, shared_memory, status, stays, weights
 from omnistage_runtime.vllm_omni.launch import Launch
@@ -50,9 +51,11 @@ def run(config: Path, revision: str, host: str, timeouts: str, termination_log: 
             site.say(f"{image.check()}. Devices planned: {planned}. Seen: {seen}")
             if cleared := shared_memory.clear():
                 site.say(f"Removed {cleared} files that an earlier container left in {shared_memory.FOLDER}")
+            compiled = CompileCache(site.token_file, site.say)
+            compiled.restore()
             with stays.tracer("omnistage-cell") as tracer:
                 site = dataclasses.replace(site, tracer=tracer)
-                asyncio.run(_until_signalled(Pod(member, site, revision)))
+                asyncio.run(_until_signalled(Pod(member, site, revision), compiled))
         except StageExitError as error:
             termination.write(termination_log, str(error), list(error.last_lines))
             return error.status
@@ -133,8 +136,17 @@ async def _listen(
         raise StageExitError(f"The launcher cannot listen: {error.strerror}.", 1) from None
 
 
-async def _until_signalled(pod: Pod) -> None:
+async def _save_once_ready(roster: Roster, compiled: CompileCache) -> None:
+    await roster.until(lambda: roster.was_ready)
+    compiled.save_in_background()
+
+
+async def _until_signalled(pod: Pod, compiled: CompileCache) -> None:
     for number in init.STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, pod.stop)
     init.release_signals()
-    await pod.serve()
+    saving = asyncio.create_task(_save_once_ready(pod.roster, compiled))
+    try:
+        await pod.serve()
+    finally:
+        saving.cancel()
