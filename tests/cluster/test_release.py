@@ -14,6 +14,7 @@ from tests import kube
 from tests.cluster import releases
 from tests.kube import name, uid
 from tests.objects import pipeline
+from tests.upgrade import release
 
 pytestmark = pytest.mark.control_plane
 
@@ -64,12 +65,12 @@ def run_container(home, pod, folder, **more_files):
     return subprocess.run([sys.executable, "-I", "-S", *words], env=env, capture_output=True, text=True)
 
 
-def test_an_earlier_release_is_upgraded_rolled_back_and_removed_and_keeps_its_pipeline(home, tmp_path):
+def test_the_first_release_is_upgraded_rolled_back_and_removed_and_keeps_its_pipeline(home, tmp_path):
     cluster, chart = home.cluster, releases.packaged(home.cluster, tmp_path)
     helm(
         home,
         "install",
-        releases.earlier(tmp_path),
+        release.chart(),
         "--set=images.omnistage=earlier",
         "--set=images.pullSecrets={key}",
     )
@@ -96,7 +97,7 @@ def test_an_earlier_release_is_upgraded_rolled_back_and_removed_and_keeps_its_pi
     def succeed(pod):
         spec = pod["spec"]
         assert (spec["containers"][0]["image"], spec["imagePullSecrets"]) == ("earlier", [{"name": "key"}])
-        # Or the operator would take it for a replica that knows no Lease, and not lead.
+        # Or the first release's operator would take it for a replica that knows no Lease, and not lead.
         assert pod not in home.list("pods", "app.kubernetes.io/component=operator")
         ran = run_container(home, pod, tmp_path / "own")
         assert ran.returncode == 0, ran.stderr
@@ -121,7 +122,10 @@ def test_an_earlier_release_is_upgraded_rolled_back_and_removed_and_keeps_its_pi
     helm(home, "rollback", "1")
     helm(home, "uninstall")
     assert (identities(), releases.are_current(cluster), home.list("deployments")) == (before, True, [])
-    assert home.list("omnipipelines")[0]["spec"].items() >= releases.NEW_FIELD["spec"].items()
+    assert (
+        home.list("omnipipelines")[0]["spec"]["rollout"].items()
+        >= releases.NEW_FIELD["spec"]["rollout"].items()
+    )
     roles = cluster.kubectl("get", "clusterroles,clusterrolebindings", "--output=name").stdout.split()
     assert [role.partition("/")[2] for role in roles if "omnistage" in role] == ["omnistage-gateway"]
 

@@ -9,7 +9,6 @@ import pytest
 
 from hack import paths
 from hack.sandbox import images
-from tests.cluster import releases
 from tests.e2e.chaos import subjects, traffic
 from tests.kube import name, uid
 from tests.objects import CHART
@@ -130,35 +129,4 @@ def test_an_upgrade_restarts_no_stage_until_its_owner_does(space):
             assert image_names() == {images.RUNTIME["xpu"]}
         finally:
             upgrade()
-    assert tally.verdicts.keys() == {traffic.COMPLETE}, tally.errors
-
-
-def test_streams_outlive_an_upgrade_of_the_crds_a_rollback_and_the_release_itself(space, tmp_path):
-    cluster, values = space.cluster, f"--values={space.cluster.helm_values}"
-    chart, earlier = releases.packaged(cluster, tmp_path), releases.earlier(tmp_path)
-
-    def helm(verb, *words):
-        cluster.helm(verb, "omnistage", *words, "--namespace=omnistage", "--wait")
-
-    def identities():
-        return [uid(body) for body in (*releases.crds(cluster), *served.pods())]
-
-    cluster.kubectl("apply", "--server-side", "--field-manager=helm", "--filename", earlier / "crds")
-    helm("upgrade", earlier, values)
-    assert not releases.are_current(cluster)
-    with subjects.served(space, chain()) as (served,), traffic.streaming(served, 1) as tally:
-        before = identities()
-        helm("upgrade", chart)
-        assert (releases.are_current(cluster), releases.hook_objects(cluster)) == (True, [])
-        helm("rollback")
-        helm("uninstall")
-        try:
-            assert is_whole(served)
-        finally:
-            # The nodes have this image only under the registry's name.
-            registry, _, image = images.OMNISTAGE.partition("/")
-            helm("install", chart, values, f"--set=images.registry={registry},images.omnistage={image}")
-        served.edit(gateway={"replicas": 2})
-        served.settle()
-        assert identities() == before
     assert tally.verdicts.keys() == {traffic.COMPLETE}, tally.errors

@@ -7,6 +7,7 @@ import pytest
 from hack import sandbox
 from hack.sandbox import images
 from tests import kube
+from tests.cluster import releases
 from tests.e2e import devices
 from tests.e2e.chaos import subjects, traffic
 from tests.kube import uid
@@ -56,11 +57,26 @@ def test_an_upgrade_restarts_no_stage_pod_and_a_restart_then_loses_no_request(sp
         tallies = [stack.enter_context(traffic.streaming(served, 2)) for served in pipelines]
 
         helm(space.cluster, "upgrade", CHART)
+        assert (releases.are_current(space.cluster), releases.hook_objects(space.cluster)) == (True, [])
         for served in pipelines:
             # Only today's operator writes this condition.
             space.kubectl("wait", f"omnipipeline/{served.name}", "--for=condition=UpToDate", "--timeout=3m")
             served.settle()
             assert omnistage_images(served) <= {RELEASE_IMAGE, RELEASE_RUNTIME["cpu"]}
+        assert [stage_containers(served) for served in pipelines] == before
+
+        space.cluster.helm("rollback", "omnistage", "--namespace=omnistage", "--wait")
+        for served in pipelines:
+            # The release's operator acts on this, and so still accepts the pipeline.
+            served.edit(gateway={"replicas": 2})
+            served.settle()
+        space.cluster.helm("uninstall", "omnistage", "--namespace=omnistage", "--wait")
+        # The nodes have this image only under the registry's name.
+        registry, _, image = images.OMNISTAGE.partition("/")
+        helm(space.cluster, "install", CHART, f"--set=images.registry={registry},images.omnistage={image}")
+        for served in pipelines:
+            served.edit(gateway={"replicas": 1})
+            served.settle()
         assert [stage_containers(served) for served in pipelines] == before
 
         for served in pipelines:
