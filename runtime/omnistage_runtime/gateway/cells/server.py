@@ -42,7 +42,7 @@ async def serve_until_cancelled(
     """Serve. Once cancelled, give open requests `drain_seconds` to finish."""
     door = Door(options)
     runner = web.AppRunner(
-        app.create(graph, fleet, door),
+        app.create(graph, fleet, door, options),
         logger=logger,
         access_log=None,
         handler_cancellation=True,
