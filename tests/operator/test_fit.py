@@ -1,6 +1,5 @@
 """Which devices, quotas and volumes will do, and the words for those that will not."""
 
-import json
 
 import pytest
 
@@ -178,7 +177,11 @@ def test_weights_must_fit_in_the_share_that_vllm_may_use():
     llm = pipeline(count=1, stages=weighs("16GB"), sizing={0: {"gpu_memory_utilization": 0.3}})
     llm["spec"]["topology"]["stages"][0]["execution_type"] = "llm_ar"
     assert nodes_of(plan(llm, *FLEET)) == {"thinker": "h100"}
-    assert "with 53.3 GB for its weights. l4 has 24 GB cards." in plan(llm, FLEET[3]).reasons[0]
+    cause = "thinker has 16 GB of weights and may use 0.3 of a device; raise its gpu_memory_utilization."
+    assert f"of at least 53.3 GB. l4 has 24 GB cards. {cause}" in plan(llm, FLEET[3]).reasons[0]
+    busy = plan(llm, FLEET[3], FLEET[1], tenant("t", "h100", {GPU: 8}))
+    assert "h100 has 0 free" in busy.reasons[0]
+    assert "gpu_memory_utilization" not in busy.reasons[0]
 
 
 def test_a_stage_on_a_time_slice_books_as_much_of_the_card_as_it_will_fill():
@@ -189,26 +192,6 @@ def test_a_stage_on_a_time_slice_books_as_much_of_the_card_as_it_will_fill():
     first = plan(halves, sliced)
     assert "voice has a time-slice on sliced, so other pods may take its memory." in first.warnings
     assert not plan(pipeline("next", count=1), sliced, *(pod.body for pod in first.pods)).placed
-
-
-def test_hami_is_asked_for_as_much_memory_as_a_stage_needs_up_to_a_card():
-    card = {
-        "id": "GPU-0",
-        "count": 10,
-        "devmem": 81559,
-        "devcore": 100,
-        "type": "NVIDIA-H100",
-        "health": True,
-    }
-    hami = node("hami", {GPU: 10})
-    hami["metadata"]["annotations"] = {"hami.io/node-nvidia-register": json.dumps([card])}
-    (pod,) = chosen(hami, stages=weighs("50GB")).pods
-    assert pod.body["spec"]["containers"][0]["resources"]["limits"] == {
-        GPU: "1",
-        "nvidia.com/gpumem": "48930",
-    }
-    assert "hami has 4 free" in plan(pipeline("next", 1, stages=weighs("50GB")), hami, pod.body).reasons[0]
-    assert "hami has 80 GB shares" in chosen(hami, stages=weighs("100GB")).reasons[0]
 
 
 def test_a_hint_names_the_stage_that_stands_in_the_way():

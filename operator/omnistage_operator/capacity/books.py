@@ -6,13 +6,17 @@ from typing import Any, NamedTuple
 
 from omnistage_api import Json
 from omnistage_operator import devices
-from omnistage_operator.capacity import amounts, inventory, quotas
+from omnistage_operator.capacity import amounts, inventory, quotas, shared_cards
 from omnistage_operator.capacity.inventory import Hold, Inventory, Key, Node, Volume
 
 
 class _Held(NamedTuple):
     hold: Hold
     owner: Key | None
+    grants: tuple[devices.Grant, ...] = ()
+    """The cards that HAMi has given a pod."""
+    allocated: tuple[tuple[str, str, str], ...] = ()
+    """The DRA devices of one of Omnistage's claims."""
 
 
 class _Allocation(NamedTuple):
@@ -37,21 +41,19 @@ def _node(body: Json) -> Json:
 
 def _pod(body: Json) -> _Held | None:
     hold = inventory.pod_hold(body)
-    return hold and _Held(hold, inventory.owner(body))
+    annotations = body["metadata"].get("annotations") or {}
+    return hold and _Held(hold, inventory.owner(body), devices.grants(annotations))
 
 
 def _claim(body: Json) -> _Held | _Allocation | None:
-    if hold := inventory.promise(body):
-        return _Held(hold, inventory.owner(body))
     allocation = (body.get("status") or {}).get("allocation") or {}
     results = [
         each for each in (allocation.get("devices") or {}).get("results") or [] if not each.get("adminAccess")
     ]
-    return (
-        _Allocation(tuple((each["driver"], each["pool"], each["device"]) for each in results))
-        if results
-        else None
-    )
+    allocated = tuple((each["driver"], each["pool"], each["device"]) for each in results)
+    if hold := inventory.promise(body):
+        return _Held(hold, inventory.owner(body), allocated=allocated)
+    return _Allocation(allocated) if allocated else None
 
 
 def _volume_claim(body: Json) -> tuple[frozenset[str], str | None]:
@@ -77,6 +79,8 @@ READERS: dict[str, Callable[[Json], Any]] = {
 
 
 class Books:
+    """A cache of the cluster's objects, from which it counts an `Inventory`."""
+
     def __init__(self, table: devices.Table, complete: bool = False) -> None:
         """If `complete`, what is not in the books does not exist."""
         self._table, self._complete = table, complete
@@ -122,9 +126,17 @@ class Books:
         for name, node in nodes.items():
             used = self._used[name]
             free[name] = {resource: n - used.get(resource, 0) for resource, n in node.allocatable.items()}
-        for name, pool in self._allocated(nodes):
-            free[name][pool] -= amounts.UNIT
+        also_claimed = set()
+        for name, offer in self._allocated(nodes):
+            free[name][offer.pool] -= offer.per_card * amounts.UNIT
+            if offer.selector is None:
+                also_claimed.add((name, offer.resource))
         held: dict[Key, list[Hold]] = defaultdict(list)
+        for hold, owner, _ in self._hami_holds(nodes):
+            for resource, amount in hold.amounts.items():
+                free[hold.node][resource] -= amount
+            if owner:
+                held[owner].append(hold)
         mounts: dict[Key, Counter[str]] = defaultdict(Counter)
         for entry in (*self._entries["Pod"].values(), *self._entries["ResourceClaim"].values()):
             if isinstance(entry, _Held):
@@ -138,7 +150,15 @@ class Books:
         ):
             limits[namespace].append(quota)
         return Inventory(
-            nodes, free, self._table, dict(limits), self._volumes(), self._complete, dict(mounts), dict(held)
+            nodes,
+            free,
+            self._table,
+            dict(limits),
+            self._volumes(),
+            self._complete,
+            dict(mounts),
+            dict(held),
+            also_claimed=frozenset(also_claimed),
         )
 
     def _read_nodes(self) -> dict[str, Node]:
@@ -158,12 +178,29 @@ class Books:
         self._nodes = read
         return {name: node for name, (_, _, node) in read.items()}
 
-    def _allocated(self, nodes: dict[str, Node]) -> Iterator[tuple[str, str]]:
-        """The node and pool of each DRA device that someone else's claim has."""
+    def _allocated(self, nodes: dict[str, Node]) -> Iterator[tuple[str, devices.Offer]]:
+        """The node and offer of each allocated DRA device that no hold counts."""
         claims = self._entries["ResourceClaim"].values()
         taken = {device for claim in claims if isinstance(claim, _Allocation) for device in claim.devices}
+        for claim in claims:
+            # Its pool is gone if the node has since gained a device plugin.
+            node = nodes.get(claim.hold.node) if isinstance(claim, _Held) else None
+            if node and node.allocatable.keys().isdisjoint(claim.hold.amounts):
+                taken.update(claim.allocated)
         for name, node in nodes.items() if taken else ():
-            yield from ((name, pool) for device, pool in node.stock.devices.items() if device in taken)
+            offers = {offer.pool: offer for offer in node.stock.counts}
+            yield from ((name, offers[pool]) for id_, pool in node.stock.devices.items() if id_ in taken)
+
+    def _hami_holds(self, nodes: dict[str, Node]) -> Iterator[shared_cards.PodUse]:
+        """What pods use of HAMi's cards beyond their holds."""
+        offers = [
+            (name, each) for name, node in nodes.items() for each in node.stock.counts if each.card_memory
+        ]
+        pods: dict[str, list[shared_cards.PodUse]] = defaultdict(list)
+        for pod in self._entries["Pod"].values() if offers else ():
+            pods[pod.hold.node].append(shared_cards.PodUse(pod.hold, pod.owner, pod.grants))
+        for name, offer in offers:
+            yield from shared_cards.further_holds(name, offer, pods[name])
 
     def _volumes(self) -> dict[Key, Volume]:
         terms = {name: terms for (_, name, _), terms in self._entries["PersistentVolume"].items()}

@@ -18,14 +18,18 @@ Key: TypeAlias = tuple[str, str]
 ZONE = "topology.kubernetes.io/zone"
 # Autoscalers mark a node that they are about to drain with one of these, and may not cordon it.
 _PARTING = {"ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption"}
+# EKS marks a node that it is about to upgrade with this key and value.
+_EKS_UPGRADE = ("eks.amazonaws.com/nodegroup", "unschedulable")
 
 
 class Node(NamedTuple):
+    """What placement reads of a node."""
+
     name: str
     labels: Mapping[str, str]
     taints: list[Taint]
     allocatable: Amounts
-    """With each pool of DRA devices as one more resource."""
+    """With each pool of DRA devices, and HAMi's idle cards, as one more resource."""
     cordoned: bool
     ready: bool
     stock: devices.Stock
@@ -39,6 +43,8 @@ class Node(NamedTuple):
 
 
 class Hold(NamedTuple):
+    """What a pod or a claim takes: resources on a node, volume claims and quota."""
+
     node: str
     amounts: Amounts
     volumes: tuple[Key, ...] = ()
@@ -46,6 +52,8 @@ class Hold(NamedTuple):
 
 
 class Volume(NamedTuple):
+    """A PersistentVolumeClaim, with the volume that it is bound to."""
+
     modes: frozenset[str]
     terms: list[Json]
     """Where it can be mounted."""
@@ -63,16 +71,23 @@ def node(body: Json, slices: Sequence[Json], table: devices.Table) -> Node:
     since = ready.get("lastTransitionTime")
     stock = devices.stock(body, slices, table)
     pools = {offer.pool: count * amounts.UNIT for offer, count in stock.counts.items()}
+    for offer, count in stock.counts.items():
+        if offer.card_memory:
+            pools[devices.idle_cards(offer.pool, offer.per_card)] = count // offer.per_card * amounts.UNIT
     return Node(
         name=metadata["name"],
         labels=metadata.get("labels") or {},
         taints=taints,
         allocatable=dict(amounts.read(status.get("allocatable"))) | pools,
-        cordoned=bool(spec.get("unschedulable")) or any(taint.key in _PARTING for taint in taints),
+        cordoned=bool(spec.get("unschedulable")) or any(map(_announces_drain, taints)),
         ready=ready.get("status", "True") == "True",
         stock=stock,
         since=datetime.fromisoformat(str(since)) if since else None,
     )
+
+
+def _announces_drain(taint: Taint) -> bool:
+    return taint.key in _PARTING or (taint.key, taint.value) == _EKS_UPGRADE
 
 
 def pod_hold(pod: Json) -> Hold | None:
@@ -87,7 +102,10 @@ def pod_hold(pod: Json) -> Hold | None:
     charge = quotas.charge(namespace, spec) if ours else None
     taken = amounts.demand(spec)
     if ours and (booked := annotations.get(names.BOOKED, "")).isdecimal():
-        taken[annotations.get(names.RESOURCE, "")] = int(booked) * amounts.UNIT
+        resource = annotations.get(names.RESOURCE, "")
+        if cards := taken[resource] // amounts.UNIT:
+            taken[devices.idle_cards(resource, int(booked) // cards)] = cards * amounts.UNIT
+        taken[resource] = int(booked) * amounts.UNIT
     return Hold(place, dict(taken), volumes(namespace, spec), charge)
 
 
@@ -118,6 +136,8 @@ def volumes(namespace: str, spec: Json) -> tuple[Key, ...]:
 
 @dataclasses.dataclass(frozen=True)
 class Inventory:
+    """The cluster's nodes, with their free resources, and the quotas and volumes that bind a pod."""
+
     nodes: Mapping[str, Node]
     free: Mapping[str, Amounts]
     table: devices.Table
@@ -129,6 +149,8 @@ class Inventory:
     """The number of pods that mount each claim, by node."""
     held: Mapping[Key, Sequence[Hold]]
     """What each pipeline held when this was counted."""
+    also_claimed: frozenset[tuple[str, str]] = frozenset()
+    """The nodes and resources whose device plugin may hand out a card that a DRA claim has."""
 
     def without(self, pipeline: Key) -> Self:
         return self.taking(self.held.get(pipeline, ()), sign=-1)

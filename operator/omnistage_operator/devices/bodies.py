@@ -25,6 +25,11 @@ def whole(value: object) -> int | None:
     return int(written) if len(written) <= 18 and written.isascii() and written.isdigit() else None
 
 
+def major(version: str) -> int | None:
+    """The number before a version's first dot."""
+    return whole(version.partition(".")[0])
+
+
 def quantity(value: object) -> int | None:
     if (plain := whole(value)) is not None:
         return plain

@@ -18,11 +18,15 @@ _Value = TypeVar("_Value")
 
 
 class Identity(NamedTuple):
+    """What the readings say a card is."""
+
     rows: Sequence[Known] = ()
     """Every product that it may be."""
     name: names.Name | None = None
     """What its most trusted source calls it."""
     mixed: bool = False
+    unified: bool = False
+    """It is, or the mix includes, a device that uses the host's memory."""
 
 
 def identify(readings: Sequence[Reading], vendor: Vendor, among: str | None = None) -> Identity:
@@ -42,7 +46,7 @@ def identify(readings: Sequence[Reading], vendor: Vendor, among: str | None = No
             agreed = [each for each in found.rows if any(each in kind.rows for kind in kinds)]
             found = found._replace(rows=agreed or found.rows)
         elif any((kind.rows or kind.name) != (kinds[0].rows or kinds[0].name) for kind in kinds):
-            return Identity(mixed=True)
+            return Identity(mixed=True, unified=any(kind.unified for kind in kinds))
         else:
             found = kinds[0]
     return found
@@ -60,6 +64,7 @@ def whole(
     size = rated(memory, rows)
     titles = [title for each in rows[:1] for title in each.titles if all(title in r.titles for r in rows)]
     compute = next((each.compute for each in readings if each.compute), None)
+    compute = compute or _agreed(tuple(each.row.compute or ()) for each in rows) or ()
     fp8 = _agreed(each.row.fp8 for each in rows)
     if fp8 is None and compute and vendor.fp8_from:
         fp8 = list(compute) >= vendor.fp8_from
@@ -73,7 +78,27 @@ def whole(
     )
     counts = _agreed(tuple(sorted(each.row.counts)) for each in rows) or ()
     product = next(iter(titles), None)
-    return Offer(platform, resource, resource, product, memory, fp8, rated=size, card=card, counts=counts)
+    return Offer(
+        platform,
+        resource,
+        resource,
+        product,
+        # What is set aside for it is sure to be there, and so stays as its rated size. It may use far more.
+        None if identity.unified else memory,
+        fp8,
+        rated=size,
+        card=card,
+        counts=counts,
+        compute=compute,
+        bfloat16=list(compute) >= vendor.bfloat16_from if compute and vendor.bfloat16_from else None,
+        driver=next((each.driver for each in readings if each.driver), None),
+        family=_agreed(each.row.family for each in rows),
+    )
+
+
+def of_row(platform: Platform, vendor: Vendor, row: Known) -> Offer:
+    """The offer of a product's cards, from the table alone."""
+    return whole(platform, "", vendor, Identity([row]), [])
 
 
 def part_of(name: str | None, vendor: Vendor) -> Part | None:
@@ -113,12 +138,16 @@ def rated(memory: int | None, rows: Sequence[Known] = ()) -> int | None:
 
 def _look_up(value: str, reading: Reading, vendor: Vendor) -> Identity:
     if rows := vendor.by_label.get((reading.spelling, value.lower())):
-        return Identity(rows)
+        return _identity(rows)
     if reading.listed or not (name := names.parse(value)).model:
         return Identity()
     rows = [each for each in vendor.by_model.get(name.model, ()) if name.size in (None, each.size)]
     same_form = [each for each in rows if each.form == name.form] if name.form else rows
-    return Identity(same_form or rows, name)
+    return _identity(same_form or rows, name)
+
+
+def _identity(rows: Sequence[Known], name: names.Name | None = None) -> Identity:
+    return Identity(rows, name, unified=any(each.row.unified_memory for each in rows))
 
 
 def _pieces(mode: str, vendor: Vendor) -> int | None:

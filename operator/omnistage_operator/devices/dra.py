@@ -3,15 +3,15 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from omnistage_api import Json
 from omnistage_api.platforms import Platform
-from omnistage_operator.devices import bodies, cards, sizes
+from omnistage_operator.devices import bodies, cards, integrated, sizes
 from omnistage_operator.devices.labels import Labels, Reading
 from omnistage_operator.devices.offers import Offer
-from omnistage_operator.devices.tables import Driver, Values, Vendor
+from omnistage_operator.devices.tables import PCI, Driver, Values, Vendor
 
 DeviceId = tuple[str, str, str]
 
@@ -19,6 +19,8 @@ _BARRING_EFFECTS = ("NoSchedule", "NoExecute")
 
 
 class Published(NamedTuple):
+    """The size of each of a driver's pools, and the pool of each device."""
+
     counts: dict[Offer, int]
     devices: dict[DeviceId, str]
 
@@ -70,6 +72,9 @@ def published(
     result = Published({}, {})
     for kind in sorted(pools, key=str):
         offer = _offer(kind, pools[kind][0], platform, vendor, driver, labels)
+        if _is_integrated(kind, offer, pools, vendor):
+            notes.append(f"has an integrated GPU among its {name} devices, which is not used")
+            continue
         rivals = [other for other in pools if other.device_class == kind.device_class]
         offer = offer._replace(selector=" && ".join(_tests(kind, rivals, shunned, name, driver)))
         result.counts[offer] = len(pools[kind])
@@ -140,6 +145,16 @@ def _kind(device: _Device, name: str, driver: Driver, vendor: Vendor) -> _Kind:
     return _Kind(own_class or driver.device_class or name, product, pci_id, part, device.memory)
 
 
+def _is_integrated(kind: _Kind, offer: Offer, kinds: Iterable[_Kind], vendor: Vendor) -> bool:
+    """A driver that cannot read memory gives 0 for every device. Beside a real figure, 0 means none."""
+    has_none = kind.memory == 0 and offer.memory is None and any(other.memory for other in kinds)
+    return has_none or integrated.is_integrated(_pci_id(kind), vendor)
+
+
+def _pci_id(kind: _Kind) -> str:
+    return (kind.pci_id or "").lower().removeprefix("0x")
+
+
 def _telling(driver: Driver) -> tuple[str | None, ...]:
     return driver.product, driver.pci_id, driver.part
 
@@ -150,12 +165,16 @@ def _offer(
     memory = kind.memory if _plausible(kind.memory) else None
     version = re.findall(r"[0-9]{1,4}", sample.attributes.get(driver.compute or "", ""))
     named = (bodies.shown(kind.product),) if kind.product and kind.product != "Unknown" else ()
+    compute = tuple(map(int, version[:2])) if len(version) > 1 else ()
+    major = bodies.major(sample.attributes.get(driver.driver_version or "", ""))
     readings = [
-        Reading((kind.pci_id.lower().removeprefix("0x"),) if kind.pci_id else (), "pci", listed=True),
-        Reading(named, memory=memory, compute=tuple(map(int, version))),
+        Reading((_pci_id(kind),) if kind.pci_id else (), PCI, listed=True),
+        Reading(named, memory=memory, compute=compute, driver=major),
     ]
     if not named and not kind.pci_id:
         readings += labels.readings(vendor)
+    elif not major:
+        readings += [Reading(driver=each.driver) for each in labels.readings(vendor)]
     identity = cards.identify(readings, vendor)
     offer = cards.whole(platform, kind.device_class, vendor, identity, readings)
     if part := cards.part_of(kind.part and bodies.shown(kind.part), vendor):

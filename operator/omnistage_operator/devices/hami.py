@@ -1,15 +1,29 @@
 """HAMi offers shares under a vendor's ordinary resource name. Only a node annotation gives them away."""
 
 import json
+import re
 from typing import NamedTuple
 
 from omnistage_api import Json
 from omnistage_operator.devices import bodies, sizes
 
 _OLDER_FIELDS = ("id", "count", "devmem", "devcore", "type", "numa", "health")
+_ALLOCATED = re.compile(r"hami\.io/.+-devices-allocated")
+# A card's id, its vendor, MiB and cores. A colon ends each card, and a semicolon each container.
+_GRANT = re.compile(r"(?<![^:;])([^,:;]+),[^,:;]*,([0-9]{1,9}),[0-9]+")
+_MAX_RECORD = 16_384
+
+
+class Grant(NamedTuple):
+    """The bytes of one card that HAMi has given a pod."""
+
+    card: str
+    memory: int
 
 
 class Card(NamedTuple):
+    """A card as HAMi's node annotation lists it."""
+
     shares: int
     memory: int
     product: str
@@ -28,6 +42,13 @@ def healthy_cards(annotation: object) -> list[Card] | None:
         if entry.get("health", presumed) in (True, "true"):
             cards.append(Card(shares, mebibytes * sizes.MIB, bodies.shown(bodies.text(entry.get("type")))))
     return cards if entries else None
+
+
+def grants(annotations: Json) -> tuple[Grant, ...]:
+    """Return what HAMi's scheduler recorded on a pod. An entry that cannot be read is left out."""
+    records = (str(value) for key, value in annotations.items() if _ALLOCATED.fullmatch(str(key)))
+    found = (entry for record in records for entry in _GRANT.findall(record[:_MAX_RECORD]))
+    return tuple(Grant(card, int(mebibytes) * sizes.MIB) for card, mebibytes in found)
 
 
 def _entries(annotation: str) -> list[Json]:

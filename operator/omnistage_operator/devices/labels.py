@@ -15,6 +15,8 @@ UNITS = {"bytes": 1, "Mi": sizes.MIB, "Gi": sizes.GIB}
 _SUFFIXES = {"M": sizes.MIB, "G": sizes.GIB}
 _MEMORY = re.compile(r"([0-9]{1,15})(?:([MG])i?B?)?")
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9][\w .+-]{0,99}", re.ASCII)
+# Karpenter meets a NotIn rule on a label that it does not know by giving its new node a random 63-bit value.
+_PLACEHOLDER = re.compile(r"[0-9]{16,19}")
 _STRATEGIES: dict[str, Sharing | None] = {
     "none": None,
     "time-slicing": "time-slicing",
@@ -41,13 +43,16 @@ class Reading(NamedTuple):
     replicas: int | None = None
     compute: tuple[int, ...] = ()
     invalid: bool = False
+    driver: int | None = None
+    """The driver's major version."""
 
 
 class Labels:
     """A node's labels. One that cannot be read counts as absent, and adds to `notes`."""
 
     def __init__(self, labels: Mapping[str, object], notes: list[str]) -> None:
-        self._labels, self._notes = labels, notes
+        self._labels = {key: value for key, value in labels.items() if not _PLACEHOLDER.fullmatch(str(value))}
+        self._notes = notes
 
     def readings(self, vendor: Vendor, part: str | None = None) -> list[Reading]:
         return [self._reading(name, labeller, part) for name, labeller in vendor.labellers.items()]
@@ -75,7 +80,12 @@ class Labels:
             replicas=replicas,
             compute=() if major is None or minor is None else (major, minor),
             invalid=any(each.get("invalid") for each in split),
+            driver=self._driver(labeller),
         )
+
+    def _driver(self, labeller: Labeller) -> int | None:
+        versions = self._words([*labeller.driver_major, *labeller.driver_version], None)
+        return next(filter(None, map(bodies.major, versions)), None)
 
     def _found(self, keys: list[str], part: str | None) -> Iterator[tuple[str, str]]:
         """Each label that is there, with what it says."""

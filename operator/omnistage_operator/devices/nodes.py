@@ -11,6 +11,8 @@ from omnistage_operator.devices.tables import Table
 
 
 class Stock(NamedTuple):
+    """All the accelerators of one node."""
+
     counts: Mapping[Offer, int]
     """The units on the node, free or not. Never 0."""
     devices: Mapping[dra.DeviceId, str]
@@ -26,16 +28,27 @@ def stock(node: Json, slices: Sequence[Json], table: Table) -> Stock:
     notes: list[str] = []
     labels = Labels(bodies.mapping(node, "metadata", "labels"), notes)
     counts = plugins.counts(node, labels, table, notes)
-    through_plugins = {offer.platform for offer in counts}
+    through_plugins = list(counts)
     drivers = {bodies.text(bodies.mapping(each, "spec").get("driver")) for each in slices}
     devices: dict[dra.DeviceId, str] = {}
     for platform, vendor in table.root.items():
         for name in filter(drivers.__contains__, vendor.drivers):
-            if platform in through_plugins:
-                notes.append(f"runs both a device plugin and {name}, so only the plugin's devices count")
-                continue
             published = dra.published(slices, name, platform, vendor, labels, notes)
-            counts |= published.counts
-            devices |= published.devices
+            if same := [offer for offer in through_plugins if offer.platform == platform]:
+                notes.append(f"runs both a device plugin and {name}, so stages use the plugin")
+                devices |= _charged_to_plugin(published, same)
+            else:
+                counts |= published.counts
+                devices |= published.devices
     domain = labels.first([key for vendor in table.root.values() for key in vendor.domain])
     return Stock(counts, devices, tuple(dict.fromkeys(notes)), domain)
+
+
+def _charged_to_plugin(published: dra.Published, offers: Sequence[Offer]) -> dict[dra.DeviceId, str]:
+    """Return the plugin's pool for each DRA device, so that a claimed card is not counted as free there."""
+
+    def nearest(claimed: Offer) -> Offer:
+        return max(offers, key=lambda offer: (offer.part == claimed.part, offer.product == claimed.product))
+
+    pools = {offer.pool: nearest(offer).pool for offer in published.counts}
+    return {device: pools[pool] for device, pool in published.devices.items()}

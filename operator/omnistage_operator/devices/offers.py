@@ -1,6 +1,5 @@
 """One kind of unit that a pod can ask a node for, and the questions that the planner puts to it."""
 
-import math
 from typing import NamedTuple
 
 from omnistage_api.platforms import Platform
@@ -18,7 +17,7 @@ class Part(NamedTuple):
 
 
 class Offer(NamedTuple):
-    """Equal on like nodes, so a verdict on one holds for all."""
+    """One kind of unit that a node offers. It is equal on like nodes, so a verdict on one holds for all."""
 
     platform: Platform
     resource: str
@@ -43,24 +42,15 @@ class Offer(NamedTuple):
     """A resource in `limits` that HAMi's scheduler counts, and that is not in a node's allocatable."""
     per_card: int = 1
     """How many such shares one card has."""
-
-
-def portion(offer: Offer, memory: int, utilization: float) -> tuple[Offer, int]:
-    """What one unit becomes for a pod that needs that much, and how many units' worth of its card it uses up.
-
-    A time-slice is not fenced, so its user's memory is its card-mates' loss. HAMi grants as much as is asked.
-    """
-    if offer.sharing == "time-slicing":
-        part = max(utilization, memory / offer.memory if offer.memory else 0)
-        return offer, _whole_shares(part * offer.per_card, offer)
-    if offer.memory_resource and offer.memory and memory > offer.memory:
-        count = _whole_shares(memory / offer.memory, offer)
-        return offer._replace(memory=offer.memory * count, rated=None), count
-    return offer, 1
-
-
-def _whole_shares(shares: float, offer: Offer) -> int:
-    return max(1, min(math.ceil(round(shares, 6)), offer.per_card))
+    card_memory: int | None = None
+    """The bytes of a whole card, where HAMi grants as much of one as a pod asks for."""
+    compute: tuple[int, ...] = ()
+    """The compute capability. Empty if unknown."""
+    bfloat16: bool | None = None
+    driver: int | None = None
+    """The major version of the node's driver."""
+    family: str | None = None
+    """The chip family, where an image is built for one."""
 
 
 def units(offer: Offer) -> str:
@@ -87,14 +77,15 @@ def is_product(offer: Offer, name: str) -> bool:
 
 def has_memory(offer: Offer, wanted: int) -> bool:
     """Whether it is sold as having that much. What will really fit is `offer.memory`."""
-    return offer.memory is not None and wanted <= max(offer.memory, _rated(offer) * sizes.GIB)
+    known = max(offer.memory or 0, rated(offer) * sizes.GIB)
+    return bool(known) and wanted <= known
 
 
 def count_obstacle(offer: Offer, count: int) -> str | None:
     """Why one pod cannot take that many, as a clause that follows the node's name."""
     if count <= 1 and not offer.counts:
         return None
-    if count > 1 and offer.shared:
+    if count > 1 and offer.shared and offer.sharing != "hami":
         return f"offers {_SHARES[offer.sharing or 'time-slicing']}s, which are not separate devices"
     if count > 1 and offer.part and not offer.part.partition:
         return f"offers {offer.part.name} slices, of which a pod can use only one"
@@ -111,8 +102,8 @@ def describe(offer: Offer) -> str:
         text = f"{offer.part.name} {'partition' if offer.part.partition else 'slice'} of {_one(text)}"
     if offer.shared:
         text = f"{_SHARES[offer.sharing or 'time-slicing']} of {_one(text)}"
-    said = offer.part is not None and f".{_rated(offer)}g" in offer.part.name
-    return text if offer.memory is None or said else f"{text}, {_rated(offer)} GB"
+    said = offer.part is not None and f".{rated(offer)}g" in offer.part.name
+    return text if offer.memory is None or said else f"{text}, {rated(offer)} GB"
 
 
 def limits(offer: Offer, count: int) -> dict[str, str]:
@@ -126,7 +117,8 @@ def limits(offer: Offer, count: int) -> dict[str, str]:
     return asked
 
 
-def _rated(offer: Offer) -> int:
+def rated(offer: Offer) -> int:
+    """The gigabytes that one unit is sold as having, or 0 if that is unknown."""
     return offer.rated or sizes.gigabytes(offer.memory or 0)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from omnistage_api import Json
 from omnistage_api.platforms import VENDORS
-from omnistage_operator.devices import bodies, cards, hami, sizes
+from omnistage_operator.devices import bodies, cards, hami, integrated, sizes
 from omnistage_operator.devices.labels import Labels, Reading
 from omnistage_operator.devices.offers import Offer, Part
 from omnistage_operator.devices.tables import Match, Sharing, Table, Vendor
@@ -17,7 +17,7 @@ def counts(node: Json, labels: Labels, table: Table, notes: list[str]) -> dict[O
     offered = {}
     for resource, (match, units) in found.items():
         vendor = table.vendor(match.platform)
-        readings = labels.readings(vendor, match.part)
+        readings: Sequence[Reading] = labels.readings(vendor, match.part)
         if not match.part and any(reading.invalid for reading in readings):
             notes.append(f"has an invalid MIG layout, so its {resource} is not used")
         elif units and match.row.skip:
@@ -25,7 +25,12 @@ def counts(node: Json, labels: Labels, table: Table, notes: list[str]) -> dict[O
         elif units:
             plain = VENDORS[match.platform].resources if match.platform in VENDORS else ()
             beside = sum(found[name][1] for name in plain if name in found and name != resource)
-            plugin = _Plugin(resource, match, vendor, units, beside if resource in plain else 0, notes)
+            beside = beside if resource in plain else 0
+            if clause := integrated.obstacle(readings, vendor, resource, units, beside):
+                notes.append(clause)
+                continue
+            readings = integrated.without(readings, vendor, beside)
+            plugin = _Plugin(resource, match, vendor, units, beside, notes)
             register = annotations.get(match.row.hami_annotation or "")
             offer, usable = plugin.through_hami(register, readings) if register else plugin.plain(readings)
             if usable:
@@ -102,6 +107,7 @@ class _Plugin:
             rated=cards.rated(memory),
             memory_resource=self._match.row.hami_memory,
             per_card=min(card.shares for card in healthy),
+            card_memory=smallest,
         )
         return share, min(self._units, sum(card.shares for card in healthy))
 
@@ -116,7 +122,9 @@ class _Plugin:
 
 def _shares(offer: Offer, sharing: Sharing, replicas: int) -> Offer:
     """A time-slice may use all of its card's memory. Other shares are fenced, at an even part of it."""
-    offer = offer._replace(shared=True, sharing=sharing, counts=(), per_card=replicas)
+    # Under HAMi, a pod's units are separate cards, so the product's rule for their number still holds.
+    allowed = offer.counts if sharing == "hami" else ()
+    offer = offer._replace(shared=True, sharing=sharing, counts=allowed, per_card=replicas)
     if sharing == "time-slicing":
         return offer
     memory = offer.memory // replicas if offer.memory and replicas > 1 else None

@@ -6,11 +6,11 @@ Every field may be left out, so that an addition names only what it changes.
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
-from pydantic import AfterValidator, ConfigDict, Field, PositiveInt, RootModel
+from pydantic import AfterValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, RootModel
 
 from omnistage_api import base, documents, errors, quantities
 from omnistage_api.platforms import VENDORS, Platform
@@ -18,7 +18,10 @@ from omnistage_operator.devices import names, sizes
 
 Sharing = Literal["time-slicing", "mps", "hami"]
 
-_REPLACED_LISTS = {"architectures", "counts", "fp8From"}
+PCI = "pci"
+"""The spelling of PCI device ids in a product's `labelled`."""
+
+_REPLACED_LISTS = {"architectures", "counts", "compute", "minCompute", "fp8From", "bfloat16From"}
 _Key = TypeVar("_Key")
 
 
@@ -38,6 +41,8 @@ def _is_device_memory(quantity: str) -> str:
 
 Pattern = Annotated[str, AfterValidator(_compiles)]
 Values = dict[str, list[str]]
+Compute = Annotated[list[NonNegativeInt], Field(min_length=2, max_length=2)]
+"""A compute capability, as its major and its minor number."""
 
 
 class Resource(base.CamelModel):
@@ -79,6 +84,9 @@ class Labeller(base.CamelModel):
     replicas: list[str] = []
     compute_major: list[str] = []
     compute_minor: list[str] = []
+    driver_major: list[str] = []
+    driver_version: list[str] = []
+    """The driver's whole version, such as 580.105.08."""
 
 
 class Driver(base.CamelModel):
@@ -92,6 +100,7 @@ class Driver(base.CamelModel):
     pci_id: str | None = None
     part: str | None = None
     compute: str | None = None
+    driver_version: str | None = None
     memory: str | None = None
     """The name of a capacity."""
     foreign: Values = {}
@@ -104,6 +113,11 @@ class Product(base.CamelModel):
 
     memory: Annotated[quantities.Quantity, AfterValidator(_is_device_memory)] | None = None
     fp8: bool | None = None
+    compute: Compute | None = None
+    family: str | None = None
+    """Its chip family, where an image is built for one. In lower case, it ends that image's tag."""
+    unified_memory: bool | None = None
+    """It uses the host's memory, so the size that a label gives is only the part set aside for it."""
     aliases: list[str] = []
     labelled: Values = {}
     """Its exact label values, by labeller."""
@@ -126,6 +140,8 @@ class Known(NamedTuple):
 
 
 class Vendor(base.CamelModel):
+    """All the rows of one platform."""
+
     architectures: Annotated[list[str], Field(min_length=1)] | None = None
     default_resource: str | None = None
     resources: dict[str, Resource] = {}
@@ -133,6 +149,8 @@ class Vendor(base.CamelModel):
     """The most trusted first."""
     drivers: dict[str, Driver] = {}
     products: dict[str, Product] = {}
+    integrated: Pattern | None = None
+    """Matches the PCI device ids, in lower case, of integrated graphics that are not accelerators."""
     domain: list[str] = []
     """Labels whose value is the same on nodes that share a fast fabric."""
     partitions: dict[str, PositiveInt] = {}
@@ -140,7 +158,26 @@ class Vendor(base.CamelModel):
     divided: Values = {}
     """Label values of nodes whose units are not whole cards. An empty list stands for any value."""
     fp8_from: list[int] = []
-    """The first compute capability with FP8, for products that have no row."""
+    """The first compute capability with FP8, for products whose row does not say."""
+    bfloat16_from: Compute | None = None
+    """The first compute capability with bfloat16."""
+    min_compute: Compute | None = None
+    """The first compute capability that vLLM's and vLLM-Omni's images run on."""
+    min_driver: NonNegativeInt | None = None
+    """The major version of the first driver that those images run on."""
+    compatibility_variable: str | None = None
+    """The variable that lets those images run on older drivers, back to `min_compatible_driver`."""
+    min_compatible_driver: NonNegativeInt | None = None
+    old_drivers: list[PositiveInt] = []
+    """The major versions before `min_driver`. A node affinity that admits unlabelled nodes must list them."""
+    default_family: str | None = None
+    """The chip family that vLLM-Omni's image is built for when its tag has no suffix."""
+    published_families: list[str] = []
+    """The other families for which that image exists, under the same tag with the family's suffix."""
+
+    @functools.cached_property
+    def families(self) -> list[str]:
+        return list(dict.fromkeys(row.family for row in self.products.values() if row.family))
 
     @functools.cached_property
     def known(self) -> list[Known]:
@@ -159,8 +196,15 @@ class Vendor(base.CamelModel):
             for value in values
         )
 
+    def label_values(self, spelling: str, rows: Sequence[Known]) -> list[str]:
+        """Return these products' label values, less any that also stands for another, as `a100` may."""
+        values = {value for each in rows for value in each.row.labelled.get(spelling, ())}
+        return sorted(v for v in values if all(each in rows for each in self.by_label[spelling, v.lower()]))
+
 
 class Match(NamedTuple):
+    """The row for an extended resource, with what the resource's name says of its units."""
+
     platform: Platform
     row: Resource
     part: str | None = None
@@ -168,6 +212,8 @@ class Match(NamedTuple):
 
 
 class Table(RootModel[dict[Platform, Vendor]]):
+    """The rows of every platform."""
+
     model_config = ConfigDict(frozen=True)
 
     root: dict[Platform, Vendor] = {}
@@ -205,7 +251,7 @@ def extended(additions: Table) -> Table:
     written = (each.model_dump(exclude_defaults=True) for each in (_built_in(), additions))
     table = Table.model_validate(_merge("", *written))
     for platform, vendor in table.root.items():
-        spellings = {labeller.spelling or name for name, labeller in vendor.labellers.items()} | {"pci"}
+        spellings = {labeller.spelling or name for name, labeller in vendor.labellers.items()} | {PCI}
         for spelling, _ in vendor.by_label:
             if spelling not in spellings:
                 remedy = errors.choices(spelling, spellings)

@@ -1,5 +1,6 @@
 """Puts placement into sentences: why a replica went where it did, or why it has nowhere to go."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -84,7 +85,7 @@ def _wish(option: Option) -> str:
     weights = option.group.min_memory or 0
     size = f" of at least {devices.size(option.min_memory)}" if option.min_memory else ""
     if weights > option.min_memory:
-        size = f" with {weights / 1e9:.3g} GB for its weights"
+        size = f" of at least {weights / 1e9:.3g} GB"
     return _devices(option) + products + size + (" on one node" if option.group.devices > 1 else "")
 
 
@@ -108,15 +109,31 @@ def _causes(unit: Unit, option: Option, room: Inventory, refused: Refused) -> st
         if len(listed) > _MAX_CLAUSES
         else []
     )
-    return " ".join([*_too_large(option, spots, room), *quotas, *listed[:_MAX_CLAUSES], *more])
+    return " ".join(
+        [*_too_large(option, spots, room), *quotas, *listed[:_MAX_CLAUSES], *more, *_too_small(option, spots)]
+    )
+
+
+def _too_small(option: Option, spots: list[Spot]) -> Iterator[str]:
+    """Why the weights need so much, if every device that the stage could otherwise use is too small."""
+    ways = dict.fromkeys(spot.way for spot in spots)
+    offers = [offer for way in ways if (offer := way.portion[0]) and not fit.unwanted(option, offer)]
+    largest = max((offer.memory or math.inf for offer in offers), default=math.inf)
+    if largest < (option.group.min_memory or 0):
+        yield option.group.why_too_small(int(largest))
 
 
 def _too_large(option: Option, spots: list[Spot], room: Inventory) -> Iterator[str]:
+    offered = [(room.nodes[spot.node], spot.way.offer) for spot in spots if spot.way.offer]
     largest = max(
-        (room.nodes[spot.node].stock.counts[spot.way.offer] for spot in spots if spot.way.offer), default=0
+        (node.stock.counts[offer] // _units_per_device(offer) for node, offer in offered), default=0
     )
     if 0 < largest < option.group.devices:
         yield f"That is more than any node has: the largest has {largest}, and a replica cannot span nodes."
+
+
+def _units_per_device(offer: devices.Offer) -> int:
+    return offer.per_card if offer.card_memory else 1
 
 
 def _lack(spot: Spot, room: Inventory) -> str | None:
@@ -124,7 +141,11 @@ def _lack(spot: Spot, room: Inventory) -> str | None:
     name = amounts.shortage(spot.need.amounts, free)
     if name is None:
         return fit.volume_taken(spot, room)
-    if spot.way.offer and name == spot.way.offer.pool:
+    offer = spot.way.offer
+    if offer and name == devices.idle_cards(offer.pool, offer.per_card):
+        idle, wanted = max(free[name], 0) // amounts.UNIT, spot.way.option.group.devices
+        return f"has {idle} cards that no pod uses, of the {wanted} that it needs whole"
+    if offer and name == offer.pool:
         left, booked = max(free[name], 0) // amounts.UNIT, spot.way.portion[1]
         return f"has {left} free" + (
             f", of the {booked} shares that its memory takes"

@@ -29,10 +29,12 @@ class Way(NamedTuple):
         option, offer = self
         if offer is None or not offer.shared:
             return offer, option.group.devices
-        return devices.portion(offer, option.least_memory, option.group.utilization)
+        return devices.portion(offer, option.need)
 
 
 class Spot(NamedTuple):
+    """A way to run a unit, on one node."""
+
     unit: Unit
     way: Way
     node: str
@@ -78,7 +80,11 @@ def _need(way: Way) -> Hold:
         offer.resource, count, offer.selector is not None
     )
     # Devices come first, so that a shortage of them is the one that is named.
-    taken = {offer.pool: 0} | dict(hold.amounts) | {offer.pool: way.portion[1] * amounts.UNIT}
+    booked = way.portion[1]
+    own = {offer.pool: booked * amounts.UNIT}
+    if offer.card_memory and booked == count * offer.per_card:
+        own = {devices.idle_cards(offer.pool, offer.per_card): count * amounts.UNIT} | own
+    taken = own | dict(hold.amounts) | own
     return hold._replace(amounts=taken, charge=hold.charge._replace(usage=usage))
 
 
@@ -86,21 +92,29 @@ def wrong_device(way: Way) -> str | None:
     option, (offer, _) = way.option, way.portion
     if offer is None:
         return None
-    kind = devices.units(offer)
-    products, weights = option.entry.products, option.group.min_memory or 0
+    if clause := unwanted(option, offer):
+        return clause
+    if offer.memory and offer.memory < (option.group.min_memory or 0):
+        return f"has {devices.size(offer.memory)} {devices.units(offer)}"
+    if len(option.pods) > 1 and offer.selector is None:
+        return "offers its devices through a device plugin, where SharedClaim needs DRA"
+    return devices.count_obstacle(offer, option.group.devices)
+
+
+def unwanted(option: Option, offer: Offer) -> str | None:
+    """Why the accelerator entry or its image rules these devices out, whatever the stage's weights."""
+    kind, products = devices.units(offer), option.entry.products
     if products and not any(devices.is_product(offer, name) for name in products):
         return f"has {offer.product} {kind}" if offer.product else "does not say which product it has"
+    if clause := option.stage_image.obstacle(offer):
+        return clause
     if option.min_memory and not devices.has_memory(offer, option.min_memory):
         return (
             f"has {devices.size(offer.memory)} {kind}"
             if offer.memory
             else "does not say how large its cards are"
         )
-    if offer.memory and offer.memory < weights:
-        return f"has {devices.size(offer.memory)} {kind}"
-    if len(option.pods) > 1 and offer.selector is None:
-        return "offers its devices through a device plugin, where SharedClaim needs DRA"
-    return devices.count_obstacle(offer, option.group.devices)
+    return None
 
 
 def wrong_node(spot: Spot, room: Inventory, refused: Refused) -> str | None:

@@ -84,6 +84,18 @@ class Judge:
         option, offer = spot.way
         return {True: 0, None: 1, False: 2}[offer.fp8] if offer and option.group.fp8 else 0
 
+    def also_claimed(self, spot: Spot) -> bool:
+        offer = spot.way.offer
+        return bool(offer and (spot.node, offer.resource) in self._room.also_claimed)
+
+    def lacks_bfloat16(self, spot: Spot) -> bool:
+        return bool(spot.way.offer and spot.way.offer.bfloat16 is False)
+
+    def age(self, spot: Spot) -> float:
+        offer = spot.way.offer
+        major, minor = offer.compute if offer and offer.compute else (0, 0)
+        return -(major + minor / 100)
+
     def sharing(self, spot: Spot) -> bool:
         return bool(spot.way.offer and spot.way.offer.shared)
 
@@ -120,7 +132,11 @@ class Judge:
         return sum(free[offer.pool] for offer in self._room.nodes[spot.node].stock.counts)
 
     def memory(self, spot: Spot) -> float:
-        return (spot.way.offer.memory or float("inf")) if spot.way.offer else 0
+        """The size that it is sold as, so that a few megabytes do not make an older card the smaller."""
+        offer = spot.way.offer
+        if offer is None:
+            return 0
+        return devices.rated(offer) if offer.memory else float("inf")
 
     def is_unknown(self, spot: Spot) -> bool:
         option, offer = spot.way
@@ -144,6 +160,8 @@ _Concern = tuple[Callable[[Judge, Spot], float], str]
 _DEVICE: list[_Concern] = [
     (Judge.accelerator, "it has the earliest accelerator with room"),
     (Judge.product, "it has the earliest product with room"),
+    (Judge.also_claimed, "other nodes' device plugins may hand out a card that a DRA claim has"),
+    (Judge.lacks_bfloat16, "other nodes' devices lack bfloat16"),
     (Judge.is_unknown, "its devices are known to be large enough"),
     (Judge.fp8, "it has FP8"),
     (Judge.sharing, "its devices are not shared"),
@@ -157,6 +175,7 @@ _STRATEGIES: dict[str, list[_Concern]] = {
         (Judge.zone, "it keeps neighbouring stages in one zone"),
         (Judge.free_devices, "it has the fewest free devices, so larger nodes stay whole"),
         (Judge.memory, "it has the smallest devices that will do"),
+        (Judge.age, "it has the newest devices of that size"),
     ],
     "Spread": [
         *_DEVICE,
@@ -164,5 +183,6 @@ _STRATEGIES: dict[str, list[_Concern]] = {
         (Judge.twins, "it has the fewest replicas of this stage"),
         (Judge.own_pods, "it has the fewest of this pipeline's pods"),
         (Judge.fullness, "it is the least busy"),
+        (Judge.age, "it has the newest devices"),
     ],
 }

@@ -32,5 +32,12 @@ def _of_part(part: Part, unit: Unit, option: Option, room: Inventory) -> Iterato
         yield f"{part.node} does not say how large its devices are, so {unit.title} may not fit."
     if any(offer.sharing == "time-slicing" for offer in offers):
         yield f"{unit.title} has a time-slice on {part.node}, so other pods may take its memory."
+    if (part.node, part.resource) in room.also_claimed:
+        yield (
+            f"{part.node} hands out the same devices through a device plugin and through DRA claims, "
+            f"so {unit.title} may get one that is in use; run only one of the two there."
+        )
+    if option.asks_for_bfloat16 and any(offer.bfloat16 is False for offer in offers):
+        yield f"{unit.title} asks for bfloat16, which the devices of {part.node} lack, so it may not start."
     if option.group.fp8 and any(offer.fp8 is False for offer in offers):
         yield f"{unit.title} asks for FP8, which the devices of {part.node} lack."

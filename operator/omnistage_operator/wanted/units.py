@@ -6,9 +6,9 @@ from functools import cached_property
 
 from omnistage_api import Json, quantities, resolve, wiring
 from omnistage_api.pipeline import Accelerator
-from omnistage_operator import runtimes
+from omnistage_operator import devices, runtimes
 from omnistage_operator.capacity import amounts, inventory, quotas
-from omnistage_operator.manifests import stage_pods
+from omnistage_operator.manifests import common, stage_pods
 from omnistage_operator.wanted import revisions
 from omnistage_operator.wanted.arrangements import Arrangement, Slot
 from omnistage_operator.wanted.revisions import Revision
@@ -16,6 +16,8 @@ from omnistage_operator.wanted.revisions import Revision
 
 @dataclass(frozen=True, eq=False)
 class Option:
+    """One way to run a unit: an accelerator entry, with the stages as that entry sizes them."""
+
     revision: Revision
     rank: int
     entry: Accelerator
@@ -33,6 +35,32 @@ class Option:
         return stage_pods.build(self.revision, self.entry, self.group, self.image)
 
     @cached_property
+    def stage_image(self) -> devices.Image:
+        """The image that the pods run, and its needs. Nothing is known of one that the manifest names."""
+        stages = [each for pod in self.pods for each in pod["spec"]["containers"] if each["name"] == "stage"]
+        if self.entry.image or any(each.get("image") != self.image for each in stages):
+            return devices.Image(self.image)
+        env = {each["name"]: each.get("value", "") for stage in stages for each in stage.get("env", [])}
+        for settings in self.group.unit.stages:
+            env |= settings.env
+        vendor = self.revision.settings.table.vendor(self.entry.platform)
+        native = resolve.runtime(self.revision.pipeline.spec) == "native"
+        return devices.chart_image(self.image, vendor, native, env)
+
+    def pods_on(self, offer: devices.Offer | None) -> list[Json]:
+        """Return `pods`, with the build of the image that is for these devices' chip family."""
+        build = self.stage_image.name_for(offer)
+        if build == self.image:
+            return self.pods
+        return [common.layered([pod, common.stage_container(image=build)]) for pod in self.pods]
+
+    @property
+    def asks_for_bfloat16(self) -> bool:
+        """Whether a stage on a device sets that `dtype`, which keeps vLLM from falling back to float16."""
+        stages = (each for each in self.group.unit.stages if each.platform != "cpu")
+        return any(each.engine_args.get("dtype") == "bfloat16" for each in stages)
+
+    @cached_property
     def min_memory(self) -> int:
         return int(quantities.parse_memory(self.entry.min_memory)) if self.entry.min_memory else 0
 
@@ -40,6 +68,15 @@ class Option:
     def least_memory(self) -> int:
         """Of what the user asked for, and what the weights need."""
         return max(self.min_memory, self.group.min_memory or 0)
+
+    @cached_property
+    def need(self) -> devices.Need:
+        group = self.group
+        offloads = any(each.offloaded for each in group.footprints)
+        sizes_its_cache = any("kv_cache_memory_bytes" in each.engine_args for each in group.unit.stages)
+        predictable = not (group.unsized or offloads or sizes_its_cache)
+        floor = group.min_memory or 0
+        return devices.Need(group.devices, self.min_memory, floor, predictable, group.utilization)
 
     @cached_property
     def hold(self) -> inventory.Hold:
@@ -54,6 +91,8 @@ class Option:
 
 @dataclass(frozen=True, eq=False)
 class Unit:
+    """Stages that are placed as one, with their options in order of preference."""
+
     name: str
     """That of its first stage."""
     title: str

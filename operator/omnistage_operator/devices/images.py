@@ -1,0 +1,87 @@
+"""Which devices an image can run on, by compute capability, driver version and chip family.
+
+No image is inspected. Its needs are the table's figures for vLLM's and vLLM-Omni's own builds, and its name
+says whether it is such a build. A device that does not report a figure is never ruled out by that figure.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from omnistage_operator.devices.offers import Offer
+from omnistage_operator.devices.tables import Vendor
+
+# The registry and the path may be anything, because a mirror of an upstream image is the same image.
+_UPSTREAM = re.compile(r"(.*/)?vllm-omni(-rocm)?:v\d+\.\d+\.\d+(rc\d+)?(\.post\d+)?(-x86_64|-aarch64)?")
+
+
+class Image(NamedTuple):
+    """A stage's image and what it needs of a device. With only a name, it is taken to run anywhere."""
+
+    name: str
+    min_compute: tuple[int, ...] = ()
+    min_driver: int = 0
+    builds: tuple[tuple[str, str], ...] = ()
+    """The chip families that it runs on, each with the name of its build. Empty if any family will do."""
+    driver_remedy: str = ""
+    """How to run it on an older driver."""
+
+    def name_for(self, offer: Offer | None) -> str:
+        """Return the name of the build for these devices."""
+        family = offer.family if offer else None
+        return dict(self.builds).get(family or "", self.name)
+
+    def obstacle(self, offer: Offer) -> str | None:
+        """Return why it cannot run on these devices, as a clause that follows the node's name."""
+        if offer.compute and offer.compute < self.min_compute:
+            found = _dotted(offer.compute)
+            return f"has compute capability {found}, and the image needs {_dotted(self.min_compute)} or later"
+        if offer.driver and offer.driver < self.min_driver:
+            remedy = f" ({self.driver_remedy})" if self.driver_remedy else ""
+            return f"has driver {offer.driver}, and the image needs {self.min_driver} or later{remedy}"
+        families = dict(self.builds)
+        if offer.family and families and offer.family not in families:
+            return f"has {offer.family} chips, and the image is built for {' or '.join(families)}"
+        return None
+
+
+def chart_image(name: str, vendor: Vendor, native: bool, env: Mapping[str, str]) -> Image:
+    """Return the needs of an image that a Helm value names. `env` has the variables that its stages get.
+
+    A native image is taken to be built on the runtime Dockerfile's default base. That base is for CUDA, so
+    only a suffix on the tag can say which chip family a native image is for.
+    """
+    tagged, _, digest = name.partition("@")
+    family = next((each for each in vendor.families if tagged.endswith(_suffix(each))), None)
+    if family:
+        return Image(name, builds=((family, name),))
+    upstream = not native and _UPSTREAM.fullmatch(tagged)
+    if not native and not upstream:
+        return Image(name)
+    builds = []
+    if upstream and vendor.default_family:
+        builds.append((vendor.default_family, name))
+        # A digest pins one build, and says nothing of the others.
+        if not digest:
+            builds += [(each, name + _suffix(each)) for each in vendor.published_families]
+    min_driver, remedy = _driver(vendor, env)
+    return Image(name, tuple(vendor.min_compute or ()), min_driver, tuple(builds), remedy)
+
+
+def _driver(vendor: Vendor, env: Mapping[str, str]) -> tuple[int, str]:
+    """Return the oldest driver that will do with these variables, and how to allow an older one."""
+    usual = vendor.min_driver or 0
+    variable, oldest = vendor.compatibility_variable, vendor.min_compatible_driver
+    if not variable or oldest is None or oldest >= usual:
+        return usual, ""
+    if env.get(variable, "").strip().lower() in ("1", "true"):
+        return oldest, ""
+    return usual, f"{oldest} with {variable}=1"
+
+
+def _suffix(family: str) -> str:
+    return f"-{family.lower()}"
+
+
+def _dotted(version: tuple[int, ...]) -> str:
+    return ".".join(map(str, version))
