@@ -36,7 +36,7 @@ def mi300x(memory, profile):
         (AMD, [mi300x("49136Mi", "cpx_nps4")], {"cpx_nps4 partition of an MI300X, 48 GB": 1}),
         (ASCEND, [device("npu-0", deviceType="Ascend910")], {"unknown product": 1}),
         (INTEL, [device("0", "0", model="Unknown", pciId="0xe211")], {"Arc Pro B60, 24 GB": 1}),
-        (INTEL, [device("0", "0", model="Unknown", pciId="0xa780")], {"unknown product": 1}),
+        (INTEL, [device("0", "0", model="Unknown", pciId="0xe20b")], {"unknown product": 1}),
         (INTEL, [device("0", "16Gi", model="A770", pciId="0x56a0")], {"A770, 16 GB": 1}),
     ],
 )

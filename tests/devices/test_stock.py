@@ -58,7 +58,6 @@ OFFERED = {
     "cce": {"910B": 8},
     "b60": {"Arc Pro B60, 24 GB": 2},
     "b60-shared": {"time-slice of an Arc Pro B60, 24 GB": 20},
-    "b60-and-integrated": {"Arc Pro B60, 24 GB": 2, "unknown product": 1},
     "max": {"Max 1550, 64 GB": 4},
     "musa": {"unknown product": 8},
     "cpu": {},
@@ -132,6 +131,7 @@ TWO_KINDS = {
         (node({GPU: 10}, None, {REGISTER: "GPU-0,10,23034,100,L4,0,false:"}), {}, "HAMi finds healthy"),
         (node({AMD: 8}, TWO_KINDS), {"unknown product, 64 GB": 8}, "several products behind amd.com/gpu"),
         (node({"huawei.com/npu-core": 160}), {}, "offers huawei.com/npu-core, which"),
+        (NODES["b60-and-integrated"], {"Arc Pro B60, 24 GB": 2}, "only an integrated GPU behind"),
         (AILING, {"910B3, 64 GB": 7}, "has 1 of its 8 huawei.com/Ascend910 out of service"),
     ],
 )

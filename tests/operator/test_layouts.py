@@ -102,7 +102,8 @@ def test_pods_that_share_a_claim_take_one_device_and_start_in_turn():
     assert claim["spec"]["devices"]["requests"][0]["exactly"]["count"] == 1
     for pod in (first, second):
         assert pod["spec"]["resourceClaims"][0]["resourceClaimName"] == claim["metadata"]["name"]
-        assert pod["spec"]["containers"][0]["resources"] == {"claims": [{"name": "devices"}]}
+        assert pod["spec"]["containers"][0]["resources"]["claims"] == [{"name": "devices"}]
+        assert "limits" not in pod["spec"]["containers"][0]["resources"]
     waits = [json.loads(pod["metadata"]["annotations"][names.UNIT])["after"] for pod in (first, second)]
     assert waits == [None, f"{first['spec']['hostname']}.{first['spec']['subdomain']}"]
 

@@ -125,7 +125,7 @@ TEAM = [taint("team", value="a")]
         (
             with_pod(containers=[{"name": "more", "resources": {"limits": {"memory": "65Gi"}}}]),
             {},
-            "less than 65Gi of memory",
+            "less than 67Gi of memory",
         ),
     ],
 )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from omnistage_api import Json
 from omnistage_operator import devices
-from omnistage_operator.capacity import amounts, inventory, quotas, shared_cards
+from omnistage_operator.capacity import admission, amounts, inventory, quotas, shared_cards
 from omnistage_operator.capacity.inventory import Hold, Inventory, Key, Node, Volume
 
 
@@ -72,6 +72,8 @@ READERS: dict[str, Callable[[Json], Any]] = {
     "ResourceSlice": lambda body: {"apiVersion": body.get("apiVersion"), "spec": dict(body["spec"])},
     "ResourceClaim": _claim,
     "ResourceQuota": quotas.read,
+    "LimitRange": admission.read_limit_range,
+    "Namespace": admission.read_namespace,
     "PersistentVolumeClaim": _volume_claim,
     "PersistentVolume": _volume,
     "PriorityClass": lambda body: (int(body.get("value", 0)), bool(body.get("globalDefault"))),
@@ -88,6 +90,7 @@ class Books:
         self._used: dict[str, Counter[str]] = defaultdict(Counter)
         self._nodes: dict[str, tuple[Json, list[Json], Node]] = {}
         self._counted: Inventory | None = None
+        self._admission: dict[str, admission.Admission] | None = None
 
     def see(self, body: Json, gone: bool = False) -> bool:
         """Take in an object. Returns whether a pod that did not fit before might fit now."""
@@ -97,6 +100,8 @@ class Books:
         if old == new:
             return False
         self._counted = None
+        if body["kind"] in admission.KINDS:
+            self._admission = None
         if new is None:
             del entries[key]
         else:
@@ -115,6 +120,12 @@ class Books:
             if (name == class_name if class_name else default)
         )
         return int(next(chosen, 0))
+
+    def admission_rules(self) -> dict[str, admission.Admission]:
+        """Return what admission asks of a pod, by namespace."""
+        if self._admission is None:
+            self._admission = admission.by_namespace(self._entries)
+        return self._admission
 
     def inventory(self) -> Inventory:
         self._counted = self._counted or self._count()
@@ -158,6 +169,7 @@ class Books:
             self._complete,
             dict(mounts),
             dict(held),
+            self.admission_rules(),
             also_claimed=frozenset(also_claimed),
         )
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self, TypeAlias
 from omnistage_api import Json
 from omnistage_operator import devices, names
 from omnistage_operator.capacity import amounts, quotas
+from omnistage_operator.capacity.admission import Admission
 from omnistage_operator.capacity.amounts import Amounts
 from omnistage_operator.capacity.constraints import Taint
 
@@ -149,6 +150,8 @@ class Inventory:
     """The number of pods that mount each claim, by node."""
     held: Mapping[Key, Sequence[Hold]]
     """What each pipeline held when this was counted."""
+    admission: Mapping[str, Admission] = dataclasses.field(default_factory=dict)
+    """By namespace, for those that have any rules."""
     also_claimed: frozenset[tuple[str, str]] = frozenset()
     """The nodes and resources whose device plugin may hand out a card that a DRA claim has."""
 

@@ -22,11 +22,18 @@ def family_to_ask_for(platform: Platform, image: Image, products: Sequence[str],
 
 
 def image_terms(
-    platform: Platform, image: Image, products: Sequence[str], bfloat16: bool, table: Table
+    platform: Platform,
+    image: Image,
+    products: Sequence[str],
+    table: Table,
+    *,
+    bfloat16: bool,
+    cloud_only: bool,
 ) -> list[Json]:
     """Return node selector terms that exclude the nodes whose labels rule the image out.
 
-    If the stage asks for `bfloat16` and names no products, they exclude the cards that lack it too.
+    If the stage asks for `bfloat16` and names no products, they exclude the cards that lack it too. With
+    `cloud_only`, they name only the labels that an autoscaler knows.
     """
     vendor = table.vendor(platform)
     if family := family_to_ask_for(platform, image, products, table):
@@ -42,6 +49,8 @@ def image_terms(
     old_drivers = [major for major in vendor.old_drivers if major < image.min_driver]
     rules = []
     for name, labeller in vendor.labellers.items():
+        if cloud_only and not labeller.cloud:
+            continue
         rules += _not_in(labeller.product, vendor.label_values(labeller.spelling or name, excluded))
         rules += _not_in(labeller.compute_major, old_majors)
         rules += _not_in(labeller.driver_major, old_drivers)

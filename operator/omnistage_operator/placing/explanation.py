@@ -67,6 +67,7 @@ def _alone(unit: Unit, room: Inventory, refused: Refused) -> Trouble:
     reasons = {
         Reason.NODE_REFUSED: said,
         Reason.QUOTA_EXCEEDED: any(fit.over_quota(s.need, room) for s in fit.allowed(unit, room, refused)),
+        Reason.CREATE_REFUSED: any(each.rejection and each.rejection in causes[each] for each in told),
         Reason.IMAGE_UNAVAILABLE: unit.without_image and not unit.options,
     }
     return Trouble(
@@ -97,7 +98,7 @@ def _causes(unit: Unit, option: Option, room: Inventory, refused: Refused) -> st
     for spot in spots:
         clauses = enumerate([fit.wrong_device(spot.way), fit.wrong_node(spot, room, refused)], start=1)
         found = next(((order, clause) for order, clause in clauses if clause), None)
-        if not found and (sentence := fit.over_quota(spot.need, room)):
+        if not found and (sentence := spot.way.option.rejection or fit.over_quota(spot.need, room)):
             quotas[sentence] = None
         if found or (clause := _lack(spot, room)):
             nodes[found or (0, clause or "")][spot.node] = None

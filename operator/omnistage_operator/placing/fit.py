@@ -51,7 +51,8 @@ def spots(unit: Unit, option: Option, room: Inventory) -> Iterator[Spot]:
     need = functools.cache(_need)
     for name, node in room.nodes.items():
         offers = [offer for offer in node.stock.counts if offer.platform == option.entry.platform]
-        for way in [Way(option, offer) for offer in offers] if option.group.devices else [Way(option, None)]:
+        here = option.for_node(node)
+        for way in [Way(here, offer) for offer in offers] if option.group.devices else [Way(here, None)]:
             yield Spot(unit, way, name, need(way))
 
 
@@ -60,7 +61,7 @@ def allowed(unit: Unit, room: Inventory, refused: Refused) -> Iterator[Spot]:
     unsuitable = functools.cache(wrong_device)
     for option in unit.options:
         for spot in spots(unit, option, room):
-            if not unsuitable(spot.way) and not wrong_node(spot, room, refused):
+            if not (spot.way.option.rejection or unsuitable(spot.way) or wrong_node(spot, room, refused)):
                 yield spot
 
 

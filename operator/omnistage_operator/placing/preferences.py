@@ -35,7 +35,9 @@ class Judge:
         self._all = Counter(each.node for each in placed)
         upcoming = search.free(rest[0], room) if rest else []
         self._peer_places, self._twin_places = self._places(self._peers), self._places(self._twins)
-        self._upcoming = {spot.node for spot in upcoming if spot.way.option is upcoming[0].way.option}
+        self._upcoming = {
+            spot.node for spot in upcoming if self.accelerator(spot) == self.accelerator(upcoming[0])
+        }
         self._upcoming_places = self._places(Counter(self._upcoming))
 
     def rank(self, spots: Sequence[Spot]) -> list[tuple[tuple[float, ...], Spot]]:

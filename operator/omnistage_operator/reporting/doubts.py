@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from omnistage_api import checks
 from omnistage_operator.capacity.inventory import Inventory
+from omnistage_operator.manifests import gateway
 from omnistage_operator.observed import Part
 from omnistage_operator.wanted import arrangements
 from omnistage_operator.wanted.revisions import Revision
@@ -13,6 +14,7 @@ from omnistage_operator.wanted.units import Option, Unit
 def of(revision: Revision, parts: Iterable[tuple[Part, Unit, Option]], room: Inventory) -> list[str]:
     """About the spec, and about where these parts of its replicas are."""
     found = [f"{problem}." for problem in checks.warnings(revision.pipeline.spec)]
+    found += [f"The gateway {clause}" for clause in gateway.pod(revision).warnings]
     found += [doubt for each in parts for doubt in _of_part(*each, room)]
     return list(dict.fromkeys(found))
 
@@ -20,6 +22,8 @@ def of(revision: Revision, parts: Iterable[tuple[Part, Unit, Option]], room: Inv
 def _of_part(part: Part, unit: Unit, option: Option, room: Inventory) -> Iterator[str]:
     spec = option.revision.pipeline.spec
     platform, node = option.entry.platform, room.nodes.get(part.node)
+    for pod in (option.for_node(node) if node else option).fitted:
+        yield from (f"{unit.title} {clause}" for clause in pod.warnings)
     named = arrangements.named_accelerators(spec, unit.stage_ids[0])
     if not named and platform not in (*arrangements.tuned_platforms(spec), "cpu"):
         yield f"{unit.title} runs on {platform}, for which spec.deploy has no overlay."

@@ -1,14 +1,14 @@
 """A unit is the stages that are placed as one. Its options are the ways to run it."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from omnistage_api import Json, quantities, resolve, wiring
 from omnistage_api.pipeline import Accelerator
 from omnistage_operator import devices, runtimes
 from omnistage_operator.capacity import amounts, inventory, quotas
-from omnistage_operator.manifests import common, stage_pods
+from omnistage_operator.manifests import common, resources, stage_pods
 from omnistage_operator.wanted import revisions
 from omnistage_operator.wanted.arrangements import Arrangement, Slot
 from omnistage_operator.wanted.revisions import Revision
@@ -23,6 +23,27 @@ class Option:
     entry: Accelerator
     group: resolve.Group
     image: str
+    unreported: frozenset[str] = frozenset()
+    """The resources that its pods make no default request for, because their node gives no figure."""
+    _variants: dict[frozenset[str], "Option"] = field(default_factory=dict, init=False, repr=False)
+
+    def for_node(self, node: inventory.Node) -> "Option":
+        """Return the option as it runs on this node. Nodes that report the same resources share one."""
+        unreported = frozenset(name for name in amounts.STANDARD if name not in node.allocatable)
+        if unreported == self.unreported:
+            return self
+        if unreported not in self._variants:
+            self._variants[unreported] = replace(self, unreported=unreported)
+        return self._variants[unreported]
+
+    @cached_property
+    def fitted(self) -> list[resources.Fitted]:
+        return stage_pods.fitted(self.revision, self.entry, self.group, self.image, self.unreported)
+
+    @cached_property
+    def rejection(self) -> str:
+        """Sentences on why its namespace's LimitRanges or quotas admit no such pod. Empty if they do."""
+        return " ".join(dict.fromkeys(sentence for each in self.fitted for sentence in each.rejections))
 
     @cached_property
     def sizing(self) -> str:
@@ -32,7 +53,7 @@ class Option:
     @cached_property
     def pods(self) -> list[Json]:
         """One copy's, with no node and no devices yet. There are several only if they share a claim."""
-        return stage_pods.build(self.revision, self.entry, self.group, self.image)
+        return [each.pod for each in self.fitted]
 
     @cached_property
     def stage_image(self) -> devices.Image:
