@@ -51,9 +51,6 @@ def _source(spec: PipelineSpec) -> Iterator[Problem]:
 def _gateway(spec: PipelineSpec) -> Iterator[Problem]:
     if spec.gateway.playground:
         yield Problem("spec.gateway.playground", "has no effect: only the native runtime has a playground")
-    if spec.gateway.media_hosts:
-        message = "limits nothing: vLLM-Omni's own server fetches media URLs, and is not told of this list"
-        yield Problem("spec.gateway.mediaHosts", message)
 
 
 def _top_level_keys(spec: PipelineSpec) -> Iterator[Problem]:
