@@ -28,11 +28,6 @@ _PLATFORM_LAYERS: dict[Platform, Json] = {
 }
 
 
-def build(revision: revisions.Revision, entry: Accelerator, group: resolve.Group, image: str) -> list[Json]:
-    """The pods of one of the group's copies, for a node that may not report its disk."""
-    return [each.pod for each in fitted(revision, entry, group, image, {"ephemeral-storage"})]
-
-
 def fitted(
     revision: revisions.Revision, entry: Accelerator, group: resolve.Group, image: str, unreported: Set[str]
 ) -> list[resources.Fitted]:
