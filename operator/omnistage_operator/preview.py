@@ -55,6 +55,7 @@ def of(
     `running` has the cluster's pipelines and their children, as far as they are known.
     """
     for pipeline in pipelines:
+        settings = settings.under(room.admission.get(pipeline.metadata.namespace))
         course = Course(goals.of(pipeline, settings, Observed()))
         plan = Planner(course, settings, Observed(), datetime.now(UTC)).plan(room)
         revision, warnings = plan.goal.revision, remarks.warnings(plan)
@@ -62,8 +63,9 @@ def of(
         messages = [trouble.message for trouble in remarks.troubles(plan)]
         created = [body for launch in plan.step.launches for body in launch.objects]
         objects = [*support.objects(revision), *plan.goal.stages.values(), *created] if created else []
-        if not plan.step.placed:
-            yield Preview(*head, [], objects, messages, warnings, [], None)
+        rejections = gateway.pod(revision).rejections
+        if rejections or not plan.step.placed:
+            yield Preview(*head, [], objects, [*messages, *rejections], warnings, [], None)
             continue
         pods = [Pod(body) for body in created if body["kind"] == "Pod"]
         objects += [gateway.deployment(revision), *budgets.build(revision, plan.step.replicas, [revision.id])]

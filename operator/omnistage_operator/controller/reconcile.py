@@ -54,7 +54,8 @@ class Pass:
     def __init__(
         self, api: Api, ledger: Ledger, settings: Settings, body: Json, memory: Memory, now: datetime
     ) -> None:
-        self._api, self._ledger, self._settings = api, ledger, settings
+        self._api, self._ledger = api, ledger
+        self._settings = settings.under(ledger.books.admission_rules().get(body["metadata"]["namespace"]))
         self._body, self._memory, self._now = body, memory, now
         self._before = PipelineStatus.model_validate(body.get("status", {}))
         self._children = Children(api, body, now)

@@ -8,13 +8,14 @@ room before all that outrank it have been.
 import asyncio
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from omnistage_api import Json
 from omnistage_operator import names, observed
 from omnistage_operator.capacity import books
+from omnistage_operator.capacity.admission import Admission
 from omnistage_operator.capacity.inventory import Inventory, Key
 from omnistage_operator.changes.planning import Planner
 from omnistage_operator.controller import disruption, gateway_polling, metrics, reconcile
@@ -83,12 +84,21 @@ class Controller:
             for key in self._pipelines:
                 if key[0] == body["metadata"]["namespace"]:
                     self._queue.add(key, _SETTLE_SECONDS)
+        rules = self._ledger.books.admission_rules()
         if body["kind"] in books.READERS and self._ledger.see(body, gone):
+            self._requeue_changed(rules)
             self._room_changed = True
             self._queue.wake(_ROOM_SECONDS)
             for key, followed in self._pipelines.items() if body["kind"] == "Node" else ():
                 if observed.name_of(body) in followed.memory.nodes:
                     self._queue.add(key)
+
+    def _requeue_changed(self, before: Mapping[str, Admission]) -> None:
+        """Reconcile the pipelines whose pods must be built for other admission rules than `before`."""
+        after = self._ledger.books.admission_rules()
+        for key in self._pipelines if after is not before else ():
+            if after.get(key[0]) != before.get(key[0]):
+                self._queue.add(key)
 
     def _follow(self, body: Json, gone: bool = False) -> None:
         metadata = body["metadata"]
