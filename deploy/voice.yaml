@@ -80,4 +80,4 @@ spec:
     - name: acoustic
       resources: {requests: {cpu: 100m, memory: 1Gi}}
     - name: code2wav
-      resources: {requests: {cpu: 250m, memory: 512Mi}}
+      resources: {requests: {cpu: 250m, memory: 1Gi}}

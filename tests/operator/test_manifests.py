@@ -10,8 +10,8 @@ from omnistage_api import wiring
 from omnistage_api.policies import Timeouts
 from omnistage_operator import names
 from omnistage_operator.settings import Settings
-from tests.objects import CHART, DEPLOY, GPU, gpus, node, pipeline
-from tests.operator.world import plan
+from tests.objects import CHART, DEPLOY, GPU, NPU, gpus, node, pipeline
+from tests.operator.world import plan, serving
 
 LARGE = node("a", {GPU: 8, "rdma/ib": 1})
 
@@ -211,3 +211,63 @@ def test_awkward_names_give_valid_and_distinct_ones(one, other):
     assert names.child(*one) != names.child(*other)
     for name in (names.child(*one), names.child(*other)):
         assert re.fullmatch("[a-z]([-a-z0-9]{0,61}[a-z0-9])?", name)
+
+
+def test_a_platform_s_template_reaches_only_its_own_pods_and_lies_under_the_pipeline_s():
+    cuda = sets(A="platform", B="platform")
+    cuda["spec"]["runtimeClassName"] = "nvidia"
+    values = {"stagePodTemplate": sets(A="chart"), "platformPodTemplates": {"cuda": cuda}}
+    manifest = pipeline(sizing={1: {"devices": "cpu"}}, podTemplate=sets(B="spec"))
+    on_gpu, on_cpu = (pod.body["spec"] for pod in plan(manifest, LARGE, values=values).pods)
+    assert (on_gpu["runtimeClassName"], on_cpu.get("runtimeClassName")) == ("nvidia", None)
+    assert [env(on_gpu["containers"][0])[name] for name in "AB"] == ["platform", "spec"]
+
+
+def test_a_platform_s_template_reaches_a_running_pipeline_only_when_it_is_restarted():
+    def classes():
+        return {pod.body["spec"].get("runtimeClassName") for pod in world.seen.pods}
+
+    world = serving(4)
+    world.settings = Settings(platformPodTemplates={"cuda": {"spec": {"runtimeClassName": "nvidia"}}})
+    assert world.settle() == []
+    world.delete(world.seen.pods[0].body)
+    world.settle()
+    assert classes() == {None}
+    world.restart()
+    world.settle()
+    world.settings = Settings()
+    world.delete(world.seen.pods[0].body)
+    world.settle()
+    assert classes() == {"nvidia"}
+
+
+def test_no_default_image_names_a_rocm_repository_of_upstream_s():
+    assert {name for name in Settings().images.vllm_omni.values() if "/" in name} == {
+        "vllm/vllm-omni:v0.30.0",
+        "quay.io/ascend/vllm-omni:v0.30.0",
+    }
+
+
+@pytest.mark.parametrize(
+    ("annotations", "ids"),
+    [
+        ({}, {"runAsUser": 65532, "runAsGroup": 65532, "fsGroup": 65532}),
+        ({"uid-range": "many"}, {"runAsUser": 65532, "runAsGroup": 65532, "fsGroup": 65532}),
+        ({"uid-range": "1000680000/10000"}, {"runAsUser": 1000680000, "fsGroup": 1000680000}),
+        (
+            {"uid-range": "1000680000-1000689999", "supplemental-groups": "5000/10,7000/10"},
+            {"runAsUser": 1000680000, "fsGroup": 5000},
+        ),
+    ],
+)
+def test_pods_run_with_the_ids_that_openshift_assigns_to_their_namespace(annotations, ids):
+    marks = {f"openshift.io/sa.scc.{key}": value for key, value in annotations.items()}
+    namespace = {"kind": "Namespace", "metadata": {"name": "default", "annotations": marks}}
+    manifest = cells(stageOverrides={"0": {"tensor_parallel_size": 2, "devices": "0,1"}})
+    result = plan(manifest, node("a", {NPU: 8}), namespace)
+    (gateway,) = (body["spec"]["template"] for body in result.objects if body["kind"] == "Deployment")
+    for pod in (gateway, *(each.body for each in result.pods)):
+        context = pod["spec"]["securityContext"]
+        assert {key: context[key] for key in context.keys() & {"runAsUser", "runAsGroup", "fsGroup"}} == ids
+    account = f"omnistage:x:{ids['runAsUser']}:{ids.get('runAsGroup', 0)}:"
+    assert account in result.pods[0].body["metadata"]["annotations"][names.PASSWD]
