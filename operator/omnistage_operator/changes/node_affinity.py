@@ -26,7 +26,7 @@ _NODE_GROUPS = (
 _MAX_VALUES = 200
 
 
-def suitable(option: Option, table: devices.Table) -> list[Json]:
+def suitable(option: Option, table: devices.Table, cloud_only: bool = False) -> list[Json]:
     """Return the terms for a node that the pods can run on. Raises ValueError if no label can say it."""
     platform = option.entry.platform
     terms: list[Json] = []
@@ -34,6 +34,16 @@ def suitable(option: Option, table: devices.Table) -> list[Json]:
         terms = devices.wanted_terms(platform, option.entry.products, option.least_memory, table)
     if option.group.devices > 1:
         terms = terms or devices.undivided(platform, table)
+    if option.group.devices:
+        runs_image = devices.image_terms(
+            platform,
+            option.stage_image,
+            option.entry.products,
+            table,
+            bfloat16=option.asks_for_bfloat16,
+            cloud_only=cloud_only,
+        )
+        terms = constraints.both(terms, runs_image)
     if option.entry.image:
         return terms
     architecture = rule("kubernetes.io/arch", "In", devices.architectures(platform, table))
@@ -46,7 +56,7 @@ def like(node: Node, option: Option, table: devices.Table) -> list[Json]:
     There are none if the node itself does not meet them, as when only a ResourceSlice describes its devices.
     """
     try:
-        terms = suitable(option, table)
+        terms = suitable(option, table, cloud_only=True)
     except ValueError:
         return []
     return terms if constraints.admits(terms, node.name, node.labels) else []

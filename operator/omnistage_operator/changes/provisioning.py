@@ -91,8 +91,10 @@ def _site(rollout: Rollout, unit: Unit) -> replicas.Site:
     option, table = unit.options[0], rollout.booking.others.table
     if len(option.pods) > 1:
         raise ValueError("An autoscaler cannot be asked for a claim that pods share.")
-    resource = devices.default_resource(option.entry.platform, table)
-    offer = devices.Offer(option.entry.platform, resource, resource) if option.group.devices else None
+    platform = option.entry.platform
+    resource = devices.default_resource(platform, table)
+    family = devices.family_to_ask_for(platform, option.stage_image, option.entry.products, table)
+    offer = devices.Offer(platform, resource, resource, family=family) if option.group.devices else None
     terms = node_affinity.suitable(option, table)
     why = f"{unit.title} had no room, and was left for an autoscaler and the scheduler to place."
     return replicas.floating(option, offer, terms, _exclusions(rollout, unit, terms), why)

@@ -31,7 +31,7 @@ def wanted_terms(platform: Platform, products: Sequence[str], min_memory: int, t
     wanted = [each for each in vendor.known if _will_do(platform, vendor, each, products, min_memory)]
     terms = []
     for name, labeller in sorted(vendor.labellers.items(), key=lambda item: not item[1].cloud):
-        terms += _by_product(labeller, _values(labeller.spelling or name, wanted, vendor), min_memory)
+        terms += _by_product(labeller, vendor.label_values(labeller.spelling or name, wanted), min_memory)
         if not products and not labeller.cloud:
             # Catches products that have no row. A part of a GiB counts as a whole one, as it does to people.
             least = min(min_memory, (math.ceil(min_memory / sizes.GIB) - 1) * sizes.GIB + sizes.MIB)
@@ -55,15 +55,9 @@ def undivided(platform: Platform, table: Table) -> list[Json]:
 def _will_do(
     platform: Platform, vendor: Vendor, row: Known, products: Sequence[str], min_memory: int
 ) -> bool:
-    offer = cards.whole(platform, "", vendor, cards.Identity([row]), [])
+    offer = cards.of_row(platform, vendor, row)
     named = not products or any(offers.is_product(offer, name) for name in products)
     return named and (not min_memory or offers.has_memory(offer, min_memory))
-
-
-def _values(spelling: str, wanted: Sequence[Known], vendor: Vendor) -> list[str]:
-    """A value that also stands for an unwanted product, as `a100` does for both sizes, is left out."""
-    values = {value for each in wanted for value in each.row.labelled.get(spelling, ())}
-    return sorted(v for v in values if all(each in wanted for each in vendor.by_label[spelling, v.lower()]))
 
 
 def _by_product(labeller: Labeller, values: list[str], min_memory: int) -> list[list[Json]]:

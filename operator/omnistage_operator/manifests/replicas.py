@@ -53,7 +53,7 @@ def build(role: str, name: str, sites: Sequence[Site]) -> list[Json]:
         part = _numbered(name, index, len(sites))
         if site.offer and site.offer.selector is not None:
             claims.append(_claim(site.option, site.offer, part, site.notes[names.NODE]))
-        for pod in site.option.pods:
+        for pod in site.option.pods_on(site.offer):
             # A long name ends in a hash, so it cannot give the order.
             own = {"name": _numbered(name, len(pods), count), "annotations": {names.INDEX: str(len(pods))}}
             head = {"apiVersion": "v1", "kind": "Pod", "metadata": own}
