@@ -2,6 +2,7 @@
 
 import pytest
 
+from omnistage_operator.capacity import constraints
 from tests.objects import GPU, NPU, catalogued, dra_slice, gpus, node, pipeline
 from tests.operator.world import nodes_of, plan
 
@@ -194,3 +195,52 @@ def test_a_native_ascend_image_is_kept_to_the_chip_that_its_tag_names():
     assert plan(manifest, ascend("Ascend910")).placed
     assert plan(manifest, ascend("910B3"), values=values).placed
     assert "the image is built for A2." in plan(manifest, ascend("Ascend910"), values=values).reasons[0]
+
+
+def unpinned(manifest):
+    """The spec of the pod that asks an autoscaler for a node."""
+    manifest["spec"]["placement"]["whenFull"] = "Provision"
+    (pod,) = (body for body in plan(manifest, node("plain")).objects if body["kind"] == "Pod")
+    return pod["spec"]
+
+
+def admits(spec, labels):
+    return constraints.admits(
+        constraints.required_terms(spec), "new", {"kubernetes.io/arch": "amd64"} | labels
+    )
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"karpenter.k8s.aws/instance-gpu-name": "v100"},
+        {"node.kubernetes.io/instance-type": "p2.xlarge"},
+        {f"{GPU}.compute.major": "6"},
+        {DRIVER: "570"},
+    ],
+)
+def test_a_pod_for_an_autoscaler_excludes_what_its_image_cannot_run_on(labels):
+    stock = unpinned(pipeline(count=1, on=["cuda"]))
+    own = unpinned(pipeline(count=1, on=[{"platform": "cuda", "image": "example.com/stages:1"}]))
+    assert (admits(stock, labels), admits(stock, {}), admits(own, labels)) == (False, True, True)
+
+
+def test_a_stage_that_asks_for_bfloat16_asks_for_no_t4_unless_it_names_one():
+    t4, l4 = ({"cloud.google.com/gke-accelerator": name} for name in ("nvidia-tesla-t4", "nvidia-l4"))
+    assert (admits(unpinned(speech()), t4), admits(unpinned(speech()), l4)) == (False, True)
+    assert admits(unpinned(speech(products=["T4"])), t4)
+
+
+@pytest.mark.parametrize(
+    ("products", "image", "chip"), [([], ASCEND, "910B3"), (["A3", "A2"], f"{ASCEND}-a3", "Ascend910")]
+)
+def test_a_pod_for_an_autoscaler_gets_one_ascend_build_and_only_its_chips(products, image, chip):
+    spec = unpinned(speech(platform="npu", products=products))
+    assert spec["containers"][0]["image"] == image
+    assert [each for each in ("910B3", "Ascend910", "310P3") if admits(spec, {CHIP: each})] == [chip]
+
+
+def test_the_values_that_karpenter_makes_up_for_such_a_pod_s_node_are_ignored():
+    made_up = dict.fromkeys([f"{GPU}.product", "cloud.google.com/gke-accelerator"], "5577006791947779410")
+    new = node("new", {GPU: 1}, made_up | {"karpenter.k8s.aws/instance-gpu-name": "l4"})
+    assert plan(speech(products=["L4"]), new).placed

@@ -10,6 +10,7 @@ from omnistage_api import Json
 from omnistage_api.platforms import Platform
 from omnistage_operator.devices import cards, offers
 from omnistage_operator.devices.images import Image
+from omnistage_operator.devices.provisioning import rule
 from omnistage_operator.devices.tables import Known, Table
 
 
@@ -60,4 +61,4 @@ def image_terms(
 def _not_in(keys: Sequence[str], values: Iterable[object]) -> list[Json]:
     written = list(map(str, values))
     plain = [key for key in keys if "{" not in key]
-    return [{"key": key, "operator": "NotIn", "values": written} for key in plain] if written else []
+    return [rule(key, "NotIn", written) for key in plain] if written else []
