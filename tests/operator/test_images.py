@@ -51,9 +51,11 @@ T4 = card("t4", "Tesla-T4", 15360, (7, 5))
     ],
 )
 def test_a_card_that_is_too_old_for_the_image_is_passed_over_with_the_reason(manifest, old):
-    assert set(nodes_of(plan(manifest, old, gpus("new", "H200", 8))).values()) == {"new"}
+    sentence = "old has compute capability 7.0, and the image needs 7.5 or later."
+    (pod,) = plan(manifest, old, gpus("new", "H200", 8)).pods
+    assert (pod.node, pod.why.endswith(sentence)) == ("new", True)
     (reason,) = plan(manifest, old).reasons
-    assert "old has compute capability 7.0, and the image needs 7.5 or later." in reason
+    assert sentence in reason
 
 
 @pytest.mark.parametrize(

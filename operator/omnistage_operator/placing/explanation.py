@@ -28,7 +28,17 @@ def decided(decision: placement.Decision, refused: Refused) -> str:
         for each in earlier
         if (text := _causes(unit, each, room, refused))
     ]
-    return " ".join([f"{unit.title} takes {what} on {node}: {why}.", *causes])
+    return " ".join([f"{unit.title} takes {what} on {node}: {why}.", *_passed_over(option, room), *causes])
+
+
+def _passed_over(option: Option, room: Inventory) -> list[str]:
+    """Sentences on the nodes that have the option's platform, but cannot run its image."""
+    nodes: dict[str, dict[str, None]] = defaultdict(dict)
+    for name, node in room.nodes.items() if option.group.devices else ():
+        for offer in node.stock.counts:
+            if offer.platform == option.entry.platform and (clause := option.stage_image.obstacle(offer)):
+                nodes[clause][name] = None
+    return [_sentence(list(names), clause) for clause, names in nodes.items()][:_MAX_CLAUSES]
 
 
 def no_room(units: Sequence[Unit], room: Inventory, refused: Refused) -> list[Trouble]:
