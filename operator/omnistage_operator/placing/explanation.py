@@ -42,12 +42,9 @@ def _passed_over(option: Option, room: Inventory) -> list[str]:
 
 
 def no_room(units: Sequence[Unit], room: Inventory, refused: Refused) -> list[Trouble]:
-    if alone := [unit for unit in dict.fromkeys(units) if not placement.is_possible([unit], room, refused)]:
+    alone, count = placement.first_misfits(units, room, refused)
+    if alone:
         return [_alone(unit, room, refused) for unit in alone]
-    count = next(
-        (n for n in range(1, len(units) - 1) if not placement.is_possible(units[: n + 1], room, refused)),
-        len(units) - 1,
-    )
     earlier = [decision.spot for decision in placement.place(units[:count], room, refused) or []]
     left = _alone(units[count], room.taking(spot.hold for spot in earlier), refused)
     where = ", ".join(f"{spot.unit.title} on {spot.node}" for spot in earlier)
