@@ -36,7 +36,8 @@ async def test_a_request_is_held_until_the_pipeline_has_woken(front):
     gateway = await sleeping(front)
     asking = asyncio.create_task(gateway.client.chat.completions.create(**fronts.chat(stream=True)))
     await wants(gateway, [0])
-    assert (await gateway.load()).model_dump() == {"open": 1, "idle_seconds": 0, "wanted": [0]}
+    load = await gateway.load()
+    assert (load.open, load.idle_seconds, load.wanted) == (1, 0, [0])
     await gateway.wake()
     (await gateway.begin())()
     assert "one" in "".join([chunk.choices[0].delta.content or "" async for chunk in await soon(asking)])
