@@ -10,6 +10,8 @@ from omnistage_runtime.launcher import init
 
 
 def gateway(options: argparse.Namespace) -> None:
+    # The imports take seconds on a busy node, and the pod may be deleted meanwhile.
+    init.hold_signals()
     from omnistage_api.policies import Timeouts
     from omnistage_runtime import tracing
     from omnistage_runtime.gateway import pod
@@ -28,7 +30,6 @@ def gateway(options: argparse.Namespace) -> None:
 
 
 def stage(options: argparse.Namespace) -> int:
-    # The imports take seconds on a busy node, and the pod may be deleted meanwhile.
     init.hold_signals()
     from omnistage_api.policies import Timeouts
     from omnistage_runtime.launcher import pod

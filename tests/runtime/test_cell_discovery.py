@@ -73,6 +73,7 @@ def test_an_ipv6_head_can_be_dialled():
 def test_in_a_pod_the_gateway_follows_its_peers_until_sigterm(tmp_path, monkeypatch, peers, selector):
     graph = wiring.Graph(served_model_name="tts", async_chunk=True, stages=[], runtime="vllm-omni")
     (tmp_path / wiring.GRAPH_FILE).write_text(graph.model_dump_json())
+    (tmp_path / wiring.TOKEN_FILE).write_text("token")
     with socket.create_server(("127.0.0.1", 0)) as free, socket.create_server(("127.0.0.1", 0)) as other:
         monkeypatch.setattr(wiring, "GATEWAY_PORT", free.getsockname()[1])
         monkeypatch.setattr(wiring, "GATEWAY_METRICS_PORT", port := other.getsockname()[1])
@@ -82,6 +83,9 @@ def test_in_a_pod_the_gateway_follows_its_peers_until_sigterm(tmp_path, monkeypa
     class Watcher:
         def __init__(self, selector):
             seen.append(selector)
+
+        def failure(self):
+            return None
 
         async def follow(self, update):
             update([piece("new", pod("a", "127.0.0.2")), piece("old", pod("b", "127.0.0.3"))])

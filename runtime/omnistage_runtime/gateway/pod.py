@@ -15,6 +15,7 @@ from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway import discovery, drain
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.gateway.replicas import Replicas
+from omnistage_runtime.launcher import init
 
 # A client that has vanished, or reads nothing, would keep its place for ever. The kernel gives it up.
 _PATIENCE = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 30, "TCP_USER_TIMEOUT": 300_000}
@@ -83,6 +84,7 @@ async def _until_sigterm(serve: Coroutine[None, None, None], follow: Coroutine[N
         asyncio.get_running_loop().add_signal_handler(
             signal.SIGTERM, lambda: serving.cancelling() or serving.cancel()
         )
+        init.release_signals()
 
 
 def _listeners() -> tuple[socket.socket, socket.socket]:
