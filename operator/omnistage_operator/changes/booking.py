@@ -4,6 +4,7 @@ import functools
 import itertools
 from collections.abc import Collection, Mapping, Sequence, Set
 
+from omnistage_api.status import Reason
 from omnistage_operator import names, runtimes
 from omnistage_operator.capacity.inventory import Hold, Inventory
 from omnistage_operator.changes import node_affinity
@@ -11,14 +12,26 @@ from omnistage_operator.changes.steps import REPLACED, Batch, Launch, Step
 from omnistage_operator.health.hazards import Hazards
 from omnistage_operator.manifests import replicas
 from omnistage_operator.observed import Observed, Replica
-from omnistage_operator.placing import explanation, fit, placement
+from omnistage_operator.placing import budget, explanation, fit, placement
 from omnistage_operator.placing.preferences import Neighbour
+from omnistage_operator.troubles import Trouble
 from omnistage_operator.wanted.revisions import Revision
 from omnistage_operator.wanted.roles import Role
 from omnistage_operator.wanted.units import Option, Unit
 
+_SEARCH_LIMIT = Trouble(
+    Reason.SEARCH_LIMIT,
+    "Placement reached its step limit, so it is not known whether the remaining pods fit. It tries again "
+    "when capacity changes. Free more devices, or narrow the choice with spec.placement.accelerators.",
+)
+_UNEXPLAINED = Trouble(
+    Reason.NO_ROOM, "The stages do not fit. The search for the cause reached its step limit."
+)
+
 
 class Booking:
+    """A step that is being planned, and the capacity left. Its searches may raise StepLimitError."""
+
     def __init__(
         self,
         seen: Observed,
@@ -31,6 +44,7 @@ class Booking:
         """`others` lacks this pipeline's holds, and the `doomed` must go, each for its reason."""
         self.seen, self.others, self.hazards, self.refused = seen, others, hazards, refused
         self._paused, self._names = paused, {each.name for each in seen.replicas}
+        self._given_up: set[Role] = set()
         broken = {each: "a pod of its replica is gone" for each in seen.replicas if each.broken}
         # Left by a pass that was cut short between creating a successor and deleting its forerunner.
         promised = {uid for each in seen.replicas if each.live for uid in each.replaces}
@@ -61,9 +75,17 @@ class Booking:
         batch = Batch(launches, deferred=deferred, reserve=reserve)
         return batch._replace(paused=batch.key in self._paused)
 
+    def give_up(self, roles: Sequence[Role]) -> None:
+        """Record that the search for a replica of each role ran out of steps."""
+        self._given_up.update(roles)
+        self.step.inconclusive = True
+        self.step.unplaced.append(lambda: [_SEARCH_LIMIT])
+
     def explain(self, roles: Sequence[Role], reserve: Sequence[Hold]) -> None:
-        room = self._room(self.staying(), reserve)
-        self.step.unplaced.append(functools.partial(explanation.no_room, _units(roles), room, self.refused))
+        """Have it explained why they do not fit, if that is known to be so."""
+        if self._given_up.isdisjoint(roles):
+            room = self._room(self.staying(), reserve)
+            self.step.unplaced.append(functools.partial(_explain, _units(roles), room, self.refused))
 
     def name(self, revision: Revision, role: Role, options: Sequence[Option]) -> str:
         version = names.digest(revision.id, *(option.sizing for option in options))[:5]
@@ -91,6 +113,14 @@ class Booking:
         spot, why = decision.spot, explanation.decided(decision, self.refused)
         terms = node_affinity.like(self.others.nodes[spot.node], spot.way.option, self.others.table)
         return replicas.pinned(spot.way.option, *spot.way.portion, spot.node, why, terms)
+
+
+def _explain(units: Sequence[Unit], room: Inventory, refused: fit.Refused) -> list[Trouble]:
+    try:
+        with budget.limited(budget.plan_steps(len(room.nodes))):
+            return explanation.no_room(units, room, refused)
+    except budget.StepLimitError:
+        return [_UNEXPLAINED]
 
 
 def _is_over_quota(decisions: list[placement.Decision], room: Inventory) -> bool:

@@ -9,11 +9,14 @@ from collections.abc import Sequence
 from omnistage_operator.changes.booking import Booking
 from omnistage_operator.changes.rosters import Roster
 from omnistage_operator.observed import Replica
+from omnistage_operator.placing import budget
 from omnistage_operator.wanted.goals import Goal
 from omnistage_operator.wanted.roles import Role
 
 
 class Healing:
+    """Adds to a booking the replicas that the spec that last served is missing."""
+
     def __init__(self, fallback: Goal, trial: Goal | None, booking: Booking) -> None:
         self._goal, self._trial, self._booking = fallback, trial, booking
         self._shared = trial if trial and trial.revision.id == fallback.revision.id else None
@@ -80,6 +83,13 @@ class Healing:
         return Roster.among(own, max(0, wanted - relieved), goal, role, booking, None)
 
     def _place(self, roles: list[Role], victims: Sequence[Replica] = ()) -> bool:
+        try:
+            return self._search(roles, victims)
+        except budget.StepLimitError:
+            self._booking.give_up(roles)
+            return False
+
+    def _search(self, roles: list[Role], victims: Sequence[Replica]) -> bool:
         booking = self._booking
         standing = booking.standing()
         spent = [each for role in roles for each in self._roster(role).spent if each in booking.staying()]

@@ -14,12 +14,14 @@ from omnistage_operator.changes.rollout import Rollout
 from omnistage_operator.changes.steps import Step
 from omnistage_operator.health.hazards import Hazards
 from omnistage_operator.observed import Observed, Replica
-from omnistage_operator.placing import fit
+from omnistage_operator.placing import budget, fit
 from omnistage_operator.settings import Settings
 from omnistage_operator.wanted.goals import Goal
 
 
 class Plan(NamedTuple):
+    """The goal that a pass works toward, and the step that it takes."""
+
     planner: "Planner"
     room: Inventory
     goal: Goal
@@ -52,6 +54,11 @@ class Planner:
     """The keys of batches that the API server has lately refused."""
 
     def plan(self, room: Inventory) -> Plan:
+        """Return the next step, found within the step limit. Raises SearchCancelledError if cancelled."""
+        with budget.limited(budget.plan_steps(len(room.nodes))):
+            return self._plan(room)
+
+    def _plan(self, room: Inventory) -> Plan:
         course, first = self.course, self.course.known[0]
         if course.suspended:
             return Plan(self, room, first, Step(), [])
@@ -87,7 +94,7 @@ def _in_turn(parties: list[Rollout | Healing]) -> None:
     """What goes anyway is known before any replica is counted on, and first replicas precede further ones."""
     for party in parties:
         party.trim()
-    for party in parties:
-        party.begin()
-    for party in parties:
-        party.finish()
+    for phase in (*(party.begin for party in parties), *(party.finish for party in parties)):
+        # With half of the steps that are left, so that a hard search cannot keep the other spec from healing.
+        with budget.limited(budget.remaining() / 2):
+            phase()

@@ -20,11 +20,14 @@ from omnistage_operator.changes.rosters import Roster
 from omnistage_operator.changes.steps import Batch
 from omnistage_operator.manifests import gateway
 from omnistage_operator.observed import Replica
+from omnistage_operator.placing import budget
 from omnistage_operator.wanted.goals import Goal
 from omnistage_operator.wanted.roles import Role
 
 
 class Rollout:
+    """Adds to a booking the replicas that bring one goal nearer."""
+
     def __init__(self, goal: Goal, course: Course, booking: Booking) -> None:
         self.goal, self.booking, self.step = goal, booking, booking.step
         self._course, self._seen, self._id = course, booking.seen, goal.revision.id
@@ -91,6 +94,21 @@ class Rollout:
         reserve: Sequence[Hold],
         may_stop: bool,
         further: bool = False,
+    ) -> Batch | None:
+        """Return a replica of each role, or None. A search that is cut short deletes no old replica."""
+        try:
+            return self._search(roles, candidates, reserve, may_stop, further)
+        except budget.StepLimitError:
+            self.booking.give_up(roles)
+            return None
+
+    def _search(
+        self,
+        roles: list[Role],
+        candidates: Sequence[Replica],
+        reserve: Sequence[Hold],
+        may_stop: bool,
+        further: bool,
     ) -> Batch | None:
         """In what is free now; failing that, once draining pods have gone; then some candidates too."""
         booking, revision, staying = self.booking, self.goal.revision, self.booking.staying()

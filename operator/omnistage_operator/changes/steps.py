@@ -17,6 +17,8 @@ REPLACED = "its successor has no room beside it"
 
 @dataclass(frozen=True)
 class Launch:
+    """One replica to create."""
+
     role: Role
     objects: list[Json]
     """One replica's claims and pods."""
@@ -56,6 +58,8 @@ class Batch(NamedTuple):
 
 @dataclass
 class Step:
+    """The replicas to delete and to create in one pass, and why any others cannot be."""
+
     delete: dict[Replica, str] = field(default_factory=dict)
     """To delete first, each with the reason."""
     batches: list[Batch] = field(default_factory=list)
@@ -65,6 +69,8 @@ class Step:
     """Set if a change waits, because it could go on only by stopping serving."""
     stops: bool = False
     """Whether it stops serving, as the spec allows."""
+    inconclusive: bool = False
+    """Whether a search ran out of steps, so that more may fit than it places."""
     floats: bool = False
     """Whether some pods wait, unpinned, for new nodes."""
     gave_up: str | None = None

@@ -1,8 +1,8 @@
 """One pass over one pipeline: observe, plan, act, report. It may be cut short at any point and run again."""
 
-import asyncio
 import dataclasses
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -14,7 +14,7 @@ from omnistage_operator.changes import checkpoints, courses, provisioning, trial
 from omnistage_operator.changes.courses import Course
 from omnistage_operator.changes.evictions import Evictions
 from omnistage_operator.changes.planning import Plan, Planner
-from omnistage_operator.controller import creation, key_enforcement, publishing
+from omnistage_operator.controller import creation, key_enforcement, publishing, searching
 from omnistage_operator.controller.acting import Acting
 from omnistage_operator.controller.api import Api
 from omnistage_operator.controller.children import Children
@@ -52,10 +52,19 @@ class Pass:
     """One reconcile of one pipeline."""
 
     def __init__(
-        self, api: Api, ledger: Ledger, settings: Settings, body: Json, memory: Memory, now: datetime
+        self,
+        api: Api,
+        ledger: Ledger,
+        settings: Settings,
+        body: Json,
+        memory: Memory,
+        now: datetime,
+        is_outdated: Callable[[], bool] = lambda: False,
     ) -> None:
+        """Its searches raise SearchCancelledError once `is_outdated` returns True."""
         self._api, self._ledger = api, ledger
         self._settings = settings.under(ledger.books.admission_rules().get(body["metadata"]["namespace"]))
+        self._is_outdated = is_outdated
         self._body, self._memory, self._now = body, memory, now
         self._before = PipelineStatus.model_validate(body.get("status", {}))
         self._children = Children(api, body, now)
@@ -104,9 +113,8 @@ class Pass:
         )
         refused = {each: f"the node {pod.node} refused it" for each, pod in verdict.refused.items()}
         started = time.perf_counter()
-        plan = await asyncio.to_thread(
-            dataclasses.replace(planner, doomed=failed.doomed | refused).plan, room
-        )
+        planner = dataclasses.replace(planner, doomed=failed.doomed | refused)
+        plan = await searching.in_thread(lambda: planner.plan(room), self._is_outdated)
         plan = trials.with_keys_released(plan)
         self._remember(plan, time.perf_counter() - started)
         turn.leave(room.taking(plan.step.holds) if plan.step.holds else room)
@@ -145,9 +153,10 @@ class Pass:
         landed, attempt = trials.has_landed(plan, gateway), course.attempt
         if landed and not course.problems and not attempt.rolled_back:
             landed = bool(await acting.ensure(checkpoints.build(plan.goal.revision, self._body["spec"])))
-        unplaced = (
-            await asyncio.to_thread(remarks.troubles, plan) if plan.step.unplaced else remarks.troubles(plan)
-        )
+        if plan.step.unplaced:
+            unplaced = await searching.in_thread(lambda: remarks.troubles(plan), self._is_outdated)
+        else:
+            unplaced = remarks.troubles(plan)
         obstacles = [*acting.troubles, *(each.trouble for each in making.setbacks.values()), *unplaced]
         ailments = [*diagnosis.ranked(self._children.seen, plan.goal.revision.id), *past]
         trying = course.on_trial and not landed and not course.suspended

@@ -6,8 +6,11 @@ room before all that outrank it have been.
 """
 
 import asyncio
+import contextlib
+import functools
 import itertools
 import logging
+import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -18,11 +21,12 @@ from omnistage_operator.capacity import books
 from omnistage_operator.capacity.admission import Admission
 from omnistage_operator.capacity.inventory import Inventory, Key
 from omnistage_operator.changes.planning import Planner
-from omnistage_operator.controller import disruption, gateway_polling, metrics, reconcile
+from omnistage_operator.controller import disruption, gateway_polling, metrics, reconcile, searching
 from omnistage_operator.controller.api import Api, ApiError
 from omnistage_operator.controller.ledger import Ledger
 from omnistage_operator.controller.turns import Turn
 from omnistage_operator.controller.work import Queue
+from omnistage_operator.placing import budget
 from omnistage_operator.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -46,6 +50,10 @@ class _Followed:
     age: tuple[str, int] = ("", 0)
     conditions: list[Json] = field(default_factory=list)
     memory: reconcile.Memory = field(default_factory=reconcile.Memory)
+    version: tuple[str, int] | None = None
+    """Its uid and generation, or None once it is deleted."""
+    outdated: threading.Event = field(default_factory=threading.Event)
+    """Set, and replaced, when the version changes. That cancels the searches for the one before."""
 
 
 class Controller:
@@ -111,6 +119,11 @@ class Controller:
                 logger.warning(_LEFT_ALONE, key[0], metadata["name"])
             return
         followed = self._pipelines.setdefault(key, _Followed(metadata["name"]))
+        version = None if gone or observed.is_leaving(body) else (metadata["uid"], metadata["generation"])
+        if version != followed.version:
+            followed.outdated.set()
+            followed.version = version
+            followed.outdated = threading.Event()
         followed.priority_class = body["spec"].get("priorityClassName")
         followed.conditions = body.get("status", {}).get("conditions", [])
         if followed.age[0] != metadata["creationTimestamp"]:
@@ -144,9 +157,7 @@ class Controller:
                 room = self._ledger.books.inventory()
                 for key, followed in self._pipelines.items():
                     room = room.reserving(key, followed.memory.reserved) if followed.memory.reserved else room
-                await self._round(
-                    due | await asyncio.to_thread(_fitting, hopeful, room) if hopeful else due, room
-                )
+                await self._round(due | await self._fitting(hopeful, room), room)
 
     async def poll_gateways(self) -> None:
         """Reconcile a pipeline whenever its gateways report a change, until cancelled."""
@@ -154,6 +165,17 @@ class Controller:
             lambda: {key: followed.memory.gateways for key, followed in self._pipelines.items()},
             self._queue.add,
         )
+
+    async def _fitting(self, waiting: dict[Key, Planner], room: Inventory) -> set[Key]:
+        """Asks no API server, so that a long queue costs little when pods come and go."""
+        outdated = {key: self._pipelines[key].outdated for key in waiting}
+        fitting = set()
+        for key, planner in waiting.items():
+            with contextlib.suppress(budget.SearchCancelledError):
+                plan = await searching.in_thread(functools.partial(planner.plan, room), outdated[key].is_set)
+                if plan.step.holds:
+                    fitting.add(key)
+        return fitting
 
     async def _round(self, keys: set[Key], room: Inventory) -> None:
         def rank(key: Key) -> tuple[int, tuple[str, int]]:
@@ -175,6 +197,8 @@ class Controller:
         try:
             async with asyncio.timeout(_PASS_SECONDS):
                 await self._reconcile(key, followed, turn)
+        except budget.SearchCancelledError:
+            logger.info("%s/%s: stopped planning, because it was edited or deleted", key[0], followed.name)
         except Exception as error:
             expected = _EXPECTED.get(type(error))
             metrics.RECONCILES.labels(expected or "error").inc()
@@ -191,10 +215,12 @@ class Controller:
             metrics.RECONCILE_SECONDS.observe(self._advanced - started)
 
     async def _reconcile(self, key: Key, followed: _Followed, turn: Turn) -> None:
+        # Taken before the read, so that no edit can fall between the two unnoticed.
+        is_outdated = followed.outdated.is_set
         body, memory = await self._api.get("OmniPipeline", key[0], followed.name), followed.memory
         if body and not observed.is_leaving(body):
             await reconcile.Pass(
-                self._api, self._ledger, self._settings, body, memory, datetime.now(UTC)
+                self._api, self._ledger, self._settings, body, memory, datetime.now(UTC), is_outdated
             ).run(turn)
             if memory.placing_seconds is not None:
                 metrics.PLACEMENTS.labels("no_room" if memory.waiting else "placed").inc()
@@ -205,8 +231,3 @@ class Controller:
         if key not in self._queue:
             # Otherwise a namesake may have been created since the answer.
             del self._pipelines[key]
-
-
-def _fitting(waiting: dict[Key, Planner], room: Inventory) -> set[Key]:
-    """Asks no API server, so that a long queue costs little when pods come and go."""
-    return {key for key, planner in waiting.items() if planner.plan(room).step.holds}

@@ -1,0 +1,28 @@
+"""Runs a search in a thread, so that the event loop goes on, and stops it once its result is not wanted."""
+
+import asyncio
+import math
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+from omnistage_operator.placing import budget
+
+_Result = TypeVar("_Result")
+
+
+async def in_thread(search: Callable[[], _Result], is_outdated: Callable[[], bool]) -> _Result:
+    """Return the result of `search`, or raise SearchCancelledError once `is_outdated` returns True.
+
+    The thread also stops if the caller is cancelled, as by a timeout or when the operator shuts down.
+    """
+    abandoned = threading.Event()
+
+    def run() -> _Result:
+        with budget.limited(math.inf, lambda: abandoned.is_set() or is_outdated()):
+            return search()
+
+    try:
+        return await asyncio.to_thread(run)
+    finally:
+        abandoned.set()
