@@ -3,6 +3,7 @@
 import contextlib
 
 from hack.demo import conversation
+from omnistage_api import loading, resolve
 from tests.omni import servers, upstream
 
 
@@ -16,7 +17,10 @@ def tiny(model, pipeline, layout, /, platform="cuda", **more):
         "env": [{"name": "PYTHONPATH", "value": "/cpu"}],
         "volumeMounts": [{"name": each, "mountPath": f"/{each}", "readOnly": True} for each in shared],
     }
+    names = [each.model_stage for each in resolve.stages(loading.parse(servers.manifest(model)).spec)]
     spec |= {
+        # The catalogue's sizes are the real models', whose requests would fit on no node here.
+        "stages": [{"name": each, "weightsSize": "100M"} for each in names],
         "model": "/model",
         "servedModelName": "tiny",
         "placement": {"layout": layout, "strategy": "Spread", "accelerators": [{"platform": platform}]},
