@@ -203,6 +203,15 @@ async def test_plan_needs_no_right_to_read_the_running_pipeline(
     assert ("as though it were new" in err) == bool(refusals)
 
 
+async def test_plan_needs_no_right_to_list_limit_ranges(server, tmp_path, capsys):
+    machine, file = node("a", {GPU: 2}), tmp_path / "pipeline.json"
+    machine["metadata"]["namespace"] = None
+    server.bodies, server.refusals = [machine], {"limitranges": 403}
+    file.write_text(json.dumps(pipeline()))
+    assert await asyncio.to_thread(main, ["plan", "-f", str(file)]) == 0
+    assert "no account of any LimitRange" in capsys.readouterr().err
+
+
 @pytest.fixture
 def command(server, capsys):
     async def run(*arguments):
