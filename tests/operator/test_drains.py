@@ -192,6 +192,17 @@ def test_a_gateway_with_nowhere_to_go_holds_the_drain_for_the_same_time():
     assert (world.wait(600), evictable(world)) == ([], ["gateway", "thinker"])
 
 
+def test_a_gateway_whose_further_pod_is_rejected_says_that_it_holds_the_drain():
+    world = settled(pipeline(count=1), node("a", {GPU: 1}), node("z"))
+    (deployment,) = world.seen.of_kind("Deployment")
+    deployment["status"]["conditions"] = [
+        {"type": "ReplicaFailure", "status": "True", "message": "No quota."}
+    ]
+    cordon(world, "z")
+    world.step()
+    assert "holds a drain of z" in world.findings["Degraded"].message
+
+
 def test_a_timeout_of_zero_removes_the_budgets_and_restarts_nothing():
     world = settled(pipeline(), node("a", {GPU: 2}))
     gateway = copy.deepcopy(world.seen.of_kind("Deployment"))

@@ -19,7 +19,7 @@ POOL, TYPE, ZONE = "karpenter.sh/nodepool", "node.kubernetes.io/instance-type", 
 HOSTNAME = "kubernetes.io/hostname"
 LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?")
 INSTANCES = {"g4dn.xlarge": ("t4", 16384), "g6.xlarge": ("l4", 22888), "g6.2xlarge": ("l4", 22888)}
-INSTANCES |= {"p5.4xlarge": ("h100", 81920)}
+INSTANCES |= {"p5.4xlarge": ("h100", 81920), "p3.2xlarge": ("v100", 16384)}
 L4 = {"platform": "cuda", "products": ["L4"]}
 
 
@@ -116,8 +116,9 @@ def test_under_the_cluster_autoscaler_only_the_one_node_of_a_group_is_excluded()
     [
         (L4, "g6.xlarge", {"g6.xlarge", "g6.2xlarge"}),
         ({"platform": "cuda", "minMemory": "40Gi"}, "p5.4xlarge", {"p5.4xlarge"}),
+        ({"platform": "cuda"}, "g6.xlarge", INSTANCES.keys() - {"p3.2xlarge"}),
     ],
-    ids=["product", "size"],
+    ids=["product", "size", "image"],
 )
 def test_the_replacement_of_a_node_suits_the_pods_that_are_pinned_to_it(entry, instance, replacements):
     world = settled(pipeline(count=1, on=[entry]), node("old", {GPU: 1}, labels_of(instance)), node("z"))

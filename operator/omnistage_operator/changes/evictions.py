@@ -92,7 +92,7 @@ class Evictions:
                 yield Trouble(
                     reason,
                     f"The pod {each.first.name} holds a drain of {each.first.node} until "
-                    f"{refusals.timestamp(each.deadline)} ({_SETTING}), because no node can take its "
+                    f"{refusals.timestamp(each.deadline)} ({_SETTING}), because there is no capacity for its "
                     "replacement and no other replica is ready.",
                 )
 
@@ -140,10 +140,15 @@ class Evictions:
             if pod in self._cordoned_at:
                 others = [each for each in self._gateway_pods(pod.revision) if each not in self._cordoned_at]
                 is_last = pod.ready and not any(each.ready for each in others)
-                # The Deployment's further pod may not exist yet.
-                has_replacement = not others or any(each.unschedulable is None for each in others)
+                is_coming = not others and not self._cannot_create_gateway(pod.revision)
+                has_replacement = is_coming or any(each.unschedulable is None for each in others)
                 deadline = self._cordoned_at[pod] + self._timeout
                 yield CordonedReplica([pod], pod, deadline, is_last, has_replacement)
+
+    def _cannot_create_gateway(self, revision: str) -> bool:
+        """Whether the API server rejects its Deployment's further pod, as it does when a quota is full."""
+        deployments = self._seen.of_kind("Deployment", revision)
+        return any(observed.condition(each, "ReplicaFailure").get("status") == "True" for each in deployments)
 
     def _gateway_pods(self, revision: str) -> list[Pod]:
         return [pod for pod in self._seen.gateway_pods if pod.live and pod.revision == revision]
