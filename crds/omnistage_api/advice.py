@@ -8,6 +8,7 @@ from omnistage_api import (
     edges,
     grouping,
     layers,
+    nulls,
     obstacles,
     parallelism,
     processing,
@@ -40,7 +41,7 @@ def warnings(spec: PipelineSpec) -> list[Problem]:
     first: dict[str, Problem] = {}
     for problem in found:
         first.setdefault(problem.message, problem)
-    checks = (unheeded.warnings, _idle_processors, transports.warnings, autoscaling.warnings)
+    checks = (unheeded.warnings, nulls.warnings, _idle_processors, transports.warnings, autoscaling.warnings)
     return [*(problem for each in checks for problem in each(spec)), *first.values()]
 
 

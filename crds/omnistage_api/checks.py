@@ -139,7 +139,7 @@ def _nesting(spec: PipelineSpec) -> Iterator[Problem]:
     for at, platform, entries in layers.all_stage_lists(spec):
         for index, entry in enumerate(entries):
             for container in ("engine_extras",) if platform else ("engine_extras", "engine_args"):
-                nested = (entry.model_extra or {}).get(container) or {}
+                nested = deploy.values(entry).get(container) or {}
                 for key in sorted(nested.keys() & sizing.NOT_FOR_ENGINES):
                     yield Problem(
                         f"{at}[{index}].{container}.{key}", "is not the engine's; move it up a level"

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
-from omnistage_api import Json, base, scalars, topology
+from omnistage_api import Json, base, scalars, topology, trees
 from omnistage_api.platforms import Platform
 
 MAX_REPLICAS = 256
@@ -17,10 +17,12 @@ MAX_DEVICES = 4096
 """Of one stage, over all its replicas."""
 DEVICES_PATTERN = r"^(cpu| *[0-9]{1,4} *(, *[0-9]{1,4} *)*)$"
 ENV_NAME_PATTERN = r"^[^=\x00]+$"
+NULL = "<null>"
+"""Stands for null in deploy values, since a plain `kubectl apply` removes a real one."""
 
 
 def _scalar_text(value: Any) -> Any:
-    """YAML reads `0` and `true` as a number and a boolean, where these fields mean their text."""
+    """Read a number or a boolean as its text. `admission` rejects a new one in `env`."""
     return scalars.as_text(value) if isinstance(value, int | float) else value
 
 
@@ -47,6 +49,8 @@ Runner = Literal["v1", "v2"]
 
 
 class Connector(base.SnakeModel):
+    """A transport between two stages, with its settings."""
+
     name: str | None = Field(None, min_length=1, max_length=256)
     """The transport. The native runtime has `SharedMemoryConnector`, `TcpConnector`, `NixlConnector` and
     `MooncakeTransferEngineConnector`. Unset, it uses the first within a pod, and the second between pods."""
@@ -57,7 +61,7 @@ class Connector(base.SnakeModel):
 def _alias_or_inline(value: Any) -> Any:
     if isinstance(value, dict):
         Connector.model_validate(value)
-    elif not isinstance(value, str):
+    elif not isinstance(value, str) or value == NULL:
         raise ValueError("should be a connector's alias")
     return value
 
@@ -78,7 +82,7 @@ class Tuning(base.SnakeModel):
     """Device numbers such as "0,1", or `cpu`. Stages that name the same number share a pod and that device.
     Unset, the stage has devices of its own, as many as its parallel sizes need."""
     env: dict[EnvName, EnvValue] = {}
-    """Environment variables of the stage's process, taken literally."""
+    """Environment variables of the stage's process, taken literally. Quote numbers and booleans."""
     default_sampling_params: Json = {}
     """Sampling parameters for requests that do not set them."""
     tensor_parallel_size: Size | None = None
@@ -95,7 +99,7 @@ class Tuning(base.SnakeModel):
     @model_validator(mode="after")
     def _check_what_resolution_reads(self) -> Self:
         if self.model_extra and not isinstance(self, _Read):
-            _Read.model_validate(self.model_extra)
+            _Read.model_validate(_with_nulls(self.model_extra))
         return self
 
 
@@ -154,6 +158,8 @@ _ONE_ENTRY_EACH = base.rules(
 
 
 class Overlay(base.SnakeModel):
+    """The deploy values for one platform."""
+
     model_config = ConfigDict(extra="allow", json_schema_extra=_ONE_ENTRY_EACH)
 
     model_runner: Runner | None = None
@@ -163,6 +169,8 @@ class Overlay(base.SnakeModel):
 
 
 class Deploy(base.SnakeModel):
+    """The content of one deploy file."""
+
     # Open, because later releases of vLLM-Omni add keys. `checks` reports those that it does not know.
     model_config = ConfigDict(extra="allow", json_schema_extra=_ONE_ENTRY_EACH)
 
@@ -217,4 +225,9 @@ class Deploy(base.SnakeModel):
 
 def values(layer: base.SnakeModel) -> Json:
     """A layer as a deploy file would hold it."""
-    return layer.model_dump(exclude_defaults=True)
+    return _with_nulls(layer.model_dump(exclude_defaults=True))
+
+
+def _with_nulls(written: Json) -> Json:
+    decoded: Json = trees.rewritten(written, lambda _, value: None if value == NULL else value)
+    return decoded

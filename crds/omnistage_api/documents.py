@@ -23,23 +23,36 @@ _ENCODINGS = {
     (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
 }
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
-_ODD_BLANK = re.compile(r"^[ -]*\t|[^\S \t]")
+_BLANK = r"(?:[^\S \t\n]|[\u200b\u2060])"
+_ODD_BLANK = re.compile(rf"^[ -]*\t|{_BLANK}")
+# Where YAML needs a real space: in the indentation, and after a key's colon.
+_BLANK_IN_SYNTAX = re.compile(rf"^(?:[ -]*|[^#\"'\n]*:){_BLANK}")
+# In an unquoted value, anywhere but between its words.
+_BLANK_BESIDE_VALUE = re.compile(rf"(?:^-?|:){_BLANK}|{_BLANK}(?=#|$)")
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
-_TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("bool", "float", "int", "null")}
 
 
 def read(data: bytes, for_kubectl: bool = True) -> list[Any]:
     """The documents in `data`, which may be UTF-8 or UTF-16, without the empty ones.
 
-    A deploy file is not `for_kubectl`: to vLLM-Omni `y` and `n` are text, and `<<` never replaces a key.
+    A deploy file is not `for_kubectl`: vLLM-Omni has its own scalars, and its `<<` never replaces a key.
     """
+    return _read(data, for_kubectl, keeps_text=False)
+
+
+def spellings(data: bytes, for_kubectl: bool = True) -> list[Any]:
+    """The same documents as `read` gives, with each number and boolean as the text that was written."""
+    return _read(data, for_kubectl, keeps_text=True)
+
+
+def _read(data: bytes, for_kubectl: bool, keeps_text: bool) -> list[Any]:
     if len(data) > MAX_BYTES:
         raise ManifestError(Problem("", f"the file is larger than {MAX_BYTES >> 20} MiB; split it"))
     text = _json_as_yaml(_decode(data))
     try:
-        return _Reader(text, for_kubectl).documents()
+        return _Reader(text, for_kubectl, keeps_text).documents()
     except yaml.MarkedYAMLError as error:
-        raise _refusal(error.problem_mark, _syntax_remedy(text, error)) from None
+        raise _syntax_error(text, error) from None
 
 
 def write(document: Any) -> str:
@@ -98,15 +111,21 @@ def _without_pairs(string: re.Match[str]) -> str:
     return re.sub(r"[^\x20-\x7e]", lambda found: f"\\U{ord(found[0]):08x}", escaped)
 
 
-def _syntax_remedy(text: str, error: yaml.MarkedYAMLError) -> str:
+def _syntax_error(text: str, error: yaml.MarkedYAMLError) -> ManifestError:
     at = error.problem_mark.line if error.problem_mark else 0
+    lines = text.split("\n")[: at + 1]
+    # With no real space after it, a key is read as text, which may only fail many lines later.
+    for number, line in enumerate(lines, 1):
+        if found := _BLANK_IN_SYNTAX.search(line):
+            return ManifestError(Problem(f"line {number}, column {found.end()}", _blank_remedy(found[0][-1])))
     # The parser may only notice on the next line that a key had no value.
-    for line in reversed(text.split("\n")[max(at - 1, 0) : at + 1]):
+    for line in reversed(lines[-2:]):
         if line.startswith("```"):
-            return "the file holds a Markdown fence; remove it"
+            return _refusal(error.problem_mark, "the file holds a Markdown fence; remove it")
         if found := _ODD_BLANK.search(line):
-            return _blank_remedy(found[0][-1])
-    return f"not valid YAML: {error.problem}; check the indentation and the quotes up to here"
+            return _refusal(error.problem_mark, _blank_remedy(found[0][-1]))
+    remedy = "check the indentation and the quotes up to here"
+    return _refusal(error.problem_mark, f"not valid YAML: {error.problem}; {remedy}")
 
 
 def _blank_remedy(character: str) -> str:
@@ -127,8 +146,9 @@ class _Anchored(NamedTuple):
 
 
 class _Reader:
-    def __init__(self, text: str, for_kubectl: bool) -> None:
+    def __init__(self, text: str, for_kubectl: bool, keeps_text: bool) -> None:
         self._for_kubectl = for_kubectl
+        self._keeps_text = keeps_text
         self._events = yaml.parse(text, yaml.CSafeLoader)
         self._anchors: dict[str | None, _Anchored] = {}
         self._values = self._characters = self._deepest = 0
@@ -159,13 +179,19 @@ class _Reader:
     def _content(self, event: yaml.NodeEvent, depth: int) -> Any:
         if isinstance(event, yaml.ScalarEvent):
             self._count(event, 1, len(event.value), depth)
-            if not self._for_kubectl and event.value in ("y", "Y", "n", "N"):
-                return event.value
-            return scalars.read(event.value) if _is_bare(event) or event.tag in _TYPED_TAGS else event.value
+            return self._scalar(event)
         self._count(event, 1, 0, depth + 1)
         if isinstance(event, yaml.SequenceStartEvent):
             return [self._node(item, depth + 1) for item in iter(self._next, None)]
         return self._mapping(depth + 1)
+
+    def _scalar(self, event: yaml.ScalarEvent) -> scalars.Scalar:
+        if not (_is_bare(event) or event.tag in scalars.TYPED_TAGS):
+            return event.value
+        if found := _BLANK_BESIDE_VALUE.search(event.value):
+            raise _refusal(event.start_mark, _blank_remedy(found[0][-1]))
+        value = scalars.read(event.value) if self._for_kubectl else scalars.read_as_upstream(event.value)
+        return event.value if self._keeps_text and value is not None else value
 
     def _next(self) -> Any:
         """The start of the next node, or None at the end of its list or mapping."""
@@ -206,7 +232,7 @@ def _key(event: yaml.NodeEvent, key: Any) -> str:
     written = getattr(event, "value", key)
     if key is None or isinstance(key, dict | list):
         raise _refusal(event.start_mark, "a key must be text; quote it, or fill in the {{ template }}")
-    if isinstance(key, bool) and str(written).lower() != scalars.as_text(key):
+    if not isinstance(key, str) and str(written).lower() != scalars.as_text(key):
         raise _refusal(event.start_mark, f"YAML reads the key {written} as {scalars.as_text(key)}; quote it")
     if isinstance(key, str) and _is_bare(event) and (found := _ODD_BLANK.search(key)):
         raise _refusal(event.start_mark, _blank_remedy(found[0][-1]))

@@ -8,18 +8,21 @@ from pydantic_core import ErrorDetails
 from omnistage_api import (
     GROUP,
     Json,
+    admission,
     catalogue,
     checks,
     deploy,
     documents,
     errors,
+    literals,
     merging,
     pipeline,
     scalars,
     topology,
+    trees,
 )
 from omnistage_api.errors import ManifestError, Problem
-from omnistage_api.pipeline import OmniPipeline
+from omnistage_api.pipeline import OmniPipeline, PipelineSpec
 
 MAX_SPEC_VALUES = 10_000
 
@@ -40,10 +43,15 @@ _PATTERN_REMEDIES = {
 }
 
 
-def parse(document: Any, known: catalogue.Catalogue | None = None) -> OmniPipeline:
-    """A pipeline that is known to resolve, or a ManifestError that says why it would not."""
+def parse(
+    document: Any, known: catalogue.Catalogue | None = None, served: PipelineSpec | None = None
+) -> OmniPipeline:
+    """A pipeline that is known to resolve, or a ManifestError that says why it would not.
+
+    `served` is the spec that last served. The checks of `admission` pass over the values that it has too.
+    """
     parsed = read(document, known)
-    if problems := checks.problems(parsed.spec):
+    if problems := checks.problems(parsed.spec) or admission.problems(document, parsed.spec, served):
         raise ManifestError(*problems)
     return parsed
 
@@ -69,13 +77,14 @@ def load(data: bytes, stage_overrides: Json | None = None) -> list[OmniPipeline]
         raise ManifestError(
             Problem("", "this is a vLLM-Omni deploy file; convert it with `omnistage import`")
         )
-    ours = [item for item in objects if not _is_foreign(item)]
+    spellings = [item for document in documents.spellings(data) for item in _unlisted(document)]
+    ours = [(item, spelt) for item, spelt in zip(objects, spellings, strict=True) if not _is_foreign(item)]
     if not ours:
         raise ManifestError(Problem("", "the file holds no OmniPipeline"))
     pipelines = []
-    for number, item in enumerate(ours, 1):
+    for number, (item, spelt) in enumerate(ours, 1):
         try:
-            pipelines.append(parse(_overridden(item, stage_overrides)))
+            pipelines.append(_from_file(item, spelt, stage_overrides))
         except ManifestError as error:
             prefix = f"pipeline {number}: " if len(ours) > 1 else ""
             raise ManifestError(*(Problem(prefix + at, text) for at, text in error.problems)) from None
@@ -84,6 +93,20 @@ def load(data: bytes, stage_overrides: Json | None = None) -> list[OmniPipeline]
 
 def describe(error: ValidationError) -> list[Problem]:
     return [_problem(detail) for detail in error.errors()]
+
+
+def _from_file(item: Any, spellings: Any, stage_overrides: Json | None) -> OmniPipeline:
+    if admission.was_accepted(item):
+        # It was saved from a cluster, which tolerates its unquoted variables. Any other part may be edited.
+        written = dict(trees.walk(spellings))
+        item = trees.rewritten(
+            item | {"status": {}},
+            lambda steps, value: written.get(steps, value) if literals.is_env_value(steps) else value,
+        )
+    parsed = parse(_overridden(item, stage_overrides))
+    if problems := list(literals.octal_problems(item, spellings)):
+        raise ManifestError(*problems)
+    return parsed
 
 
 def _check_bulk(spec: Any) -> None:

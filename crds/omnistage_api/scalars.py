@@ -1,13 +1,18 @@
-"""What an unquoted YAML scalar means to `kubectl`.
+"""What an unquoted YAML scalar means to `kubectl`, and to vLLM-Omni.
 
-PyYAML differs: it has dates and base 60, and lacks `y`, `n` and `1e-5`. A manifest must mean the same to
-`omnistage run` as to a cluster, so these are kubectl's rules. As it sends JSON, `2.0` arrives as `2`.
+A manifest must mean the same to `omnistage run` as to a cluster, so it is read by kubectl's rules. A deploy
+file is read by vLLM-Omni's, which are PyYAML's without dates, and with floats such as `1e-5`.
 """
 
 import math
 import re
 
+import yaml
+
 Scalar = str | int | float | bool | None
+
+EXACT_LIMIT = 1 << 53
+"""A plain `kubectl apply` passes numbers through 64-bit floats, which round whole numbers from here on."""
 
 _MEANINGS = {"y yes true on": True, "n no false off": False, "null ~": None}
 _WORDS: dict[str, bool | None] = {"": None} | {
@@ -23,12 +28,20 @@ _INTEGERS = (
     (re.compile(r"[-+]?[0-9]{1,19}"), 10),
 )
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_UPSTREAM_FLOAT = re.compile(r"[-+]?[0-9]+(_[0-9]+)*(\.[0-9_]*)?[eE][-+]?[0-9]+")
 _INT64 = 1 << 63
+_MAX_NUMBER_LENGTH = 1000
+
+TYPED_TAGS = frozenset(f"tag:yaml.org,2002:{name}" for name in ("bool", "float", "int", "null"))
 
 
 def read(text: str) -> Scalar:
+    """Return what kubectl makes of the text. As it sends JSON, `2.0` arrives as `2`."""
     if text in _WORDS:
         return _WORDS[text]
+    if _NOT_FINITE.fullmatch(text):
+        return float(text.replace(".", ""))
     digits = text.replace("_", "") if text[0] in "+-0123456789" else text
     for pattern, base in _INTEGERS:
         if pattern.fullmatch(digits):
@@ -37,6 +50,21 @@ def read(text: str) -> Scalar:
     if _FLOAT.fullmatch(digits) and math.isfinite(number := float(digits)):
         return int(number) if number.is_integer() and abs(number) < _INT64 else number
     return text
+
+
+def read_as_upstream(text: str) -> Scalar:
+    """Return what vLLM-Omni makes of the text."""
+    if _UPSTREAM_FLOAT.fullmatch(text):
+        return float(text.replace("_", ""))
+    loader = yaml.SafeLoader("")
+    tag = loader.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+    if tag not in TYPED_TAGS or len(text) > _MAX_NUMBER_LENGTH:
+        return text
+    try:
+        value: Scalar = loader.construct_document(yaml.ScalarNode(tag, text))
+    except (OverflowError, ValueError):
+        return text
+    return value
 
 
 def as_text(value: int | float) -> str:

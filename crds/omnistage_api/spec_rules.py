@@ -13,9 +13,33 @@ ONLY_FOR_CELLS = {
     "autoscaling": ("!has(self.autoscaling)", "set it on the entries of spec.stages"),
 }
 UPSTREAM_ONLY = "only the vllm-omni runtime has this"
+URL_PATTERN = "^ *[A-Za-z][-+.A-Za-z0-9]*:/"
+NO_URL = "a model cannot be fetched from a URL; use a hub id, or a path in a mounted volume"
 _NOT_NATIVE_TOPOLOGY = "!has(self.topology) || has(self.runtime) && self.runtime == 'vllm-omni'"
 
+
+def _has_no_url(spec: str) -> dict[str, str]:
+    """Return, by field, the CEL for a spec that names no model by URL."""
+    return {
+        "model": f"!{spec}.model.matches('{URL_PATTERN}')",
+        "topology": f"!has({spec}.topology)"
+        f" || {spec}.topology.stages.all(s, !has(s.model) || !s.model.matches('{URL_PATTERN}'))",
+    }
+
+
+# Before Kubernetes 1.33, a stored object that breaks a rule takes no status update. So these rules reject a
+# URL only when it is new: here as the pipeline is created, and in `SCHEMA` as it is edited.
+ON_CREATION = base.rules(
+    *(
+        (f".spec.{field}", f"has(self.status) || {rule}", NO_URL)
+        for field, rule in _has_no_url("self.spec").items()
+    )
+)
 SCHEMA = base.rules(
+    *(
+        (f".{field}", f"({rule}) || !({_has_no_url('oldSelf')[field]})", NO_URL)
+        for field, rule in _has_no_url("self").items()
+    ),
     (".pipeline", "!has(self.pipeline) || !has(self.topology)", ONE_SOURCE),
     (
         ".pipeline",

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from omnistage_api import Json, catalogue, deploy, errors, layers, merging, sizing, sources
+from omnistage_api import Json, catalogue, deploy, errors, layers, merging, sizing, sources, trees
 from omnistage_api.cells import member
 from omnistage_api.errors import Problem
 from omnistage_api.pipeline import PipelineSpec
@@ -184,15 +184,8 @@ def _beats(overlaid: Json, key: str, value: Any) -> bool:
 
 
 def _interpolations(spec: PipelineSpec) -> Iterator[Problem]:
-    def search(node: Any, path: str) -> Iterator[Problem]:
-        if isinstance(node, str) and "${" in node:
-            yield Problem(path, "stays as written: unlike vLLM-Omni, Omnistage does not expand ${...}")
-        elif isinstance(node, dict):
-            for key, child in node.items():
-                yield from search(child, f"{path}.{key}")
-        elif isinstance(node, list):
-            for index, child in enumerate(node):
-                yield from search(child, f"{path}[{index}]")
-
     for path, layer in layers.deploys(spec):
-        yield from search(deploy.values(layer), path)
+        for steps, value in trees.walk(deploy.values(layer), (path,)):
+            if isinstance(value, str) and "${" in value:
+                message = "stays as written: unlike vLLM-Omni, Omnistage does not expand ${...}"
+                yield Problem(errors.path(steps), message)

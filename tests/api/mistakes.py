@@ -173,6 +173,16 @@ MISTAKES = {
         ("spec.stages[0].resources.limits.memory", "should match"),
         ("spec.stages[0].resources.limits.memory", "write it like 2, 500m or 16Gi"),
     ),
+    "a model at a URL": Mistake(
+        {"spec.model": "s3://weights/omni"},
+        ("spec.model", "use a hub id, or a path in a mounted volume"),
+        ("spec.model", "cannot be 's3://weights/omni': a model cannot be fetched from a URL"),
+    ),
+    "a stage's model at a URL": Mistake(
+        {f"{TOPOLOGY}[1].model": "https://hub.example/org/model"},
+        ("spec.topology", "use a hub id, or a path in a mounted volume"),
+        (f"{TOPOLOGY}[1].model", "use a hub id, or a path in a mounted volume"),
+    ),
     "a name with capitals": Mistake(
         {"metadata.name": "Voice"},
         ("metadata.name", "lower case"),

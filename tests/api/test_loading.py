@@ -75,12 +75,10 @@ def test_numbers_and_booleans_become_text_where_text_is_meant():
     spec = manifests.spec(
         {
             f"{DEPLOY}[0].devices": 0,
-            f"{DEPLOY}[0].env": {"A": 1, "B": True, "C": 0.5},
             "spec.gateway.resources.requests.cpu": 0.5,
         }
     )
     assert spec.deploy.stage(0).devices == "0"
-    assert spec.deploy.stage(0).env == {"A": "1", "B": "true", "C": "0.5"}
     assert spec.gateway.resources.requests == {"cpu": "0.5"}
 
 

@@ -181,13 +181,19 @@ def test_what_can_run_gets_one_warning(manifest, path, remedy):
 
 
 def test_the_shipped_files_paste_in_with_few_warnings():
-    files = catalogue.get().files.items()
-    assert [
-        name for name, (pipeline, values) in files if manifests.warnings(omni(pipeline, deploy=values))
-    ] == [
+    pasted = {
+        name: omni(pipeline, deploy=values) for name, (pipeline, values) in catalogue.get().files.items()
+    }
+    assert all(
+        path.endswith("HCCL_IF_BASE_PORT") for path in manifests.problems(pasted.pop("glm_image.yaml"))
+    )
+    assert [name for name, manifest in pasted.items() if manifests.warnings(manifest)] == [
         "aura_omni.yaml",
         "joyai_vl_interaction.yaml",
+        "minicpmo_4_5_3gpu_stage1_replicas.yaml",
+        "minicpmo_4_5_4gpu_stage1_replicas.yaml",
         "minicpmo_4_5_8x4090_stage1_replicas.yaml",
+        "qwen3_omni_moe.yaml",
         "qwen3_tts_forced_aligner.yaml",
     ]
 

@@ -2,12 +2,14 @@
 
 import io
 import json
+import re
 
 import pytest
 import yaml
 
 from omnistage.main import main
 from omnistage_api import catalogue, documents, loading, sizing
+from omnistage_operator import names
 from tests.api import mutations
 from tests.api.manifests import omni
 
@@ -97,6 +99,66 @@ def test_a_shipped_file_is_imported_by_its_name(omnistage):
         "qwen3-omni-duplex",
         "qwen3_omni_moe",
     )
+
+
+@pytest.mark.parametrize("path", ["vllm_omni/deploy/qwen3_tts.yaml", r"C:\omni\deploy\qwen3_tts.yaml"])
+def test_a_shipped_file_is_imported_by_its_path_in_the_package(omnistage, path):
+    status, out, _ = omnistage("import", path, "--model", TTS)
+    assert (status, out) == omnistage("import", "qwen3_tts.yaml", "--model", TTS)[:2]
+    assert status == 0
+
+
+@pytest.mark.parametrize("path", ["mine/qwen3_tts.yaml", "qwen3_tts", "qwen3_tts.yml"])
+def test_a_missing_file_that_is_named_like_a_shipped_one_gets_its_name(omnistage, path):
+    status, _, err = omnistage("import", path, "--model", TTS)
+    assert (status, "write just qwen3_tts.yaml" in err) == (2, True)
+
+
+@pytest.mark.parametrize("stem", ["1card", "2" * 70, "v1.5_final", "_"])
+def test_the_chosen_name_is_also_the_service_s(omnistage, stem):
+    out = omnistage("import", f"{stem}.yaml", "--model", TTS, **{stem: PLAIN})[1]
+    name = loading.load(out.encode())[0].metadata.name
+    assert names.child(name) == name
+
+
+@pytest.mark.parametrize(("name", "is_noted"), [("1card", True), ("a.b", True), ("a--b", False)])
+def test_a_given_name_that_no_service_can_have_is_noted(imported, name, is_noted):
+    assert ("the Service will get another name" in imported(PLAIN, "--name", name)[1]) == is_noted
+
+
+def test_a_model_path_that_no_volume_holds_is_noted(imported):
+    assert "--model: no volume of the pod holds /models/mine" in imported(PLAIN, model="/models/mine")[1]
+
+
+def test_variables_get_the_text_that_upstream_would_give_them(imported):
+    env = "{V: 1.10, O: 010, F: on, L: 12345678901234567890, T: 1:30, E: 1e3, H: 0o17, P: 23000, U: }"
+    spec, err = imported(f"stages: [{{stage_id: 0, env: {env}}}]")
+    assert spec["deploy"]["stages"][0]["env"] == {
+        "V": "1.1",
+        "O": "8",
+        "F": "True",
+        "L": "12345678901234567890",
+        "T": "90",
+        "E": "1000.0",
+        "H": "0o17",
+        "P": "23000",
+        "U": "None",
+    }
+    assert re.findall(r"env\.(.): vLLM-Omni reads", err) == list("VOFTEU")
+
+
+def test_variables_of_the_older_format_become_text_too(imported):
+    spec, _ = imported(OLDER.replace("nice: 5", "env: {A: true}"), model="/models/mine")
+    assert spec["deploy"]["stages"][0]["env"] == {"A": "True"}
+
+
+def test_the_manifest_has_no_null_for_kubectl_to_remove(imported):
+    stage = "{stage_id: 0, max_num_seqs: null, dtype: null, hf_overrides: {a: null, b: [null]}}"
+    spec, _ = imported(f"dtype: half\nquantization:\nstages: [{stage}]")
+    written = {"stage_id": 0, "dtype": "<null>", "hf_overrides": {"a": "<null>", "b": [None]}}
+    assert spec["deploy"] == {"dtype": "half", "stages": [written]}
+    resolved = sizing.of(loading.parse(omni(**spec)).spec).stages[0]
+    assert resolved.engine_args == {"hf_overrides": {"a": None, "b": [None]}}
 
 
 def test_the_older_format_is_converted_and_what_is_dropped_is_reported(imported):
@@ -204,6 +266,14 @@ def test_an_overlay_that_cannot_be_kept_is_reported(imported):
         ({"mine": OLDER}, ["--pipeline=qwen3_omni_moe"], "lists 1, but qwen3_omni_moe has 3 stages"),
         ({"mine": PLAIN}, ["--pipeline=qwen3tts"], "did you mean 'qwen3_tts'?"),
         ({"mine": PLAIN}, ["--name=My TTS"], "--name: cannot be 'My TTS'"),
+        (
+            {"mine": "stages: [{stage_id: 0, seed: 12345678901234567890}]"},
+            [],
+            "stages[0].seed: kubectl cannot",
+        ),
+        ({"mine": "stages: [{stage_id: 0, nnodes: 2}]"}, [], "stages[0].nnodes: cannot be 2"),
+        ({"mine": PLAIN}, ["--model=s3://b/m"], "--model: cannot be 's3://b/m'"),
+        ({"mine": "async_chunk:\xa0 true\n\n" + PLAIN}, [], "line 1, column 1: U+00A0"),
         ({}, [], "No such file"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

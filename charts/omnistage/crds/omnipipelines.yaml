@@ -251,6 +251,8 @@ spec:
                 description: 'What the model is: its stages, and what flows between
                   them. In place of `pipeline`.'
               deploy:
+                description: How the stages are sized and wired, in the keys of vLLM-Omni's
+                  deploy files. Unset, it is the pipeline's own deploy file.
                 properties:
                   base_config:
                     maxLength: 256
@@ -271,6 +273,7 @@ spec:
                       If false, it waits for the last. Default: true.'
                   connectors:
                     additionalProperties:
+                      description: A transport between two stages, with its settings.
                       properties:
                         name:
                           maxLength: 256
@@ -306,7 +309,7 @@ spec:
                             parallel sizes need.
                         env:
                           description: Environment variables of the stage's process,
-                            taken literally.
+                            taken literally. Quote numbers and booleans.
                           type: object
                           additionalProperties:
                             x-kubernetes-preserve-unknown-fields: true
@@ -377,6 +380,7 @@ spec:
                     type: array
                   platforms:
                     additionalProperties:
+                      description: The deploy values for one platform.
                       properties:
                         model_runner:
                           enum:
@@ -403,7 +407,7 @@ spec:
                                   own, as many as its parallel sizes need.
                               env:
                                 description: Environment variables of the stage's
-                                  process, taken literally.
+                                  process, taken literally. Quote numbers and booleans.
                                 type: object
                                 additionalProperties:
                                   x-kubernetes-preserve-unknown-fields: true
@@ -549,8 +553,6 @@ spec:
                   message: give each stage_id one entry
                   rule: '!has(self.stages) || self.stages.all(s, self.stages.exists_one(t,
                     t.stage_id == s.stage_id))'
-                description: How the stages are sized and wired, in the keys of vLLM-Omni's
-                  deploy files. Unset, it is the pipeline's own deploy file.
                 x-kubernetes-preserve-unknown-fields: true
               stageOverrides:
                 description: Stage keys by stage id, as vLLM-Omni's `--stage-overrides`
@@ -1205,6 +1207,18 @@ spec:
             - model
             type: object
             x-kubernetes-validations:
+            - fieldPath: .model
+              message: a model cannot be fetched from a URL; use a hub id, or a path
+                in a mounted volume
+              rule: (!self.model.matches('^ *[A-Za-z][-+.A-Za-z0-9]*:/')) || !(!oldSelf.model.matches('^
+                *[A-Za-z][-+.A-Za-z0-9]*:/'))
+            - fieldPath: .topology
+              message: a model cannot be fetched from a URL; use a hub id, or a path
+                in a mounted volume
+              rule: (!has(self.topology) || self.topology.stages.all(s, !has(s.model)
+                || !s.model.matches('^ *[A-Za-z][-+.A-Za-z0-9]*:/'))) || !(!has(oldSelf.topology)
+                || oldSelf.topology.stages.all(s, !has(s.model) || !s.model.matches('^
+                *[A-Za-z][-+.A-Za-z0-9]*:/')))
             - fieldPath: .pipeline
               message: set pipeline or topology, not both
               rule: '!has(self.pipeline) || !has(self.topology)'

@@ -3,14 +3,18 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from omnistage_api import API_VERSION, Json, catalogue, checks, errors, loading
+from omnistage_api import API_VERSION, Json, catalogue, checks, host_settings, loading
 from omnistage_api.errors import ManifestError, Problem
-from omnistage_api.importing import naming, reading
+from omnistage_api.importing import naming, portable, reading
+
+_MAX_NAME_LENGTH = 63
 
 
 class Imported(NamedTuple):
+    """The result of an import."""
+
     manifest: Json
     notes: list[Problem]
     """What was dropped, changed or guessed, and the manifest's warnings."""
@@ -27,10 +31,11 @@ def convert(
         spec["runtime"] = "vllm-omni"
     if chosen:
         spec["pipeline"] = chosen
+    values = portable.with_spelt_nulls(
+        {key: value for key, value in file.values.items() if key != "pipeline"}
+    )
     # With no values at all, the manifest would take the pipeline's own file, which this one replaces.
-    spec["deploy"] = {key: value for key, value in file.values.items() if key != "pipeline"} or {
-        "async_chunk": True
-    }
+    spec["deploy"] = values or {"async_chunk": True}
     manifest = {
         "apiVersion": API_VERSION,
         "kind": "OmniPipeline",
@@ -38,33 +43,24 @@ def convert(
         "spec": spec,
     }
     try:
-        warnings = checks.warnings(loading.parse(manifest).spec)
+        parsed = loading.parse(manifest).spec
     except ManifestError as error:
         raise ManifestError(*notes, *map(_in_file_terms, error.problems)) from None
-    return Imported(
-        manifest, [*file.notes, *notes, *_fragile_nulls(file.values), *map(_in_file_terms, warnings)]
-    )
-
-
-def _fragile_nulls(values: Json) -> Iterator[Problem]:
-    for steps in _nulls(values, ()):
-        # Directly in the file or in a stage, a null has already done its work, on the base_config.
-        if len(steps) > 3:
-            message = "a plain `kubectl apply` removes this null; to keep it, add --server-side"
-            yield Problem(errors.path(steps), message)
-
-
-def _nulls(node: Any, steps: tuple[str | int, ...]) -> Iterator[tuple[str | int, ...]]:
-    if node is None and isinstance(steps[-1], str):
-        yield steps
-    elif isinstance(node, dict | list):
-        for step, child in node.items() if isinstance(node, dict) else enumerate(node):
-            yield from _nulls(child, (*steps, step))
+    warnings = [*checks.warnings(parsed), *host_settings.warnings(parsed)]
+    return Imported(manifest, [*file.notes, *notes, *_name_notes(name), *map(_in_file_terms, warnings)])
 
 
 def _object_name(*wishes: str) -> str:
-    names = (re.sub(r"[^a-z0-9]+", "-", wish.lower())[:63].strip("-") for wish in wishes)
-    return next(filter(None, names), "pipeline")
+    """Return the first wish that has a letter or a digit, as a name that a Service can have too."""
+    names = (re.sub(r"[^a-z0-9]+", "-", wish.lower()).strip("-") for wish in wishes)
+    name = next(filter(None, names), "pipeline")
+    return (name if name[0].isalpha() else f"omni-{name}")[:_MAX_NAME_LENGTH].rstrip("-")
+
+
+def _name_notes(name: str | None) -> Iterator[Problem]:
+    if name and _object_name(name) != re.sub("-+", "-", name):
+        rule = f"starts with a letter, has no '.', and has at most {_MAX_NAME_LENGTH} characters"
+        yield Problem("--name", f"the Service will get another name, since a Service's name {rule}")
 
 
 def _in_file_terms(problem: Problem) -> Problem:

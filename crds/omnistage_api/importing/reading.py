@@ -1,14 +1,14 @@
 """Reads a deploy file and its chain of `base_config` files into one set of values."""
 
 import os
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple, get_args
 
 from pydantic import ValidationError
 
 from omnistage_api import Json, catalogue, deploy, documents, errors, loading, merging
 from omnistage_api.errors import ManifestError, Problem
-from omnistage_api.importing import legacy
+from omnistage_api.importing import legacy, portable
 from omnistage_api.platforms import Platform
 
 MAX_FILES = 16
@@ -17,6 +17,8 @@ _ANCHOR_HOLDERS = ("x-", "_", ".")
 
 
 class File(NamedTuple):
+    """A deploy file's values, with what reading it dropped or changed."""
+
     values: Json
     notes: list[Problem]
     shipped_base: str | None = None
@@ -62,7 +64,7 @@ def _within(file: str, problems: Any) -> list[Problem]:
 
 
 def _shipped(base: str) -> File:
-    known, name = catalogue.get(), base.replace("\\", "/").rpartition("/")[2]
+    known, name = catalogue.get(), PureWindowsPath(base).name
     if name not in known.files:
         hint = errors.likely(name, known.files) or "put it there"
         message = f"{base!r} is not beside this file, and vLLM-Omni {known.version} does not ship it; {hint}"
@@ -83,6 +85,7 @@ def _one(data: bytes) -> File:
             Problem("", "this is a Kubernetes manifest, not a deploy file; use `omnistage plan`")
         )
     notes: list[Problem] = []
+    values = portable.with_upstream_scalars(values, documents.spellings(data, for_kubectl=False)[0], notes)
     older = None
     if "stage_args" in values:
         values, older = legacy.convert(values, notes)

@@ -1,0 +1,56 @@
+"""Rejects values that YAML or `kubectl apply` would change on their way to the cluster.
+
+By the time the operator sees `8`, nothing tells whether `8` or `010` was written. So where text is meant,
+only text is accepted, as in a Deployment. The CRD's schema does not say so: with a stricter type, a stored
+pipeline that has a number there could no longer be edited with server-side apply.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from omnistage_api import Json, errors, scalars, trees
+from omnistage_api.errors import Problem
+
+_STAGE = r"\b(stages\[\d+\]|stageOverrides\.\d+)(\.(runtime|engine_args|engine_extras))?"
+_ENV = re.compile(rf"{_STAGE}\.env\.")
+_OTHER_TEXT = re.compile(
+    rf"""{_STAGE}\.(model|tokenizer|served_model_name|(code_|tokenizer_)?revision)$
+    | ^metadata\.labels\.
+    | \.(podTemplate|allowFrom\[\d+\])\..*(\.env\[\d+\]\.value$|\.(args|command)\[\d+\]$|\.matchLabels\.)""",
+    re.VERBOSE | re.DOTALL,
+)
+_LEADING_ZERO = re.compile(r"[-+]?0[0-7]+")
+# Kubernetes' own fields for file permissions, which people do write in octal.
+_FILE_MODES = ("mode", "defaultMode")
+
+
+def is_env_value(steps: Sequence[str | int]) -> bool:
+    """Return whether the path is that of a variable in a stage's `env`."""
+    return bool(_ENV.search(errors.path(steps)))
+
+
+def problems(document: Json) -> Iterator[Problem]:
+    """Yield the values of a manifest that may not be, or stay, what was written."""
+    labels = document["metadata"].get("labels")
+    for steps, value in trees.walk({"metadata": {"labels": labels}, "spec": document["spec"]}):
+        if not isinstance(value, int | float):
+            continue
+        path = errors.path(steps)
+        if is_env_value(steps) or _OTHER_TEXT.search(path):
+            yield Problem(
+                path, f"should be text, but YAML reads it as {scalars.as_text(value):.60}; quote it"
+            )
+        elif not abs(value) < scalars.EXACT_LIMIT:
+            yield Problem(path, f"kubectl cannot keep this number; use one below {scalars.EXACT_LIMIT:,}")
+
+
+def octal_problems(values: Any, spellings: Any) -> Iterator[Problem]:
+    """Yield the numbers that a leading zero changes. `spellings` is `values` with each scalar as written."""
+    written = dict(trees.walk(spellings))
+    for steps, value in trees.walk(values):
+        text = written.get(steps)
+        is_octal = isinstance(value, int) and isinstance(text, str) and _LEADING_ZERO.fullmatch(text)
+        if is_octal and value != int(str(text)) and steps[-1] not in _FILE_MODES:
+            message = f"YAML reads {text} as {value}; remove the leading zero, or quote it if it is text"
+            yield Problem(errors.path(steps), message)
