@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, WithJsonSchema, model_validator
 from pydantic.alias_generators import to_camel
 
-from omnistage_api import Json, base
+from omnistage_api import Json, base, trees
 from omnistage_api.quantities import Quantity
 
 # Lists whose items are identified by a key, and whether a matching item is merged or replaced.
@@ -148,6 +148,8 @@ class _Template(base.CamelModel):
 
 
 def _checked(template: Json) -> Json:
+    if "metadata" in template:
+        template = template | {"metadata": trees.without_nulls(template["metadata"])}
     _Template.model_validate(template)
     if (template.get("spec") or {}).get("nodeName"):
         raise ValueError("nodeName would bypass placement; use a nodeSelector")
