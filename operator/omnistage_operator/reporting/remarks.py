@@ -13,6 +13,7 @@ from omnistage_operator.changes import provisioning
 from omnistage_operator.changes.courses import Course
 from omnistage_operator.changes.planning import Plan, Planner
 from omnistage_operator.health import refusals
+from omnistage_operator.manifests import gateway
 from omnistage_operator.observed import Observed, Part
 from omnistage_operator.reporting import doubts
 from omnistage_operator.troubles import Trouble, joined
@@ -39,7 +40,15 @@ def troubles(plan: Plan) -> list[Trouble]:
     if found:
         found = [*_preempted(plan), *found]
     blocked = [step.blocked] if step.blocked and not step.floats else []
-    return list(dict.fromkeys([*blocked, *_lost(plan), *found, *step.troubles]))
+    return list(dict.fromkeys([*blocked, *_lost(plan), *found, *step.troubles, *_gateway_rejections(plan)]))
+
+
+def _gateway_rejections(plan: Plan) -> list[Trouble]:
+    """Why the namespace's rules admit no gateway pod, while the revision has none that is ready."""
+    revision = plan.goal.revision
+    if plan.planner.seen.is_fronted(revision.id):
+        return []
+    return [Trouble(Reason.CREATE_REFUSED, sentence) for sentence in gateway.pod(revision).rejections]
 
 
 def warnings(plan: Plan) -> list[str]:
