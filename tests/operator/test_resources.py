@@ -217,6 +217,14 @@ def test_the_operator_creates_no_pod_that_a_limit_range_rejects_and_names_it():
     assert world.reason("Ready") == "Serving"
 
 
+def test_the_status_names_the_limit_range_that_rejects_the_gateway():
+    manifest = pipeline(gateway={"resources": {"limits": {"memory": "64Gi"}}})
+    world = World(manifest, machine(), limit_range(max={"memory": "32Gi"}))
+    world.step()
+    assert world.reason("Ready") == "CreateRefused"
+    assert "The LimitRange tight allows at most 32Gi" in world.findings["Ready"].message
+
+
 def test_a_new_limit_range_restarts_no_stage():
     world = settled(one_stage(requests={"memory": "3Gi"}), node("a", {GPU: 2}))
     before = world.uids
