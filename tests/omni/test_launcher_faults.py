@@ -134,16 +134,16 @@ def test_a_long_video_is_no_hang_and_its_cell_stays_until_it_is_fetched(tmp_path
     with split("minimax_h3", tmp_path, stall_seconds, drainSeconds=1) as cell:
         client.headers.update(cell.admin())
 
-        def film(steps, headers=None):
-            form = {"prompt": "A fox.", "seconds": "8", "size": "64x64", "aspect_ratio": "1:1"}
+        def film(steps, size, headers=None):
+            form = {"prompt": "A fox.", "seconds": "8", "size": size, "aspect_ratio": "1:1"}
             made = client.post(
                 f"{cell.url}/v1/videos", data=form | {"num_inference_steps": steps}, headers=headers
             )
             return f"{cell.url}/v1/videos/{made.raise_for_status().json()['id']}"
 
-        first = film(2)
+        first = film(2, "64x64")
         eventually(lambda: client.get(f"{first}/content").is_success)
-        job = film(200, HEADERS)
+        job = film(200, "128x128", HEADERS)
         cell.processes[1].terminate()
         eventually(lambda: client.get(job).json()["status"] not in ("queued", "in_progress"))
         load = load_when(cell, lambda load: not load.working)

@@ -125,6 +125,9 @@ async def test_every_encoding_of_a_request_is_checked_before_upstream_sees_it(si
         status, body = await gateway.json("POST", "/v1/images/edits", **request)
         assert (status, body["error"]["code"]) == (400, "forbidden_reference")
     assert (await gateway.json("POST", "/v1/images/edits", data="[" * 100_000))[0] == 400
+    for content_type in ("multipart/form-data", "multipart/form-data; boundary=x"):
+        broken = {"data": "no form", "headers": {"Content-Type": content_type}}
+        assert (await gateway.json("POST", "/v1/images/edits", **broken))[0] == 400
     assert head.seen == []
 
 

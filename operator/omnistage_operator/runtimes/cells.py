@@ -37,7 +37,7 @@ class Cells:
         for pod, each in zip(pods, members, strict=True):
             told = {"metadata": {"annotations": {names.UNIT: each.model_dump_json()}}}
             leading = _head(observed.name_of(pod), service) if each.index == 0 else {}
-            layers.append(common.layered([told, leading, _launcher_resources(pod)]))
+            layers.append(common.layered([told, leading]))
         return layers
 
     def services(self, revision: Revision) -> list[Json]:
@@ -87,19 +87,6 @@ def _launcher(revision: Revision) -> Json:
     layer = common.stage_container(volumeMounts=[mount | {"readOnly": True}])
     layer["spec"] |= {"initContainers": [copying], "volumes": [{"name": _LAUNCHER, "emptyDir": {}}]}
     return layer
-
-
-def _launcher_resources(pod: Json) -> Json:
-    """The stage's own. That costs nothing, keeps the pod's QoS class, and meets a quota that wants limits."""
-    containers = {each["name"]: each for each in (*pod["spec"]["initContainers"], *pod["spec"]["containers"])}
-    if containers[_LAUNCHER].get("resources"):
-        return {}
-    stage = containers["stage"].get("resources", {})
-    resources = {
-        kind: {name: amount for name, amount in stage[kind].items() if name in ("cpu", "memory")}
-        for kind in stage.keys() & {"requests", "limits"}
-    }
-    return {"spec": {"initContainers": [{"name": _LAUNCHER, "resources": dict(sorted(resources.items()))}]}}
 
 
 def _extras(spec: PipelineSpec, may_lead: bool) -> Iterator[Json]:

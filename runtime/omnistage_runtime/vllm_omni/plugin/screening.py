@@ -24,7 +24,8 @@ from omnistage_runtime.vllm_omni.plugin import authentication
 
 # Its binary messages are MessagePack, and go to the model as they are. On other routes they are audio.
 _MSGPACK_ROUTE = "/v1/realtime/robot/openpi"
-_REJECTIONS = (references.ForbiddenReferenceError, RecursionError, HTTPException, MultiPartException)
+_FORM_ERRORS = (HTTPException, MultiPartException, ValueError)
+_REJECTIONS = (references.ForbiddenReferenceError, RecursionError, *_FORM_ERRORS)
 
 
 class Screening:
