@@ -17,6 +17,7 @@ from omnistage_api import (
     sources,
     transports,
     unheeded,
+    weights,
 )
 from omnistage_api.errors import Problem
 from omnistage_api.obstacles import Obstacle
@@ -41,7 +42,14 @@ def warnings(spec: PipelineSpec) -> list[Problem]:
     first: dict[str, Problem] = {}
     for problem in found:
         first.setdefault(problem.message, problem)
-    checks = (unheeded.warnings, nulls.warnings, _idle_processors, transports.warnings, autoscaling.warnings)
+    checks = (
+        unheeded.warnings,
+        nulls.warnings,
+        weights.warnings,
+        _idle_processors,
+        transports.warnings,
+        autoscaling.warnings,
+    )
     return [*(problem for each in checks for problem in each(spec)), *first.values()]
 
 

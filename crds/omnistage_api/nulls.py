@@ -22,6 +22,7 @@ _CONTAINERS = ("engine_args", "engine_extras", "runtime")
 _OPTIONAL_ENTRIES = ("env", "default_sampling_params", "parallel_config", *sizing.WIRING)
 _RESPELL = f"a null here is removed or ignored on its way to the engine; write {deploy.NULL} in its place"
 _WRITE_VALUE = "null cannot unset this key, so the inherited value would stay; write the value that you want"
+_NOT_IN_OVERRIDES = "an override cannot unset a key; do that in spec.deploy.stages"
 _ABSENT = object()
 
 _Resolve = Callable[[], list[sizing.Stage]]
@@ -77,7 +78,11 @@ def _lost(written: Json, spec: PipelineSpec) -> Iterator[Problem]:
                 yield Problem(at, _RESPELL if len(steps) > 1 else _WRITE_VALUE)
     for entry in _stage_entries(spec):
         for at, steps in _nulls(entry.path, nodes):
-            if message := _remedy(entry, steps, is_kept=at in kept):
+            # As in vLLM-Omni, an override that is null overrides nothing. Only `NULL` asks for more.
+            if entry.is_override and len(steps) == 1:
+                if nodes[at] == deploy.NULL:
+                    yield Problem(at, _NOT_IN_OVERRIDES)
+            elif at not in kept and (message := _remedy(entry, steps)):
                 yield Problem(at, message)
 
 
@@ -87,18 +92,16 @@ def _nulls(path: str, nodes: Json) -> Iterator[tuple[str, trees.Steps]]:
             yield errors.path((path, *steps)), steps
 
 
-def _remedy(entry: _StageEntry, written: trees.Steps, is_kept: bool) -> str | None:
+def _remedy(entry: _StageEntry, written: trees.Steps) -> str | None:
     """Return what to write in place of a stage's null, or None if the stage gets what the null says."""
     steps = written[1:] if written[0] in _CONTAINERS else written
     is_nested = len(steps) > 1
-    # As in vLLM-Omni, an override that is null overrides nothing.
-    is_ignored = entry.is_override and not is_nested
-    if (is_kept and not is_ignored) or not steps or (steps[0] in _OPTIONAL_ENTRIES and not is_nested):
+    if not steps or (steps[0] in _OPTIONAL_ENTRIES and not is_nested):
         return None
     found = [_at(_settings(resolve()[entry.stage_id]), steps) for resolve in entry.resolvers]
     if any(map(_is_set, found)):
         is_typed = not is_nested and steps[0] in deploy.Tuning.model_fields
-        return _WRITE_VALUE if is_ignored or is_typed else _RESPELL
+        return _WRITE_VALUE if is_typed else _RESPELL
     return _RESPELL if is_nested and steps[0] not in _OPTIONAL_ENTRIES and _ABSENT in found else None
 
 

@@ -30,19 +30,19 @@ class Precision(NamedTuple):
 
     stored: int
     loaded: int
+    is_guess: bool = False
+    """Whether the checkpoint is quantized, to a width that nothing states."""
 
 
 def of(model: str, method: str) -> Precision:
     """Return the precision of `model` when it is loaded with `method`. Both are in lower case."""
     # A hub account's name says nothing of its checkpoints. Any folder of a path may.
     name = model if model.startswith("/") else model.rpartition("/")[2]
-    stored = _stated(name)
-    if _PREQUANTIZED.search(method):
-        stored = stored or _stated(method) or _USUAL
-    if _PREQUANTIZED.search(name) or _BITSANDBYTES.search(name):
-        stored = stored or _USUAL
-    if stored:
-        return Precision(stored, min(stored, _stated(method) or stored))
+    stated = _stated(name) or (_stated(method) if _PREQUANTIZED.search(method) else None)
+    if stated:
+        return Precision(stated, min(stated, _stated(method) or stated))
+    if _PREQUANTIZED.search(f"{name} {method}") or _BITSANDBYTES.search(name):
+        return Precision(_USUAL, _USUAL, is_guess=True)
     return Precision(FULL, (_stated(method) or _USUAL) if method else FULL)
 
 

@@ -6,10 +6,11 @@ They rule out a device that cannot work, and do not promise that another will.
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from omnistage_api import Json, precision, quantities, sizing, sources
+from omnistage_api.errors import Problem
 from omnistage_api.pipeline import PipelineSpec
 
 _GIB = 1 << 30
@@ -122,6 +123,21 @@ def why_too_small(footprints: Sequence[Footprint], memory: int) -> str:
     else:
         cause += " on each device; split them over more devices, offload them or quantize them."
     return cause + _assumption(worst)
+
+
+def warnings(spec: PipelineSpec) -> Iterator[Problem]:
+    """Yield a warning if the size of any stage rests on a quantization method's usual width."""
+    guessed = {}
+    for stage in sizing.of(spec).stages:
+        bits = precision.of(_model(spec, stage), _method(stage))
+        if bits.is_guess and _known(spec, stage) and not spec.options(stage.name).weights_size:
+            guessed[stage.name] = bits.stored
+    if guessed:
+        yield Problem(
+            "spec.model",
+            f"is quantized to a width that its name does not state, so {min(guessed.values())} bits are "
+            f"assumed; if it has more, set weightsSize for {' and '.join(guessed)} in spec.stages",
+        )
 
 
 def is_fp8(spec: PipelineSpec, stage: sizing.Stage) -> bool:

@@ -166,7 +166,7 @@ def test_a_null_that_kubectl_removed_is_rejected_unless_its_record_is_stale():
         (
             omni(stageOverrides={"0": {"moe_backend": "<null>"}}),
             "moe_backend",
-            "write the value",
+            "cannot unset",
         ),
         (child(of="gepard", trust_remote_code=None), "trust_remote_code", "write the value"),
     ],

@@ -4,7 +4,7 @@ import pytest
 
 from omnistage_api import loading, precision, resolve
 from omnistage_api.pipeline import Accelerator
-from tests.api.manifests import omni
+from tests.api.manifests import omni, warnings
 
 GB = 10**9
 GIB = 1 << 30
@@ -44,11 +44,16 @@ def thinker(model="x/Qwen3-Omni", size=None, **keys):
     ],
 )
 def test_a_stated_width_beats_the_usual_one_of_a_method(model, method, stored, loaded):
-    assert precision.of(model, method) == (stored, loaded)
+    assert precision.of(model, method)[:2] == (stored, loaded)
 
 
 def test_an_eight_bit_gptq_checkpoint_is_half_the_size():
     assert thinker("x/Qwen3-Omni-30B-A3B-Instruct-GPTQ-Int8").weights == 30 * GB
+
+
+def test_a_width_that_nothing_states_gets_a_warning():
+    assert "4 bits are assumed" in warnings(omni(model="x/Qwen3-Omni-GPTQ"))["spec.model"]
+    assert warnings(omni(model="x/Qwen3-Omni-GPTQ-Int4")) == {}
 
 
 def test_a_checkpoint_that_is_already_quantized_keeps_its_written_size():
