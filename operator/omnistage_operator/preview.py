@@ -1,4 +1,4 @@
-"""What the operator would do with pipelines that it has not seen yet. `plan` and `render` print this."""
+"""What the operator would do with manifests that it has not seen yet. `plan` and `render` print this."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -18,6 +18,8 @@ from omnistage_operator.wanted import goals
 
 
 class Preview(NamedTuple):
+    """Where one pipeline's pods would run and what would be created for it, or why it does not fit."""
+
     name: str
     stages: list[str]
     pods: list[Pod]
@@ -43,37 +45,46 @@ class Preview(NamedTuple):
     def summary(self) -> Json:
         head = {"name": self.name, "placed": self.placed, "reasons": self.reasons, "warnings": self.warnings}
         pods = [_summary(pod) for pod in self.pods]
-        rollout = self.rollout._asdict() | {"message": self.rollout.message} if self.rollout else None
+        rollout = self.rollout._asdict() if self.rollout else None
         return head | {"pods": pods, "decisions": self.decisions, "wiring": self.wiring, "rollout": rollout}
 
 
 def of(
     pipelines: Sequence[OmniPipeline], settings: Settings, room: Inventory, running: Sequence[Json] = ()
 ) -> Iterator[Preview]:
-    """Each is placed in what the ones before it left, and as though the pods that it has now were gone.
+    """Each is placed in what the ones before it left. One that runs is shown as its rollout would leave it.
 
     `running` has the cluster's pipelines and their children, as far as they are known.
     """
     for pipeline in pipelines:
         settings = settings.under(room.admission.get(pipeline.metadata.namespace))
-        course = Course(goals.of(pipeline, settings, Observed()))
-        plan = Planner(course, settings, Observed(), datetime.now(UTC)).plan(room)
+        prediction = forecasts.of_running(pipeline, settings, room, running)
+        if prediction:
+            plan = prediction.plan
+            launches = [*prediction.first_launches, *plan.step.launches]
+        else:
+            course = Course(goals.of(pipeline, settings, Observed()))
+            plan = Planner(course, settings, Observed(), datetime.now(UTC)).plan(room)
+            launches = plan.step.launches
+        existing = plan.planner.seen.replicas
+        replicas = [*existing, *plan.step.replicas]
         revision, warnings = plan.goal.revision, remarks.warnings(plan)
         head = pipeline.metadata.name, [stage.model_stage for stage in revision.graph.stages]
         messages = [trouble.message for trouble in remarks.troubles(plan)]
-        created = [body for launch in plan.step.launches for body in launch.objects]
-        objects = [*support.objects(revision), *plan.goal.stages.values(), *created] if created else []
-        rejections = gateway.pod(revision).rejections
-        if rejections or not plan.step.placed:
-            yield Preview(*head, [], objects, [*messages, *rejections], warnings, [], None)
+        created = [body for launch in launches for body in launch.objects]
+        objects = [*support.objects(revision), *plan.goal.stages.values(), *created] if replicas else []
+        if gateway.pod(revision).rejections or not plan.step.placed:
+            yield Preview(*head, [], objects, messages, warnings, [], None)
             continue
-        pods = [Pod(body) for body in created if body["kind"] == "Pod"]
-        objects += [gateway.deployment(revision), *budgets.build(revision, plan.step.replicas, [revision.id])]
+        pods = [pod for replica in replicas for pod in replica.pods]
+        objects += [gateway.deployment(revision), *budgets.build(revision, replicas, [revision.id])]
         warnings += [f"A further replica must wait. {message}" for message in messages]
-        forecast = forecasts.of_running(pipeline, settings, room, running)
+        forecast = prediction.forecast if prediction else None
         warnings += [forecast.message] if forecast and forecast.hurts else []
         key = pipeline.metadata.namespace, revision.name()
-        room = room.rebooking(key, plan.step.holds)
+        room = room.rebooking(
+            key, [*(hold for replica in existing for hold in replica.holds), *plan.step.holds]
+        )
         pinned = sorted((pod for pod in pods if pod.node), key=lambda pod: pod.stage_ids)
         later = forecast or forecasts.of_new(plan, room)
         yield Preview(*head, pinned, objects, [], warnings, remarks.changes(plan), later)

@@ -141,6 +141,32 @@ def test_an_edit_wakes_a_sleeping_role_until_it_has_served(change):
     assert (world.reason("Progressing"), labelled(world)) == ("Complete", [names.child("demo", world.served)])
 
 
+def woken_by_an_edit(change):
+    """The autoscaler raises the count to the new minimum."""
+    world = asleep()
+    world.edit(stages=[{"name": "voice", "autoscaling": TO_ZERO | {"minReplicas": 2}}], **change)
+    world.objects[:] = [node("a", {GPU: 8})]
+    world.scale("demo-voice", 2)
+    return world
+
+
+@pytest.mark.parametrize("change", [{"stageOverrides": {"1": {"max_num_seqs": 4}}}, {"model": "other"}])
+def test_an_edit_that_raises_the_minimum_starts_no_pod_of_the_old_spec(change):
+    world = woken_by_an_edit(change)
+    history = world.step() + world.step() + world.settle()
+    assert (history.count("+voice@a"), "-voice@a" in history) == (2, False)
+    assert world.reason("Progressing") == "Complete"
+
+
+@pytest.mark.parametrize("width", [1, 16], ids=["fails", "does not fit"])
+def test_the_old_spec_wakes_if_the_edit_that_raises_the_minimum(width):
+    world = woken_by_an_edit({"model": "other", "stageOverrides": {"1": {"tensor_parallel_size": width}}})
+    served = world.served
+    world.sick = lambda pod: ended(1) if pod.stage == "voice" and pod.revision != served else None
+    world.settle()
+    assert (world.reason("Ready"), world.served) == ("Serving", served)
+
+
 def test_an_edit_that_does_not_fit_leaves_a_sleeping_role_ready_to_wake():
     world = asleep()
     world.edit(stageOverrides={"1": {"tensor_parallel_size": 8}})

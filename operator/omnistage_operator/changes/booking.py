@@ -7,8 +7,9 @@ from collections.abc import Collection, Mapping, Sequence, Set
 from omnistage_api.status import Reason
 from omnistage_operator import names, runtimes
 from omnistage_operator.capacity.inventory import Hold, Inventory
-from omnistage_operator.changes import node_affinity
+from omnistage_operator.changes import node_affinity, vendors
 from omnistage_operator.changes.steps import REPLACED, Batch, Launch, Step
+from omnistage_operator.changes.vendors import Vendors
 from omnistage_operator.health.hazards import Hazards
 from omnistage_operator.manifests import replicas
 from omnistage_operator.observed import Observed, Replica
@@ -40,10 +41,12 @@ class Booking:
         refused: fit.Refused,
         doomed: Mapping[Replica, str],
         paused: Set[frozenset[str]],
+        in_use: Vendors,
     ) -> None:
         """`others` lacks this pipeline's holds, and the `doomed` must go, each for its reason."""
         self.seen, self.others, self.hazards, self.refused = seen, others, hazards, refused
         self._paused, self._names = paused, {each.name for each in seen.replicas}
+        self._restricted = functools.cache(lambda unit: vendors.restricted(unit, in_use))
         self._given_up: set[Role] = set()
         broken = {each: "a pod of its replica is gone" for each in seen.replicas if each.broken}
         # Left by a pass that was cut short between creating a successor and deleting its forerunner.
@@ -60,15 +63,30 @@ class Booking:
         gone = {each for batch in self.step.booked for each in batch.replaces}
         return [each for each in self.standing() if each not in gone]
 
-    def fits(self, roles: Sequence[Role], holders: Collection[Replica], reserve: Sequence[Hold]) -> bool:
-        return placement.is_possible(_units(roles), self._room(holders, reserve), self.refused)
+    def units(self, roles: Sequence[Role], keep_vendor: bool) -> list[Unit]:
+        """Return what a replica of each role needs, and with `keep_vendor` only on the vendors in use."""
+        units = [unit for role in roles for unit in role.units]
+        return [self._restricted(unit) for unit in units] if keep_vendor else units
+
+    def unit_choices(self, roles: Sequence[Role]) -> list[list[Unit]]:
+        """Return the roles' units on the vendors in use, and then on all, if that is a wider choice."""
+        kept, unrestricted = self.units(roles, keep_vendor=True), self.units(roles, keep_vendor=False)
+        return [kept] if kept == unrestricted else [kept, unrestricted]
+
+    def fits(self, units: Sequence[Unit], holders: Collection[Replica], reserve: Sequence[Hold]) -> bool:
+        return placement.is_possible(units, self._room(holders, reserve), self.refused)
 
     def batch(
-        self, revision: Revision, roles: Sequence[Role], holders: Collection[Replica], reserve: Sequence[Hold]
+        self,
+        revision: Revision,
+        roles: Sequence[Role],
+        units: Sequence[Unit],
+        holders: Collection[Replica],
+        reserve: Sequence[Hold],
     ) -> Batch | None:
-        """A replica of each role, in the room that there will be once only the `holders` are left."""
+        """A replica of each role from these `units`, in the room left by only the `holders`."""
         room, beside = self._room(holders, reserve), self._neighbours(revision)
-        if not (decisions := placement.place(_units(roles), room, self.refused, beside)):
+        if not (decisions := placement.place(units, room, self.refused, beside)):
             return None
         deferred = _is_over_quota(decisions, self._room(self.seen.replicas, reserve))
         launches = [self._launch(revision, role, decisions) for role in roles]
@@ -81,11 +99,12 @@ class Booking:
         self.step.inconclusive = True
         self.step.unplaced.append(lambda: [_SEARCH_LIMIT])
 
-    def explain(self, roles: Sequence[Role], reserve: Sequence[Hold]) -> None:
+    def explain(self, roles: Sequence[Role], reserve: Sequence[Hold], keep_vendor: bool = False) -> None:
         """Have it explained why they do not fit, if that is known to be so."""
         if self._given_up.isdisjoint(roles):
             room = self._room(self.staying(), reserve)
-            self.step.unplaced.append(functools.partial(_explain, _units(roles), room, self.refused))
+            units = self.units(roles, keep_vendor)
+            self.step.unplaced.append(functools.partial(_explain, units, room, self.refused))
 
     def name(self, revision: Revision, role: Role, options: Sequence[Option]) -> str:
         version = names.digest(revision.id, *(option.sizing for option in options))[:5]
@@ -104,13 +123,16 @@ class Booking:
         return [Neighbour(part.stage_ids, part.node, linked) for each in there for part in each.parts]
 
     def _launch(self, revision: Revision, role: Role, decisions: list[placement.Decision]) -> Launch:
-        own = [decision for decision in decisions if decision.spot.unit in role.units]
-        sites = list(map(self._site, own))
+        unit_names = {unit.name for unit in role.units}
+        own = [decision for decision in decisions if decision.spot.unit.name in unit_names]
+        sites = [self._site(decision, role) for decision in own]
         name = self.name(revision, role, [site.option for site in sites])
         return Launch(role, replicas.build(role.name, name, sites), [decision.spot for decision in own])
 
-    def _site(self, decision: placement.Decision) -> replicas.Site:
+    def _site(self, decision: placement.Decision, role: Role) -> replicas.Site:
         spot, why = decision.spot, explanation.decided(decision, self.refused)
+        if spot.unit not in role.units:
+            why += " It keeps the vendor that it has served on."
         terms = node_affinity.like(self.others.nodes[spot.node], spot.way.option, self.others.table)
         return replicas.pinned(spot.way.option, *spot.way.portion, spot.node, why, terms)
 
@@ -129,7 +151,3 @@ def _is_over_quota(decisions: list[placement.Decision], room: Inventory) -> bool
             return True
         room = room.taking([decision.spot.hold])
     return False
-
-
-def _units(roles: Sequence[Role]) -> list[Unit]:
-    return [unit for role in roles for unit in role.units]

@@ -12,6 +12,7 @@ from omnistage_api.errors import ManifestError
 from omnistage_api.excerpts import Excerpt
 from omnistage_api.pipeline import OmniPipeline
 from omnistage_operator import names, observed
+from omnistage_operator.changes.vendors import Vendors
 from omnistage_operator.manifests import common
 from omnistage_operator.observed import Observed
 from omnistage_operator.wanted.revisions import Revision
@@ -26,15 +27,22 @@ class _Stored(BaseModel):
     restart: str | None
     spec: Json
     catalogue: Excerpt
+    vendors: dict[str, list[str]] = {}
 
 
 class Checkpoint(NamedTuple):
+    """The spec that last served, and its revision."""
+
     revision: str
     pipeline: OmniPipeline
     """It resolves against the catalogue as it was."""
+    vendors: Vendors
+    """Where its stages last ran, which a sleeping or suspended pipeline has no pods to show."""
 
 
 class UnreadableError(Exception):
+    """The ConfigMap exists, but does not hold a spec that this release can use."""
+
     def __init__(self, name: str) -> None:
         super().__init__(
             f"The ConfigMap {name} was edited, or written by a newer release, so there is nothing to roll "
@@ -42,7 +50,7 @@ class UnreadableError(Exception):
         )
 
 
-def build(revision: Revision, written: Json) -> Json:
+def build(revision: Revision, written: Json, vendors: Vendors) -> Json:
     """`written` is the revision's spec, as the API server has it."""
     stored = _Stored(
         format=1,
@@ -50,6 +58,7 @@ def build(revision: Revision, written: Json) -> Json:
         restart=revision.pipeline.metadata.annotations.get(names.RESTART),
         spec=written,
         catalogue=Excerpt.of(revision.pipeline.spec),
+        vendors={name: list(platforms) for name, platforms in vendors.items()},
     )
     body = common.child(revision, "v1", "ConfigMap", revision.name(_SUFFIX))
     text = stored.model_dump_json()
@@ -74,6 +83,6 @@ def read(pipeline: Json, seen: Observed) -> Checkpoint | None:
         }
         # It has served, so the checks that a later release has added are not held against it.
         known = stored.catalogue.over(catalogue.get(), loading.read(document).spec)
-        return Checkpoint(stored.revision, loading.read(document, known))
+        return Checkpoint(stored.revision, loading.read(document, known), stored.vendors)
     except (ManifestError, ValueError):
         raise UnreadableError(name) from None

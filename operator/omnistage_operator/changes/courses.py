@@ -14,14 +14,15 @@ import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from omnistage_api import Json, catalogue, loading
+from omnistage_api import Json, admission, catalogue, loading
 from omnistage_api.errors import ManifestError, Problem
 from omnistage_api.pipeline import OmniPipeline, SecretKey
 from omnistage_api.status import Attempt, PipelineStatus, Reason
 from omnistage_operator import names, observed
-from omnistage_operator.changes import key_policy
+from omnistage_operator.changes import key_policy, vendors
 from omnistage_operator.changes.checkpoints import Checkpoint
 from omnistage_operator.changes.key_policy import RequiredKeys
+from omnistage_operator.changes.vendors import Vendors
 from omnistage_operator.observed import Observed
 from omnistage_operator.settings import Settings
 from omnistage_operator.wanted import goals
@@ -41,6 +42,10 @@ class Course(NamedTuple):
     """Whether serving may be stopped to make room."""
     problems: Sequence[Problem] = ()
     required_keys: RequiredKeys | None = None
+    tolerated: Sequence[Problem] = ()
+    """Values of the written spec that would be rejected in a new pipeline."""
+    vendors: Vendors = {}
+    """Where the stages of the spec that last served run."""
 
     @property
     def keys(self) -> str | None:
@@ -100,14 +105,18 @@ def _chart(body: Json, last: Checkpoint | None, settings: Settings, seen: Observ
     before = PipelineStatus.model_validate(body.get("status") or {})
     earlier = goals.of(last.pipeline, settings, seen) if last else []
     served = next((each for each in earlier if each.revision.id == seen.served), None)
+    in_use = vendors.in_use(seen, seen.served, last.vendors if last else {})
     try:
         wanted = earlier if last and _is_same(body, last.pipeline) else _asked(body, last, settings, seen)
     except ManifestError as error:
         suspended = any(each.reason == Reason.SUSPENDED for each in before.conditions)
-        return Course([], served, suspended=suspended, problems=error.problems)
+        return Course([], served, suspended=suspended, problems=error.problems, vendors=in_use)
+    if wanted is not earlier:
+        wanted = vendors.goals_that_stay(wanted, in_use, seen)
     spec = wanted[0].revision.pipeline.spec
     may_stop = spec.rollout.when_no_room == "Replace"
-    course = Course(wanted, served, suspended=spec.suspend, may_stop=may_stop)
+    course = Course(wanted, served, suspended=spec.suspend, may_stop=may_stop, vendors=in_use)
+    course = course._replace(tolerated=admission.findings(body, spec))
     if not served or wanted is earlier:
         return course
     attempt = Attempt() if is_news(body, before) else before.rollout or Attempt()
@@ -127,9 +136,10 @@ def _is_same(body: Json, served: OmniPipeline) -> bool:
 
 def _asked(body: Json, last: Checkpoint | None, settings: Settings, seen: Observed) -> list[Goal]:
     """An edit keeps the serving revision's catalogue, unless it makes a new revision anyway."""
+    served = last.pipeline.spec if last else None
     if last and (known := catalogue.of(last.pipeline.spec)) != catalogue.get():
         with contextlib.suppress(ManifestError):
-            found = goals.of(loading.parse(body, known), settings, seen)
+            found = goals.of(loading.parse(body, known, served), settings, seen)
             if any(each.revision.id == seen.served for each in found):
                 return found
-    return goals.of(loading.parse(body), settings, seen)
+    return goals.of(loading.parse(body, served=served), settings, seen)

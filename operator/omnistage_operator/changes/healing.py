@@ -8,10 +8,12 @@ from collections.abc import Sequence
 
 from omnistage_operator.changes.booking import Booking
 from omnistage_operator.changes.rosters import Roster
+from omnistage_operator.health import diagnosis
 from omnistage_operator.observed import Replica
 from omnistage_operator.placing import budget
 from omnistage_operator.wanted.goals import Goal
 from omnistage_operator.wanted.roles import Role
+from omnistage_operator.wanted.units import Unit
 
 
 class Healing:
@@ -71,10 +73,26 @@ class Healing:
         trial = self._trial
         return [trial.wanted(each) for each in trial.stages if each.name == role.name] if trial else []
 
+    def _is_woken_by_trial(self, role: Role) -> bool:
+        """Whether the role is asleep, and has a count only because the trial does not let it sleep.
+
+        Then the trial's replicas are the ones to start, unless they have no place or are failing.
+        """
+        trial, booking = self._trial, self._booking
+        if not trial or not role.may_sleep or any(self._goal.is_current(r, role) for r in booking.standing()):
+            return False
+        successor = next((each for each in trial.stages if each.name == role.name), None)
+        if successor is None or successor.may_sleep:
+            return False
+        starting = [r for r in (*booking.staying(), *booking.step.replicas) if trial.is_current(r, successor)]
+        return not all(map(diagnosis.is_failing, starting))
+
     def _roster(self, role: Role, wanted: int | None = None) -> Roster:
         """Replicas of another sizing count only once they are ready."""
         goal, booking = self._goal, self._booking
-        if wanted is None:
+        if wanted is None and self._is_woken_by_trial(role):
+            wanted = 0
+        elif wanted is None:
             wanted = min([goal.wanted(role), *(self._on_trial(role) if self._shared else ())])
         own = [each for each in booking.standing() if goal.has(each, role)]
         others = [each for each in own if not goal.is_current(each, role)]
@@ -83,13 +101,18 @@ class Healing:
         return Roster.among(own, max(0, wanted - relieved), goal, role, booking, None)
 
     def _place(self, roles: list[Role], victims: Sequence[Replica] = ()) -> bool:
+        booking = self._booking
+        choices = booking.unit_choices(roles)
+        # Devices that a change has taken come back if it fails, so they are no reason to change vendor.
+        if not all(map(self._goal.wants, (*booking.standing(), *booking.step.replicas))):
+            choices = choices[:1]
         try:
-            return self._search(roles, victims)
+            return any(self._search(roles, units, victims) for units in choices)
         except budget.StepLimitError:
-            self._booking.give_up(roles)
+            booking.give_up(roles)
             return False
 
-    def _search(self, roles: list[Role], victims: Sequence[Replica]) -> bool:
+    def _search(self, roles: list[Role], units: Sequence[Unit], victims: Sequence[Replica]) -> bool:
         booking = self._booking
         standing = booking.standing()
         spent = [each for role in roles for each in self._roster(role).spent if each in booking.staying()]
@@ -99,7 +122,7 @@ class Healing:
             (standing, []),
             ([each for each in standing if each not in victims], victims),
         ):
-            if batch := booking.batch(self._goal.revision, roles, holders, ()):
+            if batch := booking.batch(self._goal.revision, roles, units, holders, ()):
                 booking.step.batches.append(batch._replace(replaces=replaces, heals=True))
                 return True
         return False

@@ -1,7 +1,7 @@
 """The step that one pass takes: for the first arrangement that fits, and for the spec that last served."""
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -72,15 +72,23 @@ class Planner:
             if tried[-1].step.placed:
                 tried = tried[-1:]
                 break
+        # An arrangement that only waits for the old pods' devices is nearer to running than one with none.
+        tried.sort(key=lambda rollout: rollout.step.blocked is None)
+        planner = self
+        if len(tried) > 1:
+            planner = replace(self, course=course._replace(goals=[rollout.goal for rollout in tried]))
         provisioning.complete(tried[0], self.seen, self.now)
-        return Plan(self, room, tried[0].goal, tried[0].step, [each.step for each in tried[1:]])
+        return Plan(planner, room, tried[0].goal, tried[0].step, [each.step for each in tried[1:]])
 
     def hazards(self, room: Inventory) -> Hazards:
         placement = self.course.known[0].revision.pipeline.spec.placement
         return Hazards(room.nodes, placement.lost_node_seconds, self.now)
 
     def _booking(self, others: Inventory) -> Booking:
-        return Booking(self.seen, others, self.hazards(others), self.refused, self.doomed, self.paused)
+        hazards = self.hazards(others)
+        return Booking(
+            self.seen, others, hazards, self.refused, self.doomed, self.paused, self.course.vendors
+        )
 
     def _roll(self, goal: Goal, others: Inventory) -> Rollout:
         booking, fallback = self._booking(others), self.course.fallback

@@ -4,6 +4,8 @@
 - A new replica starts beside the one that it replaces. Only where that cannot fit does an old one make way,
   and the new one is pinned at once, so that no other pipeline takes the device in between.
 - A stage's last ready replica makes way only under `whenNoRoom: Replace`.
+- A change never moves a stage to a vendor that the manifest does not list. Other new replicas try the vendor
+  in use first, and take another only if they would otherwise have no place.
 - A replica on a cordoned or a lost node is replaced like an outdated one.
 """
 
@@ -23,6 +25,7 @@ from omnistage_operator.observed import Replica
 from omnistage_operator.placing import budget
 from omnistage_operator.wanted.goals import Goal
 from omnistage_operator.wanted.roles import Role
+from omnistage_operator.wanted.units import Unit
 
 
 class Rollout:
@@ -51,7 +54,7 @@ class Rollout:
             self.step.batches.append(batch._replace(siblings=None if self.in_service else self.siblings()))
         elif not self.in_service:
             self.step.placed = False
-            self.booking.explain(missing, reserve)
+            self.booking.explain(missing, reserve, self._must_keep_vendor(missing))
 
     def finish(self) -> None:
         for role in self.goal.stages if self.step.placed else ():
@@ -72,6 +75,12 @@ class Rollout:
     def _old(self) -> list[Replica]:
         return [each for each in self.booking.staying() if each.revision != self._id]
 
+    def _must_keep_vendor(self, roles: list[Role]) -> bool:
+        """Whether their new replicas come of a change or its rollback, and not of a loss or of scaling."""
+        if self._course.on_trial and not self.goal.untried.isdisjoint(roles):
+            return True
+        return bool(self._old()) or any(self._roster(role).outdated for role in roles)
+
     def _fill(self, role: Role) -> None:
         """Add further replicas as they fit. Old ones that are of use make way only while none is starting."""
         while (roster := self._roster(role)).count < roster.wanted:
@@ -83,7 +92,7 @@ class Rollout:
                 continue
             # The room of the old may yet come: once a replica has started, or the revision has taken over.
             if not (old or (roster.is_starting and roster.outdated)):
-                self.booking.explain([role], [])
+                self.booking.explain([role], [], self._must_keep_vendor([role]))
             self.step.placed &= roster.is_placed
             return
 
@@ -96,15 +105,19 @@ class Rollout:
         further: bool = False,
     ) -> Batch | None:
         """Return a replica of each role, or None. A search that is cut short deletes no old replica."""
+        choices = self.booking.unit_choices(roles)
         try:
-            return self._search(roles, candidates, reserve, may_stop, further)
+            for units in choices[:1] if self._must_keep_vendor(roles) else choices:
+                if batch := self._search(roles, units, candidates, reserve, may_stop, further):
+                    return batch
         except budget.StepLimitError:
             self.booking.give_up(roles)
-            return None
+        return None
 
     def _search(
         self,
         roles: list[Role],
+        units: Sequence[Unit],
         candidates: Sequence[Replica],
         reserve: Sequence[Hold],
         may_stop: bool,
@@ -113,12 +126,12 @@ class Rollout:
         """In what is free now; failing that, once draining pods have gone; then some candidates too."""
         booking, revision, staying = self.booking, self.goal.revision, self.booking.staying()
         for holders in dict.fromkeys([tuple(self._seen.replicas), tuple(staying)]):
-            if batch := booking.batch(revision, roles, holders, reserve):
+            if batch := booking.batch(revision, roles, units, holders, reserve):
                 return batch
         way = making_way.find(
             self._by_use(candidates, roles),
             self._vital(staying, further),
-            lambda gone: booking.fits(roles, [each for each in staying if each not in gone], reserve),
+            lambda gone: booking.fits(units, [each for each in staying if each not in gone], reserve),
         )
         if not way or (further and any(each.revision != self._id for each in way.stopped)):
             # The old revision's last replicas go when it retires, after its gateway.
@@ -126,7 +139,8 @@ class Rollout:
         if way.stopped and not may_stop:
             self.step.blocked = troubles.waiting_for_room([each.parts[0].stage for each in way.stopped])
             return None
-        batch = booking.batch(revision, roles, [each for each in staying if each not in way.victims], reserve)
+        survivors = [each for each in staying if each not in way.victims]
+        batch = booking.batch(revision, roles, units, survivors, reserve)
         self.step.stops |= bool(way.stopped)
         if any(self._is_retiring(each) and self._seen.is_fronted(each.revision) for each in way.victims):
             return batch and batch._replace(deferred=True)

@@ -10,7 +10,7 @@ from omnistage_api import Json
 from omnistage_api.status import Attempt, PipelineStatus, Reason, Refusal
 from omnistage_operator import observed, troubles
 from omnistage_operator.capacity.inventory import Hold
-from omnistage_operator.changes import checkpoints, courses, provisioning, trials
+from omnistage_operator.changes import checkpoints, courses, provisioning, trials, vendors
 from omnistage_operator.changes.courses import Course
 from omnistage_operator.changes.evictions import Evictions
 from omnistage_operator.changes.planning import Plan, Planner
@@ -152,7 +152,10 @@ class Pass:
         memory.wants_time |= evictions.is_holding
         landed, attempt = trials.has_landed(plan, gateway), course.attempt
         if landed and not course.problems and not attempt.rolled_back:
-            landed = bool(await acting.ensure(checkpoints.build(plan.goal.revision, self._body["spec"])))
+            revision = plan.goal.revision
+            recorded = course.vendors if revision.id == self._children.seen.served else {}
+            in_use = vendors.in_use(self._children.seen, revision.id, recorded)
+            landed = bool(await acting.ensure(checkpoints.build(revision, self._body["spec"], in_use)))
         if plan.step.unplaced:
             unplaced = await searching.in_thread(lambda: remarks.troubles(plan), self._is_outdated)
         else:
