@@ -76,7 +76,7 @@ def _launch(rollout: Rollout, role: Role, sites: list[replicas.Site]) -> Launch:
 
 def _sites(rollout: Rollout, role: Role) -> list[replicas.Site]:
     sites = []
-    for unit in role.units:
+    for unit in rollout.booking.units([role], keep_vendor=True):
         try:
             sites.append(_site(rollout, unit))
         except ValueError as error:
