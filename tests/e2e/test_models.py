@@ -4,7 +4,6 @@ tests/omni compares their answers with those of one plain server.
 """
 
 import io
-import re
 from types import SimpleNamespace
 
 import av
@@ -44,7 +43,7 @@ def test_qwen3_omni_streams_speech_through_a_middle_stage(cell):
 @pytest.mark.parametrize("cell", [("hunyuan_image3", 2)], indirect=True)
 def test_hunyuan_image3_reuses_the_kv_cache_from_another_node(cell):
     assert hunyuan.generate(cell, "a red fox", hunyuan.THINK).shape == (64, 64, 3)
-    assert re.findall(r"positive_reuse_len=(\d+)", cell.logs()[-1]) == [str(hunyuan.THOUGHT)]
+    assert hunyuan.reused(cell) == [hunyuan.THOUGHT]
 
 
 @pytest.mark.filterwarnings("ignore:The Sora API:DeprecationWarning")

@@ -75,7 +75,12 @@ def draw(cell):
         "edit": edit(cell, noise(1)),
         "other edit": edit(cell, noise(2)),
     }
-    return Run(pictures, [int(n) for n in re.findall(r"positive_reuse_len=(\d+)", cell.logs()[-1])])
+    return Run(pictures, reused(cell))
+
+
+def reused(cell):
+    after_warm_up = cell.logs()[-1].partition("omnistage: Ready")[2]
+    return [int(n) for n in re.findall(r"positive_reuse_len=(\d+)", after_warm_up)]
 
 
 # A token for each byte, and for each tag. The script in models/hunyuan_image3.py gives the thoughts.

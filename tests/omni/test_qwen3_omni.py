@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import wave
 from typing import NamedTuple
 
@@ -91,6 +92,7 @@ def test_three_members_answer_as_one_server_does(async_chunk, frames, tmp_path):
         assert (len(answer.text), answer.frames) == (12, frames)
         assert answer.samples.std() > 1000
     assert "OmnistageConnector" not in log
+    assert re.search("code2wav finished in .* request_id=warm-up", log)
 
     split, [thinker, talker, _] = converse(document, "PerStage", tmp_path)
     assert split == plain

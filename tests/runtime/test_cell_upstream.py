@@ -13,10 +13,12 @@ import numpy as np
 import openai
 import psutil
 import pytest
+from aiohttp import test_utils, web
 from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
 from omnistage_runtime.gateway.cells.heads import Head
+from omnistage_runtime.gateway.options import Options
 from tests.omni import servers
 from tests.runtime import heads
 
@@ -50,12 +52,16 @@ async def upload(gateway, name, seed):
     return body["voice"]
 
 
-async def upload_sound(gateway, name, seconds):
+def tone(seconds):
     with wave.open(sound := io.BytesIO(), "wb") as file:
         file.setparams((1, 2, 24000, 0, "NONE", ""))
         file.writeframes((np.sin(np.arange(int(24000 * seconds)) / 9) * 9000).astype("<i2").tobytes())
+    return sound.getvalue()
+
+
+async def upload_sound(gateway, name, seconds):
     form = aiohttp.FormData({"name": name, "consent": "yes"})
-    form.add_field("audio_sample", sound.getvalue(), filename="a.wav", content_type="audio/wav")
+    form.add_field("audio_sample", tone(seconds), filename="a.wav", content_type="audio/wav")
     return (await gateway.json("POST", VOICES, data=form))[0]
 
 
@@ -144,10 +150,42 @@ async def check_an_open_socket_learns_of_a_voice(a, b):
 
 
 async def check_hidden_routes(gateway, cell):
+    async with aiohttp.ClientSession(cell.url) as keyless:
+        with pytest.raises(aiohttp.WSServerHandshakeError, match="401"):
+            await keyless.ws_connect("/v1/audio/speech/stream")
     async with aiohttp.ClientSession(cell.url, headers=cell.admin()) as direct:
         for method, path in (("POST", "/v1/omni/sleep"), ("GET", "/version"), ("GET", "/openapi.json")):
             assert (await direct.request(method, path)).status not in (404, 405)
             assert (await gateway.json(method, path))[0] == 404
+
+
+async def check_only_listed_hosts_are_fetched_and_no_path_is_read(site, cell, file):
+    fetched = []
+
+    async def media(request):
+        fetched.append(request.path)
+        if request.path == "/moved":
+            raise web.HTTPFound("/elsewhere")
+        return web.Response(body=tone(2), content_type="audio/wav")
+
+    async def clone(gateway, reference):
+        body = SPEECH | SHORT | {"ref_audio": reference, "x_vector_only_mode": True, "stream_format": "sse"}
+        async with gateway.http.post("/v1/audio/speech", json=body) as response:
+            return await response.text()
+
+    file.write_bytes(tone(2))
+    async with test_utils.RawTestServer(media) as server:
+        closed = site.gateway(cell)
+        listing = site.gateway(cell, options=Options(media_hosts=(f"{server.host}:{server.port}",)))
+        assert "not in spec.gateway.mediaHosts" in await clone(closed, str(server.make_url("/unlisted")))
+        assert "speech.audio.delta" in await clone(listing, str(server.make_url("/listed")))
+        assert "speech.audio.delta" not in await clone(listing, str(server.make_url("/moved")))
+    assert {*fetched} == {"/listed", "/moved"}
+    for reference in (str(file), file.as_uri()):
+        assert "forbidden_reference" in await clone(listing, reference)
+    async with listing.http.ws_connect("/v1/audio/speech/stream") as socket:
+        await socket.send_json({"type": "session.config", "ref_audio": file.as_uri()})
+        assert (await socket.receive_json())["error"]["code"] == "forbidden_reference"
 
 
 async def check_leaving_aborts(gateway):
@@ -177,6 +215,7 @@ async def test_two_cells_speak_with_the_same_voices_and_one_outlives_the_other(s
         await check_voices(a, b, voices)
         await check_an_open_socket_learns_of_a_voice(a, b)
         await check_hidden_routes(both, first)
+        await check_only_listed_hosts_are_fetched_and_no_path_is_read(site, cells[0], tmp_path / "own.wav")
         await check_leaving_aborts(a)
         ended = await samples(both, "vllm_omni:requests_success_total")
         assert {sample.labels["cell"] for sample in ended if sample.value} == {"a", "b"}
