@@ -125,6 +125,8 @@ def _watch_playback(module: Any, counts: desk.Desk) -> None:
 
     def observe_and_note(*arguments: Any, **stream: Any) -> None:
         observe(*arguments, **stream)
+        if _tag.get().request == WARM_UP:
+            return
         rate = stream["sample_rate"] * stream.get("channels", 1)
         counts.note_playback(stream["chunk_arrival_times_s"], stream["chunk_bytes"], rate)
 
