@@ -25,14 +25,14 @@ _WRITE_VALUE = "null cannot unset this key, so the inherited value would stay; w
 _NOT_IN_OVERRIDES = "an override cannot unset a key; do that in spec.deploy.stages"
 _ABSENT = object()
 
-_Resolve = Callable[[], list[sizing.Stage]]
+_Resolve = Callable[[], list[Json]]
 
 
 class _StageEntry(NamedTuple):
     path: str
     stage_id: int
     resolvers: list[_Resolve]
-    """Each gives the stages on one platform where this entry applies."""
+    """Each gives the stages' settings on one platform where this entry applies."""
     is_override: bool = False
 
 
@@ -68,13 +68,12 @@ def _lost(written: Json, spec: PipelineSpec) -> Iterator[Problem]:
     nodes = trees.by_path(written, ("spec",))
     kept = trees.by_path(spec.model_dump(exclude_defaults=True), ("spec",))
     for path, _, accelerator in _deploys(spec):
+        if not nodes.get(path):
+            continue
+        resolved = sources.deploy_values(spec, accelerator)
         for at, steps in _nulls(path, nodes):
             is_setting = steps[0] in sizing.PIPELINE_WIDE or (steps[0] == "connectors" and len(steps) > 3)
-            if (
-                is_setting
-                and at not in kept
-                and _is_set(_at(sources.deploy_values(spec, accelerator), steps))
-            ):
+            if is_setting and at not in kept and _is_set(_at(resolved, steps)):
                 yield Problem(at, _RESPELL if len(steps) > 1 else _WRITE_VALUE)
     for entry in _stage_entries(spec):
         for at, steps in _nulls(entry.path, nodes):
@@ -98,7 +97,7 @@ def _remedy(entry: _StageEntry, written: trees.Steps) -> str | None:
     is_nested = len(steps) > 1
     if not steps or (steps[0] in _OPTIONAL_ENTRIES and not is_nested):
         return None
-    found = [_at(_settings(resolve()[entry.stage_id]), steps) for resolve in entry.resolvers]
+    found = [_at(resolve()[entry.stage_id], steps) for resolve in entry.resolvers]
     if any(map(_is_set, found)):
         is_typed = not is_nested and steps[0] in deploy.Tuning.model_fields
         return _WRITE_VALUE if is_typed else _RESPELL
@@ -130,7 +129,7 @@ def _deploys(spec: PipelineSpec) -> Iterator[tuple[str, deploy.Deploy, Accelerat
 
 def _stage_entries(spec: PipelineSpec) -> Iterator[_StageEntry]:
     def resolver(platform: Platform | None, accelerator: Accelerator | None) -> _Resolve:
-        return functools.cache(lambda: sizing.of(spec, platform, accelerator).stages)
+        return functools.cache(lambda: list(map(_settings, sizing.of(spec, platform, accelerator).stages)))
 
     for path, layer, accelerator in _deploys(spec):
         for at, platform, entries in layers.stage_lists(path, layer):

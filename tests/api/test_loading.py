@@ -94,6 +94,12 @@ def test_a_spec_from_the_api_server_has_limits_too(value, limit):
     assert limit in manifests.problems(manifests.full({f"{DEPLOY}[0].anything": value}))["spec"]
 
 
+def test_a_long_key_is_rejected_before_it_is_repeated_in_the_path_of_each_value():
+    manifest = manifests.full({f"{DEPLOY}[0].anything": {"k" * 1000: [1, 2]}})
+    ((path, message),) = manifests.problems(manifest).items()
+    assert (len(path), "more than 1,000 characters" in message) == (100, True)
+
+
 def test_a_deploy_file_is_not_taken_for_a_manifest():
     assert "convert it with `omnistage import`" in manifests.refusal("stages: [{stage_id: 0}]")
 
