@@ -52,7 +52,8 @@ def _gateway_rejections(plan: Plan) -> list[Trouble]:
 
 
 def warnings(plan: Plan) -> list[str]:
-    return doubts.of(plan.goal.revision, [each for parts in _current(plan) for each in parts], plan.room)
+    found = doubts.of(plan.goal.revision, [each for parts in _current(plan) for each in parts], plan.room)
+    return [*found, *(f"{problem}." for problem in plan.planner.course.tolerated)]
 
 
 def changes(plan: Plan) -> list[str]:
