@@ -45,6 +45,13 @@ def test_a_cell_of_several_pods_fails_at_once_on_ipv6_and_names_the_remedy(cell)
     assert cell.events() == []
 
 
+def test_a_cell_of_one_pod_starts_on_ipv6(cell):
+    if not any(each.address == "::1" for each in psutil.net_if_addrs()["lo"]):
+        pytest.skip("this machine has no IPv6")
+    with stand_ins.pod(cell.folder, cell.spec, cell.members[0], "::1", **cell.env) as head:
+        head.expect("(?s)Warming up.*: Ready")
+
+
 def test_ascend_s_scripts_add_variables_and_extend_paths_but_replace_no_setting(tmp_path):
     env = {"PATH": os.environ["PATH"], "LOG_LEVEL": "debug"}
     assert ascend.variables(env, tmp_path) == {}
