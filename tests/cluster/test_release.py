@@ -18,6 +18,7 @@ from tests.upgrade import release
 
 pytestmark = pytest.mark.control_plane
 
+RELEASE = "app.kubernetes.io/name=omnistage"
 JOB = "omnistage-crd-upgrade"
 
 
@@ -104,14 +105,15 @@ def test_the_first_release_is_upgraded_rolled_back_and_removed_and_keeps_its_pip
         done = json.dumps({"status": {"phase": "Succeeded"}})
         home.kubectl("patch", "pod", name(pod), "--subresource=status", "--patch", done)
 
-    before = identities()
+    before, installed = identities(), home.list("configmaps", RELEASE)
+    assert installed
     assert not hooks("--set=crds.upgrade=false")
 
     failed = upgrade(home, chart, fail)
     assert failed.returncode
     assert JOB in failed.stderr
     assert (releases.are_current(cluster), releases.hook_objects(cluster)) == (False, [f"job.batch/{JOB}"])
-    assert "omnistage-images" not in map(name, home.list("configmaps"))
+    assert home.list("configmaps", RELEASE) == installed
 
     upgraded = upgrade(home, chart, succeed, "--reuse-values")
     assert upgraded.returncode == 0, upgraded.stderr
