@@ -22,3 +22,5 @@ class GatewayHealth(NamedTuple):
     """The uids of the pods whose service account token the API server rejects."""
     isolated: frozenset[str] = frozenset()
     """The uids of the ready pods that cannot reach a stage which another ready gateway does reach."""
+    awaited: frozenset[str] = frozenset()
+    """The revisions whose gateway has a request for a stage with no replica."""

@@ -73,7 +73,7 @@ class GatewayReports:
         for source, response in responses.items():
             is_current = self._targets.get(source) == asked[source]
             if is_current and isinstance(response, GatewayLoad) and response.reachability:
-                self._reports[source] = Report(response.reachability, now)
+                self._reports[source] = Report(response.reachability, now, bool(response.wanted))
         self._reports = {
             source: report for source, report in self._reports.items() if now - report.time < _REPORT_LIFETIME
         }

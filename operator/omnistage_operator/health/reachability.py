@@ -37,6 +37,8 @@ class Report(NamedTuple):
 
     reachability: Reachability
     time: datetime
+    is_waiting: bool = False
+    """Whether it has a request for a stage with no replica."""
 
 
 @dataclass
@@ -78,6 +80,7 @@ def assess(seen: Observed, reports: Mapping[str, Report], was_ready: bool) -> Ga
         token_mismatch=any("token_mismatch" in gateway.unreachable.values() for gateway in gateways),
         unauthorized=frozenset(each.pod.uid for each in gateways if each.discovery == "unauthorized"),
         isolated=frozenset(each.pod.uid for each in gateways if _is_isolated(each, gateways)),
+        awaited=frozenset(pod.revision for pod in reporting if reports[pod.uid].is_waiting),
     )
 
 
