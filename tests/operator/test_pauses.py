@@ -1,9 +1,13 @@
 """Pipelines that give their devices back: suspended by their owner, or asleep for being idle."""
 
+import asyncio
+
 import pytest
 
 from omnistage_api import wiring
+from omnistage_api.load import GatewayLoad, Reachability
 from omnistage_operator import names, observed
+from omnistage_operator.controller import loads
 from tests.objects import GPU, cells, ended, node, pipeline, tenant
 from tests.operator.world import World, serving, settled
 
@@ -156,6 +160,23 @@ def test_an_edit_that_raises_the_minimum_starts_no_pod_of_the_old_spec(change):
     history = world.step() + world.step() + world.settle()
     assert (history.count("+voice@a"), "-voice@a" in history) == (2, False)
     assert world.reason("Progressing") == "Complete"
+
+
+def test_a_request_at_the_old_gateway_still_wakes_the_old_revision(monkeypatch):
+    async def holding_a_request(session, asked, kind):
+        return dict.fromkeys(
+            asked, GatewayLoad(open=1, idle_seconds=0, wanted=[1], reachability=Reachability())
+        )
+
+    monkeypatch.setattr(loads, "ask", holding_a_request)
+    world = woken_by_an_edit({"model": "other"})
+    (pod,) = world.seen.gateway_pods
+    owner = {"kind": "ReplicaSet", "name": f"demo-gateway-{pod.revision}-5d8f", "controller": True}
+    pod.body["metadata"]["ownerReferences"] = [owner]
+    pod.body["status"] = pod.status | {"podIP": "127.0.0.1"}
+    assert world.step().count("+voice@a") == 2
+    assert asyncio.run(world.memory.gateways.poll(None, world.now))
+    assert "+voice@a" in world.step()
 
 
 @pytest.mark.parametrize("width", [1, 16], ids=["fails", "does not fit"])

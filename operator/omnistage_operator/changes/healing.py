@@ -76,10 +76,13 @@ class Healing:
     def _is_woken_by_trial(self, role: Role) -> bool:
         """Whether the role is asleep, and has a count only because the trial does not let it sleep.
 
-        Then the trial's replicas are the ones to start, unless they have no place or are failing.
+        Then the trial's replicas are the ones to start, unless they have no place or are failing. Those of
+        another revision are also of no use to a request that the old gateway holds.
         """
         trial, booking = self._trial, self._booking
         if not trial or not role.may_sleep or any(self._goal.is_current(r, role) for r in booking.standing()):
+            return False
+        if not self._shared and self._goal.revision.id in booking.seen.gateway_health.awaited:
             return False
         successor = next((each for each in trial.stages if each.name == role.name), None)
         if successor is None or successor.may_sleep:
