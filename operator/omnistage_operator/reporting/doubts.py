@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from omnistage_api import checks
+from omnistage_api import checks, host_settings
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.manifests import gateway
 from omnistage_operator.observed import Part
@@ -13,7 +13,10 @@ from omnistage_operator.wanted.units import Option, Unit
 
 def of(revision: Revision, parts: Iterable[tuple[Part, Unit, Option]], room: Inventory) -> list[str]:
     """About the spec, and about where these parts of its replicas are."""
-    found = [f"{problem}." for problem in checks.warnings(revision.pipeline.spec)]
+    spec, settings = revision.pipeline.spec, revision.settings
+    chart_templates = [settings.stage_pod_template, *settings.platform_pod_templates.values()]
+    problems = [*checks.warnings(spec), *host_settings.warnings(spec, chart_templates)]
+    found = [f"{problem}." for problem in problems]
     found += [f"The gateway {clause}" for clause in gateway.pod(revision).warnings]
     found += [doubt for each in parts for doubt in _of_part(*each, room)]
     return list(dict.fromkeys(found))
