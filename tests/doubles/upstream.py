@@ -110,8 +110,9 @@ def _start_engines(stage, replicas, options):
     context, engines = multiprocessing.get_context("fork"), []
     for replica in range(replicas):
         name, loaded = f"StageEngineCoreProc_stage{stage}_replica{replica}", context.Event()
-        listener = socket.create_server((options.host or options.omni_replica_address, 0))
-        replica_addresses[stage].append(listener.getsockname())
+        host = options.host or options.omni_replica_address
+        listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        replica_addresses[stage].append(listener.getsockname()[:2])
         arguments = (stage, loaded, listener, options)
         process = context.Process(target=_engine, name=name, args=arguments, daemon=True)
         process.start()

@@ -76,7 +76,6 @@ def check_a_pod_with_no_key_gets_only_probes_and_metrics(space):
     space.kubectl("run", "stranger", "--image=localhost/omnistage:dev", "--command", "--", "sleep", "3600")
     space.kubectl("wait", "pod/stranger", "--for=condition=Ready", "--timeout=180s")
     whole, split = exposed(space, "whole"), exposed(space, "split")
-    print(whole, split)
     head = {member.API_PORT: ["/health"], member.STATUS_PORT: ["/health", "/live", "/metrics", "/load"]}
     assert whole["0"] == head
     assert split["1"] == {member.STATUS_PORT: ["/health", "/live", "/metrics"]}
