@@ -84,6 +84,11 @@ def mounting(path, source):
     return {"podTemplate": {"spec": {"volumes": [{"name": "mine"} | source], "containers": [stage]}}}
 
 
+def caching_in(path, **fields):
+    stage = {"name": "stage", "env": [{"name": "HF_HUB_CACHE", "value": path}], **fields}
+    return {"podTemplate": {"spec": {"containers": [stage]}}}
+
+
 @pytest.mark.parametrize(
     ("fields", "downloads"),
     [
@@ -92,6 +97,10 @@ def mounting(path, source):
         ({"model": "/weights/model"}, False),
         (mounting("/models/hub", {"hostPath": {"path": "/cache"}}), False),
         (mounting("/models", {"emptyDir": {}}), True),
+        (mounting("/models", {"emptyDir": {"medium": "Memory"}}), False),
+        (caching_in("/opt/weights"), False),
+        (caching_in("/opt/weights", securityContext={"readOnlyRootFilesystem": False}), True),
+        (caching_in("/tmp/hub"), True),
         (mounting("/mod", {"hostPath": {"path": "/cache"}}), True),
     ],
 )

@@ -88,7 +88,7 @@ def _kv_caches(unit: wiring.Unit) -> int:
 
 
 def _storage(group: resolve.Group, pod: Json) -> Estimate:
-    if not _downloads_to_node(pod):
+    if not downloads_to_node(pod):
         return Estimate(_SCRATCH, _SCRATCH_LIMIT)
     download = group.download * UNIT
     request = _SCRATCH + share("ephemeral-storage", download, 1 + _OVERHEAD)
@@ -96,16 +96,15 @@ def _storage(group: resolve.Group, pod: Json) -> Estimate:
     return Estimate(request, limit, download)
 
 
-def _downloads_to_node(pod: Json) -> bool:
-    """Whether the hub's cache is in ephemeral storage, once the user's templates have been merged."""
+def downloads_to_node(pod: Json) -> bool:
+    """Return whether the hub's cache is in ephemeral storage, once the user's templates have been merged."""
     stage = common.container(pod, "stage")
-    cache = next(each.get("value") for each in stage["env"] if each["name"] == "HF_HUB_CACHE")
-    mounts = [
-        each for each in stage["volumeMounts"] if PurePosixPath(cache or "").is_relative_to(each["mountPath"])
-    ]
+    written = next(each.get("value", "") for each in stage["env"] if each["name"] == "HF_HUB_CACHE")
+    cache = PurePosixPath(str(written))
+    mounts = [each for each in stage["volumeMounts"] if cache.is_relative_to(each["mountPath"])]
     if not mounts:
-        return True
-    innermost = max(mounts, key=lambda mount: len(mount["mountPath"]))
-    return any(
-        each["name"] == innermost.get("name") and "emptyDir" in each for each in pod["spec"]["volumes"]
-    )
+        # A cache in a read-only image has its weights already.
+        return not stage["securityContext"].get("readOnlyRootFilesystem")
+    innermost = max(mounts, key=lambda mount: len(mount["mountPath"])).get("name")
+    sources = (each.get("emptyDir") for each in pod["spec"]["volumes"] if each["name"] == innermost)
+    return any(isinstance(source, dict) and source.get("medium") != "Memory" for source in sources)
