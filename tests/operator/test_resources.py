@@ -158,6 +158,15 @@ def test_default_limits_leave_a_stage_what_it_needs():
         assert (limits["cpu"] >= 2, limits["memory"] > 10e9, limits[DISK] > 20e9) == (True, True, True)
 
 
+@pytest.mark.parametrize("ratio", [1, 1.5, 4])
+def test_a_bound_on_the_ratio_raises_the_default_request_and_does_not_lower_the_limit(ratio):
+    defaults = limit_range(default={"cpu": "200m", "memory": "512Mi"})
+    needed = first(one_stage(), defaults, side="limits")
+    result = plan(one_stage(), machine(), limit_range(maxLimitRequestRatio={"cpu": ratio, "memory": ratio}))
+    assert amounts(containers(result)[0], "limits") == needed
+    assert not [each for each in result.warnings if "LimitRange" in each]
+
+
 @pytest.mark.parametrize(
     ("manifest", "rule", "words"),
     [

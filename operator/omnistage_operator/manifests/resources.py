@@ -11,7 +11,7 @@ from typing import NamedTuple
 from omnistage_api import Json
 from omnistage_operator.capacity import admission, amounts
 from omnistage_operator.capacity.admission import Admission, LimitRule
-from omnistage_operator.manifests import common
+from omnistage_operator.manifests import common, estimates
 from omnistage_operator.manifests.estimates import Estimate
 
 _OUTCOMES = {"memory": "killed", "ephemeral-storage": "evicted"}
@@ -89,7 +89,7 @@ def _with_need(container: Json, name: str, need: Estimate, bounds: _Bounds, forc
         covered = (bounds.default_limit or 0) >= max(request, 1)
         limit = 0 if covered else max(2 * request, need.limit if name == "cpu" else need.least)
     else:
-        request = min(max(need.request, bounds.minimum), bounds.maximum or _UNBOUNDED)
+        request = _default_request(name, need, bounds)
         container = _with(container, "requests", name, request)
         limit = need.limit
     if not (forced or bounds.maximum or bounds.max_ratio or bounds.default_limit):
@@ -99,6 +99,15 @@ def _with_need(container: Json, name: str, need: Estimate, bounds: _Bounds, forc
         whole = 1 if name == "cpu" else amounts.UNIT
         limit = min(limit, request * bounds.max_ratio // amounts.UNIT // whole * whole)
     return _with(container, "limits", name, max(limit, request))
+
+
+def _default_request(name: str, need: Estimate, bounds: _Bounds) -> int:
+    """Where the limit is tied to the request, ask for enough to be allowed the limit that is needed."""
+    maximum = bounds.maximum or _UNBOUNDED
+    for_limit = 0
+    if bounds.max_ratio:
+        for_limit = estimates.share(name, min(need.limit, maximum), amounts.UNIT / bounds.max_ratio)
+    return min(max(need.request, bounds.minimum, for_limit), maximum)
 
 
 def _with_defaults(container: Json, rules: Admission) -> Json:
