@@ -96,10 +96,19 @@ def test_sigkill_with_a_running_pod_leaves_nothing():
     assert host_state() == state
 
 
+def child_names(process):
+    """Unlike a child's own `name()`, this skips one that ends meanwhile."""
+    return {
+        each.info["name"]
+        for each in psutil.process_iter(["ppid", "name"])
+        if each.info["ppid"] == process.pid
+    }
+
+
 def test_sigkill_during_start_up_leaves_nothing():
     before = footprint()
     with owner("--no-nodes") as process:
-        eventually(lambda: "kube-apiserver" in {child.name() for child in process.children()})
+        eventually(lambda: "kube-apiserver" in child_names(process))
         started = process.children(recursive=True)
         assert footprint() - before
 
