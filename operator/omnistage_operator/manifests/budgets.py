@@ -30,7 +30,11 @@ def build(
     for (stage, revision_id), siblings in by_role.items():
         labels = revision.labels("stage") | {names.REVISION: revision_id, names.STAGE: stage}
         name = names.child(stage, "pods", revision_id)
-        found.append(_budget(revision, name, labels, _min_available(siblings, released)))
+        budget = _budget(revision, name, labels, _min_available(siblings, released))
+        # After a `helm rollback`, release 0.1 selects these pods with a budget of its own. It deletes this
+        # one only if the label names no running revision.
+        budget["metadata"]["labels"] = labels | {names.REVISION: f"{revision_id}-pods"}
+        found.append(budget)
     for revision_id in sorted(gateways):
         labels = revision.labels("gateway") | {names.REVISION: revision_id}
         found.append(_budget(revision, revision.name("gateway", revision_id), labels, 1))
