@@ -214,7 +214,8 @@ def test_a_suspended_pipeline_and_a_retired_revision_have_no_budgets():
     world = settled(pipeline(), node("a", {GPU: 4}))
     world.edit(model="other")
     world.settle()
-    assert [observed.label(each, names.REVISION) for each in budgets(world)] == [world.served] * 3
+    selected = [each["spec"]["selector"]["matchLabels"][names.REVISION] for each in budgets(world)]
+    assert selected == [world.served] * 3
     world.edit(suspend=True)
     world.step()
     assert budgets(world) == []
@@ -233,6 +234,23 @@ def test_the_one_budget_that_release_0_1_made_for_all_stages_gives_way_with_no_g
     world.server.put({"kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec})
     world.server.refusal = check
     assert (world.step(), evictable(world)) == ([], ["thinker", "thinker"])
+
+
+def test_after_a_rollback_release_0_1_keeps_only_the_budget_that_has_the_name_of_one_of_its_own():
+    """It deletes each budget whose revision label names no running revision."""
+    world = settled(pipeline(), node("a", {GPU: 2}))
+    kept = [each for each in budgets(world) if observed.label(each, names.REVISION) in ("", world.served)]
+    assert [observed.name_of(each) for each in kept] == [f"demo-gateway-{world.served}"]
+
+
+def test_a_replica_moves_off_a_cordoned_node_though_admission_rejects_every_change_to_its_pod():
+    world = settled(pipeline(count=1), node("a", {GPU: 1}), node("b", {GPU: 1}))
+    (old,) = world.seen.pods
+    world.server.refusal = lambda body: body["metadata"].get("uid") == old.uid and "Denied by policy."
+    cordon(world, "a")
+    assert world.step() == ["+thinker@b"]
+    assert "Denied by policy" in world.findings["Degraded"].message
+    assert (world.settle(), world.reason("Degraded")) == (["-thinker@a"], "Healthy")
 
 
 def test_budgets_belong_to_the_release_and_none_is_made_once_its_rights_are_gone(monkeypatch):

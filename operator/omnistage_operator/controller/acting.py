@@ -89,11 +89,12 @@ class Acting:
         return await self.ensure(common.layered([gateway.deployment(revision), surge, recovery]))
 
     async def _guard(self) -> None:
-        self.troubles += self._evictions.troubles()
         try:
-            await disruption.apply(self._api, self._children, self._evictions, self.ensure)
+            rejections = await disruption.apply(self._api, self._children, self._evictions, self.ensure)
         except RefusedError as error:
-            self.troubles.append(error.trouble)
+            rejections = [error.trouble]
+        # Unless the time of the cordon is on the pod, a drain has no deadline to report.
+        self.troubles += rejections or self._evictions.troubles()
 
     async def _retire(self) -> None:
         why = (

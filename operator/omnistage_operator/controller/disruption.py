@@ -15,20 +15,23 @@ from omnistage_operator.controller.api import Api, ApiError
 from omnistage_operator.controller.children import Children, RefusedError
 from omnistage_operator.manifests import budgets
 from omnistage_operator.observed import Observed, Pod
+from omnistage_operator.troubles import Trouble
 
 _KIND = "PodDisruptionBudget"
 
 
 async def apply(
     api: Api, children: Children, evictions: Evictions, ensure: Callable[[Json], Awaitable[object]]
-) -> None:
+) -> list[Trouble]:
     """Make the writes in an order in which no budget ever selects more pods than it has counted.
 
-    Raises RefusedError if the operator may not read its own ClusterRole, as during an uninstall.
+    Return the rejections of changes to pods. Raise RefusedError if the operator may not read its own
+    ClusterRole, as during an uninstall.
     """
+    rejections = []
     for pod in evictions.pods:
         if pod in evictions.released:
-            await _mark(api, children, evictions, pod)
+            rejections += await _mark(api, children, evictions, pod)
     wanted = await _with_owner(api, children.seen, evictions.budgets())
     for budget in wanted:
         await ensure(budget)
@@ -38,7 +41,8 @@ async def apply(
             await api.delete(budget)
     for pod in evictions.pods:
         if pod not in evictions.released:
-            await _mark(api, children, evictions, pod)
+            rejections += await _mark(api, children, evictions, pod)
+    return rejections
 
 
 async def delete_orphans(api: Api, namespace: str, pipelines: Container[Key]) -> None:
@@ -73,17 +77,22 @@ async def _with_owner(api: Api, seen: Observed, wanted: list[Json]) -> list[Json
     return [budgets.owned_by_release(budget, role["metadata"]["uid"]) for budget in wanted]
 
 
-async def _mark(api: Api, children: Children, evictions: Evictions, pod: Pod) -> None:
+async def _mark(api: Api, children: Children, evictions: Evictions, pod: Pod) -> list[Trouble]:
+    """Return the rejection, if there is one. It must not keep the pod from being replaced."""
     patch = evictions.metadata_patch(pod)
     if not patch:
-        return
+        return []
     try:
         await api.patch(pod.body, {"metadata": patch | {"uid": pod.uid}})
     except ApiError as error:
         # The drain may have evicted it by now.
         if error.status == 404:
-            return
+            return []
+        if error.is_refusal:
+            what = f"the change to the pod {pod.name} that limits how long it holds a drain"
+            return [troubles.create_refused(what, str(error))]
         raise
     warning = evictions.warning(pod)
     if warning and "labels" in patch:
         await children.tell(Reason.NO_ROOM, warning, warning=True)
+    return []
