@@ -5,8 +5,10 @@ import copy
 
 import pytest
 
+from omnistage_api.pipeline import SecretKey
 from omnistage_operator import names, observed
 from omnistage_operator.controller import reconcile
+from omnistage_operator.manifests import api_keys
 from tests.objects import GPU, cells, ended, node, pipeline
 from tests.operator.server import KilledError
 from tests.operator.world import World
@@ -166,6 +168,39 @@ def test_an_operator_that_is_killed_at_any_write_puts_the_keys_in_force_with_its
         world.server.last_write, world.memory = None, reconcile.Memory()
         world.step()
         assert world.accepted == {"new"}, writes
+
+
+def test_a_rolling_update_to_the_keys_is_cut_short_even_if_its_old_pod_is_not_ready():
+    """Its old ReplicaSet would replace each pod that is deleted with another that needs no key."""
+    world = KeyedWorld()
+    (deployment,) = world.seen.of_kind("Deployment")
+    template = api_keys.mounted(deployment["spec"]["template"], SecretKey(name="missing"))
+    deployment["spec"]["template"] = template
+    deployment["status"] |= {"replicas": 2, "updatedReplicas": 1}
+    world.seen.gateway_pods[0].body["status"] = {"phase": "Pending"}
+    world.edit(gateway=keys("missing"))
+    world.step()
+    (recreated,) = world.seen.of_kind("Deployment")
+    assert recreated["metadata"]["uid"] != deployment["metadata"]["uid"]
+
+
+def test_a_deployment_that_has_lost_its_owner_gets_the_keys():
+    world = KeyedWorld()
+    del world.seen.of_kind("Deployment")[0]["metadata"]["ownerReferences"]
+    world.edit(gateway=keys("new"))
+    world.step()
+    assert world.accepted == {"new"}
+
+
+def test_a_stage_that_is_down_is_not_blamed_on_keys_that_are_in_force():
+    world = KeyedWorld()
+    world.edit(gateway=keys("new"), **INVALID)
+    world.settle()
+    world.seen.pods[0].body["status"] = ended(1)
+    world.seen.gateway_pods[0].body["status"] = {"phase": "Running"}
+    world.step()
+    assert not world.findings["Ready"].holds
+    assert world.reason("Ready") != "KeysPending"
 
 
 @obstacles

@@ -63,15 +63,22 @@ def outdated_pods(seen: Observed, secret: SecretKey) -> list[Pod]:
 def outdated_deployments(seen: Observed, secret: SecretKey) -> list[Json]:
     """Return the Deployments that would replace a deleted pod with one that lacks the keys of `secret`.
 
-    That includes one in the middle of a rolling update, whose old ReplicaSet still has ready pods.
+    That includes one in the middle of a rolling update, whose old ReplicaSet still has pods.
     """
-    serving = {pod.revision for pod in outdated_pods(seen, secret) if pod.ready}
+    outdated = outdated_pods(seen, secret)
     return [
         deployment
         for deployment in _deployments(seen)
-        if api_keys.secret_of(deployment["spec"]["template"]) != secret
-        or observed.label(deployment, names.REVISION) in serving
+        if api_keys.secret_of(deployment["spec"]["template"]) != secret or _keeps_any(deployment, outdated)
     ]
+
+
+def _keeps_any(deployment: Json, outdated: list[Pod]) -> bool:
+    """A pod that is not ready may instead be left by a deleted Deployment of the same name."""
+    status = deployment.get("status", {})
+    is_rolling = status.get("replicas", 0) > status.get("updatedReplicas", 0)
+    pods = (pod for pod in outdated if pod.revision == observed.label(deployment, names.REVISION))
+    return any(pod.ready or (pod.live and is_rolling) for pod in pods)
 
 
 def _deployments(seen: Observed) -> list[Json]:

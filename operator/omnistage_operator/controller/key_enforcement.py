@@ -45,8 +45,7 @@ async def enforce(api: Api, children: Children, secret: SecretKey) -> None:
 
 
 def _with_keys(deployment: Json, secret: SecretKey) -> Json:
-    metadata = {
-        key: deployment["metadata"][key] for key in ("name", "namespace", "labels", "ownerReferences")
-    }
+    kept = ("name", "namespace", "labels", "ownerReferences")
+    metadata = {key: value for key, value in deployment["metadata"].items() if key in kept}
     spec = deployment["spec"] | {"template": api_keys.mounted(deployment["spec"]["template"], secret)}
     return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}

@@ -13,6 +13,10 @@ def added(findings: Findings, course: Course, seen: Observed) -> Findings:
         return findings
     if any(pod.ready for pod in seen.gateway_pods):
         return findings
+    # No gateway is ready while a stage is down, whatever its keys.
+    dormant = [role for goal in course.known for role in goal.dormant(seen)]
+    if not seen.is_staffed(seen.served, dormant):
+        return findings
     sentences = [
         f"No gateway with the API keys of the Secret {keys.secret.name} is ready, and none may serve without "
         "them."
