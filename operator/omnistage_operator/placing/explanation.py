@@ -8,6 +8,7 @@ from omnistage_api.status import Reason
 from omnistage_operator import devices, troubles
 from omnistage_operator.capacity import amounts
 from omnistage_operator.capacity.inventory import Inventory
+from omnistage_operator.manifests import estimates
 from omnistage_operator.placing import fit, placement
 from omnistage_operator.placing.fit import Refused, Spot
 from omnistage_operator.troubles import Trouble
@@ -117,9 +118,18 @@ def _causes(unit: Unit, option: Option, room: Inventory, refused: Refused) -> st
         if len(listed) > _MAX_CLAUSES
         else []
     )
-    return " ".join(
-        [*_too_large(option, spots, room), *quotas, *listed[:_MAX_CLAUSES], *more, *_too_small(option, spots)]
-    )
+    remedies = [*_too_small(option, spots), *_download(option, [clause for _, clause in nodes])]
+    return " ".join([*_too_large(option, spots, room), *quotas, *listed[:_MAX_CLAUSES], *more, *remedies])
+
+
+def _download(option: Option, clauses: list[str]) -> Iterator[str]:
+    """Why the pod needs so much disk, if a node lacks it."""
+    lacks_disk = any("ephemeral-storage" in clause for clause in clauses)
+    if lacks_disk and option.group.download and any(map(estimates.downloads_to_node, option.pods)):
+        yield (
+            f"Its pod downloads {option.group.download / 1e9:.3g} GB of weights to the node's disk; "
+            "to keep them on a volume, set spec.modelCache.claimName."
+        )
 
 
 def _too_small(option: Option, spots: list[Spot]) -> Iterator[str]:
