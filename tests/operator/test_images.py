@@ -99,6 +99,11 @@ def test_cuda_s_compatibility_mode_allows_drivers_back_to_535(entry):
     assert "needs 535 or later." in plan(speech(**entry), gpus("a", "L4", 1, {DRIVER: "525"})).reasons[0]
 
 
+def test_an_unquoted_variable_in_the_helm_values_does_not_stop_planning():
+    values = {"stagePodTemplate": stage_template(env=[{"name": COMPATIBILITY, "value": 1}])}
+    assert plan(speech(), gpus("a", "L4", 1, {DRIVER: "535"}), values=values).placed
+
+
 def test_a_node_that_says_nothing_is_not_ruled_out():
     assert plan(speech(), node("bare", {GPU: 1})).placed
     assert images(plan(speech(platform="npu"), ascend(None))) == {ASCEND}

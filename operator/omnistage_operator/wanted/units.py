@@ -61,7 +61,7 @@ class Option:
         stages = [each for pod in self.pods for each in pod["spec"]["containers"] if each["name"] == "stage"]
         if self.entry.image or any(each.get("image") != self.image for each in stages):
             return devices.Image(self.image)
-        env = {each["name"]: each.get("value", "") for stage in stages for each in stage.get("env", [])}
+        env = {each["name"]: str(each.get("value", "")) for stage in stages for each in stage.get("env", [])}
         for settings in self.group.unit.stages:
             env |= settings.env
         vendor = self.revision.settings.table.vendor(self.entry.platform)
