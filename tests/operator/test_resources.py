@@ -53,7 +53,10 @@ def first(manifest, *objects, side="requests"):
 def test_a_large_model_avoids_a_node_that_is_too_small_to_download_it():
     small = machine("small", memory="16Gi", disk="40Gi")
     assert set(nodes_of(plan(example("qwen3-omni"), small, machine())).values()) == {"large"}
-    assert f"of {DISK} free" in plan(example("qwen3-omni"), small).reasons[0]
+    reason = plan(example("qwen3-omni"), small).reasons[0]
+    assert f"of {DISK} free. Its pod downloads 66.4 GB of weights to the node's disk;" in reason
+    assert "spec.modelCache.claimName" in reason
+    assert "downloads" not in plan(example("qwen3-omni"), machine(memory="1Gi")).reasons[0]
 
 
 def test_every_pod_of_a_cell_has_disk_for_the_whole_checkpoint():
