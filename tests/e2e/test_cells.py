@@ -115,6 +115,7 @@ def test_a_rollout_whose_cell_dies_on_its_first_request_is_rolled_back(space):
     pod_spec = manifest["spec"]["podTemplate"]["spec"]
     pod_spec["volumes"].append({"name": "fatal", "emptyDir": {}})
     pod_spec["containers"][0]["volumeMounts"].append({"name": "fatal", "mountPath": "/tmp/fatal-1"})
+    manifest["spec"]["rollout"] = {"deadlineSeconds": 45}
     space.apply(manifest)
     assert "no kernel image" in space.condition("Degraded", "RolledBack", "cells")
     space.until(lambda: {*map(uid, space.pods("cells"))} == {*map(uid, before.values())})
