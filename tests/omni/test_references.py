@@ -3,11 +3,13 @@
 import base64
 import json
 import random
+import tracemalloc
 
 import aiohttp
 import msgspec
 import pytest
 from aiohttp import WSMsgType
+from starlette.requests import Request
 
 from omnistage_runtime import media_hosts
 from omnistage_runtime.gateway.options import Options
@@ -40,6 +42,9 @@ def picture(url):
         (picture("FILE:///tmp/a.png"), "url"),
         (picture("file:a.png"), "url"),
         (chat({"type": "tool_use", "video_url": UNLISTED}), "video_url"),
+        ({"type": "tool_use", "input": [{"content": [{"image_url": UNLISTED}]}]}, "image_url"),
+        (chat({"type": "video_url", "video_url": {"url": "tcp:other.example.com:80"}}), "url"),
+        ({"documents": [{"content": [{"image_url": {"url": UNLISTED}}]}]}, "url"),
         ({"items": [{"ref_audio": ["data:audio/wav;base64,AAAA", "/tmp/a.wav"]}]}, "ref_audio"),
         ({"ref_audio": "//./tmp/a.wav"}, "ref_audio"),
         ({"ref_audio": "data:/../../tmp/a.wav"}, "ref_audio"),
@@ -70,6 +75,10 @@ def test_a_path_or_an_unlisted_url_is_rejected_by_its_field(body, field, tmp_pat
         picture("http://user:secret@a.s3.example.com?signature=a%2Fb"),
         picture("data:image/png;base64,AAAA"),
         chat({"type": "text", "text": UNLISTED}),
+        chat({"type": "image_url", "image_url": {"url": LISTED}, "uuid": LISTED}),
+        chat({"type": "document", "document": {"data": {"url": UNLISTED}}}),
+        {"documents": [{"text": "A page.", "url": UNLISTED, "source": "/tmp/page.md"}]},
+        {"item": {"content": [{"transcript": "."}]}, "extra_params": {"user_text": f"{UNLISTED} is down."}},
         chat({"type": "tool_use", "input": {"file_path": "/tmp/notes.txt"}}),
         {"messages": [{"role": "tool", "content": "/tmp/notes.txt"}], "metadata": {"page": UNLISTED}},
         {"tools": [{"function": {"parameters": {"$schema": UNLISTED, "path": {"default": "/tmp"}}}}]},
@@ -81,6 +90,10 @@ def test_text_data_and_listed_urls_pass(body, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").mkdir()
     references.check(body, HOSTS)
+
+
+def test_a_long_field_name_is_cut_before_it_is_matched():
+    references.check({"a" * 100 + "_path": ["word"]}, HOSTS)
 
 
 def test_base64_that_begins_with_a_slash_is_no_path():
@@ -118,6 +131,7 @@ async def test_every_encoding_of_a_request_is_checked_before_upstream_sees_it(si
     requests = [
         {"data": upload},
         {"data": [("url[]", UNLISTED), ("url[]", LISTED)]},
+        {"data": json.dumps(picture(UNLISTED)), "headers": {"Content-Type": "multipart/form-data"}},
         {"params": {"mask_image": UNLISTED}},
         {"data": json.dumps(picture(UNLISTED)).encode("utf-16"), "headers": {"Content-Type": "text/plain"}},
     ]
@@ -129,6 +143,29 @@ async def test_every_encoding_of_a_request_is_checked_before_upstream_sees_it(si
         broken = {"data": "no form", "headers": {"Content-Type": content_type}}
         assert (await gateway.json("POST", "/v1/images/edits", **broken))[0] == 400
     assert head.seen == []
+
+
+async def test_a_large_upload_reaches_upstream_whole_and_is_never_held_in_memory():
+    start = b'--x\r\nContent-Disposition: form-data; name="video"; filename="a.mp4"\r\n\r\n'
+    chunks = [start, *[b"\xff" * (1 << 20)] * 32, b"\r\n--x--\r\n"]
+    sizes = []
+
+    async def receive():
+        return {"type": "http.request", "body": chunks.pop(0), "more_body": bool(chunks)}
+
+    async def upstream(scope, receive, send):
+        async with Request(scope, receive).form() as form:
+            sizes.append(form["video"].size)
+
+    headers = [(b"content-type", b"multipart/form-data; boundary=x")]
+    tracemalloc.start()
+    try:
+        await Screening(upstream)({"type": "http", "query_string": b"", "headers": headers}, receive, None)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert sizes == [32 << 20]
+    assert peak < 16 << 20
 
 
 @pytest.mark.parametrize(

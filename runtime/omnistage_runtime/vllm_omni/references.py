@@ -22,11 +22,13 @@ _PATH_FIELDS = re.compile(r"(.*_)?(paths?|dirs?)|.*_file|lora_request")
 _FREE_FORM_FIELDS = re.compile(r"extra(_.*)?|additional_information|sampling_params(_list)?|vllm_xargs")
 """Their contents go to a model's own code."""
 _TEXT_FIELDS = re.compile(
-    r"texts?|text_[12]|(ref|prompt)_text|(negative_|system_)?prompt(_[23])?|instruct(ions?)?|lyrics|stop"
+    r"texts?|text_[12]|.*_text|(negative_|positive_|(.*_)?system_)?prompt(_[23])?|(tts_)?instruct(ions?)?"
+    r"|lyrics|stop"
 )
 _API_TEXT_FIELDS = re.compile(
     r"model|input|content|output|arguments|system|user|suffix|quer(y|ies)|documents|items|data_[12]"
     r"|reasoning(_content)?|thinking|refusal|stop_sequences|bad_words|consent|speaker_description"
+    r"|transcript|token|uuid|cache_salt|prompt_cache_key"
 )
 """Text in the APIs' own schemas. Inside a free-form field these names could mean anything."""
 _OPAQUE_FIELDS = re.compile(
@@ -34,6 +36,9 @@ _OPAQUE_FIELDS = re.compile(
     r"|metadata|annotations|citations"
 )
 """The client's own data, which is at most shown to a model as text."""
+
+# A name is matched again for each item of its list, so a long one would make the work quadratic.
+_NAME_CHARACTERS = 100
 
 _URL = re.compile(r"[^\s/]{1,256}:/|(file|https?|concat):\S", re.IGNORECASE)
 # URL parsers disagree on which host a URL names if it has any other character there.
@@ -48,10 +53,8 @@ class ForbiddenReferenceError(Exception):
     """A request names a path, or a URL that is not allowed."""
 
     def __init__(self, field: str, cause: str) -> None:
-        super().__init__(
-            f"The field {field[:100]!r} {cause}. Send the file itself, as a data URL or an upload."
-        )
-        self.field = field[:100]
+        super().__init__(f"The field {field!r} {cause}. Send the file itself, as a data URL or an upload.")
+        self.field = field
 
 
 def check(value: object, hosts: Sequence[str], field: str = "", free_form: bool = False) -> None:
@@ -68,9 +71,19 @@ def check(value: object, hosts: Sequence[str], field: str = "", free_form: bool 
     elif isinstance(value, dict):
         for key, item in value.items():
             name = key.decode(errors="replace") if isinstance(key, bytes) else str(key)
-            is_tool_input = name == "input" and value.get("type") == "tool_use"
-            if free_form or not (is_tool_input or _OPAQUE_FIELDS.fullmatch(name)):
+            name = name[:_NAME_CHARACTERS]
+            if free_form or not _is_opaque(name, field, value.get("type")):
                 check(item, hosts, name, free_form or bool(_FREE_FORM_FIELDS.fullmatch(name)))
+
+
+def _is_opaque(name: str, parent: str, parent_type: object) -> bool:
+    """Whether a field of the object that is in the field `parent` holds the client's own data."""
+    if parent == "content" and parent_type == "tool_use" and name == "input":
+        return True
+    # The `content` of a document to be scored may have media.
+    if parent in ("document", "documents") and name != "content":
+        return True
+    return bool(_OPAQUE_FIELDS.fullmatch(name))
 
 
 def _check_text(text: str, hosts: Sequence[str], field: str, free_form: bool) -> None:
@@ -86,7 +99,8 @@ def _check_text(text: str, hosts: Sequence[str], field: str, free_form: bool) ->
         return
     elif _PATH_FIELDS.fullmatch(field):
         raise ForbiddenReferenceError(field, "names a path, and a client may name none")
-    elif _URL.match(bare):
+    # Some models give a media field to FFmpeg, whose URLs need no slash. Base64 has no colon.
+    elif _URL.match(bare) or (":" in bare and _MEDIA_FIELDS.fullmatch(field)):
         _check_url(text, hosts, field, free_form)
     elif _is_path(bare):
         raise ForbiddenReferenceError(field, "names a path, and a client may name none")

@@ -5,9 +5,12 @@ head has upstream's own parsers. The head's command names `Screening` in vLLM's 
 """
 
 import contextlib
+import io
 import json
+import tempfile
 from collections.abc import Sequence
 from http import HTTPStatus
+from typing import IO
 
 import msgspec
 from starlette.exceptions import HTTPException
@@ -24,6 +27,7 @@ from omnistage_runtime.vllm_omni.plugin import authentication
 
 # Its binary messages are MessagePack, and go to the model as they are. On other routes they are audio.
 _MSGPACK_ROUTE = "/v1/realtime/robot/openpi"
+_CHUNK_BYTES = 1 << 20
 _FORM_ERRORS = (HTTPException, MultiPartException, ValueError)
 _REJECTIONS = (references.ForbiddenReferenceError, RecursionError, *_FORM_ERRORS)
 
@@ -39,12 +43,21 @@ class Screening:
             await self._app(scope, receive, send)
             return
         connection = HTTPConnection(scope)
+        # Upstream takes uploads of hundreds of megabytes, and keeps them on disk. A size of 0 is no limit.
+        has_uploads = connection.headers.get("content-type", "").startswith("multipart/")
+        with tempfile.SpooledTemporaryFile(_CHUNK_BYTES if has_uploads else 0) as body:
+            await self._screen(connection, body, receive, send)
+
+    async def _screen(
+        self, connection: HTTPConnection, body: IO[bytes], receive: Receive, send: Send
+    ) -> None:
+        scope = connection.scope
         hosts = connection.headers.getlist(media_hosts.HEADER)
         try:
             for name, value in connection.query_params.multi_items():
                 references.check({name: value}, hosts)
             if scope["type"] == "http":
-                receive = await _screen_body(Request(scope, receive), hosts)
+                receive = await _screen_body(Request(scope, receive), body, hosts)
             else:
                 socket = _ScreenedSocket(receive, send, hosts, is_msgpack=scope["path"] == _MSGPACK_ROUTE)
                 receive = socket.receive
@@ -57,18 +70,36 @@ class Screening:
         await self._app(scope, receive, send)
 
 
-async def _screen_body(request: Request, hosts: Sequence[str]) -> Receive:
-    """Check the body, and return a `receive` that gives it again. A route may read any body as JSON."""
-    body = await request.body()
-    _check_json(body, hosts)
-    async with request.form(max_part_size=len(body)) as form:
+async def _screen_body(request: Request, body: IO[bytes], hosts: Sequence[str]) -> Receive:
+    """Copy the request's body to `body`, check it, and return a `receive` that gives it again."""
+    async for chunk in request.stream():
+        body.write(chunk)
+    size = body.tell()
+    body.seek(0)
+    # A route may read any body as JSON, whatever its content type. But no JSON begins as a form's part does.
+    if body.read(2) != b"--":
+        body.seek(0)
+        _check_json(body.read(), hosts)
+    copy = Request(request.scope, _replay(body, request.receive))
+    async with copy.form(max_part_size=size) as form:
         for name, value in form.multi_items():
             references.check({name: value}, hosts)
-    unread = [body]
-    receive_next = request.receive
+    return _replay(body, request.receive)
+
+
+def _replay(body: IO[bytes], receive_next: Receive) -> Receive:
+    """Return a `receive` that gives the body from its start, and then the connection's own messages."""
+    size = body.seek(0, io.SEEK_END)
+    body.seek(0)
+    more_body = True
 
     async def receive() -> Message:
-        return {"type": "http.request", "body": unread.pop()} if unread else await receive_next()
+        nonlocal more_body
+        if not more_body:
+            return await receive_next()
+        chunk = body.read(_CHUNK_BYTES)
+        more_body = body.tell() < size
+        return {"type": "http.request", "body": chunk, "more_body": more_body}
 
     return receive
 
