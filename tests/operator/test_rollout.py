@@ -86,7 +86,8 @@ def test_an_old_revision_serves_until_the_new_is_whole_and_its_gateway_drains_fi
     world.start()
     assert world.step() + world.step() + world.step() == ["-gateway"]
     assert world.settle() == ["-thinker@a", "-voice@a"]
-    assert {body["metadata"]["labels"].get(names.REVISION) for body in world.children} == {None, world.served}
+    revisions = {body["metadata"]["labels"].get(names.REVISION) for body in world.children}
+    assert revisions == {None, world.served, f"{world.served}-pods"}
 
 
 def test_undoing_an_edit_that_never_served_leaves_the_running_pods_alone():
