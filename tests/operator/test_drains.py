@@ -184,6 +184,14 @@ def test_a_lone_gateway_gets_a_second_pod_and_can_be_evicted_once_that_is_ready(
     assert ([pod.node for pod in world.seen.gateway_pods], evictable(world)) == (["a"], [])
 
 
+def test_a_pipeline_stays_up_to_date_while_its_gateway_gets_a_further_pod():
+    world = settled(pipeline(count=1), node("a", {GPU: 1}), node("z"))
+    cordon(world, "z")
+    world.step()
+    assert world.seen.of_kind("Deployment")[0]["spec"]["replicas"] == 2
+    assert world.reason("UpToDate") == "Complete"
+
+
 def test_a_gateway_with_nowhere_to_go_holds_the_drain_for_the_same_time():
     world = settled(pipeline(count=1), node("a", {GPU: 1}))
     cordon(world, "a")

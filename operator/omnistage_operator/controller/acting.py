@@ -86,7 +86,12 @@ class Acting:
     async def _ensure_gateway(self, revision: Revision) -> Json | None:
         surge = {"spec": {"replicas": self._evictions.gateway_replicas(revision)}}
         recovery = gateway_recovery.deployment_layer(revision, self._account, self._seen)
-        return await self.ensure(common.layered([gateway.deployment(revision), surge, recovery]))
+        applied = await self.ensure(common.layered([gateway.deployment(revision), surge, recovery]))
+        before = self._seen.find("Deployment", revision.name("gateway", revision.id))
+        if applied and before and applied["spec"]["template"] == before["spec"]["template"]:
+            # A new count of replicas raises the generation, which would look like a rolling update.
+            return before
+        return applied
 
     async def _guard(self) -> None:
         try:
