@@ -21,8 +21,9 @@ _OPENING = f"""\
 # Field reference
 
 Every field of OmniPipeline and OmniStage, in `{API_VERSION}`. [The manifest](manifest.md) shows how they fit
-together, and `kubectl explain omnipipeline.spec` gives the same from a cluster. A field set to `null` counts
-as absent. Where no default is shown, the field is unset or empty.
+together, and `kubectl explain omnipipeline.spec` gives the same from a cluster. A field set to `null` [counts
+as absent](manifest.md#values-that-yaml-or-kubectl-would-change). Where no default is shown, the field is
+unset or empty.
 """
 _RESOURCES: dict[str, dict[str, type[BaseModel]]] = {
     "OmniPipeline": {"spec": pipeline.PipelineSpec, "status": status.PipelineStatus},
