@@ -16,6 +16,7 @@ _STAGE = r"\b(stages\[\d+\]|stageOverrides\.\d+)(\.(runtime|engine_args|engine_e
 _ENV = re.compile(rf"{_STAGE}\.env\.")
 _OTHER_TEXT = re.compile(
     rf"""{_STAGE}\.(model|tokenizer|served_model_name|(code_|tokenizer_)?revision)$
+    | {_STAGE}\.default_sampling_params\.(stop|bad_words)(\[\d+\])?$
     | ^metadata\.labels\.
     | \.(podTemplate|allowFrom\[\d+\])\..*(\.env\[\d+\]\.value$|\.(args|command)\[\d+\]$|\.matchLabels\.)""",
     re.VERBOSE | re.DOTALL,

@@ -67,6 +67,7 @@ def container(**fields):
         (child({"stage_id": 0, "revision": "HERE"}), "1234567", "stages[0].revision: should be text"),
         (omni() | {"metadata": {"name": "a", "labels": {"v": "HERE"}}}, "1.10", "labels.v: should be text"),
         (container(env=[{"name": "A", "value": "HERE"}]), "on", "env[0].value: should be text"),
+        (child({"stage_id": 0, "default_sampling_params": {"stop": ["HERE"]}}), "no", "stop[0]: should be"),
         (container(args=["HERE"]), "1.10", "args[0]: should be text"),
         (child({"stage_id": 0, "devices": "HERE"}), "010", "stages[0].devices: YAML reads 010 as 8"),
         (omni(replicas="HERE"), "010", "spec.replicas: YAML reads 010 as 8"),
