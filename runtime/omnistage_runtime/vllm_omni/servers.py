@@ -11,9 +11,10 @@ from omnistage_api.cells.member import Member, MemberStage
 from omnistage_runtime.launcher import processes
 from omnistage_runtime.launcher.logs import Log
 from omnistage_runtime.launcher.processes import Process, StageExitError
-from omnistage_runtime.vllm_omni import image, reports, shared_memory, zeromq
+from omnistage_runtime.vllm_omni import image, reports, shared_memory
 from omnistage_runtime.vllm_omni.commands import Command
 from omnistage_runtime.vllm_omni.monitor import Monitor
+from omnistage_runtime.vllm_omni.plugin import zeromq
 from omnistage_runtime.vllm_omni.sites import Site
 
 # As `vllm serve` does, leave the working directory off the path: images keep source checkouts there.

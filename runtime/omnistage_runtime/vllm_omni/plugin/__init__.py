@@ -1,7 +1,7 @@
 """What Omnistage adds to vLLM-Omni's own processes: its connector, and workarounds for upstream's.
 
-Only `connector` and `workarounds` import upstream. The transport beneath them is `sender`, `source`,
-`shelf` and `wire`.
+The transport beneath `connector` is `sender`, `source`, `shelf` and `wire`. A request to the head passes
+`authentication`, `door`, `screening` and `voices`. `zeromq` and `rendezvous` close the other ports.
 """
 
 import functools
