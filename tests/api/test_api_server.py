@@ -1,5 +1,6 @@
 """The CRDs on a real API server, and its agreement with the loader."""
 
+import contextlib
 import json
 from pathlib import Path
 
@@ -8,7 +9,18 @@ import pytest
 import yaml
 
 from hack import sandbox
-from omnistage_api import API_VERSION, GROUP, VERSION, catalogue, documents, importing, loading, status
+from omnistage_api import (
+    API_VERSION,
+    GROUP,
+    VERSION,
+    catalogue,
+    documents,
+    importing,
+    loading,
+    scalars,
+    sizing,
+    status,
+)
 from omnistage_api.errors import ManifestError
 from tests.api import manifests, mutations, schemas
 from tests.api.mistakes import DEPLOY, MISTAKES
@@ -16,6 +28,7 @@ from tests.api.mistakes import DEPLOY, MISTAKES
 pytestmark = pytest.mark.control_plane
 
 DRY_RUN = ("--dry-run=server", "--filename=-", "--output=json")
+STATUS = json.dumps({"status": {"readyPods": "1/1"}})
 
 
 @pytest.fixture(scope="module")
@@ -92,23 +105,86 @@ def test_a_manifest_reads_back_as_it_was_written(cluster, path):
 
 
 def test_every_shipped_deploy_file_is_stored_whole_when_pasted_or_imported(cluster):
+    files = catalogue.get().files
+    pasted = [manifests.omni(pipeline, deploy=values) for pipeline, values in files.values()]
+    imported = [
+        importing.convert(json.dumps(file.values).encode(), Path(name), "example/model").manifest
+        for name, file in files.items()
+    ]
+    for sent, flags in ((pasted, ["--server-side"]), (imported, [])):
+        text = "---\n".join(map(documents.write, sent))
+        result = cluster.kubectl("apply", *flags, "--namespace=trials", *DRY_RUN, input=text)
+        assert result.stderr == ""
+        assert [item["spec"] for item in json.loads(result.stdout)["items"]] == [
+            item["spec"] for item in sent
+        ]
+        assert len(sent) == 110
+
+
+def applied(cluster, text, *flags):
+    """Return the pipeline as the operator would see it after `kubectl apply`."""
+    return json.loads(cluster.kubectl("apply", *flags, "--filename=-", "--output=json", input=text).stdout)
+
+
+def with_stage(name, keys):
+    manifest = manifests.omni("qwen3_tts", deploy={"stages": ["STAGE"]}) | {"metadata": {"name": name}}
+    return yaml.dump(manifest).replace("STAGE", f"{{stage_id: 0, {keys}}}")
+
+
+@pytest.mark.parametrize("flag", ["--server-side=false", "--server-side=true"])
+def test_a_value_that_kubectl_changed_is_rejected_by_name(cluster, flag):
+    keys = (
+        'env: {VER: 1.10, OCT: 010, FLAG: on, LONG: 12345678901234567890, OK: "010"}, seed: 9007199254740993'
+    )
+    stored = applied(cluster, with_stage("changed", keys), flag, "--dry-run=server")
+    named = {path.rpartition(".")[2] for path in manifests.problems(stored)}
+    assert named == {"VER", "OCT", "FLAG", "LONG", "seed"}
+
+
+def test_the_largest_number_that_is_accepted_survives_an_update(cluster):
+    applied(cluster, with_stage("large", "seed: 1"))
+    largest = scalars.EXACT_LIMIT - 1
+    stored = applied(cluster, with_stage("large", f"seed: {largest}"))
+    assert sizing.of(loading.parse(stored).spec).stages[0].engine_args["seed"] == largest
+
+
+def test_a_null_reaches_the_engine_or_is_rejected_by_name(cluster):
+    def overrides(null, *flags):
+        text = with_stage("nulls", f"hf_overrides: {{quantization_config: {null}}}")
+        spec = loading.parse(applied(cluster, text, "--dry-run=server", *flags)).spec
+        return sizing.of(spec).stages[0].engine_args["hf_overrides"]
+
+    assert overrides("<null>") == overrides("null", "--server-side") == {"quantization_config": None}
+    with pytest.raises(ManifestError, match=r"hf_overrides.quantization_config: .* write <null>"):
+        overrides("null")
+
+
+def test_server_side_apply_takes_null_for_an_optional_field(cluster):
+    edits = [
+        {path: None}
+        for file, path, _, schema in schemas.all_examples().values()
+        if file == manifests.FULL_FILE and schema.get("nullable")
+    ]
+    assert {"spec.modelCache": None} in edits
     sent = []
-    for name, (pipeline, values) in catalogue.get().files.items():
-        imported = importing.convert(json.dumps(values).encode(), Path(name), "example/model").manifest
-        sent += [imported, manifests.omni(pipeline, deploy=values)]
-    text = "---\n".join(map(documents.write, sent))
-    applied = cluster.kubectl("apply", "--server-side", "--namespace=trials", *DRY_RUN, input=text)
-    assert applied.stderr == ""
-    assert [item["spec"] for item in json.loads(applied.stdout)["items"]] == [item["spec"] for item in sent]
-    assert len(sent) == 220
+    for edit in edits:
+        with contextlib.suppress(ManifestError):
+            expected = manifests.spec(dict.fromkeys(edit, manifests.REMOVED))
+            sent.append((manifests.full(edit), expected))
+    text = "---\n".join(documents.write(manifest) for manifest, _ in sent)
+    stored = cluster.kubectl("apply", "--server-side", "--namespace=trials", *DRY_RUN, input=text).stdout
+    assert [loading.read(item).spec for item in json.loads(stored)["items"]] == [spec for _, spec in sent]
+    assert len(sent) > 80
 
 
-def test_a_plain_apply_removes_nulls_as_import_says(cluster):
-    stage = {"stage_id": 0, "hf_overrides": {"quantization_config": None}}
-    manifest, notes = importing.convert(json.dumps({"stages": [stage]}).encode(), Path("a"), "x/Qwen3-TTS")
-    stored = json.loads(cluster.kubectl("apply", *DRY_RUN, input=json.dumps(manifest)).stdout)
-    assert stored["spec"]["deploy"]["stages"] == [{"stage_id": 0, "hf_overrides": {}}]
-    assert "add --server-side" in dict(notes)["stages[0].hf_overrides.quantization_config"]
+def test_a_model_cannot_be_changed_to_a_url(cluster):
+    manifest = manifests.omni("qwen3_tts") | {"metadata": {"name": "edited"}}
+    applied(cluster, json.dumps(manifest))
+    cluster.kubectl("patch", "omni", "edited", "--subresource=status", "--type=merge", "--patch", STATUS)
+    patch = json.dumps({"spec": {"model": "gs://weights/omni"}})
+    result = cluster.kubectl("patch", "omni", "edited", "--type=merge", "--patch", patch, check=False)
+    assert "spec.model" in result.stderr
+    assert "cannot be fetched from a URL" in result.stderr
 
 
 def test_the_loader_reads_scalars_and_merges_as_kubectl_does(cluster):
@@ -120,7 +196,7 @@ def test_the_loader_reads_scalars_and_merges_as_kubectl_does(cluster):
           words: [y, N, yes, On, oN, ~, Null, =, 1:30, 2020-01-01, "1", '', _1, 1e, ._5, 1.2.3, 1e999]
           numbers: [010, 08, 0o17, 0x1F, -0x1f, 0b11, 1_000, 1_0.5, 1e3, 1e-5, 1.0, .5, 5., +1, 1e100]
           tagged: [!!str 1, !!float 1, !!int "3", !other 12]
-          keys: {3: a, 1.50: b, 0x10: c, true: d}
+          keys: {3: a, 1.5: b, true: d}
           first: &first {a: 1, b: 1}
           merged: {<<: [{a: 2, c: 2}, *first], c: 3}
     """
@@ -154,7 +230,7 @@ def test_kubectl_apply_refuses_a_misspelt_field(cluster):
     [
         {f"{DEPLOY}[0].devices": 0},
         {f"{DEPLOY}[0].devices": " 0, 1", f"{DEPLOY}[0].data_parallel_size": 2, "spec.deploy.platforms": {}},
-        {f"{DEPLOY}[0].env": {"A": 1, "B": True, "C": 0.5, "D": "", "E": None}},
+        {f"{DEPLOY}[0].env": {"A": "1", "D": "", "E": None}},
         {f"{DEPLOY}[0].gpu_memory_utilization": 1, f"{DEPLOY}[1].devices": 1},
         {"spec.stages[0].resources.requests": {"cpu": 0.5, "memory": 10**9, "ephemeral-storage": "1e9"}},
         {"spec.podTemplate": {"spec": {"securityContext": {"sysctls": [{"name": "a", "value": "1"}]}}}},
@@ -193,8 +269,9 @@ def test_a_pipeline_shows_its_status_in_columns(cluster):
         observed_generation=1,
         last_transition_time="2026-01-01T00:00:00Z",
     )
+    current = ready.model_copy(update={"type": "UpToDate", "reason": "Complete"})
     written = status.PipelineStatus(
-        conditions=[ready], ready_pods="3/3", accelerators="cuda", url="http://shown"
+        conditions=[ready, current], ready_pods="3/3", accelerators="cuda", url="http://shown"
     )
     patch = json.dumps({"status": written.wire()})
     cluster.kubectl("patch", "omni", "shown", "--subresource=status", "--type=merge", "--patch", patch)
@@ -206,6 +283,7 @@ def test_a_pipeline_shows_its_status_in_columns(cluster):
             "PODS": "3/3",
             "ACCELERATORS": "cuda",
             "URL": "http://shown",
+            "ROLLOUT": "Complete",
         },
         "AGE",
     )
@@ -230,3 +308,26 @@ def test_kubectl_explains_fields(cluster):
     explained = " ".join(cluster.kubectl("explain", "omnipipeline.spec.deploy.stages").stdout.split())
     assert "Stages that name the same number share a pod" in explained
     assert "until it is next changed. Default: 1." in explained
+
+
+def test_a_pipeline_stored_under_looser_rules_still_takes_status_and_edits(cluster):
+    """It changes the CRD for a while, so it comes last."""
+    current = (manifests.ROOT / "crds/omnipipelines.yaml").read_text()
+    text = with_stage("stored", "seed: 1, env: {A: 1, B: true}").replace("example/", "s3://b/")
+
+    def is_admitted(text):
+        return not cluster.kubectl("create", *DRY_RUN, input=text, check=False).returncode
+
+    def install(definition, admits):
+        cluster.kubectl("replace", "--filename=-", input=definition)
+        # The API server takes up a changed CRD in the background.
+        assert any(is_admitted(text.replace("stored", "other")) == admits for _ in range(50))
+
+    install(current.replace("]*:/", "]*:/never"), admits=True)
+    applied(cluster, text, "--server-side")
+    install(current, admits=False)
+    cluster.kubectl("patch", "omni", "stored", "--subresource=status", "--type=merge", "--patch", STATUS)
+    cluster.kubectl("annotate", "omni", "stored", "a=b")
+    edited = applied(cluster, text.replace("seed: 1", "seed: 2"), "--server-side")
+    assert edited["spec"]["deploy"]["stages"][0]["env"] == {"A": 1, "B": True}
+    assert edited["metadata"]["generation"] == 2
