@@ -1,7 +1,7 @@
 """Generates the CustomResourceDefinitions from the models: `python -m omnistage_api.crd FOLDER...`.
 
-The API server takes only structural schemas, so references are inlined and optional fields lose their
-`null`. Defaults go into the descriptions, which leaves a stored object exactly as its author wrote it.
+The API server takes only structural schemas, so references are inlined and a type has no `null`
+alternative. Defaults go into the descriptions, which leaves a stored object as its author wrote it.
 """
 
 import json
@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 from pydantic import BaseModel
 
-from omnistage_api import GROUP, VERSION, Json, pipeline, status
+from omnistage_api import GROUP, VERSION, Json, pipeline, spec_rules, status
 
 _HEADER = "# Generated from the models in omnistage_api by `make generate`. Do not edit.\n"
 # Deleting a CRD deletes every object of its kind.
@@ -28,7 +28,7 @@ def files() -> dict[str, str]:
 
 def _pipeline_crd() -> Json:
     ready = '.status.conditions[?(@.type=="Ready")]'
-    return _crd(
+    definition = _crd(
         "OmniPipeline",
         "omni",
         pipeline.OmniPipeline.__doc__ or "",
@@ -43,6 +43,23 @@ def _pipeline_crd() -> Json:
         ],
         {},
     )
+    root = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    root |= spec_rules.ON_CREATION
+    _allow_nulls(root["properties"]["spec"])
+    return definition
+
+
+def _allow_nulls(node: Json) -> None:
+    """Mark each optional field and map entry nullable, or server-side apply would reject a null there."""
+    properties = node.get("properties", {})
+    optional = [child for name, child in properties.items() if name not in node.get("required", ())]
+    entries = [node["additionalProperties"]] if "additionalProperties" in node else []
+    for child in (*optional, *entries):
+        # No null passes an enum, even one that lists it.
+        if "enum" not in child:
+            child["nullable"] = True
+    for child in (*properties.values(), *entries, *filter(None, [node.get("items")])):
+        _allow_nulls(child)
 
 
 def _stage_crd() -> Json:
