@@ -63,11 +63,13 @@ spec:
                 maxLength: 512
                 minLength: 1
                 type: string
+                nullable: true
               servedModelName:
                 maxLength: 512
                 minLength: 1
                 type: string
                 description: The name that clients send as `model`. Unset, it is `model`.
+                nullable: true
               runtime:
                 enum:
                 - native
@@ -82,6 +84,7 @@ spec:
                 description: 'One of vLLM-Omni''s pipelines, as `omnistage catalog`
                   lists them. With `runtime: vllm-omni` written out, it may be another
                   or none, and the stages are then those of `deploy`.'
+                nullable: true
               topology:
                 properties:
                   stages:
@@ -118,6 +121,7 @@ spec:
                             `llm_ar`), `diffusers` (the default for `diffusion`),
                             `piper_acoustic`, `piper_code2wav`, `snac_code2wav`, or
                             the dotted path of an Engine class in the stage''s image.'
+                          nullable: true
                         parts:
                           description: 'For `diffusers`: the adjacent parts of the
                             pipeline that this stage loads and runs. Default: all.'
@@ -129,24 +133,28 @@ spec:
                             type: string
                           maxItems: 3
                           type: array
+                          nullable: true
                         model:
                           maxLength: 512
                           minLength: 1
                           type: string
                           description: 'This stage''s own model, in place of `spec.model`:
                             a hub id, or a path in a mounted volume.'
+                          nullable: true
                         model_revision:
                           maxLength: 512
                           minLength: 1
                           type: string
                           description: The branch, tag or commit of this stage's own
                             model.
+                          nullable: true
                         model_subdir:
                           maxLength: 512
                           minLength: 1
                           type: string
                           description: The folder inside the model that holds this
                             stage's files. Only that folder is downloaded.
+                          nullable: true
                         input_type:
                           description: 'What the stage takes. A request enters at
                             the first stage that takes what it brings. Default: "messages".'
@@ -168,10 +176,12 @@ spec:
                             maximum: 16
                           maxItems: 16
                           type: array
+                          nullable: true
                         final_output:
                           description: 'Whether clients can receive this stage''s
                             output. Default: false.'
                           type: boolean
+                          nullable: true
                         final_output_type:
                           enum:
                           - text
@@ -188,24 +198,28 @@ spec:
                             spec nor a request can change.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                          nullable: true
                         custom_process_input_func:
                           maxLength: 256
                           minLength: 1
                           type: string
                           description: 'The processor that builds this stage''s prompts
                             from its input: a built-in name, or a dotted path.'
+                          nullable: true
                         async_chunk_process_next_stage_input_func:
                           maxLength: 256
                           minLength: 1
                           type: string
                           description: The processor that turns this stage's output,
                             as it comes, into chunks for each stage that it feeds.
+                          nullable: true
                         custom_process_next_stage_input_func:
                           maxLength: 256
                           minLength: 1
                           type: string
                           description: The processor that turns this stage's whole
                             output into one payload, when `async_chunk` is false.
+                          nullable: true
                       required:
                       - stage_id
                       - model_stage
@@ -250,6 +264,7 @@ spec:
                     - 1].final_output_type)
                 description: 'What the model is: its stages, and what flows between
                   them. In place of `pipeline`.'
+                nullable: true
               deploy:
                 description: How the stages are sized and wired, in the keys of vLLM-Omni's
                   deploy files. Unset, it is the pipeline's own deploy file.
@@ -261,16 +276,19 @@ spec:
                     description: 'For `vllm-omni`: a deploy file that it ships, which
                       these values are laid over. `omnistage catalog --files` lists
                       them.'
+                    nullable: true
                   pipeline:
                     maxLength: 256
                     minLength: 1
                     type: string
                     description: 'For `vllm-omni`: the pipeline that these values
                       were written for.'
+                    nullable: true
                   async_chunk:
                     type: boolean
                     description: 'Whether a stage starts on its feeder''s first chunk.
                       If false, it waits for the last. Default: true.'
+                    nullable: true
                   connectors:
                     additionalProperties:
                       description: A transport between two stages, with its settings.
@@ -283,15 +301,19 @@ spec:
                             `TcpConnector`, `NixlConnector` and `MooncakeTransferEngineConnector`.
                             Unset, it uses the first within a pod, and the second
                             between pods.
+                          nullable: true
                         extra:
                           description: Settings for the transport and the receiving
                             engine, such as `codec_chunk_frames`.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                          nullable: true
                       type: object
+                      nullable: true
                     description: Connectors by alias.
                     maxProperties: 16
                     type: object
+                    nullable: true
                   stages:
                     description: The sizing of each stage.
                     items:
@@ -307,35 +329,42 @@ spec:
                             that name the same number share a pod and that device.
                             Unset, the stage has devices of its own, as many as its
                             parallel sizes need.
+                          nullable: true
                         env:
                           description: Environment variables of the stage's process,
                             taken literally. Quote numbers and booleans.
                           type: object
                           additionalProperties:
                             x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          nullable: true
                         default_sampling_params:
                           description: Sampling parameters for requests that do not
                             set them.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                          nullable: true
                         tensor_parallel_size:
                           maximum: 1024
                           minimum: 1
                           type: integer
                           description: The number of devices that each layer is split
                             across.
+                          nullable: true
                         pipeline_parallel_size:
                           maximum: 1024
                           minimum: 1
                           type: integer
                           description: The number of groups that the layers are split
                             into.
+                          nullable: true
                         data_parallel_size:
                           maximum: 1024
                           minimum: 1
                           type: integer
                           description: The number of copies of the model inside one
                             replica.
+                          nullable: true
                         gpu_memory_utilization:
                           exclusiveMinimum: true
                           maximum: 1
@@ -343,10 +372,12 @@ spec:
                           description: The share of each device's memory that vLLM
                             may plan with.
                           minimum: 0
+                          nullable: true
                         max_num_seqs:
                           minimum: 1
                           type: integer
                           description: The largest number of requests in one batch.
+                          nullable: true
                         stage_id:
                           description: The topology's stage that this entry sizes.
                           exclusiveMaximum: true
@@ -360,24 +391,30 @@ spec:
                           description: 'The number of pods. `kubectl scale` on the
                             OmniStage overrides it until it is next changed. Default:
                             1.'
+                          nullable: true
                         input_connectors:
                           additionalProperties:
                             x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
                           description: 'The connector on the incoming edge, as `from_stage_N:
                             alias`.'
                           type: object
+                          nullable: true
                         output_connectors:
                           additionalProperties:
                             x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
                           description: 'The connector on the outgoing edge, as `to_stage_N:
                             alias`.'
                           type: object
+                          nullable: true
                       required:
                       - stage_id
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     maxItems: 16
                     type: array
+                    nullable: true
                   platforms:
                     additionalProperties:
                       description: The deploy values for one platform.
@@ -405,35 +442,42 @@ spec:
                                   Stages that name the same number share a pod and
                                   that device. Unset, the stage has devices of its
                                   own, as many as its parallel sizes need.
+                                nullable: true
                               env:
                                 description: Environment variables of the stage's
                                   process, taken literally. Quote numbers and booleans.
                                 type: object
                                 additionalProperties:
                                   x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
+                                nullable: true
                               default_sampling_params:
                                 description: Sampling parameters for requests that
                                   do not set them.
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
+                                nullable: true
                               tensor_parallel_size:
                                 maximum: 1024
                                 minimum: 1
                                 type: integer
                                 description: The number of devices that each layer
                                   is split across.
+                                nullable: true
                               pipeline_parallel_size:
                                 maximum: 1024
                                 minimum: 1
                                 type: integer
                                 description: The number of groups that the layers
                                   are split into.
+                                nullable: true
                               data_parallel_size:
                                 maximum: 1024
                                 minimum: 1
                                 type: integer
                                 description: The number of copies of the model inside
                                   one replica.
+                                nullable: true
                               gpu_memory_utilization:
                                 exclusiveMinimum: true
                                 maximum: 1
@@ -441,11 +485,13 @@ spec:
                                 description: The share of each device's memory that
                                   vLLM may plan with.
                                 minimum: 0
+                                nullable: true
                               max_num_seqs:
                                 minimum: 1
                                 type: integer
                                 description: The largest number of requests in one
                                   batch.
+                                nullable: true
                               stage_id:
                                 description: The topology's stage that this entry
                                   sizes.
@@ -459,6 +505,7 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                           maxItems: 16
                           type: array
+                          nullable: true
                       type: object
                       x-kubernetes-validations:
                       - fieldPath: .stages
@@ -466,6 +513,7 @@ spec:
                         rule: '!has(self.stages) || self.stages.all(s, self.stages.exists_one(t,
                           t.stage_id == s.stage_id))'
                       x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
                     description: Overlays by platform, applied to a stage that is
                       placed on that platform.
                     maxProperties: 8
@@ -474,44 +522,53 @@ spec:
                     - rule: self.all(key, key in ['cuda', 'rocm', 'npu', 'xpu', 'musa',
                         'cpu'])
                       message: 'use one of: cuda, rocm, npu, xpu, musa, cpu'
+                    nullable: true
                   dtype:
                     type: string
                     description: The data type of every stage that does not set its
                       own. In the native runtime, the pipeline-wide engine keys reach
                       `llm_ar` stages, and this and `quantization` also reach `diffusers`
                       ones.
+                    nullable: true
                   quantization:
                     type: string
                     description: The quantization method of every stage that does
                       not set its own.
+                    nullable: true
                   trust_remote_code:
                     type: boolean
                     description: Whether stages may run code that comes with their
                       model.
+                    nullable: true
                   distributed_executor_backend:
                     type: string
                     description: The vLLM executor of every stage that does not set
                       its own.
+                    nullable: true
                   enable_prefix_caching:
                     type: boolean
                     description: Prefix caching, for every stage that does not set
                       it.
+                    nullable: true
                   enable_chunked_prefill:
                     type: boolean
                     description: Chunked prefill, for every stage that does not set
                       it.
+                    nullable: true
                   data_parallel_size:
                     maximum: 1024
                     minimum: 1
                     type: integer
                     description: The data parallel size of every stage that does not
                       set its own.
+                    nullable: true
                   pipeline_parallel_size:
                     maximum: 1024
                     minimum: 1
                     type: integer
                     description: The pipeline parallel size of every stage that does
                       not set its own.
+                    nullable: true
                   model_runner:
                     enum:
                     - v1
@@ -530,15 +587,18 @@ spec:
                     description: 'For `vllm-omni`: the limits of duplex sessions.'
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
                   active_stream_window:
                     minimum: 0
                     type: integer
                     description: 'For `vllm-omni`: the most streams that stage 1 serves
                       at once, or 0 for no limit.'
+                    nullable: true
                   custom_voice_dir:
                     type: string
                     description: 'For `vllm-omni`: a folder of voices, in a mounted
                       volume.'
+                    nullable: true
                   edges:
                     items:
                       type: object
@@ -547,6 +607,7 @@ spec:
                     type: array
                     description: 'For `vllm-omni`: edges, as `{from: N, to: M}`, that
                       use shared memory if they name no connector.'
+                    nullable: true
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .stages
@@ -554,11 +615,13 @@ spec:
                   rule: '!has(self.stages) || self.stages.all(s, self.stages.exists_one(t,
                     t.stage_id == s.stage_id))'
                 x-kubernetes-preserve-unknown-fields: true
+                nullable: true
               stageOverrides:
                 description: Stage keys by stage id, as vLLM-Omni's `--stage-overrides`
                   takes them. They beat every deploy value, platform overlays included.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+                nullable: true
               placement:
                 properties:
                   accelerators:
@@ -588,6 +651,7 @@ spec:
                             type: string
                           maxItems: 32
                           type: array
+                          nullable: true
                         minMemory:
                           minimum: 1048576
                           pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([eE][0-9]{1,2}| ?[kKMGTPE]i?B?|
@@ -595,16 +659,19 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                           description: The least memory of each device, such as `80GB`
                             or `64Gi`.
+                          nullable: true
                         deploy:
                           description: Deploy values for stages on this entry, laid
                             over `spec.deploy` as a child of `base_config` is.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                          nullable: true
                         image:
                           minLength: 1
                           type: string
                           description: The runtime image, in place of the chart's
                             image for this platform.
+                          nullable: true
                         podTemplate:
                           description: Merged into the pods that use this entry, such
                             as a nodeSelector or a runtimeClassName.
@@ -615,26 +682,34 @@ spec:
                                 labels:
                                   additionalProperties:
                                     type: string
+                                    nullable: true
                                   description: Labels to add.
                                   type: object
+                                  nullable: true
                                 annotations:
                                   additionalProperties:
                                     type: string
+                                    nullable: true
                                   description: Annotations to add.
                                   type: object
+                                  nullable: true
                               type: object
+                              nullable: true
                             spec:
                               description: Part of a PodSpec. Containers, variables,
                                 volumes and mounts merge by name or path, tolerations
                                 are added, and other lists are replaced.
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
                           type: object
+                          nullable: true
                       required:
                       - platform
                       type: object
                     maxItems: 8
                     type: array
+                    nullable: true
                   layout:
                     enum:
                     - ByDevice
@@ -667,14 +742,17 @@ spec:
                     maximum: 86400
                     minimum: 5
                     type: integer
+                    nullable: true
                   lostNodeSeconds:
                     description: 'How long a node may be marked not ready before its
                       stages are placed again. Default: 10.'
                     maximum: 86400
                     minimum: 0
                     type: integer
+                    nullable: true
                 type: object
                 description: Which hardware the stages may use.
+                nullable: true
               stages:
                 description: The Kubernetes side of each stage, by name.
                 items:
@@ -710,6 +788,7 @@ spec:
                               type: string
                             maxItems: 32
                             type: array
+                            nullable: true
                           minMemory:
                             minimum: 1048576
                             pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([eE][0-9]{1,2}| ?[kKMGTPE]i?B?|
@@ -717,16 +796,19 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                             description: The least memory of each device, such as
                               `80GB` or `64Gi`.
+                            nullable: true
                           deploy:
                             description: Deploy values for stages on this entry, laid
                               over `spec.deploy` as a child of `base_config` is.
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
                           image:
                             minLength: 1
                             type: string
                             description: The runtime image, in place of the chart's
                               image for this platform.
+                            nullable: true
                           podTemplate:
                             description: Merged into the pods that use this entry,
                               such as a nodeSelector or a runtimeClassName.
@@ -738,26 +820,34 @@ spec:
                                   labels:
                                     additionalProperties:
                                       type: string
+                                      nullable: true
                                     description: Labels to add.
                                     type: object
+                                    nullable: true
                                   annotations:
                                     additionalProperties:
                                       type: string
+                                      nullable: true
                                     description: Annotations to add.
                                     type: object
+                                    nullable: true
                                 type: object
+                                nullable: true
                               spec:
                                 description: Part of a PodSpec. Containers, variables,
                                   volumes and mounts merge by name or path, tolerations
                                   are added, and other lists are replaced.
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
+                                nullable: true
                             type: object
+                            nullable: true
                         required:
                         - platform
                         type: object
                       maxItems: 8
                       type: array
+                      nullable: true
                     weightsSize:
                       minimum: 1048576
                       pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([eE][0-9]{1,2}| ?[kKMGTPE]i?B?|
@@ -767,6 +857,7 @@ spec:
                         split across devices, such as `60GB`, in place of the size
                         that Omnistage knows. A device that is too small for its share
                         is never chosen.
+                      nullable: true
                     resources:
                       properties:
                         requests:
@@ -774,22 +865,27 @@ spec:
                             minimum: 0
                             pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                             x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
                           description: What the container is guaranteed, and what
                             placement counts.
                           type: object
+                          nullable: true
                         limits:
                           additionalProperties:
                             minimum: 0
                             pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                             x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
                           description: What the container may not exceed. Files in
                             /dev/shm count as memory.
                           type: object
+                          nullable: true
                       type: object
                       description: CPU, memory and other resources. Devices follow
                         from the deploy spec, and do not belong here. CPU, memory
                         and ephemeral storage that are not set get a request that
                         follows from the weights.
+                      nullable: true
                     podTemplate:
                       description: Merged into this stage's pods, after every other
                         template. The container is named `stage`.
@@ -800,21 +896,28 @@ spec:
                             labels:
                               additionalProperties:
                                 type: string
+                                nullable: true
                               description: Labels to add.
                               type: object
+                              nullable: true
                             annotations:
                               additionalProperties:
                                 type: string
+                                nullable: true
                               description: Annotations to add.
                               type: object
+                              nullable: true
                           type: object
+                          nullable: true
                         spec:
                           description: Part of a PodSpec. Containers, variables, volumes
                             and mounts merge by name or path, tolerations are added,
                             and other lists are replaced.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                          nullable: true
                       type: object
+                      nullable: true
                     autoscaling:
                       description: Scales this native stage, and those that share
                         its pod, by its load.
@@ -825,6 +928,7 @@ spec:
                           maximum: 256
                           minimum: 0
                           type: integer
+                          nullable: true
                         maxReplicas:
                           description: The most that it is scaled up to.
                           maximum: 256
@@ -837,18 +941,21 @@ spec:
                           maximum: 86400
                           type: number
                           minimum: 0
+                          nullable: true
                         scaleDownSeconds:
                           description: 'How long fewer replicas must have been enough
                             before any is removed. Default: 300.'
                           maximum: 86400
                           minimum: 5
                           type: integer
+                          nullable: true
                         idleSeconds:
                           description: 'How long the pipeline must have had no request
                             before this goes to a `minReplicas` of 0. Default: 900.'
                           maximum: 604800
                           minimum: 5
                           type: integer
+                          nullable: true
                       required:
                       - maxReplicas
                       type: object
@@ -857,17 +964,20 @@ spec:
                         message: minReplicas is above maxReplicas; lower the one or
                           raise the other
                         rule: '!has(self.minReplicas) || self.minReplicas <= self.maxReplicas'
+                      nullable: true
                   required:
                   - name
                   type: object
                 maxItems: 16
                 type: array
+                nullable: true
               replicas:
                 description: 'The number of cells, each a whole vLLM-Omni server.
                   Native stages have `num_replicas` instead. Default: 1.'
                 maximum: 256
                 minimum: 0
                 type: integer
+                nullable: true
               autoscaling:
                 description: Scales the cells by their load. Native stages each have
                   their own, in `stages`.
@@ -878,6 +988,7 @@ spec:
                     maximum: 256
                     minimum: 0
                     type: integer
+                    nullable: true
                   maxReplicas:
                     description: The most that it is scaled up to.
                     maximum: 256
@@ -890,18 +1001,21 @@ spec:
                     maximum: 86400
                     type: number
                     minimum: 0
+                    nullable: true
                   scaleDownSeconds:
                     description: 'How long fewer replicas must have been enough before
                       any is removed. Default: 300.'
                     maximum: 86400
                     minimum: 5
                     type: integer
+                    nullable: true
                   idleSeconds:
                     description: 'How long the pipeline must have had no request before
                       this goes to a `minReplicas` of 0. Default: 900.'
                     maximum: 604800
                     minimum: 5
                     type: integer
+                    nullable: true
                 required:
                 - maxReplicas
                 type: object
@@ -910,10 +1024,12 @@ spec:
                   message: minReplicas is above maxReplicas; lower the one or raise
                     the other
                   rule: '!has(self.minReplicas) || self.minReplicas <= self.maxReplicas'
+                nullable: true
               suspend:
                 description: 'Drain and stop every pod, which frees the devices. The
                   Service and the counts of replicas stay. Default: false.'
                 type: boolean
+                nullable: true
               rollout:
                 description: How a change reaches the running pods.
                 properties:
@@ -933,6 +1049,7 @@ spec:
                     description: How long new pods may take to turn ready before the
                       pipeline goes back to the spec that last served. Unset, it follows
                       from `startupTimeoutSeconds`.
+                    nullable: true
                   nodeDrainTimeoutSeconds:
                     description: 'How long the last ready replica of a stage or a
                       gateway may hold a drain of its node, counted from the cordon.
@@ -941,7 +1058,9 @@ spec:
                     maximum: 604800
                     minimum: 0
                     type: integer
+                    nullable: true
                 type: object
+                nullable: true
               timeouts:
                 description: How long the pods drain, stall and queue. A change replaces
                   them.
@@ -952,12 +1071,14 @@ spec:
                     maximum: 86400
                     minimum: 0
                     type: integer
+                    nullable: true
                   videoDrainSeconds:
                     description: 'How long a stopping pod waits for its video jobs
                       to end and to be fetched. Default: 600.'
                     maximum: 86400
                     minimum: 0
                     type: integer
+                    nullable: true
                   stallSeconds:
                     description: 'How long an engine that has work may make no progress
                       before it is restarted. Each token, chunk or denoising step
@@ -965,13 +1086,16 @@ spec:
                     maximum: 86400
                     minimum: 2
                     type: integer
+                    nullable: true
                   queueSeconds:
                     description: 'The longest wait for its turn that a request is
                       admitted to. Beyond it the answer is 429. Default: 30.'
                     maximum: 86400
                     minimum: 1
                     type: integer
+                    nullable: true
                 type: object
+                nullable: true
               tracing:
                 description: Where OpenTelemetry traces are sent. A change replaces
                   the pods.
@@ -987,9 +1111,11 @@ spec:
                     maximum: 1
                     minimum: 0
                     type: number
+                    nullable: true
                 required:
                 - endpoint
                 type: object
+                nullable: true
               rdmaResource:
                 maxLength: 317
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
@@ -997,6 +1123,7 @@ spec:
                 description: The extended resource that gives a pod an RDMA device,
                   such as `rdma/hca_shared_devices_a`. A network connector that `deploy`
                   names then uses RDMA, and otherwise TCP.
+                nullable: true
               voices:
                 properties:
                   claimName:
@@ -1010,6 +1137,7 @@ spec:
                 type: object
                 description: Where uploaded voices are kept. Unset, uploads are refused.
                   For `vllm-omni` only.
+                nullable: true
               podTemplate:
                 description: Merged into every stage pod. The container is named `stage`.
                 properties:
@@ -1019,21 +1147,28 @@ spec:
                       labels:
                         additionalProperties:
                           type: string
+                          nullable: true
                         description: Labels to add.
                         type: object
+                        nullable: true
                       annotations:
                         additionalProperties:
                           type: string
+                          nullable: true
                         description: Annotations to add.
                         type: object
+                        nullable: true
                     type: object
+                    nullable: true
                   spec:
                     description: Part of a PodSpec. Containers, variables, volumes
                       and mounts merge by name or path, tolerations are added, and
                       other lists are replaced.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
                 type: object
+                nullable: true
               modelCache:
                 properties:
                   claimName:
@@ -1043,12 +1178,15 @@ spec:
                     description: A PersistentVolumeClaim, mounted at /models, that
                       keeps downloads in its `hub` folder. Unset, each pod downloads
                       for itself.
+                    nullable: true
                   offline:
                     description: 'Never call the hub: a model that is not in the cache
                       fails at once. Default: false.'
                     type: boolean
+                    nullable: true
                 type: object
                 description: Where downloaded models are kept.
+                nullable: true
               hubTokenSecret:
                 properties:
                   name:
@@ -1061,21 +1199,25 @@ spec:
                     maxLength: 253
                     pattern: ^[-._a-zA-Z0-9]+$
                     type: string
+                    nullable: true
                 required:
                 - name
                 type: object
                 description: The Hugging Face token, for gated and private models.
+                nullable: true
               priorityClassName:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
                 description: The PriorityClass of the stage and gateway pods.
+                nullable: true
               startupTimeoutSeconds:
                 description: 'How long a pod may take to download, load and warm up
                   before it is restarted. Default: 1800.'
                 maximum: 86400
                 minimum: 10
                 type: integer
+                nullable: true
               gateway:
                 properties:
                   replicas:
@@ -1083,6 +1225,7 @@ spec:
                     maximum: 256
                     minimum: 1
                     type: integer
+                    nullable: true
                   resources:
                     properties:
                       requests:
@@ -1090,20 +1233,25 @@ spec:
                           minimum: 0
                           pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                           x-kubernetes-preserve-unknown-fields: true
+                          nullable: true
                         description: What the container is guaranteed, and what placement
                           counts.
                         type: object
+                        nullable: true
                       limits:
                         additionalProperties:
                           minimum: 0
                           pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                           x-kubernetes-preserve-unknown-fields: true
+                          nullable: true
                         description: What the container may not exceed. Files in /dev/shm
                           count as memory.
                         type: object
+                        nullable: true
                     type: object
                     description: The gateway container's resources. Unless set, it
                       requests 100m of CPU and 256Mi of memory.
+                    nullable: true
                   podTemplate:
                     description: Merged into the gateway's pods. The container is
                       named `gateway`.
@@ -1114,21 +1262,28 @@ spec:
                           labels:
                             additionalProperties:
                               type: string
+                              nullable: true
                             description: Labels to add.
                             type: object
+                            nullable: true
                           annotations:
                             additionalProperties:
                               type: string
+                              nullable: true
                             description: Annotations to add.
                             type: object
+                            nullable: true
                         type: object
+                        nullable: true
                       spec:
                         description: Part of a PodSpec. Containers, variables, volumes
                           and mounts merge by name or path, tolerations are added,
                           and other lists are replaced.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
                     type: object
+                    nullable: true
                   service:
                     properties:
                       type:
@@ -1141,15 +1296,19 @@ spec:
                       annotations:
                         additionalProperties:
                           type: string
+                          nullable: true
                         description: The Service's annotations.
                         type: object
+                        nullable: true
                     type: object
                     description: The Service in front of the gateway. It has the pipeline's
                       name, and listens on port 8000.
+                    nullable: true
                   playground:
                     description: 'Whether a native gateway serves a page at `/` for
                       trying the pipeline. `omnistage run` always does. Default: false.'
                     type: boolean
+                    nullable: true
                   mediaHosts:
                     description: The hosts from which media URLs are fetched, in lower
                       case. `cdn.example.com` allows http and https on their own ports,
@@ -1162,6 +1321,7 @@ spec:
                       type: string
                     maxItems: 64
                     type: array
+                    nullable: true
                   apiKeySecret:
                     properties:
                       name:
@@ -1174,12 +1334,14 @@ spec:
                         maxLength: 253
                         pattern: ^[-._a-zA-Z0-9]+$
                         type: string
+                        nullable: true
                     required:
                     - name
                     type: object
                     description: The keys that clients may send as a bearer token,
                       one to a line. A change to the Secret takes effect with no restart.
                       Unset, no key is asked for.
+                    nullable: true
                   allowFrom:
                     description: The clients that the pipeline's NetworkPolicy admits,
                       each as an entry of a rule's `from`. Unset, the namespace's
@@ -1189,20 +1351,24 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     maxItems: 64
                     type: array
+                    nullable: true
                   maxRequests:
                     description: 'The requests that one gateway pod has open at a
                       time. Beyond that the answer is 429. Default: 2048.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
+                    nullable: true
                   wakeSeconds:
                     description: 'How long a request is held for a stage that is waking
                       from zero, before the answer is 503. Default: 120.'
                     maximum: 86400
                     minimum: 0
                     type: integer
+                    nullable: true
                 type: object
                 description: The OpenAI-compatible front end.
+                nullable: true
             required:
             - model
             type: object
@@ -1476,3 +1642,13 @@ spec:
                 type: array
             type: object
             description: What the operator last saw.
+        x-kubernetes-validations:
+        - rule: has(self.status) || !self.spec.model.matches('^ *[A-Za-z][-+.A-Za-z0-9]*:/')
+          message: a model cannot be fetched from a URL; use a hub id, or a path in
+            a mounted volume
+          fieldPath: .spec.model
+        - rule: has(self.status) || !has(self.spec.topology) || self.spec.topology.stages.all(s,
+            !has(s.model) || !s.model.matches('^ *[A-Za-z][-+.A-Za-z0-9]*:/'))
+          message: a model cannot be fetched from a URL; use a hub id, or a path in
+            a mounted volume
+          fieldPath: .spec.topology
