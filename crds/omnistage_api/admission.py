@@ -6,10 +6,11 @@ rejected, so it keeps serving, healing and taking other edits. Its status warns 
 
 import itertools
 
-from omnistage_api import Json, literals, nulls, trees, unsupported
+from omnistage_api import Json, errors, literals, nulls, trees, unsupported
 from omnistage_api.errors import Problem
 from omnistage_api.pipeline import PipelineSpec
 
+MAX_PATH_LENGTH = 1000
 _MAX_OF_A_KIND = 20
 
 
@@ -33,6 +34,13 @@ def was_accepted(document: Json) -> bool:
 
 
 def _first_of_each(document: Json, spec: PipelineSpec, served: PipelineSpec | None) -> list[Problem]:
+    # The other checks spell out the path of each value, which under a huge key would take quadratic time.
+    overlong = _overlong_path(document["spec"])
+    was_overlong = served and _overlong_path(served.model_dump(exclude_defaults=True))
+    if overlong:
+        return [] if was_overlong else [overlong]
+    if was_overlong:
+        served = None
     now = _by_path(spec) if served else {}
     before = _by_path(served) if served else {}
     found: list[Problem] = []
@@ -40,6 +48,14 @@ def _first_of_each(document: Json, spec: PipelineSpec, served: PipelineSpec | No
         new = (problem for problem in kind if not _is_unchanged(problem.path, now, before))
         found += itertools.islice(new, _MAX_OF_A_KIND)
     return list(dict.fromkeys(found))
+
+
+def _overlong_path(spec: Json) -> Problem | None:
+    for steps, _ in trees.walk(spec, ("spec",)):
+        if sum(len(str(step)) for step in steps) > MAX_PATH_LENGTH:
+            message = f"its keys have more than {MAX_PATH_LENGTH:,} characters together; shorten them"
+            return Problem(f"{errors.path(steps):.100}", message)
+    return None
 
 
 def _by_path(spec: PipelineSpec) -> Json:

@@ -25,7 +25,6 @@ from omnistage_api.errors import ManifestError, Problem
 from omnistage_api.pipeline import OmniPipeline, PipelineSpec
 
 MAX_SPEC_VALUES = 10_000
-MAX_PATH_LENGTH = 1000
 
 _REMEDIES = {
     "missing": "is required; add it",
@@ -127,10 +126,6 @@ def _check_bulk(spec: Any) -> None:
         raise ManifestError(
             Problem("spec", f"nested more than {documents.MAX_DEPTH} levels deep; flatten it")
         )
-    for steps, _ in trees.walk(spec, ("spec",)):
-        if sum(len(str(step)) for step in steps) > MAX_PATH_LENGTH:
-            message = f"its keys have more than {MAX_PATH_LENGTH:,} characters together; shorten them"
-            raise ManifestError(Problem(f"{errors.path(steps):.100}", message))
 
 
 def _overridden(item: Any, overrides: Json | None) -> Any:

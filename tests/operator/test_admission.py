@@ -65,3 +65,17 @@ def test_plan_warns_of_a_model_that_no_volume_holds():
     manifest = cells()
     manifest["spec"]["model"] = "/models/mine"
     assert any("no volume of the pod holds /models/mine" in text for text in plan(manifest, FLEET).warnings)
+
+
+def test_a_huge_key_is_rejected_in_a_new_pipeline_and_a_stored_one_still_heals(monkeypatch):
+    huge = with_env(**{"K" * admission.MAX_PATH_LENGTH: "1"})
+    new = World(cells(**huge), FLEET)
+    assert (new.settle(), new.reason("Accepted")) == ([], "InvalidSpec")
+    assert "shorten them" in new.findings["Accepted"].message
+
+    stored = served_unchecked(monkeypatch, **huge)
+    count = len(stored.uids)
+    stored.delete(stored.seen.pods[0].body)
+    stored.edit(replicas=2)
+    stored.settle()
+    assert (len(stored.uids), stored.reason("Accepted")) == (2 * count, "Valid")
