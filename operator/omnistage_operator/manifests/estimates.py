@@ -17,7 +17,7 @@ _GIB = UNIT << 30
 
 # For each worker process.
 _BASE_CPU = UNIT // 10
-_CPU_FOR_EACH_GIB = UNIT // 20
+_CPU_FOR_EACH_GIB = UNIT // 2
 _MOST_CPU = UNIT
 _CPU_LIMIT = 2 * UNIT
 _BASE_MEMORY = 2 * _GIB
