@@ -70,7 +70,10 @@ def cells(replicas=1, seats=8):
     folder = paths.BUILD / "cell-double"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
+    # With the real model's size, a few replicas would request all of a node's cores.
+    sizes = [{"name": stage, "weightsSize": "1M"} for stage in ("qwen3_tts", "code2wav")]
     manifest = stand_ins.in_pods(folder, "cells", seats=seats, replicas=replicas)
+    manifest["spec"]["stages"] = sizes
     manifest["spec"]["placement"] |= {"strategy": "Spread", "accelerators": [{"platform": "cuda"}]}
     return Subject(manifest, ("/v1/audio/speech", {"model": "double", "input": STORY[:60]}))
 
