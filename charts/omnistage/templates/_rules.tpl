@@ -39,7 +39,7 @@
 # Only events tell of a volume that cannot be mounted.
 - apiGroups: [""]
   resources: [events]
-  verbs: [list, create]
+  verbs: [list, watch, create]
 # Each gateway's account, and the one role that it is bound to.
 - apiGroups: [""]
   resources: [serviceaccounts]

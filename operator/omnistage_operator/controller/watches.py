@@ -23,6 +23,8 @@ CHILDREN = frozenset(children.KINDS) - INVENTORY
 """Watched only where pipelines are run, and only those that the operator has made."""
 SCALERS = frozenset({"HorizontalPodAutoscaler"})
 """Watched where pipelines are run, whoever made them."""
+MOUNT_FAILURES = frozenset({"Event"})
+"""Watched where pipelines are run, and only those with the reason `FailedMount`."""
 
 
 async def run(kinds: Collection[str], namespaces: Collection[str], listener: Listener) -> None:
@@ -73,6 +75,7 @@ def _settings() -> kopf.OperatorSettings:
     # What ours may admit depends on the namespace's other NetworkPolicies.
     for kind in CHILDREN - {"NetworkPolicy"}:
         settings.watching.label_selectors[api.KINDS[kind]] = names.selector(names.MANAGED)
+    settings.watching.field_selectors[api.KINDS["Event"]] = "reason=FailedMount"
     return settings
 
 
