@@ -8,7 +8,7 @@ import pytest
 from omnistage_api.load import DiscoveryFailure, GatewayLoad, Reachability, UnreachableStage
 from omnistage_operator import observed
 from omnistage_operator.changes import gateway_recovery
-from omnistage_operator.controller import gateway_polling, link_token, loads, reconcile
+from omnistage_operator.controller import gateway_polling, leading, link_token, loads, reconcile
 from omnistage_operator.health import refusals
 from tests.objects import GPU, node, pipeline
 from tests.operator.world import settled
@@ -288,3 +288,17 @@ def test_a_gateway_requests_cpu_and_memory_whatever_else_it_is_given(resources, 
     (container,) = deployment["spec"]["template"]["spec"]["containers"]
     assert container["resources"]["requests"].items() >= requests.items()
     assert container["livenessProbe"]["httpGet"] == {"path": "/load", "port": 9100}
+
+
+def test_a_failed_mount_in_one_of_its_pods_has_a_pipeline_reconciled(gateways):
+    world = gateways.world
+
+    async def queued_after(uid):
+        leader = leading.Leader(world.server, world.settings, lambda: None)
+        leader._autoscaler.see(world.seen.pods[0].body)
+        event = {"kind": "Event", "metadata": {"namespace": "default"}, "involvedObject": {"uid": uid}}
+        leader._see(event, "ADDED")
+        return ("default", "demo") in leader.controller._queue
+
+    assert asyncio.run(queued_after(world.seen.pods[0].uid))
+    assert not asyncio.run(queued_after("a stranger's"))

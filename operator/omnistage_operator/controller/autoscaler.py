@@ -46,6 +46,8 @@ class _Role:
 
 
 class Autoscaler:
+    """Keeps each pipeline's watched objects, and scales the OmniStages that have `autoscaling`."""
+
     def __init__(self, api: Api, clock: Callable[[], float] = time.monotonic) -> None:
         self._api, self._clock = api, clock
         self._groups: dict[Key, dict[str, Json]] = defaultdict(dict)
@@ -62,6 +64,10 @@ class Autoscaler:
                 del self._groups[home]
         if not gone and (home := _home(body)):
             self._homes[uid], self._groups[home][uid] = home, body
+
+    def pipeline_of(self, uid: str) -> Key | None:
+        """Return the pipeline that a watched pod or OmniStage belongs to."""
+        return self._homes.get(uid)
 
     async def run(self) -> None:
         """Until cancelled. Each pipeline has a task, so that one's silent pods delay no other's waking."""

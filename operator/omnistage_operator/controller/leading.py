@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Collection
 
 from omnistage_api import Json
+from omnistage_operator import names
 from omnistage_operator.controller import autoscaler, watches
 from omnistage_operator.controller.api import Api, ApiError
 from omnistage_operator.controller.census import Census
@@ -32,7 +33,8 @@ class Leader:
         await self._reload()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._watch(watches.INVENTORY, []))
-            tasks.create_task(self._watch(watches.CHILDREN | watches.SCALERS, self._settings.namespaces))
+            namespaced = watches.CHILDREN | watches.SCALERS | watches.MOUNT_FAILURES
+            tasks.create_task(self._watch(namespaced, self._settings.namespaces))
             tasks.create_task(self._keep_reloading())
             tasks.create_task(self.controller.work())
             tasks.create_task(self.controller.poll_gateways())
@@ -43,11 +45,21 @@ class Leader:
         self._on_signal()
 
     def _see(self, body: Json, event: str | None) -> None:
+        if body["kind"] == "Event":
+            if event in ("ADDED", "MODIFIED"):
+                self._see_mount_failure(body)
+            return
         if event is None:
             self._lapsed.set()
         self.controller.see(body, gone=event == "DELETED")
         if self._census.see(body, gone=event == "DELETED"):
             self._autoscaler.see(body, gone=event == "DELETED")
+
+    def _see_mount_failure(self, body: Json) -> None:
+        """Reconcile the pod's pipeline, since its link Secret may have been deleted."""
+        if key := self._autoscaler.pipeline_of(body["involvedObject"].get("uid", "")):
+            namespace, labels = key[0], {names.PIPELINE: key[1]}
+            self.controller.see(body | {"metadata": {"namespace": namespace, "labels": labels}})
 
     async def _keep_reloading(self) -> None:
         """A watch that starts over lists what there is, and never reports the deletions that it missed."""

@@ -2,8 +2,9 @@
 
 The operator may create Secrets, but neither read nor watch them. To notice a deletion all the same, it makes
 the Secret a second owner of the pipeline's Service. The garbage collector removes that reference when the
-Secret goes, and the Service is watched. Speed matters here: a kubelet that fails to update a volume backs
-off for up to two minutes.
+Secret goes, and the Service is watched. Only creating the Secret reveals its uid, so a Service may lack the
+reference. Then each reconcile checks, and the kubelet's first `FailedMount` event causes one. Speed matters
+here: a kubelet that keeps failing to update a volume backs off for up to two minutes.
 
 A kubelet updates a pod's volumes about once a minute, and also whenever the pod changes. So each pod is
 annotated when the token is new. That is done twice, as the first may reach a kubelet before the Secret does.
