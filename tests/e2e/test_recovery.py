@@ -35,10 +35,16 @@ KINDS = (
     "replicasets",
     "pods",
 )
+# The others are no different for cells.
+CELL_KINDS = ("services", "endpointslices", "secrets", "omnistages", "pods")
+# A gateway keeps its links, so only a new stage pod shows whether these are in order again.
+NEEDED_BY_NEW_PODS = ("Service", "EndpointSlice", "ServiceAccount", "RoleBinding", "Secret", "ConfigMap")
 
 
 def native():
-    manifest = doubles("native", on=["cpu"], gateway={"apiKeySecret": {"name": "keys", "key": "keys"}})
+    # With allowFrom, the gateway has a NetworkPolicy too.
+    gateway = {"apiKeySecret": {"name": "keys", "key": "keys"}, "allowFrom": [{"podSelector": {}}]}
+    manifest = doubles("native", on=["cpu"], gateway=gateway)
     return subjects.Subject(manifest, subjects.chain().request)
 
 
@@ -170,17 +176,18 @@ def test_a_keyed_pipeline_recovers_from_a_new_service_account_and_a_new_link_tok
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("subject", [native, subjects.cells])
-def test_deleting_any_child_ends_in_recovery(space, subject, subtests):
+@pytest.mark.parametrize(
+    ("subject", "kinds"), [(native, KINDS), (subjects.cells, CELL_KINDS)], ids=["native", "cells"]
+)
+def test_deleting_any_child_ends_in_recovery(space, subject, kinds, subtests):
     with devices.on_every_node(space.cluster, gpus=4), serving(space, subject()) as pipeline:
-        roles = dict.fromkeys(map(role, pipeline.children()))
-        assert len({each.partition("/")[0] for each in roles}) == len(KINDS)
+        roles = dict.fromkeys(map(role, pipeline.children(kinds)))
+        assert len({each.partition("/")[0] for each in roles}) == len(kinds)
         for each in roles:
             with subtests.test(each), pipeline.under_traffic():
                 body = next(body for body in pipeline.children() if role(body) == each)
                 pipeline.delete(body)
-                # A gateway keeps its links, so only a new pod shows whether it can still make one.
-                if body["kind"] not in ("Pod", "OmniStage", "ReplicaSet", "Deployment"):
+                if body["kind"] in NEEDED_BY_NEW_PODS:
                     pipeline.delete_stage_pod()
 
 
@@ -192,3 +199,28 @@ def test_a_link_token_that_was_edited_reaches_every_pod(space):
             "patch", "secret", name(secret), "--patch", json.dumps({"stringData": {"token": "new"}})
         )
         pipeline.delete_stage_pod()
+
+
+@pytest.mark.slow
+def test_scaling_a_restart_sleeping_and_waking_never_change_ready_or_degraded(space):
+    def transitions():
+        conditions = space.status("native")["conditions"]
+        return [each["lastTransitionTime"] for each in conditions if each["type"] in ("Ready", "Degraded")]
+
+    def edit(patch):
+        space.kubectl("patch", "omnipipeline", "native", "--type=merge", "--patch", json.dumps(patch))
+
+    with serving(space, native()) as pipeline:
+        before, revision = transitions(), space.status("native")["revision"]
+        space.kubectl("scale", "omnistage/native-voice", "--replicas=2")
+        space.until(lambda: space.status("native")["readyPods"] == "3/3")
+        edit({"metadata": {"annotations": {"omnistage.io/restart": "1"}}})
+        space.until(lambda: space.status("native")["revision"] != revision)
+        pipeline.wait_until_recovered()
+        policy = {"minReplicas": 0, "maxReplicas": 2, "idleSeconds": 10}
+        edit({"spec": {"stages": [{"name": stage, "autoscaling": policy} for stage in ("thinker", "voice")]}})
+        space.condition("Ready", "Asleep", "native")
+        space.until(lambda: not space.pods("native"))
+        assert pipeline.ask()
+        space.condition("Ready", "Serving", "native")
+        assert transitions() == before
