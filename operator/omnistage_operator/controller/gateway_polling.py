@@ -84,7 +84,7 @@ class GatewayReports:
         return health != self._health
 
     def _follow(self, seen: Observed, pipeline: Json) -> None:
-        targets = {}
+        targets: dict[Source, tuple[str, bool]] = {}
         for pod in sources.gateway_pods(pipeline, seen):
             if pod.live and pod.status.get("podIP") and len(targets) < _MAX_PODS:
                 targets[sources.of_gateway(pod)] = pod.uid, pod.ready
