@@ -47,18 +47,11 @@ async def describe(url: str, model: str | None = None) -> Server:
             if cards and model is not None and model not in cards:
                 raise CommandError(f"--model: {url} serves only {', '.join(map(repr, cards))}.", INVALID)
             card = cards[next(iter(cards), "") if model is None else model]
-            native = card["runtime"] == "native" if "runtime" in card else await _has_stages(session, url)
-        return Server(card["id"], native, card.get("tasks", []))
+        return Server(card["id"], card.get("runtime") == "native", card.get("tasks", []))
     except (aiohttp.ClientError, TimeoutError) as error:
         raise CommandError(f"Cannot use {url}: {str(error) or 'it does not answer'}") from None
     except (ValueError, LookupError, TypeError):
         raise CommandError(f"Cannot use {url}: it lists no model at {url}/models") from None
-
-
-async def _has_stages(session: aiohttp.ClientSession, url: str) -> bool:
-    """For a gateway that is too old to name its runtime. A route to /v1 alone hides this page."""
-    async with session.get(f"{url.removesuffix('/v1')}/health") as response:
-        return "stages" in _object(await response.read())
 
 
 def credentials(url: str) -> dict[str, str]:
