@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 
 from omnistage.failures import DOES_NOT_FIT, FAILED, INVALID, CommandError
 from omnistage_api import Json
@@ -53,6 +53,16 @@ def is_observed(pipeline: Json) -> bool:
         observed_generation=status.get("observedGeneration"), observed_restart=status.get("observedRestart")
     )
     return not courses.is_news(pipeline, described)
+
+
+def stale_status(pipeline: Json, pods: Iterable[Json]) -> str | None:
+    """Return a sentence if the status counts on a pod that is not ready, as it does when no operator runs."""
+    ready = {pod.name for pod in map(observed.Pod, pods) if pod.ready}
+    for listed in pipeline.get("status", {}).get("pods", []):
+        if listed["ready"] and listed["name"] not in ready:
+            fact = f"The status is out of date: the pod {listed['name']} is not ready."
+            return f"{fact} Is the operator running, and for this namespace?"
+    return None
 
 
 def rejection(pipeline: Json) -> CommandError | None:

@@ -10,7 +10,7 @@ from omnistage import pipelines
 from omnistage.failures import FAILED, CommandError
 from omnistage_api import Json
 from omnistage_api.status import Reason
-from omnistage_operator import observed
+from omnistage_operator import names, observed
 from omnistage_operator.controller import api
 
 POLL_SECONDS = 1.0
@@ -31,7 +31,7 @@ async def _wait(options: argparse.Namespace) -> None:
     """Print each new state, and return once the pipeline is up to date."""
     deadline = math.inf if options.timeout is None else time.monotonic() + options.timeout
     async with pipelines.opened(options.name, options.namespace, options.context) as (connection, pipeline):
-        pending = _pending(pipeline)
+        pending = _pending(pipeline) or await _stale(connection, pipeline)
         printed = None
         while pending:
             remaining = deadline - time.monotonic()
@@ -49,13 +49,27 @@ async def _poll(connection: api.Api, namespace: str, name: str) -> _Pending | No
     """A rollout can take an hour, so a restart of the API server does not end the wait."""
     try:
         pipeline = await connection.get("OmniPipeline", namespace, name)
+        if not pipeline:
+            raise CommandError(f"{name} was deleted.")
+        return _pending(pipeline) or await _stale(connection, pipeline)
     except api.ApiError as error:
         if 400 <= error.status < 500 and error.status != 429:
             raise
         return _Pending(f"Its status cannot be read: {error}")
-    if not pipeline:
-        raise CommandError(f"{name} was deleted.")
-    return _pending(pipeline)
+
+
+async def _stale(connection: api.Api, pipeline: Json) -> _Pending | None:
+    """Check the status against the pods. For a user who may not list them, the status has to do."""
+    namespace = pipeline["metadata"]["namespace"]
+    selector = names.selector(names.labels(observed.name_of(pipeline)))
+    try:
+        pods = [pod async for pod in connection.each("Pod", namespace, labelSelector=selector)]
+    except api.ApiError as error:
+        if error.status == 403:
+            return None
+        raise
+    message = pipelines.stale_status(pipeline, pods)
+    return _Pending(message) if message else None
 
 
 def _pending(pipeline: Json) -> _Pending | None:

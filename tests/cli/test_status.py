@@ -235,6 +235,9 @@ def moments(states):
     keep("rolling")
     world.settle()
     keep("complete")
+    found["pods"] = copy.deepcopy(world.seen.of_kind("Pod"))
+    for pod in found["pods"]:
+        pod["metadata"]["namespace"] = "default"
     world.sick = lambda pod: ended(1, "KeyError") if pod.stage and pod.revision != world.served else None
     world.edit(model="other")
     keep("edited")
@@ -265,9 +268,9 @@ def moments(states):
     ],
 )
 async def test_rollout_status_succeeds_only_if_the_last_spec_serves(
-    server, command, moments, moment, exits, words
+    server, command, states, moments, moment, exits, words
 ):
-    server.bodies = [moments[moment]]
+    server.bodies = states.get(moment) or [moments[moment], *moments["pods"]]
     status, out, err = await command("rollout", "status", "demo", "--timeout", "0")
     assert status == exits
     assert words in (err if exits else out)
@@ -289,11 +292,25 @@ async def test_rollout_status_waits_through_an_outage_until_the_outcome(
     server, command, moments, last, exits, words
 ):
     steps = ["restarted", "rolling", "rolling", 503, last]
+    server.bodies = moments["pods"]
     server.script = [moments.get(step, step) for step in steps]
     status, out, err = await command("rollout", "status", "demo")
     assert (status, server.script) == (exits, [])
     assert words in err
     assert sum(line.startswith("Waiting for demo.") for line in out.splitlines()) == 3
+
+
+async def test_a_status_that_no_operator_has_updated_for_a_lost_pod_is_not_believed(server, command, moments):
+    lost, *others = moments["pods"][::-1]
+    server.bodies = [moments["complete"], *others]
+    words = f"out of date: the pod {lost['metadata']['name']} is not ready. Is the operator running"
+    status, _, err = await command("rollout", "status", "demo", "--timeout", "0")
+    assert (status, words in err) == (1, True)
+    assert words in (await command("status", "demo"))[1]
+
+    server.refusals = {"/pods": 403}
+    assert (await command("rollout", "status", "demo", "--timeout", "0"))[0] == 0
+    assert "out of date" not in (await command("status", "demo"))[1]
 
 
 async def test_rollout_status_gives_up_at_its_timeout(server, command, moments):

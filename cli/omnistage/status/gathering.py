@@ -51,6 +51,9 @@ class _Reader:
         ]
         served = pipeline.get("status", {}).get("revision")
         found.seen = observed.Observed([body for each in children for body in each], served)
+        # With a note by now, the pods may be missing only from what this user may list.
+        if not found.notes and (stale := pipelines.stale_status(pipeline, found.seen.of_kind("Pod"))):
+            found.notes.append(stale)
         found.hpas = await self._list("HorizontalPodAutoscaler")
         gateways = [
             sources.of_gateway(pod) for pod in sources.gateway_pods(pipeline, found.seen) if pod.ready
