@@ -9,6 +9,10 @@ class Problem(NamedTuple):
     path: str
     message: str
 
+    def sentence(self) -> str:
+        """Return the problem with a full stop, unless it ends in a question."""
+        return str(self) if self.message.endswith("?") else f"{self}."
+
     def __str__(self) -> str:
         return f"{self.path}: {self.message}" if self.path else self.message
 

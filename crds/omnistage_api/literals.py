@@ -43,7 +43,9 @@ def problems(document: Json) -> Iterator[Problem]:
                 path, f"should be text, but YAML reads it as {scalars.as_text(value):.60}; quote it"
             )
         elif not abs(value) < scalars.EXACT_LIMIT:
-            yield Problem(path, f"kubectl cannot keep this number; use one below {scalars.EXACT_LIMIT:,}")
+            yield Problem(
+                path, f"kubectl cannot keep this number; use a finite one below {scalars.EXACT_LIMIT:,}"
+            )
 
 
 def octal_problems(values: Any, spellings: Any) -> Iterator[Problem]:

@@ -200,3 +200,15 @@ def test_a_default_deny_closes_the_gateway_before_the_operator_sees_it_and_opens
     network.world.delete(deny)
     network.world.settle()
     assert network.admitted("gateway", 8000) == network.admitted("stage", 9100) == EVERYONE
+
+
+def test_the_status_says_when_no_client_is_admitted():
+    def warned(manifest, *others):
+        return any(
+            "admits no client" in each for each in Network(manifest, None, others).world.status.warnings
+        )
+
+    assert warned(pipeline(), DENY)
+    assert not warned(pipeline())
+    assert not warned(pipeline(gateway={"allowFrom": [in_namespace("apps")]}), DENY)
+    assert not warned(pipeline(), DENY, policy("apps", {}, ingress=[{"from": [in_namespace("apps")]}]))

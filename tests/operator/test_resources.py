@@ -252,3 +252,17 @@ def test_a_new_limit_range_restarts_no_stage():
     world.objects.append(limit_range(max={"memory": "2Gi"}))
     world.settle()
     assert (world.uids, world.reason("Ready")) == (before, "Serving")
+
+
+@pytest.mark.parametrize(
+    ("limits", "words"),
+    [({DISK: "2Gi"}, "2Gi of ephemeral-storage, and needs at least"), ({"memory": "512m"}, "512m of memory")],
+)
+def test_a_limit_of_the_user_s_that_cannot_work_is_warned_of(limits, words):
+    def warnings(limits):
+        manifest = one_stage("16G", limits=limits)
+        manifest["spec"]["model"] = "example/model"
+        return plan(manifest, machine()).warnings
+
+    assert any(words in each for each in warnings(limits))
+    assert not warnings({DISK: "20Gi", "memory": "8Gi"})

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 
 from omnistage_api import Json, wiring
 from omnistage_api.topology import MAX_STAGES
-from omnistage_operator import names
+from omnistage_operator import names, observed
 from omnistage_operator.capacity import constraints
 from omnistage_operator.manifests import common
 from omnistage_operator.observed import Observed
@@ -32,18 +32,34 @@ def policies(revision: Revision, seen: Observed | None = None) -> list[Json]:
     return [_policy(revision, "gateway", _to_gateways(revision, isolated)), stage]
 
 
+def warnings(revision: Revision, seen: Observed) -> list[str]:
+    """Say so if no policy, ours or the namespace's, admits any client to the gateway."""
+    if revision.pipeline.spec.gateway.allow_from:
+        return []
+    isolating = _isolating(revision, "gateway", seen)
+    if not isolating or any(policy["spec"].get("ingress") for policy in isolating):
+        return []
+    name = observed.name_of(isolating[0])
+    return [f"The NetworkPolicy {name} admits no client to the gateway. Name them in spec.gateway.allowFrom."]
+
+
 def _is_isolated(revision: Revision, component: str, seen: Observed | None) -> bool:
-    """Return whether someone else's policy limits the ingress of any of the component's pods."""
-    if seen is None:
-        return True
+    return seen is None or bool(_isolating(revision, component, seen))
+
+
+def _isolating(revision: Revision, component: str, seen: Observed) -> list[Json]:
+    """Return others' policies that limit the ingress of any of the component's pods."""
     running = (pod["metadata"]["labels"] for pod in seen.of_kind("Pod"))
     label_sets = [
         revision.labels(component),
         *(each for each in running if each.get(names.COMPONENT) == component),
     ]
-    specs = (policy["spec"] for policy in seen.other_policies)
-    selectors = [spec.get("podSelector", {}) for spec in specs if "Ingress" in spec["policyTypes"]]
-    return any(_selects(selector, labels) for selector in selectors for labels in label_sets)
+    return [
+        policy
+        for policy in seen.other_policies
+        if "Ingress" in policy["spec"]["policyTypes"]
+        and any(_selects(policy["spec"].get("podSelector", {}), labels) for labels in label_sets)
+    ]
 
 
 def _selects(selector: Json, labels: Mapping[str, str]) -> bool:

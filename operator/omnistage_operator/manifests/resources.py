@@ -15,6 +15,8 @@ from omnistage_operator.manifests import common, estimates
 from omnistage_operator.manifests.estimates import Estimate
 
 _OUTCOMES = {"memory": "killed", "ephemeral-storage": "evicted"}
+# Less is a mistaken unit, such as `512m` for `512Mi`.
+_LEAST_LIMIT = amounts.UNIT << 20
 _UNBOUNDED = 1 << 80
 
 
@@ -51,7 +53,8 @@ def fit(pod: Json, main: str, needs: Mapping[str, Estimate], rules: Admission) -
     spec = spec | layer
     imposed = _imposed_limits(written, container)
     rejections = [*rules.rejections(spec), *_too_small(main, imposed, needs, rules)]
-    return Fitted(pod | {"spec": spec}, rejections, list(_warnings(imposed, spec, needs, rules)))
+    warnings = [*_warnings(imposed, spec, needs, rules), *_own_limits_too_small(written, needs)]
+    return Fitted(pod | {"spec": spec}, rejections, warnings)
 
 
 class _Bounds(NamedTuple):
@@ -162,6 +165,17 @@ def _too_small(
             )
 
 
+def _own_limits_too_small(written: Json, needs: Mapping[str, Estimate]) -> Iterator[str]:
+    """The size of the weights is an estimate, so the user's own limit is not rejected for it."""
+    for name, limit in admission.requests_and_limits(written)[1].items():
+        least = max(needs[name].least, _LEAST_LIMIT) if name in _OUTCOMES and name in needs else 0
+        if limit < least:
+            yield (
+                f"has a limit of {written['resources']['limits'][name]} of {name}, and needs at least "
+                f"{amounts.spell(name, least)}, so it will be {_OUTCOMES[name]}. Raise its resources.limits."
+            )
+
+
 def _warnings(
     imposed: Mapping[str, int], spec: Json, needs: Mapping[str, Estimate], rules: Admission
 ) -> Iterator[str]:
@@ -173,7 +187,7 @@ def _warnings(
                 source = f"ResourceQuota {rules.required(spec)[f'limits.{name}']}"
             yield (
                 f"has a limit of {amounts.quantity(name, limit)} of {name} because of the {source}, and is "
-                f"{_OUTCOMES[name]} if it uses more. To choose the limit, set its resources.limits."
+                f"{_OUTCOMES[name]} if it uses more. Set its resources.limits, or have that bound raised."
             )
 
 

@@ -110,7 +110,7 @@ def _distinct(troubles: Sequence[Trouble]) -> list[Trouble]:
 
 
 def _invalid(course: Course) -> list[Trouble]:
-    return [Trouble(Reason.INVALID_SPEC, f"{problem}.") for problem in course.problems]
+    return [Trouble(Reason.INVALID_SPEC, problem.sentence()) for problem in course.problems]
 
 
 def _acceptance(course: Course) -> Finding:

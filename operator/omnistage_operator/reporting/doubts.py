@@ -16,7 +16,7 @@ def of(revision: Revision, parts: Iterable[tuple[Part, Unit, Option]], room: Inv
     spec, settings = revision.pipeline.spec, revision.settings
     chart_templates = [settings.stage_pod_template, *settings.platform_pod_templates.values()]
     problems = [*checks.warnings(spec), *host_settings.warnings(spec, chart_templates)]
-    found = [f"{problem}." for problem in problems]
+    found = [problem.sentence() for problem in problems]
     found += [f"The gateway {clause}" for clause in gateway.pod(revision).warnings]
     found += [doubt for each in parts for doubt in _of_part(*each, room)]
     return list(dict.fromkeys(found))

@@ -13,7 +13,7 @@ from omnistage_operator.changes import provisioning
 from omnistage_operator.changes.courses import Course
 from omnistage_operator.changes.planning import Plan, Planner
 from omnistage_operator.health import refusals
-from omnistage_operator.manifests import gateway
+from omnistage_operator.manifests import gateway, network
 from omnistage_operator.observed import Observed, Part
 from omnistage_operator.reporting import doubts
 from omnistage_operator.troubles import Trouble, joined
@@ -53,7 +53,8 @@ def _gateway_rejections(plan: Plan) -> list[Trouble]:
 
 def warnings(plan: Plan) -> list[str]:
     found = doubts.of(plan.goal.revision, [each for parts in _current(plan) for each in parts], plan.room)
-    return [*found, *(f"{problem}." for problem in plan.planner.course.tolerated)]
+    found += network.warnings(plan.goal.revision, plan.planner.seen)
+    return [*found, *(problem.sentence() for problem in plan.planner.course.tolerated)]
 
 
 def changes(plan: Plan) -> list[str]:
