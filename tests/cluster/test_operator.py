@@ -120,10 +120,8 @@ def test_a_quota_that_refuses_only_the_gateway_is_named_too(space, add_nodes):
 
 def test_when_the_server_refuses_one_pod_its_siblings_are_released(space, add_nodes):
     add_nodes(node("a", {GPU: 2}))
-    space.kubectl("create", "quota", "declared", "--hard=limits.cpu=8")
-    space.until(lambda: space.list("resourcequotas")[0].get("status"))
-    space.apply(pipeline(stages=[{"name": "thinker", "resources": {"limits": {"cpu": 1}}}]))
-    assert "must specify limits.cpu" in space.condition("Placed", "QuotaExceeded")
+    space.apply(pipeline(stages=[{"name": "voice", "podTemplate": {"spec": {"hostNetwork": True}}}]))
+    assert "violates PodSecurity" in space.condition("Placed", "CreateRefused")
     space.until(lambda: not space.list("pods"))
 
 

@@ -194,7 +194,7 @@ class Api:
         body: Json | None = None,
         content_type: str = "application/json",
     ) -> Json:
-        if method == "GET":
+        if method == "GET" or "dryRun" in (query or {}):
             return await self._send(method, path, query or {}, body, content_type, _TIMEOUT_SECONDS)
         with self._permit() as permitted:
             seconds = min(permitted, _TIMEOUT_SECONDS)
