@@ -71,7 +71,7 @@ def cells(replicas=1, seats=8):
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     # With the real model's size, a few replicas would request all of a node's cores.
-    sizes = [{"name": stage, "weightsSize": "1M"} for stage in ("qwen3_tts", "code2wav")]
+    sizes = [{"name": stage, "weightsSize": "100M"} for stage in ("qwen3_tts", "code2wav")]
     manifest = stand_ins.in_pods(folder, "cells", seats=seats, replicas=replicas)
     manifest["spec"]["stages"] = sizes
     manifest["spec"]["placement"] |= {"strategy": "Spread", "accelerators": [{"platform": "cuda"}]}
