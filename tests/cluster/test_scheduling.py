@@ -103,7 +103,8 @@ def test_a_shared_claim_is_allocated_once_for_both_pods_and_goes_with_them(space
 def test_provision_leaves_pods_for_an_autoscaler_and_releases_a_partial_set(space, add_nodes):
     def cloud(node_name):
         labels = {"cloud.google.com/gke-accelerator": "nvidia-l4", "kubernetes.io/arch": "amd64"}
-        return node(node_name, {GPU: 1}, labels)
+        # Unlike a pinned pod, an unpinned one cannot leave out a request for what its node does not report.
+        return node(node_name, {GPU: 1, "ephemeral-storage": "100Gi"}, labels)
 
     on_l4 = [{"platform": "cuda", "products": ["L4"]}]
     space.apply(
