@@ -14,7 +14,11 @@ def tiny(model, pipeline, layout, /, platform="cuda", **more):
     volumes = [{"name": each, "hostPath": {"path": path}} for each, path in shared.items()]
     stage = {
         "name": "stage",
-        "env": [{"name": "PYTHONPATH", "value": "/cpu"}],
+        "env": [
+            {"name": "PYTHONPATH", "value": "/cpu"},
+            # vLLM's CPU build compiles its sampler for a request with no seed, and these images have no g++.
+            {"name": "TORCHDYNAMO_DISABLE", "value": "1"},
+        ],
         "volumeMounts": [{"name": each, "mountPath": f"/{each}", "readOnly": True} for each in shared],
     }
     names = [each.model_stage for each in resolve.stages(loading.parse(servers.manifest(model)).spec)]
