@@ -208,7 +208,7 @@ def test_its_metrics_follow_the_pipelines_and_at_rest_it_writes_only_the_lease(s
     space.serve(pipeline())
     space.apply(pipeline("waiting"))
     space.condition("Placed", "NoRoom", "waiting")
-    space.until(lambda: len(leader.samples(condition)) == 10)
+    space.until(lambda: len(leader.samples(condition)) == 12)
     assert leader.value(condition, pipeline="demo", condition="Ready") == 1
     assert leader.value(condition, pipeline="waiting", condition="Placed", reason="NoRoom") == 0
     for outcome in ("placed", "no_room"):
