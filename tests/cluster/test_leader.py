@@ -253,9 +253,9 @@ def test_limited_to_a_namespace_it_needs_and_has_no_right_in_another(space, add_
         return {each for each in found if not each[1].startswith("selfsubject")}
 
     inventory = "omnipipelines nodes pods resourcequotas persistentvolumeclaims persistentvolumes"
-    inventory += " priorityclasses resourceslices resourceclaims"
+    inventory += " priorityclasses resourceslices resourceclaims limitranges namespaces"
     reads = {(verb, kind) for verb in ("list", "watch") for kind in inventory.split()}
-    assert rights(other.name) == reads | {("get", "omnipipelines")}
+    assert rights(other.name) == reads | {("get", "omnipipelines"), ("get", "clusterroles")}
     assert {kind for _, kind in rights("omnistage") - rights(other.name)} == {"leases"}
     assert {verb for verb, kind in rights(space.name) if kind == "secrets"} == {"create"}
 
