@@ -14,6 +14,11 @@ async def see_through(work: Callable[..., _Result], *arguments: Any) -> _Result:
     try:
         return await asyncio.shield(running)
     finally:
-        while not running.done():
-            with contextlib.suppress(asyncio.CancelledError, Exception):
-                await asyncio.shield(running)
+        await wait_uncancelled(running)
+
+
+async def wait_uncancelled(running: asyncio.Future[Any]) -> None:
+    """Wait until a thread's work has ended, whatever its outcome, even if the caller is cancelled."""
+    while not running.done():
+        with contextlib.suppress(asyncio.CancelledError, Exception):
+            await asyncio.shield(running)
