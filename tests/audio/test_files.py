@@ -1,5 +1,6 @@
 """Recordings as people have them: each is heard whole, or refused with the cause."""
 
+import asyncio
 import functools
 import io
 import tracemalloc
@@ -46,17 +47,25 @@ def tone(rate):
 
 
 @functools.cache
-def recording(muxer, codec, rate, layout, sink=io.BytesIO, **options):
+def recording(muxer, codec, rate, layout, sink=io.BytesIO, title=None, **options):
     with av.open(data := sink(), "w", muxer, container_options=options) as file:
+        if title:
+            file.metadata["title"] = title
         track = file.add_stream(codec, rate=rate, layout=layout)
-        frame = av.AudioFrame.from_ndarray(np.float32([tone(rate)] * track.channels), "fltp", layout)
+        frame = av.AudioFrame.from_ndarray(
+            np.float32([tone(rate)] * track.codec_context.channels), "fltp", layout
+        )
         frame.sample_rate, frame.pts = rate, 0
         file.mux([*track.encode(frame), *track.encode(None)])
     return data.getvalue()
 
 
+def load(data, param, **limits):
+    return asyncio.run(audio.load(data, param, **limits))
+
+
 def assert_is_heard_whole(data, seconds=SECONDS):
-    sound = audio.decode(data, "file").tensors["audio"]
+    sound = load(data, "file").tensors["audio"]
     assert len(sound) / HEARING_RATE == pytest.approx(seconds + 0.05, abs=0.1)
     assert np.abs(np.fft.rfft(sound)).argmax() * HEARING_RATE / len(sound) == pytest.approx(HERTZ, abs=2)
     assert np.sqrt(2 * np.mean(sound**2)) == pytest.approx(0.5, rel=0.1)
@@ -64,7 +73,7 @@ def assert_is_heard_whole(data, seconds=SECONDS):
 
 def refusal(data, status=400, **limits):
     with pytest.raises(RequestError) as raised:
-        audio.decode(data, "file", **limits)
+        load(data, "file", **limits)
     assert (raised.value.status, raised.value.param) == (status, "file")
     return raised.value.message
 
@@ -90,6 +99,13 @@ def test_a_live_recording_needs_no_length(kind):
     assert_is_heard_whole(recording(*KINDS[kind], Pipe))
 
 
+@pytest.mark.parametrize("kind", ["wav from a telephone", "flac", "mp4", "webm"])
+def test_a_tag_that_is_not_utf_8_does_no_harm(kind):
+    data = recording(*KINDS[kind], title="caf?")
+    assert b"caf?" in data
+    assert_is_heard_whole(data.replace(b"caf?", "café".encode("latin-1")))
+
+
 def test_browsers_recordings_are_heard():
     assert_is_heard_whole(recording(*KINDS["mp4"], Pipe, movflags="frag_keyframe+empty_moov"))
     # Chrome ends each slice of a recording after the first byte of the next block.
@@ -108,9 +124,7 @@ def test_joined_mp3_files_may_differ_in_rate():
     parts = [
         recording("mp3", "libmp3lame", rate, "mono", Pipe, id3v2_version="0") for rate in (24_000, 44_100)
     ]
-    assert len(audio.decode(b"".join(parts), "file").tensors["audio"]) / HEARING_RATE == pytest.approx(
-        4.1, abs=0.1
-    )
+    assert len(load(b"".join(parts), "file").tensors["audio"]) / HEARING_RATE == pytest.approx(4.1, abs=0.1)
 
 
 def test_what_is_no_recording_is_refused(tmp_path):
@@ -124,7 +138,7 @@ def test_a_long_recording_is_held_only_once():
     data = silence(120)
     tracemalloc.start()
     try:
-        size = audio.decode(data, "file").tensors["audio"].nbytes
+        size = load(data, "file").tensors["audio"].nbytes
         assert tracemalloc.get_traced_memory()[1] < 1.5 * size
     finally:
         tracemalloc.stop()

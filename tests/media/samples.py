@@ -78,7 +78,8 @@ def movie(
     """`times` are in seconds, and `colours` are arguments of `VideoFrame.reformat`."""
     with av.open(file := sink(), "w", format, container_options=options) as output:
         track = output.add_stream(codec, fps, {"crf": "10"} if codec.startswith("lib") else {})
-        track.height, track.width, track.pix_fmt = *frames[0].shape[:2], pix_fmt
+        encoder = track.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = *frames[0].shape[:2], pix_fmt
         tick = track.codec_context.time_base = Fraction(1, 1000) if times else 1 / Fraction(fps)
         prepare(track)
         if sound is not None:
@@ -101,9 +102,9 @@ def _layout(samples):
 def _write_sound(output, track, samples, start):
     frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples), "fltp", _layout(samples))
     frame.sample_rate, frame.pts, frame.time_base = (
-        track.rate,
-        round(start * track.rate),
-        Fraction(1, track.rate),
+        track.codec_context.sample_rate,
+        round(start * track.codec_context.sample_rate),
+        Fraction(1, track.codec_context.sample_rate),
     )
     output.mux(track.encode(frame))
     output.mux(track.encode(None))

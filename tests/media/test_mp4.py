@@ -49,7 +49,8 @@ def test_a_flash_and_its_bang_stay_together(fps, rate, channels, tmp_path):
     assert data.index(b"moov") < data.index(b"mdat")
     with av.open(tmp_path / "v") as file:
         video, audio = file.streams
-        assert (video.name, video.pix_fmt, audio.name, audio.channels) == ("h264", "yuv420p", "aac", channels)
+        assert (video.codec_context.name, video.codec_context.pix_fmt) == ("h264", "yuv420p")
+        assert (audio.codec_context.name, audio.codec_context.channels) == ("aac", channels)
         assert float(audio.duration * audio.time_base) == pytest.approx(30 / fps, abs=0.002)
 
 

@@ -1,6 +1,7 @@
 """Sound files in and out, through PyAV. The calls that are not async block: make them off the event loop."""
 
 import asyncio
+import functools
 import io
 from typing import Literal, NamedTuple
 
@@ -8,7 +9,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from omnistage_runtime import chunks
+from omnistage_runtime import bulk, chunks
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import memory
@@ -49,18 +50,28 @@ _QUICK_SAMPLES = 1 << 15
 _SILENCE = chunks.audio(np.zeros(OUTPUT_RATE // 10), OUTPUT_RATE)
 
 
-def decode(data: bytes, param: str, max_seconds: float = MAX_SECONDS) -> Chunk:
-    """A sound file as a stage hears it. `param` names the request's field, for errors."""
-    too_long = RequestError(f"A request may hold at most {MAX_SECONDS // 60} minutes of audio.", 413, param)
-    if (seconds := sounds.probe(data, param)["seconds"]) > max_seconds + _PADDING_SECONDS:
-        raise too_long
-    memory.hold(expected := int(seconds * chunks.HEARING_RATE) * np.float32().nbytes)
-    (samples,) = sounds.decode(data, param, chunks.HEARING_RATE, channels=1, seconds=None)
+async def load(data: bytes, param: str, max_seconds: float = MAX_SECONDS) -> Chunk:
+    """Return a recording decoded for a transcriber. `param` names the request's field, for errors."""
+    found = await bulk.run(sounds.probe, data, param, size=len(data))
+    _check_duration(found["seconds"], max_seconds, param)
+    expected = int(found["seconds"] * chunks.HEARING_RATE) * np.float32().nbytes
+    memory.hold(expected)
+    decode = functools.partial(sounds.decode, data, param, chunks.HEARING_RATE, channels=1, seconds=None)
+    (samples,) = await bulk.run(decode, size=max(len(data), expected))
     # A file's timestamps may understate its length.
-    if len(samples) / chunks.HEARING_RATE > max_seconds + _PADDING_SECONDS:
-        raise too_long
+    _check_duration(len(samples) / chunks.HEARING_RATE, max_seconds, param)
     memory.hold(max(0, samples.nbytes - expected))
     return chunks.audio(samples, chunks.HEARING_RATE)
+
+
+def decode(data: bytes, param: str, max_seconds: float = MAX_SECONDS) -> Chunk:
+    """`load` for a caller in a thread."""
+    return asyncio.run(load(data, param, max_seconds))
+
+
+def _check_duration(seconds: float, max_seconds: float, param: str) -> None:
+    if seconds > max_seconds + _PADDING_SECONDS:
+        raise RequestError(f"A request may hold at most {MAX_SECONDS // 60} minutes of audio.", 413, param)
 
 
 class _Stream(io.BytesIO):
@@ -122,7 +133,7 @@ class _Muxer:
         track = self._file.add_stream(container.codec, rate=rate, layout="mono")
         assert isinstance(track, av.AudioStream)
         if container.bit_rate:
-            track.bit_rate = container.bit_rate * rate // OUTPUT_RATE
+            track.codec_context.bit_rate = container.bit_rate * rate // OUTPUT_RATE
         self._track = track
         self._written = 0
 

@@ -107,9 +107,10 @@ def _check_end(seconds: float, meta: Json) -> None:
 def _track(file: InputContainer, param: str) -> av.VideoStream:
     track = containers.first(containers.videos(file), "video", param)
     assert isinstance(track, av.VideoStream)
-    limits.FRAME_PIXELS.check(track.width * track.height, param)
-    track.codec_context.options = dict(containers.DECODER_OPTIONS)
-    track.thread_type = "FRAME"  # With threads for slices, H.264's decoder does not mark a damaged frame.
+    decoder = track.codec_context
+    limits.FRAME_PIXELS.check(decoder.width * decoder.height, param)
+    decoder.options = dict(containers.DECODER_OPTIONS)
+    decoder.thread_type = "FRAME"  # With threads for slices, H.264's decoder does not mark a damaged frame.
     return track
 
 

@@ -4,7 +4,7 @@ import contextlib
 import io
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 from av.container import InputContainer
@@ -20,6 +20,8 @@ READ_OPTIONS = {
 }
 # FFmpeg decodes a few frames as it opens a file. This bounds their memory until our own limits apply.
 DECODER_OPTIONS = {"max_pixels": str(limits.IMAGE_PIXELS.most)}
+# PyAV 18 fails on a tag that is not UTF-8 unless it gets this argument. PyAV 19 neither fails nor takes it.
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _KNOWN = "mp4, mov, webm, mkv, gif, wav, mp3, flac, ogg, m4a"
 
 
@@ -40,7 +42,7 @@ def reading(data: bytes, param: str) -> Iterator[InputContainer]:
             "r",
             options=DECODER_OPTIONS,
             container_options=READ_OPTIONS | unbounded,
-            metadata_errors="ignore",
+            **_LENIENT_TAGS,
         )
     except (av.FFmpegError, ValueError):
         message = f"The file cannot be read (cut short, damaged or of another format); send one of: {_KNOWN}."

@@ -56,7 +56,7 @@ class Mp4:
         self._sound, self._rate = np.nan_to_num(np.atleast_2d(samples).astype(np.float32)).clip(-1, 1), rate
         layout = {1: "mono", 2: "stereo"}[len(self._sound)]
         self._audio = self._file.add_stream("aac", rate if rate in _AAC_RATES else 48_000, layout=layout)
-        self._audio.bit_rate = 96_000 * len(self._sound)
+        self._audio.codec_context.bit_rate = 96_000 * len(self._sound)
 
     def add_frames(self, frames: NDArray[np.uint8]) -> None:
         """`[T, H, W, 3]`. Browsers play only even sizes, so an odd last row or column is repeated."""
@@ -93,7 +93,7 @@ class Mp4:
         """Sound is written beside the frames that it goes with, so that a player need not seek."""
         piece = np.ascontiguousarray(self._sound[:, self._samples : end])
         if self._audio and piece.size:
-            frame = av.AudioFrame.from_ndarray(piece, "fltp", self._audio.layout.name)
+            frame = av.AudioFrame.from_ndarray(piece, "fltp", self._audio.codec_context.layout.name)
             frame.sample_rate, frame.pts, frame.time_base = self._rate, self._samples, Fraction(1, self._rate)
             self._samples += frame.samples
             self._file.mux(self._audio.encode(frame))

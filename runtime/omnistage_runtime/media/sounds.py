@@ -63,11 +63,11 @@ def decode(
 def _resampled(file: InputContainer, rate: int, channels: int, param: str) -> Iterator[av.AudioFrame]:
     track = containers.first(file.streams.audio, "audio", param)
     assert isinstance(track, av.AudioStream)
-    if track.name == "flac":
+    if track.codec_context.name == "flac":
         track.codec_context.options = {"err_detect": "crccheck+explode"}
     # Mono stays mono here, since FFmpeg would spread it over two channels at 3 dB less. And it would let a
     # downmix of floats exceed 1.
-    layout = _LAYOUTS[1 if track.channels == 1 else channels]
+    layout = _LAYOUTS[1 if track.codec_context.channels == 1 else channels]
     # Files that were joined may differ in rate or channels.
     runs = itertools.groupby(file.decode(track), lambda each: (each.sample_rate, each.layout.name))
     for (stored_rate, _), frames in runs:
