@@ -108,7 +108,7 @@ async def test_speech_is_mp3_at_96_kilobits_by_default(pipeline):
     reply = await speak(pipeline)
     assert reply.response.headers["content-type"] == "audio/mpeg"
     with av.open(io.BytesIO(reply.content)) as file:
-        assert file.streams.audio[0].bit_rate == 96_000
+        assert file.streams.audio[0].codec_context.bit_rate == 96_000
 
 
 async def test_a_whole_answer_s_wav_header_has_its_length(pipeline):
