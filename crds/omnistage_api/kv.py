@@ -47,10 +47,7 @@ class Config(base.SnakeModel):
     kv_transfer_criteria: Criteria | None = None
     """When the sender hands over. Unset, it does so at the end of its own request."""
     recv_timeout: float = Field(30, gt=0, le=100)
-    """The seconds that the receiver gives a cache to arrive, from the sender's word that it is ready.
-
-    A cache that waits for room is not read, and its sender fails a request that is not read for 120 s.
-    """
+    """The seconds that the receiver gives a cache to arrive, from the sender's word that it is ready."""
     max_waiting_bytes: int = Field(4 << 30, ge=1)
     """The host memory of the caches that wait in this stage, to be sent or to be loaded."""
 

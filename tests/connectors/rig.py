@@ -61,8 +61,8 @@ class Edge:
             await reader.readexactly(len(calls.encode(calls.Answer())))
             yield reader, writer
 
-    def inbox(self, request, idle_seconds=None):
-        self.inboxes[ticket(request)] = inbox = flow.Inbox(ticket(request), [SENDER], idle_seconds)
+    def inbox(self, request):
+        self.inboxes[ticket(request)] = inbox = flow.Inbox(ticket(request), [SENDER])
         return inbox
 
     async def carry(self, link, chunks, request="a"):

@@ -20,17 +20,23 @@ DATA = messages.Data(rig.ticket("a"), SENDER, 0, "", {})
 OPEN = frames.encode(signals.Open(0, LARGE))
 
 
-async def test_a_listener_that_stalls_is_given_up(tcp, monkeypatch):
+async def test_a_stage_that_reads_nothing_is_waited_for(tcp, monkeypatch):
     monkeypatch.setattr(flow, "STALL_SECONDS", 0.01)
+    inbox = tcp.inbox("a")
+    sending = asyncio.create_task(send(await tcp.dial(), "a", [filled(flow.WINDOW // 4)] * 5))
+    await asyncio.sleep(20 * flow.STALL_SECONDS)
+    assert not sending.done()
+    assert len(await collect(inbox)) == 5
+    await sending
+
+
+async def test_a_client_that_reads_nothing_is_given_up(tcp, monkeypatch):
+    monkeypatch.setattr(flow, "STALL_SECONDS", 0.01)
+    to_gateway = await tcp.dial()
+    to_gateway.target = messages.GATEWAY
     with pytest.raises(RequestError, match="was not read") as raised:
-        await send(await tcp.dial(), "a", [filled(flow.WINDOW // 4)] * 5)
+        await send(to_gateway, "a", [filled(flow.WINDOW // 4)] * 5)
     assert raised.value.status == 408
-
-
-async def test_a_stream_with_no_output_is_given_up(tcp):
-    with pytest.raises(RequestError, match="stage 0 has not ended") as raised:
-        await collect(tcp.inbox("a", idle_seconds=0.01))
-    assert raised.value.status == 504
 
 
 async def test_an_idle_link_outlives_the_limit_of_silence_and_a_blocked_loop(tcp, monkeypatch):

@@ -14,6 +14,7 @@ A word such as `fail@thinker` in a request is a cue for the stage of that name, 
 
     pause@NAME      wait until the engine's `resume` is set, which from outside its process is for ever
     hang@NAME       make no more progress, and keep the turn, though the event loop stays alive
+    step@NAME       raise the engine's `steps` for three seconds, with no chunk
     fail@NAME       raise, which fails the request
     break@NAME      fail the engine's health check from now on
     exit@NAME       end the process at once
@@ -74,6 +75,10 @@ class Double(Engine):
         match cue:
             case "pause":
                 await self.resume.wait()
+            case "step":
+                for _ in range(30):
+                    self.steps += 1
+                    await asyncio.sleep(0.1)
             case "fail":
                 raise RuntimeError("the double was told to fail")
             case "break":

@@ -3,7 +3,6 @@
 import pytest
 
 from omnistage_api import checks, loading
-from omnistage_runtime.connectors import flow
 from tests.api import manifests
 from tests.kv import pair
 
@@ -30,7 +29,7 @@ def own_entry(**keys):
     [
         ({f"{SENDER}.omni_kv_config.need_sent_cache": True}, None, "did you mean 'need_send_cache'"),
         ({f"{RECEIVER}.omni_kv_config.recv_timeout": 0}, None, "greater than 0"),
-        ({f"{RECEIVER}.omni_kv_config.recv_timeout": flow.STALL_SECONDS}, None, "less than or equal to 100"),
+        ({f"{RECEIVER}.omni_kv_config.recv_timeout": 120}, None, "less than or equal to 100"),
         ({f"{RECEIVER}.omni_kv_config.need_recv_cache": "yes"}, None, "boolean"),
         ({f"{CRITERIA}.type": "decode_finished"}, None, "'prefill_finished' or 'special_token'"),
         ({f"{CRITERIA}.type": "special_token"}, f"{CRITERIA}.token_id", "together"),

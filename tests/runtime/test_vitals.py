@@ -15,6 +15,10 @@ from tests.doubles import engines
 class Job:
     def __init__(self, state, request="a"):
         self.ticket, self.state, self.produced, self.status = Ticket(request, 1), state, 0, None
+        self.errors = []
+
+    def fail(self, error):
+        self.errors.append(error)
 
 
 class Stage:
@@ -151,6 +155,29 @@ def test_steps_are_progress_and_so_are_chunks_unless_the_engine_keeps_its_own_ac
     stage.spend(30, lambda: setattr(stage.engine, "steps", stage.now))
     stage.spend(8, lambda: setattr(job, "produced", stage.now))
     assert stage.vitals.stalled_seconds == (8 if own_meter else 0)
+
+
+def test_a_request_that_is_stuck_while_others_advance_fails_alone():
+    stage = Stage(concurrency=2)
+    stuck, moving, queued = stage.offer(3)
+    stage.spend(9, lambda: setattr(moving, "produced", stage.now))
+    assert stuck.errors == []
+    stage.spend(2, lambda: setattr(moving, "produced", stage.now))
+    (error,) = stuck.errors
+    assert error.status == 504
+    assert "for 10 s. If one step can take that long, raise timeouts.stallSeconds" in error.message
+    assert moving.errors == queued.errors == []
+
+
+def test_a_request_may_be_silent_for_as_long_as_its_engine_steps():
+    stage = Stage()
+    silent, moving = stage.offer(2)
+
+    def step():
+        stage.engine.steps = moving.produced = stage.now
+
+    stage.spend(400, step)
+    assert silent.errors == []
 
 
 def test_a_blocked_loop_is_not_held_against_the_engine():

@@ -20,6 +20,7 @@ from omnistage_runtime.errors import RequestError, UnavailableError
 
 WINDOW = 256 << 10
 STALL_SECONDS = 120.0
+"""How long a client may read nothing. A stage that reads nothing is bounded by its own `stallSeconds`."""
 
 _STREAMED = messages.Data, messages.End
 _CHUNK_OVERHEAD = 256
@@ -100,8 +101,9 @@ class Outlet:
     async def _wait_for_credit(self) -> None:
         self._debt.changed.clear()
         self.blocked, began = True, time.perf_counter()
+        to_client = self._link.target == messages.GATEWAY
         try:
-            async with asyncio.timeout(STALL_SECONDS):
+            async with asyncio.timeout(STALL_SECONDS if to_client else None):
                 await self._debt.changed.wait()
         except TimeoutError:
             raise RequestError(f"The stream was not read for {STALL_SECONDS:g} s.", 408) from None
@@ -163,8 +165,8 @@ class _Source:
 class Inbox:
     """The receiving end, for one sender or several."""
 
-    def __init__(self, ticket: messages.Ticket, senders: Iterable[int], idle_seconds: float | None) -> None:
-        self._ticket, self._idle_seconds = ticket, idle_seconds
+    def __init__(self, ticket: messages.Ticket, senders: Iterable[int]) -> None:
+        self._ticket = ticket
         self._sources = {sender: _Source() for sender in senders}
         self._queue: collections.deque[tuple[int, Chunk] | RequestError | None] = collections.deque()
         self._waiter: asyncio.Future[None] | None = None
@@ -226,7 +228,7 @@ class Inbox:
         while True:
             while not self._queue:
                 self._waiter = loop.create_future()
-                await (self._waiter if self._idle_seconds is None else self._unless_idle(self._waiter))
+                await self._waiter
             if (item := self._queue.popleft()) is None:
                 return
             if isinstance(item, RequestError):
@@ -245,16 +247,6 @@ class Inbox:
         self._queue.append(item)
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
-
-    async def _unless_idle(self, arrival: asyncio.Future[None]) -> None:
-        try:
-            async with asyncio.timeout(self._idle_seconds):
-                await arrival
-        except TimeoutError:
-            if not self._queue:
-                silent = min(sender for sender in self._sources if self.awaits(sender))
-                late = f"No output for {self._idle_seconds:g} s; stage {silent} has not ended."
-                self.fail(RequestError(late, 504))
 
     def _credit(self, source: _Source, taken: int) -> None:
         source.owed += taken

@@ -14,8 +14,6 @@ from omnistage_runtime.dispatch.journal import Journal
 from omnistage_runtime.dispatch.replica import Replica
 from omnistage_runtime.errors import RequestError, UnavailableError
 
-IDLE_SECONDS = 300.0
-
 
 class Leg(NamedTuple):
     stage_id: int
@@ -52,7 +50,7 @@ class Attempt:
         self._released: set[int] = set()
         self._spared = set(bound)
         self._span = tracing.Span()
-        self.inbox = ordering.Inbox(ticket, bound, IDLE_SECONDS)
+        self.inbox = ordering.Inbox(ticket, bound)
         self.blame: Blame | None = None
         """For the first thing that went wrong in a stage."""
         self.on_accepted: Callable[[], object] = lambda: None

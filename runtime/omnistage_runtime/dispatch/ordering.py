@@ -12,8 +12,8 @@ from omnistage_runtime.connectors import flow, messages
 class Inbox(flow.Inbox):
     """What is still kept back when it fails is never read, and so the next attempt makes it again."""
 
-    def __init__(self, ticket: messages.Ticket, senders: Iterable[int], idle_seconds: float) -> None:
-        super().__init__(ticket, senders, idle_seconds)
+    def __init__(self, ticket: messages.Ticket, senders: Iterable[int]) -> None:
+        super().__init__(ticket, senders)
         self._early: list[tuple[int, Chunk, messages.Basis]] = []
 
     def excuse(self, sender: int) -> None:

@@ -52,7 +52,7 @@ async def ask(
     owner: Endpoint, replicas: Replicas, errand: messages.Errand, files: Sequence[Chunk] = ()
 ) -> AsyncGenerator[Chunk, None]:
     """The owner's answer. Closing this early aborts the errand."""
-    link, inbox = await _dial(owner, replicas), flow.Inbox(errand.ticket, [owner.stage_id], idle_seconds=None)
+    link, inbox = await _dial(owner, replicas), flow.Inbox(errand.ticket, [owner.stage_id])
     reading = asyncio.create_task(_read(link, inbox))
     try:
         link.send(errand)

@@ -32,7 +32,7 @@ class Job:
         self, announcement: messages.Announce, gateway: Link, loaded: Loaded, targets: Targets, gate: Gate
     ) -> None:
         self.ticket, self.gateway = announcement.ticket, gateway
-        self.inbox = flow.Inbox(announcement.ticket, announcement.feeders, idle_seconds=None)
+        self.inbox = flow.Inbox(announcement.ticket, announcement.feeders)
         self.request, self._loaded, self._targets = announcement, loaded, targets
         self._name = loaded.stage.model_stage
         self._account = accounts.Account()
@@ -55,6 +55,10 @@ class Job:
         """The chunks that the engine has given so far."""
         return self._account.chunks
 
+    def fail(self, error: RequestError) -> None:
+        """Report `error` to the gateway, which then aborts the request in all of its stages."""
+        self.gateway.send(failure(self.ticket, error))
+
     async def run(self) -> None:
         """Serve the request, and tell the gateway how it ended. Cancelling this is how it is aborted."""
         outcome, stay = "failed", stays.in_stage(self._name, self.ticket, self.request.trace)
@@ -75,7 +79,7 @@ class Job:
         except Exception as error:
             described = self._describe(error)
             self.status = described.status
-            self.gateway.send(failure(self.ticket, described))
+            self.fail(described)
         finally:
             metrics.ENDED.labels(self._name, outcome).inc()
 

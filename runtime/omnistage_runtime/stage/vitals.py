@@ -13,6 +13,7 @@ from omnistage_api.policies import Timeouts
 from omnistage_runtime.connectors import messages
 from omnistage_runtime.engines import Engine
 from omnistage_runtime.engines.meters import Meter
+from omnistage_runtime.errors import RequestError
 from omnistage_runtime.stage.admission import Admission
 from omnistage_runtime.stage.jobs import Job
 
@@ -37,10 +38,13 @@ class _Tab:
     produced: int = 0
     cost: float = 0.0
     waited: float = 0.0
+    silent_seconds: float = 0.0
     counted: bool = False
 
 
 class Vitals:
+    """Samples a stage's jobs, to measure its load, admit requests and detect stalls."""
+
     def __init__(
         self, engine: Engine, table: Table, timeouts: Timeouts, clock: Callable[[], float] = time.monotonic
     ) -> None:
@@ -74,10 +78,7 @@ class Vitals:
             # One that is resumed here has not come through the gate.
             if job.status is None and job.state != "announced":
                 self._tabs.setdefault(job, _Tab())
-        if self._has_progressed():
-            self.stalled_seconds = 0
-        elif self.meter.busy:
-            self.stalled_seconds += min(seconds, _LONGEST_LOOK_SECONDS)
+        self._track_progress(min(seconds, _LONGEST_LOOK_SECONDS))
         self._charge(seconds)
         for job in list(self._tabs):
             self._count(job)
@@ -107,13 +108,42 @@ class Vitals:
         stated = self._engine.concurrency or self._engine.context.settings.engine_args.get("max_num_seqs")
         return stated if isinstance(stated, int) and stated > 0 else None
 
-    def _has_progressed(self) -> bool:
-        moved, self._steps = self._engine.steps != self._steps, self._engine.steps
-        if not self._engine.meter:
-            for job, tab in self._tabs.items():
-                moved |= job.produced != tab.produced or job.status == 200
-                tab.produced = job.produced
-        return moved
+    def _track_progress(self, seconds: float) -> None:
+        """Count the time without progress, of the engine and of each request that it is running."""
+        stepped = self._engine.steps != self._steps
+        self._steps = self._engine.steps
+        advanced = set() if self._engine.meter else self._advanced_jobs()
+        if stepped or advanced:
+            self.stalled_seconds = 0
+        elif self.meter.busy:
+            self.stalled_seconds += seconds
+        # A step may be for any request.
+        silent = set() if stepped else set(self._served) - advanced
+        for job, tab in self._tabs.items():
+            tab.silent_seconds = tab.silent_seconds + seconds if job in silent else 0
+        # If nothing advances, the engine has hung: it is restarted, and its requests resume elsewhere.
+        if advanced:
+            self._fail_stuck_jobs()
+
+    def _advanced_jobs(self) -> set[Job]:
+        """Return the jobs that have produced a chunk or finished since the last call."""
+        advanced = set()
+        for job, tab in self._tabs.items():
+            if job.produced != tab.produced or job.status == 200:
+                advanced.add(job)
+            tab.produced = job.produced
+        return advanced
+
+    def _fail_stuck_jobs(self) -> None:
+        limit = self._timeouts.stall_seconds
+        for job, tab in self._tabs.items():
+            if tab.silent_seconds >= limit:
+                tab.silent_seconds = 0
+                message = (
+                    f"The stage {self._engine.context.stage.model_stage} made no progress with this request "
+                    f"for {limit} s. If one step can take that long, raise timeouts.stallSeconds."
+                )
+                job.fail(RequestError(message, 504))
 
     def _charge(self, seconds: float) -> None:
         before, self._busy_seconds = self._busy_seconds, self.meter.busy_seconds

@@ -6,7 +6,7 @@ from typing import Any
 
 from omnistage_runtime.chunks import Chunk
 
-# A request may queue for longer than the gateway bears silence.
+# A request may queue for longer than a reverse proxy keeps a silent stream open.
 REPEAT_SECONDS = 10.0
 
 

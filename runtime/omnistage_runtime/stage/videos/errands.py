@@ -22,7 +22,7 @@ _PIECE_BYTES = flow.WINDOW // 2
 class Errand:
     def __init__(self, message: messages.Errand, gateway: Link, studio: Studio) -> None:
         self.ticket, self.gateway = message.ticket, gateway
-        self.inbox = flow.Inbox(message.ticket, [messages.GATEWAY], idle_seconds=None)
+        self.inbox = flow.Inbox(message.ticket, [messages.GATEWAY])
         self._message, self._studio = message, studio
 
     async def run(self) -> None:
