@@ -31,9 +31,11 @@ def run(options: argparse.Namespace) -> None:
 
     async def announce(url: str) -> None:
         print(f"Serving the model {name!r} at {url}", flush=True)
-        if resolve.runtime(pipeline.spec) == "native":
-            print(f"Try it in a browser at {url.removesuffix('v1')}", flush=True)
-        await asyncio.Future()
+        print(f"Try it in a browser at {url.removesuffix('v1')}", flush=True)
+        try:
+            await asyncio.Future()
+        finally:
+            print("Stopping once open requests have ended. Ctrl-C stops at once.", flush=True)
 
     if pipeline.spec.gateway.api_key_secret and not options.api_keys:
         print("Warning: `run` reads no Secret, so it asks for no key without --api-keys.", file=sys.stderr)
@@ -73,6 +75,8 @@ def serve(
         os.environ.update(pipeline.spec.tracing.variables() | dict(os.environ))
     # Left to itself, vLLM looks for the machine's outward address, and listens there.
     os.environ.setdefault("VLLM_HOST_IP", local.HOST)
+    # vLLM starts `python -m` processes of its own, which would import from the working directory.
+    os.environ["PYTHONSAFEPATH"] = "1"
     platform = options.platform or local.installed_platform()
     gateway = pipeline.spec.gateway
     front = Options(

@@ -1,9 +1,13 @@
 """`omnistage run` and a stage pod's launcher as real processes: what they say, and what they leave."""
 
+import asyncio
+import functools
 import json
 import os
 import signal
 import socket
+import sys
+from pathlib import Path
 
 import httpx
 import openai
@@ -81,6 +85,90 @@ async def test_a_stage_that_dies_fails_its_request_and_stops_the_run(run):
         assert raised.value.code == "stage_unavailable"
         assert command.finish() == 1
     assert "thinker: It exited with status 3.\nThe stages' logs are in " in command.output
+
+
+def stage_processes(command):
+    return [process for process in command.family() if "omnistage_runtime.stage" in process.cmdline()]
+
+
+def with_two_replicas(**sizing):
+    return manifest(ALONE, thinker={"num_replicas": 2, **sizing})
+
+
+async def test_a_replica_that_has_a_sibling_is_started_again_and_its_stream_goes_on(run):
+    words = " ".join(map(str, range(40)))
+    with run(with_two_replicas(delay=0.02)) as command:
+        async with inprocess.client(command.url()) as client:
+            chat = functools.partial(client.chat.completions.create, model="doubles", stream=True)
+            streams = [await chat(messages=says(words)) for _ in range(2)]
+            killed, sibling = stage_processes(command)
+            killed.kill()
+            for stream in streams:
+                assert "".join([chunk.choices[0].delta.content or "" async for chunk in stream]) == words
+        command.expect(r"(?s)(thinker-\d): exited, and is being started again.*SIGKILL.*\1: ready")
+        sibling.kill()
+        assert (await ask(command, "still here")).content == "still here"
+        command.process.terminate()
+        assert command.finish() == 0
+
+
+def test_the_run_stops_when_no_replica_of_a_stage_can_be_started_again(run, tmp_path):
+    (model := tmp_path / "model").mkdir()
+    document = with_two_replicas()
+    document["spec"]["topology"]["stages"][0] |= {
+        "engine": "tests.doubles.engines.Fetcher",
+        "model": str(model),
+    }
+    with run(document) as command:
+        command.url()
+        model.rmdir()
+        first, second = stage_processes(command)
+        first.kill()
+        command.expect("could not be started again.*is not a folder here")
+        assert command.process.poll() is None
+        second.kill()
+        assert command.finish() == 1
+
+
+@pytest.mark.parametrize("is_repeated", [False, True], ids=["once", "twice"])
+async def test_ctrl_c_lets_open_requests_finish_unless_it_is_repeated(run, is_repeated):
+    words = "pause@thinker" if is_repeated else "word " * 30
+    with run(manifest(ALONE, thinker={"delay": 0.1})) as command:
+        async with inprocess.client(command.url()) as client:
+            stream = await client.chat.completions.create(
+                model="doubles", messages=says(f"first {words} last"), stream=True
+            )
+            command.process.send_signal(signal.SIGINT)
+            command.expect("Stopping once open requests have ended")
+            if is_repeated:
+                command.process.send_signal(signal.SIGINT)
+            else:
+                assert [chunk.choices[0].delta.content async for chunk in stream].count(" last") == 1
+            assert command.finish() == 0
+    assert "Traceback" not in command.output
+
+
+async def test_a_file_in_the_working_directory_hides_no_package(tmp_path):
+    (tmp_path / "numpy.py").write_text("raise SystemExit('the wrong numpy')")
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest(ALONE)))
+    script = Path(sys.executable).with_name("omnistage")
+    with commands.Command(tmp_path, script, "run", "-f", "manifest.json", "--port", 0) as command:
+        assert (await ask(command, "hi")).content == "hi"
+        command.process.terminate()
+        assert command.finish() == 0
+
+
+async def test_stall_seconds_alone_bounds_the_silence_of_an_engine(run):
+    document = manifest(ALONE, thinker={"delay": 0.1})
+    document["spec"]["timeouts"] = {"stallSeconds": 2}
+    with run(document) as command:
+        command.url()
+        stuck = asyncio.create_task(ask(command, "pause@thinker"))
+        await ask(command, "word " * 40)
+        with pytest.raises(openai.InternalServerError, match=r"raise timeouts\.stallSeconds") as raised:
+            await stuck
+        assert raised.value.status_code == 504
+        assert (await ask(command, "step@thinker")).content == "step@thinker"
 
 
 async def test_an_engine_that_fails_its_check_stops_the_run(run, tmp_path):

@@ -26,7 +26,11 @@ def find(stage: wiring.GraphStage) -> type[Engine]:
         found = pkgutil.resolve_name(f"{__package__}.{builtin}" if builtin else name)
     except (ImportError, AttributeError, ValueError) as error:
         extra = name.partition("_")[0]
-        remedy = f"install omnistage[{extra}]" if builtin else "check the path, and that the image holds it"
+        remedy = (
+            f"install omnistage[{extra}]"
+            if builtin
+            else "check its name, and that it is installed or on PYTHONPATH"
+        )
         raise StartError(f"Cannot import the engine {name}: {error}; {remedy}.") from error
     if not (isinstance(found, type) and issubclass(found, Engine)):
         raise StartError(f"The engine {name} is not a subclass of omnistage_runtime.engines.Engine.")

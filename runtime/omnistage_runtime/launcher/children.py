@@ -5,6 +5,7 @@ import contextlib
 import os
 import socket
 from collections.abc import Callable
+from typing import NoReturn
 
 from omnistage_api import wiring
 from omnistage_runtime.launcher import devices, masking, processes
@@ -21,6 +22,8 @@ _SEE_ABOVE = "root cause above"
 
 
 class Child:
+    """One run of a stage process: its control socket, its log, and the cause of its exit."""
+
     def __init__(
         self, assignment: Assignment, progress: Callable[[str], None], log: Callable[[bytes], object]
     ) -> None:
@@ -36,7 +39,7 @@ class Child:
     async def ready(self) -> Report:
         return await asyncio.shield(self._ready)
 
-    async def run(self, grace_seconds: Callable[[], float]) -> None:
+    async def run(self, grace_seconds: Callable[[], float]) -> NoReturn:
         """Run the stage. Its exit, for any reason, is a StageExitError. Cancelling this stops it."""
         ours, theirs = socket.socketpair()
         with ours:

@@ -1,7 +1,7 @@
 """A whole pipeline on this machine: a process for each stage, and the gateway, all on loopback."""
 
-import asyncio
 import contextlib
+import functools
 import importlib.metadata
 import secrets
 import socket
@@ -15,12 +15,12 @@ from omnistage_api import layers, resolve, sizing, wiring
 from omnistage_api.pipeline import PipelineSpec
 from omnistage_api.platforms import Platform
 from omnistage_runtime.connectors import handshake
-from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.gateway import server
 from omnistage_runtime.gateway.options import Options
-from omnistage_runtime.gateway.replicas import Endpoint, Replicas
+from omnistage_runtime.gateway.replicas import Replicas
 from omnistage_runtime.launcher import supervision
 from omnistage_runtime.launcher.children import Child
+from omnistage_runtime.launcher.local_replicas import LocalReplica, ReplicaProcesses
 from omnistage_runtime.stage.control import Assignment
 
 HOST = "127.0.0.1"
@@ -57,7 +57,7 @@ def run(
     logs: Path,
     use: supervision.Use,
 ) -> None:
-    """Serve until `use` returns or a signal comes. Raises StageExitError if a stage dies."""
+    """Serve until `use` returns or a signal comes. Raises StageExitError if a stage is lost."""
     with tempfile.TemporaryDirectory() as private, contextlib.ExitStack() as files:
         membership = handshake.Membership("local", Path(private, wiring.TOKEN_FILE))
         membership.token_file.write_text(secrets.token_hex())
@@ -89,20 +89,14 @@ class _Pipeline:
         use: supervision.Use,
     ) -> None:
         replicas = Replicas(self._graph, self._membership)
-        queues: dict[object, list[tuple[str, wiring.StageSettings]]] = {}
-        for label, settings in self._processes():
-            queue = label if settings.platform == "cpu" else "accelerator"
-            queues.setdefault(queue, []).append((label, settings))
-        async with asyncio.TaskGroup() as starting:
-            started = [starting.create_task(self._start(supervisor, queue)) for queue in queues.values()]
         async with replicas.connecting():
-            replicas.update([endpoint for task in started for endpoint in task.result()])
+            await ReplicaProcesses(supervisor, HOST, replicas.update).start(list(self._replicas()))
             await replicas.complete.wait()
-            await supervision.serve_during(
-                server.serve_until_cancelled(replicas, options, listener), use, url(listener)
-            )
+            drain_seconds = self._spec.timeouts.drain_seconds
+            serving = server.serve_until_cancelled(replicas, options, listener, drain_seconds)
+            await supervision.serve_during(serving, use, url(listener))
 
-    def _processes(self) -> Iterator[tuple[str, wiring.StageSettings]]:
+    def _replicas(self) -> Iterator[LocalReplica]:
         for stage in self._graph.stages:
             platform = "cpu" if resolve.is_cpu_stage(self._spec, stage.stage_id) else self._platform
             entry = layers.entry_on(self._spec, stage.model_stage, platform)
@@ -110,19 +104,9 @@ class _Pipeline:
             for replica in range(sized.replicas):
                 devices = None if platform == "cpu" else sized.replica_devices(replica) or None
                 label = stage.model_stage + (f"-{replica}" if sized.replicas > 1 else "")
-                yield label, resolve.stage_settings(sized, platform, devices)
+                yield self._replica(label, resolve.stage_settings(sized, platform, devices))
 
-    async def _start(
-        self, supervisor: supervision.Supervisor, queue: list[tuple[str, wiring.StageSettings]]
-    ) -> list[Endpoint]:
-        endpoints = []
-        for label, settings in queue:
-            report = await supervisor.start(self._child(label, settings))
-            self._say(label, f"ready; metrics at http://{HOST}:{report.http_port}/metrics")
-            endpoints.append(Endpoint(settings.stage_id, Address(HOST, report.link_port), ready=True))
-        return endpoints
-
-    def _child(self, label: str, settings: wiring.StageSettings) -> Child:
+    def _replica(self, label: str, settings: wiring.StageSettings) -> LocalReplica:
         assignment = Assignment(
             graph=self._graph,
             settings=settings,
@@ -132,7 +116,8 @@ class _Pipeline:
             timeouts=self._spec.timeouts,
         )
         log = self._files.enter_context((self._logs / f"{label}.log").open("wb", buffering=0))
-        return Child(assignment, lambda message: self._say(label, message), log.write)
+        say = functools.partial(self._say, label)
+        return LocalReplica(label, settings, lambda: Child(assignment, say, log.write), say)
 
     def _say(self, label: str, message: str) -> None:
         print(f"{time.monotonic() - self._started:5.0f} s  {label}: {message}", flush=True)

@@ -92,7 +92,9 @@ async def _serve(
             progress.cancel()
             async with Fleet(site.token_file) as fleet:
                 fleet.update([Head(_NAME, HOST, site.api_port)])
-                serving = server.serve_until_cancelled(graph, fleet, options, listener)
+                serving = server.serve_until_cancelled(
+                    graph, fleet, options, listener, site.timeouts.drain_seconds
+                )
                 await supervision.serve_during(serving, use, url(listener))
     finally:
         await launch.stop(GRACE_SECONDS if roster.was_ready else 0)

@@ -65,6 +65,8 @@ class Process:
             pipe = on_failure.enter_context(os.fdopen(output, "rb"))
             process = await asyncio.create_subprocess_exec(
                 sys.executable,
+                # Leave the working directory off the path, where a `piper.py` would hide the package.
+                "-P",
                 *arguments,
                 env=env,
                 stdin=asyncio.subprocess.DEVNULL,

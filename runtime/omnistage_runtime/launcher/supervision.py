@@ -1,9 +1,9 @@
-"""Runs a set of stages as one: if one dies, or a signal arrives, all of them stop."""
+"""Runs a set of stages as one: when a stage is lost, or a signal arrives, all of them stop."""
 
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any
+from typing import Any, NoReturn
 
 import uvloop
 
@@ -17,6 +17,8 @@ Use = Callable[[str], Awaitable[None]]
 
 
 class Supervisor:
+    """Owns the tasks that run the stage processes. A failure in any of them stops the others."""
+
     def __init__(self, tasks: asyncio.TaskGroup, grace_seconds: Callable[[], float]) -> None:
         self._tasks, self._grace_seconds = tasks, grace_seconds
 
@@ -26,8 +28,16 @@ class Supervisor:
         Start stages that share a device one after another: each would spoil the other's measure of its
         free memory.
         """
-        self._tasks.create_task(child.run(self._grace_seconds))
+        self.spawn(self.run(child))
         return await child.ready()
+
+    async def run(self, child: Child) -> NoReturn:
+        """Run a stage. Raises StageExitError when it exits."""
+        await child.run(self._grace_seconds)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run `work` until the stages stop. If it raises, they do."""
+        self._tasks.create_task(work)
 
 
 async def serve_during(server: Coroutine[Any, Any, None], use: Use, url: str) -> None:
@@ -36,8 +46,14 @@ async def serve_during(server: Coroutine[Any, Any, None], use: Use, url: str) ->
     assert main is not None
     upkeep.settle_heap()
     async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(server)
-        await use(url)
+        serving = tasks.create_task(server)
+        try:
+            await use(url)
+        finally:
+            serving.cancel()
+            # Awaiting the task itself passes a second signal on to it, which ends its drain.
+            with contextlib.suppress(asyncio.CancelledError):
+                await serving
         main.cancel()
 
 

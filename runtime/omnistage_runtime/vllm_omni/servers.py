@@ -17,8 +17,7 @@ from omnistage_runtime.vllm_omni.monitor import Monitor
 from omnistage_runtime.vllm_omni.plugin import zeromq
 from omnistage_runtime.vllm_omni.sites import Site
 
-# As `vllm serve` does, leave the working directory off the path: images keep source checkouts there.
-_PROGRAM = ("-P", "-m", "omnistage_runtime.vllm_omni.serve")
+_PROGRAM = ("-m", "omnistage_runtime.vllm_omni.serve")
 # How a process ends when its parent stops it.
 _ORDERLY = (0, -signal.SIGTERM, 128 + signal.SIGTERM)
 # The hub client's errors, for a repository that the model only refers to.

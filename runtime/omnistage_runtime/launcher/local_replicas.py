@@ -1,0 +1,94 @@
+"""The stage processes of a pipeline on this machine, and what happens when one of them exits.
+
+A replica that has served is started again for as long as its stage has another replica. The exit of a stage's
+last replica, or any failure in the first start, stops the pipeline.
+"""
+
+import asyncio
+import collections
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from omnistage_api import wiring
+from omnistage_runtime.connectors.messages import Address
+from omnistage_runtime.gateway.replicas import Endpoint
+from omnistage_runtime.launcher.children import Child
+from omnistage_runtime.launcher.processes import StageExitError
+from omnistage_runtime.launcher.supervision import Supervisor
+
+
+class LocalReplica(NamedTuple):
+    """One replica of a stage, which may be started more than once."""
+
+    label: str
+    settings: wiring.StageSettings
+    new_child: Callable[[], Child]
+    say: Callable[[str], None]
+
+
+class ReplicaProcesses:
+    """Keeps the replicas running, and calls `publish` with the ready ones whenever those change."""
+
+    def __init__(self, supervisor: Supervisor, host: str, publish: Callable[[list[Endpoint]], None]) -> None:
+        self._supervisor = supervisor
+        self._host = host
+        self._publish = publish
+        self._ready: dict[str, Endpoint] = {}
+        self._live_by_stage: collections.Counter[int] = collections.Counter()
+        # A stage that loads beside another would take a wrong measure of their device's free memory.
+        self._accelerator = asyncio.Lock()
+
+    async def start(self, replicas: Sequence[LocalReplica]) -> None:
+        """Start the replicas, and return once each has been ready."""
+        started = [asyncio.Event() for _ in replicas]
+        for replica, event in zip(replicas, started, strict=True):
+            self._live_by_stage[replica.settings.stage_id] += 1
+            self._supervisor.spawn(self._keep_running(replica, event))
+        for event in started:
+            await event.wait()
+
+    async def _keep_running(self, replica: LocalReplica, started: asyncio.Event) -> None:
+        stage_id = replica.settings.stage_id
+        while True:
+            error = await self._run_once(replica, started)
+            was_ready = self._ready.pop(replica.label, None) is not None
+            is_last = self._live_by_stage[stage_id] == 1
+            if is_last or not started.is_set() or _is_cancelled():
+                raise error
+            self._publish(list(self._ready.values()))
+            if not was_ready:
+                replica.say(f"could not be started again, so its stage has one replica less. {error}")
+                self._live_by_stage[stage_id] -= 1
+                return
+            replica.say(f"exited, and is being started again. {error}")
+
+    async def _run_once(self, replica: LocalReplica, started: asyncio.Event) -> StageExitError:
+        """Run one process, and return the cause of its exit."""
+        child = replica.new_child()
+        async with contextlib.AsyncExitStack() as loading:
+            if replica.settings.platform != "cpu":
+                await loading.enter_async_context(self._accelerator)
+
+            async def announce() -> None:
+                report = await child.ready()
+                await loading.aclose()
+                replica.say(f"ready; metrics at http://{self._host}:{report.http_port}/metrics")
+                address = Address(self._host, report.link_port)
+                self._ready[replica.label] = Endpoint(replica.settings.stage_id, address, ready=True)
+                self._publish(list(self._ready.values()))
+                started.set()
+
+            announcing = asyncio.create_task(announce())
+            try:
+                await self._supervisor.run(child)
+            except StageExitError as error:
+                return error
+            finally:
+                announcing.cancel()
+
+
+def _is_cancelled() -> bool:
+    """A stage that stalls while it drains raises StageExitError in place of the cancellation."""
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
