@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from omnistage_api import Json, load, wiring
 from omnistage_api.pipeline import Gateway, PipelineSpec
-from omnistage_operator import names, runtimes
+from omnistage_operator import names
 from omnistage_operator.manifests import api_keys, common, estimates, resources
 from omnistage_operator.wanted.revisions import Revision
 
@@ -74,7 +74,7 @@ def pod(revision: Revision) -> resources.Fitted:
 def _pod(revision: Revision) -> Json:
     labels = revision.labels("gateway")
     spec, image = revision.pipeline.spec, revision.settings.images.omnistage
-    arguments = [*runtimes.of(spec).gateway_arguments(revision), *_flags(spec)]
+    arguments = [*_discovery_flags(revision), *_flags(spec)]
     apart = {"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"}
     preferred = {
         "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]
@@ -110,9 +110,19 @@ def _container(options: Gateway) -> Json:
     }
 
 
+def _discovery_flags(revision: Revision) -> list[str]:
+    """Return the flags that name the revision's Service, and select the stage pods of every revision."""
+    stage_labels = names.labels(revision.pipeline.metadata.name) | {names.COMPONENT: "stage"}
+    return [f"--service={revision.name(revision.id)}", f"--peers={names.selector(stage_labels)}"]
+
+
 def _flags(spec: PipelineSpec) -> Iterator[str]:
     """None for a default, since a running revision may have the image of a release that lacks the flag."""
     options = spec.gateway
+    if options.playground:
+        yield "--playground"
+    for host in options.media_hosts:
+        yield f"--media-host={host}"
     if options.max_requests != Gateway().max_requests:
         yield f"--max-requests={options.max_requests}"
     scaled = (spec.autoscaling, *(stage.autoscaling for stage in spec.stages))
