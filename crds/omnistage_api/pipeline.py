@@ -23,6 +23,8 @@ ObjectName = Annotated[str, Field(pattern=NAME_PATTERN, max_length=253)]
 _HOST = rf"{_LABEL}(\.{_LABEL})*|\*(\.{_LABEL})*\.[a-z]([-a-z0-9]*[a-z0-9])?|\[[0-9a-f:.]+\]"
 MEDIA_HOST_PATTERN = rf"^({_HOST})(:[1-9][0-9]{{0,4}})?$"
 MediaHost = Annotated[str, Field(pattern=MEDIA_HOST_PATTERN, max_length=259)]
+ORIGIN_PATTERN = rf"^(\*|[a-z][-+.a-z0-9]*://({_HOST})(:[1-9][0-9]{{0,4}})?)$"
+Origin = Annotated[str, Field(pattern=ORIGIN_PATTERN, max_length=300)]
 STAGE_ID_PATTERN = r"^(0|[1-9][0-9]?)$"
 Runtime = Literal["native", "vllm-omni"]
 Layout = Literal["ByDevice", "PerStage", "SharedClaim", "SinglePod"]
@@ -133,6 +135,9 @@ class Gateway(base.CamelModel):
     """The hosts from which media URLs are fetched, in lower case. `cdn.example.com` allows http
     and https on their own ports, and `minio.storage:9000` only that port. `*.example.com` allows every name
     that ends in `.example.com`. Unset, the gateway takes only data in the request."""
+    cors_origins: list[Origin] = Field([], max_length=64)
+    """The origins of the web pages that may call the API from a browser, such as `https://app.example.com`,
+    `http://localhost:3000` or `https://*.example.com`. `*` allows every page. Unset, no other site may."""
     api_key_secret: SecretKey | None = None
     """The keys that clients may send as a bearer token, one to a line. A change to the Secret takes effect
     with no restart. Unset, no key is asked for."""
