@@ -130,7 +130,7 @@ class Gateway(base.CamelModel):
     service: GatewayService = GatewayService()
     """The Service in front of the gateway. It has the pipeline's name, and listens on port 8000."""
     playground: bool = False
-    """Whether a native gateway serves a page at `/` for trying the pipeline. `omnistage run` always does."""
+    """Whether the gateway serves a page at `/` for trying the pipeline. `omnistage run` always does."""
     media_hosts: list[MediaHost] = Field([], max_length=64)
     """The hosts from which media URLs are fetched, in lower case. `cdn.example.com` allows http
     and https on their own ports, and `minio.storage:9000` only that port. `*.example.com` allows every name
