@@ -76,7 +76,7 @@ def test_each_format_is_written_at_each_of_its_rates(format):
         data = audio.Encoder(format, rate=rate).finish()
         with av.open(io.BytesIO(data)) as file:
             # Opus is always decoded at 48 kHz.
-            assert file.streams.audio[0].rate == (48_000 if format == "opus" else rate)
+            assert file.streams.audio[0].codec_context.sample_rate == (48_000 if format == "opus" else rate)
         assert 0.099 < len(samples(data)[1]) / 24_000 < 0.3
 
 

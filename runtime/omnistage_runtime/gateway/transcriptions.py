@@ -1,6 +1,5 @@
 """POST /v1/audio/transcriptions and /v1/audio/translations: a sound file in, its words out."""
 
-import asyncio
 import contextlib
 import math
 from collections.abc import AsyncGenerator, Callable
@@ -91,7 +90,7 @@ async def _reply(request: TranslationRequest, pipeline: Pipeline, task: str) -> 
         raise RequestError("A stream needs response_format 'json' or 'text'.", param="stream")
     if request.return_stage_metrics and not (request.stream or format.media_type == replies.JSON):
         raise RequestError("Stage metrics need a JSON format, or a stream.", param="return_stage_metrics")
-    clip = await asyncio.to_thread(audio.decode, await request.file.read(), "file")
+    clip = await audio.load(await request.file.read(), "file")
     # A stage that follows the transcriber may count on one chunk for each clip.
     legs = exchange.legs(stages, _params(request, task) | {"piecewise": len(stages) == 1})
     passage = exchange.Exchange(pipeline.replicas, "transcriptions", legs, [clip], whole=not request.stream)
