@@ -1,0 +1,173 @@
+"""A client's TCP connection, placed between the event loop and the HTTP or WebSocket protocol.
+
+It adds the two things that uvicorn has no setting for, and needs only asyncio's own interfaces to do so.
+
+- A deadline for a request's headers. uvicorn's timer starts only after a response, and any byte stops it.
+- A lingering close, as in RFC 9112, section 9.6. Closing a socket that has unread data sends a reset, and a
+  client that is still uploading then never sees its 413 or 429. So only our direction is closed at first, and
+  what still arrives is discarded until the client closes too.
+"""
+
+import asyncio
+import contextlib
+import socket
+import struct
+from collections.abc import Callable
+from typing import Any, cast
+
+KEEP_ALIVE_SECONDS = 75
+"""Longer than the idle time of common load balancers, so that it is they who close a connection."""
+LINGER_SECONDS: float = 60
+MAX_LINGERING = 1024
+
+_SHUTDOWN_LINGER_SECONDS = 1
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+
+
+class ClientConnections:
+    """The open connections of one server."""
+
+    def __init__(self) -> None:
+        self.open: set[ClientConnection] = set()
+        self.lingering: dict[ClientConnection, None] = {}
+        """Those that discard their input, the oldest first."""
+        self.shutting_down = False
+
+
+class ClientConnection(asyncio.Protocol, asyncio.Transport):
+    """The protocol of a socket's transport, and in turn the transport of the protocol that it is given."""
+
+    _transport: asyncio.Transport
+
+    def __init__(
+        self,
+        connections: ClientConnections,
+        create_protocol: Callable[["ClientConnection"], asyncio.Protocol],
+    ) -> None:
+        super().__init__()
+        self.expects_input = False
+        """Whether the client may still be sending, so that a close must linger."""
+        self._connections = connections
+        self._loop = asyncio.get_running_loop()
+        self._timer: asyncio.TimerHandle | None = None
+        self._busy = False
+        self._protocol: asyncio.Protocol | None = create_protocol(self)
+
+    def begin_request(self) -> None:
+        self._busy = True
+        if not self.is_closing():
+            self._cancel_timer()
+
+    def end_request(self) -> None:
+        self._busy = False
+        if self._connections.shutting_down:
+            self.close()
+        elif not self.is_closing():
+            self._close_after(KEEP_ALIVE_SECONDS)
+
+    def shut_down(self) -> None:
+        """Close the connection if it is idle, and shorten a lingering close."""
+        if self in self._connections.lingering:
+            self._close_after(_SHUTDOWN_LINGER_SECONDS)
+        elif not self._busy:
+            self.close()
+
+    def reset(self) -> None:
+        """Drop the connection with a TCP reset, which no client takes for the end of a body."""
+        if not self._transport.is_closing():
+            with contextlib.suppress(OSError):
+                self.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+        self.abort()
+
+    # As a protocol.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        assert self._protocol
+        self._transport = cast(asyncio.Transport, transport)
+        self._connections.open.add(self)
+        self._protocol.connection_made(self)
+        self.end_request()
+
+    def data_received(self, data: bytes) -> None:
+        if self._protocol:
+            self._protocol.data_received(data)
+
+    def eof_received(self) -> bool | None:
+        return self._protocol.eof_received() if self._protocol else None
+
+    def pause_writing(self) -> None:
+        if self._protocol:
+            self._protocol.pause_writing()
+
+    def resume_writing(self) -> None:
+        if self._protocol:
+            self._protocol.resume_writing()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._cancel_timer()
+        self._connections.open.discard(self)
+        self._connections.lingering.pop(self, None)
+        protocol = self._protocol
+        self._protocol = None
+        if protocol:
+            # uvicorn cancels its keep-alive timer only if it is given no error.
+            protocol.connection_lost(None)
+
+    # As a transport.
+
+    def get_extra_info(self, name: str, default: Any = None) -> Any:
+        return self._transport.get_extra_info(name, default)
+
+    def set_protocol(self, protocol: asyncio.BaseProtocol) -> None:
+        self._protocol = cast(asyncio.Protocol, protocol)
+
+    def is_closing(self) -> bool:
+        return self._protocol is None or self._transport.is_closing()
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        if not self.is_closing():
+            self._transport.write(data)
+
+    def pause_reading(self) -> None:
+        if not self.is_closing():
+            self._transport.pause_reading()
+
+    def resume_reading(self) -> None:
+        if not self.is_closing():
+            self._transport.resume_reading()
+
+    def abort(self) -> None:
+        self._transport.abort()
+
+    def close(self) -> None:
+        if self.is_closing():
+            return
+        if self.expects_input:
+            self._linger()
+        else:
+            self._transport.close()
+
+    def _linger(self) -> None:
+        assert self._protocol
+        # For the protocol the connection is over, so its buffers are freed.
+        self._loop.call_soon(self._protocol.connection_lost, None)
+        self._protocol = None
+        lingering = self._connections.lingering
+        if len(lingering) >= MAX_LINGERING:
+            oldest = next(iter(lingering))
+            del lingering[oldest]
+            oldest._transport.close()
+        lingering[self] = None
+        self._close_after(_SHUTDOWN_LINGER_SECONDS if self._connections.shutting_down else LINGER_SECONDS)
+        self._transport.resume_reading()
+        # If the client has reset the connection already, the next read says so.
+        with contextlib.suppress(OSError):
+            self._transport.write_eof()
+
+    def _close_after(self, seconds: float) -> None:
+        self._cancel_timer()
+        self._timer = self._loop.call_later(seconds, self._transport.close)
+
+    def _cancel_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()

@@ -1,0 +1,93 @@
+"""Enforces `spec.gateway.corsOrigins`: which web pages may call a gateway from a browser.
+
+A browser asks first, with a preflight, before most requests to another origin. It does not ask before it
+opens a WebSocket or posts a form, so the gateway must reject those itself. Clients that are not browsers send
+no `Origin`, or the gateway's own, and are not affected.
+"""
+
+import re
+from collections.abc import Sequence
+
+from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway import keys
+
+# Chromium keeps a preflight's result for no longer.
+_PREFLIGHT_CACHE_SECONDS = 7200
+_DEFAULT_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")
+# What a page can post to another origin with no preflight.
+_SIMPLE_TYPES = frozenset({"", "application/x-www-form-urlencoded", "multipart/form-data", "text/plain"})
+
+
+class CorsPolicy:
+    """An allow-list of origins. `check` rejects the others, and `wrap` lets those on it read responses."""
+
+    def __init__(self, origins: Sequence[str]) -> None:
+        self._pattern = "|".join(_origin_pattern(origin) for origin in origins)
+
+    def wrap(self, app: ASGIApp) -> ASGIApp:
+        """Return `app` with CORS headers on its responses, and with allowed preflights answered for it."""
+        if not self._pattern:
+            return app
+        with_headers = CORSMiddleware(
+            app,
+            allow_origin_regex=self._pattern,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["*"],
+            max_age=_PREFLIGHT_CACHE_SECONDS,
+        )
+
+        async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+            origin = Headers(scope=scope).get("origin")
+            unlisted = origin is not None and not self._allows(origin)
+            await (app if unlisted else with_headers)(scope, receive, send)
+
+        return dispatch
+
+    def check(self, scope: Scope) -> None:
+        """Raise RequestError for a preflight, a WebSocket or a form from a page that is not allowed."""
+        headers = Headers(scope=scope)
+        origin = headers.get("origin")
+        if origin is None or self._allows(origin) or _is_same_origin(origin, headers):
+            return
+        if scope["type"] == "websocket" or _is_preflight(scope, headers) or _is_simple_post(scope, headers):
+            message = f"The origin {origin!r} is not in spec.gateway.corsOrigins."
+            raise RequestError(message, 403, code="origin_not_allowed")
+
+    def _allows(self, origin: str) -> bool:
+        return bool(self._pattern and re.fullmatch(self._pattern, origin))
+
+
+def _origin_pattern(entry: str) -> str:
+    if entry == "*":
+        return ".+"
+    # Browsers leave a scheme's own port out.
+    origin = _DEFAULT_PORT.sub(r"\1\2", entry)
+    return re.escape(origin).replace(r"\*", r"[-.\w]+")
+
+
+def _is_same_origin(origin: str, headers: Headers) -> bool:
+    """Return whether the page came from the address that it calls, which may be a reverse proxy's."""
+    if site := headers.get("sec-fetch-site"):
+        return site in ("same-origin", "none")
+    # Browsers send that header only to https and localhost, and not all do so for a WebSocket.
+    authority = origin.lower().partition("://")[2]
+    # NGINX's `$host` has no port.
+    names = {authority, re.sub(r":\d+$", "", authority)}
+    hosts = [headers.get("host", ""), *headers.get("x-forwarded-host", "").split(",")]
+    return any(host.strip().lower() in names for host in hosts if host)
+
+
+def _is_preflight(scope: Scope, headers: Headers) -> bool:
+    return scope["method"] == "OPTIONS" and "access-control-request-method" in headers
+
+
+def _is_simple_post(scope: Scope, headers: Headers) -> bool:
+    """Return whether it needed no preflight. If it did, a reverse proxy that handles CORS has allowed it."""
+    media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
+    has_key = any(name in headers for name in keys.HEADERS)
+    return scope["method"] == "POST" and media_type in _SIMPLE_TYPES and not has_key

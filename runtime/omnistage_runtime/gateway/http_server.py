@@ -1,0 +1,182 @@
+"""Serves an ASGI application on a listening socket, with uvicorn's HTTP and WebSocket protocols.
+
+This is the only module that imports uvicorn. `uvicorn.Server` is not used, because it takes over the signals
+and cannot stop listening without closing idle connections. `_H11Protocol` holds all that uvicorn does not
+document, and is the reason for the cap on its version.
+
+The parser is always h11. Left to itself, uvicorn takes httptools if that happens to be installed, which puts
+no bound on a request's headers.
+"""
+
+import asyncio
+import contextlib
+import email.utils
+import socket
+import uuid
+
+import h11
+import uvicorn
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.server import ServerState
+
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway import client_connection, listeners, replies
+from omnistage_runtime.gateway.client_connection import ClientConnection, ClientConnections
+
+MAX_HEAD_BYTES = 64 << 10
+MAX_WEBSOCKET_MESSAGE_BYTES = 16 << 20
+
+_BACKLOG = 2048
+_PING_SECONDS = 40
+_POLL_SECONDS = 0.01
+# An unread body of up to this size is skipped, and its connection is kept for the next request.
+_MAX_SKIPPED_BYTES = 64 << 10
+_WRITE_BYTES = 128 << 10
+_CONNECTION = "connection"
+
+
+class HttpServer:
+    """An HTTP/1.1 and WebSocket server that its owner starts and stops."""
+
+    _listening: asyncio.Server
+
+    def __init__(self, app: ASGIApp, max_websocket_bytes: int = MAX_WEBSOCKET_MESSAGE_BYTES) -> None:
+        self._app = app
+        self._connections = ClientConnections()
+        self._requests: set[asyncio.Task[object]] = set()
+        self._config = uvicorn.Config(
+            self._serve,
+            interface="asgi3",
+            http="h11",
+            h11_max_incomplete_event_size=MAX_HEAD_BYTES,
+            ws="websockets-sansio",
+            ws_max_size=max_websocket_bytes,
+            ws_per_message_deflate=False,
+            ws_ping_interval=_PING_SECONDS,
+            ws_ping_timeout=listeners.UNRESPONSIVE_CLIENT_SECONDS - _PING_SECONDS,
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            # Otherwise a request may inherit the context variables of the last one on its connection.
+            reset_contextvars=True,
+            timeout_keep_alive=client_connection.KEEP_ALIVE_SECONDS,
+        )
+        self._config.load()
+
+    async def start(self, listener: socket.socket) -> None:
+        # Connections inherit this. asyncio sets it only if the listener was made with an explicit protocol.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        loop = asyncio.get_running_loop()
+        self._listening = await loop.create_server(self._accept, sock=listener, backlog=_BACKLOG)
+
+    def stop_listening(self) -> None:
+        self._listening.close()
+
+    def connection_count(self) -> int:
+        return len(self._connections.open)
+
+    async def close(self, seconds: float) -> None:
+        """Close each connection once its response is sent, and abort those that are left after `seconds`."""
+        self.stop_listening()
+        self._connections.shutting_down = True
+        for connection in list(self._connections.open):
+            connection.shut_down()
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    while self._connections.open or self._requests:  # noqa: ASYNC110
+                        await asyncio.sleep(_POLL_SECONDS)
+        finally:
+            for connection in list(self._connections.open):
+                connection.abort()
+            for request in self._requests:
+                request.cancel()
+        if self._requests:
+            await asyncio.wait(self._requests)
+
+    def _accept(self) -> ClientConnection:
+        return ClientConnection(self._connections, lambda connection: _H11Protocol(self._config, connection))
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        task = asyncio.current_task()
+        assert task
+        self._requests.add(task)
+        task.add_done_callback(self._requests.discard)
+        connection: ClientConnection = scope["state"][_CONNECTION]
+        connection.begin_request()
+        if scope["type"] == "http":
+            cycle = _RequestCycle(connection, Headers(scope=scope), receive, send)
+            await self._app(scope, cycle.receive, cycle.send)
+        else:
+            connection.expects_input = True
+            await self._app(scope, receive, send)
+            connection.end_request()
+
+
+def reset(scope: Scope) -> None:
+    """Reset a request's connection. With HTTP/1.0, a plain close would pass for the end of the body."""
+    scope["state"][_CONNECTION].reset()
+
+
+class _RequestCycle:
+    """One HTTP request's `receive` and `send`, which keep its connection informed of how far it is."""
+
+    def __init__(self, connection: ClientConnection, headers: Headers, receive: Receive, send: Send) -> None:
+        self._connection = connection
+        self._receive = receive
+        self._send = send
+        chunked = "transfer-encoding" in headers
+        length = int(headers.get("content-length", 0))
+        connection.expects_input = chunked or length > 0
+        # A client that waits for 100 Continue may send the body after an error, or its next request.
+        self._can_skip_body = not chunked and length <= _MAX_SKIPPED_BYTES and "expect" not in headers
+
+    async def receive(self) -> Message:
+        message = await self._receive()
+        if message["type"] == "http.request" and not message.get("more_body"):
+            self._connection.expects_input = False
+        return message
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            await self._send_head(message)
+        else:
+            await self._send_body(message.get("body", b""), message.get("more_body", False))
+
+    async def _send_head(self, message: Message) -> None:
+        headers = MutableHeaders(raw=list(message.get("headers", ())))
+        headers.setdefault("Date", email.utils.formatdate(usegmt=True))
+        if self._connection.expects_input and not self._can_skip_body:
+            headers["Connection"] = "close"
+        await self._send({**message, "headers": headers.raw})
+
+    async def _send_body(self, body: bytes, more: bool) -> None:
+        """Send a large body at the client's pace, so that it is not copied whole into the write buffer."""
+        start = 0
+        while len(body) - start > _WRITE_BYTES and not self._connection.is_closing():
+            piece = body[start : start + _WRITE_BYTES]
+            await self._send({"type": "http.response.body", "body": piece, "more_body": True})
+            start += _WRITE_BYTES
+        await self._send({"type": "http.response.body", "body": body[start:], "more_body": more})
+        if not more:
+            self._connection.end_request()
+
+
+class _H11Protocol(H11Protocol):
+    """uvicorn's HTTP protocol, with an error in OpenAI's shape for a request that is not valid HTTP."""
+
+    def __init__(self, config: uvicorn.Config, connection: ClientConnection) -> None:
+        super().__init__(config, ServerState(), {_CONNECTION: connection})
+        self._client_connection = connection
+
+    def send_400_response(self, msg: str) -> None:
+        if self.conn.our_state in (h11.IDLE, h11.SEND_RESPONSE):
+            cause = f"The request is not valid HTTP, or its headers are over {MAX_HEAD_BYTES >> 10} KiB."
+            response = replies.error_response(RequestError(cause))
+            response.headers.update({replies.REQUEST_ID: uuid.uuid4().hex, "Connection": "close"})
+            head = h11.Response(status_code=400, reason="Bad Request", headers=response.raw_headers)
+            self._client_connection.write((self.conn.send(head) or b"") + response.body)
+        self._client_connection.expects_input = True
+        self._client_connection.close()
