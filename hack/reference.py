@@ -34,6 +34,7 @@ _FORMATS = {
     deploy.DEVICES_PATTERN: "device list",
     pipeline.KEY_PATTERN: "Secret key",
     pipeline.MEDIA_HOST_PATTERN: "host",
+    pipeline.ORIGIN_PATTERN: "origin",
     pipeline.NAME_PATTERN: "object name",
     pipeline.RESOURCE_PATTERN: "resource name",
     policies.Tracing.model_json_schema()["properties"]["endpoint"]["pattern"]: "http or https URL",

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import logging
+import os
 from collections.abc import Iterator
 
 from omnistage.failures import CommandError
@@ -12,6 +13,7 @@ from omnistage_runtime.launcher import init
 def gateway(options: argparse.Namespace) -> None:
     # The imports take seconds on a busy node, and the pod may be deleted meanwhile.
     init.hold_signals()
+    from omnistage_api.gateway_settings import GatewaySettings
     from omnistage_api.policies import Timeouts
     from omnistage_runtime import tracing
     from omnistage_runtime.gateway import pod
@@ -26,6 +28,7 @@ def gateway(options: argparse.Namespace) -> None:
     with _starting(), tracing.exporting("omnistage-gateway"):
         keys = Keys(options.api_keys) if options.api_keys else None
         chosen = Options(options.playground, tuple(options.media_host), keys)
+        chosen = chosen.with_settings(GatewaySettings.from_environment(os.environ))
         pod.run(post, chosen._replace(max_requests=options.max_requests or chosen.max_requests))
 
 

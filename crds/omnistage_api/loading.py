@@ -38,6 +38,7 @@ _PATTERN_REMEDIES = {
     pipeline.MEDIA_HOST_PATTERN: "write a host in lower case, such as a.example, a.example:9000 or *.example",
     pipeline.NAME_PATTERN: "use lower-case letters and digits, with '-' or '.' between them",
     pipeline.NAMESPACE_PATTERN: "use lower-case letters and digits, with '-' between them",
+    pipeline.ORIGIN_PATTERN: "write an origin in lower case with no path, such as https://a.example, or *",
     pipeline.STAGE_ID_PATTERN: 'use the stage\'s id, such as "0"',
     topology.NAME_PATTERN: "use letters, digits, '-', '_' and '.', and start with a letter or a digit",
 }

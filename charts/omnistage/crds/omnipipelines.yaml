@@ -1305,8 +1305,8 @@ spec:
                       name, and listens on port 8000.
                     nullable: true
                   playground:
-                    description: 'Whether a native gateway serves a page at `/` for
-                      trying the pipeline. `omnistage run` always does. Default: false.'
+                    description: 'Whether the gateway serves a page at `/` for trying
+                      the pipeline. `omnistage run` always does. Default: false.'
                     type: boolean
                     nullable: true
                   mediaHosts:
@@ -1318,6 +1318,18 @@ spec:
                     items:
                       maxLength: 259
                       pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|\*(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*\.[a-z]([-a-z0-9]*[a-z0-9])?|\[[0-9a-f:.]+\])(:[1-9][0-9]{0,4})?$
+                      type: string
+                    maxItems: 64
+                    type: array
+                    nullable: true
+                  corsOrigins:
+                    description: The origins of the web pages that may call the API
+                      from a browser, such as `https://app.example.com`, `http://localhost:3000`
+                      or `https://*.example.com`. `*` allows every page. Unset, no
+                      other site may.
+                    items:
+                      maxLength: 300
+                      pattern: ^(\*|[a-z][-+.a-z0-9]*://([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|\*(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*\.[a-z]([-a-z0-9]*[a-z0-9])?|\[[0-9a-f:.]+\])(:[1-9][0-9]{0,4})?)$
                       type: string
                     maxItems: 64
                     type: array

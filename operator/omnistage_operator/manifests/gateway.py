@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from omnistage_api import Json, load, wiring
+from omnistage_api.gateway_settings import GatewaySettings
 from omnistage_api.pipeline import Gateway, PipelineSpec
 from omnistage_operator import names
 from omnistage_operator.manifests import api_keys, common, estimates, resources
@@ -80,7 +81,7 @@ def _pod(revision: Revision) -> Json:
         "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]
     }
     own = {
-        "containers": [_container(spec.gateway)],
+        "containers": [_container(spec)],
         "serviceAccountName": revision.name("gateway"),
         "affinity": {"podAntiAffinity": preferred},
     }
@@ -97,12 +98,13 @@ def _pod(revision: Revision) -> Json:
     return api_keys.mounted(pod, spec.gateway.api_key_secret)
 
 
-def _container(options: Gateway) -> Json:
+def _container(spec: PipelineSpec) -> Json:
     ports = {"http": wiring.GATEWAY_PORT, "metrics": wiring.GATEWAY_METRICS_PORT}
     return {
         "name": "gateway",
         "ports": [{"name": name, "containerPort": number} for name, number in ports.items()],
-        "resources": options.resources.model_dump(exclude_defaults=True),
+        "env": common.variables(GatewaySettings.from_spec(spec).to_environment()),
+        "resources": spec.gateway.resources.model_dump(exclude_defaults=True),
         "readinessProbe": common.probe("/ready", wiring.GATEWAY_PORT, period=2, failures=10),
         # It needs no key, and is served by the same event loop as the API.
         "livenessProbe": common.liveness_probe(load.PATH, wiring.GATEWAY_METRICS_PORT),

@@ -2,11 +2,14 @@
 
 from typing import NamedTuple
 
+from omnistage_api.gateway_settings import GatewaySettings
 from omnistage_api.pipeline import Gateway
 from omnistage_runtime.gateway.keys import Keys
 
 
 class Options(NamedTuple):
+    """The options of either gateway, from its pod's arguments and environment or from a local manifest."""
+
     playground: bool = False
     media_hosts: tuple[str, ...] = ()
     """The hosts that media URLs may name."""
@@ -14,3 +17,8 @@ class Options(NamedTuple):
     max_requests: int = Gateway().max_requests
     linger_seconds: float = 0
     """For how long a stopping gateway still expects requests from clients that have yet to learn of it."""
+    cors_origins: tuple[str, ...] = ()
+    """The origins of the web pages that may call the API."""
+
+    def with_settings(self, settings: GatewaySettings) -> "Options":
+        return self._replace(**dict(settings))

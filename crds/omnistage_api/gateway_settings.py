@@ -1,0 +1,36 @@
+"""The settings that the operator passes to a gateway pod in one environment variable.
+
+A running revision keeps its image when the operator is upgraded. An older gateway would exit on a flag that
+it does not know, but it ignores the variable, and any field of it that is new.
+"""
+
+from collections.abc import Mapping
+from typing import Self
+
+from pydantic import BaseModel
+
+from omnistage_api.pipeline import PipelineSpec
+
+VARIABLE = "OMNISTAGE_GATEWAY_SETTINGS"
+
+
+class GatewaySettings(BaseModel, frozen=True):
+    """The variable's content. Each field has a counterpart of the same name in the gateway's `Options`."""
+
+    cors_origins: tuple[str, ...] = ()
+
+    @classmethod
+    def from_spec(cls, spec: PipelineSpec) -> Self:
+        return cls(cors_origins=tuple(spec.gateway.cors_origins))
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str]) -> Self:
+        return cls.model_validate_json(environment.get(VARIABLE, "{}"))
+
+    def to_environment(self) -> dict[str, str]:
+        """Return the pod's variables. Default settings have none, so that an upgrade replaces no gateway."""
+        content = self.model_dump_json(exclude_defaults=True)
+        if content == "{}":
+            return {}
+        # The kubelet would expand $(NAME) and $$ in the value.
+        return {VARIABLE: content.replace("$", r"\u0024")}
