@@ -13,7 +13,6 @@ from typing import Any
 import huggingface_hub
 import tqdm
 from huggingface_hub import constants, errors
-from huggingface_hub.file_download import repo_folder_name
 
 from omnistage_runtime.errors import ModelUnavailableError
 
@@ -60,7 +59,8 @@ def download(model: str, revision: str, patterns: list[str], report: Callable[[s
 
 def _remove_partial_files(model: str) -> None:
     """Delete what killed downloads left. The hub's client never resumes such a file, and never removes it."""
-    cache, repository = Path(constants.HF_HUB_CACHE), repo_folder_name(repo_id=model, repo_type="model")
+    cache = Path(constants.HF_HUB_CACHE)
+    repository = f"models--{model.replace('/', '--')}"
     for partial in (cache / repository / "blobs").glob("*.incomplete"):
         etag = partial.name.partition(".")[0]
         # A download in progress holds this lock, and a read-only cache refuses it.
