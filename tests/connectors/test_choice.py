@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from omnistage_api import transports, wiring
+from omnistage_runtime import memfd
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import calls, endpoints, interfaces, libraries, staging
 from omnistage_runtime.errors import RequestError, StartError, UnavailableError
@@ -59,7 +60,7 @@ async def test_a_segment_that_cannot_be_made_fails_its_own_request_only(tcp, mon
 
     tcp.connector = rig.named(transports.SHARED_MEMORY)
     dialled = await tcp.dial()
-    monkeypatch.setattr(os, "memfd_create", refuse)
+    monkeypatch.setattr(memfd, "create", refuse)
     with pytest.raises(RequestError, match="Too many open files"):
         await rig.send(dialled, "large", [filled(LARGE)])
     assert await tcp.carry(dialled, [Chunk("fine")]) == [Chunk("fine")]

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import fcntl
 import os
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import pytest
 
 from hack import paths
 from omnistage_api import transports
+from omnistage_runtime import memfd
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.errors import RequestError
 from tests.connectors import rig
@@ -46,8 +46,8 @@ async def main(token_file):
         await carry("a", 8 << 20)
         await asyncio.to_thread(FILLER.unlink)
         # Segments then come from the small tmpfs, which runs out as memory does under strict overcommit.
-        os.memfd_create = lambda *_: os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR)
-        fcntl.fcntl = lambda *_: 0
+        memfd.create = lambda *_: os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR)
+        memfd.forbid_shrinking = lambda _: None
         await carry("b", 1 << 20)
         await carry("c", 3 << 20)
         await carry("d", 100)

@@ -7,9 +7,9 @@ with an abstract name, which exists only in the listener's network namespace. To
 import asyncio
 import contextlib
 import logging
-import os
 import secrets
 import socket
+import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 
@@ -27,7 +27,7 @@ _HANDSHAKE_SECONDS = 10
 DIAL_SECONDS = 5
 # A library starts with its first link.
 _CHOICE_SECONDS = 60
-_HAS_SHARED_MEMORY = hasattr(os, "memfd_create")
+_HAS_SHARED_MEMORY = sys.platform == "linux"
 
 _TCP = wiring.Connector(name=transports.TCP)
 _SHARED_MEMORY = wiring.Connector(name=transports.SHARED_MEMORY)

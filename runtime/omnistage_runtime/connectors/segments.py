@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import errno
-import fcntl
 import itertools
 import mmap
 import os
@@ -15,6 +14,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from omnistage_runtime import memfd
 from omnistage_runtime.connectors import metrics
 
 IDLE_BEATS = 10
@@ -26,6 +26,8 @@ Memory: TypeAlias = Literal["private", "shared"]
 
 @dataclass(eq=False)
 class Segment:
+    """One mapping of private or shared memory, which is in use or idle."""
+
     number: int
     memory: Memory
     mapping: mmap.mmap
@@ -122,11 +124,11 @@ def private(size: int) -> mmap.mmap:
 
 def _shared(size: int) -> tuple[mmap.mmap, int]:
     """It has no name, so the kernel frees it with its last holder, however that one ends."""
-    descriptor = os.memfd_create("omnistage", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    descriptor = memfd.create("omnistage")
     try:
         os.ftruncate(descriptor, size)
         # A file that shrank under its reader would kill it with SIGBUS.
-        fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_SEAL)
+        memfd.forbid_shrinking(descriptor)
         return mmap.mmap(descriptor, size), descriptor
     except OSError:
         os.close(descriptor)

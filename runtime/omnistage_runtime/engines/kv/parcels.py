@@ -13,14 +13,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, Literal
 
+from omnistage_runtime import memfd
+
 
 class Parcel:
+    """One request's cache, as an anonymous file for each rank."""
+
     def __init__(self, ranks: int, share: int = 0) -> None:
         self.share, self.size = share, ranks * share
         self.settled = asyncio.Event()
         """Set once it has room in its store, or has been closed."""
         self._name = f"omnistage-kv-{uuid.uuid4().hex}"
-        self._files = [os.memfd_create(self._name) for _ in range(ranks)]
+        self._files = [memfd.create(self._name) for _ in range(ranks)]
         self._received = 0
 
     def addresses(self) -> list[list[str]]:
