@@ -7,19 +7,20 @@ import pytest
 
 from hack import sandbox
 from tests import kube
-from tests.objects import CHART
+from tests.docs import readme
 
 _numbers = itertools.count()
 
 
 @pytest.fixture(scope="package")
-def cluster():
+def cluster(tmp_path_factory):
     with sandbox.cluster() as cluster:
         cluster.kubectl("create", "namespace", "omnistage")
         cluster.kubectl("label", "namespace/omnistage", "pod-security.kubernetes.io/enforce=restricted")
-        cluster.helm(
-            "install", "omnistage", CHART, "-n", "omnistage", "--values", cluster.helm_values, "--wait"
-        )
+        folder = readme.checkout(tmp_path_factory.mktemp("checkout"))
+        (folder / "values.yaml").symlink_to(cluster.helm_values)
+        readme.run("helm install", folder, KUBECONFIG=cluster.kubeconfig)
+        cluster.kubectl("rollout", "status", "deployment", "--namespace=omnistage", "--timeout=5m")
         yield cluster
         logs = list(cluster.logs.glob("*-pods/omnistage_*/operator/*.log"))
         assert logs

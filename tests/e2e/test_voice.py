@@ -1,13 +1,16 @@
-"""deploy/voice.yaml, unchanged and on real weights, from `kubectl apply` to `kubectl delete`."""
+"""deploy/voice.yaml, unchanged and on real weights, by the README's commands."""
 
 import re
+import shutil
 
 import openai
 import pytest
 
+from hack import sandbox
 from hack.demo import conversation
 from hack.sandbox import images
-from tests.objects import DEPLOY, GPU, NPU
+from tests.docs import readme
+from tests.objects import GPU, NPU
 from tests.runtime.support import share
 
 pytestmark = pytest.mark.nodes
@@ -17,9 +20,16 @@ def hear(client, sound, **options):
     return client.audio.transcriptions.create(model="voice", file=("a.wav", sound), **options).text
 
 
-def test_a_spoken_question_gets_a_spoken_answer(space):
-    space.kubectl("apply", "--filename", DEPLOY / "voice.yaml")
-    space.patience = 900
+def test_a_spoken_question_gets_a_spoken_answer(space, tmp_path):
+    kubeconfig = shutil.copy(space.cluster.kubeconfig, tmp_path / "kubeconfig")
+    sandbox.Cluster(kubeconfig).kubectl("config", "set-context", "--current", f"--namespace={space.name}")
+    shell = {
+        "folder": readme.checkout(tmp_path),
+        "KUBECONFIG": kubeconfig,
+        "KUBECACHEDIR": tmp_path / "cache",
+    }
+    readme.run("kubectl apply", **shell)
+    readme.run("kubectl wait", **shell)
     space.condition("Ready", "Serving", "voice")
 
     placed = {
@@ -35,13 +45,17 @@ def test_a_spoken_question_gets_a_spoken_answer(space):
     }
 
     with space.cluster.forward(space.name, "voice", 8000) as url, conversation.connect(f"{url}/v1") as client:
+        with readme.running("kubectl port-forward", **shell) as forwarding:
+            readme.wait_for_line(forwarding, "Forwarding from 127.0.0.1:8000")
+            readme.run("curl", **shell)
+        assert re.search("speaking|speech|voice", hear(client, (tmp_path / "hello.mp3").read_bytes()).lower())
         # Piper's speech is random, and whisper-tiny mishears about one take in twenty.
         takes = (conversation.speak(client, conversation.QUESTION) for _ in range(5))
         question = next(take for take in takes if "moon" in hear(client, take))
         answer = conversation.ask(client, question)
         heard = hear(client, answer.wav, language="en")
         with pytest.raises(openai.NotFoundError, match="use 'voice'"):
-            client.audio.speech.create(model="tts-1", voice="alloy", input="Hello.")
+            client.audio.speech.create(model="another", voice="alloy", input="Hello.")
     assert re.search("moon|lunar", answer.text, re.IGNORECASE), answer.text
     assert share(answer.text, heard) > 0.5, (answer.text, heard)
     assert answer.first_audio < answer.last_text
