@@ -13,9 +13,11 @@ from pathlib import Path
 from omnistage import files
 from omnistage.failures import INVALID, CommandError
 from omnistage_api import checks, resolve
+from omnistage_api.gateway_settings import GatewaySettings
 from omnistage_api.pipeline import OmniPipeline
 from omnistage_runtime import tracing, upkeep
 from omnistage_runtime.errors import StartError
+from omnistage_runtime.gateway import listeners
 from omnistage_runtime.gateway.keys import Keys
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.launcher import local, local_cell, supervision
@@ -82,6 +84,7 @@ def serve(
     front = Options(
         playground=True, media_hosts=tuple(gateway.media_hosts), keys=keys, max_requests=gateway.max_requests
     )
+    front = front.with_settings(GatewaySettings.from_spec(pipeline.spec))
     upkeep.allow_sockets()
     with _listen(port) as listener:
         logs = _log_folder(options.logs)
@@ -105,7 +108,7 @@ def serve(
 def _listen(port: int) -> socket.socket:
     """Take the port before any model loads, so that a clash costs no wait."""
     try:
-        return socket.create_server((local.HOST, port))
+        return listeners.listen(port, local.HOST)
     except OSError as error:
         raise CommandError(
             f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}; use --port."
