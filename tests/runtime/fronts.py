@@ -8,6 +8,7 @@ import aiohttp
 
 from omnistage_api.load import GatewayLoad
 from omnistage_runtime.gateway import server
+from omnistage_runtime.gateway.native import NativeBackend
 from omnistage_runtime.gateway.options import Options
 from tests.runtime import heads, inprocess, support
 from tests.runtime.heads import soon
@@ -79,7 +80,7 @@ class Native(Front, inprocess.Pipeline):
     async def _serve(self, listener):
         options, seconds = self._settings
         async with self.replicas.connecting():
-            await server.serve_until_cancelled(self.replicas, options, listener, seconds, self._monitored)
+            await server.serve(NativeBackend(self.replicas), options, listener, seconds, self._monitored)
 
     async def begin(self):
         return lambda: self.stages["thinker"][-1].engine.resume.set()

@@ -17,7 +17,8 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route, WebSocketRoute
 
 from omnistage_api import wiring
-from omnistage_runtime.gateway.cells import server
+from omnistage_runtime.gateway import server
+from omnistage_runtime.gateway.cells.backend import CellBackend
 from omnistage_runtime.gateway.cells.fleet import Fleet
 from omnistage_runtime.gateway.cells.heads import Head
 from omnistage_runtime.gateway.options import Options
@@ -161,8 +162,8 @@ class Gateway:
         monitored = socket.create_server(("127.0.0.1", 0))
         self.monitor = "http://{}:{}".format(*monitored.getsockname())
         self.serving = asyncio.create_task(
-            server.serve_until_cancelled(
-                graph, self.fleet, options or Options(), listener, drain_seconds, monitored
+            server.serve(
+                CellBackend(graph, self.fleet), options or Options(), listener, drain_seconds, monitored
             )
         )
         self.http = aiohttp.ClientSession(self.url, timeout=aiohttp.ClientTimeout(total=4 * PATIENCE))

@@ -12,6 +12,7 @@ import prometheus_client
 from omnistage_api import loading, resolve
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.gateway import server as gateway_server
+from omnistage_runtime.gateway.native import NativeBackend
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.gateway.replicas import Endpoint, Replicas
 from omnistage_runtime.stage import loading as stage_loading
@@ -71,7 +72,7 @@ class Pipeline:
     async def _serve(self, listener):
         async with self.replicas.connecting():
             options = Options(playground=True, media_hosts=tuple(self._spec.gateway.media_hosts))
-            await gateway_server.serve_until_cancelled(self.replicas, options, listener, PATIENCE)
+            await gateway_server.serve(NativeBackend(self.replicas), options, listener, PATIENCE)
 
     async def add(self, name, host=HOST):
         """Start one more replica of a stage, and wait until the gateway can use it."""

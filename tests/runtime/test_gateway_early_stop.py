@@ -11,7 +11,7 @@ pytestmark = pytest.mark.processes
 SCRIPT = """
 import asyncio, os, signal, socket
 from omnistage import main
-from omnistage_runtime.gateway import discovery, pod
+from omnistage_runtime.gateway import discovery, listeners
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 class Watcher:
@@ -22,7 +22,7 @@ class Watcher:
         await asyncio.Future()
 
 discovery.in_pod = Watcher
-pod._listen = lambda port: socket.create_server(("127.0.0.1", 0))
+listeners.listen = lambda port: socket.create_server(("127.0.0.1", 0))
 raise SystemExit(main.main(["gateway", "--config=.", "--revision=r1", "--service=stages"]))
 """
 

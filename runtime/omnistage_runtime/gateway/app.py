@@ -1,79 +1,64 @@
-"""The gateway's routes."""
+"""The ASGI app of either gateway: its backend's routes, the routes that both have, and the middleware."""
 
-import prometheus_client
-from fastapi import APIRouter, FastAPI, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 
 from omnistage_api import Json
-from omnistage_runtime.gateway import (
-    completions,
-    entrance,
-    images,
-    metrics,
-    models,
-    playground,
-    refusals,
-    speech,
-    transcriptions,
-    videos,
-)
-from omnistage_runtime.gateway.chat import route as chat
-from omnistage_runtime.gateway.door import Door
+from omnistage_runtime.gateway import models, monitor, playground, refusals
+from omnistage_runtime.gateway.admission import AdmissionController, AdmissionMiddleware
+from omnistage_runtime.gateway.backend import GatewayBackend
 from omnistage_runtime.gateway.options import Options
-from omnistage_runtime.gateway.replicas import Replicas
-from omnistage_runtime.gateway.requests import Pipeline, Served
 
 router = APIRouter()
 
 
-def create(replicas: Replicas, options: Options, door: Door) -> FastAPI:
-    # Without `responses`, the schema would promise FastAPI's own 422, which is never sent.
-    failure = {"description": "An error in OpenAI's shape"}
-    app = FastAPI(title="Omnistage", docs_url=None, redoc_url=None, responses={"default": failure})
-    app.state.pipeline = Pipeline(replicas, options)
-    for module in (chat, completions, speech, transcriptions, images, videos):
-        app.include_router(module.router)
+def create(backend: GatewayBackend, options: Options, admission: AdmissionController) -> FastAPI:
+    app = backend.create_app(options)
+    app.state.backend = backend
     app.include_router(router)
     if options.playground:
         app.include_router(playground.router)
     refusals.install(app)
-    app.add_middleware(entrance.Entrance, door)
+    app.add_middleware(AdmissionMiddleware, admission, backend.stream_errors)
+    # The last to be added sees a request first, so a page can also read a rejection.
+    app.add_middleware(admission.cors.wrap)
     return app
 
 
-def page(replicas: Replicas) -> bytes:
-    for stage, count in replicas.counts().items():
-        metrics.REPLICAS.labels(stage).set(count)
-    return prometheus_client.generate_latest()
+async def _backend(request: Request) -> GatewayBackend:
+    backend: GatewayBackend = request.app.state.backend
+    return backend
+
+
+_Backend = Annotated[GatewayBackend, Depends(_backend)]
 
 
 @router.get("/v1/models")
-async def model_list(pipeline: Served) -> Json:
-    return {"object": "list", "data": [await model(pipeline.name, pipeline)]}
+async def model_list(backend: _Backend) -> Json:
+    return {"object": "list", "data": [backend.model_card()]}
 
 
 @router.get("/v1/models/{name:path}")
-async def model(name: str, pipeline: Served) -> Json:
-    pipeline.check_name(name)
-    replicas = pipeline.replicas
-    profiles = (each.profile for stage_id in pipeline.routes.images for each in replicas.usable(stage_id))
-    return models.card(replicas.graph, edits=all(profile.edits for profile in profiles if profile))
+async def model(name: str, backend: _Backend) -> Json:
+    models.check(name, backend.graph.served_model_name)
+    return backend.model_card()
 
 
 @router.get("/health")
-async def health(pipeline: Served) -> Response:
-    """Whether every stage is up now or would wake, with each stage's number of replicas."""
-    counts = pipeline.replicas.counts()
-    status, code = models.health(all(counts.values()), pipeline.replicas.asleep)
-    return JSONResponse({"status": status, "stages": counts}, code)
+async def health(backend: _Backend) -> Response:
+    """Whether the pipeline is up now or would wake, with its numbers of replicas."""
+    body, status = backend.health()
+    return JSONResponse(body, status)
 
 
 @router.get("/ready")
-async def ready(pipeline: Served) -> Response:
-    """Whether every stage has ever been up. One missing stage must not take the other routes down."""
-    return Response(status_code=200 if pipeline.replicas.complete.is_set() else 503)
+async def ready(backend: _Backend) -> Response:
+    """Whether the pipeline has ever been up. After that, a 503 serves a client better than no gateway."""
+    return Response(status_code=200 if backend.has_been_ready() else 503)
 
 
 @router.get("/metrics")
-async def scrape(pipeline: Served) -> Response:
-    return Response(page(pipeline.replicas), media_type=prometheus_client.CONTENT_TYPE_LATEST)
+async def scrape(backend: _Backend) -> Response:
+    return monitor.metrics_response(backend)

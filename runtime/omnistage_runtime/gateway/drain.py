@@ -11,7 +11,7 @@ import contextlib
 import logging
 from collections.abc import Callable
 
-from omnistage_runtime.gateway.door import Door
+from omnistage_runtime.gateway.admission import AdmissionController
 
 logger = logging.getLogger(__name__)
 
@@ -29,29 +29,32 @@ def linger_seconds(drain_seconds: float) -> float:
 
 
 async def wait(
-    door: Door,
+    admission: AdmissionController,
     seconds: float,
     linger: float,
     stop_listening: Callable[[], object],
     connections: Callable[[], int],
 ) -> None:
     """Returns when the remaining connections may be closed."""
-    door.closing = True
+    admission.draining = True
     if not linger:
         stop_listening()
     # A node may be late to update its Service, and we are here anyway.
     listening = asyncio.get_running_loop().call_later(linger, stop_listening)
     try:
         await _while(
-            lambda: door.inside or (connections() and door.idle_connection_seconds() < linger), seconds
+            lambda: admission.in_flight or (connections() and admission.idle_connection_seconds() < linger),
+            seconds,
         )
     finally:
         listening.cancel()
         stop_listening()
-    if door.inside:
-        logger.warning("Cutting off the %d requests that are still open after %g s", door.inside, seconds)
-        door.cut()
-        await _while(lambda: door.inside, LAST_SECONDS)
+    if admission.in_flight:
+        logger.warning(
+            "Cutting off the %d requests that are still open after %g s", admission.in_flight, seconds
+        )
+        admission.cancel_all()
+        await _while(lambda: admission.in_flight, LAST_SECONDS)
 
 
 async def _while(condition: Callable[[], object], seconds: float) -> None:

@@ -1,54 +1,36 @@
-"""A gateway's second port, for the operator, Prometheus and the liveness probe.
+"""The app on a gateway's second port, for the operator, Prometheus and the liveness probe.
 
 It asks for no key, and serves until the end of a drain.
 """
 
-import asyncio
-import contextlib
-import socket
-from collections.abc import AsyncIterator, Callable, Iterable
-
 import prometheus_client
-from aiohttp import web
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
 
 from omnistage_api import load
 from omnistage_runtime.gateway import reachability, replies
+from omnistage_runtime.gateway.admission import AdmissionController
+from omnistage_runtime.gateway.backend import GatewayBackend
 
 
-@contextlib.asynccontextmanager
-async def serving(
-    listener: socket.socket | None,
-    report: Callable[[], load.GatewayLoad],
-    tracker: reachability.Tracker,
-    page: Callable[[], bytes],
-    more: Iterable[web.RouteDef] = (),
-) -> AsyncIterator[None]:
-    """Serve `/load`, `/metrics` and `more` on the listener, if there is one, while the block runs."""
+def create(
+    backend: GatewayBackend, admission: AdmissionController, tracker: reachability.Tracker
+) -> Starlette:
+    """Return an app that serves `/load`, `/metrics` and the backend's monitor routes."""
 
-    async def loaded(_: web.Request) -> web.Response:
-        figures = report().model_copy(update={"reachability": tracker.report()})
-        return web.json_response(text=figures.model_dump_json())
+    async def report_load(_: Request) -> Response:
+        report = admission.load(backend.wanted()).model_copy(update={"reachability": tracker.report()})
+        return Response(report.model_dump_json(), media_type=replies.JSON)
 
-    async def metrics(_: web.Request) -> web.Response:
-        return metrics_response(page())
+    async def report_metrics(_: Request) -> Response:
+        return metrics_response(backend)
 
-    if listener is None:
-        yield
-        return
-    app = web.Application()
-    app.add_routes([web.get(load.PATH, loaded), web.get("/metrics", metrics), *more])
-    runner = web.AppRunner(
-        app, access_log=None, keepalive_timeout=replies.KEEP_ALIVE_SECONDS, shutdown_timeout=0.1
-    )
-    await runner.setup()
-    tracking = asyncio.create_task(tracker.run())
-    try:
-        await web.SockSite(runner, listener).start()
-        yield
-    finally:
-        tracking.cancel()
-        await runner.cleanup()
+    routes = [Route(load.PATH, report_load), Route("/metrics", report_metrics)]
+    return Starlette(routes=[*routes, *backend.monitor_routes()])
 
 
-def metrics_response(page: bytes) -> web.Response:
-    return web.Response(body=page, headers={"Content-Type": prometheus_client.CONTENT_TYPE_LATEST})
+def metrics_response(backend: GatewayBackend) -> Response:
+    backend.update_gauges()
+    return Response(prometheus_client.generate_latest(), media_type=prometheus_client.CONTENT_TYPE_LATEST)

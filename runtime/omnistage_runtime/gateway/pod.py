@@ -12,13 +12,10 @@ import uvloop
 from omnistage_api import Json, wiring
 from omnistage_runtime import upkeep
 from omnistage_runtime.connectors import handshake
-from omnistage_runtime.gateway import discovery, drain
+from omnistage_runtime.gateway import discovery, drain, listeners, server
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.gateway.replicas import Replicas
 from omnistage_runtime.launcher import init
-
-# A client that has vanished, or reads nothing, would keep its place for ever. The kernel gives it up.
-_PATIENCE = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 30, "TCP_USER_TIMEOUT": 300_000}
 
 
 class Post(NamedTuple):
@@ -38,40 +35,37 @@ def run(post: Post, options: Options) -> None:
     upkeep.allow_sockets()
     watcher = discovery.in_pod(post.peers or f"{discovery.SERVICE_LABEL}={post.service}")
     options = options._replace(linger_seconds=drain.linger_seconds(post.drain_seconds))
-    if graph.runtime == "native":
-        uvloop.run(_serve_stages(graph, post, options, watcher))
-    else:
-        asyncio.run(_serve_cells(graph, post, options, watcher))
+    serve = _serve_stages if graph.runtime == "native" else _serve_cells
+    uvloop.run(serve(graph, post, options, watcher))
 
 
 async def _serve_stages(
     graph: wiring.Graph, post: Post, options: Options, watcher: discovery.Watcher
 ) -> None:
-    # Imported here so that a gateway for cells loads neither FastAPI nor the audio codecs.
-    from omnistage_runtime.gateway import server
+    # Imported here so that a gateway for cells does not load the audio codecs.
+    from omnistage_runtime.gateway.native import NativeBackend
 
     def update(slices: list[Json]) -> None:
         replicas.update(discovery.endpoints(slices, post.revision), discovery.asleep(slices, post.service))
 
     membership = handshake.Membership(post.revision, post.config / wiring.TOKEN_FILE)
     replicas, (api, monitored) = Replicas(graph, membership, post.wake_seconds), _listeners()
-    serve = server.serve_until_cancelled(replicas, options, api, post.drain_seconds, monitored, watcher)
+    serve = server.serve(NativeBackend(replicas), options, api, post.drain_seconds, monitored, watcher)
     async with replicas.connecting():
         await _until_sigterm(serve, watcher.follow(update))
 
 
 async def _serve_cells(graph: wiring.Graph, post: Post, options: Options, watcher: discovery.Watcher) -> None:
     # Imported here because it registers metrics, which a native gateway must not show.
-    from omnistage_runtime.gateway.cells import fleet, heads, server
+    from omnistage_runtime.gateway.cells import fleet, heads
+    from omnistage_runtime.gateway.cells.backend import CellBackend
 
     def update(slices: list[Json]) -> None:
         cells.update(heads.listed(slices, post.service), discovery.asleep(slices, post.service))
 
     api, monitored = _listeners()
     async with fleet.Fleet(post.config / wiring.TOKEN_FILE, post.wake_seconds) as cells:
-        serve = server.serve_until_cancelled(
-            graph, cells, options, api, post.drain_seconds, monitored, watcher
-        )
+        serve = server.serve(CellBackend(graph, cells), options, api, post.drain_seconds, monitored, watcher)
         await _until_sigterm(serve, watcher.follow(update))
 
 
@@ -88,15 +82,4 @@ async def _until_sigterm(serve: Coroutine[None, None, None], follow: Coroutine[N
 
 
 def _listeners() -> tuple[socket.socket, socket.socket]:
-    return _listen(wiring.GATEWAY_PORT), _listen(wiring.GATEWAY_METRICS_PORT)
-
-
-def _listen(port: int) -> socket.socket:
-    both = socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if both else socket.AF_INET
-    listener = socket.create_server(("", port), family=family, dualstack_ipv6=both)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
-    for name, value in _PATIENCE.items():
-        if hasattr(socket, name):
-            listener.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-    return listener
+    return listeners.listen(wiring.GATEWAY_PORT), listeners.listen(wiring.GATEWAY_METRICS_PORT)

@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
+from starlette.types import Receive, Scope, Send
 
 from omnistage_api import errors
 from omnistage_runtime.errors import RequestError
@@ -16,13 +18,19 @@ _WORDING = {"missing": "is required", "extra_forbidden": "is not supported"}
 def install(app: FastAPI) -> None:
     for kind in (RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _respond)
+    app.router.default = _not_found
 
 
-async def _respond(request: Request, error: Exception) -> Response:
+async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
+    """Starlette would give a WebSocket an empty 403."""
+    raise HTTPException(404)
+
+
+async def _respond(request: HTTPConnection, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         return replies.error_response(_invalid(error.errors()[0]))
     assert isinstance(error, HTTPException)
-    message = f"{error.detail}: {request.method} {request.scope['path']}"
+    message = f"{error.detail}: {request.scope.get('method', 'WebSocket')} {request.scope['path']}"
     response = replies.error_response(RequestError(message, error.status_code))
     response.headers.update(error.headers or {})
     return response

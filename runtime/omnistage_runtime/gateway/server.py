@@ -1,72 +1,75 @@
-"""Runs the native gateway's HTTP server, in a pod or beside local stages."""
+"""Serves either gateway's API and monitor ports, in a pod or beside local stages, and drains them."""
 
 import asyncio
 import contextlib
 import socket
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 
-import uvicorn
-
-from omnistage_runtime.gateway import app, discovery, drain, monitor, protocol, reachability, replies
-from omnistage_runtime.gateway.door import Door
+from omnistage_runtime.gateway import app, discovery, drain, monitor, reachability
+from omnistage_runtime.gateway.admission import AdmissionController
+from omnistage_runtime.gateway.backend import GatewayBackend
+from omnistage_runtime.gateway.http_server import HttpServer
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.gateway.replicas import Replicas
 
 
-class _Server(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield
-
-    def stop_listening(self) -> None:
-        for each in self.servers if self.started else ():
-            each.close()
-
-
-async def serve_until_cancelled(
-    replicas: Replicas,
+async def serve(
+    backend: GatewayBackend,
     options: Options,
     listener: socket.socket,
     drain_seconds: float = 1,
     monitored: socket.socket | None = None,
     watcher: discovery.Watcher | None = None,
 ) -> None:
-    """Serve. Once cancelled, give open requests `drain_seconds` to finish."""
-    door = Door(options)
-    config = uvicorn.Config(
-        app.create(replicas, options, door),
-        http=protocol.Http,
-        h11_max_incomplete_event_size=protocol.MAX_HEAD_BYTES,
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        access_log=False,
-        timeout_keep_alive=replies.KEEP_ALIVE_SECONDS,
-    )
-    # Connections inherit this. asyncio sets it only if the listener was made with an explicit protocol.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-    server = _Server(config)
-    tracker = reachability.Tracker(replicas.faults, watcher)
-    async with monitor.serving(
-        monitored, lambda: door.load(replicas.wanted()), tracker, lambda: app.page(replicas)
-    ):
-        serving = asyncio.create_task(server.serve([listener]))
+    """Serve until cancelled, and then give open requests `drain_seconds` to finish."""
+    admission = AdmissionController(options)
+    server = HttpServer(app.create(backend, options, admission))
+    async with backend.running(), _monitoring(backend, admission, monitored, watcher):
+        await server.start(listener)
         try:
-            await asyncio.shield(serving)
+            await asyncio.Future()
         finally:
-            try:
-                await _stop(server, door, drain_seconds, options.linger_seconds)
-                await serving
-            finally:
-                serving.cancel()
+            await _stop(server, admission, drain_seconds, options.linger_seconds)
 
 
-async def _stop(server: _Server, door: Door, seconds: float, linger: float) -> None:
+async def _stop(server: HttpServer, admission: AdmissionController, seconds: float, linger: float) -> None:
     clock = asyncio.get_running_loop().time
     deadline = clock() + seconds
-    await drain.wait(
-        door, seconds, linger, server.stop_listening, lambda: len(server.server_state.connections)
-    )
-    # The end of an answer may still be on its way to a slow client.
-    server.config.timeout_graceful_shutdown = max(int(deadline - clock()), drain.LAST_SECONDS)
-    server.should_exit = True
+    try:
+        await drain.wait(admission, seconds, linger, server.stop_listening, server.connection_count)
+    except asyncio.CancelledError:
+        await server.close(0)
+        raise
+    # The end of a response may still be on its way to a slow client.
+    await server.close(max(deadline - clock(), drain.LAST_SECONDS))
+
+
+@contextlib.asynccontextmanager
+async def _monitoring(
+    backend: GatewayBackend,
+    admission: AdmissionController,
+    listener: socket.socket | None,
+    watcher: discovery.Watcher | None,
+) -> AsyncIterator[None]:
+    """Serve the monitor port, if there is one, while the block runs."""
+    if listener is None:
+        yield
+        return
+    tracker = reachability.Tracker(backend.faults, watcher)
+    server = HttpServer(monitor.create(backend, admission, tracker))
+    await server.start(listener)
+    tracking = asyncio.create_task(tracker.run())
+    try:
+        yield
+    finally:
+        tracking.cancel()
+        await server.close(0)
+
+
+async def serve_until_cancelled(
+    replicas: Replicas, options: Options, listener: socket.socket, drain_seconds: float
+) -> None:
+    """For `omnistage run`, until it calls `serve`."""
+    from omnistage_runtime.gateway.native import NativeBackend
+
+    await serve(NativeBackend(replicas), options, listener, drain_seconds)

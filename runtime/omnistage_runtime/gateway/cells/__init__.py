@@ -1,4 +1,4 @@
-"""The gateway in front of vLLM-Omni cells: a proxy that balances, hides admin routes and reports failures.
+"""The gateway's backend for vLLM-Omni cells: a proxy that balances, hides admin routes and reports failures.
 
-It runs on aiohttp at both ends, since it passes bytes and WebSocket messages on and validates no body.
+It passes bytes and WebSocket messages on, with aiohttp as its client, and validates no body.
 """

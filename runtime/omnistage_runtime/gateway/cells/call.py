@@ -2,11 +2,12 @@
 
 import logging
 import urllib.parse
+from collections.abc import AsyncIterable
 from dataclasses import dataclass
 
 import yarl
-from aiohttp import web
 from multidict import CIMultiDict
+from starlette.types import Receive, Scope, Send
 
 from omnistage_api.cells.routes import Route
 from omnistage_runtime import media_hosts, tracing, warmup
@@ -25,7 +26,9 @@ _OWN_ID = "X-Omnistage-Request-Id"
 class Call:
     """A request, its route, and how far its response has come."""
 
-    request: web.Request
+    scope: Scope
+    receive: Receive
+    send: Send
     route: Route
     fleet: Fleet
     id: str
@@ -34,25 +37,22 @@ class Call:
     """Whether the client's key is the gateway's, and so no business of a cell's."""
     hosts: tuple[str, ...]
     """`spec.gateway.mediaHosts`, which the head enforces."""
-    protocol: str | None = None
-    """For a browser that sent its key as a subprotocol, and so must be answered with one."""
+    body: bytes | AsyncIterable[bytes] | None = None
+    """A small body whole, so that it can be sent again, or a large one as it arrives."""
     begun: bool = False
     """Whether the client has had part of an answer."""
     outcome: str = ""
     """For metrics. It stays empty if the request is interrupted."""
 
-    def __post_init__(self) -> None:
-        # Upstream decodes a path before it routes it, so an encoded slash would count as one.
-        if "/" in self.id or self.id in (".", ".."):
-            raise web.HTTPNotFound
-
     def url(self, cell: Cell) -> yarl.URL:
         """Made from the route's own path, never the client's, so no spelling of one leads elsewhere."""
         path = self.route.path.format(id=urllib.parse.quote(self.id, safe="", errors="replace"))
-        return cell.url(path, self.request.rel_url.raw_query_string)
+        return cell.url(path, self.scope["query_string"].decode())
 
     def headers(self) -> CIMultiDict[str]:
-        sent = headers.end_to_end(self.request.headers)
+        passed = headers.end_to_end(self.scope["headers"])
+        # aiohttp writes headers in UTF-8.
+        sent = CIMultiDict((name.decode(), value.decode(errors="replace")) for name, value in passed)
         for name in keys.HEADERS if self.keyed else ():
             sent.popall(name, None)
         sent.popall(media_hosts.HEADER, None)

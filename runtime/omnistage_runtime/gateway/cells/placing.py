@@ -1,18 +1,19 @@
 """Finds a cell for a request that any could serve: waits while none is up, and may try a second."""
 
 from collections.abc import Awaitable, Callable, Iterable
-
-from aiohttp import web
+from typing import TypeVar
 
 from omnistage_runtime.gateway.cells.call import Call
 from omnistage_runtime.gateway.cells.fleet import Cell, CellError, Fleet, UntouchedError
 
+T = TypeVar("T")
+
 Question = Callable[[], Awaitable[bool]]
-Send = Callable[[Iterable[Cell], Question], Awaitable[web.StreamResponse]]
+Send = Callable[[Iterable[Cell], Question], Awaitable[T]]
 """It is given the cells to dial, and a way to ask whether there could be another try."""
 
 
-async def anywhere(call: Call, send: Send, repeatable: bool) -> web.StreamResponse:
+async def anywhere(call: Call, send: Send[T], repeatable: bool) -> T:
     """There is no third try, because a request that kills its cell must not be offered to each in turn."""
     fleet, tried = call.fleet, set[Cell]()
     await fleet.wait_for_cell()

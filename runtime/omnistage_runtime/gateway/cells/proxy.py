@@ -1,32 +1,59 @@
 """Sends each allowed route its way, and counts how the request ended."""
 
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
-from aiohttp import web
-from aiohttp.typedefs import Handler
+from starlette import routing
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from omnistage_api.cells import routes
 from omnistage_api.cells.routes import Route, Way
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import metrics, visits
-from omnistage_runtime.gateway.cells import ownership, placing, relay, sockets, videos
+from omnistage_runtime.gateway.cells import ownership, placing, relay, upload, videos, websocket
 from omnistage_runtime.gateway.cells.call import Call
 from omnistage_runtime.gateway.cells.fleet import Cell, CellError, Fleet, UntouchedError
 from omnistage_runtime.gateway.options import Options
 
-Sender = Callable[[Call], Awaitable[web.StreamResponse]]
+Sender = Callable[[Call], Awaitable[ASGIApp]]
+"""Proxies an HTTP request, and returns the part of the response that is left to send."""
 
 
-def handler(route: Route, fleet: Fleet, keeps_voices: bool, options: Options) -> Handler:
-    send = _refuse_voice if route.way is Way.VOICE and not keeps_voices else _SENDERS[route.way]
+def allowed_routes(fleet: Fleet, keeps_voices: bool, options: Options) -> list[routing.BaseRoute]:
+    """Return a route of Starlette's for each in the allow-list."""
+    allowed: list[routing.BaseRoute] = []
+    for route in routes.ALLOWED:
+        endpoint = ProxyEndpoint(route, fleet, keeps_voices, options)
+        allowed.append(routing.Route(route.path, endpoint, methods=[route.method]))
+        if route.way in (Way.SOCKET, Way.DUPLEX):
+            allowed.append(routing.WebSocketRoute(route.path, endpoint))
+    return allowed
 
-    async def handle(request: web.Request) -> web.StreamResponse:
-        keyed = options.keys is not None
-        call = Call(request, route, fleet, request.match_info.get("id", ""), keyed, options.media_hosts)
+
+class ProxyEndpoint:
+    """The ASGI app of one allowed route."""
+
+    def __init__(self, route: Route, fleet: Fleet, keeps_voices: bool, options: Options) -> None:
+        self._route = route
+        self._fleet = fleet
+        self._options = options
+        self._sender = _reject_voice if route.way is Way.VOICE and not keeps_voices else _SENDERS[route.way]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Admission reads this, and not every version of Starlette's router sets it.
+        scope["route"] = route = self._route
+        keyed = self._options.keys is not None
+        hosts = self._options.media_hosts
+        call = Call(scope, receive, send, route, self._fleet, _path_id(scope, route), keyed, hosts)
         started = time.monotonic()
         try:
             with metrics.ACTIVE.labels(route.label).track_inprogress():
-                return await send(call)
+                if scope["type"] == "websocket":
+                    await websocket.proxy(call)
+                    return
+                async with await upload.read(call):
+                    rest = await self._sender(call)
         except RequestError as error:
             call.broke(error)
             raise
@@ -35,16 +62,26 @@ def handler(route: Route, fleet: Fleet, keeps_voices: bool, options: Options) ->
                 visits.note_leaving()
             metrics.ENDED.labels(route.label, call.outcome or visits.interruption()).inc()
             metrics.SECONDS.labels(route.label).observe(time.monotonic() - started)
+        # ASGI reports the end of a response as a disconnect, so it is sent once nothing watches for one.
+        await rest(scope, receive, send)
 
-    return handle
+
+def _path_id(scope: Scope, route: Route) -> str:
+    """Return what stands for `{id}`. A path that matches the route only by a trick of spelling is a 404."""
+    path_id: str = scope["path_params"].get("id", "")
+    has_encoded_slash = b"%2f" in scope["raw_path"].lower()
+    # The router's patterns also match with a line feed at the end.
+    is_exact = scope["path"] == route.path.format(id=path_id)
+    if has_encoded_slash or not is_exact or path_id in (".", ".."):
+        raise HTTPException(404)
+    return path_id
 
 
-async def _to_any(call: Call) -> web.StreamResponse:
-    body = await relay.upload(call.request)
-    whole = not isinstance(body, AsyncIterator)
+async def _to_any(call: Call) -> ASGIApp:
+    whole = not isinstance(call.body, upload.StreamedUpload)
 
-    async def send(cells: Iterable[Cell], has_choice: placing.Question) -> web.StreamResponse:
-        async with relay.ask(call, cells, body) as (cell, answer):
+    async def send(cells: Iterable[Cell], has_choice: placing.Question) -> ASGIApp:
+        async with relay.ask(call, cells) as (cell, answer):
             if answer.status == 503 and whole and await has_choice():
                 raise UntouchedError(f"The cell {cell.name} cannot take this request. Try again shortly.")
             return await relay.deliver(call, cell, answer)
@@ -52,23 +89,19 @@ async def _to_any(call: Call) -> web.StreamResponse:
     return await placing.anywhere(call, send, repeatable=whole and call.route.repeatable)
 
 
-async def _socket(call: Call) -> web.StreamResponse:
-    sockets.check(call)
-    return await placing.anywhere(call, lambda cells, _: sockets.forward(call, cells), repeatable=True)
-
-
-async def _to_owner(call: Call) -> web.StreamResponse:
+async def _to_owner(call: Call) -> ASGIApp:
     call.id, owner = ownership.resolve(call.id, call.fleet)
-    async with relay.ask(call, [owner], await relay.upload(call.request)) as (cell, answer):
+    async with relay.ask(call, [owner]) as (cell, answer):
         return await relay.deliver(call, cell, answer)
 
 
-async def _search(call: Call) -> web.StreamResponse:
+async def _search(call: Call) -> ASGIApp:
     """For ids that come inside streams, where the gateway does not rewrite them."""
+    call.body = None
     failure = None
     for candidate in sorted(call.fleet.cells.values(), key=lambda cell: not cell.head.ready):
         try:
-            async with relay.ask(call, [candidate], body=None) as (cell, answer):
+            async with relay.ask(call, [candidate]) as (cell, answer):
                 if answer.status != 404:
                     return await relay.deliver(call, cell, answer)
         except CellError as error:
@@ -78,12 +111,16 @@ async def _search(call: Call) -> web.StreamResponse:
     raise failure or RequestError(f"No cell holds {call.id!r}.", 404, code="not_found")
 
 
-async def _refuse_voice(call: Call) -> web.StreamResponse:
+async def _reject_voice(call: Call) -> ASGIApp:
     raise RequestError(
         "An uploaded voice would reach only one cell, and be lost with it. "
         "Set spec.voices.claimName to a volume that the cells share, or send ref_audio with each request.",
         code="voices_not_kept",
     )
+
+
+async def _reject_plain_http(call: Call) -> ASGIApp:
+    raise RequestError(f"{call.route.path} takes only WebSocket connections.")
 
 
 _SENDERS: dict[Way, Sender] = {
@@ -93,6 +130,6 @@ _SENDERS: dict[Way, Sender] = {
     Way.OWNER: _to_owner,
     Way.SEARCH: _search,
     Way.VIDEOS: videos.listing,
-    Way.SOCKET: _socket,
-    Way.DUPLEX: _socket,
+    Way.SOCKET: _reject_plain_http,
+    Way.DUPLEX: _reject_plain_http,
 }

@@ -5,7 +5,8 @@ from typing import Literal
 
 import aiohttp
 import pydantic
-from aiohttp import web
+from starlette.datastructures import QueryParams
+from starlette.responses import JSONResponse, Response
 
 from omnistage_api import Json
 from omnistage_runtime.errors import RequestError
@@ -22,8 +23,8 @@ class _Page(pydantic.BaseModel):
     order: Literal["asc", "desc"] = "desc"
 
 
-async def listing(call: Call) -> web.StreamResponse:
-    page = _page(call.request)
+async def listing(call: Call) -> Response:
+    page = _page(QueryParams(call.scope["query_string"]))
     if page.after is not None:
         ownership.resolve(page.after, call.fleet)
     cells = sorted(call.fleet.cells.values(), key=lambda cell: cell.name)
@@ -33,12 +34,12 @@ async def listing(call: Call) -> web.StreamResponse:
     # Times are whole seconds. The sort is stable, so every gateway breaks ties alike: by cell, then by age.
     jobs = sorted((job for jobs in held for job in jobs or []), key=lambda job: job["created_at"])
     call.answered(200)
-    return web.json_response(_cut(jobs if page.order == "asc" else jobs[::-1], page))
+    return JSONResponse(_cut(jobs if page.order == "asc" else jobs[::-1], page))
 
 
-def _page(request: web.Request) -> _Page:
+def _page(query: QueryParams) -> _Page:
     try:
-        return _Page.model_validate(dict(request.query))
+        return _Page.model_validate(dict(query))
     except pydantic.ValidationError as error:
         detail = error.errors()[0]
         param = str(detail["loc"][0])

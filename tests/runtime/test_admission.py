@@ -11,7 +11,7 @@ import pytest
 from prometheus_client import generate_latest
 from starlette.responses import JSONResponse
 
-from omnistage_runtime.gateway import replies
+from omnistage_runtime.gateway import client_connection
 from omnistage_runtime.vllm_omni.tags import Tag
 from tests.runtime import fronts
 from tests.runtime.heads import PATIENCE, soon
@@ -80,7 +80,7 @@ async def test_an_idle_connection_does_not_keep_the_gateway_for_the_whole_drain(
     ids=["silent", "first", "second"],
 )
 async def test_a_connection_that_brings_no_whole_request_is_closed(front, monkeypatch, begun):
-    monkeypatch.setattr(replies, "KEEP_ALIVE_SECONDS", 0.2)
+    monkeypatch.setattr(client_connection, "KEEP_ALIVE_SECONDS", 0.2)
     gateway = await front()
     async with gateway.connection() as (reader, writer):
 
@@ -99,7 +99,7 @@ async def test_a_connection_that_brings_no_whole_request_is_closed(front, monkey
 
 
 async def test_an_answer_may_take_longer_than_a_connection_may_idle(front, monkeypatch):
-    monkeypatch.setattr(replies, "KEEP_ALIVE_SECONDS", 0.5)
+    monkeypatch.setattr(client_connection, "KEEP_ALIVE_SECONDS", 0.5)
     gateway = await front()
     chunks, finish = await gateway.stream()
     async with gateway.connection() as (reader, _):

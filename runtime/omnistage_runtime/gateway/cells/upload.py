@@ -1,0 +1,72 @@
+"""Reads the body of a request that is to be proxied, and watches for its client's disconnect."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from starlette.requests import Request
+from starlette.types import Message, Receive
+
+from omnistage_runtime.gateway import memory, replies, uploads
+from omnistage_runtime.gateway.cells import connections
+from omnistage_runtime.gateway.cells.call import Call
+
+# Room for 20 s of reference audio. aiohttp warns of more in one piece.
+WHOLE_BYTES = 1 << 20
+
+
+async def read(call: Call) -> contextlib.AbstractAsyncContextManager[None]:
+    """Set `call.body`, and return a context that ends with ClientDisconnect if the client leaves."""
+    request = Request(call.scope, call.receive)
+    size = int(request.headers.get("content-length", 0))
+    if size > WHOLE_BYTES or "transfer-encoding" in request.headers:
+        streamed = StreamedUpload(call.receive)
+        call.body = streamed
+        return replies.while_connected(streamed.receive)
+    if size:
+        memory.expect(size)
+        pieces = []
+        async for piece in uploads.paced(request.stream()):
+            memory.hold(len(piece))
+            pieces.append(piece)
+        call.body = b"".join(pieces)
+    return replies.while_connected(call.receive)
+
+
+class StreamedUpload:
+    """A body that is passed on at the pace at which the cell reads it.
+
+    ASGI delivers the body and the disconnect through one `receive`. So the task that watches for the
+    disconnect is the only reader, and leaves the body in a small buffer here.
+    """
+
+    def __init__(self, receive: Receive) -> None:
+        self._receive = receive
+        self._buffer = bytearray()
+        self._ended = False
+        self._changed = asyncio.Condition()
+
+    async def receive(self) -> Message:
+        """Return the client's next message, once the buffer has space, and keep its part of the body."""
+        async with self._changed:
+            await self._changed.wait_for(lambda: self._ended or len(self._buffer) < connections.BUFFER_BYTES)
+        message = await self._receive()
+        if message["type"] == "http.request":
+            async with self._changed:
+                self._buffer += message.get("body", b"")
+                self._ended = not message.get("more_body")
+                self._changed.notify_all()
+        return message
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return uploads.paced(self._pieces())
+
+    async def _pieces(self) -> AsyncIterator[bytes]:
+        while self._buffer or not self._ended:
+            async with self._changed:
+                await self._changed.wait_for(lambda: self._buffer or self._ended)
+                piece = bytes(self._buffer)
+                self._buffer.clear()
+                self._changed.notify_all()
+            if piece:
+                yield piece
