@@ -9,7 +9,8 @@ from PIL import Image
 from omnistage_runtime import abilities
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.gateway import app
-from omnistage_runtime.gateway.door import Door
+from omnistage_runtime.gateway.admission import AdmissionController
+from omnistage_runtime.gateway.native import NativeBackend
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.media import encode
 from omnistage_runtime.processors import transcripts
@@ -87,7 +88,7 @@ def manifest(**others):
 
 def routes(pipeline):
     """The app's own, but for the playground."""
-    return app.create(pipeline.replicas, Options(), Door(Options())).routes
+    return app.create(NativeBackend(pipeline.replicas), Options(), AdmissionController(Options())).routes
 
 
 def image():

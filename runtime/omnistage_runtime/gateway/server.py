@@ -10,7 +10,6 @@ from omnistage_runtime.gateway.admission import AdmissionController
 from omnistage_runtime.gateway.backend import GatewayBackend
 from omnistage_runtime.gateway.http_server import HttpServer
 from omnistage_runtime.gateway.options import Options
-from omnistage_runtime.gateway.replicas import Replicas
 
 
 async def serve(
@@ -64,12 +63,3 @@ async def _monitoring(
     finally:
         tracking.cancel()
         await server.close(0)
-
-
-async def serve_until_cancelled(
-    replicas: Replicas, options: Options, listener: socket.socket, drain_seconds: float
-) -> None:
-    """For `omnistage run`, until it calls `serve`."""
-    from omnistage_runtime.gateway.native import NativeBackend
-
-    await serve(NativeBackend(replicas), options, listener, drain_seconds)

@@ -16,6 +16,7 @@ from omnistage_api.pipeline import PipelineSpec
 from omnistage_api.platforms import Platform
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway import server
+from omnistage_runtime.gateway.native import NativeBackend
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.gateway.replicas import Replicas
 from omnistage_runtime.launcher import supervision
@@ -93,7 +94,7 @@ class _Pipeline:
             await ReplicaProcesses(supervisor, HOST, replicas.update).start(list(self._replicas()))
             await replicas.complete.wait()
             drain_seconds = self._spec.timeouts.drain_seconds
-            serving = server.serve_until_cancelled(replicas, options, listener, drain_seconds)
+            serving = server.serve(NativeBackend(replicas), options, listener, drain_seconds)
             await supervision.serve_during(serving, use, url(listener))
 
     def _replicas(self) -> Iterator[LocalReplica]:

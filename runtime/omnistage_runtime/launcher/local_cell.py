@@ -13,7 +13,8 @@ from omnistage_api.cells import plan
 from omnistage_api.cells.member import Member
 from omnistage_api.pipeline import PipelineSpec, Placement
 from omnistage_api.platforms import Platform
-from omnistage_runtime.gateway.cells import server
+from omnistage_runtime.gateway import server
+from omnistage_runtime.gateway.cells.backend import CellBackend
 from omnistage_runtime.gateway.cells.fleet import Fleet
 from omnistage_runtime.gateway.cells.heads import Head
 from omnistage_runtime.gateway.options import Options
@@ -92,8 +93,8 @@ async def _serve(
             progress.cancel()
             async with Fleet(site.token_file) as fleet:
                 fleet.update([Head(_NAME, HOST, site.api_port)])
-                serving = server.serve_until_cancelled(
-                    graph, fleet, options, listener, site.timeouts.drain_seconds
+                serving = server.serve(
+                    CellBackend(graph, fleet), options, listener, site.timeouts.drain_seconds
                 )
                 await supervision.serve_during(serving, use, url(listener))
     finally:
