@@ -17,6 +17,7 @@ import uuid
 import h11
 import uvicorn
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
@@ -26,6 +27,7 @@ from omnistage_runtime.gateway import client_connection, listeners, replies
 from omnistage_runtime.gateway.client_connection import ClientConnection, ClientConnections
 
 MAX_HEAD_BYTES = 64 << 10
+MAX_HEADERS = 200
 MAX_WEBSOCKET_MESSAGE_BYTES = 16 << 20
 
 _BACKLOG = 2048
@@ -108,7 +110,8 @@ class HttpServer:
         connection.begin_request()
         if scope["type"] == "http":
             cycle = _RequestCycle(connection, Headers(scope=scope), receive, send)
-            await self._app(scope, cycle.receive, cycle.send)
+            app = self._app if len(scope["headers"]) <= MAX_HEADERS else _invalid_request_response()
+            await app(scope, cycle.receive, cycle.send)
         else:
             connection.expects_input = True
             await self._app(scope, receive, send)
@@ -118,6 +121,13 @@ class HttpServer:
 def reset(scope: Scope) -> None:
     """Reset a request's connection. With HTTP/1.0, a plain close would pass for the end of the body."""
     scope["state"][_CONNECTION].reset()
+
+
+def _invalid_request_response() -> Response:
+    limits = f"{MAX_HEADERS} headers or {MAX_HEAD_BYTES >> 10} KiB of them"
+    response = replies.error_response(RequestError(f"The request is not valid HTTP, or has over {limits}."))
+    response.headers.update({replies.REQUEST_ID: uuid.uuid4().hex, "Connection": "close"})
+    return response
 
 
 class _RequestCycle:
@@ -173,9 +183,7 @@ class _H11Protocol(H11Protocol):
 
     def send_400_response(self, msg: str) -> None:
         if self.conn.our_state in (h11.IDLE, h11.SEND_RESPONSE):
-            cause = f"The request is not valid HTTP, or its headers are over {MAX_HEAD_BYTES >> 10} KiB."
-            response = replies.error_response(RequestError(cause))
-            response.headers.update({replies.REQUEST_ID: uuid.uuid4().hex, "Connection": "close"})
+            response = _invalid_request_response()
             head = h11.Response(status_code=400, reason="Bad Request", headers=response.raw_headers)
             self._client_connection.write((self.conn.send(head) or b"") + response.body)
         self._client_connection.expects_input = True

@@ -1,7 +1,7 @@
 """A gateway's listening sockets, which have the same TCP options in a pod and under `omnistage run`.
 
 Accepted connections inherit the options. The time-out is the kernel's, because only it can tell a client
-that reads nothing from one that reads slowly: megabytes of socket buffer hide that from the process.
+that reads nothing from one that reads slowly: the socket buffers hide that from the process.
 """
 
 import socket
@@ -17,6 +17,8 @@ def listen(port: int, host: str = "") -> socket.socket:
     listener = socket.create_server((host, port), family=family, dualstack_ipv6=dual_stack)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
     options = {
+        # The kernel would otherwise queue megabytes for each slow client, and charge them to the pod.
+        "TCP_NOTSENT_LOWAT": 128 << 10,
         "TCP_KEEPIDLE": 60,
         "TCP_KEEPINTVL": 30,
         "TCP_USER_TIMEOUT": UNRESPONSIVE_CLIENT_SECONDS * 1000,
