@@ -1,74 +1,159 @@
-"""A bound on what all open requests together hold in memory: their bodies, and the media made from those.
+"""The gateway's memory budget: a bound on what all requests in flight hold together.
 
-Memory is counted as it is taken, so a client cannot book any by announcing a body. Nothing ever waits for it:
-a request that finds none is refused, and what it had is then there for the others.
+Code that is about to allocate for a request calls `hold` first. Nothing ever waits for memory. A request that
+finds none is rejected, and what it held goes to the others. Bodies count as they arrive, so a client cannot
+reserve memory by announcing one.
 """
 
 import contextlib
+import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
 from prometheus_client import Gauge
 
-from omnistage_runtime.errors import BusyError
+from omnistage_api import gateway_memory
+from omnistage_api.pipeline import Gateway
+from omnistage_runtime.errors import BusyError, RequestError
+from omnistage_runtime.gateway import heap
 
-BUDGET_BYTES = 512 << 20
-"""For all requests but the one that holds most. So the largest that the limits allow always fits."""
-SMALL_BYTES = 64 << 10
-"""Up to this a request always fits, so uploads cannot crowd it out. `maxRequests` bounds these."""
+REQUEST_BYTES = 96 << 10
+"""What every request counts for its connection, its headers and its tasks."""
+SMALL_BYTES = 2 << 20
+"""A request that holds no more than this may use the whole budget."""
+DISK_BYTES = 3 << 30
+"""For all temporary files together."""
 
-_HELD = Gauge(
-    "omnistage_gateway_held_bytes", "The bodies and media of open requests, as the budget counts them."
-)
+# Even a container whose limit is too low for the process's own allowance can serve a few small requests.
+_MIN_BUDGET_BYTES = 16 << 20
 
-_share: ContextVar[tuple["Budget", object] | None] = ContextVar("share", default=None)
+_HELD = Gauge("omnistage_gateway_held_bytes", "What the requests in flight count against the memory budget.")
+_BUDGET = Gauge("omnistage_gateway_memory_budget_bytes", "The most that the requests in flight may hold.")
+
+
+class _Account:
+    """What one request holds."""
+
+    def __init__(self, budget: "Budget") -> None:
+        self.budget = budget
+        self.memory = 0
+        self.disk = 0
+        self.cleanup = contextlib.ExitStack()
+
+
+_account: ContextVar[_Account | None] = ContextVar("account", default=None)
 
 
 class Budget:
+    """The memory and disk that one gateway's requests share. Its size follows the container's limit."""
+
     def __init__(self) -> None:
-        self._held: dict[object, int] = {}
-        self._total = 0
-        # Media is decoded in threads.
-        self._lock = threading.Lock()
+        limit = int(os.environ.get(gateway_memory.LIMIT_VARIABLE, 0))
+        default = gateway_memory.NATIVE.limit(Gateway().max_requests)
+        self.size = max((limit or default) - gateway_memory.PROCESS_BYTES, _MIN_BUDGET_BYTES)
+        # With no limit, the process may hold other things than a gateway, so its own size says nothing.
+        self._heap = heap.HeapMonitor(gateway_memory.PROCESS_BYTES) if limit else None
+        self._accounts: set[_Account] = set()
+        self._memory = 0
+        self._disk = 0
+        # Bodies and media are decoded in threads.
+        self._lock = threading.RLock()
+        _BUDGET.set(self.size)
 
     @contextlib.contextmanager
     def sharing(self) -> Iterator[None]:
-        """For one request. What it has taken with `hold` is given back at the end."""
-        with self._lock:
-            self._held[holder := object()] = 0
-        token = _share.set((self, holder))
+        """Count one request until the block ends. Raises BusyError if not even its fixed cost fits."""
+        account = _Account(self)
+        self._accounts.add(account)
+        token = _account.set(account)
         try:
-            yield
+            with account.cleanup:
+                hold(REQUEST_BYTES)
+                yield
         finally:
-            _share.reset(token)
+            _account.reset(token)
             with self._lock:
-                self._count(-self._held.pop(holder))
+                self._add(account, -account.memory)
+                self._disk -= account.disk
+                self._accounts.remove(account)
 
-    def take(self, holder: object, size: int, keep: bool) -> None:
-        with self._lock:
-            # A thread may outlive its request.
-            if holder not in self._held:
-                return
-            own, excess = self._held[holder] + size, self._total + size - BUDGET_BYTES
-            if own > SMALL_BYTES and excess > own and excess > max(self._held.values()):
-                raise BusyError("The gateway has no memory to spare for this request. Try again shortly.", 1)
-            if keep:
-                self._held[holder] = own
-                self._count(size)
+    def _check(self, account: _Account, size: int) -> None:
+        wanted = account.memory + size
+        available = self.size if wanted <= SMALL_BYTES else int(self.size * gateway_memory.LARGE_FRACTION)
+        if wanted > available:
+            message = (
+                f"The request needs more than the {available >> 20} MiB of memory that this gateway has for "
+                "one. Send less, ask for less, or raise the memory limit in spec.gateway.resources."
+            )
+            raise RequestError(message, 413)
+        uncounted = self._heap.uncounted(self._memory, size) if self._heap else 0
+        if self._memory + uncounted + size > available:
+            raise BusyError("The gateway has no memory to spare for this request. Try again shortly.", 1)
 
-    def _count(self, change: int) -> None:
-        self._total += change
-        _HELD.inc(change)
+    def _add(self, account: _Account, size: int) -> None:
+        if account in self._accounts:
+            account.memory += size
+            self._memory += size
+            _HELD.inc(size)
+
+    def _add_disk(self, account: _Account, size: int) -> None:
+        if account.disk + size > DISK_BYTES:
+            raise RequestError(f"The response is larger than {DISK_BYTES >> 30} GiB. Stream it.", 413)
+        if self._disk + size > DISK_BYTES:
+            raise BusyError("The gateway has no disk to spare for this response. Try again shortly.", 1)
+        account.disk += size
+        self._disk += size
 
 
 def hold(size: int) -> None:
-    """Count these bytes against the present request, until it ends. Raises BusyError."""
-    if share := _share.get():
-        share[0].take(share[1], size, keep=True)
+    """Count these bytes against the current request, until it ends or releases them.
+
+    Raises BusyError if they do not fit now, and a RequestError with the status 413 if they never would.
+    """
+    if account := _account.get():
+        with account.budget._lock:
+            account.budget._check(account, size)
+            account.budget._add(account, size)
 
 
 def expect(size: int) -> None:
-    """Raise BusyError now, if these bytes could not be held now."""
-    if share := _share.get():
-        share[0].take(share[1], size, keep=False)
+    """Raise what `hold` would raise now, and count nothing."""
+    if account := _account.get():
+        with account.budget._lock:
+            account.budget._check(account, size)
+
+
+def record(size: int) -> None:
+    """Count bytes that are in memory already. This never fails: other requests are rejected instead."""
+    if account := _account.get():
+        with account.budget._lock:
+            account.budget._add(account, size)
+
+
+def release(size: int) -> None:
+    """Stop counting bytes that the current request has freed."""
+    record(-size)
+
+
+@contextlib.contextmanager
+def holding(size: int) -> Iterator[None]:
+    """Count these bytes while the block runs."""
+    hold(size)
+    try:
+        yield
+    finally:
+        release(size)
+
+
+def hold_disk(size: int) -> None:
+    """Count bytes of a temporary file against the current request, until it ends. Raises as `hold` does."""
+    if account := _account.get():
+        with account.budget._lock:
+            account.budget._add_disk(account, size)
+
+
+def on_request_end(callback: Callable[[], object]) -> None:
+    """Call this when the current request ends, however it ends."""
+    if account := _account.get():
+        account.cleanup.callback(callback)

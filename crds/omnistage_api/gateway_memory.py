@@ -1,0 +1,38 @@
+"""How a gateway container's memory is divided. All amounts are in bytes.
+
+The operator sets the container's default request and limit from these figures. The gateway goes the other
+way, and derives its budget from the limit that it was given.
+"""
+
+from typing import NamedTuple
+
+LIMIT_VARIABLE = "OMNISTAGE_MEMORY_LIMIT"
+"""Holds the container's memory limit."""
+
+PROCESS_BYTES = 192 << 20
+"""The interpreter and its libraries, with a margin for short-lived copies. The rest is the budget."""
+LARGE_FRACTION = 0.8
+"""How full large requests may make the budget, so that uploads cannot crowd out small requests."""
+
+
+class GatewayMemory(NamedTuple):
+    """What the requests of one runtime's gateway need."""
+
+    large_requests: int
+    """For all large requests together. The largest request within the API's limits fits."""
+    small_request: int
+    """For each of `maxRequests`."""
+
+    def limit(self, max_requests: int) -> int:
+        """Return the limit of a container whose manifest sets none."""
+        budget = max(round(self.large_requests / LARGE_FRACTION), max_requests * self.small_request)
+        return PROCESS_BYTES + budget
+
+    def request(self) -> int:
+        """Return the request of a container whose manifest sets none, which is for an ordinary load."""
+        return PROCESS_BYTES + self.large_requests // 4
+
+
+NATIVE = GatewayMemory(large_requests=1 << 30, small_request=640 << 10)
+CELLS = GatewayMemory(large_requests=256 << 20, small_request=160 << 10)
+"""Much less, because this gateway passes bodies on as they arrive."""

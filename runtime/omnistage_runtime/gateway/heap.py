@@ -1,0 +1,54 @@
+"""Keeps the gateway process's real size close to what its memory budget counts.
+
+glibc keeps freed memory for reuse, and some memory belongs to no request: idle connections, for instance. The
+kernel charges both to the container. This module runs only in a pod, so it assumes Linux and glibc.
+"""
+
+import ctypes
+import gc
+import re
+import time
+from pathlib import Path
+
+# The process is measured each time that requests have asked for this much more.
+_MEASURE_BYTES = 1 << 20
+# The heap is trimmed once the count has fallen this far below its peak.
+_TRIM_BYTES = 32 << 20
+# A collection pauses every stream.
+_COLLECT_SECONDS = 1.0
+
+_UNRECLAIMABLE_KIB = re.compile(r"Rss(?:Anon|Shmem):\s*(\d+)")
+
+
+class HeapMonitor:
+    """Returns freed memory to the kernel, and measures what is resident but not counted."""
+
+    def __init__(self, process_bytes: int) -> None:
+        self._process_bytes = process_bytes
+        self._libc = ctypes.CDLL(None)
+        self._peak = 0
+        self._unmeasured = 0
+        self._uncounted = 0
+        self._collected_at = 0.0
+
+    def uncounted(self, counted: int, wanted: int) -> int:
+        """Return the resident bytes beyond the process's allowance and `counted`, before `wanted` is added."""
+        if self._peak - counted >= _TRIM_BYTES:
+            self._libc.malloc_trim(0)
+            self._peak = counted
+        self._peak = max(self._peak, counted + wanted)
+        self._unmeasured += wanted
+        if self._unmeasured >= _MEASURE_BYTES or self._uncounted:
+            self._unmeasured = 0
+            self._measure(counted)
+        if self._uncounted >= _TRIM_BYTES and time.monotonic() - self._collected_at >= _COLLECT_SECONDS:
+            gc.collect()
+            self._libc.malloc_trim(0)
+            self._collected_at = time.monotonic()
+            self._measure(counted)
+        return self._uncounted
+
+    def _measure(self, counted: int) -> None:
+        sizes = _UNRECLAIMABLE_KIB.findall(Path("/proc/self/status").read_text())
+        resident = sum(map(int, sizes)) << 10
+        self._uncounted = max(0, resident - self._process_bytes - counted)
