@@ -14,12 +14,14 @@ from numpy.typing import NDArray
 
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.processors import contract, spoken
+from omnistage_runtime.processors import contract, english, spoken
 from omnistage_runtime.prompts import ArPrompt
 
 _START_SPEECH, _END_SPEECH, _START_HUMAN, _END_HUMAN, _START_AI = (f"<custom_token_{n}>" for n in range(1, 6))
 _END_TEXT = "<|eot_id|>"
 _MARKERS = 10
+# The voices of the published English model. Any other may speak another language.
+_ENGLISH_VOICES = ("tara", "leah", "jess", "leo", "dan", "mia", "zac", "zoe")
 # The tokenizer finds a marker or a code in any text, but not across a cut after its first character.
 _INSIDE_MARKER = re.compile(r"(?<=<)(?=\||custom_token_)")
 
@@ -33,7 +35,8 @@ async def prompt(context: contract.Context, inputs: AsyncIterator[Chunk]) -> Asy
     after = [context.token_id(token) for token in (_END_TEXT, _END_HUMAN, _START_AI, _START_SPEECH)]
     sampling = {"stop_token_ids": [context.token_id(_END_SPEECH)]}
     async for sentence in spoken.split(chunk.text async for chunk in inputs):
-        parts = _INSIDE_MARKER.split(f"{voice}: {sentence}" if voice else sentence)
+        text = english.normalize(sentence) if voice in _ENGLISH_VOICES else sentence
+        parts = _INSIDE_MARKER.split(f"{voice}: {text}" if voice else text)
         words = [
             token for part in parts for token in context.tokenizer.encode(part, add_special_tokens=False)
         ]

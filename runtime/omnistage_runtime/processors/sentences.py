@@ -27,6 +27,7 @@ _DOUBTS = [
         (rf"\b(?:{_TITLES})\.", "(?!)"),
         (r"^[\s\ufeff#>*_-]*(?:\d{1,3}|[a-z])\.[*_]*|:\s+1\.", "(?!)"),
         (r"\b(?:[A-HJ-Z]|St|(?:[A-Za-z]{1,2}\.)+[A-Za-z])\.", rf"\s+(?:{_OPENERS})[\s,'\u2019]"),
+        (r"(?:\d|\b[nk])\)?!", r"\s+[^\s=+\u00d7\u00f7]"),  # A factorial.
         (rf"\b(?:{_SHORTENED})\.|\.\.|\u2026|[!?][\"')\u201d\u2019]", r"\s+[^\s\da-z]"),
     )
 ]
@@ -34,13 +35,17 @@ _PAUSES = (re.compile(r".*(?:[,;:](?=\s)|[\uff0c\u3001\uff1b])", re.DOTALL), re.
 
 
 async def split(pieces: AsyncIterable[str]) -> AsyncIterator[str]:
+    """Yield each sentence of the stream as soon as it has ended."""
     pending = ""
     async for piece in pieces:
         pending += piece
-        while cut := _first_end(pending):
-            sentence, pending = pending[:cut].strip(), pending[cut:]
+        start = 0
+        while length := _first_end(pending[start : start + MAX_CHARS + 1]):
+            sentence = pending[start : start + length].strip()
+            start += length
             if sentence:
                 yield sentence
+        pending = pending[start:]
     if pending.strip():
         yield pending.strip()
 

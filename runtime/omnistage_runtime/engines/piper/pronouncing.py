@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import piper
 
+from omnistage_runtime.engines.piper import signs
 from omnistage_runtime.processors import english
 
 # espeak-ng drops the rest of a clause after about 1,000 phonemes, and the rest of a word after 200.
@@ -12,18 +13,23 @@ _MOST_PHONEMES = 700
 _LONG_NUMBER = re.compile(r"\d{16,}")
 # It ends a clause at these, and Piper then joins the words on both sides with not even a space.
 _PAUSE = re.compile(r"\s*(?:\.{2,}|[\u2026\u2014]|\s[\u2013-]+\s(?!\d))\s*(?=\w)")
+# In English it reads the letter A as an article, and says "roman four" for IV. Hyphens make it spell.
+_LETTER_A = re.compile(r"\bA(?= (?:is|plus|minus|times|equals|divided|squared|cubed|sub|to the power)\b)")
+_ROMAN_LETTERS = re.compile(r"\b(?:[IVX]{2,}|i[ivx]|vi+|x[ivx]+)\b")
 
 
 def utterances(voice: piper.PiperVoice, sentence: str) -> list[list[str]]:
     """One, unless the sentence takes very long to say."""
     if voice.config.espeak_voice.startswith("en"):
-        sentence = english.as_said(sentence)
+        sentence = english.normalize(sentence)
+        sentence = _LETTER_A.sub("A-", sentence)
+        sentence = _ROMAN_LETTERS.sub(lambda letters: "-".join(letters[0].upper()), sentence)
     sentence = _LONG_NUMBER.sub(lambda digits: " ".join(digits[0]), _PAUSE.sub(", ", sentence))
     return [phonemes for phonemes in _fitting(voice, sentence) if phonemes]
 
 
 def _fitting(voice: piper.PiperVoice, text: str) -> Iterator[list[str]]:
-    phonemes = _joined(voice.phonemize(text))
+    phonemes = _joined(voice.phonemize(signs.make_audible(voice, text)))
     if len(phonemes) <= _MOST_PHONEMES:
         yield phonemes
         return

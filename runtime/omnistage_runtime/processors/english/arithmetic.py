@@ -1,0 +1,160 @@
+"""Comparisons, operators, powers and scientific notation.
+
+`NOTATION` runs before prices, ranges and units are read: it settles which hyphens subtract, and writes all
+powers in one way. `WORDS` runs after them, and reads the signs.
+"""
+
+import regex
+
+from omnistage_runtime.processors.english.numbers import END, NUMBER, START
+from omnistage_runtime.processors.normalization import characters, comparisons
+from omnistage_runtime.processors.normalization.rules import Match, RewriteRules, any_of
+
+# After a number or a variable, these take "is".
+_RELATIONS = {
+    "<": "less than",
+    ">": "greater than",
+    "<=": "less than or equal to",
+    "≤": "less than or equal to",
+    "⩽": "less than or equal to",
+    ">=": "greater than or equal to",
+    "≥": "greater than or equal to",
+    "⩾": "greater than or equal to",
+    "≪": "much less than",
+    "≫": "much greater than",
+    "≠": "not equal to",
+    "≈": "approximately",
+    "≡": "equivalent to",
+    "≅": "congruent to",
+    "∝": "proportional to",
+    "∈": "in",
+    "∉": "not in",
+    "⊂": "a subset of",
+    "⊆": "a subset of or equal to",
+    "⊥": "perpendicular to",
+    "∥": "parallel to",
+}
+_OPERATORS = {
+    "=": "equals",
+    "\u2212": "minus",
+    "\u00d7": "times",
+    "÷": "divided by",
+    "±": "plus or minus",
+    "∓": "minus or plus",
+    "√": "the square root of",
+    "∛": "the cube root of",
+    "∞": "infinity",
+    "∑": "the sum of",
+    "∏": "the product of",
+    "∫": "the integral of",
+    "∂": "partial",
+    "\u222a": "union",
+    "∩": "intersection",
+    "∅": "the empty set",
+    "∃": "there exists",
+    "⇒": "implies",
+    "⇔": "if and only if",
+    "∴": "therefore",
+    "∧": "and",
+    "\u2228": "or",
+    "¬": "not",
+    "\u2032": "prime",
+}
+_FUNCTIONS = {"sin": "sine", "cos": "cosine", "tan": "tangent", "ln": "the natural log", "sqrt": "the square root"}
+_POWERS = {"2": "squared", "3": "cubed"}
+
+_VARIABLE = r"(?<![\p{L}'\u2019])\p{L}(?![\p{L}'\u2019])"
+_GROUP = r"\((?:[^()]|\([^()]*+\))*+\)"
+_ARGUMENT = rf"(?:[-+\u2212]?(?:{NUMBER}|\p{{L}}++|∞)|{_GROUP})"
+_OPERAND = rf"[-(√]*+[$€£]?(?:{NUMBER}\p{{Ll}}?|\p{{L}})(?![\p{{L}}'\u2019])[)%!]*+"
+_OPERATOR = r"(?:[-+*/^=\u2212\u00d7÷<>≤≥≠≈]|[<>=!]=)"
+_SIGNS = r"[+*^=\u2212\u00d7÷√]"
+_AFTER_OPERAND = regex.compile(rf"(?<=(?:[\d)%\u2223]|(?<![\p{{L}}'\u2019])\p{{L}}) ?)")
+
+
+def _expression(expression: Match) -> str:
+    """Mark the hyphens and slashes of an expression that has other operators as arithmetic."""
+    text = expression[0]
+    if not regex.search(r"[+*^=\u2212\u00d7÷<>≤≥≠≈]", text):
+        return text
+    # The last side of "n = 10-20" is a range.
+    text = regex.sub(rf"[=<>≤≥≈] ?{NUMBER}-{NUMBER}%?$(*SKIP)(*FAIL)|-", "\u2212", text)
+    text = regex.sub(rf"{START}(?<!\^)(\d++)/(\d++){END}(?![/^])", "\\1\u2044\\2", text)
+    return text.replace("/", "÷")
+
+
+def _relation(sign: Match) -> str:
+    verb = "is " if _AFTER_OPERAND.match(sign.string, sign.start()) else ""
+    return f" {verb}{_RELATIONS[sign[0]]} "
+
+
+def _power(power: Match) -> str:
+    exponent = power["exponent"]
+    if exponent in _POWERS:
+        return f" {_POWERS[exponent]} "
+    return f" to the power of {regex.sub('^-', 'minus ', exponent)} "
+
+
+def _bounds(bounds: Match) -> str:
+    name = _OPERATORS[bounds["sign"]].removesuffix(" of")
+    lower = bounds["lower"].strip("()")
+    if bounds["upper"]:
+        return f"{name} from {lower} to {bounds['upper'].strip('()')} of"
+    return f"{name} over {lower} of"
+
+
+def _quantity(group: Match) -> str:
+    """Make it audible where parentheses that group an operand start and end."""
+    inner = group[0][1:-1]
+    if not regex.search(r"[+\u2212\u00d7÷*]", inner[1:]):
+        return f" {inner} " if " " not in inner else f" {inner}, "
+    return f" the quantity {inner}, "
+
+
+NOTATION = RewriteRules(
+    (r"\+/-|\+-(?= ?\d)", "±"),
+    (r"(?<=[\w)])\*\*(?=\d)|(?<=[\w)]) \*\* (?=[\w(])", "^"),
+    # After a word, a superscript is a footnote.
+    (rf"(?<=[\d)]|(?<!\p{{L}})\p{{L}}{{1,2}})[{characters.SUPERSCRIPTS}]++", lambda power: characters.exponent(power[0])),
+    (r"[₀-₉]++", lambda index: f" {characters.exponent(index[0])[1:]} "),
+    (r"\^\{([^{}]*+)\}", r"^(\1)"),
+    (r"\^\(([-\u2212]?\w++)\)", r"^\1"),
+    (rf"{START}(?<!#|\w-)({NUMBER})(?:e|E(?=[-+])|(?<=\.\d+)E)\+?([-\u2212]?)0*(\d{{1,3}}){END}(?!-\w)", "\\1 \u00d7 10^\\2\\3"),
+    (r"(?<=\d) ?x ?(?=10\^)|(?<=\d) x (?=\d[\d.,]* ?=)|(?<=\d)x(?=\d[\d.,]* ?=)", " \u00d7 "),
+    (rf"(?<![\w.]|\p{{L}}-){_OPERAND}(?: ?{_OPERATOR} ?{_OPERAND})++", _expression),
+    (r"(?<=\b(?i:what is|what['\u2019]s|calculate|compute) [\d.,]+ ?)-(?= ?\d)", "\u2212"),
+    (r"(?<=\b[b-z]) - (?=\d|[a-z]\b)|(?<=[\d)]) - (?=\d*[b-z]\b|\()|(?<=\b[nk])-(?=\d\b)", " \u2212 "),
+    (r"(?<=\d) x (?=\d)", " by "),
+)
+
+WORDS = RewriteRules(
+    # A voice would read the variable as an article.
+    (rf"(?<![\p{{L}}'\u2019])a(?=\)? ?(?:{_SIGNS}|[<>≤≥≠] ?\w\b)(?<! [+\u2212](?=\d)))|(?<=(?:{_SIGNS}|[<>≤≥≠]) )a\b(?! \p{{L}}{{2}})", "A"),
+    (rf"(?P<sign>[∑∏∫])_(?P<lower>{_ARGUMENT})(?:\^(?P<upper>{_ARGUMENT}))?", _bounds),
+    (r"\blim_\(([^()→]++)→([^()]++)\)", r"the limit as \1 approaches \2 of"),
+    (r"\u2223 ?([^\u2223]+?) ?\u2223", r"the absolute value of (\1)"),
+    (r"(?<![\w|])\|(\w(?: ?[-+\u2212] ?\w+)?)\|(?![\w|])", r"the absolute value of (\1)"),
+    (rf"(?<=\d|\)|\b[nk])!(?= ?(?:[\u00d7÷)]|= )| [=+])", " factorial"),
+    (r"(?<=\D ?| )!==?", "≠"),
+    (comparisons.SIGN, _relation),
+    (any_of(sign for sign in _RELATIONS if not sign.isascii()), _relation),
+    (r"(?<=\w) ?(?:->|=>|→) ?(?=[\w$€£])", " to "),
+    (r"(?<=\p{L}{2}) > (?=\p{Lu})", ", "),
+    (r"(?<![\w/])~ ?(?=\.?\d)", "about "),
+    (r"(?<=\d) ?~ ?(?=\d)", " to "),
+    (r"(?<=[\w)]) ?[*·⋅] ?(?=[\d(])(?<!\p{L}{2} · )|(?<=[\w)])(?:[*⋅]| [*⋅] )(?=\w)", "\u00d7"),
+    (rf"(?<=\d|\)) ?(?={_GROUP})(?<! )|(?<=\)) (?={_GROUP})(?=\([^()]*[+\u2212])", "\u00d7"),
+    (rf"\b({any_of(_FUNCTIONS)})(?= ?\(| {_VARIABLE}(?<![aAI]))", lambda function: f"{_FUNCTIONS[function[1]]} of "),
+    (r"(?<=\b(?:[fgh]\u2032?|log|exp))(?=\()", " of "),
+    (rf"(?<=(?:{_SIGNS}| of) *){_GROUP}(?<=[^\p{{L}}]\p{{L}}?\))|{_GROUP}(?= ?[*^\u00d7÷])", _quantity),
+    (rf"(?<=[\w)], *|[\w)] ?)\^ *(?P<exponent>{_ARGUMENT})", _power),
+    (rf"(?<={_VARIABLE}|\blog)_(?=\d|\p{{L}}\b|\()", " sub "),
+    (r"(?<=[\w)] ?)==+(?= ?[\w(\"'-])", "="),
+    (r"(?<=(?:^|[\s(=]))-(?=\.?\d|[b-z]\b)", "\u2212"),
+    (r"(?<![\w.])\.(?=\d)", "0."),
+    (r"(?<=\d ?)\u2032", "'"),
+    (r"==++(*SKIP)(*FAIL)|!=(*SKIP)(*FAIL)|" + any_of(_OPERATORS), lambda sign: f" {_OPERATORS[sign[0]]} "),
+    (r"(?<=[\w)] ?)\+(?= ?[\w(])(?<!\+\+)", " plus "),
+    (r" +(?=[,.;:!?)](?:\W|$))|(?<=\() +", ""),
+    (r",(?=[,.;:!?])|, *$", ""),
+)

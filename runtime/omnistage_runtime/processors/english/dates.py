@@ -1,0 +1,143 @@
+"""Dates, years and times. A date such as 03/04/2024 is left as it is, since its order is not known."""
+
+import datetime
+
+from omnistage_runtime.processors.english import numbers
+from omnistage_runtime.processors.english.numbers import DASH, END, START
+from omnistage_runtime.processors.normalization.rules import Match, RewriteRules, any_of
+
+# Not from the module `calendar`, whose names follow the locale of the process.
+_MONTH_NAMES = "January February March April May June July August September October November December"
+_WEEKDAY_NAMES = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
+_MONTHS = _MONTH_NAMES.split()
+_WEEKDAYS = _WEEKDAY_NAMES.split()
+_FULL_NAMES = {name[:3]: name for name in _MONTHS + _WEEKDAYS}
+_DECADES = ("hundreds", "tens", "twenties", "thirties", "forties", "fifties", "sixties", "seventies", "eighties", "nineties")
+
+_MONTH = rf"\b(?:{any_of(_MONTHS)}|(?:Sept|{any_of(name[:3] for name in _MONTHS if name != 'May')})\b(?:\.(?= \d))?)"
+_WEEKDAY = rf"\b(?:{any_of(_WEEKDAYS)}|Tues|Thurs?|{any_of(name[:3] for name in _WEEKDAYS)})\b"
+_DAY = r"(?:3[01]|[12]\d|0?[1-9])"
+_DAYS = rf"(?P<day>{_DAY})(?:st|nd|rd|th)?(?: ?{DASH} ?(?P<day>{_DAY})(?:st|nd|rd|th)?)?"
+_YEAR = r"(?:1[1-9]|20)\d\d"
+_YEAR_WORDS = r"(?i:in|since|until|till|by|from|during|before|after|year|circa|early|late|mid|between)"
+# "In 1500 cases" is a count.
+_NOT_A_COUNT = rf"{END}(?! ?%|-\p{{L}}| (?!was\b|is\b|as\b|his\b|its\b|this\b)(?:\p{{Ll}}+s|people|feet|\p{{Ll}}?m|kg)\b)"
+_MERIDIEM = r"(?i:[ap]\.m\.|[ap]m\b)"
+_CLOCK = r"(?:[01]?\d|2[0-4]):[0-5]\d"
+
+
+def _year(digits: str) -> str:
+    if digits[1:3] == "00":
+        return digits
+    rest = "hundred" if digits.endswith("00") else numbers.second_pair(digits[2:])
+    return f"{digits[:2]} {rest}"
+
+
+def _each_year(match: Match) -> str:
+    return match["link"].join(map(_year, match.captures("year"))) if match["link"] else _year(match["year"])
+
+
+def _decade(match: Match) -> str:
+    if match["century"] == "20" and match["decade"] == "0":
+        return "two thousands"
+    return f"{match['century'] or ''} {_DECADES[int(match['decade'])]}".strip()
+
+
+def _numeric_date(written: str, year: str, month: int, day: int) -> str:
+    try:
+        datetime.date(int(year), month, day)
+    except ValueError:
+        return written
+    return f"{_MONTHS[month - 1]} {numbers.ordinal(day)}, {_year(year)}"
+
+
+def _year_first(date: Match) -> str:
+    spoken = _numeric_date(date[0], date["year"], int(date["month"]), int(date["day"]))
+    return f"{spoken} at " if date["time"] and spoken != date[0] else spoken
+
+
+def _year_last(date: Match) -> str:
+    month, day = sorted([int(date["first"]), int(date["second"])])
+    if month != day and day <= len(_MONTHS):
+        return date[0]
+    return _numeric_date(date[0], date["year"], month, day)
+
+
+def _days(date: Match) -> list[str]:
+    return [numbers.ordinal(int(day)) for day in date.captures("day")]
+
+
+def _with_year(spoken: str, date: Match) -> str:
+    return f"{spoken}, {_year(date['year'])}" if date["year"] else spoken
+
+
+def _month_first(date: Match) -> str:
+    return _with_year(f"{_FULL_NAMES[date['month'][:3]]} {' to '.join(_days(date))}", date)
+
+
+def _day_first(date: Match) -> str:
+    days = " to the ".join(_days(date))
+    return _with_year(f"{date['article'] or 'the '}{days} of {_FULL_NAMES[date['month'][:3]]}", date)
+
+
+def _time(time: Match) -> str:
+    hour = int(time["hour"])
+    meridiem = f" {time['meridiem']}" if time["meridiem"] else ""
+    if int(time["minute"]):
+        return f"{hour} {numbers.second_pair(time['minute'])}{meridiem}"
+    if meridiem:
+        return f"{hour}{meridiem}"
+    return f"{hour} o'clock" if 1 <= hour <= 12 else f"{hour} hundred"
+
+
+def _with_seconds(time: Match) -> str:
+    """Read hours, minutes and seconds in a way that holds for a time of day and for a duration."""
+    counts = zip(map(int, time.groups()), ("hour", "minute", "second"), strict=True)
+    parts = [f"{count} {unit}{'' if count == 1 else 's'}" for count, unit in counts if count]
+    return " ".join(parts) or "0 hours"
+
+
+RULES = RewriteRules(
+    (r"(?<=\d{4}-\d\d-\d\d) ?(?:\u2013| - ) ?(?=\d{4}-\d\d-)", " to "),
+    (r"(?<=\dT\d\d:\d\d(?::\d\d)?)Z\b", " UTC"),
+    (
+        rf"{START}(?<!-)(?P<year>{_YEAR})([-/])(?P<month>\d\d)\2(?P<day>\d\d)(?:(?P<time>T)(?=\d\d:)|{END}(?!-\d))",
+        _year_first,
+    ),
+    (rf"{START}(?<![-/])(?P<first>\d\d?)([-/])(?P<second>\d\d?)\2(?P<year>{_YEAR}){END}", _year_last),
+    (
+        rf"({_WEEKDAY}|{_MONTH}) ?{DASH} ?({_WEEKDAY}|{_MONTH})\b",
+        lambda span: f"{_FULL_NAMES[span[1][:3]]} to {_FULL_NAMES[span[2][:3]]}",
+    ),
+    (rf"(?<={_MONTH} {_DAY}) ?{DASH} ?(?={_MONTH} \d)", " to "),
+    (rf"({_WEEKDAY})\.?(?=,? (?:{_MONTH} \d|\d\d? {_MONTH}))", lambda weekday: _FULL_NAMES[weekday[1][:3]]),
+    (
+        rf"(?P<article>\b[Tt]he )?{START}{_DAYS} (?P<month>{_MONTH})\b\.??(?:,? (?P<year>{_YEAR}))?{END}(?! {_DAY}\b)",
+        _day_first,
+    ),
+    (rf"(?P<month>{_MONTH}) {_DAYS}(?:,? (?P<year>{_YEAR}))?{END}(?!%)", _month_first),
+    (rf"({_MONTH}),? ({_YEAR}){END}", lambda date: f"{_FULL_NAMES[date[1][:3]]} {_year(date[2])}"),
+    (rf"(?:{START}(?P<century>1[1-9]|20)|(?<=\b(?:[Tt]he|h(?:is|er)|their|my|your|early|late|mid)[ -])['\u2019]?(?![01]))"
+     r"(?P<decade>\d)0['\u2019]?s\b", _decade),
+    (rf"(?<={START}{_CLOCK}|\d ?{_MERIDIEM}) ?{DASH} ?(?={_CLOCK}|\d\d? ?{_MERIDIEM})", " to "),
+    (rf"{START}(\d\d?) ?{DASH} ?(?=(?:{_CLOCK}|\d\d?) ?{_MERIDIEM})", r"\1 to "),
+    (rf"{START}(\d\d?):([0-5]\d):([0-5]\d){END}", _with_seconds),
+    (
+        rf"{START}(?<!\b(?:ratio|scale|odds)(?: of| is| are)? )(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)"
+        rf"(?: ?(?P<meridiem>{_MERIDIEM})|{END}(?! (?:ratio|scale)))",
+        _time,
+    ),
+)
+
+# These follow the rules for ranges. Without such a context, four digits are read as a number.
+YEARS = RewriteRules(
+    (
+        rf"{START}(?P<year>{_YEAR})(?<!00)(?P<link> to )(?P<year>{_YEAR}){_NOT_A_COUNT}",
+        _each_year,
+    ),
+    (
+        rf"(?<=\b{_YEAR_WORDS}[ -])(?P<year>{_YEAR})(?:(?P<link> (?:and|to|or) )(?P<year>{_YEAR}))?{_NOT_A_COUNT}",
+        _each_year,
+    ),
+    (rf"{START}(?:19|20)\d\d(?= to \d\d{END})|{START}{_YEAR}(?= (?:AD|BCE?|CE)\b)", lambda year: _year(year[0])),
+)

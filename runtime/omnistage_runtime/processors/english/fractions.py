@@ -1,0 +1,29 @@
+"""Fractions and mixed numbers. Two numbers around a slash that may be a date or a name, as 9/11, are left."""
+
+import unicodedata
+
+from omnistage_runtime.processors.english.numbers import END, START
+from omnistage_runtime.processors.normalization.rules import Match, RewriteRules
+
+_PARTS = {2: "half", 3: "third", 4: "quarter", 5: "fifth", 6: "sixth", 7: "seventh", 8: "eighth", 9: "ninth"}
+_PARTS |= {10: "tenth", 16: "sixteenth"}
+_NOT_AFTER_DATE_WORD = r"(?<!\b(?i:on|by|due|from|until|since|dated?|page|step|rated|scored?):? |/)"
+_MEASURED = r"(?: (?:of|cups?|teaspoons?|tablespoons?|inch(?:es)?|pounds?|miles?|hours?|ounces?)\b|-inch)"
+
+
+def _fraction(fraction: Match) -> str:
+    numerator, denominator = int(fraction["numerator"]), int(fraction["denominator"])
+    whole = f"{fraction['whole']} and " if fraction["whole"] else ""
+    if denominator not in _PARTS or numerator >= denominator:
+        return f"{whole}{numerator} over {denominator}"
+    return f"{whole}{numerator} {_PARTS[denominator]}{'' if numerator == 1 else 's'}"
+
+
+RULES = RewriteRules(
+    (r"[¼-¾⅐-⅞]", lambda vulgar: " " + unicodedata.normalize("NFKC", vulgar[0])),
+    (rf"{START}{_NOT_AFTER_DATE_WORD}(?:1/[234]|2/3|3/4){END}(?!/)", lambda common: common[0].replace("/", "\u2044")),
+    (rf"{START}(?<!/)([1-9])/([2-68]|10|16)(?={_MEASURED})", "\\1\u2044\\2"),
+    (rf"{START}(?:(?P<whole>\d++)(?: +|-))?(?P<numerator>\d++)\u2044(?P<denominator>\d++)", _fraction),
+    (r"\u2044", " over "),
+    (r"\b24/7\b(?!/)", "24 7"),
+)
