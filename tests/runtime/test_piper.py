@@ -107,7 +107,8 @@ async def test_a_seed_repeats_the_sound_and_speed_divides_its_length():
         )
         for speed in (0.25, 4):
             assert len(await codes(seed=-1, speed=speed)) == pytest.approx(len(usual) / speed, abs=1)
-        engine.admit({"language": "english"})
+        for language in ("english", "en", "en_US", "en-US"):
+            engine.admit({"language": language})
         with pytest.raises(RequestError, match="use one of: English, en, en_US, Auto"):
             engine.admit({"language": "German"})
 

@@ -65,7 +65,7 @@ class AcousticEngine(Engine):
             known = f"use {self.name!r}, or one of OpenAI's voice names, such as 'alloy'"
             raise RequestError(f"There is no voice {params['voice']!r}; {known}.", param="voice")
         languages = [*self._languages, "Auto"]
-        if (params.get("language") or "auto").lower() not in map(str.lower, languages):
+        if (params.get("language") or "auto").lower().replace("-", "_") not in map(str.lower, languages):
             message = f"The voice {self.name!r} speaks one language; use one of: {', '.join(languages)}."
             raise RequestError(message, param="language")
 
