@@ -44,7 +44,9 @@ FORMATS: dict[Format, _Container] = {
 
 # Codecs pad, so a clip at the limit measures a little more.
 _PADDING_SECONDS = 0.15
-_WRITE_OPTIONS = {"fflags": "+bitexact", "flush_packets": "1", "page_duration": "100000"}
+_WRITE_OPTIONS = {"fflags": "+bitexact", "flush_packets": "1"}
+# In microseconds. An Ogg page leaves only when it is full, by default after a second.
+_OGG_OPTIONS = {"page_duration": "100000"}
 # Converting this many takes about as long as handing them to a thread.
 _QUICK_SAMPLES = 1 << 15
 _SILENCE = chunks.audio(np.zeros(OUTPUT_RATE // 10), OUTPUT_RATE)
@@ -129,7 +131,8 @@ def _sixteen_bits(samples: NDArray[np.float32]) -> NDArray[np.int16]:
 class _Muxer:
     def __init__(self, container: _Container, whole: bool, rate: int) -> None:
         self._sink = io.BytesIO() if whole else _Stream()
-        self._file = av.open(self._sink, "w", container.muxer, container_options=_WRITE_OPTIONS)
+        options = _WRITE_OPTIONS | (_OGG_OPTIONS if container.muxer == "ogg" else {})
+        self._file = av.open(self._sink, "w", container.muxer, container_options=options)
         track = self._file.add_stream(container.codec, rate=rate, layout="mono")
         assert isinstance(track, av.AudioStream)
         if container.bit_rate:
