@@ -1304,6 +1304,16 @@ spec:
                     description: The Service in front of the gateway. It has the pipeline's
                       name, and listens on port 8000.
                     nullable: true
+                  modelAliases:
+                    description: Other names that clients may send as `model`, such
+                      as `tts-1` or `whisper-1`. A change restarts no stage.
+                    items:
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    maxItems: 16
+                    type: array
+                    nullable: true
                   playground:
                     description: 'Whether the gateway serves a page at `/` for trying
                       the pipeline. `omnistage run` always does. Default: false.'

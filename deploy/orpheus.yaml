@@ -57,3 +57,7 @@ spec:
       resources: {requests: {cpu: "2", memory: 16Gi}}
     - name: code2wav
       resources: {requests: {cpu: "1", memory: 3Gi}}
+
+  gateway:
+    # The names of OpenAI's models that apps send unless they are told otherwise.
+    modelAliases: [tts-1, tts-1-hd, gpt-4o-mini-tts]

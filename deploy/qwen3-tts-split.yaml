@@ -13,5 +13,8 @@ spec:
     "0": {gpu_memory_utilization: 0.8}
   # Each cell is a talker and a Code2Wav. With two, one serves while the other is replaced.
   replicas: 1
+  gateway:
+    # The names of OpenAI's models that apps send unless they are told otherwise.
+    modelAliases: [tts-1, tts-1-hd, gpt-4o-mini-tts]
   # To accept uploaded voices, name a ReadWriteMany claim:
   # voices: {claimName: voices}

@@ -6,3 +6,6 @@ metadata:
 spec:
   model: Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice
   pipeline: qwen3_tts
+  gateway:
+    # The names of OpenAI's models that apps send unless they are told otherwise.
+    modelAliases: [tts-1, tts-1-hd, gpt-4o-mini-tts]

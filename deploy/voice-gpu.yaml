@@ -80,3 +80,6 @@ spec:
 
   gateway:
     replicas: 2
+    # The names of OpenAI's models that apps send unless they are told otherwise.
+    modelAliases:
+      [tts-1, tts-1-hd, gpt-4o-mini-tts, whisper-1, gpt-transcribe, gpt-4o-transcribe, gpt-4o-mini-transcribe]

@@ -81,3 +81,8 @@ spec:
       resources: {requests: {cpu: 100m, memory: 1Gi}}
     - name: code2wav
       resources: {requests: {cpu: 250m, memory: 1Gi}}
+
+  gateway:
+    # The names of OpenAI's models that apps send unless they are told otherwise.
+    modelAliases:
+      [tts-1, tts-1-hd, gpt-4o-mini-tts, whisper-1, gpt-transcribe, gpt-4o-transcribe, gpt-4o-mini-transcribe]

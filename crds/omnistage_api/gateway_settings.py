@@ -18,10 +18,12 @@ class GatewaySettings(BaseModel, frozen=True):
     """The variable's content. Each field has a counterpart of the same name in the gateway's `Options`."""
 
     cors_origins: tuple[str, ...] = ()
+    model_aliases: tuple[str, ...] = ()
 
     @classmethod
     def from_spec(cls, spec: PipelineSpec) -> Self:
-        return cls(cors_origins=tuple(spec.gateway.cors_origins))
+        gateway = spec.gateway
+        return cls(cors_origins=tuple(gateway.cors_origins), model_aliases=tuple(gateway.model_aliases))
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str]) -> Self:

@@ -129,6 +129,9 @@ class Gateway(base.CamelModel):
     """Merged into the gateway's pods. The container is named `gateway`."""
     service: GatewayService = GatewayService()
     """The Service in front of the gateway. It has the pipeline's name, and listens on port 8000."""
+    model_aliases: list[ModelName] = Field([], max_length=16)
+    """Other names that clients may send as `model`, such as `tts-1` or `whisper-1`. A change restarts no
+    stage."""
     playground: bool = False
     """Whether the gateway serves a page at `/` for trying the pipeline. `omnistage run` always does."""
     media_hosts: list[MediaHost] = Field([], max_length=64)

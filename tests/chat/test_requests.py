@@ -67,7 +67,7 @@ BAD = [
     ({"tools": [tool("a", x="string")]}, "tools[0].function.parameters", "each argument a schema"),
     ({"functions": [{"name": "a"}]}, "functions", "is not supported"),
     ({"web_search_options": {}}, "web_search_options", "is not supported"),
-    ({"store": True}, "store", "supported only as false"),
+    ({"best_of": 2}, "best_of", "supported only as 1"),
     ({"response_format": {"type": "json_schema"}}, "response_format", "'json_schema' goes with"),
     (formatted({"anyOf": [{}] * 5000}), SCHEMA, "5000 JSON objects"),
     (formatted({"anyOf": [{"$ref": f"#/$defs/{n}"} for n in range(257)]}), SCHEMA, "256 definitions"),

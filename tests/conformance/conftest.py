@@ -1,9 +1,9 @@
 import pytest
 
 from tests.conformance import everything
-from tests.runtime.conftest import membership, serve, start
+from tests.runtime.conftest import front, membership, serve, site, start
 
-__all__ = ["membership", "serve", "start"]
+__all__ = ["front", "membership", "serve", "site", "start"]
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import openai
 import prometheus_client
 
 from omnistage_api import loading, resolve
+from omnistage_api.gateway_settings import GatewaySettings
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.gateway import server as gateway_server
 from omnistage_runtime.gateway.native import NativeBackend
@@ -72,6 +73,7 @@ class Pipeline:
     async def _serve(self, listener):
         async with self.replicas.connecting():
             options = Options(playground=True, media_hosts=tuple(self._spec.gateway.media_hosts))
+            options = options.with_settings(GatewaySettings.from_spec(self._spec))
             await gateway_server.serve(NativeBackend(self.replicas), options, listener, PATIENCE)
 
     async def add(self, name, host=HOST):

@@ -27,7 +27,8 @@ async def test_another_model_is_not_found(pipeline):
         client.audio.speech.create(**SPEECH | other),
         client.audio.transcriptions.create(**TRANSCRIPTION | other),
     ):
-        message = "The model 'gpt' is not served here; use 'doubles'."
+        message = "The model 'gpt' is not served here; use 'doubles'. "
+        message += "To accept other names, list them in the manifest's spec.gateway.modelAliases."
         assert await refusal(call, openai.NotFoundError) == ("model", message)
     assert pipeline.used() == []
 

@@ -10,6 +10,7 @@ from omnistage_runtime.gateway import models, monitor, playground, refusals
 from omnistage_runtime.gateway.admission import AdmissionController, AdmissionMiddleware
 from omnistage_runtime.gateway.backend import GatewayBackend
 from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.model_names import ModelNames
 
 router = APIRouter()
 
@@ -17,6 +18,7 @@ router = APIRouter()
 def create(backend: GatewayBackend, options: Options, admission: AdmissionController) -> FastAPI:
     app = backend.create_app(options)
     app.state.backend = backend
+    app.state.model_names = ModelNames(backend.graph.served_model_name, options.model_aliases)
     app.include_router(router)
     if options.playground:
         app.include_router(playground.router)
@@ -41,8 +43,8 @@ async def model_list(backend: _Backend) -> Json:
 
 
 @router.get("/v1/models/{name:path}")
-async def model(name: str, backend: _Backend) -> Json:
-    models.check(name, backend.graph.served_model_name)
+async def model(name: str, backend: _Backend, request: Request) -> Json:
+    models.check(name, request.app.state.model_names)
     return backend.model_card()
 
 

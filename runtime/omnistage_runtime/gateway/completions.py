@@ -11,7 +11,7 @@ from pydantic import Field, field_validator
 
 from omnistage_api import Json
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import bodies, exchange, replies
+from omnistage_runtime.gateway import bodies, exchange, no_effect, replies
 from omnistage_runtime.gateway.chat import answers, briefs, generation, schemas
 from omnistage_runtime.gateway.requests import Served
 
@@ -26,8 +26,9 @@ router = APIRouter(route_class=bodies.Route)
 
 
 class CompletionRequest(generation.Generation):
-    ignored = frozenset({"user"})
-    neutral = {"best_of": (1,), "suffix": ("",)}
+    """The body of a text completion request."""
+
+    neutral = no_effect.COMPLETION
 
     prompt: Annotated[_Prompt, generation.shaped("text, token ids or a list of either, and none empty")]
     max_tokens: int = Field(16, ge=0, lt=2**31)
@@ -67,6 +68,7 @@ def _listed(prompt: Any) -> list[str | list[int]]:
 @router.post("/v1/completions")
 async def complete(request: CompletionRequest, pipeline: Served) -> Response:
     pipeline.require(request.model, pipeline.routes.chat, "complete text")
+    request.model = pipeline.name  # The response has the served name, also for an alias.
     params = request.params()
     if (choices := len(params["prompts"]) * request.n) > MAX_CHOICES:
         raise RequestError(f"The prompts times 'n' may be {MAX_CHOICES}, not {choices}.", param="prompt")

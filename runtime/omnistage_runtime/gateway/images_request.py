@@ -4,7 +4,7 @@ from pydantic import Field
 
 from omnistage_api import Json
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import forms, prompting
+from omnistage_runtime.gateway import forms, no_effect, prompting
 from omnistage_runtime.media import encode
 
 # The gateway holds all of an answer's images at once.
@@ -12,15 +12,9 @@ MAX_ANSWER_PIXELS = 4 * prompting.MAX_PIXELS
 
 
 class Generation(prompting.Prompting):
-    neutral = {
-        "background": ("auto", "opaque"),
-        "moderation": ("auto", "low"),
-        "quality": ("auto", "standard"),
-        "response_format": ("b64_json",),
-        "generator_device": ("cpu",),
-        "vae_use_slicing": (False,),
-        "vae_use_tiling": (False,),
-    }
+    """A request to generate images."""
+
+    neutral = no_effect.IMAGE
     gateways_own = prompting.Prompting.gateways_own | {
         "output_format",
         "output_compression",
@@ -46,7 +40,9 @@ class Generation(prompting.Prompting):
 
 
 class Edit(Generation):
-    neutral = Generation.neutral | {"input_fidelity": ("low",), "store": (False,)}
+    """A request to edit images."""
+
+    neutral = no_effect.IMAGE_EDIT
     file_fields = {
         "image": ("image", "reference"),
         "images": ("image", "reference"),

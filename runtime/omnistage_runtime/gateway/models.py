@@ -3,8 +3,8 @@
 import time
 
 from omnistage_api import Json, wiring
-from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import tasks
+from omnistage_runtime.model_names import ModelNames
 
 _STARTED = int(time.time())
 
@@ -19,10 +19,9 @@ def card(graph: wiring.Graph, edits: bool = True) -> Json:
     return standard | {"tasks": tasks.offered(graph, edits), "runtime": graph.runtime}
 
 
-def check(asked: str, served: str) -> None:
-    if asked != served:
-        message = f"The model {asked!r} is not served here; use {served!r}."
-        raise RequestError(message, 404, "model", "model_not_found")
+def check(asked: str, names: ModelNames) -> None:
+    if not names.includes(asked):
+        raise names.not_found(asked)
 
 
 def health(whole: bool, asleep: bool) -> tuple[str, int]:

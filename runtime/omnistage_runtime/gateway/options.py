@@ -19,6 +19,8 @@ class Options(NamedTuple):
     """For how long a stopping gateway still expects requests from clients that have yet to learn of it."""
     cors_origins: tuple[str, ...] = ()
     """The origins of the web pages that may call the API."""
+    model_aliases: tuple[str, ...] = ()
+    """Other names that clients may send as `model`."""
 
     def with_settings(self, settings: GatewaySettings) -> "Options":
         return self._replace(**dict(settings))

@@ -9,7 +9,7 @@ from pydantic import Field
 from omnistage_api import Json, routes, wiring
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import forms
-from omnistage_runtime.gateway.requests import Pipeline
+from omnistage_runtime.gateway.requests import Model, Pipeline
 
 MAX_CHARACTERS = 32_000
 MAX_SIDE = 8192
@@ -20,14 +20,14 @@ _SIZE = r"^(auto|[1-9][0-9]{0,8}x[1-9][0-9]{0,8})$"
 
 
 class Prompting(forms.Form):
-    ignored = frozenset({"user", "safety_identifier"})
+    """The fields that image and video requests share."""
 
     gateways_own: ClassVar[set[str]] = {"model", "size", "extra_params", "return_stage_metrics"}
     """The fields that stages do not get as they stand."""
 
-    model: str | None = None
+    model: Model | None = None
     prompt: str = Field(max_length=MAX_CHARACTERS)
-    size: str = Field("auto", json_schema_extra={"pattern": _SIZE})
+    size: str = Field("auto", max_length=100, json_schema_extra={"pattern": _SIZE})
     width: int | None = Field(None, ge=1, le=MAX_SIDE)
     height: int | None = Field(None, ge=1, le=MAX_SIDE)
     negative_prompt: str | None = Field(None, max_length=MAX_CHARACTERS)
@@ -41,7 +41,7 @@ class Prompting(forms.Form):
     return_stage_metrics: bool = False
 
     def route(self, pipeline: Pipeline, stages: routes.Route, ability: str) -> routes.Route:
-        return pipeline.require(pipeline.name if self.model is None else self.model, stages, ability)
+        return pipeline.require(self.model or pipeline.name, stages, ability)
 
     def params(self) -> Json:
         """What every stage gets. Raises RequestError for a request that is beyond a limit."""

@@ -10,14 +10,17 @@ from pydantic_core import CoreSchema, PydanticCustomError
 
 from omnistage_api import routes
 from omnistage_runtime.errors import RequestError, UnavailableError
-from omnistage_runtime.gateway import models, replies, tally
+from omnistage_runtime.gateway import models, no_effect, replies, tally
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.gateway.replicas import Replicas
+from omnistage_runtime.model_names import ModelNames
 
 _MAX_FIELDS = 1000
 
 # The length constraint also makes pydantic refuse lone surrogates, which no link or tokenizer can carry.
 Text = Annotated[str, Field(min_length=0)]
+Model = Annotated[str, Field(max_length=1024)]
+"""A request's `model`."""
 
 
 def _stop_at_first_error(schema: Any) -> None:
@@ -30,14 +33,12 @@ def _stop_at_first_error(schema: Any) -> None:
 
 
 class Body(BaseModel):
-    """Refuses a field that it does not know, unless leaving it out would give the same result."""
+    """An object in a request. It rejects an unknown field, unless that cannot change the result."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    ignored: ClassVar[frozenset[str]] = frozenset()
-    """Fields that cannot change the result."""
-    neutral: ClassVar[dict[str, tuple[Any, ...]]] = {}
-    """Unsupported fields, with the values at which they do nothing."""
+    neutral: ClassVar[no_effect.Table] = {}
+    """The fields that are accepted and dropped, with the values at which they have no effect."""
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
@@ -52,12 +53,21 @@ class Body(BaseModel):
             return given
         if len(given) > _MAX_FIELDS:
             raise ValueError(f"it has more than {_MAX_FIELDS:,} fields")
-        kept = {key: value for key, value in given.items() if value is not None and key not in cls.ignored}
-        for key, values in cls.neutral.items():
-            if kept.pop(key, values[0]) not in values:
-                context = {"field": key, "values": " or ".join(map(json.dumps, values))}
-                raise PydanticCustomError("not_neutral", "is supported only as {values}", context)
-        return kept
+        return {key: value for key, value in given.items() if cls._has_effect(key, value)}
+
+    @classmethod
+    def _has_effect(cls, key: str, value: Any) -> bool:
+        """Return whether a field is kept. Raises for an unsupported one whose value would have an effect."""
+        if value is None:
+            return False
+        if value == "" and key not in no_effect.BLANK_IS_A_VALUE:
+            return key in cls.model_fields and cls.model_fields[key].is_required()
+        if key not in cls.neutral:
+            return value != [] or key in cls.model_fields
+        if no_effect.matches(value, cls.neutral[key]):
+            return False
+        context = {"field": key, "values": " or ".join(map(json.dumps, cls.neutral[key]))}
+        raise PydanticCustomError("not_neutral", "is supported only as {values}", context)
 
 
 class Pipeline:
@@ -69,7 +79,7 @@ class Pipeline:
         self.routes = routes.find(replicas.graph.stages)
 
     def check_name(self, model: str) -> None:
-        models.check(model, self.name)
+        models.check(model, ModelNames(self.name, self.options.model_aliases))
 
     def require(
         self, model: str, stages: routes.Route, ability: str, param: str | None = None

@@ -13,8 +13,8 @@ from omnistage_api.routes import Route
 from omnistage_runtime import abilities
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import audio, bodies, exchange, replies, voices
-from omnistage_runtime.gateway.requests import Body, Pipeline, Served, Text
+from omnistage_runtime.gateway import audio, bodies, exchange, no_effect, replies, voices
+from omnistage_runtime.gateway.requests import Body, Model, Pipeline, Served
 
 MAX_CHARACTERS = 20_000
 # Bytes, since a script whose characters say more, such as Chinese, also has more bytes in each.
@@ -24,17 +24,11 @@ router = APIRouter(route_class=bodies.Route)
 
 
 class SpeechRequest(Body):
-    # They choose how the work is cut up, and the sound is the same however that is done.
-    ignored = frozenset({"initial_codec_chunk_frames", "non_streaming_mode"})
-    neutral = {
-        "instructions": ("",),
-        "task_type": ("CustomVoice",),
-        "x_vector_only_mode": (False,),
-        "word_timestamps": (False,),
-        "extra_params": ({},),
-    }
+    """The body of a speech request."""
 
-    model: Text | None = None
+    neutral = no_effect.SPEECH
+
+    model: Model | None = None
     input: str = Field(max_length=MAX_CHARACTERS)
     voice: voices.Voice | None = None
     response_format: audio.Format = "mp3"

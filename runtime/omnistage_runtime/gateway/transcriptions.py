@@ -2,21 +2,24 @@
 
 import contextlib
 import math
+import re
 from collections.abc import AsyncGenerator, Callable
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from fastapi import APIRouter, Form, Response, UploadFile
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from omnistage_api import Json
 from omnistage_runtime import abilities, chunks
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import audio, bodies, exchange, replies, speech, subtitles
-from omnistage_runtime.gateway.requests import Body, Pipeline, Served, Text
+from omnistage_runtime.gateway import audio, bodies, exchange, no_effect, replies, speech, subtitles
+from omnistage_runtime.gateway.requests import Body, Model, Pipeline, Served
 
 MAX_PROMPT_CHARACTERS = 10_000
+
+_Language = Annotated[str, Field(max_length=64)]
 
 router = APIRouter(route_class=bodies.Route)
 
@@ -38,21 +41,19 @@ _FORMATS = {
 
 
 class TranslationRequest(Body):
-    model: Text
+    """The form of a translation request."""
+
+    neutral = no_effect.TRANSCRIPTION
+
+    model: Model | None = None
     file: UploadFile
     prompt: str = Field("", max_length=MAX_PROMPT_CHARACTERS)
     response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
     temperature: float | None = Field(None, ge=0, le=1)
     # OpenAI takes these two only for transcriptions, and vLLM for both.
-    language: str | None = Field(None, max_length=64)
+    language: _Language | None = None
     stream: bool = False
     return_stage_metrics: bool = False
-
-
-class TranscriptionRequest(TranslationRequest):
-    neutral = {"chunking_strategy": ("auto",)}
-
-    timestamp_granularities: list[str] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -60,8 +61,33 @@ class TranscriptionRequest(TranslationRequest):
         """OpenAI's clients send a list's items as `name[]`, and an object's as `name[key]`."""
         fields = {key: value for key, value in given.items() if "[" not in key}
         for key in given.keys() - fields.keys():
-            fields[key.partition("[")[0]] = given[key] if isinstance(given[key], list) else [given[key]]
+            items = given[key] if isinstance(given[key], list) else [given[key]]
+            fields[key.partition("[")[0]] = [item for item in items if item != ""] or None
         return fields
+
+    @field_validator("language")
+    @classmethod
+    def _without_region(cls, language: str | None) -> str | None:
+        """Browsers and apps send a locale, such as `en-US`. A transcriber takes only its language."""
+        primary = re.split("[-_]", (language or "").strip().lower())[0]
+        return None if primary in ("", "auto") else primary
+
+
+class TranscriptionRequest(TranslationRequest):
+    """The form of a transcription request."""
+
+    timestamp_granularities: list[str] | None = None
+    languages: list[_Language] = Field([], max_length=64)
+
+    @model_validator(mode="after")
+    def _in_one_language(self) -> "TranscriptionRequest":
+        """OpenAI's newer models take `languages`, the candidates. A list of one means `language`."""
+        named = {self.language, *map(self._without_region, self.languages)} - {None}
+        if len(named) > 1:
+            message = "The field 'languages' is not supported with more than one language."
+            raise RequestError(message, param="languages")
+        self.language = next(iter(named), None)
+        return self
 
 
 @router.post("/v1/audio/transcriptions")
@@ -84,7 +110,7 @@ async def translate(
 
 
 async def _reply(request: TranslationRequest, pipeline: Pipeline, task: str) -> Response:
-    stages = pipeline.require(request.model, pipeline.routes.transcription, task)
+    stages = pipeline.require(request.model or pipeline.name, pipeline.routes.transcription, task)
     format = _FORMATS[request.response_format]
     if request.stream and format.timed:
         raise RequestError("A stream needs response_format 'json' or 'text'.", param="stream")

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from omnistage_api import Json
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import forms, owners, prompting
+from omnistage_runtime.gateway import forms, no_effect, owners, prompting
 from omnistage_runtime.gateway.requests import Body
 
 MAX_SECONDS = 120
@@ -16,12 +16,9 @@ MAX_VIDEO_PIXELS = 2**32
 
 
 class Creation(prompting.Prompting):
-    neutral = {
-        "num_outputs_per_prompt": (1,),
-        "enable_frame_interpolation": (False,),
-        "frame_interpolation_exp": (1,),
-        "frame_interpolation_scale": (1,),
-    }
+    """A request to generate a video."""
+
+    neutral = no_effect.VIDEO
     file_fields = {
         "input_reference": (None, "reference"),
         "input_references": (None, "reference"),
@@ -61,6 +58,8 @@ class Creation(prompting.Prompting):
 
 
 class Page(Body):
+    """The query that selects a page of the list of videos."""
+
     after: str | None = Field(None, pattern=owners.ID_PATTERN)
     limit: int = Field(20, ge=0, le=100)
     order: Literal["asc", "desc"] = "desc"

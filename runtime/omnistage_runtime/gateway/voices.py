@@ -6,12 +6,11 @@ from pydantic import BeforeValidator, Field
 
 from omnistage_api import Json
 from omnistage_api.routes import Route
-from omnistage_runtime import abilities
+from omnistage_runtime import abilities, openai_voices
 from omnistage_runtime.gateway import exchange
 from omnistage_runtime.gateway.requests import Pipeline
 
 DEFAULT = "default"
-_OPENAI = frozenset("alloy ash ballad cedar coral echo fable marin nova onyx sage shimmer verse".split())  # noqa: SIM905
 
 
 def _name(given: Any) -> Any:
@@ -28,8 +27,18 @@ def offered(pipeline: Pipeline, stages: Route) -> set[str]:
 
 
 def choose(pipeline: Pipeline, stages: Route, name: str | None) -> str | None:
-    """The stages' `voice`. One of OpenAI's names means the default, unless the model has such a voice."""
-    return None if name in {DEFAULT, *_OPENAI} - offered(pipeline, stages) else name
+    """Return the stages' own name for a voice in any letter case, or None for their default voice.
+
+    One of OpenAI's names means the default, unless the model has such a voice. An unknown name is returned as
+    it is, for the stage to reject.
+    """
+    own = offered(pipeline, stages)
+    if name is None or name in own:
+        return name
+    folded = name.strip().casefold()
+    if matching := [voice for voice in own if voice.casefold() == folded]:
+        return min(matching)
+    return None if folded == DEFAULT or folded in openai_voices.NAMES else name
 
 
 def legs(stages: Route, params: Json, language: str) -> list[exchange.Leg]:

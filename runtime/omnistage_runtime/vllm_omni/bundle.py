@@ -25,6 +25,8 @@ _RUNTIME_PARTS = (
     "launcher/processes.py",
     "launcher/termination.py",
     "media_hosts.py",
+    "model_names.py",
+    "openai_voices.py",
     "otlp.py",
     "vllm_omni",
 )

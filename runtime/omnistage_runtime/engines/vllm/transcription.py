@@ -55,9 +55,9 @@ class TranscriptionEngine(base.ContinuingEngine):
 
     def admit(self, params: Json) -> None:
         super().admit(params)
-        if params.get("language"):
+        if language := self._asked_language(params):
             with refusals.as_bad_request("language"):
-                self._model.validate_language(params["language"])
+                self._model.validate_language(language)
         # The transcript shares the context with its hint.
         count = _MARKERS + len(self._whisper.hint(params.get("prompt", ""))) if self._whisper else 0
         if count > (most := self.llm.model_config.max_model_len // 2):
@@ -86,7 +86,9 @@ class TranscriptionEngine(base.ContinuingEngine):
         stretches = clip.split(self._config.max_audio_clip_s) if self._config.allow_audio_chunking else [clip]
         # A model makes up words for silence.
         pending = [stretch for stretch in stretches if not stretch.silent]
-        language = params.get("language") or (await self._detect_language(pending[0]) if pending else None)
+        language = self._asked_language(params)
+        if pending and not language:
+            language = await self._detect_language(pending[0])
         return {"pending": [each.bounds() for each in pending], "language": language, "gap": ""}
 
     async def _transcribe(
@@ -113,6 +115,12 @@ class TranscriptionEngine(base.ContinuingEngine):
             yield Chunk(
                 text, meta={"usage": answer.usage, "language": name, "segments": segments, "plan": plan}
             )
+
+    def _asked_language(self, params: Json) -> str | None:
+        """Return the code of the request's language, which it may give by its English name."""
+        asked: str | None = params.get("language")
+        names = {**self._model.get_other_languages(), **self._model.supported_languages}
+        return next((code for code, name in names.items() if name.lower() == asked), asked)
 
     async def _detect_language(self, stretch: Stretch) -> str | None:
         if not self._model.supports_explicit_language_detection:

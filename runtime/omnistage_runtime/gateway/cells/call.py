@@ -10,7 +10,7 @@ from multidict import CIMultiDict
 from starlette.types import Receive, Scope, Send
 
 from omnistage_api.cells.routes import Route
-from omnistage_runtime import media_hosts, tracing, warmup
+from omnistage_runtime import media_hosts, model_names, tracing, warmup
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import keys, visits
 from omnistage_runtime.gateway.cells import headers
@@ -57,6 +57,7 @@ class Call:
             sent.popall(name, None)
         sent.popall(media_hosts.HEADER, None)
         sent.extend((media_hosts.HEADER, host) for host in self.hosts)
+        sent[model_names.HEADER] = self.scope["app"].state.model_names.to_header()
         sent.update(tracing.carrier() | {_OWN_ID: warmup.current()})
         return sent
 

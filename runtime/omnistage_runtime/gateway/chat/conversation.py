@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import AliasChoices, Field, field_validator, model_validator
 
 from omnistage_api import Json
+from omnistage_runtime.gateway import no_effect
 from omnistage_runtime.gateway.requests import Body, Text
 
 # Each type of media part, with the kind of file that it holds.
@@ -17,22 +18,31 @@ KINDS: dict[str, Literal["image", "video", "audio"]] = {
 
 
 class InputAudio(Body):
-    # The format is read from the data itself.
-    ignored = frozenset({"format"})
+    """A recording in base64."""
+
+    neutral = no_effect.MEDIA
 
     data: str
 
 
 class Url(Body):
+    """A media file, as a data URL or an http(s) URL."""
+
+    neutral = no_effect.MEDIA
+
     url: str
 
 
 class ImageUrl(Url):
+    """An image, and the detail in which the model should see it."""
+
     detail: Literal["auto", "low", "high", "original"] = "auto"
 
 
 class Part(Body):
-    ignored = frozenset({"prompt_cache_breakpoint", "uuid"})
+    """One part of a message's content: text, or a media file."""
+
+    neutral = no_effect.PART
 
     type: Literal["text", "refusal", "image_url", "video_url", "audio_url", "input_audio"]
     text: Text | None = None
@@ -61,15 +71,18 @@ class Part(Body):
 
 
 class CalledFunction(Body):
-    # The client's `parse` adds it to an answer, which then comes back as history.
-    ignored = frozenset({"parsed_arguments"})
+    """The function and arguments of an earlier tool call."""
+
+    neutral = no_effect.CALLED_FUNCTION
 
     name: Text
     arguments: Text
 
 
 class ToolCall(Body):
-    ignored = frozenset({"index"})
+    """A tool call that the model made in an earlier turn."""
+
+    neutral = no_effect.TOOL_CALL
 
     type: Literal["function"] = "function"
     id: Text
@@ -77,7 +90,9 @@ class ToolCall(Body):
 
 
 class Message(Body):
-    ignored = frozenset({"audio", "annotations", "parsed"})
+    """One turn of a conversation."""
+
+    neutral = no_effect.MESSAGE
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: list[Part]

@@ -6,7 +6,8 @@ from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapV
 
 from omnistage_api import Json
 from omnistage_runtime import abilities
-from omnistage_runtime.gateway.requests import Body, Text
+from omnistage_runtime.gateway import no_effect
+from omnistage_runtime.gateway.requests import Body, Model
 
 MAX_CHOICES = 128
 MAX_LOGPROBS = 20
@@ -30,7 +31,9 @@ def shaped(words: str) -> WrapValidator:
 
 
 class Sampling(Body):
-    neutral = {"detokenize": (True,)}
+    """Sampling parameters, of a whole request or of one stage."""
+
+    neutral = no_effect.SAMPLING
 
     max_tokens: int | None = Field(None, ge=1, lt=2**31)
     temperature: float | None = Field(None, ge=0, le=2)
@@ -68,14 +71,17 @@ class Sampling(Body):
 
 
 class StreamOptions(Body):
-    ignored = frozenset({"include_obfuscation"})
-    neutral = {"continuous_usage_stats": (False,)}
+    """A request's `stream_options`."""
+
+    neutral = no_effect.STREAM_OPTIONS
 
     include_usage: bool = False
 
 
 class Generation(Sampling):
-    model: Text
+    """The fields that chat and completion requests share."""
+
+    model: Model
     n: int = Field(1, ge=1, le=MAX_CHOICES)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()

@@ -1,12 +1,12 @@
 """The body of a chat completion request, as far as the native runtime supports it."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import AliasChoices, Field, ValidationInfo, field_validator
+from pydantic import AliasChoices, Field, ValidationInfo, field_validator, model_validator
 
 from omnistage_api import Json
-from omnistage_runtime.gateway import voices
+from omnistage_runtime.gateway import no_effect, voices
 from omnistage_runtime.gateway.chat import conversation, generation, schemas
 from omnistage_runtime.gateway.chat.conversation import Message, Part
 from omnistage_runtime.gateway.requests import Body
@@ -20,16 +20,16 @@ _TEMPLATE = ("reasoning_effort", "chat_template_kwargs", "add_generation_prompt"
 
 
 class AudioOptions(Body):
+    """The voice and format of a spoken response."""
+
     voice: voices.Voice | None = None
     format: Literal["wav", "mp3", "flac", "opus", "aac", "pcm16"] | None = None
 
 
 class ChatRequest(generation.Generation):
-    ignored = frozenset(
-        {"user", "metadata", "service_tier", "safety_identifier", "prediction"}
-        | {"prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"}
-    )
-    neutral = {"store": (False,), "verbosity": ("medium",)}
+    """The body of a chat completion request."""
+
+    neutral = no_effect.CHAT
 
     messages: list[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
     max_completion_tokens: int | None = Field(None, ge=1, lt=2**31)
@@ -50,6 +50,16 @@ class ChatRequest(generation.Generation):
     chat_template_kwargs: Json = {}
     add_generation_prompt: bool = True
     continue_final_message: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_nested_effort(cls, given: Any) -> Any:
+        """LibreChat spells `reasoning_effort` as `reasoning: {"effort": ...}`."""
+        reasoning = given.get("reasoning") if isinstance(given, dict) else None
+        if not isinstance(reasoning, dict) or reasoning.keys() - {"effort"}:
+            return given
+        others = {key: value for key, value in given.items() if key != "reasoning"}
+        return others | {"reasoning_effort": given.get("reasoning_effort") or reasoning.get("effort")}
 
     @field_validator("messages")
     @classmethod

@@ -22,6 +22,7 @@ router = APIRouter(route_class=bodies.Route)
 @router.post("/v1/chat/completions")
 async def complete(request: ChatRequest, pipeline: Served, raw: Request) -> Response:
     pipeline.require(request.model, pipeline.routes.chat, "chat")
+    request.model = pipeline.name  # The response has the served name, also for an alias.
     speakers, encoder = (_speakers(request, pipeline), _encoder(request)) if request.spoken else ((), None)
     transcribed = bool(pipeline.routes.chat_listening)
     clips, files = await media.load(request, pipeline.options, transcribed)

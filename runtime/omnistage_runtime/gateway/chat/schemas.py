@@ -7,6 +7,7 @@ import msgspec
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from omnistage_api import Json
+from omnistage_runtime.gateway import no_effect
 from omnistage_runtime.gateway.chat import generation
 from omnistage_runtime.gateway.requests import Body, Text
 
@@ -57,6 +58,10 @@ _Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,128}$")]
 
 
 class Function(Body):
+    """A function that the model may call, with the schema of its arguments."""
+
+    neutral = no_effect.CHAT_ITEM
+
     name: _Name
     description: Text | None = None
     parameters: _Schema = {"type": "object", "properties": {}}
@@ -73,6 +78,10 @@ class Function(Body):
 
 
 class Tool(Body):
+    """An entry of a request's `tools`."""
+
+    neutral = no_effect.CHAT_ITEM
+
     type: Literal["function"]
     function: Function
 
@@ -82,6 +91,8 @@ class _Named(Body):
 
 
 class NamedTool(Body):
+    """A `tool_choice` that names one function."""
+
     type: Literal["function"]
     function: _Named
 
@@ -92,6 +103,8 @@ class _Allowed(Body):
 
 
 class AllowedTools(Body):
+    """A `tool_choice` that limits the model to some of the tools."""
+
     type: Literal["allowed_tools"]
     allowed_tools: _Allowed
 
@@ -119,6 +132,8 @@ def for_stage(tools: list[Tool], choice: Choice) -> Json:
 
 
 class JsonSchema(Body):
+    """The schema that a structured response must follow."""
+
     name: Text
     description: Text | None = None
     schema_: _Schema = Field({"type": "object"}, alias="schema")
@@ -126,6 +141,8 @@ class JsonSchema(Body):
 
 
 class ResponseFormat(Body):
+    """A request's `response_format`: plain text, any JSON object, or JSON that follows a schema."""
+
     type: Literal["text", "json_object", "json_schema"]
     json_schema: JsonSchema | None = None
 

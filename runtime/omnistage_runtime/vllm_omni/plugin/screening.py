@@ -2,6 +2,7 @@
 
 `references` has the rules. They apply in the head, because a gateway passes large bodies on unread, and the
 head has upstream's own parsers. The head's command names `Screening` in vLLM's `--middleware`.
+What it has parsed also goes to `aliases`, so that no body is parsed once more for that.
 """
 
 import contextlib
@@ -24,6 +25,7 @@ from omnistage_api import Json
 from omnistage_runtime import media_hosts
 from omnistage_runtime.vllm_omni import references
 from omnistage_runtime.vllm_omni.plugin import authentication
+from omnistage_runtime.vllm_omni.plugin.aliases import AliasResolver
 
 # Its binary messages are MessagePack, and go to the model as they are. On other routes they are audio.
 _MSGPACK_ROUTE = "/v1/realtime/robot/openpi"
@@ -53,13 +55,17 @@ class Screening:
     ) -> None:
         scope = connection.scope
         hosts = connection.headers.getlist(media_hosts.HEADER)
+        aliases = AliasResolver(connection)
         try:
             for name, value in connection.query_params.multi_items():
                 references.check({name: value}, hosts)
+            aliases.resolve_query()
             if scope["type"] == "http":
-                receive = await _screen_body(Request(scope, receive), body, hosts)
+                receive = await _screen_body(Request(scope, receive), body, hosts, aliases)
+                send = aliases.explaining_rejection(send)
             else:
-                socket = _ScreenedSocket(receive, send, hosts, is_msgpack=scope["path"] == _MSGPACK_ROUTE)
+                is_msgpack = scope["path"] == _MSGPACK_ROUTE
+                socket = _ScreenedSocket(receive, send, hosts, aliases, is_msgpack)
                 receive = socket.receive
                 send = socket.send
         except ClientDisconnect:
@@ -70,20 +76,27 @@ class Screening:
         await self._app(scope, receive, send)
 
 
-async def _screen_body(request: Request, body: IO[bytes], hosts: Sequence[str]) -> Receive:
+async def _screen_body(
+    request: Request, body: IO[bytes], hosts: Sequence[str], aliases: AliasResolver
+) -> Receive:
     """Copy the request's body to `body`, check it, and return a `receive` that gives it again."""
     async for chunk in request.stream():
         body.write(chunk)
     size = body.tell()
     body.seek(0)
+    document = None
     # A route may read any body as JSON, whatever its content type. But no JSON begins as a form's part does.
     if body.read(2) != b"--":
         body.seek(0)
-        _check_json(body.read(), hosts)
+        document = _check_json(body.read(), hosts)
     copy = Request(request.scope, _replay(body, request.receive))
     async with copy.form(max_part_size=size) as form:
         for name, value in form.multi_items():
             references.check({name: value}, hosts)
+    if form:
+        aliases.resolve_form_body(form.get("model"), body)
+    else:
+        aliases.resolve_json_body(document, body)
     return _replay(body, request.receive)
 
 
@@ -107,43 +120,51 @@ def _replay(body: IO[bytes], receive_next: Receive) -> Receive:
 class _ScreenedSocket:
     """One WebSocket. A forbidden message closes it, and upstream is told that the client has left."""
 
-    def __init__(self, receive: Receive, send: Send, hosts: Sequence[str], is_msgpack: bool) -> None:
+    def __init__(
+        self, receive: Receive, send: Send, hosts: Sequence[str], aliases: AliasResolver, is_msgpack: bool
+    ) -> None:
         self._receive = receive
         self._send = send
         self._hosts = hosts
+        self._aliases = aliases
         self._is_msgpack = is_msgpack
         self._closed = False
 
     async def receive(self) -> Message:
         message = await self._receive()
         try:
-            self._check(message.get("text") or message.get("bytes") or b"")
+            document = self._check(message.get("text") or message.get("bytes") or b"")
         except _REJECTIONS as error:
             self._closed = True
             event = {"type": "error", "error": _describe(error)}
             await self._send({"type": "websocket.send", "text": json.dumps(event)})
             await self._send({"type": "websocket.close", "code": WS_1008_POLICY_VIOLATION})
             return {"type": "websocket.disconnect", "code": WS_1008_POLICY_VIOLATION}
+        if message.get("text") and (resolved := self._aliases.resolve_json(document)):
+            return {**message, "text": resolved}
         return message
 
     async def send(self, message: Message) -> None:
         if not self._closed:
             await self._send(message)
 
-    def _check(self, data: str | bytes) -> None:
-        _check_json(data, self._hosts)
+    def _check(self, data: str | bytes) -> object:
+        """Check a message, and return its JSON, if that is what it holds."""
+        document = _check_json(data, self._hosts)
         if self._is_msgpack and isinstance(data, bytes):
             with contextlib.suppress(msgspec.DecodeError):
                 references.check(msgspec.msgpack.decode(data), self._hosts, free_form=True)
+        return document
 
 
-def _check_json(data: str | bytes, hosts: Sequence[str]) -> None:
-    """Upstream decodes with the same function, so it cannot read what this cannot."""
+def _check_json(data: str | bytes, hosts: Sequence[str]) -> object:
+    """Return the checked JSON, or None for other data. Upstream decodes with the same function."""
     try:
         decoded = json.loads(data)
     except ValueError:
-        return
+        return None
     references.check(decoded, hosts)
+    return decoded
 
 
 def _describe(error: Exception) -> Json:

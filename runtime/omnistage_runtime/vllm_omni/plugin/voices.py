@@ -11,6 +11,8 @@ import asyncio
 import contextlib
 import logging
 import os
+import sys
+from collections.abc import Container
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ import safetensors
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from omnistage_api import Json
+from omnistage_runtime import openai_voices
 
 logger = logging.getLogger(__name__)
 
@@ -30,11 +33,27 @@ _LOCK_SECONDS = 60
 _GLANCE_SECONDS = 2
 
 
+def _accept_openai_voices() -> None:
+    """Make upstream read OpenAI's voice names as it reads `default`. Pipecat, for one, sends no others."""
+    speech: Any = sys.modules.get("vllm_omni.entrypoints.openai.serving_speech")
+    is_default = getattr(speech, "_is_default_voice", None)
+    if is_default is None:
+        return
+
+    def is_default_or_openai(voice: str, speakers: Container[str]) -> bool:
+        return is_default(voice, speakers) or (voice in openai_voices.NAMES and voice not in speakers)
+
+    speech._is_default_voice = is_default_or_openai
+
+
 class SharedVoices:
+    """ASGI middleware that reads the shared folder before each audio request."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
         self._shared = "SPEAKER_SAMPLES_DIR" in os.environ
         self._folder: _Folder | None = None
+        _accept_openai_voices()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not (
