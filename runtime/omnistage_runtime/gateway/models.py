@@ -16,7 +16,11 @@ def card(graph: wiring.Graph, edits: bool = True) -> Json:
         "created": _STARTED,
         "owned_by": "omnistage",
     }
-    return standard | {"tasks": tasks.offered(graph, edits), "runtime": graph.runtime}
+    stages = [
+        {"stage": stage.model_stage, "stage_id": stage.stage_id, "input_sources": stage.input_sources}
+        for stage in graph.stages
+    ]
+    return standard | {"tasks": tasks.offered(graph, edits), "runtime": graph.runtime, "stages": stages}
 
 
 def check(asked: str, names: ModelNames) -> None:
