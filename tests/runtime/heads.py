@@ -144,11 +144,13 @@ class StandIn:
 
 
 class Gateway:
-    def __init__(self, keeps_voices=False, drain_seconds=0, model="org/omni", options=None, **fleet):
+    def __init__(
+        self, keeps_voices=False, drain_seconds=0, model="org/omni", options=None, stages=(), **fleet
+    ):
         graph = wiring.Graph(
             served_model_name=model,
             async_chunk=True,
-            stages=[],
+            stages=list(stages),
             runtime="vllm-omni",
             keeps_voices=keeps_voices,
         )
