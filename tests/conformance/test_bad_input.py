@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 import re
-import tracemalloc
 
 import httpx
 import pydantic
@@ -12,7 +11,6 @@ import pytest
 
 from omnistage_runtime import logs
 from omnistage_runtime.connectors import frames
-from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import bodies, models, protocol
 from omnistage_runtime.gateway.chat import requests
 from tests.conformance import everything
@@ -48,7 +46,8 @@ BAD_JSON = [
 ]
 BAD_FORMS = [
     ({"Content-Type": "multipart/form-data"}, PART, 400, "Missing boundary"),
-    (FORM, "not a form", 400, "Invalid multipart data"),
+    (FORM, "not a form", 400, "cannot be read"),
+    (FORM, b"--b\r\nnot a header\r\n", 400, "Invalid multipart data"),
     (FORM, "", 400, "ends before its closing boundary"),
     (FORM, PART + FILE + everything.SOUND, 400, "ends before its closing boundary"),
     (FORM, b"--b\r\nContent-Type: text/plain\r\n\r\nx\r\n--b--", 400, '"name" must be provided'),
@@ -156,24 +155,6 @@ async def test_a_body_of_no_declared_length_is_refused_as_it_passes_the_limit(pi
     assert "larger than" in message_of(await raw(pipeline, head + b"101\r\n" + b" " * 0x101), 413)
 
 
-@pytest.mark.processes
-async def test_an_upload_does_not_stay_in_memory(pipeline):
-    async def pieces():
-        yield PART.replace(b"doubles", b"another") + FILE
-        for _ in range(50):
-            yield bytes(1 << 20)
-        yield b"\r\n--b--\r\n"
-
-    tracemalloc.start()
-    try:
-        response = await pipeline.http.post("/v1/audio/transcriptions", content=pieces(), headers=FORM)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert "'another' is not served here" in message_of(response, 404)
-    assert peak < 15 << 20
-
-
 async def test_text_that_no_link_could_carry_is_refused(pipeline, monkeypatch):
     monkeypatch.setattr(frames, "MAX_HEADER_BYTES", 1 << 20)
     huge = {"a": "x" * (1 << 20)}
@@ -198,15 +179,6 @@ def test_the_work_of_a_refusal_does_not_grow_with_the_number_of_mistakes(fields)
     with pytest.raises(pydantic.ValidationError) as raised:
         requests.ChatRequest.model_validate(CHAT | fields)
     assert raised.value.error_count() == 1
-
-
-def test_only_values_count_towards_the_limit_and_not_the_text_in_them(monkeypatch):
-    monkeypatch.setattr(bodies, "MAX_VALUES", 4)
-    texts = ['a, "b", [c', "{\\", '\\",,,,']
-    for within in (texts, [[], {}, []]):
-        assert bodies.parse(json.dumps(within)) == within
-    with pytest.raises(RequestError, match="more than 4 JSON values"):
-        bodies.parse(json.dumps([*texts, ""]))
 
 
 async def test_json_as_an_editor_saves_it_is_read(pipeline):
@@ -247,5 +219,10 @@ async def test_a_failure_is_logged_under_the_answer_s_id_and_its_text_forges_no_
 
 
 async def test_every_route_with_a_body_bounds_it(pipeline):
-    routes = everything.routes(pipeline)
-    assert {type(route) for route in routes if "POST" in route.methods} == {bodies.Route}
+    for path, item in (await pipeline.http.get("/openapi.json")).json()["paths"].items():
+        if "post" in item:
+            media_type = next(iter(item["post"]["requestBody"]["content"]))
+            head = (
+                f"POST {path} HTTP/1.1\r\nHost: a\r\nContent-Type: {media_type}\r\nContent-Length: {1 << 30}"
+            )
+            assert "larger than" in message_of(await raw(pipeline, f"{head}\r\n\r\n".encode()), 413)

@@ -1,167 +1,139 @@
-"""Reads a request's body within its limits, before any route's own model looks at it.
+"""Reads a request's body within its limits and the memory budget, and has it parsed off the event loop.
 
-What passes is safe to hand on, also where a route takes free-form JSON: a link can carry every value of it.
+The routes use FastAPI's documented way of doing that: a route class that swaps in a subclass of `Request`.
 """
 
-import json
-import math
-from collections.abc import AsyncGenerator, Callable, Coroutine
-from typing import Any
+import functools
+import typing
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
 
 import fastapi
+import pydantic
+from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from starlette import formparsers
 from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from omnistage_api import errors
+from omnistage_runtime import bulk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import memory, uploads
+from omnistage_runtime.gateway import form_parser, json_parser, memory, uploads
 
-# JSON and a form's text are held in memory. A form's files go to disk.
 MAX_JSON_BYTES = 128 << 20
 MAX_FORM_BYTES = 256 << 20
-# Room for a context of 262,144 tokens, given as ids. Each value costs time on the event loop.
-MAX_VALUES = 300_000
-MAX_DEPTH = 64
+# Parsing this much takes about as long as handing it to a thread.
+_INLINE_BYTES = 8 << 10
 
-_MULTIPART = "multipart/form-data"
-# A body is held as it came, as text, and as the files that were in it.
-_COPIES = 3
-# What Python takes for a small list or object, which JSON spells in three bytes.
-_VALUE_BYTES = 200
+MULTIPART = "multipart/form-data"
+URLENCODED = "application/x-www-form-urlencoded"
+
+_Result = TypeVar("_Result")
+_Model = TypeVar("_Model", bound=pydantic.BaseModel)
 
 
 class Route(APIRoute):
+    """A route whose handler gets a `BoundedRequest`."""
+
     def get_route_handler(self) -> Callable[[fastapi.Request], Coroutine[Any, Any, fastapi.Response]]:
         handle = super().get_route_handler()
+        model = _body_model(self.endpoint)
 
         async def bounded(request: fastapi.Request) -> fastapi.Response:
             try:
-                return await handle(_Request(request.scope, request.receive))
+                return await handle(BoundedRequest(request, model))
             except HTTPException as error:
                 # FastAPI puts a vague error in the place of any that is raised while it reads a body.
-                if isinstance(error.__cause__, RequestError | ClientDisconnect):
+                if isinstance(error.__cause__, RequestError | RequestValidationError | ClientDisconnect):
                     raise error.__cause__ from None
                 raise
 
         return bounded
 
 
-def parse(document: bytes | str, param: str | None = None) -> Any:
-    """The JSON that is a whole body, or the form field `param`."""
-    subject = f"The field {param!r}" if param else "The body"
+def validate(model: type[_Model], fields: Any) -> _Model:
+    """Return a body as its model. Raises the error that FastAPI would."""
     try:
-        text = document if isinstance(document, str) else document.decode("utf-8-sig")
-        if (values := _count(text)) >= MAX_VALUES:
-            raise RequestError(f"{subject} holds more than {MAX_VALUES:,} JSON values.", 413, param)
-        memory.hold(values * _VALUE_BYTES)
-        value = json.loads(text)
-    except ValueError as error:
-        raise RequestError(f"{subject} is not valid JSON: {error}.", param=param) from None
-    except RecursionError:
-        raise RequestError(f"{subject} is nested more than {MAX_DEPTH} deep.", param=param) from None
-    _check(value, (param,) if param else ())
-    return value
+        return model.model_validate(fields)
+    except pydantic.ValidationError as error:
+        first = error.errors(include_input=False)[0]
+    raise RequestValidationError([{**first, "loc": ("body", *first["loc"])}])
 
 
-def _count(text: str) -> int:
-    """Each value but the outermost follows a comma or an opening bracket that is not inside a string.
-
-    Those inside strings are counted too, unless that would make too many.
-    """
-    if (most := sum(map(text.count, ",[{"))) < MAX_VALUES:
-        return most
-    # A value has at most two strings: its key, and itself.
-    pieces = text.replace("\\\\", "").replace('\\"', "").split('"', 4 * MAX_VALUES)
-    outline = "0".join(pieces[::2])
-    return sum(map(outline.count, ",[{")) - sum(map(outline.count, ("[]", "{}")))
+def _body_model(endpoint: Callable[..., Any]) -> type[pydantic.BaseModel] | None:
+    for hint in typing.get_type_hints(endpoint).values():
+        if isinstance(hint, type) and issubclass(hint, pydantic.BaseModel):
+            return hint
+    return None
 
 
-def _check(value: Any, steps: tuple[str | int, ...]) -> None:
-    if len(steps) > MAX_DEPTH:
-        raise _refusal(steps[:1], f"is nested more than {MAX_DEPTH} deep")
-    if isinstance(value, dict):
-        for key, item in value.items():
-            if not _is_unicode(key):
-                raise _refusal(steps, "has a key that is not valid Unicode")
-            _check(item, (*steps, key))
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            _check(item, (*steps, index))
-    elif isinstance(value, str) and not _is_unicode(value):
-        raise _refusal(steps, "is not valid Unicode")
-    elif isinstance(value, int) and not -(2**63) <= value < 2**64:
-        raise _refusal(steps, "must fit in 64 bits: at least -2**63, and less than 2**64")
-    elif isinstance(value, float) and not math.isfinite(value):
-        raise _refusal(steps, "must be a finite number")
+class BoundedRequest(fastapi.Request):
+    """A request whose body is read within the limits. It can be parsed once, which frees its bytes."""
 
+    def __init__(self, request: fastapi.Request, model: type[pydantic.BaseModel] | None) -> None:
+        """With a `model`, `json` returns an instance of it, which FastAPI then need not validate."""
+        super().__init__(request.scope, request.receive)
+        self._body_model = model
+        self._content: bytearray | None = None
 
-def _is_unicode(text: str) -> bool:
-    """JSON can spell half of a surrogate pair, which no link or tokenizer can carry."""
-    try:
-        return text.isascii() or bool(text.encode())
-    except UnicodeEncodeError:
-        return False
-
-
-def _refusal(steps: tuple[str | int, ...], cause: str) -> RequestError:
-    param = errors.path(steps) or None
-    return RequestError(f"The field {param!r} {cause}." if param else f"The body {cause}.", param=param)
-
-
-class _Request(fastapi.Request):
-    async def stream(self) -> AsyncGenerator[bytes, None]:
-        if self.headers.get("content-encoding", "identity").lower() != "identity":
-            raise RequestError("The body cannot be compressed; send it with no Content-Encoding.", 415)
-        limit = MAX_FORM_BYTES if self._media_type() == _MULTIPART else MAX_JSON_BYTES
-        too_large = RequestError(f"The body is larger than {limit >> 20} MiB.", 413)
-        if (announced := int(self.headers.get("content-length", 0))) > limit:
-            raise too_large
-        memory.expect(announced * _COPIES)
-        async for piece in uploads.paced(super().stream()):
-            if (limit := limit - len(piece)) < 0:
-                raise too_large
-            memory.hold(len(piece) * _COPIES)
-            yield piece
-
-    async def json(self) -> Any:
-        return parse(await self.body())
-
-    async def _get_form(self, **_: float) -> FormData:
-        if self._form is None:
-            kind = _FORMS.get(self._media_type())
-            if not kind:
-                raise RequestError(f"The body must be a form, sent with Content-Type: {_MULTIPART}.")
-            try:
-                # A text field may be a data URL, so it may be as large as a JSON body.
-                self._form = await kind(self.headers, self.stream(), max_part_size=MAX_JSON_BYTES).parse()
-            except formparsers.MultiPartException as error:
-                raise RequestError(f"The form cannot be read: {error.message}") from None
-        return self._form
-
-    def _media_type(self) -> str:
+    @property
+    def media_type(self) -> str:
         return self.headers.get("content-type", "").partition(";")[0].strip().lower()
 
+    async def body(self) -> bytearray:  # type: ignore[override]
+        if self._content is None:
+            self._content = await self._read()
+        return self._content
 
-class _WholeForm(formparsers.MultiPartParser):
-    """Starlette's parser drops a last part that was cut short, and says nothing."""
+    async def json(self) -> Any:
+        if not self.media_type:
+            raise RequestError("The body must be a JSON object, sent with Content-Type: application/json.")
+        if model := self._body_model:
+            return await self.parse_json(functools.partial(validate, model))
+        return await self.parse_json(lambda value: value)
 
-    _ended = False
+    async def form(self, **_: float) -> FormData:  # type: ignore[override]
+        return await self.parse_form(lambda form: form)
 
-    def on_end(self) -> None:
-        self._ended = True
+    async def parse_json(self, convert: Callable[[Any], _Result]) -> _Result:
+        """Return `convert` of the body's JSON. Both run off the event loop, unless the body is small."""
+        return await self._parse(lambda content: convert(json_parser.parse(content)))
 
-    async def parse(self) -> FormData:
-        form = await super().parse()
-        if not self._ended:
-            await form.close()
-            raise formparsers.MultiPartException("It ends before its closing boundary.")
-        return form
+    async def parse_form(self, convert: Callable[[FormData], _Result]) -> _Result:
+        """Return `convert` of the body's form. Both run off the event loop, unless the body is small."""
+        content_type = self.headers.get("content-type", "")
+        if self.media_type == MULTIPART:
+            return await self._parse(lambda content: convert(form_parser.multipart(content, content_type)))
+        if self.media_type == URLENCODED:
+            return await self._parse(lambda content: convert(form_parser.urlencoded(content)))
+        raise RequestError(f"The body must be a form, sent with Content-Type: {MULTIPART}.")
+
+    async def _parse(self, parse: Callable[[bytearray], _Result]) -> _Result:
+        content = await self.body()
+        size = len(content)
+        try:
+            return parse(content) if size <= _INLINE_BYTES else await bulk.run(parse, content, size=size)
+        finally:
+            content.clear()
+            memory.release(size)
+
+    async def _read(self) -> bytearray:
+        if self.headers.get("content-encoding", "identity").lower() != "identity":
+            raise RequestError("The body cannot be compressed; send it with no Content-Encoding.", 415)
+        limit = MAX_FORM_BYTES if self.media_type == MULTIPART else MAX_JSON_BYTES
+        announced = int(self.headers.get("content-length", 0))
+        _check_size(announced, limit)
+        # Parsing takes at least as much again.
+        memory.expect(2 * announced)
+        content = bytearray()
+        memory.on_request_end(content.clear)
+        async for piece in uploads.paced(self.stream()):
+            _check_size(len(content) + len(piece), limit)
+            memory.hold(len(piece))
+            content += piece
+        return content
 
 
-_FORMS: dict[str, type[_WholeForm | formparsers.FormParser]] = {
-    _MULTIPART: _WholeForm,
-    "application/x-www-form-urlencoded": formparsers.FormParser,
-}
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise RequestError(f"The body is larger than {limit >> 20} MiB.", 413)

@@ -15,7 +15,7 @@ from collections.abc import Iterable
 import aiohttp
 from yarl import URL
 
-from omnistage_runtime import media_hosts
+from omnistage_runtime import bulk, media_hosts
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import memory
 from omnistage_runtime.gateway.options import Options
@@ -27,6 +27,7 @@ MAX_URL_CHARACTERS = 8192
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _STANDARD_BASE64 = str.maketrans("-_", "+/", string.whitespace)
+_BASE64_MARKER = re.compile(";base64,", re.IGNORECASE)
 _BASE64_PIECE = 1 << 18
 
 # The first that fits is the cause. aiohttp's own words would quote the URL.
@@ -50,21 +51,27 @@ class _RefusedError(Exception):
 async def load(url: str, param: str, options: Options) -> bytes:
     """What a `data:` URL holds, or an http(s) one on an allowed host. `param` names the field, for errors."""
     try:
-        if url[:5].lower() == "data:":
-            return await asyncio.to_thread(_inline, url)
+        if is_data_url(url):
+            return await bulk.run(_inline, url, size=len(url))
         return await _download(_parse(url), options.media_hosts)
     except _RefusedError as refusal:
         message = f"The URL in {param!r} cannot be read: {refusal.cause}."
         raise RequestError(message, refusal.status, param) from None
 
 
+def is_data_url(url: str) -> bool:
+    return url[:5].lower() == "data:"
+
+
 def from_base64(text: str, start: int = 0) -> bytes:
     """In either alphabet, wrapped or not, padded or not. Raises ValueError.
 
     It goes in pieces, so that the text is never copied, and a thread that calls it lets the event loop run.
+    The result is not counted against the memory budget, since the text's own cost includes it.
     """
     data, held = io.BytesIO(), ""
     for at in range(start, len(text), _BASE64_PIECE):
+        bulk.checkpoint()
         digits = held + text[at : at + _BASE64_PIECE].translate(_STANDARD_BASE64)
         ready = len(digits.rstrip("=")) // 4 * 4
         if "=" in digits[:ready]:
@@ -78,7 +85,7 @@ def from_base64(text: str, start: int = 0) -> bytes:
 
 def _inline(url: str) -> bytes:
     # A browser's recording has a comma in its type, between its codecs.
-    if not (marker := re.search(";base64,", url, re.IGNORECASE)):
+    if not (marker := _BASE64_MARKER.search(url, 0, MAX_URL_CHARACTERS)):
         raise _RefusedError("a data URL must begin with data:TYPE;base64, and a comma")
     try:
         return from_base64(url, marker.end())

@@ -4,27 +4,25 @@ A form spells structure in two ways. OpenAI's clients flatten it, as in `image[]
 `input_reference[image_url]`. vLLM-Omni's put JSON in a field. Both give what the JSON body would have held.
 """
 
-import asyncio
-import contextlib
+import functools
 import re
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
 import pydantic
 from fastapi import Request
-from fastapi.exceptions import RequestValidationError
-from starlette.datastructures import UploadFile
+from starlette.datastructures import FormData, UploadFile
 
 from omnistage_api import Json
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import bodies, fetch
+from omnistage_runtime.gateway import bodies, fetch, json_parser, probing
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.gateway.requests import Body
 from omnistage_runtime.media import files
 
-_FORMS = ("multipart/form-data", "application/x-www-form-urlencoded")
 _NESTED = re.compile(r"\w+(\[[^][]*\]){1,8}")
+_OPENS_JSON = re.compile(r"\s*[{[]")
 _URL_KEYS = ({"image_url"}, {"video_url"}, {"audio_url"})
 
 
@@ -51,6 +49,8 @@ Sources = Annotated[list[Source], pydantic.BeforeValidator(_listed)]
 
 
 class Form(Body):
+    """A request body that may come as a form or as JSON, and may hold files."""
+
     file_fields: ClassVar[dict[str, tuple[files.Kind | None, str]]] = {}
     """Each field that holds files, with their kind and role, in the order in which stages get them."""
 
@@ -61,19 +61,17 @@ class Form(Body):
         return {
             "requestBody": {
                 "required": True,
-                "content": dict.fromkeys((_FORMS[0], "application/json"), content),
+                "content": dict.fromkeys((bodies.MULTIPART, "application/json"), content),
             }
         }
 
     @classmethod
-    @contextlib.asynccontextmanager
-    async def read(cls, request: Request) -> AsyncIterator[Self]:
-        """Its uploads can be read while the block runs."""
-        if request.headers.get("content-type", "").lower().startswith(_FORMS):
-            async with request.form() as form:
-                yield cls._checked(cls._nested(form.multi_items()))
-        else:
-            yield cls._checked(await request.json())
+    async def read(cls, request: Request) -> Self:
+        """Return the body of a request to a `bodies.Route`."""
+        assert isinstance(request, bodies.BoundedRequest)
+        if request.media_type in (bodies.MULTIPART, bodies.URLENCODED):
+            return await request.parse_form(cls._from_form)
+        return await request.parse_json(functools.partial(bodies.validate, cls))
 
     async def attachments(self, options: Options) -> list[Chunk]:
         """The files, fetched and probed."""
@@ -88,16 +86,12 @@ class Form(Body):
                     f"The files are larger than {bodies.MAX_FORM_BYTES >> 20} MiB in all.", 413, name
                 )
             kind, role = self.file_fields[name]
-            attached.append(await asyncio.to_thread(files.attach, data, kind, name, role))
+            attached.append(await probing.attach(data, kind, name, role))
         return attached
 
     @classmethod
-    def _checked(cls, fields: Any) -> Self:
-        try:
-            return cls.model_validate(fields)
-        except pydantic.ValidationError as error:
-            first = error.errors()[0]
-            raise RequestValidationError([{**first, "loc": ("body", *first["loc"])}]) from None
+    def _from_form(cls, form: FormData) -> Self:
+        return bodies.validate(cls, cls._nested(form.multi_items()))
 
     @classmethod
     def _nested(cls, items: Iterable[tuple[str, str | UploadFile]]) -> Json:
@@ -117,10 +111,12 @@ def _typed(value: str | UploadFile, name: str) -> Any:
         if name == "extra_params":
             raise RequestError(f"The field {name!r} must be text, not a file.", param=name)
         return value
+    if fetch.is_data_url(value):
+        return value
     try:
-        return bodies.parse(value, name)
+        return json_parser.parse(value, name)
     except RequestError as error:
-        if error.status == 429 or value.lstrip().startswith(("{", "[")):
+        if error.status != 400 or _OPENS_JSON.match(value):
             raise
         return value
 

@@ -32,7 +32,7 @@ class HeapMonitor:
         self._collected_at = 0.0
 
     def uncounted(self, counted: int, wanted: int) -> int:
-        """Return the resident bytes beyond the process's allowance and `counted`, before `wanted` is added."""
+        """Return the resident bytes beyond the process's allowance and `counted`. `wanted` comes next."""
         if self._peak - counted >= _TRIM_BYTES:
             self._libc.malloc_trim(0)
             self._peak = counted

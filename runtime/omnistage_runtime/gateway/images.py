@@ -29,9 +29,10 @@ async def generate(request: Generation, pipeline: Served) -> Response:
 
 @router.post("/v1/images/edits", openapi_extra=Edit.documentation())
 async def edit(raw: Request, pipeline: Served) -> Response:
-    async with Edit.read(raw) as request:
-        route, params = request.route(pipeline, pipeline.routes.images, "make images"), request.params()
-        files = await request.attachments(pipeline.options)
+    request = await Edit.read(raw)
+    route = request.route(pipeline, pipeline.routes.images, "make images")
+    params = request.params()
+    files = await request.attachments(pipeline.options)
     _check_mask(files[0].meta, files[-1].meta)
     return _Answer(request, pipeline, _legs(pipeline, route, params, files)).reply()
 

@@ -20,7 +20,7 @@ from omnistage_runtime.gateway import heap
 
 REQUEST_BYTES = 96 << 10
 """What every request counts for its connection, its headers and its tasks."""
-SMALL_BYTES = 2 << 20
+SMALL_BYTES = 4 << 20
 """A request that holds no more than this may use the whole budget."""
 DISK_BYTES = 3 << 30
 """For all temporary files together."""

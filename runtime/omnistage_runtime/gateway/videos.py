@@ -83,9 +83,10 @@ async def _held(holder: Endpoint, pipeline: Pipeline, errand: messages.ListVideo
 
 
 async def _order(raw: Request, pipeline: Pipeline, wait: bool) -> _Answer:
-    async with Creation.read(raw) as request:
-        route, params = request.route(pipeline, pipeline.routes.videos, "make videos"), request.params()
-        attached = await request.attachments(pipeline.options)
+    request = await Creation.read(raw)
+    route = request.route(pipeline, pipeline.routes.videos, "make videos")
+    params = request.params()
+    attached = await request.attachments(pipeline.options)
     takers, measured = prompting.takers(pipeline.replicas.graph, route), request.return_stage_metrics
     video = _describe(pipeline.name, params)
     order = messages.MakeVideo(

@@ -3,9 +3,10 @@
 import asyncio
 from typing import NamedTuple
 
+from omnistage_runtime import bulk
 from omnistage_runtime.chunks import HEARING_RATE, Chunk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import audio, fetch
+from omnistage_runtime.gateway import audio, fetch, probing
 from omnistage_runtime.gateway.chat import conversation
 from omnistage_runtime.gateway.chat.requests import ChatRequest
 from omnistage_runtime.gateway.options import Options
@@ -21,6 +22,8 @@ _FRAMES_SEEN = 32
 
 
 class Media(NamedTuple):
+    """A conversation's media, in the order of its parts."""
+
     clips: list[Chunk]
     files: list[Chunk]
 
@@ -32,12 +35,12 @@ async def load(request: ChatRequest, options: Options, transcribed: bool) -> Med
         data, kind = await _bytes(part, param, options, deadline), conversation.KINDS[part.type]
         budget.spend("bytes", len(data), param)
         if kind == "audio" and transcribed:
-            clip = await asyncio.to_thread(audio.decode, data, param, budget.left["seconds of sound"])
+            clip = await audio.load(data, param, budget.left["seconds of sound"])
             budget.left["seconds of sound"] -= len(clip.tensors["audio"]) / HEARING_RATE
             media.clips.append(clip)
             continue
         files.check_count(len(media.files) + 1, param)
-        file = await asyncio.to_thread(files.attach, data, kind, param)
+        file = await probing.attach(data, kind, param)
         if kind == "audio":
             budget.spend("seconds of sound", file.meta["seconds"], param)
         else:
@@ -64,8 +67,9 @@ class _Budget:
 
 async def _bytes(part: conversation.Part, param: str, options: Options, deadline: float) -> bytes:
     if part.input_audio:
+        text = part.input_audio.data
         try:
-            return await asyncio.to_thread(fetch.from_base64, part.input_audio.data)
+            return await bulk.run(fetch.from_base64, text, size=len(text))
         except ValueError:
             raise RequestError("The audio is not valid base64.", param=param) from None
     try:

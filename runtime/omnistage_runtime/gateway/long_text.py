@@ -1,0 +1,74 @@
+"""Builds a request's strings from pieces, and counts them against the memory budget.
+
+Python stores a whole string at the width of its widest character, so one emoji makes it four times as large.
+"""
+
+import codecs
+import sys
+from collections.abc import Iterable, Iterator
+
+from omnistage_runtime import bulk
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway import memory
+
+PIECE_BYTES = 64 << 10
+"""The most that one call into C works on. Such a call holds the GIL, which stops the event loop too."""
+MAX_NON_ASCII_CHARACTERS = 8_000_000
+"""For one string. No route takes more text than this, and a longer file in base64 is all ASCII."""
+
+
+def slices(data: bytes | bytearray, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+    """Yield `data[start:stop]` in pieces."""
+    stop = len(data) if stop is None else stop
+    for at in range(start, stop, PIECE_BYTES):
+        bulk.checkpoint()
+        yield bytes(data[at : min(at + PIECE_BYTES, stop)])
+
+
+def decode(pieces: Iterable[bytes], encoding: str) -> Iterator[str]:
+    """Yield the text of pieces that may be cut inside a character. Raises UnicodeDecodeError."""
+    decoder = codecs.getincrementaldecoder(encoding)()
+    for piece in pieces:
+        yield decoder.decode(piece)
+    yield decoder.decode(b"", final=True)
+
+
+def cost(text: str) -> int:
+    """Return what a string counts: itself, its cached UTF-8, and one copy, such as the file that it holds."""
+    if text.isascii():
+        return 2 * len(text)
+    return sys.getsizeof(text) + 2 * len(text.encode(errors="surrogatepass"))
+
+
+class TextBuilder:
+    """One string that arrives in pieces. Its `cost` is held until the request ends."""
+
+    def __init__(self, subject: str, param: str | None) -> None:
+        """`subject` and `param` name the string's place, for errors."""
+        self._subject = subject
+        self._param = param
+        self._pieces: list[str] = []
+        self._characters = 0
+        self._is_ascii = True
+
+    def add(self, piece: str) -> None:
+        self._characters += len(piece)
+        self._is_ascii = self._is_ascii and piece.isascii()
+        if not self._is_ascii and self._characters > MAX_NON_ASCII_CHARACTERS:
+            limit = f"{MAX_NON_ASCII_CHARACTERS:,} characters"
+            raise RequestError(f"{self._subject} holds a text of more than {limit}.", 413, self._param)
+        memory.hold(cost(piece))
+        self._pieces.append(piece)
+
+    def finish(self) -> str:
+        pieces = self._pieces
+        self._pieces = []
+        if self._is_ascii or len(pieces) == 1:
+            return "".join(pieces)
+        # Narrow pieces widen as they are joined.
+        widest = 4 * self._characters
+        memory.hold(widest)
+        text = "".join(pieces)
+        freed = sum(len(piece) if piece.isascii() else sys.getsizeof(piece) for piece in pieces)
+        memory.release(widest + freed - sys.getsizeof(text))
+        return text

@@ -1,0 +1,89 @@
+"""The accounting of the gateways' memory budget. `test_memory_limit.py` checks it against a real limit."""
+
+import pytest
+
+from omnistage_api import gateway_memory
+from omnistage_runtime.errors import BusyError, RequestError
+from omnistage_runtime.gateway import heap, memory
+from tests.runtime import fronts
+from tests.runtime.heads import soon
+from tests.runtime.support import metric, until
+
+KIB, MIB = 1 << 10, 1 << 20
+
+
+@pytest.fixture
+def set_budget(monkeypatch):
+    """Return a function that sets the size of the next budget. The test's own process is not measured."""
+
+    def set_size(size):
+        monkeypatch.setattr(heap.HeapMonitor, "uncounted", lambda *_: 0)
+        monkeypatch.setattr(memory, "_MIN_BUDGET_BYTES", 0)
+        monkeypatch.setenv(gateway_memory.LIMIT_VARIABLE, str(gateway_memory.PROCESS_BYTES + size))
+
+    return set_size
+
+
+async def held(gateway):
+    return metric(await (await gateway.http.get("/metrics")).text(), "omnistage_gateway_held_bytes")
+
+
+async def test_bodies_share_one_budget_in_which_small_ones_still_fit(front, set_budget, monkeypatch):
+    monkeypatch.setattr(memory, "SMALL_BYTES", 650 * KIB)
+    set_budget(1675 * KIB)
+    gateway = await front()
+    before = await held(gateway)
+
+    async def has_body():
+        return await held(gateway) >= before + 680 * KIB
+
+    async with gateway.connection() as (_, large):
+        large.write(fronts.head(600 * KIB) + b" " * 590 * KIB)
+        await until(has_body)
+        async with gateway.connection() as (reader, writer):
+            writer.write(fronts.head(600 * KIB))
+            assert b" 429 " in await soon(reader.readline())
+        assert (await gateway.ask()).status == 200
+    await gateway.has_open(0)
+    assert await held(gateway) == before
+
+
+def test_large_requests_leave_a_fifth_of_the_budget_to_small_ones(set_budget):
+    set_budget(100 * MIB)
+    budget = memory.Budget()
+    with budget.sharing():
+        memory.hold(80 * MIB - memory.REQUEST_BYTES)
+        with budget.sharing():
+            memory.hold(MIB)
+            with pytest.raises(BusyError):
+                memory.hold(4 * MIB)
+
+
+def test_a_request_that_could_never_fit_gets_a_413_that_names_the_remedy(set_budget):
+    set_budget(100 * MIB)
+    with (
+        memory.Budget().sharing(),
+        pytest.raises(RequestError, match=r"80 MiB.*gateway\.resources") as raised,
+    ):
+        memory.hold(80 * MIB)
+    assert raised.value.status == 413
+
+
+def test_what_is_released_can_be_held_again(set_budget):
+    set_budget(100 * MIB)
+    budget = memory.Budget()
+    with budget.sharing():
+        with memory.holding(70 * MIB), budget.sharing(), pytest.raises(BusyError):
+            memory.hold(70 * MIB)
+        memory.hold(70 * MIB)
+
+
+def test_a_request_is_not_admitted_when_not_even_its_fixed_cost_fits(set_budget):
+    set_budget(100 * MIB)
+    budget = memory.Budget()
+    with budget.sharing():
+        memory.record(100 * MIB)
+        with pytest.raises(BusyError), budget.sharing():
+            pass
+    with budget.sharing():
+        memory.hold(70 * MIB)
