@@ -17,7 +17,7 @@ _CLOSE = 0.8
 def warnings(spec: PipelineSpec) -> Iterator[Problem]:
     checks = [_engine_keys, _runtime_keys, _constraints, _empty_overlays]
     if sources.runtime(spec) == "vllm-omni":
-        checks += [_source, _top_level_keys, _names, _overlay_entries, _shadowed, _interpolations, _gateway]
+        checks += [_source, _top_level_keys, _names, _overlay_entries, _shadowed, _interpolations]
     for check in checks:
         yield from itertools.islice(check(spec), _MAX_OF_A_KIND)
 
@@ -46,11 +46,6 @@ def _source(spec: PipelineSpec) -> Iterator[Problem]:
             f"replaces the pipeline's own file, and leaves {missing} with bare defaults; "
             f"to change that file instead, add base_config: {known.deploy}",
         )
-
-
-def _gateway(spec: PipelineSpec) -> Iterator[Problem]:
-    if spec.gateway.playground:
-        yield Problem("spec.gateway.playground", "has no effect: only the native runtime has a playground")
 
 
 def _top_level_keys(spec: PipelineSpec) -> Iterator[Problem]:

@@ -98,7 +98,6 @@ REFUSALS = [
 
 OVERLAID = "spec.deploy.platforms.musa.stages[0]"
 WARNINGS = [
-    (omni(gateway={"playground": True}), "spec.gateway.playground", "only the native runtime"),
     (child(async_chunkk=False), "spec.deploy.async_chunkk", "did you mean 'async_chunk'?"),
     (child(platforms={"npu": {"dtype": "half"}}), "spec.deploy.platforms.npu.dtype", "ignores it here"),
     (child({"stage_id": 0, "max_num_seqz": 1}), f"{FIRST}.max_num_seqz", "did you mean 'max_num_seqs'?"),

@@ -4,8 +4,8 @@ import pytest
 
 from omnistage_operator import names
 from omnistage_operator.settings import Settings
-from tests.objects import GPU, NPU, node, pipeline, tenant
-from tests.operator.world import REPLACE, World, serving
+from tests.objects import GPU, NPU, cells, node, pipeline, tenant
+from tests.operator.world import REPLACE, World, serving, settled
 
 
 def test_stages_and_their_gateway_start_together():
@@ -127,12 +127,13 @@ def test_running_pods_stay_when_other_accelerators_are_offered_or_tuned():
     assert world.settle() == ["+thinker@b", "+voice@b", "-thinker@a", "-voice@a"]
 
 
-def test_the_gateway_s_options_change_its_pods_and_no_stage():
+@pytest.mark.parametrize("manifest", [pipeline(on=["cuda"]), cells()], ids=["native", "vllm-omni"])
+def test_the_gateway_s_options_change_its_pods_and_no_stage(manifest):
     def arguments():
         (gateway,) = world.seen.of_kind("Deployment")
         return gateway["spec"]["template"]["spec"]["containers"][0]["args"]
 
-    world = serving(2)
+    world = settled(manifest, node("a", {GPU: 2}))
     plain = arguments()
     world.manifest["spec"]["gateway"] = {"playground": True, "mediaHosts": ["a.example", "b.example"]}
     assert world.settle() == []

@@ -51,11 +51,6 @@ class Cells:
         """Every member waits for the head, whose model may decide what a diffusion stage gives."""
         return any(stage.execution_type == "diffusion" for stage in revision.graph.stages)
 
-    def gateway_arguments(self, revision: Revision) -> list[str]:
-        peers = names.labels(revision.pipeline.metadata.name) | {names.COMPONENT: "stage"}
-        hosts = [f"--media-host={host}" for host in revision.pipeline.spec.gateway.media_hosts]
-        return [f"--service={revision.name(revision.id)}", f"--peers={names.selector(peers)}", *hosts]
-
     def changes(self, spec: PipelineSpec, groups: Groups) -> list[str]:
         return plan.changes(spec, groups)
 

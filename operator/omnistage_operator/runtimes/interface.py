@@ -33,8 +33,5 @@ class Runtime(Protocol):
     def holds_videos(self, revision: Revision, stage_ids: tuple[int, ...]) -> bool:
         """Whether a pod of these stages may wait for video jobs before it stops."""
 
-    def gateway_arguments(self, revision: Revision) -> list[str]:
-        """What tells the gateway of those Services, and of its own options."""
-
     def changes(self, spec: PipelineSpec, groups: Groups) -> list[str]:
         """How a replica's settings depart from the deploy spec, in sentences."""

@@ -53,13 +53,6 @@ class Native:
     def holds_videos(self, revision: Revision, stage_ids: tuple[int, ...]) -> bool:
         return not set(routes.find(revision.graph.stages).videos).isdisjoint(stage_ids)
 
-    def gateway_arguments(self, revision: Revision) -> list[str]:
-        options = revision.pipeline.spec.gateway
-        playground = ["--playground"] if options.playground else []
-        hosts = [f"--media-host={host}" for host in options.media_hosts]
-        peers = names.selector(names.labels(revision.pipeline.metadata.name) | {names.COMPONENT: "stage"})
-        return [f"--service={revision.name(revision.id)}", f"--peers={peers}", *playground, *hosts]
-
     def changes(self, spec: PipelineSpec, groups: Groups) -> list[str]:
         return []
 
