@@ -1,6 +1,7 @@
-"""Chromium, and pages in front of pipelines of doubles. A page that steps out of line fails its test."""
+"""Chromium, and pages in front of pipelines. A script error or a request to another host fails the test."""
 
 import asyncio
+import contextlib
 
 import pytest_asyncio
 from playwright import async_api
@@ -8,7 +9,8 @@ from playwright import async_api
 from hack import paths
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway.options import Options
-from tests.runtime import fronts, inprocess, support
+from tests.playground.users import User
+from tests.runtime import fronts, support
 
 FLAGS = [
     "--disable-background-networking",
@@ -20,18 +22,6 @@ FLAGS = [
     "--use-fake-ui-for-media-stream",
 ]
 
-# Notes what the policy blocks, and each sound that the page starts to play.
-WATCH = """
-addEventListener("securitypolicyviolation", (event) => reportError(new Error(event.violatedDirective)));
-window.played = [];
-const start = AudioBufferSourceNode.prototype.start;
-AudioBufferSourceNode.prototype.start = function (at) {
-  const { buffer, context } = this;
-  played.push({ at, context, seconds: buffer.duration, peak: Math.max(...buffer.getChannelData(0)) });
-  start.call(this, at);
-};
-"""
-
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def browser():
@@ -40,67 +30,43 @@ async def browser():
         yield await playwright.chromium.launch(executable_path=paths.CHROMIUM, args=FLAGS)
 
 
-class Visit:
-    def __init__(self, pipeline, page):
-        self.pipeline, self.page = pipeline, page
-        self.address = f"http://{inprocess.HOST}:{pipeline.port}/"
-        self.requests, self.faults = [], []
-        page.on("request", lambda request: self.requests.append(request.url))
-        page.on("pageerror", lambda error: self.faults.append(error.message))
-        self.question, self.answer = page.locator(".question").last, page.locator(".answer").last
-
-    def button(self, name):
-        return self.page.get_by_role("button", name=name, exact=True)
-
-    async def choose(self, mode):
-        await self.page.get_by_role("radio", name=mode).check()
-
-    async def type(self, field, text):
-        """Click the field, and replace its text with real key presses."""
-        await field.click()
-        await self.page.keyboard.press("ControlOrMeta+A")
-        await self.page.keyboard.press("Backspace")
-        await self.page.keyboard.type(text)
-
-    async def send(self, text):
-        await self.type(self.page.locator("textarea"), text)
-        await self.page.keyboard.press("Enter")
-
-    async def ended(self):
-        await async_api.expect(self.page.locator("article").last).to_have_attribute("aria-busy", "false")
-
-    async def stages(self):
-        """Those whose times the last answer shows, once it has ended."""
-        await self.ended()
-        return await self.answer.get_by_role("rowheader").all_text_contents()
-
-    async def loaded(self, tag, attribute):
-        """An attribute that the answer's image or player has once the browser has decoded its file."""
-        return await support.until(
-            lambda: self.answer.locator(tag).evaluate(f"each => each.{attribute} || 0")
-        )
+@pytest_asyncio.fixture(loop_scope="module")
+async def cleanup():
+    async with contextlib.AsyncExitStack() as stack:
+        yield stack
 
 
 @pytest_asyncio.fixture(loop_scope="module")
-async def visit(browser, tmp_path):
+async def browse(browser, cleanup):
+    """Opens a URL in a new tab. `routes` has handlers that answer the page's requests, by URL pattern."""
+    users = []
+
+    async def browse(url, pipeline=None, routes=None, **options):
+        users.append(user := User(await browser.new_page(**options), url, pipeline))
+        for pattern, handler in (routes or {}).items():
+            await user.page.route(pattern, handler)
+        await user.open()
+        return user
+
+    yield browse
+    for user in users:
+        await user.page.close()
+    for user in users:
+        assert [url for url in user.requests if not url.removeprefix("blob:").startswith(user.url)] == []
+        assert user.page_errors == []
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def visit(browse, cleanup, tmp_path):
+    """Starts a native pipeline of doubles, but for the stages in `without`, and opens its playground."""
     (tmp_path / "token").write_text("secret")
-    visits = []
 
     async def visit(manifest, without=(), keys=None, **options):
         membership = handshake.Membership("r1", tmp_path / "token")
         pipeline = fronts.Native(membership, Options(playground=True, keys=keys), support.PATIENCE, manifest)
+        cleanup.push_async_callback(pipeline.close)
         names = [stage["model_stage"] for stage in manifest["spec"]["topology"]["stages"]]
         await asyncio.gather(*(pipeline.add(name) for name in names if name not in without))
-        visits.append(visit := Visit(pipeline, await browser.new_page(**options)))
-        await visit.page.add_init_script(WATCH)
-        await visit.page.goto(visit.address)
-        await visit.button("Use key" if keys else "Send").wait_for()
-        return visit
+        return await browse(f"{pipeline.url}/", pipeline, **options)
 
-    yield visit
-    for each in visits:
-        await each.page.close()
-        await each.pipeline.close()
-    for each in visits:
-        assert [url for url in each.requests if not url.removeprefix("blob:").startswith(each.address)] == []
-        assert each.faults == []
+    return visit

@@ -1,95 +1,101 @@
-// One request and its answer on the page. Text only ever becomes text nodes.
+// One request and its answer on the page.
 
-export function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
+import { button, element } from "./dom.js";
+import { describeError } from "./errors.js";
+import * as media from "./media.js";
+import * as notices from "./notices.js";
+import { Timing } from "./timing.js";
+import * as wav from "./wav.js";
 
 export class Turn {
-  #question = element("div", { className: "question" });
+  #question = element("div", { className: "question", role: "group", ariaLabel: "Request" });
   #progress = element("progress", { ariaLabel: "Progress" });
-  #answer = element("div", { className: "answer" }, this.#progress);
-  #words;
-  // While it is busy, a screen reader waits, and so reads the answer once and not word by word.
+  #answer = element("div", { className: "answer", role: "group", ariaLabel: "Answer" }, this.#progress);
   view = element("article", { ariaBusy: "true" }, this.#question, this.#answer);
 
-  constructor(text, files) {
-    this.#question.append(...files.map((file) => media(file, file.name)));
-    if (text) this.quote(text);
+  #request;
+  #actions;
+  #timing = new Timing();
+  #paragraph;
+  #audioChunks = [];
+  #notes = new Set();
+  #hasFile = false;
+
+  constructor(request, actions) {
+    this.#request = request;
+    this.#actions = actions;
+    this.#question.append(...request.files.map((file) => media.preview(file, file.name)));
+    if (request.text) this.#quote(request.text);
+    notices.announce("Waiting for the answer.");
   }
 
-  quote(text) {
+  /** Shows one output of a task. tasks.js lists its keys. */
+  show(output) {
+    this.#timing.observe(output);
+    if (output.text) this.#write(output.text);
+    if (output.audio?.pcm.length) this.#audioChunks.push(output.audio);
+    if (output.file) this.#showFile(output.file);
+    if (output.progress !== undefined) this.#progress.value = output.progress;
+    if (output.truncated) this.#notes.add("The answer reached its limit of tokens.");
+    if (output.note) this.#notes.add(output.note);
+    if (output.transcript) this.#quote(output.transcript);
+  }
+
+  complete() {
+    this.#end();
+    this.#answer.append(...this.#timing.views());
+    // Images and videos are made by trial and error.
+    if (this.#hasFile) this.#offerActions();
+    // A screen reader must not talk over an answer that is spoken.
+    const summary = this.#request.aloud ? "" : (this.#paragraph?.textContent ?? "The answer is ready.");
+    notices.announce([summary, ...this.#notes].join(" "));
+  }
+
+  stop() {
+    this.#notes.add("Stopped.");
+    this.#end();
+    this.#offerActions();
+    notices.announce("Stopped.");
+  }
+
+  fail(error) {
+    this.#end();
+    this.#answer.append(element("p", { className: "error", role: "alert" }, describeError(error)));
+    this.#offerActions();
+    notices.announce("");
+  }
+
+  #quote(text) {
     this.#question.append(element("p", { dir: "auto" }, text));
   }
 
-  write(text) {
-    if (text) (this.#words ??= this.#add(element("p", { dir: "auto" }))).append(text);
+  #write(text) {
+    if (!this.#paragraph) {
+      this.#paragraph = element("p", { dir: "auto" });
+      this.#progress.before(this.#paragraph);
+    }
+    this.#paragraph.append(text);
   }
 
-  show(file, description) {
-    const shown = media(file, description);
-    // A player has its own way to save its file.
-    this.#add(shown.controls ? shown : element("a", { href: shown.src, download: file.name, title: "Save" }, shown));
+  #showFile(file) {
+    this.#hasFile = true;
+    this.#progress.before(media.result(file, this.#request.text ?? "The result", this.#request.text));
   }
 
-  note(text) {
-    this.#add(element("p", { className: "note" }, text));
-  }
-
-  fail(message) {
-    this.#add(element("p", { className: "error", role: "alert" }, message));
-  }
-
-  advance(share) {
-    this.#progress.value = share;
-  }
-
-  time(stages) {
-    this.#progress.hidden = true;
-    if (stages?.length) this.#add(timeline(stages));
-  }
-
-  end() {
+  #end() {
     this.#progress.remove();
+    if (this.#audioChunks.length) {
+      const file = wav.encode(this.#audioChunks.splice(0));
+      const words = this.#request.text ?? this.#paragraph?.textContent;
+      this.#answer.append(media.result(file, "The answer's audio", words));
+    }
+    for (const note of this.#notes) this.#answer.append(element("p", { className: "note" }, note));
     this.view.ariaBusy = "false";
   }
 
-  #add(child) {
-    this.#progress.before(child);
-    return child;
+  #offerActions() {
+    const buttons = [button("Send again", this.#actions.resend)];
+    if (this.#request.text) buttons.push(button("Edit", this.#actions.edit));
+    this.#answer.append(element("div", { className: "controls" }, ...buttons));
   }
-}
-
-function media(file, description) {
-  const src = URL.createObjectURL(file), [kind] = file.type.split("/");
-  if (kind === "image") return element("img", { src, alt: description });
-  if (kind === "audio" || kind === "video") return element(kind, { src, controls: true, ariaLabel: description });
-  return element("p", {}, file.name);
-}
-
-function timeline(stages) {
-  const end = Math.max(...stages.map((stage) => stage.wait_seconds + stage.seconds));
-  const titles = ["Stage", "Timeline", "First output", "Time", "Tokens"];
-  const head = element("tr", {}, ...titles.map((title) => element("th", { scope: "col" }, title)));
-  const rows = stages.map((stage) => {
-    const cells = [bar(stage, end), duration(stage.first_output_seconds), duration(stage.seconds), stage.output_tokens ?? "–"];
-    const name = element("th", { scope: "row" }, stage.stage);
-    return element("tr", {}, name, ...cells.map((cell) => element("td", {}, cell)));
-  });
-  return element("table", { ariaLabel: "Each stage's time" }, element("thead", {}, head), element("tbody", {}, ...rows));
-}
-
-/** From the stage's first input to its end, and pale until its first output. */
-function bar({ wait_seconds: wait, first_output_seconds: first, seconds }, end) {
-  const made = element("div", { className: "bar", role: "img", ariaLabel: `Starts after ${duration(wait)}` });
-  made.style.marginLeft = `${(100 * wait) / end}%`;
-  made.style.width = `${(100 * seconds) / end}%`;
-  made.style.setProperty("--silent", `${100 * (first / seconds || 0)}%`);
-  return made;
-}
-
-function duration(seconds) {
-  if (seconds === null) return "–";
-  return seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(2)} s`;
 }

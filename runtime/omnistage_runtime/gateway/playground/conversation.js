@@ -1,0 +1,65 @@
+// A chat's history, which drops its oldest turns when the model's context is full.
+
+import * as base64 from "./base64.js";
+
+export class Conversation {
+  #pipeline;
+  /** The turns that the model sees. Each is a user's message and the assistant's. */
+  #turns = [];
+
+  constructor(pipeline) {
+    this.#pipeline = pipeline;
+  }
+
+  /** Sends a text, a recording or both, and yields the outputs of the answer. */
+  async *ask({ text, files: [recording], aloud, voice }, signal) {
+    const { model, runtime } = this.#pipeline;
+    const question = await userMessage(text, recording);
+    const answer = { role: "assistant", content: "" };
+    let history = this.#turns;
+    for (;;) {
+      try {
+        const messages = [...history.flat(), question];
+        for await (const output of runtime.chat({ model, messages, aloud, voice }, signal)) {
+          answer.content += output.text ?? "";
+          yield output;
+        }
+        break;
+      } catch (error) {
+        // What the user has read before Stop remains part of the conversation.
+        if (signal.aborted && answer.content) this.#turns = [...history, [question, answer]];
+        if (answer.content || !runtime.isContextOverflow(error)) throw error;
+        if (!history.length) throw new Error("This message is too long for the model's context. Shorten it.");
+        // Dropping only what is needed would leave no room for the answer.
+        history = history.slice(Math.ceil(history.length / 2));
+      }
+    }
+
+    const dropped = this.#turns.length - history.length;
+    this.#turns = [...history, [question, answer]];
+    if (dropped) {
+      const turns = dropped === 1 ? "turn" : `${dropped} turns`;
+      yield { note: `The model's context was full, so the oldest ${turns} had to be dropped from it.` };
+    }
+    if (recording && runtime.transcription) yield* this.#replaceRecording(question, recording, signal);
+  }
+
+  /** Puts the transcript in place of the recording, which every later turn would transcribe again. */
+  async *#replaceRecording(question, file, signal) {
+    const { model, runtime } = this.#pipeline;
+    // After a failure the recording stays in the history, which is only slower.
+    const transcription = await runtime.transcription({ model, file }, signal).catch(() => undefined);
+    if (!transcription) return;
+    question.content[question.content.length - 1] = { type: "text", text: transcription.text };
+    yield { transcript: transcription.text };
+  }
+}
+
+async function userMessage(text, recording) {
+  const content = text ? [{ type: "text", text }] : [];
+  if (recording) {
+    const data = await base64.encode(recording);
+    content.push({ type: "input_audio", input_audio: { data, format: "wav" } });
+  }
+  return { role: "user", content };
+}
