@@ -181,6 +181,20 @@ async def test_what_a_model_cannot_do_is_a_400(client, subtests):
             assert raised.value.param == param
 
 
+async def test_a_prompt_that_overflows_the_context_has_openai_s_error_code(client, subtests):
+    for case, call in {
+        "no room for the answer": chat(client, "Hi.", max_tokens=1020),
+        "too many tokens": chat(client, "moon " * 2000, stream=True),
+        "too many characters to tokenize": chat(client, "moon " * 200_000),
+        "spoken": chat(client, "moon " * 2000, modalities=["text", "audio"], audio={"voice": "alloy"}),
+        "a completion": client.completions.create(model="voice", prompt="moon " * 2000),
+    }.items():
+        with subtests.test(case):
+            with pytest.raises(openai.BadRequestError) as raised:
+                await call
+            assert raised.value.code == "context_length_exceeded"
+
+
 async def test_a_client_that_leaves_stops_the_request_inside_vllm(voice, client):
     url = voice.expect(r"thinker: ready; metrics at (\S+)")[1]
     async with httpx.AsyncClient(verify=False, trust_env=False) as http:

@@ -96,8 +96,11 @@ class VllmEngine(Engine):
         """What vLLM's renderer lets by: the tokens of media, and ids that only the tokenizer has."""
         tokens, config = prompt["prompt_token_ids"], self.llm.model_config
         if len(tokens) + room > config.max_model_len:
-            message = f"The prompt's {len(tokens)} tokens and {room} more do not fit in the model's context"
-            raise RequestError(f"{message} of {config.max_model_len}.", param=param)
+            message = (
+                f"The prompt's {len(tokens)} tokens and {room} more do not fit in the model's context "
+                f"of {config.max_model_len}."
+            )
+            raise RequestError(message, param=param, code=refusals.CONTEXT_LENGTH_EXCEEDED)
         # A medium's placeholders are never looked up, and may lie beyond the vocabulary.
         if not prompt.get("mm_placeholders") and (last := max(tokens, default=0)) >= config.get_vocab_size():
             raise RequestError(f"The model has no token {last}.", param=param)

@@ -4,9 +4,15 @@ import contextlib
 from collections.abc import Iterator
 
 from vllm import SamplingParams
-from vllm.exceptions import VLLMClientError
+from vllm.exceptions import VLLMClientError, VLLMValidationError
 
 from omnistage_runtime.errors import RequestError
+
+CONTEXT_LENGTH_EXCEEDED = "context_length_exceeded"
+"""OpenAI's error code for a prompt that is too long. A chat client drops its oldest turns on it."""
+
+# The parameters that vLLM's renderer names when a prompt has too many characters or tokens.
+_PROMPT_LENGTH_PARAMETERS = ("input_text", "input_tokens")
 
 
 @contextlib.contextmanager
@@ -15,7 +21,9 @@ def as_bad_request(param: str | None = None, *also: type[Exception]) -> Iterator
     try:
         yield
     except (VLLMClientError, ValueError, *also) as error:
-        raise RequestError(str(error), param=param) from error
+        too_long = isinstance(error, VLLMValidationError) and error.parameter in _PROMPT_LENGTH_PARAMETERS
+        code = CONTEXT_LENGTH_EXCEEDED if too_long else None
+        raise RequestError(str(error), param=param, code=code) from error
 
 
 def grammar_field(sampling: SamplingParams) -> str | None:
