@@ -11,7 +11,11 @@ from omnistage_runtime.processors import spoken
 from tests.runtime.support import stream
 
 # Stress, pauses, weak vowels and linking sounds vary with punctuation, and do not change the words.
-_SAME_SOUND = str.maketrans("\u027e\u0250\u1d7b\u026a\u028c\u028a\u025a\u025c", "t" + "\u0259" * 7, "\u02c8\u02cc\u02d0\u02b2\u0279 .,;:!?()\"-")
+_SAME_SOUND = str.maketrans(
+    "\u027e\u0250\u1d7b\u026a\u028c\u028a\u025a\u025c",
+    "t" + "\u0259" * 7,
+    '\u02c8\u02cc\u02d0\u02b2\u0279 .,;:!?()"-',
+)
 
 
 def labelled(name):
@@ -43,4 +47,6 @@ def verbatim(text, language="en-us"):
 async def normalized(text, language="en-us"):
     """Return the phonemes that the Piper engine makes of a text."""
     sentences = [sentence async for sentence in spoken.split(stream([text]))]
-    return _comparable(part for sentence in sentences for part in pronouncing.utterances(voice(language), sentence))
+    return _comparable(
+        part for sentence in sentences for part in pronouncing.utterances(voice(language), sentence)
+    )

@@ -15,9 +15,7 @@ from omnistage_runtime.processors.normalization.rules import RewriteRules
 # The embedded commands of espeak-ng that start and end spelling. Users' text has no control characters.
 _SPELL = " \x0118Y{}\x01Y "
 _AS_ASCII = {"≤": "<=", "≥": ">=", "\u00d7": "*", "÷": "/", "\u2044": "/", "⇒": "=>", "\u2223": "|"}
-_SIGN = (
-    rf"{comparisons.SIGN}|(?<=[\w)] ?)[=^*](?= ?[\w(\u2212-])|(?<=\d ?)/(?= ?\d)|(?![\x00-\x7f])\p{{Sm}}"
-)
+_SIGN = rf"{comparisons.SIGN}|(?<=[\w)] ?)[=^*](?= ?[\w(\u2212-])|(?<=\d ?)/(?= ?\d)|(?![\x00-\x7f])\p{{Sm}}"
 _NOTATION = RewriteRules(
     (rf"(?<=\d)[{characters.SUPERSCRIPTS}]+", lambda power: characters.exponent(power[0])),
     (r"(?<=^|[\s(^=])-(?=\d)", "\u2212"),

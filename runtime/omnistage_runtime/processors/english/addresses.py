@@ -58,10 +58,17 @@ RULES = RewriteRules(
     (rf"{_PHONE_START}(?:1[ .-])?(?:\(\d{{3}}\) ?|\d{{3}}[.-])\d{{3}}[.-]\d{{4}}{_PHONE_END}", _phone),
     (rf"{_PHONE_START}0\d{{2,4}}(?:[ -]\d{{3,6}}){{1,2}}{_PHONE_END}", _phone),
     (rf"{_PHONE_START}\d{{3}}-0\d{{3}}{_PHONE_END}", _phone),
-    (rf"{_PHONE_CONTEXT}(?:\d{{3,4}}(?:[ -]\d{{3,4}}(?<!000)){{1,2}}|\d{{7,}}|911|999|112){_PHONE_END}", _phone),
+    (
+        rf"{_PHONE_CONTEXT}(?:\d{{3,4}}(?:[ -]\d{{3,4}}(?<!000)){{1,2}}|\d{{7,}}|911|999|112){_PHONE_END}",
+        _phone,
+    ),
     (r"(?<=\b[Vv]ersion )v(?=\d)", ""),
     (r"\bv(?=\d+\.\d)", "version "),
-    (r"(?<![\w.])(?P<parts>\d++(?:\.\d++){2,}+|(?<=\b(?:[Vv]ersion|Python) )\d++\.\d++)", _dotted),
+    (
+        r"(?<![\w.])(?!\d\d\.\d\d\.\d{4}\b)"
+        r"(?P<parts>\d++(?:\.\d++){2,}+|(?<=\b(?:[Vv]ersion|Python) )\d++\.\d++)",
+        _dotted,
+    ),
     (r"\bNo\. ?(?=\d)|(?<!\w)#(?=\d+\b)|№ ?", "number "),
     (r"(?<=\b[A-G])#(?!\w)", " sharp"),
 )

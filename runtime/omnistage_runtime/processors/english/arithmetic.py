@@ -60,7 +60,13 @@ _OPERATORS = {
     "¬": "not",
     "\u2032": "prime",
 }
-_FUNCTIONS = {"sin": "sine", "cos": "cosine", "tan": "tangent", "ln": "the natural log", "sqrt": "the square root"}
+_FUNCTIONS = {
+    "sin": "sine",
+    "cos": "cosine",
+    "tan": "tangent",
+    "ln": "the natural log",
+    "sqrt": "the square root",
+}
 _POWERS = {"2": "squared", "3": "cubed"}
 
 _VARIABLE = r"(?<![\p{L}'\u2019])\p{L}(?![\p{L}'\u2019])"
@@ -69,7 +75,8 @@ _ARGUMENT = rf"(?:[-+\u2212]?(?:{NUMBER}|\p{{L}}++|∞)|{_GROUP})"
 _OPERAND = rf"[-(√]*+[$€£]?(?:{NUMBER}\p{{Ll}}?|\p{{L}})(?![\p{{L}}'\u2019])[)%!]*+"
 _OPERATOR = r"(?:[-+*/^=\u2212\u00d7÷<>≤≥≠≈]|[<>=!]=)"
 _SIGNS = r"[+*^=\u2212\u00d7÷√]"
-_AFTER_OPERAND = regex.compile(rf"(?<=(?:[\d)%\u2223]|(?<![\p{{L}}'\u2019])\p{{L}}) ?)")
+_OPERAND_GROUP = rf"(?<=(?:{_SIGNS}| of) *){_GROUP}(?<=[^\p{{L}}]\p{{L}}?\))|{_GROUP}(?= ?[*^\u00d7÷])"
+_AFTER_OPERAND = regex.compile(r"(?<=(?:[\d)%\u2223]|(?<![\p{L}'\u2019])\p{L}) ?)")
 
 
 def _expression(expression: Match) -> str:
@@ -115,13 +122,19 @@ NOTATION = RewriteRules(
     (r"\+/-|\+-(?= ?\d)", "±"),
     (r"(?<=[\w)])\*\*(?=\d)|(?<=[\w)]) \*\* (?=[\w(])", "^"),
     # After a word, a superscript is a footnote.
-    (rf"(?<=[\d)]|(?<!\p{{L}})\p{{L}}{{1,2}})[{characters.SUPERSCRIPTS}]++", lambda power: characters.exponent(power[0])),
+    (
+        rf"(?<=[\d)]|(?<!\p{{L}})\p{{L}}{{1,2}})[{characters.SUPERSCRIPTS}]++",
+        lambda power: characters.exponent(power[0]),
+    ),
     (r"[₀-₉]++", lambda index: f" {characters.exponent(index[0])[1:]} "),
     (r"\^\{([^{}]*+)\}", r"^(\1)"),
     (r"\^\(([-\u2212]?\w++)\)", r"^\1"),
-    (rf"{START}(?<!#|\w-)({NUMBER})(?:e|E(?=[-+])|(?<=\.\d+)E)\+?([-\u2212]?)0*(\d{{1,3}}){END}(?!-\w)", "\\1 \u00d7 10^\\2\\3"),
+    (
+        rf"{START}(?<!#|\w-)({NUMBER})(?:e|E(?=[-+])|(?<=\.\d+)E)\+?([-\u2212]?)0*(\d{{1,3}}){END}(?!-\w)",
+        "\\1 \u00d7 10^\\2\\3",
+    ),
     (r"(?<=\d) ?x ?(?=10\^)|(?<=\d) x (?=\d[\d.,]* ?=)|(?<=\d)x(?=\d[\d.,]* ?=)", " \u00d7 "),
-    (rf"(?<![\w.]|\p{{L}}-){_OPERAND}(?: ?{_OPERATOR} ?{_OPERAND})++", _expression),
+    (rf"(?<![\w.]|\p{{L}}-)(?!m/s\b){_OPERAND}(?: ?{_OPERATOR} ?{_OPERAND})++", _expression),
     (r"(?<=\b(?i:what is|what['\u2019]s|calculate|compute) [\d.,]+ ?)-(?= ?\d)", "\u2212"),
     (r"(?<=\b[b-z]) - (?=\d|[a-z]\b)|(?<=[\d)]) - (?=\d*[b-z]\b|\()|(?<=\b[nk])-(?=\d\b)", " \u2212 "),
     (r"(?<=\d) x (?=\d)", " by "),
@@ -129,13 +142,19 @@ NOTATION = RewriteRules(
 
 WORDS = RewriteRules(
     # A voice would read the variable as an article.
-    (rf"(?<![\p{{L}}'\u2019])a(?=\)? ?(?:{_SIGNS}|[<>≤≥≠] ?\w\b)(?<! [+\u2212](?=\d)))|(?<=(?:{_SIGNS}|[<>≤≥≠]) )a\b(?! \p{{L}}{{2}})", "A"),
+    (
+        rf"(?<![\p{{L}}'\u2019])a(?=\)? ?(?:{_SIGNS}|[<>≤≥≠] ?\w\b)(?<! [+\u2212](?=\d)))"
+        rf"|(?<=(?:{_SIGNS}|[<>≤≥≠]) )a\b(?! \p{{L}}{{2}})",
+        "A",
+    ),
     (rf"(?P<sign>[∑∏∫])_(?P<lower>{_ARGUMENT})(?:\^(?P<upper>{_ARGUMENT}))?", _bounds),
     (r"\blim_\(([^()→]++)→([^()]++)\)", r"the limit as \1 approaches \2 of"),
+    (r"\bP\((\w+) ?[|\u2223] ?(\w+)\)", r"P of \1 given \2"),
     (r"\u2223 ?([^\u2223]+?) ?\u2223", r"the absolute value of (\1)"),
     (r"(?<![\w|])\|(\w(?: ?[-+\u2212] ?\w+)?)\|(?![\w|])", r"the absolute value of (\1)"),
-    (rf"(?<=\d|\)|\b[nk])!(?= ?(?:[\u00d7÷)]|= )| [=+])", " factorial"),
+    (r"(?<=\d|\)|\b[nk])!(?= ?(?:[\u00d7÷)]|= )| [=+])", " factorial"),
     (r"(?<=\D ?| )!==?", "≠"),
+    (r"(?<=\p{L}{2})(?<!\b(?:is|are|was|were|of|at|about|takes?)) ≈ ", " is approximately "),
     (comparisons.SIGN, _relation),
     (any_of(sign for sign in _RELATIONS if not sign.isascii()), _relation),
     (r"(?<=\w) ?(?:->|=>|→) ?(?=[\w$€£])", " to "),
@@ -143,10 +162,14 @@ WORDS = RewriteRules(
     (r"(?<![\w/])~ ?(?=\.?\d)", "about "),
     (r"(?<=\d) ?~ ?(?=\d)", " to "),
     (r"(?<=[\w)]) ?[*·⋅] ?(?=[\d(])(?<!\p{L}{2} · )|(?<=[\w)])(?:[*⋅]| [*⋅] )(?=\w)", "\u00d7"),
-    (rf"(?<=\d|\)) ?(?={_GROUP})(?<! )|(?<=\)) (?={_GROUP})(?=\([^()]*[+\u2212])", "\u00d7"),
-    (rf"\b({any_of(_FUNCTIONS)})(?= ?\(| {_VARIABLE}(?<![aAI]))", lambda function: f"{_FUNCTIONS[function[1]]} of "),
+    (r"(?:(?<=\d)|(?<=\)) ?)(?=\(\w+ ?[+\u2212] ?\w+\))", "\u00d7"),
+    (
+        rf"\b({any_of(_FUNCTIONS)})(?= ?\(| {_VARIABLE}(?<![aAI]))",
+        lambda function: f"{_FUNCTIONS[function[1]]} of ",
+    ),
     (r"(?<=\b(?:[fgh]\u2032?|log|exp))(?=\()", " of "),
-    (rf"(?<=(?:{_SIGNS}| of) *){_GROUP}(?<=[^\p{{L}}]\p{{L}}?\))|{_GROUP}(?= ?[*^\u00d7÷])", _quantity),
+    # Twice, for a group inside a group.
+    *[(_OPERAND_GROUP, _quantity)] * 2,
     (rf"(?<=[\w)], *|[\w)] ?)\^ *(?P<exponent>{_ARGUMENT})", _power),
     (rf"(?<={_VARIABLE}|\blog)_(?=\d|\p{{L}}\b|\()", " sub "),
     (r"(?<=[\w)] ?)==+(?= ?[\w(\"'-])", "="),
@@ -154,7 +177,7 @@ WORDS = RewriteRules(
     (r"(?<![\w.])\.(?=\d)", "0."),
     (r"(?<=\d ?)\u2032", "'"),
     (r"==++(*SKIP)(*FAIL)|!=(*SKIP)(*FAIL)|" + any_of(_OPERATORS), lambda sign: f" {_OPERATORS[sign[0]]} "),
-    (r"(?<=[\w)] ?)\+(?= ?[\w(])(?<!\+\+)", " plus "),
+    (r"(?<=[\w),] *)\+(?= ?[\w(])(?<!\+\+)", " plus "),
     (r" +(?=[,.;:!?)](?:\W|$))|(?<=\() +", ""),
     (r",(?=[,.;:!?])|, *$", ""),
 )

@@ -12,16 +12,29 @@ _WEEKDAY_NAMES = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
 _MONTHS = _MONTH_NAMES.split()
 _WEEKDAYS = _WEEKDAY_NAMES.split()
 _FULL_NAMES = {name[:3]: name for name in _MONTHS + _WEEKDAYS}
-_DECADES = ("hundreds", "tens", "twenties", "thirties", "forties", "fifties", "sixties", "seventies", "eighties", "nineties")
+_DECADES = (
+    "hundreds",
+    "tens",
+    "twenties",
+    "thirties",
+    "forties",
+    "fifties",
+    "sixties",
+    "seventies",
+    "eighties",
+    "nineties",
+)
 
-_MONTH = rf"\b(?:{any_of(_MONTHS)}|(?:Sept|{any_of(name[:3] for name in _MONTHS if name != 'May')})\b(?:\.(?= \d))?)"
+_SHORT_MONTH = any_of(["Sept", *(name[:3] for name in _MONTHS if name != "May")])
+_MONTH = rf"\b(?:{any_of(_MONTHS)}|{_SHORT_MONTH}\b(?:\.(?= \d))?)"
 _WEEKDAY = rf"\b(?:{any_of(_WEEKDAYS)}|Tues|Thurs?|{any_of(name[:3] for name in _WEEKDAYS)})\b"
 _DAY = r"(?:3[01]|[12]\d|0?[1-9])"
 _DAYS = rf"(?P<day>{_DAY})(?:st|nd|rd|th)?(?: ?{DASH} ?(?P<day>{_DAY})(?:st|nd|rd|th)?)?"
 _YEAR = r"(?:1[1-9]|20)\d\d"
 _YEAR_WORDS = r"(?i:in|since|until|till|by|from|during|before|after|year|circa|early|late|mid|between)"
 # "In 1500 cases" is a count.
-_NOT_A_COUNT = rf"{END}(?! ?%|-\p{{L}}| (?!was\b|is\b|as\b|his\b|its\b|this\b)(?:\p{{Ll}}+s|people|feet|\p{{Ll}}?m|kg)\b)"
+_COUNTED = r"(?!(?:was|is|as|has|his|its|this)\b)(?:\p{Ll}+s|people|feet|\p{Ll}?m|kg)\b"
+_NOT_A_COUNT = rf"{END}(?! ?%|-\p{{L}}| {_COUNTED})"
 _MERIDIEM = r"(?i:[ap]\.m\.|[ap]m\b)"
 _CLOCK = r"(?:[01]?\d|2[0-4]):[0-5]\d"
 
@@ -100,11 +113,16 @@ def _with_seconds(time: Match) -> str:
 RULES = RewriteRules(
     (r"(?<=\d{4}-\d\d-\d\d) ?(?:\u2013| - ) ?(?=\d{4}-\d\d-)", " to "),
     (r"(?<=\dT\d\d:\d\d(?::\d\d)?)Z\b", " UTC"),
+    (rf"(?<=\dT\d\d:\d\d):00{END}|(?<={START}{_CLOCK}):00(?= ?{_MERIDIEM}| UTC)", ""),
     (
-        rf"{START}(?<!-)(?P<year>{_YEAR})([-/])(?P<month>\d\d)\2(?P<day>\d\d)(?:(?P<time>T)(?=\d\d:)|{END}(?!-\d))",
+        rf"{START}(?<!-)(?P<year>{_YEAR})(?P<mark>[-/])(?P<month>\d\d)(?P=mark)(?P<day>\d\d)"
+        rf"(?:(?P<time>T)(?=\d\d:)|{END}(?!-\d))",
         _year_first,
     ),
-    (rf"{START}(?<![-/])(?P<first>\d\d?)([-/])(?P<second>\d\d?)\2(?P<year>{_YEAR}){END}", _year_last),
+    (
+        rf"{START}(?<![-/])(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)(?P<year>{_YEAR}){END}",
+        _year_last,
+    ),
     (
         rf"({_WEEKDAY}|{_MONTH}) ?{DASH} ?({_WEEKDAY}|{_MONTH})\b",
         lambda span: f"{_FULL_NAMES[span[1][:3]]} to {_FULL_NAMES[span[2][:3]]}",
@@ -112,13 +130,23 @@ RULES = RewriteRules(
     (rf"(?<={_MONTH} {_DAY}) ?{DASH} ?(?={_MONTH} \d)", " to "),
     (rf"({_WEEKDAY})\.?(?=,? (?:{_MONTH} \d|\d\d? {_MONTH}))", lambda weekday: _FULL_NAMES[weekday[1][:3]]),
     (
-        rf"(?P<article>\b[Tt]he )?{START}{_DAYS} (?P<month>{_MONTH})\b\.??(?:,? (?P<year>{_YEAR}))?{END}(?! {_DAY}\b)",
+        rf"(?P<article>\b[Tt]he )?{START}{_DAYS} (?P<month>{_MONTH})"
+        rf"(?:,? (?P<year>{_YEAR}))?{END}(?! {_DAY}\b)",
         _day_first,
     ),
-    (rf"(?P<month>{_MONTH}) {_DAYS}(?:,? (?P<year>{_YEAR}))?{END}(?!%)", _month_first),
+    # "In March 20 people came" has no day.
+    (
+        rf"\b[Ii]n {_MONTH} \d+ (?=\p{{Ll}})(*SKIP)(*FAIL)|"
+        rf"(?P<month>{_MONTH}) {_DAYS}(?:,? (?P<year>{_YEAR}))?{END}(?!%)",
+        _month_first,
+    ),
     (rf"({_MONTH}),? ({_YEAR}){END}", lambda date: f"{_FULL_NAMES[date[1][:3]]} {_year(date[2])}"),
-    (rf"(?:{START}(?P<century>1[1-9]|20)|(?<=\b(?:[Tt]he|h(?:is|er)|their|my|your|early|late|mid)[ -])['\u2019]?(?![01]))"
-     r"(?P<decade>\d)0['\u2019]?s\b", _decade),
+    (
+        rf"(?:{START}(?P<century>1[1-9]|20)"
+        r"|(?<=\b(?:[Ii]n the|h(?:is|er)|their|my|your|early|late|mid)[ -])(?![01])|(?<= )['\u2019](?![01]))"
+        r"(?P<decade>\d)0['\u2019]?s\b",
+        _decade,
+    ),
     (rf"(?<={START}{_CLOCK}|\d ?{_MERIDIEM}) ?{DASH} ?(?={_CLOCK}|\d\d? ?{_MERIDIEM})", " to "),
     (rf"{START}(\d\d?) ?{DASH} ?(?=(?:{_CLOCK}|\d\d?) ?{_MERIDIEM})", r"\1 to "),
     (rf"{START}(\d\d?):([0-5]\d):([0-5]\d){END}", _with_seconds),
@@ -136,8 +164,12 @@ YEARS = RewriteRules(
         _each_year,
     ),
     (
-        rf"(?<=\b{_YEAR_WORDS}[ -])(?P<year>{_YEAR})(?:(?P<link> (?:and|to|or) )(?P<year>{_YEAR}))?{_NOT_A_COUNT}",
+        rf"(?<=\b{_YEAR_WORDS}[ -])(?P<year>{_YEAR})"
+        rf"(?:(?P<link> (?:and|to|or) )(?P<year>{_YEAR}))?{_NOT_A_COUNT}",
         _each_year,
     ),
-    (rf"{START}(?:19|20)\d\d(?= to \d\d{END})|{START}{_YEAR}(?= (?:AD|BCE?|CE)\b)", lambda year: _year(year[0])),
+    (
+        rf"{START}(?:19|20)\d\d(?= to \d\d{END})|{START}{_YEAR}(?= (?:AD|BCE?|CE)\b)",
+        lambda year: _year(year[0]),
+    ),
 )

@@ -17,7 +17,10 @@ class _Currency(NamedTuple):
 _DOLLARS = {"": "", "US": "US ", "A": "Australian ", "AU": "Australian ", "CA": "Canadian ", "C": "Canadian "}
 _DOLLARS |= {"NZ": "New Zealand ", "HK": "Hong Kong ", "S": "Singapore "}
 _CURRENCIES = {
-    **{f"{code}$": _Currency(f"{land}dollar", f"{land}dollars", "cent", "cents") for code, land in _DOLLARS.items()},
+    **{
+        f"{code}$": _Currency(f"{land}dollar", f"{land}dollars", "cent", "cents")
+        for code, land in _DOLLARS.items()
+    },
     "€": _Currency("euro", "euros", "cent", "cents"),
     "£": _Currency("pound", "pounds", "penny", "pence"),
     "¥": _Currency("yen", "yen"),
@@ -59,7 +62,9 @@ def _per(price: Match) -> str:
 
 
 def _price(price: Match) -> str:
-    amount = _amount(_CURRENCIES[price["sign"]], price["number"], price["scale"], numbers.is_attributive(price))
+    amount = _amount(
+        _CURRENCIES[price["sign"]], price["number"], price["scale"], numbers.is_attributive(price)
+    )
     return amount + _per(price)
 
 
@@ -73,7 +78,11 @@ def _price_range(price: Match) -> str:
         return f"{low} {'minus' if is_spaced and price['second_sign'] else 'dash'} {second}{_per(price)}"
     high = _amount(currency, price["number"], price["scale"], numbers.is_attributive(price))
     # The first of "$2-3 million" shares the scale. The first of "$500-$2 million" does not.
-    has_own_scale = price["scale"] and not price["low_scale"] and numbers.value(price["low"]) > numbers.value(price["number"])
+    has_own_scale = (
+        price["scale"]
+        and not price["low_scale"]
+        and numbers.value(price["low"]) > numbers.value(price["number"])
+    )
     has_hundredths = not price["scale"] and "." in price["low"] + price["number"]
     if has_own_scale or has_hundredths:
         return f"{_amount(currency, price['low'], price['low_scale'])} to {high}{_per(price)}"
@@ -90,6 +99,9 @@ RULES = RewriteRules(
         _price_range,
     ),
     (rf"(?<=\p{{L}})(?<!\b{any_of(filter(None, _DOLLARS))}|\bCN|\bR)(?=\p{{Sc}}\d)", " "),
-    (rf"(?<!\w)(?P<sign>{_SIGN}) ?(?P<number>{NUMBER})(?P<scale>{_SCALE})?{END}{_PER}(?: dollars\b)?", _price),
+    (
+        rf"(?<!\w)(?P<sign>{_SIGN}) ?(?P<number>{NUMBER})(?P<scale>{_SCALE})?{END}{_PER}(?: dollars\b)?",
+        _price,
+    ),
     (rf"{START}(?P<number>{NUMBER})(?P<scale>{_SCALE})? ?(?P<sign>[$€£¥₹₩₽])(?!\w){_PER}", _price),
 )

@@ -20,9 +20,7 @@ _COUNTED = """
 """
 _RULER = rf"\b(?:{any_of(_RULERS.split())}|(?:{_TITLES}) \p{{Lu}}\p{{Ll}}+) "
 # The letter I is a numeral only where it cannot be the subject of a verb, or an initial.
-_NOT_PRONOUN = (
-    r"(?=['\u2019]s|[,;:)!?]|\.?$| (?:and|of|in|is|to|or|has|begins|ends|began|ended|lasted|ruled|reigned)\b| \(|[ .]*\d)"
-)
+_NOT_PRONOUN = r"(?=['\u2019]s|[,;:)!?]|\.?$| (?:and|of|in|is|to|or|has|begins|ends|reigned)\b| \(| \d)"
 
 
 def _value(numeral: str) -> int:
@@ -42,9 +40,14 @@ def _ordinal(numeral: Match) -> str:
 RULES = RewriteRules(
     (r"\bWW(I{1,2})\b", r"World War \1"),
     (r"(?<=\bWorld War )I\b", _cardinal),
+    (rf"(?<=^{_RULER})I(?= (?:was|ruled|died|became)\b)", _ordinal),
+    (rf"(?<=\b{any_of(_COUNTED.split())} )(?<!\b(?:[Tt]he|[Tt]his|[Tt]hat|[Aa]) \w+ )I(?= )", _cardinal),
     (rf"(?<={_RULER})(?:I\b{_NOT_PRONOUN}|(?!I\b|[VX]\. \p{{Lu}}){_SMALL})", _ordinal),
     (rf"(?<=\b(?:{_TITLES}) \p{{Lu}}\p{{Ll}}+ )I\b(?!['\u2019][^s])", _ordinal),
-    (rf"(?<=\b{any_of(_COUNTED.split())}s? )(?:I\b{_NOT_PRONOUN}|(?![ILCDM]\b|[CDM]\w\b){_NUMERAL})", _cardinal),
+    (
+        rf"(?<=\b{any_of(_COUNTED.split())}s? )(?:I\b{_NOT_PRONOUN}|(?![ILCDM]\b|[CDM]\w\b){_NUMERAL})",
+        _cardinal,
+    ),
     (rf"(?<=\b{any_of(_COUNTED.lower().split())}s? )(?![IX]\b){_SMALL}", _cardinal),
     (rf"(?<=\b[Tt]he ){_SMALL}(?= century)", lambda numeral: numbers.ordinal(_value(numeral[0]))),
     # After a name or at the end of a title: "Rocky IV".

@@ -32,7 +32,9 @@ _PREFIXED = (
     ("bps", "bit per second", "kKMG"),
 )
 _NAMES = {symbol: name for symbol, name, _ in _PREFIXED}
-_NAMES |= {prefix + symbol: _PREFIXES[prefix] + name for symbol, name, prefixes in _PREFIXED for prefix in prefixes}
+_NAMES |= {
+    prefix + symbol: _PREFIXES[prefix] + name for symbol, name, prefixes in _PREFIXED for prefix in prefixes
+}
 _NAMES |= {
     symbol: name
     for symbols, name in (
@@ -80,6 +82,7 @@ _NAMES |= {
 }
 _IRREGULAR_PLURALS = {"foot": "feet"}
 _UNCOUNTED = ("hertz", "horsepower")
+_DIRECTIONS = {"N": "north", "S": "south", "E": "east", "W": "west"}
 _POWERS = {"2": "square", "3": "cubic"}
 _PERIODS = ("second", "minute", "hour", "day", "night", "week", "month", "year", "person", "user", "unit")
 
@@ -87,7 +90,7 @@ _PERIODS = ("second", "minute", "hour", "day", "night", "week", "month", "year",
 SYMBOL = rf"(?:(?:{any_of(name for name in _NAMES if len(name) > 1)}|[gVWLh]|(?<= )[mslJN]|Ω)\b|[°¢])"
 DENOMINATOR = rf"{any_of([*_NAMES, *_PERIODS])}\b"
 _QUANTITY = rf"{START}(?P<number>{NUMBER}(?:[/\u2044]\d++)?[¼-¾⅓-⅞]?|[¼-¾⅓-⅞])"
-_AFTER_LABEL = regex.compile(r"(?<=\b(?i:room|seat|gate|flat|apartment|apt\.?|figure|section|route|form) )")
+_AFTER_LABEL = regex.compile(r"(?<=\b(?i:room|seat|gate|flat|apartment|figure|section|route|form) )")
 _ALGEBRA = regex.compile(r" ?[=+\u2212\u00d7*]| [b-z]\b|\. \p{Lu}|['\u2019&-]\p{L}| \p{Lu}\p{Ll}")
 
 
@@ -106,11 +109,16 @@ def _is_singular(quantity: Match) -> bool:
     is_one = quantity["number"] == "1" and not quantity.string.endswith("^", 0, quantity.start())
     is_fraction = regex.fullmatch(r"\d[/\u2044]\d|[¼-¾⅓-⅞]", quantity["number"])
     is_mixed = regex.match(r"(?<=\d )", quantity.string, pos=quantity.start())
-    return is_one or bool(is_fraction and not is_mixed) or quantity["gap"] == "-" or numbers.is_attributive(quantity)
+    return (
+        is_one
+        or bool(is_fraction and not is_mixed)
+        or quantity["gap"] == "-"
+        or numbers.is_attributive(quantity)
+    )
 
 
 def _is_unit(quantity: Match) -> bool:
-    """Return False for a letter that is a variable, a label or an initial: "2g + 1", "seat 4L", "12 W Elm"."""
+    """Return False for a letter that is a variable, a label or an initial: 2g + 1, seat 4L, 12 W Elm."""
     if _AFTER_LABEL.match(quantity.string, quantity.start()):
         return False
     is_letter = len(quantity["unit"]) == 1 and quantity["unit"].isascii() and not quantity["per"]
@@ -156,5 +164,7 @@ RULES = RewriteRules(
         _quantity,
     ),
     (rf"(?<=\d \p{{Ll}}+s)/({DENOMINATOR})", lambda rate: f" per {singular(rate[1])}"),
+    (r"(?<=(?:feet|foot) \d\d?) ?in\b(?! (?:the|an?)\b)", " inches"),
+    (r"(?<=\d degrees? )[NSEW]\b", lambda direction: _DIRECTIONS[direction[0]]),
     (r"(?<=\d) ?‰", " per mille"),
 )

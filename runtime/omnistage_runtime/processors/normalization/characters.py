@@ -12,7 +12,9 @@ TO_SUPERSCRIPT = str.maketrans("0123456789+-n\u2212", SUPERSCRIPTS + "⁻")
 
 # Without the musical flat, natural and sharp.
 _EMOJI = r"\U0001f000-\U0001faff\u2300-\u23ff\u25a0-\u266c\u2670-\u27bf\u2b00-\u2bff"
-_INVISIBLE = r"\ufeff\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\u20e3\U000e0020-\U000e007f"
+_INVISIBLE = (
+    r"\ufeff\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\u20e3\U000e0020-\U000e007f"
+)
 _VARIANT_TYPES = ("wide", "narrow", "small", "font", "square", "isolated", "initial", "medial", "final")
 _VARIANTS = "".join(rf"\p{{Decomposition_Type={name}}}" for name in _VARIANT_TYPES)
 # Latin ligatures, Roman numerals, degrees Celsius and Fahrenheit, and other shapes of Greek letters.

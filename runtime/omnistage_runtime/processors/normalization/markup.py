@@ -1,6 +1,6 @@
 """The markup that is removed before a text is cut into sentences, because it may span them.
 
-Only what is clearly markup is removed. `a<b`, `List<String>`, `$5 or $6` and a model's own `<laugh>` are text.
+Only what is clearly markup is removed: `a<b`, `List<String>`, `$5 or $6` and Orpheus's `<laugh>` are text.
 """
 
 import html
@@ -19,7 +19,10 @@ _HIDDEN = ("think", "thinking", "thought", "reasoning", "script", "style")
 _ELEMENTS = {
     name: replacement
     for names, replacement in (
-        ("a abbr b big cite code del em font i ins kbd mark q samp small span strike strong tt u var wbr", ""),
+        (
+            "a abbr b big cite code del em font i ins kbd mark q samp small span strike strong tt u var wbr",
+            "",
+        ),
         ("emphasis lang phoneme prosody say-as", ""),
         ("audio br button img input label s sub sup td th video voice", " "),
         ("article aside blockquote body caption center dd details div dl dt figcaption figure footer", "\n"),
@@ -31,7 +34,9 @@ _ELEMENTS = {
 
 _NAME = r"[A-Za-z][\w:-]{0,40}+"
 _VALUE = r"""(?:"[^"]*+"|'[^']*+'|[^\s"'<>]++)"""
-_FLAG = "allowfullscreen|async|autoplay|checked|controls|defer|disabled|hidden|loop|muted|open|required|selected"
+_FLAG = (
+    "allowfullscreen|async|autoplay|checked|controls|defer|disabled|hidden|loop|muted|open|required|selected"
+)
 _ATTRIBUTES = rf"(?P<attributes>(?:\s++(?:{_NAME} ?= ?{_VALUE}|{_FLAG}))*)\s*+"
 _ATTRIBUTE = regex.compile(rf"({_NAME}) ?= ?({_VALUE})")
 _LINE_START = r"(?<=[\n\r][ \t\ufeff]{0,12})"
@@ -84,7 +89,7 @@ def _formula_in_dollars(match: Match) -> str | None:
     formula = match["formula"]
     has_notation = regex.search(r"[\\^_=<>]", formula)
     has_words = regex.search(r"\s\p{L}{2,}\s|[^\x00-\x7f](?<=\p{Lo})", formula)
-    is_price = regex.fullmatch(r"[\d\s\p{P}]*", formula) and not formula[-1].isdigit()
+    is_price = regex.fullmatch(r"[\d\s.,;/\u2013-]*", formula) and not formula[-1].isdigit()
     is_lopsided = formula[0].isspace() != formula[-1].isspace()
     if not has_notation and (has_words or is_price or is_lopsided):
         return None
@@ -102,7 +107,9 @@ _TAGS = [
     MarkupRule(r"<(?:!(?i:doctype)|\?xml)[^<>\n]*+>", ""),
     MarkupRule(rf"<sub{_ATTRIBUTES}>[^<]*+</sub>", lambda element: _attributes(element).get("alias")),
     MarkupRule(rf"<say-as{_ATTRIBUTES}>(?P<content>[^<]*+)</say-as>", _say_as),
-    MarkupRule(r"<sup>([-+\u2212\dn]++)</sup>", lambda element: element[1].translate(characters.TO_SUPERSCRIPT)),
+    MarkupRule(
+        r"<sup>([-+\u2212\dn]++)</sup>", lambda element: element[1].translate(characters.TO_SUPERSCRIPT)
+    ),
     MarkupRule(r"<sup>(st|nd|rd|th)</sup>", r"\1"),
     MarkupRule(r"</t[dh]>\s*+(?=<t[dh])", ", "),
     MarkupRule(rf"</(?P<name>{_NAME}) ?>", _closing_tag),

@@ -45,7 +45,9 @@ class ScannerState:
         self.first_character = regex.compile(f"[{regex.escape(''.join(rules))}]")
 
 
-async def scan(pieces: AsyncIterable[str], states: Mapping[str, ScannerState], start: str) -> AsyncIterator[str]:
+async def scan(
+    pieces: AsyncIterable[str], states: Mapping[str, ScannerState], start: str
+) -> AsyncIterator[str]:
     """Yield the text with its markup replaced, each part as soon as it is decided."""
     scanner = _Scanner(states, start)
     async for piece in pieces:

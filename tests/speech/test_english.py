@@ -1,0 +1,82 @@
+"""How the English rules read signs and abbreviations, and what they leave as it is written."""
+
+import random
+import re
+
+import pytest
+
+from omnistage_runtime.processors import english
+
+READINGS = {
+    "$3.50, $1, €0.99 or £1,200.00.": "3 dollars and 50 cents, 1 dollar, 99 cents or 1,200 pounds.",
+    "$2.5 million or $40k": "2.5 million dollars or 40 thousand dollars",
+    "$0.125 or $5 Bob": "0.125 dollars or 5 dollars Bob",
+    "$5m, $2 Million, US$1T": "5 million dollars, 2 Million dollars, 1 trillion US dollars",
+    "$0.01 or £1.01": "1 cent or 1 pound and 1 penny",
+    "$500-$2 million": "500 dollars to 2 million dollars",
+    "$5 - $3 = $2": "5 dollars minus 3 dollars equals 2 dollars",
+    "At 09:00, 2*(3+4)*5": "At 9 o'clock, 2 times the quantity 3 plus 4, times 5",
+    "No. 5 is #1 in C#. No. It is 2 * 3.": "number 5 is number 1 in C sharp. No. It is 2 times 3.",
+    "At 9:00 a.m., 10:00 or 10:30, for 1:00:00": "At 9 a.m., 10 o'clock or 10 30, for 1 hour",
+    "3-8 = -5": "3 minus 8 equals minus 5",
+    "n = 10-20": "n equals 10 to 20",
+    "Flight 12-34 and 7-2": "Flight 12 dash 34 and 7 dash 2",
+    "2024-03-15T10:30:00Z or 15.03.2024": "March 15th, 20 24 at 10 30 UTC or March 15th, 20 24",
+    "Type I errors": "Type 1 errors",
+    "a<b and c>d": "A is less than b and c is greater than d",
+    "2g + 1 is 5 g": "2g plus 1 is 5 grams",
+}
+AMBIGUOUS = [
+    "It is due 03/04/2024, or on 3/4, after 9/11.",
+    "Raise 5m, film in 4K and put 2 in a box on 5G.",
+    "Pay $2x, $1.5x or €3,50.",
+    "An IV drip for Malcolm X, in XL, is the MIX I like.",
+    "The Part I need is what Henry V. Smith has.",
+    "It was found in 1500 cases, in seat 4L.",
+    "Well <laugh> use List<String>, C++ and 0x10.",
+    "See 401(k) and 5(a)(1). In March 20 people set the 30s limit.",
+    "COVID-19, H-1B, 2024-13-45 and 978-3-16-148410-0",
+]
+
+
+@pytest.mark.parametrize("written", READINGS)
+def test_english_is_read_as_a_person_reads_it(written):
+    assert english.normalize(written) == READINGS[written]
+
+
+@pytest.mark.parametrize("written", AMBIGUOUS)
+def test_a_form_with_several_meanings_is_left_as_it_is_written(written):
+    assert english.normalize(written) == written
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_any_mix_of_forms_keeps_its_words_in_order(seed):
+    fragments = [
+        *"$€£-\u2013\u2212+*/^=<>()~:.,%°²½\u2044∑_|'\"!#@      0123٣xaImshe",
+        "12",
+        "2024",
+        "555",
+        "00",
+    ]
+    fragments += [
+        "km",
+        "Jan",
+        "May ",
+        "Sept",
+        "Mon",
+        "pm",
+        "VIII",
+        "Henry ",
+        "Part ",
+        "v",
+        " to ",
+        "K",
+        "sq ",
+    ]
+    rng = random.Random(seed)
+    for _ in range(1500):
+        parts = [
+            "".join(rng.choices(fragments, [rng.random() ** 4 for _ in fragments], k=8)) for _ in range(2)
+        ]
+        text = f"alpha {parts[0]} bravo {parts[1]} charlie"
+        assert re.search("alpha.*bravo.*charlie", english.normalize(text)), text
