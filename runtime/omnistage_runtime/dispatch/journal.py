@@ -26,12 +26,17 @@ class Journal:
         self.obstacle = ""
         """Why the request cannot be resumed, if it cannot."""
 
+    @property
+    def size(self) -> int:
+        """The bytes of text that it keeps."""
+        return sum(len(said.packed) for said in self._said.values())
+
     def open(self, terms: Collection[messages.Accepted], feeders: Mapping[int, list[int]]) -> None:
         """Every stage has accepted an attempt, and said how it can resume."""
         self._feeders = feeders
         for each in terms:
             if each.way is None:
-                self._give_up(each.sender, each.obstacle)
+                self.give_up(each.sender, each.obstacle)
             elif each.way is Way.CONTINUE:
                 self._said.setdefault(each.sender, Said())
             elif each.sender in self._emitters:
@@ -47,7 +52,7 @@ class Journal:
             said.add(chunk)
             self._inputs[stage_id] = chunk.mark
             if chunk.tensors or len(said.packed) > MAX_BYTES:
-                self._give_up(stage_id, f"has given tensors, or more than {MAX_BYTES >> 20} MiB of text")
+                self.give_up(stage_id, f"has given tensors, or more than {MAX_BYTES >> 20} MiB of text")
         elif not self._cursors[stage_id].advance(chunk, chunk.mark):
             return False
         self._heard[stage_id] += 1
@@ -83,6 +88,7 @@ class Journal:
             return self._heard[stage_id]
         return sum(self.progress(each) for each, fed in self._feeders.items() if stage_id in fed)
 
-    def _give_up(self, stage_id: int, why: str) -> None:
+    def give_up(self, stage_id: int, why: str) -> None:
+        """Keep nothing from now on. `why` reads on from the stage's name."""
         self.obstacle = self.obstacle or f"the stage {self._stages[stage_id].model_stage} {why}"
         self.clear()
