@@ -9,16 +9,19 @@ from typing import Annotated
 
 import aiohttp
 import fastapi
+import httpx
 import openai
 import pytest
 from starlette.responses import JSONResponse
 
+from omnistage_api.gateway_settings import GatewaySettings
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.vllm_omni.plugin.screening import Screening
 from omnistage_runtime.vllm_omni.plugin.voices import SharedVoices
 from tests.conformance import everything
 from tests.conformance.test_clients import CHAT, COMPLETIONS, PLAIN, VIDEOS, send
-from tests.runtime import heads
+from tests.operator.world import serving
+from tests.runtime import commands, heads, support
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -55,6 +58,27 @@ async def test_both_gateways_list_the_model_once_and_find_it_by_an_alias(front):
         assert (await client.models.retrieve(alias)).id == "doubles"
     with pytest.raises(openai.NotFoundError, match=FIELD):
         await client.models.retrieve("tts-2")
+
+
+def test_a_change_of_aliases_reaches_the_gateway_s_pods_and_restarts_no_stage():
+    world = serving(2)
+    world.manifest["spec"]["gateway"] = {"modelAliases": list(ALIASES)}
+    assert world.settle() == []
+    (deployment,) = world.seen.of_kind("Deployment")
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]
+    environment = {variable["name"]: variable.get("value") for variable in container["env"]}
+    assert GatewaySettings.from_environment(environment).model_aliases == ALIASES
+
+
+@pytest.mark.processes
+def test_run_serves_the_manifest_s_aliases(tmp_path):
+    manifest = support.manifest(("thinker",))
+    manifest["spec"]["gateway"] = {"modelAliases": ["gpt-4.1"]}
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    with commands.run(tmp_path, "manifest.json") as command:
+        body = PLAIN[CHAT] | {"model": "gpt-4.1"}
+        response = httpx.post(f"{command.url()}/chat/completions", json=body, trust_env=False, timeout=30)
+    assert response.json()["model"] == "doubles"
 
 
 def upstream():

@@ -1,10 +1,11 @@
 """The fields, blanks and spellings that ordinary clients send to the native gateway."""
 
 import re
-from pathlib import Path
 
 import pytest
+import yaml
 
+from hack import paths
 from omnistage_runtime.gateway import no_effect
 from tests.conformance import everything
 
@@ -148,8 +149,59 @@ async def test_a_field_that_would_change_the_result_is_rejected_by_name(pipeline
     assert pipeline.used() == []
 
 
+WEATHER = {"messages": [HELLO, {"role": "assistant", "tool_calls": [CALL]}, RESULT], "tools": [TOOL]}
+BRIEFED = {"messages": [{"role": "developer", "content": "Be brief."}, HELLO]}
+LITELLM_TURN = {"role": "assistant", "content": "Hi.", "tool_calls": None, "function_call": None}
+LITELLM_TURN |= {"provider_specific_fields": {"refusal": None}, "thinking_blocks": []}
+
+# Each client's requests with its default model names, and the options that it has for such a server.
+CLIENTS = {
+    "Open WebUI": [
+        (CHAT, WEATHER | STREAMED),
+        (SPEECH, {"model": "tts-1", "voice": "alloy"}),
+        (TRANSCRIPTIONS, {"model": "", "language": "en"}),
+    ],
+    "LibreChat": [
+        (CHAT, STREAMED | {"user": "6f1c", "reasoning": {"effort": "low"}}),
+        (SPEECH, {"model": "tts-1", "voice": "alloy"}),
+        (TRANSCRIPTIONS, {"model": "whisper-1", "language": "en"}),
+        (IMAGES, {"n": 1, "background": "auto", "output_format": "png", "quality": "auto", "size": "auto"}),
+        (EDITS, {"quality": "auto", "size": "auto"}),
+    ],
+    "Pipecat": [
+        (CHAT, BRIEFED | STREAMED | {"max_completion_tokens": 16}),
+        (SPEECH, {"model": "gpt-4o-mini-tts", "voice": "alloy", "response_format": "pcm"}),
+        (TRANSCRIPTIONS, {"model": "gpt-transcribe", "language": "en"}),
+    ],
+    "LiveKit": [
+        (CHAT, WEATHER | STREAMED | {"user": "u", "metadata": {"room": "1"}}),
+        (SPEECH, {"model": "gpt-4o-mini-tts", "voice": "ash", "speed": 1.0, "stream_format": "sse"}),
+        (SPEECH, {"model": "tts-1", "voice": "ash", "response_format": "mp3", "stream_format": "audio"}),
+        (TRANSCRIPTIONS, {"model": "gpt-4o-mini-transcribe", "language": "en", "response_format": "json"}),
+        (TRANSCRIPTIONS, {"model": "whisper-1", "language": "en", "response_format": "verbose_json"}),
+        (TRANSCRIPTIONS, {"model": "gpt-transcribe", "languages[]": ["en"], "response_format": "json"}),
+    ],
+    "LangChain": [
+        (COMPLETIONS, {"prompt": ["Hello."], "n": 1, "seed": None, "logprobs": None, "max_tokens": 256}),
+    ],
+    "LiteLLM": [(CHAT, {"messages": [HELLO, LITELLM_TURN, HELLO]})],
+}
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+async def test_a_client_s_requests_are_served_with_the_voice_example_s_aliases(serve, client):
+    example = yaml.safe_load((paths.ROOT / "deploy" / "voice.yaml").read_text())
+    manifest = everything.manifest()
+    manifest["spec"]["gateway"] = example["spec"].get("gateway", {})
+    pipeline = await serve(manifest)
+    for path, fields in CLIENTS[client]:
+        response = await send(pipeline, path, fields)
+        assert response.status_code == 200, response.text
+        assert b'"error"' not in response.content
+
+
 def test_the_docs_name_every_field_that_is_dropped():
-    pages = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("api*.md"))
+    pages = "".join(page.read_text() for page in (paths.ROOT / "docs").glob("api*.md"))
     documented = set(re.findall(r"[`.](\w+)(?=[`:])", pages))
     tables = [value for name, value in vars(no_effect).items() if name.isupper() and isinstance(value, dict)]
     assert {field for table in tables for field in table} - documented == set()
