@@ -90,7 +90,7 @@ async def test_a_spoken_question_gets_a_spoken_answer_that_starts_before_its_tex
         sound += base64.b64decode(delta.audio.data or "")
         if not sound:
             text_at_first_sound = text
-    heard = await hear(client, wav(sound), language="en")
+    heard = await hear(client, wav(sound), language="English")
     assert re.search("moon|lunar", text, re.IGNORECASE)
     assert len(text_at_first_sound) < len(text)
     assert share(text, heard) > 0.5, (text, heard)
@@ -100,7 +100,7 @@ async def test_speech_is_understood_and_follows_its_speed(client):
     text = "## Prices 🎉\n- Dr. Smith paid **$3.50** for [the red book](https://example.com/b)."
     usual, quick = [await speak(client, text, speed=speed, extra_body={"seed": 1}) for speed in (1, 1.5)]
     assert len(samples(usual)[1]) / len(samples(quick)[1]) == pytest.approx(1.5, rel=0.03)
-    heard = await hear(client, quick, language="en")
+    heard = await hear(client, quick, language="en-US")
     assert re.search(r"Smith paid \$3.50 for the red book", heard, re.IGNORECASE), heard
     assert (await client.get("/audio/voices", cast_to=object))["voices"] == ["en_US-ljspeech-medium"]
 
