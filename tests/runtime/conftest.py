@@ -1,9 +1,17 @@
 import asyncio
 
 import pytest
+import uvloop
 
 from omnistage_runtime.connectors import handshake
 from tests.runtime import fronts, heads, inprocess, support
+
+
+def pytest_asyncio_loop_factories(item):
+    """A gateway runs on uvloop, and the proxy handles sockets in ways that may depend on the loop."""
+    if item.path.name.startswith("test_cell_"):
+        return {"uvloop": uvloop.new_event_loop}
+    return {"asyncio": asyncio.SelectorEventLoop}
 
 
 @pytest.fixture

@@ -114,7 +114,8 @@ class StandIn:
         self.seen.append(target := request.scope["raw_path"].decode())
         if self.answer:
             return await self.answer(request)
-        echo = {"cell": self.name, "method": request.method, "path": target, "query": request.url.query}
+        query = request.scope["query_string"].decode()
+        echo = {"cell": self.name, "method": request.method, "path": target, "query": query}
         return JSONResponse(echo | {"headers": dict(request.headers), "size": len(await request.body())})
 
     async def _socket(self, websocket):

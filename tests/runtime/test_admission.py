@@ -37,7 +37,8 @@ async def test_a_connection_is_closed_only_by_an_answer_that_says_so(front):
     gateway = await front(drain_seconds=LONG, linger_seconds=LONG)
     async with gateway.connection() as (reader, writer):
         writer.write(MODELS)
-        await soon(reader.readuntil(b"}]}"))
+        head = await soon(reader.readuntil(b"\r\n\r\n"))
+        await soon(reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1])))
         await stop(gateway)
         await asyncio.sleep(0.25)
         assert (reader.at_eof(), gateway.serving.done()) == (False, False)
