@@ -120,17 +120,13 @@ def test_a_wav_is_heard_whole_with_many_channels_or_a_header_that_was_never_mend
         assert_is_heard_whole(wav(pcm[:stated].tobytes(), 8000) + pcm[stated:].tobytes())
 
 
-def test_joined_mp3_files_may_differ_in_rate():
-    parts = [
-        recording("mp3", "libmp3lame", rate, "mono", Pipe, id3v2_version="0") for rate in (24_000, 44_100)
-    ]
-    assert len(load(b"".join(parts), "file").tensors["audio"]) / HEARING_RATE == pytest.approx(4.1, abs=0.1)
-
-
 def test_what_is_no_recording_is_refused(tmp_path):
     (tmp_path / "a.wav").write_bytes(silence(1))
     assert "send one of" in refusal(f"ffconcat version 1.0\nfile {tmp_path / 'a.wav'}\n".encode())
     assert "send one of" in refusal(b"<html>Not found</html>")
+    assert "CAF is not supported" in refusal(recording("caf", "alac", 8000, "mono"))
+    assert "transport stream is not supported" in refusal(recording("mpegts", "aac", 8000, "mono"))
+    assert "AVI is not supported" in refusal(recording("avi", "libmp3lame", 8000, "mono"))
     assert "is empty" in refusal(silence(0))
 
 

@@ -171,3 +171,12 @@ def test_there_is_a_limit_on_files_and_on_their_size():
     files.check_count(32, "reference")
     assert refusal(files.check_count, 33, "reference") == "413 A request may hold at most 32 files."
     assert refusal(probe, np.zeros((250 << 20) + 1, np.uint8).data).startswith("413 A file may take")
+
+
+@pytest.mark.parametrize("name", ["mp4, index last", "webm", "webm, no duration"])
+def test_joined_videos_are_rejected_and_not_read_in_part(name):
+    assert "is 2 files joined end to end" in refusal(probe, FILES[name]() * 2)
+
+
+def test_there_is_a_limit_on_joined_files():
+    assert "joined from at most 4,096 files" in refusal(probe, silence(1) * 4097)

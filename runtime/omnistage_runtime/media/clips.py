@@ -15,7 +15,9 @@ from av.video.reformatter import ColorPrimaries, ColorTrc, Interpolation, VideoR
 from numpy.typing import NDArray
 
 from omnistage_api import Json
-from omnistage_runtime.media import containers, frames, limits
+from omnistage_runtime import bulk
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.media import containers, cuts, frames, limits, splitting
 
 _SCALING = Interpolation.LANCZOS | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 _HDR = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
@@ -41,14 +43,15 @@ class _Turn(NamedTuple):
 
 
 def has_video(data: bytes, param: str) -> bool:
-    with containers.reading(data, param) as file:
+    with containers.reading(splitting.split(data, param)[0], param, None) as file:
         return bool(containers.videos(file))
 
 
 def probe(data: bytes, param: str) -> Json:
-    with containers.reading(data, param) as file:
+    source = _only_file(data, param)
+    with containers.reading(source, param, "video") as file:
         extent = containers.measure(file, _track(file, param), limits.VIDEO_SECONDS, limits.FRAMES, param)
-    with containers.reading(data, param) as file:
+    with containers.reading(source, param, "video") as file:
         # PyAV shows the display matrix only on a frame.
         track = _track(file, param)
         start, frame = next(_timed(file, track, param))
@@ -68,8 +71,18 @@ def decode(
     count = max(1, _tick(meta["seconds"], fps))
     count = min(count, max_frames or count)
     limits.DECODED_BYTES.check(count * math.prod(size) * 3, meta["param"])
-    with containers.reading(data, meta["param"]) as file:
+    with containers.reading(_only_file(data, meta["param"]), meta["param"], "video") as file:
         return frames.stack(_pictures(_sampled(file, meta, fps, count), size), count)
+
+
+def _only_file(data: bytes, param: str) -> splitting.MediaFile:
+    cuts.check(data, param)
+    files = splitting.split(data, param)
+    if len(files) > 1:
+        raise RequestError(
+            f"The video is {len(files)} files joined end to end; send each alone.", param=param
+        )
+    return files[0]
 
 
 def _sampled(file: InputContainer, meta: Json, fps: float, count: int) -> Iterator[tuple[av.VideoFrame, int]]:
@@ -120,6 +133,7 @@ def _timed(
     """At least one frame. The limits are checked again, because a stream can change its size midway."""
     count, time = 0, Fraction(0)
     for count, frame in enumerate(file.decode(track), 1):
+        bulk.checkpoint()
         limits.FRAMES.check(count, param)
         limits.FRAME_PIXELS.check(frame.width * frame.height, param)
         if frame.is_corrupt:

@@ -1,17 +1,20 @@
 """Opens video and sound files with FFmpeg, which is kept from opening anything else, and measures them."""
 
 import contextlib
-import io
 import math
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import av
 from av.container import InputContainer
 from av.stream import Disposition, Stream
 
+from omnistage_runtime import bulk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.media import cuts, limits
+from omnistage_runtime.media import limits, splitting
+from omnistage_runtime.media.splitting import MediaFile
 
 # Left to itself, FFmpeg also opens playlists, which can name URLs and local files.
 READ_OPTIONS = {
@@ -22,36 +25,75 @@ READ_OPTIONS = {
 DECODER_OPTIONS = {"max_pixels": str(limits.IMAGE_PIXELS.most)}
 # PyAV 18 fails on a tag that is not UTF-8 unless it gets this argument. PyAV 19 neither fails nor takes it.
 _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
-_KNOWN = "mp4, mov, webm, mkv, gif, wav, mp3, flac, ogg, m4a"
+_FORMATS = {"video": "mp4, mov, webm, mkv, gif", "audio": "wav, mp3, flac, ogg, m4a, aac, aiff, webm"}
+_UNREADABLE = {
+    rb"#!AMR": "AMR is not supported",
+    rb"\x30\x26\xb2\x75": "Windows Media is not supported",
+    rb"caff": "CAF is not supported",
+    rb"RIFF....AVI ": "AVI is not supported",
+    rb"G.{187}G.{187}G": "an MPEG transport stream is not supported",
+    rb"....(moof|styp)|.?\x43\xb6\x75|OggS": "it is a later slice of a recording, with no header",
+}
 
 
 class Extent(NamedTuple):
+    """How many packets a track has, and the seconds at which they start and end."""
+
     packets: int
     start: float
     end: float
 
 
+class _View:
+    """A file in memory for PyAV to read. `BytesIO` would copy it."""
+
+    def __init__(self, data: memoryview) -> None:
+        self._data = data
+        self._at = 0
+
+    def read(self, size: int) -> bytes:
+        piece = bytes(self._data[self._at : self._at + size])
+        self._at += len(piece)
+        return piece
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origin = {os.SEEK_SET: 0, os.SEEK_CUR: self._at, os.SEEK_END: len(self._data)}[whence]
+        self._at = max(0, origin + offset)
+        return self._at
+
+    def tell(self) -> int:
+        return self._at
+
+
 @contextlib.contextmanager
-def reading(data: bytes, param: str) -> Iterator[InputContainer]:
-    """FFmpeg's errors within the block become a 400."""
-    cuts.check(data, param)
-    unbounded = {"ignore_length": "1"} if cuts.outgrows_header(data) else {}
+def reading(source: MediaFile, param: str, kind: str | None) -> Iterator[InputContainer]:
+    """Open a file. FFmpeg's errors within the block become a 400. `kind` is what its field takes."""
+    unbounded = {"ignore_length": "1"} if splitting.is_open_ended_wav(source.data) else {}
     try:
         file = av.open(
-            io.BytesIO(data),
+            _View(source.data),
             "r",
+            source.demuxer,
             options=DECODER_OPTIONS,
             container_options=READ_OPTIONS | unbounded,
             **_LENIENT_TAGS,
         )
     except (av.FFmpegError, ValueError):
-        message = f"The file cannot be read (cut short, damaged or of another format); send one of: {_KNOWN}."
-        raise RequestError(message, param=param) from None
+        raise _unreadable(source, param, kind) from None
     try:
         with file:
             yield file
     except (av.FFmpegError, ValueError) as error:
         raise damaged(getattr(error, "strerror", None) or str(error), param) from None
+
+
+def _unreadable(source: MediaFile, param: str, kind: str | None) -> RequestError:
+    if source.format:
+        return damaged(f"its {source.format} header cannot be read", param)
+    causes = (cause for magic, cause in _UNREADABLE.items() if re.match(magic, source.data, re.DOTALL))
+    cause = next(causes, "it is of another format, or its start is missing")
+    formats = _FORMATS[kind] if kind else "; or of: ".join(_FORMATS.values())
+    return RequestError(f"The file cannot be read ({cause}); send one of: {formats}.", param=param)
 
 
 def damaged(cause: str, param: str) -> RequestError:
@@ -63,7 +105,7 @@ def videos(file: InputContainer) -> list[av.VideoStream]:
     return [track for track in file.streams.video if not track.disposition & Disposition.attached_pic]
 
 
-def first(tracks: list[av.VideoStream] | tuple[av.AudioStream, ...], kind: str, param: str) -> Stream:
+def first(tracks: Sequence[Stream], kind: str, param: str) -> Stream:
     if not tracks:
         raise RequestError(f"The file has no {kind} track.", param=param)
     for track in tracks:
@@ -78,6 +120,7 @@ def measure(
     """Counts packets, with no decoding: a header may give no duration, or a false one."""
     count, start, end = 0, math.inf, -math.inf
     for packet in file.demux(track):
+        bulk.checkpoint()
         if packet.size and not packet.is_discard:
             count += 1
             stamp = packet.dts if packet.pts is None else packet.pts

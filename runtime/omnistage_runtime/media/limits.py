@@ -6,6 +6,8 @@ from omnistage_runtime.errors import RequestError
 
 
 class Limit(NamedTuple):
+    """A largest amount, and the sentence that states it."""
+
     most: int
     rule: str
 
@@ -18,6 +20,7 @@ class Limit(NamedTuple):
 
 
 FILES = Limit(32, "A request may hold at most {} files.")
+JOINED_FILES = Limit(4096, "A recording may be joined from at most {} files.")
 FILE_BYTES = Limit(250 << 20, "A file may take at most {} bytes.")
 IMAGE_PIXELS = Limit(80_000_000, "An image may have at most {} pixels.")
 FRAME_PIXELS = Limit(4096 * 4096, "A video's frames may have at most {} pixels each.")

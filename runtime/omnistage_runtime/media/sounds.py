@@ -1,80 +1,148 @@
-"""The sound of a file, be it a recording or a video's track."""
+"""The audio of a file, be it a recording, several that were joined, or a video's track."""
 
 import itertools
-import re
 from collections.abc import Iterator
 
 import av
 import numpy as np
 from av.container import InputContainer
+from av.stream import Disposition
 from numpy.typing import NDArray
 
 from omnistage_api import Json
+from omnistage_runtime import bulk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.media import containers, limits
+from omnistage_runtime.media import containers, elementary, limits, splitting
 
 _LAYOUTS = {1: "mono", 2: "stereo"}
-# These state their duration, but no lengths for `cuts`. By how many seconds it may exceed the sound's.
+# These state their duration, but no lengths for `splitting`. By how many seconds it may exceed the audio's.
 _SLACK = {"aiff": 0.001, "flac": 0.001, "mp3": 0.1}
-_LONGEST_MP3_FRAME = 1441
 # Far outside these, a resampler takes seconds and gigabytes to set up.
 _RATES = range(1000, 768_001)
 # Up to this many, FFmpeg knows where each channel belongs. Of larger counts it knows only a few.
 _MOST_CHANNELS = 8
+# A cut or a join spoils a frame or two of MP3 or raw AAC. Players pass over those, and they become silence.
+_MOST_BAD_FRAMES = 3
+# The resampler gives blocks of this many samples, since each block costs several calls.
+_BLOCK_SAMPLES = 1 << 14
 
 
 def probe(data: bytes, param: str) -> Json:
-    with containers.reading(data, param) as file:
-        track = containers.first(file.streams.audio, "audio", param)
-        extent = containers.measure(file, track, limits.AUDIO_SECONDS, limits.PACKETS, param)
-    _check_length(data, extent.end - extent.start, param)
-    return {"seconds": extent.end - extent.start}
+    """Return the duration of a recording, from its packets."""
+    seconds = 0.0
+    packets = 0
+    for source in splitting.split(data, param):
+        with containers.reading(source, param, "audio") as file:
+            track = _only_track(file, param)
+            extent = containers.measure(file, track, limits.AUDIO_SECONDS, limits.PACKETS, param)
+            _check_length(source, file, extent.end - extent.start, param)
+        seconds += extent.end - extent.start
+        packets += extent.packets
+        limits.AUDIO_SECONDS.check(seconds - 0.5, param)
+        limits.PACKETS.check(packets, param)
+    return {"seconds": seconds}
 
 
 def decode(
     data: bytes, param: str, rate: int, channels: int, seconds: float | None, start: float | None = None
 ) -> NDArray[np.float32]:
-    """`start` is the first sample's time on the file's clock. Until the track begins, there is silence."""
+    """Return `[channels, samples]`, and no more than the first `seconds`.
+
+    `start` is the first sample's time on the file's clock. Until the track begins, there is silence.
+    """
     # It grows in place, so a long recording in mono is held only once.
-    heard = bytearray()
+    decoded = bytearray()
     count, late = 0, 0
-    with containers.reading(data, param) as file:
-        for frame in _resampled(file, rate, channels, param):
-            if not count and start is not None and frame.time is not None:
-                late = round((frame.time - start) * rate)
-            heard += frame.to_ndarray().T.tobytes()
-            count += frame.samples
-            limits.AUDIO_SECONDS.check((count + abs(late)) / rate - 1, param)
-            if seconds is not None and count + late >= seconds * rate:
-                break
-        else:
-            _check_length(data, count / rate, param)
+    for frame in _blocks(data, rate, channels, param):
+        if not count and start is not None and frame.time is not None:
+            late = round((frame.time - start) * rate)
+        block = np.nan_to_num(frame.to_ndarray(), posinf=1, neginf=-1)
+        decoded += np.broadcast_to(block, (channels, frame.samples)).T.tobytes()
+        count += frame.samples
+        limits.AUDIO_SECONDS.check((count + abs(late)) / rate - 1, param)
+        if seconds is not None and count + late >= seconds * rate:
+            break
     if not count:
         raise RequestError("The audio holds no sound.", param=param)
-    samples = np.frombuffer(heard, np.float32).reshape(count, -1).T
-    for at in range(0, count, rate):
-        np.nan_to_num(samples[:, at : at + rate], copy=False, posinf=1, neginf=-1)
+    samples = np.frombuffer(decoded, np.float32).reshape(count, channels).T
     if late > 0:
         samples = np.pad(samples, ((0, 0), (late, 0)))
     samples = samples[:, max(-late, 0) :][:, : None if seconds is None else int(seconds * rate)]
-    return np.ascontiguousarray(samples if len(samples) == channels else samples.repeat(channels, axis=0))
+    return np.ascontiguousarray(samples)
 
 
-def _resampled(file: InputContainer, rate: int, channels: int, param: str) -> Iterator[av.AudioFrame]:
-    track = containers.first(file.streams.audio, "audio", param)
+def _default_track(file: InputContainer, param: str) -> av.AudioStream:
+    """Return the track that a player plays."""
+    tracks = sorted(file.streams.audio, key=lambda track: not track.disposition & Disposition.default)
+    track = containers.first(tracks, "audio", param)
     assert isinstance(track, av.AudioStream)
-    if track.codec_context.name == "flac":
-        track.codec_context.options = {"err_detect": "crccheck+explode"}
-    # Mono stays mono here, since FFmpeg would spread it over two channels at 3 dB less. And it would let a
-    # downmix of floats exceed 1.
-    layout = _LAYOUTS[1 if track.codec_context.channels == 1 else channels]
-    # Files that were joined may differ in rate or channels.
-    runs = itertools.groupby(file.decode(track), lambda each: (each.sample_rate, each.layout.name))
-    for (stored_rate, _), frames in runs:
+    return track
+
+
+def _only_track(file: InputContainer, param: str) -> av.AudioStream:
+    """Return the default track if the others are its translations. Otherwise they may hold other speakers."""
+    chosen = _default_track(file, param)
+    # A track with no decoder is a phone's spatial audio, beside the same in stereo.
+    others = [track for track in file.streams.audio if track is not chosen and track.codec_context]
+    if any(track.language in (None, "und", chosen.language) for track in others):
+        message = f"The file has {len(others) + 1} audio tracks; mix them into one, or send each alone."
+        raise RequestError(message, param=param)
+    return chosen
+
+
+def _blocks(data: bytes, rate: int, channels: int, param: str) -> Iterator[av.AudioFrame]:
+    """Yield all of the audio at this rate, in mono or with this many channels."""
+    for source in splitting.split(data, param):
+        with containers.reading(source, param, "audio") as file:
+            count = 0
+            for block in _resampled(_frames(source, file, param), rate, channels, param):
+                count += block.samples
+                yield block
+            _check_length(source, file, count / rate, param)
+
+
+def _frames(source: splitting.MediaFile, file: InputContainer, param: str) -> Iterator[av.AudioFrame]:
+    track = _default_track(file, param)
+    decoder = track.codec_context
+    if decoder.name == "flac":
+        decoder.options = {"err_detect": "crccheck+explode"}
+    bad_frames_allowed = _MOST_BAD_FRAMES if source.demuxer else 0
+    frame = None
+    for packet in file.demux(track):
+        bulk.checkpoint()
+        try:
+            frames = decoder.decode(packet)
+        except av.FFmpegError:
+            bad_frames_allowed -= 1
+            if bad_frames_allowed < 0:
+                seconds = float((packet.pts or 0) * packet.time_base)
+                raise containers.damaged(f"its audio does not decode at {seconds:.1f} s", param) from None
+            frames = [_silence_like(frame)] if frame else []
+        for frame in frames:
+            yield frame
+
+
+def _silence_like(frame: av.AudioFrame) -> av.AudioFrame:
+    silence = av.AudioFrame.from_ndarray(
+        np.zeros_like(frame.to_ndarray()), frame.format.name, frame.layout.name
+    )
+    silence.sample_rate = frame.sample_rate
+    return silence
+
+
+def _resampled(
+    frames: Iterator[av.AudioFrame], rate: int, channels: int, param: str
+) -> Iterator[av.AudioFrame]:
+    # A broadcast changes its rate or its channels in mid-stream.
+    runs = itertools.groupby(frames, lambda frame: (frame.sample_rate, frame.layout.name))
+    for (stored_rate, stored_layout), run in runs:
         if stored_rate not in _RATES:
             raise containers.damaged(f"it claims {stored_rate:,} samples a second", param)
-        resampler = av.AudioResampler("fltp", layout, rate, options={"rematrix_maxval": "1"})
-        for frame in itertools.chain(frames, [None]):
+        # Mono stays mono here, since FFmpeg would spread it over two channels at 3 dB less. And it would let
+        # a downmix of floats exceed 1.
+        layout = _LAYOUTS[1 if av.AudioLayout(stored_layout).nb_channels == 1 else channels]
+        resampler = av.AudioResampler("fltp", layout, rate, _BLOCK_SAMPLES, options={"rematrix_maxval": "1"})
+        for frame in itertools.chain(run, [None]):
             yield from _mixed(resampler, frame, param)
 
 
@@ -88,15 +156,9 @@ def _mixed(resampler: av.AudioResampler, frame: av.AudioFrame | None, param: str
         raise RequestError(message, param=param) from None
 
 
-def _check_length(data: bytes, seconds: float, param: str) -> None:
-    with containers.reading(data, param) as file:
-        stated = (file.duration or 0) / av.time_base
-        if seconds < stated - _SLACK.get(file.format.name, stated) and not _is_estimated(file, data):
-            raise containers.damaged(f"it holds {seconds:.2f} of its {stated:.2f} seconds", param)
-
-
-def _is_estimated(file: InputContainer, data: bytes) -> bool:
-    """FFmpeg guesses an MP3's duration from its size, unless a header comes before the first frame."""
-    at = next(file.demux(audio=0)).pos or 0
-    before = data[max(0, at - _LONGEST_MP3_FRAME) : at]
-    return file.format.name == "mp3" and not re.search(b"Xing|Info", before)
+def _check_length(source: splitting.MediaFile, file: InputContainer, seconds: float, param: str) -> None:
+    if file.format.name == "mp3" and not elementary.states_length(source.data, 0):
+        return  # FFmpeg has guessed the duration from the size.
+    stated = (file.duration or 0) / av.time_base
+    if seconds < stated - _SLACK.get(file.format.name, stated):
+        raise containers.damaged(f"it holds {seconds:.2f} of its {stated:.2f} seconds", param)
