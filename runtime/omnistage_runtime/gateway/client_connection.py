@@ -47,6 +47,9 @@ class ClientConnection(asyncio.Protocol, asyncio.Transport):
         super().__init__()
         self.expects_input = False
         """Whether the client may still be sending, so that a close must linger."""
+        self.input_filter: Callable[[int], bool] | None = None
+        """Given the size of each read. Once it returns False, all input is discarded."""
+        self._discards_input = False
         self._connections = connections
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
@@ -60,7 +63,7 @@ class ClientConnection(asyncio.Protocol, asyncio.Transport):
 
     def end_request(self) -> None:
         self._busy = False
-        if self._connections.shutting_down:
+        if self._connections.shutting_down or self._discards_input:
             self.close()
         elif not self.is_closing():
             self._close_after(KEEP_ALIVE_SECONDS)
@@ -89,7 +92,9 @@ class ClientConnection(asyncio.Protocol, asyncio.Transport):
         self.end_request()
 
     def data_received(self, data: bytes) -> None:
-        if self._protocol:
+        if self.input_filter and not self._discards_input:
+            self._discards_input = not self.input_filter(len(data))
+        if self._protocol and not self._discards_input:
             self._protocol.data_received(data)
 
     def eof_received(self) -> bool | None:

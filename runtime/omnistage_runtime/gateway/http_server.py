@@ -13,6 +13,7 @@ import contextlib
 import email.utils
 import socket
 import uuid
+from collections.abc import Callable
 
 import h11
 import uvicorn
@@ -116,6 +117,11 @@ class HttpServer:
             connection.expects_input = True
             await self._app(scope, receive, send)
             connection.end_request()
+
+
+def filter_input(scope: Scope, admit: Callable[[int], bool]) -> None:
+    """Ask `admit` about the size of each read. After a False, input is discarded until the app returns."""
+    scope["state"][_CONNECTION].input_filter = admit
 
 
 def reset(scope: Scope) -> None:
