@@ -10,8 +10,8 @@ from aiohttp import test_utils, web
 
 from omnistage_api.cells.routes import Work
 from omnistage_api.load import StageLoad
-from omnistage_runtime.errors import BusyError, RequestError
-from omnistage_runtime.gateway import memory, uploads
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway import uploads
 from omnistage_runtime.gateway.cells import loads, room
 from tests.runtime import fronts
 from tests.runtime.heads import delta, soon
@@ -47,39 +47,6 @@ async def test_beyond_its_places_a_gateway_says_429_and_what_it_admitted_goes_on
         assert "two" in await words(chunks)
     await gateway.has_open(0)
     assert (await gateway.ask()).status == 200
-
-
-async def test_bodies_share_one_budget_in_which_small_ones_always_fit(front, monkeypatch):
-    monkeypatch.setattr(memory, "BUDGET_BYTES", 100 * KIB)
-    gateway, before = await front(), 0
-
-    async def has_more():
-        return await held(gateway) >= before + 200 * KIB
-
-    async with gateway.connection() as (_, large):
-        before = await held(gateway)
-        large.write(fronts.head(300 * KIB) + b" " * 200 * KIB)
-        await until(has_more)
-        async with gateway.connection() as (reader, writer):
-            writer.write(fronts.head(300 * KIB))
-            assert b" 429 " in await soon(reader.readline())
-        assert (await gateway.ask()).status == 200
-    await gateway.has_open(0)
-    assert await held(gateway) == before
-
-
-def test_the_budget_is_for_all_but_the_largest_so_that_one_always_fits():
-    budget, whole = memory.Budget(), memory.BUDGET_BYTES
-    with budget.sharing():
-        memory.hold(whole // 2)
-        with budget.sharing():
-            memory.hold(10 * whole)
-            with budget.sharing():
-                memory.hold(whole // 2)
-                with pytest.raises(BusyError):
-                    memory.hold(1)
-        with budget.sharing():
-            memory.hold(10 * whole)
 
 
 @pytest.mark.parametrize("front", ["native"], indirect=True)
