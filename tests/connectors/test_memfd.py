@@ -9,7 +9,7 @@ from omnistage_runtime import memfd
 
 
 def test_a_sealed_file_can_grow_but_not_shrink_and_no_child_inherits_it():
-    with open(memfd.create("sealed"), "wb") as file:
+    with os.fdopen(memfd.create("sealed"), "wb") as file:
         file.truncate(100)
         memfd.forbid_shrinking(file.fileno())
 
