@@ -4,8 +4,9 @@ PYTHON ?= python3
 GPU_PYTHON ?= $(PYTHON)
 CLUSTER ?= sandbox
 BIN := .venv/bin
+FAST := -n 2 --dist loadfile -m "not (browser or control_plane or gpu or models or nodes or processes or slow or upstream)"
 
-.PHONY: help install venv programs browser upstream demo test test-fast test-models test-gpu chaos bench bench-serving bench-data bench-media bench-placement dist chart lint format generate catalogue
+.PHONY: help install venv programs browser upstream demo test test-fast test-newest test-models test-gpu chaos bench bench-serving bench-data bench-media bench-placement dist chart lint format generate catalogue
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\)[a-z -]*:.*## /\1\t/p' Makefile | expand -t 12
@@ -33,7 +34,12 @@ chaos: install  ## Disrupt, kill and overload pipelines that are streaming, and 
 	CI=true $(BIN)/pytest tests/e2e/chaos
 
 test-fast: venv  ## Run the tests that start no cluster, model or stage process
-	$(BIN)/pytest -q -n 2 --dist loadfile -m "not (browser or control_plane or gpu or models or nodes or processes or slow or upstream)"
+	$(BIN)/pytest -q $(FAST)
+
+test-newest:  ## Run those and a media round trip on the wheel, with the newest Python and dependencies
+	@$(PYTHON) -m hack.install newest
+	env -u PYTHONPATH build/newest/bin/pytest -q $(FAST)
+	env -u PYTHONPATH build/newest/bin/pytest -q tests/packaging/test_media_round_trip.py
 
 bench: install  ## Run every benchmark, and write build/bench/results.json and plots (about 45 minutes)
 	@$(PYTHON) -m hack.install bench

@@ -26,11 +26,15 @@ def obstacle() -> str | None:
         return "real nodes need root"
     if not Path("/etc/debian_version").exists():
         return "real nodes are built from Debian's packages, and this system is not Debian-like"
-    if (python := f"{sys.version_info.major}.{sys.version_info.minor}") != DEBIAN_PYTHON:
+    if (python := python_version()) != DEBIAN_PYTHON:
         return f"the sandbox's images share .venv and have Python {DEBIAN_PYTHON}, but this is {python}"
     if missing := [name for name in _PROGRAMS if not shutil.which(name)]:
         return f"real nodes need programs that are not on PATH: {', '.join(missing)}"
     return _namespace_obstacle() or _cgroup_obstacle()
+
+
+def python_version() -> str:
+    return f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 def has_only_cgroup_v2() -> bool:

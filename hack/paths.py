@@ -5,6 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 REQUIREMENTS = ROOT / "requirements"
+LOCK = REQUIREMENTS / "lock.txt"
 
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
@@ -12,6 +13,7 @@ PYTHON = VENV / "bin" / "python"
 BUILD = ROOT / "build"
 BIN = BUILD / "bin"
 CONDA = BUILD / "conda"
+CONDA_CLIENT = BUILD / "conda-client"
 DEBIAN = BUILD / "debian"
 BASE_ROOT = DEBIAN / "base"  # What the sandbox's images are built on.
 NODE_ROOT = DEBIAN / "node"  # What a node sees as /.
@@ -20,6 +22,7 @@ CHROMIUM = BIN / "chromium"
 VLLM_OMNI = BUILD / "vllm-omni"
 CONNECTORS = BUILD / "connectors"
 BENCH_TOOLS = BUILD / "bench-tools"
+NEWEST = BUILD / "newest"
 VLLM_OMNI_NEXT = BUILD / "vllm-omni-next"
 
 

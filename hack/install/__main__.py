@@ -1,13 +1,14 @@
 """The set-up's command line."""
 
 import argparse
+import os
 import shlex
 import subprocess
 import sys
 
-from hack.install import aside, browser, conda, connectors, debian, models, venv
+from hack import host
+from hack.install import aside, browser, conda, connectors, debian, models, newest, pythons, venv
 
-# Programs and models are fetched by packages in .venv.
 STEPS = {
     "venv": [venv.install],
     "programs": [venv.install, conda.install, debian.install],
@@ -16,8 +17,9 @@ STEPS = {
     "upstream": [venv.install, aside.vllm_omni],
     "slow": [venv.install, connectors.install, aside.vllm_omni, aside.next_vllm_omni],
     "bench": [venv.install, connectors.install, aside.vllm_omni, aside.bench_tools],
+    "newest": [newest.install],
 }
-DEFAULT = [name for name in STEPS if name not in ("browser", "slow", "bench")]
+DEFAULT = [name for name in STEPS if name not in ("browser", "slow", "bench", "newest")]
 
 
 def main() -> None:
@@ -30,11 +32,21 @@ def main() -> None:
         parser.error(f"no step is called {unknown[0]}: choose from {', '.join(STEPS)}")
     if sys.platform != "linux" or sys.version_info < (3, 11):
         sys.exit(f"The set-up needs Python 3.11 or later on Linux; this is {sys.version} on {sys.platform}.")
+    installs = dict.fromkeys(install for name in names for install in STEPS[name])
     try:
-        for install in dict.fromkeys(install for name in names for install in STEPS[name]):
+        if venv.install in installs:
+            _switch_to_locked_python()
+        for install in installs:
             install()
     except subprocess.CalledProcessError as error:
         sys.exit(f"The set-up stopped: `{shlex.join(error.cmd)}` exited with status {error.returncode}.")
+
+
+def _switch_to_locked_python() -> None:
+    """Start again under the Python that the lock was made for, and that the sandbox's images have."""
+    if host.python_version() != host.DEBIAN_PYTHON:
+        python = pythons.provide(host.DEBIAN_PYTHON)
+        os.execv(python, [str(python), "-m", "hack.install", *sys.argv[1:]])
 
 
 if __name__ == "__main__":

@@ -38,7 +38,18 @@ def install() -> None:
 
 
 def fetch(prefix: Path, packages: list[str]) -> None:
-    run(paths.PYTHON, "-m", __name__, prefix, *packages)
+    run(_client(), "-m", __name__, prefix, *packages)
+
+
+def _client() -> Path:
+    """Return a Python that has rattler. It cannot be .venv's, which may itself have to be fetched."""
+    python = paths.CONDA_CLIENT / "bin" / "python"
+    stamp = Stamp(paths.CONDA_CLIENT / "packages.stamp", paths.LOCK)
+    if not stamp.is_current():
+        run(sys.executable, "-m", "venv", "--clear", paths.CONDA_CLIENT)
+        run(python, "-m", "pip", "install", "--quiet", "--constraint", paths.LOCK, "py-rattler")
+        stamp.write()
+    return python
 
 
 def _link(name: str) -> None:

@@ -6,7 +6,6 @@ from importlib import metadata
 from pathlib import Path
 
 from hack import paths
-from hack.install import venv
 
 HEADER = """\
 # Everything in .venv but PyTorch and vLLM, which have files of their own. Also the small image's constraints.
@@ -21,7 +20,7 @@ def main() -> None:
         sys.exit("The lock describes .venv: run `.venv/bin/python -m hack.install.lock`.")
     versions = {_normalise(package.name): package.version for package in metadata.distributions()}
     pins = [_pin(name, versions[name]) for name in sorted(versions.keys() - PINNED_ELSEWHERE)]
-    venv.LOCK.write_text(HEADER + "".join(pins))
+    paths.LOCK.write_text(HEADER + "".join(pins))
 
 
 def _normalise(name: str) -> str:

@@ -12,7 +12,7 @@ from hack import paths
 
 PATIENCE = 90
 # What could lead Python, or git, back to the checkout.
-_ENV = {
+ENV = {
     name: value
     for name, value in os.environ.items()
     if not name.startswith(("PYTHON", "GIT_", "VIRTUAL_ENV"))
@@ -20,7 +20,7 @@ _ENV = {
 
 
 def call(*command, cwd, input=None, status=0):
-    result = subprocess.run(command, cwd=cwd, env=_ENV, input=input or "", capture_output=True, text=True)
+    result = subprocess.run(command, cwd=cwd, env=ENV, input=input or "", capture_output=True, text=True)
     assert result.returncode == status, result.stdout + result.stderr
     return result
 
@@ -88,25 +88,29 @@ class Install:
     def omnistage(self, *arguments, **options):
         return call(self.bin / "omnistage", *arguments, cwd=self.cwd, **options)
 
-    @contextlib.contextmanager
     def running(self, *arguments, **env):
-        """Gives a function that waits for a condition on the output. The command must stop cleanly."""
-        log = self.cwd / f"{arguments[0]}.log"
-        with log.open("w") as output:
-            command = [self.bin / "omnistage", *arguments]
-            process = subprocess.Popen(command, cwd=self.cwd, env=_ENV | env, stdout=output, stderr=output)
+        return running(self.bin / "omnistage", self.cwd, *arguments, **env)
 
-        def until(check):
-            deadline = time.monotonic() + PATIENCE
-            while not (result := check(log.read_text())):
-                assert process.poll() is None, log.read_text()
-                assert time.monotonic() < deadline, log.read_text()
-                time.sleep(0.1)
-            return result
 
-        try:
-            yield until
-        finally:
-            process.terminate()
-            status = process.wait(PATIENCE)
-        assert (status, "Traceback" in log.read_text()) == (0, False), log.read_text()
+@contextlib.contextmanager
+def running(program, cwd, *arguments, **env):
+    """Gives a function that waits for a condition on the output. The command must stop cleanly."""
+    log = cwd / f"{arguments[0]}.log"
+    with log.open("w") as output:
+        command = [program, *arguments]
+        process = subprocess.Popen(command, cwd=cwd, env=ENV | env, stdout=output, stderr=output)
+
+    def until(check):
+        deadline = time.monotonic() + PATIENCE
+        while not (result := check(log.read_text())):
+            assert process.poll() is None, log.read_text()
+            assert time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+        return result
+
+    try:
+        yield until
+    finally:
+        process.terminate()
+        status = process.wait(PATIENCE)
+    assert (status, "Traceback" in log.read_text()) == (0, False), log.read_text()
