@@ -5,6 +5,9 @@ on:
     branches: [main]
   pull_request:
   workflow_dispatch:
+  # A dependency's new release can break a fresh install when nothing here has changed.
+  schedule:
+    - cron: "17 4 * * 1"
 
 # Nothing is pushed or published, and no secret is used.
 permissions:
@@ -16,7 +19,7 @@ concurrency:
 
 jobs:
   test:
-    name: Lint and tests
+    name: Lint, the wheel on the newest Python, and tests
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     steps:
@@ -67,12 +70,13 @@ jobs:
     env:
       FILE: deploy/docker/${{ matrix.file }}.Dockerfile
       BASE: ${{ matrix.base }}
+      MODULES: >-
+        ${{ matrix.file == 'runtime' && 'omnistage_runtime.launcher.pod, omnistage_runtime.stage.__main__'
+        || 'omnistage_operator.controller.main, omnistage_runtime.gateway.pod' }}
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
       - uses: ./.github/actions/free-disk
       - run: docker build --file "$FILE" --build-arg BASE --tag built .
       - name: Import what its pods run, with their limits
-        run: >-
-          docker run --rm --read-only --tmpfs /tmp --cap-drop ALL --network none built python3 -c
-          'import omnistage_operator.controller.main, omnistage_runtime.gateway.server, omnistage_runtime.launcher.pod'
+        run: docker run --rm --read-only --tmpfs /tmp --cap-drop ALL --network none built python3 -c "import $MODULES"
