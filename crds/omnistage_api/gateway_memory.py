@@ -13,6 +13,10 @@ PROCESS_BYTES = 192 << 20
 """The interpreter and its libraries, with a margin for short-lived copies. The rest is the budget."""
 LARGE_FRACTION = 0.8
 """How full large requests may make the budget, so that uploads cannot crowd out small requests."""
+DISK_BYTES = 3 << 30
+"""For the temporary files of all responses together."""
+# A very high `maxRequests` is meant as no limit, and must not use up a namespace's quota.
+_MAX_FOR_SMALL_BYTES = 4 << 30
 
 
 class GatewayMemory(NamedTuple):
@@ -25,8 +29,9 @@ class GatewayMemory(NamedTuple):
 
     def limit(self, max_requests: int) -> int:
         """Return the limit of a container whose manifest sets none."""
-        budget = max(round(self.large_requests / LARGE_FRACTION), max_requests * self.small_request)
-        return PROCESS_BYTES + budget
+        for_large = round(self.large_requests / LARGE_FRACTION)
+        for_small = min(max_requests * self.small_request, _MAX_FOR_SMALL_BYTES)
+        return PROCESS_BYTES + max(for_large, for_small)
 
     def request(self) -> int:
         """Return the request of a container whose manifest sets none, which is for an ordinary load."""

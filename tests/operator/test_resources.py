@@ -12,6 +12,7 @@ from tests.operator.world import World, nodes_of, plan, settled
 
 DISK = "ephemeral-storage"
 CLAIM = {"kind": "PersistentVolumeClaim", "metadata": {"name": "models"}, "spec": {}}
+MIB = 1 << 20
 GIB = 1 << 30
 
 
@@ -74,7 +75,51 @@ def test_every_container_requests_cpu_and_memory(file):
     for container in containers(plan(example(file), machine())):
         assert amounts(container)["cpu"] > 0
         assert amounts(container)["memory"] >= 256 << 20
-        assert not container["resources"].get("limits", {}).keys() - {GPU}
+        limited = {"memory"} if container["name"] == "gateway" else set()
+        assert container["resources"].get("limits", {}).keys() - {GPU} == limited
+
+
+def gateway_memory_of(manifest, *objects):
+    """Return the gateway's memory request and limit, in MiB."""
+    gateway = containers(plan(manifest, machine(), *objects))[-1]
+    (variable,) = (each for each in gateway["env"] if each["name"] == "OMNISTAGE_MEMORY_LIMIT")
+    assert variable["valueFrom"] == {"resourceFieldRef": {"resource": "limits.memory"}}
+    return tuple(amounts(gateway, side)["memory"] / MIB for side in ("requests", "limits"))
+
+
+@pytest.mark.parametrize(
+    ("file", "gateway", "expected"),
+    [
+        ("voice", {}, (448, 1472)),
+        ("qwen3-tts", {}, (256, 512)),
+        ("voice", {"maxRequests": 1}, (448, 1472)),
+        ("voice", {"maxRequests": 4096}, (448, 2752)),
+        ("voice", {"maxRequests": 1_000_000}, (448, 4288)),
+        ("voice", {"resources": {"requests": {"memory": "256Mi"}}}, (256, 1472)),
+        ("voice", {"resources": {"requests": {"memory": "4Gi"}}}, (4096, 8192)),
+        (
+            "voice",
+            {"resources": {"requests": {"memory": "200Mi"}, "limits": {"memory": "300Mi"}}},
+            (200, 300),
+        ),
+    ],
+)
+def test_the_gateway_is_told_its_memory_limit_which_follows_from_its_budget(file, gateway, expected):
+    assert gateway_memory_of(example(file, gateway=gateway)) == expected
+
+
+def test_a_limit_range_lowers_the_gateway_s_limit_with_a_warning():
+    rule = limit_range(max={"memory": "1Gi"})
+    manifest = one_stage(None, limits={"memory": "1Gi"})
+    assert gateway_memory_of(manifest, rule) == (448, 1024)
+    assert "LimitRange tight, and rejects what does not fit" in str(plan(manifest, machine(), rule).warnings)
+
+
+def test_a_gateway_is_told_a_limit_that_is_set_for_its_whole_pod():
+    template = {"spec": {"resources": {"limits": {"memory": "2Gi"}}}}
+    gateway = containers(plan(example("voice", gateway={"podTemplate": template}), machine()))[-1]
+    assert {"name": "OMNISTAGE_MEMORY_LIMIT", "value": str(2 * GIB)} in gateway["env"]
+    assert "limits" not in gateway["resources"]
 
 
 def test_piper_s_acoustic_stage_requests_more_than_long_texts_take():
@@ -147,7 +192,7 @@ def test_a_node_with_no_figure_gets_no_default_request_that_the_scheduler_would_
 def test_a_default_limit_below_the_request_is_replaced_and_one_that_covers_it_stays():
     result = plan(example("voice"), machine(), limit_range(default={"memory": "1Gi"}))
     limits = [amounts(each, "limits")["memory"] / GIB for each in containers(result)]
-    assert limits == [6, 6, 1, 1, 1]
+    assert limits == [6, 6, 1, 1, 1472 / 1024]
     warned = [each for each in result.warnings if "LimitRange tight" in each]
     assert "acoustic has a limit of 1Gi of memory because of the LimitRange tight, and is killed" in str(
         warned

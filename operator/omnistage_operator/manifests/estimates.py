@@ -8,9 +8,10 @@ import math
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from omnistage_api import Json, resolve, wiring
+from omnistage_api import Json, gateway_memory, resolve, wiring
 from omnistage_operator.capacity.amounts import UNIT
 from omnistage_operator.manifests import common
+from omnistage_operator.wanted.revisions import Revision
 
 _MIB = UNIT << 20
 _GIB = UNIT << 30
@@ -36,18 +37,29 @@ class Estimate(NamedTuple):
 
     request: int
     limit: int
-    """What is safe as a limit. It is used only where the namespace forces one."""
+    """What is safe as a limit. Unless it `adapts`, that is set only where the namespace forces one."""
     least: int = 0
     """Below this, the container is sure to be killed or evicted."""
     optional: bool = False
     """Whether it is requested only where a LimitRange has a rule for the resource."""
+    adapts: bool = False
+    """Whether the container keeps within any limit by rejecting work. It then always gets a limit."""
 
 
-GATEWAY = {
-    "cpu": Estimate(UNIT // 10, UNIT),
-    "memory": Estimate(256 * _MIB, _GIB),
-    "ephemeral-storage": Estimate(256 * _MIB, 4 * _GIB, optional=True),
-}
+def of_gateway(revision: Revision) -> dict[str, Estimate]:
+    """Return the needs of a revision's gateway."""
+    spec = revision.pipeline.spec
+    if revision.has_bounded_gateway:
+        sizes = gateway_memory.NATIVE if revision.graph.runtime == "native" else gateway_memory.CELLS
+        limit = share("memory", sizes.limit(spec.gateway.max_requests) * UNIT)
+        memory = Estimate(sizes.request() * UNIT, limit, adapts=True)
+    else:
+        memory = Estimate(256 * _MIB, _GIB)
+    return {
+        "cpu": Estimate(UNIT // 10, UNIT),
+        "memory": memory,
+        "ephemeral-storage": Estimate(256 * _MIB, gateway_memory.DISK_BYTES * UNIT + _GIB, optional=True),
+    }
 
 
 def of_stage(group: resolve.Group, unit: wiring.Unit, pod: Json) -> dict[str, Estimate]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from omnistage_api import Json, load, wiring
+from omnistage_api import Json, gateway_memory, load, wiring
 from omnistage_api.gateway_settings import GatewaySettings
 from omnistage_api.pipeline import Gateway, PipelineSpec
 from omnistage_operator import names
+from omnistage_operator.capacity import admission, amounts
 from omnistage_operator.manifests import api_keys, common, estimates, resources
 from omnistage_operator.wanted.revisions import Revision
 
@@ -69,7 +70,22 @@ def deployment(revision: Revision) -> Json:
 
 def pod(revision: Revision) -> resources.Fitted:
     """Return the template of the revision's gateway pods."""
-    return resources.fit(_pod(revision), "gateway", estimates.GATEWAY, revision.settings.admission)
+    needs = estimates.of_gateway(revision)
+    fitted = resources.fit(_pod(revision), "gateway", needs, revision.settings.admission)
+    if not revision.has_bounded_gateway:
+        return fitted
+    container = {"name": "gateway", "env": _memory_limit_variables(fitted.pod)}
+    return fitted._replace(pod=common.layered([fitted.pod, {"spec": {"containers": [container]}}]))
+
+
+def _memory_limit_variables(pod: Json) -> list[Json]:
+    """Return what tells the gateway its memory limit, which is its container's or else its pod's."""
+    name = gateway_memory.LIMIT_VARIABLE
+    if "memory" in admission.requests_and_limits(common.container(pod, "gateway"))[1]:
+        # The kubelet fills this in, so it also follows a limit that a webhook or an autoscaler changes.
+        return [{"name": name, "valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}}]
+    pod_limit = admission.requests_and_limits(pod["spec"])[1].get("memory")
+    return common.variables({name: str(pod_limit // amounts.UNIT)} if pod_limit else {})
 
 
 def _pod(revision: Revision) -> Json:

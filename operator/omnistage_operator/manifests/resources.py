@@ -1,8 +1,9 @@
 """Fills in the requests and limits that a pod's templates left unset, within the rules of its namespace.
 
-What the user wrote is never changed. The pod's main container gets a limit only where a LimitRange or a
-ResourceQuota forces one, and then one that is large enough to run in, if the LimitRange allows that. Every
-default of a LimitRange is written into the pod, so that placement counts what the API server will store.
+What the user wrote is never changed. The pod's main container gets a limit only if it adapts to one, or
+where a LimitRange or a ResourceQuota forces one. That limit is large enough to run in, if the LimitRange
+allows that. Every default of a LimitRange is written into the pod, so that placement counts what the API
+server will store.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -41,7 +42,7 @@ def fit(pod: Json, main: str, needs: Mapping[str, Estimate], rules: Admission) -
             continue
         # Resources that are set for the whole pod bound its containers, and stand for their requests.
         if name not in admission.requests_and_limits(spec)[0]:
-            forced = f"limits.{name}" in rules.required(spec)
+            forced = need.adapts or f"limits.{name}" in rules.required(spec)
             container = _with_need(container, name, need, _bounds(rules.rules(name), others), forced)
     container = _with_defaults(container, rules)
     filled = {each["name"]: each for each in (*others, container)}
@@ -90,7 +91,7 @@ def _with_need(container: Json, name: str, need: Estimate, bounds: _Bounds, forc
         request = requests[name]
         # A default limit that covers the user's own request is what both they and the administrator expect.
         covered = (bounds.default_limit or 0) >= max(request, 1)
-        limit = 0 if covered else max(2 * request, need.limit if name == "cpu" else need.least)
+        limit = 0 if covered else max(2 * request, need.limit if name == "cpu" or need.adapts else need.least)
     else:
         request = _default_request(name, need, bounds)
         container = _with(container, "requests", name, request)
@@ -185,9 +186,12 @@ def _warnings(
                 source = f"LimitRange {_strictest(rules.rules(name))}"
             else:
                 source = f"ResourceQuota {rules.required(spec)[f'limits.{name}']}"
+            outcome = (
+                "rejects what does not fit" if needs[name].adapts else f"is {_OUTCOMES[name]} if it uses more"
+            )
             yield (
-                f"has a limit of {amounts.quantity(name, limit)} of {name} because of the {source}, and is "
-                f"{_OUTCOMES[name]} if it uses more. Set its resources.limits, or have that bound raised."
+                f"has a limit of {amounts.quantity(name, limit)} of {name} because of the {source}, and "
+                f"{outcome}. Set its resources.limits, or have that bound raised."
             )
 
 

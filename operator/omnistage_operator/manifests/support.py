@@ -59,6 +59,8 @@ def _record(revision: Revision) -> Json:
         names.FINGERPRINT: revision.fingerprint,
         names.FORMAT: str(revisions.FORMAT),
     }
+    if revision.has_bounded_gateway:
+        body["metadata"]["annotations"][names.BOUNDED_GATEWAY] = "true"
     data = {
         wiring.GRAPH_FILE: revision.graph.model_dump_json(),
         revisions.SETTINGS_FILE: revision.settings.model_dump_json(include=revisions.FROZEN),

@@ -35,6 +35,8 @@ class Revision:
     """The spec's share of the id."""
     graph: wiring.Graph
     settings: Settings
+    has_bounded_gateway: bool = True
+    """Whether its gateway's image keeps to a memory limit. That of release 0.1 does not."""
 
     def name(self, *suffixes: str) -> str:
         return names.child(self.pipeline.metadata.name, *suffixes)
@@ -66,7 +68,9 @@ def target(
         if observed.annotation(record, names.FINGERPRINT) == fingerprint:
             stored = Settings.model_validate_json(record["data"][SETTINGS_FILE])
             then = settings.model_copy(update={key: getattr(stored, key) for key in FROZEN})
-            return Revision(pipeline, observed.label(record, names.REVISION), fingerprint, graph, then)
+            is_bounded = observed.annotation(record, names.BOUNDED_GATEWAY) == "true"
+            stored_id = observed.label(record, names.REVISION)
+            return Revision(pipeline, stored_id, fingerprint, graph, then, is_bounded)
     id_ = names.digest(fingerprint, settings.model_dump(mode="json", include=FROZEN))
     return Revision(pipeline, id_, fingerprint, graph, settings)
 

@@ -14,6 +14,7 @@ from contextvars import ContextVar
 from prometheus_client import Gauge
 
 from omnistage_api import gateway_memory
+from omnistage_api.gateway_memory import DISK_BYTES
 from omnistage_api.pipeline import Gateway
 from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.gateway import heap
@@ -22,8 +23,6 @@ REQUEST_BYTES = 96 << 10
 """What every request counts for its connection, its headers and its tasks."""
 SMALL_BYTES = 4 << 20
 """A request that holds no more than this may use the whole budget."""
-DISK_BYTES = 3 << 30
-"""For all temporary files together."""
 
 # Even a container whose limit is too low for the process's own allowance can serve a few small requests.
 _MIN_BUDGET_BYTES = 16 << 20
