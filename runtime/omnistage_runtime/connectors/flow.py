@@ -24,6 +24,8 @@ STALL_SECONDS = 120.0
 
 _STREAMED = messages.Data, messages.End
 _CHUNK_OVERHEAD = 256
+# A token with twenty alternatives, as its receiver holds it.
+_SCORED_TOKEN_BYTES = 6 << 10
 # A slow but live receiver returns credit at least this often, so that it is not taken for a stalled one.
 _CREDIT_SECONDS = 1.0
 
@@ -40,6 +42,8 @@ def cost(chunk: Chunk) -> int:
     size = _CHUNK_OVERHEAD + len(chunk.text)
     for tensor in chunk.tensors.values():
         size += tensor.nbytes
+    if isinstance(chunk.meta, dict) and isinstance(scored := chunk.meta.get("logprobs"), list):
+        size += _SCORED_TOKEN_BYTES * len(scored)
     return min(size, WINDOW)
 
 

@@ -13,6 +13,7 @@ from omnistage_runtime import bulk, chunks
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import memory
+from omnistage_runtime.gateway.spool import Spool
 from omnistage_runtime.media import limits, sounds
 
 MAX_SECONDS = limits.AUDIO_SECONDS.most
@@ -31,13 +32,15 @@ class _Container(NamedTuple):
     bit_rate: int | None = None
     """At OUTPUT_RATE. It follows the sample rate."""
     rates: tuple[int, ...] = _RATES
+    memory_bytes: int = 1 << 20
+    """What an open encoder takes, with its resampler."""
 
 
 FORMATS: dict[Format, _Container] = {
-    "mp3": _Container("mp3", "libmp3lame", "audio/mpeg", 96_000),
+    "mp3": _Container("mp3", "libmp3lame", "audio/mpeg", 96_000, memory_bytes=3 << 19),
     "opus": _Container("ogg", "libopus", "audio/ogg", 64_000, (8000, 12_000, 16_000, 24_000, 48_000)),
-    "aac": _Container("adts", "aac", "audio/aac", 96_000),
-    "flac": _Container("flac", "flac", "audio/flac"),
+    "aac": _Container("adts", "aac", "audio/aac", 96_000, memory_bytes=2 << 20),
+    "flac": _Container("flac", "flac", "audio/flac", memory_bytes=9 << 20),
     "wav": _Container("wav", _PLAIN, "audio/wav"),
     "pcm": _Container("s16le", _PLAIN, "audio/pcm"),
 }
@@ -66,11 +69,6 @@ async def load(data: bytes, param: str, max_seconds: float = MAX_SECONDS) -> Chu
     return chunks.audio(samples, chunks.HEARING_RATE)
 
 
-def decode(data: bytes, param: str, max_seconds: float = MAX_SECONDS) -> Chunk:
-    """`load` for a caller in a thread."""
-    return asyncio.run(load(data, param, max_seconds))
-
-
 def _check_duration(seconds: float, max_seconds: float, param: str) -> None:
     if seconds > max_seconds + _PADDING_SECONDS:
         raise RequestError(f"A request may hold at most {MAX_SECONDS // 60} minutes of audio.", 413, param)
@@ -92,14 +90,19 @@ class _Stream(io.BytesIO):
 class Encoder:
     """Encodes sound as it arrives. With `whole`, all bytes come at the end, and the header has the length."""
 
-    def __init__(self, format: Format, whole: bool = False, rate: int = OUTPUT_RATE) -> None:
+    def __init__(
+        self, format: Format, whole: bool = False, rate: int = OUTPUT_RATE, spool: Spool | None = None
+    ) -> None:
+        """With a `spool`, a whole file is written there, and no call returns any bytes."""
         self._format, self._whole, self._rate = format, whole, rate
+        self.spool = spool
         # Opened when it is needed: bare samples at their own rate are spared its time and memory.
         self._muxer: _Muxer | None = None
         self._silent = True
 
     async def encode(self, chunk: Chunk) -> bytes:
-        if FORMATS[self._format].codec == _PLAIN and len(chunk.tensors["audio"]) <= _QUICK_SAMPLES:
+        is_quick = FORMATS[self._format].codec == _PLAIN and len(chunk.tensors["audio"]) <= _QUICK_SAMPLES
+        if is_quick and not self.spool:
             return self.add(chunk)
         return await asyncio.to_thread(self.add, chunk)
 
@@ -114,13 +117,16 @@ class Encoder:
         if self._muxer is None:
             if (self._format, rate, self._whole, samples.ndim) == ("pcm", self._rate, False, 1):
                 return _sixteen_bits(samples).tobytes()
-            self._muxer = _Muxer(FORMATS[self._format], self._whole, self._rate)
+            self._muxer = _Muxer(FORMATS[self._format], self._new_sink(), self._rate)
         return self._muxer.add(samples, chunk.meta["sample_rate"])
 
     def finish(self) -> bytes:
         # Text such as "..." makes no sound, and players refuse a file that holds none.
         start = self.add(_SILENCE) if self._silent else b""
         return start + self._muxer.finish() if self._muxer else start
+
+    def _new_sink(self) -> io.BytesIO | Spool:
+        return (self.spool or io.BytesIO()) if self._whole else _Stream()
 
 
 def _sixteen_bits(samples: NDArray[np.float32]) -> NDArray[np.int16]:
@@ -129,8 +135,9 @@ def _sixteen_bits(samples: NDArray[np.float32]) -> NDArray[np.int16]:
 
 
 class _Muxer:
-    def __init__(self, container: _Container, whole: bool, rate: int) -> None:
-        self._sink = io.BytesIO() if whole else _Stream()
+    def __init__(self, container: _Container, sink: io.BytesIO | Spool, rate: int) -> None:
+        memory.hold(container.memory_bytes)
+        self._sink = sink
         options = _WRITE_OPTIONS | (_OGG_OPTIONS if container.muxer == "ogg" else {})
         self._file = av.open(self._sink, "w", container.muxer, container_options=options)
         track = self._file.add_stream(container.codec, rate=rate, layout="mono")
@@ -150,4 +157,4 @@ class _Muxer:
     def finish(self) -> bytes:
         self._file.mux(self._track.encode(None))
         self._file.close()
-        return self._sink.getvalue()
+        return b"" if isinstance(self._sink, Spool) else self._sink.getvalue()

@@ -7,22 +7,34 @@ from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+import msgspec
+
 from omnistage_api import Json
 from omnistage_api.routes import Route
 from omnistage_api.topology import OutputType
 from omnistage_runtime import warmup
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.connectors import messages
+from omnistage_runtime.connectors import flow, messages
 from omnistage_runtime.dispatch import attempts
+from omnistage_runtime.dispatch.journal import Journal
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import tally
-from omnistage_runtime.gateway.recovery import Recovery
+from omnistage_runtime.gateway import memory, tally
+from omnistage_runtime.gateway.recovery import Delivery, Recovery
 from omnistage_runtime.gateway.replicas import Replicas
 
 Leg: TypeAlias = attempts.Leg
 
+STREAM_BYTES = flow.WINDOW + (256 << 10)
+"""What a response counts for a client that reads slowly: a credit window, and the connection's buffers."""
+# Of a chunk beyond the credit window: one that waits, one in use, and what is made of it.
+_CHUNK_COPIES = 3
+# The journal is counted in steps of this size.
+_JOURNAL_STEP_BYTES = 16 << 10
+
 
 class Output(NamedTuple):
+    """A chunk for the client."""
+
     modality: OutputType | None
     chunk: Chunk
 
@@ -32,8 +44,15 @@ def legs(stage_ids: Route, params: Json, emit: bool = True) -> list[Leg]:
     return [Leg(stage_id, params, emit and stage_id == stage_ids[-1]) for stage_id in stage_ids]
 
 
+def hold_params(params: Json) -> None:
+    """Count the frame that carries these parameters to one stage."""
+    memory.hold(len(msgspec.msgpack.encode(params)))
+
+
 @dataclass
 class Exchange:
+    """Runs one request through its stages, and counts what that takes against the memory budget."""
+
     replicas: Replicas
     route: str
     legs: Sequence[Leg]
@@ -41,8 +60,11 @@ class Exchange:
     """For each stage that no other one feeds."""
     whole: bool = False
     """Whether the client gets nothing until the end, so that the request may start over."""
+    chunk_bytes: int = 0
+    """The size of the largest output that is expected, if that is more than a credit window."""
     id: str = field(default_factory=lambda: warmup.current() or uuid.uuid4().hex)
     _reports: dict[int, Json] = field(default_factory=dict, init=False)
+    _journal_bytes: int = field(default=0, init=False)
 
     def stage_metrics(self) -> list[Json]:
         """What each stage spent on the request's last attempt, once `outputs` has ended."""
@@ -59,6 +81,9 @@ class Exchange:
 
     async def _attempts(self, counts: tally.Tally) -> AsyncGenerator[Output, None]:
         graph, recovery = self.replicas.graph, Recovery(self.replicas, self.route, self.legs, self.whole)
+        memory.hold(STREAM_BYTES + _CHUNK_COPIES * self.chunk_bytes)
+        for leg in self.legs:
+            hold_params(leg.params)
         for number in itertools.count(1):
             ticket = messages.Ticket(self.id, number)
             attempt = attempts.Attempt(graph, ticket, await recovery.bind(), recovery.journal)
@@ -67,15 +92,40 @@ class Exchange:
                     attempt.announce(self.legs, self.inputs, recovery.admitted)
                     async for stage_id, chunk in attempt.inbox.chunks():
                         modality = graph.stages[stage_id].final_output_type
-                        if recovery.passes(stage_id, chunk):
+                        delivery = recovery.note(stage_id, chunk)
+                        self._count_chunk(chunk)
+                        self._count_journal(stage_id, recovery.journal)
+                        if delivery is Delivery.SEND:
                             yield Output(modality, chunk)
-                        elif recovery.held and recovery.held[-1][0] == stage_id:
+                        elif delivery is Delivery.BUFFER:
                             counts.first(modality)
+                            await recovery.buffer.add(stage_id, chunk)
                 recovery.finish()
                 break
             except RequestError as error:
                 await recovery.recover(error, attempt.blame)
         self._reports = attempt.inbox.reports
-        while recovery.held:
-            stage_id, chunk = recovery.held.popleft()
+        recovery.journal.clear()
+        memory.release(self._journal_bytes)
+        async for stage_id, chunk in recovery.buffer.chunks():
             yield Output(graph.stages[stage_id].final_output_type, chunk)
+
+    def _count_chunk(self, chunk: Chunk) -> None:
+        size = sum(tensor.nbytes for tensor in chunk.tensors.values())
+        if size > max(self.chunk_bytes, flow.WINDOW):
+            memory.record(_CHUNK_COPIES * (size - self.chunk_bytes))
+            self.chunk_bytes = size
+
+    def _count_journal(self, stage_id: int, journal: Journal) -> None:
+        """A request whose journal finds no memory goes on, but can no longer be resumed."""
+        # Resuming sends a copy of it to the stage.
+        growth = 2 * journal.size - self._journal_bytes
+        if growth < _JOURNAL_STEP_BYTES:
+            return
+        try:
+            memory.hold(growth)
+            self._journal_bytes += growth
+        except RequestError:
+            journal.give_up(stage_id, "has given more text than the gateway has memory to keep")
+            memory.release(self._journal_bytes)
+            self._journal_bytes = 0

@@ -98,7 +98,7 @@ class Form(Body):
         fields: Json = {}
         for key, value in items:
             name, *steps = key.replace("]", "").split("[") if _NESTED.fullmatch(key) else [key]
-            typed = name == "extra_params" or name in cls.file_fields or name in cls.neutral
+            typed = name == "extra_params" or name in cls.file_fields
             # A browser sends the fields that were left blank.
             if value != "":
                 fields[name] = _placed(fields.get(name), steps, _typed(value, name) if typed else value, name)

@@ -1,22 +1,26 @@
 """POST /v1/images/generations and /v1/images/edits: a prompt and any pictures in, `n` images out."""
 
-import asyncio
-import base64
 import contextlib
 import time
 from collections.abc import AsyncGenerator, Sequence
 
-import msgspec
 from fastapi import APIRouter, Request, Response
 
 from omnistage_api import Json, routes
+from omnistage_runtime import bulk
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.dispatch import prompted
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import bodies, exchange, prompting, replies
+from omnistage_runtime.gateway import bodies, exchange, large_json, memory, prompting, replies
 from omnistage_runtime.gateway.images_request import Edit, Generation
 from omnistage_runtime.gateway.requests import Pipeline, Served
+from omnistage_runtime.gateway.spool import Spool
 from omnistage_runtime.media import encode
+
+# Taken for an image whose size the model chooses, until it arrives.
+_USUAL_PIXELS = 1024 * 1024
+# What Pillow and its codecs take while they encode noise, with the file that they make.
+_ENCODING_BYTES_PER_PIXEL = {"png": 10, "jpeg": 10, "webp": 28}
 
 router = APIRouter(route_class=bodies.Route)
 
@@ -63,7 +67,11 @@ class _Answer:
 
     def __init__(self, request: Generation, pipeline: Pipeline, legs: Sequence[exchange.Leg]) -> None:
         self._request, self._model = request, pipeline.name
-        self._passage = exchange.Exchange(pipeline.replicas, "images", legs, [], whole=True)
+        image_bytes = 3 * max(prompting.pixels(legs[-1].params), _USUAL_PIXELS)
+        self._passage = exchange.Exchange(
+            pipeline.replicas, "images", legs, [], whole=True, chunk_bytes=image_bytes
+        )
+        self._files = Spool()
         self._images: list[Json] = []
         self._size = ""
 
@@ -76,7 +84,8 @@ class _Answer:
         async for _ in self._progress():
             pass
         body = {"created": int(time.time()), "data": self._images} | self._settings() | self._costs()
-        yield await asyncio.to_thread(msgspec.json.encode, body)
+        async for piece in large_json.pieces(body):
+            yield piece
 
     async def _events(self) -> AsyncGenerator[bytes, None]:
         async with contextlib.aclosing(self._progress()) as steps:
@@ -87,14 +96,16 @@ class _Answer:
         common = {"type": kind, "created_at": int(time.time()), "quality": "auto"} | self._settings()
         for image in self._images:
             costs = self._costs() if image is self._images[-1] else {"usage": _usage([])}
-            yield f"event: {kind}\n".encode() + await asyncio.to_thread(replies.event, common | image | costs)
+            prefix = f"event: {kind}\ndata: ".encode()
+            async for piece in large_json.pieces(common | image | costs, prefix, b"\n\n"):
+                yield piece
 
     async def _progress(self) -> AsyncGenerator[float, None]:
         """Runs the request, and keeps its images."""
         async with contextlib.aclosing(self._passage.outputs()) as outputs:
             async for _, chunk in outputs:
                 if "image" in chunk.tensors:
-                    await asyncio.to_thread(self._keep, chunk)
+                    await bulk.run(self._keep, chunk, size=chunk.tensors["image"].nbytes)
                 elif "progress" in chunk.meta:
                     yield chunk.meta["progress"]
         if len(self._images) != self._request.n:
@@ -103,9 +114,13 @@ class _Answer:
 
     def _keep(self, chunk: Chunk) -> None:
         pixels = chunk.tensors["image"]
-        file = encode.image(pixels, self._request.output_format, self._request.output_compression)
+        format = self._request.output_format
+        start = self._files.size
+        with memory.holding(pixels.shape[0] * pixels.shape[1] * _ENCODING_BYTES_PER_PIXEL[format]):
+            self._files.write(encode.image(pixels, format, self._request.output_compression))
+        file = large_json.Base64String(self._files, range(start, self._files.size))
         revised = {"revised_prompt": text} if (text := chunk.meta.get("revised_prompt")) else {}
-        self._images.append({"b64_json": base64.b64encode(file).decode()} | revised)
+        self._images.append({"b64_json": file} | revised)
         self._size = f"{pixels.shape[1]}x{pixels.shape[0]}"
 
     def _settings(self) -> Json:

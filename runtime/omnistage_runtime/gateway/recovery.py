@@ -1,6 +1,6 @@
 """Decides what becomes of a request whose attempt has failed: it is resumed, starts over, or ends."""
 
-import collections
+import enum
 from collections.abc import Sequence
 
 from omnistage_runtime import resuming
@@ -11,10 +11,21 @@ from omnistage_runtime.dispatch.replica import Replica
 from omnistage_runtime.dispatch.resumptions import Setback
 from omnistage_runtime.errors import RequestError, UnavailableError
 from omnistage_runtime.gateway.binding import Binder
+from omnistage_runtime.gateway.output_buffer import OutputBuffer
 from omnistage_runtime.gateway.replicas import Replicas
 
 
+class Delivery(enum.Enum):
+    """What becomes of a stage's chunk."""
+
+    SEND = enum.auto()
+    BUFFER = enum.auto()
+    DROP = enum.auto()
+
+
 class Recovery:
+    """One request's state across its attempts: its journal, its replicas and its buffered outputs."""
+
     def __init__(self, replicas: Replicas, route: str, legs: Sequence[Leg], whole: bool) -> None:
         self._replicas, self._stages, self._route = replicas, replicas.graph.stages, route
         self._stage_ids, emitters = [leg.stage_id for leg in legs], {leg.stage_id for leg in legs if leg.emit}
@@ -25,7 +36,7 @@ class Recovery:
         self.journal = Journal(replicas.graph, emitters)
         self.admitted = False
         """Whether the stages once accepted the request, after which none may be too busy for it."""
-        self.held: collections.deque[tuple[int, Chunk]] = collections.deque()
+        self.buffer = OutputBuffer()
         """Outputs that are kept back until the end, so that they can be dropped."""
 
     async def bind(self) -> dict[int, Replica]:
@@ -36,20 +47,19 @@ class Recovery:
             raise
         return self._binder.bind()
 
-    def passes(self, stage_id: int, chunk: Chunk) -> bool:
-        """Whether a chunk goes on to the client now."""
+    def note(self, stage_id: int, chunk: Chunk) -> Delivery:
+        """Add a chunk to the journal, and return whether it goes to the client now, at the end, or never."""
         if not self.journal.note(stage_id, chunk):
-            return False
+            return Delivery.DROP
         if "progress" in chunk.meta and not (chunk.text or chunk.tensors):
-            return True
+            return Delivery.SEND
         if self._setback:
             self._overcome()
         # Sound is large until it is encoded, so it is held only if it could not be resumed.
         if self._whole and not self._given and (self.journal.obstacle or not self._sounds):
-            self.held.append((stage_id, chunk))
-            return False
+            return Delivery.BUFFER
         self._given = True
-        return True
+        return Delivery.SEND
 
     def finish(self) -> None:
         self.journal.check_end()
@@ -89,7 +99,7 @@ class Recovery:
 
     def _start_over(self) -> None:
         self.journal.clear()
-        self.held.clear()
+        self.buffer.clear()
 
     def _overcome(self) -> None:
         if self._setback:

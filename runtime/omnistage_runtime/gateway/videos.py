@@ -15,7 +15,7 @@ from omnistage_runtime import tracing
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import binding, bodies, owners, prompting, replies, tally
+from omnistage_runtime.gateway import binding, bodies, exchange, memory, owners, prompting, replies, tally
 from omnistage_runtime.gateway.replicas import Endpoint
 from omnistage_runtime.gateway.requests import Pipeline, Served
 from omnistage_runtime.gateway.videos_request import Creation, Page
@@ -88,6 +88,7 @@ async def _order(raw: Request, pipeline: Pipeline, wait: bool) -> _Answer:
     params = request.params()
     attached = await request.attachments(pipeline.options)
     takers, measured = prompting.takers(pipeline.replicas.graph, route), request.return_stage_metrics
+    exchange.hold_params(params)
     video = _describe(pipeline.name, params)
     order = messages.MakeVideo(
         owners.new_ticket(), video, params, {}, takers, measured, wait, tracing.carrier()
@@ -147,6 +148,7 @@ def _object(answer: _Answer) -> Response:
 def _file(answer: _Answer, variant: str) -> Response:
     async def pieces() -> AsyncGenerator[bytes, None]:
         async with contextlib.aclosing(answer):
+            memory.hold(exchange.STREAM_BYTES)
             video = (await anext(answer)).meta
             reply.headers["Content-Length"] = str(video["bytes"])
             if "stage_metrics" in video:

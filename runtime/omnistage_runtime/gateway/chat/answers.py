@@ -8,11 +8,22 @@ from collections import Counter
 from collections.abc import Iterator
 
 from omnistage_api import Json
-from omnistage_runtime.gateway import exchange, replies
+from omnistage_runtime.gateway import exchange, memory, replies
 from omnistage_runtime.gateway.chat.generation import Generation
+
+_STRING_BYTES = 96
+# A character is kept, joined at up to four bytes, encoded and written.
+_CHARACTER_BYTES = 12
+
+
+def hold_text(text: str) -> None:
+    """Count a piece of text that is kept for a response that is not streamed."""
+    memory.hold(_STRING_BYTES + _CHARACTER_BYTES * len(text))
 
 
 class Answer:
+    """The parts of a chat's or a completion's response that do not depend on its choices' content."""
+
     def __init__(self, passage: exchange.Exchange, request: Generation, prefix: str, choices: int) -> None:
         self.passage, self.created = passage, int(time.time())
         self.finish_reasons = ["stop"] * choices

@@ -1,0 +1,68 @@
+"""Writes a JSON response in pieces, so that its large parts are never Python objects, and never copied."""
+
+import base64
+from collections.abc import AsyncGenerator, Sequence
+from typing import Any
+
+import msgspec
+
+from omnistage_runtime.gateway import memory
+from omnistage_runtime.gateway.spool import Spool
+
+_PIECE_BYTES = 128 << 10
+# JSON always escapes this character, so nothing else in a document can be taken for it.
+_PLACEHOLDER = b"\0"
+
+
+class EncodedArray:
+    """A JSON array whose items are encoded as they are added, and counted against the memory budget."""
+
+    def __init__(self) -> None:
+        self._items = bytearray()
+
+    def extend(self, items: Sequence[Any]) -> None:
+        if items:
+            encoded = msgspec.json.encode(items)[1:-1]
+            # A small bytearray is moved as it grows, and leaves a gap in the heap.
+            memory.hold(len(encoded) * 3 // 2)
+            self._items += b"," + encoded if self._items else encoded
+
+    async def pieces(self) -> AsyncGenerator[bytes, None]:
+        yield b"["
+        for start in range(0, len(self._items), _PIECE_BYTES):
+            yield bytes(self._items[start : start + _PIECE_BYTES])
+        yield b"]"
+
+
+class Base64String:
+    """A JSON string that holds a spool's bytes, or a part of them."""
+
+    def __init__(self, spool: Spool, span: range | None = None) -> None:
+        self._spool = spool
+        self._span = span
+
+    async def pieces(self) -> AsyncGenerator[bytes, None]:
+        yield b'"'
+        async for piece in self._spool.pieces(self._span):
+            yield base64.b64encode(piece)
+        yield b'"'
+
+
+async def pieces(document: Any, prefix: bytes = b"", suffix: bytes = b"") -> AsyncGenerator[bytes, None]:
+    """Yield a document that may hold this module's values. A small one comes as one piece."""
+    deferred: list[EncodedArray | Base64String] = []
+
+    def defer(value: EncodedArray | Base64String) -> msgspec.Raw:
+        deferred.append(value)
+        return msgspec.Raw(_PLACEHOLDER)
+
+    first, *others = msgspec.json.encode(document, enc_hook=defer).split(_PLACEHOLDER)
+    pending = prefix + first
+    for value, following in zip(deferred, others, strict=True):
+        async for piece in value.pieces():
+            pending += piece
+            if len(pending) >= _PIECE_BYTES:
+                yield pending
+                pending = b""
+        pending += following
+    yield pending + suffix
