@@ -5,19 +5,19 @@ import itertools
 from collections.abc import AsyncGenerator
 from typing import Annotated, Any
 
-import msgspec
 from fastapi import APIRouter, Response
 from pydantic import Field, field_validator
 
 from omnistage_api import Json
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import bodies, exchange, no_effect, replies
+from omnistage_runtime.gateway import bodies, exchange, large_json, no_effect, replies
 from omnistage_runtime.gateway.chat import answers, briefs, generation, schemas
 from omnistage_runtime.gateway.requests import Served
 
 MAX_CHOICES = 1024
 
 _KIND = "text_completion"
+_LOGPROB_KEYS = ("tokens", "token_logprobs", "top_logprobs", "text_offset")
 _Text = Annotated[str, Field(min_length=1)]
 _Tokens = Annotated[list[Annotated[generation.TokenId, Field(strict=True)]], Field(min_length=1)]
 _Prompt = _Text | _Tokens | Annotated[list[_Text | _Tokens], Field(min_length=1)]
@@ -92,28 +92,32 @@ class _Completion(answers.Answer):
 
     async def whole(self) -> AsyncGenerator[bytes, None]:
         texts: list[list[str]] = [[] for _ in self.finish_reasons]
-        tokens: list[list[Json]] = [[] for _ in self.finish_reasons]
+        arrays = [{key: large_json.EncodedArray() for key in _LOGPROB_KEYS} for _ in self.finish_reasons]
         async with contextlib.aclosing(self.passage.outputs()) as outputs:
             async for _, chunk in outputs:
                 index = self.note(chunk.meta)
+                answers.hold_text(chunk.text)
                 texts[index].append(chunk.text)
-                tokens[index] += chunk.meta.get("logprobs", ())
+                for key, items in self._logprobs(index, chunk.meta.get("logprobs", [])).items():
+                    arrays[index][key].extend(items)
         choices = [
-            self._choice(index, "".join(texts[index]), tokens[index], reason)
+            self._choice(index, "".join(texts[index]), arrays[index], reason)
             for index, reason in enumerate(self.finish_reasons)
         ]
-        yield msgspec.json.encode(self.body(_KIND, choices))
+        async for part in large_json.pieces(self.body(_KIND, choices)):
+            yield part
 
     async def events(self) -> AsyncGenerator[bytes, None]:
         async with contextlib.aclosing(self.passage.outputs()) as outputs:
             async for _, chunk in outputs:
                 index, tokens = self.note(chunk.meta), chunk.meta.get("logprobs", [])
                 if chunk.text or tokens:
-                    yield self.event(_KIND, self._choice(index, chunk.text, tokens, None))
+                    logprobs = self._logprobs(index, tokens) if self._scored else None
+                    yield self.event(_KIND, self._choice(index, chunk.text, logprobs, None))
         yield b"".join(self.closing(_KIND, {"text": ""}))
 
-    def _choice(self, index: int, text: str, tokens: list[Json], reason: str | None) -> Json:
-        logprobs = self._logprobs(index, tokens) if self._scored else None
+    def _choice(self, index: int, text: str, logprobs: Json | None, reason: str | None) -> Json:
+        logprobs = logprobs if self._scored else None
         return {"index": index, "text": text, "logprobs": logprobs, "finish_reason": reason}
 
     def _logprobs(self, index: int, tokens: list[Json]) -> Json:

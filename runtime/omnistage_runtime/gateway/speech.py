@@ -15,6 +15,7 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import audio, bodies, exchange, no_effect, replies, voices
 from omnistage_runtime.gateway.requests import Body, Model, Pipeline, Served
+from omnistage_runtime.gateway.spool import Spool
 
 MAX_CHARACTERS = 20_000
 # Bytes, since a script whose characters say more, such as Chinese, also has more bytes in each.
@@ -93,11 +94,16 @@ def _legs(request: SpeechRequest, pipeline: Pipeline, stages: Route) -> list[exc
 
 
 async def _sound(passage: exchange.Exchange, request: SpeechRequest) -> AsyncGenerator[bytes, None]:
-    encoder = audio.Encoder(request.response_format, request.delivery == "whole", request.sample_rate)
+    whole = request.delivery == "whole"
+    spool = Spool() if whole else None
+    encoder = audio.Encoder(request.response_format, whole, request.sample_rate, spool)
     async with contextlib.aclosing(passage.outputs()) as outputs:
         async for _, chunk in outputs:
             yield await encoder.encode(chunk)
     yield await encoder.end()
+    if spool:
+        async for piece in spool.pieces():
+            yield piece
 
 
 async def _events(passage: exchange.Exchange, request: SpeechRequest) -> AsyncGenerator[bytes, None]:

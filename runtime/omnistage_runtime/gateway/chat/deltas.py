@@ -8,9 +8,13 @@ from collections.abc import Sequence
 
 from omnistage_api import Json
 from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.gateway import memory
+from omnistage_runtime.gateway.chat import answers
 
 # Whole samples that need no base64 padding, so that deltas decode alike one by one and joined.
 _UNPADDED_BYTES = 6
+# The two dicts of a piece of a tool call.
+_CALL_PIECE_BYTES = 512
 
 
 def of_text(chunk: Chunk, spoken: bool) -> Json:
@@ -48,13 +52,30 @@ class Sound:
         return {"audio": {"data": base64.b64encode(data[:length]).decode()}} if length else {}
 
 
-def message(deltas: Sequence[Json]) -> Json:
-    """All but the audio."""
-    text, reasoning = ("".join(delta.get(key, "") for delta in deltas) for key in ("content", "reasoning"))
-    calls = _calls([piece for delta in deltas for piece in delta.get("tool_calls", ())])
-    extras = {key: value for key, value in {"reasoning": reasoning, "tool_calls": calls}.items() if value}
-    content = None if calls and not text.strip() else text
-    return {"role": "assistant", "content": content, "refusal": None, "annotations": [], **extras}
+class MessageBuilder:
+    """Joins deltas into a message with all but its audio, and counts them against the memory budget."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, list[str]] = {"content": [], "reasoning": []}
+        self._call_pieces: list[Json] = []
+
+    def add(self, delta: Json) -> None:
+        for key, texts in self._texts.items():
+            if key in delta:
+                answers.hold_text(delta[key])
+                texts.append(delta[key])
+        for piece in delta.get("tool_calls", ()):
+            memory.hold(_CALL_PIECE_BYTES)
+            answers.hold_text(piece.get("function", {}).get("arguments", ""))
+            self._call_pieces.append(piece)
+
+    def build(self) -> Json:
+        text = "".join(self._texts["content"])
+        calls = _calls(self._call_pieces)
+        optional = {"reasoning": "".join(self._texts["reasoning"]), "tool_calls": calls}
+        extras = {key: value for key, value in optional.items() if value}
+        content = None if calls and not text.strip() else text
+        return {"role": "assistant", "content": content, "refusal": None, "annotations": [], **extras}
 
 
 def _calls(pieces: Sequence[Json]) -> list[Json]:

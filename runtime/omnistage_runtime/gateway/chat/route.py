@@ -4,15 +4,15 @@ import contextlib
 from collections.abc import AsyncGenerator
 from typing import NamedTuple
 
-import msgspec
 from fastapi import APIRouter, Request, Response
 
 from omnistage_api import Json, routes
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import audio, bodies, exchange, replies, voices
+from omnistage_runtime.gateway import audio, bodies, exchange, large_json, replies, voices
 from omnistage_runtime.gateway.chat import answers, briefs, deltas, media
 from omnistage_runtime.gateway.chat.requests import ChatRequest
 from omnistage_runtime.gateway.requests import Pipeline, Served
+from omnistage_runtime.gateway.spool import Spool
 
 _CHUNK = "chat.completion.chunk"
 
@@ -58,7 +58,8 @@ def _encoder(request: ChatRequest) -> audio.Encoder:
     format = request.audio.format or ("pcm16" if request.stream else "wav")
     if request.stream and format != "pcm16":
         raise RequestError("Streamed audio comes only as 'pcm16'.", param="audio.format")
-    return audio.Encoder("pcm" if format == "pcm16" else format, whole=not request.stream)
+    spool = None if request.stream else Spool()
+    return audio.Encoder("pcm" if format == "pcm16" else format, whole=not request.stream, spool=spool)
 
 
 class _Piece(NamedTuple):
@@ -77,12 +78,17 @@ class _Chat(answers.Answer):
         self._top = request.top_logprobs if request.logprobs else None
 
     async def whole(self) -> AsyncGenerator[bytes, None]:
-        choices: list[list[_Piece]] = [[] for _ in self.finish_reasons]
+        messages = [deltas.MessageBuilder() for _ in self.finish_reasons]
+        logprobs = [large_json.EncodedArray() for _ in self.finish_reasons]
         async with contextlib.aclosing(self._pieces()) as pieces:
             async for piece in pieces:
-                choices[piece.choice].append(piece)
-        joined = [self._joined(index, pieces) for index, pieces in enumerate(choices)]
-        yield msgspec.json.encode(self.body("chat.completion", joined))
+                messages[piece.choice].add(piece.delta)
+                logprobs[piece.choice].extend(deltas.logprobs(piece.tokens, self._top or 0)["content"])
+        choices = [
+            self._choice(index, messages[index].build(), logprobs[index]) for index in range(len(messages))
+        ]
+        async for part in large_json.pieces(self.body("chat.completion", choices)):
+            yield part
 
     async def events(self) -> AsyncGenerator[bytes, None]:
         """Clients join each string of a delta to those before it, so the audio's id is sent only once."""
@@ -116,16 +122,14 @@ class _Chat(answers.Answer):
         choice = {"index": piece.choice, "delta": piece.delta, "logprobs": logprobs, "finish_reason": None}
         return self.event(_CHUNK, choice, modality=piece.modality)
 
-    def _joined(self, index: int, pieces: list[_Piece]) -> Json:
-        message = deltas.message([piece.delta for piece in pieces])
-        if self._encoder:
-            data = "".join(piece.delta["audio"]["data"] for piece in pieces if piece.modality == "audio")
+    def _choice(self, index: int, message: Json, logprobs: large_json.EncodedArray) -> Json:
+        if self._encoder and self._encoder.spool:
+            data = large_json.Base64String(self._encoder.spool)
             said = {"data": data, "transcript": message["content"] or "", "expires_at": self.created}
             message["audio"] = self._audio | said
-        tokens = [token for piece in pieces for token in piece.tokens]
         return {
             "index": index,
             "message": message,
-            "logprobs": None if self._top is None else deltas.logprobs(tokens, self._top),
+            "logprobs": None if self._top is None else {"content": logprobs, "refusal": None},
             "finish_reason": self.finish_reasons[index],
         }
