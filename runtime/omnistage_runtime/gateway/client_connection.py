@@ -1,6 +1,6 @@
 """A client's TCP connection, placed between the event loop and the HTTP or WebSocket protocol.
 
-It adds the two things that uvicorn has no setting for, and needs only asyncio's own interfaces to do so.
+It adds two things that uvicorn has no setting for, and needs only asyncio's own interfaces to do so.
 
 - A deadline for a request's headers. uvicorn's timer starts only after a response, and any byte stops it.
 - A lingering close, as in RFC 9112, section 9.6. Closing a socket that has unread data sends a reset, and a
@@ -50,6 +50,8 @@ class ClientConnection(asyncio.Protocol, asyncio.Transport):
         self.input_filter: Callable[[int], bool] | None = None
         """Given the size of each read. Once it returns False, all input is discarded."""
         self._discards_input = False
+        self._writable = asyncio.Event()
+        self._writable.set()
         self._connections = connections
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
@@ -74,6 +76,10 @@ class ClientConnection(asyncio.Protocol, asyncio.Transport):
             self._close_after(_SHUTDOWN_LINGER_SECONDS)
         elif not self._busy:
             self.close()
+
+    async def drain(self) -> None:
+        """Wait until the write buffer has space, or nothing more can be written."""
+        await self._writable.wait()
 
     def reset(self) -> None:
         """Drop the connection with a TCP reset, which no client takes for the end of a body."""
@@ -102,9 +108,11 @@ class ClientConnection(asyncio.Protocol, asyncio.Transport):
 
     def pause_writing(self) -> None:
         if self._protocol:
+            self._writable.clear()
             self._protocol.pause_writing()
 
     def resume_writing(self) -> None:
+        self._writable.set()
         if self._protocol:
             self._protocol.resume_writing()
 
@@ -112,9 +120,7 @@ class ClientConnection(asyncio.Protocol, asyncio.Transport):
         self._cancel_timer()
         self._connections.open.discard(self)
         self._connections.lingering.pop(self, None)
-        protocol = self._protocol
-        self._protocol = None
-        if protocol:
+        if protocol := self._detach():
             # uvicorn cancels its keep-alive timer only if it is given no error.
             protocol.connection_lost(None)
 
@@ -152,11 +158,17 @@ class ClientConnection(asyncio.Protocol, asyncio.Transport):
         else:
             self._transport.close()
 
-    def _linger(self) -> None:
-        assert self._protocol
-        # For the protocol the connection is over, so its buffers are freed.
-        self._loop.call_soon(self._protocol.connection_lost, None)
+    def _detach(self) -> asyncio.Protocol | None:
+        """Stop passing data to and from the protocol, and return it."""
+        protocol = self._protocol
         self._protocol = None
+        self._writable.set()
+        return protocol
+
+    def _linger(self) -> None:
+        # For the protocol the connection is over, so its buffers are freed.
+        if protocol := self._detach():
+            self._loop.call_soon(protocol.connection_lost, None)
         lingering = self._connections.lingering
         if len(lingering) >= MAX_LINGERING:
             oldest = next(iter(lingering))

@@ -11,6 +11,7 @@ no bound on a request's headers.
 import asyncio
 import contextlib
 import email.utils
+import functools
 import socket
 import uuid
 from collections.abc import Callable
@@ -115,8 +116,16 @@ class HttpServer:
             await app(scope, cycle.receive, cycle.send)
         else:
             connection.expects_input = True
-            await self._app(scope, receive, send)
+            await self._app(scope, receive, functools.partial(_send_websocket, connection, send))
             connection.end_request()
+
+
+async def _send_websocket(connection: ClientConnection, send: Send, message: Message) -> None:
+    """Send at the client's pace. uvicorn 0.52 would not, and would give a rejection two Content-Lengths."""
+    if message["type"] == "websocket.http.response.start":
+        del MutableHeaders(scope=message)["Content-Length"]
+    await connection.drain()
+    await send(message)
 
 
 def filter_input(scope: Scope, admit: Callable[[int], bool]) -> None:
