@@ -25,11 +25,11 @@ SPEECH_BYTES = 40 * 1920 * 2
 ENV = {"PYTHONPATH": upstream.environment()["PYTHONPATH"]}
 
 
-def speak(url, headers=None):
+def speak(url, headers=None, model="tts", voice="tiny"):
     with httpx.Client(trust_env=False, headers=headers) as http:
         client = openai.OpenAI(base_url=url, api_key="none", max_retries=0, http_client=http)
         return client.audio.speech.create(
-            model="tts", voice="tiny", input="Hello.", response_format="pcm"
+            model=model, voice=voice, input="Hello.", response_format="pcm"
         ).content
 
 
@@ -117,8 +117,14 @@ def run(folder, document):
 
 
 def test_run_speaks_through_the_gateway_and_leaves_nothing_after_ctrl_c(tmp_path):
-    with run(tmp_path, servers.manifest("qwen3_tts")) as command:
-        assert len(speak(command.url(START_SECONDS))) == SPEECH_BYTES
+    document = servers.manifest("qwen3_tts")
+    document["spec"]["gateway"] = {"modelAliases": ["tts-1"]}
+    with run(tmp_path, document) as command:
+        url = command.url(START_SECONDS)
+        assert len(speak(url)) == SPEECH_BYTES
+        assert len(speak(url, model="tts-1", voice="Alloy")) == SPEECH_BYTES
+        with pytest.raises(openai.NotFoundError, match="modelAliases"):
+            speak(url, model="tts-2")
         os.killpg(command.process.pid, signal.SIGINT)
         assert command.finish() == 0
     assert "Traceback" not in command.output
