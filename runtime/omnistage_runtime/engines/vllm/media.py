@@ -4,7 +4,6 @@ vLLM's chat code takes media only by URL, through a connector. This connector fe
 numbers that stand for files of the request being rendered.
 """
 
-import asyncio
 import contextlib
 import os
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from vllm.multimodal.media.connector import MEDIA_CONNECTOR_REGISTRY
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from omnistage_api import Json
-from omnistage_runtime import abilities
+from omnistage_runtime import abilities, bulk
 from omnistage_runtime.chunks import HEARING_RATE, Chunk
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.media import decode
@@ -42,6 +41,8 @@ def kinds(llm: AsyncLLM) -> frozenset[str]:
 
 
 class Attachments:
+    """A conversation's files, each under a URL that only this module's connector resolves."""
+
     def __init__(self, llm: AsyncLLM, messages: list[Json]) -> None:
         self.files: dict[str, Chunk] = {}
         self.messages = [self._message(message) for message in messages]
@@ -78,14 +79,16 @@ class _Connector:
         self._frames = (media_io_kwargs or {}).get("video", {}).get("num_frames", _FRAMES)
 
     async def fetch_image_async(self, url: str) -> Image.Image:
-        return await asyncio.to_thread(_image, _file(url))
+        file = _file(url)
+        return await bulk.run(_image, file, size=_decoded_bytes(file))
 
     async def fetch_video_async(self, url: str, **_: Any) -> tuple[Any, Json]:
-        return await asyncio.to_thread(_video, _file(url), self._frames)
+        file = _file(url)
+        return await bulk.run(_video, file, self._frames, size=_decoded_bytes(file))
 
     async def fetch_audio_async(self, url: str) -> tuple[Any, int]:
         file, rate = _file(url), _attached.get().sample_rate()
-        return (await asyncio.to_thread(decode.sound, file, rate, 1))[0], rate
+        return (await bulk.run(decode.sound, file, rate, 1, size=_decoded_bytes(file)))[0], rate
 
 
 def _file(url: str) -> Chunk:
@@ -93,6 +96,13 @@ def _file(url: str) -> Chunk:
     if attachments is None or url not in attachments.files:
         raise RequestError("A prompt holds a media URL, and a stage fetches none.", 500)
     return attachments.files[url]
+
+
+def _decoded_bytes(file: Chunk) -> int:
+    """Return about how much a decoder makes of a file. Every frame of a video is decoded, if not kept."""
+    if file.meta["kind"] == "audio":
+        return int(file.meta["seconds"] * HEARING_RATE * 4)
+    return int(file.meta["width"] * file.meta["height"] * 3 * file.meta.get("frames", 1))
 
 
 def _image(file: Chunk) -> Image.Image:
