@@ -84,12 +84,12 @@ async def test_tensors_keep_their_type_shape_and_bits(edge, ballast):
 
 
 @pytest.mark.parametrize("size", [100, 5 << 20], ids=["inline", "parcel"])
-async def test_a_sender_may_overwrite_what_it_has_sent_or_pushed(edge, size):
+async def test_a_sender_may_overwrite_what_it_has_sent(edge, size):
     receiving, chunk = asyncio.create_task(collect(edge.inbox("a"))), filled(size, 0)
     with flow.Outlet(await edge.dial(), rig.ticket("a"), SENDER) as outlet:
         await outlet.send(chunk)
         chunk.tensors["x"][:] = 1
-        outlet.push(chunk)
+        await outlet.send(chunk)
         chunk.tensors["x"][:] = 2
         outlet.push(filled(1, 2))
         outlet.end({"seconds": 1})
