@@ -87,9 +87,9 @@ class Outlet:
         self._edge.send_seconds += time.perf_counter() - began
 
     def push(self, chunk: Chunk) -> None:
-        """Send a copy without waiting for credit: for input that is in memory already."""
+        """Send a request's input without waiting for credit. It is not copied, so it must not change."""
         began = time.perf_counter()
-        self._post(chunk, packing.pack(chunk.tensors), cost(chunk))
+        self._post(chunk, packing.pack(chunk.tensors, copy=False), cost(chunk))
         self._edge.send_seconds += time.perf_counter() - began
 
     def end(self, report: Json | None = None) -> None:
