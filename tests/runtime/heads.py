@@ -87,6 +87,10 @@ class StandIn:
     async def start(self):
         await self._server.startup([self._listener])
 
+    def unsent_bytes(self):
+        connections = self._server.server_state.connections
+        return sum(connection.transport.get_write_buffer_size() for connection in connections)
+
     def refuse(self):
         self._server.servers[0].close()
 

@@ -186,3 +186,17 @@ async def test_a_cell_is_given_the_id_that_the_client_gets_beside_any_of_the_cli
     headers = [("X-Request-Id", each) for each in given] + [("X-Omnistage-Request-Id", "forged")]
     response = await gateway.http.post("/v1/videos/sync", headers=headers)
     assert await response.json() == [given, *response.headers.getall("X-Request-Id")]
+
+
+async def test_a_websocket_is_admitted_or_rejected_like_any_request(front):
+    gateway = await front(max_requests=1)
+
+    async def rejection():
+        with pytest.raises(aiohttp.WSServerHandshakeError) as raised:
+            await gateway.http.ws_connect("/nothing")
+        assert re.fullmatch("[0-9a-f]{32}", raised.value.headers["X-Request-Id"])
+        return raised.value.status
+
+    assert await rejection() == 404
+    await gateway.stream()
+    assert await rejection() == 429

@@ -126,6 +126,64 @@ async def test_a_client_that_leaves_is_seen_to_leave_by_the_head(site, begun):
     assert 'omnistage_cell_requests_active{cell="a"} 0.0' in await gateway.text("/metrics")
 
 
+@pytest.mark.parametrize("ended", [False, True])
+async def test_a_client_that_leaves_during_or_after_a_streamed_upload_aborts_it(site, ended):
+    gateway = site.gateway(cell := await site.cell("a"))
+    messages = asyncio.Queue()
+
+    async def answer(request):
+        while True:
+            messages.put_nowait(message := await request.receive())
+            if message["type"] == "http.disconnect":
+                return Response()
+
+    cell.answer = answer
+    _, writer = await asyncio.open_connection(*gateway.address)
+    writer.write(b"POST /tokenize HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n")
+    assert (await soon(messages.get()))["body"] == b"{}"
+    if ended:
+        writer.write(b"0\r\n\r\n")
+        assert not (await soon(messages.get()))["more_body"]
+    writer.close()
+    assert await soon(messages.get()) == {"type": "http.disconnect"}
+
+
+async def test_a_response_is_read_only_as_fast_as_the_client_takes_it(site):
+    gateway = site.gateway(cell := await site.cell("a"))
+    piece, count = bytes(1 << 20), 100
+    asking = asyncio.ensure_future(gateway.http.post("/v1/audio/speech"))
+    (stream := await soon(cell.streams.get())).send(*[piece] * count, None)
+    received, ahead = 0, []
+    async for data in (await soon(asking)).content.iter_any():
+        received += len(data)
+        ahead.append((count - stream.pieces.qsize()) * len(piece) - received)
+        for _ in range(10):
+            await asyncio.sleep(0)
+    assert received == count * len(piece)
+    # The kernel's socket buffers hold the rest.
+    assert max(ahead) < count * len(piece) / 2
+
+
+async def test_a_chunked_body_is_never_passed_on_under_a_length_that_the_client_claims(site):
+    gateway = site.gateway(await site.cell("a"))
+    head = "POST /tokenize HTTP/1.1\r\nHost: x\r\nConnection: close\r\nContent-Length: 2\r\n"
+    answer = await raw(gateway, f"{head}Transfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n0\r\n\r\n")
+    assert answer.endswith(b'"size":5}')
+
+
+@pytest.mark.parametrize(("value", "status"), [("声", b"200"), ("a\x01b", b"400"), ("a\x7fb", b"400")])
+async def test_a_header_is_passed_on_byte_for_byte_or_rejected(site, value, status):
+    gateway = site.gateway(cell := await site.cell("a"))
+
+    async def answer(request):
+        return Response(headers={"X-Name": request.headers["X-Name"]})
+
+    cell.answer = answer
+    head = f"POST /tokenize HTTP/1.1\r\nHost: x\r\nConnection: close\r\nX-Name: {value}\r\n\r\n"
+    response = await raw(gateway, head)
+    assert (response.split()[1], value.encode() in response) == (status, status == b"200")
+
+
 @pytest.mark.parametrize(
     "target",
     [
@@ -143,6 +201,11 @@ async def test_a_client_that_leaves_is_seen_to_leave_by_the_head(site, begun):
         "DELETE /v1/audio/voices/..",
         "DELETE /v1/audio/voices/%2E%2E",
         "PUT /v1/audio/speech",
+        "POST /v1%2Faudio%2fspeech",
+        "GET /v1/videos/video_1.a%2Fcontent",
+        "POST /tokenize%0A",
+        "POST /tokenize/",
+        "GET /openapi.json",
     ],
 )
 async def test_no_spelling_of_a_path_reaches_a_hidden_route(site, target):

@@ -1,10 +1,14 @@
 """WebSockets through the gateway."""
 
+import asyncio
+
 import aiohttp
 import pytest
+import websockets
 from aiohttp import WSMsgType
 
-from tests.runtime.heads import soon
+from tests.runtime.heads import PATIENCE, soon
+from tests.runtime.support import until
 
 SPEECH = "/v1/audio/speech/stream"
 
@@ -50,6 +54,58 @@ async def test_a_client_that_vanishes_ends_the_heads_socket(site):
     _, head = await connect(gateway, cell)
     await gateway.http.close()
     assert (await soon(head.receive()))["code"] == 1001
+
+
+async def test_a_close_with_no_code_as_a_browser_sends_is_a_normal_one(site):
+    gateway = site.gateway(cell := await site.cell("a"))
+    async with websockets.connect(gateway.url.replace("http", "ws") + SPEECH, proxy=None) as client:
+        head = await soon(cell.sockets.get())
+        await client.close(code=None)
+    assert (await soon(head.receive()))["code"] == 1000
+
+
+async def test_a_client_that_leaves_while_it_waits_for_a_cell_no_longer_wakes_one(site):
+    gateway = site.gateway(wake_seconds=10 * PATIENCE)
+    gateway.fleet.update([], asleep=True)
+
+    async def open_requests():
+        async with aiohttp.request("GET", f"{gateway.monitor}/load") as response:
+            return (await response.json())["open"]
+
+    async def is_idle():
+        return not await open_requests()
+
+    connecting = asyncio.ensure_future(gateway.http.ws_connect(SPEECH))
+    await until(open_requests)
+    connecting.cancel()
+    await until(is_idle)
+
+
+@pytest.mark.parametrize("sender", ["client", "cell"])
+async def test_messages_are_read_only_as_fast_as_the_other_side_takes_them(site, sender):
+    gateway = site.gateway(cell := await site.cell("a"))
+    client, head = await connect(gateway, cell)
+    source, sink = (client, head) if sender == "client" else (head, client)
+    count, sent, ahead = 1600, 0, []
+
+    async def send():
+        nonlocal sent
+        while sent < count:
+            # Older versions of the stand-in's own server would buffer without limit.
+            if not cell.unsent_bytes():
+                await source.send_bytes(bytes(64 << 10))
+                sent += 1
+            await asyncio.sleep(0)
+
+    sending = asyncio.create_task(send())
+    for received in range(count):
+        await soon(sink.receive_bytes())
+        ahead.append(sent - received)
+        for _ in range(10):
+            await asyncio.sleep(0)
+    await sending
+    # The kernel's socket buffers hold the rest.
+    assert max(ahead) < count / 2
 
 
 @pytest.mark.parametrize("how", ["dies", "leaves", "stops"])

@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from omnistage_api.load import GatewayLoad
 from omnistage_runtime.errors import BusyError, RequestError
-from omnistage_runtime.gateway import memory, replies, visits
+from omnistage_runtime.gateway import buffer_memory, memory, replies, visits
 from omnistage_runtime.gateway.cors import CorsPolicy
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.gateway.response_writer import ResponseWriter, StreamErrorFormat
@@ -133,8 +133,12 @@ class AdmissionMiddleware:
             if scope.get("method") == "HEAD":
                 scope["method"] = "GET"
             await self._app(scope, receive, send)
-        else:
-            async with self._controller.slot(scope, visit):
+            return
+        async with self._controller.slot(scope, visit):
+            if scope["type"] == "websocket":
+                async with buffer_memory.counting_messages(scope, receive) as counted_receive:
+                    await self._app(scope, counted_receive, send)
+            else:
                 await self._app(scope, receive, send)
 
 

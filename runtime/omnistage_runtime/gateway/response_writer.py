@@ -17,6 +17,7 @@ from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import http_server, replies, visits
 
 _MAX_REASON_BYTES = 123
+_CLOSE_CODES = {413: status.WS_1009_MESSAGE_TOO_BIG, 429: status.WS_1013_TRY_AGAIN_LATER}
 
 
 class StreamErrorFormat(NamedTuple):
@@ -122,9 +123,9 @@ class ResponseWriter:
 
 def close_code(error: RequestError) -> int:
     """The code with which an open WebSocket is closed for this error."""
-    if error.status == status.HTTP_429_TOO_MANY_REQUESTS:
-        return status.WS_1013_TRY_AGAIN_LATER
-    return status.WS_1011_INTERNAL_ERROR if error.status >= 500 else status.WS_1008_POLICY_VIOLATION
+    if error.status >= 500:
+        return status.WS_1011_INTERNAL_ERROR
+    return _CLOSE_CODES.get(error.status, status.WS_1008_POLICY_VIOLATION)
 
 
 def _error_event(error: RequestError, form: StreamErrorFormat) -> bytes:

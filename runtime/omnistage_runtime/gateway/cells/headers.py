@@ -1,9 +1,14 @@
 """Separates the headers of a message from those of one connection (RFC 9110, 7.6.1)."""
 
+import re
 from collections.abc import Iterable
+
+from omnistage_runtime.errors import RequestError
 
 RawHeaders = list[tuple[bytes, bytes]]
 
+# The server's parser lets these through, though HTTP forbids them in a header.
+_CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 _HOP_BY_HOP = frozenset(
     {
         b"connection",
@@ -22,6 +27,13 @@ _HOP_BY_HOP = frozenset(
         b"upgrade",
     }
 )
+
+
+def check(raw: Iterable[tuple[bytes, bytes]]) -> None:
+    """Raise RequestError if a request has a header that cannot be passed on."""
+    for name, value in raw:
+        if _CONTROL.search(value):
+            raise RequestError(f"The header {name.decode()!r} has a control character in its value.")
 
 
 def end_to_end(raw: Iterable[tuple[bytes, bytes]]) -> RawHeaders:

@@ -11,7 +11,7 @@ from omnistage_api.cells import routes
 from omnistage_api.cells.routes import Route, Way
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import metrics, visits
-from omnistage_runtime.gateway.cells import ownership, placing, relay, upload, videos, websocket
+from omnistage_runtime.gateway.cells import headers, ownership, placing, relay, upload, videos, websocket
 from omnistage_runtime.gateway.cells.call import Call
 from omnistage_runtime.gateway.cells.fleet import Cell, CellError, Fleet, UntouchedError
 from omnistage_runtime.gateway.options import Options
@@ -43,6 +43,7 @@ class ProxyEndpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Admission reads this, and not every version of Starlette's router sets it.
         scope["route"] = route = self._route
+        headers.check(scope["headers"])
         keyed = self._options.keys is not None
         hosts = self._options.media_hosts
         call = Call(scope, receive, send, route, self._fleet, _path_id(scope, route), keyed, hosts)

@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from omnistage_runtime.gateway.cells import headers, hearing, ownership
-from omnistage_runtime.gateway.cells.bodies import Body
+from omnistage_runtime.gateway.cells.bodies import ResponseBody
 from omnistage_runtime.gateway.cells.call import Call
 from omnistage_runtime.gateway.cells.fleet import Cell
 
@@ -40,7 +40,7 @@ def ask(
 
 async def deliver(call: Call, cell: Cell, answer: aiohttp.ClientResponse) -> ASGIApp:
     """Pass the cell's response on, and return the part of it that is left to send, which needs no cell."""
-    body = Body(cell, answer)
+    body = ResponseBody(cell, answer)
     if call.route.id_field:
         whole = ownership.claim(await body.whole(), call.route.id_field, cell)
     elif await body.more() and len(body.piece) != answer.content_length:
@@ -64,7 +64,7 @@ def _response_headers(cell: Cell, answer: aiohttp.ClientResponse) -> MutableHead
     return kept
 
 
-async def _stream(call: Call, cell: Cell, answer: aiohttp.ClientResponse, body: Body) -> None:
+async def _stream(call: Call, cell: Cell, answer: aiohttp.ClientResponse, body: ResponseBody) -> None:
     async def write(piece: bytes) -> None:
         await call.send({"type": "http.response.body", "body": piece, "more_body": True})
 

@@ -7,12 +7,18 @@ from collections.abc import AsyncIterator
 from starlette.requests import Request
 from starlette.types import Message, Receive
 
+from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import memory, replies, uploads
+from omnistage_runtime.gateway.buffer_memory import CountedBuffer
 from omnistage_runtime.gateway.cells import connections
 from omnistage_runtime.gateway.cells.call import Call
 
 # Room for 20 s of reference audio. aiohttp warns of more in one piece.
 WHOLE_BYTES = 1 << 20
+# A streamed body is in four buffers: the server's, ours, the piece being sent, and aiohttp's.
+_STREAMED_COPIES = 4
+# Each stops filling at 64 KiB or less, after a read of up to 256 KiB.
+_MAX_BUFFER_BYTES = 320 << 10
 
 
 async def read(call: Call) -> contextlib.AbstractAsyncContextManager[None]:
@@ -29,7 +35,8 @@ async def read(call: Call) -> contextlib.AbstractAsyncContextManager[None]:
         async for piece in uploads.paced(request.stream()):
             memory.hold(len(piece))
             pieces.append(piece)
-        call.body = b"".join(pieces)
+        with memory.holding(size):
+            call.body = b"".join(pieces)
     return replies.while_connected(call.receive)
 
 
@@ -45,18 +52,32 @@ class StreamedUpload:
         self._buffer = bytearray()
         self._ended = False
         self._changed = asyncio.Condition()
+        self._received = 0
+        self._memory = CountedBuffer(_STREAMED_COPIES)
+        self._rejection: RequestError | None = None
 
     async def receive(self) -> Message:
         """Return the client's next message, once the buffer has space, and keep its part of the body."""
         async with self._changed:
             await self._changed.wait_for(lambda: self._ended or len(self._buffer) < connections.BUFFER_BYTES)
         message = await self._receive()
-        if message["type"] == "http.request":
+        if message["type"] == "http.request" and not self._ended:
             async with self._changed:
-                self._buffer += message.get("body", b"")
-                self._ended = not message.get("more_body")
+                self._keep(message)
                 self._changed.notify_all()
         return message
+
+    def _keep(self, message: Message) -> None:
+        piece = message.get("body", b"")
+        self._received += len(piece)
+        try:
+            self._memory.resize(min(self._received, _MAX_BUFFER_BYTES))
+        except RequestError as error:
+            self._rejection = error
+            self._ended = True
+        else:
+            self._buffer += piece
+            self._ended = not message.get("more_body")
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return uploads.paced(self._pieces())
@@ -70,3 +91,6 @@ class StreamedUpload:
                 self._changed.notify_all()
             if piece:
                 yield piece
+        if self._rejection:
+            raise self._rejection
+        self._memory.resize(0)

@@ -19,13 +19,15 @@ from starlette.types import Message
 
 from omnistage_api.cells.routes import Way
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import keys, replies, response_writer
+from omnistage_runtime.gateway import buffer_memory, keys, replies, response_writer
 from omnistage_runtime.gateway.cells import ownership, placing
 from omnistage_runtime.gateway.cells.call import Call
 from omnistage_runtime.gateway.cells.fleet import Cell, UntouchedError
 from omnistage_runtime.gateway.response_writer import WebSocketClose
 
 _TOKEN = "resume_token"
+# A longer message is not parsed: it cannot be a resumption, and would hold up the event loop.
+_MAX_RESUME_CHARACTERS = 64 << 10
 _DATA = (WSMsgType.TEXT, WSMsgType.BINARY)
 
 
@@ -147,12 +149,18 @@ async def _from_client(
 
 async def _from_head(call: Call, head: ClientWebSocketResponse, cell: Cell) -> WebSocketClose:
     duplex = call.route.way is Way.DUPLEX
+    counted = buffer_memory.CountedBuffer(buffer_memory.MESSAGE_COPIES)
     while (message := await head.receive()).type in _DATA:
         data = message.data
+        try:
+            counted.resize(len(data))
+        except RequestError as error:
+            return _failure(call, error)
         if duplex and isinstance(data, str) and _TOKEN in data:
             data = ownership.claim(data.encode(), _TOKEN, cell).decode()
         await _send_to_client(call, _data_message(data))
         del message, data
+        counted.resize(0)
     # The second is how upstream's server says that it is stopping.
     if message.type is not WSMsgType.CLOSE or message.data == WSCloseCode.SERVICE_RESTART:
         return _failure(call, cell.lost())
@@ -160,6 +168,8 @@ async def _from_head(call: Call, head: ClientWebSocketResponse, cell: Cell) -> W
 
 
 async def _resumption(call: Call, text: str) -> SessionResume | WebSocketClose | None:
+    if len(text) > _MAX_RESUME_CHARACTERS:
+        return None
     try:
         event = msgspec.json.decode(text, type=dict)
     except (msgspec.DecodeError, RecursionError):
