@@ -11,7 +11,7 @@ import pytest
 
 from omnistage_runtime import logs
 from omnistage_runtime.connectors import frames
-from omnistage_runtime.gateway import bodies, models, protocol
+from omnistage_runtime.gateway import bodies, http_server, models
 from omnistage_runtime.gateway.chat import requests
 from tests.conformance import everything
 from tests.runtime import inprocess
@@ -132,7 +132,7 @@ async def test_what_is_not_http_is_refused(pipeline, subtests):
         post + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\n",
         post + b"Transfer-Encoding: chunked\r\n\r\nnot a length\r\n",
         post + b"X: \x00\r\n\r\n",
-        post + b"X: " + b"x" * protocol.MAX_HEAD_BYTES,
+        post + b"X: " + b"x" * http_server.MAX_HEAD_BYTES,
     ]:
         with subtests.test(ascii(request[:80])):
             assert "not valid HTTP" in message_of(await raw(pipeline, request), 400)
