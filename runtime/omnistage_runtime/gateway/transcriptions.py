@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Callable
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
-from fastapi import APIRouter, Form, Response, UploadFile
+from fastapi import APIRouter, Form, Request, Response, UploadFile
 from pydantic import Field, field_validator, model_validator
 
 from omnistage_api import Json
@@ -92,31 +92,36 @@ class TranscriptionRequest(TranslationRequest):
 
 @router.post("/v1/audio/transcriptions")
 async def transcribe(
-    request: Annotated[TranscriptionRequest, Form(media_type="multipart/form-data")], pipeline: Served
+    request: Annotated[TranscriptionRequest, Form(media_type="multipart/form-data")],
+    pipeline: Served,
+    raw: Request,
 ) -> Response:
     if set(request.timestamp_granularities or ()) - {"segment"}:
         message = "The field 'timestamp_granularities' is supported only as [\"segment\"]."
         raise RequestError(message, param="timestamp_granularities")
     if request.timestamp_granularities and not _FORMATS[request.response_format].timed:
         raise RequestError("Times need response_format 'verbose_json'.", param="timestamp_granularities")
-    return await _reply(request, pipeline, "transcribe")
+    return await _reply(request, pipeline, "transcribe", raw)
 
 
 @router.post("/v1/audio/translations")
 async def translate(
-    request: Annotated[TranslationRequest, Form(media_type="multipart/form-data")], pipeline: Served
+    request: Annotated[TranslationRequest, Form(media_type="multipart/form-data")],
+    pipeline: Served,
+    raw: Request,
 ) -> Response:
-    return await _reply(request, pipeline, "translate")
+    return await _reply(request, pipeline, "translate", raw)
 
 
-async def _reply(request: TranslationRequest, pipeline: Pipeline, task: str) -> Response:
+async def _reply(request: TranslationRequest, pipeline: Pipeline, task: str, raw: Request) -> Response:
     stages = pipeline.require(request.model or pipeline.name, pipeline.routes.transcription, task)
     format = _FORMATS[request.response_format]
     if request.stream and format.timed:
         raise RequestError("A stream needs response_format 'json' or 'text'.", param="stream")
     if request.return_stage_metrics and not (request.stream or format.media_type == replies.JSON):
         raise RequestError("Stage metrics need a JSON format, or a stream.", param="return_stage_metrics")
-    clip = await audio.load(await request.file.read(), "file")
+    async with replies.while_connected(raw.receive):
+        clip = await audio.load(await request.file.read(), "file")
     # A stage that follows the transcriber may count on one chunk for each clip.
     legs = exchange.legs(stages, _params(request, task) | {"piecewise": len(stages) == 1})
     passage = exchange.Exchange(pipeline.replicas, "transcriptions", legs, [clip], whole=not request.stream)
