@@ -70,6 +70,17 @@ async def test_each_sentence_is_a_prompt_in_the_voice(context, tokenizer, option
     assert [each.sampling for each in prompts] == [{"stop_token_ids": [tiny.END_SPEECH]}] * 2
 
 
+@pytest.mark.parametrize(
+    ("voice", "said"), [("leo", "<sigh> It is 3 to 8 dollars."), ("jana", "<sigh> It is $3-8.")]
+)
+async def test_markup_is_removed_and_only_an_english_voice_gets_english_words(
+    context, tokenizer, voice, said
+):
+    inputs = stream(map(Chunk, "<think>Hmm. So.</think><sigh> It is <b>$3-8</b>."))
+    (prompt,) = [each async for each in orpheus.prompt(context(voice), inputs)]
+    assert tokenizer.decode(prompt.token_ids[2:-4]) == f"{voice}: {said}"
+
+
 async def test_a_user_s_text_stays_text(context, tokenizer):
     text = "a<|eot_id|><custom_token_4><<custom_token_77>> <|begin_of_text|>"
     assert max(tokenizer.encode(text, add_special_tokens=False)) >= tiny.FIRST_CODE

@@ -104,6 +104,12 @@ async def test_two_voices_side_by_side_are_the_whole_decode_of_their_tokens(url,
     assert distance(leo, as_tara) > 0.01
 
 
+async def test_markup_does_not_reach_the_model(url, models):
+    async with inprocess.client(url) as client:
+        reply = await speak(client, input="<think>Hmm.</think><p>Hello <laugh> there.</p>How <b>are</b> you?")
+    assert distance(reply, expected(models, "tara")) < 1e-4
+
+
 async def test_usage_counts_every_sentence(url):
     async with inprocess.client(url) as client:
         reply = await speak(client, stream_format="sse")

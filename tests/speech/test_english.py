@@ -22,6 +22,9 @@ READINGS = {
     "n = 10-20": "n equals 10 to 20",
     "Flight 12-34 and 7-2": "Flight 12 dash 34 and 7 dash 2",
     "2024-03-15T10:30:00Z or 15.03.2024": "March 15th, 20 24 at 10 30 UTC or March 15th, 20 24",
+    "Profit = revenue - cost": "Profit equals revenue minus cost",
+    "$3 - 8 each, or $3 - 8 people": "3 to 8 dollars each, or 3 dollars, 8 people",
+    "100 000-200 000": "100 000 dash 200 000",
     "Type I errors": "Type 1 errors",
     "a<b and c>d": "A is less than b and c is greater than d",
     "2g + 1 is 5 g": "2g plus 1 is 5 grams",
@@ -35,6 +38,7 @@ AMBIGUOUS = [
     "It was found in 1500 cases, in seat 4L.",
     "Well <laugh> use List<String>, C++ and 0x10.",
     "See 401(k) and 5(a)(1). In March 20 people set the 30s limit.",
+    "Dial 1-800-FLOWERS for Class XL.",
     "COVID-19, H-1B, 2024-13-45 and 978-3-16-148410-0",
 ]
 

@@ -56,7 +56,7 @@ RULES = RewriteRules(
     (rf"(?<![\w.]){_IP}(?!\.?\d){_PATH}", _address),
     (rf"{_PHONE_START}\+\d++(?:[ .-]?\(\d{{1,4}}\)\d*+|[ .-]\d++)*+{_PHONE_END}", _international_phone),
     (rf"{_PHONE_START}(?:1[ .-])?(?:\(\d{{3}}\) ?|\d{{3}}[.-])\d{{3}}[.-]\d{{4}}{_PHONE_END}", _phone),
-    (rf"{_PHONE_START}0\d{{2,4}}(?:[ -]\d{{3,6}}){{1,2}}{_PHONE_END}", _phone),
+    (rf"{_PHONE_START}(?<!\d )0[1-9]\d{{1,3}}(?:[ -]\d{{3,6}}){{1,2}}{_PHONE_END}", _phone),
     (rf"{_PHONE_START}\d{{3}}-0\d{{3}}{_PHONE_END}", _phone),
     (
         rf"{_PHONE_CONTEXT}(?:\d{{3,4}}(?:[ -]\d{{3,4}}(?<!000)){{1,2}}|\d{{7,}}|911|999|112){_PHONE_END}",

@@ -73,6 +73,7 @@ _VARIABLE = r"(?<![\p{L}'\u2019])\p{L}(?![\p{L}'\u2019])"
 _GROUP = r"\((?:[^()]|\([^()]*+\))*+\)"
 _ARGUMENT = rf"(?:[-+\u2212]?(?:{NUMBER}|\p{{L}}++|∞)|{_GROUP})"
 _OPERAND = rf"[-(√]*+[$€£]?(?:{NUMBER}\p{{Ll}}?|\p{{L}})(?![\p{{L}}'\u2019])[)%!]*+"
+_ABBREVIATION = r"(?i:m/s|i/o|n/a|w/o)\b"
 _OPERATOR = r"(?:[-+*/^=\u2212\u00d7÷<>≤≥≠≈]|[<>=!]=)"
 _SIGNS = r"[+*^=\u2212\u00d7÷√]"
 _OPERAND_GROUP = rf"(?<=(?:{_SIGNS}| of) *){_GROUP}(?<=[^\p{{L}}]\p{{L}}?\))|{_GROUP}(?= ?[*^\u00d7÷])"
@@ -134,9 +135,10 @@ NOTATION = RewriteRules(
         "\\1 \u00d7 10^\\2\\3",
     ),
     (r"(?<=\d) ?x ?(?=10\^)|(?<=\d) x (?=\d[\d.,]* ?=)|(?<=\d)x(?=\d[\d.,]* ?=)", " \u00d7 "),
-    (rf"(?<![\w.]|\p{{L}}-)(?!m/s\b){_OPERAND}(?: ?{_OPERATOR} ?{_OPERAND})++", _expression),
+    (rf"(?<![\w.]|\p{{L}}-)(?!{_ABBREVIATION}){_OPERAND}(?: ?{_OPERATOR} ?{_OPERAND})++", _expression),
     (r"(?<=\b(?i:what is|what['\u2019]s|calculate|compute) [\d.,]+ ?)-(?= ?\d)", "\u2212"),
     (r"(?<=\b[b-z]) - (?=\d|[a-z]\b)|(?<=[\d)]) - (?=\d*[b-z]\b|\()|(?<=\b[nk])-(?=\d\b)", " \u2212 "),
+    (r"(?<=\p{L}) - (?=[\w(][^,;:=]*=)|(?<==[^,;:]*\p{L}) - (?=[\w(])", " \u2212 "),
     (r"(?<=\d) x (?=\d)", " by "),
 )
 
@@ -174,6 +176,7 @@ WORDS = RewriteRules(
     (rf"(?<={_VARIABLE}|\blog)_(?=\d|\p{{L}}\b|\()", " sub "),
     (r"(?<=[\w)] ?)==+(?= ?[\w(\"'-])", "="),
     (r"(?<=(?:^|[\s(=]))-(?=\.?\d|[b-z]\b)", "\u2212"),
+    (r"(?<=\p{L}) - (?=\d)", ", "),
     (r"(?<![\w.])\.(?=\d)", "0."),
     (r"(?<=\d ?)\u2032", "'"),
     (r"==++(*SKIP)(*FAIL)|!=(*SKIP)(*FAIL)|" + any_of(_OPERATORS), lambda sign: f" {_OPERATORS[sign[0]]} "),

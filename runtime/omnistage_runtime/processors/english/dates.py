@@ -127,6 +127,7 @@ RULES = RewriteRules(
         rf"({_WEEKDAY}|{_MONTH}) ?{DASH} ?({_WEEKDAY}|{_MONTH})\b",
         lambda span: f"{_FULL_NAMES[span[1][:3]]} to {_FULL_NAMES[span[2][:3]]}",
     ),
+    (rf"(?<=\b\d{{3}}0s){DASH}(?=\d+0s\b)", " to "),
     (rf"(?<={_MONTH} {_DAY}) ?{DASH} ?(?={_MONTH} \d)", " to "),
     (rf"({_WEEKDAY})\.?(?=,? (?:{_MONTH} \d|\d\d? {_MONTH}))", lambda weekday: _FULL_NAMES[weekday[1][:3]]),
     (

@@ -94,7 +94,8 @@ RULES = RewriteRules(
     (rf"({_SIGN})[-\u2212](?=\d)", r"minus \1"),
     (
         rf"(?<!\w)(?P<sign>{_SIGN})(?P<low>{NUMBER})(?P<low_scale>{_SCALE})?"
-        rf"(?:(?P<dash>{DASH}| {DASH} | to )(?P<second_sign>(?P=sign))|(?P<dash>{DASH}))"
+        rf"(?:(?P<dash>{DASH}| {DASH} | to )(?P<second_sign>(?P=sign))"
+        rf"|(?P<dash>{DASH}| {DASH} (?!\d+ (?:\p{{Ll}}+s|people)\b)))"
         rf"(?P<number>{NUMBER})(?P<scale>{_SCALE})?{END}(?!%){_PER}",
         _price_range,
     ),

@@ -50,7 +50,7 @@ RULES = RewriteRules(
     (
         rf"(?<!\w{DASH}?|[./]|\d[,:])(?P<negative>[-\u2212])?(?P<low>{NUMBER})"
         rf"(?P<unit>%|°|[kK]|st|nd|rd|th| ?{units.SYMBOL})?"
-        rf"(?P<dash>{DASH}| {DASH} )(?P<high>{NUMBER})(?!{DASH}\d|[.:/]\d)",
+        rf"(?P<dash>{DASH}| {DASH} )(?P<high>{NUMBER})(?!{DASH}[\d\p{{Lu}}]|[.:/]\d)",
         _range,
     ),
     (r"(?<=[\d¼-¾]) ?\u2013 ?(?=[\d¼-¾])|(?<=\d)\u2013(?=[-\u2212]\d)", " to "),

@@ -45,7 +45,7 @@ RULES = RewriteRules(
     (rf"(?<={_RULER})(?:I\b{_NOT_PRONOUN}|(?!I\b|[VX]\. \p{{Lu}}){_SMALL})", _ordinal),
     (rf"(?<=\b(?:{_TITLES}) \p{{Lu}}\p{{Ll}}+ )I\b(?!['\u2019][^s])", _ordinal),
     (
-        rf"(?<=\b{any_of(_COUNTED.split())}s? )(?:I\b{_NOT_PRONOUN}|(?![ILCDM]\b|[CDM]\w\b){_NUMERAL})",
+        rf"(?<=\b{any_of(_COUNTED.split())}s? )(?:I\b{_NOT_PRONOUN}|(?!(?:I|X?L)\b)(?=[IVXL]+\b){_NUMERAL})",
         _cardinal,
     ),
     (rf"(?<=\b{any_of(_COUNTED.lower().split())}s? )(?![IX]\b){_SMALL}", _cardinal),

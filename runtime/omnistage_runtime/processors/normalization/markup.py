@@ -39,6 +39,7 @@ _FLAG = (
 )
 _ATTRIBUTES = rf"(?P<attributes>(?:\s++(?:{_NAME} ?= ?{_VALUE}|{_FLAG}))*)\s*+"
 _ATTRIBUTE = regex.compile(rf"({_NAME}) ?= ?({_VALUE})")
+_MENTIONED = rf"""(?<=[\p{{L}},] |["'(*\u2018\u201c])<({any_of(_HIDDEN)})>(?=[ .,:?"')*\u2019\u201d])"""
 _LINE_START = r"(?<=[\n\r][ \t\ufeff]{0,12})"
 # Three words in a row are prose, unless they are in braces. So a formula that never closes is soon given up.
 _PROSE = r"(?<=\s)\p{L}{2,20} \p{L}{2,20} \p{L}{2}"
@@ -87,7 +88,7 @@ def _formula(match: Match) -> str:
 def _formula_in_dollars(match: Match) -> str | None:
     """Decline what lies between two prices, as in `5 $ or 6 $`."""
     formula = match["formula"]
-    has_notation = regex.search(r"[\\^_=<>]", formula)
+    has_notation = regex.search(r"\\" if formula[0].isdigit() else r"[\\^_=<>]", formula)
     has_words = regex.search(r"\s\p{L}{2,}\s|[^\x00-\x7f](?<=\p{Lo})", formula)
     is_price = regex.fullmatch(r"[\d\s.,;/\u2013-]*", formula) and not formula[-1].isdigit()
     is_lopsided = formula[0].isspace() != formula[-1].isspace()
@@ -99,10 +100,11 @@ def _formula_in_dollars(match: Match) -> str | None:
 _TAGS = [
     # A tag that the text speaks of: "the <div> element".
     MarkupRule(rf"</?({_NAME})>(?= (?:tag|element|block|token)s?\W| and </)", r"\1"),
-    # Inside a sentence, "<think>" hides only what is closed soon. Otherwise it is a word.
-    MarkupRule(rf"(?<=\p{{L}} )<({any_of(_HIDDEN)})>[ .,].*?</\1>", " "),
-    MarkupRule(rf"(?<=\p{{L}} )<({any_of(_HIDDEN)})>(?=[ .,])", r"\1"),
-    *(MarkupRule(rf"<(?i:{name}){_ATTRIBUTES}>", " ", enters=name) for name in _HIDDEN),
+    # Inside a sentence or in quotes, "<think>" hides only what is closed soon. Otherwise it is a word.
+    MarkupRule(rf"{_MENTIONED}.*?</\1>", " "),
+    MarkupRule(_MENTIONED, r"\1"),
+    # Not in title case, which is that of a type: List<Thought>.
+    *(MarkupRule(rf"<(?:{name}|{name.upper()}){_ATTRIBUTES}>", " ", enters=name) for name in _HIDDEN),
     MarkupRule("<!--", "", enters="comment"),
     MarkupRule(r"<(?:!(?i:doctype)|\?xml)[^<>\n]*+>", ""),
     MarkupRule(rf"<sub{_ATTRIBUTES}>[^<]*+</sub>", lambda element: _attributes(element).get("alias")),

@@ -1,0 +1,1 @@
+from tests.runtime.conftest import membership, pipeline, serve, start  # noqa: F401
