@@ -89,7 +89,7 @@ def _formula_in_dollars(match: Match) -> str | None:
     """Decline what lies between two prices, as in `5 $ or 6 $`."""
     formula = match["formula"]
     has_notation = regex.search(r"\\" if formula[0].isdigit() else r"[\\^_=<>]", formula)
-    has_words = regex.search(r"\s\p{L}{2,}\s|[^\x00-\x7f](?<=\p{Lo})", formula)
+    has_words = regex.search(r"(?<![-+=<>])\s\p{L}{2,}\s(?![-+=<>])|\p{Lo}", formula)
     is_price = regex.fullmatch(r"[\d\s.,;/\u2013-]*", formula) and not formula[-1].isdigit()
     is_lopsided = formula[0].isspace() != formula[-1].isspace()
     if not has_notation and (has_words or is_price or is_lopsided):
