@@ -7,7 +7,6 @@ import socket
 import pytest
 
 from omnistage_runtime.connectors import wire
-from omnistage_runtime.gateway import gathering
 
 
 @pytest.fixture
@@ -57,31 +56,3 @@ async def test_closing_loses_no_part_of_a_burst(hurried, pair, linger):
     hurried.send(b"b")
     hurried.close(linger)
     assert calls(pair[1]) == [b"a", b"b"]
-
-
-class Recorder(asyncio.WriteTransport):
-    def __init__(self):
-        self.seen = []
-
-    def write(self, data):
-        self.seen.append(data)
-
-    def close(self):
-        self.seen.append("closed")
-
-    def is_closing(self):
-        return "closed" in self.seen
-
-
-async def test_an_answer_s_writes_leave_once_a_turn_and_before_it_is_closed():
-    transport = gathering.Transport(inner := Recorder())
-    transport.write(b"a")
-    transport.write(b"b")
-    await asyncio.sleep(0)
-    transport.write(large := bytes(64 << 10))
-    assert inner.seen == [b"ab", large]
-    transport.write(b"c")
-    transport.close()
-    transport.write(b"late")
-    await asyncio.sleep(0)
-    assert inner.seen[2:] == [b"c", "closed"]

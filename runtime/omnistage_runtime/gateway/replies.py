@@ -9,8 +9,6 @@ import asyncio
 import contextlib
 import logging
 import math
-import socket
-import struct
 from collections.abc import AsyncGenerator, AsyncIterator
 
 import msgspec
@@ -27,11 +25,7 @@ JSON = "application/json"
 EVENTS = "text/event-stream"
 REQUEST_ID = "X-Request-Id"
 
-# Longer than the idle time of common load balancers, so that it is they who close a connection.
-KEEP_ALIVE_SECONDS = 75
-
 _KINDS = {429: "rate_limit_error"}
-_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 # An error may quote the request, which may be huge.
 _MAX_QUOTED = 2000
 
@@ -73,16 +67,6 @@ def describe(failure: Exception, request_id: str) -> RequestError:
     return failure
 
 
-def reset(transport: asyncio.Transport) -> None:
-    """A plain close would pass for the end of the body with a client, or a proxy, that speaks HTTP/1.0."""
-    if not transport.is_closing():
-        with contextlib.suppress(OSError):
-            transport.get_extra_info("socket").setsockopt(
-                socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE
-            )
-        transport.abort()
-
-
 @contextlib.asynccontextmanager
 async def while_connected(receive: Receive) -> AsyncIterator[None]:
     """For use once the body has been read. If the client leaves, the block ends with ClientDisconnect."""
@@ -106,7 +90,7 @@ async def while_connected(receive: Receive) -> AsyncIterator[None]:
 
 
 class Reply(Response):
-    """A failure goes up to the door, which tells the client."""
+    """A streamed response. A failure goes up to the admission middleware, which tells the client."""
 
     def __init__(self, pieces: AsyncGenerator[bytes, None], media_type: str) -> None:
         self._pieces, self._started = pieces, False
