@@ -47,7 +47,7 @@ async def _converse(link: Link, trial: Trial) -> None:
             inbox.deliver(link, frame)
         inbox.link_closed(link)
 
-    inbox = flow.Inbox(_TICKET, [int(trial.leads)], idle_seconds=None)
+    inbox = flow.Inbox(_TICKET, [int(trial.leads)])
     reading, arrivals = asyncio.create_task(read()), inbox.chunks()
     with flow.Outlet(link, _TICKET, int(not trial.leads)) as outlet:
         if trial.leads:
