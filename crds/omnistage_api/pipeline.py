@@ -124,7 +124,8 @@ class Gateway(base.CamelModel):
     replicas: int = Field(1, ge=1, le=MAX_REPLICAS)
     """The number of gateway pods."""
     resources: Resources = Resources()
-    """The gateway container's resources. Unless set, it requests 100m of CPU and 256Mi of memory."""
+    """The gateway container's resources. Its memory budget follows the memory limit. Unset, it requests 100m
+    of CPU and 448Mi of memory, with a limit of 1472Mi. In front of cells, those are 256Mi and 512Mi."""
     pod_template: PodTemplate = {}
     """Merged into the gateway's pods. The container is named `gateway`."""
     service: GatewayService = GatewayService()
