@@ -1249,8 +1249,10 @@ spec:
                         type: object
                         nullable: true
                     type: object
-                    description: The gateway container's resources. Unless set, it
-                      requests 100m of CPU and 256Mi of memory.
+                    description: The gateway container's resources. Its memory budget
+                      follows the memory limit. Unset, it requests 100m of CPU and
+                      448Mi of memory, with a limit of 1472Mi. In front of cells,
+                      those are 256Mi and 512Mi.
                     nullable: true
                   podTemplate:
                     description: Merged into the gateway's pods. The container is
