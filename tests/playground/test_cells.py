@@ -6,7 +6,7 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import expect
 
-from omnistage_api import loading, resolve
+from omnistage_api import catalogue, loading, resolve
 from omnistage_runtime.gateway.options import Options
 from tests.doubles import upstream_responses
 from tests.omni import stand_ins
@@ -87,7 +87,7 @@ async def test_a_long_conversation_goes_on(visit_cell):
     await sees(user.answer.get_by_text("the oldest turn had to be dropped"))
 
 
-async def test_an_image_model_generates_and_edits(visit_cell):
+async def test_hunyuan_image3_generates_and_edits_with_its_prompt_template(visit_cell):
     user = await visit_cell("hunyuan_image_3_moe")
     await user.type(user.page.get_by_label("Size"), "96x64")
     await user.ask("a cat")
@@ -98,8 +98,20 @@ async def test_an_image_model_generates_and_edits(visit_cell):
     await user.ask("add a hat")
     assert await user.decoded("img", "naturalWidth") == 96
     assert user.pipeline.requests[-1]["image"] == ["photo.png"]
+    assert [request["bot_task"] for request in user.pipeline.requests] == ["think", "think"]
 
     await user.click(user.page.get_by_label("Size"), count=3)
     await user.keyboard.type("90x64")
     await user.ask("a dog")
     await sees(user.alert("The width must be a multiple of 16."))
+
+
+async def test_no_other_image_model_gets_hunyuan_image3_s_prompt_template(visit_cell):
+    user = await visit_cell("bagel")
+    await user.ask("a cat")
+    assert "bot_task" not in user.pipeline.requests[0]
+
+    # The page knows the model by this stage.
+    pipelines = catalogue.get().pipelines
+    named = {name for name in pipelines for stage in pipelines[name].stages if stage.model_stage == "AR"}
+    assert named == {"hunyuan_image_3_moe", "hunyuan_image3_ar"}

@@ -51,3 +51,18 @@ async def test_it_asks_for_a_key_until_it_has_one_that_the_gateway_accepts(visit
     await user.ask("hello")
     assert await user.timed_stages() == ["thinker"]
     assert [url for url in user.requests if "sk-" in url] == []
+
+    async def is_withdrawn():
+        async with user.pipeline.http.get(
+            "/v1/models", headers={"Authorization": "Bearer sk-right"}
+        ) as response:
+            return response.status == 401
+
+    (tmp_path / "keys").write_text("sk-next")
+    await until(is_withdrawn)
+    await user.ask("again")
+    await expect(user.page.get_by_label("API key")).to_be_focused()
+    await user.keyboard.type("sk-next\n")
+    await expect(user.page.get_by_label("API key")).to_be_hidden()
+    await user.click(user.button("Send again"))
+    assert await user.timed_stages() == ["thinker"]

@@ -135,7 +135,8 @@ class User:
     async def timed_stages(self):
         """Return the stages whose times the last answer shows, once it has ended."""
         await self.ended()
-        assert await self.answer.get_by_role("alert").all_text_contents() == []
+        errors = await self.answer.get_by_role("alert").all_text_contents()
+        assert not errors, errors
         return await self.answer.get_by_role("rowheader").all_text_contents()
 
     async def decoded(self, tag, attribute):

@@ -12,7 +12,6 @@ import * as playback from "./playback.js";
 /** The ids of the controls whose values are strings in a request. */
 const FIELDS = ["text", "voice", "instructions", "size", "aspectRatio", "seconds", "seed"];
 const OPTIONAL_CONTROLS = [...FIELDS, "record", "files", "aloud"];
-const DEFAULT_VOICE = "default";
 
 export class Composer {
   #session;
@@ -37,10 +36,8 @@ export class Composer {
   }
 
   offerVoices(names) {
-    const named = names.filter((name) => name !== DEFAULT_VOICE);
-    // A model's only voice is its default.
-    if (named.length < 2) return;
-    byId("voice").replaceChildren(new Option(DEFAULT_VOICE, ""), ...named.map((name) => new Option(name, name)));
+    const options = names.map((name) => new Option(name, name));
+    byId("voice").replaceChildren(new Option("default", ""), ...options);
     this.#render();
   }
 

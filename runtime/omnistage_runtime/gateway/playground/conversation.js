@@ -2,6 +2,7 @@
 
 import * as base64 from "./base64.js";
 
+/** The messages of one chat. Clear starts a new one. */
 export class Conversation {
   #pipeline;
   /** The turns that the model sees. Each is a user's message and the assistant's. */
@@ -13,35 +14,55 @@ export class Conversation {
 
   /** Sends a text, a recording or both, and yields the outputs of the answer. */
   async *ask({ text, files: [recording], aloud, voice }, signal) {
-    const { model, runtime } = this.#pipeline;
     const question = await userMessage(text, recording);
     const answer = { role: "assistant", content: "" };
+    try {
+      for await (const output of this.#answerWithinContext(question, { aloud, voice }, signal)) {
+        answer.content += output.text ?? "";
+        yield output;
+      }
+    } catch (error) {
+      // What the user has read before Stop remains part of the conversation.
+      if (signal.aborted && answer.content) this.#turns.push([question, answer]);
+      throw error;
+    }
+    this.#turns.push([question, answer]);
+    if (recording && this.#pipeline.runtime.transcription) {
+      yield* this.#replaceRecording(question, recording, signal);
+    }
+  }
+
+  /** Tries shorter and shorter histories. Turns are dropped for good only once the model answers. */
+  async *#answerWithinContext(question, options, signal) {
+    const { model, runtime } = this.#pipeline;
     let history = this.#turns;
+    let hasAnswered = false;
     for (;;) {
       try {
         const messages = [...history.flat(), question];
-        for await (const output of runtime.chat({ model, messages, aloud, voice }, signal)) {
-          answer.content += output.text ?? "";
+        for await (const output of runtime.chat({ model, messages, ...options }, signal)) {
+          if (output.text && !hasAnswered) {
+            hasAnswered = true;
+            yield* this.#keepOnly(history);
+          }
           yield output;
         }
-        break;
+        return;
       } catch (error) {
-        // What the user has read before Stop remains part of the conversation.
-        if (signal.aborted && answer.content) this.#turns = [...history, [question, answer]];
-        if (answer.content || !runtime.isContextOverflow(error)) throw error;
+        if (hasAnswered || !runtime.isContextOverflow(error)) throw error;
         if (!history.length) throw new Error("This message is too long for the model's context. Shorten it.");
         // Dropping only what is needed would leave no room for the answer.
         history = history.slice(Math.ceil(history.length / 2));
       }
     }
+  }
 
+  *#keepOnly(history) {
     const dropped = this.#turns.length - history.length;
-    this.#turns = [...history, [question, answer]];
-    if (dropped) {
-      const turns = dropped === 1 ? "turn" : `${dropped} turns`;
-      yield { note: `The model's context was full, so the oldest ${turns} had to be dropped from it.` };
-    }
-    if (recording && runtime.transcription) yield* this.#replaceRecording(question, recording, signal);
+    if (!dropped) return;
+    this.#turns = history;
+    const turns = dropped === 1 ? "turn" : `${dropped} turns`;
+    yield { note: `The model's context was full, so the oldest ${turns} had to be dropped from it.` };
   }
 
   /** Puts the transcript in place of the recording, which every later turn would transcribe again. */

@@ -29,6 +29,10 @@ export function result(file, description, text = "") {
   const characters = [...words.slice(0, WORDS_IN_NAME).join("-")];
   const name = `${characters.slice(0, MAX_NAME_CHARACTERS).join("")}.${EXTENSIONS[kind]}`;
   const view = preview(file, description);
-  const link = element("a", { className: "button", href: view.src, download: name, ariaLabel: `Save ${name}` }, "Save");
+  const link = element(
+    "a",
+    { className: "button", href: view.src, download: name, ariaLabel: `Save ${name}` },
+    "Save",
+  );
   return element("div", { className: "result" }, view, link);
 }

@@ -12,7 +12,9 @@ export function offeredModes({ tasks: offered, runtime }) {
   const modesByTask = {
     image: {
       name: "Image",
-      hint: features.imageEdits ? "Describe an image, or add some and describe an edit." : "Describe an image.",
+      hint: features.imageEdits
+        ? "Describe an image, or add some and describe an edit."
+        : "Describe an image.",
       examples: ["A lighthouse at dusk, in watercolour"],
       run: tasks.generateImage,
       text: "Prompt",

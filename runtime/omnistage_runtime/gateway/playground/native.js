@@ -56,7 +56,11 @@ export async function* image(fields, images, signal) {
   const hasImage = (event) => event.b64_json;
   for await (const event of api.events(path, { body, signal }, hasImage)) {
     if (hasImage(event)) {
-      yield { text: event.revised_prompt, file: base64.decodePng(event.b64_json), stages: stageMetrics(event) };
+      yield {
+        text: event.revised_prompt,
+        file: base64.decodePng(event.b64_json),
+        stages: stageMetrics(event),
+      };
     } else {
       yield { progress: event.progress };
     }

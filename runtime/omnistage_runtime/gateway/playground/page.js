@@ -25,12 +25,14 @@ import * as vllmOmni from "./vllm_omni.js";
 /** Gives the composer the pipeline's voices. Returns false if that is worth another try. */
 async function loadVoices(composer) {
   try {
-    const { voices } = await api.json("v1/audio/voices");
-    composer.offerVoices(voices);
+    const listing = await api.json("v1/audio/voices");
+    const names = listing.voices.filter((name) => name !== "default");
+    // A model's only built-in voice is its default, but an uploaded one must be chosen.
+    if (names.length > 1 || listing.uploaded_voices.length) composer.offerVoices(names);
     return true;
   } catch (error) {
-    // The default voice works without the list.
-    return error.status === 400 || error.status === 404;
+    // The default voice works without the list, and endless tries would keep the pipeline from sleeping.
+    return error.status !== 429 && error.status !== 503;
   }
 }
 
@@ -40,7 +42,7 @@ async function start() {
   document.title = `${card.id} · Omnistage playground`;
 
   const runtime = card.runtime === "native" ? native : vllmOmni;
-  const pipeline = { model: card.id, tasks: card.tasks, runtime };
+  const pipeline = { model: card.id, tasks: card.tasks, stages: card.stages, runtime };
   const modes = offeredModes(pipeline);
   if (!modes.length) {
     byId("hint").textContent = "The playground has no mode for this pipeline's kind of output. Use its API.";

@@ -37,7 +37,7 @@ export function generateImage({ pipeline }, { text, files, size, seed }, signal)
     seed: seed && Number(seed),
     return_stage_metrics: true,
   };
-  return pipeline.runtime.image(fields, files, signal);
+  return pipeline.runtime.image(fields, files, signal, pipeline.stages);
 }
 
 export async function* generateVideo({ pipeline }, request, signal) {

@@ -18,8 +18,10 @@ export class Timing {
   /** Returns the elements that show the times. */
   views() {
     const parts = [];
-    if (this.#firstAudioSeconds !== undefined) parts.push(`First audio after ${duration(this.#firstAudioSeconds)}`);
-    if (this.#lastOutputSeconds !== undefined) parts.push(`Complete after ${duration(this.#lastOutputSeconds)}`);
+    if (this.#firstAudioSeconds !== undefined)
+      parts.push(`First audio after ${duration(this.#firstAudioSeconds)}`);
+    if (this.#lastOutputSeconds !== undefined)
+      parts.push(`Complete after ${duration(this.#lastOutputSeconds)}`);
     const summary = element("div", { className: "timing" }, parts.join(" · "));
     return this.#stages.length ? [stageTable(this.#stages), summary] : [summary];
   }
@@ -35,7 +37,9 @@ function stageTable(stages) {
     const end = Math.max(...stages.map((stage) => stage.wait_seconds + stage.seconds));
     columns.unshift({ title: "Timeline", className: "timeline", content: (stage) => bar(stage, end) });
   }
-  const titles = columns.map(({ title, className = "" }) => element("th", { scope: "col", className }, title));
+  const titles = columns.map(({ title, className = "" }) =>
+    element("th", { scope: "col", className }, title),
+  );
   const head = element("tr", {}, element("th", { scope: "col" }, "Stage"), ...titles);
   const rows = stages.map((stage) => {
     const cells = columns.map(({ content, className = "" }) => element("td", { className }, content(stage)));

@@ -66,8 +66,12 @@ export async function* speech(fields, signal) {
   }
 }
 
-export async function* image(fields, images, signal) {
-  const { path, body } = api.imageRequest(fields, images);
+export async function* image(fields, images, signal, stages) {
+  // Without this field HunyuanImage-3 has no prompt template and cannot edit, and with it other models would
+  // get that template. No other image pipeline has a stage of this name.
+  const isHunyuanImage3 = stages.some((stage) => stage.stage === "AR");
+  const botTask = isHunyuanImage3 ? "think" : undefined;
+  const { path, body } = api.imageRequest({ ...fields, bot_task: botTask }, images);
   const response = await api.json(path, { body, signal });
   for (const { b64_json: data } of response.data) yield { file: base64.decodePng(data) };
   yield { stages: stageMetrics(response) };

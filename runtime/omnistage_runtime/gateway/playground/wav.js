@@ -49,16 +49,24 @@ function section(id, content) {
 
 export function toAudioBuffer({ sampleRate, channels, pcm }) {
   const samples = new Int16Array(pcm.buffer, pcm.byteOffset, pcm.length / SAMPLE_BYTES);
-  const buffer = new AudioBuffer({ sampleRate, numberOfChannels: channels, length: samples.length / channels });
+  const buffer = new AudioBuffer({
+    sampleRate,
+    numberOfChannels: channels,
+    length: samples.length / channels,
+  });
   for (let channel = 0; channel < channels; channel++) {
     const target = buffer.getChannelData(channel);
-    for (let frame = 0; frame < target.length; frame++) target[frame] = samples[frame * channels + channel] / 32768;
+    for (let frame = 0; frame < target.length; frame++)
+      target[frame] = samples[frame * channels + channel] / 32768;
   }
   return buffer;
 }
 
 /** Returns the first channel of an AudioBuffer as a chunk. */
 export function fromAudioBuffer(buffer) {
-  const samples = Int16Array.from(buffer.getChannelData(0), (sample) => Math.max(-1, Math.min(1, sample)) * 32767);
+  const samples = Int16Array.from(
+    buffer.getChannelData(0),
+    (sample) => Math.max(-1, Math.min(1, sample)) * 32767,
+  );
   return { sampleRate: buffer.sampleRate, channels: 1, pcm: new Uint8Array(samples.buffer) };
 }
