@@ -51,6 +51,7 @@ spec:
         - spec
         properties:
           spec:
+            description: What is wanted.
             properties:
               model:
                 description: A hub id, or an absolute path in a mounted volume. Stages
@@ -623,6 +624,7 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
                 nullable: true
               placement:
+                description: Which hardware the stages may use.
                 properties:
                   accelerators:
                     description: 'Where stages may run, in order of preference. Unset:
@@ -630,6 +632,8 @@ spec:
                       for, then any other accelerator. `cpu` is used only when it
                       is named.'
                     items:
+                      description: One kind of hardware that stages may run on, with
+                        its own settings.
                       properties:
                         platform:
                           description: The kind of hardware. It selects the deploy
@@ -751,11 +755,11 @@ spec:
                     type: integer
                     nullable: true
                 type: object
-                description: Which hardware the stages may use.
                 nullable: true
               stages:
                 description: The Kubernetes side of each stage, by name.
                 items:
+                  description: The Kubernetes settings of one stage.
                   properties:
                     name:
                       description: The topology's `model_stage` that this entry is
@@ -767,6 +771,8 @@ spec:
                       description: In place of `placement.accelerators`. A stage that
                         has its own gets its own pod.
                       items:
+                        description: One kind of hardware that stages may run on,
+                          with its own settings.
                         properties:
                           platform:
                             description: The kind of hardware. It selects the deploy
@@ -859,6 +865,10 @@ spec:
                         is never chosen.
                       nullable: true
                     resources:
+                      description: CPU, memory and other resources. Devices follow
+                        from the deploy spec, and do not belong here. CPU, memory
+                        and ephemeral storage that are not set get a request that
+                        follows from the weights.
                       properties:
                         requests:
                           additionalProperties:
@@ -881,10 +891,6 @@ spec:
                           type: object
                           nullable: true
                       type: object
-                      description: CPU, memory and other resources. Devices follow
-                        from the deploy spec, and do not belong here. CPU, memory
-                        and ephemeral storage that are not set get a request that
-                        follows from the weights.
                       nullable: true
                     podTemplate:
                       description: Merged into this stage's pods, after every other
@@ -1125,6 +1131,8 @@ spec:
                   names then uses RDMA, and otherwise TCP.
                 nullable: true
               voices:
+                description: Where uploaded voices are kept. Unset, uploads are refused.
+                  For `vllm-omni` only.
                 properties:
                   claimName:
                     description: A PersistentVolumeClaim. Cells on different nodes
@@ -1135,8 +1143,6 @@ spec:
                 required:
                 - claimName
                 type: object
-                description: Where uploaded voices are kept. Unset, uploads are refused.
-                  For `vllm-omni` only.
                 nullable: true
               podTemplate:
                 description: Merged into every stage pod. The container is named `stage`.
@@ -1170,6 +1176,7 @@ spec:
                 type: object
                 nullable: true
               modelCache:
+                description: Where downloaded models are kept.
                 properties:
                   claimName:
                     maxLength: 253
@@ -1185,9 +1192,9 @@ spec:
                     type: boolean
                     nullable: true
                 type: object
-                description: Where downloaded models are kept.
                 nullable: true
               hubTokenSecret:
+                description: The Hugging Face token, for gated and private models.
                 properties:
                   name:
                     description: A Secret in the pipeline's namespace.
@@ -1203,7 +1210,6 @@ spec:
                 required:
                 - name
                 type: object
-                description: The Hugging Face token, for gated and private models.
                 nullable: true
               priorityClassName:
                 maxLength: 253
@@ -1219,6 +1225,7 @@ spec:
                 type: integer
                 nullable: true
               gateway:
+                description: The OpenAI-compatible front end.
                 properties:
                   replicas:
                     description: 'The number of gateway pods. Default: 1.'
@@ -1227,6 +1234,10 @@ spec:
                     type: integer
                     nullable: true
                   resources:
+                    description: The gateway container's resources. Its memory budget
+                      follows the memory limit. Unset, it requests 100m of CPU and
+                      448Mi of memory, with a limit of 1472Mi. In front of cells,
+                      those are 256Mi and 512Mi.
                     properties:
                       requests:
                         additionalProperties:
@@ -1249,10 +1260,6 @@ spec:
                         type: object
                         nullable: true
                     type: object
-                    description: The gateway container's resources. Its memory budget
-                      follows the memory limit. Unset, it requests 100m of CPU and
-                      448Mi of memory, with a limit of 1472Mi. In front of cells,
-                      those are 256Mi and 512Mi.
                     nullable: true
                   podTemplate:
                     description: Merged into the gateway's pods. The container is
@@ -1287,6 +1294,8 @@ spec:
                     type: object
                     nullable: true
                   service:
+                    description: The Service in front of the gateway. It has the pipeline's
+                      name, and listens on port 8000.
                     properties:
                       type:
                         description: 'The Service''s type. Default: "ClusterIP".'
@@ -1303,8 +1312,6 @@ spec:
                         type: object
                         nullable: true
                     type: object
-                    description: The Service in front of the gateway. It has the pipeline's
-                      name, and listens on port 8000.
                     nullable: true
                   modelAliases:
                     description: Other names that clients may send as `model`, such
@@ -1347,6 +1354,9 @@ spec:
                     type: array
                     nullable: true
                   apiKeySecret:
+                    description: The keys that clients may send as a bearer token,
+                      one to a line. A change to the Secret takes effect with no restart.
+                      Unset, no key is asked for.
                     properties:
                       name:
                         description: A Secret in the pipeline's namespace.
@@ -1362,9 +1372,6 @@ spec:
                     required:
                     - name
                     type: object
-                    description: The keys that clients may send as a bearer token,
-                      one to a line. A change to the Secret takes effect with no restart.
-                      Unset, no key is asked for.
                     nullable: true
                   allowFrom:
                     description: The clients that the pipeline's NetworkPolicy admits,
@@ -1391,7 +1398,6 @@ spec:
                     type: integer
                     nullable: true
                 type: object
-                description: The OpenAI-compatible front end.
                 nullable: true
             required:
             - model
@@ -1453,7 +1459,6 @@ spec:
                 of spec.stages
               rule: '!has(self.topology) || has(self.runtime) && self.runtime == ''vllm-omni''
                 || !has(self.autoscaling)'
-            description: What is wanted.
           status:
             properties:
               observedGeneration:

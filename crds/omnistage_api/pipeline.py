@@ -34,6 +34,8 @@ _OPEN = WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields"
 
 
 class Resources(base.CamelModel):
+    """A container's requests and limits."""
+
     requests: dict[str, Quantity] = {}
     """What the container is guaranteed, and what placement counts."""
     limits: dict[str, Quantity] = {}
@@ -41,6 +43,8 @@ class Resources(base.CamelModel):
 
 
 class Accelerator(base.CamelModel):
+    """One kind of hardware that stages may run on, with its own settings."""
+
     platform: Platform
     """The kind of hardware. It selects the deploy overlay and the image."""
     products: list[Annotated[str, Field(min_length=1, max_length=63)]] = Field([], max_length=32)
@@ -59,6 +63,8 @@ Accelerators = Annotated[list[Accelerator], Field(max_length=8)]
 
 
 class Placement(base.CamelModel):
+    """Which hardware the stages may use, and how they are grouped into pods."""
+
     accelerators: Accelerators = []
     """Where stages may run, in order of preference. Unset: `cuda` and the platforms that the deploy spec has
     an overlay for, then any other accelerator. `cpu` is used only when it is named."""
@@ -77,6 +83,8 @@ class Placement(base.CamelModel):
 
 
 class StageOptions(base.CamelModel):
+    """The Kubernetes settings of one stage."""
+
     name: StageName
     """The topology's `model_stage` that this entry is for."""
     accelerators: Accelerators = []
@@ -94,6 +102,8 @@ class StageOptions(base.CamelModel):
 
 
 class ModelCache(base.CamelModel):
+    """The volume that keeps downloaded models, and whether the hub may be called."""
+
     claim_name: ObjectName | None = None
     """A PersistentVolumeClaim, mounted at /models, that keeps downloads in its `hub` folder. Unset, each pod
     downloads for itself."""
@@ -102,11 +112,15 @@ class ModelCache(base.CamelModel):
 
 
 class Voices(base.CamelModel):
+    """Where uploaded voices are kept."""
+
     claim_name: ObjectName
     """A PersistentVolumeClaim. Cells on different nodes need one that is ReadWriteMany."""
 
 
 class SecretKey(base.CamelModel):
+    """A reference to one key of a Secret."""
+
     name: ObjectName
     """A Secret in the pipeline's namespace."""
     key: str = Field("token", pattern=KEY_PATTERN, max_length=253)
@@ -114,6 +128,8 @@ class SecretKey(base.CamelModel):
 
 
 class GatewayService(base.CamelModel):
+    """The settings of the Service in front of the gateway."""
+
     type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = "ClusterIP"
     """The Service's type."""
     annotations: dict[str, str] = {}
@@ -121,6 +137,8 @@ class GatewayService(base.CamelModel):
 
 
 class Gateway(base.CamelModel):
+    """The gateway's settings. A change to them restarts no stage."""
+
     replicas: int = Field(1, ge=1, le=MAX_REPLICAS)
     """The number of gateway pods."""
     resources: Resources = Resources()
@@ -155,6 +173,8 @@ class Gateway(base.CamelModel):
 
 
 class PipelineSpec(base.CamelModel):
+    """The desired state of an OmniPipeline."""
+
     model_config = ConfigDict(json_schema_extra=spec_rules.SCHEMA)
 
     model: ModelName
@@ -215,6 +235,8 @@ class PipelineSpec(base.CamelModel):
 
 
 class Metadata(base.CamelModel):
+    """The part of an object's metadata that Omnistage reads."""
+
     model_config = ConfigDict(extra="ignore")
 
     name: ObjectName
