@@ -71,7 +71,7 @@ def without_job(params):
 
 async def test_bookkeeping_fields_reach_no_stage_on_any_route(pipeline, subtests):
     for path in PLAIN:
-        fields = {"user": "ada", "store": True, "safety_identifier": "a1", "unknown": ""}
+        fields = {"user": "{ada", "store": True, "safety_identifier": "a1", "unknown": ""}
         if path in UPLOADS:
             fields |= {"metadata[chat]": "7", "cache_control": '{"type": "ephemeral"}'}
         else:
