@@ -4,9 +4,6 @@ import itertools
 import pathlib
 import re
 
-import piper
-
-from omnistage_runtime.engines.piper import pronouncing
 from omnistage_runtime.processors import spoken
 from tests.runtime.support import stream
 
@@ -32,6 +29,8 @@ def _alternatives(label):
 
 def voice(language="en-us"):
     """Return a Piper voice that has no model, and makes only phonemes."""
+    import piper
+
     return piper.PiperVoice(None, piper.PiperConfig(0, 1, 22050, language, {}, piper.PhonemeType.ESPEAK))
 
 
@@ -46,6 +45,8 @@ def verbatim(text, language="en-us"):
 
 async def normalized(text, language="en-us"):
     """Return the phonemes that the Piper engine makes of a text."""
+    from omnistage_runtime.engines.piper import pronouncing
+
     sentences = [sentence async for sentence in spoken.split(stream([text]))]
     return _comparable(
         part for sentence in sentences for part in pronouncing.utterances(voice(language), sentence)

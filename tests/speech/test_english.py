@@ -25,6 +25,7 @@ READINGS = {
     "Profit = revenue - cost": "Profit equals revenue minus cost",
     "$3 - 8 each, or $3 - 8 people": "3 to 8 dollars each, or 3 dollars, 8 people",
     "100 000-200 000": "100 000 dash 200 000",
+    "10^3-10^5 cells, 3 * 8-12 reps": "10 cubed to 10 to the power of 5 cells, 3 times 8 to 12 reps",
     "Type I errors": "Type 1 errors",
     "a<b and c>d": "A is less than b and c is greater than d",
     "2g + 1 is 5 g": "2g plus 1 is 5 grams",

@@ -4,6 +4,8 @@ import pytest
 
 from tests.speech import readings
 
+pytestmark = pytest.mark.models
+
 
 @pytest.mark.parametrize(
     ("text", "right"), readings.labelled("development"), ids=lambda value: str(value)[:30]

@@ -51,24 +51,29 @@ def _international_phone(phone: Match) -> str:
 
 
 RULES = RewriteRules(
-    (r"(?<![\w.+-])[\w.+-]++@[\w-]++(?:\.[\w-]++)++", _address),
+    (r"(?<![\w.+-])[\w.+-]++@[\w-]++(?:\.[\w-]++)++", _address),  # jo@example.org
+    # example.com/docs
     (rf"(?<![\w.-])(?:(?:[\w-]++\.)+(?:{_DOMAINS}|[a-z]{{2,}}(?=/|:\d))|localhost)\b{_PATH}", _address),
-    (rf"(?<![\w.]){_IP}(?!\.?\d){_PATH}", _address),
+    (rf"(?<![\w.]){_IP}(?!\.?\d){_PATH}", _address),  # 10.0.0.12:80
+    # +44 20 7946 0958
     (rf"{_PHONE_START}\+\d++(?:[ .-]?\(\d{{1,4}}\)\d*+|[ .-]\d++)*+{_PHONE_END}", _international_phone),
+    # (415) 555-2671
     (rf"{_PHONE_START}(?:1[ .-])?(?:\(\d{{3}}\) ?|\d{{3}}[.-])\d{{3}}[.-]\d{{4}}{_PHONE_END}", _phone),
-    (rf"{_PHONE_START}(?<!\d )0[1-9]\d{{1,3}}(?:[ -]\d{{3,6}}){{1,2}}{_PHONE_END}", _phone),
-    (rf"{_PHONE_START}\d{{3}}-0\d{{3}}{_PHONE_END}", _phone),
+    (rf"{_PHONE_START}(?<!\d )0[1-9]\d{{1,3}}(?:[ -]\d{{3,6}}){{1,2}}{_PHONE_END}", _phone),  # 020 7946 0958
+    (rf"{_PHONE_START}\d{{3}}-0\d{{3}}{_PHONE_END}", _phone),  # 555-0143
+    # Call 555-1234
     (
         rf"{_PHONE_CONTEXT}(?:\d{{3,4}}(?:[ -]\d{{3,4}}(?<!000)){{1,2}}|\d{{7,}}|911|999|112){_PHONE_END}",
         _phone,
     ),
     (r"(?<=\b[Vv]ersion )v(?=\d)", ""),
-    (r"\bv(?=\d+\.\d)", "version "),
+    (r"\bv(?=\d+\.\d)", "version "),  # v1.2
+    # 1.2.3 and version 3.10, but not the date 15.03.2024
     (
         r"(?<![\w.])(?!\d\d\.\d\d\.\d{4}\b)"
         r"(?P<parts>\d++(?:\.\d++){2,}+|(?<=\b(?:[Vv]ersion|Python) )\d++\.\d++)",
         _dotted,
     ),
     (r"\bNo\. ?(?=\d)|(?<!\w)#(?=\d+\b)|№ ?", "number "),
-    (r"(?<=\b[A-G])#(?!\w)", " sharp"),
+    (r"(?<=\b[A-G])#(?!\w)", " sharp"),  # C#
 )

@@ -76,6 +76,12 @@ _OPERAND = rf"[-(√]*+[$€£]?(?:{NUMBER}\p{{Ll}}?|\p{{L}})(?![\p{{L}}'\u2019]
 _ABBREVIATION = r"(?i:m/s|i/o|n/a|w/o)\b"
 _OPERATOR = r"(?:[-+*/^=\u2212\u00d7÷<>≤≥≠≈]|[<>=!]=)"
 _SIGNS = r"[+*^=\u2212\u00d7÷√]"
+# Inside an expression, these hyphens do not subtract.
+_RANGES = (
+    rf"[=<>≤≥≈] ?{NUMBER}-{NUMBER}%?$",  # n = 10-20
+    rf" [*\u00d7] {NUMBER}-{NUMBER}$|^{NUMBER}-{NUMBER} [*\u00d7] (?!.*=)",  # 3 * 8-12
+    r"^10\^\d+-10\^\d+$",
+)
 _OPERAND_GROUP = rf"(?<=(?:{_SIGNS}| of) *){_GROUP}(?<=[^\p{{L}}]\p{{L}}?\))|{_GROUP}(?= ?[*^\u00d7÷])"
 _AFTER_OPERAND = regex.compile(r"(?<=(?:[\d)%\u2223]|(?<![\p{L}'\u2019])\p{L}) ?)")
 
@@ -85,8 +91,7 @@ def _expression(expression: Match) -> str:
     text = expression[0]
     if not regex.search(r"[+*^=\u2212\u00d7÷<>≤≥≠≈]", text):
         return text
-    # The last side of "n = 10-20" is a range.
-    text = regex.sub(rf"[=<>≤≥≈] ?{NUMBER}-{NUMBER}%?$(*SKIP)(*FAIL)|-", "\u2212", text)
+    text = regex.sub(rf"(?:{'|'.join(_RANGES)})(*SKIP)(*FAIL)|-", "\u2212", text)
     text = regex.sub(rf"{START}(?<!\^)(\d++)/(\d++){END}(?![/^])", "\\1\u2044\\2", text)
     return text.replace("/", "÷")
 
@@ -121,66 +126,73 @@ def _quantity(group: Match) -> str:
 
 NOTATION = RewriteRules(
     (r"\+/-|\+-(?= ?\d)", "±"),
-    (r"(?<=[\w)])\*\*(?=\d)|(?<=[\w)]) \*\* (?=[\w(])", "^"),
+    (r"(?<=[\w)])\*\*(?=\d)|(?<=[\w)]) \*\* (?=[\w(])", "^"),  # x**2
     # After a word, a superscript is a footnote.
     (
         rf"(?<=[\d)]|(?<!\p{{L}})\p{{L}}{{1,2}})[{characters.SUPERSCRIPTS}]++",
         lambda power: characters.exponent(power[0]),
     ),
-    (r"[₀-₉]++", lambda index: f" {characters.exponent(index[0])[1:]} "),
-    (r"\^\{([^{}]*+)\}", r"^(\1)"),
-    (r"\^\(([-\u2212]?\w++)\)", r"^\1"),
+    (r"[₀-₉]++", lambda index: f" {characters.exponent(index[0])[1:]} "),  # CO₂
+    (r"\^\{([^{}]*+)\}", r"^(\1)"),  # x^{n+1}
+    (r"\^\(([-\u2212]?\w++)\)", r"^\1"),  # x^(2)
+    # 1e-5
     (
         rf"{START}(?<!#|\w-)({NUMBER})(?:e|E(?=[-+])|(?<=\.\d+)E)\+?([-\u2212]?)0*(\d{{1,3}}){END}(?!-\w)",
         "\\1 \u00d7 10^\\2\\3",
     ),
+    # 2 x 10^3, 6 x 7 = 42
     (r"(?<=\d) ?x ?(?=10\^)|(?<=\d) x (?=\d[\d.,]* ?=)|(?<=\d)x(?=\d[\d.,]* ?=)", " \u00d7 "),
+    # 9-4=5
     (rf"(?<![\w.]|\p{{L}}-)(?!{_ABBREVIATION}){_OPERAND}(?: ?{_OPERATOR} ?{_OPERAND})++", _expression),
-    (r"(?<=\b(?i:what is|what['\u2019]s|calculate|compute) [\d.,]+ ?)-(?= ?\d)", "\u2212"),
+    (r"(?<=\b(?i:what is|what['\u2019]s|calculate|compute) [\d.,]+ ?)-(?= ?\d)", "\u2212"),  # What is 7-2?
+    # x - 1, 5 - y, n-1
     (r"(?<=\b[b-z]) - (?=\d|[a-z]\b)|(?<=[\d)]) - (?=\d*[b-z]\b|\()|(?<=\b[nk])-(?=\d\b)", " \u2212 "),
+    # profit = revenue - cost
     (r"(?<=\p{L}) - (?=[\w(][^,;:=]*=)|(?<==[^,;:]*\p{L}) - (?=[\w(])", " \u2212 "),
-    (r"(?<=\d) x (?=\d)", " by "),
+    (r"(?<=\d) x (?=\d)", " by "),  # 2 x 4
 )
 
 WORDS = RewriteRules(
     # A voice would read the variable as an article.
     (
-        rf"(?<![\p{{L}}'\u2019])a(?=\)? ?(?:{_SIGNS}|[<>≤≥≠] ?\w\b)(?<! [+\u2212](?=\d)))"
+        rf"(?<![\p{{L}}'\u2019])a(?=\)? ?(?:{_SIGNS}|[<>≤≥≠] ?\w\b))"
         rf"|(?<=(?:{_SIGNS}|[<>≤≥≠]) )a\b(?! \p{{L}}{{2}})",
         "A",
     ),
-    (rf"(?P<sign>[∑∏∫])_(?P<lower>{_ARGUMENT})(?:\^(?P<upper>{_ARGUMENT}))?", _bounds),
+    (rf"(?P<sign>[∑∏∫])_(?P<lower>{_ARGUMENT})(?:\^(?P<upper>{_ARGUMENT}))?", _bounds),  # ∑_(i = 1)^n
     (r"\blim_\(([^()→]++)→([^()]++)\)", r"the limit as \1 approaches \2 of"),
     (r"\bP\((\w+) ?[|\u2223] ?(\w+)\)", r"P of \1 given \2"),
-    (r"\u2223 ?([^\u2223]+?) ?\u2223", r"the absolute value of (\1)"),
-    (r"(?<![\w|])\|(\w(?: ?[-+\u2212] ?\w+)?)\|(?![\w|])", r"the absolute value of (\1)"),
-    (r"(?<=\d|\)|\b[nk])!(?= ?(?:[\u00d7÷)]|= )| [=+])", " factorial"),
-    (r"(?<=\D ?| )!==?", "≠"),
-    (r"(?<=\p{L}{2})(?<!\b(?:is|are|was|were|of|at|about|takes?)) ≈ ", " is approximately "),
+    (r"\u2223 ?([^\u2223]+?) ?\u2223", r"the absolute value of (\1)"),  # From LaTeX.
+    (r"(?<![\w|])\|(\w(?: ?[-+\u2212] ?\w+)?)\|(?![\w|])", r"the absolute value of (\1)"),  # |x|
+    (r"(?<=\d|\)|\b[nk])!(?= ?(?:[\u00d7÷)]|= )| [=+])", " factorial"),  # 5! = 120
+    (r"(?<=\D ?| )!==?", "≠"),  # x != 0
+    (r"(?<=\p{L}{2})(?<!\b(?:is|are|was|were|of|at|about|takes?)) ≈ ", " is approximately "),  # Pi ≈ 3.14
     (comparisons.SIGN, _relation),
     (any_of(sign for sign in _RELATIONS if not sign.isascii()), _relation),
     (r"(?<=\w) ?(?:->|=>|→) ?(?=[\w$€£])", " to "),
-    (r"(?<=\p{L}{2}) > (?=\p{Lu})", ", "),
-    (r"(?<![\w/])~ ?(?=\.?\d)", "about "),
-    (r"(?<=\d) ?~ ?(?=\d)", " to "),
-    (r"(?<=[\w)]) ?[*·⋅] ?(?=[\d(])(?<!\p{L}{2} · )|(?<=[\w)])(?:[*⋅]| [*⋅] )(?=\w)", "\u00d7"),
-    (r"(?:(?<=\d)|(?<=\)) ?)(?=\(\w+ ?[+\u2212] ?\w+\))", "\u00d7"),
+    (r"(?<=\p{L}{2}) > (?=\p{Lu})", ", "),  # Settings > Privacy
+    (r"(?<=\d)(?:~| ~ )(?=\d)", " to "),  # 5~10
+    (r"(?<![\w/])~ ?(?=\.?\d)", "about "),  # ~20
+    (r"(?<=[\w)]) ?[*·⋅] ?(?=[\d(])(?<!\p{L}{2} · )|(?<=[\w)])(?:[*⋅]| [*⋅] )(?=\w)", "\u00d7"),  # 2 * 3, a*b
+    (r"(?:(?<=\d)|(?<=\)) ?)(?=\(\w+ ?[+\u2212] ?\w+\))", "\u00d7"),  # 2(x + 1)
+    # sin x
     (
         rf"\b({any_of(_FUNCTIONS)})(?= ?\(| {_VARIABLE}(?<![aAI]))",
         lambda function: f"{_FUNCTIONS[function[1]]} of ",
     ),
-    (r"(?<=\b(?:[fgh]\u2032?|log|exp))(?=\()", " of "),
+    (r"(?<=\b(?:[fgh]\u2032?|log|exp))(?=\()", " of "),  # f(x)
     # Twice, for a group inside a group.
     *[(_OPERAND_GROUP, _quantity)] * 2,
     (rf"(?<=[\w)], *|[\w)] ?)\^ *(?P<exponent>{_ARGUMENT})", _power),
-    (rf"(?<={_VARIABLE}|\blog)_(?=\d|\p{{L}}\b|\()", " sub "),
-    (r"(?<=[\w)] ?)==+(?= ?[\w(\"'-])", "="),
-    (r"(?<=(?:^|[\s(=]))-(?=\.?\d|[b-z]\b)", "\u2212"),
-    (r"(?<=\p{L}) - (?=\d)", ", "),
-    (r"(?<![\w.])\.(?=\d)", "0."),
-    (r"(?<=\d ?)\u2032", "'"),
+    (rf"(?<={_VARIABLE}|\blog)_(?=\d|\p{{L}}\b|\()", " sub "),  # x_1
+    (r"(?<=[\w)] ?)==+(?= ?[\w(\"'-])", "="),  # x == 5
+    (r"(?<=(?:^|[\s(=]))-(?=\.?\d|[b-z]\b)", "\u2212"),  # -5
+    (r"(?<=\p{L}) - (?=\d)", ", "),  # A voice would skip this dash.
+    (r"(?<![\w.])\.(?=\d)", "0."),  # .5
+    (r"(?<=\d ?)\u2032", "'"),  # Minutes of arc, and no prime.
+    # Every other sign, apart from a line such as =====.
     (r"==++(*SKIP)(*FAIL)|!=(*SKIP)(*FAIL)|" + any_of(_OPERATORS), lambda sign: f" {_OPERATORS[sign[0]]} "),
-    (r"(?<=[\w),] *)\+(?= ?[\w(])(?<!\+\+)", " plus "),
-    (r" +(?=[,.;:!?)](?:\W|$))|(?<=\() +", ""),
+    (r"(?<=[\w),] *)\+(?= ?[\w(])(?<!\+\+)", " plus "),  # But not C++.
+    (r" +(?=[,.;:!?)](?:\W|$))|(?<=\() +", ""),  # Spaces and commas that the rules above have left.
     (r",(?=[,.;:!?])|, *$", ""),
 )

@@ -111,25 +111,30 @@ def _with_seconds(time: Match) -> str:
 
 
 RULES = RewriteRules(
-    (r"(?<=\d{4}-\d\d-\d\d) ?(?:\u2013| - ) ?(?=\d{4}-\d\d-)", " to "),
+    (r"(?<=\d{4}-\d\d-\d\d) ?(?:\u2013| - ) ?(?=\d{4}-\d\d-)", " to "),  # 2024-03-15 - 2024-04-01
     (r"(?<=\dT\d\d:\d\d(?::\d\d)?)Z\b", " UTC"),
-    (rf"(?<=\dT\d\d:\d\d):00{END}|(?<={START}{_CLOCK}):00(?= ?{_MERIDIEM}| UTC)", ""),
+    (rf"(?<=\dT\d\d:\d\d):00{END}|(?<={START}{_CLOCK}):00(?= ?{_MERIDIEM}| UTC)", ""),  # 10:30:00 UTC
+    # 2024-03-15
     (
         rf"{START}(?<!-)(?P<year>{_YEAR})(?P<mark>[-/])(?P<month>\d\d)(?P=mark)(?P<day>\d\d)"
         rf"(?:(?P<time>T)(?=\d\d:)|{END}(?!-\d))",
         _year_first,
     ),
+    # 12/25/2023
     (
         rf"{START}(?<![-/])(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)(?P<year>{_YEAR}){END}",
         _year_last,
     ),
+    # Mon-Fri
     (
         rf"({_WEEKDAY}|{_MONTH}) ?{DASH} ?({_WEEKDAY}|{_MONTH})\b",
         lambda span: f"{_FULL_NAMES[span[1][:3]]} to {_FULL_NAMES[span[2][:3]]}",
     ),
-    (rf"(?<=\b\d{{3}}0s){DASH}(?=\d+0s\b)", " to "),
-    (rf"(?<={_MONTH} {_DAY}) ?{DASH} ?(?={_MONTH} \d)", " to "),
+    (rf"(?<=\b\d{{3}}0s){DASH}(?=\d+0s\b)", " to "),  # 1980s-90s
+    (rf"(?<={_MONTH} {_DAY}) ?{DASH} ?(?={_MONTH} \d)", " to "),  # May 5 - June 3
+    # Fri, Oct 3
     (rf"({_WEEKDAY})\.?(?=,? (?:{_MONTH} \d|\d\d? {_MONTH}))", lambda weekday: _FULL_NAMES[weekday[1][:3]]),
+    # 4 July 1905
     (
         rf"(?P<article>\b[Tt]he )?{START}{_DAYS} (?P<month>{_MONTH})"
         rf"(?:,? (?P<year>{_YEAR}))?{END}(?! {_DAY}\b)",
@@ -141,16 +146,19 @@ RULES = RewriteRules(
         rf"(?P<month>{_MONTH}) {_DAYS}(?:,? (?P<year>{_YEAR}))?{END}(?!%)",
         _month_first,
     ),
+    # Jan 2024
     (rf"({_MONTH}),? ({_YEAR}){END}", lambda date: f"{_FULL_NAMES[date[1][:3]]} {_year(date[2])}"),
+    # 1980s, in her 30s
     (
         rf"(?:{START}(?P<century>1[1-9]|20)"
         r"|(?<=\b(?:[Ii]n the|h(?:is|er)|their|my|your|early|late|mid)[ -])(?![01])|(?<= )['\u2019](?![01]))"
         r"(?P<decade>\d)0['\u2019]?s\b",
         _decade,
     ),
-    (rf"(?<={START}{_CLOCK}|\d ?{_MERIDIEM}) ?{DASH} ?(?={_CLOCK}|\d\d? ?{_MERIDIEM})", " to "),
-    (rf"{START}(\d\d?) ?{DASH} ?(?=(?:{_CLOCK}|\d\d?) ?{_MERIDIEM})", r"\1 to "),
-    (rf"{START}(\d\d?):([0-5]\d):([0-5]\d){END}", _with_seconds),
+    (rf"(?<={START}{_CLOCK}|\d ?{_MERIDIEM}) ?{DASH} ?(?={_CLOCK}|\d\d? ?{_MERIDIEM})", " to "),  # 9:00-17:00
+    (rf"{START}(\d\d?) ?{DASH} ?(?=(?:{_CLOCK}|\d\d?) ?{_MERIDIEM})", r"\1 to "),  # 9-5pm
+    (rf"{START}(\d\d?):([0-5]\d):([0-5]\d){END}", _with_seconds),  # 2:01:09
+    # 9:05 am
     (
         rf"{START}(?<!\b(?:ratio|scale|odds)(?: of| is| are)? )(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)"
         rf"(?: ?(?P<meridiem>{_MERIDIEM})|{END}(?! (?:ratio|scale)))",
@@ -160,15 +168,18 @@ RULES = RewriteRules(
 
 # These follow the rules for ranges. Without such a context, four digits are read as a number.
 YEARS = RewriteRules(
+    # 1939 to 1945
     (
         rf"{START}(?P<year>{_YEAR})(?<!00)(?P<link> to )(?P<year>{_YEAR}){_NOT_A_COUNT}",
         _each_year,
     ),
+    # in 1984
     (
         rf"(?<=\b{_YEAR_WORDS}[ -])(?P<year>{_YEAR})"
         rf"(?:(?P<link> (?:and|to|or) )(?P<year>{_YEAR}))?{_NOT_A_COUNT}",
         _each_year,
     ),
+    # 2023 to 24, 1215 AD
     (
         rf"{START}(?:19|20)\d\d(?= to \d\d{END})|{START}{_YEAR}(?= (?:AD|BCE?|CE)\b)",
         lambda year: _year(year[0]),

@@ -21,11 +21,12 @@ def _fraction(fraction: Match) -> str:
 
 RULES = RewriteRules(
     (r"[¼-¾⅐-⅞]", lambda vulgar: " " + unicodedata.normalize("NFKC", vulgar[0])),
+    # The commonest fractions need no context.
     (
         rf"{START}{_NOT_AFTER_DATE_WORD}(?:1/[234]|2/3|3/4){END}(?!/)",
         lambda common: common[0].replace("/", "\u2044"),
     ),
-    (rf"{START}(?<!/)([1-9])/([2-68]|10|16)(?={_MEASURED})", "\\1\u2044\\2"),
+    (rf"{START}(?<!/)([1-9])/([2-68]|10|16)(?={_MEASURED})", "\\1\u2044\\2"),  # 5/8 inch
     (rf"{START}(?:(?P<whole>\d++)(?: +|-))?(?P<numerator>\d++)\u2044(?P<denominator>\d++)", _fraction),
     (r"\u2044", " over "),
     (r"\b24/7\b(?!/)", "24 7"),

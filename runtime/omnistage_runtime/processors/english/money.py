@@ -90,8 +90,9 @@ def _price_range(price: Match) -> str:
 
 
 RULES = RewriteRules(
-    (rf"(?<![\w)%] ?)[-\u2212](?={_SIGN}\d)|(?<=\p{{L}}{{2}} )[-\u2212](?={_SIGN}\d)", "minus "),
-    (rf"({_SIGN})[-\u2212](?=\d)", r"minus \1"),
+    (rf"(?<![\w)%] ?)[-\u2212](?={_SIGN}\d)|(?<=\p{{L}}{{2}} )[-\u2212](?={_SIGN}\d)", "minus "),  # -$40
+    (rf"({_SIGN})[-\u2212](?=\d)", r"minus \1"),  # $-40
+    # $3-8
     (
         rf"(?<!\w)(?P<sign>{_SIGN})(?P<low>{NUMBER})(?P<low_scale>{_SCALE})?"
         rf"(?:(?P<dash>{DASH}| {DASH} | to )(?P<second_sign>(?P=sign))"
@@ -99,10 +100,11 @@ RULES = RewriteRules(
         rf"(?P<number>{NUMBER})(?P<scale>{_SCALE})?{END}(?!%){_PER}",
         _price_range,
     ),
-    (rf"(?<=\p{{L}})(?<!\b{any_of(filter(None, _DOLLARS))}|\bCN|\bR)(?=\p{{Sc}}\d)", " "),
+    (rf"(?<=\p{{L}})(?<!\b{any_of(filter(None, _DOLLARS))}|\bCN|\bR)(?=\p{{Sc}}\d)", " "),  # MX$5
+    # $3.50
     (
         rf"(?<!\w)(?P<sign>{_SIGN}) ?(?P<number>{NUMBER})(?P<scale>{_SCALE})?{END}{_PER}(?: dollars\b)?",
         _price,
     ),
-    (rf"{START}(?P<number>{NUMBER})(?P<scale>{_SCALE})? ?(?P<sign>[$€£¥₹₩₽])(?!\w){_PER}", _price),
+    (rf"{START}(?P<number>{NUMBER})(?P<scale>{_SCALE})? ?(?P<sign>[$€£¥₹₩₽])(?!\w){_PER}", _price),  # 6 €
 )

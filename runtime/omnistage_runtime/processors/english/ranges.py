@@ -47,18 +47,22 @@ def _range(span: Match) -> str:
 RULES = RewriteRules(
     (r"\b(?:pp?|Fig)\.(?= ?\d)|\b(?:approx|vs)\.(?= )", lambda short: f"{_ABBREVIATIONS[short[0]]} "),
     (r"  +", " "),
+    # 3-8, 5%-10%
     (
         rf"(?<!\w{DASH}?|[./]|\d[,:])(?P<negative>[-\u2212])?(?P<low>{NUMBER})"
         rf"(?P<unit>%|°|[kK]|st|nd|rd|th| ?{units.SYMBOL})?"
         rf"(?P<dash>{DASH}| {DASH} )(?P<high>{NUMBER})(?!{DASH}[\d\p{{Lu}}]|[.:/]\d)",
         _range,
     ),
+    # Any other en dash between numbers.
     (r"(?<=[\d¼-¾]) ?\u2013 ?(?=[\d¼-¾])|(?<=\d)\u2013(?=[-\u2212]\d)", " to "),
-    (r"(?<=[¼-¾]|(?<!/)\b\d/\d)-(?=\d(?:/\d)?\b|[¼-¾])", " to "),
-    (r"(?<=\b\p{Lu})\u2013(?=\p{Lu}\b)|(?<=\bA)-(?=Z\b)", " to "),
+    (r"(?<=[¼-¾]|(?<!/)\b\d/\d)-(?=\d(?:/\d)?\b|[¼-¾])", " to "),  # 1/2-3/4
+    (r"(?<=\b\p{Lu})\u2013(?=\p{Lu}\b)|(?<=\bA)-(?=Z\b)", " to "),  # A-Z
+    # 16:9
     (
         rf"{START}(\d++):(\d++){END}",
         lambda ratio: ratio[0] if len(ratio[2]) == 2 and int(ratio[1]) > 24 else f"{ratio[1]} to {ratio[2]}",
     ),
+    # 1920x1080
     (rf"{START}(?!0x){NUMBER}(?:x{NUMBER})++(?!\p{{L}}{{3}}| ?=)", lambda size: size[0].replace("x", " by ")),
 )

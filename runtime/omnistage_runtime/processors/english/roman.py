@@ -40,18 +40,21 @@ def _ordinal(numeral: Match) -> str:
 RULES = RewriteRules(
     (r"\bWW(I{1,2})\b", r"World War \1"),
     (r"(?<=\bWorld War )I\b", _cardinal),
-    (rf"(?<=^{_RULER})I(?= (?:was|ruled|died|became)\b)", _ordinal),
+    (rf"(?<=^{_RULER})I(?= (?:was|ruled|died|became)\b)", _ordinal),  # Elizabeth I was queen.
+    # Type I error
     (rf"(?<=\b{any_of(_COUNTED.split())} )(?<!\b(?:[Tt]he|[Tt]his|[Tt]hat|[Aa]) \w+ )I(?= )", _cardinal),
-    (rf"(?<={_RULER})(?:I\b{_NOT_PRONOUN}|(?!I\b|[VX]\. \p{{Lu}}){_SMALL})", _ordinal),
-    (rf"(?<=\b(?:{_TITLES}) \p{{Lu}}\p{{Ll}}+ )I\b(?!['\u2019][^s])", _ordinal),
+    (rf"(?<={_RULER})(?:I\b{_NOT_PRONOUN}|(?!I\b|[VX]\. \p{{Lu}}){_SMALL})", _ordinal),  # Henry VIII
+    (rf"(?<=\b(?:{_TITLES}) \p{{Lu}}\p{{Ll}}+ )I\b(?!['\u2019][^s])", _ordinal),  # King Olav I
+    # Part III
     (
         rf"(?<=\b{any_of(_COUNTED.split())}s? )(?:I\b{_NOT_PRONOUN}|(?!(?:I|X?L)\b)(?=[IVXL]+\b){_NUMERAL})",
         _cardinal,
     ),
-    (rf"(?<=\b{any_of(_COUNTED.lower().split())}s? )(?![IX]\b){_SMALL}", _cardinal),
+    (rf"(?<=\b{any_of(_COUNTED.lower().split())}s? )(?![IX]\b){_SMALL}", _cardinal),  # type II
+    # the XIX century
     (rf"(?<=\b[Tt]he ){_SMALL}(?= century)", lambda numeral: numbers.ordinal(_value(numeral[0]))),
     # After a name or at the end of a title: "Rocky IV".
     (r"(?<=\b\p{Lu}\p{Ll}+ )(?<!\b(?:The|An|Her|His|Your|My|Start|Give|Use) )(?:IV|VI|XI)\b", _cardinal),
-    (rf"(?!(?:[IVX]|IV|VI|XI|XX|XXX)\b){_SMALL}", _cardinal),
-    (r"(?<=(?:^|\s)\(?)(?:ii|iii|vii|viii|ix)\b(?![-/]|\.\w)|(?<=\()(?:iv|vi)(?=\))", _cardinal),
+    (rf"(?!(?:[IVX]|IV|VI|XI|XX|XXX)\b){_SMALL}", _cardinal),  # VII can be nothing else.
+    (r"(?<=(?:^|\s)\(?)(?:ii|iii|vii|viii|ix)\b(?![-/]|\.\w)|(?<=\()(?:iv|vi)(?=\))", _cardinal),  # (iii)
 )

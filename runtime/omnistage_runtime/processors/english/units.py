@@ -155,16 +155,17 @@ def _height(height: Match) -> str:
 RULES = RewriteRules(
     (r"(?<=\d ?)° (?=[CF]\b)", "°"),
     (r"(?<=\d)°(?=[NSEW]\b|\d)", "° "),
-    (r"(?<=\d)h(?=\d\d?min\b)", "h "),
-    (r"(?<=\d)(?=m/s\b)", " "),
-    (rf"(?<!°.{{0,4}}){START}(\d)['\u2019\u2032] ?(\d\d?)(?:[\"\u201d\u2033]|'')", _height),
+    (r"(?<=\d)h(?=\d\d?min\b)", "h "),  # 1h30min
+    (r"(?<=\d)(?=m/s\b)", " "),  # 5m/s
+    (rf"(?<!°.{{0,4}}){START}(\d)['\u2019\u2032] ?(\d\d?)(?:[\"\u201d\u2033]|'')", _height),  # 5'11"
+    # 12km, 75 m^2, 5 mg/kg
     (
         rf"{_QUANTITY}(?P<gap>[ -]?)(?P<square>sq\.? ?)?(?P<unit>{SYMBOL})(?:\^(?P<power>[23])\b)?"
         rf"(?:/(?P<per>{DENOMINATOR}(?:\^[23]\b)?))*(?:(?<=\p{{Ll}}{{2}})\.(?= \p{{Ll}}))?",
         _quantity,
     ),
-    (rf"(?<=\d \p{{Ll}}+s)/({DENOMINATOR})", lambda rate: f" per {singular(rate[1])}"),
-    (r"(?<=(?:feet|foot) \d\d?) ?in\b(?! (?:the|an?)\b)", " inches"),
+    (rf"(?<=\d \p{{Ll}}+s)/({DENOMINATOR})", lambda rate: f" per {singular(rate[1])}"),  # 50 tokens/s
+    (r"(?<=(?:feet|foot) \d\d?) ?in\b(?! (?:the|an?)\b)", " inches"),  # 6 feet 2 in
     (r"(?<=\d degrees? )[NSEW]\b", lambda direction: _DIRECTIONS[direction[0]]),
     (r"(?<=\d) ?‰", " per mille"),
 )
