@@ -1,11 +1,13 @@
-"""The accounting of the gateways' memory budget. `test_memory_limit.py` checks it against a real limit."""
+"""The accounting of the gateways' memory budget. `tests/memory` checks it against a real limit."""
+
+import random
 
 import pytest
 
 from omnistage_api import gateway_memory
 from omnistage_runtime.errors import BusyError, RequestError
-from omnistage_runtime.gateway import heap, memory
-from tests.runtime import fronts
+from omnistage_runtime.gateway import heap, memory, spool
+from tests.runtime import fronts, support
 from tests.runtime.heads import soon
 from tests.runtime.support import metric, until
 
@@ -79,11 +81,57 @@ def test_what_is_released_can_be_held_again(set_budget):
 
 
 def test_a_request_is_not_admitted_when_not_even_its_fixed_cost_fits(set_budget):
-    set_budget(100 * MIB)
+    set_budget(MIB)
     budget = memory.Budget()
     with budget.sharing():
-        memory.record(100 * MIB)
+        memory.hold(MIB - memory.REQUEST_BYTES)
         with pytest.raises(BusyError), budget.sharing():
             pass
     with budget.sharing():
-        memory.hold(70 * MIB)
+        memory.hold(MIB // 2)
+
+
+@pytest.mark.parametrize("front", ["native"], indirect=True)
+async def test_a_stream_whose_journal_finds_no_memory_goes_on_without_it(front, set_budget):
+    set_budget(MIB)
+    gateway = await front()
+    before = await held(gateway)
+    words = ["w" * 100] * 1500
+    request = fronts.chat(" ".join(["again"] * 2 + ["pause@thinker"]), stream=True)
+    gateway.engine("thinker").arguments["prefix"] = " ".join(words * 2)
+    heard = []
+    async for chunk in await gateway.client.chat.completions.create(**request):
+        heard += (chunk.choices[0].delta.content or "").split()
+        if heard.count("again") == 2 and not gateway.engine("thinker").resume.is_set():
+            # The journal of these words would count 600 KiB.
+            assert await held(gateway) - before < 700 * KIB
+            gateway.engine("thinker").resume.set()
+    assert heard == [*words, *words, "again", "again", "pause@thinker"]
+
+
+async def test_a_spool_gives_back_what_was_written_and_counts_only_what_is_in_memory(set_budget, monkeypatch):
+    set_budget(100 * MIB)
+    monkeypatch.setattr(spool, "_is_in_memory", lambda folder: False)
+    content = random.Random(0).randbytes(9 * MIB)
+    with memory.Budget().sharing():
+        file = spool.Spool()
+        for start in range(0, len(content), MIB):
+            await file.append([content[start : start + MIB]])
+        file.seek(4)
+        file.write(b"size")
+        assert b"".join([piece async for piece in file.pieces()]) == content[:4] + b"size" + content[8:]
+        memory.hold(79 * MIB)
+
+
+@pytest.mark.parametrize("front", ["native"], indirect=True)
+async def test_a_whole_response_beyond_the_disk_s_bound_is_rejected(front, monkeypatch):
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 64 * KIB)
+    monkeypatch.setattr(memory, "DISK_BYTES", 200 * KIB)
+    gateway = await front(stages=("voice",), awake=False)
+    await gateway.add("voice")
+    for words, status in [(100, 413), (30, 200), (30, 200)]:
+        body = {"input": "a " * words, "response_format": "wav", "stream": False}
+        response = await gateway.http.post("/v1/audio/speech", json=body)
+        assert response.status == status
+        content = await response.read()
+    assert len(support.samples(content)[1]) == pytest.approx(30 * 2400, abs=50)

@@ -26,8 +26,8 @@ Leg: TypeAlias = attempts.Leg
 
 STREAM_BYTES = flow.WINDOW + (256 << 10)
 """What a response counts for a client that reads slowly: a credit window, and the connection's buffers."""
-# Of a chunk beyond the credit window: one that waits, one in use, and what is made of it.
-_CHUNK_COPIES = 3
+# Of a chunk beyond the credit window: two in the link's segments, and two that are read back or encoded.
+_CHUNK_COPIES = 4
 # The journal is counted in steps of this size.
 _JOURNAL_STEP_BYTES = 16 << 10
 
@@ -113,7 +113,7 @@ class Exchange:
     def _count_chunk(self, chunk: Chunk) -> None:
         size = sum(tensor.nbytes for tensor in chunk.tensors.values())
         if size > max(self.chunk_bytes, flow.WINDOW):
-            memory.record(_CHUNK_COPIES * (size - self.chunk_bytes))
+            memory.hold(_CHUNK_COPIES * (size - self.chunk_bytes))
             self.chunk_bytes = size
 
     def _count_journal(self, stage_id: int, journal: Journal) -> None:

@@ -20,7 +20,7 @@ from omnistage_runtime.media import encode
 # Taken for an image whose size the model chooses, until it arrives.
 _USUAL_PIXELS = 1024 * 1024
 # What Pillow and its codecs take while they encode noise, with the file that they make.
-_ENCODING_BYTES_PER_PIXEL = {"png": 10, "jpeg": 10, "webp": 28}
+_ENCODING_BYTES_PER_PIXEL = {"png": 10, "jpeg": 10, "webp": 40}
 
 router = APIRouter(route_class=bodies.Route)
 

@@ -123,16 +123,11 @@ def expect(size: int) -> None:
             account.budget._check(account, size)
 
 
-def record(size: int) -> None:
-    """Count bytes that are in memory already. This never fails: other requests are rejected instead."""
-    if account := _account.get():
-        with account.budget._lock:
-            account.budget._add(account, size)
-
-
 def release(size: int) -> None:
     """Stop counting bytes that the current request has freed."""
-    record(-size)
+    if account := _account.get():
+        with account.budget._lock:
+            account.budget._add(account, -size)
 
 
 @contextlib.contextmanager
