@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks import duel
 from benchmarks.figures import Goal, Spread
-from benchmarks.serving import clients, idlers
+from benchmarks.serving import clients, idlers, uploads
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.gateway import audio
 from tests.runtime.support import stream
@@ -47,3 +47,9 @@ async def test_a_chunk_s_delay_runs_until_its_last_byte(monkeypatch):
     assert np.array_equal(idlers.timings(answer, 2), [[1, 2], [2.25, 2.5]])
     with pytest.raises(RuntimeError, match="2 chunks came where 3"):
         idlers.timings(answer, 3)
+
+
+@pytest.mark.parametrize(("second_piece_at", "gaps"), [(2.04, 0), (2.06, 1)])
+def test_a_gap_is_audio_that_comes_after_the_buffer_has_run_out(second_piece_at, gaps):
+    one_second = bytes(12_000)
+    assert uploads.gaps(clients.Answer(0, [(1, one_second), (second_piece_at, one_second)])) == gaps

@@ -1,4 +1,7 @@
 from benchmarks import suite
 
 if __name__ == "__main__":
-    suite.main("serving", ("chat", "voice", "shares", "no_work", "costs", "wake_ups", "cell", "open_streams"))
+    suite.main(
+        "serving",
+        ("chat", "voice", "uploads", "shares", "no_work", "costs", "wake_ups", "cell", "open_streams"),
+    )

@@ -37,7 +37,7 @@ def example(name: str) -> Json:
 
 
 @contextlib.contextmanager
-def omnistage(manifest: Json, **env: str) -> Iterator[Server]:
+def omnistage(manifest: Json, **env: str | None) -> Iterator[Server]:
     folder = _folder("omnistage", manifest)
     with commands.run(folder, folder / "manifest.yaml", **env) as command:
         yield Server(command.url(START_SECONDS), command)

@@ -1,13 +1,16 @@
 """Long uploads delay neither speech nor a short question."""
 
 import asyncio
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from omnistage_runtime.media import sounds
-from tests.runtime.support import PATIENCE, samples, silence, until
+from tests.runtime import commands
+from tests.runtime.support import PATIENCE, manifest, samples, silence, until
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -42,3 +45,14 @@ async def test_speech_and_a_question_are_served_while_long_recordings_are_decode
     assert len(samples(speech.content)[1]) / 24_000 == pytest.approx(0.35, abs=0.06)
     assert question.text == "1.0 seconds"
     assert {transcript.text for transcript in transcripts} == {"60.0 seconds"}
+
+
+@pytest.mark.parametrize(("names", "lowered"), [(("ear", "voice"), 1), (("ear",), 0)])
+def test_a_transcriber_has_a_lower_priority_only_beside_a_stage_that_speaks(names, lowered, tmp_path):
+    (tmp_path / "manifest.yaml").write_text(json.dumps(manifest(names)))
+    with commands.run(tmp_path, tmp_path / "manifest.yaml") as command:
+        command.url()
+        own = psutil.Process().nice()
+        family = sorted(command.family(), key=psutil.Process.create_time)
+        # The launcher starts the stages in turn.
+        assert [index for index, process in enumerate(family) if process.nice() > own] == [1] * lowered

@@ -29,15 +29,19 @@ _ENV = {
 
 
 class Command:
-    """Python with these arguments, working in `folder`. Use it as a context manager."""
+    """Python with these arguments, working in `folder`. Use it as a context manager.
+
+    Keywords are environment variables, and None unsets one.
+    """
 
     def __init__(self, folder, *arguments, **env):
         self.folder, self._output, self._mark = folder, folder / "output", uuid.uuid4().hex
+        env = os.environ | _ENV | env | {_MARK: self._mark}
         with self._output.open("wb") as output:
             self.process = subprocess.Popen(
                 [sys.executable, *map(str, arguments)],
                 cwd=folder,
-                env=os.environ | _ENV | env | {_MARK: self._mark},
+                env={name: value for name, value in env.items() if value is not None},
                 stdout=output,
                 stderr=output,
                 start_new_session=True,

@@ -3,10 +3,13 @@
 import asyncio
 import contextvars
 import threading
+import time
 
 import pytest
 
 from omnistage_runtime import bulk
+from omnistage_runtime.media import sounds
+from tests.runtime.support import PATIENCE, silence, until
 
 LARGE = bulk.SMALL_BYTES + 1
 
@@ -66,3 +69,24 @@ async def test_a_cancelled_job_stops_at_its_checkpoint_before_its_caller_goes_on
     with pytest.raises(asyncio.CancelledError):
         await job
     assert ended.is_set()
+
+
+async def test_a_recording_is_not_decoded_for_a_client_that_has_left(pipeline, monkeypatch):
+    decoding, stopped = threading.Event(), threading.Event()
+
+    def endless_decode(*_, **__):
+        decoding.set()
+        try:
+            for _ in range(100 * PATIENCE):
+                time.sleep(0.01)
+                bulk.checkpoint()
+        except asyncio.CancelledError:
+            stopped.set()
+            raise
+
+    monkeypatch.setattr(sounds, "decode", endless_decode)
+    create = pipeline.client.audio.transcriptions.create
+    upload = asyncio.ensure_future(create(model="doubles", file=("a.wav", silence(1))))
+    await until(decoding.is_set)
+    upload.cancel()
+    await until(stopped.is_set, 10)

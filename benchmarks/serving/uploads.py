@@ -1,0 +1,123 @@
+"""Speech from deploy/voice.yaml, beside twelve 10-minute uploads and alone"""
+
+import asyncio
+import functools
+import statistics
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+
+import aiohttp
+import numpy as np
+import uvloop
+
+from benchmarks import duel
+from benchmarks.figures import Goal
+from benchmarks.serving import clients, servers
+from hack.demo import conversation
+from omnistage_api import Json
+from omnistage_runtime import chunks
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.engines import Engine
+from omnistage_runtime.gateway import audio, playback
+from omnistage_runtime.media import sounds
+
+UPLOADS, UPLOAD_SECONDS, UPLOAD_RATE = 12, 600, 16_000
+ROUNDS = 4
+# The uploads begin with the first phase, in which the gateway decodes them.
+PHASES, PHASE_SECONDS, STREAMS_PER_PHASE = ("first 10 s", "next 10 s"), 10, 8
+GOALS = {f"first audio in the {phase}, ms": Goal("at most", 2) for phase in PHASES}
+GAPS = "gaps"
+TEXT = "Hi. The moon is a long way off, and it has no air. Twelve people have walked on it."
+
+_SPEECH = {"input": TEXT, "response_format": "mp3"}
+_MP3_BYTES_PER_SECOND = (audio.FORMATS["mp3"].bit_rate or 0) / 8
+_SETTLING_SECONDS = 8
+
+
+class IdleTranscriber(Engine):
+    """Holds a recording and computes nothing, so that what is left is the cost of getting it there."""
+
+    async def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
+        async for clip in inputs:
+            yield Chunk("Received.")
+            if len(clip.tensors["audio"]) > chunks.HEARING_RATE * UPLOAD_SECONDS / 2:
+                await asyncio.Event().wait()
+
+
+def measure() -> Iterator[Json]:
+    for work, manifest in {"No transcriber's work": _idle(), "Whisper": _real()}.items():
+        with servers.omnistage(manifest, OMP_NUM_THREADS=None, VLLM_CPU_OMP_THREADS_BIND=None) as server:
+            sides = {"Beside uploads": _recording(server.url), "Alone": None}
+            readings = duel.alternate(sides, ROUNDS, functools.partial(_turn, server.url))
+        yield from duel.rows(work, readings, GOALS)
+        gaps = {side: sum(reading[GAPS] for reading in rounds) for side, rounds in readings.items()}
+        streams = ROUNDS * len(PHASES) * STREAMS_PER_PHASE
+        verdict = {"Ratio": None, "Goal": Goal("at most", 0), "Met": not gaps["Beside uploads"]}
+        yield {"Work": work, "Measure": f"gaps in {streams} streams"} | gaps | verdict
+
+
+def gaps(answer: clients.Answer) -> int:
+    """Return how often a player that starts on the first byte of this MP3 stream runs out of audio."""
+    listener = playback.Listener(answer.asked_at)
+    for at, piece in answer.pieces:
+        listener.hear(len(piece) / _MP3_BYTES_PER_SECOND, at, playing=True)
+    return listener.underruns
+
+
+def _real() -> Json:
+    manifest = servers.example("voice")
+    manifest["metadata"]["name"] = "uploads"
+    # Otherwise a CPU's transcriber rejects the last uploads, once it has learnt how long one takes.
+    manifest["spec"]["timeouts"] = {"queueSeconds": 3600}
+    return manifest
+
+
+def _idle() -> Json:
+    """Return the manifest with `IdleTranscriber` in place of both of its vLLM stages."""
+    manifest = _real()
+    spec = manifest["spec"]
+    transcriber, _, acoustic, code2wav = spec["topology"]["stages"]
+    transcriber |= {"execution_type": "llm_generation", "engine": f"{__name__}.{IdleTranscriber.__name__}"}
+    acoustic |= {"stage_id": 1, "input_sources": [0]}
+    code2wav |= {"stage_id": 2, "input_sources": [1]}
+    spec["topology"]["stages"] = [transcriber, acoustic, code2wav]
+    del spec["deploy"], spec["stages"]
+    return manifest
+
+
+def _recording(url: str) -> bytes:
+    """Return ten minutes of the pipeline's own speech, as an MP3."""
+    spoken = conversation.speak(conversation.connect(url), TEXT)
+    (samples,) = sounds.decode(spoken, "speech", UPLOAD_RATE, channels=1, seconds=None)
+    encoder = audio.Encoder("mp3", whole=True, rate=UPLOAD_RATE)
+    for second in np.resize(samples, (UPLOAD_SECONDS, UPLOAD_RATE)):
+        encoder.add(chunks.audio(second, UPLOAD_RATE))
+    return encoder.finish()
+
+
+def _turn(url: str, recording: bytes | None, _: int) -> duel.Reading:
+    answers = uvloop.run(_speak_beside(url, recording))
+    if recording:
+        time.sleep(_SETTLING_SECONDS)  # The transcriber finishes the step that it has begun.
+    waits = np.reshape([answer.pieces[0][0] - answer.asked_at for answer in answers], (len(PHASES), -1))
+    reading = {measure: 1000 * statistics.mean(phase) for measure, phase in zip(GOALS, waits, strict=True)}
+    return reading | {GAPS: sum(map(gaps, answers))}
+
+
+async def _speak_beside(url: str, recording: bytes | None) -> list[clients.Answer]:
+    """Requests leave on a schedule, so a stall delays every one that falls into it."""
+    requests = [_SPEECH] * len(PHASES) * STREAMS_PER_PHASE
+    async with aiohttp.ClientSession() as session, asyncio.TaskGroup() as tasks:
+        uploads = [tasks.create_task(_upload(session, url, each)) for each in [recording] * UPLOADS if each]
+        answers = await clients.ask_all(f"{url}/audio/speech", requests, len(PHASES) * PHASE_SECONDS)
+        for upload in uploads:
+            upload.cancel()
+    return answers
+
+
+async def _upload(session: aiohttp.ClientSession, url: str, recording: bytes) -> None:
+    """Raise if the upload ends at all, since the load would then be less than is stated."""
+    form = aiohttp.FormData({"model": conversation.MODEL})
+    form.add_field("file", recording, filename="talk.mp3")
+    async with session.post(f"{url}/audio/transcriptions", data=form) as response:
+        raise RuntimeError(f"An upload ended early, with {response.status}: {(await response.text())[:200]}")
