@@ -1,12 +1,14 @@
 """Which web pages may call either gateway."""
 
 import aiohttp
+import httpx
 import pytest
 from starlette.middleware.cors import CORSMiddleware
 
+from omnistage_api import wiring
 from omnistage_runtime.gateway.keys import Keys
 from omnistage_runtime.gateway.options import Options
-from tests.runtime import fronts
+from tests.runtime import commands, fronts
 from tests.runtime.heads import soon
 
 APP = "https://app.example"
@@ -143,3 +145,33 @@ async def test_a_request_whose_preflight_a_reverse_proxy_has_answered_is_served(
     assert (await gateway.http.post("/tokenize", json={}, headers=headers)).status == 200
     headers["Authorization"] = "Bearer key"
     assert (await gateway.http.post("/tokenize", data={"prompt": "a"}, headers=headers)).status == 200
+
+
+# A gateway pod's command, with no API server and on free ports.
+POD = """
+import asyncio, socket, types
+from omnistage import main
+from omnistage_runtime.gateway import discovery, listeners
+
+def listen(port):
+    listener = socket.create_server(("127.0.0.1", 0))
+    print(f"{port} is {listener.getsockname()[1]}.", flush=True)
+    return listener
+
+discovery.in_pod = lambda _: types.SimpleNamespace(follow=lambda _: asyncio.sleep(600))
+listeners.listen = listen
+main.main(["gateway", "--config=.", "--revision=r1", "--service=stages"])
+"""
+
+
+@pytest.mark.processes
+def test_a_pod_takes_its_origins_from_its_environment(tmp_path):
+    graph = wiring.Graph(served_model_name="demo", async_chunk=True, stages=[], runtime="vllm-omni")
+    (tmp_path / wiring.GRAPH_FILE).write_text(graph.model_dump_json())
+    (tmp_path / wiring.TOKEN_FILE).write_text("token")
+    settings = f'{{"cors_origins": ["{APP}"]}}'
+    with commands.Command(tmp_path, "-c", POD, OMNISTAGE_GATEWAY_SETTINGS=settings) as command:
+        port = command.expect(rf"{wiring.GATEWAY_PORT} is (\d+)\.")[1]
+        url = f"http://127.0.0.1:{port}/v1/models"
+        response = httpx.get(url, headers={"Origin": APP}, trust_env=False, timeout=30)
+    assert response.headers[ALLOW_ORIGIN] == APP

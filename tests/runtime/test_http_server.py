@@ -240,3 +240,13 @@ async def test_closing_finishes_a_response_and_waits_for_no_idle_or_lingering_co
         closing = asyncio.create_task(served.server.close(3600))
         assert (await read(downloading)).endswith(LARGE_BODY)
         await soon(closing)
+
+
+@on_both_loops
+async def test_a_request_that_outlasts_the_close_is_cancelled_with_no_traceback(caplog):
+    async with Served() as served:
+        served.connect(LARGE)
+        await until(lambda: served.in_flight)
+        await served.server.close(0)
+        assert served.in_flight == 0
+    assert "Traceback" not in caplog.text

@@ -108,6 +108,14 @@ class HttpServer:
         assert task
         self._requests.add(task)
         task.add_done_callback(self._requests.discard)
+        try:
+            await self._call_app(scope, receive, send)
+        except asyncio.CancelledError:
+            # uvicorn would log the cancellation by `close` as a bug, with a traceback.
+            if not self._connections.shutting_down:
+                raise
+
+    async def _call_app(self, scope: Scope, receive: Receive, send: Send) -> None:
         connection: ClientConnection = scope["state"][_CONNECTION]
         connection.begin_request()
         if scope["type"] == "http":
