@@ -42,7 +42,7 @@ async def test_opening_the_page_does_not_wake_a_pipeline(visit):
     await user.page.reload()
     await sees(user.page.get_by_text("voice (asleep)"))
     await sees(user.page.get_by_text("Your first request starts it"))
-    assert (await user.pipeline.load()).wanted == []
+    assert {url for url in user.requests if "/v1/" in url} == {f"{user.url}v1/models"}
 
 
 async def test_an_answer_and_its_times_fit_a_phone(visit):
