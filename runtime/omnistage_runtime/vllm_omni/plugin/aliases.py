@@ -21,7 +21,7 @@ from starlette.types import Message, Send
 from omnistage_runtime import model_names
 
 # Upstream's two ways to reject a model's name: vLLM's 404, and a 400 from the image and video routes.
-_UNKNOWN_MODEL = re.compile(rb"The model `.*` does not exist|Model mismatch")
+_UNKNOWN_MODEL = re.compile(rb"The model `[^`]*` does not exist|Model mismatch")
 _REJECTED = (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND)
 _FORM_END_BYTES = 1 << 16
 
