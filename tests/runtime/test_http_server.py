@@ -14,7 +14,7 @@ from starlette.applications import Starlette
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, WebSocketRoute
 
-from omnistage_runtime.gateway import client_connection, http_server, listeners
+from omnistage_runtime.gateway import client_connection, http_server, listeners, visits
 from tests.runtime.heads import soon
 from tests.runtime.support import until
 
@@ -49,6 +49,7 @@ class Served:
 
     def __init__(self):
         self.in_flight = 0
+        self.visits = []
         self._app = Starlette(
             routes=[
                 Route("/small", PlainTextResponse("whole")),
@@ -73,7 +74,9 @@ class Served:
     async def _count(self, scope, receive, send):
         self.in_flight += 1
         try:
-            await self._app(scope, receive, send)
+            with visits.visit("id", "GET", {}) as visit:
+                self.visits.append(visit)
+                await self._app(scope, receive, send)
         finally:
             self.in_flight -= 1
 
@@ -201,6 +204,35 @@ async def test_a_request_is_in_flight_until_its_client_has_taken_a_large_respons
         await read(served.connect(SMALL), b"whole")
         assert served.in_flight == 1
         assert (await read(client)).partition(b"\r\n\r\n")[2] == LARGE_BODY
+
+
+@on_both_loops
+async def test_only_a_client_that_lacks_part_of_a_whole_response_is_recorded_as_having_left():
+    async with Served() as served:
+        await read(served.connect(LARGE))
+        leaving = served.connect(LARGE)
+        await until(lambda: len(served.visits) == 2)
+        leaving.close()
+        await until(lambda: served.in_flight == 0)
+    assert [visit.left for visit in served.visits] == [False, True]
+
+
+@on_both_loops
+async def test_beyond_the_limit_of_idle_connections_the_oldest_is_closed(monkeypatch):
+    monkeypatch.setattr(http_server, "SPARE_IDLE_CONNECTIONS", 2)
+    async with Served() as served:
+        busy = served.connect(LARGE)
+        await until(lambda: served.in_flight)
+        kept_alive = served.connect(SMALL)
+        await read(kept_alive, b"whole")
+        silent = served.connect(b"")
+        await served.has_connections(3)
+        newest = [served.connect(SMALL[:10]) for _ in range(2)]
+        assert await read(kept_alive) == await read(silent) == b""
+        for client in newest:
+            await write(client, SMALL[10:])
+            assert b" 200 " in await read(client, b"whole")
+        assert (await read(busy)).endswith(LARGE_BODY)
 
 
 @on_both_loops

@@ -1,8 +1,9 @@
 """A client's TCP connection, placed between the event loop and the HTTP or WebSocket protocol.
 
-It adds two things that uvicorn has no setting for, and needs only asyncio's own interfaces to do so.
+It adds three things that uvicorn has no setting for, and needs only asyncio's own interfaces to do so.
 
 - A deadline for a request's headers. uvicorn's timer starts only after a response, and any byte stops it.
+- A limit on idle connections. uvicorn's own limit counts busy ones too, and closes none.
 - A lingering close, as in RFC 9112, section 9.6. Closing a socket that has unread data sends a reset, and a
   client that is still uploading then never sees its 413 or 429. So only our direction is closed at first, and
   what still arrives is discarded until the client closes too.
@@ -27,8 +28,11 @@ _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 class ClientConnections:
     """The open connections of one server."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_idle: int) -> None:
+        self.max_idle = max_idle
         self.open: set[ClientConnection] = set()
+        self.idle: dict[ClientConnection, None] = {}
+        """Those that wait for a request's headers, the oldest first."""
         self.lingering: dict[ClientConnection, None] = {}
         """Those that discard their input, the oldest first."""
         self.shutting_down = False
@@ -60,6 +64,7 @@ class ClientConnection(asyncio.Protocol, asyncio.Transport):
 
     def begin_request(self) -> None:
         self._busy = True
+        self._connections.idle.pop(self, None)
         if not self.is_closing():
             self._cancel_timer()
 
@@ -68,6 +73,7 @@ class ClientConnection(asyncio.Protocol, asyncio.Transport):
         if self._connections.shutting_down or self._discards_input:
             self.close()
         elif not self.is_closing():
+            self._join(self._connections.idle, self._connections.max_idle)
             self._close_after(KEEP_ALIVE_SECONDS)
 
     def shut_down(self) -> None:
@@ -119,6 +125,7 @@ class ClientConnection(asyncio.Protocol, asyncio.Transport):
     def connection_lost(self, exc: Exception | None) -> None:
         self._cancel_timer()
         self._connections.open.discard(self)
+        self._connections.idle.pop(self, None)
         self._connections.lingering.pop(self, None)
         if protocol := self._detach():
             # uvicorn cancels its keep-alive timer only if it is given no error.
@@ -169,17 +176,21 @@ class ClientConnection(asyncio.Protocol, asyncio.Transport):
         # For the protocol the connection is over, so its buffers are freed.
         if protocol := self._detach():
             self._loop.call_soon(protocol.connection_lost, None)
-        lingering = self._connections.lingering
-        if len(lingering) >= MAX_LINGERING:
-            oldest = next(iter(lingering))
-            del lingering[oldest]
-            oldest._transport.close()
-        lingering[self] = None
+        self._connections.idle.pop(self, None)
+        self._join(self._connections.lingering, MAX_LINGERING)
         self._close_after(_SHUTDOWN_LINGER_SECONDS if self._connections.shutting_down else LINGER_SECONDS)
         self._transport.resume_reading()
         # If the client has reset the connection already, the next read says so.
         with contextlib.suppress(OSError):
             self._transport.write_eof()
+
+    def _join(self, group: dict["ClientConnection", None], limit: int) -> None:
+        """Become the group's newest member, and close its oldest if it is full."""
+        if len(group) >= limit:
+            oldest = next(iter(group))
+            del group[oldest]
+            oldest._transport.close()
+        group[self] = None
 
     def _close_after(self, seconds: float) -> None:
         self._cancel_timer()

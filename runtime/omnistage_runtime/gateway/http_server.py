@@ -25,12 +25,14 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
 
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import client_connection, listeners, replies
+from omnistage_runtime.gateway import client_connection, listeners, replies, visits
 from omnistage_runtime.gateway.client_connection import ClientConnection, ClientConnections
 
 MAX_HEAD_BYTES = 64 << 10
 MAX_HEADERS = 200
 MAX_WEBSOCKET_MESSAGE_BYTES = 16 << 20
+SPARE_IDLE_CONNECTIONS = 2048
+"""How many connections may be idle, beyond one for each request that the app can have open."""
 
 _BACKLOG = 2048
 _PING_SECONDS = 40
@@ -46,9 +48,9 @@ class HttpServer:
 
     _listening: asyncio.Server
 
-    def __init__(self, app: ASGIApp, max_websocket_bytes: int = MAX_WEBSOCKET_MESSAGE_BYTES) -> None:
+    def __init__(self, app: ASGIApp, max_requests: int = 0) -> None:
         self._app = app
-        self._connections = ClientConnections()
+        self._connections = ClientConnections(max_idle=max_requests + SPARE_IDLE_CONNECTIONS)
         self._requests: set[asyncio.Task[object]] = set()
         self._config = uvicorn.Config(
             self._serve,
@@ -56,7 +58,7 @@ class HttpServer:
             http="h11",
             h11_max_incomplete_event_size=MAX_HEAD_BYTES,
             ws="websockets-sansio",
-            ws_max_size=max_websocket_bytes,
+            ws_max_size=MAX_WEBSOCKET_MESSAGE_BYTES,
             ws_per_message_deflate=False,
             ws_ping_interval=_PING_SECONDS,
             ws_ping_timeout=listeners.UNRESPONSIVE_CLIENT_SECONDS - _PING_SECONDS,
@@ -192,6 +194,10 @@ class _RequestCycle:
             piece = body[start : start + _WRITE_BYTES]
             await self._send({"type": "http.response.body", "body": piece, "more_body": True})
             start += _WRITE_BYTES
+        await self._connection.drain()
+        # uvicorn drops what is sent to a client that has gone, and does not say so.
+        if body and self._connection.is_closing():
+            visits.note_leaving()
         await self._send({"type": "http.response.body", "body": body[start:], "more_body": more})
         if not more:
             self._connection.end_request()
