@@ -22,7 +22,7 @@ async def serve(
 ) -> None:
     """Serve until cancelled, and then give open requests `drain_seconds` to finish."""
     admission = AdmissionController(options)
-    server = HttpServer(app.create(backend, options, admission))
+    server = HttpServer(app.create(backend, options, admission), options.max_requests)
     async with backend.running(), _monitoring(backend, admission, monitored, watcher):
         await server.start(listener)
         try:
