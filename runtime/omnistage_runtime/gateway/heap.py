@@ -1,7 +1,7 @@
 """Keeps the gateway process's real size close to what its memory budget counts.
 
 glibc keeps freed memory for reuse, and some memory belongs to no request: idle connections, for instance. The
-kernel charges both to the container. This module runs only in a pod, so it assumes Linux and glibc.
+kernel charges both to the container. This module runs only under a limit, and needs Linux and glibc.
 """
 
 import ctypes
