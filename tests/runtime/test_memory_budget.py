@@ -1,10 +1,13 @@
 """The accounting of the gateways' memory budget. `tests/memory` checks it against a real limit."""
 
+import asyncio
 import random
+import time
 
 import pytest
 
 from omnistage_api import gateway_memory
+from omnistage_runtime import bulk
 from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.gateway import heap, memory, spool
 from tests.runtime import fronts, support
@@ -135,3 +138,20 @@ async def test_a_whole_response_beyond_the_disk_s_bound_is_rejected(front, monke
         assert response.status == status
         content = await response.read()
     assert len(support.samples(content)[1]) == pytest.approx(30 * 2400, abs=50)
+
+
+async def test_of_queued_jobs_that_cannot_all_fit_the_last_gets_the_memory_of_the_others(set_budget):
+    set_budget(100 * MIB)
+    budget = memory.Budget()
+
+    async def request():
+        with budget.sharing():
+            memory.hold(25 * MIB)
+            await asyncio.sleep(0)
+            await bulk.run(memory.hold, 50 * MIB, size=0)
+
+    outcomes = asyncio.gather(*(request() for _ in range(3)), return_exceptions=True)
+    for _ in range(2):
+        await asyncio.sleep(0)
+    time.sleep(0.1)  # noqa: ASYNC251 (the thread gets ahead of a busy event loop)
+    assert [type(outcome) for outcome in await outcomes] == [BusyError, BusyError, type(None)]

@@ -122,10 +122,9 @@ class Exchange:
         growth = 2 * journal.size - self._journal_bytes
         if growth < _JOURNAL_STEP_BYTES:
             return
-        try:
-            memory.hold(growth)
+        if memory.try_hold(growth):
             self._journal_bytes += growth
-        except RequestError:
+        else:
             journal.give_up(stage_id, "has given more text than the gateway has memory to keep")
             memory.release(self._journal_bytes)
             self._journal_bytes = 0

@@ -1,8 +1,8 @@
 """The gateway's memory budget: a bound on what all requests in flight hold together.
 
-Code that is about to allocate for a request calls `hold` first. Nothing ever waits for memory. A request that
-finds none is rejected, and what it held goes to the others. Bodies count as they arrive, so a client cannot
-reserve memory by announcing one.
+Code that is about to allocate for a request calls `hold` first. A request that finds no memory is rejected,
+and what it held goes to the others. Bodies count as they arrive, so a client cannot reserve memory by
+announcing one.
 """
 
 import contextlib
@@ -26,6 +26,8 @@ SMALL_BYTES = 4 << 20
 
 # Even a container whose limit is too low for the process's own allowance can serve a few small requests.
 _MIN_BUDGET_BYTES = 16 << 20
+# How long a thread waits for the event loop to end the requests that were rejected before its own.
+_UNWIND_SECONDS = 2.0
 
 _HELD = Gauge("omnistage_gateway_held_bytes", "What the requests in flight count against the memory budget.")
 _BUDGET = Gauge("omnistage_gateway_memory_budget_bytes", "The most that the requests in flight may hold.")
@@ -38,6 +40,7 @@ class _Account:
         self.budget = budget
         self.memory = 0
         self.disk = 0
+        self.rejected = False
         self.cleanup = contextlib.ExitStack()
 
 
@@ -57,14 +60,16 @@ class Budget:
         self._memory = 0
         self._disk = 0
         # Bodies and media are decoded in threads.
-        self._lock = threading.RLock()
+        self._lock = threading.Condition()
+        self._loop_thread = threading.current_thread()
         _BUDGET.set(self.size)
 
     @contextlib.contextmanager
     def sharing(self) -> Iterator[None]:
         """Count one request until the block ends. Raises BusyError if not even its fixed cost fits."""
         account = _Account(self)
-        self._accounts.add(account)
+        with self._lock:
+            self._accounts.add(account)
         token = _account.set(account)
         try:
             with account.cleanup:
@@ -76,19 +81,34 @@ class Budget:
                 self._add(account, -account.memory)
                 self._disk -= account.disk
                 self._accounts.remove(account)
+                self._lock.notify_all()
+
+    def _available(self, account: _Account, size: int) -> int:
+        is_small = account.memory + size <= SMALL_BYTES
+        return self.size if is_small else int(self.size * gateway_memory.LARGE_FRACTION)
+
+    def _fits(self, account: _Account, size: int) -> bool:
+        uncounted = self._heap.uncounted(self._memory, size) if self._heap else 0
+        return self._memory + uncounted + size <= self._available(account, size)
 
     def _check(self, account: _Account, size: int) -> None:
-        wanted = account.memory + size
-        available = self.size if wanted <= SMALL_BYTES else int(self.size * gateway_memory.LARGE_FRACTION)
-        if wanted > available:
+        if self._fits(account, size):
+            return
+        available = self._available(account, size)
+        if account.memory + size > available:
+            account.rejected = True
             message = (
                 f"The request needs more than the {available >> 20} MiB of memory that this gateway has for "
                 "one. Send less, ask for less, or raise the memory limit in spec.gateway.resources."
             )
             raise RequestError(message, 413)
-        uncounted = self._heap.uncounted(self._memory, size) if self._heap else 0
-        if self._memory + uncounted + size > available:
-            raise BusyError("The gateway has no memory to spare for this request. Try again shortly.", 1)
+        if threading.current_thread() is not self._loop_thread:
+            # Otherwise a queue of jobs would all be rejected before the first of them had freed its memory.
+            self._lock.wait_for(lambda: not any(each.rejected for each in self._accounts), _UNWIND_SECONDS)
+            if self._fits(account, size):
+                return
+        account.rejected = True
+        raise BusyError("The gateway has no memory to spare for this request. Try again shortly.", 1)
 
     def _add(self, account: _Account, size: int) -> None:
         if account in self._accounts:
@@ -114,6 +134,16 @@ def hold(size: int) -> None:
         with account.budget._lock:
             account.budget._check(account, size)
             account.budget._add(account, size)
+
+
+def try_hold(size: int) -> bool:
+    """Count these bytes if they fit now, for a request that can do without them. Return whether they did."""
+    if account := _account.get():
+        with account.budget._lock:
+            if not account.budget._fits(account, size):
+                return False
+            account.budget._add(account, size)
+    return True
 
 
 def expect(size: int) -> None:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import IO
 
 from omnistage_runtime import bulk
-from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import memory
 
 MEMORY_BYTES = 4 << 20
@@ -86,13 +85,7 @@ class Spool:
         return data
 
     def _hold_in_memory(self, growth: int) -> bool:
-        if self.size + growth > MEMORY_BYTES:
-            return False
-        try:
-            memory.hold(growth)
-        except RequestError:
-            return False
-        return True
+        return self.size + growth <= MEMORY_BYTES and memory.try_hold(growth)
 
     def _move_to_disk(self) -> None:
         assert isinstance(self._file, io.BytesIO)
