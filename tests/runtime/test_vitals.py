@@ -169,6 +169,15 @@ def test_a_request_that_is_stuck_while_others_advance_fails_alone():
     assert moving.errors == queued.errors == []
 
 
+@pytest.mark.parametrize(("busy", "waiting", "statuses"), [(0, 0, [504]), (0, 1, []), (1, 0, [])])
+def test_a_request_that_is_stuck_outside_an_idle_engine_fails(busy, waiting, statuses):
+    stage = Stage(own_meter=True)
+    (job,) = stage.offer()
+    stage.engine.meter.set(busy, waiting)
+    stage.spend(12, lambda: setattr(stage.engine, "steps", busy * (stage.now // 5)))
+    assert [error.status for error in job.errors] == statuses
+
+
 def test_a_request_may_be_silent_for_as_long_as_its_engine_steps():
     stage = Stage()
     silent, moving = stage.offer(2)

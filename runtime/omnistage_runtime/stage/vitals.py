@@ -117,12 +117,14 @@ class Vitals:
             self.stalled_seconds = 0
         elif self.meter.busy:
             self.stalled_seconds += seconds
-        # A step may be for any request.
-        silent = set() if stepped else set(self._served) - advanced
+        is_idle = not self.meter.busy and not self.meter.waiting
+        # A step may be for any request, and so may the work that an engine's own meter shows.
+        works_for_all = stepped or (self._engine.meter is not None and not is_idle)
+        silent = set() if works_for_all else set(self._served) - advanced
         for job, tab in self._tabs.items():
             tab.silent_seconds = tab.silent_seconds + seconds if job in silent else 0
-        # If nothing advances, the engine has hung: it is restarted, and its requests resume elsewhere.
-        if advanced:
+        # A busy engine in which nothing advances has hung. Its restart lets its requests resume elsewhere.
+        if advanced or is_idle:
             self._fail_stuck_jobs()
 
     def _advanced_jobs(self) -> set[Job]:
