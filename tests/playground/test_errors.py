@@ -40,7 +40,7 @@ async def test_an_error_comes_into_view_though_the_user_has_scrolled_up(visit):
     await sees(user.page.get_by_role("progressbar"))
     await user.page.mouse.move(100, 250)
     await user.page.mouse.wheel(0, -10_000)
-    await sees(user.question)
+    await sees(user.page.get_by_role("list", name="Stages of the pipeline"))
     user.pipeline.engine("thinker").resume.set()
     await sees(user.alert("The stage thinker failed"))
 
