@@ -5,13 +5,14 @@ NFKC alone would change meanings. It makes 10³ into 103, and 1½ into a fractio
 
 import unicodedata
 
-from omnistage_runtime.processors.normalization.rules import Match, RewriteRules
+from omnistage_runtime.processors.normalization.rules import Match, RewriteRules, any_of
 
 SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿ"
 TO_SUPERSCRIPT = str.maketrans("0123456789+-n\u2212", SUPERSCRIPTS + "⁻")
 
 # Without the musical flat, natural and sharp.
 _EMOJI = r"\U0001f000-\U0001faff\u2300-\u23ff\u25a0-\u266c\u2670-\u27bf\u2b00-\u2bff"
+_EMOJI_OPERATORS = dict(zip("\u2795\u2796\u2715\u2716\u2797", "+\u2212\u00d7\u00d7÷", strict=True))
 _INVISIBLE = (
     r"\ufeff\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\u20e3\U000e0020-\U000e007f"
 )
@@ -38,7 +39,7 @@ _RULES = RewriteRules(
     (rf"[{_INVISIBLE}]", ""),
     (r"\x1b\[[\d;]*m", ""),  # A terminal's colours.
     (r"[\u2460-\u2473]", lambda circled: f" {_decomposed(circled)} "),
-    (r"(?<=\d ?)[\u2716\u2715](?= ?\d)", "\u00d7"),
+    (rf"(?<=\d ?){any_of(_EMOJI_OPERATORS)}(?= ?\d)", lambda operator: _EMOJI_OPERATORS[operator[0]]),
     (rf"[{_EMOJI}]\u200d?", " "),
     (r"(?<=\d)[\u2009\u202f](?=\d{3}\b)", ""),  # Thin spaces group thousands.
     (r"[\s\p{Cc}\p{Cs}]", " "),

@@ -39,7 +39,11 @@ _FLAG = (
 )
 _ATTRIBUTES = rf"(?P<attributes>(?:\s++(?:{_NAME} ?= ?{_VALUE}|{_FLAG}))*)\s*+"
 _ATTRIBUTE = regex.compile(rf"({_NAME}) ?= ?({_VALUE})")
-_MENTIONED = rf"""(?<=[\p{{L}},] |["'(*\u2018\u201c])<({any_of(_HIDDEN)})>(?=[ .,:?"')*\u2019\u201d])"""
+_IN_SENTENCE = r"""(?<=[\p{L},] |["'(*\u2018\u201c])"""
+_WORD_END = r"""(?=[ .,:;!?"')*\u2019\u201d])"""
+_MENTIONED = rf"{_IN_SENTENCE}<({any_of(_HIDDEN)}){_ATTRIBUTES}>{_WORD_END}"
+# Elements whose names also stand for what a reader fills in.
+_PLACEHOLDERS = "answer|audio|body|button|caption|code|header|input|label|section|summary|table|title|video"
 _LINE_START = r"(?<=[\n\r][ \t\ufeff]{0,12})"
 # Three words in a row are prose, unless they are in braces. So a formula that never closes is soon given up.
 _PROSE = r"(?<=\s)\p{L}{2,20} \p{L}{2,20} \p{L}{2}"
@@ -100,11 +104,16 @@ def _formula_in_dollars(match: Match) -> str | None:
 _TAGS = [
     # A tag that the text speaks of: "the <div> element".
     MarkupRule(rf"</?({_NAME})>(?= (?:tag|element|block|token)s?\W| and </)", r"\1"),
+    MarkupRule(rf"{_IN_SENTENCE}<({_PLACEHOLDERS})>(?=[.,]\s| [\p{{Ll}}<])", r"\1"),  # Enter <code> here.
+    MarkupRule(r"(?<=\b(?i:press|type|hit) )<([a-z])>(?=[ .,])", r"\1"),  # Press <q> to quit.
     # Inside a sentence or in quotes, "<think>" hides only what is closed soon. Otherwise it is a word.
     MarkupRule(rf"{_MENTIONED}.*?</\1>", " "),
     MarkupRule(_MENTIONED, r"\1"),
     # Not in title case, which is that of a type: List<Thought>.
     *(MarkupRule(rf"<(?:{name}|{name.upper()}){_ATTRIBUTES}>", " ", enters=name) for name in _HIDDEN),
+    # The same holds for a comment.
+    MarkupRule(rf"{_IN_SENTENCE}<!--.*?-->", ""),
+    MarkupRule(rf"{_IN_SENTENCE}<!--{_WORD_END}", r"\g<0>"),
     MarkupRule("<!--", "", enters="comment"),
     MarkupRule(r"<(?:!(?i:doctype)|\?xml)[^<>\n]*+>", ""),
     MarkupRule(rf"<sub{_ATTRIBUTES}>[^<]*+</sub>", lambda element: _attributes(element).get("alias")),
