@@ -29,9 +29,19 @@ READINGS = {
     "Type I errors": "Type 1 errors",
     "a<b and c>d": "A is less than b and c is greater than d",
     "2g + 1 is 5 g": "2g plus 1 is 5 grams",
+    "Your code is 123-456, or reach 555-1200": "Your code is 123 dash 456, or reach 555 dash 1200",
+    "Call 100-200 people about 5W-30 oil": "Call 100 to 200 people about 5W dash 30 oil",
+    "3 - 10 is -7, and 3 x 4 is 12": "3 minus 10 is minus 7, and 3 times 4 is 12",
+    "Ages 3-10 is 5 dollars": "Ages 3 to 10 is 5 dollars",
+    "x = 5 - a good start": "x equals 5, a good start",
+    "Speed - v = d": "Speed - v equals d",
+    "5*.5 or 5 * -3": "5 times 0.5 or 5 times minus 3",
+    "So 2 * (3!) (I got 5!)": "So 2 times (3 factorial) (I got 5!)",
+    "In 2020 1/3 of us ate 1 1/2 pies": "In 20 20 1 third of us ate 1 and 1 half pies",
+    "Dilute 1:20 for 5:00 min": "Dilute 1 to 20 for 5 minutes",
 }
 AMBIGUOUS = [
-    "It is due 03/04/2024, or on 3/4, after 9/11.",
+    "It is due 03/04/2024, or on 3/4, after 9/11, and ends 1/2.",
     "Raise 5m, film in 4K and put 2 in a box on 5G.",
     "Pay $2x, $1.5x or €3,50.",
     "An IV drip for Malcolm X, in XL, is the MIX I like.",
@@ -41,6 +51,9 @@ AMBIGUOUS = [
     "See 401(k) and 5(a)(1). In March 20 people set the 30s limit.",
     "Dial 1-800-FLOWERS for Class XL.",
     "COVID-19, H-1B, 2024-13-45 and 978-3-16-148410-0",
+    "Press * to go back, dial *67 or SELECT * FROM it.",
+    "Administer IV fluids, then Morphine IV.",
+    "Read Genesis 1:1 at 100 W 42nd St.",
 ]
 
 

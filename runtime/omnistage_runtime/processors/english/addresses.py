@@ -63,7 +63,8 @@ RULES = RewriteRules(
     (rf"{_PHONE_START}\d{{3}}-0\d{{3}}{_PHONE_END}", _phone),  # 555-0143
     # Call 555-1234
     (
-        rf"{_PHONE_CONTEXT}(?:\d{{3,4}}(?:[ -]\d{{3,4}}(?<!000)){{1,2}}|\d{{7,}}|911|999|112){_PHONE_END}",
+        rf"{_PHONE_CONTEXT}(?:\d{{3,4}}(?:[ -]\d{{3,4}}(?<!000)){{1,2}}|\d{{7,}}|911|999|112){_PHONE_END}"
+        r"(?!(?<=0) (?:people|times|customers|leads)\b)",
         _phone,
     ),
     (r"(?<=\b[Vv]ersion )v(?=\d)", ""),

@@ -4,8 +4,11 @@
 powers in one way. `WORDS` runs after them, and reads the signs.
 """
 
+import math
+
 import regex
 
+from omnistage_runtime.processors.english import numbers
 from omnistage_runtime.processors.english.numbers import END, NUMBER, START
 from omnistage_runtime.processors.normalization import characters, comparisons
 from omnistage_runtime.processors.normalization.rules import Match, RewriteRules, any_of
@@ -83,6 +86,10 @@ _RANGES = (
     r"^10\^\d+-10\^\d+$",
 )
 _OPERAND_GROUP = rf"(?<=(?:{_SIGNS}| of) *){_GROUP}(?<=[^\p{{L}}]\p{{L}}?\))|{_GROUP}(?= ?[*^\u00d7÷])"
+# After a dash, these begin a remark and not an operand.
+_REMARK = r"(?i:an?|the|this|that|it|which|where|so|and|but|not|see|use|I|you|we)(?: \p{L}|['\u2019])"
+# A star that is a key, a wildcard or a hidden letter.
+_NOT_TIMES = r"\b(?i:(?:press|dial|select|the|with) \*|f\*ck|sh\*t)| \* (?i:to|for|from|key|is)\b"
 _AFTER_OPERAND = regex.compile(r"(?<=(?:[\d)%\u2223]|(?<![\p{L}'\u2019])\p{L}) ?)")
 
 
@@ -94,6 +101,14 @@ def _expression(expression: Match) -> str:
     text = regex.sub(rf"(?:{'|'.join(_RANGES)})(*SKIP)(*FAIL)|-", "\u2212", text)
     text = regex.sub(rf"{START}(?<!\^)(\d++)/(\d++){END}(?![/^])", "\\1\u2044\\2", text)
     return text.replace("/", "÷")
+
+
+def _difference(statement: Match) -> str:
+    """Mark the hyphen of "3 - 10 is -7" as a minus if that makes the statement true."""
+    first, second, result = map(numbers.value, statement.captures("number"))
+    if not math.isclose(first - second, -result if statement["negative"] else result):
+        return statement[0]
+    return statement[0].replace("-", "\u2212")
 
 
 def _relation(sign: Match) -> str:
@@ -142,13 +157,20 @@ NOTATION = RewriteRules(
     ),
     # 2 x 10^3, 6 x 7 = 42
     (r"(?<=\d) ?x ?(?=10\^)|(?<=\d) x (?=\d[\d.,]* ?=)|(?<=\d)x(?=\d[\d.,]* ?=)", " \u00d7 "),
+    (r"(?<=\d) x (?=\d[\d.,]* (?:is|equals) \d)", " \u00d7 "),  # 3 x 4 is 12
+    (
+        rf"{START}(?P<number>{NUMBER}) ?- ?(?P<number>{NUMBER}) (?:is|equals) "
+        rf"(?P<negative>[-\u2212])?(?P<number>{NUMBER})",
+        _difference,
+    ),
+    (rf"(?<=\w) - (?={_REMARK})(?=.*=|(?<==.*))", ", "),  # x = 5 - a good start
     # 9-4=5
     (rf"(?<![\w.]|\p{{L}}-)(?!{_ABBREVIATION}){_OPERAND}(?: ?{_OPERATOR} ?{_OPERAND})++", _expression),
     (r"(?<=\b(?i:what is|what['\u2019]s|calculate|compute) [\d.,]+ ?)-(?= ?\d)", "\u2212"),  # What is 7-2?
     # x - 1, 5 - y, n-1
     (r"(?<=\b[b-z]) - (?=\d|[a-z]\b)|(?<=[\d)]) - (?=\d*[b-z]\b|\()|(?<=\b[nk])-(?=\d\b)", " \u2212 "),
     # profit = revenue - cost
-    (r"(?<=\p{L}) - (?=[\w(][^,;:=]*=)|(?<==[^,;:]*\p{L}) - (?=[\w(])", " \u2212 "),
+    (r"(?<=\p{L}) - (?=\(?(?:\d|\p{L}{2})[^,;:=]*=)|(?<==[^,;:]*\p{L}) - (?=[\w(])", " \u2212 "),
     (r"(?<=\d) x (?=\d)", " by "),  # 2 x 4
 )
 
@@ -164,7 +186,8 @@ WORDS = RewriteRules(
     (r"\bP\((\w+) ?[|\u2223] ?(\w+)\)", r"P of \1 given \2"),
     (r"\u2223 ?([^\u2223]+?) ?\u2223", r"the absolute value of (\1)"),  # From LaTeX.
     (r"(?<![\w|])\|(\w(?: ?[-+\u2212] ?\w+)?)\|(?![\w|])", r"the absolute value of (\1)"),  # |x|
-    (r"(?<=\d|\)|\b[nk])!(?= ?(?:[\u00d7÷)]|= )| [=+])", " factorial"),  # 5! = 120
+    (r"(?<=\d|\)|\b[nk])!(?= ?(?:[\u00d7÷]|= )| [=+])", " factorial"),  # 5! = 120
+    (r"(?<=(?:[(\u00d7÷*]|factorial) *(?:\d+|[nk])|\))!(?=\))", " factorial"),  # But not "(I got 5!)".
     (r"(?<=\D ?| )!==?", "≠"),  # x != 0
     (r"(?<=\p{L}{2})(?<!\b(?:is|are|was|were|of|at|about|takes?)) ≈ ", " is approximately "),  # Pi ≈ 3.14
     (comparisons.SIGN, _relation),
@@ -173,7 +196,12 @@ WORDS = RewriteRules(
     (r"(?<=\p{L}{2}) > (?=\p{Lu})", ", "),  # Settings > Privacy
     (r"(?<=\d)(?:~| ~ )(?=\d)", " to "),  # 5~10
     (r"(?<![\w/])~ ?(?=\.?\d)", "about "),  # ~20
-    (r"(?<=[\w)]) ?[*·⋅] ?(?=[\d(])(?<!\p{L}{2} · )|(?<=[\w)])(?:[*⋅]| [*⋅] )(?=\w)", "\u00d7"),  # 2 * 3, a*b
+    # 2 * 3, a*b
+    (
+        rf"(?:{_NOT_TIMES})(*SKIP)(*FAIL)"
+        r"|(?<=[\w)]) ?[*·⋅] ?(?=[-\u2212.]?[\d(])(?<!\p{L}{2} · )|(?<=[\w)])(?:[*⋅]| [*⋅] )(?=\w)",
+        " \u00d7 ",
+    ),
     (r"(?:(?<=\d)|(?<=\)) ?)(?=\(\w+ ?[+\u2212] ?\w+\))", "\u00d7"),  # 2(x + 1)
     # sin x
     (

@@ -98,7 +98,7 @@ def _time(time: Match) -> str:
     meridiem = f" {time['meridiem']}" if time["meridiem"] else ""
     if int(time["minute"]):
         return f"{hour} {numbers.second_pair(time['minute'])}{meridiem}"
-    if meridiem:
+    if meridiem or time.string.startswith(" min", time.end()):
         return f"{hour}{meridiem}"
     return f"{hour} o'clock" if 1 <= hour <= 12 else f"{hour} hundred"
 
@@ -160,8 +160,9 @@ RULES = RewriteRules(
     (rf"{START}(\d\d?):([0-5]\d):([0-5]\d){END}", _with_seconds),  # 2:01:09
     # 9:05 am
     (
-        rf"{START}(?<!\b(?:ratio|scale|odds)(?: of| is| are)? )(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)"
-        rf"(?: ?(?P<meridiem>{_MERIDIEM})|{END}(?! (?:ratio|scale)))",
+        rf"{START}(?<!\b(?i:ratio|scale|odds|diluted?)(?: of| is| are)? )"
+        r"(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)"
+        rf"(?: ?(?P<meridiem>{_MERIDIEM})|{END}(?! (?:ratio|scale|dilution)))",
         _time,
     ),
 )

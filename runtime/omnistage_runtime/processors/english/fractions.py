@@ -7,7 +7,8 @@ from omnistage_runtime.processors.normalization.rules import Match, RewriteRules
 
 _PARTS = {2: "half", 3: "third", 4: "quarter", 5: "fifth", 6: "sixth", 7: "seventh", 8: "eighth", 9: "ninth"}
 _PARTS |= {10: "tenth", 16: "sixteenth"}
-_NOT_AFTER_DATE_WORD = r"(?<!\b(?i:on|by|due|from|until|since|dated?|page|step|rated|scored?):? |/)"
+_DATE_WORDS = r"on|by|due|from|until|since|dated?|ends|starts|expires|born|(?:mon|tues|wednes|thurs|fri)day"
+_NOT_AFTER_DATE_WORD = rf"(?<!\b(?i:{_DATE_WORDS}|page|step|rated|scored?):? |/)"
 _MEASURED = r"(?: (?:of|cups?|teaspoons?|tablespoons?|inch(?:es)?|pounds?|miles?|hours?|ounces?)\b|-inch)"
 
 
@@ -27,7 +28,12 @@ RULES = RewriteRules(
         lambda common: common[0].replace("/", "\u2044"),
     ),
     (rf"{START}(?<!/)([1-9])/([2-68]|10|16)(?={_MEASURED})", "\\1\u2044\\2"),  # 5/8 inch
-    (rf"{START}(?:(?P<whole>\d++)(?: +|-))?(?P<numerator>\d++)\u2044(?P<denominator>\d++)", _fraction),
+    # The second half of a year, as in "in 20 24 1/3 left", is no whole part.
+    (
+        rf"{START}(?:(?<!\b\d\d (?:oh )?)(?P<whole>\d++)(?: +|-))?"
+        r"(?P<numerator>\d++)\u2044(?P<denominator>\d++)",
+        _fraction,
+    ),
     (r"\u2044", " over "),
     (r"\b24/7\b(?!/)", "24 7"),
 )

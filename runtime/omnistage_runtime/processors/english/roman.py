@@ -21,6 +21,12 @@ _COUNTED = """
 _RULER = rf"\b(?:{any_of(_RULERS.split())}|(?:{_TITLES}) \p{{Lu}}\p{{Ll}}+) "
 # The letter I is a numeral only where it cannot be the subject of a verb, or an initial.
 _NOT_PRONOUN = r"(?=['\u2019]s|[,;:)!?]|\.?$| (?:and|of|in|is|to|or|has|begins|ends|reigned)\b| \(| \d)"
+# After an article, a verb or the name of a drug, or before what is given that way.
+_INTRAVENOUS = (
+    r"(?<=\b(?:The|An|Her|His|Your|My|Start|Give|Use|Administer|Continue|Stop) )IV"
+    r"|(?<=\w{3}(?:ine?|ol|ide|one|am) )IV"
+    r"|IV (?:fluid|antibiotic|drip|line|access|therapy|bag|push|infusion|drug|medication|dose)"
+)
 
 
 def _value(numeral: str) -> int:
@@ -54,7 +60,7 @@ RULES = RewriteRules(
     # the XIX century
     (rf"(?<=\b[Tt]he ){_SMALL}(?= century)", lambda numeral: numbers.ordinal(_value(numeral[0]))),
     # After a name or at the end of a title: "Rocky IV".
-    (r"(?<=\b\p{Lu}\p{Ll}+ )(?<!\b(?:The|An|Her|His|Your|My|Start|Give|Use) )(?:IV|VI|XI)\b", _cardinal),
+    (rf"(?<=\b\p{{Lu}}\p{{Ll}}+ )(?!{_INTRAVENOUS})(?:IV|VI|XI)\b", _cardinal),
     (rf"(?!(?:[IVX]|IV|VI|XI|XX|XXX)\b){_SMALL}", _cardinal),  # VII can be nothing else.
     (r"(?<=(?:^|\s)\(?)(?:ii|iii|vii|viii|ix)\b(?![-/]|\.\w)|(?<=\()(?:iv|vi)(?=\))", _cardinal),  # (iii)
 )

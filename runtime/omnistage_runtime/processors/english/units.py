@@ -90,8 +90,11 @@ _PERIODS = ("second", "minute", "hour", "day", "night", "week", "month", "year",
 SYMBOL = rf"(?:(?:{any_of(name for name in _NAMES if len(name) > 1)}|[gVWLh]|(?<= )[mslJN]|Ω)\b|[°¢])"
 DENOMINATOR = rf"{any_of([*_NAMES, *_PERIODS])}\b"
 _QUANTITY = rf"{START}(?P<number>{NUMBER}(?:[/\u2044]\d++)?[¼-¾⅓-⅞]?|[¼-¾⅓-⅞])"
-_AFTER_LABEL = regex.compile(r"(?<=\b(?i:room|seat|gate|flat|apartment|figure|section|route|form) )")
-_ALGEBRA = regex.compile(r" ?[=+\u2212\u00d7*]| [b-z]\b|\. \p{Lu}|['\u2019&-]\p{L}| \p{Lu}\p{Ll}")
+_LABELS = "room|seat|gate|flat|apartment|suite|figure|section|route|highway|form"
+_AFTER_LABEL = regex.compile(rf"(?<=\b(?i:{_LABELS}) )")
+_ALGEBRA = regex.compile(
+    r" ?[=+\u2212\u00d7*]| [b-z]\b|\. \p{Lu}|['\u2019&-]\p{L}| \p{Lu}\p{Ll}| \d+(?:st|nd|rd|th)\b| dash "
+)
 
 
 def singular(symbol: str) -> str:
