@@ -108,6 +108,11 @@ async def test_joined_files_are_heard_one_after_the_other(ear, format):
     await assert_hears(ear, recording("mp3", 2, HIGH) + first, HIGH, HIGH, LOW)
 
 
+@pytest.mark.parametrize(("first", "second"), [("flac", "aac"), ("streamed wav", "mp3")])
+async def test_frames_are_found_after_a_file_that_states_no_size(ear, first, second):
+    await assert_hears(ear, recording(first, 1, LOW) + recording(second, 2, HIGH), LOW, HIGH, HIGH)
+
+
 @pytest.mark.parametrize("format", FORMATS)
 async def test_tags_and_padding_are_passed_over(ear, format):
     first, second = recording(format, 1, LOW), recording(format, 2, HIGH)

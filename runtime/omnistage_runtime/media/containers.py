@@ -13,7 +13,7 @@ from av.stream import Disposition, Stream
 
 from omnistage_runtime import bulk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.media import limits, splitting
+from omnistage_runtime.media import limits, mp4_index, splitting
 from omnistage_runtime.media.splitting import MediaFile
 
 # Left to itself, FFmpeg also opens playlists, which can name URLs and local files.
@@ -23,6 +23,8 @@ READ_OPTIONS = {
 }
 # FFmpeg decodes a few frames as it opens a file. This bounds their memory until our own limits apply.
 DECODER_OPTIONS = {"max_pixels": str(limits.IMAGE_PIXELS.most)}
+# Where no picture is wanted, this keeps it from decoding any.
+_NO_PICTURES = {"max_pixels": "1"}
 # PyAV 18 fails on a tag that is not UTF-8 unless it gets this argument. PyAV 19 neither fails nor takes it.
 _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _FORMATS = {"video": "mp4, mov, webm, mkv, gif", "audio": "wav, mp3, flac, ogg, m4a, aac, aiff, webm"}
@@ -68,13 +70,15 @@ class _View:
 @contextlib.contextmanager
 def reading(source: MediaFile, param: str, kind: str | None) -> Iterator[InputContainer]:
     """Open a file. FFmpeg's errors within the block become a 400. `kind` is what its field takes."""
+    if source.format in ("MP4", None):
+        mp4_index.check(source.data, param)
     unbounded = {"ignore_length": "1"} if splitting.is_open_ended_wav(source.data) else {}
     try:
         file = av.open(
             _View(source.data),
             "r",
             source.demuxer,
-            options=DECODER_OPTIONS,
+            options=DECODER_OPTIONS if kind == "video" else _NO_PICTURES,
             container_options=READ_OPTIONS | unbounded,
             **_LENIENT_TAGS,
         )

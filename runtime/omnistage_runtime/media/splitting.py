@@ -256,6 +256,9 @@ class _Upload:
         # Some writers count the header's 8 bytes too, and some a last byte of padding that they leave out.
         if following - start + 1 < length < _OPEN_LENGTH:
             return None
+        if not 0 < length < _OPEN_LENGTH:
+            # Only its tag tells an MP3 that follows from more samples.
+            following = self._next_start(_CONTAINER_OR_TAG_MARK, start + 12, following)
         end = min(start + 8 + length, following)
         for after in (end, end + 1):
             if self._is_start(after):
@@ -279,7 +282,7 @@ class _Upload:
             is_last_block = self._data[at] >= 0x80
             at += 4 + self._number(at + 1, 3)
         # Its frames state no lengths. The duration in its header is checked later.
-        return self._next_start(_CONTAINER_OR_TAG_MARK, at)
+        return self._next_start(_MARK_AFTER_FLAC, at)
 
     def ogg(self, start: int) -> int | None:
         at = start
@@ -324,6 +327,8 @@ _CONTAINERS: dict[str, tuple[re.Pattern[bytes], Callable[[_Upload, int], int | N
 _TAG = _pattern(*_TAG_MARKS, b"TAG")
 _CONTAINER_MARK = _pattern(*_CONTAINER_MARKS)
 _CONTAINER_OR_TAG_MARK = _pattern(*_CONTAINER_MARKS, *_TAG_MARKS)
+# FLAC's own frames begin with 0xFFF8 or 0xFFF9.
+_MARK_AFTER_FLAC = _pattern(*_CONTAINER_MARKS, *_TAG_MARKS, rb"\xff[\xe2-\xe7\xf0-\xf7\xfa-\xfd]")
 _ANY_MARK = _pattern(*_CONTAINER_MARKS, *_TAG_MARKS, elementary.SYNC)
 _NOT_PADDING = _pattern(rb"[^\0\r\n ]")
 _WAV_CHUNK = _pattern(rb"\0?[\w ]{4}")
