@@ -19,7 +19,7 @@ from tests.runtime import commands
 pytestmark = pytest.mark.processes
 
 # For the stages to fill the buffers of streams that nobody reads.
-FILLING_SECONDS = 30
+FILLING_SECONDS = 15
 QUICK = ["json_of_one_wide_string", "urlencoded_chinese", "multipart_recording", "whole_speech"]
 CASES = [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in largest.CASES]
 
@@ -65,6 +65,7 @@ class Gateway:
             for _ in range(2100):
                 opening.append(asyncio.ensure_future(session.post(path, json=body)))
                 await asyncio.sleep(interval)
+            await asyncio.wait(opening, timeout=120)
             await asyncio.sleep(FILLING_SECONDS)
             await self.check_alive()
             # Those that still wait for a stage have no status yet.
@@ -127,7 +128,7 @@ async def test_max_requests_streams_that_nobody_reads_kill_nothing(gateway, form
         )
     statuses = await gateway.open_unread_streams(path, body)
     assert statuses.keys() == {200, 429}
-    assert statuses[200] >= 100
+    assert statuses[200] >= 100, statuses
 
 
 @pytest.mark.slow
