@@ -35,7 +35,7 @@ def upload(name, media_type, data):
 
 
 def photo(name="photo.png"):
-    Image.new("RGB", (64, 48), "teal").save(file := io.BytesIO(), "png")
+    Image.new("RGB", (64, 64), "teal").save(file := io.BytesIO(), "png")
     return upload(name, "image/png", file.getvalue())
 
 
