@@ -49,6 +49,7 @@ def has_video(data: bytes, param: str) -> bool:
 
 def probe(data: bytes, param: str) -> Json:
     source = _only_file(data, param)
+    _check_tracks(source, param)
     with containers.reading(source, param, "video") as file:
         extent = containers.measure(file, _track(file, param), limits.VIDEO_SECONDS, limits.FRAMES, param)
     with containers.reading(source, param, "video") as file:
@@ -83,6 +84,14 @@ def _only_file(data: bytes, param: str) -> splitting.MediaFile:
             f"The video is {len(files)} files joined end to end; send each alone.", param=param
         )
     return files[0]
+
+
+def _check_tracks(source: splitting.MediaFile, param: str) -> None:
+    """FFmpeg holds a frame of every track at once as it opens a video."""
+    with containers.reading(source, param, "video", headers_only=True) as file:
+        decoders = [track.codec_context for track in containers.videos(file) if track.codec_context]
+        if len(decoders) > 1:
+            limits.TRACK_PIXELS.check(sum(each.width * each.height for each in decoders), param)
 
 
 def _sampled(file: InputContainer, meta: Json, fps: float, count: int) -> Iterator[tuple[av.VideoFrame, int]]:

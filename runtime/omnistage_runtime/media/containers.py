@@ -68,8 +68,13 @@ class _View:
 
 
 @contextlib.contextmanager
-def reading(source: MediaFile, param: str, kind: str | None) -> Iterator[InputContainer]:
-    """Open a file. FFmpeg's errors within the block become a 400. `kind` is what its field takes."""
+def reading(
+    source: MediaFile, param: str, kind: str | None, headers_only: bool = False
+) -> Iterator[InputContainer]:
+    """Open a file. FFmpeg's errors within the block become a 400. `kind` is what its field takes.
+
+    Opening a video decodes the start of each of its tracks, unless it is for `headers_only`.
+    """
     if source.format in ("MP4", None):
         mp4_index.check(source.data, param)
     unbounded = {"ignore_length": "1"} if splitting.is_open_ended_wav(source.data) else {}
@@ -78,7 +83,7 @@ def reading(source: MediaFile, param: str, kind: str | None) -> Iterator[InputCo
             _View(source.data),
             "r",
             source.demuxer,
-            options=DECODER_OPTIONS if kind == "video" else _NO_PICTURES,
+            options=DECODER_OPTIONS if kind == "video" and not headers_only else _NO_PICTURES,
             container_options=READ_OPTIONS | unbounded,
             **_LENIENT_TAGS,
         )

@@ -24,6 +24,8 @@ JOINED_FILES = Limit(4096, "A recording may be joined from at most {} files.")
 FILE_BYTES = Limit(250 << 20, "A file may take at most {} bytes.")
 IMAGE_PIXELS = Limit(80_000_000, "An image may have at most {} pixels.")
 FRAME_PIXELS = Limit(4096 * 4096, "A video's frames may have at most {} pixels each.")
+# A stereo or panoramic camera writes two tracks.
+TRACK_PIXELS = Limit(2 * FRAME_PIXELS.most, "A video's tracks may have at most {} pixels a frame together.")
 FRAMES = Limit(12_000, "A video may have at most {} frames.")
 VIDEO_SECONDS = Limit(180, "A video may last at most {} seconds.")
 AUDIO_SECONDS = Limit(1800, "Audio may last at most {} seconds.")
