@@ -1,7 +1,9 @@
 """A small file cannot make FFmpeg take much memory as it opens it."""
 
+import io
 import struct
 
+import av
 import numpy as np
 import pytest
 
@@ -44,3 +46,21 @@ def test_no_picture_is_decoded_for_a_video_s_audio(kind, is_decoded):
     with containers.reading(source, "file", kind) as file:
         # WebM does not state a pixel format, so only a decoder can have found it.
         assert (file.streams.video[0].codec_context.pix_fmt is not None) == is_decoded
+
+
+def test_the_tracks_of_a_video_are_limited_together(monkeypatch):
+    def movie(tracks):
+        with av.open(io.BytesIO(samples.movie(FRAMES))) as source:
+            packets = [packet for packet in source.demux() if packet.size]
+            with av.open(data := io.BytesIO(), "w", "mp4") as output:
+                copies = [output.add_stream_from_template(source.streams[0]) for _ in range(tracks)]
+                for packet in packets:
+                    for copy in copies:
+                        packet.stream = copy
+                        output.mux(packet)
+        return data.getvalue()
+
+    monkeypatch.setattr(limits, "TRACK_PIXELS", limits.TRACK_PIXELS._replace(most=2 * 32 * 32))
+    assert files.attach(movie(2), "video", "file").meta["width"] == 32
+    with pytest.raises(RequestError, match="pixels a frame together"):
+        files.attach(movie(3), "video", "file")
