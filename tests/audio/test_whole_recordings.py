@@ -163,6 +163,15 @@ async def test_a_frame_that_does_not_decode_is_silent(ear):
     await assert_hears(ear, bytes(data), HIGH, HIGH)
 
 
+async def test_untagged_frames_after_a_streamed_wav_are_not_taken_for_samples(ear):
+    joined = recording("streamed wav", 1, LOW) + recording("aac", 2, HIGH)
+    assert "MP3 or AAC is joined to it" in await rejection(ear, joined)
+
+
+async def test_zeros_after_a_wav_that_states_its_length_are_not_audio(ear):
+    await assert_hears(ear, recording("wav", 1, LOW) + bytes(100_000), LOW)
+
+
 async def test_a_radio_capture_may_begin_and_break_off_in_mid_frame(ear):
     first, second = recording("streamed mp3", 1, LOW), recording("streamed mp3", 2, HIGH)
     await assert_hears(ear, first[70:-30] + second[70:-30], LOW, HIGH, HIGH)

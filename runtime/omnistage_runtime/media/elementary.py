@@ -54,6 +54,15 @@ def starts_run(data: bytes, at: int) -> bool:
     return True
 
 
+def ends_at(data: bytes, at: int, end: int) -> bool:
+    """Return whether a run of frames starts at this offset, and its last frame ends at `end`."""
+    if not starts_run(data, at):
+        return False
+    while at < end and (frame := header(data, at)):
+        at += frame.size
+    return at == end
+
+
 def states_length(data: bytes | memoryview, at: int) -> bool:
     """Return whether this MP3 frame is the one that opens a file, with its length in place of audio."""
     return _LENGTH_TAG.search(data, at, at + _LENGTH_TAG_WITHIN_BYTES) is not None

@@ -20,6 +20,7 @@ _SEGMENT, _CLUSTER, _BLOCK = 0x18538067, 0x1F43B675, 0xA3
 # A WAV recorder that cannot seek leaves a length of 0, or of about 2 or 4 GiB.
 _OPEN_LENGTH = 0x7FFF0000
 _MOST_WAV_CHUNKS = 100
+_LAST_FRAMES_BYTES = 8192
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 # Of bytes that are neither audio nor a tag, up to this many are taken for scraps of frames at joins.
 _SCRAP_BYTES = 2048
@@ -260,10 +261,21 @@ class _Upload:
             # Only its tag tells an MP3 that follows from more samples.
             following = self._next_start(_CONTAINER_OR_TAG_MARK, start + 12, following)
         end = min(start + 8 + length, following)
-        for after in (end, end + 1):
-            if self._is_start(after):
-                return end
+        is_header_only = self._data.startswith(b"data", end - 8)
+        if end < following and not is_header_only and (self._is_end(end) or self._is_start(end + 1)):
+            return end
+        if end < following and self._is_start(end):
+            return end
+        if (end < following or length >= _OPEN_LENGTH) and self._ends_with_frames(start, following):
+            raise self._damaged("WAV", "it states no length, and MP3 or AAC is joined to it; send each alone")
         return following
+
+    def _ends_with_frames(self, start: int, end: int) -> bool:
+        """Return whether a run of MP3 or AAC frames ends just at `end`. Samples can pass for a short run."""
+        for sync in _SYNC.finditer(self._data, max(start, end - _LAST_FRAMES_BYTES), end):
+            if elementary.ends_at(self._data, sync.start(), end):
+                return True
+        return False
 
     def aiff(self, start: int) -> int | None:
         following = self._next_start(_CONTAINER_MARK, start + 12)
@@ -330,6 +342,7 @@ _CONTAINER_OR_TAG_MARK = _pattern(*_CONTAINER_MARKS, *_TAG_MARKS)
 # FLAC's own frames begin with 0xFFF8 or 0xFFF9.
 _MARK_AFTER_FLAC = _pattern(*_CONTAINER_MARKS, *_TAG_MARKS, rb"\xff[\xe2-\xe7\xf0-\xf7\xfa-\xfd]")
 _ANY_MARK = _pattern(*_CONTAINER_MARKS, *_TAG_MARKS, elementary.SYNC)
+_SYNC = _pattern(elementary.SYNC)
 _NOT_PADDING = _pattern(rb"[^\0\r\n ]")
 _WAV_CHUNK = _pattern(rb"\0?[\w ]{4}")
 _MP4_CONTENT = _pattern(b"moov", b"moof", b"mdat")
