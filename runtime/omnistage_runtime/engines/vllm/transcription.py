@@ -1,5 +1,6 @@
 """Sound in, text out, for any model that vLLM can transcribe with."""
 
+import asyncio
 import collections
 import contextlib
 import math
@@ -34,6 +35,8 @@ class _Answer(NamedTuple):
 
 
 class TranscriptionEngine(base.ContinuingEngine):
+    """Transcribes each clip, a stretch of the model's window at a time."""
+
     task_defaults = {"temperature": 0}
 
     def __init__(self, context: Context) -> None:
@@ -44,6 +47,9 @@ class TranscriptionEngine(base.ContinuingEngine):
         self._config = self._model.get_speech_to_text_config(self.llm.model_config, "transcribe")
         if self._config.sample_rate != chunks.HEARING_RATE:
             raise StartError(f"{context.stage.model} hears {self._config.sample_rate:g} Hz, and not 16,000.")
+        # Long recordings leave half of vLLM's places free, so that a spoken question need not queue for one.
+        places = self.llm.vllm_config.scheduler_config.max_num_seqs
+        self._long_recordings = asyncio.Semaphore(math.ceil(places / 2))
         self._whisper = None
         if self.llm.model_config.hf_config.model_type == "whisper":
             self._whisper = whisper.Vocabulary(self.tokenizer)
@@ -99,9 +105,11 @@ class TranscriptionEngine(base.ContinuingEngine):
         pending, language, gap = [clip.part(*each) for each in plan["pending"]], plan["language"], plan["gap"]
         spaced = params.get("translate") or language not in self._model.no_space_languages
         name = self._model.supported_languages.get(language, language or "").lower()
+        is_long = len(pending) > 1
         while pending:
             stretch = pending.pop(0)
-            answer = await self._listen(stretch, language, params)
+            async with self._long_recordings if is_long else contextlib.nullcontext():
+                answer = await self._listen(stretch, language, params)
             text, segments = "", list[Json]()
             if answer.cut_off and (retries := stretch.retries(answer.temperature)):
                 pending[:0] = retries
