@@ -141,6 +141,15 @@ async def test_a_file_chosen_during_a_transcription_is_the_next_one_sent(visit):
     await sees(user.answer.get_by_text("2.0 seconds"))
 
 
+async def test_enter_sends_a_file_that_was_just_chosen_and_then_starts_no_recording(visit):
+    user = await visit(support.manifest())
+    await user.choose("Transcribe")
+    await user.attach(upload("a.wav", "audio/wav", support.silence(1)))
+    await user.keyboard.press("Enter")
+    await sees(user.answer.get_by_text("1.0 seconds"))
+    await expect(user.button("Send")).to_be_focused()
+
+
 async def test_only_one_voice_is_heard_and_stop_silences_it(visit):
     user = await visit(support.manifest(["relay", "voice"]))
     await user.paste(LONG_SPEECH)

@@ -22,6 +22,14 @@ async def test_the_error_for_a_long_text_is_on_the_screen(visit, viewport):
     await sees(await rejection_of_a_long_text(visit, viewport=viewport))
 
 
+async def test_a_text_that_is_too_long_is_offered_for_editing_and_not_for_sending_again(visit):
+    page = (await rejection_of_a_long_text(visit)).page
+    await sees(page.get_by_role("button", name="Edit"))
+    await expect(page.get_by_role("button", name="Send again")).to_have_count(0)
+    request = await page.get_by_role("group", name="Request").bounding_box()
+    assert request["height"] < page.viewport_size["height"] / 2
+
+
 async def test_an_error_names_a_control_and_no_field_of_the_api(visit):
     alert = await rejection_of_a_long_text(visit)
     await expect(alert).to_have_text("The text is too long: it may have at most 20,000 characters.")

@@ -51,6 +51,8 @@ export class Composer {
       event.preventDefault();
       if (!event.repeat) byId("form").requestSubmit();
     });
+    // Otherwise Enter would open the file chooser again.
+    byId("files").addEventListener("change", () => this.#focus());
     byId("record").addEventListener("click", () => {
       if (this.#recording) byId("form").requestSubmit();
       else this.#startRecording();
@@ -107,7 +109,7 @@ export class Composer {
   }
 
   #focus() {
-    byId(this.#mode.text ? "text" : "record").focus();
+    byId(this.#mode.text ? "text" : "send").focus();
   }
 
   /** Returns whether a request may start now, and tells the user if not. */

@@ -61,7 +61,8 @@ export class Turn {
   fail(error) {
     this.#end();
     this.#answer.append(element("p", { className: "error", role: "alert" }, describeError(error)));
-    this.#offerActions();
+    // An invalid request would be rejected again.
+    this.#offerActions({ canResend: error.status !== 400 && error.status !== 413 });
     notices.announce("");
   }
 
@@ -93,8 +94,8 @@ export class Turn {
     this.view.ariaBusy = "false";
   }
 
-  #offerActions() {
-    const buttons = [button("Send again", this.#actions.resend)];
+  #offerActions({ canResend = true } = {}) {
+    const buttons = canResend ? [button("Send again", this.#actions.resend)] : [];
     if (this.#request.text) buttons.push(button("Edit", this.#actions.edit));
     this.#answer.append(element("div", { className: "controls" }, ...buttons));
   }
