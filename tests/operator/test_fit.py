@@ -113,7 +113,7 @@ GOLD = {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "v
         (quota({f"requests.{GPU}": 4}, {f"requests.{GPU}": 2}), None),
         (quota({f"requests.{GPU}": 4}, {f"requests.{GPU}": 3}), "team has 0 requests.nvidia.com/gpu left"),
         (quota({"pods": 2}), "0 pods left, of the 1 needed"),
-        (quota({"memory": "2Gi"}), "1.75Gi requests.memory left, of the 2Gi needed"),
+        (quota({"memory": "2Gi"}), "1.562Gi requests.memory left, of the 2Gi needed"),
         (quota({"pods": 0}, scopeSelector=GOLD), None),
         (quota({"pods": 0}, scopes=["NotTerminating"]), "0 pods left"),
         (quota({"pods": 0}) | {"metadata": {"name": "team", "namespace": "other"}}, None),

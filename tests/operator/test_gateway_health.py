@@ -277,9 +277,9 @@ def test_a_quota_that_rejects_a_secret_which_exists_is_no_fault_at_rest(gateways
 @pytest.mark.parametrize(
     ("resources", "requests"),
     [
-        ({}, {"cpu": "100m", "memory": "256Mi"}),
-        ({"requests": {"cpu": "2"}}, {"cpu": "2", "memory": "256Mi"}),
-        ({"limits": {"ephemeral-storage": "1Gi"}}, {"cpu": "100m", "memory": "256Mi"}),
+        ({}, {"cpu": "100m", "memory": "448Mi"}),
+        ({"requests": {"cpu": "2"}}, {"cpu": "2", "memory": "448Mi"}),
+        ({"limits": {"ephemeral-storage": "1Gi"}}, {"cpu": "100m", "memory": "448Mi"}),
     ],
 )
 def test_a_gateway_requests_cpu_and_memory_whatever_else_it_is_given(resources, requests):
