@@ -52,6 +52,8 @@ _WRITE_OPTIONS = {"fflags": "+bitexact", "flush_packets": "1"}
 _OGG_OPTIONS = {"page_duration": "100000"}
 # Converting this many takes about as long as handing them to a thread.
 _QUICK_SAMPLES = 1 << 15
+# FFmpeg keeps about 40 bytes for each sample of the largest frame that it was given, until the stream ends.
+_FRAME_SAMPLES = 1 << 13
 _SILENCE = chunks.audio(np.zeros(OUTPUT_RATE // 10), OUTPUT_RATE)
 
 
@@ -148,10 +150,12 @@ class _Muxer:
         self._written = 0
 
     def add(self, samples: NDArray[np.float32], rate: int) -> bytes:
-        frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
-        frame.sample_rate, frame.pts = rate, self._written
-        self._written += len(samples)
-        self._file.mux(self._track.encode(frame))
+        for start in range(0, len(samples), _FRAME_SAMPLES):
+            frame = av.AudioFrame.from_ndarray(samples[None, start : start + _FRAME_SAMPLES], "flt", "mono")
+            frame.sample_rate = rate
+            frame.pts = self._written
+            self._written += frame.samples
+            self._file.mux(self._track.encode(frame))
         return self._sink.take() if isinstance(self._sink, _Stream) else b""
 
     def finish(self) -> bytes:
