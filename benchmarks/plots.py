@@ -25,7 +25,8 @@ def draw(title: str, rows: list[Json], file: Path) -> None:
     for panel, column in zip(panels, columns, strict=True):
         panel.set_xlabel(column + (" (the black mark is the goal)" if "Goal" in rows[0] else ""))
         for place, row in enumerate(rows):
-            _bar(panel, place, row, column)
+            if _is_figure(row[column]):
+                _bar(panel, place, row, column)
         panel.margins(x=0.15)
     panels[0].set_yticks(range(len(rows)), map(label, rows))
     panels[0].invert_yaxis()

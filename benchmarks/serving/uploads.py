@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import statistics
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 
@@ -52,7 +51,7 @@ def measure() -> Iterator[Json]:
         yield from duel.rows(work, readings, GOALS)
         gaps = {side: sum(reading[GAPS] for reading in rounds) for side, rounds in readings.items()}
         streams = ROUNDS * len(PHASES) * STREAMS_PER_PHASE
-        verdict = {"Ratio": None, "Goal": Goal("at most", 0), "Met": not gaps["Beside uploads"]}
+        verdict = {"Ratio": "", "Goal": Goal("at most", 0), "Met": not gaps["Beside uploads"]}
         yield {"Work": work, "Measure": f"gaps in {streams} streams"} | gaps | verdict
 
 
@@ -100,7 +99,7 @@ def _turn(url: str, recording: bytes | None, _: int) -> duel.Reading:
     if recording:
         time.sleep(_SETTLING_SECONDS)  # The transcriber finishes the step that it has begun.
     waits = np.reshape([answer.pieces[0][0] - answer.asked_at for answer in answers], (len(PHASES), -1))
-    reading = {measure: 1000 * statistics.mean(phase) for measure, phase in zip(GOALS, waits, strict=True)}
+    reading = dict(zip(GOALS, (1000 * waits.mean(axis=1)).tolist(), strict=True))
     return reading | {GAPS: sum(map(gaps, answers))}
 
 
