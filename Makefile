@@ -1,4 +1,4 @@
-# Every target sets up what it needs, under .venv, build/ and the Hugging Face cache (docs/sandbox.md).
+# Every target sets up what it needs, under .venv, build/ and the Hugging Face cache (docs/internals/testing.md).
 
 PYTHON ?= python3
 GPU_PYTHON ?= $(PYTHON)

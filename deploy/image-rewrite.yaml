@@ -1,6 +1,6 @@
 # Text to image, with a language model that first turns the request into a full description.
 # Clients get that back as revised_prompt. Both models are under Apache-2.0.
-# This file has run only with SmolLM2 and tiny random weights in their place, on a CPU: see docs/diffusion.md.
+# This file has run only with SmolLM2 and tiny random weights in their place, on a CPU: see docs/tasks/serve-diffusion.md.
 apiVersion: omnistage.io/v1alpha1
 kind: OmniPipeline
 metadata:

@@ -1,6 +1,6 @@
 # Text to image: FLUX.2 [klein] 4B, under Apache-2.0, split so that only the denoiser needs a fast device.
 # Each pod downloads and loads only its own weights.
-# This file has run only on tiny random weights, on a CPU: see docs/diffusion.md.
+# This file has run only on tiny random weights, on a CPU: see docs/tasks/serve-diffusion.md.
 apiVersion: omnistage.io/v1alpha1
 kind: OmniPipeline
 metadata:

@@ -2,7 +2,7 @@
 # It runs on diffusers, on two large GPUs. minimax-h3.yaml spreads each request over six smaller ones.
 # The model is gated: accept its terms on the hub, then
 #   kubectl create secret generic hf --from-literal=token=...
-# This file has run only on tiny random weights, on a CPU: see docs/minimax-h3.md.
+# This file has run only on tiny random weights, on a CPU: see docs/tasks/serve-diffusion.md.
 apiVersion: omnistage.io/v1alpha1
 kind: OmniPipeline
 metadata:

@@ -1,7 +1,7 @@
 # Text to speech in two stages: Orpheus, a 3B Llama on vLLM, writes codes, and SNAC turns them into sound.
 # The model is gated: accept its terms on the hub, then
 #   kubectl create secret generic hf --from-literal=token=...
-# This file has run only on tiny random weights, on a CPU: see docs/orpheus.md.
+# This file has run only on tiny random weights, on a CPU: see docs/tasks/serve-models.md.
 apiVersion: omnistage.io/v1alpha1
 kind: OmniPipeline
 metadata:

@@ -1,4 +1,4 @@
-"""Writes docs/reference.md, which lists every field of both resources, from the models' JSON schemas.
+"""Writes docs/reference/fields.md, which lists every field of both resources, from the models' JSON schemas.
 
 The CRDs have the same fields, but in the API server's terms: there a shared part is repeated wherever it is
 used, and a default is only prose.
@@ -13,16 +13,18 @@ from pydantic import BaseModel, TypeAdapter
 from hack import paths
 from omnistage_api import API_VERSION, Json, deploy, pipeline, policies, quantities, status, topology
 
-PAGE = paths.ROOT / "docs" / "reference.md"
+PAGE = paths.ROOT / "docs" / "reference" / "fields.md"
 
 _OPENING = f"""\
 <!-- Generated from the models in omnistage_api by `make generate`. Do not edit. -->
 
 # Field reference
 
-Every field of OmniPipeline and OmniStage, in `{API_VERSION}`. [The manifest](manifest.md) shows how they fit
+Every field of OmniPipeline and OmniStage, in `{API_VERSION}`.
+[The manifest](../concepts/pipelines.md) shows how they fit
 together, and `kubectl explain omnipipeline.spec` gives the same from a cluster. A field set to `null` [counts
-as absent](manifest.md#values-that-yaml-or-kubectl-would-change). Where no default is shown, the field is
+as absent](../concepts/pipelines.md#values-that-yaml-or-kubectl-would-change).
+Where no default is shown, the field is
 unset or empty.
 """
 _RESOURCES: dict[str, dict[str, type[BaseModel]]] = {
@@ -87,7 +89,7 @@ def _sections(title: str, node: Json, titles: dict[str, str]) -> Iterator[str]:
     rows = (_row(title, name, node, titles) for name in names)
     yield "\n".join(["| Field | Type | Default | Limits | Meaning |", "|---|---|---|---|---|", *rows])
     if node.get("additionalProperties") is True:
-        yield "The API server lets [other keys](manifest.md#sizing) through."
+        yield "The API server lets [other keys](../concepts/pipelines.md#sizing) through."
     if rules := node.get("x-kubernetes-validations"):
         yield "`kubectl apply` also has these checks, each given with the remedy that it prints:"
         yield "\n".join(f"- `{rule['fieldPath'].lstrip('.')}`: {rule['message']}." for rule in rules)

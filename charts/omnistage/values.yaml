@@ -1,6 +1,6 @@
-# Omnistage's own images are not published: build them, push them, and name them here (docs/install.md).
+# Omnistage's own images are not published: build them, push them, and name them here (docs/tasks/install.md).
 images:
-  # Takes the place of the registry in each name below, such as registry.example.com/omnistage (docs/air-gap.md).
+  # Takes the place of the registry in each name below, such as registry.example.com/omnistage (docs/tasks/install.md).
   registry: ""
   # The operator and the gateways.
   omnistage: omnistage:0.1.0
@@ -35,7 +35,7 @@ stagePodTemplate: {}
 #     spec: {runtimeClassName: nvidia}
 platformPodTemplates: {}
 
-# Additions to the built-in table of resource names, labels and products, by platform (docs/accelerators.md).
+# Additions to the built-in table of resource names, labels and products, by platform (docs/reference/accelerators.md).
 #   cuda:
 #     architectures: [amd64]
 #     products:
@@ -45,7 +45,7 @@ accelerators: {}
 # The only namespaces whose pipelines are run, and in which the operator may write. They must exist. Empty means all.
 namespaces: []
 
-# Each pipeline's NetworkPolicies (docs/security.md).
+# Each pipeline's NetworkPolicies (docs/concepts/security.md).
 networkPolicies:
   enabled: true
   # Who may read pods' metrics beside the operator, each as an entry of a rule's `from`. Empty means everyone.
@@ -57,7 +57,7 @@ crds:
   upgrade: true
 
 userRoles:
-  # Whether Kubernetes' own view, edit and admin roles cover pipelines (docs/security.md).
+  # Whether Kubernetes' own view, edit and admin roles cover pipelines (docs/concepts/security.md).
   aggregate: true
 
 operator:
@@ -76,7 +76,7 @@ operator:
   # Merged into the pods' own, which names no user or group.
   securityContext: {}
 
-# What Prometheus and Grafana need (docs/observability.md). The first two take the Prometheus Operator's CRDs.
+# What Prometheus and Grafana need (docs/tasks/monitor.md). The first two take the Prometheus Operator's CRDs.
 monitoring:
   podMonitors: false
   alerts: false

@@ -1,4 +1,4 @@
-# Teaches Argo CD an OmniPipeline's health (docs/gitops.md). It is a patch, so that your other settings stay:
+# Teaches Argo CD an OmniPipeline's health (docs/tasks/install.md). It is a patch, so that your other settings stay:
 #
 #   kubectl patch configmap argocd-cm -n argocd --type merge --patch-file deploy/argocd/health.yaml
 data:

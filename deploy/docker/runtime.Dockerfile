@@ -5,7 +5,7 @@
 #
 # EXTRAS is a comma-separated list of the project's extras. `piper` brings in piper-tts, which is GPL-3.0;
 # pass EXTRAS=diffusers,snac to leave it out. The Mooncake and NIXL connectors use the libraries in BASE, if it
-# has them: see docs/connectors.md.
+# has them: see docs/concepts/connectors.md.
 #
 # Packages are only added: the build fails if it would change one of BASE's.
 

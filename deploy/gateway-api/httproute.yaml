@@ -1,4 +1,4 @@
-# Puts deploy/voice.yaml behind a Gateway of yours, without cutting its streams (docs/ingress.md).
+# Puts deploy/voice.yaml behind a Gateway of yours, without cutting its streams (docs/tasks/install.md).
 # Set spec.gateway.apiKeySecret in the pipeline first: without it, whoever reaches the Gateway is served.
 apiVersion: gateway.networking.k8s.io/v1
 kind: HTTPRoute

@@ -1,4 +1,7 @@
-"""Real Kubernetes for the tests and the demo, with no Docker, registry or accelerator (docs/sandbox.md)."""
+"""Real Kubernetes for the tests and the demo, with no Docker, registry or accelerator.
+
+See docs/internals/testing.md.
+"""
 
 from hack.host import obstacle
 from hack.sandbox.accelerators import NODES, SimulatedNode, simulate

@@ -253,7 +253,7 @@ async def test_the_gateway_answers_429_until_there_is_room(tmp_path):
 
 async def test_the_manual_s_codec_sounds_its_codes():
     (source,) = re.findall(
-        r"```python\n(.*?)```", (paths.ROOT / "docs" / "code2wav.md").read_text(), re.DOTALL
+        r"```python\n(.*?)```", (paths.ROOT / "docs/reference/engines.md").read_text(), re.DOTALL
     )
     exec(source, names := {})
     with contextlib.closing(names["TonesEngine"](context())) as engine:

@@ -201,7 +201,7 @@ async def test_a_client_s_requests_are_served_with_the_voice_example_s_aliases(s
 
 
 def test_the_docs_name_every_field_that_is_dropped():
-    pages = "".join(page.read_text() for page in (paths.ROOT / "docs").glob("api*.md"))
+    pages = "".join(page.read_text() for page in (paths.ROOT / "docs/reference").glob("api*.md"))
     documented = set(re.findall(r"[`.](\w+)(?=[`:])", pages))
     tables = [value for name, value in vars(no_effect).items() if name.isupper() and isinstance(value, dict)]
     assert {field for table in tables for field in table} - documented == set()

@@ -20,7 +20,9 @@ def load(**accelerators):
 
 
 def test_the_manuals_example_does_what_it_says():
-    example = re.search(r"```yaml\n(accelerators:.*?)```", (ROOT / "docs/accelerators.md").read_text(), re.S)
+    example = re.search(
+        r"```yaml\n(accelerators:.*?)```", (ROOT / "docs/reference/accelerators.md").read_text(), re.S
+    )
     table = settings.load(example[1].encode()).table
     ours = node({"example.com/gpu": 2}, {"example.com/gpu-model": "a6000"})
     assert fleet.summary(devices.stock(ours, [], table)) == {"RTX A6000, 48 GB": 2}

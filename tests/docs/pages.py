@@ -17,11 +17,16 @@ class Block(NamedTuple):
     text: str
 
 
+def name(page):
+    """Return the page's path in the repository."""
+    return str(page.relative_to(paths.ROOT))
+
+
 def blocks(page):
     text = page.read_text()
     for found in _FENCED.finditer(text):
         line = text.count("\n", 0, found.start()) + 1
-        yield Block(f"{page.name}:{line}", found[2].lower(), textwrap.dedent(found[3]))
+        yield Block(f"{name(page)}:{line}", found[2].lower(), textwrap.dedent(found[3]))
 
 
 def prose(page):

@@ -12,7 +12,7 @@ from omnistage import main
 from tests.docs import pages
 
 _COMMAND = re.compile(r"(?:^|[|;&(] *)(?:\w+=\S+ +)*(?:\S*bin/)?(?:omnistage|kubectl omni) +(.*)")
-each_page = pytest.mark.parametrize("page", pages.ALL, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", pages.ALL, ids=pages.name)
 parser = functools.cache(main._parser)
 
 

@@ -22,7 +22,7 @@ def leads_somewhere(page, link):
     return target.exists() and (not anchor or anchor in anchors(target))
 
 
-@pytest.mark.parametrize("page", pages.ALL, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", pages.ALL, ids=pages.name)
 def test_links_lead_somewhere(page):
     assert [link for link in links(page) if not leads_somewhere(page, link)] == []
 

@@ -1,4 +1,4 @@
-"""docs/reference.md, against the models and the CRDs."""
+"""docs/reference/fields.md, against the models and the CRDs."""
 
 import re
 
@@ -12,7 +12,7 @@ from omnistage_api import crd, policies
 
 def test_the_page_is_current():
     is_current = reference.PAGE.read_text() == reference.text()
-    assert is_current, "docs/reference.md differs from the models: run `make generate`"
+    assert is_current, "docs/reference/fields.md differs from the models: run `make generate`"
 
 
 def fields(schema):
