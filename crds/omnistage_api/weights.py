@@ -1,7 +1,7 @@
 """How much device memory, host memory and disk a stage's weights are sure to take.
 
 The figures are floors, worked out from published parameter counts.
-docs/tasks/migrate-from-vllm-omni.md gives the sources.
+docs/reference/accelerators.md gives the sources.
 They rule out a device that cannot work, and do not promise that another will.
 """
 

@@ -12,7 +12,7 @@ _KINDS = {"Counter": "counter", "Gauge": "gauge", "Histogram": "histogram", "Gau
 
 
 def documented():
-    page = (paths.ROOT / "docs/tasks/monitor.md").read_text()
+    page = (paths.ROOT / "docs/reference/metrics.md").read_text()
     rows = re.findall(r"^\| `(omnistage_\w+)` \| (\w+) \|([^|]*)\|", page, re.MULTILINE)
     return {name: (kind, set(re.findall(r"`(\w+)`", labels))) for name, kind, labels in rows}
 
