@@ -1,4 +1,5 @@
-# HunyuanImage-3's DiT on two GPUs, quantized to FP8 as it loads.
+# Text to image with HunyuanImage-3's diffusion transformer (DiT) on two GPUs. The weights are quantized to FP8
+# as they load.
 apiVersion: omnistage.io/v1alpha1
 kind: OmniPipeline
 metadata:
@@ -10,8 +11,8 @@ spec:
     "0": {devices: "0,1", tensor_parallel_size: 2, quantization: fp8}
   placement:
     accelerators:
-      # 40 GB of weights on each, before activations. Upstream sized this layout for the H200.
+      # Each GPU holds 40 GB of weights, plus activations. vLLM-Omni sized this layout for the H200.
       - {platform: cuda, minMemory: 80GB}
-  # The checkpoint is about 160 GB. Without a claim, every pod downloads it for itself:
+  # The checkpoint is about 160 GB. Without a model cache, every pod downloads its own copy:
   # modelCache: {claimName: models}
   startupTimeoutSeconds: 5400

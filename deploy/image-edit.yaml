@@ -1,6 +1,6 @@
-# Up to four images and a text to an image, and text alone too: FLUX.2 [klein] 4B, under Apache-2.0.
-# The encoder reads the text and the images on a cheap device. The decoder stays with the denoiser.
-# This file has run only on tiny random weights, on a CPU: see docs/tasks/serve-diffusion.md.
+# Image editing from text and up to four images, and text to image, with FLUX.2 [klein] 4B (Apache-2.0). The
+# encoder processes the text and the images on a cheap device. The denoiser and the decoder share a stage.
+# This file has been tested only with tiny random weights, on a CPU. See docs/tasks/serve-diffusion.md.
 apiVersion: omnistage.io/v1alpha1
 kind: OmniPipeline
 metadata:

@@ -1,6 +1,7 @@
-# Text to image, with a language model that first turns the request into a full description.
-# Clients get that back as revised_prompt. Both models are under Apache-2.0.
-# This file has run only with SmolLM2 and tiny random weights in their place, on a CPU: see docs/tasks/serve-diffusion.md.
+# Text to image with prompt rewriting, on FLUX.2 [klein] 4B. A language model first expands the prompt into a
+# full description, which clients get back as revised_prompt. Both models are licensed under Apache-2.0.
+# This file has been tested only on a CPU, with SmolLM2 and tiny random weights instead of these models. See
+# docs/tasks/serve-diffusion.md.
 apiVersion: omnistage.io/v1alpha1
 kind: OmniPipeline
 metadata:
@@ -30,7 +31,7 @@ spec:
       - stage_id: 0
         max_model_len: 2048
         max_num_seqs: 16
-        default_sampling_params: {max_tokens: 256}  # the image model reads 512
+        default_sampling_params: {max_tokens: 256}  # the image model reads at most 512 tokens
       - stage_id: 1
         workflows: [text2image]
         default_sampling_params: {num_inference_steps: 4}  # the model is distilled to four steps

@@ -1,6 +1,6 @@
-# Text to image: FLUX.2 [klein] 4B, under Apache-2.0, split so that only the denoiser needs a fast device.
-# Each pod downloads and loads only its own weights.
-# This file has run only on tiny random weights, on a CPU: see docs/tasks/serve-diffusion.md.
+# Text to image with FLUX.2 [klein] 4B (Apache-2.0). The model is split into three stages, so that only the
+# denoiser needs a fast device. Each pod downloads and loads only its own weights.
+# This file has been tested only with tiny random weights, on a CPU. See docs/tasks/serve-diffusion.md.
 apiVersion: omnistage.io/v1alpha1
 kind: OmniPipeline
 metadata:
@@ -34,7 +34,7 @@ spec:
   deploy:
     stages:
       - stage_id: 0
-        workflows: [text2image]  # no edits, so the encoder needs no VAE
+        workflows: [text2image]  # edits are disabled, so the encoder needs no VAE
         default_sampling_params: {num_inference_steps: 4}  # the model is distilled to four steps
       - stage_id: 1
         max_num_seqs: 4

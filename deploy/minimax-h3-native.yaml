@@ -1,8 +1,8 @@
-# MiniMax-H3 with references (/v1/videos): text, images, video and audio in, and video with sound out.
-# It runs on diffusers, on two large GPUs. minimax-h3.yaml spreads each request over six smaller ones.
-# The model is gated: accept its terms on the hub, then
+# Video with audio (/v1/videos) from MiniMax-H3, on diffusers and two large GPUs. It takes a prompt and
+# reference images, videos and audio. To spread each request over six smaller GPUs, use minimax-h3.yaml.
+# The model is gated. Accept its terms on Hugging Face, and then store your token:
 #   kubectl create secret generic hf --from-literal=token=...
-# This file has run only on tiny random weights, on a CPU: see docs/tasks/serve-diffusion.md.
+# This file has been tested only with tiny random weights, on a CPU. See docs/tasks/serve-diffusion.md.
 apiVersion: omnistage.io/v1alpha1
 kind: OmniPipeline
 metadata:
@@ -28,25 +28,25 @@ spec:
         final_output: true
         final_output_type: video
 
-  # Text alone and keyframes use another transformer of 66 GB. For those, write [t2va, fl2va] in both stages,
-  # and remove the default task.
+  # Text-only requests and keyframes use another transformer, of 66 GB. To serve those instead, set workflows
+  # to [t2va, fl2va] in both stages, and remove the default task.
   deploy:
     stages:
       - stage_id: 0
         devices: "0"
         workflows: [ref2va]
-        max_pixels: 1100000  # the model's own sizes, such as 1344x768
-        default_sampling_params: {task: ref2va}  # so a lone input_reference is no first frame
+        max_pixels: 1100000  # enough for the model's own sizes, such as 1344x768
+        default_sampling_params: {task: ref2va}  # one input_reference is then not a first frame
       - stage_id: 1
         devices: "1"
         workflows: [ref2va]
 
   placement:
     accelerators:
-      # The weights alone take nine tenths of an 80 GB device.
+      # The weights alone would take 90% of an 80 GB device.
       - {platform: cuda, minMemory: 128Gi}
 
-  # Weights pass through the host's memory as they load.
+  # The weights pass through host memory as they load.
   stages:
     - name: encoder
       weightsSize: 75G

@@ -1,7 +1,8 @@
-# Text to speech in two stages: Orpheus, a 3B Llama on vLLM, writes codes, and SNAC turns them into sound.
-# The model is gated: accept its terms on the hub, then
+# Text to speech with Orpheus, in two stages. Orpheus, a 3B Llama on vLLM, generates audio codes, and SNAC
+# decodes them.
+# The model is gated. Accept its terms on Hugging Face, and then store your token:
 #   kubectl create secret generic hf --from-literal=token=...
-# This file has run only on tiny random weights, on a CPU: see docs/tasks/serve-models.md.
+# This file has been tested only with tiny random weights, on a CPU. See docs/tasks/serve-models.md.
 apiVersion: omnistage.io/v1alpha1
 kind: OmniPipeline
 metadata:
@@ -44,7 +45,7 @@ spec:
           temperature: 0.6
           top_p: 0.8
           repetition_penalty: 1.3
-          max_tokens: 3000  # for one sentence: 36 s of speech
+          max_tokens: 3000  # the limit for one sentence, which is 36 s of speech
       - stage_id: 1
         devices: "0"
 
@@ -59,5 +60,5 @@ spec:
       resources: {requests: {cpu: "1", memory: 3Gi}}
 
   gateway:
-    # The names of OpenAI's models that apps send unless they are told otherwise.
+    # Many apps request these OpenAI model names by default.
     modelAliases: [tts-1, tts-1-hd, gpt-4o-mini-tts]

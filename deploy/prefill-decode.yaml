@@ -1,5 +1,6 @@
-# One language model in two stages: the first reads prompts, and hands their KV cache to the second, which
-# writes the answers. Long prompts then stall no answer that is under way, and each stage scales by itself.
+# Disaggregated prefill, in which a prefill stage processes each prompt and transfers its KV cache to a decode
+# stage, which generates the response. Long prompts then do not delay other responses, and each stage scales
+# separately. See docs/tasks/disaggregate-prefill.md.
 apiVersion: omnistage.io/v1alpha1
 kind: OmniPipeline
 metadata:
@@ -50,7 +51,7 @@ spec:
             kv_cache_memory_bytes: 268435456
   placement:
     accelerators:
-      - platform: cpu  # or cuda; name just one, since each platform lays out its cache in its own way
+      - platform: cpu  # or cuda. Name only one platform, because each has its own KV cache layout.
   stages:
     - name: prefill
       weightsSize: 269M

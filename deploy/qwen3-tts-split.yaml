@@ -1,4 +1,5 @@
-# Qwen3-TTS with the talker and Code2Wav in pods of their own, one device each. Chunks cross the network.
+# Text to speech with Qwen3-TTS, with the talker and Code2Wav in separate pods. Each pod has one device, and
+# chunks go over the network.
 apiVersion: omnistage.io/v1alpha1
 kind: OmniPipeline
 metadata:
@@ -8,13 +9,13 @@ spec:
   pipeline: qwen3_tts
   placement:
     layout: PerStage
-  # Upstream's 0.3 is for a shared device. The talker keeps its KV cache in the rest of this one.
+  # vLLM-Omni's default of 0.3 is for a shared device. Here the talker has more memory for its KV cache.
   stageOverrides:
     "0": {gpu_memory_utilization: 0.8}
-  # Each cell is a talker and a Code2Wav. With two, one serves while the other is replaced.
+  # Each cell has a talker and a Code2Wav. With two cells, one serves while the other is being replaced.
   replicas: 1
   gateway:
-    # The names of OpenAI's models that apps send unless they are told otherwise.
+    # Many apps request these OpenAI model names by default.
     modelAliases: [tts-1, tts-1-hd, gpt-4o-mini-tts]
   # To accept uploaded voices, name a ReadWriteMany claim:
   # voices: {claimName: voices}

@@ -1,4 +1,5 @@
-# Qwen3-TTS on one device: the talker and Code2Wav share a pod, and pass chunks through shared memory.
+# Text to speech with Qwen3-TTS, on one device. The talker and Code2Wav share a pod, and pass chunks through
+# shared memory.
 apiVersion: omnistage.io/v1alpha1
 kind: OmniPipeline
 metadata:
@@ -7,5 +8,5 @@ spec:
   model: Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice
   pipeline: qwen3_tts
   gateway:
-    # The names of OpenAI's models that apps send unless they are told otherwise.
+    # Many apps request these OpenAI model names by default.
     modelAliases: [tts-1, tts-1-hd, gpt-4o-mini-tts]

@@ -1,11 +1,11 @@
-# The voice pipeline for one NVIDIA GPU of 40 GB or more. It has been planned and rendered, never served.
+# The voice pipeline for one NVIDIA GPU of 40 GB or more. It has been planned and rendered, but never served.
 #
-# - whisper-large-v3-turbo is multilingual, and its four-layer decoder keeps the wait for a transcript short.
-# - Qwen3-4B-Instruct-2507 has no thinking phase, so its first sentence can be spoken at once.
-# - Piper's cori voice is one of its high-quality ones, and runs faster than real time on one CPU core.
+# - whisper-large-v3-turbo is multilingual, and its four-layer decoder keeps transcription latency low.
+# - Qwen3-4B-Instruct-2507 has no thinking phase, so its first sentence can be spoken immediately.
+# - cori is one of Piper's high-quality voices, and runs faster than real time on one CPU core.
 #
-# The two vLLM stages name the same device, so they share one pod and start in turn. Without the two
-# `devices` lines, each gets a GPU of its own and can be scaled apart.
+# The two vLLM stages name the same device, so they share one pod and start one after the other. If you remove
+# the two `devices` lines, each stage gets its own GPU and can be scaled separately.
 apiVersion: omnistage.io/v1alpha1
 kind: OmniPipeline
 metadata:
@@ -80,6 +80,6 @@ spec:
 
   gateway:
     replicas: 2
-    # The names of OpenAI's models that apps send unless they are told otherwise.
+    # Many apps request these OpenAI model names by default.
     modelAliases:
       [tts-1, tts-1-hd, gpt-4o-mini-tts, whisper-1, gpt-transcribe, gpt-4o-transcribe, gpt-4o-mini-transcribe]

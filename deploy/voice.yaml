@@ -1,5 +1,5 @@
-# A spoken question in, a spoken answer out, on models small enough for a laptop's CPU.
-# For answers worth listening to, see voice-gpu.yaml.
+# A voice assistant that answers a spoken question with speech, small enough for a laptop CPU. For better
+# answers, see voice-gpu.yaml.
 apiVersion: omnistage.io/v1alpha1
 kind: OmniPipeline
 metadata:
@@ -44,7 +44,7 @@ spec:
         final_output_type: audio
 
   deploy:
-    dtype: float32  # the one type that every CPU computes in
+    dtype: float32  # the only type that every CPU supports
     distributed_executor_backend: uni
     stages:
       - stage_id: 0
@@ -83,6 +83,6 @@ spec:
       resources: {requests: {cpu: 250m, memory: 1Gi}}
 
   gateway:
-    # The names of OpenAI's models that apps send unless they are told otherwise.
+    # Many apps request these OpenAI model names by default.
     modelAliases:
       [tts-1, tts-1-hd, gpt-4o-mini-tts, whisper-1, gpt-transcribe, gpt-4o-transcribe, gpt-4o-mini-transcribe]

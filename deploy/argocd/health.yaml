@@ -1,4 +1,5 @@
-# Teaches Argo CD an OmniPipeline's health (docs/tasks/install.md). It is a patch, so that your other settings stay:
+# An Argo CD health check for OmniPipeline (see docs/tasks/install.md). Apply it as a patch, so that your other
+# settings are kept:
 #
 #   kubectl patch configmap argocd-cm -n argocd --type merge --patch-file deploy/argocd/health.yaml
 data:

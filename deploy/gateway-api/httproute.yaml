@@ -1,5 +1,6 @@
-# Puts deploy/voice.yaml behind a Gateway of yours, without cutting its streams (docs/tasks/install.md).
-# Set spec.gateway.apiKeySecret in the pipeline first: without it, whoever reaches the Gateway is served.
+# Exposes deploy/voice.yaml through your Gateway, with timeouts that do not cut off its streams. See
+# docs/tasks/install.md.
+# Set spec.gateway.apiKeySecret in the pipeline first. Without it, anyone who can reach the Gateway is served.
 apiVersion: gateway.networking.k8s.io/v1
 kind: HTTPRoute
 metadata:
@@ -9,10 +10,11 @@ spec:
     - {name: public, namespace: gateways}
   hostnames: [voice.example.com]
   rules:
-    # Not /, which would publish /metrics too.
+    # Do not route /, because that would also expose /metrics.
     - matches:
         - path: {type: PathPrefix, value: /v1}
       backendRefs:
         - {name: voice, port: 8000}
-      # These bound a whole answer, not the wait for its first byte. Unset, Envoy Gateway allows 15 s. 0s is no limit.
+      # These timeouts cover the whole response, not just its first byte. Envoy Gateway's default is 15 s.
+      # 0s means no limit.
       timeouts: {request: 0s, backendRequest: 0s}

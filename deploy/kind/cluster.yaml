@@ -1,5 +1,5 @@
-# A cluster for people with Docker: kind create cluster --config deploy/kind/cluster.yaml
-# It has one worker for each accelerator that the demo simulates.
+# A kind cluster for the demo, with one worker for each accelerator that the demo simulates. It needs Docker:
+#   kind create cluster --config deploy/kind/cluster.yaml
 apiVersion: kind.x-k8s.io/v1alpha4
 kind: Cluster
 name: omnistage

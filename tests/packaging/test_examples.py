@@ -9,7 +9,7 @@ def test_each_is_listed_with_its_first_sentence_and_printed_as_it_is(capsys):
     listed = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
     assert listed.keys() == {file.stem for file in DEPLOY.glob("*.yaml")}
     assert listed["chat"] == "The smallest pipeline: one language model on vLLM"
-    assert listed["prefill-decode"].endswith("to the second, which writes the answers")
+    assert listed["prefill-decode"].endswith("to a decode stage, which generates the response")
 
     for name in ("voice", "voice.yaml"):
         assert main(["examples", name]) == 0
