@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from omnistage_runtime import errors, logs, tracing, warmup
-from omnistage_runtime.connectors.messages import Ticket
 from omnistage_runtime.errors import RequestError
 
 
@@ -57,11 +56,3 @@ def stay(request: str, name: str, parent: Mapping[str, str]) -> Iterator[Stay]:
         finally:
             span.describe({"omnistage.outcome": here.outcome})
             logs.endings.info("%s", here.line(time.monotonic() - here.started))
-
-
-@contextlib.contextmanager
-def in_stage(stage: str, ticket: Ticket, parent: Mapping[str, str]) -> Iterator[None]:
-    with stay(ticket.request, stage, parent) as here:
-        here.subject = f"Attempt {ticket.attempt}"
-        here.span.describe({"omnistage.stage": stage, "omnistage.attempt": ticket.attempt})
-        yield

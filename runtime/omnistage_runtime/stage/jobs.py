@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import logging
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 from omnistage_runtime import abilities, errors, feeders, processors, stays, tracing
@@ -61,7 +61,7 @@ class Job:
 
     async def run(self) -> None:
         """Serve the request, and tell the gateway how it ended. Cancelling this is how it is aborted."""
-        outcome, stay = "failed", stays.in_stage(self._name, self.ticket, self.request.trace)
+        outcome, stay = "failed", _in_stage(self._name, self.ticket, self.request.trace)
         active, seconds = metrics.ACTIVE.labels(self._name), metrics.SECONDS.labels(self._name)
         # Not a method: a link that this request opens keeps its context, and must not keep the job.
         release = functools.partial(
@@ -196,3 +196,11 @@ def failure(ticket: messages.Ticket, error: RequestError) -> messages.Failed:
     return messages.Failed(
         ticket, error.message, error.status, error.param, error.code, error.retry_after, lost
     )
+
+
+@contextlib.contextmanager
+def _in_stage(stage: str, ticket: messages.Ticket, parent: Mapping[str, str]) -> Iterator[None]:
+    with stays.stay(ticket.request, stage, parent) as here:
+        here.subject = f"Attempt {ticket.attempt}"
+        here.span.describe({"omnistage.stage": stage, "omnistage.attempt": ticket.attempt})
+        yield
