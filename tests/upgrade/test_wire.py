@@ -4,11 +4,43 @@ import msgspec
 import pytest
 
 from omnistage_api import load
-from omnistage_runtime.connectors import calls, frames, handshake
-from tests.upgrade import record, release
+from omnistage_runtime.chunks import Mark
+from omnistage_runtime.connectors import calls, frames, handshake, messages, signals
+from omnistage_runtime.resuming import Way
+from tests.upgrade import release
 
 WIRE = release.fixture("wire")
-MESSAGES = {type(message).__name__: message for message in record.link_messages()}
+ID = messages.Ticket("request", 2)
+ROUTE = {1: messages.Address("192.0.2.1", 9001)}
+MARK = Mark({"step": 3}, None, 4, 5)
+TRACE = {"traceparent": "t"}
+# What `record.link_messages` builds with the release's classes, by the tag on the wire.
+MESSAGES = {
+    "Announce": messages.Announce(ID, {"seed": 1}, [-1], ROUTE, True, TRACE, False, True, MARK, b"said"),
+    "Accepted": messages.Accepted(ID, 1, Way.SEEK, "obstacle"),
+    "Data": messages.Data(ID, 1, 7, "text", {"rate": 16000}, MARK, {0: 5}),
+    "End": messages.End(ID, 1, 8, {"tokens": 9}),
+    "Failed": messages.Failed(ID, "message", 429, "param", "code", 1.5, 0),
+    "Released": messages.Released(ID, 1),
+    "Abort": messages.Abort(ID),
+    "Credit": messages.Credit(ID, 64),
+    "Draining": messages.Draining(),
+    "Inquiry": messages.Inquiry(),
+    "Profile": messages.Profile({"rate": 22050}, ["alloy"], True, False),
+    "MakeVideo": messages.MakeVideo(ID, {"id": "video_1"}, {"prompt": "p"}, ROUTE, [0], True, False, TRACE),
+    "ListVideos": messages.ListVideos(ID, "video_0", 20, True),
+    "AskVideo": messages.AskVideo(ID, "video_1", "thumbnail"),
+    "Beat": signals.Beat(),
+    "Open": signals.Open(1, 2),
+    "Drop": signals.Drop(1),
+    "Piece": signals.Piece(1, 2),
+    "Lend": signals.Lend(1, 2, 3),
+    "Return": signals.Return(3),
+    "Retire": signals.Retire(3),
+    "Introduce": signals.Introduce(4, b"card"),
+    "Staged": signals.Staged(1, 2, 3),
+    "Cleared": signals.Cleared(3),
+}
 
 
 @pytest.mark.parametrize("name", WIRE["frames"])

@@ -24,8 +24,8 @@ class Wish(msgspec.Struct, frozen=True):
 
 
 class Answer(msgspec.Struct, frozen=True):
-    refusal: str | None = None
-    door: str | None = None
+    refusal: str | None = msgspec.field(default=None, name="refusal")
+    door: str | None = msgspec.field(default=None, name="door")
     """In place of a link: the name of the listener's Unix socket, which only its own pod can reach."""
 
 

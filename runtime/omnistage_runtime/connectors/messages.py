@@ -42,7 +42,7 @@ class _Message(msgspec.Struct, tag=True, array_like=True, frozen=True):
     pass
 
 
-class Announce(_Message, frozen=True):
+class Announce(_Message, tag="Announce", frozen=True):
     """From the gateway: a request that the stage is to take part in, and where its chunks go."""
 
     ticket: Ticket
@@ -64,7 +64,7 @@ class Announce(_Message, frozen=True):
     """The stage's chunks so far, as `resuming.Said` packs them."""
 
 
-class Accepted(_Message, frozen=True):
+class Accepted(_Message, tag="Accepted", frozen=True):
     """To the gateway: the stage has a place for the request, and links to the stages that it feeds."""
 
     ticket: Ticket
@@ -74,7 +74,7 @@ class Accepted(_Message, frozen=True):
     obstacle: str = ""
 
 
-class Data(_Message, frozen=True):
+class Data(_Message, tag="Data", frozen=True):
     """One chunk of a stream. Its tensors follow in the frame."""
 
     ticket: Ticket
@@ -87,7 +87,7 @@ class Data(_Message, frozen=True):
     """What it may have been made of."""
 
 
-class End(_Message, frozen=True):
+class End(_Message, tag="End", frozen=True):
     """The end of a stream, with the number of chunks that it had."""
 
     ticket: Ticket
@@ -97,7 +97,7 @@ class End(_Message, frozen=True):
     """To the gateway: what the stage spent on the request."""
 
 
-class Failed(_Message, frozen=True):
+class Failed(_Message, tag="Failed", frozen=True):
     """The sender's part of the request has ended in this error."""
 
     ticket: Ticket
@@ -110,35 +110,35 @@ class Failed(_Message, frozen=True):
     """The stage whose link the sender has lost, if that is why."""
 
 
-class Released(_Message, frozen=True):
+class Released(_Message, tag="Released", frozen=True):
     """The sender can finish without its feeders. If one of them fails, it is passed their `Failed`."""
 
     ticket: Ticket
     sender: int
 
 
-class Abort(_Message, frozen=True):
+class Abort(_Message, tag="Abort", frozen=True):
     """Tells a stage to stop working on the request."""
 
     ticket: Ticket
 
 
-class Credit(_Message, frozen=True):
+class Credit(_Message, tag="Credit", frozen=True):
     """Returns the cost of chunks that have been read, so that their sender may go on."""
 
     ticket: Ticket
     cost: int
 
 
-class Draining(_Message, frozen=True):
+class Draining(_Message, tag="Draining", frozen=True):
     """The stage is stopping: it finishes what it has, and should be given nothing new."""
 
 
-class Inquiry(_Message, frozen=True):
+class Inquiry(_Message, tag="Inquiry", frozen=True):
     """Asks for a `Profile`, once on a link: a feeder's processors need it, and so does a gateway."""
 
 
-class Profile(_Message, frozen=True):
+class Profile(_Message, tag="Profile", frozen=True):
     """A stage's response to an `Inquiry`: its model's configuration, and what it offers."""
 
     model_config: Json
@@ -148,7 +148,7 @@ class Profile(_Message, frozen=True):
     edits: bool = True
 
 
-class MakeVideo(_Message, frozen=True):
+class MakeVideo(_Message, tag="MakeVideo", frozen=True):
     """To the stage that is to own the job. The request's files follow as a stream."""
 
     ticket: Ticket
@@ -164,7 +164,7 @@ class MakeVideo(_Message, frozen=True):
     trace: dict[str, str] = {}
 
 
-class ListVideos(_Message, frozen=True):
+class ListVideos(_Message, tag="ListVideos", frozen=True):
     """Asks a stage for a page of the video jobs that it owns."""
 
     ticket: Ticket
@@ -173,7 +173,7 @@ class ListVideos(_Message, frozen=True):
     descending: bool
 
 
-class AskVideo(_Message, frozen=True):
+class AskVideo(_Message, tag="AskVideo", frozen=True):
     """Asks the owner of a video job about it, or to delete it."""
 
     ticket: Ticket

@@ -14,29 +14,29 @@ class Signal(msgspec.Struct, tag=True, array_like=True, frozen=True):
     pass
 
 
-class Beat(Signal, frozen=True):
+class Beat(Signal, tag="Beat", frozen=True):
     """The sender's process is running."""
 
 
-class Open(Signal, frozen=True):
+class Open(Signal, tag="Open", frozen=True):
     parcel: int
     size: Count
 
 
-class Drop(Signal, frozen=True):
+class Drop(Signal, tag="Drop", frozen=True):
     """The rest of the parcel will not come."""
 
     parcel: int
 
 
-class Piece(Signal, frozen=True):
+class Piece(Signal, tag="Piece", frozen=True):
     """The parcel's next bytes follow on the socket."""
 
     parcel: int
     length: Count
 
 
-class Lend(Signal, frozen=True):
+class Lend(Signal, tag="Lend", frozen=True):
     """The whole parcel is in a shared segment. On its first loan, its file descriptor comes along."""
 
     parcel: int
@@ -44,24 +44,24 @@ class Lend(Signal, frozen=True):
     segment: int
 
 
-class Return(Signal, frozen=True):
+class Return(Signal, tag="Return", frozen=True):
     segment: int
 
 
-class Retire(Signal, frozen=True):
+class Retire(Signal, tag="Retire", frozen=True):
     """The segment will not be lent again."""
 
     segment: int
 
 
-class Introduce(Signal, frozen=True):
+class Introduce(Signal, tag="Introduce", frozen=True):
     """Where the sender's slots are, and what a transfer library needs in order to read them."""
 
     address: Count
     card: bytes
 
 
-class Staged(Signal, frozen=True):
+class Staged(Signal, tag="Staged", frozen=True):
     """The parcel's next bytes wait in a slot."""
 
     parcel: int
@@ -69,7 +69,7 @@ class Staged(Signal, frozen=True):
     slot: Count
 
 
-class Cleared(Signal, frozen=True):
+class Cleared(Signal, tag="Cleared", frozen=True):
     slot: int
 
 
