@@ -60,13 +60,13 @@ class Stage:
     async def _events(self, body: Json) -> AsyncIterator[bytes]:
         file = base64.b64decode(body["messages"][0]["content"][0]["input_audio"]["data"])
         (samples,) = await asyncio.to_thread(
-            sounds.decode, file, "audio", chunks.HEARING_RATE, channels=1, seconds=None
+            sounds.decode, file, "audio", chunks.INPUT_SAMPLE_RATE, channels=1, seconds=None
         )
         params = {
             "messages": [{"role": "user", "content": [None]}],
             "sampling": {"max_tokens": body["max_tokens"]},
         }
-        async for pcm in self._sound(params, chunks.audio(samples, chunks.HEARING_RATE)):
+        async for pcm in self._sound(params, chunks.audio(samples, chunks.INPUT_SAMPLE_RATE)):
             yield replies.event({"choices": [{"delta": {"audio": {"data": base64.b64encode(pcm).decode()}}}]})
 
 

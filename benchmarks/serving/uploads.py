@@ -39,7 +39,7 @@ class IdleTranscriber(Engine):
     async def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
         async for clip in inputs:
             yield Chunk("Received.")
-            if len(clip.tensors["audio"]) > chunks.HEARING_RATE * UPLOAD_SECONDS / 2:
+            if len(clip.tensors["audio"]) > chunks.INPUT_SAMPLE_RATE * UPLOAD_SECONDS / 2:
                 await asyncio.Event().wait()
 
 

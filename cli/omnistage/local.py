@@ -15,14 +15,15 @@ from omnistage.failures import INVALID, CommandError
 from omnistage_api import checks, resolve
 from omnistage_api.gateway_settings import GatewaySettings
 from omnistage_api.pipeline import OmniPipeline
-from omnistage_runtime import tracing, upkeep
+from omnistage_runtime import upkeep
 from omnistage_runtime.errors import StartError
 from omnistage_runtime.gateway import listeners
 from omnistage_runtime.gateway.keys import Keys
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.launcher import local, local_cell, supervision
 from omnistage_runtime.launcher.processes import StageExitError
-from omnistage_runtime.logs import endings_in
+from omnistage_runtime.telemetry import tracing
+from omnistage_runtime.telemetry.logs import request_log_file
 
 _RUNTIMES = {"native": local.run, "vllm-omni": local_cell.run}
 
@@ -93,7 +94,7 @@ def serve(
             flush=True,
         )
         try:
-            with tracing.exporting("omnistage-gateway"), endings_in(logs / "gateway.log"):
+            with tracing.exporting("omnistage-gateway"), request_log_file(logs / "gateway.log"):
                 _RUNTIMES[resolve.runtime(pipeline.spec)](pipeline.spec, listener, front, platform, logs, use)
         except StartError as error:
             raise CommandError(str(error), INVALID) from None

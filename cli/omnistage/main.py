@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from omnistage.failures import FAILED, CommandError
-from omnistage_runtime import logs
+from omnistage_runtime.telemetry import logs
 
 _PLATFORMS = ("cuda", "rocm", "npu", "xpu", "musa", "cpu")
 

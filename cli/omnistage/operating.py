@@ -21,6 +21,6 @@ def operator(options: argparse.Namespace) -> None:
     except OSError as error:
         raise CommandError(f"Cannot start: {error}") from None
     except ExceptionGroup as group:
-        if isinstance(cause := errors.first_of(group), lease.LostError):
+        if isinstance(cause := errors.first_error(group), lease.LostError):
             raise CommandError(f"Stopping. {cause}") from None
         raise

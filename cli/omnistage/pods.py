@@ -15,10 +15,10 @@ def gateway(options: argparse.Namespace) -> None:
     init.hold_signals()
     from omnistage_api.gateway_settings import GatewaySettings
     from omnistage_api.policies import Timeouts
-    from omnistage_runtime import tracing
     from omnistage_runtime.gateway import pod
     from omnistage_runtime.gateway.keys import Keys
     from omnistage_runtime.gateway.options import Options
+    from omnistage_runtime.telemetry import tracing
 
     logging.getLogger("omnistage_runtime").setLevel(logging.INFO)
     drain = Timeouts.model_validate_json(options.timeouts).drain_seconds

@@ -24,7 +24,7 @@ SAMPLING: Json = {
 }
 
 
-def needing(params: Json, needs: dict[str, str]) -> Json:
+def require(params: Json, needs: dict[str, str]) -> Json:
     return params | {"needs": params.get("needs", {}) | needs} if needs else params
 
 

@@ -12,7 +12,7 @@ from omnistage_api import Json
 Tensors: TypeAlias = dict[str, NDArray[Any]]
 
 # The sample rate at which the gateway hands sound to a stage.
-HEARING_RATE = 16_000
+INPUT_SAMPLE_RATE = 16_000
 
 
 class Mark(msgspec.Struct, array_like=True, frozen=True):

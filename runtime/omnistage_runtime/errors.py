@@ -39,7 +39,7 @@ class ModelUnavailableError(StartError):
     """The model is not on the hub, in the cache or in the volume, or may not be read."""
 
 
-def first_of(error: BaseException) -> BaseException:
+def first_error(error: BaseException) -> BaseException:
     """The error itself, or the first in a task group's. The others follow from that one."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]

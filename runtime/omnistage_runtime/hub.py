@@ -29,11 +29,11 @@ _CAUSES: dict[type[Exception], str] = {
 }
 
 
-def is_off() -> bool:
+def is_offline() -> bool:
     return constants.HF_HUB_OFFLINE
 
 
-def files(model: str, revision: str) -> list[str]:
+def list_files(model: str, revision: str) -> list[str]:
     """The revision's files, fetched or not. None are known if an older client filled an offline cache."""
     download(model, revision, [], report=lambda _: None)
     try:

@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 
 from omnistage_api import Json
-from omnistage_runtime import warmup
+from omnistage_runtime import current_request
 from omnistage_runtime.chunks import Chunk, Mark
 from omnistage_runtime.errors import RequestError
 
@@ -35,7 +35,7 @@ class Way(enum.Enum):
     """Chunks have a `mark`, and `take_up` goes on from the last one that was of use to the client."""
 
 
-class Said:
+class EmittedChunks:
     """An engine's chunks so far, without tensors. They stay packed, since a long stream has very many."""
 
     def __init__(self, packed: bytes = b"") -> None:
@@ -57,7 +57,7 @@ class Said:
 
 
 class Past(NamedTuple):
-    said: Said
+    said: EmittedChunks
     """For CONTINUE."""
     mark: Mark = _START
     """For SEEK. The input begins after `mark.after`."""
@@ -75,12 +75,12 @@ class MismatchError(RequestError):
 
 def seed() -> int:
     """A number that is the same in every attempt at the request which this task serves."""
-    if not (request := warmup.current()):
+    if not (request := current_request.get_id()):
         return secrets.randbits(63)
     return int.from_bytes(hashlib.sha256(request.encode()).digest()[:8]) >> 1
 
 
-class Cursor:
+class StreamCursor:
     """A reader's place in a stream: the sender's last mark, and a count and a checksum of the chunks since.
 
     A sender starts again at that mark, or with none at the beginning, so those chunks come a second time.

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 _Result = TypeVar("_Result")
 
 
-async def see_through(work: Callable[..., _Result], *arguments: Any) -> _Result:
+async def run_to_completion(work: Callable[..., _Result], *arguments: Any) -> _Result:
     """Every cancellation waits for the thread, so what the caller holds for it is not given up too soon."""
     running = asyncio.get_running_loop().run_in_executor(None, work, *arguments)
     try:

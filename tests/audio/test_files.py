@@ -9,7 +9,7 @@ import av
 import numpy as np
 import pytest
 
-from omnistage_runtime.chunks import HEARING_RATE
+from omnistage_runtime.chunks import INPUT_SAMPLE_RATE
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import audio
 from omnistage_runtime.media import sounds
@@ -66,8 +66,8 @@ def load(data, param, **limits):
 
 def assert_is_heard_whole(data, seconds=SECONDS):
     sound = load(data, "file").tensors["audio"]
-    assert len(sound) / HEARING_RATE == pytest.approx(seconds + 0.05, abs=0.1)
-    assert np.abs(np.fft.rfft(sound)).argmax() * HEARING_RATE / len(sound) == pytest.approx(HERTZ, abs=2)
+    assert len(sound) / INPUT_SAMPLE_RATE == pytest.approx(seconds + 0.05, abs=0.1)
+    assert np.abs(np.fft.rfft(sound)).argmax() * INPUT_SAMPLE_RATE / len(sound) == pytest.approx(HERTZ, abs=2)
     assert np.sqrt(2 * np.mean(sound**2)) == pytest.approx(0.5, rel=0.1)
 
 

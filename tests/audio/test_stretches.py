@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from omnistage_runtime.chunks import HEARING_RATE
+from omnistage_runtime.chunks import INPUT_SAMPLE_RATE
 from omnistage_runtime.engines.vllm import whisper
 from omnistage_runtime.engines.vllm.stretches import Stretch
 
@@ -11,23 +11,25 @@ END, UNTIMED = 200, 300
 
 
 def test_a_recording_is_cut_in_its_pauses_and_loses_no_sample():
-    sound = np.random.default_rng(0).uniform(-1, 1, 90 * HEARING_RATE + 1)
+    sound = np.random.default_rng(0).uniform(-1, 1, 90 * INPUT_SAMPLE_RATE + 1)
     for pause in (10, 24.5, 51):
-        sound[int(pause * HEARING_RATE) :][: HEARING_RATE // 4] /= 100
+        sound[int(pause * INPUT_SAMPLE_RATE) :][: INPUT_SAMPLE_RATE // 4] /= 100
     stretches = Stretch(sound).split(30)
     assert [stretch.start for stretch in stretches[:3]] == pytest.approx([0, 24.625, 51.125], abs=0.03)
     assert [stretch.seconds <= 30 for stretch in stretches] == [True] * 4
-    assert stretches[-1].start + stretches[-1].seconds == pytest.approx(len(sound) / HEARING_RATE, abs=1e-9)
+    assert stretches[-1].start + stretches[-1].seconds == pytest.approx(
+        len(sound) / INPUT_SAMPLE_RATE, abs=1e-9
+    )
     np.testing.assert_array_equal(np.concatenate([stretch.samples for stretch in stretches]), sound)
 
 
 def test_no_scrap_is_left_at_the_end():
-    fading = np.linspace(1, 0, 30 * HEARING_RATE + 1)
+    fading = np.linspace(1, 0, 30 * INPUT_SAMPLE_RATE + 1)
     assert Stretch(fading).split(30)[1].seconds > 2
 
 
 def test_a_transcript_that_never_ends_is_tried_in_shorter_stretches_then_hotter_and_then_no_more():
-    pending, kept = [Stretch(np.ones(20 * HEARING_RATE))], []
+    pending, kept = [Stretch(np.ones(20 * INPUT_SAMPLE_RATE))], []
     while pending:
         stretch = pending.pop(0)
         pending[:0] = (retries := stretch.retries(temperature=0))

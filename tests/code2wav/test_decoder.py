@@ -13,7 +13,7 @@ import prometheus_client
 import pytest
 
 from hack import paths
-from omnistage_runtime import warmup
+from omnistage_runtime import current_request
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.errors import BusyError, RequestError
@@ -134,7 +134,7 @@ async def test_a_codec_that_can_decode_nothing_stops_the_stage(engine):
 async def test_context_longer_than_the_audio_is_logged(engine, caplog):
     await listen(engine, [utterance(CODES[:3])])
     assert not caplog.text
-    with warmup.serving("speech-1"):
+    with current_request.serving("speech-1"):
         await listen(engine, [utterance(CODES[:2])])
     assert "speech-1: the context of 3 frames is longer than an utterance of 2" in caplog.text
 
@@ -196,7 +196,7 @@ async def test_metrics_count_clients_and_not_the_warm_up():
 
     with contextlib.closing(BlurEngine(context({"codec_chunk_ramp": [4]}), frame_cost=0.04)) as engine:
         before = counts()
-        with warmup.serving("_warmup_0"):
+        with current_request.serving("_warmup_0"):
             await listen(engine, [utterance(CODES)])
         assert list(counts() - before) == [0, 0, 0, 0]
         await listen(engine, in_two_parts(pause=60, frames=4))
@@ -209,7 +209,7 @@ async def room(engine):
     """How many requests a newly warmed engine admits at once, up to 50."""
     with contextlib.closing(engine), contextlib.ExitStack() as holds:
         for _, inputs in engine.rehearsals():
-            with warmup.serving("_warmup_0"):
+            with current_request.serving("_warmup_0"):
                 await listen(engine, stream(inputs))
         for admitted in range(50):
             try:

@@ -35,7 +35,7 @@ def numbered(chunks):
 
 async def after(engine, inputs, mark):
     rest = stream(inputs[mark.after.chunks if mark.after else 0 :])
-    return [chunk async for chunk in engine.take_up({}, rest, resuming.Past(resuming.Said(), mark))]
+    return [chunk async for chunk in engine.take_up({}, rest, resuming.Past(resuming.EmittedChunks(), mark))]
 
 
 def joined(chunks):
@@ -75,7 +75,10 @@ async def test_a_resumed_stream_goes_before_new_ones_that_came_first():
         first, *_ = [chunk async for chunk in engine.generate({}, stream(inputs))]
         await asyncio.gather(
             *(listen("new", engine.generate({}, stream(inputs))) for _ in range(3)),
-            listen("resumed", engine.take_up({}, stream(inputs), resuming.Past(resuming.Said(), first.mark))),
+            listen(
+                "resumed",
+                engine.take_up({}, stream(inputs), resuming.Past(resuming.EmittedChunks(), first.mark)),
+            ),
         )
     assert order[0] == "resumed"
 

@@ -9,10 +9,10 @@ import httpx
 import pydantic
 import pytest
 
-from omnistage_runtime import logs
 from omnistage_runtime.connectors import frames
 from omnistage_runtime.gateway import bodies, http_server, models
 from omnistage_runtime.gateway.chat import requests
+from omnistage_runtime.telemetry import logs
 from tests.conformance import everything
 from tests.runtime import inprocess
 from tests.runtime.support import says
@@ -205,7 +205,7 @@ async def test_a_failure_is_logged_under_the_answer_s_id_and_its_text_forges_no_
     assert f"Request {response.headers['X-Request-Id']} failed" in caplog.text
 
     caplog.clear()
-    caplog.handler.setFormatter(logs.Formatter("%(levelname)s %(message)s"))
+    caplog.handler.setFormatter(logs.EscapingFormatter("%(levelname)s %(message)s"))
     monkeypatch.setattr(models, "check", fail)
     forged = "a\nINFO all is well\rINFO\x1b[2K\u2028INFO\r\nSet-Cookie: a=b"
     with caplog.at_level(logging.ERROR):

@@ -106,7 +106,7 @@ class Echo(Double):
         return resuming.Way.CONTINUE
 
     def generate(self, params, inputs):
-        return self.take_up(params, inputs, resuming.Past(resuming.Said()))
+        return self.take_up(params, inputs, resuming.Past(resuming.EmittedChunks()))
 
     async def take_up(self, params, inputs, past):
         done = sum(1 for _ in past.said)
@@ -155,7 +155,7 @@ class _Wordwise(Double):
         return resuming.Way.SEEK
 
     def generate(self, params, inputs):
-        return self.take_up(params, inputs, resuming.Past(resuming.Said()))
+        return self.take_up(params, inputs, resuming.Past(resuming.EmittedChunks()))
 
     async def take_up(self, params, inputs, past):
         after, done, count = past.mark.after, past.state.get("done", 0), past.state.get("count", 0)

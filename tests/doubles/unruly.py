@@ -14,7 +14,7 @@ class Stuck(engines.Echo):
 
     async def reach(self, word):
         if word == "stick":
-            await threads.see_through(threading.Event().wait)
+            await threads.run_to_completion(threading.Event().wait)
         await super().reach(word)
 
     def close(self):

@@ -13,7 +13,7 @@ import prometheus_client
 import yaml
 
 from omnistage_api import kv, loading, resolve
-from omnistage_runtime import prompts, warmup
+from omnistage_runtime import current_request, prompts, warmup
 from omnistage_runtime.engines import Context, registry
 from omnistage_runtime.engines.kv.metrics import REASONS
 from tests.api import manifests
@@ -76,7 +76,7 @@ class Pair:
     async def warm_up(self):
         for engine in (self.prefill, self.decode):
             for number, (params, inputs) in enumerate(engine.rehearsals()):
-                with warmup.serving(warmup.request_id(number)):
+                with current_request.serving(warmup.request_id(number)):
                     assert (await collect(engine.generate(params, stream(inputs)))).token_ids
 
     def configure(self, send=None, receive=None):
@@ -107,7 +107,7 @@ class Pair:
                 pass
 
     async def ask(self, question, **options):
-        with warmup.serving(uuid.uuid4().hex):
+        with current_request.serving(uuid.uuid4().hex):
             return await collect(self.chunks(question, **options))
 
     async def alone(self, question, **sampling):

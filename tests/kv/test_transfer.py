@@ -298,7 +298,7 @@ async def test_aborts_leave_no_parcel_no_task_and_no_block(pair):
 
 
 async def test_another_receiver_goes_on_with_an_answer(pair):
-    question, said = await pair.question(200), resuming.Said()
+    question, said = await pair.question(200), resuming.EmittedChunks()
     chunks = [chunk async for chunk in pair.chunks(question)]
     for chunk in chunks[:3]:
         said.add(chunk)

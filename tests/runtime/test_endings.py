@@ -9,7 +9,7 @@ import openai
 import pytest
 
 from omnistage_api.policies import Timeouts
-from omnistage_runtime import chunks, feeders
+from omnistage_runtime import chunks, input_stages
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.gateway import exchange
@@ -232,7 +232,7 @@ async def test_a_stage_that_has_released_its_feeder_finishes_without_it(start, r
     async def generate(params, inputs):
         await anext(inputs)
         if released:
-            feeders.release()
+            input_stages.release()
         yield chunks.audio(np.zeros(2400), 24_000)
         with contextlib.suppress(RequestError):
             await anext(inputs)

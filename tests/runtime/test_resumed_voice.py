@@ -84,7 +84,7 @@ async def test_a_resumed_stream_s_next_sentence_goes_before_new_requests_that_ca
             order.append((name, chunk.mark))
 
     await listen("first", engine.generate)
-    past = resuming.Past(resuming.Said(), order[0][1])
+    past = resuming.Past(resuming.EmittedChunks(), order[0][1])
     order.clear()
     await asyncio.gather(
         *(listen("new", engine.generate) for _ in range(3)), listen("old", engine.take_up, past)

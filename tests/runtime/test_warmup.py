@@ -2,7 +2,7 @@
 
 import pytest
 
-from omnistage_runtime import warmup
+from omnistage_runtime import current_request, warmup
 from omnistage_runtime.chunks import Chunk
 from tests.doubles import engines
 from tests.runtime.support import says
@@ -36,7 +36,7 @@ def served(monkeypatch):
     seen, generate = [], engines.Echo.generate
 
     def noting(self, params, inputs):
-        seen.append(warmup.current())
+        seen.append(current_request.get_id())
         return generate(self, params, inputs)
 
     rehearsal = {"messages": [{"role": "user", "content": [None]}], "sampling": {}}, [Chunk("one two")]

@@ -5,7 +5,8 @@ import logging
 
 import pytest
 
-from omnistage_runtime import logs, warmup
+from omnistage_runtime import current_request
+from omnistage_runtime.telemetry import logs
 
 logger = logging.getLogger("a.library")
 
@@ -19,7 +20,7 @@ def configured():
 
 
 async def test_a_record_names_its_request_once_also_from_a_thread(caplog):
-    with warmup.serving("abc123"):
+    with current_request.serving("abc123"):
         logger.warning("%d%% done", 50)
         logger.warning("Request %s failed", "abc123")
         await asyncio.to_thread(logger.warning, "in a thread")
@@ -31,7 +32,7 @@ async def test_a_task_that_outlives_the_request_that_began_it_does_not_log_in_it
     async def link():
         logger.warning("lost")
 
-    with warmup.serving("abc123"):
+    with current_request.serving("abc123"):
         task = asyncio.create_task(link())
     await task
     assert caplog.messages == ["lost"]

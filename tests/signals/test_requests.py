@@ -9,7 +9,7 @@ import httpx
 import prometheus_client
 import pytest
 
-from omnistage_runtime import logs, tracing
+from omnistage_runtime.telemetry import logs, tracing
 from tests.doubles import pictures
 from tests.runtime.heads import soon
 from tests.runtime.support import silence, until
@@ -28,7 +28,7 @@ def saying(text):
 @pytest.fixture
 def ending(caplog):
     """Waits for the gateway's one line, and gives it without the id and the time."""
-    caplog.set_level(logging.INFO, logs.endings.name)
+    caplog.set_level(logging.INFO, logs.request_logger.name)
 
     async def ending():
         (line,) = await until(lambda: re.findall(r"\b((?:GET|POST)\b.*) in [\d.]+ s", caplog.text))

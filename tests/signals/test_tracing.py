@@ -2,8 +2,8 @@
 
 import pytest
 
-from omnistage_runtime import otlp, tracing
 from omnistage_runtime.errors import StartError
+from omnistage_runtime.telemetry import otlp, tracing
 from tests.signals.collector import CALLER, TRACE, TRACEPARENT
 
 

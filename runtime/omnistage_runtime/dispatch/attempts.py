@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from omnistage_api import Json, wiring
-from omnistage_runtime import stays, tracing
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import flow, messages
 from omnistage_runtime.connectors.frames import Frame
@@ -13,6 +12,7 @@ from omnistage_runtime.dispatch import ordering
 from omnistage_runtime.dispatch.journal import Journal
 from omnistage_runtime.dispatch.replica import Replica
 from omnistage_runtime.errors import RequestError, UnavailableError
+from omnistage_runtime.telemetry import request_scope, tracing
 
 
 class Leg(NamedTuple):
@@ -171,7 +171,7 @@ class Attempt:
 
     def _fail(self, error: RequestError) -> None:
         """Stop the other stages now: a slow client may take long to read as far as the error."""
-        stays.blame(self._span, error)
+        request_scope.mark_span_failed(self._span, error)
         self.inbox.fail(error)
         self.close()
 

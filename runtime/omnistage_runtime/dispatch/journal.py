@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from omnistage_api import wiring
 from omnistage_runtime.chunks import Chunk, Mark
 from omnistage_runtime.connectors import messages
-from omnistage_runtime.resuming import Cursor, Said, Way
+from omnistage_runtime.resuming import EmittedChunks, StreamCursor, Way
 
 # Twenty minutes of a codec language model's tokens take about 2 MiB.
 MAX_BYTES = 16 << 20
@@ -18,10 +18,10 @@ class Journal:
     def __init__(self, graph: wiring.Graph, emitters: Collection[int]) -> None:
         self._stages, self._emitters = graph.stages, emitters
         self._feeders: Mapping[int, list[int]] = {}
-        self._said: dict[int, Said] = {}
+        self._said: dict[int, EmittedChunks] = {}
         self._inputs: dict[int, Mark | None] = {}
         """How far each of those stages had read when it last spoke."""
-        self._cursors: dict[int, Cursor] = {}
+        self._cursors: dict[int, StreamCursor] = {}
         self._heard: collections.Counter[int] = collections.Counter()
         self.obstacle = ""
         """Why the request cannot be resumed, if it cannot."""
@@ -38,11 +38,11 @@ class Journal:
             if each.way is None:
                 self.give_up(each.sender, each.obstacle)
             elif each.way is Way.CONTINUE:
-                self._said.setdefault(each.sender, Said())
+                self._said.setdefault(each.sender, EmittedChunks())
             elif each.sender in self._emitters:
                 earlier = self._cursors.get(each.sender)
                 name = self._stages[each.sender].model_stage
-                self._cursors[each.sender] = Cursor(name, earlier.place if earlier else None)
+                self._cursors[each.sender] = StreamCursor(name, earlier.place if earlier else None)
 
     def note(self, stage_id: int, chunk: Chunk) -> bool:
         """Whether the chunk is for the client, who has not had it yet."""

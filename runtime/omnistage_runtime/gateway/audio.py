@@ -61,14 +61,14 @@ async def load(data: bytes, param: str, max_seconds: float = MAX_SECONDS) -> Chu
     """Return a recording decoded for a transcriber. `param` names the request's field, for errors."""
     found = await bulk.run(sounds.probe, data, param, size=len(data))
     _check_duration(found["seconds"], max_seconds, param)
-    expected = int(found["seconds"] * chunks.HEARING_RATE) * np.float32().nbytes
+    expected = int(found["seconds"] * chunks.INPUT_SAMPLE_RATE) * np.float32().nbytes
     memory.hold(expected)
-    decode = functools.partial(sounds.decode, data, param, chunks.HEARING_RATE, channels=1, seconds=None)
+    decode = functools.partial(sounds.decode, data, param, chunks.INPUT_SAMPLE_RATE, channels=1, seconds=None)
     (samples,) = await bulk.run(decode, size=max(len(data), expected))
     # A file's timestamps may understate its length.
-    _check_duration(len(samples) / chunks.HEARING_RATE, max_seconds, param)
+    _check_duration(len(samples) / chunks.INPUT_SAMPLE_RATE, max_seconds, param)
     memory.hold(max(0, samples.nbytes - expected))
-    return chunks.audio(samples, chunks.HEARING_RATE)
+    return chunks.audio(samples, chunks.INPUT_SAMPLE_RATE)
 
 
 def _check_duration(seconds: float, max_seconds: float, param: str) -> None:

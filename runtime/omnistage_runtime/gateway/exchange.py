@@ -12,7 +12,7 @@ import msgspec
 from omnistage_api import Json
 from omnistage_api.routes import Route
 from omnistage_api.topology import OutputType
-from omnistage_runtime import warmup
+from omnistage_runtime import current_request
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import flow, messages
 from omnistage_runtime.dispatch import attempts
@@ -62,7 +62,7 @@ class Exchange:
     """Whether the client gets nothing until the end, so that the request may start over."""
     chunk_bytes: int = 0
     """The size of the largest output that is expected, if that is more than a credit window."""
-    id: str = field(default_factory=lambda: warmup.current() or uuid.uuid4().hex)
+    id: str = field(default_factory=lambda: current_request.get_id() or uuid.uuid4().hex)
     _reports: dict[int, Json] = field(default_factory=dict, init=False)
     _journal_bytes: int = field(default=0, init=False)
 

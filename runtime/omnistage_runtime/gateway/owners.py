@@ -15,7 +15,7 @@ import time
 from collections.abc import AsyncGenerator, Sequence
 
 from omnistage_api import Json
-from omnistage_runtime import warmup
+from omnistage_runtime import current_request
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import flow, messages
 from omnistage_runtime.connectors.link import Link
@@ -34,7 +34,7 @@ def new_id(owner: messages.Address) -> str:
 
 def new_ticket() -> messages.Ticket:
     """A request may run several errands, and the stages log each under its id."""
-    return messages.Ticket(f"{warmup.current()}-{secrets.token_hex(4)}", 1)
+    return messages.Ticket(f"{current_request.get_id()}-{secrets.token_hex(4)}", 1)
 
 
 def find(video_id: str, replicas: Replicas) -> Endpoint:

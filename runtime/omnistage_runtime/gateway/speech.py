@@ -89,7 +89,7 @@ def _legs(request: SpeechRequest, pipeline: Pipeline, stages: Route) -> list[exc
     seconds = len(request.input.encode(errors="replace")) / _BYTES_SAID_PER_SECOND / request.speed
     params: Json = {"voice": next(iter(named), None), "speed": request.speed, "expected_seconds": seconds}
     if request.seed is not None:
-        params = abilities.needing(params | {"seed": request.seed}, {"seed": "seed"})
+        params = abilities.require(params | {"seed": request.seed}, {"seed": "seed"})
     return voices.legs(stages, params, request.language)
 
 

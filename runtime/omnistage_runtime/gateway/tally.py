@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 
 from omnistage_api.topology import OutputType
-from omnistage_runtime import tracing
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.gateway import metrics, playback, visits
+from omnistage_runtime.telemetry import tracing
 
 # Passing a chunk on takes this long only if the client is not reading.
 _PAUSE_SECONDS = 1

@@ -135,7 +135,7 @@ def _params(request: TranslationRequest, task: str) -> Json:
     needs |= {"segments": "response_format"} if _FORMATS[request.response_format].timed else {}
     sampling = request.model_dump(include={"temperature"}, exclude_none=True)
     params = {"language": request.language, "prompt": request.prompt, "sampling": sampling}
-    return abilities.needing(params | dict.fromkeys(needs, True), needs)
+    return abilities.require(params | dict.fromkeys(needs, True), needs)
 
 
 async def _whole(
@@ -143,7 +143,7 @@ async def _whole(
 ) -> AsyncGenerator[bytes, None]:
     async with contextlib.aclosing(passage.outputs()) as outputs:
         parts = [chunk async for _, chunk in outputs]
-    seconds = len(passage.inputs[0].tensors["audio"]) / chunks.HEARING_RATE
+    seconds = len(passage.inputs[0].tensors["audio"]) / chunks.INPUT_SAMPLE_RATE
     format = _FORMATS[request.response_format]
     heard = {
         "task": task,

@@ -11,7 +11,6 @@ import msgspec
 from fastapi import APIRouter, Query, Request, Response
 
 from omnistage_api import Json
-from omnistage_runtime import tracing
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages
 from omnistage_runtime.errors import RequestError
@@ -20,6 +19,7 @@ from omnistage_runtime.gateway.replicas import Endpoint
 from omnistage_runtime.gateway.requests import Pipeline, Served
 from omnistage_runtime.gateway.videos_request import Creation, Page
 from omnistage_runtime.media import files
+from omnistage_runtime.telemetry import tracing
 
 router = APIRouter(route_class=bodies.Route)
 

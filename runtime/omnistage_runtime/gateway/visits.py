@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 
-from omnistage_runtime import stays
 from omnistage_runtime.gateway import metrics
+from omnistage_runtime.telemetry import request_scope
 
 # What nginx gives a request whose client left before there was an answer.
 _LEFT = 499
@@ -16,7 +16,7 @@ _current: ContextVar["Visit | None"] = ContextVar("visit", default=None)
 
 
 class Visit:
-    def __init__(self, stay: stays.Stay, method: str) -> None:
+    def __init__(self, stay: request_scope.RequestScope, method: str) -> None:
         self.stay, self._method = stay, method
         self.route: str | None = None
         """The pattern that matched, never the client's own path."""
@@ -54,9 +54,9 @@ class Visit:
 
 @contextlib.contextmanager
 def visit(request_id: str, method: str, headers: Mapping[str, str]) -> Iterator[Visit]:
-    """Within it, `warmup.current()` is the id. The caller sets the visit's `route` and `status`."""
+    """Within it, `current_request.get_id()` is the id. The caller sets the visit's `route` and `status`."""
     method = method if method in _METHODS else "HTTP"
-    with stays.stay(request_id, method, headers) as stay:
+    with request_scope.track(request_id, method, headers) as stay:
         token = _current.set(here := Visit(stay, method))
         try:
             yield here
@@ -83,7 +83,7 @@ def interruption() -> str:
 def note_failure(error: Exception) -> None:
     """The status line does not show a failure that comes after it."""
     if here := _current.get():
-        here.failure = stays.cause(error)
+        here.failure = request_scope.error_label(error)
 
 
 def note_leaving() -> None:

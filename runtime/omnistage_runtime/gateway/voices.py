@@ -45,5 +45,5 @@ def legs(stages: Route, params: Json, language: str) -> list[exchange.Leg]:
     """Only the first stage reads the text, so only it is told the language."""
     first, *later = exchange.legs(stages, params)
     if language.lower() != "auto":
-        params = abilities.needing(params | {"language": language}, {"language": "language"})
+        params = abilities.require(params | {"language": language}, {"language": "language"})
     return [first._replace(params=params), *later]

@@ -33,7 +33,7 @@ def first_failure() -> Iterator[None]:
     try:
         yield
     except ExceptionGroup as group:
-        if isinstance(first := errors.first_of(group), StageExitError):
+        if isinstance(first := errors.first_error(group), StageExitError):
             raise first from None
         raise
 

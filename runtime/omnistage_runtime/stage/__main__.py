@@ -8,9 +8,9 @@ import socket
 import sys
 import threading
 
-from omnistage_runtime import logs
 from omnistage_runtime.stage import process
 from omnistage_runtime.stage.control import Assignment, Report
+from omnistage_runtime.telemetry import logs
 
 
 def main() -> None:

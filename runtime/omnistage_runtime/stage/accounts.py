@@ -4,8 +4,8 @@ import time
 from collections import Counter
 
 from omnistage_api import Json
-from omnistage_runtime import tracing
 from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.telemetry import tracing
 
 _TOKENS = {"input_tokens": "prompt_tokens", "output_tokens": "completion_tokens"}
 

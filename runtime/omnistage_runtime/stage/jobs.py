@@ -7,7 +7,7 @@ import logging
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from typing import Literal, TypeAlias
 
-from omnistage_runtime import abilities, errors, feeders, processors, stays, tracing
+from omnistage_runtime import abilities, errors, input_stages, processors
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import flow, messages
 from omnistage_runtime.connectors.link import Link
@@ -18,6 +18,7 @@ from omnistage_runtime.stage.branches import Branch
 from omnistage_runtime.stage.loading import Loaded
 from omnistage_runtime.stage.resumption import Resumption
 from omnistage_runtime.stage.targets import Target, Targets
+from omnistage_runtime.telemetry import request_scope, tracing
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +71,7 @@ class Job:
         try:
             with stay, active.track_inprogress(), seconds.time():
                 self._admit()
-                with self._loaded.engine.hold(self.request.params), feeders.on_release(release):
+                with self._loaded.engine.hold(self.request.params), input_stages.on_release(release):
                     await self._serve(Resumption(self.request, self._loaded))
             outcome, self.status = "finished", 200
         except asyncio.CancelledError:
@@ -183,7 +184,7 @@ class Job:
 
 def describe(error: Exception, request: str, stage: str) -> RequestError:
     """What the client is told of a failure. One that was not worded for it is logged."""
-    cause = errors.first_of(error)
+    cause = errors.first_error(error)
     if isinstance(cause, RequestError):
         return cause
     logger.error("Request %s failed", request, exc_info=cause)
@@ -200,7 +201,7 @@ def failure(ticket: messages.Ticket, error: RequestError) -> messages.Failed:
 
 @contextlib.contextmanager
 def _in_stage(stage: str, ticket: messages.Ticket, parent: Mapping[str, str]) -> Iterator[None]:
-    with stays.stay(ticket.request, stage, parent) as here:
+    with request_scope.track(ticket.request, stage, parent) as here:
         here.subject = f"Attempt {ticket.attempt}"
         here.span.describe({"omnistage.stage": stage, "omnistage.attempt": ticket.attempt})
         yield

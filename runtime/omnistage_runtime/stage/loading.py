@@ -10,7 +10,7 @@ import msgspec
 
 from omnistage_api import Json, processing, topology, wiring
 from omnistage_api.policies import Timeouts
-from omnistage_runtime import warmup
+from omnistage_runtime import current_request, warmup
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import endpoints
 from omnistage_runtime.engines import Context, Engine
@@ -75,7 +75,7 @@ async def warm_up(engine: Engine) -> None:
         engine.context.report("warming up")
     async with asyncio.TaskGroup() as tasks:
         for number, (params, chunks) in enumerate(rehearsals):
-            with warmup.serving(warmup.request_id(number)):
+            with current_request.serving(warmup.request_id(number)):
                 tasks.create_task(_rehearse(engine, params, chunks))
 
 

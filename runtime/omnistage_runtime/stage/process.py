@@ -10,7 +10,7 @@ from typing import NoReturn, TypeAlias
 import uvloop
 
 from omnistage_api import wiring
-from omnistage_runtime import errors, tracing, upkeep
+from omnistage_runtime import errors, upkeep
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.engines import Engine
@@ -18,6 +18,7 @@ from omnistage_runtime.errors import ModelUnavailableError, StartError
 from omnistage_runtime.stage import control, loading, metrics, priority, probes, server
 from omnistage_runtime.stage.control import Assignment, Report
 from omnistage_runtime.stage.vitals import LOOK_SECONDS, StalledError, Vitals
+from omnistage_runtime.telemetry import tracing
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ def run(assignment: Assignment, report: Reporter) -> int:
             with contextlib.closing(loaded.engine), _reporting(report):
                 uvloop.run(_serve(loaded, assignment, report))
     except Exception as error:
-        if not isinstance(errors.first_of(error), tuple(_STATUSES)):
+        if not isinstance(errors.first_error(error), tuple(_STATUSES)):
             logger.exception("The stage failed")
         report(failure := _failure(error))
         return failure.status
@@ -91,7 +92,7 @@ def _reporting(report: Reporter) -> Iterator[None]:
 
 
 def _failure(error: BaseException) -> Report:
-    error = errors.first_of(error)
+    error = errors.first_error(error)
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
             return Report(state="failed", message=str(error), status=status)

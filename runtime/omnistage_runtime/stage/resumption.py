@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import flow, messages
 from omnistage_runtime.processors import contract
-from omnistage_runtime.resuming import Cursor, Past, Said, Way
+from omnistage_runtime.resuming import EmittedChunks, Past, StreamCursor, Way
 from omnistage_runtime.stage.loading import Loaded
 
 
@@ -16,9 +16,9 @@ class Resumption:
         found = _way(request, loaded) if request.resumable else ""
         self.way = found if isinstance(found, Way) else None
         self.obstacle = "" if isinstance(found, Way) else found
-        self.said = Said(request.said)
+        self.said = EmittedChunks(request.said)
         reached = request.mark.after if request.mark and self.way is Way.SEEK else request.mark
-        self._cursor = Cursor(loaded.stage.model_stage, reached)
+        self._cursor = StreamCursor(loaded.stage.model_stage, reached)
 
     def mark(self, onward: list[flow.Outlet], back: flow.Outlet, basis: messages.Basis) -> None:
         """An engine can start again in only one place, so its marks go out only if it has one reader."""

@@ -27,7 +27,8 @@ _RUNTIME_PARTS = (
     "media_hosts.py",
     "model_names.py",
     "openai_voices.py",
-    "otlp.py",
+    "telemetry/__init__.py",
+    "telemetry/otlp.py",
     "vllm_omni",
 )
 _MAIN = "from omnistage_runtime.vllm_omni import entry\n\nraise SystemExit(entry.main())\n"

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from omnistage_api import wiring
-from omnistage_runtime import otlp
 from omnistage_runtime.errors import StartError
 from omnistage_runtime.launcher.processes import StageExitError
+from omnistage_runtime.telemetry import otlp
 from omnistage_runtime.vllm_omni.readings import Stay
 from omnistage_runtime.vllm_omni.tags import Tag
 
@@ -21,7 +21,7 @@ def tracer(service: str) -> Iterator["Tracer | None"]:
     """None unless the standard variables name a collector."""
     with contextlib.ExitStack() as stack:
         try:
-            found = stack.enter_context(otlp.tracer(service)) if otlp.is_wanted(os.environ) else None
+            found = stack.enter_context(otlp.tracer(service)) if otlp.is_enabled(os.environ) else None
         except StartError as error:
             raise StageExitError(str(error), 1) from None
         except ImportError as error:

@@ -79,9 +79,9 @@ async def _ask_hub(member: Member, site: Site, env: dict[str, str]) -> str:
 def fetch(model: str, revision: str, report: Callable[[str], None], *, head: bool) -> str:
     from omnistage_runtime import hub
 
-    offline, pinned = hub.is_off(), revision != _DEFAULT_REVISION
+    offline, pinned = hub.is_offline(), revision != _DEFAULT_REVISION
     # Only listed, never fetched: MiniMax-H3 takes a folder that holds this file for another kind of release.
-    if _MODULAR in hub.files(model, revision):
+    if _MODULAR in hub.list_files(model, revision):
         folder = hub.download(model, revision, [] if offline else [_INDEX], report)
         # Offline and without that file, upstream's head would ask the cache for every variant.
         by_folder = offline and not (folder / _MODULAR).exists()

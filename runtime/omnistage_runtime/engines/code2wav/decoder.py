@@ -14,7 +14,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from omnistage_runtime import warmup
+from omnistage_runtime import current_request, warmup
 from omnistage_runtime.chunks import Chunk, Mark
 from omnistage_runtime.engines.code2wav import metrics, passes, pieces, schedule
 from omnistage_runtime.engines.code2wav.codec import Codec, Excerpt
@@ -132,7 +132,7 @@ class Decoder:
         context = max(self._windowing.codec_left_context_frames, self._windowing.codec_right_context_frames)
         if piece.ends and 0 < frames < context and not request.synthetic:
             text = "Request %s: the context of %d frames is longer than an utterance of %d"
-            logger.warning(text, warmup.current(), context, frames)
+            logger.warning(text, current_request.get_id(), context, frames)
         self._notice(request)
 
     def _fail(self, request: _Request, error: Exception) -> None:

@@ -105,18 +105,18 @@ class DiffusionEngine(Engine):
             states = await (self._encode(request, chunks) if "encoder" in self._parts else self._take(chunks))
             if later := [part for part in self._parts if part != "encoder"]:
                 states = await self._each(later, request, states, progress)
-            return await threads.see_through(self._output, request, states)
+            return await threads.run_to_completion(self._output, request, states)
 
     async def _take(self, chunks: Sequence[Chunk]) -> list[State]:
         family, order = self.model.family, self._order
-        return await threads.see_through(handover.unpack, chunks[0], family, order.device, order.dtype)
+        return await threads.run_to_completion(handover.unpack, chunks[0], family, order.device, order.dtype)
 
     async def _encode(self, request: Request, chunks: Sequence[Chunk]) -> list[State]:
         """The samples differ only in their seeds, so an encoder that draws no noise runs once for all."""
         settings, unseen = request.settings, Progress()
         if not warmup.is_running():
             await self._turns.run(lambda: self.model.family.check_prompt(settings), lambda _: None)
-        state = await threads.see_through(self._given, request, chunks)
+        state = await threads.run_to_completion(self._given, request, chunks)
         first, *others = (state | self._first(request, number) for number in range(settings.n))
         untouched = first["generator"].get_state()
         (encoded,) = await self._each(["encoder"], request, [first], unseen)

@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from vllm import SamplingParams
 
 from omnistage_api import Json
-from omnistage_runtime import feeders, prompts
+from omnistage_runtime import input_stages, prompts
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.kv import depot, metrics, parcels
 from omnistage_runtime.engines.vllm import answers, base, continuing
@@ -71,7 +71,7 @@ class Receiver:
             return
         sampling.max_tokens = sampling.max_tokens and sampling.max_tokens - made
         sampling.min_tokens = max(sampling.min_tokens - made, 0)
-        feeders.release()
+        input_stages.release()
         async with (
             self._receiving(chunk.meta["offer"], inputs, len(tokens) - 1) as parcel,
             contextlib.aclosing(self._finish(tokens, given, sampling, parcel)) as chunks,

@@ -13,7 +13,7 @@ from vllm.renderers import ChatParams, TokenizeParams
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 
 from omnistage_api import Json, kv
-from omnistage_runtime import prompts, resuming, warmup
+from omnistage_runtime import current_request, prompts, resuming, warmup
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.base import Context, Engine
 from omnistage_runtime.engines.vllm import answers, refusals, starting
@@ -133,7 +133,7 @@ class VllmEngine(Engine):
             async with self._turn:
                 await asyncio.sleep(0)
         # One request may put several prompts.
-        name = f"{warmup.current()}-{uuid.uuid4().hex[:8]}"
+        name = f"{current_request.get_id()}-{uuid.uuid4().hex[:8]}"
         try:
             async with contextlib.aclosing(self.llm.generate(prompt, sampling, name, **options)) as outputs:
                 async for output in outputs:
@@ -171,4 +171,4 @@ class ContinuingEngine(VllmEngine):
         return resuming.Way.CONTINUE
 
     def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
-        return self.take_up(params, inputs, resuming.Past(resuming.Said()))
+        return self.take_up(params, inputs, resuming.Past(resuming.EmittedChunks()))

@@ -16,7 +16,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 
 from omnistage_api import Json
 from omnistage_runtime import abilities, bulk
-from omnistage_runtime.chunks import HEARING_RATE, Chunk
+from omnistage_runtime.chunks import INPUT_SAMPLE_RATE, Chunk
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.media import decode
 
@@ -59,7 +59,7 @@ class Attachments:
 
     def sample_rate(self) -> int:
         parser = self._llm.renderer.get_mm_processor().info.data_parser
-        return int(parser.audio_resampler.target_sr or HEARING_RATE)
+        return int(parser.audio_resampler.target_sr or INPUT_SAMPLE_RATE)
 
     def _message(self, message: Json) -> Json:
         if not isinstance(content := message.get("content"), list):
@@ -101,7 +101,7 @@ def _file(url: str) -> Chunk:
 def _decoded_bytes(file: Chunk) -> int:
     """Return about how much a decoder makes of a file. Every frame of a video is decoded, if not kept."""
     if file.meta["kind"] == "audio":
-        return int(file.meta["seconds"] * HEARING_RATE * 4)
+        return int(file.meta["seconds"] * INPUT_SAMPLE_RATE * 4)
     return int(file.meta["width"] * file.meta["height"] * 3 * file.meta.get("frames", 1))
 
 

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from omnistage_runtime.chunks import HEARING_RATE
+from omnistage_runtime.chunks import INPUT_SAMPLE_RATE
 
 # vLLM looks for 0.1 s of quiet in a window's last second, which often holds no gap between words.
 _SEARCHED_SHARE = 1 / 4
 _LEAST_SHARE = 1 / 15
-_GAP_SAMPLES = HEARING_RATE // 5
+_GAP_SAMPLES = INPUT_SAMPLE_RATE // 5
 _SILENT_PEAK = 1e-4
 # Nobody says enough in this time to fill a context: a model that fills it is repeating itself.
 _SHORT_SECONDS = 12
@@ -25,7 +25,7 @@ class Stretch(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        return len(self.samples) / HEARING_RATE
+        return len(self.samples) / INPUT_SAMPLE_RATE
 
     @property
     def silent(self) -> bool:
@@ -39,18 +39,18 @@ class Stretch(NamedTuple):
         return Stretch(self.after(start).samples[:length], start, temperature)
 
     def after(self, seconds: float) -> "Stretch":
-        return Stretch(self.samples[round(seconds * HEARING_RATE) :], self.start + seconds)
+        return Stretch(self.samples[round(seconds * INPUT_SAMPLE_RATE) :], self.start + seconds)
 
     def split(self, longest: float) -> list["Stretch"]:
         """Every sample is in exactly one of them."""
-        found, rest, most = [], self, int(longest * HEARING_RATE)
+        found, rest, most = [], self, int(longest * INPUT_SAMPLE_RATE)
         while len(rest.samples) > most:
             first = int(most * (1 - _SEARCHED_SHARE))
             # A model makes up words for a scrap of noise, so none is left at the end.
             last = min(most, len(rest.samples) - int(most * _LEAST_SHARE))
             cut = first + _quietest(rest.samples[first:last])
             found.append(Stretch(rest.samples[:cut], rest.start))
-            rest = rest.after(cut / HEARING_RATE)
+            rest = rest.after(cut / INPUT_SAMPLE_RATE)
         return [*found, rest]
 
     def retries(self, temperature: float) -> list["Stretch"]:

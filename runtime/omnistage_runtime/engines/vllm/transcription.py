@@ -45,7 +45,7 @@ class TranscriptionEngine(base.ContinuingEngine):
         if not supports_transcription(self._model):
             raise StartError(f"{context.stage.model} is not a speech-to-text model; change input_type.")
         self._config = self._model.get_speech_to_text_config(self.llm.model_config, "transcribe")
-        if self._config.sample_rate != chunks.HEARING_RATE:
+        if self._config.sample_rate != chunks.INPUT_SAMPLE_RATE:
             raise StartError(f"{context.stage.model} hears {self._config.sample_rate:g} Hz, and not 16,000.")
         # Long recordings leave half of vLLM's places free, so that a spoken question need not queue for one.
         places = self.llm.vllm_config.scheduler_config.max_num_seqs
@@ -56,7 +56,7 @@ class TranscriptionEngine(base.ContinuingEngine):
             self.abilities = frozenset({"segments", "translate"})
 
     def rehearsal(self) -> tuple[Json, list[Chunk]]:
-        hum = chunks.audio(np.sin(np.arange(chunks.HEARING_RATE) / 10), chunks.HEARING_RATE)
+        hum = chunks.audio(np.sin(np.arange(chunks.INPUT_SAMPLE_RATE) / 10), chunks.INPUT_SAMPLE_RATE)
         return {"sampling": {"max_tokens": 2}}, [hum]
 
     def admit(self, params: Json) -> None:
@@ -78,7 +78,7 @@ class TranscriptionEngine(base.ContinuingEngine):
         async for clip in inputs:
             if (done := done - 1) >= 0:
                 continue
-            if clip.meta["sample_rate"] != chunks.HEARING_RATE:
+            if clip.meta["sample_rate"] != chunks.INPUT_SAMPLE_RATE:
                 raise RequestError(f"The model hears 16000 Hz, and not {clip.meta['sample_rate']}.", 500)
             whole = Stretch(clip.tensors["audio"])
             async with contextlib.aclosing(self._transcribe(whole, params, plan)) as parts:

@@ -10,11 +10,12 @@ from multidict import CIMultiDict
 from starlette.types import Receive, Scope, Send
 
 from omnistage_api.cells.routes import Route
-from omnistage_runtime import media_hosts, model_names, tracing, warmup
+from omnistage_runtime import current_request, media_hosts, model_names
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import keys, visits
 from omnistage_runtime.gateway.cells import headers
 from omnistage_runtime.gateway.cells.fleet import Cell, Fleet
+from omnistage_runtime.telemetry import tracing
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ class Call:
         sent.popall(media_hosts.HEADER, None)
         sent.extend((media_hosts.HEADER, host) for host in self.hosts)
         sent[model_names.HEADER] = self.scope["app"].state.model_names.to_header()
-        sent.update(tracing.carrier() | {_OWN_ID: warmup.current()})
+        sent.update(tracing.carrier() | {_OWN_ID: current_request.get_id()})
         return sent
 
     def answered(self, status: int) -> None:

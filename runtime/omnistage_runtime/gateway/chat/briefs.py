@@ -26,7 +26,7 @@ def answering(
     return [
         exchange.Leg(
             each,
-            abilities.needing(params, needs if stages[each].input_type == "messages" else carried),
+            abilities.require(params, needs if stages[each].input_type == "messages" else carried),
             emit=each == route[-1],
             inputs=files if each in entries else (),
         )
@@ -49,4 +49,4 @@ def _tuned(leg: exchange.Leg, request: Generation) -> exchange.Leg:
     needs = {} if "sampling" in leg.params else {"sampling": param}
     needs |= entries[leg.stage_id].sampling_needs(f"{param}.")
     params = leg.params | {"sampling": leg.params.get("sampling", {}) | own}
-    return leg._replace(params=abilities.needing(params, needs))
+    return leg._replace(params=abilities.require(params, needs))

@@ -4,7 +4,7 @@ import asyncio
 from typing import NamedTuple
 
 from omnistage_runtime import bulk
-from omnistage_runtime.chunks import HEARING_RATE, Chunk
+from omnistage_runtime.chunks import INPUT_SAMPLE_RATE, Chunk
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import audio, fetch, probing
 from omnistage_runtime.gateway.chat import conversation
@@ -36,7 +36,7 @@ async def load(request: ChatRequest, options: Options, transcribed: bool) -> Med
         budget.spend("bytes", len(data), param)
         if kind == "audio" and transcribed:
             clip = await audio.load(data, param, budget.left["seconds of sound"])
-            budget.left["seconds of sound"] -= len(clip.tensors["audio"]) / HEARING_RATE
+            budget.left["seconds of sound"] -= len(clip.tensors["audio"]) / INPUT_SAMPLE_RATE
             media.clips.append(clip)
             continue
         files.check_count(len(media.files) + 1, param)

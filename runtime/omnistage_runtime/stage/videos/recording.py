@@ -25,13 +25,13 @@ class Recording:
                 raise _fault("gave sound twice, or after its first frames")
             self._sound = chunk
         if len(chunk.tensors.get("frames", ())):
-            await threads.see_through(self._write, chunk)
+            await threads.run_to_completion(self._write, chunk)
 
     async def finish(self) -> Json:
         """What the video turned out to be, as fields of its job."""
         if not self._mp4:
             raise _fault("gave no frames")
-        await threads.see_through(self._mp4.finish)
+        await threads.run_to_completion(self._mp4.finish)
         self.stored_bytes = sum(path.stat().st_size for path in self.paths.values())
         seconds = f"{round(self._frames / self._fps, 3):g}"
         self._open.close()

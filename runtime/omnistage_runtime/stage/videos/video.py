@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from omnistage_api import Json, wiring
-from omnistage_runtime import stays
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import handshake, messages
 from omnistage_runtime.connectors.link import Link
@@ -16,6 +15,7 @@ from omnistage_runtime.dispatch.replica import Replica
 from omnistage_runtime.errors import RequestError, UnavailableError
 from omnistage_runtime.stage import jobs
 from omnistage_runtime.stage.videos.recording import Recording
+from omnistage_runtime.telemetry import request_scope
 
 KEEP_SECONDS = 24 * 3600
 
@@ -41,7 +41,7 @@ class Video:
 
     async def live(self, files: list[Chunk]) -> None:
         try:
-            with stays.stay(self._order.ticket.request, "video", self._order.trace):
+            with request_scope.track(self._order.ticket.request, "video", self._order.trace):
                 self._end(await self._make(files) | {"status": "completed", "progress": 100})
         except Exception as error:
             self.recording.discard()

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeAlias
 
-from omnistage_runtime import otlp
+from omnistage_runtime.telemetry import otlp
 
 if TYPE_CHECKING:
     from opentelemetry import trace
@@ -78,7 +78,7 @@ _current: ContextVar[Span] = ContextVar("span", default=_NONE)
 def exporting(service: str) -> Iterator[None]:
     """For a process's whole life. Raises StartError for a setting that cannot be honoured."""
     global _tracer
-    if not otlp.is_wanted(os.environ):
+    if not otlp.is_enabled(os.environ):
         yield
         return
     with otlp.tracer(service) as _tracer:

@@ -5,12 +5,13 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from omnistage_runtime import errors, logs, tracing, warmup
+from omnistage_runtime import current_request, errors
 from omnistage_runtime.errors import RequestError
+from omnistage_runtime.telemetry import logs, tracing
 
 
 @dataclass
-class Stay:
+class RequestScope:
     span: tracing.Span
     started: float
     subject: str
@@ -19,12 +20,12 @@ class Stay:
     """A status and a code. Never an error's message, which may quote the request."""
 
     def end_with(self, error: BaseException) -> None:
-        error = errors.first_of(error)
+        error = errors.first_error(error)
         if not isinstance(error, Exception):
             self.outcome = "aborted"
             return
-        self.outcome, self.cause = "failed", cause(error)
-        blame(self.span, error)
+        self.outcome, self.cause = "failed", error_label(error)
+        mark_span_failed(self.span, error)
 
     def line(self, seconds: float) -> str:
         cause = f" ({self.cause})" if self.cause else ""
@@ -32,22 +33,25 @@ class Stay:
         return f"{self.subject} {self.outcome}{cause} in {seconds:.3f} s{trace}"
 
 
-def cause(error: Exception) -> str:
+def error_label(error: Exception) -> str:
     if not isinstance(error, RequestError):
         return type(error).__name__
     return f"{error.status} {error.code}" if error.code else str(error.status)
 
 
-def blame(span: tracing.Span, error: Exception) -> None:
+def mark_span_failed(span: tracing.Span, error: Exception) -> None:
     """A request that is refused has not gone wrong."""
     if not isinstance(error, RequestError) or error.status >= 500:
-        span.fail(cause(error))
+        span.fail(error_label(error))
 
 
 @contextlib.contextmanager
-def stay(request: str, name: str, parent: Mapping[str, str]) -> Iterator[Stay]:
-    with warmup.serving(request), tracing.span(name, parent, {"omnistage.request_id": request}) as span:
-        here = Stay(span, time.monotonic(), name)
+def track(request: str, name: str, parent: Mapping[str, str]) -> Iterator[RequestScope]:
+    with (
+        current_request.serving(request),
+        tracing.span(name, parent, {"omnistage.request_id": request}) as span,
+    ):
+        here = RequestScope(span, time.monotonic(), name)
         try:
             yield here
         except BaseException as error:
@@ -55,4 +59,4 @@ def stay(request: str, name: str, parent: Mapping[str, str]) -> Iterator[Stay]:
             raise
         finally:
             span.describe({"omnistage.outcome": here.outcome})
-            logs.endings.info("%s", here.line(time.monotonic() - here.started))
+            logs.request_logger.info("%s", here.line(time.monotonic() - here.started))

@@ -35,7 +35,7 @@ _SUPPORTED = {
 }
 
 
-def is_wanted(env: Mapping[str, str]) -> bool:
+def is_enabled(env: Mapping[str, str]) -> bool:
     """Return whether spans are to be exported. Raises StartError for a malformed value."""
     name, endpoint = _setting(env, *_ENDPOINT)
     off = (

@@ -11,15 +11,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from omnistage_runtime import warmup
+from omnistage_runtime import current_request
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 
-endings = logging.getLogger("omnistage_runtime.requests")
+request_logger = logging.getLogger("omnistage_runtime.requests")
 """Has one line, at INFO, for each request that ends in this process."""
 
 
-class Formatter(logging.Formatter):
+class EscapingFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         text = _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], super().format(record))
         return text.replace("\n", "\n| ")
@@ -32,7 +32,7 @@ class _Record(logging.LogRecord):
 
     def __init__(self, *arguments: Any, **named: Any) -> None:
         super().__init__(*arguments, **named)
-        self.request = warmup.unfinished()
+        self.request = current_request.get_open_id()
 
     def getMessage(self) -> str:  # noqa: N802
         message = super().getMessage()
@@ -41,22 +41,22 @@ class _Record(logging.LogRecord):
 
 def configure(format: str) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(Formatter(format))
+    handler.setFormatter(EscapingFormatter(format))
     logging.basicConfig(handlers=[handler])
     logging.setLogRecordFactory(_Record)
 
 
 @contextlib.contextmanager
-def endings_in(file: Path) -> Iterator[None]:
+def request_log_file(file: Path) -> Iterator[None]:
     """For a gateway whose console is its user's."""
     with contextlib.closing(logging.FileHandler(file, "w")) as handler:
-        handler.setFormatter(Formatter("%(levelname)s gateway: %(message)s"))
-        level, endings.propagate = endings.level, False
-        endings.setLevel(logging.INFO)
-        endings.addHandler(handler)
+        handler.setFormatter(EscapingFormatter("%(levelname)s gateway: %(message)s"))
+        level, request_logger.propagate = request_logger.level, False
+        request_logger.setLevel(logging.INFO)
+        request_logger.addHandler(handler)
         try:
             yield
         finally:
-            endings.removeHandler(handler)
-            endings.setLevel(level)
-            endings.propagate = True
+            request_logger.removeHandler(handler)
+            request_logger.setLevel(level)
+            request_logger.propagate = True
