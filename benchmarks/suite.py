@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from benchmarks import isolation, tables
 from omnistage_api import Json
-from omnistage_runtime import upkeep
+from omnistage_runtime.process import tuning
 
 
 def main(name: str, parts: Sequence[str]) -> None:
@@ -16,7 +16,7 @@ def main(name: str, parts: Sequence[str]) -> None:
     parser.add_argument("--only", choices=parts, action="append")
     chosen = parser.parse_args().only or parts
     isolation.enter()
-    upkeep.allow_sockets()
+    tuning.raise_fd_limit()
     results, broken = tables.load(name), []
     for each in chosen:
         results.pop(each, None)

@@ -15,13 +15,13 @@ from omnistage.failures import INVALID, CommandError
 from omnistage_api import checks, resolve
 from omnistage_api.gateway_settings import GatewaySettings
 from omnistage_api.pipeline import OmniPipeline
-from omnistage_runtime import upkeep
 from omnistage_runtime.errors import StartError
 from omnistage_runtime.gateway import listeners
 from omnistage_runtime.gateway.keys import Keys
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.launcher import local, local_cell, supervision
-from omnistage_runtime.launcher.processes import StageExitError
+from omnistage_runtime.process import tuning
+from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.telemetry import tracing
 from omnistage_runtime.telemetry.logs import request_log_file
 
@@ -86,7 +86,7 @@ def serve(
         playground=True, media_hosts=tuple(gateway.media_hosts), keys=keys, max_requests=gateway.max_requests
     )
     front = front.with_settings(GatewaySettings.from_spec(pipeline.spec))
-    upkeep.allow_sockets()
+    tuning.raise_fd_limit()
     with _listen(port) as listener:
         logs = _log_folder(options.logs)
         print(

@@ -7,12 +7,12 @@ import os
 from collections.abc import Iterator
 
 from omnistage.failures import CommandError
-from omnistage_runtime.launcher import init
+from omnistage_runtime.process import init
 
 
 def gateway(options: argparse.Namespace) -> None:
     # The imports take seconds on a busy node, and the pod may be deleted meanwhile.
-    init.hold_signals()
+    init.block_stop_signals()
     from omnistage_api.gateway_settings import GatewaySettings
     from omnistage_api.policies import Timeouts
     from omnistage_runtime.gateway import pod
@@ -33,7 +33,7 @@ def gateway(options: argparse.Namespace) -> None:
 
 
 def stage(options: argparse.Namespace) -> int:
-    init.hold_signals()
+    init.block_stop_signals()
     from omnistage_api.policies import Timeouts
     from omnistage_runtime.launcher import pod
 

@@ -17,7 +17,7 @@ from omnistage_api.cells import plan
 from omnistage_api.cells.member import API_PORT, STATUS_PORT
 from omnistage_api.load import StageLoad
 from omnistage_api.pipeline import Accelerator
-from omnistage_runtime.launcher.processes import StageExitError
+from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.vllm_omni import bundle, credentials
 from omnistage_runtime.vllm_omni.pod import ADMIN_HEADER_FILE, Pod
 from omnistage_runtime.vllm_omni.sites import Site

@@ -2,7 +2,7 @@
 
 import pytest
 
-from omnistage_runtime.launcher.processes import StageExitError
+from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.vllm_omni import image
 from tests.omni import stand_ins
 

@@ -11,7 +11,8 @@ from types import SimpleNamespace
 import pytest
 import tqdm
 
-from omnistage_runtime.vllm_omni import draining, loads, shared_memory, stalls
+from omnistage_runtime.process import dev_shm
+from omnistage_runtime.vllm_omni import draining, loads, stalls
 from omnistage_runtime.vllm_omni.plugin import desk, door, motion
 from omnistage_runtime.vllm_omni.plugin.meter import Meter
 from omnistage_runtime.vllm_omni.readings import ApiReading, EngineReading
@@ -272,6 +273,6 @@ def test_a_pod_s_shared_memory_that_is_still_full_loses_other_files_too(tmp_path
     (tmp_path / "filler").touch()
     tmp_path.chmod(mode)
     usage = collections.namedtuple("Usage", "total free")(100, 1)
-    monkeypatch.setattr(shared_memory.shutil, "disk_usage", lambda _: usage)
-    shared_memory.clear(tmp_path)
+    monkeypatch.setattr(dev_shm.shutil, "disk_usage", lambda _: usage)
+    dev_shm.clear(tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == left

@@ -5,10 +5,10 @@ import os
 import pytest
 
 from omnistage_api import wiring
-from omnistage_runtime.launcher import termination
-from omnistage_runtime.launcher.logs import Log
-from omnistage_runtime.launcher.processes import StageExitError
-from omnistage_runtime.vllm_omni import image, shared_memory
+from omnistage_runtime.process import dev_shm, termination
+from omnistage_runtime.process.children import StageExitError
+from omnistage_runtime.process.output import OutputLog
+from omnistage_runtime.vllm_omni import image
 from omnistage_runtime.vllm_omni.sites import Site
 from tests.omni import stand_ins
 
@@ -36,7 +36,7 @@ def test_other_versions_are_the_wrong_image(tmp_path, monkeypatch, omni, vllm, w
 
 def test_the_cause_is_the_first_error_of_the_last_burst():
     now = 0
-    log = Log(len, clock=lambda: now)
+    log = OutputLog(len, clock=lambda: now)
     while now < 22:
         log.write(f"(APIServer pid=1) ERROR 01-01 [a.py:1] ValueError: request {now} was bad\n".encode())
         now += 3
@@ -73,7 +73,7 @@ def test_only_the_engine_s_files_in_the_pod_s_own_shared_memory_are_cleared(tmp_
     for name in ["another-program", *leftovers]:
         (tmp_path / name).touch()
     tmp_path.chmod(mode)
-    shared_memory.clear(tmp_path)
+    dev_shm.clear(tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == [
         "another-program",
         *([] if cleared else leftovers),
@@ -84,7 +84,7 @@ def test_another_user_s_shared_memory_is_left(tmp_path, monkeypatch):
     (tmp_path / "psm_1a2b").touch()
     tmp_path.chmod(0o3777)
     monkeypatch.setattr(os, "getuid", lambda: tmp_path.stat().st_uid + 1)
-    assert shared_memory.clear(tmp_path) == 0
+    assert dev_shm.clear(tmp_path) == 0
 
 
 def test_vllm_leaves_loopback_only_for_its_own_kv_connectors(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from omnistage_api import wiring
-from omnistage_runtime.launcher.compile_cache import CompileCache
+from omnistage_runtime.process.compile_cache import CompileCache
 from tests.objects import GPU, gpus, node, pipeline
 from tests.operator.world import plan
 

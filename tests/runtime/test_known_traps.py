@@ -3,7 +3,7 @@
 import pytest
 
 from omnistage_api import wiring
-from omnistage_runtime.launcher import children
+from omnistage_runtime.launcher import stage_process
 from tests.runtime.support import manifest
 from tests.runtime.test_stage_pods import Pod
 
@@ -19,7 +19,7 @@ async def test_a_streamed_wav_says_that_both_of_its_sizes_are_unknown(pipeline):
 def test_devices_that_are_named_by_uuid_are_narrowed_too(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-8f2c,MIG-41aa")
     settings = wiring.StageSettings(stage_id=0, platform="cuda", visible_devices=[1])
-    assert children.environment(settings)["CUDA_VISIBLE_DEVICES"] == "MIG-41aa"
+    assert stage_process.environment(settings)["CUDA_VISIBLE_DEVICES"] == "MIG-41aa"
 
 
 @pytest.mark.processes

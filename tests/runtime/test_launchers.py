@@ -15,7 +15,7 @@ import pytest
 
 from omnistage_api import loading, resolve, wiring
 from omnistage_api.pipeline import Accelerator
-from omnistage_runtime.launcher import children
+from omnistage_runtime.launcher import stage_process
 from tests.runtime import commands, inprocess
 from tests.runtime.support import manifest, metric, says
 
@@ -251,13 +251,13 @@ def test_a_pod_that_is_stopped_while_it_waits_has_started_nothing_and_says_so(tm
 def test_a_stage_s_devices_are_positions_among_the_launcher_s(monkeypatch):
     def visible(*positions):
         settings = wiring.StageSettings(stage_id=0, platform="cuda", visible_devices=positions)
-        return children.environment(settings)["CUDA_VISIBLE_DEVICES"]
+        return stage_process.environment(settings)["CUDA_VISIBLE_DEVICES"]
 
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     assert visible(0, 2) == "0,2"
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
     assert visible(0, 2) == "4,7"
     with pytest.raises(
-        children.StageExitError, match="Device 3 is wanted, but CUDA_VISIBLE_DEVICES lists only 3"
+        stage_process.StageExitError, match="Device 3 is wanted, but CUDA_VISIBLE_DEVICES lists only 3"
     ):
         visible(3)

@@ -2,23 +2,23 @@
 
 import pytest
 
-from omnistage_runtime.launcher import masking, termination
-from omnistage_runtime.launcher.logs import Log
+from omnistage_runtime.process import redaction, termination
+from omnistage_runtime.process.output import OutputLog
 
 SECRET = "correct-horse-battery"
 
 
 @pytest.fixture(autouse=True)
 def _nothing_known(monkeypatch):
-    monkeypatch.setattr(masking, "_known", set())
+    monkeypatch.setattr(redaction, "_known", set())
 
 
 @pytest.mark.parametrize(
     "name", ["HF_TOKEN", "hf_token", "AWS_SECRET_ACCESS_KEY", "PGPASSWORD", "OPENAI_API_KEY"]
 )
 def test_a_value_is_masked_for_its_name(name):
-    masking.learn({"nested": {name: f"{SECRET}\r\n"}})
-    assert masking.text(f"Bad token '{SECRET}'.") == "Bad token '***'."
+    redaction.register_secrets({"nested": {name: f"{SECRET}\r\n"}})
+    assert redaction.redact_text(f"Bad token '{SECRET}'.") == "Bad token '***'."
 
 
 def test_other_values_are_left():
@@ -28,9 +28,9 @@ def test_other_values_are_left():
         "A_KEY": "1",
         "PWD": "/home/someone",
     }
-    masking.learn(plain)
+    redaction.register_secrets(plain)
     words = " ".join([*plain.values(), "http://host:80/a@b", "git@host:a", "max_tokens=5"])
-    assert masking.text(words) == words
+    assert redaction.redact_text(words) == words
 
 
 @pytest.mark.parametrize(
@@ -38,15 +38,15 @@ def test_other_values_are_left():
     ["https://me:{}@proxy:3128/", "redis://:{}@cache", "https://s3/a?X-Amz-Signature={}&b=1", "Bearer {}"],
 )
 def test_a_secret_is_masked_for_its_form(form):
-    assert masking.text(form.format(SECRET)) == form.format("***")
+    assert redaction.redact_text(form.format(SECRET)) == form.format("***")
 
 
 @pytest.mark.parametrize("before", [0, 1990, 20_000], ids=["short", "where a line is cut", "endless"])
 def test_a_secret_is_masked_wherever_the_output_breaks(before):
-    masking.learn({"TOKEN": SECRET})
+    redaction.register_secrets({"TOKEN": SECRET})
     text = f"{'.' * before}{SECRET}\nValueError: {SECRET}".encode()
     for cut in range(before, len(text)):
-        log = Log((passed := bytearray()).extend)
+        log = OutputLog((passed := bytearray()).extend)
         log.write(text[:cut])
         log.write(text[cut:])
         log.finish()
@@ -55,7 +55,7 @@ def test_a_secret_is_masked_wherever_the_output_breaks(before):
 
 
 def test_a_termination_message_is_masked(tmp_path, capsys):
-    masking.learn({"TOKEN": SECRET})
+    redaction.register_secrets({"TOKEN": SECRET})
     (path := tmp_path / "message").touch()
     termination.write(path, f"Refused {SECRET}", ["." * 295 + SECRET])
     assert path.read_text().count("***") == 2

@@ -13,9 +13,9 @@ import yarl
 from omnistage.bench import figures, load, report, text, workload
 from omnistage.failures import DOES_NOT_FIT, FAILED, INVALID, CommandError
 from omnistage.generate import client, flags, plan, prompts
-from omnistage_runtime import upkeep
 from omnistage_runtime.gateway import playback
 from omnistage_runtime.launcher import supervision
+from omnistage_runtime.process import tuning
 
 _INTERRUPTED = 130
 _LEAST_REQUESTS = 20
@@ -34,7 +34,7 @@ def bench(options: argparse.Namespace) -> int:
     given = [] if options.prompts is None else prompts.read(options.prompts)
     server = asyncio.run(client.describe(url, options.model))
     work = workload.make(options.task, server, options.prompts, given, settings)
-    upkeep.allow_sockets()
+    tuning.raise_fd_limit()
     supervision.supervise(lambda _: _measure(url, work.jobs, steps, options.timeout), 0)
     if cause := _hopeless(steps[0].warmup):
         raise CommandError(f"Every request of the warm-up failed, with the task {work.task}: {cause}")

@@ -10,12 +10,11 @@ from typing import NamedTuple
 import uvloop
 
 from omnistage_api import Json, wiring
-from omnistage_runtime import upkeep
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway import discovery, drain, listeners, server
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.gateway.replicas import Replicas
-from omnistage_runtime.launcher import init
+from omnistage_runtime.process import init, tuning
 
 
 class Post(NamedTuple):
@@ -32,7 +31,7 @@ class Post(NamedTuple):
 
 def run(post: Post, options: Options) -> None:
     graph = wiring.Graph.model_validate_json((post.config / wiring.GRAPH_FILE).read_bytes())
-    upkeep.allow_sockets()
+    tuning.raise_fd_limit()
     watcher = discovery.in_pod(post.peers or f"{discovery.SERVICE_LABEL}={post.service}")
     options = options._replace(linger_seconds=drain.linger_seconds(post.drain_seconds))
     serve = _serve_stages if graph.runtime == "native" else _serve_cells
@@ -71,14 +70,14 @@ async def _serve_cells(graph: wiring.Graph, post: Post, options: Options, watche
 
 async def _until_sigterm(serve: Coroutine[None, None, None], follow: Coroutine[None, None, None]) -> None:
     """Discovery goes on during the drain, which may have to learn that a pod has gone."""
-    upkeep.settle_heap()
+    tuning.freeze_gc()
     async with asyncio.TaskGroup() as tasks:
         following, serving = tasks.create_task(follow), tasks.create_task(serve)
         serving.add_done_callback(lambda _: following.cancel())
         asyncio.get_running_loop().add_signal_handler(
             signal.SIGTERM, lambda: serving.cancelling() or serving.cancel()
         )
-        init.release_signals()
+        init.unblock_stop_signals()
 
 
 def _listeners() -> tuple[socket.socket, socket.socket]:

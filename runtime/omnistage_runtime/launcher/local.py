@@ -20,8 +20,8 @@ from omnistage_runtime.gateway.native import NativeBackend
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.gateway.replicas import Replicas
 from omnistage_runtime.launcher import supervision
-from omnistage_runtime.launcher.children import Child
 from omnistage_runtime.launcher.local_replicas import LocalReplica, ReplicaProcesses
+from omnistage_runtime.launcher.stage_process import Child
 from omnistage_runtime.stage.control import Assignment
 
 HOST = "127.0.0.1"

@@ -18,8 +18,9 @@ from omnistage_runtime.gateway.cells.backend import CellBackend
 from omnistage_runtime.gateway.cells.fleet import Fleet
 from omnistage_runtime.gateway.cells.heads import Head
 from omnistage_runtime.gateway.options import Options
-from omnistage_runtime.launcher import devices, supervision
+from omnistage_runtime.launcher import supervision
 from omnistage_runtime.launcher.local import GRACE_SECONDS, HOST, url
+from omnistage_runtime.process import devices
 from omnistage_runtime.vllm_omni import bundle, image, weights
 from omnistage_runtime.vllm_omni.launch import Launch
 from omnistage_runtime.vllm_omni.roster import Roster
@@ -71,7 +72,9 @@ def _plan(spec: PipelineSpec, platform: Platform) -> tuple[Member, dict[str, str
     named = {
         n for stage in stages for replica in range(stage.replicas) for n in stage.replica_devices(replica)
     }
-    return member, devices.narrowed(os.environ, platform, sorted(named)) if member.devices and named else {}
+    return member, devices.visibility_env(
+        os.environ, platform, sorted(named)
+    ) if member.devices and named else {}
 
 
 async def _serve(

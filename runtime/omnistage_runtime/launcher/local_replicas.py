@@ -13,9 +13,9 @@ from typing import NamedTuple
 from omnistage_api import wiring
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.gateway.replicas import Endpoint
-from omnistage_runtime.launcher.children import Child
-from omnistage_runtime.launcher.processes import StageExitError
+from omnistage_runtime.launcher.stage_process import Child
 from omnistage_runtime.launcher.supervision import Supervisor
+from omnistage_runtime.process.children import StageExitError
 
 
 class LocalReplica(NamedTuple):

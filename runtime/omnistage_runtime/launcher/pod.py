@@ -7,11 +7,11 @@ from pathlib import Path
 
 from omnistage_api import wiring
 from omnistage_api.policies import Timeouts
-from omnistage_runtime.launcher import children, devices, logs, masking, supervision, termination
-from omnistage_runtime.launcher.compile_cache import CompileCache
-from omnistage_runtime.launcher.processes import StageExitError
+from omnistage_runtime.launcher import stage_process, supervision
+from omnistage_runtime.process import dev_shm, devices, output, redaction, termination
+from omnistage_runtime.process.children import StageExitError
+from omnistage_runtime.process.compile_cache import CompileCache
 from omnistage_runtime.stage.control import Assignment
-from omnistage_runtime.vllm_omni import shared_memory
 
 # For a stage to exit in, after its drain.
 _MARGIN_SECONDS = 5
@@ -22,9 +22,11 @@ def run(config: Path, revision: str, host: str, timeouts: Timeouts) -> int:
     graph = wiring.Graph.model_validate_json((config / wiring.GRAPH_FILE).read_bytes())
     unit = wiring.Unit.model_validate_json((config / wiring.UNIT_FILE).read_bytes())
     with contextlib.suppress(FileNotFoundError):
-        masking.learn({"token": (config / wiring.TOKEN_FILE).read_text(errors="surrogateescape")})
-    if cleared := shared_memory.clear(shared_memory.FOLDER):
-        print(f"Removed {cleared} files that an earlier container left in {shared_memory.FOLDER}", flush=True)
+        redaction.register_secrets(
+            {"token": (config / wiring.TOKEN_FILE).read_text(errors="surrogateescape")}
+        )
+    if cleared := dev_shm.clear(dev_shm.FOLDER):
+        print(f"Removed {cleared} files that an earlier container left in {dev_shm.FOLDER}", flush=True)
     compiled = CompileCache(config / wiring.TOKEN_FILE, lambda words: print(words, flush=True))
     compiled.restore()
     unready = [
@@ -71,10 +73,10 @@ async def _wait_for(host: str) -> None:
         await asyncio.sleep(1)
 
 
-def _child(assignment: Assignment) -> children.Child:
+def _child(assignment: Assignment) -> stage_process.Child:
     def say(words: str) -> None:
         print(f"{assignment.stage.model_stage}: {words}", flush=True)
 
-    platform, env = assignment.settings.platform, children.environment(assignment.settings)
-    say(f"Platform: {platform}. Devices seen: {devices.seen(env, platform)}")
-    return children.Child(assignment, progress=say, log=logs.to_stdout)
+    platform, env = assignment.settings.platform, stage_process.environment(assignment.settings)
+    say(f"Platform: {platform}. Devices seen: {devices.describe_visible(env, platform)}")
+    return stage_process.Child(assignment, progress=say, log=output.to_stdout)

@@ -7,9 +7,8 @@ from typing import Any, NoReturn
 
 import uvloop
 
-from omnistage_runtime import upkeep
-from omnistage_runtime.launcher import init, processes
-from omnistage_runtime.launcher.children import Child
+from omnistage_runtime.launcher.stage_process import Child
+from omnistage_runtime.process import children, init, tuning
 from omnistage_runtime.stage.control import Report
 
 Use = Callable[[str], Awaitable[None]]
@@ -44,7 +43,7 @@ async def serve_during(server: Coroutine[Any, Any, None], use: Use, url: str) ->
     """For the end of a supervised `main`: serve until `use` returns, and then stop as on a signal."""
     main = asyncio.current_task()
     assert main is not None
-    upkeep.settle_heap()
+    tuning.freeze_gc()
     async with asyncio.TaskGroup() as tasks:
         serving = tasks.create_task(server)
         try:
@@ -79,9 +78,9 @@ def supervise(
 
         for number in init.STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, stop)
-        init.release_signals()
+        init.unblock_stop_signals()
         async with asyncio.TaskGroup() as tasks:
             await main(Supervisor(tasks, lambda: grace))
 
-    with contextlib.suppress(asyncio.CancelledError), processes.first_failure():
+    with contextlib.suppress(asyncio.CancelledError), children.unwrap_stage_exit():
         uvloop.run(run())

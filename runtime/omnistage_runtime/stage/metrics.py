@@ -8,7 +8,7 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from omnistage_runtime.vllm_omni import shared_memory
+from omnistage_runtime.process import dev_shm
 
 if TYPE_CHECKING:
     from omnistage_runtime.stage.vitals import Vitals
@@ -31,9 +31,9 @@ def export(stage: str, vitals: "Vitals") -> None:
         family.labels(stage)
     for outcome in ("finished", "failed", "aborted"):
         ENDED.labels(stage, outcome)
-    if shared_memory.FOLDER.is_dir():
+    if dev_shm.FOLDER.is_dir():
         used = Gauge("omnistage_shared_memory_bytes", "What this pod's /dev/shm holds.")
-        used.set_function(lambda: shutil.disk_usage(shared_memory.FOLDER).used)
+        used.set_function(lambda: shutil.disk_usage(dev_shm.FOLDER).used)
     REGISTRY.register(_Figures(stage, vitals))
 
 

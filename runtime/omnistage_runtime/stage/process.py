@@ -10,11 +10,12 @@ from typing import NoReturn, TypeAlias
 import uvloop
 
 from omnistage_api import wiring
-from omnistage_runtime import errors, upkeep
+from omnistage_runtime import errors
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.engines import Engine
 from omnistage_runtime.errors import ModelUnavailableError, StartError
+from omnistage_runtime.process import tuning
 from omnistage_runtime.stage import control, loading, metrics, priority, probes, server
 from omnistage_runtime.stage.control import Assignment, Report
 from omnistage_runtime.stage.vitals import LOOK_SECONDS, StalledError, Vitals
@@ -49,7 +50,7 @@ def run(assignment: Assignment, report: Reporter) -> int:
 
 async def _serve(loaded: loading.Loaded, assignment: Assignment, report: Reporter) -> None:
     await loading.warm_up(loaded.engine)
-    upkeep.settle_heap()
+    tuning.freeze_gc()
     priority.yield_to_speech(loaded.stage, loaded.graph)
     stopping = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)

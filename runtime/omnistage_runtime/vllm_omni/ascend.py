@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from omnistage_api import wiring
-from omnistage_runtime.launcher.processes import StageExitError
+from omnistage_runtime.process.children import StageExitError
 
 ROOT = Path("/usr/local/Ascend")
 

@@ -6,14 +6,14 @@ import logging
 import sys
 from pathlib import Path
 
-from omnistage_runtime.launcher import init
+from omnistage_runtime.process import init
 
 # wiring.EXIT_WRONG_IMAGE, which cannot be imported without pydantic.
 _WRONG_IMAGE = 78
 
 
 def main() -> int:
-    init.step_aside()
+    init.start_reaper()
     parser = argparse.ArgumentParser(description="Run a member of a vLLM-Omni cell, in its pod.")
     parser.add_argument("--config", type=Path, required=True, help="the folder that the operator mounts")
     parser.add_argument("--revision", required=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from omnistage_api import wiring
 from omnistage_api.cells.member import Member
-from omnistage_runtime.launcher.processes import StageExitError
+from omnistage_runtime.process.children import StageExitError
 
 SUPPORTED = ("0.30", "0.32")
 

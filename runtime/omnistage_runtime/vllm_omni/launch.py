@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from omnistage_api import wiring
 from omnistage_api.cells.member import MASTER_PORT, Member
-from omnistage_runtime.launcher.processes import StageExitError
+from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.vllm_omni import api, commands, credentials, draining, warmup
 from omnistage_runtime.vllm_omni.monitor import Monitor
 from omnistage_runtime.vllm_omni.plugin import zeromq

@@ -12,10 +12,10 @@ from omnistage_api import wiring
 from omnistage_api.cells.member import Member
 from omnistage_api.policies import Timeouts
 from omnistage_runtime.connectors import handshake
-from omnistage_runtime.launcher import devices, init, logs, masking, processes, termination
-from omnistage_runtime.launcher.compile_cache import CompileCache
-from omnistage_runtime.launcher.processes import StageExitError
-from omnistage_runtime.vllm_omni import ascend, image, shared_memory, status, stays, weights
+from omnistage_runtime.process import children, dev_shm, devices, init, output, redaction, termination
+from omnistage_runtime.process.children import StageExitError
+from omnistage_runtime.process.compile_cache import CompileCache
+from omnistage_runtime.vllm_omni import ascend, image, status, stays, weights
 from omnistage_runtime.vllm_omni.launch import Launch
 from omnistage_runtime.vllm_omni.lifeline import Lifeline
 from omnistage_runtime.vllm_omni.roster import HEAD, Roster
@@ -30,7 +30,7 @@ def run(config: Path, revision: str, host: str, timeouts: str, termination_log: 
     """Returns the exit status."""
     graph = wiring.Graph.model_validate_json((config / wiring.GRAPH_FILE).read_bytes())
     member = Member.model_validate_json((config / wiring.UNIT_FILE).read_bytes())
-    masking.learn({"token": (config / wiring.TOKEN_FILE).read_text(), "deploy": member.deploy})
+    redaction.register_secrets({"token": (config / wiring.TOKEN_FILE).read_text(), "deploy": member.deploy})
     with tempfile.TemporaryDirectory(prefix="omnistage-") as folder:
         site = Site(
             host=host,
@@ -38,8 +38,8 @@ def run(config: Path, revision: str, host: str, timeouts: str, termination_log: 
             plugin_path=Path(omnistage_runtime.__file__).absolute().parents[1],
             folder=Path(folder),
             admin_header_file=Path.home() / ADMIN_HEADER_FILE,
-            log=logs.to_stdout,
-            say=lambda words: logs.to_stdout(f"omnistage: {masking.text(words)}\n".encode()),
+            log=output.to_stdout,
+            say=lambda words: output.to_stdout(f"omnistage: {redaction.redact_text(words)}\n".encode()),
             keeps_voices=graph.keeps_voices,
             timeouts=Timeouts.model_validate_json(timeouts),
         )
@@ -47,10 +47,13 @@ def run(config: Path, revision: str, host: str, timeouts: str, termination_log: 
             _check_address(member, host)
             if member.platform == "npu":
                 os.environ.update(ascend.variables(os.environ))
-            planned, seen = f"{member.devices} ({member.platform})", devices.seen(os.environ, member.platform)
+            planned, seen = (
+                f"{member.devices} ({member.platform})",
+                devices.describe_visible(os.environ, member.platform),
+            )
             site.say(f"{image.check()}. Devices planned: {planned}. Seen: {seen}")
-            if cleared := shared_memory.clear():
-                site.say(f"Removed {cleared} files that an earlier container left in {shared_memory.FOLDER}")
+            if cleared := dev_shm.clear():
+                site.say(f"Removed {cleared} files that an earlier container left in {dev_shm.FOLDER}")
             compiled = CompileCache(site.token_file, site.say)
             compiled.restore()
             with stays.tracer("omnistage-cell") as tracer:
@@ -106,7 +109,7 @@ class Pod:
             raise StageExitError(message, wiring.EXIT_STOPPED_EARLY, self._launch.last_lines)
 
     async def _serve_until_over(self, held: contextlib.AsyncExitStack) -> None:
-        with processes.first_failure():
+        with children.unwrap_stage_exit():
             async with asyncio.TaskGroup() as tasks:
                 duties = [tasks.create_task(self._work(held))]
                 if self.roster.index == HEAD:
@@ -144,7 +147,7 @@ async def _save_once_ready(roster: Roster, compiled: CompileCache) -> None:
 async def _until_signalled(pod: Pod, compiled: CompileCache) -> None:
     for number in init.STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, pod.stop)
-    init.release_signals()
+    init.unblock_stop_signals()
     saving = asyncio.create_task(_save_once_ready(pod.roster, compiled))
     try:
         await pod.serve()

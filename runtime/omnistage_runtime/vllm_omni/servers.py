@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, NoReturn, Self
 
 from omnistage_api import wiring
 from omnistage_api.cells.member import Member, MemberStage
-from omnistage_runtime.launcher import processes
-from omnistage_runtime.launcher.logs import Log
-from omnistage_runtime.launcher.processes import Process, StageExitError
-from omnistage_runtime.vllm_omni import image, reports, shared_memory
+from omnistage_runtime.process import children, dev_shm
+from omnistage_runtime.process.children import ChildProcess, StageExitError
+from omnistage_runtime.process.output import OutputLog
+from omnistage_runtime.vllm_omni import image, reports
 from omnistage_runtime.vllm_omni.commands import Command
 from omnistage_runtime.vllm_omni.monitor import Monitor
 from omnistage_runtime.vllm_omni.plugin import zeromq
@@ -32,7 +32,7 @@ class _Death(NamedTuple):
 
     @classmethod
     def of(cls, process: str, status: int) -> Self:
-        return cls(processes.ending(process, status), status)
+        return cls(children.describe_exit(process, status), status)
 
 
 class Server:
@@ -44,8 +44,8 @@ class Server:
         self.joins_late = command.joins_late
         self.name = ", ".join(stage.name for stage in self.stages)
         self.plugged, self.loaded = asyncio.Event(), asyncio.Event()
-        self.log = Log(site.log)
-        self._process: Process | None = None
+        self.log = OutputLog(site.log)
+        self._process: ChildProcess | None = None
         self._address = site.folder / f"stage-{self.stages[0].stage_id}"
         self._inbox = contextlib.ExitStack()
         self._engines: dict[int, bool] = {}
@@ -56,7 +56,7 @@ class Server:
         own = {reports.VARIABLE: str(self._address), zeromq.KEY_VARIABLE: zmq_key}
         env = self._site.environment(self._member) | self._command.env | own
         arguments = [*_PROGRAM, *self._command.arguments]
-        self._process = await Process.python(arguments, self._site.with_plugin(env), self.log)
+        self._process = await ChildProcess.python(arguments, self._site.with_plugin(env), self.log)
 
     def close(self) -> None:
         """Have it refuse new work."""
@@ -98,12 +98,12 @@ class Server:
 
     def _explain(self, what: str, status: int) -> StageExitError:
         # A process that touches a page for which there is no room gets SIGBUS, and no error to log.
-        if shared_memory.is_full():
-            what += f" {shared_memory.FOLDER} is full."
+        if dev_shm.is_full():
+            what += f" {dev_shm.FOLDER} is full."
         if status < 0 and status not in (-signal.SIGTERM, -signal.SIGABRT):
             # It had no time to log anything, so an error in the log is some request's.
-            return StageExitError(f"{self.name}: {what}", processes.failing(status), self.log.lines)
-        return self.failure(what, 1 if status > 0 else processes.failing(status))
+            return StageExitError(f"{self.name}: {what}", children.failure_status(status), self.log.lines)
+        return self.failure(what, 1 if status > 0 else children.failure_status(status))
 
     def _hear(self, event: reports.Event, detail: Any) -> None:
         self.plugged.set()

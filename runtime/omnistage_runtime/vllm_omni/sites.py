@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from omnistage_api.cells.member import API_PORT, VOICES_DIR, Member
 from omnistage_api.policies import Timeouts
-from omnistage_runtime.launcher import processes
+from omnistage_runtime.process import children
 from omnistage_runtime.vllm_omni import bundle, credentials
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
 
 _LOOPBACK = "127.0.0.1"
-_DEFAULT_ENV = processes.DEFAULT_ENV | {
+_DEFAULT_ENV = children.DEFAULT_ENV | {
     "VLLM_LOGGING_COLOR": "0",
     "VLLM_NO_USAGE_STATS": "1",
     # A stage's ranks are all in one pod, and their sockets take any caller.

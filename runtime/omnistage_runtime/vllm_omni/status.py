@@ -11,7 +11,8 @@ from aiohttp import web
 
 from omnistage_api import load
 from omnistage_api.cells.member import STATUS_PORT
-from omnistage_runtime.vllm_omni import credentials, shared_memory
+from omnistage_runtime.process import dev_shm
+from omnistage_runtime.vllm_omni import credentials
 from omnistage_runtime.vllm_omni.monitor import Monitor
 from omnistage_runtime.vllm_omni.roster import HEAD, Roster
 from omnistage_runtime.vllm_omni.sites import Site
@@ -67,7 +68,7 @@ def _registry(roster: Roster) -> prometheus_client.CollectorRegistry:
         (
             "omnistage_shared_memory_bytes",
             "What this pod's /dev/shm holds.",
-            lambda: float(shutil.disk_usage(shared_memory.FOLDER).used),
+            lambda: float(shutil.disk_usage(dev_shm.FOLDER).used),
         ),
     )
     for name, meaning, read in gauges:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from omnistage_api import wiring
 from omnistage_runtime.errors import StartError
-from omnistage_runtime.launcher.processes import StageExitError
+from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.telemetry import otlp
 from omnistage_runtime.vllm_omni.readings import Stay
 from omnistage_runtime.vllm_omni.tags import Tag

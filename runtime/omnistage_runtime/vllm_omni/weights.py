@@ -18,9 +18,9 @@ from typing import Any
 from omnistage_api import wiring
 from omnistage_api.cells.member import Member
 from omnistage_runtime.errors import ModelUnavailableError
-from omnistage_runtime.launcher import processes
-from omnistage_runtime.launcher.logs import Log
-from omnistage_runtime.launcher.processes import Process, StageExitError
+from omnistage_runtime.process import children
+from omnistage_runtime.process.children import ChildProcess, StageExitError
+from omnistage_runtime.process.output import OutputLog
 from omnistage_runtime.vllm_omni import reports
 from omnistage_runtime.vllm_omni.sites import Site
 
@@ -60,10 +60,10 @@ async def _ask_hub(member: Member, site: Site, env: dict[str, str]) -> str:
         if event == "progress":
             site.say(detail)
 
-    address, log = site.folder / "weights", Log(site.log)
+    address, log = site.folder / "weights", OutputLog(site.log)
     arguments = ["-m", __name__, member.model, member.model_revision, "worker" if member.index else "head"]
     with reports.receiving(address, hear):
-        process = await Process.python(arguments, env | {reports.VARIABLE: str(address)}, log)
+        process = await ChildProcess.python(arguments, env | {reports.VARIABLE: str(address)}, log)
         try:
             status = await process.wait()
         finally:
@@ -71,8 +71,10 @@ async def _ask_hub(member: Member, site: Site, env: dict[str, str]) -> str:
     if "no model" in said:
         raise StageExitError(said["no model"], wiring.EXIT_NO_MODEL)
     if "model" not in said:
-        cause = f"{processes.ending(f'The download of {member.model}', status)} {log.root_error}".strip()
-        raise StageExitError(cause, processes.failing(status), log.lines)
+        cause = (
+            f"{children.describe_exit(f'The download of {member.model}', status)} {log.root_error}".strip()
+        )
+        raise StageExitError(cause, children.failure_status(status), log.lines)
     return str(said["model"])
 
 

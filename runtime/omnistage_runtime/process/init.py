@@ -7,13 +7,13 @@ from typing import NoReturn
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def hold_signals() -> None:
-    """Keep a signal that asks to stop pending until `release_signals`. Process 1 would otherwise lose it."""
+def block_stop_signals() -> None:
+    """Keep a stop signal pending until `unblock_stop_signals`. Process 1 would otherwise lose it."""
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
 
 
-def step_aside() -> None:
-    """Hold back the signals that ask to stop, until `release_signals`. As process 1, go on in a child.
+def start_reaper() -> None:
+    """Hold back the signals that ask to stop, until `unblock_stop_signals`. As process 1, go on in a child.
 
     The parent only reaps and passes signals on. Reaping in the child would take statuses from under asyncio.
     """
@@ -24,7 +24,7 @@ def step_aside() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGCHLD})
 
 
-def release_signals() -> None:
+def unblock_stop_signals() -> None:
     """Call this between adding the handlers and starting any process, which would inherit the mask."""
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 

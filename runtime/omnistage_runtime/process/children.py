@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import BinaryIO, Self
 
 from omnistage_runtime import errors
-from omnistage_runtime.launcher import masking
-from omnistage_runtime.launcher.logs import Log
+from omnistage_runtime.process import redaction
+from omnistage_runtime.process.output import OutputLog
 
 DEFAULT_ENV = {
     "PYTHONUNBUFFERED": "1",
@@ -23,12 +23,12 @@ _LAST_OUTPUT_SECONDS = 2
 
 class StageExitError(Exception):
     def __init__(self, message: str, status: int, last_lines: Sequence[str] = ()) -> None:
-        super().__init__(masking.text(message))
+        super().__init__(redaction.redact_text(message))
         self.status, self.last_lines = status, last_lines
 
 
 @contextlib.contextmanager
-def first_failure() -> Iterator[None]:
+def unwrap_stage_exit() -> Iterator[None]:
     """Turn a task group's failures into the first, if that is a stage's."""
     try:
         yield
@@ -38,28 +38,28 @@ def first_failure() -> Iterator[None]:
         raise
 
 
-def ending(subject: str, status: int) -> str:
+def describe_exit(subject: str, status: int) -> str:
     """A sentence on a status as `subprocess` gives it."""
     if status < 0:
         return f"{subject} was killed by {signal.Signals(-status).name}."
     return f"{subject} exited with status {status}."
 
 
-def failing(status: int) -> int:
+def failure_status(status: int) -> int:
     """The status with which to pass on a child's. It is never 0: a stage is not meant to end."""
     return 128 - status if status < 0 else status or 1
 
 
-class Process:
-    def __init__(self, process: asyncio.subprocess.Process, output: BinaryIO, log: Log) -> None:
+class ChildProcess:
+    def __init__(self, process: asyncio.subprocess.Process, output: BinaryIO, log: OutputLog) -> None:
         self._process = process
         self._copying = asyncio.create_task(_copy(output, log))
 
     @classmethod
     async def python(
-        cls, arguments: Sequence[str], env: Mapping[str, str], log: Log, pass_fds: Sequence[int] = ()
+        cls, arguments: Sequence[str], env: Mapping[str, str], log: OutputLog, pass_fds: Sequence[int] = ()
     ) -> Self:
-        masking.learn(env)
+        redaction.register_secrets(env)
         output, output_end = os.pipe()
         with os.fdopen(output_end, "wb") as end, contextlib.ExitStack() as on_failure:
             pipe = on_failure.enter_context(os.fdopen(output, "rb"))
@@ -101,7 +101,7 @@ class Process:
             await asyncio.wait_for(self._copying, _LAST_OUTPUT_SECONDS)
 
 
-async def _copy(pipe: BinaryIO, log: Log) -> None:
+async def _copy(pipe: BinaryIO, log: OutputLog) -> None:
     reader = asyncio.StreamReader()
     loop = asyncio.get_running_loop()
     transport, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), pipe)

@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from omnistage_runtime.launcher import masking
+from omnistage_runtime.process import redaction
 
 _LINES = 40
 _LINE_BYTES = 2000
@@ -33,7 +33,7 @@ def to_stdout(block: bytes) -> None:
     sys.stdout.buffer.flush()
 
 
-class Log:
+class OutputLog:
     def __init__(self, sink: Callable[[bytes], object], clock: Callable[[], float] = time.monotonic) -> None:
         self.lines: collections.deque[str] = collections.deque(maxlen=_LINES)
         self._sink, self._clock = sink, clock
@@ -49,9 +49,9 @@ class Log:
         """Only whole lines are passed on, since a block may end in the middle of a secret."""
         block = self._held + block
         end = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1
-        whole, self._held = masking.masked(block[:end]), block[end:]
+        whole, self._held = redaction.redact(block[:end]), block[end:]
         if len(self._held) > 2 * _HELD_BYTES:
-            long = masking.masked(self._held)
+            long = redaction.redact(self._held)
             whole, self._held = whole + long[:-_HELD_BYTES], long[-_HELD_BYTES:]
         if whole:
             self._pass_on(whole)

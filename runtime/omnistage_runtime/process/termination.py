@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from omnistage_api import wiring
-from omnistage_runtime.launcher import masking
+from omnistage_runtime.process import redaction
 
 LOG = Path("/dev/termination-log")
 
@@ -17,10 +17,10 @@ _LINE_CHARACTERS = 300
 
 def write(path: Path, cause: str, last_lines: Sequence[str] = ()) -> None:
     """The first line is the cause. As many of the last lines as fit follow it."""
-    cause = masking.text(cause)
+    cause = redaction.redact_text(cause)
     print(cause, file=sys.stderr, flush=True)
     first = " ".join(cause.splitlines()).encode()[: _BYTES // 2].decode(errors="ignore")
-    lines = [masking.text(line)[:_LINE_CHARACTERS] for line in last_lines]
+    lines = [redaction.redact_text(line)[:_LINE_CHARACTERS] for line in last_lines]
     while len(text := (first + wiring.LOG_MARK + "\n".join(lines) if lines else first).encode()) > _BYTES:
         del lines[0]
     if path.exists():

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from omnistage_api import platforms
-from omnistage_runtime.launcher.processes import StageExitError
+from omnistage_runtime.process.children import StageExitError
 
 _FILES = ("nvidia[0-9]*", "davinci[0-9]*", "dri/renderD*", "mtgpu.[0-9]*")
 
 
-def seen(env: Mapping[str, str], platform: platforms.Platform) -> str:
+def describe_visible(env: Mapping[str, str], platform: platforms.Platform) -> str:
     """The device files, and the variables that choose among them, in words."""
     files = sorted(str(path) for pattern in _FILES for path in Path("/dev").glob(pattern))
     vendor = platforms.VENDORS.get(platform)
@@ -17,7 +17,7 @@ def seen(env: Mapping[str, str], platform: platforms.Platform) -> str:
     return ", ".join(files + [f"{name}={env[name]}" for name in names if name in env]) or "none"
 
 
-def narrowed(
+def visibility_env(
     env: Mapping[str, str], platform: platforms.Platform, positions: Sequence[int]
 ) -> dict[str, str]:
     """The variable that leaves visible only these positions among the devices that `env` allows."""

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from omnistage_api import wiring
-from omnistage_runtime.launcher import devices, masking, processes
-from omnistage_runtime.launcher.logs import Log
-from omnistage_runtime.launcher.processes import Process, StageExitError
+from omnistage_runtime.process import children, devices, redaction
+from omnistage_runtime.process.children import ChildProcess, StageExitError
+from omnistage_runtime.process.output import OutputLog
 from omnistage_runtime.stage.control import Assignment, Report
 
 # The longest that a stage's event loop may stand still. The kubelet's probe would take a minute.
@@ -28,13 +28,13 @@ class Child:
         self, assignment: Assignment, progress: Callable[[str], None], log: Callable[[bytes], object]
     ) -> None:
         self.name = assignment.stage.model_stage
-        self._assignment, self._progress, self._log = assignment, progress, Log(log)
+        self._assignment, self._progress, self._log = assignment, progress, OutputLog(log)
         self._ready: asyncio.Future[Report] = asyncio.get_running_loop().create_future()
         self._ending: Report | None = None
         self._ended = asyncio.Event()
         self._silent_seconds = 0
         self._killed = False
-        masking.learn(assignment.settings.engine_args)
+        redaction.register_secrets(assignment.settings.engine_args)
 
     async def ready(self) -> Report:
         return await asyncio.shield(self._ready)
@@ -44,7 +44,7 @@ class Child:
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:
-                process = await Process.python(
+                process = await ChildProcess.python(
                     ["-m", "omnistage_runtime.stage", str(theirs.fileno())],
                     environment(self._assignment.settings),
                     self._log,
@@ -71,7 +71,7 @@ class Child:
             async for line in reader:
                 report, self._silent_seconds = Report.model_validate_json(line), 0
                 if report.state == "starting":
-                    self._progress(masking.text(report.message))
+                    self._progress(redaction.redact_text(report.message))
                 elif report.state == "ready":
                     self._ready.set_result(report)
                 elif report.state in ("failed", "drained"):
@@ -81,7 +81,7 @@ class Child:
         self._ending = self._ending or report
         self._ended.set()
 
-    async def _watch(self, process: Process) -> None:
+    async def _watch(self, process: ChildProcess) -> None:
         """Kill a stage that cannot end by itself. Silence is counted, as we may have stood still too."""
         limit = min(FROZEN_SECONDS, self._assignment.timeouts.stall_seconds)
         while not self._ending:
@@ -102,13 +102,13 @@ class Child:
         if _SEE_ABOVE in cause:
             cause = self._log.root_error or cause
         if status < 0 or not cause:
-            cause = processes.ending("It", status)
-        return StageExitError(f"{self.name}: {cause}", processes.failing(status))
+            cause = children.describe_exit("It", status)
+        return StageExitError(f"{self.name}: {cause}", children.failure_status(status))
 
 
 def environment(settings: wiring.StageSettings) -> dict[str, str]:
     """The stage's variables. Its devices are positions among those that the launcher may use."""
-    env = processes.DEFAULT_ENV | dict(os.environ) | settings.env
+    env = children.DEFAULT_ENV | dict(os.environ) | settings.env
     if settings.visible_devices is not None:
-        env |= devices.narrowed(env, settings.platform, settings.visible_devices)
+        env |= devices.visibility_env(env, settings.platform, settings.visible_devices)
     return env

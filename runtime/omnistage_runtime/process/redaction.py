@@ -33,17 +33,17 @@ _FORMS = [
 _known: set[bytes] = set()
 
 
-def learn(settings: Mapping[str, object]) -> None:
+def register_secrets(settings: Mapping[str, object]) -> None:
     """Mask, from now on, the values whose names say that they are secret. A key may have many lines."""
     for name, value in settings.items():
         if isinstance(value, Mapping):
-            learn(value)
+            register_secrets(value)
         elif isinstance(value, str) and _SECRET_NAME.search(name) and not _PLACE.search(name):
             lines = map(bytes.strip, os.fsencode(value).splitlines())
             _known.update(line for line in lines if len(line) >= _LEAST_BYTES)
 
 
-def masked(data: bytes) -> bytes:
+def redact(data: bytes) -> bytes:
     for secret in sorted(_known, key=len, reverse=True):
         data = data.replace(secret, MASK)
     for form in _FORMS:
@@ -51,8 +51,8 @@ def masked(data: bytes) -> bytes:
     return data
 
 
-def text(words: str) -> str:
-    return masked(words.encode(errors="backslashreplace")).decode(errors="replace")
+def redact_text(words: str) -> str:
+    return redact(words.encode(errors="backslashreplace")).decode(errors="replace")
 
 
-learn(os.environ)
+register_secrets(os.environ)
