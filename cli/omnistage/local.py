@@ -19,13 +19,14 @@ from omnistage_runtime.errors import StartError
 from omnistage_runtime.gateway import listeners
 from omnistage_runtime.gateway.keys import Keys
 from omnistage_runtime.gateway.options import Options
-from omnistage_runtime.launcher import local, local_cell, supervision
+from omnistage_runtime.launcher import supervision
+from omnistage_runtime.local import cell, native
 from omnistage_runtime.process import tuning
 from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.telemetry import tracing
 from omnistage_runtime.telemetry.logs import request_log_file
 
-_RUNTIMES = {"native": local.run, "vllm-omni": local_cell.run}
+_RUNTIMES = {"native": native.run, "vllm-omni": cell.run}
 
 
 def run(options: argparse.Namespace) -> None:
@@ -65,7 +66,7 @@ def serve(
     pipeline: OmniPipeline,
     options: argparse.Namespace,
     port: int,
-    use: supervision.Use,
+    use: supervision.PipelineUser,
     needs_logs: Callable[[], bool] = lambda: False,
     keys: Keys | None = None,
 ) -> None:
@@ -77,10 +78,10 @@ def serve(
     if pipeline.spec.tracing:
         os.environ.update(pipeline.spec.tracing.variables() | dict(os.environ))
     # Left to itself, vLLM looks for the machine's outward address, and listens there.
-    os.environ.setdefault("VLLM_HOST_IP", local.HOST)
+    os.environ.setdefault("VLLM_HOST_IP", native.HOST)
     # vLLM starts `python -m` processes of its own, which would import from the working directory.
     os.environ["PYTHONSAFEPATH"] = "1"
-    platform = options.platform or local.installed_platform()
+    platform = options.platform or native.installed_platform()
     gateway = pipeline.spec.gateway
     front = Options(
         playground=True, media_hosts=tuple(gateway.media_hosts), keys=keys, max_requests=gateway.max_requests
@@ -109,7 +110,7 @@ def serve(
 def _listen(port: int) -> socket.socket:
     """Take the port before any model loads, so that a clash costs no wait."""
     try:
-        return listeners.listen(port, local.HOST)
+        return listeners.listen(port, native.HOST)
     except OSError as error:
         raise CommandError(
             f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}; use --port."

@@ -73,10 +73,10 @@ async def _wait_for(host: str) -> None:
         await asyncio.sleep(1)
 
 
-def _child(assignment: Assignment) -> stage_process.Child:
+def _child(assignment: Assignment) -> stage_process.StageProcess:
     def say(words: str) -> None:
         print(f"{assignment.stage.model_stage}: {words}", flush=True)
 
     platform, env = assignment.settings.platform, stage_process.environment(assignment.settings)
     say(f"Platform: {platform}. Devices seen: {devices.describe_visible(env, platform)}")
-    return stage_process.Child(assignment, progress=say, log=output.to_stdout)
+    return stage_process.StageProcess(assignment, progress=say, log=output.to_stdout)

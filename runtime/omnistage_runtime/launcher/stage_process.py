@@ -21,7 +21,7 @@ EXIT_SECONDS = 5
 _SEE_ABOVE = "root cause above"
 
 
-class Child:
+class StageProcess:
     """One run of a stage process: its control socket, its log, and the cause of its exit."""
 
     def __init__(

@@ -7,11 +7,11 @@ from typing import Any, NoReturn
 
 import uvloop
 
-from omnistage_runtime.launcher.stage_process import Child
+from omnistage_runtime.launcher.stage_process import StageProcess
 from omnistage_runtime.process import children, init, tuning
 from omnistage_runtime.stage.control import Report
 
-Use = Callable[[str], Awaitable[None]]
+PipelineUser = Callable[[str], Awaitable[None]]
 """What is done with a local pipeline, given its URL. The pipeline stops when this returns."""
 
 
@@ -21,7 +21,7 @@ class Supervisor:
     def __init__(self, tasks: asyncio.TaskGroup, grace_seconds: Callable[[], float]) -> None:
         self._tasks, self._grace_seconds = tasks, grace_seconds
 
-    async def start(self, child: Child) -> Report:
+    async def start(self, child: StageProcess) -> Report:
         """Start a stage and wait until it is ready.
 
         Start stages that share a device one after another: each would spoil the other's measure of its
@@ -30,7 +30,7 @@ class Supervisor:
         self.spawn(self.run(child))
         return await child.ready()
 
-    async def run(self, child: Child) -> NoReturn:
+    async def run(self, child: StageProcess) -> NoReturn:
         """Run a stage. Raises StageExitError when it exits."""
         await child.run(self._grace_seconds)
 
@@ -39,7 +39,7 @@ class Supervisor:
         self._tasks.create_task(work)
 
 
-async def serve_during(server: Coroutine[Any, Any, None], use: Use, url: str) -> None:
+async def serve_during(server: Coroutine[Any, Any, None], use: PipelineUser, url: str) -> None:
     """For the end of a supervised `main`: serve until `use` returns, and then stop as on a signal."""
     main = asyncio.current_task()
     assert main is not None

@@ -20,8 +20,8 @@ from omnistage_runtime.gateway.native import NativeBackend
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.gateway.replicas import Replicas
 from omnistage_runtime.launcher import supervision
-from omnistage_runtime.launcher.local_replicas import LocalReplica, ReplicaProcesses
-from omnistage_runtime.launcher.stage_process import Child
+from omnistage_runtime.launcher.stage_process import StageProcess
+from omnistage_runtime.local.replica_processes import LocalReplica, ReplicaProcesses
 from omnistage_runtime.stage.control import Assignment
 
 HOST = "127.0.0.1"
@@ -56,7 +56,7 @@ def run(
     options: Options,
     platform: Platform,
     logs: Path,
-    use: supervision.Use,
+    use: supervision.PipelineUser,
 ) -> None:
     """Serve until `use` returns or a signal comes. Raises StageExitError if a stage is lost."""
     with tempfile.TemporaryDirectory() as private, contextlib.ExitStack() as files:
@@ -87,7 +87,7 @@ class _Pipeline:
         supervisor: supervision.Supervisor,
         listener: socket.socket,
         options: Options,
-        use: supervision.Use,
+        use: supervision.PipelineUser,
     ) -> None:
         replicas = Replicas(self._graph, self._membership)
         async with replicas.connecting():
@@ -118,7 +118,7 @@ class _Pipeline:
         )
         log = self._files.enter_context((self._logs / f"{label}.log").open("wb", buffering=0))
         say = functools.partial(self._say, label)
-        return LocalReplica(label, settings, lambda: Child(assignment, say, log.write), say)
+        return LocalReplica(label, settings, lambda: StageProcess(assignment, say, log.write), say)
 
     def _say(self, label: str, message: str) -> None:
         print(f"{time.monotonic() - self._started:5.0f} s  {label}: {message}", flush=True)

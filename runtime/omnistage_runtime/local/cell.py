@@ -19,7 +19,7 @@ from omnistage_runtime.gateway.cells.fleet import Fleet
 from omnistage_runtime.gateway.cells.heads import Head
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.launcher import supervision
-from omnistage_runtime.launcher.local import GRACE_SECONDS, HOST, url
+from omnistage_runtime.local.native import GRACE_SECONDS, HOST, url
 from omnistage_runtime.process import devices
 from omnistage_runtime.vllm_omni import bundle, image, weights
 from omnistage_runtime.vllm_omni.launch import Launch
@@ -36,7 +36,7 @@ def run(
     options: Options,
     platform: Platform,
     logs: Path,
-    use: supervision.Use,
+    use: supervision.PipelineUser,
 ) -> None:
     """Serve until `use` returns or a signal comes. Raises StageExitError if any of vLLM-Omni fails."""
     started = time.monotonic()
@@ -83,7 +83,7 @@ async def _serve(
     graph: wiring.Graph,
     listener: socket.socket,
     options: Options,
-    use: supervision.Use,
+    use: supervision.PipelineUser,
 ) -> None:
     roster = Roster(member, HOST)
     launch = Launch(member, site, roster)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from omnistage_api import wiring
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.gateway.replicas import Endpoint
-from omnistage_runtime.launcher.stage_process import Child
+from omnistage_runtime.launcher.stage_process import StageProcess
 from omnistage_runtime.launcher.supervision import Supervisor
 from omnistage_runtime.process.children import StageExitError
 
@@ -23,7 +23,7 @@ class LocalReplica(NamedTuple):
 
     label: str
     settings: wiring.StageSettings
-    new_child: Callable[[], Child]
+    new_child: Callable[[], StageProcess]
     say: Callable[[str], None]
 
 
