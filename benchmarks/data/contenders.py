@@ -14,8 +14,8 @@ from vllm_omni.distributed import omni_connectors
 from benchmarks.data.trial import HOST, Trial
 from omnistage_api import transports
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.connectors import endpoints, flow, handshake, messages
-from omnistage_runtime.connectors.link import Link
+from omnistage_runtime.connectors import endpoints, handshake, messages, streams
+from omnistage_runtime.connectors.connection import Link
 
 _TICKET = messages.Ticket("0" * 32, 1)
 # Collecting what upstream's network connectors leave behind can wait for ever in ZeroMQ.
@@ -47,9 +47,9 @@ async def _converse(link: Link, trial: Trial) -> None:
             inbox.deliver(link, frame)
         inbox.link_closed(link)
 
-    inbox = flow.Inbox(_TICKET, [int(trial.leads)])
+    inbox = streams.Inbox(_TICKET, [int(trial.leads)])
     reading, arrivals = asyncio.create_task(read()), inbox.chunks()
-    with flow.Outlet(link, _TICKET, int(not trial.leads)) as outlet:
+    with streams.Outlet(link, _TICKET, int(not trial.leads)) as outlet:
         if trial.leads:
             for _ in trial.trips():
                 await outlet.send(Chunk(tensors={"x": trial.payload}))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from omnistage_runtime.connectors import flow
+from omnistage_runtime.connectors import streams
 from omnistage_runtime.engines.code2wav import pieces, schedule
 from omnistage_runtime.engines.code2wav.codec import Layout
 from omnistage_runtime.engines.code2wav.streams import Stream
@@ -136,7 +136,7 @@ def test_a_stream_that_is_far_ahead_is_not_passed_over_until_its_feeder_gives_up
     (ahead,) = rig.run([Listener(0, 1200)], until=60)
     decoded = ahead.stream.decoded
     assert decoded > 600 * RATE
-    later = rig.run([Listener(0, 1200) for _ in range(4)], until=rig.now + flow.STALL_SECONDS)
+    later = rig.run([Listener(0, 1200) for _ in range(4)], until=rig.now + streams.STALL_SECONDS)
     assert ahead.stream.decoded - decoded > 30 * RATE
     assert gaps([ahead, *later]) == 0
 

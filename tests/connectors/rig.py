@@ -7,12 +7,12 @@ import numpy as np
 
 from omnistage_api import transports
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.connectors import calls, endpoints, flow, handshake, messages
+from omnistage_runtime.connectors import endpoints, handshake, messages, negotiation, streams
 
 SENDER, RECEIVER = 0, 1
 # Calls to it come from 127.0.0.1, so each end has an address, and a library, of its own.
 HOST = "127.0.0.2"
-LARGE = flow.WINDOW * 2
+LARGE = streams.WINDOW * 2
 
 
 def named(name):
@@ -57,12 +57,12 @@ class Edge:
         reader, writer = await asyncio.open_connection(*self.address)
         with contextlib.closing(writer):
             await handshake.as_dialer(reader, writer, self.membership, RECEIVER)
-            writer.write(calls.encode(calls.Wish(transports.TCP)))
-            await reader.readexactly(len(calls.encode(calls.Answer())))
+            writer.write(negotiation.encode(negotiation.Wish(transports.TCP)))
+            await reader.readexactly(len(negotiation.encode(negotiation.Answer())))
             yield reader, writer
 
     def inbox(self, request):
-        self.inboxes[ticket(request)] = inbox = flow.Inbox(ticket(request), [SENDER])
+        self.inboxes[ticket(request)] = inbox = streams.Inbox(ticket(request), [SENDER])
         return inbox
 
     async def carry(self, link, chunks, request="a"):
@@ -82,7 +82,7 @@ class Edge:
 
 
 async def send(link, request, chunks, sent=None):
-    with flow.Outlet(link, ticket(request), SENDER) as outlet:
+    with streams.Outlet(link, ticket(request), SENDER) as outlet:
         for chunk in chunks:
             await outlet.send(chunk)
             if sent is not None:

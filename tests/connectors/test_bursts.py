@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from omnistage_runtime.connectors import wire
+from omnistage_runtime.connectors import socket_io
 
 
 @pytest.fixture
@@ -29,8 +29,8 @@ def calls(far):
 
 @pytest.fixture
 async def hurried(pair, monkeypatch):
-    monkeypatch.setattr(wire, "_SOON_SECONDS", 5)
-    made = wire.Wire(pair[0])
+    monkeypatch.setattr(socket_io, "_SOON_SECONDS", 5)
+    made = socket_io.Wire(pair[0])
     yield made
     if not made.closed:
         made.close(linger=False)

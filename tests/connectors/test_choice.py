@@ -13,7 +13,7 @@ import pytest
 from omnistage_api import transports, wiring
 from omnistage_runtime import memfd
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.connectors import calls, endpoints, interfaces, libraries, staging
+from omnistage_runtime.connectors import endpoints, libraries, negotiation, network_interfaces, staging
 from omnistage_runtime.errors import RequestError, StartError, UnavailableError
 from tests.connectors import rig
 from tests.connectors.rig import LARGE, filled
@@ -25,8 +25,10 @@ LIBRARIES = pytest.mark.parametrize("connector", list(libraries.TABLE), indirect
 @pytest.fixture
 def other_pod(monkeypatch):
     """From another network namespace, a door's name leads nowhere."""
-    place = calls.place
-    monkeypatch.setattr(calls, "place", lambda to: place(f"{to}/elsewhere" if isinstance(to, str) else to))
+    place = negotiation.place
+    monkeypatch.setattr(
+        negotiation, "place", lambda to: place(f"{to}/elsewhere" if isinstance(to, str) else to)
+    )
 
 
 @pytest.mark.parametrize(("pod", "name"), [("this", transports.SHARED_MEMORY), ("another", transports.TCP)])
@@ -80,7 +82,7 @@ def test_a_missing_library_stops_the_stage_with_what_to_install(monkeypatch, nam
 @pytest.mark.slow
 @LIBRARIES
 def test_rdma_with_no_device_stops_the_stage(connector, monkeypatch):
-    monkeypatch.setattr(interfaces, "has_rdma", lambda: False)
+    monkeypatch.setattr(network_interfaces, "has_rdma", lambda: False)
     endpoints.check([connector])
     with pytest.raises(StartError, match="set to RDMA, but /dev/infiniband has no device"):
         endpoints.check([transports.split({"name": connector.name}, rdma=True)[0]])
@@ -122,6 +124,6 @@ async def test_a_read_that_fails_ends_the_link_and_delivers_nothing(edge, monkey
 
 
 def test_an_address_that_no_interface_has_is_refused():
-    assert interfaces.holding("127.0.0.2") == interfaces.holding("::1") == "lo"
+    assert network_interfaces.holding("127.0.0.2") == network_interfaces.holding("::1") == "lo"
     with pytest.raises(OSError, match="not the primary address of any"):
-        interfaces.holding("192.0.2.255")
+        network_interfaces.holding("192.0.2.255")

@@ -15,7 +15,15 @@ import pytest
 
 from hack import paths
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.connectors import carriers, flow, frames, link, messages, segments, shared_memory
+from omnistage_runtime.connectors import (
+    connection,
+    frames,
+    messages,
+    segments,
+    shared_memory,
+    streams,
+    tensor_transport,
+)
 from omnistage_runtime.errors import RequestError, UnavailableError
 from tests.connectors import leftovers, rig
 from tests.connectors.rig import LARGE, SENDER, collect, filled, send, soon
@@ -86,7 +94,7 @@ async def test_tensors_keep_their_type_shape_and_bits(edge, ballast):
 @pytest.mark.parametrize("size", [100, 5 << 20], ids=["inline", "parcel"])
 async def test_a_sender_may_overwrite_what_it_has_sent(edge, size):
     receiving, chunk = asyncio.create_task(collect(edge.inbox("a"))), filled(size, 0)
-    with flow.Outlet(await edge.dial(), rig.ticket("a"), SENDER) as outlet:
+    with streams.Outlet(await edge.dial(), rig.ticket("a"), SENDER) as outlet:
         await outlet.send(chunk)
         chunk.tensors["x"][:] = 1
         await outlet.send(chunk)
@@ -120,13 +128,13 @@ async def test_a_receiver_may_keep_any_number_of_large_chunks(edge, monkeypatch)
 
 
 async def test_more_large_chunks_than_a_link_opens_at_once_wait_their_turn(edge, monkeypatch):
-    monkeypatch.setattr(carriers, "MAX_OPEN_PARCELS", 2)
+    monkeypatch.setattr(tensor_transport, "MAX_OPEN_PARCELS", 2)
     dialled = await edge.dial()
     arrivals = await asyncio.gather(*(edge.carry(dialled, [filled(LARGE, n)], str(n)) for n in range(6)))
     assert [chunk.tensors["x"][-1] for (chunk,) in arrivals] == list(range(6))
 
 
-@pytest.mark.parametrize(("size", "ahead"), [(flow.WINDOW // 4, 4), (LARGE, 1)], ids=["inline", "parcel"])
+@pytest.mark.parametrize(("size", "ahead"), [(streams.WINDOW // 4, 4), (LARGE, 1)], ids=["inline", "parcel"])
 async def test_a_slow_listener_slows_only_its_own_stream(edge, size, ahead):
     dialled, slow, sent = await edge.dial(), edge.inbox("slow"), []
     sending = asyncio.create_task(send(dialled, "slow", [filled(size)] * 6, sent))
@@ -164,8 +172,8 @@ async def test_an_abort_in_mid_transfer_frees_both_ends_and_spares_the_link(edge
 
 
 async def test_nothing_remains_of_streams_aborted_at_random(edge, monkeypatch):
-    monkeypatch.setattr(link, "BEAT_SECONDS", 0.005)
-    monkeypatch.setattr(link, "SILENT_BEATS", 10**6)
+    monkeypatch.setattr(connection, "BEAT_SECONDS", 0.005)
+    monkeypatch.setattr(connection, "SILENT_BEATS", 10**6)
     monkeypatch.setattr(segments, "IDLE_BEATS", 2)
     await leftovers.settled()
     dialled, rng = await edge.dial(), random.Random(2)
@@ -190,11 +198,11 @@ async def test_nothing_remains_of_streams_aborted_at_random(edge, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "chunks", [[filled(flow.WINDOW // 2)] * 3, [HUGE]], ids=["for credit", "in transfer"]
+    "chunks", [[filled(streams.WINDOW // 2)] * 3, [HUGE]], ids=["for credit", "in transfer"]
 )
 async def test_a_receiver_that_goes_wakes_a_sender_that_waits(edge, chunks):
     sending = asyncio.create_task(send(dialled := await edge.dial(), "a", chunks))
-    await soon(lambda: edge.accepted and any(debt.cost >= flow.WINDOW for debt in dialled.debts.values()))
+    await soon(lambda: edge.accepted and any(debt.cost >= streams.WINDOW for debt in dialled.debts.values()))
     edge.accepted[0].close()
     with pytest.raises(UnavailableError, match="lost its link"):
         await sending
@@ -231,7 +239,7 @@ async def test_bytes_are_counted_by_edge_and_connector(edge):
 
 @contextlib.asynccontextmanager
 async def sending_process(edge):
-    arguments = edge.connector.name, edge.address.port, edge.membership.token_file, link.BEAT_SECONDS
+    arguments = edge.connector.name, edge.address.port, edge.membership.token_file, connection.BEAT_SECONDS
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "tests.connectors.peer", *map(str, arguments)),
         cwd=paths.ROOT,
@@ -248,15 +256,15 @@ async def sending_process(edge):
 @pytest.mark.processes
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 async def test_a_sender_that_dies_or_freezes_fails_the_stream_and_leaves_nothing(edge, monkeypatch, fate):
-    monkeypatch.setattr(link, "BEAT_SECONDS", 0.02)
-    monkeypatch.setattr(link, "SILENT_BEATS", 10**6)
+    monkeypatch.setattr(connection, "BEAT_SECONDS", 0.02)
+    monkeypatch.setattr(connection, "SILENT_BEATS", 10**6)
     chunks = edge.inbox("a").chunks()
     async with sending_process(edge) as process:
         _, first = await anext(chunks)
         await anext(chunks)
         assert in_dev_shm(process.pid) == []
         process.send_signal(fate)
-        monkeypatch.setattr(link, "SILENT_BEATS", 5 if fate == signal.SIGSTOP else 10**6)
+        monkeypatch.setattr(connection, "SILENT_BEATS", 5 if fate == signal.SIGSTOP else 10**6)
         with pytest.raises(UnavailableError, match="closed in mid-stream"):
             [_ async for _ in chunks]
     assert first.tensors["x"].min() == first.tensors["x"].max() == 1

@@ -9,7 +9,16 @@ import numpy as np
 import pytest
 
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.connectors import carriers, endpoints, flow, frames, handshake, link, messages, signals
+from omnistage_runtime.connectors import (
+    connection,
+    control_messages,
+    endpoints,
+    frames,
+    handshake,
+    messages,
+    streams,
+    tensor_transport,
+)
 from omnistage_runtime.errors import RequestError, UnavailableError
 from tests.connectors import leftovers, rig
 from tests.connectors.rig import LARGE, RECEIVER, SENDER, collect, filled, send, soon
@@ -17,49 +26,49 @@ from tests.connectors.rig import LARGE, RECEIVER, SENDER, collect, filled, send,
 pytestmark = pytest.mark.timeout(60)
 
 DATA = messages.Data(rig.ticket("a"), SENDER, 0, "", {})
-OPEN = frames.encode(signals.Open(0, LARGE))
+OPEN = frames.encode(control_messages.Open(0, LARGE))
 
 
 async def test_a_stage_that_reads_nothing_is_waited_for(tcp, monkeypatch):
-    monkeypatch.setattr(flow, "STALL_SECONDS", 0.01)
+    monkeypatch.setattr(streams, "STALL_SECONDS", 0.01)
     inbox = tcp.inbox("a")
-    sending = asyncio.create_task(send(await tcp.dial(), "a", [filled(flow.WINDOW // 4)] * 5))
-    await asyncio.sleep(20 * flow.STALL_SECONDS)
+    sending = asyncio.create_task(send(await tcp.dial(), "a", [filled(streams.WINDOW // 4)] * 5))
+    await asyncio.sleep(20 * streams.STALL_SECONDS)
     assert not sending.done()
     assert len(await collect(inbox)) == 5
     await sending
 
 
 async def test_a_client_that_reads_nothing_is_given_up(tcp, monkeypatch):
-    monkeypatch.setattr(flow, "STALL_SECONDS", 0.01)
+    monkeypatch.setattr(streams, "STALL_SECONDS", 0.01)
     to_gateway = await tcp.dial()
     to_gateway.target = messages.GATEWAY
     with pytest.raises(RequestError, match="was not read") as raised:
-        await send(to_gateway, "a", [filled(flow.WINDOW // 4)] * 5)
+        await send(to_gateway, "a", [filled(streams.WINDOW // 4)] * 5)
     assert raised.value.status == 408
 
 
 async def test_an_idle_link_outlives_the_limit_of_silence_and_a_blocked_loop(tcp, monkeypatch):
-    monkeypatch.setattr(link, "BEAT_SECONDS", 0.002)
-    monkeypatch.setattr(link, "SILENT_BEATS", 20)
+    monkeypatch.setattr(connection, "BEAT_SECONDS", 0.002)
+    monkeypatch.setattr(connection, "SILENT_BEATS", 20)
     dialled = await tcp.dial()
-    await asyncio.sleep(2 * link.SILENT_BEATS * link.BEAT_SECONDS)
-    time.sleep(2 * link.SILENT_BEATS * link.BEAT_SECONDS)  # noqa: ASYNC251
-    await asyncio.sleep(2 * link.BEAT_SECONDS)
+    await asyncio.sleep(2 * connection.SILENT_BEATS * connection.BEAT_SECONDS)
+    time.sleep(2 * connection.SILENT_BEATS * connection.BEAT_SECONDS)  # noqa: ASYNC251
+    await asyncio.sleep(2 * connection.BEAT_SECONDS)
     assert await tcp.carry(dialled, [Chunk("fine")]) == [Chunk("fine")]
 
 
 async def test_a_silent_peer_is_hung_up_on(tcp, monkeypatch, caplog):
-    monkeypatch.setattr(link, "BEAT_SECONDS", 0.002)
-    monkeypatch.setattr(link, "BLOCKED_BEATS", 0)
+    monkeypatch.setattr(connection, "BEAT_SECONDS", 0.002)
+    monkeypatch.setattr(connection, "BLOCKED_BEATS", 0)
     async with tcp.raw() as (reader, _):
-        assert await reader.read() == frames.encode(signals.Beat()) * (link.SILENT_BEATS - 1)
+        assert await reader.read() == frames.encode(control_messages.Beat()) * (connection.SILENT_BEATS - 1)
     assert "it has been silent" in caplog.text
 
 
 async def test_what_was_sent_before_a_close_still_arrives(tcp):
     dialled, inbox, text = await tcp.dial(), tcp.inbox("a"), "x" * (8 << 20)
-    with flow.Outlet(dialled, rig.ticket("a"), SENDER) as outlet:
+    with streams.Outlet(dialled, rig.ticket("a"), SENDER) as outlet:
         outlet.push(Chunk(text))
         outlet.end({"seconds": 1})
     dialled.close()
@@ -106,16 +115,22 @@ BAD_FRAMES = {
     "large inline": (frames.encode(DATA, [("x", "|u1", [LARGE])]), "cannot follow a header"),
     "negative size": (frames.encode(DATA, [("x", "<f4", [-1])]), "malformed header"),
     "objects": (frames.encode(DATA, [("x", "|O", [1])]), "unsupported type"),
-    "huge parcel": (frames.encode(signals.Open(0, 1 << 40)), "a parcel cannot have"),
+    "huge parcel": (frames.encode(control_messages.Open(0, 1 << 40)), "a parcel cannot have"),
     "parcel twice": (OPEN * 2, "one too many"),
     "many parcels": (
-        b"".join(frames.encode(signals.Open(n, LARGE)) for n in range(carriers.MAX_OPEN_PARCELS + 1)),
+        b"".join(
+            frames.encode(control_messages.Open(n, LARGE))
+            for n in range(tensor_transport.MAX_OPEN_PARCELS + 1)
+        ),
         "one too many",
     ),
-    "stray piece": (frames.encode(signals.Piece(0, 1)), "has no room"),
-    "long piece": (OPEN + frames.encode(signals.Piece(0, LARGE + 1)), "has no room"),
+    "stray piece": (frames.encode(control_messages.Piece(0, 1)), "has no room"),
+    "long piece": (OPEN + frames.encode(control_messages.Piece(0, LARGE + 1)), "has no room"),
     "short parcel": (OPEN + frames.encode(DATA, [("x", "|u1", [LARGE])], 0), "has not arrived"),
-    "another's signal": (frames.encode(signals.Lend(0, LARGE, 0)), "TcpConnector did not expect Lend"),
+    "another's signal": (
+        frames.encode(control_messages.Lend(0, LARGE, 0)),
+        "TcpConnector did not expect Lend",
+    ),
 }
 
 
@@ -134,8 +149,8 @@ def conversation():
     return [
         frames.encode(DATA, [("x", "<i2", [2, 4])]) + np.arange(8, dtype="<i2").tobytes(),
         OPEN,
-        frames.encode(signals.Piece(0, 3)) + b"abc",
-        frames.encode(signals.Drop(0)),
+        frames.encode(control_messages.Piece(0, 3)) + b"abc",
+        frames.encode(control_messages.Drop(0)),
         frames.encode(messages.Credit(rig.ticket("a"), 1)),
         frames.encode(second),
         frames.encode(messages.End(rig.ticket("a"), SENDER, 2)),

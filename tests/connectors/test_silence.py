@@ -6,18 +6,25 @@ import threading
 import pytest
 
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.connectors import endpoints, frames, link, messages, pulse, signals
+from omnistage_runtime.connectors import (
+    connection,
+    control_messages,
+    endpoints,
+    frames,
+    heartbeat_thread,
+    messages,
+)
 from tests.connectors import rig
 
 pytestmark = pytest.mark.timeout(60)
 
-BEAT = frames.encode(signals.Beat())
+BEAT = frames.encode(control_messages.Beat())
 
 
 @pytest.fixture
 def quickly(monkeypatch):
-    monkeypatch.setattr(link, "BEAT_SECONDS", 0.002)
-    monkeypatch.setattr(link, "SILENT_BEATS", 10**6)
+    monkeypatch.setattr(connection, "BEAT_SECONDS", 0.002)
+    monkeypatch.setattr(connection, "SILENT_BEATS", 10**6)
 
 
 async def test_a_link_is_quiet_before_it_is_lost_and_no_longer_once_its_peer_speaks(tcp, quickly):
@@ -29,18 +36,18 @@ async def test_a_link_is_quiet_before_it_is_lost_and_no_longer_once_its_peer_spe
         assert not ours.closed
 
 
-@pytest.mark.parametrize(("late", "heard"), [(0, False), (3, True), (link.BLOCKED_BEATS, False)])
+@pytest.mark.parametrize(("late", "heard"), [(0, False), (3, True), (connection.BLOCKED_BEATS, False)])
 async def test_a_thread_beats_for_a_blocked_loop_but_not_for_ever(tcp, monkeypatch, late, heard):
-    monkeypatch.setattr(link, "BEAT_SECONDS", 1000)
-    monkeypatch.setattr(pulse, "SECONDS", 0.005)
+    monkeypatch.setattr(connection, "BEAT_SECONDS", 1000)
+    monkeypatch.setattr(heartbeat_thread, "SECONDS", 0.005)
     async with tcp.raw() as (reader, _):
         (ours,) = tcp.accepted
-        ours._beat_at -= late * link.BEAT_SECONDS
+        ours._beat_at -= late * connection.BEAT_SECONDS
         # The loop stays blocked until the pulse has been round all of its links.
         rounds = threading.Semaphore(0)
-        pulse.add(rounds.release)
+        heartbeat_thread.add(rounds.release)
         assert all(rounds.acquire(timeout=30) for _ in range(2))
-        pulse.remove(rounds.release)
+        heartbeat_thread.remove(rounds.release)
         ours.close()
         assert (await reader.read()).startswith(BEAT) == heard
 

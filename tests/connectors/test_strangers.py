@@ -12,23 +12,23 @@ import pytest
 from omnistage_api import transports
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import (
-    calls,
+    control_messages,
     frames,
     handshake,
     messages,
+    negotiation,
     shared_memory,
-    signals,
     staging,
 )
 from omnistage_runtime.connectors import tcp as tcp_carrier
-from omnistage_runtime.connectors.link import Link
-from omnistage_runtime.connectors.wire import Wire
+from omnistage_runtime.connectors.connection import Link
+from omnistage_runtime.connectors.socket_io import Wire
 from tests.connectors import leftovers, rig
 
 pytestmark = pytest.mark.timeout(60)
 
-KINDS = typing.get_args(messages.Message | signals.AnySignal)
-WISH = calls.encode(calls.Wish(transports.TCP))
+KINDS = typing.get_args(messages.Message | control_messages.AnySignal)
+WISH = negotiation.encode(negotiation.Wish(transports.TCP))
 GREETING = handshake._GREETING
 
 
@@ -66,14 +66,14 @@ async def test_a_member_s_recorded_words_prove_nothing(tcp):
 
 
 async def test_the_door_for_shared_memory_asks_for_the_token_too(tcp, tmp_path, caplog):
-    call = await calls.place(tcp.address)
+    call = await negotiation.place(tcp.address)
     with call.socket:
         await handshake.as_dialer(call, call, tcp.membership, rig.RECEIVER)
-        call.say(calls.Wish(transports.SHARED_MEMORY))
-        door = (await call.hear(calls.Answer)).door
+        call.say(negotiation.Wish(transports.SHARED_MEMORY))
+        door = (await call.hear(negotiation.Answer)).door
     (tmp_path / "other").write_text("another secret")
     outsider = dataclasses.replace(tcp.membership, token_file=tmp_path / "other")
-    call = await calls.place(door)
+    call = await negotiation.place(door)
     with call.socket, pytest.raises(handshake.HandshakeError):
         await handshake.as_dialer(call, call, outsider, rig.RECEIVER)
     await rig.soon(lambda: "Refused a peer in this pod" in caplog.text)
@@ -165,7 +165,7 @@ def test_a_header_is_read_back_as_it_was_or_when_damaged_is_refused_with_a_reaso
 @pytest.mark.parametrize("carrier", CARRIERS.values(), ids=CARRIERS)
 async def test_any_run_of_frames_is_taken_or_ends_the_link_with_a_reason(carrier, caplog):
     rng, kinds, taken = random.Random(7), [*map(msgspec.inspect.type_info, KINDS)], set()
-    opening = frames.encode(signals.Open(0, rig.LARGE))
+    opening = frames.encode(control_messages.Open(0, rig.LARGE))
     for first in kinds * 6:
         run = [frames.encode(value(kind, rng)) for kind in (first, *rng.choices(kinds, k=3))]
         ours, theirs = socket.socketpair()

@@ -8,7 +8,7 @@ from hack import paths
 from omnistage_api import transports
 from omnistage_runtime import tensors
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.connectors import endpoints, flow, handshake, libraries
+from omnistage_runtime.connectors import endpoints, handshake, libraries, streams
 from tests.connectors import rig
 
 TYPES = "bool uint8 int64 float16 bfloat16 float32 complex64 float8_e4m3fn float8_e5m2"
@@ -57,7 +57,7 @@ async def test_a_buffer_that_is_updated_in_place_arrives_as_it_was_at_each_send(
     buffer, link = torch.arange(count, dtype=torch.int32, device=device), await edge.dial()
 
     async def send():
-        with flow.Outlet(link, rig.ticket("a"), rig.SENDER) as outlet:
+        with streams.Outlet(link, rig.ticket("a"), rig.SENDER) as outlet:
             for _ in range(3):
                 await outlet.send(Chunk(tensors={"x": buffer.add_(1)}))
             buffer.zero_()

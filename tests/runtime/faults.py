@@ -10,7 +10,7 @@ import secrets
 from unittest import mock
 
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.dispatch.resumptions import RESUMPTIONS
+from omnistage_runtime.stage_client.interruptions import RESUMPTIONS
 from tests.doubles import engines
 from tests.runtime import support
 from tests.runtime.support import until

@@ -9,7 +9,7 @@ import pytest
 
 from omnistage_runtime import chunks
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.connectors import flow
+from omnistage_runtime.connectors import streams
 from omnistage_runtime.stage import branches, jobs
 from tests.connectors import leftovers
 from tests.doubles import engines
@@ -50,7 +50,7 @@ def manifest():
 
 def states():
     gc.collect()
-    kinds = (jobs.Job, branches.Branch, flow.Inbox, flow.Outlet)
+    kinds = (jobs.Job, branches.Branch, streams.Inbox, streams.Outlet)
     return sum(type(each) in kinds for each in gc.get_objects())
 
 

@@ -13,11 +13,11 @@ import pytest
 from omnistage_api.policies import Timeouts
 from omnistage_runtime import resuming
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.connectors import flow, messages
-from omnistage_runtime.dispatch import journal, ordering
+from omnistage_runtime.connectors import messages, streams
 from omnistage_runtime.errors import BusyError
 from omnistage_runtime.gateway import exchange
 from omnistage_runtime.stage import jobs
+from omnistage_runtime.stage_client import journal, ordering
 from tests.doubles import engines, pictures
 from tests.runtime import faults, support
 from tests.runtime.faults import counting, heard, striking
@@ -112,7 +112,7 @@ async def test_twenty_kills_make_no_stage_do_its_work_twice(start):
 async def test_any_stages_may_die_together_again_and_again_and_leave_nothing(start, seed):
     def states():
         gc.collect()
-        kinds = (jobs.Job, flow.Inbox, ordering.Inbox, flow.Outlet, journal.Journal)
+        kinds = (jobs.Job, streams.Inbox, ordering.Inbox, streams.Outlet, journal.Journal)
         return sum(type(each) in kinds for each in gc.get_objects())
 
     def tasks():
@@ -240,7 +240,7 @@ async def test_a_resuming_stream_is_not_refused_for_want_of_room(start, caplog):
     def refuse(_):
         raise BusyError("It is full.", retry_after=1)
 
-    caplog.set_level(logging.INFO, "omnistage_runtime.dispatch.resumptions")
+    caplog.set_level(logging.INFO, "omnistage_runtime.stage_client.interruptions")
     pipeline = await start(SPEAKING)
     asking = await paused(pipeline, "one pause@thinker two", 1)
     spare = await pipeline.add("voice")

@@ -5,7 +5,7 @@ import pytest
 
 from omnistage_api import load
 from omnistage_runtime.chunks import Mark
-from omnistage_runtime.connectors import calls, frames, handshake, messages, signals
+from omnistage_runtime.connectors import control_messages, frames, handshake, messages, negotiation
 from omnistage_runtime.resuming import Way
 from tests.upgrade import release
 
@@ -30,16 +30,16 @@ MESSAGES = {
     "MakeVideo": messages.MakeVideo(ID, {"id": "video_1"}, {"prompt": "p"}, ROUTE, [0], True, False, TRACE),
     "ListVideos": messages.ListVideos(ID, "video_0", 20, True),
     "AskVideo": messages.AskVideo(ID, "video_1", "thumbnail"),
-    "Beat": signals.Beat(),
-    "Open": signals.Open(1, 2),
-    "Drop": signals.Drop(1),
-    "Piece": signals.Piece(1, 2),
-    "Lend": signals.Lend(1, 2, 3),
-    "Return": signals.Return(3),
-    "Retire": signals.Retire(3),
-    "Introduce": signals.Introduce(4, b"card"),
-    "Staged": signals.Staged(1, 2, 3),
-    "Cleared": signals.Cleared(3),
+    "Beat": control_messages.Beat(),
+    "Open": control_messages.Open(1, 2),
+    "Drop": control_messages.Drop(1),
+    "Piece": control_messages.Piece(1, 2),
+    "Lend": control_messages.Lend(1, 2, 3),
+    "Return": control_messages.Return(3),
+    "Retire": control_messages.Retire(3),
+    "Introduce": control_messages.Introduce(4, b"card"),
+    "Staged": control_messages.Staged(1, 2, 3),
+    "Cleared": control_messages.Cleared(3),
 }
 
 
@@ -59,8 +59,8 @@ def test_a_frame_begins_with_the_fields_that_the_release_reads(name):
 def test_the_handshake_and_the_choice_of_a_connector_are_the_release_s(tmp_path):
     (token := tmp_path / "token").write_text("token\n")
     assert handshake.Membership("revision", token).proof("dialer", 1, bytes(range(32))).hex() == WIRE["proof"]
-    assert calls.encode(calls.Wish("tcp", {"a": 1})).hex() == WIRE["negotiation"]["Wish"]
-    assert calls.encode(calls.Answer("refusal", "door")).hex() == WIRE["negotiation"]["Answer"]
+    assert negotiation.encode(negotiation.Wish("tcp", {"a": 1})).hex() == WIRE["negotiation"]["Wish"]
+    assert negotiation.encode(negotiation.Answer("refusal", "door")).hex() == WIRE["negotiation"]["Answer"]
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,18 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 
 from omnistage_api import transports, wiring
-from omnistage_runtime.connectors import calls, carriers, handshake, libraries, shared_memory, staging, tcp
-from omnistage_runtime.connectors.link import Link
+from omnistage_runtime.connectors import (
+    handshake,
+    libraries,
+    negotiation,
+    shared_memory,
+    staging,
+    tcp,
+    tensor_transport,
+)
+from omnistage_runtime.connectors.connection import Link
 from omnistage_runtime.connectors.messages import GATEWAY, Address
-from omnistage_runtime.connectors.wire import Wire
+from omnistage_runtime.connectors.socket_io import Wire
 from omnistage_runtime.errors import StartError
 
 logger = logging.getLogger(__name__)
@@ -31,7 +39,7 @@ _HAS_SHARED_MEMORY = sys.platform == "linux"
 
 _TCP = wiring.Connector(name=transports.TCP)
 _SHARED_MEMORY = wiring.Connector(name=transports.SHARED_MEMORY)
-_BUILT_IN: dict[str | None, Callable[[Wire], carriers.Carrier]] = {
+_BUILT_IN: dict[str | None, Callable[[Wire], tensor_transport.Carrier]] = {
     transports.TCP: tcp.Carrier,
     transports.SHARED_MEMORY: shared_memory.Carrier,
 }
@@ -69,13 +77,13 @@ async def dial(
 async def _dial(
     address: Address, membership: handshake.Membership, stage_id: int, connector: wiring.Connector
 ) -> Link:
-    async def ask(call: calls.Call) -> Link | str:
-        with calls.closed_on_failure(call.socket):
+    async def ask(call: negotiation.Call) -> Link | str:
+        with negotiation.closed_on_failure(call.socket):
             async with _within(DIAL_SECONDS):
                 await handshake.as_dialer(call, call, membership, stage_id)
             async with _within(DIAL_SECONDS if connector.name in _BUILT_IN else _CHOICE_SECONDS):
-                call.say(calls.Wish(str(connector.name), connector.settings))
-                answer = await call.hear(calls.Answer)
+                call.say(negotiation.Wish(str(connector.name), connector.settings))
+                answer = await call.hear(negotiation.Answer)
                 if answer.refusal:
                     raise handshake.HandshakeError(answer.refusal)
                 if answer.door is None:
@@ -85,11 +93,11 @@ async def _dial(
         return answer.door
 
     async with _within(DIAL_SECONDS):
-        call = await calls.place(address)
+        call = await negotiation.place(address)
     if isinstance(outcome := await ask(call), Link):
         return outcome
     try:
-        call = await calls.place(outcome)
+        call = await negotiation.place(outcome)
     except (ConnectionRefusedError, FileNotFoundError):
         raise _ElsewhereError(
             f"{transports.SHARED_MEMORY} cannot reach stage {stage_id} at {address.host}, which is in "
@@ -109,14 +117,18 @@ async def _within(seconds: float) -> AsyncIterator[None]:
         raise TimeoutError(f"it did not answer within {seconds:g} s") from None
 
 
-async def _carrier(connector: wiring.Connector, call: calls.Call) -> Callable[[Wire], carriers.Carrier]:
+async def _carrier(
+    connector: wiring.Connector, call: negotiation.Call
+) -> Callable[[Wire], tensor_transport.Carrier]:
     if connector.name in _BUILT_IN:
         return _BUILT_IN[connector.name]
     library, area = await asyncio.to_thread(libraries.prepare, connector, call.socket.getsockname()[0])
     return lambda wire: staging.Carrier(wire, library, area)
 
 
-def _link(call: calls.Call, carrier: Callable[[Wire], carriers.Carrier], peer: str, target: int) -> Link:
+def _link(
+    call: negotiation.Call, carrier: Callable[[Wire], tensor_transport.Carrier], peer: str, target: int
+) -> Link:
     wire = Wire(call.socket)
     return Link(wire, carrier(wire), peer, target)
 
@@ -132,7 +144,7 @@ async def listening(
     """Call `accept` with each gateway, and each feeder that comes by one of `connectors`. Gives the port."""
     reception = _Reception(membership, stage_id, [_TCP, _SHARED_MEMORY, *connectors], accept)
     with contextlib.ExitStack() as stack:
-        front = stack.enter_context(socket.create_server(address, family=calls.family_of(address)))
+        front = stack.enter_context(socket.create_server(address, family=negotiation.family_of(address)))
         try:
             reception.attend(front)
             if _HAS_SHARED_MEMORY:
@@ -170,28 +182,28 @@ class _Reception:
     async def _take_calls(self, listener: socket.socket) -> None:
         while True:
             try:
-                connection, origin = await asyncio.get_running_loop().sock_accept(listener)
+                sock, origin = await asyncio.get_running_loop().sock_accept(listener)
             except OSError as error:
                 logger.warning("Cannot take a call: %r", error)
                 await asyncio.sleep(1)
             else:
-                self._spawn(self._greet(connection, origin[0] if origin else "this pod"))
+                self._spawn(self._greet(sock, origin[0] if origin else "this pod"))
 
-    async def _greet(self, connection: socket.socket, origin: str) -> None:
+    async def _greet(self, sock: socket.socket, origin: str) -> None:
         try:
-            with calls.closed_on_failure(connection):
-                call = calls.Call(connection)
+            with negotiation.closed_on_failure(sock):
+                call = negotiation.Call(sock)
                 async with asyncio.timeout(_HANDSHAKE_SECONDS):
                     await handshake.as_listener(call, call, self.membership, self.stage_id)
                 async with asyncio.timeout(_CHOICE_SECONDS):
-                    await self._answer(call, await call.hear(calls.Wish), origin)
+                    await self._answer(call, await call.hear(negotiation.Wish), origin)
         except OSError as error:
             logger.warning("Refused a peer in %s: %r", origin, error)
 
-    async def _answer(self, call: calls.Call, wish: calls.Wish, origin: str) -> None:
+    async def _answer(self, call: negotiation.Call, wish: negotiation.Wish, origin: str) -> None:
         connector = wiring.Connector(name=wish.connector, settings=wish.settings)
         if connector == _SHARED_MEMORY and call.socket.family != socket.AF_UNIX:
-            call.say(calls.Answer(door=self.door))
+            call.say(negotiation.Answer(door=self.door))
             call.socket.close()
             return
         try:
@@ -199,7 +211,7 @@ class _Reception:
                 raise ConnectionError("no edge into it has that connector with those settings")
             carrier = await _carrier(connector, call)
         except OSError as error:
-            call.say(calls.Answer(f"stage {self.stage_id} cannot use {connector.name}: {error}"))
+            call.say(negotiation.Answer(f"stage {self.stage_id} cannot use {connector.name}: {error}"))
             raise
-        call.say(calls.Answer())
+        call.say(negotiation.Answer())
         self.accept(_link(call, carrier, f"a peer in {origin}", GATEWAY))

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import msgspec
 
 from omnistage_runtime.chunks import Tensors
+from omnistage_runtime.connectors.control_messages import AnySignal
 from omnistage_runtime.connectors.messages import Announce, MakeVideo, Message
 from omnistage_runtime.connectors.packing import Layout
-from omnistage_runtime.connectors.signals import AnySignal
 from omnistage_runtime.errors import RequestError
 
 PREFIX_BYTES = 4

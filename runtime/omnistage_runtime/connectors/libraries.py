@@ -7,7 +7,7 @@ import threading
 from typing import NamedTuple
 
 from omnistage_api import transports, wiring
-from omnistage_runtime.connectors import interfaces, staging
+from omnistage_runtime.connectors import network_interfaces, staging
 from omnistage_runtime.errors import StartError
 
 
@@ -37,7 +37,7 @@ def check(connector: wiring.Connector) -> None:
             f"Install {row.packages} in the stage's image, or use {transports.TCP}."
         ) from error
     # Either library would go on without it, over TCP or not at all, and say so only in its own log.
-    if connector.settings.get("protocol") == "rdma" and not interfaces.has_rdma():
+    if connector.settings.get("protocol") == "rdma" and not network_interfaces.has_rdma():
         raise StartError(
             f"{connector.name} is set to RDMA, but /dev/infiniband has no device. "
             "Set spec.rdmaResource, or `protocol: tcp` in the connector's extra."

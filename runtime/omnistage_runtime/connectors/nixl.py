@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from nixl import _bindings as bindings
 
 from omnistage_api import Json, transports
-from omnistage_runtime.connectors import interfaces, staging
+from omnistage_runtime.connectors import network_interfaces, staging
 
 # How long the progress thread sleeps unless traffic wakes it.
 _PROGRESS_MICROSECONDS = 100_000
@@ -66,7 +66,7 @@ def _configure(host: str, settings: Json) -> None:
     """UCX takes these from the environment. Left alone, it listens on every interface."""
     if settings.get("protocol", "tcp") == "tcp":
         os.environ["UCX_TLS"] = "tcp"
-        os.environ["UCX_NET_DEVICES"] = interfaces.holding(host)
+        os.environ["UCX_NET_DEVICES"] = network_interfaces.holding(host)
         os.environ["UCX_TCP_AF_PRIO"] = "inet6" if ":" in host else "inet"
     else:
         os.environ["UCX_TLS"] = "^tcp"

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from omnistage_runtime import tensors
 from omnistage_runtime.chunks import Tensors
-from omnistage_runtime.connectors.signals import Count
+from omnistage_runtime.connectors.control_messages import Count
 from omnistage_runtime.errors import RequestError
 
 MAX_BYTES = 4 << 30

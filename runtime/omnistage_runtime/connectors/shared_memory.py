@@ -11,14 +11,14 @@ import os
 import numpy as np
 
 from omnistage_api import transports
-from omnistage_runtime.connectors import carriers, frames, packing, segments, signals
-from omnistage_runtime.connectors.wire import Wire
+from omnistage_runtime.connectors import control_messages, frames, packing, segments, tensor_transport
+from omnistage_runtime.connectors.socket_io import Wire
 
 # A mapping costs a file descriptor at each end, so a receiver that keeps more parcels than this gets copies.
 MAX_BORROWED = 64
 
 
-class Carrier(carriers.Carrier):
+class Carrier(tensor_transport.Carrier):
     connector = transports.SHARED_MEMORY
 
     def __init__(self, wire: Wire) -> None:
@@ -32,12 +32,12 @@ class Carrier(carriers.Carrier):
         segment = self._shared.take(packed.size)
         try:
             filled = 0
-            for piece in packed.pieces(carriers.PIECE_BYTES):
+            for piece in packed.pieces(tensor_transport.PIECE_BYTES):
                 segment.back(filled + sum(map(len, piece)))
                 filled += packing.gather(piece, memoryview(segment.mapping)[filled:])
                 await asyncio.sleep(0)
             await self._wire.flushed()
-            loan = frames.encode(signals.Lend(parcel, packed.size, segment.number))
+            loan = frames.encode(control_messages.Lend(parcel, packed.size, segment.number))
             self._wire.write(loan, descriptor=segment.descriptor)
         except BaseException:
             self._shared.give(segment)
@@ -45,14 +45,14 @@ class Carrier(carriers.Carrier):
         segment.close_descriptor()
         self._lent[segment.number] = segment
 
-    def receive(self, signal: signals.Signal) -> memoryview | None:
+    def receive(self, signal: control_messages.Signal) -> memoryview | None:
         match signal:
-            case signals.Lend(parcel, size, number):
+            case control_messages.Lend(parcel, size, number):
                 self._admit(parcel, size)
                 self._borrow(parcel, size, number)
-            case signals.Return(number) if number in self._lent:
+            case control_messages.Return(number) if number in self._lent:
                 self._shared.give(self._lent.pop(number))
-            case signals.Retire(number):
+            case control_messages.Retire(number):
                 self._theirs.pop(number, None)
             case _:
                 return super().receive(signal)
@@ -61,7 +61,7 @@ class Carrier(carriers.Carrier):
     def beat(self) -> None:
         super().beat()
         for number in self._shared.age():
-            self._signal(signals.Retire(number))
+            self._signal(control_messages.Retire(number))
 
     def close(self) -> None:
         super().close()
@@ -73,7 +73,7 @@ class Carrier(carriers.Carrier):
     def _borrow(self, parcel: int, size: int, number: int) -> None:
         def give_back() -> None:
             self._borrowed -= 1
-            self._signal(signals.Return(number))
+            self._signal(control_messages.Return(number))
 
         if number not in self._theirs:
             self._theirs[number] = self._map()

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from omnistage_runtime.connectors import carriers, packing, segments, signals
-from omnistage_runtime.connectors.wire import Wire
+from omnistage_runtime.connectors import control_messages, packing, segments, tensor_transport
+from omnistage_runtime.connectors.socket_io import Wire
 
 logger = logging.getLogger(__name__)
 
@@ -61,11 +61,11 @@ class Library(abc.ABC):
         """Copy from the peer's address to ours. It may give up once `stop` is set."""
 
 
-class Carrier(carriers.Carrier):
+class Carrier(tensor_transport.Carrier):
     def __init__(self, wire: Wire, library: Library, area: Area) -> None:
         super().__init__(wire)
         self.connector, self._library, self._area = library.connector, library, area
-        self._peer: signals.Introduce | None = None
+        self._peer: control_messages.Introduce | None = None
         self._free: asyncio.Queue[int] = asyncio.Queue()
         for slot in range(SLOTS):
             self._free.put_nowait(slot)
@@ -74,28 +74,30 @@ class Carrier(carriers.Carrier):
         self._reader = concurrent.futures.ThreadPoolExecutor(1, "omnistage-reader")
         self._stop = threading.Event()
         self._read_failed = False
-        self._signal(signals.Introduce(area.address, area.card))
+        self._signal(control_messages.Introduce(area.address, area.card))
 
     async def _move(self, parcel: int, packed: packing.Packed) -> None:
-        self._signal(signals.Open(parcel, packed.size))
+        self._signal(control_messages.Open(parcel, packed.size))
         for piece in packed.pieces(SLOT_BYTES):
             slot = await self._free.get()
             length = packing.gather(piece, memoryview(self._area.mapping)[slot * SLOT_BYTES :])
             cleared = self._staged[slot] = asyncio.get_running_loop().create_future()
-            self._signal(signals.Staged(parcel, length, slot))
+            self._signal(control_messages.Staged(parcel, length, slot))
             await asyncio.sleep(0)
         # The peer reads in order, so it has the whole parcel once it has the last piece.
         await asyncio.shield(cleared)
 
-    def receive(self, signal: signals.Signal) -> memoryview | None:
+    def receive(self, signal: control_messages.Signal) -> memoryview | None:
         match signal:
-            case signals.Introduce():
+            case control_messages.Introduce():
                 self._peer = signal
-            case signals.Staged(parcel, length, slot) if self._peer and slot < SLOTS and length <= SLOT_BYTES:
+            case control_messages.Staged(parcel, length, slot) if (
+                self._peer and slot < SLOTS and length <= SLOT_BYTES
+            ):
                 arguments = self._peer, slot, self._room(parcel, length)
                 read = asyncio.get_running_loop().run_in_executor(self._reader, self._read, *arguments)
                 read.add_done_callback(lambda _: self._finish(slot, read.exception()))
-            case signals.Cleared(slot) if slot in self._staged:
+            case control_messages.Cleared(slot) if slot in self._staged:
                 self._staged.pop(slot).set_result(None)
                 self._free.put_nowait(slot)
             case _:
@@ -108,7 +110,7 @@ class Carrier(carriers.Carrier):
         self._reader.submit(self._hand_on)
         self._reader.shutdown(wait=False)
 
-    def _read(self, peer: signals.Introduce, slot: int, room: memoryview) -> None:
+    def _read(self, peer: control_messages.Introduce, slot: int, room: memoryview) -> None:
         with room:
             if self._stop.is_set() or self._read_failed:
                 raise ConnectionError("an earlier read was given up")
@@ -121,7 +123,7 @@ class Carrier(carriers.Carrier):
 
     def _finish(self, slot: int, error: BaseException | None) -> None:
         if error is None:
-            self._signal(signals.Cleared(slot))
+            self._signal(control_messages.Cleared(slot))
         elif not self._wire.closed:
             logger.warning("%s could not read from its peer: %s", self.connector, error)
             self._wire.hang_up()

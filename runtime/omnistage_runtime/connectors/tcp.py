@@ -3,11 +3,11 @@
 import asyncio
 
 from omnistage_api import transports
-from omnistage_runtime.connectors import carriers, frames, packing, signals
-from omnistage_runtime.connectors.wire import Wire
+from omnistage_runtime.connectors import control_messages, frames, packing, tensor_transport
+from omnistage_runtime.connectors.socket_io import Wire
 
 
-class Carrier(carriers.Carrier):
+class Carrier(tensor_transport.Carrier):
     connector = transports.TCP
 
     def __init__(self, wire: Wire) -> None:
@@ -16,16 +16,16 @@ class Carrier(carriers.Carrier):
         self._turn = asyncio.Lock()
 
     async def _move(self, parcel: int, packed: packing.Packed) -> None:
-        self._signal(signals.Open(parcel, packed.size))
-        for piece in packed.pieces(carriers.PIECE_BYTES):
+        self._signal(control_messages.Open(parcel, packed.size))
+        for piece in packed.pieces(tensor_transport.PIECE_BYTES):
             async with self._turn:
                 await self._wire.flushed()
-                self._wire.write(frames.encode(signals.Piece(parcel, sum(map(len, piece)))), *piece)
+                self._wire.write(frames.encode(control_messages.Piece(parcel, sum(map(len, piece)))), *piece)
                 await asyncio.sleep(0)
         async with self._turn:
             await self._wire.flushed()
 
-    def receive(self, signal: signals.Signal) -> memoryview | None:
-        if isinstance(signal, signals.Piece):
+    def receive(self, signal: control_messages.Signal) -> memoryview | None:
+        if isinstance(signal, control_messages.Piece):
             return self._room(signal.parcel, signal.length)
         return super().receive(signal)

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from omnistage_runtime.dispatch.attempts import Blame
-from omnistage_runtime.dispatch.replica import Replica
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.replicas import Replicas
+from omnistage_runtime.stage_client.attempts import Blame
+from omnistage_runtime.stage_client.replica import Replica
 
 
 class Binder:

@@ -14,17 +14,17 @@ from omnistage_api.routes import Route
 from omnistage_api.topology import OutputType
 from omnistage_runtime import current_request
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.connectors import flow, messages
-from omnistage_runtime.dispatch import attempts
-from omnistage_runtime.dispatch.journal import Journal
+from omnistage_runtime.connectors import messages, streams
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import memory, tally
 from omnistage_runtime.gateway.recovery import Delivery, Recovery
 from omnistage_runtime.gateway.replicas import Replicas
+from omnistage_runtime.stage_client import attempts
+from omnistage_runtime.stage_client.journal import Journal
 
 Leg: TypeAlias = attempts.Leg
 
-STREAM_BYTES = flow.WINDOW + (256 << 10)
+STREAM_BYTES = streams.WINDOW + (256 << 10)
 """What a response counts for a client that reads slowly: a credit window, and the connection's buffers."""
 # Of a chunk beyond the credit window: two in the link's segments, and two that are read back or encoded.
 _CHUNK_COPIES = 4
@@ -112,7 +112,7 @@ class Exchange:
 
     def _count_chunk(self, chunk: Chunk) -> None:
         size = sum(tensor.nbytes for tensor in chunk.tensors.values())
-        if size > max(self.chunk_bytes, flow.WINDOW):
+        if size > max(self.chunk_bytes, streams.WINDOW):
             memory.hold(_CHUNK_COPIES * (size - self.chunk_bytes))
             self.chunk_bytes = size
 

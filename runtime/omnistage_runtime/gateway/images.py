@@ -9,13 +9,13 @@ from fastapi import APIRouter, Request, Response
 from omnistage_api import Json, routes
 from omnistage_runtime import bulk
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.dispatch import prompted
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import bodies, exchange, large_json, memory, prompting, replies
 from omnistage_runtime.gateway.images_request import Edit, Generation
 from omnistage_runtime.gateway.requests import Pipeline, Served
 from omnistage_runtime.gateway.spool import Spool
 from omnistage_runtime.media import encode
+from omnistage_runtime.stage_client import generation_calls
 
 # Taken for an image whose size the model chooses, until it arrives.
 _USUAL_PIXELS = 1024 * 1024
@@ -44,7 +44,7 @@ async def edit(raw: Request, pipeline: Served) -> Response:
 def _legs(
     pipeline: Pipeline, route: routes.Route, params: Json, files: Sequence[Chunk]
 ) -> list[exchange.Leg]:
-    return prompted.legs(route, prompting.takers(pipeline.replicas.graph, route), params, files)
+    return generation_calls.legs(route, prompting.takers(pipeline.replicas.graph, route), params, files)
 
 
 def _check_mask(image: Json, mask: Json) -> None:

@@ -17,12 +17,12 @@ from collections.abc import AsyncGenerator, Sequence
 from omnistage_api import Json
 from omnistage_runtime import current_request
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.connectors import flow, messages
-from omnistage_runtime.connectors.link import Link
-from omnistage_runtime.dispatch import attempts
-from omnistage_runtime.dispatch.replica import Replica
+from omnistage_runtime.connectors import messages, streams
+from omnistage_runtime.connectors.connection import Link
 from omnistage_runtime.errors import RequestError, UnavailableError
 from omnistage_runtime.gateway.replicas import Endpoint, Replicas
+from omnistage_runtime.stage_client import attempts
+from omnistage_runtime.stage_client.replica import Replica
 
 ID_PATTERN = r"^video_[0-9a-f]{32}\.[0-9a-f]{12}$"
 
@@ -52,7 +52,7 @@ async def ask(
     owner: Endpoint, replicas: Replicas, errand: messages.Errand, files: Sequence[Chunk] = ()
 ) -> AsyncGenerator[Chunk, None]:
     """The owner's answer. Closing this early aborts the errand."""
-    link, inbox = await _dial(owner, replicas), flow.Inbox(errand.ticket, [owner.stage_id])
+    link, inbox = await _dial(owner, replicas), streams.Inbox(errand.ticket, [owner.stage_id])
     reading = asyncio.create_task(_read(link, inbox))
     try:
         link.send(errand)
@@ -82,7 +82,7 @@ async def _dial(owner: Endpoint, replicas: Replicas) -> Link:
         raise UnavailableError("A replica that holds videos cannot be reached. Try again shortly.") from None
 
 
-async def _read(link: Link, inbox: flow.Inbox) -> None:
+async def _read(link: Link, inbox: streams.Inbox) -> None:
     async for frame in link.receive():
         match frame.message:
             case messages.Failed(_, message, status, param, code, retry_after):

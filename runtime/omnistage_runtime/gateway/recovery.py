@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from omnistage_runtime import resuming
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.dispatch.attempts import Blame, Leg
-from omnistage_runtime.dispatch.journal import Journal
-from omnistage_runtime.dispatch.replica import Replica
-from omnistage_runtime.dispatch.resumptions import Setback
 from omnistage_runtime.errors import RequestError, UnavailableError
 from omnistage_runtime.gateway.binding import Binder
 from omnistage_runtime.gateway.output_buffer import OutputBuffer
 from omnistage_runtime.gateway.replicas import Replicas
+from omnistage_runtime.stage_client.attempts import Blame, Leg
+from omnistage_runtime.stage_client.interruptions import Setback
+from omnistage_runtime.stage_client.journal import Journal
+from omnistage_runtime.stage_client.replica import Replica
 
 
 class Delivery(enum.Enum):

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from omnistage_api import wiring
 from omnistage_api.load import StageFault
 from omnistage_runtime.connectors import handshake, messages
-from omnistage_runtime.dispatch.replica import Replica
 from omnistage_runtime.errors import UnavailableError
 from omnistage_runtime.gateway.holding import Holding
+from omnistage_runtime.stage_client.replica import Replica
 
 logger = logging.getLogger(__name__)
 

@@ -5,13 +5,13 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.connectors import flow
+from omnistage_runtime.connectors import streams
 from omnistage_runtime.processors import Context
 from omnistage_runtime.processors.registry import Processor
 
 
 class Branch:
-    def __init__(self, processor: Processor, context: Context, outlet: flow.Outlet) -> None:
+    def __init__(self, processor: Processor, context: Context, outlet: streams.Outlet) -> None:
         self._processor, self._context, self._outlet = processor, context, outlet
         # Room for one, so that a target with no credit holds the engine back through the processor.
         self._queue: asyncio.Queue[Chunk | None] = asyncio.Queue(1)

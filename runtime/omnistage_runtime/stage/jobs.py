@@ -9,8 +9,8 @@ from typing import Literal, TypeAlias
 
 from omnistage_runtime import abilities, errors, input_stages, processors
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.connectors import flow, messages
-from omnistage_runtime.connectors.link import Link
+from omnistage_runtime.connectors import messages, streams
+from omnistage_runtime.connectors.connection import Link
 from omnistage_runtime.errors import BusyError, RequestError, UnavailableError
 from omnistage_runtime.resuming import Way
 from omnistage_runtime.stage import accounts, metrics
@@ -33,12 +33,12 @@ class Job:
         self, announcement: messages.Announce, gateway: Link, loaded: Loaded, targets: Targets, gate: Gate
     ) -> None:
         self.ticket, self.gateway = announcement.ticket, gateway
-        self.inbox = flow.Inbox(announcement.ticket, announcement.feeders)
+        self.inbox = streams.Inbox(announcement.ticket, announcement.feeders)
         self.request, self._loaded, self._targets = announcement, loaded, targets
         self._name = loaded.stage.model_stage
         self._account = accounts.Account()
         self._gate = gate
-        self._outlets: Sequence[flow.Outlet] = ()
+        self._outlets: Sequence[streams.Outlet] = ()
         self.status: int | None = None
         """How it ended, as an HTTP status: 499 if it was aborted."""
 
@@ -109,7 +109,7 @@ class Job:
         targets = [await self._targets.reach(*each) for each in self.request.targets.items()]
         with contextlib.ExitStack() as stack:
             *onward, back = self._outlets = [
-                stack.enter_context(flow.Outlet(link, self.ticket, stage_id))
+                stack.enter_context(streams.Outlet(link, self.ticket, stage_id))
                 for link in (*(target.link for target in targets), self.gateway)
             ]
             resumption.mark(onward, back, self.inbox.basis)
@@ -127,7 +127,7 @@ class Job:
             back.end(self._account.report())
 
     async def _branch(
-        self, resumption: Resumption, edges: Sequence[tuple[Target, flow.Outlet]], back: flow.Outlet
+        self, resumption: Resumption, edges: Sequence[tuple[Target, streams.Outlet]], back: streams.Outlet
     ) -> None:
         client = [back] if self.request.emit or resumption.way is Way.CONTINUE else []
         if not (producer := self._loaded.processors.producer):
@@ -142,7 +142,10 @@ class Job:
                 await branch.end()
 
     async def _generate(
-        self, resumption: Resumption, onward: Sequence[Branch | flow.Outlet], client: Sequence[flow.Outlet]
+        self,
+        resumption: Resumption,
+        onward: Sequence[Branch | streams.Outlet],
+        client: Sequence[streams.Outlet],
     ) -> None:
         for chunk in resumption.said:
             self._account.count(chunk)
@@ -193,7 +196,7 @@ def describe(error: Exception, request: str, stage: str) -> RequestError:
 
 
 def failure(ticket: messages.Ticket, error: RequestError) -> messages.Failed:
-    lost = error.stage_id if isinstance(error, flow.LinkError) else None
+    lost = error.stage_id if isinstance(error, streams.LinkError) else None
     return messages.Failed(
         ticket, error.message, error.status, error.param, error.code, error.retry_after, lost
     )

@@ -4,7 +4,7 @@ import functools
 from collections.abc import AsyncGenerator, AsyncIterator
 
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.connectors import flow, messages
+from omnistage_runtime.connectors import messages, streams
 from omnistage_runtime.processors import contract
 from omnistage_runtime.resuming import EmittedChunks, Past, StreamCursor, Way
 from omnistage_runtime.stage.loading import Loaded
@@ -20,7 +20,7 @@ class Resumption:
         reached = request.mark.after if request.mark and self.way is Way.SEEK else request.mark
         self._cursor = StreamCursor(loaded.stage.model_stage, reached)
 
-    def mark(self, onward: list[flow.Outlet], back: flow.Outlet, basis: messages.Basis) -> None:
+    def mark(self, onward: list[streams.Outlet], back: streams.Outlet, basis: messages.Basis) -> None:
         """An engine can start again in only one place, so its marks go out only if it has one reader."""
         readers = [*onward, back] if self._request.emit else onward
         for outlet in (*onward, back):

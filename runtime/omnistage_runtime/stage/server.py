@@ -9,8 +9,8 @@ from omnistage_api import routes
 from omnistage_api.policies import Timeouts
 from omnistage_runtime import warmup
 from omnistage_runtime.connectors import endpoints, handshake, messages
+from omnistage_runtime.connectors.connection import Link
 from omnistage_runtime.connectors.frames import Frame
-from omnistage_runtime.connectors.link import Link
 from omnistage_runtime.errors import RequestError, UnavailableError
 from omnistage_runtime.stage.jobs import Gate, Job, failure
 from omnistage_runtime.stage.loading import Loaded

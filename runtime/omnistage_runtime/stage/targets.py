@@ -4,8 +4,8 @@ import asyncio
 from typing import NamedTuple
 
 from omnistage_api import wiring
-from omnistage_runtime.connectors import endpoints, flow, handshake, messages
-from omnistage_runtime.connectors.link import Link
+from omnistage_runtime.connectors import endpoints, handshake, messages, streams
+from omnistage_runtime.connectors.connection import Link
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.processors import Model
 
@@ -36,7 +36,9 @@ class Targets:
             keeper.add_done_callback(self._keepers.discard)
         found = await asyncio.shield(self._known[stage_id, address])
         if isinstance(found, str):
-            raise flow.LinkError(f"The stage {self._graph.stages[stage_id].model_stage} {found}.", stage_id)
+            raise streams.LinkError(
+                f"The stage {self._graph.stages[stage_id].model_stage} {found}.", stage_id
+            )
         return found
 
     def close(self) -> None:

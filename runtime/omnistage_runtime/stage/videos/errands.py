@@ -8,28 +8,28 @@ from collections.abc import AsyncGenerator
 import numpy as np
 
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.connectors import flow, messages
-from omnistage_runtime.connectors.link import Link
+from omnistage_runtime.connectors import messages, streams
+from omnistage_runtime.connectors.connection import Link
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.stage import jobs
 from omnistage_runtime.stage.videos.studio import Studio
 from omnistage_runtime.stage.videos.video import Video
 
 # One piece is on its way while the gateway passes on another.
-_PIECE_BYTES = flow.WINDOW // 2
+_PIECE_BYTES = streams.WINDOW // 2
 
 
 class Errand:
     def __init__(self, message: messages.Errand, gateway: Link, studio: Studio) -> None:
         self.ticket, self.gateway = message.ticket, gateway
-        self.inbox = flow.Inbox(message.ticket, [messages.GATEWAY])
+        self.inbox = streams.Inbox(message.ticket, [messages.GATEWAY])
         self._message, self._studio = message, studio
 
     async def run(self) -> None:
         stage = self._studio.stage
         try:
             files = [chunk async for _, chunk in self.inbox.chunks()]
-            with flow.Outlet(self.gateway, self.ticket, stage.stage_id) as outlet:
+            with streams.Outlet(self.gateway, self.ticket, stage.stage_id) as outlet:
                 async with contextlib.aclosing(self._answer(files)) as answer:
                     async for chunk in answer:
                         await outlet.send(chunk)

@@ -9,12 +9,12 @@ from pathlib import Path
 from omnistage_api import Json, wiring
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import handshake, messages
-from omnistage_runtime.connectors.link import Link
-from omnistage_runtime.dispatch import attempts, prompted
-from omnistage_runtime.dispatch.replica import Replica
+from omnistage_runtime.connectors.connection import Link
 from omnistage_runtime.errors import RequestError, UnavailableError
 from omnistage_runtime.stage import jobs
 from omnistage_runtime.stage.videos.recording import Recording
+from omnistage_runtime.stage_client import attempts, generation_calls
+from omnistage_runtime.stage_client.replica import Replica
 from omnistage_runtime.telemetry import request_scope
 
 KEEP_SECONDS = 24 * 3600
@@ -66,7 +66,7 @@ class Video:
         order = self._order
         async with self._attempt() as attempt:
             attempt.on_accepted = self.decided.set
-            attempt.announce(prompted.legs(order.route, order.takers, order.params, files))
+            attempt.announce(generation_calls.legs(order.route, order.takers, order.params, files))
             # The job may wait long, and the stages get their own copies.
             files.clear()
             async for _, chunk in attempt.inbox.chunks():

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from omnistage_api import Json
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.dispatch.attempts import Leg
+from omnistage_runtime.stage_client.attempts import Leg
 
 
 def legs(route: Collection[int], takers: Collection[int], params: Json, files: Sequence[Chunk]) -> list[Leg]:

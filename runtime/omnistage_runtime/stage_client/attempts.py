@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from omnistage_api import Json, wiring
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.connectors import flow, messages
+from omnistage_runtime.connectors import messages, streams
+from omnistage_runtime.connectors.connection import Link
 from omnistage_runtime.connectors.frames import Frame
-from omnistage_runtime.connectors.link import Link
-from omnistage_runtime.dispatch import ordering
-from omnistage_runtime.dispatch.journal import Journal
-from omnistage_runtime.dispatch.replica import Replica
 from omnistage_runtime.errors import RequestError, UnavailableError
+from omnistage_runtime.stage_client import ordering
+from omnistage_runtime.stage_client.journal import Journal
+from omnistage_runtime.stage_client.replica import Replica
 from omnistage_runtime.telemetry import request_scope, tracing
 
 
@@ -162,7 +162,7 @@ class Attempt:
         try:
             for stage_id, chunks in gifts.items():
                 give(self._links[stage_id], self._ticket, chunks)
-        except flow.LinkError:
+        except streams.LinkError:
             self.lose(stage_id)
         except RequestError as error:
             self._fail(error)
@@ -178,7 +178,7 @@ class Attempt:
 
 def give(link: Link, ticket: messages.Ticket, chunks: Sequence[Chunk]) -> None:
     """Send a request's whole input."""
-    with flow.Outlet(link, ticket, messages.GATEWAY) as outlet:
+    with streams.Outlet(link, ticket, messages.GATEWAY) as outlet:
         for chunk in chunks:
             outlet.push(chunk)
         outlet.end()

@@ -6,8 +6,8 @@ from typing import Protocol
 
 from omnistage_api import wiring
 from omnistage_runtime.connectors import endpoints, handshake, messages
+from omnistage_runtime.connectors.connection import Link
 from omnistage_runtime.connectors.frames import Frame
-from omnistage_runtime.connectors.link import Link
 
 _CONNECTOR = wiring.Connector(name="TcpConnector")
 

@@ -15,8 +15,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from omnistage_runtime.chunks import Tensors
-from omnistage_runtime.connectors import carriers, frames, messages, metrics, packing, pulse, signals
-from omnistage_runtime.connectors.wire import Wire
+from omnistage_runtime.connectors import (
+    control_messages,
+    frames,
+    heartbeat_thread,
+    messages,
+    metrics,
+    packing,
+    tensor_transport,
+)
+from omnistage_runtime.connectors.socket_io import Wire
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +35,7 @@ SILENT_BEATS = 10
 # A thread beats for a loop that is blocked, but not for ever.
 BLOCKED_BEATS = 40
 
-_BEAT = frames.encode(signals.Beat())
+_BEAT = frames.encode(control_messages.Beat())
 
 
 @dataclass
@@ -39,7 +47,7 @@ class Debt:
 
 
 class Link:
-    def __init__(self, wire: Wire, carrier: carriers.Carrier, peer: str, target: int) -> None:
+    def __init__(self, wire: Wire, carrier: tensor_transport.Carrier, peer: str, target: int) -> None:
         self.connector, self.target = carrier.connector, target
         """`target` is the stage that was dialled, or GATEWAY at the end that listened."""
         self.debts: dict[messages.Ticket, Debt] = {}
@@ -52,7 +60,7 @@ class Link:
         self._silent, self._beat_at = 0, time.monotonic()
         self._timer = self._loop.call_later(BEAT_SECONDS, self._beat)
         wire.start(self._rooms(), self._lose)
-        pulse.add(self._stand_in)
+        heartbeat_thread.add(self._stand_in)
 
     @property
     def closed(self) -> bool:
@@ -116,7 +124,7 @@ class Link:
             return
         self._wire.close(linger)
         self._timer.cancel()
-        pulse.remove(self._stand_in)
+        heartbeat_thread.remove(self._stand_in)
         for ticket in self._lanes:
             self.withdraw(ticket)
         self._carrier.close()
@@ -152,8 +160,8 @@ class Link:
     def _frame(self, header_size: int) -> Iterator[memoryview]:
         yield (header := memoryview(bytearray(header_size)))
         message, layouts, parcel = frames.decode(header)
-        if isinstance(message, signals.Signal):
-            if not isinstance(message, signals.Beat) and (room := self._carrier.receive(message)):
+        if isinstance(message, control_messages.Signal):
+            if not isinstance(message, control_messages.Beat) and (room := self._carrier.receive(message)):
                 yield room
         elif not layouts:
             self._deliver(message, {})

@@ -6,10 +6,10 @@ Otherwise a client might hear words that the journal lacks, and the next replica
 from collections.abc import Iterable
 
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.connectors import flow, messages
+from omnistage_runtime.connectors import messages, streams
 
 
-class Inbox(flow.Inbox):
+class Inbox(streams.Inbox):
     """What is still kept back when it fails is never read, and so the next attempt makes it again."""
 
     def __init__(self, ticket: messages.Ticket, senders: Iterable[int]) -> None:

@@ -33,9 +33,9 @@ _CLOSE_ON_EXEC = int(getattr(socket, "MSG_CMSG_CLOEXEC", 0))
 
 
 class Wire:
-    def __init__(self, connection: socket.socket) -> None:
-        self._socket, self._fd, self._loop = connection, connection.fileno(), asyncio.get_running_loop()
-        self._receive = self._receive_local if connection.family == socket.AF_UNIX else connection.recv_into
+    def __init__(self, sock: socket.socket) -> None:
+        self._socket, self._fd, self._loop = sock, sock.fileno(), asyncio.get_running_loop()
+        self._receive = self._receive_local if sock.family == socket.AF_UNIX else sock.recv_into
         self._scratch = memoryview(bytearray(_SCRATCH_BYTES))
         self._backlog: collections.deque[Bytes] = collections.deque()
         self._enclosed: int | None = None

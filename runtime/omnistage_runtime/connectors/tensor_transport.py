@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from omnistage_runtime.connectors import frames, packing, segments, signals
-from omnistage_runtime.connectors.wire import Wire
+from omnistage_runtime.connectors import control_messages, frames, packing, segments
+from omnistage_runtime.connectors.socket_io import Wire
 
 MAX_OPEN_PARCELS = 32
 PIECE_BYTES = 1 << 20
@@ -38,22 +38,22 @@ class Carrier(abc.ABC):
             try:
                 await self._move(parcel, packed)
             except BaseException:
-                self._signal(signals.Drop(parcel))
+                self._signal(control_messages.Drop(parcel))
                 raise
             self._wire.write(header)
 
     @abc.abstractmethod
     async def _move(self, parcel: int, packed: packing.Packed) -> None: ...
 
-    def receive(self, signal: signals.Signal) -> memoryview | None:
+    def receive(self, signal: control_messages.Signal) -> memoryview | None:
         """Act on the peer's signal. If bytes follow it on the socket, return the room for them."""
         match signal:
-            case signals.Open(parcel, size):
+            case control_messages.Open(parcel, size):
                 self._admit(parcel, size)
                 segment = self._private.take(size)
                 memory = segments.lease(segment.mapping, size, lambda: self._private.give(segment))
                 self._arrivals[parcel] = _Arrival(memory, 0)
-            case signals.Drop(parcel):
+            case control_messages.Drop(parcel):
                 self._arrivals.pop(parcel, None)
             case _:
                 raise frames.FrameError(f"{self.connector} did not expect {type(signal).__name__}")
@@ -89,5 +89,5 @@ class Carrier(abc.ABC):
         arrival.filled += length
         return arrival.memory.data[arrival.filled - length : arrival.filled]
 
-    def _signal(self, signal: signals.AnySignal) -> None:
+    def _signal(self, signal: control_messages.AnySignal) -> None:
         self._wire.write(frames.encode(signal))

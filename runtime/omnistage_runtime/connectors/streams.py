@@ -14,8 +14,8 @@ from typing import Self
 from omnistage_api import Json
 from omnistage_runtime.chunks import Chunk, Mark
 from omnistage_runtime.connectors import messages, metrics, packing
+from omnistage_runtime.connectors.connection import Debt, Link
 from omnistage_runtime.connectors.frames import Frame
-from omnistage_runtime.connectors.link import Debt, Link
 from omnistage_runtime.errors import RequestError, UnavailableError
 
 WINDOW = 256 << 10

@@ -32,13 +32,13 @@ class Answer(msgspec.Struct, frozen=True):
 class Call:
     """Reads no byte more than it is asked for, so the link finds the rest in the socket."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        self.socket = connection
-        connection.setblocking(False)
-        if connection.family != socket.AF_UNIX:
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    def __init__(self, sock: socket.socket) -> None:
+        self.socket = sock
+        sock.setblocking(False)
+        if sock.family != socket.AF_UNIX:
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if hasattr(socket, "TCP_USER_TIMEOUT"):
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNANSWERED_MILLISECONDS)
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNANSWERED_MILLISECONDS)
 
     async def readexactly(self, count: int) -> bytes:
         data = b""
@@ -69,24 +69,24 @@ def encode(message: Wish | Answer) -> bytes:
 
 
 @contextlib.contextmanager
-def closed_on_failure(connection: socket.socket) -> Iterator[socket.socket]:
+def closed_on_failure(sock: socket.socket) -> Iterator[socket.socket]:
     try:
-        yield connection
+        yield sock
     except BaseException:
-        connection.close()
+        sock.close()
         raise
 
 
 async def place(address: Address | str) -> Call:
     """Connect to a TCP address, or to a door."""
     family = socket.AF_UNIX if isinstance(address, str) else family_of(address)
-    with closed_on_failure(socket.socket(family)) as connection:
-        call = Call(connection)
+    with closed_on_failure(socket.socket(family)) as sock:
+        call = Call(sock)
         if isinstance(address, str):
             # It is accepted or refused at once, and uvloop cannot take an abstract name.
-            connection.connect(f"\0{address}")
+            sock.connect(f"\0{address}")
         else:
-            await asyncio.get_running_loop().sock_connect(connection, tuple(address))
+            await asyncio.get_running_loop().sock_connect(sock, tuple(address))
         return call
 
 
