@@ -15,9 +15,9 @@ from benchmarks.data.trial import HOST, Trial
 from omnistage_api import transports
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import endpoints, handshake, messages, streams
-from omnistage_runtime.connectors.connection import Link
+from omnistage_runtime.connectors.connection import Connection
 
-_TICKET = messages.Ticket("0" * 32, 1)
+_TICKET = messages.AttemptId("0" * 32, 1)
 # Collecting what upstream's network connectors leave behind can wait for ever in ZeroMQ.
 _KEPT: list[object] = []
 
@@ -33,7 +33,7 @@ async def _omnistage(name: str, trial: Trial, membership: handshake.Membership) 
     if trial.leads:
         await _converse(await endpoints.dial(trial.pipe.recv(), membership, 1, connector), trial)
         return
-    links: asyncio.Queue[Link] = asyncio.Queue()
+    links: asyncio.Queue[Connection] = asyncio.Queue()
     async with endpoints.listening(
         messages.Address(HOST, 0), membership, 1, [connector], links.put_nowait
     ) as port:
@@ -41,15 +41,15 @@ async def _omnistage(name: str, trial: Trial, membership: handshake.Membership) 
         await _converse(await links.get(), trial)
 
 
-async def _converse(link: Link, trial: Trial) -> None:
+async def _converse(connection: Connection, trial: Trial) -> None:
     async def read() -> None:
-        async for frame in link.receive():
-            inbox.deliver(link, frame)
-        inbox.link_closed(link)
+        async for frame in connection.receive():
+            inbox.deliver(connection, frame)
+        inbox.connection_closed(connection)
 
-    inbox = streams.Inbox(_TICKET, [int(trial.leads)])
+    inbox = streams.StreamReceiver(_TICKET, [int(trial.leads)])
     reading, arrivals = asyncio.create_task(read()), inbox.chunks()
-    with streams.Outlet(link, _TICKET, int(not trial.leads)) as outlet:
+    with streams.StreamSender(connection, _TICKET, int(not trial.leads)) as outlet:
         if trial.leads:
             for _ in trial.trips():
                 await outlet.send(Chunk(tensors={"x": trial.payload}))

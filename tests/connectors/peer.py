@@ -11,7 +11,7 @@ from tests.connectors import rig
 
 
 async def main(name, port, token_file, beat_seconds):
-    connection.BEAT_SECONDS = float(beat_seconds)
+    connection.HEARTBEAT_SECONDS = float(beat_seconds)
     edge = rig.Edge(handshake.Membership("r1", Path(token_file)), rig.named(name))
     dialled = await edge.dial(messages.Address(rig.HOST, int(port)))
     await rig.send(dialled, "a", (rig.filled(8 << 20, n % 256) for n in itertools.count(1)))

@@ -19,8 +19,8 @@ def named(name):
     return transports.split({"name": name})[0]
 
 
-def ticket(request):
-    return messages.Ticket(request, 1)
+def attempt_id(request):
+    return messages.AttemptId(request, 1)
 
 
 def filled(size, value=1):
@@ -42,14 +42,14 @@ class Edge:
             try:
                 yield self
             finally:
-                for link in self._readers:
-                    link.close()
+                for connection in self._readers:
+                    connection.close()
                 await asyncio.gather(*self._readers.values())
 
     async def dial(self, address=None):
-        link = await endpoints.dial(address or self.address, self.membership, RECEIVER, self.connector)
-        self._readers[link] = asyncio.create_task(self._read(link))
-        return link
+        connection = await endpoints.dial(address or self.address, self.membership, RECEIVER, self.connector)
+        self._readers[connection] = asyncio.create_task(self._read(connection))
+        return connection
 
     @contextlib.asynccontextmanager
     async def raw(self):
@@ -57,32 +57,32 @@ class Edge:
         reader, writer = await asyncio.open_connection(*self.address)
         with contextlib.closing(writer):
             await handshake.as_dialer(reader, writer, self.membership, RECEIVER)
-            writer.write(negotiation.encode(negotiation.Wish(transports.TCP)))
-            await reader.readexactly(len(negotiation.encode(negotiation.Answer())))
+            writer.write(negotiation.encode(negotiation.ConnectRequest(transports.TCP)))
+            await reader.readexactly(len(negotiation.encode(negotiation.ConnectReply())))
             yield reader, writer
 
     def inbox(self, request):
-        self.inboxes[ticket(request)] = inbox = streams.Inbox(ticket(request), [SENDER])
+        self.inboxes[attempt_id(request)] = inbox = streams.StreamReceiver(attempt_id(request), [SENDER])
         return inbox
 
-    async def carry(self, link, chunks, request="a"):
-        received, _ = await asyncio.gather(collect(self.inbox(request)), send(link, request, chunks))
+    async def carry(self, connection, chunks, request="a"):
+        received, _ = await asyncio.gather(collect(self.inbox(request)), send(connection, request, chunks))
         return received
 
-    def _accept(self, link):
-        self.accepted.append(link)
-        self._readers[link] = asyncio.create_task(self._read(link))
+    def _accept(self, connection):
+        self.accepted.append(connection)
+        self._readers[connection] = asyncio.create_task(self._read(connection))
 
-    async def _read(self, link):
-        async for frame in link.receive():
-            if getattr(frame.message, "ticket", None) in self.inboxes:
-                self.inboxes[frame.message.ticket].deliver(link, frame)
+    async def _read(self, connection):
+        async for frame in connection.receive():
+            if getattr(frame.message, "attempt_id", None) in self.inboxes:
+                self.inboxes[frame.message.attempt_id].deliver(connection, frame)
         for inbox in self.inboxes.values():
-            inbox.link_closed(link)
+            inbox.connection_closed(connection)
 
 
-async def send(link, request, chunks, sent=None):
-    with streams.Outlet(link, ticket(request), SENDER) as outlet:
+async def send(connection, request, chunks, sent=None):
+    with streams.StreamSender(connection, attempt_id(request), SENDER) as outlet:
         for chunk in chunks:
             await outlet.send(chunk)
             if sent is not None:

@@ -30,7 +30,7 @@ def calls(far):
 @pytest.fixture
 async def hurried(pair, monkeypatch):
     monkeypatch.setattr(socket_io, "_SOON_SECONDS", 5)
-    made = socket_io.Wire(pair[0])
+    made = socket_io.SocketIO(pair[0])
     yield made
     if not made.closed:
         made.close(linger=False)

@@ -25,9 +25,9 @@ LIBRARIES = pytest.mark.parametrize("connector", list(libraries.TABLE), indirect
 @pytest.fixture
 def other_pod(monkeypatch):
     """From another network namespace, a door's name leads nowhere."""
-    place = negotiation.place
+    place = negotiation.connect
     monkeypatch.setattr(
-        negotiation, "place", lambda to: place(f"{to}/elsewhere" if isinstance(to, str) else to)
+        negotiation, "connect", lambda to: place(f"{to}/elsewhere" if isinstance(to, str) else to)
     )
 
 
@@ -115,7 +115,7 @@ async def test_a_library_takes_calls_only_on_the_interface_of_the_stage(edge):
 async def test_a_read_that_fails_ends_the_link_and_delivers_nothing(edge, monkeypatch, caplog):
     area = staging.Library.area
     monkeypatch.setattr(staging.Library, "area", lambda library: area(library)._replace(address=4096))
-    monkeypatch.setattr(staging.Carrier, "_hand_on", lambda _: None)
+    monkeypatch.setattr(staging.StagingTransport, "_hand_on", lambda _: None)
     inbox = edge.inbox("a")
     with pytest.raises(UnavailableError, match="lost its link"):
         await rig.send(await edge.dial(), "a", [filled(LARGE)])
@@ -124,6 +124,6 @@ async def test_a_read_that_fails_ends_the_link_and_delivers_nothing(edge, monkey
 
 
 def test_an_address_that_no_interface_has_is_refused():
-    assert network_interfaces.holding("127.0.0.2") == network_interfaces.holding("::1") == "lo"
+    assert network_interfaces.interface_of("127.0.0.2") == network_interfaces.interface_of("::1") == "lo"
     with pytest.raises(OSError, match="not the primary address of any"):
-        network_interfaces.holding("192.0.2.255")
+        network_interfaces.interface_of("192.0.2.255")

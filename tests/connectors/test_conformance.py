@@ -94,7 +94,7 @@ async def test_tensors_keep_their_type_shape_and_bits(edge, ballast):
 @pytest.mark.parametrize("size", [100, 5 << 20], ids=["inline", "parcel"])
 async def test_a_sender_may_overwrite_what_it_has_sent(edge, size):
     receiving, chunk = asyncio.create_task(collect(edge.inbox("a"))), filled(size, 0)
-    with streams.Outlet(await edge.dial(), rig.ticket("a"), SENDER) as outlet:
+    with streams.StreamSender(await edge.dial(), rig.attempt_id("a"), SENDER) as outlet:
         await outlet.send(chunk)
         chunk.tensors["x"][:] = 1
         await outlet.send(chunk)
@@ -128,7 +128,7 @@ async def test_a_receiver_may_keep_any_number_of_large_chunks(edge, monkeypatch)
 
 
 async def test_more_large_chunks_than_a_link_opens_at_once_wait_their_turn(edge, monkeypatch):
-    monkeypatch.setattr(tensor_transport, "MAX_OPEN_PARCELS", 2)
+    monkeypatch.setattr(tensor_transport, "MAX_OPEN_PAYLOADS", 2)
     dialled = await edge.dial()
     arrivals = await asyncio.gather(*(edge.carry(dialled, [filled(LARGE, n)], str(n)) for n in range(6)))
     assert [chunk.tensors["x"][-1] for (chunk,) in arrivals] == list(range(6))
@@ -163,7 +163,7 @@ async def test_an_abort_in_mid_transfer_frees_both_ends_and_spares_the_link(edge
     if how == "cancel":
         sending.cancel()
     else:
-        dialled.send(messages.Abort(rig.ticket("a")))
+        dialled.send(messages.Abort(rig.attempt_id("a")))
     with pytest.raises(asyncio.CancelledError if how == "cancel" else UnavailableError):
         await sending
     await leftovers.settled()
@@ -172,7 +172,7 @@ async def test_an_abort_in_mid_transfer_frees_both_ends_and_spares_the_link(edge
 
 
 async def test_nothing_remains_of_streams_aborted_at_random(edge, monkeypatch):
-    monkeypatch.setattr(connection, "BEAT_SECONDS", 0.005)
+    monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.005)
     monkeypatch.setattr(connection, "SILENT_BEATS", 10**6)
     monkeypatch.setattr(segments, "IDLE_BEATS", 2)
     await leftovers.settled()
@@ -187,14 +187,14 @@ async def test_nothing_remains_of_streams_aborted_at_random(edge, monkeypatch):
             await asyncio.sleep(0)
         carrying.cancel()
         await asyncio.wait([carrying])
-        del edge.inboxes[rig.ticket(request)]
+        del edge.inboxes[rig.attempt_id(request)]
 
     for wave in range(6):
         await asyncio.gather(*(abort(f"{wave}/{n}") for n in range(5)))
     assert await edge.carry(dialled, [Chunk("fine")]) == [Chunk("fine")]
     await leftovers.settled(idle=True)
     await soon(lambda: mapped_segments() <= mapped)
-    assert (asyncio.all_tasks(), dialled.debts) == (tasks, {})
+    assert (asyncio.all_tasks(), dialled.send_windows) == (tasks, {})
 
 
 @pytest.mark.parametrize(
@@ -202,7 +202,9 @@ async def test_nothing_remains_of_streams_aborted_at_random(edge, monkeypatch):
 )
 async def test_a_receiver_that_goes_wakes_a_sender_that_waits(edge, chunks):
     sending = asyncio.create_task(send(dialled := await edge.dial(), "a", chunks))
-    await soon(lambda: edge.accepted and any(debt.cost >= streams.WINDOW for debt in dialled.debts.values()))
+    await soon(
+        lambda: edge.accepted and any(debt.cost >= streams.WINDOW for debt in dialled.send_windows.values())
+    )
     edge.accepted[0].close()
     with pytest.raises(UnavailableError, match="lost its link"):
         await sending
@@ -239,7 +241,12 @@ async def test_bytes_are_counted_by_edge_and_connector(edge):
 
 @contextlib.asynccontextmanager
 async def sending_process(edge):
-    arguments = edge.connector.name, edge.address.port, edge.membership.token_file, connection.BEAT_SECONDS
+    arguments = (
+        edge.connector.name,
+        edge.address.port,
+        edge.membership.token_file,
+        connection.HEARTBEAT_SECONDS,
+    )
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "tests.connectors.peer", *map(str, arguments)),
         cwd=paths.ROOT,
@@ -256,7 +263,7 @@ async def sending_process(edge):
 @pytest.mark.processes
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 async def test_a_sender_that_dies_or_freezes_fails_the_stream_and_leaves_nothing(edge, monkeypatch, fate):
-    monkeypatch.setattr(connection, "BEAT_SECONDS", 0.02)
+    monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.02)
     monkeypatch.setattr(connection, "SILENT_BEATS", 10**6)
     chunks = edge.inbox("a").chunks()
     async with sending_process(edge) as process:

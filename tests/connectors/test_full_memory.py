@@ -31,12 +31,12 @@ PRIVATE = [
 async def main(token_file):
     membership = handshake.Membership("r1", token_file)
     async with rig.Edge(membership, rig.named(transports.SHARED_MEMORY)).listening() as edge:
-        link = await edge.dial()
+        connection = await edge.dial()
 
         async def carry(request, size):
             inbox = edge.inbox(request)
             try:
-                await rig.send(link, request, [rig.filled(size)])
+                await rig.send(connection, request, [rig.filled(size)])
             except RequestError as error:
                 print(error.message)
                 return

@@ -25,8 +25,8 @@ from tests.connectors.rig import LARGE, RECEIVER, SENDER, collect, filled, send,
 
 pytestmark = pytest.mark.timeout(60)
 
-DATA = messages.Data(rig.ticket("a"), SENDER, 0, "", {})
-OPEN = frames.encode(control_messages.Open(0, LARGE))
+DATA = messages.Data(rig.attempt_id("a"), SENDER, 0, "", {})
+OPEN = frames.encode(control_messages.PayloadStart(0, LARGE))
 
 
 async def test_a_stage_that_reads_nothing_is_waited_for(tcp, monkeypatch):
@@ -49,26 +49,28 @@ async def test_a_client_that_reads_nothing_is_given_up(tcp, monkeypatch):
 
 
 async def test_an_idle_link_outlives_the_limit_of_silence_and_a_blocked_loop(tcp, monkeypatch):
-    monkeypatch.setattr(connection, "BEAT_SECONDS", 0.002)
+    monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.002)
     monkeypatch.setattr(connection, "SILENT_BEATS", 20)
     dialled = await tcp.dial()
-    await asyncio.sleep(2 * connection.SILENT_BEATS * connection.BEAT_SECONDS)
-    time.sleep(2 * connection.SILENT_BEATS * connection.BEAT_SECONDS)  # noqa: ASYNC251
-    await asyncio.sleep(2 * connection.BEAT_SECONDS)
+    await asyncio.sleep(2 * connection.SILENT_BEATS * connection.HEARTBEAT_SECONDS)
+    time.sleep(2 * connection.SILENT_BEATS * connection.HEARTBEAT_SECONDS)  # noqa: ASYNC251
+    await asyncio.sleep(2 * connection.HEARTBEAT_SECONDS)
     assert await tcp.carry(dialled, [Chunk("fine")]) == [Chunk("fine")]
 
 
 async def test_a_silent_peer_is_hung_up_on(tcp, monkeypatch, caplog):
-    monkeypatch.setattr(connection, "BEAT_SECONDS", 0.002)
+    monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.002)
     monkeypatch.setattr(connection, "BLOCKED_BEATS", 0)
     async with tcp.raw() as (reader, _):
-        assert await reader.read() == frames.encode(control_messages.Beat()) * (connection.SILENT_BEATS - 1)
+        assert await reader.read() == frames.encode(control_messages.Heartbeat()) * (
+            connection.SILENT_BEATS - 1
+        )
     assert "it has been silent" in caplog.text
 
 
 async def test_what_was_sent_before_a_close_still_arrives(tcp):
     dialled, inbox, text = await tcp.dial(), tcp.inbox("a"), "x" * (8 << 20)
-    with streams.Outlet(dialled, rig.ticket("a"), SENDER) as outlet:
+    with streams.StreamSender(dialled, rig.attempt_id("a"), SENDER) as outlet:
         outlet.push(Chunk(text))
         outlet.end({"seconds": 1})
     dialled.close()
@@ -80,7 +82,7 @@ async def test_what_was_sent_before_a_close_still_arrives(tcp):
 async def test_a_lost_chunk_fails_the_stream(tcp, fields):
     kind, *rest = fields
     inbox = tcp.inbox("a")
-    (await tcp.dial()).send(kind(rig.ticket("a"), SENDER, *rest))
+    (await tcp.dial()).send(kind(rig.attempt_id("a"), SENDER, *rest))
     with pytest.raises(RequestError, match="chunk 1 where 0 was due"):
         await collect(inbox)
 
@@ -115,20 +117,20 @@ BAD_FRAMES = {
     "large inline": (frames.encode(DATA, [("x", "|u1", [LARGE])]), "cannot follow a header"),
     "negative size": (frames.encode(DATA, [("x", "<f4", [-1])]), "malformed header"),
     "objects": (frames.encode(DATA, [("x", "|O", [1])]), "unsupported type"),
-    "huge parcel": (frames.encode(control_messages.Open(0, 1 << 40)), "a parcel cannot have"),
+    "huge parcel": (frames.encode(control_messages.PayloadStart(0, 1 << 40)), "a parcel cannot have"),
     "parcel twice": (OPEN * 2, "one too many"),
     "many parcels": (
         b"".join(
-            frames.encode(control_messages.Open(n, LARGE))
-            for n in range(tensor_transport.MAX_OPEN_PARCELS + 1)
+            frames.encode(control_messages.PayloadStart(n, LARGE))
+            for n in range(tensor_transport.MAX_OPEN_PAYLOADS + 1)
         ),
         "one too many",
     ),
-    "stray piece": (frames.encode(control_messages.Piece(0, 1)), "has no room"),
-    "long piece": (OPEN + frames.encode(control_messages.Piece(0, LARGE + 1)), "has no room"),
+    "stray piece": (frames.encode(control_messages.PayloadPiece(0, 1)), "has no room"),
+    "long piece": (OPEN + frames.encode(control_messages.PayloadPiece(0, LARGE + 1)), "has no room"),
     "short parcel": (OPEN + frames.encode(DATA, [("x", "|u1", [LARGE])], 0), "has not arrived"),
     "another's signal": (
-        frames.encode(control_messages.Lend(0, LARGE, 0)),
+        frames.encode(control_messages.LendSegment(0, LARGE, 0)),
         "TcpConnector did not expect Lend",
     ),
 }
@@ -145,15 +147,15 @@ async def test_a_bad_frame_closes_its_own_link_only(tcp, caplog, data, reason):
 
 
 def conversation():
-    second = messages.Data(rig.ticket("a"), SENDER, 1, "two", {"a": [1.5, None]})
+    second = messages.Data(rig.attempt_id("a"), SENDER, 1, "two", {"a": [1.5, None]})
     return [
         frames.encode(DATA, [("x", "<i2", [2, 4])]) + np.arange(8, dtype="<i2").tobytes(),
         OPEN,
-        frames.encode(control_messages.Piece(0, 3)) + b"abc",
-        frames.encode(control_messages.Drop(0)),
-        frames.encode(messages.Credit(rig.ticket("a"), 1)),
+        frames.encode(control_messages.PayloadPiece(0, 3)) + b"abc",
+        frames.encode(control_messages.PayloadAbort(0)),
+        frames.encode(messages.Credit(rig.attempt_id("a"), 1)),
         frames.encode(second),
-        frames.encode(messages.End(rig.ticket("a"), SENDER, 2)),
+        frames.encode(messages.End(rig.attempt_id("a"), SENDER, 2)),
     ]
 
 

@@ -18,12 +18,12 @@ from tests.connectors import rig
 
 pytestmark = pytest.mark.timeout(60)
 
-BEAT = frames.encode(control_messages.Beat())
+BEAT = frames.encode(control_messages.Heartbeat())
 
 
 @pytest.fixture
 def quickly(monkeypatch):
-    monkeypatch.setattr(connection, "BEAT_SECONDS", 0.002)
+    monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.002)
     monkeypatch.setattr(connection, "SILENT_BEATS", 10**6)
 
 
@@ -38,11 +38,11 @@ async def test_a_link_is_quiet_before_it_is_lost_and_no_longer_once_its_peer_spe
 
 @pytest.mark.parametrize(("late", "heard"), [(0, False), (3, True), (connection.BLOCKED_BEATS, False)])
 async def test_a_thread_beats_for_a_blocked_loop_but_not_for_ever(tcp, monkeypatch, late, heard):
-    monkeypatch.setattr(connection, "BEAT_SECONDS", 1000)
+    monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 1000)
     monkeypatch.setattr(heartbeat_thread, "SECONDS", 0.005)
     async with tcp.raw() as (reader, _):
         (ours,) = tcp.accepted
-        ours._beat_at -= late * connection.BEAT_SECONDS
+        ours._beat_at -= late * connection.HEARTBEAT_SECONDS
         # The loop stays blocked until the pulse has been round all of its links.
         rounds = threading.Semaphore(0)
         heartbeat_thread.add(rounds.release)

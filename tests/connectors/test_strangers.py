@@ -21,14 +21,14 @@ from omnistage_runtime.connectors import (
     staging,
 )
 from omnistage_runtime.connectors import tcp as tcp_carrier
-from omnistage_runtime.connectors.connection import Link
-from omnistage_runtime.connectors.socket_io import Wire
+from omnistage_runtime.connectors.connection import Connection
+from omnistage_runtime.connectors.socket_io import SocketIO
 from tests.connectors import leftovers, rig
 
 pytestmark = pytest.mark.timeout(60)
 
-KINDS = typing.get_args(messages.Message | control_messages.AnySignal)
-WISH = negotiation.encode(negotiation.Wish(transports.TCP))
+KINDS = typing.get_args(messages.Message | control_messages.AnyControlMessage)
+WISH = negotiation.encode(negotiation.ConnectRequest(transports.TCP))
 GREETING = handshake._GREETING
 
 
@@ -52,7 +52,7 @@ async def is_turned_away(edge, data):
 
 
 async def test_a_peer_that_goes_on_without_a_proof_never_reaches_the_parser(tcp):
-    announcement = frames.encode(messages.Announce(rig.ticket("a"), {}, [], {}, True))
+    announcement = frames.encode(messages.Announce(rig.attempt_id("a"), {}, [], {}, True))
     for opening in (b"", GREETING, GREETING + bytes(16), GREETING + bytes(48)):
         assert await is_turned_away(tcp, opening + WISH + announcement)
 
@@ -66,14 +66,14 @@ async def test_a_member_s_recorded_words_prove_nothing(tcp):
 
 
 async def test_the_door_for_shared_memory_asks_for_the_token_too(tcp, tmp_path, caplog):
-    call = await negotiation.place(tcp.address)
+    call = await negotiation.connect(tcp.address)
     with call.socket:
         await handshake.as_dialer(call, call, tcp.membership, rig.RECEIVER)
-        call.say(negotiation.Wish(transports.SHARED_MEMORY))
-        door = (await call.hear(negotiation.Answer)).door
+        call.send(negotiation.ConnectRequest(transports.SHARED_MEMORY))
+        door = (await call.receive(negotiation.ConnectReply)).unix_address
     (tmp_path / "other").write_text("another secret")
     outsider = dataclasses.replace(tcp.membership, token_file=tmp_path / "other")
-    call = await negotiation.place(door)
+    call = await negotiation.connect(door)
     with call.socket, pytest.raises(handshake.HandshakeError):
         await handshake.as_dialer(call, call, outsider, rig.RECEIVER)
     await rig.soon(lambda: "Refused a peer in this pod" in caplog.text)
@@ -143,9 +143,9 @@ class Library(staging.Library):
 
 LIBRARY = Library()
 CARRIERS = {
-    "tcp": tcp_carrier.Carrier,
-    "shared memory": shared_memory.Carrier,
-    "staging": lambda wire: staging.Carrier(wire, LIBRARY, LIBRARY.area()),
+    "tcp": tcp_carrier.TcpTransport,
+    "shared memory": shared_memory.SharedMemoryTransport,
+    "staging": lambda wire: staging.StagingTransport(wire, LIBRARY, LIBRARY.area()),
 }
 
 
@@ -165,16 +165,16 @@ def test_a_header_is_read_back_as_it_was_or_when_damaged_is_refused_with_a_reaso
 @pytest.mark.parametrize("carrier", CARRIERS.values(), ids=CARRIERS)
 async def test_any_run_of_frames_is_taken_or_ends_the_link_with_a_reason(carrier, caplog):
     rng, kinds, taken = random.Random(7), [*map(msgspec.inspect.type_info, KINDS)], set()
-    opening = frames.encode(control_messages.Open(0, rig.LARGE))
+    opening = frames.encode(control_messages.PayloadStart(0, rig.LARGE))
     for first in kinds * 6:
         run = [frames.encode(value(kind, rng)) for kind in (first, *rng.choices(kinds, k=3))]
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
         with theirs:
-            link = Link(wire := Wire(ours), carrier(wire), "a peer", 0)
+            connection = Connection(wire := SocketIO(ours), carrier(wire), "a peer", 0)
             theirs.sendall(opening + run[0] + damaged(b"".join(run[1:]), rng))
             theirs.shutdown(socket.SHUT_WR)
-            taken |= {type(frame.message) async for frame in link.receive()}
+            taken |= {type(frame.message) async for frame in connection.receive()}
     await leftovers.settled()
     assert taken >= set(typing.get_args(messages.Message)) - {messages.Credit}
     assert caplog.records

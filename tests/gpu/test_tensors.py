@@ -57,7 +57,7 @@ async def test_a_buffer_that_is_updated_in_place_arrives_as_it_was_at_each_send(
     buffer, link = torch.arange(count, dtype=torch.int32, device=device), await edge.dial()
 
     async def send():
-        with streams.Outlet(link, rig.ticket("a"), rig.SENDER) as outlet:
+        with streams.StreamSender(link, rig.attempt_id("a"), rig.SENDER) as outlet:
             for _ in range(3):
                 await outlet.send(Chunk(tensors={"x": buffer.add_(1)}))
             buffer.zero_()

@@ -50,7 +50,7 @@ def manifest():
 
 def states():
     gc.collect()
-    kinds = (jobs.Job, branches.Branch, streams.Inbox, streams.Outlet)
+    kinds = (jobs.Job, branches.Branch, streams.StreamReceiver, streams.StreamSender)
     return sum(type(each) in kinds for each in gc.get_objects())
 
 

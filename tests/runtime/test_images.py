@@ -161,7 +161,7 @@ def test_files_go_past_a_stage_that_only_rewrites_the_prompt():
     stages = [stage.model_copy(update=change) for stage, change in zip(graph.stages, changes, strict=True)]
     assert prompting.takers(graph.model_copy(update={"stages": stages}), (0, 1)) == [1]
     file = files.attach(png(), "image", "image")
-    assert generation_calls.legs((0, 1, 2), [1], {"n": 3}, [file]) == [
+    assert generation_calls.build((0, 1, 2), [1], {"n": 3}, [file]) == [
         (0, {"n": 1, "sampling": {}}, False, ()),
         (1, {"n": 3, "files": [file.meta]}, False, [file]),
         (2, {"n": 3}, True, ()),

@@ -112,7 +112,13 @@ async def test_twenty_kills_make_no_stage_do_its_work_twice(start):
 async def test_any_stages_may_die_together_again_and_again_and_leave_nothing(start, seed):
     def states():
         gc.collect()
-        kinds = (jobs.Job, streams.Inbox, ordering.Inbox, streams.Outlet, journal.Journal)
+        kinds = (
+            jobs.Job,
+            streams.StreamReceiver,
+            ordering.OrderedReceiver,
+            streams.StreamSender,
+            journal.Journal,
+        )
         return sum(type(each) in kinds for each in gc.get_objects())
 
     def tasks():
@@ -146,9 +152,9 @@ async def test_a_broken_link_is_mended_with_no_other_replica(start, broken):
     pipeline = await start(SPEAKING)
     asking = await paused(pipeline, "one pause@thinker two", 1)
     (job,) = pipeline.stages["voice"][0].server.jobs()
-    for link in [*pipeline.stages["voice"][0].server._links]:
-        if (link is job.gateway) == (broken == "to the gateway"):
-            link.close(linger=False)
+    for connection in [*pipeline.stages["voice"][0].server._links]:
+        if (connection is job.gateway) == (broken == "to the gateway"):
+            connection.close(linger=False)
     await until(lambda: len(pipeline.engine("thinker").admitted) == 2)
     pipeline.engine("thinker").resume.set()
     assert await asking == await heard(pipeline, "one pause@thinker two")
@@ -161,15 +167,15 @@ async def test_no_sound_is_passed_on_before_the_gateway_has_its_words(serve):
     (attempt,) = pipeline.replicas.usable(0)[0].requests.values()
     deliver, sounds = attempt.deliver, []
 
-    def half_deaf(link, frame):
+    def half_deaf(connection, frame):
         if "audio" in frame.tensors:
             sounds.append(frame.message.number)
-            deliver(link, frame)
+            deliver(connection, frame)
 
     attempt.deliver = half_deaf
     pipeline.engine("thinker").resume.set()
     await until(lambda: 3 in sounds)
-    pipeline.replicas.usable(0)[0].link.close(linger=False)
+    pipeline.replicas.usable(0)[0].connection.close(linger=False)
     pipeline.engine("voice").resume.set()
     text, sound, *_ = await asking
     assert (len(text.split()), sound) == (5, await faults.read_aloud(pipeline, text))
@@ -180,12 +186,12 @@ async def test_a_link_that_dies_with_a_whole_stream_in_it_is_noticed(start):
     expected, server = await heard(pipeline, WORDS), pipeline.stages["voice"][0].server
     dispatch = server._dispatch
 
-    def swallow(link, frame):
+    def swallow(connection, frame):
         if not isinstance(frame.message, messages.Data | messages.End):
-            dispatch(link, frame)
+            dispatch(connection, frame)
         elif isinstance(frame.message, messages.End):
             server._dispatch = dispatch
-            link.close(linger=False)
+            connection.close(linger=False)
 
     server._dispatch = swallow
     assert await heard(pipeline, WORDS) == expected

@@ -8,11 +8,11 @@ import pytest
 from omnistage_api import wiring
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import endpoints, messages
-from omnistage_runtime.connectors.messages import GATEWAY, Ticket
+from omnistage_runtime.connectors.messages import GATEWAY, AttemptId
 
 pytestmark = pytest.mark.timeout(60)
 
-FIRST, SECOND, OTHER = Ticket("a", 1), Ticket("a", 2), Ticket("b", 1)
+FIRST, SECOND, OTHER = AttemptId("a", 1), AttemptId("a", 2), AttemptId("b", 1)
 
 
 class Peer:
@@ -59,6 +59,6 @@ async def test_a_later_attempt_fences_off_the_earlier_one(peer):
 
 
 async def test_a_request_that_poses_as_a_warm_up_is_refused(peer):
-    peer.send(messages.Announce(Ticket("_warmup_0", 1), {}, [GATEWAY], {}, emit=True))
+    peer.send(messages.Announce(AttemptId("_warmup_0", 1), {}, [GATEWAY], {}, emit=True))
     assert (await peer.next()).message == "This request id is kept for warming up."
     assert peer.engine.admitted == []

@@ -3,7 +3,7 @@
 import pytest
 
 from omnistage_api.policies import Timeouts
-from omnistage_runtime.connectors.messages import Ticket
+from omnistage_runtime.connectors.messages import AttemptId
 from omnistage_runtime.engines.meters import Meter
 from omnistage_runtime.errors import BusyError
 from omnistage_runtime.stage import admission
@@ -14,7 +14,7 @@ from tests.doubles import engines
 
 class Job:
     def __init__(self, state, request="a"):
-        self.ticket, self.state, self.produced, self.status = Ticket(request, 1), state, 0, None
+        self.attempt_id, self.state, self.produced, self.status = AttemptId(request, 1), state, 0, None
         self.errors = []
 
     def fail(self, error):

@@ -10,7 +10,7 @@ from omnistage_runtime.resuming import Way
 from tests.upgrade import release
 
 WIRE = release.fixture("wire")
-ID = messages.Ticket("request", 2)
+ID = messages.AttemptId("request", 2)
 ROUTE = {1: messages.Address("192.0.2.1", 9001)}
 MARK = Mark({"step": 3}, None, 4, 5)
 TRACE = {"traceparent": "t"}
@@ -25,21 +25,21 @@ MESSAGES = {
     "Abort": messages.Abort(ID),
     "Credit": messages.Credit(ID, 64),
     "Draining": messages.Draining(),
-    "Inquiry": messages.Inquiry(),
-    "Profile": messages.Profile({"rate": 22050}, ["alloy"], True, False),
-    "MakeVideo": messages.MakeVideo(ID, {"id": "video_1"}, {"prompt": "p"}, ROUTE, [0], True, False, TRACE),
+    "Inquiry": messages.GetStageInfo(),
+    "Profile": messages.StageInfo({"rate": 22050}, ["alloy"], True, False),
+    "MakeVideo": messages.CreateVideo(ID, {"id": "video_1"}, {"prompt": "p"}, ROUTE, [0], True, False, TRACE),
     "ListVideos": messages.ListVideos(ID, "video_0", 20, True),
-    "AskVideo": messages.AskVideo(ID, "video_1", "thumbnail"),
-    "Beat": control_messages.Beat(),
-    "Open": control_messages.Open(1, 2),
-    "Drop": control_messages.Drop(1),
-    "Piece": control_messages.Piece(1, 2),
-    "Lend": control_messages.Lend(1, 2, 3),
-    "Return": control_messages.Return(3),
-    "Retire": control_messages.Retire(3),
-    "Introduce": control_messages.Introduce(4, b"card"),
-    "Staged": control_messages.Staged(1, 2, 3),
-    "Cleared": control_messages.Cleared(3),
+    "AskVideo": messages.VideoAction(ID, "video_1", "thumbnail"),
+    "Beat": control_messages.Heartbeat(),
+    "Open": control_messages.PayloadStart(1, 2),
+    "Drop": control_messages.PayloadAbort(1),
+    "Piece": control_messages.PayloadPiece(1, 2),
+    "Lend": control_messages.LendSegment(1, 2, 3),
+    "Return": control_messages.ReturnSegment(3),
+    "Retire": control_messages.RetireSegment(3),
+    "Introduce": control_messages.StagingInfo(4, b"card"),
+    "Staged": control_messages.SlotFilled(1, 2, 3),
+    "Cleared": control_messages.SlotCleared(3),
 }
 
 
@@ -59,8 +59,12 @@ def test_a_frame_begins_with_the_fields_that_the_release_reads(name):
 def test_the_handshake_and_the_choice_of_a_connector_are_the_release_s(tmp_path):
     (token := tmp_path / "token").write_text("token\n")
     assert handshake.Membership("revision", token).proof("dialer", 1, bytes(range(32))).hex() == WIRE["proof"]
-    assert negotiation.encode(negotiation.Wish("tcp", {"a": 1})).hex() == WIRE["negotiation"]["Wish"]
-    assert negotiation.encode(negotiation.Answer("refusal", "door")).hex() == WIRE["negotiation"]["Answer"]
+    assert (
+        negotiation.encode(negotiation.ConnectRequest("tcp", {"a": 1})).hex() == WIRE["negotiation"]["Wish"]
+    )
+    assert (
+        negotiation.encode(negotiation.ConnectReply("refusal", "door")).hex() == WIRE["negotiation"]["Answer"]
+    )
 
 
 @pytest.mark.parametrize(

@@ -24,41 +24,43 @@ from omnistage_runtime.connectors import (
     packing,
     tensor_transport,
 )
-from omnistage_runtime.connectors.socket_io import Wire
+from omnistage_runtime.connectors.socket_io import SocketIO
 
 logger = logging.getLogger(__name__)
 
-BEAT_SECONDS = 1.0
+HEARTBEAT_SECONDS = 1.0
 # Silence is counted in our own beats, so the time for which our own loop was blocked counts as one.
 QUIET_BEATS = 3
 SILENT_BEATS = 10
 # A thread beats for a loop that is blocked, but not for ever.
 BLOCKED_BEATS = 40
 
-_BEAT = frames.encode(control_messages.Beat())
+_BEAT = frames.encode(control_messages.Heartbeat())
 
 
 @dataclass
-class Debt:
+class SendWindow:
     """What one request has sent over a link that the peer has not yet taken."""
 
     cost: int = 0
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class Link:
-    def __init__(self, wire: Wire, carrier: tensor_transport.Carrier, peer: str, target: int) -> None:
+class Connection:
+    def __init__(
+        self, wire: SocketIO, carrier: tensor_transport.TensorTransport, peer: str, target: int
+    ) -> None:
         self.connector, self.target = carrier.connector, target
         """`target` is the stage that was dialled, or GATEWAY at the end that listened."""
-        self.debts: dict[messages.Ticket, Debt] = {}
+        self.send_windows: dict[messages.AttemptId, SendWindow] = {}
         self._wire, self._carrier, self._peer = wire, carrier, peer
         self._loop = asyncio.get_running_loop()
         self._parcels = itertools.count()
-        self._lanes: dict[messages.Ticket, list[asyncio.Task[None]]] = {}
+        self._lanes: dict[messages.AttemptId, list[asyncio.Task[None]]] = {}
         self._frames: collections.deque[frames.Frame] = collections.deque()
         self._arrival = self._loop.create_future()
         self._silent, self._beat_at = 0, time.monotonic()
-        self._timer = self._loop.call_later(BEAT_SECONDS, self._beat)
+        self._timer = self._loop.call_later(HEARTBEAT_SECONDS, self._beat)
         wire.start(self._rooms(), self._lose)
         heartbeat_thread.add(self._stand_in)
 
@@ -77,29 +79,29 @@ class Link:
             self.post(message, packing.pack(tensors or {}))
             return
         if isinstance(message, messages.Abort):
-            self.withdraw(message.ticket)
+            self.withdraw(message.attempt_id)
         self._wire.send(frames.encode(message))
 
     def post(
-        self, message: messages.Data | messages.End, packed: packing.Packed
+        self, message: messages.Data | messages.End, packed: packing.PackedTensors
     ) -> asyncio.Task[None] | None:
         """Queue a stream's next frame. If that takes a task, `packed` is in use until the task ends."""
         parcel = next(self._parcels) if packed.size > frames.INLINE_BYTES else None
         header = frames.encode(message, packed.layouts, parcel)
-        if parcel is None and message.ticket not in self._lanes:
+        if parcel is None and message.attempt_id not in self._lanes:
             self._wire.send(b"".join((header, *packed.parts)))
             return None
         if self.closed:
             return None
-        lane = self._lanes.setdefault(message.ticket, [])
+        lane = self._lanes.setdefault(message.attempt_id, [])
         lane.append(task := asyncio.create_task(self._transfer(lane[-1:], header, packed, parcel)))
         metrics.TRANSFERS.inc()
-        task.add_done_callback(lambda _: self._leave_lane(message.ticket, task))
+        task.add_done_callback(lambda _: self._leave_lane(message.attempt_id, task))
         return task
 
-    def withdraw(self, ticket: messages.Ticket) -> None:
+    def withdraw(self, attempt_id: messages.AttemptId) -> None:
         """Give up the stream's frames that have not yet left."""
-        for task in self._lanes.get(ticket, ()):
+        for task in self._lanes.get(attempt_id, ()):
             task.cancel()
 
     async def receive(self) -> AsyncIterator[frames.Frame]:
@@ -125,15 +127,19 @@ class Link:
         self._wire.close(linger)
         self._timer.cancel()
         heartbeat_thread.remove(self._stand_in)
-        for ticket in self._lanes:
-            self.withdraw(ticket)
+        for attempt_id in self._lanes:
+            self.withdraw(attempt_id)
         self._carrier.close()
-        for debt in self.debts.values():
+        for debt in self.send_windows.values():
             debt.changed.set()
         self._wake()
 
     async def _transfer(
-        self, ahead: list[asyncio.Task[None]], header: bytes, packed: packing.Packed, parcel: int | None
+        self,
+        ahead: list[asyncio.Task[None]],
+        header: bytes,
+        packed: packing.PackedTensors,
+        parcel: int | None,
     ) -> None:
         if ahead:
             await asyncio.wait(ahead)
@@ -142,13 +148,15 @@ class Link:
         else:
             await self._carrier.send(parcel, packed, header)
 
-    def _leave_lane(self, ticket: messages.Ticket, task: asyncio.Task[None]) -> None:
+    def _leave_lane(self, attempt_id: messages.AttemptId, task: asyncio.Task[None]) -> None:
         metrics.TRANSFERS.dec()
-        self._lanes[ticket].remove(task)
-        if not self._lanes[ticket]:
-            del self._lanes[ticket]
+        self._lanes[attempt_id].remove(task)
+        if not self._lanes[attempt_id]:
+            del self._lanes[attempt_id]
         if not task.cancelled() and (error := task.exception()):
-            logger.warning("A chunk of request %s was not sent to %s: %r", ticket.request, self._peer, error)
+            logger.warning(
+                "A chunk of request %s was not sent to %s: %r", attempt_id.request, self._peer, error
+            )
 
     def _rooms(self) -> Iterator[memoryview]:
         """The parser. It yields the place for the next bytes, and goes on once that is full."""
@@ -160,12 +168,14 @@ class Link:
     def _frame(self, header_size: int) -> Iterator[memoryview]:
         yield (header := memoryview(bytearray(header_size)))
         message, layouts, parcel = frames.decode(header)
-        if isinstance(message, control_messages.Signal):
-            if not isinstance(message, control_messages.Beat) and (room := self._carrier.receive(message)):
+        if isinstance(message, control_messages.ControlMessage):
+            if not isinstance(message, control_messages.Heartbeat) and (
+                room := self._carrier.receive(message)
+            ):
                 yield room
         elif not layouts:
             self._deliver(message, {})
-        elif (size := packing.measure(layouts)) > frames.INLINE_BYTES and parcel is None:
+        elif (size := packing.packed_size(layouts)) > frames.INLINE_BYTES and parcel is None:
             raise frames.FrameError(f"{size} bytes of tensors cannot follow a header")
         elif parcel is None:
             yield (memory := np.empty(size, np.uint8)).data
@@ -177,7 +187,7 @@ class Link:
         if not isinstance(message, messages.Credit):
             self._frames.append(frames.Frame(message, tensors))
             self._wake()
-        elif debt := self.debts.get(message.ticket):
+        elif debt := self.send_windows.get(message.attempt_id):
             debt.cost -= message.cost
             debt.changed.set()
 
@@ -188,16 +198,16 @@ class Link:
     def _beat(self) -> None:
         self._silent, self._beat_at = 0 if self._wire.heard else self._silent + 1, time.monotonic()
         if self._silent >= SILENT_BEATS:
-            self._lose(TimeoutError(f"it has been silent for {SILENT_BEATS * BEAT_SECONDS:g} s"))
+            self._lose(TimeoutError(f"it has been silent for {SILENT_BEATS * HEARTBEAT_SECONDS:g} s"))
             return
         self._wire.heard = False
         self._wire.write(_BEAT)
         self._carrier.beat()
-        self._timer = self._loop.call_later(BEAT_SECONDS, self._beat)
+        self._timer = self._loop.call_later(HEARTBEAT_SECONDS, self._beat)
 
     def _stand_in(self) -> None:
         """On the pulse's thread, so that a busy peer does not sound like a frozen one."""
-        if 1.5 < (time.monotonic() - self._beat_at) / BEAT_SECONDS < BLOCKED_BEATS:
+        if 1.5 < (time.monotonic() - self._beat_at) / HEARTBEAT_SECONDS < BLOCKED_BEATS:
             self._wire.nudge(_BEAT)
 
     def _lose(self, error: Exception | None) -> None:

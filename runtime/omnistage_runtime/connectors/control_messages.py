@@ -10,33 +10,33 @@ import msgspec
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
 
 
-class Signal(msgspec.Struct, tag=True, array_like=True, frozen=True):
+class ControlMessage(msgspec.Struct, tag=True, array_like=True, frozen=True):
     pass
 
 
-class Beat(Signal, tag="Beat", frozen=True):
+class Heartbeat(ControlMessage, tag="Beat", frozen=True):
     """The sender's process is running."""
 
 
-class Open(Signal, tag="Open", frozen=True):
+class PayloadStart(ControlMessage, tag="Open", frozen=True):
     parcel: int
     size: Count
 
 
-class Drop(Signal, tag="Drop", frozen=True):
+class PayloadAbort(ControlMessage, tag="Drop", frozen=True):
     """The rest of the parcel will not come."""
 
     parcel: int
 
 
-class Piece(Signal, tag="Piece", frozen=True):
+class PayloadPiece(ControlMessage, tag="Piece", frozen=True):
     """The parcel's next bytes follow on the socket."""
 
     parcel: int
     length: Count
 
 
-class Lend(Signal, tag="Lend", frozen=True):
+class LendSegment(ControlMessage, tag="Lend", frozen=True):
     """The whole parcel is in a shared segment. On its first loan, its file descriptor comes along."""
 
     parcel: int
@@ -44,24 +44,24 @@ class Lend(Signal, tag="Lend", frozen=True):
     segment: int
 
 
-class Return(Signal, tag="Return", frozen=True):
+class ReturnSegment(ControlMessage, tag="Return", frozen=True):
     segment: int
 
 
-class Retire(Signal, tag="Retire", frozen=True):
+class RetireSegment(ControlMessage, tag="Retire", frozen=True):
     """The segment will not be lent again."""
 
     segment: int
 
 
-class Introduce(Signal, tag="Introduce", frozen=True):
+class StagingInfo(ControlMessage, tag="Introduce", frozen=True):
     """Where the sender's slots are, and what a transfer library needs in order to read them."""
 
     address: Count
     card: bytes
 
 
-class Staged(Signal, tag="Staged", frozen=True):
+class SlotFilled(ControlMessage, tag="Staged", frozen=True):
     """The parcel's next bytes wait in a slot."""
 
     parcel: int
@@ -69,8 +69,19 @@ class Staged(Signal, tag="Staged", frozen=True):
     slot: Count
 
 
-class Cleared(Signal, tag="Cleared", frozen=True):
+class SlotCleared(ControlMessage, tag="Cleared", frozen=True):
     slot: int
 
 
-AnySignal: TypeAlias = Beat | Open | Drop | Piece | Lend | Return | Retire | Introduce | Staged | Cleared
+AnyControlMessage: TypeAlias = (
+    Heartbeat
+    | PayloadStart
+    | PayloadAbort
+    | PayloadPiece
+    | LendSegment
+    | ReturnSegment
+    | RetireSegment
+    | StagingInfo
+    | SlotFilled
+    | SlotCleared
+)

@@ -23,9 +23,9 @@ from omnistage_runtime.connectors import (
     tcp,
     tensor_transport,
 )
-from omnistage_runtime.connectors.connection import Link
+from omnistage_runtime.connectors.connection import Connection
 from omnistage_runtime.connectors.messages import GATEWAY, Address
-from omnistage_runtime.connectors.socket_io import Wire
+from omnistage_runtime.connectors.socket_io import SocketIO
 from omnistage_runtime.errors import StartError
 
 logger = logging.getLogger(__name__)
@@ -39,9 +39,9 @@ _HAS_SHARED_MEMORY = sys.platform == "linux"
 
 _TCP = wiring.Connector(name=transports.TCP)
 _SHARED_MEMORY = wiring.Connector(name=transports.SHARED_MEMORY)
-_BUILT_IN: dict[str | None, Callable[[Wire], tensor_transport.Carrier]] = {
-    transports.TCP: tcp.Carrier,
-    transports.SHARED_MEMORY: shared_memory.Carrier,
+_BUILT_IN: dict[str | None, Callable[[SocketIO], tensor_transport.TensorTransport]] = {
+    transports.TCP: tcp.TcpTransport,
+    transports.SHARED_MEMORY: shared_memory.SharedMemoryTransport,
 }
 
 
@@ -62,48 +62,50 @@ def check(connectors: Iterable[wiring.Connector]) -> None:
 
 async def dial(
     address: Address, membership: handshake.Membership, stage_id: int, connector: wiring.Connector
-) -> Link:
+) -> Connection:
     """A link to the stage at `address`. Every failure is an OSError."""
     if connector.name:
         return await _dial(address, membership, stage_id, connector)
     try:
-        link, where = await _dial(address, membership, stage_id, _SHARED_MEMORY), "this"
+        connection, where = await _dial(address, membership, stage_id, _SHARED_MEMORY), "this"
     except _ElsewhereError:
-        link, where = await _dial(address, membership, stage_id, _TCP), "another"
-    logger.info("Stage %d at %s:%d is in %s pod, so it gets %s", stage_id, *address, where, link.connector)
-    return link
+        connection, where = await _dial(address, membership, stage_id, _TCP), "another"
+    logger.info(
+        "Stage %d at %s:%d is in %s pod, so it gets %s", stage_id, *address, where, connection.connector
+    )
+    return connection
 
 
 async def _dial(
     address: Address, membership: handshake.Membership, stage_id: int, connector: wiring.Connector
-) -> Link:
-    async def ask(call: negotiation.Call) -> Link | str:
+) -> Connection:
+    async def ask(call: negotiation.HandshakeSocket) -> Connection | str:
         with negotiation.closed_on_failure(call.socket):
             async with _within(DIAL_SECONDS):
                 await handshake.as_dialer(call, call, membership, stage_id)
             async with _within(DIAL_SECONDS if connector.name in _BUILT_IN else _CHOICE_SECONDS):
-                call.say(negotiation.Wish(str(connector.name), connector.settings))
-                answer = await call.hear(negotiation.Answer)
-                if answer.refusal:
-                    raise handshake.HandshakeError(answer.refusal)
-                if answer.door is None:
+                call.send(negotiation.ConnectRequest(str(connector.name), connector.settings))
+                answer = await call.receive(negotiation.ConnectReply)
+                if answer.error:
+                    raise handshake.HandshakeError(answer.error)
+                if answer.unix_address is None:
                     carrier = await _carrier(connector, call)
                     return _link(call, carrier, f"stage {stage_id} at {address.host}", stage_id)
         call.socket.close()
-        return answer.door
+        return answer.unix_address
 
     async with _within(DIAL_SECONDS):
-        call = await negotiation.place(address)
-    if isinstance(outcome := await ask(call), Link):
+        call = await negotiation.connect(address)
+    if isinstance(outcome := await ask(call), Connection):
         return outcome
     try:
-        call = await negotiation.place(outcome)
+        call = await negotiation.connect(outcome)
     except (ConnectionRefusedError, FileNotFoundError):
         raise _ElsewhereError(
             f"{transports.SHARED_MEMORY} cannot reach stage {stage_id} at {address.host}, which is in "
             "another pod; name no connector on this edge, or keep both stages in one pod"
         ) from None
-    if not isinstance(outcome := await ask(call), Link):
+    if not isinstance(outcome := await ask(call), Connection):
         raise handshake.HandshakeError("the peer's door led to another")
     return outcome
 
@@ -118,19 +120,22 @@ async def _within(seconds: float) -> AsyncIterator[None]:
 
 
 async def _carrier(
-    connector: wiring.Connector, call: negotiation.Call
-) -> Callable[[Wire], tensor_transport.Carrier]:
+    connector: wiring.Connector, call: negotiation.HandshakeSocket
+) -> Callable[[SocketIO], tensor_transport.TensorTransport]:
     if connector.name in _BUILT_IN:
         return _BUILT_IN[connector.name]
     library, area = await asyncio.to_thread(libraries.prepare, connector, call.socket.getsockname()[0])
-    return lambda wire: staging.Carrier(wire, library, area)
+    return lambda wire: staging.StagingTransport(wire, library, area)
 
 
 def _link(
-    call: negotiation.Call, carrier: Callable[[Wire], tensor_transport.Carrier], peer: str, target: int
-) -> Link:
-    wire = Wire(call.socket)
-    return Link(wire, carrier(wire), peer, target)
+    call: negotiation.HandshakeSocket,
+    carrier: Callable[[SocketIO], tensor_transport.TensorTransport],
+    peer: str,
+    target: int,
+) -> Connection:
+    wire = SocketIO(call.socket)
+    return Connection(wire, carrier(wire), peer, target)
 
 
 @contextlib.asynccontextmanager
@@ -139,7 +144,7 @@ async def listening(
     membership: handshake.Membership,
     stage_id: int,
     connectors: Iterable[wiring.Connector],
-    accept: Callable[[Link], object],
+    accept: Callable[[Connection], object],
 ) -> AsyncIterator[int]:
     """Call `accept` with each gateway, and each feeder that comes by one of `connectors`. Gives the port."""
     reception = _Reception(membership, stage_id, [_TCP, _SHARED_MEMORY, *connectors], accept)
@@ -149,7 +154,7 @@ async def listening(
             reception.attend(front)
             if _HAS_SHARED_MEMORY:
                 door = stack.enter_context(socket.socket(socket.AF_UNIX))
-                door.bind(f"\0{reception.door}")
+                door.bind(f"\0{reception.unix_address}")
                 reception.attend(door)
             yield front.getsockname()[1]
         finally:
@@ -161,8 +166,8 @@ class _Reception:
     membership: handshake.Membership
     stage_id: int
     connectors: list[wiring.Connector]
-    accept: Callable[[Link], object]
-    door: str = field(default_factory=lambda: f"omnistage/{secrets.token_hex(16)}")
+    accept: Callable[[Connection], object]
+    unix_address: str = field(default_factory=lambda: f"omnistage/{secrets.token_hex(16)}")
     _tasks: set[asyncio.Task[None]] = field(default_factory=set)
 
     def attend(self, listener: socket.socket) -> None:
@@ -192,18 +197,20 @@ class _Reception:
     async def _greet(self, sock: socket.socket, origin: str) -> None:
         try:
             with negotiation.closed_on_failure(sock):
-                call = negotiation.Call(sock)
+                call = negotiation.HandshakeSocket(sock)
                 async with asyncio.timeout(_HANDSHAKE_SECONDS):
                     await handshake.as_listener(call, call, self.membership, self.stage_id)
                 async with asyncio.timeout(_CHOICE_SECONDS):
-                    await self._answer(call, await call.hear(negotiation.Wish), origin)
+                    await self._answer(call, await call.receive(negotiation.ConnectRequest), origin)
         except OSError as error:
             logger.warning("Refused a peer in %s: %r", origin, error)
 
-    async def _answer(self, call: negotiation.Call, wish: negotiation.Wish, origin: str) -> None:
+    async def _answer(
+        self, call: negotiation.HandshakeSocket, wish: negotiation.ConnectRequest, origin: str
+    ) -> None:
         connector = wiring.Connector(name=wish.connector, settings=wish.settings)
         if connector == _SHARED_MEMORY and call.socket.family != socket.AF_UNIX:
-            call.say(negotiation.Answer(door=self.door))
+            call.send(negotiation.ConnectReply(unix_address=self.unix_address))
             call.socket.close()
             return
         try:
@@ -211,7 +218,7 @@ class _Reception:
                 raise ConnectionError("no edge into it has that connector with those settings")
             carrier = await _carrier(connector, call)
         except OSError as error:
-            call.say(negotiation.Answer(f"stage {self.stage_id} cannot use {connector.name}: {error}"))
+            call.send(negotiation.ConnectReply(f"stage {self.stage_id} cannot use {connector.name}: {error}"))
             raise
-        call.say(negotiation.Answer())
+        call.send(negotiation.ConnectReply())
         self.accept(_link(call, carrier, f"a peer in {origin}", GATEWAY))

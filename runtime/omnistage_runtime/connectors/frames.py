@@ -9,9 +9,9 @@ from typing import NamedTuple
 import msgspec
 
 from omnistage_runtime.chunks import Tensors
-from omnistage_runtime.connectors.control_messages import AnySignal
-from omnistage_runtime.connectors.messages import Announce, MakeVideo, Message
-from omnistage_runtime.connectors.packing import Layout
+from omnistage_runtime.connectors.control_messages import AnyControlMessage
+from omnistage_runtime.connectors.messages import Announce, CreateVideo, Message
+from omnistage_runtime.connectors.packing import TensorLayout
 from omnistage_runtime.errors import RequestError
 
 PREFIX_BYTES = 4
@@ -30,16 +30,18 @@ class Frame(NamedTuple):
 
 
 _encoder = msgspec.msgpack.Encoder()
-_decoder = msgspec.msgpack.Decoder(tuple[Message | AnySignal, list[Layout], int | None])
+_decoder = msgspec.msgpack.Decoder(tuple[Message | AnyControlMessage, list[TensorLayout], int | None])
 
 
-def encode(message: Message | AnySignal, layouts: Sequence[Layout] = (), parcel: int | None = None) -> bytes:
+def encode(
+    message: Message | AnyControlMessage, layouts: Sequence[TensorLayout] = (), parcel: int | None = None
+) -> bytes:
     try:
         header = _encoder.encode((message, layouts, parcel))
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise RequestError(f"A chunk cannot be sent: {error}.", 500) from None
     if len(header) > MAX_HEADER_BYTES:
-        if isinstance(message, Announce | MakeVideo):
+        if isinstance(message, Announce | CreateVideo):
             raise RequestError(f"The request's text is larger than {MAX_HEADER_BYTES >> 20} MiB.", 413)
         raise RequestError(f"A chunk cannot be sent: its header is over {MAX_HEADER_BYTES >> 20} MiB.", 500)
     return len(header).to_bytes(PREFIX_BYTES) + header
@@ -51,7 +53,7 @@ def header_size(prefix: memoryview) -> int:
     return size
 
 
-def decode(header: memoryview) -> tuple[Message | AnySignal, list[Layout], int | None]:
+def decode(header: memoryview) -> tuple[Message | AnyControlMessage, list[TensorLayout], int | None]:
     """The message, its tensors' layouts, and the parcel that holds them unless they follow."""
     try:
         return _decoder.decode(header)

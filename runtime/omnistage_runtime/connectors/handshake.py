@@ -24,13 +24,13 @@ class ProofError(HandshakeError):
     """The peer holds another token, or is not the revision or the stage that was expected."""
 
 
-class Reader(Protocol):
+class ByteReader(Protocol):
     """The receiving half of a connection."""
 
     async def readexactly(self, count: int, /) -> bytes: ...
 
 
-class Writer(Protocol):
+class ByteWriter(Protocol):
     """The sending half of a connection."""
 
     def write(self, data: bytes, /) -> None: ...
@@ -49,7 +49,7 @@ class Membership:
         return hmac.digest(self.token_file.read_bytes().strip(), claim, "sha256")
 
 
-async def as_dialer(reader: Reader, writer: Writer, membership: Membership, stage_id: int) -> None:
+async def as_dialer(reader: ByteReader, writer: ByteWriter, membership: Membership, stage_id: int) -> None:
     ours = secrets.token_bytes(_NONCE_BYTES)
     writer.write(_GREETING + ours)
     nonces = ours + await reader.readexactly(_NONCE_BYTES)
@@ -57,7 +57,7 @@ async def as_dialer(reader: Reader, writer: Writer, membership: Membership, stag
     await _expect(reader, membership.proof("listener", stage_id, nonces))
 
 
-async def as_listener(reader: Reader, writer: Writer, membership: Membership, stage_id: int) -> None:
+async def as_listener(reader: ByteReader, writer: ByteWriter, membership: Membership, stage_id: int) -> None:
     if await reader.readexactly(len(_GREETING)) != _GREETING:
         raise HandshakeError("the peer does not speak this version of the link protocol")
     ours = secrets.token_bytes(_NONCE_BYTES)
@@ -66,6 +66,6 @@ async def as_listener(reader: Reader, writer: Writer, membership: Membership, st
     await _expect(reader, membership.proof("dialer", stage_id, nonces))
 
 
-async def _expect(reader: Reader, proof: bytes) -> None:
+async def _expect(reader: ByteReader, proof: bytes) -> None:
     if not hmac.compare_digest(await reader.readexactly(_PROOF_BYTES), proof):
         raise ProofError("the peer belongs to another pipeline, revision or stage")

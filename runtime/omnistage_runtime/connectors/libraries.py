@@ -44,7 +44,7 @@ def check(connector: wiring.Connector) -> None:
         )
 
 
-def prepare(connector: wiring.Connector, host: str) -> tuple[staging.Library, staging.Area]:
+def prepare(connector: wiring.Connector, host: str) -> tuple[staging.Library, staging.StagingArea]:
     """What a new link from this process's address `host` needs. It blocks."""
     with _starting:
         library = _start(str(connector.name), host, json.dumps(connector.settings, sort_keys=True))

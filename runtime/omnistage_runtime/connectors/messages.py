@@ -17,10 +17,10 @@ from omnistage_runtime.resuming import Way
 
 GATEWAY = -1
 # How the request id of a video job begins.
-VIDEO = "video_"
+VIDEO_ID_PREFIX = "video_"
 
 # For each earlier stage whose chunks the gateway journals, how many of them in this attempt.
-Basis: TypeAlias = dict[int, int]
+Dependencies: TypeAlias = dict[int, int]
 
 
 class Address(NamedTuple):
@@ -30,7 +30,7 @@ class Address(NamedTuple):
     port: int
 
 
-class Ticket(NamedTuple):
+class AttemptId(NamedTuple):
     """Names one attempt at one request."""
 
     request: str
@@ -45,9 +45,9 @@ class _Message(msgspec.Struct, tag=True, array_like=True, frozen=True):
 class Announce(_Message, tag="Announce", frozen=True):
     """From the gateway: a request that the stage is to take part in, and where its chunks go."""
 
-    ticket: Ticket
+    attempt_id: AttemptId
     params: Json
-    feeders: list[int]
+    input_sources: list[int]
     """Who sends the input: earlier stages, or GATEWAY."""
     targets: dict[int, Address]
     """The replica of each stage that the request goes on to."""
@@ -67,30 +67,30 @@ class Announce(_Message, tag="Announce", frozen=True):
 class Accepted(_Message, tag="Accepted", frozen=True):
     """To the gateway: the stage has a place for the request, and links to the stages that it feeds."""
 
-    ticket: Ticket
+    attempt_id: AttemptId
     sender: int
     way: Way | None = None
     """How the stage could resume this request. If it could not, `obstacle` says why."""
-    obstacle: str = ""
+    not_resumable_reason: str = ""
 
 
 class Data(_Message, tag="Data", frozen=True):
     """One chunk of a stream. Its tensors follow in the frame."""
 
-    ticket: Ticket
+    attempt_id: AttemptId
     sender: int
     number: int
     text: str
     meta: Json
     mark: Mark | None = None
-    basis: Basis = {}
+    dependencies: Dependencies = {}
     """What it may have been made of."""
 
 
 class End(_Message, tag="End", frozen=True):
     """The end of a stream, with the number of chunks that it had."""
 
-    ticket: Ticket
+    attempt_id: AttemptId
     sender: int
     total: int
     report: Json = {}
@@ -100,7 +100,7 @@ class End(_Message, tag="End", frozen=True):
 class Failed(_Message, tag="Failed", frozen=True):
     """The sender's part of the request has ended in this error."""
 
-    ticket: Ticket
+    attempt_id: AttemptId
     message: str
     status: int
     param: str | None
@@ -113,20 +113,20 @@ class Failed(_Message, tag="Failed", frozen=True):
 class Released(_Message, tag="Released", frozen=True):
     """The sender can finish without its feeders. If one of them fails, it is passed their `Failed`."""
 
-    ticket: Ticket
+    attempt_id: AttemptId
     sender: int
 
 
 class Abort(_Message, tag="Abort", frozen=True):
     """Tells a stage to stop working on the request."""
 
-    ticket: Ticket
+    attempt_id: AttemptId
 
 
 class Credit(_Message, tag="Credit", frozen=True):
     """Returns the cost of chunks that have been read, so that their sender may go on."""
 
-    ticket: Ticket
+    attempt_id: AttemptId
     cost: int
 
 
@@ -134,12 +134,12 @@ class Draining(_Message, tag="Draining", frozen=True):
     """The stage is stopping: it finishes what it has, and should be given nothing new."""
 
 
-class Inquiry(_Message, tag="Inquiry", frozen=True):
-    """Asks for a `Profile`, once on a link: a feeder's processors need it, and so does a gateway."""
+class GetStageInfo(_Message, tag="Inquiry", frozen=True):
+    """Asks for a `StageInfo`, once on a link: a feeder's processors need it, and so does a gateway."""
 
 
-class Profile(_Message, tag="Profile", frozen=True):
-    """A stage's response to an `Inquiry`: its model's configuration, and what it offers."""
+class StageInfo(_Message, tag="Profile", frozen=True):
+    """A stage's response to an `GetStageInfo`: its model's configuration, and what it offers."""
 
     model_config: Json
     voices: list[str] = []
@@ -148,15 +148,15 @@ class Profile(_Message, tag="Profile", frozen=True):
     edits: bool = True
 
 
-class MakeVideo(_Message, tag="MakeVideo", frozen=True):
+class CreateVideo(_Message, tag="MakeVideo", frozen=True):
     """To the stage that is to own the job. The request's files follow as a stream."""
 
-    ticket: Ticket
+    attempt_id: AttemptId
     video: Json
     """The job's object, as far as the request decides it."""
     params: Json
     route: dict[int, Address]
-    takers: list[int]
+    file_stages: list[int]
     """The stages that get the files."""
     stage_metrics: bool
     wait: bool
@@ -167,22 +167,22 @@ class MakeVideo(_Message, tag="MakeVideo", frozen=True):
 class ListVideos(_Message, tag="ListVideos", frozen=True):
     """Asks a stage for a page of the video jobs that it owns."""
 
-    ticket: Ticket
+    attempt_id: AttemptId
     after: str | None
     limit: int
     descending: bool
 
 
-class AskVideo(_Message, tag="AskVideo", frozen=True):
+class VideoAction(_Message, tag="AskVideo", frozen=True):
     """Asks the owner of a video job about it, or to delete it."""
 
-    ticket: Ticket
+    attempt_id: AttemptId
     id: str
     wish: Literal["status", "video", "thumbnail", "delete"]
 
 
 # What a gateway asks of the stage that owns video jobs. The answer is a stream, or `Failed`.
-Errand: TypeAlias = MakeVideo | ListVideos | AskVideo
+VideoRpc: TypeAlias = CreateVideo | ListVideos | VideoAction
 Message: TypeAlias = (
     Announce
     | Accepted
@@ -193,7 +193,7 @@ Message: TypeAlias = (
     | Abort
     | Credit
     | Draining
-    | Inquiry
-    | Profile
-    | Errand
+    | GetStageInfo
+    | StageInfo
+    | VideoRpc
 )

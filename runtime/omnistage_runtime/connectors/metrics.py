@@ -14,7 +14,7 @@ SEGMENT_BYTES = Gauge("omnistage_connector_segment_bytes", "The size of those se
 
 
 @dataclass(slots=True)
-class Edge:
+class EdgeCounters:
     """Plain numbers, read at a scrape. Counters would take a lock for each, with every chunk."""
 
     bytes: int = 0
@@ -23,11 +23,11 @@ class Edge:
     blocked_seconds: float = 0
 
 
-_edges: dict[tuple[int, int, str], Edge] = {}
+_edges: dict[tuple[int, int, str], EdgeCounters] = {}
 
 
-def edge(source: int, target: int, connector: str) -> Edge:
-    return _edges.setdefault((source, target, connector), Edge())
+def edge(source: int, target: int, connector: str) -> EdgeCounters:
+    return _edges.setdefault((source, target, connector), EdgeCounters())
 
 
 class _Edges(Collector):

@@ -19,7 +19,7 @@ class Library(staging.Library):
         name = f"[{host}]" if ":" in host else host
         self._engine = engine.TransferEngine()
         # It listens on every address, whichever it is given.
-        with network_interfaces.confining(network_interfaces.holding(host)):
+        with network_interfaces.binding_new_listeners(network_interfaces.interface_of(host)):
             status = self._engine.initialize(name, "P2PHANDSHAKE", protocol, settings.get("device_name", ""))
         _check(status, "start")
         self._card = f"{name}:{self._engine.get_rpc_port()}".encode()

@@ -18,18 +18,18 @@ _T = TypeVar("_T")
 _UNANSWERED_MILLISECONDS = 20_000
 
 
-class Wish(msgspec.Struct, frozen=True):
+class ConnectRequest(msgspec.Struct, frozen=True):
     connector: str
     settings: Json = {}
 
 
-class Answer(msgspec.Struct, frozen=True):
-    refusal: str | None = msgspec.field(default=None, name="refusal")
-    door: str | None = msgspec.field(default=None, name="door")
+class ConnectReply(msgspec.Struct, frozen=True):
+    error: str | None = msgspec.field(default=None, name="refusal")
+    unix_address: str | None = msgspec.field(default=None, name="door")
     """In place of a link: the name of the listener's Unix socket, which only its own pod can reach."""
 
 
-class Call:
+class HandshakeSocket:
     """Reads no byte more than it is asked for, so the link finds the rest in the socket."""
 
     def __init__(self, sock: socket.socket) -> None:
@@ -52,10 +52,10 @@ class Call:
         """A new socket's buffer has room for all that is said here."""
         self.socket.sendall(data)
 
-    def say(self, message: Wish | Answer) -> None:
+    def send(self, message: ConnectRequest | ConnectReply) -> None:
         self.write(encode(message))
 
-    async def hear(self, kind: type[_T]) -> _T:
+    async def receive(self, kind: type[_T]) -> _T:
         data = await self.readexactly(int.from_bytes(await self.readexactly(2)))
         try:
             return msgspec.msgpack.decode(data, type=kind)
@@ -63,7 +63,7 @@ class Call:
             raise handshake.HandshakeError(f"malformed {kind.__name__}: {error}") from None
 
 
-def encode(message: Wish | Answer) -> bytes:
+def encode(message: ConnectRequest | ConnectReply) -> bytes:
     data = msgspec.msgpack.encode(message)
     return len(data).to_bytes(2) + data
 
@@ -77,11 +77,11 @@ def closed_on_failure(sock: socket.socket) -> Iterator[socket.socket]:
         raise
 
 
-async def place(address: Address | str) -> Call:
+async def connect(address: Address | str) -> HandshakeSocket:
     """Connect to a TCP address, or to a door."""
     family = socket.AF_UNIX if isinstance(address, str) else family_of(address)
     with closed_on_failure(socket.socket(family)) as sock:
-        call = Call(sock)
+        call = HandshakeSocket(sock)
         if isinstance(address, str):
             # It is accepted or refused at once, and uvloop cannot take an abstract name.
             sock.connect(f"\0{address}")

@@ -11,7 +11,7 @@ from pathlib import Path
 _SIOCGIFADDR = 0x8915
 
 
-def holding(host: str) -> str:
+def interface_of(host: str) -> str:
     """The name of the interface that has this address."""
     address = ipaddress.ip_address(host.partition("%")[0])
     if address.is_loopback:
@@ -27,7 +27,7 @@ def has_rdma() -> bool:
 
 
 @contextlib.contextmanager
-def confining(interface: str) -> Iterator[None]:
+def binding_new_listeners(interface: str) -> Iterator[None]:
     """Bind to `interface` the sockets that start to listen on every address during the block."""
     before = {listener.getsockname() for listener in _wide_listeners()}
     yield

@@ -66,7 +66,7 @@ def _configure(host: str, settings: Json) -> None:
     """UCX takes these from the environment. Left alone, it listens on every interface."""
     if settings.get("protocol", "tcp") == "tcp":
         os.environ["UCX_TLS"] = "tcp"
-        os.environ["UCX_NET_DEVICES"] = network_interfaces.holding(host)
+        os.environ["UCX_NET_DEVICES"] = network_interfaces.interface_of(host)
         os.environ["UCX_TCP_AF_PRIO"] = "inet6" if ":" in host else "inet"
     else:
         os.environ["UCX_TLS"] = "^tcp"

@@ -18,7 +18,7 @@ from omnistage_runtime.errors import RequestError
 MAX_BYTES = 4 << 30
 
 Bytes: TypeAlias = bytes | memoryview
-Layout: TypeAlias = tuple[str, str, tuple[Count, ...]]
+TensorLayout: TypeAlias = tuple[str, str, tuple[Count, ...]]
 """A tensor's name, type and shape."""
 
 _ALIGNMENT = 16
@@ -33,8 +33,8 @@ _NAMES: dict[np.dtype[Any], str] = {
 _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 
 
-class Packed(msgspec.Struct, frozen=True):
-    layouts: list[Layout]
+class PackedTensors(msgspec.Struct, frozen=True):
+    layouts: list[TensorLayout]
     parts: list[Bytes]
     size: int
 
@@ -53,14 +53,14 @@ class Packed(msgspec.Struct, frozen=True):
             yield piece
 
 
-def pack(named: Tensors, copy: bool = True) -> Packed:
+def pack(named: Tensors, copy: bool = True) -> PackedTensors:
     """Without `copy`, the parts may be views of the tensors, which must stay as they are until sent."""
     layouts, arrays = [], []
     try:
         for name, tensor in named.items():
             arrays.append(array := tensor if type(tensor) is np.ndarray else tensors.to_numpy(tensor))
             layouts.append((name, _NAMES.get(array.dtype) or str(array.dtype), array.shape))
-        size = measure(layouts)
+        size = packed_size(layouts)
     except (TypeError, ValueError) as error:
         raise RequestError(f"A chunk cannot be sent: {error}.", 500) from None
     parts: list[Bytes] = []
@@ -68,17 +68,17 @@ def pack(named: Tensors, copy: bool = True) -> Packed:
         parts.append(array.tobytes() if copy else np.ascontiguousarray(array).ravel().view(np.uint8).data)
         if padding := -array.nbytes % _ALIGNMENT:
             parts.append(bytes(padding))
-    return Packed(layouts, parts, size)
+    return PackedTensors(layouts, parts, size)
 
 
-async def borrow(named: Tensors) -> Packed:
+async def pack_without_copy(named: Tensors) -> PackedTensors:
     """Pack with no copy. Gathering a strided tensor, or fetching one from a device, is left to a thread."""
     if all(isinstance(tensor, np.ndarray) and tensor.flags.c_contiguous for tensor in named.values()):
         return pack(named, copy=False)
     return await asyncio.to_thread(pack, named, copy=False)
 
 
-def measure(layouts: Iterable[Layout]) -> int:
+def packed_size(layouts: Iterable[TensorLayout]) -> int:
     """The packed size. Both ends call this, so a sender never sends what would make its peer hang up."""
     size = 0
     for name, dtype, shape in layouts:
@@ -95,7 +95,7 @@ def measure(layouts: Iterable[Layout]) -> int:
     return size
 
 
-def unpack(layouts: Iterable[Layout], memory: NDArray[np.uint8]) -> Tensors:
+def unpack(layouts: Iterable[TensorLayout], memory: NDArray[np.uint8]) -> Tensors:
     """Read-only views, each of which keeps `memory` alive."""
     memory.setflags(write=False)
     named: Tensors = {}

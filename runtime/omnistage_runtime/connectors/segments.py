@@ -25,7 +25,7 @@ Memory: TypeAlias = Literal["private", "shared"]
 
 
 @dataclass(eq=False)
-class Segment:
+class MemorySegment:
     """One mapping of private or shared memory, which is in use or idle."""
 
     number: int
@@ -56,18 +56,18 @@ class Segment:
 
 
 # The gauges count what really exists, so they cannot drift from it.
-_alive: weakref.WeakSet[Segment] = weakref.WeakSet()
+_alive: weakref.WeakSet[MemorySegment] = weakref.WeakSet()
 
 
-class Pool:
+class SegmentPool:
     """One link's segments. Their sizes are powers of two, and a page that is never touched costs nothing."""
 
     def __init__(self, memory: Memory) -> None:
         self._memory, self._numbers = memory, itertools.count()
-        self._idle: list[Segment] = []
+        self._idle: list[MemorySegment] = []
         self._closed = False
 
-    def take(self, size: int) -> Segment:
+    def take(self, size: int) -> MemorySegment:
         capacity = 1 << (size - 1).bit_length()
         for segment in reversed(self._idle):
             if len(segment.mapping) == capacity:
@@ -75,10 +75,10 @@ class Pool:
                 segment.state = "used"
                 return segment
         mapping, descriptor = _shared(capacity) if self._memory == "shared" else (private(capacity), None)
-        _alive.add(segment := Segment(next(self._numbers), self._memory, mapping, descriptor))
+        _alive.add(segment := MemorySegment(next(self._numbers), self._memory, mapping, descriptor))
         return segment
 
-    def give(self, segment: Segment) -> None:
+    def give(self, segment: MemorySegment) -> None:
         segment.state, segment.idle_beats = "idle", 0
         self._idle.append(segment)
         if self._closed:
@@ -94,7 +94,7 @@ class Pool:
         self._closed = True
         self._discard(self._idle[:])
 
-    def _discard(self, segments: list[Segment]) -> list[int]:
+    def _discard(self, segments: list[MemorySegment]) -> list[int]:
         for segment in segments:
             self._idle.remove(segment)
             segment.close_descriptor()

@@ -12,23 +12,23 @@ import numpy as np
 
 from omnistage_api import transports
 from omnistage_runtime.connectors import control_messages, frames, packing, segments, tensor_transport
-from omnistage_runtime.connectors.socket_io import Wire
+from omnistage_runtime.connectors.socket_io import SocketIO
 
 # A mapping costs a file descriptor at each end, so a receiver that keeps more parcels than this gets copies.
 MAX_BORROWED = 64
 
 
-class Carrier(tensor_transport.Carrier):
+class SharedMemoryTransport(tensor_transport.TensorTransport):
     connector = transports.SHARED_MEMORY
 
-    def __init__(self, wire: Wire) -> None:
+    def __init__(self, wire: SocketIO) -> None:
         super().__init__(wire)
-        self._shared = segments.Pool("shared")
-        self._lent: dict[int, segments.Segment] = {}
+        self._shared = segments.SegmentPool("shared")
+        self._lent: dict[int, segments.MemorySegment] = {}
         self._theirs: dict[int, mmap.mmap] = {}
         self._borrowed = 0
 
-    async def _move(self, parcel: int, packed: packing.Packed) -> None:
+    async def _move(self, parcel: int, packed: packing.PackedTensors) -> None:
         segment = self._shared.take(packed.size)
         try:
             filled = 0
@@ -37,7 +37,7 @@ class Carrier(tensor_transport.Carrier):
                 filled += packing.gather(piece, memoryview(segment.mapping)[filled:])
                 await asyncio.sleep(0)
             await self._wire.flushed()
-            loan = frames.encode(control_messages.Lend(parcel, packed.size, segment.number))
+            loan = frames.encode(control_messages.LendSegment(parcel, packed.size, segment.number))
             self._wire.write(loan, descriptor=segment.descriptor)
         except BaseException:
             self._shared.give(segment)
@@ -45,14 +45,14 @@ class Carrier(tensor_transport.Carrier):
         segment.close_descriptor()
         self._lent[segment.number] = segment
 
-    def receive(self, signal: control_messages.Signal) -> memoryview | None:
+    def receive(self, signal: control_messages.ControlMessage) -> memoryview | None:
         match signal:
-            case control_messages.Lend(parcel, size, number):
+            case control_messages.LendSegment(parcel, size, number):
                 self._admit(parcel, size)
                 self._borrow(parcel, size, number)
-            case control_messages.Return(number) if number in self._lent:
+            case control_messages.ReturnSegment(number) if number in self._lent:
                 self._shared.give(self._lent.pop(number))
-            case control_messages.Retire(number):
+            case control_messages.RetireSegment(number):
                 self._theirs.pop(number, None)
             case _:
                 return super().receive(signal)
@@ -61,7 +61,7 @@ class Carrier(tensor_transport.Carrier):
     def beat(self) -> None:
         super().beat()
         for number in self._shared.age():
-            self._signal(control_messages.Retire(number))
+            self._signal(control_messages.RetireSegment(number))
 
     def close(self) -> None:
         super().close()
@@ -73,7 +73,7 @@ class Carrier(tensor_transport.Carrier):
     def _borrow(self, parcel: int, size: int, number: int) -> None:
         def give_back() -> None:
             self._borrowed -= 1
-            self._signal(control_messages.Return(number))
+            self._signal(control_messages.ReturnSegment(number))
 
         if number not in self._theirs:
             self._theirs[number] = self._map()

@@ -32,7 +32,7 @@ _DESCRIPTOR_SPACE = socket.CMSG_LEN(array.array("i").itemsize)
 _CLOSE_ON_EXEC = int(getattr(socket, "MSG_CMSG_CLOEXEC", 0))
 
 
-class Wire:
+class SocketIO:
     def __init__(self, sock: socket.socket) -> None:
         self._socket, self._fd, self._loop = sock, sock.fileno(), asyncio.get_running_loop()
         self._receive = self._receive_local if sock.family == socket.AF_UNIX else sock.recv_into

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from omnistage_runtime.connectors import control_messages, packing, segments, tensor_transport
-from omnistage_runtime.connectors.socket_io import Wire
+from omnistage_runtime.connectors.socket_io import SocketIO
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ READ_SECONDS = 30
 _LANDING = SLOTS * SLOT_BYTES
 
 
-class Area(NamedTuple):
+class StagingArea(NamedTuple):
     mapping: mmap.mmap
     address: int
     card: bytes
@@ -40,16 +40,16 @@ class Library(abc.ABC):
 
     def __init__(self) -> None:
         # An area passes from link to link and is never unregistered, since peers remember its keys.
-        self._areas: list[Area] = []
-        self.spare: list[Area] = []
+        self._areas: list[StagingArea] = []
+        self.spare: list[StagingArea] = []
 
-    def area(self) -> Area:
+    def area(self) -> StagingArea:
         try:
             return self.spare.pop()
         except IndexError:
             mapping = segments.private(_LANDING + SLOT_BYTES)
             address = np.frombuffer(mapping, np.uint8).ctypes.data
-            self._areas.append(area := Area(mapping, address, self.register(address, len(mapping))))
+            self._areas.append(area := StagingArea(mapping, address, self.register(address, len(mapping))))
             return area
 
     @abc.abstractmethod
@@ -61,11 +61,11 @@ class Library(abc.ABC):
         """Copy from the peer's address to ours. It may give up once `stop` is set."""
 
 
-class Carrier(tensor_transport.Carrier):
-    def __init__(self, wire: Wire, library: Library, area: Area) -> None:
+class StagingTransport(tensor_transport.TensorTransport):
+    def __init__(self, wire: SocketIO, library: Library, area: StagingArea) -> None:
         super().__init__(wire)
         self.connector, self._library, self._area = library.connector, library, area
-        self._peer: control_messages.Introduce | None = None
+        self._peer: control_messages.StagingInfo | None = None
         self._free: asyncio.Queue[int] = asyncio.Queue()
         for slot in range(SLOTS):
             self._free.put_nowait(slot)
@@ -74,30 +74,30 @@ class Carrier(tensor_transport.Carrier):
         self._reader = concurrent.futures.ThreadPoolExecutor(1, "omnistage-reader")
         self._stop = threading.Event()
         self._read_failed = False
-        self._signal(control_messages.Introduce(area.address, area.card))
+        self._signal(control_messages.StagingInfo(area.address, area.card))
 
-    async def _move(self, parcel: int, packed: packing.Packed) -> None:
-        self._signal(control_messages.Open(parcel, packed.size))
+    async def _move(self, parcel: int, packed: packing.PackedTensors) -> None:
+        self._signal(control_messages.PayloadStart(parcel, packed.size))
         for piece in packed.pieces(SLOT_BYTES):
             slot = await self._free.get()
             length = packing.gather(piece, memoryview(self._area.mapping)[slot * SLOT_BYTES :])
             cleared = self._staged[slot] = asyncio.get_running_loop().create_future()
-            self._signal(control_messages.Staged(parcel, length, slot))
+            self._signal(control_messages.SlotFilled(parcel, length, slot))
             await asyncio.sleep(0)
         # The peer reads in order, so it has the whole parcel once it has the last piece.
         await asyncio.shield(cleared)
 
-    def receive(self, signal: control_messages.Signal) -> memoryview | None:
+    def receive(self, signal: control_messages.ControlMessage) -> memoryview | None:
         match signal:
-            case control_messages.Introduce():
+            case control_messages.StagingInfo():
                 self._peer = signal
-            case control_messages.Staged(parcel, length, slot) if (
+            case control_messages.SlotFilled(parcel, length, slot) if (
                 self._peer and slot < SLOTS and length <= SLOT_BYTES
             ):
                 arguments = self._peer, slot, self._room(parcel, length)
                 read = asyncio.get_running_loop().run_in_executor(self._reader, self._read, *arguments)
                 read.add_done_callback(lambda _: self._finish(slot, read.exception()))
-            case control_messages.Cleared(slot) if slot in self._staged:
+            case control_messages.SlotCleared(slot) if slot in self._staged:
                 self._staged.pop(slot).set_result(None)
                 self._free.put_nowait(slot)
             case _:
@@ -110,7 +110,7 @@ class Carrier(tensor_transport.Carrier):
         self._reader.submit(self._hand_on)
         self._reader.shutdown(wait=False)
 
-    def _read(self, peer: control_messages.Introduce, slot: int, room: memoryview) -> None:
+    def _read(self, peer: control_messages.StagingInfo, slot: int, room: memoryview) -> None:
         with room:
             if self._stop.is_set() or self._read_failed:
                 raise ConnectionError("an earlier read was given up")
@@ -123,7 +123,7 @@ class Carrier(tensor_transport.Carrier):
 
     def _finish(self, slot: int, error: BaseException | None) -> None:
         if error is None:
-            self._signal(control_messages.Cleared(slot))
+            self._signal(control_messages.SlotCleared(slot))
         elif not self._wire.closed:
             logger.warning("%s could not read from its peer: %s", self.connector, error)
             self._wire.hang_up()

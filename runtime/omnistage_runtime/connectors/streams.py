@@ -14,7 +14,7 @@ from typing import Self
 from omnistage_api import Json
 from omnistage_runtime.chunks import Chunk, Mark
 from omnistage_runtime.connectors import messages, metrics, packing
-from omnistage_runtime.connectors.connection import Debt, Link
+from omnistage_runtime.connectors.connection import Connection, SendWindow
 from omnistage_runtime.connectors.frames import Frame
 from omnistage_runtime.errors import RequestError, UnavailableError
 
@@ -30,7 +30,7 @@ _SCORED_TOKEN_BYTES = 6 << 10
 _CREDIT_SECONDS = 1.0
 
 
-class LinkError(UnavailableError):
+class ConnectionLostError(UnavailableError):
     def __init__(self, message: str, stage_id: int) -> None:
         super().__init__(message)
         self.stage_id = stage_id
@@ -47,31 +47,31 @@ def cost(chunk: Chunk) -> int:
     return min(size, WINDOW)
 
 
-class Outlet:
+class StreamSender:
     """The sending end. Use it as a context manager: an exception withdraws what has not yet left."""
 
-    def __init__(self, link: Link, ticket: messages.Ticket, sender: int) -> None:
-        self._link, self._ticket, self._sender = link, ticket, sender
-        self._debt = Debt()
+    def __init__(self, connection: Connection, attempt_id: messages.AttemptId, sender: int) -> None:
+        self._link, self._ticket, self._sender = connection, attempt_id, sender
+        self._debt = SendWindow()
         self._sent = 0
         self.blocked = False
         """Whether it is waiting for its receiver."""
         self.marker: Callable[[Chunk], Mark | None] | None = None
         """Gives the mark that goes with each chunk."""
-        self.basis: messages.Basis = {}
+        self.dependencies: messages.Dependencies = {}
         """Goes with each chunk. A job shares one between its inbox and its outlets."""
         self.journaled = False
         """Whether its chunks count in that."""
-        self._edge = metrics.edge(sender, link.target, link.connector)
+        self._edge = metrics.edge(sender, connection.target, connection.connector)
 
     def __enter__(self) -> Self:
-        self._link.debts[self._ticket] = self._debt
+        self._link.send_windows[self._ticket] = self._debt
         metrics.STREAMS.inc()
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         metrics.STREAMS.dec()
-        del self._link.debts[self._ticket]
+        del self._link.send_windows[self._ticket]
         if failure:
             self._link.withdraw(self._ticket)
 
@@ -82,7 +82,7 @@ class Outlet:
         began = time.perf_counter()
         if (price := cost(chunk)) < WINDOW:
             self._post(chunk, packing.pack(chunk.tensors), price)
-        elif transfer := self._post(chunk, await packing.borrow(chunk.tensors), price):
+        elif transfer := self._post(chunk, await packing.pack_without_copy(chunk.tensors), price):
             await self._see_off(transfer)
         self._edge.send_seconds += time.perf_counter() - began
 
@@ -115,16 +115,18 @@ class Outlet:
             self.blocked = False
             self._edge.blocked_seconds += time.perf_counter() - began
 
-    def _post(self, chunk: Chunk, packed: packing.Packed, price: int) -> asyncio.Task[None] | None:
+    def _post(self, chunk: Chunk, packed: packing.PackedTensors, price: int) -> asyncio.Task[None] | None:
         if not _is_well_typed(chunk):
             raise RequestError("A chunk cannot be sent: its text and its meta's keys must be strings.", 500)
         mark = self.marker(chunk) if self.marker else None
-        data = messages.Data(self._ticket, self._sender, self._sent, chunk.text, chunk.meta, mark, self.basis)
+        data = messages.Data(
+            self._ticket, self._sender, self._sent, chunk.text, chunk.meta, mark, self.dependencies
+        )
         transfer = self._open_link().post(data, packed)
         self._debt.cost += price
         self._sent += 1
         if self.journaled:
-            self.basis[self._sender] = self._sent
+            self.dependencies[self._sender] = self._sent
         self._edge.bytes += packed.size + len(chunk.text)
         self._edge.chunks += 1
         return transfer
@@ -141,13 +143,15 @@ class Outlet:
         if error := transfer.exception():
             raise RequestError(f"A chunk cannot be sent: {error}.", 500)
 
-    def _open_link(self) -> Link:
+    def _open_link(self) -> Connection:
         if self._link.closed:
             raise self._lost()
         return self._link
 
-    def _lost(self) -> LinkError:
-        return LinkError(f"Stage {self._sender} lost its link to the next stage.", self._link.target)
+    def _lost(self) -> ConnectionLostError:
+        return ConnectionLostError(
+            f"Stage {self._sender} lost its link to the next stage.", self._link.target
+        )
 
 
 def _is_well_typed(chunk: Chunk) -> bool:
@@ -159,18 +163,18 @@ def _is_well_typed(chunk: Chunk) -> bool:
 
 @dataclass
 class _Source:
-    link: Link | None = None
+    connection: Connection | None = None
     received: int = 0
     ended: bool = False
     owed: int = 0
     credited_at: float = 0.0
 
 
-class Inbox:
+class StreamReceiver:
     """The receiving end, for one sender or several."""
 
-    def __init__(self, ticket: messages.Ticket, senders: Iterable[int]) -> None:
-        self._ticket = ticket
+    def __init__(self, attempt_id: messages.AttemptId, senders: Iterable[int]) -> None:
+        self._ticket = attempt_id
         self._sources = {sender: _Source() for sender in senders}
         self._queue: collections.deque[tuple[int, Chunk] | RequestError | None] = collections.deque()
         self._waiter: asyncio.Future[None] | None = None
@@ -178,7 +182,7 @@ class Inbox:
         """Set once a sender has sent anything, if only its end, or the stream has failed."""
         self.reports: dict[int, Json] = {}
         """What each sender said with its end."""
-        self.basis: messages.Basis = {}
+        self.dependencies: messages.Dependencies = {}
         """Of all that has arrived."""
 
     @property
@@ -186,15 +190,15 @@ class Inbox:
         """Whether its reader is waiting for a chunk."""
         return self._waiter is not None and not self._waiter.done()
 
-    def deliver(self, link: Link, frame: Frame) -> None:
+    def deliver(self, connection: Connection, frame: Frame) -> None:
         message = frame.message
         if not isinstance(message, _STREAMED) or message.sender not in self._sources:
             return
         source = self._sources[message.sender]
-        if source.link is None:
-            source.link = link
+        if source.connection is None:
+            source.connection = connection
             self.begun.set()
-            link.send(messages.Credit(self._ticket, 0))
+            connection.send(messages.Credit(self._ticket, 0))
         number = message.number if isinstance(message, messages.Data) else message.total
         if number != source.received:
             lost = f"Stage {message.sender} sent chunk {number} where {source.received} was due."
@@ -202,7 +206,7 @@ class Inbox:
         elif isinstance(message, messages.Data):
             source.received += 1
             chunk = Chunk(message.text, dict(frame.tensors), message.meta, message.sender, mark=message.mark)
-            self._take(message.sender, chunk, message.basis)
+            self._take(message.sender, chunk, message.dependencies)
         else:
             self.reports[message.sender] = message.report
             self.excuse(message.sender)
@@ -216,10 +220,10 @@ class Inbox:
     def awaits(self, sender: int) -> bool:
         return not self._sources[sender].ended
 
-    def link_closed(self, link: Link) -> None:
+    def connection_closed(self, connection: Connection) -> None:
         for sender, source in self._sources.items():
-            if source.link is link and not source.ended:
-                self.fail(LinkError(f"The link from stage {sender} closed in mid-stream.", sender))
+            if source.connection is connection and not source.ended:
+                self.fail(ConnectionLostError(f"The link from stage {sender} closed in mid-stream.", sender))
 
     def fail(self, error: RequestError) -> None:
         """End the stream with an error, after the chunks that came before it."""
@@ -242,9 +246,9 @@ class Inbox:
             # Its tensors may hold a segment, which should not wait for the next chunk.
             del item
 
-    def _take(self, sender: int, chunk: Chunk, basis: messages.Basis) -> None:
-        for origin, count in basis.items():
-            self.basis[origin] = max(count, self.basis.get(origin, 0))
+    def _take(self, sender: int, chunk: Chunk, dependencies: messages.Dependencies) -> None:
+        for origin, count in dependencies.items():
+            self.dependencies[origin] = max(count, self.dependencies.get(origin, 0))
         self._put((sender, chunk))
 
     def _put(self, item: tuple[int, Chunk] | RequestError | None) -> None:
@@ -255,6 +259,6 @@ class Inbox:
     def _credit(self, source: _Source, taken: int) -> None:
         source.owed += taken
         now = time.monotonic()
-        if source.link and (source.owed >= WINDOW // 2 or now - source.credited_at >= _CREDIT_SECONDS):
-            source.link.send(messages.Credit(self._ticket, source.owed))
+        if source.connection and (source.owed >= WINDOW // 2 or now - source.credited_at >= _CREDIT_SECONDS):
+            source.connection.send(messages.Credit(self._ticket, source.owed))
             source.owed, source.credited_at = 0, now

@@ -4,28 +4,30 @@ import asyncio
 
 from omnistage_api import transports
 from omnistage_runtime.connectors import control_messages, frames, packing, tensor_transport
-from omnistage_runtime.connectors.socket_io import Wire
+from omnistage_runtime.connectors.socket_io import SocketIO
 
 
-class Carrier(tensor_transport.Carrier):
+class TcpTransport(tensor_transport.TensorTransport):
     connector = transports.TCP
 
-    def __init__(self, wire: Wire) -> None:
+    def __init__(self, wire: SocketIO) -> None:
         super().__init__(wire)
         # Parcels take turns, so a small chunk waits only for one piece and the kernel's buffer.
         self._turn = asyncio.Lock()
 
-    async def _move(self, parcel: int, packed: packing.Packed) -> None:
-        self._signal(control_messages.Open(parcel, packed.size))
+    async def _move(self, parcel: int, packed: packing.PackedTensors) -> None:
+        self._signal(control_messages.PayloadStart(parcel, packed.size))
         for piece in packed.pieces(tensor_transport.PIECE_BYTES):
             async with self._turn:
                 await self._wire.flushed()
-                self._wire.write(frames.encode(control_messages.Piece(parcel, sum(map(len, piece)))), *piece)
+                self._wire.write(
+                    frames.encode(control_messages.PayloadPiece(parcel, sum(map(len, piece)))), *piece
+                )
                 await asyncio.sleep(0)
         async with self._turn:
             await self._wire.flushed()
 
-    def receive(self, signal: control_messages.Signal) -> memoryview | None:
-        if isinstance(signal, control_messages.Piece):
+    def receive(self, signal: control_messages.ControlMessage) -> memoryview | None:
+        if isinstance(signal, control_messages.PayloadPiece):
             return self._room(signal.parcel, signal.length)
         return super().receive(signal)

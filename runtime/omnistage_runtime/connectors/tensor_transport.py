@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from omnistage_runtime.connectors import control_messages, frames, packing, segments
-from omnistage_runtime.connectors.socket_io import Wire
+from omnistage_runtime.connectors.socket_io import SocketIO
 
-MAX_OPEN_PARCELS = 32
+MAX_OPEN_PAYLOADS = 32
 PIECE_BYTES = 1 << 20
 
 
@@ -23,37 +23,37 @@ class _Arrival:
     filled: int
 
 
-class Carrier(abc.ABC):
+class TensorTransport(abc.ABC):
     connector: str
 
-    def __init__(self, wire: Wire) -> None:
+    def __init__(self, wire: SocketIO) -> None:
         self._wire = wire
-        self._private = segments.Pool("private")
+        self._private = segments.SegmentPool("private")
         self._arrivals: dict[int, _Arrival] = {}
-        self._open_parcels = asyncio.Semaphore(MAX_OPEN_PARCELS)
+        self._open_parcels = asyncio.Semaphore(MAX_OPEN_PAYLOADS)
 
-    async def send(self, parcel: int, packed: packing.Packed, header: bytes) -> None:
+    async def send(self, parcel: int, packed: packing.PackedTensors, header: bytes) -> None:
         """Move the parcel, then send the header that names it. After this, `packed` is not read again."""
         async with self._open_parcels:
             try:
                 await self._move(parcel, packed)
             except BaseException:
-                self._signal(control_messages.Drop(parcel))
+                self._signal(control_messages.PayloadAbort(parcel))
                 raise
             self._wire.write(header)
 
     @abc.abstractmethod
-    async def _move(self, parcel: int, packed: packing.Packed) -> None: ...
+    async def _move(self, parcel: int, packed: packing.PackedTensors) -> None: ...
 
-    def receive(self, signal: control_messages.Signal) -> memoryview | None:
+    def receive(self, signal: control_messages.ControlMessage) -> memoryview | None:
         """Act on the peer's signal. If bytes follow it on the socket, return the room for them."""
         match signal:
-            case control_messages.Open(parcel, size):
+            case control_messages.PayloadStart(parcel, size):
                 self._admit(parcel, size)
                 segment = self._private.take(size)
                 memory = segments.lease(segment.mapping, size, lambda: self._private.give(segment))
                 self._arrivals[parcel] = _Arrival(memory, 0)
-            case control_messages.Drop(parcel):
+            case control_messages.PayloadAbort(parcel):
                 self._arrivals.pop(parcel, None)
             case _:
                 raise frames.FrameError(f"{self.connector} did not expect {type(signal).__name__}")
@@ -75,7 +75,7 @@ class Carrier(abc.ABC):
     def _admit(self, parcel: int, size: int) -> None:
         if not frames.INLINE_BYTES < size <= packing.MAX_BYTES:
             raise frames.FrameError(f"a parcel cannot have {size} bytes")
-        if parcel in self._arrivals or len(self._arrivals) >= MAX_OPEN_PARCELS:
+        if parcel in self._arrivals or len(self._arrivals) >= MAX_OPEN_PAYLOADS:
             raise frames.FrameError(f"parcel {parcel} is one too many")
 
     def _arrived(self, parcel: int, memory: NDArray[np.uint8]) -> None:
@@ -89,5 +89,5 @@ class Carrier(abc.ABC):
         arrival.filled += length
         return arrival.memory.data[arrival.filled - length : arrival.filled]
 
-    def _signal(self, signal: control_messages.AnySignal) -> None:
+    def _signal(self, signal: control_messages.AnyControlMessage) -> None:
         self._wire.write(frames.encode(signal))

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.replicas import Replicas
-from omnistage_runtime.stage_client.attempts import Blame
-from omnistage_runtime.stage_client.replica import Replica
+from omnistage_runtime.stage_client.attempts import FailureSource
+from omnistage_runtime.stage_client.replica import StageReplica
 
 
 class Binder:
     def __init__(self, replicas: Replicas, stage_ids: Sequence[int]) -> None:
         self._replicas, self._stage_ids = replicas, stage_ids
-        self._bound: dict[int, Replica] = {}
-        self._spurned: set[Replica] = set()
+        self._bound: dict[int, StageReplica] = {}
+        self._spurned: set[StageReplica] = set()
         self._losses: dict[tuple[int, bool] | None, int] = {}
         """The progress at each stage's last loss. One before the input was sent is of a kind of its own."""
 
-    def bind(self) -> dict[int, Replica]:
+    def bind(self) -> dict[int, StageReplica]:
         """Stages that share a pod serve a request together, so that their chunks stay in its memory."""
         self._bound = {}
         for stage_id in self._stage_ids:
@@ -33,19 +33,19 @@ class Binder:
         replaceable = all(map(self._replicas.expects, self._stage_ids))
         return error.status == 503 and self._is_new(None, 0) and replaceable
 
-    def has_room(self, busy: list[Replica]) -> bool:
+    def has_room(self, busy: list[StageReplica]) -> bool:
         """Take note that one of these is busy, and say whether there is another to try."""
         self._spurned.update(busy)
         return any(self._has_others(each.stage_id) for each in busy)
 
-    def note_loss(self, blame: Blame, progress: int) -> bool:
+    def note_loss(self, blame: FailureSource, progress: int) -> bool:
         """Whether to bind again. A request that kills its stage must not be offered to every replica."""
         suspect = blame.suspect
         self._spurned.add(suspect)
         if not self._has_others(suspect.stage_id):
             # If only the link between them is at fault, changing its other end will do.
-            self._spurned.add(blame.witness)
-        return suspect.draining or self._is_new((suspect.stage_id, blame.fed), progress)
+            self._spurned.add(blame.reporter)
+        return suspect.draining or self._is_new((suspect.stage_id, blame.was_accepted), progress)
 
     async def lacking(self, patient: bool) -> int | None:
         """A stage with no replica, after a moment for links that are being made.

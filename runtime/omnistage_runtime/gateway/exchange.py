@@ -22,7 +22,7 @@ from omnistage_runtime.gateway.replicas import Replicas
 from omnistage_runtime.stage_client import attempts
 from omnistage_runtime.stage_client.journal import Journal
 
-Leg: TypeAlias = attempts.Leg
+Leg: TypeAlias = attempts.StageCall
 
 STREAM_BYTES = streams.WINDOW + (256 << 10)
 """What a response counts for a client that reads slowly: a credit window, and the connection's buffers."""
@@ -68,7 +68,7 @@ class Exchange:
 
     def stage_metrics(self) -> list[Json]:
         """What each stage spent on the request's last attempt, once `outputs` has ended."""
-        return attempts.report(self.replicas.graph, self._reports)
+        return attempts.stage_metrics(self.replicas.graph, self._reports)
 
     async def outputs(self) -> AsyncGenerator[Output, None]:
         """The wanted outputs, each once. Closing this early aborts the request in every stage."""
@@ -85,12 +85,12 @@ class Exchange:
         for leg in self.legs:
             hold_params(leg.params)
         for number in itertools.count(1):
-            ticket = messages.Ticket(self.id, number)
-            attempt = attempts.Attempt(graph, ticket, await recovery.bind(), recovery.journal)
+            attempt_id = messages.AttemptId(self.id, number)
+            attempt = attempts.RequestAttempt(graph, attempt_id, await recovery.bind(), recovery.journal)
             try:
                 with contextlib.closing(attempt):
                     attempt.announce(self.legs, self.inputs, recovery.admitted)
-                    async for stage_id, chunk in attempt.inbox.chunks():
+                    async for stage_id, chunk in attempt.receiver.chunks():
                         modality = graph.stages[stage_id].final_output_type
                         delivery = recovery.note(stage_id, chunk)
                         self._count_chunk(chunk)
@@ -103,8 +103,8 @@ class Exchange:
                 recovery.finish()
                 break
             except RequestError as error:
-                await recovery.recover(error, attempt.blame)
-        self._reports = attempt.inbox.reports
+                await recovery.recover(error, attempt.failure_source)
+        self._reports = attempt.receiver.reports
         recovery.journal.clear()
         memory.release(self._journal_bytes)
         async for stage_id, chunk in recovery.buffer.chunks():
@@ -125,6 +125,6 @@ class Exchange:
         if memory.try_hold(growth):
             self._journal_bytes += growth
         else:
-            journal.give_up(stage_id, "has given more text than the gateway has memory to keep")
+            journal.disable(stage_id, "has given more text than the gateway has memory to keep")
             memory.release(self._journal_bytes)
             self._journal_bytes = 0

@@ -44,7 +44,7 @@ async def edit(raw: Request, pipeline: Served) -> Response:
 def _legs(
     pipeline: Pipeline, route: routes.Route, params: Json, files: Sequence[Chunk]
 ) -> list[exchange.Leg]:
-    return generation_calls.legs(route, prompting.takers(pipeline.replicas.graph, route), params, files)
+    return generation_calls.build(route, prompting.takers(pipeline.replicas.graph, route), params, files)
 
 
 def _check_mask(image: Json, mask: Json) -> None:

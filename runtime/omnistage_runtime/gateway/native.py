@@ -36,7 +36,7 @@ class NativeBackend(GatewayBackend):
     def model_card(self) -> Json:
         image_stages = routes.find(self.graph.stages).images
         replicas = [replica for stage_id in image_stages for replica in self._replicas.usable(stage_id)]
-        edits = all(replica.profile.edits for replica in replicas if replica.profile)
+        edits = all(replica.info.edits for replica in replicas if replica.info)
         return models.card(self.graph, edits=edits)
 
     def health(self) -> tuple[Json, int]:

@@ -15,7 +15,7 @@ _BATCH_BYTES = 64 << 10
 _LENGTH_BYTES = 4
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(tuple[int, str, Json, list[packing.Layout]]).decode
+_decode = msgspec.msgpack.Decoder(tuple[int, str, Json, list[packing.TensorLayout]]).decode
 
 
 class OutputBuffer:
@@ -59,7 +59,7 @@ def _records(batch: bytes) -> list[tuple[int, Chunk]]:
     while rest:
         header_end = _LENGTH_BYTES + int.from_bytes(rest[:_LENGTH_BYTES])
         stage_id, text, meta, layouts = _decode(rest[_LENGTH_BYTES:header_end])
-        end = header_end + packing.measure(layouts)
+        end = header_end + packing.packed_size(layouts)
         tensors = packing.unpack(layouts, np.frombuffer(rest[header_end:end], np.uint8))
         records.append((stage_id, Chunk(text, tensors, meta, stage_id)))
         rest = rest[end:]

@@ -18,11 +18,11 @@ from omnistage_api import Json
 from omnistage_runtime import current_request
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages, streams
-from omnistage_runtime.connectors.connection import Link
+from omnistage_runtime.connectors.connection import Connection
 from omnistage_runtime.errors import RequestError, UnavailableError
 from omnistage_runtime.gateway.replicas import Endpoint, Replicas
 from omnistage_runtime.stage_client import attempts
-from omnistage_runtime.stage_client.replica import Replica
+from omnistage_runtime.stage_client.replica import StageReplica
 
 ID_PATTERN = r"^video_[0-9a-f]{32}\.[0-9a-f]{12}$"
 
@@ -32,9 +32,9 @@ def new_id(owner: messages.Address) -> str:
     return f"video_{time.time_ns():016x}{secrets.token_hex(8)}.{_name(owner)}"
 
 
-def new_ticket() -> messages.Ticket:
+def new_ticket() -> messages.AttemptId:
     """A request may run several errands, and the stages log each under its id."""
-    return messages.Ticket(f"{current_request.get_id()}-{secrets.token_hex(4)}", 1)
+    return messages.AttemptId(f"{current_request.get_id()}-{secrets.token_hex(4)}", 1)
 
 
 def find(video_id: str, replicas: Replicas) -> Endpoint:
@@ -49,18 +49,21 @@ def find(video_id: str, replicas: Replicas) -> Endpoint:
 
 
 async def ask(
-    owner: Endpoint, replicas: Replicas, errand: messages.Errand, files: Sequence[Chunk] = ()
+    owner: Endpoint, replicas: Replicas, errand: messages.VideoRpc, files: Sequence[Chunk] = ()
 ) -> AsyncGenerator[Chunk, None]:
     """The owner's answer. Closing this early aborts the errand."""
-    link, inbox = await _dial(owner, replicas), streams.Inbox(errand.ticket, [owner.stage_id])
-    reading = asyncio.create_task(_read(link, inbox))
+    connection, inbox = (
+        await _dial(owner, replicas),
+        streams.StreamReceiver(errand.attempt_id, [owner.stage_id]),
+    )
+    reading = asyncio.create_task(_read(connection, inbox))
     try:
-        link.send(errand)
-        attempts.give(link, errand.ticket, files)
+        connection.send(errand)
+        attempts.send_input(connection, errand.attempt_id, files)
         async for _, chunk in inbox.chunks():
             yield chunk
     finally:
-        link.close()
+        connection.close()
         await reading
 
 
@@ -73,20 +76,20 @@ def _name(address: messages.Address) -> str:
     return hashlib.sha256(f"{address.host} {address.port}".encode()).hexdigest()[:12]
 
 
-async def _dial(owner: Endpoint, replicas: Replicas) -> Link:
+async def _dial(owner: Endpoint, replicas: Replicas) -> Connection:
     own = replicas.membership
     membership = dataclasses.replace(own, revision=owner.revision or own.revision)
     try:
-        return await Replica(owner.stage_id, owner.address).dial(membership)
+        return await StageReplica(owner.stage_id, owner.address).dial(membership)
     except OSError:
         raise UnavailableError("A replica that holds videos cannot be reached. Try again shortly.") from None
 
 
-async def _read(link: Link, inbox: streams.Inbox) -> None:
-    async for frame in link.receive():
+async def _read(connection: Connection, inbox: streams.StreamReceiver) -> None:
+    async for frame in connection.receive():
         match frame.message:
             case messages.Failed(_, message, status, param, code, retry_after):
                 inbox.fail(RequestError(message, status, param, code, retry_after))
             case _:
-                inbox.deliver(link, frame)
+                inbox.deliver(connection, frame)
     inbox.fail(UnavailableError("The replica that holds the video went away."))

@@ -9,10 +9,10 @@ from omnistage_runtime.errors import RequestError, UnavailableError
 from omnistage_runtime.gateway.binding import Binder
 from omnistage_runtime.gateway.output_buffer import OutputBuffer
 from omnistage_runtime.gateway.replicas import Replicas
-from omnistage_runtime.stage_client.attempts import Blame, Leg
-from omnistage_runtime.stage_client.interruptions import Setback
+from omnistage_runtime.stage_client.attempts import FailureSource, StageCall
+from omnistage_runtime.stage_client.interruptions import Interruption
 from omnistage_runtime.stage_client.journal import Journal
-from omnistage_runtime.stage_client.replica import Replica
+from omnistage_runtime.stage_client.replica import StageReplica
 
 
 class Delivery(enum.Enum):
@@ -26,20 +26,20 @@ class Delivery(enum.Enum):
 class Recovery:
     """One request's state across its attempts: its journal, its replicas and its buffered outputs."""
 
-    def __init__(self, replicas: Replicas, route: str, legs: Sequence[Leg], whole: bool) -> None:
+    def __init__(self, replicas: Replicas, route: str, legs: Sequence[StageCall], whole: bool) -> None:
         self._replicas, self._stages, self._route = replicas, replicas.graph.stages, route
         self._stage_ids, emitters = [leg.stage_id for leg in legs], {leg.stage_id for leg in legs if leg.emit}
         self._binder, self._whole = Binder(replicas, self._stage_ids), whole
         self._sounds = any(self._stages[each].final_output_type == "audio" for each in emitters)
         self._given = self._started_over = False
-        self._setback: Setback | None = None
+        self._setback: Interruption | None = None
         self.journal = Journal(replicas.graph, emitters)
         self.admitted = False
         """Whether the stages once accepted the request, after which none may be too busy for it."""
         self.buffer = OutputBuffer()
         """Outputs that are kept back until the end, so that they can be dropped."""
 
-    async def bind(self) -> dict[int, Replica]:
+    async def bind(self) -> dict[int, StageReplica]:
         try:
             await self._replicas.wait_for(self._stage_ids)
         except RequestError as error:
@@ -49,14 +49,14 @@ class Recovery:
 
     def note(self, stage_id: int, chunk: Chunk) -> Delivery:
         """Add a chunk to the journal, and return whether it goes to the client now, at the end, or never."""
-        if not self.journal.note(stage_id, chunk):
+        if not self.journal.record(stage_id, chunk):
             return Delivery.DROP
         if "progress" in chunk.meta and not (chunk.text or chunk.tensors):
             return Delivery.SEND
         if self._setback:
             self._overcome()
         # Sound is large until it is encoded, so it is held only if it could not be resumed.
-        if self._whole and not self._given and (self.journal.obstacle or not self._sounds):
+        if self._whole and not self._given and (self.journal.not_resumable_reason or not self._sounds):
             return Delivery.BUFFER
         self._given = True
         return Delivery.SEND
@@ -65,7 +65,7 @@ class Recovery:
         self.journal.check_end()
         self._overcome()
 
-    async def recover(self, error: RequestError, blame: Blame | None) -> None:
+    async def recover(self, error: RequestError, blame: FailureSource | None) -> None:
         """Get ready for another attempt, or raise what the client is to be told."""
         try:
             if blame and error.status == 503:
@@ -81,18 +81,18 @@ class Recovery:
             self._fail(final)
             raise
 
-    async def _recover_loss(self, error: RequestError, blame: Blame) -> None:
+    async def _recover_loss(self, error: RequestError, blame: FailureSource) -> None:
         name = self._stages[blame.suspect.stage_id].model_stage
-        self._setback = self._setback or Setback(self._route, name, self._given)
-        self.admitted |= blame.fed
-        if self._given and self.journal.obstacle:
-            why = self.journal.obstacle
+        self._setback = self._setback or Interruption(self._route, name, self._given)
+        self.admitted |= blame.was_accepted
+        if self._given and self.journal.not_resumable_reason:
+            why = self.journal.not_resumable_reason
         elif not self._binder.note_loss(blame, self.journal.progress(blame.suspect.stage_id)):
             why = f"the stage {name} was lost twice at the same point"
         elif (lacking := await self._binder.lacking(patient=not self._given)) is not None:
             why = f"the stage {self._stages[lacking].model_stage} has no ready replica"
         else:
-            if self.journal.obstacle:
+            if self.journal.not_resumable_reason:
                 self._start_over()
             return
         raise UnavailableError(f"{error.message} The request cannot be resumed: {why}.")
@@ -103,7 +103,7 @@ class Recovery:
 
     def _overcome(self) -> None:
         if self._setback:
-            self._setback.overcome()
+            self._setback.record_recovery()
         self._setback = None
 
     def _fail(self, error: RequestError) -> None:

@@ -12,7 +12,7 @@ from omnistage_api.load import StageFault
 from omnistage_runtime.connectors import handshake, messages
 from omnistage_runtime.errors import UnavailableError
 from omnistage_runtime.gateway.holding import Holding
-from omnistage_runtime.stage_client.replica import Replica
+from omnistage_runtime.stage_client.replica import StageReplica
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Replicas:
         """All that discovery has found, ready or not."""
         self.complete = asyncio.Event()
         """Set for good once every stage has had a replica at the same time, or the pipeline sleeps."""
-        self._known: dict[tuple[int, messages.Address], tuple[Replica, asyncio.Task[None]]] = {}
+        self._known: dict[tuple[int, messages.Address], tuple[StageReplica, asyncio.Task[None]]] = {}
         self._tasks = asyncio.TaskGroup()
 
     @contextlib.asynccontextmanager
@@ -61,21 +61,21 @@ class Replicas:
         self._forget(self._known.keys() - listed.keys())
         for key, ready in listed.items():
             if key not in self._known and ready:
-                replica = Replica(*key)
+                replica = StageReplica(*key)
                 self._known[key] = replica, self._tasks.create_task(self._keep_linked(replica))
             if key in self._known:
                 self._mark(self._known[key][0], ready)
         self._note_change()
 
-    def usable(self, stage_id: int) -> list[Replica]:
+    def usable(self, stage_id: int) -> list[StageReplica]:
         """One whose link has gone quiet is the last resort: it may be frozen, or only busy."""
         links = {
-            replica: replica.link
+            replica: replica.connection
             for replica, _ in self._known.values()
-            if replica.stage_id == stage_id and replica.ready and replica.profile
-            if replica.link and not replica.link.closed
+            if replica.stage_id == stage_id and replica.ready and replica.info
+            if replica.connection and not replica.connection.closed
         }
-        return [replica for replica, link in links.items() if not link.quiet] or list(links)
+        return [replica for replica, connection in links.items() if not connection.quiet] or list(links)
 
     def expects(self, stage_id: int) -> bool:
         """Whether the stage has a replica, or `wait_for` may get it one."""
@@ -104,7 +104,9 @@ class Replicas:
     def counts(self) -> dict[str, int]:
         return {stage.model_stage: len(self.usable(stage.stage_id)) for stage in self.graph.stages}
 
-    def pick(self, stage_id: int, avoid: Collection[Replica] = (), beside: Collection[str] = ()) -> Replica:
+    def pick(
+        self, stage_id: int, avoid: Collection[StageReplica] = (), beside: Collection[str] = ()
+    ) -> StageReplica:
         """For choice, a replica that is not to be avoided; then one on these hosts; then the least busy.
 
         Equals take turns. Otherwise every gateway would favour the oldest, and a new one would stand idle.
@@ -117,10 +119,10 @@ class Replicas:
                 each in avoid,
                 each.address.host not in beside,
                 len(each.requests),
-                each.last_job,
+                each.last_chosen_at,
             ),
         )
-        chosen.last_job = time.monotonic()
+        chosen.last_chosen_at = time.monotonic()
         return chosen
 
     def _missing(self, stage_ids: Iterable[int]) -> list[int]:
@@ -144,8 +146,8 @@ class Replicas:
         name = self.graph.stages[stage_id].model_stage
         return UnavailableError(f"The stage {name} has no ready replica.{advice}")
 
-    def _mark(self, replica: Replica, ready: bool) -> None:
-        if ready and not replica.ready and not replica.profile:
+    def _mark(self, replica: StageReplica, ready: bool) -> None:
+        if ready and not replica.ready and not replica.info:
             replica.draining = replica.unreachable = False
         replica.ready = ready
 
@@ -159,11 +161,11 @@ class Replicas:
             self.complete.set()
         self.holding.changed()
 
-    async def _keep_linked(self, replica: Replica) -> None:
+    async def _keep_linked(self, replica: StageReplica) -> None:
         complaint = ""
         while True:
             try:
-                link = await replica.dial(self.membership)
+                connection = await replica.dial(self.membership)
             except OSError as error:
                 if replica.ready and repr(error) != complaint:
                     complaint = repr(error)
@@ -172,7 +174,7 @@ class Replicas:
                     )
             else:
                 complaint = ""
-                link.send(messages.Inquiry())
-                await replica.read(link, self._note_change)
+                connection.send(messages.GetStageInfo())
+                await replica.read(connection, self._note_change)
             self._note_change()
             await asyncio.sleep(_REDIAL_SECONDS)

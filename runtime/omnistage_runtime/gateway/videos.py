@@ -53,22 +53,22 @@ async def listing(page: Annotated[Page, Query()], pipeline: Served) -> Json:
 
 @router.get("/v1/videos/{video_id}")
 async def retrieve(video_id: str, pipeline: Served) -> Response:
-    return _object(_ask(pipeline, messages.AskVideo(owners.new_ticket(), video_id, "status")))
+    return _object(_ask(pipeline, messages.VideoAction(owners.new_ticket(), video_id, "status")))
 
 
 @router.delete("/v1/videos/{video_id}")
 async def delete(video_id: str, pipeline: Served) -> Response:
-    return _object(_ask(pipeline, messages.AskVideo(owners.new_ticket(), video_id, "delete")))
+    return _object(_ask(pipeline, messages.VideoAction(owners.new_ticket(), video_id, "delete")))
 
 
 @router.get("/v1/videos/{video_id}/content")
 async def download(
     video_id: str, pipeline: Served, variant: Literal["video", "thumbnail"] = "video"
 ) -> Response:
-    return _file(_ask(pipeline, messages.AskVideo(owners.new_ticket(), video_id, variant)), variant)
+    return _file(_ask(pipeline, messages.VideoAction(owners.new_ticket(), video_id, variant)), variant)
 
 
-def _ask(pipeline: Pipeline, errand: messages.AskVideo) -> _Answer:
+def _ask(pipeline: Pipeline, errand: messages.VideoAction) -> _Answer:
     return owners.ask(owners.find(errand.id, pipeline.replicas), pipeline.replicas, errand)
 
 
@@ -90,7 +90,7 @@ async def _order(raw: Request, pipeline: Pipeline, wait: bool) -> _Answer:
     takers, measured = prompting.takers(pipeline.replicas.graph, route), request.return_stage_metrics
     exchange.hold_params(params)
     video = _describe(pipeline.name, params)
-    order = messages.MakeVideo(
+    order = messages.CreateVideo(
         owners.new_ticket(), video, params, {}, takers, measured, wait, tracing.carrier()
     )
     return _place(order, attached, pipeline)
@@ -110,7 +110,7 @@ def _describe(model: str, params: Json) -> Json:
     }
 
 
-async def _place(order: messages.MakeVideo, attached: Sequence[Chunk], pipeline: Pipeline) -> _Answer:
+async def _place(order: messages.CreateVideo, attached: Sequence[Chunk], pipeline: Pipeline) -> _Answer:
     """Until it has an answer, an order that loses a stage or finds one busy tries other replicas."""
     binder, answered = binding.Binder(pipeline.replicas, pipeline.routes.videos), False
     with tally.counted("videos"):
@@ -129,11 +129,11 @@ async def _place(order: messages.MakeVideo, attached: Sequence[Chunk], pipeline:
                     raise
 
 
-def _bind(order: messages.MakeVideo, binder: binding.Binder) -> tuple[Endpoint, messages.MakeVideo]:
+def _bind(order: messages.CreateVideo, binder: binding.Binder) -> tuple[Endpoint, messages.CreateVideo]:
     replicas = binder.bind()
     owner, route = replicas[max(replicas)], {stage_id: each.address for stage_id, each in replicas.items()}
     video = {"id": owners.new_id(owner.address)} | order.video
-    bound = msgspec.structs.replace(order, ticket=owners.new_ticket(), video=video, route=route)
+    bound = msgspec.structs.replace(order, attempt_id=owners.new_ticket(), video=video, route=route)
     return Endpoint(owner.stage_id, owner.address, ready=True), bound
 
 

@@ -22,7 +22,7 @@ Voice = Annotated[str, Field(max_length=256), BeforeValidator(_name)]
 
 
 def offered(pipeline: Pipeline, stages: Route) -> set[str]:
-    profiles = (replica.profile for stage_id in stages for replica in pipeline.replicas.usable(stage_id))
+    profiles = (replica.info for stage_id in stages for replica in pipeline.replicas.usable(stage_id))
     return {name for profile in profiles if profile for name in profile.voices}
 
 

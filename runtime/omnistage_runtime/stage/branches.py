@@ -11,7 +11,7 @@ from omnistage_runtime.processors.registry import Processor
 
 
 class Branch:
-    def __init__(self, processor: Processor, context: Context, outlet: streams.Outlet) -> None:
+    def __init__(self, processor: Processor, context: Context, outlet: streams.StreamSender) -> None:
         self._processor, self._context, self._outlet = processor, context, outlet
         # Room for one, so that a target with no credit holds the engine back through the processor.
         self._queue: asyncio.Queue[Chunk | None] = asyncio.Queue(1)

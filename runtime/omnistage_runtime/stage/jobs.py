@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 from omnistage_runtime import abilities, errors, input_stages, processors
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages, streams
-from omnistage_runtime.connectors.connection import Link
+from omnistage_runtime.connectors.connection import Connection
 from omnistage_runtime.errors import BusyError, RequestError, UnavailableError
 from omnistage_runtime.resuming import Way
 from omnistage_runtime.stage import accounts, metrics
@@ -30,26 +30,31 @@ class Job:
     """One stage's part of one attempt at a request."""
 
     def __init__(
-        self, announcement: messages.Announce, gateway: Link, loaded: Loaded, targets: Targets, gate: Gate
+        self,
+        announcement: messages.Announce,
+        gateway: Connection,
+        loaded: Loaded,
+        targets: Targets,
+        gate: Gate,
     ) -> None:
-        self.ticket, self.gateway = announcement.ticket, gateway
-        self.inbox = streams.Inbox(announcement.ticket, announcement.feeders)
+        self.attempt_id, self.gateway = announcement.attempt_id, gateway
+        self.receiver = streams.StreamReceiver(announcement.attempt_id, announcement.input_sources)
         self.request, self._loaded, self._targets = announcement, loaded, targets
         self._name = loaded.stage.model_stage
         self._account = accounts.Account()
         self._gate = gate
-        self._outlets: Sequence[streams.Outlet] = ()
+        self._outlets: Sequence[streams.StreamSender] = ()
         self.status: int | None = None
         """How it ended, as an HTTP status: 499 if it was aborted."""
 
     @property
     def state(self) -> State:
         """An engine that reads ahead of its work, as Code2Wav does, may be at work while it is starved."""
-        if not self.inbox.begun.is_set():
+        if not self.receiver.begun.is_set():
             return "announced"
         if any(outlet.blocked for outlet in self._outlets):
             return "blocked"
-        return "starved" if self.inbox.starved else "working"
+        return "starved" if self.receiver.starved else "working"
 
     @property
     def produced(self) -> int:
@@ -58,15 +63,15 @@ class Job:
 
     def fail(self, error: RequestError) -> None:
         """Report `error` to the gateway, which then aborts the request in all of its stages."""
-        self.gateway.send(failure(self.ticket, error))
+        self.gateway.send(failure(self.attempt_id, error))
 
     async def run(self) -> None:
         """Serve the request, and tell the gateway how it ended. Cancelling this is how it is aborted."""
-        outcome, stay = "failed", _in_stage(self._name, self.ticket, self.request.trace)
+        outcome, stay = "failed", _in_stage(self._name, self.attempt_id, self.request.trace)
         active, seconds = metrics.ACTIVE.labels(self._name), metrics.SECONDS.labels(self._name)
         # Not a method: a link that this request opens keeps its context, and must not keep the job.
         release = functools.partial(
-            self.gateway.send, messages.Released(self.ticket, self._loaded.stage.stage_id)
+            self.gateway.send, messages.Released(self.attempt_id, self._loaded.stage.stage_id)
         )
         try:
             with stay, active.track_inprogress(), seconds.time():
@@ -96,7 +101,7 @@ class Job:
 
     def _describe(self, error: Exception) -> RequestError:
         """If the engine itself has died, the request is not at fault, and another replica may serve it."""
-        described = describe(error, self.ticket.request, self._name)
+        described = describe(error, self.attempt_id.request, self._name)
         try:
             if described.code == "stage_failed":
                 self._loaded.engine.check()
@@ -109,13 +114,15 @@ class Job:
         targets = [await self._targets.reach(*each) for each in self.request.targets.items()]
         with contextlib.ExitStack() as stack:
             *onward, back = self._outlets = [
-                stack.enter_context(streams.Outlet(link, self.ticket, stage_id))
-                for link in (*(target.link for target in targets), self.gateway)
+                stack.enter_context(streams.StreamSender(connection, self.attempt_id, stage_id))
+                for connection in (*(target.connection for target in targets), self.gateway)
             ]
-            resumption.mark(onward, back, self.inbox.basis)
-            self.gateway.send(messages.Accepted(self.ticket, stage_id, resumption.way, resumption.obstacle))
+            resumption.mark(onward, back, self.receiver.dependencies)
+            self.gateway.send(
+                messages.Accepted(self.attempt_id, stage_id, resumption.way, resumption.not_resumable_reason)
+            )
             # An engine may answer without reading its input, and must not overtake the announcements.
-            await self.inbox.begun.wait()
+            await self.receiver.begun.wait()
             tracing.current().event("input")
             self._account.begin()
             edges = list(zip(targets, onward, strict=True))
@@ -127,7 +134,10 @@ class Job:
             back.end(self._account.report())
 
     async def _branch(
-        self, resumption: Resumption, edges: Sequence[tuple[Target, streams.Outlet]], back: streams.Outlet
+        self,
+        resumption: Resumption,
+        edges: Sequence[tuple[Target, streams.StreamSender]],
+        back: streams.StreamSender,
     ) -> None:
         client = [back] if self.request.emit or resumption.way is Way.CONTINUE else []
         if not (producer := self._loaded.processors.producer):
@@ -144,8 +154,8 @@ class Job:
     async def _generate(
         self,
         resumption: Resumption,
-        onward: Sequence[Branch | streams.Outlet],
-        client: Sequence[streams.Outlet],
+        onward: Sequence[Branch | streams.StreamSender],
+        client: Sequence[streams.StreamSender],
     ) -> None:
         for chunk in resumption.said:
             self._account.count(chunk)
@@ -172,7 +182,7 @@ class Job:
 
     async def _received(self) -> AsyncGenerator[Chunk, None]:
         held: list[Chunk] = []
-        async for _, chunk in self.inbox.chunks():
+        async for _, chunk in self.receiver.chunks():
             if self._loaded.graph.async_chunk:
                 yield chunk
             else:
@@ -182,7 +192,7 @@ class Job:
 
     def _context(self, target: processors.Model) -> processors.Context:
         own, tokenizer = self._loaded.model, self._loaded.engine.tokenizer
-        return processors.Context(self.ticket.request, self.request.params, own, target, tokenizer)
+        return processors.Context(self.attempt_id.request, self.request.params, own, target, tokenizer)
 
 
 def describe(error: Exception, request: str, stage: str) -> RequestError:
@@ -195,16 +205,16 @@ def describe(error: Exception, request: str, stage: str) -> RequestError:
     return RequestError(message, 500, code="stage_failed")
 
 
-def failure(ticket: messages.Ticket, error: RequestError) -> messages.Failed:
-    lost = error.stage_id if isinstance(error, streams.LinkError) else None
+def failure(attempt_id: messages.AttemptId, error: RequestError) -> messages.Failed:
+    lost = error.stage_id if isinstance(error, streams.ConnectionLostError) else None
     return messages.Failed(
-        ticket, error.message, error.status, error.param, error.code, error.retry_after, lost
+        attempt_id, error.message, error.status, error.param, error.code, error.retry_after, lost
     )
 
 
 @contextlib.contextmanager
-def _in_stage(stage: str, ticket: messages.Ticket, parent: Mapping[str, str]) -> Iterator[None]:
-    with request_scope.track(ticket.request, stage, parent) as here:
-        here.subject = f"Attempt {ticket.attempt}"
-        here.span.describe({"omnistage.stage": stage, "omnistage.attempt": ticket.attempt})
+def _in_stage(stage: str, attempt_id: messages.AttemptId, parent: Mapping[str, str]) -> Iterator[None]:
+    with request_scope.track(attempt_id.request, stage, parent) as here:
+        here.subject = f"Attempt {attempt_id.attempt}"
+        here.span.describe({"omnistage.stage": stage, "omnistage.attempt": attempt_id.attempt})
         yield

@@ -15,16 +15,21 @@ class Resumption:
         self._request, self._loaded = request, loaded
         found = _way(request, loaded) if request.resumable else ""
         self.way = found if isinstance(found, Way) else None
-        self.obstacle = "" if isinstance(found, Way) else found
+        self.not_resumable_reason = "" if isinstance(found, Way) else found
         self.said = EmittedChunks(request.said)
         reached = request.mark.after if request.mark and self.way is Way.SEEK else request.mark
         self._cursor = StreamCursor(loaded.stage.model_stage, reached)
 
-    def mark(self, onward: list[streams.Outlet], back: streams.Outlet, basis: messages.Basis) -> None:
+    def mark(
+        self,
+        onward: list[streams.StreamSender],
+        back: streams.StreamSender,
+        dependencies: messages.Dependencies,
+    ) -> None:
         """An engine can start again in only one place, so its marks go out only if it has one reader."""
         readers = [*onward, back] if self._request.emit else onward
         for outlet in (*onward, back):
-            outlet.basis = basis
+            outlet.dependencies = dependencies
         if self.way is Way.CONTINUE:
             back.marker, back.journaled = lambda _: self._cursor.place, True
         elif self.way is Way.SEEK and len(readers) == 1 and not self._loaded.processors.producer:
@@ -45,7 +50,7 @@ class Resumption:
         return engine.generate(request.params, inputs)
 
     async def _unread(self, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
-        sole = len(self._request.feeders) == 1
+        sole = len(self._request.input_sources) == 1
         async for chunk in inputs:
             if self._cursor.advance(chunk, chunk.mark if sole else None):
                 yield Chunk(chunk.text, chunk.tensors, chunk.meta, chunk.source, mark=self._cursor.place)

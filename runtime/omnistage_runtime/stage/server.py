@@ -9,7 +9,7 @@ from omnistage_api import routes
 from omnistage_api.policies import Timeouts
 from omnistage_runtime import warmup
 from omnistage_runtime.connectors import endpoints, handshake, messages
-from omnistage_runtime.connectors.connection import Link
+from omnistage_runtime.connectors.connection import Connection
 from omnistage_runtime.connectors.frames import Frame
 from omnistage_runtime.errors import RequestError, UnavailableError
 from omnistage_runtime.stage.jobs import Gate, Job, failure
@@ -36,7 +36,7 @@ class Server:
         self._targets = Targets(loaded.graph, loaded.stage.stage_id, membership, tasks)
         self._studio = Studio(loaded, membership, tasks, videos) if videos else None
         self._jobs: dict[str, tuple[Job | Errand, asyncio.Task[None]]] = {}
-        self._links: set[Link] = set()
+        self._links: set[Connection] = set()
         self._draining = False
         self.gate: Gate = lambda _: None
         """Raises RequestError to refuse a job, which is among `jobs` by then. It sees no resumed one."""
@@ -49,17 +49,17 @@ class Server:
     def jobs(self) -> list[Job]:
         return [job for job, _ in self._jobs.values() if isinstance(job, Job)]
 
-    def accept(self, link: Link) -> None:
-        self._links.add(link)
+    def accept(self, connection: Connection) -> None:
+        self._links.add(connection)
         if self._draining:
-            link.send(messages.Draining())
-        self._tasks.create_task(self._read(link))
+            connection.send(messages.Draining())
+        self._tasks.create_task(self._read(connection))
 
     async def drain(self, timeouts: Timeouts) -> None:
         """Ask for no new work, and wait for the jobs under way, and for clients to fetch their videos."""
         self._draining = True
-        for link in self._links:
-            link.send(messages.Draining())
+        for connection in self._links:
+            connection.send(messages.Draining())
         clock = asyncio.get_running_loop().time
         began, was_needed = clock(), False
         await asyncio.sleep(_LINGER_SECONDS)
@@ -71,71 +71,73 @@ class Server:
         self._targets.close()
         if self._studio:
             self._studio.close()
-        for link in self._links:
-            link.close()
+        for connection in self._links:
+            connection.close()
 
     def _patience(self, timeouts: Timeouts) -> float:
         """How long a drain may last for the sake of what is open now."""
         limits = [timeouts.video_drain_seconds] if self.kept else []
         for request, (job, _) in self._jobs.items():
-            for_video = isinstance(job, Errand) or request.startswith(messages.VIDEO)
+            for_video = isinstance(job, Errand) or request.startswith(messages.VIDEO_ID_PREFIX)
             limits.append(timeouts.video_drain_seconds if for_video else timeouts.drain_seconds)
         return max(limits, default=0)
 
-    async def _read(self, link: Link) -> None:
+    async def _read(self, connection: Connection) -> None:
         try:
-            async for frame in link.receive():
-                self._dispatch(link, frame)
+            async for frame in connection.receive():
+                self._dispatch(connection, frame)
         finally:
-            self._links.discard(link)
+            self._links.discard(connection)
             for job, task in self._jobs.values():
-                job.inbox.link_closed(link)
-                if job.gateway is link:
+                job.receiver.connection_closed(connection)
+                if job.gateway is connection:
                     task.cancel()
 
-    def _dispatch(self, link: Link, frame: Frame) -> None:
+    def _dispatch(self, connection: Connection, frame: Frame) -> None:
         match frame.message:
             case messages.Announce() as announcement:
-                self._start(link, announcement)
-            case messages.MakeVideo() | messages.ListVideos() | messages.AskVideo() as errand:
+                self._start(connection, announcement)
+            case messages.CreateVideo() | messages.ListVideos() | messages.VideoAction() as errand:
                 if self._studio:
-                    self._run(Errand(errand, link, self._studio))
+                    self._run(Errand(errand, connection, self._studio))
                 else:
-                    link.send(failure(errand.ticket, RequestError("This stage has no videos.", 404)))
-            case messages.Inquiry():
+                    connection.send(
+                        failure(errand.attempt_id, RequestError("This stage has no videos.", 404))
+                    )
+            case messages.GetStageInfo():
                 engine, config = self._loaded.engine, self._loaded.model.config
-                link.send(messages.Profile(config, [*engine.voice_names], edits=engine.edits))
-            case messages.Data(ticket) | messages.End(ticket) if found := self._find(ticket):
-                found[0].inbox.deliver(link, frame)
-            case messages.Failed(ticket, cause) if found := self._find(ticket):
-                found[0].inbox.fail(UnavailableError(cause))
-            case messages.Abort(ticket) if found := self._find(ticket):
+                connection.send(messages.StageInfo(config, [*engine.voice_names], edits=engine.edits))
+            case messages.Data(attempt_id) | messages.End(attempt_id) if found := self._find(attempt_id):
+                found[0].receiver.deliver(connection, frame)
+            case messages.Failed(attempt_id, cause) if found := self._find(attempt_id):
+                found[0].receiver.fail(UnavailableError(cause))
+            case messages.Abort(attempt_id) if found := self._find(attempt_id):
                 found[1].cancel()
 
-    def _find(self, ticket: messages.Ticket) -> tuple[Job | Errand, asyncio.Task[None]] | None:
-        found = self._jobs.get(ticket.request)
-        return found if found and found[0].ticket == ticket else None
+    def _find(self, attempt_id: messages.AttemptId) -> tuple[Job | Errand, asyncio.Task[None]] | None:
+        found = self._jobs.get(attempt_id.request)
+        return found if found and found[0].attempt_id == attempt_id else None
 
-    def _start(self, gateway: Link, announcement: messages.Announce) -> None:
-        request, attempt = ticket = announcement.ticket
+    def _start(self, gateway: Connection, announcement: messages.Announce) -> None:
+        request, attempt = attempt_id = announcement.attempt_id
         if warmup.is_synthetic(request):
-            gateway.send(failure(ticket, RequestError("This request id is kept for warming up.")))
+            gateway.send(failure(attempt_id, RequestError("This request id is kept for warming up.")))
             return
         if request in self._jobs:
             earlier, task = self._jobs[request]
-            if earlier.ticket.attempt >= attempt:
+            if earlier.attempt_id.attempt >= attempt:
                 return
             task.cancel()
         self._run(Job(announcement, gateway, self._loaded, self._targets, self.gate))
 
     def _run(self, job: Job | Errand) -> None:
         task = self._tasks.create_task(job.run())
-        self._jobs[job.ticket.request] = job, task
+        self._jobs[job.attempt_id.request] = job, task
         task.add_done_callback(lambda _: self._forget(job))
 
     def _forget(self, job: Job | Errand) -> None:
-        if self._find(job.ticket):
-            del self._jobs[job.ticket.request]
+        if self._find(job.attempt_id):
+            del self._jobs[job.attempt_id.request]
 
 
 @contextlib.asynccontextmanager

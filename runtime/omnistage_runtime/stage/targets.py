@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from omnistage_api import wiring
 from omnistage_runtime.connectors import endpoints, handshake, messages, streams
-from omnistage_runtime.connectors.connection import Link
+from omnistage_runtime.connectors.connection import Connection
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.processors import Model
 
@@ -13,7 +13,7 @@ from omnistage_runtime.processors import Model
 class Target(NamedTuple):
     """An open link to a replica that this stage feeds, and the model that it runs."""
 
-    link: Link
+    connection: Connection
     model: Model
 
 
@@ -36,7 +36,7 @@ class Targets:
             keeper.add_done_callback(self._keepers.discard)
         found = await asyncio.shield(self._known[stage_id, address])
         if isinstance(found, str):
-            raise streams.LinkError(
+            raise streams.ConnectionLostError(
                 f"The stage {self._graph.stages[stage_id].model_stage} {found}.", stage_id
             )
         return found
@@ -50,14 +50,16 @@ class Targets:
         stage, outcome = self._graph.stages[stage_id], self._known[stage_id, address]
         cause = "hung up"
         try:
-            link = await endpoints.dial(address, self._membership, stage_id, stage.connector(self._stage_id))
+            connection = await endpoints.dial(
+                address, self._membership, stage_id, stage.connector(self._stage_id)
+            )
             try:
-                link.send(messages.Inquiry())
-                async for frame in link.receive():
-                    if isinstance(profile := frame.message, messages.Profile) and not outcome.done():
-                        outcome.set_result(Target(link, Model(stage, profile.model_config)))
+                connection.send(messages.GetStageInfo())
+                async for frame in connection.receive():
+                    if isinstance(profile := frame.message, messages.StageInfo) and not outcome.done():
+                        outcome.set_result(Target(connection, Model(stage, profile.model_config)))
             finally:
-                link.close()
+                connection.close()
         except OSError as error:
             cause = f"cannot be reached: {str(error).rstrip('.') or type(error).__name__}"
         finally:

@@ -67,7 +67,9 @@ class Vitals:
         others = [each for each in self._tabs if each.status is None]
         self._tabs[job] = _Tab()
         self._admission.check_room(len(others))
-        if (concurrency := self._concurrency()) and not job.ticket.request.startswith(messages.VIDEO):
+        if (concurrency := self._concurrency()) and not job.attempt_id.request.startswith(
+            messages.VIDEO_ID_PREFIX
+        ):
             running = [self._tabs[each].cost for each in self._served]
             self._admission.check_wait(sum(map(_is_ahead, others)), concurrency, running)
 

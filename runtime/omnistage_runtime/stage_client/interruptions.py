@@ -19,14 +19,14 @@ for _route in ("chat", "completions", "speech", "transcriptions", "images"):
         RESUMPTIONS.labels(_route, _outcome)
 
 
-class Setback:
+class Interruption:
     """From a loss until the next output. Further losses in between are part of it."""
 
     def __init__(self, route: str, stage: str, under_way: bool) -> None:
         self._route, self._stage, self._under_way = route, stage, under_way
         self._since = time.monotonic()
 
-    def overcome(self) -> None:
+    def record_recovery(self) -> None:
         self._end("resumed" if self._under_way else "restarted", logging.INFO)
 
     def fail(self, error: RequestError) -> None:

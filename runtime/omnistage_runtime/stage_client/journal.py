@@ -23,7 +23,7 @@ class Journal:
         """How far each of those stages had read when it last spoke."""
         self._cursors: dict[int, StreamCursor] = {}
         self._heard: collections.Counter[int] = collections.Counter()
-        self.obstacle = ""
+        self.not_resumable_reason = ""
         """Why the request cannot be resumed, if it cannot."""
 
     @property
@@ -36,7 +36,7 @@ class Journal:
         self._feeders = feeders
         for each in terms:
             if each.way is None:
-                self.give_up(each.sender, each.obstacle)
+                self.disable(each.sender, each.not_resumable_reason)
             elif each.way is Way.CONTINUE:
                 self._said.setdefault(each.sender, EmittedChunks())
             elif each.sender in self._emitters:
@@ -44,15 +44,15 @@ class Journal:
                 name = self._stages[each.sender].model_stage
                 self._cursors[each.sender] = StreamCursor(name, earlier.place if earlier else None)
 
-    def note(self, stage_id: int, chunk: Chunk) -> bool:
+    def record(self, stage_id: int, chunk: Chunk) -> bool:
         """Whether the chunk is for the client, who has not had it yet."""
-        if self.obstacle:
+        if self.not_resumable_reason:
             return stage_id in self._emitters
         if (said := self._said.get(stage_id)) is not None:
             said.add(chunk)
             self._inputs[stage_id] = chunk.mark
             if chunk.tensors or len(said.packed) > MAX_BYTES:
-                self.give_up(stage_id, f"has given tensors, or more than {MAX_BYTES >> 20} MiB of text")
+                self.disable(stage_id, f"has given tensors, or more than {MAX_BYTES >> 20} MiB of text")
         elif not self._cursors[stage_id].advance(chunk, chunk.mark):
             return False
         self._heard[stage_id] += 1
@@ -88,7 +88,9 @@ class Journal:
             return self._heard[stage_id]
         return sum(self.progress(each) for each, fed in self._feeders.items() if stage_id in fed)
 
-    def give_up(self, stage_id: int, why: str) -> None:
+    def disable(self, stage_id: int, why: str) -> None:
         """Keep nothing from now on. `why` reads on from the stage's name."""
-        self.obstacle = self.obstacle or f"the stage {self._stages[stage_id].model_stage} {why}"
+        self.not_resumable_reason = (
+            self.not_resumable_reason or f"the stage {self._stages[stage_id].model_stage} {why}"
+        )
         self.clear()

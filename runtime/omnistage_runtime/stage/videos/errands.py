@@ -9,7 +9,7 @@ import numpy as np
 
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages, streams
-from omnistage_runtime.connectors.connection import Link
+from omnistage_runtime.connectors.connection import Connection
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.stage import jobs
 from omnistage_runtime.stage.videos.studio import Studio
@@ -20,38 +20,38 @@ _PIECE_BYTES = streams.WINDOW // 2
 
 
 class Errand:
-    def __init__(self, message: messages.Errand, gateway: Link, studio: Studio) -> None:
-        self.ticket, self.gateway = message.ticket, gateway
-        self.inbox = streams.Inbox(message.ticket, [messages.GATEWAY])
+    def __init__(self, message: messages.VideoRpc, gateway: Connection, studio: Studio) -> None:
+        self.attempt_id, self.gateway = message.attempt_id, gateway
+        self.receiver = streams.StreamReceiver(message.attempt_id, [messages.GATEWAY])
         self._message, self._studio = message, studio
 
     async def run(self) -> None:
         stage = self._studio.stage
         try:
-            files = [chunk async for _, chunk in self.inbox.chunks()]
-            with streams.Outlet(self.gateway, self.ticket, stage.stage_id) as outlet:
+            files = [chunk async for _, chunk in self.receiver.chunks()]
+            with streams.StreamSender(self.gateway, self.attempt_id, stage.stage_id) as outlet:
                 async with contextlib.aclosing(self._answer(files)) as answer:
                     async for chunk in answer:
                         await outlet.send(chunk)
                 outlet.end()
         except Exception as error:
-            described = jobs.describe(error, self.ticket.request, stage.model_stage)
-            self.gateway.send(jobs.failure(self.ticket, described))
+            described = jobs.describe(error, self.attempt_id.request, stage.model_stage)
+            self.gateway.send(jobs.failure(self.attempt_id, described))
 
     def _answer(self, files: list[Chunk]) -> AsyncGenerator[Chunk, None]:
         match self._message:
-            case messages.MakeVideo() as order:
+            case messages.CreateVideo() as order:
                 return self._make(order, files)
             case messages.ListVideos() as asked:
                 return _records(self._studio.page(asked))
-            case messages.AskVideo(_, video_id, "status"):
+            case messages.VideoAction(_, video_id, "status"):
                 return _status(self._studio.find(video_id))
-            case messages.AskVideo(_, video_id, "delete"):
+            case messages.VideoAction(_, video_id, "delete"):
                 return _delete(self._studio.find(video_id))
-            case messages.AskVideo(_, video_id, variant):
+            case messages.VideoAction(_, video_id, variant):
                 return _content(self._studio.find(video_id), variant)
 
-    async def _make(self, order: messages.MakeVideo, files: list[Chunk]) -> AsyncGenerator[Chunk, None]:
+    async def _make(self, order: messages.CreateVideo, files: list[Chunk]) -> AsyncGenerator[Chunk, None]:
         with self._studio.starting(order, files) as video:
             await (video.ended if order.wait else video.decided).wait()
             if video.failure:

@@ -29,7 +29,7 @@ class Studio:
         metrics.VIDEO_BYTES.labels(self.stage.model_stage).set_function(self._stored_bytes)
 
     @contextlib.contextmanager
-    def starting(self, order: messages.MakeVideo, files: list[Chunk]) -> Iterator[Video]:
+    def starting(self, order: messages.CreateVideo, files: list[Chunk]) -> Iterator[Video]:
         """The job is deleted if the block fails, since no client then knows of it."""
         self._check_room(order.wait)
         video = Video(order, self._graph, self._membership, self._folder)

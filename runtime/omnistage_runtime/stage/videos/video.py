@@ -9,12 +9,12 @@ from pathlib import Path
 from omnistage_api import Json, wiring
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import handshake, messages
-from omnistage_runtime.connectors.connection import Link
+from omnistage_runtime.connectors.connection import Connection
 from omnistage_runtime.errors import RequestError, UnavailableError
 from omnistage_runtime.stage import jobs
 from omnistage_runtime.stage.videos.recording import Recording
 from omnistage_runtime.stage_client import attempts, generation_calls
-from omnistage_runtime.stage_client.replica import Replica
+from omnistage_runtime.stage_client.replica import StageReplica
 from omnistage_runtime.telemetry import request_scope
 
 KEEP_SECONDS = 24 * 3600
@@ -26,11 +26,11 @@ class Video:
     task: asyncio.Task[None]
 
     def __init__(
-        self, order: messages.MakeVideo, graph: wiring.Graph, membership: handshake.Membership, folder: Path
+        self, order: messages.CreateVideo, graph: wiring.Graph, membership: handshake.Membership, folder: Path
     ) -> None:
         self.id: str = order.video["id"]
         self.record = order.video | _NEW
-        self.recording = Recording(folder / order.ticket.request)
+        self.recording = Recording(folder / order.attempt_id.request)
         self.decided = asyncio.Event()
         """Set once every stage has accepted the job, or it has ended."""
         self.ended = asyncio.Event()
@@ -41,7 +41,7 @@ class Video:
 
     async def live(self, files: list[Chunk]) -> None:
         try:
-            with request_scope.track(self._order.ticket.request, "video", self._order.trace):
+            with request_scope.track(self._order.attempt_id.request, "video", self._order.trace):
                 self._end(await self._make(files) | {"status": "completed", "progress": 100})
         except Exception as error:
             self.recording.discard()
@@ -66,30 +66,30 @@ class Video:
         order = self._order
         async with self._attempt() as attempt:
             attempt.on_accepted = self.decided.set
-            attempt.announce(generation_calls.legs(order.route, order.takers, order.params, files))
+            attempt.announce(generation_calls.build(order.route, order.file_stages, order.params, files))
             # The job may wait long, and the stages get their own copies.
             files.clear()
-            async for _, chunk in attempt.inbox.chunks():
+            async for _, chunk in attempt.receiver.chunks():
                 self._advance(chunk)
                 await self.recording.add(chunk)
-        spent = {"stage_metrics": attempts.report(self._graph, attempt.inbox.reports)}
+        spent = {"stage_metrics": attempts.stage_metrics(self._graph, attempt.receiver.reports)}
         return await self.recording.finish() | (spent if order.stage_metrics else {})
 
     @contextlib.asynccontextmanager
-    async def _attempt(self) -> AsyncIterator[attempts.Attempt]:
+    async def _attempt(self) -> AsyncIterator[attempts.RequestAttempt]:
         """On links of its own, so a stage aborts the job if this process dies."""
-        bound = {stage_id: Replica(stage_id, address) for stage_id, address in self._order.route.items()}
+        bound = {stage_id: StageReplica(stage_id, address) for stage_id, address in self._order.route.items()}
         async with asyncio.TaskGroup() as readers, contextlib.AsyncExitStack() as stack:
             links = [
                 stack.enter_context(contextlib.closing(await self._dial(each))) for each in bound.values()
             ]
-            ticket = messages.Ticket(messages.VIDEO + self._order.ticket.request, 1)
-            attempt = attempts.Attempt(self._graph, ticket, bound)
-            for replica, link in zip(bound.values(), links, strict=True):
-                readers.create_task(replica.read(link))
+            attempt_id = messages.AttemptId(messages.VIDEO_ID_PREFIX + self._order.attempt_id.request, 1)
+            attempt = attempts.RequestAttempt(self._graph, attempt_id, bound)
+            for replica, connection in zip(bound.values(), links, strict=True):
+                readers.create_task(replica.read(connection))
             yield stack.enter_context(contextlib.closing(attempt))
 
-    async def _dial(self, replica: Replica) -> Link:
+    async def _dial(self, replica: StageReplica) -> Connection:
         try:
             return await replica.dial(self._membership)
         except OSError:
