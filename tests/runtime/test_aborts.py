@@ -10,7 +10,7 @@ import pytest
 from omnistage_runtime import chunks
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import streams
-from omnistage_runtime.stage import branches, jobs
+from omnistage_runtime.stage import processed_edge, requests
 from tests.connectors import leftovers
 from tests.doubles import engines
 from tests.runtime import inprocess, support
@@ -50,7 +50,12 @@ def manifest():
 
 def states():
     gc.collect()
-    kinds = (jobs.Job, branches.Branch, streams.StreamReceiver, streams.StreamSender)
+    kinds = (
+        requests.StageRequest,
+        processed_edge.ProcessedEdge,
+        streams.StreamReceiver,
+        streams.StreamSender,
+    )
     return sum(type(each) in kinds for each in gc.get_objects())
 
 

@@ -11,7 +11,7 @@ from omnistage_operator.controller import loads
 from omnistage_operator.scaling import figures
 from omnistage_operator.scaling.sources import Source
 from omnistage_runtime.connectors.messages import Address
-from omnistage_runtime.stage import probes, vitals
+from omnistage_runtime.stage import admin_routes, load_monitor
 from tests.runtime.inprocess import HOST
 from tests.runtime.support import says
 
@@ -23,15 +23,15 @@ NAMES = ("thinker", "relay", "voice")
 @contextlib.asynccontextmanager
 async def watched(stage):
     """Serves the stage's /load as its process would, and gives the port."""
-    seen = vitals.Vitals(stage.engine, stage.server, Timeouts())
+    seen = load_monitor.LoadMonitor(stage.engine, stage.server, Timeouts())
     stage.server.gate = seen.admit
 
     async def look():
         while True:
-            await asyncio.sleep(vitals.LOOK_SECONDS)
-            seen.look()
+            await asyncio.sleep(load_monitor.SAMPLE_SECONDS)
+            seen.sample()
 
-    async with probes.serving(Address(HOST, 0), seen) as port, asyncio.TaskGroup() as tasks:
+    async with admin_routes.serving(Address(HOST, 0), seen) as port, asyncio.TaskGroup() as tasks:
         looking = tasks.create_task(look())
         yield port
         looking.cancel()

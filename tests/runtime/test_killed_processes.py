@@ -18,7 +18,7 @@ import yaml
 from hack import paths
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.gateway.replicas import Endpoint
-from omnistage_runtime.stage.control import Assignment, Report
+from omnistage_runtime.stage.control import StageAssignment, StageReport
 from tests.api import manifests
 from tests.runtime import commands, faults, support
 from tests.runtime.support import audio_part, until
@@ -41,7 +41,9 @@ class Process:
 
     def endpoint(self):
         with self._control.makefile("rb") as lines:
-            report = next(each for each in map(Report.model_validate_json, lines) if each.state != "starting")
+            report = next(
+                each for each in map(StageReport.model_validate_json, lines) if each.state != "starting"
+            )
         assert report.state == "ready", report.message
         address = Address(self._assignment.host, report.link_port)
         return Endpoint(self._assignment.stage.stage_id, address, ready=True)
@@ -59,7 +61,7 @@ def spawn(membership):
 
     async def spawn(pipeline, stage_ids):
         assign = functools.partial(
-            Assignment,
+            StageAssignment,
             graph=pipeline.replicas.graph,
             revision=membership.revision,
             token_file=membership.token_file,

@@ -16,7 +16,7 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages, streams
 from omnistage_runtime.errors import BusyError
 from omnistage_runtime.gateway import exchange
-from omnistage_runtime.stage import jobs
+from omnistage_runtime.stage import requests
 from omnistage_runtime.stage_client import journal, ordering
 from tests.doubles import engines, pictures
 from tests.runtime import faults, support
@@ -113,7 +113,7 @@ async def test_any_stages_may_die_together_again_and_again_and_leave_nothing(sta
     def states():
         gc.collect()
         kinds = (
-            jobs.Job,
+            requests.StageRequest,
             streams.StreamReceiver,
             ordering.OrderedReceiver,
             streams.StreamSender,

@@ -7,13 +7,13 @@ import pytest
 
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.media import encode
-from omnistage_runtime.stage.videos.recording import Recording
+from omnistage_runtime.stage.videos.video_writer import VideoWriter
 from tests.doubles import pictures
 from tests.runtime.support import PATIENCE
 
 
 async def test_a_recording_waits_for_its_thread_however_often_it_is_cancelled(tmp_path, monkeypatch):
-    release, recording = threading.Event(), Recording(tmp_path / "video")
+    release, recording = threading.Event(), VideoWriter(tmp_path / "video")
     monkeypatch.setattr(encode.Mp4, "add_frames", lambda *_: release.wait(PATIENCE))
     chunk = Chunk(tensors={"frames": pictures.picture(0)[None]}, meta={"fps": 8})
     adding = asyncio.create_task(recording.add(chunk))

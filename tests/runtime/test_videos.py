@@ -18,8 +18,7 @@ from PIL import Image
 
 from omnistage_api.policies import Timeouts
 from omnistage_runtime.media import encode, files
-from omnistage_runtime.stage.videos import shelf, studio
-from omnistage_runtime.stage.videos import video as video_module
+from omnistage_runtime.stage.videos import job_store, temp_dir, video_job
 from tests.connectors import leftovers
 from tests.doubles import pictures
 from tests.media import samples
@@ -288,7 +287,7 @@ async def test_a_stopping_owner_finishes_its_job_for_a_gateway_of_the_next_revis
 
 
 async def test_a_full_queue_or_a_busy_stage_sends_a_job_elsewhere_and_then_gives_429(pipeline, monkeypatch):
-    monkeypatch.setattr(studio, "MAX_UNFINISHED", 1)
+    monkeypatch.setattr(job_store, "MAX_UNFINISHED", 1)
     videos = pipeline.client.videos
     await videos.create(prompt="pause@filmer")
     assert await refusal(videos.create(prompt="a cat")) == (429, "overloaded")
@@ -304,7 +303,7 @@ async def test_a_full_queue_or_a_busy_stage_sends_a_job_elsewhere_and_then_gives
 
 @pytest.mark.parametrize("bound", ["MAX_KEPT", "MAX_STORED_BYTES"])
 async def test_a_full_disk_refuses_new_jobs_and_keeps_the_old(pipeline, monkeypatch, bound):
-    monkeypatch.setattr(studio, bound, 1)
+    monkeypatch.setattr(job_store, bound, 1)
     videos = pipeline.client.videos
     job = await film(videos)
     with pytest.raises(openai.RateLimitError, match="no room"):
@@ -314,7 +313,7 @@ async def test_a_full_disk_refuses_new_jobs_and_keeps_the_old(pipeline, monkeypa
 
 
 async def test_a_video_expires(pipeline, monkeypatch, stored):
-    monkeypatch.setattr(video_module, "KEEP_SECONDS", 0)
+    monkeypatch.setattr(video_job, "KEEP_SECONDS", 0)
     videos = pipeline.client.videos
     job = await videos.create(prompt="halt@filmer")
     await until(stored)
@@ -324,11 +323,11 @@ async def test_a_video_expires(pipeline, monkeypatch, stored):
 
 
 def test_the_folder_of_a_dead_process_is_cleared_and_a_living_ones_is_not(stored):
-    with shelf.folder() as living:
+    with temp_dir.folder() as living:
         (dead := living.with_name("omnistage-videos-dead")).mkdir()
         for folder in (living, dead):
             (folder / "a.mp4").touch()
-        with shelf.folder():
+        with temp_dir.folder():
             assert stored() == [living / "a.mp4"]
     assert list(living.parent.iterdir()) == []
 

@@ -7,7 +7,7 @@ from omnistage_runtime.connectors.messages import AttemptId
 from omnistage_runtime.engines.meters import Meter
 from omnistage_runtime.errors import BusyError
 from omnistage_runtime.stage import admission
-from omnistage_runtime.stage.vitals import StalledError, Vitals
+from omnistage_runtime.stage.load_monitor import LoadMonitor, StalledError
 from tests.code2wav.support import context
 from tests.doubles import engines
 
@@ -29,7 +29,7 @@ class Stage:
         self.engine = engines.Relay(context(**arguments))
         if own_meter:
             self.engine.meter = Meter("code2wav", self.clock)
-        self.vitals = Vitals(self.engine, self, Timeouts(stallSeconds=10, queueSeconds=6), self.clock)
+        self.vitals = LoadMonitor(self.engine, self, Timeouts(stallSeconds=10, queueSeconds=6), self.clock)
 
     def clock(self):
         return self.now
@@ -45,21 +45,21 @@ class Stage:
                 self.vitals.admit(job)
             except BusyError as error:
                 job.status, self.refusal = 429, error
-        self.vitals.look()
+        self.vitals.sample()
         return [job for job in jobs if job.status is None]
 
     def spend(self, seconds, each_look=lambda: None):
         for _ in range(round(seconds * 4)):
             self.now += 0.25
             each_look()
-            self.vitals.look()
+            self.vitals.sample()
             self.vitals.check()
 
     def serve(self, jobs, seconds):
         self.spend(seconds)
         for job in jobs:
             job.status = 200
-        self.vitals.look()
+        self.vitals.sample()
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_a_request_that_would_wait_too_long_is_refused(concurrency, room):
 
 
 def test_a_cold_stage_is_bounded_and_learns_from_a_request_that_has_not_ended():
-    assert len(Stage(concurrency=16).offer(200)) == 16 + admission.COLD_PLACES
+    assert len(Stage(concurrency=16).offer(200)) == 16 + admission.COLD_QUEUE_LENGTH
     stage = Stage(concurrency=1)
     assert len(stage.offer(2)) == 2
     stage.spend(4)
@@ -109,7 +109,7 @@ def test_requests_that_take_turns_step_by_step_share_the_cost():
     stage.serve(stage.offer(), seconds=1)
     for job in stage.offer(4):
         job.produced = 1
-    stage.vitals.look()
+    stage.vitals.sample()
     stage.spend(4)
     assert len(stage.offer(10)) == 3
 

@@ -11,7 +11,7 @@ from omnistage_runtime.launcher import stage_process, supervision
 from omnistage_runtime.process import dev_shm, devices, output, redaction, termination
 from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.process.compile_cache import CompileCache
-from omnistage_runtime.stage.control import Assignment
+from omnistage_runtime.stage.control import StageAssignment
 
 # For a stage to exit in, after its drain.
 _MARGIN_SECONDS = 5
@@ -30,7 +30,7 @@ def run(config: Path, revision: str, host: str, timeouts: Timeouts) -> int:
     compiled = CompileCache(config / wiring.TOKEN_FILE, lambda words: print(words, flush=True))
     compiled.restore()
     unready = [
-        Assignment(
+        StageAssignment(
             graph=graph,
             settings=settings,
             revision=revision,
@@ -73,7 +73,7 @@ async def _wait_for(host: str) -> None:
         await asyncio.sleep(1)
 
 
-def _child(assignment: Assignment) -> stage_process.StageProcess:
+def _child(assignment: StageAssignment) -> stage_process.StageProcess:
     def say(words: str) -> None:
         print(f"{assignment.stage.model_stage}: {words}", flush=True)
 

@@ -11,7 +11,7 @@ from omnistage_api import wiring
 from omnistage_runtime.process import children, devices, redaction
 from omnistage_runtime.process.children import ChildProcess, StageExitError
 from omnistage_runtime.process.output import OutputLog
-from omnistage_runtime.stage.control import Assignment, Report
+from omnistage_runtime.stage.control import StageAssignment, StageReport
 
 # The longest that a stage's event loop may stand still. The kubelet's probe would take a minute.
 FROZEN_SECONDS = 40
@@ -25,18 +25,18 @@ class StageProcess:
     """One run of a stage process: its control socket, its log, and the cause of its exit."""
 
     def __init__(
-        self, assignment: Assignment, progress: Callable[[str], None], log: Callable[[bytes], object]
+        self, assignment: StageAssignment, progress: Callable[[str], None], log: Callable[[bytes], object]
     ) -> None:
         self.name = assignment.stage.model_stage
         self._assignment, self._progress, self._log = assignment, progress, OutputLog(log)
-        self._ready: asyncio.Future[Report] = asyncio.get_running_loop().create_future()
-        self._ending: Report | None = None
+        self._ready: asyncio.Future[StageReport] = asyncio.get_running_loop().create_future()
+        self._ending: StageReport | None = None
         self._ended = asyncio.Event()
         self._silent_seconds = 0
         self._killed = False
         redaction.register_secrets(assignment.settings.engine_args)
 
-    async def ready(self) -> Report:
+    async def ready(self) -> StageReport:
         return await asyncio.shield(self._ready)
 
     async def run(self, grace_seconds: Callable[[], float]) -> NoReturn:
@@ -69,7 +69,7 @@ class StageProcess:
         with contextlib.closing(writer), contextlib.suppress(ConnectionError):
             writer.write(self._assignment.model_dump_json().encode() + b"\n")
             async for line in reader:
-                report, self._silent_seconds = Report.model_validate_json(line), 0
+                report, self._silent_seconds = StageReport.model_validate_json(line), 0
                 if report.state == "starting":
                     self._progress(redaction.redact_text(report.message))
                 elif report.state == "ready":
@@ -77,7 +77,7 @@ class StageProcess:
                 elif report.state in ("failed", "drained"):
                     self._end(report)
 
-    def _end(self, report: Report) -> None:
+    def _end(self, report: StageReport) -> None:
         self._ending = self._ending or report
         self._ended.set()
 
@@ -90,7 +90,7 @@ class StageProcess:
             self._silent_seconds += self._ready.done()
             if self._silent_seconds > limit:
                 message = f"Its process was frozen, or its event loop blocked, for {limit} s."
-                self._end(Report(state="failed", message=message, status=wiring.EXIT_STALLED))
+                self._end(StageReport(state="failed", message=message, status=wiring.EXIT_STALLED))
         if self._ending.status != wiring.EXIT_STALLED:
             await asyncio.sleep(EXIT_SECONDS)
         self._killed = process.kill()

@@ -9,7 +9,7 @@ import uvloop
 
 from omnistage_runtime.launcher.stage_process import StageProcess
 from omnistage_runtime.process import children, init, tuning
-from omnistage_runtime.stage.control import Report
+from omnistage_runtime.stage.control import StageReport
 
 PipelineUser = Callable[[str], Awaitable[None]]
 """What is done with a local pipeline, given its URL. The pipeline stops when this returns."""
@@ -21,7 +21,7 @@ class Supervisor:
     def __init__(self, tasks: asyncio.TaskGroup, grace_seconds: Callable[[], float]) -> None:
         self._tasks, self._grace_seconds = tasks, grace_seconds
 
-    async def start(self, child: StageProcess) -> Report:
+    async def start(self, child: StageProcess) -> StageReport:
         """Start a stage and wait until it is ready.
 
         Start stages that share a device one after another: each would spoil the other's measure of its

@@ -22,7 +22,7 @@ from omnistage_runtime.gateway.replicas import Replicas
 from omnistage_runtime.launcher import supervision
 from omnistage_runtime.launcher.stage_process import StageProcess
 from omnistage_runtime.local.replica_processes import LocalReplica, ReplicaProcesses
-from omnistage_runtime.stage.control import Assignment
+from omnistage_runtime.stage.control import StageAssignment
 
 HOST = "127.0.0.1"
 GRACE_SECONDS = 10
@@ -108,7 +108,7 @@ class _Pipeline:
                 yield self._replica(label, resolve.stage_settings(sized, platform, devices))
 
     def _replica(self, label: str, settings: wiring.StageSettings) -> LocalReplica:
-        assignment = Assignment(
+        assignment = StageAssignment(
             graph=self._graph,
             settings=settings,
             revision=self._membership.revision,

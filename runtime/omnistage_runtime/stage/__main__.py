@@ -8,19 +8,19 @@ import socket
 import sys
 import threading
 
-from omnistage_runtime.stage import process
-from omnistage_runtime.stage.control import Assignment, Report
+from omnistage_runtime.stage import lifecycle
+from omnistage_runtime.stage.control import StageAssignment, StageReport
 from omnistage_runtime.telemetry import logs
 
 
 def main() -> None:
     control = socket.socket(fileno=int(sys.argv[1]))
     control.set_inheritable(False)
-    assignment = Assignment.model_validate_json(control.makefile("rb").readline())
+    assignment = StageAssignment.model_validate_json(control.makefile("rb").readline())
     logs.configure(f"%(levelname)s {assignment.stage.model_stage}: %(message)s")
     logging.getLogger("omnistage_runtime").setLevel(logging.INFO)
 
-    def report(news: Report) -> None:
+    def report(news: StageReport) -> None:
         # A launcher that has been suspended reads nothing, which must not hold up the stage.
         with contextlib.suppress(BlockingIOError):
             flags = socket.MSG_DONTWAIT if news.state == "alive" else 0
@@ -32,7 +32,7 @@ def main() -> None:
         os.killpg(os.getpid(), signal.SIGKILL)
 
     threading.Thread(target=die_with_launcher, daemon=True).start()
-    status = process.run(assignment, report)
+    status = lifecycle.run(assignment, report)
     # A thread or a child that an engine left behind must not keep a failed stage, and its device, alive.
     os._exit(status)
 

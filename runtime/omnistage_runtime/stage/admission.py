@@ -14,13 +14,13 @@ from omnistage_runtime.errors import BusyError
 # Whatever the forecast says, and for engines that allow none: each request takes memory.
 MAX_OPEN = 1024
 # The longest queue until a request has finished, and so has shown what one costs.
-COLD_PLACES = 32
+COLD_QUEUE_LENGTH = 32
 
 _FIRST_GUESS_SECONDS = 1.0
 _RETRY_SECONDS = 5
 
 
-class Admission:
+class QueueAdmission:
     def __init__(self, stage: str, queue_seconds: float) -> None:
         self._stage, self._queue_seconds = stage, queue_seconds
         self._costs: collections.deque[float] = collections.deque(maxlen=64)
@@ -35,7 +35,7 @@ class Admission:
     def check_wait(self, ahead: int, concurrency: int, running: Sequence[float]) -> None:
         """`running` has what each request that is being worked on has cost so far."""
         place = ahead + 1 - concurrency
-        if not self._costs and place > max(COLD_PLACES, concurrency):
+        if not self._costs and place > max(COLD_QUEUE_LENGTH, concurrency):
             message = f"The stage {self._stage} has only just started, and {place - 1} requests are waiting."
             raise BusyError(message, _RETRY_SECONDS)
         if (wait := place * self._cost(concurrency, running)) > self._queue_seconds:

@@ -15,7 +15,7 @@ from omnistage_api.policies import Timeouts
 ALIVE_SECONDS = 0.5
 
 
-class Assignment(BaseModel, frozen=True):
+class StageAssignment(BaseModel, frozen=True):
     graph: wiring.Graph
     settings: wiring.StageSettings
     revision: str
@@ -30,7 +30,7 @@ class Assignment(BaseModel, frozen=True):
         return self.graph.stages[self.settings.stage_id]
 
 
-class Report(BaseModel, frozen=True):
+class StageReport(BaseModel, frozen=True):
     state: Literal["starting", "ready", "alive", "drained", "failed"]
     message: str = ""
     status: int = 0

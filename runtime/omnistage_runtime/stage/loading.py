@@ -21,7 +21,7 @@ from omnistage_runtime.processors import registry as processors
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedStage:
     graph: wiring.Graph
     model: Model
     engine: Engine
@@ -37,7 +37,7 @@ def load(
     settings: wiring.StageSettings,
     progress: Callable[[str], None],
     timeouts: Timeouts | None = None,
-) -> Loaded:
+) -> LoadedStage:
     stage = graph.stages[settings.stage_id]
     outgoing = [
         graph.stages[n].connector(stage.stage_id) for n in topology.targets(graph.stages, stage.stage_id)
@@ -53,7 +53,7 @@ def load(
         raise StartError(
             f"Processors need the model_config of the engine {stage.engine_name} as a JSON object: {error}."
         ) from None
-    return Loaded(graph, Model(stage, config), engine, found)
+    return LoadedStage(graph, Model(stage, config), engine, found)
 
 
 def _is_read(graph: wiring.Graph, stage: wiring.GraphStage) -> bool:

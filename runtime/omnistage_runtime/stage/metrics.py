@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from omnistage_runtime.process import dev_shm
 
 if TYPE_CHECKING:
-    from omnistage_runtime.stage.vitals import Vitals
+    from omnistage_runtime.stage.load_monitor import LoadMonitor
 
 ACTIVE = Gauge("omnistage_stage_requests_active", "Requests that the stage is working on.", ["stage"])
 ENDED = Counter("omnistage_stage_requests", "Requests by how they ended here.", ["stage", "outcome"])
@@ -25,7 +25,7 @@ SECONDS = Histogram(
 )
 
 
-def export(stage: str, vitals: "Vitals") -> None:
+def export(stage: str, vitals: "LoadMonitor") -> None:
     """Once in a process, when its stage begins to serve. Every series then exists, if only at zero."""
     for family in (ACTIVE, CHUNKS, SECONDS):
         family.labels(stage)
@@ -40,7 +40,7 @@ def export(stage: str, vitals: "Vitals") -> None:
 class _Figures(Collector):
     """Read from where `/load` reads, so that the two agree."""
 
-    def __init__(self, stage: str, vitals: "Vitals") -> None:
+    def __init__(self, stage: str, vitals: "LoadMonitor") -> None:
         self._stage, self._vitals = stage, vitals
 
     def collect(self) -> Iterator[Metric]:

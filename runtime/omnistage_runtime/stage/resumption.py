@@ -7,11 +7,11 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages, streams
 from omnistage_runtime.processors import contract
 from omnistage_runtime.resuming import EmittedChunks, Past, StreamCursor, Way
-from omnistage_runtime.stage.loading import Loaded
+from omnistage_runtime.stage.loading import LoadedStage
 
 
-class Resumption:
-    def __init__(self, request: messages.Announce, loaded: Loaded) -> None:
+class StageResumption:
+    def __init__(self, request: messages.Announce, loaded: LoadedStage) -> None:
         self._request, self._loaded = request, loaded
         found = _way(request, loaded) if request.resumable else ""
         self.way = found if isinstance(found, Way) else None
@@ -73,7 +73,7 @@ def _has_opted_in(engine: type) -> bool:
     )
 
 
-def _way(request: messages.Announce, loaded: Loaded) -> Way | str:
+def _way(request: messages.Announce, loaded: LoadedStage) -> Way | str:
     for processor in filter(None, loaded.processors):
         if not contract.is_repeatable(processor.function):
             return f"has the processor {processor.name}, which is not marked as repeatable"

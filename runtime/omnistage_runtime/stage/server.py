@@ -12,30 +12,34 @@ from omnistage_runtime.connectors import endpoints, handshake, messages
 from omnistage_runtime.connectors.connection import Connection
 from omnistage_runtime.connectors.frames import Frame
 from omnistage_runtime.errors import RequestError, UnavailableError
-from omnistage_runtime.stage.jobs import Gate, Job, failure
-from omnistage_runtime.stage.loading import Loaded
-from omnistage_runtime.stage.targets import Targets
-from omnistage_runtime.stage.videos import shelf
-from omnistage_runtime.stage.videos.errands import Errand
-from omnistage_runtime.stage.videos.studio import Studio
+from omnistage_runtime.stage.downstream import DownstreamPool
+from omnistage_runtime.stage.loading import LoadedStage
+from omnistage_runtime.stage.requests import Gate, StageRequest, failed_message
+from omnistage_runtime.stage.videos import temp_dir
+from omnistage_runtime.stage.videos.job_store import VideoJobStore
+from omnistage_runtime.stage.videos.rpc import VideoRpcHandler
 
 # Time for gateways to hear that the stage is draining, and for announcements under way to arrive.
 _LINGER_SECONDS = 0.2
 
 
-class Server:
+class StageServer:
     """Takes the links of gateways and feeders, and runs the requests that come over them."""
 
     port: int
 
     def __init__(
-        self, loaded: Loaded, membership: handshake.Membership, tasks: asyncio.TaskGroup, videos: Path | None
+        self,
+        loaded: LoadedStage,
+        membership: handshake.Membership,
+        tasks: asyncio.TaskGroup,
+        videos: Path | None,
     ) -> None:
         """`videos` is a folder, for a stage that owns video jobs."""
         self._loaded, self._tasks = loaded, tasks
-        self._targets = Targets(loaded.graph, loaded.stage.stage_id, membership, tasks)
-        self._studio = Studio(loaded, membership, tasks, videos) if videos else None
-        self._jobs: dict[str, tuple[Job | Errand, asyncio.Task[None]]] = {}
+        self._targets = DownstreamPool(loaded.graph, loaded.stage.stage_id, membership, tasks)
+        self._studio = VideoJobStore(loaded, membership, tasks, videos) if videos else None
+        self._jobs: dict[str, tuple[StageRequest | VideoRpcHandler, asyncio.Task[None]]] = {}
         self._links: set[Connection] = set()
         self._draining = False
         self.gate: Gate = lambda _: None
@@ -46,8 +50,8 @@ class Server:
         """The videos that clients have yet to fetch, finished or not."""
         return self._studio.count_awaited() if self._studio else 0
 
-    def jobs(self) -> list[Job]:
-        return [job for job, _ in self._jobs.values() if isinstance(job, Job)]
+    def jobs(self) -> list[StageRequest]:
+        return [job for job, _ in self._jobs.values() if isinstance(job, StageRequest)]
 
     def accept(self, connection: Connection) -> None:
         self._links.add(connection)
@@ -78,7 +82,7 @@ class Server:
         """How long a drain may last for the sake of what is open now."""
         limits = [timeouts.video_drain_seconds] if self.kept else []
         for request, (job, _) in self._jobs.items():
-            for_video = isinstance(job, Errand) or request.startswith(messages.VIDEO_ID_PREFIX)
+            for_video = isinstance(job, VideoRpcHandler) or request.startswith(messages.VIDEO_ID_PREFIX)
             limits.append(timeouts.video_drain_seconds if for_video else timeouts.drain_seconds)
         return max(limits, default=0)
 
@@ -99,10 +103,10 @@ class Server:
                 self._start(connection, announcement)
             case messages.CreateVideo() | messages.ListVideos() | messages.VideoAction() as errand:
                 if self._studio:
-                    self._run(Errand(errand, connection, self._studio))
+                    self._run(VideoRpcHandler(errand, connection, self._studio))
                 else:
                     connection.send(
-                        failure(errand.attempt_id, RequestError("This stage has no videos.", 404))
+                        failed_message(errand.attempt_id, RequestError("This stage has no videos.", 404))
                     )
             case messages.GetStageInfo():
                 engine, config = self._loaded.engine, self._loaded.model.config
@@ -114,43 +118,45 @@ class Server:
             case messages.Abort(attempt_id) if found := self._find(attempt_id):
                 found[1].cancel()
 
-    def _find(self, attempt_id: messages.AttemptId) -> tuple[Job | Errand, asyncio.Task[None]] | None:
+    def _find(
+        self, attempt_id: messages.AttemptId
+    ) -> tuple[StageRequest | VideoRpcHandler, asyncio.Task[None]] | None:
         found = self._jobs.get(attempt_id.request)
         return found if found and found[0].attempt_id == attempt_id else None
 
     def _start(self, gateway: Connection, announcement: messages.Announce) -> None:
         request, attempt = attempt_id = announcement.attempt_id
         if warmup.is_synthetic(request):
-            gateway.send(failure(attempt_id, RequestError("This request id is kept for warming up.")))
+            gateway.send(failed_message(attempt_id, RequestError("This request id is kept for warming up.")))
             return
         if request in self._jobs:
             earlier, task = self._jobs[request]
             if earlier.attempt_id.attempt >= attempt:
                 return
             task.cancel()
-        self._run(Job(announcement, gateway, self._loaded, self._targets, self.gate))
+        self._run(StageRequest(announcement, gateway, self._loaded, self._targets, self.gate))
 
-    def _run(self, job: Job | Errand) -> None:
+    def _run(self, job: StageRequest | VideoRpcHandler) -> None:
         task = self._tasks.create_task(job.run())
         self._jobs[job.attempt_id.request] = job, task
         task.add_done_callback(lambda _: self._forget(job))
 
-    def _forget(self, job: Job | Errand) -> None:
+    def _forget(self, job: StageRequest | VideoRpcHandler) -> None:
         if self._find(job.attempt_id):
             del self._jobs[job.attempt_id.request]
 
 
 @contextlib.asynccontextmanager
 async def serving(
-    loaded: Loaded, address: messages.Address, membership: handshake.Membership
-) -> AsyncIterator[Server]:
+    loaded: LoadedStage, address: messages.Address, membership: handshake.Membership
+) -> AsyncIterator[StageServer]:
     """Serve until the block ends. Jobs that are still open then are aborted."""
     stage = loaded.stage
     incoming = [stage.connector(source) for source in stage.input_sources]
     owns_videos = stage.stage_id in routes.find(loaded.graph.stages).videos[-1:]
     async with contextlib.AsyncExitStack() as stack:
-        videos = stack.enter_context(shelf.folder()) if owns_videos else None
-        server = Server(loaded, membership, await stack.enter_async_context(asyncio.TaskGroup()), videos)
+        videos = stack.enter_context(temp_dir.folder()) if owns_videos else None
+        server = StageServer(loaded, membership, await stack.enter_async_context(asyncio.TaskGroup()), videos)
         async with endpoints.listening(address, membership, stage.stage_id, incoming, server.accept) as port:
             server.port = port
             try:

@@ -16,24 +16,24 @@ from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.engines import Engine
 from omnistage_runtime.errors import ModelUnavailableError, StartError
 from omnistage_runtime.process import tuning
-from omnistage_runtime.stage import control, loading, metrics, priority, probes, server
-from omnistage_runtime.stage.control import Assignment, Report
-from omnistage_runtime.stage.vitals import LOOK_SECONDS, StalledError, Vitals
+from omnistage_runtime.stage import admin_routes, control, loading, metrics, priority, server
+from omnistage_runtime.stage.control import StageAssignment, StageReport
+from omnistage_runtime.stage.load_monitor import SAMPLE_SECONDS, LoadMonitor, StalledError
 from omnistage_runtime.telemetry import tracing
 
 logger = logging.getLogger(__name__)
 
-Reporter: TypeAlias = Callable[[Report], None]
+Reporter: TypeAlias = Callable[[StageReport], None]
 
 # Failures that are worded for whoever runs the pipeline, and need no traceback. The first that fits decides.
 _STATUSES = {ModelUnavailableError: wiring.EXIT_NO_MODEL, StalledError: wiring.EXIT_STALLED, StartError: 1}
 
 
-def run(assignment: Assignment, report: Reporter) -> int:
+def run(assignment: StageAssignment, report: Reporter) -> int:
     """Serve until SIGTERM, and return the exit status."""
 
     def progress(message: str) -> None:
-        report(Report(state="starting", message=message))
+        report(StageReport(state="starting", message=message))
 
     try:
         with tracing.exporting(f"omnistage-{assignment.stage.model_stage}"):
@@ -48,7 +48,7 @@ def run(assignment: Assignment, report: Reporter) -> int:
     return 0
 
 
-async def _serve(loaded: loading.Loaded, assignment: Assignment, report: Reporter) -> None:
+async def _serve(loaded: loading.LoadedStage, assignment: StageAssignment, report: Reporter) -> None:
     await loading.warm_up(loaded.engine)
     tuning.freeze_gc()
     priority.yield_to_speech(loaded.stage, loaded.graph)
@@ -56,30 +56,30 @@ async def _serve(loaded: loading.Loaded, assignment: Assignment, report: Reporte
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
     membership = handshake.Membership(assignment.revision, assignment.token_file)
     async with server.serving(loaded, Address(assignment.host, assignment.link_port), membership) as stage:
-        vitals = Vitals(loaded.engine, stage, assignment.timeouts)
+        vitals = LoadMonitor(loaded.engine, stage, assignment.timeouts)
         stage.gate = vitals.admit
         metrics.export(loaded.stage.model_stage, vitals)
         async with (
-            probes.serving(Address(assignment.host, assignment.http_port), vitals) as http_port,
+            admin_routes.serving(Address(assignment.host, assignment.http_port), vitals) as http_port,
             asyncio.TaskGroup() as tasks,
         ):
-            report(Report(state="ready", link_port=stage.port, http_port=http_port))
+            report(StageReport(state="ready", link_port=stage.port, http_port=http_port))
             watching = tasks.create_task(_watch(loaded.engine, vitals, report))
             await stopping.wait()
             await stage.drain(assignment.timeouts)
             watching.cancel()
-            report(Report(state="drained"))
+            report(StageReport(state="drained"))
 
 
-async def _watch(engine: Engine, vitals: Vitals, report: Reporter) -> NoReturn:
+async def _watch(engine: Engine, vitals: LoadMonitor, report: Reporter) -> NoReturn:
     with _reporting(report):
         while True:
             engine.check()
             vitals.check()
-            report(Report(state="alive"))
-            for _ in range(round(control.ALIVE_SECONDS / LOOK_SECONDS)):
-                await asyncio.sleep(LOOK_SECONDS)
-                vitals.look()
+            report(StageReport(state="alive"))
+            for _ in range(round(control.ALIVE_SECONDS / SAMPLE_SECONDS)):
+                await asyncio.sleep(SAMPLE_SECONDS)
+                vitals.sample()
 
 
 @contextlib.contextmanager
@@ -92,9 +92,9 @@ def _reporting(report: Reporter) -> Iterator[None]:
         raise
 
 
-def _failure(error: BaseException) -> Report:
+def _failure(error: BaseException) -> StageReport:
     error = errors.first_error(error)
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
-            return Report(state="failed", message=str(error), status=status)
-    return Report(state="failed", message=f"{type(error).__name__}: {error}", status=1)
+            return StageReport(state="failed", message=str(error), status=status)
+    return StageReport(state="failed", message=f"{type(error).__name__}: {error}", status=1)

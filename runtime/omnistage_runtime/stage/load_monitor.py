@@ -14,10 +14,10 @@ from omnistage_runtime.connectors import messages
 from omnistage_runtime.engines import Engine
 from omnistage_runtime.engines.meters import Meter
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.stage.admission import Admission
-from omnistage_runtime.stage.jobs import Job
+from omnistage_runtime.stage.admission import QueueAdmission
+from omnistage_runtime.stage.requests import StageRequest
 
-LOOK_SECONDS = 0.05
+SAMPLE_SECONDS = 0.05
 # While the event loop is blocked, an engine has no way to show progress.
 _LONGEST_LOOK_SECONDS = 1.0
 
@@ -26,11 +26,11 @@ class StalledError(Exception):
     """The engine has work, and has stopped making progress."""
 
 
-class Table(Protocol):
+class RequestTable(Protocol):
     @property
     def kept(self) -> int: ...
 
-    def jobs(self) -> list[Job]: ...
+    def jobs(self) -> list[StageRequest]: ...
 
 
 @dataclass
@@ -42,27 +42,31 @@ class _Tab:
     counted: bool = False
 
 
-class Vitals:
+class LoadMonitor:
     """Samples a stage's jobs, to measure its load, admit requests and detect stalls."""
 
     def __init__(
-        self, engine: Engine, table: Table, timeouts: Timeouts, clock: Callable[[], float] = time.monotonic
+        self,
+        engine: Engine,
+        table: RequestTable,
+        timeouts: Timeouts,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         name = engine.context.stage.model_stage
         self._engine, self._table, self._timeouts, self._clock = engine, table, timeouts, clock
         self.meter = engine.meter or Meter(name, clock)
         self.meter.reset()
-        self._admission = Admission(name, timeouts.queue_seconds)
-        self._tabs: dict[Job, _Tab] = {}
-        self._served: list[Job] = []
-        self._waiting: list[Job] = []
+        self._admission = QueueAdmission(name, timeouts.queue_seconds)
+        self._tabs: dict[StageRequest, _Tab] = {}
+        self._served: list[StageRequest] = []
+        self._waiting: list[StageRequest] = []
         self._began = self._looked = clock()
         self._steps, self._busy_seconds = engine.steps, 0.0
         self.admitted = self.refused = 0
         self.stalled_seconds = 0.0
         """Spent at work since the last progress. Clients that give up and ask again do not restart it."""
 
-    def admit(self, job: Job) -> None:
+    def admit(self, job: StageRequest) -> None:
         """The stage's gate. A video job is meant to queue, and its owner bounds how many do."""
         others = [each for each in self._tabs if each.status is None]
         self._tabs[job] = _Tab()
@@ -73,7 +77,7 @@ class Vitals:
             running = [self._tabs[each].cost for each in self._served]
             self._admission.check_wait(sum(map(_is_ahead, others)), concurrency, running)
 
-    def look(self) -> None:
+    def sample(self) -> None:
         now = self._clock()
         seconds, self._looked = now - self._looked, now
         for job in self._table.jobs():
@@ -94,7 +98,7 @@ class Vitals:
             )
 
     def load(self) -> StageLoad:
-        self.look()
+        self.sample()
         return StageLoad(
             seconds=self._clock() - self._began,
             open=len(self._tabs) + self._table.kept,
@@ -129,7 +133,7 @@ class Vitals:
         if advanced or is_idle:
             self._fail_stuck_jobs()
 
-    def _advanced_jobs(self) -> set[Job]:
+    def _advanced_jobs(self) -> set[StageRequest]:
         """Return the jobs that have produced a chunk or finished since the last call."""
         advanced = set()
         for job, tab in self._tabs.items():
@@ -156,7 +160,7 @@ class Vitals:
         for job in self._waiting:
             self._tabs[job].waited += seconds
 
-    def _count(self, job: Job) -> None:
+    def _count(self, job: StageRequest) -> None:
         tab = self._tabs[job] if job.status is None else self._tabs.pop(job)
         if job.status == 429:
             self.refused += 1
@@ -178,6 +182,6 @@ class Vitals:
             self.meter.set(min(1, len(working) / (concurrency or 1)), len(self._waiting))
 
 
-def _is_ahead(job: Job) -> bool:
+def _is_ahead(job: StageRequest) -> bool:
     """One that has begun, and now waits for its feeder or its listener, is in nobody's way."""
     return job.state == "working" or not job.produced

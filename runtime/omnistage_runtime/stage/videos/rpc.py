@@ -11,16 +11,16 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages, streams
 from omnistage_runtime.connectors.connection import Connection
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.stage import jobs
-from omnistage_runtime.stage.videos.studio import Studio
-from omnistage_runtime.stage.videos.video import Video
+from omnistage_runtime.stage import requests
+from omnistage_runtime.stage.videos.job_store import VideoJobStore
+from omnistage_runtime.stage.videos.video_job import VideoJob
 
 # One piece is on its way while the gateway passes on another.
 _PIECE_BYTES = streams.WINDOW // 2
 
 
-class Errand:
-    def __init__(self, message: messages.VideoRpc, gateway: Connection, studio: Studio) -> None:
+class VideoRpcHandler:
+    def __init__(self, message: messages.VideoRpc, gateway: Connection, studio: VideoJobStore) -> None:
         self.attempt_id, self.gateway = message.attempt_id, gateway
         self.receiver = streams.StreamReceiver(message.attempt_id, [messages.GATEWAY])
         self._message, self._studio = message, studio
@@ -35,8 +35,8 @@ class Errand:
                         await outlet.send(chunk)
                 outlet.end()
         except Exception as error:
-            described = jobs.describe(error, self.attempt_id.request, stage.model_stage)
-            self.gateway.send(jobs.failure(self.attempt_id, described))
+            described = requests.to_request_error(error, self.attempt_id.request, stage.model_stage)
+            self.gateway.send(requests.failed_message(self.attempt_id, described))
 
     def _answer(self, files: list[Chunk]) -> AsyncGenerator[Chunk, None]:
         match self._message:
@@ -65,23 +65,23 @@ class Errand:
             video.delete()
 
 
-async def _records(videos: list[Video]) -> AsyncGenerator[Chunk, None]:
+async def _records(videos: list[VideoJob]) -> AsyncGenerator[Chunk, None]:
     for video in videos:
         yield Chunk(meta=video.record)
 
 
-async def _status(video: Video) -> AsyncGenerator[Chunk, None]:
+async def _status(video: VideoJob) -> AsyncGenerator[Chunk, None]:
     video.collected |= bool(video.failure)
     yield Chunk(meta=video.record)
 
 
-async def _delete(video: Video) -> AsyncGenerator[Chunk, None]:
+async def _delete(video: VideoJob) -> AsyncGenerator[Chunk, None]:
     video.delete()
     await asyncio.wait([video.task])
     yield Chunk(meta={"id": video.id, "object": "video.deleted", "deleted": True})
 
 
-async def _content(video: Video, variant: str) -> AsyncGenerator[Chunk, None]:
+async def _content(video: VideoJob, variant: str) -> AsyncGenerator[Chunk, None]:
     """The job's object with the file's length, and then its bytes. Deleting the job does not cut them off."""
     if video.failure:
         raise RequestError(f"The video failed: {video.failure.message}", 409, code="video_failed")

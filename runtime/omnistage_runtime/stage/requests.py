@@ -13,35 +13,35 @@ from omnistage_runtime.connectors import messages, streams
 from omnistage_runtime.connectors.connection import Connection
 from omnistage_runtime.errors import BusyError, RequestError, UnavailableError
 from omnistage_runtime.resuming import Way
-from omnistage_runtime.stage import accounts, metrics
-from omnistage_runtime.stage.branches import Branch
-from omnistage_runtime.stage.loading import Loaded
-from omnistage_runtime.stage.resumption import Resumption
-from omnistage_runtime.stage.targets import Target, Targets
+from omnistage_runtime.stage import metrics, request_stats
+from omnistage_runtime.stage.downstream import DownstreamPool, DownstreamReplica
+from omnistage_runtime.stage.loading import LoadedStage
+from omnistage_runtime.stage.processed_edge import ProcessedEdge
+from omnistage_runtime.stage.resumption import StageResumption
 from omnistage_runtime.telemetry import request_scope, tracing
 
 logger = logging.getLogger(__name__)
 
 State: TypeAlias = Literal["announced", "starved", "blocked", "working"]
-Gate: TypeAlias = Callable[["Job"], object]
+Gate: TypeAlias = Callable[["StageRequest"], object]
 
 
-class Job:
+class StageRequest:
     """One stage's part of one attempt at a request."""
 
     def __init__(
         self,
         announcement: messages.Announce,
         gateway: Connection,
-        loaded: Loaded,
-        targets: Targets,
+        loaded: LoadedStage,
+        targets: DownstreamPool,
         gate: Gate,
     ) -> None:
         self.attempt_id, self.gateway = announcement.attempt_id, gateway
         self.receiver = streams.StreamReceiver(announcement.attempt_id, announcement.input_sources)
         self.request, self._loaded, self._targets = announcement, loaded, targets
         self._name = loaded.stage.model_stage
-        self._account = accounts.Account()
+        self._account = request_stats.RequestStats()
         self._gate = gate
         self._outlets: Sequence[streams.StreamSender] = ()
         self.status: int | None = None
@@ -63,7 +63,7 @@ class Job:
 
     def fail(self, error: RequestError) -> None:
         """Report `error` to the gateway, which then aborts the request in all of its stages."""
-        self.gateway.send(failure(self.attempt_id, error))
+        self.gateway.send(failed_message(self.attempt_id, error))
 
     async def run(self) -> None:
         """Serve the request, and tell the gateway how it ended. Cancelling this is how it is aborted."""
@@ -77,7 +77,7 @@ class Job:
             with stay, active.track_inprogress(), seconds.time():
                 self._admit()
                 with self._loaded.engine.hold(self.request.params), input_stages.on_release(release):
-                    await self._serve(Resumption(self.request, self._loaded))
+                    await self._serve(StageResumption(self.request, self._loaded))
             outcome, self.status = "finished", 200
         except asyncio.CancelledError:
             outcome, self.status = "aborted", 499
@@ -101,7 +101,7 @@ class Job:
 
     def _describe(self, error: Exception) -> RequestError:
         """If the engine itself has died, the request is not at fault, and another replica may serve it."""
-        described = describe(error, self.attempt_id.request, self._name)
+        described = to_request_error(error, self.attempt_id.request, self._name)
         try:
             if described.code == "stage_failed":
                 self._loaded.engine.check()
@@ -109,7 +109,7 @@ class Job:
             return UnavailableError(f"The engine of the stage {self._name} died during the request.")
         return described
 
-    async def _serve(self, resumption: Resumption) -> None:
+    async def _serve(self, resumption: StageResumption) -> None:
         stage_id = self._loaded.stage.stage_id
         targets = [await self._targets.reach(*each) for each in self.request.targets.items()]
         with contextlib.ExitStack() as stack:
@@ -135,15 +135,15 @@ class Job:
 
     async def _branch(
         self,
-        resumption: Resumption,
-        edges: Sequence[tuple[Target, streams.StreamSender]],
+        resumption: StageResumption,
+        edges: Sequence[tuple[DownstreamReplica, streams.StreamSender]],
         back: streams.StreamSender,
     ) -> None:
         client = [back] if self.request.emit or resumption.way is Way.CONTINUE else []
         if not (producer := self._loaded.processors.producer):
             await self._generate(resumption, [outlet for _, outlet in edges], client)
             return
-        branches = [Branch(producer, self._context(target.model), outlet) for target, outlet in edges]
+        branches = [ProcessedEdge(producer, self._context(target.model), outlet) for target, outlet in edges]
         async with asyncio.TaskGroup() as tasks:
             for branch in branches:
                 tasks.create_task(branch.run())
@@ -153,8 +153,8 @@ class Job:
 
     async def _generate(
         self,
-        resumption: Resumption,
-        onward: Sequence[Branch | streams.StreamSender],
+        resumption: StageResumption,
+        onward: Sequence[ProcessedEdge | streams.StreamSender],
         client: Sequence[streams.StreamSender],
     ) -> None:
         for chunk in resumption.said:
@@ -195,7 +195,7 @@ class Job:
         return processors.Context(self.attempt_id.request, self.request.params, own, target, tokenizer)
 
 
-def describe(error: Exception, request: str, stage: str) -> RequestError:
+def to_request_error(error: Exception, request: str, stage: str) -> RequestError:
     """What the client is told of a failure. One that was not worded for it is logged."""
     cause = errors.first_error(error)
     if isinstance(cause, RequestError):
@@ -205,7 +205,7 @@ def describe(error: Exception, request: str, stage: str) -> RequestError:
     return RequestError(message, 500, code="stage_failed")
 
 
-def failure(attempt_id: messages.AttemptId, error: RequestError) -> messages.Failed:
+def failed_message(attempt_id: messages.AttemptId, error: RequestError) -> messages.Failed:
     lost = error.stage_id if isinstance(error, streams.ConnectionLostError) else None
     return messages.Failed(
         attempt_id, error.message, error.status, error.param, error.code, error.retry_after, lost

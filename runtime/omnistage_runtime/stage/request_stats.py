@@ -10,7 +10,7 @@ from omnistage_runtime.telemetry import tracing
 _TOKENS = {"input_tokens": "prompt_tokens", "output_tokens": "completion_tokens"}
 
 
-class Account:
+class RequestStats:
     def __init__(self) -> None:
         self._announced = self._begun = time.monotonic()
         self._first_output: float | None = None

@@ -11,8 +11,8 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import handshake, messages
 from omnistage_runtime.connectors.connection import Connection
 from omnistage_runtime.errors import RequestError, UnavailableError
-from omnistage_runtime.stage import jobs
-from omnistage_runtime.stage.videos.recording import Recording
+from omnistage_runtime.stage import requests
+from omnistage_runtime.stage.videos.video_writer import VideoWriter
 from omnistage_runtime.stage_client import attempts, generation_calls
 from omnistage_runtime.stage_client.replica import StageReplica
 from omnistage_runtime.telemetry import request_scope
@@ -22,7 +22,7 @@ KEEP_SECONDS = 24 * 3600
 _NEW: Json = {"status": "queued", "progress": 0, "error": None, "completed_at": None, "expires_at": None}
 
 
-class Video:
+class VideoJob:
     task: asyncio.Task[None]
 
     def __init__(
@@ -30,7 +30,7 @@ class Video:
     ) -> None:
         self.id: str = order.video["id"]
         self.record = order.video | _NEW
-        self.recording = Recording(folder / order.attempt_id.request)
+        self.recording = VideoWriter(folder / order.attempt_id.request)
         self.decided = asyncio.Event()
         """Set once every stage has accepted the job, or it has ended."""
         self.ended = asyncio.Event()
@@ -45,7 +45,11 @@ class Video:
                 self._end(await self._make(files) | {"status": "completed", "progress": 100})
         except Exception as error:
             self.recording.discard()
-            self._fail(jobs.describe(error, self.id, self._graph.stages[max(self._order.route)].model_stage))
+            self._fail(
+                requests.to_request_error(
+                    error, self.id, self._graph.stages[max(self._order.route)].model_stage
+                )
+            )
         files.clear()
         # A task group that is already failing swallows a cancellation.
         if not self.task.cancelling():

@@ -10,7 +10,7 @@ from omnistage_runtime.errors import RequestError
 from omnistage_runtime.media import encode
 
 
-class Recording:
+class VideoWriter:
     def __init__(self, stem: Path) -> None:
         self.paths = {"video": stem.with_suffix(".mp4"), "thumbnail": stem.with_suffix(".webp")}
         self.stored_bytes = 0

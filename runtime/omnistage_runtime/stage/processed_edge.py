@@ -10,7 +10,7 @@ from omnistage_runtime.processors import Context
 from omnistage_runtime.processors.registry import Processor
 
 
-class Branch:
+class ProcessedEdge:
     def __init__(self, processor: Processor, context: Context, outlet: streams.StreamSender) -> None:
         self._processor, self._context, self._outlet = processor, context, outlet
         # Room for one, so that a target with no credit holds the engine back through the processor.

@@ -11,11 +11,11 @@ from aiohttp import web
 
 from omnistage_api import load
 from omnistage_runtime.connectors.messages import Address
-from omnistage_runtime.stage.vitals import Vitals
+from omnistage_runtime.stage.load_monitor import LoadMonitor
 
 
 @contextlib.asynccontextmanager
-async def serving(address: Address, vitals: Vitals) -> AsyncIterator[int]:
+async def serving(address: Address, vitals: LoadMonitor) -> AsyncIterator[int]:
     """Gives the port."""
 
     async def health(_: web.Request) -> web.Response:

@@ -9,8 +9,8 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import handshake, messages
 from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.stage import metrics
-from omnistage_runtime.stage.loading import Loaded
-from omnistage_runtime.stage.videos.video import Video
+from omnistage_runtime.stage.loading import LoadedStage
+from omnistage_runtime.stage.videos.video_job import VideoJob
 
 MAX_UNFINISHED = 32
 MAX_KEPT = 5000
@@ -19,20 +19,20 @@ MAX_STORED_BYTES = 8 << 30
 _RETRY_SECONDS = 10
 
 
-class Studio:
+class VideoJobStore:
     def __init__(
-        self, loaded: Loaded, membership: handshake.Membership, tasks: asyncio.TaskGroup, folder: Path
+        self, loaded: LoadedStage, membership: handshake.Membership, tasks: asyncio.TaskGroup, folder: Path
     ) -> None:
         self.stage = loaded.stage
         self._graph, self._membership, self._tasks, self._folder = loaded.graph, membership, tasks, folder
-        self._videos: dict[str, Video] = {}
+        self._videos: dict[str, VideoJob] = {}
         metrics.VIDEO_BYTES.labels(self.stage.model_stage).set_function(self._stored_bytes)
 
     @contextlib.contextmanager
-    def starting(self, order: messages.CreateVideo, files: list[Chunk]) -> Iterator[Video]:
+    def starting(self, order: messages.CreateVideo, files: list[Chunk]) -> Iterator[VideoJob]:
         """The job is deleted if the block fails, since no client then knows of it."""
         self._check_room(order.wait)
-        video = Video(order, self._graph, self._membership, self._folder)
+        video = VideoJob(order, self._graph, self._membership, self._folder)
         video.task = self._tasks.create_task(video.live(files))
         video.task.add_done_callback(lambda _: self._videos.pop(video.id).bury())
         self._videos[video.id] = video
@@ -41,14 +41,14 @@ class Studio:
             yield video
             on_failure.pop_all()
 
-    def find(self, video_id: str) -> Video:
+    def find(self, video_id: str) -> VideoJob:
         video = self._videos.get(video_id)
         if not video or video.task.cancelling():
             cause = "it was deleted, it expired, or its stage restarted"
             raise RequestError(f"There is no video {video_id}: {cause}.", 404, code="not_found")
         return video
 
-    def page(self, asked: messages.ListVideos) -> list[Video]:
+    def page(self, asked: messages.ListVideos) -> list[VideoJob]:
         """Ids sort by age, so `after` need not exist any more."""
         ids = sorted(self._videos, reverse=asked.descending)
         if after := asked.after:

@@ -10,24 +10,24 @@ from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.processors import Model
 
 
-class Target(NamedTuple):
+class DownstreamReplica(NamedTuple):
     """An open link to a replica that this stage feeds, and the model that it runs."""
 
     connection: Connection
     model: Model
 
 
-class Targets:
+class DownstreamPool:
     """The links to the replicas that this stage feeds, by stage and address."""
 
     def __init__(
         self, graph: wiring.Graph, stage_id: int, membership: handshake.Membership, tasks: asyncio.TaskGroup
     ) -> None:
         self._graph, self._stage_id, self._membership, self._tasks = graph, stage_id, membership, tasks
-        self._known: dict[tuple[int, Address], asyncio.Future[Target | str]] = {}
+        self._known: dict[tuple[int, Address], asyncio.Future[DownstreamReplica | str]] = {}
         self._keepers: set[asyncio.Task[None]] = set()
 
-    async def reach(self, stage_id: int, address: Address) -> Target:
+    async def reach(self, stage_id: int, address: Address) -> DownstreamReplica:
         """Requests share one attempt, which goes on if the request that began it is aborted."""
         if (stage_id, address) not in self._known:
             self._known[stage_id, address] = asyncio.get_running_loop().create_future()
@@ -57,7 +57,7 @@ class Targets:
                 connection.send(messages.GetStageInfo())
                 async for frame in connection.receive():
                     if isinstance(profile := frame.message, messages.StageInfo) and not outcome.done():
-                        outcome.set_result(Target(connection, Model(stage, profile.model_config)))
+                        outcome.set_result(DownstreamReplica(connection, Model(stage, profile.model_config)))
             finally:
                 connection.close()
         except OSError as error:
