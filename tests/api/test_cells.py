@@ -5,7 +5,7 @@ import yaml
 
 from omnistage_api import loading, presets, sizing
 from omnistage_api.cells import plan
-from omnistage_runtime.vllm_omni import commands
+from omnistage_runtime.vllm_omni.launcher import commands
 from tests.api import manifests
 from tests.api.manifests import child, omni
 

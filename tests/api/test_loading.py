@@ -9,7 +9,7 @@ from omnistage_api import checks, loading, platforms, resolve, templates
 from omnistage_api.cells import plan
 from omnistage_api.errors import ManifestError
 from omnistage_api.pipeline import Accelerator
-from omnistage_runtime.vllm_omni import commands
+from omnistage_runtime.vllm_omni.launcher import commands
 from tests.api import manifests, mutations, schemas
 from tests.api.manifests import REMOVED
 from tests.api.mistakes import DEPLOY, MISTAKES, TOPOLOGY

@@ -16,8 +16,8 @@ from starlette.responses import JSONResponse
 
 from omnistage_api.gateway_settings import GatewaySettings
 from omnistage_runtime.gateway.options import Options
-from omnistage_runtime.vllm_omni.plugin.screening import Screening
-from omnistage_runtime.vllm_omni.plugin.voices import SharedVoices
+from omnistage_runtime.vllm_omni.plugin.middleware.screening import Screening
+from omnistage_runtime.vllm_omni.plugin.middleware.voices import SharedVoices
 from tests.conformance import everything
 from tests.conformance.test_clients import CHAT, COMPLETIONS, PLAIN, VIDEOS, send
 from tests.operator.world import serving

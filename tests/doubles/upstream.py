@@ -27,7 +27,7 @@ from pathlib import Path
 
 import yaml
 
-from omnistage_runtime.vllm_omni.plugin import reporting
+from omnistage_runtime.vllm_omni.plugin import lifecycle_hooks
 from tests.doubles import upstream_engine
 
 FOLDER = Path(os.environ["DOUBLE"])
@@ -95,7 +95,7 @@ def _load_plugin():
     announced = importlib.metadata.entry_points(group="vllm.general_plugins", name="omnistage")
     allowed = "omnistage" in os.environ.get("VLLM_PLUGINS", "omnistage").split(",")
     if announced and allowed and not (FOLDER / "no-plugin").exists():
-        reporting.install()
+        lifecycle_hooks.install()
 
 
 def _note(event, stage, options, **more):

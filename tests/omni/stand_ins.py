@@ -19,8 +19,8 @@ from omnistage_api.load import StageLoad
 from omnistage_api.pipeline import Accelerator
 from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.vllm_omni import bundle, credentials
-from omnistage_runtime.vllm_omni.pod import ADMIN_HEADER_FILE, Pod
-from omnistage_runtime.vllm_omni.sites import Site
+from omnistage_runtime.vllm_omni.launcher.environment import Site
+from omnistage_runtime.vllm_omni.launcher.pod import ADMIN_HEADER_FILE, Pod
 from tests.runtime import commands
 from tests.runtime.heads import TOKEN
 from tests.runtime.support import PATIENCE, until

@@ -10,16 +10,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from omnistage_runtime.connectors.handshake import HandshakeError, Membership
-from omnistage_runtime.vllm_omni.plugin import wire
-from omnistage_runtime.vllm_omni.plugin.sender import Sender
-from omnistage_runtime.vllm_omni.plugin.shelf import MAX_HELD_SECONDS, Shelf
-from omnistage_runtime.vllm_omni.plugin.source import (
+from omnistage_runtime.vllm_omni.plugin.connector import protocol
+from omnistage_runtime.vllm_omni.plugin.connector.payload_buffer import MAX_HELD_SECONDS, Shelf
+from omnistage_runtime.vllm_omni.plugin.connector.protocol import Frame, Kind
+from omnistage_runtime.vllm_omni.plugin.connector.receiver import (
     COMPLAINT_SECONDS,
     FORGET_SECONDS,
     PayloadGoneError,
     Source,
 )
-from omnistage_runtime.vllm_omni.plugin.wire import Frame, Kind
+from omnistage_runtime.vllm_omni.plugin.connector.sender import Sender
 
 pytestmark = pytest.mark.timeout(120)
 HOST = "127.0.0.1"
@@ -61,7 +61,7 @@ class Ends:
     def answer(self, listener):
         """The sender's side of a connection, for a test that plays the sender."""
         connection, _ = listener.accept()
-        return connection, self.keep(wire.answer(connection, self.membership, 0))
+        return connection, self.keep(protocol.answer(connection, self.membership, 0))
 
 
 @pytest.fixture
@@ -127,7 +127,7 @@ def test_asking_does_not_wait_for_a_peer_that_is_silent(ends):
 
 def test_a_receiver_that_reads_nothing_holds_up_no_other(ends):
     sender = ends.sender()
-    ends.keep(wire.dial(sender.address, ends.membership, 0)).send(Frame(Kind.WANT, "large"))
+    ends.keep(protocol.dial(sender.address, ends.membership, 0)).send(Frame(Kind.WANT, "large"))
     sender.put(payload("large", bytes(32 << 20)))
     source = ends.source(sender.address)
     for key in "ab":
@@ -143,7 +143,7 @@ def test_a_connection_that_breaks_within_a_payload_is_reported_and_the_payload_i
     source.expect("a")
     connection, link = ends.answer(listener)
     assert link.receive() == Frame(Kind.WANT, "a")
-    connection.sendall(wire._HEADER.pack(Kind.BYTES, 1, 4) + b"abo")
+    connection.sendall(protocol._HEADER.pack(Kind.BYTES, 1, 4) + b"abo")
     link.close()
     _, link = ends.answer(listener)
     assert link.receive() == Frame(Kind.WANT, "a")
@@ -159,7 +159,7 @@ def test_a_payload_in_transit_is_awaited_beyond_the_time_given(ends):
     source = ends.source(listener.getsockname())
     source.expect("a")
     connection, _ = ends.answer(listener)
-    connection.sendall(wire._HEADER.pack(Kind.BYTES, 1, 4) + b"abo")
+    connection.sendall(protocol._HEADER.pack(Kind.BYTES, 1, 4) + b"abo")
     until(lambda: source._arriving)
     assert source.take("a") is None
     with ThreadPoolExecutor() as pool:
@@ -204,7 +204,7 @@ def test_both_ends_refuse_a_peer_that_does_not_belong(ends, tmp_path, caplog, ce
 def test_a_port_that_speaks_another_protocol_is_named_as_such(ends):
     listener = ends.listener()
     with ThreadPoolExecutor() as pool:
-        dialing = pool.submit(wire.dial, listener.getsockname(), ends.membership, 0)
+        dialing = pool.submit(protocol.dial, listener.getsockname(), ends.membership, 0)
         ends.keep(listener.accept()[0]).sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
         with pytest.raises(HandshakeError, match="not this version of Omnistage's connector"):
             dialing.result()
@@ -238,7 +238,7 @@ def test_what_nobody_asks_for_any_more_is_withdrawn_and_can_still_be_had(ends):
 def test_a_payload_that_was_sent_but_never_taken_stays_with_the_sender(ends):
     sender = ends.sender()
     sender.put(payload("a"))
-    link = wire.dial(sender.address, ends.membership, 0)
+    link = protocol.dial(sender.address, ends.membership, 0)
     link.send(Frame(Kind.WANT, "a"))
     assert link.receive() == payload("a")
     link.close()
@@ -266,7 +266,7 @@ def test_a_payload_beyond_the_bound_is_refused_and_costs_no_other_its_place(ends
 
 
 def test_an_idle_sender_drops_payloads_by_age(ends, monkeypatch):
-    monkeypatch.setattr("omnistage_runtime.vllm_omni.plugin.sender._EXPIRY_SECONDS", 0.002)
+    monkeypatch.setattr("omnistage_runtime.vllm_omni.plugin.connector.sender._EXPIRY_SECONDS", 0.002)
     sender = ends.sender()
     sender.put(payload("old"))
     ends.clock.now += 60

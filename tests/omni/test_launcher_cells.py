@@ -9,7 +9,7 @@ import pytest
 
 from omnistage_api import wiring
 from omnistage_api.cells.member import VOICES_DIR
-from omnistage_runtime.vllm_omni import api, launch, lifeline, status, weights
+from omnistage_runtime.vllm_omni.launcher import admin_routes, api_health, heartbeat, startup, weights
 from tests.runtime.support import until
 
 pytestmark = pytest.mark.processes
@@ -143,10 +143,10 @@ async def test_a_head_that_stops_its_engines_before_it_says_why_is_heard_out(cel
 
 @pytest.mark.parametrize(("fault", "words"), [("sick", "/health answers 503"), ("hang", "has not answered")])
 async def test_a_head_that_stays_up_but_cannot_serve_ends_the_cell(cell, tmp_path, monkeypatch, fault, words):
-    monkeypatch.setattr(api, "BUSY_SECONDS", 0.3)
+    monkeypatch.setattr(api_health, "BUSY_SECONDS", 0.3)
     cell.plan().start()
     await cell.ready()
-    monkeypatch.setattr(api, "SILENCE_SECONDS", 0.5 if fault == "hang" else 600)
+    monkeypatch.setattr(api_health, "SILENCE_SECONDS", 0.5 if fault == "hang" else 600)
     (tmp_path / fault).touch()
     endings = await cell.endings()
     assert statuses(endings) == [1, BROKEN]
@@ -154,7 +154,7 @@ async def test_a_head_that_stays_up_but_cannot_serve_ends_the_cell(cell, tmp_pat
 
 
 async def test_a_head_that_is_too_busy_to_give_its_metrics_stays_ready(cell, tmp_path, monkeypatch):
-    monkeypatch.setattr(status, "METRICS_SECONDS", 0.1)
+    monkeypatch.setattr(admin_routes, "METRICS_SECONDS", 0.1)
     cell.plan().start()
     await cell.ready()
     (tmp_path / "hang").touch()
@@ -196,12 +196,12 @@ async def test_a_checkout_in_the_working_directory_is_not_taken_for_upstream(cel
 
 
 async def test_a_member_that_stalls_while_the_cell_loads_is_waited_for(cell, tmp_path, monkeypatch):
-    monkeypatch.setattr(lifeline, "BEAT_SECONDS", 0.05)
+    monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0.05)
     (tmp_path / "hold-1").touch()
     cell.plan().start()
     await until(lambda: cell.events("loading", 1))
     with monkeypatch.context() as stall:
-        stall.setattr(lifeline, "SILENCE_SECONDS", 0.1)
+        stall.setattr(heartbeat, "SILENCE_SECONDS", 0.1)
         await asyncio.sleep(0.2)
         stall.setattr(cell.pods[1]._lifeline, "_line", lambda: b"")
         await asyncio.sleep(0.4)
@@ -211,8 +211,8 @@ async def test_a_member_that_stalls_while_the_cell_loads_is_waited_for(cell, tmp
 
 
 async def test_a_member_that_falls_silent_is_missed(cell, monkeypatch):
-    monkeypatch.setattr(lifeline, "BEAT_SECONDS", 0.05)
-    monkeypatch.setattr(lifeline, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0.05)
+    monkeypatch.setattr(heartbeat, "SILENCE_SECONDS", 1)
     cell.plan().start()
     await cell.ready()
     await asyncio.sleep(1.2)
@@ -243,7 +243,7 @@ async def test_an_image_whose_pipeline_differs_from_the_plan_is_wrong(cell, stag
 
 
 async def test_an_upstream_that_ignores_the_plugin_is_not_waited_for(cell, tmp_path, monkeypatch):
-    monkeypatch.setattr(launch, "PLUGIN_SECONDS", 0.1)
+    monkeypatch.setattr(startup, "PLUGIN_SECONDS", 0.1)
     (tmp_path / "no-plugin").touch()
     cell.plan().start(0)
     (ending,) = await cell.endings()

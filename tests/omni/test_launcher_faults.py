@@ -20,7 +20,7 @@ from omnistage_api import loading, resolve, wiring
 from omnistage_api.cells import plan
 from omnistage_api.cells.member import API_PORT, CONNECTOR_PORT, STATUS_PORT
 from omnistage_api.load import StageLoad
-from omnistage_runtime.vllm_omni import draining, warmup
+from omnistage_runtime.vllm_omni.launcher import draining, warmup
 from tests.omni import servers, stand_ins
 from tests.omni.test_launcher_upstream import ENV, SPEECH_BYTES, START_SECONDS
 from tests.signals.collector import CALLER, TRACE, TRACEPARENT, Collector

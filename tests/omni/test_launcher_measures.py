@@ -12,11 +12,12 @@ import pytest
 import tqdm
 
 from omnistage_runtime.process import dev_shm
-from omnistage_runtime.vllm_omni import draining, loads, stalls
-from omnistage_runtime.vllm_omni.plugin import desk, door, motion
-from omnistage_runtime.vllm_omni.plugin.meter import Meter
-from omnistage_runtime.vllm_omni.readings import ApiReading, EngineReading
-from omnistage_runtime.vllm_omni.tags import Tag
+from omnistage_runtime.vllm_omni.launcher import cell_load, draining, stalls
+from omnistage_runtime.vllm_omni.plugin import diffusion_progress
+from omnistage_runtime.vllm_omni.plugin.middleware import api_counters, request_tracking
+from omnistage_runtime.vllm_omni.plugin.scheduler_meter import Meter
+from omnistage_runtime.vllm_omni.request_tags import Tag
+from omnistage_runtime.vllm_omni.stats import ApiReading, EngineReading
 
 TRACEPARENT = f"00-{'a' * 32}-{'b' * 16}-01"
 AWAITED = ApiReading(awaited=1)
@@ -141,11 +142,11 @@ async def test_the_engines_owe_nothing_to_a_session_or_to_a_listener_that_lags(m
     async def session():
         yield "more"
 
-    counts = desk.Desk()
+    counts = api_counters.Desk()
     monkeypatch.setitem(
-        door.sys.modules, "vllm_omni.entrypoints.async_omni", SimpleNamespace(AsyncOmni=AsyncOmni)
+        request_tracking.sys.modules, "vllm_omni.entrypoints.async_omni", SimpleNamespace(AsyncOmni=AsyncOmni)
     )
-    door._watch_generation(counts)
+    request_tracking._watch_generation(counts)
     assert [(inside, counts.awaited) async for inside in AsyncOmni().generate("Hello")] == [(1, 0)]
     assert [inside async for inside in AsyncOmni().generate(prompt=session())] == [0]
 
@@ -163,22 +164,22 @@ def test_a_model_moves_by_its_code_or_its_progress_bar_and_other_threads_do_not_
             arrived.acquire()
             while not go._cond._waiters:
                 pass
-            yield motion.place()
+            yield diffusion_progress.place()
             go.release()
         thread.join()
 
-    idle = motion.place()
+    idle = diffusion_progress.place()
     assert list(places("executor.py")) == [idle, idle]
     first, second = places("diffusion_model_runner.py")
     assert idle != first != second
     with tqdm.tqdm(total=2, file=io.StringIO()) as bar:
-        before = motion.place()
+        before = diffusion_progress.place()
         bar.update()
-        assert before != motion.place() == motion.place()
+        assert before != diffusion_progress.place() == diffusion_progress.place()
 
 
 def test_stages_that_take_turns_do_not_add_up_to_a_busy_cell():
-    tally = loads.Tally(30)
+    tally = cell_load.Tally(30)
     for second in range(400):
         painting = second % 4 > 0
         tally.add(
@@ -200,7 +201,7 @@ def test_stages_that_take_turns_do_not_add_up_to_a_busy_cell():
     ids=["speech", "two talkers", "images", "long videos", "nothing measured"],
 )
 def test_the_limit_is_what_the_slowest_stage_holds_and_clears_within_the_wait(stages, limit):
-    tally = loads.Tally(30)
+    tally = cell_load.Tally(30)
     tally.add([(name, engine(seats=seats, turn_seconds=turn)) for name, seats, turn in stages], 1)
     assert tally.load(1, ApiReading()).limit == limit
 
@@ -211,7 +212,7 @@ def test_the_limit_is_what_the_slowest_stage_holds_and_clears_within_the_wait(st
     ids=["a short first chunk", "slower than sound", "a pause within the slack"],
 )
 def test_a_chunk_is_late_only_if_the_cell_is_slower_than_its_listener(arrivals, late):
-    counts = desk.Desk()
+    counts = api_counters.Desk()
     counts.note_playback(arrivals, [16, 400, 400, 400], samples_a_second=100)
     assert (counts.chunks, counts.late_chunks) == (3, late)
 
@@ -236,11 +237,11 @@ async def test_a_video_is_kept_until_a_client_has_all_of_it_or_its_failure(
     async def receive():
         return {"type": "http.disconnect" if leaves else "http.request"}
 
-    counts, job = desk.Desk(), SimpleNamespace(status=SimpleNamespace(value=status), completed_at=10)
-    monkeypatch.setattr(desk, "jobs", lambda: {"v": job})
-    monkeypatch.setattr(door, "_open_desk", lambda: counts)
+    counts, job = api_counters.Desk(), SimpleNamespace(status=SimpleNamespace(value=status), completed_at=10)
+    monkeypatch.setattr(api_counters, "jobs", lambda: {"v": job})
+    monkeypatch.setattr(request_tracking, "_open_desk", lambda: counts)
     scope = {"type": "http", "method": "GET", "path": f"/v1/videos/v{path}", "headers": []}
-    await door.Door(app)(scope, receive, lambda _: asyncio.sleep(0))
+    await request_tracking.Door(app)(scope, receive, lambda _: asyncio.sleep(0))
     assert (counts.read(20).videos, counts.read(20).open, counts.read(1e6).videos) == (kept, kept, 0)
 
 

@@ -9,7 +9,7 @@ from omnistage_runtime.process import dev_shm, termination
 from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.process.output import OutputLog
 from omnistage_runtime.vllm_omni import image
-from omnistage_runtime.vllm_omni.sites import Site
+from omnistage_runtime.vllm_omni.launcher.environment import Site
 from tests.omni import stand_ins
 
 

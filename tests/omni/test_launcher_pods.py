@@ -15,7 +15,7 @@ import pytest
 
 from omnistage import main
 from omnistage_api import wiring
-from omnistage_runtime.vllm_omni import ascend
+from omnistage_runtime.vllm_omni.launcher import ascend
 from tests.omni import stand_ins
 from tests.runtime import commands
 from tests.runtime.support import until

@@ -14,7 +14,7 @@ import pytest
 from omnistage_api import loading, resolve, wiring
 from omnistage_api.cells import plan
 from omnistage_api.cells.member import API_PORT, STATUS_PORT
-from omnistage_runtime.vllm_omni import draining
+from omnistage_runtime.vllm_omni.launcher import draining
 from tests.omni import servers, stand_ins, upstream
 from tests.runtime import commands
 

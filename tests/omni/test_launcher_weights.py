@@ -14,7 +14,7 @@ from huggingface_hub import constants
 
 from omnistage_api import wiring
 from omnistage_runtime.errors import ModelUnavailableError
-from omnistage_runtime.vllm_omni import weights
+from omnistage_runtime.vllm_omni.launcher import weights
 from tests.omni import stand_ins
 
 COMMITS = {"main": "a" * 40, "v1": "b" * 40}

@@ -13,8 +13,8 @@ from starlette.requests import Request
 
 from omnistage_runtime import media_hosts
 from omnistage_runtime.gateway.options import Options
-from omnistage_runtime.vllm_omni import references
-from omnistage_runtime.vllm_omni.plugin.screening import Screening
+from omnistage_runtime.vllm_omni.plugin.middleware import references
+from omnistage_runtime.vllm_omni.plugin.middleware.screening import Screening
 from tests.runtime import heads
 
 HOSTS = ("cdn.example.com", "*.s3.example.com")

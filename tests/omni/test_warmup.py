@@ -3,7 +3,7 @@
 import pytest
 
 from omnistage_api import wiring
-from omnistage_runtime.vllm_omni import stalls, warmup
+from omnistage_runtime.vllm_omni.launcher import stalls, warmup
 from tests.omni.test_launcher_service import timeouts
 from tests.runtime.support import until
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from hack import paths
-from omnistage_runtime.vllm_omni.plugin import zeromq
+from omnistage_runtime.vllm_omni import zeromq
 from tests.omni import stand_ins
 
 pytestmark = pytest.mark.processes

@@ -12,7 +12,7 @@ from prometheus_client import generate_latest
 from starlette.responses import JSONResponse
 
 from omnistage_runtime.gateway import client_connection
-from omnistage_runtime.vllm_omni.tags import Tag
+from omnistage_runtime.vllm_omni.request_tags import Tag
 from tests.runtime import fronts
 from tests.runtime.heads import PATIENCE, soon
 from tests.runtime.support import metric, until

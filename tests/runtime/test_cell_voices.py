@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from omnistage_runtime.vllm_omni.plugin import voices
+from omnistage_runtime.vllm_omni.plugin.middleware import voices
 
 
 def voice(name, created_at):

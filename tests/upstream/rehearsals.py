@@ -9,7 +9,7 @@ from hack import upstream
 from omnistage_api import catalogue, deploy, loading, presets, sources
 from omnistage_api.cells import plan
 from omnistage_api.cells.member import Member
-from omnistage_runtime.vllm_omni import commands
+from omnistage_runtime.vllm_omni.launcher import commands
 from tests.api.manifests import pods
 
 # What upstream reads of a checkpoint, by the pipeline that the file names. For any other, it reads nothing.

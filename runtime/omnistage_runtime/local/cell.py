@@ -21,10 +21,11 @@ from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.launcher import supervision
 from omnistage_runtime.local.native import GRACE_SECONDS, HOST, url
 from omnistage_runtime.process import devices
-from omnistage_runtime.vllm_omni import bundle, image, weights
-from omnistage_runtime.vllm_omni.launch import Launch
-from omnistage_runtime.vllm_omni.roster import Roster
-from omnistage_runtime.vllm_omni.sites import Site
+from omnistage_runtime.vllm_omni import bundle, image
+from omnistage_runtime.vllm_omni.launcher import weights
+from omnistage_runtime.vllm_omni.launcher.cell_state import Roster
+from omnistage_runtime.vllm_omni.launcher.environment import Site
+from omnistage_runtime.vllm_omni.launcher.startup import Launch
 
 _NAME = "local"
 _PROGRESS_SECONDS = 15

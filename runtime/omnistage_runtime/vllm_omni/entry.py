@@ -23,7 +23,7 @@ def main() -> int:
     options = parser.parse_args()
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
     try:
-        from omnistage_runtime.vllm_omni import pod
+        from omnistage_runtime.vllm_omni.launcher import pod
     except (ImportError, SyntaxError) as error:
         cause = (
             f"The image's Python {sys.version.split()[0]} cannot run the launcher: {error}. "

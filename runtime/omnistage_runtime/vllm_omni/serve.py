@@ -6,7 +6,7 @@ But `multiprocessing` runs the main module again in each process that it spawns,
 
 import runpy
 
-from omnistage_runtime.vllm_omni.plugin import zeromq
+from omnistage_runtime.vllm_omni import zeromq
 
 if __name__ in ("__main__", "__mp_main__"):
     zeromq.authenticate_tcp_sockets()

@@ -5,19 +5,16 @@ The transport beneath `connector` is `sender`, `source`, `shelf` and `wire`. A r
 """
 
 import functools
-import logging
-
-# vLLM gives a handler and a format only to the loggers under its own name.
-logger = logging.getLogger("vllm.omnistage")
 
 
 @functools.cache
 def register() -> None:
     """The entry point in `vllm.general_plugins`, the one group that every process of a stage loads."""
-    from omnistage_runtime.vllm_omni.plugin import address, connector, rendezvous, reporting, workarounds
+    from omnistage_runtime.vllm_omni.plugin import address, lifecycle_hooks, rendezvous, workarounds
+    from omnistage_runtime.vllm_omni.plugin.connector import omni_connector
 
-    reporting.install()
+    lifecycle_hooks.install()
     address.install()
     rendezvous.install()
-    connector.register()
+    omni_connector.register()
     workarounds.apply()

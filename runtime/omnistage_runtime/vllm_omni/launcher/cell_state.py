@@ -13,7 +13,7 @@ from enum import IntEnum
 from pydantic import BaseModel
 
 from omnistage_api.cells.member import Member
-from omnistage_runtime.vllm_omni.readings import ApiReading, EngineReading
+from omnistage_runtime.vllm_omni.stats import ApiReading, EngineReading
 
 HEAD = 0
 

@@ -10,13 +10,12 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 import aiohttp
-from pydantic import BaseModel
 
 from omnistage_api import Json
-from omnistage_runtime.vllm_omni import credentials, tags
-from omnistage_runtime.vllm_omni.sites import Site
+from omnistage_runtime.vllm_omni import credentials, request_tags
+from omnistage_runtime.vllm_omni.launcher.environment import Site
+from omnistage_runtime.vllm_omni.model_outputs import OUTPUTS_PATH, Outputs
 
-OUTPUTS_PATH = "/omnistage/outputs"
 SWITCH_VARIABLE = "OMNISTAGE_WARM_UP"
 SETTLE_SECONDS = 2.0
 """After an error, the time that a dying engine gets to be noticed."""
@@ -24,13 +23,6 @@ SETTLE_SECONDS = 2.0
 _TEXT = "Hello there."
 _PICTURE = {"prompt": "A red ball on a table.", "size": "256x256", "num_inference_steps": 2}
 _QUOTED_CHARACTERS = 500
-
-
-class Outputs(BaseModel, frozen=True):
-    """What the running server says of its model. The plan does not know this for every pipeline."""
-
-    modalities: list[str]
-    has_diffusion: bool
 
 
 class Request(NamedTuple):
@@ -61,7 +53,9 @@ def request_for(modalities: list[str], voice: str | None) -> Request | None:
 
 async def run(site: Site, say: Callable[[str], None]) -> None:
     """Return once the request is served or rejected. Raises WarmUpError if it fails."""
-    headers = credentials.admin_headers(site.admin_header_file) | {"X-Omnistage-Request-Id": tags.WARM_UP}
+    headers = credentials.admin_headers(site.admin_header_file) | {
+        "X-Omnistage-Request-Id": request_tags.WARM_UP
+    }
     timeout = aiohttp.ClientTimeout(total=None)
     try:
         async with aiohttp.ClientSession(site.url(site.api_port), headers=headers, timeout=timeout) as http:

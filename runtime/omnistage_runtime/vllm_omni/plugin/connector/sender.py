@@ -9,9 +9,10 @@ import socket
 import threading
 
 from omnistage_runtime.connectors.handshake import Membership
-from omnistage_runtime.vllm_omni.plugin import logger, wire
-from omnistage_runtime.vllm_omni.plugin.shelf import Shelf
-from omnistage_runtime.vllm_omni.plugin.wire import Address, Frame, Kind, Link
+from omnistage_runtime.vllm_omni.plugin.connector import protocol
+from omnistage_runtime.vllm_omni.plugin.connector.payload_buffer import Shelf
+from omnistage_runtime.vllm_omni.plugin.connector.protocol import Address, Frame, Kind, Link
+from omnistage_runtime.vllm_omni.plugin.log import logger
 
 _EXPIRY_SECONDS = 1
 
@@ -45,7 +46,7 @@ class Sender:
     def close(self) -> None:
         with self._lock:
             self._closed.set()
-            wire.hang_up(self._listener)
+            protocol.hang_up(self._listener)
             for link in self._wanted:
                 link.close()
 
@@ -67,7 +68,7 @@ class Sender:
 
     def _serve(self, connection: socket.socket, peer: str) -> None:
         try:
-            link = wire.answer(connection, self._membership, self._stage_id)
+            link = protocol.answer(connection, self._membership, self._stage_id)
         except OSError as error:
             logger.warning("Stage %d turned away %s: %s.", self._stage_id, peer, error)
             return

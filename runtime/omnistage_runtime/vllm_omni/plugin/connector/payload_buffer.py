@@ -9,8 +9,8 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 
-from omnistage_runtime.vllm_omni.plugin import logger
-from omnistage_runtime.vllm_omni.plugin.wire import Frame, Kind
+from omnistage_runtime.vllm_omni.plugin.connector.protocol import Frame, Kind
+from omnistage_runtime.vllm_omni.plugin.log import logger
 
 MAX_HELD_SECONDS = 24 * 3600
 """A diffusion stage fetches a payload only in its turn, which may come after hours of other videos."""

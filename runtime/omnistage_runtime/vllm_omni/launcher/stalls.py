@@ -7,7 +7,7 @@ requests, whatever has become of those after it.
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from omnistage_runtime.vllm_omni.readings import ApiReading, EngineReading
+from omnistage_runtime.vllm_omni.stats import ApiReading, EngineReading
 
 # One hang makes others look hung. Their signs get longer, so that the pod which is at fault exits first.
 UNFED_MARGIN_SECONDS = 2.0

@@ -7,8 +7,8 @@ from typing import NoReturn
 
 import aiohttp
 
-from omnistage_runtime.vllm_omni.roster import Roster
-from omnistage_runtime.vllm_omni.servers import Server
+from omnistage_runtime.vllm_omni.launcher.cell_state import Roster
+from omnistage_runtime.vllm_omni.launcher.serve_process import Server
 
 POLL_SECONDS = 0.5
 BUSY_SECONDS = 60.0

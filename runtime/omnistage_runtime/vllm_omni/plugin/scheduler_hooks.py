@@ -6,16 +6,16 @@ import os
 from collections.abc import Callable, Collection
 from typing import Any
 
-from omnistage_runtime.vllm_omni import reports
-from omnistage_runtime.vllm_omni.plugin import motion
-from omnistage_runtime.vllm_omni.plugin.meter import Meter
+from omnistage_runtime.vllm_omni import ipc
+from omnistage_runtime.vllm_omni.plugin import diffusion_progress
+from omnistage_runtime.vllm_omni.plugin.scheduler_meter import Meter
 
 
 def install() -> None:
     _meter_llm_engines()
     _meter_diffusion_engines()
     if multiprocessing.current_process().name.startswith("DiffusionWorker"):
-        motion.report(os.getppid())
+        diffusion_progress.report(os.getppid())
 
 
 def _meter_llm_engines() -> None:
@@ -43,7 +43,7 @@ def _meter_diffusion_engines() -> None:
         initialize(scheduler, config, **options)
         meter = Meter(config.stage_id, scheduler.max_num_running_reqs, scheduler._request_states)
         _attach(meter, scheduler, lambda step: step.scheduled_request_ids)
-        motion.report(os.getpid())
+        diffusion_progress.report(os.getpid())
 
     BaseScheduler.initialize = initialize_and_meter
 
@@ -70,11 +70,11 @@ def _attach(meter: Meter, scheduler: Any, scheduled: Callable[[Any], Collection[
 
     def report() -> None:
         reading, stays = meter.read()
-        reports.send("engine reading", [f"{reading.pid}/{id(meter)}", reading.model_dump()])
+        ipc.send("engine reading", [f"{reading.pid}/{id(meter)}", reading.model_dump()])
         for stay in stays:
-            reports.send("stay", stay.model_dump())
+            ipc.send("stay", stay.model_dump())
 
     scheduler.add_request = add_and_note
     scheduler.schedule = schedule_and_note
     scheduler.update_from_output = note_and_update
-    reports.keep_calling(report)
+    ipc.keep_calling(report)

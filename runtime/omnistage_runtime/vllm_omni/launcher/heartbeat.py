@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from omnistage_api.cells.member import LIFELINE_PORT, Member
 from omnistage_runtime.connectors import handshake
-from omnistage_runtime.vllm_omni.roster import HEAD, Roster, Standing
+from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, Roster, Standing
 
 BEAT_SECONDS = 2.0
 SILENCE_SECONDS = 12.0

@@ -14,8 +14,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from omnistage_runtime.connectors.handshake import HandshakeError, Membership
-from omnistage_runtime.vllm_omni.plugin import logger, wire
-from omnistage_runtime.vllm_omni.plugin.wire import Address, Frame, Kind, Link
+from omnistage_runtime.vllm_omni.plugin.connector import protocol
+from omnistage_runtime.vllm_omni.plugin.connector.protocol import Address, Frame, Kind, Link
+from omnistage_runtime.vllm_omni.plugin.log import logger
 
 FORGET_SECONDS = 60
 COMPLAINT_SECONDS = 20
@@ -43,7 +44,7 @@ class Source:
         stage_id: int,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._dial = functools.partial(wire.dial, address, membership, stage_id)
+        self._dial = functools.partial(protocol.dial, address, membership, stage_id)
         self._name = f"stage {stage_id} at {address[0]}:{address[1]}"
         self._clock = clock
         self._closed = threading.Event()

@@ -23,9 +23,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from omnistage_api import Json
 from omnistage_runtime import media_hosts
-from omnistage_runtime.vllm_omni import references
-from omnistage_runtime.vllm_omni.plugin import authentication
-from omnistage_runtime.vllm_omni.plugin.aliases import AliasResolver
+from omnistage_runtime.vllm_omni.plugin.middleware import authentication, references
+from omnistage_runtime.vllm_omni.plugin.middleware.aliases import AliasResolver
 
 # Its binary messages are MessagePack, and go to the model as they are. On other routes they are audio.
 _MSGPACK_ROUTE = "/v1/realtime/robot/openpi"

@@ -15,11 +15,12 @@ from omnistage_runtime.connectors import handshake
 from omnistage_runtime.process import children, dev_shm, devices, init, output, redaction, termination
 from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.process.compile_cache import CompileCache
-from omnistage_runtime.vllm_omni import ascend, image, status, stays, weights
-from omnistage_runtime.vllm_omni.launch import Launch
-from omnistage_runtime.vllm_omni.lifeline import Lifeline
-from omnistage_runtime.vllm_omni.roster import HEAD, Roster
-from omnistage_runtime.vllm_omni.sites import Site
+from omnistage_runtime.vllm_omni import image
+from omnistage_runtime.vllm_omni.launcher import admin_routes, ascend, request_spans, weights
+from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, Roster
+from omnistage_runtime.vllm_omni.launcher.environment import Site
+from omnistage_runtime.vllm_omni.launcher.heartbeat import Lifeline
+from omnistage_runtime.vllm_omni.launcher.startup import Launch
 
 GRACE_SECONDS = 3
 ADMIN_HEADER_FILE = "omnistage-admin-header"
@@ -56,7 +57,7 @@ def run(config: Path, revision: str, host: str, timeouts: str, termination_log: 
                 site.say(f"Removed {cleared} files that an earlier container left in {dev_shm.FOLDER}")
             compiled = CompileCache(site.token_file, site.say)
             compiled.restore()
-            with stays.tracer("omnistage-cell") as tracer:
+            with request_spans.tracer("omnistage-cell") as tracer:
                 site = dataclasses.replace(site, tracer=tracer)
                 asyncio.run(_until_signalled(Pod(member, site, revision), compiled))
         except StageExitError as error:
@@ -120,7 +121,7 @@ class Pod:
 
     async def _work(self, held: contextlib.AsyncExitStack) -> None:
         """A member joins once it has its weights, so that no other's failure cuts its download short."""
-        await _listen(held, status.serving(self._site, self.roster, self._launch.monitor))
+        await _listen(held, admin_routes.serving(self._site, self.roster, self._launch.monitor))
         self._launch.say(f"Looking for {self._member.model}")
         model = await weights.find(self._member, dataclasses.replace(self._site, say=self._launch.say))
         await _listen(held, self._lifeline.held(self._site.host))

@@ -9,8 +9,8 @@ from omnistage_api import wiring
 from omnistage_runtime.errors import StartError
 from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.telemetry import otlp
-from omnistage_runtime.vllm_omni.readings import Stay
-from omnistage_runtime.vllm_omni.tags import Tag
+from omnistage_runtime.vllm_omni.request_tags import Tag
+from omnistage_runtime.vllm_omni.stats import Stay
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer

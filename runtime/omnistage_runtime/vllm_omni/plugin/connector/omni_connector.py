@@ -23,11 +23,11 @@ from vllm_omni.distributed.omni_connectors.utils import initialization, kv_utils
 from omnistage_api import Json
 from omnistage_api.cells.member import CONNECTOR
 from omnistage_runtime.connectors.handshake import Membership
-from omnistage_runtime.vllm_omni.plugin import logger
-from omnistage_runtime.vllm_omni.plugin.sender import Sender
-from omnistage_runtime.vllm_omni.plugin.shelf import MAX_HELD_SECONDS, Shelf
-from omnistage_runtime.vllm_omni.plugin.source import Source
-from omnistage_runtime.vllm_omni.plugin.wire import Address, Frame, Kind
+from omnistage_runtime.vllm_omni.plugin.connector.payload_buffer import MAX_HELD_SECONDS, Shelf
+from omnistage_runtime.vllm_omni.plugin.connector.protocol import Address, Frame, Kind
+from omnistage_runtime.vllm_omni.plugin.connector.receiver import Source
+from omnistage_runtime.vllm_omni.plugin.connector.sender import Sender
+from omnistage_runtime.vllm_omni.plugin.log import logger
 
 _MAX_HELD_BYTES = 4 << 30
 _KV_WAIT_SECONDS = 0.5

@@ -21,8 +21,8 @@ from omnistage_runtime.errors import ModelUnavailableError
 from omnistage_runtime.process import children
 from omnistage_runtime.process.children import ChildProcess, StageExitError
 from omnistage_runtime.process.output import OutputLog
-from omnistage_runtime.vllm_omni import reports
-from omnistage_runtime.vllm_omni.sites import Site
+from omnistage_runtime.vllm_omni import ipc
+from omnistage_runtime.vllm_omni.launcher.environment import Site
 
 _DEFAULT_REVISION = "main"
 _MODULAR = "modular_model_index.json"
@@ -53,17 +53,17 @@ def _check_path(path: Path) -> None:
 
 
 async def _ask_hub(member: Member, site: Site, env: dict[str, str]) -> str:
-    said: dict[reports.Event, Any] = {}
+    said: dict[ipc.Event, Any] = {}
 
-    def hear(event: reports.Event, detail: Any) -> None:
+    def hear(event: ipc.Event, detail: Any) -> None:
         said[event] = detail
         if event == "progress":
             site.say(detail)
 
     address, log = site.folder / "weights", OutputLog(site.log)
     arguments = ["-m", __name__, member.model, member.model_revision, "worker" if member.index else "head"]
-    with reports.receiving(address, hear):
-        process = await ChildProcess.python(arguments, env | {reports.VARIABLE: str(address)}, log)
+    with ipc.receiving(address, hear):
+        process = await ChildProcess.python(arguments, env | {ipc.VARIABLE: str(address)}, log)
         try:
             status = await process.wait()
         finally:
@@ -98,12 +98,12 @@ def fetch(model: str, revision: str, report: Callable[[str], None], *, head: boo
 
 
 def _main(model: str, revision: str, role: str) -> None:
-    reports.follow_launcher()
-    report = functools.partial(reports.send, "progress")
+    ipc.follow_launcher()
+    report = functools.partial(ipc.send, "progress")
     try:
-        reports.send("model", fetch(model, revision, report, head=role == "head"))
+        ipc.send("model", fetch(model, revision, report, head=role == "head"))
     except ModelUnavailableError as error:
-        reports.send("no model", str(error))
+        ipc.send("no model", str(error))
 
 
 if __name__ == "__main__":

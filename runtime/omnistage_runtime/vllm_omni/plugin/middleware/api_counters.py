@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from omnistage_runtime.vllm_omni import reports
-from omnistage_runtime.vllm_omni.readings import ApiReading
+from omnistage_runtime.vllm_omni import ipc
+from omnistage_runtime.vllm_omni.stats import ApiReading
 
 # Upstream keeps a video for ever. One that nobody came for stops holding the cell up after this long.
 _KEEP_SECONDS = 24 * 3600
@@ -31,8 +31,8 @@ class Desk:
 
     def report(self) -> None:
         # It closes before it counts, so that a reading which says closed has every request in it.
-        self.closed = reports.is_closed()
-        reports.send("api reading", self.read(time.time()).model_dump())
+        self.closed = ipc.is_closed()
+        ipc.send("api reading", self.read(time.time()).model_dump())
 
     def read(self, now: float) -> ApiReading:
         exchanges, working, taken = self.exchanges, self.working, set(self.taken)

@@ -14,12 +14,12 @@ from typing import NoReturn
 from omnistage_api import wiring
 from omnistage_api.cells.member import MASTER_PORT, Member
 from omnistage_runtime.process.children import StageExitError
-from omnistage_runtime.vllm_omni import api, commands, credentials, draining, warmup
-from omnistage_runtime.vllm_omni.monitor import Monitor
-from omnistage_runtime.vllm_omni.plugin import zeromq
-from omnistage_runtime.vllm_omni.roster import HEAD, Roster, Round
-from omnistage_runtime.vllm_omni.servers import Server
-from omnistage_runtime.vllm_omni.sites import Site
+from omnistage_runtime.vllm_omni import credentials, zeromq
+from omnistage_runtime.vllm_omni.launcher import api_health, commands, draining, warmup
+from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, Roster, Round
+from omnistage_runtime.vllm_omni.launcher.environment import Site
+from omnistage_runtime.vllm_omni.launcher.monitor import Monitor
+from omnistage_runtime.vllm_omni.launcher.serve_process import Server
 
 PLUGIN_SECONDS = 2
 
@@ -111,7 +111,7 @@ class Launch:
         credentials.write_admin_header(self._site.admin_header_file)
         roster.update(zmq_key=zeromq.new_key())
         await self._start(server)
-        self._tasks.create_task(api.watch(self._site.url(self._site.api_port), server, roster))
+        self._tasks.create_task(api_health.watch(self._site.url(self._site.api_port), server, roster))
         if self._member.size == 1:
             await roster.until(lambda: roster.own.serves)
             server.loaded.set()
@@ -169,7 +169,7 @@ async def _listening(host: str, port: int) -> None:
             _, writer = await asyncio.open_connection(host, port)
             writer.close()
             return
-        await asyncio.sleep(api.POLL_SECONDS)
+        await asyncio.sleep(api_health.POLL_SECONDS)
 
 
 async def _check_plugin(server: Server) -> None:

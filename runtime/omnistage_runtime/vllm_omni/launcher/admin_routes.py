@@ -13,9 +13,9 @@ from omnistage_api import load
 from omnistage_api.cells.member import STATUS_PORT
 from omnistage_runtime.process import dev_shm
 from omnistage_runtime.vllm_omni import credentials
-from omnistage_runtime.vllm_omni.monitor import Monitor
-from omnistage_runtime.vllm_omni.roster import HEAD, Roster
-from omnistage_runtime.vllm_omni.sites import Site
+from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, Roster
+from omnistage_runtime.vllm_omni.launcher.environment import Site
+from omnistage_runtime.vllm_omni.launcher.monitor import Monitor
 
 METRICS_SECONDS = 10
 

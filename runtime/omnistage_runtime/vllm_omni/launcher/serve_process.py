@@ -11,11 +11,10 @@ from omnistage_api.cells.member import Member, MemberStage
 from omnistage_runtime.process import children, dev_shm
 from omnistage_runtime.process.children import ChildProcess, StageExitError
 from omnistage_runtime.process.output import OutputLog
-from omnistage_runtime.vllm_omni import image, reports
-from omnistage_runtime.vllm_omni.commands import Command
-from omnistage_runtime.vllm_omni.monitor import Monitor
-from omnistage_runtime.vllm_omni.plugin import zeromq
-from omnistage_runtime.vllm_omni.sites import Site
+from omnistage_runtime.vllm_omni import image, ipc, zeromq
+from omnistage_runtime.vllm_omni.launcher.commands import Command
+from omnistage_runtime.vllm_omni.launcher.environment import Site
+from omnistage_runtime.vllm_omni.launcher.monitor import Monitor
 
 _PROGRAM = ("-m", "omnistage_runtime.vllm_omni.serve")
 # How a process ends when its parent stops it.
@@ -52,15 +51,15 @@ class Server:
         self._trouble: asyncio.Future[StageExitError | _Death] = asyncio.Future()
 
     async def start(self, zmq_key: str) -> None:
-        self._inbox.enter_context(reports.receiving(self._address, self._hear))
-        own = {reports.VARIABLE: str(self._address), zeromq.KEY_VARIABLE: zmq_key}
+        self._inbox.enter_context(ipc.receiving(self._address, self._hear))
+        own = {ipc.VARIABLE: str(self._address), zeromq.KEY_VARIABLE: zmq_key}
         env = self._site.environment(self._member) | self._command.env | own
         arguments = [*_PROGRAM, *self._command.arguments]
         self._process = await ChildProcess.python(arguments, self._site.with_plugin(env), self.log)
 
     def close(self) -> None:
         """Have it refuse new work."""
-        reports.close(self._address)
+        ipc.close(self._address)
 
     async def stop(self, grace_seconds: float) -> None:
         with self._inbox:
@@ -105,7 +104,7 @@ class Server:
             return StageExitError(f"{self.name}: {what}", children.failure_status(status), self.log.lines)
         return self.failure(what, 1 if status > 0 else children.failure_status(status))
 
-    def _hear(self, event: reports.Event, detail: Any) -> None:
+    def _hear(self, event: ipc.Event, detail: Any) -> None:
         self.plugged.set()
         trouble: StageExitError | _Death | None = None
         match event:

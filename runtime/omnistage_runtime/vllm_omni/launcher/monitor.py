@@ -8,10 +8,11 @@ from typing import Any
 
 from omnistage_api.cells.member import Member
 from omnistage_api.load import StageLoad
-from omnistage_runtime.vllm_omni import loads, reports, stalls, stays
-from omnistage_runtime.vllm_omni.readings import ApiReading, EngineReading, Stay
-from omnistage_runtime.vllm_omni.roster import HEAD, Roster
-from omnistage_runtime.vllm_omni.sites import Site
+from omnistage_runtime.vllm_omni import ipc
+from omnistage_runtime.vllm_omni.launcher import cell_load, request_spans, stalls
+from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, Roster
+from omnistage_runtime.vllm_omni.launcher.environment import Site
+from omnistage_runtime.vllm_omni.stats import ApiReading, EngineReading, Stay
 
 TICK_SECONDS = 0.25
 # A longer gap means that the launcher itself was held up, and so heard nothing.
@@ -30,9 +31,9 @@ class Monitor:
         self._heard = collections.Counter[str]()
         self._moves = collections.Counter[int]()
         self._watchdog = stalls.Watchdog(site.timeouts.stall_seconds)
-        self._tally = loads.Tally(site.timeouts.queue_seconds)
+        self._tally = cell_load.Tally(site.timeouts.queue_seconds)
 
-    def hear(self, event: reports.Event, detail: Any) -> None:
+    def hear(self, event: ipc.Event, detail: Any) -> None:
         match event:
             case "engine reading":
                 key, reading = detail
@@ -45,7 +46,7 @@ class Monitor:
                 self._moves[detail] += 1
             case "stay":
                 stay = Stay.model_validate(detail)
-                stays.note(stay, self._name(stay.stage_id), self._site.log, self._site.tracer)
+                request_spans.note(stay, self._name(stay.stage_id), self._site.log, self._site.tracer)
 
     def load(self) -> StageLoad | None:
         """The whole cell's, on the head, once it has served."""

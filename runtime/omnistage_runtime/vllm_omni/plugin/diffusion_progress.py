@@ -13,7 +13,7 @@ from types import FrameType
 
 import tqdm
 
-from omnistage_runtime.vllm_omni import reports
+from omnistage_runtime.vllm_omni import ipc
 
 _RUNNER = "diffusion_model_runner.py"
 
@@ -26,9 +26,9 @@ def report(engine_pid: int) -> None:
     def look() -> None:
         nonlocal last
         if last != (last := place()):
-            reports.send("moved", engine_pid)
+            ipc.send("moved", engine_pid)
 
-    reports.keep_calling(look)
+    ipc.keep_calling(look)
 
 
 def place() -> object:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from omnistage_api.policies import Timeouts
-from omnistage_runtime.vllm_omni.readings import ApiReading
+from omnistage_runtime.vllm_omni.stats import ApiReading
 
 NOTICE_SECONDS = 5.0
 """New work is still taken for this long, while probes fail and gateways learn of it."""

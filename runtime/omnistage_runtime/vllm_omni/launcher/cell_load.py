@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from omnistage_api.load import StageLoad
-from omnistage_runtime.vllm_omni.readings import ApiReading, EngineReading
+from omnistage_runtime.vllm_omni.stats import ApiReading, EngineReading
 
 # Stages that take turns are each busy some of the time. Following the busiest of every instant would add
 # those shares up, so the lead goes to the stage that was the most loaded over about this long.

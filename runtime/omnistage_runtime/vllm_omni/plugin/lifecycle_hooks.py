@@ -14,8 +14,8 @@ import threading
 import time
 from typing import Any
 
-from omnistage_runtime.vllm_omni import reports
-from omnistage_runtime.vllm_omni.plugin import engines
+from omnistage_runtime.vllm_omni import ipc
+from omnistage_runtime.vllm_omni.plugin import scheduler_hooks
 
 # How the names of upstream's processes begin. It also starts helpers that are meant to end.
 _ENGINES = ("StageEngineCoreProc", "StageDiffusionProc")
@@ -32,17 +32,17 @@ _REPORT_SECONDS = 0.5
 
 
 def install() -> None:
-    if reports.VARIABLE not in os.environ:
+    if ipc.VARIABLE not in os.environ:
         return
     _report_deaths()
     for name, messages in _LAST_WORDS.items():
         _report_failure(logging.getLogger(name), messages)
     if os.getpid() == os.getsid(0):
-        reports.follow_launcher()
+        ipc.follow_launcher()
         _report_layout()
     _report_loading()
     _report_dropped_payloads()
-    engines.install()
+    scheduler_hooks.install()
 
 
 def _report_deaths() -> None:
@@ -52,7 +52,7 @@ def _report_deaths() -> None:
     def start_and_watch(process: multiprocessing.process.BaseProcess) -> None:
         start(process)
         if process.name.startswith(_ENGINES):
-            reports.send("engine", process.pid)
+            ipc.send("engine", process.pid)
         if process.name.startswith(_VITAL):
             watcher = threading.Thread(target=_watch, args=[process], name="omnistage-watch", daemon=True)
             watcher.start()
@@ -68,7 +68,7 @@ def _watch(process: multiprocessing.process.BaseProcess) -> None:
     if process.exitcode is None:
         # A thread of upstream's has reaped it, and is about to store its status.
         time.sleep(0.05)
-    reports.send("ended", [process.name, process.exitcode or 0])
+    ipc.send("ended", [process.name, process.exitcode or 0])
 
 
 def _report_failure(logger: logging.Logger, messages: tuple[str, ...]) -> None:
@@ -79,7 +79,7 @@ def _report_failure(logger: logging.Logger, messages: tuple[str, ...]) -> None:
         options.setdefault("stacklevel", 2)
         log(message, *arguments, **options)
         if message in messages:
-            reports.send("failed", multiprocessing.current_process().name)
+            ipc.send("failed", multiprocessing.current_process().name)
 
     logger.exception = log_and_report  # type: ignore[method-assign, assignment]
 
@@ -93,7 +93,7 @@ def _report_loading() -> None:
     @functools.wraps(connect)
     def connect_and_report(*arguments: Any, **options: Any) -> None:
         connect(*arguments, **options)
-        reports.send("loaded", os.getpid())
+        ipc.send("loaded", os.getpid())
 
     OmniCoordClientForStage.__init__ = connect_and_report
 
@@ -109,12 +109,10 @@ def _report_layout() -> None:
             pipeline = find(*arguments, **options)
         except KeyError as error:
             if "not registered" in str(error):
-                reports.send("no pipeline")
+                ipc.send("no pipeline")
             raise
         if pipeline and options.get("deploy_config_path"):
-            reports.send(
-                "layout", [[each.model_stage, each.execution_type.value] for each in pipeline.stages]
-            )
+            ipc.send("layout", [[each.model_stage, each.execution_type.value] for each in pipeline.stages])
         return pipeline
 
     StageConfigFactory.get_pipeline_config = staticmethod(find_and_report)
@@ -130,7 +128,7 @@ def _report_dropped_payloads() -> None:
     def put_or_halt(*arguments: Any, **options: Any) -> Any:
         succeeded, *_ = result = put(*arguments, **options)
         if not succeeded:
-            reports.send("dropped", multiprocessing.current_process().name)
+            ipc.send("dropped", multiprocessing.current_process().name)
             threading.Event().wait()
         return result
 

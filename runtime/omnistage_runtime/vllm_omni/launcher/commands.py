@@ -15,9 +15,14 @@ from omnistage_api.cells.member import API_PORT, CONNECTOR, MASTER_PORT, Member,
 
 HEARTBEAT_SECONDS = 300
 """The head drops a silent replica for good, even one that was only busy. The launchers see deaths sooner."""
-_PLUGIN = "omnistage_runtime.vllm_omni.plugin"
+_PLUGIN = "omnistage_runtime.vllm_omni.plugin.middleware"
 # The last one sees a request first.
-_MIDDLEWARE = ("voices.SharedVoices", "screening.Screening", "door.Door", "authentication.Authentication")
+_MIDDLEWARE = (
+    "voices.SharedVoices",
+    "screening.Screening",
+    "request_tracking.Door",
+    "authentication.Authentication",
+)
 
 
 class Command(NamedTuple):

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from omnistage_runtime.vllm_omni.readings import EngineReading, Stay
-from omnistage_runtime.vllm_omni.tags import WARM_UP, Tag
+from omnistage_runtime.vllm_omni.request_tags import WARM_UP, Tag
+from omnistage_runtime.vllm_omni.stats import EngineReading, Stay
 
 # The names of upstream's statuses, for engines of every kind.
 _WAITING = ("WAITING", "PREEMPTED")

@@ -17,9 +17,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from omnistage_runtime.vllm_omni import reports, warmup
-from omnistage_runtime.vllm_omni.plugin import desk
-from omnistage_runtime.vllm_omni.tags import WARM_UP, Tag
+from omnistage_runtime.vllm_omni import ipc, model_outputs
+from omnistage_runtime.vllm_omni.plugin.middleware import api_counters
+from omnistage_runtime.vllm_omni.request_tags import WARM_UP, Tag
 
 _PROBES = ("/health", "/metrics")
 _FOLLOW_UP = re.compile(r"/v1/realtime/sessions/.+|/v1/responses/.+/cancel")
@@ -40,7 +40,7 @@ class Door:
         if scope["type"] == "lifespan" or scope["path"] in _PROBES:
             await self._app(scope, receive, send)
             return
-        if scope["path"] == warmup.OUTPUTS_PATH:
+        if scope["path"] == model_outputs.OUTPUTS_PATH:
             await JSONResponse(_outputs(scope["app"].state.engine_client).model_dump())(scope, receive, send)
             return
         # Each request has a task of its own. A video job's is a copy of its request's.
@@ -65,7 +65,7 @@ class Door:
 
     def _noting_delivery(self, path: re.Match[str], request: Request, send: Send) -> Send:
         key, content = path.groups()
-        failed = key in (jobs := desk.jobs()) and jobs[key].status.value == "failed"
+        failed = key in (jobs := api_counters.jobs()) and jobs[key].status.value == "failed"
         is_result = False
 
         async def note_and_send(message: Message) -> None:
@@ -79,26 +79,26 @@ class Door:
         return note_and_send
 
 
-def _outputs(client: Any) -> warmup.Outputs:
+def _outputs(client: Any) -> model_outputs.Outputs:
     stages = [client.engine.get_stage_metadata(number) for number in range(client.engine.num_stages)]
-    return warmup.Outputs(
+    return model_outputs.Outputs(
         modalities=[stage.final_output_type for stage in stages if stage.final_output_type],
         has_diffusion=any(stage.stage_type == "diffusion" for stage in stages),
     )
 
 
 @functools.cache
-def _open_desk() -> desk.Desk:
-    opened = desk.Desk()
+def _open_desk() -> api_counters.Desk:
+    opened = api_counters.Desk()
     _watch_generation(opened)
     for name in _STREAMS_SOUND:
         if module := sys.modules.get(f"vllm_omni.entrypoints.openai.{name}"):
             _watch_playback(module, opened)
-    reports.keep_calling(opened.report)
+    ipc.keep_calling(opened.report)
     return opened
 
 
-def _watch_generation(counts: desk.Desk) -> None:
+def _watch_generation(counts: api_counters.Desk) -> None:
     from vllm_omni.entrypoints.async_omni import AsyncOmni
 
     generate, unique = AsyncOmni.generate, AsyncOmni._get_unique_request_id
@@ -120,7 +120,7 @@ def _watch_generation(counts: desk.Desk) -> None:
     AsyncOmni._get_unique_request_id = staticmethod(lambda given: _tag.get().on(unique(given)))
 
 
-def _watch_playback(module: Any, counts: desk.Desk) -> None:
+def _watch_playback(module: Any, counts: api_counters.Desk) -> None:
     observe = module.observe_audio_streaming_finalize
 
     def observe_and_note(*arguments: Any, **stream: Any) -> None:
@@ -134,7 +134,7 @@ def _watch_playback(module: Any, counts: desk.Desk) -> None:
 
 
 @contextlib.contextmanager
-def _counted(counts: desk.Desk, name: str, applies: bool = True) -> Iterator[None]:
+def _counted(counts: api_counters.Desk, name: str, applies: bool = True) -> Iterator[None]:
     setattr(counts, name, getattr(counts, name) + applies)
     try:
         yield
