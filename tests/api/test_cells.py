@@ -19,7 +19,9 @@ def members(manifest, platform="cuda"):
 
 
 def flags(member, model="example/model"):
-    found = commands.of(member, model=model, deploy_file="f", host="10.0.0.2", head_address="10.0.0.1")
+    found = commands.for_member(
+        member, model=model, deploy_file="f", host="10.0.0.2", head_address="10.0.0.1"
+    )
     return [dict(word.partition("=")[::2] for word in command.arguments[2:]) for command in found]
 
 

@@ -19,8 +19,8 @@ from omnistage_api.load import StageLoad
 from omnistage_api.pipeline import Accelerator
 from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.vllm_omni import bundle, credentials
-from omnistage_runtime.vllm_omni.launcher.environment import Site
-from omnistage_runtime.vllm_omni.launcher.pod import ADMIN_HEADER_FILE, Pod
+from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
+from omnistage_runtime.vllm_omni.launcher.pod import ADMIN_HEADER_FILE, MemberPod
 from tests.runtime import commands
 from tests.runtime.heads import TOKEN
 from tests.runtime.support import PATIENCE, until
@@ -98,7 +98,7 @@ class Cell:
         self._hosts = hosts(8)
         self.env = {"DOUBLE": str(folder), "PYTHONPATH": f"{install(folder / 'image')}:{paths.ROOT}"}
         (folder / "plugin").mkdir()
-        bundle.announce(folder / "plugin")
+        bundle.register_plugin(folder / "plugin")
         (folder / wiring.TOKEN_FILE).write_text(TOKEN)
         (folder / "events").touch()
 
@@ -120,7 +120,7 @@ class Cell:
         said = self.said[index] = []
         with tempfile.TemporaryDirectory() as private:
             given = {"host": self.host(index), "token_file": self.folder / wiring.TOKEN_FILE, "env": self.env}
-            site = Site(
+            site = LaunchEnv(
                 plugin_path=self.folder / "plugin",
                 folder=Path(private),
                 admin_header_file=self.folder / "admin-header",
@@ -128,7 +128,7 @@ class Cell:
                 say=said.append,
                 **given | options,
             )
-            self.pods[index] = Pod(self.members[index], site, "r1")
+            self.pods[index] = MemberPod(self.members[index], site, "r1")
             try:
                 await self.pods[index].serve()
             except StageExitError as error:

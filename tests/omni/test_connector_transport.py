@@ -11,15 +11,15 @@ import pytest
 
 from omnistage_runtime.connectors.handshake import HandshakeError, Membership
 from omnistage_runtime.vllm_omni.plugin.connector import protocol
-from omnistage_runtime.vllm_omni.plugin.connector.payload_buffer import MAX_HELD_SECONDS, Shelf
-from omnistage_runtime.vllm_omni.plugin.connector.protocol import Frame, Kind
+from omnistage_runtime.vllm_omni.plugin.connector.payload_buffer import MAX_HELD_SECONDS, PayloadBuffer
+from omnistage_runtime.vllm_omni.plugin.connector.protocol import FrameKind, PayloadFrame
 from omnistage_runtime.vllm_omni.plugin.connector.receiver import (
     COMPLAINT_SECONDS,
     FORGET_SECONDS,
     PayloadGoneError,
-    Source,
+    PayloadReceiver,
 )
-from omnistage_runtime.vllm_omni.plugin.connector.sender import Sender
+from omnistage_runtime.vllm_omni.plugin.connector.sender import PayloadSender
 
 pytestmark = pytest.mark.timeout(120)
 HOST = "127.0.0.1"
@@ -42,11 +42,11 @@ class Ends:
         self.clock = Clock()
 
     def sender(self, address=(HOST, 0), max_bytes=1 << 30):
-        shelf = Shelf(max_bytes=max_bytes, max_seconds=100, clock=self.clock)
-        return self.keep(Sender(address, self.membership, 0, shelf))
+        shelf = PayloadBuffer(max_bytes=max_bytes, max_seconds=100, clock=self.clock)
+        return self.keep(PayloadSender(address, self.membership, 0, shelf))
 
     def source(self, address):
-        return self.keep(Source(address, self.membership, 0, self.clock))
+        return self.keep(PayloadReceiver(address, self.membership, 0, self.clock))
 
     def listener(self):
         return self.keep(socket.create_server((HOST, 0)))
@@ -72,7 +72,7 @@ def ends(tmp_path):
 
 
 def payload(key, body=b"body"):
-    return Frame(Kind.BYTES, key, body)
+    return PayloadFrame(FrameKind.BYTES, key, body)
 
 
 def until(condition):
@@ -121,13 +121,13 @@ def test_asking_does_not_wait_for_a_peer_that_is_silent(ends):
     keys = [f"{n:01000}" for n in range(10_000)]  # More than the kernel buffers.
     assert source.take(keys[0]) is None
     _, link = ends.answer(listener)
-    assert link.receive() == Frame(Kind.WANT, keys[0])
+    assert link.receive() == PayloadFrame(FrameKind.WANT, keys[0])
     assert not any(map(source.take, keys))
 
 
 def test_a_receiver_that_reads_nothing_holds_up_no_other(ends):
     sender = ends.sender()
-    ends.keep(protocol.dial(sender.address, ends.membership, 0)).send(Frame(Kind.WANT, "large"))
+    ends.keep(protocol.dial(sender.address, ends.membership, 0)).send(PayloadFrame(FrameKind.WANT, "large"))
     sender.put(payload("large", bytes(32 << 20)))
     source = ends.source(sender.address)
     for key in "ab":
@@ -142,14 +142,14 @@ def test_a_connection_that_breaks_within_a_payload_is_reported_and_the_payload_i
     source = ends.source(listener.getsockname())
     source.expect("a")
     connection, link = ends.answer(listener)
-    assert link.receive() == Frame(Kind.WANT, "a")
-    connection.sendall(protocol._HEADER.pack(Kind.BYTES, 1, 4) + b"abo")
+    assert link.receive() == PayloadFrame(FrameKind.WANT, "a")
+    connection.sendall(protocol._HEADER.pack(FrameKind.BYTES, 1, 4) + b"abo")
     link.close()
     _, link = ends.answer(listener)
-    assert link.receive() == Frame(Kind.WANT, "a")
+    assert link.receive() == PayloadFrame(FrameKind.WANT, "a")
     link.send(payload("a"))
     assert source.take("a", LONG) == payload("a")
-    assert link.receive() == Frame(Kind.TAKEN, "a")
+    assert link.receive() == PayloadFrame(FrameKind.TAKEN, "a")
     assert "the peer closed the connection" in caplog.text
     assert source.trouble is None
 
@@ -159,7 +159,7 @@ def test_a_payload_in_transit_is_awaited_beyond_the_time_given(ends):
     source = ends.source(listener.getsockname())
     source.expect("a")
     connection, _ = ends.answer(listener)
-    connection.sendall(protocol._HEADER.pack(Kind.BYTES, 1, 4) + b"abo")
+    connection.sendall(protocol._HEADER.pack(FrameKind.BYTES, 1, 4) + b"abo")
     until(lambda: source._arriving)
     assert source.take("a") is None
     with ThreadPoolExecutor() as pool:
@@ -193,7 +193,7 @@ def test_both_ends_refuse_a_peer_that_does_not_belong(ends, tmp_path, caplog, ce
     sender = ends.sender()
     sender.put(payload("a"))
     (tmp_path / "theirs").write_text(token)
-    source = ends.keep(Source(sender.address, Membership(cell, tmp_path / "theirs"), stage_id))
+    source = ends.keep(PayloadReceiver(sender.address, Membership(cell, tmp_path / "theirs"), stage_id))
     source.expect("a")
     until(lambda: "turned away 127.0.0.1" in caplog.text and "No connection" in caplog.text)
     assert "another token, or belongs to another cell or stage" in source.trouble
@@ -222,16 +222,16 @@ def test_what_nobody_asks_for_any_more_is_withdrawn_and_can_still_be_had(ends):
     source = ends.source(listener.getsockname())
     source.expect("stale")
     _, link = ends.answer(listener)
-    assert link.receive() == Frame(Kind.WANT, "stale")
+    assert link.receive() == PayloadFrame(FrameKind.WANT, "stale")
     ends.clock.now += FORGET_SECONDS
     source.expect("abandoned")
     source.abandon("abandoned")
     source.expect("stale")
     assert [link.receive()[:2] for _ in range(4)] == [
-        (Kind.UNWANT, "stale"),
-        (Kind.WANT, "abandoned"),
-        (Kind.UNWANT, "abandoned"),
-        (Kind.WANT, "stale"),
+        (FrameKind.UNWANT, "stale"),
+        (FrameKind.WANT, "abandoned"),
+        (FrameKind.UNWANT, "abandoned"),
+        (FrameKind.WANT, "stale"),
     ]
 
 
@@ -239,7 +239,7 @@ def test_a_payload_that_was_sent_but_never_taken_stays_with_the_sender(ends):
     sender = ends.sender()
     sender.put(payload("a"))
     link = protocol.dial(sender.address, ends.membership, 0)
-    link.send(Frame(Kind.WANT, "a"))
+    link.send(PayloadFrame(FrameKind.WANT, "a"))
     assert link.receive() == payload("a")
     link.close()
     assert ends.source(sender.address).take("a", LONG) == payload("a")
@@ -279,7 +279,7 @@ def test_an_idle_sender_drops_payloads_by_age(ends, monkeypatch):
 
 def test_by_default_a_payload_outlasts_twenty_videos_of_a_quarter_of_an_hour():
     now = 0
-    shelf = Shelf(max_bytes=1 << 20, max_seconds=MAX_HELD_SECONDS, clock=lambda: now)
+    shelf = PayloadBuffer(max_bytes=1 << 20, max_seconds=MAX_HELD_SECONDS, clock=lambda: now)
     shelf.add(payload("last in the queue"))
     now += 20 * 15 * 60
     shelf.expire()

@@ -196,7 +196,7 @@ async def test_a_checkout_in_the_working_directory_is_not_taken_for_upstream(cel
 
 
 async def test_a_member_that_stalls_while_the_cell_loads_is_waited_for(cell, tmp_path, monkeypatch):
-    monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0.05)
+    monkeypatch.setattr(heartbeat, "HEARTBEAT_SECONDS", 0.05)
     (tmp_path / "hold-1").touch()
     cell.plan().start()
     await until(lambda: cell.events("loading", 1))
@@ -211,7 +211,7 @@ async def test_a_member_that_stalls_while_the_cell_loads_is_waited_for(cell, tmp
 
 
 async def test_a_member_that_falls_silent_is_missed(cell, monkeypatch):
-    monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0.05)
+    monkeypatch.setattr(heartbeat, "HEARTBEAT_SECONDS", 0.05)
     monkeypatch.setattr(heartbeat, "SILENCE_SECONDS", 1)
     cell.plan().start()
     await cell.ready()

@@ -15,16 +15,16 @@ from omnistage_runtime.process import dev_shm
 from omnistage_runtime.vllm_omni.launcher import cell_load, draining, stalls
 from omnistage_runtime.vllm_omni.plugin import diffusion_progress
 from omnistage_runtime.vllm_omni.plugin.middleware import api_counters, request_tracking
-from omnistage_runtime.vllm_omni.plugin.scheduler_meter import Meter
-from omnistage_runtime.vllm_omni.request_tags import Tag
-from omnistage_runtime.vllm_omni.stats import ApiReading, EngineReading
+from omnistage_runtime.vllm_omni.plugin.scheduler_meter import SchedulerMeter
+from omnistage_runtime.vllm_omni.request_tags import RequestTag
+from omnistage_runtime.vllm_omni.stats import ApiStats, EngineStats
 
 TRACEPARENT = f"00-{'a' * 32}-{'b' * 16}-01"
-AWAITED = ApiReading(awaited=1)
+AWAITED = ApiStats(awaited=1)
 
 
 def engine(stage_id=0, seats=1, **more):
-    return EngineReading(stage_id=stage_id, pid=1, seats=seats, **more)
+    return EngineStats(stage_id=stage_id, pid=1, seats=seats, **more)
 
 
 def request(status, **more):
@@ -33,7 +33,7 @@ def request(status, **more):
 
 def first_stall(cell_at, api=AWAITED):
     """When, in which stage and how a cell is found stalled within an hour, with a limit of 10 s."""
-    watchdog = stalls.Watchdog(10)
+    watchdog = stalls.StallWatchdog(10)
     for second in range(3600):
         cell = cell_at(second)
         signs = [sign for key, each in enumerate(cell) for sign in stalls.of_engine(key, each, cell, api)]
@@ -56,7 +56,7 @@ def test_slow_work_is_no_stall(cell_at):
 
 
 def test_a_cell_that_nobody_waits_for_is_not_stalled():
-    assert first_stall(lambda _: [engine(), engine(1, oldest_unfed=5)], ApiReading(working=3)) is None
+    assert first_stall(lambda _: [engine(), engine(1, oldest_unfed=5)], ApiStats(working=3)) is None
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_a_stall_is_laid_at_the_stage_that_has_it(cell_at, when, stage_id, words
 
 def test_a_meter_follows_requests_through_steps_that_overlap():
     now, requests = 100, {"a": request("RUNNING", arrival_time=7), "dummy_req_id": request("RUNNING")}
-    meter = Meter(0, 4, requests, lambda: now)
+    meter = SchedulerMeter(0, 4, requests, lambda: now)
     for each in requests:
         meter.admit(each)
     meter.begin(1, ["a"])
@@ -125,7 +125,7 @@ def test_an_idle_session_is_not_waiting_for_its_feeder():
         "session": request("WAITING_FOR_CHUNK", arrival_time=1, resumable=True),
         "speech": request("WAITING_FOR_CHUNK", arrival_time=2),
     }
-    meter = Meter(1, 4, requests)
+    meter = SchedulerMeter(1, 4, requests)
     for each in requests:
         meter.admit(each)
     reading, _ = meter.read()
@@ -142,7 +142,7 @@ async def test_the_engines_owe_nothing_to_a_session_or_to_a_listener_that_lags(m
     async def session():
         yield "more"
 
-    counts = api_counters.Desk()
+    counts = api_counters.ApiCounters()
     monkeypatch.setitem(
         request_tracking.sys.modules, "vllm_omni.entrypoints.async_omni", SimpleNamespace(AsyncOmni=AsyncOmni)
     )
@@ -179,13 +179,13 @@ def test_a_model_moves_by_its_code_or_its_progress_bar_and_other_threads_do_not_
 
 
 def test_stages_that_take_turns_do_not_add_up_to_a_busy_cell():
-    tally = cell_load.Tally(30)
+    tally = cell_load.CellLoadAggregator(30)
     for second in range(400):
         painting = second % 4 > 0
         tally.add(
             [("ar", engine(busy=not painting)), ("dit", engine(1, busy=painting, waiting=2 * painting))], 1
         )
-    load = tally.load(400, ApiReading())
+    load = tally.load(400, ApiStats())
     assert (load.stage, load.busy_seconds, load.queue_seconds) == ("dit", pytest.approx(300, abs=1), 600)
 
 
@@ -201,9 +201,9 @@ def test_stages_that_take_turns_do_not_add_up_to_a_busy_cell():
     ids=["speech", "two talkers", "images", "long videos", "nothing measured"],
 )
 def test_the_limit_is_what_the_slowest_stage_holds_and_clears_within_the_wait(stages, limit):
-    tally = cell_load.Tally(30)
+    tally = cell_load.CellLoadAggregator(30)
     tally.add([(name, engine(seats=seats, turn_seconds=turn)) for name, seats, turn in stages], 1)
-    assert tally.load(1, ApiReading()).limit == limit
+    assert tally.load(1, ApiStats()).limit == limit
 
 
 @pytest.mark.parametrize(
@@ -212,7 +212,7 @@ def test_the_limit_is_what_the_slowest_stage_holds_and_clears_within_the_wait(st
     ids=["a short first chunk", "slower than sound", "a pause within the slack"],
 )
 def test_a_chunk_is_late_only_if_the_cell_is_slower_than_its_listener(arrivals, late):
-    counts = api_counters.Desk()
+    counts = api_counters.ApiCounters()
     counts.note_playback(arrivals, [16, 400, 400, 400], samples_a_second=100)
     assert (counts.chunks, counts.late_chunks) == (3, late)
 
@@ -237,11 +237,14 @@ async def test_a_video_is_kept_until_a_client_has_all_of_it_or_its_failure(
     async def receive():
         return {"type": "http.disconnect" if leaves else "http.request"}
 
-    counts, job = api_counters.Desk(), SimpleNamespace(status=SimpleNamespace(value=status), completed_at=10)
+    counts, job = (
+        api_counters.ApiCounters(),
+        SimpleNamespace(status=SimpleNamespace(value=status), completed_at=10),
+    )
     monkeypatch.setattr(api_counters, "jobs", lambda: {"v": job})
     monkeypatch.setattr(request_tracking, "_open_desk", lambda: counts)
     scope = {"type": "http", "method": "GET", "path": f"/v1/videos/v{path}", "headers": []}
-    await request_tracking.Door(app)(scope, receive, lambda _: asyncio.sleep(0))
+    await request_tracking.RequestTracking(app)(scope, receive, lambda _: asyncio.sleep(0))
     assert (counts.read(20).videos, counts.read(20).open, counts.read(1e6).videos) == (kept, kept, 0)
 
 
@@ -255,16 +258,20 @@ def test_an_answer_that_waits_in_the_kernel_is_still_being_sent():
 
 
 def test_a_tag_outlives_upstream_s_suffixes_and_makes_any_id_fit_for_a_file_name():
-    tag = Tag.of({"x-request-id": "r-1", "traceparent": TRACEPARENT})
+    tag = RequestTag.of({"x-request-id": "r-1", "traceparent": TRACEPARENT})
     tagged = tag.on("chatcmpl-+x++~../" + "é/" * 300 + "-1a2b3c4d")
-    assert Tag.within(f"{tagged}__cfg_text") == tag == ("r-1", TRACEPARENT)
+    assert RequestTag.within(f"{tagged}__cfg_text") == tag == ("r-1", TRACEPARENT)
     assert "1a2b3c4d" in tagged
     assert re.fullmatch(r"[\w+-]{1,200}", tagged, re.ASCII), "Yuanrong's store would refuse it as a key"
-    assert Tag.of({"x-request-id": "a\nb", "traceparent": "00-x"}) == Tag.within("duplex-7") == ("", "")
+    assert (
+        RequestTag.of({"x-request-id": "a\nb", "traceparent": "00-x"})
+        == RequestTag.within("duplex-7")
+        == ("", "")
+    )
 
 
 def test_a_client_s_id_neither_hides_the_gateway_s_nor_passes_for_a_warm_up():
-    tag = Tag.of({"x-request-id": "mine", "x-omnistage-request-id": "ours"})
+    tag = RequestTag.of({"x-request-id": "mine", "x-omnistage-request-id": "ours"})
     assert tag.request == "ours"
     assert not any(tag.on("chatcmpl-_warmup_" + "a" * size).startswith("_warmup_") for size in range(80))
 

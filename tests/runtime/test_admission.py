@@ -12,7 +12,7 @@ from prometheus_client import generate_latest
 from starlette.responses import JSONResponse
 
 from omnistage_runtime.gateway import client_connection
-from omnistage_runtime.vllm_omni.request_tags import Tag
+from omnistage_runtime.vllm_omni.request_tags import RequestTag
 from tests.runtime import fronts
 from tests.runtime.heads import PATIENCE, soon
 from tests.runtime.support import metric, until
@@ -179,7 +179,7 @@ async def test_a_cell_is_given_the_id_that_the_client_gets_beside_any_of_the_cli
     gateway = site.gateway(cell := await site.cell("a"))
 
     async def answer(request):
-        ids = [request.headers.getlist("X-Request-Id"), Tag.of(request.headers).request]
+        ids = [request.headers.getlist("X-Request-Id"), RequestTag.of(request.headers).request]
         return JSONResponse(ids, headers={"X-Request-Id": "upstream's"})
 
     cell.answer = answer

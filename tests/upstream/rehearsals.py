@@ -21,7 +21,7 @@ _CHECKPOINTS = {
 
 class Process(NamedTuple):
     member: Member
-    command: commands.Command
+    command: commands.ServeCommand
     answer: dict | str
 
 
@@ -44,7 +44,7 @@ class Rehearsal:
         for member in plan.members(spec, "cell", "head", pods(spec, platform)):
             host = f"127.0.0.{member.index + 2}"
             file = self._file(commands.deploy_text(member, host=host))
-            for command in commands.of(
+            for command in commands.for_member(
                 member, model=model, deploy_file=file, host=host, head_address="127.0.0.2"
             ):
                 processes.append(Process(member, command, self._ask(command.arguments, platform)))

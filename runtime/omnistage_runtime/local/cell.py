@@ -23,9 +23,9 @@ from omnistage_runtime.local.native import GRACE_SECONDS, HOST, url
 from omnistage_runtime.process import devices
 from omnistage_runtime.vllm_omni import bundle, image
 from omnistage_runtime.vllm_omni.launcher import weights
-from omnistage_runtime.vllm_omni.launcher.cell_state import Roster
-from omnistage_runtime.vllm_omni.launcher.environment import Site
-from omnistage_runtime.vllm_omni.launcher.startup import Launch
+from omnistage_runtime.vllm_omni.launcher.cell_state import CellState
+from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
+from omnistage_runtime.vllm_omni.launcher.startup import MemberLauncher
 
 _NAME = "local"
 _PROGRESS_SECONDS = 15
@@ -45,7 +45,7 @@ def run(
     # One server keeps uploaded voices in upstream's own folder, which outlives it.
     graph = resolve.graph(spec).model_copy(update={"keeps_voices": True})
     with tempfile.TemporaryDirectory() as private, (logs / "vllm-omni.log").open("wb", buffering=0) as log:
-        site = Site(
+        site = LaunchEnv(
             host=HOST,
             token_file=Path(private, wiring.TOKEN_FILE),
             plugin_path=Path(private),
@@ -58,7 +58,7 @@ def run(
             env=visibility,
         )
         site.token_file.write_text(secrets.token_hex())
-        bundle.announce(site.plugin_path)
+        bundle.register_plugin(site.plugin_path)
         site.say(image.check())
         supervision.supervise(lambda _: _serve(member, site, graph, listener, options, use), GRACE_SECONDS)
 
@@ -80,14 +80,14 @@ def _plan(spec: PipelineSpec, platform: Platform) -> tuple[Member, dict[str, str
 
 async def _serve(
     member: Member,
-    site: Site,
+    site: LaunchEnv,
     graph: wiring.Graph,
     listener: socket.socket,
     options: Options,
     use: supervision.PipelineUser,
 ) -> None:
-    roster = Roster(member, HOST)
-    launch = Launch(member, site, roster)
+    roster = CellState(member, HOST)
+    launch = MemberLauncher(member, site, roster)
     model = await weights.find(member, site)
     try:
         async with asyncio.TaskGroup() as tasks:
@@ -105,7 +105,7 @@ async def _serve(
         await launch.stop(GRACE_SECONDS if roster.was_ready else 0)
 
 
-async def _show_progress(launch: Launch, site: Site) -> None:
+async def _show_progress(launch: MemberLauncher, site: LaunchEnv) -> None:
     """A start takes minutes, and only upstream's log says how far it is."""
     shown: list[str] = []
     while True:

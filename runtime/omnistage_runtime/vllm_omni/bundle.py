@@ -33,10 +33,10 @@ def write(folder: Path) -> None:
     for part in _RUNTIME_PARTS:
         _copy(_RUNTIME / part, folder / "omnistage_runtime" / part)
     (folder / "__main__.py").write_text(_MAIN)
-    announce(folder)
+    register_plugin(folder)
 
 
-def announce(folder: Path) -> None:
+def register_plugin(folder: Path) -> None:
     """Make vLLM load the plugin wherever `folder` is on the path."""
     version = importlib.metadata.version("omnistage")
     info = folder / f"omnistage_launcher-{version}.dist-info"

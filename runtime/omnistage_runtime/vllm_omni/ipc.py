@@ -17,7 +17,7 @@ VARIABLE = "OMNISTAGE_REPORTS"
 _FromDownload = Literal["progress", "model", "no model"]
 _FromUpstream = Literal["layout", "no pipeline", "engine", "loaded", "failed", "ended", "dropped"]
 _Measured = Literal["engine reading", "api reading", "moved", "stay"]
-Event = Literal["alive", _FromDownload, _FromUpstream, _Measured]
+IpcEvent = Literal["alive", _FromDownload, _FromUpstream, _Measured]
 
 _ALIVE_SECONDS = 1
 _READING_SECONDS = 0.25
@@ -25,7 +25,7 @@ _CLOSED = ".closed"
 _LARGEST = 1 << 16
 
 
-def send(event: Event, detail: Any = None) -> None:
+def send(event: IpcEvent, detail: Any = None) -> None:
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
         sender.sendto(json.dumps([event, detail]).encode(), os.environ[VARIABLE])
 
@@ -65,7 +65,7 @@ def follow_launcher() -> None:
 
 
 @contextlib.contextmanager
-def receiving(path: Path, handle: Callable[[Event, Any], None]) -> Iterator[None]:
+def receiving(path: Path, handle: Callable[[IpcEvent, Any], None]) -> Iterator[None]:
     """Hand over each report as it comes, and on leaving, those that are still queued."""
 
     def read() -> None:

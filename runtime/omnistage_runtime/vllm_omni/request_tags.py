@@ -19,7 +19,7 @@ _TAG = re.compile(rf"\+({_REQUEST})?\+({_TRACEPARENT})?\+", re.ASCII)
 _KEPT_CHARACTERS = 64
 
 
-class Tag(NamedTuple):
+class RequestTag(NamedTuple):
     """A request's id and trace context."""
 
     request: str = ""

@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 
-class EngineReading(BaseModel, frozen=True):
+class EngineStats(BaseModel, frozen=True):
     """One replica of a stage, as it is now."""
 
     stage_id: int
@@ -27,7 +27,7 @@ class EngineReading(BaseModel, frozen=True):
     """Of those that wait for an earlier stage. A session is not one: it may wait for its user."""
 
 
-class ApiReading(BaseModel, frozen=True):
+class ApiStats(BaseModel, frozen=True):
     """The head's server, as it is now."""
 
     exchanges: int = 0
@@ -49,7 +49,7 @@ class ApiReading(BaseModel, frozen=True):
     late_chunks: int = 0
 
 
-class Stay(BaseModel):
+class RequestTiming(BaseModel):
     """One request's time in one stage."""
 
     stage_id: int

@@ -13,15 +13,15 @@ from omnistage_api import load
 from omnistage_api.cells.member import STATUS_PORT
 from omnistage_runtime.process import dev_shm
 from omnistage_runtime.vllm_omni import credentials
-from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, Roster
-from omnistage_runtime.vllm_omni.launcher.environment import Site
-from omnistage_runtime.vllm_omni.launcher.monitor import Monitor
+from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, CellState
+from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
+from omnistage_runtime.vllm_omni.launcher.monitor import MemberMonitor
 
 METRICS_SECONDS = 10
 
 
 @contextlib.asynccontextmanager
-async def serving(site: Site, roster: Roster, monitor: Monitor) -> AsyncIterator[None]:
+async def serving(site: LaunchEnv, roster: CellState, monitor: MemberMonitor) -> AsyncIterator[None]:
     registry = _registry(roster)
     gateways = credentials.GatewayCredentials(site.token_file)
 
@@ -61,7 +61,7 @@ async def serving(site: Site, roster: Roster, monitor: Monitor) -> AsyncIterator
         await runner.cleanup()
 
 
-def _registry(roster: Roster) -> prometheus_client.CollectorRegistry:
+def _registry(roster: CellState) -> prometheus_client.CollectorRegistry:
     registry = prometheus_client.CollectorRegistry()
     gauges = (
         ("omnistage_cell_ready", "Whether this pod's whole cell serves.", lambda: float(roster.ready)),
@@ -76,7 +76,7 @@ def _registry(roster: Roster) -> prometheus_client.CollectorRegistry:
     return registry
 
 
-async def _upstream_s_metrics(site: Site) -> bytes:
+async def _upstream_s_metrics(site: LaunchEnv) -> bytes:
     try:
         async with aiohttp.request(
             "GET",

@@ -7,8 +7,8 @@ from typing import NoReturn
 
 import aiohttp
 
-from omnistage_runtime.vllm_omni.launcher.cell_state import Roster
-from omnistage_runtime.vllm_omni.launcher.serve_process import Server
+from omnistage_runtime.vllm_omni.launcher.cell_state import CellState
+from omnistage_runtime.vllm_omni.launcher.serve_process import ServeProcess
 
 POLL_SECONDS = 0.5
 BUSY_SECONDS = 60.0
@@ -16,7 +16,7 @@ BUSY_SECONDS = 60.0
 SILENCE_SECONDS = 600.0
 
 
-async def watch(url: str, server: Server, roster: Roster) -> NoReturn:
+async def watch(url: str, server: ServeProcess, roster: CellState) -> NoReturn:
     """Keep the head's `serves` true to its /health. Raises StageExitError once that has failed for good."""
     answered_at, refused = None, False
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=BUSY_SECONDS)) as http:

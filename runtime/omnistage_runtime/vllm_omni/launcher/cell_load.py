@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from omnistage_api.load import StageLoad
-from omnistage_runtime.vllm_omni.stats import ApiReading, EngineReading
+from omnistage_runtime.vllm_omni.stats import ApiStats, EngineStats
 
 # Stages that take turns are each busy some of the time. Following the busiest of every instant would add
 # those shares up, so the lead goes to the stage that was the most loaded over about this long.
@@ -22,7 +22,7 @@ class _Stage(NamedTuple):
     turn_seconds: float
 
 
-class Tally:
+class CellLoadAggregator:
     def __init__(self, queue_seconds: float) -> None:
         self._patience = queue_seconds
         self._pressures: dict[str, float] = {}
@@ -30,7 +30,7 @@ class Tally:
         self._leader: str | None = None
         self._limit: int | None = None
 
-    def add(self, engines: Sequence[tuple[str, EngineReading]], elapsed: float) -> None:
+    def add(self, engines: Sequence[tuple[str, EngineStats]], elapsed: float) -> None:
         """`engines` has each one's stage by name, and stands for the time that has elapsed."""
         stages = [_stage(name, [each for own, each in engines if own == name]) for name in dict(engines)]
         if not stages:
@@ -45,7 +45,7 @@ class Tally:
         self._queue_seconds += leader.waiting * elapsed
         self._limit = _limit(stages, self._patience)
 
-    def load(self, seconds: float, api: ApiReading) -> StageLoad:
+    def load(self, seconds: float, api: ApiStats) -> StageLoad:
         return StageLoad(
             seconds=seconds,
             open=api.open,
@@ -61,7 +61,7 @@ class Tally:
         )
 
 
-def _stage(name: str, replicas: Sequence[EngineReading]) -> _Stage:
+def _stage(name: str, replicas: Sequence[EngineStats]) -> _Stage:
     turns = [each.turn_seconds for each in replicas if each.turn_seconds]
     return _Stage(
         name,

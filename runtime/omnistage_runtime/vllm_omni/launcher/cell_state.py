@@ -13,12 +13,12 @@ from enum import IntEnum
 from pydantic import BaseModel
 
 from omnistage_api.cells.member import Member
-from omnistage_runtime.vllm_omni.stats import ApiReading, EngineReading
+from omnistage_runtime.vllm_omni.stats import ApiStats, EngineStats
 
 HEAD = 0
 
 
-class Round(IntEnum):
+class LoadPhase(IntEnum):
     """Stages load in two rounds: the head takes more replicas of its own stage only once it serves."""
 
     NONE = 0
@@ -26,14 +26,14 @@ class Round(IntEnum):
     LATE = 2
 
 
-class Standing(BaseModel, frozen=True):
+class MemberState(BaseModel, frozen=True):
     """The state of one member."""
 
     name: str
-    loaded: Round = Round.NONE
+    loaded: LoadPhase = LoadPhase.NONE
     stopping: bool = False
     fault: str = ""
-    engines: list[tuple[str, EngineReading]] = []
+    engines: list[tuple[str, EngineStats]] = []
     """Each with the name of its stage."""
 
     # The head's alone.
@@ -44,18 +44,18 @@ class Standing(BaseModel, frozen=True):
     serves: bool = False
     warm: bool = False
     """The warm-up is over."""
-    api: ApiReading = ApiReading()
+    api: ApiStats = ApiStats()
     drained: bool = False
 
 
-class Roster:
+class CellState:
     """The states of all members that have joined, by index."""
 
     def __init__(self, member: Member, host: str) -> None:
         self.index, self._size = member.index, member.size
         stages = ", ".join(stage.name for stage in member.stages)
         name = f"{f'member {member.index}' if member.index else 'the head'} ({stages}, at {host})"
-        self.standings = {self.index: Standing(name=name)}
+        self.standings = {self.index: MemberState(name=name)}
         self.ready_at: float | None = None
         self._changed = asyncio.Event()
 
@@ -64,11 +64,11 @@ class Roster:
         return self.ready_at is not None
 
     @property
-    def own(self) -> Standing:
+    def own(self) -> MemberState:
         return self.standings[self.index]
 
     @property
-    def head(self) -> Standing:
+    def head(self) -> MemberState:
         return self.standings[HEAD]
 
     @property
@@ -86,7 +86,7 @@ class Roster:
     @property
     def started(self) -> bool:
         """Whether every stage has loaded, and the head's API answers."""
-        return self.all_loaded(Round.LATE) and self.head.serves
+        return self.all_loaded(LoadPhase.LATE) and self.head.serves
 
     @property
     def ready(self) -> bool:
@@ -102,13 +102,13 @@ class Roster:
         stops = [f"{each.name} was stopped" for each in members if each.stopping and self.head.drained]
         return next(iter(faults + stops), "")
 
-    def all_loaded(self, round_: Round) -> bool:
+    def all_loaded(self, round_: LoadPhase) -> bool:
         return self.formed and all(each.loaded >= round_ for each in self.standings.values())
 
     def update(self, **changes: object) -> None:
         self._set({self.index: self.own.model_copy(update=changes)})
 
-    def hear(self, standings: Mapping[int, Standing]) -> None:
+    def hear(self, standings: Mapping[int, MemberState]) -> None:
         """Take in what the other end of a lifeline says: a worker's entry, or all that the head has."""
         if self.index != HEAD and not self.formed:
             self.standings = {self.index: self.own}
@@ -127,7 +127,7 @@ class Roster:
         while not condition():
             await self._changed.wait()
 
-    def _set(self, standings: Mapping[int, Standing]) -> None:
+    def _set(self, standings: Mapping[int, MemberState]) -> None:
         self.standings |= standings
         if self.ready and not self.was_ready:
             self.ready_at = time.monotonic()

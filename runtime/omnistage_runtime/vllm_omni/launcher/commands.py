@@ -20,12 +20,12 @@ _PLUGIN = "omnistage_runtime.vllm_omni.plugin.middleware"
 _MIDDLEWARE = (
     "voices.SharedVoices",
     "screening.Screening",
-    "request_tracking.Door",
+    "request_tracking.RequestTracking",
     "authentication.Authentication",
 )
 
 
-class Command(NamedTuple):
+class ServeCommand(NamedTuple):
     """One `vllm serve` command."""
 
     stage_id: int | None
@@ -37,7 +37,7 @@ class Command(NamedTuple):
     """Whether to start it only once the head serves. It would give up on a loading one after five minutes."""
 
 
-def of(
+def for_member(
     member: Member,
     *,
     model: str,
@@ -46,7 +46,7 @@ def of(
     head_address: str,
     api_port: int = API_PORT,
     master_port: int = MASTER_PORT,
-) -> list[Command]:
+) -> list[ServeCommand]:
     """In the order in which they start. `model` is the member's own, or the folder that it was fetched to."""
     common: Json = {"deploy-config": deploy_file, "log-stats": True}
     if model == member.model and member.model_revision != "main" and not model.startswith("/"):
@@ -63,16 +63,18 @@ def of(
     if member.size == 1:
         # Upstream gives each of several stages its `env` from the file.
         first, *others = member.stages
-        return [Command(None, _arguments(model, server | _overrides(first)), {} if others else first.env)]
+        return [
+            ServeCommand(None, _arguments(model, server | _overrides(first)), {} if others else first.env)
+        ]
     headless = common | {"headless": True, "omni-replica-address": host}
-    found: list[Command] = []
+    found: list[ServeCommand] = []
     for stage in member.stages:
         flags = (headless if member.index or found else server) | _overrides(stage)
         flags |= {"stage-id": stage.stage_id, "omni-dp-size-local": stage.replicas}
         flags |= {"omni-master-address": head_address, "omni-master-port": master_port}
         if not (member.index or found):
             flags["omni-heartbeat-timeout"] = HEARTBEAT_SECONDS
-        found.append(Command(stage.stage_id, _arguments(model, flags), stage.env, stage.joins_late))
+        found.append(ServeCommand(stage.stage_id, _arguments(model, flags), stage.env, stage.joins_late))
     return found
 
 

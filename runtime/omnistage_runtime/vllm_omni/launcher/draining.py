@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from omnistage_api.policies import Timeouts
-from omnistage_runtime.vllm_omni.stats import ApiReading
+from omnistage_runtime.vllm_omni.stats import ApiStats
 
 NOTICE_SECONDS = 5.0
 """New work is still taken for this long, while probes fail and gateways learn of it."""
@@ -19,7 +19,7 @@ _ESTABLISHED = "01"
 
 
 async def wait(
-    timeouts: Timeouts, read: Callable[[], ApiReading], close: Callable[[], None], port: int
+    timeouts: Timeouts, read: Callable[[], ApiStats], close: Callable[[], None], port: int
 ) -> bool:
     """Returns whether everything ended in time."""
     started, had_videos = time.monotonic(), False
@@ -34,7 +34,7 @@ async def wait(
         await asyncio.sleep(POLL_SECONDS)
 
 
-def _limits(timeouts: Timeouts, api: ApiReading, sending: bool, had_videos: bool) -> list[float]:
+def _limits(timeouts: Timeouts, api: ApiStats, sending: bool, had_videos: bool) -> list[float]:
     """For each thing that holds the cell up, how long it may."""
     holds = (
         (not api.closed, max(_CLOSING_SECONDS, timeouts.drain_seconds)),

@@ -24,7 +24,7 @@ _DEFAULT_ENV = children.DEFAULT_ENV | {
 
 
 @dataclass(frozen=True)
-class Site:
+class LaunchEnv:
     """The address, files and settings of one launcher."""
 
     host: str

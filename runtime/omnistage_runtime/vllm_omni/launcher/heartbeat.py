@@ -14,9 +14,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from omnistage_api.cells.member import LIFELINE_PORT, Member
 from omnistage_runtime.connectors import handshake
-from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, Roster, Standing
+from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, CellState, MemberState
 
-BEAT_SECONDS = 2.0
+HEARTBEAT_SECONDS = 2.0
 SILENCE_SECONDS = 12.0
 LOADING_SILENCE_SECONDS = 120.0
 """Reading weights can stall a whole container, and no request waits on a cell that is loading."""
@@ -24,13 +24,13 @@ _CONNECT_SECONDS = 3
 RETRY_SECONDS = 0.5
 _LINE_BYTES = 1 << 20
 
-_STANDINGS = TypeAdapter(dict[int, Standing])
+_STANDINGS = TypeAdapter(dict[int, MemberState])
 _FAILURES = (OSError, EOFError, ValidationError)
 
 
-class Lifeline:
+class HeartbeatChannel:
     def __init__(
-        self, member: Member, roster: Roster, membership: handshake.Membership, say: Callable[[str], None]
+        self, member: Member, roster: CellState, membership: handshake.Membership, say: Callable[[str], None]
     ) -> None:
         self._member, self._roster, self._membership, self._say = member, roster, membership, say
         self._tasks: set[asyncio.Task[None]] = set()
@@ -118,7 +118,7 @@ class Lifeline:
         while not writer.is_closing():
             writer.write(line := self._line())
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(BEAT_SECONDS):
+                async with asyncio.timeout(HEARTBEAT_SECONDS):
                     await self._roster.until(has_news)
 
     def _line(self) -> bytes:

@@ -10,9 +10,9 @@ from omnistage_api.cells.member import Member
 from omnistage_api.load import StageLoad
 from omnistage_runtime.vllm_omni import ipc
 from omnistage_runtime.vllm_omni.launcher import cell_load, request_spans, stalls
-from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, Roster
-from omnistage_runtime.vllm_omni.launcher.environment import Site
-from omnistage_runtime.vllm_omni.stats import ApiReading, EngineReading, Stay
+from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, CellState
+from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
+from omnistage_runtime.vllm_omni.stats import ApiStats, EngineStats, RequestTiming
 
 TICK_SECONDS = 0.25
 # A longer gap means that the launcher itself was held up, and so heard nothing.
@@ -20,32 +20,32 @@ _LONGEST_TICK_SECONDS = 1.0
 _API = "api"
 
 
-class Monitor:
+class MemberMonitor:
     """One member's readings, the cell's load, and the watchdog."""
 
-    def __init__(self, member: Member, site: Site, roster: Roster) -> None:
+    def __init__(self, member: Member, site: LaunchEnv, roster: CellState) -> None:
         self._site, self._roster = site, roster
         self._names = {stage.stage_id: stage.name for stage in member.stages}
-        self._engines: dict[str, EngineReading] = {}
-        self._api = ApiReading()
+        self._engines: dict[str, EngineStats] = {}
+        self._api = ApiStats()
         self._heard = collections.Counter[str]()
         self._moves = collections.Counter[int]()
-        self._watchdog = stalls.Watchdog(site.timeouts.stall_seconds)
-        self._tally = cell_load.Tally(site.timeouts.queue_seconds)
+        self._watchdog = stalls.StallWatchdog(site.timeouts.stall_seconds)
+        self._tally = cell_load.CellLoadAggregator(site.timeouts.queue_seconds)
 
-    def hear(self, event: ipc.Event, detail: Any) -> None:
+    def hear(self, event: ipc.IpcEvent, detail: Any) -> None:
         match event:
             case "engine reading":
                 key, reading = detail
-                self._engines[key] = EngineReading.model_validate(reading)
+                self._engines[key] = EngineStats.model_validate(reading)
                 self._heard[key] += 1
             case "api reading":
-                self._api = ApiReading.model_validate(detail)
+                self._api = ApiStats.model_validate(detail)
                 self._heard[_API] += 1
             case "moved":
                 self._moves[detail] += 1
             case "stay":
-                stay = Stay.model_validate(detail)
+                stay = RequestTiming.model_validate(detail)
                 request_spans.note(stay, self._name(stay.stage_id), self._site.log, self._site.tracer)
 
     def load(self) -> StageLoad | None:
@@ -54,7 +54,7 @@ class Monitor:
             return None
         return self._tally.load(time.monotonic() - self._roster.ready_at, self._api)
 
-    async def until_stalled(self) -> stalls.Sign:
+    async def until_stalled(self) -> stalls.StallSignal:
         roster = self._roster
         await roster.until(lambda: roster.started)
         before = time.monotonic()
@@ -76,10 +76,10 @@ class Monitor:
         """A server whose stages were guessed may run more of them than the plan has."""
         return self._names.get(stage_id, f"stage {stage_id}")
 
-    def _with_moves(self, engine: EngineReading) -> EngineReading:
+    def _with_moves(self, engine: EngineStats) -> EngineStats:
         return engine.model_copy(update={"steps": engine.steps + self._moves[engine.pid]})
 
-    def _signs(self, own: dict[str, EngineReading], cell: list[EngineReading]) -> Iterator[stalls.Sign]:
+    def _signs(self, own: dict[str, EngineStats], cell: list[EngineStats]) -> Iterator[stalls.StallSignal]:
         api = self._roster.head.api
         for key, engine in own.items():
             yield stalls.of_process(key, engine.stage_id, self._heard[key])

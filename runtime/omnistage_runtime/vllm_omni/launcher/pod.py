@@ -17,10 +17,10 @@ from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.process.compile_cache import CompileCache
 from omnistage_runtime.vllm_omni import image
 from omnistage_runtime.vllm_omni.launcher import admin_routes, ascend, request_spans, weights
-from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, Roster
-from omnistage_runtime.vllm_omni.launcher.environment import Site
-from omnistage_runtime.vllm_omni.launcher.heartbeat import Lifeline
-from omnistage_runtime.vllm_omni.launcher.startup import Launch
+from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, CellState
+from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
+from omnistage_runtime.vllm_omni.launcher.heartbeat import HeartbeatChannel
+from omnistage_runtime.vllm_omni.launcher.startup import MemberLauncher
 
 GRACE_SECONDS = 3
 ADMIN_HEADER_FILE = "omnistage-admin-header"
@@ -33,7 +33,7 @@ def run(config: Path, revision: str, host: str, timeouts: str, termination_log: 
     member = Member.model_validate_json((config / wiring.UNIT_FILE).read_bytes())
     redaction.register_secrets({"token": (config / wiring.TOKEN_FILE).read_text(), "deploy": member.deploy})
     with tempfile.TemporaryDirectory(prefix="omnistage-") as folder:
-        site = Site(
+        site = LaunchEnv(
             host=host,
             token_file=config.absolute() / wiring.TOKEN_FILE,
             plugin_path=Path(omnistage_runtime.__file__).absolute().parents[1],
@@ -59,7 +59,7 @@ def run(config: Path, revision: str, host: str, timeouts: str, termination_log: 
             compiled.restore()
             with request_spans.tracer("omnistage-cell") as tracer:
                 site = dataclasses.replace(site, tracer=tracer)
-                asyncio.run(_until_signalled(Pod(member, site, revision), compiled))
+                asyncio.run(_until_signalled(MemberPod(member, site, revision), compiled))
         except StageExitError as error:
             termination.write(termination_log, str(error), list(error.last_lines))
             return error.status
@@ -76,15 +76,15 @@ def _check_address(member: Member, host: str) -> None:
         )
 
 
-class Pod:
+class MemberPod:
     """One member of a cell, from its first probe to its exit."""
 
-    def __init__(self, member: Member, site: Site, revision: str) -> None:
+    def __init__(self, member: Member, site: LaunchEnv, revision: str) -> None:
         self._member, self._site = member, site
-        self.roster = Roster(member, site.host)
-        self._launch = Launch(member, site, self.roster)
+        self.roster = CellState(member, site.host)
+        self._launch = MemberLauncher(member, site, self.roster)
         membership = handshake.Membership(f"{revision}/{member.cell}", site.token_file)
-        self._lifeline = Lifeline(member, self.roster, membership, site.say)
+        self._lifeline = HeartbeatChannel(member, self.roster, membership, site.say)
 
     def stop(self) -> None:
         self.roster.update(stopping=True)
@@ -140,12 +140,12 @@ async def _listen(
         raise StageExitError(f"The launcher cannot listen: {error.strerror}.", 1) from None
 
 
-async def _save_once_ready(roster: Roster, compiled: CompileCache) -> None:
+async def _save_once_ready(roster: CellState, compiled: CompileCache) -> None:
     await roster.until(lambda: roster.was_ready)
     compiled.save_in_background()
 
 
-async def _until_signalled(pod: Pod, compiled: CompileCache) -> None:
+async def _until_signalled(pod: MemberPod, compiled: CompileCache) -> None:
     for number in init.STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, pod.stop)
     init.unblock_stop_signals()

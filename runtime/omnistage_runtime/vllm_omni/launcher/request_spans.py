@@ -9,8 +9,8 @@ from omnistage_api import wiring
 from omnistage_runtime.errors import StartError
 from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.telemetry import otlp
-from omnistage_runtime.vllm_omni.request_tags import Tag
-from omnistage_runtime.vllm_omni.stats import Stay
+from omnistage_runtime.vllm_omni.request_tags import RequestTag
+from omnistage_runtime.vllm_omni.stats import RequestTiming
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
@@ -31,15 +31,15 @@ def tracer(service: str) -> Iterator["Tracer | None"]:
         yield found
 
 
-def note(stay: Stay, stage: str, log: Callable[[bytes], object], tracer: "Tracer | None") -> None:
-    tag = Tag.within(stay.engine_id)
+def note(stay: RequestTiming, stage: str, log: Callable[[bytes], object], tracer: "Tracer | None") -> None:
+    tag = RequestTag.within(stay.engine_id)
     what = "began" if stay.ended_at is None else f"{stay.outcome} in {stay.ended_at - stay.began_at:.3f} s"
     log(f"omnistage: {stage} {what} request_id={tag.request or stay.engine_id.rstrip('+')}\n".encode())
     if tracer and tag.traceparent and stay.ended_at is not None:
         _export(tracer, stay, stage, tag, stay.ended_at)
 
 
-def _export(tracer: "Tracer", stay: Stay, stage: str, tag: Tag, ended_at: float) -> None:
+def _export(tracer: "Tracer", stay: RequestTiming, stage: str, tag: RequestTag, ended_at: float) -> None:
     from opentelemetry import trace
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 

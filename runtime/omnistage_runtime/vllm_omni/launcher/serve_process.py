@@ -12,9 +12,9 @@ from omnistage_runtime.process import children, dev_shm
 from omnistage_runtime.process.children import ChildProcess, StageExitError
 from omnistage_runtime.process.output import OutputLog
 from omnistage_runtime.vllm_omni import image, ipc, zeromq
-from omnistage_runtime.vllm_omni.launcher.commands import Command
-from omnistage_runtime.vllm_omni.launcher.environment import Site
-from omnistage_runtime.vllm_omni.launcher.monitor import Monitor
+from omnistage_runtime.vllm_omni.launcher.commands import ServeCommand
+from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
+from omnistage_runtime.vllm_omni.launcher.monitor import MemberMonitor
 
 _PROGRAM = ("-m", "omnistage_runtime.vllm_omni.serve")
 # How a process ends when its parent stops it.
@@ -34,10 +34,12 @@ class _Death(NamedTuple):
         return cls(children.describe_exit(process, status), status)
 
 
-class Server:
+class ServeProcess:
     """One command's processes, and the reports of the plugin inside them."""
 
-    def __init__(self, member: Member, command: Command, site: Site, monitor: Monitor) -> None:
+    def __init__(
+        self, member: Member, command: ServeCommand, site: LaunchEnv, monitor: MemberMonitor
+    ) -> None:
         self._member, self._command, self._site, self._monitor = member, command, site, monitor
         self.stages: list[MemberStage] = [s for s in member.stages if command.stage_id in (None, s.stage_id)]
         self.joins_late = command.joins_late
@@ -104,7 +106,7 @@ class Server:
             return StageExitError(f"{self.name}: {what}", children.failure_status(status), self.log.lines)
         return self.failure(what, 1 if status > 0 else children.failure_status(status))
 
-    def _hear(self, event: ipc.Event, detail: Any) -> None:
+    def _hear(self, event: ipc.IpcEvent, detail: Any) -> None:
         self.plugged.set()
         trouble: StageExitError | _Death | None = None
         match event:

@@ -16,23 +16,23 @@ from omnistage_api.cells.member import MASTER_PORT, Member
 from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.vllm_omni import credentials, zeromq
 from omnistage_runtime.vllm_omni.launcher import api_health, commands, draining, warmup
-from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, Roster, Round
-from omnistage_runtime.vllm_omni.launcher.environment import Site
-from omnistage_runtime.vllm_omni.launcher.monitor import Monitor
-from omnistage_runtime.vllm_omni.launcher.serve_process import Server
+from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, CellState, LoadPhase
+from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
+from omnistage_runtime.vllm_omni.launcher.monitor import MemberMonitor
+from omnistage_runtime.vllm_omni.launcher.serve_process import ServeProcess
 
 PLUGIN_SECONDS = 2
 
 
-class Launch:
+class MemberLauncher:
     """The vLLM-Omni commands of one member."""
 
-    def __init__(self, member: Member, site: Site, roster: Roster) -> None:
+    def __init__(self, member: Member, site: LaunchEnv, roster: CellState) -> None:
         self._member, self._site, self._roster = member, site, roster
-        self._servers: list[Server] = []
+        self._servers: list[ServeProcess] = []
         self._tasks = asyncio.TaskGroup()
         self._abandons_work = False
-        self.monitor = Monitor(member, site, roster)
+        self.monitor = MemberMonitor(member, site, roster)
         self.doing = ""
         """What it last said, which is what a start that takes too long was stuck on."""
 
@@ -57,11 +57,11 @@ class Launch:
             self._tasks.create_task(self._watch_progress())
             if roster.index == HEAD:
                 await self._start_head(self._servers[0])
-            await self._load(Round.NEEDED)
+            await self._load(LoadPhase.NEEDED)
             await self._wait(
-                "the cell to load", lambda: roster.all_loaded(Round.NEEDED) and roster.head.serves
+                "the cell to load", lambda: roster.all_loaded(LoadPhase.NEEDED) and roster.head.serves
             )
-            await self._load(Round.LATE)
+            await self._load(LoadPhase.LATE)
             await self._wait("the rest of the cell", lambda: roster.started)
             if roster.index == HEAD:
                 await self._warm_up()
@@ -92,11 +92,11 @@ class Launch:
         name, server = next(guilty, (self._servers[0].name, self._servers[0]))
         raise StageExitError(f"{name}: {sign.words}", wiring.EXIT_STALLED, server.log.lines)
 
-    def _prepare(self, model: str, head_address: str) -> list[Server]:
+    def _prepare(self, model: str, head_address: str) -> list[ServeProcess]:
         member, site = self._member, self._site
         deploy_file = site.folder / "deploy.yaml"
         deploy_file.write_text(commands.deploy_text(member, host=site.host), encoding="utf-8")
-        planned = commands.of(
+        planned = commands.for_member(
             member,
             model=model,
             deploy_file=str(deploy_file),
@@ -104,9 +104,9 @@ class Launch:
             head_address=head_address,
             api_port=site.api_port,
         )
-        return [Server(member, command, site, self.monitor) for command in planned]
+        return [ServeProcess(member, command, site, self.monitor) for command in planned]
 
-    async def _start_head(self, server: Server) -> None:
+    async def _start_head(self, server: ServeProcess) -> None:
         roster = self._roster
         credentials.write_admin_header(self._site.admin_header_file)
         roster.update(zmq_key=zeromq.new_key())
@@ -133,17 +133,17 @@ class Launch:
                 raise self._servers[0].failure(str(error)) from None
         self._roster.update(warm=True)
 
-    async def _load(self, round_: Round) -> None:
+    async def _load(self, round_: LoadPhase) -> None:
         roster, after = self._roster, self._member.after
         if after is not None:
             sharing = f"{roster.standings[after].name}, which shares a device with this pod"
             await self._wait(sharing, lambda: roster.standings[after].loaded >= round_)
-        servers = [server for server in self._servers if server.joins_late == (round_ == Round.LATE)]
+        servers = [server for server in self._servers if server.joins_late == (round_ == LoadPhase.LATE)]
         turns = [self._take_turn(server, servers[:position]) for position, server in enumerate(servers)]
         await asyncio.gather(*map(self._tasks.create_task, turns))
         roster.update(loaded=round_)
 
-    async def _take_turn(self, server: Server, earlier: list[Server]) -> None:
+    async def _take_turn(self, server: ServeProcess, earlier: list[ServeProcess]) -> None:
         for other in earlier:
             if set(other.stages[0].devices) & set(server.stages[0].devices):
                 await other.loaded.wait()
@@ -152,7 +152,7 @@ class Launch:
         await server.loaded.wait()
         self._site.say(f"Loaded {server.name}")
 
-    async def _start(self, server: Server) -> None:
+    async def _start(self, server: ServeProcess) -> None:
         self.say(f"Loading {server.name}")
         await server.start(self._roster.head.zmq_key)
         self._tasks.create_task(server.watch(serving=lambda: self._roster.was_ready))
@@ -172,7 +172,7 @@ async def _listening(host: str, port: int) -> None:
         await asyncio.sleep(api_health.POLL_SECONDS)
 
 
-async def _check_plugin(server: Server) -> None:
+async def _check_plugin(server: ServeProcess) -> None:
     """vLLM only logs a plugin that it cannot import, and then nothing would ever be seen to load."""
     try:
         await asyncio.wait_for(server.plugged.wait(), PLUGIN_SECONDS)

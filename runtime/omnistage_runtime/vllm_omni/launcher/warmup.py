@@ -13,8 +13,8 @@ import aiohttp
 
 from omnistage_api import Json
 from omnistage_runtime.vllm_omni import credentials, request_tags
-from omnistage_runtime.vllm_omni.launcher.environment import Site
-from omnistage_runtime.vllm_omni.model_outputs import OUTPUTS_PATH, Outputs
+from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
+from omnistage_runtime.vllm_omni.model_outputs import OUTPUTS_PATH, ModelOutputs
 
 SWITCH_VARIABLE = "OMNISTAGE_WARM_UP"
 SETTLE_SECONDS = 2.0
@@ -25,7 +25,7 @@ _PICTURE = {"prompt": "A red ball on a table.", "size": "256x256", "num_inferenc
 _QUOTED_CHARACTERS = 500
 
 
-class Request(NamedTuple):
+class WarmUpRequest(NamedTuple):
     """A POST to the head's API."""
 
     path: str
@@ -37,21 +37,21 @@ class WarmUpError(Exception):
     """The cell could not serve the warm-up request."""
 
 
-def request_for(modalities: list[str], voice: str | None) -> Request | None:
+def request_for(modalities: list[str], voice: str | None) -> WarmUpRequest | None:
     """Return a request that reaches the last stage, or None for a model such as a robot's policy."""
     if "video" in modalities:
-        return Request("/v1/videos/sync", form=_PICTURE | {"aspect_ratio": "1:1"})
+        return WarmUpRequest("/v1/videos/sync", form=_PICTURE | {"aspect_ratio": "1:1"})
     if "image" in modalities:
-        return Request("/v1/images/generations", _PICTURE)
+        return WarmUpRequest("/v1/images/generations", _PICTURE)
     if "text" in modalities:
         messages = [{"role": "user", "content": _TEXT}]
-        return Request("/v1/chat/completions", {"messages": messages, "max_tokens": 16})
+        return WarmUpRequest("/v1/chat/completions", {"messages": messages, "max_tokens": 16})
     if "audio" in modalities:
-        return Request("/v1/audio/speech", {"input": _TEXT} | ({"voice": voice} if voice else {}))
+        return WarmUpRequest("/v1/audio/speech", {"input": _TEXT} | ({"voice": voice} if voice else {}))
     return None
 
 
-async def run(site: Site, say: Callable[[str], None]) -> None:
+async def run(site: LaunchEnv, say: Callable[[str], None]) -> None:
     """Return once the request is served or rejected. Raises WarmUpError if it fails."""
     headers = credentials.admin_headers(site.admin_header_file) | {
         "X-Omnistage-Request-Id": request_tags.WARM_UP
@@ -67,7 +67,7 @@ async def run(site: Site, say: Callable[[str], None]) -> None:
 
 async def _warm_up(http: aiohttp.ClientSession, say: Callable[[str], None]) -> None:
     async with http.get(OUTPUTS_PATH, raise_for_status=True) as response:
-        outputs = Outputs.model_validate_json(await response.read())
+        outputs = ModelOutputs.model_validate_json(await response.read())
     voice = await _built_in_voice(http) if "audio" in outputs.modalities else None
     request = request_for(outputs.modalities, voice)
     if request is None:

@@ -22,7 +22,7 @@ from omnistage_runtime.process import children
 from omnistage_runtime.process.children import ChildProcess, StageExitError
 from omnistage_runtime.process.output import OutputLog
 from omnistage_runtime.vllm_omni import ipc
-from omnistage_runtime.vllm_omni.launcher.environment import Site
+from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
 
 _DEFAULT_REVISION = "main"
 _MODULAR = "modular_model_index.json"
@@ -31,7 +31,7 @@ _TOP_LEVEL = ["config.json", _INDEX, "model.safetensors", "model-*.safetensors"]
 _WEIGHTS = {".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx"}
 
 
-async def find(member: Member, site: Site) -> str:
+async def find(member: Member, site: LaunchEnv) -> str:
     """What to give upstream as the model. Raises StageExitError if there is none."""
     model, env = member.model, site.with_plugin(site.environment(member) | member.stages[0].env)
     if model.startswith(("/", "./", "../")):
@@ -52,10 +52,10 @@ def _check_path(path: Path) -> None:
     raise StageExitError(message, wiring.EXIT_NO_MODEL)
 
 
-async def _ask_hub(member: Member, site: Site, env: dict[str, str]) -> str:
-    said: dict[ipc.Event, Any] = {}
+async def _ask_hub(member: Member, site: LaunchEnv, env: dict[str, str]) -> str:
+    said: dict[ipc.IpcEvent, Any] = {}
 
-    def hear(event: ipc.Event, detail: Any) -> None:
+    def hear(event: ipc.IpcEvent, detail: Any) -> None:
         said[event] = detail
         if event == "progress":
             site.say(detail)

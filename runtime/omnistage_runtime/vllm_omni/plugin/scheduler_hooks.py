@@ -8,7 +8,7 @@ from typing import Any
 
 from omnistage_runtime.vllm_omni import ipc
 from omnistage_runtime.vllm_omni.plugin import diffusion_progress
-from omnistage_runtime.vllm_omni.plugin.scheduler_meter import Meter
+from omnistage_runtime.vllm_omni.plugin.scheduler_meter import SchedulerMeter
 
 
 def install() -> None:
@@ -26,7 +26,9 @@ def _meter_llm_engines() -> None:
     @functools.wraps(run)
     def meter_and_run(core: Any) -> None:
         config, scheduler = core.vllm_config, core.scheduler
-        meter = Meter(config.model_config.stage_id, config.scheduler_config.max_num_seqs, scheduler.requests)
+        meter = SchedulerMeter(
+            config.model_config.stage_id, config.scheduler_config.max_num_seqs, scheduler.requests
+        )
         _attach(meter, scheduler, lambda step: step.num_scheduled_tokens)
         run(core)
 
@@ -41,14 +43,14 @@ def _meter_diffusion_engines() -> None:
     @functools.wraps(initialize)
     def initialize_and_meter(scheduler: Any, config: Any, **options: Any) -> None:
         initialize(scheduler, config, **options)
-        meter = Meter(config.stage_id, scheduler.max_num_running_reqs, scheduler._request_states)
+        meter = SchedulerMeter(config.stage_id, scheduler.max_num_running_reqs, scheduler._request_states)
         _attach(meter, scheduler, lambda step: step.scheduled_request_ids)
         diffusion_progress.report(os.getpid())
 
     BaseScheduler.initialize = initialize_and_meter
 
 
-def _attach(meter: Meter, scheduler: Any, scheduled: Callable[[Any], Collection[str]]) -> None:
+def _attach(meter: SchedulerMeter, scheduler: Any, scheduled: Callable[[Any], Collection[str]]) -> None:
     """Both kinds of scheduler have these three methods."""
     add, schedule, update = scheduler.add_request, scheduler.schedule, scheduler.update_from_output
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from omnistage_runtime.vllm_omni.request_tags import WARM_UP, Tag
-from omnistage_runtime.vllm_omni.stats import EngineReading, Stay
+from omnistage_runtime.vllm_omni.request_tags import WARM_UP, RequestTag
+from omnistage_runtime.vllm_omni.stats import EngineStats, RequestTiming
 
 # The names of upstream's statuses, for engines of every kind.
 _WAITING = ("WAITING", "PREEMPTED")
@@ -17,7 +17,7 @@ _DUMMY_RUN = "dummy_req_id"
 _TURN_WEIGHT = 0.2
 
 
-class Meter:
+class SchedulerMeter:
     """Counts one scheduler's steps, and times its requests."""
 
     def __init__(
@@ -26,11 +26,11 @@ class Meter:
         """`requests` is the scheduler's own table."""
         self._stage_id, self._seats, self._requests, self._clock = stage_id, seats, requests, clock
         self._lock = threading.Lock()
-        self._stays: dict[str, tuple[Stay, Any]] = {}
+        self._stays: dict[str, tuple[RequestTiming, Any]] = {}
         # The warm-up request is small, and may compile the model, so it says nothing of the load or the pace.
         self._warm_ups: set[str] = set()
-        self._news: list[Stay] = []
-        self._batch: list[Stay] = []
+        self._news: list[RequestTiming] = []
+        self._batch: list[RequestTiming] = []
         self._step: int | None = None
         self._steps = 0
         self._turn_seconds: float | None = None
@@ -40,10 +40,10 @@ class Meter:
     def admit(self, engine_id: str) -> None:
         with self._lock:
             if engine_id != _DUMMY_RUN and engine_id in self._requests and engine_id not in self._stays:
-                stay = Stay(stage_id=self._stage_id, engine_id=engine_id, began_at=self._clock())
+                stay = RequestTiming(stage_id=self._stage_id, engine_id=engine_id, began_at=self._clock())
                 self._stays[engine_id] = (stay, self._requests[engine_id])
                 self._news.append(stay.model_copy())
-                if Tag.within(engine_id).request == WARM_UP:
+                if RequestTag.within(engine_id).request == WARM_UP:
                     self._warm_ups.add(engine_id)
 
     def begin(self, step: int, engine_ids: Collection[str]) -> None:
@@ -67,7 +67,7 @@ class Meter:
             if step == self._step:
                 self._step, self._batch = None, []
 
-    def read(self) -> tuple[EngineReading, list[Stay]]:
+    def read(self) -> tuple[EngineStats, list[RequestTiming]]:
         """With the stays that have begun or ended since the last time."""
         with self._lock:
             now = self._count()
@@ -87,7 +87,7 @@ class Meter:
             stay.work_seconds += elapsed
         return now
 
-    def _end(self, stay: Stay, request: Any, now: float) -> None:
+    def _end(self, stay: RequestTiming, request: Any, now: float) -> None:
         stay.outcome = _OUTCOMES.get(request.status.name, "finished")
         if stay.outcome != "finished" or stay.ended_at is None:
             stay.ended_at = now
@@ -96,13 +96,13 @@ class Meter:
             before = self._turn_seconds or stay.work_seconds
             self._turn_seconds = before + _TURN_WEIGHT * (stay.work_seconds - before)
 
-    def _reading(self, elapsed: float) -> EngineReading:
+    def _reading(self, elapsed: float) -> EngineStats:
         held = [each for _, each in self._stays.values() if not each.status.name.startswith("FINISHED")]
         unfed = [each for each in held if each.status.name in _UNFED and not _is_session(each)]
         waiting = sum(each.status.name in _WAITING for each in held)
         # An engine that makes requests wait is full, though it be of KV cache and not of seats.
         at_work = self._working_seconds if waiting else self._seat_seconds / self._seats
-        return EngineReading(
+        return EngineStats(
             stage_id=self._stage_id,
             pid=os.getpid(),
             seats=self._seats,

@@ -23,10 +23,10 @@ from vllm_omni.distributed.omni_connectors.utils import initialization, kv_utils
 from omnistage_api import Json
 from omnistage_api.cells.member import CONNECTOR
 from omnistage_runtime.connectors.handshake import Membership
-from omnistage_runtime.vllm_omni.plugin.connector.payload_buffer import MAX_HELD_SECONDS, Shelf
-from omnistage_runtime.vllm_omni.plugin.connector.protocol import Address, Frame, Kind
-from omnistage_runtime.vllm_omni.plugin.connector.receiver import Source
-from omnistage_runtime.vllm_omni.plugin.connector.sender import Sender
+from omnistage_runtime.vllm_omni.plugin.connector.payload_buffer import MAX_HELD_SECONDS, PayloadBuffer
+from omnistage_runtime.vllm_omni.plugin.connector.protocol import Address, FrameKind, PayloadFrame
+from omnistage_runtime.vllm_omni.plugin.connector.receiver import PayloadReceiver
+from omnistage_runtime.vllm_omni.plugin.connector.sender import PayloadSender
 from omnistage_runtime.vllm_omni.plugin.log import logger
 
 _MAX_HELD_BYTES = 4 << 30
@@ -42,8 +42,8 @@ def register() -> None:
 class OmnistageConnector(OmniConnectorBase):  # type: ignore[misc]
     def __init__(self, config: Json) -> None:
         self._lock = threading.Lock()
-        self._sender: Sender | None = None
-        self._sources: dict[Address, Source] = {}
+        self._sender: PayloadSender | None = None
+        self._sources: dict[Address, PayloadReceiver] = {}
         # Upstream reads these two. Its KV transfer manager, which a diffusion stage uses for payloads as
         # well, is the one builder that gives no stage id.
         self.config = config
@@ -55,7 +55,7 @@ class OmnistageConnector(OmniConnectorBase):  # type: ignore[misc]
             _from_launcher("OMNISTAGE_CELL"), Path(_from_launcher("OMNISTAGE_TOKEN_FILE"))
         )
         self._base_port = int(config["zmq_port"])
-        self._shelf = Shelf(
+        self._shelf = PayloadBuffer(
             max_bytes=int(config.get("max_held_bytes", _MAX_HELD_BYTES)),
             max_seconds=float(config.get("max_held_seconds", MAX_HELD_SECONDS)),
         )
@@ -63,9 +63,9 @@ class OmnistageConnector(OmniConnectorBase):  # type: ignore[misc]
 
     def put(self, from_stage: str, to_stage: str, put_key: str, data: Any) -> tuple[bool, int, Json]:
         if isinstance(data, bytes):
-            frame = Frame(Kind.BYTES, put_key, data)
+            frame = PayloadFrame(FrameKind.BYTES, put_key, data)
         else:
-            frame = Frame(Kind.OBJECT, put_key, self.serialize_obj(data))
+            frame = PayloadFrame(FrameKind.OBJECT, put_key, self.serialize_obj(data))
         sender = self._sender_of(int(from_stage))
         sender.put(frame)
         host, port = sender.address
@@ -121,11 +121,11 @@ class OmnistageConnector(OmniConnectorBase):  # type: ignore[misc]
     def _held(self) -> list[str]:
         return self._sender.held() if self._sender else []
 
-    def _sender_of(self, stage_id: int) -> Sender:
+    def _sender_of(self, stage_id: int) -> PayloadSender:
         with self._lock:
             if self._sender is None:
                 address = (self._host, self._port(stage_id))
-                self._sender = Sender(address, self._membership, stage_id, self._shelf)
+                self._sender = PayloadSender(address, self._membership, stage_id, self._shelf)
                 logger.info("%s: stage %d sends from %s:%d.", CONNECTOR, stage_id, *self._sender.address)
             return self._sender
 
@@ -142,7 +142,7 @@ class OmnistageConnector(OmniConnectorBase):  # type: ignore[misc]
         )
         return port
 
-    def _source_of(self, stage_id: int, metadata: Json | None) -> Source:
+    def _source_of(self, stage_id: int, metadata: Json | None) -> PayloadReceiver:
         where = metadata or self._usual_source
         if not (where.get("source_host") and where.get("source_port")):
             raise LookupError(
@@ -152,13 +152,13 @@ class OmnistageConnector(OmniConnectorBase):  # type: ignore[misc]
         address = (str(where["source_host"]), int(where["source_port"]))
         with self._lock:
             if address not in self._sources:
-                self._sources[address] = Source(address, self._membership, stage_id)
+                self._sources[address] = PayloadReceiver(address, self._membership, stage_id)
             return self._sources[address]
 
-    def _open(self, frame: Frame | None) -> tuple[Any, int] | None:
+    def _open(self, frame: PayloadFrame | None) -> tuple[Any, int] | None:
         if frame is None:
             return None
-        data = frame.body if frame.kind is Kind.BYTES else self.deserialize_obj(frame.body)
+        data = frame.body if frame.kind is FrameKind.BYTES else self.deserialize_obj(frame.body)
         return data, len(frame.body)
 
 

@@ -9,7 +9,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 
-from omnistage_runtime.vllm_omni.plugin.connector.protocol import Frame, Kind
+from omnistage_runtime.vllm_omni.plugin.connector.protocol import FrameKind, PayloadFrame
 from omnistage_runtime.vllm_omni.plugin.log import logger
 
 MAX_HELD_SECONDS = 24 * 3600
@@ -17,7 +17,7 @@ MAX_HELD_SECONDS = 24 * 3600
 _MAX_NOTES = 10_000
 
 
-class Shelf:
+class PayloadBuffer:
     """Not thread-safe."""
 
     def __init__(
@@ -26,18 +26,18 @@ class Shelf:
         self._max_bytes = max_bytes
         self._max_seconds = max_seconds
         self._clock = clock
-        self._held: OrderedDict[str, tuple[float, Frame]] = OrderedDict()
-        self._notes: OrderedDict[str, Frame] = OrderedDict()
+        self._held: OrderedDict[str, tuple[float, PayloadFrame]] = OrderedDict()
+        self._notes: OrderedDict[str, PayloadFrame] = OrderedDict()
         self.size = 0
 
     def keys(self) -> list[str]:
         return list(self._held)
 
-    def find(self, key: str) -> Frame | None:
+    def find(self, key: str) -> PayloadFrame | None:
         """The payload, or the note that it left."""
         return self._held[key][1] if key in self._held else self._notes.get(key)
 
-    def add(self, frame: Frame) -> None:
+    def add(self, frame: PayloadFrame) -> None:
         if len(frame.body) > self._max_bytes:
             raise ValueError(
                 f"{frame.key} takes {len(frame.body)} bytes, and a sender may hold {self._max_bytes}. "
@@ -69,7 +69,7 @@ class Shelf:
             if not must_go(since):
                 break
             self.remove(frame.key)
-            self._notes[frame.key] = Frame(Kind.GONE, frame.key, reason.encode())
+            self._notes[frame.key] = PayloadFrame(FrameKind.GONE, frame.key, reason.encode())
             dropped.append(frame.key)
         while len(self._notes) > _MAX_NOTES:
             self._notes.popitem(last=False)

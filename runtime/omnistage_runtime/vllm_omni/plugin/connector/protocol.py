@@ -34,7 +34,7 @@ _OPTIONS = [
 ]
 
 
-class Kind(enum.IntEnum):
+class FrameKind(enum.IntEnum):
     WANT = 1
     """To the sender: answer as soon as you have this key."""
     UNWANT = 2
@@ -48,13 +48,13 @@ class Kind(enum.IntEnum):
     """In place of a payload that was dropped. The body says why."""
 
 
-class Frame(NamedTuple):
-    kind: Kind
+class PayloadFrame(NamedTuple):
+    kind: FrameKind
     key: str
     body: bytes | bytearray = b""
 
 
-class Link:
+class BlockingConnection:
     """Any thread may send, and never waits. One thread receives."""
 
     def __init__(self, connection: socket.socket) -> None:
@@ -62,18 +62,18 @@ class Link:
         for option in _OPTIONS:
             connection.setsockopt(*option)
         self._socket = connection
-        self._outbox: queue.SimpleQueue[Frame | None] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[PayloadFrame | None] = queue.SimpleQueue()
         threading.Thread(target=self._write, name="omnistage-write", daemon=True).start()
 
-    def send(self, frame: Frame) -> None:
+    def send(self, frame: PayloadFrame) -> None:
         self._outbox.put(frame)
 
-    def receive(self, on_key: Callable[[str], None] = lambda key: None) -> Frame:
+    def receive(self, on_key: Callable[[str], None] = lambda key: None) -> PayloadFrame:
         """Calls `on_key` before it waits for the body."""
         kind, key_bytes, body_bytes = _HEADER.unpack(_read(self._socket, _HEADER.size))
         key = _read(self._socket, key_bytes).decode()
         on_key(key)
-        return Frame(Kind(kind), key, _read(self._socket, body_bytes))
+        return PayloadFrame(FrameKind(kind), key, _read(self._socket, body_bytes))
 
     def close(self) -> None:
         """Makes `receive` raise. Frames that are not yet sent are dropped."""
@@ -97,12 +97,12 @@ class Link:
         return True
 
 
-def dial(address: Address, membership: Membership, stage_id: int) -> Link:
+def dial(address: Address, membership: Membership, stage_id: int) -> BlockingConnection:
     connection = socket.create_connection(address, _HANDSHAKE_SECONDS)
     return _shake_hands(connection, membership, stage_id, ours="dialer", theirs="listener")
 
 
-def answer(connection: socket.socket, membership: Membership, stage_id: int) -> Link:
+def answer(connection: socket.socket, membership: Membership, stage_id: int) -> BlockingConnection:
     connection.settimeout(_HANDSHAKE_SECONDS)
     return _shake_hands(connection, membership, stage_id, ours="listener", theirs="dialer")
 
@@ -115,7 +115,7 @@ def hang_up(connection: socket.socket) -> None:
 
 def _shake_hands(
     connection: socket.socket, membership: Membership, stage_id: int, *, ours: str, theirs: str
-) -> Link:
+) -> BlockingConnection:
     """Each side signs both nonces, its role, the cell and the sending stage. Every read has a fixed size."""
     try:
         nonce = secrets.token_bytes(_NONCE_BYTES)
@@ -130,7 +130,7 @@ def _shake_hands(
     except OSError:
         connection.close()
         raise
-    return Link(connection)
+    return BlockingConnection(connection)
 
 
 def _read(connection: socket.socket, size: int) -> bytearray:

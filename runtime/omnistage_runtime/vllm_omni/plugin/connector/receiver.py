@@ -15,7 +15,12 @@ from dataclasses import dataclass
 
 from omnistage_runtime.connectors.handshake import HandshakeError, Membership
 from omnistage_runtime.vllm_omni.plugin.connector import protocol
-from omnistage_runtime.vllm_omni.plugin.connector.protocol import Address, Frame, Kind, Link
+from omnistage_runtime.vllm_omni.plugin.connector.protocol import (
+    Address,
+    BlockingConnection,
+    FrameKind,
+    PayloadFrame,
+)
 from omnistage_runtime.vllm_omni.plugin.log import logger
 
 FORGET_SECONDS = 60
@@ -32,11 +37,11 @@ class PayloadGoneError(LookupError):
 @dataclass
 class _Want:
     asked_at: float = 0
-    frame: Frame | None = None
+    frame: PayloadFrame | None = None
     reported_gone: bool = False
 
 
-class Source:
+class PayloadReceiver:
     def __init__(
         self,
         address: Address,
@@ -50,7 +55,7 @@ class Source:
         self._closed = threading.Event()
         self._changed = threading.Condition()
         self._wants: OrderedDict[str, _Want] = OrderedDict()
-        self._link: Link | None = None
+        self._link: BlockingConnection | None = None
         self._arriving: str | None = None
         self._complained_at: float | None = None
         self._began_at = clock()
@@ -63,7 +68,7 @@ class Source:
         with self._changed:
             self._want(key)
 
-    def take(self, key: str, seconds: float = 0) -> Frame | None:
+    def take(self, key: str, seconds: float = 0) -> PayloadFrame | None:
         """The payload, if it is here within that time. With any time at all, one in transit is awaited."""
         with self._changed:
             want = self._want(key)
@@ -72,15 +77,15 @@ class Source:
                 self._changed.wait_for(lambda: want.frame or self._arriving != key, _ARRIVAL_SECONDS)
             if want.frame is None or want.reported_gone:
                 return None
-            if want.frame.kind is Kind.GONE:
+            if want.frame.kind is FrameKind.GONE:
                 want.reported_gone = True  # Upstream logs this and asks again, every millisecond.
                 raise PayloadGoneError(f"{key} was dropped by {self._name}: {want.frame.body.decode()}.")
-            self._forget(key, Kind.TAKEN)
+            self._forget(key, FrameKind.TAKEN)
             return want.frame
 
     def abandon(self, key: str) -> None:
         with self._changed:
-            self._forget(key, Kind.UNWANT)
+            self._forget(key, FrameKind.UNWANT)
 
     def close(self) -> None:
         with self._changed:
@@ -93,13 +98,13 @@ class Source:
         self._forget_stale()
         if key not in self._wants:
             self._wants[key] = _Want()
-            self._tell(Kind.WANT, key)
+            self._tell(FrameKind.WANT, key)
             self._changed.notify_all()
         self._wants.move_to_end(key)
         self._wants[key].asked_at = self._clock()
         return self._wants[key]
 
-    def _forget(self, key: str, telling: Kind) -> None:
+    def _forget(self, key: str, telling: FrameKind) -> None:
         if self._wants.pop(key, None):
             self._tell(telling, key)
 
@@ -108,11 +113,11 @@ class Source:
             key, want = next(iter(self._wants.items()))
             if self._clock() - want.asked_at < FORGET_SECONDS:
                 return
-            self._forget(key, Kind.UNWANT)
+            self._forget(key, FrameKind.UNWANT)
 
-    def _tell(self, kind: Kind, key: str) -> None:
+    def _tell(self, kind: FrameKind, key: str) -> None:
         if self._link:
-            self._link.send(Frame(kind, key))
+            self._link.send(PayloadFrame(kind, key))
 
     def _stay_connected(self) -> None:
         while self._await_demand():
@@ -132,18 +137,18 @@ class Source:
             self._changed.wait_for(lambda: self._wants or self._closed.is_set())
             return not self._closed.is_set()
 
-    def _use(self, link: Link) -> None:
+    def _use(self, link: BlockingConnection) -> None:
         with self._changed:
             self._link, self.trouble = link, None
             for key, want in self._wants.items():
                 if want.frame is None:
-                    self._tell(Kind.WANT, key)
+                    self._tell(FrameKind.WANT, key)
 
     def _announce(self, key: str) -> None:
         with self._changed:
             self._arriving = key
 
-    def _file(self, frame: Frame) -> None:
+    def _file(self, frame: PayloadFrame) -> None:
         with self._changed:
             self._arriving = None
             if want := self._wants.get(frame.key):

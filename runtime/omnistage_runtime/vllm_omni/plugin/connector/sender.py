@@ -10,15 +10,20 @@ import threading
 
 from omnistage_runtime.connectors.handshake import Membership
 from omnistage_runtime.vllm_omni.plugin.connector import protocol
-from omnistage_runtime.vllm_omni.plugin.connector.payload_buffer import Shelf
-from omnistage_runtime.vllm_omni.plugin.connector.protocol import Address, Frame, Kind, Link
+from omnistage_runtime.vllm_omni.plugin.connector.payload_buffer import PayloadBuffer
+from omnistage_runtime.vllm_omni.plugin.connector.protocol import (
+    Address,
+    BlockingConnection,
+    FrameKind,
+    PayloadFrame,
+)
 from omnistage_runtime.vllm_omni.plugin.log import logger
 
 _EXPIRY_SECONDS = 1
 
 
-class Sender:
-    def __init__(self, address: Address, membership: Membership, stage_id: int, shelf: Shelf) -> None:
+class PayloadSender:
+    def __init__(self, address: Address, membership: Membership, stage_id: int, shelf: PayloadBuffer) -> None:
         self._membership = membership
         self._stage_id = stage_id
         self._listener = _listen(address, stage_id)
@@ -26,10 +31,10 @@ class Sender:
         self._closed = threading.Event()
         self._lock = threading.Lock()
         self._shelf = shelf
-        self._wanted: dict[Link, set[str]] = {}
+        self._wanted: dict[BlockingConnection, set[str]] = {}
         threading.Thread(target=self._accept, name="omnistage-accept", daemon=True).start()
 
-    def put(self, frame: Frame) -> None:
+    def put(self, frame: PayloadFrame) -> None:
         with self._lock:
             self._shelf.add(frame)
             for link in self._wanted:
@@ -81,18 +86,18 @@ class Sender:
         with self._lock:
             del self._wanted[link]
 
-    def _heed(self, link: Link, frame: Frame) -> None:
+    def _heed(self, link: BlockingConnection, frame: PayloadFrame) -> None:
         with self._lock:
             match frame.kind:
-                case Kind.WANT:
+                case FrameKind.WANT:
                     self._wanted[link].add(frame.key)
                     self._offer(link, frame.key)
-                case Kind.UNWANT:
+                case FrameKind.UNWANT:
                     self._wanted[link].discard(frame.key)
-                case Kind.TAKEN:
+                case FrameKind.TAKEN:
                     self._shelf.remove(frame.key)
 
-    def _offer(self, link: Link, key: str) -> None:
+    def _offer(self, link: BlockingConnection, key: str) -> None:
         if key in self._wanted[link] and (frame := self._shelf.find(key)):
             self._wanted[link].remove(key)
             link.send(frame)

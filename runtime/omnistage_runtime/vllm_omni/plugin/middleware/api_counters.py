@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from omnistage_runtime.vllm_omni import ipc
-from omnistage_runtime.vllm_omni.stats import ApiReading
+from omnistage_runtime.vllm_omni.stats import ApiStats
 
 # Upstream keeps a video for ever. One that nobody came for stops holding the cell up after this long.
 _KEEP_SECONDS = 24 * 3600
@@ -16,7 +16,7 @@ _PCM_SAMPLE_BYTES = 2
 
 
 @dataclass
-class Desk:
+class ApiCounters:
     exchanges: int = 0
     working: int = 0
     filming: int = 0
@@ -34,14 +34,14 @@ class Desk:
         self.closed = ipc.is_closed()
         ipc.send("api reading", self.read(time.time()).model_dump())
 
-    def read(self, now: float) -> ApiReading:
+    def read(self, now: float) -> ApiStats:
         exchanges, working, taken = self.exchanges, self.working, set(self.taken)
         known = jobs()
         self.taken -= taken - known.keys()
         unfinished = sum(job.status.value in ("queued", "in_progress") for job in known.values())
         ended = {key: job.completed_at for key, job in known.items() if job.completed_at}
         kept = sum(key not in taken and now - at < _KEEP_SECONDS for key, at in ended.items())
-        return ApiReading(
+        return ApiStats(
             exchanges=exchanges,
             working=working + unfinished,
             videos=self.filming + unfinished + kept,

@@ -1,6 +1,6 @@
 """The way into the head's server: it tags and counts requests, and refuses new work in a drain.
 
-The head's command names `Door` in vLLM's `--middleware`.
+The head's command names `RequestTracking` in vLLM's `--middleware`.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from omnistage_runtime.vllm_omni import ipc, model_outputs
 from omnistage_runtime.vllm_omni.plugin.middleware import api_counters
-from omnistage_runtime.vllm_omni.request_tags import WARM_UP, Tag
+from omnistage_runtime.vllm_omni.request_tags import WARM_UP, RequestTag
 
 _PROBES = ("/health", "/metrics")
 _FOLLOW_UP = re.compile(r"/v1/realtime/sessions/.+|/v1/responses/.+/cancel")
@@ -27,10 +27,10 @@ _JOB = re.compile(r"/v1/videos/([^/]+)(/content)?")
 _STREAMS_SOUND = ("serving_speech", "serving_chat")
 _STOPPING = {"message": "The cell is stopping. Try again.", "type": "server_error", "code": "cell_stopping"}
 
-_tag: ContextVar[Tag] = ContextVar("tag", default=Tag())  # noqa: B039  It cannot change.
+_tag: ContextVar[RequestTag] = ContextVar("tag", default=RequestTag())  # noqa: B039  It cannot change.
 
 
-class Door:
+class RequestTracking:
     """ASGI middleware. It also tells the launcher what the model puts out."""
 
     def __init__(self, app: ASGIApp) -> None:
@@ -44,7 +44,7 @@ class Door:
             await JSONResponse(_outputs(scope["app"].state.engine_client).model_dump())(scope, receive, send)
             return
         # Each request has a task of its own. A video job's is a copy of its request's.
-        _tag.set(Tag.of(Headers(scope=scope)))
+        _tag.set(RequestTag.of(Headers(scope=scope)))
         path, method = scope["path"], scope.get("method")
         with _counted(self._desk, "exchanges"):
             if method == "GET" and (job := _JOB.fullmatch(path)):
@@ -79,17 +79,17 @@ class Door:
         return note_and_send
 
 
-def _outputs(client: Any) -> model_outputs.Outputs:
+def _outputs(client: Any) -> model_outputs.ModelOutputs:
     stages = [client.engine.get_stage_metadata(number) for number in range(client.engine.num_stages)]
-    return model_outputs.Outputs(
+    return model_outputs.ModelOutputs(
         modalities=[stage.final_output_type for stage in stages if stage.final_output_type],
         has_diffusion=any(stage.stage_type == "diffusion" for stage in stages),
     )
 
 
 @functools.cache
-def _open_desk() -> api_counters.Desk:
-    opened = api_counters.Desk()
+def _open_desk() -> api_counters.ApiCounters:
+    opened = api_counters.ApiCounters()
     _watch_generation(opened)
     for name in _STREAMS_SOUND:
         if module := sys.modules.get(f"vllm_omni.entrypoints.openai.{name}"):
@@ -98,7 +98,7 @@ def _open_desk() -> api_counters.Desk:
     return opened
 
 
-def _watch_generation(counts: api_counters.Desk) -> None:
+def _watch_generation(counts: api_counters.ApiCounters) -> None:
     from vllm_omni.entrypoints.async_omni import AsyncOmni
 
     generate, unique = AsyncOmni.generate, AsyncOmni._get_unique_request_id
@@ -120,7 +120,7 @@ def _watch_generation(counts: api_counters.Desk) -> None:
     AsyncOmni._get_unique_request_id = staticmethod(lambda given: _tag.get().on(unique(given)))
 
 
-def _watch_playback(module: Any, counts: api_counters.Desk) -> None:
+def _watch_playback(module: Any, counts: api_counters.ApiCounters) -> None:
     observe = module.observe_audio_streaming_finalize
 
     def observe_and_note(*arguments: Any, **stream: Any) -> None:
@@ -134,7 +134,7 @@ def _watch_playback(module: Any, counts: api_counters.Desk) -> None:
 
 
 @contextlib.contextmanager
-def _counted(counts: api_counters.Desk, name: str, applies: bool = True) -> Iterator[None]:
+def _counted(counts: api_counters.ApiCounters, name: str, applies: bool = True) -> Iterator[None]:
     setattr(counts, name, getattr(counts, name) + applies)
     try:
         yield
