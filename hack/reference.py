@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from pydantic import BaseModel, TypeAdapter
 
 from hack import paths
-from omnistage_api import API_VERSION, Json, deploy, pipeline, policies, quantities, status, topology
+from omnistage_api import API_VERSION, Json, quantities
+from omnistage_api.v1alpha1 import deploy, pipeline, policies, status, topology
 
 PAGE = paths.ROOT / "docs" / "reference" / "fields.md"
 

@@ -17,8 +17,8 @@ from ray import serve
 from starlette.requests import Request
 from starlette.responses import StreamingResponse
 
-from omnistage_api import Json, loading, resolve, wiring
-from omnistage_api.pipeline import Accelerator
+from omnistage_api import Json, loader, resolve, wiring
+from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_runtime import chunks
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.gateway import audio, replies
@@ -75,7 +75,7 @@ async def _only(chunk: Chunk) -> AsyncIterator[Chunk]:
 
 
 def main(file: str, port: str) -> None:
-    (pipeline,) = loading.load(Path(file).read_bytes())
+    (pipeline,) = loader.load(Path(file).read_bytes())
     graph, application = resolve.graph(pipeline.spec), None
     for group in resolve.groups(pipeline.spec, Accelerator(platform="cpu")):
         for settings in group.unit.stages:

@@ -12,8 +12,8 @@ import yaml
 
 from benchmarks import tables
 from hack import paths
-from omnistage_api import Json, loading, resolve
-from omnistage_api.pipeline import Accelerator
+from omnistage_api import Json, loader, resolve
+from omnistage_api.v1alpha1.pipeline import Accelerator
 from tests.runtime import commands
 
 OURS, RAY = "Omnistage", "Ray Serve"
@@ -46,7 +46,7 @@ def omnistage(manifest: Json, **env: str | None) -> Iterator[Server]:
 @contextlib.contextmanager
 def vllm(manifest: Json) -> Iterator[Server]:
     """`vllm serve`, with the arguments that the manifest's one stage has on a CPU."""
-    spec, folder, port = loading.parse(manifest).spec, _folder("vllm", manifest), _free_port()
+    spec, folder, port = loader.parse(manifest).spec, _folder("vllm", manifest), _free_port()
     (group,) = resolve.groups(spec, Accelerator(platform="cpu"))
     arguments = group.unit.stages[0].engine_args | {"served_model_name": spec.served_model_name}
     (folder / "vllm.yaml").write_text(yaml.safe_dump({k.replace("_", "-"): v for k, v in arguments.items()}))

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from omnistage.failures import INVALID, CommandError
-from omnistage_api import Json, documents, loading
+from omnistage_api import Json, loader, yaml_io
 from omnistage_api.errors import ManifestError
-from omnistage_api.pipeline import OmniPipeline
+from omnistage_api.v1alpha1.pipeline import OmniPipeline
 
 _Parsed = TypeVar("_Parsed")
 
@@ -17,13 +17,13 @@ _Parsed = TypeVar("_Parsed")
 def pipelines(options: argparse.Namespace) -> list[OmniPipeline]:
     """The pipelines in `--file`, with `--stage-overrides` applied."""
     overrides = None if options.stage_overrides is None else _stage_overrides(options.stage_overrides)
-    return read(options.file, lambda data: loading.load(data, overrides))
+    return read(options.file, lambda data: loader.load(data, overrides))
 
 
 def _stage_overrides(text: str) -> Json:
     example = """write it like '{"0": {"max_num_seqs": 8}}'"""
     try:
-        found = documents.read(text.encode(errors="surrogateescape"))
+        found = yaml_io.read(text.encode(errors="surrogateescape"))
     except ManifestError as error:
         raise CommandError(f"--stage-overrides: {error}; {example}", INVALID) from None
     match found:
@@ -32,7 +32,7 @@ def _stage_overrides(text: str) -> Json:
     raise CommandError(f"--stage-overrides: must map stage ids to their keys; {example}", INVALID)
 
 
-def read(name: str, parse: Callable[[bytes], _Parsed], limit: int = documents.MAX_BYTES) -> _Parsed:
+def read(name: str, parse: Callable[[bytes], _Parsed], limit: int = yaml_io.MAX_BYTES) -> _Parsed:
     try:
         with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
             data = file.read(limit + 1)

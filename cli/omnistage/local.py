@@ -14,7 +14,7 @@ from omnistage import files
 from omnistage.failures import INVALID, CommandError
 from omnistage_api import checks, resolve
 from omnistage_api.gateway_settings import GatewaySettings
-from omnistage_api.pipeline import OmniPipeline
+from omnistage_api.v1alpha1.pipeline import OmniPipeline
 from omnistage_runtime.errors import StartError
 from omnistage_runtime.gateway import listeners
 from omnistage_runtime.gateway.keys import Keys

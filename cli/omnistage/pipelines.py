@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Iterable
 
 from omnistage.failures import DOES_NOT_FIT, FAILED, INVALID, CommandError
 from omnistage_api import Json
-from omnistage_api.pipeline import NAME_PATTERN, NAMESPACE_PATTERN
-from omnistage_api.status import PipelineStatus, Reason
+from omnistage_api.v1alpha1.pipeline import NAME_PATTERN, NAMESPACE_PATTERN
+from omnistage_api.v1alpha1.status import PipelineStatus, Reason
 from omnistage_operator import observed
 from omnistage_operator.changes import courses
 from omnistage_operator.controller import api

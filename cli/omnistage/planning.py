@@ -11,7 +11,7 @@ import yaml
 from omnistage import files
 from omnistage.failures import DOES_NOT_FIT, CommandError
 from omnistage_api import Json
-from omnistage_api.pipeline import OmniPipeline
+from omnistage_api.v1alpha1.pipeline import OmniPipeline
 from omnistage_operator import devices, forecasts, names, preview, settings, snapshots
 
 if TYPE_CHECKING:

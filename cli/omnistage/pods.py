@@ -14,7 +14,7 @@ def gateway(options: argparse.Namespace) -> None:
     # The imports take seconds on a busy node, and the pod may be deleted meanwhile.
     init.block_stop_signals()
     from omnistage_api.gateway_settings import GatewaySettings
-    from omnistage_api.policies import Timeouts
+    from omnistage_api.v1alpha1.policies import Timeouts
     from omnistage_runtime.gateway import pod
     from omnistage_runtime.gateway.keys import Keys
     from omnistage_runtime.gateway.options import Options
@@ -34,7 +34,7 @@ def gateway(options: argparse.Namespace) -> None:
 
 def stage(options: argparse.Namespace) -> int:
     init.block_stop_signals()
-    from omnistage_api.policies import Timeouts
+    from omnistage_api.v1alpha1.policies import Timeouts
     from omnistage_runtime.launcher import pod
 
     with _starting():

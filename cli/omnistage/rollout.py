@@ -9,7 +9,7 @@ from typing import NamedTuple
 from omnistage import pipelines
 from omnistage.failures import FAILED, CommandError
 from omnistage_api import Json
-from omnistage_api.status import Reason
+from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import names, observed
 from omnistage_operator.controller import api
 

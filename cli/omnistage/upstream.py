@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 
 from omnistage import files
 from omnistage.failures import INVALID, CommandError
-from omnistage_api import Json, catalogue, documents, errors, importing, merging, presets
+from omnistage_api import Json, catalogue, errors, importing, merging, presets, yaml_io
 
 
 def import_(options: argparse.Namespace) -> None:
@@ -28,7 +28,7 @@ def import_(options: argparse.Namespace) -> None:
         imported = files.read(options.file, convert)
     for note in imported.notes:
         print(f"{options.file}: {note}", file=sys.stderr)
-    print(documents.write(imported.manifest), end="", flush=True)
+    print(yaml_io.write(imported.manifest), end="", flush=True)
 
 
 def _shipped_name(argument: str) -> str | None:

@@ -6,9 +6,9 @@ rejected, so it keeps serving, healing and taking other edits. Its status warns 
 
 import itertools
 
-from omnistage_api import Json, errors, literals, nulls, trees, unsupported
+from omnistage_api import Json, errors, json_tree, literals, nulls, unsupported
 from omnistage_api.errors import Problem
-from omnistage_api.pipeline import PipelineSpec
+from omnistage_api.v1alpha1.pipeline import PipelineSpec
 
 MAX_PATH_LENGTH = 1000
 _MAX_OF_A_KIND = 20
@@ -51,7 +51,7 @@ def _first_of_each(document: Json, spec: PipelineSpec, served: PipelineSpec | No
 
 
 def _overlong_path(spec: Json) -> Problem | None:
-    for steps, _ in trees.walk(spec, ("spec",)):
+    for steps, _ in json_tree.walk(spec, ("spec",)):
         if sum(len(str(step)) for step in steps) > MAX_PATH_LENGTH:
             message = f"its keys have more than {MAX_PATH_LENGTH:,} characters together; shorten them"
             return Problem(f"{errors.path(steps):.100}", message)
@@ -59,7 +59,7 @@ def _overlong_path(spec: Json) -> Problem | None:
 
 
 def _by_path(spec: PipelineSpec) -> Json:
-    return trees.by_path(spec.model_dump(exclude_defaults=True), ("spec",))
+    return json_tree.by_path(spec.model_dump(exclude_defaults=True), ("spec",))
 
 
 def _is_unchanged(path: str, now: Json, before: Json) -> bool:

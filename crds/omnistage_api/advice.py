@@ -21,7 +21,7 @@ from omnistage_api import (
 )
 from omnistage_api.errors import Problem
 from omnistage_api.obstacles import Obstacle
-from omnistage_api.pipeline import Accelerator, PipelineSpec
+from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 
 
 def warnings(spec: PipelineSpec) -> list[Problem]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from omnistage_api import grouping, layers, sizing
 from omnistage_api.errors import Problem
-from omnistage_api.pipeline import PipelineSpec
-from omnistage_api.policies import Autoscaling
+from omnistage_api.v1alpha1.pipeline import PipelineSpec
+from omnistage_api.v1alpha1.policies import Autoscaling
 
 
 def in_cells(spec: PipelineSpec) -> Iterator[Problem]:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from omnistage_api import Json, errors, presets
-from omnistage_api.pipeline import PipelineSpec
-from omnistage_api.topology import TopologyStage
+from omnistage_api.v1alpha1.pipeline import PipelineSpec
+from omnistage_api.v1alpha1.topology import TopologyStage
 
 FILE = Path(__file__).with_name("catalogue.json")
 

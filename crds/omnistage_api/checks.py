@@ -10,23 +10,21 @@ from omnistage_api import (
     advice,
     autoscaling,
     catalogue,
-    deploy,
     diffusion,
     errors,
     kv,
     layers,
     native,
-    pipeline,
     platforms,
     processing,
     shape,
     sizing,
     sources,
-    spec_rules,
     verdicts,
 )
 from omnistage_api.errors import Problem
-from omnistage_api.pipeline import PipelineSpec
+from omnistage_api.v1alpha1 import cel_rules, deploy, pipeline
+from omnistage_api.v1alpha1.pipeline import PipelineSpec
 
 _Check = Callable[[PipelineSpec], Iterator[Problem]]
 
@@ -54,11 +52,11 @@ def problems(spec: PipelineSpec) -> list[Problem]:
 
 def _source(spec: PipelineSpec) -> Iterator[Problem]:
     if spec.pipeline and spec.topology:
-        yield Problem("spec.pipeline", spec_rules.ONE_SOURCE)
+        yield Problem("spec.pipeline", cel_rules.ONE_SOURCE)
     elif not (spec.pipeline or spec.topology or spec.runtime == "vllm-omni"):
-        yield Problem("spec.pipeline", spec_rules.NO_SOURCE)
+        yield Problem("spec.pipeline", cel_rules.NO_SOURCE)
     elif spec.pipeline and spec.runtime == "native":
-        yield Problem("spec.runtime", spec_rules.NOT_NATIVE)
+        yield Problem("spec.runtime", cel_rules.NOT_NATIVE)
     elif spec.pipeline and not spec.runtime and not sources.catalogued(spec):
         yield Problem(
             "spec.pipeline",

@@ -11,7 +11,8 @@ from pathlib import Path
 import yaml
 from pydantic import BaseModel
 
-from omnistage_api import GROUP, VERSION, Json, pipeline, spec_rules, status
+from omnistage_api import GROUP, VERSION, Json
+from omnistage_api.v1alpha1 import cel_rules, pipeline, status
 
 _HEADER = "# Generated from the models in omnistage_api by `make generate`. Do not edit.\n"
 # Deleting a CRD deletes every object of its kind.
@@ -44,7 +45,7 @@ def _pipeline_crd() -> Json:
         {},
     )
     root = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
-    root |= spec_rules.ON_CREATION
+    root |= cel_rules.ON_CREATION
     _allow_nulls(root["properties"]["spec"])
     return definition
 

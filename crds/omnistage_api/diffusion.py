@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from omnistage_api import Json, deploy, layers, parallelism, sources, topology
+from omnistage_api import Json, layers, parallelism, sources
 from omnistage_api.errors import Problem
-from omnistage_api.pipeline import PipelineSpec
-from omnistage_api.topology import PARTS, TopologyStage
+from omnistage_api.v1alpha1 import deploy, topology
+from omnistage_api.v1alpha1.pipeline import PipelineSpec
+from omnistage_api.v1alpha1.topology import PARTS, TopologyStage
 
 ENGINE = "diffusers"
 PARALLEL_KEYS = parallelism.LLM_KEYS | parallelism.DIFFUSION_KEYS | {"data_parallel_size_local"}

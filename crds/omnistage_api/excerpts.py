@@ -8,7 +8,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from omnistage_api import catalogue, presets, sources
-from omnistage_api.pipeline import PipelineSpec
+from omnistage_api.v1alpha1.pipeline import PipelineSpec
 
 
 class Excerpt(BaseModel, frozen=True):

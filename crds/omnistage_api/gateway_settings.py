@@ -9,7 +9,7 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from omnistage_api.pipeline import PipelineSpec
+from omnistage_api.v1alpha1.pipeline import PipelineSpec
 
 VARIABLE = "OMNISTAGE_GATEWAY_SETTINGS"
 

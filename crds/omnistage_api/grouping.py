@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from omnistage_api import sizing, sources
-from omnistage_api.pipeline import Accelerator, PipelineSpec
 from omnistage_api.sizing import Stage
+from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 
 
 class Process(NamedTuple):

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from omnistage_api import Json, layers, platforms, sizing
 from omnistage_api.errors import Problem
-from omnistage_api.pipeline import Accelerator, PipelineSpec
+from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 
 _MAX_WARNINGS = 20
 _MODEL_CACHE = PurePosixPath("/models")

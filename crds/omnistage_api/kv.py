@@ -5,10 +5,11 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
-from omnistage_api import Json, base, edges, errors, layers, sizing, topology
+from omnistage_api import Json, edges, errors, layers, sizing
 from omnistage_api.errors import Problem
-from omnistage_api.pipeline import PipelineSpec
 from omnistage_api.sizing import Sized, Stage
+from omnistage_api.v1alpha1 import base, topology
+from omnistage_api.v1alpha1.pipeline import PipelineSpec
 
 KEY = "omni_kv_config"
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from omnistage_api import Json, deploy, platforms, sources
-from omnistage_api.pipeline import Accelerator, PipelineSpec
+from omnistage_api import Json, platforms, sources
+from omnistage_api.v1alpha1 import deploy
+from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 
 MAX_ENTRY_DEPLOYS = 16
 

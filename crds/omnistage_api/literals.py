@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from omnistage_api import Json, errors, scalars, trees
+from omnistage_api import Json, errors, json_tree, yaml_scalars
 from omnistage_api.errors import Problem
 
 _STAGE = r"\b(stages\[\d+\]|stageOverrides\.\d+)(\.(runtime|engine_args|engine_extras))?"
@@ -34,24 +34,24 @@ def is_env_value(steps: Sequence[str | int]) -> bool:
 def problems(document: Json) -> Iterator[Problem]:
     """Yield the values of a manifest that may not be, or stay, what was written."""
     labels = document["metadata"].get("labels")
-    for steps, value in trees.walk({"metadata": {"labels": labels}, "spec": document["spec"]}):
+    for steps, value in json_tree.walk({"metadata": {"labels": labels}, "spec": document["spec"]}):
         if not isinstance(value, int | float):
             continue
         path = errors.path(steps)
         if is_env_value(steps) or _OTHER_TEXT.search(path):
             yield Problem(
-                path, f"should be text, but YAML reads it as {scalars.as_text(value):.60}; quote it"
+                path, f"should be text, but YAML reads it as {yaml_scalars.as_text(value):.60}; quote it"
             )
-        elif not abs(value) < scalars.EXACT_LIMIT:
+        elif not abs(value) < yaml_scalars.EXACT_LIMIT:
             yield Problem(
-                path, f"kubectl cannot keep this number; use a finite one below {scalars.EXACT_LIMIT:,}"
+                path, f"kubectl cannot keep this number; use a finite one below {yaml_scalars.EXACT_LIMIT:,}"
             )
 
 
 def octal_problems(values: Any, spellings: Any) -> Iterator[Problem]:
     """Yield the numbers that a leading zero changes. `spellings` is `values` with each scalar as written."""
-    written = dict(trees.walk(spellings))
-    for steps, value in trees.walk(values):
+    written = dict(json_tree.walk(spellings))
+    for steps, value in json_tree.walk(values):
         text = written.get(steps)
         is_octal = isinstance(value, int) and isinstance(text, str) and _LEADING_ZERO.fullmatch(text)
         if is_octal and value != int(str(text)) and steps[-1] not in _FILE_MODES:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from omnistage_api import deploy, errors, layers, sources, transports
+from omnistage_api import errors, layers, sources, transports
 from omnistage_api.errors import Problem
-from omnistage_api.pipeline import PipelineSpec
-from omnistage_api.spec_rules import NO_ENGINE, ONLY_FOR_CELLS, UPSTREAM_ONLY
+from omnistage_api.v1alpha1 import deploy
+from omnistage_api.v1alpha1.cel_rules import NO_ENGINE, ONLY_FOR_CELLS, UPSTREAM_ONLY
+from omnistage_api.v1alpha1.pipeline import PipelineSpec
 
 _UPSTREAM_KEYS = (
     "base_config",

@@ -10,10 +10,11 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from omnistage_api import Json, catalogue, deploy, errors, layers, sizing, sources, trees
+from omnistage_api import Json, catalogue, errors, json_tree, layers, sizing, sources
 from omnistage_api.errors import Problem
-from omnistage_api.pipeline import Accelerator, PipelineSpec
 from omnistage_api.platforms import Platform
+from omnistage_api.v1alpha1 import deploy
+from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _FIELDS_WITH_DEPLOY_VALUES = ("deploy", "stageOverrides", "placement", "stages")
@@ -44,7 +45,7 @@ def problems(document: Json, spec: PipelineSpec) -> Iterator[Problem]:
 def warnings(spec: PipelineSpec) -> Iterator[Problem]:
     """Yield the nulls that `spec` carries out, and that a plain `kubectl apply` would lose."""
     written = spec.model_dump(exclude_defaults=True)
-    sent = trees.without_nulls(written)
+    sent = json_tree.without_nulls(written)
     if sent != written:
         stored = catalogue.pinned(PipelineSpec.model_validate(sent), catalogue.of(spec))
         message = f"a plain `kubectl apply` removes this null; write {deploy.NULL} in its place"
@@ -57,16 +58,16 @@ def _as_applied(document: Json) -> Json:
     recorded = (document["metadata"].get("annotations") or {}).get(_LAST_APPLIED) or "{}"
     with contextlib.suppress(AttributeError, KeyError, RecursionError, TypeError, ValueError):
         applied = {key: json.loads(recorded)["spec"].get(key) for key in _FIELDS_WITH_DEPLOY_VALUES}
-        if trees.without_nulls(stored | applied) == trees.without_nulls(stored):
+        if json_tree.without_nulls(stored | applied) == json_tree.without_nulls(stored):
             return stored | applied
     return stored
 
 
 def _lost(written: Json, spec: PipelineSpec) -> Iterator[Problem]:
-    if not any(value in (None, deploy.NULL) for _, value in trees.walk(written)):
+    if not any(value in (None, deploy.NULL) for _, value in json_tree.walk(written)):
         return
-    nodes = trees.by_path(written, ("spec",))
-    kept = trees.by_path(spec.model_dump(exclude_defaults=True), ("spec",))
+    nodes = json_tree.by_path(written, ("spec",))
+    kept = json_tree.by_path(spec.model_dump(exclude_defaults=True), ("spec",))
     for path, _, accelerator in _deploys(spec):
         if not nodes.get(path):
             continue
@@ -85,13 +86,13 @@ def _lost(written: Json, spec: PipelineSpec) -> Iterator[Problem]:
                 yield Problem(at, message)
 
 
-def _nulls(path: str, nodes: Json) -> Iterator[tuple[str, trees.Steps]]:
-    for steps, value in trees.walk(nodes.get(path)):
+def _nulls(path: str, nodes: Json) -> Iterator[tuple[str, json_tree.Steps]]:
+    for steps, value in json_tree.walk(nodes.get(path)):
         if steps and isinstance(steps[-1], str) and value in (None, deploy.NULL):
             yield errors.path((path, *steps)), steps
 
 
-def _remedy(entry: _StageEntry, written: trees.Steps) -> str | None:
+def _remedy(entry: _StageEntry, written: json_tree.Steps) -> str | None:
     """Return what to write in place of a stage's null, or None if the stage gets what the null says."""
     steps = written[1:] if written[0] in _CONTAINERS else written
     is_nested = len(steps) > 1
@@ -108,7 +109,7 @@ def _settings(stage: sizing.Stage) -> Json:
     return stage.engine_args | {"env": stage.env, "default_sampling_params": stage.written_sampling}
 
 
-def _at(node: Any, steps: trees.Steps) -> Any:
+def _at(node: Any, steps: json_tree.Steps) -> Any:
     for step in steps:
         try:
             node = node[step]

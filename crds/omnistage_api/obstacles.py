@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from omnistage_api import deploy, edges, errors, grouping, layers, sizing, sources
+from omnistage_api import edges, errors, grouping, layers, sizing, sources
 from omnistage_api.cells import splits
 from omnistage_api.errors import Problem
-from omnistage_api.pipeline import Accelerator, PipelineSpec
 from omnistage_api.platforms import Platform
 from omnistage_api.sizing import Sized, Stage
+from omnistage_api.v1alpha1 import deploy
+from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 
 _WITHOUT_RUNNER_V2 = ("npu", "xpu")
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from omnistage_api import errors, topology
+from omnistage_api import errors
 from omnistage_api.errors import Problem
-from omnistage_api.topology import ProcessorKind, TopologyStage
+from omnistage_api.v1alpha1 import topology
+from omnistage_api.v1alpha1.topology import ProcessorKind, TopologyStage
 
 FIELDS: dict[ProcessorKind, str] = {
     "prompt": "custom_process_input_func",

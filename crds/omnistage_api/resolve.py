@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from omnistage_api import Json, edges, grouping, obstacles, sizing, sources, transports, weights, wiring
 from omnistage_api.cells import splits
-from omnistage_api.pipeline import Accelerator, PipelineSpec
 from omnistage_api.platforms import Platform
+from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 from omnistage_api.weights import Footprint
 
 runtime = sources.runtime

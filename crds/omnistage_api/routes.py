@@ -7,7 +7,7 @@ the first final stage from there on that gives what it asks for, and runs every 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from omnistage_api.topology import InputType, OutputType, TopologyStage
+from omnistage_api.v1alpha1.topology import InputType, OutputType, TopologyStage
 
 Route: TypeAlias = tuple[int, ...]
 """Stage ids in order. The last one's output is the route's. It is empty where the pipeline cannot serve."""

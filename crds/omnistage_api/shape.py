@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from omnistage_api import diffusion, errors, processing, routes, sources, topology
+from omnistage_api import diffusion, errors, processing, routes, sources
 from omnistage_api.errors import Problem
-from omnistage_api.pipeline import PipelineSpec
-from omnistage_api.topology import TopologyStage
+from omnistage_api.v1alpha1 import topology
+from omnistage_api.v1alpha1.pipeline import PipelineSpec
+from omnistage_api.v1alpha1.topology import TopologyStage
 
 
 def graph(spec: PipelineSpec) -> Iterator[Problem]:

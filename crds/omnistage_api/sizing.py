@@ -7,9 +7,10 @@ and for sampling, the topology's constraints. tests/upstream compares the result
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from omnistage_api import Json, catalogue, deploy, merging, parallelism, scalars, sources, topology
-from omnistage_api.pipeline import Accelerator, PipelineSpec
+from omnistage_api import Json, catalogue, merging, parallelism, sources, yaml_scalars
 from omnistage_api.platforms import Platform
+from omnistage_api.v1alpha1 import deploy, topology
+from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 
 PIPELINE_WIDE = (
     "dtype",
@@ -207,7 +208,7 @@ def _stage(stage: topology.TopologyStage, keys: Json, async_chunk: bool, native:
 
 
 def _text(value: str | int | float) -> str:
-    return value if isinstance(value, str) else scalars.as_text(value)
+    return value if isinstance(value, str) else yaml_scalars.as_text(value)
 
 
 def _constrained(sampling: Json, constraints: Json) -> Json:

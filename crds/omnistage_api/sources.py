@@ -1,8 +1,9 @@
 """Where a spec's runtime, stages and deploy values come from: the spec itself, or the catalogue."""
 
-from omnistage_api import Json, catalogue, deploy, merging, parallelism, presets
-from omnistage_api.pipeline import Accelerator, PipelineSpec, Runtime
-from omnistage_api.topology import TopologyStage
+from omnistage_api import Json, catalogue, merging, parallelism, presets
+from omnistage_api.v1alpha1 import deploy
+from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec, Runtime
+from omnistage_api.v1alpha1.topology import TopologyStage
 
 
 def runtime(spec: PipelineSpec) -> Runtime:

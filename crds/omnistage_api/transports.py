@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from omnistage_api import Json, edges, errors, grouping, sizing, sources, wiring
 from omnistage_api.errors import Problem
-from omnistage_api.pipeline import Accelerator, PipelineSpec
+from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 
 SHARED_MEMORY = "SharedMemoryConnector"
 TCP = "TcpConnector"

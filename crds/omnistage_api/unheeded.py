@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from omnistage_api import Json, catalogue, deploy, errors, layers, merging, sizing, sources, trees
+from omnistage_api import Json, catalogue, errors, json_tree, layers, merging, sizing, sources
 from omnistage_api.cells import member
 from omnistage_api.errors import Problem
-from omnistage_api.pipeline import PipelineSpec
+from omnistage_api.v1alpha1 import deploy
+from omnistage_api.v1alpha1.pipeline import PipelineSpec
 
 _MAX_OF_A_KIND = 20  # More are not slips of the pen, and each may cost a search for the likely word.
 _CONTAINERS = ("engine_args", "engine_extras")
@@ -180,7 +181,7 @@ def _beats(overlaid: Json, key: str, value: Any) -> bool:
 
 def _interpolations(spec: PipelineSpec) -> Iterator[Problem]:
     for path, layer in layers.deploys(spec):
-        for steps, value in trees.walk(deploy.values(layer), (path,)):
+        for steps, value in json_tree.walk(deploy.values(layer), (path,)):
             if isinstance(value, str) and "${" in value:
                 message = "stays as written: unlike vLLM-Omni, Omnistage does not expand ${...}"
                 yield Problem(errors.path(steps), message)

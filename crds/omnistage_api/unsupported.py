@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from omnistage_api import Json, deploy, layers, sizing, sources, spec_rules
+from omnistage_api import Json, layers, sizing, sources
 from omnistage_api.errors import Problem
-from omnistage_api.pipeline import PipelineSpec
+from omnistage_api.v1alpha1 import cel_rules, deploy
+from omnistage_api.v1alpha1.pipeline import PipelineSpec
 
 _CONTAINERS = ("engine_args", "engine_extras", "parallel_config", "runtime")
 _LOOPBACK = ("127.0.0.1", "localhost")
@@ -54,8 +55,8 @@ def problems(spec: PipelineSpec) -> Iterator[Problem]:
 
 
 def _url(path: str, model: Any) -> Iterator[Problem]:
-    if isinstance(model, str) and re.match(spec_rules.URL_PATTERN, model):
-        yield Problem(path, f"cannot be {model!r:.80}: {spec_rules.NO_URL}")
+    if isinstance(model, str) and re.match(cel_rules.URL_PATTERN, model):
+        yield Problem(path, f"cannot be {model!r:.80}: {cel_rules.NO_URL}")
 
 
 def _keys(path: str, keys: Json, names_models: bool) -> Iterator[Problem]:

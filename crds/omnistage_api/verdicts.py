@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from omnistage_api import deploy, layers, obstacles, sources
+from omnistage_api import layers, obstacles, sources
 from omnistage_api.errors import Problem
 from omnistage_api.obstacles import Obstacle
-from omnistage_api.pipeline import Accelerator, PipelineSpec
+from omnistage_api.v1alpha1 import deploy
+from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 
 
 def native(spec: PipelineSpec) -> Iterator[Problem]:

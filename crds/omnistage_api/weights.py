@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from omnistage_api import Json, precision, quantities, sizing, sources
 from omnistage_api.errors import Problem
-from omnistage_api.pipeline import PipelineSpec
+from omnistage_api.v1alpha1.pipeline import PipelineSpec
 
 _GIB = 1 << 30
 _QWEN3_OMNI = {"thinker": 60.0, "talker": 6.0, "code2wav": 0.4}

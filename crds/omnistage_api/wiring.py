@@ -7,9 +7,9 @@ no other pod.
 from pydantic import BaseModel
 
 from omnistage_api import GROUP, Json
-from omnistage_api.pipeline import Runtime
 from omnistage_api.platforms import Platform
-from omnistage_api.topology import TopologyStage
+from omnistage_api.v1alpha1.pipeline import Runtime
+from omnistage_api.v1alpha1.topology import TopologyStage
 
 CONFIG_DIR = "/etc/omnistage"
 GRAPH_FILE = "graph.json"

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from omnistage_api import Json
-from omnistage_api.pipeline import OmniPipeline
+from omnistage_api.v1alpha1.pipeline import OmniPipeline
 from omnistage_operator import names, observed
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.changes import checkpoints, courses, vendors

@@ -7,10 +7,11 @@ from typing import Annotated, Self, get_args
 
 from pydantic import ConfigDict, Field, PrivateAttr, ValidationError, ValidationInfo, field_validator
 
-from omnistage_api import Json, base, documents, loading, templates
+from omnistage_api import Json, loader, yaml_io
 from omnistage_api.errors import ManifestError, Problem
-from omnistage_api.pipeline import NAMESPACE_PATTERN
 from omnistage_api.platforms import Platform
+from omnistage_api.v1alpha1 import base, pod_templates
+from omnistage_api.v1alpha1.pipeline import NAMESPACE_PATTERN
 from omnistage_operator import devices
 from omnistage_operator.capacity.admission import Admission
 
@@ -99,10 +100,10 @@ class Settings(base.CamelModel):
 
     images: Images = Images()
     hub: Hub = Hub()
-    stage_pod_template: templates.PodTemplate = Field({}, validate_default=True)
+    stage_pod_template: pod_templates.PodTemplate = Field({}, validate_default=True)
     """With the hub's endpoint in it, so that a revision keeps that as it keeps the rest."""
     # Left out when empty, so that it changes the id of no revision that does not use it.
-    platform_pod_templates: dict[Platform, templates.PodTemplate] = Field(
+    platform_pod_templates: dict[Platform, pod_templates.PodTemplate] = Field(
         {}, exclude_if=lambda given: not given
     )
     """Merged into the stage pods of one platform, after `stage_pod_template`."""
@@ -120,7 +121,7 @@ class Settings(base.CamelModel):
         if not (endpoint := info.data.get("hub", Hub()).endpoint):
             return given
         stage = {"name": "stage", "env": [{"name": "HF_ENDPOINT", "value": endpoint.rstrip("/")}]}
-        return templates.merge({"spec": {"containers": [stage]}}, given)
+        return pod_templates.merge({"spec": {"containers": [stage]}}, given)
 
     @field_validator("accelerators")
     @classmethod
@@ -151,10 +152,10 @@ class Settings(base.CamelModel):
 
 
 def load(data: bytes) -> Settings:
-    values, *others = documents.read(data) or [{}]
+    values, *others = yaml_io.read(data) or [{}]
     if others:
         raise ManifestError(Problem("", "Helm values are one YAML document; remove the others"))
     try:
         return Settings.model_validate(values)
     except ValidationError as error:
-        raise ManifestError(*loading.describe(error)) from None
+        raise ManifestError(*loader.describe(error)) from None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from omnistage_api import Json, documents
+from omnistage_api import Json, yaml_io
 from omnistage_api.errors import ManifestError, Problem
 from omnistage_operator import devices, names, observed
 from omnistage_operator.capacity import books
@@ -17,7 +17,7 @@ from omnistage_operator.capacity.inventory import Inventory
 MAX_BYTES = 256 << 20
 
 _ADVICE = "save the output of `kubectl get nodes,pods -A -o json`"
-_MAX_DEPTH = 4 * documents.MAX_DEPTH
+_MAX_DEPTH = 4 * yaml_io.MAX_DEPTH
 _NEXT_JSON = re.compile(r"(?<=\})\s*\n(?=\{)")
 _NEXT_YAML = re.compile(r"^(?=apiVersion: v1\r?\nitems:)", re.MULTILINE)
 

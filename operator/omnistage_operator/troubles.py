@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from omnistage_api.status import Reason
+from omnistage_api.v1alpha1.status import Reason
 
 _MAX_QUOTE = 400
 # Launchers mask what they know to be secret. Gateways, sidecars and older images end with their plain log.

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from omnistage_api import API_VERSION, checks, loading, resolve
+from omnistage_api import API_VERSION, checks, loader, resolve
 from omnistage_api.errors import ManifestError
-from omnistage_api.pipeline import Accelerator
+from omnistage_api.v1alpha1.pipeline import Accelerator
 
 ROOT = Path(__file__).parents[2]
 FULL_FILE = Path(__file__).with_name("full.yaml")
@@ -28,7 +28,7 @@ def omni(pipeline="qwen3_omni_moe", model="example/model", **spec):
 
 
 def omni_spec(*args, **spec):
-    return loading.parse(omni(*args, **spec)).spec
+    return loader.parse(omni(*args, **spec)).spec
 
 
 def child(*stages, of="qwen3_omni_moe", **values):
@@ -37,7 +37,7 @@ def child(*stages, of="qwen3_omni_moe", **values):
 
 
 def warnings(manifest):
-    return dict(checks.warnings(loading.parse(manifest).spec))
+    return dict(checks.warnings(loader.parse(manifest).spec))
 
 
 def full(edits=None, file=FULL_FILE):
@@ -65,7 +65,7 @@ def put(node, steps, value):
 
 
 def spec(edits=None):
-    return loading.parse(full(edits)).spec
+    return loader.parse(full(edits)).spec
 
 
 def settings(spec, stage_id, platform):
@@ -88,12 +88,12 @@ def pods(spec, platform="cuda"):
 def problems(manifest):
     """Why the loader refuses the manifest, as messages by path."""
     with pytest.raises(ManifestError) as refusal:
-        loading.parse(manifest)
+        loader.parse(manifest)
     return dict(refusal.value.problems)
 
 
 def refusal(data):
     """What a user reads when the file is refused."""
     with pytest.raises(ManifestError) as refusal:
-        loading.load(data.encode() if isinstance(data, str) else data)
+        loader.load(data.encode() if isinstance(data, str) else data)
     return str(refusal.value)

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from omnistage_api import loading, sizing
+from omnistage_api import loader, sizing
 from omnistage_api.errors import ManifestError
 from tests.api import manifests
 from tests.api.manifests import child, full, omni, problems, refusal
@@ -20,7 +20,7 @@ def spelt(manifest, text):
 
 
 def stage(manifest, platform=None):
-    return sizing.of(loading.parse(manifest).spec, platform).stages[0]
+    return sizing.of(loader.parse(manifest).spec, platform).stages[0]
 
 
 def stored(manifest, generation=3):
@@ -52,7 +52,7 @@ def test_a_variable_must_be_quoted(manifest, text):
 
 @pytest.mark.parametrize("text", ["1.10", "010", "on", "12345678901234567890"])
 def test_a_quoted_variable_is_kept(text):
-    (pipeline,) = loading.load(spelt(WITH_ENV["an override"], f'"{text}"').encode())
+    (pipeline,) = loader.load(spelt(WITH_ENV["an override"], f'"{text}"').encode())
     assert sizing.of(pipeline.spec).stages[0].env == {"NAME": text}
 
 
@@ -83,7 +83,7 @@ def test_another_value_that_would_change_is_rejected(manifest, text, message):
 
 def test_a_file_mode_may_be_octal():
     volume = {"name": "a", "secret": {"secretName": "a", "defaultMode": "HERE"}}
-    (pipeline,) = loading.load(spelt(omni(podTemplate={"spec": {"volumes": [volume]}}), "0440").encode())
+    (pipeline,) = loader.load(spelt(omni(podTemplate={"spec": {"volumes": [volume]}}), "0440").encode())
     assert pipeline.spec.pod_template["spec"]["volumes"][0]["secret"]["defaultMode"] == 0o440
 
 
@@ -133,7 +133,7 @@ def test_a_model_cannot_be_a_url(url):
 
 @pytest.mark.parametrize("model", ["org/model:Q4_K_M", "/weights/a:/b"])
 def test_a_colon_does_not_make_a_url(model):
-    assert loading.parse(omni(model=model)).spec.model == model
+    assert loader.parse(omni(model=model)).spec.model == model
 
 
 def test_the_spelt_null_unsets_an_inherited_key_and_reaches_the_engine():
@@ -188,15 +188,15 @@ def test_a_spec_that_was_accepted_stays_so_until_it_is_edited():
 
 
 def test_an_edit_may_keep_the_values_that_serve_but_add_none():
-    served = loading.read(UNQUOTED).spec
+    served = loader.read(UNQUOTED).spec
     edited = child({"stage_id": 0, "seed": 1, "env": {"A": 1, "B": True}})
-    assert loading.parse(edited, served=served).spec.deploy.stage(0).env == {"A": "1", "B": "true"}
+    assert loader.parse(edited, served=served).spec.deploy.stage(0).env == {"A": "1", "B": "true"}
     with pytest.raises(ManifestError) as error:
-        loading.parse(child({"stage_id": 0, "env": {"A": 2, "B": True, "C": 1}}), served=served)
+        loader.parse(child({"stage_id": 0, "env": {"A": 2, "B": True, "C": 1}}), served=served)
     assert [path[-1] for path, _ in error.value.problems] == ["A", "C"]
 
 
 def test_a_file_saved_from_a_cluster_opens_and_its_edits_are_checked():
-    (pipeline,) = loading.load(yaml.dump(stored(UNQUOTED)).encode())
-    assert pipeline.spec == loading.read(UNQUOTED).spec
+    (pipeline,) = loader.load(yaml.dump(stored(UNQUOTED)).encode())
+    assert pipeline.spec == loader.read(UNQUOTED).spec
     assert "nnodes: cannot be 2" in refusal(yaml.dump(stored(child({"stage_id": 0, "nnodes": 2}))))

@@ -14,14 +14,14 @@ from omnistage_api import (
     GROUP,
     VERSION,
     catalogue,
-    documents,
     importing,
-    loading,
-    scalars,
+    loader,
     sizing,
-    status,
+    yaml_io,
+    yaml_scalars,
 )
 from omnistage_api.errors import ManifestError
+from omnistage_api.v1alpha1 import status
 from tests.api import manifests, mutations, schemas
 from tests.api.mistakes import DEPLOY, MISTAKES
 
@@ -101,7 +101,7 @@ def test_a_manifest_reads_back_as_it_was_written(cluster, path):
     assert cluster.kubectl("apply", "--filename", path).stderr == ""
     stored = cluster.kubectl("get", "--filename", path, "--output=yaml", "--show-managed-fields").stdout
     assert yaml.safe_load(stored)["spec"] == yaml.safe_load(path.read_text())["spec"]
-    assert loading.load(stored.encode())[0].spec == loading.load(path.read_bytes())[0].spec
+    assert loader.load(stored.encode())[0].spec == loader.load(path.read_bytes())[0].spec
 
 
 def test_every_shipped_deploy_file_is_stored_whole_when_pasted_or_imported(cluster):
@@ -112,7 +112,7 @@ def test_every_shipped_deploy_file_is_stored_whole_when_pasted_or_imported(clust
         for name, file in files.items()
     ]
     for sent, flags in ((pasted, ["--server-side"]), (imported, [])):
-        text = "---\n".join(map(documents.write, sent))
+        text = "---\n".join(map(yaml_io.write, sent))
         result = cluster.kubectl("apply", *flags, "--namespace=trials", *DRY_RUN, input=text)
         assert result.stderr == ""
         assert [item["spec"] for item in json.loads(result.stdout)["items"]] == [
@@ -143,15 +143,15 @@ def test_a_value_that_kubectl_changed_is_rejected_by_name(cluster, flag):
 
 def test_the_largest_number_that_is_accepted_survives_an_update(cluster):
     applied(cluster, with_stage("large", "seed: 1"))
-    largest = scalars.EXACT_LIMIT - 1
+    largest = yaml_scalars.EXACT_LIMIT - 1
     stored = applied(cluster, with_stage("large", f"seed: {largest}"))
-    assert sizing.of(loading.parse(stored).spec).stages[0].engine_args["seed"] == largest
+    assert sizing.of(loader.parse(stored).spec).stages[0].engine_args["seed"] == largest
 
 
 def test_a_null_reaches_the_engine_or_is_rejected_by_name(cluster):
     def overrides(null, *flags):
         text = with_stage("nulls", f"hf_overrides: {{quantization_config: {null}}}")
-        spec = loading.parse(applied(cluster, text, "--dry-run=server", *flags)).spec
+        spec = loader.parse(applied(cluster, text, "--dry-run=server", *flags)).spec
         return sizing.of(spec).stages[0].engine_args["hf_overrides"]
 
     assert overrides("<null>") == overrides("null", "--server-side") == {"quantization_config": None}
@@ -171,9 +171,9 @@ def test_server_side_apply_takes_null_for_an_optional_field(cluster):
         with contextlib.suppress(ManifestError):
             expected = manifests.spec(dict.fromkeys(edit, manifests.REMOVED))
             sent.append((manifests.full(edit), expected))
-    text = "---\n".join(documents.write(manifest) for manifest, _ in sent)
+    text = "---\n".join(yaml_io.write(manifest) for manifest, _ in sent)
     stored = cluster.kubectl("apply", "--server-side", "--namespace=trials", *DRY_RUN, input=text).stdout
-    assert [loading.read(item).spec for item in json.loads(stored)["items"]] == [spec for _, spec in sent]
+    assert [loader.read(item).spec for item in json.loads(stored)["items"]] == [spec for _, spec in sent]
     assert len(sent) > 80
 
 
@@ -201,7 +201,7 @@ def test_the_loader_reads_scalars_and_merges_as_kubectl_does(cluster):
           merged: {<<: [{a: 2, c: 2}, *first], c: 3}
     """
     sent = cluster.kubectl("label", "--local", "--filename=-", "a=b", "--output=json", input=text).stdout
-    (read,) = documents.read(text.encode())
+    (read,) = yaml_io.read(text.encode())
     assert json.dumps(read["spec"], sort_keys=True) == json.dumps(json.loads(sent)["spec"], sort_keys=True)
 
 
@@ -239,7 +239,7 @@ def test_kubectl_apply_refuses_a_misspelt_field(cluster):
     ids=str,
 )
 def test_the_server_accepts_what_the_loader_does(store, edits):
-    assert loading.parse(store(manifests.full(edits))).spec == manifests.spec(edits)
+    assert loader.parse(store(manifests.full(edits))).spec == manifests.spec(edits)
 
 
 def test_the_two_agree_on_damaged_manifests(store):
@@ -251,8 +251,8 @@ def test_the_two_agree_on_damaged_manifests(store):
 
     outcomes = set()
     for manifest in mutations.objects(300):
-        loaded, stored = attempt(loading.parse, manifest), attempt(store, manifest)
-        read_back = stored if isinstance(stored, RefusedError) else attempt(loading.parse, stored)
+        loaded, stored = attempt(loader.parse, manifest), attempt(store, manifest)
+        read_back = stored if isinstance(stored, RefusedError) else attempt(loader.parse, stored)
         if not isinstance(loaded, ManifestError):
             assert getattr(read_back, "spec", read_back) == loaded.spec
         outcomes.add(type(read_back).__name__)

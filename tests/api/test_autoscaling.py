@@ -2,8 +2,8 @@
 
 import pytest
 
-from omnistage_api import loading, resolve
-from omnistage_api.pipeline import Accelerator
+from omnistage_api import loader, resolve
+from omnistage_api.v1alpha1.pipeline import Accelerator
 from tests.api import manifests
 from tests.objects import pipeline
 
@@ -66,5 +66,5 @@ def test_a_wait_that_no_admitted_request_reaches_is_pointed_out():
 def test_devices_that_are_listed_for_each_replica_set_no_limit():
     manifest = pipeline(sizing={1: {"devices": "1,2", "num_replicas": 2}}, stages=scaled(voice=5))
     assert manifests.warnings(manifest) == {}
-    voice = resolve.groups(loading.parse(manifest).spec, Accelerator(platform="cuda"))[1]
+    voice = resolve.groups(loader.parse(manifest).spec, Accelerator(platform="cuda"))[1]
     assert (voice.devices, voice.unit.stages[0].visible_devices) == (1, None)

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from omnistage_api import loading, presets, sizing
+from omnistage_api import loader, presets, sizing
 from omnistage_api.cells import plan
 from omnistage_runtime.vllm_omni.launcher import commands
 from tests.api import manifests
@@ -14,7 +14,7 @@ TWICE = {"0": {"num_replicas": 2}, "1": {"num_replicas": 2}}
 
 
 def members(manifest, platform="cuda"):
-    spec = loading.parse(manifest).spec
+    spec = loader.parse(manifest).spec
     return plan.members(spec, "cell", "head", manifests.pods(spec, platform))
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from omnistage_api import loading
+from omnistage_api import loader
 from omnistage_api.cells import plan
 from tests.api import manifests
 from tests.api.manifests import child, omni
@@ -40,7 +40,7 @@ def unknown(*wired):
 
 def planned(manifest):
     """The cell's connectors by edge, its changes, and its size."""
-    spec = loading.parse(manifest).spec
+    spec = loader.parse(manifest).spec
     pods = manifests.pods(spec)
     head, *others = plan.members(spec, "cell", "head", pods)
     connectors = head.deploy.get("connectors", {})

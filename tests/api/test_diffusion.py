@@ -5,7 +5,7 @@ import json
 import pytest
 
 from omnistage.main import main
-from omnistage_api import loading, routes
+from omnistage_api import loader, routes
 from tests.api import manifests
 from tests.diffusion.support import SPLIT, WHOLE, manifest
 from tests.objects import DEPLOY, gpus
@@ -17,7 +17,7 @@ STAGES = "spec.topology.stages"
     "split", [WHOLE, SPLIT, ("encoder denoiser", "decoder"), ("encoder", "denoiser decoder")]
 )
 def test_adjacent_parts_may_share_a_stage(split):
-    stages = loading.parse(manifest("any", split)).spec.topology.stages
+    stages = loader.parse(manifest("any", split)).spec.topology.stages
     assert routes.find(stages).images == tuple(range(len(split)))
 
 

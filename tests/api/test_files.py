@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from omnistage_api import documents, loading
+from omnistage_api import loader, yaml_io
 from tests.api import manifests
 
 TEXT = manifests.FULL_FILE.read_text().replace("owner: ann", "owner: Zoë \U0001f600")
@@ -44,13 +44,13 @@ SAVED = {
 
 @pytest.mark.parametrize("data", SAVED.values(), ids=SAVED)
 def test_every_form_gives_the_same_pipeline(data):
-    (pipeline,) = loading.load(data)
-    assert pipeline.spec == loading.parse(OBJECT).spec
+    (pipeline,) = loader.load(data)
+    assert pipeline.spec == loader.parse(OBJECT).spec
 
 
 def test_several_pipelines_keep_their_order_and_a_problem_names_its_own():
     second = TEXT.replace("name: full", "name: second")
-    loaded = loading.load(f"{TEXT}---\n{second}".encode())
+    loaded = loader.load(f"{TEXT}---\n{second}".encode())
     assert [pipeline.metadata.name for pipeline in loaded] == ["full", "second"]
     broken = second.replace("replicas: 2", "replicas: 0")
     assert manifests.refusal(f"{TEXT}---\n{broken}").startswith("pipeline 2: spec.gateway.replicas: ")
@@ -58,11 +58,11 @@ def test_several_pipelines_keep_their_order_and_a_problem_names_its_own():
 
 def test_merge_keys_yield_to_later_keys_at_any_depth():
     text = b"deep: {a: &a {x: 1, z: 1}, b: &b {<<: *a, x: 2}}\nc: {<<: [*b, {x: 3, w: 3}]}"
-    assert documents.read(text)[0]["c"] == {"x": 2, "z": 1, "w": 3}
+    assert yaml_io.read(text)[0]["c"] == {"x": 2, "z": 1, "w": 3}
 
 
 def test_scalars_are_what_a_cluster_would_be_sent():
-    (read,) = documents.read(b"[2020-01-01, 1:30, 1e-5, 1e3, 2.0, y, off, '1', 1e999, ~]")
+    (read,) = yaml_io.read(b"[2020-01-01, 1:30, 1e-5, 1e3, 2.0, y, off, '1', 1e999, ~]")
     assert json.dumps(read) == '["2020-01-01", "1:30", 1e-05, 1000, 2, true, false, "1", "1e999", null]'
 
 
@@ -114,7 +114,7 @@ def chained(link, count):
 
 # Expanded or walked in full, all but the first two of these would exhaust the stack or the memory.
 TOO_MUCH = {
-    "bytes": ("#" * (documents.MAX_BYTES + 1), "the file is larger than 1 MiB"),
+    "bytes": ("#" * (yaml_io.MAX_BYTES + 1), "the file is larger than 1 MiB"),
     "depth": ("[" * 33 + "]" * 33, "nested more than 32 levels"),
     "depth that some releases of libyaml stop first": ("[" * 100_000 + "]" * 100_000, "nest"),
     "depth through aliases": (chained("[" * 20 + "@" + "]" * 20, 90), "nested more than 32 levels"),
@@ -132,5 +132,5 @@ def test_a_file_past_a_limit_is_refused(text, message):
 
 
 def test_a_file_at_the_limits_is_read():
-    nested = "[" * documents.MAX_DEPTH + "]" * documents.MAX_DEPTH
-    assert documents.read(f"{nested} ".ljust(documents.MAX_BYTES, "#").encode()) == [json.loads(nested)]
+    nested = "[" * yaml_io.MAX_DEPTH + "]" * yaml_io.MAX_DEPTH
+    assert yaml_io.read(f"{nested} ".ljust(yaml_io.MAX_BYTES, "#").encode()) == [json.loads(nested)]

@@ -2,8 +2,8 @@
 
 import pytest
 
-from omnistage_api import catalogue, loading, resolve
-from omnistage_api.pipeline import Accelerator
+from omnistage_api import catalogue, loader, resolve
+from omnistage_api.v1alpha1.pipeline import Accelerator
 from tests.api.manifests import child, omni, omni_spec
 
 GB = 10**9
@@ -12,7 +12,7 @@ H3 = "minimax_h3_disaggregated"
 
 
 def groups(manifest, platform="cuda"):
-    return resolve.groups(loading.parse(manifest).spec, Accelerator(platform=platform))
+    return resolve.groups(loader.parse(manifest).spec, Accelerator(platform=platform))
 
 
 def pods(manifest, platform="cuda"):
@@ -94,7 +94,7 @@ def test_without_the_catalogue_the_stages_come_from_deploy(pipeline):
 
 
 def test_overlay_platforms_include_inherited_ones():
-    spec = loading.parse(child(of="hunyuan_image_3_moe", platforms={"rocm": {"model_runner": "v1"}})).spec
+    spec = loader.parse(child(of="hunyuan_image_3_moe", platforms={"rocm": {"model_runner": "v1"}})).spec
     assert resolve.overlay_platforms(spec) == {"npu", "xpu", "rocm"}
 
 
@@ -112,7 +112,7 @@ def test_overlay_platforms_include_inherited_ones():
     ids=["in the topology", "in the file", "vLLM's own", "none"],
 )
 def test_kv_edges_are_found_wherever_they_are_declared(manifest, edges):
-    assert resolve.kv_edges(loading.parse(manifest).spec, CUDA) == edges
+    assert resolve.kv_edges(loader.parse(manifest).spec, CUDA) == edges
 
 
 def dit(**keys):
@@ -161,7 +161,7 @@ def test_fp8_follows_the_overlay_or_the_checkpoint():
     ],
 )
 def test_an_obstacle_rules_out_one_platform(manifest, reason):
-    spec = loading.parse(manifest).spec
+    spec = loader.parse(manifest).spec
     assert resolve.obstacle(spec, Accelerator(platform="npu")).startswith(f"It cannot run on npu: {reason}")
     assert resolve.obstacle(spec, CUDA) is None
 
@@ -170,5 +170,5 @@ def test_an_obstacle_does_not_count_for_a_stage_that_goes_elsewhere():
     manifest = child(platforms={"npu": {"stages": [{"stage_id": 0, "devices": "0"}]}})
     manifest["spec"]["placement"] = {"accelerators": [{"platform": "npu"}]}
     manifest["spec"]["stages"] = [{"name": "thinker", "accelerators": [{"platform": "cuda"}]}]
-    spec = loading.parse(manifest).spec
+    spec = loader.parse(manifest).spec
     assert resolve.obstacle(spec, spec.placement.accelerators[0]) is None

@@ -2,13 +2,13 @@
 
 import pytest
 
-from omnistage_api import host_settings, loading
+from omnistage_api import host_settings, loader
 from tests.api.manifests import child, full, omni
 from tests.api.mistakes import DEPLOY, TOPOLOGY
 
 
 def warnings(manifest, *chart_templates):
-    return dict(host_settings.warnings(loading.parse(manifest).spec, chart_templates))
+    return dict(host_settings.warnings(loader.parse(manifest).spec, chart_templates))
 
 
 def mounting(path, kind="containers", name="weights"):

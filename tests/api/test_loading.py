@@ -5,10 +5,11 @@ import json
 
 import pytest
 
-from omnistage_api import checks, loading, platforms, resolve, templates
+from omnistage_api import checks, loader, platforms, resolve
 from omnistage_api.cells import plan
 from omnistage_api.errors import ManifestError
-from omnistage_api.pipeline import Accelerator
+from omnistage_api.v1alpha1 import pod_templates
+from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_runtime.vllm_omni.launcher import commands
 from tests.api import manifests, mutations, schemas
 from tests.api.manifests import REMOVED
@@ -17,7 +18,7 @@ from tests.api.mistakes import DEPLOY, MISTAKES, TOPOLOGY
 
 @pytest.mark.parametrize("path", manifests.SHIPPED, ids=lambda path: path.name)
 def test_a_shipped_manifest_loads(path):
-    assert [pipeline.metadata.name for pipeline in loading.load(path.read_bytes())] == [path.stem]
+    assert [pipeline.metadata.name for pipeline in loader.load(path.read_bytes())] == [path.stem]
 
 
 @pytest.mark.parametrize("mistake", MISTAKES.values(), ids=MISTAKES)
@@ -120,7 +121,7 @@ def use(pipeline):
         assert sorted(grouped) == list(range(len(resolve.stages(spec))))
     pod = {}
     for owner in (spec, *spec.placement.accelerators, *spec.stages, spec.gateway):
-        pod = templates.merge(pod, owner.pod_template)
+        pod = pod_templates.merge(pod, owner.pod_template)
 
 
 @pytest.mark.parametrize("file", [manifests.FULL_FILE, manifests.OMNI_FILE], ids=lambda path: path.name)
@@ -128,7 +129,7 @@ def test_a_damaged_manifest_is_refused_or_usable(file):
     accepted = []
     for manifest in mutations.objects(200, file):
         with contextlib.suppress(ManifestError):
-            accepted.append(loading.parse(manifest))
+            accepted.append(loader.parse(manifest))
     for pipeline in accepted:
         use(pipeline)
     assert 20 < len(accepted) < 180
@@ -143,7 +144,7 @@ def test_a_damaged_file_is_refused_in_printable_words_or_loads(data):
     refusals = []
     for damaged in mutations.files(data, 200):
         try:
-            loading.load(damaged)
+            loader.load(damaged)
         except ManifestError as error:
             refusals.append(str(error).encode())
     assert 20 < len(refusals) < 200

@@ -3,7 +3,7 @@
 import pytest
 
 from omnistage_api import resolve, sizing, wiring
-from omnistage_api.pipeline import Accelerator
+from omnistage_api.v1alpha1.pipeline import Accelerator
 from tests.api import manifests
 from tests.api.manifests import REMOVED
 from tests.api.mistakes import DEPLOY, TOPOLOGY

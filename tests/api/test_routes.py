@@ -3,7 +3,7 @@
 import pytest
 
 from omnistage_api import routes
-from omnistage_api.topology import TopologyStage
+from omnistage_api.v1alpha1.topology import TopologyStage
 
 HEAR, THINK, SPEAK = ("audio", "text"), ("messages", "text"), ("text", "audio")
 

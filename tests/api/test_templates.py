@@ -4,12 +4,12 @@ import copy
 
 import pytest
 
-from omnistage_api import templates
+from omnistage_api.v1alpha1 import pod_templates
 from tests.api import manifests
 
 
 def merged(old, new):
-    return templates.merge({"spec": old}, {"spec": new})["spec"]
+    return pod_templates.merge({"spec": old}, {"spec": new})["spec"]
 
 
 def test_maps_merge_by_key_and_null_changes_nothing():
@@ -52,7 +52,7 @@ def test_merging_changes_neither_side():
     pod = {"spec": {"containers": [{"name": "stage", "env": [{"name": "A"}]}], "tolerations": [{"key": "a"}]}}
     template = manifests.full()["spec"]["podTemplate"]
     before = copy.deepcopy((pod, template))
-    templates.merge(pod, template)
+    pod_templates.merge(pod, template)
     assert (pod, template) == before
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from omnistage_api import loading, precision, resolve
-from omnistage_api.pipeline import Accelerator
+from omnistage_api import loader, precision, resolve
+from omnistage_api.v1alpha1.pipeline import Accelerator
 from tests.api.manifests import omni, warnings
 
 GB = 10**9
@@ -11,7 +11,7 @@ GIB = 1 << 30
 
 
 def groups(manifest, platform="cuda"):
-    return resolve.groups(loading.parse(manifest).spec, Accelerator(platform=platform))
+    return resolve.groups(loader.parse(manifest).spec, Accelerator(platform=platform))
 
 
 def thinker(model="x/Qwen3-Omni", size=None, **keys):

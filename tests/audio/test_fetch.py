@@ -11,7 +11,7 @@ import pytest
 from aiohttp import test_utils, web
 from yarl import URL
 
-from omnistage_api import loading
+from omnistage_api import loader
 from omnistage_api.errors import ManifestError
 from omnistage_runtime import media_hosts
 from omnistage_runtime.errors import RequestError
@@ -223,4 +223,4 @@ def test_a_manifest_s_entry_is_a_host_and_no_more(entry):
 def hosts(entry):
     manifest = support.manifest()
     manifest["spec"]["gateway"] = {"mediaHosts": [entry]}
-    return loading.parse(manifest).spec.gateway.media_hosts
+    return loader.parse(manifest).spec.gateway.media_hosts

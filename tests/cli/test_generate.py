@@ -15,7 +15,7 @@ from aiohttp import test_utils, web
 
 from omnistage.generate import client, folder, plan, prompts, tasks
 from omnistage.main import main
-from omnistage_api import loading, resolve
+from omnistage_api import loader, resolve
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway import models
 from tests.objects import DEPLOY
@@ -273,7 +273,7 @@ async def test_a_refusal_is_retried_when_the_server_says(cell, refusals, waits, 
     ],
 )
 def test_the_tasks_follow_from_the_pipeline(name, offered):
-    (pipeline,) = loading.load((DEPLOY / f"{name}.yaml").read_bytes())
+    (pipeline,) = loader.load((DEPLOY / f"{name}.yaml").read_bytes())
     assert models.card(resolve.graph(pipeline.spec))["tasks"] == offered
 
 
@@ -355,7 +355,7 @@ def test_a_server_that_is_not_there_or_names_no_task_is_reported(cell, portal, c
 
 @pytest.mark.parametrize(("name", "native"), [("voice", True), ("qwen3-tts", False)])
 async def test_the_runtime_is_known_behind_a_route_to_v1_alone(name, native):
-    (pipeline,) = loading.load((DEPLOY / f"{name}.yaml").read_bytes())
+    (pipeline,) = loader.load((DEPLOY / f"{name}.yaml").read_bytes())
 
     async def listed(_):
         return web.json_response({"data": [models.card(resolve.graph(pipeline.spec))]})

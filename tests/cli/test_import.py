@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from omnistage.main import main
-from omnistage_api import catalogue, documents, loading, sizing
+from omnistage_api import catalogue, loader, sizing, yaml_io
 from omnistage_operator import names
 from tests.api import mutations
 from tests.api.manifests import omni
@@ -54,7 +54,7 @@ def imported(omnistage):
     def run(text, *options, model=TTS, **files):
         status, out, err = omnistage("import", "mine.yaml", "--model", model, *options, mine=text, **files)
         assert status == 0, err
-        return documents.read(out.encode())[0]["spec"], err
+        return yaml_io.read(out.encode())[0]["spec"], err
 
     return run
 
@@ -93,7 +93,7 @@ def test_a_base_beside_the_file_beats_the_shipped_one(imported):
 
 def test_a_shipped_file_is_imported_by_its_name(omnistage):
     status, out, _ = omnistage("import", "qwen3_omni_duplex.yaml", "--model=m")
-    (pipeline,) = loading.load(out.encode())
+    (pipeline,) = loader.load(out.encode())
     assert (status, pipeline.metadata.name, pipeline.spec.pipeline) == (
         0,
         "qwen3-omni-duplex",
@@ -117,7 +117,7 @@ def test_a_missing_file_that_is_named_like_a_shipped_one_gets_its_name(omnistage
 @pytest.mark.parametrize("stem", ["1card", "2" * 70, "v1.5_final", "_"])
 def test_the_chosen_name_is_also_the_service_s(omnistage, stem):
     out = omnistage("import", f"{stem}.yaml", "--model", TTS, **{stem: PLAIN})[1]
-    name = loading.load(out.encode())[0].metadata.name
+    name = loader.load(out.encode())[0].metadata.name
     assert names.child(name) == name
 
 
@@ -157,7 +157,7 @@ def test_the_manifest_has_no_null_for_kubectl_to_remove(imported):
     spec, _ = imported(f"dtype: half\nquantization:\nstages: [{stage}]")
     written = {"stage_id": 0, "dtype": "<null>", "hf_overrides": {"a": "<null>", "b": [None]}}
     assert spec["deploy"] == {"dtype": "half", "stages": [written]}
-    resolved = sizing.of(loading.parse(omni(**spec)).spec).stages[0]
+    resolved = sizing.of(loader.parse(omni(**spec)).spec).stages[0]
     assert resolved.engine_args == {"hf_overrides": {"a": None, "b": [None]}}
 
 
@@ -290,7 +290,7 @@ def test_a_damaged_file_is_refused_or_gives_a_manifest_that_loads(omnistage, tex
     for damaged in mutations.files(text.encode(), 50):
         status, out, _ = omnistage("import", "mine.yaml", "--model=m", mine=damaged)
         statuses.add(status)
-        assert status or loading.load(out.encode())
+        assert status or loader.load(out.encode())
     assert statuses == {0, 2}
 
 
@@ -312,7 +312,7 @@ def test_the_catalogue_lists_pipelines_and_files(omnistage):
 def test_stage_overrides_change_only_what_was_typed():
     data = json.dumps(omni(stageOverrides={"0": {"seed": 1}})).encode()
     typed = {"0": {"gpu_memory_utilization": 0.5, "compilation_config": {"mode": 0}}}
-    before, after = (sizing.of(loading.load(data, each)[0].spec, "npu").stages for each in (None, typed))
+    before, after = (sizing.of(loader.load(data, each)[0].spec, "npu").stages for each in (None, typed))
     changed = {
         "gpu_memory_utilization": 0.5,
         "compilation_config": {"cudagraph_mode": "PIECEWISE", "mode": 0},

@@ -3,8 +3,8 @@
 import json
 
 from omnistage.main import main
-from omnistage_api import catalogue, loading, resolve
-from omnistage_api.pipeline import Accelerator
+from omnistage_api import catalogue, loader, resolve
+from omnistage_api.v1alpha1.pipeline import Accelerator
 from tests.objects import GPU, NPU, XPU, node
 
 # Too few of any one vendor's devices for all the files, and enough in all.
@@ -29,7 +29,7 @@ def test_every_file_imports_and_is_given_the_devices_that_it_names(tmp_path, mon
     assert [(plan["name"], plan["reasons"]) for plan in plans if not plan["placed"]] == []
     assert (status, len(plans)) == (0, 110)
     used = set()
-    for pipeline, plan in zip(loading.load(text.encode()), plans, strict=True):
+    for pipeline, plan in zip(loader.load(text.encode()), plans, strict=True):
         (platform,) = {pod["platform"] for pod in plan["pods"]}
         groups = resolve.groups(pipeline.spec, Accelerator(platform=platform))
         wanted = [(list(group.stage_ids), group.devices) for group in groups for _ in range(group.replicas)]

@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 
-from omnistage_api import loading, resolve
+from omnistage_api import loader, resolve
 from omnistage_runtime.errors import RequestError, StartError
 from omnistage_runtime.media import files
 from omnistage_runtime.stage import loading as stage_loading
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.models
 
 
 def load(manifest, stage_id=0):
-    spec = loading.parse(manifest).spec
+    spec = loader.parse(manifest).spec
     return stage_loading.load(resolve.graph(spec), manifests.settings(spec, stage_id, "cpu"), print).engine
 
 

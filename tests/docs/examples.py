@@ -6,8 +6,8 @@ from typing import NamedTuple
 import yaml
 
 from hack import paths
-from omnistage_api import documents, merging
-from omnistage_api.pipeline import PipelineSpec
+from omnistage_api import merging, yaml_io
+from omnistage_api.v1alpha1.pipeline import PipelineSpec
 from tests.docs import pages
 from tests.objects import CHART
 
@@ -36,7 +36,7 @@ def of(block):
     if block.text.startswith("# A deploy file of vLLM-Omni"):
         return [Example("deploy file", block.text)]
     base = re.match(r"# Over (\S+)\n", block.text)
-    bodies = documents.read(block.text.encode())
+    bodies = yaml_io.read(block.text.encode())
     if not bodies:
         raise ValueError("it is empty")
     return [_classified(body, base[1] if base else "deploy/voice.yaml") for body in bodies]

@@ -3,7 +3,7 @@
 import pytest
 
 from hack import paths
-from omnistage_api import loading
+from omnistage_api import loader
 from omnistage_api.cells import plan
 from tests.api import manifests
 from tests.docs import examples, pages
@@ -14,7 +14,7 @@ def test_the_connector_examples_get_the_connectors_that_they_promise():
         each for each in pages.blocks(paths.ROOT / "docs/concepts/connectors.md") if each.language == "yaml"
     ]
     for block, connector in zip(blocks, ["MooncakeTransferEngineConnector", "NixlConnector"], strict=True):
-        spec = loading.parse(examples.of(block)[0].body).spec
+        spec = loader.parse(examples.of(block)[0].body).spec
         head = plan.members(spec, "cell", "head", manifests.pods(spec))[0]
         assert head.deploy["connectors"]["edge_0_1"]["name"] == connector
 
@@ -24,5 +24,5 @@ def test_the_connector_examples_get_the_connectors_that_they_promise():
 )
 def test_a_mistake_in_a_fragment_reaches_the_loader(text):
     (example,) = examples.of(pages.Block("page.md:1", "yaml", text))
-    with pytest.raises(loading.ManifestError, match=r"spec\.(gateway\.replica|voices\.claimName)"):
-        loading.parse(example.body)
+    with pytest.raises(loader.ManifestError, match=r"spec\.(gateway\.replica|voices\.claimName)"):
+        loader.parse(example.body)

@@ -7,7 +7,8 @@ import yaml
 from pydantic import create_model
 
 from hack import reference
-from omnistage_api import crd, policies
+from omnistage_api import crd
+from omnistage_api.v1alpha1 import policies
 
 
 def test_the_page_is_current():

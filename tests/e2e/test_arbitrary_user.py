@@ -9,7 +9,7 @@ import json
 import pytest
 
 from hack.sandbox import images
-from omnistage_api import templates
+from omnistage_api.v1alpha1 import pod_templates
 from tests.admission import limit_range
 from tests.e2e import devices, tiny
 from tests.e2e.doubles import doubles
@@ -30,7 +30,9 @@ def with_kernel(manifest):
     mounts = [{"name": "tmp", "mountPath": "/tmp"}]
     compiler = {"name": "compiler", "image": images.OMNISTAGE, "command": command, "volumeMounts": mounts}
     template = {"spec": {"initContainers": [compiler], "volumes": [{"name": "models", "emptyDir": {}}]}}
-    return templates.merge(manifest, {"spec": {"modelCache": {"claimName": "any"}, "podTemplate": template}})
+    return pod_templates.merge(
+        manifest, {"spec": {"modelCache": {"claimName": "any"}, "podTemplate": template}}
+    )
 
 
 @pytest.fixture

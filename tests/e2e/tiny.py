@@ -3,7 +3,7 @@
 import contextlib
 
 from hack.demo import conversation
-from omnistage_api import loading, resolve
+from omnistage_api import loader, resolve
 from tests.omni import servers, upstream
 
 
@@ -21,7 +21,7 @@ def tiny(model, pipeline, layout, /, platform="cuda", **more):
         ],
         "volumeMounts": [{"name": each, "mountPath": f"/{each}", "readOnly": True} for each in shared],
     }
-    names = [each.model_stage for each in resolve.stages(loading.parse(servers.manifest(model)).spec)]
+    names = [each.model_stage for each in resolve.stages(loader.parse(servers.manifest(model)).spec)]
     spec |= {
         # The catalogue's sizes are the real models', whose requests would fit on no node here.
         "stages": [{"name": each, "weightsSize": "100M"} for each in names],

@@ -12,7 +12,7 @@ from unittest import mock
 import prometheus_client
 import yaml
 
-from omnistage_api import kv, loading, resolve
+from omnistage_api import kv, loader, resolve
 from omnistage_runtime import current_request, prompts, warmup
 from omnistage_runtime.engines import Context, registry
 from omnistage_runtime.engines.kv.metrics import REASONS
@@ -54,7 +54,7 @@ def manifest(*changes, **spec):
 
 
 def engine(stage_id, written):
-    spec = loading.parse(written).spec
+    spec = loader.parse(written).spec
     stage = resolve.graph(spec).stages[stage_id]
     context = Context(stage, manifests.settings(spec, stage_id, "cpu"), lambda _: None)
     with mock.patch.dict(os.environ, commands._ENV):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from omnistage_api import checks, loading
+from omnistage_api import checks, loader
 from tests.api import manifests
 from tests.kv import pair
 
@@ -77,4 +77,4 @@ def test_the_sender_cannot_be_where_a_chat_ends():
     ],
 )
 def test_what_may_work_is_accepted_without_a_warning(edits):
-    assert checks.warnings(loading.parse(edited(edits)).spec) == []
+    assert checks.warnings(loader.parse(edited(edits)).spec) == []

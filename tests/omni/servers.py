@@ -19,7 +19,7 @@ import psutil
 import yaml
 
 from hack import paths
-from omnistage_api import loading, merging, resolve, wiring
+from omnistage_api import loader, merging, resolve, wiring
 from omnistage_api.cells import plan
 from omnistage_api.cells.member import API_PORT, STATUS_PORT
 from omnistage_runtime.vllm_omni import bundle
@@ -57,7 +57,7 @@ def manifest(name):
 @contextlib.contextmanager
 def cell(document, *, layout, folder):
     """Yields once the cell serves. It runs on the manifest's first accelerator entry."""
-    spec = loading.parse(merging.deep(document, {"spec": {"placement": {"layout": layout}}})).spec
+    spec = loader.parse(merging.deep(document, {"spec": {"placement": {"layout": layout}}})).spec
     entry = spec.placement.accelerators[0]
     pods = [(entry, group) for group in resolve.groups(spec, entry) for _ in range(group.replicas)]
     graph = resolve.graph(spec)

@@ -12,11 +12,11 @@ import aiohttp
 import psutil
 
 from hack import paths
-from omnistage_api import loading, resolve, wiring
+from omnistage_api import loader, resolve, wiring
 from omnistage_api.cells import plan
 from omnistage_api.cells.member import API_PORT, STATUS_PORT
 from omnistage_api.load import StageLoad
-from omnistage_api.pipeline import Accelerator
+from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.vllm_omni import bundle, credentials
 from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
@@ -103,7 +103,7 @@ class Cell:
         (folder / "events").touch()
 
     def plan(self, **options):
-        self.spec = loading.parse(manifest(**{"model": self.folder} | options)).spec
+        self.spec = loader.parse(manifest(**{"model": self.folder} | options)).spec
         entry = Accelerator(platform="cuda")
         pods = [(entry, group) for group in resolve.groups(self.spec, entry) for _ in range(group.replicas)]
         self.members = plan.members(self.spec, "cell", self.host(0), pods)

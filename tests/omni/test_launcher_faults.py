@@ -16,7 +16,7 @@ import psutil
 import pytest
 from yarl import URL
 
-from omnistage_api import loading, resolve, wiring
+from omnistage_api import loader, resolve, wiring
 from omnistage_api.cells import plan
 from omnistage_api.cells.member import API_PORT, CONNECTOR_PORT, STATUS_PORT
 from omnistage_api.load import StageLoad
@@ -158,7 +158,7 @@ def test_a_long_video_is_no_hang_and_its_cell_stays_until_it_is_fetched(tmp_path
 
 
 def test_aborts_leave_nothing_in_shared_memory_and_a_full_one_fails_loudly_and_is_cleared(tmp_path, client):
-    spec = loading.parse(servers.manifest("qwen3_tts")).spec
+    spec = loader.parse(servers.manifest("qwen3_tts")).spec
     (entry,), (host,) = spec.placement.accelerators, stand_ins.hosts(1)
     (member,) = plan.members(spec, "cell", host, [(entry, group) for group in resolve.groups(spec, entry)])
     url, long = f"http://{host}:{API_PORT}/v1/audio/speech", SPEECH | {"max_new_tokens": 2000}

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from omnistage_api import wiring
 from omnistage_api.cells.member import API_PORT
-from omnistage_api.policies import Timeouts
+from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime.vllm_omni.launcher import draining, stalls
 from tests.doubles.upstream_api import sound
 from tests.runtime.support import until

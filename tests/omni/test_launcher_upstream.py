@@ -11,7 +11,7 @@ import httpx
 import openai
 import pytest
 
-from omnistage_api import loading, resolve, wiring
+from omnistage_api import loader, resolve, wiring
 from omnistage_api.cells import plan
 from omnistage_api.cells.member import API_PORT, STATUS_PORT
 from omnistage_runtime.vllm_omni.launcher import draining
@@ -39,7 +39,7 @@ def get(host, path):
 
 def test_stages_on_one_device_load_in_turn_and_a_dead_engine_ends_the_cell(tmp_path):
     """The head runs both stages, and the worker a late replica of the talker."""
-    spec = loading.parse(servers.manifest("qwen3_tts")).spec
+    spec = loader.parse(servers.manifest("qwen3_tts")).spec
     (entry,) = spec.placement.accelerators
     (both,) = resolve.groups(spec, entry)
     talker = both._replace(stage_ids=(0,), unit=wiring.Unit(stages=both.unit.stages[:1]))
@@ -71,7 +71,7 @@ def test_stages_on_one_device_load_in_turn_and_a_dead_engine_ends_the_cell(tmp_p
 
 
 def alone(folder, **changes):
-    spec = loading.parse(servers.manifest("qwen3_tts")).spec
+    spec = loader.parse(servers.manifest("qwen3_tts")).spec
     (entry,) = spec.placement.accelerators
     (host,) = stand_ins.hosts(1)
     (member,) = plan.members(spec, "cell", host, [(entry, group) for group in resolve.groups(spec, entry)])

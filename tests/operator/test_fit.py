@@ -2,7 +2,7 @@
 
 import pytest
 
-from omnistage_api import loading
+from omnistage_api import loader
 from omnistage_operator import preview
 from tests.objects import GPU, NPU, catalogued, gpus, node, pipeline, tenant
 from tests.operator.world import REPLACE, SETTINGS, World, nodes_of, plan, room
@@ -201,6 +201,6 @@ def test_a_hint_names_the_stage_that_stands_in_the_way():
 
 
 def test_each_pipeline_s_gateway_is_booked_against_the_quota():
-    pipelines = [loading.parse(pipeline(f"p{n}")) for n in range(3)]
+    pipelines = [loader.parse(pipeline(f"p{n}")) for n in range(3)]
     results = preview.of(pipelines, SETTINGS, room(*FLEET, quota({"pods": 8})))
     assert [result.placed for result in results] == [True, True, False]

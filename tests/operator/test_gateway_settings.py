@@ -2,7 +2,7 @@
 
 import pytest
 
-from omnistage_api import gateway_settings, loading
+from omnistage_api import gateway_settings, loader
 from omnistage_api.errors import ManifestError
 from omnistage_api.gateway_settings import GatewaySettings
 from tests.operator.world import serving
@@ -41,7 +41,7 @@ def test_the_kubelet_finds_nothing_to_expand():
 def parse_origin(origin):
     manifest = support.manifest()
     manifest["spec"]["gateway"] = {"corsOrigins": [origin]}
-    return loading.parse(manifest).spec.gateway.cors_origins[0]
+    return loader.parse(manifest).spec.gateway.cors_origins[0]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import copy
 
 import pytest
 
-from omnistage_api.pipeline import SecretKey
+from omnistage_api.v1alpha1.pipeline import SecretKey
 from omnistage_operator import names, observed
 from omnistage_operator.controller import reconcile
 from omnistage_operator.manifests import api_keys

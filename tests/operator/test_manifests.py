@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from omnistage_api import wiring
-from omnistage_api.policies import Timeouts
+from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_operator import names
 from omnistage_operator.settings import Settings
 from tests.objects import CHART, DEPLOY, GPU, NPU, gpus, node, pipeline

@@ -2,7 +2,7 @@
 
 import pytest
 
-from omnistage_api import loading
+from omnistage_api import loader
 from omnistage_operator import preview
 from tests.objects import GPU, NPU, cells, ended, node, pipeline
 from tests.operator.world import REPLACE, SETTINGS, plan, room, settled
@@ -30,7 +30,7 @@ def places(pods):
 def planned(world):
     """What `plan` says of the manifest as it is now, against the cluster."""
     counted = room(*world.objects, *(pod.body for pod in world.seen.pods))
-    manifests = [loading.parse(world.manifest)]
+    manifests = [loader.parse(world.manifest)]
     (result,) = preview.of(manifests, SETTINGS, counted, [*world.children, world.body])
     return result
 

@@ -4,8 +4,8 @@ import asyncio
 import copy
 from datetime import UTC, datetime, timedelta
 
-from omnistage_api import loading, wiring
-from omnistage_api.status import PipelineStatus
+from omnistage_api import loader, wiring
+from omnistage_api.v1alpha1.status import PipelineStatus
 from omnistage_operator import names, observed, preview
 from omnistage_operator.capacity import admission, books
 from omnistage_operator.controller import reconcile
@@ -33,7 +33,7 @@ def room(*objects, settings=SETTINGS):
 
 def plan(manifest, *objects, values=None):
     settings = Settings.model_validate(values) if values else SETTINGS
-    (result,) = preview.of([loading.parse(manifest)], settings, room(*objects, settings=settings))
+    (result,) = preview.of([loader.parse(manifest)], settings, room(*objects, settings=settings))
     return result
 
 

@@ -6,7 +6,7 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import expect
 
-from omnistage_api import catalogue, loading, resolve
+from omnistage_api import catalogue, loader, resolve
 from omnistage_runtime.gateway.options import Options
 from tests.doubles import upstream_responses
 from tests.omni import stand_ins
@@ -23,7 +23,7 @@ async def visit_cell(browse, cleanup):
     async def visit_cell(pipeline):
         site, server = heads.Site(), upstream_responses.Server()
         cleanup.push_async_callback(site.close)
-        graph = resolve.graph(loading.parse(stand_ins.manifest("org/omni", pipeline)).spec)
+        graph = resolve.graph(loader.parse(stand_ins.manifest("org/omni", pipeline)).spec)
         cell = await site.cell("a", middleware=lambda _: server.app)
         gateway = site.gateway(cell, stages=graph.stages, options=Options(playground=True))
         return await browse(f"{gateway.url}/", server)

@@ -9,7 +9,7 @@ import httpx
 import openai
 import prometheus_client
 
-from omnistage_api import loading, resolve
+from omnistage_api import loader, resolve
 from omnistage_api.gateway_settings import GatewaySettings
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.gateway import server as gateway_server
@@ -57,7 +57,7 @@ class Stage:
 
 class Pipeline:
     def __init__(self, manifest, membership):
-        self._spec, self._membership = loading.parse(manifest).spec, membership
+        self._spec, self._membership = loader.parse(manifest).spec, membership
         self._graph = resolve.graph(self._spec)
         self.replicas = Replicas(self._graph, membership)
         self.stages = collections.defaultdict(list)

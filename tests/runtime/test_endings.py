@@ -8,7 +8,7 @@ import numpy as np
 import openai
 import pytest
 
-from omnistage_api.policies import Timeouts
+from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime import chunks, input_stages
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import BusyError, RequestError

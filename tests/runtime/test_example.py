@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import yaml
 
-from omnistage_api import checks, loading
+from omnistage_api import checks, loader
 from tests.api.manifests import ROOT
 from tests.runtime import support
 
@@ -14,7 +14,7 @@ EXAMPLE = ROOT / "examples/phone"
 
 
 def test_it_loads_with_no_warning():
-    (pipeline,) = loading.load((EXAMPLE / "phone.yaml").read_bytes())
+    (pipeline,) = loader.load((EXAMPLE / "phone.yaml").read_bytes())
     assert checks.warnings(pipeline.spec) == []
 
 

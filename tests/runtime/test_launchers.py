@@ -13,8 +13,8 @@ import httpx
 import openai
 import pytest
 
-from omnistage_api import loading, resolve, wiring
-from omnistage_api.pipeline import Accelerator
+from omnistage_api import loader, resolve, wiring
+from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_runtime.launcher import stage_process
 from tests.runtime import commands, inprocess
 from tests.runtime.support import manifest, metric, says
@@ -210,7 +210,7 @@ def test_what_is_missing_is_named(run, fields, words):
 
 def pod(folder, manifest, after=None):
     """A pod's launcher, for which a name resolves once a file of that name exists."""
-    spec = loading.parse(manifest).spec
+    spec = loader.parse(manifest).spec
     unit = resolve.groups(spec, Accelerator(platform="cpu"))[0].unit.model_copy(update={"after": after})
     (folder / wiring.GRAPH_FILE).write_text(resolve.graph(spec).model_dump_json())
     (folder / wiring.UNIT_FILE).write_text(unit.model_dump_json())

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hack import paths
-from omnistage_api import loading, resolve
+from omnistage_api import loader, resolve
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines import Context, registry
 from omnistage_runtime.errors import ModelUnavailableError, RequestError, StartError
@@ -27,7 +27,7 @@ def offline(monkeypatch):
 
 
 def context(stage_id, stage=None, **settings):
-    (pipeline,) = loading.load((paths.ROOT / "deploy" / "voice.yaml").read_bytes())
+    (pipeline,) = loader.load((paths.ROOT / "deploy" / "voice.yaml").read_bytes())
     return Context(
         resolve.graph(pipeline.spec).stages[stage_id].model_copy(update=stage),
         manifests.settings(pipeline.spec, stage_id, "cpu").model_copy(update=settings),

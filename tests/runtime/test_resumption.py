@@ -10,7 +10,7 @@ import random
 import openai
 import pytest
 
-from omnistage_api.policies import Timeouts
+from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime import resuming
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages, streams

@@ -10,7 +10,7 @@ import httpx
 import psutil
 import pytest
 
-from omnistage_api import loading, resolve, wiring
+from omnistage_api import loader, resolve, wiring
 from omnistage_api.load import StageLoad
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.connectors.messages import Address
@@ -46,7 +46,7 @@ class Pod:
     """All of a manifest's stages."""
 
     def __init__(self, folder, document, env=(), **timeouts):
-        spec, self._folder, self._document = loading.parse(document).spec, folder, document
+        spec, self._folder, self._document = loader.parse(document).spec, folder, document
         graph = resolve.graph(spec)
         self._names = [stage.model_stage for stage in graph.stages]
         unit = wiring.Unit(stages=[manifests.settings(spec, stage.stage_id, "cpu") for stage in graph.stages])

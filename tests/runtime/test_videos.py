@@ -16,7 +16,7 @@ import pytest
 from openai import types
 from PIL import Image
 
-from omnistage_api.policies import Timeouts
+from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime.media import encode, files
 from omnistage_runtime.stage.videos import job_store, temp_dir, video_job
 from tests.connectors import leftovers

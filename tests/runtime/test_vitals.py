@@ -2,7 +2,7 @@
 
 import pytest
 
-from omnistage_api.policies import Timeouts
+from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime.connectors.messages import AttemptId
 from omnistage_runtime.engines.meters import Meter
 from omnistage_runtime.errors import BusyError

@@ -5,7 +5,7 @@ import itertools
 import random
 
 from omnistage_api.load import GatewayLoad, StageLoad
-from omnistage_api.policies import Autoscaling
+from omnistage_api.v1alpha1.policies import Autoscaling
 from omnistage_operator.scaling.scaler import Scaler
 from omnistage_operator.scaling.situations import Situation
 from omnistage_operator.scaling.sources import Source

@@ -2,7 +2,7 @@
 
 import pytest
 
-from omnistage_api import loading
+from omnistage_api import loader
 from omnistage_operator import observed
 from omnistage_operator.settings import Settings
 from tests.operator.world import World
@@ -91,4 +91,4 @@ def test_a_restart_takes_up_today_s_images(scenario):
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_a_stored_pipeline_is_still_valid(scenario):
     body = release.fixture(scenario)["pipeline"]
-    assert loading.parse(body).spec.model == body["spec"]["model"]
+    assert loader.parse(body).spec.model == body["spec"]["model"]

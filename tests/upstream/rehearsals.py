@@ -6,9 +6,10 @@ from typing import NamedTuple
 import yaml
 
 from hack import upstream
-from omnistage_api import catalogue, deploy, loading, presets, sources
+from omnistage_api import catalogue, loader, presets, sources
 from omnistage_api.cells import plan
 from omnistage_api.cells.member import Member
+from omnistage_api.v1alpha1 import deploy
 from omnistage_runtime.vllm_omni.launcher import commands
 from tests.api.manifests import pods
 
@@ -38,7 +39,7 @@ class Rehearsal:
 
     def cell(self, manifest, platform):
         """Holds the number of each question in place of its answer."""
-        spec = loading.parse(manifest).spec
+        spec = loader.parse(manifest).spec
         model = self._model(sources.pipeline_name(spec) or spec.deploy.pipeline)
         processes = []
         for member in plan.members(spec, "cell", "head", pods(spec, platform)):

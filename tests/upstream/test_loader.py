@@ -7,9 +7,9 @@ import yaml
 
 from hack import upstream
 from hack.upstream.__main__ import text
-from omnistage_api import catalogue, documents, importing, loading, platforms, resolve, sizing
+from omnistage_api import catalogue, importing, loader, platforms, resolve, sizing, yaml_io
 from omnistage_api.errors import ManifestError
-from omnistage_api.pipeline import Accelerator
+from omnistage_api.v1alpha1.pipeline import Accelerator
 from tests.api.manifests import omni, omni_spec
 from tests.upstream import cases
 
@@ -111,10 +111,10 @@ def test_the_catalogue_is_current(answers):
 @pytest.mark.parametrize("name", FILES)
 def test_a_shipped_file_resolves_as_upstream_resolves_it(answers, name):
     path = upstream.DEPLOY_FILES / name
-    imported = documents.write(importing.convert(path.read_bytes(), path, "example/model").manifest)
+    imported = yaml_io.write(importing.convert(path.read_bytes(), path, "example/model").manifest)
     assert "base_config" not in imported
     specs = (
-        loading.load(imported.encode())[0].spec,
+        loader.load(imported.encode())[0].spec,
         omni_spec(FILES[name].pipeline, deploy={"base_config": name}),
     )
     for spec in specs:
@@ -131,7 +131,7 @@ def test_a_shipped_file_resolves_as_upstream_resolves_it(answers, name):
 def test_layers_and_overrides_have_upstreams_precedence(answers, index):
     values, overrides = LAYERED[index]
     manifest = omni("qwen3_tts", deploy={"base_config": "qwen3_tts.yaml"} | values)
-    (pipeline,) = loading.load(json.dumps(manifest).encode(), overrides)
+    (pipeline,) = loader.load(json.dumps(manifest).encode(), overrides)
     assert_same(pipeline.spec, "npu", answers["layered", index])
 
 

@@ -5,10 +5,10 @@ from collections import Counter
 
 from omnistage import pipelines
 from omnistage.status.gathering import Gathered
-from omnistage_api import Json, loading, resolve, transports, wiring
+from omnistage_api import Json, loader, resolve, transports, wiring
 from omnistage_api.errors import ManifestError
 from omnistage_api.load import StageLoad
-from omnistage_api.policies import Autoscaling
+from omnistage_api.v1alpha1.policies import Autoscaling
 from omnistage_operator import names, observed
 from omnistage_operator.observed import Observed, Pod
 from omnistage_operator.scaling import figures, situations, sources
@@ -60,7 +60,7 @@ def _graph(found: Gathered) -> wiring.Graph | None:
         if written := record.get("data", {}).get(wiring.GRAPH_FILE):
             return wiring.Graph.model_validate_json(written)
     try:
-        return resolve.graph(loading.parse(found.pipeline).spec)
+        return resolve.graph(loader.parse(found.pipeline).spec)
     except ManifestError:
         return None
 

@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 from omnistage_api import Json
 from omnistage_api.platforms import Platform
-from omnistage_api.topology import ExecutionType
+from omnistage_api.v1alpha1.topology import ExecutionType
 
 LAUNCHER_DIR = "/omnistage"
 """Where the init container puts the launcher. `python3 LAUNCHER_DIR` runs it."""

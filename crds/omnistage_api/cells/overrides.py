@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from omnistage_api import Json, edges, merging, sources
 from omnistage_api.cells import files
 from omnistage_api.cells.member import MemberStage
-from omnistage_api.pipeline import PipelineSpec
 from omnistage_api.sizing import Stage
+from omnistage_api.v1alpha1.pipeline import PipelineSpec
 
 _Overrides = Iterator[tuple[int, Json]]
 

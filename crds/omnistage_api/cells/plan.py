@@ -8,7 +8,7 @@ from omnistage_api import Json, catalogue, sizing, sources
 from omnistage_api.cells import files, links, overrides, seats, splits, traffic, transports
 from omnistage_api.cells.member import CONNECTOR, Member
 from omnistage_api.cells.seats import Pods, Seat
-from omnistage_api.pipeline import Accelerator, PipelineSpec
+from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 
 
 def members(spec: PipelineSpec, name: str, head: str, pods: Pods) -> list[Member]:

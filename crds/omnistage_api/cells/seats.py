@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from omnistage_api import sizing
 from omnistage_api.cells.member import MemberStage
-from omnistage_api.pipeline import Accelerator, PipelineSpec
 from omnistage_api.resolve import Group
+from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 
 Pods = Sequence[tuple[Accelerator, Group]]
 """Ordered by their first stage, with a group's copies repeated. The first is the head."""

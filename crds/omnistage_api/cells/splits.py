@@ -7,8 +7,8 @@ from omnistage_api import edges, grouping, sizing
 from omnistage_api.cells import links, traffic, transports
 from omnistage_api.cells.links import Link, Shape
 from omnistage_api.cells.traffic import Edge
-from omnistage_api.pipeline import Accelerator, PipelineSpec
 from omnistage_api.sizing import Stage
+from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 
 _PORTS = 65536
 _PORTS_OF_A_REPLICA = 1024

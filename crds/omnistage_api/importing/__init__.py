@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from omnistage_api import API_VERSION, Json, catalogue, checks, host_settings, loading
+from omnistage_api import API_VERSION, Json, catalogue, checks, host_settings, loader
 from omnistage_api.errors import ManifestError, Problem
 from omnistage_api.importing import naming, portable, reading
 
@@ -43,7 +43,7 @@ def convert(
         "spec": spec,
     }
     try:
-        parsed = loading.parse(manifest).spec
+        parsed = loader.parse(manifest).spec
     except ManifestError as error:
         raise ManifestError(*notes, *map(_in_file_terms, error.problems)) from None
     warnings = [*checks.warnings(parsed), *host_settings.warnings(parsed)]

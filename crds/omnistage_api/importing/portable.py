@@ -3,8 +3,9 @@
 import re
 from typing import Any
 
-from omnistage_api import Json, deploy, errors, literals, scalars, sizing, trees
+from omnistage_api import Json, errors, json_tree, literals, sizing, yaml_scalars
 from omnistage_api.errors import Problem
+from omnistage_api.v1alpha1 import deploy
 
 _SURPRISING_NUMBER = re.compile(r"[-+]?0[0-7]+|.*:.*")
 
@@ -14,9 +15,9 @@ def with_upstream_scalars(values: Json, spellings: Json, notes: list[Problem]) -
 
     `spellings` is `values` with each scalar as it was written. A value that differs from that gets a note.
     """
-    written = dict(trees.walk(spellings))
+    written = dict(json_tree.walk(spellings))
 
-    def respell(steps: trees.Steps, value: Any) -> Any:
+    def respell(steps: json_tree.Steps, value: Any) -> Any:
         if isinstance(value, str):
             return value
         text = written.get(steps) or "null"
@@ -27,24 +28,24 @@ def with_upstream_scalars(values: Json, spellings: Json, notes: list[Problem]) -
         if is_variable:
             return str(value)
         # kubectl sends 2.0 as 2.
-        is_whole = isinstance(value, float) and value.is_integer() and abs(value) < scalars.EXACT_LIMIT
+        is_whole = isinstance(value, float) and value.is_integer() and abs(value) < yaml_scalars.EXACT_LIMIT
         return int(value) if is_whole else value
 
-    respelt: Json = trees.rewritten(values, respell)
+    respelt: Json = json_tree.rewritten(values, respell)
     return respelt
 
 
 def with_spelt_nulls(values: Json) -> Json:
     """Return the values with `deploy.NULL` for each null that an engine may read, and with no other null."""
 
-    def respell(steps: trees.Steps, value: Any) -> Any:
+    def respell(steps: json_tree.Steps, value: Any) -> Any:
         return deploy.NULL if value is None and _is_engine_value(steps) else value
 
-    respelt: Json = trees.without_nulls(trees.rewritten(values, respell))
+    respelt: Json = json_tree.without_nulls(json_tree.rewritten(values, respell))
     return respelt
 
 
-def _is_engine_value(steps: trees.Steps) -> bool:
+def _is_engine_value(steps: json_tree.Steps) -> bool:
     """Return False for a field of the schema, where null counts as absent, and for an item of a list."""
     match steps[2:] if steps[0] == "platforms" else steps:
         case [*_, int()]:

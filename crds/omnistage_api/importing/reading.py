@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, get_args
 
 from pydantic import ValidationError
 
-from omnistage_api import Json, catalogue, deploy, documents, errors, loading, merging
+from omnistage_api import Json, catalogue, errors, loader, merging, yaml_io
 from omnistage_api.errors import ManifestError, Problem
 from omnistage_api.importing import legacy, portable
 from omnistage_api.platforms import Platform
+from omnistage_api.v1alpha1 import deploy
 
 MAX_FILES = 16
 
@@ -51,7 +52,7 @@ def _parent(base: str, child: Path, chain: tuple[Path, ...]) -> File:
         )
     try:
         with path.open("rb") as opened:
-            parent = flatten(opened.read(documents.MAX_BYTES + 1), path, chain)
+            parent = flatten(opened.read(yaml_io.MAX_BYTES + 1), path, chain)
     except OSError as error:
         raise ManifestError(Problem("base_config", f"{path}: {error.strerror}")) from None
     except ManifestError as error:
@@ -74,7 +75,7 @@ def _shipped(base: str) -> File:
 
 
 def _one(data: bytes) -> File:
-    found = documents.read(data, for_kubectl=False)
+    found = yaml_io.read(data, for_kubectl=False)
     if len(found) != 1 or not isinstance(found[0], dict):
         raise ManifestError(
             Problem("", "a deploy file is one mapping, with keys such as stages or base_config")
@@ -85,7 +86,7 @@ def _one(data: bytes) -> File:
             Problem("", "this is a Kubernetes manifest, not a deploy file; use `omnistage plan`")
         )
     notes: list[Problem] = []
-    values = portable.with_upstream_scalars(values, documents.spellings(data, for_kubectl=False)[0], notes)
+    values = portable.with_upstream_scalars(values, yaml_io.spellings(data, for_kubectl=False)[0], notes)
     older = None
     if "stage_args" in values:
         values, older = legacy.convert(values, notes)
@@ -93,7 +94,7 @@ def _one(data: bytes) -> File:
     try:
         deploy.Deploy.model_validate(values)
     except ValidationError as error:
-        raise ManifestError(*loading.describe(error)) from None
+        raise ManifestError(*loader.describe(error)) from None
     if values and not values.keys() & {*deploy.Deploy.model_fields, "forced_aligner"}:
         hint = (
             errors.likely(next(iter(values)), deploy.Deploy.model_fields) or "check that it is the right one"

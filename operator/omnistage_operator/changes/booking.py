@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Collection, Mapping, Sequence, Set
 
-from omnistage_api.status import Reason
+from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import names, runtimes
 from omnistage_operator.capacity.inventory import Hold, Inventory
 from omnistage_operator.changes import node_affinity, vendors

@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from omnistage_api import Json, catalogue, loading
+from omnistage_api import Json, catalogue, loader
 from omnistage_api.errors import ManifestError
 from omnistage_api.excerpts import Excerpt
-from omnistage_api.pipeline import OmniPipeline
+from omnistage_api.v1alpha1.pipeline import OmniPipeline
 from omnistage_operator import names, observed
 from omnistage_operator.changes.vendors import Vendors
 from omnistage_operator.manifests import common
@@ -82,7 +82,7 @@ def read(pipeline: Json, seen: Observed) -> Checkpoint | None:
             "spec": stored.spec,
         }
         # It has served, so the checks that a later release has added are not held against it.
-        known = stored.catalogue.over(catalogue.get(), loading.read(document).spec)
-        return Checkpoint(stored.revision, loading.read(document, known), stored.vendors)
+        known = stored.catalogue.over(catalogue.get(), loader.read(document).spec)
+        return Checkpoint(stored.revision, loader.read(document, known), stored.vendors)
     except (ManifestError, ValueError):
         raise UnreadableError(name) from None

@@ -14,10 +14,10 @@ import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from omnistage_api import Json, admission, catalogue, loading
+from omnistage_api import Json, admission, catalogue, loader
 from omnistage_api.errors import ManifestError, Problem
-from omnistage_api.pipeline import OmniPipeline, SecretKey
-from omnistage_api.status import Attempt, PipelineStatus, Reason
+from omnistage_api.v1alpha1.pipeline import OmniPipeline, SecretKey
+from omnistage_api.v1alpha1.status import Attempt, PipelineStatus, Reason
 from omnistage_operator import names, observed
 from omnistage_operator.changes import key_policy, vendors
 from omnistage_operator.changes.checkpoints import Checkpoint
@@ -129,7 +129,7 @@ def _chart(body: Json, last: Checkpoint | None, settings: Settings, seen: Observ
 
 def _is_same(body: Json, served: OmniPipeline) -> bool:
     """By meaning, since a newer CRD may spell out defaults that the stored spec lacks."""
-    written = loading.read(body)
+    written = loader.read(body)
     restarts = {each.metadata.annotations.get(names.RESTART) for each in (written, served)}
     return len(restarts) == 1 and written.spec.model_dump() == served.spec.model_dump()
 
@@ -139,7 +139,7 @@ def _asked(body: Json, last: Checkpoint | None, settings: Settings, seen: Observ
     served = last.pipeline.spec if last else None
     if last and (known := catalogue.of(last.pipeline.spec)) != catalogue.get():
         with contextlib.suppress(ManifestError):
-            found = goals.of(loading.parse(body, known, served), settings, seen)
+            found = goals.of(loader.parse(body, known, served), settings, seen)
             if any(each.revision.id == seen.served for each in found):
                 return found
-    return goals.of(loading.parse(body, served=served), settings, seen)
+    return goals.of(loader.parse(body, served=served), settings, seen)

@@ -8,8 +8,8 @@ keep the Secret that they have until the edit lands.
 import dataclasses
 from typing import NamedTuple
 
-from omnistage_api import Json, trees
-from omnistage_api.pipeline import OmniPipeline, SecretKey
+from omnistage_api import Json, json_tree
+from omnistage_api.v1alpha1.pipeline import OmniPipeline, SecretKey
 from omnistage_operator import names, observed
 from omnistage_operator.manifests import api_keys
 from omnistage_operator.observed import Observed, Pod
@@ -29,7 +29,7 @@ class RequiredKeys(NamedTuple):
 def written(body: Json) -> SecretKey | None:
     """Return the Secret that the written spec names. It is not validated, since the spec may be invalid."""
     given = (body["spec"].get("gateway") or {}).get("apiKeySecret")
-    return SecretKey.model_construct(**trees.without_nulls(given)) if given else None
+    return SecretKey.model_construct(**json_tree.without_nulls(given)) if given else None
 
 
 def required(body: Json, served: OmniPipeline | None, seen: Observed) -> RequiredKeys | None:

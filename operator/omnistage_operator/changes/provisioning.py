@@ -7,7 +7,7 @@ swapped for a pinned pod as soon as placement finds room.
 from datetime import datetime, timedelta
 
 from omnistage_api import Json
-from omnistage_api.status import Reason
+from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import devices, names, observed
 from omnistage_operator.capacity import constraints
 from omnistage_operator.changes import node_affinity

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from omnistage_api import Json
-from omnistage_api.status import Attempt
+from omnistage_api.v1alpha1.status import Attempt
 from omnistage_operator.changes import key_policy
 from omnistage_operator.changes.planning import Plan
 from omnistage_operator.health import refusals

@@ -4,7 +4,7 @@ import asyncio
 from typing import NamedTuple
 
 from omnistage_api import Json
-from omnistage_api.status import Reason
+from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import observed
 from omnistage_operator.changes import gateway_recovery, retirement
 from omnistage_operator.changes.evictions import Evictions

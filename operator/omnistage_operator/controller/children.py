@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from omnistage_api import Json
-from omnistage_api.status import Reason
+from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import names, observed, troubles
 from omnistage_operator.capacity import amounts
 from omnistage_operator.controller.api import Api, ApiError

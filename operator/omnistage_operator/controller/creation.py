@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple, TypeAlias
 
 from omnistage_api import Json
-from omnistage_api.status import Reason
+from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import names, observed
 from omnistage_operator.changes.steps import REPLACED, Batch, Step
 from omnistage_operator.controller.api import Api

@@ -7,7 +7,7 @@ a drain. So Kubernetes does not collect those of a deleted pipeline, and this mo
 from collections.abc import Awaitable, Callable, Container
 
 from omnistage_api import Json
-from omnistage_api.status import Reason
+from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import names, observed, troubles
 from omnistage_operator.capacity.inventory import Key
 from omnistage_operator.changes.evictions import Evictions

@@ -15,7 +15,7 @@ import aiohttp
 
 from omnistage_api import Json
 from omnistage_api.load import GatewayLoad
-from omnistage_api.status import Reason
+from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import observed
 from omnistage_operator.capacity.inventory import Key
 from omnistage_operator.controller import loads

@@ -6,8 +6,8 @@ This needs no valid spec, because the new Deployment is a copy of the old.
 """
 
 from omnistage_api import Json
-from omnistage_api.pipeline import SecretKey
-from omnistage_api.status import Reason
+from omnistage_api.v1alpha1.pipeline import SecretKey
+from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator.changes import key_policy
 from omnistage_operator.controller.api import Api, ApiError
 from omnistage_operator.controller.children import Children

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from omnistage_api import Json
-from omnistage_api.status import PipelineStatus, Reason
+from omnistage_api.v1alpha1.status import PipelineStatus, Reason
 from omnistage_operator.controller.api import ApiError
 from omnistage_operator.controller.children import Children
 from omnistage_operator.reporting import status

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from omnistage_api import Json
-from omnistage_api.status import Attempt, PipelineStatus, Reason, Refusal
+from omnistage_api.v1alpha1.status import Attempt, PipelineStatus, Reason, Refusal
 from omnistage_operator import observed, troubles
 from omnistage_operator.capacity.inventory import Hold
 from omnistage_operator.changes import checkpoints, courses, provisioning, trials, vendors

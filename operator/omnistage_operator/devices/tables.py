@@ -12,8 +12,9 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, RootModel
 
-from omnistage_api import base, documents, errors, quantities
+from omnistage_api import errors, quantities, yaml_io
 from omnistage_api.platforms import VENDORS, Platform
+from omnistage_api.v1alpha1 import base
 from omnistage_operator.devices import names, sizes
 
 Sharing = Literal["time-slicing", "mps", "hami"]
@@ -261,7 +262,7 @@ def extended(additions: Table) -> Table:
 
 @functools.cache
 def _built_in() -> Table:
-    (rows,) = documents.read(resources.files(__package__).joinpath("table.yaml").read_bytes())
+    (rows,) = yaml_io.read(resources.files(__package__).joinpath("table.yaml").read_bytes())
     return Table.model_validate(rows)
 
 

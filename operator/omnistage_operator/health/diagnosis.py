@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from omnistage_api import Json, wiring
-from omnistage_api.status import Reason
+from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import names, observed, troubles
 from omnistage_operator.health import refusals, startup
 from omnistage_operator.observed import Observed, Pod, Replica

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from omnistage_api import wiring
-from omnistage_api.status import Failure, Reason
+from omnistage_api.v1alpha1.status import Failure, Reason
 from omnistage_operator import runtimes
 from omnistage_operator.health import faults, refusals
 from omnistage_operator.health.faults import Fault

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from omnistage_api import Json, wiring
-from omnistage_api.status import Reason
+from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import observed, troubles
 from omnistage_operator.health import diagnosis, refusals
 from omnistage_operator.health.hazards import Hazards

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from omnistage_api.status import Refusal
+from omnistage_api.v1alpha1.status import Refusal
 from omnistage_operator import troubles
 from omnistage_operator.observed import Pod, Replica
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from omnistage_api import Json
-from omnistage_api.status import Reason
+from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import observed, troubles
 from omnistage_operator.observed import Pod
 from omnistage_operator.troubles import Trouble

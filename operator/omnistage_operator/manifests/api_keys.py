@@ -1,7 +1,8 @@
 """How a gateway pod is given the Secret of API keys, and how to tell which Secret a pod has."""
 
-from omnistage_api import Json, templates
-from omnistage_api.pipeline import SecretKey
+from omnistage_api import Json
+from omnistage_api.v1alpha1 import pod_templates
+from omnistage_api.v1alpha1.pipeline import SecretKey
 
 _VOLUME = "api-keys"
 _DIRECTORY = "/etc/omnistage-keys"
@@ -22,7 +23,7 @@ def mounted(pod: Json, secret: SecretKey | None) -> Json:
     container = {"name": "gateway", "args": arguments, "volumeMounts": [mount]}
     source = {"secretName": secret.name, "items": [{"key": secret.key, "path": _FILE}]}
     volume = {"name": _VOLUME, "secret": source}
-    return templates.merge(pod, {"spec": {"containers": [container], "volumes": [volume]}})
+    return pod_templates.merge(pod, {"spec": {"containers": [container], "volumes": [volume]}})
 
 
 def secret_of(pod: Json) -> SecretKey | None:

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterable
 
-from omnistage_api import API_VERSION, Json, templates, wiring
+from omnistage_api import API_VERSION, Json, wiring
+from omnistage_api.v1alpha1 import pod_templates
 from omnistage_operator import names
 from omnistage_operator.wanted.revisions import Revision
 
@@ -163,5 +164,5 @@ def headless_service(revision: Revision, name: str, ports: dict[str, int]) -> Js
 def layered(layers: Iterable[Json]) -> Json:
     merged: Json = {}
     for layer in layers:
-        merged = templates.merge(merged, layer)
+        merged = pod_templates.merge(merged, layer)
     return merged

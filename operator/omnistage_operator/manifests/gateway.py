@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from omnistage_api import Json, gateway_memory, load, wiring
 from omnistage_api.gateway_settings import GatewaySettings
-from omnistage_api.pipeline import Gateway, PipelineSpec
+from omnistage_api.v1alpha1.pipeline import Gateway, PipelineSpec
 from omnistage_operator import names
 from omnistage_operator.capacity import admission, amounts
 from omnistage_operator.manifests import api_keys, common, estimates, resources

@@ -9,7 +9,7 @@ The policies cover every revision, because a gateway asks the pods of older ones
 from collections.abc import Iterable, Mapping
 
 from omnistage_api import Json, wiring
-from omnistage_api.topology import MAX_STAGES
+from omnistage_api.v1alpha1.topology import MAX_STAGES
 from omnistage_operator import names, observed
 from omnistage_operator.capacity import constraints
 from omnistage_operator.manifests import common

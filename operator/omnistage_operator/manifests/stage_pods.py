@@ -4,8 +4,8 @@ from collections.abc import Set
 from decimal import Decimal
 
 from omnistage_api import Json, quantities, resolve, wiring
-from omnistage_api.pipeline import Accelerator, PipelineSpec, Resources, StageOptions
 from omnistage_api.platforms import Platform
+from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec, Resources, StageOptions
 from omnistage_operator import names, runtimes
 from omnistage_operator.capacity import amounts
 from omnistage_operator.manifests import common, estimates, resources

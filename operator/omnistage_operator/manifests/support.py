@@ -1,6 +1,7 @@
 """What must exist before a pipeline's pods can start and find each other."""
 
-from omnistage_api import API_VERSION, Json, status, wiring
+from omnistage_api import API_VERSION, Json, wiring
+from omnistage_api.v1alpha1 import status
 from omnistage_operator import names, observed, runtimes
 from omnistage_operator.manifests import common, gateway, network
 from omnistage_operator.wanted import revisions

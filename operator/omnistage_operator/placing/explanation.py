@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from omnistage_api.status import Reason
+from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import devices, troubles
 from omnistage_operator.capacity import amounts
 from omnistage_operator.capacity.inventory import Inventory

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from omnistage_api.status import ConditionType, Reason
+from omnistage_api.v1alpha1.status import ConditionType, Reason
 from omnistage_operator import observed, runtimes
 from omnistage_operator.changes.courses import Course
 from omnistage_operator.changes.planning import Plan

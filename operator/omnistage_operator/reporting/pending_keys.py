@@ -1,6 +1,6 @@
 """Says in the Ready condition that a pipeline is down because no gateway has the required API keys yet."""
 
-from omnistage_api.status import Reason
+from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator.changes.courses import Course
 from omnistage_operator.observed import Observed
 from omnistage_operator.reporting.conditions import Finding, Findings

@@ -1,6 +1,6 @@
 """How far the pods are from the spec in force, for the conditions `Progressing` and `UpToDate`."""
 
-from omnistage_api.status import Reason
+from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import runtimes
 from omnistage_operator.changes.planning import Plan
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from omnistage_api import resolve
-from omnistage_api.pipeline import Accelerator, PipelineSpec, Placement, StageOptions
 from omnistage_api.platforms import Platform
-from omnistage_api.status import Reason
+from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec, Placement, StageOptions
+from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import runtimes
 from omnistage_operator.changes import provisioning
 from omnistage_operator.changes.courses import Course

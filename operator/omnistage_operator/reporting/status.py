@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from omnistage_api import Json
-from omnistage_api.status import Condition, PipelineStatus, PodStatus, Reason, StageStatus
+from omnistage_api.v1alpha1.status import Condition, PipelineStatus, PodStatus, Reason, StageStatus
 from omnistage_operator import names, observed
 from omnistage_operator.changes import courses
 from omnistage_operator.changes.courses import Course

@@ -1,7 +1,7 @@
 """All that the operator knows about a runtime. Nothing else in it looks at a runtime's name."""
 
 from omnistage_api import resolve
-from omnistage_api.pipeline import PipelineSpec
+from omnistage_api.v1alpha1.pipeline import PipelineSpec
 from omnistage_operator.runtimes import cells, native
 from omnistage_operator.runtimes.interface import Runtime
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol, TypeAlias
 
 from omnistage_api import Json, resolve
-from omnistage_api.pipeline import Accelerator, PipelineSpec
+from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 from omnistage_operator.wanted.revisions import Revision
 
 Groups: TypeAlias = Sequence[tuple[Accelerator, resolve.Group]]

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from omnistage_api import Json, routes, wiring
-from omnistage_api.pipeline import PipelineSpec
+from omnistage_api.v1alpha1.pipeline import PipelineSpec
 from omnistage_operator import names, observed
 from omnistage_operator.manifests import common
 from omnistage_operator.runtimes.interface import Groups

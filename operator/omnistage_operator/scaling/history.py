@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 
-from omnistage_api.policies import Autoscaling
+from omnistage_api.v1alpha1.policies import Autoscaling
 from omnistage_operator.scaling.figures import Figures
 
 # Fewer replicas are enough if they would be no busier than this, and the queue is well below its limit.

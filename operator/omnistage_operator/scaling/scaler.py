@@ -7,7 +7,7 @@ when `history` has found them spare for a long while. A new Scaler knows nothing
 import math
 from typing import NamedTuple
 
-from omnistage_api.policies import Autoscaling
+from omnistage_api.v1alpha1.policies import Autoscaling
 from omnistage_operator.scaling import figures
 from omnistage_operator.scaling.figures import Figures, Strain
 from omnistage_operator.scaling.history import History

@@ -6,8 +6,8 @@ from functools import cached_property
 
 from omnistage_api import GROUP, Json
 from omnistage_api.load import GatewayLoad, StageLoad
-from omnistage_api.policies import Autoscaling
-from omnistage_api.status import Reason
+from omnistage_api.v1alpha1.policies import Autoscaling
+from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import observed
 from omnistage_operator.health import diagnosis
 from omnistage_operator.observed import Observed

@@ -7,7 +7,7 @@ KV cache, like all those of one vLLM-Omni cell, must have one vendor.
 from typing import NamedTuple
 
 from omnistage_api import platforms, resolve
-from omnistage_api.pipeline import Accelerator, PipelineSpec
+from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 from omnistage_operator import runtimes
 
 

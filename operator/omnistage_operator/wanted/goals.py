@@ -4,7 +4,7 @@ from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from omnistage_api import Json
-from omnistage_api.pipeline import OmniPipeline
+from omnistage_api.v1alpha1.pipeline import OmniPipeline
 from omnistage_operator import observed
 from omnistage_operator.manifests import support
 from omnistage_operator.observed import Observed, Replica

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel
 
 from omnistage_api import Json, resolve, wiring
-from omnistage_api.pipeline import Accelerator, OmniPipeline, PipelineSpec
+from omnistage_api.v1alpha1.pipeline import Accelerator, OmniPipeline, PipelineSpec
 from omnistage_operator import names, observed
 from omnistage_operator.settings import Settings
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from omnistage_api.policies import Autoscaling
+from omnistage_api.v1alpha1.policies import Autoscaling
 from omnistage_operator import runtimes
 from omnistage_operator.observed import Part, Replica
 from omnistage_operator.wanted import units

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from omnistage_api import Json, quantities, resolve, wiring
-from omnistage_api.pipeline import Accelerator
+from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_operator import devices, runtimes
 from omnistage_operator.capacity import amounts, inventory, quotas
 from omnistage_operator.manifests import common, resources, stage_pods

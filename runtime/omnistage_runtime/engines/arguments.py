@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from omnistage_api import Json, loading
+from omnistage_api import Json, loader
 from omnistage_runtime.errors import StartError
 
 _Settings = TypeVar("_Settings", bound=BaseModel)
@@ -14,5 +14,5 @@ def parse(kind: type[_Settings], given: Json, where: str = "the stage") -> _Sett
     try:
         return kind.model_validate(given)
     except ValidationError as error:
-        problems = "; ".join(map(str, loading.describe(error)))
+        problems = "; ".join(map(str, loader.describe(error)))
         raise StartError(f"In {where}, {problems}. Known keys: {', '.join(kind.model_fields)}.") from None

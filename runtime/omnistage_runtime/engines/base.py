@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from omnistage_api import Json, wiring
-from omnistage_api.policies import Timeouts
+from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime import resuming
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.meters import Meter

@@ -11,7 +11,7 @@ import msgspec
 
 from omnistage_api import Json
 from omnistage_api.routes import Route
-from omnistage_api.topology import OutputType
+from omnistage_api.v1alpha1.topology import OutputType
 from omnistage_runtime import current_request
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages, streams

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-from omnistage_api.topology import OutputType
+from omnistage_api.v1alpha1.topology import OutputType
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.gateway import metrics, playback, visits
 from omnistage_runtime.telemetry import tracing

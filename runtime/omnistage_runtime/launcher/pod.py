@@ -6,7 +6,7 @@ import socket
 from pathlib import Path
 
 from omnistage_api import wiring
-from omnistage_api.policies import Timeouts
+from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime.launcher import stage_process, supervision
 from omnistage_runtime.process import dev_shm, devices, output, redaction, termination
 from omnistage_runtime.process.children import StageExitError

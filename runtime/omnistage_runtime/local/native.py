@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from omnistage_api import layers, resolve, sizing, wiring
-from omnistage_api.pipeline import PipelineSpec
 from omnistage_api.platforms import Platform
+from omnistage_api.v1alpha1.pipeline import PipelineSpec
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway import server
 from omnistage_runtime.gateway.native import NativeBackend

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from omnistage_api import Json, wiring
-from omnistage_api.topology import ProcessorKind
+from omnistage_api.v1alpha1.topology import ProcessorKind
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.prompts import ArPrompt, DiffusionPrompt

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from omnistage_api import processing, wiring
-from omnistage_api.topology import ProcessorKind
+from omnistage_api.v1alpha1.topology import ProcessorKind
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError, StartError
 from omnistage_runtime.processors import contract

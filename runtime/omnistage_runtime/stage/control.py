@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from omnistage_api import wiring
-from omnistage_api.policies import Timeouts
+from omnistage_api.v1alpha1.policies import Timeouts
 
 # How often a serving stage's event loop reports that it is turning.
 ALIVE_SECONDS = 0.5

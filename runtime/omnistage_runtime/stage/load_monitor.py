@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from omnistage_api.load import StageLoad
-from omnistage_api.policies import Timeouts
+from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime.connectors import messages
 from omnistage_runtime.engines import Engine
 from omnistage_runtime.engines.meters import Meter

@@ -8,8 +8,9 @@ from typing import Any
 
 import msgspec
 
-from omnistage_api import Json, processing, topology, wiring
-from omnistage_api.policies import Timeouts
+from omnistage_api import Json, processing, wiring
+from omnistage_api.v1alpha1 import topology
+from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime import current_request, warmup
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import endpoints

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import yaml
 
 from hack import paths
-from omnistage_api import templates
+from omnistage_api.v1alpha1 import pod_templates
 from tests.e2e.chaos import traffic
 from tests.e2e.doubles import doubles
 from tests.e2e.tiny import tiny
@@ -31,7 +31,7 @@ class Subject(NamedTuple):
     request: tuple[str, dict]
 
     def having(self, **spec):
-        return self._replace(manifest=templates.merge(self.manifest, {"spec": spec}))
+        return self._replace(manifest=pod_templates.merge(self.manifest, {"spec": spec}))
 
 
 def chain(replicas=1, voice=None):

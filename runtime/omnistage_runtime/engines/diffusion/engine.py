@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 
 from omnistage_api import Json
-from omnistage_api.topology import Part
+from omnistage_api.v1alpha1.topology import Part
 from omnistage_runtime import tensors, threads, warmup
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.base import Context, Engine

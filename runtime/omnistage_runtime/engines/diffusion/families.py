@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from omnistage_api.topology import Part
+from omnistage_api.v1alpha1.topology import Part
 from omnistage_runtime.engines.diffusion.family import REHEARSED_SIDE, Family, State
 from omnistage_runtime.engines.diffusion.settings import Settings, refusal
 

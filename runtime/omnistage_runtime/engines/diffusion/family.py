@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from omnistage_api import Json
-from omnistage_api.topology import Part
+from omnistage_api.v1alpha1.topology import Part
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.diffusion import lengths, outputs
 from omnistage_runtime.engines.diffusion.settings import MAX_SIDE, Settings, refusal, unsupported

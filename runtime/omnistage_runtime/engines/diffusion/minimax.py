@@ -13,7 +13,7 @@ from diffusers.modular_pipelines.minimax_h3 import references
 from PIL import Image
 
 from omnistage_api import Json
-from omnistage_api.topology import Part
+from omnistage_api.v1alpha1.topology import Part
 from omnistage_runtime import tensors
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.diffusion import family, minimax_files, minimax_settings, outputs

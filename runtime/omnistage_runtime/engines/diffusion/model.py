@@ -9,7 +9,7 @@ import diffusers
 from diffusers.guiders.guider_utils import BaseGuidance
 
 from omnistage_api import errors
-from omnistage_api.topology import Part
+from omnistage_api.v1alpha1.topology import Part
 from omnistage_runtime.engines.diffusion.family import Family, State
 from omnistage_runtime.engines.diffusion.settings import Settings
 from omnistage_runtime.errors import StartError

@@ -9,7 +9,7 @@ import torch
 from diffusers.modular_pipelines import modular_pipeline
 from diffusers.pipelines import auto_pipeline
 
-from omnistage_api.topology import PARTS, Part
+from omnistage_api.v1alpha1.topology import PARTS, Part
 from omnistage_runtime.engines.diffusion import families, model, turns
 from omnistage_runtime.engines.diffusion.checkpoint import Checkpoint
 from omnistage_runtime.engines.diffusion.family import State

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import diffusers
 from diffusers.pipelines import auto_pipeline
 
-from omnistage_api.topology import PARTS, Part
+from omnistage_api.v1alpha1.topology import PARTS, Part
 from omnistage_runtime.engines.diffusion import model, turns
 from omnistage_runtime.engines.diffusion.checkpoint import Checkpoint
 from omnistage_runtime.engines.diffusion.family import Family, State

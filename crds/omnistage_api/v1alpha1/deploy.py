@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
-from omnistage_api import Json, base, scalars, topology, trees
+from omnistage_api import Json, json_tree, yaml_scalars
 from omnistage_api.platforms import Platform
+from omnistage_api.v1alpha1 import base, topology
 
 MAX_REPLICAS = 256
 MAX_CONNECTORS = 16
@@ -23,7 +24,7 @@ NULL = "<null>"
 
 def _scalar_text(value: Any) -> Any:
     """Read a number or a boolean as its text. `admission` rejects a new one in `env`."""
-    return scalars.as_text(value) if isinstance(value, int | float) else value
+    return yaml_scalars.as_text(value) if isinstance(value, int | float) else value
 
 
 Devices = Annotated[
@@ -229,5 +230,5 @@ def values(layer: base.SnakeModel) -> Json:
 
 
 def _with_nulls(written: Json) -> Json:
-    decoded: Json = trees.rewritten(written, lambda _, value: None if value == NULL else value)
+    decoded: Json = json_tree.rewritten(written, lambda _, value: None if value == NULL else value)
     return decoded

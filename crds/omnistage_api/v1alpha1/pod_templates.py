@@ -9,8 +9,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, WithJsonSchema, model_validator
 from pydantic.alias_generators import to_camel
 
-from omnistage_api import Json, base, trees
+from omnistage_api import Json, json_tree
 from omnistage_api.quantities import Quantity
+from omnistage_api.v1alpha1 import base
 
 # Lists whose items are identified by a key, and whether a matching item is merged or replaced.
 # A volume or a variable has exactly one source, so merging two would give an invalid one.
@@ -149,7 +150,7 @@ class _Template(base.CamelModel):
 
 def _checked(template: Json) -> Json:
     if "metadata" in template:
-        template = template | {"metadata": trees.without_nulls(template["metadata"])}
+        template = template | {"metadata": json_tree.without_nulls(template["metadata"])}
     _Template.model_validate(template)
     if (template.get("spec") or {}).get("nodeName"):
         raise ValueError("nodeName would bypass placement; use a nodeSelector")

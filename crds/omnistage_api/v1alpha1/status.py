@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from omnistage_api import base
-from omnistage_api.deploy import MAX_REPLICAS
-from omnistage_api.policies import Autoscaling
+from omnistage_api.v1alpha1 import base
+from omnistage_api.v1alpha1.deploy import MAX_REPLICAS
+from omnistage_api.v1alpha1.policies import Autoscaling
 
 ConditionType = Literal["Accepted", "Placed", "Ready", "Progressing", "Degraded", "UpToDate"]
 

@@ -5,7 +5,8 @@ from typing import Annotated, Literal, NamedTuple, get_args
 
 from pydantic import ConfigDict, Field
 
-from omnistage_api import Json, base
+from omnistage_api import Json
+from omnistage_api.v1alpha1 import base
 
 MAX_STAGES = 16
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]*$"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from omnistage_api import scalars
+from omnistage_api import yaml_scalars
 from omnistage_api.errors import ManifestError, Problem
 
 MAX_BYTES = 1 << 20
@@ -65,7 +65,7 @@ class _Dumper(yaml.CSafeDumper):
         return True
 
     def text(self, value: str) -> yaml.ScalarNode:
-        is_plain = scalars.read(value) == value and value.isprintable()
+        is_plain = yaml_scalars.read(value) == value and value.isprintable()
         return self.represent_scalar("tag:yaml.org,2002:str", value, None if is_plain else '"')
 
 
@@ -185,12 +185,16 @@ class _Reader:
             return [self._node(item, depth + 1) for item in iter(self._next, None)]
         return self._mapping(depth + 1)
 
-    def _scalar(self, event: yaml.ScalarEvent) -> scalars.Scalar:
-        if not (_is_bare(event) or event.tag in scalars.TYPED_TAGS):
+    def _scalar(self, event: yaml.ScalarEvent) -> yaml_scalars.Scalar:
+        if not (_is_bare(event) or event.tag in yaml_scalars.TYPED_TAGS):
             return event.value
         if found := _BLANK_BESIDE_VALUE.search(event.value):
             raise _refusal(event.start_mark, _blank_remedy(found[0][-1]))
-        value = scalars.read(event.value) if self._for_kubectl else scalars.read_as_upstream(event.value)
+        value = (
+            yaml_scalars.read(event.value)
+            if self._for_kubectl
+            else yaml_scalars.read_as_upstream(event.value)
+        )
         return event.value if self._keeps_text and value is not None else value
 
     def _next(self) -> Any:
@@ -232,11 +236,13 @@ def _key(event: yaml.NodeEvent, key: Any) -> str:
     written = getattr(event, "value", key)
     if key is None or isinstance(key, dict | list):
         raise _refusal(event.start_mark, "a key must be text; quote it, or fill in the {{ template }}")
-    if not isinstance(key, str) and str(written).lower() != scalars.as_text(key):
-        raise _refusal(event.start_mark, f"YAML reads the key {written} as {scalars.as_text(key)}; quote it")
+    if not isinstance(key, str) and str(written).lower() != yaml_scalars.as_text(key):
+        raise _refusal(
+            event.start_mark, f"YAML reads the key {written} as {yaml_scalars.as_text(key)}; quote it"
+        )
     if isinstance(key, str) and _is_bare(event) and (found := _ODD_BLANK.search(key)):
         raise _refusal(event.start_mark, _blank_remedy(found[0][-1]))
-    return key if isinstance(key, str) else scalars.as_text(key)
+    return key if isinstance(key, str) else yaml_scalars.as_text(key)
 
 
 def _merged(event: yaml.NodeEvent, value: Any, earlier: dict[str, Any]) -> dict[str, Any]:

@@ -5,13 +5,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, WithJsonSchema, model_validator
 
-from omnistage_api import Json, base, spec_rules
-from omnistage_api.deploy import MAX_REPLICAS, Deploy, Tuning
+from omnistage_api import Json
 from omnistage_api.platforms import Platform
-from omnistage_api.policies import Autoscaling, Rollout, Timeouts, Tracing
 from omnistage_api.quantities import Memory, Quantity
-from omnistage_api.templates import PodTemplate
-from omnistage_api.topology import MAX_STAGES, ModelName, StageName, Topology
+from omnistage_api.v1alpha1 import base, cel_rules
+from omnistage_api.v1alpha1.deploy import MAX_REPLICAS, Deploy, Tuning
+from omnistage_api.v1alpha1.pod_templates import PodTemplate
+from omnistage_api.v1alpha1.policies import Autoscaling, Rollout, Timeouts, Tracing
+from omnistage_api.v1alpha1.topology import MAX_STAGES, ModelName, StageName, Topology
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 NAMESPACE_PATTERN = rf"^{_LABEL}$"
@@ -175,7 +176,7 @@ class Gateway(base.CamelModel):
 class PipelineSpec(base.CamelModel):
     """The desired state of an OmniPipeline."""
 
-    model_config = ConfigDict(json_schema_extra=spec_rules.SCHEMA)
+    model_config = ConfigDict(json_schema_extra=cel_rules.SCHEMA)
 
     model: ModelName
     """A hub id, or an absolute path in a mounted volume. Stages may name their own."""

@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from omnistage_api import base
-from omnistage_api.deploy import MAX_REPLICAS
+from omnistage_api.v1alpha1 import base
+from omnistage_api.v1alpha1.deploy import MAX_REPLICAS
 
 _DAY = 86400
 INVERTED = "minReplicas is above maxReplicas; lower the one or raise the other"

@@ -1,6 +1,6 @@
 """The CEL rules that span a spec's fields, and the words that they share with the loader's checks."""
 
-from omnistage_api import base
+from omnistage_api.v1alpha1 import base
 
 ONE_SOURCE = "set pipeline or topology, not both"
 NO_SOURCE = "name a pipeline that `omnistage catalog` lists, or write a topology, or set runtime: vllm-omni"

@@ -11,18 +11,16 @@ from omnistage_api import (
     admission,
     catalogue,
     checks,
-    deploy,
-    documents,
     errors,
+    json_tree,
     literals,
     merging,
-    pipeline,
-    scalars,
-    topology,
-    trees,
+    yaml_io,
+    yaml_scalars,
 )
 from omnistage_api.errors import ManifestError, Problem
-from omnistage_api.pipeline import OmniPipeline, PipelineSpec
+from omnistage_api.v1alpha1 import deploy, pipeline, topology
+from omnistage_api.v1alpha1.pipeline import OmniPipeline, PipelineSpec
 
 MAX_SPEC_VALUES = 10_000
 
@@ -73,12 +71,12 @@ def load(data: bytes, stage_overrides: Json | None = None) -> list[OmniPipeline]
 
     `stage_overrides` is laid over each pipeline's `spec.stageOverrides`.
     """
-    objects = [item for document in documents.read(data) for item in _unlisted(document)]
+    objects = [item for document in yaml_io.read(data) for item in _unlisted(document)]
     if any(isinstance(item, dict) and _is_deploy_file(item) for item in objects):
         raise ManifestError(
             Problem("", "this is a vLLM-Omni deploy file; convert it with `omnistage import`")
         )
-    spellings = [item for document in documents.spellings(data) for item in _unlisted(document)]
+    spellings = [item for document in yaml_io.spellings(data) for item in _unlisted(document)]
     ours = [(item, spelt) for item, spelt in zip(objects, spellings, strict=True) if not _is_foreign(item)]
     if not ours:
         raise ManifestError(Problem("", "the file holds no OmniPipeline"))
@@ -99,8 +97,8 @@ def describe(error: ValidationError) -> list[Problem]:
 def _from_file(item: Any, spellings: Any, stage_overrides: Json | None) -> OmniPipeline:
     if admission.was_accepted(item):
         # It was saved from a cluster, which tolerates its unquoted variables. Any other part may be edited.
-        written = dict(trees.walk(spellings))
-        item = trees.rewritten(
+        written = dict(json_tree.walk(spellings))
+        item = json_tree.rewritten(
             item | {"status": {}},
             lambda steps, value: written.get(steps, value) if literals.is_env_value(steps) else value,
         )
@@ -113,7 +111,7 @@ def _from_file(item: Any, spellings: Any, stage_overrides: Json | None) -> OmniP
 def _check_bulk(spec: Any) -> None:
     """A spec is resolved again at every reconcile, and one from the API server has met no file's limits."""
     level, count = [spec], 0
-    for _ in range(documents.MAX_DEPTH):
+    for _ in range(yaml_io.MAX_DEPTH):
         nested = (
             node.values() if isinstance(node, dict) else node
             for node in level
@@ -124,9 +122,7 @@ def _check_bulk(spec: Any) -> None:
         if count > MAX_SPEC_VALUES:
             raise ManifestError(Problem("spec", f"holds more than {MAX_SPEC_VALUES:,} values; shorten it"))
     if level:
-        raise ManifestError(
-            Problem("spec", f"nested more than {documents.MAX_DEPTH} levels deep; flatten it")
-        )
+        raise ManifestError(Problem("spec", f"nested more than {yaml_io.MAX_DEPTH} levels deep; flatten it"))
 
 
 def _overridden(item: Any, overrides: Json | None) -> Any:
@@ -170,5 +166,5 @@ def _message(detail: ErrorDetails) -> str:
     if kind == "string_type" and isinstance(given, int | float):
         return f"{message}; quote it"
     if kind in ("int_type", "float_type", "bool_type") and isinstance(given, str) and given:
-        return f"{message}; remove the quotes" if not isinstance(scalars.read(given), str) else message
+        return f"{message}; remove the quotes" if not isinstance(yaml_scalars.read(given), str) else message
     return message
