@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from benchmarks.data import contest
 from benchmarks.figures import Spread
-from omnistage_api import Json, transports
+from omnistage_api import Json
+from omnistage_api.contract import native_connectors
 
 
 def measure() -> Iterator[Json]:
     seconds = contest.run("bulk")
-    upstream = seconds[contest.UPSTREAM, transports.SHARED_MEMORY]
+    upstream = seconds[contest.UPSTREAM, native_connectors.SHARED_MEMORY]
     for (maker, name), each in seconds.items():
         yield {
             "Whose": maker,

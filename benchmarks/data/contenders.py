@@ -12,7 +12,7 @@ import uvloop
 from vllm_omni.distributed import omni_connectors
 
 from benchmarks.data.trial import HOST, Trial
-from omnistage_api import transports
+from omnistage_api.contract import native_connectors
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import endpoints, handshake, messages, streams
 from omnistage_runtime.connectors.connection import Connection
@@ -29,7 +29,7 @@ def omnistage(name: str, trial: Trial) -> None:
 
 
 async def _omnistage(name: str, trial: Trial, membership: handshake.Membership) -> None:
-    connector, _ = transports.split({"name": name})
+    connector, _ = native_connectors.split({"name": name})
     if trial.leads:
         await _converse(await endpoints.dial(trial.pipe.recv(), membership, 1, connector), trial)
         return

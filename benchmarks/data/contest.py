@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 
 from benchmarks.data.trial import Trial
 from hack import paths
-from omnistage_api import transports
+from omnistage_api.contract import native_connectors
 from tests.omni import inside
 
 OURS, UPSTREAM, LIMIT = "Omnistage", "vLLM-Omni", "the limit"
@@ -68,10 +68,13 @@ def _field(event: Event) -> dict[tuple[str, str], Callable[[Trial], None]]:
     contenders = importlib.import_module("benchmarks.data.contenders")
     # Upstream's Mooncake connector pins its pool, which takes an accelerator's driver.
     contenders.torch.Tensor.pin_memory = lambda tensor: tensor
-    shared = transports.SHARED_MEMORY, transports.MOONCAKE, transports.NIXL
+    shared = native_connectors.SHARED_MEMORY, native_connectors.MOONCAKE, native_connectors.NIXL
     return {
         **{(LIMIT, title): getattr(contenders, name) for title, name in event.limits.items()},
-        **{(OURS, name): functools.partial(contenders.omnistage, name) for name in (transports.TCP, *shared)},
+        **{
+            (OURS, name): functools.partial(contenders.omnistage, name)
+            for name in (native_connectors.TCP, *shared)
+        },
         **{(UPSTREAM, name): functools.partial(contenders.upstream, name) for name in shared},
     }
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from omnistage import files
 from omnistage.failures import INVALID, CommandError
 from omnistage_api import checks, resolve
-from omnistage_api.gateway_settings import GatewaySettings
+from omnistage_api.contract.gateway_settings import GatewaySettings
 from omnistage_api.v1alpha1.pipeline import OmniPipeline
 from omnistage_runtime.errors import StartError
 from omnistage_runtime.gateway import listeners

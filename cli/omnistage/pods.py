@@ -13,7 +13,7 @@ from omnistage_runtime.process import init
 def gateway(options: argparse.Namespace) -> None:
     # The imports take seconds on a busy node, and the pod may be deleted meanwhile.
     init.block_stop_signals()
-    from omnistage_api.gateway_settings import GatewaySettings
+    from omnistage_api.contract.gateway_settings import GatewaySettings
     from omnistage_api.v1alpha1.policies import Timeouts
     from omnistage_runtime.gateway import pod
     from omnistage_runtime.gateway.keys import Keys

@@ -11,14 +11,12 @@ from omnistage_api import (
     nulls,
     obstacles,
     parallelism,
-    processing,
-    routes,
     sizing,
     sources,
-    transports,
     unheeded,
     weights,
 )
+from omnistage_api.contract import native_connectors, processor_names, routes
 from omnistage_api.errors import Problem
 from omnistage_api.obstacles import Obstacle
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
@@ -47,7 +45,7 @@ def warnings(spec: PipelineSpec) -> list[Problem]:
         nulls.warnings,
         weights.warnings,
         _idle_processors,
-        transports.warnings,
+        native_connectors.warnings,
         autoscaling.warnings,
     )
     return [*(problem for each in checks for problem in each(spec)), *first.values()]
@@ -56,7 +54,7 @@ def warnings(spec: PipelineSpec) -> list[Problem]:
 def _idle_processors(spec: PipelineSpec) -> Iterator[Problem]:
     stages, async_chunk = sources.stages(spec), sizing.of(spec).async_chunk
     for stage in stages:
-        yield from processing.idle(stages, stage, async_chunk)
+        yield from processor_names.idle(stages, stage, async_chunk)
 
 
 def _likely_entries(spec: PipelineSpec) -> list[list[Accelerator]]:

@@ -16,12 +16,12 @@ from omnistage_api import (
     layers,
     native,
     platforms,
-    processing,
     shape,
     sizing,
     sources,
     verdicts,
 )
+from omnistage_api.contract import processor_names
 from omnistage_api.errors import Problem
 from omnistage_api.v1alpha1 import cel_rules, deploy, pipeline
 from omnistage_api.v1alpha1.pipeline import PipelineSpec
@@ -36,7 +36,7 @@ _NATIVE_ONLY = {
     "model_revision": "set revision in this stage's entry in spec.deploy.stages",
     "model_subdir": "set it in this stage's entry in spec.deploy.stages",
     "sampling_constraints": "set default_sampling_params in spec.deploy.stages",
-    **dict.fromkeys(processing.FIELDS.values(), "remove it"),
+    **dict.fromkeys(processor_names.FIELDS.values(), "remove it"),
 }
 
 warnings = advice.warnings

@@ -1,17 +1,16 @@
 """The native runtime's `omni_kv_config`, and the pipelines in which a KV cache cannot be handed over."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
 from omnistage_api import Json, edges, errors, layers, sizing
+from omnistage_api.contract.kv_config import KEY, Config, config
 from omnistage_api.errors import Problem
 from omnistage_api.sizing import Sized, Stage
-from omnistage_api.v1alpha1 import base, topology
+from omnistage_api.v1alpha1 import topology
 from omnistage_api.v1alpha1.pipeline import PipelineSpec
-
-KEY = "omni_kv_config"
 
 # Engine arguments under which a rank's blocks are not one share of one cache, with their harmless values.
 _UNSUPPORTED = {
@@ -34,31 +33,6 @@ _ALIKE = {
     "quantization": None,
 }
 _OUTPUT_PROCESSORS = ("async_chunk_process_next_stage_input_func", "custom_process_next_stage_input_func")
-
-
-class Criteria(base.SnakeModel):
-    type: Literal["prefill_finished", "special_token"]
-    token_id: int | None = Field(None, ge=0)
-    stop_after_transfer: bool = True
-
-
-class Config(base.SnakeModel):
-    need_send_cache: bool = False
-    need_recv_cache: bool = False
-    kv_transfer_criteria: Criteria | None = None
-    """When the sender hands over. Unset, it does so at the end of its own request."""
-    recv_timeout: float = Field(30, gt=0, le=100)
-    """The seconds that the receiver gives a cache to arrive, from the sender's word that it is ready."""
-    max_waiting_bytes: int = Field(4 << 30, ge=1)
-    """The host memory of the caches that wait in this stage, to be sent or to be loaded."""
-
-    @property
-    def transfers(self) -> bool:
-        return self.need_send_cache or self.need_recv_cache
-
-
-def config(engine_args: Json) -> Config:
-    return Config.model_validate(engine_args.get(KEY, {}))
 
 
 def problems(spec: PipelineSpec) -> Iterator[Problem]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from omnistage_api import errors, layers, sources, transports
+from omnistage_api import errors, layers, sources
+from omnistage_api.contract import native_connectors
 from omnistage_api.errors import Problem
 from omnistage_api.v1alpha1 import deploy
 from omnistage_api.v1alpha1.cel_rules import NO_ENGINE, ONLY_FOR_CELLS, UPSTREAM_ONLY
@@ -36,7 +37,7 @@ def keys(spec: PipelineSpec) -> Iterator[Problem]:
                     yield Problem(f"{at}.{key}", f"{UPSTREAM_ONLY}; remove it")
                 else:
                     yield Problem(f"{at}.{key}", f"unknown field; {errors.choices(key, usable)}")
-    yield from transports.problems(spec)
+    yield from native_connectors.problems(spec)
     yield from _fixed_keys(spec)
 
 

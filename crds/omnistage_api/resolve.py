@@ -6,8 +6,9 @@ Everything here is pure, and answers for any spec that `loading.parse` accepted.
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from omnistage_api import Json, edges, grouping, obstacles, sizing, sources, transports, weights, wiring
+from omnistage_api import Json, edges, grouping, obstacles, sizing, sources, weights, wiring
 from omnistage_api.cells import splits
+from omnistage_api.contract import native_connectors
 from omnistage_api.platforms import Platform
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 from omnistage_api.weights import Footprint
@@ -72,7 +73,7 @@ def _graph_stage(spec: PipelineSpec, sized: sizing.Sized, stage: sizing.Stage) -
         written = next(iter(edges.connectors(sized, sized.stages[source], stage)), {})
         connector, extra = wiring.Connector(), written.get("extra") or {}
         if runtime(spec) == "native":
-            connector, extra = transports.split(written, rdma=spec.rdma_resource is not None)
+            connector, extra = native_connectors.split(written, rdma=spec.rdma_resource is not None)
         filled["edge"] |= extra
         if connector != wiring.Connector():
             filled["connectors"][str(source)] = connector
@@ -95,7 +96,7 @@ def kv_edges(spec: PipelineSpec, entry: Accelerator) -> set[tuple[int, int]]:
 def obstacle(spec: PipelineSpec, entry: Accelerator) -> str | None:
     """Why the stages that may use this entry cannot run on it."""
     sentences = (found.sentence(entry.platform) for found in obstacles.on(spec, entry))
-    return next(sentences, None) or transports.obstacle(spec, entry)
+    return next(sentences, None) or native_connectors.obstacle(spec, entry)
 
 
 def groups(spec: PipelineSpec, entry: Accelerator) -> list[Group]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from omnistage_api import diffusion, errors, processing, routes, sources
+from omnistage_api import diffusion, errors, sources
+from omnistage_api.contract import processor_names, routes
 from omnistage_api.errors import Problem
 from omnistage_api.v1alpha1 import topology
 from omnistage_api.v1alpha1.pipeline import PipelineSpec
@@ -42,7 +43,7 @@ def engines(spec: PipelineSpec) -> Iterator[Problem]:
         own = diffusion.faults(stages, stage) if stage.engine_name == diffusion.ENGINE else _engine(stage)
         faults = own or _feeders([stages[source] for source in stage.input_sources], stage)
         yield from (Problem(f"{at}.{field}", fault) for field, fault in faults.items())
-        yield from processing.problems(stage)
+        yield from processor_names.problems(stage)
 
 
 def _engine(stage: TopologyStage) -> dict[str, str]:
@@ -83,8 +84,8 @@ def _feeders(feeders: Sequence[TopologyStage], stage: TopologyStage) -> dict[str
 
 def _sends(stage: TopologyStage) -> topology.Flow | None:
     """None if only the user's own code knows."""
-    if kind := processing.producer(stage, async_chunk=True):
-        builtin = processing.BUILTIN.get(processing.named(stage)[kind])
+    if kind := processor_names.producer(stage, async_chunk=True):
+        builtin = processor_names.BUILTIN.get(processor_names.named(stage)[kind])
         return builtin.gives if builtin else None
     if stage.engine_name == diffusion.ENGINE and "decoder" in stage.own_parts:
         return stage.final_output_type or "image"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from omnistage_api import Json, catalogue, errors, json_tree, layers, merging, sizing, sources
-from omnistage_api.cells import member
+from omnistage_api.contract import cell_member
 from omnistage_api.errors import Problem
 from omnistage_api.v1alpha1 import deploy
 from omnistage_api.v1alpha1.pipeline import PipelineSpec
@@ -90,7 +90,7 @@ def _names(spec: PipelineSpec) -> Iterator[Problem]:
     chain = [(n, n + 1) for n in range(count - 1)]
     for path, layer in layers.deploys(spec):
         for alias, connector in layer.connectors.items():
-            if connector.name and connector.name not in (*known.connectors, member.CONNECTOR):
+            if connector.name and connector.name not in (*known.connectors, cell_member.CONNECTOR):
                 at = f"{path}.connectors.{alias}.name"
                 yield _unknown(at, connector.name, known.connectors, "so a plugin must provide it")
         for key in layer.duplex_session:

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from omnistage.main import main
-from omnistage_api import loader, routes
+from omnistage_api import loader
+from omnistage_api.contract import routes
 from tests.api import manifests
 from tests.diffusion.support import SPLIT, WHOLE, manifest
 from tests.objects import DEPLOY, gpus

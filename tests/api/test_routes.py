@@ -2,7 +2,7 @@
 
 import pytest
 
-from omnistage_api import routes
+from omnistage_api.contract import routes
 from omnistage_api.v1alpha1.topology import TopologyStage
 
 HEAR, THINK, SPEAK = ("audio", "text"), ("messages", "text"), ("text", "audio")

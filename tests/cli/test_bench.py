@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from omnistage.main import main
-from omnistage_api.cells.member import API_PORT
+from omnistage_api.contract.cell_member import API_PORT
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway.cells.heads import Head
 from omnistage_runtime.gateway.keys import Keys

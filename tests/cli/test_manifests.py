@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from omnistage.main import main
-from omnistage_api.cells.member import Member
+from omnistage_api.contract.cell_member import Member
 from omnistage_operator import names
 from tests.api import manifests
 from tests.objects import DEPLOY, GPU, NPU, XPU, gpus, node

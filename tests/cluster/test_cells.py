@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from omnistage_api import wiring
-from omnistage_api.cells import member
+from omnistage_api.contract import cell_member
 from omnistage_operator.health import refusals
 from tests.kube import name, uid
 from tests.objects import GPU, cells, ended, node
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.control_plane
 def test_cells_scale_as_one_and_leave_nothing(space, add_nodes):
     add_nodes(node("a", {GPU: 1}), node("b", {GPU: 1}), node("c", {GPU: 2}))
     space.serve(cells())
-    assert member.CONNECTOR in " ".join(space.status()["wiring"])
+    assert cell_member.CONNECTOR in " ".join(space.status()["wiring"])
 
     space.kubectl("scale", "omnistage/demo-cell", "--replicas=2")
     space.until(lambda: space.status()["readyPods"] == "4/4")

@@ -14,7 +14,7 @@ import openai
 import pytest
 from starlette.responses import JSONResponse
 
-from omnistage_api.gateway_settings import GatewaySettings
+from omnistage_api.contract.gateway_settings import GatewaySettings
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.vllm_omni.plugin.middleware.screening import Screening
 from omnistage_runtime.vllm_omni.plugin.middleware.voices import SharedVoices

@@ -4,15 +4,15 @@ import pytest
 import uvloop
 
 from hack import paths
-from omnistage_api import transports
+from omnistage_api.contract import native_connectors
 from omnistage_runtime.connectors import handshake
 from tests.connectors import rig
 
 CONNECTORS = [
-    transports.SHARED_MEMORY,
-    transports.TCP,
-    pytest.param(transports.MOONCAKE, marks=pytest.mark.slow),
-    pytest.param(transports.NIXL, marks=pytest.mark.slow),
+    native_connectors.SHARED_MEMORY,
+    native_connectors.TCP,
+    pytest.param(native_connectors.MOONCAKE, marks=pytest.mark.slow),
+    pytest.param(native_connectors.NIXL, marks=pytest.mark.slow),
 ]
 
 
@@ -36,7 +36,7 @@ def libraries(monkeypatch):
 
 @pytest.fixture(params=CONNECTORS)
 def connector(request):
-    if request.param in (transports.MOONCAKE, transports.NIXL):
+    if request.param in (native_connectors.MOONCAKE, native_connectors.NIXL):
         request.getfixturevalue("libraries")
     return rig.named(request.param)
 
@@ -49,5 +49,5 @@ async def edge(membership, connector):
 
 @pytest.fixture
 async def tcp(membership):
-    async with rig.Edge(membership, rig.named(transports.TCP)).listening() as edge:
+    async with rig.Edge(membership, rig.named(native_connectors.TCP)).listening() as edge:
         yield edge

@@ -5,7 +5,7 @@ import contextlib
 
 import numpy as np
 
-from omnistage_api import transports
+from omnistage_api.contract import native_connectors
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import endpoints, handshake, messages, negotiation, streams
 
@@ -16,7 +16,7 @@ LARGE = streams.WINDOW * 2
 
 
 def named(name):
-    return transports.split({"name": name})[0]
+    return native_connectors.split({"name": name})[0]
 
 
 def attempt_id(request):
@@ -57,7 +57,7 @@ class Edge:
         reader, writer = await asyncio.open_connection(*self.address)
         with contextlib.closing(writer):
             await handshake.as_dialer(reader, writer, self.membership, RECEIVER)
-            writer.write(negotiation.encode(negotiation.ConnectRequest(transports.TCP)))
+            writer.write(negotiation.encode(negotiation.ConnectRequest(native_connectors.TCP)))
             await reader.readexactly(len(negotiation.encode(negotiation.ConnectReply())))
             yield reader, writer
 

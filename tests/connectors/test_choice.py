@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from omnistage_api import transports, wiring
+from omnistage_api import wiring
+from omnistage_api.contract import native_connectors
 from omnistage_runtime import memfd
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import endpoints, libraries, negotiation, network_interfaces, staging
@@ -31,7 +32,9 @@ def other_pod(monkeypatch):
     )
 
 
-@pytest.mark.parametrize(("pod", "name"), [("this", transports.SHARED_MEMORY), ("another", transports.TCP)])
+@pytest.mark.parametrize(
+    ("pod", "name"), [("this", native_connectors.SHARED_MEMORY), ("another", native_connectors.TCP)]
+)
 async def test_an_edge_with_no_name_gets_the_best_for_its_placement(tcp, request, caplog, pod, name):
     if pod == "another":
         request.getfixturevalue("other_pod")
@@ -44,14 +47,14 @@ async def test_an_edge_with_no_name_gets_the_best_for_its_placement(tcp, request
 
 
 async def test_shared_memory_by_name_never_falls_back(tcp, other_pod):
-    tcp.connector = rig.named(transports.SHARED_MEMORY)
+    tcp.connector = rig.named(native_connectors.SHARED_MEMORY)
     with pytest.raises(ConnectionError, match=r"SharedMemoryConnector cannot reach stage 1 .* another pod"):
         await tcp.dial()
     assert tcp.accepted == []
 
 
 async def test_a_listener_refuses_a_library_that_none_of_its_edges_names(tcp):
-    tcp.connector = rig.named(transports.NIXL)
+    tcp.connector = rig.named(native_connectors.NIXL)
     with pytest.raises(ConnectionError, match="stage 1 cannot use NixlConnector: no edge into it has"):
         await tcp.dial()
 
@@ -60,7 +63,7 @@ async def test_a_segment_that_cannot_be_made_fails_its_own_request_only(tcp, mon
     def refuse(*_):
         raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
 
-    tcp.connector = rig.named(transports.SHARED_MEMORY)
+    tcp.connector = rig.named(native_connectors.SHARED_MEMORY)
     dialled = await tcp.dial()
     monkeypatch.setattr(memfd, "create", refuse)
     with pytest.raises(RequestError, match="Too many open files"):
@@ -70,7 +73,10 @@ async def test_a_segment_that_cannot_be_made_fails_its_own_request_only(tcp, mon
 
 @pytest.mark.parametrize(
     ("name", "package", "remedy"),
-    [(transports.MOONCAKE, "mooncake", "mooncake-transfer-engine"), (transports.NIXL, "nixl", "nixl")],
+    [
+        (native_connectors.MOONCAKE, "mooncake", "mooncake-transfer-engine"),
+        (native_connectors.NIXL, "nixl", "nixl"),
+    ],
 )
 def test_a_missing_library_stops_the_stage_with_what_to_install(monkeypatch, name, package, remedy):
     monkeypatch.setitem(sys.modules, package, None)
@@ -85,7 +91,7 @@ def test_rdma_with_no_device_stops_the_stage(connector, monkeypatch):
     monkeypatch.setattr(network_interfaces, "has_rdma", lambda: False)
     endpoints.check([connector])
     with pytest.raises(StartError, match="set to RDMA, but /dev/infiniband has no device"):
-        endpoints.check([transports.split({"name": connector.name}, rdma=True)[0]])
+        endpoints.check([native_connectors.split({"name": connector.name}, rdma=True)[0]])
 
 
 def listeners():

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from hack import paths
-from omnistage_api import transports
+from omnistage_api.contract import native_connectors
 from omnistage_runtime import memfd
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.errors import RequestError
@@ -30,7 +30,7 @@ PRIVATE = [
 
 async def main(token_file):
     membership = handshake.Membership("r1", token_file)
-    async with rig.Edge(membership, rig.named(transports.SHARED_MEMORY)).listening() as edge:
+    async with rig.Edge(membership, rig.named(native_connectors.SHARED_MEMORY)).listening() as edge:
         connection = await edge.dial()
 
         async def carry(request, size):

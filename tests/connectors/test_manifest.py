@@ -2,8 +2,9 @@
 
 import pytest
 
-from omnistage_api import loader, resolve, transports
-from omnistage_api.transports import MOONCAKE, NIXL, SHARED_MEMORY, TCP
+from omnistage_api import loader, resolve
+from omnistage_api.contract import native_connectors
+from omnistage_api.contract.native_connectors import MOONCAKE, NIXL, SHARED_MEMORY, TCP
 from tests.api import manifests
 from tests.objects import GPU, node, pipeline
 from tests.operator.world import plan
@@ -82,7 +83,8 @@ def test_shared_memory_by_name_is_placed_only_within_one_pod(layout, devices, fi
     result = plan(wired(SHARED_MEMORY, sizing=sizing, placement={"layout": layout}), node("a", {GPU: 2}))
     assert len(result.pods) == fits
     assert (
-        any(f"runs between pods, which {transports.SHARED_MEMORY}" in each for each in result.reasons) != fits
+        any(f"runs between pods, which {native_connectors.SHARED_MEMORY}" in each for each in result.reasons)
+        != fits
     )
 
 

@@ -9,7 +9,7 @@ import typing
 import msgspec
 import pytest
 
-from omnistage_api import transports
+from omnistage_api.contract import native_connectors
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import (
     control_messages,
@@ -28,7 +28,7 @@ from tests.connectors import leftovers, rig
 pytestmark = pytest.mark.timeout(60)
 
 KINDS = typing.get_args(messages.Message | control_messages.AnyControlMessage)
-WISH = negotiation.encode(negotiation.ConnectRequest(transports.TCP))
+WISH = negotiation.encode(negotiation.ConnectRequest(native_connectors.TCP))
 GREETING = handshake._GREETING
 
 
@@ -69,7 +69,7 @@ async def test_the_door_for_shared_memory_asks_for_the_token_too(tcp, tmp_path, 
     call = await negotiation.connect(tcp.address)
     with call.socket:
         await handshake.as_dialer(call, call, tcp.membership, rig.RECEIVER)
-        call.send(negotiation.ConnectRequest(transports.SHARED_MEMORY))
+        call.send(negotiation.ConnectRequest(native_connectors.SHARED_MEMORY))
         door = (await call.receive(negotiation.ConnectReply)).unix_address
     (tmp_path / "other").write_text("another secret")
     outsider = dataclasses.replace(tcp.membership, token_file=tmp_path / "other")

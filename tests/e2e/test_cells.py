@@ -9,7 +9,7 @@ from concurrent import futures
 import pytest
 
 from omnistage_api import wiring
-from omnistage_api.cells import member
+from omnistage_api.contract import cell_member
 from tests.doubles.upstream_api import sound
 from tests.e2e import devices, ports
 from tests.e2e.chaos import subjects
@@ -76,12 +76,15 @@ def check_a_pod_with_no_key_gets_only_probes_and_metrics(space):
     space.kubectl("run", "stranger", "--image=localhost/omnistage:dev", "--command", "--", "sleep", "3600")
     space.kubectl("wait", "pod/stranger", "--for=condition=Ready", "--timeout=180s")
     whole, split = exposed(space, "whole"), exposed(space, "split")
-    head = {member.API_PORT: ["/health"], member.STATUS_PORT: ["/health", "/live", "/metrics", "/load"]}
+    head = {
+        cell_member.API_PORT: ["/health"],
+        cell_member.STATUS_PORT: ["/health", "/live", "/metrics", "/load"],
+    }
     assert whole["0"] == head
-    assert split["1"] == {member.STATUS_PORT: ["/health", "/live", "/metrics"]}
-    assert split["0"][member.MASTER_PORT] == "CURVE"
+    assert split["1"] == {cell_member.STATUS_PORT: ["/health", "/live", "/metrics"]}
+    assert split["0"][cell_member.MASTER_PORT] == "CURVE"
     unencrypted = {port: answer for port, answer in split["0"].items() if answer != "CURVE"}
-    assert unencrypted == head | {member.LIFELINE_PORT: []}
+    assert unencrypted == head | {cell_member.LIFELINE_PORT: []}
     for gateway in (whole["gateway"], split["gateway"]):
         assert gateway.keys() == {wiring.GATEWAY_PORT, wiring.GATEWAY_METRICS_PORT}
         assert {*gateway[wiring.GATEWAY_PORT]} <= {"/health", "/live", "/ready"}
@@ -133,7 +136,7 @@ def test_speech_streams_between_nodes_and_a_dead_member_fails_only_its_own_cell(
     serving(space, "split", cells=2)
     for cell in cells_of(space, "split"):
         assert len({pod["spec"]["nodeName"] for pod in cell}) == 2
-    assert member.CONNECTOR in " ".join(space.status("split")["wiring"])
+    assert cell_member.CONNECTOR in " ".join(space.status("split")["wiring"])
 
     with connected(space, "split") as client:
         assert [len(chunk) // FRAME_BYTES for chunk in expected] == [1, 10, 10, 10, 9]

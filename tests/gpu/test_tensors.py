@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from hack import paths
-from omnistage_api import transports
+from omnistage_api.contract import native_connectors
 from omnistage_runtime import tensors
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import endpoints, handshake, libraries, streams
@@ -13,8 +13,8 @@ from tests.connectors import rig
 
 TYPES = "bool uint8 int64 float16 bfloat16 float32 complex64 float8_e4m3fn float8_e5m2"
 CONNECTORS = [
-    transports.SHARED_MEMORY,
-    transports.TCP,
+    native_connectors.SHARED_MEMORY,
+    native_connectors.TCP,
     *(pytest.param(name, marks=pytest.mark.slow) for name in libraries.TABLE),
 ]
 

@@ -12,7 +12,8 @@ from unittest import mock
 import prometheus_client
 import yaml
 
-from omnistage_api import kv, loader, resolve
+from omnistage_api import loader, resolve
+from omnistage_api.contract import kv_config
 from omnistage_runtime import current_request, prompts, warmup
 from omnistage_runtime.engines import Context, registry
 from omnistage_runtime.engines.kv.metrics import REASONS
@@ -83,7 +84,9 @@ class Pair:
         """Change `omni_kv_config`, none of which reaches vLLM, to save starting it again."""
         ends = zip((self.prefill, self.decode), self._written, (send, receive), strict=True)
         for engine, written, change in ends:
-            engine._depot.config = config = kv.Config.model_validate(written.model_dump() | (change or {}))
+            engine._depot.config = config = kv_config.Config.model_validate(
+                written.model_dump() | (change or {})
+            )
             engine._depot.store.limit = config.max_waiting_bytes
         self.prefill._sender = type(self.prefill._sender)(self.prefill, self.prefill._depot)
 

@@ -14,8 +14,8 @@ import psutil
 from hack import paths
 from omnistage_api import loader, resolve, wiring
 from omnistage_api.cells import plan
-from omnistage_api.cells.member import API_PORT, STATUS_PORT
-from omnistage_api.load import StageLoad
+from omnistage_api.contract.cell_member import API_PORT, STATUS_PORT
+from omnistage_api.contract.load import StageLoad
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.vllm_omni import bundle, credentials

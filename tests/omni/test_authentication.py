@@ -4,7 +4,7 @@ import aiohttp
 import pytest
 
 from omnistage_api import wiring
-from omnistage_api.cells.member import API_PORT, STATUS_PORT
+from omnistage_api.contract.cell_member import API_PORT, STATUS_PORT
 from omnistage_runtime.gateway.cells import loads
 from omnistage_runtime.gateway.cells.heads import Head
 from omnistage_runtime.vllm_omni import credentials

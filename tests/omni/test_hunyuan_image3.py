@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from omnistage_api.cells.member import CONNECTOR
+from omnistage_api.contract.cell_member import CONNECTOR
 from tests.omni import servers
 
 pytestmark = [pytest.mark.upstream, pytest.mark.processes, pytest.mark.slow]

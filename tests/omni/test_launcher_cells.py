@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from omnistage_api import wiring
-from omnistage_api.cells.member import VOICES_DIR
+from omnistage_api.contract.cell_member import VOICES_DIR
 from omnistage_runtime.vllm_omni.launcher import admin_routes, api_health, heartbeat, startup, weights
 from tests.runtime.support import until
 

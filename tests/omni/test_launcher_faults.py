@@ -18,8 +18,8 @@ from yarl import URL
 
 from omnistage_api import loader, resolve, wiring
 from omnistage_api.cells import plan
-from omnistage_api.cells.member import API_PORT, CONNECTOR_PORT, STATUS_PORT
-from omnistage_api.load import StageLoad
+from omnistage_api.contract.cell_member import API_PORT, CONNECTOR_PORT, STATUS_PORT
+from omnistage_api.contract.load import StageLoad
 from omnistage_runtime.vllm_omni.launcher import draining, warmup
 from tests.omni import servers, stand_ins
 from tests.omni.test_launcher_upstream import ENV, SPEECH_BYTES, START_SECONDS

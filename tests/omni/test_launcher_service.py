@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from omnistage_api import wiring
-from omnistage_api.cells.member import API_PORT
+from omnistage_api.contract.cell_member import API_PORT
 from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime.vllm_omni.launcher import draining, stalls
 from tests.doubles.upstream_api import sound

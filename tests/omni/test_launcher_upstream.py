@@ -13,7 +13,7 @@ import pytest
 
 from omnistage_api import loader, resolve, wiring
 from omnistage_api.cells import plan
-from omnistage_api.cells.member import API_PORT, STATUS_PORT
+from omnistage_api.contract.cell_member import API_PORT, STATUS_PORT
 from omnistage_runtime.vllm_omni.launcher import draining
 from tests.omni import servers, stand_ins, upstream
 from tests.runtime import commands

@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 from yarl import URL
 
-from omnistage_api.cells.member import CONNECTOR
+from omnistage_api.contract.cell_member import CONNECTOR
 from omnistage_runtime.gateway.cells.heads import Head
 from tests.doubles import hub
 from tests.omni import servers

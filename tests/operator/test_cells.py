@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from omnistage_api.cells import member
+from omnistage_api.contract import cell_member
 from omnistage_operator import names, observed
 from tests.objects import GPU, NPU, catalogued, cells, dra_slice, node
 from tests.operator.world import World, plan
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.processes
 
 
 def told(pod):
-    return member.Member.model_validate_json(observed.annotation(pod.body, names.UNIT))
+    return cell_member.Member.model_validate_json(observed.annotation(pod.body, names.UNIT))
 
 
 def stage_of(pod):
@@ -58,7 +58,7 @@ def test_members_dial_their_own_head_by_a_name_that_resolves_before_it_is_ready(
         assert told(head).head == told(worker).head == f"{spec['hostname']}.{spec['subdomain']}"
         assert (told(worker).cell, told(worker).index, told(worker).size) == (cell.name, 1, 2)
         assert services[spec["subdomain"]]["publishNotReadyAddresses"]
-        assert member.API_PORT_NAME in [port["name"] for port in stage_of(head)["ports"]]
+        assert cell_member.API_PORT_NAME in [port["name"] for port in stage_of(head)["ports"]]
         assert "ports" not in stage_of(worker)
 
 
@@ -99,7 +99,8 @@ def test_voices_are_mounted_where_a_head_runs_and_rdma_is_requested_everywhere()
     assert "rdma/hca" in plan(manifest, node("a", {GPU: 2}), claim).reasons[0]
     pods = plan(manifest, node("a", {GPU: 2, "rdma/hca": 2}), claim).pods
     mounted = [
-        member.VOICES_DIR in [each["mountPath"] for each in stage_of(pod)["volumeMounts"]] for pod in pods
+        cell_member.VOICES_DIR in [each["mountPath"] for each in stage_of(pod)["volumeMounts"]]
+        for pod in pods
     ]
     assert mounted == [True, False]
     assert [stage_of(pod)["resources"]["limits"] for pod in pods] == [{"rdma/hca": "1", GPU: "1"}] * 2
@@ -147,7 +148,7 @@ def test_a_cell_that_only_partly_gets_new_nodes_gives_them_up_in_time():
 
 
 def test_the_plan_says_which_connector_the_split_gets():
-    assert member.CONNECTOR in " ".join(plan(cells(), node("a", {GPU: 2})).wiring)
+    assert cell_member.CONNECTOR in " ".join(plan(cells(), node("a", {GPU: 2})).wiring)
     assert plan(catalogued("qwen3_tts", "any"), node("a", {GPU: 1})).wiring == []
 
 

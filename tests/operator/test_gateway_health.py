@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from omnistage_api.load import DiscoveryFailure, GatewayLoad, Reachability, UnreachableStage
+from omnistage_api.contract.load import DiscoveryFailure, GatewayLoad, Reachability, UnreachableStage
 from omnistage_operator import observed
 from omnistage_operator.changes import gateway_recovery
 from omnistage_operator.controller import gateway_polling, leading, link_token, loads, reconcile

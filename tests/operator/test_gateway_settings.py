@@ -2,9 +2,10 @@
 
 import pytest
 
-from omnistage_api import gateway_settings, loader
+from omnistage_api import loader
+from omnistage_api.contract import gateway_settings
+from omnistage_api.contract.gateway_settings import GatewaySettings
 from omnistage_api.errors import ManifestError
-from omnistage_api.gateway_settings import GatewaySettings
 from tests.operator.world import serving
 from tests.runtime import support
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pytest
 
-from omnistage_api.cells import member
+from omnistage_api.contract import cell_member
 from omnistage_operator import names
 from omnistage_operator.settings import OPERATOR_LABELS, Settings
 from tests.objects import gpus, pipeline
@@ -122,7 +122,7 @@ def test_naming_only_clients_or_only_scrapers_leaves_the_other_port_open():
 def test_a_cell_s_own_ports_are_closed_to_others(port):
     network = Network(pipeline() | {"spec": {"model": "m", "pipeline": "qwen3_tts"}})
     assert network.admitted("stage", port) == {"sibling"}
-    assert network.admitted("stage", member.STATUS_PORT) == EVERYONE
+    assert network.admitted("stage", cell_member.STATUS_PORT) == EVERYONE
 
 
 def test_the_metrics_of_an_earlier_revision_with_more_stages_can_still_be_read():

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from omnistage_api import wiring
-from omnistage_api.load import GatewayLoad, Reachability
+from omnistage_api.contract.load import GatewayLoad, Reachability
 from omnistage_operator import names, observed
 from omnistage_operator.controller import loads
 from tests.objects import GPU, cells, ended, node, pipeline, tenant

@@ -6,7 +6,7 @@ import socket
 
 import aiohttp
 
-from omnistage_api.load import GatewayLoad
+from omnistage_api.contract.load import GatewayLoad
 from omnistage_runtime.gateway import server
 from omnistage_runtime.gateway.native import NativeBackend
 from omnistage_runtime.gateway.options import Options

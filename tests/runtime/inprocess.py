@@ -10,7 +10,7 @@ import openai
 import prometheus_client
 
 from omnistage_api import loader, resolve
-from omnistage_api.gateway_settings import GatewaySettings
+from omnistage_api.contract.gateway_settings import GatewaySettings
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.gateway import server as gateway_server
 from omnistage_runtime.gateway.native import NativeBackend

@@ -5,7 +5,7 @@ import contextlib
 
 import pytest
 
-from omnistage_api.load import StageLoad
+from omnistage_api.contract.load import StageLoad
 from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_operator.controller import loads
 from omnistage_operator.scaling import figures

@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 
 from omnistage_api import wiring
-from omnistage_api.cells import member
+from omnistage_api.contract import cell_member
 from omnistage_runtime.gateway import discovery
 from omnistage_runtime.gateway import pod as gateway_pod
 from omnistage_runtime.gateway.cells import heads
@@ -77,7 +77,7 @@ def test_in_a_pod_the_gateway_follows_its_peers_until_sigterm(tmp_path, monkeypa
     with socket.create_server(("127.0.0.1", 0)) as free, socket.create_server(("127.0.0.1", 0)) as other:
         monkeypatch.setattr(wiring, "GATEWAY_PORT", free.getsockname()[1])
         monkeypatch.setattr(wiring, "GATEWAY_METRICS_PORT", port := other.getsockname()[1])
-    monkeypatch.setattr(member, "STATUS_PORT", port)
+    monkeypatch.setattr(cell_member, "STATUS_PORT", port)
     seen = []
 
     class Watcher:

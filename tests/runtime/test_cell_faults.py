@@ -7,7 +7,7 @@ import openai
 import pytest
 from starlette.responses import JSONResponse
 
-from omnistage_api.cells.routes import Work
+from omnistage_api.contract.cell_routes import Work
 from omnistage_runtime.gateway import holding
 from omnistage_runtime.gateway.cells import fleet
 from tests.runtime.heads import PATIENCE, delta, soon

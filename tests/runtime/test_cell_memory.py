@@ -10,7 +10,7 @@ from aiohttp import WSCloseCode
 from prometheus_client import REGISTRY
 from starlette.responses import JSONResponse
 
-from omnistage_api import gateway_memory
+from omnistage_api.contract import gateway_memory
 from omnistage_runtime.gateway import memory
 from tests.runtime import fronts
 from tests.runtime.heads import delta, soon

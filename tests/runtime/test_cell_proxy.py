@@ -9,7 +9,7 @@ import pytest
 import yarl
 from starlette.responses import JSONResponse, Response
 
-from omnistage_api.cells import routes
+from omnistage_api.contract import cell_routes
 from tests.runtime.heads import delta, soon
 
 CHAT = {"model": "org/omni", "messages": [{"role": "user", "content": "Hello"}], "stream": True}
@@ -25,7 +25,7 @@ async def raw(gateway, request):
 
 async def test_each_plain_route_reaches_a_cell_as_it_was_sent(site):
     gateway = site.gateway(await site.cell("a"), keeps_voices=True)
-    plain = [route for route in routes.ALLOWED if route.way.name in ("ANY", "VOICE", "SEARCH")]
+    plain = [route for route in cell_routes.ALLOWED if route.way.name in ("ANY", "VOICE", "SEARCH")]
     for method, path, *_ in plain:
         if (path := path.format(id="x%20y")) not in ("/v1/audio/speech", "/v1/chat/completions"):
             _, echo = await gateway.json(method, yarl.URL(f"{path}?a=%2F+b&a=2", encoded=True))

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from hack import paths
-from omnistage_api.cells import routes
+from omnistage_api.contract import cell_routes
 
 pytestmark = pytest.mark.upstream
 
@@ -51,6 +51,6 @@ def test_every_route_is_allowed_or_knowingly_hidden(omni):
     vllm = Path(importlib.util.find_spec("vllm").origin).parent
     upstream = {*declared(vllm), *declared(omni / "vllm_omni")}
     hidden = {path for listed in HIDDEN.values() for path in listed.split()}
-    sockets = (routes.Way.SOCKET, routes.Way.DUPLEX)
-    allowed = {("websocket" if r.way in sockets else r.method.lower(), r.path) for r in routes.ALLOWED}
+    sockets = (cell_routes.Way.SOCKET, cell_routes.Way.DUPLEX)
+    allowed = {("websocket" if r.way in sockets else r.method.lower(), r.path) for r in cell_routes.ALLOWED}
     assert allowed == {(verb, path) for verb, path in upstream if path not in hidden}

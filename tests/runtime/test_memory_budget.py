@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from omnistage_api import gateway_memory
+from omnistage_api.contract import gateway_memory
 from omnistage_runtime import bulk
 from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.gateway import heap, memory, spool

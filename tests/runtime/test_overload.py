@@ -8,8 +8,8 @@ import openai
 import pytest
 from aiohttp import test_utils, web
 
-from omnistage_api.cells.routes import Work
-from omnistage_api.load import StageLoad
+from omnistage_api.contract.cell_routes import Work
+from omnistage_api.contract.load import StageLoad
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import uploads
 from omnistage_runtime.gateway.cells import loads, room

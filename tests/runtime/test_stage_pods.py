@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from omnistage_api import loader, resolve, wiring
-from omnistage_api.load import StageLoad
+from omnistage_api.contract.load import StageLoad
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.gateway.replicas import Endpoint

@@ -4,7 +4,7 @@ import heapq
 import itertools
 import random
 
-from omnistage_api.load import GatewayLoad, StageLoad
+from omnistage_api.contract.load import GatewayLoad, StageLoad
 from omnistage_api.v1alpha1.policies import Autoscaling
 from omnistage_operator.scaling.scaler import Scaler
 from omnistage_operator.scaling.situations import Situation

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from omnistage_api.load import StageLoad
+from omnistage_api.contract.load import StageLoad
 from omnistage_operator.scaling import figures
 from omnistage_operator.scaling.sources import Source
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from omnistage_api.load import GatewayLoad
+from omnistage_api.contract.load import GatewayLoad
 from omnistage_operator.controller import loads
 from omnistage_operator.scaling.sources import Source
 from tests.scaling import pods

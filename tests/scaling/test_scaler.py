@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from omnistage_api.load import GatewayLoad
+from omnistage_api.contract.load import GatewayLoad
 from omnistage_operator.scaling.figures import Figures
 from omnistage_operator.scaling.history import History
 from tests.scaling.simulation import GATEWAY, Chain, Stage, policy

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from omnistage_api.load import GatewayLoad
+from omnistage_api.contract.load import GatewayLoad
 from omnistage_operator.controller.autoscaler import Autoscaler
 from tests.objects import GPU, cells, ended, node, pipeline
 from tests.operator.world import READY

@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from omnistage_api import load
+from omnistage_api.contract import load
 from omnistage_runtime.chunks import Mark
 from omnistage_runtime.connectors import control_messages, frames, handshake, messages, negotiation
 from omnistage_runtime.resuming import Way

@@ -8,7 +8,7 @@ import yaml
 
 from hack import paths
 from omnistage_api import catalogue, importing
-from omnistage_api.cells.member import CONNECTOR
+from omnistage_api.contract.cell_member import CONNECTOR
 from tests.api.manifests import SHIPPED, child, omni
 from tests.upstream.rehearsals import Rehearsal
 

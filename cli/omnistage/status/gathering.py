@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pydantic import ValidationError
 
 from omnistage import pipelines
-from omnistage_api import Json, load
-from omnistage_api.load import GatewayLoad, StageLoad
+from omnistage_api import Json
+from omnistage_api.contract import load
+from omnistage_api.contract.load import GatewayLoad, StageLoad
 from omnistage_operator import names, observed
 from omnistage_operator.controller import api, loads
 from omnistage_operator.controller.loads import Load

@@ -5,9 +5,10 @@ from collections import Counter
 
 from omnistage import pipelines
 from omnistage.status.gathering import Gathered
-from omnistage_api import Json, loader, resolve, transports, wiring
+from omnistage_api import Json, loader, resolve, wiring
+from omnistage_api.contract import native_connectors
+from omnistage_api.contract.load import StageLoad
 from omnistage_api.errors import ManifestError
-from omnistage_api.load import StageLoad
 from omnistage_api.v1alpha1.policies import Autoscaling
 from omnistage_operator import names, observed
 from omnistage_operator.observed import Observed, Pod
@@ -105,7 +106,8 @@ def _pods_of(stage: wiring.GraphStage, seen: Observed) -> list[Pod]:
 def _native(source: int, stage: wiring.GraphStage, seen: Observed) -> str | None:
     """With none named, it depends on where the two ends are."""
     found = (
-        transports.SHARED_MEMORY if source in p.stage_ids else transports.TCP for p in _pods_of(stage, seen)
+        native_connectors.SHARED_MEMORY if source in p.stage_ids else native_connectors.TCP
+        for p in _pods_of(stage, seen)
     )
     return stage.connector(source).name or next(found, None)
 

@@ -8,10 +8,11 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from omnistage_api import Json
-from omnistage_api.cells import traffic, transports
-from omnistage_api.cells.member import CONNECTOR
+from omnistage_api.cells import traffic
 from omnistage_api.cells.traffic import Edge
-from omnistage_api.cells.transports import SHARED_MEMORY
+from omnistage_api.contract import cell_connectors
+from omnistage_api.contract.cell_connectors import SHARED_MEMORY
+from omnistage_api.contract.cell_member import CONNECTOR
 
 Shape = Sequence[Collection[int]]
 """The stage ids of each pod of a cell."""
@@ -44,9 +45,9 @@ def unfitness(chain: Sequence[Edge]) -> str | None:
     if len(names) > 1:
         return f"{middle}, but its edges name {' and '.join(names)}"
     for name in names:
-        if len(chain) > 1 and not transports.of(name).relays:
+        if len(chain) > 1 and not cell_connectors.of(name).relays:
             return f"{middle}, and {name} can only do one of the two"
-        if not transports.of(name).feeds_diffusion and any(edge.feeds_diffusion for edge in chain):
+        if not cell_connectors.of(name).feeds_diffusion and any(edge.feeds_diffusion for edge in chain):
             return f"{name} cannot carry a payload into a diffusion stage"
     return None
 
@@ -61,7 +62,7 @@ def _linked(chain: list[Edge], shape: Shape, rdma: bool) -> list[Link]:
 
 
 def _kept(edge: Edge, rdma: bool) -> Link:
-    extra = transports.fitted(edge.connector, edge.extra, rdma)
+    extra = cell_connectors.fitted(edge.connector, edge.extra, rdma)
     edits = [f"{key}: {value}" for key, value in extra.items() if edge.extra.get(key) != value]
     edits += [f"no {key}" for key in edge.extra if key not in extra]
     change = f"The edge {edge.title} keeps {edge.connector}, with {', '.join(edits)}."
@@ -69,12 +70,14 @@ def _kept(edge: Edge, rdma: bool) -> Link:
 
 
 def _lent(edge: Edge, lender: Edge, rdma: bool) -> Link:
-    extra = transports.own_settings(lender.connector, lender.extra) | _model_settings(edge)
-    return _swapped(edge, lender.connector, transports.fitted(lender.connector, extra, rdma), _RELAYED)
+    extra = cell_connectors.own_settings(lender.connector, lender.extra) | _model_settings(edge)
+    return _swapped(edge, lender.connector, cell_connectors.fitted(lender.connector, extra, rdma), _RELAYED)
 
 
 def _ours(edge: Edge, why: str) -> Link:
-    return _swapped(edge, CONNECTOR, transports.fitted(CONNECTOR, _model_settings(edge), rdma=False), why)
+    return _swapped(
+        edge, CONNECTOR, cell_connectors.fitted(CONNECTOR, _model_settings(edge), rdma=False), why
+    )
 
 
 def _inside(edge: Edge, why: str) -> Link:
@@ -85,7 +88,7 @@ def _inside(edge: Edge, why: str) -> Link:
 
 def _model_settings(edge: Edge) -> Json:
     """What must outlive a change of connector, such as `codec_chunk_frames`."""
-    own = transports.own_settings(edge.connector, edge.extra)
+    own = cell_connectors.own_settings(edge.connector, edge.extra)
     return {key: value for key, value in edge.extra.items() if key not in own}
 
 

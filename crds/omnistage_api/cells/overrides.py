@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from omnistage_api import Json, edges, merging, sources
 from omnistage_api.cells import files
-from omnistage_api.cells.member import MemberStage
+from omnistage_api.contract.cell_member import MemberStage
 from omnistage_api.sizing import Stage
 from omnistage_api.v1alpha1.pipeline import PipelineSpec
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from omnistage_api import Json, catalogue, sizing, sources
-from omnistage_api.cells import files, links, overrides, seats, splits, traffic, transports
-from omnistage_api.cells.member import CONNECTOR, Member
+from omnistage_api.cells import files, links, overrides, seats, splits, traffic
 from omnistage_api.cells.seats import Pods, Seat
+from omnistage_api.contract import cell_connectors
+from omnistage_api.contract.cell_member import CONNECTOR, Member
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 
 
@@ -88,7 +89,7 @@ def _fallback(spec: PipelineSpec, entry: Accelerator) -> Iterator[str]:
 
 
 def _rdma(spec: PipelineSpec, cell: Sequence[Seat], wired: Sequence[links.Link]) -> Iterator[str]:
-    able = [link.edge for link in wired if link.connector not in (transports.SHARED_MEMORY, CONNECTOR)]
+    able = [link.edge for link in wired if link.connector not in (cell_connectors.SHARED_MEMORY, CONNECTOR)]
     if spec.rdma_resource and not able:
         yield "No edge uses rdmaResource; name a network connector in spec.deploy, or remove it."
     elif traffic.has_rdma(spec) and not spec.rdma_resource:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from omnistage_api import sizing
-from omnistage_api.cells.member import MemberStage
+from omnistage_api.contract.cell_member import MemberStage
 from omnistage_api.resolve import Group
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from omnistage_api import edges, grouping, sizing
-from omnistage_api.cells import links, traffic, transports
+from omnistage_api.cells import links, traffic
 from omnistage_api.cells.links import Link, Shape
 from omnistage_api.cells.traffic import Edge
+from omnistage_api.contract import cell_connectors
 from omnistage_api.sizing import Stage
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 
@@ -88,9 +89,9 @@ def _unfit(all_edges: Sequence[Edge], pods: Shape) -> Iterator[Trouble]:
 def _link(link: Link, pods: Shape, rdma: bool) -> Iterator[Trouble]:
     if not links.crosses(link.edge, pods):
         return
-    if confinement := transports.confinement(link.connector, link.extra, rdma):
+    if confinement := cell_connectors.confinement(link.connector, link.extra, rdma):
         yield _apart(link.edge, *confinement)
-    if transports.of(link.connector).listens:
+    if cell_connectors.of(link.connector).listens:
         yield from _ports(link.edge, link.extra["zmq_port"])
 
 

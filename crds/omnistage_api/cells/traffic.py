@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from omnistage_api import Json, catalogue, edges, merging, sources
-from omnistage_api.cells.transports import SHARED_MEMORY
+from omnistage_api.contract.cell_connectors import SHARED_MEMORY
 from omnistage_api.sizing import Sized, Stage
 from omnistage_api.v1alpha1.deploy import Deploy
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec

@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 import aiohttp
 
 from omnistage_api import Json
-from omnistage_api.load import GatewayLoad, StageLoad
+from omnistage_api.contract.load import GatewayLoad, StageLoad
 from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import names, observed
 from omnistage_operator.capacity.inventory import Key

@@ -14,7 +14,7 @@ from datetime import UTC, datetime, timedelta
 import aiohttp
 
 from omnistage_api import Json
-from omnistage_api.load import GatewayLoad
+from omnistage_api.contract.load import GatewayLoad
 from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import observed
 from omnistage_operator.capacity.inventory import Key

@@ -9,7 +9,7 @@ import aiohttp
 import yarl
 from pydantic import BaseModel, ValidationError
 
-from omnistage_api import load
+from omnistage_api.contract import load
 from omnistage_operator.scaling.sources import Source
 
 Load = TypeVar("Load", bound=BaseModel)

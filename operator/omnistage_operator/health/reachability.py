@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from omnistage_api.load import DiscoveryFault, Reachability, StageFault, UnreachableStage
+from omnistage_api.contract.load import DiscoveryFault, Reachability, StageFault, UnreachableStage
 from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import observed
 from omnistage_operator.gateway_health import GatewayHealth

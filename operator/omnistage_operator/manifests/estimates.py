@@ -8,7 +8,8 @@ import math
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from omnistage_api import Json, gateway_memory, resolve, wiring
+from omnistage_api import Json, resolve, wiring
+from omnistage_api.contract import gateway_memory
 from omnistage_operator.capacity.amounts import UNIT
 from omnistage_operator.manifests import common
 from omnistage_operator.wanted.revisions import Revision

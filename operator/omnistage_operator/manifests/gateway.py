@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from omnistage_api import Json, gateway_memory, load, wiring
-from omnistage_api.gateway_settings import GatewaySettings
+from omnistage_api import Json, wiring
+from omnistage_api.contract import gateway_memory, load
+from omnistage_api.contract.gateway_settings import GatewaySettings
 from omnistage_api.v1alpha1.pipeline import Gateway, PipelineSpec
 from omnistage_operator import names
 from omnistage_operator.capacity import admission, amounts

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from omnistage_api import Json
-from omnistage_api.cells import member, plan
+from omnistage_api.cells import plan
+from omnistage_api.contract import cell_member
 from omnistage_api.v1alpha1.pipeline import PipelineSpec
 from omnistage_operator import names, observed
 from omnistage_operator.manifests import common
@@ -20,12 +21,12 @@ class Cells:
     mixes_vendors = False
     in_cells = True
     images = "vllmOmni"
-    command = ["python3", member.LAUNCHER_DIR]
+    command = ["python3", cell_member.LAUNCHER_DIR]
     sized_by = frozenset({"deploy", "stage_overrides", "rdma_resource", "voices", "timeouts", "tracing"})
 
     def layers(self, revision: Revision, stage_ids: tuple[int, ...], turn: int) -> list[Json]:
         spec = revision.pipeline.spec
-        probes = common.stage_probes(member.STATUS_PORT, spec.startup_timeout_seconds, "/live")
+        probes = common.stage_probes(cell_member.STATUS_PORT, spec.startup_timeout_seconds, "/live")
         # A cell that drains must leave the gateway's list at once.
         quick = common.stage_container(readinessProbe={"periodSeconds": 2, "failureThreshold": 2})
         return [_launcher(revision), probes, quick, *_extras(spec, may_lead=0 in stage_ids)]
@@ -42,8 +43,8 @@ class Cells:
 
     def services(self, revision: Revision) -> list[Json]:
         """A head is not ready until its members have joined, so they need a name that resolves before."""
-        api = {member.API_PORT_NAME: member.API_PORT}
-        early = common.headless_service(revision, _heads(revision), {_LIFELINE: member.LIFELINE_PORT})
+        api = {cell_member.API_PORT_NAME: cell_member.API_PORT}
+        early = common.headless_service(revision, _heads(revision), {_LIFELINE: cell_member.LIFELINE_PORT})
         early["spec"]["publishNotReadyAddresses"] = True
         return [common.headless_service(revision, revision.name(revision.id), api), early]
 
@@ -61,9 +62,9 @@ def _heads(revision: Revision) -> str:
 
 def _head(hostname: str, service: str) -> Json:
     ports = {
-        member.API_PORT_NAME: member.API_PORT,
-        _LIFELINE: member.LIFELINE_PORT,
-        "metrics-0": member.STATUS_PORT,
+        cell_member.API_PORT_NAME: cell_member.API_PORT,
+        _LIFELINE: cell_member.LIFELINE_PORT,
+        "metrics-0": cell_member.STATUS_PORT,
     }
     layer = common.stage_container(ports=[{"name": name, "containerPort": n} for name, n in ports.items()])
     layer["spec"] |= {"hostname": hostname, "subdomain": service}
@@ -71,11 +72,11 @@ def _head(hostname: str, service: str) -> Json:
 
 
 def _launcher(revision: Revision) -> Json:
-    mount = {"name": _LAUNCHER, "mountPath": member.LAUNCHER_DIR}
+    mount = {"name": _LAUNCHER, "mountPath": cell_member.LAUNCHER_DIR}
     copying = {
         "name": _LAUNCHER,
         "image": revision.settings.images.omnistage,
-        "command": ["omnistage", "launcher-copy", member.LAUNCHER_DIR],
+        "command": ["omnistage", "launcher-copy", cell_member.LAUNCHER_DIR],
         "volumeMounts": [mount],
         **common.CONFINED,
     }
@@ -90,4 +91,4 @@ def _extras(spec: PipelineSpec, may_lead: bool) -> Iterator[Json]:
     if spec.voices and may_lead:
         volume = {"name": "voices", "persistentVolumeClaim": {"claimName": spec.voices.claim_name}}
         yield {"spec": {"volumes": [volume]}}
-        yield common.stage_container(volumeMounts=[{"name": "voices", "mountPath": member.VOICES_DIR}])
+        yield common.stage_container(volumeMounts=[{"name": "voices", "mountPath": cell_member.VOICES_DIR}])

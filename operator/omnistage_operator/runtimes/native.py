@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from omnistage_api import Json, routes, wiring
+from omnistage_api import Json, wiring
+from omnistage_api.contract import routes
 from omnistage_api.v1alpha1.pipeline import PipelineSpec
 from omnistage_operator import names, observed
 from omnistage_operator.manifests import common

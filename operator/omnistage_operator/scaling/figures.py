@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from omnistage_api.load import StageLoad
+from omnistage_api.contract.load import StageLoad
 from omnistage_operator.scaling.sources import Source
 
 Samples = Mapping[Source, StageLoad | str]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from omnistage_api import GROUP, Json
-from omnistage_api.load import GatewayLoad, StageLoad
+from omnistage_api.contract.load import GatewayLoad, StageLoad
 from omnistage_api.v1alpha1.policies import Autoscaling
 from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import observed

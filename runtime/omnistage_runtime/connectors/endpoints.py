@@ -13,7 +13,8 @@ import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 
-from omnistage_api import transports, wiring
+from omnistage_api import wiring
+from omnistage_api.contract import native_connectors
 from omnistage_runtime.connectors import (
     handshake,
     libraries,
@@ -37,11 +38,11 @@ DIAL_SECONDS = 5
 _CHOICE_SECONDS = 60
 _HAS_SHARED_MEMORY = sys.platform == "linux"
 
-_TCP = wiring.Connector(name=transports.TCP)
-_SHARED_MEMORY = wiring.Connector(name=transports.SHARED_MEMORY)
+_TCP = wiring.Connector(name=native_connectors.TCP)
+_SHARED_MEMORY = wiring.Connector(name=native_connectors.SHARED_MEMORY)
 _BUILT_IN: dict[str | None, Callable[[SocketIO], tensor_transport.TensorTransport]] = {
-    transports.TCP: tcp.TcpTransport,
-    transports.SHARED_MEMORY: shared_memory.SharedMemoryTransport,
+    native_connectors.TCP: tcp.TcpTransport,
+    native_connectors.SHARED_MEMORY: shared_memory.SharedMemoryTransport,
 }
 
 
@@ -56,8 +57,10 @@ def check(connectors: Iterable[wiring.Connector]) -> None:
             libraries.check(connector)
         elif connector.name not in (None, *_BUILT_IN):
             raise StartError(f"The native runtime has no connector named {connector.name}.")
-        elif connector.name == transports.SHARED_MEMORY and not _HAS_SHARED_MEMORY:
-            raise StartError(f"{connector.name} needs Linux. Name no connector, or use {transports.TCP}.")
+        elif connector.name == native_connectors.SHARED_MEMORY and not _HAS_SHARED_MEMORY:
+            raise StartError(
+                f"{connector.name} needs Linux. Name no connector, or use {native_connectors.TCP}."
+            )
 
 
 async def dial(
@@ -102,7 +105,7 @@ async def _dial(
         call = await negotiation.connect(outcome)
     except (ConnectionRefusedError, FileNotFoundError):
         raise _ElsewhereError(
-            f"{transports.SHARED_MEMORY} cannot reach stage {stage_id} at {address.host}, which is in "
+            f"{native_connectors.SHARED_MEMORY} cannot reach stage {stage_id} at {address.host}, which is in "
             "another pod; name no connector on this edge, or keep both stages in one pod"
         ) from None
     if not isinstance(outcome := await ask(call), Connection):

@@ -6,7 +6,8 @@ import json
 import threading
 from typing import NamedTuple
 
-from omnistage_api import transports, wiring
+from omnistage_api import wiring
+from omnistage_api.contract import native_connectors
 from omnistage_runtime.connectors import network_interfaces, staging
 from omnistage_runtime.errors import StartError
 
@@ -17,11 +18,11 @@ class _Row(NamedTuple):
 
 
 TABLE = {
-    transports.MOONCAKE: _Row(
+    native_connectors.MOONCAKE: _Row(
         "omnistage_runtime.connectors.mooncake",
         "mooncake-transfer-engine (or mooncake-transfer-engine-non-cuda) and the system's libibverbs1",
     ),
-    transports.NIXL: _Row("omnistage_runtime.connectors.nixl", "nixl"),
+    native_connectors.NIXL: _Row("omnistage_runtime.connectors.nixl", "nixl"),
 }
 
 _starting = threading.Lock()
@@ -34,7 +35,7 @@ def check(connector: wiring.Connector) -> None:
     except ImportError as error:
         raise StartError(
             f"{connector.name} cannot load its library ({error}). "
-            f"Install {row.packages} in the stage's image, or use {transports.TCP}."
+            f"Install {row.packages} in the stage's image, or use {native_connectors.TCP}."
         ) from error
     # Either library would go on without it, over TCP or not at all, and say so only in its own log.
     if connector.settings.get("protocol") == "rdma" and not network_interfaces.has_rdma():

@@ -5,12 +5,13 @@ import threading
 
 from mooncake import engine
 
-from omnistage_api import Json, transports
+from omnistage_api import Json
+from omnistage_api.contract import native_connectors
 from omnistage_runtime.connectors import network_interfaces, staging
 
 
 class Library(staging.Library):
-    connector = transports.MOONCAKE
+    connector = native_connectors.MOONCAKE
 
     def __init__(self, host: str, settings: Json) -> None:
         super().__init__()

@@ -12,7 +12,8 @@ from collections.abc import Iterator
 
 from nixl import _bindings as bindings
 
-from omnistage_api import Json, transports
+from omnistage_api import Json
+from omnistage_api.contract import native_connectors
 from omnistage_runtime.connectors import network_interfaces, staging
 
 # How long the progress thread sleeps unless traffic wakes it.
@@ -21,7 +22,7 @@ _POLL_SECONDS = 0.0002
 
 
 class Library(staging.Library):
-    connector = transports.NIXL
+    connector = native_connectors.NIXL
 
     def __init__(self, host: str, settings: Json) -> None:
         super().__init__()

@@ -10,7 +10,7 @@ import os
 
 import numpy as np
 
-from omnistage_api import transports
+from omnistage_api.contract import native_connectors
 from omnistage_runtime.connectors import control_messages, frames, packing, segments, tensor_transport
 from omnistage_runtime.connectors.socket_io import SocketIO
 
@@ -19,7 +19,7 @@ MAX_BORROWED = 64
 
 
 class SharedMemoryTransport(tensor_transport.TensorTransport):
-    connector = transports.SHARED_MEMORY
+    connector = native_connectors.SHARED_MEMORY
 
     def __init__(self, wire: SocketIO) -> None:
         super().__init__(wire)

@@ -2,13 +2,13 @@
 
 import asyncio
 
-from omnistage_api import transports
+from omnistage_api.contract import native_connectors
 from omnistage_runtime.connectors import control_messages, frames, packing, tensor_transport
 from omnistage_runtime.connectors.socket_io import SocketIO
 
 
 class TcpTransport(tensor_transport.TensorTransport):
-    connector = transports.TCP
+    connector = native_connectors.TCP
 
     def __init__(self, wire: SocketIO) -> None:
         super().__init__(wire)

@@ -15,7 +15,7 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from omnistage_api.load import GatewayLoad
+from omnistage_api.contract.load import GatewayLoad
 from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.gateway import buffer_memory, memory, replies, visits
 from omnistage_runtime.gateway.cors import CorsPolicy

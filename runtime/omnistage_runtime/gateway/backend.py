@@ -8,7 +8,7 @@ from fastapi import FastAPI
 from starlette.routing import BaseRoute
 
 from omnistage_api import Json, wiring
-from omnistage_api.load import StageFault
+from omnistage_api.contract.load import StageFault
 from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.gateway.response_writer import StreamErrorFormat
 

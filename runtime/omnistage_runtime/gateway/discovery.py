@@ -17,7 +17,7 @@ import aiohttp
 import yarl
 
 from omnistage_api import GROUP, Json, wiring
-from omnistage_api.load import DiscoveryFailure, DiscoveryFault
+from omnistage_api.contract.load import DiscoveryFailure, DiscoveryFault
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.errors import StartError
 from omnistage_runtime.gateway.replicas import Endpoint

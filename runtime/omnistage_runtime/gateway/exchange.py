@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import msgspec
 
 from omnistage_api import Json
-from omnistage_api.routes import Route
+from omnistage_api.contract.routes import Route
 from omnistage_api.v1alpha1.topology import OutputType
 from omnistage_runtime import current_request
 from omnistage_runtime.chunks import Chunk

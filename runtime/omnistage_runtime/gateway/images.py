@@ -6,7 +6,8 @@ from collections.abc import AsyncGenerator, Sequence
 
 from fastapi import APIRouter, Request, Response
 
-from omnistage_api import Json, routes
+from omnistage_api import Json
+from omnistage_api.contract import routes
 from omnistage_runtime import bulk
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError

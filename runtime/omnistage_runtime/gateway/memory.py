@@ -13,8 +13,8 @@ from contextvars import ContextVar
 
 from prometheus_client import Gauge
 
-from omnistage_api import gateway_memory
-from omnistage_api.gateway_memory import DISK_BYTES
+from omnistage_api.contract import gateway_memory
+from omnistage_api.contract.gateway_memory import DISK_BYTES
 from omnistage_api.v1alpha1.pipeline import Gateway
 from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.gateway import heap

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from omnistage_api import load
+from omnistage_api.contract import load
 from omnistage_runtime.gateway import reachability, replies
 from omnistage_runtime.gateway.admission import AdmissionController
 from omnistage_runtime.gateway.backend import GatewayBackend

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 from fastapi import FastAPI
 
-from omnistage_api import Json, routes
-from omnistage_api.load import StageFault
+from omnistage_api import Json
+from omnistage_api.contract import routes
+from omnistage_api.contract.load import StageFault
 from omnistage_runtime.gateway import completions, images, metrics, models, speech, transcriptions, videos
 from omnistage_runtime.gateway.backend import GatewayBackend
 from omnistage_runtime.gateway.chat import route as chat

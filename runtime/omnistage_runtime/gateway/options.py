@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from omnistage_api.gateway_settings import GatewaySettings
+from omnistage_api.contract.gateway_settings import GatewaySettings
 from omnistage_api.v1alpha1.pipeline import Gateway
 from omnistage_runtime.gateway.keys import Keys
 

@@ -6,7 +6,8 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from omnistage_api import Json, routes, wiring
+from omnistage_api import Json, wiring
+from omnistage_api.contract import routes
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import forms
 from omnistage_runtime.gateway.requests import Model, Pipeline

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import NoReturn
 
-from omnistage_api.load import Reachability, StageFault, UnreachableStage
+from omnistage_api.contract.load import Reachability, StageFault, UnreachableStage
 from omnistage_runtime.gateway.discovery import Watcher
 
 CHECK_SECONDS = 1

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Collection, Iterable
 from typing import NamedTuple
 
 from omnistage_api import wiring
-from omnistage_api.load import StageFault
+from omnistage_api.contract.load import StageFault
 from omnistage_runtime.connectors import handshake, messages
 from omnistage_runtime.errors import UnavailableError
 from omnistage_runtime.gateway.holding import Holding

@@ -8,7 +8,7 @@ from fastapi import Depends, Request
 from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, model_validator
 from pydantic_core import CoreSchema, PydanticCustomError
 
-from omnistage_api import routes
+from omnistage_api.contract import routes
 from omnistage_runtime.errors import RequestError, UnavailableError
 from omnistage_runtime.gateway import models, no_effect, replies, tally
 from omnistage_runtime.gateway.options import Options

@@ -1,6 +1,7 @@
 """What a pipeline can be asked to do, in the words of `omnistage generate --task`."""
 
-from omnistage_api import routes, wiring
+from omnistage_api import wiring
+from omnistage_api.contract import routes
 
 
 def offered(graph: wiring.Graph, edits: bool = True) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from omnistage_api import Json
-from omnistage_api.routes import Route
+from omnistage_api.contract.routes import Route
 from omnistage_runtime import abilities, openai_voices
 from omnistage_runtime.gateway import exchange
 from omnistage_runtime.gateway.requests import Pipeline

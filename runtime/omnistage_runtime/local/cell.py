@@ -10,7 +10,7 @@ from pathlib import Path
 
 from omnistage_api import layers, resolve, sizing, wiring
 from omnistage_api.cells import plan
-from omnistage_api.cells.member import Member
+from omnistage_api.contract.cell_member import Member
 from omnistage_api.platforms import Platform
 from omnistage_api.v1alpha1.pipeline import PipelineSpec, Placement
 from omnistage_runtime.gateway import server

@@ -9,7 +9,8 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from omnistage_api import processing, wiring
+from omnistage_api import wiring
+from omnistage_api.contract import processor_names
 from omnistage_api.v1alpha1.topology import ProcessorKind
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError, StartError
@@ -72,16 +73,16 @@ class Processors(NamedTuple):
 
 def find(graph: wiring.Graph, stage: wiring.GraphStage) -> Processors:
     """The one that `async_chunk` leaves idle is checked too, so that changing that brings no surprise."""
-    found = {kind: _load(stage, kind, name) for kind, name in processing.named(stage).items()}
-    for problem in processing.idle(graph.stages, stage, graph.async_chunk):
+    found = {kind: _load(stage, kind, name) for kind, name in processor_names.named(stage).items()}
+    for problem in processor_names.idle(graph.stages, stage, graph.async_chunk):
         logger.warning("%s", problem)
-    producer = processing.producer(stage, graph.async_chunk)
+    producer = processor_names.producer(stage, graph.async_chunk)
     return Processors(found.get("prompt"), found[producer] if producer else None)
 
 
 def _load(stage: wiring.GraphStage, kind: ProcessorKind, name: str) -> Processor:
-    subject = f"The processor {name}, named in {processing.FIELDS[kind]},"
-    builtin = processing.BUILTIN.get(name)
+    subject = f"The processor {name}, named in {processor_names.FIELDS[kind]},"
+    builtin = processor_names.BUILTIN.get(name)
     try:
         function = pkgutil.resolve_name(f"{__package__}.{builtin.path}" if builtin else name)
     except Exception as error:
@@ -97,7 +98,7 @@ def _fault(function: Any, kind: ProcessorKind) -> str | None:
     if declared is None:
         return f"is not a processor; decorate it with @processors.{kind}"
     if declared != kind:
-        return f"is of the kind {declared}, which belongs in {processing.FIELDS[declared]}"
+        return f"is of the kind {declared}, which belongs in {processor_names.FIELDS[declared]}"
     if kind != "payload" and not inspect.isasyncgenfunction(function):
         return "must be an `async def` that yields"
     lazy = inspect.isasyncgenfunction, inspect.iscoroutinefunction, inspect.isgeneratorfunction

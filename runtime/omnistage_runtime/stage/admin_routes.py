@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 import prometheus_client
 from aiohttp import web
 
-from omnistage_api import load
+from omnistage_api.contract import load
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.stage.load_monitor import LoadMonitor
 

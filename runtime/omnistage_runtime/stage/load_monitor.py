@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from omnistage_api.load import StageLoad
+from omnistage_api.contract.load import StageLoad
 from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime.connectors import messages
 from omnistage_runtime.engines import Engine

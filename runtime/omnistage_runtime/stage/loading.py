@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from omnistage_api import Json, processing, wiring
+from omnistage_api import Json, wiring
+from omnistage_api.contract import processor_names
 from omnistage_api.v1alpha1 import topology
 from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime import current_request, warmup
@@ -59,8 +60,8 @@ def load(
 
 def _is_read(graph: wiring.Graph, stage: wiring.GraphStage) -> bool:
     """Whether a processor can see the stage's config. If none can, the engine may keep anything there."""
-    producers = (processing.producer(graph.stages[n], graph.async_chunk) for n in stage.input_sources)
-    return bool(processing.named(stage)) or any(producers)
+    producers = (processor_names.producer(graph.stages[n], graph.async_chunk) for n in stage.input_sources)
+    return bool(processor_names.named(stage)) or any(producers)
 
 
 def _portable(config: object) -> Json:

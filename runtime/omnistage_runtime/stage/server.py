@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from omnistage_api import routes
+from omnistage_api.contract import routes
 from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime import warmup
 from omnistage_runtime.connectors import endpoints, handshake, messages

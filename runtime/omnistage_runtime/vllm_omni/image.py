@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from omnistage_api import wiring
-from omnistage_api.cells.member import Member
+from omnistage_api.contract.cell_member import Member
 from omnistage_runtime.process.children import StageExitError
 
 SUPPORTED = ("0.30", "0.32")

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from omnistage_api.cells.member import CONNECTOR
+from omnistage_api.contract.cell_member import CONNECTOR
 from omnistage_runtime.vllm_omni import plugin
 from tests.omni.inside.parts import Pod, Request, handles_for_runner_v2, receive_chunk, send_chunk, until
 

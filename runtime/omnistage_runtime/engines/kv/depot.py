@@ -7,7 +7,8 @@ from pathlib import Path
 
 from vllm.config import KVTransferConfig
 
-from omnistage_api import Json, kv
+from omnistage_api import Json
+from omnistage_api.contract import kv_config
 from omnistage_runtime.engines.base import Context
 from omnistage_runtime.engines.kv import connector, metrics, parcels
 from omnistage_runtime.engines.vllm import base
@@ -21,7 +22,7 @@ class Depot:
     """The handshake. Stages whose layouts are equal can use each other's blocks."""
 
     def __init__(self, context: Context) -> None:
-        self.config = kv.config(context.settings.engine_args)
+        self.config = kv_config.config(context.settings.engine_args)
         self.store = parcels.Store(self.config.max_waiting_bytes)
         self._report = parcels.Parcel(ranks=1)
         metrics.WAITING.labels(context.stage.model_stage).set_function(self.store.used)
@@ -41,7 +42,9 @@ class Depot:
         with contextlib.closing(self._report):
             report = json.loads(b"".join(self._report.pieces(1 << 20)))
         if why := report.get("unsupported"):
-            raise StartError(f"The KV cache of {stage.model} cannot be transferred: {why}; remove {kv.KEY}.")
+            raise StartError(
+                f"The KV cache of {stage.model} cannot be transferred: {why}; remove {kv_config.KEY}."
+            )
         self.layout = report | {
             "model": stage.model,
             "revision": _commit(engine.folder) or stage.model_revision,

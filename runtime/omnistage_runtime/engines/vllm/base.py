@@ -12,7 +12,8 @@ from vllm.exceptions import GracefulHTTPError, VLLMClientError
 from vllm.renderers import ChatParams, TokenizeParams
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 
-from omnistage_api import Json, kv
+from omnistage_api import Json
+from omnistage_api.contract import kv_config
 from omnistage_runtime import current_request, prompts, resuming, warmup
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.base import Context, Engine
@@ -66,7 +67,7 @@ class VllmEngine(Engine):
 
     def arguments(self) -> Json:
         """What vLLM is started with."""
-        own = {kv.KEY, *self.own_arguments}
+        own = {kv_config.KEY, *self.own_arguments}
         return {key: value for key, value in self.context.settings.engine_args.items() if key not in own}
 
     def sampling(self, asked: Json) -> SamplingParams:

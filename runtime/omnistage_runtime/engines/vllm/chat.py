@@ -9,7 +9,8 @@ import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from typing import Any, TypeAlias
 
-from omnistage_api import Json, kv
+from omnistage_api import Json
+from omnistage_api.contract import kv_config
 from omnistage_runtime import abilities, resuming, warmup
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.base import Context
@@ -35,7 +36,7 @@ class ChatEngine(base.ContinuingEngine):
     _receiver: receiver.Receiver | None = None
 
     def __init__(self, context: Context) -> None:
-        config = kv.config(context.settings.engine_args)
+        config = kv_config.config(context.settings.engine_args)
         options = serving.read_options(context.settings.engine_args)
         self._depot = depot.Depot(context) if config.transfers else None
         media.install()
@@ -49,7 +50,7 @@ class ChatEngine(base.ContinuingEngine):
             else:
                 self._receiver = receiver.Receiver(self, self._depot)
 
-    def _abilities(self, config: kv.Config) -> frozenset[str]:
+    def _abilities(self, config: kv_config.Config) -> frozenset[str]:
         able = _ABILITIES | media.kinds(self.llm)
         if self.context.stage.custom_process_input_func:
             able -= abilities.MEDIA | {"prompts"}

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from omnistage_api import Json, wiring
-from omnistage_api.load import StageFault
+from omnistage_api.contract.load import StageFault
 from omnistage_runtime.gateway import models
 from omnistage_runtime.gateway.backend import GatewayBackend
 from omnistage_runtime.gateway.cells import loads, proxy, reachability, scrape

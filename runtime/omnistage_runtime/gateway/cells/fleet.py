@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 import aiohttp
 import yarl
 
-from omnistage_api.cells.routes import Work
+from omnistage_api.contract.cell_routes import Work
 from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.gateway.cells import connections
 from omnistage_runtime.gateway.cells.heads import Head

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from omnistage_api import Json
-from omnistage_api.cells import member
+from omnistage_api.contract import cell_member
 from omnistage_runtime.gateway import discovery
 
 
@@ -30,13 +30,13 @@ def _all(slices: Iterable[Json], service: str) -> Iterator[Head]:
     for piece in slices:
         own = piece["metadata"].get("labels", {}).get(discovery.SERVICE_LABEL) == service
         ports = [
-            port["port"] for port in piece.get("ports") or [] if port.get("name") == member.API_PORT_NAME
+            port["port"] for port in piece.get("ports") or [] if port.get("name") == cell_member.API_PORT_NAME
         ]
         for port in ports:
             for entry in piece.get("endpoints") or []:
                 if pod := entry.get("targetRef"):
                     yield Head(
-                        pod["name"], entry["addresses"][0], port, _ready(entry), own, member.STATUS_PORT
+                        pod["name"], entry["addresses"][0], port, _ready(entry), own, cell_member.STATUS_PORT
                     )
 
 

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator
 import aiohttp
 import pydantic
 
-from omnistage_api import load
+from omnistage_api.contract import load
 from omnistage_runtime.gateway.cells import connections
 from omnistage_runtime.gateway.cells.fleet import LOST_SILENCES, Cell, Fleet
 

@@ -7,8 +7,8 @@ from starlette import routing
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from omnistage_api.cells import routes
-from omnistage_api.cells.routes import Route, Way
+from omnistage_api.contract import cell_routes
+from omnistage_api.contract.cell_routes import Route, Way
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import metrics, visits
 from omnistage_runtime.gateway.cells import headers, ownership, placing, relay, upload, videos, websocket
@@ -23,7 +23,7 @@ Sender = Callable[[Call], Awaitable[ASGIApp]]
 def allowed_routes(fleet: Fleet, keeps_voices: bool, options: Options) -> list[routing.BaseRoute]:
     """Return a route of Starlette's for each in the allow-list."""
     allowed: list[routing.BaseRoute] = []
-    for route in routes.ALLOWED:
+    for route in cell_routes.ALLOWED:
         endpoint = ProxyEndpoint(route, fleet, keeps_voices, options)
         allowed.append(routing.Route(route.path, endpoint, methods=[route.method]))
         if route.way in (Way.SOCKET, Way.DUPLEX):

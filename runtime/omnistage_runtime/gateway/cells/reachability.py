@@ -2,7 +2,7 @@
 
 import asyncio
 
-from omnistage_api.load import StageFault
+from omnistage_api.contract.load import StageFault
 from omnistage_runtime.gateway.cells.fleet import Cell, Fleet
 
 _CONNECT_SECONDS = 3

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from omnistage_api.cells.routes import Work
-from omnistage_api.load import StageLoad
+from omnistage_api.contract.cell_routes import Work
+from omnistage_api.contract.load import StageLoad
 
 JOBS = 32
 """The fewest unfinished jobs that a cell keeps. No client waits on the line for those."""

@@ -17,7 +17,7 @@ from starlette import status
 from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
-from omnistage_api.cells.routes import Way
+from omnistage_api.contract.cell_routes import Way
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import buffer_memory, keys, replies, response_writer
 from omnistage_runtime.gateway.cells import ownership, placing

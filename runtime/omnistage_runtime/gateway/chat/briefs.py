@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from omnistage_api import Json, routes
+from omnistage_api import Json
+from omnistage_api.contract import routes
 from omnistage_runtime import abilities
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError

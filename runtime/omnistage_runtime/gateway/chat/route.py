@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from fastapi import APIRouter, Request, Response
 
-from omnistage_api import Json, routes
+from omnistage_api import Json
+from omnistage_api.contract import routes
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import audio, bodies, exchange, large_json, replies, voices
 from omnistage_runtime.gateway.chat import answers, briefs, deltas, media

@@ -9,8 +9,8 @@ import aiohttp
 import prometheus_client
 from aiohttp import web
 
-from omnistage_api import load
-from omnistage_api.cells.member import STATUS_PORT
+from omnistage_api.contract import load
+from omnistage_api.contract.cell_member import STATUS_PORT
 from omnistage_runtime.process import dev_shm
 from omnistage_runtime.vllm_omni import credentials
 from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, CellState

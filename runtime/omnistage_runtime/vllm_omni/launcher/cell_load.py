@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from omnistage_api.load import StageLoad
+from omnistage_api.contract.load import StageLoad
 from omnistage_runtime.vllm_omni.stats import ApiStats, EngineStats
 
 # Stages that take turns are each busy some of the time. Following the busiest of every instant would add

@@ -12,7 +12,7 @@ from enum import IntEnum
 
 from pydantic import BaseModel
 
-from omnistage_api.cells.member import Member
+from omnistage_api.contract.cell_member import Member
 from omnistage_runtime.vllm_omni.stats import ApiStats, EngineStats
 
 HEAD = 0

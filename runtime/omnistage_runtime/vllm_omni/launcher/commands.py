@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import yaml
 
 from omnistage_api import Json
-from omnistage_api.cells import transports
-from omnistage_api.cells.member import API_PORT, CONNECTOR, MASTER_PORT, Member, MemberStage
+from omnistage_api.contract import cell_connectors
+from omnistage_api.contract.cell_member import API_PORT, CONNECTOR, MASTER_PORT, Member, MemberStage
 
 HEARTBEAT_SECONDS = 300
 """The head drops a silent replica for good, even one that was only busy. The launchers see deaths sooner."""
@@ -102,7 +102,7 @@ def deploy_text(member: Member, *, host: str, connector_port: int | None = None)
 
 
 def _at(connector: Json, host: str, port: int | None) -> Json:
-    extra, transport = dict(connector["extra"]), transports.of(connector["name"])
+    extra, transport = dict(connector["extra"]), cell_connectors.of(connector["name"])
     # A sender that listens stays on `auto`, since the head would advertise its own file's host for every pod.
     if transport.names_host and not transport.listens and extra.get("host") == "auto":
         extra["host"] = host

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from omnistage_api.cells.member import API_PORT, VOICES_DIR, Member
+from omnistage_api.contract.cell_member import API_PORT, VOICES_DIR, Member
 from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime.process import children
 from omnistage_runtime.vllm_omni import bundle, credentials

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Callable
 
 from pydantic import TypeAdapter, ValidationError
 
-from omnistage_api.cells.member import LIFELINE_PORT, Member
+from omnistage_api.contract.cell_member import LIFELINE_PORT, Member
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, CellState, MemberState
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from omnistage_api.cells.member import Member
-from omnistage_api.load import StageLoad
+from omnistage_api.contract.cell_member import Member
+from omnistage_api.contract.load import StageLoad
 from omnistage_runtime.vllm_omni import ipc
 from omnistage_runtime.vllm_omni.launcher import cell_load, request_spans, stalls
 from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, CellState

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import omnistage_runtime
 from omnistage_api import wiring
-from omnistage_api.cells.member import Member
+from omnistage_api.contract.cell_member import Member
 from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.process import children, dev_shm, devices, init, output, redaction, termination

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn, Self
 
 from omnistage_api import wiring
-from omnistage_api.cells.member import Member, MemberStage
+from omnistage_api.contract.cell_member import Member, MemberStage
 from omnistage_runtime.process import children, dev_shm
 from omnistage_runtime.process.children import ChildProcess, StageExitError
 from omnistage_runtime.process.output import OutputLog

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from omnistage_api import wiring
-from omnistage_api.cells.member import MASTER_PORT, Member
+from omnistage_api.contract.cell_member import MASTER_PORT, Member
 from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.vllm_omni import credentials, zeromq
 from omnistage_runtime.vllm_omni.launcher import api_health, commands, draining, warmup

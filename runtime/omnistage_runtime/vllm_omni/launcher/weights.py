@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from omnistage_api import wiring
-from omnistage_api.cells.member import Member
+from omnistage_api.contract.cell_member import Member
 from omnistage_runtime.errors import ModelUnavailableError
 from omnistage_runtime.process import children
 from omnistage_runtime.process.children import ChildProcess, StageExitError

@@ -21,7 +21,7 @@ from vllm_omni.distributed.omni_connectors import (
 from vllm_omni.distributed.omni_connectors.utils import initialization, kv_utils
 
 from omnistage_api import Json
-from omnistage_api.cells.member import CONNECTOR
+from omnistage_api.contract.cell_member import CONNECTOR
 from omnistage_runtime.connectors.handshake import Membership
 from omnistage_runtime.vllm_omni.plugin.connector.payload_buffer import MAX_HELD_SECONDS, PayloadBuffer
 from omnistage_runtime.vllm_omni.plugin.connector.protocol import Address, FrameKind, PayloadFrame

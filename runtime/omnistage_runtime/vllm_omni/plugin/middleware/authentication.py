@@ -13,14 +13,14 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from omnistage_api.cells import routes
+from omnistage_api.contract import cell_routes
 from omnistage_runtime.vllm_omni import credentials
 
 IS_ADMIN = "omnistage.is_admin"
 """The key in a request's scope that says whether it came with the admin key."""
 
 _PROBE = "GET /health"
-_FORWARDED = [f"{route.method} {route.path.format(id='[^/]+')}" for route in routes.ALLOWED]
+_FORWARDED = [f"{route.method} {route.path.format(id='[^/]+')}" for route in cell_routes.ALLOWED]
 _FOR_GATEWAYS = re.compile("|".join([*_FORWARDED, "GET /metrics"]))
 
 

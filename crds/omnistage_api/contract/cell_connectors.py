@@ -4,7 +4,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from omnistage_api import Json
-from omnistage_api.cells.member import CONNECTOR, CONNECTOR_PORT
+from omnistage_api.contract.cell_member import CONNECTOR, CONNECTOR_PORT
 
 SHARED_MEMORY = "SharedMemoryConnector"
 STORE = "MooncakeStoreConnector"
