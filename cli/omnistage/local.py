@@ -12,9 +12,10 @@ from pathlib import Path
 
 from omnistage import files
 from omnistage.failures import INVALID, CommandError
-from omnistage_api import checks, resolve
+from omnistage_api import resolve
 from omnistage_api.contract.gateway_settings import GatewaySettings
 from omnistage_api.v1alpha1.pipeline import OmniPipeline
+from omnistage_api.validation import checks
 from omnistage_runtime.errors import StartError
 from omnistage_runtime.gateway import listeners
 from omnistage_runtime.gateway.keys import Keys

@@ -8,14 +8,15 @@ from pathlib import Path, PureWindowsPath
 
 from omnistage import files
 from omnistage.failures import INVALID, CommandError
-from omnistage_api import Json, catalogue, errors, importing, merging, presets, yaml_io
+from omnistage_api import Json, catalogue, errors, importer, presets, yaml_io
+from omnistage_api.resolution import merging
 
 
 def import_(options: argparse.Namespace) -> None:
     shipped = _shipped_name(options.file)
 
-    def convert(data: bytes) -> importing.Imported:
-        return importing.convert(
+    def convert(data: bytes) -> importer.Imported:
+        return importer.convert(
             data, Path(shipped or options.file), options.model, options.pipeline, options.name
         )
 

@@ -5,22 +5,12 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from omnistage_api import (
-    GROUP,
-    Json,
-    admission,
-    catalogue,
-    checks,
-    errors,
-    json_tree,
-    literals,
-    merging,
-    yaml_io,
-    yaml_scalars,
-)
+from omnistage_api import GROUP, Json, catalogue, errors, json_tree, yaml_io, yaml_scalars
 from omnistage_api.errors import ManifestError, Problem
+from omnistage_api.resolution import merging
 from omnistage_api.v1alpha1 import deploy, pipeline, topology
 from omnistage_api.v1alpha1.pipeline import OmniPipeline, PipelineSpec
+from omnistage_api.validation import checks, literals, ratcheting
 
 MAX_SPEC_VALUES = 10_000
 
@@ -50,7 +40,7 @@ def parse(
     `served` is the spec that last served. The checks of `admission` pass over the values that it has too.
     """
     parsed = read(document, known)
-    if problems := checks.problems(parsed.spec) or admission.problems(document, parsed.spec, served):
+    if problems := checks.problems(parsed.spec) or ratcheting.problems(document, parsed.spec, served):
         raise ManifestError(*problems)
     return parsed
 
@@ -95,7 +85,7 @@ def describe(error: ValidationError) -> list[Problem]:
 
 
 def _from_file(item: Any, spellings: Any, stage_overrides: Json | None) -> OmniPipeline:
-    if admission.was_accepted(item):
+    if ratcheting.was_accepted(item):
         # It was saved from a cluster, which tolerates its unquoted variables. Any other part may be edited.
         written = dict(json_tree.walk(spellings))
         item = json_tree.rewritten(

@@ -4,50 +4,19 @@ Everything here is pure, and answers for any spec that `loading.parse` accepted.
 """
 
 from collections import Counter, defaultdict
-from typing import NamedTuple
 
-from omnistage_api import Json, edges, grouping, obstacles, sizing, sources, weights, wiring
-from omnistage_api.cells import splits
+from omnistage_api import Json, wiring
 from omnistage_api.contract import native_connectors
 from omnistage_api.platforms import Platform
+from omnistage_api.resolution import cell_splits, edges, grouping, sizing, sources, weights
+from omnistage_api.resolution.stage_groups import Group
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
-from omnistage_api.weights import Footprint
+from omnistage_api.validation import obstacles
 
 runtime = sources.runtime
 stages = sources.stages
 
 _DEFAULT_UTILIZATION = 0.9
-
-
-class Group(NamedTuple):
-    """The stages that share a pod on one accelerator, and what that pod needs."""
-
-    stage_ids: tuple[int, ...]
-    replicas: int
-    """The pods that are wanted."""
-    devices: int
-    """In each pod."""
-    unit: wiring.Unit
-    """A stage whose replicas all live in the one pod is listed once, and sees the devices of them all."""
-    weights: int | None
-    """A floor for the bytes of weights on the fullest device, if any stage's size is known."""
-    min_memory: int | None
-    """The smallest device that holds them, each within the share that its stage may use."""
-    unsized: tuple[str, ...]
-    """The stages that have a device and no known size."""
-    fp8: bool
-    utilization: float = 0
-    """The share of the fullest device's memory that vLLM will take for the stages on it."""
-    footprints: tuple[Footprint, ...] = ()
-    """The weights of each stage that has a device and a known size."""
-    host_weights: int = 0
-    """The known bytes of weights that stay in the pod's own memory: offloaded, or of stages on the CPU."""
-    download: int = 0
-    """The known bytes of weights that the pod fetches from the hub, if no cache has them."""
-
-    def why_too_small(self, memory: int) -> str:
-        """Return sentences on why a device of `memory` bytes, less than `min_memory`, will not do."""
-        return weights.why_too_small(self.footprints, memory)
 
 
 def graph(spec: PipelineSpec) -> wiring.Graph:
@@ -103,7 +72,7 @@ def groups(spec: PipelineSpec, entry: Accelerator) -> list[Group]:
     """What the pods hold when the stages run on this entry. They may differ between platforms."""
     sized = sizing.placed(spec, entry).stages
     if runtime(spec) == "vllm-omni":
-        spec = splits.laid_out(spec, entry)
+        spec = cell_splits.laid_out(spec, entry)
     return [_group(spec, pod, sized, entry.platform) for pod in grouping.pods(spec, entry)]
 
 

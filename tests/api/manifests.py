@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from omnistage_api import API_VERSION, checks, loader, resolve
+from omnistage_api import API_VERSION, loader, resolve
 from omnistage_api.errors import ManifestError
 from omnistage_api.v1alpha1.pipeline import Accelerator
+from omnistage_api.validation import checks
 
 ROOT = Path(__file__).parents[2]
 FULL_FILE = Path(__file__).with_name("full.yaml")

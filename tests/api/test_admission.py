@@ -5,8 +5,9 @@ import json
 import pytest
 import yaml
 
-from omnistage_api import loader, sizing
+from omnistage_api import loader
 from omnistage_api.errors import ManifestError
+from omnistage_api.resolution import sizing
 from tests.api import manifests
 from tests.api.manifests import child, full, omni, problems, refusal
 from tests.api.mistakes import DEPLOY, OVERLAY

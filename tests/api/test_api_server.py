@@ -9,18 +9,9 @@ import pytest
 import yaml
 
 from hack import sandbox
-from omnistage_api import (
-    API_VERSION,
-    GROUP,
-    VERSION,
-    catalogue,
-    importing,
-    loader,
-    sizing,
-    yaml_io,
-    yaml_scalars,
-)
+from omnistage_api import API_VERSION, GROUP, VERSION, catalogue, importer, loader, yaml_io, yaml_scalars
 from omnistage_api.errors import ManifestError
+from omnistage_api.resolution import sizing
 from omnistage_api.v1alpha1 import status
 from tests.api import manifests, mutations, schemas
 from tests.api.mistakes import DEPLOY, MISTAKES
@@ -108,7 +99,7 @@ def test_every_shipped_deploy_file_is_stored_whole_when_pasted_or_imported(clust
     files = catalogue.get().files
     pasted = [manifests.omni(pipeline, deploy=values) for pipeline, values in files.values()]
     imported = [
-        importing.convert(json.dumps(file.values).encode(), Path(name), "example/model").manifest
+        importer.convert(json.dumps(file.values).encode(), Path(name), "example/model").manifest
         for name, file in files.items()
     ]
     for sent, flags in ((pasted, ["--server-side"]), (imported, [])):

@@ -3,8 +3,9 @@
 import pytest
 import yaml
 
-from omnistage_api import loader, presets, sizing
+from omnistage_api import loader, presets
 from omnistage_api.cells import plan
+from omnistage_api.resolution import sizing
 from omnistage_runtime.vllm_omni.launcher import commands
 from tests.api import manifests
 from tests.api.manifests import child, omni

@@ -2,7 +2,8 @@
 
 import pytest
 
-from omnistage_api import host_settings, loader
+from omnistage_api import loader
+from omnistage_api.validation import host_settings
 from tests.api.manifests import child, full, omni
 from tests.api.mistakes import DEPLOY, TOPOLOGY
 

@@ -5,11 +5,12 @@ import json
 
 import pytest
 
-from omnistage_api import checks, loader, platforms, resolve
+from omnistage_api import loader, platforms, resolve
 from omnistage_api.cells import plan
 from omnistage_api.errors import ManifestError
 from omnistage_api.v1alpha1 import pod_templates
 from omnistage_api.v1alpha1.pipeline import Accelerator
+from omnistage_api.validation import checks
 from omnistage_runtime.vllm_omni.launcher import commands
 from tests.api import manifests, mutations, schemas
 from tests.api.manifests import REMOVED

@@ -2,7 +2,8 @@
 
 import pytest
 
-from omnistage_api import resolve, sizing, wiring
+from omnistage_api import resolve, wiring
+from omnistage_api.resolution import sizing
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from tests.api import manifests
 from tests.api.manifests import REMOVED

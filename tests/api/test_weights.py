@@ -2,7 +2,8 @@
 
 import pytest
 
-from omnistage_api import loader, precision, resolve
+from omnistage_api import loader, resolve
+from omnistage_api.resolution import precision
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from tests.api.manifests import omni, warnings
 

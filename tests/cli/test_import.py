@@ -8,7 +8,8 @@ import pytest
 import yaml
 
 from omnistage.main import main
-from omnistage_api import catalogue, loader, sizing, yaml_io
+from omnistage_api import catalogue, loader, yaml_io
+from omnistage_api.resolution import sizing
 from omnistage_operator import names
 from tests.api import mutations
 from tests.api.manifests import omni

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import yaml
 
 from hack import paths
-from omnistage_api import merging, yaml_io
+from omnistage_api import yaml_io
+from omnistage_api.resolution import merging
 from omnistage_api.v1alpha1.pipeline import PipelineSpec
 from tests.docs import pages
 from tests.objects import CHART

@@ -2,7 +2,8 @@
 
 import pytest
 
-from omnistage_api import checks, loader
+from omnistage_api import loader
+from omnistage_api.validation import checks
 from tests.api import manifests
 from tests.kv import pair
 

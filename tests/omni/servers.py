@@ -19,9 +19,10 @@ import psutil
 import yaml
 
 from hack import paths
-from omnistage_api import loader, merging, resolve, wiring
+from omnistage_api import loader, resolve, wiring
 from omnistage_api.cells import plan
 from omnistage_api.contract.cell_member import API_PORT, STATUS_PORT
+from omnistage_api.resolution import merging
 from omnistage_runtime.vllm_omni import bundle
 from tests.omni import checkpoints, stand_ins
 from tests.omni.upstream import environment

@@ -2,7 +2,7 @@
 
 import json
 
-from omnistage_api import admission
+from omnistage_api.validation import ratcheting
 from tests.objects import GPU, cells, node
 from tests.operator.world import World, plan, settled
 
@@ -18,7 +18,7 @@ def served_unchecked(monkeypatch, **spec):
     manifest = cells()
     manifest["spec"] |= spec
     with monkeypatch.context() as patch:
-        patch.setattr(admission, "problems", lambda *_: [])
+        patch.setattr(ratcheting, "problems", lambda *_: [])
         return settled(manifest, FLEET)
 
 
@@ -68,7 +68,7 @@ def test_plan_warns_of_a_model_that_no_volume_holds():
 
 
 def test_a_huge_key_is_rejected_in_a_new_pipeline_and_a_stored_one_still_heals(monkeypatch):
-    huge = with_env(**{"K" * admission.MAX_PATH_LENGTH: "1"})
+    huge = with_env(**{"K" * ratcheting.MAX_PATH_LENGTH: "1"})
     new = World(cells(**huge), FLEET)
     assert (new.settle(), new.reason("Accepted")) == ([], "InvalidSpec")
     assert "shorten them" in new.findings["Accepted"].message

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import yaml
 
-from omnistage_api import checks, loader
+from omnistage_api import loader
+from omnistage_api.validation import checks
 from tests.api.manifests import ROOT
 from tests.runtime import support
 

@@ -6,7 +6,8 @@ import numpy as np
 import openai
 import pytest
 
-from omnistage_api import checks, errors, loader, resolve
+from omnistage_api import errors, loader, resolve
+from omnistage_api.validation import checks
 from omnistage_runtime import processors
 from omnistage_runtime.errors import RequestError, StartError
 from omnistage_runtime.processors import codes, registry

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import yaml
 
 from hack import upstream
-from omnistage_api import catalogue, loader, presets, sources
+from omnistage_api import catalogue, loader, presets
 from omnistage_api.cells import plan
 from omnistage_api.contract.cell_member import Member
+from omnistage_api.resolution import sources
 from omnistage_api.v1alpha1 import deploy
 from omnistage_runtime.vllm_omni.launcher import commands
 from tests.api.manifests import pods

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from hack import paths
-from omnistage_api import catalogue, importing
+from omnistage_api import catalogue, importer
 from omnistage_api.contract.cell_member import CONNECTOR
 from tests.api.manifests import SHIPPED, child, omni
 from tests.upstream.rehearsals import Rehearsal
@@ -171,7 +171,7 @@ def test_the_files_that_are_new_in_the_next_release_import_and_split(tmp_path):
     rehearsal, asked = Rehearsal(tmp_path), {}
     for path in sorted((paths.VLLM_OMNI_NEXT / "vllm_omni" / "deploy").glob("*.yaml")):
         if path.name not in catalogue.get().files and "pipeline" in yaml.safe_load(path.read_text()):
-            manifest = importing.convert(path.read_bytes(), path, "example/model").manifest
+            manifest = importer.convert(path.read_bytes(), path, "example/model").manifest
             asked[path.name] = rehearsal.cell(laid_out(manifest, "PerStage"), "cuda")
     assert "minimax_h3_disaggregated_decode.yaml" in asked
     for cell in rehearsal.answer(asked, NEXT).values():

@@ -7,8 +7,9 @@ import yaml
 
 from hack import upstream
 from hack.upstream.__main__ import text
-from omnistage_api import catalogue, importing, loader, platforms, resolve, sizing, yaml_io
+from omnistage_api import catalogue, importer, loader, platforms, resolve, yaml_io
 from omnistage_api.errors import ManifestError
+from omnistage_api.resolution import sizing
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from tests.api.manifests import omni, omni_spec
 from tests.upstream import cases
@@ -111,7 +112,7 @@ def test_the_catalogue_is_current(answers):
 @pytest.mark.parametrize("name", FILES)
 def test_a_shipped_file_resolves_as_upstream_resolves_it(answers, name):
     path = upstream.DEPLOY_FILES / name
-    imported = yaml_io.write(importing.convert(path.read_bytes(), path, "example/model").manifest)
+    imported = yaml_io.write(importer.convert(path.read_bytes(), path, "example/model").manifest)
     assert "base_config" not in imported
     specs = (
         loader.load(imported.encode())[0].spec,

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from omnistage_api import Json, edges, merging, sources
-from omnistage_api.cells import files
+from omnistage_api import Json
+from omnistage_api.cells import deploy_file
 from omnistage_api.contract.cell_member import MemberStage
-from omnistage_api.sizing import Stage
+from omnistage_api.resolution import edges, merging, sources
+from omnistage_api.resolution.sizing import Stage
 from omnistage_api.v1alpha1.pipeline import PipelineSpec
 
 _Overrides = Iterator[tuple[int, Json]]
@@ -43,7 +44,7 @@ def _unnamed(spec: PipelineSpec, stages: Sequence[Stage], own: MemberStage) -> _
         and not sources.pipeline_name(spec)
     ):
         replicas = {"num_replicas": own.replicas} if own.replicas > 1 else {}
-        devices = {"devices": files.listed(own.devices)} if own.devices else {}
+        devices = {"devices": deploy_file.listed(own.devices)} if own.devices else {}
         sampling = {"default_sampling_params": stages[0].sampling} if stages[0].sampling else {}
         if values := stages[0].engine_args | replicas | devices | sampling:
             yield 0, values
@@ -54,7 +55,7 @@ def _replicas_elsewhere(stages: Sequence[Stage], beside: Sequence[MemberStage]) 
     for own in beside:
         stage = stages[own.stage_id]
         if stage.replicas != own.replicas:
-            pattern = {"devices": files.listed(range(stage.parallel.width))} if own.devices else {}
+            pattern = {"devices": deploy_file.listed(range(stage.parallel.width))} if own.devices else {}
             yield stage.id, {"num_replicas": stage.replicas} | pattern
 
 

@@ -4,16 +4,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from omnistage_api import Json, catalogue, sizing, sources
-from omnistage_api.cells import files, links, overrides, seats, splits, traffic
-from omnistage_api.cells.seats import Pods, Seat
+from omnistage_api import Json, catalogue
+from omnistage_api.cells import assignments, deploy_file, overrides
+from omnistage_api.cells.assignments import Pods, Seat
 from omnistage_api.contract import cell_connectors
 from omnistage_api.contract.cell_member import CONNECTOR, Member
+from omnistage_api.resolution import cell_edges, cell_links, cell_splits, sizing, sources
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 
 
 def members(spec: PipelineSpec, name: str, head: str, pods: Pods) -> list[Member]:
-    cell, known = seats.of(spec, pods), sources.catalogued(spec)
+    cell, known = assignments.of(spec, pods), sources.catalogued(spec)
     top, wired, sized = _top(spec, cell[0].entry), _links(spec, cell), _stages(cell)
     layout = [(stage.name, stage.topology.execution_type) for stage in sized]
     found = []
@@ -34,7 +35,7 @@ def members(spec: PipelineSpec, name: str, head: str, pods: Pods) -> list[Member
             version=catalogue.of(spec).version if known else None,
             layout=layout if known or spec.topology else None,
             stages=overrides.added(spec, stages, seat.stages, is_head=index == 0),
-            deploy=files.deploy(top, stages, wired, seat),
+            deploy=deploy_file.deploy(top, stages, wired, seat),
         )
         found.append(member)
     return found
@@ -42,7 +43,7 @@ def members(spec: PipelineSpec, name: str, head: str, pods: Pods) -> list[Member
 
 def changes(spec: PipelineSpec, pods: Pods) -> list[str]:
     """Where the cell departs from what the deploy spec says, and why."""
-    cell = seats.of(spec, pods)
+    cell = assignments.of(spec, pods)
     wired = _links(spec, cell)
     return [
         *_fallback(spec, cell[0].entry),
@@ -71,11 +72,11 @@ def _seen_from(seat: Seat, stages: Sequence[sizing.Stage]) -> list[sizing.Stage]
     return [replace(own[s.id], replicas=s.replicas) if s.id in seat.stage_ids else s for s in stages]
 
 
-def _links(spec: PipelineSpec, cell: Sequence[Seat]) -> list[links.Link]:
+def _links(spec: PipelineSpec, cell: Sequence[Seat]) -> list[cell_links.Link]:
     """The entry of either end may choose an edge's connector. If both do, the sender's wins."""
-    seen = [traffic.of(spec, seat.entry, seat.sized) for seat in _first_seats(cell)]
+    seen = [cell_edges.of(spec, seat.entry, seat.sized) for seat in _first_seats(cell)]
     edges = [max(seen[n][n], seen[n + 1][n], key=lambda edge: edge.chosen) for n in range(len(seen) - 1)]
-    return links.of(edges, [seat.stage_ids for seat in cell], traffic.has_rdma(spec))
+    return cell_links.of(edges, [seat.stage_ids for seat in cell], cell_edges.has_rdma(spec))
 
 
 def _top(spec: PipelineSpec, entry: Accelerator) -> Json:
@@ -84,25 +85,27 @@ def _top(spec: PipelineSpec, entry: Accelerator) -> Json:
 
 
 def _fallback(spec: PipelineSpec, entry: Accelerator) -> Iterator[str]:
-    if trouble := splits.fallback(spec, entry):
+    if trouble := cell_splits.fallback(spec, entry):
         yield f"All stages run in one pod, since {trouble.reason}. To split them, {trouble.remedy}."
 
 
-def _rdma(spec: PipelineSpec, cell: Sequence[Seat], wired: Sequence[links.Link]) -> Iterator[str]:
+def _rdma(spec: PipelineSpec, cell: Sequence[Seat], wired: Sequence[cell_links.Link]) -> Iterator[str]:
     able = [link.edge for link in wired if link.connector not in (cell_connectors.SHARED_MEMORY, CONNECTOR)]
     if spec.rdma_resource and not able:
         yield "No edge uses rdmaResource; name a network connector in spec.deploy, or remove it."
-    elif traffic.has_rdma(spec) and not spec.rdma_resource:
+    elif cell_edges.has_rdma(spec) and not spec.rdma_resource:
         ends = {stage.id for edge in able for stage in (edge.sender, edge.receiver)}
         for seat in cell:
             names = [stage.name for stage in seat.stages]
-            if ends.intersection(seat.stage_ids) and not any(traffic.asks_for_rdma(spec, n) for n in names):
+            if ends.intersection(seat.stage_ids) and not any(
+                cell_edges.asks_for_rdma(spec, n) for n in names
+            ):
                 yield f"The pod of {names[0]} has no RDMA device; spec.rdmaResource gives every pod one."
                 return
 
 
 def _overruled(spec: PipelineSpec, cell: Sequence[Seat]) -> Iterator[str]:
     entries = {id(seat.entry): seat.entry for seat in cell}
-    head, *others = (files.cell_wide(_top(spec, entry)) for entry in entries.values())
+    head, *others = (deploy_file.cell_wide(_top(spec, entry)) for entry in entries.values())
     for key in sorted({key for top in others for key in head | top if top.get(key) != head.get(key)}):
         yield f"Accelerator entries differ in {key}, so the whole cell takes the head's."

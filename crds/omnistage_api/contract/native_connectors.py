@@ -7,8 +7,9 @@ files paste in. Any other key is for the engine that receives on the edge.
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from omnistage_api import Json, edges, errors, grouping, sizing, sources, wiring
+from omnistage_api import Json, errors, wiring
 from omnistage_api.errors import Problem
+from omnistage_api.resolution import edges, grouping, sizing, sources
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 
 SHARED_MEMORY = "SharedMemoryConnector"

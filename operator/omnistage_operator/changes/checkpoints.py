@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from omnistage_api import Json, catalogue, loader
 from omnistage_api.errors import ManifestError
-from omnistage_api.excerpts import Excerpt
+from omnistage_api.resolution.catalogue_snapshot import Excerpt
 from omnistage_api.v1alpha1.pipeline import OmniPipeline
 from omnistage_operator import names, observed
 from omnistage_operator.changes.vendors import Vendors

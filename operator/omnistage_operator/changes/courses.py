@@ -14,10 +14,11 @@ import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from omnistage_api import Json, admission, catalogue, loader
+from omnistage_api import Json, catalogue, loader
 from omnistage_api.errors import ManifestError, Problem
 from omnistage_api.v1alpha1.pipeline import OmniPipeline, SecretKey
 from omnistage_api.v1alpha1.status import Attempt, PipelineStatus, Reason
+from omnistage_api.validation import ratcheting
 from omnistage_operator import names, observed
 from omnistage_operator.changes import key_policy, vendors
 from omnistage_operator.changes.checkpoints import Checkpoint
@@ -116,7 +117,7 @@ def _chart(body: Json, last: Checkpoint | None, settings: Settings, seen: Observ
     spec = wanted[0].revision.pipeline.spec
     may_stop = spec.rollout.when_no_room == "Replace"
     course = Course(wanted, served, suspended=spec.suspend, may_stop=may_stop, vendors=in_use)
-    course = course._replace(tolerated=admission.findings(body, spec))
+    course = course._replace(tolerated=ratcheting.findings(body, spec))
     if not served or wanted is earlier:
         return course
     attempt = Attempt() if is_news(body, before) else before.rollout or Attempt()

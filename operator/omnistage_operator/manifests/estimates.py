@@ -8,8 +8,9 @@ import math
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from omnistage_api import Json, resolve, wiring
+from omnistage_api import Json, wiring
 from omnistage_api.contract import gateway_memory
+from omnistage_api.resolution import stage_groups
 from omnistage_operator.capacity.amounts import UNIT
 from omnistage_operator.manifests import common
 from omnistage_operator.wanted.revisions import Revision
@@ -63,7 +64,7 @@ def of_gateway(revision: Revision) -> dict[str, Estimate]:
     }
 
 
-def of_stage(group: resolve.Group, unit: wiring.Unit, pod: Json) -> dict[str, Estimate]:
+def of_stage(group: stage_groups.Group, unit: wiring.Unit, pod: Json) -> dict[str, Estimate]:
     """Return the needs of the pod that holds `unit`, which is all of the group or one of its stages."""
     workers = _workers(group, unit)
     part = workers / _workers(group, group.unit)
@@ -86,7 +87,7 @@ def share(name: str, amount: int, fraction: float = 1) -> int:
     return math.ceil(amount * fraction / step) * step
 
 
-def _workers(group: resolve.Group, unit: wiring.Unit) -> int:
+def _workers(group: stage_groups.Group, unit: wiring.Unit) -> int:
     """A stage has a process for each of its devices, or one if it runs on the CPU."""
     return sum(
         1 if stage.platform == "cpu" else len(stage.visible_devices or ()) or group.devices
@@ -100,7 +101,7 @@ def _kv_caches(unit: wiring.Unit) -> int:
     return sum(size for size in sizes if isinstance(size, int)) * UNIT
 
 
-def _storage(group: resolve.Group, pod: Json) -> Estimate:
+def _storage(group: stage_groups.Group, pod: Json) -> Estimate:
     if not downloads_to_node(pod):
         return Estimate(_SCRATCH, _SCRATCH_LIMIT)
     download = group.download * UNIT

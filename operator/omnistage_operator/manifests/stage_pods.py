@@ -3,8 +3,9 @@
 from collections.abc import Set
 from decimal import Decimal
 
-from omnistage_api import Json, quantities, resolve, wiring
+from omnistage_api import Json, quantities, wiring
 from omnistage_api.platforms import Platform
+from omnistage_api.resolution import stage_groups
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec, Resources, StageOptions
 from omnistage_operator import names, runtimes
 from omnistage_operator.capacity import amounts
@@ -29,7 +30,11 @@ _PLATFORM_LAYERS: dict[Platform, Json] = {
 
 
 def fitted(
-    revision: revisions.Revision, entry: Accelerator, group: resolve.Group, image: str, unreported: Set[str]
+    revision: revisions.Revision,
+    entry: Accelerator,
+    group: stage_groups.Group,
+    image: str,
+    unreported: Set[str],
 ) -> list[resources.Fitted]:
     """Return the pods of one of the group's copies.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from omnistage_api import checks, host_settings
+from omnistage_api.validation import checks, host_settings
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.manifests import gateway
 from omnistage_operator.observed import Part

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Protocol, TypeAlias
 
-from omnistage_api import Json, resolve
+from omnistage_api import Json
+from omnistage_api.resolution import stage_groups
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 from omnistage_operator.wanted.revisions import Revision
 
-Groups: TypeAlias = Sequence[tuple[Accelerator, resolve.Group]]
+Groups: TypeAlias = Sequence[tuple[Accelerator, stage_groups.Group]]
 """What each part of one replica runs, and on which accelerator."""
 
 

@@ -7,6 +7,7 @@ KV cache, like all those of one vLLM-Omni cell, must have one vendor.
 from typing import NamedTuple
 
 from omnistage_api import platforms, resolve
+from omnistage_api.resolution import stage_groups
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 from omnistage_operator import runtimes
 
@@ -15,7 +16,7 @@ class Choice(NamedTuple):
     rank: int
     """The accelerator's place in the order of preference."""
     entry: Accelerator
-    group: resolve.Group
+    group: stage_groups.Group
 
 
 class Slot(NamedTuple):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel
 
 from omnistage_api import Json, resolve, wiring
+from omnistage_api.resolution import stage_groups
 from omnistage_api.v1alpha1.pipeline import Accelerator, OmniPipeline, PipelineSpec
 from omnistage_operator import names, observed
 from omnistage_operator.settings import Settings
@@ -79,7 +80,7 @@ def shares_claims(spec: PipelineSpec) -> bool:
     return spec.placement.layout == "SharedClaim"
 
 
-def sizing(spec: PipelineSpec, entry: Accelerator, group: resolve.Group, more: Set[str]) -> str:
+def sizing(spec: PipelineSpec, entry: Accelerator, group: stage_groups.Group, more: Set[str]) -> str:
     """Changes when a unit's pods on this accelerator must be replaced, though the revision stays.
 
     `more` names further fields of the spec that the runtime builds those pods from.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from omnistage_api import Json, quantities, resolve, wiring
+from omnistage_api.resolution import stage_groups
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_operator import devices, runtimes
 from omnistage_operator.capacity import amounts, inventory, quotas
@@ -21,7 +22,7 @@ class Option:
     revision: Revision
     rank: int
     entry: Accelerator
-    group: resolve.Group
+    group: stage_groups.Group
     image: str
     unreported: frozenset[str] = frozenset()
     """The resources that its pods make no default request for, because their node gives no figure."""

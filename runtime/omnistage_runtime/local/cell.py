@@ -8,11 +8,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from omnistage_api import layers, resolve, sizing, wiring
+from omnistage_api import resolve, wiring
 from omnistage_api.cells import plan
 from omnistage_api.contract.cell_member import Member
 from omnistage_api.platforms import Platform
+from omnistage_api.resolution import sizing
 from omnistage_api.v1alpha1.pipeline import PipelineSpec, Placement
+from omnistage_api.validation import field_paths
 from omnistage_runtime.gateway import server
 from omnistage_runtime.gateway.cells.backend import CellBackend
 from omnistage_runtime.gateway.cells.fleet import Fleet
@@ -65,7 +67,7 @@ def run(
 
 def _plan(spec: PipelineSpec, platform: Platform) -> tuple[Member, dict[str, str]]:
     """A pod counts its devices from 0, so the server is shown only those that the deploy spec names."""
-    entry = layers.entry_on(spec, resolve.graph(spec).stages[0].model_stage, platform)
+    entry = field_paths.entry_on(spec, resolve.graph(spec).stages[0].model_stage, platform)
     placement = Placement(accelerators=[entry], layout="SinglePod")
     spec = spec.model_copy(update={"placement": placement, "stages": []})
     (member,) = plan.members(spec, _NAME, HOST, [(entry, group) for group in resolve.groups(spec, entry)])

@@ -11,9 +11,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from omnistage_api import layers, resolve, sizing, wiring
+from omnistage_api import resolve, wiring
 from omnistage_api.platforms import Platform
+from omnistage_api.resolution import sizing
 from omnistage_api.v1alpha1.pipeline import PipelineSpec
+from omnistage_api.validation import field_paths
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway import server
 from omnistage_runtime.gateway.native import NativeBackend
@@ -100,7 +102,7 @@ class _Pipeline:
     def _replicas(self) -> Iterator[LocalReplica]:
         for stage in self._graph.stages:
             platform = "cpu" if resolve.is_cpu_stage(self._spec, stage.stage_id) else self._platform
-            entry = layers.entry_on(self._spec, stage.model_stage, platform)
+            entry = field_paths.entry_on(self._spec, stage.model_stage, platform)
             sized = sizing.on(self._spec, entry).stages[stage.stage_id]
             for replica in range(sized.replicas):
                 devices = None if platform == "cpu" else sized.replica_devices(replica) or None

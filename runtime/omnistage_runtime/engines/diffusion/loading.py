@@ -7,7 +7,7 @@ import torch
 import transformers
 from pydantic import BaseModel, Field
 
-from omnistage_api import diffusion
+from omnistage_api.validation import diffusion
 from omnistage_runtime.engines import arguments, torch_devices
 from omnistage_runtime.engines.base import Context
 from omnistage_runtime.engines.diffusion import modular, requests, whole

@@ -1,0 +1,75 @@
+"""Turns a vLLM-Omni deploy file, as its user holds it, into a manifest that needs no other file."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from omnistage_api import API_VERSION, Json, catalogue, loader
+from omnistage_api.errors import ManifestError, Problem
+from omnistage_api.importer import deploy_files, pipeline_name, respelling
+from omnistage_api.validation import checks, host_settings
+
+_MAX_NAME_LENGTH = 63
+
+
+class Imported(NamedTuple):
+    """The result of an import."""
+
+    manifest: Json
+    notes: list[Problem]
+    """What was dropped, changed or guessed, and the manifest's warnings."""
+
+
+def convert(
+    data: bytes, path: Path, model: str, pipeline: str | None = None, name: str | None = None
+) -> Imported:
+    """`data` is the file at `path`, beside which its `base_config` is looked for."""
+    file = deploy_files.flatten(data, path)
+    chosen, notes = pipeline_name.pipeline(file, path, model, pipeline)
+    spec: Json = {"model": model}
+    if chosen not in catalogue.names():
+        spec["runtime"] = "vllm-omni"
+    if chosen:
+        spec["pipeline"] = chosen
+    values = respelling.with_spelt_nulls(
+        {key: value for key, value in file.values.items() if key != "pipeline"}
+    )
+    # With no values at all, the manifest would take the pipeline's own file, which this one replaces.
+    spec["deploy"] = values or {"async_chunk": True}
+    manifest = {
+        "apiVersion": API_VERSION,
+        "kind": "OmniPipeline",
+        "metadata": {"name": _object_name(path.stem, chosen or "") if name is None else name},
+        "spec": spec,
+    }
+    try:
+        parsed = loader.parse(manifest).spec
+    except ManifestError as error:
+        raise ManifestError(*notes, *map(_in_file_terms, error.problems)) from None
+    warnings = [*checks.warnings(parsed), *host_settings.warnings(parsed)]
+    return Imported(manifest, [*file.notes, *notes, *_name_notes(name), *map(_in_file_terms, warnings)])
+
+
+def _object_name(*wishes: str) -> str:
+    """Return the first wish that has a letter or a digit, as a name that a Service can have too."""
+    names = (re.sub(r"[^a-z0-9]+", "-", wish.lower()).strip("-") for wish in wishes)
+    name = next(filter(None, names), "pipeline")
+    return (name if name[0].isalpha() else f"omni-{name}")[:_MAX_NAME_LENGTH].rstrip("-")
+
+
+def _name_notes(name: str | None) -> Iterator[Problem]:
+    if name and _object_name(name) != re.sub("-+", "-", name):
+        rule = f"starts with a letter, has no '.', and has at most {_MAX_NAME_LENGTH} characters"
+        yield Problem("--name", f"the Service will get another name, since a Service's name {rule}")
+
+
+def _in_file_terms(problem: Problem) -> Problem:
+    flags = {
+        "spec.model": "--model",
+        "metadata.name": "--name",
+        "spec.pipeline": "pipeline",
+        "spec.deploy": "",
+    }
+    path = flags.get(problem.path, problem.path.removeprefix("spec.deploy."))
+    return Problem(path, problem.message.replace("spec.deploy.", ""))

@@ -1,0 +1,158 @@
+"""Reads a deploy file and its chain of `base_config` files into one set of values."""
+
+import os
+from pathlib import Path, PureWindowsPath
+from typing import Any, NamedTuple, get_args
+
+from pydantic import ValidationError
+
+from omnistage_api import Json, catalogue, errors, loader, yaml_io
+from omnistage_api.errors import ManifestError, Problem
+from omnistage_api.importer import legacy, respelling
+from omnistage_api.platforms import Platform
+from omnistage_api.resolution import merging
+from omnistage_api.v1alpha1 import deploy
+
+MAX_FILES = 16
+
+_ANCHOR_HOLDERS = ("x-", "_", ".")
+
+
+class File(NamedTuple):
+    """A deploy file's values, with what reading it dropped or changed."""
+
+    values: Json
+    notes: list[Problem]
+    shipped_base: str | None = None
+    older: legacy.Topology | None = None
+
+
+def flatten(data: bytes, path: Path, children: tuple[Path, ...] = ()) -> File:
+    file = _one(data)
+    base = file.values.pop("base_config", None)
+    if base is None:
+        return file
+    parent = _parent(base, path, (*children, path))
+    values = merging.inherit(parent.values, file.values)
+    return File(values, parent.notes + file.notes, parent.shipped_base, file.older or parent.older)
+
+
+def _parent(base: str, child: Path, chain: tuple[Path, ...]) -> File:
+    path = child.parent / base
+    # Unlike Path.is_file, this is False for any name that the system cannot look up.
+    if not os.path.isfile(path):  # noqa: PTH113
+        return _shipped(base)
+    if path.resolve() in [each.resolve() for each in chain]:
+        circle = " -> ".join(each.name for each in (*chain, path))
+        remedy = "to build on the file that vLLM-Omni ships, rename yours"
+        hint = remedy if path.name in catalogue.get().files else "remove one base_config"
+        raise ManifestError(Problem("base_config", f"makes a cycle, {circle}; {hint}"))
+    if len(chain) == MAX_FILES:
+        raise ManifestError(
+            Problem("base_config", f"makes a chain of more than {MAX_FILES} files; join some")
+        )
+    try:
+        with path.open("rb") as opened:
+            parent = flatten(opened.read(yaml_io.MAX_BYTES + 1), path, chain)
+    except OSError as error:
+        raise ManifestError(Problem("base_config", f"{path}: {error.strerror}")) from None
+    except ManifestError as error:
+        raise ManifestError(*_within(base, error.problems)) from None
+    return parent._replace(notes=_within(base, parent.notes))
+
+
+def _within(file: str, problems: Any) -> list[Problem]:
+    return [Problem(f"{file}: {path}" if path else file, message) for path, message in problems]
+
+
+def _shipped(base: str) -> File:
+    known, name = catalogue.get(), PureWindowsPath(base).name
+    if name not in known.files:
+        hint = errors.likely(name, known.files) or "put it there"
+        message = f"{base!r} is not beside this file, and vLLM-Omni {known.version} does not ship it; {hint}"
+        raise ManifestError(Problem("base_config", message))
+    note = Problem("base_config", f"{base} is not here, so the one from vLLM-Omni {known.version} is used")
+    return File(merging.with_shipped_base({"base_config": name}), [note], name)
+
+
+def _one(data: bytes) -> File:
+    found = yaml_io.read(data, for_kubectl=False)
+    if len(found) != 1 or not isinstance(found[0], dict):
+        raise ManifestError(
+            Problem("", "a deploy file is one mapping, with keys such as stages or base_config")
+        )
+    values: Json = found[0]
+    if "kind" in values and "apiVersion" in values:
+        raise ManifestError(
+            Problem("", "this is a Kubernetes manifest, not a deploy file; use `omnistage plan`")
+        )
+    notes: list[Problem] = []
+    values = respelling.with_upstream_scalars(values, yaml_io.spellings(data, for_kubectl=False)[0], notes)
+    older = None
+    if "stage_args" in values:
+        values, older = legacy.convert(values, notes)
+    values = _tidied(values, notes)
+    try:
+        deploy.Deploy.model_validate(values)
+    except ValidationError as error:
+        raise ManifestError(*loader.describe(error)) from None
+    if values and not values.keys() & {*deploy.Deploy.model_fields, "forced_aligner"}:
+        hint = (
+            errors.likely(next(iter(values)), deploy.Deploy.model_fields) or "check that it is the right one"
+        )
+        raise ManifestError(Problem("", f"the file has none of a deploy file's keys; {hint}"))
+    return File(values, notes, None, older)
+
+
+def _tidied(values: Json, notes: list[Problem]) -> Json:
+    """The values in the forms that the schema takes. What has no such form is left for it to refuse."""
+    tidy: Json = {}
+    for key, value in values.items():
+        if key.startswith(_ANCHOR_HOLDERS):
+            notes.append(Problem(key, "dropped: vLLM-Omni ignores it, and its anchors are now written out"))
+        elif key == "stages" and isinstance(value, list):
+            tidy[key] = [_with_text_devices(stage) for stage in value]
+        elif key == "platforms" and isinstance(value, dict):
+            tidy[key] = _overlays(value, notes)
+        elif value is not None or key not in ("stages", "platforms", "connectors"):
+            tidy[key] = value
+    return tidy
+
+
+def _overlays(given: Json, notes: list[Problem]) -> Json:
+    overlays = {}
+    for platform, overlay in given.items():
+        at = f"platforms.{platform}"
+        if platform not in get_args(Platform):
+            hint = errors.choices(platform, get_args(Platform))
+            notes.append(Problem(at, f"dropped: no platform has this name; {hint}"))
+        elif isinstance(overlay, dict):
+            overlays[platform] = {key: value for key, value in overlay.items() if value is not None}
+            if isinstance(stages := overlay.get("stages"), list):
+                overlays[platform]["stages"] = [_with_text_devices(stage) for stage in stages]
+                notes += _lost_nulls(at, stages)
+        elif overlay is not None:
+            overlays[platform] = overlay
+    return overlays
+
+
+def _lost_nulls(at: str, stages: list[Any]) -> list[Problem]:
+    """The API server removes a null from a field of the schema, where upstream would unset the value."""
+    return [
+        Problem(f"{at}.stages[{index}].{key}", "dropped: null cannot unset this key; write the value")
+        for index, stage in enumerate(stages)
+        if isinstance(stage, dict)
+        for key, value in stage.items()
+        if value is None and key in deploy.Tuning.model_fields and key not in ("devices", "env")
+    ]
+
+
+def _with_text_devices(stage: Any) -> Any:
+    if not isinstance(stage, dict):
+        return stage
+    tidy = stage | ({"runtime": _with_text_devices(stage["runtime"])} if "runtime" in stage else {})
+    devices = stage.get("devices")
+    parts = devices if isinstance(devices, list) else str(devices).split(",")
+    if devices is not None:
+        tidy["devices"] = ",".join(str(part).strip() for part in parts)
+    return tidy
