@@ -29,7 +29,7 @@ def omnistage(name: str, trial: Trial) -> None:
 
 
 async def _omnistage(name: str, trial: Trial, membership: handshake.Membership) -> None:
-    connector, _ = native_connectors.split({"name": name})
+    connector, _ = native_connectors.split_extra({"name": name})
     if trial.leads:
         await _converse(await endpoints.dial(trial.pipe.recv(), membership, 1, connector), trial)
         return

@@ -20,7 +20,7 @@ def import_(options: argparse.Namespace) -> None:
             data, Path(shipped or options.file), options.model, options.pipeline, options.name
         )
 
-    known = catalogue.get()
+    known = catalogue.current()
     if shipped:
         print(f"{options.file}: not here, so the one from vLLM-Omni {known.version} is used", file=sys.stderr)
         values = merging.with_shipped_base({"base_config": shipped})
@@ -36,7 +36,7 @@ def _shipped_name(argument: str) -> str | None:
     """Return the shipped file that a missing one stands for: by its bare name, or under `deploy/`."""
     if argument == "-" or os.path.lexists(argument):
         return None
-    known = catalogue.get()
+    known = catalogue.current()
     path = PureWindowsPath(argument)
     if path.name in known.files and path.parent.name in ("", "deploy"):
         return path.name
@@ -48,9 +48,9 @@ def _shipped_name(argument: str) -> str | None:
 
 
 def catalog(options: argparse.Namespace) -> None:
-    known, pipelines = catalogue.get(), catalogue.names()
+    known, pipelines = catalogue.current(), catalogue.names()
     if options.pipeline and options.pipeline not in pipelines:
-        remedy = errors.likely(options.pipeline, pipelines) or "run it with no name for the list"
+        remedy = errors.did_you_mean(options.pipeline, pipelines) or "run it with no name for the list"
         raise CommandError(f"The catalogue has no pipeline {options.pipeline!r}; {remedy}", INVALID)
     entries = [_entry(name) for name in ([options.pipeline] if options.pipeline else pipelines)]
     if options.output == "json":
@@ -67,7 +67,7 @@ def catalog(options: argparse.Namespace) -> None:
 
 
 def _entry(name: str) -> Json:
-    known = catalogue.get()
+    known = catalogue.current()
     pipeline = known.pipelines[presets.upstream_name(name)]
     preset = {"presetOf": presets.upstream_name(name), "values": presets.values(name)}
     return {

@@ -53,7 +53,7 @@ class _PinnedSpec(PipelineSpec):
 
 
 @functools.cache
-def get() -> Catalogue:
+def current() -> Catalogue:
     data = json.loads(FILE.read_bytes())
     return Catalogue(
         version=data["version"],
@@ -77,21 +77,21 @@ def pinned(spec: PipelineSpec, known: Catalogue) -> PipelineSpec:
     return copy
 
 
-def of(spec: PipelineSpec) -> Catalogue:
-    return spec._catalogue if isinstance(spec, _PinnedSpec) else get()
+def for_spec(spec: PipelineSpec) -> Catalogue:
+    return spec._catalogue if isinstance(spec, _PinnedSpec) else current()
 
 
 def names() -> list[str]:
     """All that `spec.pipeline` may be without more ado: upstream's pipelines, and the presets over them."""
-    return sorted([*get().pipelines, *presets.ALL])
+    return sorted([*current().pipelines, *presets.ALL])
 
 
 def same_pipeline(first: str, second: str) -> bool:
-    pipelines, both = get().pipelines, map(presets.upstream_name, (first, second))
+    pipelines, both = current().pipelines, map(presets.upstream_name, (first, second))
     return len({pipelines[name].model_type if name in pipelines else name for name in both}) == 1
 
 
 def lacks(name: str) -> str:
     """Says that there is no such pipeline, and what to do. It ends with its own punctuation."""
-    remedy = errors.likely(name, names()) or "`omnistage catalog` lists them."
-    return f"vLLM-Omni {get().version} has no pipeline {name!r}; {remedy}"
+    remedy = errors.did_you_mean(name, names()) or "`omnistage catalog` lists them."
+    return f"vLLM-Omni {current().version} has no pipeline {name!r}; {remedy}"

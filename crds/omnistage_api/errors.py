@@ -25,18 +25,18 @@ class ManifestError(Exception):
         self.problems = problems
 
 
-def path(steps: Iterable[str | int]) -> str:
+def field_path(steps: Iterable[str | int]) -> str:
     """A field's place as people write it, such as `spec.stages[0].name`."""
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")
 
 
-def choices(word: str, known: Iterable[str]) -> str:
+def suggest_or_list(word: str, known: Iterable[str]) -> str:
     """The remedy for a word that is not among the known ones."""
     known = sorted(known)
-    return likely(word, known) or (f"use one of: {', '.join(known)}" if known else "none is defined")
+    return did_you_mean(word, known) or (f"use one of: {', '.join(known)}" if known else "none is defined")
 
 
-def likely(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     by_folded = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word[:100].lower(), by_folded, n=1, cutoff=cutoff)
     return f"did you mean {by_folded[close[0]]!r}?" if close else None

@@ -19,7 +19,7 @@ def walk(node: Any, steps: Steps = ()) -> Iterator[tuple[Steps, Any]]:
 
 def by_path(node: Any, steps: Steps = ()) -> dict[str, Any]:
     """Return every part of the value by its path, such as `spec.stages[0].name`."""
-    return {errors.path(at): value for at, value in walk(node, steps)}
+    return {errors.field_path(at): value for at, value in walk(node, steps)}
 
 
 def rewritten(node: Any, rewrite: Callable[[Steps, Any], Any], steps: Steps = ()) -> Any:

@@ -39,20 +39,20 @@ def parse(
 
     `served` is the spec that last served. The checks of `admission` pass over the values that it has too.
     """
-    parsed = read(document, known)
+    parsed = parse_fields(document, known)
     if problems := checks.problems(parsed.spec) or ratcheting.problems(document, parsed.spec, served):
         raise ManifestError(*problems)
     return parsed
 
 
-def read(document: Any, known: catalogue.Catalogue | None = None) -> OmniPipeline:
+def parse_fields(document: Any, known: catalogue.Catalogue | None = None) -> OmniPipeline:
     """With only each field checked by itself. It resolves against `known`, in place of today's catalogue."""
     if isinstance(document, dict):
         _check_bulk(document.get("spec"))
     try:
         parsed = OmniPipeline.model_validate(document)
     except ValidationError as error:
-        raise ManifestError(*describe(error)) from None
+        raise ManifestError(*to_problems(error)) from None
     return parsed.model_copy(update={"spec": catalogue.pinned(parsed.spec, known)}) if known else parsed
 
 
@@ -80,7 +80,7 @@ def load(data: bytes, stage_overrides: Json | None = None) -> list[OmniPipeline]
     return pipelines
 
 
-def describe(error: ValidationError) -> list[Problem]:
+def to_problems(error: ValidationError) -> list[Problem]:
     return [_problem(detail) for detail in error.errors()]
 
 
@@ -139,7 +139,7 @@ def _is_foreign(item: Any) -> bool:
 
 
 def _problem(detail: ErrorDetails) -> Problem:
-    return Problem(errors.path(step for step in detail["loc"] if step != "[key]"), _message(detail))
+    return Problem(errors.field_path(step for step in detail["loc"] if step != "[key]"), _message(detail))
 
 
 def _message(detail: ErrorDetails) -> str:

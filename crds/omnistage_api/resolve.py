@@ -9,7 +9,7 @@ from omnistage_api import Json, wiring
 from omnistage_api.contract import native_connectors
 from omnistage_api.platforms import Platform
 from omnistage_api.resolution import cell_splits, edges, grouping, sizing, sources, weights
-from omnistage_api.resolution.stage_groups import Group
+from omnistage_api.resolution.stage_groups import StageGroup
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 from omnistage_api.validation import obstacles
 
@@ -40,11 +40,11 @@ def _graph_stage(spec: PipelineSpec, sized: sizing.Sized, stage: sizing.Stage) -
     }
     for source in own.input_sources:
         written = next(iter(edges.connectors(sized, sized.stages[source], stage)), {})
-        connector, extra = wiring.Connector(), written.get("extra") or {}
+        connector, extra = wiring.EdgeConnector(), written.get("extra") or {}
         if runtime(spec) == "native":
-            connector, extra = native_connectors.split(written, rdma=spec.rdma_resource is not None)
+            connector, extra = native_connectors.split_extra(written, rdma=spec.rdma_resource is not None)
         filled["edge"] |= extra
-        if connector != wiring.Connector():
+        if connector != wiring.EdgeConnector():
             filled["connectors"][str(source)] = connector
     return wiring.GraphStage.model_validate(own.model_dump() | filled)
 
@@ -68,7 +68,7 @@ def obstacle(spec: PipelineSpec, entry: Accelerator) -> str | None:
     return next(sentences, None) or native_connectors.obstacle(spec, entry)
 
 
-def groups(spec: PipelineSpec, entry: Accelerator) -> list[Group]:
+def groups(spec: PipelineSpec, entry: Accelerator) -> list[StageGroup]:
     """What the pods hold when the stages run on this entry. They may differ between platforms."""
     sized = sizing.placed(spec, entry).stages
     if runtime(spec) == "vllm-omni":
@@ -89,7 +89,9 @@ def stage_settings(
     )
 
 
-def _group(spec: PipelineSpec, pod: grouping.Pod, sized: list[sizing.Stage], platform: Platform) -> Group:
+def _group(
+    spec: PipelineSpec, pod: grouping.Pod, sized: list[sizing.Stage], platform: Platform
+) -> StageGroup:
     ids = tuple(stage.id for stage in pod.stages)
     download = weights.download_size(spec, pod.stages, sized)
     host_weights = sum(
@@ -97,8 +99,8 @@ def _group(spec: PipelineSpec, pod: grouping.Pod, sized: list[sizing.Stage], pla
         for stage, _ in pod.processes
     )
     if platform == "cpu":
-        on_cpu = wiring.Unit(stages=[stage_settings(sized[n], platform, None) for n in ids])
-        return Group(
+        on_cpu = wiring.UnitSettings(stages=[stage_settings(sized[n], platform, None) for n in ids])
+        return StageGroup(
             ids, pod.replicas, 0, on_cpu, None, None, (), False, host_weights=host_weights, download=download
         )
     sizes = {stage.name: weights.footprint(spec, stage) for stage in pod.stages if not stage.on_cpu}
@@ -111,11 +113,11 @@ def _group(spec: PipelineSpec, pod: grouping.Pod, sized: list[sizing.Stage], pla
             shares[device] += share or _DEFAULT_UTILIZATION * stage.fills_its_share
         if size := sizes.get(stage.name):
             load.update(dict.fromkeys(devices, size.on_device))
-    return Group(
+    return StageGroup(
         stage_ids=ids,
         replicas=pod.replicas,
         devices=pod.devices,
-        unit=wiring.Unit(stages=[_in_pod(stage, pod, platform) for stage in pod.stages]),
+        unit=wiring.UnitSettings(stages=[_in_pod(stage, pod, platform) for stage in pod.stages]),
         weights=max(load.values(), default=None),
         min_memory=max([*load.values(), *(size.min_memory for size in footprints)], default=None),
         unsized=tuple(name for name, size in sizes.items() if size is None),

@@ -1,6 +1,6 @@
 """The contract between the operator and the pods: the files that a pod reads, and the ports that it opens.
 
-The `Graph` is the same for every pod of a revision. A `Unit` is one pod's own, so that changing it restarts
+The `Graph` is the same for every pod of a revision. Each pod has its own `UnitSettings`, so a change restarts
 no other pod.
 """
 
@@ -50,7 +50,7 @@ def http_port(stage_id: int) -> int:
     return 9100 + stage_id
 
 
-class Connector(BaseModel, frozen=True):
+class EdgeConnector(BaseModel, frozen=True):
     """What carries one edge of the native runtime."""
 
     name: str | None = None
@@ -65,11 +65,11 @@ class GraphStage(TopologyStage):
     model_revision: str
     edge: Json = {}
     """The `extra` of the connectors on its incoming edges, less their own settings."""
-    connectors: dict[str, Connector] = {}
+    connectors: dict[str, EdgeConnector] = {}
     """By the source's id, for the incoming edges that say anything about their transport."""
 
-    def connector(self, source: int) -> Connector:
-        return self.connectors.get(str(source)) or Connector()
+    def connector(self, source: int) -> EdgeConnector:
+        return self.connectors.get(str(source)) or EdgeConnector()
 
 
 class Graph(BaseModel, frozen=True):
@@ -91,7 +91,7 @@ class StageSettings(BaseModel, frozen=True):
     default_sampling_params: Json = {}
 
 
-class Unit(BaseModel, frozen=True):
+class UnitSettings(BaseModel, frozen=True):
     stages: list[StageSettings]
     after: str | None = None
     """The host name of a pod that shares its devices and starts first. It resolves once that pod is ready."""

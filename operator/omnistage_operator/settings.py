@@ -158,4 +158,4 @@ def load(data: bytes) -> Settings:
     try:
         return Settings.model_validate(values)
     except ValidationError as error:
-        raise ManifestError(*loader.describe(error)) from None
+        raise ManifestError(*loader.to_problems(error)) from None

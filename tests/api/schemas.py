@@ -32,7 +32,7 @@ def examples(file):
     found = {}
 
     def visit(value, schema, general, steps):
-        found.setdefault(general, (errors.path(steps), value, schema))
+        found.setdefault(general, (errors.field_path(steps), value, schema))
         other = schema.get("items") or schema.get("additionalProperties")
         children = (
             enumerate(value) if isinstance(value, list) else value.items() if isinstance(value, dict) else ()

@@ -189,7 +189,7 @@ def test_a_spec_that_was_accepted_stays_so_until_it_is_edited():
 
 
 def test_an_edit_may_keep_the_values_that_serve_but_add_none():
-    served = loader.read(UNQUOTED).spec
+    served = loader.parse_fields(UNQUOTED).spec
     edited = child({"stage_id": 0, "seed": 1, "env": {"A": 1, "B": True}})
     assert loader.parse(edited, served=served).spec.deploy.stage(0).env == {"A": "1", "B": "true"}
     with pytest.raises(ManifestError) as error:
@@ -199,5 +199,5 @@ def test_an_edit_may_keep_the_values_that_serve_but_add_none():
 
 def test_a_file_saved_from_a_cluster_opens_and_its_edits_are_checked():
     (pipeline,) = loader.load(yaml.dump(stored(UNQUOTED)).encode())
-    assert pipeline.spec == loader.read(UNQUOTED).spec
+    assert pipeline.spec == loader.parse_fields(UNQUOTED).spec
     assert "nnodes: cannot be 2" in refusal(yaml.dump(stored(child({"stage_id": 0, "nnodes": 2}))))

@@ -96,7 +96,7 @@ def test_a_manifest_reads_back_as_it_was_written(cluster, path):
 
 
 def test_every_shipped_deploy_file_is_stored_whole_when_pasted_or_imported(cluster):
-    files = catalogue.get().files
+    files = catalogue.current().files
     pasted = [manifests.omni(pipeline, deploy=values) for pipeline, values in files.values()]
     imported = [
         importer.convert(json.dumps(file.values).encode(), Path(name), "example/model").manifest
@@ -164,7 +164,9 @@ def test_server_side_apply_takes_null_for_an_optional_field(cluster):
             sent.append((manifests.full(edit), expected))
     text = "---\n".join(yaml_io.write(manifest) for manifest, _ in sent)
     stored = cluster.kubectl("apply", "--server-side", "--namespace=trials", *DRY_RUN, input=text).stdout
-    assert [loader.read(item).spec for item in json.loads(stored)["items"]] == [spec for _, spec in sent]
+    assert [loader.parse_fields(item).spec for item in json.loads(stored)["items"]] == [
+        spec for _, spec in sent
+    ]
     assert len(sent) > 80
 
 

@@ -20,7 +20,7 @@ def pods(manifest, platform="cuda"):
 
 
 def test_every_pipeline_resolves_by_its_name_alone():
-    for name, known in catalogue.get().pipelines.items():
+    for name, known in catalogue.current().pipelines.items():
         spec = omni_spec(name)
         assert resolve.runtime(spec) == "vllm-omni"
         assert [stage.model_stage for stage in resolve.graph(spec).stages] == [

@@ -181,7 +181,7 @@ def test_what_can_run_gets_one_warning(manifest, path, remedy):
 
 def test_the_shipped_files_paste_in_with_few_warnings():
     pasted = {
-        name: omni(pipeline, deploy=values) for name, (pipeline, values) in catalogue.get().files.items()
+        name: omni(pipeline, deploy=values) for name, (pipeline, values) in catalogue.current().files.items()
     }
     assert all(
         path.endswith("HCCL_IF_BASE_PORT") for path in manifests.problems(pasted.pop("glm_image.yaml"))

@@ -45,7 +45,7 @@ def thinker(model="x/Qwen3-Omni", size=None, **keys):
     ],
 )
 def test_a_stated_width_beats_the_usual_one_of_a_method(model, method, stored, loaded):
-    assert precision.of(model, method)[:2] == (stored, loaded)
+    assert precision.infer(model, method)[:2] == (stored, loaded)
 
 
 def test_an_eight_bit_gptq_checkpoint_is_half_the_size():

@@ -301,7 +301,7 @@ def test_the_catalogue_lists_pipelines_and_files(omnistage):
     assert len(rows) == 1 + 66 + 5
     assert len(omnistage("catalog", "--files")[1].splitlines()) == 1 + 110
     listed = json.loads(omnistage("catalog", "qwen3_tts", "-o", "json")[1])
-    assert listed["version"] == catalogue.get().version
+    assert listed["version"] == catalogue.current().version
     assert "qwen3_tts_mrv2.yaml" in listed["pipelines"][0]["files"]
     assert omnistage("catalog", "qwen3tts")[0] == 2
     assert ["hunyuan_image3_t2i", "hunyuan_image_3_moe.yaml", "text,image", "AR", ">", "dit"] in rows

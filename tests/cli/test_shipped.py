@@ -17,7 +17,7 @@ FLEET = [
 def test_every_file_imports_and_is_given_the_devices_that_it_names(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     manifests = []
-    for name in catalogue.get().files:
+    for name in catalogue.current().files:
         assert main(["import", name, "--model=example/model"]) == 0
         manifests.append(capsys.readouterr().out)
     text = "---\n".join(manifests)

@@ -16,7 +16,7 @@ LARGE = streams.WINDOW * 2
 
 
 def named(name):
-    return native_connectors.split({"name": name})[0]
+    return native_connectors.split_extra({"name": name})[0]
 
 
 def attempt_id(request):

@@ -39,7 +39,7 @@ async def test_an_edge_with_no_name_gets_the_best_for_its_placement(tcp, request
     if pod == "another":
         request.getfixturevalue("other_pod")
     caplog.set_level(logging.INFO)
-    tcp.connector = wiring.Connector()
+    tcp.connector = wiring.EdgeConnector()
     dialled = await tcp.dial()
     assert len(await tcp.carry(dialled, [filled(LARGE)])) == 1
     assert [each.connector for each in (dialled, *tcp.accepted)] == [name, name]
@@ -82,7 +82,7 @@ def test_a_missing_library_stops_the_stage_with_what_to_install(monkeypatch, nam
     monkeypatch.setitem(sys.modules, package, None)
     monkeypatch.delitem(sys.modules, libraries.TABLE[name].module, raising=False)
     with pytest.raises(StartError, match=f"{name} cannot load its library .* Install {remedy}"):
-        endpoints.check([wiring.Connector(), rig.named(name)])
+        endpoints.check([wiring.EdgeConnector(), rig.named(name)])
 
 
 @pytest.mark.slow
@@ -91,7 +91,7 @@ def test_rdma_with_no_device_stops_the_stage(connector, monkeypatch):
     monkeypatch.setattr(network_interfaces, "has_rdma", lambda: False)
     endpoints.check([connector])
     with pytest.raises(StartError, match="set to RDMA, but /dev/infiniband has no device"):
-        endpoints.check([native_connectors.split({"name": connector.name}, rdma=True)[0]])
+        endpoints.check([native_connectors.split_extra({"name": connector.name}, rdma=True)[0]])
 
 
 def listeners():

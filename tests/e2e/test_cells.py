@@ -84,7 +84,7 @@ def check_a_pod_with_no_key_gets_only_probes_and_metrics(space):
     assert split["1"] == {cell_member.STATUS_PORT: ["/health", "/live", "/metrics"]}
     assert split["0"][cell_member.MASTER_PORT] == "CURVE"
     unencrypted = {port: answer for port, answer in split["0"].items() if answer != "CURVE"}
-    assert unencrypted == head | {cell_member.LIFELINE_PORT: []}
+    assert unencrypted == head | {cell_member.HEARTBEAT_PORT: []}
     for gateway in (whole["gateway"], split["gateway"]):
         assert gateway.keys() == {wiring.GATEWAY_PORT, wiring.GATEWAY_METRICS_PORT}
         assert {*gateway[wiring.GATEWAY_PORT]} <= {"/health", "/live", "/ready"}

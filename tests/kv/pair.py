@@ -84,7 +84,7 @@ class Pair:
         """Change `omni_kv_config`, none of which reaches vLLM, to save starting it again."""
         ends = zip((self.prefill, self.decode), self._written, (send, receive), strict=True)
         for engine, written, change in ends:
-            engine._depot.config = config = kv_config.Config.model_validate(
+            engine._depot.config = config = kv_config.KvConfig.model_validate(
                 written.model_dump() | (change or {})
             )
             engine._depot.store.limit = config.max_waiting_bytes

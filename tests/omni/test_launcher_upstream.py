@@ -42,7 +42,7 @@ def test_stages_on_one_device_load_in_turn_and_a_dead_engine_ends_the_cell(tmp_p
     spec = loader.parse(servers.manifest("qwen3_tts")).spec
     (entry,) = spec.placement.accelerators
     (both,) = resolve.groups(spec, entry)
-    talker = both._replace(stage_ids=(0,), unit=wiring.Unit(stages=both.unit.stages[:1]))
+    talker = both._replace(stage_ids=(0,), unit=wiring.UnitSettings(stages=both.unit.stages[:1]))
     hosts = stand_ins.hosts(2)
     members = plan.members(spec, "cell", hosts[0], [(entry, both), (entry, talker)])
     # On a CPU the plan gives no stage a device, and so no turn.

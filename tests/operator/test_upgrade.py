@@ -47,8 +47,8 @@ def dropped(today):
 @pytest.fixture
 def upgrade(monkeypatch):
     def upgrade(world, change):
-        newer = change(catalogue.get())
-        monkeypatch.setattr(catalogue, "get", lambda: newer)
+        newer = change(catalogue.current())
+        monkeypatch.setattr(catalogue, "current", lambda: newer)
         world.settings = NEWER
 
     return upgrade

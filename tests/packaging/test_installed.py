@@ -40,7 +40,7 @@ def test_it_has_the_examples_the_crds_and_the_catalogue(install):
     assert install.omnistage("examples", "voice").stdout == (DEPLOY / "voice.yaml").read_text()
     assert install.omnistage("crds").stdout.split("---\n") == list(crd.files().values())
     files = install.omnistage("catalog", "--files").stdout
-    assert all(name in files for name in catalogue.get().files)
+    assert all(name in files for name in catalogue.current().files)
 
 
 def test_plan_places_an_example_from_the_catalogue_on_a_snapshot(install):

@@ -112,6 +112,6 @@ async def test_no_other_image_model_gets_hunyuan_image3_s_prompt_template(visit_
     assert "bot_task" not in user.pipeline.requests[0]
 
     # The page knows the model by this stage.
-    pipelines = catalogue.get().pipelines
+    pipelines = catalogue.current().pipelines
     named = {name for name in pipelines for stage in pipelines[name].stages if stage.model_stage == "AR"}
     assert named == {"hunyuan_image_3_moe", "hunyuan_image3_ar"}

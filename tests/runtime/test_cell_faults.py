@@ -7,7 +7,7 @@ import openai
 import pytest
 from starlette.responses import JSONResponse
 
-from omnistage_api.contract.cell_routes import Work
+from omnistage_api.contract.cell_routes import LoadKind
 from omnistage_runtime.gateway import holding
 from omnistage_runtime.gateway.cells import fleet
 from tests.runtime.heads import PATIENCE, delta, soon
@@ -62,9 +62,9 @@ async def test_a_cell_that_refuses_is_skipped_with_the_upload_whole_and_is_then_
     a.refuse()
     _, echo = await gateway.json("POST", "/v1/images/edits", data=bytes(1 << 19), chunked=True)
     assert (echo["cell"], echo["size"]) == ("b", 1 << 19)
-    assert next(gateway.fleet.least_busy(Work.TURN, set())).name == "b"
+    assert next(gateway.fleet.least_busy(LoadKind.REQUEST, set())).name == "b"
     now += fleet.SUSPECT_SECONDS
-    assert next(gateway.fleet.least_busy(Work.TURN, set())).name == "a"
+    assert next(gateway.fleet.least_busy(LoadKind.REQUEST, set())).name == "a"
 
 
 async def test_with_no_cell_to_take_it_a_request_gets_a_503_with_retry_after(site):

@@ -25,7 +25,7 @@ async def raw(gateway, request):
 
 async def test_each_plain_route_reaches_a_cell_as_it_was_sent(site):
     gateway = site.gateway(await site.cell("a"), keeps_voices=True)
-    plain = [route for route in cell_routes.ALLOWED if route.way.name in ("ANY", "VOICE", "SEARCH")]
+    plain = [route for route in cell_routes.ALLOWED if route.policy.name in ("ANY", "VOICE", "SEARCH")]
     for method, path, *_ in plain:
         if (path := path.format(id="x%20y")) not in ("/v1/audio/speech", "/v1/chat/completions"):
             _, echo = await gateway.json(method, yarl.URL(f"{path}?a=%2F+b&a=2", encoded=True))

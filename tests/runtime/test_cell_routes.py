@@ -51,6 +51,8 @@ def test_every_route_is_allowed_or_knowingly_hidden(omni):
     vllm = Path(importlib.util.find_spec("vllm").origin).parent
     upstream = {*declared(vllm), *declared(omni / "vllm_omni")}
     hidden = {path for listed in HIDDEN.values() for path in listed.split()}
-    sockets = (cell_routes.Way.SOCKET, cell_routes.Way.DUPLEX)
-    allowed = {("websocket" if r.way in sockets else r.method.lower(), r.path) for r in cell_routes.ALLOWED}
+    sockets = (cell_routes.RoutingPolicy.SOCKET, cell_routes.RoutingPolicy.DUPLEX)
+    allowed = {
+        ("websocket" if r.policy in sockets else r.method.lower(), r.path) for r in cell_routes.ALLOWED
+    }
     assert allowed == {(verb, path) for verb, path in upstream if path not in hidden}

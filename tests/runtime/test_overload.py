@@ -8,7 +8,7 @@ import openai
 import pytest
 from aiohttp import test_utils, web
 
-from omnistage_api.contract.cell_routes import Work
+from omnistage_api.contract.cell_routes import LoadKind
 from omnistage_api.contract.load import StageLoad
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import uploads
@@ -102,12 +102,16 @@ def test_a_cell_s_room_counts_other_gateways_but_not_our_own_ended_requests():
     cell.take(4)
     cell.take(-4)
     cell.note(report(4, working=4))
-    assert cell.admits(Work.TURN)
+    assert cell.admits(LoadKind.REQUEST)
     for _ in range(2):
         cell.note(report(4, working=4))
-    assert [cell.admits(work) for work in (Work.TURN, Work.JOB, Work.NONE)] == [False, True, True]
+    assert [cell.admits(work) for work in (LoadKind.REQUEST, LoadKind.JOB, LoadKind.NONE)] == [
+        False,
+        True,
+        True,
+    ]
     cell.note(report(4, working=room.JOBS))
-    assert not cell.admits(Work.JOB)
+    assert not cell.admits(LoadKind.JOB)
 
 
 class Launcher:

@@ -31,7 +31,7 @@ class Peer:
 async def peer(start, membership):
     (stage,) = (await start(("ear",))).stages["ear"]
     with contextlib.closing(
-        await endpoints.dial(stage.endpoint.address, membership, 0, wiring.Connector())
+        await endpoints.dial(stage.endpoint.address, membership, 0, wiring.EdgeConnector())
     ) as link:
         yield Peer(link, stage.engine)
 

@@ -49,7 +49,9 @@ class Pod:
         spec, self._folder, self._document = loader.parse(document).spec, folder, document
         graph = resolve.graph(spec)
         self._names = [stage.model_stage for stage in graph.stages]
-        unit = wiring.Unit(stages=[manifests.settings(spec, stage.stage_id, "cpu") for stage in graph.stages])
+        unit = wiring.UnitSettings(
+            stages=[manifests.settings(spec, stage.stage_id, "cpu") for stage in graph.stages]
+        )
         (folder / wiring.GRAPH_FILE).write_text(graph.model_dump_json())
         (folder / wiring.UNIT_FILE).write_text(unit.model_dump_json())
         (folder / wiring.TOKEN_FILE).write_text(TOKEN)

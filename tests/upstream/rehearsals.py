@@ -56,7 +56,7 @@ class Rehearsal:
 
     def answer(self, cells, version):
         questions = [{"arguments": arguments, "platform": platform} for arguments, platform in self._asked]
-        said = upstream.rehearse(questions, next_release=version != catalogue.get().version)
+        said = upstream.rehearse(questions, next_release=version != catalogue.current().version)
         assert said["version"] == version
         started = said["started"]
         return {
@@ -70,7 +70,7 @@ class Rehearsal:
     def _original(self, spec):
         """The spec's layers as a chain of files, for upstream to merge by itself."""
         own, name = deploy.values(spec.deploy), sources.pipeline_name(spec)
-        base = own.pop("base_config", None) or (None if own else catalogue.get().pipelines[name].deploy)
+        base = own.pop("base_config", None) or (None if own else catalogue.current().pipelines[name].deploy)
         file = base and str(upstream.DEPLOY_FILES / base)
         for layer in (presets.values(spec.pipeline), own | ({"pipeline": name} if name else {})):
             file = self._file(yaml.safe_dump(layer | ({"base_config": file} if file else {})))

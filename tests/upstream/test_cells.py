@@ -37,18 +37,18 @@ def laid_out(manifest, layout):
 
 
 def on_file(name, **spec):
-    return omni(catalogue.get().files[name].pipeline, deploy={"base_config": name}, **spec)
+    return omni(catalogue.current().files[name].pipeline, deploy={"base_config": name}, **spec)
 
 
 def replicas(*counts, **keys):
     return {str(stage_id): {"num_replicas": count} | keys for stage_id, count in enumerate(counts)}
 
 
-_PIPELINES = [name for name, known in catalogue.get().pipelines.items() if known.deploy]
+_PIPELINES = [name for name, known in catalogue.current().pipelines.items() if known.deploy]
 _MANIFESTS = {path.name: yaml.safe_load(path.read_text()) for path in SHIPPED}
 _SCALED_FILES = [
     name
-    for name, file in catalogue.get().files.items()
+    for name, file in catalogue.current().files.items()
     if any(stage.get("num_replicas", 1) > 1 for stage in file.values.get("stages", ()))
 ]
 _INLINE = [
@@ -170,7 +170,7 @@ def test_upstream_starts_the_cell_as_planned(cells, version, name):
 def test_the_files_that_are_new_in_the_next_release_import_and_split(tmp_path):
     rehearsal, asked = Rehearsal(tmp_path), {}
     for path in sorted((paths.VLLM_OMNI_NEXT / "vllm_omni" / "deploy").glob("*.yaml")):
-        if path.name not in catalogue.get().files and "pipeline" in yaml.safe_load(path.read_text()):
+        if path.name not in catalogue.current().files and "pipeline" in yaml.safe_load(path.read_text()):
             manifest = importer.convert(path.read_bytes(), path, "example/model").manifest
             asked[path.name] = rehearsal.cell(laid_out(manifest, "PerStage"), "cuda")
     assert "minimax_h3_disaggregated_decode.yaml" in asked

@@ -16,7 +16,7 @@ from tests.upstream import cases
 
 pytestmark = pytest.mark.upstream
 
-FILES = catalogue.get().files
+FILES = catalogue.current().files
 LAYERED = list(cases.layered(60))
 DEGREES = {"0": {"ulysses_degree": 2, "tensor_parallel_size": 2}}
 # What upstream adds to a stage's arguments from its own topology and defaults, with no word from a file.
@@ -106,7 +106,7 @@ def named_devices(stages):
 def test_the_catalogue_is_current(answers):
     is_current = catalogue.FILE.read_text() == text(answers["catalogue"])
     assert is_current, "the catalogue differs from the installed vLLM-Omni: run `make catalogue`"
-    assert (len(catalogue.get().pipelines), len(FILES)) == (66, 110)
+    assert (len(catalogue.current().pipelines), len(FILES)) == (66, 110)
 
 
 @pytest.mark.parametrize("name", FILES)

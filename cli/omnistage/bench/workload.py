@@ -65,7 +65,9 @@ class Workload(NamedTuple):
 
 def check_task(asked: str | None) -> None:
     if asked is not None and asked not in _TASKS:
-        raise CommandError(f"--task: cannot measure {asked!r}; {errors.choices(asked, _TASKS)}", INVALID)
+        raise CommandError(
+            f"--task: cannot measure {asked!r}; {errors.suggest_or_list(asked, _TASKS)}", INVALID
+        )
 
 
 def make(

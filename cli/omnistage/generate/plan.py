@@ -44,7 +44,9 @@ def task_name(asked: str | None, server: Server, prompts: Sequence[Prompt]) -> s
     if asked is None:
         return _likely_task(server, prompts)
     if asked not in tasks.ALL:
-        raise CommandError(f"--task: there is no task {asked!r}; {errors.choices(asked, tasks.ALL)}", INVALID)
+        raise CommandError(
+            f"--task: there is no task {asked!r}; {errors.suggest_or_list(asked, tasks.ALL)}", INVALID
+        )
     if server.native and asked not in server.tasks:
         raise CommandError(
             f"--task: the model {server.model!r} offers only {', '.join(server.tasks)}.", INVALID
@@ -132,7 +134,7 @@ def _check_settings(name: str, settings: Json) -> None:
         raise ValueError(f"{key!r} does not apply to {name}; it needs --task {others}")
     formats = tasks.ALL[name].formats
     if (format := str(settings.get("format", formats[0]))) not in formats:
-        raise ValueError(f"there is no format {format!r}; {errors.choices(format, formats)}")
+        raise ValueError(f"there is no format {format!r}; {errors.suggest_or_list(format, formats)}")
     _references(settings)
     try:
         json.dumps(settings, allow_nan=False)
@@ -150,7 +152,7 @@ def _check_schema(task: tasks.Task, body: Json) -> None:
         raise ValueError(error.message) from None
     except pydantic.ValidationError as error:
         first = error.errors()[0]
-        field = errors.path(first["loc"]) or first.get("ctx", {}).get("field")
+        field = errors.field_path(first["loc"]) or first.get("ctx", {}).get("field")
         cause = "not supported by the native runtime" if first["type"] == "extra_forbidden" else first["msg"]
         raise ValueError(f"{field!r}: {cause}") from None
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from omnistage_api.contract.cell_member import MemberStage
 from omnistage_api.resolution import sizing
-from omnistage_api.resolution.stage_groups import Group
+from omnistage_api.resolution.stage_groups import StageGroup
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 
-Pods = Sequence[tuple[Accelerator, Group]]
+Pods = Sequence[tuple[Accelerator, StageGroup]]
 """Ordered by their first stage, with a group's copies repeated. The first is the head."""
 
 
@@ -40,7 +40,7 @@ def of(spec: PipelineSpec, pods: Pods) -> list[Seat]:
     return seats
 
 
-def _stages(sized: sizing.Sized, group: Group, heads_own: int | None) -> list[MemberStage]:
+def _stages(sized: sizing.Sized, group: StageGroup, heads_own: int | None) -> list[MemberStage]:
     """In the order in which they load. One that waits for the head is last, as the head awaits the rest."""
     found = []
     for settings in group.unit.stages:

@@ -32,7 +32,7 @@ def members(spec: PipelineSpec, name: str, head: str, pods: Pods) -> list[Member
             startup_seconds=spec.startup_timeout_seconds,
             platform=seat.entry.platform,
             devices=seat.devices,
-            version=catalogue.of(spec).version if known else None,
+            version=catalogue.for_spec(spec).version if known else None,
             layout=layout if known or spec.topology else None,
             stages=overrides.added(spec, stages, seat.stages, is_head=index == 0),
             deploy=deploy_file.deploy(top, stages, wired, seat),

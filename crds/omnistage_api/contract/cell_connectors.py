@@ -45,20 +45,20 @@ _FORMER_NAMES = {"MooncakeConnector": STORE}
 _DERIVED = ("role", "stage_id", "from_stage", "to_stage", "sender_host", "sender_zmq_port", "outgoing")
 
 
-def of(name: str) -> Transport:
+def traits_of(name: str) -> Transport:
     """A plugin's connector is taken at its word."""
     return _TRANSPORTS.get(_FORMER_NAMES.get(name, name), Transport())
 
 
 def own_settings(name: str, extra: Json) -> Json:
-    transport = of(name)
+    transport = traits_of(name)
     own = {"host", "zmq_port", *_DERIVED, transport.protocol, *transport.servers, *transport.keys}
     return {key: value for key, value in extra.items() if key in own}
 
 
 def fitted(name: str, extra: Json, rdma: bool) -> Json:
     """A connector's `extra`, made right for pods whose addresses nobody knows yet."""
-    transport = of(name)
+    transport = traits_of(name)
     if transport.protocol and extra.get(transport.protocol) in (None, "rdma", "tcp"):
         extra = extra | {transport.protocol: "rdma" if rdma else "tcp"}
     if transport.names_host:
@@ -71,7 +71,7 @@ def fitted(name: str, extra: Json, rdma: bool) -> Json:
 
 def confinement(name: str, extra: Json, rdma: bool) -> tuple[str, str] | None:
     """Why, as it is set, it cannot reach another pod, and the remedy."""
-    for key in of(name).servers:
+    for key in traits_of(name).servers:
         if _is_loopback(extra.get(key)):
             return f"the {key} of {name} is on loopback, where each pod has its own", "name a Service there"
     if name == "MoriTransferEngineConnector":

@@ -8,7 +8,7 @@ import enum
 from typing import NamedTuple
 
 
-class Way(enum.Enum):
+class RoutingPolicy(enum.Enum):
     """How the gateway chooses the cell for a request."""
 
     ANY = enum.auto()
@@ -29,98 +29,103 @@ class Way(enum.Enum):
     """A WebSocket whose session may be resumed, in the cell that its token names."""
 
 
-class Work(enum.Enum):
+class LoadKind(enum.Enum):
     """What a request adds to a cell's load."""
 
     NONE = enum.auto()
     """It needs no engine, or belongs to a job or session that was admitted."""
-    TURN = enum.auto()
+    REQUEST = enum.auto()
     JOB = enum.auto()
 
 
 _LIGHT = frozenset({"tokens", "voices"})
 
 
-class Route(NamedTuple):
+class CellRoute(NamedTuple):
     """One route of upstream's that clients may call."""
 
     method: str
     path: str
     label: str
     """Its `route` in metrics."""
-    way: Way = Way.ANY
+    policy: RoutingPolicy = RoutingPolicy.ANY
     id_field: str = ""
     """The field of the answer that holds an id which only one cell knows."""
 
     @property
-    def work(self) -> Work:
-        if self.way in (Way.ANY, Way.SOCKET, Way.DUPLEX) and self.label not in _LIGHT:
-            return Work.TURN
-        return Work.JOB if self.way is Way.CREATE else Work.NONE
+    def work(self) -> LoadKind:
+        if (
+            self.policy in (RoutingPolicy.ANY, RoutingPolicy.SOCKET, RoutingPolicy.DUPLEX)
+            and self.label not in _LIGHT
+        ):
+            return LoadKind.REQUEST
+        return LoadKind.JOB if self.policy is RoutingPolicy.CREATE else LoadKind.NONE
 
     @property
     def repeatable(self) -> bool:
         """Whether it leaves nothing behind in a cell, so that two of them may each get it."""
         return (
-            self.way not in (Way.CREATE, Way.VOICE) and self.method != "DELETE" and self.label != "responses"
+            self.policy not in (RoutingPolicy.CREATE, RoutingPolicy.VOICE)
+            and self.method != "DELETE"
+            and self.label != "responses"
         )
 
 
 ALLOWED = (
-    Route("POST", "/v1/chat/completions", "chat"),
-    Route("POST", "/v1/chat/completions/batch", "chat"),
-    Route("POST", "/v1/messages", "chat"),
-    Route("POST", "/cohere/v2/chat", "chat"),
-    Route("POST", "/v1/completions", "completions"),
-    Route("POST", "/inference/v1/generate", "completions"),
-    Route("POST", "/v1/responses", "responses"),
-    Route("GET", "/v1/responses/{id}", "responses", Way.SEARCH),
-    Route("POST", "/v1/responses/{id}/cancel", "responses", Way.SEARCH),
-    Route("POST", "/v1/audio/speech", "speech"),
-    Route("POST", "/v1/audio/speech/batch", "speech"),
-    Route("GET", "/v1/audio/speech/stream", "speech", Way.SOCKET),
-    Route("POST", "/v1/audio/generate", "sounds"),
-    Route("POST", "/v1/audio/transcriptions", "transcriptions"),
-    Route("POST", "/v1/audio/translations", "transcriptions"),
-    Route("GET", "/v1/audio/voices", "voices"),
-    Route("POST", "/v1/audio/voices", "voices", Way.VOICE),
-    Route("DELETE", "/v1/audio/voices/{id}", "voices"),
-    Route("POST", "/v1/images/generations", "images"),
-    Route("POST", "/v1/images/edits", "images"),
-    Route("POST", "/v1/videos/sync", "videos"),
-    Route("POST", "/v1/videos", "videos", Way.CREATE, "id"),
-    Route("GET", "/v1/videos", "video_jobs", Way.VIDEOS),
-    Route("GET", "/v1/videos/{id}", "video_jobs", Way.OWNER, "id"),
-    Route("DELETE", "/v1/videos/{id}", "video_jobs", Way.OWNER, "id"),
-    Route("GET", "/v1/videos/{id}/content", "video_jobs", Way.OWNER),
-    Route("GET", "/v1/realtime", "realtime", Way.DUPLEX),
-    Route("GET", "/v1/duplex", "realtime", Way.DUPLEX),
-    Route("GET", "/v1/realtime/video", "realtime", Way.SOCKET),
-    Route("GET", "/v1/realtime/robot/openpi", "realtime", Way.SOCKET),
-    Route("GET", "/v1/video/chat/stream", "realtime", Way.SOCKET),
-    Route("POST", "/v1/realtime/sessions", "sessions", Way.CREATE, "session_id"),
-    Route("POST", "/v1/realtime/sessions/{id}/step", "sessions", Way.OWNER),
-    Route("POST", "/v1/realtime/sessions/{id}/reset", "sessions", Way.OWNER, "session_id"),
-    Route("POST", "/v1/realtime/sessions/{id}/close", "sessions", Way.OWNER, "session_id"),
-    Route("GET", "/v1/realtime/sessions/{id}/status", "sessions", Way.OWNER, "session_id"),
-    Route("POST", "/v1/embeddings", "pooling"),
-    Route("POST", "/v2/embed", "pooling"),
-    Route("POST", "/pooling", "pooling"),
-    Route("POST", "/classify", "pooling"),
-    Route("POST", "/score", "scores"),
-    Route("POST", "/v1/score", "scores"),
-    Route("POST", "/rerank", "scores"),
-    Route("POST", "/v1/rerank", "scores"),
-    Route("POST", "/v2/rerank", "scores"),
-    Route("POST", "/generative_scoring", "scores"),
-    Route("POST", "/tokenize", "tokens"),
-    Route("POST", "/detokenize", "tokens"),
-    Route("POST", "/v1/messages/count_tokens", "tokens"),
-    Route("POST", "/v1/messages/render", "tokens"),
-    Route("POST", "/v1/chat/completions/render", "tokens"),
-    Route("POST", "/v1/chat/completions/derender", "tokens"),
-    Route("POST", "/v1/completions/render", "tokens"),
-    Route("POST", "/v1/completions/derender", "tokens"),
-    Route("POST", "/v1/responses/render", "tokens"),
-    Route("POST", "/cohere/v2/chat/render", "tokens"),
+    CellRoute("POST", "/v1/chat/completions", "chat"),
+    CellRoute("POST", "/v1/chat/completions/batch", "chat"),
+    CellRoute("POST", "/v1/messages", "chat"),
+    CellRoute("POST", "/cohere/v2/chat", "chat"),
+    CellRoute("POST", "/v1/completions", "completions"),
+    CellRoute("POST", "/inference/v1/generate", "completions"),
+    CellRoute("POST", "/v1/responses", "responses"),
+    CellRoute("GET", "/v1/responses/{id}", "responses", RoutingPolicy.SEARCH),
+    CellRoute("POST", "/v1/responses/{id}/cancel", "responses", RoutingPolicy.SEARCH),
+    CellRoute("POST", "/v1/audio/speech", "speech"),
+    CellRoute("POST", "/v1/audio/speech/batch", "speech"),
+    CellRoute("GET", "/v1/audio/speech/stream", "speech", RoutingPolicy.SOCKET),
+    CellRoute("POST", "/v1/audio/generate", "sounds"),
+    CellRoute("POST", "/v1/audio/transcriptions", "transcriptions"),
+    CellRoute("POST", "/v1/audio/translations", "transcriptions"),
+    CellRoute("GET", "/v1/audio/voices", "voices"),
+    CellRoute("POST", "/v1/audio/voices", "voices", RoutingPolicy.VOICE),
+    CellRoute("DELETE", "/v1/audio/voices/{id}", "voices"),
+    CellRoute("POST", "/v1/images/generations", "images"),
+    CellRoute("POST", "/v1/images/edits", "images"),
+    CellRoute("POST", "/v1/videos/sync", "videos"),
+    CellRoute("POST", "/v1/videos", "videos", RoutingPolicy.CREATE, "id"),
+    CellRoute("GET", "/v1/videos", "video_jobs", RoutingPolicy.VIDEOS),
+    CellRoute("GET", "/v1/videos/{id}", "video_jobs", RoutingPolicy.OWNER, "id"),
+    CellRoute("DELETE", "/v1/videos/{id}", "video_jobs", RoutingPolicy.OWNER, "id"),
+    CellRoute("GET", "/v1/videos/{id}/content", "video_jobs", RoutingPolicy.OWNER),
+    CellRoute("GET", "/v1/realtime", "realtime", RoutingPolicy.DUPLEX),
+    CellRoute("GET", "/v1/duplex", "realtime", RoutingPolicy.DUPLEX),
+    CellRoute("GET", "/v1/realtime/video", "realtime", RoutingPolicy.SOCKET),
+    CellRoute("GET", "/v1/realtime/robot/openpi", "realtime", RoutingPolicy.SOCKET),
+    CellRoute("GET", "/v1/video/chat/stream", "realtime", RoutingPolicy.SOCKET),
+    CellRoute("POST", "/v1/realtime/sessions", "sessions", RoutingPolicy.CREATE, "session_id"),
+    CellRoute("POST", "/v1/realtime/sessions/{id}/step", "sessions", RoutingPolicy.OWNER),
+    CellRoute("POST", "/v1/realtime/sessions/{id}/reset", "sessions", RoutingPolicy.OWNER, "session_id"),
+    CellRoute("POST", "/v1/realtime/sessions/{id}/close", "sessions", RoutingPolicy.OWNER, "session_id"),
+    CellRoute("GET", "/v1/realtime/sessions/{id}/status", "sessions", RoutingPolicy.OWNER, "session_id"),
+    CellRoute("POST", "/v1/embeddings", "pooling"),
+    CellRoute("POST", "/v2/embed", "pooling"),
+    CellRoute("POST", "/pooling", "pooling"),
+    CellRoute("POST", "/classify", "pooling"),
+    CellRoute("POST", "/score", "scores"),
+    CellRoute("POST", "/v1/score", "scores"),
+    CellRoute("POST", "/rerank", "scores"),
+    CellRoute("POST", "/v1/rerank", "scores"),
+    CellRoute("POST", "/v2/rerank", "scores"),
+    CellRoute("POST", "/generative_scoring", "scores"),
+    CellRoute("POST", "/tokenize", "tokens"),
+    CellRoute("POST", "/detokenize", "tokens"),
+    CellRoute("POST", "/v1/messages/count_tokens", "tokens"),
+    CellRoute("POST", "/v1/messages/render", "tokens"),
+    CellRoute("POST", "/v1/chat/completions/render", "tokens"),
+    CellRoute("POST", "/v1/chat/completions/derender", "tokens"),
+    CellRoute("POST", "/v1/completions/render", "tokens"),
+    CellRoute("POST", "/v1/completions/derender", "tokens"),
+    CellRoute("POST", "/v1/responses/render", "tokens"),
+    CellRoute("POST", "/cohere/v2/chat/render", "tokens"),
 )

@@ -14,7 +14,7 @@ class Criteria(base.SnakeModel):
     stop_after_transfer: bool = True
 
 
-class Config(base.SnakeModel):
+class KvConfig(base.SnakeModel):
     need_send_cache: bool = False
     need_recv_cache: bool = False
     kv_transfer_criteria: Criteria | None = None
@@ -29,5 +29,5 @@ class Config(base.SnakeModel):
         return self.need_send_cache or self.need_recv_cache
 
 
-def config(engine_args: Json) -> Config:
-    return Config.model_validate(engine_args.get(KEY, {}))
+def from_engine_args(engine_args: Json) -> KvConfig:
+    return KvConfig.model_validate(engine_args.get(KEY, {}))

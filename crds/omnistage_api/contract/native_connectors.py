@@ -57,14 +57,14 @@ _REASONS = {
 _IGNORED = {key: reason for reason, keys in _REASONS.items() for key in keys.split()}
 
 
-def split(written: Json, rdma: bool = False) -> tuple[wiring.Connector, Json]:
+def split_extra(written: Json, rdma: bool = False) -> tuple[wiring.EdgeConnector, Json]:
     """A connector of the deploy spec as the link's settings, and the engine's share of `extra`."""
     name, extra = written.get("name"), written.get("extra") or {}
     own = _SETTINGS[name]
     settings = {"protocol": "rdma" if rdma else "tcp"} if own else {}
     settings |= {key: value for key, value in extra.items() if key in own and value is not None}
     rest = {key: value for key, value in extra.items() if key not in own and not _ignored(name, key)}
-    return wiring.Connector(name=name, settings=settings), rest
+    return wiring.EdgeConnector(name=name, settings=settings), rest
 
 
 def _ignored(name: str | None, key: str) -> bool:
@@ -77,7 +77,9 @@ def problems(spec: PipelineSpec) -> Iterator[Problem]:
         at = f"spec.deploy.connectors.{alias}"
         if connector.name not in _SETTINGS:
             names = list(filter(None, _SETTINGS))
-            remedy = errors.likely(str(connector.name), names, 0.85) or f"use one of: {', '.join(names)}"
+            remedy = (
+                errors.did_you_mean(str(connector.name), names, 0.85) or f"use one of: {', '.join(names)}"
+            )
             yield Problem(f"{at}.name", f"the native runtime lacks it; {remedy}")
             continue
         for key, setting in _SETTINGS[connector.name].items():
@@ -89,7 +91,7 @@ def warnings(spec: PipelineSpec) -> Iterator[Problem]:
     if sources.runtime(spec) != "native":
         return
     for alias, connector in spec.deploy.connectors.items():
-        settings = split(connector.model_dump(), spec.rdma_resource is not None)[0].settings
+        settings = split_extra(connector.model_dump(), spec.rdma_resource is not None)[0].settings
         for key in connector.extra:
             if doubt := _doubt(connector.name, key, settings, spec):
                 yield Problem(f"spec.deploy.connectors.{alias}.extra.{key}", doubt)
@@ -107,7 +109,7 @@ def _doubt(name: str | None, key: str, settings: Json, spec: PipelineSpec) -> st
         return "has no effect over TCP"
     if key == "protocol" and settings[key] == "rdma" and not spec.rdma_resource:
         return "a stage will not start without an RDMA device; set spec.rdmaResource, or use tcp"
-    if key not in own and (meant := errors.likely(key, own, 0.8)):
+    if key not in own and (meant := errors.did_you_mean(key, own, 0.8)):
         return f"is not a setting of this connector, so it goes to the engine; {meant}"
     return None
 

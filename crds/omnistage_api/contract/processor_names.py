@@ -30,38 +30,38 @@ BUILTIN = {
 }
 
 
-def named(stage: TopologyStage) -> dict[ProcessorKind, str]:
+def named_in(stage: TopologyStage) -> dict[ProcessorKind, str]:
     return {kind: name for kind, field in FIELDS.items() if (name := getattr(stage, field))}
 
 
-def producer(stage: TopologyStage, async_chunk: bool) -> ProcessorKind | None:
+def output_processor(stage: TopologyStage, async_chunk: bool) -> ProcessorKind | None:
     """`async_chunk` chooses between two. A lone one runs either way: the next stage needs what it makes."""
     liked: tuple[ProcessorKind, ...] = ("chunks", "payload") if async_chunk else ("payload", "chunks")
-    return next((kind for kind in liked if kind in named(stage)), None)
+    return next((kind for kind in liked if kind in named_in(stage)), None)
 
 
 def problems(stage: TopologyStage) -> Iterator[Problem]:
-    for kind, name in named(stage).items():
+    for kind, name in named_in(stage).items():
         at = _path(stage, kind)
         if name in BUILTIN and BUILTIN[name].kind != kind:
             yield Problem(at, f"{name} is of another kind; name it in {FIELDS[BUILTIN[name].kind]}")
         elif name not in BUILTIN and "." not in name:
             known = [each for each, builtin in BUILTIN.items() if builtin.kind == kind]
-            yield Problem(at, f"is neither built in nor a dotted path; {errors.choices(name, known)}")
+            yield Problem(at, f"is neither built in nor a dotted path; {errors.suggest_or_list(name, known)}")
         elif kind == "prompt" and stage.execution_type == "llm_generation":
             remedy = f"name a processor in its feeder's {FIELDS['chunks']}"
             yield Problem(at, f"only llm_ar and diffusion stages take a prompt; {remedy}")
 
 
-def idle(stages: Sequence[TopologyStage], stage: TopologyStage, async_chunk: bool) -> Iterator[Problem]:
+def warnings(stages: Sequence[TopologyStage], stage: TopologyStage, async_chunk: bool) -> Iterator[Problem]:
     """Warnings about processors that can never run, or not as `async_chunk` suggests."""
     if not topology.targets(stages, stage.stage_id):
-        for kind in named(stage):
+        for kind in named_in(stage):
             if kind != "prompt":
                 yield Problem(
                     _path(stage, kind), f"never runs, as {stage.model_stage} feeds no stage; remove it"
                 )
-    elif async_chunk and producer(stage, async_chunk) == "payload":
+    elif async_chunk and output_processor(stage, async_chunk) == "payload":
         yield Problem(
             _path(stage, "payload"),
             f"waits for the whole output of {stage.model_stage}, though async_chunk is true; "

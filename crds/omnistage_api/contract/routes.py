@@ -28,8 +28,8 @@ class Routes(NamedTuple):
 def find(stages: Sequence[TopologyStage]) -> Routes:
     chat = _span(stages, "messages", "text")
     transcription = _span(stages, "audio", "text")
-    hearing = _downstream(stages, entries(stages, "audio"))
-    readers = entries(stages, "messages")
+    hearing = _downstream(stages, entry_stages(stages, "audio"))
+    readers = entry_stages(stages, "messages")
     listening = speaking = set[int]()
     if chat:
         speaking = {*_span(stages, "messages", "audio")} - {*chat}
@@ -49,13 +49,13 @@ def find(stages: Sequence[TopologyStage]) -> Routes:
     )
 
 
-def entries(stages: Sequence[TopologyStage], takes: InputType) -> set[int]:
+def entry_stages(stages: Sequence[TopologyStage], takes: InputType) -> set[int]:
     takers = {stage.stage_id for stage in stages if stage.input_type == takes}
     return {each for each in takers if _upstream(stages, [each]) & takers == {each}}
 
 
 def _span(stages: Sequence[TopologyStage], takes: InputType, gives: OutputType) -> Route:
-    reached = _downstream(stages, entries(stages, takes))
+    reached = _downstream(stages, entry_stages(stages, takes))
     exits = sorted(each for each in reached if stages[each].final_output_type == gives)
     return _route(reached & _upstream(stages, exits[:1]))
 

@@ -45,7 +45,7 @@ def _parent(base: str, child: Path, chain: tuple[Path, ...]) -> File:
     if path.resolve() in [each.resolve() for each in chain]:
         circle = " -> ".join(each.name for each in (*chain, path))
         remedy = "to build on the file that vLLM-Omni ships, rename yours"
-        hint = remedy if path.name in catalogue.get().files else "remove one base_config"
+        hint = remedy if path.name in catalogue.current().files else "remove one base_config"
         raise ManifestError(Problem("base_config", f"makes a cycle, {circle}; {hint}"))
     if len(chain) == MAX_FILES:
         raise ManifestError(
@@ -66,9 +66,9 @@ def _within(file: str, problems: Any) -> list[Problem]:
 
 
 def _shipped(base: str) -> File:
-    known, name = catalogue.get(), PureWindowsPath(base).name
+    known, name = catalogue.current(), PureWindowsPath(base).name
     if name not in known.files:
-        hint = errors.likely(name, known.files) or "put it there"
+        hint = errors.did_you_mean(name, known.files) or "put it there"
         message = f"{base!r} is not beside this file, and vLLM-Omni {known.version} does not ship it; {hint}"
         raise ManifestError(Problem("base_config", message))
     note = Problem("base_config", f"{base} is not here, so the one from vLLM-Omni {known.version} is used")
@@ -95,10 +95,11 @@ def _one(data: bytes) -> File:
     try:
         deploy.Deploy.model_validate(values)
     except ValidationError as error:
-        raise ManifestError(*loader.describe(error)) from None
+        raise ManifestError(*loader.to_problems(error)) from None
     if values and not values.keys() & {*deploy.Deploy.model_fields, "forced_aligner"}:
         hint = (
-            errors.likely(next(iter(values)), deploy.Deploy.model_fields) or "check that it is the right one"
+            errors.did_you_mean(next(iter(values)), deploy.Deploy.model_fields)
+            or "check that it is the right one"
         )
         raise ManifestError(Problem("", f"the file has none of a deploy file's keys; {hint}"))
     return File(values, notes, None, older)
@@ -124,7 +125,7 @@ def _overlays(given: Json, notes: list[Problem]) -> Json:
     for platform, overlay in given.items():
         at = f"platforms.{platform}"
         if platform not in get_args(Platform):
-            hint = errors.choices(platform, get_args(Platform))
+            hint = errors.suggest_or_list(platform, get_args(Platform))
             notes.append(Problem(at, f"dropped: no platform has this name; {hint}"))
         elif isinstance(overlay, dict):
             overlays[platform] = {key: value for key, value in overlay.items() if value is not None}

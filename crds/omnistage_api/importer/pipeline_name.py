@@ -46,7 +46,7 @@ def pipeline(
 
 
 def _guesses(file: deploy_files.File, path: Path, model: str) -> Iterator[tuple[str | None, str]]:
-    files = catalogue.get().files
+    files = catalogue.current().files
     if file.older:
         yield _by_topology(file.older, model), "its stages"
     if file.shipped_base:
@@ -59,7 +59,7 @@ def _guesses(file: deploy_files.File, path: Path, model: str) -> Iterator[tuple[
 
 def _by_topology(older: legacy.Topology, model: str) -> str | None:
     """Stage names such as thinker are common, so count only with the architecture or the model's name."""
-    pipelines = catalogue.get().pipelines
+    pipelines = catalogue.current().pipelines
     named = pipelines.get(_by_name(model) or "")
     architectures = older.architectures | ({named.architecture} if named else set())
     fitting = (
@@ -74,14 +74,14 @@ def _by_topology(older: legacy.Topology, model: str) -> str | None:
 def _by_name(text: str) -> str | None:
     words = re.findall(r"[a-z0-9]+", text.lower()[-512:])
     tails = ["".join(words[start:]) for start in range(len(words))]
-    spelt = {name.lower().replace("_", ""): name for name in catalogue.get().pipelines}
+    spelt = {name.lower().replace("_", ""): name for name in catalogue.current().pipelines}
     patterns = {key: spelt[key] for key in sorted(spelt, key=len, reverse=True)} | _MODELS
     return next((name for key, name in patterns.items() if any(re.match(key, tail) for tail in tails)), None)
 
 
 def _check_stage_count(older: legacy.Topology, name: str) -> None:
     """Such a file listed every stage that ran, so a pipeline with others is another model."""
-    known = catalogue.get().pipelines.get(presets.upstream_name(name))
+    known = catalogue.current().pipelines.get(presets.upstream_name(name))
     if known and len(known.stages) != len(older.stages):
         counts = f"lists {len(older.stages)}, but {name} has {len(known.stages)} stages"
         raise ManifestError(Problem("stage_args", f"{counts}; name the right one with --pipeline"))

@@ -26,7 +26,7 @@ def with_upstream_scalars(values: Json, spellings: Json, notes: list[Problem]) -
         is_variable = literals.is_env_value(["stages" if step == "stage_args" else step for step in steps])
         if (is_variable or _SURPRISING_NUMBER.fullmatch(text)) and str(value) != text:
             message = f"vLLM-Omni reads {text:.60} as {value!s:.60}, and so does this manifest"
-            notes.append(Problem(errors.path(steps), message))
+            notes.append(Problem(errors.field_path(steps), message))
         if is_variable:
             return str(value)
         # kubectl sends 2.0 as 2.

@@ -12,7 +12,7 @@ from omnistage_api.resolution import sources
 from omnistage_api.v1alpha1.pipeline import PipelineSpec
 
 
-class Excerpt(BaseModel, frozen=True):
+class CatalogueSnapshot(BaseModel, frozen=True):
     version: str
     stage_keys: list[str]
     pipelines: dict[str, catalogue.Pipeline]
@@ -21,7 +21,7 @@ class Excerpt(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, spec: PipelineSpec) -> Self:
-        known, name = catalogue.of(spec), spec.pipeline or spec.deploy.pipeline
+        known, name = catalogue.for_spec(spec), spec.pipeline or spec.deploy.pipeline
         pipeline, files = sources.catalogued(spec), {}
         for file in (spec.deploy.base_config, pipeline.deploy if pipeline else None):
             while file:

@@ -66,7 +66,7 @@ def _is_inherited(spec: PipelineSpec, entry: Accelerator, aliases: list[str | Js
     known = sources.catalogued(spec)
     if not known or not known.deploy or has_rdma(spec):
         return False
-    shipped = merging.with_shipped_base({"base_config": known.deploy}, catalogue.of(spec)).get(
+    shipped = merging.with_shipped_base({"base_config": known.deploy}, catalogue.for_spec(spec)).get(
         "connectors", {}
     )
     written = [*_mentioned(spec.deploy), *_mentioned(entry.deploy)]

@@ -45,9 +45,11 @@ def unfitness(chain: Sequence[Edge]) -> str | None:
     if len(names) > 1:
         return f"{middle}, but its edges name {' and '.join(names)}"
     for name in names:
-        if len(chain) > 1 and not cell_connectors.of(name).relays:
+        if len(chain) > 1 and not cell_connectors.traits_of(name).relays:
             return f"{middle}, and {name} can only do one of the two"
-        if not cell_connectors.of(name).feeds_diffusion and any(edge.feeds_diffusion for edge in chain):
+        if not cell_connectors.traits_of(name).feeds_diffusion and any(
+            edge.feeds_diffusion for edge in chain
+        ):
             return f"{name} cannot carry a payload into a diffusion stage"
     return None
 

@@ -90,7 +90,7 @@ def _link(link: Link, pods: Shape, rdma: bool) -> Iterator[Trouble]:
         return
     if confinement := cell_connectors.confinement(link.connector, link.extra, rdma):
         yield _apart(link.edge, *confinement)
-    if cell_connectors.of(link.connector).listens:
+    if cell_connectors.traits_of(link.connector).listens:
         yield from _ports(link.edge, link.extra["zmq_port"])
 
 

@@ -40,7 +40,7 @@ def with_shipped_base(values: Json, known: catalogue.Catalogue | None = None) ->
     """The values laid over their `base_config`, which the catalogue must hold."""
     if "base_config" not in values:
         return values
-    base = (known or catalogue.get()).files[values["base_config"]]
+    base = (known or catalogue.current()).files[values["base_config"]]
     return inherit(with_shipped_base(base.values, known), values)
 
 

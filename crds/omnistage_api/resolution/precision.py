@@ -34,7 +34,7 @@ class Precision(NamedTuple):
     """Whether the checkpoint is quantized, to a width that nothing states."""
 
 
-def of(model: str, method: str) -> Precision:
+def infer(model: str, method: str) -> Precision:
     """Return the precision of `model` when it is loaded with `method`. Both are in lower case."""
     # A hub account's name says nothing of its checkpoints. Any folder of a path may.
     name = model if model.startswith("/") else model.rpartition("/")[2]

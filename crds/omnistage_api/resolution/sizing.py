@@ -102,7 +102,7 @@ def of(spec: PipelineSpec, platform: Platform | None = None, entry: Accelerator 
     native = sources.runtime(spec) == "native"
     async_chunk = values.get("async_chunk", True) and (native or len(stages) > 1)
     shared = {key: values[key] for key in PIPELINE_WIDE if key in values}
-    known, fields = sources.catalogued(spec), catalogue.of(spec).stage_keys
+    known, fields = sources.catalogued(spec), catalogue.for_spec(spec).stage_keys
     own, overlaid = _by_id(values), _by_id(overlay)
     sized = []
     for stage in stages:

@@ -16,14 +16,14 @@ def pipeline_name(spec: PipelineSpec) -> str | None:
     if spec.topology:
         return None
     if named := spec.pipeline or spec.deploy.pipeline:
-        return presets.upstream_name(named, catalogue.of(spec).presets)
-    base = catalogue.of(spec).files.get(spec.deploy.base_config or "")
+        return presets.upstream_name(named, catalogue.for_spec(spec).presets)
+    base = catalogue.for_spec(spec).files.get(spec.deploy.base_config or "")
     return base.pipeline if base else None
 
 
 def catalogued(spec: PipelineSpec) -> catalogue.Pipeline | None:
     name = pipeline_name(spec)
-    return catalogue.of(spec).pipelines.get(name) if name else None
+    return catalogue.for_spec(spec).pipelines.get(name) if name else None
 
 
 def base_file(spec: PipelineSpec) -> str | None:
@@ -34,7 +34,7 @@ def base_file(spec: PipelineSpec) -> str | None:
 
 def deploy_values(spec: PipelineSpec, entry: Accelerator | None = None) -> Json:
     """One deploy file that says what the `base_config`, the preset, the spec and the entry's `deploy` say."""
-    base, known = base_file(spec), catalogue.of(spec)
+    base, known = base_file(spec), catalogue.for_spec(spec)
     preset = presets.values(spec.pipeline or spec.deploy.pipeline, known.presets)
     under = merging.with_shipped_base(preset | ({"base_config": base} if base else {}), known)
     values = merging.inherit(under, deploy.values(spec.deploy))

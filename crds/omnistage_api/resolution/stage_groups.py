@@ -5,7 +5,7 @@ from omnistage_api.resolution import weights
 from omnistage_api.resolution.weights import Footprint
 
 
-class Group(NamedTuple):
+class StageGroup(NamedTuple):
     """The stages that share a pod on one accelerator, and what that pod needs."""
 
     stage_ids: tuple[int, ...]
@@ -13,7 +13,7 @@ class Group(NamedTuple):
     """The pods that are wanted."""
     devices: int
     """In each pod."""
-    unit: wiring.Unit
+    unit: wiring.UnitSettings
     """A stage whose replicas all live in the one pod is listed once, and sees the devices of them all."""
     weights: int | None
     """A floor for the bytes of weights on the fullest device, if any stage's size is known."""

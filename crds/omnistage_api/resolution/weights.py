@@ -69,7 +69,7 @@ class Footprint(NamedTuple):
 def footprint(spec: PipelineSpec, stage: sizing.Stage) -> Footprint | None:
     """Return the size of the stage's weights, or None if it is not known."""
     method = _method(stage)
-    bits = precision.of(_model(spec, stage), method)
+    bits = precision.infer(_model(spec, stage), method)
     if written := spec.options(stage.name).weights_size:
         stored = float(quantities.parse_memory(written))
     elif gigabytes := _known(spec, stage):
@@ -131,7 +131,7 @@ def warnings(spec: PipelineSpec) -> Iterator[Problem]:
     """Yield a warning if the size of any stage rests on a quantization method's usual width."""
     guessed = {}
     for stage in sizing.of(spec).stages:
-        bits = precision.of(_model(spec, stage), _method(stage))
+        bits = precision.infer(_model(spec, stage), _method(stage))
         if bits.is_guess and _known(spec, stage) and not spec.options(stage.name).weights_size:
             guessed[stage.name] = bits.stored
     if guessed:

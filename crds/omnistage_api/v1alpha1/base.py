@@ -68,7 +68,7 @@ def refuse_unknown(keys: Iterable[str], known: Collection[str]) -> None:
     details: list[InitErrorDetails] = [
         {
             "type": PydanticCustomError(
-                "unknown_field", "unknown field; {remedy}", {"remedy": errors.choices(key, known)}
+                "unknown_field", "unknown field; {remedy}", {"remedy": errors.suggest_or_list(key, known)}
             ),
             "loc": (key,),
             "input": key,

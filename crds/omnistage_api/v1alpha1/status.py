@@ -93,7 +93,7 @@ class PodStatus(base.Written):
     """Why it is on that node."""
 
 
-class Refusal(base.Written):
+class NodeRejection(base.Written):
     stage: str
     """The stage whose pod was refused."""
     node: str
@@ -104,7 +104,7 @@ class Refusal(base.Written):
     """When the node is tried again."""
 
 
-class Failure(base.Written):
+class CellFailure(base.Written):
     cell: str
     """The cell that failed."""
     uid: str
@@ -131,7 +131,7 @@ class Failure(base.Written):
     """The generation of the spec at the time."""
 
 
-class Attempt(base.Written):
+class RolloutAttempt(base.Written):
     ready_replicas: int = 0
     """The most new replicas that have been ready at once. Each further one starts the count again."""
     seconds: int = 0
@@ -155,7 +155,7 @@ class PipelineStatus(base.Written):
     """The OpenAI base URL inside the cluster."""
     revision: str | None = None
     """The revision that last became ready."""
-    rollout: Attempt | None = None
+    rollout: RolloutAttempt | None = None
     """How the change that is under way stands against its deadline."""
     ready_pods: str | None = None
     """Ready stage pods, out of those wanted."""
@@ -167,9 +167,9 @@ class PipelineStatus(base.Written):
     """What is allowed, but may not be what was meant."""
     wiring: list[str] = []
     """What Omnistage changed in the deploy spec to suit where the pods are."""
-    failures: list[Failure] = []
+    failures: list[CellFailure] = []
     """The latest failures of cells, oldest first."""
-    refusals: list[Refusal] = []
+    refusals: list[NodeRejection] = []
     """Nodes that placement avoids for a while, because a pod pinned there was refused."""
 
 

@@ -70,11 +70,12 @@ def _entry_count(spec: PipelineSpec) -> Iterator[Problem]:
 
 
 def _upstream_keys(spec: PipelineSpec) -> Iterator[Problem]:
-    known = catalogue.of(spec)
+    known = catalogue.for_spec(spec)
     base, named = spec.deploy.base_config, spec.deploy.pipeline
     if base and base not in known.files:
         remedy = (
-            errors.likely(base.rpartition("/")[2], known.files) or "`omnistage catalog --files` lists them."
+            errors.did_you_mean(base.rpartition("/")[2], known.files)
+            or "`omnistage catalog --files` lists them."
         )
         yield Problem(
             "spec.deploy.base_config",
@@ -146,7 +147,7 @@ def _options(spec: PipelineSpec) -> Iterator[Problem]:
     for index, options in enumerate(spec.stages):
         at = f"spec.stages[{index}]"
         if options.name not in names:
-            yield Problem(f"{at}.name", f"no such stage; {errors.choices(options.name, names)}")
+            yield Problem(f"{at}.name", f"no such stage; {errors.suggest_or_list(options.name, names)}")
         if any(options.name == earlier.name for earlier in spec.stages[:index]):
             yield Problem(f"{at}.name", "is listed twice; join the two entries")
         asked = {*options.resources.requests, *options.resources.limits}

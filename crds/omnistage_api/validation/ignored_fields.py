@@ -26,9 +26,9 @@ def warnings(spec: PipelineSpec) -> Iterator[Problem]:
 
 
 def _unknown(path: str, word: str, known: Iterable[str], fate: str) -> Problem:
-    hint = errors.likely(word, known, _CLOSE)
+    hint = errors.did_you_mean(word, known, _CLOSE)
     return Problem(
-        path, f"unknown to vLLM-Omni {catalogue.get().version}, {fate}" + (f"; {hint}" if hint else "")
+        path, f"unknown to vLLM-Omni {catalogue.current().version}, {fate}" + (f"; {hint}" if hint else "")
     )
 
 
@@ -60,7 +60,7 @@ def _top_level_keys(spec: PipelineSpec) -> Iterator[Problem]:
 
 def _engine_keys(spec: PipelineSpec) -> Iterator[Problem]:
     """A native stage may have any engine, so only a near miss of one of vLLM's keys is worth a word."""
-    known = catalogue.get().engine_keys | {"runtime", *_CONTAINERS}
+    known = catalogue.current().engine_keys | {"runtime", *_CONTAINERS}
     stages, native = sources.stages(spec), sources.runtime(spec) == "native"
     unknown = (
         (f"{path}{prefix}.{key}", key)
@@ -73,7 +73,7 @@ def _engine_keys(spec: PipelineSpec) -> Iterator[Problem]:
     for path, key in itertools.islice(unknown, _MAX_OF_A_KIND):
         if not native:
             yield _unknown(path, key, known, "and passed to the engine as it is")
-        elif hint := errors.likely(key, known, _CLOSE):
+        elif hint := errors.did_you_mean(key, known, _CLOSE):
             yield Problem(path, f"passed to the engine as it is; {hint}")
 
 
@@ -82,13 +82,15 @@ def _runtime_keys(spec: PipelineSpec) -> Iterator[Problem]:
         for key in keys.get("runtime") or ():
             if key not in sizing.PLACING:
                 remedy = (
-                    "use max_num_seqs" if key == "max_batch_size" else errors.choices(key, sizing.PLACING)
+                    "use max_num_seqs"
+                    if key == "max_batch_size"
+                    else errors.suggest_or_list(key, sizing.PLACING)
                 )
                 yield Problem(f"{path}.runtime.{key}", f"has no effect; {remedy}")
 
 
 def _names(spec: PipelineSpec) -> Iterator[Problem]:
-    known, count = catalogue.get(), len(sources.stages(spec))
+    known, count = catalogue.current(), len(sources.stages(spec))
     chain = [(n, n + 1) for n in range(count - 1)]
     for path, layer in field_paths.deploys(spec):
         for alias, connector in layer.connectors.items():
@@ -151,7 +153,7 @@ def _shadowed(spec: PipelineSpec) -> Iterator[Problem]:
     """A base file's overlay is applied after its child's plain values, and so beats them."""
     if not spec.deploy.base_config:
         return
-    shipped = merging.with_shipped_base({"base_config": spec.deploy.base_config}, catalogue.of(spec))
+    shipped = merging.with_shipped_base({"base_config": spec.deploy.base_config}, catalogue.for_spec(spec))
     inherited = shipped.get("platforms", {})
     own = deploy.values(spec.deploy).get("platforms", {})
     used = {
@@ -189,4 +191,4 @@ def _interpolations(spec: PipelineSpec) -> Iterator[Problem]:
         for steps, value in json_tree.walk(deploy.values(layer), (path,)):
             if isinstance(value, str) and "${" in value:
                 message = "stays as written: unlike vLLM-Omni, Omnistage does not expand ${...}"
-                yield Problem(errors.path(steps), message)
+                yield Problem(errors.field_path(steps), message)

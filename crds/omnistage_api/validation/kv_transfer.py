@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from omnistage_api import Json, errors
-from omnistage_api.contract.kv_config import KEY, Config, config
+from omnistage_api.contract.kv_config import KEY, KvConfig, from_engine_args
 from omnistage_api.errors import Problem
 from omnistage_api.resolution import edges, sizing
 from omnistage_api.resolution.sizing import Sized, Stage
@@ -58,11 +58,11 @@ def problems(spec: PipelineSpec) -> Iterator[Problem]:
 
 def _settings(stage: Stage, plain: Stage) -> Iterator[tuple[str, str]]:
     try:
-        own = config(stage.engine_args)
+        own = from_engine_args(stage.engine_args)
     except ValidationError as failure:
-        yield from ((errors.path((KEY, *error["loc"])), error["msg"]) for error in failure.errors())
+        yield from ((errors.field_path((KEY, *error["loc"])), error["msg"]) for error in failure.errors())
         return
-    usual = config(plain.engine_args)
+    usual = from_engine_args(plain.engine_args)
     if (own.need_send_cache, own.need_recv_cache) != (usual.need_send_cache, usual.need_recv_cache):
         yield (
             KEY,
@@ -75,7 +75,7 @@ def _settings(stage: Stage, plain: Stage) -> Iterator[tuple[str, str]]:
         yield from _arguments(stage.engine_args)
 
 
-def _criteria(own: Config) -> Iterator[tuple[str, str]]:
+def _criteria(own: KvConfig) -> Iterator[tuple[str, str]]:
     if (criteria := own.kv_transfer_criteria) is None:
         return
     if not own.need_send_cache:
@@ -95,7 +95,7 @@ def _arguments(arguments: Json) -> Iterator[tuple[str, str]]:
 
 
 def _neighbours(spec: PipelineSpec, sized: Sized, stage: Stage) -> Iterator[Problem]:
-    own, described = config(stage.engine_args), stage.topology
+    own, described = from_engine_args(stage.engine_args), stage.topology
     at = f"{field_paths.locate(spec, None, None, [stage.id])[1]}.{KEY}"
     receives = [edges.omni_kv(*ends) for ends in edges.pairs(sized) if ends[1] is stage]
     sends = [edges.omni_kv(*ends) for ends in edges.pairs(sized) if ends[0] is stage]

@@ -28,7 +28,7 @@ _FILE_MODES = ("mode", "defaultMode")
 
 def is_env_value(steps: Sequence[str | int]) -> bool:
     """Return whether the path is that of a variable in a stage's `env`."""
-    return bool(_ENV.search(errors.path(steps)))
+    return bool(_ENV.search(errors.field_path(steps)))
 
 
 def problems(document: Json) -> Iterator[Problem]:
@@ -37,7 +37,7 @@ def problems(document: Json) -> Iterator[Problem]:
     for steps, value in json_tree.walk({"metadata": {"labels": labels}, "spec": document["spec"]}):
         if not isinstance(value, int | float):
             continue
-        path = errors.path(steps)
+        path = errors.field_path(steps)
         if is_env_value(steps) or _OTHER_TEXT.search(path):
             yield Problem(
                 path, f"should be text, but YAML reads it as {yaml_scalars.as_text(value):.60}; quote it"
@@ -56,4 +56,4 @@ def octal_problems(values: Any, spellings: Any) -> Iterator[Problem]:
         is_octal = isinstance(value, int) and isinstance(text, str) and _LEADING_ZERO.fullmatch(text)
         if is_octal and value != int(str(text)) and steps[-1] not in _FILE_MODES:
             message = f"YAML reads {text} as {value}; remove the leading zero, or quote it if it is text"
-            yield Problem(errors.path(steps), message)
+            yield Problem(errors.field_path(steps), message)

@@ -38,7 +38,7 @@ def keys(spec: PipelineSpec) -> Iterator[Problem]:
                 if key in type(part).model_fields:
                     yield Problem(f"{at}.{key}", f"{UPSTREAM_ONLY}; remove it")
                 else:
-                    yield Problem(f"{at}.{key}", f"unknown field; {errors.choices(key, usable)}")
+                    yield Problem(f"{at}.{key}", f"unknown field; {errors.suggest_or_list(key, usable)}")
     yield from native_connectors.problems(spec)
     yield from _fixed_keys(spec)
 

@@ -49,7 +49,7 @@ def warnings(spec: PipelineSpec) -> Iterator[Problem]:
     written = spec.model_dump(exclude_defaults=True)
     sent = json_tree.without_nulls(written)
     if sent != written:
-        stored = catalogue.pinned(PipelineSpec.model_validate(sent), catalogue.of(spec))
+        stored = catalogue.pinned(PipelineSpec.model_validate(sent), catalogue.for_spec(spec))
         message = f"a plain `kubectl apply` removes this null; write {deploy.NULL} in its place"
         yield from (Problem(path, message) for path, _ in _lost(written, stored))
 
@@ -91,7 +91,7 @@ def _lost(written: Json, spec: PipelineSpec) -> Iterator[Problem]:
 def _nulls(path: str, nodes: Json) -> Iterator[tuple[str, json_tree.Steps]]:
     for steps, value in json_tree.walk(nodes.get(path)):
         if steps and isinstance(steps[-1], str) and value in (None, deploy.NULL):
-            yield errors.path((path, *steps)), steps
+            yield errors.field_path((path, *steps)), steps
 
 
 def _remedy(entry: _StageEntry, written: json_tree.Steps) -> str | None:

@@ -143,7 +143,9 @@ def _wiring(sized: Sized, native: bool) -> Iterator[Obstacle]:
 
 def _connector_trouble(sized: Sized, alias: object, edge: tuple[Stage, Stage], native: bool) -> str:
     if isinstance(alias, str) and alias not in sized.connectors:
-        return f"{alias!r} is not in spec.deploy.connectors; {errors.choices(alias, sized.connectors)}"
+        return (
+            f"{alias!r} is not in spec.deploy.connectors; {errors.suggest_or_list(alias, sized.connectors)}"
+        )
     ends = edges.references(*edge)
     if any(isinstance(end, str) and end not in sized.connectors for end in ends):
         return ""

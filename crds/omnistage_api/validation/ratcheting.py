@@ -15,7 +15,7 @@ MAX_PATH_LENGTH = 1000
 _MAX_OF_A_KIND = 20
 
 
-def findings(document: Json, spec: PipelineSpec) -> list[Problem]:
+def all_problems(document: Json, spec: PipelineSpec) -> list[Problem]:
     """Return what would be rejected in a new pipeline. `spec` is the document's, and is known to resolve."""
     return _first_of_each(document, spec, None)
 
@@ -55,7 +55,7 @@ def _overlong_path(spec: Json) -> Problem | None:
     for steps, _ in json_tree.walk(spec, ("spec",)):
         if sum(len(str(step)) for step in steps) > MAX_PATH_LENGTH:
             message = f"its keys have more than {MAX_PATH_LENGTH:,} characters together; shorten them"
-            return Problem(f"{errors.path(steps):.100}", message)
+            return Problem(f"{errors.field_path(steps):.100}", message)
     return None
 
 

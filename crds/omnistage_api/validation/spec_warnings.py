@@ -43,7 +43,7 @@ def warnings(spec: PipelineSpec) -> list[Problem]:
 def _idle_processors(spec: PipelineSpec) -> Iterator[Problem]:
     stages, async_chunk = sources.stages(spec), sizing.of(spec).async_chunk
     for stage in stages:
-        yield from processor_names.idle(stages, stage, async_chunk)
+        yield from processor_names.warnings(stages, stage, async_chunk)
 
 
 def _likely_entries(spec: PipelineSpec) -> list[list[Accelerator]]:

@@ -53,7 +53,7 @@ def _engine(stage: TopologyStage) -> dict[str, str]:
     if stage.parts:
         return {"parts": f"only the {diffusion.ENGINE} engine has parts; remove it"}
     if name not in topology.BUILTIN_ENGINES:
-        known = errors.choices(name, topology.BUILTIN_ENGINES)
+        known = errors.suggest_or_list(name, topology.BUILTIN_ENGINES)
         return {} if "." in name else {"engine": f"unknown engine; {known}"}
     turns = topology.BUILTIN_ENGINES[name].turns
     if stage.input_type not in turns:
@@ -86,8 +86,8 @@ def _feeders(feeders: Sequence[TopologyStage], stage: TopologyStage) -> dict[str
 
 def _sends(stage: TopologyStage) -> topology.Flow | None:
     """None if only the user's own code knows."""
-    if kind := processor_names.producer(stage, async_chunk=True):
-        builtin = processor_names.BUILTIN.get(processor_names.named(stage)[kind])
+    if kind := processor_names.output_processor(stage, async_chunk=True):
+        builtin = processor_names.BUILTIN.get(processor_names.named_in(stage)[kind])
         return builtin.gives if builtin else None
     if stage.engine_name == diffusion.ENGINE and "decoder" in stage.own_parts:
         return stage.final_output_type or "image"

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from omnistage_api import Json, catalogue, loader
 from omnistage_api.errors import ManifestError
-from omnistage_api.resolution.catalogue_snapshot import Excerpt
+from omnistage_api.resolution.catalogue_snapshot import CatalogueSnapshot
 from omnistage_api.v1alpha1.pipeline import OmniPipeline
 from omnistage_operator import names, observed
 from omnistage_operator.changes.vendors import Vendors
@@ -26,7 +26,7 @@ class _Stored(BaseModel):
     revision: str
     restart: str | None
     spec: Json
-    catalogue: Excerpt
+    catalogue: CatalogueSnapshot
     vendors: dict[str, list[str]] = {}
 
 
@@ -57,7 +57,7 @@ def build(revision: Revision, written: Json, vendors: Vendors) -> Json:
         revision=revision.id,
         restart=revision.pipeline.metadata.annotations.get(names.RESTART),
         spec=written,
-        catalogue=Excerpt.of(revision.pipeline.spec),
+        catalogue=CatalogueSnapshot.of(revision.pipeline.spec),
         vendors={name: list(platforms) for name, platforms in vendors.items()},
     )
     body = common.child(revision, "v1", "ConfigMap", revision.name(_SUFFIX))
@@ -82,7 +82,7 @@ def read(pipeline: Json, seen: Observed) -> Checkpoint | None:
             "spec": stored.spec,
         }
         # It has served, so the checks that a later release has added are not held against it.
-        known = stored.catalogue.over(catalogue.get(), loader.read(document).spec)
-        return Checkpoint(stored.revision, loader.read(document, known), stored.vendors)
+        known = stored.catalogue.over(catalogue.current(), loader.parse_fields(document).spec)
+        return Checkpoint(stored.revision, loader.parse_fields(document, known), stored.vendors)
     except (ManifestError, ValueError):
         raise UnreadableError(name) from None

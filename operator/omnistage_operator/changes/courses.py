@@ -17,7 +17,7 @@ from typing import NamedTuple
 from omnistage_api import Json, catalogue, loader
 from omnistage_api.errors import ManifestError, Problem
 from omnistage_api.v1alpha1.pipeline import OmniPipeline, SecretKey
-from omnistage_api.v1alpha1.status import Attempt, PipelineStatus, Reason
+from omnistage_api.v1alpha1.status import PipelineStatus, Reason, RolloutAttempt
 from omnistage_api.validation import ratcheting
 from omnistage_operator import names, observed
 from omnistage_operator.changes import key_policy, vendors
@@ -37,7 +37,7 @@ class Course(NamedTuple):
     fallback: Goal | None = None
     on_trial: bool = False
     """Whether the goals are those of an edit or a restart that can still be rolled back."""
-    attempt: Attempt = Attempt()
+    attempt: RolloutAttempt = RolloutAttempt()
     suspended: bool = False
     may_stop: bool = False
     """Whether serving may be stopped to make room."""
@@ -117,10 +117,10 @@ def _chart(body: Json, last: Checkpoint | None, settings: Settings, seen: Observ
     spec = wanted[0].revision.pipeline.spec
     may_stop = spec.rollout.when_no_room == "Replace"
     course = Course(wanted, served, suspended=spec.suspend, may_stop=may_stop, vendors=in_use)
-    course = course._replace(tolerated=ratcheting.findings(body, spec))
+    course = course._replace(tolerated=ratcheting.all_problems(body, spec))
     if not served or wanted is earlier:
         return course
-    attempt = Attempt() if is_news(body, before) else before.rollout or Attempt()
+    attempt = RolloutAttempt() if is_news(body, before) else before.rollout or RolloutAttempt()
     if attempt.rolled_back:
         return course._replace(goals=[served], fallback=None, attempt=attempt)
     return course._replace(
@@ -130,7 +130,7 @@ def _chart(body: Json, last: Checkpoint | None, settings: Settings, seen: Observ
 
 def _is_same(body: Json, served: OmniPipeline) -> bool:
     """By meaning, since a newer CRD may spell out defaults that the stored spec lacks."""
-    written = loader.read(body)
+    written = loader.parse_fields(body)
     restarts = {each.metadata.annotations.get(names.RESTART) for each in (written, served)}
     return len(restarts) == 1 and written.spec.model_dump() == served.spec.model_dump()
 
@@ -138,7 +138,7 @@ def _is_same(body: Json, served: OmniPipeline) -> bool:
 def _asked(body: Json, last: Checkpoint | None, settings: Settings, seen: Observed) -> list[Goal]:
     """An edit keeps the serving revision's catalogue, unless it makes a new revision anyway."""
     served = last.pipeline.spec if last else None
-    if last and (known := catalogue.of(last.pipeline.spec)) != catalogue.get():
+    if last and (known := catalogue.for_spec(last.pipeline.spec)) != catalogue.current():
         with contextlib.suppress(ManifestError):
             found = goals.of(loader.parse(body, known, served), settings, seen)
             if any(each.revision.id == seen.served for each in found):

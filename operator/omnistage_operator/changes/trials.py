@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from omnistage_api import Json
-from omnistage_api.v1alpha1.status import Attempt
+from omnistage_api.v1alpha1.status import RolloutAttempt
 from omnistage_operator.changes import key_policy
 from omnistage_operator.changes.planning import Plan
 from omnistage_operator.health import refusals
@@ -72,12 +72,12 @@ def _is_growing(plan: Plan) -> bool:
     return any(each.live and each.placed and not each.ready and plan.goal.wants(each) for each in replicas)
 
 
-def advanced(plan: Plan, gateway: Json | None, troubles: Sequence[Trouble]) -> Attempt:
+def advanced(plan: Plan, gateway: Json | None, troubles: Sequence[Trouble]) -> RolloutAttempt:
     """The course's attempt after this pass. The first of the `troubles` is taken for the cause of a miss."""
     planner, attempt = plan.planner, plan.planner.course.attempt
     new = [each for each in planner.seen.replicas if each.live and each.placed and _is_new(each, plan)]
     if (ready := sum(each.ready for each in new)) > attempt.ready_replicas:
-        attempt = Attempt(ready_replicas=ready)
+        attempt = RolloutAttempt(ready_replicas=ready)
     running = planner.now - datetime.fromisoformat(attempt.since) if attempt.since else None
     spent = attempt.seconds + (int(running.total_seconds()) if running else 0)
     cause = without_log_command(troubles[0].message) if troubles else None
@@ -108,7 +108,7 @@ def _awaited(plan: Plan, new: list[Replica], gateway: Json | None) -> str | None
     return "The gateway" if not ready and seen.is_staffed(revision, plan.goal.dormant(seen)) else None
 
 
-def _given_up(why: str, cause: str | None) -> Attempt:
+def _given_up(why: str, cause: str | None) -> RolloutAttempt:
     back = "The spec that last served is back in force."
     again = "Edit the spec, or run `omnistage restart`, to try again."
-    return Attempt(rolled_back=" ".join(filter(None, (why, cause, back, again))))
+    return RolloutAttempt(rolled_back=" ".join(filter(None, (why, cause, back, again))))

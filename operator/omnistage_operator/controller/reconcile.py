@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from omnistage_api import Json
-from omnistage_api.v1alpha1.status import Attempt, PipelineStatus, Reason, Refusal
+from omnistage_api.v1alpha1.status import NodeRejection, PipelineStatus, Reason, RolloutAttempt
 from omnistage_operator import observed, troubles
 from omnistage_operator.capacity.inventory import Hold
 from omnistage_operator.changes import checkpoints, courses, provisioning, trials, vendors
@@ -142,7 +142,7 @@ class Pass:
             for pod in (*seen.pods, *seen.gateway_pods)
         )
 
-    async def _act(self, plan: Plan, past: list[Trouble]) -> tuple[Outcome, Attempt | None]:
+    async def _act(self, plan: Plan, past: list[Trouble]) -> tuple[Outcome, RolloutAttempt | None]:
         course, memory = plan.planner.course, self._memory
         evictions = Evictions(plan)
         acting = Acting(self._api, self._children, plan, evictions)
@@ -168,8 +168,8 @@ class Pass:
         outcome = Outcome(placed, landed, obstacles, ailments, attempt.rolled_back)
         return outcome, attempt if trying or attempt.rolled_back else None
 
-    def _pause(self, plan: Plan) -> list[Refusal]:
+    def _pause(self, plan: Plan) -> list[NodeRejection]:
         seconds = plan.goal.revision.pipeline.spec.placement.provision_timeout_seconds
         (stage, node), until = provisioning.PAUSE, refusals.timestamp(self._now + timedelta(seconds=seconds))
         why = plan.step.gave_up
-        return [Refusal(stage=stage, node=node, message=why, until=until)] if why else []
+        return [NodeRejection(stage=stage, node=node, message=why, until=until)] if why else []

@@ -255,7 +255,7 @@ def extended(additions: Table) -> Table:
         spellings = {labeller.spelling or name for name, labeller in vendor.labellers.items()} | {PCI}
         for spelling, _ in vendor.by_label:
             if spelling not in spellings:
-                remedy = errors.choices(spelling, spellings)
+                remedy = errors.suggest_or_list(spelling, spellings)
                 raise ValueError(f"a {platform} product is labelled by the unknown {spelling!r}; {remedy}")
     return table
 

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from omnistage_api import wiring
-from omnistage_api.v1alpha1.status import Failure, Reason
+from omnistage_api.v1alpha1.status import CellFailure, Reason
 from omnistage_operator import runtimes
 from omnistage_operator.health import faults, refusals
 from omnistage_operator.health.faults import Fault
@@ -36,7 +36,7 @@ _when = datetime.fromisoformat
 
 
 class Verdict(NamedTuple):
-    failures: list[Failure]
+    failures: list[CellFailure]
     doomed: dict[Replica, str]
     troubles: list[Trouble]
     waiting: bool
@@ -52,7 +52,7 @@ class Review:
         self._cells = [each for each in cells if not all(pod.leaving for pod in each.pods)]
         self._renewable = in_cells.keys()
 
-    def of(self, earlier: Sequence[Failure]) -> Verdict:
+    def of(self, earlier: Sequence[CellFailure]) -> Verdict:
         found = {cell: fault for cell in self._cells if (fault := faults.likeliest(cell, self._hazards))}
         down = {cell.pods[0].uid for cell in found}
         spared = {cell.pods[0].uid for cell in self._cells if not self._is_replaceable(cell, found.get(cell))}
@@ -86,7 +86,7 @@ class Review:
         unsure = fault.exit_code == wiring.EXIT_CELL_BROKEN or faults.is_gathering(cell)
         return unsure and fault.time is not None and self._now - _when(fault.time) < PATIENCE
 
-    def _due(self, cell: Replica, fault: Fault, earlier: Sequence[Failure]) -> str | None:
+    def _due(self, cell: Replica, fault: Fault, earlier: Sequence[CellFailure]) -> str | None:
         """None leaves it to the kubelets, which keep what the pods have downloaded."""
         if fault.exit_code is None:
             return refusals.timestamp(self._now)
@@ -97,8 +97,8 @@ class Review:
         recent = sum(self._now - _when(each.time) < _SHORTLY for each in exits)
         return refusals.timestamp(self._now + timedelta(seconds=_BACKOFF[min(recent, len(_BACKOFF) - 1)]))
 
-    def _failure(self, cell: Replica, fault: Fault, due: str | None) -> Failure:
-        return Failure(
+    def _failure(self, cell: Replica, fault: Fault, due: str | None) -> CellFailure:
+        return CellFailure(
             cell=cell.name,
             uid=cell.pods[0].uid,
             pod=fault.pod.name,
@@ -113,20 +113,20 @@ class Review:
             observed_generation=self._generation,
         )
 
-    def _unmended(self, failures: Sequence[Failure], down: Set[str]) -> Iterator[Trouble]:
+    def _unmended(self, failures: Sequence[CellFailure], down: Set[str]) -> Iterator[Trouble]:
         """The last failure stands while its cell is down, and then while the one in its place starts."""
         for last in failures[-1:]:
             if last.uid in down or any(self._succeeds(cell, last) for cell in self._cells if not cell.ready):
                 yield Trouble(Reason(last.reason), last.message)
 
-    def _succeeds(self, cell: Replica, failure: Failure) -> bool:
+    def _succeeds(self, cell: Replica, failure: CellFailure) -> bool:
         if not failure.replace_at or failure.observed_generation != self._generation:
             return False
         later = cell.created - _when(failure.replace_at)
         return timedelta() <= later < _SUCCESSION
 
 
-def _is_news(fault: Fault, known: Failure) -> bool:
+def _is_news(fault: Fault, known: CellFailure) -> bool:
     if fault.exit_code is None:
         return known.exit_code is not None or not known.replace_at
     later = _when(fault.time or known.time) - _when(known.time)
@@ -135,7 +135,7 @@ def _is_news(fault: Fault, known: Failure) -> bool:
     return later > timedelta() or known.exit_code == wiring.EXIT_CELL_BROKEN
 
 
-def _trimmed(failures: Sequence[Failure], down: Set[str]) -> list[Failure]:
+def _trimmed(failures: Sequence[CellFailure], down: Set[str]) -> list[CellFailure]:
     """A cell that is still down keeps its entry, or the next pass would take its failure for a new one."""
     standing = {each.uid: each for each in failures if each.uid in down}.values()
     older = [each.model_copy(update={"log": ""}) for each in failures[:-_KEPT] if each in standing]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from omnistage_api.v1alpha1.status import Refusal
+from omnistage_api.v1alpha1.status import NodeRejection
 from omnistage_operator import troubles
 from omnistage_operator.observed import Pod, Replica
 
@@ -25,7 +25,7 @@ class Verdict(NamedTuple):
 
     refused: dict[Replica, Pod]
     """Each with a pod of it that was refused."""
-    refusals: list[Refusal]
+    refusals: list[NodeRejection]
     stuck_since: dict[str, datetime]
     """By uid, when each pod was first seen to be unschedulable. Losing this only restarts the wait."""
 
@@ -36,7 +36,7 @@ class Verdict(NamedTuple):
 
 def review(
     replicas: Sequence[Replica],
-    earlier: Sequence[Refusal],
+    earlier: Sequence[NodeRejection],
     stuck_since: Mapping[str, datetime],
     now: datetime,
 ) -> Verdict:
@@ -64,7 +64,7 @@ def review(
         }
         for (_, stage), pod in refused.items():
             message = troubles.quote(complaint(pod))
-            said[stage, pod.node] = Refusal(stage=stage, node=pod.node, message=message, until=until)
+            said[stage, pod.node] = NodeRejection(stage=stage, node=pod.node, message=message, until=until)
         kept = list(said.values())
     # The preemptor has no node until its victim has gone, so the victim's devices look free meanwhile.
     for pod, (_, stage) in pods.items():
@@ -72,7 +72,7 @@ def review(
         if pod.preemption is not None and pod.is_draining(now) and not is_known:
             message = troubles.quote(_PREEMPTED + pod.preemption)
             kept.append(
-                Refusal(stage=stage, node=pod.node, message=message, until=timestamp(now + AVOIDANCE))
+                NodeRejection(stage=stage, node=pod.node, message=message, until=timestamp(now + AVOIDANCE))
             )
     pods_by_replica = {replica: pod for (replica, _), pod in refused.items()}
     return Verdict(pods_by_replica, kept[-_MAX_KEPT:], stuck)

@@ -64,7 +64,7 @@ def of_gateway(revision: Revision) -> dict[str, Estimate]:
     }
 
 
-def of_stage(group: stage_groups.Group, unit: wiring.Unit, pod: Json) -> dict[str, Estimate]:
+def of_stage(group: stage_groups.StageGroup, unit: wiring.UnitSettings, pod: Json) -> dict[str, Estimate]:
     """Return the needs of the pod that holds `unit`, which is all of the group or one of its stages."""
     workers = _workers(group, unit)
     part = workers / _workers(group, group.unit)
@@ -87,7 +87,7 @@ def share(name: str, amount: int, fraction: float = 1) -> int:
     return math.ceil(amount * fraction / step) * step
 
 
-def _workers(group: stage_groups.Group, unit: wiring.Unit) -> int:
+def _workers(group: stage_groups.StageGroup, unit: wiring.UnitSettings) -> int:
     """A stage has a process for each of its devices, or one if it runs on the CPU."""
     return sum(
         1 if stage.platform == "cpu" else len(stage.visible_devices or ()) or group.devices
@@ -95,13 +95,13 @@ def _workers(group: stage_groups.Group, unit: wiring.Unit) -> int:
     )
 
 
-def _kv_caches(unit: wiring.Unit) -> int:
+def _kv_caches(unit: wiring.UnitSettings) -> int:
     """Return the size of the KV caches that are in host memory, as far as the manifest gives it."""
     sizes = (each.engine_args.get("kv_cache_memory_bytes") for each in unit.stages if each.platform == "cpu")
     return sum(size for size in sizes if isinstance(size, int)) * UNIT
 
 
-def _storage(group: stage_groups.Group, pod: Json) -> Estimate:
+def _storage(group: stage_groups.StageGroup, pod: Json) -> Estimate:
     if not downloads_to_node(pod):
         return Estimate(_SCRATCH, _SCRATCH_LIMIT)
     download = group.download * UNIT

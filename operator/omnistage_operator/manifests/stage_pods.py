@@ -32,7 +32,7 @@ _PLATFORM_LAYERS: dict[Platform, Json] = {
 def fitted(
     revision: revisions.Revision,
     entry: Accelerator,
-    group: stage_groups.Group,
+    group: stage_groups.StageGroup,
     image: str,
     unreported: Set[str],
 ) -> list[resources.Fitted]:
@@ -41,7 +41,7 @@ def fitted(
     They get no default request for an `unreported` resource: kube-scheduler takes a node to have none of it.
     """
     apart = group.devices and revisions.shares_claims(revision.pipeline.spec)
-    contents = [wiring.Unit(stages=[each]) for each in group.unit.stages] if apart else [group.unit]
+    contents = [wiring.UnitSettings(stages=[each]) for each in group.unit.stages] if apart else [group.unit]
     labels = revision.labels("stage") | {names.PLATFORM: entry.platform}
     pods = []
     for turn, unit in enumerate(contents, start=1):
@@ -66,13 +66,13 @@ def fitted(
     return pods
 
 
-def _options(revision: revisions.Revision, unit: wiring.Unit) -> list[StageOptions]:
+def _options(revision: revisions.Revision, unit: wiring.UnitSettings) -> list[StageOptions]:
     stages = (revision.graph.stages[each.stage_id] for each in unit.stages)
     return [revision.pipeline.spec.options(stage.model_stage) for stage in stages]
 
 
 def _with_pooled_defaults(
-    revision: revisions.Revision, unit: wiring.Unit, pod: Json, needs: dict[str, estimates.Estimate]
+    revision: revisions.Revision, unit: wiring.UnitSettings, pod: Json, needs: dict[str, estimates.Estimate]
 ) -> Json:
     """Where only some stages of a container request a resource, add the others' share of the default."""
     written = [each.resources for each in _options(revision, unit)]
@@ -107,7 +107,7 @@ def _with_account(pod: Json, identity: dict[str, int]) -> Json:
 
 
 def _layers(
-    revision: revisions.Revision, entry: Accelerator, image: str, unit: wiring.Unit, turn: int
+    revision: revisions.Revision, entry: Accelerator, image: str, unit: wiring.UnitSettings, turn: int
 ) -> list[Json]:
     spec, stage_ids = revision.pipeline.spec, tuple(each.stage_id for each in unit.stages)
     options = _options(revision, unit)

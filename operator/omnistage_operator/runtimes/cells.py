@@ -44,7 +44,7 @@ class Cells:
     def services(self, revision: Revision) -> list[Json]:
         """A head is not ready until its members have joined, so they need a name that resolves before."""
         api = {cell_member.API_PORT_NAME: cell_member.API_PORT}
-        early = common.headless_service(revision, _heads(revision), {_LIFELINE: cell_member.LIFELINE_PORT})
+        early = common.headless_service(revision, _heads(revision), {_LIFELINE: cell_member.HEARTBEAT_PORT})
         early["spec"]["publishNotReadyAddresses"] = True
         return [common.headless_service(revision, revision.name(revision.id), api), early]
 
@@ -63,7 +63,7 @@ def _heads(revision: Revision) -> str:
 def _head(hostname: str, service: str) -> Json:
     ports = {
         cell_member.API_PORT_NAME: cell_member.API_PORT,
-        _LIFELINE: cell_member.LIFELINE_PORT,
+        _LIFELINE: cell_member.HEARTBEAT_PORT,
         "metrics-0": cell_member.STATUS_PORT,
     }
     layer = common.stage_container(ports=[{"name": name, "containerPort": n} for name, n in ports.items()])

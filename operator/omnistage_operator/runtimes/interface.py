@@ -8,7 +8,7 @@ from omnistage_api.resolution import stage_groups
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 from omnistage_operator.wanted.revisions import Revision
 
-Groups: TypeAlias = Sequence[tuple[Accelerator, stage_groups.Group]]
+Groups: TypeAlias = Sequence[tuple[Accelerator, stage_groups.StageGroup]]
 """What each part of one replica runs, and on which accelerator."""
 
 

@@ -16,7 +16,7 @@ class Choice(NamedTuple):
     rank: int
     """The accelerator's place in the order of preference."""
     entry: Accelerator
-    group: stage_groups.Group
+    group: stage_groups.StageGroup
 
 
 class Slot(NamedTuple):

@@ -80,7 +80,7 @@ def shares_claims(spec: PipelineSpec) -> bool:
     return spec.placement.layout == "SharedClaim"
 
 
-def sizing(spec: PipelineSpec, entry: Accelerator, group: stage_groups.Group, more: Set[str]) -> str:
+def sizing(spec: PipelineSpec, entry: Accelerator, group: stage_groups.StageGroup, more: Set[str]) -> str:
     """Changes when a unit's pods on this accelerator must be replaced, though the revision stays.
 
     `more` names further fields of the spec that the runtime builds those pods from.

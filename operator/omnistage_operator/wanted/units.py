@@ -22,7 +22,7 @@ class Option:
     revision: Revision
     rank: int
     entry: Accelerator
-    group: stage_groups.Group
+    group: stage_groups.StageGroup
     image: str
     unreported: frozenset[str] = frozenset()
     """The resources that its pods make no default request for, because their node gives no figure."""

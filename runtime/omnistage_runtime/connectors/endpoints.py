@@ -38,8 +38,8 @@ DIAL_SECONDS = 5
 _CHOICE_SECONDS = 60
 _HAS_SHARED_MEMORY = sys.platform == "linux"
 
-_TCP = wiring.Connector(name=native_connectors.TCP)
-_SHARED_MEMORY = wiring.Connector(name=native_connectors.SHARED_MEMORY)
+_TCP = wiring.EdgeConnector(name=native_connectors.TCP)
+_SHARED_MEMORY = wiring.EdgeConnector(name=native_connectors.SHARED_MEMORY)
 _BUILT_IN: dict[str | None, Callable[[SocketIO], tensor_transport.TensorTransport]] = {
     native_connectors.TCP: tcp.TcpTransport,
     native_connectors.SHARED_MEMORY: shared_memory.SharedMemoryTransport,
@@ -50,7 +50,7 @@ class _ElsewhereError(ConnectionError):
     """The listener is in another pod."""
 
 
-def check(connectors: Iterable[wiring.Connector]) -> None:
+def check(connectors: Iterable[wiring.EdgeConnector]) -> None:
     """Raise StartError if this process cannot use one of them. It is called before the model loads."""
     for connector in connectors:
         if connector.name in libraries.TABLE:
@@ -64,7 +64,7 @@ def check(connectors: Iterable[wiring.Connector]) -> None:
 
 
 async def dial(
-    address: Address, membership: handshake.Membership, stage_id: int, connector: wiring.Connector
+    address: Address, membership: handshake.Membership, stage_id: int, connector: wiring.EdgeConnector
 ) -> Connection:
     """A link to the stage at `address`. Every failure is an OSError."""
     if connector.name:
@@ -80,7 +80,7 @@ async def dial(
 
 
 async def _dial(
-    address: Address, membership: handshake.Membership, stage_id: int, connector: wiring.Connector
+    address: Address, membership: handshake.Membership, stage_id: int, connector: wiring.EdgeConnector
 ) -> Connection:
     async def ask(call: negotiation.HandshakeSocket) -> Connection | str:
         with negotiation.closed_on_failure(call.socket):
@@ -123,7 +123,7 @@ async def _within(seconds: float) -> AsyncIterator[None]:
 
 
 async def _carrier(
-    connector: wiring.Connector, call: negotiation.HandshakeSocket
+    connector: wiring.EdgeConnector, call: negotiation.HandshakeSocket
 ) -> Callable[[SocketIO], tensor_transport.TensorTransport]:
     if connector.name in _BUILT_IN:
         return _BUILT_IN[connector.name]
@@ -146,7 +146,7 @@ async def listening(
     address: Address,
     membership: handshake.Membership,
     stage_id: int,
-    connectors: Iterable[wiring.Connector],
+    connectors: Iterable[wiring.EdgeConnector],
     accept: Callable[[Connection], object],
 ) -> AsyncIterator[int]:
     """Call `accept` with each gateway, and each feeder that comes by one of `connectors`. Gives the port."""
@@ -168,7 +168,7 @@ async def listening(
 class _Reception:
     membership: handshake.Membership
     stage_id: int
-    connectors: list[wiring.Connector]
+    connectors: list[wiring.EdgeConnector]
     accept: Callable[[Connection], object]
     unix_address: str = field(default_factory=lambda: f"omnistage/{secrets.token_hex(16)}")
     _tasks: set[asyncio.Task[None]] = field(default_factory=set)
@@ -211,7 +211,7 @@ class _Reception:
     async def _answer(
         self, call: negotiation.HandshakeSocket, wish: negotiation.ConnectRequest, origin: str
     ) -> None:
-        connector = wiring.Connector(name=wish.connector, settings=wish.settings)
+        connector = wiring.EdgeConnector(name=wish.connector, settings=wish.settings)
         if connector == _SHARED_MEMORY and call.socket.family != socket.AF_UNIX:
             call.send(negotiation.ConnectReply(unix_address=self.unix_address))
             call.socket.close()

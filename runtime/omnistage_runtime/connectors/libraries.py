@@ -28,7 +28,7 @@ TABLE = {
 _starting = threading.Lock()
 
 
-def check(connector: wiring.Connector) -> None:
+def check(connector: wiring.EdgeConnector) -> None:
     row = TABLE[str(connector.name)]
     try:
         importlib.import_module(row.module)
@@ -45,7 +45,7 @@ def check(connector: wiring.Connector) -> None:
         )
 
 
-def prepare(connector: wiring.Connector, host: str) -> tuple[staging.Library, staging.StagingArea]:
+def prepare(connector: wiring.EdgeConnector, host: str) -> tuple[staging.Library, staging.StagingArea]:
     """What a new link from this process's address `host` needs. It blocks."""
     with _starting:
         library = _start(str(connector.name), host, json.dumps(connector.settings, sort_keys=True))

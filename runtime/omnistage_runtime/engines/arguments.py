@@ -14,5 +14,5 @@ def parse(kind: type[_Settings], given: Json, where: str = "the stage") -> _Sett
     try:
         return kind.model_validate(given)
     except ValidationError as error:
-        problems = "; ".join(map(str, loader.describe(error)))
+        problems = "; ".join(map(str, loader.to_problems(error)))
         raise StartError(f"In {where}, {problems}. Known keys: {', '.join(kind.model_fields)}.") from None

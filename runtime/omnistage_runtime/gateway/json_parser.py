@@ -193,5 +193,5 @@ def _is_unicode(text: str) -> bool:
 
 
 def _rejection(path: _Path, cause: str) -> RequestError:
-    param = errors.path(path) or None
+    param = errors.field_path(path) or None
     return RequestError(f"The field {param!r} {cause}." if param else f"The body {cause}.", param=param)

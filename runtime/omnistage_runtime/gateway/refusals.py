@@ -38,9 +38,9 @@ async def _respond(request: HTTPConnection, error: Exception) -> Response:
 
 def _invalid(detail: Any) -> RequestError:
     if detail["type"] == "not_neutral":
-        param = errors.path([*detail["loc"][1:], detail["ctx"]["field"]])
+        param = errors.field_path([*detail["loc"][1:], detail["ctx"]["field"]])
         return RequestError(f"The field {param!r} {detail['msg']}.", param=param)
-    param = errors.path(detail["loc"][1:])
+    param = errors.field_path(detail["loc"][1:])
     if not param and detail["type"] == "value_error":
         return RequestError(f"The request is not valid: {detail['msg'].removeprefix('Value error, ')}.")
     if not param:

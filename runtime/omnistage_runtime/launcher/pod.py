@@ -20,7 +20,7 @@ _MARGIN_SECONDS = 5
 def run(config: Path, revision: str, host: str, timeouts: Timeouts) -> int:
     """Run the unit's stages until the pod is stopped or one of them dies. Returns the exit status."""
     graph = wiring.Graph.model_validate_json((config / wiring.GRAPH_FILE).read_bytes())
-    unit = wiring.Unit.model_validate_json((config / wiring.UNIT_FILE).read_bytes())
+    unit = wiring.UnitSettings.model_validate_json((config / wiring.UNIT_FILE).read_bytes())
     with contextlib.suppress(FileNotFoundError):
         redaction.register_secrets(
             {"token": (config / wiring.TOKEN_FILE).read_text(errors="surrogateescape")}

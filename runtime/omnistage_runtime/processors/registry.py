@@ -73,10 +73,10 @@ class Processors(NamedTuple):
 
 def find(graph: wiring.Graph, stage: wiring.GraphStage) -> Processors:
     """The one that `async_chunk` leaves idle is checked too, so that changing that brings no surprise."""
-    found = {kind: _load(stage, kind, name) for kind, name in processor_names.named(stage).items()}
-    for problem in processor_names.idle(graph.stages, stage, graph.async_chunk):
+    found = {kind: _load(stage, kind, name) for kind, name in processor_names.named_in(stage).items()}
+    for problem in processor_names.warnings(graph.stages, stage, graph.async_chunk):
         logger.warning("%s", problem)
-    producer = processor_names.producer(stage, graph.async_chunk)
+    producer = processor_names.output_processor(stage, graph.async_chunk)
     return Processors(found.get("prompt"), found[producer] if producer else None)
 
 

@@ -60,8 +60,10 @@ def load(
 
 def _is_read(graph: wiring.Graph, stage: wiring.GraphStage) -> bool:
     """Whether a processor can see the stage's config. If none can, the engine may keep anything there."""
-    producers = (processor_names.producer(graph.stages[n], graph.async_chunk) for n in stage.input_sources)
-    return bool(processor_names.named(stage)) or any(producers)
+    producers = (
+        processor_names.output_processor(graph.stages[n], graph.async_chunk) for n in stage.input_sources
+    )
+    return bool(processor_names.named_in(stage)) or any(producers)
 
 
 def _portable(config: object) -> Json:

@@ -9,7 +9,7 @@ from omnistage_runtime.connectors import endpoints, handshake, messages
 from omnistage_runtime.connectors.connection import Connection
 from omnistage_runtime.connectors.frames import Frame
 
-_CONNECTOR = wiring.Connector(name="TcpConnector")
+_CONNECTOR = wiring.EdgeConnector(name="TcpConnector")
 
 
 class RequestListener(Protocol):

@@ -55,5 +55,7 @@ def chosen(offered: Mapping[str, frozenset[str]], wanted: Collection[str]) -> di
         raise StartError("This pipeline needs inputs that no request can bring.")
     for name in wanted:
         if name not in offered:
-            raise StartError(f"This pipeline has no workflow {name!r}; {errors.choices(name, offered)}")
+            raise StartError(
+                f"This pipeline has no workflow {name!r}; {errors.suggest_or_list(name, offered)}"
+            )
     return {name: offered[name] for name in wanted or offered}

@@ -22,7 +22,7 @@ class Depot:
     """The handshake. Stages whose layouts are equal can use each other's blocks."""
 
     def __init__(self, context: Context) -> None:
-        self.config = kv_config.config(context.settings.engine_args)
+        self.config = kv_config.from_engine_args(context.settings.engine_args)
         self.store = parcels.Store(self.config.max_waiting_bytes)
         self._report = parcels.Parcel(ranks=1)
         metrics.WAITING.labels(context.stage.model_stage).set_function(self.store.used)

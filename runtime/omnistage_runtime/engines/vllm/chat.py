@@ -36,7 +36,7 @@ class ChatEngine(base.ContinuingEngine):
     _receiver: receiver.Receiver | None = None
 
     def __init__(self, context: Context) -> None:
-        config = kv_config.config(context.settings.engine_args)
+        config = kv_config.from_engine_args(context.settings.engine_args)
         options = serving.read_options(context.settings.engine_args)
         self._depot = depot.Depot(context) if config.transfers else None
         media.install()
@@ -50,7 +50,7 @@ class ChatEngine(base.ContinuingEngine):
             else:
                 self._receiver = receiver.Receiver(self, self._depot)
 
-    def _abilities(self, config: kv_config.Config) -> frozenset[str]:
+    def _abilities(self, config: kv_config.KvConfig) -> frozenset[str]:
         able = _ABILITIES | media.kinds(self.llm)
         if self.context.stage.custom_process_input_func:
             able -= abilities.MEDIA | {"prompts"}

@@ -63,7 +63,7 @@ def read_options(engine_args: Json) -> Options:
     for key, manager in _PARSERS.items():
         name, known = engine_args.get(key), manager.list_registered()
         if name and name not in known and f"{key}_plugin" not in engine_args:
-            raise StartError(f"vLLM has no {key} {name!r}; {errors.choices(str(name), known)}")
+            raise StartError(f"vLLM has no {key} {name!r}; {errors.suggest_or_list(str(name), known)}")
     try:
         options.chat_template = chat_utils.load_chat_template(options.chat_template)
     except VLLMClientError as error:

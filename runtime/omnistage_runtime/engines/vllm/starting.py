@@ -57,5 +57,5 @@ def _spare_processes(folder: Path, arguments: Json) -> None:
 
 def _refuse_unknown(what: str, given: Json, known: set[str]) -> None:
     for key in sorted(given.keys() - known):
-        remedy = errors.likely(key, known) or "remove it from the manifest"
+        remedy = errors.did_you_mean(key, known) or "remove it from the manifest"
         raise StartError(f"vLLM has no {what} {key!r}; {remedy}")

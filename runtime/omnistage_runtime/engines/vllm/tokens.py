@@ -41,7 +41,7 @@ class TokensEngine(base.ContinuingEngine):
     def admit(self, params: Json) -> None:
         super().admit(params)
         if (voice := params.get("voice")) not in (None, *self._voices):
-            remedy = errors.choices(str(voice), self._voices or ["default"])
+            remedy = errors.suggest_or_list(str(voice), self._voices or ["default"])
             raise RequestError(f"There is no voice {voice!r}; {remedy}", param="voice")
         if params.get("speed", 1) != 1:
             raise RequestError(

@@ -9,7 +9,7 @@ import yarl
 from multidict import CIMultiDict
 from starlette.types import Receive, Scope, Send
 
-from omnistage_api.contract.cell_routes import Route
+from omnistage_api.contract.cell_routes import CellRoute
 from omnistage_runtime import current_request, media_hosts, model_names
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import keys, visits
@@ -30,7 +30,7 @@ class Call:
     scope: Scope
     receive: Receive
     send: Send
-    route: Route
+    route: CellRoute
     fleet: Fleet
     id: str
     """What stands for `{id}` in the route's path."""

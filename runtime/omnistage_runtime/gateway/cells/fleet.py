@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 import aiohttp
 import yarl
 
-from omnistage_api.contract.cell_routes import Work
+from omnistage_api.contract.cell_routes import LoadKind
 from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.gateway.cells import connections
 from omnistage_runtime.gateway.cells.heads import Head
@@ -134,7 +134,7 @@ class Fleet:
     def wanted(self) -> list[int]:
         return self.holding.wanted(() if self.ready() else _STAGES)
 
-    def least_busy(self, work: Work, tried: set[Cell]) -> Iterator[Cell]:
+    def least_busy(self, work: LoadKind, tried: set[Cell]) -> Iterator[Cell]:
         """Each ready cell once, chosen when it is asked for. Equals take turns, which spreads video jobs."""
         while untried := [cell for cell in self.ready() if cell not in tried]:
             if not (roomy := [cell for cell in untried if cell.room.admits(work)]):
@@ -147,7 +147,7 @@ class Fleet:
 
     @contextlib.asynccontextmanager
     async def reach(
-        self, cells: Iterable[Cell], work: Work, dial: Callable[[Cell], AbstractAsyncContextManager[T]]
+        self, cells: Iterable[Cell], work: LoadKind, dial: Callable[[Cell], AbstractAsyncContextManager[T]]
     ) -> AsyncIterator[tuple[Cell, T]]:
         """Dial the first of these cells that takes a connection, and count a request there meanwhile."""
         unreachable = []
@@ -186,8 +186,8 @@ def _untouched(cause: str) -> UntouchedError:
 
 
 @contextlib.contextmanager
-def _counted(cell: Cell, work: Work) -> Iterator[None]:
-    turns = int(work is not Work.NONE)
+def _counted(cell: Cell, work: LoadKind) -> Iterator[None]:
+    turns = int(work is not LoadKind.NONE)
     cell.open_requests += 1
     cell.room.take(turns)
     try:

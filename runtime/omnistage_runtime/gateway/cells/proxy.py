@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from omnistage_api.contract import cell_routes
-from omnistage_api.contract.cell_routes import Route, Way
+from omnistage_api.contract.cell_routes import CellRoute, RoutingPolicy
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import metrics, visits
 from omnistage_runtime.gateway.cells import headers, ownership, placing, relay, upload, videos, websocket
@@ -26,7 +26,7 @@ def allowed_routes(fleet: Fleet, keeps_voices: bool, options: Options) -> list[r
     for route in cell_routes.ALLOWED:
         endpoint = ProxyEndpoint(route, fleet, keeps_voices, options)
         allowed.append(routing.Route(route.path, endpoint, methods=[route.method]))
-        if route.way in (Way.SOCKET, Way.DUPLEX):
+        if route.policy in (RoutingPolicy.SOCKET, RoutingPolicy.DUPLEX):
             allowed.append(routing.WebSocketRoute(route.path, endpoint))
     return allowed
 
@@ -34,11 +34,15 @@ def allowed_routes(fleet: Fleet, keeps_voices: bool, options: Options) -> list[r
 class ProxyEndpoint:
     """The ASGI app of one allowed route."""
 
-    def __init__(self, route: Route, fleet: Fleet, keeps_voices: bool, options: Options) -> None:
+    def __init__(self, route: CellRoute, fleet: Fleet, keeps_voices: bool, options: Options) -> None:
         self._route = route
         self._fleet = fleet
         self._options = options
-        self._sender = _reject_voice if route.way is Way.VOICE and not keeps_voices else _SENDERS[route.way]
+        self._sender = (
+            _reject_voice
+            if route.policy is RoutingPolicy.VOICE and not keeps_voices
+            else _SENDERS[route.policy]
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Admission reads this, and not every version of Starlette's router sets it.
@@ -67,7 +71,7 @@ class ProxyEndpoint:
         await rest(scope, receive, send)
 
 
-def _path_id(scope: Scope, route: Route) -> str:
+def _path_id(scope: Scope, route: CellRoute) -> str:
     """Return what stands for `{id}`. A path that matches the route only by a trick of spelling is a 404."""
     path_id: str = scope["path_params"].get("id", "")
     has_encoded_slash = b"%2f" in scope["raw_path"].lower()
@@ -124,13 +128,13 @@ async def _reject_plain_http(call: Call) -> ASGIApp:
     raise RequestError(f"{call.route.path} takes only WebSocket connections.")
 
 
-_SENDERS: dict[Way, Sender] = {
-    Way.ANY: _to_any,
-    Way.VOICE: _to_any,
-    Way.CREATE: _to_any,
-    Way.OWNER: _to_owner,
-    Way.SEARCH: _search,
-    Way.VIDEOS: videos.listing,
-    Way.SOCKET: _reject_plain_http,
-    Way.DUPLEX: _reject_plain_http,
+_SENDERS: dict[RoutingPolicy, Sender] = {
+    RoutingPolicy.ANY: _to_any,
+    RoutingPolicy.VOICE: _to_any,
+    RoutingPolicy.CREATE: _to_any,
+    RoutingPolicy.OWNER: _to_owner,
+    RoutingPolicy.SEARCH: _search,
+    RoutingPolicy.VIDEOS: videos.listing,
+    RoutingPolicy.SOCKET: _reject_plain_http,
+    RoutingPolicy.DUPLEX: _reject_plain_http,
 }

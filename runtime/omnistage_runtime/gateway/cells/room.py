@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from omnistage_api.contract.cell_routes import Work
+from omnistage_api.contract.cell_routes import LoadKind
 from omnistage_api.contract.load import StageLoad
 
 JOBS = 32
@@ -18,10 +18,10 @@ class Room:
     _peak: int = 0
     _peak_before: int = 0
 
-    def admits(self, work: Work) -> bool:
-        if self.limit is None or work is Work.NONE:
+    def admits(self, work: LoadKind) -> bool:
+        if self.limit is None or work is LoadKind.NONE:
             return True
-        return self.ours + self.others < max(self.limit, JOBS if work is Work.JOB else 0)
+        return self.ours + self.others < max(self.limit, JOBS if work is LoadKind.JOB else 0)
 
     def take(self, turns: int) -> None:
         self.ours += turns

@@ -17,7 +17,7 @@ from starlette import status
 from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
-from omnistage_api.contract.cell_routes import Way
+from omnistage_api.contract.cell_routes import RoutingPolicy
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import buffer_memory, keys, replies, response_writer
 from omnistage_runtime.gateway.cells import ownership, placing
@@ -60,7 +60,7 @@ def _subprotocols(call: Call) -> list[str]:
 async def _forward(call: Call, cells: Iterable[Cell]) -> None:
     async with _connect(call, cells) as (cell, head):
         await _accept(call, head.protocol)
-        ending = await _relay(call, cell, head, may_resume=call.route.way is Way.DUPLEX)
+        ending = await _relay(call, cell, head, may_resume=call.route.policy is RoutingPolicy.DUPLEX)
     if isinstance(ending, SessionResume):
         ending = await _resume(call, ending)
     await _send_to_client(call, ending.message())
@@ -148,7 +148,7 @@ async def _from_client(
 
 
 async def _from_head(call: Call, head: ClientWebSocketResponse, cell: Cell) -> WebSocketClose:
-    duplex = call.route.way is Way.DUPLEX
+    duplex = call.route.policy is RoutingPolicy.DUPLEX
     counted = buffer_memory.CountedBuffer(buffer_memory.MESSAGE_COPIES)
     while (message := await head.receive()).type in _DATA:
         data = message.data

@@ -23,7 +23,7 @@ def answering(
         params, needs = params | {"n": request.n}, needs | {"n": "n"}
     params, needs = params | {"sampling": request.sampling()}, needs | request.sampling_needs()
     carried = {ability: param for ability, param in needs.items() if ability in _CARRIED}
-    entries = routes.entries(stages, "messages")
+    entries = routes.entry_stages(stages, "messages")
     return [
         exchange.Leg(
             each,

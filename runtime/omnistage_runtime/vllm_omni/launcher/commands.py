@@ -102,7 +102,7 @@ def deploy_text(member: Member, *, host: str, connector_port: int | None = None)
 
 
 def _at(connector: Json, host: str, port: int | None) -> Json:
-    extra, transport = dict(connector["extra"]), cell_connectors.of(connector["name"])
+    extra, transport = dict(connector["extra"]), cell_connectors.traits_of(connector["name"])
     # A sender that listens stays on `auto`, since the head would advertise its own file's host for every pod.
     if transport.names_host and not transport.listens and extra.get("host") == "auto":
         extra["host"] = host

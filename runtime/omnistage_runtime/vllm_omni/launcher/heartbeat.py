@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Callable
 
 from pydantic import TypeAdapter, ValidationError
 
-from omnistage_api.contract.cell_member import LIFELINE_PORT, Member
+from omnistage_api.contract.cell_member import HEARTBEAT_PORT, Member
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, CellState, MemberState
 
@@ -44,7 +44,7 @@ class HeartbeatChannel:
                 self._keep(asyncio.create_task(self._join(host)))
             elif self._member.size > 1:
                 self.head_address = host
-                server = await asyncio.start_server(self._accept, host, LIFELINE_PORT, limit=_LINE_BYTES)
+                server = await asyncio.start_server(self._accept, host, HEARTBEAT_PORT, limit=_LINE_BYTES)
                 stack.callback(server.close)
             try:
                 yield
@@ -85,7 +85,7 @@ class HeartbeatChannel:
     async def _dial(self, family: socket.AddressFamily) -> None:
         async with asyncio.timeout(_CONNECT_SECONDS):
             reader, writer = await asyncio.open_connection(
-                self._member.head, LIFELINE_PORT, family=family, limit=_LINE_BYTES
+                self._member.head, HEARTBEAT_PORT, family=family, limit=_LINE_BYTES
             )
         with contextlib.closing(writer):
             async with asyncio.timeout(_CONNECT_SECONDS):
