@@ -5,7 +5,7 @@ import asyncio
 
 import yaml
 
-from omnistage.failures import CommandError
+from omnistage.errors import CommandError
 from omnistage_api import Json, crd
 
 _RIGHTS = "It takes the verbs create, get and patch on customresourcedefinitions.apiextensions.k8s.io."

@@ -5,7 +5,7 @@ import itertools
 import re
 from pathlib import Path
 
-from omnistage.failures import INVALID, CommandError
+from omnistage.errors import INVALID, CommandError
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the folder inside this package. An editable install has it where the repository does.

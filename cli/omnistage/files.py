@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from omnistage.failures import INVALID, CommandError
+from omnistage.errors import INVALID, CommandError
 from omnistage_api import Json, loader, yaml_io
 from omnistage_api.errors import ManifestError
 from omnistage_api.v1alpha1.pipeline import OmniPipeline

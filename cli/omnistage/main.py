@@ -10,7 +10,7 @@ import os
 import sys
 from pathlib import Path
 
-from omnistage.failures import FAILED, CommandError
+from omnistage.errors import FAILED, CommandError
 from omnistage_runtime.telemetry import logs
 
 _PLATFORMS = ("cuda", "rocm", "npu", "xpu", "musa", "cpu")
@@ -51,24 +51,24 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(action=action, command=name)
         return added
 
-    run = command("run", "local:run", "Serve a pipeline as local processes, with no cluster.")
+    run = command("run", "run:run", "Serve a pipeline as local processes, with no cluster.")
     generate = command("generate", "generate.command:generate", "Write one output for each prompt in a file.")
     bench = command("bench", "bench.command:bench", "Measure a pipeline's latency, gaps and throughput.")
-    plan = command("plan", "planning:plan", "Check pipelines, and show where they would be placed.")
-    render = command("render", "planning:render", "Print the objects that the operator would create.")
+    plan = command("plan", "plan:plan", "Check pipelines, and show where they would be placed.")
+    render = command("render", "plan:render", "Print the objects that the operator would create.")
     status = command("status", "status:status", "Show a pipeline's stages, their load and the bottleneck.")
     restart = command("restart", "restart:restart", "Roll a pipeline to a new revision of the same spec.")
     rollout = commands.add_parser("rollout", help="Follow a change to a pipeline.")
     verbs = rollout.add_subparsers(required=True, metavar="COMMAND")
     rollout_status = command("status", "rollout:status", "Wait until the spec as last written serves.", verbs)
-    import_ = command("import", "upstream:import_", "Print an OmniPipeline for a vLLM-Omni deploy file.")
-    catalog = command("catalog", "upstream:catalog", "List vLLM-Omni's pipelines and deploy files.")
+    import_ = command("import", "import_:import_", "Print an OmniPipeline for a vLLM-Omni deploy file.")
+    catalog = command("catalog", "catalog:catalog", "List vLLM-Omni's pipelines and deploy files.")
     examples = command("examples", "examples:examples", "List the example manifests, or print one.")
     crds = command("crds", "crds:crds", "Print the CRDs, for `kubectl apply --server-side -f -`.")
-    operator = command("operator", "operating:operator", "Run the operator.")
-    gateway = command("gateway", "pods:gateway", "Run a pipeline's gateway, in its pod.")
-    stage = command("stage", "pods:stage", "Run a unit's stages, in their pod.")
-    copy = command("launcher-copy", "pods:launcher_copy", "Copy the launcher for vLLM-Omni's image.")
+    operator = command("operator", "operator:operator", "Run the operator.")
+    gateway = command("gateway", "pod_commands:gateway", "Run a pipeline's gateway, in its pod.")
+    stage = command("stage", "pod_commands:stage", "Run a unit's stages, in their pod.")
+    copy = command("launcher-copy", "pod_commands:launcher_copy", "Copy the launcher for vLLM-Omni's image.")
 
     for each in (run, plan, render):
         each.add_argument("-f", "--file", required=True, help="the manifest, or - for standard input")

@@ -4,8 +4,8 @@ import argparse
 import asyncio
 from datetime import UTC, datetime
 
-from omnistage import pipelines
-from omnistage.failures import INVALID, CommandError
+from omnistage import pipeline_status
+from omnistage.errors import INVALID, CommandError
 from omnistage_api import Json
 from omnistage_operator import names, observed
 
@@ -21,14 +21,14 @@ def restart(options: argparse.Namespace) -> int:
         "is restarting." if progress["status"] == "True" else "is marked for a restart, which has not begun."
     )
     print(f"{options.name} {head} {progress['message']}")
-    return pipelines.EXIT_STATUSES.get(progress["reason"], 0)
+    return pipeline_status.EXIT_STATUSES.get(progress["reason"], 0)
 
 
 async def _restart(name: str, namespace: str | None, context: str | None) -> Json:
     """Return the pipeline, once its status describes the restart."""
-    async with pipelines.opened(name, namespace, context) as (cluster, body):
+    async with pipeline_status.opened(name, namespace, context) as (cluster, body):
         accepted = observed.condition(body, "Accepted")
-        if accepted.get("status") == "False" and pipelines.is_observed(body):
+        if accepted.get("status") == "False" and pipeline_status.is_observed(body):
             message = f"{name} is not restarted, as its spec is invalid: {accepted['message']}"
             raise CommandError(message, INVALID)
         stamp = datetime.now(UTC).isoformat()
@@ -38,4 +38,4 @@ async def _restart(name: str, namespace: str | None, context: str | None) -> Jso
             answer = await cluster.get("OmniPipeline", body["metadata"]["namespace"], name)
             if answer and answer.get("status", {}).get("observedRestart") == stamp:
                 return answer
-    raise CommandError(f"{name} is marked for a restart. {pipelines.NOT_OBSERVED}")
+    raise CommandError(f"{name} is marked for a restart. {pipeline_status.NOT_OBSERVED}")

@@ -6,8 +6,8 @@ import math
 import time
 from typing import NamedTuple
 
-from omnistage import pipelines
-from omnistage.failures import FAILED, CommandError
+from omnistage import pipeline_status
+from omnistage.errors import FAILED, CommandError
 from omnistage_api import Json
 from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import names, observed
@@ -30,7 +30,10 @@ def status(options: argparse.Namespace) -> None:
 async def _wait(options: argparse.Namespace) -> None:
     """Print each new state, and return once the pipeline is up to date."""
     deadline = math.inf if options.timeout is None else time.monotonic() + options.timeout
-    async with pipelines.opened(options.name, options.namespace, options.context) as (connection, pipeline):
+    async with pipeline_status.opened(options.name, options.namespace, options.context) as (
+        connection,
+        pipeline,
+    ):
         pending = _pending(pipeline) or await _stale(connection, pipeline)
         printed = None
         while pending:
@@ -68,7 +71,7 @@ async def _stale(connection: api.Api, pipeline: Json) -> _Pending | None:
         if error.status == 403:
             return None
         raise
-    message = pipelines.stale_status(pipeline, pods)
+    message = pipeline_status.stale_status(pipeline, pods)
     return _Pending(message) if message else None
 
 
@@ -77,9 +80,9 @@ def _pending(pipeline: Json) -> _Pending | None:
     name = observed.name_of(pipeline)
     if observed.is_leaving(pipeline):
         raise CommandError(f"{name} is being deleted.")
-    if not pipelines.is_observed(pipeline):
-        return _Pending(pipelines.NOT_OBSERVED)
-    if error := pipelines.rejection(pipeline):
+    if not pipeline_status.is_observed(pipeline):
+        return _Pending(pipeline_status.NOT_OBSERVED)
+    if error := pipeline_status.rejection(pipeline):
         raise error
     condition = observed.condition(pipeline, "UpToDate")
     if not condition:
@@ -89,4 +92,4 @@ def _pending(pipeline: Json) -> _Pending | None:
     reason = condition["reason"]
     if reason == Reason.SUSPENDED:
         raise CommandError(f"{name} does not serve. {condition['message']}")
-    return _Pending(f"{reason}: {condition['message']}", pipelines.EXIT_STATUSES.get(reason, FAILED))
+    return _Pending(f"{reason}: {condition['message']}", pipeline_status.EXIT_STATUSES.get(reason, FAILED))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import yarl
 
 from omnistage.bench import figures, load, report, text, workload
-from omnistage.failures import DOES_NOT_FIT, FAILED, INVALID, CommandError
+from omnistage.errors import DOES_NOT_FIT, FAILED, INVALID, CommandError
 from omnistage.generate import client, flags, plan, prompts
 from omnistage_runtime.gateway import playback
 from omnistage_runtime.launcher import supervision

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from omnistage.failures import INVALID, CommandError
+from omnistage.errors import INVALID, CommandError
 from omnistage.generate import plan
 from omnistage.generate.prompts import Prompt
 from omnistage_api import Json, errors

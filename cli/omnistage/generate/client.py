@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 import aiohttp
 import yarl
 
-from omnistage.failures import INVALID, CommandError
+from omnistage.errors import INVALID, CommandError
 from omnistage.generate import tasks
 from omnistage.generate.plan import Job, Server
 from omnistage_api import Json

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from rich.console import Console
 
-from omnistage import local
-from omnistage.failures import FAILED, INVALID, CommandError
+from omnistage import run
+from omnistage.errors import FAILED, INVALID, CommandError
 from omnistage.generate import client, flags, folder, plan, prompts, report
 from omnistage.generate.batch import Batch
 from omnistage_api import resolve
@@ -42,10 +42,10 @@ def generate(options: argparse.Namespace) -> int:
 
 
 def _local(options: argparse.Namespace) -> _Target:
-    pipeline = local.only_pipeline(options)
+    pipeline = run.only_pipeline(options)
     graph = resolve.graph(pipeline.spec)
     server = plan.Server(graph.served_model_name, graph.runtime == "native", gateway_tasks.offered(graph))
-    return server, lambda batch: local.serve(pipeline, options, 0, batch.run, lambda: batch.failures > 0)
+    return server, lambda batch: run.serve(pipeline, options, 0, batch.run, lambda: batch.failures > 0)
 
 
 def _served(options: argparse.Namespace) -> _Target:

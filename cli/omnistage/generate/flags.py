@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from omnistage.failures import INVALID, CommandError
+from omnistage.errors import INVALID, CommandError
 from omnistage.generate import tasks
 from omnistage_api import Json
 

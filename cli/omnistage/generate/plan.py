@@ -9,7 +9,7 @@ from typing import NamedTuple
 import fastapi
 import pydantic
 
-from omnistage.failures import INVALID, CommandError
+from omnistage.errors import INVALID, CommandError
 from omnistage.generate import tasks
 from omnistage.generate.prompts import Prompt
 from omnistage_api import Json, errors

@@ -4,7 +4,7 @@ import argparse
 import asyncio
 import json
 
-from omnistage import pipelines
+from omnistage import pipeline_status
 from omnistage.status import gathering, report, text
 
 
@@ -13,5 +13,5 @@ def status(options: argparse.Namespace) -> None:
     found = asyncio.run(gathering.gather(options.name, options.namespace, options.context))
     shown = report.of(found)
     print(json.dumps(shown, indent=2) if options.output == "json" else text.of(shown), flush=True)
-    if error := pipelines.rejection(found.pipeline):
+    if error := pipeline_status.rejection(found.pipeline):
         raise error

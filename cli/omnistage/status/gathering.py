@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
-from omnistage import pipelines
+from omnistage import pipeline_status
 from omnistage_api import Json
 from omnistage_api.contract import load
 from omnistage_api.contract.load import GatewayLoad, StageLoad
@@ -35,7 +35,7 @@ class Gathered:
 
 
 async def gather(name: str, namespace: str | None, context: str | None) -> Gathered:
-    async with pipelines.opened(name, namespace, context) as (connection, pipeline):
+    async with pipeline_status.opened(name, namespace, context) as (connection, pipeline):
         return await _Reader(connection, pipeline).read()
 
 
@@ -53,7 +53,7 @@ class _Reader:
         served = pipeline.get("status", {}).get("revision")
         found.seen = observed.Observed([body for each in children for body in each], served)
         # With a note by now, the pods may be missing only from what this user may list.
-        if not found.notes and (stale := pipelines.stale_status(pipeline, found.seen.of_kind("Pod"))):
+        if not found.notes and (stale := pipeline_status.stale_status(pipeline, found.seen.of_kind("Pod"))):
             found.notes.append(stale)
         found.hpas = await self._list("HorizontalPodAutoscaler")
         gateways = [

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from omnistage import pipelines
+from omnistage import pipeline_status
 from omnistage.status.gathering import Gathered
 from omnistage_api import Json, loader, resolve, wiring
 from omnistage_api.contract import native_connectors
@@ -34,8 +34,8 @@ def of(found: Gathered) -> Json:
     notes = []
     if not status.get("conditions"):
         notes.append("It has no status yet. Is the operator running?")
-    elif not pipelines.is_observed(pipeline):
-        notes.append(f"These conditions are out of date. {pipelines.NOT_OBSERVED}")
+    elif not pipeline_status.is_observed(pipeline):
+        notes.append(f"These conditions are out of date. {pipeline_status.NOT_OBSERVED}")
     return {
         "name": observed.name_of(pipeline),
         "namespace": pipeline["metadata"]["namespace"],

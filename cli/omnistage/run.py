@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from omnistage import files
-from omnistage.failures import INVALID, CommandError
+from omnistage.errors import INVALID, CommandError
 from omnistage_api import resolve
 from omnistage_api.contract.gateway_settings import GatewaySettings
 from omnistage_api.v1alpha1.pipeline import OmniPipeline

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import yaml
 
 from omnistage import files
-from omnistage.failures import DOES_NOT_FIT, CommandError
+from omnistage.errors import DOES_NOT_FIT, CommandError
 from omnistage_api import Json
 from omnistage_api.v1alpha1.pipeline import OmniPipeline
 from omnistage_operator import devices, forecasts, names, preview, settings, snapshots

@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import AsyncIterator, Iterable
 
-from omnistage.failures import DOES_NOT_FIT, FAILED, INVALID, CommandError
+from omnistage.errors import DOES_NOT_FIT, FAILED, INVALID, CommandError
 from omnistage_api import Json
 from omnistage_api.v1alpha1.pipeline import NAME_PATTERN, NAMESPACE_PATTERN
 from omnistage_api.v1alpha1.status import PipelineStatus, Reason

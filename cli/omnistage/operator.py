@@ -5,7 +5,7 @@ import asyncio
 import logging
 
 from omnistage import files
-from omnistage.failures import CommandError
+from omnistage.errors import CommandError
 from omnistage_operator import settings
 from omnistage_operator.controller import api, lease, main
 from omnistage_runtime import errors

@@ -6,7 +6,7 @@ import logging
 import os
 from collections.abc import Iterator
 
-from omnistage.failures import CommandError
+from omnistage.errors import CommandError
 from omnistage_runtime.process import init
 
 
