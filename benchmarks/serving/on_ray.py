@@ -22,7 +22,7 @@ from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_runtime import chunks
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.gateway import audio, replies
-from omnistage_runtime.media import sounds
+from omnistage_runtime.media import audio as media_audio
 from omnistage_runtime.stage import loading as stages
 
 # No stream is to wait for a place, nor a deployment for a core of its own.
@@ -60,7 +60,7 @@ class Stage:
     async def _events(self, body: Json) -> AsyncIterator[bytes]:
         file = base64.b64decode(body["messages"][0]["content"][0]["input_audio"]["data"])
         (samples,) = await asyncio.to_thread(
-            sounds.decode, file, "audio", chunks.INPUT_SAMPLE_RATE, channels=1, seconds=None
+            media_audio.decode, file, "audio", chunks.INPUT_SAMPLE_RATE, channels=1, seconds=None
         )
         params = {
             "messages": [{"role": "user", "content": [None]}],

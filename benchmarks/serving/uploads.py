@@ -18,7 +18,7 @@ from omnistage_runtime import chunks
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines import Engine
 from omnistage_runtime.gateway import audio, playback
-from omnistage_runtime.media import sounds
+from omnistage_runtime.media import audio as media_audio
 
 UPLOADS, UPLOAD_SECONDS, UPLOAD_RATE = 12, 600, 16_000
 ROUNDS = 4
@@ -87,7 +87,7 @@ def _idle() -> Json:
 def _recording(url: str) -> bytes:
     """Return ten minutes of the pipeline's own speech, as an MP3."""
     spoken = conversation.speak(conversation.connect(url), TEXT)
-    (samples,) = sounds.decode(spoken, "speech", UPLOAD_RATE, channels=1, seconds=None)
+    (samples,) = media_audio.decode(spoken, "speech", UPLOAD_RATE, channels=1, seconds=None)
     encoder = audio.Encoder("mp3", whole=True, rate=UPLOAD_RATE)
     for second in np.resize(samples, (UPLOAD_SECONDS, UPLOAD_RATE)):
         encoder.add(chunks.audio(second, UPLOAD_RATE))

@@ -12,7 +12,7 @@ import pytest
 from omnistage_runtime.chunks import INPUT_SAMPLE_RATE
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import audio
-from omnistage_runtime.media import sounds
+from omnistage_runtime.media import audio as media_audio
 from tests.runtime.support import silence, wav
 
 SECONDS = 2
@@ -141,6 +141,6 @@ def test_a_long_recording_is_held_only_once():
 
 
 def test_a_long_file_is_refused_before_it_is_decoded(monkeypatch):
-    monkeypatch.delattr(sounds, "decode")
+    monkeypatch.delattr(media_audio, "decode")
     assert "at most 1,800 seconds" in refusal(silence(1802, rate=100), 413)
     assert "at most 30 minutes" in refusal(recording(*KINDS["webm"], Pipe), 413, max_seconds=1)

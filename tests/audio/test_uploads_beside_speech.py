@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from omnistage_runtime.media import sounds
+from omnistage_runtime.media import audio
 from tests.runtime import commands
 from tests.runtime.support import PATIENCE, manifest, samples, silence, until
 
@@ -24,7 +24,7 @@ def transcribe(pipeline, data):
 async def test_speech_and_a_question_are_served_while_long_recordings_are_decoded(pipeline, monkeypatch):
     # As if the machine had fewer threads than there are uploads.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
-    decoding, release, decode = threading.Event(), threading.Event(), sounds.decode
+    decoding, release, decode = threading.Event(), threading.Event(), audio.decode
 
     def slow_decode(data, *arguments, **options):
         if data == LONG:
@@ -32,7 +32,7 @@ async def test_speech_and_a_question_are_served_while_long_recordings_are_decode
             release.wait(PATIENCE)
         return decode(data, *arguments, **options)
 
-    monkeypatch.setattr(sounds, "decode", slow_decode)
+    monkeypatch.setattr(audio, "decode", slow_decode)
     uploads = asyncio.gather(*(transcribe(pipeline, LONG) for _ in range(12)))
     try:
         await until(decoding.is_set)

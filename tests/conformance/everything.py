@@ -97,7 +97,7 @@ def image():
 
 
 def video(folder):
-    with encode.Mp4(folder / "video.mp4", 8) as mp4:
+    with encode.Mp4Writer(folder / "video.mp4", 8) as mp4:
         mp4.add_frames(np.stack([pictures.picture(seed) for seed in range(4)]))
         mp4.finish()
     return (folder / "video.mp4").read_bytes()

@@ -25,7 +25,7 @@ PLAY = """async source => {
 
 
 def write(path, frames, fps, sound=None, rate=None):
-    with encode.Mp4(path, fps) as mp4:
+    with encode.Mp4Writer(path, fps) as mp4:
         if sound is not None:
             mp4.add_sound(sound, rate)
         for piece in np.array_split(frames, 3):
@@ -62,7 +62,7 @@ def test_an_odd_size_is_padded_and_colours_are_kept(tmp_path):
 
 
 def test_misuse_is_an_error_and_not_a_broken_file(tmp_path):
-    with encode.Mp4(tmp_path / "v", 24) as mp4:
+    with encode.Mp4Writer(tmp_path / "v", 24) as mp4:
         with pytest.raises(ValueError, match="at least one frame"):
             mp4.finish()
         mp4.add_frames(samples.greys(1))

@@ -27,12 +27,12 @@ def assert_too_many_packets(data, kind):
 
 def test_an_index_that_claims_too_many_packets_is_rejected():
     data = samples.recording(samples.tone(0.2), "ipod", "aac")
-    assert_too_many_packets(overwritten(data, b"stsz", 4, 1, limits.PACKETS.most + 1), "audio")
+    assert_too_many_packets(overwritten(data, b"stsz", 4, 1, limits.PACKETS.maximum + 1), "audio")
 
 
 def test_a_fragment_that_claims_too_many_packets_is_rejected():
     data = samples.movie(FRAMES, movflags="frag_keyframe+empty_moov")
-    assert_too_many_packets(overwritten(data, b"trun", 0, 0, limits.PACKETS.most + 1), "video")
+    assert_too_many_packets(overwritten(data, b"trun", 0, 0, limits.PACKETS.maximum + 1), "video")
 
 
 def test_the_samples_of_uncompressed_audio_are_not_packets():
@@ -43,7 +43,7 @@ def test_the_samples_of_uncompressed_audio_are_not_packets():
 @pytest.mark.parametrize(("kind", "is_decoded"), [("video", True), ("audio", False)])
 def test_no_picture_is_decoded_for_a_video_s_audio(kind, is_decoded):
     (source,) = splitting.split(samples.movie(FRAMES, "webm", "libvpx", sound=samples.tone(0.1)), "file")
-    with containers.reading(source, "file", kind) as file:
+    with containers.open_media(source, "file", kind) as file:
         # WebM does not state a pixel format, so only a decoder can have found it.
         assert (file.streams.video[0].codec_context.pix_fmt is not None) == is_decoded
 
@@ -60,7 +60,7 @@ def test_the_tracks_of_a_video_are_limited_together(monkeypatch):
                         output.mux(packet)
         return data.getvalue()
 
-    monkeypatch.setattr(limits, "TRACK_PIXELS", limits.TRACK_PIXELS._replace(most=2 * 32 * 32))
+    monkeypatch.setattr(limits, "TRACK_PIXELS", limits.TRACK_PIXELS._replace(maximum=2 * 32 * 32))
     assert files.attach(movie(2), "video", "file").meta["width"] == 32
     with pytest.raises(RequestError, match="pixels a frame together"):
         files.attach(movie(3), "video", "file")

@@ -86,7 +86,7 @@ def test_damage_gives_a_refusal_or_the_whole_length(name):
 
 
 def test_an_mp4_with_its_index_first_is_refused_even_if_cut_between_frames(tmp_path):
-    with encode.Mp4(tmp_path / "clip.mp4", 24) as mp4:
+    with encode.Mp4Writer(tmp_path / "clip.mp4", 24) as mp4:
         mp4.add_frames(FRAMES)
         mp4.finish()
     with av.open(tmp_path / "clip.mp4") as file:
@@ -140,7 +140,7 @@ def test_a_long_video_is_refused_though_it_states_no_duration():
 )
 def test_limits_hold_in_the_probe_and_again_in_decoding(limit, most, name, monkeypatch):
     chunk = probe(data := FILES[name]())
-    monkeypatch.setattr(limits, limit, getattr(limits, limit)._replace(most=most))
+    monkeypatch.setattr(limits, limit, getattr(limits, limit)._replace(maximum=most))
     wanted = f"413 {getattr(limits, limit).error('').message}"
     assert refusal(probe, data) == wanted
     assert (
@@ -156,7 +156,7 @@ def test_a_stream_that_grows_midway_is_scaled_and_held_to_the_limit(monkeypatch)
             packet.stream, packet.time_base, packet.pts, packet.dts = track, 1, second, second
             output.mux(packet)
     assert read(file.getvalue()).shape == (9, 32, 32, 3)
-    monkeypatch.setattr(limits, "FRAME_PIXELS", limits.FRAME_PIXELS._replace(most=32 * 32))
+    monkeypatch.setattr(limits, "FRAME_PIXELS", limits.FRAME_PIXELS._replace(maximum=32 * 32))
     assert refusal(decode.video, probe(file.getvalue())).startswith("413 A video's frames")
 
 

@@ -163,7 +163,7 @@ def multipart_data_urls(url, folder):
 
 @case
 def multipart_video(url, folder):
-    with encode.Mp4(folder / "large.mp4", 8) as mp4:
+    with encode.Mp4Writer(folder / "large.mp4", 8) as mp4:
         mp4.add_frames(np.zeros((6, 4096, 4096, 3), np.uint8))
         mp4.finish()
     padding = struct.pack(">I", 249 * MIB) + b"free" + bytes(249 * MIB - 8)

@@ -116,7 +116,7 @@ async def test_the_openai_client_gets_that_video(serve, checkpoint, tmp_path):
     seen, fps, heard = decode.video(files.attach(content, "video", ""), sample_rate=support.RATE)
 
     frames, sound = support.plain(checkpoint, tmp_path, ["face.png", "dance.mov", "voice.wav"])
-    with encode.Mp4(tmp_path / "plain.mp4", 24) as mp4:
+    with encode.Mp4Writer(tmp_path / "plain.mp4", 24) as mp4:
         mp4.add_sound(sound, support.RATE)
         mp4.add_frames(frames)
         mp4.finish()

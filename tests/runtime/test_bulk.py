@@ -8,7 +8,7 @@ import time
 import pytest
 
 from omnistage_runtime import bulk
-from omnistage_runtime.media import sounds
+from omnistage_runtime.media import audio
 from tests.runtime.support import PATIENCE, silence, until
 
 LARGE = bulk.SMALL_BYTES + 1
@@ -84,7 +84,7 @@ async def test_a_recording_is_not_decoded_for_a_client_that_has_left(pipeline, m
             stopped.set()
             raise
 
-    monkeypatch.setattr(sounds, "decode", endless_decode)
+    monkeypatch.setattr(audio, "decode", endless_decode)
     create = pipeline.client.audio.transcriptions.create
     upload = asyncio.ensure_future(create(model="doubles", file=("a.wav", silence(1))))
     await until(decoding.is_set)

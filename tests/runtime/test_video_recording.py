@@ -14,7 +14,7 @@ from tests.runtime.support import PATIENCE
 
 async def test_a_recording_waits_for_its_thread_however_often_it_is_cancelled(tmp_path, monkeypatch):
     release, recording = threading.Event(), VideoWriter(tmp_path / "video")
-    monkeypatch.setattr(encode.Mp4, "add_frames", lambda *_: release.wait(PATIENCE))
+    monkeypatch.setattr(encode.Mp4Writer, "add_frames", lambda *_: release.wait(PATIENCE))
     chunk = Chunk(tensors={"frames": pictures.picture(0)[None]}, meta={"fps": 8})
     adding = asyncio.create_task(recording.add(chunk))
     for _ in range(4):

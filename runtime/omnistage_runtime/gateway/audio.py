@@ -14,9 +14,9 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import memory
 from omnistage_runtime.gateway.spool import Spool
-from omnistage_runtime.media import limits, sounds
+from omnistage_runtime.media import audio, limits
 
-MAX_SECONDS = limits.AUDIO_SECONDS.most
+MAX_SECONDS = limits.AUDIO_SECONDS.maximum
 # What OpenAI's clients assume of raw samples. It is every format's default, whatever the model's own rate.
 OUTPUT_RATE = 24_000
 _RATES = (8000, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
@@ -59,11 +59,11 @@ _SILENCE = chunks.audio(np.zeros(OUTPUT_RATE // 10), OUTPUT_RATE)
 
 async def load(data: bytes, param: str, max_seconds: float = MAX_SECONDS) -> Chunk:
     """Return a recording decoded for a transcriber. `param` names the request's field, for errors."""
-    found = await bulk.run(sounds.probe, data, param, size=len(data))
+    found = await bulk.run(audio.probe, data, param, size=len(data))
     _check_duration(found["seconds"], max_seconds, param)
     expected = int(found["seconds"] * chunks.INPUT_SAMPLE_RATE) * np.float32().nbytes
     memory.hold(expected)
-    decode = functools.partial(sounds.decode, data, param, chunks.INPUT_SAMPLE_RATE, channels=1, seconds=None)
+    decode = functools.partial(audio.decode, data, param, chunks.INPUT_SAMPLE_RATE, channels=1, seconds=None)
     (samples,) = await bulk.run(decode, size=max(len(data), expected))
     # A file's timestamps may understate its length.
     _check_duration(len(samples) / chunks.INPUT_SAMPLE_RATE, max_seconds, param)

@@ -3,7 +3,7 @@
 from omnistage_runtime import bulk
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.gateway import memory
-from omnistage_runtime.media import files, stills
+from omnistage_runtime.media import files, images
 
 # A video's probe decodes its first frames, however small the file is.
 _DECODER_BYTES = 320 << 20
@@ -11,7 +11,7 @@ _DECODER_BYTES = 320 << 20
 
 async def attach(data: bytes, kind: files.Kind | None, param: str, role: str = "reference") -> Chunk:
     """Return `files.attach` of a file that is counted already."""
-    may_be_video = kind is None and (data.startswith(b"GIF") or not stills.is_image(data))
+    may_be_video = kind is None and (data.startswith(b"GIF") or not images.is_image(data))
     # A probe may read a file's largest part whole. Pillow also copies that.
     workspace = len(data) + (_DECODER_BYTES if kind == "video" or may_be_video else len(data))
 

@@ -22,7 +22,7 @@ READ_OPTIONS = {
     "protocol_whitelist": "none",
 }
 # FFmpeg decodes a few frames as it opens a file. This bounds their memory until our own limits apply.
-DECODER_OPTIONS = {"max_pixels": str(limits.IMAGE_PIXELS.most)}
+DECODER_OPTIONS = {"max_pixels": str(limits.IMAGE_PIXELS.maximum)}
 # Where no picture is wanted, this keeps it from decoding any.
 _NO_PICTURES = {"max_pixels": "1"}
 # PyAV 18 fails on a tag that is not UTF-8 unless it gets this argument. PyAV 19 neither fails nor takes it.
@@ -38,7 +38,7 @@ _UNREADABLE = {
 }
 
 
-class Extent(NamedTuple):
+class TrackExtent(NamedTuple):
     """How many packets a track has, and the seconds at which they start and end."""
 
     packets: int
@@ -68,7 +68,7 @@ class _View:
 
 
 @contextlib.contextmanager
-def reading(
+def open_media(
     source: MediaFile, param: str, kind: str | None, headers_only: bool = False
 ) -> Iterator[InputContainer]:
     """Open a file. FFmpeg's errors within the block become a 400. `kind` is what its field takes.
@@ -93,28 +93,28 @@ def reading(
         with file:
             yield file
     except (av.FFmpegError, ValueError) as error:
-        raise damaged(getattr(error, "strerror", None) or str(error), param) from None
+        raise damaged_file_error(getattr(error, "strerror", None) or str(error), param) from None
 
 
 def _unreadable(source: MediaFile, param: str, kind: str | None) -> RequestError:
     if source.format:
-        return damaged(f"its {source.format} header cannot be read", param)
+        return damaged_file_error(f"its {source.format} header cannot be read", param)
     causes = (cause for magic, cause in _UNREADABLE.items() if re.match(magic, source.data, re.DOTALL))
     cause = next(causes, "it is of another format, or its start is missing")
     formats = _FORMATS[kind] if kind else "; or of: ".join(_FORMATS.values())
     return RequestError(f"The file cannot be read ({cause}); send one of: {formats}.", param=param)
 
 
-def damaged(cause: str, param: str) -> RequestError:
+def damaged_file_error(cause: str, param: str) -> RequestError:
     return RequestError(f"The file is cut short or damaged ({cause}).", param=param)
 
 
-def videos(file: InputContainer) -> list[av.VideoStream]:
+def video_tracks(file: InputContainer) -> list[av.VideoStream]:
     """A song's cover is a video track too, to FFmpeg."""
     return [track for track in file.streams.video if not track.disposition & Disposition.attached_pic]
 
 
-def first(tracks: Sequence[Stream], kind: str, param: str) -> Stream:
+def first_decodable(tracks: Sequence[Stream], kind: str, param: str) -> Stream:
     if not tracks:
         raise RequestError(f"The file has no {kind} track.", param=param)
     for track in tracks:
@@ -124,8 +124,8 @@ def first(tracks: Sequence[Stream], kind: str, param: str) -> Stream:
 
 
 def measure(
-    file: InputContainer, track: Stream, seconds: limits.Limit, packets: limits.Limit, param: str
-) -> Extent:
+    file: InputContainer, track: Stream, seconds: limits.MediaLimit, packets: limits.MediaLimit, param: str
+) -> TrackExtent:
     """Counts packets, with no decoding: a header may give no duration, or a false one."""
     count, start, end = 0, math.inf, -math.inf
     for packet in file.demux(track):
@@ -142,4 +142,4 @@ def measure(
             )  # Codecs pad, so a clip at the limit measures a little more.
     if start > end:
         raise RequestError(f"The file's {track.type} track is empty.", param=param)
-    return Extent(count, start, end)
+    return TrackExtent(count, start, end)

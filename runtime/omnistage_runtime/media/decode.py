@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.media import clips, files, sounds, stills
+from omnistage_runtime.media import audio, files, images, videos
 
 
-class Video(NamedTuple):
+class DecodedVideo(NamedTuple):
     frames: NDArray[np.uint8]
     fps: float
     sound: NDArray[np.float32] | None
@@ -18,7 +18,7 @@ class Video(NamedTuple):
 
 def image(chunk: Chunk, alpha: bool = False) -> NDArray[np.uint8]:
     """`[H, W, 3]`, with what is transparent on white; or with `alpha`, `[H, W, 4]`."""
-    picture = stills.decode(files.content(chunk), chunk.meta["param"])
+    picture = images.decode(files.content(chunk), chunk.meta["param"])
     if picture.mode == "RGBA" and not alpha:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
     mode = "RGBA" if alpha else "RGB"
@@ -33,21 +33,21 @@ def video(
     max_frames: int | None = None,
     sample_rate: int | None = None,
     channels: int = 2,
-) -> Video:
+) -> DecodedVideo:
     """`[T, H, W, 3]`, by default at the file's own rate and `(width, height)`.
 
     With a `sample_rate`, the file's sound comes too, if it has any. It starts with the first frame.
     """
     data, meta = files.content(chunk), chunk.meta
     fps = fps or meta["fps"]
-    frames = clips.decode(data, meta, fps, size or (meta["width"], meta["height"]), max_frames)
+    frames = videos.decode(data, meta, fps, size or (meta["width"], meta["height"]), max_frames)
     if not (sample_rate and meta["sound"]):
-        return Video(frames, fps, None)
+        return DecodedVideo(frames, fps, None)
     seconds = max_frames / fps if max_frames else None
-    heard = sounds.decode(data, meta["param"], sample_rate, channels, seconds, meta["start"])
-    return Video(frames, fps, heard if heard.size else None)
+    heard = audio.decode(data, meta["param"], sample_rate, channels, seconds, meta["start"])
+    return DecodedVideo(frames, fps, heard if heard.size else None)
 
 
 def sound(chunk: Chunk, rate: int, channels: int, seconds: float | None = None) -> NDArray[np.float32]:
     """`[channels, samples]`, for 1 or 2 channels, and no more than the first `seconds`."""
-    return sounds.decode(files.content(chunk), chunk.meta["param"], rate, channels, seconds)
+    return audio.decode(files.content(chunk), chunk.meta["param"], rate, channels, seconds)

@@ -26,7 +26,7 @@ def image(pixels: NDArray[np.uint8], format: Format, quality: int | None = None)
     return file.getvalue()
 
 
-class Mp4:
+class Mp4Writer:
     """H.264 and AAC, with the index first so that it plays as it downloads."""
 
     def __init__(self, path: Path | str, fps: float) -> None:

@@ -5,11 +5,11 @@ from typing import Literal
 import numpy as np
 
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.media import clips, limits, sounds, stills
+from omnistage_runtime.media import audio, images, limits, videos
 
 Kind = Literal["image", "video", "audio"]
 
-_PROBES = {"image": stills.probe, "video": clips.probe, "audio": sounds.probe}
+_PROBES = {"image": images.probe, "video": videos.probe, "audio": audio.probe}
 
 
 def attach(data: bytes, kind: Kind | None, param: str, role: str = "reference") -> Chunk:
@@ -33,6 +33,6 @@ def content(chunk: Chunk) -> bytes:
 
 
 def _kind(data: bytes, param: str) -> Kind:
-    if stills.is_image(data):
-        return "video" if stills.is_animated_gif(data, param) else "image"
-    return "video" if clips.has_video(data, param) else "audio"
+    if images.is_image(data):
+        return "video" if images.is_animated_gif(data, param) else "image"
+    return "video" if videos.has_video(data, param) else "audio"

@@ -10,7 +10,7 @@ from omnistage_runtime.errors import RequestError
 from omnistage_runtime.media import limits
 
 # Enough for half an hour with a fragment for each packet.
-_BOXES = limits.Limit(1_000_000, "An MP4 file may hold at most {} boxes.")
+_BOXES = limits.MediaLimit(1_000_000, "An MP4 file may hold at most {} boxes.")
 _PARENTS = {b"moov", b"trak", b"mdia", b"minf", b"stbl", b"moof", b"traf"}
 # FFmpeg reads no deeper.
 _MOST_DEPTH = 10

@@ -66,18 +66,18 @@ class Processor:
             raise RuntimeError("the processor raised StopIteration") from error
 
 
-class Processors(NamedTuple):
+class StageProcessors(NamedTuple):
     builder: Processor | None = None
     producer: Processor | None = None
 
 
-def find(graph: wiring.Graph, stage: wiring.GraphStage) -> Processors:
+def find(graph: wiring.Graph, stage: wiring.GraphStage) -> StageProcessors:
     """The one that `async_chunk` leaves idle is checked too, so that changing that brings no surprise."""
     found = {kind: _load(stage, kind, name) for kind, name in processor_names.named_in(stage).items()}
     for problem in processor_names.warnings(graph.stages, stage, graph.async_chunk):
         logger.warning("%s", problem)
     producer = processor_names.output_processor(stage, graph.async_chunk)
-    return Processors(found.get("prompt"), found[producer] if producer else None)
+    return StageProcessors(found.get("prompt"), found[producer] if producer else None)
 
 
 def _load(stage: wiring.GraphStage, kind: ProcessorKind, name: str) -> Processor:

@@ -27,7 +27,7 @@ class LoadedStage:
     graph: wiring.Graph
     model: Model
     engine: Engine
-    processors: processors.Processors
+    processors: processors.StageProcessors
 
     @property
     def stage(self) -> wiring.GraphStage:

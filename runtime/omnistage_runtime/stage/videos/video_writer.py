@@ -15,7 +15,7 @@ class VideoWriter:
         self.paths = {"video": stem.with_suffix(".mp4"), "thumbnail": stem.with_suffix(".webp")}
         self.stored_bytes = 0
         self._open = contextlib.ExitStack()
-        self._mp4: encode.Mp4 | None = None
+        self._mp4: encode.Mp4Writer | None = None
         self._sound: Chunk | None = None
         self._frames, self._fps, self._size = 0, 0.0, ""
 
@@ -49,7 +49,7 @@ class VideoWriter:
         if not self._mp4:
             self._fps, self._size = chunk.meta["fps"], f"{frames.shape[2]}x{frames.shape[1]}"
             self.paths["thumbnail"].write_bytes(encode.image(frames[0], "webp"))
-            self._mp4 = self._open.enter_context(encode.Mp4(self.paths["video"], self._fps))
+            self._mp4 = self._open.enter_context(encode.Mp4Writer(self.paths["video"], self._fps))
         if sound := self._sound:
             self._mp4.add_sound(sound.tensors["audio"], sound.meta["sample_rate"])
             self._sound = None

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.media import limits, splitting
 
-_STEPS = range(limits.PACKETS.most)
+_STEPS = range(limits.PACKETS.maximum)
 
 
 def check(data: bytes, param: str) -> None:

@@ -32,7 +32,7 @@ def probe(data: bytes, param: str) -> Json:
     seconds = 0.0
     packets = 0
     for source in splitting.split(data, param):
-        with containers.reading(source, param, "audio") as file:
+        with containers.open_media(source, param, "audio") as file:
             track = _only_track(file, param)
             extent = containers.measure(file, track, limits.AUDIO_SECONDS, limits.PACKETS, param)
             _check_length(source, file, extent.end - extent.start, param)
@@ -74,7 +74,7 @@ def decode(
 def _default_track(file: InputContainer, param: str) -> av.AudioStream:
     """Return the track that a player plays."""
     tracks = sorted(file.streams.audio, key=lambda track: not track.disposition & Disposition.default)
-    track = containers.first(tracks, "audio", param)
+    track = containers.first_decodable(tracks, "audio", param)
     assert isinstance(track, av.AudioStream)
     return track
 
@@ -93,7 +93,7 @@ def _only_track(file: InputContainer, param: str) -> av.AudioStream:
 def _blocks(data: bytes, rate: int, channels: int, param: str) -> Iterator[av.AudioFrame]:
     """Yield all of the audio at this rate, in mono or with this many channels."""
     for source in splitting.split(data, param):
-        with containers.reading(source, param, "audio") as file:
+        with containers.open_media(source, param, "audio") as file:
             count = 0
             for block in _resampled(_frames(source, file, param), rate, channels, param):
                 count += block.samples
@@ -116,7 +116,9 @@ def _frames(source: splitting.MediaFile, file: InputContainer, param: str) -> It
             bad_frames_allowed -= 1
             if bad_frames_allowed < 0:
                 seconds = float((packet.pts or 0) * packet.time_base)
-                raise containers.damaged(f"its audio does not decode at {seconds:.1f} s", param) from None
+                raise containers.damaged_file_error(
+                    f"its audio does not decode at {seconds:.1f} s", param
+                ) from None
             frames = [_silence_like(frame)] if frame else []
         for frame in frames:
             yield frame
@@ -137,7 +139,7 @@ def _resampled(
     runs = itertools.groupby(frames, lambda frame: (frame.sample_rate, frame.layout.name))
     for (stored_rate, stored_layout), run in runs:
         if stored_rate not in _RATES:
-            raise containers.damaged(f"it claims {stored_rate:,} samples a second", param)
+            raise containers.damaged_file_error(f"it claims {stored_rate:,} samples a second", param)
         # Mono stays mono here, since FFmpeg would spread it over two channels at 3 dB less. And it would let
         # a downmix of floats exceed 1.
         layout = _LAYOUTS[1 if av.AudioLayout(stored_layout).nb_channels == 1 else channels]
@@ -161,4 +163,4 @@ def _check_length(source: splitting.MediaFile, file: InputContainer, seconds: fl
         return  # FFmpeg has guessed the duration from the size.
     stated = (file.duration or 0) / av.time_base
     if seconds < stated - _SLACK.get(file.format.name, stated):
-        raise containers.damaged(f"it holds {seconds:.2f} of its {stated:.2f} seconds", param)
+        raise containers.damaged_file_error(f"it holds {seconds:.2f} of its {stated:.2f} seconds", param)

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from omnistage_api import Json
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.media import cuts, limits
+from omnistage_runtime.media import limits, truncation
 
 # Pillow knows many more, and reads EPS by starting Ghostscript.
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "AVIF", "BMP", "TIFF")
@@ -74,7 +74,7 @@ def decode(data: bytes, param: str) -> Image.Image:
 
 @contextlib.contextmanager
 def _reading(data: bytes, param: str) -> Iterator[Image.Image]:
-    cuts.check(data, param)
+    truncation.check(data, param)
     try:
         with Image.open(io.BytesIO(data), formats=FORMATS) as picture:
             limits.IMAGE_PIXELS.check(picture.width * picture.height, param)

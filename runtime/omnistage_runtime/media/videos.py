@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from omnistage_api import Json
 from omnistage_runtime import bulk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.media import containers, cuts, frames, limits, splitting
+from omnistage_runtime.media import containers, frames, limits, splitting, truncation
 
 _SCALING = Interpolation.LANCZOS | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 _HDR = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
@@ -43,16 +43,16 @@ class _Turn(NamedTuple):
 
 
 def has_video(data: bytes, param: str) -> bool:
-    with containers.reading(splitting.split(data, param)[0], param, None) as file:
-        return bool(containers.videos(file))
+    with containers.open_media(splitting.split(data, param)[0], param, None) as file:
+        return bool(containers.video_tracks(file))
 
 
 def probe(data: bytes, param: str) -> Json:
     source = _only_file(data, param)
     _check_tracks(source, param)
-    with containers.reading(source, param, "video") as file:
+    with containers.open_media(source, param, "video") as file:
         extent = containers.measure(file, _track(file, param), limits.VIDEO_SECONDS, limits.FRAMES, param)
-    with containers.reading(source, param, "video") as file:
+    with containers.open_media(source, param, "video") as file:
         # PyAV shows the display matrix only on a frame.
         track = _track(file, param)
         start, frame = next(_timed(file, track, param))
@@ -72,12 +72,12 @@ def decode(
     count = max(1, _tick(meta["seconds"], fps))
     count = min(count, max_frames or count)
     limits.DECODED_BYTES.check(count * math.prod(size) * 3, meta["param"])
-    with containers.reading(_only_file(data, meta["param"]), meta["param"], "video") as file:
+    with containers.open_media(_only_file(data, meta["param"]), meta["param"], "video") as file:
         return frames.stack(_pictures(_sampled(file, meta, fps, count), size), count)
 
 
 def _only_file(data: bytes, param: str) -> splitting.MediaFile:
-    cuts.check(data, param)
+    truncation.check(data, param)
     files = splitting.split(data, param)
     if len(files) > 1:
         raise RequestError(
@@ -88,8 +88,8 @@ def _only_file(data: bytes, param: str) -> splitting.MediaFile:
 
 def _check_tracks(source: splitting.MediaFile, param: str) -> None:
     """FFmpeg holds a frame of every track at once as it opens a video."""
-    with containers.reading(source, param, "video", headers_only=True) as file:
-        decoders = [track.codec_context for track in containers.videos(file) if track.codec_context]
+    with containers.open_media(source, param, "video", headers_only=True) as file:
+        decoders = [track.codec_context for track in containers.video_tracks(file) if track.codec_context]
         if len(decoders) > 1:
             limits.TRACK_PIXELS.check(sum(each.width * each.height for each in decoders), param)
 
@@ -121,13 +121,13 @@ def _duration(frame: av.VideoFrame) -> float:
 def _check_end(seconds: float, meta: Json) -> None:
     """A decoder may drop what it cannot make sense of, and report nothing."""
     if seconds < meta["seconds"] - max(0.5, 2 / meta["fps"]):
-        raise containers.damaged(
+        raise containers.damaged_file_error(
             f"only {seconds:.1f} of its {meta['seconds']:.1f} seconds decode", meta["param"]
         )
 
 
 def _track(file: InputContainer, param: str) -> av.VideoStream:
-    track = containers.first(containers.videos(file), "video", param)
+    track = containers.first_decodable(containers.video_tracks(file), "video", param)
     assert isinstance(track, av.VideoStream)
     decoder = track.codec_context
     limits.FRAME_PIXELS.check(decoder.width * decoder.height, param)
@@ -146,13 +146,13 @@ def _timed(
         limits.FRAMES.check(count, param)
         limits.FRAME_PIXELS.check(frame.width * frame.height, param)
         if frame.is_corrupt:
-            raise containers.damaged(f"frame {count} does not decode", param)
+            raise containers.damaged_file_error(f"frame {count} does not decode", param)
         if frame.pts is not None and frame.time_base:
             time = frame.pts * frame.time_base
         yield time, frame
         time += 1 / (track.guessed_rate or Fraction(25))  # For a frame with no time of its own.
     if not count:
-        raise containers.damaged("no frame decodes", param)
+        raise containers.damaged_file_error("no frame decodes", param)
 
 
 def _pictures(shown: Iterable[tuple[av.VideoFrame, int]], size: tuple[int, int]) -> Iterator[NDArray[Any]]:
