@@ -5,7 +5,7 @@ import pytest
 
 from omnistage_runtime.chunks import INPUT_SAMPLE_RATE
 from omnistage_runtime.engines.vllm import whisper
-from omnistage_runtime.engines.vllm.stretches import Stretch
+from omnistage_runtime.engines.vllm.audio_windows import AudioWindow
 
 END, UNTIMED = 200, 300
 
@@ -14,7 +14,7 @@ def test_a_recording_is_cut_in_its_pauses_and_loses_no_sample():
     sound = np.random.default_rng(0).uniform(-1, 1, 90 * INPUT_SAMPLE_RATE + 1)
     for pause in (10, 24.5, 51):
         sound[int(pause * INPUT_SAMPLE_RATE) :][: INPUT_SAMPLE_RATE // 4] /= 100
-    stretches = Stretch(sound).split(30)
+    stretches = AudioWindow(sound).split(30)
     assert [stretch.start for stretch in stretches[:3]] == pytest.approx([0, 24.625, 51.125], abs=0.03)
     assert [stretch.seconds <= 30 for stretch in stretches] == [True] * 4
     assert stretches[-1].start + stretches[-1].seconds == pytest.approx(
@@ -25,11 +25,11 @@ def test_a_recording_is_cut_in_its_pauses_and_loses_no_sample():
 
 def test_no_scrap_is_left_at_the_end():
     fading = np.linspace(1, 0, 30 * INPUT_SAMPLE_RATE + 1)
-    assert Stretch(fading).split(30)[1].seconds > 2
+    assert AudioWindow(fading).split(30)[1].seconds > 2
 
 
 def test_a_transcript_that_never_ends_is_tried_in_shorter_stretches_then_hotter_and_then_no_more():
-    pending, kept = [Stretch(np.ones(20 * INPUT_SAMPLE_RATE))], []
+    pending, kept = [AudioWindow(np.ones(20 * INPUT_SAMPLE_RATE))], []
     while pending:
         stretch = pending.pop(0)
         pending[:0] = (retries := stretch.retries(temperature=0))
@@ -60,7 +60,10 @@ class Letters:
 )
 def test_every_word_is_in_a_segment_within_its_stretch(written, segments, breaks_off):
     tokens = [ord(each) if isinstance(each, str) else UNTIMED + 1 + int(each * 50) for each in written]
-    steps, vocabulary = [whisper.Step(token, -1) for token in [*tokens, END]], whisper.Vocabulary(Letters())
+    steps, vocabulary = (
+        [whisper.ScoredToken(token, -1) for token in [*tokens, END]],
+        whisper.WhisperVocabulary(Letters()),
+    )
     found = vocabulary.segments(steps, offset=30, seconds=10)
     assert [(each["start"], each["end"], each["text"]) for each in found] == segments
     assert vocabulary.breaks_off(steps) == breaks_off

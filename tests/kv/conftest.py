@@ -20,4 +20,4 @@ async def started():
 def pair(started):
     yield started
     started.configure()
-    assert (pairs.open_parcels(), pairs.count("omnistage_kv_waiting_bytes")) == (0, 0)
+    assert (pairs.open_buffers(), pairs.count("omnistage_kv_waiting_bytes")) == (0, 0)

@@ -16,7 +16,7 @@ from omnistage_api import loader, resolve
 from omnistage_api.contract import kv_config
 from omnistage_runtime import current_request, prompts, warmup
 from omnistage_runtime.engines import Context, registry
-from omnistage_runtime.engines.kv.metrics import REASONS
+from omnistage_runtime.engines.vllm.kv_transfer.metrics import REASONS
 from tests.api import manifests
 from tests.runtime import commands
 from tests.runtime.support import metric, says, stream
@@ -72,7 +72,7 @@ def started(*changes, **spec):
 class Pair:
     def __init__(self, prefill, decode):
         self.prefill, self.decode = prefill, decode
-        self._written = prefill._depot.config, decode._depot.config
+        self._written = prefill._endpoint.config, decode._endpoint.config
 
     async def warm_up(self):
         for engine in (self.prefill, self.decode):
@@ -84,11 +84,11 @@ class Pair:
         """Change `omni_kv_config`, none of which reaches vLLM, to save starting it again."""
         ends = zip((self.prefill, self.decode), self._written, (send, receive), strict=True)
         for engine, written, change in ends:
-            engine._depot.config = config = kv_config.KvConfig.model_validate(
+            engine._endpoint.config = config = kv_config.KvConfig.model_validate(
                 written.model_dump() | (change or {})
             )
-            engine._depot.store.limit = config.max_waiting_bytes
-        self.prefill._sender = type(self.prefill._sender)(self.prefill, self.prefill._depot)
+            engine._endpoint.pool.limit = config.max_waiting_bytes
+        self.prefill._sender = type(self.prefill._sender)(self.prefill, self.prefill._endpoint)
 
     async def question(self, tokens, text=QUESTION):
         """One of exactly this many tokens, whose first block no other has."""
@@ -117,7 +117,7 @@ class Pair:
         """One stage's answer: the first engine's, with no transfer, and nothing from its prefix cache."""
         built = prompts.ArPrompt(messages=says(question))
         prompt, sampling = await self.prefill.prepare(built, GREEDY | sampling)
-        return await collect(self.prefill.answer(prompt | {"cache_salt": uuid.uuid4().hex}, sampling))
+        return await collect(self.prefill.stream_chunks(prompt | {"cache_salt": uuid.uuid4().hex}, sampling))
 
 
 def page():
@@ -144,5 +144,5 @@ def counting():
     added |= tally(page()) - before
 
 
-def open_parcels():
+def open_buffers():
     return sum("omnistage-kv" in str(file.resolve()) for file in Path("/proc/self/fd").iterdir())

@@ -17,7 +17,7 @@ def paged(order, kernel_block=None, dtype="bfloat16", kind="FullAttentionSpec", 
     from vllm.v1 import kv_cache_interface as vllm
     from vllm.v1.kv_cache_layout import KVCacheLayout
 
-    from omnistage_runtime.engines.kv import blocks
+    from omnistage_runtime.engines.vllm.kv_transfer import blocks
 
     dtype, layout = getattr(torch, dtype), KVCacheLayout[order]
     spec = getattr(vllm, kind)(block_size=TOKENS, num_kv_heads=2, head_size=8, dtype=dtype, **more)
@@ -36,7 +36,7 @@ def paged(order, kernel_block=None, dtype="bfloat16", kind="FullAttentionSpec", 
     def contents():
         return torch.stack([view.view(torch.uint8).reshape(BLOCKS, -1) for view in views])
 
-    return blocks.Blocks(dict(zip(LAYERS, views, strict=True)), config, groups), contents
+    return blocks.PagedKvCache(dict(zip(LAYERS, views, strict=True)), config, groups), contents
 
 
 KINDS = [*((order,) for order in ORDERS), ("LBNHC", 16), ("LBHNC", None, "float8_e4m3fn")]
@@ -60,7 +60,7 @@ def test_the_handshake_tells_all_of_these_apart():
 
 
 def test_a_cache_that_forgets_early_tokens_is_refused():
-    from omnistage_runtime.engines.kv import blocks
+    from omnistage_runtime.engines.vllm.kv_transfer import blocks
 
-    with pytest.raises(blocks.UnsupportedError, match="sliding window"):
+    with pytest.raises(blocks.UnsupportedCacheError, match="sliding window"):
         paged("LBHNC", kind="SlidingWindowSpec", sliding_window=TOKENS)

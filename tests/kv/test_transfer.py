@@ -9,7 +9,7 @@ import pytest
 
 from omnistage_runtime import prompts, resuming
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.engines.kv import parcels
+from omnistage_runtime.engines.vllm.kv_transfer import buffers
 from omnistage_runtime.errors import RequestError, UnavailableError
 from tests.kv.pair import GREEDY, collect, count, counting
 from tests.runtime.support import metric, says, stream, until
@@ -155,12 +155,12 @@ async def test_a_transfer_that_fails_is_recomputed_and_counted(pair, reason, sen
 async def test_a_worker_that_cannot_reach_its_parcel_leaves_no_false_block(
     pair, monkeypatch, reason, failing
 ):
-    real, calls = parcels.Parcel.addresses, iter(range(99))
+    real, calls = buffers.KvBuffer.addresses, iter(range(99))
 
-    def addresses(parcel):
-        return [[path, "gone"] for path, _ in real(parcel)] if next(calls) == failing else real(parcel)
+    def addresses(buffer):
+        return [[path, "gone"] for path, _ in real(buffer)] if next(calls) == failing else real(buffer)
 
-    monkeypatch.setattr(parcels.Parcel, "addresses", addresses)
+    monkeypatch.setattr(buffers.KvBuffer, "addresses", addresses)
     question = await pair.question(140)
     with counting() as counted:
         answer = await pair.ask(question)
@@ -169,12 +169,12 @@ async def test_a_worker_that_cannot_reach_its_parcel_leaves_no_false_block(
 
 
 async def test_caches_wait_their_turn_for_room(pair):
-    one = {"max_waiting_bytes": pair.decode._depot.layout["block_bytes"]}
+    one = {"max_waiting_bytes": pair.decode._endpoint.layout["block_bytes"]}
     pair.configure(one, one)
     held = []
 
     def watch(chunk):
-        held.extend(engine._depot.store.used() for engine in (pair.prefill, pair.decode))
+        held.extend(engine._endpoint.pool.used() for engine in (pair.prefill, pair.decode))
         return chunk
 
     questions = [await pair.question(50) for _ in range(3)]
@@ -216,7 +216,7 @@ async def test_by_default_the_sender_hands_over_where_its_own_limit_ends_it(pair
 async def test_no_character_is_cut_in_two_by_the_handover(pair, monkeypatch):
     pair.configure({"kv_transfer_criteria": None})
     built = prompts.ArPrompt("鼹鼹鼹鼹鼹鼹鼹鼹")
-    expected = await collect(pair.prefill.answer(*await pair.prefill.prepare(built, GREEDY)))
+    expected = await collect(pair.prefill.stream_chunks(*await pair.prefill.prepare(built, GREEDY)))
     assert "\ufffd" in pair.prefill.tokenizer.decode(expected.token_ids[:1])
     for most in (1, 2, 3, 4):
         monkeypatch.setitem(pair.prefill.context.stage.sampling_constraints, "max_tokens", most)
@@ -226,7 +226,7 @@ async def test_no_character_is_cut_in_two_by_the_handover(pair, monkeypatch):
 
 async def test_a_prompt_of_one_token_has_no_cache_to_send(pair):
     built = prompts.ArPrompt(token_ids=[504], sampling={"max_tokens": 4})
-    expected = await collect(pair.prefill.answer(*await pair.prefill.prepare(built, GREEDY)))
+    expected = await collect(pair.prefill.stream_chunks(*await pair.prefill.prepare(built, GREEDY)))
     sent = pair.prefill._sender.generate(built, GREEDY)
     assert await collect(pair.decode._receiver.generate(GREEDY, sent)) == expected
     assert len(expected.token_ids) == 4

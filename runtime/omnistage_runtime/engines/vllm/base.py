@@ -17,7 +17,7 @@ from omnistage_api.contract import kv_config
 from omnistage_runtime import current_request, prompts, resuming, warmup
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.base import Context, Engine
-from omnistage_runtime.engines.vllm import answers, refusals, starting
+from omnistage_runtime.engines.vllm import output_chunks, request_errors, startup
 from omnistage_runtime.errors import BusyError, RequestError
 
 SEEDS = 2**63
@@ -37,9 +37,9 @@ class VllmEngine(Engine):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        starting.check(context, self.arguments())
-        self.folder = starting.fetch(context)
-        self.llm = starting.start(context, self.folder, self.arguments())
+        startup.check(context, self.arguments())
+        self.folder = startup.fetch(context)
+        self.llm = startup.start(context, self.folder, self.arguments())
         model_defaults = self.llm.model_config.get_diff_sampling_param()
         self._defaults = model_defaults | self.task_defaults | context.settings.default_sampling_params
         self.model_config = json.loads(self.llm.model_config.hf_config.to_json_string(use_diff=False))
@@ -76,7 +76,7 @@ class VllmEngine(Engine):
             # To vLLM, a seed of -1 is none.
             asked = asked | {"seed": asked["seed"] % SEEDS}
         chosen = {"max_tokens": None} | self._defaults | asked | self.context.stage.sampling_constraints
-        with refusals.as_bad_request():
+        with request_errors.as_bad_request():
             chosen |= {key: read(chosen[key]) for key, read in _FROM_JSON.items() if chosen.get(key)}
             return SamplingParams(**chosen, output_kind=RequestOutputKind.DELTA)
 
@@ -101,13 +101,13 @@ class VllmEngine(Engine):
                 f"The prompt's {len(tokens)} tokens and {room} more do not fit in the model's context "
                 f"of {config.max_model_len}."
             )
-            raise RequestError(message, param=param, code=refusals.CONTEXT_LENGTH_EXCEEDED)
+            raise RequestError(message, param=param, code=request_errors.CONTEXT_LENGTH_EXCEEDED)
         # A medium's placeholders are never looked up, and may lie beyond the vocabulary.
         if not prompt.get("mm_placeholders") and (last := max(tokens, default=0)) >= config.get_vocab_size():
             raise RequestError(f"The model has no token {last}.", param=param)
 
     async def _tokenize(self, prompt: prompts.ArPrompt, room: int, param: str | None) -> Any:
-        with refusals.as_bad_request(param):
+        with request_errors.as_bad_request(param):
             limits = TokenizeParams(
                 max_total_tokens=self.llm.model_config.max_model_len,
                 max_output_tokens=room,
@@ -139,15 +139,15 @@ class VllmEngine(Engine):
             async with contextlib.aclosing(self.llm.generate(prompt, sampling, name, **options)) as outputs:
                 async for output in outputs:
                     if output.finished and output.outputs[0].finish_reason in ("error", "abort"):
-                        raise refusals.given_up(sampling)
+                        raise request_errors.given_up(sampling)
                     yield output
         except VLLMClientError as error:
-            param = getattr(error, "parameter", None) or refusals.grammar_field(sampling)
+            param = getattr(error, "parameter", None) or request_errors.grammar_field(sampling)
             raise RequestError(str(error), param=param) from error
         except GracefulHTTPError as error:
             raise BusyError(str(error), retry_after=1) from error
 
-    async def answer(
+    async def stream_chunks(
         self, prompt: Json, sampling: SamplingParams, **options: Any
     ) -> AsyncGenerator[Chunk, None]:
         """A chunk for each of vLLM's steps, also for one whose tokens make no text yet."""
@@ -155,7 +155,7 @@ class VllmEngine(Engine):
         async with contextlib.aclosing(self.run(prompt, sampling, **options)) as outputs:
             async for output in outputs:
                 generated += len(output.outputs[0].token_ids)
-                yield answers.as_chunk(output, len(prompt["prompt_token_ids"]), generated)
+                yield output_chunks.as_chunk(output, len(prompt["prompt_token_ids"]), generated)
 
     def check(self) -> None:
         if self.llm.errored:

@@ -14,8 +14,9 @@ from omnistage_api.contract import kv_config
 from omnistage_runtime import abilities, resuming, warmup
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.base import Context
-from omnistage_runtime.engines.kv import depot, receiver, sender
-from omnistage_runtime.engines.vllm import alternatives, base, continuing, media, parsing, serving
+from omnistage_runtime.engines.vllm import base, continuation, media, parsing, rendering
+from omnistage_runtime.engines.vllm import choices as vllm_choices
+from omnistage_runtime.engines.vllm.kv_transfer import endpoint, receiver, sender
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.processors import transcripts
 from omnistage_runtime.prompts import ArPrompt
@@ -26,29 +27,29 @@ _Said: TypeAlias = collections.defaultdict[int, list[Chunk]]
 
 # These need one stage to write the whole answer.
 _UNDIVIDED = frozenset({"tools", "response_format", "logprobs"})
-_ABILITIES = _UNDIVIDED | serving.TEMPLATE | {*abilities.SAMPLING, "prompts", "n", "echo"}
+_ABILITIES = _UNDIVIDED | rendering.TEMPLATE | {*abilities.SAMPLING, "prompts", "n", "echo"}
 
 
 class ChatEngine(base.ContinuingEngine):
-    own_arguments = frozenset(serving.Options.model_fields)
+    own_arguments = frozenset(rendering.ChatOptions.model_fields)
 
-    _sender: sender.Sender | None = None
-    _receiver: receiver.Receiver | None = None
+    _sender: sender.KvSender | None = None
+    _receiver: receiver.KvReceiver | None = None
 
     def __init__(self, context: Context) -> None:
         config = kv_config.from_engine_args(context.settings.engine_args)
-        options = serving.read_options(context.settings.engine_args)
-        self._depot = depot.Depot(context) if config.transfers else None
+        options = rendering.read_options(context.settings.engine_args)
+        self._endpoint = endpoint.KvEndpoint(context) if config.transfers else None
         media.install()
         super().__init__(context)
-        self._serving = serving.Serving(self.llm, options)
+        self._serving = rendering.ChatRenderer(self.llm, options)
         self.abilities = self._abilities(config)
-        if self._depot:
-            self._depot.survey(self)
+        if self._endpoint:
+            self._endpoint.read_layout(self)
             if config.need_send_cache:
-                self._sender = sender.Sender(self, self._depot)
+                self._sender = sender.KvSender(self, self._endpoint)
             else:
-                self._receiver = receiver.Receiver(self, self._depot)
+                self._receiver = receiver.KvReceiver(self, self._endpoint)
 
     def _abilities(self, config: kv_config.KvConfig) -> frozenset[str]:
         able = _ABILITIES | media.kinds(self.llm)
@@ -63,7 +64,7 @@ class ChatEngine(base.ContinuingEngine):
 
     def arguments(self) -> Json:
         given = super().arguments()
-        return given | serving.grammars(given) | (self._depot.arguments() if self._depot else {})
+        return given | rendering.grammars(given) | (self._endpoint.arguments() if self._endpoint else {})
 
     def rehearsal(self) -> tuple[Json, list[Chunk]]:
         chat = {"messages": [{"role": "user", "content": ["Hello."]}]}
@@ -92,11 +93,11 @@ class ChatEngine(base.ContinuingEngine):
         if self._receiver and not warmup.is_running():
             choices = [await self._take_over(self._receiver, params, request, inputs, said[0])]
         elif "prompts" in params:
-            choices = await self._complete(params, serving.constraints(request), said)
+            choices = await self._complete(params, rendering.constraints(request), said)
         else:
             choices = await self._chat(params, request, inputs, said)
-        choices = [continuing.after(len(said[index]), each) for index, each in enumerate(choices)]
-        async with contextlib.aclosing(alternatives.merged(choices, params.get("n", 1))) as outputs:
+        choices = [continuation.after(len(said[index]), each) for index, each in enumerate(choices)]
+        async with contextlib.aclosing(vllm_choices.merged(choices, params.get("n", 1))) as outputs:
             async for chunk in outputs:
                 yield chunk
 
@@ -109,9 +110,9 @@ class ChatEngine(base.ContinuingEngine):
         if self._sender and not warmup.is_running():
             return [self._sender.generate(ArPrompt(token_ids=tokens, sampling=own), asked)]
         options = self._serving.reasoning(request, prompt)
-        samplings = alternatives.samplings(self.sampling(asked | own), params.get("n", 1))
+        samplings = vllm_choices.samplings(self.sampling(asked | own), params.get("n", 1))
         return [
-            self._parsed(continuing.answer(self, prompt, each, said[n], **options), params, request, tokens)
+            self._parsed(continuation.answer(self, prompt, each, said[n], **options), params, request, tokens)
             for n, each in enumerate(samplings)
         ]
 
@@ -126,18 +127,18 @@ class ChatEngine(base.ContinuingEngine):
                 kinds = ", ".join(type(each).__name__ for each in built[:3]) or "nothing"
                 raise RequestError(f"A chat takes one ArPrompt, but {builder} gave {kinds}.", 500)
 
-    async def _render(self, built: ArPrompt, params: Json, request: Any) -> serving.Rendered:
+    async def _render(self, built: ArPrompt, params: Json, request: Any) -> rendering.RenderedPrompt:
         if built.messages is not None and built.token_ids is None:
             room = (params["sampling"] | built.sampling).get("max_tokens") or 1
             prompt, constraints = await self._serving.render(request, built.messages, room)
             self.check_prompt(prompt, room, "messages")
-        elif unread := params.keys() & {"tools", *serving.TEMPLATE}:
+        elif unread := params.keys() & {"tools", *rendering.TEMPLATE}:
             message = f"The field {min(unread)!r} cannot be used: this model's prompts have no chat template."
             raise RequestError(message, param=min(unread))
         else:
             prompt, _ = await self.prepare(built, params["sampling"])
-            constraints = serving.constraints(request)
-        return serving.Rendered(prompt, constraints | built.sampling)
+            constraints = rendering.constraints(request)
+        return rendering.RenderedPrompt(prompt, constraints | built.sampling)
 
     async def _complete(self, params: Json, constraints: Json, said: _Said) -> list[_Chunks]:
         choices: list[_Chunks] = []
@@ -151,16 +152,16 @@ class ChatEngine(base.ContinuingEngine):
             echo = (
                 (text or await asyncio.to_thread(self.tokenizer.decode, tokens)) if params["echo"] else None
             )
-            for sampling in alternatives.samplings(first, params.get("n", 1)):
+            for sampling in vllm_choices.samplings(first, params.get("n", 1)):
                 if (begun := said[len(choices)]) and not silent:
-                    choices.append(continuing.answer(self, prompt, sampling, begun))
+                    choices.append(continuation.answer(self, prompt, sampling, begun))
                 else:
-                    choices.append(alternatives.echoed(self, prompt, sampling, echo, silent))
+                    choices.append(vllm_choices.echoed(self, prompt, sampling, echo, silent))
         return choices
 
     async def _take_over(
         self,
-        taker: receiver.Receiver,
+        taker: receiver.KvReceiver,
         params: Json,
         request: Any,
         inputs: AsyncIterator[Chunk],
@@ -176,7 +177,7 @@ class ChatEngine(base.ContinuingEngine):
     def _parsed(self, chunks: _Chunks, params: Json, request: Any, prompt: Sequence[int]) -> _Chunks:
         if (parser := self._serving.parser(request)) is None:
             return chunks
-        return parsing.Parsing(parser, request, prompt, params.get("stream", True)).run(chunks)
+        return parsing.OutputParser(parser, request, prompt, params.get("stream", True)).run(chunks)
 
 
 def _asked(params: Json) -> Json:

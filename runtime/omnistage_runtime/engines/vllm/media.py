@@ -24,7 +24,7 @@ _NAME = "omnistage"
 _LOW_DETAIL = (512, 512)
 _FRAMES = 32
 
-_attached: ContextVar["Attachments"] = ContextVar("attachments")
+_attached: ContextVar["MediaAttachments"] = ContextVar("attachments")
 
 
 def install() -> None:
@@ -40,7 +40,7 @@ def kinds(llm: AsyncLLM) -> frozenset[str]:
     return frozenset(kind for kind in abilities.MEDIA if limits.get(kind))
 
 
-class Attachments:
+class MediaAttachments:
     """A conversation's files, each under a URL that only this module's connector resolves."""
 
     def __init__(self, llm: AsyncLLM, messages: list[Json]) -> None:

@@ -14,7 +14,7 @@ from omnistage_api import Json
 from omnistage_runtime.chunks import Chunk
 
 
-class Parsing:
+class OutputParser:
     """For one choice. Unless it is `streamed`, the answer is parsed at its end, which is more forgiving."""
 
     def __init__(

@@ -37,6 +37,6 @@ class RewriterEngine(base.VllmEngine):
                 prepared = await self.prepare(prompt, {})
             except RequestError as error:
                 raise RequestError(error.message, error.status, param="prompt") from error
-            async with contextlib.aclosing(self.answer(*prepared)) as steps:
+            async with contextlib.aclosing(self.stream_chunks(*prepared)) as steps:
                 async for step in steps:
                     yield step

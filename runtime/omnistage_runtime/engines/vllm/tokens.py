@@ -10,7 +10,7 @@ from omnistage_api import Json, errors
 from omnistage_runtime import abilities, resuming
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.base import Context
-from omnistage_runtime.engines.vllm import base, continuing
+from omnistage_runtime.engines.vllm import base, continuation
 from omnistage_runtime.errors import RequestError, StartError
 from omnistage_runtime.prompts import ArPrompt
 
@@ -55,17 +55,17 @@ class TokensEngine(base.ContinuingEngine):
         earlier = iter(past.said)
         async for prompt in inputs:
             assert isinstance(prompt, ArPrompt)
-            if continuing.has_ended(said := _first_answer(earlier)):
+            if continuation.has_ended(said := _first_answer(earlier)):
                 continue
             tokenized, sampling = await self.prepare(prompt, params.get("sampling", {}))
-            answer = continuing.answer(self, tokenized, continuing.seeded(sampling), said)
-            async with contextlib.aclosing(continuing.after(len(said), answer)) as steps:
+            answer = continuation.answer(self, tokenized, continuation.seeded(sampling), said)
+            async with contextlib.aclosing(continuation.after(len(said), answer)) as steps:
                 async for step in steps:
                     yield step
 
 
 def _first_answer(chunks: Iterator[Chunk]) -> list[Chunk]:
     said: list[Chunk] = []
-    while not continuing.has_ended(said) and (chunk := next(chunks, None)):
+    while not continuation.has_ended(said) and (chunk := next(chunks, None)):
         said.append(chunk)
     return said

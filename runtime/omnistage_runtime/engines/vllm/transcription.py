@@ -18,8 +18,8 @@ from omnistage_api import Json
 from omnistage_runtime import chunks, resuming
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.base import Context
-from omnistage_runtime.engines.vllm import answers, base, refusals, whisper
-from omnistage_runtime.engines.vllm.stretches import Stretch
+from omnistage_runtime.engines.vllm import base, output_chunks, request_errors, whisper
+from omnistage_runtime.engines.vllm.audio_windows import AudioWindow
 from omnistage_runtime.errors import RequestError, StartError
 
 # Whisper's prompt without a hint: start, language, task, and whether to write times.
@@ -28,7 +28,7 @@ _MARKERS = 4
 
 class _Answer(NamedTuple):
     text: str
-    steps: list[whisper.Step]
+    steps: list[whisper.ScoredToken]
     usage: dict[str, int]
     temperature: float
     cut_off: bool
@@ -52,7 +52,7 @@ class TranscriptionEngine(base.ContinuingEngine):
         self._long_recordings = asyncio.Semaphore(math.ceil(places / 2))
         self._whisper = None
         if self.llm.model_config.hf_config.model_type == "whisper":
-            self._whisper = whisper.Vocabulary(self.tokenizer)
+            self._whisper = whisper.WhisperVocabulary(self.tokenizer)
             self.abilities = frozenset({"segments", "translate"})
 
     def rehearsal(self) -> tuple[Json, list[Chunk]]:
@@ -62,7 +62,7 @@ class TranscriptionEngine(base.ContinuingEngine):
     def admit(self, params: Json) -> None:
         super().admit(params)
         if language := self._asked_language(params):
-            with refusals.as_bad_request("language"):
+            with request_errors.as_bad_request("language"):
                 self._model.validate_language(language)
         # The transcript shares the context with its hint.
         count = _MARKERS + len(self._whisper.hint(params.get("prompt", ""))) if self._whisper else 0
@@ -80,7 +80,7 @@ class TranscriptionEngine(base.ContinuingEngine):
                 continue
             if clip.meta["sample_rate"] != chunks.INPUT_SAMPLE_RATE:
                 raise RequestError(f"The model hears 16000 Hz, and not {clip.meta['sample_rate']}.", 500)
-            whole = Stretch(clip.tensors["audio"])
+            whole = AudioWindow(clip.tensors["audio"])
             async with contextlib.aclosing(self._transcribe(whole, params, plan)) as parts:
                 if params.get("piecewise"):
                     async for part in parts:
@@ -88,7 +88,7 @@ class TranscriptionEngine(base.ContinuingEngine):
                 else:
                     yield _joined([part async for part in parts])
 
-    async def _plan(self, clip: Stretch, params: Json) -> Json:
+    async def _plan(self, clip: AudioWindow, params: Json) -> Json:
         stretches = clip.split(self._config.max_audio_clip_s) if self._config.allow_audio_chunking else [clip]
         # A model makes up words for silence.
         pending = [stretch for stretch in stretches if not stretch.silent]
@@ -98,7 +98,7 @@ class TranscriptionEngine(base.ContinuingEngine):
         return {"pending": [each.bounds() for each in pending], "language": language, "gap": ""}
 
     async def _transcribe(
-        self, clip: Stretch, params: Json, plan: Json | None
+        self, clip: AudioWindow, params: Json, plan: Json | None
     ) -> AsyncGenerator[Chunk, None]:
         """Each chunk has the plan for what is left, with which another replica can go on."""
         plan = plan or await self._plan(clip, params)
@@ -130,21 +130,21 @@ class TranscriptionEngine(base.ContinuingEngine):
         names = {**self._model.get_other_languages(), **self._model.supported_languages}
         return next((code for code, name in names.items() if name.lower() == asked), asked)
 
-    async def _detect_language(self, stretch: Stretch) -> str | None:
+    async def _detect_language(self, stretch: AudioWindow) -> str | None:
         if not self._model.supports_explicit_language_detection:
             return None
         languages = self._model.get_language_token_ids(self.tokenizer)
         first = await self._first_token(stretch, allowed_token_ids=languages)
         return str(self._model.parse_language_detection_output(first.token_ids, self.tokenizer))
 
-    async def _first_token(self, stretch: Stretch, **options: Any) -> Any:
+    async def _first_token(self, stretch: AudioWindow, **options: Any) -> Any:
         prompt = await self._render(
             self._model.get_language_detection_prompt(stretch.samples.copy(), self._config)
         )
         (first,) = await self._complete(prompt, SamplingParams(max_tokens=1, temperature=0, **options))
         return first
 
-    async def _listen(self, stretch: Stretch, language: str | None, params: Json) -> _Answer:
+    async def _listen(self, stretch: AudioWindow, language: str | None, params: Json) -> _Answer:
         prompt, asked = await self._prompt(stretch, language, params), dict(params.get("sampling", {}))
         if stretch.temperature:
             asked |= {"temperature": stretch.temperature, "seed": 0}
@@ -155,16 +155,16 @@ class TranscriptionEngine(base.ContinuingEngine):
         return _Answer(
             "".join(output.text for output in outputs),
             [
-                whisper.Step(token, odds[token].logprob)
+                whisper.ScoredToken(token, odds[token].logprob)
                 for output in outputs
                 for token, odds in zip(output.token_ids, output.logprobs or (), strict=False)
             ],
-            answers.usage(len(read), sum(len(output.token_ids) for output in outputs)),
+            output_chunks.usage(len(read), sum(len(output.token_ids) for output in outputs)),
             sampling.temperature,
             outputs[-1].finish_reason == "length" and "max_tokens" not in asked,
         )
 
-    async def _prompt(self, stretch: Stretch, language: str | None, params: Json) -> Any:
+    async def _prompt(self, stretch: AudioWindow, language: str | None, params: Json) -> Any:
         hint = params.get("prompt", "").strip()
         request = SpeechToTextParams(
             audio=stretch.samples.copy(),
@@ -174,7 +174,7 @@ class TranscriptionEngine(base.ContinuingEngine):
             task_type="translate" if params.get("translate") else "transcribe",
             request_prompt="" if self._whisper else hint,
         )
-        with refusals.as_bad_request("prompt" if hint else None):
+        with request_errors.as_bad_request("prompt" if hint else None):
             prompt = await self._render(self._model.get_generation_prompt(request))
         if self._whisper:
             tokens = prompt["decoder_prompt"]["prompt_token_ids"]
@@ -183,7 +183,7 @@ class TranscriptionEngine(base.ContinuingEngine):
                 tokens[tokens.index(self._whisper.untimed)] = self._whisper.time_zero
         return prompt
 
-    async def _timed(self, stretch: Stretch, answer: _Answer) -> tuple[list[Json], list[Stretch]]:
+    async def _timed(self, stretch: AudioWindow, answer: _Answer) -> tuple[list[Json], list[AudioWindow]]:
         """The answer's segments, and the end of the stretch if the model left that for its next window."""
         assert self._whisper
         mark = self._whisper.no_speech
@@ -206,7 +206,7 @@ class TranscriptionEngine(base.ContinuingEngine):
 
 
 def _joined(parts: list[Chunk]) -> Chunk:
-    usage = collections.Counter(answers.usage(0, 0))
+    usage = collections.Counter(output_chunks.usage(0, 0))
     for part in parts:
         usage.update(part.meta["usage"])
     segments = [segment for part in parts for segment in part.meta["segments"]]

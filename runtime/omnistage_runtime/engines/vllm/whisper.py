@@ -15,12 +15,12 @@ _TICKS = 1501
 _TIME_BIAS = 2.5
 
 
-class Step(NamedTuple):
+class ScoredToken(NamedTuple):
     token: int
     logprob: float
 
 
-class Vocabulary:
+class WhisperVocabulary:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         marks = ["<|endoftext|>", "<|startofprev|>", "<|notimestamps|>"]
@@ -38,10 +38,10 @@ class Vocabulary:
             [self._previous, *self._tokenizer.encode(plain, add_special_tokens=False)] if text.strip() else []
         )
 
-    def segments(self, steps: Sequence[Step], offset: float, seconds: float) -> list[Json]:
+    def segments(self, steps: Sequence[ScoredToken], offset: float, seconds: float) -> list[Json]:
         """Those of the `seconds` that begin at `offset`. They are in order, whatever the model wrote."""
         found, start = [], 0.0
-        words: list[Step] = []
+        words: list[ScoredToken] = []
         for step in steps:
             if step.token < self._end:
                 words.append(step)
@@ -52,12 +52,12 @@ class Vocabulary:
                 start, words = time, []
         return [*found, self._segment(words, offset, start, seconds)] if words else found
 
-    def breaks_off(self, steps: Sequence[Step]) -> bool:
+    def breaks_off(self, steps: Sequence[ScoredToken]) -> bool:
         """Whether it opened a segment and stopped, as it does for one that goes on past its window."""
         last = [step.token for step in steps if step.token != self._end][-2:]
         return len(last) == 2 and min(last) >= self.time_zero
 
-    def _segment(self, words: Sequence[Step], offset: float, start: float, end: float) -> Json:
+    def _segment(self, words: Sequence[ScoredToken], offset: float, start: float, end: float) -> Json:
         tokens = [word.token for word in words]
         text = self._tokenizer.decode(tokens)
         return {

@@ -19,7 +19,7 @@ from vllm.v1.structured_output import backend_xgrammar
 
 from omnistage_api import Json, errors
 from omnistage_runtime.engines import arguments
-from omnistage_runtime.engines.vllm import media, refusals
+from omnistage_runtime.engines.vllm import media, request_errors
 from omnistage_runtime.errors import RequestError, StartError
 
 TEMPLATE = frozenset(
@@ -34,7 +34,7 @@ _RESERVED = frozenset(
 )
 
 
-class Options(BaseModel):
+class ChatOptions(BaseModel):
     """The options of `vllm serve` that are not its engine's."""
 
     model_config = ConfigDict(extra="forbid")
@@ -47,7 +47,7 @@ class Options(BaseModel):
     exclude_tools_when_tool_choice_none: bool = False
 
     @model_validator(mode="after")
-    def _has_its_parser(self) -> "Options":
+    def _has_its_parser(self) -> "ChatOptions":
         if self.enable_auto_tool_choice and not self.tool_call_parser:
             raise ValueError("enable_auto_tool_choice needs a tool_call_parser")
         return self
@@ -57,9 +57,11 @@ class Options(BaseModel):
         return bool(self.tool_call_parser) and self.enable_auto_tool_choice is not False
 
 
-def read_options(engine_args: Json) -> Options:
+def read_options(engine_args: Json) -> ChatOptions:
     """Called before the model loads, so that a mistake shows at once."""
-    options = arguments.parse(Options, {k: v for k, v in engine_args.items() if k in Options.model_fields})
+    options = arguments.parse(
+        ChatOptions, {k: v for k, v in engine_args.items() if k in ChatOptions.model_fields}
+    )
     for key, manager in _PARSERS.items():
         name, known = engine_args.get(key), manager.list_registered()
         if name and name not in known and f"{key}_plugin" not in engine_args:
@@ -80,14 +82,14 @@ def grammars(engine_args: Json) -> Json:
         raise StartError(f"The engine argument {key} is not valid: {error}") from None
 
 
-class Rendered(NamedTuple):
+class RenderedPrompt(NamedTuple):
     prompt: Json
     sampling: Json
     """What the tools and the response format need. It is JSON, so that it can go with a KV cache."""
 
 
-class Serving:
-    def __init__(self, llm: AsyncLLM, options: Options) -> None:
+class ChatRenderer:
+    def __init__(self, llm: AsyncLLM, options: ChatOptions) -> None:
         self._llm, self._options = llm, options
         reasoning = llm.vllm_config.structured_outputs_config.reasoning_parser
         self._reasons = bool(reasoning)
@@ -125,24 +127,27 @@ class Serving:
 
     def request(self, params: Json) -> ChatCompletionRequest:
         fields = {key: value for key, value in params.items() if key in _FIELDS}
-        with refusals.as_bad_request():
+        with request_errors.as_bad_request():
             request = ChatCompletionRequest(messages=[], **fields)
         # Some parsers number a call after those in the history.
         request.messages = params.get("messages", [])
         return request
 
-    async def render(self, request: ChatCompletionRequest, messages: list[Json], room: int) -> Rendered:
+    async def render(self, request: ChatCompletionRequest, messages: list[Json], room: int) -> RenderedPrompt:
         """This changes `request`, as vLLM's parsers expect. `room` is for the answer's tokens."""
-        attachments, either = media.Attachments(self._llm, messages), self._call_or_format(request)
+        attachments, either = media.MediaAttachments(self._llm, messages), self._call_or_format(request)
         request.messages, request.max_completion_tokens = attachments.messages, room
         # A model's own processor raises whatever it likes at media that do not suit it or the text.
         also = (RuntimeError, AssertionError, LookupError) if attachments.files else ()
-        with attachments.attached(), refusals.as_bad_request("messages", TypeError, RecursionError, *also):
+        with (
+            attachments.attached(),
+            request_errors.as_bad_request("messages", TypeError, RecursionError, *also),
+        ):
             # vLLM's usual cache takes a file as sent to the engine, though the request may yet be refused.
             result = await self._renderer.render_chat(request, skip_mm_cache=True)
         if isinstance(result, ErrorResponse):
             raise RequestError(result.error.message, param=result.error.param)
-        return Rendered(dict(result[1][0]), constraints(request) | either)
+        return RenderedPrompt(dict(result[1][0]), constraints(request) | either)
 
     def parser(self, request: ChatCompletionRequest) -> Any:
         """A new one of vLLM's parsers, or None if the answer can only be plain text."""

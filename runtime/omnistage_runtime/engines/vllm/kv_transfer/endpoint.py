@@ -10,12 +10,12 @@ from vllm.config import KVTransferConfig
 from omnistage_api import Json
 from omnistage_api.contract import kv_config
 from omnistage_runtime.engines.base import Context
-from omnistage_runtime.engines.kv import connector, metrics, parcels
 from omnistage_runtime.engines.vllm import base
+from omnistage_runtime.engines.vllm.kv_transfer import buffers, connector, metrics
 from omnistage_runtime.errors import StartError
 
 
-class Depot:
+class KvEndpoint:
     """Make it before vLLM starts, give vLLM its `arguments`, and then call `survey`."""
 
     layout: Json
@@ -23,9 +23,9 @@ class Depot:
 
     def __init__(self, context: Context) -> None:
         self.config = kv_config.from_engine_args(context.settings.engine_args)
-        self.store = parcels.Store(self.config.max_waiting_bytes)
-        self._report = parcels.Parcel(ranks=1)
-        metrics.WAITING.labels(context.stage.model_stage).set_function(self.store.used)
+        self.pool = buffers.KvBufferPool(self.config.max_waiting_bytes)
+        self._report = buffers.KvBuffer(ranks=1)
+        metrics.WAITING.labels(context.stage.model_stage).set_function(self.pool.used_bytes)
 
     def arguments(self) -> Json:
         transfer = {
@@ -37,7 +37,7 @@ class Depot:
         }
         return {"kv_transfer_config": KVTransferConfig(**transfer), "disable_hybrid_kv_cache_manager": True}
 
-    def survey(self, engine: base.VllmEngine) -> None:
+    def read_layout(self, engine: base.VllmEngine) -> None:
         stage, started = engine.context.stage, engine.llm.vllm_config
         with contextlib.closing(self._report):
             report = json.loads(b"".join(self._report.pieces(1 << 20)))
@@ -54,14 +54,14 @@ class Depot:
             "ranks": started.parallel_config.tensor_parallel_size,
         }
 
-    def parcel(self, tokens: int) -> contextlib.AbstractContextManager[parcels.Parcel]:
+    def allocate(self, tokens: int) -> contextlib.AbstractContextManager[buffers.KvBuffer]:
         blocks = -(-tokens // self.layout["block_size"])
-        return self.store.parcel(self.layout["ranks"], blocks * self.layout["block_bytes"])
+        return self.pool.allocate(self.layout["ranks"], blocks * self.layout["block_bytes"])
 
 
-def order(parcel: parcels.Parcel, tokens: int) -> Json:
+def transfer_params(buffer: buffers.KvBuffer, tokens: int) -> Json:
     """The `extra_args` that have vLLM save or load a prompt's first tokens."""
-    return {"kv_transfer_params": {"addresses": parcel.addresses(), "tokens": tokens}}
+    return {"kv_transfer_params": {"addresses": buffer.addresses(), "tokens": tokens}}
 
 
 def _commit(folder: Path) -> str | None:

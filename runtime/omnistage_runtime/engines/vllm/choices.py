@@ -12,7 +12,7 @@ from vllm.utils.async_utils import merge_async_iterators
 
 from omnistage_api import Json
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.engines.vllm import answers, base, continuing
+from omnistage_runtime.engines.vllm import base, continuation, output_chunks
 
 # Keeps the log-probabilities of a long prompt well within what one chunk may hold.
 _ECHO_TOKENS = 1024
@@ -20,7 +20,7 @@ _ECHO_TOKENS = 1024
 
 def samplings(first: SamplingParams, n: int) -> list[SamplingParams]:
     """With a seed, choice i is the answer that the seed plus i would give alone."""
-    first = continuing.seeded(first)
+    first = continuation.seeded(first)
     found = [first, *(copy.deepcopy(first) for _ in range(n - 1))]
     for index, each in enumerate(found):
         if each.seed is not None:
@@ -60,9 +60,9 @@ async def echoed(
                 text = None
             if not silent:
                 made += len(output.outputs[0].token_ids)
-                yield answers.as_chunk(output, given, made)
+                yield output_chunks.as_chunk(output, given, made)
     if silent:
-        yield Chunk(meta={"finish_reason": "length", "usage": answers.usage(given, 0)})
+        yield Chunk(meta={"finish_reason": "length", "usage": output_chunks.usage(given, 0)})
 
 
 def _prompt_logprobs(engine: base.VllmEngine, output: RequestOutput) -> list[Json]:
@@ -70,4 +70,4 @@ def _prompt_logprobs(engine: base.VllmEngine, output: RequestOutput) -> list[Jso
         return []
     first, *rest = output.prompt_token_ids
     unscored: Json = {"token": engine.tokenizer.decode([first]), "logprob": None, "top_logprobs": []}
-    return [unscored, *answers.logprobs(rest, output.prompt_logprobs[1:])]
+    return [unscored, *output_chunks.logprobs(rest, output.prompt_logprobs[1:])]

@@ -16,7 +16,7 @@ from typing import IO, Any, Literal
 from omnistage_runtime import memfd
 
 
-class Parcel:
+class KvBuffer:
     """One request's cache, as an anonymous file for each rank."""
 
     def __init__(self, ranks: int, share: int = 0) -> None:
@@ -55,40 +55,40 @@ class Parcel:
         self.settled.set()
 
 
-class Store:
+class KvBufferPool:
     """Bounds the bytes of a stage's parcels. They get room in the order in which they asked."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self._waiting: deque[Parcel] = deque()
-        self._held: set[Parcel] = set()
+        self._waiting: deque[KvBuffer] = deque()
+        self._held: set[KvBuffer] = set()
 
-    def used(self) -> int:
-        return sum(parcel.size for parcel in self._held)
+    def used_bytes(self) -> int:
+        return sum(buffer.size for buffer in self._held)
 
     @contextlib.contextmanager
-    def parcel(self, ranks: int, share: int) -> Iterator[Parcel]:
+    def allocate(self, ranks: int, share: int) -> Iterator[KvBuffer]:
         """Wait for its `settled` before filling it. One that could never fit must not be waited for."""
-        parcel = Parcel(ranks, share)
-        if parcel.size <= self.limit:
-            self._waiting.append(parcel)
+        buffer = KvBuffer(ranks, share)
+        if buffer.size <= self.limit:
+            self._waiting.append(buffer)
             self._admit()
         try:
-            yield parcel
+            yield buffer
         finally:
-            self.release(parcel)
+            self.release(buffer)
 
-    def release(self, parcel: Parcel) -> None:
-        parcel.close()
-        self._held.discard(parcel)
-        if parcel in self._waiting:
-            self._waiting.remove(parcel)
+    def release(self, buffer: KvBuffer) -> None:
+        buffer.close()
+        self._held.discard(buffer)
+        if buffer in self._waiting:
+            self._waiting.remove(buffer)
         self._admit()
 
     def _admit(self) -> None:
-        while self._waiting and self.used() + self._waiting[0].size <= self.limit:
-            self._held.add(parcel := self._waiting.popleft())
-            parcel.settled.set()
+        while self._waiting and self.used_bytes() + self._waiting[0].size <= self.limit:
+            self._held.add(buffer := self._waiting.popleft())
+            buffer.settled.set()
 
 
 def attach(address: Sequence[str], mode: Literal["rb", "wb"]) -> IO[Any]:

@@ -15,7 +15,7 @@ from vllm.v1.engine.detokenizer import IncrementalDetokenizer
 from omnistage_api import Json
 from omnistage_runtime import resuming
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.engines.vllm import answers, base
+from omnistage_runtime.engines.vllm import base, output_chunks
 
 # These tell an answer's tokens from its prompt's, and vLLM takes none of the former as given.
 _RETRACED = (
@@ -36,7 +36,7 @@ def answer(
 ) -> AsyncGenerator[Chunk, None]:
     """The whole answer: first a chunk for each that was `said`, for a parser to see, and then the rest."""
     if not said:
-        return engine.answer(prompt, sampling, **options)
+        return engine.stream_chunks(prompt, sampling, **options)
     return _continued(engine, prompt, sampling, said, options)
 
 
@@ -60,7 +60,7 @@ async def _continued(
             if stop := text.update(list(step.token_ids), step.finish_reason == "stop"):
                 output.finished, step.finish_reason, step.stop_reason = True, "stop", stop
             step.text = text.get_next_output_text(output.finished, delta=True)
-            yield answers.as_chunk(output, len(given), text.num_output_tokens())
+            yield output_chunks.as_chunk(output, len(given), text.num_output_tokens())
             if stop:
                 return
 

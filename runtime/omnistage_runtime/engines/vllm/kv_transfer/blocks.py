@@ -15,19 +15,23 @@ from vllm.v1 import kv_cache_interface
 from omnistage_api import Json
 
 
-class UnsupportedError(Exception):
+class UnsupportedCacheError(Exception):
     """This model, or this platform's build of vLLM, keeps its cache in another way."""
 
 
-class Blocks:
+class PagedKvCache:
     def __init__(self, caches: dict[str, Any], config: Any, cache_config: Any) -> None:
         specs = [group.kv_cache_spec for group in cache_config.kv_cache_groups]
         if len(specs) != 1 or not kv_cache_interface.is_full_attention_spec(specs[0]):
-            raise UnsupportedError("some of its layers keep a state or a sliding window, not every token")
+            raise UnsupportedCacheError(
+                "some of its layers keep a state or a sliding window, not every token"
+            )
         count = cache_config.num_blocks
         for cache in caches.values():
             if not isinstance(cache, torch.Tensor) or cache.ndim != 4 or len(cache) % count:
-                raise UnsupportedError("this build of vLLM does not give each layer as one tensor of blocks")
+                raise UnsupportedCacheError(
+                    "this build of vLLM does not give each layer as one tensor of blocks"
+                )
         # As bytes, since not every device can index every type.
         self._layers = [
             kv_cache_interface.group_kernel_blocks(caches[name], count).view(torch.uint8)

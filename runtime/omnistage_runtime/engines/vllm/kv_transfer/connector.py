@@ -12,12 +12,12 @@ from vllm.distributed import get_tensor_model_parallel_rank
 from vllm.distributed.kv_transfer.kv_connector.v1 import base
 
 from omnistage_runtime import warmup
-from omnistage_runtime.engines.kv import blocks, parcels
+from omnistage_runtime.engines.vllm.kv_transfer import blocks, buffers
 
 logger = logging.getLogger(__name__)
 
 
-class Copy(NamedTuple):
+class BlockCopy(NamedTuple):
     request_id: str
     addresses: list[list[str]]
     block_ids: list[int]
@@ -26,9 +26,9 @@ class Copy(NamedTuple):
 
 
 @dataclass
-class Step(base.KVConnectorMetadata):  # type: ignore[misc]
-    saves: list[Copy] = field(default_factory=list)
-    loads: list[Copy] = field(default_factory=list)
+class StepMetadata(base.KVConnectorMetadata):  # type: ignore[misc]
+    saves: list[BlockCopy] = field(default_factory=list)
+    loads: list[BlockCopy] = field(default_factory=list)
 
 
 class EdgeConnector(base.KVConnectorBase_V1):  # type: ignore[misc]
@@ -36,7 +36,7 @@ class EdgeConnector(base.KVConnectorBase_V1):  # type: ignore[misc]
         super().__init__(vllm_config, role, kv_cache_config)
         self._sends = vllm_config.kv_transfer_config.is_kv_producer
         self._due: dict[str, Any] = {}
-        self._step = Step()
+        self._step = StepMetadata()
         self._results = base.KVConnectorTransferResults()
 
     # In the scheduler. A request stays due until its one copy is ordered. So one that comes back after a
@@ -62,8 +62,8 @@ class EdgeConnector(base.KVConnectorBase_V1):  # type: ignore[misc]
             skipped = self._count(request.kv_transfer_params["tokens"] - num_external_tokens)
             self._step.loads.append(self._copy(request, allocated.get_block_ids(), skipped))
 
-    def build_connector_meta(self, scheduler_output: Any) -> Step:
-        step, self._step = self._step, Step()
+    def build_connector_meta(self, scheduler_output: Any) -> StepMetadata:
+        step, self._step = self._step, StepMetadata()
         for name, scheduled in scheduler_output.num_scheduled_tokens.items() if self._sends else ():
             request = self._due.get(name)
             if request and request.num_computed_tokens + scheduled >= request.kv_transfer_params["tokens"]:
@@ -71,10 +71,10 @@ class EdgeConnector(base.KVConnectorBase_V1):  # type: ignore[misc]
                 step.saves.append(self._copy(self._due.pop(name), table))
         return step
 
-    def _copy(self, request: Any, table: tuple[list[int], ...], skipped: int = 0) -> Copy:
+    def _copy(self, request: Any, table: tuple[list[int], ...], skipped: int = 0) -> BlockCopy:
         order = request.kv_transfer_params
         block_ids = table[0][skipped : self._count(order["tokens"])]
-        return Copy(request.request_id, order["addresses"], block_ids, skipped)
+        return BlockCopy(request.request_id, order["addresses"], block_ids, skipped)
 
     def _count(self, tokens: int) -> int:
         return -(-tokens // int(self._kv_cache_config.kv_cache_groups[0].kv_cache_spec.block_size))
@@ -84,19 +84,19 @@ class EdgeConnector(base.KVConnectorBase_V1):  # type: ignore[misc]
     def register_kv_caches(self, kv_caches: dict[str, Any]) -> None:
         self._rank = get_tensor_model_parallel_rank()
         try:
-            self._blocks = blocks.Blocks(kv_caches, self._vllm_config, self._kv_cache_config)
+            self._blocks = blocks.PagedKvCache(kv_caches, self._vllm_config, self._kv_cache_config)
             report = self._blocks.layout
-        except blocks.UnsupportedError as error:
+        except blocks.UnsupportedCacheError as error:
             report = {"unsupported": str(error)}
         if self._rank == 0:
-            with parcels.attach(self._kv_transfer_config.kv_connector_extra_config["report"], "wb") as file:
+            with buffers.attach(self._kv_transfer_config.kv_connector_extra_config["report"], "wb") as file:
                 file.write(json.dumps(report).encode())
 
     def wait_for_save(self) -> None:
         """Runs in the step that ends the prompt, so the parcel is full before the stage sees a token."""
         for copy in self._get_connector_metadata().saves:
             try:
-                with parcels.attach(copy.addresses[self._rank], "wb") as file:
+                with buffers.attach(copy.addresses[self._rank], "wb") as file:
                     self._blocks.save(copy.block_ids, file)
             except OSError as error:
                 _explain(copy, error)
@@ -105,7 +105,7 @@ class EdgeConnector(base.KVConnectorBase_V1):  # type: ignore[misc]
         for copy in self._get_connector_metadata().loads:
             self._results.finished_recving.add(copy.request_id)
             try:
-                with parcels.attach(copy.addresses[self._rank], "rb") as file:
+                with buffers.attach(copy.addresses[self._rank], "rb") as file:
                     self._blocks.load(copy.block_ids, copy.skipped, file)
             except OSError as error:
                 self._results.failed_recving.add(copy.request_id)
@@ -122,7 +122,7 @@ class EdgeConnector(base.KVConnectorBase_V1):  # type: ignore[misc]
         """See `save_kv_layer`."""
 
 
-def _explain(copy: Copy, error: OSError) -> None:
+def _explain(copy: BlockCopy, error: OSError) -> None:
     """A parcel that is gone only means that its request was aborted."""
     if not isinstance(error, FileNotFoundError):
         logger.warning("The KV cache of %s could not be copied: %s", copy.request_id, error)

@@ -17,7 +17,7 @@ _SHORT_SECONDS = 12
 _RETRY_TEMPERATURES = (0.4, 0.8)
 
 
-class Stretch(NamedTuple):
+class AudioWindow(NamedTuple):
     samples: NDArray[Any]
     start: float = 0
     temperature: float | None = None
@@ -35,13 +35,13 @@ class Stretch(NamedTuple):
         """With these, `part` of the whole recording gives this stretch."""
         return self.start, len(self.samples), self.temperature
 
-    def part(self, start: float, length: int, temperature: float | None) -> "Stretch":
-        return Stretch(self.after(start).samples[:length], start, temperature)
+    def part(self, start: float, length: int, temperature: float | None) -> "AudioWindow":
+        return AudioWindow(self.after(start).samples[:length], start, temperature)
 
-    def after(self, seconds: float) -> "Stretch":
-        return Stretch(self.samples[round(seconds * INPUT_SAMPLE_RATE) :], self.start + seconds)
+    def after(self, seconds: float) -> "AudioWindow":
+        return AudioWindow(self.samples[round(seconds * INPUT_SAMPLE_RATE) :], self.start + seconds)
 
-    def split(self, longest: float) -> list["Stretch"]:
+    def split(self, longest: float) -> list["AudioWindow"]:
         """Every sample is in exactly one of them."""
         found, rest, most = [], self, int(longest * INPUT_SAMPLE_RATE)
         while len(rest.samples) > most:
@@ -49,11 +49,11 @@ class Stretch(NamedTuple):
             # A model makes up words for a scrap of noise, so none is left at the end.
             last = min(most, len(rest.samples) - int(most * _LEAST_SHARE))
             cut = first + _quietest(rest.samples[first:last])
-            found.append(Stretch(rest.samples[:cut], rest.start))
+            found.append(AudioWindow(rest.samples[:cut], rest.start))
             rest = rest.after(cut / INPUT_SAMPLE_RATE)
         return [*found, rest]
 
-    def retries(self, temperature: float) -> list["Stretch"]:
+    def retries(self, temperature: float) -> list["AudioWindow"]:
         """What to try in its place, when its transcript at this temperature has filled the context."""
         if self.seconds > _SHORT_SECONDS:
             return self.split(self.seconds * 2 / 3)

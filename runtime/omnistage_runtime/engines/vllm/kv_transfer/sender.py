@@ -9,17 +9,17 @@ from vllm import SamplingParams
 from omnistage_api import Json
 from omnistage_runtime import prompts
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.engines.kv import depot, parcels
-from omnistage_runtime.engines.vllm import answers, base
+from omnistage_runtime.engines.vllm import base, output_chunks
+from omnistage_runtime.engines.vllm.kv_transfer import buffers, endpoint
 
 _PIECE_BYTES = 4 << 20
 # Enough tokens to hold the last character, and the word before it.
 _CONTEXT = 8
 
 
-class Sender:
-    def __init__(self, engine: base.VllmEngine, own: depot.Depot) -> None:
-        self._engine, self._depot, self._criteria = engine, own, own.config.kv_transfer_criteria
+class KvSender:
+    def __init__(self, engine: base.VllmEngine, own: endpoint.KvEndpoint) -> None:
+        self._engine, self._endpoint, self._criteria = engine, own, own.config.kv_transfer_criteria
         self._trigger = self._criteria.token_id if self._criteria else None
 
     @property
@@ -40,25 +40,25 @@ class Sender:
                     if "finish_reason" in chunk.meta:
                         return
         # The receiver must compute the last token in any case, to sample the next.
-        with self._depot.parcel(len(tokens) - 1) as parcel:
-            offer = {"layout": self._depot.layout, "failure": await self._save(tokens, parcel)}
-            yield Chunk(meta={"offer": offer, "usage": answers.usage(given, len(tokens) - given)})
-            for piece in () if offer["failure"] else parcel.pieces(_PIECE_BYTES):
+        with self._endpoint.allocate(len(tokens) - 1) as buffer:
+            offer = {"layout": self._endpoint.layout, "failure": await self._save(tokens, buffer)}
+            yield Chunk(meta={"offer": offer, "usage": output_chunks.usage(given, len(tokens) - given)})
+            for piece in () if offer["failure"] else buffer.pieces(_PIECE_BYTES):
                 yield Chunk(tensors={"kv": np.frombuffer(piece, np.uint8)})
 
-    async def _save(self, tokens: list[int], parcel: parcels.Parcel) -> str | None:
+    async def _save(self, tokens: list[int], buffer: buffers.KvBuffer) -> str | None:
         """Fill the parcel, or say why not. What this stage has just generated comes from its prefix cache."""
-        if parcel.size > self._depot.store.limit:
+        if buffer.size > self._endpoint.pool.limit:
             return "too_large"
-        await parcel.settled.wait()
+        await buffer.settled.wait()
         prompt, _ = await self._engine.prepare(prompts.ArPrompt(token_ids=tokens), {})
         sampling = SamplingParams(
-            max_tokens=1, temperature=0, extra_args=depot.order(parcel, len(tokens) - 1)
+            max_tokens=1, temperature=0, extra_args=endpoint.transfer_params(buffer, len(tokens) - 1)
         )
         async with contextlib.aclosing(self._engine.run(prompt, sampling)) as outputs:
             async for _ in outputs:
                 pass
-        return None if parcel.is_full() else "not_saved"
+        return None if buffer.is_full() else "not_saved"
 
     async def _begin(
         self, prompt: Json, sampling: SamplingParams, most: int | None
@@ -66,7 +66,7 @@ class Sender:
         """This stage's part. Its last chunk has a `finish_reason` only if that is the end of the answer."""
         tokens = list(prompt["prompt_token_ids"])
         given = sent = len(tokens)
-        most = most or self._depot.layout["max_model_len"] - given
+        most = most or self._endpoint.layout["max_model_len"] - given
         sampling.max_tokens = min(sampling.max_tokens or most, most)
         trigger = None if self._trigger in sampling.stop_token_ids else self._trigger
         sampling.stop_token_ids = [*sampling.stop_token_ids, *([] if trigger is None else [trigger])]
@@ -82,7 +82,7 @@ class Sender:
                 whole = len(tokens) if ending else self._whole(tokens, sent)
                 meta: Json = {"token_ids": tokens[sent:whole]}
                 if ending:
-                    meta |= {"finish_reason": ending, "usage": answers.usage(given, whole - given)}
+                    meta |= {"finish_reason": ending, "usage": output_chunks.usage(given, whole - given)}
                 sent = whole
                 yield Chunk(text, meta=meta)
 
