@@ -9,8 +9,8 @@ from benchmarks.data import decoders
 from benchmarks.figures import Spread
 from omnistage_api import Json
 from omnistage_runtime.engines import code2wav
-from omnistage_runtime.engines.code2wav import schedule
-from omnistage_runtime.engines.code2wav.streams import Stream
+from omnistage_runtime.engines.code2wav import scheduler
+from omnistage_runtime.engines.code2wav.streams import DecodeStream
 from omnistage_runtime.errors import BusyError
 
 SECONDS = 6
@@ -18,17 +18,21 @@ BURSTS = (4, 8, 12)
 FLOOD = 40
 
 
-def _by_window(_: schedule.Scheduler, ready: Collection[Stream], *__: object) -> list[Stream]:
+def _by_window(
+    _: scheduler.DeadlineScheduler, ready: Collection[DecodeStream], *__: object
+) -> list[DecodeStream]:
     """A stream's next window joins the back of the queue, so streams of one length take turns."""
     return sorted(ready, key=lambda stream: stream.decoded)
 
 
-def _by_request(_: schedule.Scheduler, ready: Collection[Stream], *__: object) -> list[Stream]:
-    return sorted(ready, key=lambda stream: stream.fed_at)
+def _by_request(
+    _: scheduler.DeadlineScheduler, ready: Collection[DecodeStream], *__: object
+) -> list[DecodeStream]:
+    return sorted(ready, key=lambda stream: stream.input_ready_at)
 
 
 ORDERS = {
-    "deadline": schedule.Scheduler.order,
+    "deadline": scheduler.DeadlineScheduler.order,
     "first come, by window": _by_window,
     "first come, by request": _by_request,
 }
@@ -38,7 +42,7 @@ def measure() -> Iterator[Json]:
     with decoders.load("piper_code2wav", decoders.piper_voice(), {}) as engine:
         for count in BURSTS:
             for name, order in ORDERS.items():
-                with mock.patch.object(schedule.Scheduler, "order", order):
+                with mock.patch.object(scheduler.DeadlineScheduler, "order", order):
                     yield _row(name, count, asyncio.run(_burst(engine, count, admission=False)))
         yield _row("deadline, with admission", FLOOD, asyncio.run(_burst(engine, FLOOD, admission=True)))
 

@@ -6,7 +6,7 @@ import contextlib
 import numpy as np
 import pytest
 
-from omnistage_runtime.engines.code2wav import schedule
+from omnistage_runtime.engines.code2wav import scheduler
 from omnistage_runtime.errors import BusyError
 from tests.code2wav.support import BlurEngine, context, listen, utterance
 
@@ -96,7 +96,7 @@ async def test_a_steady_flow_of_mixed_lengths_is_refused_only_beyond_capacity(en
 
 
 async def test_they_would_stutter_if_all_that_were_admitted_started(engine, monkeypatch):
-    monkeypatch.setattr(schedule.Scheduler, "crowded_out", lambda *_: [])
+    monkeypatch.setattr(scheduler.DeadlineScheduler, "without_slot", lambda *_: [])
     assert set(await asyncio.gather(*(hear(engine, 40, 1.4) for _ in range(60)))) - {0, None, LATE}
     assert 0 < engine.meter.late_chunks < engine.meter.chunks
 

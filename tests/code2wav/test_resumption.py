@@ -93,11 +93,11 @@ async def test_other_codes_than_those_that_were_heard_fail_the_stream(engine, ch
 
 @pytest.mark.models
 async def test_snac_s_random_noise_goes_on_where_it_was(tmp_path):
-    from omnistage_runtime.engines.snac import vocoder
+    from omnistage_runtime.engines.snac import engine as snac_engine
 
     inputs = by_utterance([np.random.default_rng(0).integers(4096, size=(40, 7))])
     context = support.context(model=tiny_snac.write(tmp_path))
-    with contextlib.closing(vocoder.Code2WavEngine(context)) as engine:
+    with contextlib.closing(snac_engine.SnacCode2WavEngine(context)) as engine:
         first, *rest = [chunk async for chunk in engine.generate({}, stream(inputs))]
         np.testing.assert_allclose(joined(await after(engine, inputs, first.mark)), joined(rest), atol=1e-4)
         assert (

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from omnistage_runtime.connectors import streams
-from omnistage_runtime.engines.code2wav import pieces, schedule
+from omnistage_runtime.engines.code2wav import fragments, scheduler
 from omnistage_runtime.engines.code2wav.codec import Layout
-from omnistage_runtime.engines.code2wav.streams import Stream
-from omnistage_runtime.engines.code2wav.windows import Windowing
+from omnistage_runtime.engines.code2wav.streams import DecodeStream
+from omnistage_runtime.engines.code2wav.windows import WindowConfig
 
 RATE = 86
 LAYOUT = Layout(
@@ -26,7 +26,7 @@ class Listener:
     feed_speed: float = math.inf
     """How much faster than real time its frames come."""
     reads: bool = True
-    stream: Stream | None = None
+    stream: DecodeStream | None = None
     waited: float | None = None
     gaps: int = 0
 
@@ -35,15 +35,15 @@ class Listener:
         made = int(min(frames, (now - self.arrives + 1e-9) * self.feed_speed * RATE))
         if made > stream.received:
             stream.ended = made == frames
-            stream.add(pieces.Piece(pieces.blank(made - stream.received, LAYOUT), stream.ended), now)
-        while self.reads and stream.sounds:
+            stream.add(fragments.Fragment(fragments.blank(made - stream.received, LAYOUT), stream.ended), now)
+        while self.reads and stream.output:
             stream.take(now)
 
 
 class Rig:
     def __init__(self, frame_cost=0.00085, **extra):
-        self.windowing = Windowing.of(LAYOUT, extra)
-        self.scheduler = schedule.Scheduler(LAYOUT, self.windowing)
+        self.windowing = WindowConfig.of(LAYOUT, extra)
+        self.scheduler = scheduler.DeadlineScheduler(LAYOUT, self.windowing)
         self.frame_cost, self.now, self.open = frame_cost, 0.0, {}
         self.run([Listener(0, 2)], learn=False)
         self.now = 0.0
@@ -55,7 +55,7 @@ class Rig:
             while coming and coming[0].arrives <= self.now:
                 listener = coming.popleft()
                 if not self.open or self.wait() <= patience:
-                    listener.stream = Stream(LAYOUT, self.windowing, self.now)
+                    listener.stream = DecodeStream(LAYOUT, self.windowing, self.now)
                     self.open[listener.stream] = listener
                     admitted.append(listener)
             self._step(learn)
@@ -72,18 +72,18 @@ class Rig:
             return
         seconds = self.frame_cost * sum(len(window.read) for window in batch.windows.values())
         self.now += seconds
-        self.scheduler.note_pass(batch, seconds)
+        self.scheduler.record_pass(batch, seconds)
         for stream, window in batch.windows.items():
             listener = self.open[stream]
-            if stream.dry_at is None:
+            if stream.underrun_at is None:
                 listener.waited = self.now - listener.arrives
             else:
-                listener.gaps += self.now > stream.dry_at
+                listener.gaps += self.now > stream.underrun_at
             stream.deliver(window, np.zeros(len(window.read)), self.now)
             if stream.finished:
                 del self.open[stream]
                 if learn:
-                    self.scheduler.note_end(stream)
+                    self.scheduler.record_end(stream)
 
 
 def gaps(listeners):
@@ -94,8 +94,8 @@ def test_the_stream_nearest_to_a_gap_goes_first():
     rig = Rig()
     streams = [listener.stream for listener in rig.run([Listener(0, 20) for _ in range(3)], until=1)]
     for stream, slack in zip(streams, (3, 0.5, 2), strict=True):
-        stream.sounds.clear()
-        stream.dry_at = rig.now + slack
+        stream.output.clear()
+        stream.underrun_at = rig.now + slack
     assert list(rig.scheduler.batch(streams, rig.now).windows) == [streams[1]]
 
 
@@ -105,7 +105,7 @@ def test_a_burst_plays_with_no_gap_where_taking_turns_has_some(monkeypatch):
     assert max(listener.waited for listener in burst) < 2.5
 
     monkeypatch.setattr(
-        schedule.Scheduler, "order", lambda _, ready, *__: sorted(ready, key=lambda s: s.decoded)
+        scheduler.DeadlineScheduler, "order", lambda _, ready, *__: sorted(ready, key=lambda s: s.decoded)
     )
     assert gaps(Rig().run([Listener(0, 10) for _ in range(8)])) >= 5
 
@@ -128,7 +128,7 @@ def test_a_new_stream_is_not_held_back_for_one_that_waits_for_its_input():
 
 def test_a_new_stream_is_not_starved_by_one_that_can_never_catch_up():
     _, late = Rig(frame_cost=0.012).run([Listener(0, 60), Listener(1, 1)], until=40)
-    assert schedule.STARVED_SECONDS <= late.waited < schedule.STARVED_SECONDS + 4
+    assert scheduler.STARVED_SECONDS <= late.waited < scheduler.STARVED_SECONDS + 4
 
 
 def test_a_stream_that_is_far_ahead_is_not_passed_over_until_its_feeder_gives_up():
@@ -155,7 +155,7 @@ def test_chunks_grow_no_faster_than_they_can_be_decoded():
 def test_listeners_that_do_not_read_cost_the_others_nothing():
     rig = Rig()
     rig.run([*(Listener(0, 60, reads=False) for _ in range(30)), Listener(10, 0.1)])
-    assert all(len(stream.sounds) == 2 for stream in rig.open)
+    assert all(len(stream.output) == 2 for stream in rig.open)
     assert rig.wait() == 0
 
 
@@ -191,7 +191,7 @@ def test_streams_that_are_far_ahead_leave_room():
     rig.run([Listener(0, 30) for _ in range(8)], until=4)
     pressed = rig.wait(expected=4)
     for stream in rig.open:
-        stream.dry_at += 20
+        stream.underrun_at += 20
     assert rig.wait(expected=4) < 1 < pressed
 
 

@@ -23,9 +23,9 @@ def folder(tmp_path_factory):
 
 
 def load(folder, extra=(), **arguments):
-    from omnistage_runtime.engines.snac import vocoder
+    from omnistage_runtime.engines.snac import engine
 
-    return contextlib.closing(vocoder.Code2WavEngine(context(extra, folder, **arguments)))
+    return contextlib.closing(engine.SnacCode2WavEngine(context(extra, folder, **arguments)))
 
 
 def library(folder, codec, utterances, order=ORPHEUS_ORDER):
@@ -116,8 +116,8 @@ def test_the_forward_pass_reads_no_value_back_as_graph_capture_demands(folder):
     import snac
     import torch
 
-    from omnistage_runtime.engines.snac import decoder
+    from omnistage_runtime.engines.snac import codec as snac_codec
 
-    codec = decoder.SnacCodec(snac.SNAC.from_pretrained(str(folder)), torch.device("meta"), None, False)
+    codec = snac_codec.SnacCodec(snac.SNAC.from_pretrained(str(folder)), torch.device("meta"), None, False)
     codes = torch.zeros((2, 5, 7), dtype=torch.int64, device="meta")
     assert codec._forward(codes, codes.new_zeros(2)).shape == (2, 5 * 2048)

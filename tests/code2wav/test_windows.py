@@ -6,9 +6,9 @@ import contextlib
 import numpy as np
 import pytest
 
-from omnistage_runtime.engines.code2wav import reach
-from omnistage_runtime.engines.code2wav.shapes import Shapes
-from omnistage_runtime.engines.code2wav.windows import Windowing
+from omnistage_runtime.engines.code2wav import receptive_field
+from omnistage_runtime.engines.code2wav.shapes import GraphShapes
+from omnistage_runtime.engines.code2wav.windows import WindowConfig
 from omnistage_runtime.errors import StartError
 from tests.code2wav import support
 from tests.code2wav.support import Blur, BlurEngine, context, listen, utterance
@@ -64,22 +64,22 @@ def test_a_wrong_setting_is_named(extra, words):
 
 
 def test_too_little_context_is_warned_of(caplog):
-    Windowing.of(Blur().layout, {"codec_left_context_frames": 72})
+    WindowConfig.of(Blur().layout, {"codec_left_context_frames": 72})
     assert not caplog.text
-    Windowing.of(Blur().layout, {"codec_right_context_frames": 1})
+    WindowConfig.of(Blur().layout, {"codec_right_context_frames": 1})
     assert "3 frames before and 2 after" in caplog.text
 
 
 @pytest.mark.parametrize(
     ("layer", "read"),
     [
-        (reach.Convolution(7, 1, 9, 3, transposed=False), (-9, 16)),
-        (reach.Convolution(4, 2, 1, 1, transposed=False), (-1, 16)),
-        (reach.Convolution(16, 8, 4, 1, transposed=True), (-1, 1)),
+        (receptive_field.Convolution(7, 1, 9, 3, transposed=False), (-9, 16)),
+        (receptive_field.Convolution(4, 2, 1, 1, transposed=False), (-1, 16)),
+        (receptive_field.Convolution(16, 8, 4, 1, transposed=True), (-1, 1)),
     ],
 )
 def test_a_convolution_s_reach(layer, read):
-    assert layer.reads(reach.Span(0, 7)) == read
+    assert layer.input_interval(receptive_field.Interval(0, 7)) == read
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_a_convolution_s_reach(layer, read):
     ],
 )
 def test_an_accelerator_s_shapes_follow_the_settings(extra, rows, frames):
-    assert Shapes.fixed(Windowing.of(Blur(accelerated=True).layout, extra)) == (rows, frames)
+    assert GraphShapes.fixed(WindowConfig.of(Blur(accelerated=True).layout, extra)) == (rows, frames)
 
 
 async def test_on_an_accelerator_only_an_utterance_too_short_to_widen_takes_a_shape_of_its_own():

@@ -66,10 +66,10 @@ def whole_decode(models, frames):
     import snac
     import torch
 
-    from omnistage_runtime.engines.snac import decoder
+    from omnistage_runtime.engines.snac import codec
 
     model, copy = (snac.SNAC.from_pretrained(str(models / "snac")) for _ in range(2))
-    tables = decoder.SnacCodec(copy, torch.device("cpu"), NOISE_SEED, graphs=False).noise.values()
+    tables = codec.SnacCodec(copy, torch.device("cpu"), NOISE_SEED, graphs=False).noise.values()
     noise = [table[: len(frames)].reshape(1, 1, -1) for table in tables]
     levels = [torch.tensor(frames[:, places]).reshape(1, -1) for places in ([0], [1, 4], [2, 3, 5, 6])]
     with mock.patch("torch.randn", side_effect=noise), torch.inference_mode():

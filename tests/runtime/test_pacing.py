@@ -5,22 +5,22 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from omnistage_runtime.engines import pacing
+from omnistage_runtime.engines.piper import pacing
 
 
 @pytest.fixture
 def worker(monkeypatch):
     monkeypatch.setattr(pacing, "_HANDOVER_SECONDS", 0.01)
     with ThreadPoolExecutor(1) as thread:
-        yield pacing.Worker(thread)
+        yield pacing.DeadlineExecutor(thread)
 
 
 async def speak(worker, name, sentences, order):
-    pace = pacing.Pace()
+    pace = pacing.PlaybackDeadline()
     for seconds in sentences:
-        await worker.compute(pace, str)
-        await worker.compute(pace, order.append, name)
-        with pace.giving(seconds):
+        await worker.run(pace, str)
+        await worker.run(pace, order.append, name)
+        with pace.sending(seconds):
             await asyncio.sleep(0)
 
 

@@ -116,12 +116,12 @@ async def test_a_seed_repeats_the_sound_and_speed_divides_its_length():
 def test_espeak_neither_breaks_a_sentence_nor_drops_its_end():
     import piper
 
-    from omnistage_runtime.engines.piper import halves, pronouncing
+    from omnistage_runtime.engines.piper import phonemize, split_model
 
-    config = piper.PiperConfig.from_dict(halves.load(context(ACOUSTIC), "vocoder").config)
+    config = piper.PiperConfig.from_dict(split_model.load(context(ACOUSTIC), "vocoder").config)
 
     def said(text):
-        return ["".join(each) for each in pronouncing.utterances(piper.PiperVoice(None, config), text)]
+        return ["".join(each) for each in phonemize.utterances(piper.PiperVoice(None, config), text)]
 
     (whole,) = said("Dr. Smith saw Fig. 2 with J. Doe of the U.S. Army.")
     assert whole.count(".") == 1

@@ -45,9 +45,9 @@ def verbatim(text, language="en-us"):
 
 async def normalized(text, language="en-us"):
     """Return the phonemes that the Piper engine makes of a text."""
-    from omnistage_runtime.engines.piper import pronouncing
+    from omnistage_runtime.engines.piper import phonemize
 
     sentences = [sentence async for sentence in spoken.split(stream([text]))]
     return _comparable(
-        part for sentence in sentences for part in pronouncing.utterances(voice(language), sentence)
+        part for sentence in sentences for part in phonemize.utterances(voice(language), sentence)
     )

@@ -13,9 +13,9 @@ _BUILTIN = {
     ("vllm", "prompt"): "vllm.rewriter:RewriterEngine",
     ("diffusers", "prompt"): "diffusion.engine:DiffusionEngine",
     ("diffusers", "latents"): "diffusion.engine:DiffusionEngine",
-    ("snac_code2wav", "codes"): "snac.vocoder:Code2WavEngine",
+    ("snac_code2wav", "codes"): "snac.engine:SnacCode2WavEngine",
     ("piper_acoustic", "text"): "piper.acoustic:AcousticEngine",
-    ("piper_code2wav", "codes"): "piper.vocoder:Code2WavEngine",
+    ("piper_code2wav", "codes"): "piper.vocoder:PiperCode2WavEngine",
 }
 
 

@@ -7,7 +7,7 @@ import torch
 from omnistage_runtime.errors import StartError
 
 
-def of(platform: str) -> Any:
+def for_platform(platform: str) -> Any:
     if platform == "cpu":
         return torch.device("cpu")
     if (device := torch.accelerator.current_accelerator(check_available=True)) is None:

@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 
 from omnistage_runtime import current_request, warmup
 from omnistage_runtime.chunks import Chunk, Mark
-from omnistage_runtime.engines.code2wav import metrics, passes, pieces, schedule
+from omnistage_runtime.engines.code2wav import forward_pass, fragments, metrics, scheduler
 from omnistage_runtime.engines.code2wav.codec import Codec, Excerpt
-from omnistage_runtime.engines.code2wav.places import Places
-from omnistage_runtime.engines.code2wav.streams import Hint, Stream
-from omnistage_runtime.engines.code2wav.utterances import Place, Window
-from omnistage_runtime.engines.code2wav.windows import Windowing
+from omnistage_runtime.engines.code2wav.resumption import InputTracker
+from omnistage_runtime.engines.code2wav.streams import DecodeStream, ExpectedSeconds
+from omnistage_runtime.engines.code2wav.utterances import InputOffset
+from omnistage_runtime.engines.code2wav.windows import DecodeWindow, WindowConfig
 from omnistage_runtime.engines.meters import Meter
 from omnistage_runtime.errors import BusyError, RequestError, UnavailableError
 
@@ -34,7 +34,7 @@ _REVIEW_SECONDS = 0.05
 
 @dataclass
 class _Request:
-    stream: Stream
+    stream: DecodeStream
     synthetic: bool
     error: Exception | None = None
     started: bool = False
@@ -46,54 +46,56 @@ class _Request:
             await self.changed.wait()
 
 
-class Decoder:
+class StreamingDecoder:
     def __init__(
         self,
         stage: str,
         codec: Codec,
-        windowing: Windowing,
+        windowing: WindowConfig,
         clock: Callable[[], float],
         refuses: bool,
         step: Callable[[], None],
     ) -> None:
         """One that `refuses` ends a starved stream instead of starting it. `step` follows each pass."""
         self._stage, self._codec, self._windowing, self._clock = stage, codec, windowing, clock
-        self._scheduler = schedule.Scheduler(codec.layout, windowing)
-        self._requests: dict[Stream, _Request] = {}
+        self._scheduler = scheduler.DeadlineScheduler(codec.layout, windowing)
+        self._requests: dict[DecodeStream, _Request] = {}
         self._thread = ThreadPoolExecutor(1, "code2wav")
-        self._waiting: dict[Stream, float] = {}
+        self._waiting: dict[DecodeStream, float] = {}
         """The streams that have their first frames and have not started, and since when."""
         self._refuses, self._busy = refuses, False
         self._review: asyncio.TimerHandle | None = None
         self.meter, self._step = Meter(stage, clock), step
         self.breakdown: Exception | None = None
         """Why the codec can no longer decode anything."""
-        codec.prepare(self._scheduler.shapes.each())
+        codec.prepare(self._scheduler.shapes.combinations())
 
-    def wait(self, admitted: Iterable[Hint], hint: Hint) -> float:
+    def wait(self, admitted: Iterable[ExpectedSeconds], hint: ExpectedSeconds) -> float:
         """How long one more stream would wait for its start. Some admitted ones may have no input yet."""
         coming = collections.Counter(admitted) - collections.Counter(each.hint for each in self._requests)
         return self._scheduler.wait(self._requests, [*coming.elements(), hint], self._clock())
 
     async def sounds(
-        self, inputs: AsyncIterator[Chunk], hint: Hint, reached: Mark | None
+        self, inputs: AsyncIterator[Chunk], hint: ExpectedSeconds, reached: Mark | None
     ) -> AsyncGenerator[tuple[NDArray[Any], Mark], None]:
         """Each with the mark from which those after it can be made, as `reached`."""
-        stream = Stream(self._codec.layout, self._windowing, self._clock(), hint, resumed=reached is not None)
+        stream = DecodeStream(
+            self._codec.layout, self._windowing, self._clock(), hint, resumed=reached is not None
+        )
         request = self._requests[stream] = _Request(stream, warmup.is_running())
         reader = asyncio.create_task(self._read(request, inputs, reached))
         try:
             while True:
-                await request.until(lambda: request.error or stream.sounds or stream.finished)
+                await request.until(lambda: request.error or stream.output or stream.finished)
                 if request.error:
                     raise request.error
-                if not stream.sounds:
+                if not stream.output:
                     break
                 sound = stream.take(self._clock())
                 self._notice(request)
                 yield sound, stream.marks.popleft()
             if not request.synthetic:
-                self._scheduler.note_end(stream)
+                self._scheduler.record_end(stream)
         finally:
             self._forget(stream)
             reader.cancel()
@@ -106,7 +108,7 @@ class Decoder:
 
     async def _read(self, request: _Request, inputs: AsyncIterator[Chunk], reached: Mark | None) -> None:
         """Read ahead of the decoder, but not far, so that a slow listener still holds back its feeder."""
-        stream, places, spoken = request.stream, Places(self._stage, self._codec.layout, reached), False
+        stream, places, spoken = request.stream, InputTracker(self._stage, self._codec.layout, reached), False
         try:
             async for chunk in inputs:
                 for found in places.split(chunk):
@@ -114,7 +116,7 @@ class Decoder:
                     spoken = True
                 await request.until(lambda: stream.hungry)
             if spoken and not stream.received and not reached:
-                raise pieces.CodesError("it has no frames")
+                raise fragments.CodesError("it has no frames")
             last = places.end()
             stream.ended = True
             self._add(request, places, *last)
@@ -125,7 +127,14 @@ class Decoder:
         except Exception as error:
             self._fail(request, error)
 
-    def _add(self, request: _Request, places: Places, piece: pieces.Piece, own: Place, after: Place) -> None:
+    def _add(
+        self,
+        request: _Request,
+        places: InputTracker,
+        piece: fragments.Fragment,
+        own: InputOffset,
+        after: InputOffset,
+    ) -> None:
         utterance = request.stream.add(piece, self._clock())
         utterance.place, utterance.next, frames = own, after, utterance.frames
         request.stream.discount(places.pass_heard(utterance))
@@ -140,7 +149,7 @@ class Decoder:
         request.error = error
         request.changed.set()
 
-    def _forget(self, stream: Stream) -> None:
+    def _forget(self, stream: DecodeStream) -> None:
         self._requests.pop(stream, None)
         self._waiting.pop(stream, None)
         self.meter.set(self.meter.busy, len(self._waiting))
@@ -148,7 +157,7 @@ class Decoder:
     def _notice(self, request: _Request) -> None:
         request.changed.set()
         stream, now = request.stream, self._clock()
-        is_new = stream.dry_at is None and not request.started and stream in self._requests
+        is_new = stream.underrun_at is None and not request.started and stream in self._requests
         if (is_new or not self._busy) and stream.window(now, self._scheduler.frame_cost):
             if is_new:
                 self._waiting.setdefault(stream, now)
@@ -161,9 +170,9 @@ class Decoder:
             self._busy = True
             asyncio.get_running_loop().call_soon(self._start_pass)
 
-    def _choose(self) -> schedule.Batch | None:
+    def _choose(self) -> scheduler.WindowBatch | None:
         now, waiting = self._clock(), self._waiting
-        for stream in [each for each in waiting if now - each.fed_at >= schedule.STARVED_SECONDS]:
+        for stream in [each for each in waiting if now - each.input_ready_at >= scheduler.STARVED_SECONDS]:
             if self._refuses and not self._requests[stream].synthetic:
                 message = f"The stage {self._stage} has no room for this stream: all of them would stutter."
                 self._fail(self._requests[stream], BusyError(message, RETRY_SECONDS))
@@ -191,21 +200,21 @@ class Decoder:
             )
             running.add_done_callback(ended)
 
-    def _run(self, excerpts: list[Excerpt], rows: int) -> list[passes.Outcome]:
-        outcomes = passes.run(self._codec, excerpts, rows)
+    def _run(self, excerpts: list[Excerpt], rows: int) -> list[forward_pass.Outcome]:
+        outcomes = forward_pass.run(self._codec, excerpts, rows)
         if all(isinstance(each, Exception) and not isinstance(each, RequestError) for each in outcomes):
-            self.breakdown = passes.probe(self._codec, self._windowing.first)
+            self.breakdown = forward_pass.probe(self._codec, self._windowing.first)
         return outcomes
 
     def _end_pass(
-        self, batch: schedule.Batch, began: float, done: asyncio.Future[list[passes.Outcome]]
+        self, batch: scheduler.WindowBatch, began: float, done: asyncio.Future[list[forward_pass.Outcome]]
     ) -> None:
         if done.cancelled():
             return
         now, outcomes = self._clock(), done.result()
         self._step()
         if not any(isinstance(outcome, Exception) for outcome in outcomes):
-            self._scheduler.note_pass(batch, now - began)
+            self._scheduler.record_pass(batch, now - began)
         requests = [self._requests.get(stream) for stream in batch.windows]
         if any(request and not request.synthetic for request in requests):
             metrics.BATCH.labels(self._stage).observe(len(requests))
@@ -214,7 +223,9 @@ class Decoder:
                 self._settle(request, window, outcome, now)
         self._start_pass()
 
-    def _settle(self, request: _Request, window: Window, outcome: passes.Outcome, now: float) -> None:
+    def _settle(
+        self, request: _Request, window: DecodeWindow, outcome: forward_pass.Outcome, now: float
+    ) -> None:
         if isinstance(outcome, Exception):
             self._fail(request, outcome)
             return

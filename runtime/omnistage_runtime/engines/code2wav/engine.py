@@ -13,11 +13,11 @@ from omnistage_runtime import chunks, resuming
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines import arguments
 from omnistage_runtime.engines.base import Context, Engine
-from omnistage_runtime.engines.code2wav import pieces, schedule
+from omnistage_runtime.engines.code2wav import fragments, scheduler
 from omnistage_runtime.engines.code2wav.codec import Codec
-from omnistage_runtime.engines.code2wav.decoder import RETRY_SECONDS, Decoder
-from omnistage_runtime.engines.code2wav.streams import Hint
-from omnistage_runtime.engines.code2wav.windows import Windowing
+from omnistage_runtime.engines.code2wav.decoder import RETRY_SECONDS, StreamingDecoder
+from omnistage_runtime.engines.code2wav.streams import ExpectedSeconds
+from omnistage_runtime.engines.code2wav.windows import WindowConfig
 from omnistage_runtime.errors import BusyError
 
 _REHEARSAL_SECONDS = 5.0
@@ -30,7 +30,7 @@ class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     admission: bool = True
-    max_start_delay_seconds: float = Field(5, ge=0, le=schedule.STARVED_SECONDS)
+    max_start_delay_seconds: float = Field(5, ge=0, le=scheduler.STARVED_SECONDS)
 
 
 class Code2Wav(Engine):
@@ -46,12 +46,12 @@ class Code2Wav(Engine):
         super().__init__(context)
         self.codec = codec
         self._settings = settings or arguments.parse(Arguments, context.settings.engine_args)
-        self._windowing = Windowing.of(codec.layout, context.stage.edge)
+        self._windowing = WindowConfig.of(codec.layout, context.stage.edge)
         self._patience = min(self._settings.max_start_delay_seconds, context.timeouts.queue_seconds)
         name, refuses = context.stage.model_stage, self._settings.admission
-        self._decoder = Decoder(name, codec, self._windowing, clock, refuses, self._step)
+        self._decoder = StreamingDecoder(name, codec, self._windowing, clock, refuses, self._step)
         self.meter = self._decoder.meter
-        self._admitted: list[Hint] = []
+        self._admitted: list[ExpectedSeconds] = []
 
     def rehearsals(self) -> list[tuple[Json, list[Chunk]]]:
         """A batch of streams through every size of chunk. Their passes are admission's first measurements."""
@@ -59,7 +59,7 @@ class Code2Wav(Engine):
         longest = math.ceil(_REHEARSAL_SECONDS / layout.frame_seconds)
         frames = min(sum(windowing.opening()) + windowing.codec_right_context_frames, longest)
         count = min(windowing.decode_batch_max_size or _MOST_REHEARSALS, _MOST_REHEARSALS)
-        return [({}, [Chunk(tensors={"codes": pieces.blank(frames, layout)})]) for _ in range(count)]
+        return [({}, [Chunk(tensors={"codes": fragments.blank(frames, layout)})]) for _ in range(count)]
 
     def admit(self, params: Json) -> None:
         if not (self._settings.admission and self._admitted):
@@ -103,5 +103,5 @@ class Code2Wav(Engine):
         self.steps += 1
 
 
-def _hint(params: Json) -> Hint:
+def _hint(params: Json) -> ExpectedSeconds:
     return params.get("expected_seconds")

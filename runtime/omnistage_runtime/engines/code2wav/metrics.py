@@ -2,7 +2,7 @@
 
 from prometheus_client import Counter, Histogram
 
-from omnistage_runtime.engines.code2wav.streams import Stream
+from omnistage_runtime.engines.code2wav.streams import DecodeStream
 from omnistage_runtime.engines.meters import Meter
 
 # A chunk with less slack than this is late, unless its frames came with less than twice as much.
@@ -24,12 +24,12 @@ UNDERRUNS = Counter(
 )
 
 
-def note_chunk(stage: str, meter: Meter, stream: Stream, now: float) -> None:
+def note_chunk(stage: str, meter: Meter, stream: DecodeStream, now: float) -> None:
     """Call it before the chunk is delivered. A stream's first chunk has no deadline."""
-    if stream.dry_at is None:
+    if stream.underrun_at is None:
         return
-    SLACK.labels(stage).observe(max(0, stream.dry_at - now))
+    SLACK.labels(stage).observe(max(0, stream.underrun_at - now))
     meter.chunks += 1
-    meter.late_chunks += stream.fed_at + _LITTLE_SECONDS < stream.dry_at - _LITTLE_SECONDS < now
-    if now > stream.dry_at:
-        UNDERRUNS.labels(stage, "input" if stream.fed_at > stream.dry_at else "decoder").inc()
+    meter.late_chunks += stream.input_ready_at + _LITTLE_SECONDS < stream.underrun_at - _LITTLE_SECONDS < now
+    if now > stream.underrun_at:
+        UNDERRUNS.labels(stage, "input" if stream.input_ready_at > stream.underrun_at else "decoder").inc()

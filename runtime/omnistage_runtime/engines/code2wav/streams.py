@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from omnistage_runtime.chunks import Mark
-from omnistage_runtime.engines.code2wav import places
+from omnistage_runtime.engines.code2wav import resumption
 from omnistage_runtime.engines.code2wav.codec import Layout
-from omnistage_runtime.engines.code2wav.pieces import Piece
-from omnistage_runtime.engines.code2wav.utterances import Utterance, Window
-from omnistage_runtime.engines.code2wav.windows import Windowing
+from omnistage_runtime.engines.code2wav.fragments import Fragment
+from omnistage_runtime.engines.code2wav.utterances import Utterance
+from omnistage_runtime.engines.code2wav.windows import DecodeWindow, WindowConfig
 
-Hint: TypeAlias = float | None
+ExpectedSeconds: TypeAlias = float | None
 """Roughly how many seconds of sound a request will have, if that is known beforehand."""
 
 READ_AHEAD_SECONDS = 10.0
@@ -28,23 +28,28 @@ _MOST_LEAD_SECONDS = 60.0
 _SHARE_OF_SLACK = 0.8
 
 
-class Stream:
+class DecodeStream:
     def __init__(
-        self, layout: Layout, windowing: Windowing, now: float, hint: Hint = None, resumed: bool = False
+        self,
+        layout: Layout,
+        windowing: WindowConfig,
+        now: float,
+        hint: ExpectedSeconds = None,
+        resumed: bool = False,
     ) -> None:
         self._layout, self._windowing, self.hint = layout, windowing, hint
         self._utterances: collections.deque[Utterance] = collections.deque()
         self._chunks = 0
         self.received = self.decoded = 0
         self.ended = False
-        self.sounds: collections.deque[NDArray[Any]] = collections.deque()
+        self.output: collections.deque[NDArray[Any]] = collections.deque()
         self.marks: collections.deque[Mark] = collections.deque()
         """One for each sound, which whoever takes that must take too."""
         self.rejoining = resumed
         """Its listener has been playing what another replica sent, and has had nothing from this one."""
-        self.fed_at = now
+        self.input_ready_at = now
         """When it last had to wait for input."""
-        self.dry_at = now if resumed else None
+        self.underrun_at = now if resumed else None
         """When its listener runs out of sound; None until it has had some."""
 
     @property
@@ -55,7 +60,7 @@ class Stream:
     @property
     def blocked(self) -> bool:
         """Its listener is behind, so it can use no more sound."""
-        return len(self.sounds) >= _UNTAKEN_SOUNDS
+        return len(self.output) >= _UNTAKEN_SOUNDS
 
     @property
     def finished(self) -> bool:
@@ -64,14 +69,14 @@ class Stream:
     @property
     def stocked(self) -> bool:
         """Whether it has more to give, even if no more input comes."""
-        if self.sounds or not self._utterances:
-            return bool(self.sounds)
+        if self.output or not self._utterances:
+            return bool(self.output)
         first = self._utterances[0]
         return first.ended or first.frames - first.decoded >= self._windowing.widest
 
-    def add(self, piece: Piece, now: float) -> Utterance:
+    def add(self, piece: Fragment, now: float) -> Utterance:
         if self._next_size(now, 0) == 0:
-            self.fed_at = now
+            self.input_ready_at = now
         if self._utterances and not self._utterances[-1].ended:
             self._utterances[-1].extend(piece.codes, history=self._windowing.widest)
         else:
@@ -87,30 +92,30 @@ class Stream:
         self.received -= frames
         self._drop_finished()
 
-    def window(self, now: float, frame_cost: float) -> Window | None:
+    def window(self, now: float, frame_cost: float) -> DecodeWindow | None:
         """The window that it wants decoded now, when reading a frame takes `frame_cost` seconds."""
         if self.blocked or not (size := self._next_size(now, frame_cost)):
             return None
         utterance = self._utterances[0]
         keep = range(utterance.decoded, utterance.decoded + size)
-        return Window(utterance, keep, self._windowing.read(keep, utterance.frames))
+        return DecodeWindow(utterance, keep, self._windowing.read(keep, utterance.frames))
 
-    def deliver(self, window: Window, sound: NDArray[Any], now: float) -> None:
+    def deliver(self, window: DecodeWindow, sound: NDArray[Any], now: float) -> None:
         window.utterance.advance(len(window.keep))
-        self.marks.append(places.mark(window.utterance))
+        self.marks.append(resumption.mark(window.utterance))
         self.rejoining = False
         self.decoded += len(window.keep)
         self._chunks += 1
         self._drop_finished()
-        self.sounds.append(window.trim(sound))
-        plays_from = min(max(now, self.dry_at or now), now + _MOST_LEAD_SECONDS)
-        self.dry_at = plays_from + len(window.keep) * self._layout.frame_seconds
+        self.output.append(window.trim(sound))
+        plays_from = min(max(now, self.underrun_at or now), now + _MOST_LEAD_SECONDS)
+        self.underrun_at = plays_from + len(window.keep) * self._layout.frame_seconds
 
     def take(self, now: float) -> NDArray[Any]:
         """The next sound. One that is taken late is played late, so a slow listener gains no priority."""
-        untaken = sum(map(len, self.sounds)) / self._layout.sample_rate
-        self.dry_at = max(now + untaken, self.dry_at or now)
-        return self.sounds.popleft()
+        untaken = sum(map(len, self.output)) / self._layout.sample_rate
+        self.underrun_at = max(now + untaken, self.underrun_at or now)
+        return self.output.popleft()
 
     def _drop_finished(self) -> None:
         while self._utterances and (first := self._utterances[0]).ended and first.decoded == first.frames:
@@ -123,8 +128,8 @@ class Stream:
         unsettled = 0 if utterance.ended else windowing.codec_right_context_frames
         on_hand = utterance.frames - utterance.decoded - unsettled
         size = windowing.size(self._chunks, self.decoded)
-        if self.dry_at is not None and not windowing.codec_chunk_ramp:
-            size = self._shorten(size, on_hand, self.dry_at - now, frame_cost)
+        if self.underrun_at is not None and not windowing.codec_chunk_ramp:
+            size = self._shorten(size, on_hand, self.underrun_at - now, frame_cost)
         return min(size, on_hand) if on_hand >= size or utterance.ended else 0
 
     def _shorten(self, size: int, on_hand: int, slack: float, frame_cost: float) -> int:

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from omnistage_runtime.chunks import Mark
-from omnistage_runtime.engines.code2wav.codec import Excerpt
 
 
-class Place(NamedTuple):
+class InputOffset(NamedTuple):
     """In a stream's input: after this chunk's mark, and so many more utterances."""
 
     after: Mark | None = None
@@ -26,8 +25,8 @@ class Utterance:
     dropped: int = 0
     decoded: int = 0
     seed: int = field(default_factory=lambda: random.getrandbits(32))
-    place: Place = field(default_factory=Place)
-    next: Place = field(default_factory=Place)
+    place: InputOffset = field(default_factory=InputOffset)
+    next: InputOffset = field(default_factory=InputOffset)
     fingerprint: complex = 0
     """Of the decoded frames. Unlike a checksum, it changes little when they do."""
 
@@ -48,29 +47,3 @@ class Utterance:
         spent = max(0, self.decoded - history - self.dropped)
         self.codes = np.concatenate([self.codes[spent:], codes])
         self.dropped += spent
-
-
-class Window(NamedTuple):
-    utterance: Utterance
-    keep: range
-    """The frames whose sound is wanted."""
-    read: range
-    """The frames to decode for that."""
-
-    def fits(self, frames: int) -> bool:
-        return len(self.read) <= frames <= len(self.utterance.codes)
-
-    def widen(self, frames: int) -> "Window":
-        """Read more of the utterance, to the left where it can. More context changes no sample."""
-        start = max(self.utterance.dropped, self.read.stop - frames)
-        return self._replace(read=range(start, start + frames))
-
-    def excerpt(self) -> Excerpt:
-        start = self.read.start - self.utterance.dropped
-        codes = self.utterance.codes[start : start + len(self.read)]
-        return Excerpt(codes, self.read.start, self.utterance.seed)
-
-    def trim(self, sound: NDArray[Any]) -> NDArray[Any]:
-        """The wanted part of the excerpt's sound."""
-        start = self.keep.start - self.read.start
-        return sound.reshape(len(self.read), -1)[start : start + len(self.keep)].flatten()

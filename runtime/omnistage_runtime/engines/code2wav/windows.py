@@ -1,20 +1,22 @@
 """The settings that cut an utterance into chunks. A window is a chunk with its context on both sides."""
 
 import logging
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, field_validator
 
 from omnistage_api import Json
 from omnistage_runtime.engines import arguments
-from omnistage_runtime.engines.code2wav.codec import Layout
+from omnistage_runtime.engines.code2wav.codec import Excerpt, Layout
+from omnistage_runtime.engines.code2wav.utterances import Utterance
 
 logger = logging.getLogger(__name__)
 
 _ACCELERATOR_BATCH = 8
 
 
-class Windowing(BaseModel):
+class WindowConfig(BaseModel):
     """The `extra` of the connector into a Code2Wav stage, under vLLM-Omni's names."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -84,3 +86,29 @@ class Windowing(BaseModel):
         """The window around a chunk, in an utterance of so many frames."""
         start = max(0, keep.start - self.codec_left_context_frames)
         return range(start, min(frames, keep.stop + self.codec_right_context_frames))
+
+
+class DecodeWindow(NamedTuple):
+    utterance: Utterance
+    keep: range
+    """The frames whose sound is wanted."""
+    read: range
+    """The frames to decode for that."""
+
+    def fits(self, frames: int) -> bool:
+        return len(self.read) <= frames <= len(self.utterance.codes)
+
+    def widen(self, frames: int) -> "DecodeWindow":
+        """Read more of the utterance, to the left where it can. More context changes no sample."""
+        start = max(self.utterance.dropped, self.read.stop - frames)
+        return self._replace(read=range(start, start + frames))
+
+    def excerpt(self) -> Excerpt:
+        start = self.read.start - self.utterance.dropped
+        codes = self.utterance.codes[start : start + len(self.read)]
+        return Excerpt(codes, self.read.start, self.utterance.seed)
+
+    def trim(self, sound: NDArray[Any]) -> NDArray[Any]:
+        """The wanted part of the excerpt's sound."""
+        start = self.keep.start - self.read.start
+        return sound.reshape(len(self.read), -1)[start : start + len(self.keep)].flatten()

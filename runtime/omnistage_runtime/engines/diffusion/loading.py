@@ -31,7 +31,7 @@ def load(context: Context) -> tuple[Model, Order, int]:
     given = context.settings.engine_args
     # `plan` has let only those parallel settings through that ask for nothing.
     args = arguments.parse(_Arguments, {key: given[key] for key in given.keys() - diffusion.PARALLEL_KEYS})
-    device = torch_devices.of(context.settings.platform)
+    device = torch_devices.for_platform(context.settings.platform)
     usual = torch.float32 if device.type == "cpu" else torch.bfloat16
     dtype = usual if args.dtype == "auto" else getattr(torch, args.dtype)
     if args.num_threads:

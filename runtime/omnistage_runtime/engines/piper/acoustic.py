@@ -14,9 +14,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from omnistage_api import Json
 from omnistage_runtime import resuming
 from omnistage_runtime.chunks import Chunk, Mark
-from omnistage_runtime.engines import arguments, pacing
+from omnistage_runtime.engines import arguments
 from omnistage_runtime.engines.base import Context, Engine
-from omnistage_runtime.engines.piper import halves, pronouncing
+from omnistage_runtime.engines.piper import pacing, phonemize, split_model
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.processors import spoken
 
@@ -46,7 +46,7 @@ class AcousticEngine(Engine):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         threads = arguments.parse(_Arguments, context.settings.engine_args).num_threads
-        half = halves.load(context, "acoustic")
+        half = split_model.load(context, "acoustic")
         self.name, self.model_config, self.voice_names = half.name, half.config, [half.name]
         self._voice = piper.PiperVoice(half.session(threads), piper.PiperConfig.from_dict(half.config))
         own = {name: getattr(self._voice.config, name) for name in _Scales.model_fields}
@@ -55,7 +55,7 @@ class AcousticEngine(Engine):
         language = half.config.get("language", {})
         self._languages = [language[key] for key in ("name_english", "family", "code") if key in language]
         self._thread = ThreadPoolExecutor(1)
-        self._worker = pacing.Worker(self._thread)
+        self._worker = pacing.DeadlineExecutor(self._thread)
 
     def rehearsal(self) -> tuple[Json, list[Chunk]]:
         return {}, [Chunk("Hello.")]
@@ -80,14 +80,14 @@ class AcousticEngine(Engine):
     ) -> AsyncGenerator[Chunk, None]:
         """Each utterance has a seed of its own, so it can be made again without those before it."""
         seed = resuming.seed() if params.get("seed") is None else params["seed"] % 2**64
-        pace, config, speed = pacing.Pace(), self._voice.config, params.get("speed", 1)
-        pace.dry_at = asyncio.get_running_loop().time() if past else None
+        pace, config, speed = pacing.PlaybackDeadline(), self._voice.config, params.get("speed", 1)
+        pace.underrun_at = asyncio.get_running_loop().time() if past else None
         async for sentence, place in self._sentences(inputs, past.state if past else _START):
-            parts = await self._worker.compute(pace, pronouncing.utterances, self._voice, sentence)
+            parts = await self._worker.run(pace, phonemize.utterances, self._voice, sentence)
             for part in range(place["parts"], len(parts)):
                 chance = np.random.default_rng([seed, place["sentence"], part])
-                frames = await self._worker.compute(pace, self._say, parts[part], speed, chance)
-                with pace.giving(len(frames) * config.hop_length / config.sample_rate):
+                frames = await self._worker.run(pace, self._say, parts[part], speed, chance)
+                with pace.sending(len(frames) * config.hop_length / config.sample_rate):
                     yield Chunk(tensors={"codes": frames}, mark=Mark(place | {"parts": part + 1}))
 
     def close(self) -> None:
@@ -126,7 +126,7 @@ class AcousticEngine(Engine):
             "scales": np.array(
                 [scales.noise_scale, scales.length_scale / speed, scales.noise_w_scale], np.float32
             ),
-            halves.NOISE: noise,
+            split_model.NOISE: noise,
         }
         (latents,) = self._voice.session.run(None, feed)
         return np.asarray(latents[0].T)

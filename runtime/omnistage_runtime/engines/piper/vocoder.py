@@ -10,16 +10,16 @@ from pydantic import Field
 
 from omnistage_runtime.engines import arguments, code2wav
 from omnistage_runtime.engines.base import Context
-from omnistage_runtime.engines.code2wav import reach
-from omnistage_runtime.engines.piper import halves
+from omnistage_runtime.engines.code2wav import receptive_field
+from omnistage_runtime.engines.piper import split_model
 
 
 class _Arguments(code2wav.Arguments):
     num_threads: int = Field(1, ge=1)
 
 
-class Vocoder(code2wav.Codec):
-    def __init__(self, voice: halves.Half, threads: int) -> None:
+class PiperCodec(code2wav.Codec):
+    def __init__(self, voice: split_model.VoicePart, threads: int) -> None:
         self._session = voice.session(threads)
         (self._input,) = self._session.get_inputs()
         channels = self._input.shape[1]
@@ -39,31 +39,31 @@ class Vocoder(code2wav.Codec):
         return np.asarray(sound).reshape(len(sound), -1)
 
 
-class Code2WavEngine(code2wav.Code2Wav):
+class PiperCode2WavEngine(code2wav.Code2Wav):
     abilities = frozenset({"seed"})  # It draws no noise.
 
     def __init__(self, context: Context) -> None:
         settings = arguments.parse(_Arguments, context.settings.engine_args)
-        voice = halves.load(context, "vocoder")
+        voice = split_model.load(context, "vocoder")
         self.model_config = voice.config
-        super().__init__(context, Vocoder(voice, settings.num_threads), settings)
+        super().__init__(context, PiperCodec(voice, settings.num_threads), settings)
 
 
 def _context(graph: onnx.GraphProto, frame_samples: int) -> tuple[int, int]:
     """Apart from its convolutions, the vocoder works sample by sample."""
-    spans = {graph.output[0].name: reach.Span(0, frame_samples - 1)}
+    spans = {graph.output[0].name: receptive_field.Interval(0, frame_samples - 1)}
     for node in reversed(graph.node):
         span = spans[node.output[0]]
         if node.op_type in ("Conv", "ConvTranspose"):
-            span = _convolution(node).reads(span)
+            span = _convolution(node).input_interval(span)
         for name in node.input:
             spans[name] = span.cover(spans.get(name, span))
     return spans[graph.input[0].name].context()
 
 
-def _convolution(node: onnx.NodeProto) -> reach.Convolution:
+def _convolution(node: onnx.NodeProto) -> receptive_field.Convolution:
     sizes = {attribute.name: attribute.ints[0] for attribute in node.attribute if attribute.ints}
-    return reach.Convolution(
+    return receptive_field.Convolution(
         kernel=sizes["kernel_shape"],
         stride=sizes.get("strides", 1),
         padding=sizes.get("pads", 0),

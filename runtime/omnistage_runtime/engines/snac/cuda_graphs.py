@@ -11,7 +11,7 @@ from omnistage_runtime.engines import code2wav
 _EAGER_PASSES = 3
 
 
-class Graph:
+class CudaGraph:
     """Its output is overwritten when any graph of its pool is next run."""
 
     def __init__(self, forward: Callable[..., Any], inputs: list[Any], pool: Any, stream: Any) -> None:
@@ -33,11 +33,11 @@ class Graph:
 
 def capture(
     forward: Callable[..., Any], shapes: Sequence[code2wav.Shape], frame_codes: int, device: Any
-) -> dict[code2wav.Shape, Graph]:
+) -> dict[code2wav.Shape, CudaGraph]:
     """The largest goes first, so that the others fit in the memory that it leaves in their pool."""
     pool, stream, graphs = torch.cuda.graph_pool_handle(), torch.cuda.Stream(), {}
     with torch.inference_mode():
         for shape in sorted(shapes, key=lambda shape: shape.rows * shape.frames, reverse=True):
             codes = torch.zeros((*shape, frame_codes), dtype=torch.int64, device=device)
-            graphs[shape] = Graph(forward, [codes, codes.new_zeros(shape.rows)], pool, stream)
+            graphs[shape] = CudaGraph(forward, [codes, codes.new_zeros(shape.rows)], pool, stream)
     return graphs

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from omnistage_runtime.engines import arguments, code2wav, torch_devices, weights
 from omnistage_runtime.engines.base import Context
-from omnistage_runtime.engines.snac import decoder
+from omnistage_runtime.engines.snac import codec as snac_codec
 from omnistage_runtime.errors import ModelUnavailableError, StartError
 
 _FILES = ("config.json", "pytorch_model.bin")
@@ -22,10 +22,10 @@ class _Arguments(code2wav.Arguments):
     enforce_eager: bool = False
 
 
-class Code2WavEngine(code2wav.Code2Wav):
+class SnacCode2WavEngine(code2wav.Code2Wav):
     def __init__(self, context: Context) -> None:
         settings = arguments.parse(_Arguments, context.settings.engine_args)
-        device, folder = torch_devices.of(context.settings.platform), weights.fetch(context, _FILES)
+        device, folder = torch_devices.for_platform(context.settings.platform), weights.fetch(context, _FILES)
         if device.type != "cpu":
             # TF32 keeps ten bits, so the sound would depend on the algorithm that cuDNN picks for each shape.
             torch.backends.cudnn.allow_tf32 = False
@@ -33,7 +33,7 @@ class Code2WavEngine(code2wav.Code2Wav):
         torch.set_num_threads(settings.num_threads)
         model = _load(folder, context.stage.model)
         self.model_config = json.loads((folder / "config.json").read_bytes())
-        codec = decoder.SnacCodec(model, device, settings.noise_seed, graphs=not settings.enforce_eager)
+        codec = snac_codec.SnacCodec(model, device, settings.noise_seed, graphs=not settings.enforce_eager)
         super().__init__(context, codec, settings)
 
 

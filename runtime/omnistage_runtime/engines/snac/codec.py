@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from omnistage_runtime.engines import code2wav
-from omnistage_runtime.engines.code2wav import reach
+from omnistage_runtime.engines.code2wav import receptive_field
 from omnistage_runtime.engines.snac import cuda_graphs
 from omnistage_runtime.errors import StartError
 
@@ -30,7 +30,7 @@ class SnacCodec(code2wav.Codec):
         self._steady, self._captures = noise_seed is not None, graphs and device.type == "cuda"
         self._layers = _layers(model.decoder)
         self._levels = [torch.tensor(columns, device=device) for columns in _columns(model.vq_strides)]
-        self._graphs: dict[code2wav.Shape, cuda_graphs.Graph] = {}
+        self._graphs: dict[code2wav.Shape, cuda_graphs.CudaGraph] = {}
         self.layout = _layout(model, accelerated=device.type != "cpu")
         self.noise = _noise(self._layers, model.vq_strides[0], noise_seed or 0, device)
         """For each layer that adds noise, a table with a row for each frame."""
@@ -88,11 +88,11 @@ def _columns(strides: list[int]) -> list[list[int]]:
 def _layout(model: Any, accelerated: bool) -> code2wav.Layout:
     steps = model.vq_strides[0]
     samples = steps * math.prod(model.decoder_rates)
-    span = reach.Span(0, samples - 1)
+    span = receptive_field.Interval(0, samples - 1)
     for layer in reversed(list(model.decoder.modules())):
         if isinstance(layer, torch.nn.Conv1d | torch.nn.ConvTranspose1d):
             sizes = layer.kernel_size[0], layer.stride[0], layer.padding[0], layer.dilation[0]
-            span = reach.Convolution(*sizes, layer.transposed).reads(span)
+            span = receptive_field.Convolution(*sizes, layer.transposed).input_interval(span)
     return code2wav.Layout(
         sample_rate=model.sampling_rate,
         frame_samples=samples,

@@ -22,7 +22,7 @@ NOISE = "noise"
 _VOCODER_ENTRY = "dec.conv_pre.weight"
 
 
-class Half(NamedTuple):
+class VoicePart(NamedTuple):
     name: str
     config: Json
     model: onnx.ModelProto
@@ -35,7 +35,7 @@ class Half(NamedTuple):
         return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def load(context: Context, half: Literal["acoustic", "vocoder"]) -> Half:
+def load(context: Context, half: Literal["acoustic", "vocoder"]) -> VoicePart:
     folder = weights.fetch(context, ("*.onnx", "*.onnx.json"))
     voices = [path for path in folder.glob("*.onnx") if path.with_suffix(".onnx.json").exists()]
     if len(voices) != 1:
@@ -48,7 +48,7 @@ def load(context: Context, half: Literal["acoustic", "vocoder"]) -> Half:
     config = json.loads(file.with_suffix(".onnx.json").read_bytes())
     if config["num_speakers"] > 1:
         raise StartError(f"The voice {file.stem} has several speakers; choose one that has one.")
-    return Half(file.stem, config, _cut(onnx.load(file), half))
+    return VoicePart(file.stem, config, _cut(onnx.load(file), half))
 
 
 def _cut(model: onnx.ModelProto, half: str) -> onnx.ModelProto:

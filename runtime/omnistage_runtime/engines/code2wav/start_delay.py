@@ -19,14 +19,14 @@ _TIME = 0.75 * _MOMENTS
 _RUNS = np.array([0, *_MOMENTS[:-1], np.inf])
 
 
-class Need(NamedTuple):
+class PlaybackDemand(NamedTuple):
     due: float
     """When the listener runs out of sound."""
     sound: float
     """The seconds of sound that are still to be decoded."""
 
 
-class Pace(NamedTuple):
+class DecodeCost(NamedTuple):
     load: float
     """Seconds of decoding for each second of sound."""
     chunk: float
@@ -34,7 +34,7 @@ class Pace(NamedTuple):
     first_chunk: float
     first_cost: float
 
-    def work(self, needs: Sequence[Need]) -> NDArray[Any]:
+    def work(self, needs: Sequence[PlaybackDemand]) -> NDArray[Any]:
         """The decoding that is due by each moment."""
         due, sound = np.reshape(needs, (-1, 2)).T[:, :, None]
         played = _MOMENTS - due
@@ -42,11 +42,11 @@ class Pace(NamedTuple):
 
     def work_of_new(self, sound: float, start: float) -> NDArray[Any]:
         cost = self.first_cost * min(1, sound / self.first_chunk)
-        rest = Need(start + cost + self.first_chunk, max(0, sound - self.first_chunk))
+        rest = PlaybackDemand(start + cost + self.first_chunk, max(0, sound - self.first_chunk))
         return np.asarray(np.clip(_TIME - start, 0, cost) + self.work([rest]))
 
 
-def wait(pace: Pace, playing: Sequence[Need], queue: Iterable[float]) -> float:
+def wait(pace: DecodeCost, playing: Sequence[PlaybackDemand], queue: Iterable[float]) -> float:
     """When the last in a queue of new streams, with so many seconds of sound each, can start."""
     spare, start = _TIME - pace.work(playing), 0.0
     for sound in queue:

@@ -3,14 +3,14 @@
 from typing import NamedTuple
 
 
-class Span(NamedTuple):
+class Interval(NamedTuple):
     """Positions in a layer's input or output, both ends included. The frame of interest starts at 0."""
 
     first: int
     last: int
 
-    def cover(self, other: "Span") -> "Span":
-        return Span(min(self.first, other.first), max(self.last, other.last))
+    def cover(self, other: "Interval") -> "Interval":
+        return Interval(min(self.first, other.first), max(self.last, other.last))
 
     def context(self, steps_in_frame: int = 1) -> tuple[int, int]:
         """The frames that it touches, before and after the frame of interest."""
@@ -24,10 +24,10 @@ class Convolution(NamedTuple):
     dilation: int
     transposed: bool
 
-    def reads(self, output: Span) -> Span:
+    def input_interval(self, output: Interval) -> Interval:
         extent = self.dilation * (self.kernel - 1)
         if self.transposed:
             first, last = output.first + self.padding - extent, output.last + self.padding
-            return Span(-(-first // self.stride), last // self.stride)
+            return Interval(-(-first // self.stride), last // self.stride)
         first, last = output.first * self.stride, output.last * self.stride
-        return Span(first - self.padding, last - self.padding + extent)
+        return Interval(first - self.padding, last - self.padding + extent)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from omnistage_runtime.engines.code2wav import pieces
+from omnistage_runtime.engines.code2wav import fragments
 from omnistage_runtime.engines.code2wav.codec import Codec, Excerpt
 from omnistage_runtime.errors import RequestError
 
@@ -31,7 +31,7 @@ def run(codec: Codec, excerpts: Sequence[Excerpt], rows: int) -> list[Outcome]:
 
 def probe(codec: Codec, frames: int) -> Exception | None:
     """The error of a codec that cannot decode even blank frames, as after the loss of its device."""
-    (outcome,) = run(codec, [Excerpt(pieces.blank(frames, codec.layout), 0, 0)], 1)
+    (outcome,) = run(codec, [Excerpt(fragments.blank(frames, codec.layout), 0, 0)], 1)
     return outcome if isinstance(outcome, Exception) else None
 
 

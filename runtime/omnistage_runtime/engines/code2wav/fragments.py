@@ -12,7 +12,7 @@ from omnistage_runtime.errors import RequestError
 from omnistage_runtime.processors import codes
 
 
-class Piece(NamedTuple):
+class Fragment(NamedTuple):
     codes: NDArray[Any]
     ends: bool
     """Whether its utterance ends with it."""
@@ -25,7 +25,7 @@ class CodesError(RequestError):
         super().__init__(f"Code2Wav cannot decode its input: {cause}.", 500, code="bad_codes")
 
 
-def split(chunk: Chunk, layout: Layout) -> list[Piece]:
+def split(chunk: Chunk, layout: Layout) -> list[Fragment]:
     frames = _values(_frames(chunk, layout), layout)
     lengths = chunk.meta.get("utterances", [len(frames)])
     counts = isinstance(lengths, list) and all(type(length) is int and length >= 0 for length in lengths)
@@ -33,7 +33,7 @@ def split(chunk: Chunk, layout: Layout) -> list[Piece]:
         raise CodesError(f"meta.utterances must list frame counts that add up to {len(frames)}")
     bounds = itertools.pairwise([0, *itertools.accumulate(lengths)])
     unfinished = len(lengths) - 1 if chunk.meta.get("continues") else None
-    return [Piece(frames[start:stop], index != unfinished) for index, (start, stop) in enumerate(bounds)]
+    return [Fragment(frames[start:stop], index != unfinished) for index, (start, stop) in enumerate(bounds)]
 
 
 def blank(frames: int, layout: Layout) -> NDArray[Any]:

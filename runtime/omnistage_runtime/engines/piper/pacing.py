@@ -17,30 +17,30 @@ _LEAD_SECONDS = 4.0
 _HANDOVER_SECONDS = 0.001
 
 
-class Pace:
+class PlaybackDeadline:
     """One request's lead. Its sound is taken to play from the moment that there is any."""
 
     def __init__(self) -> None:
         self._clock = asyncio.get_running_loop().time
-        self.dry_at: float | None = None
+        self.underrun_at: float | None = None
 
     @contextlib.contextmanager
-    def giving(self, seconds: float) -> Iterator[None]:
+    def sending(self, seconds: float) -> Iterator[None]:
         """Around handing on so much sound. While the next stage takes no more, it uses up no lead."""
         now = self._clock()
-        lead = max(0, (self.dry_at or now) - now) + seconds
+        lead = max(0, (self.underrun_at or now) - now) + seconds
         yield
-        self.dry_at = self._clock() + lead
+        self.underrun_at = self._clock() + lead
 
 
-class Worker:
+class DeadlineExecutor:
     def __init__(self, thread: Executor) -> None:
         self._thread = thread
-        self._queue: dict[asyncio.Future[None], Pace] = {}
-        self._last: Pace | None = None
+        self._queue: dict[asyncio.Future[None], PlaybackDeadline] = {}
+        self._last: PlaybackDeadline | None = None
         self._taken = False
 
-    async def compute(self, pace: Pace, work: Callable[..., _Result], *given: Any) -> _Result:
+    async def run(self, pace: PlaybackDeadline, work: Callable[..., _Result], *given: Any) -> _Result:
         loop = asyncio.get_running_loop()
         self._queue[turn := loop.create_future()] = pace
         if not self._taken or (pace is self._last and self._next() is turn):
@@ -68,6 +68,6 @@ class Worker:
 
         def urgency(turn: asyncio.Future[None]) -> tuple[float, bool]:
             pace = self._queue[turn]
-            return new if pace.dry_at is None else pace.dry_at, pace is not self._last
+            return new if pace.underrun_at is None else pace.underrun_at, pace is not self._last
 
         return min((turn for turn in self._queue if not turn.cancelled()), key=urgency, default=None)
