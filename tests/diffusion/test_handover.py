@@ -21,12 +21,12 @@ class Reference:
 def crossed(states, records=(Reference,)):
     import torch
 
-    from omnistage_runtime.engines.diffusion import handover
+    from omnistage_runtime.engines.diffusion import state_codec
 
-    sent = handover.pack(states, torch.bfloat16, {})
+    sent = state_codec.pack(states, torch.bfloat16, {})
     chunk = Chunk(tensors=sent.tensors, meta=msgspec.msgpack.decode(msgspec.msgpack.encode(sent.meta)))
-    family = types.SimpleNamespace(records=records, on_host=())
-    return handover.unpack(chunk, family, "cpu", torch.float16), len(sent.tensors)
+    family = types.SimpleNamespace(state_dataclasses=records, cpu_state_keys=())
+    return state_codec.unpack(chunk, family, "cpu", torch.float16), len(sent.tensors)
 
 
 def test_every_kind_of_value_arrives_as_it_left():

@@ -110,7 +110,7 @@ def test_output_that_is_not_finite_is_no_black_image(value):
     made = np.zeros((2, 8, 8, 3), np.float32)
     made[1, 2, 3] = value
     with pytest.raises(RequestError, match="not finite"):
-        outputs.pixels(made, settings.Settings())
+        outputs.pixels(made, settings.GenerationSettings())
 
 
 def test_a_pipeline_with_no_blocks_refuses_a_split():

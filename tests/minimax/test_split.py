@@ -35,10 +35,10 @@ def spy(monkeypatch, owner, name):
 
 
 async def test_every_kind_of_reference_at_once(serve, checkpoint, tmp_path, monkeypatch):
-    from omnistage_runtime.engines.diffusion import handover
+    from omnistage_runtime.engines.diffusion import state_codec
 
     pipeline, names = await serve(tiny.manifest(checkpoint)), list(support.media())
-    decoded, handed = spy(monkeypatch, files, "content"), spy(monkeypatch, handover, "pack")
+    decoded, handed = spy(monkeypatch, files, "content"), spy(monkeypatch, state_codec, "pack")
     chunks = await support.outputs(pipeline, [support.attach(name) for name in names])
     assert_same(chunks, support.plain(checkpoint, tmp_path, names))
     metas = [chunk.meta for chunk in chunks]

@@ -18,7 +18,7 @@ _FILES = (
 )
 
 
-class Checkpoint:
+class DiffusersCheckpoint:
     def __init__(self, context: Context) -> None:
         self._context, self.name = context, context.stage.model
         self.root = weights.fetch(context, _INDEXES)

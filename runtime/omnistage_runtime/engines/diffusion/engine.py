@@ -13,10 +13,10 @@ from omnistage_api.v1alpha1.topology import Part
 from omnistage_runtime import tensors, threads, warmup
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.base import Context, Engine
-from omnistage_runtime.engines.diffusion import handover, loading, places, requests, turns
+from omnistage_runtime.engines.diffusion import loading, progress, requests, slots, state_codec, step_batching
 from omnistage_runtime.engines.diffusion.family import State
-from omnistage_runtime.engines.diffusion.progress import Progress
-from omnistage_runtime.engines.diffusion.requests import Request
+from omnistage_runtime.engines.diffusion.progress import DenoisingProgress
+from omnistage_runtime.engines.diffusion.requests import GenerationRequest
 from omnistage_runtime.engines.meters import Meter
 from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.media import files
@@ -36,14 +36,14 @@ class DiffusionEngine(Engine):
             self.edits = any(self.model.workflows.values())
         self.concurrency, self.meter = size, Meter(context.stage.model_stage)
         self._places, self._turns = (
-            places.Places(size, self.meter),
-            turns.Turns(context.stage.model_stage, size),
+            slots.RequestSlots(size, self.meter),
+            step_batching.StepBatcher(context.stage.model_stage, size),
         )
-        places.follow(self.model.pipeline, self._step)
+        progress.hook_forward_passes(self.model.pipeline, self._step)
         self._size, self._held = size, 0
         self._fault: Exception | None = None
-        if "denoiser" in self._parts and self.model.family.rows:
-            self._turns.share(self.model.pipeline.transformer, self.model.family.rows)
+        if "denoiser" in self._parts and self.model.family.batched_arguments:
+            self._turns.share(self.model.pipeline.transformer, self.model.family.batched_arguments)
 
     def admit(self, params: Json) -> None:
         if "encoder" in self._parts:
@@ -63,17 +63,17 @@ class DiffusionEngine(Engine):
     def rehearsals(self) -> list[tuple[Json, list[Chunk]]]:
         family, found = self.model.family, []
         for workflow, triggers in self.model.workflows.items():
-            params, given = family.rehearsal(triggers)
-            request = Request(workflow, family.settings.of(params))
+            params, given = family.warmup_request(triggers)
+            request = GenerationRequest(workflow, family.settings.of(params))
             if "encoder" in self._parts:
                 found.append((params, given))
-            elif state := family.stand_in(self._parts[0], triggers, request.settings):
+            elif state := family.warmup_state(self._parts[0], triggers, request.settings):
                 state = self._first(request) | state
-                found.append((params, [handover.pack([state], torch.float32, request.meta())]))
+                found.append((params, [state_codec.pack([state], torch.float32, request.meta())]))
         return found
 
     async def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
-        progress = Progress()
+        progress = DenoisingProgress()
         work = asyncio.create_task(self._serve(params, inputs, progress))
         try:
             async with contextlib.aclosing(progress.until(work)) as news:
@@ -95,7 +95,9 @@ class DiffusionEngine(Engine):
     def _step(self, *_: object) -> None:
         self.steps += 1
 
-    async def _serve(self, params: Json, inputs: AsyncIterator[Chunk], progress: Progress) -> list[Chunk]:
+    async def _serve(
+        self, params: Json, inputs: AsyncIterator[Chunk], progress: DenoisingProgress
+    ) -> list[Chunk]:
         chunks = [chunk async for chunk in inputs if not progress.pass_on(chunk)]
         if "encoder" in self._parts:
             request = requests.settle(self.model, self.context, params, chunks)
@@ -109,11 +111,13 @@ class DiffusionEngine(Engine):
 
     async def _take(self, chunks: Sequence[Chunk]) -> list[State]:
         family, order = self.model.family, self._order
-        return await threads.run_to_completion(handover.unpack, chunks[0], family, order.device, order.dtype)
+        return await threads.run_to_completion(
+            state_codec.unpack, chunks[0], family, order.device, order.dtype
+        )
 
-    async def _encode(self, request: Request, chunks: Sequence[Chunk]) -> list[State]:
+    async def _encode(self, request: GenerationRequest, chunks: Sequence[Chunk]) -> list[State]:
         """The samples differ only in their seeds, so an encoder that draws no noise runs once for all."""
-        settings, unseen = request.settings, Progress()
+        settings, unseen = request.settings, DenoisingProgress()
         if not warmup.is_running():
             await self._turns.run(lambda: self.model.family.check_prompt(settings), lambda _: None)
         state = await threads.run_to_completion(self._given, request, chunks)
@@ -124,21 +128,25 @@ class DiffusionEngine(Engine):
             return [encoded, *(encoded | {"generator": other["generator"]} for other in others)]
         return [encoded, *await self._each(["encoder"], request, others, unseen)]
 
-    def _given(self, request: Request, chunks: Sequence[Chunk]) -> State:
+    def _given(self, request: GenerationRequest, chunks: Sequence[Chunk]) -> State:
         decoded = self.model.family.decode([each for each in chunks if files.is_file(each)], request.settings)
         built = requests.conditioning(chunks).items()
         return decoded | {
             name: tensors.to_torch(tensors.to_numpy(v), self._order.device) for name, v in built
         }
 
-    def _first(self, request: Request, number: int = 0) -> State:
+    def _first(self, request: GenerationRequest, number: int = 0) -> State:
         """Noise is drawn on the CPU, so that a seed means the same on every device."""
         family, settings = self.model.family, request.settings
         generator = torch.Generator().manual_seed((settings.seed + number) % 2**64)
         return family.inputs(settings) | {"generator": generator, "output_type": family.output_type}
 
     async def _each(
-        self, parts: Sequence[Part], request: Request, states: Sequence[State], progress: Progress
+        self,
+        parts: Sequence[Part],
+        request: GenerationRequest,
+        states: Sequence[State],
+        progress: DenoisingProgress,
     ) -> list[State]:
         async def run(state: State, number: int) -> State:
             work = functools.partial(self._run, parts, request, state)
@@ -157,15 +165,15 @@ class DiffusionEngine(Engine):
             tasks = [group.create_task(run(state, number)) for number, state in enumerate(states)]
         return [task.result() for task in tasks]
 
-    def _run(self, parts: Sequence[Part], request: Request, state: State) -> State:
+    def _run(self, parts: Sequence[Part], request: GenerationRequest, state: State) -> State:
         for part in parts:
             state = self.model.run(part, request.workflow, request.settings, state)
         return state
 
-    def _output(self, request: Request, states: Sequence[State]) -> list[Chunk]:
+    def _output(self, request: GenerationRequest, states: Sequence[State]) -> list[Chunk]:
         family = self.model.family
         if "decoder" not in self._parts:
-            return [handover.pack([*map(family.slim, states)], self._order.dtype, request.meta())]
+            return [state_codec.pack([*map(family.prune_state, states)], self._order.dtype, request.meta())]
         revised = {"revised_prompt": request.settings.prompt} if request.revised else {}
         made = [chunk for state in states for chunk in family.results(request.settings, state)]
         kind = "image" if "image" in made[0].tensors else "video"

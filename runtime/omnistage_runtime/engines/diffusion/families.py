@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from omnistage_api.v1alpha1.topology import Part
-from omnistage_runtime.engines.diffusion.family import REHEARSED_SIDE, Family, State
-from omnistage_runtime.engines.diffusion.settings import Settings, refusal
+from omnistage_runtime.engines.diffusion.family import WARMUP_SIDE, Family, State
+from omnistage_runtime.engines.diffusion.settings import GenerationSettings, invalid_setting
 
 _BY_PIPELINE = {
     "Flux2KleinModularPipeline": "families:Klein",
@@ -29,14 +29,14 @@ class _Qwen3Prompted(Family):
     tokens = 512
     thinks = False
 
-    def check_prompt(self, settings: Settings) -> None:
+    def check_prompt(self, settings: GenerationSettings) -> None:
         for name in ("prompt", "negative_prompt"):
             turn = [{"role": "user", "content": getattr(settings, name) or ""}]
             ids = self.pipeline.tokenizer.apply_chat_template(
                 turn, add_generation_prompt=True, enable_thinking=self.thinks, return_dict=False
             )
             if len(ids) > self.tokens:
-                raise refusal(
+                raise invalid_setting(
                     name, f"The {name} takes {len(ids)} tokens, and this model reads {self.tokens}."
                 )
 
@@ -44,10 +44,10 @@ class _Qwen3Prompted(Family):
 class Klein(_Qwen3Prompted):
     max_images = 4
     shrinks_images = True
-    rows = ("hidden_states", "encoder_hidden_states", "timestep")
+    batched_arguments = ("hidden_states", "encoder_hidden_states", "timestep")
 
-    def stand_in(self, part: Part, triggers: Collection[str], settings: Settings) -> State:
-        config, side = self.pipeline.transformer.config, REHEARSED_SIDE // self.pipeline.vae_scale_factor // 2
+    def warmup_state(self, part: Part, triggers: Collection[str], settings: GenerationSettings) -> State:
+        config, side = self.pipeline.transformer.config, WARMUP_SIDE // self.pipeline.vae_scale_factor // 2
         latents = torch.zeros(1, config.in_channels, side, side)
         if part == "decoder":
             return {"latents": latents}
@@ -58,18 +58,18 @@ class Klein(_Qwen3Prompted):
 
 class ZImage(_Qwen3Prompted):
     thinks = True
-    rows = ("x", "cap_feats", "t")
+    batched_arguments = ("x", "cap_feats", "t")
 
-    def guides(self, scale: float) -> bool:
+    def is_guided(self, scale: float) -> bool:
         return scale > 0
 
-    def tune(self, view: Any, settings: Settings) -> None:
-        super().tune(view, settings)
+    def configure(self, view: Any, settings: GenerationSettings) -> None:
+        super().configure(view, settings)
         # Its published scales count from 0, as in ZImagePipeline, where the blocks' guider counts from 1.
         view.guider.use_original_formulation = True
 
-    def stand_in(self, part: Part, triggers: Collection[str], settings: Settings) -> State:
-        config, side = self.pipeline.transformer.config, REHEARSED_SIDE // self.pipeline.vae_scale_factor
+    def warmup_state(self, part: Part, triggers: Collection[str], settings: GenerationSettings) -> State:
+        config, side = self.pipeline.transformer.config, WARMUP_SIDE // self.pipeline.vae_scale_factor
         latents = torch.zeros(1, config.in_channels, side, side)
         if part == "decoder":
             return {"latents": latents}

@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field
 from omnistage_api.validation import diffusion
 from omnistage_runtime.engines import arguments, torch_devices
 from omnistage_runtime.engines.base import Context
-from omnistage_runtime.engines.diffusion import modular, requests, whole
-from omnistage_runtime.engines.diffusion.checkpoint import Checkpoint
-from omnistage_runtime.engines.diffusion.model import Model, Order
+from omnistage_runtime.engines.diffusion import modular, monolithic, requests
+from omnistage_runtime.engines.diffusion.checkpoint import DiffusersCheckpoint
+from omnistage_runtime.engines.diffusion.model import DiffusionModel, LoadOptions
 from omnistage_runtime.errors import RequestError, StartError
 
 _BATCH = 4
@@ -26,7 +26,7 @@ class _Arguments(BaseModel, extra="forbid", strict=True):
     num_threads: int | None = Field(None, ge=1)
 
 
-def load(context: Context) -> tuple[Model, Order, int]:
+def load(context: Context) -> tuple[DiffusionModel, LoadOptions, int]:
     """Also gives the most samples that may be under way at once."""
     given = context.settings.engine_args
     # `plan` has let only those parallel settings through that ask for nothing.
@@ -36,30 +36,34 @@ def load(context: Context) -> tuple[Model, Order, int]:
     dtype = usual if args.dtype == "auto" else getattr(torch, args.dtype)
     if args.num_threads:
         torch.set_num_threads(args.num_threads)
-    order = Order(context.stage.own_parts, args.workflows, device, dtype, args.max_pixels)
+    order = LoadOptions(context.stage.own_parts, args.workflows, device, dtype, args.max_pixels)
     model = _model(context, order)
     if "encoder" in order.parts:
         _check_defaults(model, context)
-    batches = "denoiser" in order.parts and model.family.rows
+    batches = "denoiser" in order.parts and model.family.batched_arguments
     if not batches and (args.max_num_seqs or 1) > 1:
         cause = "this model has no batches" if "denoiser" in order.parts else "only a denoiser has batches"
         raise StartError(f"max_num_seqs is {args.max_num_seqs}, but {cause}; use num_replicas.")
     return model, order, args.max_num_seqs or (_BATCH if batches else 1)
 
 
-def _model(context: Context, order: Order) -> Model:
-    checkpoint = Checkpoint(context)
+def _model(context: Context, order: LoadOptions) -> DiffusionModel:
+    checkpoint = DiffusersCheckpoint(context)
     context.report(f"loading the {' and '.join(order.parts)} of {checkpoint.name}")
     for library in (diffusers, transformers):
         library.utils.logging.disable_progress_bar()
     try:
         pipeline = modular.pipeline_of(checkpoint)
-        return modular.Modular(pipeline, checkpoint, order) if pipeline else whole.Whole(checkpoint, order)
+        return (
+            modular.ModularModel(pipeline, checkpoint, order)
+            if pipeline
+            else monolithic.MonolithicModel(checkpoint, order)
+        )
     except (OSError, ValueError) as error:
         raise StartError(f"The model {checkpoint.name} cannot be loaded: {str(error)[:500]}") from error
 
 
-def _check_defaults(model: Model, context: Context) -> None:
+def _check_defaults(model: DiffusionModel, context: Context) -> None:
     if idle := sorted(context.settings.default_sampling_params.keys() & {"prompt", "n", "seed"}):
         raise StartError(f"default_sampling_params.{idle[0]} would never apply: each request has its own.")
     try:

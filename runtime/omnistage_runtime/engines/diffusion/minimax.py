@@ -17,8 +17,8 @@ from omnistage_api.v1alpha1.topology import Part
 from omnistage_runtime import tensors
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.diffusion import family, minimax_files, minimax_settings, outputs
-from omnistage_runtime.engines.diffusion.family import REHEARSED_SIDE, State
-from omnistage_runtime.engines.diffusion.settings import Settings, refusal
+from omnistage_runtime.engines.diffusion.family import WARMUP_SIDE, State
+from omnistage_runtime.engines.diffusion.settings import GenerationSettings, invalid_setting
 from omnistage_runtime.media import decode, encode, files
 
 _TRIGGERS = {"t2va": frozenset[str](), "fl2va": frozenset({"image"}), "ref2va": frozenset({"references"})}
@@ -28,14 +28,14 @@ _MARKS = ("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"
 
 
 class MiniMaxH3(family.Family):
-    settings = minimax_settings.Settings
+    settings = minimax_settings.MiniMaxSettings
     media_inputs = frozenset({"image", "references"})
-    records = (
+    state_dataclasses = (
         references.MiniMaxH3ImageReference,
         references.MiniMaxH3VideoReference,
         references.MiniMaxH3AudioReference,
     )
-    on_host = ("text_token_tags", "condition_latents", "audio_condition_latents")
+    cpu_state_keys = ("text_token_tags", "condition_latents", "audio_condition_latents")
     output_type = "pt"
 
     def triggers(self, given: Sequence[Chunk], settings: Any) -> frozenset[str]:
@@ -51,15 +51,15 @@ class MiniMaxH3(family.Family):
         minimax_files.check(given)
         if mark := next((mark for mark in _MARKS if mark in settings.prompt), None):
             remedy = "name a reference as <Picture 1> or <Video 1>"
-            raise refusal("prompt", f"This model reserves {mark}; {remedy}.")
+            raise invalid_setting("prompt", f"This model reserves {mark}; {remedy}.")
         super().check(settings, (), takes)
 
     def check_length(self, settings: Any) -> None:
         minimax_settings.check_length(self.pipeline, settings)
 
-    def check_prompt(self, settings: Settings) -> None:
+    def check_prompt(self, settings: GenerationSettings) -> None:
         if not settings.prompt:
-            raise refusal("prompt", "This model needs a prompt.")
+            raise invalid_setting("prompt", "This model needs a prompt.")
 
     def decode(self, given: Sequence[Chunk], settings: Any) -> State:
         if minimax_files.task(given, settings.task) == "ref2va":
@@ -68,33 +68,33 @@ class MiniMaxH3(family.Family):
         keyframes = minimax_files.keyframes(given).items()
         return {_KEYFRAME_INPUTS[role]: Image.fromarray(decode.image(file)) for role, file in keyframes}
 
-    def tune(self, view: Any, settings: Any) -> None:
-        super().tune(view, settings)
+    def configure(self, view: Any, settings: Any) -> None:
+        super().configure(view, settings)
         if settings.audio_flow_shift:
             view.audio_scheduler.set_shift(settings.audio_flow_shift)
 
-    def slim(self, state: State) -> State:
+    def prune_state(self, state: State) -> State:
         if "normalized_references" not in state:
             return state
         return state | {"normalized_references": [*map(_emptied, state["normalized_references"])]}
 
-    def results(self, settings: Settings, state: State) -> Iterator[Chunk]:
+    def results(self, settings: GenerationSettings, state: State) -> Iterator[Chunk]:
         video, sound = outputs.pixels(state["videos"][0], settings), state["audio"][0]
         outputs.check_finite(sound)
         if settings.generate_sound is not False:
             yield Chunk(
                 tensors={"audio": tensors.to_numpy(sound)}, meta={"sample_rate": state["sampling_rate"]}
             )
-        yield from outputs.pieces(video, self.pipeline.fps)
+        yield from outputs.video_chunks(video, self.pipeline.fps)
 
-    def rehearsal(self, triggers: Collection[str]) -> tuple[Json, list[Chunk]]:
+    def warmup_request(self, triggers: Collection[str]) -> tuple[Json, list[Chunk]]:
         task = next(name for name, each in _TRIGGERS.items() if each == triggers)
-        white = encode.image(np.full((REHEARSED_SIDE, REHEARSED_SIDE, 3), 255, np.uint8), "png")
+        white = encode.image(np.full((WARMUP_SIDE, WARMUP_SIDE, 3), 255, np.uint8), "png")
         side = 2 * self.pipeline.canvas_multiple
         params = {"prompt": "A cat.", "task": task, "width": side, "height": side, "num_inference_steps": 2}
         return params, [files.attach(white, "image", "")] if triggers else []
 
-    def stand_in(self, part: Part, triggers: Collection[str], settings: Settings) -> State:
+    def warmup_state(self, part: Part, triggers: Collection[str], settings: GenerationSettings) -> State:
         pipeline = self.pipeline
         side = 2 * pipeline.canvas_multiple // pipeline.vae_spatial_compression_ratio
         latents = torch.zeros(1, pipeline.vae_latent_channels, pipeline.vae_latents_per_chunk + 2, side, side)

@@ -6,12 +6,12 @@ from diffusers.modular_pipelines.minimax_h3 import modular_pipeline as h3
 from pydantic import Field
 
 from omnistage_runtime.engines.diffusion import settings as common
-from omnistage_runtime.engines.diffusion.settings import refusal
+from omnistage_runtime.engines.diffusion.settings import invalid_setting
 
 Task: TypeAlias = Literal["t2va", "fl2va", "ref2va"]
 
 
-class Settings(common.Settings, frozen=True):
+class MiniMaxSettings(common.GenerationSettings, frozen=True):
     """The added names are vLLM-Omni's."""
 
     # diffusers counts the end of the schedule too, so 1 would run no step.
@@ -22,7 +22,7 @@ class Settings(common.Settings, frozen=True):
     audio_flow_shift: float | None = Field(None, gt=0, le=100)
 
 
-def shape(pipeline: Any, settings: Settings) -> dict[str, int]:
+def shape(pipeline: Any, settings: MiniMaxSettings) -> dict[str, int]:
     """The blocks' `num_frames`, and their size unless it is theirs to choose."""
     found = {"num_frames": settings.num_frames or _frames(pipeline, settings.seconds or 0)}
     if settings.width is None and ":" in settings.aspect_ratio:
@@ -46,36 +46,40 @@ def reference_canvas(pipeline: Any, width: int, height: int) -> tuple[int, int]:
 
 def check_ratio(width: int, height: int, name: str) -> None:
     if not h3.MINIMAX_H3_MIN_ASPECT_RATIO <= width / height <= h3.MINIMAX_H3_MAX_ASPECT_RATIO:
-        raise refusal(name, f"This model takes aspect ratios from 1:4 to 4:1, and not {width}x{height}.")
+        raise invalid_setting(
+            name, f"This model takes aspect ratios from 1:4 to 4:1, and not {width}x{height}."
+        )
 
 
-def check(pipeline: Any, settings: Settings, max_pixels: int) -> None:
+def check(pipeline: Any, settings: MiniMaxSettings, max_pixels: int) -> None:
     for name, fixed in (("fps", pipeline.fps), ("short_edge", pipeline.config.canvas_short_edge)):
         if getattr(settings, name) not in (None, fixed):
-            raise refusal(name, f"This model's {name} is fixed at {fixed}.")
+            raise invalid_setting(name, f"This model's {name} is fixed at {fixed}.")
     if settings.width and settings.height:
         _check_size(pipeline, settings, settings.width, settings.height, max_pixels)
 
 
-def _check_size(pipeline: Any, settings: Settings, width: int, height: int, max_pixels: int) -> None:
+def _check_size(pipeline: Any, settings: MiniMaxSettings, width: int, height: int, max_pixels: int) -> None:
     check_ratio(width, height, "width")
     own, multiple = canvas(pipeline, width, height), pipeline.canvas_multiple
     if width % multiple or height % multiple or width * height > max_pixels:
         rule = f"at most {max_pixels:,} pixels, and sides that are multiples of {multiple}"
-        raise refusal("width", f"This model needs {rule}, as in {own[0]}x{own[1]}.")
+        raise invalid_setting("width", f"This model needs {rule}, as in {own[0]}x{own[1]}.")
     if ":" in settings.aspect_ratio and own != canvas(pipeline, *map(int, settings.aspect_ratio.split(":"))):
-        raise refusal("aspect_ratio", f"The size {width}x{height} is not {settings.aspect_ratio}.")
+        raise invalid_setting("aspect_ratio", f"The size {width}x{height} is not {settings.aspect_ratio}.")
 
 
-def check_length(pipeline: Any, settings: Settings) -> None:
+def check_length(pipeline: Any, settings: MiniMaxSettings) -> None:
     seconds, count, counts = settings.seconds, settings.num_frames, _frame_counts(pipeline)
     shortest, longest = pipeline.min_duration, counts[-1] / pipeline.fps
     if seconds and not shortest <= seconds <= longest:
-        raise refusal("seconds", f"This model makes {shortest:g} to {longest:g} seconds.")
+        raise invalid_setting("seconds", f"This model makes {shortest:g} to {longest:g} seconds.")
     if count and count not in counts:
-        raise refusal("num_frames", f"This model makes {counts[0]}, {counts[1]}, ... or {counts[-1]} frames.")
+        raise invalid_setting(
+            "num_frames", f"This model makes {counts[0]}, {counts[1]}, ... or {counts[-1]} frames."
+        )
     if count and seconds and count != _frames(pipeline, seconds):
-        raise refusal(
+        raise invalid_setting(
             "num_frames", f"{seconds:g} seconds are {_frames(pipeline, seconds)} frames, not {count}."
         )
 

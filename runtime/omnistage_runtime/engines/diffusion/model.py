@@ -11,11 +11,11 @@ from diffusers.guiders.guider_utils import BaseGuidance
 from omnistage_api import errors
 from omnistage_api.v1alpha1.topology import Part
 from omnistage_runtime.engines.diffusion.family import Family, State
-from omnistage_runtime.engines.diffusion.settings import Settings
+from omnistage_runtime.engines.diffusion.settings import GenerationSettings
 from omnistage_runtime.errors import StartError
 
 
-class Order(NamedTuple):
+class LoadOptions(NamedTuple):
     """What a stage wants loaded."""
 
     parts: Collection[Part]
@@ -26,27 +26,27 @@ class Order(NamedTuple):
     max_pixels: int
 
 
-class Model(abc.ABC):
+class DiffusionModel(abc.ABC):
     pipeline: Any
     family: Family
     workflows: Mapping[str, frozenset[str]]
     """The media inputs that choose each."""
 
     @abc.abstractmethod
-    def takes(self, workflow: str) -> Collection[str]:
+    def input_names(self, workflow: str) -> Collection[str]:
         """The names of its inputs."""
 
     @abc.abstractmethod
-    def run(self, part: Part, workflow: str, settings: Settings, state: State) -> State:
+    def run(self, part: Part, workflow: str, settings: GenerationSettings, state: State) -> State:
         """One sample's state after this part. It blocks, and must be called through `Turns`."""
 
-    def view(self, settings: Settings) -> Any:
+    def view(self, settings: GenerationSettings) -> Any:
         """The pipeline for one sample: the same models, with its own copy of all that counts steps."""
         view = copy.copy(self.pipeline)
         for name, component in vars(self.pipeline).items():
             if isinstance(component, diffusers.SchedulerMixin | BaseGuidance):
                 vars(view)[name] = copy.deepcopy(component)
-        self.family.tune(view, settings)
+        self.family.configure(view, settings)
         return view
 
 

@@ -10,10 +10,10 @@ from diffusers.modular_pipelines import modular_pipeline
 from diffusers.pipelines import auto_pipeline
 
 from omnistage_api.v1alpha1.topology import PARTS, Part
-from omnistage_runtime.engines.diffusion import families, model, turns
-from omnistage_runtime.engines.diffusion.checkpoint import Checkpoint
+from omnistage_runtime.engines.diffusion import families, model, step_batching
+from omnistage_runtime.engines.diffusion.checkpoint import DiffusersCheckpoint
 from omnistage_runtime.engines.diffusion.family import State
-from omnistage_runtime.engines.diffusion.settings import Settings
+from omnistage_runtime.engines.diffusion.settings import GenerationSettings
 from omnistage_runtime.errors import ModelUnavailableError
 
 _Cut: TypeAlias = dict[Part, list[Any]]
@@ -23,7 +23,7 @@ _DENOISE = "denoise"
 _GROUPS = "_groups"
 
 
-def pipeline_of(checkpoint: Checkpoint) -> Any:
+def pipeline_of(checkpoint: DiffusersCheckpoint) -> Any:
     """With no weights yet. None if diffusers has no blocks for it, or none that can be cut."""
     family = auto_pipeline._get_model(checkpoint.pipeline_name)
     if not checkpoint.is_modular and family not in modular_pipeline.MODULAR_PIPELINE_MAPPING:
@@ -32,21 +32,25 @@ def pipeline_of(checkpoint: Checkpoint) -> Any:
     return pipeline if _DENOISE in pipeline.blocks.sub_blocks else None
 
 
-class Modular(model.Model):
-    def __init__(self, pipeline: Any, checkpoint: Checkpoint, order: model.Order) -> None:
+class ModularModel(model.DiffusionModel):
+    def __init__(self, pipeline: Any, checkpoint: DiffusersCheckpoint, order: model.LoadOptions) -> None:
         self.pipeline, kind, blocks = pipeline, families.find(pipeline), pipeline.blocks
         offered = {name: each for name, each in _workflows(blocks).items() if each <= kind.media_inputs}
         self.workflows = model.chosen(offered, order.workflows)
         self._cuts = {name: _cut(blocks, triggers) for name, triggers in self.workflows.items()}
         self._takes = {name: _names(cut, PARTS) for name, cut in self._cuts.items()}
-        own = {name for part in order.parts for name in self._needs(part) - {*kind.outlined.get(part, ())}}
+        own = {
+            name
+            for part in order.parts
+            for name in self._needs(part) - {*kind.config_only_components.get(part, ())}
+        }
         self._load(checkpoint, order, own, others=set().union(*map(self._needs, PARTS)) - own)
         self.family = kind(pipeline, order.max_pixels)
 
-    def takes(self, workflow: str) -> Collection[str]:
+    def input_names(self, workflow: str) -> Collection[str]:
         return self._takes[workflow]
 
-    def run(self, part: Part, workflow: str, settings: Settings, state: State) -> State:
+    def run(self, part: Part, workflow: str, settings: GenerationSettings, state: State) -> State:
         cut, view = self._cuts[workflow], self.view(settings)
         groups = {group: list(names) for group, names in state.get(_GROUPS, {}).items()}
         live = modular_pipeline.PipelineState(dict(state), groups)
@@ -54,7 +58,7 @@ class Modular(model.Model):
             if param.name:
                 live.set(param.name, live.values.get(param.name, param.default), param.kwargs_type)
         for block in cut[part]:
-            turns.checkpoint()
+            step_batching.raise_if_aborted()
             block(view, live)
         later = PARTS[PARTS.index(part) + 1 :]
         return _wanted(live, cut, later) if later else dict(live.values)
@@ -64,7 +68,9 @@ class Modular(model.Model):
         declared = {spec.name for block in blocks for spec in block.expected_components}
         return declared.intersection(self.pipeline.pretrained_component_names)
 
-    def _load(self, checkpoint: Checkpoint, order: model.Order, own: set[str], others: set[str]) -> None:
+    def _load(
+        self, checkpoint: DiffusersCheckpoint, order: model.LoadOptions, own: set[str], others: set[str]
+    ) -> None:
         """Blocks read the configs of other parts' models, and silently assume sizes if those are absent."""
         if missing := sorted(own - {*checkpoint.components()}):
             raise ModelUnavailableError(f"The index of the model {checkpoint.name} lists no {missing[0]}.")
@@ -88,7 +94,7 @@ class _Outline:
         return getattr(self._empty, name)
 
 
-def _loaded(kind: Any, folder: str, order: model.Order) -> Any:
+def _loaded(kind: Any, folder: str, order: model.LoadOptions) -> Any:
     if not issubclass(kind, torch.nn.Module):
         return kind.from_pretrained(folder)
     return kind.from_pretrained(folder, dtype=order.dtype, use_safetensors=True).to(order.device)
@@ -115,7 +121,7 @@ def _cut(blocks: Any, triggers: Collection[str]) -> _Cut:
     for path, block in chosen.sub_blocks.items():
         distance = order.index(path.partition(".")[0]) - order.index(_DENOISE)
         cut["encoder" if distance < 0 else "decoder" if distance else "denoiser"].append(block)
-        block.progress_bar = turns.Steps
+        block.progress_bar = step_batching.StepProgressBar
     return cut
 
 

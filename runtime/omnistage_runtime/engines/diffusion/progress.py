@@ -1,8 +1,10 @@
 """A request's progress: the share of its denoising steps that are done, in whichever stage they run."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from typing import Any
+
+import torch
 
 from omnistage_runtime.chunks import Chunk
 
@@ -10,7 +12,7 @@ from omnistage_runtime.chunks import Chunk
 REPEAT_SECONDS = 10.0
 
 
-class Progress:
+class DenoisingProgress:
     def __init__(self) -> None:
         self.share = 0.0
         self._samples: dict[int, float] = {}
@@ -42,3 +44,12 @@ class Progress:
     def _tell(self, share: float) -> None:
         self.share = max(self.share, share)
         self._news.put_nowait(self.share)
+
+
+def hook_forward_passes(pipeline: Any, step: Callable[..., None]) -> None:
+    """Call `step` after each model and each of its blocks, so that a long step or decode is seen to move."""
+    for model in vars(pipeline).values():
+        if isinstance(model, torch.nn.Module):
+            lists = [each for each in model.modules() if isinstance(each, torch.nn.ModuleList)]
+            for module in {model, *model.children(), *(block for each in lists for block in each.children())}:
+                module.register_forward_hook(step)

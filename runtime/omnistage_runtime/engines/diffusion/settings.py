@@ -18,7 +18,7 @@ _DISPLACES = {
 }
 
 
-class Settings(BaseModel, extra="forbid", frozen=True, strict=True, allow_inf_nan=False):
+class GenerationSettings(BaseModel, extra="forbid", frozen=True, strict=True, allow_inf_nan=False):
     """What is None is left to the model."""
 
     prompt: str = ""
@@ -50,21 +50,23 @@ class Settings(BaseModel, extra="forbid", frozen=True, strict=True, allow_inf_na
             first = error.errors()[0]
             name = str(first["loc"][0])[:100]
             if first["type"] == "extra_forbidden":
-                raise unsupported(name) from None
-            raise refusal(name, f"{name}: {first['msg']}.") from None
+                raise unsupported_setting(name) from None
+            raise invalid_setting(name, f"{name}: {first['msg']}.") from None
 
 
 def _flat(layer: Json) -> Json:
     own = {name: value for name, value in layer.items() if name != "extra" and value is not None}
     extra = {name: value for name, value in (layer.get("extra") or {}).items() if value is not None}
     if clashes := [name for name in extra if own.get(name, extra[name]) != extra[name]]:
-        raise refusal(clashes[0], f"Send {clashes[0]} as a field of its own, and not in extra_params.")
+        raise invalid_setting(
+            clashes[0], f"Send {clashes[0]} as a field of its own, and not in extra_params."
+        )
     return extra | own
 
 
-def refusal(name: str, message: str) -> RequestError:
+def invalid_setting(name: str, message: str) -> RequestError:
     return RequestError(message, param="size" if name in ("width", "height") else name)
 
 
-def unsupported(name: str) -> RequestError:
-    return refusal(name, f"This model cannot honour {name} in such a request; remove it.")
+def unsupported_setting(name: str) -> RequestError:
+    return invalid_setting(name, f"This model cannot honour {name} in such a request; remove it.")

@@ -3,15 +3,12 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable
-from typing import Any
-
-import torch
+from collections.abc import AsyncIterator
 
 from omnistage_runtime.engines.meters import Meter
 
 
-class Places:
+class RequestSlots:
     """One request keeps the device at work, so the meter reads full whenever a place is taken."""
 
     def __init__(self, size: int, meter: Meter) -> None:
@@ -33,12 +30,3 @@ class Places:
     def _want(self, more: int) -> None:
         self._wanted += more
         self._meter.set(min(1, self._wanted), max(0, self._wanted - self._size))
-
-
-def follow(pipeline: Any, step: Callable[..., None]) -> None:
-    """Call `step` after each model and each of its blocks, so that a long step or decode is seen to move."""
-    for model in vars(pipeline).values():
-        if isinstance(model, torch.nn.Module):
-            lists = [each for each in model.modules() if isinstance(each, torch.nn.ModuleList)]
-            for module in {model, *model.children(), *(block for each in lists for block in each.children())}:
-                module.register_forward_hook(step)

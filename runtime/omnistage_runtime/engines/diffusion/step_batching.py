@@ -20,7 +20,7 @@ import torch
 from prometheus_client import Histogram
 
 from omnistage_runtime import warmup
-from omnistage_runtime.engines.diffusion import batching
+from omnistage_runtime.engines.diffusion import batched_calls
 from omnistage_runtime.errors import RequestError
 
 logger = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class _Sample:
     report: Callable[[float], object]
     synthetic: bool
     aborted: bool = False
-    call: batching.Arguments | None = None
+    call: batched_calls.Arguments | None = None
     """Set while it waits for the transformer."""
     answer: Future[Any] = field(default_factory=Future)
 
@@ -50,7 +50,7 @@ class _Sample:
 _own = threading.local()
 
 
-def checkpoint() -> None:
+def raise_if_aborted() -> None:
     """Stops the calling sample if its request has ended."""
     if _own.sample.aborted:
         raise _Aborted
@@ -61,7 +61,7 @@ def _let_go(error: BaseException) -> None:
     traceback.clear_frames(error.__traceback__)
 
 
-class Steps:
+class StepProgressBar:
     """Takes the place of a loop's progress bar, which is the one hook that every pipeline has."""
 
     def __init__(self, iterable: Iterable[Any] | None = None, total: int | None = None) -> None:
@@ -71,7 +71,7 @@ class Steps:
             raise RequestError("No step is left; raise strength or num_inference_steps.", param="strength")
 
     def __enter__(self) -> Self:
-        checkpoint()
+        raise_if_aborted()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -83,12 +83,12 @@ class Steps:
             self.update()
 
     def update(self, count: int = 1) -> None:
-        checkpoint()
+        raise_if_aborted()
         self._done += count
         _own.sample.report(min(self._done / self._total, 1))
 
 
-class Turns:
+class StepBatcher:
     def __init__(self, stage: str, size: int) -> None:
         self._threads = ThreadPoolExecutor(size, thread_name_prefix=stage)
         self._turn = threading.Condition()
@@ -120,7 +120,7 @@ class Turns:
         self._samples.add(sample)
         with self._turn, torch.no_grad():
             try:
-                checkpoint()
+                raise_if_aborted()
                 return work()
             except BaseException as error:
                 _let_go(error)
@@ -129,7 +129,7 @@ class Turns:
                 self._samples.remove(sample)
                 self._turn.notify_all()
 
-    def _call(self, forward: Callable[..., Any], rows: Sequence[str], call: batching.Arguments) -> Any:
+    def _call(self, forward: Callable[..., Any], rows: Sequence[str], call: batched_calls.Arguments) -> Any:
         sample: _Sample = _own.sample
         sample.call = call
         while sample.call is not None:
@@ -149,9 +149,12 @@ class Turns:
                 each.answer.set_exception(_Aborted())
         else:
             oldest, *others = waiting
-            served = [oldest, *(each for each in others if batching.fit(rows, calls[oldest], calls[each]))]
+            served = [
+                oldest,
+                *(each for each in others if batched_calls.fit(rows, calls[oldest], calls[each])),
+            ]
             self._answer(
-                functools.partial(batching.run, rows, forward), {each: calls[each] for each in served}
+                functools.partial(batched_calls.run, rows, forward), {each: calls[each] for each in served}
             )
         for each in served:
             each.call = None

@@ -30,7 +30,10 @@ def unpack(chunk: Chunk, family: Family, device: Any, dtype: Any) -> list[State]
     """What was in the sender's dtype arrives in this one, so that each part may have its own."""
     unpacker = _Unpacker(chunk, family, dtype)
     return [
-        {name: unpacker.unpack(value, "cpu" if name in family.on_host else device) for name, value in each}
+        {
+            name: unpacker.unpack(value, "cpu" if name in family.cpu_state_keys else device)
+            for name, value in each
+        }
         for each in map(dict.items, chunk.meta["states"])
     ]
 
@@ -78,7 +81,7 @@ class _Packer:
 class _Unpacker:
     def __init__(self, chunk: Chunk, family: Family, dtype: Any) -> None:
         self._arrays, self._casts = chunk.tensors, {chunk.meta["dtype"]: dtype}
-        self._records = {kind.__name__: kind for kind in family.records}
+        self._records = {kind.__name__: kind for kind in family.state_dataclasses}
         self._loaded: dict[tuple[str, Any], Any] = {}
 
     def unpack(self, packed: Any, device: Any) -> Any:

@@ -3,31 +3,33 @@
 from collections.abc import Collection
 from typing import Any
 
-from omnistage_runtime.engines.diffusion.settings import MAX_FRAMES, Settings, refusal
+from omnistage_runtime.engines.diffusion.settings import MAX_FRAMES, GenerationSettings, invalid_setting
 
 
-def films(takes: Collection[str]) -> bool:
+def makes_video(takes: Collection[str]) -> bool:
     """Whether a workflow with these inputs makes a video."""
     return "num_frames" in takes
 
 
-def frames(pipeline: Any, settings: Settings) -> int | None:
+def frame_count(pipeline: Any, settings: GenerationSettings) -> int | None:
     """Those that are asked for, or the fewest that last for the seconds that are."""
     if settings.seconds and settings.fps:
         return _aligned(pipeline, max(1, round(settings.seconds * settings.fps)))
     return settings.num_frames
 
 
-def check(pipeline: Any, settings: Settings) -> None:
+def check(pipeline: Any, settings: GenerationSettings) -> None:
     if not settings.fps:
-        raise refusal("fps", "This model names no frame rate; set default_sampling_params.fps.")
-    asked, count = settings.num_frames, frames(pipeline, settings)
+        raise invalid_setting("fps", "This model names no frame rate; set default_sampling_params.fps.")
+    asked, count = settings.num_frames, frame_count(pipeline, settings)
     if asked and asked != count:
-        raise refusal("num_frames", f"{settings.seconds:g} seconds are {count} frames, not {asked}.")
+        raise invalid_setting("num_frames", f"{settings.seconds:g} seconds are {count} frames, not {asked}.")
     if asked and asked != (nearest := _aligned(pipeline, asked)):
-        raise refusal("num_frames", f"This model cannot make {asked} frames, but it can make {nearest}.")
+        raise invalid_setting(
+            "num_frames", f"This model cannot make {asked} frames, but it can make {nearest}."
+        )
     if (count or 0) > MAX_FRAMES:
-        raise refusal("seconds", f"A video may have at most {MAX_FRAMES:,} frames.")
+        raise invalid_setting("seconds", f"A video may have at most {MAX_FRAMES:,} frames.")
 
 
 def _aligned(pipeline: Any, count: int) -> int:

@@ -7,15 +7,15 @@ import diffusers
 from diffusers.pipelines import auto_pipeline
 
 from omnistage_api.v1alpha1.topology import PARTS, Part
-from omnistage_runtime.engines.diffusion import model, turns
-from omnistage_runtime.engines.diffusion.checkpoint import Checkpoint
+from omnistage_runtime.engines.diffusion import model, step_batching
+from omnistage_runtime.engines.diffusion.checkpoint import DiffusersCheckpoint
 from omnistage_runtime.engines.diffusion.family import Family, State
-from omnistage_runtime.engines.diffusion.settings import Settings
+from omnistage_runtime.engines.diffusion.settings import GenerationSettings
 from omnistage_runtime.errors import StartError
 
 
-class Whole(model.Model):
-    def __init__(self, checkpoint: Checkpoint, order: model.Order) -> None:
+class MonolithicModel(model.DiffusionModel):
+    def __init__(self, checkpoint: DiffusersCheckpoint, order: model.LoadOptions) -> None:
         name = checkpoint.pipeline_name
         kind = getattr(diffusers, name, None)
         if not (isinstance(kind, type) and issubclass(kind, diffusers.DiffusionPipeline)):
@@ -29,13 +29,13 @@ class Whole(model.Model):
             checkpoint.root, dtype=order.dtype, use_safetensors=True, trust_remote_code=False
         )
         self.pipeline = loaded.to(order.device)
-        self.pipeline.progress_bar = turns.Steps
+        self.pipeline.progress_bar = step_batching.StepProgressBar
         self.family = Family(self.pipeline, order.max_pixels)
 
-    def takes(self, workflow: str) -> Collection[str]:
+    def input_names(self, workflow: str) -> Collection[str]:
         return self._takes
 
-    def run(self, part: Part, workflow: str, settings: Settings, state: State) -> State:
+    def run(self, part: Part, workflow: str, settings: GenerationSettings, state: State) -> State:
         if part != "denoiser":
             return state
         output = self.view(settings)(**{name: state[name] for name in state.keys() & self._takes})
