@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
+from omnistage_runtime.gateway.http import responses
 from ray import serve
 from starlette.requests import Request
 from starlette.responses import StreamingResponse
@@ -21,7 +22,7 @@ from omnistage_api import Json, loader, resolve, wiring
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_runtime import chunks
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.gateway import audio, replies
+from omnistage_runtime.gateway import audio
 from omnistage_runtime.media import audio as media_audio
 from omnistage_runtime.stage import loading as stages
 
@@ -48,7 +49,7 @@ class Stage:
         body = await request.json()
         if request.url.path.endswith("/speech"):
             return StreamingResponse(self._sound({}, Chunk(body["input"])), media_type="audio/pcm")
-        return StreamingResponse(self._events(body), media_type=replies.EVENTS)
+        return StreamingResponse(self._events(body), media_type=responses.EVENTS)
 
     async def _sound(self, params: Json, given: Chunk) -> AsyncIterator[bytes]:
         """By the gateway's own encoder, so that this costs both sides the same."""
@@ -67,7 +68,9 @@ class Stage:
             "sampling": {"max_tokens": body["max_tokens"]},
         }
         async for pcm in self._sound(params, chunks.audio(samples, chunks.INPUT_SAMPLE_RATE)):
-            yield replies.event({"choices": [{"delta": {"audio": {"data": base64.b64encode(pcm).decode()}}}]})
+            yield responses.event(
+                {"choices": [{"delta": {"audio": {"data": base64.b64encode(pcm).decode()}}}]}
+            )
 
 
 async def _only(chunk: Chunk) -> AsyncIterator[Chunk]:

@@ -13,11 +13,12 @@ from omnistage_runtime.process import init
 def gateway(options: argparse.Namespace) -> None:
     # The imports take seconds on a busy node, and the pod may be deleted meanwhile.
     init.block_stop_signals()
+    from omnistage_runtime.gateway.common.api_keys import Keys
+    from omnistage_runtime.gateway.common.options import Options
+
     from omnistage_api.contract.gateway_settings import GatewaySettings
     from omnistage_api.v1alpha1.policies import Timeouts
     from omnistage_runtime.gateway import pod
-    from omnistage_runtime.gateway.keys import Keys
-    from omnistage_runtime.gateway.options import Options
     from omnistage_runtime.telemetry import tracing
 
     logging.getLogger("omnistage_runtime").setLevel(logging.INFO)

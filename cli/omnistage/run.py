@@ -10,6 +10,10 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from omnistage_runtime.gateway.common.api_keys import Keys
+from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.http import listeners
+
 from omnistage import files
 from omnistage.errors import INVALID, CommandError
 from omnistage_api import resolve
@@ -17,9 +21,6 @@ from omnistage_api.contract.gateway_settings import GatewaySettings
 from omnistage_api.v1alpha1.pipeline import OmniPipeline
 from omnistage_api.validation import checks
 from omnistage_runtime.errors import StartError
-from omnistage_runtime.gateway import listeners
-from omnistage_runtime.gateway.keys import Keys
-from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.launcher import supervision
 from omnistage_runtime.local import cell, native
 from omnistage_runtime.process import tuning

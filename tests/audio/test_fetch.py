@@ -16,7 +16,7 @@ from omnistage_api.errors import ManifestError
 from omnistage_runtime import media_hosts
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import fetch
-from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway.common.options import Options
 from tests.runtime import support
 
 pytestmark = pytest.mark.timeout(60)

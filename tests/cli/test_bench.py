@@ -14,8 +14,8 @@ from omnistage.main import main
 from omnistage_api.contract.cell_member import API_PORT
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway.cells.heads import Head
-from omnistage_runtime.gateway.keys import Keys
-from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway.common.api_keys import Keys
+from omnistage_runtime.gateway.common.options import Options
 from tests.omni import servers, stand_ins
 from tests.runtime import commands, fronts, heads, support
 

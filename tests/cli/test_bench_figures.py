@@ -11,7 +11,7 @@ from omnistage.bench import figures, load, report, text, workload
 from omnistage.bench.figures import Attempt, Gaps, Miss, Spread
 from omnistage.bench.recording import Arrival, Recorder, Recording
 from omnistage.generate import plan, tasks
-from omnistage_runtime.gateway import playback
+from omnistage_runtime.gateway.observability import playback
 from tests.runtime.support import silence
 
 # Sums of powers of two, which floats hold exactly.

@@ -17,7 +17,7 @@ from omnistage.generate import client, folder, plan, prompts, tasks
 from omnistage.main import main
 from omnistage_api import loader, resolve
 from omnistage_runtime.connectors import handshake
-from omnistage_runtime.gateway import models
+from omnistage_runtime.gateway.common import models
 from tests.objects import DEPLOY
 from tests.runtime import inprocess, support
 

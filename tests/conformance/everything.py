@@ -9,9 +9,9 @@ from PIL import Image
 from omnistage_runtime import abilities
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.gateway import app
-from omnistage_runtime.gateway.admission import AdmissionController
-from omnistage_runtime.gateway.native import NativeBackend
-from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway.common.admission import AdmissionController
+from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.native_backend import NativeBackend
 from omnistage_runtime.media import encode
 from omnistage_runtime.processors import transcripts
 from tests.audio import doubles

@@ -12,10 +12,10 @@ import fastapi
 import httpx
 import openai
 import pytest
+from omnistage_runtime.gateway.common.options import Options
 from starlette.responses import JSONResponse
 
 from omnistage_api.contract.gateway_settings import GatewaySettings
-from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.vllm_omni.plugin.middleware.screening import Screening
 from omnistage_runtime.vllm_omni.plugin.middleware.voices import SharedVoices
 from tests.conformance import everything

@@ -8,9 +8,11 @@ import re
 import httpx
 import pydantic
 import pytest
+from omnistage_runtime.gateway.common import models
+from omnistage_runtime.gateway.http import http_server
 
 from omnistage_runtime.connectors import frames
-from omnistage_runtime.gateway import bodies, http_server, models
+from omnistage_runtime.gateway import bodies
 from omnistage_runtime.gateway.chat import requests
 from omnistage_runtime.telemetry import logs
 from tests.conformance import everything

@@ -13,7 +13,7 @@ import pydantic
 import pytest
 from PIL import Image
 
-from omnistage_runtime.gateway import models
+from omnistage_runtime.gateway.common import models
 from tests.conformance import everything
 from tests.conformance.everything import ANSWER, SOUND
 from tests.runtime import inprocess, support

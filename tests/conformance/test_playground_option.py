@@ -4,9 +4,9 @@ import httpx
 import pytest
 
 from omnistage_runtime.gateway import app
-from omnistage_runtime.gateway.admission import AdmissionController
-from omnistage_runtime.gateway.native import NativeBackend
-from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway.common.admission import AdmissionController
+from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.native_backend import NativeBackend
 
 
 @pytest.mark.parametrize(("options", "status"), [(Options(), 404), (Options(playground=True), 200)])

@@ -9,10 +9,10 @@ import aiohttp
 import msgspec
 import pytest
 from aiohttp import WSMsgType
+from omnistage_runtime.gateway.common.options import Options
 from starlette.requests import Request
 
 from omnistage_runtime import media_hosts
-from omnistage_runtime.gateway.options import Options
 from omnistage_runtime.vllm_omni.plugin.middleware import references
 from omnistage_runtime.vllm_omni.plugin.middleware.screening import Screening
 from tests.runtime import heads

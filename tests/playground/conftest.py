@@ -8,7 +8,7 @@ from playwright import async_api
 
 from hack import paths
 from omnistage_runtime.connectors import handshake
-from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway.common.options import Options
 from tests.playground.users import User
 from tests.runtime import fronts, support
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 import pytest_asyncio
+from omnistage_runtime.gateway.common.options import Options
 from playwright.async_api import expect
 
 from omnistage_api import catalogue, loader, resolve
-from omnistage_runtime.gateway.options import Options
 from tests.doubles import upstream_responses
 from tests.omni import stand_ins
 from tests.playground.users import MARKS, photo, sees

@@ -2,7 +2,7 @@
 
 from playwright.async_api import expect
 
-from omnistage_runtime.gateway.keys import Keys
+from omnistage_runtime.gateway.common.api_keys import Keys
 from tests.playground.users import MARKS, sees
 from tests.runtime import support
 from tests.runtime.support import until

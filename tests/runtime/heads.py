@@ -21,7 +21,7 @@ from omnistage_runtime.gateway import server
 from omnistage_runtime.gateway.cells.backend import CellBackend
 from omnistage_runtime.gateway.cells.fleet import Fleet
 from omnistage_runtime.gateway.cells.heads import Head
-from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway.common.options import Options
 
 PATIENCE = 30
 TOKEN = "secret"

@@ -11,7 +11,7 @@ from prometheus_client import REGISTRY
 from starlette.responses import JSONResponse
 
 from omnistage_api.contract import gateway_memory
-from omnistage_runtime.gateway import memory
+from omnistage_runtime.gateway.memory import budget
 from tests.runtime import fronts
 from tests.runtime.heads import delta, soon
 from tests.runtime.support import until
@@ -69,7 +69,7 @@ async def test_a_websocket_message_counts_as_it_arrives_and_ordinary_sessions_go
         assert (opcode, code) == (0x88, WSCloseCode.TRY_AGAIN_LATER)
         await client.send_str("heard")
         assert await soon(head.receive_text()) == "heard"
-    await held(most=memory.REQUEST_BYTES)
+    await held(most=budget.REQUEST_BYTES)
 
 
 async def test_a_session_may_pass_more_than_the_budget_in_both_directions(site, held):
@@ -81,7 +81,7 @@ async def test_a_session_may_pass_more_than_the_budget_in_both_directions(site, 
         await client.send_bytes(message)
         await head.send_bytes(await soon(head.receive_bytes()))
         assert await soon(client.receive_bytes()) == message
-    await held(most=memory.REQUEST_BYTES)
+    await held(most=budget.REQUEST_BYTES)
 
 
 @pytest.mark.parametrize("sender", ["client", "cell"])
@@ -104,7 +104,7 @@ async def test_an_event_counts_until_it_is_whole_and_an_endless_one_ends_the_str
     await held(least=MIB)
     stream.send(b"\n\n")
     await soon(response.content.readexactly(len(delta("one")) + len(b"data: \n\n") + MIB))
-    await held(most=memory.REQUEST_BYTES)
+    await held(most=budget.REQUEST_BYTES)
     stream.send(b"data: " + b"x" * 16 * MIB)
     assert (await soon(response.read())).startswith(b"event: error\n")
 

@@ -18,7 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
 from omnistage_runtime.gateway.cells.heads import Head
-from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway.common.options import Options
 from tests.omni import servers
 from tests.runtime import heads
 

@@ -6,8 +6,8 @@ import pytest
 from starlette.middleware.cors import CORSMiddleware
 
 from omnistage_api import wiring
-from omnistage_runtime.gateway.keys import Keys
-from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway.common.api_keys import Keys
+from omnistage_runtime.gateway.common.options import Options
 from tests.runtime import commands, fronts
 from tests.runtime.heads import soon
 

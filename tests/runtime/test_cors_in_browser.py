@@ -8,7 +8,7 @@ from aiohttp import test_utils, web
 from playwright import async_api
 
 from hack import paths
-from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway.common.options import Options
 from tests.playground.conftest import FLAGS
 from tests.runtime import commands, fronts, support
 

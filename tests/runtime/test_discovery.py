@@ -10,7 +10,7 @@ from aiohttp import test_utils, web
 
 from omnistage_api import wiring
 from omnistage_operator import names
-from omnistage_runtime.gateway import discovery
+from omnistage_runtime.gateway.common import discovery
 from tests.runtime.heads import soon
 from tests.runtime.inprocess import cancel
 from tests.runtime.support import until

@@ -10,7 +10,7 @@ import httpx
 import pytest
 import requests
 
-from omnistage_runtime.gateway.keys import Keys
+from omnistage_runtime.gateway.common.api_keys import Keys
 from tests.runtime import fronts
 from tests.runtime.support import PATIENCE
 

@@ -14,7 +14,8 @@ from starlette.applications import Starlette
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, WebSocketRoute
 
-from omnistage_runtime.gateway import client_connection, http_server, listeners, visits
+from omnistage_runtime.gateway.http import client_connection, http_server, listeners
+from omnistage_runtime.gateway.observability import request_context
 from tests.runtime.heads import soon
 from tests.runtime.support import until
 
@@ -74,7 +75,7 @@ class Served:
     async def _count(self, scope, receive, send):
         self.in_flight += 1
         try:
-            with visits.visit("id", "GET", {}) as visit:
+            with request_context.visit("id", "GET", {}) as visit:
                 self.visits.append(visit)
                 await self._app(scope, receive, send)
         finally:

@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from omnistage_runtime.errors import RequestError, StartError
-from omnistage_runtime.gateway import keys
+from omnistage_runtime.gateway.common import api_keys
 from tests.runtime import fronts
 from tests.runtime.heads import soon
 
@@ -36,7 +36,7 @@ class Secret:
         return self
 
     def keys(self):
-        return keys.Keys(self.path, lambda: self._version * keys.REREAD_SECONDS)
+        return api_keys.Keys(self.path, lambda: self._version * api_keys.REREAD_SECONDS)
 
 
 @pytest.fixture
@@ -167,10 +167,10 @@ async def test_a_cell_never_sees_the_key(front, secret):
 @cells_only
 async def test_a_websocket_needs_a_key_which_a_browser_sends_as_a_subprotocol(front, secret, caplog):
     gateway = await front(keys=secret.keys())
-    for offer in ({}, {"protocols": ["realtime", f"{keys.PROTOCOL_PREFIX}sk-wrong"]}):
+    for offer in ({}, {"protocols": ["realtime", f"{api_keys.PROTOCOL_PREFIX}sk-wrong"]}):
         with pytest.raises(aiohttp.WSServerHandshakeError, match="401"):
             await gateway.http.ws_connect("/v1/realtime", **offer)
-    for offer in ({"headers": BEARER}, {"protocols": ["realtime", keys.PROTOCOL_PREFIX + KEY]}):
+    for offer in ({"headers": BEARER}, {"protocols": ["realtime", api_keys.PROTOCOL_PREFIX + KEY]}):
         client = await gateway.http.ws_connect("/v1/realtime", **offer)
         head = await soon(gateway.cell.sockets.get())
         assert KEY not in str(head.headers.items())

@@ -9,7 +9,7 @@ import pytest
 from omnistage_api.contract import gateway_memory
 from omnistage_runtime import bulk
 from omnistage_runtime.errors import BusyError, RequestError
-from omnistage_runtime.gateway import heap, memory, spool
+from omnistage_runtime.gateway.memory import budget, heap, spool
 from tests.runtime import fronts, support
 from tests.runtime.heads import soon
 from tests.runtime.support import metric, until
@@ -23,7 +23,7 @@ def set_budget(monkeypatch):
 
     def set_size(size):
         monkeypatch.setattr(heap.HeapMonitor, "uncounted", lambda *_: 0)
-        monkeypatch.setattr(memory, "_MIN_BUDGET_BYTES", 0)
+        monkeypatch.setattr(budget, "_MIN_BUDGET_BYTES", 0)
         monkeypatch.setenv(gateway_memory.LIMIT_VARIABLE, str(gateway_memory.PROCESS_BYTES + size))
 
     return set_size
@@ -34,7 +34,7 @@ async def held(gateway):
 
 
 async def test_bodies_share_one_budget_in_which_small_ones_still_fit(front, set_budget, monkeypatch):
-    monkeypatch.setattr(memory, "SMALL_BYTES", 650 * KIB)
+    monkeypatch.setattr(budget, "SMALL_BYTES", 650 * KIB)
     set_budget(1675 * KIB)
     gateway = await front()
     before = await held(gateway)
@@ -55,43 +55,43 @@ async def test_bodies_share_one_budget_in_which_small_ones_still_fit(front, set_
 
 def test_large_requests_leave_a_fifth_of_the_budget_to_small_ones(set_budget):
     set_budget(100 * MIB)
-    budget = memory.Budget()
-    with budget.sharing():
-        memory.hold(80 * MIB - memory.REQUEST_BYTES)
-        with budget.sharing():
-            memory.hold(MIB)
+    shared = budget.Budget()
+    with shared.sharing():
+        budget.hold(80 * MIB - budget.REQUEST_BYTES)
+        with shared.sharing():
+            budget.hold(MIB)
             with pytest.raises(BusyError):
-                memory.hold(4 * MIB)
+                budget.hold(4 * MIB)
 
 
 def test_a_request_that_could_never_fit_gets_a_413_that_names_the_remedy(set_budget):
     set_budget(100 * MIB)
     with (
-        memory.Budget().sharing(),
+        budget.Budget().sharing(),
         pytest.raises(RequestError, match=r"80 MiB.*gateway\.resources") as raised,
     ):
-        memory.hold(80 * MIB)
+        budget.hold(80 * MIB)
     assert raised.value.status == 413
 
 
 def test_what_is_released_can_be_held_again(set_budget):
     set_budget(100 * MIB)
-    budget = memory.Budget()
-    with budget.sharing():
-        with memory.holding(70 * MIB), budget.sharing(), pytest.raises(BusyError):
-            memory.hold(70 * MIB)
-        memory.hold(70 * MIB)
+    shared = budget.Budget()
+    with shared.sharing():
+        with budget.holding(70 * MIB), shared.sharing(), pytest.raises(BusyError):
+            budget.hold(70 * MIB)
+        budget.hold(70 * MIB)
 
 
 def test_a_request_is_not_admitted_when_not_even_its_fixed_cost_fits(set_budget):
     set_budget(MIB)
-    budget = memory.Budget()
-    with budget.sharing():
-        memory.hold(MIB - memory.REQUEST_BYTES)
-        with pytest.raises(BusyError), budget.sharing():
+    shared = budget.Budget()
+    with shared.sharing():
+        budget.hold(MIB - budget.REQUEST_BYTES)
+        with pytest.raises(BusyError), shared.sharing():
             pass
-    with budget.sharing():
-        memory.hold(MIB // 2)
+    with shared.sharing():
+        budget.hold(MIB // 2)
 
 
 @pytest.mark.parametrize("front", ["native"], indirect=True)
@@ -116,20 +116,20 @@ async def test_a_spool_gives_back_what_was_written_and_counts_only_what_is_in_me
     set_budget(100 * MIB)
     monkeypatch.setattr(spool, "_is_in_memory", lambda folder: False)
     content = random.Random(0).randbytes(9 * MIB)
-    with memory.Budget().sharing():
+    with budget.Budget().sharing():
         file = spool.Spool()
         for start in range(0, len(content), MIB):
             await file.append([content[start : start + MIB]])
         file.seek(4)
         file.write(b"size")
         assert b"".join([piece async for piece in file.pieces()]) == content[:4] + b"size" + content[8:]
-        memory.hold(79 * MIB)
+        budget.hold(79 * MIB)
 
 
 @pytest.mark.parametrize("front", ["native"], indirect=True)
 async def test_a_whole_response_beyond_the_disk_s_bound_is_rejected(front, monkeypatch):
     monkeypatch.setattr(spool, "MEMORY_BYTES", 64 * KIB)
-    monkeypatch.setattr(memory, "DISK_BYTES", 200 * KIB)
+    monkeypatch.setattr(budget, "DISK_BYTES", 200 * KIB)
     gateway = await front(stages=("voice",), awake=False)
     await gateway.add("voice")
     for words, status in [(100, 413), (30, 200), (30, 200)]:
@@ -142,13 +142,13 @@ async def test_a_whole_response_beyond_the_disk_s_bound_is_rejected(front, monke
 
 async def test_of_queued_jobs_that_cannot_all_fit_the_last_gets_the_memory_of_the_others(set_budget):
     set_budget(100 * MIB)
-    budget = memory.Budget()
+    shared = budget.Budget()
 
     async def request():
-        with budget.sharing():
-            memory.hold(25 * MIB)
+        with shared.sharing():
+            budget.hold(25 * MIB)
             await asyncio.sleep(0)
-            await bulk.run(memory.hold, 50 * MIB, size=0)
+            await bulk.run(budget.hold, 50 * MIB, size=0)
 
     outcomes = asyncio.gather(*(request() for _ in range(3)), return_exceptions=True)
     for _ in range(2):

@@ -11,8 +11,8 @@ from aiohttp import test_utils, web
 from omnistage_api.contract.cell_routes import LoadKind
 from omnistage_api.contract.load import StageLoad
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import uploads
 from omnistage_runtime.gateway.cells import loads, room
+from omnistage_runtime.gateway.http import slow_uploads
 from tests.runtime import fronts
 from tests.runtime.heads import delta, soon
 from tests.runtime.support import audio_part, metric, says, silence, until
@@ -64,7 +64,7 @@ async def test_sound_counts_as_it_is_once_decoded(front):
 
 @pytest.mark.parametrize("length", [100, 10 << 20], ids=["small", "large"])
 async def test_an_upload_that_stalls_loses_its_place(front, monkeypatch, length):
-    monkeypatch.setattr(uploads, "PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(slow_uploads, "PAUSE_SECONDS", 0.05)
     gateway = await front(max_requests=1)
     async with gateway.connection() as (reader, writer):
         writer.write(fronts.head(length) + b"{")
@@ -72,7 +72,7 @@ async def test_an_upload_that_stalls_loses_its_place(front, monkeypatch, length)
         await gateway.has_open(0)
 
 
-@pytest.mark.parametrize(("size", "count"), [(uploads.MIN_BYTES_A_SECOND * 20, 20), (1, 2)])
+@pytest.mark.parametrize(("size", "count"), [(slow_uploads.MIN_BYTES_A_SECOND * 20, 20), (1, 2)])
 async def test_a_trickle_is_too_slow_and_the_reader_s_own_time_does_not_count(monkeypatch, size, count):
     loop, skipped, arrived = asyncio.get_running_loop(), 0, []
     monkeypatch.setattr(loop, "time", lambda real=loop.time: real() + skipped)
@@ -80,13 +80,13 @@ async def test_a_trickle_is_too_slow_and_the_reader_s_own_time_does_not_count(mo
     async def pieces():
         nonlocal skipped
         for _ in range(20):
-            skipped += uploads.PAUSE_SECONDS * 0.4
+            skipped += slow_uploads.PAUSE_SECONDS * 0.4
             for _ in range(3):
                 await asyncio.sleep(0)
             yield bytes(size)
 
     with contextlib.suppress(RequestError):
-        async for piece in uploads.paced(pieces()):
+        async for piece in slow_uploads.paced(pieces()):
             arrived.append(piece)
             skipped += 1000
     assert len(arrived) == count

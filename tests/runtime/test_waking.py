@@ -6,7 +6,7 @@ import json
 import openai
 import pytest
 
-from omnistage_runtime.gateway import keys
+from omnistage_runtime.gateway.common import api_keys
 from tests.runtime import fronts
 from tests.runtime.heads import PATIENCE, soon
 from tests.runtime.support import until
@@ -56,7 +56,7 @@ async def test_past_the_time_it_gets_a_503_and_the_stage_stays_wanted(front):
 
 async def test_a_sleeping_pipeline_is_ready_and_no_probe_or_stranger_stirs_it(front, tmp_path):
     (tmp_path / "keys").write_text("key")
-    gateway = await sleeping(front, keys=keys.Keys(tmp_path / "keys"))
+    gateway = await sleeping(front, keys=api_keys.Keys(tmp_path / "keys"))
     answers = {
         "/ready": 200,
         "/health": 200,

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from omnistage_runtime import chunks
-from omnistage_runtime.gateway import visits
 from omnistage_runtime.gateway.cells import hearing
-from omnistage_runtime.gateway.tally import Tally
+from omnistage_runtime.gateway.observability import request_context
+from omnistage_runtime.gateway.observability.request_metrics import Tally
 
 GAPS = "omnistage_audio_underruns_total"
 SILENCE = "omnistage_audio_underrun_seconds_total"
@@ -27,7 +27,7 @@ class Clock:
 
 def play(timeline, streamed=True, finished=True):
     """Each entry is when a chunk comes, the seconds that it holds, and perhaps when the client takes it."""
-    with visits.visit("id", "POST", {}) as visit:
+    with request_context.visit("id", "POST", {}) as visit:
         tally = Tally("speech", 0, clock := Clock())
         for at, seconds, *taken in timeline:
             clock.now = at
@@ -104,7 +104,7 @@ async def test_what_a_proxy_can_tell(grown, content_type, pieces, first, gaps, s
     async def write(piece):
         written.append(piece)
 
-    with visits.visit("id", "POST", {}) as visit:
+    with request_context.visit("id", "POST", {}) as visit:
         visit.status = 200
         ear = hearing.Ear(tally := Tally("speech", 0, clock := Clock()), content_type)
         for clock.now, piece in pieces.items():

@@ -13,7 +13,7 @@ from omnistage.bench.figures import Attempt, Miss
 from omnistage.bench.recording import Recorder, Recording
 from omnistage.generate import client, tasks
 from omnistage.generate.plan import Job
-from omnistage_runtime.gateway import replies
+from omnistage_runtime.gateway.http import responses
 
 _BUSY, _UNAVAILABLE = 429, 503
 
@@ -81,7 +81,7 @@ class Sender:
 
 
 async def _record(job: Job, response: aiohttp.ClientResponse, sent: float) -> Recording:
-    if response.content_type != replies.EVENTS:
+    if response.content_type != responses.EVENTS:
         raise tasks.AnswerError(f"The answer is {response.content_type}, and not a stream of events.")
     recorder = Recorder(job)
     async for data in response.content.iter_any():

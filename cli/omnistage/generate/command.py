@@ -11,7 +11,7 @@ from omnistage.errors import FAILED, INVALID, CommandError
 from omnistage.generate import client, flags, folder, plan, prompts, report
 from omnistage.generate.batch import Batch
 from omnistage_api import resolve
-from omnistage_runtime.gateway import tasks as gateway_tasks
+from omnistage_runtime.gateway.common import tasks as gateway_tasks
 from omnistage_runtime.launcher import supervision
 
 _INTERRUPTED = 130

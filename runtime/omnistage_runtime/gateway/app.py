@@ -6,10 +6,12 @@ from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 
 from omnistage_api import Json
-from omnistage_runtime.gateway import models, monitor, playground, refusals
-from omnistage_runtime.gateway.admission import AdmissionController, AdmissionMiddleware
-from omnistage_runtime.gateway.backend import GatewayBackend
-from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway import admin, playground
+from omnistage_runtime.gateway.common import models
+from omnistage_runtime.gateway.common.admission import AdmissionController, AdmissionMiddleware
+from omnistage_runtime.gateway.common.backend import GatewayBackend
+from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.http import error_handlers
 from omnistage_runtime.model_names import ModelNames
 
 router = APIRouter()
@@ -22,7 +24,7 @@ def create(backend: GatewayBackend, options: Options, admission: AdmissionContro
     app.include_router(router)
     if options.playground:
         app.include_router(playground.router)
-    refusals.install(app)
+    error_handlers.install(app)
     app.add_middleware(AdmissionMiddleware, admission, backend.stream_errors)
     # The last to be added sees a request first, so a page can also read a rejection.
     app.add_middleware(admission.cors.wrap)
@@ -63,4 +65,4 @@ async def ready(backend: _Backend) -> Response:
 
 @router.get("/metrics")
 async def scrape(backend: _Backend) -> Response:
-    return monitor.metrics_response(backend)
+    return admin.metrics_response(backend)

@@ -18,7 +18,9 @@ from starlette.requests import ClientDisconnect
 
 from omnistage_runtime import bulk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import form_parser, json_parser, memory, uploads
+from omnistage_runtime.gateway import form_parser, json_parser
+from omnistage_runtime.gateway.http import slow_uploads
+from omnistage_runtime.gateway.memory import budget
 
 MAX_JSON_BYTES = 128 << 20
 MAX_FORM_BYTES = 256 << 20
@@ -115,7 +117,7 @@ class BoundedRequest(fastapi.Request):
             return parse(content) if size <= _INLINE_BYTES else await bulk.run(parse, content, size=size)
         finally:
             content.clear()
-            memory.release(size)
+            budget.release(size)
 
     async def _read(self) -> bytearray:
         if self.headers.get("content-encoding", "identity").lower() != "identity":
@@ -124,12 +126,12 @@ class BoundedRequest(fastapi.Request):
         announced = int(self.headers.get("content-length", 0))
         _check_size(announced, limit)
         # Parsing takes at least as much again.
-        memory.expect(2 * announced)
+        budget.expect(2 * announced)
         content = bytearray()
-        memory.on_request_end(content.clear)
-        async for piece in uploads.paced(self.stream()):
+        budget.on_request_end(content.clear)
+        async for piece in slow_uploads.paced(self.stream()):
             _check_size(len(content) + len(piece), limit)
-            memory.hold(len(piece))
+            budget.hold(len(piece))
             content += piece
         return content
 

@@ -10,8 +10,9 @@ from pydantic import Field, field_validator
 
 from omnistage_api import Json
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import bodies, exchange, large_json, no_effect, replies
+from omnistage_runtime.gateway import bodies, exchange, large_json, no_effect
 from omnistage_runtime.gateway.chat import answers, briefs, generation, schemas
+from omnistage_runtime.gateway.http import responses
 from omnistage_runtime.gateway.requests import Served
 
 MAX_CHOICES = 1024
@@ -76,8 +77,8 @@ async def complete(request: CompletionRequest, pipeline: Served) -> Response:
     passage = exchange.Exchange(pipeline.replicas, "completions", legs, [], whole=not request.stream)
     answer = _Completion(passage, request, choices)
     if request.stream:
-        return replies.Reply(answer.events(), replies.EVENTS)
-    return replies.Reply(answer.whole(), replies.JSON)
+        return responses.Reply(answer.events(), responses.EVENTS)
+    return responses.Reply(answer.whole(), responses.JSON)
 
 
 class _Completion(answers.Answer):

@@ -11,7 +11,7 @@ import contextlib
 import logging
 from collections.abc import Callable
 
-from omnistage_runtime.gateway.admission import AdmissionController
+from omnistage_runtime.gateway.common.admission import AdmissionController
 
 logger = logging.getLogger(__name__)
 

@@ -16,7 +16,8 @@ from omnistage_runtime import current_request
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages, streams
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import memory, tally
+from omnistage_runtime.gateway.memory import budget
+from omnistage_runtime.gateway.observability import request_metrics
 from omnistage_runtime.gateway.recovery import Delivery, Recovery
 from omnistage_runtime.gateway.replicas import Replicas
 from omnistage_runtime.stage_client import attempts
@@ -46,7 +47,7 @@ def legs(stage_ids: Route, params: Json, emit: bool = True) -> list[Leg]:
 
 def hold_params(params: Json) -> None:
     """Count the frame that carries these parameters to one stage."""
-    memory.hold(len(msgspec.msgpack.encode(params)))
+    budget.hold(len(msgspec.msgpack.encode(params)))
 
 
 @dataclass
@@ -72,16 +73,16 @@ class Exchange:
 
     async def outputs(self) -> AsyncGenerator[Output, None]:
         """The wanted outputs, each once. Closing this early aborts the request in every stage."""
-        with tally.counted(self.route) as counts:
+        with request_metrics.counted(self.route) as counts:
             async with contextlib.aclosing(self._attempts(counts)) as outputs:
                 async for output in outputs:
                     counts.output(*output)
                     yield output
                     counts.taken()
 
-    async def _attempts(self, counts: tally.Tally) -> AsyncGenerator[Output, None]:
+    async def _attempts(self, counts: request_metrics.Tally) -> AsyncGenerator[Output, None]:
         graph, recovery = self.replicas.graph, Recovery(self.replicas, self.route, self.legs, self.whole)
-        memory.hold(STREAM_BYTES + _CHUNK_COPIES * self.chunk_bytes)
+        budget.hold(STREAM_BYTES + _CHUNK_COPIES * self.chunk_bytes)
         for leg in self.legs:
             hold_params(leg.params)
         for number in itertools.count(1):
@@ -106,14 +107,14 @@ class Exchange:
                 await recovery.recover(error, attempt.failure_source)
         self._reports = attempt.receiver.reports
         recovery.journal.clear()
-        memory.release(self._journal_bytes)
+        budget.release(self._journal_bytes)
         async for stage_id, chunk in recovery.buffer.chunks():
             yield Output(graph.stages[stage_id].final_output_type, chunk)
 
     def _count_chunk(self, chunk: Chunk) -> None:
         size = sum(tensor.nbytes for tensor in chunk.tensors.values())
         if size > max(self.chunk_bytes, streams.WINDOW):
-            memory.hold(_CHUNK_COPIES * (size - self.chunk_bytes))
+            budget.hold(_CHUNK_COPIES * (size - self.chunk_bytes))
             self.chunk_bytes = size
 
     def _count_journal(self, stage_id: int, journal: Journal) -> None:
@@ -122,9 +123,9 @@ class Exchange:
         growth = 2 * journal.size - self._journal_bytes
         if growth < _JOURNAL_STEP_BYTES:
             return
-        if memory.try_hold(growth):
+        if budget.try_hold(growth):
             self._journal_bytes += growth
         else:
             journal.disable(stage_id, "has given more text than the gateway has memory to keep")
-            memory.release(self._journal_bytes)
+            budget.release(self._journal_bytes)
             self._journal_bytes = 0

@@ -17,8 +17,8 @@ from yarl import URL
 
 from omnistage_runtime import bulk, media_hosts
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import memory
-from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.memory import budget
 
 MAX_BYTES = 40 << 20
 MAX_SECONDS = 30.0
@@ -134,7 +134,7 @@ async def _body(response: aiohttp.ClientResponse) -> bytes:
     while max(body.tell(), response.content_length or 0) <= MAX_BYTES:
         if not (piece := await response.content.read(1 << 18)):
             return body.getvalue()
-        memory.hold(len(piece))
+        budget.hold(len(piece))
         body.write(piece)
     raise _RefusedError(f"the file is larger than {MAX_BYTES >> 20} MiB", 413)
 

@@ -12,7 +12,8 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.datastructures import FormData, UploadFile
 
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import long_text, memory
+from omnistage_runtime.gateway import long_text
+from omnistage_runtime.gateway.memory import budget
 
 MAX_FIELDS = 1000
 MAX_FILES = 1000
@@ -93,7 +94,7 @@ def _unquoted(pieces: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _name(written: bytes) -> str:
-    memory.hold(_FIELD_BYTES)
+    budget.hold(_FIELD_BYTES)
     return _text(lambda: [written], None)
 
 
@@ -142,7 +143,7 @@ class _Parts:
         self._header_value = b""
 
     def on_part_data(self, data: bytes, start: int, stop: int) -> None:
-        memory.hold(stop - start)
+        budget.hold(stop - start)
         self._content.write(data[start:stop])
 
     def on_part_end(self) -> None:
@@ -175,7 +176,7 @@ class _Parts:
         if len(content) > MAX_TEXT_BYTES:
             raise _unreadable(f"The field {name!r} is over {MAX_TEXT_BYTES >> 20} MiB.")
         self.fields.append((name, _text(lambda: long_text.slices(content), name)))
-        memory.release(len(content))
+        budget.release(len(content))
 
     def _count_header(self, size: int) -> None:
         self._header_bytes += size

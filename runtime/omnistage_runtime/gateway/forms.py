@@ -17,7 +17,7 @@ from omnistage_api import Json
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import bodies, fetch, json_parser, probing
-from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway.common.options import Options
 from omnistage_runtime.gateway.requests import Body
 from omnistage_runtime.media import files
 

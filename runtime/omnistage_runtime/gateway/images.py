@@ -11,10 +11,12 @@ from omnistage_api.contract import routes
 from omnistage_runtime import bulk
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import bodies, exchange, large_json, memory, prompting, replies
+from omnistage_runtime.gateway import bodies, exchange, large_json, prompting
+from omnistage_runtime.gateway.http import responses
 from omnistage_runtime.gateway.images_request import Edit, Generation
+from omnistage_runtime.gateway.memory import budget
+from omnistage_runtime.gateway.memory.spool import Spool
 from omnistage_runtime.gateway.requests import Pipeline, Served
-from omnistage_runtime.gateway.spool import Spool
 from omnistage_runtime.media import encode
 from omnistage_runtime.stage_client import generation_calls
 
@@ -78,8 +80,8 @@ class _Answer:
 
     def reply(self) -> Response:
         if self._request.stream:
-            return replies.Reply(self._events(), replies.EVENTS)
-        return replies.Reply(self._whole(), replies.JSON)
+            return responses.Reply(self._events(), responses.EVENTS)
+        return responses.Reply(self._whole(), responses.JSON)
 
     async def _whole(self) -> AsyncGenerator[bytes, None]:
         async for _ in self._progress():
@@ -117,7 +119,7 @@ class _Answer:
         pixels = chunk.tensors["image"]
         format = self._request.output_format
         start = self._files.size
-        with memory.holding(pixels.shape[0] * pixels.shape[1] * _ENCODING_BYTES_PER_PIXEL[format]):
+        with budget.holding(pixels.shape[0] * pixels.shape[1] * _ENCODING_BYTES_PER_PIXEL[format]):
             self._files.write(encode.image(pixels, format, self._request.output_compression))
         file = large_json.Base64String(self._files, range(start, self._files.size))
         revised = {"revised_prompt": text} if (text := chunk.meta.get("revised_prompt")) else {}

@@ -14,7 +14,8 @@ from typing import Any
 
 from omnistage_api import errors
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import long_text, memory
+from omnistage_runtime.gateway import long_text
+from omnistage_runtime.gateway.memory import budget
 
 # Enough for a context of 262,144 tokens, given as ids.
 MAX_VALUES = 300_000
@@ -59,7 +60,7 @@ def _parse_short(document: bytes | bytearray | str) -> Any:
     # An escape may widen a string that is written in ASCII.
     widening = 4 * len(text) if "\\u" in text else 0
     # Punctuation inside strings is counted too, which errs on the safe side.
-    memory.hold(long_text.cost(text) + widening + _structure_cost(text))
+    budget.hold(long_text.cost(text) + widening + _structure_cost(text))
     return json.loads(text)
 
 
@@ -145,7 +146,7 @@ class _Outline:
         if values > MAX_VALUES or self._characters > MAX_VALUES * _OUTLINE_CHARACTERS:
             message = f"{self._subject} holds more than {MAX_VALUES:,} JSON values."
             raise RequestError(message, 413, self._param)
-        memory.hold(long_text.cost(text) + _structure_cost(text) + _NUMBER_BYTES * text.count('"'))
+        budget.hold(long_text.cost(text) + _structure_cost(text) + _NUMBER_BYTES * text.count('"'))
         self._pieces.append(text)
 
 

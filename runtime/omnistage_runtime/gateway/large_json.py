@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from omnistage_runtime.gateway import memory
-from omnistage_runtime.gateway.spool import Spool
+from omnistage_runtime.gateway.memory import budget
+from omnistage_runtime.gateway.memory.spool import Spool
 
 _PIECE_BYTES = 128 << 10
 # JSON always escapes this character, so nothing else in a document can be taken for it.
@@ -24,7 +24,7 @@ class EncodedArray:
         if items:
             encoded = msgspec.json.encode(items)[1:-1]
             # A small bytearray is moved as it grows, and leaves a gap in the heap.
-            memory.hold(len(encoded) * 3 // 2)
+            budget.hold(len(encoded) * 3 // 2)
             self._items += b"," + encoded if self._items else encoded
 
     async def pieces(self) -> AsyncGenerator[bytes, None]:

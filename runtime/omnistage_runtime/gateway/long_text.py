@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from omnistage_runtime import bulk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import memory
+from omnistage_runtime.gateway.memory import budget
 
 PIECE_BYTES = 64 << 10
 """The most that one call into C works on. Such a call holds the GIL, which stops the event loop too."""
@@ -57,7 +57,7 @@ class TextBuilder:
         if not self._is_ascii and self._characters > MAX_NON_ASCII_CHARACTERS:
             limit = f"{MAX_NON_ASCII_CHARACTERS:,} characters"
             raise RequestError(f"{self._subject} holds a text of more than {limit}.", 413, self._param)
-        memory.hold(cost(piece))
+        budget.hold(cost(piece))
         self._pieces.append(piece)
 
     def finish(self) -> str:
@@ -67,8 +67,8 @@ class TextBuilder:
             return "".join(pieces)
         # Narrow pieces widen as they are joined.
         widest = 4 * self._characters
-        memory.hold(widest)
+        budget.hold(widest)
         text = "".join(pieces)
         freed = sum(len(piece) if piece.isascii() else sys.getsizeof(piece) for piece in pieces)
-        memory.release(widest + freed - sys.getsizeof(text))
+        budget.release(widest + freed - sys.getsizeof(text))
         return text

@@ -9,7 +9,7 @@ import numpy as np
 from omnistage_api import Json
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import packing
-from omnistage_runtime.gateway.spool import Spool
+from omnistage_runtime.gateway.memory.spool import Spool
 
 _BATCH_BYTES = 64 << 10
 _LENGTH_BYTES = 4

@@ -2,7 +2,7 @@
 
 from omnistage_runtime import bulk
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.gateway import memory
+from omnistage_runtime.gateway.memory import budget
 from omnistage_runtime.media import files, images
 
 # A video's probe decodes its first frames, however small the file is.
@@ -16,7 +16,7 @@ async def attach(data: bytes, kind: files.Kind | None, param: str, role: str = "
     workspace = len(data) + (_DECODER_BYTES if kind == "video" or may_be_video else len(data))
 
     def probe() -> Chunk:
-        with memory.holding(workspace):
+        with budget.holding(workspace):
             return files.attach(data, kind, param, role)
 
     return await bulk.run(probe, size=len(data))

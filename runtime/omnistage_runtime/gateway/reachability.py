@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import NoReturn
 
 from omnistage_api.contract.load import Reachability, StageFault, UnreachableStage
-from omnistage_runtime.gateway.discovery import Watcher
+from omnistage_runtime.gateway.common.discovery import Watcher
 
 CHECK_SECONDS = 1
 

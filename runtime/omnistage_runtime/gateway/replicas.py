@@ -11,7 +11,7 @@ from omnistage_api import wiring
 from omnistage_api.contract.load import StageFault
 from omnistage_runtime.connectors import handshake, messages
 from omnistage_runtime.errors import UnavailableError
-from omnistage_runtime.gateway.holding import Holding
+from omnistage_runtime.gateway.common.activator import Holding
 from omnistage_runtime.stage_client.replica import StageReplica
 
 logger = logging.getLogger(__name__)

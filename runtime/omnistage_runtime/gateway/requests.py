@@ -10,8 +10,11 @@ from pydantic_core import CoreSchema, PydanticCustomError
 
 from omnistage_api.contract import routes
 from omnistage_runtime.errors import RequestError, UnavailableError
-from omnistage_runtime.gateway import models, no_effect, replies, tally
-from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway import no_effect
+from omnistage_runtime.gateway.common import models
+from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.observability import request_metrics
 from omnistage_runtime.gateway.replicas import Replicas
 from omnistage_runtime.model_names import ModelNames
 
@@ -95,10 +98,10 @@ class Pipeline:
         if all(map(self.replicas.usable, stage_ids)):
             return
         try:
-            async with replies.while_connected(raw.receive):
+            async with responses.while_connected(raw.receive):
                 await self.replicas.wait_for(stage_ids)
         except UnavailableError:
-            with tally.counted(route):
+            with request_metrics.counted(route):
                 raise
 
 

@@ -5,11 +5,12 @@ import contextlib
 import socket
 from collections.abc import AsyncIterator
 
-from omnistage_runtime.gateway import app, discovery, drain, monitor, reachability
-from omnistage_runtime.gateway.admission import AdmissionController
-from omnistage_runtime.gateway.backend import GatewayBackend
-from omnistage_runtime.gateway.http_server import HttpServer
-from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway import admin, app, drain, reachability
+from omnistage_runtime.gateway.common import discovery
+from omnistage_runtime.gateway.common.admission import AdmissionController
+from omnistage_runtime.gateway.common.backend import GatewayBackend
+from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.http.http_server import HttpServer
 
 
 async def serve(
@@ -55,7 +56,7 @@ async def _monitoring(
         yield
         return
     tracker = reachability.Tracker(backend.faults, watcher)
-    server = HttpServer(monitor.create(backend, admission, tracker))
+    server = HttpServer(admin.create(backend, admission, tracker))
     await server.start(listener)
     tracking = asyncio.create_task(tracker.run())
     try:

@@ -13,9 +13,10 @@ from omnistage_api.contract.routes import Route
 from omnistage_runtime import abilities
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import audio, bodies, exchange, no_effect, replies, voices
+from omnistage_runtime.gateway import audio, bodies, exchange, no_effect, voices
+from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.memory.spool import Spool
 from omnistage_runtime.gateway.requests import Body, Model, Pipeline, Served
-from omnistage_runtime.gateway.spool import Spool
 
 MAX_CHARACTERS = 20_000
 # Bytes, since a script whose characters say more, such as Chinese, also has more bytes in each.
@@ -52,7 +53,7 @@ class SpeechRequest(Body):
 async def voice_list(pipeline: Served, raw: Request) -> Json:
     stages = pipeline.require(pipeline.name, pipeline.routes.speech or pipeline.routes.chat_speaking, "speak")
     # With a stage down, the list would be short.
-    async with replies.while_connected(raw.receive):
+    async with responses.while_connected(raw.receive):
         await pipeline.replicas.wait_for(stages)
     return {"voices": sorted(voices.offered(pipeline, stages)) or [voices.DEFAULT], "uploaded_voices": []}
 
@@ -65,8 +66,8 @@ async def speak(request: SpeechRequest, pipeline: Served, raw: Request) -> Respo
     legs, whole = _legs(request, pipeline, stages), request.delivery == "whole"
     passage = exchange.Exchange(pipeline.replicas, "speech", legs, [Chunk(request.input)], whole=whole)
     if request.delivery == "sse":
-        return replies.Reply(_events(passage, request), replies.EVENTS)
-    return replies.Reply(_sound(passage, request), audio.FORMATS[request.response_format].media_type)
+        return responses.Reply(_events(passage, request), responses.EVENTS)
+    return responses.Reply(_sound(passage, request), audio.FORMATS[request.response_format].media_type)
 
 
 def _check(request: SpeechRequest) -> None:
@@ -110,10 +111,12 @@ async def _events(passage: exchange.Exchange, request: SpeechRequest) -> AsyncGe
     async with contextlib.aclosing(_sound(passage, request)) as pieces:
         async for piece in pieces:
             if piece:
-                yield replies.event({"type": "speech.audio.delta", "audio": base64.b64encode(piece).decode()})
+                yield responses.event(
+                    {"type": "speech.audio.delta", "audio": base64.b64encode(piece).decode()}
+                )
     stages = passage.stage_metrics()
     done = {"type": "speech.audio.done", "usage": usage(stages)}
-    yield replies.event(done | ({"stage_metrics": stages} if request.return_stage_metrics else {}))
+    yield responses.event(done | ({"stage_metrics": stages} if request.return_stage_metrics else {}))
 
 
 def usage(stages: list[Json]) -> Json:

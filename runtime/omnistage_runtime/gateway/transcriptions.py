@@ -14,7 +14,8 @@ from omnistage_api import Json
 from omnistage_runtime import abilities, chunks
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import audio, bodies, exchange, no_effect, replies, speech, subtitles
+from omnistage_runtime.gateway import audio, bodies, exchange, no_effect, speech, subtitles
+from omnistage_runtime.gateway.http import responses
 from omnistage_runtime.gateway.requests import Body, Model, Pipeline, Served
 
 MAX_PROMPT_CHARACTERS = 10_000
@@ -32,11 +33,11 @@ class _Format(NamedTuple):
 
 
 _FORMATS = {
-    "json": _Format(replies.JSON, False, lambda heard: {key: heard[key] for key in ("text", "usage")}),
+    "json": _Format(responses.JSON, False, lambda heard: {key: heard[key] for key in ("text", "usage")}),
     "text": _Format("text/plain", False, lambda heard: heard["text"] + "\n"),
     "srt": _Format("text/plain", True, lambda heard: subtitles.srt(heard["segments"])),
     "vtt": _Format("text/vtt", True, lambda heard: subtitles.vtt(heard["segments"])),
-    "verbose_json": _Format(replies.JSON, True, lambda heard: heard),
+    "verbose_json": _Format(responses.JSON, True, lambda heard: heard),
 }
 
 
@@ -118,16 +119,16 @@ async def _reply(request: TranslationRequest, pipeline: Pipeline, task: str, raw
     format = _FORMATS[request.response_format]
     if request.stream and format.timed:
         raise RequestError("A stream needs response_format 'json' or 'text'.", param="stream")
-    if request.return_stage_metrics and not (request.stream or format.media_type == replies.JSON):
+    if request.return_stage_metrics and not (request.stream or format.media_type == responses.JSON):
         raise RequestError("Stage metrics need a JSON format, or a stream.", param="return_stage_metrics")
-    async with replies.while_connected(raw.receive):
+    async with responses.while_connected(raw.receive):
         clip = await audio.load(await request.file.read(), "file")
     # A stage that follows the transcriber may count on one chunk for each clip.
     legs = exchange.legs(stages, _params(request, task) | {"piecewise": len(stages) == 1})
     passage = exchange.Exchange(pipeline.replicas, "transcriptions", legs, [clip], whole=not request.stream)
     if request.stream:
-        return replies.Reply(_events(passage, request), replies.EVENTS)
-    return replies.Reply(_whole(passage, request, task), format.media_type)
+        return responses.Reply(_events(passage, request), responses.EVENTS)
+    return responses.Reply(_whole(passage, request, task), format.media_type)
 
 
 def _params(request: TranslationRequest, task: str) -> Json:
@@ -170,10 +171,10 @@ async def _events(passage: exchange.Exchange, request: TranslationRequest) -> As
         async for _, chunk in outputs:
             if chunk.text:
                 text += chunk.text
-                yield replies.event({"type": "transcript.text.delta", "delta": chunk.text})
+                yield responses.event({"type": "transcript.text.delta", "delta": chunk.text})
     usage = {"type": "tokens"} | speech.usage(passage.stage_metrics())
     done = {"type": "transcript.text.done", "text": text, "usage": usage}
-    yield replies.event(done | _metrics(passage, request)) + b"data: [DONE]\n\n"
+    yield responses.event(done | _metrics(passage, request)) + b"data: [DONE]\n\n"
 
 
 def _metrics(passage: exchange.Exchange, request: TranslationRequest) -> Json:

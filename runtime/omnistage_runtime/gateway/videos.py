@@ -14,7 +14,10 @@ from omnistage_api import Json
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import binding, bodies, exchange, memory, owners, prompting, replies, tally
+from omnistage_runtime.gateway import binding, bodies, exchange, owners, prompting
+from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.memory import budget
+from omnistage_runtime.gateway.observability import request_metrics
 from omnistage_runtime.gateway.replicas import Endpoint
 from omnistage_runtime.gateway.requests import Pipeline, Served
 from omnistage_runtime.gateway.videos_request import Creation, Page
@@ -113,7 +116,7 @@ def _describe(model: str, params: Json) -> Json:
 async def _place(order: messages.CreateVideo, attached: Sequence[Chunk], pipeline: Pipeline) -> _Answer:
     """Until it has an answer, an order that loses a stage or finds one busy tries other replicas."""
     binder, answered = binding.Binder(pipeline.replicas, pipeline.routes.videos), False
-    with tally.counted("videos"):
+    with request_metrics.counted("videos"):
         while not answered:
             await pipeline.replicas.wait_for(pipeline.routes.videos)
             owner, bound = _bind(order, binder)
@@ -142,13 +145,13 @@ def _object(answer: _Answer) -> Response:
         (body,) = await owners.objects(answer)
         yield msgspec.json.encode(body)
 
-    return replies.Reply(pieces(), replies.JSON)
+    return responses.Reply(pieces(), responses.JSON)
 
 
 def _file(answer: _Answer, variant: str) -> Response:
     async def pieces() -> AsyncGenerator[bytes, None]:
         async with contextlib.aclosing(answer):
-            memory.hold(exchange.STREAM_BYTES)
+            budget.hold(exchange.STREAM_BYTES)
             video = (await anext(answer)).meta
             reply.headers["Content-Length"] = str(video["bytes"])
             if "stage_metrics" in video:
@@ -156,5 +159,5 @@ def _file(answer: _Answer, variant: str) -> Response:
             async for chunk in answer:
                 yield files.content(chunk)
 
-    reply = replies.Reply(pieces(), _MEDIA_TYPES[variant])
+    reply = responses.Reply(pieces(), _MEDIA_TYPES[variant])
     return reply

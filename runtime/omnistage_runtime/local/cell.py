@@ -19,7 +19,7 @@ from omnistage_runtime.gateway import server
 from omnistage_runtime.gateway.cells.backend import CellBackend
 from omnistage_runtime.gateway.cells.fleet import Fleet
 from omnistage_runtime.gateway.cells.heads import Head
-from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway.common.options import Options
 from omnistage_runtime.launcher import supervision
 from omnistage_runtime.local.native import GRACE_SECONDS, HOST, url
 from omnistage_runtime.process import devices

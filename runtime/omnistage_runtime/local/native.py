@@ -18,8 +18,8 @@ from omnistage_api.v1alpha1.pipeline import PipelineSpec
 from omnistage_api.validation import field_paths
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway import server
-from omnistage_runtime.gateway.native import NativeBackend
-from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.native_backend import NativeBackend
 from omnistage_runtime.gateway.replicas import Replicas
 from omnistage_runtime.launcher import supervision
 from omnistage_runtime.launcher.stage_process import StageProcess

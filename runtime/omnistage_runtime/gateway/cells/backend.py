@@ -11,12 +11,12 @@ from starlette.routing import BaseRoute, Route
 
 from omnistage_api import Json, wiring
 from omnistage_api.contract.load import StageFault
-from omnistage_runtime.gateway import models
-from omnistage_runtime.gateway.backend import GatewayBackend
 from omnistage_runtime.gateway.cells import loads, proxy, reachability, scrape
 from omnistage_runtime.gateway.cells.fleet import Fleet
-from omnistage_runtime.gateway.options import Options
-from omnistage_runtime.gateway.response_writer import StreamErrorFormat
+from omnistage_runtime.gateway.common import models
+from omnistage_runtime.gateway.common.backend import GatewayBackend
+from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.http.response_writer import StreamErrorFormat
 
 _READY = prometheus_client.Gauge("omnistage_cells_ready", "Cells that take new requests.")
 _OPEN = prometheus_client.Gauge("omnistage_cell_requests_active", "Requests open in each cell.", ["cell"])

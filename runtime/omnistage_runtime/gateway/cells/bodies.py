@@ -6,9 +6,9 @@ the next, and over a thousand streams that is most of the gateway's memory.
 
 import aiohttp
 
-from omnistage_runtime.gateway import replies
-from omnistage_runtime.gateway.buffer_memory import CountedBuffer
 from omnistage_runtime.gateway.cells.fleet import Cell
+from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.memory.buffers import CountedBuffer
 
 _EVENT_END = b"\n\n"
 # The piece, what aiohttp has read ahead, and what waits to be written to the client.
@@ -19,7 +19,7 @@ class ResponseBody:
     """The body of a cell's response. What is held of it counts against the memory budget."""
 
     def __init__(self, cell: Cell, answer: aiohttp.ClientResponse) -> None:
-        self.events = answer.content_type == replies.EVENTS
+        self.events = answer.content_type == responses.EVENTS
         self.piece = b""
         self._cell, self._content = cell, answer.content
         self._unfinished = bytearray()

@@ -12,9 +12,10 @@ from starlette.types import Receive, Scope, Send
 from omnistage_api.contract.cell_routes import CellRoute
 from omnistage_runtime import current_request, media_hosts, model_names
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import keys, visits
 from omnistage_runtime.gateway.cells import headers
 from omnistage_runtime.gateway.cells.fleet import Cell, Fleet
+from omnistage_runtime.gateway.common import api_keys
+from omnistage_runtime.gateway.observability import request_context
 from omnistage_runtime.telemetry import tracing
 
 logger = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ class Call:
         passed = headers.end_to_end(self.scope["headers"])
         # aiohttp writes headers in UTF-8.
         sent = CIMultiDict((name.decode(), value.decode(errors="replace")) for name, value in passed)
-        for name in keys.HEADERS if self.keyed else ():
+        for name in api_keys.HEADERS if self.keyed else ():
             sent.popall(name, None)
         sent.popall(media_hosts.HEADER, None)
         sent.extend((media_hosts.HEADER, host) for host in self.hosts)
@@ -67,6 +68,6 @@ class Call:
 
     def broke(self, error: RequestError) -> None:
         self.answered(error.status)
-        visits.note_failure(error)
+        request_context.note_failure(error)
         if error.status >= 500 and error.__cause__:
             logger.warning("%s %s: %s (%r)", self.route.method, self.route.path, error, error.__cause__)

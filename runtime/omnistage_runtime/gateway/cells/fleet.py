@@ -19,7 +19,7 @@ from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.gateway.cells import connections
 from omnistage_runtime.gateway.cells.heads import Head
 from omnistage_runtime.gateway.cells.room import Room
-from omnistage_runtime.gateway.holding import Holding
+from omnistage_runtime.gateway.common.activator import Holding
 from omnistage_runtime.telemetry import tracing
 
 logger = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from omnistage_api import Json
 from omnistage_api.contract import cell_member
-from omnistage_runtime.gateway import discovery
+from omnistage_runtime.gateway.common import discovery
 
 
 class Head(NamedTuple):

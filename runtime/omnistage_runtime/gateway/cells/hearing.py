@@ -8,8 +8,9 @@ import re
 import struct
 from collections.abc import Awaitable, Callable, Iterator
 
-from omnistage_runtime.gateway import replies, visits
-from omnistage_runtime.gateway.tally import Tally
+from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.observability import request_context
+from omnistage_runtime.gateway.observability.request_metrics import Tally
 
 # RIFF, WAVE and fmt marks, and the bytes of a second. What follows this header is taken for samples.
 _WAV = struct.Struct("<4s4x8s12xI12x")
@@ -18,7 +19,7 @@ _AUDIO_EVENT = re.compile(rb'"type": ?"speech\.audio\.delta"|"modality": ?"audio
 
 class Ear:
     def __init__(self, tally: Tally, content_type: str) -> None:
-        self._tally, self._events = tally, content_type == replies.EVENTS
+        self._tally, self._events = tally, content_type == responses.EVENTS
         self._waiting = self._events or content_type.startswith("audio/")
         self._byte_rate = 0
 
@@ -43,7 +44,7 @@ class Ear:
 @contextlib.contextmanager
 def listening(route: str, content_type: str) -> Iterator[Ear]:
     """The block ends without an exception only if the answer was whole."""
-    tally, finished = Tally(route, visits.arrival()), False
+    tally, finished = Tally(route, request_context.arrival()), False
     try:
         yield Ear(tally, content_type)
         finished = True

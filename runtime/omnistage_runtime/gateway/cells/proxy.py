@@ -10,11 +10,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from omnistage_api.contract import cell_routes
 from omnistage_api.contract.cell_routes import CellRoute, RoutingPolicy
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import metrics, visits
 from omnistage_runtime.gateway.cells import headers, ownership, placing, relay, upload, videos, websocket
 from omnistage_runtime.gateway.cells.call import Call
 from omnistage_runtime.gateway.cells.fleet import Cell, CellError, Fleet, UntouchedError
-from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.observability import metrics, request_context
 
 Sender = Callable[[Call], Awaitable[ASGIApp]]
 """Proxies an HTTP request, and returns the part of the response that is left to send."""
@@ -64,8 +64,8 @@ class ProxyEndpoint:
             raise
         finally:
             if not call.outcome:
-                visits.note_leaving()
-            metrics.ENDED.labels(route.label, call.outcome or visits.interruption()).inc()
+                request_context.note_leaving()
+            metrics.ENDED.labels(route.label, call.outcome or request_context.interruption()).inc()
             metrics.SECONDS.labels(route.label).observe(time.monotonic() - started)
         # ASGI reports the end of a response as a disconnect, so it is sent once nothing watches for one.
         await rest(scope, receive, send)

@@ -8,10 +8,11 @@ from starlette.requests import Request
 from starlette.types import Message, Receive
 
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import memory, replies, uploads
-from omnistage_runtime.gateway.buffer_memory import CountedBuffer
 from omnistage_runtime.gateway.cells import connections
 from omnistage_runtime.gateway.cells.call import Call
+from omnistage_runtime.gateway.http import responses, slow_uploads
+from omnistage_runtime.gateway.memory import budget
+from omnistage_runtime.gateway.memory.buffers import CountedBuffer
 
 # Room for 20 s of reference audio. aiohttp warns of more in one piece.
 WHOLE_BYTES = 1 << 20
@@ -28,16 +29,16 @@ async def read(call: Call) -> contextlib.AbstractAsyncContextManager[None]:
     if size > WHOLE_BYTES or "transfer-encoding" in request.headers:
         streamed = StreamedUpload(call.receive)
         call.body = streamed
-        return replies.while_connected(streamed.receive)
+        return responses.while_connected(streamed.receive)
     if size:
-        memory.expect(size)
+        budget.expect(size)
         pieces = []
-        async for piece in uploads.paced(request.stream()):
-            memory.hold(len(piece))
+        async for piece in slow_uploads.paced(request.stream()):
+            budget.hold(len(piece))
             pieces.append(piece)
-        with memory.holding(size):
+        with budget.holding(size):
             call.body = b"".join(pieces)
-    return replies.while_connected(call.receive)
+    return responses.while_connected(call.receive)
 
 
 class StreamedUpload:
@@ -80,7 +81,7 @@ class StreamedUpload:
             self._ended = not message.get("more_body")
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        return uploads.paced(self._pieces())
+        return slow_uploads.paced(self._pieces())
 
     async def _pieces(self) -> AsyncIterator[bytes]:
         while self._buffer or not self._ended:

@@ -10,10 +10,10 @@ from starlette.responses import JSONResponse, Response
 
 from omnistage_api import Json
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import memory
 from omnistage_runtime.gateway.cells import ownership
 from omnistage_runtime.gateway.cells.call import Call
 from omnistage_runtime.gateway.cells.fleet import Cell, CellError
+from omnistage_runtime.gateway.memory import budget
 
 _LIST_SECONDS = 10
 # The bytes of a list, its objects, and the response that is made of them.
@@ -73,7 +73,7 @@ async def _jobs(call: Call, cell: Cell) -> list[Json] | None:
         ):
             if answer.status != 200:
                 raise RequestError(f"The cell {cell.name} refused to list its jobs.", max(answer.status, 400))
-            memory.hold(_LIST_COPIES * (answer.content_length or 0))
+            budget.hold(_LIST_COPIES * (answer.content_length or 0))
             jobs = (await answer.json())["data"]
     except (aiohttp.ClientError, TimeoutError) as error:
         if isinstance(error, aiohttp.ClientConnectorError) or not cell.head.ready:

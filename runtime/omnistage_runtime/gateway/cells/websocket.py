@@ -19,11 +19,13 @@ from starlette.types import Message
 
 from omnistage_api.contract.cell_routes import RoutingPolicy
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import buffer_memory, keys, replies, response_writer
 from omnistage_runtime.gateway.cells import ownership, placing
 from omnistage_runtime.gateway.cells.call import Call
 from omnistage_runtime.gateway.cells.fleet import Cell, UntouchedError
-from omnistage_runtime.gateway.response_writer import WebSocketClose
+from omnistage_runtime.gateway.common import api_keys
+from omnistage_runtime.gateway.http import response_writer, responses
+from omnistage_runtime.gateway.http.response_writer import WebSocketClose
+from omnistage_runtime.gateway.memory import buffers
 
 _TOKEN = "resume_token"
 # A longer message is not parsed: it cannot be a resumption, and would hold up the event loop.
@@ -46,7 +48,7 @@ async def proxy(call: Call) -> None:
         return {"type": message["type"].replace("websocket", "http")}
 
     await call.receive()
-    async with replies.while_connected(receive_as_http):
+    async with responses.while_connected(receive_as_http):
         await call.fleet.wait_for_cell()
     await placing.anywhere(call, lambda cells, _: _forward(call, cells), repeatable=True)
 
@@ -54,7 +56,7 @@ async def proxy(call: Call) -> None:
 def _subprotocols(call: Call) -> list[str]:
     """Those that the client offers, less the one that carries its key for the gateway."""
     offered: list[str] = call.scope["subprotocols"]
-    return [name for name in offered if not (call.keyed and name.startswith(keys.PROTOCOL_PREFIX))]
+    return [name for name in offered if not (call.keyed and name.startswith(api_keys.PROTOCOL_PREFIX))]
 
 
 async def _forward(call: Call, cells: Iterable[Cell]) -> None:
@@ -149,7 +151,7 @@ async def _from_client(
 
 async def _from_head(call: Call, head: ClientWebSocketResponse, cell: Cell) -> WebSocketClose:
     duplex = call.route.policy is RoutingPolicy.DUPLEX
-    counted = buffer_memory.CountedBuffer(buffer_memory.MESSAGE_COPIES)
+    counted = buffers.CountedBuffer(buffers.MESSAGE_COPIES)
     while (message := await head.receive()).type in _DATA:
         data = message.data
         try:

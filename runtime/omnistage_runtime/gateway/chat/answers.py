@@ -8,8 +8,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from omnistage_api import Json
-from omnistage_runtime.gateway import exchange, memory, replies
+from omnistage_runtime.gateway import exchange
 from omnistage_runtime.gateway.chat.generation import Generation
+from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.memory import budget
 
 _STRING_BYTES = 96
 # A character is kept, joined at up to four bytes, encoded and written.
@@ -18,7 +20,7 @@ _CHARACTER_BYTES = 12
 
 def hold_text(text: str) -> None:
     """Count a piece of text that is kept for a response that is not streamed."""
-    memory.hold(_STRING_BYTES + _CHARACTER_BYTES * len(text))
+    budget.hold(_STRING_BYTES + _CHARACTER_BYTES * len(text))
 
 
 class Answer:
@@ -48,7 +50,7 @@ class Answer:
         return self._head | whole | self._stage_metrics()
 
     def event(self, kind: str, choice: Json, **more: object) -> bytes:
-        return replies.event({**self._head, "object": kind, "choices": [choice], **more})
+        return responses.event({**self._head, "object": kind, "choices": [choice], **more})
 
     def closing(self, kind: str, last: Json, **more: object) -> Iterator[bytes]:
         """A stream's last events. `last` is what each choice's final chunk holds besides its reason."""
@@ -57,7 +59,7 @@ class Answer:
             choice = {"index": index, **last, "logprobs": None, "finish_reason": reason}
             yield self.event(kind, choice, **more, **metrics)
         if self._counted:
-            yield replies.event(self._head | {"object": kind, "choices": [], "usage": self._usage()})
+            yield responses.event(self._head | {"object": kind, "choices": [], "usage": self._usage()})
         yield b"data: [DONE]\n\n"
 
     def _stage_metrics(self) -> Json:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from omnistage_api import Json
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.gateway import memory
 from omnistage_runtime.gateway.chat import answers
+from omnistage_runtime.gateway.memory import budget
 
 # Whole samples that need no base64 padding, so that deltas decode alike one by one and joined.
 _UNPADDED_BYTES = 6
@@ -65,7 +65,7 @@ class MessageBuilder:
                 answers.hold_text(delta[key])
                 texts.append(delta[key])
         for piece in delta.get("tool_calls", ()):
-            memory.hold(_CALL_PIECE_BYTES)
+            budget.hold(_CALL_PIECE_BYTES)
             answers.hold_text(piece.get("function", {}).get("arguments", ""))
             self._call_pieces.append(piece)
 

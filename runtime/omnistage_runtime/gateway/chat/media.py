@@ -9,7 +9,7 @@ from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway import audio, fetch, probing
 from omnistage_runtime.gateway.chat import conversation
 from omnistage_runtime.gateway.chat.requests import ChatRequest
-from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway.common.options import Options
 from omnistage_runtime.media import files
 
 # For all of a request's parts together. Each has limits of its own besides.

@@ -9,11 +9,12 @@ from fastapi import APIRouter, Request, Response
 from omnistage_api import Json
 from omnistage_api.contract import routes
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import audio, bodies, exchange, large_json, replies, voices
+from omnistage_runtime.gateway import audio, bodies, exchange, large_json, voices
 from omnistage_runtime.gateway.chat import answers, briefs, deltas, media
 from omnistage_runtime.gateway.chat.requests import ChatRequest
+from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.memory.spool import Spool
 from omnistage_runtime.gateway.requests import Pipeline, Served
-from omnistage_runtime.gateway.spool import Spool
 
 _CHUNK = "chat.completion.chunk"
 
@@ -38,8 +39,8 @@ async def complete(request: ChatRequest, pipeline: Served, raw: Request) -> Resp
     )
     answer = _Chat(passage, request, encoder)
     if request.stream:
-        return replies.Reply(answer.events(), replies.EVENTS)
-    return replies.Reply(answer.whole(), replies.JSON)
+        return responses.Reply(answer.events(), responses.EVENTS)
+    return responses.Reply(answer.whole(), responses.JSON)
 
 
 def _speakers(request: ChatRequest, pipeline: Pipeline) -> routes.Route:

@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 
-from omnistage_runtime.gateway import metrics
+from omnistage_runtime.gateway.observability import metrics
+
 from omnistage_runtime.telemetry import request_scope
 
 # What nginx gives a request whose client left before there was an answer.

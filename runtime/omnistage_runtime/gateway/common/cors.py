@@ -13,7 +13,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import keys
+from omnistage_runtime.gateway.common import api_keys
 
 # Chromium keeps a preflight's result for no longer.
 _PREFLIGHT_CACHE_SECONDS = 7200
@@ -89,5 +89,5 @@ def _is_preflight(scope: Scope, headers: Headers) -> bool:
 def _is_simple_post(scope: Scope, headers: Headers) -> bool:
     """Return whether it needed no preflight. If it did, a reverse proxy that handles CORS has allowed it."""
     media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
-    has_key = any(name in headers for name in keys.HEADERS)
+    has_key = any(name in headers for name in api_keys.HEADERS)
     return scope["method"] == "POST" and media_type in _SIMPLE_TYPES and not has_key

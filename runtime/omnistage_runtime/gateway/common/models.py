@@ -3,7 +3,7 @@
 import time
 
 from omnistage_api import Json, wiring
-from omnistage_runtime.gateway import tasks
+from omnistage_runtime.gateway.common import tasks
 from omnistage_runtime.model_names import ModelNames
 
 _STARTED = int(time.time())

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from omnistage_runtime import bulk
-from omnistage_runtime.gateway import memory
+from omnistage_runtime.gateway.memory import budget
 
 MEMORY_BYTES = 4 << 20
 """The most that one spool keeps in memory, or later in the page cache."""
@@ -31,7 +31,7 @@ class Spool:
         self._on_disk = False
         self._deleted = False
         self._cached = 0
-        memory.on_request_end(self._delete)
+        budget.on_request_end(self._delete)
 
     def write(self, data: bytes | memoryview) -> int:
         if self._deleted:
@@ -85,7 +85,7 @@ class Spool:
         return data
 
     def _hold_in_memory(self, growth: int) -> bool:
-        return self.size + growth <= MEMORY_BYTES and memory.try_hold(growth)
+        return self.size + growth <= MEMORY_BYTES and budget.try_hold(growth)
 
     def _move_to_disk(self) -> None:
         assert isinstance(self._file, io.BytesIO)
@@ -96,7 +96,7 @@ class Spool:
         self._on_disk = True
         self._file.write(content)
         self._file.seek(position)
-        memory.release(self.size)
+        budget.release(self.size)
 
     def _touch(self, size: int) -> None:
         """Empty the file's page cache from time to time, since the container is charged for that too."""
@@ -116,9 +116,9 @@ class Spool:
 
 
 def _hold_on_disk(size: int) -> None:
-    memory.hold_disk(size)
+    budget.hold_disk(size)
     if _is_in_memory(tempfile.gettempdir()):
-        memory.hold(size)
+        budget.hold(size)
 
 
 @functools.cache

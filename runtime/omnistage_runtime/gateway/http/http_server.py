@@ -25,8 +25,9 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
 
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import client_connection, listeners, replies, visits
-from omnistage_runtime.gateway.client_connection import ClientConnection, ClientConnections
+from omnistage_runtime.gateway.http import client_connection, listeners, responses
+from omnistage_runtime.gateway.http.client_connection import ClientConnection, ClientConnections
+from omnistage_runtime.gateway.observability import request_context
 
 MAX_HEAD_BYTES = 64 << 10
 MAX_HEADERS = 200
@@ -150,8 +151,8 @@ def reset(scope: Scope) -> None:
 
 def _invalid_request_response() -> Response:
     limits = f"{MAX_HEADERS} headers or {MAX_HEAD_BYTES >> 10} KiB of them"
-    response = replies.error_response(RequestError(f"The request is not valid HTTP, or has over {limits}."))
-    response.headers.update({replies.REQUEST_ID: uuid.uuid4().hex, "Connection": "close"})
+    response = responses.error_response(RequestError(f"The request is not valid HTTP, or has over {limits}."))
+    response.headers.update({responses.REQUEST_ID: uuid.uuid4().hex, "Connection": "close"})
     return response
 
 
@@ -197,7 +198,7 @@ class _RequestCycle:
         await self._connection.drain()
         # uvicorn drops what is sent to a client that has gone, and does not say so.
         if body and self._connection.is_closing():
-            visits.note_leaving()
+            request_context.note_leaving()
         await self._send({"type": "http.response.body", "body": body[start:], "more_body": more})
         if not more:
             self._connection.end_request()

@@ -7,13 +7,15 @@ from fastapi import FastAPI
 from omnistage_api import Json
 from omnistage_api.contract import routes
 from omnistage_api.contract.load import StageFault
-from omnistage_runtime.gateway import completions, images, metrics, models, speech, transcriptions, videos
-from omnistage_runtime.gateway.backend import GatewayBackend
+from omnistage_runtime.gateway import completions, images, speech, transcriptions, videos
 from omnistage_runtime.gateway.chat import route as chat
-from omnistage_runtime.gateway.options import Options
+from omnistage_runtime.gateway.common import models
+from omnistage_runtime.gateway.common.backend import GatewayBackend
+from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.http.response_writer import StreamErrorFormat
+from omnistage_runtime.gateway.observability import metrics
 from omnistage_runtime.gateway.replicas import Replicas
 from omnistage_runtime.gateway.requests import Pipeline
-from omnistage_runtime.gateway.response_writer import StreamErrorFormat
 
 
 class NativeBackend(GatewayBackend):

@@ -10,9 +10,10 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from omnistage_api.contract import load
-from omnistage_runtime.gateway import reachability, replies
-from omnistage_runtime.gateway.admission import AdmissionController
-from omnistage_runtime.gateway.backend import GatewayBackend
+from omnistage_runtime.gateway import reachability
+from omnistage_runtime.gateway.common.admission import AdmissionController
+from omnistage_runtime.gateway.common.backend import GatewayBackend
+from omnistage_runtime.gateway.http import responses
 
 
 def create(
@@ -22,7 +23,7 @@ def create(
 
     async def report_load(_: Request) -> Response:
         report = admission.load(backend.wanted()).model_copy(update={"reachability": tracker.report()})
-        return Response(report.model_dump_json(), media_type=replies.JSON)
+        return Response(report.model_dump_json(), media_type=responses.JSON)
 
     async def report_metrics(_: Request) -> Response:
         return metrics_response(backend)

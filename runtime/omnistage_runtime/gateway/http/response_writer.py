@@ -14,7 +14,8 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import Message, Receive, Scope, Send
 
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import http_server, replies, visits
+from omnistage_runtime.gateway.http import http_server, responses
+from omnistage_runtime.gateway.observability import request_context
 
 _MAX_REASON_BYTES = 123
 _CLOSE_CODES = {413: status.WS_1009_MESSAGE_TOO_BIG, 429: status.WS_1013_TRY_AGAIN_LATER}
@@ -59,7 +60,7 @@ class ResponseWriter:
         scope: Scope,
         send: Send,
         request_id: str,
-        visit: visits.Visit | None,
+        visit: request_context.Visit | None,
         is_draining: Callable[[], bool],
     ) -> None:
         self._scope = scope
@@ -89,7 +90,7 @@ class ResponseWriter:
         with contextlib.suppress(OSError):
             match self._phase:
                 case _Phase.NOT_STARTED:
-                    await replies.error_response(error)(self._scope, receive, self.send)
+                    await responses.error_response(error)(self._scope, receive, self.send)
                 case _Phase.EVENTS:
                     await self.send({"type": "http.response.body", "body": _error_event(error, form)})
                 case _Phase.WEBSOCKET:
@@ -108,7 +109,7 @@ class ResponseWriter:
         if self._is_draining():
             # The only way to end a connection that cannot cross with the client's next request on it.
             headers["Connection"] = "close"
-        is_events = headers.get("content-type", "").startswith(replies.EVENTS)
+        is_events = headers.get("content-type", "").startswith(responses.EVENTS)
         return _Phase.EVENTS if is_events and "content-length" not in headers else _Phase.BODY
 
     def _identify(self, message: Message, code: int) -> MutableHeaders:
@@ -117,7 +118,7 @@ class ResponseWriter:
             self._visit.status = code
         message.setdefault("headers", [])
         headers = MutableHeaders(scope=message)
-        headers[replies.REQUEST_ID] = self._request_id
+        headers[responses.REQUEST_ID] = self._request_id
         return headers
 
 
@@ -130,5 +131,5 @@ def close_code(error: RequestError) -> int:
 
 def _error_event(error: RequestError, form: StreamErrorFormat) -> bytes:
     if form.named_event:
-        return b"event: error\n" + replies.event({"type": "error"} | replies.error_body(error))
-    return replies.event(replies.error_body(error))
+        return b"event: error\n" + responses.event({"type": "error"} | responses.error_body(error))
+    return responses.event(responses.error_body(error))

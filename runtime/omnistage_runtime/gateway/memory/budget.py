@@ -17,7 +17,7 @@ from omnistage_api.contract import gateway_memory
 from omnistage_api.contract.gateway_memory import DISK_BYTES
 from omnistage_api.v1alpha1.pipeline import Gateway
 from omnistage_runtime.errors import BusyError, RequestError
-from omnistage_runtime.gateway import heap
+from omnistage_runtime.gateway.memory import heap
 
 REQUEST_BYTES = 96 << 10
 """What every request counts for its connection, its headers and its tasks."""

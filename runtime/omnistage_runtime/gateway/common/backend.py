@@ -5,12 +5,12 @@ import contextlib
 from collections.abc import Mapping
 
 from fastapi import FastAPI
+from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.http.response_writer import StreamErrorFormat
 from starlette.routing import BaseRoute
 
 from omnistage_api import Json, wiring
 from omnistage_api.contract.load import StageFault
-from omnistage_runtime.gateway.options import Options
-from omnistage_runtime.gateway.response_writer import StreamErrorFormat
 
 
 class GatewayBackend(abc.ABC):

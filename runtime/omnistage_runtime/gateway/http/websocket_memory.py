@@ -1,9 +1,3 @@
-"""Counts buffers that grow and shrink during a request against the memory budget.
-
-Small ones count nothing, since every request's fixed cost stands for them. So a full budget does not end a
-stream or a session whose messages are of an ordinary size and are read as they come.
-"""
-
 import asyncio
 import contextlib
 import contextvars
@@ -12,28 +6,8 @@ from collections.abc import AsyncIterator
 from starlette.types import Message, Receive, Scope
 
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import http_server, memory
-
-UNCOUNTED_BYTES = 64 << 10
-MESSAGE_COPIES = 8
-"""For a WebSocket message. Its text may take four bytes a character, and its frames are copied."""
-
-
-class CountedBuffer:
-    """The share of the budget of one buffer, whose content is in memory `copies` times."""
-
-    def __init__(self, copies: int) -> None:
-        self._copies = copies
-        self._counted = 0
-
-    def resize(self, size: int) -> None:
-        """Count a content of this size in place of the last. Raises as `memory.hold` does."""
-        cost = self._copies * size if size > UNCOUNTED_BYTES else 0
-        if cost > self._counted:
-            memory.hold(cost - self._counted)
-        elif cost < self._counted:
-            memory.release(self._counted - cost)
-        self._counted = cost
+from omnistage_runtime.gateway.http import http_server
+from omnistage_runtime.gateway.memory.buffers import MESSAGE_COPIES, UNCOUNTED_BYTES, CountedBuffer
 
 
 @contextlib.asynccontextmanager

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from omnistage_api import errors
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import replies
+from omnistage_runtime.gateway.http import responses
 
 _WORDING = {"missing": "is required", "extra_forbidden": "is not supported"}
 
@@ -28,10 +28,10 @@ async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
 
 async def _respond(request: HTTPConnection, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        return replies.error_response(_invalid(error.errors()[0]))
+        return responses.error_response(_invalid(error.errors()[0]))
     assert isinstance(error, HTTPException)
     message = f"{error.detail}: {request.scope.get('method', 'WebSocket')} {request.scope['path']}"
-    response = replies.error_response(RequestError(message, error.status_code))
+    response = responses.error_response(RequestError(message, error.status_code))
     response.headers.update(error.headers or {})
     return response
 

@@ -4,9 +4,10 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
+from omnistage_runtime.gateway.observability import metrics, playback, request_context
+
 from omnistage_api.v1alpha1.topology import OutputType
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.gateway import metrics, playback, visits
 from omnistage_runtime.telemetry import tracing
 
 # Passing a chunk on takes this long only if the client is not reading.
@@ -35,7 +36,7 @@ class Tally:
     def sound(self, seconds: float) -> None:
         self.first("audio")
         self._output_at = self._clock()
-        self._listener.hear(seconds, self._output_at, visits.is_answered())
+        self._listener.hear(seconds, self._output_at, request_context.is_answered())
 
     def taken(self) -> None:
         """The last output has been passed on."""
@@ -43,14 +44,14 @@ class Tally:
             self._listener.unpause(now)
 
     def close(self, finished: bool) -> None:
-        self._listener.leave(finished, visits.is_answered())
+        self._listener.leave(finished, request_context.is_answered())
         if "audio" in self._seen:
             tracing.current().describe({"omnistage.underruns": self._listener.underruns})
 
 
 @contextlib.contextmanager
 def counted(route: str) -> Iterator[Tally]:
-    outcome, counts = "", Tally(route, visits.arrival())
+    outcome, counts = "", Tally(route, request_context.arrival())
     try:
         with metrics.ACTIVE.labels(route).track_inprogress(), metrics.SECONDS.labels(route).time():
             yield counts
@@ -59,5 +60,5 @@ def counted(route: str) -> Iterator[Tally]:
         outcome = "failed"
         raise
     finally:
-        metrics.ENDED.labels(route, outcome or visits.interruption()).inc()
+        metrics.ENDED.labels(route, outcome or request_context.interruption()).inc()
         counts.close(outcome == "finished")

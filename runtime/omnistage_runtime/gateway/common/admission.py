@@ -17,10 +17,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from omnistage_api.contract.load import GatewayLoad
 from omnistage_runtime.errors import BusyError, RequestError
-from omnistage_runtime.gateway import buffer_memory, memory, replies, visits
-from omnistage_runtime.gateway.cors import CorsPolicy
-from omnistage_runtime.gateway.options import Options
-from omnistage_runtime.gateway.response_writer import ResponseWriter, StreamErrorFormat
+from omnistage_runtime.gateway.common.cors import CorsPolicy
+from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.http import responses, websocket_memory
+from omnistage_runtime.gateway.http.response_writer import ResponseWriter, StreamErrorFormat
+from omnistage_runtime.gateway.memory import budget
+from omnistage_runtime.gateway.observability import request_context
 
 # These are left out of logs, traces and counts.
 _UNRECORDED = frozenset({"/health", "/ready", "/metrics"})
@@ -42,8 +44,8 @@ class AdmissionController:
         """Every request that is being handled, if only with an error."""
         self._max_requests = options.max_requests
         self._clock = clock
-        self._budget = memory.Budget()
-        self._slots: dict[asyncio.Timeout, visits.Visit | None] = {}
+        self._budget = budget.Budget()
+        self._slots: dict[asyncio.Timeout, request_context.Visit | None] = {}
         self._last_work = self._last_kept_alive = clock()
 
     def load(self, wanted: list[int]) -> GatewayLoad:
@@ -69,7 +71,7 @@ class AdmissionController:
             self._last_kept_alive = self._clock()
 
     @contextlib.asynccontextmanager
-    async def slot(self, scope: Scope, visit: visits.Visit | None) -> AsyncIterator[None]:
+    async def slot(self, scope: Scope, visit: request_context.Visit | None) -> AsyncIterator[None]:
         """Hold one of the `maxRequests` slots, and a share of the memory budget. Raises BusyError."""
         if len(self._slots) >= self._max_requests:
             raise BusyError(f"The gateway has {self._max_requests} requests open. Try again shortly.", 1)
@@ -111,10 +113,10 @@ class AdmissionMiddleware:
                 try:
                     await self._admit(scope, receive, writer.send, visit)
                 except ClientDisconnect:
-                    visits.note_leaving()
+                    request_context.note_leaving()
                 except Exception as failure:
-                    error = replies.describe(failure, request_id)
-                    visits.note_failure(error)
+                    error = responses.describe(failure, request_id)
+                    request_context.note_failure(error)
                     # These lead to the request's body, which must not wait for the garbage collector.
                     failure.__traceback__ = failure.__context__ = failure.__cause__ = None
                     await writer.send_error(error, self._errors, receive)
@@ -124,7 +126,9 @@ class AdmissionMiddleware:
         finally:
             controller.finish(kept_alive)
 
-    async def _admit(self, scope: Scope, receive: Receive, send: Send, visit: visits.Visit | None) -> None:
+    async def _admit(
+        self, scope: Scope, receive: Receive, send: Send, visit: request_context.Visit | None
+    ) -> None:
         self._controller.cors.check(scope)
         keyless = _KEYLESS.fullmatch(scope["path"])
         if self._controller.keys and not keyless:
@@ -136,17 +140,19 @@ class AdmissionMiddleware:
             return
         async with self._controller.slot(scope, visit):
             if scope["type"] == "websocket":
-                async with buffer_memory.counting_messages(scope, receive) as counted_receive:
+                async with websocket_memory.counting_messages(scope, receive) as counted_receive:
                     await self._app(scope, counted_receive, send)
             else:
                 await self._app(scope, receive, send)
 
 
-def _recording(scope: Scope, request_id: str) -> contextlib.AbstractContextManager[visits.Visit | None]:
+def _recording(
+    scope: Scope, request_id: str
+) -> contextlib.AbstractContextManager[request_context.Visit | None]:
     if scope["path"] in _UNRECORDED:
         return contextlib.nullcontext()
     # A WebSocket's scope names no method.
-    return visits.visit(request_id, scope.get("method", "GET"), Headers(scope=scope))
+    return request_context.visit(request_id, scope.get("method", "GET"), Headers(scope=scope))
 
 
 def _route(scope: Scope) -> str | None:

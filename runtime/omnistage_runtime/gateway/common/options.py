@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+from omnistage_runtime.gateway.common.api_keys import Keys
+
 from omnistage_api.contract.gateway_settings import GatewaySettings
 from omnistage_api.v1alpha1.pipeline import Gateway
-from omnistage_runtime.gateway.keys import Keys
 
 
 class Options(NamedTuple):

@@ -1,6 +1,6 @@
 """A listener who plays an answer's sound from the moment that the first of it leaves the gateway."""
 
-from omnistage_runtime.gateway import metrics
+from omnistage_runtime.gateway.observability import metrics
 
 # Any player buffers this much, so it hides a shorter lapse.
 BUFFER_SECONDS = 0.05

@@ -1,0 +1,28 @@
+"""Counts buffers that grow and shrink during a request against the memory budget.
+
+Small ones count nothing, since every request's fixed cost stands for them. So a full budget does not end a
+stream or a session whose messages are of an ordinary size and are read as they come.
+"""
+
+from omnistage_runtime.gateway.memory import budget
+
+UNCOUNTED_BYTES = 64 << 10
+MESSAGE_COPIES = 8
+"""For a WebSocket message. Its text may take four bytes a character, and its frames are copied."""
+
+
+class CountedBuffer:
+    """The share of the budget of one buffer, whose content is in memory `copies` times."""
+
+    def __init__(self, copies: int) -> None:
+        self._copies = copies
+        self._counted = 0
+
+    def resize(self, size: int) -> None:
+        """Count a content of this size in place of the last. Raises as `memory.hold` does."""
+        cost = self._copies * size if size > UNCOUNTED_BYTES else 0
+        if cost > self._counted:
+            budget.hold(cost - self._counted)
+        elif cost < self._counted:
+            budget.release(self._counted - cost)
+        self._counted = cost
