@@ -7,7 +7,7 @@ from benchmarks import duel
 from benchmarks.figures import Goal, Spread
 from benchmarks.serving import clients, idlers, uploads
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.gateway import audio
+from omnistage_runtime.gateway.native import audio
 from tests.runtime.support import stream
 
 

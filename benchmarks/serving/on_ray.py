@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.native import audio
 from ray import serve
 from starlette.requests import Request
 from starlette.responses import StreamingResponse
@@ -22,7 +22,7 @@ from omnistage_api import Json, loader, resolve, wiring
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_runtime import chunks
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.gateway import audio
+from omnistage_runtime.gateway.http import responses
 from omnistage_runtime.media import audio as media_audio
 from omnistage_runtime.stage import loading as stages
 

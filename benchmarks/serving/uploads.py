@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 import aiohttp
 import numpy as np
 import uvloop
-from omnistage_runtime.gateway.observability import playback
+from omnistage_runtime.gateway.native import audio
 
 from benchmarks import duel
 from benchmarks.figures import Goal
@@ -18,7 +18,7 @@ from omnistage_api import Json
 from omnistage_runtime import chunks
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines import Engine
-from omnistage_runtime.gateway import audio
+from omnistage_runtime.gateway.observability import playback
 from omnistage_runtime.media import audio as media_audio
 
 UPLOADS, UPLOAD_SECONDS, UPLOAD_RATE = 12, 600, 16_000

@@ -10,7 +10,7 @@ from benchmarks.figures import Goal
 from benchmarks.serving import clients, servers
 from hack.demo import conversation
 from omnistage_api import Json
-from omnistage_runtime.gateway import audio
+from omnistage_runtime.gateway.native import audio
 
 TOKENS = 48
 ROUNDS = {1: 10, 4: 6}

@@ -15,8 +15,8 @@ from omnistage_api import loader
 from omnistage_api.errors import ManifestError
 from omnistage_runtime import media_hosts
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import fetch
 from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.native import media_urls
 from tests.runtime import support
 
 pytestmark = pytest.mark.timeout(60)
@@ -72,7 +72,7 @@ async def sites():
 
 
 async def load(url, *sites):
-    return await fetch.load(url, "image", Options(media_hosts=tuple(site.host for site in sites)))
+    return await media_urls.load(url, "image", Options(media_hosts=tuple(site.host for site in sites)))
 
 
 async def refusal(url, *sites, status=400):
@@ -95,14 +95,14 @@ async def test_a_data_url_may_be_wrapped_unpadded_or_url_safe():
 
 @pytest.mark.parametrize("piece", [1, 3, 4, 7])
 def test_base64_reads_the_same_wherever_its_pieces_end(monkeypatch, piece):
-    monkeypatch.setattr(fetch, "_BASE64_PIECE", piece)
+    monkeypatch.setattr(media_urls, "_BASE64_PIECE", piece)
     for length in range(8):
         written = base64.b64encode(data := bytes(range(248, 248 + length))).decode()
         for text in (written, written.rstrip("="), written + "=====\r\n", " ".join(written)):
-            assert fetch.from_base64(text) == data
+            assert media_urls.from_base64(text) == data
     for text in ("AA==AAAA", "AAA=AAA=", "AAAA=AA", "AAAAA", "AA*A", "AAAé"):
         with pytest.raises(ValueError, match=r"(?i)padding|base64|ASCII"):
-            fetch.from_base64(text)
+            media_urls.from_base64(text)
 
 
 async def test_a_data_url_takes_little_more_memory_than_its_file():
@@ -179,14 +179,14 @@ async def test_a_failure_names_the_host_and_the_cause(sites, monkeypatch):
         deaf.bind(("127.0.0.1", 0))
         host = f"127.0.0.1:{deaf.getsockname()[1]}"
         with pytest.raises(RequestError, match="takes no connection"):
-            await fetch.load(f"http://{host}/", "image", Options(media_hosts=(host,)))
-    monkeypatch.setattr(fetch, "MAX_SECONDS", 0.05)
+            await media_urls.load(f"http://{host}/", "image", Options(media_hosts=(host,)))
+    monkeypatch.setattr(media_urls, "MAX_SECONDS", 0.05)
     assert "did not send the whole file in 0.05 s" in await refusal(site.url("slow"), site)
 
 
 async def test_a_large_body_is_refused_before_it_is_held(sites, monkeypatch):
     site, _ = sites
-    monkeypatch.setattr(fetch, "MAX_BYTES", 1 << 20)
+    monkeypatch.setattr(media_urls, "MAX_BYTES", 1 << 20)
     assert await load(site.url("zeros?mib=1"), site) == bytes(1 << 20)
     tracemalloc.start()
     try:

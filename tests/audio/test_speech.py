@@ -11,7 +11,7 @@ import prometheus_client
 import pytest
 
 from omnistage_runtime import chunks
-from omnistage_runtime.gateway import audio
+from omnistage_runtime.gateway.native import audio
 from tests.audio import doubles
 from tests.runtime.support import samples
 

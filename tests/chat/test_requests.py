@@ -4,7 +4,7 @@ import gc
 
 import pytest
 
-from omnistage_runtime.gateway.chat import generation, media, requests
+from omnistage_runtime.gateway.native.routes.chat import generation, media, protocol
 from tests.chat import support
 from tests.chat.support import ALOUD, refusal, tool, url_part
 from tests.media import samples
@@ -219,16 +219,16 @@ async def test_a_request_s_base64_is_let_go_while_its_answer_runs(stage):
     pipeline = await stage(("one", {}), ("pause@thinker", {}), names=("thinker",))
     asked = {"model": "doubles", "messages": says([url_part("image", PNG)]), "seed": 4711}
     async with await pipeline.client.chat.completions.create(**asked, stream=True):
-        alive = [each for each in gc.get_objects() if type(each) is requests.ChatRequest]
+        alive = [each for each in gc.get_objects() if type(each) is protocol.ChatRequest]
         assert 4711 not in [each.seed for each in alive]
 
 
 @pytest.mark.parametrize(
     ("module", "limit", "most", "part", "status"),
     [
-        (requests, "MAX_PARTS", 1, {"type": "text", "text": "a"}, 400),
+        (protocol, "MAX_PARTS", 1, {"type": "text", "text": "a"}, 400),
         (generation, "MAX_CHARACTERS", 1, {"type": "text", "text": "a"}, 400),
-        (requests, "MAX_FILES", 1, url_part("image", PNG), 400),
+        (protocol, "MAX_FILES", 1, url_part("image", PNG), 400),
         (media, "MAX_BYTES", len(PNG), url_part("image", PNG), 413),
         (media, "MAX_PIXELS", 64 * 48, url_part("image", PNG), 413),
     ],

@@ -11,7 +11,7 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.gateway import app
 from omnistage_runtime.gateway.common.admission import AdmissionController
 from omnistage_runtime.gateway.common.options import Options
-from omnistage_runtime.gateway.native_backend import NativeBackend
+from omnistage_runtime.gateway.native.backend import NativeBackend
 from omnistage_runtime.media import encode
 from omnistage_runtime.processors import transcripts
 from tests.audio import doubles

@@ -8,12 +8,12 @@ import re
 import httpx
 import pydantic
 import pytest
-from omnistage_runtime.gateway.common import models
-from omnistage_runtime.gateway.http import http_server
+from omnistage_runtime.gateway.native.parsing import bodies
+from omnistage_runtime.gateway.native.routes.chat import protocol
 
 from omnistage_runtime.connectors import frames
-from omnistage_runtime.gateway import bodies
-from omnistage_runtime.gateway.chat import requests
+from omnistage_runtime.gateway.common import models
+from omnistage_runtime.gateway.http import http_server
 from omnistage_runtime.telemetry import logs
 from tests.conformance import everything
 from tests.runtime import inprocess
@@ -179,7 +179,7 @@ async def test_text_that_no_link_could_carry_is_refused(pipeline, monkeypatch):
 )
 def test_the_work_of_a_refusal_does_not_grow_with_the_number_of_mistakes(fields):
     with pytest.raises(pydantic.ValidationError) as raised:
-        requests.ChatRequest.model_validate(CHAT | fields)
+        protocol.ChatRequest.model_validate(CHAT | fields)
     assert raised.value.error_count() == 1
 
 

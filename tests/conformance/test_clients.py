@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from hack import paths
-from omnistage_runtime.gateway import no_effect
+from omnistage_runtime.gateway.native.parsing import no_effect
 from tests.conformance import everything
 
 pytestmark = pytest.mark.timeout(60)

@@ -6,7 +6,7 @@ import pytest
 from omnistage_runtime.gateway import app
 from omnistage_runtime.gateway.common.admission import AdmissionController
 from omnistage_runtime.gateway.common.options import Options
-from omnistage_runtime.gateway.native_backend import NativeBackend
+from omnistage_runtime.gateway.native.backend import NativeBackend
 
 
 @pytest.mark.parametrize(("options", "status"), [(Options(), 404), (Options(playground=True), 200)])

@@ -9,7 +9,7 @@ import yaml
 from PIL import Image
 
 from omnistage_api import API_VERSION
-from omnistage_runtime.gateway import exchange
+from omnistage_runtime.gateway.native import dispatcher
 from tests.api import manifests
 from tests.diffusion import checkpoints
 
@@ -48,8 +48,8 @@ def shipped(name):
 
 def outputs(pipeline, files=(), **params):
     stage_ids = tuple(range(len(pipeline.replicas.graph.stages)))
-    legs = exchange.legs(stage_ids, ASKED | params)
-    return exchange.Exchange(pipeline.replicas, "images", legs, files).outputs()
+    legs = dispatcher.legs(stage_ids, ASKED | params)
+    return dispatcher.Exchange(pipeline.replicas, "images", legs, files).outputs()
 
 
 async def chunks(pipeline, files=(), **params):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from omnistage_runtime.gateway import audio
+from omnistage_runtime.gateway.native import audio
 
 # A new process, so that no memory that other tests freed can hide the growth.
 MEASURE = """

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from omnistage_runtime.gateway import exchange
+from omnistage_runtime.gateway.native import dispatcher
 from omnistage_runtime.media import files
 from tests.media import samples
 
@@ -37,7 +37,7 @@ def attach(name, param="input_references", role="reference"):
 async def outputs(pipeline, given=(), **params):
     stage_ids = tuple(range(len(pipeline.replicas.graph.stages)))
     asked = {name: value for name, value in (ASKED | params).items() if value is not None}
-    served = exchange.Exchange(pipeline.replicas, "videos", exchange.legs(stage_ids, asked), given)
+    served = dispatcher.Exchange(pipeline.replicas, "videos", dispatcher.legs(stage_ids, asked), given)
     return [output.chunk async for output in served.outputs()]
 
 

@@ -9,7 +9,7 @@ import aiohttp
 from omnistage_api.contract.load import GatewayLoad
 from omnistage_runtime.gateway import server
 from omnistage_runtime.gateway.common.options import Options
-from omnistage_runtime.gateway.native_backend import NativeBackend
+from omnistage_runtime.gateway.native.backend import NativeBackend
 from tests.runtime import heads, inprocess, support
 from tests.runtime.heads import soon
 

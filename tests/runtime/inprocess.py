@@ -14,8 +14,8 @@ from omnistage_api.contract.gateway_settings import GatewaySettings
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.gateway import server as gateway_server
 from omnistage_runtime.gateway.common.options import Options
-from omnistage_runtime.gateway.native_backend import NativeBackend
-from omnistage_runtime.gateway.replicas import Endpoint, Replicas
+from omnistage_runtime.gateway.native.backend import NativeBackend
+from omnistage_runtime.gateway.native.pool import Endpoint, Replicas
 from omnistage_runtime.stage import loading as stage_loading
 from omnistage_runtime.stage import server as stage_server
 from tests.api import manifests

@@ -7,7 +7,7 @@ import urllib.parse
 import pytest
 
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import form_parser, json_parser, long_text
+from omnistage_runtime.gateway.native.parsing import form_parser, json_parser, long_text
 
 CHARACTERS = 'ab ,:[]{}"\\\\/u\n%+&=é字😀'
 

@@ -12,7 +12,7 @@ from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime import chunks, input_stages
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import BusyError, RequestError
-from omnistage_runtime.gateway import exchange
+from omnistage_runtime.gateway.native import dispatcher
 from tests.runtime.inprocess import cancel
 from tests.runtime.support import STAGES, audio_part, says, silence, until
 
@@ -92,8 +92,8 @@ async def test_a_failure_is_a_500_that_stops_the_other_stages_and_spares_the_nex
 
 @pytest.mark.parametrize("ending", ["fails", "dies"])
 async def test_the_other_stages_stop_even_while_the_client_is_not_reading(pipeline, ending):
-    legs = exchange.legs(range(2, 4), {})
-    passage = exchange.Exchange(
+    legs = dispatcher.legs(range(2, 4), {})
+    passage = dispatcher.Exchange(
         pipeline.replicas, "speech", legs, [Chunk("one pause@voice fail@voice pause@relay")]
     )
     async with contextlib.aclosing(passage.outputs()) as outputs:

@@ -14,10 +14,10 @@ import time
 import numpy as np
 import pytest
 import yaml
+from omnistage_runtime.gateway.native.pool import Endpoint
 
 from hack import paths
 from omnistage_runtime.connectors.messages import Address
-from omnistage_runtime.gateway.replicas import Endpoint
 from omnistage_runtime.stage.control import StageAssignment, StageReport
 from tests.api import manifests
 from tests.runtime import commands, faults, support

@@ -3,7 +3,7 @@
 import openai
 import pytest
 
-from omnistage_runtime.gateway import audio
+from omnistage_runtime.gateway.native import audio
 from tests.runtime.support import audio_part, says, silence, until
 
 pytestmark = pytest.mark.timeout(60)

@@ -13,7 +13,7 @@ from hack import paths
 from omnistage_runtime import resuming
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import exchange
+from omnistage_runtime.gateway.native import dispatcher
 from tests.runtime import commands, faults, support
 
 pytestmark = pytest.mark.models
@@ -40,8 +40,8 @@ async def voice(serve, monkeypatch):
 
 
 async def speak(pipeline, request="r"):
-    passage = exchange.Exchange(
-        pipeline.replicas, "speech", exchange.legs((2, 3), {}), [Chunk(TEXT)], id=request
+    passage = dispatcher.Exchange(
+        pipeline.replicas, "speech", dispatcher.legs((2, 3), {}), [Chunk(TEXT)], id=request
     )
     return np.concatenate([chunk.tensors["audio"] async for _, chunk in passage.outputs()])
 

@@ -14,7 +14,7 @@ from omnistage_api import loader, resolve, wiring
 from omnistage_api.contract.load import StageLoad
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.connectors.messages import Address
-from omnistage_runtime.gateway.replicas import Endpoint
+from omnistage_runtime.gateway.native.pool import Endpoint
 from tests.api import manifests
 from tests.runtime import commands, inprocess
 from tests.runtime.support import manifest, metric, says, until

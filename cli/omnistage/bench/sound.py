@@ -5,7 +5,7 @@ import wave
 from typing import Protocol
 
 from omnistage.generate.tasks import AnswerError
-from omnistage_runtime.gateway import audio
+from omnistage_runtime.gateway.native import audio
 
 _MAX_HEADER_BYTES = 4096
 _NOT_WAV = "The sound is not PCM in WAV, so its sample rate is unknown."

@@ -14,7 +14,7 @@ from omnistage.generate import tasks
 from omnistage.generate.prompts import Prompt
 from omnistage_api import Json, errors
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway import prompting
+from omnistage_runtime.gateway.native.routes import diffusion_protocol
 
 # Each task spells these in its own way. Any other setting is a field of the request as it stands.
 _SPELLED = {"voice", "system", "format", "reference"}
@@ -146,7 +146,7 @@ def _check_schema(task: tasks.Task, body: Json) -> None:
     upload = {task.files: fastapi.UploadFile(io.BytesIO())} if task.form else {}
     try:
         request = task.schema.model_validate(upload | body)
-        if isinstance(request, prompting.Prompting):
+        if isinstance(request, diffusion_protocol.Prompting):
             request.params()
     except RequestError as error:
         raise ValueError(error.message) from None

@@ -10,8 +10,9 @@ from pydantic import BaseModel
 
 from omnistage_api import Json
 from omnistage_runtime import chunks
-from omnistage_runtime.gateway import audio, images_request, speech, transcriptions, videos_request
-from omnistage_runtime.gateway.chat import requests
+from omnistage_runtime.gateway.native import audio
+from omnistage_runtime.gateway.native.routes import images_protocol, speech, transcriptions, videos_protocol
+from omnistage_runtime.gateway.native.routes.chat import protocol
 from omnistage_runtime.media import encode
 
 TEXT, SOUND, IMAGE, VIDEO = "text", "sound", "image", "video"
@@ -140,7 +141,7 @@ _CHAT = Task(
     settings={"system", "max_tokens", "temperature", "seed"},
     fields=_chat_fields,
     answer=_chat_answer,
-    schema=requests.ChatRequest,
+    schema=protocol.ChatRequest,
 )
 _IMAGE = Task(
     path="images/generations",
@@ -149,7 +150,7 @@ _IMAGE = Task(
     settings={"size", "seed", "format"},
     fields=lambda ask: {"prompt": ask.text, "n": 1, "output_format": ask.format},
     answer=_image_answer,
-    schema=images_request.Generation,
+    schema=images_protocol.Generation,
     formats=get_args(encode.Format),
 )
 
@@ -182,7 +183,7 @@ ALL = {
     "edit": _IMAGE._replace(
         path="images/edits",
         settings=_IMAGE.settings | {"reference"},
-        schema=images_request.Edit,
+        schema=images_protocol.Edit,
         form=True,
         files="image",
     ),
@@ -194,7 +195,7 @@ ALL = {
         settings={"size", "seconds", "seed", "reference"},
         fields=lambda ask: {"prompt": ask.text},
         answer=_video_answer,
-        schema=videos_request.Creation,
+        schema=videos_protocol.Creation,
         formats=("mp4",),
         form=True,
         files="input_reference",

@@ -15,7 +15,7 @@ from omnistage_runtime.gateway import drain, server
 from omnistage_runtime.gateway.common import discovery
 from omnistage_runtime.gateway.common.options import Options
 from omnistage_runtime.gateway.http import listeners
-from omnistage_runtime.gateway.replicas import Replicas
+from omnistage_runtime.gateway.native.pool import Replicas
 from omnistage_runtime.process import init, tuning
 
 
@@ -44,7 +44,7 @@ async def _serve_stages(
     graph: wiring.Graph, post: Post, options: Options, watcher: discovery.Watcher
 ) -> None:
     # Imported here so that a gateway for cells does not load the audio codecs.
-    from omnistage_runtime.gateway.native_backend import NativeBackend
+    from omnistage_runtime.gateway.native.backend import NativeBackend
 
     def update(slices: list[Json]) -> None:
         replicas.update(discovery.endpoints(slices, post.revision), discovery.asleep(slices, post.service))

@@ -19,8 +19,8 @@ from omnistage_api.validation import field_paths
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway import server
 from omnistage_runtime.gateway.common.options import Options
-from omnistage_runtime.gateway.native_backend import NativeBackend
-from omnistage_runtime.gateway.replicas import Replicas
+from omnistage_runtime.gateway.native.backend import NativeBackend
+from omnistage_runtime.gateway.native.pool import Replicas
 from omnistage_runtime.launcher import supervision
 from omnistage_runtime.launcher.stage_process import StageProcess
 from omnistage_runtime.local.replica_processes import LocalReplica, ReplicaProcesses

@@ -20,7 +20,7 @@ from omnistage_api import GROUP, Json, wiring
 from omnistage_api.contract.load import DiscoveryFailure, DiscoveryFault
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.errors import StartError
-from omnistage_runtime.gateway.replicas import Endpoint
+from omnistage_runtime.gateway.native.pool import Endpoint
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,131 @@
+"""One request's passage through the stages, over as many attempts as it takes, and how it ended."""
+
+import contextlib
+import itertools
+import uuid
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+import msgspec
+from omnistage_runtime.gateway.native.pool import Replicas
+from omnistage_runtime.gateway.native.recovery import Delivery, Recovery
+
+from omnistage_api import Json
+from omnistage_api.contract.routes import Route
+from omnistage_api.v1alpha1.topology import OutputType
+from omnistage_runtime import current_request
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.connectors import messages, streams
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway.memory import budget
+from omnistage_runtime.gateway.observability import request_metrics
+from omnistage_runtime.stage_client import attempts
+from omnistage_runtime.stage_client.journal import Journal
+
+Leg: TypeAlias = attempts.StageCall
+
+STREAM_BYTES = streams.WINDOW + (256 << 10)
+"""What a response counts for a client that reads slowly: a credit window, and the connection's buffers."""
+# Of a chunk beyond the credit window: two in the link's segments, and two that are read back or encoded.
+_CHUNK_COPIES = 4
+# The journal is counted in steps of this size.
+_JOURNAL_STEP_BYTES = 16 << 10
+
+
+class Output(NamedTuple):
+    """A chunk for the client."""
+
+    modality: OutputType | None
+    chunk: Chunk
+
+
+def legs(stage_ids: Route, params: Json, emit: bool = True) -> list[Leg]:
+    """A run of stages that share their parameters. With `emit`, the last one's output is wanted."""
+    return [Leg(stage_id, params, emit and stage_id == stage_ids[-1]) for stage_id in stage_ids]
+
+
+def hold_params(params: Json) -> None:
+    """Count the frame that carries these parameters to one stage."""
+    budget.hold(len(msgspec.msgpack.encode(params)))
+
+
+@dataclass
+class Exchange:
+    """Runs one request through its stages, and counts what that takes against the memory budget."""
+
+    replicas: Replicas
+    route: str
+    legs: Sequence[Leg]
+    inputs: Sequence[Chunk]
+    """For each stage that no other one feeds."""
+    whole: bool = False
+    """Whether the client gets nothing until the end, so that the request may start over."""
+    chunk_bytes: int = 0
+    """The size of the largest output that is expected, if that is more than a credit window."""
+    id: str = field(default_factory=lambda: current_request.get_id() or uuid.uuid4().hex)
+    _reports: dict[int, Json] = field(default_factory=dict, init=False)
+    _journal_bytes: int = field(default=0, init=False)
+
+    def stage_metrics(self) -> list[Json]:
+        """What each stage spent on the request's last attempt, once `outputs` has ended."""
+        return attempts.stage_metrics(self.replicas.graph, self._reports)
+
+    async def outputs(self) -> AsyncGenerator[Output, None]:
+        """The wanted outputs, each once. Closing this early aborts the request in every stage."""
+        with request_metrics.counted(self.route) as counts:
+            async with contextlib.aclosing(self._attempts(counts)) as outputs:
+                async for output in outputs:
+                    counts.output(*output)
+                    yield output
+                    counts.taken()
+
+    async def _attempts(self, counts: request_metrics.Tally) -> AsyncGenerator[Output, None]:
+        graph, recovery = self.replicas.graph, Recovery(self.replicas, self.route, self.legs, self.whole)
+        budget.hold(STREAM_BYTES + _CHUNK_COPIES * self.chunk_bytes)
+        for leg in self.legs:
+            hold_params(leg.params)
+        for number in itertools.count(1):
+            attempt_id = messages.AttemptId(self.id, number)
+            attempt = attempts.RequestAttempt(graph, attempt_id, await recovery.bind(), recovery.journal)
+            try:
+                with contextlib.closing(attempt):
+                    attempt.announce(self.legs, self.inputs, recovery.admitted)
+                    async for stage_id, chunk in attempt.receiver.chunks():
+                        modality = graph.stages[stage_id].final_output_type
+                        delivery = recovery.note(stage_id, chunk)
+                        self._count_chunk(chunk)
+                        self._count_journal(stage_id, recovery.journal)
+                        if delivery is Delivery.SEND:
+                            yield Output(modality, chunk)
+                        elif delivery is Delivery.BUFFER:
+                            counts.first(modality)
+                            await recovery.buffer.add(stage_id, chunk)
+                recovery.finish()
+                break
+            except RequestError as error:
+                await recovery.recover(error, attempt.failure_source)
+        self._reports = attempt.receiver.reports
+        recovery.journal.clear()
+        budget.release(self._journal_bytes)
+        async for stage_id, chunk in recovery.buffer.chunks():
+            yield Output(graph.stages[stage_id].final_output_type, chunk)
+
+    def _count_chunk(self, chunk: Chunk) -> None:
+        size = sum(tensor.nbytes for tensor in chunk.tensors.values())
+        if size > max(self.chunk_bytes, streams.WINDOW):
+            budget.hold(_CHUNK_COPIES * (size - self.chunk_bytes))
+            self.chunk_bytes = size
+
+    def _count_journal(self, stage_id: int, journal: Journal) -> None:
+        """A request whose journal finds no memory goes on, but can no longer be resumed."""
+        # Resuming sends a copy of it to the stage.
+        growth = 2 * journal.size - self._journal_bytes
+        if growth < _JOURNAL_STEP_BYTES:
+            return
+        if budget.try_hold(growth):
+            self._journal_bytes += growth
+        else:
+            journal.disable(stage_id, "has given more text than the gateway has memory to keep")
+            budget.release(self._journal_bytes)
+            self._journal_bytes = 0

@@ -1,0 +1,64 @@
+"""What the routes' request bodies share, and the checks that come before any stage is asked."""
+
+import json
+from typing import Annotated, Any, ClassVar
+
+from omnistage_runtime.gateway.native.parsing import no_effect
+from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, model_validator
+from pydantic_core import CoreSchema, PydanticCustomError
+
+from omnistage_api.contract import routes
+
+_MAX_FIELDS = 1000
+
+# The length constraint also makes pydantic refuse lone surrogates, which no link or tokenizer can carry.
+Text = Annotated[str, Field(min_length=0)]
+Model = Annotated[str, Field(max_length=1024)]
+"""A request's `model`."""
+
+
+def _stop_at_first_error(schema: Any) -> None:
+    """Only the first is reported, and one for each item of a long list would block the loop for seconds."""
+    if isinstance(schema, dict) and schema.get("type") in ("list", "dict"):
+        schema["fail_fast"] = True
+    if isinstance(schema, dict | list):
+        for inner in schema.values() if isinstance(schema, dict) else schema:
+            _stop_at_first_error(inner)
+
+
+class Body(BaseModel):
+    """An object in a request. It rejects an unknown field, unless that cannot change the result."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    neutral: ClassVar[no_effect.Table] = {}
+    """The fields that are accepted and dropped, with the values at which they have no effect."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        schema = handler(source)
+        _stop_at_first_error(schema)
+        return schema
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_what_changes_nothing(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        if len(given) > _MAX_FIELDS:
+            raise ValueError(f"it has more than {_MAX_FIELDS:,} fields")
+        return {key: value for key, value in given.items() if cls._has_effect(key, value)}
+
+    @classmethod
+    def _has_effect(cls, key: str, value: Any) -> bool:
+        """Return whether a field is kept. Raises for an unsupported one whose value would have an effect."""
+        if value is None:
+            return False
+        if value == "" and key not in no_effect.BLANK_IS_A_VALUE:
+            return key in cls.model_fields and cls.model_fields[key].is_required()
+        if key not in cls.neutral:
+            return value != [] or key in cls.model_fields
+        if no_effect.matches(value, cls.neutral[key]):
+            return False
+        context = {"field": key, "values": " or ".join(map(json.dumps, cls.neutral[key]))}
+        raise PydanticCustomError("not_neutral", "is supported only as {values}", context)

@@ -1,0 +1,53 @@
+"""What each stage is told of a chat or a completion, and what it must be able to do."""
+
+from collections.abc import Sequence
+
+from omnistage_api import Json
+from omnistage_api.contract import routes
+from omnistage_runtime import abilities
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway.native import dispatcher
+from omnistage_runtime.gateway.native.routes.chat.generation import Generation
+from omnistage_runtime.gateway.native.served_pipeline import Pipeline
+
+# These travel in the answer's `meta`, which a later stage that only rewrites text would drop.
+_CARRIED = frozenset({"n", "tools", "logprobs"})
+
+
+def answering(
+    request: Generation, pipeline: Pipeline, params: Json, needs: dict[str, str], files: Sequence[Chunk] = ()
+) -> list[dispatcher.Leg]:
+    stages, route = pipeline.replicas.graph.stages, pipeline.routes.chat
+    if request.n > 1:
+        params, needs = params | {"n": request.n}, needs | {"n": "n"}
+    params, needs = params | {"sampling": request.sampling()}, needs | request.sampling_needs()
+    carried = {ability: param for ability, param in needs.items() if ability in _CARRIED}
+    entries = routes.entry_stages(stages, "messages")
+    return [
+        dispatcher.Leg(
+            each,
+            abilities.require(params, needs if stages[each].input_type == "messages" else carried),
+            emit=each == route[-1],
+            inputs=files if each in entries else (),
+        )
+        for each in route
+    ]
+
+
+def tuned(legs: list[dispatcher.Leg], request: Generation, pipeline: Pipeline) -> list[dispatcher.Leg]:
+    """The legs with `sampling_params_list`, whose entries go by stage id and beat the request's fields."""
+    if len(request.sampling_params_list) > (count := len(pipeline.replicas.graph.stages)):
+        message = f"'sampling_params_list' has an entry for each stage, and this pipeline has only {count}."
+        raise RequestError(message, param="sampling_params_list")
+    return [_tuned(leg, request) for leg in legs]
+
+
+def _tuned(leg: dispatcher.Leg, request: Generation) -> dispatcher.Leg:
+    entries, param = request.sampling_params_list, f"sampling_params_list[{leg.stage_id}]"
+    if leg.stage_id >= len(entries) or not (own := entries[leg.stage_id].sampling()):
+        return leg
+    needs = {} if "sampling" in leg.params else {"sampling": param}
+    needs |= entries[leg.stage_id].sampling_needs(f"{param}.")
+    params = leg.params | {"sampling": leg.params.get("sampling", {}) | own}
+    return leg._replace(params=abilities.require(params, needs))

@@ -1,0 +1,143 @@
+"""POST /v1/completions: the chat model goes on from each prompt, with no chat template."""
+
+import contextlib
+import itertools
+from collections.abc import AsyncGenerator
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Response
+from pydantic import Field, field_validator
+
+from omnistage_api import Json
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.native import dispatcher, large_json
+from omnistage_runtime.gateway.native.parsing import bodies, no_effect
+from omnistage_runtime.gateway.native.routes.chat import generation, schemas, stage_params, text_response
+from omnistage_runtime.gateway.native.served_pipeline import Served
+
+MAX_CHOICES = 1024
+
+_KIND = "text_completion"
+_LOGPROB_KEYS = ("tokens", "token_logprobs", "top_logprobs", "text_offset")
+_Text = Annotated[str, Field(min_length=1)]
+_Tokens = Annotated[list[Annotated[generation.TokenId, Field(strict=True)]], Field(min_length=1)]
+_Prompt = _Text | _Tokens | Annotated[list[_Text | _Tokens], Field(min_length=1)]
+
+router = APIRouter(route_class=bodies.Route)
+
+
+class CompletionRequest(generation.Generation):
+    """The body of a text completion request."""
+
+    neutral = no_effect.COMPLETION
+
+    prompt: Annotated[_Prompt, generation.shaped("text, token ids or a list of either, and none empty")]
+    max_tokens: int = Field(16, ge=0, lt=2**31)
+    echo: bool = False
+    logprobs: int | None = Field(None, ge=0, le=generation.MAX_LOGPROBS)
+    response_format: schemas.ResponseFormat = schemas.ResponseFormat(type="text")
+
+    @field_validator("prompt")
+    @classmethod
+    def _within_limits(cls, prompt: _Prompt) -> _Prompt:
+        if sum(map(len, _listed(prompt))) > generation.MAX_CHARACTERS:
+            raise ValueError(f"it may have {generation.MAX_CHARACTERS:,} characters")
+        return prompt
+
+    def sampling(self) -> Json:
+        return super().sampling() | ({} if self.logprobs is None else {"logprobs": self.logprobs})
+
+    def params(self) -> Json:
+        return {"prompts": _listed(self.prompt), "echo": self.echo} | self.response_format.for_stage()
+
+    def needs(self) -> dict[str, str]:
+        asked = [
+            (True, "prompts", "prompt"),
+            (len(_listed(self.prompt)) > 1, "n", "prompt"),
+            (self.max_tokens == 0, "echo", "max_tokens"),
+            (self.echo, "echo", "echo"),
+            (self.logprobs is not None, "logprobs", "logprobs"),
+            (self.response_format.type != "text", "response_format", "response_format"),
+        ]
+        return {ability: param for wanted, ability, param in asked if wanted}
+
+
+def _listed(prompt: Any) -> list[str | list[int]]:
+    return [prompt] if isinstance(prompt, str) or isinstance(prompt[0], int) else prompt
+
+
+@router.post("/v1/completions")
+async def complete(request: CompletionRequest, pipeline: Served) -> Response:
+    pipeline.require(request.model, pipeline.routes.chat, "complete text")
+    request.model = pipeline.name  # The response has the served name, also for an alias.
+    params = request.params()
+    if (choices := len(params["prompts"]) * request.n) > MAX_CHOICES:
+        raise RequestError(f"The prompts times 'n' may be {MAX_CHOICES}, not {choices}.", param="prompt")
+    legs = stage_params.tuned(
+        stage_params.answering(request, pipeline, params, request.needs()), request, pipeline
+    )
+    passage = dispatcher.Exchange(pipeline.replicas, "completions", legs, [], whole=not request.stream)
+    answer = _Completion(passage, request, choices)
+    if request.stream:
+        return responses.Reply(answer.events(), responses.EVENTS)
+    return responses.Reply(answer.whole(), responses.JSON)
+
+
+class _Completion(text_response.Answer):
+    def __init__(self, passage: dispatcher.Exchange, request: CompletionRequest, choices: int) -> None:
+        super().__init__(passage, request, "cmpl", choices)
+        self._scored = request.logprobs is not None
+        # As with OpenAI, offsets count from the prompt's start, unless that is not known as text.
+        starts = [
+            0 if request.echo or isinstance(each, list) else len(each) for each in _listed(request.prompt)
+        ]
+        self._offsets = [start for start in starts for _ in range(request.n)]
+
+    async def whole(self) -> AsyncGenerator[bytes, None]:
+        texts: list[list[str]] = [[] for _ in self.finish_reasons]
+        arrays = [{key: large_json.EncodedArray() for key in _LOGPROB_KEYS} for _ in self.finish_reasons]
+        async with contextlib.aclosing(self.passage.outputs()) as outputs:
+            async for _, chunk in outputs:
+                index = self.note(chunk.meta)
+                text_response.hold_text(chunk.text)
+                texts[index].append(chunk.text)
+                for key, items in self._logprobs(index, chunk.meta.get("logprobs", [])).items():
+                    arrays[index][key].extend(items)
+        choices = [
+            self._choice(index, "".join(texts[index]), arrays[index], reason)
+            for index, reason in enumerate(self.finish_reasons)
+        ]
+        async for part in large_json.pieces(self.body(_KIND, choices)):
+            yield part
+
+    async def events(self) -> AsyncGenerator[bytes, None]:
+        async with contextlib.aclosing(self.passage.outputs()) as outputs:
+            async for _, chunk in outputs:
+                index, tokens = self.note(chunk.meta), chunk.meta.get("logprobs", [])
+                if chunk.text or tokens:
+                    logprobs = self._logprobs(index, tokens) if self._scored else None
+                    yield self.event(_KIND, self._choice(index, chunk.text, logprobs, None))
+        yield b"".join(self.closing(_KIND, {"text": ""}))
+
+    def _choice(self, index: int, text: str, logprobs: Json | None, reason: str | None) -> Json:
+        logprobs = logprobs if self._scored else None
+        return {"index": index, "text": text, "logprobs": logprobs, "finish_reason": reason}
+
+    def _logprobs(self, index: int, tokens: list[Json]) -> Json:
+        lengths = (len(token["token"]) for token in tokens)
+        *offsets, self._offsets[index] = itertools.accumulate(lengths, initial=self._offsets[index])
+        return {
+            "tokens": [token["token"] for token in tokens],
+            "token_logprobs": [token["logprob"] for token in tokens],
+            "top_logprobs": [_rivals(token) for token in tokens],
+            "text_offset": offsets,
+        }
+
+
+def _rivals(token: Json) -> dict[str, float] | None:
+    """A prompt's first token has none. Of two tokens that read the same, the likelier stands."""
+    rivals: dict[str, float] = {}
+    for each in token["top_logprobs"]:
+        rivals.setdefault(each["token"], each["logprob"])
+    return rivals or None

@@ -1,0 +1,79 @@
+"""What image and video requests share: their fields, their limits, and the stages that get their files."""
+
+import re
+import secrets
+from typing import ClassVar
+
+from pydantic import Field
+
+from omnistage_api import Json, wiring
+from omnistage_api.contract import routes
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway.native.parsing import forms
+from omnistage_runtime.gateway.native.parsing.request_model import Model
+from omnistage_runtime.gateway.native.served_pipeline import Pipeline
+
+MAX_CHARACTERS = 32_000
+MAX_SIDE = 8192
+MAX_PIXELS = 4096 * 4096
+MAX_STEPS = 1000
+
+_SIZE = r"^(auto|[1-9][0-9]{0,8}x[1-9][0-9]{0,8})$"
+
+
+class Prompting(forms.Form):
+    """The fields that image and video requests share."""
+
+    gateways_own: ClassVar[set[str]] = {"model", "size", "extra_params", "return_stage_metrics"}
+    """The fields that stages do not get as they stand."""
+
+    model: Model | None = None
+    prompt: str = Field(max_length=MAX_CHARACTERS)
+    size: str = Field("auto", max_length=100, json_schema_extra={"pattern": _SIZE})
+    width: int | None = Field(None, ge=1, le=MAX_SIDE)
+    height: int | None = Field(None, ge=1, le=MAX_SIDE)
+    negative_prompt: str | None = Field(None, max_length=MAX_CHARACTERS)
+    seed: int = Field(default_factory=lambda: secrets.randbelow(2**31), ge=-(2**63), lt=2**63)
+    num_inference_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
+    guidance_scale: float | None = Field(None, ge=0, le=100)
+    guidance_scale_2: float | None = Field(None, ge=0, le=100)
+    true_cfg_scale: float | None = Field(None, ge=0, le=100)
+    flow_shift: float | None = Field(None, gt=0, le=100)
+    extra_params: Json | None = None
+    return_stage_metrics: bool = False
+
+    def route(self, pipeline: Pipeline, stages: routes.Route, ability: str) -> routes.Route:
+        return pipeline.require(self.model or pipeline.name, stages, ability)
+
+    def params(self) -> Json:
+        """What every stage gets. Raises RequestError for a request that is beyond a limit."""
+        if not self.prompt.strip():
+            raise RequestError("The prompt is empty.", param="prompt")
+        passed = type(self).model_fields.keys() - self.gateways_own - self.file_fields.keys()
+        extra = {"extra": self.extra_params} if self.extra_params else {}
+        return self.model_dump(include=passed, exclude_none=True) | self._dimensions() | extra
+
+    def _dimensions(self) -> dict[str, int]:
+        if not re.fullmatch(_SIZE, self.size):
+            raise RequestError("The size must be WIDTHxHEIGHT, such as 1024x1024, or auto.", param="size")
+        given = {name: side for name in ("width", "height") if (side := getattr(self, name))}
+        sides = given
+        if self.size != "auto":
+            sides = dict(zip(("width", "height"), map(int, self.size.split("x")), strict=True))
+        if given.items() - sides.items():
+            raise RequestError(f"The size {self.size} contradicts 'width' or 'height'.", param="size")
+        if max(sides.values(), default=0) > MAX_SIDE or pixels(sides) > MAX_PIXELS:
+            limits = f"{MAX_SIDE:,} pixels on a side and {MAX_PIXELS:,} in all"
+            raise RequestError(f"The size is too large: it may have {limits}.", param="size")
+        return sides
+
+
+def pixels(params: Json) -> int:
+    """Of one picture, as far as the request decides it."""
+    return int(params.get("width", 1) * params.get("height", 1))
+
+
+def takers(graph: wiring.Graph, route: routes.Route) -> list[int]:
+    """The stages that get a request's files. One that only rewrites the prompt is passed over."""
+    prompted = [each for each in route if graph.stages[each].input_type == "prompt"]
+    return [each for each in prompted if graph.stages[each].execution_type == "diffusion"] or prompted[:1]

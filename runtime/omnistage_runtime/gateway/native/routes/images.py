@@ -1,0 +1,152 @@
+"""POST /v1/images/generations and /v1/images/edits: a prompt and any pictures in, `n` images out."""
+
+import contextlib
+import time
+from collections.abc import AsyncGenerator, Sequence
+
+from fastapi import APIRouter, Request, Response
+from omnistage_runtime.gateway.native import dispatcher, large_json
+from omnistage_runtime.gateway.native.parsing import bodies
+from omnistage_runtime.gateway.native.routes import diffusion_protocol
+from omnistage_runtime.gateway.native.routes.images_protocol import Edit, Generation
+from omnistage_runtime.gateway.native.served_pipeline import Pipeline, Served
+
+from omnistage_api import Json
+from omnistage_api.contract import routes
+from omnistage_runtime import bulk
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.memory import budget
+from omnistage_runtime.gateway.memory.spool import Spool
+from omnistage_runtime.media import encode
+from omnistage_runtime.stage_client import generation_calls
+
+# Taken for an image whose size the model chooses, until it arrives.
+_USUAL_PIXELS = 1024 * 1024
+# What Pillow and its codecs take while they encode noise, with the file that they make.
+_ENCODING_BYTES_PER_PIXEL = {"png": 10, "jpeg": 10, "webp": 40}
+
+router = APIRouter(route_class=bodies.Route)
+
+
+@router.post("/v1/images/generations")
+async def generate(request: Generation, pipeline: Served) -> Response:
+    route = request.route(pipeline, pipeline.routes.images, "make images")
+    return _Answer(request, pipeline, _legs(pipeline, route, request.params(), [])).reply()
+
+
+@router.post("/v1/images/edits", openapi_extra=Edit.documentation())
+async def edit(raw: Request, pipeline: Served) -> Response:
+    request = await Edit.read(raw)
+    route = request.route(pipeline, pipeline.routes.images, "make images")
+    params = request.params()
+    files = await request.attachments(pipeline.options)
+    _check_mask(files[0].meta, files[-1].meta)
+    return _Answer(request, pipeline, _legs(pipeline, route, params, files)).reply()
+
+
+def _legs(
+    pipeline: Pipeline, route: routes.Route, params: Json, files: Sequence[Chunk]
+) -> list[dispatcher.Leg]:
+    return generation_calls.build(
+        route, diffusion_protocol.takers(pipeline.replicas.graph, route), params, files
+    )
+
+
+def _check_mask(image: Json, mask: Json) -> None:
+    """OpenAI's rules. vLLM-Omni's `mask_image` has none."""
+    if mask["param"] != "mask":
+        return
+    if not mask["alpha"]:
+        remedy = "send a black and white one as 'mask_image'"
+        raise RequestError(f"The mask has no transparency to mark what to edit; {remedy}.", param="mask")
+    if _size(mask) != _size(image):
+        raise RequestError(f"The mask is {_size(mask)}, but the image is {_size(image)}.", param="mask")
+
+
+def _size(meta: Json) -> str:
+    return f"{meta['width']}x{meta['height']}"
+
+
+class _Answer:
+    """No image leaves until all are there, so that an answer is never short."""
+
+    def __init__(self, request: Generation, pipeline: Pipeline, legs: Sequence[dispatcher.Leg]) -> None:
+        self._request, self._model = request, pipeline.name
+        image_bytes = 3 * max(diffusion_protocol.pixels(legs[-1].params), _USUAL_PIXELS)
+        self._passage = dispatcher.Exchange(
+            pipeline.replicas, "images", legs, [], whole=True, chunk_bytes=image_bytes
+        )
+        self._files = Spool()
+        self._images: list[Json] = []
+        self._size = ""
+
+    def reply(self) -> Response:
+        if self._request.stream:
+            return responses.Reply(self._events(), responses.EVENTS)
+        return responses.Reply(self._whole(), responses.JSON)
+
+    async def _whole(self) -> AsyncGenerator[bytes, None]:
+        async for _ in self._progress():
+            pass
+        body = {"created": int(time.time()), "data": self._images} | self._settings() | self._costs()
+        async for piece in large_json.pieces(body):
+            yield piece
+
+    async def _events(self) -> AsyncGenerator[bytes, None]:
+        async with contextlib.aclosing(self._progress()) as steps:
+            async for progress in steps:
+                # A comment, which OpenAI's clients skip. It also keeps a proxy from timing out.
+                yield f": progress {progress:.3g}\n\n".encode()
+        kind = "image_edit.completed" if isinstance(self._request, Edit) else "image_generation.completed"
+        common = {"type": kind, "created_at": int(time.time()), "quality": "auto"} | self._settings()
+        for image in self._images:
+            costs = self._costs() if image is self._images[-1] else {"usage": _usage([])}
+            prefix = f"event: {kind}\ndata: ".encode()
+            async for piece in large_json.pieces(common | image | costs, prefix, b"\n\n"):
+                yield piece
+
+    async def _progress(self) -> AsyncGenerator[float, None]:
+        """Runs the request, and keeps its images."""
+        async with contextlib.aclosing(self._passage.outputs()) as outputs:
+            async for _, chunk in outputs:
+                if "image" in chunk.tensors:
+                    await bulk.run(self._keep, chunk, size=chunk.tensors["image"].nbytes)
+                elif "progress" in chunk.meta:
+                    yield chunk.meta["progress"]
+        if len(self._images) != self._request.n:
+            message = f"The model gave {len(self._images)} of {self._request.n} images."
+            raise RequestError(message, 500, code="stage_failed")
+
+    def _keep(self, chunk: Chunk) -> None:
+        pixels = chunk.tensors["image"]
+        format = self._request.output_format
+        start = self._files.size
+        with budget.holding(pixels.shape[0] * pixels.shape[1] * _ENCODING_BYTES_PER_PIXEL[format]):
+            self._files.write(encode.image(pixels, format, self._request.output_compression))
+        file = large_json.Base64String(self._files, range(start, self._files.size))
+        revised = {"revised_prompt": text} if (text := chunk.meta.get("revised_prompt")) else {}
+        self._images.append({"b64_json": file} | revised)
+        self._size = f"{pixels.shape[1]}x{pixels.shape[0]}"
+
+    def _settings(self) -> Json:
+        asked = {"output_format": self._request.output_format, "seed": self._request.seed}
+        return {"model": self._model, "size": self._size, "background": "opaque"} | asked
+
+    def _costs(self) -> Json:
+        stages = self._passage.stage_metrics()
+        return {"usage": _usage(stages)} | (
+            {"stage_metrics": stages} if self._request.return_stage_metrics else {}
+        )
+
+
+def _usage(stages: list[Json]) -> Json:
+    """Only a language model counts tokens, and it sees no picture."""
+    read, written = (sum(stage[key] or 0 for stage in stages) for key in ("input_tokens", "output_tokens"))
+    return {
+        "input_tokens": read,
+        "input_tokens_details": {"text_tokens": read, "image_tokens": 0},
+        "output_tokens": written,
+        "total_tokens": read + written,
+    }

@@ -1,0 +1,184 @@
+"""POST /v1/audio/transcriptions and /v1/audio/translations: a sound file in, its words out."""
+
+import contextlib
+import math
+import re
+from collections.abc import AsyncGenerator, Callable
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+from fastapi import APIRouter, Form, Request, Response, UploadFile
+from pydantic import Field, field_validator, model_validator
+
+from omnistage_api import Json
+from omnistage_runtime import abilities, chunks
+from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.native import audio, dispatcher
+from omnistage_runtime.gateway.native.parsing import bodies, no_effect
+from omnistage_runtime.gateway.native.parsing.request_model import Body, Model
+from omnistage_runtime.gateway.native.routes import speech, subtitles
+from omnistage_runtime.gateway.native.served_pipeline import Pipeline, Served
+
+MAX_PROMPT_CHARACTERS = 10_000
+
+_Language = Annotated[str, Field(max_length=64)]
+
+router = APIRouter(route_class=bodies.Route)
+
+
+class _Format(NamedTuple):
+    media_type: str
+    timed: bool
+    write: Callable[[Json], str | Json]
+    """From the transcript as verbose_json has it."""
+
+
+_FORMATS = {
+    "json": _Format(responses.JSON, False, lambda heard: {key: heard[key] for key in ("text", "usage")}),
+    "text": _Format("text/plain", False, lambda heard: heard["text"] + "\n"),
+    "srt": _Format("text/plain", True, lambda heard: subtitles.srt(heard["segments"])),
+    "vtt": _Format("text/vtt", True, lambda heard: subtitles.vtt(heard["segments"])),
+    "verbose_json": _Format(responses.JSON, True, lambda heard: heard),
+}
+
+
+class TranslationRequest(Body):
+    """The form of a translation request."""
+
+    neutral = no_effect.TRANSCRIPTION
+
+    model: Model | None = None
+    file: UploadFile
+    prompt: str = Field("", max_length=MAX_PROMPT_CHARACTERS)
+    response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
+    temperature: float | None = Field(None, ge=0, le=1)
+    # OpenAI takes these two only for transcriptions, and vLLM for both.
+    language: _Language | None = None
+    stream: bool = False
+    return_stage_metrics: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_brackets(cls, given: Any) -> Any:
+        """OpenAI's clients send a list's items as `name[]`, and an object's as `name[key]`."""
+        fields = {key: value for key, value in given.items() if "[" not in key}
+        for key in given.keys() - fields.keys():
+            items = given[key] if isinstance(given[key], list) else [given[key]]
+            fields[key.partition("[")[0]] = [item for item in items if item != ""] or None
+        return fields
+
+    @field_validator("language")
+    @classmethod
+    def _without_region(cls, language: str | None) -> str | None:
+        """Browsers and apps send a locale, such as `en-US`. A transcriber takes only its language."""
+        primary = re.split("[-_]", (language or "").strip().lower())[0]
+        return None if primary in ("", "auto") else primary
+
+
+class TranscriptionRequest(TranslationRequest):
+    """The form of a transcription request."""
+
+    timestamp_granularities: list[str] | None = None
+    languages: list[_Language] = Field([], max_length=64)
+
+    @model_validator(mode="after")
+    def _in_one_language(self) -> "TranscriptionRequest":
+        """OpenAI's newer models take `languages`, the candidates. A list of one means `language`."""
+        named = {self.language, *map(self._without_region, self.languages)} - {None}
+        if len(named) > 1:
+            message = "The field 'languages' is not supported with more than one language."
+            raise RequestError(message, param="languages")
+        self.language = next(iter(named), None)
+        return self
+
+
+@router.post("/v1/audio/transcriptions")
+async def transcribe(
+    request: Annotated[TranscriptionRequest, Form(media_type="multipart/form-data")],
+    pipeline: Served,
+    raw: Request,
+) -> Response:
+    if set(request.timestamp_granularities or ()) - {"segment"}:
+        message = "The field 'timestamp_granularities' is supported only as [\"segment\"]."
+        raise RequestError(message, param="timestamp_granularities")
+    if request.timestamp_granularities and not _FORMATS[request.response_format].timed:
+        raise RequestError("Times need response_format 'verbose_json'.", param="timestamp_granularities")
+    return await _reply(request, pipeline, "transcribe", raw)
+
+
+@router.post("/v1/audio/translations")
+async def translate(
+    request: Annotated[TranslationRequest, Form(media_type="multipart/form-data")],
+    pipeline: Served,
+    raw: Request,
+) -> Response:
+    return await _reply(request, pipeline, "translate", raw)
+
+
+async def _reply(request: TranslationRequest, pipeline: Pipeline, task: str, raw: Request) -> Response:
+    stages = pipeline.require(request.model or pipeline.name, pipeline.routes.transcription, task)
+    format = _FORMATS[request.response_format]
+    if request.stream and format.timed:
+        raise RequestError("A stream needs response_format 'json' or 'text'.", param="stream")
+    if request.return_stage_metrics and not (request.stream or format.media_type == responses.JSON):
+        raise RequestError("Stage metrics need a JSON format, or a stream.", param="return_stage_metrics")
+    async with responses.while_connected(raw.receive):
+        clip = await audio.load(await request.file.read(), "file")
+    # A stage that follows the transcriber may count on one chunk for each clip.
+    legs = dispatcher.legs(stages, _params(request, task) | {"piecewise": len(stages) == 1})
+    passage = dispatcher.Exchange(pipeline.replicas, "transcriptions", legs, [clip], whole=not request.stream)
+    if request.stream:
+        return responses.Reply(_events(passage, request), responses.EVENTS)
+    return responses.Reply(_whole(passage, request, task), format.media_type)
+
+
+def _params(request: TranslationRequest, task: str) -> Json:
+    needs = {"translate": "model"} if task == "translate" else {}
+    needs |= {"segments": "response_format"} if _FORMATS[request.response_format].timed else {}
+    sampling = request.model_dump(include={"temperature"}, exclude_none=True)
+    params = {"language": request.language, "prompt": request.prompt, "sampling": sampling}
+    return abilities.require(params | dict.fromkeys(needs, True), needs)
+
+
+async def _whole(
+    passage: dispatcher.Exchange, request: TranslationRequest, task: str
+) -> AsyncGenerator[bytes, None]:
+    async with contextlib.aclosing(passage.outputs()) as outputs:
+        parts = [chunk async for _, chunk in outputs]
+    seconds = len(passage.inputs[0].tensors["audio"]) / chunks.INPUT_SAMPLE_RATE
+    format = _FORMATS[request.response_format]
+    heard = {
+        "task": task,
+        "duration": seconds,
+        "text": "".join(part.text for part in parts),
+        "usage": {"type": "duration", "seconds": math.ceil(seconds)},
+    }
+    body = format.write(heard | (_details(parts, task) if format.timed else {}))
+    yield body.encode() if isinstance(body, str) else msgspec.json.encode(body | _metrics(passage, request))
+
+
+def _details(parts: list[Chunk], task: str) -> Json:
+    segments = (segment for part in parts for segment in part.meta.get("segments", ()))
+    spoken = next((part.meta["language"] for part in parts if "language" in part.meta), "")
+    return {
+        "language": "english" if task == "translate" else spoken,
+        "segments": [{"id": number} | segment for number, segment in enumerate(segments)],
+    }
+
+
+async def _events(passage: dispatcher.Exchange, request: TranslationRequest) -> AsyncGenerator[bytes, None]:
+    text = ""
+    async with contextlib.aclosing(passage.outputs()) as outputs:
+        async for _, chunk in outputs:
+            if chunk.text:
+                text += chunk.text
+                yield responses.event({"type": "transcript.text.delta", "delta": chunk.text})
+    usage = {"type": "tokens"} | speech.usage(passage.stage_metrics())
+    done = {"type": "transcript.text.done", "text": text, "usage": usage}
+    yield responses.event(done | _metrics(passage, request)) + b"data: [DONE]\n\n"
+
+
+def _metrics(passage: dispatcher.Exchange, request: TranslationRequest) -> Json:
+    return {"stage_metrics": passage.stage_metrics()} if request.return_stage_metrics else {}

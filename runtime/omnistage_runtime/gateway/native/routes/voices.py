@@ -1,0 +1,49 @@
+"""The voices that a request may name, the stages' own and OpenAI's, and what the speaking stages are told."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from omnistage_api import Json
+from omnistage_api.contract.routes import Route
+from omnistage_runtime import abilities, openai_voices
+from omnistage_runtime.gateway.native import dispatcher
+from omnistage_runtime.gateway.native.served_pipeline import Pipeline
+
+DEFAULT = "default"
+
+
+def _name(given: Any) -> Any:
+    return given["id"] if isinstance(given, dict) and given.keys() == {"id"} else given
+
+
+Voice = Annotated[str, Field(max_length=256), BeforeValidator(_name)]
+"""A name, or OpenAI's `{"id": name}`."""
+
+
+def offered(pipeline: Pipeline, stages: Route) -> set[str]:
+    profiles = (replica.info for stage_id in stages for replica in pipeline.replicas.usable(stage_id))
+    return {name for profile in profiles if profile for name in profile.voices}
+
+
+def choose(pipeline: Pipeline, stages: Route, name: str | None) -> str | None:
+    """Return the stages' own name for a voice in any letter case, or None for their default voice.
+
+    One of OpenAI's names means the default, unless the model has such a voice. An unknown name is returned as
+    it is, for the stage to reject.
+    """
+    own = offered(pipeline, stages)
+    if name is None or name in own:
+        return name
+    folded = name.strip().casefold()
+    if matching := [voice for voice in own if voice.casefold() == folded]:
+        return min(matching)
+    return None if folded == DEFAULT or folded in openai_voices.NAMES else name
+
+
+def legs(stages: Route, params: Json, language: str) -> list[dispatcher.Leg]:
+    """Only the first stage reads the text, so only it is told the language."""
+    first, *later = dispatcher.legs(stages, params)
+    if language.lower() != "auto":
+        params = abilities.require(params | {"language": language}, {"language": "language"})
+    return [first._replace(params=params), *later]

@@ -1,0 +1,53 @@
+from collections.abc import Collection
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from omnistage_api import routes
+from omnistage_runtime.errors import RequestError, UnavailableError
+from omnistage_runtime.gateway.common import models
+from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.native.pool import Replicas
+from omnistage_runtime.gateway.observability import request_metrics
+from omnistage_runtime.model_names import ModelNames
+
+
+class Pipeline:
+    """The pipeline as a route sees it."""
+
+    def __init__(self, replicas: Replicas, options: Options) -> None:
+        self.replicas, self.options = replicas, options
+        self.name = replicas.graph.served_model_name
+        self.routes = routes.find(replicas.graph.stages)
+
+    def check_name(self, model: str) -> None:
+        models.check(model, ModelNames(self.name, self.options.model_aliases))
+
+    def require(
+        self, model: str, stages: routes.Route, ability: str, param: str | None = None
+    ) -> routes.Route:
+        """`stages`, if this is the model that was asked for and they exist."""
+        self.check_name(model)
+        if not stages:
+            raise RequestError(f"The model {self.name!r} cannot {ability}.", param=param)
+        return stages
+
+    async def wait_for(self, stage_ids: Collection[int], route: str, raw: Request) -> None:
+        """For a route that must know its stages' voices before it can ask anything of them."""
+        if all(map(self.replicas.usable, stage_ids)):
+            return
+        try:
+            async with responses.while_connected(raw.receive):
+                await self.replicas.wait_for(stage_ids)
+        except UnavailableError:
+            with request_metrics.counted(route):
+                raise
+
+
+async def _pipeline(request: Request) -> Pipeline:
+    pipeline: Pipeline = request.app.state.pipeline
+    return pipeline
+
+
+Served = Annotated[Pipeline, Depends(_pipeline)]
