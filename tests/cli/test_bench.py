@@ -13,9 +13,9 @@ import pytest
 from omnistage.main import main
 from omnistage_api.contract.cell_member import API_PORT
 from omnistage_runtime.connectors import handshake
-from omnistage_runtime.gateway.cells.heads import Head
 from omnistage_runtime.gateway.common.api_keys import Keys
 from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.proxy.heads import Head
 from tests.omni import servers, stand_ins
 from tests.runtime import commands, fronts, heads, support
 

@@ -2,11 +2,11 @@
 
 import aiohttp
 import pytest
+from omnistage_runtime.gateway.proxy import load_polling
+from omnistage_runtime.gateway.proxy.heads import Head
 
 from omnistage_api import wiring
 from omnistage_api.contract.cell_member import API_PORT, STATUS_PORT
-from omnistage_runtime.gateway.cells import loads
-from omnistage_runtime.gateway.cells.heads import Head
 from omnistage_runtime.vllm_omni import credentials
 from tests.doubles.upstream_api import sound
 from tests.runtime import heads
@@ -21,7 +21,7 @@ ADMIN = [("POST", "/v1/omni/sleep"), ("POST", "/start_profile"), ("GET", "/versi
 
 @pytest.fixture
 async def gateway(cell, monkeypatch):
-    monkeypatch.setattr(loads, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(load_polling, "POLL_SECONDS", 0.05)
     cell.plan(layout="SinglePod").start()
     await cell.ready()
     gateway = heads.Gateway().knows(Head("a", cell.host(0), API_PORT, load_port=STATUS_PORT))

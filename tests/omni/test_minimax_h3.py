@@ -12,11 +12,11 @@ import av
 import numpy as np
 import openai
 import pytest
+from omnistage_runtime.gateway.proxy.heads import Head
 from PIL import Image
 from yarl import URL
 
 from omnistage_api.contract.cell_member import CONNECTOR
-from omnistage_runtime.gateway.cells.heads import Head
 from tests.doubles import hub
 from tests.omni import servers
 from tests.runtime import heads

@@ -18,10 +18,10 @@ from starlette.routing import Route, WebSocketRoute
 
 from omnistage_api import wiring
 from omnistage_runtime.gateway import server
-from omnistage_runtime.gateway.cells.backend import CellBackend
-from omnistage_runtime.gateway.cells.fleet import Fleet
-from omnistage_runtime.gateway.cells.heads import Head
 from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.proxy.backend import CellBackend
+from omnistage_runtime.gateway.proxy.heads import Head
+from omnistage_runtime.gateway.proxy.pool import Fleet
 
 PATIENCE = 30
 TOKEN = "secret"

@@ -6,15 +6,15 @@ import socket
 
 import aiohttp
 import pytest
-from omnistage_runtime.gateway.common import discovery
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.proxy import heads
+from omnistage_runtime.gateway.proxy.heads import Head
+from omnistage_runtime.gateway.proxy.pool import Cell
 
 from omnistage_api import wiring
 from omnistage_api.contract import cell_member
 from omnistage_runtime.gateway import pod as gateway_pod
-from omnistage_runtime.gateway.cells import heads
-from omnistage_runtime.gateway.cells.fleet import Cell
-from omnistage_runtime.gateway.cells.heads import Head
+from omnistage_runtime.gateway.common import discovery
+from omnistage_runtime.gateway.common.options import Options
 
 
 def piece(service, *endpoints, port="api"):

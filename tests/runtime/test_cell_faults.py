@@ -5,11 +5,11 @@ import asyncio
 import aiohttp
 import openai
 import pytest
-from omnistage_runtime.gateway.common import activator
+from omnistage_runtime.gateway.proxy import pool
 from starlette.responses import JSONResponse
 
 from omnistage_api.contract.cell_routes import LoadKind
-from omnistage_runtime.gateway.cells import fleet
+from omnistage_runtime.gateway.common import activator
 from tests.runtime.heads import PATIENCE, delta, soon
 
 CHAT = {"model": "org/omni", "messages": [{"role": "user", "content": "Hello"}], "stream": True}
@@ -63,7 +63,7 @@ async def test_a_cell_that_refuses_is_skipped_with_the_upload_whole_and_is_then_
     _, echo = await gateway.json("POST", "/v1/images/edits", data=bytes(1 << 19), chunked=True)
     assert (echo["cell"], echo["size"]) == ("b", 1 << 19)
     assert next(gateway.fleet.least_busy(LoadKind.REQUEST, set())).name == "b"
-    now += fleet.SUSPECT_SECONDS
+    now += pool.SUSPECT_SECONDS
     assert next(gateway.fleet.least_busy(LoadKind.REQUEST, set())).name == "a"
 
 

@@ -17,8 +17,8 @@ from aiohttp import test_utils, web
 from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
-from omnistage_runtime.gateway.cells.heads import Head
 from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.proxy.heads import Head
 from tests.omni import servers
 from tests.runtime import heads
 

@@ -7,11 +7,11 @@ import json
 import openai
 import pytest
 from aiohttp import test_utils, web
+from omnistage_runtime.gateway.proxy import capacity, load_polling
 
 from omnistage_api.contract.cell_routes import LoadKind
 from omnistage_api.contract.load import StageLoad
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.cells import loads, room
 from omnistage_runtime.gateway.http import slow_uploads
 from tests.runtime import fronts
 from tests.runtime.heads import delta, soon
@@ -98,7 +98,7 @@ def report(limit, working=0):
 
 
 def test_a_cell_s_room_counts_other_gateways_but_not_our_own_ended_requests():
-    cell = room.Room()
+    cell = capacity.Room()
     cell.take(4)
     cell.take(-4)
     cell.note(report(4, working=4))
@@ -110,7 +110,7 @@ def test_a_cell_s_room_counts_other_gateways_but_not_our_own_ended_requests():
         True,
         True,
     ]
-    cell.note(report(4, working=room.JOBS))
+    cell.note(report(4, working=capacity.JOBS))
     assert not cell.admits(LoadKind.JOB)
 
 
@@ -131,7 +131,7 @@ class Launcher:
 @pytest.fixture
 async def watched(site, monkeypatch):
     """Two cells that take two requests each, their launchers, and a gateway that has heard of both."""
-    monkeypatch.setattr(loads, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(load_polling, "POLL_SECONDS", 0.01)
     cells, launchers = [await site.cell(name) for name in "ab"], [Launcher(2), Launcher(2)]
     async with launchers[0].server, launchers[1].server:
         for cell, launcher in zip(cells, launchers, strict=True):
@@ -165,7 +165,7 @@ async def test_a_frozen_head_loses_its_requests_and_gets_no_more_until_it_answer
     waiting = chatting(gateway.knows(a, b.head._replace(ready=False)))
     await soon(a.streams.get())
     gateway.knows(a, b)
-    monkeypatch.setattr(loads, "ANSWER_SECONDS", 0.1)
+    monkeypatch.setattr(load_polling, "ANSWER_SECONDS", 0.1)
     launcher.thawed.clear()
     with pytest.raises(openai.APIError, match="The cell a went away"):
         await soon(words(await begun))

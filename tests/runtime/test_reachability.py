@@ -7,8 +7,8 @@ import pytest
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.gateway import reachability
-from omnistage_runtime.gateway.cells.heads import Head
 from omnistage_runtime.gateway.native.pool import Endpoint
+from omnistage_runtime.gateway.proxy.heads import Head
 from tests.runtime import fronts, inprocess, support
 
 pytestmark = pytest.mark.timeout(60)

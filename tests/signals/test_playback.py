@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from omnistage_runtime import chunks
-from omnistage_runtime.gateway.cells import hearing
 from omnistage_runtime.gateway.observability import request_context
 from omnistage_runtime.gateway.observability.request_metrics import Tally
+from omnistage_runtime.gateway.proxy import audio_metrics
 
 GAPS = "omnistage_audio_underruns_total"
 SILENCE = "omnistage_audio_underrun_seconds_total"
@@ -106,7 +106,7 @@ async def test_what_a_proxy_can_tell(grown, content_type, pieces, first, gaps, s
 
     with request_context.visit("id", "POST", {}) as visit:
         visit.status = 200
-        ear = hearing.Ear(tally := Tally("speech", 0, clock := Clock()), content_type)
+        ear = audio_metrics.Ear(tally := Tally("speech", 0, clock := Clock()), content_type)
         for clock.now, piece in pieces.items():
             await ear.relay(piece, write)
         tally.close(True)

@@ -58,14 +58,14 @@ async def _serve_stages(
 
 async def _serve_cells(graph: wiring.Graph, post: Post, options: Options, watcher: discovery.Watcher) -> None:
     # Imported here because it registers metrics, which a native gateway must not show.
-    from omnistage_runtime.gateway.cells import fleet, heads
-    from omnistage_runtime.gateway.cells.backend import CellBackend
+    from omnistage_runtime.gateway.proxy import heads, pool
+    from omnistage_runtime.gateway.proxy.backend import CellBackend
 
     def update(slices: list[Json]) -> None:
         cells.update(heads.listed(slices, post.service), discovery.asleep(slices, post.service))
 
     api, monitored = _listeners()
-    async with fleet.Fleet(post.config / wiring.TOKEN_FILE, post.wake_seconds) as cells:
+    async with pool.Fleet(post.config / wiring.TOKEN_FILE, post.wake_seconds) as cells:
         serve = server.serve(CellBackend(graph, cells), options, api, post.drain_seconds, monitored, watcher)
         await _until_sigterm(serve, watcher.follow(update))
 

@@ -16,10 +16,10 @@ from omnistage_api.resolution import sizing
 from omnistage_api.v1alpha1.pipeline import PipelineSpec, Placement
 from omnistage_api.validation import field_paths
 from omnistage_runtime.gateway import server
-from omnistage_runtime.gateway.cells.backend import CellBackend
-from omnistage_runtime.gateway.cells.fleet import Fleet
-from omnistage_runtime.gateway.cells.heads import Head
 from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.proxy.backend import CellBackend
+from omnistage_runtime.gateway.proxy.heads import Head
+from omnistage_runtime.gateway.proxy.pool import Fleet
 from omnistage_runtime.launcher import supervision
 from omnistage_runtime.local.native import GRACE_SECONDS, HOST, url
 from omnistage_runtime.process import devices

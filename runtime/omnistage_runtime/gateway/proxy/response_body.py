@@ -6,9 +6,9 @@ the next, and over a thousand streams that is most of the gateway's memory.
 
 import aiohttp
 
-from omnistage_runtime.gateway.cells.fleet import Cell
 from omnistage_runtime.gateway.http import responses
 from omnistage_runtime.gateway.memory.buffers import CountedBuffer
+from omnistage_runtime.gateway.proxy.pool import Cell
 
 _EVENT_END = b"\n\n"
 # The piece, what aiohttp has read ahead, and what waits to be written to the client.

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import yarl
 from multidict import CIMultiDict
+from omnistage_runtime.gateway.proxy import headers
+from omnistage_runtime.gateway.proxy.pool import Cell, Fleet
 from starlette.types import Receive, Scope, Send
 
 from omnistage_api.contract.cell_routes import CellRoute
 from omnistage_runtime import current_request, media_hosts, model_names
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.cells import headers
-from omnistage_runtime.gateway.cells.fleet import Cell, Fleet
 from omnistage_runtime.gateway.common import api_keys
 from omnistage_runtime.gateway.observability import request_context
 from omnistage_runtime.telemetry import tracing

@@ -5,14 +5,14 @@ from contextlib import AbstractAsyncContextManager
 
 import prometheus_client
 from fastapi import FastAPI
+from omnistage_runtime.gateway.proxy import cell_metrics, handlers, load_polling, reachability
+from omnistage_runtime.gateway.proxy.pool import Fleet
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from omnistage_api import Json, wiring
 from omnistage_api.contract.load import StageFault
-from omnistage_runtime.gateway.cells import loads, proxy, reachability, scrape
-from omnistage_runtime.gateway.cells.fleet import Fleet
 from omnistage_runtime.gateway.common import models
 from omnistage_runtime.gateway.common.backend import GatewayBackend
 from omnistage_runtime.gateway.common.options import Options
@@ -33,7 +33,7 @@ class CellBackend(GatewayBackend):
 
     def create_app(self, options: Options) -> FastAPI:
         app = FastAPI(openapi_url=None, redirect_slashes=False)
-        app.router.routes += proxy.allowed_routes(self._fleet, self.graph.keeps_voices, options)
+        app.router.routes += handlers.allowed_routes(self._fleet, self.graph.keeps_voices, options)
         app.router.routes += self.monitor_routes()
         return app
 
@@ -64,7 +64,7 @@ class CellBackend(GatewayBackend):
         return [Route("/metrics/cells", self._cell_metrics)]
 
     def running(self) -> AbstractAsyncContextManager[None]:
-        return loads.following(self._fleet)
+        return load_polling.following(self._fleet)
 
     async def _cell_metrics(self, _: Request) -> Response:
-        return Response(await scrape.collect(self._fleet), media_type=scrape.CONTENT_TYPE)
+        return Response(await cell_metrics.collect(self._fleet), media_type=cell_metrics.CONTENT_TYPE)

@@ -10,10 +10,10 @@ from starlette.responses import JSONResponse, Response
 
 from omnistage_api import Json
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.cells import ownership
-from omnistage_runtime.gateway.cells.call import Call
-from omnistage_runtime.gateway.cells.fleet import Cell, CellError
 from omnistage_runtime.gateway.memory import budget
+from omnistage_runtime.gateway.proxy import sticky_ids
+from omnistage_runtime.gateway.proxy.pool import Cell, CellError
+from omnistage_runtime.gateway.proxy.proxied_request import Call
 
 _LIST_SECONDS = 10
 # The bytes of a list, its objects, and the response that is made of them.
@@ -29,7 +29,7 @@ class _Page(pydantic.BaseModel):
 async def listing(call: Call) -> Response:
     page = _page(QueryParams(call.scope["query_string"]))
     if page.after is not None:
-        ownership.resolve(page.after, call.fleet)
+        sticky_ids.resolve(page.after, call.fleet)
     cells = sorted(call.fleet.cells.values(), key=lambda cell: cell.name)
     held = await asyncio.gather(*(_jobs(call, cell) for cell in cells))
     if all(jobs is None for jobs in held) and not call.fleet.asleep:
@@ -79,7 +79,7 @@ async def _jobs(call: Call, cell: Cell) -> list[Json] | None:
         if isinstance(error, aiohttp.ClientConnectorError) or not cell.head.ready:
             return None
         raise CellError(f"The cell {cell.name} did not list its jobs. Try again shortly.") from error
-    return [job | {"id": ownership.public(job["id"], cell)} for job in jobs]
+    return [job | {"id": sticky_ids.public(job["id"], cell)} for job in jobs]
 
 
 def _credentials(call: Call) -> dict[str, str]:

@@ -13,10 +13,10 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from omnistage_runtime.gateway.cells import headers, hearing, ownership
-from omnistage_runtime.gateway.cells.bodies import ResponseBody
-from omnistage_runtime.gateway.cells.call import Call
-from omnistage_runtime.gateway.cells.fleet import Cell
+from omnistage_runtime.gateway.proxy import audio_metrics, headers, sticky_ids
+from omnistage_runtime.gateway.proxy.pool import Cell
+from omnistage_runtime.gateway.proxy.proxied_request import Call
+from omnistage_runtime.gateway.proxy.response_body import ResponseBody
 
 
 def ask(
@@ -42,7 +42,7 @@ async def deliver(call: Call, cell: Cell, answer: aiohttp.ClientResponse) -> ASG
     """Pass the cell's response on, and return the part of it that is left to send, which needs no cell."""
     body = ResponseBody(cell, answer)
     if call.route.id_field:
-        whole = ownership.claim(await body.whole(), call.route.id_field, cell)
+        whole = sticky_ids.claim(await body.whole(), call.route.id_field, cell)
     elif await body.more() and len(body.piece) != answer.content_length:
         await _stream(call, cell, answer, body)
         return _end_stream
@@ -73,7 +73,7 @@ async def _stream(call: Call, cell: Cell, answer: aiohttp.ClientResponse, body: 
     kept.setdefault("X-Accel-Buffering", "no")
     call.begun = True
     await call.send({"type": "http.response.start", "status": answer.status, "headers": kept.raw})
-    with hearing.listening(call.route.label, answer.content_type) as ear:
+    with audio_metrics.listening(call.route.label, answer.content_type) as ear:
         while await body.more():
             await ear.relay(body.take(), write)
     call.answered(answer.status)

@@ -10,11 +10,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from omnistage_api.contract import cell_routes
 from omnistage_api.contract.cell_routes import CellRoute, RoutingPolicy
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.cells import headers, ownership, placing, relay, upload, videos, websocket
-from omnistage_runtime.gateway.cells.call import Call
-from omnistage_runtime.gateway.cells.fleet import Cell, CellError, Fleet, UntouchedError
 from omnistage_runtime.gateway.common.options import Options
 from omnistage_runtime.gateway.observability import metrics, request_context
+from omnistage_runtime.gateway.proxy import headers, http_relay, retry, sticky_ids, upload, videos, websocket
+from omnistage_runtime.gateway.proxy.pool import Cell, CellError, Fleet, UntouchedError
+from omnistage_runtime.gateway.proxy.proxied_request import Call
 
 Sender = Callable[[Call], Awaitable[ASGIApp]]
 """Proxies an HTTP request, and returns the part of the response that is left to send."""
@@ -85,19 +85,19 @@ def _path_id(scope: Scope, route: CellRoute) -> str:
 async def _to_any(call: Call) -> ASGIApp:
     whole = not isinstance(call.body, upload.StreamedUpload)
 
-    async def send(cells: Iterable[Cell], has_choice: placing.Question) -> ASGIApp:
-        async with relay.ask(call, cells) as (cell, answer):
+    async def send(cells: Iterable[Cell], has_choice: retry.Question) -> ASGIApp:
+        async with http_relay.ask(call, cells) as (cell, answer):
             if answer.status == 503 and whole and await has_choice():
                 raise UntouchedError(f"The cell {cell.name} cannot take this request. Try again shortly.")
-            return await relay.deliver(call, cell, answer)
+            return await http_relay.deliver(call, cell, answer)
 
-    return await placing.anywhere(call, send, repeatable=whole and call.route.repeatable)
+    return await retry.anywhere(call, send, repeatable=whole and call.route.repeatable)
 
 
 async def _to_owner(call: Call) -> ASGIApp:
-    call.id, owner = ownership.resolve(call.id, call.fleet)
-    async with relay.ask(call, [owner]) as (cell, answer):
-        return await relay.deliver(call, cell, answer)
+    call.id, owner = sticky_ids.resolve(call.id, call.fleet)
+    async with http_relay.ask(call, [owner]) as (cell, answer):
+        return await http_relay.deliver(call, cell, answer)
 
 
 async def _search(call: Call) -> ASGIApp:
@@ -106,9 +106,9 @@ async def _search(call: Call) -> ASGIApp:
     failure = None
     for candidate in sorted(call.fleet.cells.values(), key=lambda cell: not cell.head.ready):
         try:
-            async with relay.ask(call, [candidate]) as (cell, answer):
+            async with http_relay.ask(call, [candidate]) as (cell, answer):
                 if answer.status != 404:
-                    return await relay.deliver(call, cell, answer)
+                    return await http_relay.deliver(call, cell, answer)
         except CellError as error:
             if call.begun:
                 raise

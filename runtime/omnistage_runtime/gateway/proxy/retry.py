@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
-from omnistage_runtime.gateway.cells.call import Call
-from omnistage_runtime.gateway.cells.fleet import Cell, CellError, Fleet, UntouchedError
+from omnistage_runtime.gateway.proxy.pool import Cell, CellError, Fleet, UntouchedError
+from omnistage_runtime.gateway.proxy.proxied_request import Call
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 import aiohttp
 
-from omnistage_runtime.gateway.cells.fleet import Cell, Fleet
+from omnistage_runtime.gateway.proxy.pool import Cell, Fleet
 
 logger = logging.getLogger(__name__)
 

@@ -13,12 +13,12 @@ from typing import Self, TypeVar
 
 import aiohttp
 import yarl
+from omnistage_runtime.gateway.proxy import connections
+from omnistage_runtime.gateway.proxy.capacity import Room
+from omnistage_runtime.gateway.proxy.heads import Head
 
 from omnistage_api.contract.cell_routes import LoadKind
 from omnistage_runtime.errors import BusyError, RequestError
-from omnistage_runtime.gateway.cells import connections
-from omnistage_runtime.gateway.cells.heads import Head
-from omnistage_runtime.gateway.cells.room import Room
 from omnistage_runtime.gateway.common.activator import Holding
 from omnistage_runtime.telemetry import tracing
 

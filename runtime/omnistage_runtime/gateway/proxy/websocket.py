@@ -19,13 +19,13 @@ from starlette.types import Message
 
 from omnistage_api.contract.cell_routes import RoutingPolicy
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.cells import ownership, placing
-from omnistage_runtime.gateway.cells.call import Call
-from omnistage_runtime.gateway.cells.fleet import Cell, UntouchedError
 from omnistage_runtime.gateway.common import api_keys
 from omnistage_runtime.gateway.http import response_writer, responses
 from omnistage_runtime.gateway.http.response_writer import WebSocketClose
 from omnistage_runtime.gateway.memory import buffers
+from omnistage_runtime.gateway.proxy import retry, sticky_ids
+from omnistage_runtime.gateway.proxy.pool import Cell, UntouchedError
+from omnistage_runtime.gateway.proxy.proxied_request import Call
 
 _TOKEN = "resume_token"
 # A longer message is not parsed: it cannot be a resumption, and would hold up the event loop.
@@ -50,7 +50,7 @@ async def proxy(call: Call) -> None:
     await call.receive()
     async with responses.while_connected(receive_as_http):
         await call.fleet.wait_for_cell()
-    await placing.anywhere(call, lambda cells, _: _forward(call, cells), repeatable=True)
+    await retry.anywhere(call, lambda cells, _: _forward(call, cells), repeatable=True)
 
 
 def _subprotocols(call: Call) -> list[str]:
@@ -159,7 +159,7 @@ async def _from_head(call: Call, head: ClientWebSocketResponse, cell: Cell) -> W
         except RequestError as error:
             return _failure(call, error)
         if duplex and isinstance(data, str) and _TOKEN in data:
-            data = ownership.claim(data.encode(), _TOKEN, cell).decode()
+            data = sticky_ids.claim(data.encode(), _TOKEN, cell).decode()
         await _send_to_client(call, _data_message(data))
         del message, data
         counted.resize(0)
@@ -179,7 +179,7 @@ async def _resumption(call: Call, text: str) -> SessionResume | WebSocketClose |
     if event.get("type") != "session.resume" or not isinstance(event.get(_TOKEN), str):
         return None
     try:
-        event[_TOKEN], cell = ownership.resolve(event[_TOKEN], call.fleet)
+        event[_TOKEN], cell = sticky_ids.resolve(event[_TOKEN], call.fleet)
     except RequestError as error:
         # Upstream's client stops trying at this code.
         detail = {"type": "invalid_request_error", "code": "session_resume_expired", "message": error.message}

@@ -7,7 +7,7 @@ discovery has found, so an id cannot make the gateway dial anything else.
 import msgspec
 
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.cells.fleet import Cell, CellError, Fleet
+from omnistage_runtime.gateway.proxy.pool import Cell, CellError, Fleet
 
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 

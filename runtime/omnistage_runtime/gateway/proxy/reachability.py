@@ -2,8 +2,9 @@
 
 import asyncio
 
+from omnistage_runtime.gateway.proxy.pool import Cell, Fleet
+
 from omnistage_api.contract.load import StageFault
-from omnistage_runtime.gateway.cells.fleet import Cell, Fleet
 
 _CONNECT_SECONDS = 3
 

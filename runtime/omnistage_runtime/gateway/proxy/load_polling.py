@@ -10,10 +10,10 @@ from collections.abc import AsyncIterator
 
 import aiohttp
 import pydantic
+from omnistage_runtime.gateway.proxy import connections
+from omnistage_runtime.gateway.proxy.pool import LOST_SILENCES, Cell, Fleet
 
 from omnistage_api.contract import load
-from omnistage_runtime.gateway.cells import connections
-from omnistage_runtime.gateway.cells.fleet import LOST_SILENCES, Cell, Fleet
 
 logger = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ from starlette.requests import Request
 from starlette.types import Message, Receive
 
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.cells import connections
-from omnistage_runtime.gateway.cells.call import Call
 from omnistage_runtime.gateway.http import responses, slow_uploads
 from omnistage_runtime.gateway.memory import budget
 from omnistage_runtime.gateway.memory.buffers import CountedBuffer
+from omnistage_runtime.gateway.proxy import connections
+from omnistage_runtime.gateway.proxy.proxied_request import Call
 
 # Room for 20 s of reference audio. aiohttp warns of more in one piece.
 WHOLE_BYTES = 1 << 20
