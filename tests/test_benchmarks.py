@@ -42,7 +42,9 @@ async def test_a_chunk_s_delay_runs_until_its_last_byte(monkeypatch):
     times = iter([1_000_000_000, 2_000_000_000])
     monkeypatch.setattr(idlers.time, "monotonic_ns", lambda: next(times))
     codes = idlers.Source(None).generate({}, stream([Chunk(idlers.request(2)["input"])]))
-    pcm = b"".join([audio.Encoder("pcm").add(each) async for each in idlers.Voice(None).generate({}, codes)])
+    pcm = b"".join(
+        [audio.AudioEncoder("pcm").add(each) async for each in idlers.Voice(None).generate({}, codes)]
+    )
     answer = clients.Answer(0, [(1.5, pcm[:959]), (2.25, pcm[959:960]), (2.5, pcm[960:])])
     assert np.array_equal(idlers.timings(answer, 2), [[1, 2], [2.25, 2.5]])
     with pytest.raises(RuntimeError, match="2 chunks came where 3"):

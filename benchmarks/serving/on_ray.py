@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from omnistage_runtime.gateway.native import audio
 from ray import serve
 from starlette.requests import Request
 from starlette.responses import StreamingResponse
@@ -23,6 +22,7 @@ from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_runtime import chunks
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.native import audio
 from omnistage_runtime.media import audio as media_audio
 from omnistage_runtime.stage import loading as stages
 
@@ -49,11 +49,11 @@ class Stage:
         body = await request.json()
         if request.url.path.endswith("/speech"):
             return StreamingResponse(self._sound({}, Chunk(body["input"])), media_type="audio/pcm")
-        return StreamingResponse(self._events(body), media_type=responses.EVENTS)
+        return StreamingResponse(self._events(body), media_type=responses.EVENT_STREAM)
 
     async def _sound(self, params: Json, given: Chunk) -> AsyncIterator[bytes]:
         """By the gateway's own encoder, so that this costs both sides the same."""
-        encoder = audio.Encoder("pcm")
+        encoder = audio.AudioEncoder("pcm")
         async for chunk in self.run(params, given):
             yield await encoder.encode(chunk)
         yield await encoder.end()
@@ -68,7 +68,7 @@ class Stage:
             "sampling": {"max_tokens": body["max_tokens"]},
         }
         async for pcm in self._sound(params, chunks.audio(samples, chunks.INPUT_SAMPLE_RATE)):
-            yield responses.event(
+            yield responses.sse_event(
                 {"choices": [{"delta": {"audio": {"data": base64.b64encode(pcm).decode()}}}]}
             )
 

@@ -8,7 +8,6 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 import aiohttp
 import numpy as np
 import uvloop
-from omnistage_runtime.gateway.native import audio
 
 from benchmarks import duel
 from benchmarks.figures import Goal
@@ -18,6 +17,7 @@ from omnistage_api import Json
 from omnistage_runtime import chunks
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines import Engine
+from omnistage_runtime.gateway.native import audio
 from omnistage_runtime.gateway.observability import playback
 from omnistage_runtime.media import audio as media_audio
 
@@ -58,7 +58,7 @@ def measure() -> Iterator[Json]:
 
 def gaps(answer: clients.Answer) -> int:
     """Return how often a player that starts on the first byte of this MP3 stream runs out of audio."""
-    listener = playback.Listener(answer.asked_at)
+    listener = playback.PlaybackTracker(answer.asked_at)
     for at, piece in answer.pieces:
         listener.hear(len(piece) / _MP3_BYTES_PER_SECOND, at, playing=True)
     return listener.underruns
@@ -89,7 +89,7 @@ def _recording(url: str) -> bytes:
     """Return ten minutes of the pipeline's own speech, as an MP3."""
     spoken = conversation.speak(conversation.connect(url), TEXT)
     (samples,) = media_audio.decode(spoken, "speech", UPLOAD_RATE, channels=1, seconds=None)
-    encoder = audio.Encoder("mp3", whole=True, rate=UPLOAD_RATE)
+    encoder = audio.AudioEncoder("mp3", whole=True, rate=UPLOAD_RATE)
     for second in np.resize(samples, (UPLOAD_SECONDS, UPLOAD_RATE)):
         encoder.add(chunks.audio(second, UPLOAD_RATE))
     return encoder.finish()

@@ -13,12 +13,11 @@ from omnistage_runtime.process import init
 def gateway(options: argparse.Namespace) -> None:
     # The imports take seconds on a busy node, and the pod may be deleted meanwhile.
     init.block_stop_signals()
-    from omnistage_runtime.gateway.common.api_keys import Keys
-    from omnistage_runtime.gateway.common.options import Options
-
     from omnistage_api.contract.gateway_settings import GatewaySettings
     from omnistage_api.v1alpha1.policies import Timeouts
     from omnistage_runtime.gateway import pod
+    from omnistage_runtime.gateway.common.api_keys import ApiKeys
+    from omnistage_runtime.gateway.common.options import GatewayOptions
     from omnistage_runtime.telemetry import tracing
 
     logging.getLogger("omnistage_runtime").setLevel(logging.INFO)
@@ -27,8 +26,8 @@ def gateway(options: argparse.Namespace) -> None:
         options.config, options.revision, options.service, options.peers, drain, options.wake_seconds
     )
     with _starting(), tracing.exporting("omnistage-gateway"):
-        keys = Keys(options.api_keys) if options.api_keys else None
-        chosen = Options(options.playground, tuple(options.media_host), keys)
+        keys = ApiKeys(options.api_keys) if options.api_keys else None
+        chosen = GatewayOptions(options.playground, tuple(options.media_host), keys)
         chosen = chosen.with_settings(GatewaySettings.from_environment(os.environ))
         pod.run(post, chosen._replace(max_requests=options.max_requests or chosen.max_requests))
 

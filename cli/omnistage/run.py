@@ -10,10 +10,6 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from omnistage_runtime.gateway.common.api_keys import Keys
-from omnistage_runtime.gateway.common.options import Options
-from omnistage_runtime.gateway.http import listeners
-
 from omnistage import files
 from omnistage.errors import INVALID, CommandError
 from omnistage_api import resolve
@@ -21,6 +17,9 @@ from omnistage_api.contract.gateway_settings import GatewaySettings
 from omnistage_api.v1alpha1.pipeline import OmniPipeline
 from omnistage_api.validation import checks
 from omnistage_runtime.errors import StartError
+from omnistage_runtime.gateway.common.api_keys import ApiKeys
+from omnistage_runtime.gateway.common.options import GatewayOptions
+from omnistage_runtime.gateway.http import listeners
 from omnistage_runtime.launcher import supervision
 from omnistage_runtime.local import cell, native
 from omnistage_runtime.process import tuning
@@ -48,9 +47,9 @@ def run(options: argparse.Namespace) -> None:
     serve(pipeline, options, options.port, announce, keys=_keys(options.api_keys))
 
 
-def _keys(path: Path | None) -> Keys | None:
+def _keys(path: Path | None) -> ApiKeys | None:
     try:
-        return Keys(path) if path else None
+        return ApiKeys(path) if path else None
     except StartError as error:
         raise CommandError(str(error), INVALID) from None
 
@@ -70,7 +69,7 @@ def serve(
     port: int,
     use: supervision.PipelineUser,
     needs_logs: Callable[[], bool] = lambda: False,
-    keys: Keys | None = None,
+    keys: ApiKeys | None = None,
 ) -> None:
     """Serve until `use` returns or a signal comes. Temporary logs are removed, unless they are needed."""
     for warning in checks.warnings(pipeline.spec):
@@ -85,7 +84,7 @@ def serve(
     os.environ["PYTHONSAFEPATH"] = "1"
     platform = options.platform or native.installed_platform()
     gateway = pipeline.spec.gateway
-    front = Options(
+    front = GatewayOptions(
         playground=True, media_hosts=tuple(gateway.media_hosts), keys=keys, max_requests=gateway.max_requests
     )
     front = front.with_settings(GatewaySettings.from_spec(pipeline.spec))

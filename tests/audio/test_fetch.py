@@ -15,7 +15,7 @@ from omnistage_api import loader
 from omnistage_api.errors import ManifestError
 from omnistage_runtime import media_hosts
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.native import media_urls
 from tests.runtime import support
 
@@ -72,7 +72,7 @@ async def sites():
 
 
 async def load(url, *sites):
-    return await media_urls.load(url, "image", Options(media_hosts=tuple(site.host for site in sites)))
+    return await media_urls.load(url, "image", GatewayOptions(media_hosts=tuple(site.host for site in sites)))
 
 
 async def refusal(url, *sites, status=400):
@@ -179,7 +179,7 @@ async def test_a_failure_names_the_host_and_the_cause(sites, monkeypatch):
         deaf.bind(("127.0.0.1", 0))
         host = f"127.0.0.1:{deaf.getsockname()[1]}"
         with pytest.raises(RequestError, match="takes no connection"):
-            await media_urls.load(f"http://{host}/", "image", Options(media_hosts=(host,)))
+            await media_urls.load(f"http://{host}/", "image", GatewayOptions(media_hosts=(host,)))
     monkeypatch.setattr(media_urls, "MAX_SECONDS", 0.05)
     assert "did not send the whole file in 0.05 s" in await refusal(site.url("slow"), site)
 

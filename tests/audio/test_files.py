@@ -8,10 +8,10 @@ import tracemalloc
 import av
 import numpy as np
 import pytest
-from omnistage_runtime.gateway.native import audio
 
 from omnistage_runtime.chunks import INPUT_SAMPLE_RATE
 from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway.native import audio
 from omnistage_runtime.media import audio as media_audio
 from tests.runtime.support import silence, wav
 

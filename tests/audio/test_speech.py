@@ -73,7 +73,7 @@ async def test_stream_chooses_between_events_and_a_whole_file(pipeline):
 @pytest.mark.parametrize("format", [name for name in audio.FORMATS if name != "pcm"])
 def test_each_format_is_written_at_each_of_its_rates(format):
     for rate in audio.FORMATS[format].rates:
-        data = audio.Encoder(format, rate=rate).finish()
+        data = audio.AudioEncoder(format, rate=rate).finish()
         with av.open(io.BytesIO(data)) as file:
             # Opus is always decoded at 48 kHz.
             assert file.streams.audio[0].codec_context.sample_rate == (48_000 if format == "opus" else rate)
@@ -86,7 +86,7 @@ async def test_bare_samples_are_those_of_a_wav_file(rate):
     edges = np.array([-2, -1, 1, 2, 0.5 / 32768, 1.5 / 32768, -0.5 / 32768])
     pieces = [edges, [], *(np.random.default_rng(0).uniform(-1, 1, size) for size in (480, 50_000))]
     bodies = []
-    for encoder in (audio.Encoder("pcm"), audio.Encoder("wav", whole=True)):
+    for encoder in (audio.AudioEncoder("pcm"), audio.AudioEncoder("wav", whole=True)):
         parts = [await encoder.encode(chunks.audio(piece, rate)) for piece in pieces]
         bodies.append(b"".join(parts) + await encoder.end())
     with wave.open(io.BytesIO(bodies[1])) as file:

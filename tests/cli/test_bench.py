@@ -13,9 +13,9 @@ import pytest
 from omnistage.main import main
 from omnistage_api.contract.cell_member import API_PORT
 from omnistage_runtime.connectors import handshake
-from omnistage_runtime.gateway.common.api_keys import Keys
-from omnistage_runtime.gateway.common.options import Options
-from omnistage_runtime.gateway.proxy.heads import Head
+from omnistage_runtime.gateway.common.api_keys import ApiKeys
+from omnistage_runtime.gateway.common.options import GatewayOptions
+from omnistage_runtime.gateway.proxy.heads import HeadEndpoint
 from tests.omni import servers, stand_ins
 from tests.runtime import commands, fronts, heads, support
 
@@ -35,7 +35,9 @@ def native(portal, tmp_path):
     async def start(names=("voice",), options=None, **sizing):
         (tmp_path / "token").write_text("secret")
         membership = handshake.Membership("r1", tmp_path / "token")
-        pipeline = fronts.Native(membership, options or Options(), 0, support.manifest(names, **sizing))
+        pipeline = fronts.Native(
+            membership, options or GatewayOptions(), 0, support.manifest(names, **sizing)
+        )
         stack.callback(portal.call, pipeline.close)
         await asyncio.gather(*map(pipeline.add, names))
         return pipeline
@@ -176,7 +178,7 @@ def test_an_overloaded_gateway_s_refusals_are_counted_apart(native, portal, benc
         await support.until(both_refused)
         pipeline.engine("voice").resume.set()
 
-    pipeline = native(options=Options(max_requests=2))
+    pipeline = native(options=GatewayOptions(max_requests=2))
     before = portal.call(refusals)
     releasing = portal.start_task_soon(release)
     status, found = bench(pipeline, "--streams=4", "--requests=4", "--warmup=0", lines=["a pause@voice"])
@@ -240,7 +242,7 @@ def test_a_url_with_no_pipeline_or_none_to_measure_is_reported(native, capsys):
 
 def test_the_key_is_taken_from_the_environment(native, bench, monkeypatch, capsys):
     Path("keys").write_text("sk-right")
-    pipeline = native(options=Options(keys=Keys(Path("keys"))))
+    pipeline = native(options=GatewayOptions(keys=ApiKeys(Path("keys"))))
     monkeypatch.setenv("OPENAI_API_KEY", "sk-wrong")
     assert main(["bench", "--url", pipeline.url]) == 1
     assert "set OPENAI_API_KEY to one of its API keys" in capsys.readouterr().err
@@ -264,7 +266,7 @@ def test_a_cell_is_measured_through_its_gateway(portal, site, bench, tmp_path):
     cell = stand_ins.Cell(tmp_path / "cell")
     try:
         portal.call(start)
-        front = gateway(portal, site, Head("a", cell.host(0), API_PORT))
+        front = gateway(portal, site, HeadEndpoint("a", cell.host(0), API_PORT))
         status, found = bench(front, "--task=speech", "--streams=2", "--requests=4", lines=["Hello"])
     finally:
         portal.call(cell.kill)
@@ -307,7 +309,7 @@ def test_a_cell_s_broken_answer_is_a_failure(portal, site, bench, task, dies, ca
 )
 def test_vllm_omni_s_own_streams_are_understood(portal, site, bench, tmp_path, model, flags, seconds):
     with servers.cell(servers.manifest(model), layout="SinglePod", folder=tmp_path) as cell:
-        head = Head("a", cell.client.base_url.host, API_PORT)
+        head = HeadEndpoint("a", cell.client.base_url.host, API_PORT)
         status, found = bench(gateway(portal, site, head, model=cell.model), "--requests=2", *flags)
     (level,) = found["levels"]
     assert (status, counts(level), level["sample_rates"]) == (0, (2, 0, 0), [24_000])

@@ -52,7 +52,7 @@ def test_the_gateway_s_listener_hears_the_same(monkeypatch):
     monkeypatch.setattr(playback.metrics.REAL_TIME_FACTOR, "observe", factors.append)
     for _ in range(50):
         sound = [Arrival(at, dice.random() / 3) for at in sorted(dice.uniform(0, 3) for _ in range(20))]
-        listener = playback.Listener(0)
+        listener = playback.PlaybackTracker(0)
         for at, seconds in sound:
             listener.hear(seconds, at, playing=True)
         listener.leave(finished=True, played=True)

@@ -10,7 +10,7 @@ from omnistage_runtime import abilities
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.gateway import app
 from omnistage_runtime.gateway.common.admission import AdmissionController
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.native.backend import NativeBackend
 from omnistage_runtime.media import encode
 from omnistage_runtime.processors import transcripts
@@ -88,7 +88,9 @@ def manifest(**others):
 
 def routes(pipeline):
     """The app's own, but for the playground."""
-    return app.create(NativeBackend(pipeline.replicas), Options(), AdmissionController(Options())).routes
+    return app.create(
+        NativeBackend(pipeline.replicas), GatewayOptions(), AdmissionController(GatewayOptions())
+    ).routes
 
 
 def image():

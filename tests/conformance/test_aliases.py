@@ -12,10 +12,10 @@ import fastapi
 import httpx
 import openai
 import pytest
-from omnistage_runtime.gateway.common.options import Options
 from starlette.responses import JSONResponse
 
 from omnistage_api.contract.gateway_settings import GatewaySettings
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.vllm_omni.plugin.middleware.screening import Screening
 from omnistage_runtime.vllm_omni.plugin.middleware.voices import SharedVoices
 from tests.conformance import everything
@@ -106,7 +106,7 @@ def upstream():
 @pytest.fixture
 async def cell_gateway(site):
     head = await site.cell("a", middleware=lambda _: Screening(upstream()))
-    return site.gateway(head, options=Options(model_aliases=ALIASES), model=SERVED)
+    return site.gateway(head, options=GatewayOptions(model_aliases=ALIASES), model=SERVED)
 
 
 @pytest.mark.parametrize("repeats", [1, 300_000])
@@ -151,7 +151,7 @@ async def test_a_head_names_the_field_only_where_upstream_rejects_the_model(cell
 
 async def test_a_head_resolves_aliases_in_a_websocket(site):
     head = await site.cell("a", middleware=Screening)
-    gateway = site.gateway(head, options=Options(model_aliases=ALIASES), model=SERVED)
+    gateway = site.gateway(head, options=GatewayOptions(model_aliases=ALIASES), model=SERVED)
     async with gateway.http.ws_connect("/v1/realtime?model=tts-1&duplex=1") as client:
         server = await heads.soon(head.sockets.get())
         assert dict(server.query_params) == {"model": SERVED, "duplex": "1"}

@@ -8,12 +8,12 @@ import re
 import httpx
 import pydantic
 import pytest
-from omnistage_runtime.gateway.native.parsing import bodies
-from omnistage_runtime.gateway.native.routes.chat import protocol
 
 from omnistage_runtime.connectors import frames
 from omnistage_runtime.gateway.common import models
 from omnistage_runtime.gateway.http import http_server
+from omnistage_runtime.gateway.native.parsing import bodies
+from omnistage_runtime.gateway.native.routes.chat import protocol
 from omnistage_runtime.telemetry import logs
 from tests.conformance import everything
 from tests.runtime import inprocess

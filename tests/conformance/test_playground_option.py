@@ -5,11 +5,13 @@ import pytest
 
 from omnistage_runtime.gateway import app
 from omnistage_runtime.gateway.common.admission import AdmissionController
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.native.backend import NativeBackend
 
 
-@pytest.mark.parametrize(("options", "status"), [(Options(), 404), (Options(playground=True), 200)])
+@pytest.mark.parametrize(
+    ("options", "status"), [(GatewayOptions(), 404), (GatewayOptions(playground=True), 200)]
+)
 async def test_it_is_off_by_default_and_gives_only_its_own_files(start, options, status):
     backend = NativeBackend((await start(["thinker"])).replicas)
     transport = httpx.ASGITransport(app.create(backend, options, AdmissionController(options)))

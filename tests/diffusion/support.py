@@ -48,8 +48,8 @@ def shipped(name):
 
 def outputs(pipeline, files=(), **params):
     stage_ids = tuple(range(len(pipeline.replicas.graph.stages)))
-    legs = dispatcher.legs(stage_ids, ASKED | params)
-    return dispatcher.Exchange(pipeline.replicas, "images", legs, files).outputs()
+    legs = dispatcher.stage_calls(stage_ids, ASKED | params)
+    return dispatcher.RequestDispatcher(pipeline.replicas, "images", legs, files).outputs()
 
 
 async def chunks(pipeline, files=(), **params):

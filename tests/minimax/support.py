@@ -37,7 +37,9 @@ def attach(name, param="input_references", role="reference"):
 async def outputs(pipeline, given=(), **params):
     stage_ids = tuple(range(len(pipeline.replicas.graph.stages)))
     asked = {name: value for name, value in (ASKED | params).items() if value is not None}
-    served = dispatcher.Exchange(pipeline.replicas, "videos", dispatcher.legs(stage_ids, asked), given)
+    served = dispatcher.RequestDispatcher(
+        pipeline.replicas, "videos", dispatcher.stage_calls(stage_ids, asked), given
+    )
     return [output.chunk async for output in served.outputs()]
 
 

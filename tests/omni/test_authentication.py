@@ -2,11 +2,11 @@
 
 import aiohttp
 import pytest
-from omnistage_runtime.gateway.proxy import load_polling
-from omnistage_runtime.gateway.proxy.heads import Head
 
 from omnistage_api import wiring
 from omnistage_api.contract.cell_member import API_PORT, STATUS_PORT
+from omnistage_runtime.gateway.proxy import load_polling
+from omnistage_runtime.gateway.proxy.heads import HeadEndpoint
 from omnistage_runtime.vllm_omni import credentials
 from tests.doubles.upstream_api import sound
 from tests.runtime import heads
@@ -24,7 +24,7 @@ async def gateway(cell, monkeypatch):
     monkeypatch.setattr(load_polling, "POLL_SECONDS", 0.05)
     cell.plan(layout="SinglePod").start()
     await cell.ready()
-    gateway = heads.Gateway().knows(Head("a", cell.host(0), API_PORT, load_port=STATUS_PORT))
+    gateway = heads.Gateway().knows(HeadEndpoint("a", cell.host(0), API_PORT, load_port=STATUS_PORT))
     yield gateway
     await gateway.close()
 

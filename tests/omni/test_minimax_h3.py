@@ -12,11 +12,11 @@ import av
 import numpy as np
 import openai
 import pytest
-from omnistage_runtime.gateway.proxy.heads import Head
 from PIL import Image
 from yarl import URL
 
 from omnistage_api.contract.cell_member import CONNECTOR
+from omnistage_runtime.gateway.proxy.heads import HeadEndpoint
 from tests.doubles import hub
 from tests.omni import servers
 from tests.runtime import heads
@@ -77,7 +77,7 @@ def repository(folder):
 @contextlib.asynccontextmanager
 async def gateway(cell):
     """The video routes of a new gateway in front of the cell."""
-    running = heads.Gateway().knows(Head("cell", URL(cell.url).host, URL(cell.url).port))
+    running = heads.Gateway().knows(HeadEndpoint("cell", URL(cell.url).host, URL(cell.url).port))
     try:
         yield running.client.videos
     finally:

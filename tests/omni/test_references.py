@@ -9,10 +9,10 @@ import aiohttp
 import msgspec
 import pytest
 from aiohttp import WSMsgType
-from omnistage_runtime.gateway.common.options import Options
 from starlette.requests import Request
 
 from omnistage_runtime import media_hosts
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.vllm_omni.plugin.middleware import references
 from omnistage_runtime.vllm_omni.plugin.middleware.screening import Screening
 from tests.runtime import heads
@@ -117,7 +117,7 @@ async def head(site):
 
 @pytest.mark.parametrize(("hosts", "status"), [(HOSTS, 200), ((), 400)])
 async def test_only_the_manifest_lists_hosts(site, head, hosts, status):
-    gateway = site.gateway(head, options=Options(media_hosts=hosts))
+    gateway = site.gateway(head, options=GatewayOptions(media_hosts=hosts))
     forged = {media_hosts.HEADER: "cdn.example.com"}
     found, body = await gateway.json("POST", "/v1/embeddings", json=picture(LISTED), headers=forged)
     assert found == status
@@ -125,7 +125,7 @@ async def test_only_the_manifest_lists_hosts(site, head, hosts, status):
 
 
 async def test_every_encoding_of_a_request_is_checked_before_upstream_sees_it(site, head):
-    gateway = site.gateway(head, options=Options(media_hosts=HOSTS))
+    gateway = site.gateway(head, options=GatewayOptions(media_hosts=HOSTS))
     upload = aiohttp.FormData({"image_reference": json.dumps({"image_url": UNLISTED})})
     upload.add_field("image", bytes(2 << 20), filename="a.png")
     requests = [
@@ -176,7 +176,7 @@ async def test_a_large_upload_reaches_upstream_whole_and_is_never_held_in_memory
     ],
 )
 async def test_a_forbidden_message_closes_its_websocket(site, head, path, message):
-    gateway = site.gateway(head, options=Options(media_hosts=HOSTS))
+    gateway = site.gateway(head, options=GatewayOptions(media_hosts=HOSTS))
     client = await gateway.http.ws_connect(path)
     upstream = await heads.soon(head.sockets.get())
     await client.send_json({"ref_audio": LISTED})

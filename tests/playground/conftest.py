@@ -8,7 +8,7 @@ from playwright import async_api
 
 from hack import paths
 from omnistage_runtime.connectors import handshake
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from tests.playground.users import User
 from tests.runtime import fronts, support
 
@@ -63,7 +63,9 @@ async def visit(browse, cleanup, tmp_path):
 
     async def visit(manifest, without=(), keys=None, **options):
         membership = handshake.Membership("r1", tmp_path / "token")
-        pipeline = fronts.Native(membership, Options(playground=True, keys=keys), support.PATIENCE, manifest)
+        pipeline = fronts.Native(
+            membership, GatewayOptions(playground=True, keys=keys), support.PATIENCE, manifest
+        )
         cleanup.push_async_callback(pipeline.close)
         names = [stage["model_stage"] for stage in manifest["spec"]["topology"]["stages"]]
         await asyncio.gather(*(pipeline.add(name) for name in names if name not in without))

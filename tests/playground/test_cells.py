@@ -4,10 +4,10 @@ import json
 
 import pytest
 import pytest_asyncio
-from omnistage_runtime.gateway.common.options import Options
 from playwright.async_api import expect
 
 from omnistage_api import catalogue, loader, resolve
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from tests.doubles import upstream_responses
 from tests.omni import stand_ins
 from tests.playground.users import MARKS, photo, sees
@@ -25,7 +25,7 @@ async def visit_cell(browse, cleanup):
         cleanup.push_async_callback(site.close)
         graph = resolve.graph(loader.parse(stand_ins.manifest("org/omni", pipeline)).spec)
         cell = await site.cell("a", middleware=lambda _: server.app)
-        gateway = site.gateway(cell, stages=graph.stages, options=Options(playground=True))
+        gateway = site.gateway(cell, stages=graph.stages, options=GatewayOptions(playground=True))
         return await browse(f"{gateway.url}/", server)
 
     return visit_cell

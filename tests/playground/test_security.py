@@ -2,7 +2,7 @@
 
 from playwright.async_api import expect
 
-from omnistage_runtime.gateway.common.api_keys import Keys
+from omnistage_runtime.gateway.common.api_keys import ApiKeys
 from tests.playground.users import MARKS, sees
 from tests.runtime import support
 from tests.runtime.support import until
@@ -42,7 +42,7 @@ async def test_the_browser_enforces_the_content_security_policy(visit):
 
 async def test_it_asks_for_a_key_until_it_has_one_that_the_gateway_accepts(visit, tmp_path):
     (tmp_path / "keys").write_text("sk-right")
-    user = await visit(support.manifest(["thinker"]), keys=Keys(tmp_path / "keys"))
+    user = await visit(support.manifest(["thinker"]), keys=ApiKeys(tmp_path / "keys"))
     await sees(user.alert("This pipeline needs an API key."))
     await user.keyboard.type("sk-wrong\n")
     await sees(user.alert("The API key is not valid."))

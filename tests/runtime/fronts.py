@@ -8,7 +8,7 @@ import aiohttp
 
 from omnistage_api.contract.load import GatewayLoad
 from omnistage_runtime.gateway import server
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.native.backend import NativeBackend
 from tests.runtime import heads, inprocess, support
 from tests.runtime.heads import soon
@@ -74,7 +74,7 @@ class Native(Front, inprocess.Pipeline):
         super().__init__(manifest, membership)
         self.url = f"http://{inprocess.HOST}:{self.port}"
         self.monitor = "http://{}:{}".format(*self._monitored.getsockname())
-        self.holding, self.serving = self.replicas.holding, self.gateway
+        self.activator, self.serving = self.replicas.activator, self.gateway
         self._httpx, self.http = self.http, aiohttp.ClientSession(self.url)
 
     async def _serve(self, listener):
@@ -107,7 +107,7 @@ class Cells(Front):
             gateway.client,
             gateway.http,
         )
-        self.holding, self.serving = gateway.fleet.holding, gateway.serving
+        self.activator, self.serving = gateway.fleet.activator, gateway.serving
 
     async def begin(self):
         (stream := await soon(self.cell.streams.get())).send(heads.delta("one"))
@@ -125,9 +125,9 @@ class Cells(Front):
 async def opening(kind, membership, site):
     async def start(awake=True, drain_seconds=0, stages=("thinker",), **options):
         if kind == "cells":
-            front = Cells(site, Options(**options), drain_seconds)
+            front = Cells(site, GatewayOptions(**options), drain_seconds)
         else:
-            front = Native(membership, Options(**options), drain_seconds, support.manifest(stages))
+            front = Native(membership, GatewayOptions(**options), drain_seconds, support.manifest(stages))
             stack.push_async_callback(front.close)
         if awake:
             await front.wake()

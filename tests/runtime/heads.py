@@ -18,10 +18,10 @@ from starlette.routing import Route, WebSocketRoute
 
 from omnistage_api import wiring
 from omnistage_runtime.gateway import server
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.proxy.backend import CellBackend
-from omnistage_runtime.gateway.proxy.heads import Head
-from omnistage_runtime.gateway.proxy.pool import Fleet
+from omnistage_runtime.gateway.proxy.heads import HeadEndpoint
+from omnistage_runtime.gateway.proxy.pool import CellPool
 
 PATIENCE = 30
 TOKEN = "secret"
@@ -67,7 +67,7 @@ class StandIn:
         """A handler that replaces the echo."""
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        self.head = Head(name, *self._listener.getsockname())
+        self.head = HeadEndpoint(name, *self._listener.getsockname())
         routes = [
             Route("/v1/audio/speech", self._stream("audio/pcm"), methods=["POST"]),
             Route("/v1/chat/completions", self._stream("text/event-stream"), methods=["POST"]),
@@ -162,7 +162,7 @@ class Gateway:
         self._config = tempfile.TemporaryDirectory()
         self.token_file = Path(self._config.name, wiring.TOKEN_FILE)
         self.token_file.write_text(TOKEN)
-        self.fleet = Fleet(self.token_file, **fleet)
+        self.fleet = CellPool(self.token_file, **fleet)
         listener = socket.create_server(("127.0.0.1", 0))
         self.address = listener.getsockname()
         self.url = "http://{}:{}".format(*self.address)
@@ -170,7 +170,11 @@ class Gateway:
         self.monitor = "http://{}:{}".format(*monitored.getsockname())
         self.serving = asyncio.create_task(
             server.serve(
-                CellBackend(graph, self.fleet), options or Options(), listener, drain_seconds, monitored
+                CellBackend(graph, self.fleet),
+                options or GatewayOptions(),
+                listener,
+                drain_seconds,
+                monitored,
             )
         )
         self.http = aiohttp.ClientSession(self.url, timeout=aiohttp.ClientTimeout(total=4 * PATIENCE))

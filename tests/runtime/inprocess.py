@@ -13,9 +13,9 @@ from omnistage_api import loader, resolve
 from omnistage_api.contract.gateway_settings import GatewaySettings
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.gateway import server as gateway_server
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.native.backend import NativeBackend
-from omnistage_runtime.gateway.native.pool import Endpoint, Replicas
+from omnistage_runtime.gateway.native.pool import ReplicaPool, StageEndpoint
 from omnistage_runtime.stage import loading as stage_loading
 from omnistage_runtime.stage import server as stage_server
 from tests.api import manifests
@@ -49,7 +49,9 @@ class Stage:
 
     @property
     def endpoint(self):
-        return Endpoint(self.engine.context.stage.stage_id, Address(self._host, self.server.port), ready=True)
+        return StageEndpoint(
+            self.engine.context.stage.stage_id, Address(self._host, self.server.port), ready=True
+        )
 
     async def kill(self):
         await cancel(self._task)
@@ -59,7 +61,7 @@ class Pipeline:
     def __init__(self, manifest, membership):
         self._spec, self._membership = loader.parse(manifest).spec, membership
         self._graph = resolve.graph(self._spec)
-        self.replicas = Replicas(self._graph, membership)
+        self.replicas = ReplicaPool(self._graph, membership)
         self.stages = collections.defaultdict(list)
         listener = socket.create_server((HOST, 0))
         self.port = listener.getsockname()[1]
@@ -72,7 +74,7 @@ class Pipeline:
 
     async def _serve(self, listener):
         async with self.replicas.connecting():
-            options = Options(playground=True, media_hosts=tuple(self._spec.gateway.media_hosts))
+            options = GatewayOptions(playground=True, media_hosts=tuple(self._spec.gateway.media_hosts))
             options = options.with_settings(GatewaySettings.from_spec(self._spec))
             await gateway_server.serve(NativeBackend(self.replicas), options, listener, PATIENCE)
 

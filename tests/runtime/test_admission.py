@@ -8,10 +8,10 @@ import re
 import aiohttp
 import openai
 import pytest
-from omnistage_runtime.gateway.http import client_connection
 from prometheus_client import generate_latest
 from starlette.responses import JSONResponse
 
+from omnistage_runtime.gateway.http import client_connection
 from omnistage_runtime.vllm_omni.request_tags import RequestTag
 from tests.runtime import fronts
 from tests.runtime.heads import PATIENCE, soon

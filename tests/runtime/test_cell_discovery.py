@@ -6,15 +6,15 @@ import socket
 
 import aiohttp
 import pytest
-from omnistage_runtime.gateway.proxy import heads
-from omnistage_runtime.gateway.proxy.heads import Head
-from omnistage_runtime.gateway.proxy.pool import Cell
 
 from omnistage_api import wiring
 from omnistage_api.contract import cell_member
 from omnistage_runtime.gateway import pod as gateway_pod
 from omnistage_runtime.gateway.common import discovery
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
+from omnistage_runtime.gateway.proxy import heads
+from omnistage_runtime.gateway.proxy.heads import HeadEndpoint
+from omnistage_runtime.gateway.proxy.pool import Cell
 
 
 def piece(service, *endpoints, port="api"):
@@ -34,8 +34,8 @@ def test_heads_are_the_pods_with_the_api_port_in_every_revision():
         {"metadata": {}, "ports": None, "endpoints": None},
     ]
     assert sorted(heads.listed(slices, "new")) == [
-        Head("a", "10.0.0.1", 8091, load_port=9100),
-        Head("b", "10.0.0.2", 8091, own=False, load_port=9100),
+        HeadEndpoint("a", "10.0.0.1", 8091, load_port=9100),
+        HeadEndpoint("b", "10.0.0.2", 8091, own=False, load_port=9100),
     ]
 
 
@@ -49,7 +49,7 @@ def test_heads_are_the_pods_with_the_api_port_in_every_revision():
 )
 def test_a_starting_or_stopping_head_is_listed_as_not_ready(conditions):
     assert heads.listed([piece("s", pod("a", **conditions))], "s") == [
-        Head("a", "10.0.0.1", 8091, load_port=9100, ready=False)
+        HeadEndpoint("a", "10.0.0.1", 8091, load_port=9100, ready=False)
     ]
 
 
@@ -58,12 +58,12 @@ def test_a_pod_in_two_slices_is_one_cell():
     assert (
         heads.listed(slices, "s")
         == heads.listed(slices[::-1], "s")
-        == [Head("a", "10.0.0.1", 8091, load_port=9100)]
+        == [HeadEndpoint("a", "10.0.0.1", 8091, load_port=9100)]
     )
 
 
 def test_an_ipv6_head_can_be_dialled():
-    url = Cell(Head("a", "fd00::2", 8091)).url("/metrics")
+    url = Cell(HeadEndpoint("a", "fd00::2", 8091)).url("/metrics")
     assert (url.host, url.port) == ("fd00::2", 8091)
 
 
@@ -97,5 +97,5 @@ def test_in_a_pod_the_gateway_follows_its_peers_until_sigterm(tmp_path, monkeypa
             await asyncio.Future()
 
     monkeypatch.setattr(discovery, "in_pod", Watcher)
-    gateway_pod.run(gateway_pod.Post(tmp_path, "r1", "new", peers, 0, None), Options())
+    gateway_pod.run(gateway_pod.GatewayConfig(tmp_path, "r1", "new", peers, 0, None), GatewayOptions())
     assert seen == [selector, {"status": "ok", "cells": 1}, 0]

@@ -5,11 +5,11 @@ import asyncio
 import aiohttp
 import openai
 import pytest
-from omnistage_runtime.gateway.proxy import pool
 from starlette.responses import JSONResponse
 
 from omnistage_api.contract.cell_routes import LoadKind
 from omnistage_runtime.gateway.common import activator
+from omnistage_runtime.gateway.proxy import pool
 from tests.runtime.heads import PATIENCE, delta, soon
 
 CHAT = {"model": "org/omni", "messages": [{"role": "user", "content": "Hello"}], "stream": True}
@@ -127,7 +127,7 @@ async def test_a_head_s_own_503_reaches_the_client_only_if_no_other_cell_is_ther
 
 
 async def test_a_head_s_own_503_keeps_its_cause_in_a_pipeline_that_may_sleep(site, monkeypatch):
-    monkeypatch.setattr(activator, "MOMENT_SECONDS", 0)
+    monkeypatch.setattr(activator, "BRIEF_WAIT_SECONDS", 0)
     gateway = site.gateway(cell := await site.cell("a"), wake_seconds=PATIENCE)
 
     async def answer(request):

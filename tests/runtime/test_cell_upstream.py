@@ -17,8 +17,8 @@ from aiohttp import test_utils, web
 from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
-from omnistage_runtime.gateway.common.options import Options
-from omnistage_runtime.gateway.proxy.heads import Head
+from omnistage_runtime.gateway.common.options import GatewayOptions
+from omnistage_runtime.gateway.proxy.heads import HeadEndpoint
 from tests.omni import servers
 from tests.runtime import heads
 
@@ -32,7 +32,7 @@ LONG = {"seed": 1, "max_new_tokens": 2000}
 
 
 def head(name, cell):
-    return Head(name, URL(cell.url).host, URL(cell.url).port)
+    return HeadEndpoint(name, URL(cell.url).host, URL(cell.url).port)
 
 
 def cloning_model(folder):
@@ -176,7 +176,7 @@ async def check_only_listed_hosts_are_fetched_and_no_path_is_read(site, cell, fi
     file.write_bytes(tone(2))
     async with test_utils.RawTestServer(media) as server:
         closed = site.gateway(cell)
-        listing = site.gateway(cell, options=Options(media_hosts=(f"{server.host}:{server.port}",)))
+        listing = site.gateway(cell, options=GatewayOptions(media_hosts=(f"{server.host}:{server.port}",)))
         assert "not in spec.gateway.mediaHosts" in await clone(closed, str(server.make_url("/unlisted")))
         assert "speech.audio.delta" in await clone(listing, str(server.make_url("/listed")))
         assert "speech.audio.delta" not in await clone(listing, str(server.make_url("/moved")))

@@ -6,8 +6,8 @@ import pytest
 from starlette.middleware.cors import CORSMiddleware
 
 from omnistage_api import wiring
-from omnistage_runtime.gateway.common.api_keys import Keys
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.api_keys import ApiKeys
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from tests.runtime import commands, fronts
 from tests.runtime.heads import soon
 
@@ -43,7 +43,7 @@ async def test_no_other_origin_is_allowed_by_default(front):
 
 async def test_a_preflight_needs_no_key_and_a_401_can_be_read(front, tmp_path):
     (tmp_path / "keys").write_text("key")
-    gateway = await front(awake=False, cors_origins=(APP,), keys=Keys(tmp_path / "keys"))
+    gateway = await front(awake=False, cors_origins=(APP,), keys=ApiKeys(tmp_path / "keys"))
     response = await preflight(gateway, APP)
     assert (response.ok, response.headers[ALLOW_ORIGIN]) == (True, APP)
     assert "authorization" in response.headers["Access-Control-Allow-Headers"]
@@ -88,14 +88,14 @@ async def test_a_413_can_be_read(front):
     ],
 )
 async def test_an_entry_allows_just_its_origins(site, entry, allowed, others):
-    gateway = site.gateway(options=Options(cors_origins=("http://localhost:3000", entry)))
+    gateway = site.gateway(options=GatewayOptions(cors_origins=("http://localhost:3000", entry)))
     assert [origin for origin in allowed + others if (await preflight(gateway, origin)).ok] == allowed
 
 
 @pytest.mark.parametrize("origins", [(), (APP,)])
 async def test_a_cell_s_own_cors_headers_do_not_pass(site, origins):
     cell = await site.cell("a", lambda app: CORSMiddleware(app, allow_origins=["*"], allow_credentials=True))
-    gateway = site.gateway(cell, options=Options(cors_origins=origins))
+    gateway = site.gateway(cell, options=GatewayOptions(cors_origins=origins))
     for origin in (APP, FOREIGN):
         response = await gateway.http.post("/tokenize", json={}, headers={"Origin": origin})
         assert response.status == 200
@@ -119,7 +119,7 @@ CALLERS = {
 
 @pytest.mark.parametrize(("headers", "served"), CALLERS.values(), ids=CALLERS)
 async def test_a_foreign_page_opens_no_websocket_and_posts_no_form(site, headers, served):
-    gateway = site.gateway(cell := await site.cell("a"), options=Options(cors_origins=(APP,)))
+    gateway = site.gateway(cell := await site.cell("a"), options=GatewayOptions(cors_origins=(APP,)))
     response = await gateway.http.post("/tokenize", data={"prompt": "a"}, headers=headers)
     if served:
         assert response.status == 200

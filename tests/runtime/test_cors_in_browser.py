@@ -8,7 +8,7 @@ from aiohttp import test_utils, web
 from playwright import async_api
 
 from hack import paths
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from tests.playground.conftest import FLAGS
 from tests.runtime import commands, fronts, support
 
@@ -65,7 +65,7 @@ async def test_only_a_listed_page_calls_a_pipeline_under_run(pages, tmp_path):
 async def test_only_a_listed_page_reaches_a_cell_with_no_preflight(pages, site):
     listed, foreign = pages
     cell = await site.cell("a")
-    gateway = site.gateway(cell, options=Options(cors_origins=(listed.url.rstrip("/"),)))
+    gateway = site.gateway(cell, options=GatewayOptions(cors_origins=(listed.url.rstrip("/"),)))
     for page, served in [(foreign, False), (listed, True)]:
         await page.evaluate(POST_FORM, f"{gateway.url}/tokenize")
         assert bool(cell.seen) == served

@@ -63,7 +63,7 @@ def test_other_ports_are_passed_over():
 def test_only_the_gateway_s_own_revision_can_put_it_to_sleep():
     old = {"metadata": {"labels": {discovery.SERVICE_LABEL: "old", wiring.ASLEEP_LABEL: "true"}}}
     new = {"metadata": {"labels": {discovery.SERVICE_LABEL: "new"}}}
-    assert [discovery.asleep([old, new], service) for service in ("old", "new")] == [True, False]
+    assert [discovery.is_asleep([old, new], service) for service in ("old", "new")] == [True, False]
 
 
 def named(name):
@@ -103,7 +103,7 @@ async def test_what_a_broken_watch_missed_is_found_and_nothing_is_forgotten_mean
 
     (app := web.Application()).router.add_get("/", api_server)
     async with test_utils.TestServer(app) as server:
-        watcher = discovery.Watcher(server.make_url("/"), aiohttp.ClientSession)
+        watcher = discovery.EndpointSliceWatcher(server.make_url("/"), aiohttp.ClientSession)
         following = asyncio.create_task(watcher.follow(updates.put_nowait))
         assert [await soon(updates.get()) for _ in range(2)] == [[named("a")], [named("a"), named("b")]]
         heard.set()
@@ -133,7 +133,7 @@ class ApiServer:
     async def watched(self, update):
         (app := web.Application()).router.add_get("/", self.respond)
         async with test_utils.TestServer(app) as server:
-            watcher = discovery.Watcher(server.make_url("/"), aiohttp.ClientSession)
+            watcher = discovery.EndpointSliceWatcher(server.make_url("/"), aiohttp.ClientSession)
             following = asyncio.create_task(watcher.follow(update))
             yield watcher
             await cancel(following)

@@ -10,7 +10,7 @@ import httpx
 import pytest
 import requests
 
-from omnistage_runtime.gateway.common.api_keys import Keys
+from omnistage_runtime.gateway.common.api_keys import ApiKeys
 from tests.runtime import fronts
 from tests.runtime.support import PATIENCE
 
@@ -79,7 +79,7 @@ async def assert_rejected(status, post, url, file, chunked=False, style="close")
 @pytest.mark.parametrize("status", [401, 404, 429])
 async def test_every_client_gets_an_early_error(front, tmp_path, subtests, status):
     (tmp_path / "keys").write_text("key")
-    gateway = await front(max_requests=1, keys=Keys(tmp_path / "keys") if status == 401 else None)
+    gateway = await front(max_requests=1, keys=ApiKeys(tmp_path / "keys") if status == 401 else None)
     # A stream that nothing refers to would be closed, and give its slot back.
     _stream = await gateway.stream() if status == 429 else None
     url = gateway.url + ("/v1/unknown" if status == 404 else fronts.CHAT)

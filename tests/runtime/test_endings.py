@@ -92,8 +92,8 @@ async def test_a_failure_is_a_500_that_stops_the_other_stages_and_spares_the_nex
 
 @pytest.mark.parametrize("ending", ["fails", "dies"])
 async def test_the_other_stages_stop_even_while_the_client_is_not_reading(pipeline, ending):
-    legs = dispatcher.legs(range(2, 4), {})
-    passage = dispatcher.Exchange(
+    legs = dispatcher.stage_calls(range(2, 4), {})
+    passage = dispatcher.RequestDispatcher(
         pipeline.replicas, "speech", legs, [Chunk("one pause@voice fail@voice pause@relay")]
     )
     async with contextlib.aclosing(passage.outputs()) as outputs:

@@ -75,7 +75,7 @@ class Served:
     async def _count(self, scope, receive, send):
         self.in_flight += 1
         try:
-            with request_context.visit("id", "GET", {}) as visit:
+            with request_context.recording("id", "GET", {}) as visit:
                 self.visits.append(visit)
                 await self._app(scope, receive, send)
         finally:

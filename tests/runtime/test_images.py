@@ -8,11 +8,11 @@ import json
 import numpy as np
 import openai
 import pytest
-from omnistage_runtime.gateway.native.routes import diffusion_protocol
 from openai import types
 from PIL import Image
 
 from omnistage_api import loader, resolve
+from omnistage_runtime.gateway.native.routes import diffusion_protocol
 from omnistage_runtime.media import files
 from omnistage_runtime.stage_client import generation_calls
 from tests.connectors import leftovers
@@ -156,10 +156,10 @@ async def test_an_edits_files_reach_the_stage_unchanged_however_they_are_spelled
 
 def test_files_go_past_a_stage_that_only_rewrites_the_prompt():
     graph = resolve.graph(loader.parse(pictures.manifest("image")).spec)
-    assert diffusion_protocol.takers(graph, (0, 1)) == [0]
+    assert diffusion_protocol.file_stages(graph, (0, 1)) == [0]
     changes = {"execution_type": "llm_ar"}, {"input_type": "prompt"}
     stages = [stage.model_copy(update=change) for stage, change in zip(graph.stages, changes, strict=True)]
-    assert diffusion_protocol.takers(graph.model_copy(update={"stages": stages}), (0, 1)) == [1]
+    assert diffusion_protocol.file_stages(graph.model_copy(update={"stages": stages}), (0, 1)) == [1]
     file = files.attach(png(), "image", "image")
     assert generation_calls.build((0, 1, 2), [1], {"n": 3}, [file]) == [
         (0, {"n": 1, "sampling": {}}, False, ()),

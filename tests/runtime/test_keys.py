@@ -36,7 +36,7 @@ class Secret:
         return self
 
     def keys(self):
-        return api_keys.Keys(self.path, lambda: self._version * api_keys.REREAD_SECONDS)
+        return api_keys.ApiKeys(self.path, lambda: self._version * api_keys.REREAD_SECONDS)
 
 
 @pytest.fixture

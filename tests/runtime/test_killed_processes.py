@@ -14,10 +14,10 @@ import time
 import numpy as np
 import pytest
 import yaml
-from omnistage_runtime.gateway.native.pool import Endpoint
 
 from hack import paths
 from omnistage_runtime.connectors.messages import Address
+from omnistage_runtime.gateway.native.pool import StageEndpoint
 from omnistage_runtime.stage.control import StageAssignment, StageReport
 from tests.api import manifests
 from tests.runtime import commands, faults, support
@@ -46,7 +46,7 @@ class Process:
             )
         assert report.state == "ready", report.message
         address = Address(self._assignment.host, report.link_port)
-        return Endpoint(self._assignment.stage.stage_id, address, ready=True)
+        return StageEndpoint(self._assignment.stage.stage_id, address, ready=True)
 
     def close(self):
         if self._process.returncode is None:
@@ -76,7 +76,7 @@ def spawn(membership):
 
         def kill(stage_id):
             (busy,) = (each for each in pipeline.replicas.usable(stage_id) if each.requests)
-            found[Endpoint(stage_id, busy.address, ready=True)].close()
+            found[StageEndpoint(stage_id, busy.address, ready=True)].close()
 
         return kill
 

@@ -55,43 +55,43 @@ async def test_bodies_share_one_budget_in_which_small_ones_still_fit(front, set_
 
 def test_large_requests_leave_a_fifth_of_the_budget_to_small_ones(set_budget):
     set_budget(100 * MIB)
-    shared = budget.Budget()
+    shared = budget.MemoryBudget()
     with shared.sharing():
-        budget.hold(80 * MIB - budget.REQUEST_BYTES)
+        budget.reserve(80 * MIB - budget.REQUEST_BYTES)
         with shared.sharing():
-            budget.hold(MIB)
+            budget.reserve(MIB)
             with pytest.raises(BusyError):
-                budget.hold(4 * MIB)
+                budget.reserve(4 * MIB)
 
 
 def test_a_request_that_could_never_fit_gets_a_413_that_names_the_remedy(set_budget):
     set_budget(100 * MIB)
     with (
-        budget.Budget().sharing(),
+        budget.MemoryBudget().sharing(),
         pytest.raises(RequestError, match=r"80 MiB.*gateway\.resources") as raised,
     ):
-        budget.hold(80 * MIB)
+        budget.reserve(80 * MIB)
     assert raised.value.status == 413
 
 
 def test_what_is_released_can_be_held_again(set_budget):
     set_budget(100 * MIB)
-    shared = budget.Budget()
+    shared = budget.MemoryBudget()
     with shared.sharing():
-        with budget.holding(70 * MIB), shared.sharing(), pytest.raises(BusyError):
-            budget.hold(70 * MIB)
-        budget.hold(70 * MIB)
+        with budget.reserved(70 * MIB), shared.sharing(), pytest.raises(BusyError):
+            budget.reserve(70 * MIB)
+        budget.reserve(70 * MIB)
 
 
 def test_a_request_is_not_admitted_when_not_even_its_fixed_cost_fits(set_budget):
     set_budget(MIB)
-    shared = budget.Budget()
+    shared = budget.MemoryBudget()
     with shared.sharing():
-        budget.hold(MIB - budget.REQUEST_BYTES)
+        budget.reserve(MIB - budget.REQUEST_BYTES)
         with pytest.raises(BusyError), shared.sharing():
             pass
     with shared.sharing():
-        budget.hold(MIB // 2)
+        budget.reserve(MIB // 2)
 
 
 @pytest.mark.parametrize("front", ["native"], indirect=True)
@@ -116,14 +116,14 @@ async def test_a_spool_gives_back_what_was_written_and_counts_only_what_is_in_me
     set_budget(100 * MIB)
     monkeypatch.setattr(spool, "_is_in_memory", lambda folder: False)
     content = random.Random(0).randbytes(9 * MIB)
-    with budget.Budget().sharing():
+    with budget.MemoryBudget().sharing():
         file = spool.Spool()
         for start in range(0, len(content), MIB):
             await file.append([content[start : start + MIB]])
         file.seek(4)
         file.write(b"size")
         assert b"".join([piece async for piece in file.pieces()]) == content[:4] + b"size" + content[8:]
-        budget.hold(79 * MIB)
+        budget.reserve(79 * MIB)
 
 
 @pytest.mark.parametrize("front", ["native"], indirect=True)
@@ -142,13 +142,13 @@ async def test_a_whole_response_beyond_the_disk_s_bound_is_rejected(front, monke
 
 async def test_of_queued_jobs_that_cannot_all_fit_the_last_gets_the_memory_of_the_others(set_budget):
     set_budget(100 * MIB)
-    shared = budget.Budget()
+    shared = budget.MemoryBudget()
 
     async def request():
         with shared.sharing():
-            budget.hold(25 * MIB)
+            budget.reserve(25 * MIB)
             await asyncio.sleep(0)
-            await bulk.run(budget.hold, 50 * MIB, size=0)
+            await bulk.run(budget.reserve, 50 * MIB, size=0)
 
     outcomes = asyncio.gather(*(request() for _ in range(3)), return_exceptions=True)
     for _ in range(2):

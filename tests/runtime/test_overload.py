@@ -7,12 +7,12 @@ import json
 import openai
 import pytest
 from aiohttp import test_utils, web
-from omnistage_runtime.gateway.proxy import capacity, load_polling
 
 from omnistage_api.contract.cell_routes import LoadKind
 from omnistage_api.contract.load import StageLoad
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.http import slow_uploads
+from omnistage_runtime.gateway.proxy import capacity, load_polling
 from tests.runtime import fronts
 from tests.runtime.heads import delta, soon
 from tests.runtime.support import audio_part, metric, says, silence, until
@@ -72,7 +72,7 @@ async def test_an_upload_that_stalls_loses_its_place(front, monkeypatch, length)
         await gateway.has_open(0)
 
 
-@pytest.mark.parametrize(("size", "count"), [(slow_uploads.MIN_BYTES_A_SECOND * 20, 20), (1, 2)])
+@pytest.mark.parametrize(("size", "count"), [(slow_uploads.MIN_BYTES_PER_SECOND * 20, 20), (1, 2)])
 async def test_a_trickle_is_too_slow_and_the_reader_s_own_time_does_not_count(monkeypatch, size, count):
     loop, skipped, arrived = asyncio.get_running_loop(), 0, []
     monkeypatch.setattr(loop, "time", lambda real=loop.time: real() + skipped)
@@ -86,7 +86,7 @@ async def test_a_trickle_is_too_slow_and_the_reader_s_own_time_does_not_count(mo
             yield bytes(size)
 
     with contextlib.suppress(RequestError):
-        async for piece in slow_uploads.paced(pieces()):
+        async for piece in slow_uploads.with_minimum_rate(pieces()):
             arrived.append(piece)
             skipped += 1000
     assert len(arrived) == count
@@ -98,7 +98,7 @@ def report(limit, working=0):
 
 
 def test_a_cell_s_room_counts_other_gateways_but_not_our_own_ended_requests():
-    cell = capacity.Room()
+    cell = capacity.CellCapacity()
     cell.take(4)
     cell.take(-4)
     cell.note(report(4, working=4))
@@ -110,7 +110,7 @@ def test_a_cell_s_room_counts_other_gateways_but_not_our_own_ended_requests():
         True,
         True,
     ]
-    cell.note(report(4, working=capacity.JOBS))
+    cell.note(report(4, working=capacity.MIN_JOBS))
     assert not cell.admits(LoadKind.JOB)
 
 
@@ -137,7 +137,7 @@ async def watched(site, monkeypatch):
         for cell, launcher in zip(cells, launchers, strict=True):
             cell.head = cell.head._replace(load_port=launcher.server.port)
         gateway = site.gateway(*cells)
-        await until(lambda: all(cell.heard for cell in gateway.fleet.ready()))
+        await until(lambda: all(cell.has_responded for cell in gateway.fleet.ready()))
         yield gateway, cells, launchers
 
 
@@ -165,7 +165,7 @@ async def test_a_frozen_head_loses_its_requests_and_gets_no_more_until_it_answer
     waiting = chatting(gateway.knows(a, b.head._replace(ready=False)))
     await soon(a.streams.get())
     gateway.knows(a, b)
-    monkeypatch.setattr(load_polling, "ANSWER_SECONDS", 0.1)
+    monkeypatch.setattr(load_polling, "TIMEOUT_SECONDS", 0.1)
     launcher.thawed.clear()
     with pytest.raises(openai.APIError, match="The cell a went away"):
         await soon(words(await begun))

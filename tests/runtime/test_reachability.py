@@ -7,8 +7,8 @@ import pytest
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.gateway import reachability
-from omnistage_runtime.gateway.native.pool import Endpoint
-from omnistage_runtime.gateway.proxy.heads import Head
+from omnistage_runtime.gateway.native.pool import StageEndpoint
+from omnistage_runtime.gateway.proxy.heads import HeadEndpoint
 from tests.runtime import fronts, inprocess, support
 
 pytestmark = pytest.mark.timeout(60)
@@ -36,9 +36,9 @@ async def test_a_stage_is_unreachable_until_a_listed_replica_takes_connections(f
     with socket.socket() as closed:
         closed.bind((inprocess.HOST, 0))
         if isinstance(gateway, fronts.Native):
-            gateway.replicas.update([Endpoint(0, Address(*closed.getsockname()), ready=True)])
+            gateway.replicas.update([StageEndpoint(0, Address(*closed.getsockname()), ready=True)])
         else:
-            gateway.gateway.knows(Head("gone", *closed.getsockname()))
+            gateway.gateway.knows(HeadEndpoint("gone", *closed.getsockname()))
         second = await reports(gateway, "no_connection")
     assert second.unreachable[0].seconds > first.unreachable[0].seconds
     await gateway.wake()

@@ -40,8 +40,8 @@ async def voice(serve, monkeypatch):
 
 
 async def speak(pipeline, request="r"):
-    passage = dispatcher.Exchange(
-        pipeline.replicas, "speech", dispatcher.legs((2, 3), {}), [Chunk(TEXT)], id=request
+    passage = dispatcher.RequestDispatcher(
+        pipeline.replicas, "speech", dispatcher.stage_calls((2, 3), {}), [Chunk(TEXT)], id=request
     )
     return np.concatenate([chunk.tensors["audio"] async for _, chunk in passage.outputs()])
 

@@ -9,13 +9,13 @@ import random
 
 import openai
 import pytest
-from omnistage_runtime.gateway.native import dispatcher
 
 from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime import resuming
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages, streams
 from omnistage_runtime.errors import BusyError
+from omnistage_runtime.gateway.native import dispatcher
 from omnistage_runtime.stage import requests
 from omnistage_runtime.stage_client import journal, ordering
 from tests.doubles import engines, pictures
@@ -330,8 +330,8 @@ async def test_an_answer_that_the_client_has_not_seen_starts_over(serve):
 
 async def test_what_was_held_is_dropped_when_it_cannot_be_made_again(serve):
     pipeline = await serve(with_relay(Boastful))
-    legs = dispatcher.legs(range(1, 2), {})
-    passage = dispatcher.Exchange(pipeline.replicas, "chat", legs, [*map(Chunk, "abc")], whole=True)
+    legs = dispatcher.stage_calls(range(1, 2), {})
+    passage = dispatcher.RequestDispatcher(pipeline.replicas, "chat", legs, [*map(Chunk, "abc")], whole=True)
     async with striking(pipeline, "relay", [2]):
         texts = [chunk.text.strip().split("-") async for _, chunk in passage.outputs()]
     letters, runs = zip(*texts, strict=True)

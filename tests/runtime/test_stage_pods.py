@@ -14,7 +14,7 @@ from omnistage_api import loader, resolve, wiring
 from omnistage_api.contract.load import StageLoad
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.connectors.messages import Address
-from omnistage_runtime.gateway.native.pool import Endpoint
+from omnistage_runtime.gateway.native.pool import StageEndpoint
 from tests.api import manifests
 from tests.runtime import commands, inprocess
 from tests.runtime.support import manifest, metric, says, until
@@ -77,9 +77,11 @@ class Pod:
             self.gateway = inprocess.Pipeline(self._document, membership)
             try:
                 await asyncio.sleep(0)
-                found = [Endpoint(n, Address(HOST, port), ready=True) for n, port in enumerate(self._links)]
+                found = [
+                    StageEndpoint(n, Address(HOST, port), ready=True) for n, port in enumerate(self._links)
+                ]
                 self.gateway.replicas.update(found)
-                await asyncio.wait_for(self.gateway.replicas.complete.wait(), 30)
+                await asyncio.wait_for(self.gateway.replicas.has_been_ready.wait(), 30)
                 yield self
             finally:
                 await self.gateway.close()

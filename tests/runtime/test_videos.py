@@ -82,7 +82,7 @@ def frames(content):
 
 async def test_a_job_outlives_the_gateway_that_made_it(pipeline, gateway, stored):
     maker = await gateway(pipeline.endpoints())
-    await maker.replicas.complete.wait()
+    await maker.replicas.has_been_ready.wait()
     extra = {"seed": 3, "fps": 2, "return_stage_metrics": True}
     prompt, videos = "queue@filmer pause@filmer", pipeline.client.videos
     job = await maker.client.videos.create(prompt=prompt, seconds="4", size="64x32", extra_body=extra)

@@ -19,7 +19,7 @@ SPEECH = {"model": "doubles", "input": "hi", "voice": "alloy", "response_format"
 
 async def sleeping(front, seconds=PATIENCE, **options):
     gateway = await front(awake=False, **options)
-    gateway.holding.seconds = seconds
+    gateway.activator.seconds = seconds
     assert (await gateway.http.get("/ready")).status == 503
     gateway.sleep()
     return gateway
@@ -56,7 +56,7 @@ async def test_past_the_time_it_gets_a_503_and_the_stage_stays_wanted(front):
 
 async def test_a_sleeping_pipeline_is_ready_and_no_probe_or_stranger_stirs_it(front, tmp_path):
     (tmp_path / "keys").write_text("key")
-    gateway = await sleeping(front, keys=api_keys.Keys(tmp_path / "keys"))
+    gateway = await sleeping(front, keys=api_keys.ApiKeys(tmp_path / "keys"))
     answers = {
         "/ready": 200,
         "/health": 200,
@@ -112,7 +112,7 @@ async def test_a_request_wants_all_of_its_stages_and_others_go_on(front):
 @native_only
 async def test_a_request_whose_last_replica_is_taken_away_waits_for_the_next(front):
     gateway = await front()
-    gateway.holding.seconds = PATIENCE
+    gateway.activator.seconds = PATIENCE
     asking = asyncio.create_task(gateway.client.chat.completions.create(**fronts.chat("pause@thinker")))
     await until(lambda: gateway.engine("thinker").admitted)
     await gateway.stages["thinker"].pop().kill()
@@ -124,7 +124,7 @@ async def test_a_request_whose_last_replica_is_taken_away_waits_for_the_next(fro
 @pytest.mark.parametrize("front", ["cells"], indirect=True)
 async def test_a_request_that_finds_the_last_cell_gone_before_discovery_does_waits_too(front):
     gateway = await front()
-    gateway.holding.seconds = PATIENCE
+    gateway.activator.seconds = PATIENCE
     gateway.cell.die()
     asking = asyncio.create_task(gateway.gateway.json("POST", "/v1/realtime/sessions", json={}))
     await until(lambda: gateway.gateway.fleet.cells["a"].suspect_until)

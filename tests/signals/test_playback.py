@@ -8,7 +8,7 @@ import pytest
 
 from omnistage_runtime import chunks
 from omnistage_runtime.gateway.observability import request_context
-from omnistage_runtime.gateway.observability.request_metrics import Tally
+from omnistage_runtime.gateway.observability.request_metrics import RequestMetrics
 from omnistage_runtime.gateway.proxy import audio_metrics
 
 GAPS = "omnistage_audio_underruns_total"
@@ -27,8 +27,8 @@ class Clock:
 
 def play(timeline, streamed=True, finished=True):
     """Each entry is when a chunk comes, the seconds that it holds, and perhaps when the client takes it."""
-    with request_context.visit("id", "POST", {}) as visit:
-        tally = Tally("speech", 0, clock := Clock())
+    with request_context.recording("id", "POST", {}) as visit:
+        tally = RequestMetrics("speech", 0, clock := Clock())
         for at, seconds, *taken in timeline:
             clock.now = at
             tally.output("audio", chunks.audio(np.zeros(round(seconds * 8000)), 8000))
@@ -104,9 +104,11 @@ async def test_what_a_proxy_can_tell(grown, content_type, pieces, first, gaps, s
     async def write(piece):
         written.append(piece)
 
-    with request_context.visit("id", "POST", {}) as visit:
+    with request_context.recording("id", "POST", {}) as visit:
         visit.status = 200
-        ear = audio_metrics.Ear(tally := Tally("speech", 0, clock := Clock()), content_type)
+        ear = audio_metrics.AudioStreamMetrics(
+            tally := RequestMetrics("speech", 0, clock := Clock()), content_type
+        )
         for clock.now, piece in pieces.items():
             await ear.relay(piece, write)
         tally.close(True)

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import yarl
-from omnistage_runtime.gateway.observability import playback
 
 from omnistage.bench import figures, load, report, text, workload
 from omnistage.errors import DOES_NOT_FIT, FAILED, INVALID, CommandError
 from omnistage.generate import client, flags, plan, prompts
+from omnistage_runtime.gateway.observability import playback
 from omnistage_runtime.launcher import supervision
 from omnistage_runtime.process import tuning
 

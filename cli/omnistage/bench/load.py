@@ -81,7 +81,7 @@ class Sender:
 
 
 async def _record(job: Job, response: aiohttp.ClientResponse, sent: float) -> Recording:
-    if response.content_type != responses.EVENTS:
+    if response.content_type != responses.EVENT_STREAM:
         raise tasks.AnswerError(f"The answer is {response.content_type}, and not a stream of events.")
     recorder = Recorder(job)
     async for data in response.content.iter_any():

@@ -146,7 +146,7 @@ def _check_schema(task: tasks.Task, body: Json) -> None:
     upload = {task.files: fastapi.UploadFile(io.BytesIO())} if task.form else {}
     try:
         request = task.schema.model_validate(upload | body)
-        if isinstance(request, diffusion_protocol.Prompting):
+        if isinstance(request, diffusion_protocol.DiffusionRequest):
             request.params()
     except RequestError as error:
         raise ValueError(error.message) from None

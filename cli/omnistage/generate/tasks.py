@@ -130,7 +130,7 @@ def _line(text: str) -> bytes:
 
 
 def _encode(pcm: bytes, format: str) -> bytes:
-    encoder = audio.Encoder(cast(audio.Format, format), whole=True)
+    encoder = audio.AudioEncoder(cast(audio.Format, format), whole=True)
     return encoder.add(chunks.audio(np.frombuffer(pcm, "<i2") / 2**15, audio.OUTPUT_RATE)) + encoder.finish()
 
 
@@ -150,7 +150,7 @@ _IMAGE = Task(
     settings={"size", "seed", "format"},
     fields=lambda ask: {"prompt": ask.text, "n": 1, "output_format": ask.format},
     answer=_image_answer,
-    schema=images_protocol.Generation,
+    schema=images_protocol.ImageGenerationRequest,
     formats=get_args(encode.Format),
 )
 
@@ -183,7 +183,7 @@ ALL = {
     "edit": _IMAGE._replace(
         path="images/edits",
         settings=_IMAGE.settings | {"reference"},
-        schema=images_protocol.Edit,
+        schema=images_protocol.ImageEditRequest,
         form=True,
         files="image",
     ),
@@ -195,7 +195,7 @@ ALL = {
         settings={"size", "seconds", "seed", "reference"},
         fields=lambda ask: {"prompt": ask.text},
         answer=_video_answer,
-        schema=videos_protocol.Creation,
+        schema=videos_protocol.VideoGenerationRequest,
         formats=("mp4",),
         form=True,
         files="input_reference",

@@ -17,7 +17,7 @@ from omnistage_runtime.gateway.http import responses
 
 
 def create(
-    backend: GatewayBackend, admission: AdmissionController, tracker: reachability.Tracker
+    backend: GatewayBackend, admission: AdmissionController, tracker: reachability.ReachabilityTracker
 ) -> Starlette:
     """Return an app that serves `/load`, `/metrics` and the backend's monitor routes."""
 
@@ -29,7 +29,7 @@ def create(
         return metrics_response(backend)
 
     routes = [Route(load.PATH, report_load), Route("/metrics", report_metrics)]
-    return Starlette(routes=[*routes, *backend.monitor_routes()])
+    return Starlette(routes=[*routes, *backend.admin_routes()])
 
 
 def metrics_response(backend: GatewayBackend) -> Response:

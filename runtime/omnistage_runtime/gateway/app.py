@@ -10,14 +10,14 @@ from omnistage_runtime.gateway import admin, playground
 from omnistage_runtime.gateway.common import models
 from omnistage_runtime.gateway.common.admission import AdmissionController, AdmissionMiddleware
 from omnistage_runtime.gateway.common.backend import GatewayBackend
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.http import error_handlers
 from omnistage_runtime.model_names import ModelNames
 
 router = APIRouter()
 
 
-def create(backend: GatewayBackend, options: Options, admission: AdmissionController) -> FastAPI:
+def create(backend: GatewayBackend, options: GatewayOptions, admission: AdmissionController) -> FastAPI:
     app = backend.create_app(options)
     app.state.backend = backend
     app.state.model_names = ModelNames(backend.graph.served_model_name, options.model_aliases)

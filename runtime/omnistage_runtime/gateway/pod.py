@@ -13,13 +13,13 @@ from omnistage_api import Json, wiring
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway import drain, server
 from omnistage_runtime.gateway.common import discovery
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.http import listeners
-from omnistage_runtime.gateway.native.pool import Replicas
+from omnistage_runtime.gateway.native.pool import ReplicaPool
 from omnistage_runtime.process import init, tuning
 
 
-class Post(NamedTuple):
+class GatewayConfig(NamedTuple):
     """The arguments that tell a gateway which revision it serves, and how long it waits."""
 
     config: Path
@@ -31,7 +31,7 @@ class Post(NamedTuple):
     wake_seconds: int | None
 
 
-def run(post: Post, options: Options) -> None:
+def run(post: GatewayConfig, options: GatewayOptions) -> None:
     graph = wiring.Graph.model_validate_json((post.config / wiring.GRAPH_FILE).read_bytes())
     tuning.raise_fd_limit()
     watcher = discovery.in_pod(post.peers or f"{discovery.SERVICE_LABEL}={post.service}")
@@ -41,32 +41,36 @@ def run(post: Post, options: Options) -> None:
 
 
 async def _serve_stages(
-    graph: wiring.Graph, post: Post, options: Options, watcher: discovery.Watcher
+    graph: wiring.Graph, post: GatewayConfig, options: GatewayOptions, watcher: discovery.EndpointSliceWatcher
 ) -> None:
     # Imported here so that a gateway for cells does not load the audio codecs.
     from omnistage_runtime.gateway.native.backend import NativeBackend
 
     def update(slices: list[Json]) -> None:
-        replicas.update(discovery.endpoints(slices, post.revision), discovery.asleep(slices, post.service))
+        replicas.update(discovery.endpoints(slices, post.revision), discovery.is_asleep(slices, post.service))
 
     membership = handshake.Membership(post.revision, post.config / wiring.TOKEN_FILE)
-    replicas, (api, monitored) = Replicas(graph, membership, post.wake_seconds), _listeners()
-    serve = server.serve(NativeBackend(replicas), options, api, post.drain_seconds, monitored, watcher)
+    replicas, (api, admin_listener) = ReplicaPool(graph, membership, post.wake_seconds), _listeners()
+    serve = server.serve(NativeBackend(replicas), options, api, post.drain_seconds, admin_listener, watcher)
     async with replicas.connecting():
         await _until_sigterm(serve, watcher.follow(update))
 
 
-async def _serve_cells(graph: wiring.Graph, post: Post, options: Options, watcher: discovery.Watcher) -> None:
+async def _serve_cells(
+    graph: wiring.Graph, post: GatewayConfig, options: GatewayOptions, watcher: discovery.EndpointSliceWatcher
+) -> None:
     # Imported here because it registers metrics, which a native gateway must not show.
     from omnistage_runtime.gateway.proxy import heads, pool
     from omnistage_runtime.gateway.proxy.backend import CellBackend
 
     def update(slices: list[Json]) -> None:
-        cells.update(heads.listed(slices, post.service), discovery.asleep(slices, post.service))
+        cells.update(heads.listed(slices, post.service), discovery.is_asleep(slices, post.service))
 
-    api, monitored = _listeners()
-    async with pool.Fleet(post.config / wiring.TOKEN_FILE, post.wake_seconds) as cells:
-        serve = server.serve(CellBackend(graph, cells), options, api, post.drain_seconds, monitored, watcher)
+    api, admin_listener = _listeners()
+    async with pool.CellPool(post.config / wiring.TOKEN_FILE, post.wake_seconds) as cells:
+        serve = server.serve(
+            CellBackend(graph, cells), options, api, post.drain_seconds, admin_listener, watcher
+        )
         await _until_sigterm(serve, watcher.follow(update))
 
 

@@ -6,16 +6,16 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import NoReturn
 
 from omnistage_api.contract.load import Reachability, StageFault, UnreachableStage
-from omnistage_runtime.gateway.common.discovery import Watcher
+from omnistage_runtime.gateway.common.discovery import EndpointSliceWatcher
 
 CHECK_SECONDS = 1
 
 
-class Tracker:
+class ReachabilityTracker:
     """Runs a check again and again, which returns the fault of each stage that is unreachable."""
 
     def __init__(
-        self, check: Callable[[], Awaitable[Mapping[int, StageFault]]], watcher: Watcher | None
+        self, check: Callable[[], Awaitable[Mapping[int, StageFault]]], watcher: EndpointSliceWatcher | None
     ) -> None:
         self._check = check
         self._watcher = watcher

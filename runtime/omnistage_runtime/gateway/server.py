@@ -9,22 +9,22 @@ from omnistage_runtime.gateway import admin, app, drain, reachability
 from omnistage_runtime.gateway.common import discovery
 from omnistage_runtime.gateway.common.admission import AdmissionController
 from omnistage_runtime.gateway.common.backend import GatewayBackend
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.http.http_server import HttpServer
 
 
 async def serve(
     backend: GatewayBackend,
-    options: Options,
+    options: GatewayOptions,
     listener: socket.socket,
     drain_seconds: float = 1,
-    monitored: socket.socket | None = None,
-    watcher: discovery.Watcher | None = None,
+    admin_listener: socket.socket | None = None,
+    watcher: discovery.EndpointSliceWatcher | None = None,
 ) -> None:
     """Serve until cancelled, and then give open requests `drain_seconds` to finish."""
     admission = AdmissionController(options)
     server = HttpServer(app.create(backend, options, admission), options.max_requests)
-    async with backend.running(), _monitoring(backend, admission, monitored, watcher):
+    async with backend.running(), _monitoring(backend, admission, admin_listener, watcher):
         await server.start(listener)
         try:
             await asyncio.Future()
@@ -49,13 +49,13 @@ async def _monitoring(
     backend: GatewayBackend,
     admission: AdmissionController,
     listener: socket.socket | None,
-    watcher: discovery.Watcher | None,
+    watcher: discovery.EndpointSliceWatcher | None,
 ) -> AsyncIterator[None]:
     """Serve the monitor port, if there is one, while the block runs."""
     if listener is None:
         yield
         return
-    tracker = reachability.Tracker(backend.faults, watcher)
+    tracker = reachability.ReachabilityTracker(backend.faults, watcher)
     server = HttpServer(admin.create(backend, admission, tracker))
     await server.start(listener)
     tracking = asyncio.create_task(tracker.run())

@@ -16,10 +16,10 @@ from omnistage_api.resolution import sizing
 from omnistage_api.v1alpha1.pipeline import PipelineSpec, Placement
 from omnistage_api.validation import field_paths
 from omnistage_runtime.gateway import server
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.proxy.backend import CellBackend
-from omnistage_runtime.gateway.proxy.heads import Head
-from omnistage_runtime.gateway.proxy.pool import Fleet
+from omnistage_runtime.gateway.proxy.heads import HeadEndpoint
+from omnistage_runtime.gateway.proxy.pool import CellPool
 from omnistage_runtime.launcher import supervision
 from omnistage_runtime.local.native import GRACE_SECONDS, HOST, url
 from omnistage_runtime.process import devices
@@ -36,7 +36,7 @@ _PROGRESS_SECONDS = 15
 def run(
     spec: PipelineSpec,
     listener: socket.socket,
-    options: Options,
+    options: GatewayOptions,
     platform: Platform,
     logs: Path,
     use: supervision.PipelineUser,
@@ -85,7 +85,7 @@ async def _serve(
     site: LaunchEnv,
     graph: wiring.Graph,
     listener: socket.socket,
-    options: Options,
+    options: GatewayOptions,
     use: supervision.PipelineUser,
 ) -> None:
     roster = CellState(member, HOST)
@@ -97,8 +97,8 @@ async def _serve(
             progress = tasks.create_task(_show_progress(launch, site))
             await roster.until(lambda: roster.ready)
             progress.cancel()
-            async with Fleet(site.token_file) as fleet:
-                fleet.update([Head(_NAME, HOST, site.api_port)])
+            async with CellPool(site.token_file) as fleet:
+                fleet.update([HeadEndpoint(_NAME, HOST, site.api_port)])
                 serving = server.serve(
                     CellBackend(graph, fleet), options, listener, site.timeouts.drain_seconds
                 )

@@ -18,9 +18,9 @@ from omnistage_api.v1alpha1.pipeline import PipelineSpec
 from omnistage_api.validation import field_paths
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway import server
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.native.backend import NativeBackend
-from omnistage_runtime.gateway.native.pool import Replicas
+from omnistage_runtime.gateway.native.pool import ReplicaPool
 from omnistage_runtime.launcher import supervision
 from omnistage_runtime.launcher.stage_process import StageProcess
 from omnistage_runtime.local.replica_processes import LocalReplica, ReplicaProcesses
@@ -55,7 +55,7 @@ def url(listener: socket.socket) -> str:
 def run(
     spec: PipelineSpec,
     listener: socket.socket,
-    options: Options,
+    options: GatewayOptions,
     platform: Platform,
     logs: Path,
     use: supervision.PipelineUser,
@@ -88,13 +88,13 @@ class _Pipeline:
         self,
         supervisor: supervision.Supervisor,
         listener: socket.socket,
-        options: Options,
+        options: GatewayOptions,
         use: supervision.PipelineUser,
     ) -> None:
-        replicas = Replicas(self._graph, self._membership)
+        replicas = ReplicaPool(self._graph, self._membership)
         async with replicas.connecting():
             await ReplicaProcesses(supervisor, HOST, replicas.update).start(list(self._replicas()))
-            await replicas.complete.wait()
+            await replicas.has_been_ready.wait()
             drain_seconds = self._spec.timeouts.drain_seconds
             serving = server.serve(NativeBackend(replicas), options, listener, drain_seconds)
             await supervision.serve_during(serving, use, url(listener))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from omnistage_api import wiring
 from omnistage_runtime.connectors.messages import Address
-from omnistage_runtime.gateway.native.pool import Endpoint
+from omnistage_runtime.gateway.native.pool import StageEndpoint
 from omnistage_runtime.launcher.stage_process import StageProcess
 from omnistage_runtime.launcher.supervision import Supervisor
 from omnistage_runtime.process.children import StageExitError
@@ -30,11 +30,13 @@ class LocalReplica(NamedTuple):
 class ReplicaProcesses:
     """Keeps the replicas running, and calls `publish` with the ready ones whenever those change."""
 
-    def __init__(self, supervisor: Supervisor, host: str, publish: Callable[[list[Endpoint]], None]) -> None:
+    def __init__(
+        self, supervisor: Supervisor, host: str, publish: Callable[[list[StageEndpoint]], None]
+    ) -> None:
         self._supervisor = supervisor
         self._host = host
         self._publish = publish
-        self._ready: dict[str, Endpoint] = {}
+        self._ready: dict[str, StageEndpoint] = {}
         self._live_by_stage: collections.Counter[int] = collections.Counter()
         # A stage that loads beside another would take a wrong measure of their device's free memory.
         self._accelerator = asyncio.Lock()
@@ -75,7 +77,7 @@ class ReplicaProcesses:
                 await loading.aclose()
                 replica.say(f"ready; metrics at http://{self._host}:{report.http_port}/metrics")
                 address = Address(self._host, report.link_port)
-                self._ready[replica.label] = Endpoint(replica.settings.stage_id, address, ready=True)
+                self._ready[replica.label] = StageEndpoint(replica.settings.stage_id, address, ready=True)
                 self._publish(list(self._ready.values()))
                 started.set()
 

@@ -5,14 +5,14 @@ import collections
 import contextlib
 from collections.abc import Callable, Collection
 
-MOMENT_SECONDS = 3
+BRIEF_WAIT_SECONDS = 3
 """How long a request waits for a link that is being made, or for news that is on its way."""
 
 # A client that was turned away is expected back within this time.
 _WANTED_SECONDS = 60
 
 
-class Holding:
+class Activator:
     def __init__(self, seconds: float | None = None) -> None:
         self.seconds = seconds
         """How long a request is held. It is None for a pipeline that never sleeps."""
@@ -26,7 +26,7 @@ class Holding:
         self._changed = asyncio.Event()
 
     async def briefly(self, condition: Callable[[], object]) -> None:
-        await self._until(condition, MOMENT_SECONDS)
+        await self._until(condition, BRIEF_WAIT_SECONDS)
 
     async def until_up(self, stage_ids: Collection[int], up: Callable[[], object]) -> None:
         """Returns also when the time is over, so the caller has to look."""

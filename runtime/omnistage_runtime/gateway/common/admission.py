@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from omnistage_api.contract.load import GatewayLoad
 from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.gateway.common.cors import CorsPolicy
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.http import responses, websocket_memory
 from omnistage_runtime.gateway.http.response_writer import ResponseWriter, StreamErrorFormat
 from omnistage_runtime.gateway.memory import budget
@@ -36,7 +36,7 @@ _OPEN = Gauge("omnistage_gateway_requests_open", "Requests that have one of the 
 class AdmissionController:
     """The requests in flight, their limit, and their memory budget."""
 
-    def __init__(self, options: Options, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, options: GatewayOptions, clock: Callable[[], float] = time.monotonic) -> None:
         self.keys = options.keys
         self.cors = CorsPolicy(options.cors_origins)
         self.draining = False
@@ -44,8 +44,8 @@ class AdmissionController:
         """Every request that is being handled, if only with an error."""
         self._max_requests = options.max_requests
         self._clock = clock
-        self._budget = budget.Budget()
-        self._slots: dict[asyncio.Timeout, request_context.Visit | None] = {}
+        self._budget = budget.MemoryBudget()
+        self._slots: dict[asyncio.Timeout, request_context.RequestContext | None] = {}
         self._last_work = self._last_kept_alive = clock()
 
     def load(self, wanted: list[int]) -> GatewayLoad:
@@ -58,9 +58,9 @@ class AdmissionController:
 
     def cancel_all(self) -> None:
         """End each request that has a slot with an error."""
-        for deadline, visit in self._slots.items():
-            if visit:
-                visit.cut_off = True
+        for deadline, context in self._slots.items():
+            if context:
+                context.cut_off = True
             if not deadline.expired():
                 deadline.reschedule(0)
 
@@ -71,12 +71,12 @@ class AdmissionController:
             self._last_kept_alive = self._clock()
 
     @contextlib.asynccontextmanager
-    async def slot(self, scope: Scope, visit: request_context.Visit | None) -> AsyncIterator[None]:
+    async def slot(self, scope: Scope, context: request_context.RequestContext | None) -> AsyncIterator[None]:
         """Hold one of the `maxRequests` slots, and a share of the memory budget. Raises BusyError."""
         if len(self._slots) >= self._max_requests:
             raise BusyError(f"The gateway has {self._max_requests} requests open. Try again shortly.", 1)
         deadline = asyncio.timeout(None)
-        self._slots[deadline] = visit
+        self._slots[deadline] = context
         try:
             async with deadline:
                 with _OPEN.track_inprogress(), self._budget.sharing():
@@ -108,26 +108,26 @@ class AdmissionMiddleware:
         kept_alive = not controller.draining
         controller.in_flight += 1
         try:
-            with _recording(scope, request_id) as visit:
-                writer = ResponseWriter(scope, send, request_id, visit, lambda: controller.draining)
+            with _recording(scope, request_id) as context:
+                writer = ResponseWriter(scope, send, request_id, context, lambda: controller.draining)
                 try:
-                    await self._admit(scope, receive, writer.send, visit)
+                    await self._admit(scope, receive, writer.send, context)
                 except ClientDisconnect:
-                    request_context.note_leaving()
+                    request_context.record_disconnect()
                 except Exception as failure:
-                    error = responses.describe(failure, request_id)
-                    request_context.note_failure(error)
+                    error = responses.to_client_error(failure, request_id)
+                    request_context.record_failure(error)
                     # These lead to the request's body, which must not wait for the garbage collector.
                     failure.__traceback__ = failure.__context__ = failure.__cause__ = None
                     await writer.send_error(error, self._errors, receive)
                 finally:
-                    if visit:
-                        visit.route = _route(scope)
+                    if context:
+                        context.route = _route(scope)
         finally:
             controller.finish(kept_alive)
 
     async def _admit(
-        self, scope: Scope, receive: Receive, send: Send, visit: request_context.Visit | None
+        self, scope: Scope, receive: Receive, send: Send, context: request_context.RequestContext | None
     ) -> None:
         self._controller.cors.check(scope)
         keyless = _KEYLESS.fullmatch(scope["path"])
@@ -138,7 +138,7 @@ class AdmissionMiddleware:
                 scope["method"] = "GET"
             await self._app(scope, receive, send)
             return
-        async with self._controller.slot(scope, visit):
+        async with self._controller.slot(scope, context):
             if scope["type"] == "websocket":
                 async with websocket_memory.counting_messages(scope, receive) as counted_receive:
                     await self._app(scope, counted_receive, send)
@@ -148,11 +148,11 @@ class AdmissionMiddleware:
 
 def _recording(
     scope: Scope, request_id: str
-) -> contextlib.AbstractContextManager[request_context.Visit | None]:
+) -> contextlib.AbstractContextManager[request_context.RequestContext | None]:
     if scope["path"] in _UNRECORDED:
         return contextlib.nullcontext()
     # A WebSocket's scope names no method.
-    return request_context.visit(request_id, scope.get("method", "GET"), Headers(scope=scope))
+    return request_context.recording(request_id, scope.get("method", "GET"), Headers(scope=scope))
 
 
 def _route(scope: Scope) -> str | None:

@@ -25,7 +25,7 @@ REREAD_SECONDS = 1
 _KEY = re.compile(r"[!-~]+")
 
 
-class Keys:
+class ApiKeys:
     def __init__(self, path: Path, clock: Callable[[], float] = time.monotonic) -> None:
         """Raises StartError, so that a rollout never replaces a gateway that serves by one that cannot."""
         self._path, self._clock = path, clock

@@ -5,12 +5,12 @@ import contextlib
 from collections.abc import Mapping
 
 from fastapi import FastAPI
-from omnistage_runtime.gateway.common.options import Options
-from omnistage_runtime.gateway.http.response_writer import StreamErrorFormat
 from starlette.routing import BaseRoute
 
 from omnistage_api import Json, wiring
 from omnistage_api.contract.load import StageFault
+from omnistage_runtime.gateway.common.options import GatewayOptions
+from omnistage_runtime.gateway.http.response_writer import StreamErrorFormat
 
 
 class GatewayBackend(abc.ABC):
@@ -20,7 +20,7 @@ class GatewayBackend(abc.ABC):
     stream_errors: StreamErrorFormat
 
     @abc.abstractmethod
-    def create_app(self, options: Options) -> FastAPI:
+    def create_app(self, options: GatewayOptions) -> FastAPI:
         """Return an app with this backend's own routes."""
 
     @abc.abstractmethod
@@ -47,7 +47,7 @@ class GatewayBackend(abc.ABC):
     def update_gauges(self) -> None:
         """Set the metrics that are computed for each scrape."""
 
-    def monitor_routes(self) -> list[BaseRoute]:
+    def admin_routes(self) -> list[BaseRoute]:
         """Return the routes that this backend adds to the monitor port."""
         return []
 

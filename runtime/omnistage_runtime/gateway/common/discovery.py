@@ -20,7 +20,7 @@ from omnistage_api import GROUP, Json, wiring
 from omnistage_api.contract.load import DiscoveryFailure, DiscoveryFault
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.errors import StartError
-from omnistage_runtime.gateway.native.pool import Endpoint
+from omnistage_runtime.gateway.native.pool import StageEndpoint
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ RETAIN_SECONDS = 10
 _FAULTS: dict[int, DiscoveryFault] = {401: "unauthorized", 403: "forbidden"}
 
 
-def endpoints(slices: Iterable[Json], own_revision: str) -> Iterator[Endpoint]:
+def endpoints(slices: Iterable[Json], own_revision: str) -> Iterator[StageEndpoint]:
     """The stage behind each address, known from the name of its port."""
     for piece in slices:
         revision = piece.get("metadata", {}).get("labels", {}).get(REVISION_LABEL)
@@ -49,10 +49,10 @@ def endpoints(slices: Iterable[Json], own_revision: str) -> Iterator[Endpoint]:
             stage_id = int(port["name"].removeprefix(wiring.LINK_PORT_PREFIX))
             for entry in _entries(piece):
                 address = Address(entry["addresses"][0], port["port"])
-                yield Endpoint(stage_id, address, _is_ready(entry), other)
+                yield StageEndpoint(stage_id, address, _is_ready(entry), other)
 
 
-def asleep(slices: Iterable[Json], service: str) -> bool:
+def is_asleep(slices: Iterable[Json], service: str) -> bool:
     labelled = (piece.get("metadata", {}).get("labels", {}) for piece in slices)
     return any(labels.get(SERVICE_LABEL) == service and wiring.ASLEEP_LABEL in labels for labels in labelled)
 
@@ -98,7 +98,7 @@ def _is_ready(entry: Json) -> bool:
     return bool(entry.get("conditions", {}).get("ready", True))
 
 
-class Watcher:
+class EndpointSliceWatcher:
     """Lists and watches the EndpointSlices at one URL, and knows whether that is working."""
 
     def __init__(self, url: yarl.URL, connect: Callable[[], aiohttp.ClientSession]) -> None:
@@ -163,7 +163,7 @@ class Watcher:
                 update(slices)
 
 
-def in_pod(selector: str) -> Watcher:
+def in_pod(selector: str) -> EndpointSliceWatcher:
     try:
         host, port = os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"])
         namespace = (_ACCOUNT / "namespace").read_text()
@@ -171,7 +171,7 @@ def in_pod(selector: str) -> Watcher:
         raise StartError("The gateway needs a pod's service account; elsewhere, use `run`.") from error
     path = f"/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices"
     url = yarl.URL.build(scheme="https", host=host, port=port, path=path, query={"labelSelector": selector})
-    return Watcher(url, _session)
+    return EndpointSliceWatcher(url, _session)
 
 
 def _session() -> aiohttp.ClientSession:

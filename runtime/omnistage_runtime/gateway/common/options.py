@@ -2,19 +2,18 @@
 
 from typing import NamedTuple
 
-from omnistage_runtime.gateway.common.api_keys import Keys
-
 from omnistage_api.contract.gateway_settings import GatewaySettings
 from omnistage_api.v1alpha1.pipeline import Gateway
+from omnistage_runtime.gateway.common.api_keys import ApiKeys
 
 
-class Options(NamedTuple):
+class GatewayOptions(NamedTuple):
     """The options of either gateway, from its pod's arguments and environment or from a local manifest."""
 
     playground: bool = False
     media_hosts: tuple[str, ...] = ()
     """The hosts that media URLs may name."""
-    keys: Keys | None = None
+    keys: ApiKeys | None = None
     max_requests: int = Gateway().max_requests
     linger_seconds: float = 0
     """For how long a stopping gateway still expects requests from clients that have yet to learn of it."""
@@ -23,5 +22,5 @@ class Options(NamedTuple):
     model_aliases: tuple[str, ...] = ()
     """Other names that clients may send as `model`."""
 
-    def with_settings(self, settings: GatewaySettings) -> "Options":
+    def with_settings(self, settings: GatewaySettings) -> "GatewayOptions":
         return self._replace(**dict(settings))

@@ -198,7 +198,7 @@ class _RequestCycle:
         await self._connection.drain()
         # uvicorn drops what is sent to a client that has gone, and does not say so.
         if body and self._connection.is_closing():
-            request_context.note_leaving()
+            request_context.record_disconnect()
         await self._send({"type": "http.response.body", "body": body[start:], "more_body": more})
         if not more:
             self._connection.end_request()

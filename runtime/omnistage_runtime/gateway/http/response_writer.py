@@ -60,13 +60,13 @@ class ResponseWriter:
         scope: Scope,
         send: Send,
         request_id: str,
-        visit: request_context.Visit | None,
+        context: request_context.RequestContext | None,
         is_draining: Callable[[], bool],
     ) -> None:
         self._scope = scope
         self._send = send
         self._request_id = request_id
-        self._visit = visit
+        self._context = context
         self._is_draining = is_draining
         self._phase = _Phase.NOT_STARTED
 
@@ -109,13 +109,13 @@ class ResponseWriter:
         if self._is_draining():
             # The only way to end a connection that cannot cross with the client's next request on it.
             headers["Connection"] = "close"
-        is_events = headers.get("content-type", "").startswith(responses.EVENTS)
+        is_events = headers.get("content-type", "").startswith(responses.EVENT_STREAM)
         return _Phase.EVENTS if is_events and "content-length" not in headers else _Phase.BODY
 
     def _identify(self, message: Message, code: int) -> MutableHeaders:
         """Record the status, and add the request's id to the message's headers, which are returned."""
-        if self._visit:
-            self._visit.status = code
+        if self._context:
+            self._context.status = code
         message.setdefault("headers", [])
         headers = MutableHeaders(scope=message)
         headers[responses.REQUEST_ID] = self._request_id
@@ -131,5 +131,5 @@ def close_code(error: RequestError) -> int:
 
 def _error_event(error: RequestError, form: StreamErrorFormat) -> bytes:
     if form.named_event:
-        return b"event: error\n" + responses.event({"type": "error"} | responses.error_body(error))
-    return responses.event(responses.error_body(error))
+        return b"event: error\n" + responses.sse_event({"type": "error"} | responses.error_body(error))
+    return responses.sse_event(responses.error_body(error))

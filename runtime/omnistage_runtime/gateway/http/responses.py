@@ -22,7 +22,7 @@ from omnistage_runtime.errors import RequestError
 logger = logging.getLogger(__name__)
 
 JSON = "application/json"
-EVENTS = "text/event-stream"
+EVENT_STREAM = "text/event-stream"
 REQUEST_ID = "X-Request-Id"
 
 _KINDS = {429: "rate_limit_error"}
@@ -30,7 +30,7 @@ _KINDS = {429: "rate_limit_error"}
 _MAX_QUOTED = 2000
 
 
-def event(data: Json) -> bytes:
+def sse_event(data: Json) -> bytes:
     return b"data: " + msgspec.json.encode(data) + b"\n\n"
 
 
@@ -57,7 +57,7 @@ def error_response(error: RequestError) -> Response:
     return JSONResponse(error_body(error), error.status, error_headers(error))
 
 
-def describe(failure: Exception, request_id: str) -> RequestError:
+def to_client_error(failure: Exception, request_id: str) -> RequestError:
     """What the client is told of a failure. One that is not the client's own fault is logged."""
     if not isinstance(failure, RequestError):
         logger.error("Request %s failed", request_id, exc_info=failure)
@@ -89,7 +89,7 @@ async def while_connected(receive: Receive) -> AsyncIterator[None]:
         watching.cancel()
 
 
-class Reply(Response):
+class StreamedResponse(Response):
     """A streamed response. A failure goes up to the admission middleware, which tells the client."""
 
     def __init__(self, pieces: AsyncGenerator[bytes, None], media_type: str) -> None:

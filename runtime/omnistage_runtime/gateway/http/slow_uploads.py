@@ -7,10 +7,10 @@ from omnistage_runtime.errors import RequestError
 
 PAUSE_SECONDS = 30.0
 """The longest pause, and the most that a client can earn by being fast."""
-MIN_BYTES_A_SECOND = 4 << 10
+MIN_BYTES_PER_SECOND = 4 << 10
 
 
-async def paced(pieces: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
+async def with_minimum_rate(pieces: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
     """Only time spent waiting for the client counts, not the time that the reader takes."""
     clock, allowance = asyncio.get_running_loop().time, PAUSE_SECONDS
     while True:
@@ -18,9 +18,9 @@ async def paced(pieces: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
             async with asyncio.timeout_at(deadline := clock() + allowance):
                 piece = await anext(pieces, None)
         except TimeoutError:
-            pace = f"{MIN_BYTES_A_SECOND >> 10} KiB a second, with no pause of {PAUSE_SECONDS:g} s"
+            pace = f"{MIN_BYTES_PER_SECOND >> 10} KiB a second, with no pause of {PAUSE_SECONDS:g} s"
             raise RequestError(f"The body came too slowly. It must keep to {pace}.", 408) from None
         if piece is None:
             return
-        allowance = min(PAUSE_SECONDS, deadline - clock() + len(piece) / MIN_BYTES_A_SECOND)
+        allowance = min(PAUSE_SECONDS, deadline - clock() + len(piece) / MIN_BYTES_PER_SECOND)
         yield piece

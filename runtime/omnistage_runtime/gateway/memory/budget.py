@@ -1,6 +1,6 @@
 """The gateway's memory budget: a bound on what all requests in flight hold together.
 
-Code that is about to allocate for a request calls `hold` first. A request that finds no memory is rejected,
+Code that will allocate for a request calls `reserve` first. A request that finds no memory is rejected,
 and what it held goes to the others. Bodies count as they arrive, so a client cannot reserve memory by
 announcing one.
 """
@@ -36,7 +36,7 @@ _BUDGET = Gauge("omnistage_gateway_memory_budget_bytes", "The most that the requ
 class _Account:
     """What one request holds."""
 
-    def __init__(self, budget: "Budget") -> None:
+    def __init__(self, budget: "MemoryBudget") -> None:
         self.budget = budget
         self.memory = 0
         self.disk = 0
@@ -47,7 +47,7 @@ class _Account:
 _account: ContextVar[_Account | None] = ContextVar("account", default=None)
 
 
-class Budget:
+class MemoryBudget:
     """The memory and disk that one gateway's requests share. Its size follows the container's limit."""
 
     def __init__(self) -> None:
@@ -73,7 +73,7 @@ class Budget:
         token = _account.set(account)
         try:
             with account.cleanup:
-                hold(REQUEST_BYTES)
+                reserve(REQUEST_BYTES)
                 yield
         finally:
             _account.reset(token)
@@ -125,7 +125,7 @@ class Budget:
         self._disk += size
 
 
-def hold(size: int) -> None:
+def reserve(size: int) -> None:
     """Count these bytes against the current request, until it ends or releases them.
 
     Raises BusyError if they do not fit now, and a RequestError with the status 413 if they never would.
@@ -136,7 +136,7 @@ def hold(size: int) -> None:
             account.budget._add(account, size)
 
 
-def try_hold(size: int) -> bool:
+def try_reserve(size: int) -> bool:
     """Count these bytes if they fit now, for a request that can do without them. Return whether they did."""
     if account := _account.get():
         with account.budget._lock:
@@ -146,8 +146,8 @@ def try_hold(size: int) -> bool:
     return True
 
 
-def expect(size: int) -> None:
-    """Raise what `hold` would raise now, and count nothing."""
+def check_fits(size: int) -> None:
+    """Raise what `reserve` would raise now, and count nothing."""
     if account := _account.get():
         with account.budget._lock:
             account.budget._check(account, size)
@@ -161,17 +161,17 @@ def release(size: int) -> None:
 
 
 @contextlib.contextmanager
-def holding(size: int) -> Iterator[None]:
+def reserved(size: int) -> Iterator[None]:
     """Count these bytes while the block runs."""
-    hold(size)
+    reserve(size)
     try:
         yield
     finally:
         release(size)
 
 
-def hold_disk(size: int) -> None:
-    """Count bytes of a temporary file against the current request, until it ends. Raises as `hold` does."""
+def reserve_disk(size: int) -> None:
+    """Count bytes of a temporary file until the current request ends. Raises as `reserve` does."""
     if account := _account.get():
         with account.budget._lock:
             account.budget._add_disk(account, size)

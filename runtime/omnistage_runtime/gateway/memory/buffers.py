@@ -22,7 +22,7 @@ class CountedBuffer:
         """Count a content of this size in place of the last. Raises as `memory.hold` does."""
         cost = self._copies * size if size > UNCOUNTED_BYTES else 0
         if cost > self._counted:
-            budget.hold(cost - self._counted)
+            budget.reserve(cost - self._counted)
         elif cost < self._counted:
             budget.release(self._counted - cost)
         self._counted = cost

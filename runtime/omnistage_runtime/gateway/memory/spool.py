@@ -85,7 +85,7 @@ class Spool:
         return data
 
     def _hold_in_memory(self, growth: int) -> bool:
-        return self.size + growth <= MEMORY_BYTES and budget.try_hold(growth)
+        return self.size + growth <= MEMORY_BYTES and budget.try_reserve(growth)
 
     def _move_to_disk(self) -> None:
         assert isinstance(self._file, io.BytesIO)
@@ -116,9 +116,9 @@ class Spool:
 
 
 def _hold_on_disk(size: int) -> None:
-    budget.hold_disk(size)
+    budget.reserve_disk(size)
     if _is_in_memory(tempfile.gettempdir()):
-        budget.hold(size)
+        budget.reserve(size)
 
 
 @functools.cache

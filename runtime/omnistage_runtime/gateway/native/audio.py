@@ -62,12 +62,12 @@ async def load(data: bytes, param: str, max_seconds: float = MAX_SECONDS) -> Chu
     found = await bulk.run(audio.probe, data, param, size=len(data))
     _check_duration(found["seconds"], max_seconds, param)
     expected = int(found["seconds"] * chunks.INPUT_SAMPLE_RATE) * np.float32().nbytes
-    budget.hold(expected)
+    budget.reserve(expected)
     decode = functools.partial(audio.decode, data, param, chunks.INPUT_SAMPLE_RATE, channels=1, seconds=None)
     (samples,) = await bulk.run(decode, size=max(len(data), expected))
     # A file's timestamps may understate its length.
     _check_duration(len(samples) / chunks.INPUT_SAMPLE_RATE, max_seconds, param)
-    budget.hold(max(0, samples.nbytes - expected))
+    budget.reserve(max(0, samples.nbytes - expected))
     return chunks.audio(samples, chunks.INPUT_SAMPLE_RATE)
 
 
@@ -89,7 +89,7 @@ class _Stream(io.BytesIO):
         return data
 
 
-class Encoder:
+class AudioEncoder:
     """Encodes sound as it arrives. With `whole`, all bytes come at the end, and the header has the length."""
 
     def __init__(
@@ -138,7 +138,7 @@ def _sixteen_bits(samples: NDArray[np.float32]) -> NDArray[np.int16]:
 
 class _Muxer:
     def __init__(self, container: _Container, sink: io.BytesIO | Spool, rate: int) -> None:
-        budget.hold(container.memory_bytes)
+        budget.reserve(container.memory_bytes)
         self._sink = sink
         options = _WRITE_OPTIONS | (_OGG_OPTIONS if container.muxer == "ogg" else {})
         self._file = av.open(self._sink, "w", container.muxer, container_options=options)

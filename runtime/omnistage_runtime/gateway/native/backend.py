@@ -3,18 +3,18 @@
 from collections.abc import Mapping
 
 from fastapi import FastAPI
-from omnistage_runtime.gateway.native.pool import Replicas
-from omnistage_runtime.gateway.native.routes import completions, images, speech, transcriptions, videos
-from omnistage_runtime.gateway.native.routes.chat import route as chat
-from omnistage_runtime.gateway.native.served_pipeline import Pipeline
 
 from omnistage_api import Json
 from omnistage_api.contract import routes
 from omnistage_api.contract.load import StageFault
 from omnistage_runtime.gateway.common import models
 from omnistage_runtime.gateway.common.backend import GatewayBackend
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.http.response_writer import StreamErrorFormat
+from omnistage_runtime.gateway.native.pool import ReplicaPool
+from omnistage_runtime.gateway.native.routes import completions, images, speech, transcriptions, videos
+from omnistage_runtime.gateway.native.routes.chat import route as chat
+from omnistage_runtime.gateway.native.served_pipeline import ServedPipeline
 from omnistage_runtime.gateway.observability import metrics
 
 
@@ -23,15 +23,15 @@ class NativeBackend(GatewayBackend):
 
     stream_errors = StreamErrorFormat()
 
-    def __init__(self, replicas: Replicas) -> None:
+    def __init__(self, replicas: ReplicaPool) -> None:
         self.graph = replicas.graph
         self._replicas = replicas
 
-    def create_app(self, options: Options) -> FastAPI:
+    def create_app(self, options: GatewayOptions) -> FastAPI:
         # Without `responses`, the schema would promise FastAPI's own 422, which is never sent.
         failure = {"description": "An error in OpenAI's shape"}
         app = FastAPI(title="Omnistage", docs_url=None, redoc_url=None, responses={"default": failure})
-        app.state.pipeline = Pipeline(self._replicas, options)
+        app.state.pipeline = ServedPipeline(self._replicas, options)
         for module in (chat, completions, speech, transcriptions, images, videos):
             app.include_router(module.router)
         return app
@@ -48,7 +48,7 @@ class NativeBackend(GatewayBackend):
         return {"status": status, "stages": counts}, code
 
     def has_been_ready(self) -> bool:
-        return self._replicas.complete.is_set()
+        return self._replicas.has_been_ready.is_set()
 
     def wanted(self) -> list[int]:
         return self._replicas.wanted()

@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 import msgspec
-from omnistage_runtime.gateway.native.pool import Replicas
-from omnistage_runtime.gateway.native.recovery import Delivery, Recovery
 
 from omnistage_api import Json
 from omnistage_api.contract.routes import Route
@@ -19,6 +17,8 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages, streams
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.memory import budget
+from omnistage_runtime.gateway.native.pool import ReplicaPool
+from omnistage_runtime.gateway.native.recovery import Delivery, RequestRecovery
 from omnistage_runtime.gateway.observability import request_metrics
 from omnistage_runtime.stage_client import attempts
 from omnistage_runtime.stage_client.journal import Journal
@@ -33,28 +33,28 @@ _CHUNK_COPIES = 4
 _JOURNAL_STEP_BYTES = 16 << 10
 
 
-class Output(NamedTuple):
+class ClientOutput(NamedTuple):
     """A chunk for the client."""
 
     modality: OutputType | None
     chunk: Chunk
 
 
-def legs(stage_ids: Route, params: Json, emit: bool = True) -> list[Leg]:
+def stage_calls(stage_ids: Route, params: Json, emit: bool = True) -> list[Leg]:
     """A run of stages that share their parameters. With `emit`, the last one's output is wanted."""
     return [Leg(stage_id, params, emit and stage_id == stage_ids[-1]) for stage_id in stage_ids]
 
 
-def hold_params(params: Json) -> None:
+def reserve_params(params: Json) -> None:
     """Count the frame that carries these parameters to one stage."""
-    budget.hold(len(msgspec.msgpack.encode(params)))
+    budget.reserve(len(msgspec.msgpack.encode(params)))
 
 
 @dataclass
-class Exchange:
+class RequestDispatcher:
     """Runs one request through its stages, and counts what that takes against the memory budget."""
 
-    replicas: Replicas
+    replicas: ReplicaPool
     route: str
     legs: Sequence[Leg]
     inputs: Sequence[Chunk]
@@ -71,20 +71,23 @@ class Exchange:
         """What each stage spent on the request's last attempt, once `outputs` has ended."""
         return attempts.stage_metrics(self.replicas.graph, self._reports)
 
-    async def outputs(self) -> AsyncGenerator[Output, None]:
+    async def outputs(self) -> AsyncGenerator[ClientOutput, None]:
         """The wanted outputs, each once. Closing this early aborts the request in every stage."""
-        with request_metrics.counted(self.route) as counts:
+        with request_metrics.measuring(self.route) as counts:
             async with contextlib.aclosing(self._attempts(counts)) as outputs:
                 async for output in outputs:
                     counts.output(*output)
                     yield output
                     counts.taken()
 
-    async def _attempts(self, counts: request_metrics.Tally) -> AsyncGenerator[Output, None]:
-        graph, recovery = self.replicas.graph, Recovery(self.replicas, self.route, self.legs, self.whole)
-        budget.hold(STREAM_BYTES + _CHUNK_COPIES * self.chunk_bytes)
+    async def _attempts(self, counts: request_metrics.RequestMetrics) -> AsyncGenerator[ClientOutput, None]:
+        graph, recovery = (
+            self.replicas.graph,
+            RequestRecovery(self.replicas, self.route, self.legs, self.whole),
+        )
+        budget.reserve(STREAM_BYTES + _CHUNK_COPIES * self.chunk_bytes)
         for leg in self.legs:
-            hold_params(leg.params)
+            reserve_params(leg.params)
         for number in itertools.count(1):
             attempt_id = messages.AttemptId(self.id, number)
             attempt = attempts.RequestAttempt(graph, attempt_id, await recovery.bind(), recovery.journal)
@@ -97,7 +100,7 @@ class Exchange:
                         self._count_chunk(chunk)
                         self._count_journal(stage_id, recovery.journal)
                         if delivery is Delivery.SEND:
-                            yield Output(modality, chunk)
+                            yield ClientOutput(modality, chunk)
                         elif delivery is Delivery.BUFFER:
                             counts.first(modality)
                             await recovery.buffer.add(stage_id, chunk)
@@ -109,12 +112,12 @@ class Exchange:
         recovery.journal.clear()
         budget.release(self._journal_bytes)
         async for stage_id, chunk in recovery.buffer.chunks():
-            yield Output(graph.stages[stage_id].final_output_type, chunk)
+            yield ClientOutput(graph.stages[stage_id].final_output_type, chunk)
 
     def _count_chunk(self, chunk: Chunk) -> None:
         size = sum(tensor.nbytes for tensor in chunk.tensors.values())
         if size > max(self.chunk_bytes, streams.WINDOW):
-            budget.hold(_CHUNK_COPIES * (size - self.chunk_bytes))
+            budget.reserve(_CHUNK_COPIES * (size - self.chunk_bytes))
             self.chunk_bytes = size
 
     def _count_journal(self, stage_id: int, journal: Journal) -> None:
@@ -123,7 +126,7 @@ class Exchange:
         growth = 2 * journal.size - self._journal_bytes
         if growth < _JOURNAL_STEP_BYTES:
             return
-        if budget.try_hold(growth):
+        if budget.try_reserve(growth):
             self._journal_bytes += growth
         else:
             journal.disable(stage_id, "has given more text than the gateway has memory to keep")

@@ -24,7 +24,7 @@ class EncodedArray:
         if items:
             encoded = msgspec.json.encode(items)[1:-1]
             # A small bytearray is moved as it grows, and leaves a gap in the heap.
-            budget.hold(len(encoded) * 3 // 2)
+            budget.reserve(len(encoded) * 3 // 2)
             self._items += b"," + encoded if self._items else encoded
 
     async def pieces(self) -> AsyncGenerator[bytes, None]:

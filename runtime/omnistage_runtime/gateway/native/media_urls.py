@@ -17,7 +17,7 @@ from yarl import URL
 
 from omnistage_runtime import bulk, media_hosts
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.memory import budget
 
 MAX_BYTES = 40 << 20
@@ -48,7 +48,7 @@ class _RefusedError(Exception):
         self.cause, self.status = cause, status
 
 
-async def load(url: str, param: str, options: Options) -> bytes:
+async def load(url: str, param: str, options: GatewayOptions) -> bytes:
     """What a `data:` URL holds, or an http(s) one on an allowed host. `param` names the field, for errors."""
     try:
         if is_data_url(url):
@@ -134,7 +134,7 @@ async def _body(response: aiohttp.ClientResponse) -> bytes:
     while max(body.tell(), response.content_length or 0) <= MAX_BYTES:
         if not (piece := await response.content.read(1 << 18)):
             return body.getvalue()
-        budget.hold(len(piece))
+        budget.reserve(len(piece))
         body.write(piece)
     raise _RefusedError(f"the file is larger than {MAX_BYTES >> 20} MiB", 413)
 

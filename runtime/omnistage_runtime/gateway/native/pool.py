@@ -11,7 +11,7 @@ from omnistage_api import wiring
 from omnistage_api.contract.load import StageFault
 from omnistage_runtime.connectors import handshake, messages
 from omnistage_runtime.errors import UnavailableError
-from omnistage_runtime.gateway.common.activator import Holding
+from omnistage_runtime.gateway.common.activator import Activator
 from omnistage_runtime.stage_client.replica import StageReplica
 
 logger = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 _REDIAL_SECONDS = 0.5
 
 
-class Endpoint(NamedTuple):
+class StageEndpoint(NamedTuple):
     """One stage of one pod, as an EndpointSlice lists it."""
 
     stage_id: int
@@ -29,18 +29,18 @@ class Endpoint(NamedTuple):
     """Set if it is not the gateway's own. Such a replica is asked only about the videos that it holds."""
 
 
-class Replicas:
+class ReplicaPool:
     """The replicas that a gateway knows, its links to them, and the choice among them."""
 
     def __init__(
         self, graph: wiring.Graph, membership: handshake.Membership, wake_seconds: float | None = None
     ) -> None:
-        self.graph, self.membership, self.holding = graph, membership, Holding(wake_seconds)
+        self.graph, self.membership, self.activator = graph, membership, Activator(wake_seconds)
         self.asleep = False
         """Whether some stage has been scaled to zero for being idle."""
-        self.listed: list[Endpoint] = []
+        self.listed: list[StageEndpoint] = []
         """All that discovery has found, ready or not."""
-        self.complete = asyncio.Event()
+        self.has_been_ready = asyncio.Event()
         """Set for good once every stage has had a replica at the same time, or the pipeline sleeps."""
         self._known: dict[tuple[int, messages.Address], tuple[StageReplica, asyncio.Task[None]]] = {}
         self._tasks = asyncio.TaskGroup()
@@ -54,7 +54,7 @@ class Replicas:
             finally:
                 self._forget(list(self._known))
 
-    def update(self, found: Iterable[Endpoint], asleep: bool = False) -> None:
+    def update(self, found: Iterable[StageEndpoint], asleep: bool = False) -> None:
         """Make these the known replicas. One that is listed but not ready keeps its requests."""
         self.listed, self.asleep = list(found), asleep
         listed = {(each.stage_id, each.address): each.ready for each in self.listed if not each.revision}
@@ -79,23 +79,23 @@ class Replicas:
 
     def expects(self, stage_id: int) -> bool:
         """Whether the stage has a replica, or `wait_for` may get it one."""
-        return bool(self.usable(stage_id)) or self._is_coming(stage_id) or self.holding.seconds is not None
+        return bool(self.usable(stage_id)) or self._is_coming(stage_id) or self.activator.seconds is not None
 
     async def wait_for(self, stage_ids: Collection[int]) -> None:
         """Wait, where that is of use, until each of these stages has a replica. Raises UnavailableError."""
         if not self._missing(stage_ids):
             return
-        await self.holding.until_up(stage_ids, lambda: not self._missing(stage_ids))
+        await self.activator.until_up(stage_ids, lambda: not self._missing(stage_ids))
         await self.wait_for_links(stage_ids)
         if missing := self._missing(stage_ids):
             raise self._unavailable(missing[0])
 
     async def wait_for_links(self, stage_ids: Collection[int]) -> None:
         """Wait a moment, while one of these stages has no replica but one whose link is being made."""
-        await self.holding.briefly(lambda: not any(map(self._is_coming, self._missing(stage_ids))))
+        await self.activator.briefly(lambda: not any(map(self._is_coming, self._missing(stage_ids))))
 
     def wanted(self) -> list[int]:
-        return self.holding.wanted(self._missing(range(len(self.graph.stages))))
+        return self.activator.wanted(self._missing(range(len(self.graph.stages))))
 
     async def faults(self) -> dict[int, StageFault]:
         """Return the cause for each stage that has no usable replica."""
@@ -142,7 +142,7 @@ class Replicas:
         )
 
     def _unavailable(self, stage_id: int) -> UnavailableError:
-        advice = "" if self.holding.seconds is None else " It may still be waking; try again shortly."
+        advice = "" if self.activator.seconds is None else " It may still be waking; try again shortly."
         name = self.graph.stages[stage_id].model_stage
         return UnavailableError(f"The stage {name} has no ready replica.{advice}")
 
@@ -158,8 +158,8 @@ class Replicas:
 
     def _note_change(self) -> None:
         if self.asleep or all(self.counts().values()):
-            self.complete.set()
-        self.holding.changed()
+            self.has_been_ready.set()
+        self.activator.changed()
 
     async def _keep_linked(self, replica: StageReplica) -> None:
         complaint = ""

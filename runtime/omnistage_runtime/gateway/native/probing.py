@@ -16,7 +16,7 @@ async def attach(data: bytes, kind: files.Kind | None, param: str, role: str = "
     workspace = len(data) + (_DECODER_BYTES if kind == "video" or may_be_video else len(data))
 
     def probe() -> Chunk:
-        with budget.holding(workspace):
+        with budget.reserved(workspace):
             return files.attach(data, kind, param, role)
 
     return await bulk.run(probe, size=len(data))

@@ -3,13 +3,12 @@
 import enum
 from collections.abc import Sequence
 
-from omnistage_runtime.gateway.native.output_buffer import OutputBuffer
-from omnistage_runtime.gateway.native.pool import Replicas
-from omnistage_runtime.gateway.native.replica_picker import Binder
-
 from omnistage_runtime import resuming
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError, UnavailableError
+from omnistage_runtime.gateway.native.output_buffer import OutputBuffer
+from omnistage_runtime.gateway.native.pool import ReplicaPool
+from omnistage_runtime.gateway.native.replica_picker import ReplicaPicker
 from omnistage_runtime.stage_client.attempts import FailureSource, StageCall
 from omnistage_runtime.stage_client.interruptions import Interruption
 from omnistage_runtime.stage_client.journal import Journal
@@ -24,13 +23,13 @@ class Delivery(enum.Enum):
     DROP = enum.auto()
 
 
-class Recovery:
+class RequestRecovery:
     """One request's state across its attempts: its journal, its replicas and its buffered outputs."""
 
-    def __init__(self, replicas: Replicas, route: str, legs: Sequence[StageCall], whole: bool) -> None:
+    def __init__(self, replicas: ReplicaPool, route: str, legs: Sequence[StageCall], whole: bool) -> None:
         self._replicas, self._stages, self._route = replicas, replicas.graph.stages, route
         self._stage_ids, emitters = [leg.stage_id for leg in legs], {leg.stage_id for leg in legs if leg.emit}
-        self._binder, self._whole = Binder(replicas, self._stage_ids), whole
+        self._binder, self._whole = ReplicaPicker(replicas, self._stage_ids), whole
         self._sounds = any(self._stages[each].final_output_type == "audio" for each in emitters)
         self._given = self._started_over = False
         self._setback: Interruption | None = None

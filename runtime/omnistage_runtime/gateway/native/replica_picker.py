@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 
-from omnistage_runtime.gateway.native.pool import Replicas
-
 from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway.native.pool import ReplicaPool
 from omnistage_runtime.stage_client.attempts import FailureSource
 from omnistage_runtime.stage_client.replica import StageReplica
 
 
-class Binder:
-    def __init__(self, replicas: Replicas, stage_ids: Sequence[int]) -> None:
+class ReplicaPicker:
+    def __init__(self, replicas: ReplicaPool, stage_ids: Sequence[int]) -> None:
         self._replicas, self._stage_ids = replicas, stage_ids
         self._bound: dict[int, StageReplica] = {}
         self._spurned: set[StageReplica] = set()

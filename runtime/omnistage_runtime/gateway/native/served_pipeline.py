@@ -6,17 +6,17 @@ from fastapi import Depends, Request
 from omnistage_api import routes
 from omnistage_runtime.errors import RequestError, UnavailableError
 from omnistage_runtime.gateway.common import models
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.http import responses
-from omnistage_runtime.gateway.native.pool import Replicas
+from omnistage_runtime.gateway.native.pool import ReplicaPool
 from omnistage_runtime.gateway.observability import request_metrics
 from omnistage_runtime.model_names import ModelNames
 
 
-class Pipeline:
+class ServedPipeline:
     """The pipeline as a route sees it."""
 
-    def __init__(self, replicas: Replicas, options: Options) -> None:
+    def __init__(self, replicas: ReplicaPool, options: GatewayOptions) -> None:
         self.replicas, self.options = replicas, options
         self.name = replicas.graph.served_model_name
         self.routes = routes.find(replicas.graph.stages)
@@ -41,13 +41,13 @@ class Pipeline:
             async with responses.while_connected(raw.receive):
                 await self.replicas.wait_for(stage_ids)
         except UnavailableError:
-            with request_metrics.counted(route):
+            with request_metrics.measuring(route):
                 raise
 
 
-async def _pipeline(request: Request) -> Pipeline:
-    pipeline: Pipeline = request.app.state.pipeline
+async def _pipeline(request: Request) -> ServedPipeline:
+    pipeline: ServedPipeline = request.app.state.pipeline
     return pipeline
 
 
-Served = Annotated[Pipeline, Depends(_pipeline)]
+PipelineDependency = Annotated[ServedPipeline, Depends(_pipeline)]

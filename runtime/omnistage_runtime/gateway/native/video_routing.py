@@ -14,14 +14,13 @@ import secrets
 import time
 from collections.abc import AsyncGenerator, Sequence
 
-from omnistage_runtime.gateway.native.pool import Endpoint, Replicas
-
 from omnistage_api import Json
 from omnistage_runtime import current_request
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages, streams
 from omnistage_runtime.connectors.connection import Connection
 from omnistage_runtime.errors import RequestError, UnavailableError
+from omnistage_runtime.gateway.native.pool import ReplicaPool, StageEndpoint
 from omnistage_runtime.stage_client import attempts
 from omnistage_runtime.stage_client.replica import StageReplica
 
@@ -38,19 +37,19 @@ def new_ticket() -> messages.AttemptId:
     return messages.AttemptId(f"{current_request.get_id()}-{secrets.token_hex(4)}", 1)
 
 
-def find(video_id: str, replicas: Replicas) -> Endpoint:
+def find(video_id: str, replicas: ReplicaPool) -> StageEndpoint:
     if not re.fullmatch(ID_PATTERN, video_id):
         raise RequestError(f"{video_id!r} is not an id that this pipeline gave out.", 404, code="not_found")
     for endpoint in replicas.listed:
         if video_id.endswith(_name(endpoint.address)):
             return endpoint
-    if not replicas.complete.is_set():
+    if not replicas.has_been_ready.is_set():
         raise UnavailableError("The gateway has not found every stage yet. Try again shortly.")
     raise RequestError("The replica that held this video is gone. Create it anew.", 410, code="stage_gone")
 
 
 async def ask(
-    owner: Endpoint, replicas: Replicas, errand: messages.VideoRpc, files: Sequence[Chunk] = ()
+    owner: StageEndpoint, replicas: ReplicaPool, errand: messages.VideoRpc, files: Sequence[Chunk] = ()
 ) -> AsyncGenerator[Chunk, None]:
     """The owner's answer. Closing this early aborts the errand."""
     connection, inbox = (
@@ -77,7 +76,7 @@ def _name(address: messages.Address) -> str:
     return hashlib.sha256(f"{address.host} {address.port}".encode()).hexdigest()[:12]
 
 
-async def _dial(owner: Endpoint, replicas: Replicas) -> Connection:
+async def _dial(owner: StageEndpoint, replicas: ReplicaPool) -> Connection:
     own = replicas.membership
     membership = dataclasses.replace(own, revision=owner.revision or own.revision)
     try:

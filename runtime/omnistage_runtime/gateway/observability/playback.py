@@ -6,7 +6,7 @@ from omnistage_runtime.gateway.observability import metrics
 BUFFER_SECONDS = 0.05
 
 
-class Listener:
+class PlaybackTracker:
     def __init__(self, asked_at: float) -> None:
         self.underruns = 0
         self._asked_at = self._last_at = asked_at

@@ -6,17 +6,16 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 
 from omnistage_runtime.gateway.observability import metrics
-
 from omnistage_runtime.telemetry import request_scope
 
 # What nginx gives a request whose client left before there was an answer.
 _LEFT = 499
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
 
-_current: ContextVar["Visit | None"] = ContextVar("visit", default=None)
+_current: ContextVar["RequestContext | None"] = ContextVar("visit", default=None)
 
 
-class Visit:
+class RequestContext:
     def __init__(self, stay: request_scope.RequestScope, method: str) -> None:
         self.stay, self._method = stay, method
         self.route: str | None = None
@@ -54,11 +53,11 @@ class Visit:
 
 
 @contextlib.contextmanager
-def visit(request_id: str, method: str, headers: Mapping[str, str]) -> Iterator[Visit]:
+def recording(request_id: str, method: str, headers: Mapping[str, str]) -> Iterator[RequestContext]:
     """Within it, `current_request.get_id()` is the id. The caller sets the visit's `route` and `status`."""
     method = method if method in _METHODS else "HTTP"
     with request_scope.track(request_id, method, headers) as stay:
-        token = _current.set(here := Visit(stay, method))
+        token = _current.set(here := RequestContext(stay, method))
         try:
             yield here
         finally:
@@ -66,27 +65,27 @@ def visit(request_id: str, method: str, headers: Mapping[str, str]) -> Iterator[
             here.close()
 
 
-def arrival() -> float:
+def arrival_time() -> float:
     """When the request that is being served arrived."""
     return here.stay.started if (here := _current.get()) else time.monotonic()
 
 
-def is_answered() -> bool:
+def has_response_started() -> bool:
     """Whether its status line has been sent."""
     return (here := _current.get()) is not None and here.status != _LEFT
 
 
-def interruption() -> str:
+def cancellation_outcome() -> str:
     """The outcome of a request whose work was cancelled: by its client, or by the gateway."""
     return "failed" if (here := _current.get()) and here.cut_off else "aborted"
 
 
-def note_failure(error: Exception) -> None:
+def record_failure(error: Exception) -> None:
     """The status line does not show a failure that comes after it."""
     if here := _current.get():
         here.failure = request_scope.error_label(error)
 
 
-def note_leaving() -> None:
+def record_disconnect() -> None:
     if here := _current.get():
         here.left = True

@@ -4,21 +4,20 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-from omnistage_runtime.gateway.observability import metrics, playback, request_context
-
 from omnistage_api.v1alpha1.topology import OutputType
 from omnistage_runtime.chunks import Chunk
+from omnistage_runtime.gateway.observability import metrics, playback, request_context
 from omnistage_runtime.telemetry import tracing
 
 # Passing a chunk on takes this long only if the client is not reading.
 _PAUSE_SECONDS = 1
 
 
-class Tally:
+class RequestMetrics:
     def __init__(self, route: str, arrival: float, clock: Callable[[], float] = time.monotonic) -> None:
         self._route, self._arrival, self._clock = route, arrival, clock
         self._seen: set[OutputType | None] = set()
-        self._listener, self._output_at = playback.Listener(arrival), arrival
+        self._listener, self._output_at = playback.PlaybackTracker(arrival), arrival
 
     def output(self, modality: OutputType | None, chunk: Chunk) -> None:
         self._output_at = self._clock()
@@ -36,7 +35,7 @@ class Tally:
     def sound(self, seconds: float) -> None:
         self.first("audio")
         self._output_at = self._clock()
-        self._listener.hear(seconds, self._output_at, request_context.is_answered())
+        self._listener.hear(seconds, self._output_at, request_context.has_response_started())
 
     def taken(self) -> None:
         """The last output has been passed on."""
@@ -44,14 +43,14 @@ class Tally:
             self._listener.unpause(now)
 
     def close(self, finished: bool) -> None:
-        self._listener.leave(finished, request_context.is_answered())
+        self._listener.leave(finished, request_context.has_response_started())
         if "audio" in self._seen:
             tracing.current().describe({"omnistage.underruns": self._listener.underruns})
 
 
 @contextlib.contextmanager
-def counted(route: str) -> Iterator[Tally]:
-    outcome, counts = "", Tally(route, request_context.arrival())
+def measuring(route: str) -> Iterator[RequestMetrics]:
+    outcome, counts = "", RequestMetrics(route, request_context.arrival_time())
     try:
         with metrics.ACTIVE.labels(route).track_inprogress(), metrics.SECONDS.labels(route).time():
             yield counts
@@ -60,5 +59,5 @@ def counted(route: str) -> Iterator[Tally]:
         outcome = "failed"
         raise
     finally:
-        metrics.ENDED.labels(route, outcome or request_context.interruption()).inc()
+        metrics.ENDED.labels(route, outcome or request_context.cancellation_outcome()).inc()
         counts.close(outcome == "finished")

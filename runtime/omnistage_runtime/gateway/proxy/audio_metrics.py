@@ -10,16 +10,16 @@ from collections.abc import Awaitable, Callable, Iterator
 
 from omnistage_runtime.gateway.http import responses
 from omnistage_runtime.gateway.observability import request_context
-from omnistage_runtime.gateway.observability.request_metrics import Tally
+from omnistage_runtime.gateway.observability.request_metrics import RequestMetrics
 
 # RIFF, WAVE and fmt marks, and the bytes of a second. What follows this header is taken for samples.
 _WAV = struct.Struct("<4s4x8s12xI12x")
 _AUDIO_EVENT = re.compile(rb'"type": ?"speech\.audio\.delta"|"modality": ?"audio"')
 
 
-class Ear:
-    def __init__(self, tally: Tally, content_type: str) -> None:
-        self._tally, self._events = tally, content_type == responses.EVENTS
+class AudioStreamMetrics:
+    def __init__(self, tally: RequestMetrics, content_type: str) -> None:
+        self._tally, self._events = tally, content_type == responses.EVENT_STREAM
         self._waiting = self._events or content_type.startswith("audio/")
         self._byte_rate = 0
 
@@ -42,11 +42,11 @@ class Ear:
 
 
 @contextlib.contextmanager
-def listening(route: str, content_type: str) -> Iterator[Ear]:
+def measuring(route: str, content_type: str) -> Iterator[AudioStreamMetrics]:
     """The block ends without an exception only if the answer was whole."""
-    tally, finished = Tally(route, request_context.arrival()), False
+    tally, finished = RequestMetrics(route, request_context.arrival_time()), False
     try:
-        yield Ear(tally, content_type)
+        yield AudioStreamMetrics(tally, content_type)
         finished = True
     finally:
         tally.close(finished)

@@ -5,8 +5,6 @@ from contextlib import AbstractAsyncContextManager
 
 import prometheus_client
 from fastapi import FastAPI
-from omnistage_runtime.gateway.proxy import cell_metrics, handlers, load_polling, reachability
-from omnistage_runtime.gateway.proxy.pool import Fleet
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
@@ -15,8 +13,10 @@ from omnistage_api import Json, wiring
 from omnistage_api.contract.load import StageFault
 from omnistage_runtime.gateway.common import models
 from omnistage_runtime.gateway.common.backend import GatewayBackend
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.http.response_writer import StreamErrorFormat
+from omnistage_runtime.gateway.proxy import cell_metrics, handlers, load_polling, reachability
+from omnistage_runtime.gateway.proxy.pool import CellPool
 
 _READY = prometheus_client.Gauge("omnistage_cells_ready", "Cells that take new requests.")
 _OPEN = prometheus_client.Gauge("omnistage_cell_requests_active", "Requests open in each cell.", ["cell"])
@@ -27,44 +27,44 @@ class CellBackend(GatewayBackend):
 
     stream_errors = StreamErrorFormat(named_event=True, always_reset=True)
 
-    def __init__(self, graph: wiring.Graph, fleet: Fleet) -> None:
+    def __init__(self, graph: wiring.Graph, pool: CellPool) -> None:
         self.graph = graph
-        self._fleet = fleet
+        self._pool = pool
 
-    def create_app(self, options: Options) -> FastAPI:
+    def create_app(self, options: GatewayOptions) -> FastAPI:
         app = FastAPI(openapi_url=None, redirect_slashes=False)
-        app.router.routes += handlers.allowed_routes(self._fleet, self.graph.keeps_voices, options)
-        app.router.routes += self.monitor_routes()
+        app.router.routes += handlers.allowed_routes(self._pool, self.graph.keeps_voices, options)
+        app.router.routes += self.admin_routes()
         return app
 
     def model_card(self) -> Json:
         return models.card(self.graph)
 
     def health(self) -> tuple[Json, int]:
-        count = len(self._fleet.ready())
-        status, code = models.health(count > 0, self._fleet.asleep)
+        count = len(self._pool.ready())
+        status, code = models.health(count > 0, self._pool.asleep)
         return {"status": status, "cells": count}, code
 
     def has_been_ready(self) -> bool:
-        return self._fleet.served.is_set()
+        return self._pool.has_been_ready.is_set()
 
     def wanted(self) -> list[int]:
-        return self._fleet.wanted()
+        return self._pool.wanted()
 
     async def faults(self) -> Mapping[int, StageFault]:
-        return await reachability.check(self._fleet)
+        return await reachability.check(self._pool)
 
     def update_gauges(self) -> None:
-        _READY.set(len(self._fleet.ready()))
+        _READY.set(len(self._pool.ready()))
         _OPEN.clear()
-        for cell in self._fleet.cells.values():
+        for cell in self._pool.cells.values():
             _OPEN.labels(cell.name).set(cell.open_requests)
 
-    def monitor_routes(self) -> list[BaseRoute]:
+    def admin_routes(self) -> list[BaseRoute]:
         return [Route("/metrics/cells", self._cell_metrics)]
 
     def running(self) -> AbstractAsyncContextManager[None]:
-        return load_polling.following(self._fleet)
+        return load_polling.polling(self._pool)
 
     async def _cell_metrics(self, _: Request) -> Response:
-        return Response(await cell_metrics.collect(self._fleet), media_type=cell_metrics.CONTENT_TYPE)
+        return Response(await cell_metrics.collect(self._pool), media_type=cell_metrics.CONTENT_TYPE)

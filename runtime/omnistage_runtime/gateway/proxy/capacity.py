@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from omnistage_api.contract.cell_routes import LoadKind
 from omnistage_api.contract.load import StageLoad
 
-JOBS = 32
+MIN_JOBS = 32
 """The fewest unfinished jobs that a cell keeps. No client waits on the line for those."""
 
 
 @dataclass
-class Room:
+class CellCapacity:
     limit: int | None = None
     ours: int = 0
     others: int = 0
@@ -21,7 +21,7 @@ class Room:
     def admits(self, work: LoadKind) -> bool:
         if self.limit is None or work is LoadKind.NONE:
             return True
-        return self.ours + self.others < max(self.limit, JOBS if work is LoadKind.JOB else 0)
+        return self.ours + self.others < max(self.limit, MIN_JOBS if work is LoadKind.JOB else 0)
 
     def take(self, turns: int) -> None:
         self.ours += turns

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 import aiohttp
 
-from omnistage_runtime.gateway.proxy.pool import Cell, Fleet
+from omnistage_runtime.gateway.proxy.pool import Cell, CellPool
 
 logger = logging.getLogger(__name__)
 
@@ -26,9 +26,9 @@ omnistage_cell_up {}
 """
 
 
-async def collect(fleet: Fleet) -> str:
-    cells = fleet.ready()
-    pages = await asyncio.gather(*(_page(fleet, cell) for cell in cells))
+async def collect(pool: CellPool) -> str:
+    cells = pool.ready()
+    pages = await asyncio.gather(*(_page(pool, cell) for cell in cells))
     return merge({cell.name: page for cell, page in zip(cells, pages, strict=True)})
 
 
@@ -49,11 +49,11 @@ def merge(pages: Mapping[str, str]) -> str:
     )
 
 
-async def _page(fleet: Fleet, cell: Cell) -> str:
+async def _page(pool: CellPool, cell: Cell) -> str:
     try:
         async with (
             asyncio.timeout(_SCRAPE_SECONDS),
-            fleet.session.get(cell.url("/metrics"), allow_redirects=False, raise_for_status=True) as answer,
+            pool.session.get(cell.url("/metrics"), allow_redirects=False, raise_for_status=True) as answer,
         ):
             return _UP.format(1) + await answer.text()
     except (aiohttp.ClientError, TimeoutError) as error:

@@ -31,7 +31,7 @@ class CredentialRejectedError(aiohttp.ClientError):
     """The head has another link token than this gateway."""
 
 
-class Connections:
+class HeadConnections:
     """An HTTP session that shows the gateway's credential with every request."""
 
     def __init__(self, token_file: Path) -> None:

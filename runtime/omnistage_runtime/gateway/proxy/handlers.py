@@ -10,21 +10,21 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from omnistage_api.contract import cell_routes
 from omnistage_api.contract.cell_routes import CellRoute, RoutingPolicy
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.observability import metrics, request_context
 from omnistage_runtime.gateway.proxy import headers, http_relay, retry, sticky_ids, upload, videos, websocket
-from omnistage_runtime.gateway.proxy.pool import Cell, CellError, Fleet, UntouchedError
-from omnistage_runtime.gateway.proxy.proxied_request import Call
+from omnistage_runtime.gateway.proxy.pool import Cell, CellPool, CellUnavailableError, RequestNotStartedError
+from omnistage_runtime.gateway.proxy.proxied_request import ProxiedRequest
 
-Sender = Callable[[Call], Awaitable[ASGIApp]]
+Sender = Callable[[ProxiedRequest], Awaitable[ASGIApp]]
 """Proxies an HTTP request, and returns the part of the response that is left to send."""
 
 
-def allowed_routes(fleet: Fleet, keeps_voices: bool, options: Options) -> list[routing.BaseRoute]:
+def allowed_routes(pool: CellPool, keeps_voices: bool, options: GatewayOptions) -> list[routing.BaseRoute]:
     """Return a route of Starlette's for each in the allow-list."""
     allowed: list[routing.BaseRoute] = []
     for route in cell_routes.ALLOWED:
-        endpoint = ProxyEndpoint(route, fleet, keeps_voices, options)
+        endpoint = ProxyEndpoint(route, pool, keeps_voices, options)
         allowed.append(routing.Route(route.path, endpoint, methods=[route.method]))
         if route.policy in (RoutingPolicy.SOCKET, RoutingPolicy.DUPLEX):
             allowed.append(routing.WebSocketRoute(route.path, endpoint))
@@ -34,9 +34,9 @@ def allowed_routes(fleet: Fleet, keeps_voices: bool, options: Options) -> list[r
 class ProxyEndpoint:
     """The ASGI app of one allowed route."""
 
-    def __init__(self, route: CellRoute, fleet: Fleet, keeps_voices: bool, options: Options) -> None:
+    def __init__(self, route: CellRoute, pool: CellPool, keeps_voices: bool, options: GatewayOptions) -> None:
         self._route = route
-        self._fleet = fleet
+        self._pool = pool
         self._options = options
         self._sender = (
             _reject_voice
@@ -50,7 +50,7 @@ class ProxyEndpoint:
         headers.check(scope["headers"])
         keyed = self._options.keys is not None
         hosts = self._options.media_hosts
-        call = Call(scope, receive, send, route, self._fleet, _path_id(scope, route), keyed, hosts)
+        call = ProxiedRequest(scope, receive, send, route, self._pool, _path_id(scope, route), keyed, hosts)
         started = time.monotonic()
         try:
             with metrics.ACTIVE.labels(route.label).track_inprogress():
@@ -64,8 +64,8 @@ class ProxyEndpoint:
             raise
         finally:
             if not call.outcome:
-                request_context.note_leaving()
-            metrics.ENDED.labels(route.label, call.outcome or request_context.interruption()).inc()
+                request_context.record_disconnect()
+            metrics.ENDED.labels(route.label, call.outcome or request_context.cancellation_outcome()).inc()
             metrics.SECONDS.labels(route.label).observe(time.monotonic() - started)
         # ASGI reports the end of a response as a disconnect, so it is sent once nothing watches for one.
         await rest(scope, receive, send)
@@ -82,41 +82,43 @@ def _path_id(scope: Scope, route: CellRoute) -> str:
     return path_id
 
 
-async def _to_any(call: Call) -> ASGIApp:
+async def _to_any(call: ProxiedRequest) -> ASGIApp:
     whole = not isinstance(call.body, upload.StreamedUpload)
 
     async def send(cells: Iterable[Cell], has_choice: retry.Question) -> ASGIApp:
-        async with http_relay.ask(call, cells) as (cell, answer):
+        async with http_relay.send_request(call, cells) as (cell, answer):
             if answer.status == 503 and whole and await has_choice():
-                raise UntouchedError(f"The cell {cell.name} cannot take this request. Try again shortly.")
-            return await http_relay.deliver(call, cell, answer)
+                raise RequestNotStartedError(
+                    f"The cell {cell.name} cannot take this request. Try again shortly."
+                )
+            return await http_relay.relay_response(call, cell, answer)
 
-    return await retry.anywhere(call, send, repeatable=whole and call.route.repeatable)
-
-
-async def _to_owner(call: Call) -> ASGIApp:
-    call.id, owner = sticky_ids.resolve(call.id, call.fleet)
-    async with http_relay.ask(call, [owner]) as (cell, answer):
-        return await http_relay.deliver(call, cell, answer)
+    return await retry.send_to_any_cell(call, send, repeatable=whole and call.route.repeatable)
 
 
-async def _search(call: Call) -> ASGIApp:
+async def _to_owner(call: ProxiedRequest) -> ASGIApp:
+    call.id, owner = sticky_ids.resolve(call.id, call.pool)
+    async with http_relay.send_request(call, [owner]) as (cell, answer):
+        return await http_relay.relay_response(call, cell, answer)
+
+
+async def _search(call: ProxiedRequest) -> ASGIApp:
     """For ids that come inside streams, where the gateway does not rewrite them."""
     call.body = None
     failure = None
-    for candidate in sorted(call.fleet.cells.values(), key=lambda cell: not cell.head.ready):
+    for candidate in sorted(call.pool.cells.values(), key=lambda cell: not cell.head.ready):
         try:
-            async with http_relay.ask(call, [candidate]) as (cell, answer):
+            async with http_relay.send_request(call, [candidate]) as (cell, answer):
                 if answer.status != 404:
-                    return await http_relay.deliver(call, cell, answer)
-        except CellError as error:
+                    return await http_relay.relay_response(call, cell, answer)
+        except CellUnavailableError as error:
             if call.begun:
                 raise
             failure = error if candidate.head.ready else failure
     raise failure or RequestError(f"No cell holds {call.id!r}.", 404, code="not_found")
 
 
-async def _reject_voice(call: Call) -> ASGIApp:
+async def _reject_voice(call: ProxiedRequest) -> ASGIApp:
     raise RequestError(
         "An uploaded voice would reach only one cell, and be lost with it. "
         "Set spec.voices.claimName to a volume that the cells share, or send ref_audio with each request.",
@@ -124,7 +126,7 @@ async def _reject_voice(call: Call) -> ASGIApp:
     )
 
 
-async def _reject_plain_http(call: Call) -> ASGIApp:
+async def _reject_plain_http(call: ProxiedRequest) -> ASGIApp:
     raise RequestError(f"{call.route.path} takes only WebSocket connections.")
 
 

@@ -8,7 +8,7 @@ from omnistage_api.contract import cell_member
 from omnistage_runtime.gateway.common import discovery
 
 
-class Head(NamedTuple):
+class HeadEndpoint(NamedTuple):
     name: str
     """What every gateway calls the cell: in a cluster, the name of its head pod."""
     host: str
@@ -20,13 +20,13 @@ class Head(NamedTuple):
     """Where its launcher answers, if it has one."""
 
 
-def listed(slices: Iterable[Json], service: str) -> list[Head]:
+def listed(slices: Iterable[Json], service: str) -> list[HeadEndpoint]:
     """One for each pod. Slices may repeat a pod, as while it moves from one to another."""
     found = sorted(_all(slices, service), key=lambda head: (head.own, head.ready, head.host))
     return list({head.name: head for head in found}.values())
 
 
-def _all(slices: Iterable[Json], service: str) -> Iterator[Head]:
+def _all(slices: Iterable[Json], service: str) -> Iterator[HeadEndpoint]:
     for piece in slices:
         own = piece["metadata"].get("labels", {}).get(discovery.SERVICE_LABEL) == service
         ports = [
@@ -35,7 +35,7 @@ def _all(slices: Iterable[Json], service: str) -> Iterator[Head]:
         for port in ports:
             for entry in piece.get("endpoints") or []:
                 if pod := entry.get("targetRef"):
-                    yield Head(
+                    yield HeadEndpoint(
                         pod["name"], entry["addresses"][0], port, _ready(entry), own, cell_member.STATUS_PORT
                     )
 

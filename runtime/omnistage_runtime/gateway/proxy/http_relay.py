@@ -15,12 +15,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from omnistage_runtime.gateway.proxy import audio_metrics, headers, sticky_ids
 from omnistage_runtime.gateway.proxy.pool import Cell
-from omnistage_runtime.gateway.proxy.proxied_request import Call
+from omnistage_runtime.gateway.proxy.proxied_request import ProxiedRequest
 from omnistage_runtime.gateway.proxy.response_body import ResponseBody
 
 
-def ask(
-    call: Call, cells: Iterable[Cell]
+def send_request(
+    call: ProxiedRequest, cells: Iterable[Cell]
 ) -> AbstractAsyncContextManager[tuple[Cell, aiohttp.ClientResponse]]:
     """Send the request to the first of these cells that takes a connection."""
     sent = call.headers()
@@ -29,20 +29,20 @@ def ask(
         sent.popall("Content-Length", None)
     if call.route.id_field:
         sent.popall("Accept-Encoding", None)
-    return call.fleet.reach(
+    return call.pool.reach(
         cells,
         call.route.work,
-        lambda cell: call.fleet.session.request(
+        lambda cell: call.pool.session.request(
             call.route.method, call.url(cell), headers=sent, data=call.body, allow_redirects=False
         ),
     )
 
 
-async def deliver(call: Call, cell: Cell, answer: aiohttp.ClientResponse) -> ASGIApp:
+async def relay_response(call: ProxiedRequest, cell: Cell, answer: aiohttp.ClientResponse) -> ASGIApp:
     """Pass the cell's response on, and return the part of it that is left to send, which needs no cell."""
     body = ResponseBody(cell, answer)
     if call.route.id_field:
-        whole = sticky_ids.claim(await body.whole(), call.route.id_field, cell)
+        whole = sticky_ids.rewrite_id(await body.whole(), call.route.id_field, cell)
     elif await body.more() and len(body.piece) != answer.content_length:
         await _stream(call, cell, answer, body)
         return _end_stream
@@ -64,7 +64,9 @@ def _response_headers(cell: Cell, answer: aiohttp.ClientResponse) -> MutableHead
     return kept
 
 
-async def _stream(call: Call, cell: Cell, answer: aiohttp.ClientResponse, body: ResponseBody) -> None:
+async def _stream(
+    call: ProxiedRequest, cell: Cell, answer: aiohttp.ClientResponse, body: ResponseBody
+) -> None:
     async def write(piece: bytes) -> None:
         await call.send({"type": "http.response.body", "body": piece, "more_body": True})
 
@@ -73,7 +75,7 @@ async def _stream(call: Call, cell: Cell, answer: aiohttp.ClientResponse, body: 
     kept.setdefault("X-Accel-Buffering", "no")
     call.begun = True
     await call.send({"type": "http.response.start", "status": answer.status, "headers": kept.raw})
-    with audio_metrics.listening(call.route.label, answer.content_type) as ear:
+    with audio_metrics.measuring(call.route.label, answer.content_type) as ear:
         while await body.more():
             await ear.relay(body.take(), write)
     call.answered(answer.status)

@@ -10,20 +10,20 @@ from collections.abc import AsyncIterator
 
 import aiohttp
 import pydantic
-from omnistage_runtime.gateway.proxy import connections
-from omnistage_runtime.gateway.proxy.pool import LOST_SILENCES, Cell, Fleet
 
 from omnistage_api.contract import load
+from omnistage_runtime.gateway.proxy import connections
+from omnistage_runtime.gateway.proxy.pool import MAX_MISSED_POLLS, Cell, CellPool
 
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 1.0
-ANSWER_SECONDS = 5.0
+TIMEOUT_SECONDS = 5.0
 
 
 @contextlib.asynccontextmanager
-async def following(fleet: Fleet) -> AsyncIterator[None]:
-    task = asyncio.create_task(_follow(fleet))
+async def polling(pool: CellPool) -> AsyncIterator[None]:
+    task = asyncio.create_task(_follow(pool))
     try:
         yield
     finally:
@@ -32,24 +32,24 @@ async def following(fleet: Fleet) -> AsyncIterator[None]:
             await task
 
 
-async def _follow(fleet: Fleet) -> None:
+async def _follow(pool: CellPool) -> None:
     asking: dict[Cell, asyncio.Task[None]] = {}
     async with asyncio.TaskGroup() as tasks:
         while True:
             asking = {cell: task for cell, task in asking.items() if not task.done()}
-            for cell in fleet.cells.values():
+            for cell in pool.cells.values():
                 if cell.head.load_port and cell not in asking and (cell.serves or cell.open_requests):
-                    asking[cell] = tasks.create_task(_ask(fleet, cell))
+                    asking[cell] = tasks.create_task(_ask(pool, cell))
             await asyncio.sleep(POLL_SECONDS)
 
 
-async def _ask(fleet: Fleet, cell: Cell) -> None:
+async def _ask(pool: CellPool, cell: Cell) -> None:
     url = cell.url(load.PATH).with_port(cell.head.load_port)
     try:
-        async with asyncio.timeout(ANSWER_SECONDS), fleet.session.get(url, allow_redirects=False) as answer:
+        async with asyncio.timeout(TIMEOUT_SECONDS), pool.session.get(url, allow_redirects=False) as answer:
             body = await answer.read()
     except TimeoutError:
-        _note_silence(fleet, cell)
+        _note_silence(pool, cell)
     except connections.CredentialRejectedError:
         if not cell.rejects_credential:
             logger.warning("The cell %s has another link token, and is passed over", cell.name)
@@ -57,20 +57,20 @@ async def _ask(fleet: Fleet, cell: Cell) -> None:
     except aiohttp.ClientError as error:
         logger.debug("The cell %s gave no load: %r", cell.name, error)
     else:
-        cell.heard, cell.silences = True, 0
+        cell.has_responded, cell.silences = True, 0
         cell.rejects_credential = False
-        fleet.holding.changed()
+        pool.activator.changed()
         # A head that is starting has no load yet.
         with contextlib.suppress(pydantic.ValidationError):
-            cell.room.note(load.StageLoad.model_validate_json(body))
+            cell.capacity.note(load.StageLoad.model_validate_json(body))
 
 
-def _note_silence(fleet: Fleet, cell: Cell) -> None:
+def _note_silence(pool: CellPool, cell: Cell) -> None:
     """A ready head that has never answered may be sound, behind a network policy that hides this port."""
-    if not cell.heard and cell.head.ready:
+    if not cell.has_responded and cell.head.ready:
         return
     cell.silences += 1
     if cell.silences == 1:
         logger.warning("The cell %s does not answer, and is passed over until it does", cell.name)
-    if cell.silences >= LOST_SILENCES:
-        fleet.hang_up(cell)
+    if cell.silences >= MAX_MISSED_POLLS:
+        pool.hang_up(cell)

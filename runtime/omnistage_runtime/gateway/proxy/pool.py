@@ -13,13 +13,13 @@ from typing import Self, TypeVar
 
 import aiohttp
 import yarl
-from omnistage_runtime.gateway.proxy import connections
-from omnistage_runtime.gateway.proxy.capacity import Room
-from omnistage_runtime.gateway.proxy.heads import Head
 
 from omnistage_api.contract.cell_routes import LoadKind
 from omnistage_runtime.errors import BusyError, RequestError
-from omnistage_runtime.gateway.common.activator import Holding
+from omnistage_runtime.gateway.common.activator import Activator
+from omnistage_runtime.gateway.proxy import connections
+from omnistage_runtime.gateway.proxy.capacity import CellCapacity
+from omnistage_runtime.gateway.proxy.heads import HeadEndpoint
 from omnistage_runtime.telemetry import tracing
 
 logger = logging.getLogger(__name__)
@@ -28,21 +28,21 @@ T = TypeVar("T")
 
 SUSPECT_SECONDS = 10
 """How long a cell that took no connection is tried last. Being idle, it would otherwise be first."""
-LOST_SILENCES = 4
+MAX_MISSED_POLLS = 4
 """The unanswered questions after which a head counts as lost. A blocked loop of our own makes only one."""
 
 # A cell wakes as a whole, so any stage stands for it.
 _STAGES = (0,)
 
 
-class CellError(RequestError):
+class CellUnavailableError(RequestError):
     """The same request may succeed later, or in another cell."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, 503, code="cell_unavailable")
 
 
-class UntouchedError(CellError):
+class RequestNotStartedError(CellUnavailableError):
     """No cell has begun on the request, so it is safe to offer it to another."""
 
 
@@ -50,12 +50,12 @@ class UntouchedError(CellError):
 class Cell:
     """One cell, and what this gateway has seen of it."""
 
-    head: Head
+    head: HeadEndpoint
     open_requests: int = 0
     last_turn: int = 0
     suspect_until: float = 0
-    room: Room = field(default_factory=Room)
-    heard: bool = False
+    capacity: CellCapacity = field(default_factory=CellCapacity)
+    has_responded: bool = False
     """Whether its launcher has ever answered."""
     silences: int = 0
     rejects_credential: bool = False
@@ -75,22 +75,24 @@ class Cell:
         authority = f"{host}:{self.head.port}"
         return yarl.URL.build(scheme="http", authority=authority, path=path, query_string=query, encoded=True)
 
-    def lost(self) -> CellError:
+    def lost(self) -> CellUnavailableError:
         """Upstream also drops the connection when one stream fails, and the gateway cannot tell which."""
-        return CellError(f"The cell {self.name} went away or broke this request off. Send it again.")
+        return CellUnavailableError(
+            f"The cell {self.name} went away or broke this request off. Send it again."
+        )
 
 
-class Fleet:
+class CellPool:
     """The cells of all revisions of one pipeline, and the connections to their heads."""
 
     def __init__(
         self, token_file: Path, wake_seconds: float | None = None, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self.cells: dict[str, Cell] = {}
-        self.served = asyncio.Event()
+        self.has_been_ready = asyncio.Event()
         """Set once a cell of this revision has been ready, or the pipeline sleeps, and never cleared."""
-        self.asleep, self.holding = False, Holding(wake_seconds)
-        self._connections = connections.Connections(token_file)
+        self.asleep, self.activator = False, Activator(wake_seconds)
+        self._connections = connections.HeadConnections(token_file)
         self.session = self._connections.session
         self._clock, self._turns = clock, itertools.count(1)
 
@@ -100,7 +102,7 @@ class Fleet:
     async def __aexit__(self, *_: object) -> None:
         await self.session.close()
 
-    def update(self, heads: Iterable[Head], asleep: bool = False) -> None:
+    def update(self, heads: Iterable[HeadEndpoint], asleep: bool = False) -> None:
         """Make these the known cells. One that is listed but not ready keeps its requests."""
         listed = {head.name: head for head in heads}
         for name, cell in list(self.cells.items()):
@@ -114,8 +116,8 @@ class Fleet:
             self.cells.setdefault(name, Cell(head)).head = head
         self.asleep = asleep
         if asleep or self.ready():
-            self.served.set()
-        self.holding.changed()
+            self.has_been_ready.set()
+        self.activator.changed()
 
     def hang_up(self, cell: Cell) -> None:
         self._connections.hang_up(cell.head.host, cell.head.port)
@@ -123,21 +125,21 @@ class Fleet:
     def ready(self) -> list[Cell]:
         """Those that take new work. One that has gone quiet is the last resort: it may only be busy."""
         usable = [cell for cell in self.cells.values() if cell.serves and not cell.rejects_credential]
-        alive = [cell for cell in usable if cell.silences < LOST_SILENCES]
+        alive = [cell for cell in usable if cell.silences < MAX_MISSED_POLLS]
         return [cell for cell in alive if not cell.silences] or alive
 
     async def wait_for_cell(self) -> None:
-        await self.holding.until_up(_STAGES, self.ready)
+        await self.activator.until_up(_STAGES, self.ready)
         if not self.ready():
             raise _untouched("No cell is ready.")
 
     def wanted(self) -> list[int]:
-        return self.holding.wanted(() if self.ready() else _STAGES)
+        return self.activator.wanted(() if self.ready() else _STAGES)
 
     def least_busy(self, work: LoadKind, tried: set[Cell]) -> Iterator[Cell]:
         """Each ready cell once, chosen when it is asked for. Equals take turns, which spreads video jobs."""
         while untried := [cell for cell in self.ready() if cell not in tried]:
-            if not (roomy := [cell for cell in untried if cell.room.admits(work)]):
+            if not (roomy := [cell for cell in untried if cell.capacity.admits(work)]):
                 raise BusyError("Every cell has as many requests as it can serve. Try again shortly.", 1)
             now = self._clock()
             cell = min(roomy, key=lambda each: (each.suspect_until > now, each.open_requests, each.last_turn))
@@ -163,7 +165,7 @@ class Fleet:
                 except connections.CredentialRejectedError as error:
                     self._suspect(cell, error)
                     message = f"The cell {cell.name} has another link token. Try again shortly."
-                    raise CellError(message) from error
+                    raise CellUnavailableError(message) from error
                 except aiohttp.ClientError as error:
                     # The fault is the client's if it was raised while its upload was passed on.
                     raise (
@@ -181,17 +183,17 @@ class Fleet:
         cell.suspect_until = self._clock() + SUSPECT_SECONDS
 
 
-def _untouched(cause: str) -> UntouchedError:
-    return UntouchedError(f"{cause} Try again shortly; `omnistage status` shows the cells.")
+def _untouched(cause: str) -> RequestNotStartedError:
+    return RequestNotStartedError(f"{cause} Try again shortly; `omnistage status` shows the cells.")
 
 
 @contextlib.contextmanager
 def _counted(cell: Cell, work: LoadKind) -> Iterator[None]:
     turns = int(work is not LoadKind.NONE)
     cell.open_requests += 1
-    cell.room.take(turns)
+    cell.capacity.take(turns)
     try:
         yield
     finally:
         cell.open_requests -= 1
-        cell.room.take(-turns)
+        cell.capacity.take(-turns)

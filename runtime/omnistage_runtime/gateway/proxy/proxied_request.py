@@ -7,8 +7,6 @@ from dataclasses import dataclass
 
 import yarl
 from multidict import CIMultiDict
-from omnistage_runtime.gateway.proxy import headers
-from omnistage_runtime.gateway.proxy.pool import Cell, Fleet
 from starlette.types import Receive, Scope, Send
 
 from omnistage_api.contract.cell_routes import CellRoute
@@ -16,6 +14,8 @@ from omnistage_runtime import current_request, media_hosts, model_names
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.common import api_keys
 from omnistage_runtime.gateway.observability import request_context
+from omnistage_runtime.gateway.proxy import headers
+from omnistage_runtime.gateway.proxy.pool import Cell, CellPool
 from omnistage_runtime.telemetry import tracing
 
 logger = logging.getLogger(__name__)
@@ -25,14 +25,14 @@ _OWN_ID = "X-Omnistage-Request-Id"
 
 
 @dataclass
-class Call:
+class ProxiedRequest:
     """A request, its route, and how far its response has come."""
 
     scope: Scope
     receive: Receive
     send: Send
     route: CellRoute
-    fleet: Fleet
+    pool: CellPool
     id: str
     """What stands for `{id}` in the route's path."""
     keyed: bool
@@ -68,6 +68,6 @@ class Call:
 
     def broke(self, error: RequestError) -> None:
         self.answered(error.status)
-        request_context.note_failure(error)
+        request_context.record_failure(error)
         if error.status >= 500 and error.__cause__:
             logger.warning("%s %s: %s (%r)", self.route.method, self.route.path, error, error.__cause__)

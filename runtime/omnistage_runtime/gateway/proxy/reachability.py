@@ -2,19 +2,18 @@
 
 import asyncio
 
-from omnistage_runtime.gateway.proxy.pool import Cell, Fleet
-
 from omnistage_api.contract.load import StageFault
+from omnistage_runtime.gateway.proxy.pool import Cell, CellPool
 
 _CONNECT_SECONDS = 3
 
 
-async def check(fleet: Fleet) -> dict[int, StageFault]:
+async def check(pool: CellPool) -> dict[int, StageFault]:
     """Return nothing if a ready cell accepts a connection, and otherwise the fault, under stage 0."""
-    for cell in sorted(fleet.ready(), key=lambda cell: cell.suspect_until):
+    for cell in sorted(pool.ready(), key=lambda cell: cell.suspect_until):
         if await _accepts_connection(cell):
             return {}
-    listed = [cell for cell in fleet.cells.values() if cell.serves]
+    listed = [cell for cell in pool.cells.values() if cell.serves]
     if not listed:
         return {0: "not_listed"}
     return {0: "token_mismatch" if any(cell.rejects_credential for cell in listed) else "no_connection"}

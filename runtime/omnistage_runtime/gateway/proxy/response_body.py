@@ -19,7 +19,7 @@ class ResponseBody:
     """The body of a cell's response. What is held of it counts against the memory budget."""
 
     def __init__(self, cell: Cell, answer: aiohttp.ClientResponse) -> None:
-        self.events = answer.content_type == responses.EVENTS
+        self.events = answer.content_type == responses.EVENT_STREAM
         self.piece = b""
         self._cell, self._content = cell, answer.content
         self._unfinished = bytearray()

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
-from omnistage_runtime.gateway.proxy.pool import Cell, CellError, Fleet, UntouchedError
-from omnistage_runtime.gateway.proxy.proxied_request import Call
+from omnistage_runtime.gateway.proxy.pool import Cell, CellPool, CellUnavailableError, RequestNotStartedError
+from omnistage_runtime.gateway.proxy.proxied_request import ProxiedRequest
 
 T = TypeVar("T")
 
@@ -13,29 +13,29 @@ Send = Callable[[Iterable[Cell], Question], Awaitable[T]]
 """It is given the cells to dial, and a way to ask whether there could be another try."""
 
 
-async def anywhere(call: Call, send: Send[T], repeatable: bool) -> T:
+async def send_to_any_cell(call: ProxiedRequest, send: Send[T], repeatable: bool) -> T:
     """There is no third try, because a request that kills its cell must not be offered to each in turn."""
-    fleet, tried = call.fleet, set[Cell]()
-    await fleet.wait_for_cell()
+    pool, tried = call.pool, set[Cell]()
+    await pool.wait_for_cell()
     try:
-        return await send(fleet.least_busy(call.route.work, tried), lambda: _has_another(fleet, tried))
-    except CellError as error:
-        safe = isinstance(error, UntouchedError) or (repeatable and not call.begun)
-        if not (safe and await _has_another(fleet, tried)):
+        return await send(pool.least_busy(call.route.work, tried), lambda: _has_another(pool, tried))
+    except CellUnavailableError as error:
+        safe = isinstance(error, RequestNotStartedError) or (repeatable and not call.begun)
+        if not (safe and await _has_another(pool, tried)):
             raise
-    await fleet.wait_for_cell()
-    return await send(fleet.least_busy(call.route.work, tried), _never)
+    await pool.wait_for_cell()
+    return await send(pool.least_busy(call.route.work, tried), _never)
 
 
 async def _never() -> bool:
     return False
 
 
-async def _has_another(fleet: Fleet, tried: set[Cell]) -> bool:
-    if fleet.holding.seconds is not None:
+async def _has_another(pool: CellPool, tried: set[Cell]) -> bool:
+    if pool.activator.seconds is not None:
         # The last cell may be going to sleep, and discovery not yet have heard.
-        await fleet.holding.briefly(lambda: not fleet.ready() or not tried.issuperset(fleet.ready()))
-        if not fleet.ready():
+        await pool.activator.briefly(lambda: not pool.ready() or not tried.issuperset(pool.ready()))
+        if not pool.ready():
             tried.clear()
             return True
-    return not tried.issuperset(fleet.ready())
+    return not tried.issuperset(pool.ready())

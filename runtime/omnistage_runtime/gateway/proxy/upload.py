@@ -12,7 +12,7 @@ from omnistage_runtime.gateway.http import responses, slow_uploads
 from omnistage_runtime.gateway.memory import budget
 from omnistage_runtime.gateway.memory.buffers import CountedBuffer
 from omnistage_runtime.gateway.proxy import connections
-from omnistage_runtime.gateway.proxy.proxied_request import Call
+from omnistage_runtime.gateway.proxy.proxied_request import ProxiedRequest
 
 # Room for 20 s of reference audio. aiohttp warns of more in one piece.
 WHOLE_BYTES = 1 << 20
@@ -22,7 +22,7 @@ _STREAMED_COPIES = 4
 _MAX_BUFFER_BYTES = 320 << 10
 
 
-async def read(call: Call) -> contextlib.AbstractAsyncContextManager[None]:
+async def read(call: ProxiedRequest) -> contextlib.AbstractAsyncContextManager[None]:
     """Set `call.body`, and return a context that ends with ClientDisconnect if the client leaves."""
     request = Request(call.scope, call.receive)
     size = int(request.headers.get("content-length", 0))
@@ -31,12 +31,12 @@ async def read(call: Call) -> contextlib.AbstractAsyncContextManager[None]:
         call.body = streamed
         return responses.while_connected(streamed.receive)
     if size:
-        budget.expect(size)
+        budget.check_fits(size)
         pieces = []
-        async for piece in slow_uploads.paced(request.stream()):
-            budget.hold(len(piece))
+        async for piece in slow_uploads.with_minimum_rate(request.stream()):
+            budget.reserve(len(piece))
             pieces.append(piece)
-        with budget.holding(size):
+        with budget.reserved(size):
             call.body = b"".join(pieces)
     return responses.while_connected(call.receive)
 
@@ -81,7 +81,7 @@ class StreamedUpload:
             self._ended = not message.get("more_body")
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        return slow_uploads.paced(self._pieces())
+        return slow_uploads.with_minimum_rate(self._pieces())
 
     async def _pieces(self) -> AsyncIterator[bytes]:
         while self._buffer or not self._ended:

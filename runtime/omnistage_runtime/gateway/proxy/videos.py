@@ -12,8 +12,8 @@ from omnistage_api import Json
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.memory import budget
 from omnistage_runtime.gateway.proxy import sticky_ids
-from omnistage_runtime.gateway.proxy.pool import Cell, CellError
-from omnistage_runtime.gateway.proxy.proxied_request import Call
+from omnistage_runtime.gateway.proxy.pool import Cell, CellUnavailableError
+from omnistage_runtime.gateway.proxy.proxied_request import ProxiedRequest
 
 _LIST_SECONDS = 10
 # The bytes of a list, its objects, and the response that is made of them.
@@ -26,14 +26,14 @@ class _Page(pydantic.BaseModel):
     order: Literal["asc", "desc"] = "desc"
 
 
-async def listing(call: Call) -> Response:
+async def listing(call: ProxiedRequest) -> Response:
     page = _page(QueryParams(call.scope["query_string"]))
     if page.after is not None:
-        sticky_ids.resolve(page.after, call.fleet)
-    cells = sorted(call.fleet.cells.values(), key=lambda cell: cell.name)
+        sticky_ids.resolve(page.after, call.pool)
+    cells = sorted(call.pool.cells.values(), key=lambda cell: cell.name)
     held = await asyncio.gather(*(_jobs(call, cell) for cell in cells))
-    if all(jobs is None for jobs in held) and not call.fleet.asleep:
-        raise CellError("No cell answers. Try again shortly; `omnistage status` shows the cells.")
+    if all(jobs is None for jobs in held) and not call.pool.asleep:
+        raise CellUnavailableError("No cell answers. Try again shortly; `omnistage status` shows the cells.")
     # Times are whole seconds. The sort is stable, so every gateway breaks ties alike: by cell, then by age.
     jobs = sorted((job for jobs in held for job in jobs or []), key=lambda job: job["created_at"])
     call.answered(200)
@@ -63,25 +63,27 @@ def _cut(jobs: list[Json], page: _Page) -> Json:
     }
 
 
-async def _jobs(call: Call, cell: Cell) -> list[Json] | None:
+async def _jobs(call: ProxiedRequest, cell: Cell) -> list[Json] | None:
     """All of a cell's jobs, oldest first, or None if it is starting or dead, and so has none."""
     url = cell.url(call.route.path, "order=asc")
     try:
         async with (
             asyncio.timeout(_LIST_SECONDS),
-            call.fleet.session.get(url, headers=_credentials(call), allow_redirects=False) as answer,
+            call.pool.session.get(url, headers=_credentials(call), allow_redirects=False) as answer,
         ):
             if answer.status != 200:
                 raise RequestError(f"The cell {cell.name} refused to list its jobs.", max(answer.status, 400))
-            budget.hold(_LIST_COPIES * (answer.content_length or 0))
+            budget.reserve(_LIST_COPIES * (answer.content_length or 0))
             jobs = (await answer.json())["data"]
     except (aiohttp.ClientError, TimeoutError) as error:
         if isinstance(error, aiohttp.ClientConnectorError) or not cell.head.ready:
             return None
-        raise CellError(f"The cell {cell.name} did not list its jobs. Try again shortly.") from error
-    return [job | {"id": sticky_ids.public(job["id"], cell)} for job in jobs]
+        raise CellUnavailableError(
+            f"The cell {cell.name} did not list its jobs. Try again shortly."
+        ) from error
+    return [job | {"id": sticky_ids.to_public(job["id"], cell)} for job in jobs]
 
 
-def _credentials(call: Call) -> dict[str, str]:
+def _credentials(call: ProxiedRequest) -> dict[str, str]:
     """For heads that were given an API key."""
     return {"Authorization": key} if (key := call.headers().get("Authorization")) else {}

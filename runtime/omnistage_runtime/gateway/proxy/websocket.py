@@ -24,8 +24,8 @@ from omnistage_runtime.gateway.http import response_writer, responses
 from omnistage_runtime.gateway.http.response_writer import WebSocketClose
 from omnistage_runtime.gateway.memory import buffers
 from omnistage_runtime.gateway.proxy import retry, sticky_ids
-from omnistage_runtime.gateway.proxy.pool import Cell, UntouchedError
-from omnistage_runtime.gateway.proxy.proxied_request import Call
+from omnistage_runtime.gateway.proxy.pool import Cell, RequestNotStartedError
+from omnistage_runtime.gateway.proxy.proxied_request import ProxiedRequest
 
 _TOKEN = "resume_token"
 # A longer message is not parsed: it cannot be a resumption, and would hold up the event loop.
@@ -40,7 +40,7 @@ class SessionResume(NamedTuple):
     message: str
 
 
-async def proxy(call: Call) -> None:
+async def proxy(call: ProxiedRequest) -> None:
     """Connect to a cell, then accept the client, and relay until either side closes."""
 
     async def receive_as_http() -> Message:
@@ -49,17 +49,17 @@ async def proxy(call: Call) -> None:
 
     await call.receive()
     async with responses.while_connected(receive_as_http):
-        await call.fleet.wait_for_cell()
-    await retry.anywhere(call, lambda cells, _: _forward(call, cells), repeatable=True)
+        await call.pool.wait_for_cell()
+    await retry.send_to_any_cell(call, lambda cells, _: _forward(call, cells), repeatable=True)
 
 
-def _subprotocols(call: Call) -> list[str]:
+def _subprotocols(call: ProxiedRequest) -> list[str]:
     """Those that the client offers, less the one that carries its key for the gateway."""
     offered: list[str] = call.scope["subprotocols"]
     return [name for name in offered if not (call.keyed and name.startswith(api_keys.PROTOCOL_PREFIX))]
 
 
-async def _forward(call: Call, cells: Iterable[Cell]) -> None:
+async def _forward(call: ProxiedRequest, cells: Iterable[Cell]) -> None:
     async with _connect(call, cells) as (cell, head):
         await _accept(call, head.protocol)
         ending = await _relay(call, cell, head, may_resume=call.route.policy is RoutingPolicy.DUPLEX)
@@ -68,7 +68,7 @@ async def _forward(call: Call, cells: Iterable[Cell]) -> None:
     await _send_to_client(call, ending.message())
 
 
-async def _accept(call: Call, chosen: str | None) -> None:
+async def _accept(call: ProxiedRequest, chosen: str | None) -> None:
     offered = _subprotocols(call)
     if chosen is None and offered != call.scope["subprotocols"]:
         # A browser that sent its key as a subprotocol must be given one.
@@ -81,12 +81,12 @@ async def _accept(call: Call, chosen: str | None) -> None:
 
 
 def _connect(
-    call: Call, cells: Iterable[Cell]
+    call: ProxiedRequest, cells: Iterable[Cell]
 ) -> AbstractAsyncContextManager[tuple[Cell, ClientWebSocketResponse]]:
     @contextlib.asynccontextmanager
     async def dial(cell: Cell) -> AsyncIterator[ClientWebSocketResponse]:
         try:
-            head = await call.fleet.session.ws_connect(
+            head = await call.pool.session.ws_connect(
                 call.url(cell),
                 headers=call.headers(),
                 protocols=_subprotocols(call),
@@ -96,16 +96,16 @@ def _connect(
         except aiohttp.WSServerHandshakeError as error:
             code = error.status if error.status >= 400 else 502
             message = f"The cell {cell.name} refused this WebSocket."
-            raise UntouchedError(message) if code == 503 else RequestError(message, code) from error
+            raise RequestNotStartedError(message) if code == 503 else RequestError(message, code) from error
         try:
             yield head
         finally:
             await head.close(code=WSCloseCode.GOING_AWAY)
 
-    return call.fleet.reach(cells, call.route.work, dial)
+    return call.pool.reach(cells, call.route.work, dial)
 
 
-async def _resume(call: Call, resume: SessionResume) -> WebSocketClose:
+async def _resume(call: ProxiedRequest, resume: SessionResume) -> WebSocketClose:
     try:
         async with _connect(call, [resume.cell]) as (cell, head):
             await _send_to_head(head, resume.message)
@@ -117,7 +117,7 @@ async def _resume(call: Call, resume: SessionResume) -> WebSocketClose:
 
 
 async def _relay(
-    call: Call, cell: Cell, head: ClientWebSocketResponse, may_resume: bool
+    call: ProxiedRequest, cell: Cell, head: ClientWebSocketResponse, may_resume: bool
 ) -> WebSocketClose | SessionResume:
     """Relay until either side ends, and close the head's side likewise."""
     async with asyncio.TaskGroup() as tasks:
@@ -132,7 +132,7 @@ async def _relay(
 
 
 async def _from_client(
-    call: Call, head: ClientWebSocketResponse, may_resume: bool
+    call: ProxiedRequest, head: ClientWebSocketResponse, may_resume: bool
 ) -> WebSocketClose | SessionResume:
     message = await call.receive()
     if may_resume and message.get("text") and (resume := await _resumption(call, message["text"])):
@@ -149,7 +149,7 @@ async def _from_client(
     return _closed(call, message["code"], message["reason"])
 
 
-async def _from_head(call: Call, head: ClientWebSocketResponse, cell: Cell) -> WebSocketClose:
+async def _from_head(call: ProxiedRequest, head: ClientWebSocketResponse, cell: Cell) -> WebSocketClose:
     duplex = call.route.policy is RoutingPolicy.DUPLEX
     counted = buffers.CountedBuffer(buffers.MESSAGE_COPIES)
     while (message := await head.receive()).type in _DATA:
@@ -159,7 +159,7 @@ async def _from_head(call: Call, head: ClientWebSocketResponse, cell: Cell) -> W
         except RequestError as error:
             return _failure(call, error)
         if duplex and isinstance(data, str) and _TOKEN in data:
-            data = sticky_ids.claim(data.encode(), _TOKEN, cell).decode()
+            data = sticky_ids.rewrite_id(data.encode(), _TOKEN, cell).decode()
         await _send_to_client(call, _data_message(data))
         del message, data
         counted.resize(0)
@@ -169,7 +169,7 @@ async def _from_head(call: Call, head: ClientWebSocketResponse, cell: Cell) -> W
     return _closed(call, message.data, message.extra)
 
 
-async def _resumption(call: Call, text: str) -> SessionResume | WebSocketClose | None:
+async def _resumption(call: ProxiedRequest, text: str) -> SessionResume | WebSocketClose | None:
     if len(text) > _MAX_RESUME_CHARACTERS:
         return None
     try:
@@ -179,7 +179,7 @@ async def _resumption(call: Call, text: str) -> SessionResume | WebSocketClose |
     if event.get("type") != "session.resume" or not isinstance(event.get(_TOKEN), str):
         return None
     try:
-        event[_TOKEN], cell = sticky_ids.resolve(event[_TOKEN], call.fleet)
+        event[_TOKEN], cell = sticky_ids.resolve(event[_TOKEN], call.pool)
     except RequestError as error:
         # Upstream's client stops trying at this code.
         detail = {"type": "invalid_request_error", "code": "session_resume_expired", "message": error.message}
@@ -189,7 +189,7 @@ async def _resumption(call: Call, text: str) -> SessionResume | WebSocketClose |
     return SessionResume(cell, msgspec.json.encode(event).decode())
 
 
-def _closed(call: Call, code: int, reason: str | None) -> WebSocketClose:
+def _closed(call: ProxiedRequest, code: int, reason: str | None) -> WebSocketClose:
     call.outcome = "failed" if code == WSCloseCode.INTERNAL_ERROR else "finished"
     # These are how aiohttp and ASGI report a close frame with no code.
     if code in (0, status.WS_1005_NO_STATUS_RCVD):
@@ -197,7 +197,7 @@ def _closed(call: Call, code: int, reason: str | None) -> WebSocketClose:
     return WebSocketClose(code, reason or "")
 
 
-def _failure(call: Call, error: RequestError) -> WebSocketClose:
+def _failure(call: ProxiedRequest, error: RequestError) -> WebSocketClose:
     call.broke(error)
     return WebSocketClose(response_writer.close_code(error), error.message)
 
@@ -206,7 +206,7 @@ def _data_message(data: str | bytes) -> Message:
     return {"type": "websocket.send", "text" if isinstance(data, str) else "bytes": data}
 
 
-async def _send_to_client(call: Call, message: Message) -> None:
+async def _send_to_client(call: ProxiedRequest, message: Message) -> None:
     """If the client has gone, the task that reads from it learns how, and ends the relay."""
     # uvicorn raises the second once it has closed the socket itself, for a bad frame or a missed ping.
     with contextlib.suppress(OSError, RuntimeError):

@@ -34,7 +34,7 @@ _Result = TypeVar("_Result")
 _Model = TypeVar("_Model", bound=pydantic.BaseModel)
 
 
-class Route(APIRoute):
+class BoundedRoute(APIRoute):
     """A route whose handler gets a `BoundedRequest`."""
 
     def get_route_handler(self) -> Callable[[fastapi.Request], Coroutine[Any, Any, fastapi.Response]]:
@@ -126,12 +126,12 @@ class BoundedRequest(fastapi.Request):
         announced = int(self.headers.get("content-length", 0))
         _check_size(announced, limit)
         # Parsing takes at least as much again.
-        budget.expect(2 * announced)
+        budget.check_fits(2 * announced)
         content = bytearray()
         budget.on_request_end(content.clear)
-        async for piece in slow_uploads.paced(self.stream()):
+        async for piece in slow_uploads.with_minimum_rate(self.stream()):
             _check_size(len(content) + len(piece), limit)
-            budget.hold(len(piece))
+            budget.reserve(len(piece))
             content += piece
         return content
 

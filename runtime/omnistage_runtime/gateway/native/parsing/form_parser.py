@@ -94,7 +94,7 @@ def _unquoted(pieces: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _name(written: bytes) -> str:
-    budget.hold(_FIELD_BYTES)
+    budget.reserve(_FIELD_BYTES)
     return _text(lambda: [written], None)
 
 
@@ -143,7 +143,7 @@ class _Parts:
         self._header_value = b""
 
     def on_part_data(self, data: bytes, start: int, stop: int) -> None:
-        budget.hold(stop - start)
+        budget.reserve(stop - start)
         self._content.write(data[start:stop])
 
     def on_part_end(self) -> None:

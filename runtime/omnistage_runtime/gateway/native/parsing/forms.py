@@ -16,10 +16,10 @@ from starlette.datastructures import FormData, UploadFile
 from omnistage_api import Json
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.native import media_urls, probing
 from omnistage_runtime.gateway.native.parsing import bodies, json_parser
-from omnistage_runtime.gateway.native.parsing.request_model import Body
+from omnistage_runtime.gateway.native.parsing.request_model import RequestModel
 from omnistage_runtime.media import files
 
 _NESTED = re.compile(r"\w+(\[[^][]*\]){1,8}")
@@ -49,7 +49,7 @@ Source = Annotated[
 Sources = Annotated[list[Source], pydantic.BeforeValidator(_listed)]
 
 
-class Form(Body):
+class FormRequest(RequestModel):
     """A request body that may come as a form or as JSON, and may hold files."""
 
     file_fields: ClassVar[dict[str, tuple[files.Kind | None, str]]] = {}
@@ -74,7 +74,7 @@ class Form(Body):
             return await request.parse_form(cls._from_form)
         return await request.parse_json(functools.partial(bodies.validate, cls))
 
-    async def attachments(self, options: Options) -> list[Chunk]:
+    async def attachments(self, options: GatewayOptions) -> list[Chunk]:
         """The files, fetched and probed."""
         sources = [(name, each) for name in self.file_fields for each in _listed(getattr(self, name))]
         if sources:

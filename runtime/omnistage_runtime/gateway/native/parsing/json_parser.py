@@ -60,7 +60,7 @@ def _parse_short(document: bytes | bytearray | str) -> Any:
     # An escape may widen a string that is written in ASCII.
     widening = 4 * len(text) if "\\u" in text else 0
     # Punctuation inside strings is counted too, which errs on the safe side.
-    budget.hold(long_text.cost(text) + widening + _structure_cost(text))
+    budget.reserve(long_text.cost(text) + widening + _structure_cost(text))
     return json.loads(text)
 
 
@@ -146,7 +146,7 @@ class _Outline:
         if values > MAX_VALUES or self._characters > MAX_VALUES * _OUTLINE_CHARACTERS:
             message = f"{self._subject} holds more than {MAX_VALUES:,} JSON values."
             raise RequestError(message, 413, self._param)
-        budget.hold(long_text.cost(text) + _structure_cost(text) + _NUMBER_BYTES * text.count('"'))
+        budget.reserve(long_text.cost(text) + _structure_cost(text) + _NUMBER_BYTES * text.count('"'))
         self._pieces.append(text)
 
 

@@ -57,7 +57,7 @@ class TextBuilder:
         if not self._is_ascii and self._characters > MAX_NON_ASCII_CHARACTERS:
             limit = f"{MAX_NON_ASCII_CHARACTERS:,} characters"
             raise RequestError(f"{self._subject} holds a text of more than {limit}.", 413, self._param)
-        budget.hold(cost(piece))
+        budget.reserve(cost(piece))
         self._pieces.append(piece)
 
     def finish(self) -> str:
@@ -67,7 +67,7 @@ class TextBuilder:
             return "".join(pieces)
         # Narrow pieces widen as they are joined.
         widest = 4 * self._characters
-        budget.hold(widest)
+        budget.reserve(widest)
         text = "".join(pieces)
         freed = sum(len(piece) if piece.isascii() else sys.getsizeof(piece) for piece in pieces)
         budget.release(widest + freed - sys.getsizeof(text))

@@ -3,17 +3,17 @@
 import json
 from typing import Annotated, Any, ClassVar
 
-from omnistage_runtime.gateway.native.parsing import no_effect
 from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, model_validator
 from pydantic_core import CoreSchema, PydanticCustomError
 
 from omnistage_api.contract import routes
+from omnistage_runtime.gateway.native.parsing import no_effect
 
 _MAX_FIELDS = 1000
 
 # The length constraint also makes pydantic refuse lone surrogates, which no link or tokenizer can carry.
 Text = Annotated[str, Field(min_length=0)]
-Model = Annotated[str, Field(max_length=1024)]
+ModelName = Annotated[str, Field(max_length=1024)]
 """A request's `model`."""
 
 
@@ -26,12 +26,12 @@ def _stop_at_first_error(schema: Any) -> None:
             _stop_at_first_error(inner)
 
 
-class Body(BaseModel):
+class RequestModel(BaseModel):
     """An object in a request. It rejects an unknown field, unless that cannot change the result."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    neutral: ClassVar[no_effect.Table] = {}
+    no_effect_fields: ClassVar[no_effect.Table] = {}
     """The fields that are accepted and dropped, with the values at which they have no effect."""
 
     @classmethod
@@ -56,9 +56,9 @@ class Body(BaseModel):
             return False
         if value == "" and key not in no_effect.BLANK_IS_A_VALUE:
             return key in cls.model_fields and cls.model_fields[key].is_required()
-        if key not in cls.neutral:
+        if key not in cls.no_effect_fields:
             return value != [] or key in cls.model_fields
-        if no_effect.matches(value, cls.neutral[key]):
+        if no_effect.matches(value, cls.no_effect_fields[key]):
             return False
-        context = {"field": key, "values": " or ".join(map(json.dumps, cls.neutral[key]))}
+        context = {"field": key, "values": " or ".join(map(json.dumps, cls.no_effect_fields[key]))}
         raise PydanticCustomError("not_neutral", "is supported only as {values}", context)

@@ -14,7 +14,7 @@ from omnistage_runtime.gateway.http import responses
 from omnistage_runtime.gateway.native import dispatcher, large_json
 from omnistage_runtime.gateway.native.parsing import bodies, no_effect
 from omnistage_runtime.gateway.native.routes.chat import generation, schemas, stage_params, text_response
-from omnistage_runtime.gateway.native.served_pipeline import Served
+from omnistage_runtime.gateway.native.served_pipeline import PipelineDependency
 
 MAX_CHOICES = 1024
 
@@ -24,15 +24,17 @@ _Text = Annotated[str, Field(min_length=1)]
 _Tokens = Annotated[list[Annotated[generation.TokenId, Field(strict=True)]], Field(min_length=1)]
 _Prompt = _Text | _Tokens | Annotated[list[_Text | _Tokens], Field(min_length=1)]
 
-router = APIRouter(route_class=bodies.Route)
+router = APIRouter(route_class=bodies.BoundedRoute)
 
 
-class CompletionRequest(generation.Generation):
+class CompletionRequest(generation.TextGenerationRequest):
     """The body of a text completion request."""
 
-    neutral = no_effect.COMPLETION
+    no_effect_fields = no_effect.COMPLETION
 
-    prompt: Annotated[_Prompt, generation.shaped("text, token ids or a list of either, and none empty")]
+    prompt: Annotated[
+        _Prompt, generation.with_single_error("text, token ids or a list of either, and none empty")
+    ]
     max_tokens: int = Field(16, ge=0, lt=2**31)
     echo: bool = False
     logprobs: int | None = Field(None, ge=0, le=generation.MAX_LOGPROBS)
@@ -68,24 +70,28 @@ def _listed(prompt: Any) -> list[str | list[int]]:
 
 
 @router.post("/v1/completions")
-async def complete(request: CompletionRequest, pipeline: Served) -> Response:
+async def complete(request: CompletionRequest, pipeline: PipelineDependency) -> Response:
     pipeline.require(request.model, pipeline.routes.chat, "complete text")
     request.model = pipeline.name  # The response has the served name, also for an alias.
     params = request.params()
     if (choices := len(params["prompts"]) * request.n) > MAX_CHOICES:
         raise RequestError(f"The prompts times 'n' may be {MAX_CHOICES}, not {choices}.", param="prompt")
-    legs = stage_params.tuned(
-        stage_params.answering(request, pipeline, params, request.needs()), request, pipeline
+    legs = stage_params.with_stage_sampling(
+        stage_params.text_calls(request, pipeline, params, request.needs()), request, pipeline
     )
-    passage = dispatcher.Exchange(pipeline.replicas, "completions", legs, [], whole=not request.stream)
+    passage = dispatcher.RequestDispatcher(
+        pipeline.replicas, "completions", legs, [], whole=not request.stream
+    )
     answer = _Completion(passage, request, choices)
     if request.stream:
-        return responses.Reply(answer.events(), responses.EVENTS)
-    return responses.Reply(answer.whole(), responses.JSON)
+        return responses.StreamedResponse(answer.events(), responses.EVENT_STREAM)
+    return responses.StreamedResponse(answer.whole(), responses.JSON)
 
 
-class _Completion(text_response.Answer):
-    def __init__(self, passage: dispatcher.Exchange, request: CompletionRequest, choices: int) -> None:
+class _Completion(text_response.TextResponse):
+    def __init__(
+        self, passage: dispatcher.RequestDispatcher, request: CompletionRequest, choices: int
+    ) -> None:
         super().__init__(passage, request, "cmpl", choices)
         self._scored = request.logprobs is not None
         # As with OpenAI, offsets count from the prompt's start, unless that is not known as text.
@@ -100,7 +106,7 @@ class _Completion(text_response.Answer):
         async with contextlib.aclosing(self.passage.outputs()) as outputs:
             async for _, chunk in outputs:
                 index = self.note(chunk.meta)
-                text_response.hold_text(chunk.text)
+                text_response.reserve_text(chunk.text)
                 texts[index].append(chunk.text)
                 for key, items in self._logprobs(index, chunk.meta.get("logprobs", [])).items():
                     arrays[index][key].extend(items)

@@ -10,8 +10,8 @@ from omnistage_api import Json, wiring
 from omnistage_api.contract import routes
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.native.parsing import forms
-from omnistage_runtime.gateway.native.parsing.request_model import Model
-from omnistage_runtime.gateway.native.served_pipeline import Pipeline
+from omnistage_runtime.gateway.native.parsing.request_model import ModelName
+from omnistage_runtime.gateway.native.served_pipeline import ServedPipeline
 
 MAX_CHARACTERS = 32_000
 MAX_SIDE = 8192
@@ -21,13 +21,13 @@ MAX_STEPS = 1000
 _SIZE = r"^(auto|[1-9][0-9]{0,8}x[1-9][0-9]{0,8})$"
 
 
-class Prompting(forms.Form):
+class DiffusionRequest(forms.FormRequest):
     """The fields that image and video requests share."""
 
     gateways_own: ClassVar[set[str]] = {"model", "size", "extra_params", "return_stage_metrics"}
     """The fields that stages do not get as they stand."""
 
-    model: Model | None = None
+    model: ModelName | None = None
     prompt: str = Field(max_length=MAX_CHARACTERS)
     size: str = Field("auto", max_length=100, json_schema_extra={"pattern": _SIZE})
     width: int | None = Field(None, ge=1, le=MAX_SIDE)
@@ -42,7 +42,7 @@ class Prompting(forms.Form):
     extra_params: Json | None = None
     return_stage_metrics: bool = False
 
-    def route(self, pipeline: Pipeline, stages: routes.Route, ability: str) -> routes.Route:
+    def route(self, pipeline: ServedPipeline, stages: routes.Route, ability: str) -> routes.Route:
         return pipeline.require(self.model or pipeline.name, stages, ability)
 
     def params(self) -> Json:
@@ -73,7 +73,7 @@ def pixels(params: Json) -> int:
     return int(params.get("width", 1) * params.get("height", 1))
 
 
-def takers(graph: wiring.Graph, route: routes.Route) -> list[int]:
+def file_stages(graph: wiring.Graph, route: routes.Route) -> list[int]:
     """The stages that get a request's files. One that only rewrites the prompt is passed over."""
     prompted = [each for each in route if graph.stages[each].input_type == "prompt"]
     return [each for each in prompted if graph.stages[each].execution_type == "diffusion"] or prompted[:1]

@@ -5,11 +5,6 @@ import time
 from collections.abc import AsyncGenerator, Sequence
 
 from fastapi import APIRouter, Request, Response
-from omnistage_runtime.gateway.native import dispatcher, large_json
-from omnistage_runtime.gateway.native.parsing import bodies
-from omnistage_runtime.gateway.native.routes import diffusion_protocol
-from omnistage_runtime.gateway.native.routes.images_protocol import Edit, Generation
-from omnistage_runtime.gateway.native.served_pipeline import Pipeline, Served
 
 from omnistage_api import Json
 from omnistage_api.contract import routes
@@ -19,6 +14,11 @@ from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.http import responses
 from omnistage_runtime.gateway.memory import budget
 from omnistage_runtime.gateway.memory.spool import Spool
+from omnistage_runtime.gateway.native import dispatcher, large_json
+from omnistage_runtime.gateway.native.parsing import bodies
+from omnistage_runtime.gateway.native.routes import diffusion_protocol
+from omnistage_runtime.gateway.native.routes.images_protocol import ImageEditRequest, ImageGenerationRequest
+from omnistage_runtime.gateway.native.served_pipeline import PipelineDependency, ServedPipeline
 from omnistage_runtime.media import encode
 from omnistage_runtime.stage_client import generation_calls
 
@@ -27,18 +27,18 @@ _USUAL_PIXELS = 1024 * 1024
 # What Pillow and its codecs take while they encode noise, with the file that they make.
 _ENCODING_BYTES_PER_PIXEL = {"png": 10, "jpeg": 10, "webp": 40}
 
-router = APIRouter(route_class=bodies.Route)
+router = APIRouter(route_class=bodies.BoundedRoute)
 
 
 @router.post("/v1/images/generations")
-async def generate(request: Generation, pipeline: Served) -> Response:
+async def generate(request: ImageGenerationRequest, pipeline: PipelineDependency) -> Response:
     route = request.route(pipeline, pipeline.routes.images, "make images")
     return _Answer(request, pipeline, _legs(pipeline, route, request.params(), [])).reply()
 
 
-@router.post("/v1/images/edits", openapi_extra=Edit.documentation())
-async def edit(raw: Request, pipeline: Served) -> Response:
-    request = await Edit.read(raw)
+@router.post("/v1/images/edits", openapi_extra=ImageEditRequest.documentation())
+async def edit(raw: Request, pipeline: PipelineDependency) -> Response:
+    request = await ImageEditRequest.read(raw)
     route = request.route(pipeline, pipeline.routes.images, "make images")
     params = request.params()
     files = await request.attachments(pipeline.options)
@@ -47,10 +47,10 @@ async def edit(raw: Request, pipeline: Served) -> Response:
 
 
 def _legs(
-    pipeline: Pipeline, route: routes.Route, params: Json, files: Sequence[Chunk]
+    pipeline: ServedPipeline, route: routes.Route, params: Json, files: Sequence[Chunk]
 ) -> list[dispatcher.Leg]:
     return generation_calls.build(
-        route, diffusion_protocol.takers(pipeline.replicas.graph, route), params, files
+        route, diffusion_protocol.file_stages(pipeline.replicas.graph, route), params, files
     )
 
 
@@ -72,10 +72,12 @@ def _size(meta: Json) -> str:
 class _Answer:
     """No image leaves until all are there, so that an answer is never short."""
 
-    def __init__(self, request: Generation, pipeline: Pipeline, legs: Sequence[dispatcher.Leg]) -> None:
+    def __init__(
+        self, request: ImageGenerationRequest, pipeline: ServedPipeline, legs: Sequence[dispatcher.Leg]
+    ) -> None:
         self._request, self._model = request, pipeline.name
         image_bytes = 3 * max(diffusion_protocol.pixels(legs[-1].params), _USUAL_PIXELS)
-        self._passage = dispatcher.Exchange(
+        self._passage = dispatcher.RequestDispatcher(
             pipeline.replicas, "images", legs, [], whole=True, chunk_bytes=image_bytes
         )
         self._files = Spool()
@@ -84,8 +86,8 @@ class _Answer:
 
     def reply(self) -> Response:
         if self._request.stream:
-            return responses.Reply(self._events(), responses.EVENTS)
-        return responses.Reply(self._whole(), responses.JSON)
+            return responses.StreamedResponse(self._events(), responses.EVENT_STREAM)
+        return responses.StreamedResponse(self._whole(), responses.JSON)
 
     async def _whole(self) -> AsyncGenerator[bytes, None]:
         async for _ in self._progress():
@@ -99,7 +101,11 @@ class _Answer:
             async for progress in steps:
                 # A comment, which OpenAI's clients skip. It also keeps a proxy from timing out.
                 yield f": progress {progress:.3g}\n\n".encode()
-        kind = "image_edit.completed" if isinstance(self._request, Edit) else "image_generation.completed"
+        kind = (
+            "image_edit.completed"
+            if isinstance(self._request, ImageEditRequest)
+            else "image_generation.completed"
+        )
         common = {"type": kind, "created_at": int(time.time()), "quality": "auto"} | self._settings()
         for image in self._images:
             costs = self._costs() if image is self._images[-1] else {"usage": _usage([])}
@@ -123,7 +129,7 @@ class _Answer:
         pixels = chunk.tensors["image"]
         format = self._request.output_format
         start = self._files.size
-        with budget.holding(pixels.shape[0] * pixels.shape[1] * _ENCODING_BYTES_PER_PIXEL[format]):
+        with budget.reserved(pixels.shape[0] * pixels.shape[1] * _ENCODING_BYTES_PER_PIXEL[format]):
             self._files.write(encode.image(pixels, format, self._request.output_compression))
         file = large_json.Base64String(self._files, range(start, self._files.size))
         revised = {"revised_prompt": text} if (text := chunk.meta.get("revised_prompt")) else {}

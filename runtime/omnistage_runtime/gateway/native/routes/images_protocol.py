@@ -12,11 +12,11 @@ from omnistage_runtime.media import encode
 MAX_ANSWER_PIXELS = 4 * diffusion_protocol.MAX_PIXELS
 
 
-class Generation(diffusion_protocol.Prompting):
+class ImageGenerationRequest(diffusion_protocol.DiffusionRequest):
     """A request to generate images."""
 
-    neutral = no_effect.IMAGE
-    gateways_own = diffusion_protocol.Prompting.gateways_own | {
+    no_effect_fields = no_effect.IMAGE
+    gateways_own = diffusion_protocol.DiffusionRequest.gateways_own | {
         "output_format",
         "output_compression",
         "stream",
@@ -40,10 +40,10 @@ class Generation(diffusion_protocol.Prompting):
         return params
 
 
-class Edit(Generation):
+class ImageEditRequest(ImageGenerationRequest):
     """A request to edit images."""
 
-    neutral = no_effect.IMAGE_EDIT
+    no_effect_fields = no_effect.IMAGE_EDIT
     file_fields = {
         "image": ("image", "reference"),
         "images": ("image", "reference"),

@@ -17,23 +17,23 @@ from omnistage_runtime.gateway.http import responses
 from omnistage_runtime.gateway.memory.spool import Spool
 from omnistage_runtime.gateway.native import audio, dispatcher
 from omnistage_runtime.gateway.native.parsing import bodies, no_effect
-from omnistage_runtime.gateway.native.parsing.request_model import Body, Model
+from omnistage_runtime.gateway.native.parsing.request_model import ModelName, RequestModel
 from omnistage_runtime.gateway.native.routes import voices
-from omnistage_runtime.gateway.native.served_pipeline import Pipeline, Served
+from omnistage_runtime.gateway.native.served_pipeline import PipelineDependency, ServedPipeline
 
 MAX_CHARACTERS = 20_000
 # Bytes, since a script whose characters say more, such as Chinese, also has more bytes in each.
 _BYTES_SAID_PER_SECOND = 15
 
-router = APIRouter(route_class=bodies.Route)
+router = APIRouter(route_class=bodies.BoundedRoute)
 
 
-class SpeechRequest(Body):
+class SpeechRequest(RequestModel):
     """The body of a speech request."""
 
-    neutral = no_effect.SPEECH
+    no_effect_fields = no_effect.SPEECH
 
-    model: Model | None = None
+    model: ModelName | None = None
     input: str = Field(max_length=MAX_CHARACTERS)
     voice: voices.Voice | None = None
     response_format: audio.Format = "mp3"
@@ -53,7 +53,7 @@ class SpeechRequest(Body):
 
 
 @router.get("/v1/audio/voices")
-async def voice_list(pipeline: Served, raw: Request) -> Json:
+async def voice_list(pipeline: PipelineDependency, raw: Request) -> Json:
     stages = pipeline.require(pipeline.name, pipeline.routes.speech or pipeline.routes.chat_speaking, "speak")
     # With a stage down, the list would be short.
     async with responses.while_connected(raw.receive):
@@ -62,15 +62,19 @@ async def voice_list(pipeline: Served, raw: Request) -> Json:
 
 
 @router.post("/v1/audio/speech")
-async def speak(request: SpeechRequest, pipeline: Served, raw: Request) -> Response:
+async def speak(request: SpeechRequest, pipeline: PipelineDependency, raw: Request) -> Response:
     stages = pipeline.require(request.model or pipeline.name, pipeline.routes.speech, "speak")
     _check(request)
     await pipeline.wait_for(stages, "speech", raw)
     legs, whole = _legs(request, pipeline, stages), request.delivery == "whole"
-    passage = dispatcher.Exchange(pipeline.replicas, "speech", legs, [Chunk(request.input)], whole=whole)
+    passage = dispatcher.RequestDispatcher(
+        pipeline.replicas, "speech", legs, [Chunk(request.input)], whole=whole
+    )
     if request.delivery == "sse":
-        return responses.Reply(_events(passage, request), responses.EVENTS)
-    return responses.Reply(_sound(passage, request), audio.FORMATS[request.response_format].media_type)
+        return responses.StreamedResponse(_events(passage, request), responses.EVENT_STREAM)
+    return responses.StreamedResponse(
+        _sound(passage, request), audio.FORMATS[request.response_format].media_type
+    )
 
 
 def _check(request: SpeechRequest) -> None:
@@ -85,7 +89,7 @@ def _check(request: SpeechRequest) -> None:
         raise RequestError(message, param="sample_rate")
 
 
-def _legs(request: SpeechRequest, pipeline: Pipeline, stages: Route) -> list[dispatcher.Leg]:
+def _legs(request: SpeechRequest, pipeline: ServedPipeline, stages: Route) -> list[dispatcher.Leg]:
     # OpenAI's client insists on a `voice`, so one who sends `speaker` through it means the speaker.
     named = {voices.choose(pipeline, stages, name) for name in (request.voice, request.speaker)} - {None}
     if len(named) > 1:
@@ -94,13 +98,15 @@ def _legs(request: SpeechRequest, pipeline: Pipeline, stages: Route) -> list[dis
     params: Json = {"voice": next(iter(named), None), "speed": request.speed, "expected_seconds": seconds}
     if request.seed is not None:
         params = abilities.require(params | {"seed": request.seed}, {"seed": "seed"})
-    return voices.legs(stages, params, request.language)
+    return voices.speech_calls(stages, params, request.language)
 
 
-async def _sound(passage: dispatcher.Exchange, request: SpeechRequest) -> AsyncGenerator[bytes, None]:
+async def _sound(
+    passage: dispatcher.RequestDispatcher, request: SpeechRequest
+) -> AsyncGenerator[bytes, None]:
     whole = request.delivery == "whole"
     spool = Spool() if whole else None
-    encoder = audio.Encoder(request.response_format, whole, request.sample_rate, spool)
+    encoder = audio.AudioEncoder(request.response_format, whole, request.sample_rate, spool)
     async with contextlib.aclosing(passage.outputs()) as outputs:
         async for _, chunk in outputs:
             yield await encoder.encode(chunk)
@@ -110,16 +116,18 @@ async def _sound(passage: dispatcher.Exchange, request: SpeechRequest) -> AsyncG
             yield piece
 
 
-async def _events(passage: dispatcher.Exchange, request: SpeechRequest) -> AsyncGenerator[bytes, None]:
+async def _events(
+    passage: dispatcher.RequestDispatcher, request: SpeechRequest
+) -> AsyncGenerator[bytes, None]:
     async with contextlib.aclosing(_sound(passage, request)) as pieces:
         async for piece in pieces:
             if piece:
-                yield responses.event(
+                yield responses.sse_event(
                     {"type": "speech.audio.delta", "audio": base64.b64encode(piece).decode()}
                 )
     stages = passage.stage_metrics()
     done = {"type": "speech.audio.done", "usage": usage(stages)}
-    yield responses.event(done | ({"stage_metrics": stages} if request.return_stage_metrics else {}))
+    yield responses.sse_event(done | ({"stage_metrics": stages} if request.return_stage_metrics else {}))
 
 
 def usage(stages: list[Json]) -> Json:

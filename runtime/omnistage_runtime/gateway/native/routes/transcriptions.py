@@ -17,15 +17,15 @@ from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.http import responses
 from omnistage_runtime.gateway.native import audio, dispatcher
 from omnistage_runtime.gateway.native.parsing import bodies, no_effect
-from omnistage_runtime.gateway.native.parsing.request_model import Body, Model
+from omnistage_runtime.gateway.native.parsing.request_model import ModelName, RequestModel
 from omnistage_runtime.gateway.native.routes import speech, subtitles
-from omnistage_runtime.gateway.native.served_pipeline import Pipeline, Served
+from omnistage_runtime.gateway.native.served_pipeline import PipelineDependency, ServedPipeline
 
 MAX_PROMPT_CHARACTERS = 10_000
 
 _Language = Annotated[str, Field(max_length=64)]
 
-router = APIRouter(route_class=bodies.Route)
+router = APIRouter(route_class=bodies.BoundedRoute)
 
 
 class _Format(NamedTuple):
@@ -44,12 +44,12 @@ _FORMATS = {
 }
 
 
-class TranslationRequest(Body):
+class TranslationRequest(RequestModel):
     """The form of a translation request."""
 
-    neutral = no_effect.TRANSCRIPTION
+    no_effect_fields = no_effect.TRANSCRIPTION
 
-    model: Model | None = None
+    model: ModelName | None = None
     file: UploadFile
     prompt: str = Field("", max_length=MAX_PROMPT_CHARACTERS)
     response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
@@ -97,7 +97,7 @@ class TranscriptionRequest(TranslationRequest):
 @router.post("/v1/audio/transcriptions")
 async def transcribe(
     request: Annotated[TranscriptionRequest, Form(media_type="multipart/form-data")],
-    pipeline: Served,
+    pipeline: PipelineDependency,
     raw: Request,
 ) -> Response:
     if set(request.timestamp_granularities or ()) - {"segment"}:
@@ -111,13 +111,13 @@ async def transcribe(
 @router.post("/v1/audio/translations")
 async def translate(
     request: Annotated[TranslationRequest, Form(media_type="multipart/form-data")],
-    pipeline: Served,
+    pipeline: PipelineDependency,
     raw: Request,
 ) -> Response:
     return await _reply(request, pipeline, "translate", raw)
 
 
-async def _reply(request: TranslationRequest, pipeline: Pipeline, task: str, raw: Request) -> Response:
+async def _reply(request: TranslationRequest, pipeline: ServedPipeline, task: str, raw: Request) -> Response:
     stages = pipeline.require(request.model or pipeline.name, pipeline.routes.transcription, task)
     format = _FORMATS[request.response_format]
     if request.stream and format.timed:
@@ -127,11 +127,13 @@ async def _reply(request: TranslationRequest, pipeline: Pipeline, task: str, raw
     async with responses.while_connected(raw.receive):
         clip = await audio.load(await request.file.read(), "file")
     # A stage that follows the transcriber may count on one chunk for each clip.
-    legs = dispatcher.legs(stages, _params(request, task) | {"piecewise": len(stages) == 1})
-    passage = dispatcher.Exchange(pipeline.replicas, "transcriptions", legs, [clip], whole=not request.stream)
+    legs = dispatcher.stage_calls(stages, _params(request, task) | {"piecewise": len(stages) == 1})
+    passage = dispatcher.RequestDispatcher(
+        pipeline.replicas, "transcriptions", legs, [clip], whole=not request.stream
+    )
     if request.stream:
-        return responses.Reply(_events(passage, request), responses.EVENTS)
-    return responses.Reply(_whole(passage, request, task), format.media_type)
+        return responses.StreamedResponse(_events(passage, request), responses.EVENT_STREAM)
+    return responses.StreamedResponse(_whole(passage, request, task), format.media_type)
 
 
 def _params(request: TranslationRequest, task: str) -> Json:
@@ -143,7 +145,7 @@ def _params(request: TranslationRequest, task: str) -> Json:
 
 
 async def _whole(
-    passage: dispatcher.Exchange, request: TranslationRequest, task: str
+    passage: dispatcher.RequestDispatcher, request: TranslationRequest, task: str
 ) -> AsyncGenerator[bytes, None]:
     async with contextlib.aclosing(passage.outputs()) as outputs:
         parts = [chunk async for _, chunk in outputs]
@@ -168,17 +170,19 @@ def _details(parts: list[Chunk], task: str) -> Json:
     }
 
 
-async def _events(passage: dispatcher.Exchange, request: TranslationRequest) -> AsyncGenerator[bytes, None]:
+async def _events(
+    passage: dispatcher.RequestDispatcher, request: TranslationRequest
+) -> AsyncGenerator[bytes, None]:
     text = ""
     async with contextlib.aclosing(passage.outputs()) as outputs:
         async for _, chunk in outputs:
             if chunk.text:
                 text += chunk.text
-                yield responses.event({"type": "transcript.text.delta", "delta": chunk.text})
+                yield responses.sse_event({"type": "transcript.text.delta", "delta": chunk.text})
     usage = {"type": "tokens"} | speech.usage(passage.stage_metrics())
     done = {"type": "transcript.text.done", "text": text, "usage": usage}
-    yield responses.event(done | _metrics(passage, request)) + b"data: [DONE]\n\n"
+    yield responses.sse_event(done | _metrics(passage, request)) + b"data: [DONE]\n\n"
 
 
-def _metrics(passage: dispatcher.Exchange, request: TranslationRequest) -> Json:
+def _metrics(passage: dispatcher.RequestDispatcher, request: TranslationRequest) -> Json:
     return {"stage_metrics": passage.stage_metrics()} if request.return_stage_metrics else {}

@@ -9,12 +9,6 @@ from typing import Annotated, Literal
 
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
-from omnistage_runtime.gateway.native import dispatcher, replica_picker, video_routing
-from omnistage_runtime.gateway.native.parsing import bodies
-from omnistage_runtime.gateway.native.pool import Endpoint
-from omnistage_runtime.gateway.native.routes import diffusion_protocol
-from omnistage_runtime.gateway.native.routes.videos_protocol import Creation, Page
-from omnistage_runtime.gateway.native.served_pipeline import Pipeline, Served
 
 from omnistage_api import Json
 from omnistage_runtime.chunks import Chunk
@@ -22,29 +16,35 @@ from omnistage_runtime.connectors import messages
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.http import responses
 from omnistage_runtime.gateway.memory import budget
+from omnistage_runtime.gateway.native import dispatcher, replica_picker, video_routing
+from omnistage_runtime.gateway.native.parsing import bodies
+from omnistage_runtime.gateway.native.pool import StageEndpoint
+from omnistage_runtime.gateway.native.routes import diffusion_protocol
+from omnistage_runtime.gateway.native.routes.videos_protocol import VideoGenerationRequest, VideoListQuery
+from omnistage_runtime.gateway.native.served_pipeline import PipelineDependency, ServedPipeline
 from omnistage_runtime.gateway.observability import request_metrics
 from omnistage_runtime.media import files
 from omnistage_runtime.telemetry import tracing
 
-router = APIRouter(route_class=bodies.Route)
+router = APIRouter(route_class=bodies.BoundedRoute)
 
 _MEDIA_TYPES = {"video": "video/mp4", "thumbnail": "image/webp"}
 
 _Answer = AsyncGenerator[Chunk, None]
 
 
-@router.post("/v1/videos", openapi_extra=Creation.documentation())
-async def create(raw: Request, pipeline: Served) -> Response:
+@router.post("/v1/videos", openapi_extra=VideoGenerationRequest.documentation())
+async def create(raw: Request, pipeline: PipelineDependency) -> Response:
     return _object(await _order(raw, pipeline, wait=False))
 
 
-@router.post("/v1/videos/sync", openapi_extra=Creation.documentation())
-async def create_and_wait(raw: Request, pipeline: Served) -> Response:
+@router.post("/v1/videos/sync", openapi_extra=VideoGenerationRequest.documentation())
+async def create_and_wait(raw: Request, pipeline: PipelineDependency) -> Response:
     return _file(await _order(raw, pipeline, wait=True), "video")
 
 
 @router.get("/v1/videos")
-async def listing(page: Annotated[Page, Query()], pipeline: Served) -> Json:
+async def listing(page: Annotated[VideoListQuery, Query()], pipeline: PipelineDependency) -> Json:
     own, descending = pipeline.routes.videos[-1:], page.order == "desc"
     # The graph of another revision is not known here, so each of its stages is asked.
     holders = [each for each in pipeline.replicas.listed if each.stage_id in own or (own and each.revision)]
@@ -57,27 +57,27 @@ async def listing(page: Annotated[Page, Query()], pipeline: Served) -> Json:
 
 
 @router.get("/v1/videos/{video_id}")
-async def retrieve(video_id: str, pipeline: Served) -> Response:
+async def retrieve(video_id: str, pipeline: PipelineDependency) -> Response:
     return _object(_ask(pipeline, messages.VideoAction(video_routing.new_ticket(), video_id, "status")))
 
 
 @router.delete("/v1/videos/{video_id}")
-async def delete(video_id: str, pipeline: Served) -> Response:
+async def delete(video_id: str, pipeline: PipelineDependency) -> Response:
     return _object(_ask(pipeline, messages.VideoAction(video_routing.new_ticket(), video_id, "delete")))
 
 
 @router.get("/v1/videos/{video_id}/content")
 async def download(
-    video_id: str, pipeline: Served, variant: Literal["video", "thumbnail"] = "video"
+    video_id: str, pipeline: PipelineDependency, variant: Literal["video", "thumbnail"] = "video"
 ) -> Response:
     return _file(_ask(pipeline, messages.VideoAction(video_routing.new_ticket(), video_id, variant)), variant)
 
 
-def _ask(pipeline: Pipeline, errand: messages.VideoAction) -> _Answer:
+def _ask(pipeline: ServedPipeline, errand: messages.VideoAction) -> _Answer:
     return video_routing.ask(video_routing.find(errand.id, pipeline.replicas), pipeline.replicas, errand)
 
 
-async def _held(holder: Endpoint, pipeline: Pipeline, errand: messages.ListVideos) -> list[Json]:
+async def _held(holder: StageEndpoint, pipeline: ServedPipeline, errand: messages.ListVideos) -> list[Json]:
     """A stage that makes no videos has none, and nor has one that is starting or dead."""
     try:
         return await video_routing.objects(video_routing.ask(holder, pipeline.replicas, errand))
@@ -87,13 +87,16 @@ async def _held(holder: Endpoint, pipeline: Pipeline, errand: messages.ListVideo
         return []
 
 
-async def _order(raw: Request, pipeline: Pipeline, wait: bool) -> _Answer:
-    request = await Creation.read(raw)
+async def _order(raw: Request, pipeline: ServedPipeline, wait: bool) -> _Answer:
+    request = await VideoGenerationRequest.read(raw)
     route = request.route(pipeline, pipeline.routes.videos, "make videos")
     params = request.params()
     attached = await request.attachments(pipeline.options)
-    takers, measured = diffusion_protocol.takers(pipeline.replicas.graph, route), request.return_stage_metrics
-    dispatcher.hold_params(params)
+    takers, measured = (
+        diffusion_protocol.file_stages(pipeline.replicas.graph, route),
+        request.return_stage_metrics,
+    )
+    dispatcher.reserve_params(params)
     video = _describe(pipeline.name, params)
     order = messages.CreateVideo(
         video_routing.new_ticket(), video, params, {}, takers, measured, wait, tracing.carrier()
@@ -115,10 +118,10 @@ def _describe(model: str, params: Json) -> Json:
     }
 
 
-async def _place(order: messages.CreateVideo, attached: Sequence[Chunk], pipeline: Pipeline) -> _Answer:
+async def _place(order: messages.CreateVideo, attached: Sequence[Chunk], pipeline: ServedPipeline) -> _Answer:
     """Until it has an answer, an order that loses a stage or finds one busy tries other replicas."""
-    binder, answered = replica_picker.Binder(pipeline.replicas, pipeline.routes.videos), False
-    with request_metrics.counted("videos"):
+    binder, answered = replica_picker.ReplicaPicker(pipeline.replicas, pipeline.routes.videos), False
+    with request_metrics.measuring("videos"):
         while not answered:
             await pipeline.replicas.wait_for(pipeline.routes.videos)
             owner, bound = _bind(order, binder)
@@ -135,13 +138,13 @@ async def _place(order: messages.CreateVideo, attached: Sequence[Chunk], pipelin
 
 
 def _bind(
-    order: messages.CreateVideo, binder: replica_picker.Binder
-) -> tuple[Endpoint, messages.CreateVideo]:
+    order: messages.CreateVideo, binder: replica_picker.ReplicaPicker
+) -> tuple[StageEndpoint, messages.CreateVideo]:
     replicas = binder.bind()
     owner, route = replicas[max(replicas)], {stage_id: each.address for stage_id, each in replicas.items()}
     video = {"id": video_routing.new_id(owner.address)} | order.video
     bound = msgspec.structs.replace(order, attempt_id=video_routing.new_ticket(), video=video, route=route)
-    return Endpoint(owner.stage_id, owner.address, ready=True), bound
+    return StageEndpoint(owner.stage_id, owner.address, ready=True), bound
 
 
 def _object(answer: _Answer) -> Response:
@@ -149,13 +152,13 @@ def _object(answer: _Answer) -> Response:
         (body,) = await video_routing.objects(answer)
         yield msgspec.json.encode(body)
 
-    return responses.Reply(pieces(), responses.JSON)
+    return responses.StreamedResponse(pieces(), responses.JSON)
 
 
 def _file(answer: _Answer, variant: str) -> Response:
     async def pieces() -> AsyncGenerator[bytes, None]:
         async with contextlib.aclosing(answer):
-            budget.hold(dispatcher.STREAM_BYTES)
+            budget.reserve(dispatcher.STREAM_BYTES)
             video = (await anext(answer)).meta
             reply.headers["Content-Length"] = str(video["bytes"])
             if "stage_metrics" in video:
@@ -163,5 +166,5 @@ def _file(answer: _Answer, variant: str) -> Response:
             async for chunk in answer:
                 yield files.content(chunk)
 
-    reply = responses.Reply(pieces(), _MEDIA_TYPES[variant])
+    reply = responses.StreamedResponse(pieces(), _MEDIA_TYPES[variant])
     return reply

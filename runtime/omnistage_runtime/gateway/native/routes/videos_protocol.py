@@ -8,7 +8,7 @@ from omnistage_api import Json
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.native import video_routing
 from omnistage_runtime.gateway.native.parsing import forms, no_effect
-from omnistage_runtime.gateway.native.parsing.request_model import Body
+from omnistage_runtime.gateway.native.parsing.request_model import RequestModel
 from omnistage_runtime.gateway.native.routes import diffusion_protocol
 
 MAX_SECONDS = 120
@@ -17,10 +17,10 @@ MAX_FRAMES = 4096
 MAX_VIDEO_PIXELS = 2**32
 
 
-class Creation(diffusion_protocol.Prompting):
+class VideoGenerationRequest(diffusion_protocol.DiffusionRequest):
     """A request to generate a video."""
 
-    neutral = no_effect.VIDEO
+    no_effect_fields = no_effect.VIDEO
     file_fields = {
         "input_reference": (None, "reference"),
         "input_references": (None, "reference"),
@@ -59,7 +59,7 @@ class Creation(diffusion_protocol.Prompting):
         return params
 
 
-class Page(Body):
+class VideoListQuery(RequestModel):
     """The query that selects a page of the list of videos."""
 
     after: str | None = Field(None, pattern=video_routing.ID_PATTERN)

@@ -8,7 +8,7 @@ from omnistage_api import Json
 from omnistage_api.contract.routes import Route
 from omnistage_runtime import abilities, openai_voices
 from omnistage_runtime.gateway.native import dispatcher
-from omnistage_runtime.gateway.native.served_pipeline import Pipeline
+from omnistage_runtime.gateway.native.served_pipeline import ServedPipeline
 
 DEFAULT = "default"
 
@@ -21,12 +21,12 @@ Voice = Annotated[str, Field(max_length=256), BeforeValidator(_name)]
 """A name, or OpenAI's `{"id": name}`."""
 
 
-def offered(pipeline: Pipeline, stages: Route) -> set[str]:
+def offered(pipeline: ServedPipeline, stages: Route) -> set[str]:
     profiles = (replica.info for stage_id in stages for replica in pipeline.replicas.usable(stage_id))
     return {name for profile in profiles if profile for name in profile.voices}
 
 
-def choose(pipeline: Pipeline, stages: Route, name: str | None) -> str | None:
+def choose(pipeline: ServedPipeline, stages: Route, name: str | None) -> str | None:
     """Return the stages' own name for a voice in any letter case, or None for their default voice.
 
     One of OpenAI's names means the default, unless the model has such a voice. An unknown name is returned as
@@ -41,9 +41,9 @@ def choose(pipeline: Pipeline, stages: Route, name: str | None) -> str | None:
     return None if folded == DEFAULT or folded in openai_voices.NAMES else name
 
 
-def legs(stages: Route, params: Json, language: str) -> list[dispatcher.Leg]:
+def speech_calls(stages: Route, params: Json, language: str) -> list[dispatcher.Leg]:
     """Only the first stage reads the text, so only it is told the language."""
-    first, *later = dispatcher.legs(stages, params)
+    first, *later = dispatcher.stage_calls(stages, params)
     if language.lower() != "auto":
         params = abilities.require(params | {"language": language}, {"language": "language"})
     return [first._replace(params=params), *later]

@@ -6,10 +6,10 @@ from pydantic import AliasChoices, Field, field_validator, model_validator
 
 from omnistage_api import Json
 from omnistage_runtime.gateway.native.parsing import no_effect
-from omnistage_runtime.gateway.native.parsing.request_model import Body, Text
+from omnistage_runtime.gateway.native.parsing.request_model import RequestModel, Text
 
 # Each type of media part, with the kind of file that it holds.
-KINDS: dict[str, Literal["image", "video", "audio"]] = {
+MEDIA_KINDS: dict[str, Literal["image", "video", "audio"]] = {
     "image_url": "image",
     "video_url": "video",
     "audio_url": "audio",
@@ -17,43 +17,43 @@ KINDS: dict[str, Literal["image", "video", "audio"]] = {
 }
 
 
-class InputAudio(Body):
+class InputAudio(RequestModel):
     """A recording in base64."""
 
-    neutral = no_effect.MEDIA
+    no_effect_fields = no_effect.MEDIA
 
     data: str
 
 
-class Url(Body):
+class MediaUrl(RequestModel):
     """A media file, as a data URL or an http(s) URL."""
 
-    neutral = no_effect.MEDIA
+    no_effect_fields = no_effect.MEDIA
 
     url: str
 
 
-class ImageUrl(Url):
+class ImageUrl(MediaUrl):
     """An image, and the detail in which the model should see it."""
 
     detail: Literal["auto", "low", "high", "original"] = "auto"
 
 
-class Part(Body):
+class ContentPart(RequestModel):
     """One part of a message's content: text, or a media file."""
 
-    neutral = no_effect.PART
+    no_effect_fields = no_effect.PART
 
     type: Literal["text", "refusal", "image_url", "video_url", "audio_url", "input_audio"]
     text: Text | None = None
     refusal: Text | None = None
     image_url: ImageUrl | None = None
-    video_url: Url | None = None
-    audio_url: Url | None = None
+    video_url: MediaUrl | None = None
+    audio_url: MediaUrl | None = None
     input_audio: InputAudio | None = None
 
     @model_validator(mode="after")
-    def _holds_its_type(self) -> "Part":
+    def _holds_its_type(self) -> "ContentPart":
         if self.held is None:
             raise ValueError(f"a part of type {self.type!r} needs the field {self.type!r}")
         if others := self.model_fields_set - {"type", self.type}:
@@ -65,37 +65,37 @@ class Part(Body):
         return getattr(self, self.type)
 
     def for_stage(self, transcribed: bool) -> str | Json | None:
-        if (kind := KINDS.get(self.type)) is None:
+        if (kind := MEDIA_KINDS.get(self.type)) is None:
             return str(self.held)
         return None if kind == "audio" and transcribed else {"type": kind}
 
 
-class CalledFunction(Body):
+class CalledFunction(RequestModel):
     """The function and arguments of an earlier tool call."""
 
-    neutral = no_effect.CALLED_FUNCTION
+    no_effect_fields = no_effect.CALLED_FUNCTION
 
     name: Text
     arguments: Text
 
 
-class ToolCall(Body):
+class ToolCall(RequestModel):
     """A tool call that the model made in an earlier turn."""
 
-    neutral = no_effect.TOOL_CALL
+    no_effect_fields = no_effect.TOOL_CALL
 
     type: Literal["function"] = "function"
     id: Text
     function: CalledFunction
 
 
-class Message(Body):
+class ChatMessage(RequestModel):
     """One turn of a conversation."""
 
-    neutral = no_effect.MESSAGE
+    no_effect_fields = no_effect.MESSAGE
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: list[Part]
+    content: list[ContentPart]
     name: Text | None = None
     tool_calls: list[ToolCall] = []
     tool_call_id: Text | None = None
@@ -120,7 +120,7 @@ class Message(Body):
         return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
     @model_validator(mode="after")
-    def _fits_its_role(self) -> "Message":
+    def _fits_its_role(self) -> "ChatMessage":
         if (self.role == "tool") != (self.tool_call_id is not None):
             raise ValueError("'tool_call_id' belongs on each message with the role 'tool', and on no other")
         if self.tool_calls and self.role != "assistant":

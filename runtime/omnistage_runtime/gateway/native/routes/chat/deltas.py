@@ -39,7 +39,7 @@ def _token(token: Json) -> Json:
     return {"token": token["token"], "logprob": token["logprob"], "bytes": list(token["token"].encode())}
 
 
-class Sound:
+class AudioDeltas:
     """Cuts encoded sound into deltas."""
 
     def __init__(self) -> None:
@@ -62,11 +62,11 @@ class MessageBuilder:
     def add(self, delta: Json) -> None:
         for key, texts in self._texts.items():
             if key in delta:
-                text_response.hold_text(delta[key])
+                text_response.reserve_text(delta[key])
                 texts.append(delta[key])
         for piece in delta.get("tool_calls", ()):
-            budget.hold(_CALL_PIECE_BYTES)
-            text_response.hold_text(piece.get("function", {}).get("arguments", ""))
+            budget.reserve(_CALL_PIECE_BYTES)
+            text_response.reserve_text(piece.get("function", {}).get("arguments", ""))
             self._call_pieces.append(piece)
 
     def build(self) -> Json:

@@ -7,7 +7,7 @@ from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapV
 from omnistage_api import Json
 from omnistage_runtime import abilities
 from omnistage_runtime.gateway.native.parsing import no_effect
-from omnistage_runtime.gateway.native.parsing.request_model import Body, Model
+from omnistage_runtime.gateway.native.parsing.request_model import ModelName, RequestModel
 
 MAX_CHOICES = 128
 MAX_LOGPROBS = 20
@@ -18,7 +18,7 @@ _Stop = Annotated[str, Field(min_length=1, max_length=1000)]
 _Bias = dict[Annotated[str, Field(pattern=r"^[0-9]{1,9}$")], Annotated[float, Field(ge=-100, le=100)]]
 
 
-def shaped(words: str) -> WrapValidator:
+def with_single_error(words: str) -> WrapValidator:
     """For a field with several shapes, where pydantic would complain of each in turn."""
 
     def validate(given: Any, handler: ValidatorFunctionWrapHandler) -> Any:
@@ -30,10 +30,10 @@ def shaped(words: str) -> WrapValidator:
     return WrapValidator(validate)
 
 
-class Sampling(Body):
+class SamplingFields(RequestModel):
     """Sampling parameters, of a whole request or of one stage."""
 
-    neutral = no_effect.SAMPLING
+    no_effect_fields = no_effect.SAMPLING
 
     max_tokens: int | None = Field(None, ge=1, lt=2**31)
     temperature: float | None = Field(None, ge=0, le=2)
@@ -61,7 +61,7 @@ class Sampling(Body):
 
     def sampling(self) -> Json:
         """What the client set, under the names of vLLM's SamplingParams."""
-        asked = self.model_dump(include=set(Sampling.model_fields), exclude_none=True)
+        asked = self.model_dump(include=set(SamplingFields.model_fields), exclude_none=True)
         # OpenAI takes 0 for "the likeliest token only", and vLLM does not.
         return asked | {"top_p": 1, "top_k": 1} if self.top_p == 0 else asked
 
@@ -70,20 +70,20 @@ class Sampling(Body):
         return {name: prefix + name for name in idle if getattr(self, name) not in (None, idle[name])}
 
 
-class StreamOptions(Body):
+class StreamOptions(RequestModel):
     """A request's `stream_options`."""
 
-    neutral = no_effect.STREAM_OPTIONS
+    no_effect_fields = no_effect.STREAM_OPTIONS
 
     include_usage: bool = False
 
 
-class Generation(Sampling):
+class TextGenerationRequest(SamplingFields):
     """The fields that chat and completion requests share."""
 
-    model: Model
+    model: ModelName
     n: int = Field(1, ge=1, le=MAX_CHOICES)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     return_stage_metrics: bool = False
-    sampling_params_list: list[Sampling] = Field([], max_length=64)
+    sampling_params_list: list[SamplingFields] = Field([], max_length=64)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from omnistage_runtime import bulk
 from omnistage_runtime.chunks import INPUT_SAMPLE_RATE, Chunk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.common.options import Options
+from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.native import audio, media_urls, probing
 from omnistage_runtime.gateway.native.routes.chat import conversation
 from omnistage_runtime.gateway.native.routes.chat.protocol import ChatRequest
@@ -21,18 +21,18 @@ MAX_LOADING_SECONDS = 120
 _FRAMES_SEEN = 32
 
 
-class Media(NamedTuple):
+class ChatMedia(NamedTuple):
     """A conversation's media, in the order of its parts."""
 
     clips: list[Chunk]
     files: list[Chunk]
 
 
-async def load(request: ChatRequest, options: Options, transcribed: bool) -> Media:
-    media, budget = Media([], []), _Budget()
+async def load(request: ChatRequest, options: GatewayOptions, transcribed: bool) -> ChatMedia:
+    media, budget = ChatMedia([], []), _Budget()
     deadline = asyncio.get_running_loop().time() + MAX_LOADING_SECONDS
     for param, part in request.media():
-        data, kind = await _bytes(part, param, options, deadline), conversation.KINDS[part.type]
+        data, kind = await _bytes(part, param, options, deadline), conversation.MEDIA_KINDS[part.type]
         budget.spend("bytes", len(data), param)
         if kind == "audio" and transcribed:
             clip = await audio.load(data, param, budget.left["seconds of sound"])
@@ -65,7 +65,9 @@ class _Budget:
             )
 
 
-async def _bytes(part: conversation.Part, param: str, options: Options, deadline: float) -> bytes:
+async def _bytes(
+    part: conversation.ContentPart, param: str, options: GatewayOptions, deadline: float
+) -> bytes:
     if part.input_audio:
         text = part.input_audio.data
         try:

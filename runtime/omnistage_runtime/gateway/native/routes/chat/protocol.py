@@ -7,10 +7,10 @@ from pydantic import AliasChoices, Field, ValidationInfo, field_validator, model
 
 from omnistage_api import Json
 from omnistage_runtime.gateway.native.parsing import no_effect
-from omnistage_runtime.gateway.native.parsing.request_model import Body
+from omnistage_runtime.gateway.native.parsing.request_model import RequestModel
 from omnistage_runtime.gateway.native.routes import voices
 from omnistage_runtime.gateway.native.routes.chat import conversation, generation, schemas
-from omnistage_runtime.gateway.native.routes.chat.conversation import Message, Part
+from omnistage_runtime.gateway.native.routes.chat.conversation import ChatMessage, ContentPart
 
 MAX_MESSAGES = 10_000
 MAX_PARTS = 20_000
@@ -20,19 +20,19 @@ MAX_FILES = 256
 _TEMPLATE = ("reasoning_effort", "chat_template_kwargs", "add_generation_prompt", "continue_final_message")
 
 
-class AudioOptions(Body):
+class AudioOptions(RequestModel):
     """The voice and format of a spoken response."""
 
     voice: voices.Voice | None = None
     format: Literal["wav", "mp3", "flac", "opus", "aac", "pcm16"] | None = None
 
 
-class ChatRequest(generation.Generation):
+class ChatRequest(generation.TextGenerationRequest):
     """The body of a chat completion request."""
 
-    neutral = no_effect.CHAT
+    no_effect_fields = no_effect.CHAT
 
-    messages: list[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
+    messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES)
     max_completion_tokens: int | None = Field(None, ge=1, lt=2**31)
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=generation.MAX_LOGPROBS)
@@ -43,7 +43,7 @@ class ChatRequest(generation.Generation):
     language: str = Field("Auto", max_length=64)
 
     tools: list[schemas.Tool] = Field([], max_length=schemas.MAX_TOOLS)
-    tool_choice: schemas.Choice = "auto"
+    tool_choice: schemas.ToolChoice = "auto"
     parallel_tool_calls: bool = True
     response_format: schemas.ResponseFormat = schemas.ResponseFormat(type="text")
 
@@ -64,9 +64,9 @@ class ChatRequest(generation.Generation):
 
     @field_validator("messages")
     @classmethod
-    def _within_limits(cls, messages: list[Message]) -> list[Message]:
+    def _within_limits(cls, messages: list[ChatMessage]) -> list[ChatMessage]:
         parts = [part for message in messages for part in message.content]
-        texts = [part.held for part in parts if part.type not in conversation.KINDS]
+        texts = [part.held for part in parts if part.type not in conversation.MEDIA_KINDS]
         for count, most, what in (
             (len(parts), MAX_PARTS, "parts"),
             (len(parts) - len(texts), MAX_FILES, "media parts"),
@@ -92,9 +92,9 @@ class ChatRequest(generation.Generation):
 
     @field_validator("tool_choice")
     @classmethod
-    def _among_the_tools(cls, choice: schemas.Choice, info: ValidationInfo) -> schemas.Choice:
+    def _among_the_tools(cls, choice: schemas.ToolChoice, info: ValidationInfo) -> schemas.ToolChoice:
         offered = {tool.function.name for tool in info.data.get("tools", ())}
-        if missing := schemas.named(choice) - offered:
+        if missing := schemas.named_functions(choice) - offered:
             raise ValueError(f"'tools' has no function {min(missing)!r}")
         if choice == "required" and not offered:
             raise ValueError("it needs 'tools'")
@@ -115,11 +115,11 @@ class ChatRequest(generation.Generation):
         limit = {"max_tokens": self.max_completion_tokens} if self.max_completion_tokens else {}
         return super().sampling() | limit | ({"logprobs": self.top_logprobs} if self.logprobs else {})
 
-    def media(self) -> Iterator[tuple[str, Part]]:
+    def media(self) -> Iterator[tuple[str, ContentPart]]:
         """Each media part in order, with the path of its URL or data."""
         for at, message in enumerate(self.messages):
             for index, part in enumerate(message.content):
-                if part.type in conversation.KINDS:
+                if part.type in conversation.MEDIA_KINDS:
                     leaf = "data" if part.input_audio else "url"
                     yield f"messages[{at}].content[{index}].{part.type}.{leaf}", part
 
@@ -135,7 +135,7 @@ class ChatRequest(generation.Generation):
         """The abilities that `params` and the sampling's `logprobs` take, each with a field that asks."""
         needs = {name: name for name in self._template() | self.response_format.for_stage()}
         for param, part in self.media():
-            if (kind := conversation.KINDS[part.type]) != "audio" or not transcribed:
+            if (kind := conversation.MEDIA_KINDS[part.type]) != "audio" or not transcribed:
                 needs.setdefault(kind, param)
         for at, message in enumerate(self.messages):
             if message.tool_calls or message.role == "tool":

@@ -16,58 +16,58 @@ from omnistage_runtime.gateway.native.parsing import bodies
 from omnistage_runtime.gateway.native.routes import voices
 from omnistage_runtime.gateway.native.routes.chat import deltas, media, stage_params, text_response
 from omnistage_runtime.gateway.native.routes.chat.protocol import ChatRequest
-from omnistage_runtime.gateway.native.served_pipeline import Pipeline, Served
+from omnistage_runtime.gateway.native.served_pipeline import PipelineDependency, ServedPipeline
 
 _CHUNK = "chat.completion.chunk"
 
-router = APIRouter(route_class=bodies.Route)
+router = APIRouter(route_class=bodies.BoundedRoute)
 
 
 @router.post("/v1/chat/completions")
-async def complete(request: ChatRequest, pipeline: Served, raw: Request) -> Response:
+async def complete(request: ChatRequest, pipeline: PipelineDependency, raw: Request) -> Response:
     pipeline.require(request.model, pipeline.routes.chat, "chat")
     request.model = pipeline.name  # The response has the served name, also for an alias.
     speakers, encoder = (_speakers(request, pipeline), _encoder(request)) if request.spoken else ((), None)
     transcribed = bool(pipeline.routes.chat_listening)
     clips, files = await media.load(request, pipeline.options, transcribed)
-    listening = dispatcher.legs(pipeline.routes.chat_listening, {}, emit=False) if clips else []
+    listening = dispatcher.stage_calls(pipeline.routes.chat_listening, {}, emit=False) if clips else []
     params, needs = request.params(transcribed), request.needs(transcribed)
-    legs = [*listening, *stage_params.answering(request, pipeline, params, needs, files)]
+    legs = [*listening, *stage_params.text_calls(request, pipeline, params, needs, files)]
     if speakers:
         await pipeline.wait_for([*(leg.stage_id for leg in legs), *speakers], "chat", raw)
         legs += _speaking(request, pipeline, speakers)
-    passage = dispatcher.Exchange(
+    passage = dispatcher.RequestDispatcher(
         pipeline.replicas,
         "chat",
-        stage_params.tuned(legs, request, pipeline),
+        stage_params.with_stage_sampling(legs, request, pipeline),
         clips,
         whole=not request.stream,
     )
     answer = _Chat(passage, request, encoder)
     if request.stream:
-        return responses.Reply(answer.events(), responses.EVENTS)
-    return responses.Reply(answer.whole(), responses.JSON)
+        return responses.StreamedResponse(answer.events(), responses.EVENT_STREAM)
+    return responses.StreamedResponse(answer.whole(), responses.JSON)
 
 
-def _speakers(request: ChatRequest, pipeline: Pipeline) -> routes.Route:
+def _speakers(request: ChatRequest, pipeline: ServedPipeline) -> routes.Route:
     stages = pipeline.require(request.model, pipeline.routes.chat_speaking, "answer with audio", "modalities")
     if request.n > 1:
         raise RequestError("A spoken answer has one choice, so 'n' must be 1.", param="n")
     return stages
 
 
-def _speaking(request: ChatRequest, pipeline: Pipeline, stages: routes.Route) -> list[dispatcher.Leg]:
+def _speaking(request: ChatRequest, pipeline: ServedPipeline, stages: routes.Route) -> list[dispatcher.Leg]:
     # OpenAI's clients must name a voice in `audio`, so vLLM-Omni's own field wins.
     voice = voices.choose(pipeline, stages, request.voice or request.audio.voice)
-    return voices.legs(stages, {"voice": voice}, request.language)
+    return voices.speech_calls(stages, {"voice": voice}, request.language)
 
 
-def _encoder(request: ChatRequest) -> audio.Encoder:
+def _encoder(request: ChatRequest) -> audio.AudioEncoder:
     format = request.audio.format or ("pcm16" if request.stream else "wav")
     if request.stream and format != "pcm16":
         raise RequestError("Streamed audio comes only as 'pcm16'.", param="audio.format")
     spool = None if request.stream else Spool()
-    return audio.Encoder("pcm" if format == "pcm16" else format, whole=not request.stream, spool=spool)
+    return audio.AudioEncoder("pcm" if format == "pcm16" else format, whole=not request.stream, spool=spool)
 
 
 class _Piece(NamedTuple):
@@ -77,9 +77,9 @@ class _Piece(NamedTuple):
     modality: str
 
 
-class _Chat(text_response.Answer):
+class _Chat(text_response.TextResponse):
     def __init__(
-        self, passage: dispatcher.Exchange, request: ChatRequest, encoder: audio.Encoder | None
+        self, passage: dispatcher.RequestDispatcher, request: ChatRequest, encoder: audio.AudioEncoder | None
     ) -> None:
         super().__init__(passage, request, "chatcmpl", request.n)
         self._encoder, self._audio = encoder, {"id": f"audio_{passage.id}"}
@@ -112,7 +112,7 @@ class _Chat(text_response.Answer):
         yield opening + b"".join(self.closing(_CHUNK, {"delta": last}, modality="text"))
 
     async def _pieces(self) -> AsyncGenerator[_Piece, None]:
-        encoder, sound = self._encoder, deltas.Sound()
+        encoder, sound = self._encoder, deltas.AudioDeltas()
         async with contextlib.aclosing(self.passage.outputs()) as outputs:
             async for modality, chunk in outputs:
                 if modality == "text":

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from omnistage_api import Json
 from omnistage_runtime.gateway.native.parsing import no_effect
-from omnistage_runtime.gateway.native.parsing.request_model import Body, Text
+from omnistage_runtime.gateway.native.parsing.request_model import RequestModel, Text
 from omnistage_runtime.gateway.native.routes.chat import generation
 
 MAX_TOOLS = 128
@@ -57,10 +57,10 @@ _Schema = Annotated[Json, AfterValidator(_bounded)]
 _Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,128}$")]
 
 
-class Function(Body):
+class FunctionDefinition(RequestModel):
     """A function that the model may call, with the schema of its arguments."""
 
-    neutral = no_effect.CHAT_ITEM
+    no_effect_fields = no_effect.CHAT_ITEM
 
     name: _Name
     description: Text | None = None
@@ -77,53 +77,55 @@ class Function(Body):
         return schema
 
 
-class Tool(Body):
+class Tool(RequestModel):
     """An entry of a request's `tools`."""
 
-    neutral = no_effect.CHAT_ITEM
+    no_effect_fields = no_effect.CHAT_ITEM
 
     type: Literal["function"]
-    function: Function
+    function: FunctionDefinition
 
 
-class _Named(Body):
+class _Named(RequestModel):
     name: _Name
 
 
-class NamedTool(Body):
+class NamedTool(RequestModel):
     """A `tool_choice` that names one function."""
 
     type: Literal["function"]
     function: _Named
 
 
-class _Allowed(Body):
+class _Allowed(RequestModel):
     mode: Literal["auto", "required"]
     tools: list[NamedTool] = Field(min_length=1, max_length=MAX_TOOLS)
 
 
-class AllowedTools(Body):
+class AllowedTools(RequestModel):
     """A `tool_choice` that limits the model to some of the tools."""
 
     type: Literal["allowed_tools"]
     allowed_tools: _Allowed
 
 
-Choice = Annotated[
+ToolChoice = Annotated[
     Literal["none", "auto", "required"] | NamedTool | AllowedTools,
-    generation.shaped("'none', 'auto', 'required', a function's name or 'allowed_tools' in OpenAI's form"),
+    generation.with_single_error(
+        "'none', 'auto', 'required', a function's name or 'allowed_tools' in OpenAI's form"
+    ),
 ]
 
 
-def named(choice: Choice | None) -> set[str]:
+def named_functions(choice: ToolChoice | None) -> set[str]:
     if isinstance(choice, AllowedTools):
         return {tool.function.name for tool in choice.allowed_tools.tools}
     return {choice.function.name} if isinstance(choice, NamedTool) else set()
 
 
-def for_stage(tools: list[Tool], choice: Choice) -> Json:
+def for_stage(tools: list[Tool], choice: ToolChoice) -> Json:
     if isinstance(choice, AllowedTools):
-        allowed = named(choice)
+        allowed = named_functions(choice)
         tools, choice = [tool for tool in tools if tool.function.name in allowed], choice.allowed_tools.mode
     return {
         "tools": [tool.model_dump(exclude_none=True) for tool in tools],
@@ -131,7 +133,7 @@ def for_stage(tools: list[Tool], choice: Choice) -> Json:
     }
 
 
-class JsonSchema(Body):
+class JsonSchema(RequestModel):
     """The schema that a structured response must follow."""
 
     name: Text
@@ -140,7 +142,7 @@ class JsonSchema(Body):
     strict: bool | None = None
 
 
-class ResponseFormat(Body):
+class ResponseFormat(RequestModel):
     """A request's `response_format`: plain text, any JSON object, or JSON that follows a schema."""
 
     type: Literal["text", "json_object", "json_schema"]

@@ -8,15 +8,19 @@ from omnistage_runtime import abilities
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.native import dispatcher
-from omnistage_runtime.gateway.native.routes.chat.generation import Generation
-from omnistage_runtime.gateway.native.served_pipeline import Pipeline
+from omnistage_runtime.gateway.native.routes.chat.generation import TextGenerationRequest
+from omnistage_runtime.gateway.native.served_pipeline import ServedPipeline
 
 # These travel in the answer's `meta`, which a later stage that only rewrites text would drop.
 _CARRIED = frozenset({"n", "tools", "logprobs"})
 
 
-def answering(
-    request: Generation, pipeline: Pipeline, params: Json, needs: dict[str, str], files: Sequence[Chunk] = ()
+def text_calls(
+    request: TextGenerationRequest,
+    pipeline: ServedPipeline,
+    params: Json,
+    needs: dict[str, str],
+    files: Sequence[Chunk] = (),
 ) -> list[dispatcher.Leg]:
     stages, route = pipeline.replicas.graph.stages, pipeline.routes.chat
     if request.n > 1:
@@ -35,7 +39,9 @@ def answering(
     ]
 
 
-def tuned(legs: list[dispatcher.Leg], request: Generation, pipeline: Pipeline) -> list[dispatcher.Leg]:
+def with_stage_sampling(
+    legs: list[dispatcher.Leg], request: TextGenerationRequest, pipeline: ServedPipeline
+) -> list[dispatcher.Leg]:
     """The legs with `sampling_params_list`, whose entries go by stage id and beat the request's fields."""
     if len(request.sampling_params_list) > (count := len(pipeline.replicas.graph.stages)):
         message = f"'sampling_params_list' has an entry for each stage, and this pipeline has only {count}."
@@ -43,7 +49,7 @@ def tuned(legs: list[dispatcher.Leg], request: Generation, pipeline: Pipeline) -
     return [_tuned(leg, request) for leg in legs]
 
 
-def _tuned(leg: dispatcher.Leg, request: Generation) -> dispatcher.Leg:
+def _tuned(leg: dispatcher.Leg, request: TextGenerationRequest) -> dispatcher.Leg:
     entries, param = request.sampling_params_list, f"sampling_params_list[{leg.stage_id}]"
     if leg.stage_id >= len(entries) or not (own := entries[leg.stage_id].sampling()):
         return leg

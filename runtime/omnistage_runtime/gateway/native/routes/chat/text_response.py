@@ -11,22 +11,24 @@ from omnistage_api import Json
 from omnistage_runtime.gateway.http import responses
 from omnistage_runtime.gateway.memory import budget
 from omnistage_runtime.gateway.native import dispatcher
-from omnistage_runtime.gateway.native.routes.chat.generation import Generation
+from omnistage_runtime.gateway.native.routes.chat.generation import TextGenerationRequest
 
 _STRING_BYTES = 96
 # A character is kept, joined at up to four bytes, encoded and written.
 _CHARACTER_BYTES = 12
 
 
-def hold_text(text: str) -> None:
+def reserve_text(text: str) -> None:
     """Count a piece of text that is kept for a response that is not streamed."""
-    budget.hold(_STRING_BYTES + _CHARACTER_BYTES * len(text))
+    budget.reserve(_STRING_BYTES + _CHARACTER_BYTES * len(text))
 
 
-class Answer:
+class TextResponse:
     """The parts of a chat's or a completion's response that do not depend on its choices' content."""
 
-    def __init__(self, passage: dispatcher.Exchange, request: Generation, prefix: str, choices: int) -> None:
+    def __init__(
+        self, passage: dispatcher.RequestDispatcher, request: TextGenerationRequest, prefix: str, choices: int
+    ) -> None:
         self.passage, self.created = passage, int(time.time())
         self.finish_reasons = ["stop"] * choices
         # Not the request itself, whose files in base64 would then stay in memory as long as the answer runs.
@@ -50,7 +52,7 @@ class Answer:
         return self._head | whole | self._stage_metrics()
 
     def event(self, kind: str, choice: Json, **more: object) -> bytes:
-        return responses.event({**self._head, "object": kind, "choices": [choice], **more})
+        return responses.sse_event({**self._head, "object": kind, "choices": [choice], **more})
 
     def closing(self, kind: str, last: Json, **more: object) -> Iterator[bytes]:
         """A stream's last events. `last` is what each choice's final chunk holds besides its reason."""
@@ -59,7 +61,7 @@ class Answer:
             choice = {"index": index, **last, "logprobs": None, "finish_reason": reason}
             yield self.event(kind, choice, **more, **metrics)
         if self._counted:
-            yield responses.event(self._head | {"object": kind, "choices": [], "usage": self._usage()})
+            yield responses.sse_event(self._head | {"object": kind, "choices": [], "usage": self._usage()})
         yield b"data: [DONE]\n\n"
 
     def _stage_metrics(self) -> Json:
