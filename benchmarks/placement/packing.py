@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks.placement.rig import WAYS, Rig, Widths, started
 from omnistage_api import Json
-from omnistage_operator import names, observed
+from omnistage_operator import kube, names
 from tests import objects
 
 MIXED: list[Widths] = [*[[1]] * 6, *[[1, 1]] * 3, [2, 2], [8], *[[2, 4]] * 2]
@@ -46,16 +46,16 @@ def _seeded(seed: int) -> tuple[str, list[int], list[Widths]]:
 def _is_decided(space: Any, name: str, pod_count: int) -> bool:
     """Whether the scheduler has judged each of the pipeline's pods, or Omnistage has found it no room."""
     pods = space.list("pods", f"{names.PIPELINE}={name}")
-    own = (body for body in space.list("omnipipelines") if observed.name_of(body) == name)
-    waits = any(observed.condition(body, "Placed").get("reason") == "NoRoom" for body in own)
-    return waits or sum(bool(observed.condition(pod, "PodScheduled")) for pod in pods) == pod_count
+    own = (body for body in space.list("omnipipelines") if kube.name_of(body) == name)
+    waits = any(kube.condition(body, "Placed").get("reason") == "NoRoom" for body in own)
+    return waits or sum(bool(kube.condition(pod, "PodScheduled")) for pod in pods) == pod_count
 
 
 def _count(pods: list[Json], pipelines: Sequence[Widths]) -> tuple[int, int]:
     held: dict[str, int] = defaultdict(int)
     for pod in pods:
         limits = pod["spec"]["containers"][0]["resources"].get("limits", {})
-        held[observed.label(pod, names.PIPELINE)] += (
+        held[kube.label(pod, names.PIPELINE)] += (
             int(limits.get(objects.GPU, 0)) if pod["spec"].get("nodeName") else 0
         )
     by_wholeness: Counter[bool] = Counter()

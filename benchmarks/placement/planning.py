@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from benchmarks import duel
 from benchmarks.figures import Goal
 from omnistage_api import Json, loader
-from omnistage_operator import preview
+from omnistage_operator.dry_run import preview
 from tests import objects
 from tests.operator import world
 
@@ -40,7 +40,7 @@ def measure() -> Iterator[Json]:
 
 def _turn(case: str, fleet: list[Json], _: int) -> duel.Reading:
     began = time.process_time()
-    (result,) = preview.of([loader.parse(_CASES[case])], world.SETTINGS, world.room(*fleet))
+    (result,) = preview.for_pipelines([loader.parse(_CASES[case])], world.SETTINGS, world.room(*fleet))
     if result.placed != (case == "fits"):
         raise RuntimeError(f"The case {case!r} is not what it says: {result.reasons}")
     return {"CPU seconds": time.process_time() - began}

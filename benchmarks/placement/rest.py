@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.placement import packing
 from benchmarks.placement.rig import Rig, as_pipeline, started
 from omnistage_api import Json
-from omnistage_operator import observed
+from omnistage_operator import kube as operator_kube
 from tests import kube, objects
 from tests.cluster.kubelet import Kubelets
 
@@ -32,7 +32,7 @@ def _at_rest(rig: Rig) -> Json:
     space.apply(*(as_pipeline(f"p{n}", packing.MIXED[n % len(packing.MIXED)])[0] for n in range(_PIPELINES)))
     while (
         sum(
-            observed.condition(b, "Progressing").get("reason") == "Complete"
+            operator_kube.condition(b, "Progressing").get("reason") == "Complete"
             for b in space.list("omnipipelines")
         )
         < _PIPELINES

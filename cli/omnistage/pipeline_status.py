@@ -8,9 +8,9 @@ from omnistage.errors import DOES_NOT_FIT, FAILED, INVALID, CommandError
 from omnistage_api import Json
 from omnistage_api.v1alpha1.pipeline import NAME_PATTERN, NAMESPACE_PATTERN
 from omnistage_api.v1alpha1.status import PipelineStatus, Reason
-from omnistage_operator import observed
-from omnistage_operator.changes import courses
+from omnistage_operator import kube, observed
 from omnistage_operator.controller import api
+from omnistage_operator.rollout import effective_specs
 
 NOT_OBSERVED = "The operator has not seen the last change yet. Is it running, and for this namespace?"
 
@@ -52,12 +52,12 @@ def is_observed(pipeline: Json) -> bool:
     described = PipelineStatus(
         observed_generation=status.get("observedGeneration"), observed_restart=status.get("observedRestart")
     )
-    return not courses.is_news(pipeline, described)
+    return not effective_specs.has_changed_since(pipeline, described)
 
 
 def stale_status(pipeline: Json, pods: Iterable[Json]) -> str | None:
     """Return a sentence if the status counts on a pod that is not ready, as it does when no operator runs."""
-    ready = {pod.name for pod in map(observed.Pod, pods) if pod.ready}
+    ready = {pod.name for pod in map(observed.ObservedPod, pods) if pod.ready}
     for listed in pipeline.get("status", {}).get("pods", []):
         if listed["ready"] and listed["name"] not in ready:
             fact = f"The status is out of date: the pod {listed['name']} is not ready."
@@ -69,8 +69,8 @@ def rejection(pipeline: Json) -> CommandError | None:
     """Return the error for a pipeline whose spec as last written is invalid or was rolled back."""
     if not is_observed(pipeline):
         return None
-    name = observed.name_of(pipeline)
-    accepted = observed.condition(pipeline, "Accepted")
+    name = kube.name_of(pipeline)
+    accepted = kube.condition(pipeline, "Accepted")
     if accepted.get("status") == "False":
         return CommandError(f"The spec of {name} is invalid: {accepted['message']}", INVALID)
     if cause := pipeline["status"].get("rollout", {}).get("rolledBack"):

@@ -12,7 +12,8 @@ from omnistage import files
 from omnistage.errors import DOES_NOT_FIT, CommandError
 from omnistage_api import Json
 from omnistage_api.v1alpha1.pipeline import OmniPipeline
-from omnistage_operator import devices, forecasts, names, preview, settings, snapshots
+from omnistage_operator import devices, names, settings
+from omnistage_operator.dry_run import forecasts, preview, snapshots
 
 if TYPE_CHECKING:
     from omnistage_operator.controller.api import Api
@@ -46,10 +47,10 @@ def _previews(options: argparse.Namespace, pipelines: list[OmniPipeline]) -> lis
         )
     else:
         cluster = asyncio.run(_current_cluster(values.table, pipelines))
-    return list(preview.of(pipelines, values, *cluster))
+    return list(preview.for_pipelines(pipelines, values, *cluster))
 
 
-async def _current_cluster(table: devices.Table, pipelines: list[OmniPipeline]) -> snapshots.Snapshot:
+async def _current_cluster(table: devices.DeviceTable, pipelines: list[OmniPipeline]) -> snapshots.Snapshot:
     # The client takes a second to import.
     from omnistage_operator.controller import api, ledger
 

@@ -22,7 +22,7 @@ def gateway(options: argparse.Namespace) -> None:
 
     logging.getLogger("omnistage_runtime").setLevel(logging.INFO)
     drain = Timeouts.model_validate_json(options.timeouts).drain_seconds
-    post = pod.Post(
+    post = pod.GatewayConfig(
         options.config, options.revision, options.service, options.peers, drain, options.wake_seconds
     )
     with _starting(), tracing.exporting("omnistage-gateway"):

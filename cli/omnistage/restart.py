@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from omnistage import pipeline_status
 from omnistage.errors import INVALID, CommandError
 from omnistage_api import Json
-from omnistage_operator import names, observed
+from omnistage_operator import kube, names
 
 PATIENCE_SECONDS = 20
 _POLL_SECONDS = 0.25
@@ -16,7 +16,7 @@ _POLL_SECONDS = 0.25
 def restart(options: argparse.Namespace) -> int:
     """It succeeds only once the status describes the restart, so that `kubectl wait` can follow it."""
     body = asyncio.run(_restart(options.name, options.namespace, options.context))
-    progress = observed.condition(body, "Progressing")
+    progress = kube.condition(body, "Progressing")
     head = (
         "is restarting." if progress["status"] == "True" else "is marked for a restart, which has not begun."
     )
@@ -27,7 +27,7 @@ def restart(options: argparse.Namespace) -> int:
 async def _restart(name: str, namespace: str | None, context: str | None) -> Json:
     """Return the pipeline, once its status describes the restart."""
     async with pipeline_status.opened(name, namespace, context) as (cluster, body):
-        accepted = observed.condition(body, "Accepted")
+        accepted = kube.condition(body, "Accepted")
         if accepted.get("status") == "False" and pipeline_status.is_observed(body):
             message = f"{name} is not restarted, as its spec is invalid: {accepted['message']}"
             raise CommandError(message, INVALID)

@@ -10,7 +10,7 @@ from omnistage import pipeline_status
 from omnistage.errors import FAILED, CommandError
 from omnistage_api import Json
 from omnistage_api.v1alpha1.status import Reason
-from omnistage_operator import names, observed
+from omnistage_operator import kube, names
 from omnistage_operator.controller import api
 
 POLL_SECONDS = 1.0
@@ -64,7 +64,7 @@ async def _poll(connection: api.Api, namespace: str, name: str) -> _Pending | No
 async def _stale(connection: api.Api, pipeline: Json) -> _Pending | None:
     """Check the status against the pods. For a user who may not list them, the status has to do."""
     namespace = pipeline["metadata"]["namespace"]
-    selector = names.selector(names.labels(observed.name_of(pipeline)))
+    selector = names.selector(names.labels(kube.name_of(pipeline)))
     try:
         pods = [pod async for pod in connection.each("Pod", namespace, labelSelector=selector)]
     except api.ApiError as error:
@@ -77,14 +77,14 @@ async def _stale(connection: api.Api, pipeline: Json) -> _Pending | None:
 
 def _pending(pipeline: Json) -> _Pending | None:
     """Return what the pipeline waits for, or None if it is up to date. Raise if waiting cannot help."""
-    name = observed.name_of(pipeline)
-    if observed.is_leaving(pipeline):
+    name = kube.name_of(pipeline)
+    if kube.is_terminating(pipeline):
         raise CommandError(f"{name} is being deleted.")
     if not pipeline_status.is_observed(pipeline):
         return _Pending(pipeline_status.NOT_OBSERVED)
     if error := pipeline_status.rejection(pipeline):
         raise error
-    condition = observed.condition(pipeline, "UpToDate")
+    condition = kube.condition(pipeline, "UpToDate")
     if not condition:
         return _Pending("Its status has no condition UpToDate. Is the operator older than this command?")
     if condition["status"] == "True":

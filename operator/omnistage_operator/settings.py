@@ -13,7 +13,7 @@ from omnistage_api.platforms import Platform
 from omnistage_api.v1alpha1 import base, pod_templates
 from omnistage_api.v1alpha1.pipeline import NAMESPACE_PATTERN
 from omnistage_operator import devices
-from omnistage_operator.capacity.admission import Admission
+from omnistage_operator.capacity.admission import NamespaceRules
 
 _Namespace = Annotated[str, Field(pattern=NAMESPACE_PATTERN, max_length=63)]
 _REGISTRY_PATTERN = r"^([A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]+)?(/[a-z0-9][a-z0-9._-]*)*/?)?$"
@@ -81,7 +81,7 @@ class NetworkPolicies(base.CamelModel):
     """Who may read metrics beside the operator, each as an entry of a rule's `from`. With none, everyone."""
 
 
-class Operator(base.CamelModel):
+class OperatorSettings(base.CamelModel):
     """The operator's own settings."""
 
     # The rest shapes the operator's own pods.
@@ -107,13 +107,13 @@ class Settings(base.CamelModel):
         {}, exclude_if=lambda given: not given
     )
     """Merged into the stage pods of one platform, after `stage_pod_template`."""
-    accelerators: devices.Table = devices.Table()
+    accelerators: devices.DeviceTable = devices.DeviceTable()
     """Only what the administrator adds to the built-in table."""
     namespaces: list[_Namespace] = []
     """The only ones whose pipelines are run. With none, all."""
     network_policies: NetworkPolicies = NetworkPolicies()
-    operator: Operator = Operator()
-    _admission: Admission = PrivateAttr(Admission())
+    operator: OperatorSettings = OperatorSettings()
+    _admission: NamespaceRules = PrivateAttr(NamespaceRules())
 
     @field_validator("stage_pod_template")
     @classmethod
@@ -125,23 +125,23 @@ class Settings(base.CamelModel):
 
     @field_validator("accelerators")
     @classmethod
-    def _fit_the_built_in_table(cls, given: devices.Table) -> devices.Table:
-        devices.extended(given)
+    def _fit_the_built_in_table(cls, given: devices.DeviceTable) -> devices.DeviceTable:
+        devices.with_built_in_rows(given)
         return given
 
     @cached_property
-    def table(self) -> devices.Table:
-        return devices.extended(self.accelerators)
+    def table(self) -> devices.DeviceTable:
+        return devices.with_built_in_rows(self.accelerators)
 
     @property
-    def admission(self) -> Admission:
+    def admission(self) -> NamespaceRules:
         """The rules of the namespace that pods are being built for. No Helm value sets them."""
         return self._admission
 
-    def under(self, admission: Admission | None) -> Self:
+    def for_namespace(self, admission: NamespaceRules | None) -> Self:
         """Return the settings for the pods of a namespace that has these rules."""
         copy = self.model_copy()
-        copy._admission = admission or Admission()
+        copy._admission = admission or NamespaceRules()
         return copy
 
     def installed_in(self, namespace: str | None) -> Self:

@@ -7,7 +7,7 @@ import pytest
 
 from omnistage_api import wiring
 from omnistage_api.contract import cell_member
-from omnistage_operator.health import refusals
+from omnistage_operator import kube
 from tests.kube import name, uid
 from tests.objects import GPU, cells, ended, node
 
@@ -31,7 +31,7 @@ def test_status_keeps_a_failure_after_its_cell_is_gone(space, add_nodes):
     add_nodes(node("a", {GPU: 1}), node("b", {GPU: 1}))
     before = space.serve(cells())
     words = f"code2wav: It died in warm-up.{wiring.LOG_MARK}the last line"
-    status = ended(1, words, finishedAt=refusals.timestamp(datetime.now(UTC)))
+    status = ended(1, words, finishedAt=kube.timestamp(datetime.now(UTC)))
     status["containerStatuses"][0] |= {"image": "any", "imageID": "", "restartCount": 1}
     patch = json.dumps({"status": status})
     space.kubectl("patch", "pod", name(before["code2wav"]), "--subresource=status", "--patch", patch)

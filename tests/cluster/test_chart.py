@@ -119,5 +119,5 @@ def test_the_operator_receives_any_row_that_the_built_in_table_has():
     rows["cuda"]["architectures"] = ["arm64"]
     config = operator_objects({"accelerators": rows})["ConfigMap"]
     given = settings.load(config["data"]["settings.json"].encode())
-    assert given.accelerators == devices.Table.model_validate(rows)
+    assert given.accelerators == devices.DeviceTable.model_validate(rows)
     assert devices.architectures("cuda", given.table) == ("arm64",)

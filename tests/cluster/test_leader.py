@@ -13,7 +13,8 @@ import pytest
 from kubernetes.aio import client, config
 from prometheus_client.parser import text_string_to_metric_families
 
-from omnistage_operator import names, observed, settings
+from omnistage_operator import kube as operator_kube
+from omnistage_operator import names, settings
 from omnistage_operator.controller import api, rounds
 from tests import kube
 from tests.cluster import installation
@@ -87,7 +88,7 @@ def begin(space, vacancy, tmp_path):
 
 def booked(space):
     pods = space.list("pods", f"{names.COMPONENT}=stage")
-    return Counter(observed.annotation(pod, names.NODE) for pod in pods)
+    return Counter(operator_kube.annotation(pod, names.NODE) for pod in pods)
 
 
 async def lead_for_one_write(connection, values):
@@ -122,7 +123,7 @@ async def test_a_leader_may_die_after_any_write_of_a_start_or_a_rollout(space, a
     def is_done():
         (body,) = (each for each in space.list("omnipipelines") if name(each) == "demo")
         done = {"reason": "Complete", "observedGeneration": body["metadata"]["generation"]}
-        return done.items() <= observed.condition(body, "Progressing").items()
+        return done.items() <= operator_kube.condition(body, "Progressing").items()
 
     async with client.ApiClient(configuration) as connection, asyncio.timeout(space.patience):
         for manifests in ([pipeline(), pipeline("rival")], [pipeline(sizing={1: {"max_num_seqs": 4}})]):

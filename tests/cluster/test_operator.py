@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from omnistage_operator import observed
+from omnistage_operator import kube
 from tests.cluster.installation import IMAGES
 from tests.kube import name, uid
 from tests.objects import GPU, NPU, XPU, node, pipeline, taint, tenant
@@ -172,7 +172,7 @@ def test_nothing_that_waits_for_a_change_goes_by_an_earlier_status(space, add_no
     try:
         space.apply(pipeline(count=1, sizing={0: {"devices": "0,1"}}))
         assert not waited("UpToDate", 1)
-        assert observed.condition(*space.list("omnipipelines"), "UpToDate")["status"] == "True"
+        assert kube.condition(*space.list("omnipipelines"), "UpToDate")["status"] == "True"
     finally:
         operator.process.send_signal(signal.SIGCONT)
     assert omnistage("rollout", "status", "--timeout=90") == 2

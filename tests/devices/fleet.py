@@ -75,7 +75,7 @@ def resource_slice(driver, *listed, generation=1, slices=1):
 
 
 def offer(body, *slices, table=TABLE):
-    (only,) = devices.stock(body, slices, table).counts
+    (only,) = devices.read_node_devices(body, slices, table).counts
     return only
 
 

@@ -12,7 +12,7 @@ L4 = device("l4", "23034Mi", type="gpu", productName="NVIDIA L4")
 
 
 def stock(*slices, body=None):
-    return devices.stock(body or node({}), slices, TABLE)
+    return devices.read_node_devices(body or node({}), slices, TABLE)
 
 
 def beta(body):
@@ -59,7 +59,7 @@ def test_each_device_is_charged_to_the_pool_of_its_kind():
         (NVIDIA, "a", "l4"): (NVIDIA, 24),
         (NVIDIA, "a", "mig"): ("mig.nvidia.com", 40),
     }
-    assert all("/" in offer.pool and devices.limits(offer, 1) == {} for offer in found.counts)
+    assert all("/" in offer.pool and devices.container_limits(offer, 1) == {} for offer in found.counts)
 
 
 def test_a_selector_is_needed_only_beside_another_kind_of_the_class():

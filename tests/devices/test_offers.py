@@ -78,7 +78,7 @@ def test_unknown_memory_meets_no_minimum():
     ],
 )
 def test_sizes_are_said_as_people_say_them(bytes_, said):
-    assert devices.size(bytes_) == said
+    assert devices.format_size(bytes_) == said
 
 
 @pytest.mark.parametrize(
@@ -100,8 +100,8 @@ def test_sizes_are_said_as_people_say_them(bytes_, said):
 )
 def test_how_many_a_pod_may_take(name, allowed, obstacle):
     offer = fleet.offer(NODES[name])
-    assert [count for count in range(17) if not devices.count_obstacle(offer, count)] == [0, *allowed]
-    assert devices.count_obstacle(offer, 3) == obstacle
+    assert [count for count in range(17) if not devices.why_not_count(offer, count)] == [0, *allowed]
+    assert devices.why_not_count(offer, 3) == obstacle
 
 
 @pytest.mark.parametrize(
@@ -116,4 +116,4 @@ def test_how_many_a_pod_may_take(name, allowed, obstacle):
     ],
 )
 def test_what_a_container_asks_for(name, count, limits):
-    assert devices.limits(fleet.offer(NODES[name]), count) == limits
+    assert devices.container_limits(fleet.offer(NODES[name]), count) == limits

@@ -42,11 +42,11 @@ def picked(terms):
     ],
 )
 def test_terms_pick_nodes_by_their_labels(platform, products, memory, nodes):
-    assert picked(devices.wanted_terms(platform, products, memory, TABLE)) == set(nodes.split())
+    assert picked(devices.product_terms(platform, products, memory, TABLE)) == set(nodes.split())
 
 
 def test_the_clouds_terms_come_first():
-    keys = [term["matchExpressions"][0]["key"] for term in devices.wanted_terms("cuda", ["T4"], 0, TABLE)]
+    keys = [term["matchExpressions"][0]["key"] for term in devices.product_terms("cuda", ["T4"], 0, TABLE)]
     assert keys == [
         "cloud.google.com/gke-accelerator",
         "karpenter.k8s.aws/instance-gpu-name",
@@ -58,7 +58,7 @@ def test_the_clouds_terms_come_first():
 
 
 def test_asking_for_nothing_needs_no_terms():
-    assert devices.wanted_terms("musa", [], 0, TABLE) == []
+    assert devices.product_terms("musa", [], 0, TABLE) == []
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_asking_for_nothing_needs_no_terms():
 )
 def test_what_no_label_can_say_is_refused(platform, products, memory, words):
     with pytest.raises(ValueError, match=words):
-        devices.wanted_terms(platform, products, memory, TABLE)
+        devices.product_terms(platform, products, memory, TABLE)
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ OFFERED = {
 
 @pytest.mark.parametrize("name", OFFERED)
 def test_a_node_offers(name):
-    stock = devices.stock(NODES[name], [], TABLE)
+    stock = devices.read_node_devices(NODES[name], [], TABLE)
     assert (fleet.summary(stock), stock.notes) == (OFFERED[name], ())
 
 
@@ -101,7 +101,7 @@ def test_like_nodes_make_one_offer():
 
 @pytest.mark.parametrize("key", ["nvidia.com/gpu.clique", "huawei.com/topotree.superpodid"])
 def test_a_fabric_label_is_the_domain(key):
-    assert devices.stock(node({}, {key: "7b96.1"}), [], TABLE).domain == "7b96.1"
+    assert devices.read_node_devices(node({}, {key: "7b96.1"}), [], TABLE).domain == "7b96.1"
 
 
 AILING = copy.deepcopy(NODES["910b3"])
@@ -136,7 +136,7 @@ TWO_KINDS = {
     ],
 )
 def test_an_odd_node_loses_only_what_cannot_be_trusted(body, offered, note):
-    stock = devices.stock(body, [], TABLE)
+    stock = devices.read_node_devices(body, [], TABLE)
     assert fleet.summary(stock) == offered
     assert [note in each for each in stock.notes] == [True]
 
@@ -198,7 +198,7 @@ def test_no_junk_in_a_node_or_its_slices_raises():
             [*places(body), *(p for each in published for p in places(each))], 5
         ):
             holder[key] = chance.choice(JUNK)
-        stock = devices.stock(body, published, TABLE)
+        stock = devices.read_node_devices(body, published, TABLE)
         assert all(note.isprintable() and len(note) < 200 for note in stock.notes)
         assert set(stock.devices.values()) <= {offer.pool for offer in stock.counts}
         for offer, count in stock.counts.items():

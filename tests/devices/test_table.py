@@ -25,13 +25,13 @@ def test_the_manuals_example_does_what_it_says():
     )
     table = settings.load(example[1].encode()).table
     ours = node({"example.com/gpu": 2}, {"example.com/gpu-model": "a6000"})
-    assert fleet.summary(devices.stock(ours, [], table)) == {"RTX A6000, 48 GB": 2}
-    terms = devices.wanted_terms("cuda", ["rtx a6000"], 48 * GI, table)
+    assert fleet.summary(devices.read_node_devices(ours, [], table)) == {"RTX A6000, 48 GB": 2}
+    terms = devices.product_terms("cuda", ["rtx a6000"], 48 * GI, table)
     assert [term["matchExpressions"][0]["values"] for term in terms] == [["a6000"], ["NVIDIA-RTX-A6000"]]
     assert devices.architectures("cuda", table) == ("amd64",)
     assert devices.default_resource("npu", table) == "huawei.com/ascend-1980"
-    assert devices.count_obstacle(fleet.offer(NODES["a3"], table=table), 3) is None
-    assert devices.stock(NODES["310p"], [], table).notes == (
+    assert devices.why_not_count(fleet.offer(NODES["a3"], table=table), 3) is None
+    assert devices.read_node_devices(NODES["310p"], [], table).notes == (
         "offers huawei.com/Ascend310P, which our image does not support",
     )
     assert fleet.offer(NODES["h100"], table=table) == fleet.offer(NODES["h100"])
@@ -80,11 +80,18 @@ def test_a_mistaken_addition_is_refused(vendor, words):
 
 
 @pytest.mark.parametrize(
-    "model", [tables.Vendor, tables.Resource, tables.Labeller, tables.Driver, tables.Product]
+    ("definition", "model"),
+    [
+        ("vendor", tables.VendorRows),
+        ("resource", tables.ResourceRow),
+        ("labeller", tables.LabellerRow),
+        ("driver", tables.DraDriverRow),
+        ("product", tables.ProductRow),
+    ],
 )
-def test_the_chart_accepts_the_fields_that_the_operator_does(model):
+def test_the_chart_accepts_the_fields_that_the_operator_does(definition, model):
     schema = json.loads((ROOT / "charts/omnistage/values.schema.json").read_text())
-    assert set(schema["definitions"][model.__name__.lower()]["properties"]) == set(
+    assert set(schema["definitions"][definition]["properties"]) == set(
         model.model_json_schema()["properties"]
     )
 

@@ -1,11 +1,11 @@
 """What the Eviction API would answer in a world in memory. tests/cluster/test_drains.py asks the real one."""
 
-from omnistage_operator import observed
+from omnistage_operator import kube
 from omnistage_operator.capacity import constraints
 
 
 def cordon(world, name, **spec):
-    (node,) = (each for each in world.objects if observed.name_of(each) == name)
+    (node,) = (each for each in world.objects if kube.name_of(each) == name)
     node["spec"] = spec or {"unschedulable": True}
 
 
@@ -13,7 +13,7 @@ def selects(budget, pod):
     labels, selector = pod.body["metadata"]["labels"], budget["spec"]["selector"]
     rules = selector.get("matchExpressions", [])
     has_labels = selector["matchLabels"].items() <= labels.items()
-    return has_labels and all(constraints.holds(rule, labels.get(rule["key"])) for rule in rules)
+    return has_labels and all(constraints.matches(rule, labels.get(rule["key"])) for rule in rules)
 
 
 def may_evict(world, pod):

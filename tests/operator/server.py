@@ -2,9 +2,8 @@
 
 import json
 
-from omnistage_operator import observed
+from omnistage_operator import kube
 from omnistage_operator.controller.api import ApiError
-from omnistage_operator.health import refusals
 
 
 class KilledError(Exception):
@@ -21,12 +20,12 @@ class Server:
         self.now, self.created = now, 0
 
     def find(self, body):
-        key = body["kind"], observed.name_of(body)
-        return next((each for each in self.objects if (each["kind"], observed.name_of(each)) == key), None)
+        key = body["kind"], kube.name_of(body)
+        return next((each for each in self.objects if (each["kind"], kube.name_of(each)) == key), None)
 
     def put(self, body):
         self.created += 1
-        own = {"uid": f"{self.created:04}", "creationTimestamp": refusals.timestamp(self.now)}
+        own = {"uid": f"{self.created:04}", "creationTimestamp": kube.timestamp(self.now)}
         body["metadata"] |= own | {"generation": 1, "resourceVersion": "1"}
         self.objects.append(body)
         return body
@@ -37,13 +36,13 @@ class Server:
             body["metadata"]["deletionGracePeriodSeconds"] = 0
         elif force or body["kind"] not in ("Pod", "Deployment"):
             self.objects.remove(body)
-        elif not observed.is_leaving(body):
+        elif not kube.is_terminating(body):
             self.log.append(("-", body))
             for each in (body, *self.pods_of(body)):
                 each["metadata"]["deletionTimestamp"] = self.now.isoformat()
 
     def pods_of(self, deployment):
-        name = observed.name_of(deployment)
+        name = kube.name_of(deployment)
         return [each for each in self.objects if each["metadata"].get("generateName") == name]
 
     async def get(self, kind, namespace, name):

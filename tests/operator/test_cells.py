@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from omnistage_api.contract import cell_member
-from omnistage_operator import names, observed
+from omnistage_operator import kube, names, observed
 from tests.objects import GPU, NPU, catalogued, cells, dra_slice, node
 from tests.operator.world import World, plan
 
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.processes
 
 
 def told(pod):
-    return cell_member.Member.model_validate_json(observed.annotation(pod.body, names.UNIT))
+    return cell_member.Member.model_validate_json(kube.annotation(pod.body, names.UNIT))
 
 
 def stage_of(pod):
@@ -24,7 +24,7 @@ def test_one_omnistage_counts_cells_and_each_is_added_whole_or_not_at_all():
     world = World(cells(replicas=2), node("a", {GPU: 1}), node("b", {GPU: 2}))
     assert world.settle() == ["+qwen3_tts@b", "+code2wav@b", "+gateway"]
     (stage,) = world.seen.of_kind("OmniStage")
-    assert (observed.name_of(stage), stage["spec"]["replicas"]) == ("demo-cell", 2)
+    assert (kube.name_of(stage), stage["spec"]["replicas"]) == ("demo-cell", 2)
     assert (world.reason("Ready"), world.reason("Degraded")) == ("Serving", "NoRoom")
     assert world.findings["Progressing"].message.startswith("1 of 2 cells")
 
@@ -51,8 +51,8 @@ def test_a_cell_keeps_together_and_is_not_drawn_to_another():
 
 def test_members_dial_their_own_head_by_a_name_that_resolves_before_it_is_ready():
     result = plan(cells(replicas=2), node("a", {GPU: 4}))
-    services = {observed.name_of(body): body["spec"] for body in result.objects if body["kind"] == "Service"}
-    for cell in observed.Observed(result.objects).replicas:
+    services = {kube.name_of(body): body["spec"] for body in result.objects if body["kind"] == "Service"}
+    for cell in observed.ObservedState(result.objects).replicas:
         head, worker = cell.pods
         spec = head.body["spec"]
         assert told(head).head == told(worker).head == f"{spec['hostname']}.{spec['subdomain']}"
@@ -127,7 +127,7 @@ def test_members_on_dra_devices_have_a_claim_for_each_part():
     world.settle()
     (cell,) = world.seen.replicas
     used = [pod.body["spec"]["resourceClaims"][0]["resourceClaimName"] for pod in cell.pods]
-    first, second = map(observed.name_of, cell.claims)
+    first, second = map(kube.name_of, cell.claims)
     assert (used, [told(pod).after for pod in cell.pods]) == ([first, second, second], [None, None, 1])
     assert world.reason("Progressing") == "Complete"
     world.scale("demo-cell", 0)
@@ -184,5 +184,5 @@ def test_ascend_gets_a_working_directory_and_an_account_unless_the_user_has_thei
     (volume,) = (each for each in pod.body["spec"]["volumes"] if each["name"] == "passwd")
     assert mounts(pod)["/etc/passwd"]["subPath"] == volume["downwardAPI"]["items"][0]["path"]
     user = pod.body["spec"]["securityContext"]["runAsUser"]
-    assert f"\nomnistage:x:{user}:" in observed.annotation(pod.body, names.PASSWD)
+    assert f"\nomnistage:x:{user}:" in kube.annotation(pod.body, names.PASSWD)
     assert "/etc/passwd" not in mounts(head(podTemplate={"spec": {"securityContext": {"runAsUser": 1000}}}))

@@ -39,7 +39,7 @@ def test_a_change_is_up_to_date_only_once_no_old_pod_gets_requests(manifest, cha
     for _ in range(10):
         world.start()
         world.step()
-        if world.findings["UpToDate"].holds:
+        if world.findings["UpToDate"].is_true:
             break
         assert world.reason("UpToDate") == "RollingOut"
     assert up_to_date(world) == (True, "Complete")
@@ -150,7 +150,7 @@ def test_an_edit_that_removes_the_api_keys_is_up_to_date_only_once_the_gateway_h
     world.edit(gateway={}, **more)
     for _ in range(10):
         world.step()
-        if world.findings["UpToDate"].holds:
+        if world.findings["UpToDate"].is_true:
             break
         world.start()
         world.finish_deleting()

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from omnistage_operator import names, observed
+from omnistage_operator import kube, names
 from omnistage_operator.controller import disruption, reconcile
 from omnistage_operator.controller.api import ApiError
 from tests.objects import GPU, cells, ended, node, pipeline, taint
@@ -35,7 +35,7 @@ def test_with_no_operator_only_a_replica_that_has_a_ready_sibling_can_be_evicted
     world = settled(pipeline(sizing={0: {"num_replicas": 3}}, gateway={"replicas": 2}), node("a", {GPU: 4}))
     evicted = drain(world, [*world.seen.pods, *world.seen.gateway_pods])
     assert [pod.stage or "gateway" for pod in evicted] == ["thinker", "thinker", "gateway"]
-    assert world.seen.is_whole(world.served)
+    assert world.seen.is_available(world.served)
 
 
 def test_a_sibling_that_is_not_ready_does_not_count():
@@ -247,8 +247,8 @@ def test_the_one_budget_that_release_0_1_made_for_all_stages_gives_way_with_no_g
 def test_after_a_rollback_release_0_1_keeps_only_the_budget_that_has_the_name_of_one_of_its_own():
     """It deletes each budget whose revision label names no running revision."""
     world = settled(pipeline(), node("a", {GPU: 2}))
-    kept = [each for each in budgets(world) if observed.label(each, names.REVISION) in ("", world.served)]
-    assert [observed.name_of(each) for each in kept] == [f"demo-gateway-{world.served}"]
+    kept = [each for each in budgets(world) if kube.label(each, names.REVISION) in ("", world.served)]
+    assert [kube.name_of(each) for each in kept] == [f"demo-gateway-{world.served}"]
 
 
 def test_a_replica_moves_off_a_cordoned_node_though_admission_rejects_every_change_to_its_pod():
@@ -268,7 +268,7 @@ def test_budgets_belong_to_the_release_and_none_is_made_once_its_rights_are_gone
         return await get(kind, *place)
 
     world = settled(pipeline(), node("a", {GPU: 2}))
-    assert {observed.owner(each)["kind"] for each in budgets(world)} == {"OmniPipeline"}
+    assert {kube.controller_reference(each)["kind"] for each in budgets(world)} == {"OmniPipeline"}
     role = world.server.put({"kind": "ClusterRole", "metadata": {"name": names.OPERATOR_ROLE}})
     world.step()
     owners = [[owner["uid"] for owner in each["metadata"]["ownerReferences"]] for each in budgets(world)]

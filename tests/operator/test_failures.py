@@ -5,7 +5,8 @@ from datetime import timedelta
 import pytest
 
 from omnistage_api import wiring
-from omnistage_operator.health import failures, refusals
+from omnistage_operator import kube
+from omnistage_operator.health import cell_failures
 from tests.objects import GPU, catalogued, cells, ended, node
 from tests.operator.world import World
 
@@ -24,7 +25,7 @@ def world():
 
 def exits(world, index, status, message=""):
     pod = world.seen.pods[index]
-    pod.body["status"] = ended(status, message, finishedAt=refusals.timestamp(world.now))
+    pod.body["status"] = ended(status, message, finishedAt=kube.timestamp(world.now))
     return pod
 
 
@@ -78,7 +79,7 @@ def test_the_member_at_fault_gets_time_to_be_reported(world, reported):
     head = exits(world, 0, wiring.EXIT_CELL_BROKEN, "code2wav fell silent.")
     assert (world.step(), world.failures) == ([], [])
     blamed = exits(world, 1, 1, CRASH) if reported else head
-    world.wait(0 if reported else failures.PATIENCE.seconds)
+    world.wait(0 if reported else cell_failures.REPORT_TIMEOUT.seconds)
     assert [each.pod for each in world.failures] == [blamed.name]
 
 
@@ -210,7 +211,7 @@ def test_the_head_s_download_outlives_an_exit_before_the_cell_has_formed(world, 
     assert world.step() == []
     if formed:
         exits(world, 0, wiring.EXIT_CELL_BROKEN)
-    assert world.wait(failures.PATIENCE.seconds) + world.wait(600) == (REPLACED if formed else [])
+    assert world.wait(cell_failures.REPORT_TIMEOUT.seconds) + world.wait(600) == (REPLACED if formed else [])
     assert [each.exit_code for each in world.failures] == [1]
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from omnistage_api import loader
-from omnistage_operator import preview
+from omnistage_operator.dry_run import preview
 from tests.objects import GPU, NPU, catalogued, gpus, node, pipeline, tenant
 from tests.operator.world import REPLACE, SETTINGS, World, nodes_of, plan, room
 
@@ -202,5 +202,5 @@ def test_a_hint_names_the_stage_that_stands_in_the_way():
 
 def test_each_pipeline_s_gateway_is_booked_against_the_quota():
     pipelines = [loader.parse(pipeline(f"p{n}")) for n in range(3)]
-    results = preview.of(pipelines, SETTINGS, room(*FLEET, quota({"pods": 8})))
+    results = preview.for_pipelines(pipelines, SETTINGS, room(*FLEET, quota({"pods": 8})))
     assert [result.placed for result in results] == [True, True, False]

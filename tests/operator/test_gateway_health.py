@@ -6,10 +6,9 @@ from datetime import timedelta
 import pytest
 
 from omnistage_api.contract.load import DiscoveryFailure, GatewayLoad, Reachability, UnreachableStage
-from omnistage_operator import observed
-from omnistage_operator.changes import gateway_recovery
+from omnistage_operator import kube
 from omnistage_operator.controller import gateway_polling, leading, link_token, loads, reconcile
-from omnistage_operator.health import refusals
+from omnistage_operator.rollout import gateway_recovery
 from tests.objects import GPU, node, pipeline
 from tests.operator.world import settled
 from tests.runtime.support import until
@@ -72,7 +71,7 @@ class Gateways:
             ready = {
                 "type": "Ready",
                 "status": "True",
-                "lastTransitionTime": refusals.timestamp(self.world.now),
+                "lastTransitionTime": kube.timestamp(self.world.now),
             }
             pod.body["status"] = {"phase": "Running", "conditions": [ready]}
 
@@ -88,7 +87,7 @@ def template(world):
 
 
 def marks(world):
-    return {observed.annotation(body, link_token.REFRESH) for body in world.seen.of_kind("Pod")}
+    return {kube.annotation(body, link_token.REFRESH) for body in world.seen.of_kind("Pod")}
 
 
 @pytest.mark.parametrize(
@@ -103,7 +102,7 @@ def marks(world):
 def test_a_lasting_fault_is_in_the_conditions_with_its_cause_until_it_ends(gateways, report, reasons, words):
     assert gateways.poll(report)
     assert gateways.report(report) == reasons
-    assert gateways.world.findings["Ready"].holds == (reasons[0] == "Serving")
+    assert gateways.world.findings["Ready"].is_true == (reasons[0] == "Serving")
     assert words in gateways.world.findings["Degraded"].message
     assert gateways.report(WELL) == HEALTHY
 
@@ -248,7 +247,7 @@ def test_a_deleted_secret_is_recreated_and_every_pod_is_annotated_twice(gateways
     world.step()
     assert (len(world.seen.of_kind("Secret")), marks(world)) == (1, {"pending"})
     world.step()
-    assert marks(world) == {refusals.timestamp(world.now)}
+    assert marks(world) == {kube.timestamp(world.now)}
     writes = world.server.writes
     world.wait(60)
     assert world.server.writes == writes
@@ -257,11 +256,11 @@ def test_a_deleted_secret_is_recreated_and_every_pod_is_annotated_twice(gateways
 def test_pods_that_disagree_on_the_token_are_annotated_but_not_on_every_reconcile(gateways):
     world = gateways.world
     gateways.report(cut_off("token_mismatch"))
-    assert (first := marks(world)) == {refusals.timestamp(world.now)}
+    assert (first := marks(world)) == {kube.timestamp(world.now)}
     world.wait(1)
     assert marks(world) == first
     world.wait(10)
-    assert marks(world) == {refusals.timestamp(world.now)}
+    assert marks(world) == {kube.timestamp(world.now)}
 
 
 def test_a_quota_that_rejects_a_secret_which_exists_is_no_fault_at_rest(gateways):

@@ -212,7 +212,7 @@ def unpinned(manifest):
 
 
 def admits(spec, labels):
-    return constraints.admits(
+    return constraints.node_matches(
         constraints.required_terms(spec), "new", {"kubernetes.io/arch": "amd64"} | labels
     )
 

@@ -24,8 +24,8 @@ def shape(world):
 
 def overbooked(world):
     """Draining pods are left out, since their successors are pinned to wait for their devices."""
-    left = room(*world.objects).taking(
-        hold for each in world.seen.replicas if each.live for hold in each.holds
+    left = room(*world.objects).minus(
+        hold for each in world.seen.replicas if each.live for hold in each.reservations
     )
     return [name for name, free in left.free.items() if min(free.values()) < 0]
 
@@ -94,7 +94,7 @@ def test_an_operator_that_is_killed_before_any_one_write_ends_up_the_same(scene)
 
 
 def is_serving(world):
-    return any(world.seen.is_whole(pod.revision) for pod in world.seen.gateway_pods)
+    return any(world.seen.is_available(pod.revision) for pod in world.seen.gateway_pods)
 
 
 def random_edit(dice):
@@ -134,7 +134,7 @@ def test_under_wait_no_edits_and_no_kills_ever_stop_serving_or_book_a_device_twi
         assert is_serving(world)
         # Every gateway that may have requests, if only while it drains, has all its stages.
         assert all(
-            world.seen.is_staffed(pod.revision) for pod in world.seen.gateway_pods if pod.status == READY
+            world.seen.stages_ready(pod.revision) for pod in world.seen.gateway_pods if pod.status == READY
         )
         for happening in (world.start, world.finish_deleting):
             if dice.random() < 0.6:

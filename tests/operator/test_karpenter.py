@@ -54,7 +54,9 @@ def launchable(pod, zone="a"):
     expressions = [term.get("matchExpressions", []) for term in terms_of(pod)]
     for rules in expressions or [[]]:
         terms = [{"matchExpressions": rules}] if rules else []
-        if found := {each for each in INSTANCES if constraints.admits(terms, "", labels_of(each, zone))}:
+        if found := {
+            each for each in INSTANCES if constraints.node_matches(terms, "", labels_of(each, zone))
+        }:
             return found
     return set()
 
@@ -73,9 +75,9 @@ def test_a_pod_that_a_node_has_rejected_still_gets_a_new_node(labels):
     assert world.settle() == ["+thinker@"]
     (pod,) = world.seen.pods
     assert is_accepted(pod)
-    assert not constraints.admits(terms_of(pod), "broken", labels)
+    assert not constraints.node_matches(terms_of(pod), "broken", labels)
     assert "g6.2xlarge" in launchable(pod)
-    assert constraints.admits(terms_of(pod), "new", labels_of("g6.xlarge", zone="b"))
+    assert constraints.node_matches(terms_of(pod), "new", labels_of("g6.xlarge", zone="b"))
 
 
 def test_an_exclusion_ends_with_the_rejection():
@@ -105,7 +107,9 @@ def test_under_the_cluster_autoscaler_only_the_one_node_of_a_group_is_excluded()
     world.refuse("thinker", "broken")
     world.settle()
     terms = terms_of(world.seen.pods[0])
-    assert [constraints.admits(terms, name, group | {HOSTNAME: name}) for name in ("broken", "new")] == [
+    assert [
+        constraints.node_matches(terms, name, group | {HOSTNAME: name}) for name in ("broken", "new")
+    ] == [
         False,
         True,
     ]
@@ -124,7 +128,9 @@ def test_the_replacement_of_a_node_suits_the_pods_that_are_pinned_to_it(entry, i
     world = settled(pipeline(count=1, on=[entry]), node("old", {GPU: 1}, labels_of(instance)), node("z"))
     (pod,) = world.seen.pods
     assert launchable(pod) == replacements
-    assert [constraints.admits(terms_of(pod), name, labels_of(instance)) for name in ("old", "new")] == [
+    assert [
+        constraints.node_matches(terms_of(pod), name, labels_of(instance)) for name in ("old", "new")
+    ] == [
         True,
         False,
     ]
@@ -137,7 +143,7 @@ def test_the_replacement_of_a_node_suits_the_pods_that_are_pinned_to_it(entry, i
 
 def test_a_pod_can_be_scheduled_on_its_node_though_no_label_names_the_product():
     world = settled(pipeline(count=1, on=[L4]), node("a"), dra_slice("a", "L4"))
-    assert constraints.admits(terms_of(world.seen.pods[0]), "a", {})
+    assert constraints.node_matches(terms_of(world.seen.pods[0]), "a", {})
 
 
 @pytest.mark.parametrize(

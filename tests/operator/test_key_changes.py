@@ -6,7 +6,7 @@ import copy
 import pytest
 
 from omnistage_api.v1alpha1.pipeline import SecretKey
-from omnistage_operator import names, observed
+from omnistage_operator import kube, names
 from omnistage_operator.controller import reconcile
 from omnistage_operator.manifests import api_keys
 from tests.objects import GPU, cells, ended, node, pipeline
@@ -63,7 +63,7 @@ class KeyedWorld(World):
     @property
     def accepted(self):
         """The Secrets of the gateways that run or can be started, with None for one that needs no key."""
-        deployments = [each for each in self.seen.of_kind("Deployment") if not observed.is_leaving(each)]
+        deployments = [each for each in self.seen.of_kind("Deployment") if not kube.is_terminating(each)]
         pods = [pod.body for pod in self.seen.gateway_pods]
         lasting = [pod for pod in pods if pod["metadata"].get("deletionGracePeriodSeconds") != 1]
         return {*map(secret_of, lasting), *(secret_of(each["spec"]["template"]) for each in deployments)}
@@ -143,7 +143,7 @@ def test_a_retired_gateway_gets_no_time_to_drain_once_keys_are_required():
     for _ in range(3):
         world.step()
         world.start()
-    assert any(pod.leaving for pod in world.seen.gateway_pods)
+    assert any(pod.terminating for pod in world.seen.gateway_pods)
     world.edit(gateway=keys("new"))
     world.step()
     assert world.accepted == {"new"}
@@ -199,7 +199,7 @@ def test_a_stage_that_is_down_is_not_blamed_on_keys_that_are_in_force():
     world.seen.pods[0].body["status"] = ended(1)
     world.seen.gateway_pods[0].body["status"] = {"phase": "Running"}
     world.step()
-    assert not world.findings["Ready"].holds
+    assert not world.findings["Ready"].is_true
     assert world.reason("Ready") != "KeysPending"
 
 

@@ -2,8 +2,7 @@
 
 import pytest
 
-from omnistage_operator import observed
-from omnistage_operator.health import refusals
+from omnistage_operator import kube
 from tests.objects import GPU, cells, node, pipeline
 from tests.operator.world import settled
 
@@ -11,8 +10,8 @@ pytestmark = pytest.mark.processes
 
 
 def lose(world, *lost):
-    for each in (each for each in world.objects if observed.name_of(each) in lost):
-        silent = {"type": "Ready", "status": "Unknown", "lastTransitionTime": refusals.timestamp(world.now)}
+    for each in (each for each in world.objects if kube.name_of(each) in lost):
+        silent = {"type": "Ready", "status": "Unknown", "lastTransitionTime": kube.timestamp(world.now)}
         each["status"]["conditions"] = [silent]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from omnistage_api import wiring
 from omnistage_api.contract.load import GatewayLoad, Reachability
-from omnistage_operator import names, observed
+from omnistage_operator import kube, names
 from omnistage_operator.controller import loads
 from tests.objects import GPU, cells, ended, node, pipeline, tenant
 from tests.operator.world import World, serving, settled
@@ -19,9 +19,7 @@ NATIVE = pipeline(on=["cuda"], stages=[{"name": "voice", "autoscaling": TO_ZERO}
 
 def labelled(world):
     services = world.seen.of_kind("Service")
-    return [
-        observed.name_of(each) for each in services if observed.label(each, wiring.ASLEEP_LABEL) == "true"
-    ]
+    return [kube.name_of(each) for each in services if kube.label(each, wiring.ASLEEP_LABEL) == "true"]
 
 
 def count(world, name="demo-voice"):
@@ -84,7 +82,7 @@ def test_a_retired_revision_s_service_stays_while_a_pod_may_have_videos():
     world = serving(4)
     old, keeper = world.served, world.seen.pods[1].body
     world.edit(model="other")
-    while not observed.is_leaving(keeper):
+    while not kube.is_terminating(keeper):
         world.finish_deleting()
         world.step()
         world.start()

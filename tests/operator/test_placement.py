@@ -151,7 +151,7 @@ def test_demand_is_counted_as_the_scheduler_counts_it():
         "containers": [asks(1), asks(0.25)],
         "overhead": {"cpu": "10m"},
     }
-    assert amounts.demand(spec) == {"cpu": 4510, GPU: 3000, "pods": 1000}
+    assert amounts.pod_total(spec) == {"cpu": 4510, GPU: 3000, "pods": 1000}
 
 
 def zoned(name, count, zone, clique=None):

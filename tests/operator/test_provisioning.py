@@ -25,7 +25,7 @@ def test_pods_float_and_ask_for_a_node_by_the_labels_that_a_cloud_gives_it():
 
     def admits(accelerator):
         labels = {"cloud.google.com/gke-accelerator": accelerator, "kubernetes.io/arch": "amd64"}
-        return constraints.admits(constraints.required_terms(spec), "new", labels)
+        return constraints.node_matches(constraints.required_terms(spec), "new", labels)
 
     assert (admits("nvidia-l4"), admits("nvidia-tesla-t4")) == (True, False)
 
@@ -87,7 +87,7 @@ def test_a_floating_pod_keeps_off_nodes_that_only_the_scheduler_would_think_fit(
     terms = constraints.required_terms(world.seen.pods[0].body["spec"])
 
     def admits(labels):
-        return constraints.admits(terms, "any", {"kubernetes.io/arch": "amd64"} | labels)
+        return constraints.node_matches(terms, "any", {"kubernetes.io/arch": "amd64"} | labels)
 
     new = {"node.kubernetes.io/instance-type": "large"}
     assert admits(new)

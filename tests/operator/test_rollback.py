@@ -2,7 +2,7 @@
 
 import pytest
 
-from omnistage_operator import names, observed
+from omnistage_operator import kube, names, observed
 from omnistage_operator.settings import Settings
 from tests.objects import GPU, cells, ended, node, pipeline
 from tests.operator.world import REPLACE, World, serving, settled
@@ -61,7 +61,7 @@ def test_after_replace_the_last_good_spec_is_back_by_the_deadline_though_the_spe
     world.edit(**change)
     world.settle()
     world.edit(**INVALID)
-    assert (world.settle() + world.wait(99), world.findings["Ready"].holds) == ([], False)
+    assert (world.settle() + world.wait(99), world.findings["Ready"].is_true) == ([], False)
     world.wait(1)
     world.settle()
     assert (builds(world), world.reason("Ready"), world.reason("Degraded")) == (
@@ -189,7 +189,9 @@ def test_the_old_spec_replaces_its_pods_while_the_new_one(change, hindrance):
     world = serving(4)
     good, voice = spoil(world), world.seen.pods[1]
     if hindrance == "is refused":
-        world.server.refusal = lambda body: body["kind"] == "Pod" and world.sick(observed.Pod(body)) and "No."
+        world.server.refusal = lambda body: (
+            body["kind"] == "Pod" and world.sick(observed.ObservedPod(body)) and "No."
+        )
     world.edit(**change)
     if hindrance == "does not fit":
         world.edit(stageOverrides={"1": {"tensor_parallel_size": 8}})
@@ -216,7 +218,7 @@ def test_a_record_that_was_changed_is_reported_and_stops_nothing(old, new):
 def test_a_record_that_cannot_be_written_is_reported_and_the_old_revision_stays():
     world = serving(4)
     old = world.uids
-    world.server.refusal = lambda body: observed.name_of(body) == "demo-served" and "Too long."
+    world.server.refusal = lambda body: kube.name_of(body) == "demo-served" and "Too long."
     world.edit(model="other")
     world.settle()
     assert (world.reason("Ready"), world.reason("Degraded"), old < world.uids) == (

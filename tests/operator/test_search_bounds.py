@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from omnistage_operator.controller import rounds
-from omnistage_operator.placing import budget, fit
+from omnistage_operator.placement import filters, step_budget
 from tests.objects import GPU, NPU, gpus, node, pipeline, tenant
 from tests.operator import test_search
 from tests.operator.server import Server
@@ -21,13 +21,13 @@ pytestmark = pytest.mark.processes
 @pytest.fixture
 def checks(monkeypatch):
     """Counts the checks of a pod against a node, whatever the budget says of them."""
-    counted, is_free = Counter(), fit.is_free
+    counted, is_free = Counter(), filters.is_free
 
     def counting(spot, room):
         counted["is_free"] += 1
         return is_free(spot, room)
 
-    monkeypatch.setattr(fit, "is_free", counting)
+    monkeypatch.setattr(filters, "is_free", counting)
     return counted
 
 
@@ -42,7 +42,7 @@ def chain(wants):
 
 
 def metered(manifest, *objects):
-    with budget.limited(math.inf) as meter:
+    with step_budget.limited(math.inf) as meter:
         return plan(manifest, *objects), meter.spent
 
 
@@ -102,7 +102,7 @@ def test_a_plan_that_fails_on_quota_costs_at_most_twice_one_that_fits(stages, ch
     ids=["too few devices", "devices in too small groups", "the quotas of two vendors"],
 )
 def test_totals_settle_a_hopeless_plan_with_no_backtracking(wants, objects, monkeypatch):
-    monkeypatch.setattr(budget, "SEARCH_STEPS", 15_000)
+    monkeypatch.setattr(step_budget, "SEARCH_STEPS", 15_000)
     result = plan(chain(wants), *objects)
     assert "The stages fit one by one, but not together" in result.reasons[0]
 
@@ -128,16 +128,16 @@ def test_no_plan_exceeds_its_step_bound(seed, checks):
         result, steps = metered(
             chain(wants), *test_search.cluster(machines, dice.choice([size - 1, size, 2 * size, 99]))
         )
-        assert checks["is_free"] <= steps <= budget.plan_steps(len(machines)), (seed, size)
+        assert checks["is_free"] <= steps <= step_budget.plan_steps(len(machines)), (seed, size)
         assert len(result.pods) == size * result.placed
 
 
 def test_a_search_that_reaches_its_limit_does_not_claim_that_there_is_no_room():
     manifest, objects = hard_packing()
     world = World(manifest, *objects)
-    with budget.limited(math.inf) as meter:
+    with step_budget.limited(math.inf) as meter:
         assert world.step() == []
-    assert meter.spent <= 2 * budget.SEARCH_STEPS
+    assert meter.spent <= 2 * step_budget.SEARCH_STEPS
     assert world.reason("Placed") == "SearchLimitReached"
     assert "not known whether" in world.findings["Placed"].message
     world.objects.append(node("large", {GPU: 16, "cpu": 128}))
@@ -150,7 +150,7 @@ def test_whichever_step_is_the_last_no_old_pod_goes_without_a_successor():
     for steps in range(0, 140, 4):
         world = serving(2, rollout=REPLACE)
         world.edit(model="other")
-        with budget.limited(steps):
+        with step_budget.limited(steps):
             actions = world.step()
         assert actions in ([], ["+thinker@a", "+voice@a", "-voice@a", "-thinker@a", "+gateway"])
         assert bool(actions) != (world.reason("Placed") == "SearchLimitReached")
@@ -173,7 +173,7 @@ async def test_a_search_stops_at_its_next_step_when_the_pipeline_is(cause, monke
     own = {"namespace": "default", "uid": "u", "generation": 1, "creationTimestamp": "2030-01-01T00:00:00Z"}
     server = OnePipeline(NOW)
     server.body = body = manifest | {"metadata": manifest["metadata"] | own}
-    searching, resume, spend = threading.Event(), threading.Event(), budget.spend
+    searching, resume, spend = threading.Event(), threading.Event(), step_budget.spend
     outcome = asyncio.get_running_loop().create_future()
 
     def paused_once(steps):
@@ -183,12 +183,12 @@ async def test_a_search_stops_at_its_next_step_when_the_pipeline_is(cause, monke
         resume.wait(30)
         try:
             spend(steps)
-        except budget.SearchCancelledError:
+        except step_budget.SearchCancelledError:
             outcome.get_loop().call_soon_threadsafe(outcome.set_result, "cancelled")
             raise
         return outcome.get_loop().call_soon_threadsafe(outcome.set_result, "went on")
 
-    monkeypatch.setattr(budget, "spend", paused_once)
+    monkeypatch.setattr(step_budget, "spend", paused_once)
     controller = rounds.Controller(server, SETTINGS)
     for each in (*objects, body):
         controller.see(each)

@@ -198,5 +198,5 @@ def test_a_preempted_pod_is_reported_and_not_pinned_where_its_preemptor_goes(whe
     world.finish_deleting()
     found = degraded(world)
     assert (found.reason, world.reason("Ready")) == ("Preempted", "Preempted")
-    assert world.findings["Progressing"].holds == (when_full == "Provision")
+    assert world.findings["Progressing"].is_true == (when_full == "Provision")
     assert "The scheduler preempted the pod of thinker on a" in found.message

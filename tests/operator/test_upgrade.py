@@ -6,7 +6,7 @@ import json
 import pytest
 
 from omnistage_api import catalogue
-from omnistage_operator import names, observed
+from omnistage_operator import kube, names
 from omnistage_operator.settings import Settings
 from tests.objects import GPU, cells, node
 from tests.operator.world import settled
@@ -22,7 +22,7 @@ def told(world):
     """What each pod runs."""
     pods = [pod.body for pod in world.seen.pods]
     containers = [[*pod["spec"].get("initContainers", []), *pod["spec"]["containers"]] for pod in pods]
-    units = [json.loads(observed.annotation(pod, names.UNIT)) for pod in pods]
+    units = [json.loads(kube.annotation(pod, names.UNIT)) for pod in pods]
     shared = [{key: unit[key] for key in unit.keys() - {"cell", "head"}} for unit in units]
     return shared, [[(each["image"], each.get("args")) for each in own] for own in containers]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from omnistage_api import loader
-from omnistage_operator import preview
+from omnistage_operator.dry_run import preview
 from tests.objects import GPU, NPU, cells, ended, node, pipeline
 from tests.operator.world import REPLACE, SETTINGS, plan, room, settled
 
@@ -31,7 +31,7 @@ def planned(world):
     """What `plan` says of the manifest as it is now, against the cluster."""
     counted = room(*world.objects, *(pod.body for pod in world.seen.pods))
     manifests = [loader.parse(world.manifest)]
-    (result,) = preview.of(manifests, SETTINGS, counted, [*world.children, world.body])
+    (result,) = preview.for_pipelines(manifests, SETTINGS, counted, [*world.children, world.body])
     return result
 
 

@@ -6,14 +6,15 @@ from datetime import UTC, datetime, timedelta
 
 from omnistage_api import loader, wiring
 from omnistage_api.v1alpha1.status import PipelineStatus
-from omnistage_operator import names, observed, preview
-from omnistage_operator.capacity import admission, books
+from omnistage_operator import kube, names, observed
+from omnistage_operator.capacity import admission, cache
 from omnistage_operator.controller import reconcile
 from omnistage_operator.controller.ledger import Ledger
 from omnistage_operator.controller.turns import Turn
-from omnistage_operator.health import refusals
-from omnistage_operator.reporting.conditions import Finding
+from omnistage_operator.dry_run import preview
+from omnistage_operator.health import node_rejections
 from omnistage_operator.settings import Settings
+from omnistage_operator.status.conditions import ConditionState
 from tests.objects import GPU, node, pipeline
 from tests.operator.server import Server
 
@@ -25,7 +26,7 @@ SETTINGS = Settings()
 
 
 def room(*objects, settings=SETTINGS):
-    counted = books.Books(settings.table, complete=True)
+    counted = cache.CapacityCache(settings.table, complete=True)
     for body in objects:
         counted.see(body)
     return counted.inventory()
@@ -33,7 +34,7 @@ def room(*objects, settings=SETTINGS):
 
 def plan(manifest, *objects, values=None):
     settings = Settings.model_validate(values) if values else SETTINGS
-    (result,) = preview.of([loader.parse(manifest)], settings, room(*objects, settings=settings))
+    (result,) = preview.for_pipelines([loader.parse(manifest)], settings, room(*objects, settings=settings))
     return result
 
 
@@ -63,7 +64,7 @@ class World:
 
     @property
     def seen(self):
-        return observed.Observed(list(self.children), self.served)
+        return observed.ObservedState(list(self.children), self.served)
 
     @property
     def status(self):
@@ -79,7 +80,9 @@ class World:
 
     @property
     def findings(self):
-        return {c.type: Finding(c.status == "True", c.reason, c.message) for c in self.status.conditions}
+        return {
+            c.type: ConditionState(c.status == "True", c.reason, c.message) for c in self.status.conditions
+        }
 
     @property
     def body(self):
@@ -127,13 +130,15 @@ class World:
             if pod.node and pod.live:
                 pod.body["status"] = self.sick(pod) or READY
         for body in self.seen.of_kind("Deployment"):
-            if not observed.is_leaving(body):
+            if not kube.is_terminating(body):
                 self._run_gateway(body)
 
     def finish_deleting(self):
         down = {name for name, each in room(*self.objects).nodes.items() if not each.ready}
-        gone = (each for each in self.children if observed.is_leaving(each))
-        for body in [each for each in gone if each["kind"] != "Pod" or observed.Pod(each).node not in down]:
+        gone = (each for each in self.children if kube.is_terminating(each))
+        for body in [
+            each for each in gone if each["kind"] != "Pod" or observed.ObservedPod(each).node not in down
+        ]:
             self.children.remove(body)
 
     def delete(self, body):
@@ -148,7 +153,7 @@ class World:
 
     def refuse(self, stage, place, message="No."):
         """As though the node had refused the stage under the spec as it is now."""
-        until = refusals.timestamp(self.now + refusals.AVOIDANCE)
+        until = kube.timestamp(self.now + node_rejections.AVOID_NODE_FOR)
         refusal = {"stage": stage, "node": place, "message": message, "until": until}
         self.server.status |= {
             "observedGeneration": self.body["metadata"]["generation"],
@@ -156,7 +161,7 @@ class World:
         }
 
     async def _pass(self):
-        free = room(*self.objects, *(body for body in self.children if body["kind"] in books.READERS))
+        free = room(*self.objects, *(body for body in self.children if body["kind"] in cache.READERS))
         ledger = Ledger(self.settings.table)
         for body in self.objects:
             if body["kind"] in admission.KINDS:
@@ -167,9 +172,9 @@ class World:
 
     def _run_gateway(self, body):
         """Its pods go to the last node that will have them, and turn ready with their revision."""
-        name, template, wanted = observed.name_of(body), body["spec"]["template"], body["spec"]["replicas"]
+        name, template, wanted = kube.name_of(body), body["spec"]["template"], body["spec"]["replicas"]
         usable = [n.name for n in room(*self.objects).nodes.values() if n.ready and not n.cordoned]
-        pods = [each for each in self.server.pods_of(body) if not observed.is_leaving(each)]
+        pods = [each for each in self.server.pods_of(body) if not kube.is_terminating(each)]
         for _ in range(wanted - len(pods)):
             own = {"name": f"{name}-{self.server.created}", "generateName": name}
             spec = {"volumes": template["spec"]["volumes"]}
@@ -178,15 +183,13 @@ class World:
             )
         for pod in pods[wanted:]:
             self.delete(pod)
-        revision = observed.label(body, names.REVISION)
-        asleep = any(
-            observed.label(each, wiring.ASLEEP_LABEL) for each in self.seen.of_kind("Service", revision)
-        )
-        for pod in (each for each in pods if not observed.Pod(each).ready):
+        revision = kube.label(body, names.REVISION)
+        asleep = any(kube.label(each, wiring.ASLEEP_LABEL) for each in self.seen.of_kind("Service", revision))
+        for pod in (each for each in pods if not observed.ObservedPod(each).ready):
             pod["spec"] |= {"nodeName": usable[-1], "containers": []} if usable else {}
-            complete = asleep or self.seen.is_staffed(revision)
+            complete = asleep or self.seen.stages_ready(revision)
             pod["status"] = UNSCHEDULABLE if not usable else READY if complete else {}
-        broken = self.sick(observed.Pod(template | {"metadata": body["metadata"]}))
+        broken = self.sick(observed.ObservedPod(template | {"metadata": body["metadata"]}))
         counts = {"replicas": wanted + bool(broken), "updatedReplicas": wanted}
         body["status"] = counts | {"observedGeneration": body["metadata"]["generation"]}
 
@@ -204,5 +207,5 @@ def settled(manifest, *objects):
 
 
 def _label(body):
-    stage, place = (observed.annotation(body, key) for key in (names.STAGE, names.NODE))
+    stage, place = (kube.annotation(body, key) for key in (names.STAGE, names.NODE))
     return f"{stage}@{place}" if stage else "claim" if place else "gateway"

@@ -6,11 +6,11 @@ import random
 
 from omnistage_api.contract.load import GatewayLoad, StageLoad
 from omnistage_api.v1alpha1.policies import Autoscaling
-from omnistage_operator.scaling.scaler import Scaler
-from omnistage_operator.scaling.situations import Situation
-from omnistage_operator.scaling.sources import Source
+from omnistage_operator.autoscaling.recommender import Recommender
+from omnistage_operator.autoscaling.scaling_inputs import ScalingInputs
+from omnistage_operator.autoscaling.scrape_targets import ScrapeTarget
 
-GATEWAY = Source("gateway", ("gateway", 0), "", 9100)
+GATEWAY = ScrapeTarget("gateway", ("gateway", 0), "", 9100)
 _LONGEST_WAIT = 30
 _TICK = 5
 
@@ -23,7 +23,7 @@ class Replica:
     """Serves one request at a time. A request stays with the replica that it was given to."""
 
     def __init__(self, name, ready_at):
-        self.source, self.ready_at = Source(name, (name, 0), "", 9100, 0), ready_at
+        self.source, self.ready_at = ScrapeTarget(name, (name, 0), "", 9100, 0), ready_at
         self.free_at, self.jobs = ready_at, []
         self.admitted = self.refused = self.busy = self.queued = 0
 
@@ -82,10 +82,10 @@ class Stage:
 
     def decide(self, now, gateways, **facts):
         ready = len(self.ready(now))
-        seen = Situation(
+        seen = ScalingInputs(
             self.policy, self.count, ready, self.samples(now), gateways, wanted=self.wanted, **facts
         )
-        self.scaler, self.wanted = self.scaler or Scaler(seen, now), False
+        self.scaler, self.wanted = self.scaler or Recommender(seen, now), False
         count, why = self.scaler.decide(seen, now)
         if count != self.count:
             self.changes.append((now, count, why))

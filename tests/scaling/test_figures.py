@@ -5,16 +5,16 @@ import math
 import pytest
 
 from omnistage_api.contract.load import StageLoad
-from omnistage_operator.scaling import figures
-from omnistage_operator.scaling.sources import Source
+from omnistage_operator.autoscaling import load_metrics
+from omnistage_operator.autoscaling.scrape_targets import ScrapeTarget
 
-POD = Source("pod", ("uid", 0), "", 9100, 0)
+POD = ScrapeTarget("pod", ("uid", 0), "", 9100, 0)
 NOTHING = StageLoad(seconds=0, open=0, admitted=0, refused=0, busy_seconds=0, queue_seconds=0)
 
 
 def after_ten_seconds(first=NOTHING, **totals):
     last = first.model_copy(update={"seconds": first.seconds + 10} | totals)
-    return figures.between({POD: first}, {POD: last}).get(POD)
+    return load_metrics.between({POD: first}, {POD: last}).get(POD)
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ def after_ten_seconds(first=NOTHING, **totals):
     ],
 )
 def test_a_stage_is_short(totals, why):
-    assert figures.strain(after_ten_seconds(**totals), 0.5).why == why
+    assert load_metrics.saturation(after_ten_seconds(**totals), 0.5).why == why
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_a_stage_is_short(totals, why):
     ids=["busy, but prompt", "waiting on its feeder", "its turns are held by listeners", "one late chunk"],
 )
 def test_a_stage_is_not_short(totals):
-    assert figures.strain(after_ten_seconds(**totals), 0.5) is None
+    assert load_metrics.saturation(after_ten_seconds(**totals), 0.5) is None
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import pytest
 from aiohttp import web
 
 from omnistage_api.contract.load import GatewayLoad
+from omnistage_operator.autoscaling.scrape_targets import ScrapeTarget
 from omnistage_operator.controller import loads
-from omnistage_operator.scaling.sources import Source
 from tests.scaling import pods
 
 IDLE = '{"open": 0, "idle_seconds": 4}'
@@ -16,7 +16,7 @@ IDLE = '{"open": 0, "idle_seconds": 4}'
 async def ask(port):
     async with loads.connect() as session:
         (answer,) = (
-            await loads.ask(session, [Source("pod", ("uid", 0), "127.0.0.1", port)], GatewayLoad)
+            await loads.ask(session, [ScrapeTarget("pod", ("uid", 0), "127.0.0.1", port)], GatewayLoad)
         ).values()
     return answer
 

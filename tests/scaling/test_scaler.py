@@ -7,8 +7,8 @@ import random
 import pytest
 
 from omnistage_api.contract.load import GatewayLoad
-from omnistage_operator.scaling.figures import Figures
-from omnistage_operator.scaling.history import History
+from omnistage_operator.autoscaling.load_metrics import LoadMetrics
+from omnistage_operator.autoscaling.stabilization import StabilizationWindow
 from tests.scaling.simulation import GATEWAY, Chain, Stage, policy
 
 
@@ -121,9 +121,11 @@ def test_long_jobs_that_queue_on_a_replica_that_is_mostly_idle_do_not_flap():
 
 
 def test_a_shortage_in_which_every_client_was_queued_does_not_hold_replicas_for_a_light_load():
-    stuck = Figures(1, busy=1, open=8, queued=7, admitted=0, refused=0, chunks=0, late_chunks=0, seconds=10)
+    stuck = LoadMetrics(
+        1, busy=1, open=8, queued=7, admitted=0, refused=0, chunks=0, late_chunks=0, seconds=10
+    )
     light = stuck._replace(replicas=2, busy=0.4, open=1, queued=0, admitted=0.3)
-    history, rules = History(1, 0), policy()
+    history, rules = StabilizationWindow(1, 0), policy()
     history.fell_short(1, [stuck], 0)
     history.note(rules, 2, [light], 200)
     assert history.enough(rules, 200) == 1
@@ -256,7 +258,7 @@ def test_a_client_that_gave_up_has_idle_seconds_from_when_every_stage_is_up():
 @pytest.mark.parametrize(
     "facts",
     [
-        {"may_sleep": False},
+        {"can_scale_to_zero": False},
         {"gateways": {}},
         {"gateways": {GATEWAY: "does not answer"}},
         {

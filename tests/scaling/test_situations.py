@@ -30,7 +30,7 @@ def survey(bodies):
 def situation(bodies, gateway=None):
     found = survey(bodies)
     samples = dict.fromkeys(found.stage_sources(), "is silent")
-    return found.situation(found.stages[0], samples, dict.fromkeys(found.gateway_sources(), gateway))
+    return found.inputs_for(found.stages[0], samples, dict.fromkeys(found.gateway_sources(), gateway))
 
 
 @pytest.fixture(scope="module")
@@ -76,12 +76,12 @@ def test_a_suspended_or_deleted_pipeline_is_left_alone(served):
 
 @pytest.mark.parametrize("change", [{"model": "other"}, {"priorityClassName": "high"}])
 def test_a_rollout_is_seen_and_keeps_it_awake(served, change):
-    assert (situation(served).rolling, situation(served).may_sleep) == (False, True)
+    assert (situation(served).rolling, situation(served).can_scale_to_zero) == (False, True)
     world = voice()
     world.manifest["spec"] |= change
     world.step()
     found = situation(pods.objects(world))
-    assert (found.rolling, found.may_sleep, found.ready) == (True, False, 1)
+    assert (found.rolling, found.can_scale_to_zero, found.ready) == (True, False, 1)
 
 
 @pytest.mark.parametrize(("status", "failing"), [({}, 0), (ended(1), 1), (READY | ended(1, ready=True), 0)])

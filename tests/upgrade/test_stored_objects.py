@@ -3,7 +3,7 @@
 import pytest
 
 from omnistage_api import loader
-from omnistage_operator import observed
+from omnistage_operator import kube
 from omnistage_operator.settings import Settings
 from tests.operator.world import World
 from tests.upgrade import release
@@ -85,7 +85,7 @@ def test_a_restart_takes_up_today_s_images(scenario):
     world.restart()
     world.settle()
     assert (set(images(world)), world.reason("Progressing")) == ({"next"}, "Complete")
-    assert not any(map(observed.is_leaving, world.children))
+    assert not any(map(kube.is_terminating, world.children))
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)

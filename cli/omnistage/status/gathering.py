@@ -10,11 +10,11 @@ from omnistage import pipeline_status
 from omnistage_api import Json
 from omnistage_api.contract import load
 from omnistage_api.contract.load import GatewayLoad, StageLoad
-from omnistage_operator import names, observed
+from omnistage_operator import kube, names, observed
+from omnistage_operator.autoscaling import load_metrics, scrape_targets
+from omnistage_operator.autoscaling.scrape_targets import ScrapeTarget
 from omnistage_operator.controller import api, loads
 from omnistage_operator.controller.loads import Load
-from omnistage_operator.scaling import figures, sources
-from omnistage_operator.scaling.sources import Source
 
 SAMPLE_SECONDS = 3.0
 _PATIENCE_SECONDS = 5
@@ -26,11 +26,11 @@ class Gathered:
     """All that was read from the cluster about one pipeline."""
 
     pipeline: Json
-    seen: observed.Observed = field(default_factory=observed.Observed)
+    seen: observed.ObservedState = field(default_factory=observed.ObservedState)
     hpas: list[Json] = field(default_factory=list)
-    measured: dict[Source, figures.Figures] = field(default_factory=dict)
-    last: dict[Source, StageLoad | str] = field(default_factory=dict)
-    gateways: dict[Source, GatewayLoad | str] = field(default_factory=dict)
+    measured: dict[ScrapeTarget, load_metrics.LoadMetrics] = field(default_factory=dict)
+    last: dict[ScrapeTarget, StageLoad | str] = field(default_factory=dict)
+    gateways: dict[ScrapeTarget, GatewayLoad | str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
@@ -46,18 +46,20 @@ class _Reader:
 
     async def read(self) -> Gathered:
         found, pipeline = self._found, self._found.pipeline
-        selector = names.selector(names.labels(observed.name_of(pipeline)))
+        selector = names.selector(names.labels(kube.name_of(pipeline)))
         children = [
             await self._list(kind, labelSelector=selector) for kind in ("OmniStage", "Pod", "ConfigMap")
         ]
         served = pipeline.get("status", {}).get("revision")
-        found.seen = observed.Observed([body for each in children for body in each], served)
+        found.seen = observed.ObservedState([body for each in children for body in each], served)
         # With a note by now, the pods may be missing only from what this user may list.
         if not found.notes and (stale := pipeline_status.stale_status(pipeline, found.seen.of_kind("Pod"))):
             found.notes.append(stale)
         found.hpas = await self._list("HorizontalPodAutoscaler")
         gateways = [
-            sources.of_gateway(pod) for pod in sources.gateway_pods(pipeline, found.seen) if pod.ready
+            scrape_targets.for_gateway(pod)
+            for pod in scrape_targets.gateway_pods(pipeline, found.seen)
+            if pod.ready
         ]
         found.gateways, _ = await asyncio.gather(self._ask(gateways, GatewayLoad), self._measure())
         return found
@@ -65,14 +67,18 @@ class _Reader:
     async def _measure(self) -> None:
         """Only the revision that is shown, since another may number its stages differently."""
         found = self._found
-        stages = sources.stages(found.pipeline, found.seen)
-        ready = (each for stage in stages for each in sources.replicas(stage, found.seen) if each.ready)
-        shown = (each for each in ready if found.seen.served in (None, each.revision))
-        before = await self._ask([source for each in shown for source in sources.of_replica(each)], StageLoad)
+        stages = scrape_targets.stages(found.pipeline, found.seen)
+        ready = (
+            each for stage in stages for each in scrape_targets.replicas(stage, found.seen) if each.ready
+        )
+        shown = (each for each in ready if found.seen.served_revision in (None, each.revision))
+        before = await self._ask(
+            [source for each in shown for source in scrape_targets.for_replica(each)], StageLoad
+        )
         if answering := [source for source, answer in before.items() if isinstance(answer, StageLoad)]:
             await asyncio.sleep(SAMPLE_SECONDS)
             found.last = await self._ask(answering, StageLoad)
-            found.measured = figures.between(before, found.last)
+            found.measured = load_metrics.between(before, found.last)
 
     async def _list(self, kind: str, **query: str) -> list[Json]:
         try:
@@ -83,7 +89,7 @@ class _Reader:
             self._found.notes.append(f"You may not list {api.KINDS[kind].plural}, so those are left out.")
             return []
 
-    async def _ask(self, asked: Sequence[Source], kind: type[Load]) -> dict[Source, Load | str]:
+    async def _ask(self, asked: Sequence[ScrapeTarget], kind: type[Load]) -> dict[ScrapeTarget, Load | str]:
         answers = dict(zip(asked, await asyncio.gather(*(self._one(e, kind) for e in asked)), strict=True))
         for source, answer in answers.items():
             if isinstance(answer, str):
@@ -92,7 +98,7 @@ class _Reader:
                 )
         return answers
 
-    async def _one(self, source: Source, kind: type[Load]) -> Load | str:
+    async def _one(self, source: ScrapeTarget, kind: type[Load]) -> Load | str:
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 return kind.model_validate(

@@ -10,18 +10,18 @@ from omnistage_api.contract import native_connectors
 from omnistage_api.contract.load import StageLoad
 from omnistage_api.errors import ManifestError
 from omnistage_api.v1alpha1.policies import Autoscaling
-from omnistage_operator import names, observed
-from omnistage_operator.observed import Observed, Pod
-from omnistage_operator.scaling import figures, situations, sources
-from omnistage_operator.scaling.figures import Figures
+from omnistage_operator import kube, names
+from omnistage_operator.autoscaling import load_metrics, scaling_inputs, scrape_targets
+from omnistage_operator.autoscaling.load_metrics import LoadMetrics
+from omnistage_operator.observed import ObservedPod, ObservedState
 
 _USUAL_WAIT = Autoscaling.model_fields["queue_wait_seconds"].default
 
 
 def of(found: Gathered) -> Json:
     pipeline, graph = found.pipeline, _graph(found)
-    status, measured = pipeline.get("status", {}), figures.by_stage(found.measured)
-    owners = sources.stages(pipeline, found.seen)
+    status, measured = pipeline.get("status", {}), load_metrics.by_stage(found.measured)
+    owners = scrape_targets.stages(pipeline, found.seen)
     in_cells = bool(graph and graph.runtime != "native")
     stages: list[Json] = [
         _stage(stage, found.seen, owners, in_cells)
@@ -37,7 +37,7 @@ def of(found: Gathered) -> Json:
     elif not pipeline_status.is_observed(pipeline):
         notes.append(f"These conditions are out of date. {pipeline_status.NOT_OBSERVED}")
     return {
-        "name": observed.name_of(pipeline),
+        "name": kube.name_of(pipeline),
         "namespace": pipeline["metadata"]["namespace"],
         "runtime": graph.runtime if graph else None,
         "revision": status.get("revision"),
@@ -49,7 +49,7 @@ def of(found: Gathered) -> Json:
         "cellLoad": _load(measured.get(0)) if in_cells else None,
         "bottleneck": _bottleneck(measured, named, owners),
         "pods": [_pod(pod) for pod in sorted(found.seen.pods, key=lambda pod: pod.stage_ids)],
-        "gateways": [_gateway(pod, found) for pod in sources.gateway_pods(pipeline, found.seen)],
+        "gateways": [_gateway(pod, found) for pod in scrape_targets.gateway_pods(pipeline, found.seen)],
         "warnings": status.get("warnings", []),
         "notes": list(dict.fromkeys([*notes, *found.notes])),
     }
@@ -57,7 +57,9 @@ def of(found: Gathered) -> Json:
 
 def _graph(found: Gathered) -> wiring.Graph | None:
     """That of the revision which serves. If there is none, that of the spec, if it is valid."""
-    for record in found.seen.of_kind("ConfigMap", found.seen.served) if found.seen.served else ():
+    for record in (
+        found.seen.of_kind("ConfigMap", found.seen.served_revision) if found.seen.served_revision else ()
+    ):
         if written := record.get("data", {}).get(wiring.GRAPH_FILE):
             return wiring.Graph.model_validate_json(written)
     try:
@@ -74,11 +76,13 @@ def _most_loaded(found: Gathered) -> str:
 
 def _owner(stage: Json, found: Gathered) -> Json:
     return {
-        "name": observed.name_of(stage),
+        "name": kube.name_of(stage),
         "replicas": stage["spec"]["replicas"],
-        "readyReplicas": sum(each.ready for each in sources.replicas(stage, found.seen)),
-        "autoscaling": situations.policy(stage).model_dump() if stage["spec"].get("autoscaling") else None,
-        "horizontalPodAutoscaler": situations.rival(stage, found.hpas),
+        "readyReplicas": sum(each.ready for each in scrape_targets.replicas(stage, found.seen)),
+        "autoscaling": scaling_inputs.policy(stage).model_dump()
+        if stage["spec"].get("autoscaling")
+        else None,
+        "horizontalPodAutoscaler": scaling_inputs.competing_hpa(stage, found.hpas),
     }
 
 
@@ -86,24 +90,26 @@ def _owner_of(stage_id: int, owners: list[Json]) -> Json | None:
     return next((each for each in owners if stage_id in each["spec"]["stageIds"]), None)
 
 
-def _stage(stage: wiring.GraphStage, seen: Observed, owners: list[Json], in_cells: bool) -> Json:
+def _stage(stage: wiring.GraphStage, seen: ObservedState, owners: list[Json], in_cells: bool) -> Json:
     owner, connector = _owner_of(stage.stage_id, owners), _in_cell if in_cells else _native
     return {
         "id": stage.stage_id,
         "name": stage.model_stage,
-        "omniStage": observed.name_of(owner) if owner else None,
+        "omniStage": kube.name_of(owner) if owner else None,
         "inputs": [{"from": n, "connector": connector(n, stage, seen)} for n in stage.input_sources],
         "output": stage.final_output_type,
     }
 
 
-def _pods_of(stage: wiring.GraphStage, seen: Observed) -> list[Pod]:
+def _pods_of(stage: wiring.GraphStage, seen: ObservedState) -> list[ObservedPod]:
     return [
-        pod for pod in seen.pods if seen.served in (None, pod.revision) and stage.stage_id in pod.stage_ids
+        pod
+        for pod in seen.pods
+        if seen.served_revision in (None, pod.revision) and stage.stage_id in pod.stage_ids
     ]
 
 
-def _native(source: int, stage: wiring.GraphStage, seen: Observed) -> str | None:
+def _native(source: int, stage: wiring.GraphStage, seen: ObservedState) -> str | None:
     """With none named, it depends on where the two ends are."""
     found = (
         native_connectors.SHARED_MEMORY if source in p.stage_ids else native_connectors.TCP
@@ -112,17 +118,17 @@ def _native(source: int, stage: wiring.GraphStage, seen: Observed) -> str | None
     return stage.connector(source).name or next(found, None)
 
 
-def _in_cell(source: int, stage: wiring.GraphStage, seen: Observed) -> str | None:
+def _in_cell(source: int, stage: wiring.GraphStage, seen: ObservedState) -> str | None:
     """As the deploy file that the receiver's pod was given has it."""
     for pod in _pods_of(stage, seen):
-        deploy = json.loads(observed.annotation(pod.body, names.UNIT))["deploy"]
+        deploy = json.loads(kube.annotation(pod.body, names.UNIT))["deploy"]
         entry = next(each for each in deploy["stages"] if each["stage_id"] == stage.stage_id)
         alias = entry.get("input_connectors", {}).get(f"from_stage_{source}")
         return str(deploy["connectors"][alias]["name"]) if alias else None
     return None
 
 
-def _load(measured: Figures | None) -> Json | None:
+def _load(measured: LoadMetrics | None) -> Json | None:
     if not measured:
         return None
     offered = measured.admitted + measured.refused
@@ -136,11 +142,13 @@ def _load(measured: Figures | None) -> Json | None:
         "late": measured.late_chunks / measured.chunks if measured.chunks else 0,
         "seconds": measured.seconds,
     }
-    return {key: round(value, 3) for key, value in shown.items()} | {"heldUp": figures.is_held_up(measured)}
+    return {key: round(value, 3) for key, value in shown.items()} | {
+        "heldUp": load_metrics.is_blocked_by_neighbour(measured)
+    }
 
 
 def _bottleneck(
-    measured: dict[int | None, Figures], named: dict[int, str], owners: list[Json]
+    measured: dict[int | None, LoadMetrics], named: dict[int, str], owners: list[Json]
 ) -> Json | None:
     """Of the stages that are short of replicas, the one that is shortest."""
     short = []
@@ -148,24 +156,24 @@ def _bottleneck(
         if each := measured.get(stage_id):
             owner = _owner_of(stage_id, owners)
             scaled = owner and owner["spec"].get("autoscaling")
-            limit = situations.policy(owner).queue_wait_seconds if owner and scaled else _USUAL_WAIT
+            limit = scaling_inputs.policy(owner).queue_wait_seconds if owner and scaled else _USUAL_WAIT
             # A longer wait than the samples are apart cannot show.
-            if strain := figures.strain(each, min(limit, each.seconds / 2)):
+            if strain := load_metrics.saturation(each, min(limit, each.seconds / 2)):
                 short.append((strain.need / each.replicas, name, strain.why))
     return {"stage": max(short)[1], "why": max(short)[2]} if short else None
 
 
-def _pod(pod: Pod) -> Json:
+def _pod(pod: ObservedPod) -> Json:
     held = {"stageIds": pod.stage_ids, "platform": pod.platform, "resource": pod.resource or None}
     return _any_pod(pod) | held | {"stage": pod.stage, "devices": pod.devices}
 
 
-def _gateway(pod: Pod, found: Gathered) -> Json:
-    answer = found.gateways.get(sources.of_gateway(pod), "")
+def _gateway(pod: ObservedPod, found: Gathered) -> Json:
+    answer = found.gateways.get(scrape_targets.for_gateway(pod), "")
     return _any_pod(pod) | {"open": None if isinstance(answer, str) else answer.open}
 
 
-def _any_pod(pod: Pod) -> Json:
+def _any_pod(pod: ObservedPod) -> Json:
     containers = pod.status.get("containerStatuses") or []
     waiting = (each["state"]["waiting"].get("reason") for each in containers if "waiting" in each["state"])
     phase = pod.status.get("phase", "Pending")
@@ -174,6 +182,6 @@ def _any_pod(pod: Pod) -> Json:
         "name": pod.name,
         "revision": pod.revision,
         "node": pod.node or None,
-        "state": "Stopping" if pod.leaving else "Ready" if pod.ready else unready,
+        "state": "Stopping" if pod.terminating else "Ready" if pod.ready else unready,
         "restarts": sum(each.get("restartCount", 0) for each in containers),
     }

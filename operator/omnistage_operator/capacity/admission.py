@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from omnistage_api import Json
 from omnistage_operator.capacity import amounts
 from omnistage_operator.capacity.amounts import Amounts
-from omnistage_operator.capacity.quotas import Charge, Quota
+from omnistage_operator.capacity.quotas import Quota, QuotaCharge
 
 KINDS = ("LimitRange", "Namespace", "ResourceQuota")
-"""The kinds that decide a namespace's `Admission`."""
+"""The kinds that decide a namespace's `NamespaceRules`."""
 
 _USER_RANGE = "openshift.io/sa.scc.uid-range"
 _GROUP_RANGE = "openshift.io/sa.scc.supplemental-groups"
@@ -52,7 +52,7 @@ class LimitRule(NamedTuple):
         return None
 
     def _spell(self, amount: int) -> str:
-        return amounts.quantity(self.resource, amount)
+        return amounts.format_exact(self.resource, amount)
 
 
 class AssignedIds(NamedTuple):
@@ -62,7 +62,7 @@ class AssignedIds(NamedTuple):
     fs_group: int
 
 
-class Admission(NamedTuple):
+class NamespaceRules(NamedTuple):
     """The rules of one namespace. The default is a namespace with none."""
 
     limit_rules: tuple[LimitRule, ...] = ()
@@ -75,7 +75,7 @@ class Admission(NamedTuple):
 
     def required(self, spec: Json) -> dict[str, str]:
         """Return what each container of the pod must set, such as `limits.cpu`, with the quota's name."""
-        charge = Charge("", spec.get("priorityClassName"), {"requests.cpu": 1})
+        charge = QuotaCharge("", spec.get("priorityClassName"), {"requests.cpu": 1})
         return {key: quota.name for quota in self.quotas if quota.covers(charge) for key in quota.left}
 
     def rejections(self, spec: Json) -> Iterator[str]:
@@ -97,8 +97,10 @@ class Admission(NamedTuple):
                         f"and {subject} {_amounts(name, requests, limits)}."
                     )
         limited = {name for container in containers(spec) for name in requests_and_limits(container)[1]}
-        limits = Counter({name: n for name, n in amounts.demand(spec, "limits").items() if name in limited})
-        yield from self._violations("Pod", "the pod", amounts.demand(spec), limits)
+        limits = Counter(
+            {name: n for name, n in amounts.pod_total(spec, "limits").items() if name in limited}
+        )
+        yield from self._violations("Pod", "the pod", amounts.pod_total(spec), limits)
 
     def _violations(self, scope: str, subject: str, requests: Amounts, limits: Amounts) -> Iterator[str]:
         for rule in self.limit_rules:
@@ -118,7 +120,7 @@ def requests_and_limits(holder: Json) -> tuple[Counter[str], Counter[str]]:
     """Return a container's or a pod's own. As in Kubernetes, a limit with no request is also the request."""
     resources = holder.get("resources") or {}
     limits = resources.get("limits") or {}
-    return amounts.read(limits | (resources.get("requests") or {})), amounts.read(limits)
+    return amounts.parse(limits | (resources.get("requests") or {})), amounts.parse(limits)
 
 
 def read_limit_range(body: Json) -> list[LimitRule]:
@@ -126,7 +128,7 @@ def read_limit_range(body: Json) -> list[LimitRule]:
     rules = []
     for item in (body.get("spec") or {}).get("limits") or []:
         keys = ("min", "max", "maxLimitRequestRatio", "default", "defaultRequest")
-        values = [amounts.read(item.get(key)) for key in keys]
+        values = [amounts.parse(item.get(key)) for key in keys]
         for name in amounts.STANDARD:
             minimum, maximum, ratio, limit, request = (each.get(name) for each in values)
             if item["type"] == "Container":
@@ -149,14 +151,14 @@ def read_namespace(body: Json) -> AssignedIds | None:
     return AssignedIds(int(users[1]), int(groups[1]))
 
 
-def by_namespace(entries: Mapping[str, Mapping[tuple[str, str, str], Any]]) -> dict[str, Admission]:
+def by_namespace(entries: Mapping[str, Mapping[tuple[str, str, str], Any]]) -> dict[str, NamespaceRules]:
     """Return the rules of each namespace that has any.
 
     `entries` has what was read from each of the `KINDS`, by namespace, name and uid.
     """
-    found: dict[str, Admission] = defaultdict(Admission)
+    found: dict[str, NamespaceRules] = defaultdict(NamespaceRules)
     for (_, name, _), ids in entries["Namespace"].items():
-        found[name] = Admission(ids=ids)
+        found[name] = NamespaceRules(ids=ids)
     for (namespace, _, _), rules in sorted(entries["LimitRange"].items()):
         found[namespace] = found[namespace]._replace(limit_rules=(*found[namespace].limit_rules, *rules))
     for (namespace, _, _), quota in sorted(entries["ResourceQuota"].items()):
@@ -167,6 +169,6 @@ def by_namespace(entries: Mapping[str, Mapping[tuple[str, str, str], Any]]) -> d
 
 
 def _amounts(name: str, requests: Amounts, limits: Amounts) -> str:
-    request = amounts.quantity(name, requests[name]) if name in requests else "none"
-    limit = f"a limit of {amounts.quantity(name, limits[name])}" if name in limits else "no limit"
+    request = amounts.format_exact(name, requests[name]) if name in requests else "none"
+    limit = f"a limit of {amounts.format_exact(name, limits[name])}" if name in limits else "no limit"
     return f"requests {request} with {limit}"

@@ -19,11 +19,11 @@ STANDARD = ("cpu", "memory", "ephemeral-storage")
 _EXTREME = re.compile(r"[0-9.]+[eE][+-]?[0-9]{3,}")
 
 
-def read(given: Json | None) -> Counter[str]:
+def parse(given: Json | None) -> Counter[str]:
     return Counter({name: _thousandths(str(value)) for name, value in (given or {}).items()})
 
 
-def demand(spec: Json, side: str = "requests") -> Counter[str]:
+def pod_total(spec: Json, side: str = "requests") -> Counter[str]:
     """The most that a pod needs at any one time. Sidecars run beside every container after them."""
     running: Counter[str] = Counter()
     peak: Counter[str] = Counter()
@@ -33,10 +33,10 @@ def demand(spec: Json, side: str = "requests") -> Counter[str]:
             running += _of(container, side)
     for container in spec.get("containers") or []:
         running += _of(container, side)
-    return (peak | running | _of(spec, side)) + read(spec.get("overhead")) + Counter(pods=UNIT)
+    return (peak | running | _of(spec, side)) + parse(spec.get("overhead")) + Counter(pods=UNIT)
 
 
-def shortage(wanted: Amounts, free: Amounts) -> str | None:
+def first_shortage(wanted: Amounts, free: Amounts) -> str | None:
     """The first resource of which too little is free."""
     for name, amount in wanted.items():
         if amount > free.get(name, 0) and amount:
@@ -44,12 +44,12 @@ def shortage(wanted: Amounts, free: Amounts) -> str | None:
     return None
 
 
-def spell(name: str, amount: int) -> str:
+def format_rounded(name: str, amount: int) -> str:
     in_bytes = name.endswith(("memory", "ephemeral-storage")) or "hugepages-" in name
     return f"{amount / UNIT / 2**30:.4g}Gi" if in_bytes else f"{amount / UNIT:g}"
 
 
-def quantity(name: str, amount: int) -> str:
+def format_exact(name: str, amount: int) -> str:
     """Return the exact amount of a standard resource as a Kubernetes quantity, in its largest whole unit."""
     binary = () if name == "cpu" else (("Gi", UNIT << 30), ("Mi", UNIT << 20), ("Ki", UNIT << 10))
     units = (*binary, ("", UNIT), ("m", 1))
@@ -58,7 +58,7 @@ def quantity(name: str, amount: int) -> str:
 
 def _of(holder: Json, side: str) -> Counter[str]:
     resources = holder.get("resources") or {}
-    return read((resources.get("limits") or {}) | (resources.get(side) or {}))
+    return parse((resources.get("limits") or {}) | (resources.get(side) or {}))
 
 
 @functools.lru_cache(4096)

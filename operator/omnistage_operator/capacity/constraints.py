@@ -38,12 +38,12 @@ _OPERATORS: dict[str, Callable[[str | None, list[str]], bool]] = {
 }
 
 
-def holds(rule: Json, value: str | None) -> bool:
+def matches(rule: Json, value: str | None) -> bool:
     test = _OPERATORS.get(rule.get("operator", ""))
     return bool(test and test(value, rule.get("values") or []))
 
 
-def tolerated(taint: Taint, tolerations: list[Json]) -> bool:
+def is_tolerated(taint: Taint, tolerations: list[Json]) -> bool:
     return taint.effect == "PreferNoSchedule" or any(
         (toleration.get("effect") or taint.effect) == taint.effect
         and (toleration.get("key") or taint.key) == taint.key
@@ -57,18 +57,18 @@ def required_terms(spec: Json) -> list[Json]:
     return list((affinity.get(REQUIRED) or {}).get("nodeSelectorTerms") or [])
 
 
-def admits(terms: list[Json], name: str, labels: Mapping[str, str]) -> bool:
+def node_matches(terms: list[Json], name: str, labels: Mapping[str, str]) -> bool:
     """Whether a node meets any of the terms, or there are none."""
     subjects = {"matchExpressions": labels, "matchFields": {"metadata.name": name}}
 
     def meets(term: Json) -> bool:
         rules = [(rule, subject) for field, subject in subjects.items() for rule in term.get(field) or []]
-        return bool(rules) and all(holds(rule, subject.get(rule.get("key"))) for rule, subject in rules)
+        return bool(rules) and all(matches(rule, subject.get(rule.get("key"))) for rule, subject in rules)
 
     return not terms or any(map(meets, terms))
 
 
-def both(terms: list[Json], others: list[Json]) -> list[Json]:
+def intersect_terms(terms: list[Json], others: list[Json]) -> list[Json]:
     """The terms that a node meets when it meets one of each list."""
     if not terms or not others:
         return terms or others

@@ -15,7 +15,7 @@ _SYNONYMS = {"cpu": "requests.cpu", "memory": "requests.memory", "count/pods": "
 _SYNONYMS |= {"ephemeral-storage": "requests.ephemeral-storage"}
 
 
-class Charge(NamedTuple):
+class QuotaCharge(NamedTuple):
     """What a pod or a claim counts for in its namespace's quotas."""
 
     namespace: str
@@ -23,7 +23,7 @@ class Charge(NamedTuple):
     usage: Amounts
 
 
-_SCOPES: dict[str, Callable[[Charge], str | None]] = {
+_SCOPES: dict[str, Callable[[QuotaCharge], str | None]] = {
     "PriorityClass": lambda charge: charge.priority_class,
     "NotTerminating": lambda _: "",
     "NotBestEffort": lambda charge: "" if {"requests.cpu", "requests.memory"} & set(charge.usage) else None,
@@ -37,17 +37,17 @@ class Quota(NamedTuple):
     scopes: list[Json]
     left: Amounts
 
-    def covers(self, charge: Charge) -> bool:
+    def covers(self, charge: QuotaCharge) -> bool:
         return all(
-            rule["scopeName"] in _SCOPES and constraints.holds(rule, _SCOPES[rule["scopeName"]](charge))
+            rule["scopeName"] in _SCOPES and constraints.matches(rule, _SCOPES[rule["scopeName"]](charge))
             for rule in self.scopes
         )
 
-    def shortage(self, charge: Charge) -> str | None:
+    def shortage(self, charge: QuotaCharge) -> str | None:
         counted = {name: amount for name, amount in charge.usage.items() if name in self.left}
-        return amounts.shortage(counted, self.left) if self.covers(charge) else None
+        return amounts.first_shortage(counted, self.left) if self.covers(charge) else None
 
-    def taking(self, charge: Charge, sign: int) -> "Quota":
+    def minus(self, charge: QuotaCharge, sign: int) -> "Quota":
         if not self.covers(charge):
             return self
         return self._replace(
@@ -55,26 +55,26 @@ class Quota(NamedTuple):
         )
 
 
-def read(body: Json) -> Quota:
-    spec, used = body.get("spec") or {}, amounts.read((body.get("status") or {}).get("used"))
+def read_quota(body: Json) -> Quota:
+    spec, used = body.get("spec") or {}, amounts.parse((body.get("status") or {}).get("used"))
     scopes = [{"scopeName": name, "operator": "Exists"} for name in spec.get("scopes") or []]
     scopes += (spec.get("scopeSelector") or {}).get("matchExpressions") or []
     left: dict[str, int] = {}
-    for written, hard in amounts.read(spec.get("hard")).items():
+    for written, hard in amounts.parse(spec.get("hard")).items():
         name = _SYNONYMS.get(written, written)
         left[name] = min(hard - used[written], left.get(name, hard))
     return Quota(body["metadata"]["name"], scopes, left)
 
 
-def charge(namespace: str, spec: Json) -> Charge:
+def pod_charge(namespace: str, spec: Json) -> QuotaCharge:
     usage = Counter(
         {
             name if name == "pods" else f"{side}.{name}": amount
             for side in ("requests", "limits")
-            for name, amount in amounts.demand(spec, side).items()
+            for name, amount in amounts.pod_total(spec, side).items()
         }
     )
-    return Charge(namespace, spec.get("priorityClassName"), usage)
+    return QuotaCharge(namespace, spec.get("priorityClassName"), usage)
 
 
 def device_usage(resource: str, count: int, claimed: bool) -> Counter[str]:

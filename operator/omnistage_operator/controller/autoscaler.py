@@ -17,13 +17,14 @@ import aiohttp
 from omnistage_api import Json
 from omnistage_api.contract.load import GatewayLoad, StageLoad
 from omnistage_api.v1alpha1.status import Reason
-from omnistage_operator import names, observed
-from omnistage_operator.capacity.inventory import Key
+from omnistage_operator import kube, names
+from omnistage_operator.autoscaling import recommender, scaling_inputs
+from omnistage_operator.autoscaling.scaling_inputs import AutoscaledPipeline, ScalingInputs
+from omnistage_operator.capacity.usage import NamespacedName
 from omnistage_operator.controller import loads
 from omnistage_operator.controller.api import Api, ApiError
 from omnistage_operator.controller.children import Children
-from omnistage_operator.scaling import scaler, situations
-from omnistage_operator.scaling.situations import Situation, Survey
+from omnistage_operator.observed import ObservedState
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ _REPEAT_SECONDS = 1800
 
 @dataclass
 class _Role:
-    scaler: scaler.Scaler
+    scaler: recommender.Recommender
     told: dict[str, float] = field(default_factory=dict)
     """When each warning was last posted."""
 
@@ -50,9 +51,9 @@ class Autoscaler:
 
     def __init__(self, api: Api, clock: Callable[[], float] = time.monotonic) -> None:
         self._api, self._clock = api, clock
-        self._groups: dict[Key, dict[str, Json]] = defaultdict(dict)
+        self._groups: dict[NamespacedName, dict[str, Json]] = defaultdict(dict)
         """Each pipeline and its children, by uid. A namespace's HPAs are under the empty name."""
-        self._homes: dict[str, Key] = {}
+        self._homes: dict[str, NamespacedName] = {}
 
     def see(self, body: Json, gone: bool = False) -> None:
         if body["kind"] not in KINDS:
@@ -65,13 +66,13 @@ class Autoscaler:
         if not gone and (home := _home(body)):
             self._homes[uid], self._groups[home][uid] = home, body
 
-    def pipeline_of(self, uid: str) -> Key | None:
+    def pipeline_of(self, uid: str) -> NamespacedName | None:
         """Return the pipeline that a watched pod or OmniStage belongs to."""
         return self._homes.get(uid)
 
     async def run(self) -> None:
         """Until cancelled. Each pipeline has a task, so that one's silent pods delay no other's waking."""
-        following: dict[Key, asyncio.Task[None]] = {}
+        following: dict[NamespacedName, asyncio.Task[None]] = {}
         async with loads.connect() as session, asyncio.TaskGroup() as tasks:
             while True:
                 await asyncio.sleep(_ASLEEP_SECONDS)
@@ -79,17 +80,17 @@ class Autoscaler:
                 for key in filter(self.survey, self._groups.keys() - following.keys()):
                     following[key] = tasks.create_task(self._follow(key, session))
 
-    def survey(self, key: Key) -> Survey | None:
+    def survey(self, key: NamespacedName) -> AutoscaledPipeline | None:
         """None unless the pipeline autoscales now."""
         bodies = list(self._groups.get(key, {}).values())
         pipeline = next((each for each in bodies if each["kind"] == "OmniPipeline"), None)
-        if not pipeline or observed.is_leaving(pipeline):
+        if not pipeline or kube.is_terminating(pipeline):
             return None
         hpas = list(self._groups.get((key[0], ""), {}).values())
-        survey = Survey(pipeline, observed.Observed(bodies), hpas)
+        survey = AutoscaledPipeline(pipeline, ObservedState(bodies), hpas)
         return survey if survey.stages else None
 
-    async def _follow(self, key: Key, session: aiohttp.ClientSession) -> None:
+    async def _follow(self, key: NamespacedName, session: aiohttp.ClientSession) -> None:
         roles: dict[str, _Role] = {}
         due = self._clock()
         while survey := self.survey(key):
@@ -100,12 +101,14 @@ class Autoscaler:
                 except Exception:
                     logger.exception("%s/%s: cannot autoscale; will try again", *key)
                 else:
-                    intervals = (scaler.interval(situations.policy(stage)) for stage in survey.stages)
+                    intervals = (
+                        recommender.interval(scaling_inputs.policy(stage)) for stage in survey.stages
+                    )
                     due = min(due, self._clock() + min(intervals))
             await asyncio.sleep(_ASLEEP_SECONDS)
 
     async def _pass(
-        self, survey: Survey, session: aiohttp.ClientSession, known: dict[str, _Role]
+        self, survey: AutoscaledPipeline, session: aiohttp.ClientSession, known: dict[str, _Role]
     ) -> dict[str, _Role]:
         samples, gateways = await asyncio.gather(
             loads.ask(session, survey.stage_sources(), StageLoad),
@@ -114,32 +117,34 @@ class Autoscaler:
         roles, now = {}, self._clock()
         async with asyncio.TaskGroup() as writes:
             for stage in survey.stages:
-                uid, seen = stage["metadata"]["uid"], survey.situation(stage, samples, gateways)
-                roles[uid] = known.get(uid) or _Role(scaler.Scaler(seen, now))
-                writes.create_task(self._act(survey.pipeline, stage, roles[uid], seen, now))
+                uid, observed = stage["metadata"]["uid"], survey.inputs_for(stage, samples, gateways)
+                roles[uid] = known.get(uid) or _Role(recommender.Recommender(observed, now))
+                writes.create_task(self._act(survey.pipeline, stage, roles[uid], observed, now))
         return roles
 
-    async def _act(self, pipeline: Json, stage: Json, role: _Role, seen: Situation, now: float) -> None:
-        count, why = role.scaler.decide(seen, now)
-        name, tell = observed.name_of(stage), Children(self._api, pipeline, datetime.now(UTC)).tell
-        if count != seen.replicas:
+    async def _act(
+        self, pipeline: Json, stage: Json, role: _Role, observed: ScalingInputs, now: float
+    ) -> None:
+        count, why = role.scaler.decide(observed, now)
+        name, tell = kube.name_of(stage), Children(self._api, pipeline, datetime.now(UTC)).tell
+        if count != observed.replicas:
             version = {"resourceVersion": stage["metadata"]["resourceVersion"]}
             try:
                 await self._api.patch(stage, {"metadata": version, "spec": {"replicas": count}})
             except ApiError as error:
                 why = "" if error.status in (404, 409) else f"the API server did not take a change: {error}"
             else:
-                await tell(Reason.SCALED, f"Scaled {name} from {seen.replicas} to {count}: {why}.")
+                await tell(Reason.SCALED, f"Scaled {name} from {observed.replicas} to {count}: {why}.")
                 return
         if why and role.is_news(why, now):
-            await tell(Reason.NOT_SCALED, f"Left {name} at {seen.replicas}: {why}.", warning=True)
+            await tell(Reason.NOT_SCALED, f"Left {name} at {observed.replicas}: {why}.", warning=True)
 
 
-def _home(body: Json) -> Key | None:
+def _home(body: Json) -> NamespacedName | None:
     namespace = body["metadata"].get("namespace", "")
     if body["kind"] == "OmniPipeline":
-        return namespace, names.child(observed.name_of(body))
+        return namespace, names.child(kube.name_of(body))
     if body["kind"] == "HorizontalPodAutoscaler":
         return namespace, ""
-    label = observed.label(body, names.PIPELINE)
+    label = kube.label(body, names.PIPELINE)
     return (namespace, label) if label else None

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from omnistage_api import Json
-from omnistage_operator import names, observed
+from omnistage_operator import kube, names
 from omnistage_operator.controller.api import Api, ApiError
 
 
@@ -20,7 +20,7 @@ class Census:
         counts = (
             body["kind"] in self._kinds
             and (not self._namespaces or metadata["namespace"] in self._namespaces)
-            and (body["kind"] != "Pod" or bool(observed.label(body, names.PIPELINE)))
+            and (body["kind"] != "Pod" or bool(kube.label(body, names.PIPELINE)))
         )
         if counts and not gone:
             own = {key: metadata[key] for key in ("namespace", "name", "uid")}

@@ -8,13 +8,13 @@ from datetime import datetime
 
 from omnistage_api import Json
 from omnistage_api.v1alpha1.status import Reason
-from omnistage_operator import names, observed, troubles
+from omnistage_operator import issues, kube, names
 from omnistage_operator.capacity import amounts
 from omnistage_operator.controller.api import Api, ApiError
-from omnistage_operator.health import refusals, startup
-from omnistage_operator.manifests import common
-from omnistage_operator.observed import Observed
-from omnistage_operator.troubles import Trouble
+from omnistage_operator.health import startup
+from omnistage_operator.issues import Issue
+from omnistage_operator.observed import ObservedState
+from omnistage_operator.podspec import common
 
 logger = logging.getLogger(__name__)
 
@@ -37,9 +37,9 @@ _MAX_EVENT_LENGTH = 1024
 class RefusedError(Exception):
     """A child cannot be written, and trying again at once would not help."""
 
-    def __init__(self, trouble: Trouble) -> None:
-        super().__init__(trouble.message)
-        self.trouble = trouble
+    def __init__(self, issue: Issue) -> None:
+        super().__init__(issue.message)
+        self.issue = issue
 
 
 class Children:
@@ -48,8 +48,8 @@ class Children:
     def __init__(self, api: Api, pipeline: Json, now: datetime) -> None:
         self._api, self._pipeline, self._now = api, pipeline, now
         self._namespace = pipeline["metadata"]["namespace"]
-        self._labels = names.labels(observed.name_of(pipeline))
-        self.seen = Observed()
+        self._labels = names.labels(kube.name_of(pipeline))
+        self.observed = ObservedState()
 
     async def observe(self, served: str | None) -> None:
         """List them from the API server itself, so that no decision rests on a cache that lags our writes."""
@@ -59,15 +59,15 @@ class Children:
         children = [body for bodies in lists for body in bodies]
         children += [policy for policy in policies if _has_labels(policy, self._labels)]
         other_policies = [policy for policy in policies if not _has_labels(policy, names.MANAGED)]
-        self.seen = Observed(children, served, await self._failure_events(children), other_policies)
+        self.observed = ObservedState(children, served, await self._failure_events(children), other_policies)
 
     async def ensure(self, body: Json) -> Json:
         """Make the object so, unless its name is taken by one that is not this pipeline's."""
-        kind, name = body["kind"], observed.name_of(body)
-        existing = self.seen.find(kind, name)
+        kind, name = body["kind"], kube.name_of(body)
+        existing = self.observed.find(kind, name)
         # Comparing with the object finds others' edits, and the hash finds fields that are no longer wanted.
-        body = common.layered([body, {"metadata": {"annotations": {names.APPLIED: names.digest(body)}}}])
-        if existing and (observed.is_leaving(existing) or _is_as_wanted(existing, body)):
+        body = common.merge_layers([body, {"metadata": {"annotations": {names.APPLIED: names.digest(body)}}}])
+        if existing and (kube.is_terminating(existing) or _is_as_wanted(existing, body)):
             return existing
         if existing and existing.get("immutable"):
             body["data"] = existing["data"]
@@ -77,7 +77,7 @@ class Children:
         if not existing and await self._api.get(kind, self._namespace, name):
             remedy = "Delete it, or give the pipeline another name."
             message = f"The {kind} {name} exists, and is not this pipeline's. {remedy}"
-            raise RefusedError(Trouble(Reason.NAME_CONFLICT, message))
+            raise RefusedError(Issue(Reason.NAME_CONFLICT, message))
         try:
             return await self._api.apply(body)
         except ApiError as error:
@@ -98,7 +98,7 @@ class Children:
 
     async def tell(self, reason: str, message: str, warning: bool = False) -> None:
         """Log the news, and post it as an event of the pipeline if that can be done."""
-        metadata, moment = self._pipeline["metadata"], refusals.timestamp(self._now)
+        metadata, moment = self._pipeline["metadata"], kube.timestamp(self._now)
         logger.info("%s/%s: %s: %s", self._namespace, metadata["name"], reason, message)
         subject = {key: self._pipeline[key] for key in ("apiVersion", "kind")}
         event = {
@@ -138,12 +138,12 @@ class Children:
 
 
 def _has_labels(body: Json, labels: Mapping[str, str]) -> bool:
-    return all(observed.label(body, key) == value for key, value in labels.items())
+    return all(kube.label(body, key) == value for key, value in labels.items())
 
 
 def _refusal(body: Json, error: ApiError, anyway: bool = False) -> Exception:
-    what = f"the {body['kind']} {observed.name_of(body)}"
-    return RefusedError(troubles.create_refused(what, str(error))) if error.is_refusal or anyway else error
+    what = f"the {body['kind']} {kube.name_of(body)}"
+    return RefusedError(issues.create_rejected(what, str(error))) if error.is_refusal or anyway else error
 
 
 def _is_as_wanted(actual: Json, wanted: Json) -> bool:
@@ -157,7 +157,7 @@ def _covers(actual: object, wanted: object) -> bool:
     if isinstance(wanted, dict) and isinstance(actual, dict):
         return all(
             # The server spells quantities its own way.
-            amounts.read(value).items() <= amounts.read(actual.get(key)).items()
+            amounts.parse(value).items() <= amounts.parse(actual.get(key)).items()
             if key in ("requests", "limits") and isinstance(value, dict)
             else key == "apiVersion" or _covers(actual.get(key), value)
             for key, value in wanted.items()

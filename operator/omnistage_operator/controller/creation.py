@@ -6,14 +6,14 @@ from typing import NamedTuple, TypeAlias
 
 from omnistage_api import Json
 from omnistage_api.v1alpha1.status import Reason
-from omnistage_operator import names, observed
-from omnistage_operator.changes.steps import REPLACED, Batch, Step
+from omnistage_operator import kube, names
 from omnistage_operator.controller.api import Api
 from omnistage_operator.controller.children import Children, RefusedError
 from omnistage_operator.controller.ledger import Ledger
-from omnistage_operator.manifests import common
-from omnistage_operator.observed import Pod, Replica
-from omnistage_operator.troubles import Trouble
+from omnistage_operator.issues import Issue
+from omnistage_operator.observed import ObservedPod, ObservedReplica
+from omnistage_operator.podspec import common
+from omnistage_operator.rollout.actions import REPLACED, Actions, ReplicaBatch
 
 _FIRST_BACKOFF = timedelta(seconds=5)
 _LAST_BACKOFF = timedelta(seconds=60)
@@ -22,7 +22,7 @@ _LAST_BACKOFF = timedelta(seconds=60)
 class Setback(NamedTuple):
     """Trying a refused batch again at once would churn the part of it that is accepted."""
 
-    trouble: Trouble
+    issue: Issue
     at: datetime
     backoff: timedelta
 
@@ -43,7 +43,7 @@ class Creation:
         self.setbacks: Setbacks = {}
         self._news: list[tuple[Reason, str]] = []
 
-    async def run(self, step: Step, owners: Mapping[str, Json], allowed: bool) -> bool:
+    async def run(self, step: Actions, owners: Mapping[str, Json], allowed: bool) -> bool:
         """Returns whether all that the goal cannot do without was created.
 
         `owners` has the OmniStages by name. Unless the goal's pods are `allowed`, it only heals.
@@ -52,8 +52,8 @@ class Creation:
             await self._delete(replica, why)
         whole = True
         for batch in step.batches:
-            owned = all(each.replica.owner in owners for each in batch.launches)
-            if batch.heals or (whole and allowed):
+            owned = all(each.replica.owner in owners for each in batch.new_replicas)
+            if batch.is_repair or (whole and allowed):
                 created = owned and await self._attempt(batch, owners)
                 whole &= created or batch.siblings is None
         return whole
@@ -63,13 +63,13 @@ class Creation:
         for reason, message in self._news:
             await self._children.tell(reason, message)
 
-    async def _attempt(self, batch: Batch, owners: Mapping[str, Json]) -> bool:
+    async def _attempt(self, batch: ReplicaBatch, owners: Mapping[str, Json]) -> bool:
         # With this on the new pods, the next pass can finish the swap if this one is cut short.
         uids = " ".join(each.uid for each in batch.replaces)
         note = {"metadata": {"annotations": {names.REPLACES: uids}}} if uids else {}
         bodies = [
-            common.layered([common.adopted(body, owners[each.replica.owner]), note])
-            for each in batch.launches
+            common.merge_layers([common.owned_by_stage(body, owners[each.replica.owner]), note])
+            for each in batch.new_replicas
             for body in each.objects
         ]
         key, earlier = batch.key, self._earlier.get(batch.key)
@@ -77,9 +77,9 @@ class Creation:
             self.setbacks[key] = earlier
         if key in self.setbacks:
             return False
-        if trouble := await (self._rehearse(bodies) if batch.deferred else self._create(bodies)):
+        if issue := await (self._rehearse(bodies) if batch.deferred else self._create(bodies)):
             backoff = min(earlier.backoff * 2, _LAST_BACKOFF) if earlier else _FIRST_BACKOFF
-            self.setbacks[key] = Setback(trouble, self._now, backoff)
+            self.setbacks[key] = Setback(issue, self._now, backoff)
             for replica in batch.siblings or ():
                 await self._delete(replica, "its pipeline cannot have every stage")
             return False
@@ -87,7 +87,7 @@ class Creation:
             await self._delete(replica, REPLACED)
         return True
 
-    async def _create(self, bodies: list[Json]) -> Trouble | None:
+    async def _create(self, bodies: list[Json]) -> Issue | None:
         made: list[Json] = []
         try:
             for body in bodies:
@@ -96,23 +96,23 @@ class Creation:
         except RefusedError as error:
             for body in made:
                 await self._api.delete(body)
-            return error.trouble
-        pods = [Pod(body) for body in made if body["kind"] == "Pod"]
+            return error.issue
+        pods = [ObservedPod(body) for body in made if body["kind"] == "Pod"]
         self._news += [(Reason.POD_CREATED, f"Created the pod {pod.name}. {pod.why}") for pod in pods]
         return None
 
-    async def _rehearse(self, bodies: list[Json]) -> Trouble | None:
+    async def _rehearse(self, bodies: list[Json]) -> Issue | None:
         """Learn that only the quota is in the way, before any pod is given up to free it."""
         for body in bodies:
             try:
                 await self._children.create(body, dry_run=True)
             except RefusedError as error:
-                if "exceeded quota" not in error.trouble.message:
-                    return error.trouble
+                if "exceeded quota" not in error.issue.message:
+                    return error.issue
         return None
 
-    async def _delete(self, replica: Replica, why: str) -> None:
+    async def _delete(self, replica: ObservedReplica, why: str) -> None:
         for pod in replica.pods:
-            if not observed.is_leaving(pod.body):
+            if not kube.is_terminating(pod.body):
                 await self._api.delete(pod.body)
                 self._news.append((Reason.POD_DELETED, f"Deleted the pod {pod.name}: {why}."))

@@ -3,7 +3,7 @@
 import asyncio
 
 from omnistage_api import Json
-from omnistage_operator import names, observed
+from omnistage_operator import kube, names
 from omnistage_operator.controller import api
 from omnistage_operator.manifests import gateway
 
@@ -18,7 +18,7 @@ async def establish(cluster: api.Api, body: Json) -> None:
         if _is_served(stored):
             return
         await asyncio.sleep(_POLL_SECONDS)
-        stored = await cluster.get(body["kind"], "", observed.name_of(body))
+        stored = await cluster.get(body["kind"], "", kube.name_of(body))
     raise api.ApiError(f"It is not Established after {_PATIENCE_SECONDS} s.")
 
 
@@ -31,14 +31,14 @@ async def provide_gateway_role(cluster: api.Api) -> None:
             raise
     else:
         if found is None:
-            await cluster.apply(gateway.role())
+            await cluster.apply(gateway.cluster_role())
 
 
 def _is_served(stored: Json | None) -> bool:
     """Raises ApiError if waiting cannot help."""
     if stored is None or "deletionTimestamp" in stored["metadata"]:
         raise api.ApiError("It is being deleted, with every object of its kind. Apply it once it is gone.")
-    naming = observed.condition(stored, "NamesAccepted")
+    naming = kube.condition(stored, "NamesAccepted")
     if naming.get("status") == "False":
         raise api.ApiError(f"Another CRD has one of its names: {naming['message']}")
-    return observed.condition(stored, "Established").get("status") == "True"
+    return kube.condition(stored, "Established").get("status") == "True"

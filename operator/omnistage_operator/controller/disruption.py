@@ -8,21 +8,21 @@ from collections.abc import Awaitable, Callable, Container
 
 from omnistage_api import Json
 from omnistage_api.v1alpha1.status import Reason
-from omnistage_operator import names, observed, troubles
-from omnistage_operator.capacity.inventory import Key
-from omnistage_operator.changes.evictions import Evictions
+from omnistage_operator import issues, kube, names
+from omnistage_operator.capacity.usage import NamespacedName
 from omnistage_operator.controller.api import Api, ApiError
 from omnistage_operator.controller.children import Children, RefusedError
-from omnistage_operator.manifests import budgets
-from omnistage_operator.observed import Observed, Pod
-from omnistage_operator.troubles import Trouble
+from omnistage_operator.issues import Issue
+from omnistage_operator.manifests import disruption_budgets
+from omnistage_operator.observed import ObservedPod, ObservedState
+from omnistage_operator.rollout.drains import DrainPlan
 
 _KIND = "PodDisruptionBudget"
 
 
 async def apply(
-    api: Api, children: Children, evictions: Evictions, ensure: Callable[[Json], Awaitable[object]]
-) -> list[Trouble]:
+    api: Api, children: Children, evictions: DrainPlan, ensure: Callable[[Json], Awaitable[object]]
+) -> list[Issue]:
     """Make the writes in an order in which no budget ever selects more pods than it has counted.
 
     Return the rejections of changes to pods. Raise RefusedError if the operator may not read its own
@@ -32,12 +32,12 @@ async def apply(
     for pod in evictions.pods:
         if pod in evictions.released:
             rejections += await _mark(api, children, evictions, pod)
-    wanted = await _with_owner(api, children.seen, evictions.budgets())
+    wanted = await _with_owner(api, children.observed, evictions.budgets())
     for budget in wanted:
         await ensure(budget)
-    kept = {observed.name_of(budget) for budget in wanted}
-    for budget in children.seen.of_kind(_KIND):
-        if observed.name_of(budget) not in kept and not observed.is_leaving(budget):
+    kept = {kube.name_of(budget) for budget in wanted}
+    for budget in children.observed.of_kind(_KIND):
+        if kube.name_of(budget) not in kept and not kube.is_terminating(budget):
             await api.delete(budget)
     for pod in evictions.pods:
         if pod not in evictions.released:
@@ -45,11 +45,11 @@ async def apply(
     return rejections
 
 
-async def delete_orphans(api: Api, namespace: str, pipelines: Container[Key]) -> None:
+async def delete_orphans(api: Api, namespace: str, pipelines: Container[NamespacedName]) -> None:
     """Delete the budgets of all but these pipelines, in one namespace, or with "" in all."""
     try:
         async for budget in api.each(_KIND, namespace, labelSelector=names.selector(names.MANAGED)):
-            key = budget["metadata"]["namespace"], observed.label(budget, names.PIPELINE)
+            key = budget["metadata"]["namespace"], kube.label(budget, names.PIPELINE)
             if key not in pipelines:
                 await api.delete(budget)
     except ApiError as error:
@@ -58,26 +58,26 @@ async def delete_orphans(api: Api, namespace: str, pipelines: Container[Key]) ->
             raise
 
 
-async def _with_owner(api: Api, seen: Observed, wanted: list[Json]) -> list[Json]:
+async def _with_owner(api: Api, observed: ObservedState, wanted: list[Json]) -> list[Json]:
     """Without the chart there is no release, and the pipeline stays the owner."""
-    existing = (seen.find(_KIND, observed.name_of(budget)) for budget in wanted)
-    owners = [observed.owner(budget) if budget else {} for budget in existing]
+    existing = (observed.find(_KIND, kube.name_of(budget)) for budget in wanted)
+    owners = [kube.controller_reference(budget) if budget else {} for budget in existing]
     if all(owner.get("kind") == "ClusterRole" for owner in owners):
         pairs = zip(wanted, owners, strict=True)
-        return [budgets.owned_by_release(budget, owner["uid"]) for budget, owner in pairs]
+        return [disruption_budgets.owned_by_release(budget, owner["uid"]) for budget, owner in pairs]
     try:
         role = await api.get("ClusterRole", "", names.OPERATOR_ROLE)
     except ApiError as error:
         if error.is_refusal:
             what = "a read of the ClusterRole that must own the disruption budgets"
-            raise RefusedError(troubles.create_refused(what, str(error))) from None
+            raise RefusedError(issues.create_rejected(what, str(error))) from None
         raise
     if not role:
         return wanted
-    return [budgets.owned_by_release(budget, role["metadata"]["uid"]) for budget in wanted]
+    return [disruption_budgets.owned_by_release(budget, role["metadata"]["uid"]) for budget in wanted]
 
 
-async def _mark(api: Api, children: Children, evictions: Evictions, pod: Pod) -> list[Trouble]:
+async def _mark(api: Api, children: Children, evictions: DrainPlan, pod: ObservedPod) -> list[Issue]:
     """Return the rejection, if there is one. It must not keep the pod from being replaced."""
     patch = evictions.metadata_patch(pod)
     if not patch:
@@ -90,7 +90,7 @@ async def _mark(api: Api, children: Children, evictions: Evictions, pod: Pod) ->
             return []
         if error.is_refusal:
             what = f"the change to the pod {pod.name} that limits how long it holds a drain"
-            return [troubles.create_refused(what, str(error))]
+            return [issues.create_rejected(what, str(error))]
         raise
     warning = evictions.warning(pod)
     if warning and "labels" in patch:

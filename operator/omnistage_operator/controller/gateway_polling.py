@@ -16,15 +16,14 @@ import aiohttp
 from omnistage_api import Json
 from omnistage_api.contract.load import GatewayLoad
 from omnistage_api.v1alpha1.status import Reason
-from omnistage_operator import observed
-from omnistage_operator.capacity.inventory import Key
+from omnistage_operator import kube
+from omnistage_operator.autoscaling import scrape_targets
+from omnistage_operator.autoscaling.scrape_targets import ScrapeTarget
+from omnistage_operator.capacity.usage import NamespacedName
 from omnistage_operator.controller import loads
-from omnistage_operator.gateway_health import GatewayHealth
 from omnistage_operator.health import reachability
-from omnistage_operator.health.reachability import Report
-from omnistage_operator.observed import Observed
-from omnistage_operator.scaling import sources
-from omnistage_operator.scaling.sources import Source
+from omnistage_operator.health.reachability import GatewayReport
+from omnistage_operator.observed import GatewayHealth, ObservedState
 
 logger = logging.getLogger(__name__)
 
@@ -41,26 +40,26 @@ class GatewayReports:
     """The last reports of one pipeline's gateways. A reconcile says which pods to ask, and reads them."""
 
     def __init__(self) -> None:
-        self._seen = Observed()
+        self._observed = ObservedState()
         self._was_ready = False
-        self._targets: dict[Source, tuple[str, bool]] = {}
+        self._targets: dict[ScrapeTarget, tuple[str, bool]] = {}
         """The uid of each pod to ask, and whether it is ready."""
-        self._reports: dict[Source, Report] = {}
+        self._reports: dict[ScrapeTarget, GatewayReport] = {}
         self._health = GatewayHealth()
         self._next_poll: datetime | None = None
         self._polled = asyncio.Event()
 
-    async def added_to(self, seen: Observed, pipeline: Json) -> Observed:
+    async def added_to(self, observed: ObservedState, pipeline: Json) -> ObservedState:
         """Return `seen` with the health of its gateways, and have those asked again soon."""
-        self._follow(seen, pipeline)
+        self._follow(observed, pipeline)
         # A new leader must not clear a fault that the last one reported, only to report it again.
-        conditions = (observed.condition(pipeline, name) for name in ("Ready", "Degraded"))
+        conditions = (kube.condition(pipeline, name) for name in ("Ready", "Degraded"))
         if self._targets and any(condition.get("reason") in _REASONS for condition in conditions):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._polled.wait(), _FIRST_POLL_SECONDS)
         self._polled.set()
         self._health = self._assess()
-        return dataclasses.replace(seen, gateway_health=self._health)
+        return dataclasses.replace(observed, gateway_health=self._health)
 
     def is_due(self, now: datetime) -> bool:
         return bool(self._targets) and (self._next_poll is None or now >= self._next_poll)
@@ -73,39 +72,42 @@ class GatewayReports:
         for source, response in responses.items():
             is_current = self._targets.get(source) == asked[source]
             if is_current and isinstance(response, GatewayLoad) and response.reachability:
-                self._reports[source] = Report(response.reachability, now, bool(response.wanted))
+                self._reports[source] = GatewayReport(response.reachability, now, bool(response.wanted))
         self._reports = {
             source: report for source, report in self._reports.items() if now - report.time < _REPORT_LIFETIME
         }
         self._polled.set()
         health = self._assess()
-        if health.connecting or health.troubles:
+        if health.connecting or health.issues:
             self._next_poll = now + timedelta(seconds=1)
         return health != self._health
 
-    def _follow(self, seen: Observed, pipeline: Json) -> None:
-        targets: dict[Source, tuple[str, bool]] = {}
-        for pod in sources.gateway_pods(pipeline, seen):
+    def _follow(self, observed: ObservedState, pipeline: Json) -> None:
+        targets: dict[ScrapeTarget, tuple[str, bool]] = {}
+        for pod in scrape_targets.gateway_pods(pipeline, observed):
             if pod.live and pod.status.get("podIP") and len(targets) < _MAX_PODS:
-                targets[sources.of_gateway(pod)] = pod.uid, pod.ready
+                targets[scrape_targets.for_gateway(pod)] = pod.uid, pod.ready
         # What a pod said before it turned ready is out of date.
         unchanged = {source for source, state in targets.items() if self._targets.get(source) == state}
         self._reports = {source: report for source, report in self._reports.items() if source in unchanged}
         self._targets = targets
-        self._seen = seen
-        self._was_ready = observed.condition(pipeline, "Ready").get("status") == "True"
+        self._observed = observed
+        self._was_ready = kube.condition(pipeline, "Ready").get("status") == "True"
         self._next_poll = None
 
     def _assess(self) -> GatewayHealth:
         by_uid = {self._targets[source][0]: report for source, report in self._reports.items()}
-        return reachability.assess(self._seen, by_uid, self._was_ready)
+        return reachability.assess(self._observed, by_uid, self._was_ready)
 
 
-async def run(pipelines: Callable[[], Mapping[Key, GatewayReports]], enqueue: Callable[[Key], None]) -> None:
+async def run(
+    pipelines: Callable[[], Mapping[NamespacedName, GatewayReports]],
+    enqueue: Callable[[NamespacedName], None],
+) -> None:
     """Poll the gateways of the `pipelines` until cancelled, and `enqueue` those whose health has changed."""
-    in_flight: set[Key] = set()
+    in_flight: set[NamespacedName] = set()
 
-    async def poll(key: Key, reports: GatewayReports, now: datetime) -> None:
+    async def poll(key: NamespacedName, reports: GatewayReports, now: datetime) -> None:
         try:
             if await reports.poll(session, now):
                 enqueue(key)

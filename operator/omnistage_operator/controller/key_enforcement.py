@@ -8,10 +8,10 @@ This needs no valid spec, because the new Deployment is a copy of the old.
 from omnistage_api import Json
 from omnistage_api.v1alpha1.pipeline import SecretKey
 from omnistage_api.v1alpha1.status import Reason
-from omnistage_operator.changes import key_policy
 from omnistage_operator.controller.api import Api, ApiError
 from omnistage_operator.controller.children import Children
 from omnistage_operator.manifests import api_keys
+from omnistage_operator.rollout import key_policy
 
 # The shortest that keeps a pod listed until its kubelet has stopped it.
 _GRACE_SECONDS = 1
@@ -19,13 +19,13 @@ _GRACE_SECONDS = 1
 
 async def enforce(api: Api, children: Children, secret: SecretKey) -> None:
     """Replace the gateways that do not require the keys of `secret`, and list the children again if any."""
-    seen = children.seen
+    observed = children.observed
     pods = [
         pod
-        for pod in key_policy.outdated_pods(seen, secret)
+        for pod in key_policy.outdated_pods(observed, secret)
         if pod.body["metadata"].get("deletionGracePeriodSeconds", _GRACE_SECONDS + 1) > _GRACE_SECONDS
     ]
-    deployments = key_policy.outdated_deployments(seen, secret)
+    deployments = key_policy.outdated_deployments(observed, secret)
     # Pods come first, since a kubelet may not shorten a termination that the garbage collector has begun.
     for pod in pods:
         await api.delete(pod.body, grace_seconds=_GRACE_SECONDS)
@@ -41,7 +41,7 @@ async def enforce(api: Api, children: Children, secret: SecretKey) -> None:
         why = f"it does not require the API keys of the Secret {secret.name}"
         await children.tell(Reason.POD_DELETED, f"Deleted the pod {pod.name}: {why}.")
     if pods or deployments:
-        await children.observe(seen.served)
+        await children.observe(observed.served_revision)
 
 
 def _with_keys(deployment: Json, secret: SecretKey) -> Json:

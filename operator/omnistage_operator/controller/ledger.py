@@ -5,16 +5,16 @@ The operator enters its own pods as it creates them, so a device is never promis
 
 from omnistage_api import Json
 from omnistage_operator import devices
-from omnistage_operator.capacity import books
+from omnistage_operator.capacity import cache
 from omnistage_operator.controller.api import Api
 
 _QUERIES = {"Pod": {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}}
 
 
 class Ledger:
-    def __init__(self, table: devices.Table) -> None:
+    def __init__(self, table: devices.DeviceTable) -> None:
         self._table = table
-        self.books = books.Books(table, complete=True)
+        self.books = cache.CapacityCache(table, complete=True)
         self._missed: list[tuple[Json, bool]] | None = None
 
     def see(self, body: Json, gone: bool = False) -> bool:
@@ -25,9 +25,9 @@ class Ledger:
 
     async def reload(self, api: Api) -> None:
         """Start again from a listing: a watch that has lapsed never reports the deletions that it missed."""
-        fresh, self._missed = books.Books(self._table, complete=True), []
+        fresh, self._missed = cache.CapacityCache(self._table, complete=True), []
         try:
-            for kind in books.READERS:
+            for kind in cache.READERS:
                 async for body in api.each(kind, **_QUERIES.get(kind, {})):
                     fresh.see(body)
         finally:

@@ -17,14 +17,13 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from omnistage_api import GROUP, Json
-from omnistage_operator import observed
+from omnistage_operator import kube
 from omnistage_operator.controller.api import Api, ApiError
 from omnistage_operator.controller.children import Children, RefusedError
-from omnistage_operator.health import refusals
-from omnistage_operator.manifests import support
-from omnistage_operator.observed import Pod
-from omnistage_operator.troubles import Trouble
-from omnistage_operator.wanted.revisions import Revision
+from omnistage_operator.issues import Issue
+from omnistage_operator.manifests import supporting
+from omnistage_operator.observed import ObservedPod
+from omnistage_operator.revisions import Revision
 
 logger = logging.getLogger(__name__)
 
@@ -42,10 +41,10 @@ class LinkToken:
         self._api = api
         self._children = children
         self._now = now
-        seen = children.seen
-        self._pods = [pod for pod in (*seen.pods, *seen.gateway_pods) if pod.node and not pod.ended]
+        observed = children.observed
+        self._pods = [pod for pod in (*observed.pods, *observed.gateway_pods) if pod.node and not pod.ended]
 
-    async def ensure(self, revision: Revision, service: Json | None, pods_need_it: bool) -> list[Trouble]:
+    async def ensure(self, revision: Revision, service: Json | None, pods_need_it: bool) -> list[Issue]:
         """Create the Secret if it is missing. Return the rejection, if a starting pod may depend on it."""
         owners = service["metadata"].get("ownerReferences", []) if service else []
         is_tracked = any(owner["name"] == revision.token_secret for owner in owners)
@@ -53,9 +52,9 @@ class LinkToken:
             secret = await self._create(revision) if pods_need_it or not is_tracked else None
         except RefusedError as error:
             # Admission comes first, so a full quota also rejects a Secret that exists.
-            return [error.trouble] if pods_need_it else []
+            return [error.issue] if pods_need_it else []
         if not secret:
-            await self._annotate(self._due_for_refresh(), refusals.timestamp(self._now))
+            await self._annotate(self._due_for_refresh(), kube.timestamp(self._now))
             return []
         await self._annotate(self._pods, _PENDING)
         if service:
@@ -67,7 +66,7 @@ class LinkToken:
 
     async def _create(self, revision: Revision) -> Json | None:
         """Return the new Secret, or None if it exists. A dry run finds that out at no cost to a quota."""
-        body = support.token(revision, secrets.token_hex())
+        body = supporting.token_secret(revision, secrets.token_hex())
         try:
             await self._children.create(body, dry_run=True)
             return await self._children.create(body)
@@ -76,14 +75,14 @@ class LinkToken:
                 raise
             return None
 
-    def _due_for_refresh(self) -> Sequence[Pod]:
-        marks = {observed.annotation(pod.body, REFRESH) for pod in self._pods}
+    def _due_for_refresh(self) -> Sequence[ObservedPod]:
+        marks = {kube.annotation(pod.body, REFRESH) for pod in self._pods}
         if _PENDING in marks:
             return self._pods
-        is_recent = max(marks, default="") > refusals.timestamp(self._now - _RETRY)
-        return self._pods if self._children.seen.gateway_health.token_mismatch and not is_recent else []
+        is_recent = max(marks, default="") > kube.timestamp(self._now - _RETRY)
+        return self._pods if self._children.observed.gateway_health.token_mismatch and not is_recent else []
 
-    async def _annotate(self, pods: Sequence[Pod], value: str) -> None:
+    async def _annotate(self, pods: Sequence[ObservedPod], value: str) -> None:
         await asyncio.gather(*(self._patch(pod.body, {"annotations": {REFRESH: value}}) for pod in pods))
 
     async def _patch(self, body: Json, metadata: Json) -> None:
@@ -92,6 +91,6 @@ class LinkToken:
             await self._api.patch(body, {"metadata": metadata})
         except ApiError as error:
             if error.is_refusal:
-                logger.warning("Cannot patch the %s %s: %s", body["kind"], observed.name_of(body), error)
+                logger.warning("Cannot patch the %s %s: %s", body["kind"], kube.name_of(body), error)
             elif error.status != 404:
                 raise

@@ -10,7 +10,7 @@ import yarl
 from pydantic import BaseModel, ValidationError
 
 from omnistage_api.contract import load
-from omnistage_operator.scaling.sources import Source
+from omnistage_operator.autoscaling.scrape_targets import ScrapeTarget
 
 Load = TypeVar("Load", bound=BaseModel)
 
@@ -33,14 +33,14 @@ async def connect() -> AsyncIterator[aiohttp.ClientSession]:
 
 
 async def ask(
-    session: aiohttp.ClientSession, sources: Sequence[Source], kind: type[Load]
-) -> dict[Source, Load | str]:
+    session: aiohttp.ClientSession, sources: Sequence[ScrapeTarget], kind: type[Load]
+) -> dict[ScrapeTarget, Load | str]:
     """Each one's answer, or why there is none, in words that follow the pod's name and never quote it."""
     answers = await asyncio.gather(*(_ask(session, source, kind) for source in sources))
     return dict(zip(sources, answers, strict=True))
 
 
-async def _ask(session: aiohttp.ClientSession, source: Source, kind: type[Load]) -> Load | str:
+async def _ask(session: aiohttp.ClientSession, source: ScrapeTarget, kind: type[Load]) -> Load | str:
     if not source.address:
         return "has no address"
     url = yarl.URL.build(scheme="http", host=source.address, port=source.port, path=load.PATH)

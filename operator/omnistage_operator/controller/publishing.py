@@ -6,16 +6,16 @@ from omnistage_api import Json
 from omnistage_api.v1alpha1.status import PipelineStatus, Reason
 from omnistage_operator.controller.api import ApiError
 from omnistage_operator.controller.children import Children
-from omnistage_operator.reporting import status
+from omnistage_operator.status import reports
 
 
 async def publish(children: Children, body: Json, before: PipelineStatus, after: PipelineStatus) -> None:
     await children.write_status(body, after.wire())
     for reason, message, warning in _news(before, after):
         await children.tell(reason, message, warning)
-    for stage in children.seen.of_kind("OmniStage"):
+    for stage in children.observed.of_kind("OmniStage"):
         try:
-            await children.write_status(stage, status.of_stage(stage, children.seen).wire())
+            await children.write_status(stage, reports.stage_status(stage, children.observed).wire())
         except ApiError as error:
             # This very pass may have retired it.
             if error.status not in (404, 409):

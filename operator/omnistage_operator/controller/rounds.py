@@ -16,17 +16,18 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from omnistage_api import Json
-from omnistage_operator import names, observed
-from omnistage_operator.capacity import books
-from omnistage_operator.capacity.admission import Admission
-from omnistage_operator.capacity.inventory import Inventory, Key
-from omnistage_operator.changes.planning import Planner
+from omnistage_operator import kube, names
+from omnistage_operator.capacity import cache
+from omnistage_operator.capacity.admission import NamespaceRules
+from omnistage_operator.capacity.inventory import Inventory
+from omnistage_operator.capacity.usage import NamespacedName
 from omnistage_operator.controller import disruption, gateway_polling, metrics, reconcile, searching
 from omnistage_operator.controller.api import Api, ApiError
 from omnistage_operator.controller.ledger import Ledger
 from omnistage_operator.controller.turns import Turn
 from omnistage_operator.controller.work import Queue
-from omnistage_operator.placing import budget
+from omnistage_operator.placement import step_budget
+from omnistage_operator.rollout.planner import Planner
 from omnistage_operator.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -62,11 +63,11 @@ class Controller:
     def __init__(self, api: Api, settings: Settings) -> None:
         self._api, self._settings = api, settings
         self._ledger, self._queue = Ledger(settings.table), Queue()
-        self._pipelines: dict[Key, _Followed] = {}
+        self._pipelines: dict[NamespacedName, _Followed] = {}
         self._room_changed = False
         self._arrivals = itertools.count()
-        self._left_alone: set[Key] = set()
-        self._in_round: set[Key] = set()
+        self._left_alone: set[NamespacedName] = set()
+        self._in_round: set[NamespacedName] = set()
         self._now = asyncio.get_running_loop().time
         self._advanced: float | None = None
 
@@ -86,22 +87,22 @@ class Controller:
     def see(self, body: Json, gone: bool = False) -> None:
         if body["kind"] == "OmniPipeline":
             self._follow(body, gone)
-        elif label := observed.label(body, names.PIPELINE):
+        elif label := kube.label(body, names.PIPELINE):
             self._queue.add((body["metadata"].get("namespace", ""), label), _SETTLE_SECONDS)
         elif body["kind"] == "NetworkPolicy":
             for key in self._pipelines:
                 if key[0] == body["metadata"]["namespace"]:
                     self._queue.add(key, _SETTLE_SECONDS)
         rules = self._ledger.books.admission_rules()
-        if body["kind"] in books.READERS and self._ledger.see(body, gone):
+        if body["kind"] in cache.READERS and self._ledger.see(body, gone):
             self._requeue_changed(rules)
             self._room_changed = True
             self._queue.wake(_ROOM_SECONDS)
             for key, followed in self._pipelines.items() if body["kind"] == "Node" else ():
-                if observed.name_of(body) in followed.memory.nodes:
+                if kube.name_of(body) in followed.memory.nodes:
                     self._queue.add(key)
 
-    def _requeue_changed(self, before: Mapping[str, Admission]) -> None:
+    def _requeue_changed(self, before: Mapping[str, NamespaceRules]) -> None:
         """Reconcile the pipelines whose pods must be built for other admission rules than `before`."""
         after = self._ledger.books.admission_rules()
         for key in self._pipelines if after is not before else ():
@@ -119,7 +120,7 @@ class Controller:
                 logger.warning(_LEFT_ALONE, key[0], metadata["name"])
             return
         followed = self._pipelines.setdefault(key, _Followed(metadata["name"]))
-        version = None if gone or observed.is_leaving(body) else (metadata["uid"], metadata["generation"])
+        version = None if gone or kube.is_terminating(body) else (metadata["uid"], metadata["generation"])
         if version != followed.version:
             followed.outdated.set()
             followed.version = version
@@ -130,8 +131,8 @@ class Controller:
             # Timestamps are in whole seconds. Within one, the order of arrival has to do.
             followed.age = metadata["creationTimestamp"], next(self._arrivals)
         # A new spec is acted on at once. Most other events are the echo of a status that was just written.
-        seen = body.get("status", {}).get("observedGeneration") == metadata["generation"]
-        self._queue.add(key, _SETTLE_SECONDS if seen else 0)
+        is_observed = body.get("status", {}).get("observedGeneration") == metadata["generation"]
+        self._queue.add(key, _SETTLE_SECONDS if is_observed else 0)
 
     async def reload(self) -> None:
         await self._ledger.reload(self._api)
@@ -154,10 +155,14 @@ class Controller:
             hopeful = {key: planner for key, planner in waiting.items() if planner and key not in due}
             self._room_changed = False
             if due or hopeful:
-                room = self._ledger.books.inventory()
+                inventory = self._ledger.books.inventory()
                 for key, followed in self._pipelines.items():
-                    room = room.reserving(key, followed.memory.reserved) if followed.memory.reserved else room
-                await self._round(due | await self._fitting(hopeful, room), room)
+                    inventory = (
+                        inventory.with_added_reservations(key, followed.memory.reserved)
+                        if followed.memory.reserved
+                        else inventory
+                    )
+                await self._round(due | await self._fitting(hopeful, inventory), inventory)
 
     async def poll_gateways(self) -> None:
         """Reconcile a pipeline whenever its gateways report a change, until cancelled."""
@@ -166,38 +171,42 @@ class Controller:
             self._queue.add,
         )
 
-    async def _fitting(self, waiting: dict[Key, Planner], room: Inventory) -> set[Key]:
+    async def _fitting(
+        self, waiting: dict[NamespacedName, Planner], inventory: Inventory
+    ) -> set[NamespacedName]:
         """Asks no API server, so that a long queue costs little when pods come and go."""
         outdated = {key: self._pipelines[key].outdated for key in waiting}
         fitting = set()
         for key, planner in waiting.items():
-            with contextlib.suppress(budget.SearchCancelledError):
-                plan = await searching.in_thread(functools.partial(planner.plan, room), outdated[key].is_set)
-                if plan.step.holds:
+            with contextlib.suppress(step_budget.SearchCancelledError):
+                plan = await searching.in_thread(
+                    functools.partial(planner.plan, inventory), outdated[key].is_set
+                )
+                if plan.actions.reservations:
                     fitting.add(key)
         return fitting
 
-    async def _round(self, keys: set[Key], room: Inventory) -> None:
-        def rank(key: Key) -> tuple[int, tuple[str, int]]:
+    async def _round(self, keys: set[NamespacedName], inventory: Inventory) -> None:
+        def rank(key: NamespacedName) -> tuple[int, tuple[str, int]]:
             followed = self._pipelines[key]
             return -self._ledger.books.priority(followed.priority_class), followed.age
 
         self._in_round = set(keys)
         places = asyncio.Semaphore(_PASSES_AT_ONCE)
-        last: Turn | Inventory = room
+        last: Turn | Inventory = inventory
         async with asyncio.TaskGroup() as passes:
             for key in sorted(keys, key=rank):
                 await places.acquire()
                 last = turn = Turn(last)
                 passes.create_task(self._guarded(key, turn)).add_done_callback(lambda _: places.release())
 
-    async def _guarded(self, key: Key, turn: Turn) -> None:
+    async def _guarded(self, key: NamespacedName, turn: Turn) -> None:
         """With a deadline, so that no pipeline can hold up the others for long."""
         followed, started = self._pipelines[key], self._now()
         try:
             async with asyncio.timeout(_PASS_SECONDS):
                 await self._reconcile(key, followed, turn)
-        except budget.SearchCancelledError:
+        except step_budget.SearchCancelledError:
             logger.info("%s/%s: stopped planning, because it was edited or deleted", key[0], followed.name)
         except Exception as error:
             expected = _EXPECTED.get(type(error))
@@ -214,11 +223,11 @@ class Controller:
             self._advanced = self._now()
             metrics.RECONCILE_SECONDS.observe(self._advanced - started)
 
-    async def _reconcile(self, key: Key, followed: _Followed, turn: Turn) -> None:
+    async def _reconcile(self, key: NamespacedName, followed: _Followed, turn: Turn) -> None:
         # Taken before the read, so that no edit can fall between the two unnoticed.
         is_outdated = followed.outdated.is_set
         body, memory = await self._api.get("OmniPipeline", key[0], followed.name), followed.memory
-        if body and not observed.is_leaving(body):
+        if body and not kube.is_terminating(body):
             await reconcile.Pass(
                 self._api, self._ledger, self._settings, body, memory, datetime.now(UTC), is_outdated
             ).run(turn)

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from omnistage_operator.placing import budget
+from omnistage_operator.placement import step_budget
 
 _Result = TypeVar("_Result")
 
@@ -19,7 +19,7 @@ async def in_thread(search: Callable[[], _Result], is_outdated: Callable[[], boo
     abandoned = threading.Event()
 
     def run() -> _Result:
-        with budget.limited(math.inf, lambda: abandoned.is_set() or is_outdated()):
+        with step_budget.limited(math.inf, lambda: abandoned.is_set() or is_outdated()):
             return search()
 
     try:

@@ -10,13 +10,13 @@ class Turn:
         self._before = before
         self._left: asyncio.Future[Inventory | None] = asyncio.get_running_loop().create_future()
 
-    async def room(self) -> Inventory:
+    async def inventory(self) -> Inventory:
         before = self._before
         while isinstance(before, Turn):
             before = await asyncio.shield(before._left) or before._before
         return before
 
-    def leave(self, room: Inventory | None = None) -> None:
+    def leave(self, inventory: Inventory | None = None) -> None:
         """With no room, it took nothing. Only the first call counts."""
         if not self._left.done():
-            self._left.set_result(room)
+            self._left.set_result(inventory)

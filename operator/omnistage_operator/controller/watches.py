@@ -9,7 +9,7 @@ import kopf
 
 from omnistage_api import Json
 from omnistage_operator import names
-from omnistage_operator.capacity import books
+from omnistage_operator.capacity import cache
 from omnistage_operator.controller import api, children
 
 Listener: TypeAlias = Callable[[Json, str | None], None]
@@ -17,7 +17,7 @@ Listener: TypeAlias = Callable[[Json, str | None], None]
 
 _RETRY_SECONDS = 3
 
-INVENTORY = frozenset({"OmniPipeline", *books.READERS})
+INVENTORY = frozenset({"OmniPipeline", *cache.READERS})
 """Watched in every namespace."""
 CHILDREN = frozenset(children.KINDS) - INVENTORY
 """Watched only where pipelines are run, and only those that the operator has made."""

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 
-from omnistage_operator.capacity.inventory import Key
+from omnistage_operator.capacity.usage import NamespacedName
 
 # What is nearly due goes with the rest.
 _EARLY_SECONDS = 0.1
@@ -12,18 +12,18 @@ _EARLY_SECONDS = 0.1
 
 class Queue:
     def __init__(self) -> None:
-        self._due: dict[Key, float] = {}
+        self._due: dict[NamespacedName, float] = {}
         self._alarm = math.inf
         self._changed = asyncio.Event()
 
-    def __contains__(self, key: Key) -> bool:
+    def __contains__(self, key: NamespacedName) -> bool:
         return key in self._due
 
-    def overdue(self) -> set[Key]:
+    def overdue(self) -> set[NamespacedName]:
         now = asyncio.get_running_loop().time()
         return {key for key, moment in self._due.items() if moment <= now}
 
-    def add(self, key: Key, delay: float = 0) -> None:
+    def add(self, key: NamespacedName, delay: float = 0) -> None:
         due = asyncio.get_running_loop().time() + delay
         self._due[key] = min(due, self._due.get(key, math.inf))
         self._changed.set()
@@ -33,7 +33,7 @@ class Queue:
         self._alarm = min(self._alarm, asyncio.get_running_loop().time() + delay)
         self._changed.set()
 
-    async def take(self) -> set[Key]:
+    async def take(self) -> set[NamespacedName]:
         """All that are due, as soon as any is."""
         while (soonest := min([self._alarm, *self._due.values()])) > (
             now := asyncio.get_running_loop().time()

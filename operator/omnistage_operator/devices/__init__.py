@@ -4,51 +4,57 @@ Vendors and clouds each describe devices in their own way. Those ways are rows o
 out is an `Offer`, so that the planner knows no vendor. What pods hold is the inventory's concern.
 """
 
-from omnistage_operator.devices.exclusions import family_to_ask_for, image_terms
-from omnistage_operator.devices.hami import Grant, grants
-from omnistage_operator.devices.images import Image, chart_image
-from omnistage_operator.devices.nodes import Stock, stock
+from omnistage_operator.devices.hami import HamiGrant, read_grants
+from omnistage_operator.devices.images import StageImage, chart_image
+from omnistage_operator.devices.node_selectors import (
+    architectures,
+    default_resource,
+    family_to_ask_for,
+    image_terms,
+    product_terms,
+    whole_card_terms,
+)
+from omnistage_operator.devices.nodes import NodeDevices, read_node_devices
 from omnistage_operator.devices.offers import (
     Offer,
-    count_obstacle,
+    container_limits,
     describe,
     has_memory,
     is_product,
-    limits,
-    rated,
-    units,
+    rated_gigabytes,
+    unit_noun,
+    why_not_count,
 )
-from omnistage_operator.devices.provisioning import architectures, default_resource, undivided, wanted_terms
-from omnistage_operator.devices.shares import Need, idle_cards, portion, shares_for
-from omnistage_operator.devices.sizes import size
-from omnistage_operator.devices.tables import Table, extended
+from omnistage_operator.devices.shares import DeviceNeed, idle_cards_key, share_for_pod, shares_for
+from omnistage_operator.devices.sizes import format_size
+from omnistage_operator.devices.tables import DeviceTable, with_built_in_rows
 
 __all__ = [
-    "Grant",
-    "Image",
-    "Need",
+    "DeviceNeed",
+    "DeviceTable",
+    "HamiGrant",
+    "NodeDevices",
     "Offer",
-    "Stock",
-    "Table",
+    "StageImage",
     "architectures",
     "chart_image",
-    "count_obstacle",
+    "container_limits",
     "default_resource",
     "describe",
-    "extended",
     "family_to_ask_for",
-    "grants",
+    "format_size",
     "has_memory",
-    "idle_cards",
+    "idle_cards_key",
     "image_terms",
     "is_product",
-    "limits",
-    "portion",
-    "rated",
+    "product_terms",
+    "rated_gigabytes",
+    "read_grants",
+    "read_node_devices",
+    "share_for_pod",
     "shares_for",
-    "size",
-    "stock",
-    "undivided",
-    "units",
-    "wanted_terms",
+    "unit_noun",
+    "whole_card_terms",
+    "why_not_count",
+    "with_built_in_rows",
 ]

@@ -9,13 +9,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from omnistage_operator.devices.offers import Offer
-from omnistage_operator.devices.tables import Vendor
+from omnistage_operator.devices.tables import VendorRows
 
 # The registry and the path may be anything, because a mirror of an upstream image is the same image.
 _UPSTREAM = re.compile(r"(.*/)?vllm-omni(-rocm)?:v\d+\.\d+\.\d+(rc\d+)?(\.post\d+)?(-x86_64|-aarch64)?")
 
 
-class Image(NamedTuple):
+class StageImage(NamedTuple):
     """A stage's image and what it needs of a device. With only a name, it is taken to run anywhere."""
 
     name: str
@@ -45,7 +45,7 @@ class Image(NamedTuple):
         return None
 
 
-def chart_image(name: str, vendor: Vendor, native: bool, env: Mapping[str, str]) -> Image:
+def chart_image(name: str, vendor: VendorRows, native: bool, env: Mapping[str, str]) -> StageImage:
     """Return the needs of an image that a Helm value names. `env` has the variables that its stages get.
 
     A native image is taken to be built on the runtime Dockerfile's default base. That base is for CUDA, so
@@ -54,10 +54,10 @@ def chart_image(name: str, vendor: Vendor, native: bool, env: Mapping[str, str])
     tagged, _, digest = name.partition("@")
     family = next((each for each in vendor.families if tagged.endswith(_suffix(each))), None)
     if family:
-        return Image(name, builds=((family, name),))
+        return StageImage(name, builds=((family, name),))
     upstream = not native and _UPSTREAM.fullmatch(tagged)
     if not native and not upstream:
-        return Image(name)
+        return StageImage(name)
     builds = []
     if upstream and vendor.default_family:
         builds.append((vendor.default_family, name))
@@ -65,10 +65,10 @@ def chart_image(name: str, vendor: Vendor, native: bool, env: Mapping[str, str])
         if not digest:
             builds += [(each, name + _suffix(each)) for each in vendor.published_families]
     min_driver, remedy = _driver(vendor, env)
-    return Image(name, tuple(vendor.min_compute or ()), min_driver, tuple(builds), remedy)
+    return StageImage(name, tuple(vendor.min_compute or ()), min_driver, tuple(builds), remedy)
 
 
-def _driver(vendor: Vendor, env: Mapping[str, str]) -> tuple[int, str]:
+def _driver(vendor: VendorRows, env: Mapping[str, str]) -> tuple[int, str]:
     """Return the oldest driver that will do with these variables, and how to allow an older one."""
     usual = vendor.min_driver or 0
     variable, oldest = vendor.compatibility_variable, vendor.min_compatible_driver

@@ -3,19 +3,19 @@
 import re
 from collections.abc import Sequence
 
-from omnistage_operator.devices.labels import Reading
-from omnistage_operator.devices.tables import PCI, Vendor
+from omnistage_operator.devices.labels import DeviceInfo
+from omnistage_operator.devices.tables import PCI, VendorRows
 
 
-def is_integrated(pci_id: str, vendor: Vendor) -> bool:
+def is_integrated(pci_id: str, vendor: VendorRows) -> bool:
     """Whether the table gives this PCI device id to integrated graphics. A product's row overrides that."""
     if not vendor.integrated or (PCI, pci_id.lower()) in vendor.by_label:
         return False
     return bool(re.fullmatch(vendor.integrated, pci_id.lower()))
 
 
-def obstacle(
-    readings: Sequence[Reading], vendor: Vendor, resource: str, units: int, beside: int
+def why_unusable(
+    readings: Sequence[DeviceInfo], vendor: VendorRows, resource: str, units: int, beside: int
 ) -> str | None:
     """Return why a pod that asks for the resource may get integrated graphics, as a clause about the node.
 
@@ -36,7 +36,9 @@ def obstacle(
     return None
 
 
-def without(readings: Sequence[Reading], vendor: Vendor, beside: int) -> Sequence[Reading]:
+def without_integrated(
+    readings: Sequence[DeviceInfo], vendor: VendorRows, beside: int
+) -> Sequence[DeviceInfo]:
     """Return the readings of the node's cards alone. Names and sizes may be the integrated GPU's, and go."""
     reading = _with_integrated(readings, vendor)
     if reading is None:
@@ -46,11 +48,11 @@ def without(readings: Sequence[Reading], vendor: Vendor, beside: int) -> Sequenc
     return [reading._replace(products=cards, devices=reading.devices and reading.devices - left_out)]
 
 
-def _with_integrated(readings: Sequence[Reading], vendor: Vendor) -> Reading | None:
+def _with_integrated(readings: Sequence[DeviceInfo], vendor: VendorRows) -> DeviceInfo | None:
     by_id = (each for each in readings if each.spelling == PCI)
     return next((each for each in by_id if any(is_integrated(id_, vendor) for id_ in each.products)), None)
 
 
-def _may_be_behind(resource: str, pci_id: str, vendor: Vendor) -> bool:
+def _may_be_behind(resource: str, pci_id: str, vendor: VendorRows) -> bool:
     rows = vendor.by_label.get((PCI, pci_id.lower()), ())
     return all(each.row.resource in (None, resource) for each in rows)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from omnistage_operator.devices import bodies, sizes
-from omnistage_operator.devices.tables import Labeller, Sharing, Vendor
+from omnistage_operator.devices import lenient, sizes
+from omnistage_operator.devices.tables import LabellerRow, Sharing, VendorRows
 
 VALUE = "{value}"
 PART = "{part}"
@@ -25,7 +25,7 @@ _STRATEGIES: dict[str, Sharing | None] = {
 }
 
 
-class Reading(NamedTuple):
+class DeviceInfo(NamedTuple):
     """One source's account of the devices behind a resource."""
 
     products: tuple[str, ...] = ()
@@ -47,27 +47,27 @@ class Reading(NamedTuple):
     """The driver's major version."""
 
 
-class Labels:
+class NodeLabels:
     """A node's labels. One that cannot be read counts as absent, and adds to `notes`."""
 
     def __init__(self, labels: Mapping[str, object], notes: list[str]) -> None:
         self._labels = {key: value for key, value in labels.items() if not _PLACEHOLDER.fullmatch(str(value))}
         self._notes = notes
 
-    def readings(self, vendor: Vendor, part: str | None = None) -> list[Reading]:
+    def readings(self, vendor: VendorRows, part: str | None = None) -> list[DeviceInfo]:
         return [self._reading(name, labeller, part) for name, labeller in vendor.labellers.items()]
 
     def first(self, keys: list[str]) -> str | None:
         return next(iter(self._words(keys, None)), None)
 
-    def _reading(self, name: str, labeller: Labeller, part: str | None) -> Reading:
+    def _reading(self, name: str, labeller: LabellerRow, part: str | None) -> DeviceInfo:
         split = [_split(labeller, value) for value in self._words(labeller.product, part)]
         replicas = self._number(labeller.replicas, part)
         implied = (replicas or 1) > 1 or any(each.get("shared") for each in split)
         major, minor = self._number(labeller.compute_major, part), self._number(labeller.compute_minor, part)
         parts = [each["part"] for each in split if each.get("part")] + self._words(labeller.part, part)
         of_named_part = any(PART in key for key in labeller.product)
-        return Reading(
+        return DeviceInfo(
             products=tuple(dict.fromkeys(each["product"] for each in split if each.get("product"))),
             spelling=labeller.spelling or name,
             listed=bool(labeller.listed),
@@ -83,9 +83,9 @@ class Labels:
             driver=self._driver(labeller),
         )
 
-    def _driver(self, labeller: Labeller) -> int | None:
+    def _driver(self, labeller: LabellerRow) -> int | None:
         versions = self._words([*labeller.driver_major, *labeller.driver_version], None)
-        return next(filter(None, map(bodies.major, versions)), None)
+        return next(filter(None, map(lenient.major_version, versions)), None)
 
     def _found(self, keys: list[str], part: str | None) -> Iterator[tuple[str, str]]:
         """Each label that is there, with what it says."""
@@ -112,7 +112,7 @@ class Labels:
         """Where the keys name kinds of card, their sum."""
         numbers = []
         for key, _ in self._found(keys, part):
-            if (number := bodies.whole(self._labels[key])) is None:
+            if (number := lenient.whole_number(self._labels[key])) is None:
                 self._unreadable(key)
             else:
                 numbers.append(number)
@@ -120,7 +120,7 @@ class Labels:
             return None
         return sum(numbers) if VALUE in keys[0] else numbers[0]
 
-    def _memories(self, labeller: Labeller, part: str | None) -> Iterator[int]:
+    def _memories(self, labeller: LabellerRow, part: str | None) -> Iterator[int]:
         for key, value in self._found(labeller.memory, part):
             found = _MEMORY.fullmatch(value)
             memory = (
@@ -139,10 +139,12 @@ class Labels:
         return None
 
     def _unreadable(self, key: str) -> None:
-        self._notes.append(f"has the unreadable label {bodies.shown(key)}={bodies.shown(self._labels[key])}")
+        self._notes.append(
+            f"has the unreadable label {lenient.printable(key)}={lenient.printable(self._labels[key])}"
+        )
 
 
-def _split(labeller: Labeller, value: str) -> dict[str, str]:
+def _split(labeller: LabellerRow, value: str) -> dict[str, str]:
     if not labeller.pattern:
         return {"product": value}
     found = re.fullmatch(labeller.pattern, value)

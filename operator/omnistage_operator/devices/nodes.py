@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from omnistage_api import Json
-from omnistage_operator.devices import bodies, dra, plugins
-from omnistage_operator.devices.labels import Labels
+from omnistage_operator.devices import dra, lenient, plugins
+from omnistage_operator.devices.labels import NodeLabels
 from omnistage_operator.devices.offers import Offer
-from omnistage_operator.devices.tables import Table
+from omnistage_operator.devices.tables import DeviceTable
 
 
-class Stock(NamedTuple):
+class NodeDevices(NamedTuple):
     """All the accelerators of one node."""
 
     counts: Mapping[Offer, int]
@@ -23,17 +23,17 @@ class Stock(NamedTuple):
     """Its NVLink clique or Ascend super-pod."""
 
 
-def stock(node: Json, slices: Sequence[Json], table: Table) -> Stock:
+def read_node_devices(node: Json, slices: Sequence[Json], table: DeviceTable) -> NodeDevices:
     """`slices` are the ResourceSlices that name the node. What cannot be read is noted, never raised."""
     notes: list[str] = []
-    labels = Labels(bodies.mapping(node, "metadata", "labels"), notes)
-    counts = plugins.counts(node, labels, table, notes)
+    labels = NodeLabels(lenient.mapping(node, "metadata", "labels"), notes)
+    counts = plugins.read_offers(node, labels, table, notes)
     through_plugins = list(counts)
-    drivers = {bodies.text(bodies.mapping(each, "spec").get("driver")) for each in slices}
+    drivers = {lenient.text(lenient.mapping(each, "spec").get("driver")) for each in slices}
     devices: dict[dra.DeviceId, str] = {}
     for platform, vendor in table.root.items():
         for name in filter(drivers.__contains__, vendor.drivers):
-            published = dra.published(slices, name, platform, vendor, labels, notes)
+            published = dra.read_slices(slices, name, platform, vendor, labels, notes)
             if same := [offer for offer in through_plugins if offer.platform == platform]:
                 notes.append(f"runs both a device plugin and {name}, so stages use the plugin")
                 devices |= _charged_to_plugin(published, same)
@@ -41,10 +41,10 @@ def stock(node: Json, slices: Sequence[Json], table: Table) -> Stock:
                 counts |= published.counts
                 devices |= published.devices
     domain = labels.first([key for vendor in table.root.values() for key in vendor.domain])
-    return Stock(counts, devices, tuple(dict.fromkeys(notes)), domain)
+    return NodeDevices(counts, devices, tuple(dict.fromkeys(notes)), domain)
 
 
-def _charged_to_plugin(published: dra.Published, offers: Sequence[Offer]) -> dict[dra.DeviceId, str]:
+def _charged_to_plugin(published: dra.PublishedDevices, offers: Sequence[Offer]) -> dict[dra.DeviceId, str]:
     """Return the plugin's pool for each DRA device, so that a claimed card is not counted as free there."""
 
     def nearest(claimed: Offer) -> Offer:

@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from omnistage_api.platforms import Platform
-from omnistage_operator.devices import names, sizes
+from omnistage_operator.devices import product_names, sizes
 from omnistage_operator.devices.tables import Sharing
 
 _SHARES: dict[Sharing, str] = {"time-slicing": "time-slice", "mps": "MPS share", "hami": "HAMi share"}
 
 
-class Part(NamedTuple):
+class CardPart(NamedTuple):
     """A fenced piece of a card. Partitions can work together as devices do; slices cannot."""
 
     name: str
@@ -33,13 +33,13 @@ class Offer(NamedTuple):
     """For DRA, the CEL that picks the pool's devices on their node, or "" if all will do."""
     rated: int | None = None
     """The memory in the gigabytes that people would say."""
-    card: names.Card = names.Card()
-    part: Part | None = None
+    card: product_names.CardNames = product_names.CardNames()
+    part: CardPart | None = None
     sharing: Sharing | None = None
     counts: tuple[int, ...] = ()
     """How many one pod may take. Empty if any number."""
     memory_resource: str | None = None
-    """A resource in `limits` that HAMi's scheduler counts, and that is not in a node's allocatable."""
+    """A resource in the limits that HAMi's scheduler counts, and that is not in a node's allocatable."""
     per_card: int = 1
     """How many such shares one card has."""
     card_memory: int | None = None
@@ -53,7 +53,7 @@ class Offer(NamedTuple):
     """The chip family, where an image is built for one."""
 
 
-def units(offer: Offer) -> str:
+def unit_noun(offer: Offer) -> str:
     """What to call several of them."""
     return (
         "shares"
@@ -68,20 +68,20 @@ def units(offer: Offer) -> str:
 
 def is_product(offer: Offer, name: str) -> bool:
     """A slice or partition answers to its own name, with or without its card's, never to the card's alone."""
-    rest = names.without(name, offer.part.name) if offer.part else name
+    rest = product_names.without(name, offer.part.name) if offer.part else name
     if rest is None:
         return False
-    wanted = names.parse(rest)
+    wanted = product_names.parse(rest)
     return bool(offer.part and not wanted.model) or offer.card.answers_to(wanted)
 
 
 def has_memory(offer: Offer, wanted: int) -> bool:
     """Whether it is sold as having that much. What will really fit is `offer.memory`."""
-    known = max(offer.memory or 0, rated(offer) * sizes.GIB)
+    known = max(offer.memory or 0, rated_gigabytes(offer) * sizes.GIB)
     return bool(known) and wanted <= known
 
 
-def count_obstacle(offer: Offer, count: int) -> str | None:
+def why_not_count(offer: Offer, count: int) -> str | None:
     """Why one pod cannot take that many, as a clause that follows the node's name."""
     if count <= 1 and not offer.counts:
         return None
@@ -102,11 +102,11 @@ def describe(offer: Offer) -> str:
         text = f"{offer.part.name} {'partition' if offer.part.partition else 'slice'} of {_one(text)}"
     if offer.shared:
         text = f"{_SHARES[offer.sharing or 'time-slicing']} of {_one(text)}"
-    said = offer.part is not None and f".{rated(offer)}g" in offer.part.name
-    return text if offer.memory is None or said else f"{text}, {rated(offer)} GB"
+    said = offer.part is not None and f".{rated_gigabytes(offer)}g" in offer.part.name
+    return text if offer.memory is None or said else f"{text}, {rated_gigabytes(offer)} GB"
 
 
-def limits(offer: Offer, count: int) -> dict[str, str]:
+def container_limits(offer: Offer, count: int) -> dict[str, str]:
     """What a container asks for. A DRA device comes through a claim instead."""
     if offer.selector is not None or not count:
         return {}
@@ -117,7 +117,7 @@ def limits(offer: Offer, count: int) -> dict[str, str]:
     return asked
 
 
-def rated(offer: Offer) -> int:
+def rated_gigabytes(offer: Offer) -> int:
     """The gigabytes that one unit is sold as having, or 0 if that is unknown."""
     return offer.rated or sizes.gigabytes(offer.memory or 0)
 

@@ -11,7 +11,7 @@ _GRANT_PER_FLOOR = 2
 _GRANT_MARGIN = 8 * sizes.GIB
 
 
-class Need(NamedTuple):
+class DeviceNeed(NamedTuple):
     """What is known of a pod's use of its devices."""
 
     devices: int
@@ -24,7 +24,7 @@ class Need(NamedTuple):
     utilization: float
 
 
-def portion(offer: Offer, need: Need) -> tuple[Offer, int]:
+def share_for_pod(offer: Offer, need: DeviceNeed) -> tuple[Offer, int]:
     """Return what one unit becomes for such a pod, and how many of the node's units the pod uses up.
 
     A time-slice is not fenced, so what its user fills is lost to the card's other users. HAMi grants as much
@@ -46,7 +46,7 @@ def shares_for(offer: Offer, memory: int) -> int:
     return _whole_shares(memory / offer.memory, offer) if offer.memory else offer.per_card
 
 
-def idle_cards(pool: str, per_card: int) -> str:
+def idle_cards_key(pool: str, per_card: int) -> str:
     """Return the key under which a node's HAMi cards with no pod on them are counted.
 
     A pod that books `per_card` shares of each of its cards holds this key without knowing the node's split.
@@ -54,7 +54,7 @@ def idle_cards(pool: str, per_card: int) -> str:
     return f"{pool} cards of {per_card} shares"
 
 
-def _grant(need: Need) -> int | None:
+def _grant(need: DeviceNeed) -> int | None:
     """Return the bytes to ask HAMi for on each card, or None for whole cards."""
     if need.devices > 1:
         return None

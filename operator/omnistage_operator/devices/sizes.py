@@ -24,7 +24,7 @@ def gigabytes(bytes_: int) -> int:
     return math.ceil(bytes_ / GIB)
 
 
-def size(bytes_: int) -> str:
+def format_size(bytes_: int) -> str:
     if bytes_ < GB:
         return f"{bytes_ // 10**6 if bytes_ % 10**6 == 0 else math.ceil(bytes_ / MIB)} MB"
     return f"{gigabytes(bytes_)} GB"

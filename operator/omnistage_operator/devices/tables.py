@@ -15,7 +15,7 @@ from pydantic import AfterValidator, ConfigDict, Field, NonNegativeInt, Positive
 from omnistage_api import errors, quantities, yaml_io
 from omnistage_api.platforms import VENDORS, Platform
 from omnistage_api.v1alpha1 import base
-from omnistage_operator.devices import names, sizes
+from omnistage_operator.devices import product_names, sizes
 
 Sharing = Literal["time-slicing", "mps", "hami"]
 
@@ -46,7 +46,7 @@ Compute = Annotated[list[NonNegativeInt], Field(min_length=2, max_length=2)]
 """A compute capability, as its major and its minor number."""
 
 
-class Resource(base.CamelModel):
+class ResourceRow(base.CamelModel):
     """An extended resource. The row's key is its name, unless the row has a pattern."""
 
     pattern: Pattern | None = None
@@ -61,7 +61,7 @@ class Resource(base.CamelModel):
     """Why it is not used, as a clause after "which"."""
 
 
-class Labeller(base.CamelModel):
+class LabellerRow(base.CamelModel):
     """The label keys of one program or cloud.
 
     `{value}` in a key stands for a value that is written there, and `{part}` for the resource's slice.
@@ -90,7 +90,7 @@ class Labeller(base.CamelModel):
     """The driver's whole version, such as 580.105.08."""
 
 
-class Driver(base.CamelModel):
+class DraDriverRow(base.CamelModel):
     """A DRA driver, by the names of its devices' attributes."""
 
     device_class: str | None = None
@@ -109,7 +109,7 @@ class Driver(base.CamelModel):
     unhealthy: Values = {}
 
 
-class Product(base.CamelModel):
+class ProductRow(base.CamelModel):
     """A card or chip. The row's key is its name, with its form and size where those tell it from others."""
 
     memory: Annotated[quantities.Quantity, AfterValidator(_is_device_memory)] | None = None
@@ -130,26 +130,26 @@ class Product(base.CamelModel):
     """Its resource, on a node that offers several of the vendor's."""
 
 
-class Known(NamedTuple):
+class KnownProduct(NamedTuple):
     """A product's row, with what follows from it worked out."""
 
-    row: Product
+    row: ProductRow
     titles: tuple[str, ...]
     form: str | None
     size: int | None
     memory: int | None
 
 
-class Vendor(base.CamelModel):
+class VendorRows(base.CamelModel):
     """All the rows of one platform."""
 
     architectures: Annotated[list[str], Field(min_length=1)] | None = None
     default_resource: str | None = None
-    resources: dict[str, Resource] = {}
-    labellers: dict[str, Labeller] = {}
+    resources: dict[str, ResourceRow] = {}
+    labellers: dict[str, LabellerRow] = {}
     """The most trusted first."""
-    drivers: dict[str, Driver] = {}
-    products: dict[str, Product] = {}
+    drivers: dict[str, DraDriverRow] = {}
+    products: dict[str, ProductRow] = {}
     integrated: Pattern | None = None
     """Matches the PCI device ids, in lower case, of integrated graphics that are not accelerators."""
     domain: list[str] = []
@@ -181,15 +181,17 @@ class Vendor(base.CamelModel):
         return list(dict.fromkeys(row.family for row in self.products.values() if row.family))
 
     @functools.cached_property
-    def known(self) -> list[Known]:
+    def known(self) -> list[KnownProduct]:
         return [_known(name, row) for name, row in self.products.items()]
 
     @functools.cached_property
-    def by_model(self) -> Mapping[str, list[Known]]:
-        return _index((names.parse(title).model, each) for each in self.known for title in each.titles)
+    def by_model(self) -> Mapping[str, list[KnownProduct]]:
+        return _index(
+            (product_names.parse(title).model, each) for each in self.known for title in each.titles
+        )
 
     @functools.cached_property
-    def by_label(self) -> Mapping[tuple[str, str], list[Known]]:
+    def by_label(self) -> Mapping[tuple[str, str], list[KnownProduct]]:
         return _index(
             ((spelling, value.lower()), each)
             for each in self.known
@@ -197,60 +199,66 @@ class Vendor(base.CamelModel):
             for value in values
         )
 
-    def label_values(self, spelling: str, rows: Sequence[Known]) -> list[str]:
+    def label_values(self, spelling: str, rows: Sequence[KnownProduct]) -> list[str]:
         """Return these products' label values, less any that also stands for another, as `a100` may."""
         values = {value for each in rows for value in each.row.labelled.get(spelling, ())}
         return sorted(v for v in values if all(each in rows for each in self.by_label[spelling, v.lower()]))
 
 
-class Match(NamedTuple):
+class ResourceMatch(NamedTuple):
     """The row for an extended resource, with what the resource's name says of its units."""
 
     platform: Platform
-    row: Resource
+    row: ResourceRow
     part: str | None = None
     shared: bool = False
 
 
-class Table(RootModel[dict[Platform, Vendor]]):
+class DeviceTable(RootModel[dict[Platform, VendorRows]]):
     """The rows of every platform."""
 
     model_config = ConfigDict(frozen=True)
 
-    root: dict[Platform, Vendor] = {}
+    root: dict[Platform, VendorRows] = {}
 
-    def vendor(self, platform: Platform) -> Vendor:
-        return self.root.get(platform) or Vendor()
+    def vendor(self, platform: Platform) -> VendorRows:
+        return self.root.get(platform) or VendorRows()
 
-    def match(self, resource: str) -> Match | None:
+    def match(self, resource: str) -> ResourceMatch | None:
         """What an extended resource is, if it is an accelerator."""
         if resource in self._named:
             return self._named[resource]
         for pattern, platform, row in self._patterns:
             if found := pattern.fullmatch(resource):
                 groups = found.groupdict()
-                return Match(platform, row, groups.get("part"), bool(groups.get("shared")))
+                return ResourceMatch(platform, row, groups.get("part"), bool(groups.get("shared")))
         return None
 
     @functools.cached_property
-    def _named(self) -> Mapping[str, Match]:
-        plain = {name: Match(key, Resource()) for key, each in VENDORS.items() for name in each.resources}
-        return plain | {name: Match(key, row) for key, name, row in self._resources() if not row.pattern}
+    def _named(self) -> Mapping[str, ResourceMatch]:
+        plain = {
+            name: ResourceMatch(key, ResourceRow())
+            for key, each in VENDORS.items()
+            for name in each.resources
+        }
+        return plain | {
+            name: ResourceMatch(key, row) for key, name, row in self._resources() if not row.pattern
+        }
 
     @functools.cached_property
-    def _patterns(self) -> list[tuple[re.Pattern[str], Platform, Resource]]:
+    def _patterns(self) -> list[tuple[re.Pattern[str], Platform, ResourceRow]]:
         return [(re.compile(row.pattern), key, row) for key, _, row in self._resources() if row.pattern]
 
-    def _resources(self) -> list[tuple[Platform, str, Resource]]:
+    def _resources(self) -> list[tuple[Platform, str, ResourceRow]]:
         return [(key, name, row) for key, each in self.root.items() for name, row in each.resources.items()]
 
 
-def extended(additions: Table) -> Table:
+def with_built_in_rows(additions: DeviceTable) -> DeviceTable:
     """The built-in table with the additions merged in. Raises ValueError if they do not fit it."""
     if not additions.root:
         return _built_in()
     written = (each.model_dump(exclude_defaults=True) for each in (_built_in(), additions))
-    table = Table.model_validate(_merge("", *written))
+    table = DeviceTable.model_validate(_merge("", *written))
     for platform, vendor in table.root.items():
         spellings = {labeller.spelling or name for name, labeller in vendor.labellers.items()} | {PCI}
         for spelling, _ in vendor.by_label:
@@ -261,9 +269,9 @@ def extended(additions: Table) -> Table:
 
 
 @functools.cache
-def _built_in() -> Table:
+def _built_in() -> DeviceTable:
     (rows,) = yaml_io.read(resources.files(__package__).joinpath("table.yaml").read_bytes())
-    return Table.model_validate(rows)
+    return DeviceTable.model_validate(rows)
 
 
 def _merge(key: str, old: Any, new: Any) -> Any:
@@ -278,15 +286,15 @@ def _merge(key: str, old: Any, new: Any) -> Any:
     return new
 
 
-def _known(key: str, row: Product) -> Known:
-    name = names.parse(key)
+def _known(key: str, row: ProductRow) -> KnownProduct:
+    name = product_names.parse(key)
     memory = int(quantities.parse(row.memory)) if row.memory else name.size and name.size * sizes.GIB
-    title = " ".join(word for word in key.split() if not names.is_detail(word)) or key
+    title = " ".join(word for word in key.split() if not product_names.is_detail(word)) or key
     size = name.size or (memory and sizes.gigabytes(memory))
-    return Known(row, (title, *row.aliases), name.form, size, memory)
+    return KnownProduct(row, (title, *row.aliases), name.form, size, memory)
 
 
-def _index(pairs: Iterable[tuple[_Key, Known]]) -> dict[_Key, list[Known]]:
+def _index(pairs: Iterable[tuple[_Key, KnownProduct]]) -> dict[_Key, list[KnownProduct]]:
     index = defaultdict(list)
     for key, each in pairs:
         index[key].append(each)

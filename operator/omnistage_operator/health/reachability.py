@@ -12,14 +12,13 @@ from typing import NamedTuple
 
 from omnistage_api.contract.load import DiscoveryFault, Reachability, StageFault, UnreachableStage
 from omnistage_api.v1alpha1.status import Reason
-from omnistage_operator import observed
-from omnistage_operator.gateway_health import GatewayHealth
-from omnistage_operator.observed import Observed, Pod, Replica
-from omnistage_operator.troubles import Trouble
+from omnistage_operator import kube
+from omnistage_operator.issues import Issue
+from omnistage_operator.observed import GatewayHealth, ObservedPod, ObservedReplica, ObservedState
 
 GRACE_SECONDS = 5
 
-_CONNECTING = Trouble(Reason.STARTING, "The pods are ready, and the gateway is connecting to them.")
+_CONNECTING = Issue(Reason.STARTING, "The pods are ready, and the gateway is connecting to them.")
 _STAGE_FAULTS: dict[StageFault, str] = {
     "not_listed": "the EndpointSlices that it knows list none. Check those of the headless Service.",
     "no_connection": "its connections fail. Check the NetworkPolicies and the network between their nodes.",
@@ -32,7 +31,7 @@ _DISCOVERY_FAULTS: dict[DiscoveryFault, str] = {
 }
 
 
-class Report(NamedTuple):
+class GatewayReport(NamedTuple):
     """A gateway's response, and the time at which it was asked."""
 
     reachability: Reachability
@@ -45,7 +44,7 @@ class Report(NamedTuple):
 class _Gateway:
     """One gateway pod's report, less the stages that have no ready replica to reach."""
 
-    pod: Pod
+    pod: ObservedPod
     discovery: DiscoveryFault | None = None
     unreachable: dict[str, StageFault] = field(default_factory=dict)
     """By the name of the OmniStage."""
@@ -58,24 +57,24 @@ class _Gateway:
         """Without discovery, it would not even find the pod that a request wakes."""
         return bool(self.unreachable or (self.discovery and self.lacks_stage))
 
-    def troubles(self) -> Iterator[Trouble]:
+    def issues(self) -> Iterator[Issue]:
         subject = f"The gateway {self.pod.name}"
         if self.discovery:
             cause = _DISCOVERY_FAULTS[self.discovery]
-            yield Trouble(Reason.DISCOVERY_FAILED, f"{subject} cannot watch EndpointSlices: {cause}")
+            yield Issue(Reason.DISCOVERY_FAILED, f"{subject} cannot watch EndpointSlices: {cause}")
         for stage, fault in self.unreachable.items():
             if fault != "not_listed" or not self.discovery:
                 message = f"{subject} cannot reach any ready replica of {stage}: {_STAGE_FAULTS[fault]}"
-                yield Trouble(Reason.STAGE_UNREACHABLE, message)
+                yield Issue(Reason.STAGE_UNREACHABLE, message)
 
 
-def assess(seen: Observed, reports: Mapping[str, Report], was_ready: bool) -> GatewayHealth:
+def assess(observed: ObservedState, reports: Mapping[str, GatewayReport], was_ready: bool) -> GatewayHealth:
     """Return the health of the gateways, given their reports by pod uid and the last `Ready` condition."""
-    reporting = [pod for pod in seen.gateway_pods if pod.live and pod.uid in reports]
-    gateways = [_compare(pod, reports[pod.uid], seen) for pod in reporting]
+    reporting = [pod for pod in observed.gateway_pods if pod.live and pod.uid in reports]
+    gateways = [_compare(pod, reports[pod.uid], observed) for pod in reporting]
     return GatewayHealth(
-        troubles=tuple(trouble for gateway in gateways for trouble in gateway.troubles()),
-        outage=_outage(gateways, seen, was_ready),
+        issues=tuple(issue for gateway in gateways for issue in gateway.issues()),
+        outage=_outage(gateways, observed, was_ready),
         connecting=any(gateway.connecting for gateway in gateways),
         token_mismatch=any("token_mismatch" in gateway.unreachable.values() for gateway in gateways),
         unauthorized=frozenset(each.pod.uid for each in gateways if each.discovery == "unauthorized"),
@@ -84,13 +83,13 @@ def assess(seen: Observed, reports: Mapping[str, Report], was_ready: bool) -> Ga
     )
 
 
-def _compare(pod: Pod, report: Report, seen: Observed) -> _Gateway:
+def _compare(pod: ObservedPod, report: GatewayReport, observed: ObservedState) -> _Gateway:
     gateway = _Gateway(pod, lacks_stage=bool(report.reachability.unreachable))
     failure = report.reachability.discovery
     if failure and failure.seconds >= GRACE_SECONDS:
         gateway.discovery = failure.fault
     for stage in report.reachability.unreachable:
-        replicas = _ready_replicas(stage, pod.revision, seen)
+        replicas = _ready_replicas(stage, pod.revision, observed)
         if not replicas:
             continue
         ready_seconds = max(_seconds_ready(replica, report.time) for replica in replicas)
@@ -101,28 +100,28 @@ def _compare(pod: Pod, report: Report, seen: Observed) -> _Gateway:
     return gateway
 
 
-def _ready_replicas(stage: UnreachableStage, revision: str, seen: Observed) -> list[Replica]:
-    ready = (replica for replica in seen.replicas if replica.ready and replica.revision == revision)
+def _ready_replicas(stage: UnreachableStage, revision: str, observed: ObservedState) -> list[ObservedReplica]:
+    ready = (replica for replica in observed.replicas if replica.ready and replica.revision == revision)
     return [replica for replica in ready if any(stage.stage_id in part.stage_ids for part in replica.parts)]
 
 
-def _seconds_ready(replica: Replica, now: datetime) -> float:
-    times = (observed.condition(pod.body, "Ready").get("lastTransitionTime") for pod in replica.pods)
+def _seconds_ready(replica: ObservedReplica, now: datetime) -> float:
+    times = (kube.condition(pod.body, "Ready").get("lastTransitionTime") for pod in replica.pods)
     since = max(map(datetime.fromisoformat, filter(None, times)), default=replica.created)
     return (now - since).total_seconds()
 
 
-def _outage(gateways: list[_Gateway], seen: Observed, was_ready: bool) -> Trouble | None:
+def _outage(gateways: list[_Gateway], observed: ObservedState, was_ready: bool) -> Issue | None:
     """Return the cause, if each gateway that `Ready` could rest on has reported that it cannot serve."""
     failing = {each.pod.uid: each for each in gateways if each.is_down or (each.connecting and not was_ready)}
     if not failing:
         return None
-    ready = [pod for pod in seen.gateway_pods if pod.ready]
+    ready = [pod for pod in observed.gateway_pods if pod.ready]
     # While a pipeline sleeps, no revision has all of its stages.
-    candidates = [pod for pod in ready if seen.is_staffed(pod.revision)] or ready
+    candidates = [pod for pod in ready if observed.stages_ready(pod.revision)] or ready
     if not candidates or any(pod.uid not in failing for pod in candidates):
         return None
-    causes = (trouble for pod in candidates for trouble in failing[pod.uid].troubles())
+    causes = (issue for pod in candidates for issue in failing[pod.uid].issues())
     return next(causes, _CONNECTING)
 
 

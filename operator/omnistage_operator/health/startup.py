@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 
 from omnistage_api import Json
 from omnistage_api.v1alpha1.status import Reason
-from omnistage_operator import observed, troubles
-from omnistage_operator.observed import Pod
-from omnistage_operator.troubles import Trouble
+from omnistage_operator import issues, kube
+from omnistage_operator.issues import Issue
+from omnistage_operator.observed import ObservedPod
 
 _SANDBOX_EVENT = "FailedCreatePodSandBox"
 _VOLUME_EVENTS = ("FailedMount", "FailedAttachVolume", "FailedMapVolume")
@@ -28,7 +28,7 @@ def is_creating(pod: Json) -> bool:
     states = [container.get("state", {}) for container in containers]
     if any("running" in state for state in states):
         return False
-    if observed.condition(pod, "PodReadyToStartContainers").get("status") == "True":
+    if kube.condition(pod, "PodReadyToStartContainers").get("status") == "True":
         return False
     reasons = {state.get("waiting", {}).get("reason") for state in states}
     return bool(reasons & {"ContainerCreating", "PodInitializing"})
@@ -52,34 +52,34 @@ def unresolved(failures: Mapping[str, Json], events: Iterable[Json]) -> dict[str
     return {uid: failure for uid, failure in failures.items() if pulled_at.get(uid, "") < _time(failure)}
 
 
-def of_event(pod: Pod, event: Json) -> Trouble:
+def event_issue(pod: ObservedPod, event: Json) -> Issue:
     """Return the trouble that one of `failure_events` reports."""
     cause = _RETRY_DETAILS.sub("", event["message"])
-    quoted = troubles.quote(cause)
+    quoted = issues.quote(cause)
     if event["reason"] == _SANDBOX_EVENT:
         message = f"The node {pod.node} cannot create the sandbox of the pod {pod.name}: {quoted}"
-        return Trouble(Reason.SANDBOX_FAILED, f"{message} {_sandbox_remedy(pod, cause)}")
-    if event["reason"] == _CLAIM_EVENT or troubles.is_secret_missing(cause):
-        return troubles.cannot_start(pod.name, cause)
+        return Issue(Reason.SANDBOX_FAILED, f"{message} {_sandbox_remedy(pod, cause)}")
+    if event["reason"] == _CLAIM_EVENT or issues.is_secret_missing(cause):
+        return issues.cannot_start(pod.name, cause)
     message = f"The node {pod.node} cannot attach or mount a volume of the pod {pod.name}: {quoted}"
-    return Trouble(Reason.VOLUME_FAILED, f"{message} The pod starts once the volume is available.")
+    return Issue(Reason.VOLUME_FAILED, f"{message} The pod starts once the volume is available.")
 
 
-def of_gates(pod: Pod) -> Trouble | None:
+def gate_issue(pod: ObservedPod) -> Issue | None:
     """Return the trouble of a pod that the scheduler may not consider yet."""
     gates = [gate["name"] for gate in pod.body.get("spec", {}).get("schedulingGates", [])]
     if not gates:
         return None
     noun = "gate" if len(gates) == 1 else "gates"
-    message = f"The pod {pod.name} is held by the scheduling {noun} {troubles.joined(gates)}."
+    message = f"The pod {pod.name} is held by the scheduling {noun} {issues.join_words(gates)}."
     if any(gate.startswith("kueue.x-k8s.io/") for gate in gates):
         remedy = "Kueue has not admitted it: see its Workload and its LocalQueue."
     else:
         remedy = "It is scheduled once whoever set a gate has removed it."
-    return Trouble(Reason.SCHEDULING_GATED, f"{message} {remedy}")
+    return Issue(Reason.SCHEDULING_GATED, f"{message} {remedy}")
 
 
-def _sandbox_remedy(pod: Pod, cause: str) -> str:
+def _sandbox_remedy(pod: ObservedPod, cause: str) -> str:
     runtime_class = pod.body["spec"].get("runtimeClassName")
     if runtime_class and re.search("no runtime for|runtime ?handler|RuntimeClass", cause, re.IGNORECASE):
         return (

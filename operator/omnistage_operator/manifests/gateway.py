@@ -8,8 +8,9 @@ from omnistage_api.contract.gateway_settings import GatewaySettings
 from omnistage_api.v1alpha1.pipeline import Gateway, PipelineSpec
 from omnistage_operator import names
 from omnistage_operator.capacity import admission, amounts
-from omnistage_operator.manifests import api_keys, common, estimates, resources
-from omnistage_operator.wanted.revisions import Revision
+from omnistage_operator.manifests import api_keys
+from omnistage_operator.podspec import common, estimates, resources
+from omnistage_operator.revisions import Revision
 
 _RBAC = "rbac.authorization.k8s.io"
 # A stopping pod goes on taking connections until every node has removed it from the Service.
@@ -22,16 +23,16 @@ def url(revision: Revision) -> str:
 
 def service(revision: Revision) -> Json:
     options = revision.pipeline.spec.gateway.service
-    body = common.child(revision, "v1", "Service", revision.name())
+    body = common.child_object(revision, "v1", "Service", revision.name())
     spec = {
         "type": options.type,
         "selector": body["metadata"]["labels"] | {names.COMPONENT: "gateway"},
         "ports": [{"name": "http", "port": wiring.GATEWAY_PORT, "targetPort": "http"}],
     }
-    return common.layered([body, {"metadata": {"annotations": options.annotations}, "spec": spec}])
+    return common.merge_layers([body, {"metadata": {"annotations": options.annotations}, "spec": spec}])
 
 
-def role() -> Json:
+def cluster_role() -> Json:
     """The chart's own, for a cluster that has no chart. It is marked so that `helm install` may adopt it."""
     owner = {f"meta.helm.sh/release-{key}": "omnistage" for key in ("name", "namespace")}
     marks = {"labels": {"app.kubernetes.io/managed-by": "Helm"}, "annotations": owner}
@@ -45,14 +46,15 @@ def role() -> Json:
     }
 
 
-def account(revision: Revision) -> list[Json]:
+def service_account_objects(revision: Revision) -> list[Json]:
     """The right to watch EndpointSlices in the pipeline's namespace, and no other."""
     name = revision.name("gateway")
     subject = {"kind": "ServiceAccount", "name": name, "namespace": revision.pipeline.metadata.namespace}
     role = {"apiGroup": _RBAC, "kind": "ClusterRole", "name": names.GATEWAY_ROLE}
     return [
-        common.child(revision, "v1", "ServiceAccount", name),
-        common.child(revision, f"{_RBAC}/v1", "RoleBinding", name) | {"roleRef": role, "subjects": [subject]},
+        common.child_object(revision, "v1", "ServiceAccount", name),
+        common.child_object(revision, f"{_RBAC}/v1", "RoleBinding", name)
+        | {"roleRef": role, "subjects": [subject]},
     ]
 
 
@@ -63,20 +65,22 @@ def deployment(revision: Revision) -> Json:
         "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0}},
         "revisionHistoryLimit": 0,
         "selector": {"matchLabels": labels},
-        "template": pod(revision).pod,
+        "template": pod_template(revision).pod,
     }
-    body = common.child(revision, "apps/v1", "Deployment", revision.name("gateway", revision.id), labels)
+    body = common.child_object(
+        revision, "apps/v1", "Deployment", revision.name("gateway", revision.id), labels
+    )
     return body | {"spec": spec}
 
 
-def pod(revision: Revision) -> resources.Fitted:
+def pod_template(revision: Revision) -> resources.SizedPod:
     """Return the template of the revision's gateway pods."""
-    needs = estimates.of_gateway(revision)
-    fitted = resources.fit(_pod(revision), "gateway", needs, revision.settings.admission)
+    needs = estimates.for_gateway(revision)
+    fitted = resources.fill_in(_pod(revision), "gateway", needs, revision.settings.admission)
     if not revision.has_bounded_gateway:
         return fitted
     container = {"name": "gateway", "env": _memory_limit_variables(fitted.pod)}
-    return fitted._replace(pod=common.layered([fitted.pod, {"spec": {"containers": [container]}}]))
+    return fitted._replace(pod=common.merge_layers([fitted.pod, {"spec": {"containers": [container]}}]))
 
 
 def _memory_limit_variables(pod: Json) -> list[Json]:
@@ -86,7 +90,7 @@ def _memory_limit_variables(pod: Json) -> list[Json]:
         # The kubelet fills this in, so it also follows a limit that a webhook or an autoscaler changes.
         return [{"name": name, "valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}}]
     pod_limit = admission.requests_and_limits(pod["spec"])[1].get("memory")
-    return common.variables({name: str(pod_limit // amounts.UNIT)} if pod_limit else {})
+    return common.env_vars({name: str(pod_limit // amounts.UNIT)} if pod_limit else {})
 
 
 def _pod(revision: Revision) -> Json:
@@ -102,10 +106,10 @@ def _pod(revision: Revision) -> Json:
         "serviceAccountName": revision.name("gateway"),
         "affinity": {"podAntiAffinity": preferred},
     }
-    pod = common.layered(
+    pod = common.merge_layers(
         [
-            common.pod(revision, "gateway", image, ["omnistage", "gateway"], arguments),
-            common.grace(_LINGER_SECONDS + spec.timeouts.drain_seconds),
+            common.base_pod(revision, "gateway", image, ["omnistage", "gateway"], arguments),
+            common.grace_period(_LINGER_SECONDS + spec.timeouts.drain_seconds),
             {"spec": own},
             spec.gateway.pod_template,
             {"metadata": {"labels": labels}},
@@ -120,7 +124,7 @@ def _container(spec: PipelineSpec) -> Json:
     return {
         "name": "gateway",
         "ports": [{"name": name, "containerPort": number} for name, number in ports.items()],
-        "env": common.variables(GatewaySettings.from_spec(spec).to_environment()),
+        "env": common.env_vars(GatewaySettings.from_spec(spec).to_environment()),
         "resources": spec.gateway.resources.model_dump(exclude_defaults=True),
         "readinessProbe": common.probe("/ready", wiring.GATEWAY_PORT, period=2, failures=10),
         # It needs no key, and is served by the same event loop as the API.

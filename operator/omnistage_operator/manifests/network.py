@@ -10,21 +10,21 @@ from collections.abc import Iterable, Mapping
 
 from omnistage_api import Json, wiring
 from omnistage_api.v1alpha1.topology import MAX_STAGES
-from omnistage_operator import names, observed
+from omnistage_operator import kube, names
 from omnistage_operator.capacity import constraints
-from omnistage_operator.manifests import common
-from omnistage_operator.observed import Observed
+from omnistage_operator.observed import ObservedState
+from omnistage_operator.podspec import common
+from omnistage_operator.revisions import Revision
 from omnistage_operator.settings import OPERATOR_LABELS, Settings
-from omnistage_operator.wanted.revisions import Revision
 
 
-def policies(revision: Revision, seen: Observed | None = None) -> list[Json]:
+def policies(revision: Revision, observed: ObservedState | None = None) -> list[Json]:
     """Return the pipeline's NetworkPolicies. With nothing seen, the namespace is taken to deny by default."""
     if not revision.settings.network_policies.enabled:
         return []
-    stage_rules = _to_stages(revision, _is_isolated(revision, "stage", seen))
+    stage_rules = _to_stages(revision, _is_isolated(revision, "stage", observed))
     stage = _policy(revision, "stage", stage_rules)
-    isolated = _is_isolated(revision, "gateway", seen)
+    isolated = _is_isolated(revision, "gateway", observed)
     named = revision.pipeline.spec.gateway.allow_from or revision.settings.network_policies.scrapers
     if not isolated and not named:
         # With no policy on the gateway, a default deny that is added later holds from its first moment.
@@ -32,31 +32,31 @@ def policies(revision: Revision, seen: Observed | None = None) -> list[Json]:
     return [_policy(revision, "gateway", _to_gateways(revision, isolated)), stage]
 
 
-def warnings(revision: Revision, seen: Observed) -> list[str]:
+def warnings(revision: Revision, observed: ObservedState) -> list[str]:
     """Say so if no policy, ours or the namespace's, admits any client to the gateway."""
     if revision.pipeline.spec.gateway.allow_from:
         return []
-    isolating = _isolating(revision, "gateway", seen)
+    isolating = _isolating(revision, "gateway", observed)
     if not isolating or any(policy["spec"].get("ingress") for policy in isolating):
         return []
-    name = observed.name_of(isolating[0])
+    name = kube.name_of(isolating[0])
     return [f"The NetworkPolicy {name} admits no client to the gateway. Name them in spec.gateway.allowFrom."]
 
 
-def _is_isolated(revision: Revision, component: str, seen: Observed | None) -> bool:
-    return seen is None or bool(_isolating(revision, component, seen))
+def _is_isolated(revision: Revision, component: str, observed: ObservedState | None) -> bool:
+    return observed is None or bool(_isolating(revision, component, observed))
 
 
-def _isolating(revision: Revision, component: str, seen: Observed) -> list[Json]:
+def _isolating(revision: Revision, component: str, observed: ObservedState) -> list[Json]:
     """Return others' policies that limit the ingress of any of the component's pods."""
-    running = (pod["metadata"]["labels"] for pod in seen.of_kind("Pod"))
+    running = (pod["metadata"]["labels"] for pod in observed.of_kind("Pod"))
     label_sets = [
         revision.labels(component),
         *(each for each in running if each.get(names.COMPONENT) == component),
     ]
     return [
         policy
-        for policy in seen.other_policies
+        for policy in observed.other_policies
         if "Ingress" in policy["spec"]["policyTypes"]
         and any(_selects(policy["spec"].get("podSelector", {}), labels) for labels in label_sets)
     ]
@@ -66,12 +66,12 @@ def _selects(selector: Json, labels: Mapping[str, str]) -> bool:
     if not selector.get("matchLabels", {}).items() <= labels.items():
         return False
     return all(
-        constraints.holds(rule, labels.get(rule["key"])) for rule in selector.get("matchExpressions", ())
+        constraints.matches(rule, labels.get(rule["key"])) for rule in selector.get("matchExpressions", ())
     )
 
 
 def _policy(revision: Revision, component: str, rules: list[Json]) -> Json:
-    body = common.child(revision, "networking.k8s.io/v1", "NetworkPolicy", revision.name(component))
+    body = common.child_object(revision, "networking.k8s.io/v1", "NetworkPolicy", revision.name(component))
     pods = {"matchLabels": body["metadata"]["labels"] | {names.COMPONENT: component}}
     return body | {"spec": {"podSelector": pods, "policyTypes": ["Ingress"], "ingress": rules}}
 

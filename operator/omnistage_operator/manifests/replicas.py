@@ -4,42 +4,47 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from omnistage_api import Json, platforms
-from omnistage_operator import devices, names, runtimes
+from omnistage_operator import devices, names
 from omnistage_operator.capacity import constraints
+from omnistage_operator.desired.units import AcceleratorOption
 from omnistage_operator.devices import Offer
-from omnistage_operator.manifests import common, compile_cache
-from omnistage_operator.wanted.units import Option
+from omnistage_operator.manifests import compile_cache
+from omnistage_operator.podspec import common, runtimes
 
 _CLAIM = "devices"
 
 
-class Site(NamedTuple):
+class PartPlacement(NamedTuple):
     """How and where one part of a replica is to run."""
 
-    option: Option
+    option: AcceleratorOption
     offer: Offer | None
     terms: list[Json]
     notes: dict[str, str]
 
 
-def pinned(option: Option, offer: Offer | None, booked: int, node: str, why: str, terms: list[Json]) -> Site:
+def pinned(
+    option: AcceleratorOption, offer: Offer | None, booked: int, node: str, why: str, terms: list[Json]
+) -> PartPlacement:
     """Return a site on one node, which must meet the `terms`. It uses up `booked` of the node's units."""
     here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     shares = {names.BOOKED: str(booked)} if booked > option.group.devices else {}
-    return Site(option, offer, constraints.both(terms, [here]), {names.NODE: node, names.WHY: why} | shares)
+    return PartPlacement(
+        option, offer, constraints.intersect_terms(terms, [here]), {names.NODE: node, names.WHY: why} | shares
+    )
 
 
-def floating(
-    option: Option, offer: Offer | None, terms: list[Json], exclusions: list[Json], why: str
-) -> Site:
+def unpinned(
+    option: AcceleratorOption, offer: Offer | None, terms: list[Json], exclusions: list[Json], why: str
+) -> PartPlacement:
     """For any node that meets both lists of terms, which may be one that an autoscaler has yet to make."""
     notes = {names.WHY: why}
     if exclusions:
         notes[names.EXCLUSIONS] = names.digest(exclusions)
-    return Site(option, offer, constraints.both(terms, exclusions), notes)
+    return PartPlacement(option, offer, constraints.intersect_terms(terms, exclusions), notes)
 
 
-def build(role: str, name: str, sites: Sequence[Site]) -> list[Json]:
+def build(role: str, name: str, sites: Sequence[PartPlacement]) -> list[Json]:
     """The claims come first, if there are any."""
     revision, count = sites[0].option.revision, sum(len(site.option.pods) for site in sites)
     whole = {
@@ -57,11 +62,11 @@ def build(role: str, name: str, sites: Sequence[Site]) -> list[Json]:
             # A long name ends in a hash, so it cannot give the order.
             own = {"name": _numbered(name, len(pods), count), "annotations": {names.INDEX: str(len(pods))}}
             head = {"apiVersion": "v1", "kind": "Pod", "metadata": own}
-            pods.append(common.layered([head, pod, *_placing(site, part, pod)]))
+            pods.append(common.merge_layers([head, pod, *_placing(site, part, pod)]))
     groups = [(site.option.entry, site.option.group) for site in sites]
-    links = runtimes.of(revision.pipeline.spec).links(revision, name, pods, groups)
-    linked = map(common.layered, zip(pods, links, strict=True))
-    return [common.layered([body, {"metadata": whole}]) for body in (*claims, *linked)]
+    links = runtimes.for_spec(revision.pipeline.spec).links(revision, name, pods, groups)
+    linked = map(common.merge_layers, zip(pods, links, strict=True))
+    return [common.merge_layers([body, {"metadata": whole}]) for body in (*claims, *linked)]
 
 
 def _numbered(name: str, index: int, count: int) -> str:
@@ -74,12 +79,12 @@ def taint_keys(offer: Offer) -> list[str]:
     return list(dict.fromkeys([vendor] if offer.selector is not None else [vendor, offer.resource]))
 
 
-def _placing(site: Site, part: str, pod: Json) -> list[Json]:
+def _placing(site: PartPlacement, part: str, pod: Json) -> list[Json]:
     option, offer, terms, notes = site
     annotations = notes | {names.PART: part, names.SIZING: option.sizing}
     if offer:
         annotations[names.RESOURCE] = offer.resource
-    required = constraints.both(constraints.required_terms(pod["spec"]), terms)
+    required = constraints.intersect_terms(constraints.required_terms(pod["spec"]), terms)
     affinity = {"affinity": {"nodeAffinity": {constraints.REQUIRED: {"nodeSelectorTerms": required}}}}
     return [
         _devices(offer, option.group.devices, part) if offer else {},
@@ -91,16 +96,16 @@ def _placing(site: Site, part: str, pod: Json) -> list[Json]:
 def _devices(offer: Offer, count: int, claim: str) -> Json:
     if offer.selector is None:
         layer = common.stage_container(
-            resources=dict.fromkeys(("requests", "limits"), devices.limits(offer, count))
+            resources=dict.fromkeys(("requests", "limits"), devices.container_limits(offer, count))
         )
     else:
         layer = common.stage_container(resources={"claims": [{"name": _CLAIM}]})
         layer["spec"]["resourceClaims"] = [{"name": _CLAIM, "resourceClaimName": claim}]
     tolerations = [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in taint_keys(offer)]
-    return common.layered([layer, {"spec": {"tolerations": tolerations}}])
+    return common.merge_layers([layer, {"spec": {"tolerations": tolerations}}])
 
 
-def _claim(option: Option, offer: Offer, name: str, node: str) -> Json:
+def _claim(option: AcceleratorOption, offer: Offer, name: str, node: str) -> Json:
     request: Json = {
         "deviceClassName": offer.resource,
         "allocationMode": "ExactCount",

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from omnistage_api import routes
+from omnistage_api.contract import routes
 from omnistage_runtime.errors import RequestError, UnavailableError
 from omnistage_runtime.gateway.common import models
 from omnistage_runtime.gateway.common.options import GatewayOptions

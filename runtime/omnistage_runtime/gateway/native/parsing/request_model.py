@@ -6,7 +6,6 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, model_validator
 from pydantic_core import CoreSchema, PydanticCustomError
 
-from omnistage_api.contract import routes
 from omnistage_runtime.gateway.native.parsing import no_effect
 
 _MAX_FIELDS = 1000

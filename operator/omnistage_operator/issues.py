@@ -1,0 +1,97 @@
+"""Something that keeps a pipeline from serving: a reason for programs, and a sentence for people."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from omnistage_api.v1alpha1.status import Reason
+
+_MAX_QUOTE = 400
+# Launchers mask what they know to be secret. Gateways, sidecars and older images end with their plain log.
+_SECRET = re.compile(r"(?<=\bhf_)[A-Za-z0-9]{30,}|(?<=\bBearer )[\w.~+/=-]{16,}|(?<=://)[^\s/]{1,1024}(?=@)")
+_LOG_COMMAND = re.compile(r" See `kubectl logs [^`]*`\.")
+_LIMIT_RANGE = re.compile(r"(?:usage|limit to request ratio) per (?:Container|Pod) is")
+_ABOVE_LIMIT = re.compile(r"must be less than or equal to \S+ limit")
+# OpenShift lists every SecurityContextConstraints that the account may not use, around the cause.
+_UNUSABLE_SCC = re.compile(r'provider "?[\w.-]+"?: Forbidden: not usable by user or serviceaccount(?:, )?')
+
+
+class Issue(NamedTuple):
+    """One cause of an unhealthy pipeline, with its remedy in the message."""
+
+    reason: Reason
+    message: str
+
+
+def masked(text: str) -> str:
+    return _SECRET.sub("***", text)
+
+
+def quote(text: str, keep_start: bool = False) -> str:
+    """Another program's words on one line, as a sentence. Of a long text, such as a log, the end is kept."""
+    line = " ".join(masked(text).split()).rstrip(".")
+    if len(line) <= _MAX_QUOTE:
+        return f"{line}."
+    return f"{line[:_MAX_QUOTE]}..." if keep_start else f"...{line[-_MAX_QUOTE:]}."
+
+
+def join_words(words: Sequence[str]) -> str:
+    """Return the words as a list in a sentence: "a", "a and b", or "a, b and c"."""
+    if len(words) < 2:
+        return "".join(words)
+    return f"{', '.join(words[:-1])} and {words[-1]}"
+
+
+def without_log_command(message: str) -> str:
+    """Return the message for a pod that is being deleted. It still quotes the pod's termination message."""
+    return _LOG_COMMAND.sub("", message)
+
+
+def is_secret_missing(cause: str) -> bool:
+    return bool(re.search(r'secrets? "[^"]+" not found|find key .* in Secret|non-existent secret key', cause))
+
+
+def cannot_start(pod: str, cause: str) -> Issue:
+    message = f"The pod {pod} cannot start: {quote(cause)}"
+    if is_secret_missing(cause):
+        return Issue(Reason.SECRET_MISSING, f"{message} Create it in the pipeline's namespace.")
+    return Issue(Reason.POD_FAILED, message)
+
+
+def waiting_for_capacity(stages: Sequence[str]) -> Issue:
+    return Issue(
+        Reason.WAITING_FOR_ROOM,
+        f"The change waits: its pods fit only in place of the last ready replica of {join_words(stages)}, "
+        "which would stop serving. Free a device, or set spec.rollout.whenNoRoom: Replace to accept the "
+        "downtime.",
+    )
+
+
+def create_rejected(what: str, message: str) -> Issue:
+    """Return the trouble of an object that the API server rejected, naming the admission check if known."""
+    if "exceeded quota" in message or "failed quota" in message:
+        remedy = "Raise the quota, change the resources, or delete pods that count against it."
+        return Issue(Reason.QUOTA_EXCEEDED, f"A ResourceQuota refused {what}: {quote(message)} {remedy}")
+    check, remedy = _admission_check(message)
+    cause = quote(_UNUSABLE_SCC.sub("", message), keep_start=bool(remedy))
+    return Issue(Reason.CREATE_REFUSED, f"{check} refused {what}: {cause} {remedy}".strip())
+
+
+def _admission_check(message: str) -> tuple[str, str]:
+    """Return which check wrote the message, and its remedy. Those of a LimitRange do not name it."""
+    if _LIMIT_RANGE.search(message):
+        return "A LimitRange", "Change the pod's resources, or the namespace's LimitRange."
+    if _ABOVE_LIMIT.search(message):
+        return "The API server", (
+            "A limit that the manifest does not set is the default of the namespace's LimitRange. "
+            "Set a limit of at least the request."
+        )
+    if "violates PodSecurity" in message:
+        return "Pod Security admission", (
+            "Change the pod template, or the namespace's label pod-security.kubernetes.io/enforce."
+        )
+    if "security context constraint" in message:
+        return "OpenShift's SecurityContextConstraints (SCC) admission", (
+            "Change the pod template, or let the pod's service account use an SCC that allows it."
+        )
+    return "The API server", ""

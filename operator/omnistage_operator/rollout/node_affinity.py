@@ -1,0 +1,101 @@
+"""The node affinity of stage pods, written so that a node autoscaler can act on it.
+
+Karpenter ignores a pending pod that has `matchFields` or that names `kubernetes.io/hostname`. When it
+replaces a node, it reads the `matchExpressions` of the pods there to choose the new one.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from omnistage_api import Json
+from omnistage_operator import devices
+from omnistage_operator.capacity import constraints
+from omnistage_operator.capacity.nodes import ZONE, Node
+from omnistage_operator.desired.units import AcceleratorOption
+from omnistage_operator.devices.node_selectors import requirement
+
+_INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+_HOSTNAME = "kubernetes.io/hostname"
+_KARPENTER_POOL = "karpenter.sh/nodepool"
+# The node groups of EKS, eksctl, GKE and AKS, which the cluster autoscaler grows.
+_NODE_GROUPS = (
+    "eks.amazonaws.com/nodegroup",
+    "alpha.eksctl.io/nodegroup-name",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+)
+_MAX_VALUES = 200
+
+
+def suitable_terms(
+    option: AcceleratorOption, table: devices.DeviceTable, cloud_only: bool = False
+) -> list[Json]:
+    """Return the terms for a node that the pods can run on. Raises ValueError if no label can say it."""
+    platform = option.entry.platform
+    terms: list[Json] = []
+    if option.group.devices:
+        terms = devices.product_terms(platform, option.entry.products, option.least_memory, table)
+    if option.group.devices > 1:
+        terms = terms or devices.whole_card_terms(platform, table)
+    if option.group.devices:
+        runs_image = devices.image_terms(
+            platform,
+            option.stage_image,
+            option.entry.products,
+            table,
+            bfloat16=option.asks_for_bfloat16,
+            cloud_only=cloud_only,
+        )
+        terms = constraints.intersect_terms(terms, runs_image)
+    if option.entry.image:
+        return terms
+    architecture = requirement("kubernetes.io/arch", "In", devices.architectures(platform, table))
+    return constraints.intersect_terms(terms, [{"matchExpressions": [architecture]}])
+
+
+def replacement_terms(node: Node, option: AcceleratorOption, table: devices.DeviceTable) -> list[Json]:
+    """Return the terms that go beside a pin to the node, so that its replacement suits the pods too.
+
+    There are none if the node itself does not meet them, as when only a ResourceSlice describes its devices.
+    """
+    try:
+        terms = suitable_terms(option, table, cloud_only=True)
+    except ValueError:
+        return []
+    return terms if constraints.node_matches(terms, node.name, node.labels) else []
+
+
+def exclusion_terms(
+    unsuitable: Sequence[Node], rejecting: Sequence[Node], nodes: Mapping[str, Node]
+) -> list[Json]:
+    """Return terms that no node meets that has `unsuitable` devices, or has lately rejected the pods.
+
+    Karpenter accepts no label that names one node. So a node's whole instance type is excluded: everywhere if
+    its devices are unsuitable, and only in its own zone and NodePool if it rejected the pods.
+    """
+    if _has_only_node_groups([*unsuitable, *rejecting], nodes):
+        return _unlike([*unsuitable, *rejecting], [_HOSTNAME])
+    other_type = _unlike(unsuitable, [_INSTANCE_TYPE])
+    return constraints.intersect_terms(
+        other_type, _unlike(rejecting, [_INSTANCE_TYPE, ZONE, _KARPENTER_POOL])
+    )
+
+
+def _has_only_node_groups(excluded: Sequence[Node], nodes: Mapping[str, Node]) -> bool:
+    """Whether a new node would be a copy of an excluded one, from the cluster autoscaler."""
+    if any(_KARPENTER_POOL in node.labels for node in nodes.values()):
+        return False
+    return all(any(key in node.labels for key in _NODE_GROUPS) for node in excluded)
+
+
+def _unlike(excluded: Sequence[Node], keys: Sequence[str]) -> list[Json]:
+    """Return a term for each label, which a node meets if it differs in that label from all of these."""
+    if not excluded:
+        return []
+    terms = []
+    for key in keys:
+        values = sorted({node.labels[key] for node in excluded if key in node.labels})
+        rules = [requirement(key, "NotIn", values[:_MAX_VALUES])] if values else []
+        if any(key not in node.labels for node in excluded):
+            rules.append(requirement(key, "Exists"))
+        terms.append({"matchExpressions": rules})
+    return terms

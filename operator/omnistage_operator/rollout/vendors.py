@@ -1,0 +1,72 @@
+"""Keeps a stage on the vendor that it has served on, unless the manifest lists its accelerators.
+
+With no list, a pipeline starts on any vendor that has capacity. Another vendor means another image and other
+tuning, so a spare device of one is no reason to move there.
+"""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from omnistage_operator.desired import layouts
+from omnistage_operator.desired.states import DesiredState
+from omnistage_operator.desired.units import PlacementUnit
+from omnistage_operator.issues import join_words
+from omnistage_operator.observed import ObservedState
+
+Vendors: TypeAlias = Mapping[str, Sequence[str]]
+"""The platforms that each unit runs on, by the unit's name. Units that take no device are left out."""
+
+
+def in_use(observed: ObservedState, revision: str | None, recorded: Vendors) -> Vendors:
+    """Return the platforms of the revision's ready replicas, and the `recorded` ones for units with none."""
+    platforms: dict[str, set[str]] = defaultdict(set)
+    for replica in observed.replicas:
+        if replica.ready and replica.revision == revision:
+            for part in replica.parts:
+                if part.platform != "cpu":
+                    platforms[part.stage].add(part.platform)
+    return dict(sorted({**recorded, **{name: sorted(found) for name, found in platforms.items()}}.items()))
+
+
+def restricted(unit: PlacementUnit, vendors: Vendors) -> PlacementUnit:
+    """Return the unit with only its options on the vendors in use, or unchanged if it has none there."""
+    platforms = _platforms_to_keep(unit, vendors)
+    options = tuple(option for option in unit.options if option.entry.platform in platforms)
+    if not options or options == unit.options:
+        return unit
+    note = (
+        f"{unit.title} stays on {join_words(platforms)}, where it has served. To allow another vendor, "
+        "list it in spec.placement.accelerators."
+    )
+    return dataclasses.replace(unit, options=options, obstacles=(note,), without_image=())
+
+
+def states_on_same_vendors(
+    goals: Sequence[DesiredState], vendors: Vendors, observed: ObservedState
+) -> list[DesiredState]:
+    """Return the goals that can run on the vendors in use or have pods already, or all if there are none."""
+    started = {replica.revision for replica in observed.replicas if replica.live and replica.placed}
+    staying = [
+        desired
+        for desired in goals
+        if desired.revision.id in started
+        or all(_can_stay(unit, vendors) for role in desired.stages for unit in role.units)
+    ]
+    return staying or list(goals)
+
+
+def _can_stay(unit: PlacementUnit, vendors: Vendors) -> bool:
+    platforms = _platforms_to_keep(unit, vendors)
+    return bool(unit.options) and (not platforms or any(o.entry.platform in platforms for o in unit.options))
+
+
+def _platforms_to_keep(unit: PlacementUnit, vendors: Vendors) -> Sequence[str]:
+    """Return none if the unit is free to choose. One that an edit has added goes by the pipeline's others."""
+    if all(option.entry.platform == "cpu" for option in unit.options):
+        return []
+    spec = unit.options[0].revision.pipeline.spec
+    if any(layouts.named_accelerators(spec, stage_id) for stage_id in unit.stage_ids):
+        return []
+    return vendors.get(unit.name) or sorted({platform for found in vendors.values() for platform in found})
