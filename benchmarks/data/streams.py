@@ -22,7 +22,7 @@ def _by_window(
     _: scheduler.DeadlineScheduler, ready: Collection[DecodeStream], *__: object
 ) -> list[DecodeStream]:
     """A stream's next window joins the back of the queue, so streams of one length take turns."""
-    return sorted(ready, key=lambda stream: stream.decoded)
+    return sorted(ready, key=lambda stream: stream.decoded_frames)
 
 
 def _by_request(

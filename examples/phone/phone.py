@@ -1,4 +1,4 @@
-"""A processor and an engine of one's own: a voice that knows the jargon, and sounds like a telephone."""
+"""Custom processors that respell jargon for a voice, and a custom engine that sounds like a telephone."""
 
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
@@ -23,30 +23,34 @@ def pronounce(text: str) -> str:
 async def by_sentence(
     context: processors.Context, outputs: AsyncIterator[Chunk]
 ) -> AsyncGenerator[Chunk, None]:
-    """A word may arrive in several tokens, so this waits for each sentence's end."""
+    """Stream the text sentence by sentence, because a word may arrive in several tokens."""
     async for sentence in sentences.split(chunk.text async for chunk in outputs):
         yield Chunk(pronounce(sentence) + "\n")
 
 
 @processors.payload
 def at_once(context: processors.Context, outputs: Sequence[Chunk]) -> Chunk:
+    """Send the whole text in one chunk. It runs when `async_chunk` is false."""
     return Chunk(pronounce("".join(chunk.text for chunk in outputs)))
 
 
 class Line(Engine):
-    """Passes only the frequencies between `low_hertz` and `high_hertz`."""
+    """A band-pass filter that keeps the frequencies between `low_hertz` and `high_hertz`."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._band = context.settings.engine_args["low_hertz"], context.settings.engine_args["high_hertz"]
+        self._low_hertz = context.settings.engine_args["low_hertz"]
+        self._high_hertz = context.settings.engine_args["high_hertz"]
 
     async def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
-        before = np.zeros(TAPS - 1)
+        # The filter needs the last samples of the previous chunk.
+        history = np.zeros(TAPS - 1)
         async for chunk in inputs:
             rate = chunk.meta["sample_rate"]
-            low, high = (2 * hertz / rate for hertz in self._band)
+            low = 2 * self._low_hertz / rate
+            high = 2 * self._high_hertz / rate
             steps = np.arange(TAPS) - TAPS // 2
             taps = (high * np.sinc(high * steps) - low * np.sinc(low * steps)) * np.hamming(TAPS)
-            samples = np.concatenate([before, chunk.tensors["audio"]])
-            before = samples[1 - TAPS :]
+            samples = np.concatenate([history, chunk.tensors["audio"]])
+            history = samples[1 - TAPS :]
             yield chunks.audio(np.convolve(samples, taps, "valid"), rate)

@@ -66,4 +66,4 @@ def test_every_word_is_in_a_segment_within_its_stretch(written, segments, breaks
     )
     found = vocabulary.segments(steps, offset=30, seconds=10)
     assert [(each["start"], each["end"], each["text"]) for each in found] == segments
-    assert vocabulary.breaks_off(steps) == breaks_off
+    assert vocabulary.ends_with_open_segment(steps) == breaks_off

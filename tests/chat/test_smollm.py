@@ -390,5 +390,5 @@ async def test_a_random_answer_with_a_penalty_goes_on_too(served):
 async def test_a_streamed_completion_with_its_prompt_says_that_it_cannot_go_on(served):
     asked = {"prompt": "1, 2,", "echo": True, "max_tokens": 4, "stream": True}
     async with faults.striking(served, "thinker", [2]):
-        with pytest.raises(openai.APIError, match="thinker cannot go on with a completion that has 'echo'"):
+        with pytest.raises(openai.APIError, match="thinker cannot resume a completion that has 'echo'"):
             [chunk async for chunk in await served.client.completions.create(**MODEL, **asked)]

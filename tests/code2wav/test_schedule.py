@@ -33,16 +33,21 @@ class Listener:
     def feed(self, now):
         frames, stream = round(self.seconds * RATE), self.stream
         made = int(min(frames, (now - self.arrives + 1e-9) * self.feed_speed * RATE))
-        if made > stream.received:
-            stream.ended = made == frames
-            stream.add(fragments.Fragment(fragments.blank(made - stream.received, LAYOUT), stream.ended), now)
+        if made > stream.received_frames:
+            stream.input_ended = made == frames
+            stream.add(
+                fragments.Fragment(
+                    fragments.blank(made - stream.received_frames, LAYOUT), stream.input_ended
+                ),
+                now,
+            )
         while self.reads and stream.output:
             stream.take(now)
 
 
 class Rig:
     def __init__(self, frame_cost=0.00085, **extra):
-        self.windowing = WindowConfig.of(LAYOUT, extra)
+        self.windowing = WindowConfig.parse(LAYOUT, extra)
         self.scheduler = scheduler.DeadlineScheduler(LAYOUT, self.windowing)
         self.frame_cost, self.now, self.open = frame_cost, 0.0, {}
         self.run([Listener(0, 2)], learn=False)
@@ -62,12 +67,12 @@ class Rig:
         return admitted
 
     def wait(self, expected=0):
-        return self.scheduler.wait(self.open, [None] * (expected + 1), self.now)
+        return self.scheduler.predict_start_delay(self.open, [None] * (expected + 1), self.now)
 
     def _step(self, learn):
         for listener in self.open.values():
             listener.feed(self.now)
-        if not (batch := self.scheduler.batch(self.open, self.now)):
+        if not (batch := self.scheduler.next_batch(self.open, self.now)):
             self.now += 0.01
             return
         seconds = self.frame_cost * sum(len(window.read) for window in batch.windows.values())
@@ -96,7 +101,7 @@ def test_the_stream_nearest_to_a_gap_goes_first():
     for stream, slack in zip(streams, (3, 0.5, 2), strict=True):
         stream.output.clear()
         stream.underrun_at = rig.now + slack
-    assert list(rig.scheduler.batch(streams, rig.now).windows) == [streams[1]]
+    assert list(rig.scheduler.next_batch(streams, rig.now).windows) == [streams[1]]
 
 
 def test_a_burst_plays_with_no_gap_where_taking_turns_has_some(monkeypatch):
@@ -105,7 +110,9 @@ def test_a_burst_plays_with_no_gap_where_taking_turns_has_some(monkeypatch):
     assert max(listener.waited for listener in burst) < 2.5
 
     monkeypatch.setattr(
-        scheduler.DeadlineScheduler, "order", lambda _, ready, *__: sorted(ready, key=lambda s: s.decoded)
+        scheduler.DeadlineScheduler,
+        "order",
+        lambda _, ready, *__: sorted(ready, key=lambda s: s.decoded_frames),
     )
     assert gaps(Rig().run([Listener(0, 10) for _ in range(8)])) >= 5
 
@@ -134,10 +141,10 @@ def test_a_new_stream_is_not_starved_by_one_that_can_never_catch_up():
 def test_a_stream_that_is_far_ahead_is_not_passed_over_until_its_feeder_gives_up():
     rig = Rig(frame_cost=0.001, codec_chunk_frames=860)
     (ahead,) = rig.run([Listener(0, 1200)], until=60)
-    decoded = ahead.stream.decoded
+    decoded = ahead.stream.decoded_frames
     assert decoded > 600 * RATE
     later = rig.run([Listener(0, 1200) for _ in range(4)], until=rig.now + streams.STALL_SECONDS)
-    assert ahead.stream.decoded - decoded > 30 * RATE
+    assert ahead.stream.decoded_frames - decoded > 30 * RATE
     assert gaps([ahead, *later]) == 0
 
 

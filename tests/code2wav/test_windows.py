@@ -64,9 +64,9 @@ def test_a_wrong_setting_is_named(extra, words):
 
 
 def test_too_little_context_is_warned_of(caplog):
-    WindowConfig.of(Blur().layout, {"codec_left_context_frames": 72})
+    WindowConfig.parse(Blur().layout, {"codec_left_context_frames": 72})
     assert not caplog.text
-    WindowConfig.of(Blur().layout, {"codec_right_context_frames": 1})
+    WindowConfig.parse(Blur().layout, {"codec_right_context_frames": 1})
     assert "3 frames before and 2 after" in caplog.text
 
 
@@ -91,7 +91,7 @@ def test_a_convolution_s_reach(layer, read):
     ],
 )
 def test_an_accelerator_s_shapes_follow_the_settings(extra, rows, frames):
-    assert GraphShapes.fixed(WindowConfig.of(Blur(accelerated=True).layout, extra)) == (rows, frames)
+    assert GraphShapes.fixed(WindowConfig.parse(Blur(accelerated=True).layout, extra)) == (rows, frames)
 
 
 async def test_on_an_accelerator_only_an_utterance_too_short_to_widen_takes_a_shape_of_its_own():

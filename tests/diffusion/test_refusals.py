@@ -34,12 +34,12 @@ REFUSED = {
         ({"height": 8192}, "size", "less than or equal to 4096"),
         ({"width": 4096, "height": None}, "size", "both a width and a height"),
         ({"extra": {"seed": 8}}, "seed", "not in extra_params"),
-        ({"extra": {"fps": 8}}, "fps", "cannot honour fps"),
-        ({"negative_prompt": "Blurred."}, "negative_prompt", "cannot honour negative_prompt"),
-        ({"guidance_scale": 4}, "guidance_scale", "cannot honour guidance_scale"),
-        ({"flow_shift": 3}, "flow_shift", "cannot honour flow_shift"),
-        ({"bot_task": "think"}, "bot_task", "cannot honour bot_task"),
-        ({"extra": {"latents": [1]}}, "latents", "cannot honour latents"),
+        ({"extra": {"fps": 8}}, "fps", "does not support fps"),
+        ({"negative_prompt": "Blurred."}, "negative_prompt", "does not support negative_prompt"),
+        ({"guidance_scale": 4}, "guidance_scale", "does not support guidance_scale"),
+        ({"flow_shift": 3}, "flow_shift", "does not support flow_shift"),
+        ({"bot_task": "think"}, "bot_task", "does not support bot_task"),
+        ({"extra": {"latents": [1]}}, "latents", "does not support latents"),
         ({"extra": {"strength": "high"}}, "strength", "valid number"),
         ({"prompt": "a" * 510}, "prompt", "takes 513 tokens, and this model reads 512"),
         ({"files": [image()] * 5}, "image", "at most 4 of the 5 images"),
@@ -53,7 +53,7 @@ REFUSED = {
     ],
     "sdxl": [({"files": [image()], "strength": 0.1}, "strength", "No step is left")],
     "z_image": [
-        ({"strength": 0.5}, "strength", "cannot honour strength"),
+        ({"strength": 0.5}, "strength", "does not support strength"),
         ({"negative_prompt": "Blurred."}, "negative_prompt", "needs guidance"),
         ({"guidance_scale": 2, "true_cfg_scale": 3}, "true_cfg_scale", "one scale"),
         ({"files": [image(4112, 16)], "width": None, "height": None}, "image", "as large as the image"),
@@ -110,7 +110,7 @@ def test_output_that_is_not_finite_is_no_black_image(value):
     made = np.zeros((2, 8, 8, 3), np.float32)
     made[1, 2, 3] = value
     with pytest.raises(RequestError, match="not finite"):
-        outputs.pixels(made, settings.GenerationSettings())
+        outputs.to_pixels(made, settings.GenerationSettings())
 
 
 def test_a_pipeline_with_no_blocks_refuses_a_split():

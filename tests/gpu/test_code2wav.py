@@ -55,7 +55,7 @@ def test_every_fixed_shape_decodes_fresh_input_in_any_order(folder, device, repl
     """The graphs share their memory, so a sound is looked at only after all of them have run, twice."""
     rng = np.random.default_rng(1)
     with load(folder, EXTRA, platform=device.type, noise_seed=7) as engine:
-        shapes = GraphShapes.fixed(WindowConfig.of(engine.codec.layout, EXTRA)).combinations()
+        shapes = GraphShapes.fixed(WindowConfig.parse(engine.codec.layout, EXTRA)).combinations()
         batches = [batch(rng, *shape) for shape in rng.permutation(shapes * 2)]
         replays.reset_mock()
         sounds = [engine.codec.decode(excerpts) for excerpts in batches]

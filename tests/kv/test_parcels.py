@@ -52,7 +52,7 @@ def test_room_is_given_in_turn_and_never_past_the_limit():
     ):
 
         def settled():
-            return [each.settled.is_set() for each in (hopeless, first, large, small)]
+            return [each.granted_or_closed.is_set() for each in (hopeless, first, large, small)]
 
         assert (settled(), pool.used_bytes()) == ([False, True, False, False], 6)
         pool.release(leaving)

@@ -1,4 +1,4 @@
-"""What MiniMax-H3 cannot honour is a 400 that names the field."""
+"""What MiniMax-H3 does not support is a 400 that names the field."""
 
 import base64
 import types
@@ -33,12 +33,12 @@ SETTINGS = [
     ({"aspect_ratio": "5:1"}, "aspect_ratio", "'16:9'"),
     ({"short_edge": 480}, "short_edge", "fixed at 32"),
     ({"num_inference_steps": 1}, "num_inference_steps", "2"),
-    ({"negative_prompt": "blur"}, "negative_prompt", "cannot honour"),
-    ({"guidance_scale": 4}, "guidance_scale", "cannot honour"),
-    ({"boundary_ratio": 0.9}, "boundary_ratio", "cannot honour"),
-    ({"start_time_seconds": 2}, "start_time_seconds", "cannot honour"),
+    ({"negative_prompt": "blur"}, "negative_prompt", "does not support"),
+    ({"guidance_scale": 4}, "guidance_scale", "does not support"),
+    ({"boundary_ratio": 0.9}, "boundary_ratio", "does not support"),
+    ({"start_time_seconds": 2}, "start_time_seconds", "does not support"),
     ({"extra_params": {"task": "v2v"}}, "task", "'ref2va'"),
-    ({"extra_params": {"audio_mode": "lock_source"}}, "audio_mode", "cannot honour"),
+    ({"extra_params": {"audio_mode": "lock_source"}}, "audio_mode", "does not support"),
     ({"extra_params": {"n": 2}}, "n", "one video"),
     ({"prompt": "A <|image_pad|>."}, "prompt", "reserves"),
     ({}, "task", "takes references, such as an input_reference"),

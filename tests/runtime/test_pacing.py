@@ -10,7 +10,7 @@ from omnistage_runtime.engines.piper import pacing
 
 @pytest.fixture
 def worker(monkeypatch):
-    monkeypatch.setattr(pacing, "_HANDOVER_SECONDS", 0.01)
+    monkeypatch.setattr(pacing, "_RESERVATION_SECONDS", 0.01)
     with ThreadPoolExecutor(1) as thread:
         yield pacing.DeadlineExecutor(thread)
 

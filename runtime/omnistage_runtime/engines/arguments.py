@@ -1,4 +1,4 @@
-"""Reads an engine's settings into a model, so that a wrong one stops the stage and is named."""
+"""Validation of an engine's settings against a pydantic model."""
 
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ _Settings = TypeVar("_Settings", bound=BaseModel)
 
 
 def parse(kind: type[_Settings], given: Json, where: str = "the stage") -> _Settings:
+    """Return the settings as the model `kind`, or raise a `StartError` that names the invalid ones."""
     try:
         return kind.model_validate(given)
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""The contract between a stage and its model."""
+"""The interface between a stage and the engine that runs its model."""
 
 import abc
 import contextlib
@@ -15,69 +15,75 @@ from omnistage_runtime.engines.meters import Meter
 
 @dataclass(frozen=True)
 class Context:
+    """What an engine is given at startup: its stage's topology entry and deploy settings."""
+
     stage: wiring.GraphStage
     settings: wiring.StageSettings
     report: Callable[[str], None]
-    """Tells whoever waits for the stage what it is doing now."""
+    """Publishes a progress message while the stage is starting."""
     graph: wiring.Graph | None = None
-    """The whole pipeline. A stage always gives it; a test of one engine need not."""
+    """The whole pipeline. A stage always sets it. A test of a single engine may leave it out."""
     timeouts: Timeouts = field(default_factory=Timeouts)
 
 
 class Engine(abc.ABC):
-    """The constructor loads the model, and may block. Nothing that runs after it may."""
+    """The base class of engines. An engine runs one stage's model, and turns input chunks into output chunks.
+
+    The constructor loads the model, and may block. No other method may block.
+    """
 
     model_config: Json = {}
-    """The model's own configuration, for processors in this stage and in those that feed it."""
+    """The model's own configuration, for processors in this stage and in its input stages."""
     tokenizer: Any = None
     """The model's tokenizer, if it has one, for processors in this stage."""
     abilities: frozenset[str] = frozenset()
-    """What it honours beyond the plain contract. A request that needs anything else is refused."""
+    """The optional features that it supports. A request that needs any other is rejected."""
     voice_names: Sequence[str] = ()
     """The voices that a request may name, for the gateway to list."""
     edits = True
-    """False if it draws only from a prompt, so that the gateway does not offer the task `edit`."""
+    """False if it takes no input images. The gateway then does not offer the task `edit`."""
     concurrency: int | None = None
-    """How many requests it works on at once, with none waiting for a turn. None if that is not known."""
+    """How many requests it can work on at once without queueing any. None if that is not known."""
     steps = 0
-    """Raise it, from any thread, at each step of work that gives no chunk, or that work passes for a hang."""
+    """Increment it, from any thread, at each step that yields no chunk, or such work looks like a hang."""
     meter: Meter | None = None
-    """Its own account of its work. Only `steps` then count as progress, and its chunks do not."""
+    """The engine's own measure of its load. If it is set, `steps` count as progress, and chunks do not."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
 
     @abc.abstractmethod
     def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
-        """One request's output. Requests run side by side, and an aborted one is cancelled."""
+        """Yield one request's output. Requests run concurrently, and an aborted one is cancelled."""
 
     def resumption(self, params: Json) -> resuming.Way | str:
-        """How another replica could take this request up; or why not, in words to follow the stage's name."""
+        """Return how another replica can resume this request, or why not, as words after the stage's name."""
         return "has an engine that does not support that"
 
     def take_up(
         self, params: Json, inputs: AsyncIterator[Chunk], past: resuming.Past
     ) -> AsyncGenerator[Chunk, None]:
-        """The rest of a request's output, for the ways CONTINUE and SEEK."""
+        """Resume a request that another replica began, and yield the rest. It serves CONTINUE and SEEK."""
         raise NotImplementedError
 
     def admit(self, params: Json) -> None:  # noqa: B027
         """Raise RequestError for a request that cannot be served, before any stage starts on it."""
 
     def hold(self, params: Json) -> contextlib.AbstractContextManager[object]:
-        """Reserves what an admitted request will need. It is left however the request ends."""
+        """Return a context manager that reserves what an admitted request needs, until the request ends."""
         return contextlib.nullcontext()
 
     def rehearsal(self) -> tuple[Json, list[Chunk]] | None:
-        """The parameters and input of a request to run before the stage turns ready."""
+        """Return the parameters and input of a warm-up request, which runs before the stage becomes ready."""
         return None
 
     def rehearsals(self) -> list[tuple[Json, list[Chunk]]]:
-        """For an engine that needs several. They run side by side."""
-        return [rehearsal] if (rehearsal := self.rehearsal()) else []
+        """Return all warm-up requests. Override it if there are several. They run concurrently."""
+        rehearsal = self.rehearsal()
+        return [rehearsal] if rehearsal else []
 
     def check(self) -> None:  # noqa: B027
-        """Raise if the engine can no longer serve. The stage then exits, and its pod restarts."""
+        """Raise if the engine has failed for good. The stage then exits, and its pod restarts."""
 
     def close(self) -> None:  # noqa: B027
         """Stop whatever the engine started."""

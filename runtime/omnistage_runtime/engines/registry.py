@@ -1,4 +1,4 @@
-"""Finds the class behind a stage's `engine`."""
+"""The table of built-in engines, and the import of the class that a stage's `engine` names."""
 
 import pkgutil
 
@@ -6,6 +6,7 @@ from omnistage_api import wiring
 from omnistage_runtime.engines.base import Engine
 from omnistage_runtime.errors import StartError
 
+# By the engine's name and the stage's input type.
 _BUILTIN = {
     ("vllm", "messages"): "vllm.chat:ChatEngine",
     ("vllm", "audio"): "vllm.transcription:TranscriptionEngine",
@@ -20,18 +21,18 @@ _BUILTIN = {
 
 
 def find(stage: wiring.GraphStage) -> type[Engine]:
+    """Import and return the stage's engine class: a built-in one, or one named by its dotted path."""
     name = stage.engine_name
     builtin = _BUILTIN.get((name, stage.input_type))
     try:
-        found = pkgutil.resolve_name(f"{__package__}.{builtin}" if builtin else name)
+        engine_class = pkgutil.resolve_name(f"{__package__}.{builtin}" if builtin else name)
     except (ImportError, AttributeError, ValueError) as error:
-        extra = name.partition("_")[0]
-        remedy = (
-            f"install omnistage[{extra}]"
-            if builtin
-            else "check its name, and that it is installed or on PYTHONPATH"
-        )
+        if builtin:
+            extra = name.partition("_")[0]
+            remedy = f"install omnistage[{extra}]"
+        else:
+            remedy = "check its name, and that it is installed or on PYTHONPATH"
         raise StartError(f"Cannot import the engine {name}: {error}; {remedy}.") from error
-    if not (isinstance(found, type) and issubclass(found, Engine)):
+    if not (isinstance(engine_class, type) and issubclass(engine_class, Engine)):
         raise StartError(f"The engine {name} is not a subclass of omnistage_runtime.engines.Engine.")
-    return found
+    return engine_class

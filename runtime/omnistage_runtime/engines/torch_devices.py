@@ -1,4 +1,4 @@
-"""The PyTorch device of a stage. Its launcher has already hidden all the others."""
+"""The PyTorch device of a stage. The launcher has already hidden the devices of other stages."""
 
 from typing import Any
 
@@ -8,8 +8,10 @@ from omnistage_runtime.errors import StartError
 
 
 def for_platform(platform: str) -> Any:
+    """Return the device for a stage on this platform. Raise `StartError` if PyTorch finds none."""
     if platform == "cpu":
         return torch.device("cpu")
-    if (device := torch.accelerator.current_accelerator(check_available=True)) is None:
+    device = torch.accelerator.current_accelerator(check_available=True)
+    if device is None:
         raise StartError(f"PyTorch finds no {platform} device; check the image, or set devices: cpu.")
     return device

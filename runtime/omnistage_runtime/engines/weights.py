@@ -9,7 +9,7 @@ from omnistage_runtime.errors import ModelUnavailableError
 
 
 def fetch(context: Context, patterns: Sequence[str]) -> Path:
-    """The folder that holds the stage's model. Of a hub model, only matching files are downloaded."""
+    """Return the folder of the stage's model. From a hub, only files that match `patterns` are downloaded."""
     stage = context.stage
     subdir = (stage.model_subdir or "").strip("/")
     if stage.model.startswith(("/", "./", "../")):

@@ -1,4 +1,4 @@
-"""The audio of a file, be it a recording, several that were joined, or a video's track."""
+"""Probes and decodes audio: one recording, several concatenated ones, or a video's audio track."""
 
 import itertools
 from collections.abc import Iterator
@@ -15,14 +15,14 @@ from omnistage_runtime.errors import RequestError
 from omnistage_runtime.media import containers, elementary, limits, splitting
 
 _LAYOUTS = {1: "mono", 2: "stereo"}
-# These state their duration, but no lengths for `splitting`. By how many seconds it may exceed the audio's.
-_SLACK = {"aiff": 0.001, "flac": 0.001, "mp3": 0.1}
+# By how many seconds a header's duration may exceed the audio's, in formats that `splitting` cannot check.
+_DURATION_TOLERANCE = {"aiff": 0.001, "flac": 0.001, "mp3": 0.1}
 # Far outside these, a resampler takes seconds and gigabytes to set up.
-_RATES = range(1000, 768_001)
+_PLAUSIBLE_RATES = range(1000, 768_001)
 # Up to this many, FFmpeg knows where each channel belongs. Of larger counts it knows only a few.
-_MOST_CHANNELS = 8
+_MAX_CHANNELS = 8
 # A cut or a join spoils a frame or two of MP3 or raw AAC. Players pass over those, and they become silence.
-_MOST_BAD_FRAMES = 3
+_MAX_BAD_FRAMES = 3
 # The resampler gives blocks of this many samples, since each block costs several calls.
 _BLOCK_SAMPLES = 1 << 14
 
@@ -52,22 +52,27 @@ def decode(
     """
     # It grows in place, so a long recording in mono is held only once.
     decoded = bytearray()
-    count, late = 0, 0
+    count = 0
+    # The samples from `start` to the beginning of the track. It is negative if the track begins earlier.
+    delay = 0
     for frame in _blocks(data, rate, channels, param):
         if not count and start is not None and frame.time is not None:
-            late = round((frame.time - start) * rate)
+            delay = round((frame.time - start) * rate)
         block = np.nan_to_num(frame.to_ndarray(), posinf=1, neginf=-1)
         decoded += np.broadcast_to(block, (channels, frame.samples)).T.tobytes()
         count += frame.samples
-        limits.AUDIO_SECONDS.check((count + abs(late)) / rate - 1, param)
-        if seconds is not None and count + late >= seconds * rate:
+        limits.AUDIO_SECONDS.check((count + abs(delay)) / rate - 1, param)
+        if seconds is not None and count + delay >= seconds * rate:
             break
     if not count:
         raise RequestError("The audio holds no sound.", param=param)
     samples = np.frombuffer(decoded, np.float32).reshape(count, channels).T
-    if late > 0:
-        samples = np.pad(samples, ((0, 0), (late, 0)))
-    samples = samples[:, max(-late, 0) :][:, : None if seconds is None else int(seconds * rate)]
+    if delay > 0:
+        samples = np.pad(samples, ((0, 0), (delay, 0)))
+    elif delay < 0:
+        samples = samples[:, -delay:]
+    if seconds is not None:
+        samples = samples[:, : int(seconds * rate)]
     return np.ascontiguousarray(samples)
 
 
@@ -106,7 +111,7 @@ def _frames(source: splitting.MediaFile, file: InputContainer, param: str) -> It
     decoder = track.codec_context
     if decoder.name == "flac":
         decoder.options = {"err_detect": "crccheck+explode"}
-    bad_frames_allowed = _MOST_BAD_FRAMES if source.demuxer else 0
+    bad_frames_allowed = _MAX_BAD_FRAMES if source.demuxer else 0
     frame = None
     for packet in file.demux(track):
         bulk.checkpoint()
@@ -138,7 +143,7 @@ def _resampled(
     # A broadcast changes its rate or its channels in mid-stream.
     runs = itertools.groupby(frames, lambda frame: (frame.sample_rate, frame.layout.name))
     for (stored_rate, stored_layout), run in runs:
-        if stored_rate not in _RATES:
+        if stored_rate not in _PLAUSIBLE_RATES:
             raise containers.damaged_file_error(f"it claims {stored_rate:,} samples a second", param)
         # Mono stays mono here, since FFmpeg would spread it over two channels at 3 dB less. And it would let
         # a downmix of floats exceed 1.
@@ -152,9 +157,10 @@ def _mixed(resampler: av.AudioResampler, frame: av.AudioFrame | None, param: str
     try:
         return resampler.resample(frame)
     except (av.FFmpegError, ValueError):
-        if frame is None or (count := frame.layout.nb_channels) <= _MOST_CHANNELS:
+        count = frame.layout.nb_channels if frame else 0
+        if count <= _MAX_CHANNELS:
             raise
-        message = f"The audio's {count} channels cannot be mixed down; send at most {_MOST_CHANNELS}."
+        message = f"The audio's {count} channels cannot be mixed down; send at most {_MAX_CHANNELS}."
         raise RequestError(message, param=param) from None
 
 
@@ -162,5 +168,5 @@ def _check_length(source: splitting.MediaFile, file: InputContainer, seconds: fl
     if file.format.name == "mp3" and not elementary.states_length(source.data, 0):
         return  # FFmpeg has guessed the duration from the size.
     stated = (file.duration or 0) / av.time_base
-    if seconds < stated - _SLACK.get(file.format.name, stated):
+    if seconds < stated - _DURATION_TOLERANCE.get(file.format.name, stated):
         raise containers.damaged_file_error(f"it holds {seconds:.2f} of its {stated:.2f} seconds", param)

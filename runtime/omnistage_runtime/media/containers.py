@@ -1,4 +1,4 @@
-"""Opens video and sound files with FFmpeg, which is kept from opening anything else, and measures them."""
+"""Opens video and audio files with FFmpeg, and measures their tracks. FFmpeg may open nothing else."""
 
 import contextlib
 import math
@@ -46,25 +46,25 @@ class TrackExtent(NamedTuple):
     end: float
 
 
-class _View:
+class _MemoryFile:
     """A file in memory for PyAV to read. `BytesIO` would copy it."""
 
     def __init__(self, data: memoryview) -> None:
         self._data = data
-        self._at = 0
+        self._position = 0
 
     def read(self, size: int) -> bytes:
-        piece = bytes(self._data[self._at : self._at + size])
-        self._at += len(piece)
+        piece = bytes(self._data[self._position : self._position + size])
+        self._position += len(piece)
         return piece
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        origin = {os.SEEK_SET: 0, os.SEEK_CUR: self._at, os.SEEK_END: len(self._data)}[whence]
-        self._at = max(0, origin + offset)
-        return self._at
+        origin = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: len(self._data)}[whence]
+        self._position = max(0, origin + offset)
+        return self._position
 
     def tell(self) -> int:
-        return self._at
+        return self._position
 
 
 @contextlib.contextmanager
@@ -80,7 +80,7 @@ def open_media(
     unbounded = {"ignore_length": "1"} if splitting.is_open_ended_wav(source.data) else {}
     try:
         file = av.open(
-            _View(source.data),
+            _MemoryFile(source.data),
             "r",
             source.demuxer,
             options=DECODER_OPTIONS if kind == "video" and not headers_only else _NO_PICTURES,
@@ -88,7 +88,7 @@ def open_media(
             **_LENIENT_TAGS,
         )
     except (av.FFmpegError, ValueError):
-        raise _unreadable(source, param, kind) from None
+        raise _unreadable_file_error(source, param, kind) from None
     try:
         with file:
             yield file
@@ -96,7 +96,7 @@ def open_media(
         raise damaged_file_error(getattr(error, "strerror", None) or str(error), param) from None
 
 
-def _unreadable(source: MediaFile, param: str, kind: str | None) -> RequestError:
+def _unreadable_file_error(source: MediaFile, param: str, kind: str | None) -> RequestError:
     if source.format:
         return damaged_file_error(f"its {source.format} header cannot be read", param)
     causes = (cause for magic, cause in _UNREADABLE.items() if re.match(magic, source.data, re.DOTALL))
@@ -106,15 +106,17 @@ def _unreadable(source: MediaFile, param: str, kind: str | None) -> RequestError
 
 
 def damaged_file_error(cause: str, param: str) -> RequestError:
+    """Return the 400 error for a file that is truncated or corrupt."""
     return RequestError(f"The file is cut short or damaged ({cause}).", param=param)
 
 
 def video_tracks(file: InputContainer) -> list[av.VideoStream]:
-    """A song's cover is a video track too, to FFmpeg."""
+    """Return the video tracks, without cover art, which FFmpeg also lists as one."""
     return [track for track in file.streams.video if not track.disposition & Disposition.attached_pic]
 
 
 def first_decodable(tracks: Sequence[Stream], kind: str, param: str) -> Stream:
+    """Return the first track that FFmpeg has a decoder for. Raise `RequestError` if there is none."""
     if not tracks:
         raise RequestError(f"The file has no {kind} track.", param=param)
     for track in tracks:
@@ -126,20 +128,21 @@ def first_decodable(tracks: Sequence[Stream], kind: str, param: str) -> Stream:
 def measure(
     file: InputContainer, track: Stream, seconds: limits.MediaLimit, packets: limits.MediaLimit, param: str
 ) -> TrackExtent:
-    """Counts packets, with no decoding: a header may give no duration, or a false one."""
-    count, start, end = 0, math.inf, -math.inf
+    """Measure a track by its packets, without decoding. A header may state no duration, or a false one."""
+    count = 0
+    start = math.inf
+    end = -math.inf
     for packet in file.demux(track):
         bulk.checkpoint()
         if packet.size and not packet.is_discard:
             count += 1
-            stamp = packet.dts if packet.pts is None else packet.pts
-            if stamp is not None:
-                start = min(start, float(stamp * packet.time_base))
-                end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
+            timestamp = packet.dts if packet.pts is None else packet.pts
+            if timestamp is not None:
+                start = min(start, float(timestamp * packet.time_base))
+                end = max(end, float((timestamp + (packet.duration or 0)) * packet.time_base))
             packets.check(count, param)
-            seconds.check(
-                end - start - 0.5, param
-            )  # Codecs pad, so a clip at the limit measures a little more.
+            # Codecs add padding, so a clip at the limit measures a little more.
+            seconds.check(end - start - 0.5, param)
     if start > end:
         raise RequestError(f"The file's {track.type} track is empty.", param=param)
     return TrackExtent(count, start, end)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 SYNC = rb"\xff[\xe2-\xe7\xf0-\xff]"
 
 # A header's bits occur by chance in other data. This many in a row, each where the last frame ends, do not.
-_FRAMES_IN_A_RUN = 4
+_FRAMES_IN_RUN = 4
 _MPEG1_SAMPLE_RATES = (44_100, 48_000, 32_000)
 # Kilobits a second for the indexes 1 to 14, by whether the version is MPEG-1 and by the layer.
 _BIT_RATES = {
@@ -24,7 +24,7 @@ _LENGTH_TAG_WITHIN_BYTES = 48
 
 
 class FrameHeader(NamedTuple):
-    """What a frame says of itself."""
+    """The header of one MP3 or AAC frame."""
 
     demuxer: str
     settings: int
@@ -46,7 +46,7 @@ def header(data: bytes, at: int) -> FrameHeader | None:
 def starts_run(data: bytes, at: int) -> bool:
     """Return whether several frames of one kind follow each other from this offset."""
     first = header(data, at)
-    for _ in range(_FRAMES_IN_A_RUN):
+    for _ in range(_FRAMES_IN_RUN):
         frame = header(data, at)
         if first is None or frame is None or frame.settings != first.settings:
             return False

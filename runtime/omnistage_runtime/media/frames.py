@@ -1,4 +1,4 @@
-"""Frames as one array. A reference video takes a gigabyte, so every copy of it costs time and memory."""
+"""Stacks frames into one array with a single copy. A reference video can take a gigabyte."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -13,13 +13,13 @@ _CHANNELS = (1, 3, 4)
 
 
 def stack(frames: Iterable[Any], count: int) -> NDArray[np.uint8]:
-    """One contiguous uint8 `[count, H, W, 3]` array, which shares no memory with `frames`.
+    """Return one contiguous uint8 `[count, H, W, 3]` array, which shares no memory with `frames`.
 
     uint8 `[H, W, 3]` frames are copied once, exactly, whatever their strides. Any others are first converted,
     one at a time: PIL images, floats from 0 to 1, 16 bits, grey, alpha (dropped), and channels first.
     """
     result = None
-    for index, pixels in zip(range(count), map(_rgb, frames), strict=True):
+    for index, pixels in zip(range(count), map(_to_rgb, frames), strict=True):
         if result is None:
             # NumPy asks the kernel for huge pages and torch does not, and page faults are much of the cost.
             result = np.empty((count, *pixels.shape), np.uint8)
@@ -31,8 +31,8 @@ def stack(frames: Iterable[Any], count: int) -> NDArray[np.uint8]:
     return result
 
 
-def _rgb(frame: Any) -> NDArray[Any]:
-    """A view, if the frame is of uint8."""
+def _to_rgb(frame: Any) -> NDArray[Any]:
+    """Return the frame as uint8 `[H, W, 3]`. For a frame of uint8, that is a view."""
     if isinstance(frame, Image.Image):
         return np.asarray(frame if frame.mode == "RGB" else frame.convert("RGB"))
     pixels = np.atleast_3d(tensors.to_numpy(frame))
@@ -42,10 +42,10 @@ def _rgb(frame: Any) -> NDArray[Any]:
         raise ValueError(
             f"A frame must be a picture with 1, 3 or 4 channels, not of the shape {np.shape(frame)}."
         )
-    return np.broadcast_to(_bytes(pixels[..., :3]), (*pixels.shape[:2], 3))
+    return np.broadcast_to(_to_uint8(pixels[..., :3]), (*pixels.shape[:2], 3))
 
 
-def _bytes(pixels: NDArray[Any]) -> NDArray[Any]:
+def _to_uint8(pixels: NDArray[Any]) -> NDArray[Any]:
     if pixels.dtype == np.uint8:
         return pixels
     if pixels.dtype.kind in "iu" and pixels.dtype != np.uint16:

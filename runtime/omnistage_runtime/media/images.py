@@ -1,4 +1,4 @@
-"""Still images, through Pillow: it reads a header with no decoding, and applies colour profiles."""
+"""Probes and decodes still images with Pillow, which can read a header alone and applies colour profiles."""
 
 import contextlib
 import io
@@ -19,8 +19,8 @@ _MAGIC = re.compile(
     rb"\x89PNG|\xff\xd8\xff|RIFF....WEBP|GIF8|....ftyp(avi[fs]|hei[cx]|mif1)|BM|II\*\0|MM\0\*", re.S
 )
 
-# Pillow has no one error for a file that makes no sense.
-_DAMAGE = (
+# Pillow raises any of these for a damaged file.
+_DECODE_ERRORS = (
     OSError,
     SyntaxError,
     ValueError,
@@ -33,7 +33,7 @@ _DAMAGE = (
 )
 
 # By EXIF orientation. From 5 on, width and height change places.
-_TURNS = {
+_TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -43,20 +43,22 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 # The value of white, in the grey modes that Pillow would clip to 255 rather than scale.
-_WHITES = {"I;16": 65535, "I;16L": 65535, "I;16B": 65535, "I": 65535, "F": 1}
+_WHITE_LEVELS = {"I;16": 65535, "I;16L": 65535, "I;16B": 65535, "I": 65535, "F": 1}
 
 
 def is_image(data: bytes) -> bool:
+    """Return whether the data begins like an image file."""
     return bool(_MAGIC.match(data))
 
 
 def is_animated_gif(data: bytes, param: str) -> bool:
-    with _reading(data, param) as picture:
+    with _open_image(data, param) as picture:
         return picture.format == "GIF" and getattr(picture, "is_animated", False)
 
 
 def probe(data: bytes, param: str) -> Json:
-    with _reading(data, param) as picture:
+    """Check an image without decoding it. Return its upright size, and whether it has transparency."""
+    with _open_image(data, param) as picture:
         width, height = picture.size[::-1] if _orientation(picture) >= 5 else picture.size
         found = {"width": width, "height": height, "alpha": picture.has_transparency_data}
         _check_strips(picture, len(data))
@@ -65,15 +67,15 @@ def probe(data: bytes, param: str) -> Json:
 
 
 def decode(data: bytes, param: str) -> Image.Image:
-    """The first frame, upright and in sRGB. Its mode is RGBA if it can be transparent, and else RGB."""
-    with _reading(data, param) as picture:
-        turn = _TURNS.get(_orientation(picture))
+    """Return the first frame, upright and in sRGB. It is RGBA if it can be transparent, and else RGB."""
+    with _open_image(data, param) as picture:
+        transpose = _TRANSPOSES.get(_orientation(picture))
         result = _srgb(picture)
-        return result if turn is None else result.transpose(turn)
+        return result if transpose is None else result.transpose(transpose)
 
 
 @contextlib.contextmanager
-def _reading(data: bytes, param: str) -> Iterator[Image.Image]:
+def _open_image(data: bytes, param: str) -> Iterator[Image.Image]:
     truncation.check(data, param)
     try:
         with Image.open(io.BytesIO(data), formats=FORMATS) as picture:
@@ -87,13 +89,14 @@ def _reading(data: bytes, param: str) -> Iterator[Image.Image]:
         raise RequestError(
             f"The image cannot be read ({cause}); send one of: {known}.", param=param
         ) from None
-    except _DAMAGE as error:
+    except _DECODE_ERRORS as error:
         raise RequestError(f"The image is damaged ({error}).", param=param) from None
 
 
 def _check_strips(picture: Image.Image, length: int) -> None:
-    """A TIFF lists where its parts lie, and how long they are."""
-    tags, names = getattr(picture, "tag_v2", {}), ExifTags.Base
+    """Raise `EOFError` if a TIFF lists a strip or a tile that ends after the file."""
+    tags = getattr(picture, "tag_v2", {})
+    names = ExifTags.Base
     for starts, sizes in (
         (names.StripOffsets, names.StripByteCounts),
         (names.TileOffsets, names.TileByteCounts),
@@ -106,15 +109,15 @@ def _orientation(picture: Image.Image) -> int:
     if picture.format == "TIFF":
         return 1  # Pillow turns these itself.
     try:
-        # A PNG's own `getexif` would decode it, to look behind the pixels.
+        # A PNG's own `getexif` would decode it, to find tags that follow the pixels.
         found = Image.Image.getexif(picture).get(ExifTags.Base.Orientation)
     except (SyntaxError, ValueError, struct.error):
         return 1  # Viewers show such a file as it is stored.
-    return int(found) if found in _TURNS else 1
+    return int(found) if found in _TRANSPOSES else 1
 
 
 def _srgb(picture: Image.Image) -> Image.Image:
-    if white := _WHITES.get(picture.mode):
+    if white := _WHITE_LEVELS.get(picture.mode):
         grey = np.nan_to_num(np.asarray(picture, np.float32)) * (255 / white)
         return Image.fromarray(grey.clip(0, 255).round().astype(np.uint8)).convert("RGB")
     mode = "RGBA" if picture.has_transparency_data else "RGB"

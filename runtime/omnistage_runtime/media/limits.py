@@ -1,4 +1,4 @@
-"""How much media one request may bring. Each limit is well above what a phone or a camera makes."""
+"""The limits on a request's media. Each is well above what a phone or a camera makes."""
 
 from typing import NamedTuple
 
@@ -6,17 +6,18 @@ from omnistage_runtime.errors import RequestError
 
 
 class MediaLimit(NamedTuple):
-    """A largest amount, and the sentence that states it."""
+    """A maximum, and the error message for exceeding it."""
 
     maximum: int
-    rule: str
+    message: str
 
     def check(self, amount: float, param: str) -> None:
+        """Raise a 413 error that names the field `param` if the amount exceeds the maximum."""
         if amount > self.maximum:
             raise self.error(param)
 
     def error(self, param: str) -> RequestError:
-        return RequestError(self.rule.format(f"{self.maximum:,}"), 413, param)
+        return RequestError(self.message.format(f"{self.maximum:,}"), 413, param)
 
 
 FILES = MediaLimit(32, "A request may hold at most {} files.")

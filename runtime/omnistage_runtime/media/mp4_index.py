@@ -13,7 +13,7 @@ from omnistage_runtime.media import limits
 _BOXES = limits.MediaLimit(1_000_000, "An MP4 file may hold at most {} boxes.")
 _PARENTS = {b"moov", b"trak", b"mdia", b"minf", b"stbl", b"moof", b"traf"}
 # FFmpeg reads no deeper.
-_MOST_DEPTH = 10
+_MAX_DEPTH = 10
 # Where each of these boxes has its count of samples.
 _COUNT_OFFSETS = {b"stsz": 8, b"stz2": 8, b"trun": 4}
 # Uncompressed audio is indexed in runs of about this many samples.
@@ -57,7 +57,7 @@ def _boxes(parent: memoryview, depth: int = 0) -> Iterator[tuple[bytes, memoryvi
         name = bytes(parent[at + 4 : at + 8])
         content = parent[at + header : at + size]
         yield name, content
-        if name in _PARENTS and depth < _MOST_DEPTH:
+        if name in _PARENTS and depth < _MAX_DEPTH:
             yield from _boxes(content, depth + 1)
         at += size
 

@@ -16,16 +16,20 @@ from omnistage_runtime.errors import RequestError
 from omnistage_runtime.media import elementary, limits
 
 _EBML = b"\x1a\x45\xdf\xa3"
-_SEGMENT, _CLUSTER, _BLOCK = 0x18538067, 0x1F43B675, 0xA3
+# The ids of Matroska's elements.
+_SEGMENT = 0x18538067
+_CLUSTER = 0x1F43B675
+_BLOCK = 0xA3
 # A WAV recorder that cannot seek leaves a length of 0, or of about 2 or 4 GiB.
 _OPEN_LENGTH = 0x7FFF0000
-_MOST_WAV_CHUNKS = 100
+_MAX_WAV_CHUNKS = 100
 _LAST_FRAMES_BYTES = 8192
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 # Of bytes that are neither audio nor a tag, up to this many are taken for scraps of frames at joins.
 _SCRAP_BYTES = 2048
 # A search holds the GIL, so it takes this much at a time. No pattern's match is longer than the overlap.
-_WINDOW_BYTES, _OVERLAP_BYTES = 128 << 10, 32
+_WINDOW_BYTES = 128 << 10
+_OVERLAP_BYTES = 32
 
 
 class MediaFile(NamedTuple):
@@ -52,7 +56,7 @@ def is_open_ended_wav(data: memoryview) -> bool:
     if not re.match(_WAV, data, re.DOTALL):
         return False
     at = 12
-    for _ in range(_MOST_WAV_CHUNKS):
+    for _ in range(_MAX_WAV_CHUNKS):
         is_audio = bytes(data[at : at + 4]) == b"data"
         at += 8 + _riff_number(data, at + 4)
         if is_audio:
@@ -126,7 +130,7 @@ class _Upload:
     def _damaged(self, name: str | None, cause: str) -> RequestError:
         return RequestError(f"The {name} file is cut short or damaged: {cause}.", param=self._param)
 
-    def _step(self) -> None:
+    def _count_step(self) -> None:
         self._steps += 1
         limits.PACKETS.check(self._steps, self._param)
         bulk.checkpoint()
@@ -135,7 +139,7 @@ class _Upload:
         """Return where the first match begins, or else `end`."""
         end = len(self._data) if end is None else end
         for window in range(at, end, _WINDOW_BYTES):
-            self._step()
+            self._count_step()
             match = pattern.search(self._data, window, min(end, window + _WINDOW_BYTES + _OVERLAP_BYTES))
             if match:
                 return match.start()
@@ -173,7 +177,7 @@ class _Upload:
         return int.from_bytes(self._data[at : at + 4], "little")
 
     def _tag(self, at: int) -> int:
-        self._step()
+        self._count_step()
         if self._data.startswith(b"ID3", at):
             size = sum(byte << 7 * place for place, byte in enumerate(reversed(self._data[at + 6 : at + 10])))
             return at + 10 + size
@@ -187,7 +191,7 @@ class _Upload:
     def _frames(self, start: int, first: elementary.FrameHeader) -> int:
         at = start + first.size
         while (frame := elementary.header(self._data, at)) and frame.settings == first.settings:
-            self._step()
+            self._count_step()
             if elementary.states_length(self._data, at):
                 break
             if at + frame.size > len(self._data):
@@ -202,7 +206,7 @@ class _Upload:
         at = start
         indexes: list[bytes] = []
         while True:
-            self._step()
+            self._count_step()
             name = self._data[at + 4 : at + 8]
             size = self._number(at, 4)
             if size == 1:
@@ -223,7 +227,7 @@ class _Upload:
         at = start
         stated_end = None
         while stated_end is None or at < stated_end:
-            self._step()
+            self._count_step()
             if stated_end is None and at > start and self._ends_live_matroska(at):
                 return at
             name, _, at = self._ebml_number(at)
@@ -248,7 +252,8 @@ class _Upload:
     def _ebml_number(self, at: int) -> tuple[int, int, int]:
         """Return the number or 0, the bit in it that marks its width, and where it ends."""
         width = 9 - self._number(at, 1).bit_length()
-        return self._number(at, width) if width < 9 else 0, 1 << 7 * width, at + width
+        number = self._number(at, width) if width < 9 else 0
+        return number, 1 << 7 * width, at + width
 
     def wav(self, start: int) -> int | None:
         following = self._next_start(_CONTAINER_MARK, start + 12)
@@ -288,7 +293,7 @@ class _Upload:
         at = start + 4
         is_last_block = False
         while not is_last_block:
-            self._step()
+            self._count_step()
             if at >= len(self._data):
                 return None
             is_last_block = self._data[at] >= 0x80
@@ -300,7 +305,7 @@ class _Upload:
         at = start
         has_content = False
         while self._data.startswith(b"OggS", at):
-            self._step()
+            self._count_step()
             opens_stream = self._number(at + 5, 1) & 2
             if opens_stream and has_content:
                 return at

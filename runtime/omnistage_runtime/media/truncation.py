@@ -1,7 +1,7 @@
-"""Whether an image is whole, by the lengths and end marks that its format states.
+"""Detects an image file that is cut short, by the lengths and end markers of its format.
 
-Decoders show as much of an image as they get, so an upload that broke off would pass. These checks decode
-nothing. `splitting` does the same for audio and video.
+Decoders show as much of an image as they get, so a truncated upload would otherwise be accepted. These checks
+decode nothing. `splitting` does the same for audio and video.
 """
 
 import re
@@ -10,10 +10,11 @@ from collections.abc import Callable
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.media import limits, splitting
 
-_STEPS = range(limits.PACKETS.maximum)
+_BOUNDED_LOOP = range(limits.PACKETS.maximum)
 
 
 def check(data: bytes, param: str) -> None:
+    """Raise `RequestError` if the image file is empty or truncated."""
     if not data:
         raise RequestError("The file is empty.", param=param)
     if data[4:8] == b"ftyp":
@@ -25,37 +26,43 @@ def check(data: bytes, param: str) -> None:
             )
 
 
-def _jpeg(data: bytes) -> bool:
-    """The segments before the scan are skipped, since a thumbnail among them has an end mark of its own."""
-    at = 2
-    for _ in _STEPS:
-        if not re.match(rb"\xff[^\xda\xff]", data[at : at + 2]):
+def _is_whole_jpeg(data: bytes) -> bool:
+    """Look for the end marker. Segments before the scan are skipped, as a thumbnail has its own marker."""
+    offset = 2
+    for _ in _BOUNDED_LOOP:
+        if not re.match(rb"\xff[^\xda\xff]", data[offset : offset + 2]):
             break
-        at += 2 + int.from_bytes(data[at + 2 : at + 4])
-    return data.find(b"\xff\xd9", at) >= 0
+        offset += 2 + int.from_bytes(data[offset + 2 : offset + 4])
+    return data.find(b"\xff\xd9", offset) >= 0
 
 
-def _gif(data: bytes) -> bool:
-    def palette(at: int) -> int:
-        flags = int.from_bytes(data[at : at + 1])
+def _is_whole_gif(data: bytes) -> bool:
+    def palette_bytes(offset: int) -> int:
+        flags = int.from_bytes(data[offset : offset + 1])
         return 6 << (flags & 7) if flags & 0x80 else 0
 
-    at, in_block = 13 + palette(10), False
-    for _ in _STEPS:
-        if at >= len(data) or not (in_block or data[at] in b"!,"):
-            return data[at : at + 1] == b";"
+    offset = 13 + palette_bytes(10)
+    in_block = False
+    for _ in _BOUNDED_LOOP:
+        if offset >= len(data) or not (in_block or data[offset] in b"!,"):
+            return data[offset : offset + 1] == b";"
         if in_block:
-            at, in_block = at + 1 + data[at], data[at] > 0
+            # A block is a chain of sub-blocks, and ends with an empty one.
+            size = data[offset]
+            offset += 1 + size
+            in_block = size > 0
         else:
-            at, in_block = at + (2 if data.startswith(b"!", at) else 11 + palette(at + 9)), True
+            is_extension = data.startswith(b"!", offset)
+            offset += 2 if is_extension else 11 + palette_bytes(offset + 9)
+            in_block = True
     return False
 
 
 _FORMATS: dict[str, tuple[bytes, Callable[[bytes], bool]]] = {
     # Some writers count the header's 8 bytes too, and some a last byte of padding that they leave out.
     "WebP": (b"RIFF....WEBP", lambda data: int.from_bytes(data[4:8], "little") <= len(data) + 1),
-    "JPEG": (b"\xff\xd8\xff", _jpeg),
+    "JPEG": (b"\xff\xd8\xff", _is_whole_jpeg),
     "PNG": (b"\x89PNG", lambda data: b"\0\0\0\0IEND" in data),
     "BMP": (b"BM", lambda data: int.from_bytes(data[2:6], "little") <= len(data)),
-    "GIF": (b"GIF8[79]a", _gif),
+    "GIF": (b"GIF8[79]a", _is_whole_gif),
 }

@@ -1,6 +1,6 @@
-"""The pictures of a video, as a player shows them: upright, with square pixels, and at a steady rate.
+"""Probes and decodes a video's frames as a player shows them: upright, with square pixels, at a steady rate.
 
-Frames are dropped and scaled as they are decoded, so memory follows the request and not the file.
+Frames are dropped and scaled as they are decoded, so memory use depends on the request and not on the file.
 """
 
 import math
@@ -24,30 +24,33 @@ _HDR = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 _TO_SDR: dict[str, Any] = {"dst_color_trc": ColorTrc.BT709, "dst_color_primaries": ColorPrimaries.BT709}
 
 
-class _Turn(NamedTuple):
-    """Any quarter turn or mirroring: swap the axes or not, and then step through rows and columns."""
+class _Orientation(NamedTuple):
+    """A rotation or mirroring: whether the axes are swapped, and the direction of rows and columns."""
 
     swap: bool = False
     down: int = 1
     right: int = 1
 
     @classmethod
-    def of(cls, frame: av.VideoFrame) -> "_Turn":
+    def from_frame(cls, frame: av.VideoFrame) -> "_Orientation":
         matrix = frame.side_data.get("DISPLAYMATRIX")
         if matrix is None:
             return cls()
-        # It shows the stored point (x, y) at (ax + cy, bx + dy).
+        # The matrix shows the stored point (x, y) at (ax + cy, bx + dy).
         a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
         swap = abs(b) > abs(a)
-        return cls(swap, *(-1 if step < 0 else 1 for step in ((b, c) if swap else (d, a))))
+        down, right = (b, c) if swap else (d, a)
+        return cls(swap, -1 if down < 0 else 1, -1 if right < 0 else 1)
 
 
 def has_video(data: bytes, param: str) -> bool:
+    """Return whether the upload's first file has a video track."""
     with containers.open_media(splitting.split(data, param)[0], param, None) as file:
         return bool(containers.video_tracks(file))
 
 
 def probe(data: bytes, param: str) -> Json:
+    """Check a video against the limits, and return its size and timing. Only its first frame is decoded."""
     source = _only_file(data, param)
     _check_tracks(source, param)
     with containers.open_media(source, param, "video") as file:
@@ -55,25 +58,29 @@ def probe(data: bytes, param: str) -> Json:
     with containers.open_media(source, param, "video") as file:
         # PyAV shows the display matrix only on a frame.
         track = _track(file, param)
-        start, frame = next(_timed(file, track, param))
+        start, frame = next(_timed_frames(file, track, param))
         width = max(1, round(frame.width * (track.sample_aspect_ratio or 1)))
         limits.FRAME_PIXELS.check(width * frame.height, param)
-        width, height = (frame.height, width) if _Turn.of(frame).swap else (width, frame.height)
-        stated, sound = float(track.guessed_rate or 25), bool(file.streams.audio)
-    seconds = max(extent.end - extent.start, 1 / stated)
-    fps = stated if abs(stated * seconds - extent.packets) < 0.5 else extent.packets / seconds
+        height = frame.height
+        if _Orientation.from_frame(frame).swap:
+            width, height = height, width
+        stated_fps = float(track.guessed_rate or 25)
+        has_audio = bool(file.streams.audio)
+    seconds = max(extent.end - extent.start, 1 / stated_fps)
+    fps = stated_fps if abs(stated_fps * seconds - extent.packets) < 0.5 else extent.packets / seconds
     timing = {"frames": extent.packets, "seconds": seconds, "fps": fps, "start": float(start)}
-    return {"width": width, "height": height, "sound": sound, **timing}
+    return {"width": width, "height": height, "sound": has_audio, **timing}
 
 
 def decode(
     data: bytes, meta: Json, fps: float, size: tuple[int, int], max_frames: int | None
 ) -> NDArray[np.uint8]:
-    count = max(1, _tick(meta["seconds"], fps))
+    """Return `[T, H, W, 3]` at this frame rate and `(width, height)`. `meta` holds the result of `probe`."""
+    count = max(1, _frame_index(meta["seconds"], fps))
     count = min(count, max_frames or count)
     limits.DECODED_BYTES.check(count * math.prod(size) * 3, meta["param"])
     with containers.open_media(_only_file(data, meta["param"]), meta["param"], "video") as file:
-        return frames.stack(_pictures(_sampled(file, meta, fps, count), size), count)
+        return frames.stack(_rgb_frames(_sampled(file, meta, fps, count), size), count)
 
 
 def _only_file(data: bytes, param: str) -> splitting.MediaFile:
@@ -91,26 +98,30 @@ def _check_tracks(source: splitting.MediaFile, param: str) -> None:
     with containers.open_media(source, param, "video", headers_only=True) as file:
         decoders = [track.codec_context for track in containers.video_tracks(file) if track.codec_context]
         if len(decoders) > 1:
-            limits.TRACK_PIXELS.check(sum(each.width * each.height for each in decoders), param)
+            limits.TRACK_PIXELS.check(sum(codec.width * codec.height for codec in decoders), param)
 
 
 def _sampled(file: InputContainer, meta: Json, fps: float, count: int) -> Iterator[tuple[av.VideoFrame, int]]:
-    """Frames, each with its number of ticks: from the nearest to its time until the next frame's."""
-    timed = _timed(file, _track(file, meta["param"]), meta["param"])
+    """Resample to `fps`. Yield each frame that is kept, with the number of output frames that repeat it."""
+    timed = _timed_frames(file, _track(file, meta["param"]), meta["param"])
     start, shown = next(timed)
-    time, done = start, 0
+    time = start
+    done = 0
     for time, frame in timed:
-        if (tick := _tick(time - start, fps)) >= count:
+        index = _frame_index(time - start, fps)
+        if index >= count:
             break
-        if tick > done:
-            yield shown, tick - done
-        shown, done = frame, max(done, tick)
+        if index > done:
+            yield shown, index - done
+        shown = frame
+        done = max(done, index)
     else:
         _check_end(float(time - start) + _duration(shown), meta)
     yield shown, count - done
 
 
-def _tick(seconds: float | Fraction, fps: float) -> int:
+def _frame_index(seconds: float | Fraction, fps: float) -> int:
+    """Return the index of the output frame that is nearest to this time."""
     return math.floor(seconds * fps + 0.5 + 1e-9)
 
 
@@ -119,7 +130,7 @@ def _duration(frame: av.VideoFrame) -> float:
 
 
 def _check_end(seconds: float, meta: Json) -> None:
-    """A decoder may drop what it cannot make sense of, and report nothing."""
+    """Reject a video that decodes to less than its length. A decoder may drop damaged data silently."""
     if seconds < meta["seconds"] - max(0.5, 2 / meta["fps"]):
         raise containers.damaged_file_error(
             f"only {seconds:.1f} of its {meta['seconds']:.1f} seconds decode", meta["param"]
@@ -136,11 +147,12 @@ def _track(file: InputContainer, param: str) -> av.VideoStream:
     return track
 
 
-def _timed(
+def _timed_frames(
     file: InputContainer, track: av.VideoStream, param: str
 ) -> Iterator[tuple[Fraction, av.VideoFrame]]:
-    """At least one frame. The limits are checked again, because a stream can change its size midway."""
-    count, time = 0, Fraction(0)
+    """Yield at least one frame, each with its time. A stream can change its size, so each is checked."""
+    count = 0
+    time = Fraction(0)
     for count, frame in enumerate(file.decode(track), 1):
         bulk.checkpoint()
         limits.FRAMES.check(count, param)
@@ -155,12 +167,13 @@ def _timed(
         raise containers.damaged_file_error("no frame decodes", param)
 
 
-def _pictures(shown: Iterable[tuple[av.VideoFrame, int]], size: tuple[int, int]) -> Iterator[NDArray[Any]]:
-    """Views of FFmpeg's own buffers."""
+def _rgb_frames(shown: Iterable[tuple[av.VideoFrame, int]], size: tuple[int, int]) -> Iterator[NDArray[Any]]:
+    """Yield the frames scaled, upright and in RGB, as views of FFmpeg's own buffers."""
     scaler = VideoReformatter()
-    for frame, ticks in shown:
-        turn, colours = _Turn.of(frame), _TO_SDR if frame.color_trc in _HDR else {}
-        width, height = size[::-1] if turn.swap else size
+    for frame, repeats in shown:
+        orientation = _Orientation.from_frame(frame)
+        colours = _TO_SDR if frame.color_trc in _HDR else {}
+        width, height = size[::-1] if orientation.swap else size
         pixels = scaler.reformat(
             frame,
             width,
@@ -170,4 +183,6 @@ def _pictures(shown: Iterable[tuple[av.VideoFrame, int]], size: tuple[int, int])
             src_color_range=frame.color_range,
             **colours,
         ).to_ndarray()
-        yield from [(pixels.swapaxes(0, 1) if turn.swap else pixels)[:: turn.down, :: turn.right]] * ticks
+        if orientation.swap:
+            pixels = pixels.swapaxes(0, 1)
+        yield from [pixels[:: orientation.down, :: orientation.right]] * repeats

@@ -1,4 +1,4 @@
-"""The shapes that codec frames and token ids come in. Models disagree, and a wrong guess gives noise."""
+"""Normalizes the shapes of codec frames and token ids. Models differ, and a wrong guess gives noise."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 
 def frames(codes: ArrayLike) -> NDArray[Any]:
-    """`[T, C]`, from one frame `[C]`, several `[T, C]`, or a batch of one such as `[1, 1, C]`."""
+    """Return `[T, C]`, from one frame `[C]`, several `[T, C]`, or a batch of one such as `[1, 1, C]`."""
     array = np.asarray(codes)
     if array.ndim == 1:
         # With no codes there is no frame, rather than one frame of no codes.
@@ -20,14 +20,14 @@ def frames(codes: ArrayLike) -> NDArray[Any]:
 
 
 def wrap(value: Any) -> list[Any]:
-    """The items of a list or a tuple, none for None, or else the value itself. An array stays whole."""
+    """Return the items of a list or a tuple, no items for None, or else `[value]`. An array stays whole."""
     if value is None:
         return []
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def flatten(value: Any) -> list[Any]:
-    """Every number in nested lists, tuples and arrays, in row-major order."""
+    """Return every number in nested lists, tuples and arrays, in row-major order."""
     plain = value.tolist() if hasattr(value, "tolist") else value
     if not isinstance(plain, list | tuple):
         return wrap(plain)

@@ -4,7 +4,7 @@ There are three kinds, and a decorator for each:
 
     @processors.prompt    async generator (context, inputs)    runs in the stage that it builds prompts for
     @processors.chunks    async generator (context, outputs)   runs in the sender, once for each target
-    @processors.payload   function (context, outputs)          the same, on the whole output, in a thread
+    @processors.payload   function (context, outputs)          runs in the sender, on its whole output
 """
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
@@ -23,12 +23,14 @@ _REPEATABLE = "omnistage_processor_repeatable"
 
 @dataclass(frozen=True)
 class Model:
+    """A stage's model, as a processor sees it."""
+
     stage: wiring.GraphStage
     config: Json
-    """As the stage's engine loaded it: for most models, their config.json."""
+    """The configuration that the stage's engine has loaded. For most models, it is their config.json."""
 
     def integer(self, path: str) -> int:
-        """A token id or a size from the config, by a path such as `talker_config.codec_eos_token_id`."""
+        """Return an integer from the config, by a path such as `talker_config.codec_eos_token_id`."""
         found: Any = self.config
         for key in path.split("."):
             found = found.get(key) if isinstance(found, dict) else None
@@ -39,6 +41,8 @@ class Model:
 
 @dataclass(frozen=True)
 class Context:
+    """What a processor is given with each request."""
+
     request_id: str
     params: Json
     """The request's parameters for the stage that the processor runs in."""
@@ -47,12 +51,12 @@ class Context:
     target: Model
     """The model that will read what the processor gives. For a prompt builder, that is `own`."""
     tokenizer: Any = None
-    """That of `own`, if it has one."""
+    """The tokenizer of `own`, if it has one."""
 
     def token_id(self, token: str) -> int:
-        """The id of one token in the vocabulary of `own`, for special tokens that no config names."""
+        """Return the id of one token in the vocabulary of `own`, for special tokens that no config names."""
         found = self.tokenizer.convert_tokens_to_ids(token) if self.tokenizer else None
-        # A tokenizer answers for a token that it lacks with None, or with the id of its "unknown".
+        # For a token that it lacks, a tokenizer returns None or the id of its unknown token.
         if found is None or self.tokenizer.convert_ids_to_tokens(found) != token:
             raise RequestError(f"The model {self.own.stage.model} has no token {token}.", 500)
         return int(found)
@@ -71,25 +75,25 @@ _Payload = TypeVar("_Payload", bound=PayloadProducer)
 
 
 def prompt(function: _Builder) -> _Builder:
-    """Marks a function that turns a stage's input into its model's prompts: usually one."""
+    """Mark a function that turns a stage's input into its model's prompts: usually one."""
     setattr(function, _KIND, "prompt")
     return function
 
 
 def chunks(function: _Chunks) -> _Chunks:
-    """Marks a function that turns a stage's output, as it comes, into chunks for one target."""
+    """Mark a function that turns a stage's output, as it comes, into chunks for one target."""
     setattr(function, _KIND, "chunks")
     return function
 
 
 def payload(function: _Payload) -> _Payload:
-    """Marks a function that turns a stage's whole output into one chunk for one target."""
+    """Mark a function that turns a stage's whole output into one chunk for one target, in a thread."""
     setattr(function, _KIND, "payload")
     return function
 
 
 def repeatable(function: _Any) -> _Any:
-    """Marks a processor of any kind that gives the same chunks for the same input, so streams can resume."""
+    """Mark a processor of any kind that gives the same chunks for the same input, so streams can resume."""
     setattr(function, _REPEATABLE, True)
     return function
 
@@ -99,4 +103,5 @@ def is_repeatable(function: object) -> bool:
 
 
 def kind_of(function: object) -> ProcessorKind | None:
+    """Return the kind that a decorator has given the function, or None if it has none."""
     return getattr(function, _KIND, None)

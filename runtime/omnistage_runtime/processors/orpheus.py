@@ -1,9 +1,9 @@
-"""Orpheus, a Llama that speaks in SNAC's codes: its prompts, and its tokens as the codec's frames.
+"""The processors for Orpheus, a Llama that generates SNAC codes. They build its prompts, and read its tokens.
 
-Its vocabulary ends with `<custom_token_N>`. The first ten are markers. Then comes one codebook's worth for
-each place in a frame, so a token says both what its code is and where it belongs.
+Its vocabulary ends with `<custom_token_N>`. The first ten are markers. Then comes a whole codebook for each
+position in a frame, so a token gives both a code and its position.
 
-Speech that is cut off or malformed fails its request. To skip the bad part would lose words unnoticed.
+Speech that is truncated or malformed fails its request. Skipping the bad part would lose words unnoticed.
 """
 
 import re
@@ -29,7 +29,7 @@ _INSIDE_MARKER = re.compile(r"(?<=<)(?=\||custom_token_)")
 @contract.repeatable
 @contract.prompt
 async def prompt(context: contract.Context, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[ArPrompt, None]:
-    """One for each sentence: a second of speech takes 82 tokens, so a context holds little text."""
+    """Yield a prompt for each sentence. A second of speech is 82 tokens, so a context holds little text."""
     voice = context.params.get("voice") or next(iter(context.own.config.get("voices", [])), None)
     before = [context.token_id(_START_HUMAN), context.own.integer("bos_token_id")]
     after = [context.token_id(token) for token in (_END_TEXT, _END_HUMAN, _START_AI, _START_SPEECH)]
@@ -37,27 +37,28 @@ async def prompt(context: contract.Context, inputs: AsyncIterator[Chunk]) -> Asy
     async for sentence in spoken.split(chunk.text async for chunk in inputs):
         text = english.normalize(sentence) if voice in _ENGLISH_VOICES else sentence
         parts = _INSIDE_MARKER.split(f"{voice}: {text}" if voice else text)
-        words = [
-            token for part in parts for token in context.tokenizer.encode(part, add_special_tokens=False)
-        ]
+        words = []
+        for part in parts:
+            words += context.tokenizer.encode(part, add_special_tokens=False)
         yield ArPrompt(token_ids=[*before, *words, *after], sampling=sampling)
 
 
 @contract.repeatable
 @contract.chunks
 async def chunks(context: contract.Context, outputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
-    """Each frame as soon as it is whole. Code2Wav makes the windows."""
+    """Yield each frame as soon as it is complete. Code2Wav groups the frames into windows."""
     framer = _Framer(context)
     async for output in outputs:
         frames = framer.add(output)
-        if len(frames) or not framer.speaking:
-            yield Chunk(tensors={"codes": frames}, meta={"continues": framer.speaking})
+        if len(frames) or not framer.in_utterance:
+            yield Chunk(tensors={"codes": frames}, meta={"continues": framer.in_utterance})
     framer.finish()
 
 
 @contract.repeatable
 @contract.payload
 def payload(context: contract.Context, outputs: Sequence[Chunk]) -> Chunk:
+    """Return the frames of all sentences in one chunk."""
     framer = _Framer(context)
     frames = [np.empty((0, framer.width), np.int32), *map(framer.add, outputs)]
     framer.finish()
@@ -71,49 +72,50 @@ class _Framer:
         strides = context.target.config["vq_strides"]
         self.width = sum(max(strides) // stride for stride in strides)
         self.utterances: list[int] = []
-        """The number of frames in each that has ended."""
-        self.speaking = False
-        self._size = context.target.integer("codebook_size")
-        self._first = context.token_id(f"<custom_token_{_MARKERS}>")
+        """The number of frames in each utterance that has ended."""
+        self.in_utterance = False
+        self._codebook_size = context.target.integer("codebook_size")
+        self._first_code_token = context.token_id(f"<custom_token_{_MARKERS}>")
         self._partial: list[int] = []
-        self._frames = 0
+        self._frame_count = 0
 
     def add(self, output: Chunk) -> NDArray[np.int32]:
-        """The frames that this output completes."""
-        tokens, ending = output.meta["token_ids"], output.meta.get("finish_reason")
+        """Return the frames that this output completes."""
+        tokens = output.meta["token_ids"]
+        finish_reason = output.meta.get("finish_reason")
         # The token that stops a generation is its last, and is no code.
-        for token in tokens[:-1] if ending == "stop" else tokens:
+        for token in tokens[:-1] if finish_reason == "stop" else tokens:
             self._partial.append(self._code(token, len(self._partial) % self.width))
         whole = len(self._partial) - len(self._partial) % self.width
         frames = np.array(self._partial[:whole], np.int32).reshape(-1, self.width)
         del self._partial[:whole]
-        self._frames += len(frames)
-        self.speaking = ending is None
-        if ending:
-            self._end(ending)
+        self._frame_count += len(frames)
+        self.in_utterance = finish_reason is None
+        if finish_reason:
+            self._end(finish_reason)
         return frames
 
     def finish(self) -> None:
-        if self.speaking:
+        if self.in_utterance:
             raise self._failure("was broken off")
 
     def _code(self, token: int, place: int) -> int:
-        code = token - self._first - place * self._size
-        if not 0 <= code < self._size:
+        code = token - self._first_code_token - place * self._codebook_size
+        if not 0 <= code < self._codebook_size:
             raise self._failure(f"has the token {token}, which is no code for place {place} of a frame")
         return code
 
     def _end(self, reason: str) -> None:
+        if reason == "length":
+            raise self._failure("was cut off by the stage's max_tokens or max_model_len")
         if reason != "stop":
-            raise self._failure(
-                "was cut off by the stage's max_tokens or max_model_len"
-                if reason == "length"
-                else f"ended with {reason!r}"
-            )
-        if self._partial or not self._frames:
-            raise self._failure("ends inside a frame" if self._partial else "is empty")
-        self.utterances.append(self._frames)
-        self._frames = 0
+            raise self._failure(f"ended with {reason!r}")
+        if self._partial:
+            raise self._failure("ends inside a frame")
+        if not self._frame_count:
+            raise self._failure("is empty")
+        self.utterances.append(self._frame_count)
+        self._frame_count = 0
 
     def _failure(self, fault: str) -> RequestError:
         message = f"The model's speech for sentence {len(self.utterances) + 1} {fault}."

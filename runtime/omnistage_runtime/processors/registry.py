@@ -1,4 +1,4 @@
-"""Finds a stage's processors, once, before its model loads. One that is not right stops the stage."""
+"""Imports, checks and runs a stage's processors. An invalid one stops the stage before its model loads."""
 
 import asyncio
 import contextlib
@@ -19,32 +19,30 @@ from omnistage_runtime.prompts import ArPrompt, DiffusionPrompt
 
 logger = logging.getLogger(__name__)
 
-_PROMPTS = {"llm_ar": ArPrompt, "diffusion": DiffusionPrompt}
+_PROMPT_TYPES = {"llm_ar": ArPrompt, "diffusion": DiffusionPrompt}
 
 
 @dataclass(frozen=True)
 class Processor:
-    """Any kind, as a function from chunks to chunks."""
+    """A loaded processor of any kind, which is run as a function from chunks to chunks."""
 
     name: str
     function: Any
-    gives: type[Chunk]
+    output_type: type[Chunk]
 
     async def run(
         self, context: contract.Context, chunks: AsyncIterator[Chunk]
     ) -> AsyncGenerator[Chunk, None]:
-        """Whatever goes wrong fails the request, in the processor's name."""
+        """Yield the processor's output. Any error fails the request, and the message names the processor."""
         subject = f"The processor {self.name} of {context.own.stage.model_stage}"
-        whole = contract.kind_of(self.function) == "payload"
+        generate = self._run_payload if contract.kind_of(self.function) == "payload" else self.function
         try:
-            async with contextlib.aclosing(
-                (self._whole if whole else self.function)(context, chunks)
-            ) as made:
-                async for each in made:
-                    if not isinstance(each, self.gives):
-                        message = f"{subject} gave {type(each).__name__}, not {self.gives.__name__}."
+            async with contextlib.aclosing(generate(context, chunks)) as outputs:
+                async for output in outputs:
+                    if not isinstance(output, self.output_type):
+                        message = f"{subject} gave {type(output).__name__}, not {self.output_type.__name__}."
                         raise RequestError(message, 500, code="processor_failed")
-                    yield each
+                    yield output
         except RequestError:
             raise
         except Exception as error:
@@ -52,7 +50,7 @@ class Processor:
             message = f"{subject} failed with {type(error).__name__}; the stage's log has the details."
             raise RequestError(message, 500, code="processor_failed") from error
 
-    async def _whole(
+    async def _run_payload(
         self, context: contract.Context, chunks: AsyncIterator[Chunk]
     ) -> AsyncGenerator[Chunk, None]:
         outputs = [chunk async for chunk in chunks]
@@ -62,17 +60,19 @@ class Processor:
         try:
             return self.function(context, outputs)
         except StopIteration as error:
-            # A future cannot hold this one, and would never end.
+            # An asyncio future cannot hold a StopIteration, and would never complete.
             raise RuntimeError("the processor raised StopIteration") from error
 
 
 class StageProcessors(NamedTuple):
+    """A stage's prompt builder for its input, and its producer for its output."""
+
     builder: Processor | None = None
     producer: Processor | None = None
 
 
 def find(graph: wiring.Graph, stage: wiring.GraphStage) -> StageProcessors:
-    """The one that `async_chunk` leaves idle is checked too, so that changing that brings no surprise."""
+    """Load the stage's processors. One that `async_chunk` leaves unused is checked too."""
     found = {kind: _load(stage, kind, name) for kind, name in processor_names.named_in(stage).items()}
     for problem in processor_names.warnings(graph.stages, stage, graph.async_chunk):
         logger.warning("%s", problem)
@@ -88,12 +88,12 @@ def _load(stage: wiring.GraphStage, kind: ProcessorKind, name: str) -> Processor
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         raise StartError(f"{subject} cannot be imported ({cause}); check the path, and the image.") from error
-    if fault := _fault(function, kind):
-        raise StartError(f"{subject} {fault}.")
-    return Processor(name, function, _PROMPTS[stage.execution_type] if kind == "prompt" else Chunk)
+    if problem := _find_problem(function, kind):
+        raise StartError(f"{subject} {problem}.")
+    return Processor(name, function, _PROMPT_TYPES[stage.execution_type] if kind == "prompt" else Chunk)
 
 
-def _fault(function: Any, kind: ProcessorKind) -> str | None:
+def _find_problem(function: Any, kind: ProcessorKind) -> str | None:
     declared = contract.kind_of(function)
     if declared is None:
         return f"is not a processor; decorate it with @processors.{kind}"
@@ -102,7 +102,7 @@ def _fault(function: Any, kind: ProcessorKind) -> str | None:
     if kind != "payload" and not inspect.isasyncgenfunction(function):
         return "must be an `async def` that yields"
     lazy = inspect.isasyncgenfunction, inspect.iscoroutinefunction, inspect.isgeneratorfunction
-    if kind == "payload" and any(is_(function) for is_ in lazy):
+    if kind == "payload" and any(test(function) for test in lazy):
         return "must be a plain `def` that returns one chunk"
     try:
         inspect.signature(function).bind(None, None)

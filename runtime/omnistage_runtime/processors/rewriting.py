@@ -16,7 +16,7 @@ _INSTRUCTIONS = (
 @contract.repeatable
 @contract.prompt
 async def prompt(context: contract.Context, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[ArPrompt, None]:
-    """The request's seed is used here too, so that it gives the same picture again."""
+    """Yield the chat prompt. It uses the request's seed, so that the same seed gives the same picture."""
     messages = [
         {"role": "system", "content": context.own.config.get("instructions") or _INSTRUCTIONS},
         {"role": "user", "content": context.params["prompt"]},

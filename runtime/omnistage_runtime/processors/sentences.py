@@ -1,7 +1,7 @@
 """Regroups a stream of text into sentences, so that speech can begin before the text is finished.
 
-The result does not depend on how the stream was cut into pieces. In doubt a sentence goes on: that only
-delays its sound, while a wrong end is heard.
+The result does not depend on how the stream was cut into pieces. An ambiguous end is not taken as one: a
+longer sentence only delays its audio, but a wrong end can be heard.
 """
 
 import re
@@ -15,20 +15,20 @@ _END = re.compile(
     r"|[\u3002\uff01\uff1f]++[\u300d\u300f\uff09\u201d*]*+(?=.)|[\n\r]"
 )
 _TITLES = r"Mr|Mrs|Ms|Dr|Prof|Rev|Gen|Sen|Gov|Capt|Lt|Sgt|Mt|vs|cf|e\.g|i\.e"
-_SHORTENED = (
+_ABBREVIATIONS = (
     "etc|al|approx|Inc|Ltd|Co|Corp|Dept|Jr|Sr|Ave|Rd|Blvd|Nos?|Figs?|Vol|Ch|Sec|Eq|pp?|ca|est|min|oz|lbs?|ft"
     "|tsp|tbsp|Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec"
 )
 _OPENERS = "A|An|The|This|That|These|There|I|You|He|She|It|We|They|But|However|So|Then|If|In|What|When|How"
-# What may not end a sentence, and what must follow it if it does.
-_DOUBTS = [
+# Endings that may not end a sentence, each with what must follow for it to do so. "(?!)" matches nothing.
+_AMBIGUOUS_ENDS = [
     (re.compile(f"(?:{ending})$"), re.compile(following))
     for ending, following in (
         (rf"\b(?:{_TITLES})\.", "(?!)"),
         (r"^[\s\ufeff#>*_-]*(?:\d{1,3}|[a-z])\.[*_]*|:\s+1\.", "(?!)"),
         (r"\b(?:[A-HJ-Z]|St|(?:[A-Za-z]{1,2}\.)+[A-Za-z])\.", rf"\s+(?:{_OPENERS})[\s,'\u2019]"),
         (r"(?:\d|\b[nk])\)?!", r"\s+[^\s=+\u00d7\u00f7]"),  # A factorial.
-        (rf"\b(?:{_SHORTENED})\.|\.\.|\u2026|[!?][\"')\u201d\u2019]", r"\s+[^\s\da-z]"),
+        (rf"\b(?:{_ABBREVIATIONS})\.|\.\.|\u2026|[!?][\"')\u201d\u2019]", r"\s+[^\s\da-z]"),
     )
 ]
 _PAUSES = (re.compile(r".*(?:[,;:](?=\s)|[\uff0c\u3001\uff1b])", re.DOTALL), re.compile(r".*\s", re.DOTALL))
@@ -51,18 +51,21 @@ async def split(pieces: AsyncIterable[str]) -> AsyncIterator[str]:
 
 
 def _first_end(text: str) -> int:
-    """Where the first sentence ends, or 0 if it has not yet. An overlong one ends at its last pause."""
+    """Return where the first sentence ends, or 0 if it is open. An overlong one ends at its last pause."""
     head = text[:MAX_CHARS]
     for match in _END.finditer(head):
         if match[0].isspace() or _is_end(head, match.end()):
             return match.end()
     if len(text) <= MAX_CHARS:
         return 0
-    return next((found.end() for pause in _PAUSES if (found := pause.match(head))), MAX_CHARS)
+    for pause in _PAUSES:
+        if found := pause.match(head):
+            return found.end()
+    return MAX_CHARS
 
 
 def _is_end(text: str, at: int) -> bool:
-    for ending, following in _DOUBTS:
+    for ending, following in _AMBIGUOUS_ENDS:
         if ending.search(text, 0, at):
             return bool(following.match(text, at))
     return True

@@ -1,4 +1,4 @@
-"""The sentences that a voice should say of a text, in any language.
+"""Splits a stream of text into sentences without markup, for speech in any language.
 
 Language models write Markdown, HTML, LaTeX, think blocks and emoji, which a voice would spell out. The result
 depends on the text alone, and not on how its stream is cut, since a resumed request must find it again.

@@ -1,4 +1,4 @@
-"""Puts transcripts, and files for the model itself, where a conversation's media parts were."""
+"""Replaces the media parts of a conversation with their transcripts, or with files for the model itself."""
 
 from collections.abc import AsyncIterable, Iterator
 
@@ -8,24 +8,31 @@ from omnistage_runtime.errors import RequestError
 
 
 async def fill(messages: list[Json], inputs: AsyncIterable[Chunk]) -> list[Json]:
-    """Messages with plain text as content, or a list of strings and files in a message that has a file.
+    """Return the messages with the transcripts and the files of `inputs` filled in.
 
-    In `messages` it is a list: a string for text, None for a transcript, and {"type": kind} for a file.
+    In `messages`, a content is a list: a string for text, None for a transcript, and {"type": kind} for a
+    file. In the result, it is plain text, or a list of strings and files if the message has a file.
     """
     arrived = [chunk async for chunk in inputs]
-    heard = [chunk.text for chunk in arrived if "file" not in chunk.tensors]
-    wanted = sum(part is None for message in messages for part in message["content"])
-    if len(heard) != wanted:
-        raise RequestError(f"{len(heard)} transcripts arrived for {wanted} audio parts.", 500)
-    texts, files = iter(heard), (chunk for chunk in arrived if "file" in chunk.tensors)
+    transcripts = [chunk.text for chunk in arrived if "file" not in chunk.tensors]
+    expected = sum(part is None for message in messages for part in message["content"])
+    if len(transcripts) != expected:
+        raise RequestError(f"{len(transcripts)} transcripts arrived for {expected} audio parts.", 500)
+    texts = iter(transcripts)
+    files = (chunk for chunk in arrived if "file" in chunk.tensors)
     return [message | {"content": _content(message["content"], texts, files)} for message in messages]
 
 
 def _content(
     parts: list[str | Json | None], texts: Iterator[str], files: Iterator[Chunk]
 ) -> str | list[str | Chunk]:
-    filled = [
-        part if isinstance(part, str) else next(texts) if part is None else next(files) for part in parts
-    ]
+    filled: list[str | Chunk] = []
+    for part in parts:
+        if isinstance(part, str):
+            filled.append(part)
+        elif part is None:
+            filled.append(next(texts))
+        else:
+            filled.append(next(files))
     plain = [part for part in filled if isinstance(part, str)]
     return "\n".join(plain) if len(plain) == len(filled) else filled

@@ -1,4 +1,4 @@
-"""The contract between the decoder and a codec: a model that turns frames into sound, and keeps no state."""
+"""The interface between the streaming decoder and a codec."""
 
 import abc
 from collections.abc import Sequence
@@ -10,17 +10,19 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
+    """The format of a codec's frames, and its default chunk sizes."""
+
     sample_rate: int
     frame_samples: int
     frame_codes: int
     codebook_size: int | None = None
-    """Codes are whole numbers below this. Without it, they are real numbers."""
+    """Codes are integers below this. If it is None, they are floating-point numbers."""
     context: tuple[int, int]
-    """How many frames before and after a frame can change its sound."""
+    """How many frames before and after a frame can change its audio."""
     first_chunk_frames: int
     chunk_frames: int
     accelerated: bool = False
-    """On an accelerator, requests are batched by default, and passes take fixed shapes."""
+    """On an accelerator, requests are batched by default, and forward passes have fixed shapes."""
 
     @property
     def frame_seconds(self) -> float:
@@ -28,25 +30,31 @@ class Layout:
 
 
 class Excerpt(NamedTuple):
+    """One row of a forward pass: consecutive frames of one utterance."""
+
     codes: NDArray[Any]
-    """[frames, frame_codes], as int64 or float32. All are the utterance's own: none is padding."""
+    """`[frames, frame_codes]`, as int64 or float32. It never contains padding."""
     start: int
-    """The place of the first of them in the utterance."""
+    """The index of the first frame in the utterance."""
     seed: int
-    """Random for each utterance. A codec that adds noise takes it from the seed and the place."""
+    """A random number for each utterance. A codec that adds noise derives it from `seed` and `start`."""
 
 
 class Shape(NamedTuple):
+    """The size of a forward pass."""
+
     rows: int
     frames: int
 
 
 class Codec(abc.ABC):
+    """A model that decodes frames into audio, and keeps no state between calls."""
+
     layout: Layout
 
     @abc.abstractmethod
     def decode(self, batch: Sequence[Excerpt]) -> NDArray[Any]:
-        """One forward pass over excerpts of one length. Gives [len(batch), frames * frame_samples]."""
+        """Decode excerpts of equal length in one pass. Return `[len(batch), frames * frame_samples]`."""
 
     def prepare(self, shapes: Sequence[Shape]) -> None:  # noqa: B027
-        """Called once, at the start, with the fixed shapes: the time to capture graphs."""
+        """Prepare for the fixed shapes, for example by capturing graphs. It is called once, at startup."""

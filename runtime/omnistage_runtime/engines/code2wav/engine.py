@@ -1,4 +1,4 @@
-"""The decoder as a stage's engine: its settings, its warm-up, and whom it lets in."""
+"""The Code2Wav engine: the streaming decoder with its settings, warm-up and admission control."""
 
 import contextlib
 import dataclasses
@@ -20,12 +20,12 @@ from omnistage_runtime.engines.code2wav.streams import ExpectedSeconds
 from omnistage_runtime.engines.code2wav.windows import WindowConfig
 from omnistage_runtime.errors import BusyError
 
-_REHEARSAL_SECONDS = 5.0
-_MOST_REHEARSALS = 8
+_MAX_WARMUP_SECONDS = 5.0
+_MAX_WARMUP_REQUESTS = 8
 
 
 class Arguments(BaseModel):
-    """The engine arguments of every Code2Wav stage. A codec with more of them extends this."""
+    """The engine arguments of every Code2Wav stage. A codec that has more of them extends this class."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -34,7 +34,7 @@ class Arguments(BaseModel):
 
 
 class Code2Wav(Engine):
-    """Takes chunks with the tensor `codes`, and gives audio. A subclass loads the codec."""
+    """An engine that decodes chunks with the tensor `codes` into audio. A subclass loads the codec."""
 
     def __init__(
         self,
@@ -46,37 +46,47 @@ class Code2Wav(Engine):
         super().__init__(context)
         self.codec = codec
         self._settings = settings or arguments.parse(Arguments, context.settings.engine_args)
-        self._windowing = WindowConfig.of(codec.layout, context.stage.edge)
-        self._patience = min(self._settings.max_start_delay_seconds, context.timeouts.queue_seconds)
-        name, refuses = context.stage.model_stage, self._settings.admission
-        self._decoder = StreamingDecoder(name, codec, self._windowing, clock, refuses, self._step)
+        self._window_config = WindowConfig.parse(codec.layout, context.stage.edge)
+        self._max_start_delay = min(self._settings.max_start_delay_seconds, context.timeouts.queue_seconds)
+        self._decoder = StreamingDecoder(
+            context.stage.model_stage,
+            codec,
+            self._window_config,
+            clock,
+            rejects_starved=self._settings.admission,
+            on_pass=self._count_step,
+        )
         self.meter = self._decoder.meter
         self._admitted: list[ExpectedSeconds] = []
 
     def rehearsals(self) -> list[tuple[Json, list[Chunk]]]:
-        """A batch of streams through every size of chunk. Their passes are admission's first measurements."""
-        layout, windowing = self.codec.layout, self._windowing
-        longest = math.ceil(_REHEARSAL_SECONDS / layout.frame_seconds)
-        frames = min(sum(windowing.opening()) + windowing.codec_right_context_frames, longest)
-        count = min(windowing.decode_batch_max_size or _MOST_REHEARSALS, _MOST_REHEARSALS)
+        """Return a batch of streams that use every chunk size. They give admission its first measurements."""
+        layout = self.codec.layout
+        config = self._window_config
+        max_frames = math.ceil(_MAX_WARMUP_SECONDS / layout.frame_seconds)
+        frames = min(sum(config.ramp_sizes()) + config.codec_right_context_frames, max_frames)
+        count = min(config.decode_batch_max_size or _MAX_WARMUP_REQUESTS, _MAX_WARMUP_REQUESTS)
         return [({}, [Chunk(tensors={"codes": fragments.blank(frames, layout)})]) for _ in range(count)]
 
     def admit(self, params: Json) -> None:
-        if not (self._settings.admission and self._admitted):
+        if not self._settings.admission or not self._admitted:
             return
-        excess = self._decoder.wait(self._admitted, _hint(params)) - self._patience
+        delay = self._decoder.predict_start_delay(self._admitted, _expected_seconds(params))
+        excess = delay - self._max_start_delay
         if excess > 0:
-            stage, count = self.context.stage.model_stage, len(self._admitted)
+            stage = self.context.stage.model_stage
+            count = len(self._admitted)
             message = f"The stage {stage} has {count} streams, and one more would make them stutter."
             raise BusyError(message, retry_after=math.ceil(min(excess, RETRY_SECONDS)))
 
     @contextlib.contextmanager
     def hold(self, params: Json) -> Iterator[None]:
-        self._admitted.append(hint := _hint(params))
+        expected_seconds = _expected_seconds(params)
+        self._admitted.append(expected_seconds)
         try:
             yield
         finally:
-            self._admitted.remove(hint)
+            self._admitted.remove(expected_seconds)
 
     def resumption(self, params: Json) -> resuming.Way:
         return resuming.Way.SEEK
@@ -87,21 +97,21 @@ class Code2Wav(Engine):
     async def take_up(
         self, params: Json, inputs: AsyncIterator[Chunk], past: resuming.Past | None
     ) -> AsyncGenerator[Chunk, None]:
-        sounds = self._decoder.sounds(inputs, _hint(params), past.mark if past else None)
-        async with contextlib.aclosing(sounds):
-            async for sound, mark in sounds:
-                yield dataclasses.replace(chunks.audio(sound, self.codec.layout.sample_rate), mark=mark)
+        decoded = self._decoder.decode(inputs, _expected_seconds(params), past.mark if past else None)
+        async with contextlib.aclosing(decoded):
+            async for audio, mark in decoded:
+                yield dataclasses.replace(chunks.audio(audio, self.codec.layout.sample_rate), mark=mark)
 
     def check(self) -> None:
-        if self._decoder.breakdown:
-            raise self._decoder.breakdown
+        if self._decoder.fatal_error:
+            raise self._decoder.fatal_error
 
     def close(self) -> None:
         self._decoder.close()
 
-    def _step(self) -> None:
+    def _count_step(self) -> None:
         self.steps += 1
 
 
-def _hint(params: Json) -> ExpectedSeconds:
+def _expected_seconds(params: Json) -> ExpectedSeconds:
     return params.get("expected_seconds")

@@ -1,4 +1,4 @@
-"""One forward pass, on the decoder's thread. A failure is pinned on the rows that caused it."""
+"""One forward pass of the codec, on the decoder's thread. A failure affects only the rows that caused it."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -10,36 +10,38 @@ from omnistage_runtime.engines.code2wav import fragments
 from omnistage_runtime.engines.code2wav.codec import Codec, Excerpt
 from omnistage_runtime.errors import RequestError
 
-Outcome: TypeAlias = NDArray[Any] | Exception
+RowResult: TypeAlias = NDArray[Any] | Exception
 
 
-def run(codec: Codec, excerpts: Sequence[Excerpt], rows: int) -> list[Outcome]:
-    """Each excerpt's sound, or its error. Spare rows repeat the first."""
+def run(codec: Codec, excerpts: Sequence[Excerpt], rows: int) -> list[RowResult]:
+    """Return the audio or the error of each excerpt. The batch is filled up to `rows` with the first."""
     try:
-        batch = [*excerpts, *[excerpts[0]] * (rows - len(excerpts))]
-        sounds = [np.asarray(sound, np.float32) for sound in codec.decode(batch)]
+        filler = [excerpts[0]] * (rows - len(excerpts))
+        waveforms = [np.asarray(waveform, np.float32) for waveform in codec.decode([*excerpts, *filler])]
     except Exception as error:
         if len(excerpts) == 1:
             return [error]
-        return [outcome for excerpt in excerpts for outcome in run(codec, [excerpt], 1)]
-    if len(sounds) != rows:
-        # There is no telling whose sound is whose.
-        return [_fault(f"{len(sounds)} waveforms for a batch of {rows}") for _ in excerpts]
+        return [run(codec, [excerpt], 1)[0] for excerpt in excerpts]
+    if len(waveforms) != rows:
+        # The waveforms cannot be matched to their requests.
+        return [_bad_output(f"{len(waveforms)} waveforms for a batch of {rows}") for _ in excerpts]
     samples = len(excerpts[0].codes) * codec.layout.frame_samples
-    return [_checked(sound, samples) for sound in sounds[: len(excerpts)]]
+    return [_validated(waveform, samples) for waveform in waveforms[: len(excerpts)]]
 
 
 def probe(codec: Codec, frames: int) -> Exception | None:
-    """The error of a codec that cannot decode even blank frames, as after the loss of its device."""
-    (outcome,) = run(codec, [Excerpt(fragments.blank(frames, codec.layout), 0, 0)], 1)
-    return outcome if isinstance(outcome, Exception) else None
+    """Decode blank frames, and return the error if even that fails, as it does when the device is lost."""
+    (result,) = run(codec, [Excerpt(fragments.blank(frames, codec.layout), 0, 0)], 1)
+    return result if isinstance(result, Exception) else None
 
 
-def _checked(sound: NDArray[Any], samples: int) -> Outcome:
-    if sound.shape != (samples,):
-        return _fault(f"a waveform of the shape {list(sound.shape)} in place of [{samples}]")
-    return sound if np.isfinite(sound).all() else _fault("a sample that is NaN or infinite")
+def _validated(waveform: NDArray[Any], samples: int) -> RowResult:
+    if waveform.shape != (samples,):
+        return _bad_output(f"a waveform of the shape {list(waveform.shape)} in place of [{samples}]")
+    if not np.isfinite(waveform).all():
+        return _bad_output("a sample that is NaN or infinite")
+    return waveform
 
 
-def _fault(what: str) -> RequestError:
-    return RequestError(f"The codec gave {what}.", 500, code="stage_failed")
+def _bad_output(description: str) -> RequestError:
+    return RequestError(f"The codec gave {description}.", 500, code="stage_failed")

@@ -1,4 +1,4 @@
-"""Checks a request's chunks as they arrive, so that a malformed one never shares a forward pass."""
+"""Validation of input chunks. It happens on arrival, so that malformed codes never share a forward pass."""
 
 import itertools
 from typing import Any, NamedTuple
@@ -13,23 +13,26 @@ from omnistage_runtime.processors import codes
 
 
 class Fragment(NamedTuple):
+    """The frames of one input chunk that belong to one utterance."""
+
     codes: NDArray[Any]
-    ends: bool
-    """Whether its utterance ends with it."""
+    ends_utterance: bool
 
 
 class CodesError(RequestError):
-    """Codes come from an earlier stage, so the fault is never the client's."""
+    """Malformed codes. They come from an earlier stage and not from the client, so the status is 500."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(f"Code2Wav cannot decode its input: {cause}.", 500, code="bad_codes")
 
 
 def split(chunk: Chunk, layout: Layout) -> list[Fragment]:
-    frames = _values(_frames(chunk, layout), layout)
+    """Validate a chunk, and return one fragment for each utterance in it."""
+    frames = _frames(chunk, layout)
+    frames = _as_floats(frames) if layout.codebook_size is None else _as_indices(frames, layout.codebook_size)
     lengths = chunk.meta.get("utterances", [len(frames)])
-    counts = isinstance(lengths, list) and all(type(length) is int and length >= 0 for length in lengths)
-    if not counts or sum(lengths) != len(frames):
+    are_counts = isinstance(lengths, list) and all(type(length) is int and length >= 0 for length in lengths)
+    if not are_counts or sum(lengths) != len(frames):
         raise CodesError(f"meta.utterances must list frame counts that add up to {len(frames)}")
     bounds = itertools.pairwise([0, *itertools.accumulate(lengths)])
     unfinished = len(lengths) - 1 if chunk.meta.get("continues") else None
@@ -37,6 +40,7 @@ def split(chunk: Chunk, layout: Layout) -> list[Fragment]:
 
 
 def blank(frames: int, layout: Layout) -> NDArray[Any]:
+    """Return this many frames of zeros, in the codec's type."""
     return np.zeros((frames, layout.frame_codes), np.float32 if layout.codebook_size is None else np.int64)
 
 
@@ -54,23 +58,20 @@ def _frames(chunk: Chunk, layout: Layout) -> NDArray[Any]:
     return frames
 
 
-def _values(frames: NDArray[Any], layout: Layout) -> NDArray[Any]:
-    return _reals(frames) if layout.codebook_size is None else _indices(frames, layout.codebook_size)
-
-
-def _reals(frames: NDArray[Any]) -> NDArray[Any]:
+def _as_floats(frames: NDArray[Any]) -> NDArray[Any]:
     if frames.dtype.kind in "biu" or not np.can_cast(frames.dtype, np.float32, "same_kind"):
         raise CodesError(f"the codes are {frames.dtype}, and the codec takes floating-point numbers")
     with np.errstate(over="ignore"):
-        reals = frames.astype(np.float32, copy=False)
-    if not np.isfinite(reals).all():
+        floats = frames.astype(np.float32, copy=False)
+    if not np.isfinite(floats).all():
         raise CodesError("a code is NaN or infinite")
-    return reals
+    return floats
 
 
-def _indices(frames: NDArray[Any], size: int) -> NDArray[Any]:
+def _as_indices(frames: NDArray[Any], codebook_size: int) -> NDArray[Any]:
     if frames.dtype.kind not in "iu":
         raise CodesError(f"the codes are {frames.dtype}, and the codec takes integers")
-    if len(outside := frames[(frames < 0) | (frames >= size)]):
-        raise CodesError(f"the code {outside[0]} is outside the codebook, which has 0 to {size - 1}")
+    outside = frames[(frames < 0) | (frames >= codebook_size)]
+    if len(outside):
+        raise CodesError(f"the code {outside[0]} is outside the codebook, which has 0 to {codebook_size - 1}")
     return frames.astype(np.int64, copy=False)

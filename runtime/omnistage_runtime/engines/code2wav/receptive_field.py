@@ -1,23 +1,29 @@
-"""Works out the context that a convolutional decoder needs, by tracing one frame's sound back through it."""
+"""The receptive field of a convolutional codec, which is the context that a window needs.
+
+A codec computes it by tracing the samples of one frame back through its layers, from the last to the first.
+"""
 
 from typing import NamedTuple
 
 
 class Interval(NamedTuple):
-    """Positions in a layer's input or output, both ends included. The frame of interest starts at 0."""
+    """Positions in a layer's input or output, with both ends included. The traced frame starts at 0."""
 
     first: int
     last: int
 
-    def cover(self, other: "Interval") -> "Interval":
+    def union(self, other: "Interval") -> "Interval":
+        """Return the smallest interval that contains both."""
         return Interval(min(self.first, other.first), max(self.last, other.last))
 
     def context(self, steps_in_frame: int = 1) -> tuple[int, int]:
-        """The frames that it touches, before and after the frame of interest."""
+        """Return how many frames the interval covers before and after the traced frame."""
         return -(self.first // steps_in_frame), self.last // steps_in_frame
 
 
 class Convolution(NamedTuple):
+    """The geometry of a one-dimensional convolution."""
+
     kernel: int
     stride: int
     padding: int
@@ -25,9 +31,12 @@ class Convolution(NamedTuple):
     transposed: bool
 
     def input_interval(self, output: Interval) -> Interval:
+        """Return the input positions on which these output positions depend."""
         extent = self.dilation * (self.kernel - 1)
         if self.transposed:
-            first, last = output.first + self.padding - extent, output.last + self.padding
+            first = output.first + self.padding - extent
+            last = output.last + self.padding
             return Interval(-(-first // self.stride), last // self.stride)
-        first, last = output.first * self.stride, output.last * self.stride
-        return Interval(first - self.padding, last - self.padding + extent)
+        first = output.first * self.stride - self.padding
+        last = output.last * self.stride - self.padding + extent
+        return Interval(first, last)

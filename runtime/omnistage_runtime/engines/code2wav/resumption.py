@@ -1,10 +1,11 @@
-"""Where in its input each utterance begins, so that a resumed stream need not be sent or decode the earlier.
+"""The marks from which another replica resumes a stream, without receiving or decoding earlier utterances.
 
-A mark names that place, how many of the utterance's frames have been heard, and their fingerprint.
+A mark holds the utterance's offset in the input, how many of its frames were decoded, and their fingerprint.
 """
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from omnistage_runtime import resuming
 from omnistage_runtime.chunks import Chunk, Mark
@@ -12,58 +13,78 @@ from omnistage_runtime.engines.code2wav import fragments
 from omnistage_runtime.engines.code2wav.codec import Layout
 from omnistage_runtime.engines.code2wav.utterances import InputOffset, Utterance
 
-# For each code. Other hardware rounds real codes differently, though by far less.
+# The difference that is allowed for each code. Other hardware rounds floating-point codes by far less.
 _TOLERANCE = 1e-4
 
 
 def mark(utterance: Utterance) -> Mark:
-    """For the sound that has just been decoded."""
-    if utterance.ended and utterance.decoded == utterance.frames:
-        return Mark({"skip": utterance.next.skip}, utterance.next.after)
-    fingerprint = [utterance.fingerprint.real, utterance.fingerprint.imag]
-    heard = {"frames": utterance.decoded, "fingerprint": fingerprint, "seed": utterance.seed}
-    return Mark({"skip": utterance.place.skip} | heard, utterance.place.after)
+    """Return the mark of the audio that has just been decoded from this utterance."""
+    if utterance.is_fully_decoded:
+        return Mark({"skip": utterance.next_offset.skip}, utterance.next_offset.after)
+    state = {
+        "skip": utterance.offset.skip,
+        "frames": utterance.decoded,
+        "fingerprint": [utterance.fingerprint.real, utterance.fingerprint.imag],
+        "seed": utterance.seed,
+    }
+    return Mark(state, utterance.offset.after)
+
+
+class LocatedFragment(NamedTuple):
+    """A fragment, with the offsets of its utterance and of the input that follows the fragment."""
+
+    fragment: fragments.Fragment
+    offset: InputOffset
+    next_offset: InputOffset
 
 
 class InputTracker:
-    def __init__(self, stage: str, layout: Layout, reached: Mark | None) -> None:
-        self._stage, self._layout = stage, layout
-        state = (reached and reached.state) or {}
-        self._place = InputOffset(reached.after if reached else None, 0)
-        self._skip: int = state.get("skip", 0)
-        self._heard = state if "frames" in state else None
+    """Tracks the offset in one stream's input, and skips what an earlier attempt has decoded."""
 
-    def split(self, chunk: Chunk) -> Iterator[tuple[fragments.Fragment, InputOffset, InputOffset]]:
-        """Each piece that is still wanted, with its utterance's place, and that of whatever follows it."""
-        found = fragments.split(chunk, self._layout)
-        for piece in found:
-            place = self._place
-            if piece.ends:
-                whole = piece is found[-1] and chunk.mark
-                self._place = InputOffset(chunk.mark, 0) if whole else place._replace(skip=place.skip + 1)
-            if self._skip:
-                self._skip -= piece.ends
-            else:
-                yield piece, place, self._place
+    def __init__(self, stage: str, layout: Layout, resume_from: Mark | None) -> None:
+        self._stage = stage
+        self._layout = layout
+        state = (resume_from and resume_from.state) or {}
+        self._offset = InputOffset(resume_from.after if resume_from else None, 0)
+        self._utterances_to_skip: int = state.get("skip", 0)
+        # The mark's state, while the utterance in which the earlier attempt stopped is still to be matched.
+        self._interrupted = state if "frames" in state else None
 
-    def end(self) -> tuple[fragments.Fragment, InputOffset, InputOffset]:
-        """The input's end is also that of an utterance which was to be continued."""
-        if self._skip > 1 or self._heard:
+    def split(self, chunk: Chunk) -> Iterator[LocatedFragment]:
+        """Yield the chunk's fragments, except those of utterances that an earlier attempt has finished."""
+        chunk_fragments = fragments.split(chunk, self._layout)
+        for fragment in chunk_fragments:
+            offset = self._offset
+            if fragment.ends_utterance:
+                if fragment is chunk_fragments[-1] and chunk.mark:
+                    self._offset = InputOffset(chunk.mark, 0)
+                else:
+                    self._offset = offset._replace(skip=offset.skip + 1)
+            if not self._utterances_to_skip:
+                yield LocatedFragment(fragment, offset, self._offset)
+            elif fragment.ends_utterance:
+                self._utterances_to_skip -= 1
+
+    def end(self) -> LocatedFragment:
+        """Return an empty fragment for the end of the input, which ends any utterance that is still open."""
+        if self._utterances_to_skip > 1 or self._interrupted:
             raise resuming.MismatchError(self._stage)
-        blank = fragments.Fragment(fragments.blank(0, self._layout), ends=True)
-        return blank, self._place, self._place._replace(skip=self._place.skip + 1)
+        empty = fragments.Fragment(fragments.blank(0, self._layout), ends_utterance=True)
+        return LocatedFragment(empty, self._offset, self._offset._replace(skip=self._offset.skip + 1))
 
-    def pass_heard(self, utterance: Utterance) -> int:
-        """Take the frames that an earlier attempt has sounded as decoded, and say how many those were."""
-        if not (heard := self._heard):
+    def skip_decoded_frames(self, utterance: Utterance) -> int:
+        """Advance past the frames that an earlier attempt has decoded, and return their number."""
+        state = self._interrupted
+        if not state:
             return 0
-        count = min(heard["frames"], utterance.frames) - utterance.decoded
+        count: int = min(state["frames"], utterance.frames) - utterance.decoded
         utterance.advance(count)
-        if utterance.decoded == heard["frames"]:
+        if utterance.decoded == state["frames"]:
             tolerance = _TOLERANCE * math.sqrt(utterance.decoded * self._layout.frame_codes)
-            if abs(utterance.fingerprint - complex(*heard["fingerprint"])) > tolerance:
+            if abs(utterance.fingerprint - complex(*state["fingerprint"])) > tolerance:
                 raise resuming.MismatchError(self._stage)
-            utterance.seed, self._heard = heard["seed"], None
+            utterance.seed = state["seed"]
+            self._interrupted = None
         elif utterance.ended:
             raise resuming.MismatchError(self._stage)
         return count

@@ -1,7 +1,7 @@
-"""How long a new stream must wait so that none of those that are playing runs dry.
+"""Predicts how long a new stream must wait so that no playing stream has an underrun.
 
-Serving the earliest deadline first leaves no gap as long as, at every moment to come, the work that is due
-by then is less than the time until then. All times here are seconds from now.
+Earliest-deadline-first scheduling misses no deadline if, at every future moment, the work that is due by then
+is less than the time until then. That is checked at a fixed set of moments. Times are seconds from now.
 """
 
 import heapq
@@ -14,57 +14,71 @@ from numpy.typing import NDArray
 HORIZON_SECONDS = 60
 
 _MOMENTS = np.geomspace(0.01, HORIZON_SECONDS, 512)
-# The decoder's time by each moment, less a quarter: on a shared machine, a pass's cost varies by as much.
-_TIME = 0.75 * _MOMENTS
-_RUNS = np.array([0, *_MOMENTS[:-1], np.inf])
+# The decoder's time until each moment. A quarter is kept in reserve, because on a shared machine the cost of
+# a forward pass varies by that much.
+_USABLE_TIME = 0.75 * _MOMENTS
+# How long a stream can have run, indexed by the number of moments whose work fits.
+_RUN_TIMES = np.array([0, *_MOMENTS[:-1], np.inf])
 
 
 class PlaybackDemand(NamedTuple):
-    due: float
-    """When the listener runs out of sound."""
-    sound: float
-    """The seconds of sound that are still to be decoded."""
+    """What a playing stream still needs from the decoder."""
+
+    deadline: float
+    """When its client runs out of audio."""
+    audio_seconds: float
+    """The audio that is still to be decoded."""
 
 
 class DecodeCost(NamedTuple):
-    load: float
-    """Seconds of decoding for each second of sound."""
-    chunk: float
-    """The sound in a steady chunk. All of it is due when its first sample is."""
-    first_chunk: float
-    first_cost: float
+    """A model of the time that decoding takes."""
 
-    def work(self, needs: Sequence[PlaybackDemand]) -> NDArray[Any]:
-        """The decoding that is due by each moment."""
-        due, sound = np.reshape(needs, (-1, 2)).T[:, :, None]
-        played = _MOMENTS - due
-        return np.asarray(self.load * np.minimum(sound, played + self.chunk).sum(axis=0, where=played >= 0))
+    real_time_factor: float
+    """Seconds of decoding for each second of audio."""
+    chunk_seconds: float
+    """The audio in a chunk of the steady size. All of it is due when its first sample is due."""
+    first_chunk_seconds: float
+    first_chunk_cost: float
 
-    def work_of_new(self, sound: float, start: float) -> NDArray[Any]:
-        cost = self.first_cost * min(1, sound / self.first_chunk)
-        rest = PlaybackDemand(start + cost + self.first_chunk, max(0, sound - self.first_chunk))
-        return np.asarray(np.clip(_TIME - start, 0, cost) + self.work([rest]))
+    def work_due(self, demands: Sequence[PlaybackDemand]) -> NDArray[Any]:
+        """Return the seconds of decoding that are due by each moment."""
+        deadlines, audio_seconds = np.reshape(demands, (-1, 2)).T[:, :, None]
+        played = _MOMENTS - deadlines
+        audio_due = np.minimum(audio_seconds, played + self.chunk_seconds).sum(axis=0, where=played >= 0)
+        return np.asarray(self.real_time_factor * audio_due)
+
+    def work_due_for_new(self, audio_seconds: float, start: float) -> NDArray[Any]:
+        """Return the seconds of decoding that are due by each moment for a stream that begins at `start`."""
+        first_cost = self.first_chunk_cost * min(1, audio_seconds / self.first_chunk_seconds)
+        rest = PlaybackDemand(
+            deadline=start + first_cost + self.first_chunk_seconds,
+            audio_seconds=max(0, audio_seconds - self.first_chunk_seconds),
+        )
+        return np.asarray(np.clip(_USABLE_TIME - start, 0, first_cost) + self.work_due([rest]))
 
 
-def wait(pace: DecodeCost, playing: Sequence[PlaybackDemand], queue: Iterable[float]) -> float:
-    """When the last in a queue of new streams, with so many seconds of sound each, can start."""
-    spare, start = _TIME - pace.work(playing), 0.0
-    for sound in queue:
-        # It can use no more than all of the time. No wait would make room for what it needs beyond that.
-        start = max(start, _earliest(np.minimum(pace.work_of_new(sound, 0), _TIME), spare))
-        spare = spare - pace.work_of_new(sound, start)
+def for_decoder_time(cost: DecodeCost, playing: Sequence[PlaybackDemand], queue: Iterable[float]) -> float:
+    """Return when the decoder has time for the last stream of `queue`, which lists seconds of audio."""
+    spare_time = _USABLE_TIME - cost.work_due(playing)
+    start = 0.0
+    for audio_seconds in queue:
+        # A stream can use at most all of the decoder's time. No delay would help with what it needs beyond.
+        work = np.minimum(cost.work_due_for_new(audio_seconds, 0), _USABLE_TIME)
+        start = max(start, _earliest_start(work, spare_time))
+        spare_time = spare_time - cost.work_due_for_new(audio_seconds, start)
     return start
 
 
-def wait_for_seat(seats: int, taken: Iterable[float], queue: Iterable[float]) -> float:
-    """When the last in a queue gets a seat. Each number is how long a stream needs, or still needs, one."""
-    free, start = sorted([*[0.0] * seats, *taken])[-seats:], 0.0
+def for_slot(slots: int, occupied: Iterable[float], queue: Iterable[float]) -> float:
+    """Return when the last stream of `queue` gets a slot. Each number is how long a stream needs one."""
+    free_at = sorted([*[0.0] * slots, *occupied])[-slots:]
+    start = 0.0
     for seconds in queue:
-        start = heapq.heapreplace(free, free[0] + seconds)
+        start = heapq.heapreplace(free_at, free_at[0] + seconds)
     return start
 
 
-def _earliest(work: NDArray[Any], spare: NDArray[Any]) -> float:
-    """The least delay after which the work fits into the spare time at every moment."""
-    longest_run = _RUNS[np.searchsorted(work, spare, side="right")]
+def _earliest_start(work: NDArray[Any], spare_time: NDArray[Any]) -> float:
+    """Return the shortest delay after which the work fits into the spare time at every moment."""
+    longest_run = _RUN_TIMES[np.searchsorted(work, spare_time, side="right")]
     return float(np.max(_MOMENTS - longest_run, initial=0))

@@ -1,10 +1,10 @@
-"""One request's progress: the frames that it has, the window that it needs next, and its listener's buffer.
+"""The state of one request: its buffered frames, its next window, and its client's playback deadline.
 
-The listener is taken to start playing at the first sound, and to have no buffer but what it has been sent.
+The client is assumed to start playing at the first audio, and to buffer only what it has been sent.
 """
 
 import collections
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -16,129 +16,154 @@ from omnistage_runtime.engines.code2wav.utterances import Utterance
 from omnistage_runtime.engines.code2wav.windows import DecodeWindow, WindowConfig
 
 ExpectedSeconds: TypeAlias = float | None
-"""Roughly how many seconds of sound a request will have, if that is known beforehand."""
+"""About how many seconds of audio a request will have, or None if that is not known in advance."""
 
 READ_AHEAD_SECONDS = 10.0
 
-_UNTAKEN_SOUNDS = 2
-# No listener is taken to have more sound than this. Otherwise one that is minutes ahead would be passed over
-# for minutes, and its feeder and its gateway would give the request up as stalled.
-_MOST_LEAD_SECONDS = 60.0
-# A chunk is sized so that decoding it takes no more than this share of the time until playback runs dry.
+_MAX_QUEUED_CHUNKS = 2
+# No client is assumed to have more audio than this. Otherwise a stream that is minutes ahead would not be
+# scheduled for minutes, and its input stage and the gateway would abort the request as stalled.
+_MAX_BUFFERED_SECONDS = 60.0
+# A chunk is sized so that decoding it takes no more than this share of the time until an underrun.
 _SHARE_OF_SLACK = 0.8
 
 
+class DecodedChunk(NamedTuple):
+    """The audio of one chunk, and the mark from which the audio after it can be decoded again."""
+
+    audio: NDArray[Any]
+    mark: Mark
+
+
 class DecodeStream:
+    """One request, as the scheduler sees it. It has no clock: callers pass the time in."""
+
     def __init__(
         self,
         layout: Layout,
-        windowing: WindowConfig,
+        config: WindowConfig,
         now: float,
-        hint: ExpectedSeconds = None,
+        expected_seconds: ExpectedSeconds = None,
         resumed: bool = False,
     ) -> None:
-        self._layout, self._windowing, self.hint = layout, windowing, hint
+        self._layout = layout
+        self._config = config
         self._utterances: collections.deque[Utterance] = collections.deque()
-        self._chunks = 0
-        self.received = self.decoded = 0
-        self.ended = False
-        self.output: collections.deque[NDArray[Any]] = collections.deque()
-        self.marks: collections.deque[Mark] = collections.deque()
-        """One for each sound, which whoever takes that must take too."""
-        self.rejoining = resumed
-        """Its listener has been playing what another replica sent, and has had nothing from this one."""
+        self._decoded_chunks = 0
+        self.expected_seconds = expected_seconds
+        self.received_frames = 0
+        self.decoded_frames = 0
+        self.input_ended = False
+        self.output: collections.deque[DecodedChunk] = collections.deque()
+        """The chunks that are decoded and not yet sent."""
+        self.is_resuming = resumed
+        """True while its client has audio from another replica, and none from this one."""
         self.input_ready_at = now
-        """When it last had to wait for input."""
+        """When its last wait for input ended."""
         self.underrun_at = now if resumed else None
-        """When its listener runs out of sound; None until it has had some."""
+        """When its client runs out of audio. None before the first audio."""
 
     @property
-    def hungry(self) -> bool:
-        enough = max(READ_AHEAD_SECONDS / self._layout.frame_seconds, self._windowing.widest)
-        return self.received - self.decoded < enough
+    def needs_input(self) -> bool:
+        """Whether it has buffered fewer frames than it may read ahead."""
+        read_ahead = max(READ_AHEAD_SECONDS / self._layout.frame_seconds, self._config.max_window_frames)
+        return self.received_frames - self.decoded_frames < read_ahead
 
     @property
-    def blocked(self) -> bool:
-        """Its listener is behind, so it can use no more sound."""
-        return len(self.output) >= _UNTAKEN_SOUNDS
+    def is_backpressured(self) -> bool:
+        """Whether its client is reading too slowly to take more audio."""
+        return len(self.output) >= _MAX_QUEUED_CHUNKS
 
     @property
     def finished(self) -> bool:
-        return self.ended and not self._utterances
+        """Whether all of its input has arrived and is decoded."""
+        return self.input_ended and not self._utterances
 
     @property
-    def stocked(self) -> bool:
-        """Whether it has more to give, even if no more input comes."""
-        if self.output or not self._utterances:
-            return bool(self.output)
-        first = self._utterances[0]
-        return first.ended or first.frames - first.decoded >= self._windowing.widest
+    def has_pending_audio(self) -> bool:
+        """Whether it can send more audio even if no more input arrives."""
+        if self.output:
+            return True
+        if not self._utterances:
+            return False
+        utterance = self._utterances[0]
+        return utterance.ended or utterance.frames - utterance.decoded >= self._config.max_window_frames
 
-    def add(self, piece: Fragment, now: float) -> Utterance:
-        if self._next_size(now, 0) == 0:
+    def add(self, fragment: Fragment, now: float) -> Utterance:
+        """Buffer a fragment, and return the utterance that it belongs to."""
+        if self._next_chunk_frames(now, 0) == 0:
             self.input_ready_at = now
         if self._utterances and not self._utterances[-1].ended:
-            self._utterances[-1].extend(piece.codes, history=self._windowing.widest)
+            self._utterances[-1].extend(fragment.codes, history=self._config.max_window_frames)
         else:
-            self._utterances.append(Utterance(piece.codes))
+            self._utterances.append(Utterance(fragment.codes))
         utterance = self._utterances[-1]
-        utterance.ended = piece.ends
-        self.received += len(piece.codes)
+        utterance.ended = fragment.ends_utterance
+        self.received_frames += len(fragment.codes)
         self._drop_finished()
         return utterance
 
     def discount(self, frames: int) -> None:
-        """So many of those just added needed no decoding."""
-        self.received -= frames
+        """Do not count this many of the frames just added, because an earlier attempt has decoded them."""
+        self.received_frames -= frames
         self._drop_finished()
 
-    def window(self, now: float, frame_cost: float) -> DecodeWindow | None:
-        """The window that it wants decoded now, when reading a frame takes `frame_cost` seconds."""
-        if self.blocked or not (size := self._next_size(now, frame_cost)):
+    def next_window(self, now: float, frame_cost: float) -> DecodeWindow | None:
+        """Return the window to decode now, if any. `frame_cost` is the time to decode one frame."""
+        if self.is_backpressured:
+            return None
+        frames = self._next_chunk_frames(now, frame_cost)
+        if not frames:
             return None
         utterance = self._utterances[0]
-        keep = range(utterance.decoded, utterance.decoded + size)
-        return DecodeWindow(utterance, keep, self._windowing.read(keep, utterance.frames))
+        chunk = range(utterance.decoded, utterance.decoded + frames)
+        return DecodeWindow(utterance, chunk, self._config.with_context(chunk, utterance.frames))
 
-    def deliver(self, window: DecodeWindow, sound: NDArray[Any], now: float) -> None:
-        window.utterance.advance(len(window.keep))
-        self.marks.append(resumption.mark(window.utterance))
-        self.rejoining = False
-        self.decoded += len(window.keep)
-        self._chunks += 1
+    def deliver(self, window: DecodeWindow, audio: NDArray[Any], now: float) -> None:
+        """Queue the audio of a decoded window, and extend the playback deadline by its length."""
+        frames = len(window.keep)
+        window.utterance.advance(frames)
+        self.output.append(DecodedChunk(window.trim(audio), resumption.mark(window.utterance)))
+        self.is_resuming = False
+        self.decoded_frames += frames
+        self._decoded_chunks += 1
         self._drop_finished()
-        self.output.append(window.trim(sound))
-        plays_from = min(max(now, self.underrun_at or now), now + _MOST_LEAD_SECONDS)
-        self.underrun_at = plays_from + len(window.keep) * self._layout.frame_seconds
+        plays_from = min(max(now, self.underrun_at or now), now + _MAX_BUFFERED_SECONDS)
+        self.underrun_at = plays_from + frames * self._layout.frame_seconds
 
-    def take(self, now: float) -> NDArray[Any]:
-        """The next sound. One that is taken late is played late, so a slow listener gains no priority."""
-        untaken = sum(map(len, self.output)) / self._layout.sample_rate
-        self.underrun_at = max(now + untaken, self.underrun_at or now)
+    def take(self, now: float) -> DecodedChunk:
+        """Dequeue a chunk. A chunk that is taken late is played late, so a slow client gains no priority."""
+        queued_seconds = sum(len(chunk.audio) for chunk in self.output) / self._layout.sample_rate
+        self.underrun_at = max(now + queued_seconds, self.underrun_at or now)
         return self.output.popleft()
 
     def _drop_finished(self) -> None:
-        while self._utterances and (first := self._utterances[0]).ended and first.decoded == first.frames:
+        while self._utterances and self._utterances[0].is_fully_decoded:
             self._utterances.popleft()
 
-    def _next_size(self, now: float, frame_cost: float) -> int:
+    def _next_chunk_frames(self, now: float, frame_cost: float) -> int:
+        """Return the size of the next chunk, or 0 if it must wait for more input."""
         if not self._utterances:
             return 0
-        utterance, windowing = self._utterances[0], self._windowing
-        unsettled = 0 if utterance.ended else windowing.codec_right_context_frames
-        on_hand = utterance.frames - utterance.decoded - unsettled
-        size = windowing.size(self._chunks, self.decoded)
-        if self.underrun_at is not None and not windowing.codec_chunk_ramp:
-            size = self._shorten(size, on_hand, self.underrun_at - now, frame_cost)
-        return min(size, on_hand) if on_hand >= size or utterance.ended else 0
+        utterance = self._utterances[0]
+        # The last frames of an open utterance cannot be decoded before their right context has arrived.
+        held_back = 0 if utterance.ended else self._config.codec_right_context_frames
+        decodable = utterance.frames - utterance.decoded - held_back
+        size = self._config.next_chunk_frames(self._decoded_chunks, self.decoded_frames)
+        if self.underrun_at is not None and not self._config.codec_chunk_ramp:
+            size = self._shorten(size, decodable, self.underrun_at - now, frame_cost)
+        if decodable < size and not utterance.ended:
+            return 0
+        return min(size, decodable)
 
-    def _shorten(self, size: int, on_hand: int, slack: float, frame_cost: float) -> int:
-        """Grow no faster than the decoder and the input allow, and never fall below the first chunk."""
-        least, context = self._windowing.first, self._windowing.context
-        if 0 < (least + context) * frame_cost < slack:
+    def _shorten(self, size: int, decodable: int, slack: float, frame_cost: float) -> int:
+        """Limit a chunk to what the decoder and the input supply in time, but not below the first size."""
+        min_size = self._config.first_chunk_frames
+        context = self._config.context_frames
+        if 0 < (min_size + context) * frame_cost < slack:
             size = min(size, int(_SHARE_OF_SLACK * slack / frame_cost) - context)
-        # Once the frames on hand would play for as long as the time left, half the buffer is gone. Going then
-        # grows the buffer whenever the input is faster than real time, by however little.
-        if on_hand * self._layout.frame_seconds >= slack - (on_hand + context) * frame_cost:
-            size = min(size, on_hand)
-        return max(size, least)
+        # When the decodable frames would play for as long as the time that is left, half of the client's
+        # buffer is used up. Decoding at that moment grows the buffer if the input is faster than real time.
+        if decodable * self._layout.frame_seconds >= slack - (decodable + context) * frame_cost:
+            size = min(size, decodable)
+        return max(size, min_size)

@@ -1,4 +1,4 @@
-"""Frames that sound as one, and windows on them. Context never crosses from one utterance to the next."""
+"""The buffered frames of one utterance. Context never crosses from one utterance to the next."""
 
 import random
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from omnistage_runtime.chunks import Mark
 
 
 class InputOffset(NamedTuple):
-    """In a stream's input: after this chunk's mark, and so many more utterances."""
+    """A position in a stream's input: `skip` utterances after the chunk that has the mark `after`."""
 
     after: Mark | None = None
     skip: int = 0
@@ -19,31 +19,39 @@ class InputOffset(NamedTuple):
 
 @dataclass(eq=False)
 class Utterance:
+    """A run of frames that is decoded as one signal, and how far it has been decoded."""
+
     codes: NDArray[Any]
-    """The frames on hand. The first `dropped` of the utterance are no longer among them."""
+    """The buffered frames. The utterance's first `dropped` frames are not among them."""
     ended: bool = False
     dropped: int = 0
     decoded: int = 0
     seed: int = field(default_factory=lambda: random.getrandbits(32))
-    place: InputOffset = field(default_factory=InputOffset)
-    next: InputOffset = field(default_factory=InputOffset)
+    offset: InputOffset = field(default_factory=InputOffset)
+    next_offset: InputOffset = field(default_factory=InputOffset)
     fingerprint: complex = 0
-    """Of the decoded frames. Unlike a checksum, it changes little when they do."""
+    """A summary of the decoded frames. Unlike a checksum, it changes little when they change little."""
 
     @property
     def frames(self) -> int:
+        """The number of frames received so far."""
         return self.dropped + len(self.codes)
 
+    @property
+    def is_fully_decoded(self) -> bool:
+        return self.ended and self.decoded == self.frames
+
     def advance(self, count: int) -> None:
-        """Take so many more frames as decoded."""
+        """Count the next `count` frames as decoded."""
         codes = self.codes[self.decoded - self.dropped :][:count]
-        times, columns = np.arange(self.decoded, self.decoded + count), np.arange(codes.shape[1])
-        # Not a matrix product, which would wake the threads of NumPy's BLAS.
+        times = np.arange(self.decoded, self.decoded + count)
+        columns = np.arange(codes.shape[1])
+        # A matrix product would wake the threads of NumPy's BLAS, and einsum does not.
         self.fingerprint += complex(np.einsum("tc,c,t", codes, np.exp(1j * columns), np.exp(0.7j * times)))
         self.decoded += count
 
     def extend(self, codes: NDArray[Any], history: int) -> None:
-        """Add frames, and keep only `history` of those that have been decoded."""
-        spent = max(0, self.decoded - history - self.dropped)
-        self.codes = np.concatenate([self.codes[spent:], codes])
-        self.dropped += spent
+        """Append frames, and drop all but the last `history` of the decoded frames."""
+        unneeded = max(0, self.decoded - history - self.dropped)
+        self.codes = np.concatenate([self.codes[unneeded:], codes])
+        self.dropped += unneeded

@@ -1,4 +1,4 @@
-"""The settings that cut an utterance into chunks. A window is a chunk with its context on both sides."""
+"""Decode windows, and the settings that size them. A window is a chunk with context on both sides."""
 
 import logging
 from typing import Any, NamedTuple, Self
@@ -13,11 +13,14 @@ from omnistage_runtime.engines.code2wav.utterances import Utterance
 
 logger = logging.getLogger(__name__)
 
-_ACCELERATOR_BATCH = 8
+_ACCELERATOR_BATCH_SIZE = 8
 
 
 class WindowConfig(BaseModel):
-    """The `extra` of the connector into a Code2Wav stage, under vLLM-Omni's names."""
+    """The chunk, context and batch sizes of a Code2Wav stage.
+
+    They come from the `extra` of the connector into the stage, and have vLLM-Omni's names.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -29,8 +32,8 @@ class WindowConfig(BaseModel):
     decode_batch_max_size: NonNegativeInt
 
     @classmethod
-    def of(cls, layout: Layout, extra: Json) -> Self:
-        """The codec's defaults fill in for keys that are missing or null, and for a first chunk of 0."""
+    def parse(cls, layout: Layout, extra: Json) -> Self:
+        """Read `extra`. The codec's defaults replace missing keys, null values and a first chunk of 0."""
         left, right = layout.context
         defaults = {
             "initial_codec_chunk_frames": layout.first_chunk_frames,
@@ -38,77 +41,83 @@ class WindowConfig(BaseModel):
             "codec_chunk_ramp": (),
             "codec_left_context_frames": left,
             "codec_right_context_frames": right,
-            # On a CPU a batch is no faster than its rows in turn, and each row would wait for the last.
-            "decode_batch_max_size": _ACCELERATOR_BATCH if layout.accelerated else 1,
+            # On a CPU, a batch is no faster than its rows one by one, and each row would wait for the last.
+            "decode_batch_max_size": _ACCELERATOR_BATCH_SIZE if layout.accelerated else 1,
         }
         unset = {key for key in defaults if extra.get(key) is None}
         if extra.get("initial_codec_chunk_frames") == 0:
             unset.add("initial_codec_chunk_frames")
-        self = arguments.parse(cls, extra | {key: defaults[key] for key in unset}, "the connector's extra")
-        if self.codec_left_context_frames < left or self.codec_right_context_frames < right:
+        config = arguments.parse(cls, extra | {key: defaults[key] for key in unset}, "the connector's extra")
+        if config.codec_left_context_frames < left or config.codec_right_context_frames < right:
             logger.warning(
                 "With less context than %d frames before and %d after, windows are inexact", left, right
             )
-        return self
+        return config
 
     @field_validator("codec_chunk_ramp", mode="before")
     @classmethod
-    def _split(cls, ramp: Any) -> Any:
+    def _split_commas(cls, ramp: Any) -> Any:
         return ramp.split(",") if isinstance(ramp, str) else ramp
 
     @property
-    def context(self) -> int:
+    def context_frames(self) -> int:
         return self.codec_left_context_frames + self.codec_right_context_frames
 
     @property
-    def first(self) -> int:
-        return self.size(0, 0)
+    def first_chunk_frames(self) -> int:
+        return self.next_chunk_frames(0, 0)
 
     @property
-    def widest(self) -> int:
-        return max((self.codec_chunk_frames, *self.codec_chunk_ramp)) + self.context
+    def max_window_frames(self) -> int:
+        return max((self.codec_chunk_frames, *self.codec_chunk_ramp)) + self.context_frames
 
-    def size(self, chunks: int, frames: int) -> int:
-        """The next chunk of a stream that has had so many chunks and frames. With no ramp, they double."""
+    def next_chunk_frames(self, chunks_done: int, frames_done: int) -> int:
+        """Return the size of a stream's next chunk. With no ramp, each is twice as large as the last."""
         if not self.codec_chunk_ramp:
-            return min(self.initial_codec_chunk_frames + frames, self.codec_chunk_frames)
-        ramping = chunks < len(self.codec_chunk_ramp)
-        return self.codec_chunk_ramp[chunks] if ramping else self.codec_chunk_frames
+            return min(self.initial_codec_chunk_frames + frames_done, self.codec_chunk_frames)
+        if chunks_done < len(self.codec_chunk_ramp):
+            return self.codec_chunk_ramp[chunks_done]
+        return self.codec_chunk_frames
 
-    def opening(self) -> list[int]:
-        """The sizes of a stream's chunks, up to the first steady one."""
-        sizes = list(self.codec_chunk_ramp) or [self.first]
+    def ramp_sizes(self) -> list[int]:
+        """Return the sizes of a stream's first chunks, up to and including the first of the steady size."""
+        sizes = list(self.codec_chunk_ramp) or [self.first_chunk_frames]
         while sizes[-1] != self.codec_chunk_frames:
-            sizes.append(self.size(len(sizes), sum(sizes)))
+            sizes.append(self.next_chunk_frames(len(sizes), sum(sizes)))
         return sizes
 
-    def read(self, keep: range, frames: int) -> range:
-        """The window around a chunk, in an utterance of so many frames."""
-        start = max(0, keep.start - self.codec_left_context_frames)
-        return range(start, min(frames, keep.stop + self.codec_right_context_frames))
+    def with_context(self, chunk: range, utterance_frames: int) -> range:
+        """Return the chunk's frames together with as much of their context as the utterance has."""
+        start = max(0, chunk.start - self.codec_left_context_frames)
+        stop = min(utterance_frames, chunk.stop + self.codec_right_context_frames)
+        return range(start, stop)
 
 
 class DecodeWindow(NamedTuple):
+    """The frames of an utterance that one row of a forward pass decodes."""
+
     utterance: Utterance
     keep: range
-    """The frames whose sound is wanted."""
+    """The chunk: the frames whose audio is sent."""
     read: range
-    """The frames to decode for that."""
+    """The chunk with its context: the frames that the codec gets."""
 
-    def fits(self, frames: int) -> bool:
+    def can_widen_to(self, frames: int) -> bool:
         return len(self.read) <= frames <= len(self.utterance.codes)
 
     def widen(self, frames: int) -> "DecodeWindow":
-        """Read more of the utterance, to the left where it can. More context changes no sample."""
+        """Return the window with more context, on the left where possible. That changes no sample."""
         start = max(self.utterance.dropped, self.read.stop - frames)
         return self._replace(read=range(start, start + frames))
 
     def excerpt(self) -> Excerpt:
+        """Return the codec's input for this window."""
         start = self.read.start - self.utterance.dropped
         codes = self.utterance.codes[start : start + len(self.read)]
         return Excerpt(codes, self.read.start, self.utterance.seed)
 
-    def trim(self, sound: NDArray[Any]) -> NDArray[Any]:
-        """The wanted part of the excerpt's sound."""
+    def trim(self, audio: NDArray[Any]) -> NDArray[Any]:
+        """Return the window's audio without that of its context."""
         start = self.keep.start - self.read.start
-        return sound.reshape(len(self.read), -1)[start : start + len(self.keep)].flatten()
+        by_frame = audio.reshape(len(self.read), -1)
+        return by_frame[start : start + len(self.keep)].flatten()

@@ -1,4 +1,4 @@
-"""Reads a diffusion stage's settings, and loads its parts of the model."""
+"""Reads a diffusion stage's engine arguments, and loads its parts of the model."""
 
 from typing import Literal
 
@@ -15,7 +15,7 @@ from omnistage_runtime.engines.diffusion.checkpoint import DiffusersCheckpoint
 from omnistage_runtime.engines.diffusion.model import DiffusionModel, LoadOptions
 from omnistage_runtime.errors import RequestError, StartError
 
-_BATCH = 4
+_DEFAULT_BATCH_SIZE = 4
 
 
 class _Arguments(BaseModel, extra="forbid", strict=True):
@@ -27,45 +27,49 @@ class _Arguments(BaseModel, extra="forbid", strict=True):
 
 
 def load(context: Context) -> tuple[DiffusionModel, LoadOptions, int]:
-    """Also gives the most samples that may be under way at once."""
-    given = context.settings.engine_args
-    # `plan` has let only those parallel settings through that ask for nothing.
-    args = arguments.parse(_Arguments, {key: given[key] for key in given.keys() - diffusion.PARALLEL_KEYS})
+    """Return the model, the options with which it was loaded, and how many samples may run at once."""
+    engine_args = context.settings.engine_args
+    # Validation has accepted the parallelism settings only with values that turn parallelism off.
+    args = arguments.parse(
+        _Arguments, {key: engine_args[key] for key in engine_args.keys() - diffusion.PARALLEL_KEYS}
+    )
     device = torch_devices.for_platform(context.settings.platform)
-    usual = torch.float32 if device.type == "cpu" else torch.bfloat16
-    dtype = usual if args.dtype == "auto" else getattr(torch, args.dtype)
+    default_dtype = torch.float32 if device.type == "cpu" else torch.bfloat16
+    dtype = default_dtype if args.dtype == "auto" else getattr(torch, args.dtype)
     if args.num_threads:
         torch.set_num_threads(args.num_threads)
-    order = LoadOptions(context.stage.own_parts, args.workflows, device, dtype, args.max_pixels)
-    model = _model(context, order)
-    if "encoder" in order.parts:
+    options = LoadOptions(context.stage.own_parts, args.workflows, device, dtype, args.max_pixels)
+    model = _load_model(context, options)
+    if "encoder" in options.parts:
         _check_defaults(model, context)
-    batches = "denoiser" in order.parts and model.family.batched_arguments
-    if not batches and (args.max_num_seqs or 1) > 1:
-        cause = "this model has no batches" if "denoiser" in order.parts else "only a denoiser has batches"
+    can_batch = "denoiser" in options.parts and model.family.batched_arguments
+    if not can_batch and (args.max_num_seqs or 1) > 1:
+        cause = "this model has no batches" if "denoiser" in options.parts else "only a denoiser has batches"
         raise StartError(f"max_num_seqs is {args.max_num_seqs}, but {cause}; use num_replicas.")
-    return model, order, args.max_num_seqs or (_BATCH if batches else 1)
+    return model, options, args.max_num_seqs or (_DEFAULT_BATCH_SIZE if can_batch else 1)
 
 
-def _model(context: Context, order: LoadOptions) -> DiffusionModel:
+def _load_model(context: Context, options: LoadOptions) -> DiffusionModel:
     checkpoint = DiffusersCheckpoint(context)
-    context.report(f"loading the {' and '.join(order.parts)} of {checkpoint.name}")
+    context.report(f"loading the {' and '.join(options.parts)} of {checkpoint.name}")
     for library in (diffusers, transformers):
         library.utils.logging.disable_progress_bar()
     try:
-        pipeline = modular.pipeline_of(checkpoint)
+        pipeline = modular.create_pipeline(checkpoint)
         return (
-            modular.ModularModel(pipeline, checkpoint, order)
+            modular.ModularModel(pipeline, checkpoint, options)
             if pipeline
-            else monolithic.MonolithicModel(checkpoint, order)
+            else monolithic.MonolithicModel(checkpoint, options)
         )
     except (OSError, ValueError) as error:
         raise StartError(f"The model {checkpoint.name} cannot be loaded: {str(error)[:500]}") from error
 
 
 def _check_defaults(model: DiffusionModel, context: Context) -> None:
-    if idle := sorted(context.settings.default_sampling_params.keys() & {"prompt", "n", "seed"}):
-        raise StartError(f"default_sampling_params.{idle[0]} would never apply: each request has its own.")
+    if unusable := sorted(context.settings.default_sampling_params.keys() & {"prompt", "n", "seed"}):
+        raise StartError(
+            f"default_sampling_params.{unusable[0]} would never apply: each request has its own."
+        )
     try:
         requests.admit(model, context, {})
     except RequestError as error:

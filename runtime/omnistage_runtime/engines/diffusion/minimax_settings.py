@@ -1,4 +1,4 @@
-"""The sizes and lengths that MiniMax-H3 can make. Its blocks would refuse others only after the encoder."""
+"""The sizes and lengths that MiniMax-H3 can make. Its blocks would reject others only after the encoder."""
 
 from typing import Any, Literal, TypeAlias
 
@@ -12,7 +12,7 @@ Task: TypeAlias = Literal["t2va", "fl2va", "ref2va"]
 
 
 class MiniMaxSettings(common.GenerationSettings, frozen=True):
-    """The added names are vLLM-Omni's."""
+    """The generation settings of MiniMax-H3. The added fields have vLLM-Omni's names."""
 
     # diffusers counts the end of the schedule too, so 1 would run no step.
     num_inference_steps: int = Field(50, ge=2, le=200)
@@ -23,23 +23,23 @@ class MiniMaxSettings(common.GenerationSettings, frozen=True):
 
 
 def shape(pipeline: Any, settings: MiniMaxSettings) -> dict[str, int]:
-    """The blocks' `num_frames`, and their size unless it is theirs to choose."""
-    found = {"num_frames": settings.num_frames or _frames(pipeline, settings.seconds or 0)}
+    """Return the blocks' `num_frames`, and their `width` and `height` if an aspect ratio sets those."""
+    inputs = {"num_frames": settings.num_frames or _frames(pipeline, settings.seconds or 0)}
     if settings.width is None and ":" in settings.aspect_ratio:
-        found["width"], found["height"] = canvas(pipeline, *map(int, settings.aspect_ratio.split(":")))
-    return found
+        inputs["width"], inputs["height"] = canvas(pipeline, *map(int, settings.aspect_ratio.split(":")))
+    return inputs
 
 
 def canvas(pipeline: Any, width: int, height: int) -> tuple[int, int]:
-    """The model's own size for this aspect ratio."""
+    """Return the model's default width and height for this aspect ratio."""
     rule = pipeline.canvas_multiple, pipeline.config.canvas_short_edge, pipeline.config.canvas_max_pixels
     height, width = h3.resolve_canvas_size(width, height, *rule)
     return width, height
 
 
 def reference_canvas(pipeline: Any, width: int, height: int) -> tuple[int, int]:
-    """One that the blocks leave as it is. Rounding shifts the ratio, so they would scale some again."""
-    for _ in range(4):  # By then it has settled.
+    """Return a size that the blocks do not resize. Rounding shifts the ratio, so one step is not enough."""
+    for _ in range(4):  # It converges within this many steps.
         width, height = canvas(pipeline, width, height)
     return width, height
 
@@ -52,6 +52,7 @@ def check_ratio(width: int, height: int, name: str) -> None:
 
 
 def check(pipeline: Any, settings: MiniMaxSettings, max_pixels: int) -> None:
+    """Raise `RequestError` for a frame rate or a size that the model cannot make."""
     for name, fixed in (("fps", pipeline.fps), ("short_edge", pipeline.config.canvas_short_edge)):
         if getattr(settings, name) not in (None, fixed):
             raise invalid_setting(name, f"This model's {name} is fixed at {fixed}.")
@@ -61,19 +62,26 @@ def check(pipeline: Any, settings: MiniMaxSettings, max_pixels: int) -> None:
 
 def _check_size(pipeline: Any, settings: MiniMaxSettings, width: int, height: int, max_pixels: int) -> None:
     check_ratio(width, height, "width")
-    own, multiple = canvas(pipeline, width, height), pipeline.canvas_multiple
+    default_size = canvas(pipeline, width, height)
+    multiple = pipeline.canvas_multiple
     if width % multiple or height % multiple or width * height > max_pixels:
         rule = f"at most {max_pixels:,} pixels, and sides that are multiples of {multiple}"
-        raise invalid_setting("width", f"This model needs {rule}, as in {own[0]}x{own[1]}.")
-    if ":" in settings.aspect_ratio and own != canvas(pipeline, *map(int, settings.aspect_ratio.split(":"))):
+        raise invalid_setting("width", f"This model needs {rule}, as in {default_size[0]}x{default_size[1]}.")
+    if ":" in settings.aspect_ratio and default_size != canvas(
+        pipeline, *map(int, settings.aspect_ratio.split(":"))
+    ):
         raise invalid_setting("aspect_ratio", f"The size {width}x{height} is not {settings.aspect_ratio}.")
 
 
 def check_length(pipeline: Any, settings: MiniMaxSettings) -> None:
-    seconds, count, counts = settings.seconds, settings.num_frames, _frame_counts(pipeline)
-    shortest, longest = pipeline.min_duration, counts[-1] / pipeline.fps
-    if seconds and not shortest <= seconds <= longest:
-        raise invalid_setting("seconds", f"This model makes {shortest:g} to {longest:g} seconds.")
+    """Raise `RequestError` for a length that the model cannot make."""
+    seconds = settings.seconds
+    count = settings.num_frames
+    counts = _frame_counts(pipeline)
+    min_seconds = pipeline.min_duration
+    max_seconds = counts[-1] / pipeline.fps
+    if seconds and not min_seconds <= seconds <= max_seconds:
+        raise invalid_setting("seconds", f"This model makes {min_seconds:g} to {max_seconds:g} seconds.")
     if count and count not in counts:
         raise invalid_setting(
             "num_frames", f"This model makes {counts[0]}, {counts[1]}, ... or {counts[-1]} frames."
@@ -85,11 +93,13 @@ def check_length(pipeline: Any, settings: MiniMaxSettings) -> None:
 
 
 def _frames(pipeline: Any, seconds: float) -> int:
-    """The fewest that last so long."""
+    """Return the smallest valid number of frames that covers these seconds."""
     return next(count for count in _frame_counts(pipeline) if count >= round(seconds * pipeline.fps))
 
 
 def _frame_counts(pipeline: Any) -> range:
-    fewest, most = (int(seconds * pipeline.fps) for seconds in (pipeline.min_duration, pipeline.max_duration))
+    """Return every number of frames that the model can make."""
+    fewest = int(pipeline.min_duration * pipeline.fps)
+    most = int(pipeline.max_duration * pipeline.fps)
     step = pipeline.vae_frames_per_chunk
     return range(h3.align_num_frames(fewest, step, pipeline.vae_latents_per_chunk), most + 1, step)

@@ -1,4 +1,4 @@
-"""What the engine needs of a pipeline, whether it has modular blocks or not."""
+"""The interface between the engine and a loaded pipeline, with or without modular blocks."""
 
 import abc
 import copy
@@ -16,46 +16,51 @@ from omnistage_runtime.errors import StartError
 
 
 class LoadOptions(NamedTuple):
-    """What a stage wants loaded."""
+    """Which parts and workflows of a model a stage loads, and how."""
 
     parts: Collection[Part]
     workflows: Collection[str]
-    """With none, all that requests can reach."""
+    """If it is empty, every workflow that a request can trigger is loaded."""
     device: Any
     dtype: Any
     max_pixels: int
 
 
 class DiffusionModel(abc.ABC):
+    """A loaded pipeline that runs one part of one sample at a time."""
+
     pipeline: Any
     family: Family
     workflows: Mapping[str, frozenset[str]]
-    """The media inputs that choose each."""
+    """The media inputs that trigger each workflow."""
 
     @abc.abstractmethod
     def input_names(self, workflow: str) -> Collection[str]:
-        """The names of its inputs."""
+        """Return the names of the workflow's inputs."""
 
     @abc.abstractmethod
     def run(self, part: Part, workflow: str, settings: GenerationSettings, state: State) -> State:
-        """One sample's state after this part. It blocks, and must be called through `Turns`."""
+        """Return a sample's state after this part. It blocks, and must be called through `StepBatcher`."""
 
-    def view(self, settings: GenerationSettings) -> Any:
-        """The pipeline for one sample: the same models, with its own copy of all that counts steps."""
-        view = copy.copy(self.pipeline)
+    def pipeline_for_sample(self, settings: GenerationSettings) -> Any:
+        """Return a copy of the pipeline that shares its models, and has its own schedulers and guiders."""
+        pipeline = copy.copy(self.pipeline)
         for name, component in vars(self.pipeline).items():
             if isinstance(component, diffusers.SchedulerMixin | BaseGuidance):
-                vars(view)[name] = copy.deepcopy(component)
-        self.family.configure(view, settings)
-        return view
+                vars(pipeline)[name] = copy.deepcopy(component)
+        self.family.configure(pipeline, settings)
+        return pipeline
 
 
-def chosen(offered: Mapping[str, frozenset[str]], wanted: Collection[str]) -> dict[str, frozenset[str]]:
+def select_workflows(
+    offered: Mapping[str, frozenset[str]], listed: Collection[str]
+) -> dict[str, frozenset[str]]:
+    """Return the workflows that the stage lists, or all `offered` ones if it lists none."""
     if not offered:
         raise StartError("This pipeline needs inputs that no request can bring.")
-    for name in wanted:
+    for name in listed:
         if name not in offered:
             raise StartError(
                 f"This pipeline has no workflow {name!r}; {errors.suggest_or_list(name, offered)}"
             )
-    return {name: offered[name] for name in wanted or offered}
+    return {name: offered[name] for name in listed or offered}

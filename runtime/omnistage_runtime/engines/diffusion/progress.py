@@ -1,4 +1,4 @@
-"""A request's progress: the share of its denoising steps that are done, in whichever stage they run."""
+"""Progress reporting: denoising steps for the client, and forward passes for the stall watchdog."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
@@ -8,48 +8,56 @@ import torch
 
 from omnistage_runtime.chunks import Chunk
 
-# A request may queue for longer than a reverse proxy keeps a silent stream open.
+# Progress is repeated this often, because a reverse proxy may close the stream of a request that is queued.
 REPEAT_SECONDS = 10.0
 
 
 class DenoisingProgress:
+    """The share of a request's denoising steps that is done, whichever stage runs them."""
+
     def __init__(self) -> None:
         self.share = 0.0
-        self._samples: dict[int, float] = {}
-        self._news: asyncio.Queue[float | None] = asyncio.Queue()
+        self._share_by_sample: dict[int, float] = {}
+        self._updates: asyncio.Queue[float | None] = asyncio.Queue()
 
-    def step(self, samples: int, number: int, share: float) -> None:
-        self._samples[number] = share
-        self._tell(sum(self._samples.values()) / samples)
+    def record_step(self, sample_count: int, sample_index: int, share: float) -> None:
+        self._share_by_sample[sample_index] = share
+        self._publish(sum(self._share_by_sample.values()) / sample_count)
 
-    def pass_on(self, chunk: Chunk) -> bool:
-        """Whether the chunk was an earlier part's progress."""
-        if "progress" in chunk.meta:
-            self._tell(chunk.meta["progress"])
-        return "progress" in chunk.meta
+    def relay(self, chunk: Chunk) -> bool:
+        """If the chunk is an earlier stage's progress, publish it and return True."""
+        if "progress" not in chunk.meta:
+            return False
+        self._publish(chunk.meta["progress"])
+        return True
 
-    async def until(self, work: asyncio.Task[Any]) -> AsyncGenerator[Chunk, None]:
-        work.add_done_callback(lambda _: self._news.put_nowait(None))
+    async def chunks_until(self, work: asyncio.Task[Any]) -> AsyncGenerator[Chunk, None]:
+        """Yield a chunk for each update, until the task is done."""
+        work.add_done_callback(lambda _: self._updates.put_nowait(None))
         while True:
             try:
                 async with asyncio.timeout(REPEAT_SECONDS):
-                    share = await self._news.get()
+                    share = await self._updates.get()
             except TimeoutError:
-                self._tell(self.share)
+                self._publish(self.share)
                 continue
             if share is None:
                 return
             yield Chunk(meta={"progress": share})
 
-    def _tell(self, share: float) -> None:
+    def _publish(self, share: float) -> None:
         self.share = max(self.share, share)
-        self._news.put_nowait(self.share)
+        self._updates.put_nowait(self.share)
 
 
-def hook_forward_passes(pipeline: Any, step: Callable[..., None]) -> None:
-    """Call `step` after each model and each of its blocks, so that a long step or decode is seen to move."""
+def hook_forward_passes(pipeline: Any, on_forward: Callable[..., None]) -> None:
+    """Call `on_forward` after each model and each of its blocks, so a long step is not seen as a hang."""
     for model in vars(pipeline).values():
-        if isinstance(model, torch.nn.Module):
-            lists = [each for each in model.modules() if isinstance(each, torch.nn.ModuleList)]
-            for module in {model, *model.children(), *(block for each in lists for block in each.children())}:
-                module.register_forward_hook(step)
+        if not isinstance(model, torch.nn.Module):
+            continue
+        hooked = {model, *model.children()}
+        for module in model.modules():
+            if isinstance(module, torch.nn.ModuleList):
+                hooked.update(module.children())
+        for module in hooked:
+            module.register_forward_hook(on_forward)

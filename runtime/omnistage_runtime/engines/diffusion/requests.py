@@ -1,4 +1,7 @@
-"""Settles a request, once, in the stage that has the encoder. Later parts are told the outcome."""
+"""Validates a request, and chooses its workflow and settings.
+
+That happens once, in the stage that has the encoder. Later stages receive the result in their input's `meta`.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,81 +19,99 @@ from omnistage_runtime.prompts import DiffusionPrompt
 
 
 class GenerationRequest(NamedTuple):
+    """A validated request, with its defaults applied."""
+
     workflow: str
     settings: GenerationSettings
-    revised: bool = False
-    """Whether its prompt is not the client's own."""
+    has_revised_prompt: bool = False
+    """Whether an earlier stage or a prompt builder has changed the client's prompt."""
 
-    def meta(self) -> Json:
+    def to_meta(self) -> Json:
         settings = self.settings.model_dump(mode="json", exclude_none=True)
-        return {"workflow": self.workflow, "settings": settings, "revised": self.revised}
+        return {"workflow": self.workflow, "settings": settings, "revised": self.has_revised_prompt}
 
 
-def received(model: DiffusionModel, context: Context, meta: Json) -> GenerationRequest:
-    if (workflow := meta["workflow"]) not in model.workflows:
+def from_meta(model: DiffusionModel, context: Context, meta: Json) -> GenerationRequest:
+    """Return the request that the encoder's stage has resolved."""
+    workflow = meta["workflow"]
+    if workflow not in model.workflows:
         raise RequestError(f"The stage {context.stage.model_stage} does not list the workflow {workflow}.")
-    return GenerationRequest(workflow, model.family.settings.of(meta["settings"]), meta["revised"])
+    return GenerationRequest(workflow, model.family.settings.merge(meta["settings"]), meta["revised"])
 
 
 def admit(model: DiffusionModel, context: Context, params: Json) -> None:
-    """Refuses all that shows before the files have come. A video then gets a 400, and no failed job."""
+    """Check all that is known before the files arrive. A bad video request gets a 400, not a failed job."""
     settings = _settings(model, context, params)
-    model.family.check(settings, (), {name for each in model.workflows for name in model.input_names(each)})
+    inputs_of_any_workflow = set[str]().union(*map(model.input_names, model.workflows))
+    model.family.check(settings, (), inputs_of_any_workflow)
     # A prompt builder may pass on other files than the client's.
     if "files" in params and not context.stage.custom_process_input_func:
-        given = [Chunk(meta=probe) for probe in params["files"]]
-        model.family.check(settings, given, model.input_names(_workflow(model, given, settings)))
+        input_files = [Chunk(meta=probe) for probe in params["files"]]
+        workflow = _choose_workflow(model, input_files, settings)
+        model.family.check(settings, input_files, model.input_names(workflow))
 
 
-def settle(
+def resolve(
     model: DiffusionModel, context: Context, params: Json, chunks: Sequence[Chunk]
 ) -> GenerationRequest:
-    given = [chunk for chunk in chunks if files.is_file(chunk)]
-    written = _written(context, [chunk for chunk in chunks if not files.is_file(chunk)])
-    settings = _settings(model, context, params, written)
-    workflow = _workflow(model, given, settings)
+    """Return the request for these parameters and input chunks. Raise `RequestError` if it is invalid."""
+    input_files = [chunk for chunk in chunks if files.is_file(chunk)]
+    prompts = [chunk for chunk in chunks if not files.is_file(chunk)]
+    settings = _settings(model, context, params, _prompt_overrides(context, prompts))
+    workflow = _choose_workflow(model, input_files, settings)
     if not warmup.is_running():
-        model.family.check(settings, given, model.input_names(workflow))
-    if unknown := conditioning(chunks).keys() - {*model.input_names(workflow)}:
+        model.family.check(settings, input_files, model.input_names(workflow))
+    if unknown := conditioning(chunks).keys() - set(model.input_names(workflow)):
         raise RequestError(f"The prompt's tensor {min(unknown)} is not an input of this pipeline.", 500)
     return GenerationRequest(workflow, settings, settings.prompt != params.get("prompt", ""))
 
 
 def conditioning(chunks: Sequence[Chunk]) -> Tensors:
-    """The tensors that a prompt builder gives the pipeline."""
-    built = [each for each in chunks if isinstance(each, DiffusionPrompt) and not files.is_file(each)]
-    return {name: tensor for prompt in built for name, tensor in prompt.tensors.items()}
+    """Return the tensors that a prompt builder gives the pipeline."""
+    tensors: Tensors = {}
+    for chunk in chunks:
+        if isinstance(chunk, DiffusionPrompt) and not files.is_file(chunk):
+            tensors |= chunk.tensors
+    return tensors
 
 
-def _settings(model: DiffusionModel, context: Context, params: Json, *written: Json) -> GenerationSettings:
-    defaults, constraints = context.settings.default_sampling_params, context.stage.sampling_constraints
-    asked = {name: value for name, value in params.items() if name != "files"}
-    return model.family.settings.of(defaults, asked, *written, constraints)
+def _settings(model: DiffusionModel, context: Context, params: Json, *overrides: Json) -> GenerationSettings:
+    requested = {name: value for name, value in params.items() if name != "files"}
+    return model.family.settings.merge(
+        context.settings.default_sampling_params, requested, *overrides, context.stage.sampling_constraints
+    )
 
 
-def _written(context: Context, chunks: Sequence[Chunk]) -> Json:
-    """What a feeder or a prompt builder has made of the request."""
-    written: Json = {}
-    if text := "".join(chunk.text for chunk in chunks).strip():
-        written["prompt"] = text
+def _prompt_overrides(context: Context, prompts: Sequence[Chunk]) -> Json:
+    """Return the settings that an earlier stage or a prompt builder has set."""
+    overrides: Json = {}
+    if text := "".join(chunk.text for chunk in prompts).strip():
+        overrides["prompt"] = text
     elif context.stage.input_sources and not (context.stage.custom_process_input_func or warmup.is_running()):
         raise RequestError("The stage that rewrites the prompt gave no text.", 500)
-    for chunk in chunks:
+    for chunk in prompts:
         if isinstance(chunk, DiffusionPrompt):
-            written |= {"negative_prompt": chunk.negative_text} | chunk.settings
-    return written
+            overrides |= {"negative_prompt": chunk.negative_text} | chunk.settings
+    return overrides
 
 
-def _workflow(model: DiffusionModel, given: Sequence[Chunk], settings: GenerationSettings) -> str:
-    triggers = model.family.triggers(given, settings)
-    if found := [name for name, each in model.workflows.items() if each == triggers]:
-        return found[0]
-    takes = ", or ".join(" and ".join(["a prompt", *sorted(each)]) for each in model.workflows.values())
-    masks = [file for file in given if file.meta["role"] == "mask"]
-    missing = (
-        "input_reference"
-        if any(map(video_length.makes_video, map(model.input_names, model.workflows)))
-        else "image"
-    )
-    param = (masks or given)[0].meta["param"] if given else missing
-    raise invalid_setting(param, f"This pipeline takes {takes}.")
+def _choose_workflow(
+    model: DiffusionModel, input_files: Sequence[Chunk], settings: GenerationSettings
+) -> str:
+    triggers = model.family.triggers(input_files, settings)
+    for name, workflow_triggers in model.workflows.items():
+        if workflow_triggers == triggers:
+            return name
+    accepted = [" and ".join(["a prompt", *sorted(inputs)]) for inputs in model.workflows.values()]
+    message = f"This pipeline takes {', or '.join(accepted)}."
+    raise invalid_setting(_field_at_fault(model, input_files), message)
+
+
+def _field_at_fault(model: DiffusionModel, input_files: Sequence[Chunk]) -> str:
+    """Return the request's field to name when no workflow takes its files."""
+    if input_files:
+        masks = [file for file in input_files if file.meta["role"] == "mask"]
+        return str((masks or input_files)[0].meta["param"])
+    if any(video_length.makes_video(model.input_names(workflow)) for workflow in model.workflows):
+        return "input_reference"
+    return "image"

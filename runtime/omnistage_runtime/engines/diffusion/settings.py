@@ -1,4 +1,4 @@
-"""What a request may ask of a diffusion model. Whether one model can honour it is for its family to say."""
+"""The generation settings of a request. A model's family decides which of them the model supports."""
 
 from typing import Self
 
@@ -9,8 +9,8 @@ from omnistage_runtime.errors import RequestError
 
 MAX_SIDE = 4096
 MAX_FRAMES = 4096
-# These say the same in other terms, so a request's one displaces a default for the other.
-_DISPLACES = {
+# These settings express the same thing. If a later layer sets one, the earlier layers' others are dropped.
+_REPLACES = {
     "seconds": ("num_frames",),
     "num_frames": ("seconds",),
     "width": ("aspect_ratio",),
@@ -19,7 +19,7 @@ _DISPLACES = {
 
 
 class GenerationSettings(BaseModel, extra="forbid", frozen=True, strict=True, allow_inf_nan=False):
-    """What is None is left to the model."""
+    """The settings of one image or video request. Where one is None, the model's default applies."""
 
     prompt: str = ""
     negative_prompt: str | None = None
@@ -38,14 +38,14 @@ class GenerationSettings(BaseModel, extra="forbid", frozen=True, strict=True, al
     generate_sound: bool | None = None
 
     @classmethod
-    def of(cls, *layers: Json) -> Self:
-        """Each layer beats those before it."""
-        given: Json = {}
-        for layer in map(_flat, layers):
-            displaced = {other for name in layer for other in _DISPLACES.get(name, ())}
-            given = {name: value for name, value in given.items() if name not in displaced} | layer
+    def merge(cls, *layers: Json) -> Self:
+        """Merge and validate layers of settings. A later layer overrides the earlier ones."""
+        merged: Json = {}
+        for layer in map(_flatten, layers):
+            replaced = {other for name in layer for other in _REPLACES.get(name, ())}
+            merged = {name: value for name, value in merged.items() if name not in replaced} | layer
         try:
-            return cls.model_validate(given)
+            return cls.model_validate(merged)
         except ValidationError as error:
             first = error.errors()[0]
             name = str(first["loc"][0])[:100]
@@ -54,19 +54,22 @@ class GenerationSettings(BaseModel, extra="forbid", frozen=True, strict=True, al
             raise invalid_setting(name, f"{name}: {first['msg']}.") from None
 
 
-def _flat(layer: Json) -> Json:
-    own = {name: value for name, value in layer.items() if name != "extra" and value is not None}
+def _flatten(layer: Json) -> Json:
+    """Return the layer with the content of its `extra` at the top level, and without null values."""
+    fields = {name: value for name, value in layer.items() if name != "extra" and value is not None}
     extra = {name: value for name, value in (layer.get("extra") or {}).items() if value is not None}
-    if clashes := [name for name in extra if own.get(name, extra[name]) != extra[name]]:
+    if clashes := [name for name in extra if fields.get(name, extra[name]) != extra[name]]:
         raise invalid_setting(
             clashes[0], f"Send {clashes[0]} as a field of its own, and not in extra_params."
         )
-    return extra | own
+    return extra | fields
 
 
 def invalid_setting(name: str, message: str) -> RequestError:
+    """Return a 400 error that names the API field behind a setting."""
     return RequestError(message, param="size" if name in ("width", "height") else name)
 
 
 def unsupported_setting(name: str) -> RequestError:
-    return invalid_setting(name, f"This model cannot honour {name} in such a request; remove it.")
+    """Return the error for a setting that the model would ignore."""
+    return invalid_setting(name, f"This model does not support {name} in such a request; remove it.")

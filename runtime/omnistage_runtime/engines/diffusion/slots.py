@@ -1,4 +1,4 @@
-"""The places of the requests that a diffusion stage works on at once, and the signs that they move."""
+"""The limit on the requests that a diffusion stage works on at once."""
 
 import asyncio
 import contextlib
@@ -9,24 +9,29 @@ from omnistage_runtime.engines.meters import Meter
 
 
 class RequestSlots:
-    """One request keeps the device at work, so the meter reads full whenever a place is taken."""
+    """A semaphore that also updates the engine's meter.
 
-    def __init__(self, size: int, meter: Meter) -> None:
-        self._size, self._meter = size, meter
-        self._free = asyncio.Semaphore(size)
-        self._wanted = 0
+    One request keeps the device busy, so the meter shows full utilization whenever any slot is in use.
+    """
+
+    def __init__(self, count: int, meter: Meter) -> None:
+        self._count = count
+        self._meter = meter
+        self._free = asyncio.Semaphore(count)
+        self._running_or_waiting = 0
 
     @contextlib.asynccontextmanager
-    async def taken(self) -> AsyncIterator[None]:
-        asked = time.monotonic()
-        self._want(1)
+    async def acquire(self) -> AsyncIterator[None]:
+        queued_at = time.monotonic()
+        self._add_requests(1)
         try:
             async with self._free:
-                self._meter.waited(time.monotonic() - asked)
+                self._meter.waited(time.monotonic() - queued_at)
                 yield
         finally:
-            self._want(-1)
+            self._add_requests(-1)
 
-    def _want(self, more: int) -> None:
-        self._wanted += more
-        self._meter.set(min(1, self._wanted), max(0, self._wanted - self._size))
+    def _add_requests(self, change: int) -> None:
+        self._running_or_waiting += change
+        waiting = max(0, self._running_or_waiting - self._count)
+        self._meter.set(min(1, self._running_or_waiting), waiting)

@@ -1,6 +1,7 @@
-"""The state between two parts as a chunk: its tensors as they are, and the rest as JSON. Nothing is pickled.
+"""Serializes the samples' state between two stages as one chunk: tensors as tensors, and the rest as JSON.
 
-A value is a scalar, or a pair of its kind and its content. A tensor that samples share is sent once.
+Nothing is pickled. A value is packed as a scalar, or as a pair of its kind and its content. A tensor that
+several samples share is sent once.
 """
 
 import dataclasses
@@ -20,25 +21,25 @@ _SEQUENCES = {"list": list, "tuple": tuple}
 
 
 def pack(states: Sequence[State], dtype: Any, meta: Json) -> Chunk:
-    """`dtype` is the one that the sender computes in."""
+    """Return the states as a chunk. `dtype` is the one in which this stage computes."""
     packer = _Packer()
-    packed = [{name: packer.pack(value, name) for name, value in state.items()} for state in states]
-    return Chunk(tensors=packer.tensors, meta=meta | {"states": packed, "dtype": _name(dtype)})
+    packed = [packer.pack_state(state) for state in states]
+    return Chunk(tensors=packer.tensors, meta=meta | {"states": packed, "dtype": _dtype_name(dtype)})
 
 
 def unpack(chunk: Chunk, family: Family, device: Any, dtype: Any) -> list[State]:
-    """What was in the sender's dtype arrives in this one, so that each part may have its own."""
+    """Return the chunk's states. Tensors in the sender's dtype are cast to `dtype`, so parts may differ."""
     unpacker = _Unpacker(chunk, family, dtype)
-    return [
-        {
-            name: unpacker.unpack(value, "cpu" if name in family.cpu_state_keys else device)
-            for name, value in each
-        }
-        for each in map(dict.items, chunk.meta["states"])
-    ]
+    states = []
+    for packed in chunk.meta["states"]:
+        state: State = {}
+        for name, value in packed.items():
+            state[name] = unpacker.unpack(value, "cpu" if name in family.cpu_state_keys else device)
+        states.append(state)
+    return states
 
 
-def _name(dtype: Any) -> str:
+def _dtype_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 
 
@@ -47,6 +48,9 @@ class _Packer:
         self.tensors: Tensors = {}
         self._keys: dict[int, str] = {}
 
+    def pack_state(self, state: State) -> Json:
+        return {name: self.pack(value, name) for name, value in state.items()}
+
     def pack(self, value: Any, name: str) -> Any:
         match value:
             case np.generic():
@@ -54,34 +58,37 @@ class _Packer:
             case None | bool() | int() | float() | str():
                 return value
             case list() | tuple():
-                return "list" if isinstance(value, list) else "tuple", [self.pack(v, name) for v in value]
+                kind = "list" if isinstance(value, list) else "tuple"
+                return kind, [self.pack(item, name) for item in value]
             case dict():
                 return "dict", [self.pack(pair, name) for pair in value.items()]
             case torch.Tensor():
-                return "tensor", self._keep(value, value)
+                return "tensor", self._add_tensor(value, value)
             case np.ndarray():
-                return "array", self._keep(value, value)
+                return "array", self._add_tensor(value, value)
             case Image.Image():
-                return "image", self._keep(value, value)
+                return "image", self._add_tensor(value, value)
             case torch.Generator():
-                return "generator", self._keep(value, value.get_state())
+                return "generator", self._add_tensor(value, value.get_state())
             case torch.dtype():
-                return "dtype", _name(value)
+                return "dtype", _dtype_name(value)
         if not dataclasses.is_dataclass(value):
             raise TypeError(f"{name} holds a {type(value).__name__}, which cannot pass between stages")
         return type(value).__name__, self.pack(vars(value), name)
 
-    def _keep(self, owner: object, content: Any) -> str:
+    def _add_tensor(self, owner: object, content: Any) -> str:
         if id(owner) not in self._keys:
-            self._keys[id(owner)] = key = str(len(self.tensors))
+            key = str(len(self.tensors))
+            self._keys[id(owner)] = key
             self.tensors[key] = tensors.to_numpy(content)
         return self._keys[id(owner)]
 
 
 class _Unpacker:
     def __init__(self, chunk: Chunk, family: Family, dtype: Any) -> None:
-        self._arrays, self._casts = chunk.tensors, {chunk.meta["dtype"]: dtype}
-        self._records = {kind.__name__: kind for kind in family.state_dataclasses}
+        self._arrays = chunk.tensors
+        self._casts = {chunk.meta["dtype"]: dtype}
+        self._dataclasses = {kind.__name__: kind for kind in family.state_dataclasses}
         self._loaded: dict[tuple[str, Any], Any] = {}
 
     def unpack(self, packed: Any, device: Any) -> Any:
@@ -101,13 +108,13 @@ class _Unpacker:
             case "dtype", name:
                 return self._casts.get(name) or getattr(torch, name)
             case kind, fields:
-                record: object = object.__new__(self._records[kind])
-                vars(record).update(self.unpack(fields, device))
-                return record
+                instance: object = object.__new__(self._dataclasses[kind])
+                vars(instance).update(self.unpack(fields, device))
+                return instance
         return packed
 
     def _tensor(self, key: str, device: Any) -> Any:
         if (key, device) not in self._loaded:
             tensor = tensors.to_torch(self._arrays[key], device)
-            self._loaded[key, device] = tensor.to(self._casts.get(_name(tensor.dtype), tensor.dtype))
+            self._loaded[key, device] = tensor.to(self._casts.get(_dtype_name(tensor.dtype), tensor.dtype))
         return self._loaded[key, device]

@@ -1,8 +1,8 @@
-"""Lets diffusers' own loops share a device, a forward pass at a time, without rewriting them.
+"""Continuous batching of denoising steps, with diffusers' own loops left as they are.
 
-Each sample runs the pipeline's code on a thread of its own, as if it were alone, but only one thread computes
-at a time. A sample gives up its turn when it calls the transformer. Once all have, the oldest sample's call
-runs, together with every call that fits it. So a sample joins a batch at any step, and leaves at any.
+Each sample runs the pipeline's code on its own thread, as if it were alone. One lock lets only one thread
+compute at a time. A sample releases the lock when it calls the transformer. When all samples wait there, the
+oldest sample's call runs, batched with every compatible call. So a sample can join or leave at any step.
 """
 
 import asyncio
@@ -21,11 +21,12 @@ from prometheus_client import Histogram
 
 from omnistage_runtime import warmup
 from omnistage_runtime.engines.diffusion import batched_calls
+from omnistage_runtime.engines.diffusion.batched_calls import CallArguments
 from omnistage_runtime.errors import RequestError
 
 logger = logging.getLogger(__name__)
 
-BATCH = Histogram(
+BATCH_SIZE = Histogram(
     "omnistage_diffusion_batch_size", "Samples in a forward pass.", ["stage"], buckets=(1, 2, 4, 8, 16, 32)
 )
 
@@ -33,40 +34,44 @@ _Result = TypeVar("_Result")
 
 
 class _Aborted(BaseException):
-    """Not an Exception, which diffusers would log as a fault on its way out."""
+    """Stops an aborted sample. It is not an `Exception`, because diffusers would log that as a failure."""
 
 
 @dataclass(eq=False)
 class _Sample:
-    age: int
-    report: Callable[[float], object]
-    synthetic: bool
+    arrival_order: int
+    on_progress: Callable[[float], object]
+    is_warmup: bool
     aborted: bool = False
-    call: batched_calls.Arguments | None = None
+    pending_call: CallArguments | None = None
     """Set while it waits for the transformer."""
-    answer: Future[Any] = field(default_factory=Future)
+    call_result: Future[Any] = field(default_factory=Future)
 
 
-_own = threading.local()
+_current = threading.local()
 
 
 def raise_if_aborted() -> None:
-    """Stops the calling sample if its request has ended."""
-    if _own.sample.aborted:
+    """Stop the sample of the calling thread if its request has ended."""
+    if _current.sample.aborted:
         raise _Aborted
 
 
-def _let_go(error: BaseException) -> None:
-    """Its frames hold the work's tensors until the next collection, and the others need that memory now."""
+def _free_tensors(error: BaseException) -> None:
+    """Clear the error's frames. They would hold device memory until the next garbage collection."""
     traceback.clear_frames(error.__traceback__)
 
 
 class StepProgressBar:
-    """Takes the place of a loop's progress bar, which is the one hook that every pipeline has."""
+    """A replacement for a denoising loop's progress bar, which reports each step and stops aborted samples.
+
+    The progress bar is the only hook that every pipeline has.
+    """
 
     def __init__(self, iterable: Iterable[Any] | None = None, total: int | None = None) -> None:
         self._items = list(() if iterable is None else iterable)
-        self._total, self._done = total or len(self._items), 0
+        self._total = total or len(self._items)
+        self._done = 0
         if not self._total:
             raise RequestError("No step is left; raise strength or num_inference_steps.", param="strength")
 
@@ -85,95 +90,108 @@ class StepProgressBar:
     def update(self, count: int = 1) -> None:
         raise_if_aborted()
         self._done += count
-        _own.sample.report(min(self._done / self._total, 1))
+        _current.sample.on_progress(min(self._done / self._total, 1))
 
 
 class StepBatcher:
-    def __init__(self, stage: str, size: int) -> None:
-        self._threads = ThreadPoolExecutor(size, thread_name_prefix=stage)
-        self._turn = threading.Condition()
-        self._samples: set[_Sample] = set()
-        self._ages = itertools.count()
-        self._sizes = BATCH.labels(stage)
+    """Runs samples on threads that share one device, and batches their calls of the transformer."""
 
-    async def run(self, work: Callable[[], _Result], report: Callable[[float], None]) -> _Result:
-        """`report` gets the share of steps done. Cancelling this stops the work at its next step."""
+    def __init__(self, stage: str, max_samples: int) -> None:
+        self._threads = ThreadPoolExecutor(max_samples, thread_name_prefix=stage)
+        self._device_lock = threading.Condition()
+        self._samples: set[_Sample] = set()
+        self._arrivals = itertools.count()
+        self._batch_size = BATCH_SIZE.labels(stage)
+
+    async def run(self, work: Callable[[], _Result], on_progress: Callable[[float], None]) -> _Result:
+        """Run one sample's work. `on_progress` gets the share of its steps that is done.
+
+        Cancellation stops the work at its next step.
+        """
         loop = asyncio.get_running_loop()
-        age, synthetic = next(self._ages), warmup.is_running()
-        sample = _Sample(age, lambda share: loop.call_soon_threadsafe(report, share), synthetic)
+        sample = _Sample(
+            arrival_order=next(self._arrivals),
+            on_progress=lambda share: loop.call_soon_threadsafe(on_progress, share),
+            is_warmup=warmup.is_running(),
+        )
         try:
-            return await loop.run_in_executor(self._threads, self._run, sample, work)
+            return await loop.run_in_executor(self._threads, self._run_sample, sample, work)
         finally:
             sample.aborted = True
 
-    def share(self, model: Any, rows: Sequence[str]) -> None:
-        """From now on, the samples' calls of this model are batched."""
+    def batch_calls_of(self, model: Any, batched: Sequence[str]) -> None:
+        """Patch the model's `forward` so that the samples' calls are merged along the `batched` arguments."""
         forward = model.forward
-        model.forward = functools.wraps(forward)(lambda **call: self._call(forward, rows, call))
+        model.forward = functools.wraps(forward)(lambda **call: self._call(forward, batched, call))
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def _run(self, sample: _Sample, work: Callable[[], _Result]) -> _Result:
-        _own.sample = sample
-        # Before it has the turn, so that the next pass waits for it.
+    def _run_sample(self, sample: _Sample, work: Callable[[], _Result]) -> _Result:
+        _current.sample = sample
+        # The sample is added before it has the lock, so that the next batch waits for it.
         self._samples.add(sample)
-        with self._turn, torch.no_grad():
+        with self._device_lock, torch.no_grad():
             try:
                 raise_if_aborted()
                 return work()
             except BaseException as error:
-                _let_go(error)
+                _free_tensors(error)
                 raise
             finally:
                 self._samples.remove(sample)
-                self._turn.notify_all()
+                self._device_lock.notify_all()
 
-    def _call(self, forward: Callable[..., Any], rows: Sequence[str], call: batched_calls.Arguments) -> Any:
-        sample: _Sample = _own.sample
-        sample.call = call
-        while sample.call is not None:
-            samples = sorted(self._samples.copy(), key=lambda each: each.age)
-            if any(each.call is None for each in samples):
-                self._turn.wait()
+    def _call(self, forward: Callable[..., Any], batched: Sequence[str], call: CallArguments) -> Any:
+        """Return the transformer's output for this thread's call. The last thread to arrive runs a batch."""
+        own_sample: _Sample = _current.sample
+        own_sample.pending_call = call
+        while own_sample.pending_call is not None:
+            samples = sorted(self._samples.copy(), key=lambda sample: sample.arrival_order)
+            if any(sample.pending_call is None for sample in samples):
+                self._device_lock.wait()
             else:
-                self._advance(forward, rows, samples)
-                self._turn.notify_all()
-        answer, sample.answer = sample.answer, Future()
-        return answer.result()
+                self._serve_next(forward, batched, samples)
+                self._device_lock.notify_all()
+        result = own_sample.call_result
+        own_sample.call_result = Future()
+        return result.result()
 
-    def _advance(self, forward: Callable[..., Any], rows: Sequence[str], waiting: list[_Sample]) -> None:
-        calls = {each: each.call for each in waiting if each.call is not None}
-        if served := [each for each in waiting if each.aborted]:
-            for each in served:
-                each.answer.set_exception(_Aborted())
-        else:
+    def _serve_next(
+        self, forward: Callable[..., Any], batched: Sequence[str], waiting: list[_Sample]
+    ) -> None:
+        """Stop the aborted samples. If there are none, run the oldest call with all compatible ones."""
+        served = [sample for sample in waiting if sample.aborted]
+        for sample in served:
+            sample.call_result.set_exception(_Aborted())
+        if not served:
             oldest, *others = waiting
-            served = [
-                oldest,
-                *(each for each in others if batched_calls.fit(rows, calls[oldest], calls[each])),
-            ]
-            self._answer(
-                functools.partial(batched_calls.run, rows, forward), {each: calls[each] for each in served}
-            )
-        for each in served:
-            each.call = None
+            calls = {sample: sample.pending_call for sample in waiting if sample.pending_call is not None}
+            batch = {oldest: calls[oldest]}
+            for sample in others:
+                if batched_calls.can_merge(batched, calls[oldest], calls[sample]):
+                    batch[sample] = calls[sample]
+            self._run_batch(functools.partial(batched_calls.run_merged, batched, forward), batch)
+            served = list(batch)
+        for sample in served:
+            sample.pending_call = None
 
-    def _answer(self, run: Callable[[list[Any]], list[Any]], calls: dict[_Sample, Any]) -> None:
-        """If a batch fails, as for want of memory, each sample tries alone, and only its own fault is its."""
+    def _run_batch(self, run: Callable[[list[Any]], list[Any]], calls: dict[_Sample, CallArguments]) -> None:
+        """Set each call's result. If the batch fails, for example out of memory, run each call alone."""
         try:
             outputs = run(list(calls.values()))
         except Exception as error:
-            _let_go(error)
+            _free_tensors(error)
             if len(calls) == 1:
-                return next(iter(calls)).answer.set_exception(error)
+                (sample,) = calls
+                sample.call_result.set_exception(error)
+                return
             logger.warning("A batch of %d failed, so each runs alone: %s", len(calls), str(error))
         else:
-            if not any(sample.synthetic for sample in calls):
-                self._sizes.observe(len(calls))
+            if not any(sample.is_warmup for sample in calls):
+                self._batch_size.observe(len(calls))
             for sample, output in zip(calls, outputs, strict=True):
-                sample.answer.set_result(output)
-            return None
+                sample.call_result.set_result(output)
+            return
         for sample, call in calls.items():
-            self._answer(run, {sample: call})
-        return None
+            self._run_batch(run, {sample: call})

@@ -1,4 +1,7 @@
-"""Text in, latent frames out. The model is random, so it works on whole sentences."""
+"""The engine `piper_acoustic`, which turns text into latent frames.
+
+The model draws noise for each run, so its output cannot be joined within a sentence. It works on whole ones.
+"""
 
 import asyncio
 import zlib
@@ -20,8 +23,9 @@ from omnistage_runtime.engines.piper import pacing, phonemize, split_model
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.processors import spoken
 
-# A prime, so that where the noise repeats, it does not line up with the model's channels.
+# A prime, so that the repetition of the noise does not line up with the model's channels.
 _NOISE_LENGTH = 65_537
+# The position of a request that is not resumed.
 _START: Json = {"sentence": 0}
 
 
@@ -40,22 +44,26 @@ class _Scales(BaseModel):
 
 
 class AcousticEngine(Engine):
+    """The acoustic model of a Piper voice. It yields the frames of one utterance in each chunk."""
+
     abilities = frozenset({"language", "seed"})
     concurrency = 1
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         threads = arguments.parse(_Arguments, context.settings.engine_args).num_threads
-        half = split_model.load(context, "acoustic")
-        self.name, self.model_config, self.voice_names = half.name, half.config, [half.name]
-        self._voice = piper.PiperVoice(half.session(threads), piper.PiperConfig.from_dict(half.config))
-        own = {name: getattr(self._voice.config, name) for name in _Scales.model_fields}
-        chosen = own | context.settings.default_sampling_params | context.stage.sampling_constraints
-        self._scales = arguments.parse(_Scales, chosen, "the sampling parameters")
-        language = half.config.get("language", {})
+        part = split_model.load(context, "acoustic")
+        self.name = part.name
+        self.model_config = part.config
+        self.voice_names = [part.name]
+        self._voice = piper.PiperVoice(part.session(threads), piper.PiperConfig.from_dict(part.config))
+        defaults = {name: getattr(self._voice.config, name) for name in _Scales.model_fields}
+        scales = defaults | context.settings.default_sampling_params | context.stage.sampling_constraints
+        self._scales = arguments.parse(_Scales, scales, "the sampling parameters")
+        language = part.config.get("language", {})
         self._languages = [language[key] for key in ("name_english", "family", "code") if key in language]
         self._thread = ThreadPoolExecutor(1)
-        self._worker = pacing.DeadlineExecutor(self._thread)
+        self._executor = pacing.DeadlineExecutor(self._thread)
 
     def rehearsal(self) -> tuple[Json, list[Chunk]]:
         return {}, [Chunk("Hello.")]
@@ -65,7 +73,8 @@ class AcousticEngine(Engine):
             known = f"use {self.name!r}, or one of OpenAI's voice names, such as 'alloy'"
             raise RequestError(f"There is no voice {params['voice']!r}; {known}.", param="voice")
         languages = [*self._languages, "Auto"]
-        if (params.get("language") or "auto").lower().replace("-", "_") not in map(str.lower, languages):
+        requested = (params.get("language") or "auto").lower().replace("-", "_")
+        if requested not in map(str.lower, languages):
             message = f"The voice {self.name!r} speaks one language; use one of: {', '.join(languages)}."
             raise RequestError(message, param="language")
 
@@ -78,49 +87,58 @@ class AcousticEngine(Engine):
     async def take_up(
         self, params: Json, inputs: AsyncIterator[Chunk], past: resuming.Past | None
     ) -> AsyncGenerator[Chunk, None]:
-        """Each utterance has a seed of its own, so it can be made again without those before it."""
+        """Yield the frames of each utterance. Each has its own seed, so it needs no earlier one."""
         seed = resuming.seed() if params.get("seed") is None else params["seed"] % 2**64
-        pace, config, speed = pacing.PlaybackDeadline(), self._voice.config, params.get("speed", 1)
-        pace.underrun_at = asyncio.get_running_loop().time() if past else None
-        async for sentence, place in self._sentences(inputs, past.state if past else _START):
-            parts = await self._worker.run(pace, phonemize.utterances, self._voice, sentence)
-            for part in range(place["parts"], len(parts)):
-                chance = np.random.default_rng([seed, place["sentence"], part])
-                frames = await self._worker.run(pace, self._say, parts[part], speed, chance)
-                with pace.sending(len(frames) * config.hop_length / config.sample_rate):
-                    yield Chunk(tensors={"codes": frames}, mark=Mark(place | {"parts": part + 1}))
+        speed = params.get("speed", 1)
+        config = self._voice.config
+        deadline = pacing.PlaybackDeadline()
+        if past:
+            deadline.underrun_at = asyncio.get_running_loop().time()
+        async for sentence, position in self._sentences(inputs, past.state if past else _START):
+            utterances = await self._executor.run(deadline, phonemize.utterances, self._voice, sentence)
+            for index in range(position["parts"], len(utterances)):
+                rng = np.random.default_rng([seed, position["sentence"], index])
+                frames = await self._executor.run(deadline, self._synthesize, utterances[index], speed, rng)
+                with deadline.sending(len(frames) * config.hop_length / config.sample_rate):
+                    yield Chunk(tensors={"codes": frames}, mark=Mark(position | {"parts": index + 1}))
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
     async def _sentences(
-        self, inputs: AsyncIterator[Chunk], reached: Json
+        self, inputs: AsyncIterator[Chunk], resume_at: Json
     ) -> AsyncIterator[tuple[str, Json]]:
-        """From the one that was reached, each with its number, a checksum so far, and its parts done."""
-        number = digest = 0
+        """Yield the sentences from `resume_at` on, each with its position.
+
+        A position holds the sentence's number, a checksum of the text so far, and the utterances sent of it.
+        """
+        number = 0
+        digest = 0
         async for sentence in spoken.split(chunk.text async for chunk in inputs):
-            number, digest = number + 1, zlib.crc32(sentence.encode(), digest)
-            if number > reached["sentence"]:
+            number += 1
+            digest = zlib.crc32(sentence.encode(), digest)
+            if number > resume_at["sentence"]:
                 yield sentence, {"sentence": number, "digest": digest, "parts": 0}
-            elif number == reached["sentence"]:
-                if digest != reached["digest"]:
+            elif number == resume_at["sentence"]:
+                if digest != resume_at["digest"]:
                     raise resuming.MismatchError(self.context.stage.model_stage)
-                yield sentence, reached
-        if number < reached["sentence"]:
+                yield sentence, resume_at
+        if number < resume_at["sentence"]:
             raise resuming.MismatchError(self.context.stage.model_stage)
 
-    def _say(self, phonemes: list[str], speed: float, chance: np.random.Generator) -> NDArray[Any]:
-        ids, noise = self._voice.phonemes_to_ids(phonemes), chance.standard_normal(_NOISE_LENGTH, np.float32)
+    def _synthesize(self, phonemes: list[str], speed: float, rng: np.random.Generator) -> NDArray[Any]:
+        ids = self._voice.phonemes_to_ids(phonemes)
+        noise = rng.standard_normal(_NOISE_LENGTH, np.float32)
         frames = self._latents(ids, speed, noise)
         if speed != 1:
-            # The model rounds each phoneme up to whole frames, so alone it goes only part of the way.
+            # The model rounds each phoneme up to whole frames, so its length scale alone misses the speed.
             count = max(1, round(len(self._latents(ids, 1, noise)) / speed))
             frames = frames[np.linspace(0, len(frames) - 1, count).round().astype(int)]
         return frames
 
     def _latents(self, ids: list[int], speed: float, noise: NDArray[Any]) -> NDArray[Any]:
         scales = self._scales
-        feed = {
+        model_inputs = {
             "input": np.array([ids], np.int64),
             "input_lengths": np.array([len(ids)], np.int64),
             "scales": np.array(
@@ -128,5 +146,5 @@ class AcousticEngine(Engine):
             ),
             split_model.NOISE: noise,
         }
-        (latents,) = self._voice.session.run(None, feed)
+        (latents,) = self._voice.session.run(None, model_inputs)
         return np.asarray(latents[0].T)

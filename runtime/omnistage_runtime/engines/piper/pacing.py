@@ -1,6 +1,6 @@
-"""One thread for a model that makes speech a sentence at a time, shared so that no listener runs dry.
+"""Shares the acoustic model's one thread between requests, earliest playback deadline first.
 
-If requests took turns, one that is being heard would wait behind the first sentences of a whole burst.
+With round-robin scheduling, a stream that is playing would wait behind the first sentences of a whole burst.
 """
 
 import asyncio
@@ -11,14 +11,14 @@ from typing import Any, TypeVar
 
 _Result = TypeVar("_Result")
 
-# A new request goes before those that have more sound in hand than this. Several sentences fit into it.
-_LEAD_SECONDS = 4.0
-# Time for the request that has had the thread to ask for it again, before it is given to another.
-_HANDOVER_SECONDS = 0.001
+# A new request goes before the requests whose clients have more audio than this. It is several sentences.
+_NEW_REQUEST_DEADLINE_SECONDS = 4.0
+# How long the thread stays reserved after a call, so that the same request can submit its next call.
+_RESERVATION_SECONDS = 0.001
 
 
 class PlaybackDeadline:
-    """One request's lead. Its sound is taken to play from the moment that there is any."""
+    """When one request's client runs out of audio. The client is assumed to play from the first audio on."""
 
     def __init__(self) -> None:
         self._clock = asyncio.get_running_loop().time
@@ -26,48 +26,56 @@ class PlaybackDeadline:
 
     @contextlib.contextmanager
     def sending(self, seconds: float) -> Iterator[None]:
-        """Around handing on so much sound. While the next stage takes no more, it uses up no lead."""
+        """Extend the deadline by the audio that the block sends. Time in backpressure is not counted."""
         now = self._clock()
-        lead = max(0, (self.underrun_at or now) - now) + seconds
+        buffered_seconds = max(0, (self.underrun_at or now) - now) + seconds
         yield
-        self.underrun_at = self._clock() + lead
+        self.underrun_at = self._clock() + buffered_seconds
 
 
 class DeadlineExecutor:
+    """Runs calls on a thread one at a time, in the order of their requests' playback deadlines."""
+
     def __init__(self, thread: Executor) -> None:
         self._thread = thread
         self._queue: dict[asyncio.Future[None], PlaybackDeadline] = {}
-        self._last: PlaybackDeadline | None = None
-        self._taken = False
+        self._in_use = False
+        self._reserved_for: PlaybackDeadline | None = None
 
-    async def run(self, pace: PlaybackDeadline, work: Callable[..., _Result], *given: Any) -> _Result:
+    async def run(self, deadline: PlaybackDeadline, call: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Wait until this request is the most urgent, then run the call on the thread."""
         loop = asyncio.get_running_loop()
-        self._queue[turn := loop.create_future()] = pace
-        if not self._taken or (pace is self._last and self._next() is turn):
-            self._hand_over()
+        granted = loop.create_future()
+        self._queue[granted] = deadline
+        if not self._in_use or (deadline is self._reserved_for and self._most_urgent() is granted):
+            self._grant_next()
         try:
-            await turn
-            return await loop.run_in_executor(self._thread, work, *given)
+            await granted
+            return await loop.run_in_executor(self._thread, call, *arguments)
         finally:
-            if self._queue.pop(turn, None) is None:
-                self._last = pace
-                self._timer = loop.call_later(_HANDOVER_SECONDS, self._hand_over)
+            had_thread = self._queue.pop(granted, None) is None
+            if had_thread:
+                self._reserved_for = deadline
+                self._reservation_timer = loop.call_later(_RESERVATION_SECONDS, self._grant_next)
 
-    def _hand_over(self) -> None:
-        if self._last:
-            self._timer.cancel()
-        turn = self._next()
-        self._taken, self._last = turn is not None, None
-        if turn:
-            del self._queue[turn]
-            turn.set_result(None)
+    def _grant_next(self) -> None:
+        if self._reserved_for:
+            self._reservation_timer.cancel()
+        waiter = self._most_urgent()
+        self._in_use = waiter is not None
+        self._reserved_for = None
+        if waiter:
+            del self._queue[waiter]
+            waiter.set_result(None)
 
-    def _next(self) -> asyncio.Future[None] | None:
-        """Of new requests, the one that has just had a step goes on, and then they go in order."""
-        new = asyncio.get_running_loop().time() + _LEAD_SECONDS
+    def _most_urgent(self) -> asyncio.Future[None] | None:
+        """Among new requests, the one that has just run goes first, and the others in order of arrival."""
+        new_request_deadline = asyncio.get_running_loop().time() + _NEW_REQUEST_DEADLINE_SECONDS
 
-        def urgency(turn: asyncio.Future[None]) -> tuple[float, bool]:
-            pace = self._queue[turn]
-            return new if pace.underrun_at is None else pace.underrun_at, pace is not self._last
+        def priority(waiter: asyncio.Future[None]) -> tuple[float, bool]:
+            deadline = self._queue[waiter]
+            due_at = new_request_deadline if deadline.underrun_at is None else deadline.underrun_at
+            return due_at, deadline is not self._reserved_for
 
-        return min((turn for turn in self._queue if not turn.cancelled()), key=urgency, default=None)
+        waiters = [waiter for waiter in self._queue if not waiter.cancelled()]
+        return min(waiters, key=priority, default=None)

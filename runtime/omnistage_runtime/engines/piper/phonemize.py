@@ -1,4 +1,4 @@
-"""A sentence as Piper's phonemes, with nothing lost to the ways of espeak-ng, which makes them."""
+"""Turns a sentence into Piper's phonemes, and works around the cases in which espeak-ng would lose text."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from omnistage_runtime.engines.piper import signs
 from omnistage_runtime.processors import english
 
 # espeak-ng drops the rest of a clause after about 1,000 phonemes, and the rest of a word after 200.
-_MOST_PHONEMES = 700
+_MAX_PHONEMES = 700
 _LONG_NUMBER = re.compile(r"\d{16,}")
 # It ends a clause at these, and Piper then joins the words on both sides with not even a space.
 _PAUSE = re.compile(r"\s*(?:\.{2,}|[\u2026\u2014]|\s[\u2013-]+\s(?!\d))\s*(?=\w)")
@@ -19,28 +19,29 @@ _ROMAN_LETTERS = re.compile(r"\b(?:[IVX]{2,}|i[ivx]|vi+|x[ivx]+)\b")
 
 
 def utterances(voice: piper.PiperVoice, sentence: str) -> list[list[str]]:
-    """One, unless the sentence takes very long to say."""
+    """Return the phonemes of a sentence, as one utterance, or as several if the sentence is very long."""
     if voice.config.espeak_voice.startswith("en"):
         sentence = english.normalize(sentence)
         sentence = _LETTER_A.sub("A-", sentence)
         sentence = _ROMAN_LETTERS.sub(lambda letters: "-".join(letters[0].upper()), sentence)
-    sentence = _LONG_NUMBER.sub(lambda digits: " ".join(digits[0]), _PAUSE.sub(", ", sentence))
-    return [phonemes for phonemes in _fitting(voice, sentence) if phonemes]
+    sentence = _PAUSE.sub(", ", sentence)
+    sentence = _LONG_NUMBER.sub(lambda digits: " ".join(digits[0]), sentence)
+    return [phonemes for phonemes in _split_to_fit(voice, sentence) if phonemes]
 
 
-def _fitting(voice: piper.PiperVoice, text: str) -> Iterator[list[str]]:
+def _split_to_fit(voice: piper.PiperVoice, text: str) -> Iterator[list[str]]:
     phonemes = _joined(voice.phonemize(signs.make_audible(voice, text)))
-    if len(phonemes) <= _MOST_PHONEMES:
+    if len(phonemes) <= _MAX_PHONEMES:
         yield phonemes
         return
     middle = len(text) // 2
     cut = text.rfind(" ", middle // 2, middle) + 1 or middle
-    yield from _fitting(voice, text[:cut])
-    yield from _fitting(voice, text[cut:])
+    yield from _split_to_fit(voice, text[:cut])
+    yield from _split_to_fit(voice, text[cut:])
 
 
 def _joined(parts: list[list[str]]) -> list[str]:
-    """espeak-ng takes the stop in "Dr. Who" for a sentence's end."""
+    """Join what espeak-ng has split as sentences. It takes the full stop in "Dr. Who" for an end."""
     joined: list[str] = []
     for part in parts:
         if joined[-1:] == ["."]:

@@ -1,6 +1,6 @@
-"""A Piper voice as two models: an acoustic model that gives latent frames, and a vocoder that sounds them.
+"""Splits a Piper voice into an acoustic model, which makes latent frames, and a vocoder, which makes audio.
 
-A voice is published as one ONNX graph. Each stage cuts out its own half, at the vocoder's first layer.
+A voice is published as one ONNX graph. Each stage extracts its part, by cutting at the vocoder's first layer.
 """
 
 import json
@@ -17,17 +17,20 @@ from omnistage_runtime.engines.base import Context
 from omnistage_runtime.errors import ModelUnavailableError, StartError
 
 NOISE = "noise"
-"""An input of the acoustic half: normal samples, which it repeats for as many as it needs."""
+"""An input of the acoustic model: normally distributed samples, which it repeats if it needs more."""
 
 _VOCODER_ENTRY = "dec.conv_pre.weight"
 
 
 class VoicePart(NamedTuple):
+    """The acoustic model or the vocoder of a voice, with the voice's name and configuration."""
+
     name: str
     config: Json
     model: onnx.ModelProto
 
     def session(self, threads: int) -> Any:
+        """Return a new ONNX Runtime session of the model, on the CPU."""
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
@@ -35,7 +38,8 @@ class VoicePart(NamedTuple):
         return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def load(context: Context, half: Literal["acoustic", "vocoder"]) -> VoicePart:
+def load(context: Context, part: Literal["acoustic", "vocoder"]) -> VoicePart:
+    """Load the stage's voice, and return one part of it."""
     folder = weights.fetch(context, ("*.onnx", "*.onnx.json"))
     voices = [path for path in folder.glob("*.onnx") if path.with_suffix(".onnx.json").exists()]
     if len(voices) != 1:
@@ -48,10 +52,10 @@ def load(context: Context, half: Literal["acoustic", "vocoder"]) -> VoicePart:
     config = json.loads(file.with_suffix(".onnx.json").read_bytes())
     if config["num_speakers"] > 1:
         raise StartError(f"The voice {file.stem} has several speakers; choose one that has one.")
-    return VoicePart(file.stem, config, _cut(onnx.load(file), half))
+    return VoicePart(file.stem, config, _extract(onnx.load(file), part))
 
 
-def _cut(model: onnx.ModelProto, half: str) -> onnx.ModelProto:
+def _extract(model: onnx.ModelProto, part: str) -> onnx.ModelProto:
     graph = model.graph
     entry = next((node for node in graph.node if _VOCODER_ENTRY in node.input), None)
     if entry is None:
@@ -60,37 +64,38 @@ def _cut(model: onnx.ModelProto, half: str) -> onnx.ModelProto:
     channels = next(weight.dims[1] for weight in graph.initializer if weight.name == _VOCODER_ENTRY)
     shape = ["batch", channels, "frames"]
     graph.value_info.append(onnx.helper.make_tensor_value_info(latents, onnx.TensorProto.FLOAT, shape))
-    if half == "acoustic":
-        _take_noise(graph)
+    if part == "acoustic":
+        _make_noise_an_input(graph)
         return onnx.utils.Extractor(model).extract_model([value.name for value in graph.input], [latents])
     return onnx.utils.Extractor(model).extract_model([latents], [graph.output[0].name])
 
 
-def _take_noise(graph: onnx.GraphProto) -> None:
-    """ONNX Runtime can seed a session, but not one run of it. So the noise comes from outside."""
+def _make_noise_an_input(graph: onnx.GraphProto) -> None:
+    """Replace the random nodes with reads of `NOISE`. ONNX Runtime can seed a session, but not one run."""
     graph.input.append(onnx.helper.make_tensor_value_info(NOISE, onnx.TensorProto.FLOAT, ["samples"]))
-    nodes = [
-        each
-        for node in graph.node
-        for each in (
-            _noise_like(node.input[0], node.output[0]) if node.op_type == "RandomNormalLike" else [node]
-        )
-    ]
+    nodes: list[onnx.NodeProto] = []
+    for node in graph.node:
+        if node.op_type == "RandomNormalLike":
+            nodes += _noise_like(node.input[0], node.output[0])
+        else:
+            nodes.append(node)
     graph.ClearField("node")
     graph.node.extend(nodes)
 
 
 def _noise_like(like: str, result: str) -> Iterator[onnx.NodeProto]:
-    def step(kind: str, name: str, *inputs: str, **attributes: Any) -> onnx.NodeProto:
-        named = [each if each in (like, NOISE) else result + each for each in inputs]
+    """Yield the nodes that fill the tensor `result` from `NOISE`, in the shape of the tensor `like`."""
+
+    def make_node(kind: str, name: str, *inputs: str, **attributes: Any) -> onnx.NodeProto:
+        named = [source if source in (like, NOISE) else result + source for source in inputs]
         return onnx.helper.make_node(kind, named, [result + name], **attributes)
 
-    yield step("Constant", "/0", value_int=0)
-    yield step("Constant", "/1", value_int=1)
-    yield step("Size", "/wanted", like)
-    yield step("Size", "/given", NOISE)
-    yield step("Range", "/count", "/0", "/wanted", "/1")
-    yield step("Mod", "/places", "/count", "/given")
-    yield step("Gather", "/flat", NOISE, "/places")
-    yield step("Shape", "/shape", like)
-    yield step("Reshape", "", "/flat", "/shape")
+    yield make_node("Constant", "/0", value_int=0)
+    yield make_node("Constant", "/1", value_int=1)
+    yield make_node("Size", "/wanted", like)
+    yield make_node("Size", "/given", NOISE)
+    yield make_node("Range", "/count", "/0", "/wanted", "/1")
+    yield make_node("Mod", "/places", "/count", "/given")
+    yield make_node("Gather", "/flat", NOISE, "/places")
+    yield make_node("Shape", "/shape", like)
+    yield make_node("Reshape", "", "/flat", "/shape")

@@ -1,4 +1,4 @@
-"""Latent frames in, sound out, through the vocoder half of a Piper voice."""
+"""The engine `piper_code2wav`, which turns latent frames into audio with a Piper voice's vocoder."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,6 +19,8 @@ class _Arguments(code2wav.Arguments):
 
 
 class PiperCodec(code2wav.Codec):
+    """The vocoder of a Piper voice, as a Code2Wav codec."""
+
     def __init__(self, voice: split_model.VoicePart, threads: int) -> None:
         self._session = voice.session(threads)
         (self._input,) = self._session.get_inputs()
@@ -28,18 +30,20 @@ class PiperCodec(code2wav.Codec):
             sample_rate=voice.config["audio"]["sample_rate"],
             frame_samples=samples,
             frame_codes=channels,
-            context=_context(voice.model.graph, samples),
+            context=_context_frames(voice.model.graph, samples),
             first_chunk_frames=24,
             chunk_frames=96,
         )
 
     def decode(self, batch: Sequence[code2wav.Excerpt]) -> NDArray[Any]:
         latents = np.ascontiguousarray([excerpt.codes.T for excerpt in batch])
-        (sound,) = self._session.run(None, {self._input.name: latents})
-        return np.asarray(sound).reshape(len(sound), -1)
+        (audio,) = self._session.run(None, {self._input.name: latents})
+        return np.asarray(audio).reshape(len(audio), -1)
 
 
 class PiperCode2WavEngine(code2wav.Code2Wav):
+    """The Code2Wav engine for Piper voices."""
+
     abilities = frozenset({"seed"})  # It draws no noise.
 
     def __init__(self, context: Context) -> None:
@@ -49,16 +53,16 @@ class PiperCode2WavEngine(code2wav.Code2Wav):
         super().__init__(context, PiperCodec(voice, settings.num_threads), settings)
 
 
-def _context(graph: onnx.GraphProto, frame_samples: int) -> tuple[int, int]:
-    """Apart from its convolutions, the vocoder works sample by sample."""
-    spans = {graph.output[0].name: receptive_field.Interval(0, frame_samples - 1)}
+def _context_frames(graph: onnx.GraphProto, frame_samples: int) -> tuple[int, int]:
+    """Return the vocoder's receptive field. Every layer but its convolutions works sample by sample."""
+    intervals = {graph.output[0].name: receptive_field.Interval(0, frame_samples - 1)}
     for node in reversed(graph.node):
-        span = spans[node.output[0]]
+        interval = intervals[node.output[0]]
         if node.op_type in ("Conv", "ConvTranspose"):
-            span = _convolution(node).input_interval(span)
+            interval = _convolution(node).input_interval(interval)
         for name in node.input:
-            spans[name] = span.cover(spans.get(name, span))
-    return spans[graph.input[0].name].context()
+            intervals[name] = interval.union(intervals.get(name, interval))
+    return intervals[graph.input[0].name].context()
 
 
 def _convolution(node: onnx.NodeProto) -> receptive_field.Convolution:

@@ -1,7 +1,7 @@
-"""SNAC's decoder as a codec, with noise that depends on the place in the utterance and not on the window.
+"""SNAC's decoder as a Code2Wav codec. Its noise depends on the position in the utterance, not on the window.
 
-The library draws fresh noise in each call, so two windows would disagree where they meet. Here the same
-layers are run with noise from a table, which also leaves a forward pass that a graph can capture.
+The library draws new noise in each call, so two windows would disagree where they meet. Here the same layers
+run with noise from a table. That also lets a CUDA graph capture the forward pass.
 """
 
 import math
@@ -23,31 +23,38 @@ _NOISE_FRAMES = 1024
 
 
 class SnacCodec(code2wav.Codec):
+    """A SNAC model as a codec. With a `noise_seed`, the same codes always give the same audio."""
+
     def __init__(self, model: Any, device: Any, noise_seed: int | None, graphs: bool) -> None:
-        _check(model)
+        _check_supported(model)
         _fold_weights(model)
-        self._model, self._device = model.to(device), device
-        self._steady, self._captures = noise_seed is not None, graphs and device.type == "cuda"
+        self._model = model.to(device)
+        self._device = device
+        self._has_fixed_noise = noise_seed is not None
+        self._captures_graphs = graphs and device.type == "cuda"
         self._layers = _layers(model.decoder)
         self._levels = [torch.tensor(columns, device=device) for columns in _columns(model.vq_strides)]
         self._graphs: dict[code2wav.Shape, cuda_graphs.CudaGraph] = {}
         self.layout = _layout(model, accelerated=device.type != "cpu")
-        self.noise = _noise(self._layers, model.vq_strides[0], noise_seed or 0, device)
+        self.noise = _noise_tables(self._layers, model.vq_strides[0], noise_seed or 0, device)
         """For each layer that adds noise, a table with a row for each frame."""
 
     def prepare(self, shapes: Sequence[code2wav.Shape]) -> None:
-        if self._captures:
+        if self._captures_graphs:
             self._graphs = cuda_graphs.capture(self._forward, shapes, self.layout.frame_codes, self._device)
 
     def decode(self, batch: Sequence[code2wav.Excerpt]) -> NDArray[Any]:
         codes = torch.from_numpy(np.stack([excerpt.codes for excerpt in batch]))
-        places = torch.tensor([each.start + (0 if self._steady else each.seed) for each in batch])
+        if self._has_fixed_noise:
+            offsets = torch.tensor([excerpt.start for excerpt in batch])
+        else:
+            offsets = torch.tensor([excerpt.start + excerpt.seed for excerpt in batch])
         forward = self._graphs.get(code2wav.Shape(*codes.shape[:2]), self._forward)
         with torch.inference_mode():
-            return np.asarray(forward(codes.to(self._device), places.to(self._device)).cpu().numpy())
+            return np.asarray(forward(codes.to(self._device), offsets.to(self._device)).cpu().numpy())
 
-    def _forward(self, codes: Any, places: Any) -> Any:
-        rows = (places[:, None] + torch.arange(codes.shape[1], device=codes.device)) % _NOISE_FRAMES
+    def _forward(self, codes: Any, offsets: Any) -> Any:
+        rows = (offsets[:, None] + torch.arange(codes.shape[1], device=codes.device)) % _NOISE_FRAMES
         signal = self._model.quantizer.from_codes([codes[:, :, level].flatten(1) for level in self._levels])
         for layer in self._layers:
             if layer in self.noise:
@@ -57,7 +64,7 @@ class SnacCodec(code2wav.Codec):
         return signal[:, 0]
 
 
-def _check(model: Any) -> None:
+def _check_supported(model: Any) -> None:
     if model.attn_window_size is not None:
         raise StartError(
             "This SNAC has attention layers, which windows cannot decode exactly; "
@@ -68,37 +75,44 @@ def _check(model: Any) -> None:
 
 
 def _fold_weights(model: Any) -> None:
-    """Weight normalisation is for training, and would be worked out again in every pass."""
+    """Remove weight normalization, which serves only training and would be computed in every pass."""
     for layer in list(model.modules()):
         if torch.nn.utils.parametrize.is_parametrized(layer, "weight"):
             torch.nn.utils.parametrize.remove_parametrizations(layer, "weight")
 
 
 def _layers(decoder: Any) -> list[Any]:
-    blocks = [part.block if isinstance(part, snac.layers.DecoderBlock) else [part] for part in decoder.model]
-    return [layer for block in blocks for layer in block]
+    layers: list[Any] = []
+    for module in decoder.model:
+        layers += module.block if isinstance(module, snac.layers.DecoderBlock) else [module]
+    return layers
 
 
 def _columns(strides: list[int]) -> list[list[int]]:
-    """Where each codebook's codes stand in a frame: in the order of time, and the coarser first."""
-    order = sorted((at, level) for level, stride in enumerate(strides) for at in range(0, strides[0], stride))
-    return [[index for index, code in enumerate(order) if code[1] == level] for level in range(len(strides))]
+    """Return each codebook's columns in a frame. Codes are ordered by time, and then from coarse to fine."""
+    codes = []
+    for level, stride in enumerate(strides):
+        codes += [(time, level) for time in range(0, strides[0], stride)]
+    columns: list[list[int]] = [[] for _ in strides]
+    for column, (_, level) in enumerate(sorted(codes)):
+        columns[level].append(column)
+    return columns
 
 
 def _layout(model: Any, accelerated: bool) -> code2wav.Layout:
     steps = model.vq_strides[0]
     samples = steps * math.prod(model.decoder_rates)
-    span = receptive_field.Interval(0, samples - 1)
+    interval = receptive_field.Interval(0, samples - 1)
     for layer in reversed(list(model.decoder.modules())):
         if isinstance(layer, torch.nn.Conv1d | torch.nn.ConvTranspose1d):
             sizes = layer.kernel_size[0], layer.stride[0], layer.padding[0], layer.dilation[0]
-            span = receptive_field.Convolution(*sizes, layer.transposed).input_interval(span)
+            interval = receptive_field.Convolution(*sizes, layer.transposed).input_interval(interval)
     return code2wav.Layout(
         sample_rate=model.sampling_rate,
         frame_samples=samples,
         frame_codes=sum(steps // stride for stride in model.vq_strides),
         codebook_size=model.codebook_size,
-        context=span.context(steps),
+        context=interval.context(steps),
         # A CPU core needs longer for the second window than a first chunk of four frames lasts.
         first_chunk_frames=4 if accelerated else 8,
         chunk_frames=16,
@@ -106,8 +120,9 @@ def _layout(model: Any, accelerated: bool) -> code2wav.Layout:
     )
 
 
-def _noise(layers: list[Any], steps: int, seed: int, device: Any) -> dict[Any, Any]:
-    generator, tables = torch.Generator().manual_seed(seed), {}
+def _noise_tables(layers: list[Any], steps: int, seed: int, device: Any) -> dict[Any, Any]:
+    generator = torch.Generator().manual_seed(seed)
+    tables = {}
     for layer in layers:
         if isinstance(layer, torch.nn.ConvTranspose1d):
             steps *= layer.stride[0]

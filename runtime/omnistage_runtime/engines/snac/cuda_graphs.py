@@ -12,7 +12,7 @@ _EAGER_PASSES = 3
 
 
 class CudaGraph:
-    """Its output is overwritten when any graph of its pool is next run."""
+    """A forward pass that is captured for one shape. Running any graph of its pool overwrites its output."""
 
     def __init__(self, forward: Callable[..., Any], inputs: list[Any], pool: Any, stream: Any) -> None:
         stream.wait_stream(torch.cuda.current_stream())
@@ -20,13 +20,14 @@ class CudaGraph:
             for _ in range(_EAGER_PASSES):
                 forward(*inputs)
         torch.cuda.current_stream().wait_stream(stream)
-        self._inputs, self._graph = inputs, torch.cuda.CUDAGraph()
+        self._inputs = inputs
+        self._graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self._graph, pool=pool, stream=stream):
             self._output = forward(*inputs)
 
     def __call__(self, *inputs: Any) -> Any:
-        for held, given in zip(self._inputs, inputs, strict=True):
-            held.copy_(given)
+        for static_input, new_input in zip(self._inputs, inputs, strict=True):
+            static_input.copy_(new_input)
         self._graph.replay()
         return self._output
 
@@ -34,8 +35,10 @@ class CudaGraph:
 def capture(
     forward: Callable[..., Any], shapes: Sequence[code2wav.Shape], frame_codes: int, device: Any
 ) -> dict[code2wav.Shape, CudaGraph]:
-    """The largest goes first, so that the others fit in the memory that it leaves in their pool."""
-    pool, stream, graphs = torch.cuda.graph_pool_handle(), torch.cuda.Stream(), {}
+    """Capture a graph for each shape. The largest is first, so that the others can reuse its memory."""
+    pool = torch.cuda.graph_pool_handle()
+    stream = torch.cuda.Stream()
+    graphs = {}
     with torch.inference_mode():
         for shape in sorted(shapes, key=lambda shape: shape.rows * shape.frames, reverse=True):
             codes = torch.zeros((*shape, frame_codes), dtype=torch.int64, device=device)

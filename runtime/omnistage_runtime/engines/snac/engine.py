@@ -1,4 +1,4 @@
-"""A codec language model's codes in, sound out, through SNAC."""
+"""The engine `snac_code2wav`, which turns a language model's SNAC codes into audio."""
 
 import json
 from pathlib import Path
@@ -10,7 +10,7 @@ from pydantic import Field
 
 from omnistage_runtime.engines import arguments, code2wav, torch_devices, weights
 from omnistage_runtime.engines.base import Context
-from omnistage_runtime.engines.snac import codec as snac_codec
+from omnistage_runtime.engines.snac.codec import SnacCodec
 from omnistage_runtime.errors import ModelUnavailableError, StartError
 
 _FILES = ("config.json", "pytorch_model.bin")
@@ -23,17 +23,20 @@ class _Arguments(code2wav.Arguments):
 
 
 class SnacCode2WavEngine(code2wav.Code2Wav):
+    """The Code2Wav engine for SNAC checkpoints."""
+
     def __init__(self, context: Context) -> None:
         settings = arguments.parse(_Arguments, context.settings.engine_args)
-        device, folder = torch_devices.for_platform(context.settings.platform), weights.fetch(context, _FILES)
+        device = torch_devices.for_platform(context.settings.platform)
+        folder = weights.fetch(context, _FILES)
         if device.type != "cpu":
-            # TF32 keeps ten bits, so the sound would depend on the algorithm that cuDNN picks for each shape.
+            # TF32 keeps ten bits, so the audio would depend on the algorithm that cuDNN picks for each shape.
             torch.backends.cudnn.allow_tf32 = False
         context.report(f"loading {context.stage.model}")
         torch.set_num_threads(settings.num_threads)
         model = _load(folder, context.stage.model)
         self.model_config = json.loads((folder / "config.json").read_bytes())
-        codec = snac_codec.SnacCodec(model, device, settings.noise_seed, graphs=not settings.enforce_eager)
+        codec = SnacCodec(model, device, settings.noise_seed, graphs=not settings.enforce_eager)
         super().__init__(context, codec, settings)
 
 

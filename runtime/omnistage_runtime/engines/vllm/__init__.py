@@ -1,1 +1,21 @@
-"""The `vllm` engine, which has a class for each input type: `chat`, `transcription`, `tokens`, `rewriter`."""
+"""The engine `vllm`, which runs a model on vLLM's `AsyncLLM`. It has one class for each input type.
+
+Modules, from the top layer down:
+
+- `chat`: the engine for chat and text completions (input type `messages`).
+- `transcription`: the engine for speech to text (`audio`).
+- `tokens`: the engine that generates another model's input tokens (`text`).
+- `rewriter`: the engine that rewrites the prompt of an image or a video (`prompt`).
+- `kv_transfer`: hands a request to the next stage together with its KV cache.
+- `rendering`: applies the chat template, and sets up tools and structured outputs.
+- `parsing`: extracts reasoning and tool calls from generated text.
+- `media`: passes a conversation's images, videos and audio to vLLM.
+- `choices`: `n` choices for one request, and `echo`.
+- `continuation`: resumes a completion that another replica began.
+- `base`: what the engines share: sampling parameters, tokenization and generation.
+- `startup`: validates the engine arguments, downloads the model and starts `AsyncLLM`.
+- `output_chunks`: converts vLLM's outputs to chunks.
+- `request_errors`: converts vLLM's errors to the client's.
+- `audio_windows`: splits a recording into windows.
+- `whisper`: Whisper's hint and timestamp tokens.
+"""

@@ -1,4 +1,4 @@
-"""What the vLLM engines share: starting `AsyncLLM` and putting prompts to it."""
+"""The base classes of the vLLM engines: sampling parameters, tokenization and generation on `AsyncLLM`."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ from omnistage_runtime.engines.base import Context, Engine
 from omnistage_runtime.engines.vllm import output_chunks, request_errors, startup
 from omnistage_runtime.errors import BusyError, RequestError
 
-SEEDS = 2**63
+SEED_MODULUS = 2**63
 
 _TEMPLATE = ChatParams(chat_template_kwargs={"add_generation_prompt": True})
 _FROM_JSON: dict[str, Callable[[Json], object]] = {
@@ -30,87 +30,99 @@ _FROM_JSON: dict[str, Callable[[Json], object]] = {
 
 
 class VllmEngine(Engine):
+    """An engine that runs its model on vLLM's `AsyncLLM`."""
+
     task_defaults: Json = {}
     """Sampling parameters that suit the task, where the deploy spec sets none."""
     own_arguments: frozenset[str] = frozenset()
-    """Engine arguments that are not for `AsyncLLM`."""
+    """The engine arguments that this class reads itself, and that are not passed to vLLM."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        startup.check(context, self.arguments())
+        startup.check(context, self.vllm_arguments())
         self.folder = startup.fetch(context)
-        self.llm = startup.start(context, self.folder, self.arguments())
+        self.llm = startup.start(context, self.folder, self.vllm_arguments())
         model_defaults = self.llm.model_config.get_diff_sampling_param()
         self._defaults = model_defaults | self.task_defaults | context.settings.default_sampling_params
         self.model_config = json.loads(self.llm.model_config.hf_config.to_json_string(use_diff=False))
         self.tokenizer = self.llm.tokenizer
         self._watch_steps()
-        self._turn = asyncio.Lock()
-        # vLLM counts by the step, not by the request. Synthetic requests all end before a client's can begin.
-        self._muted: list[Any] = []
+        self._grammar_lock = asyncio.Lock()
+        # vLLM's metrics cannot leave out single requests, so they are paused until the warm-up has ended.
+        self._paused_stat_loggers: list[Any] = []
         if manager := self.llm.logger_manager:
-            self._muted, manager.stat_loggers = manager.stat_loggers, []
+            self._paused_stat_loggers = manager.stat_loggers
+            manager.stat_loggers = []
 
     def _watch_steps(self) -> None:
-        """A step that gives no chunk is progress too, and a full KV cache makes room for fewer requests."""
-        core, most = self.llm.engine_core, self.llm.vllm_config.scheduler_config.max_num_seqs
-        hear, self.concurrency = core.get_output_async, most
+        """Update `steps` and `concurrency` at each step of vLLM's engine core.
 
-        async def heard() -> Any:
-            outputs = await hear()
+        A step that yields no chunk is progress too. With a full KV cache, fewer than `max_num_seqs` run.
+        """
+        core = self.llm.engine_core
+        get_output = core.get_output_async
+        max_num_seqs = self.llm.vllm_config.scheduler_config.max_num_seqs
+        self.concurrency = max_num_seqs
+
+        async def get_and_count_output() -> Any:
+            outputs = await get_output()
             self.steps += 1
             if stats := outputs.scheduler_stats:
-                self.concurrency = max(1, stats.num_running_reqs) if stats.num_waiting_reqs else most
+                self.concurrency = max(1, stats.num_running_reqs) if stats.num_waiting_reqs else max_num_seqs
             return outputs
 
-        core.get_output_async = heard
+        core.get_output_async = get_and_count_output
 
-    def arguments(self) -> Json:
-        """What vLLM is started with."""
+    def vllm_arguments(self) -> Json:
+        """Return the arguments with which vLLM is started."""
         own = {kv_config.KEY, *self.own_arguments}
         return {key: value for key, value in self.context.settings.engine_args.items() if key not in own}
 
-    def sampling(self, asked: Json) -> SamplingParams:
-        """The model's defaults, then the deploy spec's, then the request's, then the topology's."""
-        if asked.get("seed"):
-            # To vLLM, a seed of -1 is none.
-            asked = asked | {"seed": asked["seed"] % SEEDS}
-        chosen = {"max_tokens": None} | self._defaults | asked | self.context.stage.sampling_constraints
+    def sampling(self, requested: Json) -> SamplingParams:
+        """Merge the parameters of the model, the deploy spec, the request and the topology. Later wins."""
+        if requested.get("seed"):
+            # vLLM takes a seed of -1 as no seed.
+            requested = requested | {"seed": requested["seed"] % SEED_MODULUS}
+        merged = {"max_tokens": None} | self._defaults | requested | self.context.stage.sampling_constraints
         with request_errors.as_bad_request():
-            chosen |= {key: read(chosen[key]) for key, read in _FROM_JSON.items() if chosen.get(key)}
-            return SamplingParams(**chosen, output_kind=RequestOutputKind.DELTA)
+            merged |= {key: read(merged[key]) for key, read in _FROM_JSON.items() if merged.get(key)}
+            return SamplingParams(**merged, output_kind=RequestOutputKind.DELTA)
 
     def admit(self, params: Json) -> None:
         self.sampling(params.get("sampling", {}))
 
     async def prepare(
-        self, prompt: prompts.ArPrompt, asked: Json, param: str | None = None
+        self, prompt: prompts.ArPrompt, requested: Json, param: str | None = None
     ) -> tuple[Json, SamplingParams]:
-        """The arguments of `run` or `answer`. A prompt that leaves no room for its answer is refused."""
-        asked = asked | prompt.sampling
-        room, param = asked.get("max_tokens") or 1, param if prompt.messages is None else "messages"
-        tokenized = dict(await self._tokenize(prompt, room, param))
-        self.check_prompt(tokenized, room, param)
-        return tokenized, self.sampling(asked)
+        """Return the tokenized prompt and its sampling parameters. Reject a prompt that is too long."""
+        requested = requested | prompt.sampling
+        max_tokens = requested.get("max_tokens") or 1
+        if prompt.messages is not None:
+            param = "messages"
+        tokenized = dict(await self._tokenize(prompt, max_tokens, param))
+        self.check_prompt(tokenized, max_tokens, param)
+        return tokenized, self.sampling(requested)
 
-    def check_prompt(self, prompt: Json, room: int, param: str | None) -> None:
-        """What vLLM's renderer lets by: the tokens of media, and ids that only the tokenizer has."""
-        tokens, config = prompt["prompt_token_ids"], self.llm.model_config
-        if len(tokens) + room > config.max_model_len:
+    def check_prompt(self, prompt: Json, max_tokens: int, param: str | None) -> None:
+        """Check what vLLM's renderer does not: the length with media tokens, and ids that the model lacks."""
+        tokens = prompt["prompt_token_ids"]
+        config = self.llm.model_config
+        if len(tokens) + max_tokens > config.max_model_len:
             message = (
-                f"The prompt's {len(tokens)} tokens and {room} more do not fit in the model's context "
+                f"The prompt's {len(tokens)} tokens and {max_tokens} more do not fit in the model's context "
                 f"of {config.max_model_len}."
             )
             raise RequestError(message, param=param, code=request_errors.CONTEXT_LENGTH_EXCEEDED)
-        # A medium's placeholders are never looked up, and may lie beyond the vocabulary.
-        if not prompt.get("mm_placeholders") and (last := max(tokens, default=0)) >= config.get_vocab_size():
-            raise RequestError(f"The model has no token {last}.", param=param)
+        highest_id = max(tokens, default=0)
+        # Placeholders for media are never looked up, and may lie beyond the vocabulary.
+        if not prompt.get("mm_placeholders") and highest_id >= config.get_vocab_size():
+            raise RequestError(f"The model has no token {highest_id}.", param=param)
 
-    async def _tokenize(self, prompt: prompts.ArPrompt, room: int, param: str | None) -> Any:
+    async def _tokenize(self, prompt: prompts.ArPrompt, max_tokens: int, param: str | None) -> Any:
         with request_errors.as_bad_request(param):
             limits = TokenizeParams(
                 max_total_tokens=self.llm.model_config.max_model_len,
-                max_output_tokens=room,
+                max_output_tokens=max_tokens,
                 add_special_tokens=prompt.messages is None,
                 max_total_tokens_param="max_model_len",
                 max_output_tokens_param="max_tokens",
@@ -120,26 +132,31 @@ class VllmEngine(Engine):
             elif prompt.messages is None:
                 plain = {"prompt": prompt.text}
             else:
-                return (await self.llm.renderer.render_chat_async([prompt.messages], _TEMPLATE, limits))[1][0]
-            return (await self.llm.renderer.render_cmpl_async([plain], limits))[0]
+                _, rendered = await self.llm.renderer.render_chat_async([prompt.messages], _TEMPLATE, limits)
+                return rendered[0]
+            rendered = await self.llm.renderer.render_cmpl_async([plain], limits)
+            return rendered[0]
 
     async def run(
         self, prompt: Any, sampling: SamplingParams, **options: Any
     ) -> AsyncGenerator[RequestOutput, None]:
-        """vLLM's outputs. Closing this generator aborts the request inside vLLM."""
-        if self._muted and not warmup.is_running():
-            self.llm.logger_manager.stat_loggers, self._muted = self._muted, []
+        """Yield vLLM's outputs. Closing this generator aborts the request inside vLLM."""
+        if self._paused_stat_loggers and not warmup.is_running():
+            self.llm.logger_manager.stat_loggers = self._paused_stat_loggers
+            self._paused_stat_loggers = []
         if sampling.structured_outputs:
-            # vLLM reads a grammar on the event loop, for each choice anew. The loop must run between them.
-            async with self._turn:
+            # vLLM parses the grammar on the event loop, once for each choice. Let the loop run between them.
+            async with self._grammar_lock:
                 await asyncio.sleep(0)
-        # One request may put several prompts.
-        name = f"{current_request.get_id()}-{uuid.uuid4().hex[:8]}"
+        # One request may send several prompts to vLLM, and each needs its own id.
+        vllm_request_id = f"{current_request.get_id()}-{uuid.uuid4().hex[:8]}"
         try:
-            async with contextlib.aclosing(self.llm.generate(prompt, sampling, name, **options)) as outputs:
+            async with contextlib.aclosing(
+                self.llm.generate(prompt, sampling, vllm_request_id, **options)
+            ) as outputs:
                 async for output in outputs:
                     if output.finished and output.outputs[0].finish_reason in ("error", "abort"):
-                        raise request_errors.given_up(sampling)
+                        raise request_errors.aborted_by_vllm(sampling)
                     yield output
         except VLLMClientError as error:
             param = getattr(error, "parameter", None) or request_errors.grammar_field(sampling)
@@ -150,7 +167,7 @@ class VllmEngine(Engine):
     async def stream_chunks(
         self, prompt: Json, sampling: SamplingParams, **options: Any
     ) -> AsyncGenerator[Chunk, None]:
-        """A chunk for each of vLLM's steps, also for one whose tokens make no text yet."""
+        """Yield a chunk for each of vLLM's steps, even if its tokens make no text yet."""
         generated = 0
         async with contextlib.aclosing(self.run(prompt, sampling, **options)) as outputs:
             async for output in outputs:
@@ -166,7 +183,7 @@ class VllmEngine(Engine):
 
 
 class ContinuingEngine(VllmEngine):
-    """Needs only `take_up`: a new request is one of which nothing has been said yet."""
+    """A vLLM engine whose requests can be resumed. A subclass implements `take_up`, and not `generate`."""
 
     def resumption(self, params: Json) -> resuming.Way | str:
         return resuming.Way.CONTINUE

@@ -1,6 +1,6 @@
-"""A conversation or a plain prompt in, the answer out, token by token.
+"""The vLLM engine for chat and text completions, which streams its output token by token.
 
-With `omni_kv_config`, two stages of this engine share that work; see `kv`.
+With `omni_kv_config`, two stages of this engine share the work. See `kv_transfer`.
 """
 
 import asyncio
@@ -14,180 +14,210 @@ from omnistage_api.contract import kv_config
 from omnistage_runtime import abilities, resuming, warmup
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.base import Context
-from omnistage_runtime.engines.vllm import base, continuation, media, parsing, rendering
-from omnistage_runtime.engines.vllm import choices as vllm_choices
-from omnistage_runtime.engines.vllm.kv_transfer import endpoint, receiver, sender
+from omnistage_runtime.engines.vllm import base, choices, continuation, media, parsing, rendering
+from omnistage_runtime.engines.vllm.kv_transfer.endpoint import KvEndpoint
+from omnistage_runtime.engines.vllm.kv_transfer.receiver import KvReceiver
+from omnistage_runtime.engines.vllm.kv_transfer.sender import KvSender
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.processors import transcripts
 from omnistage_runtime.prompts import ArPrompt
 
-_Chunks: TypeAlias = AsyncGenerator[Chunk, None]
-# The chunks that an earlier attempt gave of each choice.
-_Said: TypeAlias = collections.defaultdict[int, list[Chunk]]
+_Stream: TypeAlias = AsyncGenerator[Chunk, None]
+# The chunks that an earlier attempt has emitted, by the index of their choice.
+_EmittedByChoice: TypeAlias = collections.defaultdict[int, list[Chunk]]
 
-# These need one stage to write the whole answer.
-_UNDIVIDED = frozenset({"tools", "response_format", "logprobs"})
-_ABILITIES = _UNDIVIDED | rendering.TEMPLATE | {*abilities.SAMPLING, "prompts", "n", "echo"}
+# These need one stage to generate the whole completion.
+_SINGLE_STAGE_ABILITIES = frozenset({"tools", "response_format", "logprobs"})
+_ABILITIES = (
+    _SINGLE_STAGE_ABILITIES | rendering.TEMPLATE_FIELDS | {*abilities.SAMPLING, "prompts", "n", "echo"}
+)
 
 
 class ChatEngine(base.ContinuingEngine):
+    """The engine of a vLLM stage whose input type is `messages`."""
+
     own_arguments = frozenset(rendering.ChatOptions.model_fields)
 
-    _sender: sender.KvSender | None = None
-    _receiver: receiver.KvReceiver | None = None
+    _sender: KvSender | None = None
+    _receiver: KvReceiver | None = None
 
     def __init__(self, context: Context) -> None:
-        config = kv_config.from_engine_args(context.settings.engine_args)
+        kv = kv_config.from_engine_args(context.settings.engine_args)
         options = rendering.read_options(context.settings.engine_args)
-        self._endpoint = endpoint.KvEndpoint(context) if config.transfers else None
+        self._endpoint = KvEndpoint(context) if kv.transfers else None
         media.install()
         super().__init__(context)
-        self._serving = rendering.ChatRenderer(self.llm, options)
-        self.abilities = self._abilities(config)
+        self._renderer = rendering.ChatRenderer(self.llm, options)
+        self.abilities = self._supported_abilities(kv)
         if self._endpoint:
             self._endpoint.read_layout(self)
-            if config.need_send_cache:
-                self._sender = sender.KvSender(self, self._endpoint)
+            if kv.need_send_cache:
+                self._sender = KvSender(self, self._endpoint)
             else:
-                self._receiver = receiver.KvReceiver(self, self._endpoint)
+                self._receiver = KvReceiver(self, self._endpoint)
 
-    def _abilities(self, config: kv_config.KvConfig) -> frozenset[str]:
-        able = _ABILITIES | media.kinds(self.llm)
+    def _supported_abilities(self, kv: kv_config.KvConfig) -> frozenset[str]:
+        supported = _ABILITIES | media.supported_kinds(self.llm)
         if self.context.stage.custom_process_input_func:
-            able -= abilities.MEDIA | {"prompts"}
-        if config.transfers:
-            able -= abilities.MEDIA | {"n", "echo"}
-        criteria = config.kv_transfer_criteria
-        if config.need_send_cache and not (criteria and criteria.type == "prefill_finished"):
-            able -= _UNDIVIDED
-        return able
+            supported -= abilities.MEDIA | {"prompts"}
+        if kv.transfers:
+            supported -= abilities.MEDIA | {"n", "echo"}
+        criteria = kv.kv_transfer_criteria
+        if kv.need_send_cache and not (criteria and criteria.type == "prefill_finished"):
+            supported -= _SINGLE_STAGE_ABILITIES
+        return supported
 
-    def arguments(self) -> Json:
-        given = super().arguments()
-        return given | rendering.grammars(given) | (self._endpoint.arguments() if self._endpoint else {})
+    def vllm_arguments(self) -> Json:
+        arguments = super().vllm_arguments()
+        arguments |= rendering.structured_outputs_arguments(arguments)
+        if self._endpoint:
+            arguments |= self._endpoint.vllm_arguments()
+        return arguments
 
     def rehearsal(self) -> tuple[Json, list[Chunk]]:
-        chat = {"messages": [{"role": "user", "content": ["Hello."]}]}
-        asked = chat if self._serving.has_template() else {"prompts": ["Hello."], "echo": False}
-        return {**asked, "sampling": {"max_tokens": 2}}, []
+        params: Json = {"sampling": {"max_tokens": 2}}
+        if self._renderer.has_template():
+            return params | {"messages": [{"role": "user", "content": ["Hello."]}]}, []
+        return params | {"prompts": ["Hello."], "echo": False}, []
 
     def admit(self, params: Json) -> None:
-        self._serving.admit(params)
-        self.sampling(asked := _asked(params))
-        wanted, context = asked.get("max_tokens", 1), self.llm.model_config.max_model_len
-        if wanted >= context:
-            message = f"The prompt and {wanted} more tokens do not fit in the model's context of {context}."
+        self._renderer.admit(params)
+        requested = _requested_sampling(params)
+        self.sampling(requested)
+        max_tokens = requested.get("max_tokens", 1)
+        limit = self.llm.model_config.max_model_len
+        if max_tokens >= limit:
+            message = f"The prompt and {max_tokens} more tokens do not fit in the model's context of {limit}."
             raise RequestError(message, param="max_tokens")
 
     def resumption(self, params: Json) -> resuming.Way | str:
         if self._sender:
-            return resuming.Way.REPEAT if self._sender.only_prefills else "hands over in mid-answer"
+            return (
+                resuming.Way.REPEAT
+                if self._sender.only_prefills
+                else "hands requests over in the middle of a completion"
+            )
         if params.get("echo"):
-            return "cannot go on with a completion that has 'echo'"
+            return "cannot resume a completion that has 'echo'"
         return super().resumption(params)
 
-    async def take_up(self, params: Json, inputs: AsyncIterator[Chunk], past: resuming.Past) -> _Chunks:
-        request, said = self._serving.request(params), collections.defaultdict[int, list[Chunk]](list)
+    async def take_up(self, params: Json, inputs: AsyncIterator[Chunk], past: resuming.Past) -> _Stream:
+        request = self._renderer.build_request(params)
+        emitted: _EmittedByChoice = collections.defaultdict(list)
         for chunk in past.said:
-            said[chunk.meta.get("index", 0)].append(chunk)
+            emitted[chunk.meta.get("index", 0)].append(chunk)
         if self._receiver and not warmup.is_running():
-            choices = [await self._take_over(self._receiver, params, request, inputs, said[0])]
+            streams = [await self._receiver_stream(self._receiver, params, request, inputs, emitted[0])]
         elif "prompts" in params:
-            choices = await self._complete(params, rendering.constraints(request), said)
+            streams = await self._completion_streams(params, rendering.sampling_overrides(request), emitted)
         else:
-            choices = await self._chat(params, request, inputs, said)
-        choices = [continuation.after(len(said[index]), each) for index, each in enumerate(choices)]
-        async with contextlib.aclosing(vllm_choices.merged(choices, params.get("n", 1))) as outputs:
-            async for chunk in outputs:
+            streams = await self._chat_streams(params, request, inputs, emitted)
+        streams = [continuation.skip(len(emitted[index]), stream) for index, stream in enumerate(streams)]
+        async with contextlib.aclosing(choices.merge(streams, params.get("n", 1))) as chunks:
+            async for chunk in chunks:
                 yield chunk
 
-    async def _chat(
-        self, params: Json, request: Any, inputs: AsyncIterator[Chunk], said: _Said
-    ) -> list[_Chunks]:
-        built, asked = await self._built(params, inputs), params["sampling"]
-        prompt, own = await self._render(built, params, request)
+    async def _chat_streams(
+        self, params: Json, request: Any, inputs: AsyncIterator[Chunk], emitted: _EmittedByChoice
+    ) -> list[_Stream]:
+        """Return a stream for each choice of a chat completion."""
+        ar_prompt = await self._read_prompt(params, inputs)
+        prompt, overrides = await self._render(ar_prompt, params, request)
         tokens = prompt["prompt_token_ids"]
         if self._sender and not warmup.is_running():
-            return [self._sender.generate(ArPrompt(token_ids=tokens, sampling=own), asked)]
-        options = self._serving.reasoning(request, prompt)
-        samplings = vllm_choices.samplings(self.sampling(asked | own), params.get("n", 1))
-        return [
-            self._parsed(continuation.answer(self, prompt, each, said[n], **options), params, request, tokens)
-            for n, each in enumerate(samplings)
-        ]
+            return [self._sender.generate(ArPrompt(token_ids=tokens, sampling=overrides), params["sampling"])]
+        options = self._renderer.reasoning_options(request, prompt)
+        shared_sampling = self.sampling(params["sampling"] | overrides)
+        streams = []
+        for index, sampling in enumerate(choices.sampling_for_each(shared_sampling, params.get("n", 1))):
+            stream = continuation.generate(self, prompt, sampling, emitted[index], **options)
+            streams.append(self._with_parser(stream, params, request, tokens))
+        return streams
 
-    async def _built(self, params: Json, inputs: AsyncIterator[Chunk]) -> ArPrompt:
+    async def _read_prompt(self, params: Json, inputs: AsyncIterator[Chunk]) -> ArPrompt:
+        """Return the prompt builder's prompt, or else the messages with their transcripts and files."""
         builder = self.context.stage.custom_process_input_func
         if builder is None or warmup.is_running():
             return ArPrompt(messages=await transcripts.fill(params["messages"], inputs))
         match [prompt async for prompt in inputs]:
             case [ArPrompt() as prompt]:
                 return prompt
-            case built:
-                kinds = ", ".join(type(each).__name__ for each in built[:3]) or "nothing"
+            case chunks:
+                kinds = ", ".join(type(chunk).__name__ for chunk in chunks[:3]) or "nothing"
                 raise RequestError(f"A chat takes one ArPrompt, but {builder} gave {kinds}.", 500)
 
-    async def _render(self, built: ArPrompt, params: Json, request: Any) -> rendering.RenderedPrompt:
-        if built.messages is not None and built.token_ids is None:
-            room = (params["sampling"] | built.sampling).get("max_tokens") or 1
-            prompt, constraints = await self._serving.render(request, built.messages, room)
-            self.check_prompt(prompt, room, "messages")
-        elif unread := params.keys() & {"tools", *rendering.TEMPLATE}:
-            message = f"The field {min(unread)!r} cannot be used: this model's prompts have no chat template."
-            raise RequestError(message, param=min(unread))
+    async def _render(self, ar_prompt: ArPrompt, params: Json, request: Any) -> rendering.RenderedPrompt:
+        if ar_prompt.messages is not None and ar_prompt.token_ids is None:
+            max_tokens = (params["sampling"] | ar_prompt.sampling).get("max_tokens") or 1
+            prompt, overrides = await self._renderer.render(request, ar_prompt.messages, max_tokens)
+            self.check_prompt(prompt, max_tokens, "messages")
+        elif unusable := params.keys() & {"tools", *rendering.TEMPLATE_FIELDS}:
+            field = min(unusable)
+            message = f"The field {field!r} cannot be used: this model's prompts have no chat template."
+            raise RequestError(message, param=field)
         else:
-            prompt, _ = await self.prepare(built, params["sampling"])
-            constraints = rendering.constraints(request)
-        return rendering.RenderedPrompt(prompt, constraints | built.sampling)
+            prompt, _ = await self.prepare(ar_prompt, params["sampling"])
+            overrides = rendering.sampling_overrides(request)
+        return rendering.RenderedPrompt(prompt, overrides | ar_prompt.sampling)
 
-    async def _complete(self, params: Json, constraints: Json, said: _Said) -> list[_Chunks]:
-        choices: list[_Chunks] = []
-        asked, silent = _asked(params), params["sampling"].get("max_tokens") == 0
-        for given in params["prompts"]:
-            text, tokens = (given, None) if isinstance(given, str) else ("", given)
-            built = ArPrompt(text, token_ids=tokens, sampling=constraints)
-            prompt, first = await self.prepare(built, asked, "prompt")
+    async def _completion_streams(
+        self, params: Json, overrides: Json, emitted: _EmittedByChoice
+    ) -> list[_Stream]:
+        """Return a stream for each choice of each prompt of a text completion."""
+        streams: list[_Stream] = []
+        requested = _requested_sampling(params)
+        prompt_only = params["sampling"].get("max_tokens") == 0
+        for text_or_tokens in params["prompts"]:
+            if isinstance(text_or_tokens, str):
+                ar_prompt = ArPrompt(text_or_tokens, sampling=overrides)
+            else:
+                ar_prompt = ArPrompt(token_ids=text_or_tokens, sampling=overrides)
+            prompt, shared_sampling = await self.prepare(ar_prompt, requested, "prompt")
             if self._sender and not warmup.is_running():
-                return [self._sender.generate(built, asked)]
-            echo = (
-                (text or await asyncio.to_thread(self.tokenizer.decode, tokens)) if params["echo"] else None
-            )
-            for sampling in vllm_choices.samplings(first, params.get("n", 1)):
-                if (begun := said[len(choices)]) and not silent:
-                    choices.append(continuation.answer(self, prompt, sampling, begun))
+                return [self._sender.generate(ar_prompt, requested)]
+            echo = None
+            if params["echo"]:
+                echo = ar_prompt.text or await asyncio.to_thread(self.tokenizer.decode, ar_prompt.token_ids)
+            for sampling in choices.sampling_for_each(shared_sampling, params.get("n", 1)):
+                earlier_chunks = emitted[len(streams)]
+                if earlier_chunks and not prompt_only:
+                    streams.append(continuation.generate(self, prompt, sampling, earlier_chunks))
                 else:
-                    choices.append(vllm_choices.echoed(self, prompt, sampling, echo, silent))
-        return choices
+                    streams.append(choices.generate_with_echo(self, prompt, sampling, echo, prompt_only))
+        return streams
 
-    async def _take_over(
+    async def _receiver_stream(
         self,
-        taker: receiver.KvReceiver,
+        receiver: KvReceiver,
         params: Json,
         request: Any,
         inputs: AsyncIterator[Chunk],
-        said: list[Chunk],
-    ) -> _Chunks:
-        if "prompts" in params or self._serving.parser(request) is None:
-            return taker.generate(params["sampling"], inputs, said)
-        head = await anext(inputs, None)
-        tokens = head.tensors["prompt"].tolist() if head else []
-        answer = taker.generate(params["sampling"], _after(head, inputs), said)
-        return self._parsed(answer, params, request, tokens)
+        emitted: list[Chunk],
+    ) -> _Stream:
+        """Return the stream of a request that the previous stage hands over with its KV cache."""
+        if "prompts" in params or self._renderer.new_parser(request) is None:
+            return receiver.generate(params["sampling"], inputs, emitted)
+        # The parser needs the prompt's tokens, which are in the first chunk.
+        first = await anext(inputs, None)
+        tokens = first.tensors["prompt"].tolist() if first else []
+        stream = receiver.generate(params["sampling"], _prepend(first, inputs), emitted)
+        return self._with_parser(stream, params, request, tokens)
 
-    def _parsed(self, chunks: _Chunks, params: Json, request: Any, prompt: Sequence[int]) -> _Chunks:
-        if (parser := self._serving.parser(request)) is None:
-            return chunks
-        return parsing.OutputParser(parser, request, prompt, params.get("stream", True)).run(chunks)
-
-
-def _asked(params: Json) -> Json:
-    """A completion may only want its prompt scored, but vLLM always makes a token."""
-    asked: Json = params["sampling"]
-    return asked | {"max_tokens": 1} if asked.get("max_tokens") == 0 else asked
+    def _with_parser(self, stream: _Stream, params: Json, request: Any, prompt: Sequence[int]) -> _Stream:
+        parser = self._renderer.new_parser(request)
+        if parser is None:
+            return stream
+        return parsing.OutputParser(parser, request, prompt, params.get("stream", True)).run(stream)
 
 
-async def _after(head: Chunk | None, rest: AsyncIterator[Chunk]) -> AsyncIterator[Chunk]:
-    if head:
-        yield head
+def _requested_sampling(params: Json) -> Json:
+    """A completion with `max_tokens: 0` only scores its prompt, but vLLM always generates a token."""
+    requested: Json = params["sampling"]
+    return requested | {"max_tokens": 1} if requested.get("max_tokens") == 0 else requested
+
+
+async def _prepend(first: Chunk | None, rest: AsyncIterator[Chunk]) -> AsyncIterator[Chunk]:
+    if first:
+        yield first
     async for chunk in rest:
         yield chunk

@@ -1,6 +1,6 @@
-"""Several answers to one request, and answers that begin with their prompt.
+"""Several choices for one request (`n`), and completions that begin with their prompt (`echo`).
 
-Each choice is a request of its own to vLLM, whose own `n` refuses greedy sampling.
+Each choice is a separate request to vLLM, because vLLM's own `n` rejects greedy sampling.
 """
 
 import contextlib
@@ -14,27 +14,27 @@ from omnistage_api import Json
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.vllm import base, continuation, output_chunks
 
-# Keeps the log-probabilities of a long prompt well within what one chunk may hold.
-_ECHO_TOKENS = 1024
+# This keeps the log-probabilities of a long prompt well within the size limit of a chunk.
+_ECHO_TOKENS_PER_CHUNK = 1024
 
 
-def samplings(first: SamplingParams, n: int) -> list[SamplingParams]:
-    """With a seed, choice i is the answer that the seed plus i would give alone."""
-    first = continuation.seeded(first)
-    found = [first, *(copy.deepcopy(first) for _ in range(n - 1))]
-    for index, each in enumerate(found):
-        if each.seed is not None:
-            each.seed = (each.seed + index) % base.SEEDS
-    return found
+def sampling_for_each(sampling: SamplingParams, n: int) -> list[SamplingParams]:
+    """Return the parameters of `n` choices. If there is a seed, choice i gets the seed plus i."""
+    first = continuation.ensure_seed(sampling)
+    samplings = [first, *(copy.deepcopy(first) for _ in range(n - 1))]
+    for index, choice in enumerate(samplings):
+        if choice.seed is not None:
+            choice.seed = (choice.seed + index) % base.SEED_MODULUS
+    return samplings
 
 
-def merged(choices: Sequence[AsyncGenerator[Chunk, None]], n: int) -> AsyncGenerator[Chunk, None]:
-    """`choices` has `n` for each prompt in turn. A prompt's tokens count once, in its first choice."""
-    return choices[0] if len(choices) == 1 else _merged(choices, n)
+def merge(streams: Sequence[AsyncGenerator[Chunk, None]], n: int) -> AsyncGenerator[Chunk, None]:
+    """Interleave `n` streams for each prompt. A prompt's tokens are counted only in its first choice."""
+    return streams[0] if len(streams) == 1 else _merge(streams, n)
 
 
-async def _merged(choices: Sequence[AsyncGenerator[Chunk, None]], n: int) -> AsyncGenerator[Chunk, None]:
-    async with contextlib.aclosing(merge_async_iterators(*choices)) as chunks:
+async def _merge(streams: Sequence[AsyncGenerator[Chunk, None]], n: int) -> AsyncGenerator[Chunk, None]:
+    async with contextlib.aclosing(merge_async_iterators(*streams)) as chunks:
         async for index, chunk in chunks:
             chunk.meta["index"] = index
             if index % n and "usage" in chunk.meta:
@@ -42,27 +42,30 @@ async def _merged(choices: Sequence[AsyncGenerator[Chunk, None]], n: int) -> Asy
             yield chunk
 
 
-async def echoed(
-    engine: base.VllmEngine, prompt: Json, sampling: SamplingParams, text: str | None, silent: bool
+async def generate_with_echo(
+    engine: base.VllmEngine, prompt: Json, sampling: SamplingParams, echo_text: str | None, prompt_only: bool
 ) -> AsyncGenerator[Chunk, None]:
-    """The prompt's `text`, if it is wanted, and then the answer, unless that is to be `silent`."""
-    given, made = len(prompt["prompt_token_ids"]), 0
-    sampling.prompt_logprobs = None if text is None else sampling.logprobs
+    """Yield `echo_text`, if any, with the prompt's log-probabilities, and then the completion.
+
+    With `prompt_only`, the completion is dropped.
+    """
+    prompt_length = len(prompt["prompt_token_ids"])
+    generated = 0
+    sampling.prompt_logprobs = None if echo_text is None else sampling.logprobs
     sampling.skip_reading_prefix_cache = sampling.prompt_logprobs is not None
     async with contextlib.aclosing(engine.run(prompt, sampling)) as outputs:
         async for output in outputs:
-            if text is not None:
-                scored = _prompt_logprobs(engine, output)
-                for start in range(0, len(scored) or 1, _ECHO_TOKENS):
-                    yield Chunk(
-                        "" if start else text, meta={"logprobs": scored[start : start + _ECHO_TOKENS]}
-                    )
-                text = None
-            if not silent:
-                made += len(output.outputs[0].token_ids)
-                yield output_chunks.as_chunk(output, given, made)
-    if silent:
-        yield Chunk(meta={"finish_reason": "length", "usage": output_chunks.usage(given, 0)})
+            if echo_text is not None:
+                logprobs = _prompt_logprobs(engine, output)
+                for start in range(0, len(logprobs) or 1, _ECHO_TOKENS_PER_CHUNK):
+                    text = "" if start else echo_text
+                    yield Chunk(text, meta={"logprobs": logprobs[start : start + _ECHO_TOKENS_PER_CHUNK]})
+                echo_text = None
+            if not prompt_only:
+                generated += len(output.outputs[0].token_ids)
+                yield output_chunks.as_chunk(output, prompt_length, generated)
+    if prompt_only:
+        yield Chunk(meta={"finish_reason": "length", "usage": output_chunks.usage(prompt_length, 0)})
 
 
 def _prompt_logprobs(engine: base.VllmEngine, output: RequestOutput) -> list[Json]:

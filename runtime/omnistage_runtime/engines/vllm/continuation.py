@@ -1,7 +1,7 @@
-"""Goes on with an answer that another replica began, as if this one had made all of it.
+"""Resumes a completion that another replica began, as if this replica had generated all of it.
 
-The tokens so far join the prompt. vLLM would then miss a stop string or a character that spans the seam, so
-the text is made here, by a detokenizer of vLLM's that has seen the answer from its start.
+The tokens so far are appended to the prompt. vLLM would then miss a stop string or a character that spans the
+point of resumption. So the text is made here, by a vLLM detokenizer that sees the completion from its start.
 """
 
 import contextlib
@@ -17,98 +17,120 @@ from omnistage_runtime import resuming
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.vllm import base, output_chunks
 
-# These tell an answer's tokens from its prompt's, and vLLM takes none of the former as given.
-_RETRACED = (
+# These treat generated tokens differently from prompt tokens, and vLLM accepts no generated tokens as input.
+# A completion that uses one of them is replayed: it is generated again from its start, and compared.
+_PARAMETERS_THAT_NEED_REPLAY = (
     *("presence_penalty", "frequency_penalty", "structured_outputs"),
     *("bad_words", "thinking_token_budget", "repetition_detection"),
 )
 
 
-def seeded(sampling: SamplingParams) -> SamplingParams:
-    """An answer that would have to be made again in order to go on gets a seed, so that it can be."""
-    if sampling.seed is None and sampling.temperature and _is_retraced(sampling):
+def ensure_seed(sampling: SamplingParams) -> SamplingParams:
+    """Give the parameters a seed if resuming needs a replay, which must then draw the same tokens."""
+    if sampling.seed is None and sampling.temperature and _needs_replay(sampling):
         sampling.seed = resuming.seed()
     return sampling
 
 
-def answer(
-    engine: base.VllmEngine, prompt: Json, sampling: SamplingParams, said: list[Chunk], **options: Any
+def generate(
+    engine: base.VllmEngine, prompt: Json, sampling: SamplingParams, emitted: list[Chunk], **options: Any
 ) -> AsyncGenerator[Chunk, None]:
-    """The whole answer: first a chunk for each that was `said`, for a parser to see, and then the rest."""
-    if not said:
+    """Return the whole completion: one chunk for each that was `emitted`, for a parser, and then the rest."""
+    if not emitted:
         return engine.stream_chunks(prompt, sampling, **options)
-    return _continued(engine, prompt, sampling, said, options)
+    return _resume(engine, prompt, sampling, emitted, options)
 
 
-async def _continued(
-    engine: base.VllmEngine, prompt: Json, sampling: SamplingParams, said: list[Chunk], options: Json
+def skip(count: int, chunks: AsyncGenerator[Chunk, None]) -> AsyncGenerator[Chunk, None]:
+    """Return the chunks without the first `count`."""
+    return _skip(count, chunks) if count else chunks
+
+
+def has_ended(emitted: list[Chunk]) -> bool:
+    return bool(emitted) and "finish_reason" in emitted[-1].meta
+
+
+def reduce_token_limits(sampling: SamplingParams, generated: int) -> None:
+    """Subtract the tokens that were generated elsewhere from `max_tokens` and `min_tokens`."""
+    if sampling.max_tokens:
+        sampling.max_tokens -= generated
+    sampling.min_tokens = max(sampling.min_tokens - generated, 0)
+
+
+async def _resume(
+    engine: base.VllmEngine, prompt: Json, sampling: SamplingParams, emitted: list[Chunk], options: Json
 ) -> AsyncGenerator[Chunk, None]:
-    if has_ended(said):
+    if has_ended(emitted):
         return
-    given, tokens = prompt["prompt_token_ids"], list[int]()
+    prompt_tokens = prompt["prompt_token_ids"]
     request = types.SimpleNamespace(
-        request_id="", sampling_params=sampling, prompt_token_ids=given, prompt_embeds=None
+        request_id="", sampling_params=sampling, prompt_token_ids=prompt_tokens, prompt_embeds=None
     )
-    text = IncrementalDetokenizer.from_new_request(engine.tokenizer if sampling.detokenize else None, request)
-    for chunk in said:
-        tokens += chunk.meta["token_ids"]
-        text.update(chunk.meta["token_ids"], stop_terminated=False)
-        yield Chunk(text.get_next_output_text(False, delta=True), meta={"token_ids": chunk.meta["token_ids"]})
-    async with contextlib.aclosing(_rest(engine, prompt, sampling, tokens, options)) as outputs:
+    tokenizer = engine.tokenizer if sampling.detokenize else None
+    detokenizer = IncrementalDetokenizer.from_new_request(tokenizer, request)
+    emitted_tokens: list[int] = []
+    for chunk in emitted:
+        token_ids = chunk.meta["token_ids"]
+        emitted_tokens += token_ids
+        detokenizer.update(token_ids, stop_terminated=False)
+        yield Chunk(detokenizer.get_next_output_text(False, delta=True), meta={"token_ids": token_ids})
+    async with contextlib.aclosing(_run_after(engine, prompt, sampling, emitted_tokens, options)) as outputs:
         async for output in outputs:
-            step = output.outputs[0]
-            if stop := text.update(list(step.token_ids), step.finish_reason == "stop"):
-                output.finished, step.finish_reason, step.stop_reason = True, "stop", stop
-            step.text = text.get_next_output_text(output.finished, delta=True)
-            yield output_chunks.as_chunk(output, len(given), text.num_output_tokens())
-            if stop:
+            delta = output.outputs[0]
+            stop_string = detokenizer.update(list(delta.token_ids), delta.finish_reason == "stop")
+            if stop_string:
+                output.finished = True
+                delta.finish_reason = "stop"
+                delta.stop_reason = stop_string
+            delta.text = detokenizer.get_next_output_text(output.finished, delta=True)
+            yield output_chunks.as_chunk(output, len(prompt_tokens), detokenizer.num_output_tokens())
+            if stop_string:
                 return
 
 
-def after(count: int, chunks: AsyncGenerator[Chunk, None]) -> AsyncGenerator[Chunk, None]:
-    return _after(count, chunks) if count else chunks
-
-
-async def _after(count: int, chunks: AsyncGenerator[Chunk, None]) -> AsyncGenerator[Chunk, None]:
+async def _skip(count: int, chunks: AsyncGenerator[Chunk, None]) -> AsyncGenerator[Chunk, None]:
     async with contextlib.aclosing(chunks):
         async for chunk in chunks:
-            if (count := count - 1) < 0:
+            if count:
+                count -= 1
+            else:
                 yield chunk
 
 
-def has_ended(said: list[Chunk]) -> bool:
-    return bool(said) and "finish_reason" in said[-1].meta
+def _needs_replay(sampling: SamplingParams) -> bool:
+    return any(getattr(sampling, name) for name in _PARAMETERS_THAT_NEED_REPLAY)
 
 
-def _is_retraced(sampling: SamplingParams) -> bool:
-    return any(getattr(sampling, name) for name in _RETRACED)
-
-
-def _rest(
+def _run_after(
     engine: base.VllmEngine, prompt: Json, sampling: SamplingParams, tokens: list[int], options: Json
 ) -> AsyncGenerator[Any, None]:
-    rest = sampling.clone()
-    rest.stop, rest.output_text_buffer_length = [], 0
-    if _is_retraced(sampling):
-        return _retraced(engine.run(prompt, rest, **options), tokens, engine.context.stage.model_stage)
-    rest.max_tokens = rest.max_tokens and rest.max_tokens - len(tokens)
-    rest.min_tokens = max(rest.min_tokens - len(tokens), 0)
-    return engine.run(prompt | {"prompt_token_ids": [*prompt["prompt_token_ids"], *tokens]}, rest, **options)
+    """Return vLLM's outputs after the completion's first `tokens`. The caller looks for stop strings."""
+    sampling = sampling.clone()
+    sampling.stop = []
+    sampling.output_text_buffer_length = 0
+    if _needs_replay(sampling):
+        outputs = engine.run(prompt, sampling, **options)
+        return _skip_replayed(outputs, tokens, engine.context.stage.model_stage)
+    reduce_token_limits(sampling, len(tokens))
+    extended_prompt = prompt | {"prompt_token_ids": [*prompt["prompt_token_ids"], *tokens]}
+    return engine.run(extended_prompt, sampling, **options)
 
 
-async def _retraced(
+async def _skip_replayed(
     outputs: AsyncGenerator[Any, None], tokens: list[int], stage: str
 ) -> AsyncGenerator[Any, None]:
-    """The outputs after `tokens`, with which they must begin."""
-    done = 0
+    """Check that the outputs begin with `tokens`, and yield what follows those."""
+    replayed = 0
     async with contextlib.aclosing(outputs):
         async for output in outputs:
-            step = output.outputs[0]
-            old = tokens[done : done + len(step.token_ids)]
-            done += len(old)
-            if list(step.token_ids[: len(old)]) != old or (output.finished and done < len(tokens)):
+            delta = output.outputs[0]
+            expected = tokens[replayed : replayed + len(delta.token_ids)]
+            replayed += len(expected)
+            has_ended_early = output.finished and replayed < len(tokens)
+            if has_ended_early or list(delta.token_ids[: len(expected)]) != expected:
                 raise resuming.MismatchError(stage)
-            step.token_ids = step.token_ids[len(old) :]
-            step.logprobs = step.logprobs and step.logprobs[len(old) :]
-            if step.token_ids or output.finished:
+            delta.token_ids = delta.token_ids[len(expected) :]
+            if delta.logprobs:
+                delta.logprobs = delta.logprobs[len(expected) :]
+            if delta.token_ids or output.finished:
                 yield output

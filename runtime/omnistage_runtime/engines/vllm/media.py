@@ -1,7 +1,7 @@
-"""Gives a conversation's files to vLLM as decoded pixels and samples.
+"""Passes a conversation's files to vLLM as decoded pixels and samples.
 
-vLLM's chat code takes media only by URL, through a connector. This connector fetches nothing: its URLs are
-numbers that stand for files of the request being rendered.
+vLLM's chat code takes media only by URL, through a media connector. The connector here fetches nothing: its
+URLs are indexes into the files of the request that is being rendered.
 """
 
 import contextlib
@@ -20,21 +20,21 @@ from omnistage_runtime.chunks import INPUT_SAMPLE_RATE, Chunk
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.media import decode
 
-_NAME = "omnistage"
-_LOW_DETAIL = (512, 512)
-_FRAMES = 32
+_CONNECTOR_NAME = "omnistage"
+_LOW_DETAIL_SIZE = (512, 512)
+_DEFAULT_VIDEO_FRAMES = 32
 
 _attached: ContextVar["MediaAttachments"] = ContextVar("attachments")
 
 
 def install() -> None:
-    """Call this before vLLM starts."""
-    MEDIA_CONNECTOR_REGISTRY.register(_NAME)(_Connector)
-    os.environ["VLLM_MEDIA_CONNECTOR"] = _NAME
+    """Register the connector with vLLM. Call it before vLLM starts."""
+    MEDIA_CONNECTOR_REGISTRY.register(_CONNECTOR_NAME)(_Connector)
+    os.environ["VLLM_MEDIA_CONNECTOR"] = _CONNECTOR_NAME
 
 
-def kinds(llm: AsyncLLM) -> frozenset[str]:
-    """What the model takes, and `limit_mm_per_prompt` allows."""
+def supported_kinds(llm: AsyncLLM) -> frozenset[str]:
+    """Return the kinds of media that the model takes and that `limit_mm_per_prompt` allows."""
     processor = llm.renderer.mm_processor
     limits = processor.info.allowed_mm_limits if processor else {}
     return frozenset(kind for kind in abilities.MEDIA if limits.get(kind))
@@ -46,11 +46,12 @@ class MediaAttachments:
     def __init__(self, llm: AsyncLLM, messages: list[Json]) -> None:
         self.files: dict[str, Chunk] = {}
         self.messages = [self._message(message) for message in messages]
-        """In OpenAI's form."""
+        """The messages in OpenAI's form, with those URLs in place of the files."""
         self._llm = llm
 
     @contextlib.contextmanager
     def attached(self) -> Iterator[None]:
+        """Let the connector resolve these files inside the block."""
         token = _attached.set(self)
         try:
             yield
@@ -58,25 +59,30 @@ class MediaAttachments:
             _attached.reset(token)
 
     def sample_rate(self) -> int:
+        """Return the sample rate of the model's audio input."""
         parser = self._llm.renderer.get_mm_processor().info.data_parser
         return int(parser.audio_resampler.target_sr or INPUT_SAMPLE_RATE)
 
     def _message(self, message: Json) -> Json:
-        if not isinstance(content := message.get("content"), list):
+        content = message.get("content")
+        if not isinstance(content, list):
             return message
         return message | {"content": [self._part(part) for part in content]}
 
     def _part(self, part: str | Json | Chunk) -> Json:
         if not isinstance(part, Chunk):
             return {"type": "text", "text": part} if isinstance(part, str) else part
-        url, key = f"{_NAME}:{len(self.files)}", f"{part.meta['kind']}_url"
+        url = f"{_CONNECTOR_NAME}:{len(self.files)}"
+        key = f"{part.meta['kind']}_url"
         self.files[url] = part
         return {"type": key, key: {"url": url}}
 
 
 class _Connector:
+    """vLLM's `MediaConnector` interface. vLLM creates it, and calls these methods by name."""
+
     def __init__(self, media_io_kwargs: dict[str, Json] | None = None, **_: Any) -> None:
-        self._frames = (media_io_kwargs or {}).get("video", {}).get("num_frames", _FRAMES)
+        self._frames = (media_io_kwargs or {}).get("video", {}).get("num_frames", _DEFAULT_VIDEO_FRAMES)
 
     async def fetch_image_async(self, url: str) -> Image.Image:
         file = _file(url)
@@ -87,8 +93,10 @@ class _Connector:
         return await bulk.run(_video, file, self._frames, size=_decoded_bytes(file))
 
     async def fetch_audio_async(self, url: str) -> tuple[Any, int]:
-        file, rate = _file(url), _attached.get().sample_rate()
-        return (await bulk.run(decode.sound, file, rate, 1, size=_decoded_bytes(file)))[0], rate
+        file = _file(url)
+        rate = _attached.get().sample_rate()
+        (mono,) = await bulk.run(decode.sound, file, rate, 1, size=_decoded_bytes(file))
+        return mono, rate
 
 
 def _file(url: str) -> Chunk:
@@ -99,7 +107,7 @@ def _file(url: str) -> Chunk:
 
 
 def _decoded_bytes(file: Chunk) -> int:
-    """Return about how much a decoder makes of a file. Every frame of a video is decoded, if not kept."""
+    """Estimate a file's decoded size. Every frame of a video is decoded, even if it is not kept."""
     if file.meta["kind"] == "audio":
         return int(file.meta["seconds"] * INPUT_SAMPLE_RATE * 4)
     return int(file.meta["width"] * file.meta["height"] * 3 * file.meta.get("frames", 1))
@@ -108,14 +116,15 @@ def _decoded_bytes(file: Chunk) -> int:
 def _image(file: Chunk) -> Image.Image:
     image = Image.fromarray(decode.image(file))
     if file.meta.get("detail") == "low":
-        image.thumbnail(_LOW_DETAIL)
+        image.thumbnail(_LOW_DETAIL_SIZE)
     return image
 
 
-def _video(file: Chunk, most: int) -> tuple[Any, Json]:
-    """Evenly spread frames, and the description from which some models work out each frame's time."""
-    total, seconds = file.meta["frames"], file.meta["seconds"]
-    count = min(most, total) if most > 0 else total
+def _video(file: Chunk, max_frames: int) -> tuple[Any, Json]:
+    """Return evenly spaced frames, and the metadata from which some models compute each frame's time."""
+    total = file.meta["frames"]
+    seconds = file.meta["seconds"]
+    count = min(max_frames, total) if max_frames > 0 else total
     frames = decode.video(file, fps=count / seconds, max_frames=count).frames
     return frames, {
         "total_num_frames": total,

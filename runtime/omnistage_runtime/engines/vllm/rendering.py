@@ -1,4 +1,7 @@
-"""The part of vLLM's own server that turns a conversation into a prompt, and tools into a grammar."""
+"""Renders a conversation into a prompt, and its tools and response format into a grammar.
+
+It uses the renderer and the parsers of vLLM's OpenAI-compatible server.
+"""
 
 import dataclasses
 import json
@@ -22,20 +25,20 @@ from omnistage_runtime.engines import arguments
 from omnistage_runtime.engines.vllm import media, request_errors
 from omnistage_runtime.errors import RequestError, StartError
 
-TEMPLATE = frozenset(
+TEMPLATE_FIELDS = frozenset(
     {"reasoning_effort", "chat_template_kwargs", "add_generation_prompt", "continue_final_message"}
 )
-_FIELDS = TEMPLATE | {"tools", "tool_choice", "parallel_tool_calls", "response_format"}
+_REQUEST_FIELDS = TEMPLATE_FIELDS | {"tools", "tool_choice", "parallel_tool_calls", "response_format"}
 _PARSERS = {"tool_call_parser": ToolParserManager, "reasoning_parser": ReasoningParserManager}
-# vLLM passes a template's variables in the same call as these, which are not the client's to set.
-_RESERVED = frozenset(
+# vLLM passes a template's variables in the same call as these, which a client must not set.
+_RESERVED_TEMPLATE_KWARGS = frozenset(
     {"chat_template", "conversation", "messages", "tools", "tokenize", "tokenizer_kwargs", "padding"}
     | {"truncation", "max_length", "return_dict", "return_tensors", "return_assistant_tokens_mask"}
 )
 
 
 class ChatOptions(BaseModel):
-    """The options of `vllm serve` that are not its engine's."""
+    """The options of `vllm serve` that belong to its API server, and not to its engine."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -58,12 +61,12 @@ class ChatOptions(BaseModel):
 
 
 def read_options(engine_args: Json) -> ChatOptions:
-    """Called before the model loads, so that a mistake shows at once."""
-    options = arguments.parse(
-        ChatOptions, {k: v for k, v in engine_args.items() if k in ChatOptions.model_fields}
-    )
+    """Return the validated options. Call it before the model loads, so that a mistake shows at once."""
+    own = {key: value for key, value in engine_args.items() if key in ChatOptions.model_fields}
+    options = arguments.parse(ChatOptions, own)
     for key, manager in _PARSERS.items():
-        name, known = engine_args.get(key), manager.list_registered()
+        name = engine_args.get(key)
+        known = manager.list_registered()
         if name and name not in known and f"{key}_plugin" not in engine_args:
             raise StartError(f"vLLM has no {key} {name!r}; {errors.suggest_or_list(str(name), known)}")
     try:
@@ -73,8 +76,11 @@ def read_options(engine_args: Json) -> ChatOptions:
     return options
 
 
-def grammars(engine_args: Json) -> Json:
-    """With vLLM's default, `auto`, the first schema that a client sends would choose the backend for all."""
+def structured_outputs_arguments(engine_args: Json) -> Json:
+    """Return the engine argument that makes xgrammar the default backend for structured outputs.
+
+    With vLLM's default, `auto`, the first schema that any client sends would choose the backend for all.
+    """
     key = "structured_outputs_config"
     try:
         return {key: StructuredOutputsConfig(**{"backend": "xgrammar"} | engine_args.get(key, {}))}
@@ -83,16 +89,21 @@ def grammars(engine_args: Json) -> Json:
 
 
 class RenderedPrompt(NamedTuple):
+    """A prompt for vLLM, with the sampling parameters that it needs."""
+
     prompt: Json
     sampling: Json
-    """What the tools and the response format need. It is JSON, so that it can go with a KV cache."""
+    """What the tools and the response format need. It is JSON, so it can be sent with a KV cache."""
 
 
 class ChatRenderer:
+    """Validates chat requests for one model, and makes their prompts and their output parsers."""
+
     def __init__(self, llm: AsyncLLM, options: ChatOptions) -> None:
-        self._llm, self._options = llm, options
+        self._llm = llm
+        self._options = options
         reasoning = llm.vllm_config.structured_outputs_config.reasoning_parser
-        self._reasons = bool(reasoning)
+        self._has_reasoning_parser = bool(reasoning)
         self._renderer = OnlineRenderer(
             llm.model_config,
             llm.renderer,
@@ -107,95 +118,105 @@ class ChatRenderer:
         )
 
     def has_template(self) -> bool:
-        """A base model's tokenizer says that it has none. Some others keep theirs in code."""
+        """Return whether there is a chat template. A tokenizer without that attribute has one in its code."""
         return bool(self._options.chat_template or getattr(self._llm.tokenizer, "chat_template", True))
 
     def admit(self, params: Json) -> None:
+        """Raise `RequestError` for tools, reasoning options or schemas that the model does not support."""
         if params.get("tool_choice", "none") != "none" and not self._options.calls_tools:
             message = "This model cannot call tools: its stage needs the engine argument tool_call_parser."
             raise RequestError(message, param="tools")
         if params.get("reasoning_effort", "none") != "none" and not self._may_reason():
             raise RequestError("This model does not reason, so it takes no effort.", param="reasoning_effort")
-        if reserved := _RESERVED.intersection(params.get("chat_template_kwargs", ())):
+        if reserved := _RESERVED_TEMPLATE_KWARGS.intersection(params.get("chat_template_kwargs", ())):
             param = f"chat_template_kwargs.{min(reserved)}"
             raise RequestError(f"The field {param!r} is not supported.", param=param)
         if self._llm.vllm_config.structured_outputs_config.backend == "xgrammar":
-            for param, schema in _binding_schemas(params):
-                if not _enforceable(schema):
+            for param, schema in _strict_schemas(params):
+                if not _is_enforceable(schema):
                     cause = "a keyword that the model cannot be bound to, such as multipleOf or uniqueItems"
                     raise RequestError(f"A schema in {param!r} has {cause}.", param=param)
 
-    def request(self, params: Json) -> ChatCompletionRequest:
-        fields = {key: value for key, value in params.items() if key in _FIELDS}
+    def build_request(self, params: Json) -> ChatCompletionRequest:
+        """Return the parameters as the request object that vLLM's renderer and parsers take."""
+        fields = {key: value for key, value in params.items() if key in _REQUEST_FIELDS}
         with request_errors.as_bad_request():
             request = ChatCompletionRequest(messages=[], **fields)
         # Some parsers number a call after those in the history.
         request.messages = params.get("messages", [])
         return request
 
-    async def render(self, request: ChatCompletionRequest, messages: list[Json], room: int) -> RenderedPrompt:
-        """This changes `request`, as vLLM's parsers expect. `room` is for the answer's tokens."""
-        attachments, either = media.MediaAttachments(self._llm, messages), self._call_or_format(request)
-        request.messages, request.max_completion_tokens = attachments.messages, room
-        # A model's own processor raises whatever it likes at media that do not suit it or the text.
-        also = (RuntimeError, AssertionError, LookupError) if attachments.files else ()
+    async def render(
+        self, request: ChatCompletionRequest, messages: list[Json], max_tokens: int
+    ) -> RenderedPrompt:
+        """Apply the chat template. It modifies `request`, which vLLM's parsers expect."""
+        attachments = media.MediaAttachments(self._llm, messages)
+        combined_grammar = self._tools_or_format_grammar(request)
+        request.messages = attachments.messages
+        request.max_completion_tokens = max_tokens
+        # A model's own processor may raise any of these for media that do not suit it or the text.
+        media_errors = (RuntimeError, AssertionError, LookupError) if attachments.files else ()
         with (
             attachments.attached(),
-            request_errors.as_bad_request("messages", TypeError, RecursionError, *also),
+            request_errors.as_bad_request("messages", TypeError, RecursionError, *media_errors),
         ):
-            # vLLM's usual cache takes a file as sent to the engine, though the request may yet be refused.
+            # vLLM's media cache would record a file as sent, although the request may still be rejected.
             result = await self._renderer.render_chat(request, skip_mm_cache=True)
         if isinstance(result, ErrorResponse):
             raise RequestError(result.error.message, param=result.error.param)
-        return RenderedPrompt(dict(result[1][0]), constraints(request) | either)
+        _, prompts = result
+        return RenderedPrompt(dict(prompts[0]), sampling_overrides(request) | combined_grammar)
 
-    def parser(self, request: ChatCompletionRequest) -> Any:
-        """A new one of vLLM's parsers, or None if the answer can only be plain text."""
-        if self._renderer.parser is None or not (self._reasons or request.tools):
+    def new_parser(self, request: ChatCompletionRequest) -> Any:
+        """Return a new vLLM parser for one choice, or None if the output can only be plain text."""
+        if self._renderer.parser is None or not (self._has_reasoning_parser or request.tools):
             return None
-        variables, config = self._variables(request), self._llm.model_config
         return self._renderer.parser(
-            self._llm.tokenizer, request.tools, chat_template_kwargs=variables, model_config=config
+            self._llm.tokenizer,
+            request.tools,
+            chat_template_kwargs=self._template_kwargs(request),
+            model_config=self._llm.model_config,
         )
 
-    def reasoning(self, request: ChatCompletionRequest, prompt: Json) -> Json:
-        """The arguments of `AsyncLLM.generate` that keep a grammar off the model's reasoning."""
-        if not self._reasons:
+    def reasoning_options(self, request: ChatCompletionRequest, prompt: Json) -> Json:
+        """Return the options of `AsyncLLM.generate` that exempt the model's reasoning from the grammar."""
+        if not self._has_reasoning_parser:
             return {}
-        ended = request._grammar_from_parser or self.parser(request).is_reasoning_end(
+        ended = request._grammar_from_parser or self.new_parser(request).is_reasoning_end(
             prompt["prompt_token_ids"]
         )
-        variables = {"chat_template_kwargs": self._variables(request)}
+        variables = {"chat_template_kwargs": self._template_kwargs(request)}
         return {"reasoning_ended": ended, "reasoning_parser_kwargs": variables}
 
     def _may_reason(self) -> bool:
         template = self._options.chat_template or getattr(self._llm.tokenizer, "chat_template", None)
-        if self._reasons or not isinstance(template, str):
+        if self._has_reasoning_parser or not isinstance(template, str):
             return True
         return "reasoning_effort" in template or "enable_thinking" in template
 
-    def _variables(self, request: ChatCompletionRequest) -> Json:
+    def _template_kwargs(self, request: ChatCompletionRequest) -> Json:
         options = self._options
         params = request.build_chat_params(options.chat_template, options.chat_template_content_format)
         return dict(params.with_defaults(options.default_chat_template_kwargs).chat_template_kwargs)
 
-    def _call_or_format(self, request: ChatCompletionRequest) -> Json:
-        """With tools and a response format, OpenAI's model gives either. vLLM would drop one of the two."""
+    def _tools_or_format_grammar(self, request: ChatCompletionRequest) -> Json:
+        """Return a grammar for a tool call or the response format, as OpenAI allows. vLLM would drop one."""
         if request.tool_choice != "auto" or request.response_format is None:
             return {}
         forced = request.model_copy(update={"tool_choice": "required"})
-        if (calls := self.parser(request).tool_parser.get_structural_tag(forced)) is None:
+        calls = self.new_parser(request).tool_parser.get_structural_tag(forced)
+        if calls is None:
             message = "This model's tool_call_parser cannot offer both tools and a response format."
             raise RequestError(message, param="response_format")
         schema = request.extract_structured_outputs().json
-        answer = {"type": "json_schema", "json_schema": {"type": "object"} if schema is None else schema}
+        content = {"type": "json_schema", "json_schema": {"type": "object"} if schema is None else schema}
         tag = calls.model_dump()
-        tag["format"] = {"type": "or", "elements": [tag["format"], answer]}
+        tag["format"] = {"type": "or", "elements": [tag["format"], content]}
         return {"structured_outputs": {"structural_tag": json.dumps(tag)}}
 
 
-def _binding_schemas(params: Json) -> Iterator[tuple[str, Json]]:
-    """Those that the client counts on. vLLM checks none that goes into the grammar of a call."""
+def _strict_schemas(params: Json) -> Iterator[tuple[str, Json]]:
+    """Yield the schemas that must be enforced, with their fields. vLLM does not check those of tools."""
     if format := params.get("response_format", {}).get("json_schema"):
         yield "response_format", format["schema"]
     for tool in params.get("tools", ()):
@@ -203,18 +224,18 @@ def _binding_schemas(params: Json) -> Iterator[tuple[str, Json]]:
             yield "tools", tool["function"]["parameters"]
 
 
-def _enforceable(schema: Json) -> bool:
+def _is_enforceable(schema: Json) -> bool:
     try:
         return not backend_xgrammar.has_xgrammar_unsupported_json_features(schema)
     except TypeError:  # A `format` that is a list or an object.
         return False
 
 
-def constraints(request: ChatCompletionRequest) -> Json:
-    """The sampling parameters that the response format sets, and those that a parser has changed."""
+def sampling_overrides(request: ChatCompletionRequest) -> Json:
+    """Return the sampling parameters that the response format sets, and those that a parser has changed."""
     special = ("skip_special_tokens", "spaces_between_special_tokens")
-    found: Json = {name: False for name in special if not getattr(request, name)}
+    overrides: Json = {name: False for name in special if not getattr(request, name)}
     if grammar := request.extract_structured_outputs():
         names = [field.name for field in dataclasses.fields(grammar) if field.init]
-        found["structured_outputs"] = {name: getattr(grammar, name) for name in names}
-    return found
+        overrides["structured_outputs"] = {name: getattr(grammar, name) for name in names}
+    return overrides

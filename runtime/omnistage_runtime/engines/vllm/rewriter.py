@@ -1,4 +1,4 @@
-"""A language model that rewrites the prompt of an image or a video before the diffusion stages read it."""
+"""The vLLM engine that rewrites the prompt of an image or a video before the diffusion stages read it."""
 
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -14,6 +14,8 @@ _INSTRUCTIONS = "instructions"
 
 
 class RewriterEngine(base.VllmEngine):
+    """The engine of a vLLM stage whose input type is `prompt`."""
+
     task_defaults = {"max_tokens": 256}
     own_arguments = frozenset({_INSTRUCTIONS})
 
@@ -28,7 +30,7 @@ class RewriterEngine(base.VllmEngine):
         return {}, [ArPrompt(messages=[{"role": "user", "content": "A cat."}], sampling={"max_tokens": 2})]
 
     def admit(self, params: Json) -> None:
-        """The request's settings are the diffusion model's."""
+        """Accept every request. Its settings are for the diffusion model, and not for this one."""
 
     async def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
         async for prompt in inputs:
@@ -37,6 +39,6 @@ class RewriterEngine(base.VllmEngine):
                 prepared = await self.prepare(prompt, {})
             except RequestError as error:
                 raise RequestError(error.message, error.status, param="prompt") from error
-            async with contextlib.aclosing(self.stream_chunks(*prepared)) as steps:
-                async for step in steps:
-                    yield step
+            async with contextlib.aclosing(self.stream_chunks(*prepared)) as chunks:
+                async for chunk in chunks:
+                    yield chunk

@@ -1,4 +1,4 @@
-"""Starts `AsyncLLM`. A key that it does not know is refused before any weights are fetched."""
+"""Starts vLLM's `AsyncLLM`. Unknown arguments are rejected before any weights are downloaded."""
 
 import contextlib
 import dataclasses
@@ -16,46 +16,49 @@ from omnistage_runtime.engines.base import Context
 from omnistage_runtime.errors import StartError
 
 _FILES = ("*.safetensors", "*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py")
-_OLDER_WEIGHTS = ("*.bin", "*.pt")
+_PICKLED_WEIGHTS = ("*.bin", "*.pt")
 
 
 def check(context: Context, arguments: Json) -> None:
+    """Raise `StartError` for an engine argument or a sampling parameter that vLLM does not have."""
     known = {field.name for field in dataclasses.fields(AsyncEngineArgs)}
-    _refuse_unknown("engine argument", arguments, known)
-    fixed = context.settings.default_sampling_params | context.stage.sampling_constraints
-    _refuse_unknown("sampling parameter", fixed, set(SamplingParams.__struct_fields__))
+    _reject_unknown("engine argument", arguments, known)
+    sampling = context.settings.default_sampling_params | context.stage.sampling_constraints
+    _reject_unknown("sampling parameter", sampling, set(SamplingParams.__struct_fields__))
 
 
 def fetch(context: Context) -> Path:
+    """Return the model's folder. Pickled weights are downloaded only if there are no safetensors."""
     folder = weights.fetch(context, _FILES)
-    return folder if any(folder.glob("*.safetensors")) else weights.fetch(context, _OLDER_WEIGHTS)
+    return folder if any(folder.glob("*.safetensors")) else weights.fetch(context, _PICKLED_WEIGHTS)
 
 
 def start(context: Context, folder: Path, arguments: Json) -> AsyncLLM:
+    """Load the model, and return the running engine."""
     context.report(f"loading {context.stage.model}")
     arguments = {"model": str(folder), "served_model_name": context.stage.model} | arguments
     # What counts is the build that is installed, not the platform that the stage was placed on.
     if current_platform.is_cpu():
-        _spare_processes(folder, arguments)
+        _avoid_extra_processes(folder, arguments)
         if arguments.get("enforce_eager"):
-            # Even then it compiles its sampler: with no g++, a request that is not greedy would kill it.
+            # vLLM still compiles its sampler then. Without g++, a request that is not greedy would crash it.
             os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
     return AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments))
 
 
-def _spare_processes(folder: Path, arguments: Json) -> None:
+def _avoid_extra_processes(folder: Path, arguments: Json) -> None:
     """Keep vLLM's CPU build from starting two processes, each of which would import all of vLLM again."""
     if arguments.get("distributed_executor_backend") == "uni":
         # Otherwise `uni` turns into `mp`. AsyncLLM does not read this, so the engine core keeps its process.
         os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
     # vLLM inspects a model class that is not yet imported in a child, only to keep CUDA out of the parent.
-    # Whatever goes wrong here will go wrong again there, where vLLM words the error.
+    # Whatever goes wrong here will go wrong again there, where vLLM reports the error.
     with contextlib.suppress(Exception):
         for name in json.loads((folder / "config.json").read_bytes())["architectures"]:
             ModelRegistry.register_model(name, ModelRegistry.models[name].load_model_cls())
 
 
-def _refuse_unknown(what: str, given: Json, known: set[str]) -> None:
+def _reject_unknown(what: str, given: Json, known: set[str]) -> None:
     for key in sorted(given.keys() - known):
         remedy = errors.did_you_mean(key, known) or "remove it from the manifest"
         raise StartError(f"vLLM has no {what} {key!r}; {remedy}")

@@ -1,6 +1,6 @@
-"""Text in, token ids out: a language model whose tokens are another model's input, as a codec's are.
+"""The vLLM engine that turns text into token ids for another model, such as an audio codec.
 
-What the tokens mean is for the stage's processors to know.
+The engine does not interpret the tokens. The stage's processors do.
 """
 
 import contextlib
@@ -16,6 +16,8 @@ from omnistage_runtime.prompts import ArPrompt
 
 
 class TokensEngine(base.ContinuingEngine):
+    """The engine of a vLLM stage whose input type is `text`."""
+
     task_defaults = {"detokenize": False}
     own_arguments = frozenset({"voices"})
     abilities = frozenset({"sampling", *abilities.SAMPLING})
@@ -25,11 +27,10 @@ class TokensEngine(base.ContinuingEngine):
             raise StartError(
                 "With input_type: text, vLLM needs a prompt builder in custom_process_input_func."
             )
-        self._voices = context.settings.engine_args.get("voices", [])
-        if not isinstance(self._voices, list) or not all(
-            isinstance(name, str) and name for name in self._voices
-        ):
+        voices = context.settings.engine_args.get("voices", [])
+        if not isinstance(voices, list) or not all(isinstance(name, str) and name for name in voices):
             raise StartError("The engine argument voices must be a list of names, such as [tara, leo].")
+        self._voices = voices
         super().__init__(context)
         # No config.json lists the voices that a model was tuned on, and the prompt builder needs them.
         self.model_config |= {"voices": self._voices}
@@ -40,7 +41,8 @@ class TokensEngine(base.ContinuingEngine):
 
     def admit(self, params: Json) -> None:
         super().admit(params)
-        if (voice := params.get("voice")) not in (None, *self._voices):
+        voice = params.get("voice")
+        if voice not in (None, *self._voices):
             remedy = errors.suggest_or_list(str(voice), self._voices or ["default"])
             raise RequestError(f"There is no voice {voice!r}; {remedy}", param="voice")
         if params.get("speed", 1) != 1:
@@ -51,21 +53,23 @@ class TokensEngine(base.ContinuingEngine):
     async def take_up(
         self, params: Json, inputs: AsyncIterator[Chunk], past: resuming.Past
     ) -> AsyncGenerator[Chunk, None]:
-        """Each prompt's `token_ids` in turn. The last chunk of each has its `finish_reason` and `usage`."""
+        """Yield each prompt's `token_ids` in turn. A prompt's last chunk has `finish_reason` and `usage`."""
         earlier = iter(past.said)
         async for prompt in inputs:
             assert isinstance(prompt, ArPrompt)
-            if continuation.has_ended(said := _first_answer(earlier)):
+            emitted = _next_completion(earlier)
+            if continuation.has_ended(emitted):
                 continue
             tokenized, sampling = await self.prepare(prompt, params.get("sampling", {}))
-            answer = continuation.answer(self, tokenized, continuation.seeded(sampling), said)
-            async with contextlib.aclosing(continuation.after(len(said), answer)) as steps:
-                async for step in steps:
-                    yield step
+            completion = continuation.generate(self, tokenized, continuation.ensure_seed(sampling), emitted)
+            async with contextlib.aclosing(continuation.skip(len(emitted), completion)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
 
 
-def _first_answer(chunks: Iterator[Chunk]) -> list[Chunk]:
-    said: list[Chunk] = []
-    while not continuation.has_ended(said) and (chunk := next(chunks, None)):
-        said.append(chunk)
-    return said
+def _next_completion(chunks: Iterator[Chunk]) -> list[Chunk]:
+    """Consume and return the chunks up to the end of one completion."""
+    emitted: list[Chunk] = []
+    while not continuation.has_ended(emitted) and (chunk := next(chunks, None)):
+        emitted.append(chunk)
+    return emitted

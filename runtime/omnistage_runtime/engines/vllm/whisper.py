@@ -1,4 +1,4 @@
-"""Whisper's own tokens: those that open a transcript, and the times that it writes between its words."""
+"""Whisper's special tokens: those of its prompt, and the timestamps that it writes between words."""
 
 import statistics
 import zlib
@@ -7,55 +7,66 @@ from typing import Any, NamedTuple
 
 from omnistage_api import Json
 
-_SECONDS_PER_TICK = 0.02
+_SECONDS_PER_TIMESTAMP = 0.02
 _FRAMES_PER_SECOND = 100
-_TICKS = 1501
-# Whisper writes a time when all times together are likelier than any word. vLLM lacks that rule, and may then
-# give a whole window one segment. A time's chance is spread over a dozen ticks, so this bias stands in.
-_TIME_BIAS = 2.5
+_TIMESTAMP_TOKENS = 1501
+# Whisper's own decoder writes a timestamp when all timestamps together are likelier than any text token. vLLM
+# lacks that rule, and may give a whole window one segment. The probability of a timestamp is spread over
+# about a dozen tokens, so this bias approximates the rule.
+_TIMESTAMP_BIAS = 2.5
 
 
 class ScoredToken(NamedTuple):
+    """A generated token with its log-probability."""
+
     token: int
     logprob: float
 
 
 class WhisperVocabulary:
+    """The ids of Whisper's special tokens, and the parsing of output that contains them."""
+
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
-        marks = ["<|endoftext|>", "<|startofprev|>", "<|notimestamps|>"]
-        self._end, self._previous, self.untimed = tokenizer.convert_tokens_to_ids(marks)
-        # Its name differs between releases, and its place does not.
-        self.no_speech = self.untimed - 1
-        self.time_zero = self.untimed + 1
-        # Every second tick, since vLLM takes at most 1,024 biases.
-        self.time_bias = dict.fromkeys(range(self.time_zero, self.time_zero + _TICKS, 2), _TIME_BIAS)
+        names = ["<|endoftext|>", "<|startofprev|>", "<|notimestamps|>"]
+        self._end_of_text, self._start_of_hint, self.no_timestamps = tokenizer.convert_tokens_to_ids(names)
+        # This token's name differs between Whisper's releases, and its position does not.
+        self.no_speech = self.no_timestamps - 1
+        self.first_timestamp = self.no_timestamps + 1
+        # Only every second timestamp is biased, because vLLM takes at most 1,024 biases.
+        biased = range(self.first_timestamp, self.first_timestamp + _TIMESTAMP_TOKENS, 2)
+        self.timestamp_bias = dict.fromkeys(biased, _TIMESTAMP_BIAS)
 
-    def hint(self, text: str) -> list[int]:
-        """What goes before the prompt. vLLM 0.30 misnames the token that opens it, which gives garbage."""
-        plain = " " + text.strip().replace("<|", "< |")
-        return (
-            [self._previous, *self._tokenizer.encode(plain, add_special_tokens=False)] if text.strip() else []
-        )
+    def hint_tokens(self, text: str) -> list[int]:
+        """Return the tokens that put a hint before the prompt. vLLM 0.30 misnames the first of them."""
+        if not text.strip():
+            return []
+        escaped = " " + text.strip().replace("<|", "< |")
+        return [self._start_of_hint, *self._tokenizer.encode(escaped, add_special_tokens=False)]
 
-    def segments(self, steps: Sequence[ScoredToken], offset: float, seconds: float) -> list[Json]:
-        """Those of the `seconds` that begin at `offset`. They are in order, whatever the model wrote."""
-        found, start = [], 0.0
+    def segments(self, tokens: Sequence[ScoredToken], offset: float, seconds: float) -> list[Json]:
+        """Return the segments of a window that begins at `offset`. Their times never go backwards."""
+        segments = []
+        start = 0.0
         words: list[ScoredToken] = []
-        for step in steps:
-            if step.token < self._end:
-                words.append(step)
-            elif step.token >= self.time_zero:
-                time = max(start, min(seconds, (step.token - self.time_zero) * _SECONDS_PER_TICK))
+        for scored in tokens:
+            if scored.token < self._end_of_text:
+                words.append(scored)
+            elif scored.token >= self.first_timestamp:
+                written = (scored.token - self.first_timestamp) * _SECONDS_PER_TIMESTAMP
+                time = max(start, min(seconds, written))
                 if words:
-                    found.append(self._segment(words, offset, start, time))
-                start, words = time, []
-        return [*found, self._segment(words, offset, start, seconds)] if words else found
+                    segments.append(self._segment(words, offset, start, time))
+                start = time
+                words = []
+        if words:
+            segments.append(self._segment(words, offset, start, seconds))
+        return segments
 
-    def breaks_off(self, steps: Sequence[ScoredToken]) -> bool:
-        """Whether it opened a segment and stopped, as it does for one that goes on past its window."""
-        last = [step.token for step in steps if step.token != self._end][-2:]
-        return len(last) == 2 and min(last) >= self.time_zero
+    def ends_with_open_segment(self, tokens: Sequence[ScoredToken]) -> bool:
+        """Return whether the model opened a segment and stopped, as it does if one outlasts the window."""
+        last = [scored.token for scored in tokens if scored.token != self._end_of_text][-2:]
+        return len(last) == 2 and min(last) >= self.first_timestamp
 
     def _segment(self, words: Sequence[ScoredToken], offset: float, start: float, end: float) -> Json:
         tokens = [word.token for word in words]

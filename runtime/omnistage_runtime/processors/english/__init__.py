@@ -1,16 +1,18 @@
-"""Text normalization for English voices: what is written with signs and abbreviations, as a person reads it.
+"""Text normalization for English voices: rewrites signs and abbreviations as a person would read them.
 
 A form that could mean two things is left as it is written. Numbers stay digits, which the voices read well.
 
-addresses   URLs, e-mail and IP addresses, versions and phone numbers
-dates       Dates, years and times
-arithmetic  Comparisons, operators, powers and scientific notation
-money       Prices and their ranges
-ranges      Ranges and ratios
-units       Units of measurement
-fractions   Fractions and mixed numbers
-roman       Roman numerals
-numbers     Patterns and words for numbers, which the others share
+Modules, from the top layer down:
+
+- `addresses`: URLs, e-mail and IP addresses, versions and phone numbers.
+- `dates`: dates, years and times.
+- `arithmetic`: comparisons, operators, powers and scientific notation.
+- `money`: prices and their ranges.
+- `ranges`: ranges, ratios and dimensions.
+- `units`: units of measurement.
+- `fractions`: fractions and mixed numbers.
+- `roman`: Roman numerals.
+- `numbers`: patterns and words for numbers, which the other modules share.
 """
 
 from omnistage_runtime.processors.english import (

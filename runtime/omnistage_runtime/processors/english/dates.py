@@ -46,7 +46,7 @@ def _year(digits: str) -> str:
     return f"{digits[:2]} {rest}"
 
 
-def _each_year(match: Match) -> str:
+def _years(match: Match) -> str:
     return match["link"].join(map(_year, match.captures("year"))) if match["link"] else _year(match["year"])
 
 
@@ -172,13 +172,13 @@ YEARS = RewriteRules(
     # 1939 to 1945
     (
         rf"{START}(?P<year>{_YEAR})(?<!00)(?P<link> to )(?P<year>{_YEAR}){_NOT_A_COUNT}",
-        _each_year,
+        _years,
     ),
     # in 1984
     (
         rf"(?<=\b{_YEAR_WORDS}[ -])(?P<year>{_YEAR})"
         rf"(?:(?P<link> (?:and|to|or) )(?P<year>{_YEAR}))?{_NOT_A_COUNT}",
-        _each_year,
+        _years,
     ),
     # 2023 to 24, 1215 AD
     (

@@ -13,7 +13,8 @@ _MEASURED = r"(?: (?:of|cups?|teaspoons?|tablespoons?|inch(?:es)?|pounds?|miles?
 
 
 def _fraction(fraction: Match) -> str:
-    numerator, denominator = int(fraction["numerator"]), int(fraction["denominator"])
+    numerator = int(fraction["numerator"])
+    denominator = int(fraction["denominator"])
     whole = f"{fraction['whole']} and " if fraction["whole"] else ""
     if denominator not in _PARTS or numerator >= denominator:
         return f"{whole}{numerator} over {denominator}"

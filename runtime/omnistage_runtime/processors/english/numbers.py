@@ -17,6 +17,7 @@ _NOUN = regex.compile(r"-\p{L}| (?!(?:and|or|to|in|of|at|on|for|per|is)\b)\p{L}"
 
 
 def value(number: str) -> float:
+    """Return the value of a match of `NUMBER`."""
     return float(number.replace(",", ""))
 
 
@@ -25,6 +26,7 @@ def digit_by_digit(digits: str) -> str:
 
 
 def ordinal(number: int) -> str:
+    """Return the number with its ordinal suffix, as in "22nd"."""
     is_teen = number % 100 in (11, 12, 13)
     suffix = "th" if is_teen else _ORDINAL_SUFFIXES.get(number % 10, "th")
     return f"{number}{suffix}"

@@ -1,10 +1,12 @@
-"""Text normalization for speech, in the steps that hold for every language.
+"""Text normalization for speech: the steps that apply to every language.
 
-scanner      Replaces markup in a stream, with the same result however the stream is cut
-markup       The scanner's table: HTML, SSML, entities, think blocks, code and the delimiters of LaTeX
-latex        A formula as plain text with Unicode's signs
-characters   Unicode normalization of a sentence
-markdown     Removes Markdown's marks from a sentence
-comparisons  Tells the signs < and > from angle brackets
-rules        Tables of replacements
+Modules, from the top layer down:
+
+- `markup`: the scanner's rules for HTML, SSML, entities, think blocks, code and LaTeX delimiters.
+- `scanner`: replaces markup in a stream, with the same result however the stream is cut.
+- `latex`: rewrites a formula as plain text with Unicode signs.
+- `markdown`: removes Markdown's marks from a sentence.
+- `characters`: Unicode normalization of a sentence.
+- `comparisons`: tells the signs < and > from angle brackets.
+- `rules`: tables of regular expressions with their replacements.
 """

@@ -1,12 +1,22 @@
-"""Hands a request from one vLLM stage to the next, together with its KV cache.
+"""KV cache transfer: hands a request from one vLLM stage to the next, as in disaggregated prefill.
 
-    worker ─parcel─▶ sender ═══ chunks, over the edge's connector ═══▶ receiver ─parcel─▶ worker
+    worker ─buffer─▶ sender ═══ chunks, over the edge's connector ═══▶ receiver ─buffer─▶ worker
 
-The chunks, in order:
+The sender yields these chunks, in this order:
 
-1. The prompt: the tensor `prompt`, and in `meta["sampling"]` what its builder asked for.
-2. The sender's part of the answer, if it makes one: text, with `meta["token_ids"]`.
-3. Either `meta["finish_reason"]`, if the answer is over, or `meta["offer"]`: the sender's `layout`, and a
-   `failure` if it has no cache to give.
+1. The prompt: the tensor `prompt`, and in `meta["sampling"]` the parameters that its builder has set.
+2. The sender's part of the completion, if it generates one: text, with `meta["token_ids"]`.
+3. Either `meta["finish_reason"]`, if the completion has ended, or `meta["offer"]`. An offer holds the
+   sender's cache `layout`, and a `failure` if there is no cache to send.
 4. The cache of every token but the last, as the bytes of the tensor `kv`, rank after rank.
+
+Modules, from the top layer down:
+
+- `sender`: the prefill side, which computes the cache and sends it.
+- `receiver`: the decode side, which loads the cache or recomputes it.
+- `endpoint`: what both sides have: the configuration, the cache layout and the buffer pool.
+- `connector`: the `KVConnector` that runs in vLLM's scheduler and workers.
+- `blocks`: copies blocks out of and into a worker's paged cache.
+- `buffers`: the host memory through which a cache passes between the stage and its workers.
+- `metrics`: counts loaded and recomputed caches.
 """

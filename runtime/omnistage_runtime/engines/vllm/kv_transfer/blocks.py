@@ -1,7 +1,7 @@
-"""A vLLM worker's paged cache, as opaque blocks: how they are laid out, and copying them out and in.
+"""Copies blocks out of and into a vLLM worker's paged KV cache.
 
-vLLM gives each layer as `[blocks, heads, tokens, content]`, whatever its order in memory. The inside of a
-block is up to the attention kernel, so blocks move whole, and only between workers with the same `layout`.
+vLLM presents each layer as `[blocks, heads, tokens, content]`, whatever its order in memory. The attention
+kernel defines what is inside a block. So blocks are copied whole, and only between equal layouts.
 """
 
 from collections.abc import Sequence
@@ -16,10 +16,12 @@ from omnistage_api import Json
 
 
 class UnsupportedCacheError(Exception):
-    """This model, or this platform's build of vLLM, keeps its cache in another way."""
+    """The model, or this platform's build of vLLM, has a KV cache that cannot be copied as blocks."""
 
 
 class PagedKvCache:
+    """One worker's KV cache as opaque blocks. Its `layout` holds all that defines their format."""
+
     def __init__(self, caches: dict[str, Any], config: Any, cache_config: Any) -> None:
         specs = [group.kv_cache_spec for group in cache_config.kv_cache_groups]
         if len(specs) != 1 or not kv_cache_interface.is_full_attention_spec(specs[0]):
@@ -32,7 +34,7 @@ class PagedKvCache:
                 raise UnsupportedCacheError(
                     "this build of vLLM does not give each layer as one tensor of blocks"
                 )
-        # As bytes, since not every device can index every type.
+        # The layers are viewed as bytes, because not every device can index every dtype.
         self._layers = [
             kv_cache_interface.group_kernel_blocks(caches[name], count).view(torch.uint8)
             for name in sorted(caches)
@@ -51,11 +53,12 @@ class PagedKvCache:
         }
 
     def save(self, block_ids: Sequence[int], file: IO[bytes]) -> None:
+        """Write these blocks to the file, layer after layer."""
         for layer in self._layers:
             file.write(layer[list(block_ids)].contiguous().cpu().numpy().data)
 
     def load(self, block_ids: Sequence[int], skipped: int, file: Any) -> None:
-        """Fill these blocks from what `save` wrote, less the first `skipped` blocks of each layer."""
+        """Fill these blocks from what `save` wrote, without the first `skipped` blocks of each layer."""
         for layer in self._layers:
             file.seek(skipped * layer[0].numel(), 1)
             staged = torch.empty((len(block_ids), *layer.shape[1:]), dtype=torch.uint8)
@@ -70,9 +73,9 @@ def _kernels(config: Any, caches: dict[str, Any]) -> list[str]:
     if current_platform.is_cpu():
         from vllm.v1.attention.backends import cpu_attn
 
-        # One backend, which packs a block in its own way for each instruction set.
+        # The CPU backend packs a block differently for each instruction set.
         names.append(cpu_attn._get_attn_isa(config.model_config.dtype, config.cache_config.block_size))
     elif current_platform.is_rocm():
-        # Generations of these devices read the same eight bits as different numbers.
+        # The FP8 format differs between generations of these devices.
         names.append(str(current_platform.fp8_dtype()))
     return names

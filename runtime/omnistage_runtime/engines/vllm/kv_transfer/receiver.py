@@ -1,4 +1,4 @@
-"""The second stage's side: pass on what the first has said, load its cache or do without, and finish."""
+"""The decode side of a KV cache transfer."""
 
 import asyncio
 import contextlib
@@ -11,154 +11,176 @@ from omnistage_api import Json
 from omnistage_runtime import input_stages, prompts
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.vllm import base, continuation, output_chunks
-from omnistage_runtime.engines.vllm.kv_transfer import buffers, endpoint, metrics
+from omnistage_runtime.engines.vllm.kv_transfer import metrics
+from omnistage_runtime.engines.vllm.kv_transfer.buffers import KvBuffer
+from omnistage_runtime.engines.vllm.kv_transfer.endpoint import KvEndpoint, transfer_params
 from omnistage_runtime.errors import RequestError
 
 logger = logging.getLogger(__name__)
 
-_SENDERS_FAILURES = {
+_SENDER_FAILURES = {
     "too_large": "it is larger than the sender's max_waiting_bytes",
     "not_saved": "the sender's workers could not copy it",
 }
 
 
-class _UnusableError(Exception):
-    """Its arguments are one of `metrics.REASONS`, and words for the log that fit any request."""
+class _UnusableCacheError(Exception):
+    """Its arguments are one of `metrics.REASONS`, and an explanation that names no particular request."""
 
 
 class KvReceiver:
-    def __init__(self, engine: base.VllmEngine, own: endpoint.KvEndpoint) -> None:
-        self._engine, self._endpoint, self._stage = engine, own, engine.context.stage.model_stage
-        self._explained: set[str] = set()
+    """Passes on what the sender has generated, loads its cache or recomputes it, and generates the rest."""
+
+    def __init__(self, engine: base.VllmEngine, endpoint: KvEndpoint) -> None:
+        self._engine = engine
+        self._endpoint = endpoint
+        self._stage = engine.context.stage.model_stage
+        self._logged: set[str] = set()
         # A series that starts at 0 has a rate from its first failure on.
         for reason in metrics.REASONS:
             metrics.RECOMPUTED.labels(self._stage, reason)
 
     def generate(
-        self, asked: Json, inputs: AsyncIterator[Chunk], said: Sequence[Chunk] = ()
+        self, requested: Json, inputs: AsyncIterator[Chunk], emitted: Sequence[Chunk] = ()
     ) -> AsyncGenerator[Chunk, None]:
-        """The whole answer, beginning with a chunk for each that an earlier attempt has `said`."""
-        return self._resume(asked, inputs, [*said]) if said else self._begin(asked, inputs)
+        """Return the whole completion. It begins with a chunk for each that an earlier attempt `emitted`."""
+        if emitted:
+            return self._resume(requested, inputs, list(emitted))
+        return self._start(requested, inputs)
 
-    async def _order(self, asked: Json, inputs: AsyncIterator[Chunk]) -> tuple[list[int], SamplingParams]:
-        head = await _next(inputs)
-        sampling = self._engine.sampling(asked | head.meta["sampling"])
-        return head.tensors["prompt"].tolist(), continuation.seeded(sampling)
+    async def _read_prompt(
+        self, requested: Json, inputs: AsyncIterator[Chunk]
+    ) -> tuple[list[int], SamplingParams]:
+        chunk = await _next_chunk(inputs)
+        sampling = self._engine.sampling(requested | chunk.meta["sampling"])
+        return chunk.tensors["prompt"].tolist(), continuation.ensure_seed(sampling)
 
     async def _resume(
-        self, asked: Json, inputs: AsyncIterator[Chunk], said: list[Chunk]
+        self, requested: Json, inputs: AsyncIterator[Chunk], emitted: list[Chunk]
     ) -> AsyncGenerator[Chunk, None]:
-        """The sender's cache ends with the prompt, so this stage computes its own."""
-        tokens, sampling = await self._order(asked, inputs)
+        """The sender's cache ends with the prompt, so it is discarded and this stage computes its own."""
+        tokens, sampling = await self._read_prompt(requested, inputs)
         async for _ in inputs:
             pass
         prompt, _ = await self._engine.prepare(prompts.ArPrompt(token_ids=tokens), {})
-        async with contextlib.aclosing(continuation.answer(self._engine, prompt, sampling, said)) as chunks:
+        completion = continuation.generate(self._engine, prompt, sampling, emitted)
+        async with contextlib.aclosing(completion) as chunks:
             async for chunk in chunks:
                 yield chunk
 
-    async def _begin(self, asked: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
-        tokens, sampling = await self._order(asked, inputs)
-        given = len(tokens)
-        while "offer" not in (chunk := await _next(inputs)).meta:
+    async def _start(self, requested: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
+        tokens, sampling = await self._read_prompt(requested, inputs)
+        prompt_length = len(tokens)
+        chunk = await _next_chunk(inputs)
+        while "offer" not in chunk.meta:
             tokens += chunk.meta["token_ids"]
             yield Chunk(chunk.text, meta=chunk.meta)
             if "finish_reason" in chunk.meta:
                 return
-        made = len(tokens) - given
-        if sampling.max_tokens and made >= sampling.max_tokens:
-            yield Chunk(meta={"finish_reason": "length", "usage": output_chunks.usage(given, made)})
+            chunk = await _next_chunk(inputs)
+        generated = len(tokens) - prompt_length
+        if sampling.max_tokens and generated >= sampling.max_tokens:
+            usage = output_chunks.usage(prompt_length, generated)
+            yield Chunk(meta={"finish_reason": "length", "usage": usage})
             return
-        sampling.max_tokens = sampling.max_tokens and sampling.max_tokens - made
-        sampling.min_tokens = max(sampling.min_tokens - made, 0)
+        continuation.reduce_token_limits(sampling, generated)
         input_stages.release()
         async with (
-            self._receiving(chunk.meta["offer"], inputs, len(tokens) - 1) as buffer,
-            contextlib.aclosing(self._finish(tokens, given, sampling, buffer)) as chunks,
+            self._receive_cache(chunk.meta["offer"], inputs, len(tokens) - 1) as buffer,
+            contextlib.aclosing(self._decode(tokens, prompt_length, sampling, buffer)) as chunks,
         ):
             async for chunk in chunks:
                 yield chunk
 
     @contextlib.asynccontextmanager
-    async def _receiving(
+    async def _receive_cache(
         self, offer: Json, inputs: AsyncIterator[Chunk], tokens: int
-    ) -> AsyncIterator[buffers.KvBuffer | None]:
-        """The whole cache, or None. Either way it is read to its end, or the sender would wait for credit."""
+    ) -> AsyncIterator[KvBuffer | None]:
+        """Provide the whole cache, or None if it cannot be used.
+
+        In both cases the input is read to its end, or the sender would wait for flow-control credit.
+        """
         with self._endpoint.allocate(tokens) as buffer:
-            reading = asyncio.create_task(_read(inputs, buffer))
+            reading = asyncio.create_task(_read_into(buffer, inputs))
             try:
                 try:
-                    self._check(offer, buffer)
-                    await self._wait(reading, buffer)
-                except _UnusableError as error:
+                    self._check_offer(offer, buffer)
+                    await self._wait_for_cache(reading, buffer)
+                except _UnusableCacheError as error:
                     self._endpoint.pool.release(buffer)
-                    self._recompute(*error.args)
+                    self._record_recompute(*error.args)
                 yield buffer if buffer.is_full() else None
                 await reading
             finally:
                 reading.cancel()
                 await asyncio.wait([reading])
 
-    def _check(self, offer: Json, buffer: buffers.KvBuffer) -> None:
-        own, other = self._endpoint.layout, offer["layout"]
-        if differing := [key for key in own | other if own.get(key) != other.get(key)]:
-            told = (f"{key} is {other.get(key)} there and {own.get(key)} here" for key in differing)
-            raise _UnusableError("mismatch", "; ".join(told))
+    def _check_offer(self, offer: Json, buffer: KvBuffer) -> None:
+        own = self._endpoint.layout
+        other = offer["layout"]
+        differences = [
+            f"{key} is {other.get(key)} there and {own.get(key)} here"
+            for key in own | other
+            if own.get(key) != other.get(key)
+        ]
+        if differences:
+            raise _UnusableCacheError("mismatch", "; ".join(differences))
         if failure := offer["failure"]:
-            raise _UnusableError(failure, _SENDERS_FAILURES[failure])
+            raise _UnusableCacheError(failure, _SENDER_FAILURES[failure])
         if buffer.size > self._endpoint.pool.limit:
-            raise _UnusableError("too_large", "it is larger than this stage's max_waiting_bytes")
+            raise _UnusableCacheError("too_large", "it is larger than this stage's max_waiting_bytes")
 
-    async def _wait(self, reading: asyncio.Task[None], buffer: buffers.KvBuffer) -> None:
+    async def _wait_for_cache(self, reading: asyncio.Task[None], buffer: KvBuffer) -> None:
         seconds = self._endpoint.config.recv_timeout
         await asyncio.wait([reading], timeout=seconds)
         if not reading.done():
-            late = "it was still on its way" if buffer.settled.is_set() else "max_waiting_bytes left no room"
-            raise _UnusableError("timeout", f"after the recv_timeout of {seconds:g} s, {late}")
+            if buffer.granted_or_closed.is_set():
+                cause = "it was still on its way"
+            else:
+                cause = "other caches still filled max_waiting_bytes"
+            raise _UnusableCacheError("timeout", f"after the recv_timeout of {seconds:g} s, {cause}")
         if not buffer.is_full():
-            raise _UnusableError("broken", "it did not arrive whole")
+            raise _UnusableCacheError("broken", "it did not arrive whole")
 
-    async def _finish(
-        self, tokens: list[int], given: int, sampling: SamplingParams, buffer: buffers.KvBuffer | None
+    async def _decode(
+        self, tokens: list[int], prompt_length: int, sampling: SamplingParams, buffer: KvBuffer | None
     ) -> AsyncGenerator[Chunk, None]:
         prompt, _ = await self._engine.prepare(prompts.ArPrompt(token_ids=tokens), {})
+        cached_tokens = len(tokens) - 1
         if buffer:
-            sampling.extra_args = (sampling.extra_args or {}) | endpoint.transfer_params(
-                buffer, len(tokens) - 1
-            )
-        made = len(tokens) - given
+            sampling.extra_args = (sampling.extra_args or {}) | transfer_params(buffer, cached_tokens)
+        generated = len(tokens) - prompt_length
         async with contextlib.aclosing(self._engine.run(prompt, sampling)) as outputs:
             async for output in outputs:
                 if buffer:
+                    # By the first output, the workers have copied the cache or have failed to.
                     self._endpoint.pool.release(buffer)
-                    self._count(output.num_cached_tokens >= len(tokens) - 1)
                     buffer = None
-                made += len(output.outputs[0].token_ids)
-                yield output_chunks.as_chunk(output, given, made)
+                    if output.num_cached_tokens >= cached_tokens:
+                        metrics.LOADED.labels(self._stage).inc()
+                    else:
+                        self._record_recompute("not_loaded", "this stage's workers could not copy it")
+                generated += len(output.outputs[0].token_ids)
+                yield output_chunks.as_chunk(output, prompt_length, generated)
 
-    def _count(self, loaded: bool) -> None:
-        if loaded:
-            metrics.LOADED.labels(self._stage).inc()
-        else:
-            self._recompute("not_loaded", "this stage's workers could not copy it")
-
-    def _recompute(self, reason: str, why: str) -> None:
+    def _record_recompute(self, reason: str, explanation: str) -> None:
         metrics.RECOMPUTED.labels(self._stage, reason).inc()
-        if why not in self._explained:
-            self._explained.add(why)
+        if explanation not in self._logged:
+            self._logged.add(explanation)
             logger.warning(
-                "Recomputing a KV cache (%s): %s. Further such cases are only counted.", reason, why
+                "Recomputing a KV cache (%s): %s. Further such cases are only counted.", reason, explanation
             )
 
 
-async def _next(inputs: AsyncIterator[Chunk]) -> Chunk:
-    if (chunk := await anext(inputs, None)) is None:
+async def _next_chunk(inputs: AsyncIterator[Chunk]) -> Chunk:
+    chunk = await anext(inputs, None)
+    if chunk is None:
         raise RequestError("The stage before ended without handing the request over.", 500)
     return chunk
 
 
-async def _read(inputs: AsyncIterator[Chunk], buffer: buffers.KvBuffer) -> None:
-    await buffer.settled.wait()
+async def _read_into(buffer: KvBuffer, inputs: AsyncIterator[Chunk]) -> None:
+    await buffer.granted_or_closed.wait()
     with contextlib.suppress(RequestError):
-        async for piece in inputs:
-            buffer.append(piece.tensors["kv"].data)
+        async for chunk in inputs:
+            buffer.append(chunk.tensors["kv"].data)

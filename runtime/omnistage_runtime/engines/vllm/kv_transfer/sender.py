@@ -1,4 +1,4 @@
-"""The first stage's side: make its part of the answer, if it has one, and then give away the cache."""
+"""The prefill side of a KV cache transfer."""
 
 import contextlib
 from collections.abc import AsyncGenerator
@@ -10,30 +10,38 @@ from omnistage_api import Json
 from omnistage_runtime import prompts
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.vllm import base, output_chunks
-from omnistage_runtime.engines.vllm.kv_transfer import buffers, endpoint
+from omnistage_runtime.engines.vllm.kv_transfer.buffers import KvBuffer
+from omnistage_runtime.engines.vllm.kv_transfer.endpoint import KvEndpoint, transfer_params
 
-_PIECE_BYTES = 4 << 20
+_CHUNK_BYTES = 4 << 20
 # Enough tokens to hold the last character, and the word before it.
-_CONTEXT = 8
+_TAIL_TOKENS = 8
+# What a tokenizer decodes an incomplete UTF-8 sequence to.
+_REPLACEMENT_CHARACTER = "\ufffd"
 
 
 class KvSender:
-    def __init__(self, engine: base.VllmEngine, own: endpoint.KvEndpoint) -> None:
-        self._engine, self._endpoint, self._criteria = engine, own, own.config.kv_transfer_criteria
-        self._trigger = self._criteria.token_id if self._criteria else None
+    """Generates the start of the completion, if it is configured to, and then sends the cache."""
+
+    def __init__(self, engine: base.VllmEngine, endpoint: KvEndpoint) -> None:
+        self._engine = engine
+        self._endpoint = endpoint
+        self._criteria = endpoint.config.kv_transfer_criteria
+        self._trigger_token = self._criteria.token_id if self._criteria else None
 
     @property
     def only_prefills(self) -> bool:
         return self._criteria is not None and self._criteria.type == "prefill_finished"
 
-    async def generate(self, built: prompts.ArPrompt, asked: Json) -> AsyncGenerator[Chunk, None]:
-        prompt, sampling = await self._engine.prepare(built, asked)
+    async def generate(self, ar_prompt: prompts.ArPrompt, requested: Json) -> AsyncGenerator[Chunk, None]:
+        """Yield the chunks that the package's docstring lists."""
+        prompt, sampling = await self._engine.prepare(ar_prompt, requested)
         tokens = list(prompt["prompt_token_ids"])
-        given = len(tokens)
-        yield Chunk(tensors={"prompt": np.array(tokens, np.int32)}, meta={"sampling": built.sampling})
+        prompt_length = len(tokens)
+        yield Chunk(tensors={"prompt": np.array(tokens, np.int32)}, meta={"sampling": ar_prompt.sampling})
         if not self.only_prefills:
-            most = (asked | built.sampling).get("max_tokens")
-            async with contextlib.aclosing(self._begin(prompt, sampling, most)) as chunks:
+            max_tokens = (requested | ar_prompt.sampling).get("max_tokens")
+            async with contextlib.aclosing(self._generate_own_part(prompt, sampling, max_tokens)) as chunks:
                 async for chunk in chunks:
                     tokens += chunk.meta["token_ids"]
                     yield chunk
@@ -41,65 +49,72 @@ class KvSender:
                         return
         # The receiver must compute the last token in any case, to sample the next.
         with self._endpoint.allocate(len(tokens) - 1) as buffer:
-            offer = {"layout": self._endpoint.layout, "failure": await self._save(tokens, buffer)}
-            yield Chunk(meta={"offer": offer, "usage": output_chunks.usage(given, len(tokens) - given)})
-            for piece in () if offer["failure"] else buffer.pieces(_PIECE_BYTES):
-                yield Chunk(tensors={"kv": np.frombuffer(piece, np.uint8)})
+            failure = await self._save_cache(tokens, buffer)
+            offer = {"layout": self._endpoint.layout, "failure": failure}
+            usage = output_chunks.usage(prompt_length, len(tokens) - prompt_length)
+            yield Chunk(meta={"offer": offer, "usage": usage})
+            if not failure:
+                for piece in buffer.pieces(_CHUNK_BYTES):
+                    yield Chunk(tensors={"kv": np.frombuffer(piece, np.uint8)})
 
-    async def _save(self, tokens: list[int], buffer: buffers.KvBuffer) -> str | None:
-        """Fill the parcel, or say why not. What this stage has just generated comes from its prefix cache."""
+    async def _save_cache(self, tokens: list[int], buffer: KvBuffer) -> str | None:
+        """Fill the buffer, or return why that failed. Tokens just generated hit the prefix cache."""
         if buffer.size > self._endpoint.pool.limit:
             return "too_large"
-        await buffer.settled.wait()
+        await buffer.granted_or_closed.wait()
         prompt, _ = await self._engine.prepare(prompts.ArPrompt(token_ids=tokens), {})
-        sampling = SamplingParams(
-            max_tokens=1, temperature=0, extra_args=endpoint.transfer_params(buffer, len(tokens) - 1)
-        )
+        extra_args = transfer_params(buffer, len(tokens) - 1)
+        sampling = SamplingParams(max_tokens=1, temperature=0, extra_args=extra_args)
         async with contextlib.aclosing(self._engine.run(prompt, sampling)) as outputs:
             async for _ in outputs:
                 pass
         return None if buffer.is_full() else "not_saved"
 
-    async def _begin(
-        self, prompt: Json, sampling: SamplingParams, most: int | None
+    async def _generate_own_part(
+        self, prompt: Json, sampling: SamplingParams, request_max_tokens: int | None
     ) -> AsyncGenerator[Chunk, None]:
-        """This stage's part. Its last chunk has a `finish_reason` only if that is the end of the answer."""
+        """Yield this stage's tokens. The last chunk has a `finish_reason` only if the completion ends."""
         tokens = list(prompt["prompt_token_ids"])
-        given = sent = len(tokens)
-        most = most or self._endpoint.layout["max_model_len"] - given
-        sampling.max_tokens = min(sampling.max_tokens or most, most)
-        trigger = None if self._trigger in sampling.stop_token_ids else self._trigger
-        sampling.stop_token_ids = [*sampling.stop_token_ids, *([] if trigger is None else [trigger])]
+        prompt_length = len(tokens)
+        sent = len(tokens)
+        max_tokens = request_max_tokens or self._endpoint.layout["max_model_len"] - prompt_length
+        sampling.max_tokens = min(sampling.max_tokens or max_tokens, max_tokens)
+        # If the trigger is also one of the request's stop tokens, it ends the whole completion.
+        trigger = None if self._trigger_token in sampling.stop_token_ids else self._trigger_token
+        if trigger is not None:
+            sampling.stop_token_ids = [*sampling.stop_token_ids, trigger]
         async with contextlib.aclosing(self._engine.run(prompt, sampling)) as outputs:
             async for output in outputs:
-                step = output.outputs[0]
-                tokens += step.token_ids
-                text, ending = step.text, step.finish_reason
-                if triggered := trigger is not None and step.stop_reason == trigger:
-                    text += self._last_text(tokens, sampling)
-                if triggered or ending == "length":
-                    ending = "length" if len(tokens) - given >= most else None
-                whole = len(tokens) if ending else self._whole(tokens, sent)
-                meta: Json = {"token_ids": tokens[sent:whole]}
-                if ending:
-                    meta |= {"finish_reason": ending, "usage": output_chunks.usage(given, whole - given)}
-                sent = whole
+                delta = output.outputs[0]
+                tokens += delta.token_ids
+                text = delta.text
+                finish_reason = delta.finish_reason
+                is_triggered = trigger is not None and delta.stop_reason == trigger
+                if is_triggered:
+                    text += self._last_token_text(tokens, sampling)
+                if is_triggered or finish_reason == "length":
+                    finish_reason = "length" if len(tokens) - prompt_length >= max_tokens else None
+                end = len(tokens) if finish_reason else self._last_character_boundary(tokens, sent)
+                meta: Json = {"token_ids": tokens[sent:end]}
+                if finish_reason:
+                    meta["finish_reason"] = finish_reason
+                    meta["usage"] = output_chunks.usage(prompt_length, end - prompt_length)
+                sent = end
                 yield Chunk(text, meta=meta)
 
-    def _whole(self, tokens: list[int], least: int) -> int:
-        """How many tokens end on a whole character. vLLM cannot take up a text in the middle of one."""
-        ends = range(len(tokens), least, -1)
-        return next((end for end in ends if not self._tail(tokens, end).endswith("\ufffd")), least)
+    def _last_character_boundary(self, tokens: list[int], minimum: int) -> int:
+        """Return how many tokens end on a whole character. vLLM cannot continue from inside a character."""
+        for end in range(len(tokens), minimum, -1):
+            tail = self._engine.tokenizer.decode(tokens[max(end - _TAIL_TOKENS, 0) : end])
+            if not tail.endswith(_REPLACEMENT_CHARACTER):
+                return end
+        return minimum
 
-    def _tail(self, tokens: list[int], end: int) -> str:
-        return str(self._engine.tokenizer.decode(tokens[max(end - _CONTEXT, 0) : end]))
-
-    def _last_text(self, tokens: list[int], sampling: SamplingParams) -> str:
-        """vLLM leaves out the text of a token that stops it, but this one is in the middle of the answer."""
+    def _last_token_text(self, tokens: list[int], sampling: SamplingParams) -> str:
+        """Return the trigger's text. vLLM omits a stop token's text, but the completion goes on after it."""
         if sampling.include_stop_str_in_output:
             return ""
-        before, after = (
-            self._engine.tokenizer.decode(each, skip_special_tokens=sampling.skip_special_tokens)
-            for each in (tokens[-_CONTEXT:-1], tokens[-_CONTEXT:])
-        )
-        return str(after.removeprefix(before.rstrip("\ufffd")))
+        tokenizer = self._engine.tokenizer
+        before = tokenizer.decode(tokens[-_TAIL_TOKENS:-1], skip_special_tokens=sampling.skip_special_tokens)
+        after = tokenizer.decode(tokens[-_TAIL_TOKENS:], skip_special_tokens=sampling.skip_special_tokens)
+        return str(after.removeprefix(before.rstrip(_REPLACEMENT_CHARACTER)))
