@@ -1,4 +1,13 @@
-"""Sorts the manual's YAML by what it is. What fits no kind, or several, is an error."""
+"""Classifies the manual's YAML blocks, so that each can be given to the tool that would read it.
+
+The first line of a block can say what it is:
+
+- `# From FILE`: a quotation, which that file must contain.
+- `# Over FILE`: a fragment to merge into that manifest. Other fragments are merged into deploy/voice.yaml.
+- `# A deploy file of vLLM-Omni`: input for `omnistage import`.
+
+Any other block must be whole Kubernetes objects, a fragment of a pipeline's spec, or Helm values.
+"""
 
 import re
 from typing import NamedTuple
@@ -17,17 +26,20 @@ _VALUES_KEYS = set(yaml.safe_load((CHART / "values.yaml").read_text()))
 
 
 class Example(NamedTuple):
+    """One document of a YAML block, with the kind that decides how it is checked."""
+
     kind: str
     body: object
 
 
 def blocks():
-    """Those marked as YAML, and any that holds an object, as a shell's here-document may."""
+    """Return the blocks that are marked as YAML or that hold an object, as a here-document may."""
     every = (block for page in pages.ALL for block in pages.blocks(page))
-    return [each for each in every if each.language in ("yaml", "yml") or "apiVersion" in each.text]
+    return [block for block in every if block.language in ("yaml", "yml") or "apiVersion" in block.text]
 
 
 def of(block):
+    """Return the block's examples. Raise ValueError if it fits no kind, or more than one."""
     if block.language not in ("yaml", "yml"):
         raise ValueError("an object belongs in a block of its own, marked as yaml")
     if quoted := re.match(r"# From (\S+)\n", block.text):
@@ -47,18 +59,17 @@ def _classified(body, base):
     keys = set(body) if isinstance(body, dict) else {None}
     if keys >= {"apiVersion", "kind"}:
         return Example("pipeline" if body["kind"] == "OmniPipeline" else "object", body)
-    is_fragment, is_values = keys == {"spec"} or keys <= _SPEC_KEYS, keys <= _VALUES_KEYS
+    is_fragment = keys == {"spec"} or keys <= _SPEC_KEYS
+    is_values = keys <= _VALUES_KEYS
     if is_fragment == is_values:
         raise ValueError("it must be whole objects, a fragment of a pipeline's spec, or Helm values")
-    return (
-        Example("values", body)
-        if is_values
-        else Example("pipeline", _laid_over(base, body.get("spec", body)))
-    )
+    if is_values:
+        return Example("values", body)
+    return Example("pipeline", _merged_into(base, body.get("spec", body)))
 
 
-def _laid_over(name, fragment):
-    """Mappings merge, and lists replace. A new topology leaves nothing of the base that names its stages."""
+def _merged_into(name, fragment):
+    """Return the named manifest with the fragment merged in. A new topology keeps only the base's model."""
     base = yaml.load((paths.ROOT / name).read_text(), yaml.CSafeLoader)
     if "topology" in fragment:
         base["spec"] = {"model": base["spec"]["model"]}

@@ -12,6 +12,8 @@ _FENCED = re.compile(r"^ *(```+|~~~+) *(\w*)[^\n]*\n(.*?)^ *\1 *$", re.MULTILINE
 
 
 class Block(NamedTuple):
+    """A fenced code block. `place` is its page and line number."""
+
     place: str
     language: str
     text: str
@@ -30,11 +32,12 @@ def blocks(page):
 
 
 def prose(page):
+    """Return the page's text without its code blocks."""
     return _FENCED.sub("", page.read_text())
 
 
 def shell_lines(page):
-    """Each whole, and in a transcript only those after a prompt."""
+    """Yield the page's shell commands, with continuation lines joined and a transcript's output left out."""
     for block in blocks(page):
         lines = block.text.replace("\\\n", " ").splitlines()
         if block.language in ("sh", "bash", "shell"):

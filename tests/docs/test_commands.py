@@ -17,7 +17,7 @@ parser = functools.cache(main._parser)
 
 
 def arguments(line):
-    """Those of the line's `omnistage` command, up to a comment, a pipe or a redirection."""
+    """Return the arguments of the line's `omnistage` command, up to a comment, a pipe or a redirection."""
     if found := _COMMAND.search(line.strip()):
         words = shlex.shlex(found[1], posix=True, punctuation_chars=True)
         words.whitespace_split = True
@@ -58,7 +58,7 @@ def test_whole_commands_parse(page):
 
 @each_page
 def test_commands_in_a_sentence_have_those_flags(page, capsys):
-    """They may leave out what is required, so they are held against the command's help."""
+    """Such a command may omit required arguments, so its flags are compared with `--help`."""
     for span in spans(page):
         if words := arguments(span):
             command = words[:2] if words[0] == "rollout" else words[:1]

@@ -9,7 +9,7 @@ from tests.docs import pages
 
 def anchors(page):
     headings = re.findall(r"^#+ (.*)$", pages.prose(page), re.MULTILINE)
-    return {re.sub(r"[^\w\- ]", "", each.lower()).replace(" ", "-") for each in headings}
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def links(page):

@@ -1,4 +1,4 @@
-"""Every YAML block of the manual, put before what would read it: the planner, Helm or the API server."""
+"""Every YAML block of the manual is accepted by the planner, Helm or the API server."""
 
 import contextlib
 import json
@@ -11,20 +11,20 @@ from omnistage.main import main
 from tests import objects
 from tests.docs import examples, pages
 
-_ROOM = {"cpu": 256, "memory": "2Ti", "rdma/hca_shared_devices_a": 8}
+_CAPACITY = {"cpu": 256, "memory": "2Ti", "rdma/hca_shared_devices_a": 8}
 _CLAIM = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "spec": {"accessModes": ["ReadWriteMany"]}}
 _ASCEND = {"node.kubernetes.io/npu.chip.name": "910B3"}
 
 
 def gpus(card):
     return objects.node(
-        card.lower(), {objects.GPU: 8} | _ROOM, objects.gpus("", card, 8)["metadata"]["labels"]
+        card.lower(), {objects.GPU: 8} | _CAPACITY, objects.gpus("", card, 8)["metadata"]["labels"]
     )
 
 
 FLEET = [
     *map(gpus, ("H200", "H100", "L4")),
-    objects.node("ascend", {objects.NPU: 8} | _ROOM, _ASCEND),
+    objects.node("ascend", {objects.NPU: 8} | _CAPACITY, _ASCEND),
     *(
         _CLAIM | {"metadata": {"name": name, "namespace": "default"}}
         for name in ("models", "voices", "weights")
@@ -32,15 +32,15 @@ FLEET = [
 ]
 
 
-def each(*kinds):
-    """A block that cannot be sorted is left to the first test, which fails on it."""
+def examples_of(*kinds):
+    """Yield the examples of these kinds. A block of no kind is skipped here, and fails the first test."""
     for block in examples.blocks():
         with contextlib.suppress(Exception):
             yield from ((block.place, one.body) for one in examples.of(block) if one.kind in kinds)
 
 
 def cases(kind):
-    return [pytest.param(body, id=place) for place, body in each(kind)]
+    return [pytest.param(body, id=place) for place, body in examples_of(kind)]
 
 
 @pytest.fixture
@@ -83,9 +83,8 @@ def test_any_other_block_is_an_error(language, text):
 @pytest.mark.parametrize("manifest", cases("pipeline"))
 def test_a_pipeline_is_placed_with_no_warning(manifest, plan):
     """Apart from the advice to state a model's size, which an example on another subject leaves out."""
-    assert [
-        each for each in plan(json.dumps(manifest))["warnings"] if "set its weightsSize" not in each
-    ] == []
+    warnings = plan(json.dumps(manifest))["warnings"]
+    assert [warning for warning in warnings if "set its weightsSize" not in warning] == []
 
 
 @pytest.mark.parametrize("text", cases("deploy file"))
@@ -110,13 +109,13 @@ def test_the_api_server_accepts_every_object():
     with sandbox.control_plane() as cluster:
         cluster.kubectl("create", "--filename", paths.ROOT / "crds")
         cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
-        bodies = list(each("pipeline", "object"))
+        bodies = list(examples_of("pipeline", "object"))
         for namespace in {body["metadata"].get("namespace", "default") for _, body in bodies} - {"default"}:
             cluster.kubectl("create", "namespace", namespace)
-        refused = {}
+        rejected = {}
         for place, body in bodies:
             flags = "--dry-run=server", "--validate=strict", "--filename=-"
             if (result := cluster.kubectl("create", *flags, input=json.dumps(body), check=False)).returncode:
-                refused[place] = result.stderr
+                rejected[place] = result.stderr
     assert bodies
-    assert refused == {}
+    assert rejected == {}

@@ -11,7 +11,9 @@ from tests.docs import examples, pages
 
 def test_the_connector_examples_get_the_connectors_that_they_promise():
     blocks = [
-        each for each in pages.blocks(paths.ROOT / "docs/concepts/connectors.md") if each.language == "yaml"
+        block
+        for block in pages.blocks(paths.ROOT / "docs/concepts/connectors.md")
+        if block.language == "yaml"
     ]
     for block, connector in zip(blocks, ["MooncakeTransferEngineConnector", "NixlConnector"], strict=True):
         spec = loader.parse(examples.of(block)[0].body).spec

@@ -32,7 +32,7 @@ def test_each_field_of_the_crds_has_a_row_with_its_meaning():
         yaml.load(text, yaml.CSafeLoader)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
         for text in crd.files().values()
     ]
-    assert set(rows) == {each for root in roots for part in root.values() for each in fields(part)}
+    assert set(rows) == {field for root in roots for part in root.values() for field in fields(part)}
 
 
 @pytest.mark.parametrize("kind", [int, policies.Rollout])
