@@ -39,7 +39,7 @@ test-fast: venv  ## Run the tests that start no cluster, model or stage process
 test-newest:  ## Run those and a media round trip on the wheel, with the newest Python and dependencies
 	@$(PYTHON) -m hack.install newest
 	env -u PYTHONPATH build/newest/bin/pytest -q $(FAST)
-	env -u PYTHONPATH build/newest/bin/pytest -q tests/packaging/test_media_round_trip.py
+	env -u PYTHONPATH build/newest/bin/pytest -q tests/integration/packaging/test_media_round_trip.py
 
 bench: install  ## Run every benchmark, and write build/bench/results.json and plots (about 55 minutes)
 	@$(PYTHON) -m hack.install bench

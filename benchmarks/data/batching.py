@@ -10,7 +10,7 @@ from benchmarks import duel
 from benchmarks.data import decoders
 from omnistage_api import Json
 from omnistage_runtime.engines import code2wav
-from tests.code2wav import tiny_snac
+from tests.support.code2wav import tiny_snac
 
 REQUESTS, ROUNDS = 4, 4
 

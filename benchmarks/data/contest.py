@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 from benchmarks.data.trial import Trial
 from hack import paths
 from omnistage_api.contract import native_connectors
-from tests.omni import inside
+from tests.support.vllm_omni import inside
 
 OURS, UPSTREAM, LIMIT = "Omnistage", "vLLM-Omni", "the limit"
 

@@ -16,7 +16,7 @@ from benchmarks import duel
 from hack import paths
 from omnistage_api import Json
 from omnistage_runtime.processors import sentences
-from tests.runtime import commands, support
+from tests.support.runtime import commands, support
 
 SENTENCES, ROUNDS = 5, 4
 QUESTION = {"model": "voice", "messages": [{"role": "user", "content": "Tell me a story about a fox."}]}

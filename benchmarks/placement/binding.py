@@ -9,7 +9,7 @@ from benchmarks.figures import Goal
 from benchmarks.placement import packing
 from benchmarks.placement.rig import WAYS, Rig, Widths, started
 from omnistage_api import Json
-from tests import objects
+from tests.support import objects
 
 _ROUNDS = 4
 

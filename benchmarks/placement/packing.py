@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks.placement.rig import WAYS, Rig, Widths, started
 from omnistage_api import Json
 from omnistage_operator import kube, names
-from tests import objects
+from tests.support import objects
 
 MIXED: list[Widths] = [*[[1]] * 6, *[[1, 1]] * 3, [2, 2], [8], *[[2, 4]] * 2]
 

@@ -9,8 +9,8 @@ from benchmarks import duel
 from benchmarks.figures import Goal
 from omnistage_api import Json, loader
 from omnistage_operator.dry_run import preview
-from tests import objects
-from tests.operator import world
+from tests.support import objects
+from tests.support.operator import world
 
 _SIZES = (5000, 500)
 _ROUNDS = 6

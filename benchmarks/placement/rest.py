@@ -9,8 +9,8 @@ from benchmarks.placement import packing
 from benchmarks.placement.rig import Rig, as_pipeline, started
 from omnistage_api import Json
 from omnistage_operator import kube as operator_kube
-from tests import kube, objects
-from tests.cluster.kubelet import Kubelets
+from tests.support import kube, objects
+from tests.support.control_plane.kubelet import Kubelets
 
 _NODES = 1000
 _PIPELINES = 200

@@ -12,9 +12,9 @@ from typing import Any
 from hack import sandbox
 from omnistage_api import Json
 from omnistage_operator import names
-from tests import kube, objects
-from tests.cluster import installation
-from tests.operator import world
+from tests.support import kube, objects
+from tests.support.control_plane import installation
+from tests.support.operator import world
 
 Widths = Sequence[int]
 """A pipeline, as the number of GPUs of each stage."""

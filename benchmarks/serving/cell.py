@@ -10,8 +10,8 @@ from benchmarks.figures import Goal
 from benchmarks.serving import clients, servers
 from omnistage_api import Json
 from omnistage_runtime.vllm_omni import credentials
-from tests.omni import servers as tiny
-from tests.omni import upstream
+from tests.support.vllm_omni import servers as tiny
+from tests.support.vllm_omni import upstream
 
 ROUNDS = {1: 24, 4: 20}
 SPEED, FIRST = GOALS = {"audio seconds/s": Goal("at least", 0.97), "first audio, ms": None}

@@ -14,7 +14,7 @@ from benchmarks import tables
 from hack import paths
 from omnistage_api import Json, loader, resolve
 from omnistage_api.v1alpha1.pipeline import Accelerator
-from tests.runtime import commands
+from tests.support.runtime import commands
 
 OURS, RAY = "Omnistage", "Ray Serve"
 START_SECONDS = 600

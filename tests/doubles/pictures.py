@@ -13,7 +13,7 @@ import numpy as np
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import BusyError, RequestError
 from tests.doubles import engines
-from tests.runtime import support
+from tests.support.runtime import support
 
 WIDTH, HEIGHT, FPS, RATE = 64, 48, 8, 16_000
 LAST = {"image": "painter", "video": "filmer"}

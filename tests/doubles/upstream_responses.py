@@ -15,7 +15,7 @@ from starlette.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
 
 from tests.doubles import pictures
-from tests.runtime import support
+from tests.support.runtime import support
 
 SAMPLE_RATE = 44_100
 """Not the native gateway's rate, so that audio played at that one has the wrong length."""

@@ -6,8 +6,7 @@ import itertools
 import pytest
 
 from hack import sandbox
-from tests import kube
-from tests.docs import readme
+from tests.support import kube, readme
 
 _numbers = itertools.count()
 

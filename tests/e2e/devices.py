@@ -4,8 +4,8 @@ import contextlib
 import json
 
 from hack import sandbox
-from tests.kube import name
-from tests.objects import GPU, NPU
+from tests.support.kube import name
+from tests.support.objects import GPU, NPU
 
 _CARD = next(row.labels for row in sandbox.NODES if row.resource == GPU)
 

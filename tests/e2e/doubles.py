@@ -1,7 +1,7 @@
 """Puts the engines of tests/doubles into pods. They start in a second."""
 
 from hack import paths
-from tests.objects import pipeline
+from tests.support.objects import pipeline
 
 
 def doubles(name="demo", *, secret=None, **options):

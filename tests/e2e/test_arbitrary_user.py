@@ -10,13 +10,13 @@ import pytest
 
 from hack.sandbox import images
 from omnistage_api.v1alpha1 import pod_templates
-from tests.admission import limit_range
 from tests.e2e import devices, tiny
 from tests.e2e.doubles import doubles
 from tests.e2e.test_cells import paint
 from tests.e2e.test_operations import connected, stream, text_of
-from tests.kube import name
-from tests.objects import CHART
+from tests.support.admission import limit_range
+from tests.support.kube import name
+from tests.support.objects import CHART
 
 pytestmark = [pytest.mark.nodes, pytest.mark.slow]
 

@@ -14,8 +14,8 @@ from tests.doubles.upstream_api import sound
 from tests.e2e import devices, ports
 from tests.e2e.chaos import subjects
 from tests.e2e.tiny import connected, serving, tiny
-from tests.kube import name, uid
-from tests.objects import catalogued
+from tests.support.kube import name, uid
+from tests.support.objects import catalogued
 
 pytestmark = pytest.mark.nodes
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.diffusion import support
 from tests.e2e import tiny
+from tests.support.diffusion import support
 
 pytestmark = pytest.mark.nodes
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.e2e.chaos import subjects, traffic
 from tests.e2e.test_lifecycle import chain
-from tests.kube import uid
+from tests.support.kube import uid
 
 pytestmark = [pytest.mark.nodes, pytest.mark.slow]
 

@@ -10,8 +10,8 @@ import pytest
 from hack import paths
 from hack.sandbox import images
 from tests.e2e.chaos import subjects, traffic
-from tests.kube import name, uid
-from tests.objects import CHART
+from tests.support.kube import name, uid
+from tests.support.objects import CHART
 
 pytestmark = [pytest.mark.nodes, pytest.mark.slow]
 

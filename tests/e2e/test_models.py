@@ -1,6 +1,6 @@
 """Tiny Qwen3-Omni, HunyuanImage-3 and MiniMax-H3, with each stage on a node of its own.
 
-tests/omni compares their answers with those of one plain server.
+tests/support/vllm_omni compares their answers with those of one plain server.
 """
 
 import io
@@ -10,10 +10,10 @@ import av
 import pytest
 
 from tests.e2e.tiny import connected, serving, tiny
-from tests.kube import name
-from tests.omni import test_hunyuan_image3 as hunyuan
-from tests.omni import test_minimax_h3 as minimax
-from tests.omni import test_qwen3_omni as qwen
+from tests.integration.vllm_omni import test_hunyuan_image3 as hunyuan
+from tests.integration.vllm_omni import test_minimax_h3 as minimax
+from tests.integration.vllm_omni import test_qwen3_omni as qwen
+from tests.support.kube import name
 
 pytestmark = [pytest.mark.nodes, pytest.mark.slow]
 

@@ -6,7 +6,7 @@ import pytest
 
 from hack.demo import conversation
 from tests.e2e.doubles import doubles
-from tests.kube import name, uid
+from tests.support.kube import name, uid
 
 pytestmark = pytest.mark.nodes
 

@@ -6,8 +6,8 @@ import pytest
 from hack.demo import conversation
 from hack.sandbox.relay import relay
 from omnistage_api import wiring
-from tests.kv import pair
-from tests.runtime.support import says
+from tests.support.kv_transfer import pair
+from tests.support.runtime.support import says
 
 pytestmark = pytest.mark.nodes
 

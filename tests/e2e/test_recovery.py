@@ -9,12 +9,12 @@ import time
 import pytest
 
 from omnistage_api import quantities
-from tests import kube
 from tests.e2e import devices
 from tests.e2e.chaos import subjects, traffic
 from tests.e2e.doubles import doubles
-from tests.kube import name, uid
-from tests.runtime.support import metric
+from tests.support import kube
+from tests.support.kube import name, uid
+from tests.support.runtime.support import metric
 
 pytestmark = pytest.mark.nodes
 

@@ -9,9 +9,9 @@ import pytest
 from hack import sandbox
 from hack.demo import conversation
 from hack.sandbox import images
-from tests.docs import readme
-from tests.objects import GPU, NPU
-from tests.runtime.support import share
+from tests.support import readme
+from tests.support.objects import GPU, NPU
+from tests.support.runtime.support import share
 
 pytestmark = pytest.mark.nodes
 

@@ -1,10 +1,10 @@
-"""Puts the tiny checkpoints of tests/omni into pods."""
+"""Puts the tiny checkpoints of tests/support/vllm_omni into pods."""
 
 import contextlib
 
 from hack.demo import conversation
 from omnistage_api import loader, resolve
-from tests.omni import servers, upstream
+from tests.support.vllm_omni import servers, upstream
 
 
 def tiny(model, pipeline, layout, /, platform="cuda", **more):

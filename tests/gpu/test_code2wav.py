@@ -9,8 +9,8 @@ import pytest
 from omnistage_runtime.engines import code2wav
 from omnistage_runtime.engines.code2wav.shapes import GraphShapes
 from omnistage_runtime.engines.code2wav.windows import WindowConfig
-from tests.code2wav import support, tiny_snac
-from tests.code2wav.test_snac import library, load, mix
+from tests.support.code2wav import support, tiny_snac
+from tests.unit.runtime.engines.snac.test_engine import library, load, mix
 
 EXTRA = {"decode_batch_max_size": 4}
 

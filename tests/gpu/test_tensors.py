@@ -9,7 +9,7 @@ from omnistage_api.contract import native_connectors
 from omnistage_runtime import tensors
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import endpoints, handshake, libraries, streams
-from tests.connectors import rig
+from tests.support.connectors import rig
 
 TYPES = "bool uint8 int64 float16 bfloat16 float32 complex64 float8_e4m3fn float8_e5m2"
 CONNECTORS = [

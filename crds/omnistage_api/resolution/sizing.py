@@ -1,7 +1,7 @@
 """Each stage's final deploy values on one platform, by vLLM-Omni's precedence.
 
 Lowest first: `base_config`, pipeline-wide keys, the stage's keys, the platform's overlay, stage overrides,
-and for sampling, the topology's constraints. tests/upstream compares the result with upstream's own.
+and for sampling, the topology's constraints. tests/support/upstream compares the result with upstream's own.
 """
 
 from dataclasses import dataclass, replace

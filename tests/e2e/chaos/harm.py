@@ -5,7 +5,7 @@ import os
 import signal
 from pathlib import Path
 
-from tests.kube import name
+from tests.support.kube import name
 
 
 def processes(pod):

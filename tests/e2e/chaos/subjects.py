@@ -12,9 +12,9 @@ from omnistage_api.v1alpha1 import pod_templates
 from tests.e2e.chaos import traffic
 from tests.e2e.doubles import doubles
 from tests.e2e.tiny import tiny
-from tests.kube import name
-from tests.objects import DEPLOY
-from tests.omni import stand_ins
+from tests.support.kube import name
+from tests.support.objects import DEPLOY
+from tests.support.vllm_omni import stand_ins
 
 # The clients come in through this node, so it is never the one that is lost.
 DOORWAY = "sim-gpu"

@@ -7,9 +7,9 @@ from collections import Counter
 
 import pytest
 
-from tests.cluster.evictions import evict
 from tests.e2e.chaos import harm, subjects, traffic
-from tests.kube import name, uid
+from tests.support.control_plane.evictions import evict
+from tests.support.kube import name, uid
 
 pytestmark = pytest.mark.nodes
 

@@ -11,8 +11,8 @@ import pytest
 
 from tests.e2e import devices
 from tests.e2e.chaos import harm, subjects, traffic
-from tests.kube import name, uid
-from tests.objects import GPU
+from tests.support.kube import name, uid
+from tests.support.objects import GPU
 
 pytestmark = [pytest.mark.nodes, pytest.mark.chaos]
 

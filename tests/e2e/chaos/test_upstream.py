@@ -3,7 +3,7 @@
 import pytest
 
 from tests.e2e.chaos import subjects, traffic
-from tests.kube import uid
+from tests.support.kube import uid
 
 pytestmark = [pytest.mark.nodes, pytest.mark.chaos]
 

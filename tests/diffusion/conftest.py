@@ -1,3 +1,0 @@
-from tests.runtime.conftest import membership, serve
-
-__all__ = ["membership", "serve"]

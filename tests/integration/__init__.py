@@ -1,0 +1,1 @@
+"""Tests of several packages together, or with real processes, models or a Kubernetes control plane."""

@@ -1,0 +1,26 @@
+"""A model with no chat template and no parsers, on real vLLM."""
+
+import json
+
+import pytest
+
+from tests.support.chat import support
+from tests.support.chat.support import refusal, tool
+from tests.support.runtime.support import says
+
+pytestmark = [pytest.mark.models, pytest.mark.slow]
+
+
+async def test_it_completes_text_and_says_why_it_cannot_chat(tmp_path):
+    support.link_smollm(tmp_path)
+    config = json.loads((tmp_path / "tokenizer_config.json").read_text())
+    del config["chat_template"]
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    async with support.on_vllm(tmp_path, tmp_path) as served:
+        asked = {"model": "doubles", "max_tokens": 1, "temperature": 0}
+        answer = await served.client.completions.create(**asked, prompt="The capital of France is")
+        assert answer.choices[0].text == " Paris"
+        chat = served.client.chat.completions.create
+        assert "chat template" in (await refusal(chat(**asked, messages=says("hi"))))[1]
+        param, message = await refusal(chat(**asked, messages=says("hi"), tools=[tool("a")]))
+        assert (param, "tool_call_parser" in message) == ("tools", True)

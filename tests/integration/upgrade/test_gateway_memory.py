@@ -1,0 +1,25 @@
+"""The release's gateway cannot keep to a memory limit, so it gets none until its pipeline is restarted."""
+
+import pytest
+
+from omnistage_operator import names
+from tests.integration.upgrade.test_stored_objects import upgraded
+
+
+def gateway_resources(world):
+    (deployment,) = world.seen.of_kind("Deployment")
+    return deployment["spec"]["template"]["spec"]["containers"][0]["resources"]
+
+
+@pytest.mark.parametrize(("scenario", "limit"), [("pipeline-tuned", "1472Mi"), ("pipeline-cells", "512Mi")])
+def test_a_gateway_gets_its_memory_limit_only_with_today_s_image(scenario, limit):
+    world = upgraded(scenario)
+    world.settle()
+    assert "limits" not in gateway_resources(world)
+
+    world.manifest["metadata"]["annotations"] = {names.RESTART: "1"}
+    world.settle()
+    assert gateway_resources(world)["limits"] == {"memory": limit}
+    # The revision now serves, so this is read back from its record.
+    world.settle()
+    assert gateway_resources(world)["limits"] == {"memory": limit}

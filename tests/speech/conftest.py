@@ -1,1 +1,0 @@
-from tests.runtime.conftest import membership, pipeline, serve, start  # noqa: F401

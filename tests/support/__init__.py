@@ -1,0 +1,1 @@
+"""Code that several test folders and the benchmarks share. It holds no tests."""

@@ -1,0 +1,211 @@
+"""A cluster in memory, in which a test runs the operator's real passes one at a time, on virtual time."""
+
+import asyncio
+import copy
+from datetime import UTC, datetime, timedelta
+
+from omnistage_api import loader, wiring
+from omnistage_api.v1alpha1.status import PipelineStatus
+from omnistage_operator import kube, names, observed
+from omnistage_operator.capacity import admission, cache
+from omnistage_operator.controller import reconcile
+from omnistage_operator.controller.ledger import Ledger
+from omnistage_operator.controller.turns import Turn
+from omnistage_operator.dry_run import preview
+from omnistage_operator.health import node_rejections
+from omnistage_operator.settings import Settings
+from omnistage_operator.status.conditions import ConditionState
+from tests.support.objects import GPU, node, pipeline
+from tests.support.operator.server import Server
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+UNSCHEDULABLE = {"conditions": [{"type": "PodScheduled", "reason": "Unschedulable", "message": "No nodes."}]}
+REPLACE = {"whenNoRoom": "Replace"}
+SETTINGS = Settings()
+
+
+def room(*objects, settings=SETTINGS):
+    counted = cache.CapacityCache(settings.table, complete=True)
+    for body in objects:
+        counted.see(body)
+    return counted.inventory()
+
+
+def plan(manifest, *objects, values=None):
+    settings = Settings.model_validate(values) if values else SETTINGS
+    (result,) = preview.for_pipelines([loader.parse(manifest)], settings, room(*objects, settings=settings))
+    return result
+
+
+def nodes_of(result):
+    return {pod.stage: pod.node for pod in result.pods}
+
+
+class World:
+    def __init__(self, manifest, *objects):
+        self.manifest, self.objects, self.settings = manifest, list(objects), SETTINGS
+        self.generation, self.memory = 0, reconcile.Memory()
+        self.server, self._spec = Server(NOW), None
+        self.sick = lambda pod: None
+        """Gives the status of a pod that does not turn ready."""
+
+    @property
+    def now(self):
+        return self.server.now
+
+    @now.setter
+    def now(self, moment):
+        self.server.now = moment
+
+    @property
+    def children(self):
+        return self.server.objects
+
+    @property
+    def seen(self):
+        return observed.ObservedState(list(self.children), self.served)
+
+    @property
+    def status(self):
+        return PipelineStatus.model_validate(self.server.status)
+
+    @property
+    def served(self):
+        return self.server.status.get("revision")
+
+    @property
+    def failures(self):
+        return self.status.failures
+
+    @property
+    def findings(self):
+        return {
+            c.type: ConditionState(c.status == "True", c.reason, c.message) for c in self.status.conditions
+        }
+
+    @property
+    def body(self):
+        """The pipeline, as the API server would give it."""
+        if self._spec != self.manifest["spec"]:
+            self._spec, self.generation = copy.deepcopy(self.manifest["spec"]), self.generation + 1
+        own = {"namespace": "default", "uid": "pipeline", "generation": self.generation}
+        return self.manifest | {"metadata": own | self.manifest["metadata"], "status": self.server.status}
+
+    @property
+    def uids(self):
+        return {pod.uid for pod in self.seen.pods if pod.live}
+
+    def edit(self, **fields):
+        self.manifest = self.manifest | {"spec": self.manifest["spec"] | fields}
+
+    def reason(self, condition):
+        return self.findings[condition].reason
+
+    def step(self):
+        """One pass. Returns what it did to pods and gateways, such as `+thinker@a` or `-gateway`."""
+        self.server.log.clear()
+        asyncio.run(self._pass())
+        return [sign + _label(body) for sign, body in self.server.log]
+
+    def wait(self, seconds):
+        self.now += timedelta(seconds=seconds)
+        return self.step()
+
+    def settle(self):
+        """Take steps, with pods starting and stopping in between, until all is still. Returns the actions."""
+        history = []
+        for _ in range(40):
+            before = self.server.writes, repr(self.children)
+            history += self.step()
+            self.start()
+            self.finish_deleting()
+            if (self.server.writes, repr(self.children)) == before:
+                return history
+        raise AssertionError(f"It never settles: {history}")
+
+    def start(self):
+        """Do what the kubelets and the Deployment controller would, but end no pod."""
+        for pod in self.seen.pods:
+            if pod.node and pod.live:
+                pod.body["status"] = self.sick(pod) or READY
+        for body in self.seen.of_kind("Deployment"):
+            if not kube.is_terminating(body):
+                self._run_gateway(body)
+
+    def finish_deleting(self):
+        down = {name for name, each in room(*self.objects).nodes.items() if not each.ready}
+        gone = (each for each in self.children if kube.is_terminating(each))
+        for body in [
+            each for each in gone if each["kind"] != "Pod" or observed.ObservedPod(each).node not in down
+        ]:
+            self.children.remove(body)
+
+    def delete(self, body):
+        self.server.remove(body)
+
+    def scale(self, name, replicas):
+        self.seen.find("OmniStage", name)["spec"]["replicas"] = replicas
+
+    def restart(self):
+        metadata = self.manifest["metadata"] | {"annotations": {names.RESTART: "1"}}
+        self.manifest = self.manifest | {"metadata": metadata}
+
+    def refuse(self, stage, place, message="No."):
+        """As though the node had refused the stage under the spec as it is now."""
+        until = kube.timestamp(self.now + node_rejections.AVOID_NODE_FOR)
+        refusal = {"stage": stage, "node": place, "message": message, "until": until}
+        self.server.status |= {
+            "observedGeneration": self.body["metadata"]["generation"],
+            "refusals": [refusal],
+        }
+
+    async def _pass(self):
+        free = room(*self.objects, *(body for body in self.children if body["kind"] in cache.READERS))
+        ledger = Ledger(self.settings.table)
+        for body in self.objects:
+            if body["kind"] in admission.KINDS:
+                ledger.see(body)
+        await reconcile.Pass(self.server, ledger, self.settings, self.body, self.memory, self.now).run(
+            Turn(free)
+        )
+
+    def _run_gateway(self, body):
+        """Its pods go to the last node that will have them, and turn ready with their revision."""
+        name, template, wanted = kube.name_of(body), body["spec"]["template"], body["spec"]["replicas"]
+        usable = [n.name for n in room(*self.objects).nodes.values() if n.ready and not n.cordoned]
+        pods = [each for each in self.server.pods_of(body) if not kube.is_terminating(each)]
+        for _ in range(wanted - len(pods)):
+            own = {"name": f"{name}-{self.server.created}", "generateName": name}
+            spec = {"volumes": template["spec"]["volumes"]}
+            pods.append(
+                self.server.put({"kind": "Pod", "metadata": template["metadata"] | own, "spec": spec})
+            )
+        for pod in pods[wanted:]:
+            self.delete(pod)
+        revision = kube.label(body, names.REVISION)
+        asleep = any(kube.label(each, wiring.ASLEEP_LABEL) for each in self.seen.of_kind("Service", revision))
+        for pod in (each for each in pods if not observed.ObservedPod(each).ready):
+            pod["spec"] |= {"nodeName": usable[-1], "containers": []} if usable else {}
+            complete = asleep or self.seen.stages_ready(revision)
+            pod["status"] = UNSCHEDULABLE if not usable else READY if complete else {}
+        broken = self.sick(observed.ObservedPod(template | {"metadata": body["metadata"]}))
+        counts = {"replicas": wanted + bool(broken), "updatedReplicas": wanted}
+        body["status"] = counts | {"observedGeneration": body["metadata"]["generation"]}
+
+
+def serving(gpus, **options):
+    """A thinker and a voice, on one node."""
+    return settled(pipeline(on=["cuda"], **options), node("a", {GPU: gpus}))
+
+
+def settled(manifest, *objects):
+    world = World(manifest, *objects)
+    world.settle()
+    assert (world.reason("Ready"), world.reason("Progressing")) == ("Serving", "Complete")
+    return world
+
+
+def _label(body):
+    stage, place = (kube.annotation(body, key) for key in (names.STAGE, names.NODE))
+    return f"{stage}@{place}" if stage else "claim" if place else "gateway"

@@ -1,0 +1,1 @@
+"""Tests of one module or package. The folders mirror the source."""

@@ -1,0 +1,55 @@
+"""What the autoscaler writes, and what it does when a write fails."""
+
+import asyncio
+
+import pytest
+
+from omnistage_operator.controller import autoscaler
+from omnistage_operator.controller.api import ApiError
+from tests.support.autoscaling import pods
+from tests.support.objects import GPU, node, pipeline
+from tests.support.runtime.support import until
+
+
+class Recorder:
+    """An API server that answers each patch with the same status."""
+
+    def __init__(self, status):
+        self._status, self.patches, self.events = status, [], []
+
+    async def patch(self, body, patch):
+        self.patches.append((body["metadata"]["name"], patch))
+        raise ApiError("no", self._status)
+
+    async def create(self, event):
+        self.events.append((event["type"], event["reason"], event["message"]))
+
+
+@pytest.fixture(scope="module")
+def too_few():
+    stages = [{"name": "voice", "autoscaling": {"maxReplicas": 2}}]
+    world = pods.running(pipeline(stages=stages), node("a", {GPU: 2}))
+    world.scale("demo-voice", 0)
+    world.settle()
+    return pods.objects(world)
+
+
+@pytest.mark.parametrize(
+    ("status", "events"),
+    [
+        (409, []),
+        (403, [("Warning", "NotScaled", "Left demo-voice at 0: the API server did not take a change: no.")]),
+    ],
+    ids=["someone else has scaled it", "it is forbidden"],
+)
+async def test_a_write_names_its_version_and_is_tried_again(monkeypatch, too_few, status, events):
+    monkeypatch.setattr(autoscaler, "_ASLEEP_SECONDS", 0.001)
+    running = autoscaler.Autoscaler(api := Recorder(status))
+    for body in too_few:
+        running.see(body | {"metadata": body["metadata"] | {"resourceVersion": "7"}})
+    async with asyncio.TaskGroup() as tasks:
+        task = tasks.create_task(running.run())
+        await until(lambda: len(api.patches) > 2)
+        task.cancel()
+    assert api.patches[0] == ("demo-voice", {"metadata": {"resourceVersion": "7"}, "spec": {"replicas": 1}})
+    assert api.events == events

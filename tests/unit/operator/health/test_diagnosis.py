@@ -1,0 +1,80 @@
+"""Causes that the sandbox cannot produce on demand. tests/e2e has the kubelet's own words for the others."""
+
+import pytest
+
+from omnistage_api import wiring
+from tests.support.objects import GPU, cells, ended, node, pipeline
+from tests.support.operator.world import World
+
+
+def findings(*statuses):
+    world = World(pipeline(count=1, sizing={0: {"num_replicas": len(statuses)}}), node("a", {GPU: 16}))
+    world.step()
+    for pod, status in zip(world.seen.pods, statuses, strict=True):
+        pod.body["status"] = status
+    world.step()
+    return world.findings["Degraded"]
+
+
+@pytest.mark.parametrize(
+    ("status", "reason", "words"),
+    [
+        (ended(1, "thinker: OutOfMemoryError: CUDA out of memory."), "OutOfMemory", "gpu_memory_utilization"),
+        (ended(137, "thinker: It was killed by SIGKILL."), "OutOfMemory", "most likely"),
+        (ended(137), "PodFailed", "status 137"),
+        (ended(1, "log\n" * 900 + "the last line"), "PodFailed", "log the last line. See `kubectl logs"),
+        (ended(1, f"dit: KeyError: {'x' * 900}{wiring.LOG_MARK}a line"), "PodFailed", "1. dit: KeyError"),
+        (ended(1), "PodFailed", "-c stage --previous"),
+        (ended(78, "It has vLLM-Omni 0.28.0."), "ImageMismatch", "does not suit the plan. It has"),
+        (ended(wiring.EXIT_STALLED, "voice: No progress in 300 s."), "Stalled", "300 s. If one step"),
+        (ended(0), "Healthy", ""),
+        (ended(1, ready=True), "Healthy", ""),
+    ],
+)
+def test_an_ending_is_explained(status, reason, words):
+    found = findings(status)
+    assert found.reason == reason
+    assert words in found.message
+    assert len(found.message) < 600
+
+
+@pytest.mark.parametrize(("status", "words"), [(1, "status 1. KeyError."), (0, "status 0.")])
+def test_a_crash_loop_shows_its_cause_and_is_left_to_the_kubelet_s_back_off(status, words):
+    looping = ended(status, "KeyError")
+    looping["containerStatuses"][0] |= {
+        "state": {"waiting": {"reason": "CrashLoopBackOff"}},
+        "restartCount": 4,
+    }
+    message = findings(looping).message
+    assert words in message
+    assert message.endswith("crash loop, with ever longer pauses (restarts: 4).")
+
+
+@pytest.mark.parametrize("manifest", [pipeline(), cells()], ids=["native", "cells"])
+def test_secrets_in_a_pod_s_last_words_reach_neither_status_nor_events(manifest):
+    secrets = ["hf_" + "a1B" * 12, "sk-0123456789abcdefgh", "hunter2"]
+    log = "401 for {} with Bearer {} at https://me:{}@proxy.test/".format(*secrets)
+    world = World(manifest, node("a", {GPU: 2}))
+    world.sick = lambda pod: ended(1, f"{log}{wiring.LOG_MARK}{log}", finishedAt="2030-01-01T00:00:00Z")
+    for _ in range(3):
+        world.step()
+        world.start()
+    said = repr([world.server.status, world.server.events])
+    assert "401 for hf_*** with Bearer *** at https://***@proxy.test" in said
+    assert not any(secret in said for secret in secrets)
+
+
+def test_many_troubles_of_one_kind_do_not_hide_another():
+    message = findings(*[ended(1)] * 8, ended(137, reason="OOMKilled")).message
+    assert "was OOMKilled" in message
+    assert message.endswith("And 3 more.")
+
+
+def test_an_image_that_cannot_be_pulled_names_its_helm_value():
+    container = {
+        "name": "stage",
+        "image": "x",
+        "ready": False,
+        "state": {"waiting": {"reason": "ErrImagePull"}},
+    }
+    assert "the Helm value images.runtime.cuda." in findings({"containerStatuses": [container]}).message

@@ -1,0 +1,216 @@
+"""Every search ends within its step limit, says so if it was cut short, and can be cancelled."""
+
+import asyncio
+import math
+import random
+import threading
+from collections import Counter
+
+import pytest
+
+from omnistage_operator.controller import rounds
+from omnistage_operator.placement import filters, step_budget
+from tests.support.objects import GPU, NPU, gpus, node, pipeline, tenant
+from tests.support.operator.server import Server
+from tests.support.operator.world import NOW, REPLACE, SETTINGS, World, plan, serving
+from tests.unit.operator.placement import test_search
+
+pytestmark = pytest.mark.processes
+
+
+@pytest.fixture
+def checks(monkeypatch):
+    """Counts the checks of a pod against a node, whatever the budget says of them."""
+    counted, is_free = Counter(), filters.is_free
+
+    def counting(spot, room):
+        counted["is_free"] += 1
+        return is_free(spot, room)
+
+    monkeypatch.setattr(filters, "is_free", counting)
+    return counted
+
+
+def chain(wants):
+    """Only 16 accelerator entries may have deploy values, and one device needs none."""
+    manifest = test_search.chain(wants)
+    for stage, (devices, _, _) in zip(manifest["spec"]["stages"], wants, strict=True):
+        for entry in stage["accelerators"]:
+            if devices[entry["platform"]] == 1:
+                del entry["deploy"]
+    return manifest
+
+
+def metered(manifest, *objects):
+    with step_budget.limited(math.inf) as meter:
+        return plan(manifest, *objects), meter.spent
+
+
+def quota(hard):
+    return {"kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {"hard": hard}}
+
+
+def partly_used_fleet():
+    dice = random.Random(0)
+    for index in range(50):
+        yield gpus(f"n{index}", dice.choice(["H100", "A100", "L4"]), 8)
+        yield tenant(f"t{index}", f"n{index}", {GPU: dice.randint(0, 7), "cpu": dice.randint(1, 8)})
+
+
+def hard_packing():
+    """Sixteen requests of even size for nodes of odd size. The totals suffice, but no packing exists."""
+    wants = [({"cuda": 1}, f"{2000 + 202 * index}m", None) for index in range(16)]
+    total = sum(2000 + 202 * index for index in range(16))
+    sizes = [total // 8 * 2 + step for step in (-41, -19, 21, 39)]
+    objects = []
+    for index, size in enumerate(sizes):
+        objects.append(node(f"n{index}", {GPU: 8, "cpu": f"{size}m"}))
+    return chain(wants), objects
+
+
+@pytest.mark.parametrize("stages", [2, 8, 16])
+def test_a_plan_that_fails_on_quota_costs_at_most_twice_one_that_fits(stages, checks):
+    manifest, fleet = chain([({"cuda": 1}, 1, None)] * stages), list(partly_used_fleet())
+    fits, fitting_steps = metered(manifest, quota({f"requests.{GPU}": stages}), *fleet)
+    fitting_checks = checks.pop("is_free")
+    fails, failing_steps = metered(manifest, quota({f"requests.{GPU}": stages - 1}), *fleet)
+    assert (fits.placed, fails.placed) == (True, False)
+    assert "The ResourceQuota q has 0" in fails.reasons[0]
+    assert failing_steps <= 2 * fitting_steps
+    assert checks["is_free"] <= 2 * fitting_checks
+
+
+@pytest.mark.parametrize(
+    ("wants", "objects"),
+    [
+        (
+            [({"cuda": 1}, 1 + n % 3, None) for n in range(16)],
+            [node(f"n{n}", {GPU: 1 + n}) for n in range(5)],
+        ),
+        (
+            [({"cuda": 2}, f"{500 + n}m", None) for n in range(16)],
+            [node(f"n{n}", {GPU: 3, "cpu": 1 + n}) for n in range(15)],
+        ),
+        (
+            [({"cuda": 1, "npu": 1}, f"{500 + n}m", None) for n in range(16)],
+            [
+                quota({f"requests.{GPU}": 8, f"requests.{NPU}": 7}),
+                *(node(f"n{n}", {(GPU, NPU)[n % 2]: 1 + n}) for n in range(12)),
+            ],
+        ),
+    ],
+    ids=["too few devices", "devices in too small groups", "the quotas of two vendors"],
+)
+def test_totals_settle_a_hopeless_plan_with_no_backtracking(wants, objects, monkeypatch):
+    monkeypatch.setattr(step_budget, "SEARCH_STEPS", 15_000)
+    result = plan(chain(wants), *objects)
+    assert "The stages fit one by one, but not together" in result.reasons[0]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_plan_exceeds_its_step_bound(seed, checks):
+    dice = random.Random(seed)
+    for size in (dice.randint(2, 8), dice.randint(9, 15), 16):
+        platforms = [dice.sample(["cuda", "npu"], dice.randint(1, 2)) for _ in range(size)]
+        wants = [
+            (
+                dict.fromkeys(own, 1) | {own[0]: dice.choice([1, 1, 2, 4])},
+                dice.randint(1, 4),
+                dice.choice([None, None, "a"]),
+            )
+            for own in platforms
+        ]
+        machines = [
+            (dice.choice(["cuda", "npu"]), dice.choice("ab"), dice.randint(1, 8), dice.randint(2, 12))
+            for _ in range(dice.choice([size // 2 + 1, size, 50]))
+        ]
+        checks.clear()
+        result, steps = metered(
+            chain(wants), *test_search.cluster(machines, dice.choice([size - 1, size, 2 * size, 99]))
+        )
+        assert checks["is_free"] <= steps <= step_budget.plan_steps(len(machines)), (seed, size)
+        assert len(result.pods) == size * result.placed
+
+
+def test_a_search_that_reaches_its_limit_does_not_claim_that_there_is_no_room():
+    manifest, objects = hard_packing()
+    world = World(manifest, *objects)
+    with step_budget.limited(math.inf) as meter:
+        assert world.step() == []
+    assert meter.spent <= 2 * step_budget.SEARCH_STEPS
+    assert world.reason("Placed") == "SearchLimitReached"
+    assert "not known whether" in world.findings["Placed"].message
+    world.objects.append(node("large", {GPU: 16, "cpu": 128}))
+    assert world.memory.waiting
+    assert len(world.step()) == 17
+
+
+def test_whichever_step_is_the_last_no_old_pod_goes_without_a_successor():
+    outcomes = set()
+    for steps in range(0, 140, 4):
+        world = serving(2, rollout=REPLACE)
+        world.edit(model="other")
+        with step_budget.limited(steps):
+            actions = world.step()
+        assert actions in ([], ["+thinker@a", "+voice@a", "-voice@a", "-thinker@a", "+gateway"])
+        assert bool(actions) != (world.reason("Placed") == "SearchLimitReached")
+        outcomes.add(bool(actions))
+    assert outcomes == {True, False}
+
+
+class OnePipeline(Server):
+    """An API server whose pipeline the controller can read."""
+
+    body = None
+
+    async def get(self, kind, namespace, name):
+        return self.body if kind == "OmniPipeline" else await super().get(kind, namespace, name)
+
+
+@pytest.mark.parametrize("cause", ["deleted", "edited", "shut down"])
+async def test_a_search_stops_at_its_next_step_when_the_pipeline_is(cause, monkeypatch):
+    manifest, objects = hard_packing()
+    own = {"namespace": "default", "uid": "u", "generation": 1, "creationTimestamp": "2030-01-01T00:00:00Z"}
+    server = OnePipeline(NOW)
+    server.body = body = manifest | {"metadata": manifest["metadata"] | own}
+    searching, resume, spend = threading.Event(), threading.Event(), step_budget.spend
+    outcome = asyncio.get_running_loop().create_future()
+
+    def paused_once(steps):
+        if searching.is_set():
+            return spend(steps)
+        searching.set()
+        resume.wait(30)
+        try:
+            spend(steps)
+        except step_budget.SearchCancelledError:
+            outcome.get_loop().call_soon_threadsafe(outcome.set_result, "cancelled")
+            raise
+        return outcome.get_loop().call_soon_threadsafe(outcome.set_result, "went on")
+
+    monkeypatch.setattr(step_budget, "spend", paused_once)
+    controller = rounds.Controller(server, SETTINGS)
+    for each in (*objects, body):
+        controller.see(each)
+    working = asyncio.create_task(controller.work())
+    try:
+        assert await asyncio.to_thread(searching.wait, 30)
+        if cause == "deleted":
+            server.body = None
+            controller.see(body, gone=True)
+        elif cause == "edited":
+            edited = {"spec": pipeline(on=["cuda"])["spec"], "metadata": body["metadata"] | {"generation": 2}}
+            server.body = body | edited
+            controller.see(server.body)
+        else:
+            working.cancel()
+            await asyncio.wait([working])
+        resume.set()
+        assert await outcome == "cancelled"
+        async with asyncio.timeout(30):
+            while cause == "edited" and server.status.get("observedGeneration") != 2:  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+    finally:
+        resume.set()
+        working.cancel()
+        await asyncio.wait([working])

@@ -1,0 +1,80 @@
+"""A revision keeps the images and the catalogue that it began with, until it is restarted."""
+
+import copy
+import json
+
+import pytest
+
+from omnistage_api import catalogue
+from omnistage_operator import kube, names
+from omnistage_operator.settings import Settings
+from tests.support.objects import GPU, cells, node
+from tests.support.operator.world import settled
+
+pytestmark = pytest.mark.processes
+
+NEWER = Settings.model_validate(
+    {"images": {"omnistage": "launcher:next", "runtime": {"cuda": "next"}, "vllmOmni": {"cuda": "next"}}}
+)
+
+
+def told(world):
+    """What each pod runs."""
+    pods = [pod.body for pod in world.seen.pods]
+    containers = [[*pod["spec"].get("initContainers", []), *pod["spec"]["containers"]] for pod in pods]
+    units = [json.loads(kube.annotation(pod, names.UNIT)) for pod in pods]
+    shared = [{key: unit[key] for key in unit.keys() - {"cell", "head"}} for unit in units]
+    return shared, [[(each["image"], each.get("args")) for each in own] for own in containers]
+
+
+def retuned(today):
+    file = copy.deepcopy(today.files["qwen3_tts.yaml"])
+    file.values["stages"][0]["max_num_seqs"] = 777
+    entry = today.pipelines["qwen3_tts"]
+    stages = [entry.stages[0].model_copy(update={"sampling_constraints": {"top_k": 7}}), *entry.stages[1:]]
+    return today._replace(
+        version="0.99.0",
+        stage_keys=today.stage_keys - {"max_model_len"},
+        files=today.files | {"qwen3_tts.yaml": file},
+        pipelines=today.pipelines | {"qwen3_tts": entry._replace(stages=stages)},
+    )
+
+
+def dropped(today):
+    return today._replace(version="0.99.0", files={}, pipelines={})
+
+
+@pytest.fixture
+def upgrade(monkeypatch):
+    def upgrade(world, change):
+        newer = change(catalogue.current())
+        monkeypatch.setattr(catalogue, "current", lambda: newer)
+        world.settings = NEWER
+
+    return upgrade
+
+
+@pytest.mark.parametrize("change", [retuned, dropped])
+def test_pods_are_built_from_the_catalogue_that_their_revision_began_with(upgrade, change):
+    world = settled(cells(), node("a", {GPU: 4}))
+    before = told(world)
+    upgrade(world, change)
+    world.edit(gateway={"replicas": 2})
+    assert (world.settle(), world.reason("Accepted"), world.reason("Progressing")) == (
+        [],
+        "Valid",
+        "Complete",
+    )
+    world.delete(world.seen.pods[0].body)
+    world.settle()
+    assert told(world) == before
+
+
+def test_a_restart_takes_up_the_new_catalogue_and_images(upgrade):
+    world = settled(cells(), node("a", {GPU: 4}))
+    upgrade(world, retuned)
+    world.restart()
+    world.settle()
+    (head, _), ((launcher, stage), _) = told(world)
+    assert (head["version"], launcher[0], stage[0]) == ("0.99.0", "launcher:next", "next")
+    assert '"max_num_seqs": 777' in json.dumps(head)

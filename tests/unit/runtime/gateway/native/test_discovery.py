@@ -1,0 +1,179 @@
+"""From EndpointSlices to stage replicas."""
+
+import asyncio
+import contextlib
+import json
+
+import aiohttp
+import pytest
+from aiohttp import test_utils, web
+
+from omnistage_api import wiring
+from omnistage_operator import names
+from omnistage_runtime.gateway.common import discovery
+from tests.support.runtime.heads import soon
+from tests.support.runtime.inprocess import cancel
+from tests.support.runtime.support import until
+
+
+def found(*slices):
+    return sorted((each.stage_id, *each.address, each.ready) for each in discovery.endpoints(slices, "r1"))
+
+
+def pod(address, **conditions):
+    return {"addresses": [address], "conditions": conditions}
+
+
+def test_a_pod_is_a_replica_of_each_stage_whose_port_it_has():
+    shared = {
+        "ports": [{"name": "link-0", "port": 9000}, {"name": "link-12", "port": 9012}],
+        "endpoints": [pod("10.0.0.1", ready=True)],
+    }
+    alone = {"ports": [{"name": "link-1", "port": 9001}], "endpoints": [pod("fd00::2", ready=True)]}
+    assert found(shared, alone) == [
+        (0, "10.0.0.1", 9000, True),
+        (1, "fd00::2", 9001, True),
+        (12, "10.0.0.1", 9012, True),
+    ]
+
+
+def test_a_stopping_pod_is_listed_as_not_ready_and_an_unknown_one_as_ready():
+    pods = [pod("10.0.0.1", ready=False, serving=True, terminating=True), pod("10.0.0.2")]
+    assert found({"ports": [{"name": "link-0", "port": 9000}], "endpoints": pods}) == [
+        (0, "10.0.0.1", 9000, False),
+        (0, "10.0.0.2", 9000, True),
+    ]
+
+
+def test_the_empty_slice_of_a_service_with_no_pods_gives_nothing():
+    assert found({"ports": None, "endpoints": None}, {"ports": [{"name": "link-0", "port": 9000}]}) == []
+
+
+def test_a_pod_of_another_revision_is_marked():
+    piece = {"ports": [{"name": "link-0", "port": 9000}], "endpoints": [pod("10.0.0.1")]}
+    slices = [piece | {"metadata": {"labels": {names.REVISION: revision}}} for revision in ("r0", "r1")]
+    assert [each.revision for each in discovery.endpoints(slices, "r1")] == ["r0", None]
+
+
+def test_other_ports_are_passed_over():
+    ports = [{"name": "metrics", "port": 9100}, {"port": 80}, {"name": "link-0", "port": 9000}]
+    assert found({"ports": ports, "endpoints": [pod("10.0.0.1")]}) == [(0, "10.0.0.1", 9000, True)]
+
+
+def test_only_the_gateway_s_own_revision_can_put_it_to_sleep():
+    old = {"metadata": {"labels": {discovery.SERVICE_LABEL: "old", wiring.ASLEEP_LABEL: "true"}}}
+    new = {"metadata": {"labels": {discovery.SERVICE_LABEL: "new"}}}
+    assert [discovery.is_asleep([old, new], service) for service in ("old", "new")] == [True, False]
+
+
+def named(name):
+    return {"metadata": {"name": name}}
+
+
+async def expire(request, watch):
+    await watch.write(json.dumps({"type": "ERROR", "object": {"code": 410}}).encode() + b"\n")
+
+
+async def restart(request, watch):
+    await watch.write(b'{"type": "ADD')
+    request.transport.abort()
+
+
+async def stall(request, watch):
+    await asyncio.Future()
+
+
+@pytest.mark.parametrize("mishap", [expire, restart, stall])
+async def test_what_a_broken_watch_missed_is_found_and_nothing_is_forgotten_meanwhile(monkeypatch, mishap):
+    monkeypatch.setattr(discovery, "RETRY_SECONDS", 0.01)
+    loop, skipped = asyncio.get_running_loop(), 0
+    monkeypatch.setattr(loop, "time", lambda real=loop.time: real() + skipped)
+    listings, updates, heard = [["a"], None], asyncio.Queue(), asyncio.Event()
+
+    async def api_server(request):
+        if "watch" in request.query:
+            await (watch := web.StreamResponse()).prepare(request)
+            await watch.write(json.dumps({"type": "ADDED", "object": named("b")}).encode() + b"\n")
+            await heard.wait()
+            await mishap(request, watch)
+            return watch
+        if not (listed := listings.pop(0) if listings else ["c"]):
+            raise web.HTTPServiceUnavailable
+        return web.json_response({"metadata": {"resourceVersion": "1"}, "items": [*map(named, listed)]})
+
+    (app := web.Application()).router.add_get("/", api_server)
+    async with test_utils.TestServer(app) as server:
+        watcher = discovery.EndpointSliceWatcher(server.make_url("/"), aiohttp.ClientSession)
+        following = asyncio.create_task(watcher.follow(updates.put_nowait))
+        assert [await soon(updates.get()) for _ in range(2)] == [[named("a")], [named("a"), named("b")]]
+        heard.set()
+        skipped = (mishap is stall) * (discovery.WATCH_SECONDS + discovery.OVERDUE_SECONDS)
+        assert await soon(updates.get()) == [named("c")]
+        await cancel(following)
+
+
+class ApiServer:
+    """Lists no slices, and then sends each watch the events that a test puts in the queue."""
+
+    def __init__(self):
+        self.events, self.statuses = asyncio.Queue(), {}
+
+    async def respond(self, request):
+        verb = "watch" if "watch" in request.query else "list"
+        if verb in self.statuses:
+            return web.Response(status=self.statuses[verb])
+        if verb == "list":
+            return web.json_response({"metadata": {"resourceVersion": "1"}, "items": []})
+        await (watch := web.StreamResponse()).prepare(request)
+        while True:
+            kind, body = await self.events.get()
+            await watch.write(json.dumps({"type": kind, "object": body}).encode() + b"\n")
+
+    @contextlib.asynccontextmanager
+    async def watched(self, update):
+        (app := web.Application()).router.add_get("/", self.respond)
+        async with test_utils.TestServer(app) as server:
+            watcher = discovery.EndpointSliceWatcher(server.make_url("/"), aiohttp.ClientSession)
+            following = asyncio.create_task(watcher.follow(update))
+            yield watcher
+            await cancel(following)
+
+
+@pytest.mark.parametrize(
+    ("verb", "status", "fault"),
+    [("list", 401, "unauthorized"), ("watch", 403, "forbidden"), ("list", 503, "no_response")],
+)
+async def test_a_failure_is_reported_with_its_cause_until_a_watch_opens(monkeypatch, verb, status, fault):
+    monkeypatch.setattr(discovery, "RETRY_SECONDS", 0.01)
+    api = ApiServer()
+    api.statuses[verb] = status
+    async with api.watched(lambda _: None) as watcher:
+        await until(lambda: watcher.failure() and watcher.failure().seconds > 5 * discovery.RETRY_SECONDS)
+        assert watcher.failure().fault == fault
+        api.statuses.clear()
+        await until(lambda: watcher.failure() is None)
+
+
+def piece(name, *pods):
+    metadata = {"name": name, "labels": {discovery.SERVICE_LABEL: "stages"}}
+    return {"metadata": metadata, "ports": [{"name": "link-0", "port": 9000}], "endpoints": list(pods)}
+
+
+async def test_the_ready_pods_of_a_deleted_slice_stay_until_they_are_listed_again_or_time_is_up(monkeypatch):
+    loop, skipped = asyncio.get_running_loop(), 0
+    monkeypatch.setattr(loop, "time", lambda real=loop.time: real() + skipped)
+    api, updates = ApiServer(), asyncio.Queue()
+
+    async def after(kind, body):
+        api.events.put_nowait((kind, body))
+        return {address: ready for _, address, _, ready in found(*await soon(updates.get()))}
+
+    async with api.watched(updates.put_nowait):
+        await soon(updates.get())
+        old = piece("old", pod("a"), pod("b"), pod("c", ready=False))
+        assert await after("ADDED", old) == {"a": True, "b": True, "c": False}
+        assert await after("DELETED", old) == {"a": True, "b": True}
+        assert await after("ADDED", piece("new", pod("a", ready=False))) == {"a": False, "b": True}
+        assert await after("MODIFIED", piece("new")) == {"b": True}
+        skipped = discovery.RETAIN_SECONDS
+        assert found(*await soon(updates.get())) == []
