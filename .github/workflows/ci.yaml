@@ -72,7 +72,7 @@ jobs:
       BASE: ${{ matrix.base }}
       MODULES: >-
         ${{ matrix.file == 'runtime' && 'omnistage_runtime.launcher.pod, omnistage_runtime.stage.__main__'
-        || 'omnistage_operator.controller.main, omnistage_runtime.gateway.pod' }}
+        || 'omnistage_operator.controller.manager, omnistage_runtime.gateway.pod' }}
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}

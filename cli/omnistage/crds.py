@@ -21,15 +21,15 @@ def crds(options: argparse.Namespace) -> None:
 
 async def _apply(bodies: list[Json]) -> None:
     # The client takes a second to import.
-    from omnistage_operator.controller import api, definitions
+    from omnistage_operator.controller import api_client, cluster_setup
 
     subject = "the CRDs"
     try:
-        async with api.connect() as cluster:
+        async with api_client.connect() as cluster:
             for body in bodies:
                 subject = body["metadata"]["name"]
-                await definitions.establish(cluster, body)
+                await cluster_setup.establish(cluster, body)
                 print(f"{subject} is established.", flush=True)
-    except api.ApiError as error:
+    except api_client.ApiError as error:
         advice = f"\n{_RIGHTS}" if error.status == 403 else ""
         raise CommandError(f"Cannot apply {subject}: {error}{advice}") from None

@@ -7,7 +7,7 @@ import logging
 from omnistage import files
 from omnistage.errors import CommandError
 from omnistage_operator import settings
-from omnistage_operator.controller import api, lease, main
+from omnistage_operator.controller import api_client, leader_election, manager
 from omnistage_runtime import errors
 
 
@@ -15,12 +15,12 @@ def operator(options: argparse.Namespace) -> None:
     values = files.read(options.values, settings.load) if options.values else settings.Settings()
     logging.getLogger("omnistage_operator").setLevel(logging.INFO)
     try:
-        asyncio.run(main.run(values.installed_in(options.lease_namespace), options.health_port))
-    except api.ApiError as error:
+        asyncio.run(manager.run(values.installed_in(options.lease_namespace), options.health_port))
+    except api_client.ApiError as error:
         raise CommandError(f"Cannot start: {error}\nThe Helm chart installs the CRDs and roles.") from None
     except OSError as error:
         raise CommandError(f"Cannot start: {error}") from None
     except ExceptionGroup as group:
-        if isinstance(cause := errors.first_error(group), lease.LostError):
+        if isinstance(cause := errors.first_error(group), leader_election.LeaseLostError):
             raise CommandError(f"Stopping. {cause}") from None
         raise

@@ -9,7 +9,7 @@ from omnistage_api import Json
 from omnistage_api.v1alpha1.pipeline import NAME_PATTERN, NAMESPACE_PATTERN
 from omnistage_api.v1alpha1.status import PipelineStatus, Reason
 from omnistage_operator import kube, observed
-from omnistage_operator.controller import api
+from omnistage_operator.controller import api_client
 from omnistage_operator.rollout import effective_specs
 
 NOT_OBSERVED = "The operator has not seen the last change yet. Is it running, and for this namespace?"
@@ -27,7 +27,7 @@ EXIT_STATUSES: dict[str, int] = {
 @contextlib.asynccontextmanager
 async def opened(
     name: str, namespace: str | None, context: str | None
-) -> AsyncIterator[tuple[api.Api, Json]]:
+) -> AsyncIterator[tuple[api_client.ApiClient, Json]]:
     """Yield a connection and the pipeline. An error of the API server becomes one of the command."""
     for given, pattern, what in (
         (name, NAME_PATTERN, "an OmniPipeline"),
@@ -36,13 +36,13 @@ async def opened(
         if given is not None and not re.fullmatch(pattern, given):
             raise CommandError(f"{given!r} cannot be the name of {what}.", INVALID)
     try:
-        async with api.connect(context) as connection:
+        async with api_client.connect(context) as connection:
             namespace = namespace or connection.namespace
             pipeline = await connection.get("OmniPipeline", namespace, name)
             if not pipeline:
                 raise CommandError(f"There is no OmniPipeline {name} in the namespace {namespace}.", INVALID)
             yield connection, pipeline
-    except api.ApiError as error:
+    except api_client.ApiError as error:
         raise CommandError(str(error)) from None
 
 

@@ -16,7 +16,7 @@ from omnistage_operator import devices, names, settings
 from omnistage_operator.dry_run import forecasts, preview, snapshots
 
 if TYPE_CHECKING:
-    from omnistage_operator.controller.api import Api
+    from omnistage_operator.controller.api_client import ApiClient
 
 
 def plan(options: argparse.Namespace) -> int:
@@ -52,44 +52,44 @@ def _previews(options: argparse.Namespace, pipelines: list[OmniPipeline]) -> lis
 
 async def _current_cluster(table: devices.DeviceTable, pipelines: list[OmniPipeline]) -> snapshots.Snapshot:
     # The client takes a second to import.
-    from omnistage_operator.controller import api, ledger
+    from omnistage_operator.controller import api_client, capacity_informer
 
-    current, running = ledger.Ledger(table), []
+    current, running = capacity_informer.CapacityInformer(table), []
     try:
-        async with api.connect() as connection:
+        async with api_client.connect() as connection:
             await _skip_forbidden(connection)
             await current.reload(connection)
             for each in pipelines:
                 try:
                     running += await _running(connection, each.metadata.name, each.metadata.namespace)
-                except api.ApiError as error:
+                except api_client.ApiError as error:
                     if error.status != 403:
                         raise
                     print(f"{each.metadata.name} is planned as though it were new: {error}", file=sys.stderr)
-    except api.ApiError as error:
+    except api_client.ApiError as error:
         raise CommandError(f"{error}\nTo plan without a cluster, pass --cluster SNAPSHOT.") from None
-    return snapshots.Snapshot(current.books.inventory(), running)
+    return snapshots.Snapshot(current.cache.inventory(), running)
 
 
-async def _skip_forbidden(connection: "Api") -> None:
+async def _skip_forbidden(connection: "ApiClient") -> None:
     """Leave out the kinds that a plan can do without, if the user may not list them."""
-    from omnistage_operator.controller import api
+    from omnistage_operator.controller import api_client
 
     for kind in ("LimitRange", "Namespace"):
         try:
-            await anext(connection.each(kind), None)
-        except api.ApiError as error:
+            await anext(connection.list_objects(kind), None)
+        except api_client.ApiError as error:
             if error.status != 403:
                 raise
             connection.kinds.discard(kind)
             print(f"The plan takes no account of any {kind}: {error}", file=sys.stderr)
 
 
-async def _running(connection: "Api", name: str, namespace: str) -> list[Json]:
+async def _running(connection: "ApiClient", name: str, namespace: str) -> list[Json]:
     if not (applied := await connection.get("OmniPipeline", namespace, name)):
         return []
     selector = names.selector(names.labels(name))
-    lists = (connection.each(kind, namespace, labelSelector=selector) for kind in forecasts.KINDS)
+    lists = (connection.list_objects(kind, namespace, labelSelector=selector) for kind in forecasts.KINDS)
     return [applied, *[body for each in lists async for body in each]]
 
 

@@ -11,7 +11,7 @@ from omnistage.errors import FAILED, CommandError
 from omnistage_api import Json
 from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import kube, names
-from omnistage_operator.controller import api
+from omnistage_operator.controller import api_client
 
 POLL_SECONDS = 1.0
 
@@ -48,26 +48,26 @@ async def _wait(options: argparse.Namespace) -> None:
             pending = await _poll(connection, pipeline["metadata"]["namespace"], options.name)
 
 
-async def _poll(connection: api.Api, namespace: str, name: str) -> _Pending | None:
+async def _poll(connection: api_client.ApiClient, namespace: str, name: str) -> _Pending | None:
     """A rollout can take an hour, so a restart of the API server does not end the wait."""
     try:
         pipeline = await connection.get("OmniPipeline", namespace, name)
         if not pipeline:
             raise CommandError(f"{name} was deleted.")
         return _pending(pipeline) or await _stale(connection, pipeline)
-    except api.ApiError as error:
+    except api_client.ApiError as error:
         if 400 <= error.status < 500 and error.status != 429:
             raise
         return _Pending(f"Its status cannot be read: {error}")
 
 
-async def _stale(connection: api.Api, pipeline: Json) -> _Pending | None:
+async def _stale(connection: api_client.ApiClient, pipeline: Json) -> _Pending | None:
     """Check the status against the pods. For a user who may not list them, the status has to do."""
     namespace = pipeline["metadata"]["namespace"]
     selector = names.selector(names.labels(kube.name_of(pipeline)))
     try:
-        pods = [pod async for pod in connection.each("Pod", namespace, labelSelector=selector)]
-    except api.ApiError as error:
+        pods = [pod async for pod in connection.list_objects("Pod", namespace, labelSelector=selector)]
+    except api_client.ApiError as error:
         if error.status == 403:
             return None
         raise

@@ -13,8 +13,8 @@ from omnistage_api.contract.load import GatewayLoad, StageLoad
 from omnistage_operator import kube, names, observed
 from omnistage_operator.autoscaling import load_metrics, scrape_targets
 from omnistage_operator.autoscaling.scrape_targets import ScrapeTarget
-from omnistage_operator.controller import api, loads
-from omnistage_operator.controller.loads import Load
+from omnistage_operator.controller import api_client, load_scraper
+from omnistage_operator.controller.load_scraper import Load
 
 SAMPLE_SECONDS = 3.0
 _PATIENCE_SECONDS = 5
@@ -40,7 +40,7 @@ async def gather(name: str, namespace: str | None, context: str | None) -> Gathe
 
 
 class _Reader:
-    def __init__(self, connection: api.Api, pipeline: Json) -> None:
+    def __init__(self, connection: api_client.ApiClient, pipeline: Json) -> None:
         self._api, self._namespace = connection, pipeline["metadata"]["namespace"]
         self._found = Gathered(pipeline)
 
@@ -82,11 +82,13 @@ class _Reader:
 
     async def _list(self, kind: str, **query: str) -> list[Json]:
         try:
-            return [body async for body in self._api.each(kind, self._namespace, **query)]
-        except api.ApiError as error:
+            return [body async for body in self._api.list_objects(kind, self._namespace, **query)]
+        except api_client.ApiError as error:
             if error.status != 403:
                 raise
-            self._found.notes.append(f"You may not list {api.KINDS[kind].plural}, so those are left out.")
+            self._found.notes.append(
+                f"You may not list {api_client.KINDS[kind].plural}, so those are left out."
+            )
             return []
 
     async def _ask(self, asked: Sequence[ScrapeTarget], kind: type[Load]) -> dict[ScrapeTarget, Load | str]:
@@ -107,7 +109,7 @@ class _Reader:
         except TimeoutError:
             return f"did not answer in {_PATIENCE_SECONDS} s; a NetworkPolicy may keep the API server out"
         except ValidationError:
-            return loads.NOT_A_LOAD
-        except api.ApiError as error:
-            known = {200: loads.NOT_A_LOAD, 403: _FORBIDDEN}
+            return load_scraper.NOT_A_LOAD
+        except api_client.ApiError as error:
+            known = {200: load_scraper.NOT_A_LOAD, 403: _FORBIDDEN}
             return known.get(error.status, f"cannot be reached through the API server: {error}")

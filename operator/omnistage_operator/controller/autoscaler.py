@@ -21,9 +21,9 @@ from omnistage_operator import kube, names
 from omnistage_operator.autoscaling import recommender, scaling_inputs
 from omnistage_operator.autoscaling.scaling_inputs import AutoscaledPipeline, ScalingInputs
 from omnistage_operator.capacity.usage import NamespacedName
-from omnistage_operator.controller import loads
-from omnistage_operator.controller.api import Api, ApiError
-from omnistage_operator.controller.children import Children
+from omnistage_operator.controller import load_scraper
+from omnistage_operator.controller.api_client import ApiClient, ApiError
+from omnistage_operator.controller.children import ChildClient
 from omnistage_operator.observed import ObservedState
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class _Role:
 class Autoscaler:
     """Keeps each pipeline's watched objects, and scales the OmniStages that have `autoscaling`."""
 
-    def __init__(self, api: Api, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, api: ApiClient, clock: Callable[[], float] = time.monotonic) -> None:
         self._api, self._clock = api, clock
         self._groups: dict[NamespacedName, dict[str, Json]] = defaultdict(dict)
         """Each pipeline and its children, by uid. A namespace's HPAs are under the empty name."""
@@ -73,7 +73,7 @@ class Autoscaler:
     async def run(self) -> None:
         """Until cancelled. Each pipeline has a task, so that one's silent pods delay no other's waking."""
         following: dict[NamespacedName, asyncio.Task[None]] = {}
-        async with loads.connect() as session, asyncio.TaskGroup() as tasks:
+        async with load_scraper.connect() as session, asyncio.TaskGroup() as tasks:
             while True:
                 await asyncio.sleep(_ASLEEP_SECONDS)
                 following = {key: task for key, task in following.items() if not task.done()}
@@ -111,8 +111,8 @@ class Autoscaler:
         self, survey: AutoscaledPipeline, session: aiohttp.ClientSession, known: dict[str, _Role]
     ) -> dict[str, _Role]:
         samples, gateways = await asyncio.gather(
-            loads.ask(session, survey.stage_sources(), StageLoad),
-            loads.ask(session, survey.gateway_sources(), GatewayLoad),
+            load_scraper.ask(session, survey.stage_sources(), StageLoad),
+            load_scraper.ask(session, survey.gateway_sources(), GatewayLoad),
         )
         roles, now = {}, self._clock()
         async with asyncio.TaskGroup() as writes:
@@ -126,7 +126,7 @@ class Autoscaler:
         self, pipeline: Json, stage: Json, role: _Role, observed: ScalingInputs, now: float
     ) -> None:
         count, why = role.scaler.decide(observed, now)
-        name, tell = kube.name_of(stage), Children(self._api, pipeline, datetime.now(UTC)).tell
+        name, tell = kube.name_of(stage), ChildClient(self._api, pipeline, datetime.now(UTC)).post_event
         if count != observed.replicas:
             version = {"resourceVersion": stage["metadata"]["resourceVersion"]}
             try:

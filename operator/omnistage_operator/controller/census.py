@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from omnistage_api import Json
 from omnistage_operator import kube, names
-from omnistage_operator.controller.api import Api, ApiError
+from omnistage_operator.controller.api_client import ApiClient, ApiError
 
 
 class Census:
@@ -27,14 +27,14 @@ class Census:
             self._known[metadata["uid"]] = {"kind": body["kind"], "metadata": own}
         return counts or bool(known)
 
-    async def vanished(self, api: Api) -> list[Json]:
+    async def vanished(self, api: ApiClient) -> list[Json]:
         """What was known before a listing, and is not in it. Each has only its kind, name and uid."""
         missing = dict(self._known)
         for kind in self._kinds if missing else ():
             query = {"labelSelector": names.PIPELINE} if kind == "Pod" else {}
             for namespace in self._namespaces or [""]:
                 try:
-                    async for body in api.each(kind, namespace, **query):
+                    async for body in api.list_objects(kind, namespace, **query):
                         missing.pop(body["metadata"]["uid"], None)
                 except ApiError as error:
                     # A named namespace that is deleted takes the operator's Role with it.

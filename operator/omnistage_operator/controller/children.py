@@ -10,7 +10,7 @@ from omnistage_api import Json
 from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import issues, kube, names
 from omnistage_operator.capacity import amounts
-from omnistage_operator.controller.api import Api, ApiError
+from omnistage_operator.controller.api_client import ApiClient, ApiError
 from omnistage_operator.health import startup
 from omnistage_operator.issues import Issue
 from omnistage_operator.observed import ObservedState
@@ -34,7 +34,7 @@ KINDS = (
 _MAX_EVENT_LENGTH = 1024
 
 
-class RefusedError(Exception):
+class ChildRejectedError(Exception):
     """A child cannot be written, and trying again at once would not help."""
 
     def __init__(self, issue: Issue) -> None:
@@ -42,10 +42,10 @@ class RefusedError(Exception):
         self.issue = issue
 
 
-class Children:
+class ChildClient:
     """The reads and writes of one reconcile of one pipeline."""
 
-    def __init__(self, api: Api, pipeline: Json, now: datetime) -> None:
+    def __init__(self, api: ApiClient, pipeline: Json, now: datetime) -> None:
         self._api, self._pipeline, self._now = api, pipeline, now
         self._namespace = pipeline["metadata"]["namespace"]
         self._labels = names.labels(kube.name_of(pipeline))
@@ -77,7 +77,7 @@ class Children:
         if not existing and await self._api.get(kind, self._namespace, name):
             remedy = "Delete it, or give the pipeline another name."
             message = f"The {kind} {name} exists, and is not this pipeline's. {remedy}"
-            raise RefusedError(Issue(Reason.NAME_CONFLICT, message))
+            raise ChildRejectedError(Issue(Reason.NAME_CONFLICT, message))
         try:
             return await self._api.apply(body)
         except ApiError as error:
@@ -96,7 +96,7 @@ class Children:
             body = {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "metadata": metadata}
             await self._api.apply(body | {"status": status}, "/status")
 
-    async def tell(self, reason: str, message: str, warning: bool = False) -> None:
+    async def post_event(self, reason: str, message: str, warning: bool = False) -> None:
         """Log the news, and post it as an event of the pipeline if that can be done."""
         metadata, moment = self._pipeline["metadata"], kube.timestamp(self._now)
         logger.info("%s/%s: %s: %s", self._namespace, metadata["name"], reason, message)
@@ -134,7 +134,7 @@ class Children:
         return startup.unresolved(failures, await self._list("Event", fieldSelector="reason=Pulling"))
 
     async def _list(self, kind: str, **query: str) -> list[Json]:
-        return [body async for body in self._api.each(kind, self._namespace, **query)]
+        return [body async for body in self._api.list_objects(kind, self._namespace, **query)]
 
 
 def _has_labels(body: Json, labels: Mapping[str, str]) -> bool:
@@ -143,7 +143,11 @@ def _has_labels(body: Json, labels: Mapping[str, str]) -> bool:
 
 def _refusal(body: Json, error: ApiError, anyway: bool = False) -> Exception:
     what = f"the {body['kind']} {kube.name_of(body)}"
-    return RefusedError(issues.create_rejected(what, str(error))) if error.is_refusal or anyway else error
+    return (
+        ChildRejectedError(issues.create_rejected(what, str(error)))
+        if error.is_rejection or anyway
+        else error
+    )
 
 
 def _is_as_wanted(actual: Json, wanted: Json) -> bool:

@@ -20,7 +20,7 @@ from omnistage_operator import kube
 from omnistage_operator.autoscaling import scrape_targets
 from omnistage_operator.autoscaling.scrape_targets import ScrapeTarget
 from omnistage_operator.capacity.usage import NamespacedName
-from omnistage_operator.controller import loads
+from omnistage_operator.controller import load_scraper
 from omnistage_operator.health import reachability
 from omnistage_operator.health.reachability import GatewayReport
 from omnistage_operator.observed import GatewayHealth, ObservedState
@@ -68,7 +68,7 @@ class GatewayReports:
         """Ask the gateways. Return whether their health differs from what the last reconcile was given."""
         self._next_poll = now + _INTERVAL
         asked = self._targets
-        responses = await loads.ask(session, list(asked), GatewayLoad)
+        responses = await load_scraper.ask(session, list(asked), GatewayLoad)
         for source, response in responses.items():
             is_current = self._targets.get(source) == asked[source]
             if is_current and isinstance(response, GatewayLoad) and response.reachability:
@@ -116,7 +116,7 @@ async def run(
         finally:
             in_flight.discard(key)
 
-    async with loads.connect() as session, asyncio.TaskGroup() as tasks:
+    async with load_scraper.connect() as session, asyncio.TaskGroup() as tasks:
         while True:
             now = datetime.now(UTC)
             for key, reports in pipelines().items():

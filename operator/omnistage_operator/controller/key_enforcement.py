@@ -8,8 +8,8 @@ This needs no valid spec, because the new Deployment is a copy of the old.
 from omnistage_api import Json
 from omnistage_api.v1alpha1.pipeline import SecretKey
 from omnistage_api.v1alpha1.status import Reason
-from omnistage_operator.controller.api import Api, ApiError
-from omnistage_operator.controller.children import Children
+from omnistage_operator.controller.api_client import ApiClient, ApiError
+from omnistage_operator.controller.children import ChildClient
 from omnistage_operator.manifests import api_keys
 from omnistage_operator.rollout import key_policy
 
@@ -17,7 +17,7 @@ from omnistage_operator.rollout import key_policy
 _GRACE_SECONDS = 1
 
 
-async def enforce(api: Api, children: Children, secret: SecretKey) -> None:
+async def enforce(api: ApiClient, children: ChildClient, secret: SecretKey) -> None:
     """Replace the gateways that do not require the keys of `secret`, and list the children again if any."""
     observed = children.observed
     pods = [
@@ -35,11 +35,11 @@ async def enforce(api: Api, children: Children, secret: SecretKey) -> None:
             await api.apply(_with_keys(deployment, secret))
         except ApiError as error:
             # Nothing serves without the keys. The rest of the pass tries again, and reports the cause.
-            if not error.is_refusal:
+            if not error.is_rejection:
                 raise
     for pod in pods:
         why = f"it does not require the API keys of the Secret {secret.name}"
-        await children.tell(Reason.POD_DELETED, f"Deleted the pod {pod.name}: {why}.")
+        await children.post_event(Reason.POD_DELETED, f"Deleted the pod {pod.name}: {why}.")
     if pods or deployments:
         await children.observe(observed.served_revision)
 

@@ -18,8 +18,8 @@ from datetime import datetime, timedelta
 
 from omnistage_api import GROUP, Json
 from omnistage_operator import kube
-from omnistage_operator.controller.api import Api, ApiError
-from omnistage_operator.controller.children import Children, RefusedError
+from omnistage_operator.controller.api_client import ApiClient, ApiError
+from omnistage_operator.controller.children import ChildClient, ChildRejectedError
 from omnistage_operator.issues import Issue
 from omnistage_operator.manifests import supporting
 from omnistage_operator.observed import ObservedPod
@@ -37,7 +37,7 @@ _RETRY = timedelta(seconds=10)
 class LinkToken:
     """The writes that concern one pipeline's link token, in one reconcile."""
 
-    def __init__(self, api: Api, children: Children, now: datetime) -> None:
+    def __init__(self, api: ApiClient, children: ChildClient, now: datetime) -> None:
         self._api = api
         self._children = children
         self._now = now
@@ -50,7 +50,7 @@ class LinkToken:
         is_tracked = any(owner["name"] == revision.token_secret for owner in owners)
         try:
             secret = await self._create(revision) if pods_need_it or not is_tracked else None
-        except RefusedError as error:
+        except ChildRejectedError as error:
             # Admission comes first, so a full quota also rejects a Secret that exists.
             return [error.issue] if pods_need_it else []
         if not secret:
@@ -90,7 +90,7 @@ class LinkToken:
         try:
             await self._api.patch(body, {"metadata": metadata})
         except ApiError as error:
-            if error.is_refusal:
+            if error.is_rejection:
                 logger.warning("Cannot patch the %s %s: %s", body["kind"], kube.name_of(body), error)
             elif error.status != 404:
                 raise

@@ -10,7 +10,7 @@ import kopf
 from omnistage_api import Json
 from omnistage_operator import names
 from omnistage_operator.capacity import cache
-from omnistage_operator.controller import api, children
+from omnistage_operator.controller import api_client, children
 
 Listener: TypeAlias = Callable[[Json, str | None], None]
 """Takes an object and its event's type, which is None for one that a watch lists as it starts."""
@@ -74,8 +74,8 @@ def _settings() -> kopf.OperatorSettings:
     settings.networking.error_backoffs = itertools.repeat(_RETRY_SECONDS)
     # What ours may admit depends on the namespace's other NetworkPolicies.
     for kind in CHILDREN - {"NetworkPolicy"}:
-        settings.watching.label_selectors[api.KINDS[kind]] = names.selector(names.MANAGED)
-    settings.watching.field_selectors[api.KINDS["Event"]] = "reason=FailedMount"
+        settings.watching.label_selectors[api_client.KINDS[kind]] = names.selector(names.MANAGED)
+    settings.watching.field_selectors[api_client.KINDS["Event"]] = "reason=FailedMount"
     return settings
 
 
@@ -86,5 +86,5 @@ def _registry(kinds: Collection[str], listener: Listener) -> kopf.OperatorRegist
     registry = kopf.OperatorRegistry()
     kopf.on.login(registry=registry)(kopf.login_via_client)
     for kind in kinds:
-        kopf.on.event(*api.KINDS[kind], id=kind, param=kind, registry=registry)(on_event)
+        kopf.on.event(*api_client.KINDS[kind], id=kind, param=kind, registry=registry)(on_event)
     return registry

@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from omnistage_operator import kube as operator_kube
 from omnistage_operator import names, settings
-from omnistage_operator.controller import api, rounds
+from omnistage_operator.controller import api_client, pipeline_controller
 from tests.support import kube
 from tests.support.control_plane import installation
 from tests.support.kube import name, uid
@@ -103,7 +103,7 @@ async def lead_for_one_write(connection, values):
         written.set()
         raise asyncio.CancelledError
 
-    controller = rounds.Controller(connection.writing_under(permit), values)
+    controller = pipeline_controller.PipelineController(connection.with_write_permit(permit), values)
     await controller.reload()
     working = asyncio.create_task(controller.work())
     while controller.backlog and not written.is_set():  # noqa: ASYNC110
@@ -129,7 +129,7 @@ async def test_a_leader_may_die_after_any_write_of_a_start_or_a_rollout(space, a
         for manifests in ([pipeline(), pipeline("rival")], [pipeline(sizing={1: {"max_num_seqs": 4}})]):
             space.apply(*manifests)
             while not is_done():
-                deaths += await lead_for_one_write(api.Api(connection, "default"), values)
+                deaths += await lead_for_one_write(api_client.ApiClient(connection, "default"), values)
                 assert booked(space) <= Counter(a=2, b=1)
                 seen |= set(map(uid, space.list("pods", f"{names.COMPONENT}=stage")))
     assert (len(seen), space.pods("rival")) == (3, [])

@@ -9,7 +9,7 @@ from omnistage_api.contract.load import StageLoad
 from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_operator.autoscaling import load_metrics
 from omnistage_operator.autoscaling.scrape_targets import ScrapeTarget
-from omnistage_operator.controller import loads
+from omnistage_operator.controller import load_scraper
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.stage import admin_routes, load_monitor
 from tests.support.runtime.inprocess import HOST
@@ -43,17 +43,17 @@ async def test_only_the_slow_stage_is_short_of_replicas(start, slow):
     pipeline = await start(NAMES, **sizing)
     spoken = {"modalities": ["text", "audio"], "audio": {"voice": "tone", "format": "wav"}}
     async with contextlib.AsyncExitStack() as stack:
-        session, sources = await stack.enter_async_context(loads.connect()), []
+        session, sources = await stack.enter_async_context(load_scraper.connect()), []
         for stage_id, name in enumerate(NAMES):
             serving = watched(pipeline.stages[name][0])
             sources.append(
                 ScrapeTarget(name, (name, 0), HOST, await stack.enter_async_context(serving), stage_id)
             )
-        before = await loads.ask(session, sources, StageLoad)
+        before = await load_scraper.ask(session, sources, StageLoad)
         create = pipeline.client.chat.completions.create
         await asyncio.gather(
             *(create(model="doubles", messages=says("one two three"), **spoken) for _ in range(8))
         )
-        measured = load_metrics.between(before, await loads.ask(session, sources, StageLoad))
+        measured = load_metrics.between(before, await load_scraper.ask(session, sources, StageLoad))
     assert list(measured) == sources
     assert [source.pod for source, each in measured.items() if load_metrics.saturation(each, 0.2)] == [slow]

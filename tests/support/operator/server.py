@@ -3,7 +3,7 @@
 import json
 
 from omnistage_operator import kube
-from omnistage_operator.controller.api import ApiError
+from omnistage_operator.controller.api_client import ApiError
 
 
 class KilledError(Exception):
@@ -48,7 +48,7 @@ class Server:
     async def get(self, kind, namespace, name):
         return _copy(self.find({"kind": kind, "metadata": {"name": name}}))
 
-    async def each(self, kind, namespace, **query):
+    async def list_objects(self, kind, namespace, **query):
         for body in _copy([each for each in self.objects if each["kind"] == kind]):
             yield body
 

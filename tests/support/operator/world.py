@@ -8,8 +8,8 @@ from omnistage_api import loader, wiring
 from omnistage_api.v1alpha1.status import PipelineStatus
 from omnistage_operator import kube, names, observed
 from omnistage_operator.capacity import admission, cache
-from omnistage_operator.controller import reconcile
-from omnistage_operator.controller.ledger import Ledger
+from omnistage_operator.controller import reconciler
+from omnistage_operator.controller.capacity_informer import CapacityInformer
 from omnistage_operator.controller.turns import Turn
 from omnistage_operator.dry_run import preview
 from omnistage_operator.health import node_rejections
@@ -45,7 +45,7 @@ def nodes_of(result):
 class World:
     def __init__(self, manifest, *objects):
         self.manifest, self.objects, self.settings = manifest, list(objects), SETTINGS
-        self.generation, self.memory = 0, reconcile.Memory()
+        self.generation, self.memory = 0, reconciler.ReconcileMemory()
         self.server, self._spec = Server(NOW), None
         self.sick = lambda pod: None
         """Gives the status of a pod that does not turn ready."""
@@ -162,11 +162,11 @@ class World:
 
     async def _pass(self):
         free = room(*self.objects, *(body for body in self.children if body["kind"] in cache.READERS))
-        ledger = Ledger(self.settings.table)
+        ledger = CapacityInformer(self.settings.table)
         for body in self.objects:
             if body["kind"] in admission.KINDS:
                 ledger.see(body)
-        await reconcile.Pass(self.server, ledger, self.settings, self.body, self.memory, self.now).run(
+        await reconciler.Reconcile(self.server, ledger, self.settings, self.body, self.memory, self.now).run(
             Turn(free)
         )
 

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from omnistage_operator.controller import reconcile
+from omnistage_operator.controller import reconciler
 from tests.support.objects import GPU, cells, dra_slice, ended, node, pipeline
 from tests.support.operator.server import KilledError
 from tests.support.operator.world import READY, REPLACE, World, room, settled
@@ -73,7 +73,7 @@ QUICK = ("start", "sizing")
 )
 def test_an_operator_that_is_killed_before_any_one_write_ends_up_the_same(scene):
     start = SCENES[scene]()
-    start.memory = reconcile.Memory()
+    start.memory = reconciler.ReconcileMemory()
     undisturbed = copy.deepcopy(start)
     undisturbed.settle()
     assert undisturbed.server.writes > start.server.writes + 4
@@ -82,7 +82,7 @@ def test_an_operator_that_is_killed_before_any_one_write_ends_up_the_same(scene)
         world.server.last_write = write
         with pytest.raises(KilledError):
             world.settle()
-        world.server.last_write, world.memory = None, reconcile.Memory()
+        world.server.last_write, world.memory = None, reconciler.ReconcileMemory()
         world.step()
         assert not overbooked(world), write
         live = Counter(

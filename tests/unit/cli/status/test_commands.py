@@ -14,7 +14,7 @@ from kubernetes.aio.config import kube_config
 from omnistage import restart, rollout
 from omnistage.main import main
 from omnistage.status import gathering
-from omnistage_operator.controller import api
+from omnistage_operator.controller import api_client
 from tests.support.autoscaling import pods
 from tests.support.objects import GPU, cells, ended, node, pipeline
 from tests.support.operator.world import serving
@@ -22,7 +22,7 @@ from tests.support.operator.world import serving
 pytestmark = pytest.mark.processes
 
 SCALED = [{"name": "voice", "autoscaling": {"minReplicas": 0, "maxReplicas": 4}}]
-_KINDS = {resource.plural: kind for kind, resource in api.KINDS.items()}
+_KINDS = {resource.plural: kind for kind, resource in api_client.KINDS.items()}
 
 
 class Server:

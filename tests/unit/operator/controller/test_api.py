@@ -6,7 +6,7 @@ import contextlib
 import pytest
 from aiohttp import test_utils, web
 
-from omnistage_operator.controller import api
+from omnistage_operator.controller import api_client
 
 POD = {"kind": "Pod", "metadata": {"name": "demo", "namespace": "default"}}
 
@@ -31,17 +31,17 @@ async def stalled(monkeypatch):
             return type("Loader", (), {"current_context": {"context": {}}})
 
         monkeypatch.setenv("no_proxy", "*")
-        monkeypatch.setattr(api, "_has_kubeconfig", lambda: True)
-        monkeypatch.setattr(api.config, "load_kube_config", load)
-        async with api.connect() as connection:
+        monkeypatch.setattr(api_client, "_has_kubeconfig", lambda: True)
+        monkeypatch.setattr(api_client.config, "load_kube_config", load)
+        async with api_client.connect() as connection:
             yield connection, writes
 
 
 async def test_both_ends_give_up_a_write_when_its_permit_runs_out(stalled):
     connection, writes = stalled
-    with pytest.raises(api.ApiError, match="did not answer"):
+    with pytest.raises(api_client.ApiError, match="did not answer"):
         async with asyncio.timeout(10):
-            await connection.writing_under(lambda: contextlib.nullcontext(0.2)).create(POD)
+            await connection.with_write_permit(lambda: contextlib.nullcontext(0.2)).create(POD)
     assert (await writes.get())["timeout"] == "0.200s"
 
 
@@ -76,8 +76,8 @@ async def test_in_a_pod_the_api_server_is_reached_past_an_injected_proxy(
         monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{unused_tcp_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.0/8")
         monkeypatch.setenv("KUBERNETES_SERVICE_HOST", server.host)
-        monkeypatch.setattr(api, "_has_kubeconfig", lambda: False)
-        monkeypatch.setattr(api, "_OWN_NAMESPACE", tmp_path / "namespace")
-        monkeypatch.setattr(api.config, "load_incluster_config", load)
-        async with api.connect() as connection:
+        monkeypatch.setattr(api_client, "_has_kubeconfig", lambda: False)
+        monkeypatch.setattr(api_client, "_OWN_NAMESPACE", tmp_path / "namespace")
+        monkeypatch.setattr(api_client.config, "load_incluster_config", load)
+        async with api_client.connect() as connection:
             assert connection.namespace == "omnistage"

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from omnistage_operator.controller import autoscaler
-from omnistage_operator.controller.api import ApiError
+from omnistage_operator.controller.api_client import ApiError
 from tests.support.autoscaling import pods
 from tests.support.objects import GPU, node, pipeline
 from tests.support.runtime.support import until

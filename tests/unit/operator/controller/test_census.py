@@ -1,7 +1,7 @@
 """What the autoscaler is told after a watch has lapsed."""
 
 from omnistage_operator import names
-from omnistage_operator.controller.api import ApiError
+from omnistage_operator.controller.api_client import ApiError
 from omnistage_operator.controller.census import Census
 
 
@@ -17,7 +17,7 @@ async def test_only_what_was_known_before_the_listing_and_is_not_in_it_has_vanis
     assert [body for body in ours + others if census.see(body, gone=False)] == ours
 
     class Listing:
-        async def each(self, _, namespace, **query):
+        async def list_objects(self, _, namespace, **query):
             if namespace == "deleted":
                 raise ApiError("forbidden", 403)
             census.see(pod("new"), gone=False)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import httpx
 from aiohttp.test_utils import unused_port
 
-from omnistage_operator.controller import health
+from omnistage_operator.controller import probes
 
 READY = {"type": "Ready", "status": "True", "reason": "Serving"}
 
@@ -14,7 +14,7 @@ async def test_only_a_stuck_replica_is_unhealthy_and_only_a_leader_speaks_for_pi
     work = SimpleNamespace(backlog=0, is_stuck=False, conditions=lambda: [("default", "demo", READY)])
     port, leads = unused_port(), True
     async with (
-        health.serving(port, work, lambda: leads),
+        probes.serving(port, work, lambda: leads),
         httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", trust_env=False, verify=False) as http,
     ):
         assert 'pipeline="demo"' in (await http.get("/metrics")).text

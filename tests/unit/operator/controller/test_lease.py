@@ -9,9 +9,9 @@ import selectors
 
 import pytest
 
-from omnistage_operator.controller.api import ApiError
-from omnistage_operator.controller.lease import Lease, LostError
-from omnistage_operator.controller.rounds import Controller
+from omnistage_operator.controller.api_client import ApiError
+from omnistage_operator.controller.leader_election import Lease, LeaseLostError
+from omnistage_operator.controller.pipeline_controller import PipelineController
 from tests.support.operator.world import SETTINGS
 
 
@@ -97,7 +97,7 @@ def test_a_leader_that_is_cut_off_stops_writing_before_it_is_replaced_and_then_g
         await following
         assert 13 <= now() - start <= 19
         link.cut = False
-        with pytest.raises(LostError, match="passed to two"):
+        with pytest.raises(LeaseLostError, match="passed to two"):
             await keeping
 
     run(scenario())
@@ -177,7 +177,7 @@ def test_no_write_can_take_effect_after_the_next_leader_has_begun(seed):
                 with contextlib.suppress(ApiError), lease.permit() as seconds:
                     deadlines[lease] = now() + seconds
                 await asyncio.sleep(0.7)
-            assert isinstance(keeping.exception(), LostError)
+            assert isinstance(keeping.exception(), LeaseLostError)
 
     async def scenario():
         links = [Link(store, lambda: chance.expovariate(3)) for _ in range(3)]
@@ -196,7 +196,7 @@ def test_no_write_can_take_effect_after_the_next_leader_has_begun(seed):
 
 def test_a_controller_counts_as_stuck_only_once_its_loop_has_stopped():
     async def scenario():
-        controller = Controller(None, SETTINGS)
+        controller = PipelineController(None, SETTINGS)
         await asyncio.sleep(1000)
         assert not controller.is_stuck
         working = asyncio.create_task(controller.work())

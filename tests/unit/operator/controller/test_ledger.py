@@ -1,6 +1,6 @@
 """The books of nodes and pods, as watches and listings overtake each other."""
 
-from omnistage_operator.controller.ledger import Ledger
+from omnistage_operator.controller.capacity_informer import CapacityInformer
 from tests.support.objects import GPU, node, tenant
 from tests.support.operator.world import SETTINGS
 
@@ -11,20 +11,20 @@ def known(body):
 
 
 def test_only_a_change_that_may_make_room_wakes_those_who_wait():
-    ledger, pod = Ledger(SETTINGS.table), known(tenant("t", "a", {GPU: 1}))
+    ledger, pod = CapacityInformer(SETTINGS.table), known(tenant("t", "a", {GPU: 1}))
     assert [ledger.see(known(node("a", {GPU: count}))) for count in (1, 1, 2)] == [True, False, True]
     assert [ledger.see(pod), ledger.see(pod), ledger.see(pod, gone=True)] == [False, False, True]
 
 
 async def test_a_reload_drops_what_vanished_and_keeps_what_happened_meanwhile():
-    ledger = Ledger(SETTINGS.table)
+    ledger = CapacityInformer(SETTINGS.table)
     vanished, deleted, created = (
         known(tenant(name, name, {GPU: 1})) for name in ("vanished", "deleted", "new")
     )
     ledger.see(vanished)
 
     class Listing:
-        async def each(self, kind, **_):
+        async def list_objects(self, kind, **_):
             if kind == "Pod":
                 ledger.see(deleted, gone=True)
                 ledger.see(created)
@@ -33,4 +33,4 @@ async def test_a_reload_drops_what_vanished_and_keeps_what_happened_meanwhile():
                 yield known(node(name, {GPU: 1}))
 
     await ledger.reload(Listing())
-    assert [name for name, free in ledger.books.inventory().free.items() if not free[GPU]] == ["new"]
+    assert [name for name, free in ledger.cache.inventory().free.items() if not free[GPU]] == ["new"]

@@ -7,16 +7,16 @@ from aiohttp import web
 
 from omnistage_api.contract.load import GatewayLoad
 from omnistage_operator.autoscaling.scrape_targets import ScrapeTarget
-from omnistage_operator.controller import loads
+from omnistage_operator.controller import load_scraper
 from tests.support.autoscaling import pods
 
 IDLE = '{"open": 0, "idle_seconds": 4}'
 
 
 async def ask(port):
-    async with loads.connect() as session:
+    async with load_scraper.connect() as session:
         (answer,) = (
-            await loads.ask(session, [ScrapeTarget("pod", ("uid", 0), "127.0.0.1", port)], GatewayLoad)
+            await load_scraper.ask(session, [ScrapeTarget("pod", ("uid", 0), "127.0.0.1", port)], GatewayLoad)
         ).values()
     return answer
 
@@ -26,8 +26,8 @@ async def ask(port):
     [
         ({"text": IDLE}, GatewayLoad(open=0, idle_seconds=4)),
         ({"status": 404}, "answered with the status 404"),
-        ({"text": "# HELP metrics"}, loads.NOT_A_LOAD),
-        ({"text": IDLE + " " * 100_000}, loads.NOT_A_LOAD),
+        ({"text": "# HELP metrics"}, load_scraper.NOT_A_LOAD),
+        ({"text": IDLE + " " * 100_000}, load_scraper.NOT_A_LOAD),
         ({"status": 302, "headers": {"Location": "/elsewhere"}}, "answered with the status 302"),
     ],
     ids=["figures", "not found", "something else", "too long", "a redirect"],
@@ -45,6 +45,6 @@ async def test_an_answer_is_figures_or_a_reason(response, expected):
 
 
 async def test_a_pod_that_hangs_is_given_up(monkeypatch):
-    monkeypatch.setattr(loads, "_SECONDS", 0.02)
+    monkeypatch.setattr(load_scraper, "_SECONDS", 0.02)
     async with pods.serving(lambda _: asyncio.Event().wait()) as port:
         assert "does not answer" in await ask(port)

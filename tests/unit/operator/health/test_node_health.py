@@ -21,7 +21,7 @@ def test_a_lost_node_s_pods_are_placed_again_after_the_set_time_and_leave_no_tra
     world.objects.append(node("b", {GPU: 2}))
     lose(world, "z")
     assert (world.step() + world.wait(9), world.reason("Degraded")) == ([], "NodeLost")
-    assert (world.memory.wants_time, world.memory.nodes) == (True, {"z"})
+    assert (world.memory.needs_polling, world.memory.nodes) == (True, {"z"})
     world.wait(1)
     world.settle()
     assert {pod.node for pod in (*world.seen.pods, *world.seen.gateway_pods)} == {"b"}

@@ -7,7 +7,8 @@ import pytest
 
 from omnistage_api.contract.load import DiscoveryFailure, GatewayLoad, Reachability, UnreachableStage
 from omnistage_operator import kube
-from omnistage_operator.controller import gateway_polling, leading, link_token, loads, reconcile
+from omnistage_operator.controller import gateway_polling, link_token, load_scraper, reconciler
+from omnistage_operator.controller import leader as controller_leader
 from omnistage_operator.rollout import gateway_recovery
 from tests.support.objects import GPU, node, pipeline
 from tests.support.operator.world import settled
@@ -31,7 +32,7 @@ class Gateways:
     def __init__(self, monkeypatch, **spec):
         self.world = settled(pipeline(on=["cuda"], **spec), node("a", {GPU: 4}))
         self.responses = []
-        monkeypatch.setattr(loads, "ask", self._ask)
+        monkeypatch.setattr(load_scraper, "ask", self._ask)
         self.adopt()
 
     def adopt(self):
@@ -175,7 +176,7 @@ def test_a_gateway_that_alone_is_cut_off_is_deleted_and_none_is_if_all_are(monke
 
 def test_a_new_leader_asks_the_gateways_before_it_clears_a_fault(gateways):
     gateways.report(cut_off())
-    world, reports = gateways.world, reconcile.Memory().gateways
+    world, reports = gateways.world, reconciler.ReconcileMemory().gateways
 
     async def lead():
         polling = asyncio.create_task(gateway_polling.run(lambda: {("default", "demo"): reports}, [].append))
@@ -212,7 +213,7 @@ def test_a_pipeline_whose_gateway_hangs_has_one_poll_in_flight_and_delays_no_oth
         polling.cancel()
         return len(polls) - count
 
-    monkeypatch.setattr(loads, "ask", ask)
+    monkeypatch.setattr(load_scraper, "ask", ask)
     assert asyncio.run(lead()) == 0
 
 
@@ -293,7 +294,7 @@ def test_a_failed_mount_in_one_of_its_pods_has_a_pipeline_reconciled(gateways):
     world = gateways.world
 
     async def queued_after(uid):
-        leader = leading.Leader(world.server, world.settings, lambda: None)
+        leader = controller_leader.Leader(world.server, world.settings, lambda: None)
         leader._autoscaler.see(world.seen.pods[0].body)
         event = {"kind": "Event", "metadata": {"namespace": "default"}, "involvedObject": {"uid": uid}}
         leader._see(event, "ADDED")

@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from omnistage_operator.controller import rounds
+from omnistage_operator.controller import pipeline_controller
 from omnistage_operator.placement import filters, step_budget
 from tests.support.objects import GPU, NPU, gpus, node, pipeline, tenant
 from tests.support.operator.server import Server
@@ -189,7 +189,7 @@ async def test_a_search_stops_at_its_next_step_when_the_pipeline_is(cause, monke
         return outcome.get_loop().call_soon_threadsafe(outcome.set_result, "went on")
 
     monkeypatch.setattr(step_budget, "spend", paused_once)
-    controller = rounds.Controller(server, SETTINGS)
+    controller = pipeline_controller.PipelineController(server, SETTINGS)
     for each in (*objects, body):
         controller.see(each)
     working = asyncio.create_task(controller.work())

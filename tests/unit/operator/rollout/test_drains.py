@@ -7,8 +7,8 @@ import random
 import pytest
 
 from omnistage_operator import kube, names
-from omnistage_operator.controller import disruption, reconcile
-from omnistage_operator.controller.api import ApiError
+from omnistage_operator.controller import disruption_budgets, reconciler
+from omnistage_operator.controller.api_client import ApiError
 from tests.support.objects import GPU, cells, ended, node, pipeline, taint
 from tests.support.operator.evictions import cordon, drain, evictable, may_evict
 from tests.support.operator.world import settled
@@ -97,10 +97,10 @@ def test_with_no_room_a_last_replica_holds_the_drain_for_less_than_eks_waits_and
     assert "holds a drain of a until 2030-01-01T00:10:00Z" in message
     assert "a is cordoned" in message
     world.wait(599)
-    assert (evictable(world), releases(world), world.memory.wants_time) == ([], [], True)
+    assert (evictable(world), releases(world), world.memory.needs_polling) == ([], [], True)
     world.wait(1)
     world.settle()
-    assert (evictable(world), len(releases(world)), world.memory.wants_time) == (["thinker"], 1, False)
+    assert (evictable(world), len(releases(world)), world.memory.needs_polling) == (["thinker"], 1, False)
     assert "holds a drain" not in world.findings["Degraded"].message
 
 
@@ -120,7 +120,7 @@ def test_the_wait_is_apart_from_the_rollout_deadline_and_outlasts_a_restart_of_t
     world.sick = lambda pod: ended(1) if pod.stage and pod.node == "b" else None
     cordon(world, "a")
     assert (world.settle() + world.wait(59), evictable(world)) == (["+thinker@b"], [])
-    world.memory = reconcile.Memory()
+    world.memory = reconciler.ReconcileMemory()
     assert (world.wait(1), evictable(world)) == ([], ["thinker"])
 
 
@@ -285,5 +285,5 @@ def test_budgets_belong_to_the_release_and_none_is_made_once_its_rights_are_gone
 def test_only_the_budgets_of_pipelines_that_are_gone_are_deleted():
     world = settled(pipeline(), node("a", {GPU: 2}))
     for pipelines, left in (({("default", "demo")}, 3), ({("default", "other"), ("other", "demo")}, 0)):
-        asyncio.run(disruption.delete_orphans(world.server, "", pipelines))
+        asyncio.run(disruption_budgets.delete_orphans(world.server, "", pipelines))
         assert len(budgets(world)) == left

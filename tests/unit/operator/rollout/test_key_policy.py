@@ -7,7 +7,7 @@ import pytest
 
 from omnistage_api.v1alpha1.pipeline import SecretKey
 from omnistage_operator import kube, names
-from omnistage_operator.controller import reconcile
+from omnistage_operator.controller import reconciler
 from omnistage_operator.manifests import api_keys
 from tests.support.objects import GPU, cells, ended, node, pipeline
 from tests.support.operator.server import KilledError
@@ -165,7 +165,7 @@ def test_an_operator_that_is_killed_at_any_write_puts_the_keys_in_force_with_its
         world.server.last_write = world.server.writes + writes
         with contextlib.suppress(KilledError):
             world.step()
-        world.server.last_write, world.memory = None, reconcile.Memory()
+        world.server.last_write, world.memory = None, reconciler.ReconcileMemory()
         world.step()
         assert world.accepted == {"new"}, writes
 

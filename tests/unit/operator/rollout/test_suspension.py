@@ -7,7 +7,7 @@ import pytest
 from omnistage_api import wiring
 from omnistage_api.contract.load import GatewayLoad, Reachability
 from omnistage_operator import kube, names
-from omnistage_operator.controller import loads
+from omnistage_operator.controller import load_scraper
 from tests.support.objects import GPU, cells, ended, node, pipeline, tenant
 from tests.support.operator.world import World, serving, settled
 
@@ -123,7 +123,10 @@ def test_a_pass_writes_nothing_and_asks_for_no_early_successor_while_asleep_or_s
         world.settle()
         before = world.server.writes, len(world.server.events)
         world.wait(86400)
-        assert ((world.server.writes, len(world.server.events)), world.memory.wants_time) == (before, False)
+        assert ((world.server.writes, len(world.server.events)), world.memory.needs_polling) == (
+            before,
+            False,
+        )
 
 
 def test_a_role_that_cannot_wake_is_not_ready():
@@ -166,7 +169,7 @@ def test_a_request_at_the_old_gateway_still_wakes_the_old_revision(monkeypatch):
             asked, GatewayLoad(open=1, idle_seconds=0, wanted=[1], reachability=Reachability())
         )
 
-    monkeypatch.setattr(loads, "ask", holding_a_request)
+    monkeypatch.setattr(load_scraper, "ask", holding_a_request)
     world = woken_by_an_edit({"model": "other"})
     (pod,) = world.seen.gateway_pods
     owner = {"kind": "ReplicaSet", "name": f"demo-gateway-{pod.revision}-5d8f", "controller": True}

@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection
 from omnistage_api import Json
 from omnistage_operator import names
 from omnistage_operator.controller import autoscaler, watches
-from omnistage_operator.controller.api import Api, ApiError
+from omnistage_operator.controller.api_client import ApiClient, ApiError
 from omnistage_operator.controller.census import Census
-from omnistage_operator.controller.rounds import Controller
+from omnistage_operator.controller.pipeline_controller import PipelineController
 from omnistage_operator.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -23,9 +23,9 @@ _QUIET_SECONDS = 1
 class Leader:
     """The tasks of the operator replica that holds the Lease."""
 
-    def __init__(self, api: Api, settings: Settings, on_signal: Callable[[], None]) -> None:
+    def __init__(self, api: ApiClient, settings: Settings, on_signal: Callable[[], None]) -> None:
         self._api, self._settings, self._on_signal = api, settings, on_signal
-        self.controller, self._autoscaler = Controller(api, settings), autoscaler.Autoscaler(api)
+        self.controller, self._autoscaler = PipelineController(api, settings), autoscaler.Autoscaler(api)
         self._census = Census(autoscaler.KINDS, settings.namespaces)
         self._lapsed = asyncio.Event()
 

@@ -66,13 +66,13 @@ class ApiError(Exception):
         self.status = status
 
     @property
-    def is_refusal(self) -> bool:
+    def is_rejection(self) -> bool:
         """Whether the request itself is unwelcome, so that sending it again at once is pointless."""
         return self.status in (400, 403, 413, 422)
 
 
 @contextlib.asynccontextmanager
-async def connect(context: str | None = None) -> AsyncIterator["Api"]:
+async def connect(context: str | None = None) -> AsyncIterator["ApiClient"]:
     """With the kubeconfig if there is one, as kubectl does, and otherwise as the pod's service account.
 
     `context` names one of the kubeconfig's, in place of its current one.
@@ -92,7 +92,7 @@ async def connect(context: str | None = None) -> AsyncIterator["Api"]:
     except config.ConfigException as error:
         raise ApiError(f"There is no usable kubeconfig or service account: {error}") from None
     async with client.ApiClient(settings) as connection:
-        api = Api(connection, namespace or "default")
+        api = ApiClient(connection, namespace or "default")
         await api.discover()
         yield api
 
@@ -109,7 +109,7 @@ def _has_kubeconfig() -> bool:
     return any(Path(path).expanduser().is_file() for path in paths)
 
 
-class Api:
+class ApiClient:
     def __init__(self, connection: client.ApiClient, namespace: str) -> None:
         self._connection = connection
         self.namespace = namespace
@@ -118,7 +118,7 @@ class Api:
         """Those that the cluster has."""
         self._permit: Permit = lambda: contextlib.nullcontext(_TIMEOUT_SECONDS)
 
-    def writing_under(self, permit: Permit) -> Self:
+    def with_write_permit(self, permit: Permit) -> Self:
         other = copy.copy(self)
         other._permit = permit
         return other
@@ -138,7 +138,9 @@ class Api:
                 return None
             raise
 
-    async def each(self, kind: str, namespace: str | None = None, **query: str) -> AsyncIterator[Json]:
+    async def list_objects(
+        self, kind: str, namespace: str | None = None, **query: str
+    ) -> AsyncIterator[Json]:
         """Every match, fetched a page at a time."""
         marker = ""
         while kind in self.kinds:

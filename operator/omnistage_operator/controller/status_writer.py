@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from omnistage_api import Json
 from omnistage_api.v1alpha1.status import PipelineStatus, Reason
-from omnistage_operator.controller.api import ApiError
-from omnistage_operator.controller.children import Children
+from omnistage_operator.controller.api_client import ApiError
+from omnistage_operator.controller.children import ChildClient
 from omnistage_operator.status import reports
 
 
-async def publish(children: Children, body: Json, before: PipelineStatus, after: PipelineStatus) -> None:
+async def publish(children: ChildClient, body: Json, before: PipelineStatus, after: PipelineStatus) -> None:
     await children.write_status(body, after.wire())
     for reason, message, warning in _news(before, after):
-        await children.tell(reason, message, warning)
+        await children.post_event(reason, message, warning)
     for stage in children.observed.of_kind("OmniStage"):
         try:
             await children.write_status(stage, reports.stage_status(stage, children.observed).wire())

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from omnistage_api import Json
 from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import kube
-from omnistage_operator.controller import disruption
-from omnistage_operator.controller.api import Api
-from omnistage_operator.controller.children import Children, RefusedError
-from omnistage_operator.controller.creation import Creation
+from omnistage_operator.controller import disruption_budgets
+from omnistage_operator.controller.api_client import ApiClient
+from omnistage_operator.controller.children import ChildClient, ChildRejectedError
 from omnistage_operator.controller.link_token import LinkToken
+from omnistage_operator.controller.replica_executor import ReplicaExecutor
 from omnistage_operator.desired.states import DesiredState
 from omnistage_operator.issues import Issue
 from omnistage_operator.manifests import gateway, supporting
@@ -30,16 +30,16 @@ class Done(NamedTuple):
     """The goal's Deployment, if it and all else that the goal needs are as specified."""
 
 
-class Acting:
+class PlanExecutor:
     """Makes the writes of one plan, and collects what the API server rejects in `troubles`."""
 
-    def __init__(self, api: Api, children: Children, plan: Plan, evictions: DrainPlan) -> None:
+    def __init__(self, api: ApiClient, children: ChildClient, plan: Plan, evictions: DrainPlan) -> None:
         self._api, self._children, self._plan, self._evictions = api, children, plan, evictions
         self._observed = children.observed
         self._account: Json | None = None
         self.issues: list[Issue] = []
 
-    async def run(self, creation: Creation) -> Done:
+    async def run(self, creation: ReplicaExecutor) -> Done:
         await self._guard()
         done = Done(False, None) if self._plan.planner.specs.suspended else await self._serve(creation)
         await creation.report()
@@ -49,11 +49,11 @@ class Acting:
     async def ensure(self, body: Json) -> Json | None:
         try:
             return await self._children.ensure(body)
-        except RefusedError as error:
+        except ChildRejectedError as error:
             self.issues = sorted([*self.issues, error.issue])
             return None
 
-    async def _serve(self, creation: Creation) -> Done:
+    async def _serve(self, creation: ReplicaExecutor) -> Done:
         plan, observed, step = self._plan, self._observed, self._plan.actions
         revision, own = plan.desired.revision, self._support(plan.desired)
         older = self._support(plan.last_good) if plan.last_good else {}
@@ -100,8 +100,10 @@ class Acting:
 
     async def _guard(self) -> None:
         try:
-            rejections = await disruption.apply(self._api, self._children, self._evictions, self.ensure)
-        except RefusedError as error:
+            rejections = await disruption_budgets.apply(
+                self._api, self._children, self._evictions, self.ensure
+            )
+        except ChildRejectedError as error:
             rejections = [error.issue]
         # Unless the time of the cordon is on the pod, a drain has no deadline to report.
         self.issues += rejections or self._evictions.issues()
@@ -111,13 +113,15 @@ class Acting:
         for body in garbage.unused_children(self._plan):
             await self._api.delete(body)
             if body["kind"] == "Pod":
-                await self._children.tell(Reason.POD_DELETED, f"Deleted the pod {kube.name_of(body)}: {why}.")
+                await self._children.post_event(
+                    Reason.POD_DELETED, f"Deleted the pod {kube.name_of(body)}: {why}."
+                )
         for pod in garbage.pods_on_lost_nodes(self._plan):
             await self._api.delete(pod.body, force=True)
-            await self._children.tell(
+            await self._children.post_event(
                 Reason.NODE_LOST, f"Removed the pod {pod.name}: {pod.node} is lost.", True
             )
         for pod in gateway_recovery.isolated_pods(self._observed):
             await self._api.delete(pod.body)
             said = f"Deleted the pod {pod.name}: it cannot reach a stage that another gateway reaches."
-            await self._children.tell(Reason.POD_DELETED, said, warning=True)
+            await self._children.post_event(Reason.POD_DELETED, said, warning=True)

@@ -10,12 +10,12 @@ from omnistage_api import Json
 from omnistage_api.v1alpha1.status import NodeRejection, PipelineStatus, Reason, RolloutAttempt
 from omnistage_operator import issues, kube
 from omnistage_operator.capacity.usage import Reservation
-from omnistage_operator.controller import creation, key_enforcement, publishing, searching
-from omnistage_operator.controller.acting import Acting
-from omnistage_operator.controller.api import Api
-from omnistage_operator.controller.children import Children
+from omnistage_operator.controller import key_enforcement, replica_executor, search_thread, status_writer
+from omnistage_operator.controller.api_client import ApiClient
+from omnistage_operator.controller.capacity_informer import CapacityInformer
+from omnistage_operator.controller.children import ChildClient
+from omnistage_operator.controller.executor import PlanExecutor
 from omnistage_operator.controller.gateway_polling import GatewayReports
-from omnistage_operator.controller.ledger import Ledger
 from omnistage_operator.controller.turns import Turn
 from omnistage_operator.health import cell_failures, diagnosis, node_rejections
 from omnistage_operator.issues import Issue
@@ -29,18 +29,18 @@ from omnistage_operator.status.conditions import ReconcileOutcome
 
 
 @dataclass
-class Memory:
+class ReconcileMemory:
     """What passes remember for each other. A restart loses it, and with it only time or a turn."""
 
     stuck_since: dict[str, datetime] = field(default_factory=dict)
-    setbacks: creation.Setbacks = field(default_factory=dict)
+    setbacks: replica_executor.Setbacks = field(default_factory=dict)
     gateways: GatewayReports = field(default_factory=GatewayReports)
     failures: int = 0
     waiting: Planner | None = None
     """Set while a replica has no room."""
     reserved: list[Reservation] = field(default_factory=list)
     """The places of pods that cannot be created until their forerunners have gone."""
-    wants_time: bool = False
+    needs_polling: bool = False
     """Whether something is awaited that no watch will report."""
     placing_seconds: float | None = None
     """How long the last pass took to place pods, if it tried to."""
@@ -48,28 +48,28 @@ class Memory:
     """Those that have its pods."""
 
 
-class Pass:
+class Reconcile:
     """One reconcile of one pipeline."""
 
     def __init__(
         self,
-        api: Api,
-        ledger: Ledger,
+        api: ApiClient,
+        ledger: CapacityInformer,
         settings: Settings,
         body: Json,
-        memory: Memory,
+        memory: ReconcileMemory,
         now: datetime,
         is_outdated: Callable[[], bool] = lambda: False,
     ) -> None:
         """Its searches raise SearchCancelledError once `is_outdated` returns True."""
         self._api, self._ledger = api, ledger
         self._settings = settings.for_namespace(
-            ledger.books.admission_rules().get(body["metadata"]["namespace"])
+            ledger.cache.admission_rules().get(body["metadata"]["namespace"])
         )
         self._is_outdated = is_outdated
         self._body, self._memory, self._now = body, memory, now
         self._before = PipelineStatus.model_validate(body.get("status", {}))
-        self._children = Children(api, body, now)
+        self._children = ChildClient(api, body, now)
         self._warnings: list[str] = []
 
     async def run(self, turn: Turn) -> None:
@@ -78,7 +78,7 @@ class Pass:
             await key_enforcement.enforce(self._api, self._children, specs.enforced_keys)
         observed = await memory.gateways.added_to(self._children.observed, self._body)
         self._children.observed = observed
-        memory.waiting, memory.reserved, memory.wants_time, memory.placing_seconds = None, [], False, None
+        memory.waiting, memory.reserved, memory.needs_polling, memory.placing_seconds = None, [], False, None
         memory.nodes = {pod.node for pod in (*observed.pods, *observed.gateway_pods)}
         if specs.buildable:
             report = await self._converge(specs, turn)
@@ -90,7 +90,7 @@ class Pass:
             report = reports.for_invalid_spec(specs, observed)
         report = report._replace(states=pending_keys.with_keys_pending(report.states, specs, observed))
         after = reports.updated_status(self._before, report, self._body, self._now)
-        await publishing.publish(self._children, self._body, self._before, after)
+        await status_writer.publish(self._children, self._body, self._before, after)
 
     async def _observe(self) -> EffectiveSpecs:
         await self._children.observe(self._before.revision)
@@ -126,20 +126,22 @@ class Pass:
         refused = {each: f"the node {pod.node} refused it" for each, pod in verdict.rejected.items()}
         started = time.perf_counter()
         planner = dataclasses.replace(planner, to_delete=failed.to_delete | refused)
-        plan = await searching.in_thread(lambda: planner.plan(inventory), self._is_outdated)
+        plan = await search_thread.in_thread(lambda: planner.plan(inventory), self._is_outdated)
         plan = progress.with_keys_released(plan)
         self._remember(plan, time.perf_counter() - started)
         turn.leave(inventory.minus(plan.actions.reservations) if plan.actions.reservations else inventory)
         for pod in verdict.rejected.values():
             cause = issues.quote(node_rejections.rejection_message(pod))
             said = f"{pod.node} refused the pod {pod.name}: {cause}"
-            await self._children.tell(Reason.NODE_REFUSED, said, warning=True)
+            await self._children.post_event(Reason.NODE_REFUSED, said, warning=True)
         outcome, attempt = await self._act(plan, failed.issues)
         # What nodes had against the pods of a change is not held against those that it is rolled back to.
         undone = outcome.rolled_back and specs.is_rolling_out
         avoided = [] if undone else [*verdict.rejections, *self._pause(plan)]
         memory.stuck_since = verdict.stuck_since
-        memory.wants_time |= failed.waiting or bool(avoided or memory.setbacks or (attempt and attempt.since))
+        memory.needs_polling |= failed.waiting or bool(
+            avoided or memory.setbacks or (attempt and attempt.since)
+        )
         findings, fields = reports.for_plan(plan, outcome)
         kept = {"refusals": avoided, "failures": failed.failures, "rollout": attempt}
         return reports.StatusReport(
@@ -152,7 +154,7 @@ class Pass:
         memory.waiting = plan.planner if step.unplaced else None
         deferred = (hold for batch in step.active_batches if batch.deferred for hold in batch.reservations)
         memory.reserved = [hold._replace(charge=None) for hold in deferred]
-        memory.wants_time = any(map(kube.is_terminating, observed.of_kind("Deployment"))) or any(
+        memory.needs_polling = any(map(kube.is_terminating, observed.of_kind("Deployment"))) or any(
             pod.status.get("phase") == "Pending" or plan.node_health.is_down(pod)
             for pod in (*observed.pods, *observed.gateway_pods)
         )
@@ -160,11 +162,13 @@ class Pass:
     async def _act(self, plan: Plan, past: list[Issue]) -> tuple[ReconcileOutcome, RolloutAttempt | None]:
         specs, memory = plan.planner.specs, self._memory
         evictions = DrainPlan(plan)
-        acting = Acting(self._api, self._children, plan, evictions)
-        making = creation.Creation(self._api, self._children, self._ledger, memory.setbacks, self._now)
+        acting = PlanExecutor(self._api, self._children, plan, evictions)
+        making = replica_executor.ReplicaExecutor(
+            self._api, self._children, self._ledger, memory.setbacks, self._now
+        )
         placed, gateway = await acting.run(making)
         memory.setbacks = making.setbacks
-        memory.wants_time |= evictions.has_pending_deadline
+        memory.needs_polling |= evictions.has_pending_deadline
         landed, attempt = progress.is_complete(plan, gateway), specs.attempt
         if landed and not specs.problems and not attempt.rolled_back:
             revision = plan.desired.revision
@@ -172,7 +176,9 @@ class Pass:
             in_use = vendors.in_use(self._children.observed, revision.id, recorded)
             landed = bool(await acting.ensure(last_known_good.build(revision, self._body["spec"], in_use)))
         if plan.actions.unplaced:
-            unplaced = await searching.in_thread(lambda: messages.placement_issues(plan), self._is_outdated)
+            unplaced = await search_thread.in_thread(
+                lambda: messages.placement_issues(plan), self._is_outdated
+            )
         else:
             unplaced = messages.placement_issues(plan)
         obstacles = [*acting.issues, *(each.issue for each in making.setbacks.values()), *unplaced]

@@ -15,7 +15,7 @@ from collections.abc import AsyncIterator, Iterator
 from datetime import UTC, datetime
 
 from omnistage_api import Json
-from omnistage_operator.controller.api import Api, ApiError
+from omnistage_operator.controller.api_client import ApiClient, ApiError
 
 logger = logging.getLogger(__name__)
 
@@ -26,12 +26,12 @@ _PERIOD = 2 / 15
 _REQUEST = 1 / 3
 
 
-class LostError(Exception):
+class LeaseLostError(Exception):
     """Another replica may have written since, so nothing that this one remembers can be trusted."""
 
 
 class Lease:
-    def __init__(self, api: Api, namespace: str, identity: str, seconds: int) -> None:
+    def __init__(self, api: ApiClient, namespace: str, identity: str, seconds: int) -> None:
         self._api, self._namespace, self._identity, self._seconds = api, namespace, identity, seconds
         self._now = asyncio.get_running_loop().time
         self._expiry = self._in_doubt_until = -math.inf
@@ -68,7 +68,9 @@ class Lease:
                 body = await self.read()
                 if (holder := _spec(body).get("holderIdentity")) != self._identity:
                     self._expiry = -math.inf
-                    raise LostError(f"The Lease {self._namespace}/{NAME} has passed to {holder or 'nobody'}.")
+                    raise LeaseLostError(
+                        f"The Lease {self._namespace}/{NAME} has passed to {holder or 'nobody'}."
+                    )
                 await self._write(body)
 
     @contextlib.contextmanager

@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeAlias
 from omnistage_api import Json
 from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import kube, names
-from omnistage_operator.controller.api import Api
-from omnistage_operator.controller.children import Children, RefusedError
-from omnistage_operator.controller.ledger import Ledger
+from omnistage_operator.controller.api_client import ApiClient
+from omnistage_operator.controller.capacity_informer import CapacityInformer
+from omnistage_operator.controller.children import ChildClient, ChildRejectedError
 from omnistage_operator.issues import Issue
 from omnistage_operator.observed import ObservedPod, ObservedReplica
 from omnistage_operator.podspec import common
@@ -34,9 +34,14 @@ Setbacks: TypeAlias = dict[frozenset[str], Setback]
 """By the batch's key."""
 
 
-class Creation:
+class ReplicaExecutor:
     def __init__(
-        self, api: Api, children: Children, ledger: Ledger, earlier: Setbacks, now: datetime
+        self,
+        api: ApiClient,
+        children: ChildClient,
+        ledger: CapacityInformer,
+        earlier: Setbacks,
+        now: datetime,
     ) -> None:
         self._api, self._children, self._ledger = api, children, ledger
         self._earlier, self._now = earlier, now
@@ -61,7 +66,7 @@ class Creation:
     async def report(self) -> None:
         """Post the events, which can wait until all that is urgent has been done."""
         for reason, message in self._news:
-            await self._children.tell(reason, message)
+            await self._children.post_event(reason, message)
 
     async def _attempt(self, batch: ReplicaBatch, owners: Mapping[str, Json]) -> bool:
         # With this on the new pods, the next pass can finish the swap if this one is cut short.
@@ -93,7 +98,7 @@ class Creation:
             for body in bodies:
                 made.append(await self._children.create(body))
                 self._ledger.see(made[-1])
-        except RefusedError as error:
+        except ChildRejectedError as error:
             for body in made:
                 await self._api.delete(body)
             return error.issue
@@ -106,7 +111,7 @@ class Creation:
         for body in bodies:
             try:
                 await self._children.create(body, dry_run=True)
-            except RefusedError as error:
+            except ChildRejectedError as error:
                 if "exceeded quota" not in error.issue.message:
                     return error.issue
         return None

@@ -6,9 +6,9 @@ import secrets
 import signal
 import socket
 
-from omnistage_operator.controller import api, definitions, health
-from omnistage_operator.controller.leading import Leader
-from omnistage_operator.controller.lease import Lease
+from omnistage_operator.controller import api_client, cluster_setup, probes
+from omnistage_operator.controller.leader import Leader
+from omnistage_operator.controller.leader_election import Lease
 from omnistage_operator.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -24,24 +24,24 @@ async def run(settings: Settings, health_port: int | None) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    async with api.connect() as connection:
+    async with api_client.connect() as connection:
         # A replica that could never lead must not turn ready, and so take the place of one that can.
-        await anext(connection.each("OmniPipeline"), None)
+        await anext(connection.list_objects("OmniPipeline"), None)
         if home := settings.operator.namespace:
             await _share(connection, settings, home, stopping, health_port)
         else:
-            await definitions.provide_gateway_role(connection)
+            await cluster_setup.provide_gateway_role(connection)
             await _run_alone(connection, settings, stopping, health_port)
 
 
 async def _share(
-    connection: api.Api, settings: Settings, home: str, stopping: asyncio.Event, port: int | None
+    connection: api_client.ApiClient, settings: Settings, home: str, stopping: asyncio.Event, port: int | None
 ) -> None:
     # With the suffix, a container that restarts does not take its forerunner's term for its own.
     identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
     lease = Lease(connection, home, identity, settings.operator.lease_seconds)
     await lease.read()
-    leader = Leader(connection.writing_under(lease.permit), settings, stopping.set)
+    leader = Leader(connection.with_write_permit(lease.permit), settings, stopping.set)
 
     async def campaign() -> None:
         logger.info("Following as %s", identity)
@@ -51,7 +51,7 @@ async def _share(
             term.create_task(lease.keep())
             term.create_task(leader.run())
 
-    async with health.serving(port, leader.controller, lambda: lease.held), asyncio.TaskGroup() as tasks:
+    async with probes.serving(port, leader.controller, lambda: lease.held), asyncio.TaskGroup() as tasks:
         working = tasks.create_task(campaign())
         await stopping.wait()
         await lease.resign()
@@ -60,11 +60,11 @@ async def _share(
 
 
 async def _run_alone(
-    connection: api.Api, settings: Settings, stopping: asyncio.Event, port: int | None
+    connection: api_client.ApiClient, settings: Settings, stopping: asyncio.Event, port: int | None
 ) -> None:
     logger.warning(_ALONE)
     leader = Leader(connection, settings, stopping.set)
-    async with health.serving(port, leader.controller, lambda: True), asyncio.TaskGroup() as tasks:
+    async with probes.serving(port, leader.controller, lambda: True), asyncio.TaskGroup() as tasks:
         working = tasks.create_task(leader.run())
         await stopping.wait()
         working.cancel()

@@ -10,10 +10,10 @@ from omnistage_api import Json
 from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import issues, kube, names
 from omnistage_operator.capacity.usage import NamespacedName
-from omnistage_operator.controller.api import Api, ApiError
-from omnistage_operator.controller.children import Children, RefusedError
+from omnistage_operator.controller.api_client import ApiClient, ApiError
+from omnistage_operator.controller.children import ChildClient, ChildRejectedError
 from omnistage_operator.issues import Issue
-from omnistage_operator.manifests import disruption_budgets
+from omnistage_operator.manifests.disruption_budgets import owned_by_release
 from omnistage_operator.observed import ObservedPod, ObservedState
 from omnistage_operator.rollout.drains import DrainPlan
 
@@ -21,7 +21,7 @@ _KIND = "PodDisruptionBudget"
 
 
 async def apply(
-    api: Api, children: Children, evictions: DrainPlan, ensure: Callable[[Json], Awaitable[object]]
+    api: ApiClient, children: ChildClient, evictions: DrainPlan, ensure: Callable[[Json], Awaitable[object]]
 ) -> list[Issue]:
     """Make the writes in an order in which no budget ever selects more pods than it has counted.
 
@@ -45,10 +45,10 @@ async def apply(
     return rejections
 
 
-async def delete_orphans(api: Api, namespace: str, pipelines: Container[NamespacedName]) -> None:
+async def delete_orphans(api: ApiClient, namespace: str, pipelines: Container[NamespacedName]) -> None:
     """Delete the budgets of all but these pipelines, in one namespace, or with "" in all."""
     try:
-        async for budget in api.each(_KIND, namespace, labelSelector=names.selector(names.MANAGED)):
+        async for budget in api.list_objects(_KIND, namespace, labelSelector=names.selector(names.MANAGED)):
             key = budget["metadata"]["namespace"], kube.label(budget, names.PIPELINE)
             if key not in pipelines:
                 await api.delete(budget)
@@ -58,26 +58,26 @@ async def delete_orphans(api: Api, namespace: str, pipelines: Container[Namespac
             raise
 
 
-async def _with_owner(api: Api, observed: ObservedState, wanted: list[Json]) -> list[Json]:
+async def _with_owner(api: ApiClient, observed: ObservedState, wanted: list[Json]) -> list[Json]:
     """Without the chart there is no release, and the pipeline stays the owner."""
     existing = (observed.find(_KIND, kube.name_of(budget)) for budget in wanted)
     owners = [kube.controller_reference(budget) if budget else {} for budget in existing]
     if all(owner.get("kind") == "ClusterRole" for owner in owners):
         pairs = zip(wanted, owners, strict=True)
-        return [disruption_budgets.owned_by_release(budget, owner["uid"]) for budget, owner in pairs]
+        return [owned_by_release(budget, owner["uid"]) for budget, owner in pairs]
     try:
         role = await api.get("ClusterRole", "", names.OPERATOR_ROLE)
     except ApiError as error:
-        if error.is_refusal:
+        if error.is_rejection:
             what = "a read of the ClusterRole that must own the disruption budgets"
-            raise RefusedError(issues.create_rejected(what, str(error))) from None
+            raise ChildRejectedError(issues.create_rejected(what, str(error))) from None
         raise
     if not role:
         return wanted
-    return [disruption_budgets.owned_by_release(budget, role["metadata"]["uid"]) for budget in wanted]
+    return [owned_by_release(budget, role["metadata"]["uid"]) for budget in wanted]
 
 
-async def _mark(api: Api, children: Children, evictions: DrainPlan, pod: ObservedPod) -> list[Issue]:
+async def _mark(api: ApiClient, children: ChildClient, evictions: DrainPlan, pod: ObservedPod) -> list[Issue]:
     """Return the rejection, if there is one. It must not keep the pod from being replaced."""
     patch = evictions.metadata_patch(pod)
     if not patch:
@@ -88,11 +88,11 @@ async def _mark(api: Api, children: Children, evictions: DrainPlan, pod: Observe
         # The drain may have evicted it by now.
         if error.status == 404:
             return []
-        if error.is_refusal:
+        if error.is_rejection:
             what = f"the change to the pod {pod.name} that limits how long it holds a drain"
             return [issues.create_rejected(what, str(error))]
         raise
     warning = evictions.warning(pod)
     if warning and "labels" in patch:
-        await children.tell(Reason.NO_ROOM, warning, warning=True)
+        await children.post_event(Reason.NO_ROOM, warning, warning=True)
     return []

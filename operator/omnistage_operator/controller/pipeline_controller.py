@@ -21,11 +21,17 @@ from omnistage_operator.capacity import cache
 from omnistage_operator.capacity.admission import NamespaceRules
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.capacity.usage import NamespacedName
-from omnistage_operator.controller import disruption, gateway_polling, metrics, reconcile, searching
-from omnistage_operator.controller.api import Api, ApiError
-from omnistage_operator.controller.ledger import Ledger
+from omnistage_operator.controller import (
+    disruption_budgets,
+    gateway_polling,
+    metrics,
+    reconciler,
+    search_thread,
+)
+from omnistage_operator.controller.api_client import ApiClient, ApiError
+from omnistage_operator.controller.capacity_informer import CapacityInformer
 from omnistage_operator.controller.turns import Turn
-from omnistage_operator.controller.work import Queue
+from omnistage_operator.controller.workqueue import WorkQueue
 from omnistage_operator.placement import step_budget
 from omnistage_operator.rollout.planner import Planner
 from omnistage_operator.settings import Settings
@@ -50,19 +56,19 @@ class _Followed:
     priority_class: str | None = None
     age: tuple[str, int] = ("", 0)
     conditions: list[Json] = field(default_factory=list)
-    memory: reconcile.Memory = field(default_factory=reconcile.Memory)
+    memory: reconciler.ReconcileMemory = field(default_factory=reconciler.ReconcileMemory)
     version: tuple[str, int] | None = None
     """Its uid and generation, or None once it is deleted."""
     outdated: threading.Event = field(default_factory=threading.Event)
     """Set, and replaced, when the version changes. That cancels the searches for the one before."""
 
 
-class Controller:
+class PipelineController:
     """Follows the pipelines, and reconciles them in rounds."""
 
-    def __init__(self, api: Api, settings: Settings) -> None:
+    def __init__(self, api: ApiClient, settings: Settings) -> None:
         self._api, self._settings = api, settings
-        self._ledger, self._queue = Ledger(settings.table), Queue()
+        self._ledger, self._queue = CapacityInformer(settings.table), WorkQueue()
         self._pipelines: dict[NamespacedName, _Followed] = {}
         self._room_changed = False
         self._arrivals = itertools.count()
@@ -93,7 +99,7 @@ class Controller:
             for key in self._pipelines:
                 if key[0] == body["metadata"]["namespace"]:
                     self._queue.add(key, _SETTLE_SECONDS)
-        rules = self._ledger.books.admission_rules()
+        rules = self._ledger.cache.admission_rules()
         if body["kind"] in cache.READERS and self._ledger.see(body, gone):
             self._requeue_changed(rules)
             self._room_changed = True
@@ -104,7 +110,7 @@ class Controller:
 
     def _requeue_changed(self, before: Mapping[str, NamespaceRules]) -> None:
         """Reconcile the pipelines whose pods must be built for other admission rules than `before`."""
-        after = self._ledger.books.admission_rules()
+        after = self._ledger.cache.admission_rules()
         for key in self._pipelines if after is not before else ():
             if after.get(key[0]) != before.get(key[0]):
                 self._queue.add(key)
@@ -136,10 +142,10 @@ class Controller:
 
     async def reload(self) -> None:
         await self._ledger.reload(self._api)
-        for body in [body async for body in self._api.each("OmniPipeline")]:
+        for body in [body async for body in self._api.list_objects("OmniPipeline")]:
             self._follow(body)
         for namespace in self._settings.namespaces or [""]:
-            await disruption.delete_orphans(self._api, namespace, self._pipelines)
+            await disruption_budgets.delete_orphans(self._api, namespace, self._pipelines)
         # In one round, so that a new pipeline does not pass those that were waiting.
         for key in self._pipelines:
             self._queue.add(key)
@@ -155,7 +161,7 @@ class Controller:
             hopeful = {key: planner for key, planner in waiting.items() if planner and key not in due}
             self._room_changed = False
             if due or hopeful:
-                inventory = self._ledger.books.inventory()
+                inventory = self._ledger.cache.inventory()
                 for key, followed in self._pipelines.items():
                     inventory = (
                         inventory.with_added_reservations(key, followed.memory.reserved)
@@ -179,7 +185,7 @@ class Controller:
         fitting = set()
         for key, planner in waiting.items():
             with contextlib.suppress(step_budget.SearchCancelledError):
-                plan = await searching.in_thread(
+                plan = await search_thread.in_thread(
                     functools.partial(planner.plan, inventory), outdated[key].is_set
                 )
                 if plan.actions.reservations:
@@ -189,7 +195,7 @@ class Controller:
     async def _round(self, keys: set[NamespacedName], inventory: Inventory) -> None:
         def rank(key: NamespacedName) -> tuple[int, tuple[str, int]]:
             followed = self._pipelines[key]
-            return -self._ledger.books.priority(followed.priority_class), followed.age
+            return -self._ledger.cache.priority(followed.priority_class), followed.age
 
         self._in_round = set(keys)
         places = asyncio.Semaphore(_PASSES_AT_ONCE)
@@ -228,15 +234,15 @@ class Controller:
         is_outdated = followed.outdated.is_set
         body, memory = await self._api.get("OmniPipeline", key[0], followed.name), followed.memory
         if body and not kube.is_terminating(body):
-            await reconcile.Pass(
+            await reconciler.Reconcile(
                 self._api, self._ledger, self._settings, body, memory, datetime.now(UTC), is_outdated
             ).run(turn)
             if memory.placing_seconds is not None:
                 metrics.PLACEMENTS.labels("no_room" if memory.waiting else "placed").inc()
                 metrics.PLACEMENT_SECONDS.observe(memory.placing_seconds)
-            self._queue.add(key, _POLL_SECONDS if memory.wants_time else _RESYNC_SECONDS)
+            self._queue.add(key, _POLL_SECONDS if memory.needs_polling else _RESYNC_SECONDS)
             return
-        await disruption.delete_orphans(self._api, key[0], self._pipelines.keys() - {key})
+        await disruption_budgets.delete_orphans(self._api, key[0], self._pipelines.keys() - {key})
         if key not in self._queue:
             # Otherwise a namesake may have been created since the answer.
             del self._pipelines[key]

@@ -10,7 +10,7 @@ from omnistage_operator.capacity.usage import NamespacedName
 _EARLY_SECONDS = 0.1
 
 
-class Queue:
+class WorkQueue:
     def __init__(self) -> None:
         self._due: dict[NamespacedName, float] = {}
         self._alarm = math.inf
