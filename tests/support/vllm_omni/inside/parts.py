@@ -10,7 +10,6 @@ from types import SimpleNamespace
 
 from vllm.v1.core.sched.request_queue import FCFSRequestQueue
 from vllm.v1.request import RequestStatus
-
 from vllm_omni.core.sched.omni_scheduling_coordinator import OmniSchedulingCoordinator
 from vllm_omni.data_entry_keys import CodesStruct, OmniPayloadStruct
 from vllm_omni.distributed.omni_connectors import load_omni_transfer_config

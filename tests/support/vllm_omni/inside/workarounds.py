@@ -5,8 +5,9 @@ import logging
 
 import pytest
 import torch
-
 import vllm_omni
+from vllm_omni.distributed.omni_connectors import MooncakeTransferEngineConnector, NixlConnector
+
 from omnistage_runtime.vllm_omni import image
 from omnistage_runtime.vllm_omni.plugin import workarounds
 from tests.support.vllm_omni.inside.parts import (
@@ -16,7 +17,6 @@ from tests.support.vllm_omni.inside.parts import (
     receive_chunk,
     send_chunk,
 )
-from vllm_omni.distributed.omni_connectors import MooncakeTransferEngineConnector, NixlConnector
 
 pytestmark = pytest.mark.timeout(120)
 NIXL, MOONCAKE = NixlConnector.__name__, MooncakeTransferEngineConnector.__name__

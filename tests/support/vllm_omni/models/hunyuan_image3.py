@@ -13,7 +13,6 @@ import transformers
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast, Siglip2VisionConfig, Siglip2VisionModel
-
 from vllm_omni.diffusion.models.hunyuan_image3 import hunyuan_image3_transformer as dit
 from vllm_omni.diffusion.models.hunyuan_image3.autoencoder import AutoencoderKLConv3D
 from vllm_omni.diffusion.models.hunyuan_image3.prompt_utils import HUNYUAN_IMAGE3_SPECIAL_TOKEN_IDS

@@ -5,9 +5,9 @@ import json
 import torch
 from safetensors.torch import save_file
 from transformers import EncodecFeatureExtractor, Qwen3Config, Qwen3Model
+from vllm_omni.model_executor.models.qwen3_tts.tokenizer_12hz import modeling_qwen3_tts_tokenizer_v2 as codec
 
 from tests.support.vllm_omni.models import tokenizer, vocoders
-from vllm_omni.model_executor.models.qwen3_tts.tokenizer_12hz import modeling_qwen3_tts_tokenizer_v2 as codec
 
 WIDTH = 64
 CODEBOOKS = 16
