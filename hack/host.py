@@ -18,7 +18,7 @@ _CONTROLLERS = ("cpu", "cpuset", "memory", "pids")
 _PROGRAMS = ("apt-get", "dpkg", "mount", "nsenter", "pivot_root", "unshare", "wget")
 
 
-def obstacle() -> str | None:
+def unsupported_reason() -> str | None:
     """Why real nodes cannot run here, or None if they can."""
     if sys.platform != "linux":
         return f"real nodes need Linux, and this is {sys.platform}"

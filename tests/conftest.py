@@ -32,7 +32,9 @@ OBSTACLES = {
     "control_plane": _no_programs,
     "gpu": functools.cache(lambda: machine.obstacle(machine.probe(sys.executable))),
     "models": _no_models,
-    "nodes": functools.cache(lambda: host.obstacle() or _no_programs() or _no_models() or _no_upstream()),
+    "nodes": functools.cache(
+        lambda: host.unsupported_reason() or _no_programs() or _no_models() or _no_upstream()
+    ),
     "upstream": _no_upstream,
 }
 

@@ -5,18 +5,18 @@ import subprocess
 import sys
 
 from hack import paths, sandbox
-from hack.demo import conversation, places
-from hack.install.console import say
+from hack.demo import conversation, targets
+from hack.install.console import print_step
 
-PLACES = {"sandbox": places.in_sandbox, "kind": places.in_kind, "none": places.as_processes}
+PLACES = {"sandbox": targets.in_sandbox, "kind": targets.in_kind, "none": targets.as_processes}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m hack.demo", description="Talk to the voice pipeline.")
     parser.add_argument("--cluster", choices=PLACES, default="sandbox")
     place = parser.parse_args().cluster
-    if place == "sandbox" and (reason := sandbox.obstacle()):
-        say(f"The sandbox cluster cannot run here: {reason}")
+    if place == "sandbox" and (reason := sandbox.unsupported_reason()):
+        print_step(f"The sandbox cluster cannot run here: {reason}")
         place = "none"
     logging.basicConfig(format="    %(message)s", stream=sys.stdout)
     logging.getLogger("hack").setLevel(logging.INFO)
@@ -24,7 +24,7 @@ def main() -> None:
     try:
         with PLACES[place]() as url:
             _converse(url)
-            say("Cleaning up")
+            print_step("Cleaning up")
     except (sandbox.SandboxError, subprocess.CalledProcessError) as error:
         sys.exit(str(error))
     except KeyboardInterrupt:
@@ -32,7 +32,7 @@ def main() -> None:
 
 
 def _converse(url: str) -> None:
-    say(f'Asking, in the pipeline\'s own voice: "{conversation.QUESTION}"')
+    print_step(f'Asking, in the pipeline\'s own voice: "{conversation.QUESTION}"')
     with conversation.connect(url) as client:
         question = conversation.speak(client, conversation.QUESTION)
         answer = conversation.ask(client, question)

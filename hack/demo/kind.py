@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hack import paths, sandbox
-from hack.install.console import run, say
+from hack.install.console import print_step, run
 from hack.sandbox import images, values
 
 _NAME = "omnistage-demo"
@@ -22,7 +22,7 @@ def cluster() -> Iterator[tuple[sandbox.Cluster, Path]]:
     """Yields a client, and Helm values under which every platform runs the CPU's image."""
     if missing := [name for name in ("docker", "kind") if not shutil.which(name)]:
         raise sandbox.SandboxError(f"CLUSTER=kind needs {' and '.join(missing)} on PATH.")
-    say(f"Building the images, the stages' on {_BASE}")
+    print_step(f"Building the images, the stages' on {_BASE}")
     run("docker", "build", "-f", "deploy/docker/omnistage.Dockerfile", "-t", images.OMNISTAGE, ".")
     run(
         "docker",

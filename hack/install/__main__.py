@@ -7,16 +7,16 @@ import subprocess
 import sys
 
 from hack import host
-from hack.install import aside, browser, conda, connectors, debian, models, newest, pythons, venv
+from hack.install import browser, conda, connectors, debian, extra_packages, models, newest, pythons, venv
 
 STEPS = {
     "venv": [venv.install],
     "programs": [venv.install, conda.install, debian.install],
     "browser": [venv.install, conda.install, debian.install, browser.install],
     "models": [venv.install, models.install],
-    "upstream": [venv.install, aside.vllm_omni],
-    "slow": [venv.install, connectors.install, aside.vllm_omni, aside.next_vllm_omni],
-    "bench": [venv.install, connectors.install, aside.vllm_omni, aside.bench_tools],
+    "upstream": [venv.install, extra_packages.vllm_omni],
+    "slow": [venv.install, connectors.install, extra_packages.vllm_omni, extra_packages.next_vllm_omni],
+    "bench": [venv.install, connectors.install, extra_packages.vllm_omni, extra_packages.bench_tools],
     "newest": [newest.install],
 }
 DEFAULT = [name for name in STEPS if name not in ("browser", "slow", "bench", "newest")]

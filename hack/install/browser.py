@@ -5,7 +5,7 @@ import shutil
 
 from hack import host, paths
 from hack.install import debian
-from hack.install.console import say
+from hack.install.console import print_step
 from hack.stamps import Stamp
 
 PACKAGES = ["chromium", "fonts-dejavu-core"]
@@ -27,8 +27,8 @@ def install() -> None:
     paths.CHROMIUM.unlink(missing_ok=True)
     if own:
         paths.CHROMIUM.symlink_to(own)
-    elif host.obstacle():
-        say("Leaving out Chromium: put it on PATH to test the playground")
+    elif host.unsupported_reason():
+        print_step("Leaving out Chromium: put it on PATH to test the playground")
         return
     else:
         shutil.rmtree(paths.BROWSER_ROOT, ignore_errors=True)

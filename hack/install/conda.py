@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from hack import paths
-from hack.install.console import run, say
+from hack.install.console import print_step, run
 from hack.stamps import Stamp
 
 PROGRAMS = {
@@ -28,7 +28,7 @@ def install() -> None:
     stamp = Stamp(paths.BIN / ".stamp", repr(PROGRAMS))
     if stamp.is_current() and paths.CONDA.exists():
         return
-    say(f"Installing into build/bin, from conda-forge: {', '.join(PROGRAMS)}")
+    print_step(f"Installing into build/bin, from conda-forge: {', '.join(PROGRAMS)}")
     shutil.rmtree(paths.CONDA, ignore_errors=True)
     fetch(paths.CONDA, list(PROGRAMS))
     for names in PROGRAMS.values():

@@ -4,7 +4,7 @@ import shutil
 
 from hack import paths
 from hack.install import conda
-from hack.install.console import run, say
+from hack.install.console import print_step, run
 from hack.stamps import Stamp
 
 PINS = paths.REQUIREMENTS / "connectors.txt"
@@ -17,7 +17,7 @@ def install() -> None:
     stamp = Stamp(paths.CONNECTORS / "packages.stamp", PINS, RDMA_CORE)
     if stamp.is_current():
         return
-    say("Installing NIXL and Mooncake into build/connectors")
+    print_step("Installing NIXL and Mooncake into build/connectors")
     shutil.rmtree(paths.CONNECTORS, ignore_errors=True)
     pip = (paths.PYTHON, "-m", "pip", "install", "--quiet", "--no-deps")
     run(*pip, "--target", paths.CONNECTORS, "--requirement", PINS)

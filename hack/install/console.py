@@ -6,7 +6,7 @@ from pathlib import Path
 from hack import paths
 
 
-def say(message: str) -> None:
+def print_step(message: str) -> None:
     print(f"==> {message}", flush=True)
 
 

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from hack import host, paths
-from hack.install.console import run, say
+from hack.install.console import print_step, run
 from hack.stamps import Stamp
 
 BASE_PACKAGES = ["ca-certificates", "libgomp1", "libnuma1", "python3", "python3-venv"]
@@ -35,8 +35,8 @@ APT::Sandbox::User "root";
 
 
 def install() -> None:
-    if reason := host.obstacle():
-        say(f"Leaving out Debian's packages: {reason}")
+    if reason := host.unsupported_reason():
+        print_step(f"Leaving out Debian's packages: {reason}")
         return
     stamp = Stamp(paths.DEBIAN / "stamp", host.DEBIAN_SUITE, *BASE_PACKAGES, *NODE_PACKAGES)
     if stamp.is_current():
@@ -49,7 +49,9 @@ def install() -> None:
 
 
 def _make_base() -> None:
-    say(f"Installing Debian {host.DEBIAN_SUITE} into build/debian/base, with {', '.join(BASE_PACKAGES)}")
+    print_step(
+        f"Installing Debian {host.DEBIAN_SUITE} into build/debian/base, with {', '.join(BASE_PACKAGES)}"
+    )
     with tempfile.TemporaryDirectory(dir=paths.DEBIAN) as folder:
         tools = _unpack(Path(folder), "debootstrap", "debian-archive-keyring")
         _run_isolated(
@@ -67,7 +69,7 @@ def _make_base() -> None:
 
 
 def extend_base(root: Path, packages: list[str]) -> None:
-    say(f"Installing into {root.relative_to(paths.ROOT)}: {', '.join(packages)}")
+    print_step(f"Installing into {root.relative_to(paths.ROOT)}: {', '.join(packages)}")
     run("cp", "--archive", paths.BASE_ROOT, root)
     apt_get = ["chroot", str(root), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--yes"]
     _run_isolated(*apt_get, "update")

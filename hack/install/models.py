@@ -1,7 +1,7 @@
 """Downloads the voice pipeline's models into the Hugging Face cache, where they load by name offline."""
 
 from hack import paths
-from hack.install.console import run, say
+from hack.install.console import print_step, run
 from hack.stamps import Stamp
 
 _TRANSFORMER = ["*.safetensors", "*.json", "*.txt", "*.model", "*.jinja"]
@@ -19,7 +19,7 @@ def install() -> None:
     folders = [cache / f"models--{name.replace('/', '--')}" for name in MODELS]
     if stamp.is_current() and all(folder.exists() for folder in folders):
         return
-    say(f"Downloading into {cache} (500 MB): {', '.join(MODELS)}")
+    print_step(f"Downloading into {cache} (500 MB): {', '.join(MODELS)}")
     run(paths.PYTHON, "-m", __name__)
     stamp.write()
 

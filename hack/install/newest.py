@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hack import paths
 from hack.install import pythons
-from hack.install.console import run, say
+from hack.install.console import print_step, run
 
 PYTHON_VERSION = "3.13"
 TEST_TOOLS = paths.REQUIREMENTS / "test-tools.txt"
@@ -18,7 +18,7 @@ TEST_TOOLS = paths.REQUIREMENTS / "test-tools.txt"
 
 def install() -> None:
     base = pythons.provide(PYTHON_VERSION)
-    say(f"Creating build/newest: the wheel and its newest dependencies, on Python {PYTHON_VERSION}")
+    print_step(f"Creating build/newest: the wheel and its newest dependencies, on Python {PYTHON_VERSION}")
     run(base, "-m", "venv", "--clear", paths.NEWEST)
     pip = (paths.NEWEST / "bin" / "python", "-m", "pip")
     with tempfile.TemporaryDirectory() as folder:
@@ -26,7 +26,7 @@ def install() -> None:
         run(*pip, "install", "--quiet", *Path(folder).glob("*.whl"))
 
         versions = subprocess.check_output([*pip, "list", "--format=freeze"], text=True)
-        say(f"It has {', '.join(versions.split())}")
+        print_step(f"It has {', '.join(versions.split())}")
         # Without these constraints, a test tool could downgrade a dependency that is being tested.
         constraints = Path(folder, "constraints.txt")
         constraints.write_text(versions)

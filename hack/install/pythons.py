@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hack import paths
 from hack.install import conda
-from hack.install.console import say
+from hack.install.console import print_step
 from hack.stamps import Stamp
 
 
@@ -14,7 +14,7 @@ def provide(version: str) -> Path:
     prefix = paths.BUILD / f"python{version}"
     stamp = Stamp(prefix / "python.stamp", version)
     if not stamp.is_current():
-        say(f"Installing into {prefix.relative_to(paths.ROOT)}, from conda-forge: Python {version}")
+        print_step(f"Installing into {prefix.relative_to(paths.ROOT)}, from conda-forge: Python {version}")
         shutil.rmtree(prefix, ignore_errors=True)
         conda.fetch(prefix, [f"python {version}.*"])
         stamp.write()

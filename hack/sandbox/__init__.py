@@ -3,7 +3,7 @@
 See docs/internals/testing.md.
 """
 
-from hack.host import obstacle
+from hack.host import unsupported_reason
 from hack.sandbox.accelerators import NODES, SimulatedNode, simulate
 from hack.sandbox.client import Cluster
 from hack.sandbox.clusters import ControlPlane, NodeCluster, cluster, control_plane
@@ -18,6 +18,6 @@ __all__ = [
     "SimulatedNode",
     "cluster",
     "control_plane",
-    "obstacle",
     "simulate",
+    "unsupported_reason",
 ]

@@ -10,7 +10,7 @@ from pathlib import Path
 from hack import host, paths
 from hack.sandbox import accelerators, images, network, nodes, values
 from hack.sandbox.client import Cluster
-from hack.sandbox.control import Control
+from hack.sandbox.components import ControlPlaneComponents
 from hack.sandbox.errors import SandboxError
 from hack.sandbox.machines import Machine
 from hack.sandbox.relay import relay
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class ControlPlane(Cluster):
     logs: Path  # Kept after the cluster is gone.
-    control: Control
+    control: ControlPlaneComponents
 
     def outage(self) -> contextlib.AbstractContextManager[None]:
         """For its duration, there is no API server."""
@@ -55,7 +55,7 @@ def control_plane() -> Iterator[ControlPlane]:
     """etcd, the API server, the controllers and the scheduler. Pods are bound, but never run."""
     _require("programs", paths.BIN / "kube-apiserver")
     with open_workspace(with_cgroups=False) as workspace:
-        control = Control(workspace)
+        control = ControlPlaneComponents(workspace)
         client = control.start(port_on_host=control.address[1])
         yield ControlPlane(client.kubeconfig, workspace.logs, control)
 
@@ -66,7 +66,7 @@ def cluster(*other_sources: images.Source) -> Iterator[NodeCluster]:
 
     Images are also built from `other_sources`, such as a release to upgrade from.
     """
-    if reason := host.obstacle():
+    if reason := host.unsupported_reason():
         raise SandboxError(f"The sandbox cannot run here: {reason}.")
     _require("programs", paths.BIN / "kubelet", paths.DEBIAN / "stamp")
     _require("models", paths.hub_cache())
@@ -78,7 +78,7 @@ def cluster(*other_sources: images.Source) -> Iterator[NodeCluster]:
         images.provide(workspace, [node.image_store for node in members], other_sources)
         logger.info("Starting the control plane")
         hub = network.start_hub(workspace)
-        control = Control(workspace, hub)
+        control = ControlPlaneComponents(workspace, hub)
         with relay(hub, control.address) as port:
             client = control.start(port_on_host=port)
             control.start_dns(client)

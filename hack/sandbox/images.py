@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hack import paths
-from hack.sandbox import jail
+from hack.sandbox import chroot
 from hack.sandbox.workspace import Workspace
 from hack.stamps import Stamp
 
@@ -61,7 +61,7 @@ def provide(workspace: Workspace, stores: Iterable[Path], others: Iterable[Sourc
 
 
 def _refresh(workspace: Workspace, source: Source) -> None:
-    files = _files([*source.context, source.dockerfiles, jail.FILES])
+    files = _files([*source.context, source.dockerfiles, chroot.FILES])
     stamp = Stamp(_CACHE / f"{source.omnistage.rpartition(':')[2]}.stamp", *map(str, files), *files)
     if stamp.is_current():
         return
@@ -82,15 +82,15 @@ def _build_command(source: Source) -> list[str]:
         **{name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")},
     }
     mounts = [
-        jail.Mount(_LAYERS, "/var/lib/containers", "rw"),
-        jail.Mount(_STORE, "/var/lib/containerd", "rw"),
-        jail.Mount(paths.VENV, ENGINES),
-        jail.Mount(Path("/etc/resolv.conf"), "/etc/resolv.conf"),
-        jail.Mount(Path(os.environ.get("PIP_CERT", "/etc/ssl/certs/ca-certificates.crt")), "/run/ca.crt"),
+        chroot.Mount(_LAYERS, "/var/lib/containers", "rw"),
+        chroot.Mount(_STORE, "/var/lib/containerd", "rw"),
+        chroot.Mount(paths.VENV, ENGINES),
+        chroot.Mount(Path("/etc/resolv.conf"), "/etc/resolv.conf"),
+        chroot.Mount(Path(os.environ.get("PIP_CERT", "/etc/ssl/certs/ca-certificates.crt")), "/run/ca.crt"),
         # buildah would walk all of .venv and build/ only to ignore them.
-        *(jail.Mount(path, f"/context/{path.relative_to(source.root)}") for path in source.context),
+        *(chroot.Mount(path, f"/context/{path.relative_to(source.root)}") for path in source.context),
     ]
-    return jail.command("images.sh", environment, mounts)
+    return chroot.command("images.sh", environment, mounts)
 
 
 def _files(roots: Iterable[Path]) -> list[Path]:

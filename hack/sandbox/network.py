@@ -5,7 +5,7 @@ The control plane and DNS listen on the bridge. Each node plugs itself in (files
 
 from pathlib import Path
 
-from hack.sandbox import jail
+from hack.sandbox import chroot
 from hack.sandbox.workspace import Workspace
 
 HUB = "10.200.0.1"
@@ -29,7 +29,7 @@ def namespace_of(pid: int) -> Path:
 def start_hub(workspace: Workspace) -> Path:
     """Return the hub's network namespace."""
     ready = workspace.state / "hub-ready"
-    command = jail.command("hub.sh", {"HUB": HUB, "READY": ready}, namespaces=["--net"])
+    command = chroot.command("hub.sh", {"HUB": HUB, "READY": ready}, namespaces=["--net"])
     pid = workspace.start("hub", command)
     workspace.wait_for("the private network", ready.exists)
     return namespace_of(pid)

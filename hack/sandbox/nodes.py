@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hack import host, paths
-from hack.sandbox import cgroups, jail, network, pki
-from hack.sandbox.control import Control
+from hack.sandbox import cgroups, chroot, network, pki
+from hack.sandbox.components import ControlPlaneComponents
 from hack.sandbox.machines import Machine
 from hack.sandbox.workspace import Workspace
 
@@ -35,7 +35,9 @@ class Node:
         return self.folder / "lib" / "containerd"
 
 
-def start(workspace: Workspace, control: Control, hub: Path, node: Node, everyone: Sequence[Node]) -> Machine:
+def start(
+    workspace: Workspace, control: ControlPlaneComponents, hub: Path, node: Node, everyone: Sequence[Node]
+) -> Machine:
     """It does not wait for the node to be ready."""
     kubelet = control.authority.issue(node.name, f"CN=system:node:{node.name},O=system:nodes", [node.address])
     proxy = control.authority.issue(f"{node.name}-proxy", "CN=system:kube-proxy")
@@ -56,20 +58,20 @@ def start(workspace: Workspace, control: Control, hub: Path, node: Node, everyon
         "PEER_ROUTES": " ".join(f"{peer.pod_subnet}={peer.address}" for peer in everyone if peer != node),
     }
     namespaces = ["--net", "--uts", "--ipc", "--cgroup"]
-    command = jail.command("node.sh", environment, _mounts(workspace, hub, node), namespaces)
+    command = chroot.command("node.sh", environment, _mounts(workspace, hub, node), namespaces)
     return Machine(workspace, node.name, ["sh", "-ec", _JOIN_CGROUPS, "sh", *groups, "--", *command])
 
 
-def _mounts(workspace: Workspace, hub: Path, node: Node) -> list[jail.Mount]:
+def _mounts(workspace: Workspace, hub: Path, node: Node) -> list[chroot.Mount]:
     pod_logs = workspace.logs / f"{node.name}-pods"
     pod_logs.mkdir()
     return [
-        jail.Mount(node.folder / "etc", "/etc/node"),
-        jail.Mount(node.folder / "lib", "/var/lib", "rw"),
-        jail.Mount(pod_logs, "/var/log/pods", "rw"),
-        jail.Mount(hub, "/run/hub"),
-        jail.Mount(paths.VENV, paths.VENV),
-        jail.Mount(paths.hub_cache(), paths.hub_cache()),
+        chroot.Mount(node.folder / "etc", "/etc/node"),
+        chroot.Mount(node.folder / "lib", "/var/lib", "rw"),
+        chroot.Mount(pod_logs, "/var/log/pods", "rw"),
+        chroot.Mount(hub, "/run/hub"),
+        chroot.Mount(paths.VENV, paths.VENV),
+        chroot.Mount(paths.hub_cache(), paths.hub_cache()),
     ]
 
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from hack import paths
-from hack.sandbox import cgroups, janitor
+from hack.sandbox import cgroups, cleanup
 from hack.sandbox.errors import SandboxError
 
 Command = Sequence[str | Path]
@@ -78,7 +78,7 @@ def open_workspace(*, with_cgroups: bool) -> Iterator[Workspace]:
     name = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     leftovers = [_state(name), *(cgroups.of_cluster(name) if with_cgroups else [])]
     with (
-        _helper([sys.executable, "-I", janitor.__file__, *leftovers]) as cleaner,
+        _helper([sys.executable, "-I", cleanup.__file__, *leftovers]) as cleaner,
         _helper(["sh", "-c", "read _; kill -KILL 0"]) as reaper,
     ):
         workspace = Workspace(name, process_group=reaper.pid)

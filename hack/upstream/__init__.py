@@ -19,14 +19,14 @@ _OFFLINE = {
 }
 
 
-def ask(cases: list[dict[str, Any]]) -> dict[str, Any]:
+def read_config(cases: list[dict[str, Any]]) -> dict[str, Any]:
     """Upstream's `catalogue`, and under `resolved` its stages for each case (see `inside.resolve`)."""
-    return _run("inside", cases, [paths.VLLM_OMNI])
+    return _run("config_reader", cases, [paths.VLLM_OMNI])
 
 
-def rehearse(cases: list[dict[str, Any]], next_release: bool = False) -> dict[str, Any]:
+def check_startup(cases: list[dict[str, Any]], next_release: bool = False) -> dict[str, Any]:
     """Upstream's `version`, and under `started` its answer to each command line (see `rehearsal.start`)."""
-    return _run("rehearsal", cases, [paths.VLLM_OMNI_NEXT] * next_release + [paths.VLLM_OMNI])
+    return _run("startup_check", cases, [paths.VLLM_OMNI_NEXT] * next_release + [paths.VLLM_OMNI])
 
 
 def _run(module: str, cases: list[dict[str, Any]], folders: list[Path]) -> dict[str, Any]:

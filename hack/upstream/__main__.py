@@ -6,7 +6,7 @@ from hack import upstream
 from omnistage_api import Json, catalogue
 
 
-def text(content: Json) -> str:
+def catalogue_text(content: Json) -> str:
     """JSON with a line for each pipeline and file, so that an upgrade's diff names what changed."""
 
     def section(value: object) -> str:
@@ -19,4 +19,4 @@ def text(content: Json) -> str:
 
 
 if __name__ == "__main__":
-    catalogue.FILE.write_text(text(upstream.ask([])["catalogue"]))
+    catalogue.FILE.write_text(catalogue_text(upstream.read_config([])["catalogue"]))

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from hack import upstream
-from hack.upstream.__main__ import text
+from hack.upstream.__main__ import catalogue_text
 from omnistage_api import catalogue, importer, loader, platforms, resolve, yaml_io
 from omnistage_api.errors import ManifestError
 from omnistage_api.resolution import sizing
@@ -71,7 +71,7 @@ def answers(tmp_path_factory):
         add(str(sizes), diffusion(sizes), "wan2_2_ti2v", "cuda")
     add("degrees", FILES["hunyuan_image3_dit.yaml"].values, "hunyuan_image3_dit", "cuda", DEGREES)
     add("runner", {"model_runner": "v2"}, "qwen3_tts", "npu")
-    answer = upstream.ask(list(asked.values()))
+    answer = upstream.read_config(list(asked.values()))
     return dict(zip(asked, answer["resolved"], strict=True)) | {"catalogue": answer["catalogue"]}
 
 
@@ -104,7 +104,7 @@ def named_devices(stages):
 
 
 def test_the_catalogue_is_current(answers):
-    is_current = catalogue.FILE.read_text() == text(answers["catalogue"])
+    is_current = catalogue.FILE.read_text() == catalogue_text(answers["catalogue"])
     assert is_current, "the catalogue differs from the installed vLLM-Omni: run `make catalogue`"
     assert (len(catalogue.current().pipelines), len(FILES)) == (66, 110)
 

@@ -56,7 +56,7 @@ class Rehearsal:
 
     def answer(self, cells, version):
         questions = [{"arguments": arguments, "platform": platform} for arguments, platform in self._asked]
-        said = upstream.rehearse(questions, next_release=version != catalogue.current().version)
+        said = upstream.check_startup(questions, next_release=version != catalogue.current().version)
         assert said["version"] == version
         started = said["started"]
         return {

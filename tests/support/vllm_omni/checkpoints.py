@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from hack import paths
-from hack.install.aside import PINS
+from hack.install.extra_packages import VLLM_OMNI_PINS
 from hack.stamps import Stamp
 from tests.support.vllm_omni import upstream
 
@@ -42,7 +42,7 @@ def _sources(name):
 
 
 def _version():
-    return next(pin for pin in PINS.read_text().splitlines() if pin.startswith("vllm-omni=="))
+    return next(pin for pin in VLLM_OMNI_PINS.read_text().splitlines() if pin.startswith("vllm-omni=="))
 
 
 def _make_in_a_subprocess(name):

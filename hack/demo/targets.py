@@ -12,7 +12,7 @@ from pathlib import Path
 
 from hack import paths, sandbox
 from hack.demo import kind
-from hack.install.console import say
+from hack.install.console import print_step
 from hack.sandbox import values
 
 MANIFEST = paths.ROOT / "deploy" / "voice.yaml"
@@ -23,7 +23,7 @@ _START_SECONDS = 1800
 
 @contextlib.contextmanager
 def in_sandbox() -> Iterator[str]:
-    say("Starting a sandbox cluster, whose GPU, NPU and XPU are simulated")
+    print_step("Starting a sandbox cluster, whose GPU, NPU and XPU are simulated")
     with sandbox.cluster() as cluster:
         _deploy(cluster, cluster.helm_values)
         with cluster.forward("default", "voice", 8000) as url:
@@ -32,7 +32,7 @@ def in_sandbox() -> Iterator[str]:
 
 @contextlib.contextmanager
 def in_kind() -> Iterator[str]:
-    say("Starting a kind cluster, whose GPU, NPU and XPU are simulated")
+    print_step("Starting a kind cluster, whose GPU, NPU and XPU are simulated")
     with kind.cluster() as (cluster, helm_values):
         _deploy(cluster, helm_values)
         command = [str(paths.BIN / "kubectl"), "port-forward", "service/voice", ":8000"]
@@ -42,18 +42,18 @@ def in_kind() -> Iterator[str]:
 
 @contextlib.contextmanager
 def as_processes() -> Iterator[str]:
-    say("Serving deploy/voice.yaml with `omnistage run`")
+    print_step("Serving deploy/voice.yaml with `omnistage run`")
     command = [sys.executable, "-m", "omnistage", "run", f"--file={MANIFEST}", "--port=0"]
     with _server(command, r"^Serving .* at (\S+)", values.STAGE_ENVIRONMENT) as url:
         yield url
 
 
 def _deploy(cluster: sandbox.Cluster, helm_values: Path) -> None:
-    say("helm install omnistage charts/omnistage")
+    print_step("helm install omnistage charts/omnistage")
     cluster.helm(
         "install", "omnistage", CHART, "-n", "omnistage", "--create-namespace", "-f", helm_values, "--wait"
     )
-    say("kubectl apply -f deploy/voice.yaml (loading the models takes a few minutes)")
+    print_step("kubectl apply -f deploy/voice.yaml (loading the models takes a few minutes)")
     cluster.kubectl("apply", "--filename", MANIFEST)
     _await_ready(cluster)
     columns = r"POD:.metadata.name,NODE:.spec.nodeName,PLATFORM:.metadata.labels.omnistage\.io/platform"

@@ -21,7 +21,7 @@ cluster.local in-addr.arpa {{
 """
 
 
-class Control:
+class ControlPlaneComponents:
     """With no `namespace` there will be no nodes, and everything listens on the host's loopback."""
 
     def __init__(self, workspace: Workspace, namespace: Path | None = None) -> None:

@@ -7,14 +7,14 @@ import shutil
 from pathlib import Path
 
 from hack import paths
-from hack.install.console import run, say
+from hack.install.console import print_step, run
 from hack.stamps import Stamp
 
-PINS = paths.REQUIREMENTS / "vllm-omni.txt"
+VLLM_OMNI_PINS = paths.REQUIREMENTS / "vllm-omni.txt"
 
 
 def vllm_omni() -> None:
-    _into(paths.VLLM_OMNI, PINS, "vLLM-Omni (for the catalogue and the tests)")
+    _into(paths.VLLM_OMNI, VLLM_OMNI_PINS, "vLLM-Omni (for the catalogue and the tests)")
 
 
 def next_vllm_omni() -> None:
@@ -30,7 +30,7 @@ def _into(folder: Path, pins: Path, what: str) -> None:
     stamp = Stamp(folder / "packages.stamp", pins)
     if stamp.is_current():
         return
-    say(f"Installing into {folder.relative_to(paths.ROOT)}: {what}")
+    print_step(f"Installing into {folder.relative_to(paths.ROOT)}: {what}")
     shutil.rmtree(folder, ignore_errors=True)
     pip = (paths.PYTHON, "-m", "pip", "install", "--quiet", "--no-deps", "--compile")
     run(*pip, "--target", folder, "--requirement", pins)
