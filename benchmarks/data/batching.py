@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import duel
+from benchmarks import comparison
 from benchmarks.data import decoders
 from omnistage_api import Json
 from omnistage_runtime.engines import code2wav
@@ -30,13 +30,13 @@ def _compare(codec: str, engine: str, model: Path, chunks: list[int]) -> Iterato
             engine, model, {"codec_chunk_ramp": chunks, "decode_batch_max_size": REQUESTS}
         ) as batched,
     ):
-        readings = duel.alternate(
+        readings = comparison.alternate(
             {"Batch 1": single, "Batch 4": batched},
             ROUNDS,
             lambda side, _: {"seconds": asyncio.run(_time(side, sum(chunks)))},
         )
     sound = REQUESTS * sum(chunks) * single.codec.layout.frame_seconds
-    return duel.rows(f"{codec}, {sound:.1f} s of sound", readings, {"seconds": None})
+    return comparison.rows(f"{codec}, {sound:.1f} s of sound", readings, {"seconds": None})
 
 
 async def _time(engine: code2wav.Code2Wav, frames: int) -> float:

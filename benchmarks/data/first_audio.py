@@ -12,7 +12,7 @@ import httpx
 import tokenizers  # type: ignore[import-untyped]
 import yaml
 
-from benchmarks import duel
+from benchmarks import comparison
 from hack import paths
 from omnistage_api import Json
 from omnistage_runtime.processors import sentences
@@ -86,10 +86,10 @@ def _rows(
     stages: str, clients: list[httpx.Client], route: str, body: Json, heard: Callable[[bytes], bool]
 ) -> Iterator[Json]:
     sides = {"Without async_chunk": clients[1], "With": clients[0]}
-    readings = duel.alternate(
+    readings = comparison.alternate(
         sides, ROUNDS, lambda side, _: {"seconds": _first_sound(side, route, body, heard)}
     )
-    return duel.rows(stages, readings, {"seconds": None})
+    return comparison.rows(stages, readings, {"seconds": None})
 
 
 def _first_sound(client: httpx.Client, route: str, body: Json, heard: Callable[[bytes], bool]) -> float:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from benchmarks.data import contest
+from benchmarks.data import transfers
 from benchmarks.figures import Spread
 from omnistage_api import Json
 
 
 def measure() -> Iterator[Json]:
-    seconds = contest.run("round_trip")
-    fastest = min((each for (maker, _), each in seconds.items() if maker == contest.UPSTREAM), key=sum)
+    seconds = transfers.run("round_trip")
+    fastest = min((each for (maker, _), each in seconds.items() if maker == transfers.UPSTREAM), key=sum)
     for (maker, name), each in seconds.items():
         yield {
             "Whose": maker,

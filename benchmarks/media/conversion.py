@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from benchmarks import duel
+from benchmarks import comparison
 from benchmarks.figures import Goal
 from omnistage_api import Json
 from omnistage_runtime.media import frames
@@ -48,12 +48,12 @@ def _compare(name: str, video: Any) -> Iterator[Json]:
     if not torch.equal(through_pil(video), in_one_copy(video)):
         raise RuntimeError(f"The tensors differ for {name}")
     sides = {"Omnistage": in_one_copy, "PIL": through_pil}
-    readings = duel.alternate(sides, ROUNDS, lambda convert, _: _run(convert, video))
-    speed, copies = duel.rows(name, readings, {SPEED: Goal("at least", 4), COPIES: None})
+    readings = comparison.alternate(sides, ROUNDS, lambda convert, _: _run(convert, video))
+    speed, copies = comparison.rows(name, readings, {SPEED: Goal("at least", 4), COPIES: None})
     return iter((speed, copies | {"Met": copies["Omnistage"].most <= MOST_COPIES}))
 
 
-def _run(convert: Callable[[Any], Any], video: Any) -> duel.Reading:
+def _run(convert: Callable[[Any], Any], video: Any) -> comparison.Measurement:
     Path("/proc/self/clear_refs").write_text("5")  # Sets the peak back to what is resident now.
     before, start = _peak(), time.perf_counter()
     tensor = convert(video)

@@ -4,7 +4,7 @@ import functools
 import time
 from collections.abc import Callable, Iterator
 
-from benchmarks import duel
+from benchmarks import comparison
 from benchmarks.figures import Goal
 from benchmarks.placement import packing
 from benchmarks.placement.rig import WAYS, Rig, Widths, started
@@ -18,8 +18,10 @@ def measure() -> Iterator[Json]:
     with started() as rig:
         rig.set_nodes([objects.gpus(f"n{index}", "H100", 8) for index in range(32)])
         for pipelines in (packing.MIXED[9:10], packing.MIXED):
-            readings = duel.alternate(WAYS, _ROUNDS, functools.partial(_turn, rig, pipelines))
-            yield from duel.rows(f"{_pods(pipelines)} pods", readings, {"seconds": Goal("at most", 1.5)})
+            readings = comparison.alternate(WAYS, _ROUNDS, functools.partial(_turn, rig, pipelines))
+            yield from comparison.rows(
+                f"{_pods(pipelines)} pods", readings, {"seconds": Goal("at most", 1.5)}
+            )
 
 
 def _pods(pipelines: list[Widths]) -> int:
@@ -28,7 +30,7 @@ def _pods(pipelines: list[Widths]) -> int:
 
 def _turn(
     rig: Rig, pipelines: list[Widths], build: Callable[[str, Widths], list[Json]], _: int
-) -> duel.Reading:
+) -> comparison.Measurement:
     bodies = [body for index, widths in enumerate(pipelines) for body in build(f"p{index}", widths)]
     with rig.namespace() as space:
         began = time.monotonic()

@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import Iterator
 
-from benchmarks import duel
+from benchmarks import comparison
 from benchmarks.figures import Goal
 from omnistage_api import Json, loader
 from omnistage_operator.dry_run import preview
@@ -34,11 +34,11 @@ def _fleet(size: int) -> Iterator[Json]:
 def measure() -> Iterator[Json]:
     fleets = {f"{size:,} nodes": list(_fleet(size)) for size in _SIZES}
     for case in _CASES:
-        readings = duel.alternate(fleets, _ROUNDS, functools.partial(_turn, case))
-        yield from duel.rows(case, readings, {"CPU seconds": Goal("at most", 12)})
+        readings = comparison.alternate(fleets, _ROUNDS, functools.partial(_turn, case))
+        yield from comparison.rows(case, readings, {"CPU seconds": Goal("at most", 12)})
 
 
-def _turn(case: str, fleet: list[Json], _: int) -> duel.Reading:
+def _turn(case: str, fleet: list[Json], _: int) -> comparison.Measurement:
     began = time.process_time()
     (result,) = preview.for_pipelines([loader.parse(_CASES[case])], world.SETTINGS, world.room(*fleet))
     if result.placed != (case == "fits"):

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import duel
+from benchmarks import comparison
 from benchmarks.figures import Goal
 from benchmarks.serving import clients, servers
 from omnistage_api import Json
@@ -24,8 +24,10 @@ def measure() -> Iterator[Json]:
     with servers.omnistage(tiny.manifest("qwen3_tts"), **upstream.environment()) as gateway:
         sides = {"Gateway": gateway.url, "Head": _head(gateway)}
         for count, rounds in ROUNDS.items():
-            readings = duel.alternate(sides, rounds, functools.partial(_turn, count, _admin_header(gateway)))
-            yield from duel.rows(duel.streams(count), readings, GOALS)
+            readings = comparison.alternate(
+                sides, rounds, functools.partial(_turn, count, _admin_header(gateway))
+            )
+            yield from comparison.rows(comparison.streams(count), readings, GOALS)
 
 
 def _head(gateway: servers.Server) -> str:
@@ -41,7 +43,7 @@ def _admin_header(gateway: servers.Server) -> str:
     return Path(next(filter(None, files))).read_text().strip()
 
 
-def _turn(count: int, header: str, url: str, number: int) -> duel.Reading:
+def _turn(count: int, header: str, url: str, number: int) -> comparison.Measurement:
     answers = clients.ask(f"{url}/audio/speech", [_SPEECH | {"seed": number}] * count, header=header)
     made = sum(len(each.body) for each in answers) / _BYTES_A_SECOND
     first = statistics.mean(each.pieces[0][0] - each.asked_at for each in answers)

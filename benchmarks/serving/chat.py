@@ -4,7 +4,7 @@ import functools
 import statistics
 from collections.abc import Iterator
 
-from benchmarks import duel
+from benchmarks import comparison
 from benchmarks.figures import Goal
 from benchmarks.serving import clients, servers
 from omnistage_api import Json
@@ -19,11 +19,11 @@ def measure() -> Iterator[Json]:
     with servers.omnistage(manifest) as ours, servers.vllm(manifest) as theirs:
         for count, rounds in ROUNDS.items():
             sides = {servers.OURS: ours, "vllm serve": theirs}
-            readings = duel.alternate(sides, rounds, functools.partial(_turn, count))
-            yield from duel.rows(duel.streams(count), readings, GOALS)
+            readings = comparison.alternate(sides, rounds, functools.partial(_turn, count))
+            yield from comparison.rows(comparison.streams(count), readings, GOALS)
 
 
-def _turn(count: int, server: servers.Server, number: int) -> duel.Reading:
+def _turn(count: int, server: servers.Server, number: int) -> comparison.Measurement:
     """No prompt comes twice, or the prefix cache would answer it."""
     questions = [f"Story {count}.{number}.{each}: tell me about a fox and a river." for each in range(count)]
     answers = clients.ask(f"{server.url}/chat/completions", [*map(request, questions)])

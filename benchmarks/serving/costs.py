@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.figures import Spread
-from benchmarks.serving import clients, idlers, no_work, servers
+from benchmarks.serving import clients, no_work, noop_engines, servers
 from omnistage_api import Json
 
 ROUNDS = 3
@@ -22,12 +22,12 @@ LOADS = {
 
 
 def measure() -> Iterator[Json]:
-    with servers.omnistage(idlers.manifest()) as server:
+    with servers.omnistage(noop_engines.manifest()) as server:
         processes = sorted(server.command.family(), key=lambda each: each.pid)
         for load, (count, length, interval) in LOADS.items():
             spent = [_spent(processes)]
             for _ in range(ROUNDS):
-                clients.ask(f"{server.url}/audio/speech", [idlers.request(length, interval)] * count)
+                clients.ask(f"{server.url}/audio/speech", [noop_engines.request(length, interval)] * count)
                 spent.append(_spent(processes))
             each_chunk = np.diff(spent, axis=0).T * 1e6 / (count * length)
             yield {"Load": load} | dict(zip(PROCESSES, map(Spread.of, each_chunk), strict=True))

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks import duel
+from benchmarks import comparison
 from benchmarks.figures import Goal
-from benchmarks.serving import clients, idlers, servers
+from benchmarks.serving import clients, noop_engines, servers
 from omnistage_api import Json
 
 ROUNDS = 4
@@ -23,30 +23,33 @@ SPEED, DELAY = "chunks/s", "p99 delay, ms"
 
 
 def measure() -> Iterator[Json]:
-    with servers.omnistage(idlers.manifest()) as ours, servers.ray(idlers.manifest()) as theirs:
+    with servers.omnistage(noop_engines.manifest()) as ours, servers.ray(noop_engines.manifest()) as theirs:
         sides = {servers.OURS: ours, servers.RAY: theirs}
         for count, length in FLOODS.items():
-            floods = duel.alternate(sides, ROUNDS, functools.partial(_flood, count, length))
-            yield from duel.rows(duel.streams(count), floods, {SPEED: Goal("at least", 5)})
+            floods = comparison.alternate(sides, ROUNDS, functools.partial(_flood, count, length))
+            yield from comparison.rows(comparison.streams(count), floods, {SPEED: Goal("at least", 5)})
             slower = min(statistics.median(each[SPEED] for each in side) for side in floods.values())
-            interval = max(2 * count / slower, idlers.SAMPLES / idlers.RATE)
-            paced = duel.alternate(sides, ROUNDS, functools.partial(_paced, count, interval))
-            work = f"{duel.streams(count)}, {count / interval:,.0f} chunks/s"
-            yield from duel.rows(work, paced, {DELAY: Goal("at most", 0.2)})
+            interval = max(2 * count / slower, noop_engines.SAMPLES / noop_engines.RATE)
+            paced = comparison.alternate(sides, ROUNDS, functools.partial(_paced, count, interval))
+            work = f"{comparison.streams(count)}, {count / interval:,.0f} chunks/s"
+            yield from comparison.rows(work, paced, {DELAY: Goal("at most", 0.2)})
 
 
-def _flood(count: int, length: int, server: servers.Server, _: int) -> duel.Reading:
-    answers = clients.ask(f"{server.url}/audio/speech", [idlers.request(length)] * count)
-    return {SPEED: sum(len(idlers.timings(each, length).made) for each in answers) / clients.seconds(answers)}
+def _flood(count: int, length: int, server: servers.Server, _: int) -> comparison.Measurement:
+    answers = clients.ask(f"{server.url}/audio/speech", [noop_engines.request(length)] * count)
+    return {
+        SPEED: sum(len(noop_engines.timings(each, length).made) for each in answers)
+        / clients.seconds(answers)
+    }
 
 
-def _paced(count: int, interval: float, server: servers.Server, _: int) -> duel.Reading:
+def _paced(count: int, interval: float, server: servers.Server, _: int) -> comparison.Measurement:
     """Only chunks that were made while every stream was open are counted."""
     length = round(PACED_SECONDS / interval)
     answers = clients.ask(
-        f"{server.url}/audio/speech", [idlers.request(length, interval)] * count, OPENING_SECONDS
+        f"{server.url}/audio/speech", [noop_engines.request(length, interval)] * count, OPENING_SECONDS
     )
-    timings = [idlers.timings(each, length) for each in answers]
+    timings = [noop_engines.timings(each, length) for each in answers]
     made, arrived = np.array(timings).swapaxes(0, 1)
     counted = (made >= made[:, 0].max()) & (made <= made[:, -1].min())
     return {DELAY: 1000 * float(np.percentile((arrived - made)[counted], 99))}

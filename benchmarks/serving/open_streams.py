@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import psutil
 import uvloop
 
-from benchmarks import duel
+from benchmarks import comparison
 from benchmarks.figures import Goal
-from benchmarks.serving import clients, idlers, servers
+from benchmarks.serving import clients, noop_engines, servers
 from omnistage_api import Json
 
 COUNTS = 1000, 100
@@ -30,31 +30,31 @@ class Use(NamedTuple):
 
 
 def measure() -> Iterator[Json]:
-    readings = duel.alternate({duel.streams(count): count for count in COUNTS}, ROUNDS, _turn)
+    readings = comparison.alternate({comparison.streams(count): count for count in COUNTS}, ROUNDS, _turn)
     goals = {MEMORY: Goal("at most", 1), CPU: Goal("at most", 1), GATEWAY: None}
-    *each_stream, gateway = duel.rows("open", readings, goals)
+    *each_stream, gateway = comparison.rows("open", readings, goals)
     yield from each_stream
-    most = gateway[duel.streams(COUNTS[0])].most
+    most = gateway[comparison.streams(COUNTS[0])].most
     yield gateway | {"Measure": f"{GATEWAY}, to be under {GATEWAY_MIB}", "Met": most < GATEWAY_MIB}
 
 
-def _turn(count: int, _: int) -> duel.Reading:
-    with servers.omnistage(idlers.manifest()) as server:
+def _turn(count: int, _: int) -> comparison.Measurement:
+    with servers.omnistage(noop_engines.manifest()) as server:
         return uvloop.run(_hold_open(server, count))
 
 
-async def _hold_open(server: servers.Server, count: int) -> duel.Reading:
+async def _hold_open(server: servers.Server, count: int) -> comparison.Measurement:
     url, processes = f"{server.url}/audio/speech", server.command.family()
-    await clients.ask_all(url, [idlers.request(2)], 0)
+    await clients.ask_all(url, [noop_engines.request(2)], 0)
     idle = await _watch(processes, 2)
     length = round((OPENING_SECONDS + WATCHED_SECONDS + 2) / INTERVAL)
-    requests = [idlers.request(length, INTERVAL)] * count
+    requests = [noop_engines.request(length, INTERVAL)] * count
     asking = asyncio.create_task(clients.ask_all(url, requests, OPENING_SECONDS))
     await asyncio.sleep(OPENING_SECONDS + 1)
     began, busy = time.monotonic(), await _watch(processes, WATCHED_SECONDS)
     gateway = psutil.Process(server.command.process.pid).memory_info().rss
     for answer in await asking:
-        idlers.timings(answer, length)
+        noop_engines.timings(answer, length)
         if not answer.pieces[0][0] < began < answer.pieces[-1][0] - WATCHED_SECONDS:
             raise RuntimeError("A stream was not open for all of the time that was watched")
     return {

@@ -9,7 +9,7 @@ import aiohttp
 import numpy as np
 import uvloop
 
-from benchmarks import duel
+from benchmarks import comparison
 from benchmarks.figures import Goal
 from benchmarks.serving import clients, servers
 from hack.demo import conversation
@@ -48,8 +48,8 @@ def measure() -> Iterator[Json]:
     for work, manifest in {"No transcriber's work": _idle(), "Whisper": _real()}.items():
         with servers.omnistage(manifest, OMP_NUM_THREADS=None, VLLM_CPU_OMP_THREADS_BIND=None) as server:
             sides = {"Beside uploads": _recording(server.url), "Alone": None}
-            readings = duel.alternate(sides, ROUNDS, functools.partial(_turn, server.url))
-        yield from duel.rows(work, readings, GOALS)
+            readings = comparison.alternate(sides, ROUNDS, functools.partial(_turn, server.url))
+        yield from comparison.rows(work, readings, GOALS)
         gaps = {side: sum(reading[GAPS] for reading in rounds) for side, rounds in readings.items()}
         streams = ROUNDS * len(PHASES) * STREAMS_PER_PHASE
         verdict = {"Ratio": "", "Goal": Goal("at most", 0), "Met": not gaps["Beside uploads"]}
@@ -95,7 +95,7 @@ def _recording(url: str) -> bytes:
     return encoder.finish()
 
 
-def _turn(url: str, recording: bytes | None, _: int) -> duel.Reading:
+def _turn(url: str, recording: bytes | None, _: int) -> comparison.Measurement:
     answers = uvloop.run(_speak_beside(url, recording))
     if recording:
         time.sleep(_SETTLING_SECONDS)  # The transcriber finishes the step that it has begun.

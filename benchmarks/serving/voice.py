@@ -5,7 +5,7 @@ import functools
 import statistics
 from collections.abc import Iterator
 
-from benchmarks import duel
+from benchmarks import comparison
 from benchmarks.figures import Goal
 from benchmarks.serving import clients, servers
 from hack.demo import conversation
@@ -29,8 +29,8 @@ def measure() -> Iterator[Json]:
         if len(lengths := {round(sum(length for _, length in _sounds(each)), 2) for each in alone}) > 1:
             raise RuntimeError(f"The two sides do not give the same answer: {lengths} seconds")
         for count, rounds in ROUNDS.items():
-            readings = duel.alternate(sides, rounds, functools.partial(_turn, [request] * count))
-            yield from duel.rows(duel.streams(count), readings, GOALS)
+            readings = comparison.alternate(sides, rounds, functools.partial(_turn, [request] * count))
+            yield from comparison.rows(comparison.streams(count), readings, GOALS)
 
 
 def spoken_question(speaker: servers.Server) -> Json:
@@ -46,7 +46,7 @@ def spoken_question(speaker: servers.Server) -> Json:
     }
 
 
-def _turn(requests: list[Json], server: servers.Server, _: int) -> duel.Reading:
+def _turn(requests: list[Json], server: servers.Server, _: int) -> comparison.Measurement:
     answers = clients.ask(f"{server.url}/chat/completions", requests)
     sounds = [list(_sounds(each)) for each in answers]
     waits = [heard[0][0] - answer.asked_at for answer, heard in zip(answers, sounds, strict=True)]

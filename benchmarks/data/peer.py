@@ -16,7 +16,7 @@ _TIMED = 0.5, 3
 
 
 @dataclass
-class Trial:
+class Peer:
     payload: NDArray[np.float32]
     echoes: bool
     """Whether the follower sends the payload back, or only says that it has it."""

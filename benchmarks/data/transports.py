@@ -11,7 +11,7 @@ import torch
 import uvloop
 from vllm_omni.distributed import omni_connectors
 
-from benchmarks.data.trial import HOST, Trial
+from benchmarks.data.peer import HOST, Peer
 from omnistage_api.contract import native_connectors
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import endpoints, handshake, messages, streams
@@ -22,13 +22,13 @@ _TICKET = messages.AttemptId("0" * 32, 1)
 _KEPT: list[object] = []
 
 
-def omnistage(name: str, trial: Trial) -> None:
+def omnistage(name: str, trial: Peer) -> None:
     """Through Outlet and Inbox, with credits and metrics, as between two stages."""
     with tempfile.NamedTemporaryFile() as token:
         uvloop.run(_omnistage(name, trial, handshake.Membership("bench", Path(token.name))))
 
 
-async def _omnistage(name: str, trial: Trial, membership: handshake.Membership) -> None:
+async def _omnistage(name: str, trial: Peer, membership: handshake.Membership) -> None:
     connector, _ = native_connectors.split_extra({"name": name})
     if trial.leads:
         await _converse(await endpoints.dial(trial.pipe.recv(), membership, 1, connector), trial)
@@ -41,7 +41,7 @@ async def _omnistage(name: str, trial: Trial, membership: handshake.Membership) 
         await _converse(await links.get(), trial)
 
 
-async def _converse(connection: Connection, trial: Trial) -> None:
+async def _converse(connection: Connection, trial: Peer) -> None:
     async def read() -> None:
         async for frame in connection.receive():
             inbox.deliver(connection, frame)
@@ -62,7 +62,7 @@ async def _converse(connection: Connection, trial: Trial) -> None:
     reading.cancel()
 
 
-def upstream(name: str, trial: Trial) -> None:
+def upstream(name: str, trial: Peer) -> None:
     """At its best: a bare tensor takes its fast path, and a pipe brings its metadata, so nothing polls."""
     sender, receiver = _upstream_ends(name, trial)
     _KEPT.extend((sender, receiver))
@@ -102,7 +102,7 @@ def upstream(name: str, trial: Trial) -> None:
         release(held)
 
 
-def _upstream_ends(name: str, trial: Trial) -> tuple[Any, Any]:
+def _upstream_ends(name: str, trial: Peer) -> tuple[Any, Any]:
     kind = getattr(omni_connectors, name)
     with socket.create_server((HOST, 0)) as probe:
         port = probe.getsockname()[1]
@@ -114,11 +114,11 @@ def _upstream_ends(name: str, trial: Trial) -> tuple[Any, Any]:
     )
 
 
-def uvloop_echo(trial: Trial) -> None:
+def uvloop_echo(trial: Peer) -> None:
     uvloop.run(_echo(trial))
 
 
-async def _echo(trial: Trial) -> None:
+async def _echo(trial: Peer) -> None:
     reader, writer = await asyncio.open_connection(sock=_connected(trial))
     data = trial.payload.tobytes()
     if trial.leads:
@@ -131,7 +131,7 @@ async def _echo(trial: Trial) -> None:
     writer.close()
 
 
-def raw_socket(trial: Trial) -> None:
+def raw_socket(trial: Peer) -> None:
     """Blocking calls, from one buffer into another that is used again."""
     with _connected(trial) as connection:
         if trial.leads:
@@ -145,13 +145,13 @@ def raw_socket(trial: Trial) -> None:
             connection.sendall(b".")
 
 
-def memory_copy(trial: Trial) -> None:
+def memory_copy(trial: Peer) -> None:
     room = np.empty_like(trial.payload)
     for _ in trial.trips() if trial.leads else ():
         np.copyto(room, trial.payload)
 
 
-def _connected(trial: Trial) -> socket.socket:
+def _connected(trial: Peer) -> socket.socket:
     if trial.leads:
         connection = socket.create_connection(trial.pipe.recv())
     else:

@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.data.trial import Trial
+from benchmarks.data.peer import Peer
 from hack import paths
 from omnistage_api.contract import native_connectors
 from tests.support.vllm_omni import inside
@@ -64,8 +64,8 @@ def _hold(event: Event) -> list[tuple[str, str, list[float]]]:
     return [(*key, [each[place] for each in rounds]) for place, key in enumerate(field)]
 
 
-def _field(event: Event) -> dict[tuple[str, str], Callable[[Trial], None]]:
-    contenders = importlib.import_module("benchmarks.data.contenders")
+def _field(event: Event) -> dict[tuple[str, str], Callable[[Peer], None]]:
+    contenders = importlib.import_module("benchmarks.data.transports")
     # Upstream's Mooncake connector pins its pool, which takes an accelerator's driver.
     contenders.torch.Tensor.pin_memory = lambda tensor: tensor
     shared = native_connectors.SHARED_MEMORY, native_connectors.MOONCAKE, native_connectors.NIXL
@@ -79,11 +79,11 @@ def _field(event: Event) -> dict[tuple[str, str], Callable[[Trial], None]]:
     }
 
 
-def _turn(side: Callable[[Trial], None], payload: NDArray[np.float32], echoes: bool) -> float:
+def _turn(side: Callable[[Peer], None], payload: NDArray[np.float32], echoes: bool) -> float:
     context = multiprocessing.get_context("fork")
     results, report = context.Pipe(duplex=False)
     trials = [
-        Trial(payload, echoes, leads, pipe) for leads, pipe in zip((True, False), context.Pipe(), strict=True)
+        Peer(payload, echoes, leads, pipe) for leads, pipe in zip((True, False), context.Pipe(), strict=True)
     ]
     pair = [context.Process(target=_play, args=(side, trial, report)) for trial in trials]
     for process in pair:
@@ -98,7 +98,7 @@ def _turn(side: Callable[[Trial], None], payload: NDArray[np.float32], echoes: b
             process.kill()
 
 
-def _play(side: Callable[[Trial], None], trial: Trial, report: Connection) -> None:
+def _play(side: Callable[[Peer], None], trial: Peer, report: Connection) -> None:
     try:
         side(trial)
     except BaseException:

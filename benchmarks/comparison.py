@@ -7,22 +7,24 @@ from benchmarks.figures import Goal, Spread
 from omnistage_api import Json
 
 Side = TypeVar("Side")
-Reading: TypeAlias = Mapping[str, float]
-Readings: TypeAlias = dict[str, list[Reading]]
+Measurement: TypeAlias = Mapping[str, float]
+Measurements: TypeAlias = dict[str, list[Measurement]]
 
 
-def alternate(sides: Mapping[str, Side], rounds: int, turn: Callable[[Side, int], Reading]) -> Readings:
+def alternate(
+    sides: Mapping[str, Side], rounds: int, turn: Callable[[Side, int], Measurement]
+) -> Measurements:
     """They go first by turns. One more round comes before the others, and only warms both up."""
     if rounds % 2:
         raise ValueError(f"In {rounds} rounds, one side would go first more often")
-    readings: Readings = {name: [] for name in sides}
+    readings: Measurements = {name: [] for name in sides}
     for number in range(rounds + 1):
         for name in list(sides)[:: -1 if number % 2 else 1]:
             readings[name].append(turn(sides[name], number))
     return {name: each[1:] for name, each in readings.items()}
 
 
-def rows(work: str, readings: Readings, goals: Mapping[str, Goal | None]) -> Iterator[Json]:
+def rows(work: str, readings: Measurements, goals: Mapping[str, Goal | None]) -> Iterator[Json]:
     """The ratio is the first side's figure over the second's."""
     for measure, goal in goals.items():
         values = {name: [reading[measure] for reading in each] for name, each in readings.items()}
