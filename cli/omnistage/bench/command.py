@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import yarl
 
-from omnistage.bench import figures, load, report, text, workload
+from omnistage.bench import load, report, summary, text, workload
 from omnistage.errors import DOES_NOT_FIT, FAILED, INVALID, CommandError
-from omnistage.generate import client, flags, plan, prompts
+from omnistage.generate import client, flags, jobs, prompts
 from omnistage_runtime.gateway.observability import playback
 from omnistage_runtime.launcher import supervision
 from omnistage_runtime.process import tuning
@@ -64,7 +64,7 @@ def _step(streams: int, options: argparse.Namespace) -> _Step:
     return _Step(load.Round(streams, warmup), load.Round(streams, requests))
 
 
-async def _measure(url: str, jobs: Sequence[plan.Job], steps: Sequence[_Step], patience: int) -> None:
+async def _measure(url: str, jobs: Sequence[jobs.Job], steps: Sequence[_Step], patience: int) -> None:
     async with client.session() as session:
         sender = load.Sender(session, url, patience)
         for warmup, counted in steps:
@@ -79,7 +79,7 @@ async def _measure(url: str, jobs: Sequence[plan.Job], steps: Sequence[_Step], p
 
 def _hopeless(warmup: load.Round) -> str | None:
     """The commonest cause, if every request failed. A wrong voice or task shows here."""
-    failures = figures.causes(warmup.attempts, refused=False)
+    failures = summary.causes(warmup.attempts, refused=False)
     return next(iter(failures), None) if sum(failures.values()) == warmup.requests else None
 
 

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import aiohttp
 
-from omnistage.bench.figures import Attempt, Miss
 from omnistage.bench.recording import Recorder, Recording
+from omnistage.bench.summary import Attempt, Miss
 from omnistage.generate import client, tasks
-from omnistage.generate.plan import Job
+from omnistage.generate.jobs import Job
 from omnistage_runtime.gateway.http import responses
 
 _BUSY, _UNAVAILABLE = 429, 503

@@ -5,9 +5,9 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from omnistage.bench import sound
+from omnistage.bench import audio_duration
 from omnistage.generate import tasks
-from omnistage.generate.plan import Job
+from omnistage.generate.jobs import Job
 from omnistage_api import Json
 
 _BAD_ENDINGS = ("abort", "error")
@@ -36,8 +36,12 @@ class Recorder:
 
     def __init__(self, job: Job) -> None:
         self._chat, self._spoken = tasks.TEXT in job.task.gives, tasks.SOUND in job.task.gives
-        self._meter: sound.Meter = (
-            sound.WavStream() if not self._chat else sound.Samples() if job.ask.native else sound.WavFiles()
+        self._meter: audio_duration.Meter = (
+            audio_duration.WavStream()
+            if not self._chat
+            else audio_duration.Samples()
+            if job.ask.native
+            else audio_duration.WavFiles()
         )
         self._line = bytearray()
         self._sound: list[Arrival] = []

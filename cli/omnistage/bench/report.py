@@ -2,13 +2,13 @@
 
 import dataclasses
 
-from omnistage.bench import figures
+from omnistage.bench import summary
 from omnistage.bench.load import Round
 from omnistage_api import Json
 
 
 @dataclasses.dataclass(frozen=True)
-class Level(figures.Figures):
+class Level(summary.Figures):
     streams: int
     requests: int
     """How many were to be counted."""
@@ -32,10 +32,10 @@ class Report:
 
 def level(warmup: Round, counted: Round, buffer: float) -> Level:
     return Level(
-        **vars(figures.summarise(counted.attempts, buffer)),
+        **vars(summary.summarise(counted.attempts, buffer)),
         streams=counted.streams,
         requests=counted.requests,
         warmup=warmup.requests,
-        warmup_failures=figures.causes(warmup.attempts, refused=False),
+        warmup_failures=summary.causes(warmup.attempts, refused=False),
         client_cpu=counted.client_cpu,
     )

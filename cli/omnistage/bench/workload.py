@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from omnistage.errors import INVALID, CommandError
-from omnistage.generate import plan
+from omnistage.generate import jobs as generate_jobs
 from omnistage.generate.prompts import Prompt
 from omnistage_api import Json, errors
 
@@ -60,7 +60,7 @@ _TASKS = {
 class Workload(NamedTuple):
     task: str
     settings: Json
-    jobs: list[plan.Job]
+    jobs: list[generate_jobs.Job]
 
 
 def check_task(asked: str | None) -> None:
@@ -71,10 +71,14 @@ def check_task(asked: str | None) -> None:
 
 
 def make(
-    asked: str | None, server: plan.Server, source: str | None, prompts: Sequence[Prompt], settings: Json
+    asked: str | None,
+    server: generate_jobs.Server,
+    source: str | None,
+    prompts: Sequence[Prompt],
+    settings: Json,
 ) -> Workload:
     """With no `source`, the prompts are the task's own."""
-    name = _likely_task(server) if asked is None else plan.task_name(asked, server, prompts)
+    name = _likely_task(server) if asked is None else generate_jobs.task_name(asked, server, prompts)
     task = _TASKS[name]
     if source is None:
         source, prompts = "built-in", [Prompt(n, text, False, {}) for n, text in enumerate(task.prompts, 1)]
@@ -84,11 +88,11 @@ def make(
     settings = task.settings | settings
     # The native runtime streams a chat's sound only as raw samples.
     format = {"format": "pcm"} if server.native and name == "spoken-chat" else {}
-    jobs = plan.jobs(name, server, source, prompts, settings | format)
+    jobs = generate_jobs.jobs(name, server, source, prompts, settings | format)
     return Workload(name, settings, [job._replace(body=job.body | task.fields) for job in jobs])
 
 
-def _likely_task(server: plan.Server) -> str:
+def _likely_task(server: generate_jobs.Server) -> str:
     for name in _TASKS:
         if name in server.tasks:
             return name

@@ -8,8 +8,8 @@ from pathlib import Path
 from rich import progress
 from rich.console import Console
 
-from omnistage.generate import client, folder, report, tasks
-from omnistage.generate.plan import Job
+from omnistage.generate import client, output_folder, report, tasks
+from omnistage.generate.jobs import Job
 
 
 class Batch:
@@ -53,7 +53,7 @@ class Batch:
     async def _do(self, sender: client.Client, job: Job) -> None:
         started = time.monotonic()
         answer = await sender.answer(job)
-        folder.write(self._output, {name: answer.outputs[kind] for kind, name in job.outputs.items()})
+        output_folder.write(self._output, {name: answer.outputs[kind] for kind, name in job.outputs.items()})
         self.results.append(report.Result(time.monotonic() - started, answer._replace(outputs={})))
         if answer.cut_short:
             self._say(job, "The answer was cut off at its limit of tokens; --max-tokens sets that.")

@@ -14,7 +14,7 @@ import yarl
 
 from omnistage.errors import INVALID, CommandError
 from omnistage.generate import tasks
-from omnistage.generate.plan import Job, Server
+from omnistage.generate.jobs import Job, Server
 from omnistage_api import Json
 
 # A 429 is the pipeline's way to queue, so it is borne for as long as other prompts get through.

@@ -8,7 +8,8 @@ from rich.console import Console
 
 from omnistage import run
 from omnistage.errors import FAILED, INVALID, CommandError
-from omnistage.generate import client, flags, folder, plan, prompts, report
+from omnistage.generate import client, flags, output_folder, prompts, report
+from omnistage.generate import jobs as generate_jobs
 from omnistage.generate.batch import Batch
 from omnistage_api import resolve
 from omnistage_runtime.gateway.common import tasks as gateway_tasks
@@ -17,7 +18,7 @@ from omnistage_runtime.launcher import supervision
 _INTERRUPTED = 130
 _LOCAL_FLAGS = ("stage_overrides", "platform", "logs")
 
-_Target = tuple[plan.Server, Callable[[Batch], None]]
+_Target = tuple[generate_jobs.Server, Callable[[Batch], None]]
 
 
 def generate(options: argparse.Namespace) -> int:
@@ -25,9 +26,9 @@ def generate(options: argparse.Namespace) -> int:
         raise CommandError("The manifest and the prompts cannot both come from standard input.", INVALID)
     settings, given = flags.settings(options), prompts.read(options.prompts)
     server, run = _local(options) if options.url is None else _served(options)
-    task = plan.task_name(options.task, server, given)
-    everything = plan.jobs(task, server, options.prompts, given, settings)
-    jobs = folder.pending(options.output_dir, everything, options.resume, options.overwrite)
+    task = generate_jobs.task_name(options.task, server, given)
+    everything = generate_jobs.jobs(task, server, options.prompts, given, settings)
+    jobs = output_folder.pending(options.output_dir, everything, options.resume, options.overwrite)
     print(f"Task: {task}. Prompts: {len(jobs)} to do, {len(everything) - len(jobs)} done before.", flush=True)
     if not jobs:
         return 0
@@ -44,7 +45,9 @@ def generate(options: argparse.Namespace) -> int:
 def _local(options: argparse.Namespace) -> _Target:
     pipeline = run.only_pipeline(options)
     graph = resolve.graph(pipeline.spec)
-    server = plan.Server(graph.served_model_name, graph.runtime == "native", gateway_tasks.offered(graph))
+    server = generate_jobs.Server(
+        graph.served_model_name, graph.runtime == "native", gateway_tasks.offered(graph)
+    )
     return server, lambda batch: run.serve(pipeline, options, 0, batch.run, lambda: batch.failures > 0)
 
 

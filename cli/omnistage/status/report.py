@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 from omnistage import pipeline_status
-from omnistage.status.gathering import Gathered
+from omnistage.status.collection import PipelineSnapshot
 from omnistage_api import Json, loader, resolve, wiring
 from omnistage_api.contract import native_connectors
 from omnistage_api.contract.load import StageLoad
@@ -18,7 +18,7 @@ from omnistage_operator.observed import ObservedPod, ObservedState
 _USUAL_WAIT = Autoscaling.model_fields["queue_wait_seconds"].default
 
 
-def of(found: Gathered) -> Json:
+def of(found: PipelineSnapshot) -> Json:
     pipeline, graph = found.pipeline, _graph(found)
     status, measured = pipeline.get("status", {}), load_metrics.by_stage(found.measured)
     owners = scrape_targets.stages(pipeline, found.seen)
@@ -55,7 +55,7 @@ def of(found: Gathered) -> Json:
     }
 
 
-def _graph(found: Gathered) -> wiring.Graph | None:
+def _graph(found: PipelineSnapshot) -> wiring.Graph | None:
     """That of the revision which serves. If there is none, that of the spec, if it is valid."""
     for record in (
         found.seen.of_kind("ConfigMap", found.seen.served_revision) if found.seen.served_revision else ()
@@ -68,13 +68,13 @@ def _graph(found: Gathered) -> wiring.Graph | None:
         return None
 
 
-def _most_loaded(found: Gathered) -> str:
+def _most_loaded(found: PipelineSnapshot) -> str:
     """The stage that most heads name as their most loaded."""
     named = Counter(each.stage for each in found.last.values() if isinstance(each, StageLoad))
     return next((name for name, _ in named.most_common() if name), "the cell")
 
 
-def _owner(stage: Json, found: Gathered) -> Json:
+def _owner(stage: Json, found: PipelineSnapshot) -> Json:
     return {
         "name": kube.name_of(stage),
         "replicas": stage["spec"]["replicas"],
@@ -168,7 +168,7 @@ def _pod(pod: ObservedPod) -> Json:
     return _any_pod(pod) | held | {"stage": pod.stage, "devices": pod.devices}
 
 
-def _gateway(pod: ObservedPod, found: Gathered) -> Json:
+def _gateway(pod: ObservedPod, found: PipelineSnapshot) -> Json:
     answer = found.gateways.get(scrape_targets.for_gateway(pod), "")
     return _any_pod(pod) | {"open": None if isinstance(answer, str) else answer.open}
 

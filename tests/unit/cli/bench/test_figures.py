@@ -7,10 +7,10 @@ import struct
 
 import pytest
 
-from omnistage.bench import figures, load, report, text, workload
-from omnistage.bench.figures import Attempt, Gaps, Miss, Spread
+from omnistage.bench import load, report, summary, text, workload
 from omnistage.bench.recording import Arrival, Recorder, Recording
-from omnistage.generate import plan, tasks
+from omnistage.bench.summary import Attempt, Gaps, Miss, Spread
+from omnistage.generate import jobs, tasks
 from omnistage_runtime.gateway.observability import playback
 from tests.support.runtime.support import silence
 
@@ -38,12 +38,12 @@ ATTEMPTS = [
     ],
 )
 def test_a_gap_lasts_from_running_dry_until_the_buffer_has_filled_again(sound, buffer, gaps):
-    assert figures.gaps(sound, buffer) == gaps
+    assert summary.gaps(sound, buffer) == gaps
 
 
 def test_the_buffer_that_is_needed_is_the_least_with_no_gap():
-    assert (figures.buffer_needed(SMOOTH), figures.buffer_needed(STUTTER)) == (0, 1.5)
-    assert figures.gaps(STUTTER, 1.5 - 2**-10)
+    assert (summary.buffer_needed(SMOOTH), summary.buffer_needed(STUTTER)) == (0, 1.5)
+    assert summary.gaps(STUTTER, 1.5 - 2**-10)
 
 
 def test_the_gateway_s_listener_hears_the_same(monkeypatch):
@@ -56,8 +56,8 @@ def test_the_gateway_s_listener_hears_the_same(monkeypatch):
         for at, seconds in sound:
             listener.hear(seconds, at, playing=True)
         listener.leave(finished=True, played=True)
-        assert figures.gaps(sound, playback.BUFFER_SECONDS) == lengths
-        found = figures.summarise([Attempt(0, 4, Recording(4, sound))], 0)
+        assert summary.gaps(sound, playback.BUFFER_SECONDS) == lengths
+        found = summary.summarise([Attempt(0, 4, Recording(4, sound))], 0)
         assert found.spreads["real_time_factor"].median == pytest.approx(factors.pop())
         total += len(lengths)
         lengths.clear()
@@ -76,11 +76,11 @@ def test_the_gateway_s_listener_hears_the_same(monkeypatch):
     ],
 )
 def test_a_percentile_needs_a_value_above_it(spread):
-    assert figures.spread(range(spread.count, 0, -1)) == spread
+    assert summary.spread(range(spread.count, 0, -1)) == spread
 
 
 def test_misses_are_counted_apart_and_add_only_time():
-    assert figures.summarise(ATTEMPTS, 0.25) == figures.Figures(
+    assert summary.summarise(ATTEMPTS, 0.25) == summary.Figures(
         complete=2,
         refused=2,
         failed=1,
@@ -104,11 +104,11 @@ def test_misses_are_counted_apart_and_add_only_time():
 
 
 def test_what_was_not_measured_has_no_figure():
-    missed = figures.summarise(ATTEMPTS[3:], 0)
+    missed = summary.summarise(ATTEMPTS[3:], 0)
     assert (missed.requests_per_second, missed.audio_seconds_per_second) == (0, None)
     assert (missed.gaps, missed.spreads) == (None, {})
     uncounted, at_once = Recording(1, text=[0.5, 1]), Recording(1, text=[1, 1], tokens=9)
-    found = figures.summarise([Attempt(0, 1, uncounted), Attempt(0, 1, at_once)], 0)
+    found = summary.summarise([Attempt(0, 1, uncounted), Attempt(0, 1, at_once)], 0)
     assert (found.tokens_per_second, list(found.spreads)) == (
         None,
         ["first_token_seconds", "request_seconds"],
@@ -165,7 +165,7 @@ def header(rate, channels=1, extra=b""):
 
 def record(task, pieces, native=False):
     """The first piece comes at 1, the second at 2, and so on."""
-    recorder = Recorder(workload.make(task, plan.Server("m", native, [task]), None, [], {}).jobs[0])
+    recorder = Recorder(workload.make(task, jobs.Server("m", native, [task]), None, [], {}).jobs[0])
     for at, piece in enumerate(pieces, 1):
         recorder.feed(piece, at)
     return recorder.finish(99)

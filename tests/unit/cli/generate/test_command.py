@@ -13,7 +13,7 @@ import av
 import pytest
 from aiohttp import test_utils, web
 
-from omnistage.generate import client, folder, plan, prompts, tasks
+from omnistage.generate import client, jobs, output_folder, prompts, tasks
 from omnistage.main import main
 from omnistage_api import loader, resolve
 from omnistage_runtime.connectors import handshake
@@ -249,7 +249,7 @@ async def test_a_refusal_is_retried_when_the_server_says(cell, refusals, waits, 
         [*(refusal(status, **{"Retry-After": wait}) for status, wait in refusals), web.Response(text="ok")]
     )
     cell.respond, slept = lambda _: next(responses), []
-    (job,) = plan.jobs("speech", plan.Server("omni", False, []), "p", [prompts.Prompt(1, "a", False, {})], {})
+    (job,) = jobs.jobs("speech", jobs.Server("omni", False, []), "p", [prompts.Prompt(1, "a", False, {})], {})
 
     async def sleep(seconds):
         slept.append(seconds)
@@ -280,7 +280,7 @@ def test_the_tasks_follow_from_the_pipeline(name, offered):
 def test_a_prompt_s_files_are_written_together_or_not_at_all():
     Path("out").mkdir()
     with pytest.raises(FileNotFoundError):
-        folder.write(Path("out"), {"0001.txt": b"text", "missing/0001.wav": b"sound"})
+        output_folder.write(Path("out"), {"0001.txt": b"text", "missing/0001.wav": b"sound"})
     assert written() == {}
 
 

@@ -13,7 +13,7 @@ from kubernetes.aio.config import kube_config
 
 from omnistage import restart, rollout
 from omnistage.main import main
-from omnistage.status import gathering
+from omnistage.status import collection
 from omnistage_operator.controller import api_client
 from tests.support.autoscaling import pods
 from tests.support.objects import GPU, cells, ended, node, pipeline
@@ -77,7 +77,7 @@ async def server(tmp_path, monkeypatch):
         file.write_text(json.dumps(written))
         for module in (config, kube_config):
             monkeypatch.setattr(module, "KUBE_CONFIG_DEFAULT_LOCATION", str(file))
-        monkeypatch.setattr(gathering, "SAMPLE_SECONDS", 0)
+        monkeypatch.setattr(collection, "SAMPLE_SECONDS", 0)
         monkeypatch.setattr(rollout, "POLL_SECONDS", 0.01)
         monkeypatch.setattr(restart, "PATIENCE_SECONDS", 0.25)
         yield server

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from omnistage.errors import INVALID, CommandError
-from omnistage.generate.plan import Job
+from omnistage.generate.jobs import Job
 
 
 def pending(folder: Path, jobs: Sequence[Job], resume: bool, overwrite: bool) -> list[Job]:

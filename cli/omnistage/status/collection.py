@@ -22,7 +22,7 @@ _FORBIDDEN = "Load is not shown, since you may not `get` pods/proxy in this name
 
 
 @dataclass
-class Gathered:
+class PipelineSnapshot:
     """All that was read from the cluster about one pipeline."""
 
     pipeline: Json
@@ -34,7 +34,7 @@ class Gathered:
     notes: list[str] = field(default_factory=list)
 
 
-async def gather(name: str, namespace: str | None, context: str | None) -> Gathered:
+async def gather(name: str, namespace: str | None, context: str | None) -> PipelineSnapshot:
     async with pipeline_status.opened(name, namespace, context) as (connection, pipeline):
         return await _Reader(connection, pipeline).read()
 
@@ -42,9 +42,9 @@ async def gather(name: str, namespace: str | None, context: str | None) -> Gathe
 class _Reader:
     def __init__(self, connection: api_client.ApiClient, pipeline: Json) -> None:
         self._api, self._namespace = connection, pipeline["metadata"]["namespace"]
-        self._found = Gathered(pipeline)
+        self._found = PipelineSnapshot(pipeline)
 
-    async def read(self) -> Gathered:
+    async def read(self) -> PipelineSnapshot:
         found, pipeline = self._found, self._found.pipeline
         selector = names.selector(names.labels(kube.name_of(pipeline)))
         children = [
