@@ -16,7 +16,7 @@ from benchmarks import comparison
 from hack import paths
 from omnistage_api import Json
 from omnistage_runtime.processors import sentences
-from tests.support.runtime import commands, support
+from tests.support.runtime import commands, payloads
 
 SENTENCES, ROUNDS = 5, 4
 QUESTION = {"model": "voice", "messages": [{"role": "user", "content": "Tell me a story about a fox."}]}
@@ -65,7 +65,7 @@ def _answer(client: httpx.Client) -> tuple[str, int]:
     text = reply.json()["choices"][0]["message"]["content"]
 
     async def split() -> list[str]:
-        return [sentence async for sentence in sentences.split(support.stream([text]))]
+        return [sentence async for sentence in sentences.split(payloads.stream([text]))]
 
     end = 0
     for sentence in (found := asyncio.run(split()))[:SENTENCES]:

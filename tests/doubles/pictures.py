@@ -13,7 +13,7 @@ import numpy as np
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import BusyError, RequestError
 from tests.doubles import engines
-from tests.support.runtime import support
+from tests.support.runtime import fake_pipelines
 
 WIDTH, HEIGHT, FPS, RATE = 64, 48, 8, 16_000
 LAST = {"image": "painter", "video": "filmer"}
@@ -38,7 +38,7 @@ def manifest(gives, **sizing):
         "final_output": True,
         "final_output_type": gives,
     }
-    return support.pipeline_of(stages, sizing)
+    return fake_pipelines.pipeline_of(stages, sizing)
 
 
 def picture(seed, width=WIDTH, height=HEIGHT):

@@ -15,7 +15,7 @@ from starlette.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
 
 from tests.doubles import pictures
-from tests.support.runtime import support
+from tests.support.runtime import payloads
 
 SAMPLE_RATE = 44_100
 """Not the native gateway's rate, so that audio played at that one has the wrong length."""
@@ -30,7 +30,7 @@ def _base64(data):
 
 def _stream(events):
     lines = (f"data: {json.dumps(event)}\n\n" for event in events)
-    return StreamingResponse(support.stream(lines), media_type="text/event-stream")
+    return StreamingResponse(payloads.stream(lines), media_type="text/event-stream")
 
 
 def _metrics(*names):
@@ -68,7 +68,7 @@ class Server:
 
     async def _speech(self, request):
         self.requests.append(body := await request.json())
-        header = support.wav(b"", SAMPLE_RATE)[:-4] + b"\xff" * 4
+        header = payloads.wav(b"", SAMPLE_RATE)[:-4] + b"\xff" * 4
         chunks = [header] if body["response_format"] == "wav" else []
         chunks += [WORD_PCM for _ in body["input"].split()]
         deltas = [{"type": "speech.audio.delta", "audio": _base64(chunk)} for chunk in chunks]
@@ -83,7 +83,7 @@ class Server:
         self.requests.append(body)
         events, stages = [_chunk("text", texts[-1])], ["thinker"]
         if "audio" in body.get("modalities", ["audio"]):
-            events += [_chunk("audio", _base64(support.wav(WORD_PCM, SAMPLE_RATE)))] * len(texts[-1].split())
+            events += [_chunk("audio", _base64(payloads.wav(WORD_PCM, SAMPLE_RATE)))] * len(texts[-1].split())
             stages += ["talker", "code2wav"]
         events.append(_chunk(events[-1]["modality"], "", "stop"))
         if body.get("stream_options", {}).get("include_usage"):

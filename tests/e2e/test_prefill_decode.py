@@ -7,7 +7,7 @@ from hack.demo import conversation
 from hack.sandbox.relay import relay
 from omnistage_api import wiring
 from tests.support.kv_transfer import pair
-from tests.support.runtime.support import says
+from tests.support.runtime.payloads import user_messages
 
 pytestmark = pytest.mark.nodes
 
@@ -24,7 +24,7 @@ def in_one_piece(name):
     model = transformers.AutoModelForCausalLM.from_pretrained(name, local_files_only=True, dtype="float32")
     for question in QUESTIONS:
         prompt = tokenizer.apply_chat_template(
-            says(question), add_generation_prompt=True, return_dict=True, return_tensors="pt"
+            user_messages(question), add_generation_prompt=True, return_dict=True, return_tensors="pt"
         )
         given = prompt["input_ids"].shape[1]
         made = model.generate(**prompt, do_sample=False, max_new_tokens=TOKENS)[0, given:]
@@ -35,7 +35,7 @@ def in_two_stages(url):
     with conversation.connect(url) as client:
         for question in QUESTIONS:
             answer = client.chat.completions.create(
-                model="chat", messages=says(question), temperature=0, max_tokens=TOKENS
+                model="chat", messages=user_messages(question), temperature=0, max_tokens=TOKENS
             )
             yield (
                 answer.choices[0].message.content,

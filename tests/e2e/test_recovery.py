@@ -14,7 +14,7 @@ from tests.e2e.chaos import subjects, traffic
 from tests.e2e.doubles import doubles
 from tests.support import kube
 from tests.support.kube import name, uid
-from tests.support.runtime.support import metric
+from tests.support.runtime.metrics_page import metric
 
 pytestmark = pytest.mark.nodes
 

@@ -11,7 +11,7 @@ from hack.demo import conversation
 from hack.sandbox import images
 from tests.support import readme
 from tests.support.objects import GPU, NPU
-from tests.support.runtime.support import share
+from tests.support.runtime.payloads import word_overlap
 
 pytestmark = pytest.mark.nodes
 
@@ -57,7 +57,7 @@ def test_a_spoken_question_gets_a_spoken_answer(space, tmp_path):
         with pytest.raises(openai.NotFoundError, match="use 'voice'"):
             client.audio.speech.create(model="another", voice="alloy", input="Hello.")
     assert re.search("moon|lunar", answer.text, re.IGNORECASE), answer.text
-    assert share(answer.text, heard) > 0.5, (answer.text, heard)
+    assert word_overlap(answer.text, heard) > 0.5, (answer.text, heard)
     assert answer.first_audio < answer.last_text
 
     restarts = [

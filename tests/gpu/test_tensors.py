@@ -9,7 +9,7 @@ from omnistage_api.contract import native_connectors
 from omnistage_runtime import tensors
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import endpoints, handshake, libraries, streams
-from tests.support.connectors import rig
+from tests.support.connectors import edges
 
 TYPES = "bool uint8 int64 float16 bfloat16 float32 complex64 float8_e4m3fn float8_e5m2"
 CONNECTORS = [
@@ -24,10 +24,10 @@ async def edge(request, tmp_path, monkeypatch):
     # These are built for .venv. `make test-gpu` gives its Python its own.
     if request.param in libraries.TABLE and not request.node.get_closest_marker("gpu"):
         monkeypatch.syspath_prepend(paths.CONNECTORS)
-    connector = rig.named(request.param)
+    connector = edges.named(request.param)
     endpoints.check([connector])
     (tmp_path / "token").write_text("secret\n")
-    async with rig.Edge(handshake.Membership("r1", tmp_path / "token"), connector).listening() as edge:
+    async with edges.Edge(handshake.Membership("r1", tmp_path / "token"), connector).listening() as edge:
         yield edge
 
 
@@ -51,19 +51,19 @@ async def test_tensors_keep_their_type_shape_and_values(edge, torch, device, row
     assert chunk.tensors["scalar"] == 2.5
 
 
-@pytest.mark.parametrize("count", [16, rig.LARGE // 4], ids=["inline", "over a window"])
+@pytest.mark.parametrize("count", [16, edges.LARGE // 4], ids=["inline", "over a window"])
 async def test_a_buffer_that_is_updated_in_place_arrives_as_it_was_at_each_send(edge, torch, device, count):
     """As a graph's output is. Nothing here waits for the device, so kernels may still be queued at a send."""
     buffer, link = torch.arange(count, dtype=torch.int32, device=device), await edge.dial()
 
     async def send():
-        with streams.StreamSender(link, rig.attempt_id("a"), rig.SENDER) as outlet:
+        with streams.StreamSender(link, edges.attempt_id("a"), edges.SENDER) as outlet:
             for _ in range(3):
                 await outlet.send(Chunk(tensors={"x": buffer.add_(1)}))
             buffer.zero_()
             outlet.end()
 
-    received, _ = await asyncio.gather(rig.collect(edge.inbox("a")), send())
+    received, _ = await asyncio.gather(edges.collect(edge.inbox("a")), send())
     assert len(received) == 3
     for step, chunk in enumerate(received, 1):
         expected = torch.arange(step, count + step, dtype=torch.int32, device=device)

@@ -9,10 +9,20 @@ import pytest
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.vllm_omni.launcher import api_health, draining, heartbeat, warmup
 from tests.support.observability.collector import Collector
-from tests.support.runtime import fronts, heads, inprocess, support
+from tests.support.runtime import either_gateway, fake_heads, fake_pipelines, in_process, waits
 from tests.support.vllm_omni import stand_ins
 
-__all__ = ["cell", "collector", "front", "grown", "membership", "pipeline", "serve", "site", "start"]
+__all__ = [
+    "cell",
+    "collector",
+    "membership",
+    "metric_increase",
+    "pipeline",
+    "proxy_servers",
+    "serve",
+    "start",
+    "start_gateway",
+]
 
 
 @pytest.fixture
@@ -27,7 +37,7 @@ async def serve(membership):
     started = []
 
     async def serve(manifest, without=()):
-        started.append(pipeline := inprocess.Pipeline(manifest, membership))
+        started.append(pipeline := in_process.Pipeline(manifest, membership))
         names = [stage["model_stage"] for stage in manifest["spec"]["topology"]["stages"]]
         await asyncio.gather(*(pipeline.add(name) for name in names if name not in without))
         return pipeline
@@ -40,8 +50,8 @@ async def serve(membership):
 @pytest.fixture
 def start(serve):
     """Starts a pipeline of doubles. It takes the arguments of `support.manifest`."""
-    return lambda names=tuple(support.STAGES), without=(), **options: serve(
-        support.manifest(names, **options), without
+    return lambda names=tuple(fake_pipelines.STAGES), without=(), **options: serve(
+        fake_pipelines.manifest(names, **options), without
     )
 
 
@@ -51,16 +61,16 @@ async def pipeline(start):
 
 
 @pytest.fixture
-async def site():
+async def proxy_servers():
     """Makes stand-ins for the heads of cells, and gateways in front of them."""
-    yield (site := heads.Site())
-    await site.close()
+    yield (proxy_servers := fake_heads.ProxyServers())
+    await proxy_servers.close()
 
 
 @pytest.fixture(params=["native", "cells"])
-async def front(request, membership, site):
+async def start_gateway(request, membership, proxy_servers):
     """Starts either gateway. It takes its `Options`, and `drain_seconds`."""
-    async with fronts.opening(request.param, membership, site) as start:
+    async with either_gateway.starter(request.param, membership, proxy_servers) as start:
         yield start
 
 
@@ -76,7 +86,7 @@ async def cell(tmp_path, monkeypatch):
     cell = stand_ins.Cell(tmp_path)
     yield cell
     await cell.kill()
-    await support.until(lambda: not cell.survivors())
+    await waits.until(lambda: not cell.survivors())
 
 
 @pytest.fixture
@@ -98,7 +108,7 @@ def _samples():
 
 
 @pytest.fixture
-def grown():
+def metric_increase():
     """How much a series, given by its name and its labels' values, has grown since the test began."""
     before = _samples()
     return lambda *series: _samples()[series] - before[series]

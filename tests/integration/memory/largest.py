@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from omnistage_runtime.media import encode
-from tests.support.runtime import all_routes, support
+from tests.support.runtime import all_routes, payloads
 
 MIB = 1 << 20
 CHAT = "/v1/chat/completions"
@@ -73,7 +73,7 @@ def image_part(url):
 
 
 def chat(content="hi", **fields):
-    return {"messages": support.says(content)} | fields
+    return {"messages": payloads.user_messages(content)} | fields
 
 
 def wide(characters):
@@ -124,7 +124,7 @@ def json_of_token_ids(url, folder):
 
 @case
 def json_with_audio(url, folder):
-    return as_json(CHAT, chat([support.audio_part(support.silence(1800, 27_000))]))
+    return as_json(CHAT, chat([payloads.audio_part(payloads.silence(1800, 27_000))]))
 
 
 @case
@@ -146,7 +146,7 @@ def urlencoded_chinese_and_data_url(url, folder):
 
 @case
 def multipart_recording(url, folder):
-    recording = support.silence(1800, 36_000, channels=2)
+    recording = payloads.silence(1800, 36_000, channels=2)
     return as_multipart("/v1/audio/transcriptions", [("model", "doubles"), ("file", recording)])
 
 

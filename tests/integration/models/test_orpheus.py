@@ -19,7 +19,7 @@ from omnistage_runtime.engines import Context
 from omnistage_runtime.errors import StartError
 from tests.support.code2wav import tiny_snac
 from tests.support.orpheus import tiny_orpheus as tiny
-from tests.support.runtime import commands, faults, inprocess
+from tests.support.runtime import commands, faults, in_process
 
 pytestmark = pytest.mark.models
 
@@ -96,7 +96,7 @@ def distance(reply, sound):
 
 
 async def test_two_voices_side_by_side_are_the_whole_decode_of_their_tokens(url, models):
-    async with inprocess.client(url) as client:
+    async with in_process.client(url) as client:
         default, leo = await asyncio.gather(speak(client), speak(client, voice="leo"))
     as_tara = expected(models, "tara")
     assert distance(default, as_tara) < 1e-4
@@ -105,13 +105,13 @@ async def test_two_voices_side_by_side_are_the_whole_decode_of_their_tokens(url,
 
 
 async def test_markup_does_not_reach_the_model(url, models):
-    async with inprocess.client(url) as client:
+    async with in_process.client(url) as client:
         reply = await speak(client, input="<think>Hmm.</think><p>Hello <laugh> there.</p>How <b>are</b> you?")
     assert distance(reply, expected(models, "tara")) < 1e-4
 
 
 async def test_usage_counts_every_sentence(url):
-    async with inprocess.client(url) as client:
+    async with in_process.client(url) as client:
         reply = await speak(client, stream_format="sse")
     usage = json.loads(reply.text.rpartition("data: ")[2])["usage"]
     assert usage["input_tokens"] == sum(len(f"tara: {sentence}") + 6 for sentence in SENTENCES)
@@ -119,7 +119,7 @@ async def test_usage_counts_every_sentence(url):
 
 
 async def test_what_the_model_cannot_honour_is_refused(url):
-    async with inprocess.client(url) as client:
+    async with in_process.client(url) as client:
         for options, words in [({"voice": "tarah"}, "did you mean 'tara'"), ({"speed": 2}, "only as 1")]:
             with pytest.raises(openai.BadRequestError, match=words) as raised:
                 await speak(client, **options)
@@ -131,7 +131,7 @@ async def test_one_payload_gives_the_same_sound_as_chunks(models):
     document["spec"]["deploy"]["async_chunk"] = False
     document["spec"]["topology"]["stages"][0]["engine"] = "tests.support.orpheus.tiny_orpheus.Talker"
     (models / "token").write_text("secret")
-    pipeline = inprocess.Pipeline(document, handshake.Membership("r1", models / "token"))
+    pipeline = in_process.Pipeline(document, handshake.Membership("r1", models / "token"))
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(pipeline.close)
         for name in ("talker", "code2wav"):
@@ -156,7 +156,7 @@ def test_a_talker_that_could_not_serve_does_not_load(builder, voices, words):
 @pytest.mark.slow
 async def test_speech_is_the_same_though_the_talker_and_the_decoder_die(models):
     (models / "token").write_text("secret")
-    pipeline = inprocess.Pipeline(manifest(models), handshake.Membership("r1", models / "token"))
+    pipeline = in_process.Pipeline(manifest(models), handshake.Membership("r1", models / "token"))
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(pipeline.close)
         stack.enter_context(mock.patch.dict(os.environ, commands._ENV))
@@ -164,5 +164,5 @@ async def test_speech_is_the_same_though_the_talker_and_the_decoder_die(models):
             stack.callback((await pipeline.add(name)).engine.close)
         sound = expected(models, "tara")
         for name, points in (("talker", [10, 60, 100, 130]), ("code2wav", [1, 3])):
-            async with faults.striking(pipeline, name, points):
+            async with faults.killing(pipeline, name, points):
                 assert distance(await speak(pipeline.client), sound) < 1e-4

@@ -9,7 +9,7 @@ import yaml
 from omnistage_api import loader
 from omnistage_api.validation import checks
 from tests.support.api.manifests import ROOT
-from tests.support.runtime import support
+from tests.support.runtime import payloads
 
 EXAMPLE = ROOT / "examples/phone"
 
@@ -30,10 +30,13 @@ async def test_it_pronounces_and_filters_alike_in_both_modes(serve, monkeypatch)
         spec["deploy"]["async_chunk"] = async_chunk
         spec["deploy"]["stages"][1]["default_sampling_params"] = {"noise_scale": 0, "noise_w_scale": 0}
         reply = await (await serve(manifest)).client.chat.completions.create(
-            model="phone", messages=support.says(text), modalities=["text", "audio"], audio={"format": "wav"}
+            model="phone",
+            messages=payloads.user_messages(text),
+            modalities=["text", "audio"],
+            audio={"format": "wav"},
         )
         assert reply.choices[0].message.content == text
-        return support.samples(base64.b64decode(reply.choices[0].message.audio.data))[1]
+        return payloads.samples(base64.b64decode(reply.choices[0].message.audio.data))[1]
 
     sound = await hear("We use k8s. It works.", async_chunk=True)
     np.testing.assert_allclose(

@@ -14,7 +14,7 @@ from omnistage_runtime import resuming
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.native import dispatcher
-from tests.support.runtime import commands, faults, support
+from tests.support.runtime import commands, faults, payloads
 
 pytestmark = pytest.mark.models
 
@@ -52,7 +52,7 @@ async def test_piper_s_sound_is_that_of_an_undisturbed_run(voice, scales):
     expected = await speak(pipeline)
 
     async def both():
-        await asyncio.gather(*map(pipeline.twin, SPEAKING))
+        await asyncio.gather(*map(pipeline.add_sharing_engine, SPEAKING))
         await pipeline.kill(*SPEAKING)
 
     for name, points, strike in (
@@ -60,8 +60,8 @@ async def test_piper_s_sound_is_that_of_an_undisturbed_run(voice, scales):
         ("acoustic", [1, 3], None),
         ("code2wav", [2], both),
     ):
-        with faults.counting() as outcomes:
-            async with faults.striking(pipeline, name, points, strike):
+        with faults.counting_resumptions() as outcomes:
+            async with faults.killing(pipeline, name, points, strike):
                 np.testing.assert_allclose(await speak(pipeline), expected, atol=1e-4)
         assert outcomes == {"resumed": len(points)}
     if not scales:
@@ -71,7 +71,7 @@ async def test_piper_s_sound_is_that_of_an_undisturbed_run(voice, scales):
 async def test_a_sentence_that_comes_out_differently_is_not_joined_to_its_beginning(voice, monkeypatch):
     pipeline = await voice()
     monkeypatch.setattr(resuming, "seed", iter(range(2)).__next__)
-    async with faults.striking(pipeline, "code2wav", [1]):
+    async with faults.killing(pipeline, "code2wav", [1]):
         with pytest.raises(RequestError, match="code2wav got or made the second time differs"):
             await speak(pipeline)
 
@@ -80,7 +80,7 @@ async def test_a_resumed_stream_s_next_sentence_goes_before_new_requests_that_ca
     engine, order = (await voice(["acoustic"])).engine("acoustic"), []
 
     async def listen(name, method, *past):
-        async for chunk in method({}, support.stream([Chunk("One. Two.")]), *past):
+        async for chunk in method({}, payloads.stream([Chunk("One. Two.")]), *past):
             order.append((name, chunk.mark))
 
     await listen("first", engine.generate)
@@ -96,7 +96,7 @@ async def test_a_resumed_stream_s_next_sentence_goes_before_new_requests_that_ca
 async def test_whisper_goes_on_at_the_stretch_that_it_had_come_to(voice):
     pipeline = await voice(("transcriber", *SPEAKING), noise_scale=0, noise_w_scale=0)
     sound = np.tile(np.concatenate([await speak(pipeline), np.zeros(22_050 * 8)]), 3)
-    file = "a.wav", support.wav((sound * 32_767).astype("<i2").tobytes(), 22_050)
+    file = "a.wav", payloads.wav((sound * 32_767).astype("<i2").tobytes(), 22_050)
     pipeline.client.timeout = 600
 
     async def transcribe():
@@ -105,5 +105,5 @@ async def test_whisper_goes_on_at_the_stretch_that_it_had_come_to(voice):
 
     expected = await transcribe()
     assert "stars" in expected[-1]["text"]
-    async with faults.striking(pipeline, "transcriber", [1]):
+    async with faults.killing(pipeline, "transcriber", [1]):
         assert await transcribe() == expected

@@ -9,7 +9,7 @@ import yaml
 
 from hack import paths
 from tests.support.runtime import faults
-from tests.support.runtime.support import says
+from tests.support.runtime.payloads import user_messages
 
 pytestmark = pytest.mark.models
 
@@ -74,7 +74,7 @@ async def answer(pipeline):
     """Return the text and the audio of a streamed spoken answer."""
     events = await pipeline.client.chat.completions.create(
         model="voice",
-        messages=says(ANSWER),
+        messages=user_messages(ANSWER),
         modalities=["text", "audio"],
         audio={"voice": "alloy", "format": "pcm16"},
         stream=True,
@@ -92,8 +92,8 @@ async def test_a_spoken_answer_sounds_like_its_reading_and_keeps_its_text(pipeli
 
 async def test_a_spoken_answer_with_markup_is_resumed_on_another_replica(pipeline):
     expected = await speak(pipeline, ANSWER_READING)
-    with faults.counting() as outcomes:
-        async with faults.striking(pipeline, "acoustic", [2]):
+    with faults.counting_resumptions() as outcomes:
+        async with faults.killing(pipeline, "acoustic", [2]):
             _, audio = await answer(pipeline)
     assert outcomes == {"resumed": 1}
     assert sound_alike(audio, expected)

@@ -10,8 +10,10 @@ import pytest
 from openai.types.audio import TranscriptionVerbose
 
 from hack import paths
-from tests.support.runtime import commands, inprocess
-from tests.support.runtime.support import audio_part, metric, samples, says, share, silence, until, wav
+from tests.support.runtime import commands, in_process
+from tests.support.runtime.metrics_page import metric
+from tests.support.runtime.payloads import audio_part, samples, silence, user_messages, wav, word_overlap
+from tests.support.runtime.waits import until
 
 pytestmark = pytest.mark.models
 
@@ -53,7 +55,7 @@ def voice(tmp_path_factory):
 
 @pytest.fixture
 async def client(voice):
-    async with inprocess.client(voice.url()) as client:
+    async with in_process.client(voice.url()) as client:
         yield client.with_options(timeout=SLOW)
 
 
@@ -78,7 +80,7 @@ async def hear(client, sound, **options):
 
 
 async def chat(client, content, **options):
-    return await client.chat.completions.create(model="voice", messages=says(content), **options)
+    return await client.chat.completions.create(model="voice", messages=user_messages(content), **options)
 
 
 async def test_a_spoken_question_gets_a_spoken_answer_that_starts_before_its_text_ends(client, recording):
@@ -93,7 +95,7 @@ async def test_a_spoken_question_gets_a_spoken_answer_that_starts_before_its_tex
     heard = await hear(client, wav(sound), language="English")
     assert re.search("moon|lunar", text, re.IGNORECASE)
     assert len(text_at_first_sound) < len(text)
-    assert share(text, heard) > 0.5, (text, heard)
+    assert word_overlap(text, heard) > 0.5, (text, heard)
 
 
 async def test_speech_is_understood_and_follows_its_speed(client):
@@ -108,7 +110,7 @@ async def test_speech_is_understood_and_follows_its_speed(client):
 async def test_a_transcription_s_prompt_sets_its_style(client, recording):
     style = "it was late we were tired so we went to bed and nobody said a word"
     heard = await hear(client, wav(recording(SENTENCE), PIPER_RATE), language="en", prompt=style)
-    assert share(SENTENCE, heard) > 0.6, heard
+    assert word_overlap(SENTENCE, heard) > 0.6, heard
     assert heard.islower()
 
 

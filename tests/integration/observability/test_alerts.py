@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.support.observability import chart, prometheus
-from tests.support.runtime.support import until
+from tests.support.runtime.waits import until
 
 pytestmark = pytest.mark.control_plane
 

@@ -18,8 +18,8 @@ from tests.support import kube, objects
 from tests.support.control_plane import installation
 from tests.support.control_plane.kubelet import Kubelets
 from tests.support.observability import chart, prometheus
-from tests.support.runtime import commands, inprocess
-from tests.support.runtime.support import until
+from tests.support.runtime import commands, in_process
+from tests.support.runtime.waits import until
 
 pytestmark = [pytest.mark.control_plane, pytest.mark.models, pytest.mark.slow]
 
@@ -94,9 +94,9 @@ def faults(server):
     return {query: fault for query, fault in found.items() if fault}
 
 
-async def test_each_pod_is_scraped_once_and_every_query_has_data(tmp_path, site):
+async def test_each_pod_is_scraped_once_and_every_query_has_data(tmp_path, proxy_servers):
     (tmp_path / "voice.json").write_text(json.dumps(piper()))
-    port, cells = prometheus.free_port(), site.gateway(await site.cell("a"))
+    port, cells = prometheus.free_port(), proxy_servers.gateway(await proxy_servers.cell("a"))
     with commands.run(tmp_path, "voice.json") as command, operated(tmp_path, port) as space:
         space.apply(piper(), objects.cells())
         for name in ("voice", "demo"):
@@ -105,7 +105,7 @@ async def test_each_pod_is_scraped_once_and_every_query_has_data(tmp_path, site)
         url = command.url(PATIENCE)
         stages = dict(re.findall(r"(\w+): ready; metrics at http://(\S+)/metrics", command.output))
         addresses = {
-            ".*": f"127.0.0.1:{(await site.cell('head')).head.port}",
+            ".*": f"127.0.0.1:{(await proxy_servers.cell('head')).head.port}",
             "omnistage-operator-.*;metrics": f"127.0.0.1:{port}",
             "demo-gateway-.*;metrics": cells.url.removeprefix("http://"),
             "voice-gateway-.*;metrics": url.split("/")[2],
@@ -117,7 +117,7 @@ async def test_each_pod_is_scraped_once_and_every_query_has_data(tmp_path, site)
             await until(lambda: len(server.query("up == 1")) >= 5, PATIENCE)
             check_targets(server, space)
             space.kubectl("scale", f"omnistage/{kube.name(space.list('omnistages')[-1])}", "--replicas=2")
-            async with inprocess.client(url) as client:
+            async with in_process.client(url) as client:
                 for _ in range(15):
                     await client.audio.speech.create(model="piper", voice="default", input=TEXT)
                     await asyncio.sleep(1)

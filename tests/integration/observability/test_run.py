@@ -10,7 +10,9 @@ import pytest
 
 from tests.support.observability.collector import CALLER, TRACE, TRACEPARENT, Collector
 from tests.support.runtime import commands
-from tests.support.runtime.support import PATIENCE, manifest, says
+from tests.support.runtime.fake_pipelines import manifest
+from tests.support.runtime.payloads import user_messages
+from tests.support.runtime.waits import TIMEOUT_SECONDS
 
 pytestmark = pytest.mark.processes
 
@@ -34,11 +36,11 @@ def day(tmp_path_factory):
     with (
         Collector() as collector,
         run(folder, STAGES, {"endpoint": collector.url}) as command,
-        httpx.Client(base_url=command.url(), verify=False, trust_env=False, timeout=PATIENCE) as http,
+        httpx.Client(base_url=command.url(), verify=False, trust_env=False, timeout=TIMEOUT_SECONDS) as http,
     ):
 
         def ask(text, voice="tone", **headers):
-            body = {"model": "doubles", "messages": says(text), "modalities": ["text", "audio"]}
+            body = {"model": "doubles", "messages": user_messages(text), "modalities": ["text", "audio"]}
             body["audio"] = {"voice": voice, "format": "wav"}
             return http.post(f"/chat/completions?q={PRIVATE}", json=body, headers=secrets | headers)
 

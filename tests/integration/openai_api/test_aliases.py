@@ -20,7 +20,7 @@ from omnistage_runtime.vllm_omni.plugin.middleware.screening import Screening
 from omnistage_runtime.vllm_omni.plugin.middleware.voices import SharedVoices
 from tests.integration.openai_api.test_clients import CHAT, COMPLETIONS, PLAIN, VIDEOS, send
 from tests.support.operator.world import serving
-from tests.support.runtime import all_routes, commands, heads, support
+from tests.support.runtime import all_routes, commands, fake_pipelines, waits
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -71,7 +71,7 @@ def test_a_change_of_aliases_reaches_the_gateway_s_pods_and_restarts_no_stage():
 
 @pytest.mark.processes
 def test_run_serves_the_manifest_s_aliases(tmp_path):
-    manifest = support.manifest(("thinker",))
+    manifest = fake_pipelines.manifest(("thinker",))
     manifest["spec"]["gateway"] = {"modelAliases": ["gpt-4.1"]}
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     with commands.run(tmp_path, "manifest.json") as command:
@@ -103,9 +103,9 @@ def upstream():
 
 
 @pytest.fixture
-async def cell_gateway(site):
-    head = await site.cell("a", middleware=lambda _: Screening(upstream()))
-    return site.gateway(head, options=GatewayOptions(model_aliases=ALIASES), model=SERVED)
+async def cell_gateway(proxy_servers):
+    head = await proxy_servers.cell("a", middleware=lambda _: Screening(upstream()))
+    return proxy_servers.gateway(head, options=GatewayOptions(model_aliases=ALIASES), model=SERVED)
 
 
 @pytest.mark.parametrize("repeats", [1, 300_000])
@@ -148,11 +148,11 @@ async def test_a_head_names_the_field_only_where_upstream_rejects_the_model(cell
     assert await speak("adapter", "") == (400, {"error": {"message": "The input is empty."}})
 
 
-async def test_a_head_resolves_aliases_in_a_websocket(site):
-    head = await site.cell("a", middleware=Screening)
-    gateway = site.gateway(head, options=GatewayOptions(model_aliases=ALIASES), model=SERVED)
+async def test_a_head_resolves_aliases_in_a_websocket(proxy_servers):
+    head = await proxy_servers.cell("a", middleware=Screening)
+    gateway = proxy_servers.gateway(head, options=GatewayOptions(model_aliases=ALIASES), model=SERVED)
     async with gateway.http.ws_connect("/v1/realtime?model=tts-1&duplex=1") as client:
-        server = await heads.soon(head.sockets.get())
+        server = await waits.with_timeout(head.sockets.get())
         assert dict(server.query_params) == {"model": SERVED, "duplex": "1"}
         for sent, received in [
             ({"type": "session.config", "model": "tts-1"}, {"type": "session.config", "model": SERVED}),
@@ -160,7 +160,7 @@ async def test_a_head_resolves_aliases_in_a_websocket(site):
             ({"model": "other", "text": "tts-1"}, {"model": "other", "text": "tts-1"}),
         ]:
             await client.send_json(sent)
-            assert await heads.soon(server.receive_json()) == received
+            assert await waits.with_timeout(server.receive_json()) == received
 
 
 def test_a_head_reads_openai_s_voices_as_the_default_unless_the_model_has_them(monkeypatch):

@@ -15,12 +15,12 @@ from omnistage_runtime.gateway.http import http_server
 from omnistage_runtime.gateway.native.parsing import bodies
 from omnistage_runtime.gateway.native.routes.chat import protocol
 from omnistage_runtime.telemetry import logs
-from tests.support.runtime import all_routes, inprocess
-from tests.support.runtime.support import says
+from tests.support.runtime import all_routes, in_process
+from tests.support.runtime.payloads import user_messages
 
 pytestmark = pytest.mark.timeout(120)
 
-CHAT = {"model": "doubles", "messages": says("hi")}
+CHAT = {"model": "doubles", "messages": user_messages("hi")}
 JSON = {"Content-Type": "application/json"}
 FORM = {"Content-Type": "multipart/form-data; boundary=b"}
 PART = b'--b\r\nContent-Disposition: form-data; name="model"\r\n\r\ndoubles\r\n'
@@ -50,7 +50,7 @@ BAD_FORMS = [
     (FORM, "not a form", 400, "cannot be read"),
     (FORM, b"--b\r\nnot a header\r\n", 400, "Invalid multipart data"),
     (FORM, "", 400, "ends before its closing boundary"),
-    (FORM, PART + FILE + all_routes.SOUND, 400, "ends before its closing boundary"),
+    (FORM, PART + FILE + all_routes.AUDIO, 400, "ends before its closing boundary"),
     (FORM, b"--b\r\nContent-Type: text/plain\r\n\r\nx\r\n--b--", 400, '"name" must be provided'),
     (FORM, PART * 1001 + b"--b--", 400, "Too many fields"),
     (
@@ -84,7 +84,7 @@ async def posts(pipeline, media_type):
 
 async def raw(pipeline, request):
     """The answer to bytes that no client would send. The connection stays open until it has come."""
-    reader, writer = await asyncio.open_connection(inprocess.HOST, pipeline.port)
+    reader, writer = await asyncio.open_connection(in_process.HOST, pipeline.port)
     writer.write(request)
     status, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
     headers = httpx.Headers([line.split(": ", 1) for line in lines])
@@ -171,7 +171,7 @@ async def test_text_that_no_link_could_carry_is_refused(pipeline, monkeypatch):
     "fields",
     [
         {"modalities": [0] * 50},
-        {"messages": says([{"type": 0}] * 50) * 50},
+        {"messages": user_messages([{"type": 0}] * 50) * 50},
         {"logit_bias": {f"a{number}": 0 for number in range(50)}},
         {f"a{number}": 0 for number in range(1000)},
     ],

@@ -33,8 +33,8 @@ PLAIN = {
     VIDEOS: PICTURE,
 }
 UPLOADS = {
-    TRANSCRIPTIONS: {"file": ("a.wav", all_routes.SOUND)},
-    TRANSLATIONS: {"file": ("a.wav", all_routes.SOUND)},
+    TRANSCRIPTIONS: {"file": ("a.wav", all_routes.AUDIO)},
+    TRANSLATIONS: {"file": ("a.wav", all_routes.AUDIO)},
     EDITS: {"image[]": ("a.png", all_routes.image())},
 }
 

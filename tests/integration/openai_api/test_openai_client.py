@@ -14,9 +14,9 @@ import pytest
 from PIL import Image
 
 from omnistage_runtime.gateway.common import models
-from tests.support.runtime import all_routes, inprocess, support
-from tests.support.runtime.all_routes import ANSWER, SOUND
-from tests.support.runtime.support import says
+from tests.support.runtime import all_routes, in_process, payloads
+from tests.support.runtime.all_routes import ANSWER, AUDIO
+from tests.support.runtime.payloads import user_messages
 
 pytestmark = [
     pytest.mark.timeout(120),
@@ -39,7 +39,7 @@ class User:
 
     def __init__(self, kind, port):
         client, transport = KINDS[kind]
-        self.sync, self.sent, self.root = kind == "sync", set(), f"http://{inprocess.HOST}:{port}"
+        self.sync, self.sent, self.root = kind == "sync", set(), f"http://{in_process.HOST}:{port}"
         hook = self._note if self.sync else lambda request: asyncio.sleep(0, self._note(request))
         self.api = client(
             base_url=f"{self.root}/v1",
@@ -96,7 +96,7 @@ async def model_cards(user):
 
 async def chat(user):
     picture = {"type": "image_url", "image_url": {"url": all_routes.url(all_routes.image())}}
-    asked = {"model": MODEL, "messages": says([picture, support.audio_part(SOUND)])}
+    asked = {"model": MODEL, "messages": user_messages([picture, payloads.audio_part(AUDIO)])}
     asked |= {"n": 2, "logprobs": True, "top_logprobs": 1}
     whole = await user.call(user.api.chat.completions.create, **asked)
     assert [choice.message.content for choice in whole.choices] == [ANSWER] * 2
@@ -109,7 +109,7 @@ async def chat(user):
 
 
 async def tools_and_structured_output(user):
-    chats, asked = user.api.chat.completions, {"model": MODEL, "messages": says("Where?")}
+    chats, asked = user.api.chat.completions, {"model": MODEL, "messages": user_messages("Where?")}
     parsed = await user.call(chats.parse, **asked, response_format=Place)
     assert parsed.choices[0].message.parsed == Place(city="Oslo")
     asked["tools"] = [openai.pydantic_function_tool(Place)]
@@ -117,13 +117,22 @@ async def tools_and_structured_output(user):
     for answer in (whole, await user.within(chats.stream(**asked), "get_final_completion")):
         (call,) = (message := answer.choices[0].message).tool_calls
         assert call.function.parsed_arguments == Place(city="Oslo")
-        history = [*says("Where?"), message, {"role": "tool", "tool_call_id": call.id, "content": "Rain."}]
+        history = [
+            *user_messages("Where?"),
+            message,
+            {"role": "tool", "tool_call_id": call.id, "content": "Rain."},
+        ]
         assert (await user.call(chats.create, model=MODEL, messages=history)).choices[0].message.content
 
 
 async def spoken_chat(user):
     chats, audio = user.api.chat.completions, {"voice": "alloy", "format": "pcm16"}
-    asked = {"model": MODEL, "messages": says("Where?"), "modalities": ["text", "audio"], "audio": audio}
+    asked = {
+        "model": MODEL,
+        "messages": user_messages("Where?"),
+        "modalities": ["text", "audio"],
+        "audio": audio,
+    }
     whole = (await user.call(chats.create, **asked)).choices[0].message.audio
     joined = (await user.within(chats.stream(**asked), "get_final_completion")).choices[0].message.audio
     assert (joined.transcript, joined.data) == (ANSWER, whole.data)
@@ -145,7 +154,7 @@ async def speech(user):
     speak, asked = user.api.audio.speech, {"model": MODEL, "input": "one two", "voice": "alloy"}
     for format in ("mp3", "opus", "aac", "flac", "wav"):
         answer = await user.call(speak.create, **asked, response_format=format)
-        assert len(support.samples(answer.content)[1]) >= 0.2 * 24_000
+        assert len(payloads.samples(answer.content)[1]) >= 0.2 * 24_000
     streaming = speak.with_streaming_response.create(**asked, response_format="pcm")
     assert len(pcm := await user.within(streaming, "read")) == 0.2 * 24_000 * 2
     # The client has no types for these events.
@@ -157,7 +166,7 @@ async def speech(user):
 
 
 async def transcriptions(user):
-    asked, audio = {"model": MODEL, "file": ("a.wav", SOUND)}, user.api.audio
+    asked, audio = {"model": MODEL, "file": ("a.wav", AUDIO)}, user.api.audio
     for create, verbose in [
         (audio.transcriptions.create, openai.types.audio.TranscriptionVerbose),
         (audio.translations.create, openai.types.audio.TranslationVerbose),
@@ -228,7 +237,7 @@ async def test_the_client_works_on_every_route(user, pipeline, subtests):
 
 @pytest.mark.processes
 async def test_the_files_that_people_bring_are_within_the_limits(pipeline):
-    sound = support.silence(150, 44_100, 2)
+    sound = payloads.silence(150, 44_100, 2)
     noise = random.Random(0).randbytes(4032 * 3024)
     Image.frombytes("L", (4032, 3024), noise).save(photo := io.BytesIO(), "jpeg", quality=90)
     assert (len(sound) > 25 << 20, photo.tell() > 8 << 20) == (True, True)
@@ -238,7 +247,7 @@ async def test_the_files_that_people_bring_are_within_the_limits(pipeline):
     assert [file.meta["width"] for file in pipeline.engine("reader").files] == [4032] * 6
     parts = [{"type": "image_url", "image_url": {"url": all_routes.url(data)}} for _, data in photos]
     answer = await client.chat.completions.create(
-        model=MODEL, messages=says([*parts, support.audio_part(sound)])
+        model=MODEL, messages=user_messages([*parts, payloads.audio_part(sound)])
     )
     assert answer.choices[0].message.content == ANSWER
 

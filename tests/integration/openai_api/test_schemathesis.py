@@ -14,7 +14,7 @@ import pytest
 import schemathesis
 from schemathesis.engine import events, from_schema
 
-from tests.support.runtime import all_routes, inprocess, support
+from tests.support.runtime import all_routes, in_process, payloads, waits
 
 SEED = 1
 FILES = {
@@ -26,11 +26,16 @@ FILES = {
 
 class Mender:
     def __init__(self, folder, kept_video, spare_video):
-        files = {"image": all_routes.image(), "video": all_routes.video(folder), "audio": all_routes.SOUND}
+        files = {"image": all_routes.image(), "video": all_routes.video(folder), "audio": all_routes.AUDIO}
         parts = [
             {"type": f"{kind}_url", f"{kind}_url": {"url": all_routes.url(files[kind])}} for kind in files
         ]
-        self._real = {"model": "doubles", "prompt": "a cat", "input": "hi", "messages": support.says(parts)}
+        self._real = {
+            "model": "doubles",
+            "prompt": "a cat",
+            "input": "hi",
+            "messages": payloads.user_messages(parts),
+        }
         self._files = {name: files[kind] for kind, names in FILES.items() for name in names.split()}
         self._names = {
             "GET": {"name": "doubles", "video_id": kept_video},
@@ -74,7 +79,7 @@ def run(address, phases, examples):
     """What schemathesis itself could not do, such as get an answer."""
     settings = {
         "seed": SEED,
-        "request-timeout": support.PATIENCE,
+        "request-timeout": waits.TIMEOUT_SECONDS,
         "suppress-health-check": ["all"],
         "cache": {"enabled": False},
         "checks": {"enabled": False, "not_a_server_error": {"enabled": True}},
@@ -102,8 +107,8 @@ async def test_no_request_is_a_server_error(serve, tmp_path, monkeypatch, caplog
     )
     videos = [(await pipeline.http.post("/v1/videos", json={"prompt": "a cat"})).json()["id"] for _ in "ab"]
     with (mender := Mender(tmp_path, *videos)).hooked():
-        errors = await asyncio.to_thread(run, f"http://{inprocess.HOST}:{pipeline.port}", phases, examples)
-    await support.until(lambda: not pipeline.active(), 10 * support.PATIENCE)
+        errors = await asyncio.to_thread(run, f"http://{in_process.HOST}:{pipeline.port}", phases, examples)
+    await waits.until(lambda: not pipeline.active(), 10 * waits.TIMEOUT_SECONDS)
 
     print(*(f"{label}: {dict(counts)}" for label, counts in mender.statuses.items()), sep="\n")
     assert (mender.faults, errors) == ([], [])

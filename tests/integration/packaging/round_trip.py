@@ -9,7 +9,7 @@ import httpx
 from hack import paths
 from tests.doubles import pictures
 from tests.integration.packaging import installs
-from tests.support.runtime import support
+from tests.support.runtime import fake_pipelines
 
 FORMATS = ("aac", "flac", "mp3", "opus", "wav")
 # The double speaks each word for a tenth of a second.
@@ -21,7 +21,7 @@ def check(program, folder):
         form = {"model": "doubles", "prompt": "waves", "seconds": "2"}
         files = {"mp4": http.post("/v1/videos/sync", data=form).raise_for_status().content}
 
-    with _serving(program, folder, support.manifest()) as http:
+    with _serving(program, folder, fake_pipelines.manifest()) as http:
         for format in FORMATS:
             body = {"model": "doubles", "voice": "alloy", "input": TWENTY_WORDS, "response_format": format}
             files[format] = http.post("/v1/audio/speech", json=body).raise_for_status().content

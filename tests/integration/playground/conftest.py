@@ -10,7 +10,7 @@ from hack import paths
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway.common.options import GatewayOptions
 from tests.integration.playground.users import User
-from tests.support.runtime import fronts, support
+from tests.support.runtime import either_gateway, waits
 
 FLAGS = [
     "--disable-background-networking",
@@ -25,7 +25,7 @@ FLAGS = [
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def browser():
-    async_api.expect.set_options(timeout=support.PATIENCE * 1000)
+    async_api.expect.set_options(timeout=waits.TIMEOUT_SECONDS * 1000)
     async with async_api.async_playwright() as playwright:
         yield await playwright.chromium.launch(executable_path=paths.CHROMIUM, args=FLAGS)
 
@@ -63,8 +63,8 @@ async def visit(browse, cleanup, tmp_path):
 
     async def visit(manifest, without=(), keys=None, **options):
         membership = handshake.Membership("r1", tmp_path / "token")
-        pipeline = fronts.Native(
-            membership, GatewayOptions(playground=True, keys=keys), support.PATIENCE, manifest
+        pipeline = either_gateway.NativeGateway(
+            membership, GatewayOptions(playground=True, keys=keys), waits.TIMEOUT_SECONDS, manifest
         )
         cleanup.push_async_callback(pipeline.close)
         names = [stage["model_stage"] for stage in manifest["spec"]["topology"]["stages"]]

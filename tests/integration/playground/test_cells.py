@@ -10,7 +10,7 @@ from omnistage_api import catalogue, loader, resolve
 from omnistage_runtime.gateway.common.options import GatewayOptions
 from tests.doubles import upstream_responses
 from tests.integration.playground.users import MARKS, photo, sees
-from tests.support.runtime import commands, heads
+from tests.support.runtime import commands, fake_heads
 from tests.support.vllm_omni import stand_ins
 
 pytestmark = MARKS
@@ -21,11 +21,11 @@ async def visit_cell(browse, cleanup):
     """Opens the playground of one of the catalogue's pipelines."""
 
     async def visit_cell(pipeline):
-        site, server = heads.Site(), upstream_responses.Server()
-        cleanup.push_async_callback(site.close)
+        proxy_servers, server = fake_heads.ProxyServers(), upstream_responses.Server()
+        cleanup.push_async_callback(proxy_servers.close)
         graph = resolve.graph(loader.parse(stand_ins.manifest("org/omni", pipeline)).spec)
-        cell = await site.cell("a", middleware=lambda _: server.app)
-        gateway = site.gateway(cell, stages=graph.stages, options=GatewayOptions(playground=True))
+        cell = await proxy_servers.cell("a", middleware=lambda _: server.app)
+        gateway = proxy_servers.gateway(cell, stages=graph.stages, options=GatewayOptions(playground=True))
         return await browse(f"{gateway.url}/", server)
 
     return visit_cell

@@ -5,12 +5,12 @@ from playwright.async_api import expect
 
 from tests.doubles import pictures
 from tests.integration.playground.users import MARKS, sees, upload
-from tests.support.runtime import support
-from tests.support.runtime.support import until
+from tests.support.runtime import fake_pipelines, payloads
+from tests.support.runtime.waits import until
 
 pytestmark = MARKS
 
-CHAT = support.manifest(["thinker"])
+CHAT = fake_pipelines.manifest(["thinker"])
 # 20 s of audio, which is still playing when a test is done with it.
 LONG_SPEECH = "la " * 200
 
@@ -22,7 +22,7 @@ async def start_answer(user):
 
 
 async def test_it_works_by_keyboard_alone(visit):
-    user = await visit(support.manifest())
+    user = await visit(fake_pipelines.manifest())
     await expect(user.box).to_be_focused()
     await user.keyboard.type("Hellp")
     for key in ("Backspace", "o", "Shift+Enter", "!"):
@@ -42,7 +42,7 @@ async def test_it_works_by_keyboard_alone(visit):
 @pytest.mark.parametrize(
     ("manifest", "stage"),
     [
-        (support.manifest(), "thinker"),
+        (fake_pipelines.manifest(), "thinker"),
         (pictures.manifest("image"), "painter"),
         (pictures.manifest("video"), "filmer"),
     ],
@@ -91,7 +91,7 @@ async def test_a_double_click_on_stop_sends_nothing(visit):
 
 
 async def test_a_double_click_on_record_keeps_recording_until_escape(visit):
-    user = await visit(support.manifest(["ear"]))
+    user = await visit(fake_pipelines.manifest(["ear"]))
     await user.click(user.button("Record"), count=2)
     await sees(user.button("Send recording"))
     await user.keyboard.press("Escape")
@@ -113,7 +113,7 @@ async def test_enter_during_an_answer_says_why_it_waits_and_keeps_the_text(visit
 
 
 async def test_the_mode_can_change_during_an_answer(visit):
-    user = await visit(support.manifest())
+    user = await visit(fake_pipelines.manifest())
     await start_answer(user)
     await user.choose("Speak")
     await sees(user.page.get_by_placeholder("Text to speak"))
@@ -123,12 +123,14 @@ async def test_the_mode_can_change_during_an_answer(visit):
 
 async def test_a_file_chosen_during_a_transcription_is_the_next_one_sent(visit):
     held = []
-    user = await visit(support.manifest(), routes={"**/transcriptions": lambda route: held.append(route)})
+    user = await visit(
+        fake_pipelines.manifest(), routes={"**/transcriptions": lambda route: held.append(route)}
+    )
     await user.choose("Transcribe")
-    await user.attach(upload("first.wav", "audio/wav", support.silence(1)))
+    await user.attach(upload("first.wav", "audio/wav", payloads.silence(1)))
     await user.click(user.button("Send"))
     await until(lambda: held)
-    await user.attach(upload("second.wav", "audio/wav", support.silence(2)))
+    await user.attach(upload("second.wav", "audio/wav", payloads.silence(2)))
     await held.pop().continue_()
     await user.ended()
     await sees(user.page.get_by_text("second.wav"))
@@ -142,16 +144,16 @@ async def test_a_file_chosen_during_a_transcription_is_the_next_one_sent(visit):
 
 
 async def test_enter_sends_a_file_that_was_just_chosen_and_then_starts_no_recording(visit):
-    user = await visit(support.manifest())
+    user = await visit(fake_pipelines.manifest())
     await user.choose("Transcribe")
-    await user.attach(upload("a.wav", "audio/wav", support.silence(1)))
+    await user.attach(upload("a.wav", "audio/wav", payloads.silence(1)))
     await user.keyboard.press("Enter")
     await sees(user.answer.get_by_text("1.0 seconds"))
     await expect(user.button("Send")).to_be_focused()
 
 
 async def test_only_one_voice_is_heard_and_stop_silences_it(visit):
-    user = await visit(support.manifest(["relay", "voice"]))
+    user = await visit(fake_pipelines.manifest(["relay", "voice"]))
     await user.paste(LONG_SPEECH)
     await user.keyboard.press("Enter")
     await user.decoded("audio", "duration")
@@ -171,7 +173,7 @@ async def test_only_one_voice_is_heard_and_stop_silences_it(visit):
 
 
 async def test_recording_silences_the_answer_that_is_playing(visit):
-    user = await visit(support.manifest())
+    user = await visit(fake_pipelines.manifest())
     await user.paste(LONG_SPEECH)
     await user.keyboard.press("Enter")
     await user.decoded("audio", "duration")

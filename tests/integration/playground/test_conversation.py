@@ -3,13 +3,13 @@
 from playwright.async_api import expect
 
 from tests.integration.playground.users import MARKS, sees
-from tests.support.runtime import support
+from tests.support.runtime import fake_pipelines
 
 pytestmark = MARKS
 
 
 def limited_chat():
-    manifest = support.manifest(["thinker"])
+    manifest = fake_pipelines.manifest(["thinker"])
     manifest["spec"]["topology"]["stages"][0]["engine"] = "tests.doubles.limited_context.LimitedEcho"
     return manifest
 
@@ -53,7 +53,7 @@ async def test_a_stopped_answer_stays_in_the_conversation_until_clear(visit):
 
 
 async def test_a_recording_is_answered_and_later_turns_carry_its_transcript(visit):
-    user = await visit(support.manifest(["ear", "thinker"]))
+    user = await visit(fake_pipelines.manifest(["ear", "thinker"]))
     await user.record()
     assert await user.timed_stages() == ["ear", "thinker"]
     transcript = await user.answer.locator("p").text_content()

@@ -10,7 +10,7 @@ from playwright import async_api
 from hack import paths
 from omnistage_runtime.gateway.common.options import GatewayOptions
 from tests.integration.playground.conftest import FLAGS
-from tests.support.runtime import commands, fronts, support
+from tests.support.runtime import commands, either_gateway, fake_pipelines
 
 pytestmark = [pytest.mark.browser, pytest.mark.processes, pytest.mark.timeout(120)]
 
@@ -46,26 +46,26 @@ async def pages():
 
 async def test_only_a_listed_page_calls_a_pipeline_under_run(pages, tmp_path):
     listed, foreign = pages
-    manifest = support.manifest(("thinker",))
+    manifest = fake_pipelines.manifest(("thinker",))
     manifest["spec"]["gateway"] = {"corsOrigins": [listed.url.rstrip("/")]}
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     (tmp_path / "keys").write_text("key")
-    request = fronts.chat("hello", stream=True)
+    request = either_gateway.chat("hello", stream=True)
     with commands.run(tmp_path, "manifest.json", "--api-keys", "keys") as command:
         url = await asyncio.to_thread(command.url) + "/chat/completions"
         status, request_id, text = await listed.evaluate(POST, [url, "key", request])
         assert (status, len(request_id)) == (200, 32)
         assert "hello" in text
-        status, _, text = await listed.evaluate(POST, [url, "wrong", fronts.chat("a" * (16 << 20))])
+        status, _, text = await listed.evaluate(POST, [url, "wrong", either_gateway.chat("a" * (16 << 20))])
         assert (status, json.loads(text)["error"]["code"]) == (401, "invalid_api_key")
         with pytest.raises(async_api.Error, match="Failed to fetch"):
             await foreign.evaluate(POST, [url, "key", request])
 
 
-async def test_only_a_listed_page_reaches_a_cell_with_no_preflight(pages, site):
+async def test_only_a_listed_page_reaches_a_cell_with_no_preflight(pages, proxy_servers):
     listed, foreign = pages
-    cell = await site.cell("a")
-    gateway = site.gateway(cell, options=GatewayOptions(cors_origins=(listed.url.rstrip("/"),)))
+    cell = await proxy_servers.cell("a")
+    gateway = proxy_servers.gateway(cell, options=GatewayOptions(cors_origins=(listed.url.rstrip("/"),)))
     for page, served in [(foreign, False), (listed, True)]:
         await page.evaluate(POST_FORM, f"{gateway.url}/tokenize")
         assert bool(cell.seen) == served

@@ -5,13 +5,13 @@ from playwright.async_api import expect
 
 from tests.doubles import pictures
 from tests.integration.playground.users import MARKS, PHONE, sees
-from tests.support.runtime import support
+from tests.support.runtime import fake_pipelines
 
 pytestmark = MARKS
 
 
 async def rejection_of_a_long_text(visit, **options):
-    user = await visit(support.manifest(["relay", "voice"]), **options)
+    user = await visit(fake_pipelines.manifest(["relay", "voice"]), **options)
     await user.paste("word " * 4500)
     await user.keyboard.press("Enter")
     return user.page.get_by_role("alert")
@@ -41,7 +41,7 @@ async def test_an_error_names_a_control_and_no_field_of_the_api(visit):
 
 
 async def test_an_error_comes_into_view_though_the_user_has_scrolled_up(visit):
-    user = await visit(support.manifest(["thinker"]), viewport=PHONE)
+    user = await visit(fake_pipelines.manifest(["thinker"]), viewport=PHONE)
     await user.paste("word " * 300 + "pause@thinker fail@thinker")
     await user.keyboard.press("Enter")
     await expect(user.answer).to_contain_text("word " * 299)
@@ -54,7 +54,7 @@ async def test_an_error_comes_into_view_though_the_user_has_scrolled_up(visit):
 
 
 async def test_a_failed_request_can_be_sent_again_or_edited(visit):
-    user = await visit(support.manifest(), without=["voice"])
+    user = await visit(fake_pipelines.manifest(), without=["voice"])
     await user.ask("hello")
     await sees(user.alert("voice"))
     await expect(user.box).to_have_value("")
@@ -72,20 +72,24 @@ async def test_a_failed_request_can_be_sent_again_or_edited(visit):
 async def test_a_stream_that_is_cut_short_is_an_error(visit):
     cut_short = 'data: {"choices": [{"delta": {"content": "half"}}]}\n\n'
     routes = {"**/completions": lambda route: route.fulfill(body=cut_short)}
-    user = await visit(support.manifest(["thinker"]), routes=routes)
+    user = await visit(fake_pipelines.manifest(["thinker"]), routes=routes)
     await user.ask("hello")
     await sees(user.alert("broke before the answer was complete"))
 
 
 async def test_the_page_works_without_its_health_check(visit):
-    user = await visit(support.manifest(["thinker"]), routes={"**/health": lambda route: route.abort()})
+    user = await visit(
+        fake_pipelines.manifest(["thinker"]), routes={"**/health": lambda route: route.abort()}
+    )
     await sees(user.page.get_by_text("The state of the stages is unknown"))
     await user.ask("hello")
     assert await user.timed_stages() == ["thinker"]
 
 
 async def test_the_page_waits_for_a_gateway_that_cannot_be_reached(visit):
-    user = await visit(support.manifest(["thinker"]), routes={"**/models": lambda route: route.abort()})
+    user = await visit(
+        fake_pipelines.manifest(["thinker"]), routes={"**/models": lambda route: route.abort()}
+    )
     await sees(user.alert("The gateway cannot be reached. The page keeps trying."))
     await user.page.unroute("**/models")
     await sees(user.box)

@@ -7,7 +7,7 @@ from PIL import Image
 from playwright.async_api import expect
 
 from tests.integration.playground.users import MARKS, PHONE, sees
-from tests.support.runtime import support
+from tests.support.runtime import fake_pipelines
 
 pytestmark = MARKS
 
@@ -16,7 +16,7 @@ pytestmark = MARKS
     "viewport", [{"width": 1280, "height": 720}, {"width": 360, "height": 740}], ids=["desktop", "phone"]
 )
 async def test_the_first_screen_says_what_the_page_and_its_chips_are(visit, viewport):
-    user = await visit(support.manifest(), viewport=viewport)
+    user = await visit(fake_pipelines.manifest(), viewport=viewport)
     await sees(user.page.get_by_role("heading", name="Omnistage playground doubles"))
     await sees(user.page.get_by_text("What you send here runs on the pipeline's own models"))
     await sees(user.page.get_by_role("heading", name="Stages of the pipeline"))
@@ -29,7 +29,7 @@ async def test_the_first_screen_says_what_the_page_and_its_chips_are(visit, view
 
 
 async def test_the_stages_follow_the_pipeline_s_health(visit):
-    user = await visit(support.manifest(), without=["voice"])
+    user = await visit(fake_pipelines.manifest(), without=["voice"])
     await sees(user.page.get_by_text("voice (down)"))
     await user.pipeline.add("voice")
     await sees(user.page.get_by_text("All stages are ready."))
@@ -37,7 +37,7 @@ async def test_the_stages_follow_the_pipeline_s_health(visit):
 
 
 async def test_opening_the_page_does_not_wake_a_pipeline(visit):
-    user = await visit(support.manifest(["voice"]), without=["voice"])
+    user = await visit(fake_pipelines.manifest(["voice"]), without=["voice"])
     user.pipeline.sleep()
     await user.page.reload()
     await sees(user.page.get_by_text("voice (asleep)"))
@@ -46,7 +46,7 @@ async def test_opening_the_page_does_not_wake_a_pipeline(visit):
 
 
 async def test_an_answer_and_its_times_fit_a_phone(visit):
-    manifest = support.manifest()
+    manifest = fake_pipelines.manifest()
     manifest["spec"]["topology"]["stages"][2]["model_stage"] = "acoustic_model_of_the_voice"
     user = await visit(manifest, viewport=PHONE)
     await user.ask("x" * 60)
@@ -61,7 +61,7 @@ async def test_an_answer_and_its_times_fit_a_phone(visit):
 
 
 async def test_it_follows_the_system_s_colours(visit):
-    user = await visit(support.manifest(["thinker"]))
+    user = await visit(fake_pipelines.manifest(["thinker"]))
     for scheme, is_bright in [("light", True), ("dark", False)]:
         await user.page.emulate_media(color_scheme=scheme)
         picture = Image.open(io.BytesIO(await user.page.screenshot()))
@@ -69,7 +69,7 @@ async def test_it_follows_the_system_s_colours(visit):
 
 
 async def test_a_screen_reader_gets_an_answer_once_and_never_over_its_audio(visit):
-    user = await visit(support.manifest())
+    user = await visit(fake_pipelines.manifest())
     status = user.page.get_by_role("status")
     await user.click(aloud := user.page.get_by_label("Answer aloud"))
     await user.send("half pause@thinker rest")

@@ -7,8 +7,8 @@ from playwright.async_api import expect
 
 from tests.doubles import pictures
 from tests.integration.playground.users import MARKS, photo, sees, upload
-from tests.support.runtime import support
-from tests.support.runtime.support import until
+from tests.support.runtime import fake_pipelines, payloads
+from tests.support.runtime.waits import until
 
 pytestmark = MARKS
 
@@ -16,9 +16,9 @@ pytestmark = MARKS
 @pytest.mark.parametrize(
     ("manifest", "modes", "controls"),
     [
-        (support.manifest(), ["Chat", "Speak", "Transcribe"], ["text", "record", "aloud"]),
-        (support.manifest(["thinker"]), ["Chat"], ["text"]),
-        (support.manifest(["ear"]), ["Transcribe"], ["record", "files"]),
+        (fake_pipelines.manifest(), ["Chat", "Speak", "Transcribe"], ["text", "record", "aloud"]),
+        (fake_pipelines.manifest(["thinker"]), ["Chat"], ["text"]),
+        (fake_pipelines.manifest(["ear"]), ["Transcribe"], ["record", "files"]),
         (pictures.manifest("image"), ["Image"], ["text", "files", "size", "seed"]),
         (pictures.manifest("video"), ["Video"], ["text", "files", "size", "seconds", "seed"]),
     ],
@@ -37,7 +37,7 @@ async def test_it_offers_only_what_the_pipeline_can_do_and_tab_reaches_all(visit
 
 
 async def test_an_answer_is_read_and_heard_while_it_is_generated(visit):
-    user = await visit(support.manifest())
+    user = await visit(fake_pipelines.manifest())
     await user.send("one two three. pause@thinker five")
     await sees(user.answer.get_by_text("one two three."))
     await until(lambda: user.page.evaluate("played.some((chunk) => chunk.context.currentTime > chunk.at)"))
@@ -55,7 +55,7 @@ async def test_an_answer_is_read_and_heard_while_it_is_generated(visit):
 
 
 async def test_it_speaks_a_text_and_transcribes_a_file(visit):
-    user = await visit(support.manifest())
+    user = await visit(fake_pipelines.manifest())
     await user.choose("Speak")
     await user.ask("one two")
     assert await user.timed_stages() == ["relay", "voice"]
@@ -64,7 +64,7 @@ async def test_it_speaks_a_text_and_transcribes_a_file(visit):
     await user.choose("Transcribe")
     await user.click(user.button("Send"))
     await sees(user.alert("Record yourself, or choose an audio file."))
-    await user.attach(upload("a.wav", "audio/wav", support.silence(1.5)))
+    await user.attach(upload("a.wav", "audio/wav", payloads.silence(1.5)))
     await user.click(user.button("Send"))
     await sees(user.answer.get_by_text("1.5 seconds"))
     assert await user.timed_stages() == ["ear"]
@@ -109,9 +109,9 @@ async def test_it_shows_a_video_s_progress_and_then_the_video(visit):
 
 
 async def test_saved_audio_is_named_after_its_text(visit):
-    user = await visit(support.manifest(["relay", "voice"]))
+    user = await visit(fake_pipelines.manifest(["relay", "voice"]))
     await user.ask("Grüße, ../world!")
     download = await user.save()
     assert download.suggested_filename == "grüße-world.wav"
-    codec, samples = support.samples((await download.path()).read_bytes())
+    codec, samples = payloads.samples((await download.path()).read_bytes())
     assert (codec, len(samples)) == ("pcm_s16le", pytest.approx(4800, abs=240))

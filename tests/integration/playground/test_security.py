@@ -4,8 +4,8 @@ from playwright.async_api import expect
 
 from omnistage_runtime.gateway.common.api_keys import ApiKeys
 from tests.integration.playground.users import MARKS, sees
-from tests.support.runtime import support
-from tests.support.runtime.support import until
+from tests.support.runtime import fake_pipelines
+from tests.support.runtime.waits import until
 
 pytestmark = MARKS
 
@@ -13,7 +13,7 @@ MARKUP = "<img src=x onerror=alert(1)><b>bold</b>&amp;"
 
 
 async def test_markup_stays_text(visit):
-    manifest = support.manifest()
+    manifest = fake_pipelines.manifest()
     manifest["spec"]["servedModelName"] = name = MARKUP.replace(" ", "/")
     user = await visit(manifest)
     await expect(user.page.get_by_role("heading", level=1)).to_contain_text(name)
@@ -31,8 +31,8 @@ async def test_markup_stays_text(visit):
 
 
 async def test_the_browser_enforces_the_content_security_policy(visit):
-    user = await visit(support.manifest(["thinker"]))
-    other = await visit(support.manifest(["thinker"]))
+    user = await visit(fake_pipelines.manifest(["thinker"]))
+    other = await visit(fake_pipelines.manifest(["thinker"]))
     await user.page.evaluate("url => fetch(url).catch(() => {})", f"{other.url}health")
     await user.page.evaluate("try { document.body.innerHTML = '<b>' } catch {}")
     await until(lambda: len(user.page_errors) == 2)
@@ -42,7 +42,7 @@ async def test_the_browser_enforces_the_content_security_policy(visit):
 
 async def test_it_asks_for_a_key_until_it_has_one_that_the_gateway_accepts(visit, tmp_path):
     (tmp_path / "keys").write_text("sk-right")
-    user = await visit(support.manifest(["thinker"]), keys=ApiKeys(tmp_path / "keys"))
+    user = await visit(fake_pipelines.manifest(["thinker"]), keys=ApiKeys(tmp_path / "keys"))
     await sees(user.alert("This pipeline needs an API key."))
     await user.keyboard.type("sk-wrong\n")
     await sees(user.alert("The API key is not valid."))

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from playwright.async_api import expect
 
-from tests.support.runtime import support
+from tests.support.runtime import waits
 
 MARKS = [pytest.mark.browser, pytest.mark.timeout(120), pytest.mark.asyncio(loop_scope="module")]
 PHONE = {"width": 320, "height": 568}
@@ -141,7 +141,7 @@ class User:
 
     async def decoded(self, tag, attribute):
         """Return an attribute that the answer's image or player has once the browser has decoded its file."""
-        return await support.until(
+        return await waits.until(
             lambda: self.answer.locator(tag).evaluate(f"media => media.{attribute} || 0")
         )
 
@@ -157,6 +157,6 @@ class User:
             return heard == list(sources)
 
         try:
-            await support.until(matches, seconds=10)
+            await waits.until(matches, seconds=10)
         except TimeoutError:
             pytest.fail(f"Expected to hear {list(sources)}, but heard {heard}.")

@@ -12,9 +12,10 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import streams
 from omnistage_runtime.stage import processed_edge, requests
 from tests.doubles import engines
-from tests.support.connectors import leftovers
-from tests.support.runtime import inprocess, support
-from tests.support.runtime.support import says, until
+from tests.support.connectors import held_resources
+from tests.support.runtime import fake_pipelines, waits
+from tests.support.runtime.payloads import user_messages
+from tests.support.runtime.waits import until
 
 REQUESTS, AT_ONCE, WORDS, TURNS = 1000, 8, 3, 90
 
@@ -39,7 +40,7 @@ class Stalling(engines.Double):
 
 def manifest():
     """thinker -> processor -> relay and a second relay -> voice."""
-    whole = support.manifest(("thinker", "relay", "relay", "voice"))
+    whole = fake_pipelines.manifest(("thinker", "relay", "relay", "voice"))
     thinker, left, right, voice = whole["spec"]["topology"]["stages"]
     thinker["async_chunk_process_next_stage_input_func"] = "tests.doubles.processors.shout"
     left["engine"] = "tests.integration.serving.test_aborts.Heavy"
@@ -60,7 +61,7 @@ def states():
 
 
 def ask(pipeline):
-    body = {"model": "doubles", "messages": says("word " * WORDS), "modalities": ["text", "audio"]}
+    body = {"model": "doubles", "messages": user_messages("word " * WORDS), "modalities": ["text", "audio"]}
     return asyncio.create_task(pipeline.http.post("/v1/chat/completions", json=body | {"stream": True}))
 
 
@@ -71,8 +72,8 @@ async def test_a_thousand_requests_aborted_at_random_moments_leave_nothing(serve
     first = ask(pipeline)
     await until(lambda: pipeline.ended("finished").keys() == {"thinker", "relay", "second"})
     assert states() > before
-    assert leftovers.held()
-    await inprocess.cancel(first)
+    assert held_resources.held()
+    await waits.cancel(first)
     del first
     await until(lambda: not pipeline.active())
     tasks = asyncio.all_tasks()
@@ -84,7 +85,7 @@ async def test_a_thousand_requests_aborted_at_random_moments_leave_nothing(serve
             # Turns of the loop that the stages share, since seconds would depend on the machine's load.
             for _ in range(chance.randrange(TURNS)):
                 await asyncio.sleep(0)
-            await inprocess.cancel(request)
+            await waits.cancel(request)
             assert request.cancelled()
 
     await asyncio.gather(*(client() for _ in range(AT_ONCE)))
@@ -92,5 +93,5 @@ async def test_a_thousand_requests_aborted_at_random_moments_leave_nothing(serve
     assert pipeline.ended("aborted")["voice"] > REQUESTS
     for name in ("thinker", "relay", "second"):
         assert pipeline.ended("aborted")[name] > 10 < pipeline.ended("finished")[name]
-    await leftovers.settled()
+    await held_resources.settled()
     assert states() <= before

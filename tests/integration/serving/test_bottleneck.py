@@ -12,8 +12,8 @@ from omnistage_operator.autoscaling.scrape_targets import ScrapeTarget
 from omnistage_operator.controller import load_scraper
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.stage import admin_routes, load_monitor
-from tests.support.runtime.inprocess import HOST
-from tests.support.runtime.support import says
+from tests.support.runtime.in_process import HOST
+from tests.support.runtime.payloads import user_messages
 
 pytestmark = pytest.mark.processes
 
@@ -52,7 +52,7 @@ async def test_only_the_slow_stage_is_short_of_replicas(start, slow):
         before = await load_scraper.ask(session, sources, StageLoad)
         create = pipeline.client.chat.completions.create
         await asyncio.gather(
-            *(create(model="doubles", messages=says("one two three"), **spoken) for _ in range(8))
+            *(create(model="doubles", messages=user_messages("one two three"), **spoken) for _ in range(8))
         )
         measured = load_metrics.between(before, await load_scraper.ask(session, sources, StageLoad))
     assert list(measured) == sources

@@ -5,7 +5,7 @@ import pytest
 from omnistage_api import wiring
 from omnistage_runtime.launcher import stage_process
 from tests.integration.serving.test_stage_pods import Pod
-from tests.support.runtime.support import manifest
+from tests.support.runtime.fake_pipelines import manifest
 
 
 async def test_a_streamed_wav_says_that_both_of_its_sizes_are_unknown(pipeline):

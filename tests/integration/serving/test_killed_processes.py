@@ -20,8 +20,9 @@ from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.gateway.native.pool import StageEndpoint
 from omnistage_runtime.stage.control import StageAssignment, StageReport
 from tests.support.api import manifests
-from tests.support.runtime import commands, faults, support
-from tests.support.runtime.support import audio_part, until
+from tests.support.runtime import commands, faults, payloads
+from tests.support.runtime.payloads import audio_part
+from tests.support.runtime.waits import until
 
 pytestmark = pytest.mark.processes
 
@@ -88,7 +89,7 @@ def spawn(membership):
 async def test_a_random_answer_and_its_sound_agree_however_its_writer_is_killed(serve, spawn):
     """The gateway stands still around each kill, and then finds words, sounds and losses in any order."""
     kills, chance = 10, random.Random(0)
-    pipeline = await serve(faults.whimsical(delay=0.005), without=["thinker", "voice"])
+    pipeline = await serve(faults.random_echo_manifest(delay=0.005), without=["thinker", "voice"])
     kill = await spawn(pipeline, [*[0] * (kills + 1), 1])
     before = faults.resumptions()["resumed"]
 
@@ -102,12 +103,14 @@ async def test_a_random_answer_and_its_sound_agree_however_its_writer_is_killed(
 
     async with asyncio.TaskGroup() as tasks:
         started = asyncio.Event()
-        asking = tasks.create_task(faults.heard(pipeline, "w " * 600, lambda text, _: text and started.set()))
+        asking = tasks.create_task(
+            faults.spoken_response(pipeline, "w " * 600, lambda text, _: text and started.set())
+        )
         await started.wait()
         await strike()
     text, sound, *_ = await asking
     assert (faults.resumptions()["resumed"] - before, len(text.split())) == (kills, 600)
-    assert sound == await faults.read_aloud(pipeline, text)
+    assert sound == await faults.speech_bytes(pipeline, text)
 
 
 @pytest.mark.slow
@@ -118,16 +121,16 @@ async def test_a_spoken_answer_to_a_spoken_question_outlives_its_thinker(serve, 
     pipeline = await serve(written, without=("transcriber", "thinker", "acoustic", "code2wav"))
     kill = await spawn(pipeline, [0, 1, 1, 2, 3])
     pipeline.client.timeout = 600
-    spoken = await faults.read_aloud(pipeline, "Tell me three facts about the moon.")
-    question, alive = [audio_part(support.wav(spoken))], [True]
-    text, sound, *ending = await faults.heard(pipeline, question, max_tokens=64)
+    spoken = await faults.speech_bytes(pipeline, "Tell me three facts about the moon.")
+    question, alive = [audio_part(payloads.wav(spoken))], [True]
+    text, sound, *ending = await faults.spoken_response(pipeline, question, max_tokens=64)
 
     def listen(_, sound):
         if sound and alive:
             alive.clear()
             kill(1)
 
-    with faults.counting() as outcomes:
-        again, resumed, *end = await faults.heard(pipeline, question, listen, max_tokens=64)
+    with faults.counting_resumptions() as outcomes:
+        again, resumed, *end = await faults.spoken_response(pipeline, question, listen, max_tokens=64)
     assert (outcomes, again, end) == ({"resumed": 1}, text, ending)
     np.testing.assert_allclose(*(np.frombuffer(each, "<i2") / 2**15 for each in (resumed, sound)), atol=1e-4)

@@ -16,8 +16,10 @@ import pytest
 from omnistage_api import loader, resolve, wiring
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_runtime.launcher import stage_process
-from tests.support.runtime import commands, inprocess
-from tests.support.runtime.support import manifest, metric, says
+from tests.support.runtime import commands, in_process
+from tests.support.runtime.fake_pipelines import manifest
+from tests.support.runtime.metrics_page import metric
+from tests.support.runtime.payloads import user_messages
 
 pytestmark = pytest.mark.processes
 
@@ -34,8 +36,10 @@ def run(tmp_path):
 
 
 async def ask(command, text, **options):
-    async with inprocess.client(command.url()) as client:
-        answer = await client.chat.completions.create(model="doubles", messages=says(text), **options)
+    async with in_process.client(command.url()) as client:
+        answer = await client.chat.completions.create(
+            model="doubles", messages=user_messages(text), **options
+        )
     return answer.choices[0].message
 
 
@@ -98,9 +102,9 @@ def with_two_replicas(**sizing):
 async def test_a_replica_that_has_a_sibling_is_started_again_and_its_stream_goes_on(run):
     words = " ".join(map(str, range(40)))
     with run(with_two_replicas(delay=0.02)) as command:
-        async with inprocess.client(command.url()) as client:
+        async with in_process.client(command.url()) as client:
             chat = functools.partial(client.chat.completions.create, model="doubles", stream=True)
-            streams = [await chat(messages=says(words)) for _ in range(2)]
+            streams = [await chat(messages=user_messages(words)) for _ in range(2)]
             killed, sibling = stage_processes(command)
             killed.kill()
             for stream in streams:
@@ -134,9 +138,9 @@ def test_the_run_stops_when_no_replica_of_a_stage_can_be_started_again(run, tmp_
 async def test_ctrl_c_lets_open_requests_finish_unless_it_is_repeated(run, is_repeated):
     words = "pause@thinker" if is_repeated else "word " * 30
     with run(manifest(ALONE, thinker={"delay": 0.1})) as command:
-        async with inprocess.client(command.url()) as client:
+        async with in_process.client(command.url()) as client:
             stream = await client.chat.completions.create(
-                model="doubles", messages=says(f"first {words} last"), stream=True
+                model="doubles", messages=user_messages(f"first {words} last"), stream=True
             )
             command.process.send_signal(signal.SIGINT)
             command.expect("Stopping once open requests have ended")
@@ -180,7 +184,7 @@ async def test_an_engine_that_fails_its_check_stops_the_run(run, tmp_path):
 
 
 def test_a_port_in_use_is_reported_before_anything_loads(run):
-    with socket.create_server((inprocess.HOST, 0)) as taken:
+    with socket.create_server((in_process.HOST, 0)) as taken:
         port = taken.getsockname()[1]
         with run(manifest(ALONE), "--port", port) as command:
             assert command.finish() == 1
@@ -224,7 +228,7 @@ from omnistage_runtime.vllm_omni import shared_memory
 shared_memory.FOLDER = Path("shm")
 termination.LOG = Path("termination-log")
 socket.getaddrinfo = lambda host, *_: [Path(host).stat()]
-raise SystemExit(pod.run(Path.cwd(), "r1", {inprocess.HOST!r}, Timeouts()))
+raise SystemExit(pod.run(Path.cwd(), "r1", {in_process.HOST!r}, Timeouts()))
 """
     return commands.Command(folder, "-c", script)
 

@@ -5,7 +5,7 @@ import pytest
 from omnistage_api import wiring
 from tests.integration.serving.test_stage_pods import Pod
 from tests.support.runtime import commands
-from tests.support.runtime.support import manifest
+from tests.support.runtime.fake_pipelines import manifest
 
 pytestmark = pytest.mark.processes
 

@@ -16,12 +16,15 @@ from omnistage_runtime.connectors import handshake
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.gateway.native.pool import StageEndpoint
 from tests.support.api import manifests
-from tests.support.runtime import commands, inprocess
-from tests.support.runtime.support import manifest, metric, says, until
+from tests.support.runtime import commands, in_process
+from tests.support.runtime.fake_pipelines import manifest
+from tests.support.runtime.metrics_page import metric
+from tests.support.runtime.payloads import user_messages
+from tests.support.runtime.waits import until
 
 pytestmark = pytest.mark.processes
 
-HOST, TOKEN = inprocess.HOST, "the-token-of-the-links"
+HOST, TOKEN = in_process.HOST, "the-token-of-the-links"
 
 # Its ports are free ones, and its /dev/shm is a folder of the test's.
 SCRIPT = """
@@ -74,7 +77,7 @@ class Pod:
         with self.command:
             await asyncio.to_thread(self.command.expect, f"{self._names[-1]}: ready", seconds)
             membership = handshake.Membership("r1", self._folder / wiring.TOKEN_FILE)
-            self.gateway = inprocess.Pipeline(self._document, membership)
+            self.gateway = in_process.Pipeline(self._document, membership)
             try:
                 await asyncio.sleep(0)
                 found = [
@@ -89,7 +92,8 @@ class Pod:
     async def ask(self, text, **more):
         return await self.gateway.http.post(
             "/v1/chat/completions",
-            json={"model": self.gateway.replicas.graph.served_model_name, "messages": says(text)} | more,
+            json={"model": self.gateway.replicas.graph.served_model_name, "messages": user_messages(text)}
+            | more,
         )
 
     async def get(self, path, stage_id=0):

@@ -8,7 +8,7 @@ import urllib.parse
 import httpx
 import pytest
 
-from tests.support.runtime import commands, fronts, support
+from tests.support.runtime import commands, either_gateway, fake_pipelines
 
 SPEECH = "/v1/audio/speech"
 
@@ -17,7 +17,7 @@ SPEECH = "/v1/audio/speech"
 @pytest.mark.processes
 @pytest.mark.timeout(240)
 def test_a_client_that_reads_nothing_loses_its_slot_after_two_minutes(tmp_path):
-    manifest = support.manifest(("relay", "voice"))
+    manifest = fake_pipelines.manifest(("relay", "voice"))
     manifest["spec"]["gateway"] = {"maxRequests": 1}
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     short = {"model": "doubles", "input": "word", "response_format": "pcm"}
@@ -26,7 +26,7 @@ def test_a_client_that_reads_nothing_loses_its_slot_after_two_minutes(tmp_path):
     with commands.run(tmp_path, "manifest.json") as command, httpx.Client(trust_env=False) as http:
         url = urllib.parse.urlsplit(command.url())
         with socket.create_connection((url.hostname, url.port)) as stuck:
-            stuck.sendall(fronts.head(len(body), SPEECH) + body)
+            stuck.sendall(either_gateway.request_head(len(body), SPEECH) + body)
             assert b" 200 " in stuck.recv(100)
             began = time.monotonic()
             while (status := http.post(f"http://{url.netloc}{SPEECH}", json=short).status_code) == 429:

@@ -18,7 +18,7 @@ from yarl import URL
 from omnistage_api.contract.cell_member import CONNECTOR
 from omnistage_runtime.gateway.proxy.heads import HeadEndpoint
 from tests.doubles import hub
-from tests.support.runtime import heads
+from tests.support.runtime import fake_heads
 from tests.support.vllm_omni import servers
 
 pytestmark = [
@@ -77,7 +77,9 @@ def repository(folder):
 @contextlib.asynccontextmanager
 async def gateway(cell):
     """The video routes of a new gateway in front of the cell."""
-    running = heads.Gateway().knows(HeadEndpoint("cell", URL(cell.url).host, URL(cell.url).port))
+    running = fake_heads.ProxyGateway().set_heads(
+        HeadEndpoint("cell", URL(cell.url).host, URL(cell.url).port)
+    )
     try:
         yield running.client.videos
     finally:

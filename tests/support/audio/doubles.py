@@ -2,11 +2,11 @@
 
 from omnistage_runtime.chunks import Chunk
 from tests.doubles import engines
-from tests.support.runtime import support
+from tests.support.runtime import fake_pipelines
 
 
 def manifest(name, engine):
-    document = support.manifest((name,))
+    document = fake_pipelines.manifest((name,))
     document["spec"]["topology"]["stages"][0]["engine"] = f"{__name__}.{engine.__name__}"
     return document
 

@@ -12,7 +12,7 @@ import pytest
 
 from omnistage_runtime import abilities
 from omnistage_runtime.connectors import handshake
-from tests.support.runtime import commands, inprocess, support
+from tests.support.runtime import commands, fake_pipelines, in_process
 
 ALL = [*abilities.MEDIA, *abilities.SAMPLING, "n", "logprobs", "tools", "response_format", "prompts", "echo"]
 ALOUD = {"modalities": ["text", "audio"], "audio": {"voice": "alloy", "format": "pcm16"}}
@@ -29,7 +29,7 @@ ON_A_CPU = {
 
 
 def manifest(script, names=("thinker", "voice"), able=ALL):
-    written = support.manifest(names, thinker={"script": list(script), "abilities": able})
+    written = fake_pipelines.manifest(names, thinker={"script": list(script), "abilities": able})
     written["spec"]["topology"]["stages"][names.index("thinker")]["engine"] = "tests.doubles.engines.Actor"
     return written
 
@@ -37,14 +37,14 @@ def manifest(script, names=("thinker", "voice"), able=ALL):
 @contextlib.asynccontextmanager
 async def on_vllm(folder, model, **arguments):
     """A real thinker and a double's voice, behind the real gateway."""
-    written = support.manifest(("thinker", "voice"), thinker=ON_A_CPU | arguments)
+    written = fake_pipelines.manifest(("thinker", "voice"), thinker=ON_A_CPU | arguments)
     written["spec"]["topology"]["stages"][0] |= {
         "engine": "vllm",
         "execution_type": "llm_ar",
         "model": str(model),
     }
     (folder / "token").write_text("secret\n")
-    pipeline = inprocess.Pipeline(written, handshake.Membership("r1", folder / "token"))
+    pipeline = in_process.Pipeline(written, handshake.Membership("r1", folder / "token"))
     pipeline.client.timeout = 600
     try:
         with (

@@ -8,7 +8,7 @@ import numpy as np
 from omnistage_api import wiring
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines import Context, Engine, code2wav
-from tests.support.runtime.support import stream
+from tests.support.runtime.payloads import stream
 
 
 class Blur(code2wav.Codec):

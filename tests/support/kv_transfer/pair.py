@@ -19,7 +19,8 @@ from omnistage_runtime.engines import Context, registry
 from omnistage_runtime.engines.vllm.kv_transfer.metrics import REASONS
 from tests.support.api import manifests
 from tests.support.runtime import commands
-from tests.support.runtime.support import metric, says, stream
+from tests.support.runtime.metrics_page import metric
+from tests.support.runtime.payloads import stream, user_messages
 
 FILE = manifests.ROOT / "deploy" / "prefill-decode.yaml"
 GREEDY = {"temperature": 0, "max_tokens": 10}
@@ -93,14 +94,16 @@ class Pair:
     async def question(self, tokens, text=QUESTION):
         """One of exactly this many tokens, whose first block no other has."""
         opening = f"Question {next(_numbers)}."
-        prompt, _ = await self.prefill.prepare(prompts.ArPrompt(messages=says(f"{opening} {text}")), {})
+        prompt, _ = await self.prefill.prepare(
+            prompts.ArPrompt(messages=user_messages(f"{opening} {text}")), {}
+        )
         filler = itertools.cycle([" the", " sea", " and", " sky", " are", " blue", " but"])
         return "".join(
             [opening, *itertools.islice(filler, tokens - len(prompt["prompt_token_ids"])), " ", text]
         )
 
     async def chunks(self, question, edge=lambda chunks: chunks, **sampling):
-        params = {"messages": says([question]), "sampling": GREEDY | sampling}
+        params = {"messages": user_messages([question]), "sampling": GREEDY | sampling}
         async with contextlib.aclosing(self.prefill.generate(params, stream([]))) as sent:
             inputs = edge(sent)
             async with contextlib.aclosing(self.decode.generate(params, inputs)) as outputs:
@@ -115,7 +118,7 @@ class Pair:
 
     async def alone(self, question, **sampling):
         """One stage's answer: the first engine's, with no transfer, and nothing from its prefix cache."""
-        built = prompts.ArPrompt(messages=says(question))
+        built = prompts.ArPrompt(messages=user_messages(question))
         prompt, sampling = await self.prefill.prepare(built, GREEDY | sampling)
         return await collect(self.prefill.stream_chunks(prompt | {"cache_salt": uuid.uuid4().hex}, sampling))
 

@@ -16,9 +16,9 @@ from omnistage_runtime.media import encode
 from omnistage_runtime.processors import transcripts
 from tests.doubles import engines, pictures
 from tests.support.audio import doubles
-from tests.support.runtime import support
+from tests.support.runtime import fake_pipelines, payloads
 
-SOUND = support.silence(0.5)
+AUDIO = payloads.silence(0.5)
 ANSWER = '{"city": "Oslo"}'
 
 
@@ -71,7 +71,7 @@ class SmallFilmer(Small, pictures.Filmer):
 
 def manifest(**others):
     """Keywords are a stage's name, with another engine for it."""
-    made = support.manifest()
+    made = fake_pipelines.manifest()
     stages = made["spec"]["topology"]["stages"]
     for gives in pictures.LAST:
         reader, last = pictures.manifest(gives)["spec"]["topology"]["stages"]

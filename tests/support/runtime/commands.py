@@ -11,7 +11,7 @@ import uuid
 import psutil
 
 from hack import paths
-from tests.support.runtime.support import PATIENCE
+from tests.support.runtime.waits import TIMEOUT_SECONDS
 
 _MARK = "OMNISTAGE_TEST_RUN"
 _ENV = {
@@ -60,19 +60,19 @@ class Command:
     def output(self):
         return self._output.read_text()
 
-    def expect(self, pattern, seconds=PATIENCE):
+    def expect(self, pattern, seconds=TIMEOUT_SECONDS):
         """Wait until the output matches."""
         self._wait(lambda: re.search(pattern, self.output) or self.process.poll() is not None, seconds)
         match = re.search(pattern, self.output)
         assert match, self.output
         return match
 
-    def url(self, seconds=PATIENCE):
+    def url(self, seconds=TIMEOUT_SECONDS):
         return self.expect(r"Serving the model '.*' at (\S+)\n", seconds)[1]
 
     def finish(self):
         """Wait until neither it nor anything that it started is left, and return its exit status."""
-        self._wait(lambda: self.process.poll() is not None and not self.family(), PATIENCE)
+        self._wait(lambda: self.process.poll() is not None and not self.family(), TIMEOUT_SECONDS)
         return self.process.returncode
 
     def family(self):

@@ -12,14 +12,14 @@ from unittest import mock
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.stage_client.interruptions import RESUMPTIONS
 from tests.doubles import engines
-from tests.support.runtime import support
-from tests.support.runtime.support import until
+from tests.support.runtime import fake_pipelines, payloads
+from tests.support.runtime.waits import until
 
 ALOUD = {"modalities": ["text", "audio"], "audio": {"voice": "alloy", "format": "pcm16"}}
 
 
 @contextlib.asynccontextmanager
-async def striking(pipeline, name, points, strike=None):
+async def killing(pipeline, name, points, strike=None):
     """Once the stage's engine has given so many chunks in all, it stands still, and `strike` is awaited.
 
     By default that kills its replica, after starting another. Every point must be reached.
@@ -27,7 +27,7 @@ async def striking(pipeline, name, points, strike=None):
     engine, points, made, tasks = pipeline.engine(name), collections.deque(points), itertools.count(), []
 
     async def kill():
-        await pipeline.twin(name)
+        await pipeline.add_sharing_engine(name)
         await pipeline.kill(name)
 
     def watching(method):
@@ -53,12 +53,12 @@ async def striking(pipeline, name, points, strike=None):
     assert not points
 
 
-async def heard(pipeline, content, listen=lambda text, sound: None, **options):
+async def spoken_response(pipeline, content, listen=lambda text, sound: None, **options):
     """A spoken answer's text, sound, ending and usage. `listen` is given the first two as they grow."""
     fields = ALOUD | {"stream": True, "stream_options": {"include_usage": True}} | options
     text, sound, ending = "", bytearray(), None
     async for chunk in await pipeline.client.chat.completions.create(
-        model=pipeline.replicas.graph.served_model_name, messages=support.says(content), **fields
+        model=pipeline.replicas.graph.served_model_name, messages=payloads.user_messages(content), **fields
     ):
         for choice in chunk.choices:
             text, ending = text + (choice.delta.content or ""), choice.finish_reason
@@ -67,12 +67,12 @@ async def heard(pipeline, content, listen=lambda text, sound: None, **options):
     return text, bytes(sound), ending, chunk.usage
 
 
-async def read_aloud(pipeline, text):
+async def speech_bytes(pipeline, text):
     asked = {"model": pipeline.replicas.graph.served_model_name, "voice": "alloy", "response_format": "pcm"}
     return (await pipeline.client.audio.speech.create(input=text, **asked)).content
 
 
-class Whimsical(engines.Echo):
+class RandomEcho(engines.Echo):
     """As a model that samples, it never says a word twice alike."""
 
     async def take_up(self, params, inputs, past):
@@ -80,9 +80,9 @@ class Whimsical(engines.Echo):
             yield Chunk(chunk.text and chunk.text + secrets.token_hex(2), meta=chunk.meta)
 
 
-def whimsical(**arguments):
-    written = support.manifest(("thinker", "voice"), thinker=arguments)
-    written["spec"]["topology"]["stages"][0]["engine"] = f"{__name__}.Whimsical"
+def random_echo_manifest(**arguments):
+    written = fake_pipelines.manifest(("thinker", "voice"), thinker=arguments)
+    written["spec"]["topology"]["stages"][0]["engine"] = f"{__name__}.RandomEcho"
     return written
 
 
@@ -97,7 +97,7 @@ def resumptions():
 
 
 @contextlib.contextmanager
-def counting():
+def counting_resumptions():
     """Those in a block."""
     before, added = resumptions(), {}
     yield added

@@ -5,7 +5,7 @@ import pathlib
 import re
 
 from omnistage_runtime.processors import spoken
-from tests.support.runtime.support import stream
+from tests.support.runtime.payloads import stream
 
 # Stress, pauses, weak vowels and linking sounds vary with punctuation, and do not change the words.
 _SAME_SOUND = str.maketrans(

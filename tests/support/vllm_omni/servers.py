@@ -24,7 +24,7 @@ from omnistage_api.cells import plan
 from omnistage_api.contract.cell_member import API_PORT, STATUS_PORT
 from omnistage_api.resolution import merging
 from omnistage_runtime.vllm_omni import bundle
-from tests.support.runtime.heads import TOKEN
+from tests.support.runtime.fake_heads import TOKEN
 from tests.support.vllm_omni import checkpoints, stand_ins
 from tests.support.vllm_omni.upstream import environment
 

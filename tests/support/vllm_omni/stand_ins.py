@@ -22,8 +22,8 @@ from omnistage_runtime.vllm_omni import bundle, credentials
 from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
 from omnistage_runtime.vllm_omni.launcher.pod import ADMIN_HEADER_FILE, MemberPod
 from tests.support.runtime import commands
-from tests.support.runtime.heads import TOKEN
-from tests.support.runtime.support import PATIENCE, until
+from tests.support.runtime.fake_heads import TOKEN
+from tests.support.runtime.waits import TIMEOUT_SECONDS, until
 
 
 def install(folder, omni="0.30.0", vllm="0.30.0"):
@@ -151,7 +151,7 @@ class Cell:
 
     async def endings(self, *indexes):
         """How each member exits, by index."""
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(TIMEOUT_SECONDS):
             return [await self._tasks.pop(index) for index in indexes or sorted(self._tasks)]
 
     async def kill(self, *indexes):
@@ -180,7 +180,7 @@ class Cell:
             return await answer.read()
 
     async def load_when(self, condition):
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(TIMEOUT_SECONDS):
             while True:
                 if condition(load := StageLoad.model_validate_json((await self.get(0, "/load"))[1])):
                     return load

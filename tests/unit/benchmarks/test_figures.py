@@ -8,7 +8,7 @@ from benchmarks.figures import Goal, Spread
 from benchmarks.serving import clients, noop_engines, uploads
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.gateway.native import audio
-from tests.support.runtime.support import stream
+from tests.support.runtime.payloads import stream
 
 
 def test_sides_go_first_by_turns_and_the_first_round_is_not_counted():

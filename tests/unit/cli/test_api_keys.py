@@ -4,12 +4,12 @@ import pytest
 import yaml
 
 from omnistage.main import main
-from tests.support.runtime import commands, support
+from tests.support.runtime import commands, fake_pipelines
 
 
 @pytest.fixture
 def manifest(tmp_path):
-    (path := tmp_path / "pipeline.yaml").write_text(yaml.safe_dump(support.manifest(["thinker"])))
+    (path := tmp_path / "pipeline.yaml").write_text(yaml.safe_dump(fake_pipelines.manifest(["thinker"])))
     return path
 
 

@@ -9,7 +9,8 @@ import pytest
 
 from omnistage_runtime import bulk
 from omnistage_runtime.media import audio
-from tests.support.runtime.support import PATIENCE, silence, until
+from tests.support.runtime.payloads import silence
+from tests.support.runtime.waits import TIMEOUT_SECONDS, until
 
 LARGE = bulk.SMALL_BYTES + 1
 
@@ -77,7 +78,7 @@ async def test_a_recording_is_not_decoded_for_a_client_that_has_left(pipeline, m
     def endless_decode(*_, **__):
         decoding.set()
         try:
-            for _ in range(100 * PATIENCE):
+            for _ in range(100 * TIMEOUT_SECONDS):
                 time.sleep(0.01)
                 bulk.checkpoint()
         except asyncio.CancelledError:

@@ -5,7 +5,7 @@ import pytest
 from omnistage_runtime import current_request, warmup
 from omnistage_runtime.chunks import Chunk
 from tests.doubles import engines
-from tests.support.runtime.support import says
+from tests.support.runtime.payloads import user_messages
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ async def test_rehearsals_skip_validation_and_reach_no_other_stage_and_no_metric
 
 async def test_a_client_cannot_choose_its_id(served, start):
     pipeline = await start(("thinker",))
-    body = {"model": "doubles", "messages": says("_warmup_0"), "user": "_warmup_0"}
+    body = {"model": "doubles", "messages": user_messages("_warmup_0"), "user": "_warmup_0"}
     reply = await pipeline.http.post("/v1/chat/completions", json=body, headers={"X-Request-Id": "_warmup_0"})
     assert served[2:] == [reply.headers["X-Request-Id"]]
     assert not warmup.is_synthetic(served[2])

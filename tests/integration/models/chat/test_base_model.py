@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.chat import support
 from tests.support.chat.support import refusal, tool
-from tests.support.runtime.support import says
+from tests.support.runtime.payloads import user_messages
 
 pytestmark = [pytest.mark.models, pytest.mark.slow]
 
@@ -21,6 +21,6 @@ async def test_it_completes_text_and_says_why_it_cannot_chat(tmp_path):
         answer = await served.client.completions.create(**asked, prompt="The capital of France is")
         assert answer.choices[0].text == " Paris"
         chat = served.client.chat.completions.create
-        assert "chat template" in (await refusal(chat(**asked, messages=says("hi"))))[1]
-        param, message = await refusal(chat(**asked, messages=says("hi"), tools=[tool("a")]))
+        assert "chat template" in (await refusal(chat(**asked, messages=user_messages("hi"))))[1]
+        param, message = await refusal(chat(**asked, messages=user_messages("hi"), tools=[tool("a")]))
         assert (param, "tool_call_parser" in message) == ("tools", True)

@@ -11,7 +11,7 @@ from tests.support.chat import support
 from tests.support.chat.support import refusal, url_part
 from tests.support.media import samples
 from tests.support.runtime import faults
-from tests.support.runtime.support import audio_part, says
+from tests.support.runtime.payloads import audio_part, user_messages
 from tests.support.vllm_omni import checkpoints
 
 pytestmark = [
@@ -56,7 +56,12 @@ async def served(tmp_path_factory):
 async def ask(served, *parts, max_tokens=4, **fields):
     content = [*parts, {"type": "text", "text": "what"}]
     return await served.client.chat.completions.create(
-        model="doubles", messages=says(content), max_tokens=max_tokens, temperature=0, logprobs=True, **fields
+        model="doubles",
+        messages=user_messages(content),
+        max_tokens=max_tokens,
+        temperature=0,
+        logprobs=True,
+        **fields,
     )
 
 
@@ -114,6 +119,6 @@ async def test_odd_media_get_an_answer_or_a_refusal(served, parts):
 @pytest.mark.parametrize("kind", PARTS)
 async def test_an_answer_about_a_file_goes_on_when_its_stage_dies(served, kind):
     expected = await ask(served, PARTS[kind](1))
-    async with faults.striking(served, "thinker", [2]):
+    async with faults.killing(served, "thinker", [2]):
         answer = await ask(served, PARTS[kind](1))
     assert (scores(answer), answer.usage) == (pytest.approx(scores(expected), abs=1e-3), expected.usage)

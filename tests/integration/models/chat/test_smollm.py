@@ -16,12 +16,13 @@ from tests.support.chat import support
 from tests.support.chat.support import ALOUD, checked, refusal, tool
 from tests.support.media import samples
 from tests.support.runtime import faults
-from tests.support.runtime.support import says, until
+from tests.support.runtime.payloads import user_messages
+from tests.support.runtime.waits import until
 
 pytestmark = [pytest.mark.models, pytest.mark.asyncio(loop_scope="module")]
 
 MODEL = {"model": "doubles"}
-QUESTION = says("Tell me about the moon.")
+QUESTION = user_messages("Tell me about the moon.")
 WEATHER = tool("weather", city={"enum": ["Paris", "Rome", "Oslo"]})
 CLOCK = tool("clock", zone={"enum": ["UTC"]})
 
@@ -87,7 +88,7 @@ def asked_and_called(city):
         "type": "function",
         "function": {"name": "weather", "arguments": f'{{"city": "{city}"}}'},
     }
-    return [*says(f"Weather in {city}?"), {"role": "assistant", "tool_calls": [call]}]
+    return [*user_messages(f"Weather in {city}?"), {"role": "assistant", "tool_calls": [call]}]
 
 
 async def test_log_probabilities_are_those_of_transformers(served, folder):
@@ -164,7 +165,7 @@ async def test_a_completion_takes_text_or_tokens_and_can_echo_them(served):
 
 
 async def test_a_response_format_binds_the_model(served):
-    question = says("What is the capital of France?")
+    question = user_messages("What is the capital of France?")
     parsed, followed, loose = await asyncio.gather(
         served.client.chat.completions.parse(**MODEL, messages=question, response_format=Capital),
         streamed(served, question, response_format=Capital),
@@ -210,7 +211,7 @@ async def test_a_call_can_be_forced_and_is_not_spoken(served):
 
 
 async def test_the_model_calls_by_itself_as_the_history_shows_it(served):
-    history = [*asked_and_called("Rome"), *asked_and_called("Oslo"), *says("Weather in Paris?")]
+    history = [*asked_and_called("Rome"), *asked_and_called("Oslo"), *user_messages("Weather in Paris?")]
     strict = WEATHER | {"function": WEATHER["function"] | {"strict": True}}
     schema = {"type": "json_schema", "json_schema": {"name": "x", "schema": Capital.model_json_schema()}}
     whole, followed, either, barred = await asyncio.gather(
@@ -229,7 +230,12 @@ async def test_the_model_calls_by_itself_as_the_history_shows_it(served):
     result = {"role": "tool", "tool_call_id": whole.choices[0].message.tool_calls[0].id, "content": "Snow."}
     after, formatted = await asyncio.gather(
         chat(served, [*history, whole.choices[0].message, result], tools=[WEATHER], max_tokens=1),
-        chat(served, says("Answer in JSON: the capital of France?"), tools=[strict], response_format=schema),
+        chat(
+            served,
+            user_messages("Answer in JSON: the capital of France?"),
+            tools=[strict],
+            response_format=schema,
+        ),
     )
     turn = served.engine("thinker").tokenizer.encode(
         "\n<|im_start|>user\nSnow.<|im_end|>\n<|im_start|>assistant\n"
@@ -268,8 +274,8 @@ async def test_what_vllm_cannot_serve_is_the_client_s_mistake_and_leaves_it_runn
         (schema({"type": "string", "pattern": "("}), "response_format"),
         ({"tools": [tool("a", x={"type": "nothing"})], "tool_choice": "required"}, "tools"),
         ({"max_tokens": 512}, "max_tokens"),
-        ({"messages": says("word " * 600)}, "messages"),
-        ({"messages": says([picture])}, "messages[0].content[0].image_url.url"),
+        ({"messages": user_messages("word " * 600)}, "messages"),
+        ({"messages": user_messages([picture])}, "messages[0].content[0].image_url.url"),
     ]:
         with subtests.test(str(fields)[:100]):
             assert (await refusal(chat(served, **fields)))[0] == param
@@ -355,8 +361,8 @@ def told(answer):
 async def test_an_answer_is_the_same_though_its_stage_dies_twice(served, fields):
     fields = {"max_tokens": 8, "stream_options": {"include_usage": True}} | fields
     expected = await streamed(served, **fields)
-    with faults.counting() as outcomes:
-        async with faults.striking(served, "thinker", [2, 6]):
+    with faults.counting_resumptions() as outcomes:
+        async with faults.killing(served, "thinker", [2, 6]):
             assert told(await streamed(served, **fields)) == told(expected)
     assert outcomes == {"resumed": 2}
 
@@ -376,19 +382,19 @@ async def test_what_spans_several_tokens_may_span_several_replicas(served, promp
 
     expected = await complete()
     assert expected[0].startswith(text)
-    async with faults.striking(served, "thinker", range(1, 14, 2)):
+    async with faults.killing(served, "thinker", range(1, 14, 2)):
         assert await complete() == expected
 
 
 async def test_a_random_answer_with_a_penalty_goes_on_too(served):
     fields = {"temperature": 1, "presence_penalty": 1, "max_tokens": 6, "extra_body": {"ignore_eos": True}}
-    async with faults.striking(served, "thinker", [3]):
+    async with faults.killing(served, "thinker", [3]):
         answer = await streamed(served, **fields, stream_options={"include_usage": True})
     assert answer.usage.completion_tokens == 6
 
 
 async def test_a_streamed_completion_with_its_prompt_says_that_it_cannot_go_on(served):
     asked = {"prompt": "1, 2,", "echo": True, "max_tokens": 4, "stream": True}
-    async with faults.striking(served, "thinker", [2]):
+    async with faults.killing(served, "thinker", [2]):
         with pytest.raises(openai.APIError, match="thinker cannot resume a completion that has 'echo'"):
             [chunk async for chunk in await served.client.completions.create(**MODEL, **asked)]

@@ -12,7 +12,9 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.vllm.kv_transfer import buffers
 from omnistage_runtime.errors import RequestError, UnavailableError
 from tests.support.kv_transfer.pair import GREEDY, collect, count, counting
-from tests.support.runtime.support import metric, says, stream, until
+from tests.support.runtime.metrics_page import metric
+from tests.support.runtime.payloads import stream, user_messages
+from tests.support.runtime.waits import until
 
 pytestmark = [pytest.mark.models, pytest.mark.slow, pytest.mark.asyncio(loop_scope="module")]
 
@@ -243,13 +245,13 @@ async def test_tools_formats_logprobs_and_completions_cross_the_pair(pair):
 
     schema = {"type": "object", "properties": {"a": {"const": 1}}, "required": ["a"]}
     formatted = {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
-    chunks = await ask(messages=says([await pair.question(50)]), response_format=formatted)
+    chunks = await ask(messages=user_messages([await pair.question(50)]), response_format=formatted)
     scored = [token["token"] for chunk in chunks for token in chunk.meta["logprobs"]]
     assert "".join(chunk.text for chunk in chunks) == "".join(scored) == '{"a": 1}'
 
     tool = {"type": "function", "function": {"name": "f", "parameters": schema}}
     *_, last = await ask(
-        messages=says([await pair.question(50)]), tools=[tool], tool_choice=tool, stream=False
+        messages=user_messages([await pair.question(50)]), tools=[tool], tool_choice=tool, stream=False
     )
     assert last.meta["finish_reason"] == "stop", last.text
     assert [call["function"] for call in last.meta["tool_calls"]] == [{"name": "f", "arguments": '{"a": 1}'}]
@@ -302,7 +304,7 @@ async def test_another_receiver_goes_on_with_an_answer(pair):
     chunks = [chunk async for chunk in pair.chunks(question)]
     for chunk in chunks[:3]:
         said.add(chunk)
-    params = {"messages": says([question]), "sampling": GREEDY}
+    params = {"messages": user_messages([question]), "sampling": GREEDY}
     assert [each.resumption(params).name for each in (pair.prefill, pair.decode)] == ["REPEAT", "CONTINUE"]
     sent = pair.prefill.generate(params, stream([]))
     rest = await collect(pair.decode.take_up(params, sent, resuming.Past(said)))

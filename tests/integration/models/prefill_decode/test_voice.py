@@ -9,8 +9,8 @@ import yaml
 
 from tests.support.api import manifests
 from tests.support.kv_transfer import pair
-from tests.support.runtime import commands, inprocess
-from tests.support.runtime.support import audio_part, says
+from tests.support.runtime import commands, in_process
+from tests.support.runtime.payloads import audio_part, user_messages
 
 pytestmark = [pytest.mark.models, pytest.mark.slow]
 
@@ -33,7 +33,7 @@ def split_thinker():
 async def test_a_spoken_question_is_prefilled_decoded_and_spoken(tmp_path):
     (tmp_path / "voice.yaml").write_text(yaml.safe_dump(split_thinker()))
     with commands.run(tmp_path, tmp_path / "voice.yaml") as command:
-        async with inprocess.client(command.url(seconds=600)) as impatient:
+        async with in_process.client(command.url(seconds=600)) as impatient:
             client = impatient.with_options(timeout=180)
             question = "Tell me three facts about the moon."
             sound = await client.audio.speech.create(
@@ -41,7 +41,7 @@ async def test_a_spoken_question_is_prefilled_decoded_and_spoken(tmp_path):
             )
             answer = await client.chat.completions.create(
                 model="voice",
-                messages=says([audio_part(sound.content)]),
+                messages=user_messages([audio_part(sound.content)]),
                 modalities=["text", "audio"],
                 audio={"voice": "alloy", "format": "pcm16"},
             )

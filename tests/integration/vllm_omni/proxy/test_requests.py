@@ -19,7 +19,7 @@ from yarl import URL
 
 from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.proxy.heads import HeadEndpoint
-from tests.support.runtime import heads
+from tests.support.runtime.waits import TIMEOUT_SECONDS
 from tests.support.vllm_omni import servers
 
 pytestmark = [pytest.mark.upstream, pytest.mark.processes, pytest.mark.slow]
@@ -159,7 +159,7 @@ async def check_hidden_routes(gateway, cell):
             assert (await gateway.json(method, path))[0] == 404
 
 
-async def check_only_listed_hosts_are_fetched_and_no_path_is_read(site, cell, file):
+async def check_only_listed_hosts_are_fetched_and_no_path_is_read(proxy_servers, cell, file):
     fetched = []
 
     async def media(request):
@@ -175,8 +175,10 @@ async def check_only_listed_hosts_are_fetched_and_no_path_is_read(site, cell, fi
 
     file.write_bytes(tone(2))
     async with test_utils.RawTestServer(media) as server:
-        closed = site.gateway(cell)
-        listing = site.gateway(cell, options=GatewayOptions(media_hosts=(f"{server.host}:{server.port}",)))
+        closed = proxy_servers.gateway(cell)
+        listing = proxy_servers.gateway(
+            cell, options=GatewayOptions(media_hosts=(f"{server.host}:{server.port}",))
+        )
         assert "not in spec.gateway.mediaHosts" in await clone(closed, str(server.make_url("/unlisted")))
         assert "speech.audio.delta" in await clone(listing, str(server.make_url("/listed")))
         assert "speech.audio.delta" not in await clone(listing, str(server.make_url("/moved")))
@@ -197,12 +199,14 @@ async def check_leaving_aborts(gateway):
     async with speaking(gateway, "tiny", "audio", LONG) as response:
         await anext(pieces := response.iter_bytes())
         await pieces.aclose()
-    async with asyncio.timeout(heads.PATIENCE):
+    async with asyncio.timeout(TIMEOUT_SECONDS):
         while await aborted() == before:  # noqa: ASYNC110
             await asyncio.sleep(0.2)
 
 
-async def test_two_cells_speak_with_the_same_voices_and_one_outlives_the_other(site, tmp_path, monkeypatch):
+async def test_two_cells_speak_with_the_same_voices_and_one_outlives_the_other(
+    proxy_servers, tmp_path, monkeypatch
+):
     monkeypatch.setenv("SPEAKER_SAMPLES_DIR", str(voices := tmp_path / "voices"))
     document = cloning_model(tmp_path / "model")
     with (
@@ -210,12 +214,16 @@ async def test_two_cells_speak_with_the_same_voices_and_one_outlives_the_other(s
         servers.cell(document, layout="SinglePod", folder=tmp_path / "b") as second,
     ):
         cells = head("a", first), head("b", second)
-        a, b, both = (site.gateway(*known, keeps_voices=True) for known in (cells[:1], cells[1:], cells))
+        a, b, both = (
+            proxy_servers.gateway(*known, keeps_voices=True) for known in (cells[:1], cells[1:], cells)
+        )
         await check_streams(a, first)
         await check_voices(a, b, voices)
         await check_an_open_socket_learns_of_a_voice(a, b)
         await check_hidden_routes(both, first)
-        await check_only_listed_hosts_are_fetched_and_no_path_is_read(site, cells[0], tmp_path / "own.wav")
+        await check_only_listed_hosts_are_fetched_and_no_path_is_read(
+            proxy_servers, cells[0], tmp_path / "own.wav"
+        )
         await check_leaving_aborts(a)
         ended = await samples(both, "vllm_omni:requests_success_total")
         assert {sample.labels["cell"] for sample in ended if sample.value} == {"a", "b"}

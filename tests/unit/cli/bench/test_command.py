@@ -16,7 +16,7 @@ from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway.common.api_keys import ApiKeys
 from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.proxy.heads import HeadEndpoint
-from tests.support.runtime import commands, fronts, heads, support
+from tests.support.runtime import commands, either_gateway, fake_heads, fake_pipelines, metrics_page, waits
 from tests.support.vllm_omni import servers, stand_ins
 
 pytestmark = [pytest.mark.processes, pytest.mark.timeout(60)]
@@ -35,8 +35,8 @@ def native(portal, tmp_path):
     async def start(names=("voice",), options=None, **sizing):
         (tmp_path / "token").write_text("secret")
         membership = handshake.Membership("r1", tmp_path / "token")
-        pipeline = fronts.Native(
-            membership, options or GatewayOptions(), 0, support.manifest(names, **sizing)
+        pipeline = either_gateway.NativeGateway(
+            membership, options or GatewayOptions(), 0, fake_pipelines.manifest(names, **sizing)
         )
         stack.callback(portal.call, pipeline.close)
         await asyncio.gather(*map(pipeline.add, names))
@@ -47,9 +47,9 @@ def native(portal, tmp_path):
 
 
 @pytest.fixture
-def site(portal):
-    yield (site := heads.Site())
-    portal.call(site.close)
+def proxy_servers(portal):
+    yield (proxy_servers := fake_heads.ProxyServers())
+    portal.call(proxy_servers.close)
 
 
 @pytest.fixture
@@ -106,7 +106,7 @@ def test_the_sample_rate_is_read_from_the_stream(native, bench, rate):
 
 
 def test_a_pipeline_that_can_speak_its_answers_does_unless_told_otherwise(native, bench):
-    pipeline = native(tuple(support.STAGES))
+    pipeline = native(tuple(fake_pipelines.STAGES))
     status, found = bench(pipeline, "--requests=4", "--max-tokens=3")
     (level,) = found["levels"]
     assert (status, found["task"], found["prompts"]) == (0, "spoken-chat", None)
@@ -145,14 +145,14 @@ def test_a_stage_that_dies_in_mid_stream_leaves_no_complete_answer(native, porta
     async def kill():
         async def has_spoken():
             page = await (await pipeline.http.get("/metrics")).text()
-            return support.metric(page, "omnistage_first_output_seconds_count", modality="audio")
+            return metrics_page.metric(page, "omnistage_first_output_seconds_count", modality="audio")
 
         async def has_spoken_again():
             return await has_spoken() > before
 
         before = await has_spoken()
         watching.set()
-        await support.until(has_spoken_again)
+        await waits.until(has_spoken_again)
         await pipeline.kill("voice")
 
     pipeline, watching = native(), asyncio.Event()
@@ -169,13 +169,13 @@ def test_a_stage_that_dies_in_mid_stream_leaves_no_complete_answer(native, porta
 def test_an_overloaded_gateway_s_refusals_are_counted_apart(native, portal, bench):
     async def refusals():
         page = await (await pipeline.http.get("/metrics")).text()
-        return support.metric(page, "omnistage_responses_total", status="429")
+        return metrics_page.metric(page, "omnistage_responses_total", status="429")
 
     async def release():
         async def both_refused():
             return await refusals() == before + 2
 
-        await support.until(both_refused)
+        await waits.until(both_refused)
         pipeline.engine("voice").resume.set()
 
     pipeline = native(options=GatewayOptions(max_requests=2))
@@ -192,7 +192,7 @@ def test_ctrl_c_prints_what_there_is(native, portal, tmp_path):
     pipeline = native()
     flags = ["--warmup=0", "--streams=1,2", "-o", "json", *prompts(["a", "b", "c pause@voice"])]
     with commands.Command(tmp_path, "-m", "omnistage", "bench", "--url", pipeline.url, *flags) as command:
-        portal.call(support.until, lambda: len(pipeline.engine("voice").admitted) == 3)
+        portal.call(waits.until, lambda: len(pipeline.engine("voice").admitted) == 3)
         command.process.send_signal(signal.SIGINT)
         assert command.finish() == 130
     found = json.loads(command.output.partition("\n")[2])
@@ -250,14 +250,14 @@ def test_the_key_is_taken_from_the_environment(native, bench, monkeypatch, capsy
     assert bench(pipeline, "--requests=1")[0] == 0
 
 
-def gateway(portal, site, head, **options):
+def gateway(portal, proxy_servers, head, **options):
     async def start():
-        return site.gateway(head, **options)
+        return proxy_servers.gateway(head, **options)
 
     return portal.call(start)
 
 
-def test_a_cell_is_measured_through_its_gateway(portal, site, bench, tmp_path):
+def test_a_cell_is_measured_through_its_gateway(portal, proxy_servers, bench, tmp_path):
     async def start():
         cell.plan(layout="SinglePod").start()
         await cell.ready()
@@ -266,7 +266,7 @@ def test_a_cell_is_measured_through_its_gateway(portal, site, bench, tmp_path):
     cell = stand_ins.Cell(tmp_path / "cell")
     try:
         portal.call(start)
-        front = gateway(portal, site, HeadEndpoint("a", cell.host(0), API_PORT))
+        front = gateway(portal, proxy_servers, HeadEndpoint("a", cell.host(0), API_PORT))
         status, found = bench(front, "--task=speech", "--streams=2", "--requests=4", lines=["Hello"])
     finally:
         portal.call(cell.kill)
@@ -283,15 +283,17 @@ def test_a_cell_is_measured_through_its_gateway(portal, site, bench, tmp_path):
         ("speech", False, "The answer is audio/pcm, and not a stream of events."),
     ],
 )
-def test_a_cell_s_broken_answer_is_a_failure(portal, site, bench, task, dies, cause):
+def test_a_cell_s_broken_answer_is_a_failure(portal, proxy_servers, bench, task, dies, cause):
     async def answer():
-        (stream := await cell.streams.get()).send(heads.delta("one"))
-        await support.until(stream.pieces.empty)
+        (stream := await cell.streams.get()).send(fake_heads.delta("one"))
+        await waits.until(stream.pieces.empty)
         cell.die() if dies else stream.send(None)
 
-    cell = portal.call(site.cell, "a")
+    cell = portal.call(proxy_servers.cell, "a")
     portal.start_task_soon(answer)
-    status, found = bench(gateway(portal, site, cell.head), f"--task={task}", "--requests=1", "--warmup=0")
+    status, found = bench(
+        gateway(portal, proxy_servers, cell.head), f"--task={task}", "--requests=1", "--warmup=0"
+    )
     (level,) = found["levels"]
     assert (status, counts(level)) == (1, (0, 0, 1))
     assert cause in next(iter(level["failures"]))
@@ -307,10 +309,12 @@ def test_a_cell_s_broken_answer_is_a_failure(portal, site, bench, task, dies, ca
         ("qwen3_omni", ["--task=spoken-chat", "--max-tokens=12"], 1.92),
     ],
 )
-def test_vllm_omni_s_own_streams_are_understood(portal, site, bench, tmp_path, model, flags, seconds):
+def test_vllm_omni_s_own_streams_are_understood(
+    portal, proxy_servers, bench, tmp_path, model, flags, seconds
+):
     with servers.cell(servers.manifest(model), layout="SinglePod", folder=tmp_path) as cell:
         head = HeadEndpoint("a", cell.client.base_url.host, API_PORT)
-        status, found = bench(gateway(portal, site, head, model=cell.model), "--requests=2", *flags)
+        status, found = bench(gateway(portal, proxy_servers, head, model=cell.model), "--requests=2", *flags)
     (level,) = found["levels"]
     assert (status, counts(level), level["sample_rates"]) == (0, (2, 0, 0), [24_000])
     assert level["audio_seconds_per_second"] * level["seconds"] == pytest.approx(2 * seconds, abs=0.1)

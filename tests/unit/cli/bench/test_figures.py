@@ -12,7 +12,7 @@ from omnistage.bench.recording import Arrival, Recorder, Recording
 from omnistage.bench.summary import Attempt, Gaps, Miss, Spread
 from omnistage.generate import jobs, tasks
 from omnistage_runtime.gateway.observability import playback
-from tests.support.runtime.support import silence
+from tests.support.runtime.payloads import silence
 
 # Sums of powers of two, which floats hold exactly.
 SMOOTH = [Arrival(0.25, 1), Arrival(0.5, 1), Arrival(1, 2)]

@@ -19,7 +19,7 @@ from omnistage_api import loader, resolve
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway.common import models
 from tests.support.objects import DEPLOY
-from tests.support.runtime import inprocess, support
+from tests.support.runtime import fake_pipelines, in_process, payloads
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -34,9 +34,11 @@ def scratch(tmp_path, monkeypatch):
 def doubles(portal, tmp_path):
     async def start():
         (tmp_path / "token").write_text("secret")
-        pipeline = inprocess.Pipeline(support.manifest(), handshake.Membership("r1", tmp_path / "token"))
-        await asyncio.gather(*map(pipeline.add, support.STAGES))
-        pipeline.url = f"http://{inprocess.HOST}:{pipeline.port}"
+        pipeline = in_process.Pipeline(
+            fake_pipelines.manifest(), handshake.Membership("r1", tmp_path / "token")
+        )
+        await asyncio.gather(*map(pipeline.add, fake_pipelines.STAGES))
+        pipeline.url = f"http://{in_process.HOST}:{pipeline.port}"
         return pipeline
 
     yield (pipeline := portal.call(start))
@@ -158,8 +160,8 @@ def test_a_spoken_chat_gives_text_and_sound(doubles):
 
 def test_sound_files_beside_the_prompts_are_transcribed(doubles, capsys):
     Path("in").mkdir()
-    Path("in/ä b.WAV").write_bytes(support.silence(0.5))
-    Path("in/c.wav").write_bytes(support.silence(0.2))
+    Path("in/ä b.WAV").write_bytes(payloads.silence(0.5))
+    Path("in/c.wav").write_bytes(payloads.silence(0.2))
     assert (
         generate(doubles, ["ä b.WAV", "c.wav"], "--language=de", "--temperature=0.5", name="in/list.txt") == 0
     )
@@ -334,8 +336,8 @@ def test_prompts_are_the_same_however_the_file_was_saved(name, data):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_mistake_is_refused_before_any_model_loads(capsys, data, flags, words):
-    stages = ("thinker", "voice") if "--task=transcription" in flags else tuple(support.STAGES)
-    Path("manifest.json").write_text(json.dumps(support.manifest(stages)))
+    stages = ("thinker", "voice") if "--task=transcription" in flags else tuple(fake_pipelines.STAGES)
+    Path("manifest.json").write_text(json.dumps(fake_pipelines.manifest(stages)))
     Path("p").write_bytes(data)
     assert main(["generate", "-f", "manifest.json", "--prompts=p", "--output-dir=out", *flags]) == 2
     output = capsys.readouterr()

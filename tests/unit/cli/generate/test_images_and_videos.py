@@ -16,7 +16,7 @@ from omnistage_runtime.connectors import handshake
 from omnistage_runtime.media import encode, files
 from tests.doubles import pictures
 from tests.support import objects
-from tests.support.runtime import inprocess
+from tests.support.runtime import in_process
 
 CAT, DOG = (encode.image(pictures.picture(seed), "png") for seed in (1, 2))
 
@@ -39,7 +39,7 @@ def portal():
 @pytest.fixture
 def painting(portal):
     async def start():
-        return inprocess.Pipeline(pictures.manifest("image"), handshake.Membership("r1", Path("token")))
+        return in_process.Pipeline(pictures.manifest("image"), handshake.Membership("r1", Path("token")))
 
     Path("token").write_text("secret")
     pipeline = portal.call(start)
@@ -60,7 +60,7 @@ def local(gives):
 
 
 def test_images_and_edits(painting):
-    url = f"--url=http://{inprocess.HOST}:{painting.port}"
+    url = f"--url=http://{in_process.HOST}:{painting.port}"
     lines = [{"text": "a cat"}, {"text": "a dog", "format": "webp", "size": "16x16"}]
     assert generate(lines, url, "--size=32x16", "--seed=4") == 0
     assert np.array_equal(Image.open("out/0001.png"), pictures.picture(4, 32, 16))

@@ -9,7 +9,7 @@ import wave
 
 import pytest
 
-from tests.support.runtime import commands, support
+from tests.support.runtime import commands, fake_pipelines
 from tests.support.vllm_omni import servers, upstream
 
 pytestmark = pytest.mark.processes
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.processes
 @pytest.fixture
 def generate(tmp_path):
     def generate(*lines, manifest=None, **env):
-        manifest = manifest or support.manifest(("voice",), voice={"helper": True})
+        manifest = manifest or fake_pipelines.manifest(("voice",), voice={"helper": True})
         (tmp_path / "manifest.json").write_text(json.dumps(manifest))
         (tmp_path / "prompts.txt").write_text("\n".join(lines))
         flags = ("-f", "manifest.json", "--prompts", "prompts.txt", "--batch-size", 1, "--output-dir", "out")

@@ -8,7 +8,7 @@ from omnistage_operator.controller import autoscaler
 from omnistage_operator.controller.api_client import ApiError
 from tests.support.autoscaling import pods
 from tests.support.objects import GPU, node, pipeline
-from tests.support.runtime.support import until
+from tests.support.runtime.waits import until
 
 
 class Recorder:

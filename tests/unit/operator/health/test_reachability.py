@@ -12,7 +12,7 @@ from omnistage_operator.controller import leader as controller_leader
 from omnistage_operator.rollout import gateway_recovery
 from tests.support.objects import GPU, node, pipeline
 from tests.support.operator.world import settled
-from tests.support.runtime.support import until
+from tests.support.runtime.waits import until
 
 HEALTHY = ("Serving", "Healthy")
 WELL = Reachability()

@@ -7,7 +7,7 @@ from omnistage_api.contract import gateway_settings
 from omnistage_api.contract.gateway_settings import GatewaySettings
 from omnistage_api.errors import ManifestError
 from tests.support.operator.world import serving
-from tests.support.runtime import support
+from tests.support.runtime import fake_pipelines
 
 
 def test_cors_origins_reach_the_gateway_with_no_new_flag_and_restart_no_stage():
@@ -40,7 +40,7 @@ def test_the_kubelet_finds_nothing_to_expand():
 
 
 def parse_origin(origin):
-    manifest = support.manifest()
+    manifest = fake_pipelines.manifest()
     manifest["spec"]["gateway"] = {"corsOrigins": [origin]}
     return loader.parse(manifest).spec.gateway.cors_origins[0]
 

@@ -6,7 +6,7 @@ import uvloop
 from hack import paths
 from omnistage_api.contract import native_connectors
 from omnistage_runtime.connectors import handshake
-from tests.support.connectors import rig
+from tests.support.connectors import edges
 
 CONNECTORS = [
     native_connectors.SHARED_MEMORY,
@@ -38,16 +38,16 @@ def libraries(monkeypatch):
 def connector(request):
     if request.param in (native_connectors.MOONCAKE, native_connectors.NIXL):
         request.getfixturevalue("libraries")
-    return rig.named(request.param)
+    return edges.named(request.param)
 
 
 @pytest.fixture
 async def edge(membership, connector):
-    async with rig.Edge(membership, connector).listening() as edge:
+    async with edges.Edge(membership, connector).listening() as edge:
         yield edge
 
 
 @pytest.fixture
 async def tcp(membership):
-    async with rig.Edge(membership, rig.named(native_connectors.TCP)).listening() as edge:
+    async with edges.Edge(membership, edges.named(native_connectors.TCP)).listening() as edge:
         yield edge

@@ -25,8 +25,8 @@ from omnistage_runtime.connectors import (
     tensor_transport,
 )
 from omnistage_runtime.errors import RequestError, UnavailableError
-from tests.support.connectors import leftovers, rig
-from tests.support.connectors.rig import LARGE, SENDER, collect, filled, send, soon
+from tests.support.connectors import edges, held_resources
+from tests.support.connectors.edges import LARGE, SENDER, collect, filled, send, soon
 
 pytestmark = pytest.mark.timeout(120)
 ON_BOTH_LOOPS = True
@@ -94,7 +94,7 @@ async def test_tensors_keep_their_type_shape_and_bits(edge, ballast):
 @pytest.mark.parametrize("size", [100, 5 << 20], ids=["inline", "parcel"])
 async def test_a_sender_may_overwrite_what_it_has_sent(edge, size):
     receiving, chunk = asyncio.create_task(collect(edge.inbox("a"))), filled(size, 0)
-    with streams.StreamSender(await edge.dial(), rig.attempt_id("a"), SENDER) as outlet:
+    with streams.StreamSender(await edge.dial(), edges.attempt_id("a"), SENDER) as outlet:
         await outlet.send(chunk)
         chunk.tensors["x"][:] = 1
         await outlet.send(chunk)
@@ -145,10 +145,10 @@ async def test_a_slow_listener_slows_only_its_own_stream(edge, size, ahead):
 
 
 async def test_other_streams_overtake_a_large_tensor(edge):
-    await leftovers.settled()
+    await held_resources.settled()
     dialled, large = await edge.dial(), edge.inbox("large")
     sending = asyncio.create_task(send(dialled, "large", [HUGE]))
-    await soon(lambda: any("segments" in name for name in leftovers.held()))
+    await soon(lambda: any("segments" in name for name in held_resources.held()))
     assert len(await edge.carry(dialled, [Chunk("small"), filled(LARGE)], "small")) == 2
     assert not large.begun.is_set()
     sending.cancel()
@@ -156,17 +156,17 @@ async def test_other_streams_overtake_a_large_tensor(edge):
 
 @pytest.mark.parametrize("how", ["cancel", "abort"])
 async def test_an_abort_in_mid_transfer_frees_both_ends_and_spares_the_link(edge, how):
-    await leftovers.settled()
+    await held_resources.settled()
     dialled, inbox = await edge.dial(), edge.inbox("a")
     sending = asyncio.create_task(send(dialled, "a", [HUGE]))
-    await soon(lambda: leftovers.segments("shared", "used") + leftovers.segments("private", "used"))
+    await soon(lambda: held_resources.segments("shared", "used") + held_resources.segments("private", "used"))
     if how == "cancel":
         sending.cancel()
     else:
-        dialled.send(messages.Abort(rig.attempt_id("a")))
+        dialled.send(messages.Abort(edges.attempt_id("a")))
     with pytest.raises(asyncio.CancelledError if how == "cancel" else UnavailableError):
         await sending
-    await leftovers.settled()
+    await held_resources.settled()
     assert not inbox.begun.is_set()
     assert (await edge.carry(dialled, [filled(LARGE, 7)], "b"))[0].tensors["x"].min() == 7
 
@@ -175,7 +175,7 @@ async def test_nothing_remains_of_streams_aborted_at_random(edge, monkeypatch):
     monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.005)
     monkeypatch.setattr(connection, "SILENT_BEATS", 10**6)
     monkeypatch.setattr(segments, "IDLE_BEATS", 2)
-    await leftovers.settled()
+    await held_resources.settled()
     dialled, rng = await edge.dial(), random.Random(2)
     await soon(lambda: edge.accepted)
     tasks, mapped = asyncio.all_tasks(), mapped_segments()
@@ -187,12 +187,12 @@ async def test_nothing_remains_of_streams_aborted_at_random(edge, monkeypatch):
             await asyncio.sleep(0)
         carrying.cancel()
         await asyncio.wait([carrying])
-        del edge.inboxes[rig.attempt_id(request)]
+        del edge.inboxes[edges.attempt_id(request)]
 
     for wave in range(6):
         await asyncio.gather(*(abort(f"{wave}/{n}") for n in range(5)))
     assert await edge.carry(dialled, [Chunk("fine")]) == [Chunk("fine")]
-    await leftovers.settled(idle=True)
+    await held_resources.settled(idle=True)
     await soon(lambda: mapped_segments() <= mapped)
     assert (asyncio.all_tasks(), dialled.send_windows) == (tasks, {})
 
@@ -248,7 +248,7 @@ async def sending_process(edge):
         connection.HEARTBEAT_SECONDS,
     )
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", "tests.support.connectors.peer", *map(str, arguments)),
+        *(sys.executable, "-m", "tests.support.connectors.sender_process", *map(str, arguments)),
         cwd=paths.ROOT,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
     )
@@ -276,4 +276,4 @@ async def test_a_sender_that_dies_or_freezes_fails_the_stream_and_leaves_nothing
             [_ async for _ in chunks]
     assert first.tensors["x"].min() == first.tensors["x"].max() == 1
     del first
-    await leftovers.settled()
+    await held_resources.settled()

@@ -20,12 +20,12 @@ from omnistage_runtime.connectors import (
     tensor_transport,
 )
 from omnistage_runtime.errors import RequestError, UnavailableError
-from tests.support.connectors import leftovers, rig
-from tests.support.connectors.rig import LARGE, RECEIVER, SENDER, collect, filled, send, soon
+from tests.support.connectors import edges, held_resources
+from tests.support.connectors.edges import LARGE, RECEIVER, SENDER, collect, filled, send, soon
 
 pytestmark = pytest.mark.timeout(60)
 
-DATA = messages.Data(rig.attempt_id("a"), SENDER, 0, "", {})
+DATA = messages.Data(edges.attempt_id("a"), SENDER, 0, "", {})
 OPEN = frames.encode(control_messages.PayloadStart(0, LARGE))
 
 
@@ -70,7 +70,7 @@ async def test_a_silent_peer_is_hung_up_on(tcp, monkeypatch, caplog):
 
 async def test_what_was_sent_before_a_close_still_arrives(tcp):
     dialled, inbox, text = await tcp.dial(), tcp.inbox("a"), "x" * (8 << 20)
-    with streams.StreamSender(dialled, rig.attempt_id("a"), SENDER) as outlet:
+    with streams.StreamSender(dialled, edges.attempt_id("a"), SENDER) as outlet:
         outlet.push(Chunk(text))
         outlet.end({"seconds": 1})
     dialled.close()
@@ -82,7 +82,7 @@ async def test_what_was_sent_before_a_close_still_arrives(tcp):
 async def test_a_lost_chunk_fails_the_stream(tcp, fields):
     kind, *rest = fields
     inbox = tcp.inbox("a")
-    (await tcp.dial()).send(kind(rig.attempt_id("a"), SENDER, *rest))
+    (await tcp.dial()).send(kind(edges.attempt_id("a"), SENDER, *rest))
     with pytest.raises(RequestError, match="chunk 1 where 0 was due"):
         await collect(inbox)
 
@@ -147,15 +147,15 @@ async def test_a_bad_frame_closes_its_own_link_only(tcp, caplog, data, reason):
 
 
 def conversation():
-    second = messages.Data(rig.attempt_id("a"), SENDER, 1, "two", {"a": [1.5, None]})
+    second = messages.Data(edges.attempt_id("a"), SENDER, 1, "two", {"a": [1.5, None]})
     return [
         frames.encode(DATA, [("x", "<i2", [2, 4])]) + np.arange(8, dtype="<i2").tobytes(),
         OPEN,
         frames.encode(control_messages.PayloadPiece(0, 3)) + b"abc",
         frames.encode(control_messages.PayloadAbort(0)),
-        frames.encode(messages.Credit(rig.attempt_id("a"), 1)),
+        frames.encode(messages.Credit(edges.attempt_id("a"), 1)),
         frames.encode(second),
-        frames.encode(messages.End(rig.attempt_id("a"), SENDER, 2)),
+        frames.encode(messages.End(edges.attempt_id("a"), SENDER, 2)),
     ]
 
 
@@ -179,7 +179,7 @@ async def test_mutated_frames_are_taken_or_refused_with_a_reason(tcp, caplog):
         async with tcp.raw() as (_, writer):
             writer.write(data)
     await soon(lambda: all(each.closed for each in tcp.accepted))
-    await leftovers.settled()
+    await held_resources.settled()
     assert 30 < len(caplog.records) < 150
     assert [record for record in caplog.records if record.exc_info] == []
 

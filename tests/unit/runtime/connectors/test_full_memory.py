@@ -14,7 +14,7 @@ from omnistage_api.contract import native_connectors
 from omnistage_runtime import memfd
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.errors import RequestError
-from tests.support.connectors import rig
+from tests.support.connectors import edges
 
 FILLER = Path("/dev/shm/filler")
 PRIVATE = [
@@ -30,17 +30,17 @@ PRIVATE = [
 
 async def main(token_file):
     membership = handshake.Membership("r1", token_file)
-    async with rig.Edge(membership, rig.named(native_connectors.SHARED_MEMORY)).listening() as edge:
+    async with edges.Edge(membership, edges.named(native_connectors.SHARED_MEMORY)).listening() as edge:
         connection = await edge.dial()
 
         async def carry(request, size):
             inbox = edge.inbox(request)
             try:
-                await rig.send(connection, request, [rig.filled(size)])
+                await edges.send(connection, request, [edges.filled(size)])
             except RequestError as error:
                 print(error.message)
                 return
-            (chunk,) = await rig.collect(inbox)
+            (chunk,) = await edges.collect(inbox)
             print(int(chunk.tensors["x"].sum()) == size)
 
         await carry("a", 8 << 20)

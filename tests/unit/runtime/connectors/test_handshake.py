@@ -23,7 +23,7 @@ from omnistage_runtime.connectors import (
 from omnistage_runtime.connectors import tcp as tcp_carrier
 from omnistage_runtime.connectors.connection import Connection
 from omnistage_runtime.connectors.socket_io import SocketIO
-from tests.support.connectors import leftovers, rig
+from tests.support.connectors import edges, held_resources
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -52,14 +52,14 @@ async def is_turned_away(edge, data):
 
 
 async def test_a_peer_that_goes_on_without_a_proof_never_reaches_the_parser(tcp):
-    announcement = frames.encode(messages.Announce(rig.attempt_id("a"), {}, [], {}, True))
+    announcement = frames.encode(messages.Announce(edges.attempt_id("a"), {}, [], {}, True))
     for opening in (b"", GREETING, GREETING + bytes(16), GREETING + bytes(48)):
         assert await is_turned_away(tcp, opening + WISH + announcement)
 
 
 async def test_a_member_s_recorded_words_prove_nothing(tcp):
     reader, writer = await asyncio.open_connection(*tcp.address)
-    await handshake.as_dialer(reader, recorder := Recorder(writer), tcp.membership, rig.RECEIVER)
+    await handshake.as_dialer(reader, recorder := Recorder(writer), tcp.membership, edges.RECEIVER)
     writer.close()
     assert b"secret" not in recorder.said
     assert await is_turned_away(tcp, recorder.said + WISH)
@@ -68,15 +68,15 @@ async def test_a_member_s_recorded_words_prove_nothing(tcp):
 async def test_the_door_for_shared_memory_asks_for_the_token_too(tcp, tmp_path, caplog):
     call = await negotiation.connect(tcp.address)
     with call.socket:
-        await handshake.as_dialer(call, call, tcp.membership, rig.RECEIVER)
+        await handshake.as_dialer(call, call, tcp.membership, edges.RECEIVER)
         call.send(negotiation.ConnectRequest(native_connectors.SHARED_MEMORY))
         door = (await call.receive(negotiation.ConnectReply)).unix_address
     (tmp_path / "other").write_text("another secret")
     outsider = dataclasses.replace(tcp.membership, token_file=tmp_path / "other")
     call = await negotiation.connect(door)
     with call.socket, pytest.raises(handshake.HandshakeError):
-        await handshake.as_dialer(call, call, outsider, rig.RECEIVER)
-    await rig.soon(lambda: "Refused a peer in this pod" in caplog.text)
+        await handshake.as_dialer(call, call, outsider, edges.RECEIVER)
+    await edges.soon(lambda: "Refused a peer in this pod" in caplog.text)
     assert tcp.accepted == []
 
 
@@ -84,7 +84,7 @@ async def test_a_damaged_wish_leaves_the_listener_serving(tcp, caplog):
     rng = random.Random(5)
     for _ in range(20):
         reader, writer = await asyncio.open_connection(*tcp.address)
-        await handshake.as_dialer(reader, writer, tcp.membership, rig.RECEIVER)
+        await handshake.as_dialer(reader, writer, tcp.membership, edges.RECEIVER)
         writer.write(damaged(WISH, rng))
         writer.close()
     assert await tcp.carry(await tcp.dial(), [Chunk("fine")]) == [Chunk("fine")]
@@ -112,7 +112,7 @@ def value(kind, rng):
         case inspect.LiteralType():
             return rng.choice(kind.values)
     plain = {
-        inspect.IntType: [0, 0, 1, 3, rig.LARGE, 2**63 - 1],
+        inspect.IntType: [0, 0, 1, 3, edges.LARGE, 2**63 - 1],
         inspect.FloatType: [0.5, float("inf")],
         inspect.BoolType: [True, False],
         inspect.StrType: ["", "a", "\u00e9" * 40],
@@ -165,7 +165,7 @@ def test_a_header_is_read_back_as_it_was_or_when_damaged_is_refused_with_a_reaso
 @pytest.mark.parametrize("carrier", CARRIERS.values(), ids=CARRIERS)
 async def test_any_run_of_frames_is_taken_or_ends_the_link_with_a_reason(carrier, caplog):
     rng, kinds, taken = random.Random(7), [*map(msgspec.inspect.type_info, KINDS)], set()
-    opening = frames.encode(control_messages.PayloadStart(0, rig.LARGE))
+    opening = frames.encode(control_messages.PayloadStart(0, edges.LARGE))
     for first in kinds * 6:
         run = [frames.encode(value(kind, rng)) for kind in (first, *rng.choices(kinds, k=3))]
         ours, theirs = socket.socketpair()
@@ -175,7 +175,7 @@ async def test_any_run_of_frames_is_taken_or_ends_the_link_with_a_reason(carrier
             theirs.sendall(opening + run[0] + damaged(b"".join(run[1:]), rng))
             theirs.shutdown(socket.SHUT_WR)
             taken |= {type(frame.message) async for frame in connection.receive()}
-    await leftovers.settled()
+    await held_resources.settled()
     assert taken >= set(typing.get_args(messages.Message)) - {messages.Credit}
     assert caplog.records
     assert [record for record in caplog.records if record.exc_info] == []

@@ -14,7 +14,7 @@ from omnistage_runtime.connectors import (
     heartbeat_thread,
     messages,
 )
-from tests.support.connectors import rig
+from tests.support.connectors import edges
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -30,9 +30,9 @@ def quickly(monkeypatch):
 async def test_a_link_is_quiet_before_it_is_lost_and_no_longer_once_its_peer_speaks(tcp, quickly):
     async with tcp.raw() as (_, writer):
         (ours,) = tcp.accepted
-        await rig.soon(lambda: ours.quiet)
+        await edges.soon(lambda: ours.quiet)
         writer.write(BEAT)
-        await rig.soon(lambda: not ours.quiet)
+        await edges.soon(lambda: not ours.quiet)
         assert not ours.closed
 
 
@@ -54,7 +54,7 @@ async def test_a_thread_beats_for_a_blocked_loop_but_not_for_ever(tcp, monkeypat
 
 async def test_a_thread_s_beats_never_land_inside_a_frame(tcp):
     dialled, done = await tcp.dial(), threading.Event()
-    chunks = [rig.filled(size, n) for n, size in enumerate([100, 200_000, 3 << 20] * 10)]
+    chunks = [edges.filled(size, n) for n, size in enumerate([100, 200_000, 3 << 20] * 10)]
 
     def pester():
         while not done.wait(0.0001):
@@ -74,5 +74,8 @@ async def test_a_thread_s_beats_never_land_inside_a_frame(tcp):
 
 async def test_a_call_that_only_the_kernel_takes_is_given_up(tcp, monkeypatch):
     monkeypatch.setattr(endpoints, "DIAL_SECONDS", 0.02)
-    with socket.create_server((rig.HOST, 0)) as frozen, pytest.raises(OSError, match="did not answer within"):
+    with (
+        socket.create_server((edges.HOST, 0)) as frozen,
+        pytest.raises(OSError, match="did not answer within"),
+    ):
         await tcp.dial(messages.Address(*frozen.getsockname()))

@@ -16,8 +16,8 @@ from omnistage_runtime import memfd
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import endpoints, libraries, negotiation, network_interfaces, staging
 from omnistage_runtime.errors import RequestError, StartError, UnavailableError
-from tests.support.connectors import rig
-from tests.support.connectors.rig import LARGE, filled
+from tests.support.connectors import edges
+from tests.support.connectors.edges import LARGE, filled
 
 pytestmark = pytest.mark.timeout(120)
 LIBRARIES = pytest.mark.parametrize("connector", list(libraries.TABLE), indirect=True)
@@ -47,14 +47,14 @@ async def test_an_edge_with_no_name_gets_the_best_for_its_placement(tcp, request
 
 
 async def test_shared_memory_by_name_never_falls_back(tcp, other_pod):
-    tcp.connector = rig.named(native_connectors.SHARED_MEMORY)
+    tcp.connector = edges.named(native_connectors.SHARED_MEMORY)
     with pytest.raises(ConnectionError, match=r"SharedMemoryConnector cannot reach stage 1 .* another pod"):
         await tcp.dial()
     assert tcp.accepted == []
 
 
 async def test_a_listener_refuses_a_library_that_none_of_its_edges_names(tcp):
-    tcp.connector = rig.named(native_connectors.NIXL)
+    tcp.connector = edges.named(native_connectors.NIXL)
     with pytest.raises(ConnectionError, match="stage 1 cannot use NixlConnector: no edge into it has"):
         await tcp.dial()
 
@@ -63,11 +63,11 @@ async def test_a_segment_that_cannot_be_made_fails_its_own_request_only(tcp, mon
     def refuse(*_):
         raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
 
-    tcp.connector = rig.named(native_connectors.SHARED_MEMORY)
+    tcp.connector = edges.named(native_connectors.SHARED_MEMORY)
     dialled = await tcp.dial()
     monkeypatch.setattr(memfd, "create", refuse)
     with pytest.raises(RequestError, match="Too many open files"):
-        await rig.send(dialled, "large", [filled(LARGE)])
+        await edges.send(dialled, "large", [filled(LARGE)])
     assert await tcp.carry(dialled, [Chunk("fine")]) == [Chunk("fine")]
 
 
@@ -82,7 +82,7 @@ def test_a_missing_library_stops_the_stage_with_what_to_install(monkeypatch, nam
     monkeypatch.setitem(sys.modules, package, None)
     monkeypatch.delitem(sys.modules, libraries.TABLE[name].module, raising=False)
     with pytest.raises(StartError, match=f"{name} cannot load its library .* Install {remedy}"):
-        endpoints.check([wiring.EdgeConnector(), rig.named(name)])
+        endpoints.check([wiring.EdgeConnector(), edges.named(name)])
 
 
 @pytest.mark.slow
@@ -124,7 +124,7 @@ async def test_a_read_that_fails_ends_the_link_and_delivers_nothing(edge, monkey
     monkeypatch.setattr(staging.StagingTransport, "_hand_on", lambda _: None)
     inbox = edge.inbox("a")
     with pytest.raises(UnavailableError, match="lost its link"):
-        await rig.send(await edge.dial(), "a", [filled(LARGE)])
+        await edges.send(await edge.dial(), "a", [filled(LARGE)])
     assert "could not read from its peer" in caplog.text
     assert not inbox.begun.is_set()
 

@@ -3,7 +3,9 @@
 import openai
 import pytest
 
-from tests.support.runtime.support import metric, says, until
+from tests.support.runtime.metrics_page import metric
+from tests.support.runtime.payloads import user_messages
+from tests.support.runtime.waits import until
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -35,11 +37,11 @@ async def test_the_one_model_is_listed(pipeline):
 async def test_metrics_count_what_happened(pipeline):
     before = (await pipeline.http.get("/metrics")).text
     create = pipeline.client.chat.completions.create
-    await create(model="doubles", messages=says("one two three"), modalities=["text", "audio"])
+    await create(model="doubles", messages=user_messages("one two three"), modalities=["text", "audio"])
     with pytest.raises(openai.InternalServerError):
-        await create(model="doubles", messages=says("fail@thinker"))
+        await create(model="doubles", messages=user_messages("fail@thinker"))
     await pipeline.add("voice")
-    async with await create(model="doubles", messages=says("one pause@thinker"), stream=True):
+    async with await create(model="doubles", messages=user_messages("one pause@thinker"), stream=True):
         after = (await pipeline.http.get("/metrics")).text
 
     def rise(name, **labels):

@@ -3,8 +3,8 @@
 import aiohttp
 
 
-async def test_probes_and_lookups_take_head(front, subtests):
-    gateway = await front()
+async def test_probes_and_lookups_take_head(start_gateway, subtests):
+    gateway = await start_gateway()
     paths = ["/health", "/ready", "/metrics", "/v1/models", "/v1/models/doubles"]
     urls = [gateway.url + path for path in paths] + [gateway.monitor + path for path in ("/load", "/metrics")]
     async with aiohttp.ClientSession() as session:
@@ -14,8 +14,8 @@ async def test_probes_and_lookups_take_head(front, subtests):
                     assert (head.status, head.content_type) == (200, get.content_type)
 
 
-async def test_head_tells_of_an_unready_gateway_and_has_no_body(front):
-    gateway = await front(awake=False)
+async def test_head_tells_of_an_unready_gateway_and_has_no_body(start_gateway):
+    gateway = await start_gateway(awake=False)
     async with gateway.connection() as (reader, writer):
         writer.write(b"HEAD /health HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n")
         response = await reader.read()

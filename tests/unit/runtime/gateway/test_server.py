@@ -16,8 +16,7 @@ from starlette.routing import Route, WebSocketRoute
 
 from omnistage_runtime.gateway.http import client_connection, http_server, listeners
 from omnistage_runtime.gateway.observability import request_context
-from tests.support.runtime.heads import soon
-from tests.support.runtime.support import until
+from tests.support.runtime.waits import until, with_timeout
 
 HOST = "127.0.0.1"
 MIB = 1 << 20
@@ -95,7 +94,7 @@ async def read(client, end=None):
     """Return what arrives, up to `end` or else to the end of the stream."""
     data = bytearray()
     while not (end and data.endswith(end)):
-        piece = await soon(asyncio.get_running_loop().sock_recv(client, MIB))
+        piece = await with_timeout(asyncio.get_running_loop().sock_recv(client, MIB))
         if not piece:
             break
         data += piece
@@ -103,7 +102,7 @@ async def read(client, end=None):
 
 
 async def write(client, data):
-    await soon(asyncio.get_running_loop().sock_sendall(client, data))
+    await with_timeout(asyncio.get_running_loop().sock_sendall(client, data))
 
 
 @on_both_loops
@@ -171,7 +170,7 @@ async def test_discarding_ends_in_time_though_the_client_goes_on(monkeypatch):
 
     async with Served() as served:
         with pytest.raises(ConnectionError):
-            await soon(upload(served.connect(rejected(f"Content-Length: {MIB}"))))
+            await with_timeout(upload(served.connect(rejected(f"Content-Length: {MIB}"))))
 
 
 @on_both_loops
@@ -245,7 +244,7 @@ async def test_a_client_that_reads_nothing_is_dropped_and_a_slow_one_is_not(monk
         await until(lambda: served.in_flight == 2)
         for _ in range(30):
             await asyncio.sleep(0.05)
-            await soon(asyncio.get_running_loop().sock_recv(slow, 256 << 10))
+            await with_timeout(asyncio.get_running_loop().sock_recv(slow, 256 << 10))
         assert (await read(slow)).endswith(LARGE_BODY[-256:])
         await served.has_connections(0)
         await until(lambda: served.in_flight == 0)
@@ -258,7 +257,7 @@ async def test_a_websocket_may_outlast_the_time_for_a_request_s_headers(monkeypa
         websocket = await session.ws_connect("http://{}:{}/echo".format(*served.address))
         assert await read(served.connect(b"")) == b""
         await websocket.send_bytes(bytes(MIB))
-        assert await soon(websocket.receive_bytes()) == bytes(MIB)
+        assert await with_timeout(websocket.receive_bytes()) == bytes(MIB)
         await websocket.close()
         await served.has_connections(0)
 
@@ -272,7 +271,7 @@ async def test_closing_finishes_a_response_and_waits_for_no_idle_or_lingering_co
         await until(lambda: served.in_flight)
         closing = asyncio.create_task(served.server.close(3600))
         assert (await read(downloading)).endswith(LARGE_BODY)
-        await soon(closing)
+        await with_timeout(closing)
 
 
 @on_both_loops

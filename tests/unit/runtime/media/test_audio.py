@@ -13,7 +13,7 @@ from omnistage_runtime.chunks import INPUT_SAMPLE_RATE
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.native import audio
 from omnistage_runtime.media import audio as media_audio
-from tests.support.runtime.support import silence, wav
+from tests.support.runtime.payloads import silence, wav
 
 SECONDS = 2
 HERTZ = 440

@@ -12,7 +12,7 @@ import pytest
 from omnistage_runtime.chunks import Chunk
 from tests.doubles import engines
 from tests.support.media.samples import Pipe, tone
-from tests.support.runtime import support
+from tests.support.runtime import fake_pipelines
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -56,7 +56,7 @@ class Tuner(engines.Double):
 
 @pytest.fixture
 async def ear(serve):
-    manifest = support.manifest(("ear",))
+    manifest = fake_pipelines.manifest(("ear",))
     manifest["spec"]["topology"]["stages"][0]["engine"] = f"{__name__}.Tuner"
     return await serve(manifest)
 

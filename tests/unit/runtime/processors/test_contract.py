@@ -12,8 +12,9 @@ from omnistage_runtime import processors
 from omnistage_runtime.errors import RequestError, StartError
 from omnistage_runtime.processors import codes, registry
 from tests.doubles.processors import Repeater
-from tests.support.runtime import support
-from tests.support.runtime.support import says, until
+from tests.support.runtime import fake_pipelines
+from tests.support.runtime.payloads import user_messages
+from tests.support.runtime.waits import until
 
 PROMPT = "custom_process_input_func"
 CHUNKS = "async_chunk_process_next_stage_input_func"
@@ -38,7 +39,7 @@ def manifest(*stages, async_chunk=True):
     ]
     topology[-1] |= {"final_output": True, "final_output_type": "text"}
     sizing = [{"stage_id": index} | arguments for index, (*_, arguments) in enumerate(stages)]
-    whole = support.manifest()
+    whole = fake_pipelines.manifest()
     whole["spec"] |= {
         "topology": {"stages": topology},
         "deploy": {"async_chunk": async_chunk, "stages": sizing},
@@ -61,7 +62,7 @@ def diamond(sender=BOTH, **options):
 
 
 async def answer(pipeline, text):
-    reply = await pipeline.client.chat.completions.create(model="doubles", messages=says(text))
+    reply = await pipeline.client.chat.completions.create(model="doubles", messages=user_messages(text))
     return reply.choices[0].message.content
 
 
@@ -87,7 +88,7 @@ async def test_a_lone_producer_runs_in_either_mode(serve, field, async_chunk):
 async def test_chunks_go_on_before_the_sender_has_finished(serve):
     pipeline = await serve(chain(BOTH))
     stream = await pipeline.client.chat.completions.create(
-        model="doubles", messages=says("one pause@thinker"), stream=True
+        model="doubles", messages=user_messages("one pause@thinker"), stream=True
     )
     assert [chunk.text for chunk in pipeline.engine("next").got] == ["ONE! "]
     await stream.close()

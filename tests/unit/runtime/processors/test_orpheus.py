@@ -11,7 +11,7 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.processors import orpheus
 from tests.support.orpheus import tiny_orpheus as tiny
-from tests.support.runtime.support import stream
+from tests.support.runtime.payloads import stream
 
 pytestmark = pytest.mark.models
 

@@ -8,7 +8,7 @@ import pytest
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.processors import sentences, transcripts
-from tests.support.runtime.support import stream
+from tests.support.runtime.payloads import stream
 
 
 async def split(pieces):

@@ -7,7 +7,7 @@ import pytest
 
 from omnistage_runtime.processors import spoken
 from omnistage_runtime.processors.normalization import scanner
-from tests.support.runtime.support import stream
+from tests.support.runtime.payloads import stream
 
 # fmt: off
 WRITTEN = {

@@ -19,9 +19,9 @@ from omnistage_runtime.connectors import handshake
 from omnistage_runtime.errors import BusyError, RequestError
 from tests.support.code2wav import support
 from tests.support.code2wav.support import Blur, BlurEngine, SlowBlurEngine, context, listen, utterance
-from tests.support.runtime import inprocess
-from tests.support.runtime import support as runtime
-from tests.support.runtime.support import stream, until
+from tests.support.runtime import fake_pipelines, in_process, waits
+from tests.support.runtime.payloads import stream
+from tests.support.runtime.waits import until
 
 CODES = np.arange(80).reshape(40, 2)
 SOUND = support.whole(Blur(), [CODES])
@@ -161,7 +161,7 @@ async def test_an_abort_in_the_middle_of_a_pass_leaves_nothing(engine):
 
     def gated(batch):
         entered.set()
-        go.wait(runtime.PATIENCE)
+        go.wait(waits.TIMEOUT_SECONDS)
         return Blur().decode(batch)
 
     async def unending(codes):
@@ -172,7 +172,7 @@ async def test_an_abort_in_the_middle_of_a_pass_leaves_nothing(engine):
     held, aborted = weakref.ref(codes), asyncio.create_task(listen(engine, unending(codes)))
     other = asyncio.create_task(listen(engine, [utterance(CODES)]))
     await until(entered.is_set)
-    await inprocess.cancel(aborted)
+    await waits.cancel(aborted)
     go.set()
     np.testing.assert_array_equal(np.concatenate(await other), SOUND)
     assert asyncio.all_tasks() == tasks
@@ -227,12 +227,12 @@ async def test_admission_follows_the_measured_cost_and_always_takes_one():
 
 
 async def test_the_gateway_answers_429_until_there_is_room(tmp_path):
-    manifest = runtime.manifest(("relay", "voice"), voice={"max_start_delay_seconds": 0})
+    manifest = fake_pipelines.manifest(("relay", "voice"), voice={"max_start_delay_seconds": 0})
     talker, voice = manifest["spec"]["topology"]["stages"]
     talker["engine"] = "tests.support.code2wav.support.Talker"
     voice |= {"engine": "tests.support.code2wav.support.SlowBlurEngine", "input_type": "codes"}
     (tmp_path / "token").write_text("secret")
-    pipeline = inprocess.Pipeline(manifest, handshake.Membership("r1", tmp_path / "token"))
+    pipeline = in_process.Pipeline(manifest, handshake.Membership("r1", tmp_path / "token"))
     speech, asking = (
         pipeline.client.audio.speech,
         {"model": "doubles", "voice": "alloy", "response_format": "pcm"},

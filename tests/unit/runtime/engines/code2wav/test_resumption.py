@@ -10,7 +10,7 @@ import pytest
 from omnistage_runtime import resuming
 from omnistage_runtime.chunks import Mark
 from tests.support.code2wav import support, tiny_snac
-from tests.support.runtime.support import stream
+from tests.support.runtime.payloads import stream
 
 
 def by_utterance(utterances):

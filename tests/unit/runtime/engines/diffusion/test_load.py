@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.support.diffusion import checkpoints, support
-from tests.support.runtime.support import until
+from tests.support.runtime.waits import until
 from tests.unit.runtime.engines.diffusion.test_step_batching import Gate
 
 pytestmark = pytest.mark.models

@@ -12,7 +12,7 @@ from omnistage_runtime.errors import RequestError
 from omnistage_runtime.media import decode, files
 from tests.support.diffusion import checkpoints, support
 from tests.support.diffusion.support import distance, images, plain
-from tests.support.runtime.support import PATIENCE, until
+from tests.support.runtime.waits import TIMEOUT_SECONDS, until
 
 pytestmark = pytest.mark.models
 
@@ -30,7 +30,7 @@ class Gate:
 
     def _enter(self, _, arguments):
         self.sizes.append(len(arguments[0]))
-        assert self._passes.acquire(timeout=PATIENCE)
+        assert self._passes.acquire(timeout=TIMEOUT_SECONDS)
         if self.fault:
             self.fault(arguments[0])
 
@@ -169,7 +169,7 @@ async def test_an_aborted_request_keeps_its_place_until_its_files_are_decoded(se
 
     def slowly(file):
         decoding.append(file)
-        assert release.wait(PATIENCE)
+        assert release.wait(TIMEOUT_SECONDS)
         return real(file)
 
     monkeypatch.setattr(decode, "image", slowly)

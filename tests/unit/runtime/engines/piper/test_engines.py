@@ -12,7 +12,7 @@ from omnistage_runtime.engines import Context, registry
 from omnistage_runtime.errors import ModelUnavailableError, RequestError, StartError
 from tests.support.api import manifests
 from tests.support.code2wav import support
-from tests.support.runtime.support import stream
+from tests.support.runtime.payloads import stream
 
 pytestmark = pytest.mark.models
 

@@ -13,9 +13,11 @@ from omnistage_api.contract.load import StageLoad
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.http import slow_uploads
 from omnistage_runtime.gateway.proxy import capacity, load_polling
-from tests.support.runtime import fronts
-from tests.support.runtime.heads import delta, soon
-from tests.support.runtime.support import audio_part, metric, says, silence, until
+from tests.support.runtime import either_gateway
+from tests.support.runtime.fake_heads import delta
+from tests.support.runtime.metrics_page import metric
+from tests.support.runtime.payloads import audio_part, silence, user_messages
+from tests.support.runtime.waits import until, with_timeout
 
 pytestmark = [pytest.mark.processes, pytest.mark.timeout(60)]
 
@@ -30,17 +32,17 @@ async def held(gateway):
     return metric(await (await gateway.http.get("/metrics")).text(), "omnistage_gateway_held_bytes")
 
 
-async def test_beyond_its_places_a_gateway_says_429_and_what_it_admitted_goes_on(front):
-    gateway = await front(max_requests=2)
+async def test_beyond_its_places_a_gateway_says_429_and_what_it_admitted_goes_on(start_gateway):
+    gateway = await start_gateway(max_requests=2)
     streams = [await gateway.stream() for _ in range(2)]
-    flood = [gateway.client.chat.completions.create(**fronts.chat()) for _ in range(18)]
-    refusals = await soon(asyncio.gather(*flood, return_exceptions=True))
+    flood = [gateway.client.chat.completions.create(**either_gateway.chat()) for _ in range(18)]
+    refusals = await with_timeout(asyncio.gather(*flood, return_exceptions=True))
     assert {(type(each), each.code, each.response.headers["Retry-After"]) for each in refusals} == {
         (openai.RateLimitError, "overloaded", "1")
     }
     async with gateway.connection() as (reader, writer):
-        writer.write(fronts.head(1 << 20))
-        assert b" 429 " in await soon(reader.readline())
+        writer.write(either_gateway.request_head(1 << 20))
+        assert b" 429 " in await with_timeout(reader.readline())
     assert {(await gateway.http.get(path)).status for path in ("/health", "/metrics", "/v1/models")} == {200}
     for chunks, finish in streams:
         finish()
@@ -49,12 +51,12 @@ async def test_beyond_its_places_a_gateway_says_429_and_what_it_admitted_goes_on
     assert (await gateway.ask()).status == 200
 
 
-@pytest.mark.parametrize("front", ["native"], indirect=True)
-async def test_sound_counts_as_it_is_once_decoded(front):
-    gateway = await front(stages=("ear", "thinker"))
+@pytest.mark.parametrize("start_gateway", ["native"], indirect=True)
+async def test_sound_counts_as_it_is_once_decoded(start_gateway):
+    gateway = await start_gateway(stages=("ear", "thinker"))
     await gateway.add("ear")
-    request = fronts.chat(stream=True)
-    request["messages"] = says(
+    request = either_gateway.chat(stream=True)
+    request["messages"] = user_messages(
         [audio_part(silence(4, rate=1000)), {"type": "text", "text": " a pause@thinker"}]
     )
     before = await held(gateway)
@@ -63,12 +65,12 @@ async def test_sound_counts_as_it_is_once_decoded(front):
 
 
 @pytest.mark.parametrize("length", [100, 10 << 20], ids=["small", "large"])
-async def test_an_upload_that_stalls_loses_its_place(front, monkeypatch, length):
+async def test_an_upload_that_stalls_loses_its_place(start_gateway, monkeypatch, length):
     monkeypatch.setattr(slow_uploads, "PAUSE_SECONDS", 0.05)
-    gateway = await front(max_requests=1)
+    gateway = await start_gateway(max_requests=1)
     async with gateway.connection() as (reader, writer):
-        writer.write(fronts.head(length) + b"{")
-        assert b" 408 " in await soon(reader.readline())
+        writer.write(either_gateway.request_head(length) + b"{")
+        assert b" 408 " in await with_timeout(reader.readline())
         await gateway.has_open(0)
 
 
@@ -129,20 +131,20 @@ class Launcher:
 
 
 @pytest.fixture
-async def watched(site, monkeypatch):
+async def watched(proxy_servers, monkeypatch):
     """Two cells that take two requests each, their launchers, and a gateway that has heard of both."""
     monkeypatch.setattr(load_polling, "POLL_SECONDS", 0.01)
-    cells, launchers = [await site.cell(name) for name in "ab"], [Launcher(2), Launcher(2)]
+    cells, launchers = [await proxy_servers.cell(name) for name in "ab"], [Launcher(2), Launcher(2)]
     async with launchers[0].server, launchers[1].server:
         for cell, launcher in zip(cells, launchers, strict=True):
             cell.head = cell.head._replace(load_port=launcher.server.port)
-        gateway = site.gateway(*cells)
+        gateway = proxy_servers.gateway(*cells)
         await until(lambda: all(cell.has_responded for cell in gateway.fleet.ready()))
         yield gateway, cells, launchers
 
 
 def chatting(gateway):
-    return asyncio.create_task(gateway.client.chat.completions.create(**fronts.chat(stream=True)))
+    return asyncio.create_task(gateway.client.chat.completions.create(**either_gateway.chat(stream=True)))
 
 
 async def test_ten_times_what_the_cells_can_serve_gets_429_and_the_rest_is_served(watched):
@@ -153,23 +155,23 @@ async def test_ten_times_what_the_cells_can_serve_gets_429_and_the_rest_is_serve
     assert (await gateway.json("POST", "/tokenize"))[0] == 200
     admitted = [each for each in asking if not each.done()]
     for cell in cells * 2:
-        (await soon(cell.streams.get())).send(delta("word"), None)
+        (await with_timeout(cell.streams.get())).send(delta("word"), None)
     assert [await words(await each) for each in admitted] == ["word"] * 4
 
 
 async def test_a_frozen_head_loses_its_requests_and_gets_no_more_until_it_answers(watched, monkeypatch):
     gateway, (a, b), (launcher, _) = watched
     begun = chatting(gateway)
-    (await soon(a.streams.get())).send(delta("one"))
+    (await with_timeout(a.streams.get())).send(delta("one"))
     await gateway.json("POST", "/tokenize")
-    waiting = chatting(gateway.knows(a, b.head._replace(ready=False)))
-    await soon(a.streams.get())
-    gateway.knows(a, b)
+    waiting = chatting(gateway.set_heads(a, b.head._replace(ready=False)))
+    await with_timeout(a.streams.get())
+    gateway.set_heads(a, b)
     monkeypatch.setattr(load_polling, "TIMEOUT_SECONDS", 0.1)
     launcher.thawed.clear()
     with pytest.raises(openai.APIError, match="The cell a went away"):
-        await soon(words(await begun))
-    (await soon(b.streams.get())).send(delta("moved"), None)
+        await with_timeout(words(await begun))
+    (await with_timeout(b.streams.get())).send(delta("moved"), None)
     assert await words(await waiting) == "moved"
     assert "a" not in [cell.name for cell in gateway.fleet.ready()]
     launcher.thawed.set()

@@ -9,14 +9,14 @@ import pytest
 
 from omnistage_runtime.errors import RequestError, StartError
 from omnistage_runtime.gateway.common import api_keys
-from tests.support.runtime import fronts
-from tests.support.runtime.heads import soon
+from tests.support.runtime import either_gateway
+from tests.support.runtime.waits import with_timeout
 
 pytestmark = pytest.mark.timeout(60)
 
 KEY = "sk-first-secret"
 BEARER = {"Authorization": f"Bearer {KEY}"}
-cells_only = pytest.mark.parametrize("front", ["cells"], indirect=True)
+cells_only = pytest.mark.parametrize("start_gateway", ["cells"], indirect=True)
 
 
 class Secret:
@@ -84,11 +84,11 @@ def test_a_gateway_does_not_start_without_a_key(secret, content, cause):
         secret.write(content).keys()
 
 
-async def test_a_request_needs_a_key_and_the_client_knows_the_refusal(front, secret, caplog):
+async def test_a_request_needs_a_key_and_the_client_knows_the_refusal(start_gateway, secret, caplog):
     caplog.set_level(logging.DEBUG, "omnistage_runtime")
-    gateway = await front(keys=secret.keys())
+    gateway = await start_gateway(keys=secret.keys())
     with pytest.raises(openai.AuthenticationError) as raised:
-        await gateway.client.with_options(api_key="sk-wrong").chat.completions.create(**fronts.chat())
+        await gateway.client.with_options(api_key="sk-wrong").chat.completions.create(**either_gateway.chat())
     assert (raised.value.code, raised.value.response.headers["WWW-Authenticate"]) == (
         "invalid_api_key",
         "Bearer",
@@ -98,29 +98,29 @@ async def test_a_request_needs_a_key_and_the_client_knows_the_refusal(front, sec
     assert "sk-" not in caplog.text + raised.value.response.text
 
 
-async def test_only_probes_are_open_and_a_refusal_comes_before_the_body(front, secret):
-    gateway = await front(keys=secret.keys())
+async def test_only_probes_are_open_and_a_refusal_comes_before_the_body(start_gateway, secret):
+    gateway = await start_gateway(keys=secret.keys())
     for path in ("/health", "/ready"):
         assert (await gateway.http.get(path)).status == 200
     closed = ("/v1/models", "/openapi.json", "/metrics/cells", "/v1/videos", "/nothing", "/health/", "/load")
     assert {(await gateway.http.get(path)).status for path in (*closed, "/metrics")} == {401}
     async with gateway.connection() as (reader, writer):
-        writer.write(fronts.head(1 << 20, fronts.CHAT))
-        assert b" 401 " in await soon(reader.readline())
+        writer.write(either_gateway.request_head(1 << 20, either_gateway.CHAT))
+        assert b" 401 " in await with_timeout(reader.readline())
 
 
-async def test_metrics_need_a_key_on_the_public_port_and_the_other_port_has_no_api(front, secret):
-    gateway = await front(keys=secret.keys())
+async def test_metrics_need_a_key_on_the_public_port_and_the_other_port_has_no_api(start_gateway, secret):
+    gateway = await start_gateway(keys=secret.keys())
     assert "omnistage_" not in await (await gateway.http.get("/metrics")).text()
     assert "omnistage_responses" in await (await gateway.http.get("/metrics", headers=BEARER)).text()
     async with aiohttp.ClientSession(gateway.monitor) as monitor:
         assert [(await monitor.get(path)).status for path in ("/load", "/metrics")] == [200, 200]
         assert {(await monitor.get(path)).status for path in ("/", "/v1/models", "/openapi.json")} == {404}
-        assert (await monitor.post(fronts.CHAT, json=fronts.chat())).status == 404
+        assert (await monitor.post(either_gateway.CHAT, json=either_gateway.chat())).status == 404
 
 
-async def test_no_spelling_of_an_open_path_leads_to_a_closed_route(front, secret):
-    gateway = await front(keys=secret.keys(), playground=True)
+async def test_no_spelling_of_an_open_path_leads_to_a_closed_route(start_gateway, secret):
+    gateway = await start_gateway(keys=secret.keys(), playground=True)
     targets = [
         *(
             f"{start}{up}v1/videos"
@@ -134,12 +134,14 @@ async def test_no_spelling_of_an_open_path_leads_to_a_closed_route(front, secret
     for method, target in itertools.product(("GET", "HEAD", "OPTIONS", "POST"), targets + missing):
         async with gateway.connection() as (reader, writer):
             writer.write(f"{method} {target} HTTP/1.1\r\nHost: x\r\n\r\n".encode())
-            status = int((await soon(reader.readline())).split()[1])
+            status = int((await with_timeout(reader.readline())).split()[1])
         assert status in ((404, 405) if target in missing else (401,)), (method, target)
 
 
-async def test_keys_rotate_under_an_open_stream_and_an_empty_file_admits_no_one(front, secret, caplog):
-    gateway = await front(keys=secret.keys())
+async def test_keys_rotate_under_an_open_stream_and_an_empty_file_admits_no_one(
+    start_gateway, secret, caplog
+):
+    gateway = await start_gateway(keys=secret.keys())
     gateway.client = gateway.client.with_options(api_key=KEY)
     chunks, finish = await gateway.stream()
 
@@ -158,28 +160,28 @@ async def test_keys_rotate_under_an_open_stream_and_an_empty_file_admits_no_one(
 
 
 @cells_only
-async def test_a_cell_never_sees_the_key(front, secret):
-    gateway = await front(keys=secret.keys())
+async def test_a_cell_never_sees_the_key(start_gateway, secret):
+    gateway = await start_gateway(keys=secret.keys())
     _, echo = await gateway.gateway.json("POST", "/tokenize", headers=BEARER | {"X-Api-Key": KEY})
     assert KEY not in str(echo["headers"])
 
 
 @cells_only
-async def test_a_websocket_needs_a_key_which_a_browser_sends_as_a_subprotocol(front, secret, caplog):
-    gateway = await front(keys=secret.keys())
+async def test_a_websocket_needs_a_key_which_a_browser_sends_as_a_subprotocol(start_gateway, secret, caplog):
+    gateway = await start_gateway(keys=secret.keys())
     for offer in ({}, {"protocols": ["realtime", f"{api_keys.PROTOCOL_PREFIX}sk-wrong"]}):
         with pytest.raises(aiohttp.WSServerHandshakeError, match="401"):
             await gateway.http.ws_connect("/v1/realtime", **offer)
     for offer in ({"headers": BEARER}, {"protocols": ["realtime", api_keys.PROTOCOL_PREFIX + KEY]}):
         client = await gateway.http.ws_connect("/v1/realtime", **offer)
-        head = await soon(gateway.cell.sockets.get())
+        head = await with_timeout(gateway.cell.sockets.get())
         assert KEY not in str(head.headers.items())
     assert client.protocol == "realtime"
     assert "sk-" not in caplog.text
 
 
-async def test_a_key_in_a_header_that_is_not_http_stays_out_of_the_log(front, secret, caplog):
-    async with (await front(keys=secret.keys())).connection() as (reader, writer):
-        writer.write(fronts.head(0, fronts.CHAT, f"Authorization: Bearer {KEY}\r"))
-        assert b" 400 " in await soon(reader.readline())
+async def test_a_key_in_a_header_that_is_not_http_stays_out_of_the_log(start_gateway, secret, caplog):
+    async with (await start_gateway(keys=secret.keys())).connection() as (reader, writer):
+        writer.write(either_gateway.request_head(0, either_gateway.CHAT, f"Authorization: Bearer {KEY}\r"))
+        assert b" 400 " in await with_timeout(reader.readline())
     assert KEY not in caplog.text

@@ -8,8 +8,8 @@ from starlette.middleware.cors import CORSMiddleware
 from omnistage_api import wiring
 from omnistage_runtime.gateway.common.api_keys import ApiKeys
 from omnistage_runtime.gateway.common.options import GatewayOptions
-from tests.support.runtime import commands, fronts
-from tests.support.runtime.heads import soon
+from tests.support.runtime import commands, either_gateway
+from tests.support.runtime.waits import with_timeout
 
 APP = "https://app.example"
 FOREIGN = "https://other.example"
@@ -22,7 +22,7 @@ def preflight(gateway, origin):
         "Access-Control-Request-Method": "POST",
         "Access-Control-Request-Headers": "authorization,content-type,x-stainless-os",
     }
-    return gateway.http.options(fronts.CHAT, headers=headers)
+    return gateway.http.options(either_gateway.CHAT, headers=headers)
 
 
 def cors_headers(response):
@@ -35,28 +35,28 @@ async def assert_origin_rejected(response):
     assert "spec.gateway.corsOrigins" in error["message"]
 
 
-async def test_no_other_origin_is_allowed_by_default(front):
-    gateway = await front()
+async def test_no_other_origin_is_allowed_by_default(start_gateway):
+    gateway = await start_gateway()
     await assert_origin_rejected(await preflight(gateway, APP))
     assert cors_headers(await gateway.http.get("/v1/models", headers={"Origin": APP})) == []
 
 
-async def test_a_preflight_needs_no_key_and_a_401_can_be_read(front, tmp_path):
+async def test_a_preflight_needs_no_key_and_a_401_can_be_read(start_gateway, tmp_path):
     (tmp_path / "keys").write_text("key")
-    gateway = await front(awake=False, cors_origins=(APP,), keys=ApiKeys(tmp_path / "keys"))
+    gateway = await start_gateway(awake=False, cors_origins=(APP,), keys=ApiKeys(tmp_path / "keys"))
     response = await preflight(gateway, APP)
     assert (response.ok, response.headers[ALLOW_ORIGIN]) == (True, APP)
     assert "authorization" in response.headers["Access-Control-Allow-Headers"]
     await assert_origin_rejected(await preflight(gateway, FOREIGN))
-    response = await gateway.http.post(fronts.CHAT, json={}, headers={"Origin": APP})
+    response = await gateway.http.post(either_gateway.CHAT, json={}, headers={"Origin": APP})
     assert (response.status, response.headers[ALLOW_ORIGIN]) == (401, APP)
 
 
-async def test_a_stream_and_a_429_can_be_read_with_their_headers(front):
-    gateway = await front(cors_origins=(APP,), max_requests=1)
+async def test_a_stream_and_a_429_can_be_read_with_their_headers(start_gateway):
+    gateway = await start_gateway(cors_origins=(APP,), max_requests=1)
     chunks, finish = await gateway.stream()
     assert (await preflight(gateway, APP)).ok
-    rejected = await gateway.http.post(fronts.CHAT, json={}, headers={"Origin": APP})
+    rejected = await gateway.http.post(either_gateway.CHAT, json={}, headers={"Origin": APP})
     finish()
     await chunks.close()
     await gateway.has_open(0)
@@ -67,12 +67,12 @@ async def test_a_stream_and_a_429_can_be_read_with_their_headers(front):
         assert "Origin" in response.headers["Vary"]
 
 
-@pytest.mark.parametrize("front", ["native"], indirect=True)
-async def test_a_413_can_be_read(front):
-    gateway = await front(cors_origins=(APP,))
+@pytest.mark.parametrize("start_gateway", ["native"], indirect=True)
+async def test_a_413_can_be_read(start_gateway):
+    gateway = await start_gateway(cors_origins=(APP,))
     async with gateway.connection() as (reader, writer):
-        writer.write(fronts.head(1 << 40, fronts.CHAT, f"Origin: {APP}"))
-        response = (await soon(reader.read())).decode().lower()
+        writer.write(either_gateway.request_head(1 << 40, either_gateway.CHAT, f"Origin: {APP}"))
+        response = (await with_timeout(reader.read())).decode().lower()
     assert " 413 " in response
     assert f"{ALLOW_ORIGIN}: {APP}".lower() in response
 
@@ -87,15 +87,17 @@ async def test_a_413_can_be_read(front):
         ("*", [FOREIGN, "null"], []),
     ],
 )
-async def test_an_entry_allows_just_its_origins(site, entry, allowed, others):
-    gateway = site.gateway(options=GatewayOptions(cors_origins=("http://localhost:3000", entry)))
+async def test_an_entry_allows_just_its_origins(proxy_servers, entry, allowed, others):
+    gateway = proxy_servers.gateway(options=GatewayOptions(cors_origins=("http://localhost:3000", entry)))
     assert [origin for origin in allowed + others if (await preflight(gateway, origin)).ok] == allowed
 
 
 @pytest.mark.parametrize("origins", [(), (APP,)])
-async def test_a_cell_s_own_cors_headers_do_not_pass(site, origins):
-    cell = await site.cell("a", lambda app: CORSMiddleware(app, allow_origins=["*"], allow_credentials=True))
-    gateway = site.gateway(cell, options=GatewayOptions(cors_origins=origins))
+async def test_a_cell_s_own_cors_headers_do_not_pass(proxy_servers, origins):
+    cell = await proxy_servers.cell(
+        "a", lambda app: CORSMiddleware(app, allow_origins=["*"], allow_credentials=True)
+    )
+    gateway = proxy_servers.gateway(cell, options=GatewayOptions(cors_origins=origins))
     for origin in (APP, FOREIGN):
         response = await gateway.http.post("/tokenize", json={}, headers={"Origin": origin})
         assert response.status == 200
@@ -118,8 +120,10 @@ CALLERS = {
 
 
 @pytest.mark.parametrize(("headers", "served"), CALLERS.values(), ids=CALLERS)
-async def test_a_foreign_page_opens_no_websocket_and_posts_no_form(site, headers, served):
-    gateway = site.gateway(cell := await site.cell("a"), options=GatewayOptions(cors_origins=(APP,)))
+async def test_a_foreign_page_opens_no_websocket_and_posts_no_form(proxy_servers, headers, served):
+    gateway = proxy_servers.gateway(
+        cell := await proxy_servers.cell("a"), options=GatewayOptions(cors_origins=(APP,))
+    )
     response = await gateway.http.post("/tokenize", data={"prompt": "a"}, headers=headers)
     if served:
         assert response.status == 200
@@ -132,15 +136,15 @@ async def test_a_foreign_page_opens_no_websocket_and_posts_no_form(site, headers
 
 
 @pytest.mark.parametrize("kind", ["multipart/form-data; boundary=b", "Text/Plain;charset=UTF-8", None])
-async def test_every_kind_of_post_that_needs_no_preflight_is_rejected(front, kind):
-    gateway = await front()
+async def test_every_kind_of_post_that_needs_no_preflight_is_rejected(start_gateway, kind):
+    gateway = await start_gateway()
     headers = {"Origin": FOREIGN} | ({"Content-Type": kind} if kind else {})
     options = {"data": b"{}", "headers": headers, "skip_auto_headers": ["Content-Type"]}
-    await assert_origin_rejected(await gateway.http.post(fronts.CHAT, **options))
+    await assert_origin_rejected(await gateway.http.post(either_gateway.CHAT, **options))
 
 
-async def test_a_request_whose_preflight_a_reverse_proxy_has_answered_is_served(site):
-    gateway = site.gateway(await site.cell("a"))
+async def test_a_request_whose_preflight_a_reverse_proxy_has_answered_is_served(proxy_servers):
+    gateway = proxy_servers.gateway(await proxy_servers.cell("a"))
     headers = {"Origin": FOREIGN, "Sec-Fetch-Site": "cross-site"}
     assert (await gateway.http.post("/tokenize", json={}, headers=headers)).status == 200
     headers["Authorization"] = "Bearer key"

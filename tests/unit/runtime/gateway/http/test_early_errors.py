@@ -11,8 +11,8 @@ import pytest
 import requests
 
 from omnistage_runtime.gateway.common.api_keys import ApiKeys
-from tests.support.runtime import fronts
-from tests.support.runtime.support import PATIENCE
+from tests.support.runtime import either_gateway
+from tests.support.runtime.waits import TIMEOUT_SECONDS
 
 pytestmark = [pytest.mark.processes, pytest.mark.timeout(120)]
 
@@ -28,7 +28,7 @@ def post_with_urllib(url, headers, file, chunked):
     length = {} if chunked else {"Content-Length": str(file.stat().st_size)}
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with file.open("rb") as body, pytest.raises(urllib.error.HTTPError) as raised:
-        opener.open(urllib.request.Request(url, pieces(body), headers | length), timeout=PATIENCE)
+        opener.open(urllib.request.Request(url, pieces(body), headers | length), timeout=TIMEOUT_SECONDS)
     with raised.value as response:
         return response.status, response.read()
 
@@ -36,12 +36,17 @@ def post_with_urllib(url, headers, file, chunked):
 def post_with_requests(url, headers, file, chunked):
     with file.open("rb") as body, requests.Session() as session:
         session.trust_env = False
-        response = session.post(url, pieces(body) if chunked else body, headers=headers, timeout=PATIENCE)
+        response = session.post(
+            url, pieces(body) if chunked else body, headers=headers, timeout=TIMEOUT_SECONDS
+        )
     return response.status_code, response.content
 
 
 def post_with_httpx(url, headers, file, chunked):
-    with file.open("rb") as body, httpx.Client(verify=False, trust_env=False, timeout=PATIENCE) as client:
+    with (
+        file.open("rb") as body,
+        httpx.Client(verify=False, trust_env=False, timeout=TIMEOUT_SECONDS) as client,
+    ):
         response = client.post(url, content=pieces(body) if chunked else body, headers=headers)
     return response.status_code, response.content
 
@@ -51,7 +56,7 @@ def post_with_curl(url, headers, file, chunked):
     headers = {"Expect": ""} | headers | ({"Transfer-Encoding": "chunked"} if chunked else {})
     options = [f"-H{name}:{value}" for name, value in headers.items()]
     command = ["curl", "-sS", "--noproxy", "*", "-w", "%{http_code}", "-XPOST", "-T", file, *options, url]
-    output = subprocess.check_output(command, timeout=PATIENCE)
+    output = subprocess.check_output(command, timeout=TIMEOUT_SECONDS)
     return int(output[-3:]), output[:-3]
 
 
@@ -77,12 +82,12 @@ async def assert_rejected(status, post, url, file, chunked=False, style="close")
 
 
 @pytest.mark.parametrize("status", [401, 404, 429])
-async def test_every_client_gets_an_early_error(front, tmp_path, subtests, status):
+async def test_every_client_gets_an_early_error(start_gateway, tmp_path, subtests, status):
     (tmp_path / "keys").write_text("key")
-    gateway = await front(max_requests=1, keys=ApiKeys(tmp_path / "keys") if status == 401 else None)
+    gateway = await start_gateway(max_requests=1, keys=ApiKeys(tmp_path / "keys") if status == 401 else None)
     # A stream that nothing refers to would be closed, and give its slot back.
     _stream = await gateway.stream() if status == 429 else None
-    url = gateway.url + ("/v1/unknown" if status == 404 else fronts.CHAT)
+    url = gateway.url + ("/v1/unknown" if status == 404 else either_gateway.CHAT)
     file = sparse_file(tmp_path, 16 * MIB)
     for post in CLIENTS:
         for style in STYLES:
@@ -91,10 +96,10 @@ async def test_every_client_gets_an_early_error(front, tmp_path, subtests, statu
                     await assert_rejected(status, post, url, file, chunked, style)
 
 
-@pytest.mark.parametrize("front", ["native"], indirect=True)
-async def test_every_client_gets_a_413(front, tmp_path, subtests):
-    gateway = await front()
-    url = gateway.url + fronts.CHAT
+@pytest.mark.parametrize("start_gateway", ["native"], indirect=True)
+async def test_every_client_gets_a_413(start_gateway, tmp_path, subtests):
+    gateway = await start_gateway()
+    url = gateway.url + either_gateway.CHAT
     file = sparse_file(tmp_path, 160 * MIB)
     for post in CLIENTS:
         with subtests.test(client=post.__name__):

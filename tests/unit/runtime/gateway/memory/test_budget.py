@@ -10,9 +10,9 @@ from omnistage_api.contract import gateway_memory
 from omnistage_runtime import bulk
 from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.gateway.memory import budget, heap, spool
-from tests.support.runtime import fronts, support
-from tests.support.runtime.heads import soon
-from tests.support.runtime.support import metric, until
+from tests.support.runtime import either_gateway, payloads
+from tests.support.runtime.metrics_page import metric
+from tests.support.runtime.waits import until, with_timeout
 
 KIB, MIB = 1 << 10, 1 << 20
 
@@ -33,21 +33,21 @@ async def held(gateway):
     return metric(await (await gateway.http.get("/metrics")).text(), "omnistage_gateway_held_bytes")
 
 
-async def test_bodies_share_one_budget_in_which_small_ones_still_fit(front, set_budget, monkeypatch):
+async def test_bodies_share_one_budget_in_which_small_ones_still_fit(start_gateway, set_budget, monkeypatch):
     monkeypatch.setattr(budget, "SMALL_BYTES", 650 * KIB)
     set_budget(1675 * KIB)
-    gateway = await front()
+    gateway = await start_gateway()
     before = await held(gateway)
 
     async def has_body():
         return await held(gateway) >= before + 680 * KIB
 
     async with gateway.connection() as (_, large):
-        large.write(fronts.head(600 * KIB) + b" " * 590 * KIB)
+        large.write(either_gateway.request_head(600 * KIB) + b" " * 590 * KIB)
         await until(has_body)
         async with gateway.connection() as (reader, writer):
-            writer.write(fronts.head(600 * KIB))
-            assert b" 429 " in await soon(reader.readline())
+            writer.write(either_gateway.request_head(600 * KIB))
+            assert b" 429 " in await with_timeout(reader.readline())
         assert (await gateway.ask()).status == 200
     await gateway.has_open(0)
     assert await held(gateway) == before
@@ -94,13 +94,13 @@ def test_a_request_is_not_admitted_when_not_even_its_fixed_cost_fits(set_budget)
         budget.reserve(MIB // 2)
 
 
-@pytest.mark.parametrize("front", ["native"], indirect=True)
-async def test_a_stream_whose_journal_finds_no_memory_goes_on_without_it(front, set_budget):
+@pytest.mark.parametrize("start_gateway", ["native"], indirect=True)
+async def test_a_stream_whose_journal_finds_no_memory_goes_on_without_it(start_gateway, set_budget):
     set_budget(MIB)
-    gateway = await front()
+    gateway = await start_gateway()
     before = await held(gateway)
     words = ["w" * 100] * 1500
-    request = fronts.chat(" ".join(["again"] * 2 + ["pause@thinker"]), stream=True)
+    request = either_gateway.chat(" ".join(["again"] * 2 + ["pause@thinker"]), stream=True)
     gateway.engine("thinker").arguments["prefix"] = " ".join(words * 2)
     heard = []
     async for chunk in await gateway.client.chat.completions.create(**request):
@@ -126,18 +126,18 @@ async def test_a_spool_gives_back_what_was_written_and_counts_only_what_is_in_me
         budget.reserve(79 * MIB)
 
 
-@pytest.mark.parametrize("front", ["native"], indirect=True)
-async def test_a_whole_response_beyond_the_disk_s_bound_is_rejected(front, monkeypatch):
+@pytest.mark.parametrize("start_gateway", ["native"], indirect=True)
+async def test_a_whole_response_beyond_the_disk_s_bound_is_rejected(start_gateway, monkeypatch):
     monkeypatch.setattr(spool, "MEMORY_BYTES", 64 * KIB)
     monkeypatch.setattr(budget, "DISK_BYTES", 200 * KIB)
-    gateway = await front(stages=("voice",), awake=False)
+    gateway = await start_gateway(stages=("voice",), awake=False)
     await gateway.add("voice")
     for words, status in [(100, 413), (30, 200), (30, 200)]:
         body = {"input": "a " * words, "response_format": "wav", "stream": False}
         response = await gateway.http.post("/v1/audio/speech", json=body)
         assert response.status == status
         content = await response.read()
-    assert len(support.samples(content)[1]) == pytest.approx(30 * 2400, abs=50)
+    assert len(payloads.samples(content)[1]) == pytest.approx(30 * 2400, abs=50)
 
 
 async def test_of_queued_jobs_that_cannot_all_fit_the_last_gets_the_memory_of_the_others(set_budget):

@@ -11,9 +11,7 @@ from aiohttp import test_utils, web
 from omnistage_api import wiring
 from omnistage_operator import names
 from omnistage_runtime.gateway.common import discovery
-from tests.support.runtime.heads import soon
-from tests.support.runtime.inprocess import cancel
-from tests.support.runtime.support import until
+from tests.support.runtime.waits import cancel, until, with_timeout
 
 
 def found(*slices):
@@ -105,10 +103,13 @@ async def test_what_a_broken_watch_missed_is_found_and_nothing_is_forgotten_mean
     async with test_utils.TestServer(app) as server:
         watcher = discovery.EndpointSliceWatcher(server.make_url("/"), aiohttp.ClientSession)
         following = asyncio.create_task(watcher.follow(updates.put_nowait))
-        assert [await soon(updates.get()) for _ in range(2)] == [[named("a")], [named("a"), named("b")]]
+        assert [await with_timeout(updates.get()) for _ in range(2)] == [
+            [named("a")],
+            [named("a"), named("b")],
+        ]
         heard.set()
         skipped = (mishap is stall) * (discovery.WATCH_SECONDS + discovery.OVERDUE_SECONDS)
-        assert await soon(updates.get()) == [named("c")]
+        assert await with_timeout(updates.get()) == [named("c")]
         await cancel(following)
 
 
@@ -166,14 +167,14 @@ async def test_the_ready_pods_of_a_deleted_slice_stay_until_they_are_listed_agai
 
     async def after(kind, body):
         api.events.put_nowait((kind, body))
-        return {address: ready for _, address, _, ready in found(*await soon(updates.get()))}
+        return {address: ready for _, address, _, ready in found(*await with_timeout(updates.get()))}
 
     async with api.watched(updates.put_nowait):
-        await soon(updates.get())
+        await with_timeout(updates.get())
         old = piece("old", pod("a"), pod("b"), pod("c", ready=False))
         assert await after("ADDED", old) == {"a": True, "b": True, "c": False}
         assert await after("DELETED", old) == {"a": True, "b": True}
         assert await after("ADDED", piece("new", pod("a", ready=False))) == {"a": False, "b": True}
         assert await after("MODIFIED", piece("new")) == {"b": True}
         skipped = discovery.RETAIN_SECONDS
-        assert found(*await soon(updates.get())) == []
+        assert found(*await with_timeout(updates.get())) == []

@@ -13,8 +13,9 @@ from omnistage_runtime import chunks, input_stages
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.gateway.native import dispatcher
-from tests.support.runtime.inprocess import cancel
-from tests.support.runtime.support import STAGES, audio_part, says, silence, until
+from tests.support.runtime.fake_pipelines import STAGES
+from tests.support.runtime.payloads import audio_part, silence, user_messages
+from tests.support.runtime.waits import cancel, until
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -23,7 +24,7 @@ ALOUD = {"modalities": ["text", "audio"], "audio": {"voice": "alloy", "format": 
 
 def chat(pipeline, content, **options):
     create = pipeline.client.chat.completions.create
-    return asyncio.create_task(create(model="doubles", messages=says(content), **options))
+    return asyncio.create_task(create(model="doubles", messages=user_messages(content), **options))
 
 
 def speech(pipeline, text):

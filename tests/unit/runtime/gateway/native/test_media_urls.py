@@ -17,7 +17,7 @@ from omnistage_runtime import media_hosts
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.native import media_urls
-from tests.support.runtime import support
+from tests.support.runtime import fake_pipelines
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -221,6 +221,6 @@ def test_a_manifest_s_entry_is_a_host_and_no_more(entry):
 
 
 def hosts(entry):
-    manifest = support.manifest()
+    manifest = fake_pipelines.manifest()
     manifest["spec"]["gateway"] = {"mediaHosts": [entry]}
     return loader.parse(manifest).spec.gateway.media_hosts

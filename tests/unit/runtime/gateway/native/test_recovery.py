@@ -19,9 +19,10 @@ from omnistage_runtime.gateway.native import dispatcher
 from omnistage_runtime.stage import requests
 from omnistage_runtime.stage_client import journal, ordering
 from tests.doubles import engines, pictures
-from tests.support.runtime import faults, support
-from tests.support.runtime.faults import counting, heard, striking
-from tests.support.runtime.support import audio_part, says, silence, until
+from tests.support.runtime import fake_pipelines, faults
+from tests.support.runtime.faults import counting_resumptions, killing, spoken_response
+from tests.support.runtime.payloads import audio_part, silence, user_messages
+from tests.support.runtime.waits import until
 
 pytestmark = [pytest.mark.timeout(120), pytest.mark.processes]
 
@@ -52,7 +53,7 @@ class Steady(Boastful):
 
 
 def with_relay(engine):
-    written = support.manifest(SPEAKING)
+    written = fake_pipelines.manifest(SPEAKING)
     written["spec"]["topology"]["stages"][1]["engine"] = f"{__name__}.{engine.__name__}"
     return written
 
@@ -70,7 +71,7 @@ def words_reached(engine):
 
 async def paused(pipeline, content, sounds):
     """A spoken answer that has come as far as its cue."""
-    asking = asyncio.create_task(heard(pipeline, content))
+    asking = asyncio.create_task(spoken_response(pipeline, content))
     await until(
         lambda: any(job.produced >= sounds for each in pipeline.stages["voice"] for job in each.server.jobs())
     )
@@ -80,28 +81,28 @@ async def paused(pipeline, content, sounds):
 @pytest.mark.parametrize("name", SPEAKING)
 async def test_a_kill_at_any_chunk_changes_nothing_for_the_client(start, name):
     pipeline = await start(SPEAKING)
-    expected = await heard(pipeline, WORDS)
+    expected = await spoken_response(pipeline, WORDS)
     for point in range(6 if name == "thinker" else 5):
-        with counting() as outcomes:
-            async with striking(pipeline, name, [point]):
-                assert await heard(pipeline, WORDS) == expected
+        with counting_resumptions() as outcomes:
+            async with killing(pipeline, name, [point]):
+                assert await spoken_response(pipeline, WORDS) == expected
         assert outcomes == {"restarted" if (name, point) == ("thinker", 0) else "resumed": 1}
 
 
 async def test_a_transcriber_may_die_between_two_clips(pipeline):
     content = [audio_part(silence(0.1)), audio_part(silence(0.2))]
-    expected = await heard(pipeline, content)
-    async with striking(pipeline, "ear", [1]):
-        assert await heard(pipeline, content) == expected
+    expected = await spoken_response(pipeline, content)
+    async with killing(pipeline, "ear", [1]):
+        assert await spoken_response(pipeline, content) == expected
 
 
 async def test_twenty_kills_make_no_stage_do_its_work_twice(start):
     pipeline = await start(SPEAKING)
-    expected = await heard(pipeline, LONG)
+    expected = await spoken_response(pipeline, LONG)
     thought, said = (words_reached(pipeline.engine(name)) for name in ("thinker", "voice"))
-    with counting() as outcomes:
-        async with striking(pipeline, "voice", range(5, 145, 7)):
-            assert await heard(pipeline, LONG) == expected
+    with counting_resumptions() as outcomes:
+        async with killing(pipeline, "voice", range(5, 145, 7)):
+            assert await spoken_response(pipeline, LONG) == expected
     assert outcomes == {"resumed": 20}
     # Each kill costs the chunk that was in hand.
     assert len(said) == 150 + 20
@@ -126,17 +127,17 @@ async def test_any_stages_may_die_together_again_and_again_and_leave_nothing(sta
 
     chance, before = random.Random(seed), states()
     pipeline = await start(SPEAKING, thinker={"delay": 0.001})
-    expected = await heard(pipeline, LONG)
+    expected = await spoken_response(pipeline, LONG)
     await faults.idle(pipeline)
     at_rest = tasks()
 
     async def strike():
         victims = {"voice", *chance.sample(SPEAKING, chance.randint(0, 3))}
-        await asyncio.gather(*map(pipeline.twin, victims))
+        await asyncio.gather(*map(pipeline.add_sharing_engine, victims))
         await pipeline.kill(*victims)
 
-    async with striking(pipeline, "voice", sorted(chance.sample(range(3, 150, 3), 6)), strike):
-        assert await heard(pipeline, LONG) == expected
+    async with killing(pipeline, "voice", sorted(chance.sample(range(3, 150, 3), 6)), strike):
+        assert await spoken_response(pipeline, LONG) == expected
     await faults.idle(pipeline)
     assert not any(each.requests for stage in range(3) for each in pipeline.replicas.usable(stage))
     await until(lambda: states() <= before)
@@ -157,12 +158,12 @@ async def test_a_broken_link_is_mended_with_no_other_replica(start, broken):
             connection.close(linger=False)
     await until(lambda: len(pipeline.engine("thinker").admitted) == 2)
     pipeline.engine("thinker").resume.set()
-    assert await asking == await heard(pipeline, "one pause@thinker two")
+    assert await asking == await spoken_response(pipeline, "one pause@thinker two")
 
 
 async def test_no_sound_is_passed_on_before_the_gateway_has_its_words(serve):
     """The thinker's last words reach only the voice, and its successor will choose others."""
-    pipeline = await serve(faults.whimsical())
+    pipeline = await serve(faults.random_echo_manifest())
     asking = await paused(pipeline, "one pause@thinker two three pause@voice", 1)
     (attempt,) = pipeline.replicas.usable(0)[0].requests.values()
     deliver, sounds = attempt.deliver, []
@@ -178,12 +179,12 @@ async def test_no_sound_is_passed_on_before_the_gateway_has_its_words(serve):
     pipeline.replicas.usable(0)[0].connection.close(linger=False)
     pipeline.engine("voice").resume.set()
     text, sound, *_ = await asking
-    assert (len(text.split()), sound) == (5, await faults.read_aloud(pipeline, text))
+    assert (len(text.split()), sound) == (5, await faults.speech_bytes(pipeline, text))
 
 
 async def test_a_link_that_dies_with_a_whole_stream_in_it_is_noticed(start):
     pipeline = await start(SPEAKING)
-    expected, server = await heard(pipeline, WORDS), pipeline.stages["voice"][0].server
+    expected, server = await spoken_response(pipeline, WORDS), pipeline.stages["voice"][0].server
     dispatch = server._dispatch
 
     def swallow(connection, frame):
@@ -194,7 +195,7 @@ async def test_a_link_that_dies_with_a_whole_stream_in_it_is_noticed(start):
             connection.close(linger=False)
 
     server._dispatch = swallow
-    assert await heard(pipeline, WORDS) == expected
+    assert await spoken_response(pipeline, WORDS) == expected
 
 
 async def test_a_stream_outlives_grace_periods_even_with_no_headway_between_them(start):
@@ -202,12 +203,12 @@ async def test_a_stream_outlives_grace_periods_even_with_no_headway_between_them
     asking = await paused(pipeline, "one pause@thinker two", 1)
     for attempts in (2, 3, 4):
         old = pipeline.stages["voice"][0]
-        await pipeline.twin("voice")
+        await pipeline.add_sharing_engine("voice")
         await old.server.drain(Timeouts(drainSeconds=0))
         await pipeline.kill("voice")
         await until(lambda attempts=attempts: len(pipeline.engine("voice").admitted) == attempts)
     pipeline.engine("thinker").resume.set()
-    assert await asking == await heard(pipeline, "one pause@thinker two")
+    assert await asking == await spoken_response(pipeline, "one pause@thinker two")
 
 
 @pytest.mark.parametrize("name", SPEAKING)
@@ -215,7 +216,7 @@ async def test_a_request_that_kills_its_stage_gets_only_two_replicas(start, name
     """The voice is far behind, so the client goes on hearing more while an earlier stage is stuck."""
     pipeline = await start(SPEAKING, voice={"delay": 0.02})
     for _ in range(3):
-        await pipeline.twin(name)
+        await pipeline.add_sharing_engine(name)
     reach, kills = pipeline.engine(name).reach, []
 
     async def poisoned(word):
@@ -225,8 +226,11 @@ async def test_a_request_that_kills_its_stage_gets_only_two_replicas(start, name
         await reach(word)
 
     pipeline.engine(name).reach = poisoned
-    with counting() as outcomes, pytest.raises(openai.APIError, match=f"{name} was lost twice") as raised:
-        await heard(pipeline, WORDS)
+    with (
+        counting_resumptions() as outcomes,
+        pytest.raises(openai.APIError, match=f"{name} was lost twice") as raised,
+    ):
+        await spoken_response(pipeline, WORDS)
     await asyncio.gather(*kills)
     assert (raised.value.code, len(kills), outcomes["failed"]) == ("stage_unavailable", 2, 1)
 
@@ -234,7 +238,7 @@ async def test_a_request_that_kills_its_stage_gets_only_two_replicas(start, name
 async def test_only_the_lost_replica_is_avoided(start):
     pipeline = await start(SPEAKING)
     asking = await paused(pipeline, "one pause@thinker two", 1)
-    far, _ = await pipeline.add("relay", "127.0.0.3"), await pipeline.twin("voice")
+    far, _ = await pipeline.add("relay", "127.0.0.3"), await pipeline.add_sharing_engine("voice")
     await pipeline.kill("voice")
     await until(lambda: len(pipeline.engine("thinker").admitted) == 2)
     pipeline.engine("thinker").resume.set()
@@ -256,7 +260,7 @@ async def test_a_resuming_stream_is_not_refused_for_want_of_room(start, caplog):
     assert (await asking)[0] == "one pause@thinker two"
     assert sum("Lost the stage voice; resumed after" in line for line in caplog.messages) == 1
     with pytest.raises(openai.RateLimitError):
-        await heard(pipeline, "new")
+        await spoken_response(pipeline, "new")
 
 
 async def test_an_engine_that_dies_under_a_live_stage_is_a_loss_too(start):
@@ -270,9 +274,9 @@ async def test_an_engine_that_dies_under_a_live_stage_is_a_loss_too(start):
 @pytest.mark.parametrize("name", ["relay", "voice"])
 async def test_an_engine_that_repeats_itself_needs_no_more_than_to_say_so(serve, name):
     pipeline = await serve(with_relay(Steady))
-    expected = await heard(pipeline, WORDS)
-    async with striking(pipeline, name, [3]):
-        assert await heard(pipeline, WORDS) == expected
+    expected = await spoken_response(pipeline, WORDS)
+    async with killing(pipeline, name, [3]):
+        assert await spoken_response(pipeline, WORDS) == expected
 
 
 @pytest.mark.parametrize(
@@ -281,22 +285,22 @@ async def test_an_engine_that_repeats_itself_needs_no_more_than_to_say_so(serve,
 )
 async def test_a_stream_that_cannot_go_on_says_why(serve, engine, why):
     pipeline = await serve(with_relay(engine))
-    with counting() as outcomes:
-        async with striking(pipeline, "voice", [3]):
+    with counting_resumptions() as outcomes:
+        async with killing(pipeline, "voice", [3]):
             with pytest.raises(openai.APIError, match=f"cannot be resumed: .*{why}"):
-                await heard(pipeline, WORDS)
+                await spoken_response(pipeline, WORDS)
     assert outcomes == {"failed": 1}
 
 
 async def test_a_processor_must_be_marked_as_repeatable(serve):
-    written = support.manifest(SPEAKING)
+    written = fake_pipelines.manifest(SPEAKING)
     written["spec"]["topology"]["stages"][0]["async_chunk_process_next_stage_input_func"] = (
         "tests.doubles.processors.shout"
     )
     pipeline = await serve(written)
-    async with striking(pipeline, "voice", [2]):
+    async with killing(pipeline, "voice", [2]):
         with pytest.raises(openai.APIError, match="shout, which is not marked as repeatable"):
-            await heard(pipeline, WORDS)
+            await spoken_response(pipeline, WORDS)
 
 
 async def test_with_no_replica_left_the_error_says_so(start):
@@ -310,29 +314,29 @@ async def test_with_no_replica_left_the_error_says_so(start):
 async def test_the_journal_is_bounded(start, monkeypatch):
     monkeypatch.setattr(journal, "MAX_BYTES", 20)
     pipeline = await start(SPEAKING)
-    assert (await heard(pipeline, WORDS))[0] == WORDS
-    async with striking(pipeline, "thinker", [4]):
+    assert (await spoken_response(pipeline, WORDS))[0] == WORDS
+    async with killing(pipeline, "thinker", [4]):
         with pytest.raises(openai.APIError, match="thinker has given tensors, or more than"):
-            await heard(pipeline, WORDS)
+            await spoken_response(pipeline, WORDS)
 
 
 async def test_an_answer_that_the_client_has_not_seen_starts_over(serve):
     pipeline = await serve(with_relay(Plain))
-    with counting() as outcomes:
-        async with striking(pipeline, "voice", [3]):
+    with counting_resumptions() as outcomes:
+        async with killing(pipeline, "voice", [3]):
             answer = await pipeline.client.chat.completions.create(
-                model="doubles", messages=says(WORDS), **faults.ALOUD
+                model="doubles", messages=user_messages(WORDS), **faults.ALOUD
             )
     message = answer.choices[0].message
     assert (message.content, outcomes) == (WORDS, {"restarted": 1})
-    assert len(message.audio.data) * 3 // 4 == len((await heard(pipeline, WORDS))[1])
+    assert len(message.audio.data) * 3 // 4 == len((await spoken_response(pipeline, WORDS))[1])
 
 
 async def test_what_was_held_is_dropped_when_it_cannot_be_made_again(serve):
     pipeline = await serve(with_relay(Boastful))
     legs = dispatcher.stage_calls(range(1, 2), {})
     passage = dispatcher.RequestDispatcher(pipeline.replicas, "chat", legs, [*map(Chunk, "abc")], whole=True)
-    async with striking(pipeline, "relay", [2]):
+    async with killing(pipeline, "relay", [2]):
         texts = [chunk.text.strip().split("-") async for _, chunk in passage.outputs()]
     letters, runs = zip(*texts, strict=True)
     assert (letters, len(set(runs))) == (("a", "b", "c"), 1)
@@ -346,5 +350,5 @@ async def test_images_start_over_even_after_one_of_them_has_arrived(serve):
     timed = await pipeline.client.images.generate(
         prompt="a cat", n=2, extra_body={"return_stage_metrics": True}
     )
-    async with striking(pipeline, last, [timed.stage_metrics[-1]["chunks"] - 1]):
+    async with killing(pipeline, last, [timed.stage_metrics[-1]["chunks"] - 1]):
         assert (await pipeline.client.images.generate(**asked)).data == expected.data

@@ -4,11 +4,12 @@ import openai
 import pytest
 
 from omnistage_runtime.gateway.native import audio
-from tests.support.runtime.support import audio_part, says, silence, until
+from tests.support.runtime.payloads import audio_part, silence, user_messages
+from tests.support.runtime.waits import until
 
 pytestmark = pytest.mark.timeout(60)
 
-CHAT = {"model": "doubles", "messages": says("hi")}
+CHAT = {"model": "doubles", "messages": user_messages("hi")}
 SPEECH = {"model": "doubles", "input": "hi", "voice": "alloy"}
 TRANSCRIPTION = {"model": "doubles", "file": ("a.wav", silence(0.1))}
 
@@ -37,7 +38,7 @@ async def test_the_limit_on_audio_counts_all_of_a_request_s_parts(pipeline, monk
     monkeypatch.setattr(audio, "MAX_SECONDS", 1)
     with pytest.raises(openai.APIStatusError) as raised:
         await pipeline.client.chat.completions.create(
-            model="doubles", messages=says([audio_part(silence(0.6))] * 2)
+            model="doubles", messages=user_messages([audio_part(silence(0.6))] * 2)
         )
     assert (raised.value.status_code, raised.value.param) == (413, "messages[0].content[1].input_audio.data")
 

@@ -10,7 +10,9 @@ import pytest
 
 from omnistage_runtime.media import audio
 from tests.support.runtime import commands
-from tests.support.runtime.support import PATIENCE, manifest, samples, silence, until
+from tests.support.runtime.fake_pipelines import manifest
+from tests.support.runtime.payloads import samples, silence
+from tests.support.runtime.waits import TIMEOUT_SECONDS, until
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -29,7 +31,7 @@ async def test_speech_and_a_question_are_served_while_long_recordings_are_decode
     def slow_decode(data, *arguments, **options):
         if data == LONG:
             decoding.set()
-            release.wait(PATIENCE)
+            release.wait(TIMEOUT_SECONDS)
         return decode(data, *arguments, **options)
 
     monkeypatch.setattr(audio, "decode", slow_decode)

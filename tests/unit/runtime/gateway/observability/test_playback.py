@@ -39,41 +39,52 @@ def play(timeline, streamed=True, finished=True):
         tally.close(finished)
 
 
-def test_sound_that_stays_ahead_of_its_listener_has_no_gap(grown):
+def test_sound_that_stays_ahead_of_its_listener_has_no_gap(metric_increase):
     play([(0.1, 0), (0.5, 1), (1.4, 1), (2.52, 2)])
-    assert (grown(GAPS), grown(STREAMS, "smooth"), grown(STREAMS, "gaps")) == (0, 1, 0)
-    assert grown(*FIRST) == pytest.approx(0.5)
-    assert grown(FACTOR) == pytest.approx(2.52 / 4)
-    assert grown("omnistage_audio_seconds_total") == pytest.approx(4)
+    assert (metric_increase(GAPS), metric_increase(STREAMS, "smooth"), metric_increase(STREAMS, "gaps")) == (
+        0,
+        1,
+        0,
+    )
+    assert metric_increase(*FIRST) == pytest.approx(0.5)
+    assert metric_increase(FACTOR) == pytest.approx(2.52 / 4)
+    assert metric_increase("omnistage_audio_seconds_total") == pytest.approx(4)
 
 
-def test_a_small_first_chunk_leaves_a_gap_though_the_whole_is_faster_than_real_time(grown):
+def test_a_small_first_chunk_leaves_a_gap_though_the_whole_is_faster_than_real_time(metric_increase):
     play([(0.2, 0.1), (1, 9.9)])
-    assert (grown(GAPS), grown(STREAMS, "gaps")) == (1, 1)
-    assert grown(SILENCE) == pytest.approx(0.7)
-    assert grown(FACTOR) == pytest.approx(0.1)
+    assert (metric_increase(GAPS), metric_increase(STREAMS, "gaps")) == (1, 1)
+    assert metric_increase(SILENCE) == pytest.approx(0.7)
+    assert metric_increase(FACTOR) == pytest.approx(0.1)
 
 
-def test_playback_starts_again_after_a_gap_so_one_delay_counts_once(grown):
+def test_playback_starts_again_after_a_gap_so_one_delay_counts_once(metric_increase):
     play([(0, 1), (3, 1), (4, 1), (5, 1), (8, 1)])
-    assert grown(GAPS) == 2
-    assert grown(SILENCE) == pytest.approx(4)
+    assert metric_increase(GAPS) == 2
+    assert metric_increase(SILENCE) == pytest.approx(4)
 
 
-def test_an_answer_that_is_sent_whole_cannot_stutter(grown):
+def test_an_answer_that_is_sent_whole_cannot_stutter(metric_increase):
     play([(0, 1), (6, 1)], streamed=False)
-    assert (grown(GAPS), grown(STREAMS, "smooth"), grown(STREAMS, "gaps")) == (0, 0, 0)
-    assert grown(FACTOR) == pytest.approx(3)
+    assert (metric_increase(GAPS), metric_increase(STREAMS, "smooth"), metric_increase(STREAMS, "gaps")) == (
+        0,
+        0,
+        0,
+    )
+    assert metric_increase(FACTOR) == pytest.approx(3)
 
 
-def test_a_client_that_stops_reading_is_not_an_underrun(grown):
+def test_a_client_that_stops_reading_is_not_an_underrun(metric_increase):
     play([(0, 1, 60), (60.1, 1), (60.2, 1)])
-    assert (grown(GAPS), grown(STREAMS, "smooth")) == (0, 1)
+    assert (metric_increase(GAPS), metric_increase(STREAMS, "smooth")) == (0, 1)
 
 
-def test_a_stream_that_was_given_up_counts_its_gaps_but_has_no_factor(grown):
+def test_a_stream_that_was_given_up_counts_its_gaps_but_has_no_factor(metric_increase):
     play([(0, 1), (2, 1)], finished=False)
-    assert (grown(STREAMS, "gaps"), grown("omnistage_audio_real_time_factor_count")) == (1, 0)
+    assert (metric_increase(STREAMS, "gaps"), metric_increase("omnistage_audio_real_time_factor_count")) == (
+        1,
+        0,
+    )
 
 
 def header():
@@ -98,7 +109,7 @@ TEXT = b'data: {"modality":"text","choices":[{"delta":{"content":"\\"modality\\"
     ],
     ids=["wav", "wav in one piece", "pcm", "chat", "speech events", "video"],
 )
-async def test_what_a_proxy_can_tell(grown, content_type, pieces, first, gaps, seconds):
+async def test_what_a_proxy_can_tell(metric_increase, content_type, pieces, first, gaps, seconds):
     written = []
 
     async def write(piece):
@@ -113,5 +124,9 @@ async def test_what_a_proxy_can_tell(grown, content_type, pieces, first, gaps, s
             await ear.relay(piece, write)
         tally.close(True)
     assert written == list(pieces.values())
-    measured = grown(*FIRST), grown(GAPS), grown("omnistage_audio_seconds_total")
+    measured = (
+        metric_increase(*FIRST),
+        metric_increase(GAPS),
+        metric_increase("omnistage_audio_seconds_total"),
+    )
     assert measured == pytest.approx((first, gaps, seconds))

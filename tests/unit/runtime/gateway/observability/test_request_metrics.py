@@ -12,8 +12,8 @@ import pytest
 from omnistage_runtime.telemetry import logs, tracing
 from tests.doubles import pictures
 from tests.support.observability.collector import CALLER, TRACE, TRACEPARENT
-from tests.support.runtime.heads import soon
-from tests.support.runtime.support import silence, until
+from tests.support.runtime.payloads import silence
+from tests.support.runtime.waits import until, with_timeout
 
 pytestmark = pytest.mark.processes
 
@@ -47,59 +47,64 @@ def ending(caplog):
     ],
 )
 async def test_an_answer_is_counted_by_its_status_and_logged(
-    start, grown, ending, text, without, status, line
+    start, metric_increase, ending, text, without, status, line
 ):
     pipeline = await start(("voice",), without)
     for probe in ("/health", "/ready", "/metrics"):
         await pipeline.http.get(probe)
     assert (await pipeline.http.post(SPEECH, json=saying(text))).status_code == status
     assert await ending() == f"POST {SPEECH} {line}"
-    assert (grown(RESPONSES, str(status)), grown(CUT)) == (1, 0)
+    assert (metric_increase(RESPONSES, str(status)), metric_increase(CUT)) == (1, 0)
 
 
-async def test_a_stream_that_breaks_after_its_status_line_is_not_taken_for_a_success(start, grown, ending):
+async def test_a_stream_that_breaks_after_its_status_line_is_not_taken_for_a_success(
+    start, metric_increase, ending
+):
     pipeline = await start(("voice",))
     with pytest.raises(httpx.RemoteProtocolError):
         await pipeline.http.post(SPEECH, json=saying("one two fail@voice"))
     assert await ending() == f"POST {SPEECH} cut (500 stage_failed)"
-    assert grown(CUT) == 1
+    assert metric_increase(CUT) == 1
 
 
-async def test_a_client_that_leaves_is_no_failure(start, grown, ending):
+async def test_a_client_that_leaves_is_no_failure(start, metric_increase, ending):
     pipeline = await start(("voice",))
     async with pipeline.http.stream("POST", SPEECH, json=saying("one two pause@voice")):
         pass
     assert await ending() == f"POST {SPEECH} aborted (200)"
-    assert grown(CUT) == 0
+    assert metric_increase(CUT) == 0
 
 
-async def test_a_stage_that_falls_behind_is_heard(start, grown, ending):
+async def test_a_stage_that_falls_behind_is_heard(start, metric_increase, ending):
     pipeline = await start(("voice",))
     async with pipeline.http.stream("POST", SPEECH, json=saying("one pause@voice")) as response:
         await asyncio.sleep(0.2)
         pipeline.engine("voice").resume.set()
         await response.aread()
     await ending()
-    assert (grown("omnistage_audio_underruns_total"), grown("omnistage_audio_streams_total", "gaps")) == (
+    assert (
+        metric_increase("omnistage_audio_underruns_total"),
+        metric_increase("omnistage_audio_streams_total", "gaps"),
+    ) == (
         1,
         1,
     )
-    assert grown("omnistage_audio_seconds_total") == pytest.approx(0.2)
+    assert metric_increase("omnistage_audio_seconds_total") == pytest.approx(0.2)
 
 
-async def test_an_edge_counts_its_chunks_its_time_and_its_wait_for_a_slow_receiver(start, grown):
+async def test_an_edge_counts_its_chunks_its_time_and_its_wait_for_a_slow_receiver(start, metric_increase):
     pipeline = await start(("relay", "voice"))
     words = ["pause@voice", *["a"] * 1500]
     asking = asyncio.create_task(pipeline.http.post(SPEECH, json=saying(" ".join(words)) | {"speed": 4}))
     edge = "0", "1", "SharedMemoryConnector"
-    await until(lambda: grown("omnistage_edge_chunks_total", *edge) > 1000)
+    await until(lambda: metric_increase("omnistage_edge_chunks_total", *edge) > 1000)
     await asyncio.sleep(0.05)
     pipeline.engine("voice").resume.set()
     assert (await asking).status_code == 200
-    assert grown("omnistage_edge_chunks_total", *edge) == len(words)
-    assert grown("omnistage_edge_bytes_total", *edge) == sum(len(word) + 1 for word in words)
-    assert grown("omnistage_edge_send_seconds_total", *edge) > 0
-    assert grown("omnistage_edge_blocked_seconds_total", *edge) > 0
+    assert metric_increase("omnistage_edge_chunks_total", *edge) == len(words)
+    assert metric_increase("omnistage_edge_bytes_total", *edge) == sum(len(word) + 1 for word in words)
+    assert metric_increase("omnistage_edge_send_seconds_total", *edge) > 0
+    assert metric_increase("omnistage_edge_blocked_seconds_total", *edge) > 0
 
 
 def series():
@@ -124,12 +129,12 @@ async def test_no_series_comes_from_a_client_s_text_or_from_a_new_replica(start)
     assert await day() == await day()
 
 
-async def test_no_series_outlives_its_cell(site):
-    gateway = site.gateway()
+async def test_no_series_outlives_its_cell(proxy_servers):
+    gateway = proxy_servers.gateway()
 
     async def day():
         name = uuid.uuid4().hex
-        gateway.knows(await site.cell(name))
+        gateway.set_heads(await proxy_servers.cell(name))
         for method, path in (("POST", "/tokenize"), ("GET", f"/{name}"), ("GET", f"/v1/responses/{name}")):
             await gateway.json(method, path)
         await gateway.text("/metrics")
@@ -172,9 +177,9 @@ async def test_a_video_job_goes_on_under_the_id_and_in_the_trace_of_its_order(se
     assert len({span.trace for span in spans}) == 1
 
 
-async def test_a_cell_gets_the_id_and_the_trace(site, collector, ending):
+async def test_a_cell_gets_the_id_and_the_trace(proxy_servers, collector, ending):
     with tracing.exporting("gateway"):
-        gateway = site.gateway(await site.cell("a"))
+        gateway = proxy_servers.gateway(await proxy_servers.cell("a"))
         async with gateway.http.post("/tokenize", headers={"Traceparent": TRACEPARENT}) as response:
             sent = (await response.json())["headers"]
         assert await ending() == "POST /tokenize finished (200)"
@@ -186,13 +191,13 @@ async def test_a_cell_gets_the_id_and_the_trace(site, collector, ending):
     assert span.attributes["omnistage.cell"] == "a"
 
 
-async def test_a_cell_s_stream_is_heard_and_its_loss_is_counted(site, grown, ending):
-    gateway = site.gateway(cell := await site.cell("a"))
+async def test_a_cell_s_stream_is_heard_and_its_loss_is_counted(proxy_servers, metric_increase, ending):
+    gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
     asking = asyncio.ensure_future(gateway.http.post(SPEECH))
-    (await soon(cell.streams.get())).send(silence(0.5))
+    (await with_timeout(cell.streams.get())).send(silence(0.5))
     async with await asking:
         cell.die()
         assert (await ending()).startswith(f"POST {SPEECH} cut (50")
-    assert grown("omnistage_first_output_seconds_count", "speech", "audio") == 1
-    assert grown("omnistage_audio_seconds_total") == pytest.approx(0.5)
-    assert grown(CUT) == 1
+    assert metric_increase("omnistage_first_output_seconds_count", "speech", "audio") == 1
+    assert metric_increase("omnistage_audio_seconds_total") == pytest.approx(0.5)
+    assert metric_increase(CUT) == 1

@@ -23,13 +23,13 @@ def publish(cell, waiting, model):
     cell.answer = answer
 
 
-async def test_the_cells_metrics_are_one_valid_page_with_a_label_for_the_cell(site):
-    a, b, dead, other = [await site.cell(name) for name in ("a", "b", "dead", "other")]
+async def test_the_cells_metrics_are_one_valid_page_with_a_label_for_the_cell(proxy_servers):
+    a, b, dead, other = [await proxy_servers.cell(name) for name in ("a", "b", "dead", "other")]
     odd = 'a "b"} {c,\n\\'
     publish(a, 1, "m")
     publish(b, 2, odd)
     dead.die()
-    page = await site.gateway(a, b, dead, other.head._replace(own=False)).text("/metrics/cells")
+    page = await proxy_servers.gateway(a, b, dead, other.head._replace(own=False)).text("/metrics/cells")
     assert values(page, "vllm:waiting") == {
         (("cell", "a"), ("model", "m")): 1,
         (("cell", "b"), ("model", odd)): 2,
@@ -45,8 +45,8 @@ async def test_the_cells_metrics_are_one_valid_page_with_a_label_for_the_cell(si
     assert ("seconds", "histogram") in families
 
 
-async def test_requests_are_counted_by_route_and_outcome(site):
-    gateway = site.gateway(cell := await site.cell("a"))
+async def test_requests_are_counted_by_route_and_outcome(proxy_servers):
+    gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
     before = values(await gateway.text("/metrics"), "omnistage_requests_total")
     await gateway.json("POST", "/v1/images/generations")
     await gateway.json("POST", "/v1/audio/voices")

@@ -10,7 +10,8 @@ import yarl
 from starlette.responses import JSONResponse, Response
 
 from omnistage_api.contract import cell_routes
-from tests.support.runtime.heads import delta, soon
+from tests.support.runtime.fake_heads import delta
+from tests.support.runtime.waits import with_timeout
 
 CHAT = {"model": "org/omni", "messages": [{"role": "user", "content": "Hello"}], "stream": True}
 
@@ -18,13 +19,13 @@ CHAT = {"model": "org/omni", "messages": [{"role": "user", "content": "Hello"}],
 async def raw(gateway, request):
     reader, writer = await asyncio.open_connection(*gateway.address)
     writer.write(request.encode())
-    answer = await soon(reader.read())
+    answer = await with_timeout(reader.read())
     writer.close()
     return answer
 
 
-async def test_each_plain_route_reaches_a_cell_as_it_was_sent(site):
-    gateway = site.gateway(await site.cell("a"), keeps_voices=True)
+async def test_each_plain_route_reaches_a_cell_as_it_was_sent(proxy_servers):
+    gateway = proxy_servers.gateway(await proxy_servers.cell("a"), keeps_voices=True)
     plain = [route for route in cell_routes.ALLOWED if route.policy.name in ("ANY", "VOICE", "SEARCH")]
     for method, path, *_ in plain:
         if (path := path.format(id="x%20y")) not in ("/v1/audio/speech", "/v1/chat/completions"):
@@ -32,24 +33,24 @@ async def test_each_plain_route_reaches_a_cell_as_it_was_sent(site):
             assert (echo["method"], echo["path"], echo["query"]) == (method, path, "a=%2F+b&a=2")
 
 
-async def test_audio_and_events_arrive_before_the_next_are_made(site):
-    gateway = site.gateway(cell := await site.cell("a"))
+async def test_audio_and_events_arrive_before_the_next_are_made(proxy_servers):
+    gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
     speaking = asyncio.ensure_future(gateway.http.post("/v1/audio/speech", json={}))
     chatting = asyncio.create_task(gateway.client.chat.completions.create(**CHAT))
-    streams = [await soon(cell.streams.get()), await soon(cell.streams.get())]
+    streams = [await with_timeout(cell.streams.get()), await with_timeout(cell.streams.get())]
     for word in ("one", "two"):
         for stream in streams:
             stream.send(delta(word))
-        assert await soon((await speaking).content.readexactly(len(delta(word)))) == delta(word)
-        assert (await soon(anext(await chatting))).choices[0].delta.content == word
+        assert await with_timeout((await speaking).content.readexactly(len(delta(word)))) == delta(word)
+        assert (await with_timeout(anext(await chatting))).choices[0].delta.content == word
     for stream in streams:
         stream.send(b"data: [DONE]", None)
     assert await (await speaking).read() == b"data: [DONE]"
     assert [chunk async for chunk in await chatting] == []
 
 
-async def test_headers_of_one_connection_stay_on_it(site):
-    gateway = site.gateway(cell := await site.cell("a"))
+async def test_headers_of_one_connection_stay_on_it(proxy_servers):
+    gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
     sent = {
         "Connection": "X-Hop",
         "X-Hop": "1",
@@ -73,8 +74,8 @@ async def test_headers_of_one_connection_stay_on_it(site):
     assert cell.seen == ["/tokenize", "/tokenize"]
 
 
-async def test_an_upload_is_read_only_as_fast_as_the_head_takes_it(site):
-    gateway = site.gateway(cell := await site.cell("a"))
+async def test_an_upload_is_read_only_as_fast_as_the_head_takes_it(proxy_servers):
+    gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
     piece, count, sent, ahead = bytes(1 << 20), 100, 0, []
 
     async def upload():
@@ -98,8 +99,8 @@ async def test_an_upload_is_read_only_as_fast_as_the_head_takes_it(site):
     assert max(ahead) < count * len(piece) / 2
 
 
-async def test_a_refusal_before_the_upload_has_ended_reaches_the_client(site):
-    gateway = site.gateway(cell := await site.cell("a"))
+async def test_a_refusal_before_the_upload_has_ended_reaches_the_client(proxy_servers):
+    gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
 
     async def upload():
         yield b"start"
@@ -109,26 +110,26 @@ async def test_a_refusal_before_the_upload_has_ended_reaches_the_client(site):
         return JSONResponse("no", 413)
 
     cell.answer = answer
-    assert await soon(gateway.json("POST", "/v1/images/edits", data=upload())) == (413, "no")
+    assert await with_timeout(gateway.json("POST", "/v1/images/edits", data=upload())) == (413, "no")
 
 
 @pytest.mark.parametrize("begun", [False, True])
-async def test_a_client_that_leaves_is_seen_to_leave_by_the_head(site, begun):
-    gateway = site.gateway(cell := await site.cell("a"))
+async def test_a_client_that_leaves_is_seen_to_leave_by_the_head(proxy_servers, begun):
+    gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
     reader, writer = await asyncio.open_connection(*gateway.address)
     writer.write(b"POST /v1/audio/speech HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n{}")
-    stream = await soon(cell.streams.get())
+    stream = await with_timeout(cell.streams.get())
     if begun:
         stream.send(b"sound")
-        await soon(reader.readuntil(b"sound"))
+        await with_timeout(reader.readuntil(b"sound"))
     writer.close()
-    await soon(stream.closed.wait())
+    await with_timeout(stream.closed.wait())
     assert 'omnistage_cell_requests_active{cell="a"} 0.0' in await gateway.text("/metrics")
 
 
 @pytest.mark.parametrize("ended", [False, True])
-async def test_a_client_that_leaves_during_or_after_a_streamed_upload_aborts_it(site, ended):
-    gateway = site.gateway(cell := await site.cell("a"))
+async def test_a_client_that_leaves_during_or_after_a_streamed_upload_aborts_it(proxy_servers, ended):
+    gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
     messages = asyncio.Queue()
 
     async def answer(request):
@@ -140,21 +141,21 @@ async def test_a_client_that_leaves_during_or_after_a_streamed_upload_aborts_it(
     cell.answer = answer
     _, writer = await asyncio.open_connection(*gateway.address)
     writer.write(b"POST /tokenize HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n")
-    assert (await soon(messages.get()))["body"] == b"{}"
+    assert (await with_timeout(messages.get()))["body"] == b"{}"
     if ended:
         writer.write(b"0\r\n\r\n")
-        assert not (await soon(messages.get()))["more_body"]
+        assert not (await with_timeout(messages.get()))["more_body"]
     writer.close()
-    assert await soon(messages.get()) == {"type": "http.disconnect"}
+    assert await with_timeout(messages.get()) == {"type": "http.disconnect"}
 
 
-async def test_a_response_is_read_only_as_fast_as_the_client_takes_it(site):
-    gateway = site.gateway(cell := await site.cell("a"))
+async def test_a_response_is_read_only_as_fast_as_the_client_takes_it(proxy_servers):
+    gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
     piece, count = bytes(1 << 20), 100
     asking = asyncio.ensure_future(gateway.http.post("/v1/audio/speech"))
-    (stream := await soon(cell.streams.get())).send(*[piece] * count, None)
+    (stream := await with_timeout(cell.streams.get())).send(*[piece] * count, None)
     received, ahead = 0, []
-    async for data in (await soon(asking)).content.iter_any():
+    async for data in (await with_timeout(asking)).content.iter_any():
         received += len(data)
         ahead.append((count - stream.pieces.qsize()) * len(piece) - received)
         for _ in range(10):
@@ -164,16 +165,16 @@ async def test_a_response_is_read_only_as_fast_as_the_client_takes_it(site):
     assert max(ahead) < count * len(piece) / 2
 
 
-async def test_a_chunked_body_is_never_passed_on_under_a_length_that_the_client_claims(site):
-    gateway = site.gateway(await site.cell("a"))
+async def test_a_chunked_body_is_never_passed_on_under_a_length_that_the_client_claims(proxy_servers):
+    gateway = proxy_servers.gateway(await proxy_servers.cell("a"))
     head = "POST /tokenize HTTP/1.1\r\nHost: x\r\nConnection: close\r\nContent-Length: 2\r\n"
     answer = await raw(gateway, f"{head}Transfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n0\r\n\r\n")
     assert answer.endswith(b'"size":5}')
 
 
 @pytest.mark.parametrize(("value", "status"), [("声", b"200"), ("a\x01b", b"400"), ("a\x7fb", b"400")])
-async def test_a_header_is_passed_on_byte_for_byte_or_rejected(site, value, status):
-    gateway = site.gateway(cell := await site.cell("a"))
+async def test_a_header_is_passed_on_byte_for_byte_or_rejected(proxy_servers, value, status):
+    gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
 
     async def answer(request):
         return Response(headers={"X-Name": request.headers["X-Name"]})
@@ -208,23 +209,23 @@ async def test_a_header_is_passed_on_byte_for_byte_or_rejected(site, value, stat
         "GET /openapi.json",
     ],
 )
-async def test_no_spelling_of_a_path_reaches_a_hidden_route(site, target):
-    gateway = site.gateway(cell := await site.cell("a"))
+async def test_no_spelling_of_a_path_reaches_a_hidden_route(proxy_servers, target):
+    gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
     answer = await raw(gateway, f"{target} HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n")
     assert answer.split()[1] in (b"404", b"405")
     assert b'"invalid_request_error"' in answer
     assert cell.seen == []
 
 
-async def test_an_id_stays_one_part_of_the_path(site):
-    gateway = site.gateway(await site.cell("a"))
+async def test_an_id_stays_one_part_of_the_path(proxy_servers):
+    gateway = proxy_servers.gateway(await proxy_servers.cell("a"))
     for name in ("a%3Fb%23c", "%252F", "%E5%A3%B0", "%7Bid%7D", "a%0Db"):
         _, echo = await gateway.json("DELETE", yarl.URL(f"/v1/audio/voices/{name}", encoded=True))
         assert (echo["path"], echo["query"]) == (f"/v1/audio/voices/{name}", "")
 
 
-async def test_a_voice_is_refused_when_no_volume_would_keep_it(site):
-    gateway = site.gateway(cell := await site.cell("a"))
+async def test_a_voice_is_refused_when_no_volume_would_keep_it(proxy_servers):
+    gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
     form = aiohttp.FormData({"name": "me"})
     form.add_field("audio_sample", bytes(1 << 20), filename="me.wav")
     status, body = await gateway.json("POST", "/v1/audio/voices", data=form)
@@ -232,18 +233,18 @@ async def test_a_voice_is_refused_when_no_volume_would_keep_it(site):
     assert "spec.voices.claimName" in body["error"]["message"]
 
 
-async def test_the_gateway_names_its_model_and_its_health_with_no_cell(site):
-    gateway, cell = site.gateway(), await site.cell("a")
+async def test_the_gateway_names_its_model_and_its_health_with_no_cell(proxy_servers):
+    gateway, cell = proxy_servers.gateway(), await proxy_servers.cell("a")
 
     async def statuses():
         return [(await gateway.http.get(path)).status for path in ("/ready", "/health", "/v1/models")]
 
     assert await statuses() == [503, 503, 200]
-    gateway.knows(cell.head._replace(own=False))
+    gateway.set_heads(cell.head._replace(own=False))
     assert await statuses() == [503, 503, 200]
-    gateway.knows(cell)
+    gateway.set_heads(cell)
     assert await statuses() == [200, 200, 200]
-    gateway.knows()
+    gateway.set_heads()
     assert await statuses() == [200, 503, 200]
     assert [model.id async for model in gateway.client.models.list()] == ["org/omni"]
     assert (await gateway.client.models.retrieve("org/omni")).id == "org/omni"

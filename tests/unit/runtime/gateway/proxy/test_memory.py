@@ -12,9 +12,9 @@ from starlette.responses import JSONResponse
 
 from omnistage_api.contract import gateway_memory
 from omnistage_runtime.gateway.memory import budget
-from tests.support.runtime import fronts
-from tests.support.runtime.heads import delta, soon
-from tests.support.runtime.support import until
+from tests.support.runtime import either_gateway
+from tests.support.runtime.fake_heads import delta
+from tests.support.runtime.waits import until, with_timeout
 
 MIB = 1 << 20
 SOCKET = "/v1/audio/speech/stream"
@@ -50,7 +50,7 @@ async def unfinished_message(gateway, size):
     upgrade = ["Connection: Upgrade", "Upgrade: websocket", "Sec-WebSocket-Version: 13"]
     lines = [f"GET {SOCKET} HTTP/1.1", "Host: x", *upgrade, f"Sec-WebSocket-Key: {'A' * 22}==", "\r\n"]
     writer.write("\r\n".join(lines).encode())
-    assert b" 101 " in await soon(reader.readuntil(b"\r\n\r\n"))
+    assert b" 101 " in await with_timeout(reader.readuntil(b"\r\n\r\n"))
     writer.write(struct.pack("!BBQ4x", 0x82, 0xFF, size) + bytes(size - 1))
     try:
         yield reader
@@ -58,59 +58,59 @@ async def unfinished_message(gateway, size):
         writer.close()
 
 
-async def test_a_websocket_message_counts_as_it_arrives_and_ordinary_sessions_go_on(site, held):
-    gateway = site.gateway(cell := await site.cell("a"))
+async def test_a_websocket_message_counts_as_it_arrives_and_ordinary_sessions_go_on(proxy_servers, held):
+    gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
     client = await gateway.http.ws_connect(SOCKET)
-    head = await soon(cell.sockets.get())
+    head = await with_timeout(cell.sockets.get())
     async with unfinished_message(gateway, MIB):
         await held(least=8 * MIB)
         async with unfinished_message(gateway, MIB) as reader:
-            opcode, _, code = struct.unpack_from("!BBH", await soon(reader.read()))
+            opcode, _, code = struct.unpack_from("!BBH", await with_timeout(reader.read()))
         assert (opcode, code) == (0x88, WSCloseCode.TRY_AGAIN_LATER)
         await client.send_str("heard")
-        assert await soon(head.receive_text()) == "heard"
+        assert await with_timeout(head.receive_text()) == "heard"
     await held(most=budget.REQUEST_BYTES)
 
 
-async def test_a_session_may_pass_more_than_the_budget_in_both_directions(site, held):
-    gateway = site.gateway(cell := await site.cell("a"))
+async def test_a_session_may_pass_more_than_the_budget_in_both_directions(proxy_servers, held):
+    gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
     client = await gateway.http.ws_connect(SOCKET)
-    head = await soon(cell.sockets.get())
+    head = await with_timeout(cell.sockets.get())
     message = os.urandom(MIB // 2)
     for _ in range(40):
         await client.send_bytes(message)
-        await head.send_bytes(await soon(head.receive_bytes()))
-        assert await soon(client.receive_bytes()) == message
+        await head.send_bytes(await with_timeout(head.receive_bytes()))
+        assert await with_timeout(client.receive_bytes()) == message
     await held(most=budget.REQUEST_BYTES)
 
 
 @pytest.mark.parametrize("sender", ["client", "cell"])
-async def test_a_websocket_message_that_can_never_fit_closes_its_socket(site, held, sender):
-    gateway = site.gateway(cell := await site.cell("a"))
+async def test_a_websocket_message_that_can_never_fit_closes_its_socket(proxy_servers, held, sender):
+    gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
     client = await gateway.http.ws_connect(SOCKET)
-    head = await soon(cell.sockets.get())
+    head = await with_timeout(cell.sockets.get())
     await (client if sender == "client" else head).send_bytes(bytes(3 * MIB))
-    closing = await soon(client.receive())
+    closing = await with_timeout(client.receive())
     assert (closing.data, "MiB of memory" in closing.extra) == (WSCloseCode.MESSAGE_TOO_BIG, True)
-    assert (await soon(head.receive()))["type"] == "websocket.disconnect"
+    assert (await with_timeout(head.receive()))["type"] == "websocket.disconnect"
     await held(most=0)
 
 
-async def test_an_event_counts_until_it_is_whole_and_an_endless_one_ends_the_stream(site, held):
-    gateway = site.gateway(cell := await site.cell("a"))
-    asking = asyncio.ensure_future(gateway.http.post(fronts.CHAT))
-    (stream := await soon(cell.streams.get())).send(delta("one"), b"data: " + b"x" * MIB)
-    response = await soon(asking)
+async def test_an_event_counts_until_it_is_whole_and_an_endless_one_ends_the_stream(proxy_servers, held):
+    gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
+    asking = asyncio.ensure_future(gateway.http.post(either_gateway.CHAT))
+    (stream := await with_timeout(cell.streams.get())).send(delta("one"), b"data: " + b"x" * MIB)
+    response = await with_timeout(asking)
     await held(least=MIB)
     stream.send(b"\n\n")
-    await soon(response.content.readexactly(len(delta("one")) + len(b"data: \n\n") + MIB))
+    await with_timeout(response.content.readexactly(len(delta("one")) + len(b"data: \n\n") + MIB))
     await held(most=budget.REQUEST_BYTES)
     stream.send(b"data: " + b"x" * 16 * MIB)
-    assert (await soon(response.read())).startswith(b"event: error\n")
+    assert (await with_timeout(response.read())).startswith(b"event: error\n")
 
 
-async def test_a_response_that_is_read_whole_for_its_id_must_fit(site):
-    gateway = site.gateway(cell := await site.cell("a"))
+async def test_a_response_that_is_read_whole_for_its_id_must_fit(proxy_servers):
+    gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
 
     async def answer(request):
         return JSONResponse({"session_id": "s", "more": "x" * int(request.query_params["size"])})
@@ -120,8 +120,8 @@ async def test_a_response_that_is_read_whole_for_its_id_must_fit(site):
     assert statuses == [200, 413]
 
 
-async def test_the_buffers_of_streamed_uploads_count_and_one_too_many_gets_a_429(site, held):
-    gateway = site.gateway(cell := await site.cell("a"))
+async def test_the_buffers_of_streamed_uploads_count_and_one_too_many_gets_a_429(proxy_servers, held):
+    gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
     finish = asyncio.Event()
 
     async def upload():
@@ -133,9 +133,9 @@ async def test_the_buffers_of_streamed_uploads_count_and_one_too_many_gets_a_429
 
     cell.answer = answer
     posts = [asyncio.create_task(gateway.json("POST", "/v1/images/edits", data=upload())) for _ in range(14)]
-    assert (await soon(next(asyncio.as_completed(posts))))[0] == 429
+    assert (await with_timeout(next(asyncio.as_completed(posts))))[0] == 429
     finish.set()
-    results = await soon(asyncio.gather(*posts))
+    results = await with_timeout(asyncio.gather(*posts))
     assert (200, MIB) in results
     assert all(status == 429 or size == MIB for status, size in results)
     await held(most=0)

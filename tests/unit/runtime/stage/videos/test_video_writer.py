@@ -9,12 +9,12 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.media import encode
 from omnistage_runtime.stage.videos.video_writer import VideoWriter
 from tests.doubles import pictures
-from tests.support.runtime.support import PATIENCE
+from tests.support.runtime.waits import TIMEOUT_SECONDS
 
 
 async def test_a_recording_waits_for_its_thread_however_often_it_is_cancelled(tmp_path, monkeypatch):
     release, recording = threading.Event(), VideoWriter(tmp_path / "video")
-    monkeypatch.setattr(encode.Mp4Writer, "add_frames", lambda *_: release.wait(PATIENCE))
+    monkeypatch.setattr(encode.Mp4Writer, "add_frames", lambda *_: release.wait(TIMEOUT_SECONDS))
     chunk = Chunk(tensors={"frames": pictures.picture(0)[None]}, meta={"fps": 8})
     adding = asyncio.create_task(recording.add(chunk))
     for _ in range(4):

@@ -17,7 +17,7 @@ from omnistage import main
 from omnistage_api import wiring
 from omnistage_runtime.vllm_omni.launcher import ascend
 from tests.support.runtime import commands
-from tests.support.runtime.support import until
+from tests.support.runtime.waits import until
 from tests.support.vllm_omni import stand_ins
 
 pytestmark = pytest.mark.processes

@@ -16,7 +16,7 @@ from omnistage_api.contract.cell_member import API_PORT
 from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime.vllm_omni.launcher import draining, stalls
 from tests.doubles.upstream_api import sound
-from tests.support.runtime.support import until
+from tests.support.runtime.waits import until
 
 pytestmark = pytest.mark.processes
 

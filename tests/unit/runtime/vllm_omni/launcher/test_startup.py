@@ -10,7 +10,7 @@ import pytest
 from omnistage_api import wiring
 from omnistage_api.contract.cell_member import VOICES_DIR
 from omnistage_runtime.vllm_omni.launcher import admin_routes, api_health, heartbeat, startup, weights
-from tests.support.runtime.support import until
+from tests.support.runtime.waits import until
 
 pytestmark = pytest.mark.processes
 

@@ -4,7 +4,7 @@ import pytest
 
 from omnistage_api import wiring
 from omnistage_runtime.vllm_omni.launcher import stalls, warmup
-from tests.support.runtime.support import until
+from tests.support.runtime.waits import until
 from tests.unit.runtime.vllm_omni.launcher.test_serving import timeouts
 
 pytestmark = pytest.mark.processes

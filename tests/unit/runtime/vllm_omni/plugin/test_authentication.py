@@ -9,8 +9,8 @@ from omnistage_runtime.gateway.proxy import load_polling
 from omnistage_runtime.gateway.proxy.heads import HeadEndpoint
 from omnistage_runtime.vllm_omni import credentials
 from tests.doubles.upstream_api import sound
-from tests.support.runtime import heads
-from tests.support.runtime.support import until
+from tests.support.runtime import fake_heads
+from tests.support.runtime.waits import until
 
 pytestmark = pytest.mark.processes
 
@@ -24,7 +24,9 @@ async def gateway(cell, monkeypatch):
     monkeypatch.setattr(load_polling, "POLL_SECONDS", 0.05)
     cell.plan(layout="SinglePod").start()
     await cell.ready()
-    gateway = heads.Gateway().knows(HeadEndpoint("a", cell.host(0), API_PORT, load_port=STATUS_PORT))
+    gateway = fake_heads.ProxyGateway().set_heads(
+        HeadEndpoint("a", cell.host(0), API_PORT, load_port=STATUS_PORT)
+    )
     yield gateway
     await gateway.close()
 
@@ -47,7 +49,7 @@ async def speak(gateway):
 async def test_a_head_serves_its_gateways_their_routes_and_only_its_own_pod_the_rest(cell, gateway, tmp_path):
     (tmp_path / "other").write_text("another pipeline's")
     ours, theirs = (credentials.GatewayCredentials(file) for file in (gateway.token_file, tmp_path / "other"))
-    for wrong in ("", ",", "é", heads.TOKEN, theirs.for_head(cell.host(0)), ours.for_head(cell.host(1))):
+    for wrong in ("", ",", "é", fake_heads.TOKEN, theirs.for_head(cell.host(0)), ours.for_head(cell.host(1))):
         assert await statuses(cell, PUBLIC + ADMIN, {credentials.HEADER: wrong}) == {401}
     assert await statuses(cell, PUBLIC + ADMIN, {}) == {401}
     assert await statuses(cell, [("GET", "/health")], {}) == {200}

@@ -15,7 +15,7 @@ from omnistage_runtime import media_hosts
 from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.vllm_omni.plugin.middleware import references
 from omnistage_runtime.vllm_omni.plugin.middleware.screening import Screening
-from tests.support.runtime import heads
+from tests.support.runtime import fake_heads, waits
 
 HOSTS = ("cdn.example.com", "*.s3.example.com")
 LISTED = "https://cdn.example.com/a.png"
@@ -104,28 +104,28 @@ def test_base64_that_begins_with_a_slash_is_no_path():
 
 
 @pytest.fixture
-async def site():
-    site = heads.Site()
-    yield site
-    await site.close()
+async def proxy_servers():
+    proxy_servers = fake_heads.ProxyServers()
+    yield proxy_servers
+    await proxy_servers.close()
 
 
 @pytest.fixture
-async def head(site):
-    return await site.cell("a", middleware=Screening)
+async def head(proxy_servers):
+    return await proxy_servers.cell("a", middleware=Screening)
 
 
 @pytest.mark.parametrize(("hosts", "status"), [(HOSTS, 200), ((), 400)])
-async def test_only_the_manifest_lists_hosts(site, head, hosts, status):
-    gateway = site.gateway(head, options=GatewayOptions(media_hosts=hosts))
+async def test_only_the_manifest_lists_hosts(proxy_servers, head, hosts, status):
+    gateway = proxy_servers.gateway(head, options=GatewayOptions(media_hosts=hosts))
     forged = {media_hosts.HEADER: "cdn.example.com"}
     found, body = await gateway.json("POST", "/v1/embeddings", json=picture(LISTED), headers=forged)
     assert found == status
     assert ("not in spec.gateway.mediaHosts" in json.dumps(body)) == (status == 400)
 
 
-async def test_every_encoding_of_a_request_is_checked_before_upstream_sees_it(site, head):
-    gateway = site.gateway(head, options=GatewayOptions(media_hosts=HOSTS))
+async def test_every_encoding_of_a_request_is_checked_before_upstream_sees_it(proxy_servers, head):
+    gateway = proxy_servers.gateway(head, options=GatewayOptions(media_hosts=HOSTS))
     upload = aiohttp.FormData({"image_reference": json.dumps({"image_url": UNLISTED})})
     upload.add_field("image", bytes(2 << 20), filename="a.png")
     requests = [
@@ -175,16 +175,16 @@ async def test_a_large_upload_reaches_upstream_whole_and_is_never_held_in_memory
         ("/v1/realtime/robot/openpi", msgspec.msgpack.encode({b"image": "/tmp/a.png"})),
     ],
 )
-async def test_a_forbidden_message_closes_its_websocket(site, head, path, message):
-    gateway = site.gateway(head, options=GatewayOptions(media_hosts=HOSTS))
+async def test_a_forbidden_message_closes_its_websocket(proxy_servers, head, path, message):
+    gateway = proxy_servers.gateway(head, options=GatewayOptions(media_hosts=HOSTS))
     client = await gateway.http.ws_connect(path)
-    upstream = await heads.soon(head.sockets.get())
+    upstream = await waits.with_timeout(head.sockets.get())
     await client.send_json({"ref_audio": LISTED})
     await client.send_bytes(b"\xff\x00")
-    assert await heads.soon(upstream.receive_json()) == {"ref_audio": LISTED}
-    assert await heads.soon(upstream.receive_bytes()) == b"\xff\x00"
+    assert await waits.with_timeout(upstream.receive_json()) == {"ref_audio": LISTED}
+    assert await waits.with_timeout(upstream.receive_bytes()) == b"\xff\x00"
 
     await (client.send_str(message) if isinstance(message, str) else client.send_bytes(message))
-    assert (await heads.soon(upstream.receive()))["type"] == "websocket.disconnect"
-    assert (await heads.soon(client.receive_json()))["error"]["code"] == "forbidden_reference"
-    assert (await heads.soon(client.receive()))[:2] == (WSMsgType.CLOSE, 1008)
+    assert (await waits.with_timeout(upstream.receive()))["type"] == "websocket.disconnect"
+    assert (await waits.with_timeout(client.receive_json()))["error"]["code"] == "forbidden_reference"
+    assert (await waits.with_timeout(client.receive()))[:2] == (WSMsgType.CLOSE, 1008)

@@ -16,9 +16,8 @@ from omnistage_runtime.gateway.native.routes import diffusion_protocol
 from omnistage_runtime.media import files
 from omnistage_runtime.stage_client import generation_calls
 from tests.doubles import pictures
-from tests.support.connectors import leftovers
-from tests.support.runtime.inprocess import cancel
-from tests.support.runtime.support import until
+from tests.support.connectors import held_resources
+from tests.support.runtime.waits import cancel, until
 
 
 def png(mode="RGB", size=(32, 16), shade=0):
@@ -106,7 +105,7 @@ async def test_a_stream_shows_progress_and_a_client_that_leaves_stops_the_work(p
     await until(lambda: pipeline.active() == {"reader", "painter"})
     await cancel(waiting)
     await until(lambda: pipeline.ended("aborted") == {"reader": 1, "painter": 2})
-    await leftovers.settled()
+    await held_resources.settled()
 
 
 async def test_a_failure_is_never_a_short_answer(pipeline):

@@ -13,7 +13,8 @@ import openai
 import pytest
 
 from tests.doubles.engines import TONE_HERTZ
-from tests.support.runtime.support import audio_part, samples, says, silence, until
+from tests.support.runtime.payloads import audio_part, samples, silence, user_messages
+from tests.support.runtime.waits import until
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -39,7 +40,9 @@ async def speak(pipeline, text=TEN_WORDS, **options):
 
 
 async def chat(pipeline, content, **options):
-    return await pipeline.client.chat.completions.create(model="doubles", messages=says(content), **options)
+    return await pipeline.client.chat.completions.create(
+        model="doubles", messages=user_messages(content), **options
+    )
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
@@ -159,7 +162,7 @@ async def test_the_client_s_stream_helper_builds_the_whole_answer(pipeline, monk
     whole = (await chat(pipeline, text, **ALOUD)).choices[0].message
     options = ALOUD | {"stream_options": {"include_usage": True}}
     async with pipeline.client.chat.completions.stream(
-        model="doubles", messages=says(text), **options
+        model="doubles", messages=user_messages(text), **options
     ) as events:
         chunks = [event.chunk async for event in events if event.type == "chunk"]
         answer = await events.get_final_completion()
@@ -177,7 +180,7 @@ async def test_a_conversation_and_its_sampling_reach_the_model(pipeline):
     question = [audio_part(silence(0.2)), {"type": "text", "text": "or"}, audio_part(silence(0.7))]
     answer = await pipeline.client.chat.completions.create(
         model="doubles",
-        messages=[{"role": "developer", "content": "Be brief."}, earlier, *says(question)],
+        messages=[{"role": "developer", "content": "Be brief."}, earlier, *user_messages(question)],
         max_completion_tokens=4,
         temperature=0,
         stop="END",

@@ -13,7 +13,7 @@ import pytest
 from omnistage_runtime import chunks
 from omnistage_runtime.gateway.native import audio
 from tests.support.audio import doubles
-from tests.support.runtime.support import samples
+from tests.support.runtime.payloads import samples
 
 pytestmark = pytest.mark.timeout(60)
 

@@ -5,7 +5,7 @@ import pytest
 from openai.types import audio as types
 
 from tests.support.audio import doubles
-from tests.support.runtime.support import silence
+from tests.support.runtime.payloads import silence
 
 # OpenAI is retiring its translations, and its client warns of that.
 pytestmark = [pytest.mark.timeout(60), pytest.mark.filterwarnings("ignore:deprecated")]

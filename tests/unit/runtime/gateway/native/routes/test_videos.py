@@ -20,10 +20,10 @@ from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime.media import encode, files
 from omnistage_runtime.stage.videos import job_store, temp_dir, video_job
 from tests.doubles import pictures
-from tests.support.connectors import leftovers
+from tests.support.connectors import held_resources
 from tests.support.media import samples
-from tests.support.runtime import inprocess, support
-from tests.support.runtime.support import until
+from tests.support.runtime import in_process, payloads, waits
+from tests.support.runtime.waits import until
 
 # Its stages share this process, but encoding makes it too long for the quick suite.
 pytestmark = [pytest.mark.processes, pytest.mark.filterwarnings("ignore:The Sora API")]
@@ -107,7 +107,7 @@ async def test_a_job_outlives_the_gateway_that_made_it(pipeline, gateway, stored
     content = (await videos.download_content(job.id)).content
     wanted = np.stack([pictures.picture(3 + 16 * number, 64, 32) for number in range(8)])
     assert np.abs(frames(content) - wanted).mean(axis=(1, 2, 3)).max() < 5
-    assert len(support.samples(content)[1]) / 24_000 == pytest.approx(4, abs=0.15)
+    assert len(payloads.samples(content)[1]) / 24_000 == pytest.approx(4, abs=0.15)
     thumbnail = Image.open(io.BytesIO((await videos.download_content(job.id, variant="thumbnail")).content))
     assert (thumbnail.format, thumbnail.size) == ("WEBP", (64, 32))
 
@@ -128,7 +128,7 @@ async def test_a_job_shows_its_progress_and_is_of_the_clients_type(pipeline):
 
 
 async def test_references_reach_the_stage_however_they_are_spelled(pipeline):
-    image, sound = encode.image(pictures.picture(1), "png"), support.silence(0.1)
+    image, sound = encode.image(pictures.picture(1), "png"), payloads.silence(0.1)
     videos = pipeline.client.videos
     clip = (await pipeline.http.post("/v1/videos/sync", json={"prompt": "a cat"})).content
 
@@ -168,7 +168,7 @@ async def test_a_bad_request_is_refused_and_makes_no_job(pipeline):
         response = await pipeline.http.post("/v1/videos", data={"prompt": "a cat"} | fields)
         assert (response.status_code, response.json()["error"]["param"]) == (400, param), fields
     noise = samples.noise(8, 32, 32, 3)
-    for data in (samples.movie(noise), samples.still(noise[0], "jpeg"), support.silence(0.1)):
+    for data in (samples.movie(noise), samples.still(noise[0], "jpeg"), payloads.silence(0.1)):
         with pytest.raises(openai.BadRequestError, match="cut short") as caught:
             await pipeline.client.videos.create(prompt="a cat", input_reference=data[: len(data) // 2])
         assert caught.value.param == "input_reference"
@@ -193,7 +193,7 @@ async def test_deleting_a_running_job_leaves_nothing_in_any_stage(pipeline, stor
     assert stored() == []
     await until(lambda: pipeline.ended("aborted") == {"reader": 1, "filmer": 2})
     await until(lambda: len(asyncio.all_tasks()) <= tasks)
-    await leftovers.settled()
+    await held_resources.settled()
 
 
 async def test_clients_that_leave_or_delete_at_any_moment_leave_nothing(pipeline, stored):
@@ -202,7 +202,7 @@ async def test_clients_that_leave_or_delete_at_any_moment_leave_nothing(pipeline
     async def client(patience, prompt):
         creating = asyncio.create_task(videos.create(prompt=prompt))
         await asyncio.sleep(patience)
-        await inprocess.cancel(creating)
+        await waits.cancel(creating)
         if not creating.cancelled():
             await videos.delete(creating.result().id)
 
@@ -213,7 +213,7 @@ async def test_clients_that_leave_or_delete_at_any_moment_leave_nothing(pipeline
         # A client may have left just after its job was made.
         for job in (await videos.list()).data:
             await pipeline.http.delete(f"/v1/videos/{job.id}")
-        return not (stored() or pipeline.active() or leftovers.held())
+        return not (stored() or pipeline.active() or held_resources.held())
 
     await until(is_swept)
     assert (await film(videos)).status == "completed"
@@ -270,7 +270,7 @@ async def test_jobs_take_turns_among_owners_and_are_listed_as_one(pipeline, gate
 async def test_a_stopping_owner_finishes_its_job_for_a_gateway_of_the_next_revision(pipeline, membership):
     job = await pipeline.client.videos.create(prompt="pause@filmer")
     draining = asyncio.create_task(pipeline.stages["filmer"][0].server.drain(Timeouts(drainSeconds=0)))
-    newer = inprocess.Pipeline(MANIFEST, dataclasses.replace(membership, revision="r2"))
+    newer = in_process.Pipeline(MANIFEST, dataclasses.replace(membership, revision="r2"))
     try:
         reader, filmer = (each._replace(revision="r1") for each in pipeline.endpoints())
         newer.replicas.update([reader, filmer._replace(ready=False)])
@@ -281,7 +281,7 @@ async def test_a_stopping_owner_finishes_its_job_for_a_gateway_of_the_next_revis
         await reaching(videos, job, status="completed")
         assert not (await asyncio.wait([draining], timeout=0.5))[0]
         assert len(frames((await videos.download_content(job.id)).content)) == 8
-        await asyncio.wait_for(draining, support.PATIENCE / 2)
+        await asyncio.wait_for(draining, waits.TIMEOUT_SECONDS / 2)
     finally:
         await newer.close()
 
@@ -344,7 +344,7 @@ async def test_sync_answers_with_the_video_and_keeps_nothing(pipeline, stored):
     await until(lambda: not stored())
     leaving = asyncio.create_task(post("halt@filmer"))
     await until(stored)
-    await inprocess.cancel(leaving)
+    await waits.cancel(leaving)
     await until(lambda: pipeline.ended("aborted") == {"filmer": 1} and not stored())
     assert (await pipeline.client.videos.list()).data == []
 

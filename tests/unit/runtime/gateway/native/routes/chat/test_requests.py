@@ -8,11 +8,11 @@ from omnistage_runtime.gateway.native.routes.chat import generation, media, prot
 from tests.support.chat import support
 from tests.support.chat.support import ALOUD, refusal, tool, url_part
 from tests.support.media import samples
-from tests.support.runtime.support import audio_part, says, silence
+from tests.support.runtime.payloads import audio_part, silence, user_messages
 
 pytestmark = pytest.mark.timeout(60)
 
-CHAT = {"model": "doubles", "messages": says("hi")}
+CHAT = {"model": "doubles", "messages": user_messages("hi")}
 PART = "messages[0].content[0]"
 PNG = samples.still(samples.card())
 TOOLS = {"tools": [tool("a"), tool("b")]}
@@ -34,24 +34,28 @@ BAD = [
     ({"messages": [{"role": "user"}]}, "messages[0].content", "is required"),
     ({"messages": [{"role": "assistant", "audio": {"id": "a"}}]}, "messages[0]", "sound is not kept"),
     ({"messages": [{"role": "tool", "content": "x"}]}, "messages[0]", "'tool_call_id' belongs"),
-    ({"messages": [says("x")[0] | {"tool_calls": [CALL]}]}, "messages[0]", "the role 'assistant'"),
-    ({"messages": says([{"type": "file"}])}, f"{PART}.type", "'audio_url' or 'input_audio'"),
-    ({"messages": says([{"type": "text"}])}, PART, "needs the field 'text'"),
-    ({"messages": says([url_part("image", PNG) | {"text": "x"}])}, PART, "cannot have the field 'text'"),
-    ({"messages": says([url_part("image", b"no picture")])}, f"{PART}.image_url.url", "image"),
-    ({"messages": says([url_part("video", b"no film")])}, f"{PART}.video_url.url", "cannot be read"),
+    ({"messages": [user_messages("x")[0] | {"tool_calls": [CALL]}]}, "messages[0]", "the role 'assistant'"),
+    ({"messages": user_messages([{"type": "file"}])}, f"{PART}.type", "'audio_url' or 'input_audio'"),
+    ({"messages": user_messages([{"type": "text"}])}, PART, "needs the field 'text'"),
     (
-        {"messages": says([{"type": "image_url", "image_url": {"url": "file:///picture.png"}}])},
+        {"messages": user_messages([url_part("image", PNG) | {"text": "x"}])},
+        PART,
+        "cannot have the field 'text'",
+    ),
+    ({"messages": user_messages([url_part("image", b"no picture")])}, f"{PART}.image_url.url", "image"),
+    ({"messages": user_messages([url_part("video", b"no film")])}, f"{PART}.video_url.url", "cannot be read"),
+    (
+        {"messages": user_messages([{"type": "image_url", "image_url": {"url": "file:///picture.png"}}])},
         f"{PART}.image_url.url",
         "not a data, http or https URL",
     ),
     (
-        {"messages": says([{"type": "input_audio", "input_audio": {"data": "é!"}}])},
+        {"messages": user_messages([{"type": "input_audio", "input_audio": {"data": "é!"}}])},
         f"{PART}.input_audio.data",
         "not valid base64",
     ),
-    ({"messages": says([audio_part(b"not a sound")])}, f"{PART}.input_audio.data", "cannot be read"),
-    ({"messages": says([audio_part(silence(0))])}, f"{PART}.input_audio.data", "empty"),
+    ({"messages": user_messages([audio_part(b"not a sound")])}, f"{PART}.input_audio.data", "cannot be read"),
+    ({"messages": user_messages([audio_part(silence(0))])}, f"{PART}.input_audio.data", "empty"),
     ({"n": 129}, "n", "less than or equal to 128"),
     ({"n": 2, **ALOUD}, "n", "one choice"),
     ({"top_logprobs": 2}, "top_logprobs", "needs 'logprobs'"),
@@ -112,7 +116,7 @@ BEYOND_A_PLAIN_ENGINE = [
     ({"messages": [{"role": "assistant", "tool_calls": [CALL]}]}, "messages[0].tool_calls"),
     ({"response_format": {"type": "json_object"}}, "response_format"),
     ({"reasoning_effort": "low"}, "reasoning_effort"),
-    ({"messages": says([url_part("image", PNG)])}, f"{PART}.image_url.url"),
+    ({"messages": user_messages([url_part("image", PNG)])}, f"{PART}.image_url.url"),
     ({"extra_body": {"min_p": 0.1}}, "min_p"),
     ({"extra_body": {"chat_template_kwargs": {"enable_thinking": False}}}, "chat_template_kwargs"),
     ({"extra_body": {"language": "German"}, **ALOUD}, "language"),
@@ -208,7 +212,7 @@ async def test_media_keep_their_places_and_sound_goes_to_a_transcriber_if_there_
         {"type": "text", "text": "or"},
         url_part("image", PNG),
     ]
-    await pipeline.client.chat.completions.create(model="doubles", messages=says(parts))
+    await pipeline.client.chat.completions.create(model="doubles", messages=user_messages(parts))
     read = pipeline.engine("thinker").read[0]["content"]
     heard = "0.5 seconds" if "ear" in names else sound
     found = [part if isinstance(part, str) else part.tensors["file"].tobytes() for part in read]
@@ -217,7 +221,7 @@ async def test_media_keep_their_places_and_sound_goes_to_a_transcriber_if_there_
 
 async def test_a_request_s_base64_is_let_go_while_its_answer_runs(stage):
     pipeline = await stage(("one", {}), ("pause@thinker", {}), names=("thinker",))
-    asked = {"model": "doubles", "messages": says([url_part("image", PNG)]), "seed": 4711}
+    asked = {"model": "doubles", "messages": user_messages([url_part("image", PNG)]), "seed": 4711}
     async with await pipeline.client.chat.completions.create(**asked, stream=True):
         alive = [each for each in gc.get_objects() if type(each) is protocol.ChatRequest]
         assert 4711 not in [each.seed for each in alive]
@@ -237,7 +241,7 @@ async def test_a_request_s_base64_is_let_go_while_its_answer_runs(stage):
 async def test_a_limit_counts_all_of_a_request(stage, monkeypatch, module, limit, most, part, status):
     monkeypatch.setattr(module, limit, most)
     create = (await stage(names=("thinker",))).client.chat.completions.create
-    await create(model="doubles", messages=says([part]))
-    param, message = await refusal(create(model="doubles", messages=says([part]) * 2), status)
+    await create(model="doubles", messages=user_messages([part]))
+    param, message = await refusal(create(model="doubles", messages=user_messages([part]) * 2), status)
     assert param.startswith("messages")
     assert f"{most:,}" in message

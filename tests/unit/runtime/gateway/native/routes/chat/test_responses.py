@@ -6,11 +6,11 @@ import openai
 import pytest
 
 from tests.support.chat.support import ALOUD, WORD_BYTES, checked, tool
-from tests.support.runtime.support import says
+from tests.support.runtime.payloads import user_messages
 
 pytestmark = pytest.mark.timeout(60)
 
-CHAT = {"model": "doubles", "messages": says("hi")}
+CHAT = {"model": "doubles", "messages": user_messages("hi")}
 COUNTED = {"stream_options": {"include_usage": True}}
 
 

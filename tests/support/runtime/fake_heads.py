@@ -22,15 +22,11 @@ from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.proxy.backend import CellBackend
 from omnistage_runtime.gateway.proxy.heads import HeadEndpoint
 from omnistage_runtime.gateway.proxy.pool import CellPool
+from tests.support.runtime.waits import TIMEOUT_SECONDS
 
-PATIENCE = 30
 TOKEN = "secret"
 """The link token of every gateway and cell in the tests."""
 METHODS = ["GET", "POST", "PUT", "DELETE", "HEAD"]
-
-
-async def soon(awaitable):
-    return await asyncio.wait_for(awaitable, PATIENCE)
 
 
 def delta(text):
@@ -56,7 +52,7 @@ class Stream:
             self.closed.set()
 
 
-class StandIn:
+class FakeHead:
     """Speech and chat are streams that the test feeds, jobs are kept, and other routes echo the request."""
 
     def __init__(self, name, clock, middleware=None):
@@ -148,7 +144,7 @@ class StandIn:
         return Response(f"film of {job['prompt']}", media_type="video/mp4") if content else JSONResponse(job)
 
 
-class Gateway:
+class ProxyGateway:
     def __init__(
         self, keeps_voices=False, drain_seconds=0, model="org/omni", options=None, stages=(), **fleet
     ):
@@ -177,18 +173,18 @@ class Gateway:
                 monitored,
             )
         )
-        self.http = aiohttp.ClientSession(self.url, timeout=aiohttp.ClientTimeout(total=4 * PATIENCE))
+        self.http = aiohttp.ClientSession(self.url, timeout=aiohttp.ClientTimeout(total=4 * TIMEOUT_SECONDS))
         # Loading certificates would take longer than most tests.
         transport = openai.DefaultAsyncHttpxClient(verify=False, trust_env=False)
         self.client = openai.AsyncOpenAI(
             base_url=f"{self.url}/v1",
             api_key="key",
             max_retries=0,
-            timeout=4 * PATIENCE,
+            timeout=4 * TIMEOUT_SECONDS,
             http_client=transport,
         )
 
-    def knows(self, *cells):
+    def set_heads(self, *cells):
         self.fleet.update(getattr(cell, "head", cell) for cell in cells)
         return self
 
@@ -210,20 +206,20 @@ class Gateway:
         self._config.cleanup()
 
 
-class Site:
+class ProxyServers:
     """Makes stand-ins and gateways, and closes them all."""
 
     def __init__(self):
         self._stack, self._clock = contextlib.AsyncExitStack(), itertools.count()
 
     async def cell(self, name, middleware=None):
-        cell = StandIn(name, self._clock, middleware)
+        cell = FakeHead(name, self._clock, middleware)
         await cell.start()
         self._stack.push_async_callback(cell.close)
         return cell
 
     def gateway(self, *cells, **options):
-        gateway = Gateway(**options).knows(*cells)
+        gateway = ProxyGateway(**options).set_heads(*cells)
         self._stack.push_async_callback(gateway.close)
         return gateway
 

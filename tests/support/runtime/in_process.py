@@ -2,7 +2,6 @@
 
 import asyncio
 import collections
-import contextlib
 import socket
 
 import httpx
@@ -19,21 +18,17 @@ from omnistage_runtime.gateway.native.pool import ReplicaPool, StageEndpoint
 from omnistage_runtime.stage import loading as stage_loading
 from omnistage_runtime.stage import server as stage_server
 from tests.support.api import manifests
-from tests.support.runtime.support import PATIENCE, until
+from tests.support.runtime.waits import TIMEOUT_SECONDS, cancel, until
 
 HOST = "127.0.0.1"
-
-
-async def cancel(task):
-    task.cancel()
-    with contextlib.suppress(asyncio.CancelledError):
-        await task
 
 
 def client(url):
     """The official client. It skips loading the system's certificates, which takes longer than a test."""
     http = openai.DefaultAsyncHttpxClient(verify=False, trust_env=False)
-    return openai.AsyncOpenAI(base_url=url, api_key="-", max_retries=0, timeout=PATIENCE, http_client=http)
+    return openai.AsyncOpenAI(
+        base_url=url, api_key="-", max_retries=0, timeout=TIMEOUT_SECONDS, http_client=http
+    )
 
 
 class Stage:
@@ -68,7 +63,7 @@ class Pipeline:
         self.gateway = asyncio.create_task(self._serve(listener))
         self.client = client(f"http://{HOST}:{self.port}/v1")
         self.http = httpx.AsyncClient(
-            base_url=f"http://{HOST}:{self.port}", verify=False, trust_env=False, timeout=PATIENCE
+            base_url=f"http://{HOST}:{self.port}", verify=False, trust_env=False, timeout=TIMEOUT_SECONDS
         )
         self._before = _stage_metrics()
 
@@ -76,7 +71,7 @@ class Pipeline:
         async with self.replicas.connecting():
             options = GatewayOptions(playground=True, media_hosts=tuple(self._spec.gateway.media_hosts))
             options = options.with_settings(GatewaySettings.from_spec(self._spec))
-            await gateway_server.serve(NativeBackend(self.replicas), options, listener, PATIENCE)
+            await gateway_server.serve(NativeBackend(self.replicas), options, listener, TIMEOUT_SECONDS)
 
     async def add(self, name, host=HOST):
         """Start one more replica of a stage, and wait until the gateway can use it."""
@@ -86,7 +81,7 @@ class Pipeline:
         await stage_loading.warm_up(loaded.engine)
         return await self._start(loaded, host)
 
-    async def twin(self, name):
+    async def add_sharing_engine(self, name):
         """One more replica, which shares the first one's engine so that no model is loaded again."""
         return await self._start(self.stages[name][0].loaded, HOST)
 

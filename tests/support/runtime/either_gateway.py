@@ -10,17 +10,17 @@ from omnistage_api.contract.load import GatewayLoad
 from omnistage_runtime.gateway import server
 from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.native.backend import NativeBackend
-from tests.support.runtime import heads, inprocess, support
-from tests.support.runtime.heads import soon
+from tests.support.runtime import fake_heads, fake_pipelines, in_process, payloads, waits
+from tests.support.runtime.waits import with_timeout
 
 CHAT = "/v1/chat/completions"
 
 
 def chat(text="one", **fields):
-    return {"model": "doubles", "messages": support.says(text)} | fields
+    return {"model": "doubles", "messages": payloads.user_messages(text)} | fields
 
 
-class Front:
+class RunningGateway:
     """Each kind sets `url`, `monitor`, `client`, `http`, `holding` and `serving`."""
 
     async def stream(self):
@@ -28,14 +28,14 @@ class Front:
         request = chat("one pause@thinker two", stream=True)
         asking = asyncio.create_task(self.client.chat.completions.create(**request))
         finish = await self.begin()
-        await anext(chunks := await soon(asking))
+        await anext(chunks := await with_timeout(asking))
         return chunks, finish
 
     async def ask(self, **options):
         """One whole request, which is to be served."""
         asking = asyncio.ensure_future(self.http.post(CHAT, json=chat(stream=True), **options))
         (await self.begin())()
-        await (response := await soon(asking)).read()
+        await (response := await with_timeout(asking)).read()
         return response
 
     async def load(self):
@@ -46,18 +46,18 @@ class Front:
         async def reached():
             return (await self.load()).open == count
 
-        await support.until(reached)
+        await waits.until(reached)
 
     @contextlib.asynccontextmanager
     async def connection(self):
-        reader, writer = await asyncio.open_connection(inprocess.HOST, self.url.rpartition(":")[2])
+        reader, writer = await asyncio.open_connection(in_process.HOST, self.url.rpartition(":")[2])
         try:
             yield reader, writer
         finally:
             writer.close()
 
 
-def head(length, path=CHAT, *more):
+def request_head(length, path=CHAT, *more):
     lines = [
         f"POST {path} HTTP/1.1",
         "Host: x",
@@ -67,12 +67,12 @@ def head(length, path=CHAT, *more):
     return "\r\n".join([*lines, *more, "\r\n"]).encode()
 
 
-class Native(Front, inprocess.Pipeline):
+class NativeGateway(RunningGateway, in_process.Pipeline):
     def __init__(self, membership, options, drain_seconds, manifest):
         self._settings = options, drain_seconds
-        self._monitored = socket.create_server((inprocess.HOST, 0))
+        self._monitored = socket.create_server((in_process.HOST, 0))
         super().__init__(manifest, membership)
-        self.url = f"http://{inprocess.HOST}:{self.port}"
+        self.url = f"http://{in_process.HOST}:{self.port}"
         self.monitor = "http://{}:{}".format(*self._monitored.getsockname())
         self.activator, self.serving = self.replicas.activator, self.gateway
         self._httpx, self.http = self.http, aiohttp.ClientSession(self.url)
@@ -97,10 +97,12 @@ class Native(Front, inprocess.Pipeline):
         await super().close()
 
 
-class Cells(Front):
-    def __init__(self, site, options, drain_seconds):
-        self._site, self.cell = site, None
-        self.gateway = gateway = site.gateway(options=options, drain_seconds=drain_seconds, model="doubles")
+class CellGateway(RunningGateway):
+    def __init__(self, proxy_servers, options, drain_seconds):
+        self._proxy_servers, self.cell = proxy_servers, None
+        self.gateway = gateway = proxy_servers.gateway(
+            options=options, drain_seconds=drain_seconds, model="doubles"
+        )
         self.url, self.monitor, self.client, self.http = (
             gateway.url,
             gateway.monitor,
@@ -110,28 +112,30 @@ class Cells(Front):
         self.activator, self.serving = gateway.fleet.activator, gateway.serving
 
     async def begin(self):
-        (stream := await soon(self.cell.streams.get())).send(heads.delta("one"))
-        return lambda: stream.send(heads.delta("two"), None)
+        (stream := await with_timeout(self.cell.streams.get())).send(fake_heads.delta("one"))
+        return lambda: stream.send(fake_heads.delta("two"), None)
 
     async def wake(self):
-        self.cell = await self._site.cell("a")
-        self.gateway.knows(self.cell)
+        self.cell = await self._proxy_servers.cell("a")
+        self.gateway.set_heads(self.cell)
 
     def sleep(self):
         self.gateway.fleet.update([], asleep=True)
 
 
 @contextlib.asynccontextmanager
-async def opening(kind, membership, site):
+async def starter(kind, membership, proxy_servers):
     async def start(awake=True, drain_seconds=0, stages=("thinker",), **options):
         if kind == "cells":
-            front = Cells(site, GatewayOptions(**options), drain_seconds)
+            gateway = CellGateway(proxy_servers, GatewayOptions(**options), drain_seconds)
         else:
-            front = Native(membership, GatewayOptions(**options), drain_seconds, support.manifest(stages))
-            stack.push_async_callback(front.close)
+            gateway = NativeGateway(
+                membership, GatewayOptions(**options), drain_seconds, fake_pipelines.manifest(stages)
+            )
+            stack.push_async_callback(gateway.close)
         if awake:
-            await front.wake()
-        return front
+            await gateway.wake()
+        return gateway
 
     async with contextlib.AsyncExitStack() as stack:
         yield start

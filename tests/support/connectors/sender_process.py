@@ -7,14 +7,14 @@ from pathlib import Path
 import uvloop
 
 from omnistage_runtime.connectors import connection, handshake, messages
-from tests.support.connectors import rig
+from tests.support.connectors import edges
 
 
 async def main(name, port, token_file, beat_seconds):
     connection.HEARTBEAT_SECONDS = float(beat_seconds)
-    edge = rig.Edge(handshake.Membership("r1", Path(token_file)), rig.named(name))
-    dialled = await edge.dial(messages.Address(rig.HOST, int(port)))
-    await rig.send(dialled, "a", (rig.filled(8 << 20, n % 256) for n in itertools.count(1)))
+    edge = edges.Edge(handshake.Membership("r1", Path(token_file)), edges.named(name))
+    dialled = await edge.dial(messages.Address(edges.HOST, int(port)))
+    await edges.send(dialled, "a", (edges.filled(8 << 20, n % 256) for n in itertools.count(1)))
 
 
 if __name__ == "__main__":
