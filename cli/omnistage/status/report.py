@@ -131,14 +131,14 @@ def _in_cell(source: int, stage: wiring.GraphStage, seen: ObservedState) -> str 
 def _load(measured: LoadMetrics | None) -> Json | None:
     if not measured:
         return None
-    offered = measured.admitted + measured.refused
+    offered = measured.admitted + measured.rejected
     shown = {
         "replicas": measured.replicas,
         "busy": measured.busy / measured.replicas,
         "open": measured.open,
         "requestsPerSecond": measured.admitted,
         "waitSeconds": measured.wait,
-        "refused": measured.refused / offered if offered else 0,
+        "refused": measured.rejected / offered if offered else 0,
         "late": measured.late_chunks / measured.chunks if measured.chunks else 0,
         "seconds": measured.seconds,
     }
@@ -159,7 +159,7 @@ def _bottleneck(
             limit = scaling_inputs.policy(owner).queue_wait_seconds if owner and scaled else _USUAL_WAIT
             # A longer wait than the samples are apart cannot show.
             if strain := load_metrics.saturation(each, min(limit, each.seconds / 2)):
-                short.append((strain.need / each.replicas, name, strain.why))
+                short.append((strain.needed_replicas / each.replicas, name, strain.why))
     return {"stage": max(short)[1], "why": max(short)[2]} if short else None
 
 

@@ -31,7 +31,7 @@ class LoadMetrics(NamedTuple):
     """The mean number of requests that waited for a turn."""
     admitted: float
     """This and the rest are for each second."""
-    refused: float
+    rejected: float
     chunks: float
     late_chunks: float
     seconds: float
@@ -43,7 +43,7 @@ class LoadMetrics(NamedTuple):
 
 
 class Saturation(NamedTuple):
-    need: float
+    needed_replicas: float
     """An estimate of the replicas that would do."""
     why: str
 
@@ -73,8 +73,8 @@ def saturation(figures: LoadMetrics, wait_limit: float) -> Saturation | None:
             signs.append(f"requests wait {figures.wait:.1f} s for a turn")
             # Turns for half of the queue: some of it is a backlog, which will not come again.
             need *= 1 + figures.queued / 2 / max(figures.open - figures.queued, figures.replicas)
-        if figures.refused > _REFUSED_SHARE * (offered := figures.admitted + figures.refused):
-            signs.append(f"it refuses {figures.refused / offered:.0%} of requests")
+        if figures.rejected > _REFUSED_SHARE * (offered := figures.admitted + figures.rejected):
+            signs.append(f"it refuses {figures.rejected / offered:.0%} of requests")
             need *= offered / max(figures.admitted, 1 / figures.seconds)
     if figures.late_chunks > _LATE_SHARE * figures.chunks > 0:
         late = min(figures.late_chunks / figures.chunks, 1)
@@ -101,7 +101,7 @@ def _rates(first: StageLoad, last: StageLoad) -> LoadMetrics | None:
         open=(first.open + last.open) / 2,
         queued=rate("queue_seconds"),
         admitted=rate("admitted"),
-        refused=rate("refused"),
+        rejected=rate("refused"),
         chunks=rate("chunks"),
         late_chunks=rate("late_chunks"),
         seconds=seconds,

@@ -43,11 +43,11 @@ class Recommender:
     def decide(self, inputs: ScalingInputs, now: float) -> Recommendation:
         self._follow(inputs, now)
         decision = self._bounded(inputs) or self._asleep(inputs, now) or self._by_load(inputs, now)
-        if inputs.rival and (inputs.replicas or not inputs.wanted):
+        if inputs.competing_hpa and (inputs.replicas or not inputs.has_waiting_request):
             # An HPA leaves a count of 0 alone, so nobody else would wake the stage.
             self._history = StabilizationWindow(inputs.replicas, now)
             decision = Recommendation(
-                inputs.replicas, f"the HorizontalPodAutoscaler {inputs.rival} is in charge of it"
+                inputs.replicas, f"the HorizontalPodAutoscaler {inputs.competing_hpa} is in charge of it"
             )
         elif not decision.why and now - self._heard >= _SILENT_INTERVALS * interval(inputs.policy):
             decision = Recommendation(
@@ -83,7 +83,9 @@ class Recommender:
 
     def _asleep(self, inputs: ScalingInputs, now: float) -> Recommendation | None:
         if not inputs.replicas:
-            return Recommendation(1, "a request wants it") if inputs.wanted else Recommendation(0)
+            return (
+                Recommendation(1, "a request wants it") if inputs.has_waiting_request else Recommendation(0)
+            )
         if inputs.policy.min_replicas or not inputs.can_scale_to_zero or now < self._stands_until:
             return None
         if min(inputs.idle_seconds, now - self._up_since) >= inputs.policy.idle_seconds:
@@ -125,7 +127,7 @@ class Recommender:
         if inputs.failing > ready:
             return Recommendation(count, "it is a bottleneck, but most of its replicas keep failing")
         # Clients that retry make the need look larger than it is, so one step at most doubles, or adds two.
-        more = min(max(math.ceil(strain.need) - ready, 1), max(ready, 2))
+        more = min(max(math.ceil(strain.needed_replicas) - ready, 1), max(ready, 2))
         return Recommendation(min(count + more, most), strain.why)
 
     def _down(self, inputs: ScalingInputs, now: float) -> Recommendation:

@@ -34,13 +34,13 @@ class ScalingInputs:
     """The replicas that are not ready because they have failed, as opposed to starting."""
     rolling: bool = False
     """Whether replicas are being replaced, so that their figures say little about those to come."""
-    wanted: bool = False
+    has_waiting_request: bool = False
     """Whether a request has found it with no replica."""
     waking: bool = False
     """Whether some role of the pipeline that may sleep is to be up, and is not yet."""
     can_scale_to_zero: bool = True
     """Not while a revision has yet to serve."""
-    rival: str | None = None
+    competing_hpa: str | None = None
     """The HorizontalPodAutoscaler that targets it."""
 
     @property
@@ -81,10 +81,10 @@ class AutoscaledPipeline:
     def sleepers(self) -> Sequence[Json]:
         return [stage for stage in self.stages if not policy(stage).min_replicas]
 
-    def stage_sources(self) -> list[ScrapeTarget]:
+    def stage_targets(self) -> list[ScrapeTarget]:
         return [source for stage in self.stages for source in scrape_targets.for_stage(stage, self.observed)]
 
-    def gateway_sources(self) -> list[ScrapeTarget]:
+    def gateway_targets(self) -> list[ScrapeTarget]:
         pods = scrape_targets.gateway_pods(self.pipeline, self.observed) if self.sleepers else ()
         return [scrape_targets.for_gateway(pod) for pod in pods if pod.ready]
 
@@ -105,10 +105,10 @@ class AutoscaledPipeline:
             gateways=gateways,
             failing=sum(map(diagnosis.is_failing, live)),
             rolling=len(live) > count or len({each.revision for each in live}) > 1,
-            wanted=not wanted.isdisjoint(stage["spec"]["stageIds"]),
+            has_waiting_request=not wanted.isdisjoint(stage["spec"]["stageIds"]),
             waking=any(each["spec"]["replicas"] and not self._ready(each) for each in self.sleepers),
             can_scale_to_zero=self._has_served(),
-            rival=competing_hpa(stage, self.hpas),
+            competing_hpa=competing_hpa(stage, self.hpas),
         )
 
     def _ready(self, stage: Json) -> int:

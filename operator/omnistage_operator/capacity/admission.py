@@ -70,17 +70,17 @@ class NamespaceRules(NamedTuple):
     """With only the resources that every container must set, and without their usage."""
     ids: AssignedIds | None = None
 
-    def rules(self, resource: str) -> list[LimitRule]:
+    def limit_rules_for(self, resource: str) -> list[LimitRule]:
         return [rule for rule in self.limit_rules if rule.resource == resource]
 
-    def required(self, spec: Json) -> dict[str, str]:
+    def required_by_quotas(self, spec: Json) -> dict[str, str]:
         """Return what each container of the pod must set, such as `limits.cpu`, with the quota's name."""
         charge = QuotaCharge("", spec.get("priorityClassName"), {"requests.cpu": 1})
         return {key: quota.name for quota in self.quotas if quota.covers(charge) for key in quota.left}
 
     def rejections(self, spec: Json) -> Iterator[str]:
         """Yield a sentence for each rule that rejects the pod, whose defaults must have been filled in."""
-        required = self.required(spec)
+        required = self.required_by_quotas(spec)
         for container in containers(spec):
             subject = f"the container {container['name']}"
             requests, limits = requests_and_limits(container)
@@ -90,7 +90,9 @@ class NamespaceRules(NamedTuple):
                 if name not in (limits if side == "limits" else requests) and not spec.get("resources"):
                     yield f"The ResourceQuota {quota} requires {key}, which {subject} does not set."
             for name, limit in limits.items():
-                sources = [rule.limit_range for rule in self.rules(name) if rule.default_limit == limit]
+                sources = [
+                    rule.limit_range for rule in self.limit_rules_for(name) if rule.default_limit == limit
+                ]
                 if sources and requests[name] > limit:
                     yield (
                         f"The LimitRange {sources[0]} gives a default {name} limit below the request, "

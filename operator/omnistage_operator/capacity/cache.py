@@ -139,11 +139,11 @@ class CapacityCache:
         for name, node in nodes.items():
             used = self._used[name]
             free[name] = {resource: n - used.get(resource, 0) for resource, n in node.allocatable.items()}
-        also_claimed = set()
+        shared_with_dra = set()
         for name, offer in self._allocated(nodes):
             free[name][offer.pool] -= offer.per_card * amounts.UNIT
             if offer.selector is None:
-                also_claimed.add((name, offer.resource))
+                shared_with_dra.add((name, offer.resource))
         held: dict[NamespacedName, list[Reservation]] = defaultdict(list)
         for reservation, owner, _ in self._hami_holds(nodes):
             for resource, amount in reservation.amounts.items():
@@ -172,7 +172,7 @@ class CapacityCache:
             dict(mounts),
             dict(held),
             self.admission_rules(),
-            also_claimed=frozenset(also_claimed),
+            shared_with_dra=frozenset(shared_with_dra),
         )
 
     def _read_nodes(self) -> dict[str, Node]:

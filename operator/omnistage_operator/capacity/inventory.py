@@ -44,10 +44,10 @@ class Inventory:
     """What each pipeline held when this was counted."""
     admission: Mapping[str, NamespaceRules] = dataclasses.field(default_factory=dict)
     """By namespace, for those that have any rules."""
-    also_claimed: frozenset[tuple[str, str]] = frozenset()
+    shared_with_dra: frozenset[tuple[str, str]] = frozenset()
     """The nodes and resources whose device plugin may hand out a card that a DRA claim has."""
 
-    def without(self, pipeline: NamespacedName) -> Self:
+    def without_pipeline(self, pipeline: NamespacedName) -> Self:
         return self.minus(self.held.get(pipeline, ()), sign=-1)
 
     def with_added_reservations(self, pipeline: NamespacedName, holds: Sequence[Reservation]) -> Self:
@@ -56,7 +56,9 @@ class Inventory:
 
     def with_reservations(self, pipeline: NamespacedName, holds: Sequence[Reservation]) -> Self:
         """With the pipeline holding these, in place of what it held."""
-        return dataclasses.replace(self.without(pipeline).minus(holds), held={**self.held, pipeline: holds})
+        return dataclasses.replace(
+            self.without_pipeline(pipeline).minus(holds), held={**self.held, pipeline: holds}
+        )
 
     def minus(self, holds: Iterable[Reservation], sign: int = 1) -> Self:
         free, limits, mounts = dict(self.free), dict(self.quotas), dict(self.mounts)

@@ -111,8 +111,8 @@ class Autoscaler:
         self, survey: AutoscaledPipeline, session: aiohttp.ClientSession, known: dict[str, _Role]
     ) -> dict[str, _Role]:
         samples, gateways = await asyncio.gather(
-            load_scraper.ask(session, survey.stage_sources(), StageLoad),
-            load_scraper.ask(session, survey.gateway_sources(), GatewayLoad),
+            load_scraper.ask(session, survey.stage_targets(), StageLoad),
+            load_scraper.ask(session, survey.gateway_targets(), GatewayLoad),
         )
         roles, now = {}, self._clock()
         async with asyncio.TaskGroup() as writes:

@@ -138,8 +138,8 @@ class Reconcile:
         # What nodes had against the pods of a change is not held against those that it is rolled back to.
         undone = outcome.rolled_back and specs.is_rolling_out
         avoided = [] if undone else [*verdict.rejections, *self._pause(plan)]
-        memory.stuck_since = verdict.stuck_since
-        memory.needs_polling |= failed.waiting or bool(
+        memory.stuck_since = verdict.unschedulable_since
+        memory.needs_polling |= failed.needs_requeue or bool(
             avoided or memory.setbacks or (attempt and attempt.since)
         )
         findings, fields = reports.for_plan(plan, outcome)

@@ -18,12 +18,12 @@ from omnistage_operator.devices.nodes import NodeDevices, read_node_devices
 from omnistage_operator.devices.offers import (
     Offer,
     container_limits,
+    count_mismatch,
     describe,
     has_memory,
     is_product,
     rated_gigabytes,
     unit_noun,
-    why_not_count,
 )
 from omnistage_operator.devices.shares import DeviceNeed, idle_cards_key, share_for_pod, shares_for
 from omnistage_operator.devices.sizes import format_size
@@ -39,6 +39,7 @@ __all__ = [
     "architectures",
     "chart_image",
     "container_limits",
+    "count_mismatch",
     "default_resource",
     "describe",
     "family_to_ask_for",
@@ -55,6 +56,5 @@ __all__ = [
     "shares_for",
     "unit_noun",
     "whole_card_terms",
-    "why_not_count",
     "with_built_in_rows",
 ]

@@ -31,7 +31,7 @@ class StageImage(NamedTuple):
         family = offer.family if offer else None
         return dict(self.builds).get(family or "", self.name)
 
-    def obstacle(self, offer: Offer) -> str | None:
+    def mismatch(self, offer: Offer) -> str | None:
         """Return why it cannot run on these devices, as a clause that follows the node's name."""
         if offer.compute and offer.compute < self.min_compute:
             found = _dotted(offer.compute)

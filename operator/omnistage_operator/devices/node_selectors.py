@@ -127,7 +127,7 @@ def image_terms(
 
     def is_excluded(row: KnownProduct) -> bool:
         offer = identification.product_offer(platform, vendor, row)
-        return bool(image.obstacle(offer)) or (needs_bfloat16 and offer.bfloat16 is False)
+        return bool(image.mismatch(offer)) or (needs_bfloat16 and offer.bfloat16 is False)
 
     excluded = list(filter(is_excluded, vendor.known))
     old_majors = range(1, image.min_compute[0]) if image.min_compute else ()

@@ -81,7 +81,7 @@ def has_memory(offer: Offer, wanted: int) -> bool:
     return bool(known) and wanted <= known
 
 
-def why_not_count(offer: Offer, count: int) -> str | None:
+def count_mismatch(offer: Offer, count: int) -> str | None:
     """Why one pod cannot take that many, as a clause that follows the node's name."""
     if count <= 1 and not offer.counts:
         return None

@@ -40,7 +40,7 @@ class CellFailureReview(NamedTuple):
     failures: list[CellFailure]
     to_delete: dict[ObservedReplica, str]
     issues: list[Issue]
-    waiting: bool
+    needs_requeue: bool
     """Whether the mere passing of time will change it."""
 
 

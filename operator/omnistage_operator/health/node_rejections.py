@@ -27,7 +27,7 @@ class RejectionReview(NamedTuple):
     rejected: dict[ObservedReplica, ObservedPod]
     """Each with a pod of it that was refused."""
     rejections: list[NodeRejection]
-    stuck_since: dict[str, datetime]
+    unschedulable_since: dict[str, datetime]
     """By uid, when each pod was first seen to be unschedulable. Losing this only restarts the wait."""
 
     @property
@@ -38,7 +38,7 @@ class RejectionReview(NamedTuple):
 def review(
     replicas: Sequence[ObservedReplica],
     earlier: Sequence[NodeRejection],
-    stuck_since: Mapping[str, datetime],
+    unschedulable_since: Mapping[str, datetime],
     now: datetime,
 ) -> RejectionReview:
     parts = [(replica, part) for replica in replicas for part in replica.parts]
@@ -46,7 +46,7 @@ def review(
     # A pod may have been pinned to a node on which its forerunner is still draining.
     emptying = {pod.node for pod in pods if pod.is_draining(now)}
     stuck = {
-        pod.uid: stuck_since.get(pod.uid, now)
+        pod.uid: unschedulable_since.get(pod.uid, now)
         for pod in pods
         if pod.live and pod.unschedulable is not None and pod.node not in emptying
     }

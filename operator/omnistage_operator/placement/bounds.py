@@ -11,7 +11,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.capacity.usage import Reservation
 from omnistage_operator.placement import step_budget
-from omnistage_operator.placement.filters import Candidate
+from omnistage_operator.placement.candidates import Candidate
 
 # Pods that may each use several vendors have many possible totals. Beyond this many, nothing is concluded.
 _MAX_TOTALS = 256

@@ -10,8 +10,9 @@ from omnistage_operator.capacity import amounts
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.desired.units import AcceleratorOption, PlacementUnit
 from omnistage_operator.issues import Issue
-from omnistage_operator.placement import filters, gang
-from omnistage_operator.placement.filters import Candidate, Rejections
+from omnistage_operator.placement import candidates, filters, gang
+from omnistage_operator.placement.candidates import Candidate
+from omnistage_operator.placement.filters import Rejections
 from omnistage_operator.podspec import estimates
 
 _MAX_NAMES = 3
@@ -21,7 +22,7 @@ _TIMES = "\N{MULTIPLICATION SIGN}"
 
 def explain_decision(decision: gang.PlacementDecision, refused: Rejections) -> str:
     (unit, device_option, node, _), why, inventory = decision
-    option, (offer, _) = device_option.option, device_option.portion
+    option, (offer, _) = device_option.option, device_option.allocation
     what = f"{_devices(option)} ({devices.describe(offer)})" if offer else "no device"
     earlier = [each for each in unit.options if each.rank < option.rank]
     causes = [
@@ -39,7 +40,7 @@ def _passed_over(option: AcceleratorOption, inventory: Inventory) -> list[str]:
     nodes: dict[str, dict[str, None]] = defaultdict(dict)
     for name, node in inventory.nodes.items() if option.group.devices else ():
         for offer in node.devices.counts:
-            if offer.platform == option.entry.platform and (clause := option.stage_image.obstacle(offer)):
+            if offer.platform == option.entry.platform and (clause := option.stage_image.mismatch(offer)):
                 nodes[clause][name] = None
     return [_sentence(list(names), clause) for clause, names in nodes.items()][:_MAX_CLAUSES]
 
@@ -47,7 +48,7 @@ def _passed_over(option: AcceleratorOption, inventory: Inventory) -> list[str]:
 def explain_no_capacity(
     units: Sequence[PlacementUnit], inventory: Inventory, refused: Rejections
 ) -> list[Issue]:
-    alone, count = gang.first_misfits(units, inventory, refused)
+    alone, count = gang.find_misfit(units, inventory, refused)
     if alone:
         return [_alone(unit, inventory, refused) for unit in alone]
     earlier = [decision.candidate for decision in gang.place(units[:count], inventory, refused) or []]
@@ -105,7 +106,7 @@ def _wish(option: AcceleratorOption) -> str:
 
 def _causes(unit: PlacementUnit, option: AcceleratorOption, inventory: Inventory, refused: Rejections) -> str:
     """What is wrong with each node that has the option's platform, the nearest misses first."""
-    spots = list(filters.all_candidates(unit, option, inventory))
+    spots = list(candidates.all_candidates(unit, option, inventory))
     nodes: dict[tuple[int, str], dict[str, None]] = defaultdict(dict)
     quotas: dict[str, None] = {}
     for candidate in spots:
@@ -154,7 +155,7 @@ def _too_small(option: AcceleratorOption, spots: list[Candidate]) -> Iterator[st
     offers = [
         offer
         for device_option in ways
-        if (offer := device_option.portion[0]) and not filters.accelerator_mismatch(option, offer)
+        if (offer := device_option.allocation[0]) and not filters.accelerator_mismatch(option, offer)
     ]
     largest = max((offer.memory or math.inf for offer in offers), default=math.inf)
     if largest < (option.group.min_memory or 0):
@@ -188,7 +189,7 @@ def _lack(candidate: Candidate, inventory: Inventory) -> str | None:
         idle, wanted = max(free[name], 0) // amounts.UNIT, candidate.device_option.option.group.devices
         return f"has {idle} cards that no pod uses, of the {wanted} that it needs whole"
     if offer and name == offer.pool:
-        left, booked = max(free[name], 0) // amounts.UNIT, candidate.device_option.portion[1]
+        left, booked = max(free[name], 0) // amounts.UNIT, candidate.device_option.allocation[1]
         return f"has {left} free" + (
             f", of the {booked} shares that its memory takes"
             if booked > candidate.device_option.option.group.devices

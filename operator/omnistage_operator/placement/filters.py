@@ -3,65 +3,21 @@
 import functools
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from omnistage_api import Json
 from omnistage_operator import devices
-from omnistage_operator.capacity import amounts, constraints, quotas
+from omnistage_operator.capacity import amounts, constraints
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.capacity.nodes import Node
 from omnistage_operator.capacity.usage import Reservation
 from omnistage_operator.desired.units import AcceleratorOption, PlacementUnit
 from omnistage_operator.devices import Offer
 from omnistage_operator.manifests import replicas
+from omnistage_operator.placement.candidates import Candidate, DeviceOption, all_candidates
 
 Rejections: TypeAlias = Mapping[tuple[str, str], str]
 """What was said when a stage's pod was refused on a node, by (stage, node)."""
-
-
-class DeviceOption(NamedTuple):
-    """An option with one kind of device, or with none."""
-
-    option: AcceleratorOption
-    offer: Offer | None
-
-    @property
-    def portion(self) -> tuple[Offer | None, int]:
-        """The devices as the pod gets them, and how many of the node's units that uses up."""
-        option, offer = self
-        if offer is None or not offer.shared:
-            return offer, option.group.devices
-        return devices.share_for_pod(offer, option.need)
-
-
-class Candidate(NamedTuple):
-    """A way to run a unit, on one node."""
-
-    unit: PlacementUnit
-    device_option: DeviceOption
-    node: str
-    need: Reservation
-    """What the way takes on any node."""
-
-    @property
-    def reservation(self) -> Reservation:
-        return self.need._replace(node=self.node)
-
-
-def all_candidates(
-    unit: PlacementUnit, option: AcceleratorOption, inventory: Inventory
-) -> Iterator[Candidate]:
-    """One for each kind of the platform's devices on each node, whether it would do or not."""
-    need = functools.cache(_need)
-    for name, node in inventory.nodes.items():
-        offers = [offer for offer in node.devices.counts if offer.platform == option.entry.platform]
-        here = option.for_node(node)
-        for device_option in (
-            [DeviceOption(here, offer) for offer in offers]
-            if option.group.devices
-            else [DeviceOption(here, None)]
-        ):
-            yield Candidate(unit, device_option, name, need(device_option))
 
 
 def feasible_candidates(
@@ -85,26 +41,8 @@ def is_free(candidate: Candidate, inventory: Inventory) -> bool:
     return not (quota_shortage(candidate.need, inventory) or volume_conflict(candidate, inventory))
 
 
-def _need(device_option: DeviceOption) -> Reservation:
-    option, offer = device_option
-    hold = option.reservation
-    if offer is None or hold.charge is None:
-        return hold
-    count = option.group.devices
-    usage = Counter(hold.charge.usage) | quotas.device_usage(
-        offer.resource, count, offer.selector is not None
-    )
-    # Devices come first, so that a shortage of them is the one that is named.
-    booked = device_option.portion[1]
-    own = {offer.pool: booked * amounts.UNIT}
-    if offer.card_memory and booked == count * offer.per_card:
-        own = {devices.idle_cards_key(offer.pool, offer.per_card): count * amounts.UNIT} | own
-    taken = own | dict(hold.amounts) | own
-    return hold._replace(amounts=taken, charge=hold.charge._replace(usage=usage))
-
-
 def device_mismatch(device_option: DeviceOption) -> str | None:
-    option, (offer, _) = device_option.option, device_option.portion
+    option, (offer, _) = device_option.option, device_option.allocation
     if offer is None:
         return None
     if clause := accelerator_mismatch(option, offer):
@@ -113,7 +51,7 @@ def device_mismatch(device_option: DeviceOption) -> str | None:
         return f"has {devices.format_size(offer.memory)} {devices.unit_noun(offer)}"
     if len(option.pods) > 1 and offer.selector is None:
         return "offers its devices through a device plugin, where SharedClaim needs DRA"
-    return devices.why_not_count(offer, option.group.devices)
+    return devices.count_mismatch(offer, option.group.devices)
 
 
 def accelerator_mismatch(option: AcceleratorOption, offer: Offer) -> str | None:
@@ -121,7 +59,7 @@ def accelerator_mismatch(option: AcceleratorOption, offer: Offer) -> str | None:
     kind, products = devices.unit_noun(offer), option.entry.products
     if products and not any(devices.is_product(offer, name) for name in products):
         return f"has {offer.product} {kind}" if offer.product else "does not say which product it has"
-    if clause := option.stage_image.obstacle(offer):
+    if clause := option.stage_image.mismatch(offer):
         return clause
     if option.min_memory and not devices.has_memory(offer, option.min_memory):
         return (

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.desired.units import PlacementUnit
 from omnistage_operator.placement import filters, step_budget
-from omnistage_operator.placement.filters import Candidate
+from omnistage_operator.placement.candidates import Candidate
 from omnistage_operator.placement.scoring import Neighbour, Scorer
 from omnistage_operator.placement.search import PlacementSearch
 
@@ -58,7 +58,7 @@ def place(
     return sorted(made, key=lambda decision: decision.candidate.unit.stage_ids)
 
 
-def first_misfits(
+def find_misfit(
     units: Sequence[PlacementUnit], inventory: Inventory, refused: filters.Rejections
 ) -> tuple[list[PlacementUnit], int]:
     """Of units that do not fit, return those that fail alone, or else how many of the first ones fit."""

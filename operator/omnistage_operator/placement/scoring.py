@@ -8,7 +8,7 @@ from omnistage_operator import devices
 from omnistage_operator.capacity import amounts
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.desired.units import PlacementUnit
-from omnistage_operator.placement.filters import Candidate
+from omnistage_operator.placement.candidates import Candidate
 from omnistage_operator.placement.search import PlacementSearch
 
 
@@ -93,9 +93,9 @@ class Scorer:
         option, offer = candidate.device_option
         return {True: 0, None: 1, False: 2}[offer.fp8] if offer and option.group.fp8 else 0
 
-    def also_claimed(self, candidate: Candidate) -> bool:
+    def shared_with_dra(self, candidate: Candidate) -> bool:
         offer = candidate.device_option.offer
-        return bool(offer and (candidate.node, offer.resource) in self._room.also_claimed)
+        return bool(offer and (candidate.node, offer.resource) in self._room.shared_with_dra)
 
     def lacks_bfloat16(self, candidate: Candidate) -> bool:
         return bool(candidate.device_option.offer and candidate.device_option.offer.bfloat16 is False)
@@ -177,7 +177,7 @@ _Concern = tuple[Callable[[Scorer, Candidate], float], str]
 _DEVICE: list[_Concern] = [
     (Scorer.accelerator, "it has the earliest accelerator with room"),
     (Scorer.product, "it has the earliest product with room"),
-    (Scorer.also_claimed, "other nodes' device plugins may hand out a card that a DRA claim has"),
+    (Scorer.shared_with_dra, "other nodes' device plugins may hand out a card that a DRA claim has"),
     (Scorer.lacks_bfloat16, "other nodes' devices lack bfloat16"),
     (Scorer.is_unknown, "its devices are known to be large enough"),
     (Scorer.fp8, "it has FP8"),

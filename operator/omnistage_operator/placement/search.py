@@ -16,8 +16,8 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.capacity.usage import Reservation
 from omnistage_operator.desired.units import PlacementUnit
-from omnistage_operator.placement import bounds, filters, step_budget
-from omnistage_operator.placement.filters import Candidate
+from omnistage_operator.placement import bounds, candidates, filters, step_budget
+from omnistage_operator.placement.candidates import Candidate
 
 
 class PlacementSearch:
@@ -53,7 +53,7 @@ class PlacementSearch:
             else {unit: list(_first(spots, len(units))) for unit, spots in self._spots.items()}
         )
         self._dead_ends: set[Hashable] = set()
-        self._needs: dict[filters.DeviceOption, int] = {}
+        self._needs: dict[candidates.DeviceOption, int] = {}
         self._kinds: dict[PlacementUnit, int] = {}
         self._number_alike()
 
@@ -166,7 +166,7 @@ def _free(spots: Sequence[Candidate], inventory: Inventory) -> list[Candidate]:
 
 def _first(spots: Iterable[Candidate], count: int) -> Iterator[Candidate]:
     """The first few of each way."""
-    given: Counter[filters.DeviceOption] = Counter()
+    given: Counter[candidates.DeviceOption] = Counter()
     for candidate in spots:
         given[candidate.device_option] += 1
         if given[candidate.device_option] <= count:

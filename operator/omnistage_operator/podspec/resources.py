@@ -38,12 +38,14 @@ def fill_in(pod: Json, main: str, needs: Mapping[str, ResourceEstimate], rules: 
     others = [_with_defaults(each, rules) for each in _concurrent(spec) if each is not written]
     container = written
     for name, need in needs.items():
-        if need.optional and not rules.rules(name):
+        if need.optional and not rules.limit_rules_for(name):
             continue
         # Resources that are set for the whole pod bound its containers, and stand for their requests.
         if name not in admission.requests_and_limits(spec)[0]:
-            forced = need.adapts or f"limits.{name}" in rules.required(spec)
-            container = _with_need(container, name, need, _bounds(rules.rules(name), others), forced)
+            forced = need.adapts or f"limits.{name}" in rules.required_by_quotas(spec)
+            container = _with_need(
+                container, name, need, _bounds(rules.limit_rules_for(name), others), forced
+            )
     container = _with_defaults(container, rules)
     filled = {each["name"]: each for each in (*others, container)}
     layer = {"containers": [filled[each["name"]] for each in spec["containers"]]}
@@ -162,9 +164,9 @@ def _too_small(
     main: str, imposed: Mapping[str, int], needs: Mapping[str, ResourceEstimate], rules: NamespaceRules
 ) -> Iterator[str]:
     for name, limit in imposed.items():
-        if name in needs and limit < needs[name].least and rules.rules(name):
+        if name in needs and limit < needs[name].least and rules.limit_rules_for(name):
             yield (
-                f"The LimitRange {_strictest(rules.rules(name))} allows the container {main} "
+                f"The LimitRange {_strictest(rules.limit_rules_for(name))} allows the container {main} "
                 f"{amounts.format_exact(name, limit)} of {name}, "
                 f"and the weights alone take {amounts.format_rounded(name, needs[name].least)}."
             )
@@ -187,10 +189,10 @@ def _warnings(
 ) -> Iterator[str]:
     for name, limit in imposed.items():
         if name in needs and limit < needs[name].limit:
-            if rules.rules(name):
-                source = f"LimitRange {_strictest(rules.rules(name))}"
+            if rules.limit_rules_for(name):
+                source = f"LimitRange {_strictest(rules.limit_rules_for(name))}"
             else:
-                source = f"ResourceQuota {rules.required(spec)[f'limits.{name}']}"
+                source = f"ResourceQuota {rules.required_by_quotas(spec)[f'limits.{name}']}"
             outcome = (
                 "rejects what does not fit" if needs[name].adapts else f"is {_OUTCOMES[name]} if it uses more"
             )

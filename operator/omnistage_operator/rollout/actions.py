@@ -10,7 +10,7 @@ from omnistage_operator.capacity.usage import Reservation
 from omnistage_operator.desired.roles import Role
 from omnistage_operator.issues import Issue
 from omnistage_operator.observed import ObservedReplica
-from omnistage_operator.placement.filters import Candidate
+from omnistage_operator.placement.candidates import Candidate
 
 REPLACED = "its successor has no room beside it"
 

@@ -153,7 +153,7 @@ class ActionsBuilder:
             self.others.nodes[candidate.node], candidate.device_option.option, self.others.table
         )
         return replicas.pinned(
-            candidate.device_option.option, *candidate.device_option.portion, candidate.node, why, terms
+            candidate.device_option.option, *candidate.device_option.allocation, candidate.node, why, terms
         )
 
 

@@ -62,7 +62,9 @@ class Planner:
         specs, first = self.specs, self.specs.buildable[0]
         if specs.suspended:
             return Plan(self, inventory, first, Actions(), [])
-        others = inventory.without((first.revision.pipeline.metadata.namespace, first.revision.name()))
+        others = inventory.without_pipeline(
+            (first.revision.pipeline.metadata.namespace, first.revision.name())
+        )
         if not specs.desired_states:
             _in_turn([LastKnownGoodRepair(first, None, builder := self._builder(others))])
             return Plan(self, inventory, first, builder.actions, [])

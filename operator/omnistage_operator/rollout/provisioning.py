@@ -15,7 +15,7 @@ from omnistage_operator.desired.units import PlacementUnit
 from omnistage_operator.issues import Issue
 from omnistage_operator.manifests import replicas
 from omnistage_operator.observed import ObservedReplica, ObservedState
-from omnistage_operator.placement import filters
+from omnistage_operator.placement import candidates, filters
 from omnistage_operator.rollout import node_affinity
 from omnistage_operator.rollout.actions import NewReplica, ReplicaBatch
 from omnistage_operator.rollout.update import RollingUpdate
@@ -111,10 +111,10 @@ def _exclusions(rollout: RollingUpdate, unit: PlacementUnit, terms: list[Json]) 
     ]
     unsuitable = [
         nodes[candidate.node]
-        for candidate in filters.all_candidates(unit, unit.options[0], others)
+        for candidate in candidates.all_candidates(unit, unit.options[0], others)
         if (
             filters.device_mismatch(candidate.device_option)
-            or candidate.device_option.portion[1] > candidate.device_option.option.group.devices
+            or candidate.device_option.allocation[1] > candidate.device_option.option.group.devices
         )
         and constraints.node_matches(terms, candidate.node, nodes[candidate.node].labels)
     ]

@@ -45,7 +45,7 @@ def _of_part(
         yield f"{part.node} does not say how large its devices are, so {unit.title} may not fit."
     if any(offer.sharing == "time-slicing" for offer in offers):
         yield f"{unit.title} has a time-slice on {part.node}, so other pods may take its memory."
-    if (part.node, part.resource) in inventory.also_claimed:
+    if (part.node, part.resource) in inventory.shared_with_dra:
         yield (
             f"{part.node} hands out the same devices through a device plugin and through DRA claims, "
             f"so {unit.title} may get one that is in use; run only one of the two there."

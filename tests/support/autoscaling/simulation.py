@@ -83,7 +83,13 @@ class Stage:
     def decide(self, now, gateways, **facts):
         ready = len(self.ready(now))
         seen = ScalingInputs(
-            self.policy, self.count, ready, self.samples(now), gateways, wanted=self.wanted, **facts
+            self.policy,
+            self.count,
+            ready,
+            self.samples(now),
+            gateways,
+            has_waiting_request=self.wanted,
+            **facts,
         )
         self.scaler, self.wanted = self.scaler or Recommender(seen, now), False
         count, why = self.scaler.decide(seen, now)

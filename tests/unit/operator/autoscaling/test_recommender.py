@@ -122,7 +122,7 @@ def test_long_jobs_that_queue_on_a_replica_that_is_mostly_idle_do_not_flap():
 
 def test_a_shortage_in_which_every_client_was_queued_does_not_hold_replicas_for_a_light_load():
     stuck = LoadMetrics(
-        1, busy=1, open=8, queued=7, admitted=0, refused=0, chunks=0, late_chunks=0, seconds=10
+        1, busy=1, open=8, queued=7, admitted=0, rejected=0, chunks=0, late_chunks=0, seconds=10
     )
     light = stuck._replace(replicas=2, busy=0.4, open=1, queued=0, admitted=0.3)
     history, rules = StabilizationWindow(1, 0), policy()
@@ -231,10 +231,10 @@ def test_a_count_outside_the_bounds_is_brought_within_them(count, bounded):
 
 def test_an_hpa_takes_over_but_for_waking():
     stage = Stage(1, count=6, minReplicas=0, maxReplicas=2, idleSeconds=30)
-    chain = Chain(stage).run(100, rate=9, rival="theirs").run(300, rival="theirs")
+    chain = Chain(stage).run(100, rate=9, competing_hpa="theirs").run(300, competing_hpa="theirs")
     assert (stage.changes, stage.warnings) == ([], {"the HorizontalPodAutoscaler theirs is in charge of it"})
     stage.scale(0, chain.now)
-    chain.request().run(5, rival="theirs")
+    chain.request().run(5, competing_hpa="theirs")
     assert stage.counts == [1]
 
 

@@ -29,8 +29,8 @@ def survey(bodies):
 
 def situation(bodies, gateway=None):
     found = survey(bodies)
-    samples = dict.fromkeys(found.stage_sources(), "is silent")
-    return found.inputs_for(found.stages[0], samples, dict.fromkeys(found.gateway_sources(), gateway))
+    samples = dict.fromkeys(found.stage_targets(), "is silent")
+    return found.inputs_for(found.stages[0], samples, dict.fromkeys(found.gateway_targets(), gateway))
 
 
 @pytest.fixture(scope="module")
@@ -40,16 +40,16 @@ def served():
 
 def test_only_what_autoscales_is_asked(served):
     found = survey(served)
-    assert [(each.stage_id, each.port) for each in found.stage_sources()] == [(1, 9101)]
-    assert [each.port for each in found.gateway_sources()] == [9100]
+    assert [(each.stage_id, each.port) for each in found.stage_targets()] == [(1, 9101)]
+    assert [each.port for each in found.gateway_targets()] == [9100]
     assert survey(pods.objects(pods.running(pipeline(), node("a", {GPU: 2})))) is None
 
 
 def test_a_cell_is_asked_at_its_head_and_gateways_only_if_it_may_sleep():
     world = pods.running(cells(replicas=2, autoscaling={"maxReplicas": 3}), node("a", {GPU: 4}))
     found = survey(pods.objects(world))
-    assert [each.pod for each in found.stage_sources()] == [each.pods[0].name for each in world.seen.replicas]
-    assert found.gateway_sources() == []
+    assert [each.pod for each in found.stage_targets()] == [each.pods[0].name for each in world.seen.replicas]
+    assert found.gateway_targets() == []
 
 
 def test_pods_that_only_have_the_labels_are_not_asked(served):
@@ -58,9 +58,9 @@ def test_pods_that_only_have_the_labels_are_not_asked(served):
         body["metadata"] |= {"name": f"copy-{index}", "uid": f"copy-{index}", "ownerReferences": []}
         body["metadata"].get("annotations", {}).pop("omnistage.io/replica", None)
     found, plain = survey([*served, *copies]), survey(served)
-    assert (found.stage_sources(), found.gateway_sources()) == (
-        plain.stage_sources(),
-        plain.gateway_sources(),
+    assert (found.stage_targets(), found.gateway_targets()) == (
+        plain.stage_targets(),
+        plain.gateway_targets(),
     )
 
 
@@ -92,7 +92,9 @@ def test_a_replica_that_fails_is_told_from_one_that_starts_or_has_recovered(serv
 
 @pytest.mark.parametrize(("wanted", "idle", "wakes"), [([1], 0, True), ([0], 0, False), ([1], 10, False)])
 def test_it_is_wanted_by_a_request_that_is_not_from_before_it_fell_idle(served, wanted, idle, wakes):
-    assert situation(served, GatewayLoad(open=0, idle_seconds=idle, wanted=wanted)).wanted == wakes
+    assert (
+        situation(served, GatewayLoad(open=0, idle_seconds=idle, wanted=wanted)).has_waiting_request == wakes
+    )
 
 
 @pytest.mark.parametrize(
@@ -108,4 +110,4 @@ def test_only_an_hpa_that_targets_the_stage_is_its_rival(served, namespace, targ
     target = {"apiVersion": "omnistage.io/v1alpha1", "kind": "OmniStage", "name": "demo-voice"} | target
     metadata = {"name": "theirs", "namespace": namespace, "uid": "hpa"}
     hpa = {"kind": "HorizontalPodAutoscaler", "metadata": metadata, "spec": {"scaleTargetRef": target}}
-    assert situation([*served, hpa]).rival == rival
+    assert situation([*served, hpa]).competing_hpa == rival

@@ -100,8 +100,8 @@ def test_sizes_are_said_as_people_say_them(bytes_, said):
 )
 def test_how_many_a_pod_may_take(name, allowed, obstacle):
     offer = fleet.offer(NODES[name])
-    assert [count for count in range(17) if not devices.why_not_count(offer, count)] == [0, *allowed]
-    assert devices.why_not_count(offer, 3) == obstacle
+    assert [count for count in range(17) if not devices.count_mismatch(offer, count)] == [0, *allowed]
+    assert devices.count_mismatch(offer, 3) == obstacle
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def test_the_manuals_example_does_what_it_says():
     assert [term["matchExpressions"][0]["values"] for term in terms] == [["a6000"], ["NVIDIA-RTX-A6000"]]
     assert devices.architectures("cuda", table) == ("amd64",)
     assert devices.default_resource("npu", table) == "huawei.com/ascend-1980"
-    assert devices.why_not_count(fleet.offer(NODES["a3"], table=table), 3) is None
+    assert devices.count_mismatch(fleet.offer(NODES["a3"], table=table), 3) is None
     assert devices.read_node_devices(NODES["310p"], [], table).notes == (
         "offers huawei.com/Ascend310P, which our image does not support",
     )

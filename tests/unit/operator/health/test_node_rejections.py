@@ -23,8 +23,11 @@ def pod(node, status, **metadata):
 def test_the_scheduler_gets_time_for_another_try():
     pods = [pod("a", STUCK)]
     first = node_rejections.review(pods, [], {}, NOW)
-    assert node_rejections.review(pods, [], first.stuck_since, LATER - timedelta(seconds=1)).rejected == {}
-    verdict = node_rejections.review(pods, [], first.stuck_since, LATER)
+    assert (
+        node_rejections.review(pods, [], first.unschedulable_since, LATER - timedelta(seconds=1)).rejected
+        == {}
+    )
+    verdict = node_rejections.review(pods, [], first.unschedulable_since, LATER)
     assert list(verdict.rejected) == pods
     assert verdict.rejections[0].message == "0/3 nodes are available: 1 Insufficient cpu."
 
