@@ -12,13 +12,13 @@ from tests.support import readme
 
 # `make test` is what runs these tests.
 TESTED = (
+    "helm install",
+    "kubectl apply",
     "make install",
     ".venv/bin/omnistage run",
     "curl",
     "make demo",
     "make test",
-    "helm install",
-    "kubectl apply",
     "kubectl wait",
     "kubectl port-forward",
 )
