@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 from hack import paths
 
-ALL = [paths.ROOT / "README.md", paths.ROOT / "CHANGELOG.md", *sorted(paths.ROOT.glob("docs/**/*.md"))]
+ALL = [
+    *(paths.ROOT / name for name in ("README.md", "CHANGELOG.md", "CONTRIBUTING.md")),
+    *sorted(paths.ROOT.glob("docs/**/*.md")),
+]
 
 _FENCED = re.compile(r"^ *(```+|~~~+) *(\w*)[^\n]*\n(.*?)^ *\1 *$", re.MULTILINE | re.DOTALL)
 
