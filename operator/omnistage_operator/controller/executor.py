@@ -71,7 +71,7 @@ class PlanExecutor:
         owners = {name: body for (kind, name), body in applied.items() if body and kind == "OmniStage"}
         whole = await creation.run(step, owners, allowed) and allowed
         front = None
-        if (whole and step.starts) or garbage.needs_gateway(revision.id, observed):
+        if (whole and step.starts_revision) or garbage.needs_gateway(revision.id, observed):
             front = await self._ensure_gateway(revision)
         old = plan.last_good.revision if plan.last_good else revision
         running = any(each.live and each.revision == old.id for each in observed.replicas)
@@ -81,7 +81,7 @@ class PlanExecutor:
 
     def _support(self, desired: DesiredState) -> dict[tuple[str, str], Json]:
         bodies = [
-            *desired.stages.values(),
+            *desired.omni_stages.values(),
             *supporting.objects(
                 desired.revision, bool(desired.sleeping_roles(self._observed)), self._observed
             ),

@@ -195,5 +195,5 @@ class Reconcile:
             provisioning.BACKOFF_KEY,
             kube.timestamp(self._now + timedelta(seconds=seconds)),
         )
-        why = plan.actions.gave_up
+        why = plan.actions.provisioning_timeout
         return [NodeRejection(stage=stage, node=node, message=why, until=until)] if why else []

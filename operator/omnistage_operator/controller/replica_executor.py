@@ -60,7 +60,7 @@ class ReplicaExecutor:
             owned = all(each.replica.owner in owners for each in batch.new_replicas)
             if batch.is_repair or (whole and allowed):
                 created = owned and await self._attempt(batch, owners)
-                whole &= created or batch.siblings is None
+                whole &= created or batch.gang is None
         return whole
 
     async def report(self) -> None:
@@ -85,7 +85,7 @@ class ReplicaExecutor:
         if issue := await (self._rehearse(bodies) if batch.deferred else self._create(bodies)):
             backoff = min(earlier.backoff * 2, _LAST_BACKOFF) if earlier else _FIRST_BACKOFF
             self.setbacks[key] = Setback(issue, self._now, backoff)
-            for replica in batch.siblings or ():
+            for replica in batch.gang or ():
                 await self._delete(replica, "its pipeline cannot have every stage")
             return False
         for replica in batch.replaces:

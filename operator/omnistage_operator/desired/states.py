@@ -20,22 +20,26 @@ _MAX_PULL_SECONDS = 600
 
 class DesiredState(NamedTuple):
     revision: Revision
-    stages: Mapping[Role, Json]
+    omni_stages: Mapping[Role, Json]
     """Each role's OmniStage."""
     unverified: Set[Role] = frozenset()
     """The roles whose pods, as they are now specified, have yet to serve."""
 
     @property
+    def roles(self) -> list[Role]:
+        return list(self.omni_stages)
+
+    @property
     def deadline_seconds(self) -> int:
         """How long a new replica may take to turn ready."""
         spec = self.revision.pipeline.spec
-        options = (option for role in self.stages for unit in role.units for option in unit.options)
+        options = (option for role in self.roles for unit in role.units for option in unit.options)
         turns, each = max((len(option.pods) for option in options), default=1), spec.startup_timeout_seconds
         return spec.rollout.deadline_seconds or turns * each + min(each, _MAX_PULL_SECONDS)
 
-    def wanted(self, role: Role) -> int:
+    def replica_count(self, role: Role) -> int:
         """A role that is asleep is woken to show that a change works."""
-        stage, woken = self.stages[role], role.can_scale_to_zero and role in self.unverified
+        stage, woken = self.omni_stages[role], role.can_scale_to_zero and role in self.unverified
         return 0 if kube.is_terminating(stage) else max(int(stage["spec"]["replicas"]), int(woken))
 
     def belongs_to(self, replica: ObservedReplica, role: Role) -> bool:
@@ -47,7 +51,7 @@ class DesiredState(NamedTuple):
         return built == len(role.units) == len(replica.parts)
 
     def matches(self, replica: ObservedReplica) -> bool:
-        return any(self.is_current(replica, role) for role in self.stages)
+        return any(self.is_current(replica, role) for role in self.roles)
 
     def sleeping_stage_ids(self, observed: ObservedState) -> list[int]:
         return [stage_id for role in self.sleeping_roles(observed) for stage_id in role.stage_ids]
@@ -59,7 +63,7 @@ class DesiredState(NamedTuple):
         ready = [each for each in observed.replicas if each.ready]
         return [
             r
-            for r in self.stages
+            for r in self.roles
             if r.can_scale_to_zero and not any(self.belongs_to(each, r) for each in ready)
         ]
 
@@ -91,9 +95,9 @@ def compared_with(desired: DesiredState, served: DesiredState) -> DesiredState:
     """The goal, knowing which of its roles differ from those that last served."""
     if desired.revision.id != served.revision.id:
         return desired
-    known = {role.name: role.sizings for role in served.stages}
+    known = {role.name: role.sizings for role in served.roles}
     return desired._replace(
-        unverified={role for role in desired.stages if role.sizings != known.get(role.name)}
+        unverified={role for role in desired.roles if role.sizings != known.get(role.name)}
     )
 
 

@@ -38,13 +38,13 @@ class AcceleratorOption:
         return self._variants[unreported]
 
     @cached_property
-    def fitted(self) -> list[resources.SizedPod]:
+    def sized_pods(self) -> list[resources.SizedPod]:
         return stage_pods.build(self.revision, self.entry, self.group, self.image, self.unreported)
 
     @cached_property
     def rejection(self) -> str:
         """Sentences on why its namespace's LimitRanges or quotas admit no such pod. Empty if they do."""
-        return " ".join(dict.fromkeys(sentence for each in self.fitted for sentence in each.rejections))
+        return " ".join(dict.fromkeys(sentence for each in self.sized_pods for sentence in each.rejections))
 
     @cached_property
     def sizing(self) -> str:
@@ -54,7 +54,7 @@ class AcceleratorOption:
     @cached_property
     def pods(self) -> list[Json]:
         """One copy's, with no node and no devices yet. There are several only if they share a claim."""
-        return [each.pod for each in self.fitted]
+        return [each.pod for each in self.sized_pods]
 
     @cached_property
     def stage_image(self) -> devices.StageImage:
@@ -87,7 +87,7 @@ class AcceleratorOption:
         return int(quantities.parse_memory(self.entry.min_memory)) if self.entry.min_memory else 0
 
     @property
-    def least_memory(self) -> int:
+    def required_memory(self) -> int:
         """Of what the user asked for, and what the weights need."""
         return max(self.min_memory, self.group.min_memory or 0)
 

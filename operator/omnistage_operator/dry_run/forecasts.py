@@ -140,7 +140,7 @@ def _predict(
     new_replicas = [
         new_replica
         for new_replica in actions.new_replicas
-        if new_replica.spots and desired.matches(new_replica.replica)
+        if new_replica.candidates and desired.matches(new_replica.replica)
     ]
     staying = [
         replica
@@ -154,7 +154,7 @@ def _predict(
     after = ObservedState([*children, *_ready(new_replicas)], observed.served_revision)
     # A role that is asleep is shown where it would wake.
     woken = desired._replace(
-        unverified={*desired.unverified, *(role for role in desired.stages if role.can_scale_to_zero)}
+        unverified={*desired.unverified, *(role for role in desired.roles if role.can_scale_to_zero)}
     )
     rest = Planner(specs._replace(desired_states=[woken], last_good=None), settings, after, now).plan(
         inventory
@@ -172,12 +172,12 @@ def _effect(plan: Plan) -> Effect:
         return "None"
     if actions.inconclusive:
         return "Unknown"
-    if actions.blocked or actions.stops:
+    if actions.blocked or actions.causes_downtime:
         return "Wait" if actions.blocked else "Downtime"
-    after = [each for each in (*observed.replicas, *actions.replicas) if each.live]
+    after = [each for each in (*observed.replicas, *actions.planned_replicas) if each.live]
     counts = [
-        (sum(desired.is_current(each, role) for each in after), desired.wanted(role))
-        for role in desired.stages
+        (sum(desired.is_current(each, role) for each in after), desired.replica_count(role))
+        for role in desired.roles
     ]
     if any(wanted and not count for count, wanted in counts):
         return "NoRoom"

@@ -67,12 +67,14 @@ def for_pipelines(
             plan = Planner(specs, settings, ObservedState(), datetime.now(UTC)).plan(inventory)
             new_replicas = plan.actions.new_replicas
         existing = plan.planner.observed.replicas
-        replicas = [*existing, *plan.actions.replicas]
+        replicas = [*existing, *plan.actions.planned_replicas]
         revision, warnings = plan.desired.revision, status_messages.warnings(plan)
         head = pipeline.metadata.name, [stage.model_stage for stage in revision.graph.stages]
         messages = [issue.message for issue in status_messages.placement_issues(plan)]
         created = [body for new_replica in new_replicas for body in new_replica.objects]
-        objects = [*supporting.objects(revision), *plan.desired.stages.values(), *created] if replicas else []
+        objects = (
+            [*supporting.objects(revision), *plan.desired.omni_stages.values(), *created] if replicas else []
+        )
         if gateway.pod_template(revision).rejections or not plan.actions.placed:
             yield Preview(*head, [], objects, messages, warnings, [], None)
             continue

@@ -22,7 +22,7 @@ class NewReplica:
     role: Role
     objects: list[Json]
     """One replica's claims and pods."""
-    spots: list[Candidate]
+    candidates: list[Candidate]
 
     @cached_property
     def replica(self) -> ObservedReplica:
@@ -35,7 +35,7 @@ class ReplicaBatch(NamedTuple):
     new_replicas: list[NewReplica]
     replaces: Sequence[ObservedReplica] = ()
     """To delete once they have been created."""
-    siblings: Sequence[ObservedReplica] | None = None
+    gang: Sequence[ObservedReplica] | None = None
     """Set if the pipeline cannot do without them: the replicas to release if they cannot be created."""
     deferred: bool = False
     """Whether they must wait, for old pods that use up the quota, or that a gateway still drains into."""
@@ -54,7 +54,11 @@ class ReplicaBatch(NamedTuple):
     @property
     def reservations(self) -> list[Reservation]:
         return [
-            *(candidate.reservation for new_replica in self.new_replicas for candidate in new_replica.spots),
+            *(
+                candidate.reservation
+                for new_replica in self.new_replicas
+                for candidate in new_replica.candidates
+            ),
             *self.reserve,
         ]
 
@@ -70,13 +74,13 @@ class Actions:
     """Whether every role has a replica on nodes, or is about to."""
     blocked: Issue | None = None
     """Set if a change waits, because it could go on only by stopping serving."""
-    stops: bool = False
+    causes_downtime: bool = False
     """Whether it stops serving, as the spec allows."""
     inconclusive: bool = False
     """Whether a search ran out of steps, so that more may fit than it places."""
     has_unpinned_pods: bool = False
     """Whether some pods wait, unpinned, for new nodes."""
-    gave_up: str | None = None
+    provisioning_timeout: str | None = None
     """Why the pipeline has stopped waiting for new nodes."""
     issues: list[Issue] = field(default_factory=list)
     unplaced: list[Callable[[], list[Issue]]] = field(default_factory=list)
@@ -91,12 +95,12 @@ class Actions:
         return [new_replica for batch in self.active_batches for new_replica in batch.new_replicas]
 
     @property
-    def replicas(self) -> list[ObservedReplica]:
+    def planned_replicas(self) -> list[ObservedReplica]:
         """Those that it launches."""
         return [new_replica.replica for new_replica in self.new_replicas]
 
     @property
-    def starts(self) -> bool:
+    def starts_revision(self) -> bool:
         """Whether the revision has pinned pods after it, though it may have had none."""
         return self.placed and any(
             b.reservations and not (b.deferred or b.is_repair) for b in self.active_batches

@@ -133,7 +133,9 @@ class ActionsBuilder:
 
     def _neighbours(self, revision: Revision) -> list[Neighbour]:
         linked = not runtimes.for_spec(revision.pipeline.spec).in_cells
-        there = (each for each in (*self.staying(), *self.actions.replicas) if each.revision == revision.id)
+        there = (
+            each for each in (*self.staying(), *self.actions.planned_replicas) if each.revision == revision.id
+        )
         return [Neighbour(part.stage_ids, part.node, linked) for each in there for part in each.parts]
 
     def _launch(self, revision: Revision, role: Role, decisions: list[gang.PlacementDecision]) -> NewReplica:

@@ -64,10 +64,10 @@ class DrainPlan:
         replicas = [each for each in self._observed.replicas if each.live or each.broken]
         deployments = [each for each in self._observed.of_kind("Deployment") if not kube.is_terminating(each)]
         gateways = {kube.label(each, names.REVISION) for each in deployments}
-        if plan.actions.starts:
+        if plan.actions.starts_revision:
             gateways.add(plan.desired.revision.id)
         return disruption_budgets.build(
-            plan.desired.revision, [*replicas, *plan.actions.replicas], gateways, self.released
+            plan.desired.revision, [*replicas, *plan.actions.planned_replicas], gateways, self.released
         )
 
     def metadata_patch(self, pod: ObservedPod) -> Json:
@@ -131,7 +131,7 @@ class DrainPlan:
         desired = self._plan.desired.revision.id
         node_health = self._plan.node_health
         found = []
-        for other in (*self._observed.replicas, *self._plan.actions.replicas):
+        for other in (*self._observed.replicas, *self._plan.actions.planned_replicas):
             takes_over = other.revision == desired and replica.revision != desired
             usable = other.live and other.placed and not node_health.must_move(other)
             if usable and (takes_over or other.owner == replica.owner):

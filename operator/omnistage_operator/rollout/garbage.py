@@ -60,7 +60,7 @@ def _unused(plan: Plan) -> list[Json]:
     # A member on a lost node stays in sight, and must not keep the claims of the others.
     claims = (claim for pod in observed.pods for claim in pod.body["spec"].get("resourceClaims", []))
     stages = [
-        body for desired in (plan.desired, plan.last_good) if desired for body in desired.stages.values()
+        body for desired in (plan.desired, plan.last_good) if desired for body in desired.omni_stages.values()
     ]
     revisions = [desired.revision for desired in (plan.desired, plan.last_good) if desired]
     policies = [body for revision in revisions for body in network.policies(revision, observed)]

@@ -33,7 +33,7 @@ def suitable_terms(
     platform = option.entry.platform
     terms: list[Json] = []
     if option.group.devices:
-        terms = devices.product_terms(platform, option.entry.products, option.least_memory, table)
+        terms = devices.product_terms(platform, option.entry.products, option.required_memory, table)
     if option.group.devices > 1:
         terms = terms or devices.whole_card_terms(platform, table)
     if option.group.devices:

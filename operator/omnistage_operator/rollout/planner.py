@@ -30,6 +30,18 @@ class Plan(NamedTuple):
     """For the other arrangements, none of which fits either."""
 
     @property
+    def specs(self) -> EffectiveSpecs:
+        return self.planner.specs
+
+    @property
+    def observed(self) -> ObservedState:
+        return self.planner.observed
+
+    @property
+    def now(self) -> datetime:
+        return self.planner.now
+
+    @property
     def last_good(self) -> DesiredState | None:
         """The spec that last served, if it is not the goal."""
         last_good = self.planner.specs.last_good

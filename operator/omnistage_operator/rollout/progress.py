@@ -70,7 +70,7 @@ def _is_rolled(gateway: Json) -> bool:
 
 def _is_growing(plan: Plan) -> bool:
     """The old revision carries its share of the load until the new one has all the replicas that fit."""
-    replicas = [*plan.planner.observed.replicas, *plan.actions.replicas]
+    replicas = [*plan.planner.observed.replicas, *plan.actions.planned_replicas]
     return any(
         each.live and each.placed and not each.ready and plan.desired.matches(each) for each in replicas
     )

@@ -33,7 +33,9 @@ def handle_unplaced(rollout: RollingUpdate, observed: ObservedState, now: dateti
     if options.when_full == "Provision" and BACKOFF_KEY not in rollout.builder.rejections:
         waited = now - min((each.bound_at or now for each in (*(partial or ()), *floating)), default=now)
         if waited >= timedelta(seconds=options.provision_timeout_seconds):
-            actions.gave_up = f"Only some stages got a node within {options.provision_timeout_seconds} s."
+            actions.provisioning_timeout = (
+                f"Only some stages got a node within {options.provision_timeout_seconds} s."
+            )
         else:
             kept = _float(rollout, floating, partial)
     actions.delete |= {each: "it waits for a new node no longer" for each in floating if each not in kept}
@@ -48,8 +50,8 @@ def _float(
     actions, desired = rollout.actions, rollout.desired
     kept: list[ObservedReplica] = []
     new_replicas: list[NewReplica] = []
-    for role in desired.stages:
-        count = rollout.lacking(role, desired.wanted(role) if partial is None else 1)
+    for role in desired.roles:
+        count = rollout.lacking(role, desired.replica_count(role) if partial is None else 1)
         try:
             sites = _sites(rollout, role) if count else []
         except ValueError as error:
@@ -58,7 +60,7 @@ def _float(
         own = [each for each in floating if desired.is_current(each, role) and not _is_stale(each, sites)]
         kept += own[:count]
         new_replicas += [_launch(rollout, role, sites) for _ in range(count - len(own))]
-    actions.batches += [ReplicaBatch(new_replicas, siblings=partial)] if new_replicas else []
+    actions.batches += [ReplicaBatch(new_replicas, gang=partial)] if new_replicas else []
     actions.has_unpinned_pods = bool(kept or new_replicas)
     return kept
 

@@ -26,20 +26,20 @@ class LastKnownGoodRepair:
 
     def trim(self) -> None:
         """A role that was scaled keeps its replicas, if the trial has made that count its own."""
-        for role in self._desired.stages if not self._shared else ():
-            wanted = max([self._desired.wanted(role), *self._on_trial(role)])
+        for role in self._desired.roles if not self._shared else ():
+            wanted = max([self._desired.replica_count(role), *self._on_trial(role)])
             self._builder.actions.delete |= self._roster(role, wanted).surplus()
 
     def begin(self) -> None:
         """Give a replica to each role that has none, before the trial's further ones take the room."""
         if not self._is_needed():
             return
-        missing = [role for role in self._desired.stages if self._roster(role).is_empty]
+        missing = [role for role in self._desired.roles if self._roster(role).is_empty]
         if missing and not self._place(missing) and not self._trial:
             self._builder.actions.placed = self._place(missing, self._hopeless())
 
     def finish(self) -> None:
-        roles = self._desired.stages if self._is_needed() else ()
+        roles = self._desired.roles if self._is_needed() else ()
         # With a stage still missing, the rest would hold devices that the trial is about to need.
         if self._trial and not self._shared and any(self._roster(role).is_empty for role in roles):
             return
@@ -77,7 +77,7 @@ class LastKnownGoodRepair:
     def _on_trial(self, role: Role) -> list[int]:
         """How many replicas the trial wants of that role, if it has it."""
         trial = self._trial
-        return [trial.wanted(each) for each in trial.stages if each.name == role.name] if trial else []
+        return [trial.replica_count(each) for each in trial.roles if each.name == role.name] if trial else []
 
     def _is_woken_by_trial(self, role: Role) -> bool:
         """Whether the role is asleep, and has a count only because the trial does not let it sleep.
@@ -94,11 +94,13 @@ class LastKnownGoodRepair:
             return False
         if not self._shared and self._desired.revision.id in builder.observed.gateway_health.awaited:
             return False
-        successor = next((each for each in trial.stages if each.name == role.name), None)
+        successor = next((each for each in trial.roles if each.name == role.name), None)
         if successor is None or successor.can_scale_to_zero:
             return False
         starting = [
-            r for r in (*builder.staying(), *builder.actions.replicas) if trial.is_current(r, successor)
+            r
+            for r in (*builder.staying(), *builder.actions.planned_replicas)
+            if trial.is_current(r, successor)
         ]
         return not all(map(diagnosis.is_failing, starting))
 
@@ -108,7 +110,7 @@ class LastKnownGoodRepair:
         if wanted is None and self._is_woken_by_trial(role):
             wanted = 0
         elif wanted is None:
-            wanted = min([desired.wanted(role), *(self._on_trial(role) if self._shared else ())])
+            wanted = min([desired.replica_count(role), *(self._on_trial(role) if self._shared else ())])
         own = [each for each in builder.standing() if desired.belongs_to(each, role)]
         others = [each for each in own if not desired.is_current(each, role)]
         relieved = sum(
@@ -121,7 +123,7 @@ class LastKnownGoodRepair:
         builder = self._builder
         choices = builder.unit_choices(roles)
         # Devices that a change has taken come back if it fails, so they are no reason to change vendor.
-        if not all(map(self._desired.matches, (*builder.standing(), *builder.actions.replicas))):
+        if not all(map(self._desired.matches, (*builder.standing(), *builder.actions.planned_replicas))):
             choices = choices[:1]
         try:
             return any(self._search(roles, units, victims) for units in choices)

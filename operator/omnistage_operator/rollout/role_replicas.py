@@ -31,7 +31,7 @@ class RoleReplicas:
         cls, desired: DesiredState, role: Role, builder: ActionsBuilder, last_good: DesiredState | None = None
     ) -> Self:
         own = [each for each in builder.staying() if desired.belongs_to(each, role)]
-        return cls.among(own, desired.wanted(role), desired, role, builder, last_good)
+        return cls.among(own, desired.replica_count(role), desired, role, builder, last_good)
 
     @classmethod
     def among(

@@ -41,23 +41,23 @@ class RollingUpdate:
         """Whether it has served, and has not been suspended since."""
 
     def trim(self) -> None:
-        for role in self.desired.stages:
+        for role in self.desired.roles:
             self.actions.delete |= self._roster(role).surplus()
 
     def begin(self) -> None:
         """Give each role that has no replica its first."""
-        missing = [role for role in self.desired.stages if self._roster(role).is_empty]
+        missing = [role for role in self.desired.roles if self._roster(role).is_empty]
         if not missing:
             return
         reserve = self._reserve()
         if batch := self._place(missing, self._old(), reserve, allows_downtime=self._specs.allows_downtime):
-            self.actions.batches.append(batch._replace(siblings=None if self.in_service else self.siblings()))
+            self.actions.batches.append(batch._replace(gang=None if self.in_service else self.siblings()))
         elif not self.in_service:
             self.actions.placed = False
             self.builder.explain(missing, reserve, self._must_keep_vendor(missing))
 
     def finish(self) -> None:
-        for role in self.desired.stages if self.actions.placed else ():
+        for role in self.desired.roles if self.actions.placed else ():
             self._fill(role)
 
     def siblings(self) -> list[ObservedReplica]:
@@ -141,7 +141,7 @@ class RollingUpdate:
             return None
         survivors = [each for each in staying if each not in way.victims]
         batch = builder.batch(revision, roles, units, survivors, reserve)
-        self.actions.stops |= bool(way.stopped)
+        self.actions.causes_downtime |= bool(way.stopped)
         if any(
             self._is_retiring(each) and self._observed.has_active_gateway(each.revision)
             for each in way.victims

@@ -52,7 +52,7 @@ def states_on_same_vendors(
         desired
         for desired in goals
         if desired.revision.id in started
-        or all(_can_stay(unit, vendors) for role in desired.stages for unit in role.units)
+        or all(_can_stay(unit, vendors) for role in desired.roles for unit in role.units)
     ]
     return staying or list(goals)
 

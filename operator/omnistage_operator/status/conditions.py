@@ -139,7 +139,7 @@ def _readiness(plan: Plan, issues: Sequence[Issue]) -> ConditionState:
         else plan.desired
     )
     dormant = desired.sleeping_roles(observed)
-    waking = [role for role in dormant if desired.stages[role]["spec"]["replicas"]]
+    waking = [role for role in dormant if desired.omni_stages[role]["spec"]["replicas"]]
     if (
         observed.has_ready_gateway(observed.served_revision)
         and observed.stages_ready(observed.served_revision, desired.sleeping_stage_ids(observed))
@@ -160,7 +160,7 @@ def _progress(plan: Plan, outcome: ReconcileOutcome) -> ConditionState:
         return ConditionState(
             False, Reason.INVALID_SPEC, "The last good spec stays in force until this one is valid."
         )
-    wanted = sum(map(desired.wanted, desired.stages))
+    wanted = sum(map(desired.replica_count, desired.roles))
     up = sum(each.ready and desired.matches(each) for each in observed.replicas)
     present = sum(any(pod.live or pod.is_draining(now) for pod in each.pods) for each in observed.replicas)
     whole = outcome.complete and observed.stages_ready(
@@ -203,7 +203,7 @@ def _up_to_date(
 
 
 def _scaled_to_zero(desired: DesiredState) -> Iterator[Issue]:
-    for role, stage in desired.stages.items():
+    for role, stage in desired.omni_stages.items():
         if not stage["spec"]["replicas"] and not role.can_scale_to_zero:
             said = f"The OmniStage {kube.name_of(stage)} has 0 replicas."
             yield Issue(Reason.SCALED_TO_ZERO, f"{said} Until it is scaled up, no revision can turn ready.")

@@ -28,7 +28,7 @@ def placement_issues(plan: Plan) -> list[Issue]:
     found = [issue for explain in actions.unplaced for issue in explain()]
     offered = _offered(plan)
     for desired, other in zip(plan.planner.specs.desired_states[1:], plan.alternatives, strict=False):
-        units = (unit for role in desired.stages for unit in role.units)
+        units = (unit for role in desired.roles for unit in role.units)
         if offered & {option.entry.platform for unit in units for option in unit.options}:
             found += [issue for explain in other.unplaced for issue in explain()]
     if found and not actions.placed and not actions.blocked:
@@ -71,8 +71,8 @@ def _current(plan: Plan) -> list[list[tuple[ReplicaPart, PlacementUnit, Accelera
     """The parts of each replica that runs the current spec, or is about to."""
     return [
         list(role.options_of(replica))
-        for replica in (*plan.planner.observed.replicas, *plan.actions.replicas)
-        for role in plan.desired.stages
+        for replica in (*plan.planner.observed.replicas, *plan.actions.planned_replicas)
+        for role in plan.desired.roles
         if replica.live and plan.desired.is_current(replica, role)
     ]
 
@@ -100,7 +100,9 @@ def _hints(plan: Plan) -> Iterator[str]:
             .plan(plan.inventory)
             .actions
         )
-        nodes = sorted({p.node for each in actions.replicas for p in each.parts if p.platform == platform})
+        nodes = sorted(
+            {p.node for each in actions.planned_replicas for p in each.parts if p.platform == platform}
+        )
         if actions.placed and nodes:
             yield f"With {allowed} it would fit on {', '.join(nodes[:3])}."
 

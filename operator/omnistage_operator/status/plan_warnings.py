@@ -31,7 +31,7 @@ def _of_part(
 ) -> Iterator[str]:
     spec = option.revision.pipeline.spec
     platform, node = option.entry.platform, inventory.nodes.get(part.node)
-    for pod in (option.for_node(node) if node else option).fitted:
+    for pod in (option.for_node(node) if node else option).sized_pods:
         yield from (f"{unit.title} {clause}" for clause in pod.warnings)
     named = layouts.named_accelerators(spec, unit.stage_ids[0])
     if not named and platform not in (*layouts.tuned_platforms(spec), "cpu"):

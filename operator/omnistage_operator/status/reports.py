@@ -26,7 +26,7 @@ class StatusReport(NamedTuple):
 
 def for_plan(plan: Plan, outcome: ReconcileOutcome) -> StatusReport:
     desired, observed = plan.desired, plan.planner.observed
-    parts = sum(desired.wanted(role) * len(role.units) for role in desired.stages)
+    parts = sum(desired.replica_count(role) * len(role.units) for role in desired.roles)
     fields = {
         "url": gateway.url(desired.revision),
         "revision": desired.revision.id if outcome.complete else observed.served_revision,

@@ -29,8 +29,8 @@ def shortfall(plan: Plan) -> str | None:
     desired, observed = plan.desired, plan.planner.observed
     in_cells = runtimes.for_spec(desired.revision.pipeline.spec).in_cells
     up = [replica for replica in observed.replicas if plan.node_health.is_up(replica)]
-    for role in desired.stages:
-        required = role.autoscaling.min_replicas if role.autoscaling else desired.wanted(role)
+    for role in desired.roles:
+        required = role.autoscaling.min_replicas if role.autoscaling else desired.replica_count(role)
         ready = sum(desired.is_current(replica, role) for replica in up)
         if ready < required:
             what = "cells" if in_cells else f"replicas of {role.name}"
