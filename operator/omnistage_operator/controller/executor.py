@@ -11,7 +11,6 @@ from omnistage_operator.controller.api_client import ApiClient
 from omnistage_operator.controller.children import ChildClient, ChildRejectedError
 from omnistage_operator.controller.link_token import LinkToken
 from omnistage_operator.controller.replica_executor import ReplicaExecutor
-from omnistage_operator.desired.states import DesiredState
 from omnistage_operator.issues import Issue
 from omnistage_operator.manifests import gateway, supporting
 from omnistage_operator.podspec import common
@@ -36,6 +35,9 @@ class PlanExecutor:
     def __init__(self, api: ApiClient, children: ChildClient, plan: Plan, evictions: DrainPlan) -> None:
         self._api, self._children, self._plan, self._evictions = api, children, plan, evictions
         self._observed = children.observed
+        self._own = supporting.for_desired(plan.desired, self._observed)
+        older = supporting.for_desired(plan.last_good, self._observed) if plan.last_good else {}
+        self._supporting = older | self._own
         self._account: Json | None = None
         self.issues: list[Issue] = []
 
@@ -55,9 +57,7 @@ class PlanExecutor:
 
     async def _serve(self, creation: ReplicaExecutor) -> Done:
         plan, observed, step = self._plan, self._observed, self._plan.actions
-        revision, own = plan.desired.revision, self._support(plan.desired)
-        older = self._support(plan.last_good) if plan.last_good else {}
-        wanted = older | own
+        revision, own, wanted = plan.desired.revision, self._own, self._supporting
         applied = dict(zip(wanted, await asyncio.gather(*map(self.ensure, wanted.values())), strict=True))
         prepared = all(applied[key] for key in own)
         self._account = applied["ServiceAccount", revision.name("gateway")]
@@ -78,15 +78,6 @@ class PlanExecutor:
         if old.id != revision.id and (running or observed.of_kind("Deployment", old.id)):
             await self._ensure_gateway(old)
         return Done(step.placed and whole, front if prepared else None)
-
-    def _support(self, desired: DesiredState) -> dict[tuple[str, str], Json]:
-        bodies = [
-            *desired.omni_stages.values(),
-            *supporting.objects(
-                desired.revision, bool(desired.sleeping_roles(self._observed)), self._observed
-            ),
-        ]
-        return {(body["kind"], kube.name_of(body)): body for body in bodies}
 
     async def _ensure_gateway(self, revision: Revision) -> Json | None:
         surge = {"spec": {"replicas": self._evictions.gateway_replicas(revision)}}
@@ -110,7 +101,7 @@ class PlanExecutor:
 
     async def _retire(self) -> None:
         why = "the pipeline is suspended" if self._plan.planner.specs.suspended else "its revision is retired"
-        for body in garbage.unused_children(self._plan):
+        for body in garbage.unused_children(self._plan, self._supporting):
             await self._api.delete(body)
             if body["kind"] == "Pod":
                 await self._children.post_event(

@@ -1,79 +1,101 @@
-"""Which of a pipeline's children nothing needs any more.
+"""Garbage collection: finds the children of a pipeline that nothing needs.
 
-The revision that last served stays until the new one has landed. Its gateway then drains before its stages,
-and its Service stays until the last of them has gone, so that their videos can still be fetched.
+The revision that last served stays until the rollout of the new one is complete. Its gateway then drains
+before its stages do. Its Service stays until the last stage pod has gone, so that clients can still fetch
+the videos on those pods.
 """
 
+from collections.abc import Collection
 from datetime import datetime, timedelta
 
 from omnistage_api import Json
 from omnistage_operator import kube, names
-from omnistage_operator.manifests import network
+from omnistage_operator.manifests.supporting import ObjectKey
 from omnistage_operator.observed import TERMINATION_MARGIN, ObservedPod, ObservedState
 from omnistage_operator.rollout.planner import Plan
 
+# The revision label, as it reads on an object that all revisions share.
+_NO_REVISION = ""
+
 
 def needs_gateway(revision: str, observed: ObservedState) -> bool:
-    """A pipeline that waits for room has no gateway."""
-    return observed.served_revision == revision or any(
-        r.live and r.placed and r.revision == revision for r in observed.replicas
+    """Return whether the revision should have a gateway. One that is waiting for capacity has none."""
+    if observed.served_revision == revision:
+        return True
+    return any(
+        replica.live and replica.placed and replica.revision == revision for replica in observed.replicas
     )
 
 
-def unused_children(plan: Plan) -> list[Json]:
-    specs, observed = plan.planner.specs, plan.planner.observed
-    fronts = {kube.label(body, names.REVISION): body for body in observed.of_kind("Deployment")}
-    known = {plan.desired.revision.id, observed.served_revision or ""}
-    # An invalid edit leaves a revision that was on trial as it is.
-    kept = {each for each, body in fronts.items() if specs.problems and not kube.is_terminating(body)}
-    current = set() if specs.suspended else known | kept
-    draining = current | {each for each, body in fronts.items() if _may_serve(body, plan.planner.now)}
-    mounted = known | draining | {pod.revision for pod in observed.pods} | {""}
-    fronted = {each for each in current if needs_gateway(each, observed)}
-    needed = {
-        "Deployment": fronted,
-        "ConfigMap": mounted,
-        "Service": mounted,
-    }
-    old = [
-        body
-        for kind, keep in needed.items()
-        for body in observed.of_kind(kind)
-        if kube.label(body, names.REVISION) not in keep
-    ]
-    old += [pod.body for pod in observed.pods if pod.revision not in draining]
-    return [body for body in (*old, *_unused(plan)) if not kube.is_terminating(body)]
+def unused_children(plan: Plan, supporting_objects: Collection[ObjectKey]) -> list[Json]:
+    """Return the children to delete.
+
+    `supporting_objects` has the keys from `supporting.for_desired`, for the plan's desired state and for its
+    last known good one.
+    """
+    unused = [*_of_retired_revisions(plan), *_unreferenced(plan.observed, supporting_objects)]
+    return [body for body in unused if not kube.is_terminating(body)]
 
 
 def pods_on_lost_nodes(plan: Plan) -> list[ObservedPod]:
-    """Pods on lost nodes, whose deletion no kubelet will confirm. They hold names, quota and Deployments."""
-    observed, node_health = plan.planner.observed, plan.node_health
-    elsewhere = any(node.ready and not node.cordoned for node in plan.inventory.nodes.values())
-    gateways = (pod for pod in observed.gateway_pods if pod.terminating or elsewhere)
-    lost = filter(node_health.is_lost, [*(pod for pod in observed.pods if pod.terminating), *gateways])
-    # One with no grace left has been removed already, and only a finalizer keeps it in sight.
+    """Return the pods to delete by force, because no kubelet will confirm their deletion.
+
+    Until they are gone, they hold their names and quota, and keep their Deployments from being deleted.
+    """
+    observed = plan.observed
+    has_usable_node = any(node.ready and not node.cordoned for node in plan.inventory.nodes.values())
+    stage_pods = [pod for pod in observed.pods if pod.terminating]
+    gateway_pods = [pod for pod in observed.gateway_pods if pod.terminating or has_usable_node]
+    lost = filter(plan.node_health.is_lost, [*stage_pods, *gateway_pods])
+    # A pod with no grace period left has been deleted by force already. Only a finalizer keeps it listed.
     return [pod for pod in lost if pod.body["metadata"].get("deletionGracePeriodSeconds") != 0]
 
 
-def _unused(plan: Plan) -> list[Json]:
-    observed = plan.planner.observed
-    # A member on a lost node stays in sight, and must not keep the claims of the others.
-    claims = (claim for pod in observed.pods for claim in pod.body["spec"].get("resourceClaims", []))
-    stages = [
-        body for desired in (plan.desired, plan.last_good) if desired for body in desired.omni_stages.values()
-    ]
-    revisions = [desired.revision for desired in (plan.desired, plan.last_good) if desired]
-    policies = [body for revision in revisions for body in network.policies(revision, observed)]
-    used = {
-        "ResourceClaim": {claim.get("resourceClaimName") for claim in claims},
-        "OmniStage": {*map(kube.name_of, stages), *(each.owner for each in observed.replicas)},
-        "NetworkPolicy": set(map(kube.name_of, policies)),
-    }
-    return [b for kind, keep in used.items() for b in observed.of_kind(kind) if kube.name_of(b) not in keep]
+def _of_retired_revisions(plan: Plan) -> list[Json]:
+    """Return the objects of revisions that have stopped. The gateway goes first, and then the stage pods."""
+    observed = plan.observed
+    gateways = {kube.label(body, names.REVISION): body for body in observed.of_kind("Deployment")}
+    in_force = {plan.desired.revision.id, observed.served_revision or _NO_REVISION}
+
+    running: set[str] = set()
+    if not plan.specs.suspended:
+        running |= in_force
+        if plan.specs.problems:
+            # An invalid edit leaves alone the revision that was being rolled out.
+            running |= {revision for revision, body in gateways.items() if not kube.is_terminating(body)}
+    keeps_gateway = {revision for revision in running if needs_gateway(revision, observed)}
+    keeps_pods = running | {revision for revision, body in gateways.items() if _may_serve(body, plan.now)}
+    keeps_config = in_force | keeps_pods | {pod.revision for pod in observed.pods} | {_NO_REVISION}
+
+    kept_revisions = {"Deployment": keeps_gateway, "ConfigMap": keeps_config, "Service": keeps_config}
+    retired = []
+    for kind, kept in kept_revisions.items():
+        retired += [body for body in observed.of_kind(kind) if kube.label(body, names.REVISION) not in kept]
+    return [*retired, *(pod.body for pod in observed.pods if pod.revision not in keeps_pods)]
+
+
+def _unreferenced(observed: ObservedState, supporting_objects: Collection[ObjectKey]) -> list[Json]:
+    """Return the ResourceClaims, OmniStages and NetworkPolicies that no pod and no desired state uses."""
+    used = set(supporting_objects)
+    used |= {("OmniStage", replica.owner) for replica in observed.replicas}
+    # Claims are kept by pod, not by replica. A cell's member on a lost node stays listed, and must not keep
+    # the claims of the other members.
+    for pod in observed.pods:
+        claims = pod.body["spec"].get("resourceClaims", [])
+        used |= {("ResourceClaim", claim.get("resourceClaimName")) for claim in claims}
+    unreferenced = []
+    for kind in ("ResourceClaim", "OmniStage", "NetworkPolicy"):
+        unreferenced += [body for body in observed.of_kind(kind) if (kind, kube.name_of(body)) not in used]
+    return unreferenced
 
 
 def _may_serve(gateway: Json, now: datetime) -> bool:
-    """Its pods' grace period follows from the timeouts of its own spec, which may be gone by now."""
-    deleted = gateway["metadata"].get("deletionTimestamp")
+    """Return whether a gateway's Deployment is running, or its pods may still be draining.
+
+    The grace period is read from the Deployment, because the spec that set its timeouts may be gone.
+    """
+    deleted_at = gateway["metadata"].get("deletionTimestamp")
+    if not deleted_at:
+        return True
     grace = timedelta(seconds=gateway["spec"]["template"]["spec"]["terminationGracePeriodSeconds"])
-    return not deleted or now - datetime.fromisoformat(deleted) < grace + TERMINATION_MARGIN
+    return now - datetime.fromisoformat(deleted_at) < grace + TERMINATION_MARGIN
