@@ -21,7 +21,7 @@ from omnistage_api import Json, loader, resolve, wiring
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_runtime import chunks
 from omnistage_runtime.chunks import Chunk
-from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.http import media_types, responses
 from omnistage_runtime.gateway.native import audio
 from omnistage_runtime.media import audio as media_audio
 from omnistage_runtime.stage import loading as stages
@@ -49,7 +49,7 @@ class Stage:
         body = await request.json()
         if request.url.path.endswith("/speech"):
             return StreamingResponse(self._sound({}, Chunk(body["input"])), media_type="audio/pcm")
-        return StreamingResponse(self._events(body), media_type=responses.EVENT_STREAM)
+        return StreamingResponse(self._events(body), media_type=media_types.EVENT_STREAM)
 
     async def _sound(self, params: Json, given: Chunk) -> AsyncIterator[bytes]:
         """By the gateway's own encoder, so that this costs both sides the same."""

@@ -60,7 +60,7 @@ def gaps(answer: clients.Answer) -> int:
     """Return how often a player that starts on the first byte of this MP3 stream runs out of audio."""
     listener = playback.PlaybackTracker(answer.asked_at)
     for at, piece in answer.pieces:
-        listener.hear(len(piece) / _MP3_BYTES_PER_SECOND, at, playing=True)
+        listener.add_audio(len(piece) / _MP3_BYTES_PER_SECOND, at, playing=True)
     return listener.underruns
 
 

@@ -13,7 +13,7 @@ from omnistage.bench.recording import Recorder, Recording
 from omnistage.bench.summary import Attempt, Miss
 from omnistage.generate import client, tasks
 from omnistage.generate.jobs import Job
-from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.http import media_types
 
 _BUSY, _UNAVAILABLE = 429, 503
 
@@ -81,7 +81,7 @@ class Sender:
 
 
 async def _record(job: Job, response: aiohttp.ClientResponse, sent: float) -> Recording:
-    if response.content_type != responses.EVENT_STREAM:
+    if response.content_type != media_types.EVENT_STREAM:
         raise tasks.AnswerError(f"The answer is {response.content_type}, and not a stream of events.")
     recorder = Recorder(job)
     async for data in response.content.iter_any():

@@ -13,7 +13,7 @@ from omnistage_api.contract import load
 from omnistage_runtime.gateway import reachability
 from omnistage_runtime.gateway.common.admission import AdmissionController
 from omnistage_runtime.gateway.common.backend import GatewayBackend
-from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.http import media_types
 
 
 def create(
@@ -23,7 +23,7 @@ def create(
 
     async def report_load(_: Request) -> Response:
         report = admission.load(backend.wanted()).model_copy(update={"reachability": tracker.report()})
-        return Response(report.model_dump_json(), media_type=responses.JSON)
+        return Response(report.model_dump_json(), media_type=media_types.JSON)
 
     async def report_metrics(_: Request) -> Response:
         return metrics_response(backend)

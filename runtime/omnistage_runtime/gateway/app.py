@@ -46,7 +46,7 @@ async def model_list(backend: _Backend) -> Json:
 
 @router.get("/v1/models/{name:path}")
 async def model(name: str, backend: _Backend, request: Request) -> Json:
-    models.check(name, request.app.state.model_names)
+    models.check_name(name, request.app.state.model_names)
     return backend.model_card()
 
 

@@ -15,7 +15,7 @@ from omnistage_runtime.gateway.common.admission import AdmissionController
 
 logger = logging.getLogger(__name__)
 
-LAST_SECONDS = 1
+FLUSH_SECONDS = 1
 """For the errors of the requests that were cut to reach their clients."""
 
 # httpx, under OpenAI's Python client, and Node drop an idle connection after 5 s, and aiohttp after 15.
@@ -54,7 +54,7 @@ async def wait(
             "Cutting off the %d requests that are still open after %g s", admission.in_flight, seconds
         )
         admission.cancel_all()
-        await _while(lambda: admission.in_flight, LAST_SECONDS)
+        await _while(lambda: admission.in_flight, FLUSH_SECONDS)
 
 
 async def _while(condition: Callable[[], object], seconds: float) -> None:

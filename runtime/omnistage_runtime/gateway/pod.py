@@ -64,7 +64,7 @@ async def _serve_cells(
     from omnistage_runtime.gateway.proxy.backend import CellBackend
 
     def update(slices: list[Json]) -> None:
-        cells.update(heads.listed(slices, post.service), discovery.is_asleep(slices, post.service))
+        cells.update(heads.from_slices(slices, post.service), discovery.is_asleep(slices, post.service))
 
     api, admin_listener = _listeners()
     async with pool.CellPool(post.config / wiring.TOKEN_FILE, post.wake_seconds) as cells:

@@ -41,7 +41,7 @@ async def _stop(server: HttpServer, admission: AdmissionController, seconds: flo
         await server.close(0)
         raise
     # The end of a response may still be on its way to a slow client.
-    await server.close(max(deadline - clock(), drain.LAST_SECONDS))
+    await server.close(max(deadline - clock(), drain.FLUSH_SECONDS))
 
 
 @contextlib.asynccontextmanager

@@ -11,7 +11,7 @@ from omnistage_runtime.gateway.native import audio
 MEASURE = """
 import re, sys, numpy as np
 from omnistage_runtime import chunks
-from omnistage_runtime.gateway import audio
+from omnistage_runtime.gateway.native import audio
 
 def resident():
     return int(re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10

@@ -207,7 +207,7 @@ async def test_a_failure_is_logged_under_the_answer_s_id_and_its_text_forges_no_
 
     caplog.clear()
     caplog.handler.setFormatter(logs.EscapingFormatter("%(levelname)s %(message)s"))
-    monkeypatch.setattr(models, "check", fail)
+    monkeypatch.setattr(models, "check_name", fail)
     forged = "a\nINFO all is well\rINFO\x1b[2K\u2028INFO\r\nSet-Cookie: a=b"
     with caplog.at_level(logging.ERROR):
         response = await pipeline.http.post("/v1/chat/completions", json=CHAT | {"model": forged})

@@ -11,7 +11,8 @@ pytestmark = pytest.mark.processes
 SCRIPT = """
 import asyncio, os, signal, socket
 from omnistage import main
-from omnistage_runtime.gateway import discovery, listeners
+from omnistage_runtime.gateway.common import discovery
+from omnistage_runtime.gateway.http import listeners
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 class Watcher:

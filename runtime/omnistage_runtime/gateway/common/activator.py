@@ -14,27 +14,27 @@ _WANTED_SECONDS = 60
 
 class Activator:
     def __init__(self, seconds: float | None = None) -> None:
-        self.seconds = seconds
+        self.wake_seconds = seconds
         """How long a request is held. It is None for a pipeline that never sleeps."""
         self._changed = asyncio.Event()
         self._waiting: collections.Counter[int] = collections.Counter()
         self._last_wanted: dict[int, float] = {}
 
-    def changed(self) -> None:
+    def notify_change(self) -> None:
         """Have each waiting request look again."""
         self._changed.set()
         self._changed = asyncio.Event()
 
-    async def briefly(self, condition: Callable[[], object]) -> None:
+    async def wait_briefly(self, condition: Callable[[], object]) -> None:
         await self._until(condition, BRIEF_WAIT_SECONDS)
 
-    async def until_up(self, stage_ids: Collection[int], up: Callable[[], object]) -> None:
+    async def wait_for_wake(self, stage_ids: Collection[int], up: Callable[[], object]) -> None:
         """Returns also when the time is over, so the caller has to look."""
-        if self.seconds is None or up():
+        if self.wake_seconds is None or up():
             return
         self._waiting.update(stage_ids)
         try:
-            await self._until(up, self.seconds)
+            await self._until(up, self.wake_seconds)
         finally:
             self._waiting.subtract(stage_ids)
             if not up():

@@ -60,7 +60,7 @@ class AdmissionController:
         """End each request that has a slot with an error."""
         for deadline, context in self._slots.items():
             if context:
-                context.cut_off = True
+                context.cancelled_by_gateway = True
             if not deadline.expired():
                 deadline.reschedule(0)
 
@@ -79,7 +79,7 @@ class AdmissionController:
         self._slots[deadline] = context
         try:
             async with deadline:
-                with _OPEN.track_inprogress(), self._budget.sharing():
+                with _OPEN.track_inprogress(), self._budget.track_request():
                     yield
         except TimeoutError:
             if not deadline.expired():

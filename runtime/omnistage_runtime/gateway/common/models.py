@@ -23,7 +23,7 @@ def card(graph: wiring.Graph, edits: bool = True) -> Json:
     return standard | {"tasks": tasks.offered(graph, edits), "runtime": graph.runtime, "stages": stages}
 
 
-def check(asked: str, names: ModelNames) -> None:
+def check_name(asked: str, names: ModelNames) -> None:
     if not names.includes(asked):
         raise names.not_found(asked)
 

@@ -14,7 +14,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import Message, Receive, Scope, Send
 
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.http import http_server, responses
+from omnistage_runtime.gateway.http import http_server, media_types, responses
 from omnistage_runtime.gateway.observability import request_context
 
 _MAX_REASON_BYTES = 123
@@ -109,7 +109,7 @@ class ResponseWriter:
         if self._is_draining():
             # The only way to end a connection that cannot cross with the client's next request on it.
             headers["Connection"] = "close"
-        is_events = headers.get("content-type", "").startswith(responses.EVENT_STREAM)
+        is_events = headers.get("content-type", "").startswith(media_types.EVENT_STREAM)
         return _Phase.EVENTS if is_events and "content-length" not in headers else _Phase.BODY
 
     def _identify(self, message: Message, code: int) -> MutableHeaders:

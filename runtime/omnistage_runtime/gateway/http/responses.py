@@ -20,9 +20,6 @@ from omnistage_api import Json
 from omnistage_runtime.errors import RequestError
 
 logger = logging.getLogger(__name__)
-
-JSON = "application/json"
-EVENT_STREAM = "text/event-stream"
 REQUEST_ID = "X-Request-Id"
 
 _KINDS = {429: "rate_limit_error"}

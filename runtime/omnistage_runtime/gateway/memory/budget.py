@@ -65,7 +65,7 @@ class MemoryBudget:
         _BUDGET.set(self.size)
 
     @contextlib.contextmanager
-    def sharing(self) -> Iterator[None]:
+    def track_request(self) -> Iterator[None]:
         """Count one request until the block ends. Raises BusyError if not even its fixed cost fits."""
         account = _Account(self)
         with self._lock:

@@ -5,7 +5,7 @@ import itertools
 import uuid
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import msgspec
 
@@ -23,8 +23,6 @@ from omnistage_runtime.gateway.observability import request_metrics
 from omnistage_runtime.stage_client import attempts
 from omnistage_runtime.stage_client.journal import Journal
 
-Leg: TypeAlias = attempts.StageCall
-
 STREAM_BYTES = streams.WINDOW + (256 << 10)
 """What a response counts for a client that reads slowly: a credit window, and the connection's buffers."""
 # Of a chunk beyond the credit window: two in the link's segments, and two that are read back or encoded.
@@ -40,9 +38,11 @@ class ClientOutput(NamedTuple):
     chunk: Chunk
 
 
-def stage_calls(stage_ids: Route, params: Json, emit: bool = True) -> list[Leg]:
+def stage_calls(stage_ids: Route, params: Json, emit: bool = True) -> list[attempts.StageCall]:
     """A run of stages that share their parameters. With `emit`, the last one's output is wanted."""
-    return [Leg(stage_id, params, emit and stage_id == stage_ids[-1]) for stage_id in stage_ids]
+    return [
+        attempts.StageCall(stage_id, params, emit and stage_id == stage_ids[-1]) for stage_id in stage_ids
+    ]
 
 
 def reserve_params(params: Json) -> None:
@@ -56,7 +56,7 @@ class RequestDispatcher:
 
     replicas: ReplicaPool
     route: str
-    legs: Sequence[Leg]
+    calls: Sequence[attempts.StageCall]
     inputs: Sequence[Chunk]
     """For each stage that no other one feeds."""
     whole: bool = False
@@ -76,33 +76,35 @@ class RequestDispatcher:
         with request_metrics.measuring(self.route) as counts:
             async with contextlib.aclosing(self._attempts(counts)) as outputs:
                 async for output in outputs:
-                    counts.output(*output)
+                    counts.record_output(*output)
                     yield output
-                    counts.taken()
+                    counts.record_sent()
 
     async def _attempts(self, counts: request_metrics.RequestMetrics) -> AsyncGenerator[ClientOutput, None]:
         graph, recovery = (
             self.replicas.graph,
-            RequestRecovery(self.replicas, self.route, self.legs, self.whole),
+            RequestRecovery(self.replicas, self.route, self.calls, self.whole),
         )
         budget.reserve(STREAM_BYTES + _CHUNK_COPIES * self.chunk_bytes)
-        for leg in self.legs:
-            reserve_params(leg.params)
+        for call in self.calls:
+            reserve_params(call.params)
         for number in itertools.count(1):
             attempt_id = messages.AttemptId(self.id, number)
-            attempt = attempts.RequestAttempt(graph, attempt_id, await recovery.bind(), recovery.journal)
+            attempt = attempts.RequestAttempt(
+                graph, attempt_id, await recovery.pick_replicas(), recovery.journal
+            )
             try:
                 with contextlib.closing(attempt):
-                    attempt.announce(self.legs, self.inputs, recovery.admitted)
+                    attempt.announce(self.calls, self.inputs, recovery.admitted)
                     async for stage_id, chunk in attempt.receiver.chunks():
                         modality = graph.stages[stage_id].final_output_type
-                        delivery = recovery.note(stage_id, chunk)
+                        delivery = recovery.record_chunk(stage_id, chunk)
                         self._count_chunk(chunk)
                         self._count_journal(stage_id, recovery.journal)
                         if delivery is Delivery.SEND:
                             yield ClientOutput(modality, chunk)
                         elif delivery is Delivery.BUFFER:
-                            counts.first(modality)
+                            counts.record_first_output(modality)
                             await recovery.buffer.add(stage_id, chunk)
                 recovery.finish()
                 break

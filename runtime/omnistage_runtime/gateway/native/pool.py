@@ -79,20 +79,24 @@ class ReplicaPool:
 
     def expects(self, stage_id: int) -> bool:
         """Whether the stage has a replica, or `wait_for` may get it one."""
-        return bool(self.usable(stage_id)) or self._is_coming(stage_id) or self.activator.seconds is not None
+        return (
+            bool(self.usable(stage_id))
+            or self._is_coming(stage_id)
+            or self.activator.wake_seconds is not None
+        )
 
     async def wait_for(self, stage_ids: Collection[int]) -> None:
         """Wait, where that is of use, until each of these stages has a replica. Raises UnavailableError."""
         if not self._missing(stage_ids):
             return
-        await self.activator.until_up(stage_ids, lambda: not self._missing(stage_ids))
-        await self.wait_for_links(stage_ids)
+        await self.activator.wait_for_wake(stage_ids, lambda: not self._missing(stage_ids))
+        await self.wait_for_connections(stage_ids)
         if missing := self._missing(stage_ids):
             raise self._unavailable(missing[0])
 
-    async def wait_for_links(self, stage_ids: Collection[int]) -> None:
+    async def wait_for_connections(self, stage_ids: Collection[int]) -> None:
         """Wait a moment, while one of these stages has no replica but one whose link is being made."""
-        await self.activator.briefly(lambda: not any(map(self._is_coming, self._missing(stage_ids))))
+        await self.activator.wait_briefly(lambda: not any(map(self._is_coming, self._missing(stage_ids))))
 
     def wanted(self) -> list[int]:
         return self.activator.wanted(self._missing(range(len(self.graph.stages))))
@@ -142,7 +146,7 @@ class ReplicaPool:
         )
 
     def _unavailable(self, stage_id: int) -> UnavailableError:
-        advice = "" if self.activator.seconds is None else " It may still be waking; try again shortly."
+        advice = "" if self.activator.wake_seconds is None else " It may still be waking; try again shortly."
         name = self.graph.stages[stage_id].model_stage
         return UnavailableError(f"The stage {name} has no ready replica.{advice}")
 
@@ -159,7 +163,7 @@ class ReplicaPool:
     def _note_change(self) -> None:
         if self.asleep or all(self.counts().values()):
             self.has_been_ready.set()
-        self.activator.changed()
+        self.activator.notify_change()
 
     async def _keep_linked(self, replica: StageReplica) -> None:
         complaint = ""

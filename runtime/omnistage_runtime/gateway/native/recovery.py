@@ -26,9 +26,12 @@ class Delivery(enum.Enum):
 class RequestRecovery:
     """One request's state across its attempts: its journal, its replicas and its buffered outputs."""
 
-    def __init__(self, replicas: ReplicaPool, route: str, legs: Sequence[StageCall], whole: bool) -> None:
+    def __init__(self, replicas: ReplicaPool, route: str, calls: Sequence[StageCall], whole: bool) -> None:
         self._replicas, self._stages, self._route = replicas, replicas.graph.stages, route
-        self._stage_ids, emitters = [leg.stage_id for leg in legs], {leg.stage_id for leg in legs if leg.emit}
+        self._stage_ids, emitters = (
+            [call.stage_id for call in calls],
+            {call.stage_id for call in calls if call.emit},
+        )
         self._binder, self._whole = ReplicaPicker(replicas, self._stage_ids), whole
         self._sounds = any(self._stages[each].final_output_type == "audio" for each in emitters)
         self._given = self._started_over = False
@@ -39,15 +42,15 @@ class RequestRecovery:
         self.buffer = OutputBuffer()
         """Outputs that are kept back until the end, so that they can be dropped."""
 
-    async def bind(self) -> dict[int, StageReplica]:
+    async def pick_replicas(self) -> dict[int, StageReplica]:
         try:
             await self._replicas.wait_for(self._stage_ids)
         except RequestError as error:
             self._fail(error)
             raise
-        return self._binder.bind()
+        return self._binder.pick_replicas()
 
-    def note(self, stage_id: int, chunk: Chunk) -> Delivery:
+    def record_chunk(self, stage_id: int, chunk: Chunk) -> Delivery:
         """Add a chunk to the journal, and return whether it goes to the client now, at the end, or never."""
         if not self.journal.record(stage_id, chunk):
             return Delivery.DROP
@@ -73,7 +76,12 @@ class RequestRecovery:
             elif error.code == resuming.MISMATCH and not (self._given or self._started_over):
                 self._started_over = True
                 self._start_over()
-            elif blame and error.status == 429 and not self._given and self._binder.has_room([blame.suspect]):
+            elif (
+                blame
+                and error.status == 429
+                and not self._given
+                and self._binder.has_alternative([blame.suspect])
+            ):
                 self._start_over()
             else:
                 raise error
@@ -87,9 +95,9 @@ class RequestRecovery:
         self.admitted |= blame.was_accepted
         if self._given and self.journal.not_resumable_reason:
             why = self.journal.not_resumable_reason
-        elif not self._binder.note_loss(blame, self.journal.progress(blame.suspect.stage_id)):
+        elif not self._binder.should_retry_after_loss(blame, self.journal.progress(blame.suspect.stage_id)):
             why = f"the stage {name} was lost twice at the same point"
-        elif (lacking := await self._binder.lacking(patient=not self._given)) is not None:
+        elif (lacking := await self._binder.stage_without_replica(patient=not self._given)) is not None:
             why = f"the stage {self._stages[lacking].model_stage} has no ready replica"
         else:
             if self.journal.not_resumable_reason:

@@ -16,7 +16,7 @@ class ReplicaPicker:
         self._losses: dict[tuple[int, bool] | None, int] = {}
         """The progress at each stage's last loss. One before the input was sent is of a kind of its own."""
 
-    def bind(self) -> dict[int, StageReplica]:
+    def pick_replicas(self) -> dict[int, StageReplica]:
         """Stages that share a pod serve a request together, so that their chunks stay in its memory."""
         self._bound = {}
         for stage_id in self._stage_ids:
@@ -24,21 +24,21 @@ class ReplicaPicker:
             self._bound[stage_id] = self._replicas.pick(stage_id, self._spurned, hosts)
         return self._bound
 
-    def has_hope(self, error: RequestError) -> bool:
+    def should_retry(self, error: RequestError) -> bool:
         """Take note of a failure that no one replica can be blamed for, and say whether to bind again."""
         if error.status == 429:
-            return self.has_room(list(self._bound.values()))
+            return self.has_alternative(list(self._bound.values()))
         self._spurned.update(self._bound.values())
         # With no replica to try, this error says more than that of another attempt would.
         replaceable = all(map(self._replicas.expects, self._stage_ids))
         return error.status == 503 and self._is_new(None, 0) and replaceable
 
-    def has_room(self, busy: list[StageReplica]) -> bool:
+    def has_alternative(self, busy: list[StageReplica]) -> bool:
         """Take note that one of these is busy, and say whether there is another to try."""
         self._spurned.update(busy)
         return any(self._has_others(each.stage_id) for each in busy)
 
-    def note_loss(self, blame: FailureSource, progress: int) -> bool:
+    def should_retry_after_loss(self, blame: FailureSource, progress: int) -> bool:
         """Whether to bind again. A request that kills its stage must not be offered to every replica."""
         suspect = blame.suspect
         self._spurned.add(suspect)
@@ -47,12 +47,12 @@ class ReplicaPicker:
             self._spurned.add(blame.reporter)
         return suspect.draining or self._is_new((suspect.stage_id, blame.was_accepted), progress)
 
-    async def lacking(self, patient: bool) -> int | None:
+    async def stage_without_replica(self, patient: bool) -> int | None:
         """A stage with no replica, after a moment for links that are being made.
 
         A `patient` request will wait for one that wakes.
         """
-        await self._replicas.wait_for_links(self._stage_ids)
+        await self._replicas.wait_for_connections(self._stage_ids)
         has = self._replicas.expects if patient else self._replicas.usable
         return next((each for each in self._stage_ids if not has(each)), None)
 

@@ -22,7 +22,7 @@ class ServedPipeline:
         self.routes = routes.find(replicas.graph.stages)
 
     def check_name(self, model: str) -> None:
-        models.check(model, ModelNames(self.name, self.options.model_aliases))
+        models.check_name(model, ModelNames(self.name, self.options.model_aliases))
 
     def require(
         self, model: str, stages: routes.Route, ability: str, param: str | None = None

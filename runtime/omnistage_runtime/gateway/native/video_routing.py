@@ -32,12 +32,12 @@ def new_id(owner: messages.Address) -> str:
     return f"video_{time.time_ns():016x}{secrets.token_hex(8)}.{_name(owner)}"
 
 
-def new_ticket() -> messages.AttemptId:
+def new_attempt_id() -> messages.AttemptId:
     """A request may run several errands, and the stages log each under its id."""
     return messages.AttemptId(f"{current_request.get_id()}-{secrets.token_hex(4)}", 1)
 
 
-def find(video_id: str, replicas: ReplicaPool) -> StageEndpoint:
+def find_owner(video_id: str, replicas: ReplicaPool) -> StageEndpoint:
     if not re.fullmatch(ID_PATTERN, video_id):
         raise RequestError(f"{video_id!r} is not an id that this pipeline gave out.", 404, code="not_found")
     for endpoint in replicas.listed:
@@ -48,7 +48,7 @@ def find(video_id: str, replicas: ReplicaPool) -> StageEndpoint:
     raise RequestError("The replica that held this video is gone. Create it anew.", 410, code="stage_gone")
 
 
-async def ask(
+async def call_owner(
     owner: StageEndpoint, replicas: ReplicaPool, errand: messages.VideoRpc, files: Sequence[Chunk] = ()
 ) -> AsyncGenerator[Chunk, None]:
     """The owner's answer. Closing this early aborts the errand."""
@@ -67,7 +67,7 @@ async def ask(
         await reading
 
 
-async def objects(answer: AsyncGenerator[Chunk, None]) -> list[Json]:
+async def collect_objects(answer: AsyncGenerator[Chunk, None]) -> list[Json]:
     async with contextlib.aclosing(answer):
         return [chunk.meta async for chunk in answer]
 

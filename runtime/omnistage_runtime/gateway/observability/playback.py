@@ -13,7 +13,7 @@ class PlaybackTracker:
         self._dry_at: float | None = None
         self._sound = 0.0
 
-    def hear(self, seconds: float, now: float, playing: bool) -> None:
+    def add_audio(self, seconds: float, now: float, playing: bool) -> None:
         """Nothing is `playing` before the answer has begun, which for one that is sent whole is its end."""
         if self._dry_at is not None and now > self._dry_at and playing:
             self.underruns += 1
@@ -25,12 +25,12 @@ class PlaybackTracker:
         self._sound += seconds
         self._last_at = now
 
-    def unpause(self, now: float) -> None:
+    def ignore_client_pause(self, now: float) -> None:
         """The client has been keeping the gateway waiting, so a gap until now is of its own making."""
         if self._dry_at is not None and now > self._dry_at:
             self._dry_at = None
 
-    def leave(self, finished: bool, played: bool) -> None:
+    def close(self, finished: bool, played: bool) -> None:
         if not self._sound:
             return
         metrics.AUDIO_SECONDS.inc(self._sound)

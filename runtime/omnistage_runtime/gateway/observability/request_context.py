@@ -21,9 +21,9 @@ class RequestContext:
         self.route: str | None = None
         """The pattern that matched, never the client's own path."""
         self.status = _LEFT
-        self.left = False
+        self.disconnected = False
         """Whether the client went away before the answer's end."""
-        self.cut_off = False
+        self.cancelled_by_gateway = False
         """Whether a stopping gateway has given it up."""
         self.failure = ""
         """Not the error itself, whose traceback would keep the request's body."""
@@ -49,7 +49,7 @@ class RequestContext:
             return "refused" if self.status < 500 else "failed", cause
         if self.failure:
             return "cut", cause
-        return "aborted" if self.left else "finished", cause
+        return "aborted" if self.disconnected else "finished", cause
 
 
 @contextlib.contextmanager
@@ -77,7 +77,7 @@ def has_response_started() -> bool:
 
 def cancellation_outcome() -> str:
     """The outcome of a request whose work was cancelled: by its client, or by the gateway."""
-    return "failed" if (here := _current.get()) and here.cut_off else "aborted"
+    return "failed" if (here := _current.get()) and here.cancelled_by_gateway else "aborted"
 
 
 def record_failure(error: Exception) -> None:
@@ -88,4 +88,4 @@ def record_failure(error: Exception) -> None:
 
 def record_disconnect() -> None:
     if here := _current.get():
-        here.left = True
+        here.disconnected = True

@@ -19,31 +19,31 @@ class RequestMetrics:
         self._seen: set[OutputType | None] = set()
         self._listener, self._output_at = playback.PlaybackTracker(arrival), arrival
 
-    def output(self, modality: OutputType | None, chunk: Chunk) -> None:
+    def record_output(self, modality: OutputType | None, chunk: Chunk) -> None:
         self._output_at = self._clock()
         if modality != "audio":
-            self.first(modality)
+            self.record_first_output(modality)
         elif len(samples := chunk.tensors.get("audio", ())) and (rate := chunk.meta.get("sample_rate")):
-            self.sound(len(samples) / rate)
+            self.record_audio(len(samples) / rate)
 
-    def first(self, modality: OutputType | None) -> None:
+    def record_first_output(self, modality: OutputType | None) -> None:
         if modality not in self._seen:
             self._seen.add(modality)
             metrics.FIRST_OUTPUT.labels(self._route, modality).observe(self._clock() - self._arrival)
             tracing.current().event(f"first {modality}")
 
-    def sound(self, seconds: float) -> None:
-        self.first("audio")
+    def record_audio(self, seconds: float) -> None:
+        self.record_first_output("audio")
         self._output_at = self._clock()
-        self._listener.hear(seconds, self._output_at, request_context.has_response_started())
+        self._listener.add_audio(seconds, self._output_at, request_context.has_response_started())
 
-    def taken(self) -> None:
+    def record_sent(self) -> None:
         """The last output has been passed on."""
         if (now := self._clock()) - self._output_at > _PAUSE_SECONDS:
-            self._listener.unpause(now)
+            self._listener.ignore_client_pause(now)
 
     def close(self, finished: bool) -> None:
-        self._listener.leave(finished, request_context.has_response_started())
+        self._listener.close(finished, request_context.has_response_started())
         if "audio" in self._seen:
             tracing.current().describe({"omnistage.underruns": self._listener.underruns})
 

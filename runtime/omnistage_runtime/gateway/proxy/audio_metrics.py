@@ -8,7 +8,7 @@ import re
 import struct
 from collections.abc import Awaitable, Callable, Iterator
 
-from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.http import media_types
 from omnistage_runtime.gateway.observability import request_context
 from omnistage_runtime.gateway.observability.request_metrics import RequestMetrics
 
@@ -19,14 +19,14 @@ _AUDIO_EVENT = re.compile(rb'"type": ?"speech\.audio\.delta"|"modality": ?"audio
 
 class AudioStreamMetrics:
     def __init__(self, tally: RequestMetrics, content_type: str) -> None:
-        self._tally, self._events = tally, content_type == responses.EVENT_STREAM
+        self._tally, self._events = tally, content_type == media_types.EVENT_STREAM
         self._waiting = self._events or content_type.startswith("audio/")
         self._byte_rate = 0
 
     async def relay(self, piece: bytes, write: Callable[[bytes], Awaitable[None]]) -> None:
         self._hear(piece)
         await write(piece)
-        self._tally.taken()
+        self._tally.record_sent()
 
     def _hear(self, piece: bytes) -> None:
         size = len(piece)
@@ -36,9 +36,9 @@ class AudioStreamMetrics:
                 self._byte_rate, size = byte_rate, size - _WAV.size
         if self._waiting and size and (not self._events or _AUDIO_EVENT.search(piece)):
             self._waiting = False
-            self._tally.first("audio")
+            self._tally.record_first_output("audio")
         if self._byte_rate and size:
-            self._tally.sound(size / self._byte_rate)
+            self._tally.record_audio(size / self._byte_rate)
 
 
 @contextlib.contextmanager

@@ -23,11 +23,11 @@ class CellCapacity:
             return True
         return self.ours + self.others < max(self.limit, MIN_JOBS if work is LoadKind.JOB else 0)
 
-    def take(self, turns: int) -> None:
+    def add_requests(self, turns: int) -> None:
         self.ours += turns
         self._peak = max(self._peak, self.ours)
 
-    def note(self, report: StageLoad) -> None:
+    def update(self, report: StageLoad) -> None:
         """A report is a little old, and may count requests of ours that have ended since."""
         self.limit, self.others = report.limit, max(0, report.working - max(self._peak, self._peak_before))
         self._peak, self._peak_before = self.ours, self._peak

@@ -50,7 +50,7 @@ class HeadConnections:
             middlewares=[self._authenticate],
         )
 
-    def hang_up(self, host: str, port: int) -> None:
+    def disconnect(self, host: str, port: int) -> None:
         for connection, peer in list(self._peers.items()):
             if peer == (host, port):
                 with contextlib.suppress(OSError):

@@ -60,7 +60,7 @@ class ProxyEndpoint:
                 async with await upload.read(call):
                     rest = await self._sender(call)
         except RequestError as error:
-            call.broke(error)
+            call.record_failure(error)
             raise
         finally:
             if not call.outcome:
@@ -85,7 +85,7 @@ def _path_id(scope: Scope, route: CellRoute) -> str:
 async def _to_any(call: ProxiedRequest) -> ASGIApp:
     whole = not isinstance(call.body, upload.StreamedUpload)
 
-    async def send(cells: Iterable[Cell], has_choice: retry.Question) -> ASGIApp:
+    async def send(cells: Iterable[Cell], has_choice: retry.CanRetry) -> ASGIApp:
         async with http_relay.send_request(call, cells) as (cell, answer):
             if answer.status == 503 and whole and await has_choice():
                 raise RequestNotStartedError(
@@ -112,7 +112,7 @@ async def _search(call: ProxiedRequest) -> ASGIApp:
                 if answer.status != 404:
                     return await http_relay.relay_response(call, cell, answer)
         except CellUnavailableError as error:
-            if call.begun:
+            if call.response_started:
                 raise
             failure = error if candidate.head.ready else failure
     raise failure or RequestError(f"No cell holds {call.id!r}.", 404, code="not_found")
@@ -136,7 +136,7 @@ _SENDERS: dict[RoutingPolicy, Sender] = {
     RoutingPolicy.CREATE: _to_any,
     RoutingPolicy.OWNER: _to_owner,
     RoutingPolicy.SEARCH: _search,
-    RoutingPolicy.VIDEOS: videos.listing,
+    RoutingPolicy.VIDEOS: videos.list_jobs,
     RoutingPolicy.SOCKET: _reject_plain_http,
     RoutingPolicy.DUPLEX: _reject_plain_http,
 }

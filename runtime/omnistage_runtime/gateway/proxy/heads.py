@@ -14,15 +14,15 @@ class HeadEndpoint(NamedTuple):
     host: str
     port: int
     ready: bool = True
-    own: bool = True
+    own_revision: bool = True
     """Whether it is of this gateway's revision. The others are asked only about what they already hold."""
     load_port: int | None = None
     """Where its launcher answers, if it has one."""
 
 
-def listed(slices: Iterable[Json], service: str) -> list[HeadEndpoint]:
+def from_slices(slices: Iterable[Json], service: str) -> list[HeadEndpoint]:
     """One for each pod. Slices may repeat a pod, as while it moves from one to another."""
-    found = sorted(_all(slices, service), key=lambda head: (head.own, head.ready, head.host))
+    found = sorted(_all(slices, service), key=lambda head: (head.own_revision, head.ready, head.host))
     return list({head.name: head for head in found}.values())
 
 

@@ -29,7 +29,7 @@ def send_request(
         sent.popall("Content-Length", None)
     if call.route.id_field:
         sent.popall("Accept-Encoding", None)
-    return call.pool.reach(
+    return call.pool.connect(
         cells,
         call.route.work,
         lambda cell: call.pool.session.request(
@@ -42,13 +42,13 @@ async def relay_response(call: ProxiedRequest, cell: Cell, answer: aiohttp.Clien
     """Pass the cell's response on, and return the part of it that is left to send, which needs no cell."""
     body = ResponseBody(cell, answer)
     if call.route.id_field:
-        whole = sticky_ids.rewrite_id(await body.whole(), call.route.id_field, cell)
-    elif await body.more() and len(body.piece) != answer.content_length:
+        whole = sticky_ids.rewrite_id(await body.read_all(), call.route.id_field, cell)
+    elif await body.wait_for_piece() and len(body.piece) != answer.content_length:
         await _stream(call, cell, answer, body)
         return _end_stream
     else:
         whole = body.take()
-    call.answered(answer.status)
+    call.record_status(answer.status)
     kept = _response_headers(cell, answer)
     del kept["Content-Length"]
     response = Response(whole, answer.status)
@@ -73,12 +73,12 @@ async def _stream(
     kept = _response_headers(cell, answer)
     # Proxies that buffer would hold the first audio back until the last.
     kept.setdefault("X-Accel-Buffering", "no")
-    call.begun = True
+    call.response_started = True
     await call.send({"type": "http.response.start", "status": answer.status, "headers": kept.raw})
     with audio_metrics.measuring(call.route.label, answer.content_type) as ear:
-        while await body.more():
+        while await body.wait_for_piece():
             await ear.relay(body.take(), write)
-    call.answered(answer.status)
+    call.record_status(answer.status)
 
 
 async def _end_stream(scope: Scope, receive: Receive, send: Send) -> None:

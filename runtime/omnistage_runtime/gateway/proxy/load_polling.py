@@ -38,7 +38,11 @@ async def _follow(pool: CellPool) -> None:
         while True:
             asking = {cell: task for cell, task in asking.items() if not task.done()}
             for cell in pool.cells.values():
-                if cell.head.load_port and cell not in asking and (cell.serves or cell.open_requests):
+                if (
+                    cell.head.load_port
+                    and cell not in asking
+                    and (cell.accepts_new_requests or cell.open_requests)
+                ):
                     asking[cell] = tasks.create_task(_ask(pool, cell))
             await asyncio.sleep(POLL_SECONDS)
 
@@ -57,20 +61,20 @@ async def _ask(pool: CellPool, cell: Cell) -> None:
     except aiohttp.ClientError as error:
         logger.debug("The cell %s gave no load: %r", cell.name, error)
     else:
-        cell.has_responded, cell.silences = True, 0
+        cell.has_responded, cell.missed_polls = True, 0
         cell.rejects_credential = False
-        pool.activator.changed()
+        pool.activator.notify_change()
         # A head that is starting has no load yet.
         with contextlib.suppress(pydantic.ValidationError):
-            cell.capacity.note(load.StageLoad.model_validate_json(body))
+            cell.capacity.update(load.StageLoad.model_validate_json(body))
 
 
 def _note_silence(pool: CellPool, cell: Cell) -> None:
     """A ready head that has never answered may be sound, behind a network policy that hides this port."""
     if not cell.has_responded and cell.head.ready:
         return
-    cell.silences += 1
-    if cell.silences == 1:
+    cell.missed_polls += 1
+    if cell.missed_polls == 1:
         logger.warning("The cell %s does not answer, and is passed over until it does", cell.name)
-    if cell.silences >= MAX_MISSED_POLLS:
-        pool.hang_up(cell)
+    if cell.missed_polls >= MAX_MISSED_POLLS:
+        pool.disconnect(cell)

@@ -52,18 +52,18 @@ class Cell:
 
     head: HeadEndpoint
     open_requests: int = 0
-    last_turn: int = 0
+    last_pick: int = 0
     suspect_until: float = 0
     capacity: CellCapacity = field(default_factory=CellCapacity)
     has_responded: bool = False
     """Whether its launcher has ever answered."""
-    silences: int = 0
+    missed_polls: int = 0
     rejects_credential: bool = False
     """Whether its launcher last said that it has another link token than this gateway."""
 
     @property
-    def serves(self) -> bool:
-        return self.head.ready and self.head.own
+    def accepts_new_requests(self) -> bool:
+        return self.head.ready and self.head.own_revision
 
     @property
     def name(self) -> str:
@@ -75,7 +75,7 @@ class Cell:
         authority = f"{host}:{self.head.port}"
         return yarl.URL.build(scheme="http", authority=authority, path=path, query_string=query, encoded=True)
 
-    def lost(self) -> CellUnavailableError:
+    def lost_error(self) -> CellUnavailableError:
         """Upstream also drops the connection when one stream fails, and the gateway cannot tell which."""
         return CellUnavailableError(
             f"The cell {self.name} went away or broke this request off. Send it again."
@@ -111,25 +111,27 @@ class CellPool:
                 cell.head.port,
             ):
                 del self.cells[name]
-                self.hang_up(cell)
+                self.disconnect(cell)
         for name, head in listed.items():
             self.cells.setdefault(name, Cell(head)).head = head
         self.asleep = asleep
         if asleep or self.ready():
             self.has_been_ready.set()
-        self.activator.changed()
+        self.activator.notify_change()
 
-    def hang_up(self, cell: Cell) -> None:
-        self._connections.hang_up(cell.head.host, cell.head.port)
+    def disconnect(self, cell: Cell) -> None:
+        self._connections.disconnect(cell.head.host, cell.head.port)
 
     def ready(self) -> list[Cell]:
         """Those that take new work. One that has gone quiet is the last resort: it may only be busy."""
-        usable = [cell for cell in self.cells.values() if cell.serves and not cell.rejects_credential]
-        alive = [cell for cell in usable if cell.silences < MAX_MISSED_POLLS]
-        return [cell for cell in alive if not cell.silences] or alive
+        usable = [
+            cell for cell in self.cells.values() if cell.accepts_new_requests and not cell.rejects_credential
+        ]
+        alive = [cell for cell in usable if cell.missed_polls < MAX_MISSED_POLLS]
+        return [cell for cell in alive if not cell.missed_polls] or alive
 
     async def wait_for_cell(self) -> None:
-        await self.activator.until_up(_STAGES, self.ready)
+        await self.activator.wait_for_wake(_STAGES, self.ready)
         if not self.ready():
             raise _untouched("No cell is ready.")
 
@@ -142,13 +144,13 @@ class CellPool:
             if not (roomy := [cell for cell in untried if cell.capacity.admits(work)]):
                 raise BusyError("Every cell has as many requests as it can serve. Try again shortly.", 1)
             now = self._clock()
-            cell = min(roomy, key=lambda each: (each.suspect_until > now, each.open_requests, each.last_turn))
-            cell.last_turn = next(self._turns)
+            cell = min(roomy, key=lambda each: (each.suspect_until > now, each.open_requests, each.last_pick))
+            cell.last_pick = next(self._turns)
             tried.add(cell)
             yield cell
 
     @contextlib.asynccontextmanager
-    async def reach(
+    async def connect(
         self, cells: Iterable[Cell], work: LoadKind, dial: Callable[[Cell], AbstractAsyncContextManager[T]]
     ) -> AsyncIterator[tuple[Cell, T]]:
         """Dial the first of these cells that takes a connection, and count a request there meanwhile."""
@@ -169,7 +171,7 @@ class CellPool:
                 except aiohttp.ClientError as error:
                     # The fault is the client's if it was raised while its upload was passed on.
                     raise (
-                        error.__cause__ if isinstance(error.__cause__, RequestError) else cell.lost()
+                        error.__cause__ if isinstance(error.__cause__, RequestError) else cell.lost_error()
                     ) from error
                 tracing.current().describe({"omnistage.cell": cell.name})
                 yield cell, answer
@@ -191,9 +193,9 @@ def _untouched(cause: str) -> RequestNotStartedError:
 def _counted(cell: Cell, work: LoadKind) -> Iterator[None]:
     turns = int(work is not LoadKind.NONE)
     cell.open_requests += 1
-    cell.capacity.take(turns)
+    cell.capacity.add_requests(turns)
     try:
         yield
     finally:
         cell.open_requests -= 1
-        cell.capacity.take(-turns)
+        cell.capacity.add_requests(-turns)

@@ -35,13 +35,13 @@ class ProxiedRequest:
     pool: CellPool
     id: str
     """What stands for `{id}` in the route's path."""
-    keyed: bool
+    has_api_keys: bool
     """Whether the client's key is the gateway's, and so no business of a cell's."""
-    hosts: tuple[str, ...]
+    allowed_media_hosts: tuple[str, ...]
     """`spec.gateway.mediaHosts`, which the head enforces."""
     body: bytes | AsyncIterable[bytes] | None = None
     """A small body whole, so that it can be sent again, or a large one as it arrives."""
-    begun: bool = False
+    response_started: bool = False
     """Whether the client has had part of an answer."""
     outcome: str = ""
     """For metrics. It stays empty if the request is interrupted."""
@@ -55,19 +55,19 @@ class ProxiedRequest:
         passed = headers.end_to_end(self.scope["headers"])
         # aiohttp writes headers in UTF-8.
         sent = CIMultiDict((name.decode(), value.decode(errors="replace")) for name, value in passed)
-        for name in api_keys.HEADERS if self.keyed else ():
+        for name in api_keys.HEADERS if self.has_api_keys else ():
             sent.popall(name, None)
         sent.popall(media_hosts.HEADER, None)
-        sent.extend((media_hosts.HEADER, host) for host in self.hosts)
+        sent.extend((media_hosts.HEADER, host) for host in self.allowed_media_hosts)
         sent[model_names.HEADER] = self.scope["app"].state.model_names.to_header()
         sent.update(tracing.carrier() | {_OWN_ID: current_request.get_id()})
         return sent
 
-    def answered(self, status: int) -> None:
+    def record_status(self, status: int) -> None:
         self.outcome = "finished" if status < 400 else "refused" if status < 500 else "failed"
 
-    def broke(self, error: RequestError) -> None:
-        self.answered(error.status)
+    def record_failure(self, error: RequestError) -> None:
+        self.record_status(error.status)
         request_context.record_failure(error)
         if error.status >= 500 and error.__cause__:
             logger.warning("%s %s: %s (%r)", self.route.method, self.route.path, error, error.__cause__)

@@ -13,7 +13,7 @@ async def check(pool: CellPool) -> dict[int, StageFault]:
     for cell in sorted(pool.ready(), key=lambda cell: cell.suspect_until):
         if await _accepts_connection(cell):
             return {}
-    listed = [cell for cell in pool.cells.values() if cell.serves]
+    listed = [cell for cell in pool.cells.values() if cell.accepts_new_requests]
     if not listed:
         return {0: "not_listed"}
     return {0: "token_mismatch" if any(cell.rejects_credential for cell in listed) else "no_connection"}

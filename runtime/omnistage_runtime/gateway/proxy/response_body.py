@@ -6,7 +6,7 @@ the next, and over a thousand streams that is most of the gateway's memory.
 
 import aiohttp
 
-from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.http import media_types
 from omnistage_runtime.gateway.memory.buffers import CountedBuffer
 from omnistage_runtime.gateway.proxy.pool import Cell
 
@@ -19,21 +19,21 @@ class ResponseBody:
     """The body of a cell's response. What is held of it counts against the memory budget."""
 
     def __init__(self, cell: Cell, answer: aiohttp.ClientResponse) -> None:
-        self.events = answer.content_type == responses.EVENT_STREAM
+        self.events = answer.content_type == media_types.EVENT_STREAM
         self.piece = b""
         self._cell, self._content = cell, answer.content
         self._unfinished = bytearray()
         self._memory = CountedBuffer(_COPIES)
         self._collected = 0
 
-    async def more(self) -> bool:
+    async def wait_for_piece(self) -> bool:
         """Wait until there is a piece, or the body has ended. Raises CellError if it is cut short."""
         while not self.piece:
             self._count()
             try:
                 self.piece = await self._content.readany()
             except aiohttp.ClientError as error:
-                raise self._cell.lost() from error
+                raise self._cell.lost_error() from error
             self._count()
             if not self.piece:
                 self.piece, self._unfinished = bytes(self._unfinished), bytearray()
@@ -46,9 +46,9 @@ class ResponseBody:
         piece, self.piece = self.piece, b""
         return piece
 
-    async def whole(self) -> bytes:
+    async def read_all(self) -> bytes:
         pieces = []
-        while await self.more():
+        while await self.wait_for_piece():
             self._collected += len(self.piece)
             pieces.append(self.take())
         return b"".join(pieces)

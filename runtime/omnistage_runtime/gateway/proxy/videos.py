@@ -26,7 +26,7 @@ class _Page(pydantic.BaseModel):
     order: Literal["asc", "desc"] = "desc"
 
 
-async def listing(call: ProxiedRequest) -> Response:
+async def list_jobs(call: ProxiedRequest) -> Response:
     page = _page(QueryParams(call.scope["query_string"]))
     if page.after is not None:
         sticky_ids.resolve(page.after, call.pool)
@@ -36,7 +36,7 @@ async def listing(call: ProxiedRequest) -> Response:
         raise CellUnavailableError("No cell answers. Try again shortly; `omnistage status` shows the cells.")
     # Times are whole seconds. The sort is stable, so every gateway breaks ties alike: by cell, then by age.
     jobs = sorted((job for jobs in held for job in jobs or []), key=lambda job: job["created_at"])
-    call.answered(200)
+    call.record_status(200)
     return JSONResponse(_cut(jobs if page.order == "asc" else jobs[::-1], page))
 
 

@@ -56,7 +56,7 @@ async def proxy(call: ProxiedRequest) -> None:
 def _subprotocols(call: ProxiedRequest) -> list[str]:
     """Those that the client offers, less the one that carries its key for the gateway."""
     offered: list[str] = call.scope["subprotocols"]
-    return [name for name in offered if not (call.keyed and name.startswith(api_keys.PROTOCOL_PREFIX))]
+    return [name for name in offered if not (call.has_api_keys and name.startswith(api_keys.PROTOCOL_PREFIX))]
 
 
 async def _forward(call: ProxiedRequest, cells: Iterable[Cell]) -> None:
@@ -77,7 +77,7 @@ async def _accept(call: ProxiedRequest, chosen: str | None) -> None:
         await call.send({"type": "websocket.accept", "subprotocol": chosen})
     except OSError:
         raise ClientDisconnect from None
-    call.begun = True
+    call.response_started = True
 
 
 def _connect(
@@ -102,7 +102,7 @@ def _connect(
         finally:
             await head.close(code=WSCloseCode.GOING_AWAY)
 
-    return call.pool.reach(cells, call.route.work, dial)
+    return call.pool.connect(cells, call.route.work, dial)
 
 
 async def _resume(call: ProxiedRequest, resume: SessionResume) -> WebSocketClose:
@@ -165,7 +165,7 @@ async def _from_head(call: ProxiedRequest, head: ClientWebSocketResponse, cell: 
         counted.resize(0)
     # The second is how upstream's server says that it is stopping.
     if message.type is not WSMsgType.CLOSE or message.data == WSCloseCode.SERVICE_RESTART:
-        return _failure(call, cell.lost())
+        return _failure(call, cell.lost_error())
     return _closed(call, message.data, message.extra)
 
 
@@ -198,7 +198,7 @@ def _closed(call: ProxiedRequest, code: int, reason: str | None) -> WebSocketClo
 
 
 def _failure(call: ProxiedRequest, error: RequestError) -> WebSocketClose:
-    call.broke(error)
+    call.record_failure(error)
     return WebSocketClose(response_writer.close_code(error), error.message)
 
 

@@ -54,8 +54,8 @@ def test_the_gateway_s_listener_hears_the_same(monkeypatch):
         sound = [Arrival(at, dice.random() / 3) for at in sorted(dice.uniform(0, 3) for _ in range(20))]
         listener = playback.PlaybackTracker(0)
         for at, seconds in sound:
-            listener.hear(seconds, at, playing=True)
-        listener.leave(finished=True, played=True)
+            listener.add_audio(seconds, at, playing=True)
+        listener.close(finished=True, played=True)
         assert summary.gaps(sound, playback.BUFFER_SECONDS) == lengths
         found = summary.summarise([Attempt(0, 4, Recording(4, sound))], 0)
         assert found.spreads["real_time_factor"].median == pytest.approx(factors.pop())

@@ -214,7 +214,7 @@ async def test_only_a_client_that_lacks_part_of_a_whole_response_is_recorded_as_
         await until(lambda: len(served.visits) == 2)
         leaving.close()
         await until(lambda: served.in_flight == 0)
-    assert [visit.left for visit in served.visits] == [False, True]
+    assert [visit.disconnected for visit in served.visits] == [False, True]
 
 
 @on_both_loops

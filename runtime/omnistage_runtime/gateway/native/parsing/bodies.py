@@ -19,6 +19,7 @@ from starlette.requests import ClientDisconnect
 from omnistage_runtime import bulk
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.http import slow_uploads
+from omnistage_runtime.gateway.http.media_types import MULTIPART, URLENCODED
 from omnistage_runtime.gateway.memory import budget
 from omnistage_runtime.gateway.native.parsing import form_parser, json_parser
 
@@ -26,9 +27,6 @@ MAX_JSON_BYTES = 128 << 20
 MAX_FORM_BYTES = 256 << 20
 # Parsing this much takes about as long as handing it to a thread.
 _INLINE_BYTES = 8 << 10
-
-MULTIPART = "multipart/form-data"
-URLENCODED = "application/x-www-form-urlencoded"
 
 _Result = TypeVar("_Result")
 _Model = TypeVar("_Model", bound=pydantic.BaseModel)

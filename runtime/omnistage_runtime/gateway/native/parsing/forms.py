@@ -17,6 +17,7 @@ from omnistage_api import Json
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.common.options import GatewayOptions
+from omnistage_runtime.gateway.http import media_types
 from omnistage_runtime.gateway.native import media_urls, probing
 from omnistage_runtime.gateway.native.parsing import bodies, json_parser
 from omnistage_runtime.gateway.native.parsing.request_model import RequestModel
@@ -62,7 +63,7 @@ class FormRequest(RequestModel):
         return {
             "requestBody": {
                 "required": True,
-                "content": dict.fromkeys((bodies.MULTIPART, "application/json"), content),
+                "content": dict.fromkeys((media_types.MULTIPART, "application/json"), content),
             }
         }
 
@@ -70,7 +71,7 @@ class FormRequest(RequestModel):
     async def read(cls, request: Request) -> Self:
         """Return the body of a request to a `bodies.Route`."""
         assert isinstance(request, bodies.BoundedRequest)
-        if request.media_type in (bodies.MULTIPART, bodies.URLENCODED):
+        if request.media_type in (media_types.MULTIPART, media_types.URLENCODED):
             return await request.parse_form(cls._from_form)
         return await request.parse_json(functools.partial(bodies.validate, cls))
 

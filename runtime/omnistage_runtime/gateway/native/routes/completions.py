@@ -10,8 +10,9 @@ from pydantic import Field, field_validator
 
 from omnistage_api import Json
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.http import responses
-from omnistage_runtime.gateway.native import dispatcher, large_json
+from omnistage_runtime.gateway.http import media_types, responses
+from omnistage_runtime.gateway.native import large_json
+from omnistage_runtime.gateway.native.dispatcher import RequestDispatcher
 from omnistage_runtime.gateway.native.parsing import bodies, no_effect
 from omnistage_runtime.gateway.native.routes.chat import generation, schemas, stage_params, text_response
 from omnistage_runtime.gateway.native.served_pipeline import PipelineDependency
@@ -76,22 +77,18 @@ async def complete(request: CompletionRequest, pipeline: PipelineDependency) -> 
     params = request.params()
     if (choices := len(params["prompts"]) * request.n) > MAX_CHOICES:
         raise RequestError(f"The prompts times 'n' may be {MAX_CHOICES}, not {choices}.", param="prompt")
-    legs = stage_params.with_stage_sampling(
+    calls = stage_params.with_stage_sampling(
         stage_params.text_calls(request, pipeline, params, request.needs()), request, pipeline
     )
-    passage = dispatcher.RequestDispatcher(
-        pipeline.replicas, "completions", legs, [], whole=not request.stream
-    )
+    passage = RequestDispatcher(pipeline.replicas, "completions", calls, [], whole=not request.stream)
     answer = _Completion(passage, request, choices)
     if request.stream:
-        return responses.StreamedResponse(answer.events(), responses.EVENT_STREAM)
-    return responses.StreamedResponse(answer.whole(), responses.JSON)
+        return responses.StreamedResponse(answer.events(), media_types.EVENT_STREAM)
+    return responses.StreamedResponse(answer.whole(), media_types.JSON)
 
 
 class _Completion(text_response.TextResponse):
-    def __init__(
-        self, passage: dispatcher.RequestDispatcher, request: CompletionRequest, choices: int
-    ) -> None:
+    def __init__(self, passage: RequestDispatcher, request: CompletionRequest, choices: int) -> None:
         super().__init__(passage, request, "cmpl", choices)
         self._scored = request.logprobs is not None
         # As with OpenAI, offsets count from the prompt's start, unless that is not known as text.
@@ -103,9 +100,9 @@ class _Completion(text_response.TextResponse):
     async def whole(self) -> AsyncGenerator[bytes, None]:
         texts: list[list[str]] = [[] for _ in self.finish_reasons]
         arrays = [{key: large_json.EncodedArray() for key in _LOGPROB_KEYS} for _ in self.finish_reasons]
-        async with contextlib.aclosing(self.passage.outputs()) as outputs:
+        async with contextlib.aclosing(self.dispatcher.outputs()) as outputs:
             async for _, chunk in outputs:
-                index = self.note(chunk.meta)
+                index = self.record_metadata(chunk.meta)
                 text_response.reserve_text(chunk.text)
                 texts[index].append(chunk.text)
                 for key, items in self._logprobs(index, chunk.meta.get("logprobs", [])).items():
@@ -118,13 +115,13 @@ class _Completion(text_response.TextResponse):
             yield part
 
     async def events(self) -> AsyncGenerator[bytes, None]:
-        async with contextlib.aclosing(self.passage.outputs()) as outputs:
+        async with contextlib.aclosing(self.dispatcher.outputs()) as outputs:
             async for _, chunk in outputs:
-                index, tokens = self.note(chunk.meta), chunk.meta.get("logprobs", [])
+                index, tokens = self.record_metadata(chunk.meta), chunk.meta.get("logprobs", [])
                 if chunk.text or tokens:
                     logprobs = self._logprobs(index, tokens) if self._scored else None
                     yield self.event(_KIND, self._choice(index, chunk.text, logprobs, None))
-        yield b"".join(self.closing(_KIND, {"text": ""}))
+        yield b"".join(self.final_events(_KIND, {"text": ""}))
 
     def _choice(self, index: int, text: str, logprobs: Json | None, reason: str | None) -> Json:
         logprobs = logprobs if self._scored else None

@@ -24,7 +24,7 @@ _SIZE = r"^(auto|[1-9][0-9]{0,8}x[1-9][0-9]{0,8})$"
 class DiffusionRequest(forms.FormRequest):
     """The fields that image and video requests share."""
 
-    gateways_own: ClassVar[set[str]] = {"model", "size", "extra_params", "return_stage_metrics"}
+    gateway_fields: ClassVar[set[str]] = {"model", "size", "extra_params", "return_stage_metrics"}
     """The fields that stages do not get as they stand."""
 
     model: ModelName | None = None
@@ -49,7 +49,7 @@ class DiffusionRequest(forms.FormRequest):
         """What every stage gets. Raises RequestError for a request that is beyond a limit."""
         if not self.prompt.strip():
             raise RequestError("The prompt is empty.", param="prompt")
-        passed = type(self).model_fields.keys() - self.gateways_own - self.file_fields.keys()
+        passed = type(self).model_fields.keys() - self.gateway_fields - self.file_fields.keys()
         extra = {"extra": self.extra_params} if self.extra_params else {}
         return self.model_dump(include=passed, exclude_none=True) | self._dimensions() | extra
 

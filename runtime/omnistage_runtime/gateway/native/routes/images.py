@@ -11,16 +11,18 @@ from omnistage_api.contract import routes
 from omnistage_runtime import bulk
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.http import media_types, responses
 from omnistage_runtime.gateway.memory import budget
 from omnistage_runtime.gateway.memory.spool import Spool
-from omnistage_runtime.gateway.native import dispatcher, large_json
+from omnistage_runtime.gateway.native import large_json
+from omnistage_runtime.gateway.native.dispatcher import RequestDispatcher
 from omnistage_runtime.gateway.native.parsing import bodies
 from omnistage_runtime.gateway.native.routes import diffusion_protocol
 from omnistage_runtime.gateway.native.routes.images_protocol import ImageEditRequest, ImageGenerationRequest
 from omnistage_runtime.gateway.native.served_pipeline import PipelineDependency, ServedPipeline
 from omnistage_runtime.media import encode
 from omnistage_runtime.stage_client import generation_calls
+from omnistage_runtime.stage_client.attempts import StageCall
 
 # Taken for an image whose size the model chooses, until it arrives.
 _USUAL_PIXELS = 1024 * 1024
@@ -33,7 +35,7 @@ router = APIRouter(route_class=bodies.BoundedRoute)
 @router.post("/v1/images/generations")
 async def generate(request: ImageGenerationRequest, pipeline: PipelineDependency) -> Response:
     route = request.route(pipeline, pipeline.routes.images, "make images")
-    return _Answer(request, pipeline, _legs(pipeline, route, request.params(), [])).reply()
+    return _Answer(request, pipeline, _stage_calls(pipeline, route, request.params(), [])).reply()
 
 
 @router.post("/v1/images/edits", openapi_extra=ImageEditRequest.documentation())
@@ -43,12 +45,12 @@ async def edit(raw: Request, pipeline: PipelineDependency) -> Response:
     params = request.params()
     files = await request.attachments(pipeline.options)
     _check_mask(files[0].meta, files[-1].meta)
-    return _Answer(request, pipeline, _legs(pipeline, route, params, files)).reply()
+    return _Answer(request, pipeline, _stage_calls(pipeline, route, params, files)).reply()
 
 
-def _legs(
+def _stage_calls(
     pipeline: ServedPipeline, route: routes.Route, params: Json, files: Sequence[Chunk]
-) -> list[dispatcher.Leg]:
+) -> list[StageCall]:
     return generation_calls.build(
         route, diffusion_protocol.file_stages(pipeline.replicas.graph, route), params, files
     )
@@ -73,12 +75,12 @@ class _Answer:
     """No image leaves until all are there, so that an answer is never short."""
 
     def __init__(
-        self, request: ImageGenerationRequest, pipeline: ServedPipeline, legs: Sequence[dispatcher.Leg]
+        self, request: ImageGenerationRequest, pipeline: ServedPipeline, calls: Sequence[StageCall]
     ) -> None:
         self._request, self._model = request, pipeline.name
-        image_bytes = 3 * max(diffusion_protocol.pixels(legs[-1].params), _USUAL_PIXELS)
-        self._passage = dispatcher.RequestDispatcher(
-            pipeline.replicas, "images", legs, [], whole=True, chunk_bytes=image_bytes
+        image_bytes = 3 * max(diffusion_protocol.pixels(calls[-1].params), _USUAL_PIXELS)
+        self._passage = RequestDispatcher(
+            pipeline.replicas, "images", calls, [], whole=True, chunk_bytes=image_bytes
         )
         self._files = Spool()
         self._images: list[Json] = []
@@ -86,8 +88,8 @@ class _Answer:
 
     def reply(self) -> Response:
         if self._request.stream:
-            return responses.StreamedResponse(self._events(), responses.EVENT_STREAM)
-        return responses.StreamedResponse(self._whole(), responses.JSON)
+            return responses.StreamedResponse(self._events(), media_types.EVENT_STREAM)
+        return responses.StreamedResponse(self._whole(), media_types.JSON)
 
     async def _whole(self) -> AsyncGenerator[bytes, None]:
         async for _ in self._progress():

@@ -9,14 +9,14 @@ from omnistage_runtime.gateway.native.routes import diffusion_protocol
 from omnistage_runtime.media import encode
 
 # The gateway holds all of an answer's images at once.
-MAX_ANSWER_PIXELS = 4 * diffusion_protocol.MAX_PIXELS
+MAX_RESPONSE_PIXELS = 4 * diffusion_protocol.MAX_PIXELS
 
 
 class ImageGenerationRequest(diffusion_protocol.DiffusionRequest):
     """A request to generate images."""
 
     no_effect_fields = no_effect.IMAGE
-    gateways_own = diffusion_protocol.DiffusionRequest.gateways_own | {
+    gateway_fields = diffusion_protocol.DiffusionRequest.gateway_fields | {
         "output_format",
         "output_compression",
         "stream",
@@ -35,8 +35,8 @@ class ImageGenerationRequest(diffusion_protocol.DiffusionRequest):
 
     def params(self) -> Json:
         params = super().params()
-        if self.n * diffusion_protocol.pixels(params) > MAX_ANSWER_PIXELS:
-            raise RequestError(f"The images may have {MAX_ANSWER_PIXELS:,} pixels in all.", param="n")
+        if self.n * diffusion_protocol.pixels(params) > MAX_RESPONSE_PIXELS:
+            raise RequestError(f"The images may have {MAX_RESPONSE_PIXELS:,} pixels in all.", param="n")
         return params
 
 

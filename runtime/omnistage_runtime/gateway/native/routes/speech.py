@@ -13,13 +13,16 @@ from omnistage_api.contract.routes import Route
 from omnistage_runtime import abilities
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.http import media_types, responses
 from omnistage_runtime.gateway.memory.spool import Spool
-from omnistage_runtime.gateway.native import audio, dispatcher
+from omnistage_runtime.gateway.native import audio
+from omnistage_runtime.gateway.native.dispatcher import RequestDispatcher
 from omnistage_runtime.gateway.native.parsing import bodies, no_effect
 from omnistage_runtime.gateway.native.parsing.request_model import ModelName, RequestModel
 from omnistage_runtime.gateway.native.routes import voices
+from omnistage_runtime.gateway.native.routes.usage import token_usage
 from omnistage_runtime.gateway.native.served_pipeline import PipelineDependency, ServedPipeline
+from omnistage_runtime.stage_client.attempts import StageCall
 
 MAX_CHARACTERS = 20_000
 # Bytes, since a script whose characters say more, such as Chinese, also has more bytes in each.
@@ -66,12 +69,10 @@ async def speak(request: SpeechRequest, pipeline: PipelineDependency, raw: Reque
     stages = pipeline.require(request.model or pipeline.name, pipeline.routes.speech, "speak")
     _check(request)
     await pipeline.wait_for(stages, "speech", raw)
-    legs, whole = _legs(request, pipeline, stages), request.delivery == "whole"
-    passage = dispatcher.RequestDispatcher(
-        pipeline.replicas, "speech", legs, [Chunk(request.input)], whole=whole
-    )
+    calls, whole = _stage_calls(request, pipeline, stages), request.delivery == "whole"
+    passage = RequestDispatcher(pipeline.replicas, "speech", calls, [Chunk(request.input)], whole=whole)
     if request.delivery == "sse":
-        return responses.StreamedResponse(_events(passage, request), responses.EVENT_STREAM)
+        return responses.StreamedResponse(_events(passage, request), media_types.EVENT_STREAM)
     return responses.StreamedResponse(
         _sound(passage, request), audio.FORMATS[request.response_format].media_type
     )
@@ -89,7 +90,7 @@ def _check(request: SpeechRequest) -> None:
         raise RequestError(message, param="sample_rate")
 
 
-def _legs(request: SpeechRequest, pipeline: ServedPipeline, stages: Route) -> list[dispatcher.Leg]:
+def _stage_calls(request: SpeechRequest, pipeline: ServedPipeline, stages: Route) -> list[StageCall]:
     # OpenAI's client insists on a `voice`, so one who sends `speaker` through it means the speaker.
     named = {voices.choose(pipeline, stages, name) for name in (request.voice, request.speaker)} - {None}
     if len(named) > 1:
@@ -101,9 +102,7 @@ def _legs(request: SpeechRequest, pipeline: ServedPipeline, stages: Route) -> li
     return voices.speech_calls(stages, params, request.language)
 
 
-async def _sound(
-    passage: dispatcher.RequestDispatcher, request: SpeechRequest
-) -> AsyncGenerator[bytes, None]:
+async def _sound(passage: RequestDispatcher, request: SpeechRequest) -> AsyncGenerator[bytes, None]:
     whole = request.delivery == "whole"
     spool = Spool() if whole else None
     encoder = audio.AudioEncoder(request.response_format, whole, request.sample_rate, spool)
@@ -116,9 +115,7 @@ async def _sound(
             yield piece
 
 
-async def _events(
-    passage: dispatcher.RequestDispatcher, request: SpeechRequest
-) -> AsyncGenerator[bytes, None]:
+async def _events(passage: RequestDispatcher, request: SpeechRequest) -> AsyncGenerator[bytes, None]:
     async with contextlib.aclosing(_sound(passage, request)) as pieces:
         async for piece in pieces:
             if piece:
@@ -126,10 +123,5 @@ async def _events(
                     {"type": "speech.audio.delta", "audio": base64.b64encode(piece).decode()}
                 )
     stages = passage.stage_metrics()
-    done = {"type": "speech.audio.done", "usage": usage(stages)}
+    done = {"type": "speech.audio.done", "usage": token_usage(stages)}
     yield responses.sse_event(done | ({"stage_metrics": stages} if request.return_stage_metrics else {}))
-
-
-def usage(stages: list[Json]) -> Json:
-    counts = {key: sum(stage[key] or 0 for stage in stages) for key in ("input_tokens", "output_tokens")}
-    return counts | {"total_tokens": sum(counts.values())}

@@ -14,11 +14,13 @@ from omnistage_api import Json
 from omnistage_runtime import abilities, chunks
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.http import media_types, responses
 from omnistage_runtime.gateway.native import audio, dispatcher
+from omnistage_runtime.gateway.native.dispatcher import RequestDispatcher
 from omnistage_runtime.gateway.native.parsing import bodies, no_effect
 from omnistage_runtime.gateway.native.parsing.request_model import ModelName, RequestModel
-from omnistage_runtime.gateway.native.routes import speech, subtitles
+from omnistage_runtime.gateway.native.routes import subtitles
+from omnistage_runtime.gateway.native.routes import usage as routes_usage
 from omnistage_runtime.gateway.native.served_pipeline import PipelineDependency, ServedPipeline
 
 MAX_PROMPT_CHARACTERS = 10_000
@@ -36,11 +38,11 @@ class _Format(NamedTuple):
 
 
 _FORMATS = {
-    "json": _Format(responses.JSON, False, lambda heard: {key: heard[key] for key in ("text", "usage")}),
+    "json": _Format(media_types.JSON, False, lambda heard: {key: heard[key] for key in ("text", "usage")}),
     "text": _Format("text/plain", False, lambda heard: heard["text"] + "\n"),
     "srt": _Format("text/plain", True, lambda heard: subtitles.srt(heard["segments"])),
     "vtt": _Format("text/vtt", True, lambda heard: subtitles.vtt(heard["segments"])),
-    "verbose_json": _Format(responses.JSON, True, lambda heard: heard),
+    "verbose_json": _Format(media_types.JSON, True, lambda heard: heard),
 }
 
 
@@ -122,17 +124,15 @@ async def _reply(request: TranslationRequest, pipeline: ServedPipeline, task: st
     format = _FORMATS[request.response_format]
     if request.stream and format.timed:
         raise RequestError("A stream needs response_format 'json' or 'text'.", param="stream")
-    if request.return_stage_metrics and not (request.stream or format.media_type == responses.JSON):
+    if request.return_stage_metrics and not (request.stream or format.media_type == media_types.JSON):
         raise RequestError("Stage metrics need a JSON format, or a stream.", param="return_stage_metrics")
     async with responses.while_connected(raw.receive):
         clip = await audio.load(await request.file.read(), "file")
     # A stage that follows the transcriber may count on one chunk for each clip.
-    legs = dispatcher.stage_calls(stages, _params(request, task) | {"piecewise": len(stages) == 1})
-    passage = dispatcher.RequestDispatcher(
-        pipeline.replicas, "transcriptions", legs, [clip], whole=not request.stream
-    )
+    calls = dispatcher.stage_calls(stages, _params(request, task) | {"piecewise": len(stages) == 1})
+    passage = RequestDispatcher(pipeline.replicas, "transcriptions", calls, [clip], whole=not request.stream)
     if request.stream:
-        return responses.StreamedResponse(_events(passage, request), responses.EVENT_STREAM)
+        return responses.StreamedResponse(_events(passage, request), media_types.EVENT_STREAM)
     return responses.StreamedResponse(_whole(passage, request, task), format.media_type)
 
 
@@ -145,7 +145,7 @@ def _params(request: TranslationRequest, task: str) -> Json:
 
 
 async def _whole(
-    passage: dispatcher.RequestDispatcher, request: TranslationRequest, task: str
+    passage: RequestDispatcher, request: TranslationRequest, task: str
 ) -> AsyncGenerator[bytes, None]:
     async with contextlib.aclosing(passage.outputs()) as outputs:
         parts = [chunk async for _, chunk in outputs]
@@ -170,19 +170,17 @@ def _details(parts: list[Chunk], task: str) -> Json:
     }
 
 
-async def _events(
-    passage: dispatcher.RequestDispatcher, request: TranslationRequest
-) -> AsyncGenerator[bytes, None]:
+async def _events(passage: RequestDispatcher, request: TranslationRequest) -> AsyncGenerator[bytes, None]:
     text = ""
     async with contextlib.aclosing(passage.outputs()) as outputs:
         async for _, chunk in outputs:
             if chunk.text:
                 text += chunk.text
                 yield responses.sse_event({"type": "transcript.text.delta", "delta": chunk.text})
-    usage = {"type": "tokens"} | speech.usage(passage.stage_metrics())
+    usage = {"type": "tokens"} | routes_usage.token_usage(passage.stage_metrics())
     done = {"type": "transcript.text.done", "text": text, "usage": usage}
     yield responses.sse_event(done | _metrics(passage, request)) + b"data: [DONE]\n\n"
 
 
-def _metrics(passage: dispatcher.RequestDispatcher, request: TranslationRequest) -> Json:
+def _metrics(passage: RequestDispatcher, request: TranslationRequest) -> Json:
     return {"stage_metrics": passage.stage_metrics()} if request.return_stage_metrics else {}

@@ -14,7 +14,7 @@ from omnistage_api import Json
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.http import media_types, responses
 from omnistage_runtime.gateway.memory import budget
 from omnistage_runtime.gateway.native import dispatcher, replica_picker, video_routing
 from omnistage_runtime.gateway.native.parsing import bodies
@@ -48,7 +48,7 @@ async def listing(page: Annotated[VideoListQuery, Query()], pipeline: PipelineDe
     own, descending = pipeline.routes.videos[-1:], page.order == "desc"
     # The graph of another revision is not known here, so each of its stages is asked.
     holders = [each for each in pipeline.replicas.listed if each.stage_id in own or (own and each.revision)]
-    errand = messages.ListVideos(video_routing.new_ticket(), page.after, page.limit + 1, descending)
+    errand = messages.ListVideos(video_routing.new_attempt_id(), page.after, page.limit + 1, descending)
     held = await asyncio.gather(*(_held(holder, pipeline, errand) for holder in holders))
     found = {video["id"]: video for videos in held for video in videos}
     ids = sorted(found, reverse=descending)[: page.limit]
@@ -58,29 +58,35 @@ async def listing(page: Annotated[VideoListQuery, Query()], pipeline: PipelineDe
 
 @router.get("/v1/videos/{video_id}")
 async def retrieve(video_id: str, pipeline: PipelineDependency) -> Response:
-    return _object(_ask(pipeline, messages.VideoAction(video_routing.new_ticket(), video_id, "status")))
+    return _object(_ask(pipeline, messages.VideoAction(video_routing.new_attempt_id(), video_id, "status")))
 
 
 @router.delete("/v1/videos/{video_id}")
 async def delete(video_id: str, pipeline: PipelineDependency) -> Response:
-    return _object(_ask(pipeline, messages.VideoAction(video_routing.new_ticket(), video_id, "delete")))
+    return _object(_ask(pipeline, messages.VideoAction(video_routing.new_attempt_id(), video_id, "delete")))
 
 
 @router.get("/v1/videos/{video_id}/content")
 async def download(
     video_id: str, pipeline: PipelineDependency, variant: Literal["video", "thumbnail"] = "video"
 ) -> Response:
-    return _file(_ask(pipeline, messages.VideoAction(video_routing.new_ticket(), video_id, variant)), variant)
+    return _file(
+        _ask(pipeline, messages.VideoAction(video_routing.new_attempt_id(), video_id, variant)), variant
+    )
 
 
 def _ask(pipeline: ServedPipeline, errand: messages.VideoAction) -> _Answer:
-    return video_routing.ask(video_routing.find(errand.id, pipeline.replicas), pipeline.replicas, errand)
+    return video_routing.call_owner(
+        video_routing.find_owner(errand.id, pipeline.replicas), pipeline.replicas, errand
+    )
 
 
 async def _held(holder: StageEndpoint, pipeline: ServedPipeline, errand: messages.ListVideos) -> list[Json]:
     """A stage that makes no videos has none, and nor has one that is starting or dead."""
     try:
-        return await video_routing.objects(video_routing.ask(holder, pipeline.replicas, errand))
+        return await video_routing.collect_objects(
+            video_routing.call_owner(holder, pipeline.replicas, errand)
+        )
     except RequestError as error:
         if error.status != 404 and holder.ready:
             raise
@@ -99,7 +105,7 @@ async def _order(raw: Request, pipeline: ServedPipeline, wait: bool) -> _Answer:
     dispatcher.reserve_params(params)
     video = _describe(pipeline.name, params)
     order = messages.CreateVideo(
-        video_routing.new_ticket(), video, params, {}, takers, measured, wait, tracing.carrier()
+        video_routing.new_attempt_id(), video, params, {}, takers, measured, wait, tracing.carrier()
     )
     return _place(order, attached, pipeline)
 
@@ -127,32 +133,34 @@ async def _place(order: messages.CreateVideo, attached: Sequence[Chunk], pipelin
             owner, bound = _bind(order, binder)
             try:
                 async with contextlib.aclosing(
-                    video_routing.ask(owner, pipeline.replicas, bound, attached)
+                    video_routing.call_owner(owner, pipeline.replicas, bound, attached)
                 ) as answer:
                     async for chunk in answer:
                         answered = True
                         yield chunk
             except RequestError as error:
-                if answered or not binder.has_hope(error):
+                if answered or not binder.should_retry(error):
                     raise
 
 
 def _bind(
     order: messages.CreateVideo, binder: replica_picker.ReplicaPicker
 ) -> tuple[StageEndpoint, messages.CreateVideo]:
-    replicas = binder.bind()
+    replicas = binder.pick_replicas()
     owner, route = replicas[max(replicas)], {stage_id: each.address for stage_id, each in replicas.items()}
     video = {"id": video_routing.new_id(owner.address)} | order.video
-    bound = msgspec.structs.replace(order, attempt_id=video_routing.new_ticket(), video=video, route=route)
+    bound = msgspec.structs.replace(
+        order, attempt_id=video_routing.new_attempt_id(), video=video, route=route
+    )
     return StageEndpoint(owner.stage_id, owner.address, ready=True), bound
 
 
 def _object(answer: _Answer) -> Response:
     async def pieces() -> AsyncGenerator[bytes, None]:
-        (body,) = await video_routing.objects(answer)
+        (body,) = await video_routing.collect_objects(answer)
         yield msgspec.json.encode(body)
 
-    return responses.StreamedResponse(pieces(), responses.JSON)
+    return responses.StreamedResponse(pieces(), media_types.JSON)
 
 
 def _file(answer: _Answer, variant: str) -> Response:

@@ -9,6 +9,7 @@ from omnistage_api.contract.routes import Route
 from omnistage_runtime import abilities, openai_voices
 from omnistage_runtime.gateway.native import dispatcher
 from omnistage_runtime.gateway.native.served_pipeline import ServedPipeline
+from omnistage_runtime.stage_client.attempts import StageCall
 
 DEFAULT = "default"
 
@@ -41,7 +42,7 @@ def choose(pipeline: ServedPipeline, stages: Route, name: str | None) -> str | N
     return None if folded == DEFAULT or folded in openai_voices.NAMES else name
 
 
-def speech_calls(stages: Route, params: Json, language: str) -> list[dispatcher.Leg]:
+def speech_calls(stages: Route, params: Json, language: str) -> list[StageCall]:
     """Only the first stage reads the text, so only it is told the language."""
     first, *later = dispatcher.stage_calls(stages, params)
     if language.lower() != "auto":

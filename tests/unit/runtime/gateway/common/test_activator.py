@@ -18,7 +18,7 @@ SPEECH = {"model": "doubles", "input": "hi", "voice": "alloy", "response_format"
 
 async def sleeping(start_gateway, seconds=TIMEOUT_SECONDS, **options):
     gateway = await start_gateway(awake=False, **options)
-    gateway.activator.seconds = seconds
+    gateway.activator.wake_seconds = seconds
     assert (await gateway.http.get("/ready")).status == 503
     gateway.sleep()
     return gateway
@@ -113,7 +113,7 @@ async def test_a_request_wants_all_of_its_stages_and_others_go_on(start_gateway)
 @native_only
 async def test_a_request_whose_last_replica_is_taken_away_waits_for_the_next(start_gateway):
     gateway = await start_gateway()
-    gateway.activator.seconds = TIMEOUT_SECONDS
+    gateway.activator.wake_seconds = TIMEOUT_SECONDS
     asking = asyncio.create_task(
         gateway.client.chat.completions.create(**either_gateway.chat("pause@thinker"))
     )
@@ -127,7 +127,7 @@ async def test_a_request_whose_last_replica_is_taken_away_waits_for_the_next(sta
 @pytest.mark.parametrize("start_gateway", ["cells"], indirect=True)
 async def test_a_request_that_finds_the_last_cell_gone_before_discovery_does_waits_too(start_gateway):
     gateway = await start_gateway()
-    gateway.activator.seconds = TIMEOUT_SECONDS
+    gateway.activator.wake_seconds = TIMEOUT_SECONDS
     gateway.cell.die()
     asking = asyncio.create_task(gateway.gateway.json("POST", "/v1/realtime/sessions", json={}))
     await until(lambda: gateway.gateway.fleet.cells["a"].suspect_until)

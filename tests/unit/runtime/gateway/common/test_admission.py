@@ -101,18 +101,18 @@ def report(limit, working=0):
 
 def test_a_cell_s_room_counts_other_gateways_but_not_our_own_ended_requests():
     cell = capacity.CellCapacity()
-    cell.take(4)
-    cell.take(-4)
-    cell.note(report(4, working=4))
+    cell.add_requests(4)
+    cell.add_requests(-4)
+    cell.update(report(4, working=4))
     assert cell.admits(LoadKind.REQUEST)
     for _ in range(2):
-        cell.note(report(4, working=4))
+        cell.update(report(4, working=4))
     assert [cell.admits(work) for work in (LoadKind.REQUEST, LoadKind.JOB, LoadKind.NONE)] == [
         False,
         True,
         True,
     ]
-    cell.note(report(4, working=capacity.MIN_JOBS))
+    cell.update(report(4, working=capacity.MIN_JOBS))
     assert not cell.admits(LoadKind.JOB)
 
 

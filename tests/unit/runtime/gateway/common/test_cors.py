@@ -155,7 +155,8 @@ async def test_a_request_whose_preflight_a_reverse_proxy_has_answered_is_served(
 POD = """
 import asyncio, socket, types
 from omnistage import main
-from omnistage_runtime.gateway import discovery, listeners
+from omnistage_runtime.gateway.common import discovery
+from omnistage_runtime.gateway.http import listeners
 
 def listen(port):
     listener = socket.create_server(("127.0.0.1", 0))

@@ -56,9 +56,9 @@ async def test_bodies_share_one_budget_in_which_small_ones_still_fit(start_gatew
 def test_large_requests_leave_a_fifth_of_the_budget_to_small_ones(set_budget):
     set_budget(100 * MIB)
     shared = budget.MemoryBudget()
-    with shared.sharing():
+    with shared.track_request():
         budget.reserve(80 * MIB - budget.REQUEST_BYTES)
-        with shared.sharing():
+        with shared.track_request():
             budget.reserve(MIB)
             with pytest.raises(BusyError):
                 budget.reserve(4 * MIB)
@@ -67,7 +67,7 @@ def test_large_requests_leave_a_fifth_of_the_budget_to_small_ones(set_budget):
 def test_a_request_that_could_never_fit_gets_a_413_that_names_the_remedy(set_budget):
     set_budget(100 * MIB)
     with (
-        budget.MemoryBudget().sharing(),
+        budget.MemoryBudget().track_request(),
         pytest.raises(RequestError, match=r"80 MiB.*gateway\.resources") as raised,
     ):
         budget.reserve(80 * MIB)
@@ -77,8 +77,8 @@ def test_a_request_that_could_never_fit_gets_a_413_that_names_the_remedy(set_bud
 def test_what_is_released_can_be_held_again(set_budget):
     set_budget(100 * MIB)
     shared = budget.MemoryBudget()
-    with shared.sharing():
-        with budget.reserved(70 * MIB), shared.sharing(), pytest.raises(BusyError):
+    with shared.track_request():
+        with budget.reserved(70 * MIB), shared.track_request(), pytest.raises(BusyError):
             budget.reserve(70 * MIB)
         budget.reserve(70 * MIB)
 
@@ -86,11 +86,11 @@ def test_what_is_released_can_be_held_again(set_budget):
 def test_a_request_is_not_admitted_when_not_even_its_fixed_cost_fits(set_budget):
     set_budget(MIB)
     shared = budget.MemoryBudget()
-    with shared.sharing():
+    with shared.track_request():
         budget.reserve(MIB - budget.REQUEST_BYTES)
-        with pytest.raises(BusyError), shared.sharing():
+        with pytest.raises(BusyError), shared.track_request():
             pass
-    with shared.sharing():
+    with shared.track_request():
         budget.reserve(MIB // 2)
 
 
@@ -116,7 +116,7 @@ async def test_a_spool_gives_back_what_was_written_and_counts_only_what_is_in_me
     set_budget(100 * MIB)
     monkeypatch.setattr(spool, "_is_in_memory", lambda folder: False)
     content = random.Random(0).randbytes(9 * MIB)
-    with budget.MemoryBudget().sharing():
+    with budget.MemoryBudget().track_request():
         file = spool.Spool()
         for start in range(0, len(content), MIB):
             await file.append([content[start : start + MIB]])
@@ -145,7 +145,7 @@ async def test_of_queued_jobs_that_cannot_all_fit_the_last_gets_the_memory_of_th
     shared = budget.MemoryBudget()
 
     async def request():
-        with shared.sharing():
+        with shared.track_request():
             budget.reserve(25 * MIB)
             await asyncio.sleep(0)
             await bulk.run(budget.reserve, 50 * MIB, size=0)

@@ -31,11 +31,11 @@ def play(timeline, streamed=True, finished=True):
         tally = RequestMetrics("speech", 0, clock := Clock())
         for at, seconds, *taken in timeline:
             clock.now = at
-            tally.output("audio", chunks.audio(np.zeros(round(seconds * 8000)), 8000))
+            tally.record_output("audio", chunks.audio(np.zeros(round(seconds * 8000)), 8000))
             if streamed:
                 visit.status = 200
             clock.now = max([at, *taken])
-            tally.taken()
+            tally.record_sent()
         tally.close(finished)
 
 

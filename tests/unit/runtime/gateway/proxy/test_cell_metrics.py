@@ -29,7 +29,9 @@ async def test_the_cells_metrics_are_one_valid_page_with_a_label_for_the_cell(pr
     publish(a, 1, "m")
     publish(b, 2, odd)
     dead.die()
-    page = await proxy_servers.gateway(a, b, dead, other.head._replace(own=False)).text("/metrics/cells")
+    page = await proxy_servers.gateway(a, b, dead, other.head._replace(own_revision=False)).text(
+        "/metrics/cells"
+    )
     assert values(page, "vllm:waiting") == {
         (("cell", "a"), ("model", "m")): 1,
         (("cell", "b"), ("model", odd)): 2,

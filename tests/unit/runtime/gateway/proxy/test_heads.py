@@ -33,9 +33,9 @@ def test_heads_are_the_pods_with_the_api_port_in_every_revision():
         piece("new", pod("worker"), port="status"),
         {"metadata": {}, "ports": None, "endpoints": None},
     ]
-    assert sorted(heads.listed(slices, "new")) == [
+    assert sorted(heads.from_slices(slices, "new")) == [
         HeadEndpoint("a", "10.0.0.1", 8091, load_port=9100),
-        HeadEndpoint("b", "10.0.0.2", 8091, own=False, load_port=9100),
+        HeadEndpoint("b", "10.0.0.2", 8091, own_revision=False, load_port=9100),
     ]
 
 
@@ -48,7 +48,7 @@ def test_heads_are_the_pods_with_the_api_port_in_every_revision():
     ],
 )
 def test_a_starting_or_stopping_head_is_listed_as_not_ready(conditions):
-    assert heads.listed([piece("s", pod("a", **conditions))], "s") == [
+    assert heads.from_slices([piece("s", pod("a", **conditions))], "s") == [
         HeadEndpoint("a", "10.0.0.1", 8091, load_port=9100, ready=False)
     ]
 
@@ -56,8 +56,8 @@ def test_a_starting_or_stopping_head_is_listed_as_not_ready(conditions):
 def test_a_pod_in_two_slices_is_one_cell():
     slices = [piece("s", pod("a")), piece("s", pod("a", ready=False)), piece("other", pod("a"))]
     assert (
-        heads.listed(slices, "s")
-        == heads.listed(slices[::-1], "s")
+        heads.from_slices(slices, "s")
+        == heads.from_slices(slices[::-1], "s")
         == [HeadEndpoint("a", "10.0.0.1", 8091, load_port=9100)]
     )
 

@@ -240,7 +240,7 @@ async def test_the_gateway_names_its_model_and_its_health_with_no_cell(proxy_ser
         return [(await gateway.http.get(path)).status for path in ("/ready", "/health", "/v1/models")]
 
     assert await statuses() == [503, 503, 200]
-    gateway.set_heads(cell.head._replace(own=False))
+    gateway.set_heads(cell.head._replace(own_revision=False))
     assert await statuses() == [503, 503, 200]
     gateway.set_heads(cell)
     assert await statuses() == [200, 200, 200]

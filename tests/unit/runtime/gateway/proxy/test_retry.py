@@ -52,7 +52,7 @@ async def test_a_request_goes_to_the_cell_with_fewest_open_and_equals_take_turns
 
 async def test_new_work_goes_only_to_ready_cells_of_the_gateways_revision(proxy_servers):
     a, b, c = [await proxy_servers.cell(name) for name in "abc"]
-    gateway = proxy_servers.gateway(a.head._replace(ready=False), b.head._replace(own=False), c)
+    gateway = proxy_servers.gateway(a.head._replace(ready=False), b.head._replace(own_revision=False), c)
     assert {await taker(gateway) for _ in range(3)} == {"c"}
 
 

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 async def test_a_job_is_reached_through_a_gateway_of_another_revision_while_its_cell_drains(proxy_servers):
     old, new = await proxy_servers.cell("old.1"), await proxy_servers.cell("new")
     job = await proxy_servers.gateway(old).client.videos.create(prompt="a cat")
-    videos = proxy_servers.gateway(old.head._replace(own=False, ready=False), new).client.videos
+    videos = proxy_servers.gateway(old.head._replace(own_revision=False, ready=False), new).client.videos
     assert await videos.retrieve(job.id) == job
     assert (await videos.download_content(job.id)).content == b"film of a cat"
     assert [listed.id async for listed in videos.list()] == [job.id]

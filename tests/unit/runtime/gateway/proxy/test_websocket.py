@@ -156,7 +156,7 @@ async def test_a_duplex_session_resumes_in_its_cell_through_another_gateway(prox
     await head.send_json({"type": "session.created", "resume_token": "first"})
     resume = {"type": "session.resume", "resume_token": (await client.receive_json())["resume_token"]}
 
-    other = proxy_servers.gateway(a.head._replace(own=False, ready=False), b)
+    other = proxy_servers.gateway(a.head._replace(own_revision=False, ready=False), b)
     client, passed_over = await connect(other, b, "/v1/realtime?autostart=0")
     await client.send_json(resume)
     head = await with_timeout(a.sockets.get())

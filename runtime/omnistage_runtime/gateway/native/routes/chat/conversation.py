@@ -54,19 +54,19 @@ class ContentPart(RequestModel):
 
     @model_validator(mode="after")
     def _holds_its_type(self) -> "ContentPart":
-        if self.held is None:
+        if self.value is None:
             raise ValueError(f"a part of type {self.type!r} needs the field {self.type!r}")
         if others := self.model_fields_set - {"type", self.type}:
             raise ValueError(f"a part of type {self.type!r} cannot have the field {min(others)!r}")
         return self
 
     @property
-    def held(self) -> Any:
+    def value(self) -> Any:
         return getattr(self, self.type)
 
     def for_stage(self, transcribed: bool) -> str | Json | None:
         if (kind := MEDIA_KINDS.get(self.type)) is None:
-            return str(self.held)
+            return str(self.value)
         return None if kind == "audio" and transcribed else {"type": kind}
 
 

@@ -17,7 +17,7 @@ _UNPADDED_BYTES = 6
 _CALL_PIECE_BYTES = 512
 
 
-def of_text(chunk: Chunk, spoken: bool) -> Json:
+def text_delta(chunk: Chunk, spoken: bool) -> Json:
     delta: Json = {"content": chunk.text} if chunk.text else {}
     if delta and spoken:
         delta["audio"] = {"transcript": chunk.text}

@@ -76,6 +76,6 @@ async def _bytes(
             raise RequestError("The audio is not valid base64.", param=param) from None
     try:
         async with asyncio.timeout_at(deadline):
-            return await media_urls.load(part.held.url, param, options)
+            return await media_urls.load(part.value.url, param, options)
     except TimeoutError:
         raise RequestError(f"The media took over {MAX_LOADING_SECONDS} s to load.", param=param) from None

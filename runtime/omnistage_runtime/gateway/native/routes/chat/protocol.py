@@ -66,7 +66,7 @@ class ChatRequest(generation.TextGenerationRequest):
     @classmethod
     def _within_limits(cls, messages: list[ChatMessage]) -> list[ChatMessage]:
         parts = [part for message in messages for part in message.content]
-        texts = [part.held for part in parts if part.type not in conversation.MEDIA_KINDS]
+        texts = [part.value for part in parts if part.type not in conversation.MEDIA_KINDS]
         for count, most, what in (
             (len(parts), MAX_PARTS, "parts"),
             (len(parts) - len(texts), MAX_FILES, "media parts"),

@@ -9,14 +9,16 @@ from fastapi import APIRouter, Request, Response
 from omnistage_api import Json
 from omnistage_api.contract import routes
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.http import responses
+from omnistage_runtime.gateway.http import media_types, responses
 from omnistage_runtime.gateway.memory.spool import Spool
 from omnistage_runtime.gateway.native import audio, dispatcher, large_json
+from omnistage_runtime.gateway.native.dispatcher import RequestDispatcher
 from omnistage_runtime.gateway.native.parsing import bodies
 from omnistage_runtime.gateway.native.routes import voices
 from omnistage_runtime.gateway.native.routes.chat import deltas, media, stage_params, text_response
 from omnistage_runtime.gateway.native.routes.chat.protocol import ChatRequest
 from omnistage_runtime.gateway.native.served_pipeline import PipelineDependency, ServedPipeline
+from omnistage_runtime.stage_client.attempts import StageCall
 
 _CHUNK = "chat.completion.chunk"
 
@@ -32,21 +34,21 @@ async def complete(request: ChatRequest, pipeline: PipelineDependency, raw: Requ
     clips, files = await media.load(request, pipeline.options, transcribed)
     listening = dispatcher.stage_calls(pipeline.routes.chat_listening, {}, emit=False) if clips else []
     params, needs = request.params(transcribed), request.needs(transcribed)
-    legs = [*listening, *stage_params.text_calls(request, pipeline, params, needs, files)]
+    calls = [*listening, *stage_params.text_calls(request, pipeline, params, needs, files)]
     if speakers:
-        await pipeline.wait_for([*(leg.stage_id for leg in legs), *speakers], "chat", raw)
-        legs += _speaking(request, pipeline, speakers)
-    passage = dispatcher.RequestDispatcher(
+        await pipeline.wait_for([*(call.stage_id for call in calls), *speakers], "chat", raw)
+        calls += _speaking(request, pipeline, speakers)
+    passage = RequestDispatcher(
         pipeline.replicas,
         "chat",
-        stage_params.with_stage_sampling(legs, request, pipeline),
+        stage_params.with_stage_sampling(calls, request, pipeline),
         clips,
         whole=not request.stream,
     )
     answer = _Chat(passage, request, encoder)
     if request.stream:
-        return responses.StreamedResponse(answer.events(), responses.EVENT_STREAM)
-    return responses.StreamedResponse(answer.whole(), responses.JSON)
+        return responses.StreamedResponse(answer.events(), media_types.EVENT_STREAM)
+    return responses.StreamedResponse(answer.whole(), media_types.JSON)
 
 
 def _speakers(request: ChatRequest, pipeline: ServedPipeline) -> routes.Route:
@@ -56,7 +58,7 @@ def _speakers(request: ChatRequest, pipeline: ServedPipeline) -> routes.Route:
     return stages
 
 
-def _speaking(request: ChatRequest, pipeline: ServedPipeline, stages: routes.Route) -> list[dispatcher.Leg]:
+def _speaking(request: ChatRequest, pipeline: ServedPipeline, stages: routes.Route) -> list[StageCall]:
     # OpenAI's clients must name a voice in `audio`, so vLLM-Omni's own field wins.
     voice = voices.choose(pipeline, stages, request.voice or request.audio.voice)
     return voices.speech_calls(stages, {"voice": voice}, request.language)
@@ -79,7 +81,7 @@ class _Piece(NamedTuple):
 
 class _Chat(text_response.TextResponse):
     def __init__(
-        self, passage: dispatcher.RequestDispatcher, request: ChatRequest, encoder: audio.AudioEncoder | None
+        self, passage: RequestDispatcher, request: ChatRequest, encoder: audio.AudioEncoder | None
     ) -> None:
         super().__init__(passage, request, "chatcmpl", request.n)
         self._encoder, self._audio = encoder, {"id": f"audio_{passage.id}"}
@@ -109,14 +111,17 @@ class _Chat(text_response.TextResponse):
                 yield opening + self._event(piece)
                 opening = b""
         last = {"audio": {"expires_at": self.created}} if self._encoder else {}
-        yield opening + b"".join(self.closing(_CHUNK, {"delta": last}, modality="text"))
+        yield opening + b"".join(self.final_events(_CHUNK, {"delta": last}, modality="text"))
 
     async def _pieces(self) -> AsyncGenerator[_Piece, None]:
         encoder, sound = self._encoder, deltas.AudioDeltas()
-        async with contextlib.aclosing(self.passage.outputs()) as outputs:
+        async with contextlib.aclosing(self.dispatcher.outputs()) as outputs:
             async for modality, chunk in outputs:
                 if modality == "text":
-                    index, delta = self.note(chunk.meta), deltas.of_text(chunk, encoder is not None)
+                    index, delta = (
+                        self.record_metadata(chunk.meta),
+                        deltas.text_delta(chunk, encoder is not None),
+                    )
                     tokens = [] if self._top is None else chunk.meta.get("logprobs", [])
                     if delta or tokens:
                         yield _Piece(index, delta, tokens, "text")

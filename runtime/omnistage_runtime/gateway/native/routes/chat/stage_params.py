@@ -7,9 +7,9 @@ from omnistage_api.contract import routes
 from omnistage_runtime import abilities
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.native import dispatcher
 from omnistage_runtime.gateway.native.routes.chat.generation import TextGenerationRequest
 from omnistage_runtime.gateway.native.served_pipeline import ServedPipeline
+from omnistage_runtime.stage_client.attempts import StageCall
 
 # These travel in the answer's `meta`, which a later stage that only rewrites text would drop.
 _CARRIED = frozenset({"n", "tools", "logprobs"})
@@ -21,7 +21,7 @@ def text_calls(
     params: Json,
     needs: dict[str, str],
     files: Sequence[Chunk] = (),
-) -> list[dispatcher.Leg]:
+) -> list[StageCall]:
     stages, route = pipeline.replicas.graph.stages, pipeline.routes.chat
     if request.n > 1:
         params, needs = params | {"n": request.n}, needs | {"n": "n"}
@@ -29,7 +29,7 @@ def text_calls(
     carried = {ability: param for ability, param in needs.items() if ability in _CARRIED}
     entries = routes.entry_stages(stages, "messages")
     return [
-        dispatcher.Leg(
+        StageCall(
             each,
             abilities.require(params, needs if stages[each].input_type == "messages" else carried),
             emit=each == route[-1],
@@ -40,20 +40,20 @@ def text_calls(
 
 
 def with_stage_sampling(
-    legs: list[dispatcher.Leg], request: TextGenerationRequest, pipeline: ServedPipeline
-) -> list[dispatcher.Leg]:
+    calls: list[StageCall], request: TextGenerationRequest, pipeline: ServedPipeline
+) -> list[StageCall]:
     """The legs with `sampling_params_list`, whose entries go by stage id and beat the request's fields."""
     if len(request.sampling_params_list) > (count := len(pipeline.replicas.graph.stages)):
         message = f"'sampling_params_list' has an entry for each stage, and this pipeline has only {count}."
         raise RequestError(message, param="sampling_params_list")
-    return [_tuned(leg, request) for leg in legs]
+    return [_tuned(call, request) for call in calls]
 
 
-def _tuned(leg: dispatcher.Leg, request: TextGenerationRequest) -> dispatcher.Leg:
-    entries, param = request.sampling_params_list, f"sampling_params_list[{leg.stage_id}]"
-    if leg.stage_id >= len(entries) or not (own := entries[leg.stage_id].sampling()):
-        return leg
-    needs = {} if "sampling" in leg.params else {"sampling": param}
-    needs |= entries[leg.stage_id].sampling_needs(f"{param}.")
-    params = leg.params | {"sampling": leg.params.get("sampling", {}) | own}
-    return leg._replace(params=abilities.require(params, needs))
+def _tuned(call: StageCall, request: TextGenerationRequest) -> StageCall:
+    entries, param = request.sampling_params_list, f"sampling_params_list[{call.stage_id}]"
+    if call.stage_id >= len(entries) or not (own := entries[call.stage_id].sampling()):
+        return call
+    needs = {} if "sampling" in call.params else {"sampling": param}
+    needs |= entries[call.stage_id].sampling_needs(f"{param}.")
+    params = call.params | {"sampling": call.params.get("sampling", {}) | own}
+    return call._replace(params=abilities.require(params, needs))

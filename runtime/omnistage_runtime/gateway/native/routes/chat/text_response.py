@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from omnistage_api import Json
 from omnistage_runtime.gateway.http import responses
 from omnistage_runtime.gateway.memory import budget
-from omnistage_runtime.gateway.native import dispatcher
+from omnistage_runtime.gateway.native.dispatcher import RequestDispatcher
 from omnistage_runtime.gateway.native.routes.chat.generation import TextGenerationRequest
 
 _STRING_BYTES = 96
@@ -27,9 +27,9 @@ class TextResponse:
     """The parts of a chat's or a completion's response that do not depend on its choices' content."""
 
     def __init__(
-        self, passage: dispatcher.RequestDispatcher, request: TextGenerationRequest, prefix: str, choices: int
+        self, passage: RequestDispatcher, request: TextGenerationRequest, prefix: str, choices: int
     ) -> None:
-        self.passage, self.created = passage, int(time.time())
+        self.dispatcher, self.created = passage, int(time.time())
         self.finish_reasons = ["stop"] * choices
         # Not the request itself, whose files in base64 would then stay in memory as long as the answer runs.
         self._counted, self._timed = request.stream_options.include_usage, request.return_stage_metrics
@@ -38,7 +38,7 @@ class TextResponse:
         if request.stream and self._counted:
             self._head["usage"] = None
 
-    def note(self, meta: Json) -> int:
+    def record_metadata(self, meta: Json) -> int:
         """Keep what a chunk says of its choice's end, and return which choice that is."""
         index: int = meta.get("index", 0) if len(self.finish_reasons) > 1 else 0
         if meta.get("finish_reason"):
@@ -54,7 +54,7 @@ class TextResponse:
     def event(self, kind: str, choice: Json, **more: object) -> bytes:
         return responses.sse_event({**self._head, "object": kind, "choices": [choice], **more})
 
-    def closing(self, kind: str, last: Json, **more: object) -> Iterator[bytes]:
+    def final_events(self, kind: str, last: Json, **more: object) -> Iterator[bytes]:
         """A stream's last events. `last` is what each choice's final chunk holds besides its reason."""
         for index, reason in enumerate(self.finish_reasons):
             metrics = self._stage_metrics() if index == len(self.finish_reasons) - 1 else {}
@@ -65,7 +65,7 @@ class TextResponse:
         yield b"data: [DONE]\n\n"
 
     def _stage_metrics(self) -> Json:
-        return {"stage_metrics": self.passage.stage_metrics()} if self._timed else {}
+        return {"stage_metrics": self.dispatcher.stage_metrics()} if self._timed else {}
 
     def _usage(self) -> Json | None:
         if not self._usages:
