@@ -12,9 +12,10 @@ import uvloop
 from omnistage_api import Json, wiring
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway import drain, server
-from omnistage_runtime.gateway.common import discovery
+from omnistage_runtime.gateway.common import discovery, endpoint_slices
 from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.http import listeners
+from omnistage_runtime.gateway.native import stage_endpoints
 from omnistage_runtime.gateway.native.pool import ReplicaPool
 from omnistage_runtime.process import init, tuning
 
@@ -34,7 +35,7 @@ class GatewayConfig(NamedTuple):
 def run(post: GatewayConfig, options: GatewayOptions) -> None:
     graph = wiring.Graph.model_validate_json((post.config / wiring.GRAPH_FILE).read_bytes())
     tuning.raise_fd_limit()
-    watcher = discovery.in_pod(post.peers or f"{discovery.SERVICE_LABEL}={post.service}")
+    watcher = discovery.in_pod(post.peers or f"{endpoint_slices.SERVICE_LABEL}={post.service}")
     options = options._replace(linger_seconds=drain.linger_seconds(post.drain_seconds))
     serve = _serve_stages if graph.runtime == "native" else _serve_cells
     uvloop.run(serve(graph, post, options, watcher))
@@ -47,7 +48,10 @@ async def _serve_stages(
     from omnistage_runtime.gateway.native.backend import NativeBackend
 
     def update(slices: list[Json]) -> None:
-        replicas.update(discovery.endpoints(slices, post.revision), discovery.is_asleep(slices, post.service))
+        replicas.update(
+            stage_endpoints.from_slices(slices, post.revision),
+            endpoint_slices.is_asleep(slices, post.service),
+        )
 
     membership = handshake.Membership(post.revision, post.config / wiring.TOKEN_FILE)
     replicas, (api, admin_listener) = ReplicaPool(graph, membership, post.wake_seconds), _listeners()
@@ -64,7 +68,7 @@ async def _serve_cells(
     from omnistage_runtime.gateway.proxy.backend import CellBackend
 
     def update(slices: list[Json]) -> None:
-        cells.update(heads.from_slices(slices, post.service), discovery.is_asleep(slices, post.service))
+        cells.update(heads.from_slices(slices, post.service), endpoint_slices.is_asleep(slices, post.service))
 
     api, admin_listener = _listeners()
     async with pool.CellPool(post.config / wiring.TOKEN_FILE, post.wake_seconds) as cells:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from omnistage_api import wiring
 from omnistage_runtime.connectors.messages import Address
-from omnistage_runtime.gateway.native.pool import StageEndpoint
+from omnistage_runtime.gateway.native.stage_endpoints import StageEndpoint
 from omnistage_runtime.launcher.stage_process import StageProcess
 from omnistage_runtime.launcher.supervision import Supervisor
 from omnistage_runtime.process.children import StageExitError

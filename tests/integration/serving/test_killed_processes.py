@@ -17,7 +17,7 @@ import yaml
 
 from hack import paths
 from omnistage_runtime.connectors.messages import Address
-from omnistage_runtime.gateway.native.pool import StageEndpoint
+from omnistage_runtime.gateway.native.stage_endpoints import StageEndpoint
 from omnistage_runtime.stage.control import StageAssignment, StageReport
 from tests.support.api import manifests
 from tests.support.runtime import commands, faults, payloads

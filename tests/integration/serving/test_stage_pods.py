@@ -14,7 +14,7 @@ from omnistage_api import loader, resolve, wiring
 from omnistage_api.contract.load import StageLoad
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.connectors.messages import Address
-from omnistage_runtime.gateway.native.pool import StageEndpoint
+from omnistage_runtime.gateway.native.stage_endpoints import StageEndpoint
 from tests.support.api import manifests
 from tests.support.runtime import commands, in_process
 from tests.support.runtime.fake_pipelines import manifest

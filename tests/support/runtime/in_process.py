@@ -14,7 +14,8 @@ from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.gateway import server as gateway_server
 from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.native.backend import NativeBackend
-from omnistage_runtime.gateway.native.pool import ReplicaPool, StageEndpoint
+from omnistage_runtime.gateway.native.pool import ReplicaPool
+from omnistage_runtime.gateway.native.stage_endpoints import StageEndpoint
 from omnistage_runtime.stage import loading as stage_loading
 from omnistage_runtime.stage import server as stage_server
 from tests.support.api import manifests

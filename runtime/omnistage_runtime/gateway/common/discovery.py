@@ -10,22 +10,18 @@ import logging
 import os
 import ssl
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import aiohttp
 import yarl
 
-from omnistage_api import GROUP, Json, wiring
+from omnistage_api import Json
 from omnistage_api.contract.load import DiscoveryFailure, DiscoveryFault
-from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.errors import StartError
-from omnistage_runtime.gateway.native.pool import StageEndpoint
+from omnistage_runtime.gateway.common.endpoint_slices import SERVICE_LABEL, entries, is_ready
 
 logger = logging.getLogger(__name__)
-
-SERVICE_LABEL = "kubernetes.io/service-name"
-REVISION_LABEL = f"{GROUP}/revision"
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 # Nothing tells a stalled watch from a quiet one, so each is short, and one that runs over is given up.
@@ -36,25 +32,6 @@ RETAIN_SECONDS = 10
 """How long the ready endpoints of a deleted EndpointSlice stay in use, while it is being recreated."""
 
 _FAULTS: dict[int, DiscoveryFault] = {401: "unauthorized", 403: "forbidden"}
-
-
-def endpoints(slices: Iterable[Json], own_revision: str) -> Iterator[StageEndpoint]:
-    """The stage behind each address, known from the name of its port."""
-    for piece in slices:
-        revision = piece.get("metadata", {}).get("labels", {}).get(REVISION_LABEL)
-        other = None if revision == own_revision else revision
-        for port in piece.get("ports") or []:
-            if not port.get("name", "").startswith(wiring.LINK_PORT_PREFIX):
-                continue
-            stage_id = int(port["name"].removeprefix(wiring.LINK_PORT_PREFIX))
-            for entry in _entries(piece):
-                address = Address(entry["addresses"][0], port["port"])
-                yield StageEndpoint(stage_id, address, _is_ready(entry), other)
-
-
-def is_asleep(slices: Iterable[Json], service: str) -> bool:
-    labelled = (piece.get("metadata", {}).get("labels", {}) for piece in slices)
-    return any(labels.get(SERVICE_LABEL) == service and wiring.ASLEEP_LABEL in labels for labels in labelled)
 
 
 class _Retention:
@@ -74,10 +51,10 @@ class _Retention:
             self._deleted[name] = self._current[name]
             asyncio.get_running_loop().call_later(RETAIN_SECONDS, self._expire, name)
         self._current = dict(slices)
-        listed = {_identity(piece, entry) for piece in slices.values() for entry in _entries(piece)}
+        listed = {_identity(piece, entry) for piece in slices.values() for entry in entries(piece)}
         for name, piece in list(self._deleted.items()):
-            unlisted = [entry for entry in _entries(piece) if _identity(piece, entry) not in listed]
-            self._deleted[name] = piece | {"endpoints": list(filter(_is_ready, unlisted))}
+            unlisted = [entry for entry in entries(piece) if _identity(piece, entry) not in listed]
+            self._deleted[name] = piece | {"endpoints": list(filter(is_ready, unlisted))}
         self._deleted = {name: piece for name, piece in self._deleted.items() if piece["endpoints"]}
         self._update([*self._deleted.values(), *slices.values()])
 
@@ -86,16 +63,8 @@ class _Retention:
             self.update(self._current)
 
 
-def _entries(piece: Json) -> list[Json]:
-    return piece.get("endpoints") or []
-
-
 def _identity(piece: Json, entry: Json) -> tuple[str | None, str]:
     return piece["metadata"].get("labels", {}).get(SERVICE_LABEL), entry["addresses"][0]
-
-
-def _is_ready(entry: Json) -> bool:
-    return bool(entry.get("conditions", {}).get("ready", True))
 
 
 class EndpointSliceWatcher:

@@ -5,28 +5,18 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncIterator, Collection, Iterable
-from typing import NamedTuple
 
 from omnistage_api import wiring
 from omnistage_api.contract.load import StageFault
 from omnistage_runtime.connectors import handshake, messages
 from omnistage_runtime.errors import UnavailableError
 from omnistage_runtime.gateway.common.activator import Activator
+from omnistage_runtime.gateway.native.stage_endpoints import StageEndpoint
 from omnistage_runtime.stage_client.replica import StageReplica
 
 logger = logging.getLogger(__name__)
 
 _REDIAL_SECONDS = 0.5
-
-
-class StageEndpoint(NamedTuple):
-    """One stage of one pod, as an EndpointSlice lists it."""
-
-    stage_id: int
-    address: messages.Address
-    ready: bool
-    revision: str | None = None
-    """Set if it is not the gateway's own. Such a replica is asked only about the videos that it holds."""
 
 
 class ReplicaPool:

@@ -20,7 +20,8 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages, streams
 from omnistage_runtime.connectors.connection import Connection
 from omnistage_runtime.errors import RequestError, UnavailableError
-from omnistage_runtime.gateway.native.pool import ReplicaPool, StageEndpoint
+from omnistage_runtime.gateway.native.pool import ReplicaPool
+from omnistage_runtime.gateway.native.stage_endpoints import StageEndpoint
 from omnistage_runtime.stage_client import attempts
 from omnistage_runtime.stage_client.replica import StageReplica
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from omnistage_api import Json
 from omnistage_api.contract import cell_member
-from omnistage_runtime.gateway.common import discovery
+from omnistage_runtime.gateway.common import endpoint_slices
 
 
 class HeadEndpoint(NamedTuple):
@@ -28,7 +28,7 @@ def from_slices(slices: Iterable[Json], service: str) -> list[HeadEndpoint]:
 
 def _all(slices: Iterable[Json], service: str) -> Iterator[HeadEndpoint]:
     for piece in slices:
-        own = piece["metadata"].get("labels", {}).get(discovery.SERVICE_LABEL) == service
+        own = piece["metadata"].get("labels", {}).get(endpoint_slices.SERVICE_LABEL) == service
         ports = [
             port["port"] for port in piece.get("ports") or [] if port.get("name") == cell_member.API_PORT_NAME
         ]

@@ -7,7 +7,7 @@ import pytest
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.gateway import reachability
-from omnistage_runtime.gateway.native.pool import StageEndpoint
+from omnistage_runtime.gateway.native.stage_endpoints import StageEndpoint
 from omnistage_runtime.gateway.proxy.heads import HeadEndpoint
 from tests.support.runtime import either_gateway, in_process, waits
 

@@ -18,10 +18,10 @@ from omnistage_runtime.gateway.http import media_types, responses
 from omnistage_runtime.gateway.memory import budget
 from omnistage_runtime.gateway.native import dispatcher, replica_picker, video_routing
 from omnistage_runtime.gateway.native.parsing import bodies
-from omnistage_runtime.gateway.native.pool import StageEndpoint
 from omnistage_runtime.gateway.native.routes import diffusion_protocol
 from omnistage_runtime.gateway.native.routes.videos_protocol import VideoGenerationRequest, VideoListQuery
 from omnistage_runtime.gateway.native.served_pipeline import PipelineDependency, ServedPipeline
+from omnistage_runtime.gateway.native.stage_endpoints import StageEndpoint
 from omnistage_runtime.gateway.observability import request_metrics
 from omnistage_runtime.media import files
 from omnistage_runtime.telemetry import tracing

@@ -10,12 +10,15 @@ from aiohttp import test_utils, web
 
 from omnistage_api import wiring
 from omnistage_operator import names
-from omnistage_runtime.gateway.common import discovery
+from omnistage_runtime.gateway.common import discovery, endpoint_slices
+from omnistage_runtime.gateway.native import stage_endpoints
 from tests.support.runtime.waits import cancel, until, with_timeout
 
 
 def found(*slices):
-    return sorted((each.stage_id, *each.address, each.ready) for each in discovery.endpoints(slices, "r1"))
+    return sorted(
+        (each.stage_id, *each.address, each.ready) for each in stage_endpoints.from_slices(slices, "r1")
+    )
 
 
 def pod(address, **conditions):
@@ -50,7 +53,7 @@ def test_the_empty_slice_of_a_service_with_no_pods_gives_nothing():
 def test_a_pod_of_another_revision_is_marked():
     piece = {"ports": [{"name": "link-0", "port": 9000}], "endpoints": [pod("10.0.0.1")]}
     slices = [piece | {"metadata": {"labels": {names.REVISION: revision}}} for revision in ("r0", "r1")]
-    assert [each.revision for each in discovery.endpoints(slices, "r1")] == ["r0", None]
+    assert [each.revision for each in stage_endpoints.from_slices(slices, "r1")] == ["r0", None]
 
 
 def test_other_ports_are_passed_over():
@@ -59,9 +62,9 @@ def test_other_ports_are_passed_over():
 
 
 def test_only_the_gateway_s_own_revision_can_put_it_to_sleep():
-    old = {"metadata": {"labels": {discovery.SERVICE_LABEL: "old", wiring.ASLEEP_LABEL: "true"}}}
-    new = {"metadata": {"labels": {discovery.SERVICE_LABEL: "new"}}}
-    assert [discovery.is_asleep([old, new], service) for service in ("old", "new")] == [True, False]
+    old = {"metadata": {"labels": {endpoint_slices.SERVICE_LABEL: "old", wiring.ASLEEP_LABEL: "true"}}}
+    new = {"metadata": {"labels": {endpoint_slices.SERVICE_LABEL: "new"}}}
+    assert [endpoint_slices.is_asleep([old, new], service) for service in ("old", "new")] == [True, False]
 
 
 def named(name):
@@ -156,7 +159,7 @@ async def test_a_failure_is_reported_with_its_cause_until_a_watch_opens(monkeypa
 
 
 def piece(name, *pods):
-    metadata = {"name": name, "labels": {discovery.SERVICE_LABEL: "stages"}}
+    metadata = {"name": name, "labels": {endpoint_slices.SERVICE_LABEL: "stages"}}
     return {"metadata": metadata, "ports": [{"name": "link-0", "port": 9000}], "endpoints": list(pods)}
 
 
