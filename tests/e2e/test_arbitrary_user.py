@@ -10,11 +10,10 @@ import pytest
 
 from hack.sandbox import images
 from omnistage_api.v1alpha1 import pod_templates
-from tests.e2e import devices, tiny
-from tests.e2e.doubles import doubles
-from tests.e2e.test_cells import paint
-from tests.e2e.test_operations import connected, stream, text_of
 from tests.support.admission import limit_range
+from tests.support.e2e import devices, tiny_cells
+from tests.support.e2e.fake_pipelines import connected, fake_pipeline, stream, text_of
+from tests.support.e2e.tiny_cells import generate_image
 from tests.support.kube import name
 from tests.support.objects import CHART
 
@@ -57,14 +56,14 @@ def test_the_chart_and_both_runtimes_serve_with_an_assigned_user_under_a_limit_r
     space.apply(limit_range(**small))
     with devices.on_every_node(cluster, gpus=2, npus=2):
         sizing = {0: {"devices": "0,1", "tensor_parallel_size": 2}, 1: {"devices": "cpu"}}
-        space.apply(with_kernel(tiny.tiny("ar_diffusion", "cell", "SinglePod")))
-        stages = space.serve(with_kernel(doubles(on=["npu"], sizing=sizing)))
+        space.apply(with_kernel(tiny_cells.tiny_cell("ar_diffusion", "cell", "SinglePod")))
+        stages = space.serve(with_kernel(fake_pipeline(on=["npu"], sizing=sizing)))
         assert space.kubectl("exec", name(stages["thinker"]), "--", "id", "-un") == "omnistage\n"
         with connected(space) as client:
             assert text_of(stream(client, "hello there")) == "hello there"
-        tiny.serving(space, "cell")
-        with tiny.connected(space, "cell") as client:
-            assert paint(client, "a cat").startswith(b"\x89PNG")
+        tiny_cells.wait_until_serving(space, "cell")
+        with tiny_cells.connected(space, "cell") as client:
+            assert generate_image(client, "a cat").startswith(b"\x89PNG")
         for pod in (stages["voice"], *space.pods("cell")):
             space.until(lambda pod=pod: "Saved the compile cache" in space.kubectl("logs", name(pod)))
         pods = space.list("pods")

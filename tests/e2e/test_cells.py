@@ -11,9 +11,8 @@ import pytest
 from omnistage_api import wiring
 from omnistage_api.contract import cell_member
 from tests.doubles.upstream_api import sound
-from tests.e2e import devices, ports
-from tests.e2e.chaos import subjects
-from tests.e2e.tiny import connected, serving, tiny
+from tests.support.e2e import devices, ports, workloads
+from tests.support.e2e.tiny_cells import connected, generate_image, tiny_cell, wait_until_serving
 from tests.support.kube import name, uid
 from tests.support.objects import catalogued
 
@@ -51,13 +50,8 @@ def speak(client, seed=1, **more):
                 yield base64.b64decode(audio)
 
 
-def paint(client, prompt):
-    images = client.images.generate(model="tiny", prompt=prompt, size="32x32", extra_body={"seed": 1})
-    return base64.b64decode(images.data[0].b64_json)
-
-
 def in_pod(space, pod, *arguments):
-    """Run tests/e2e/ports.py in a pod."""
+    """Run tests/support/e2e/ports.py in a pod."""
     return json.loads(space.kubectl("exec", pod, "--", "python3", "-c", inspect.getsource(ports), *arguments))
 
 
@@ -96,23 +90,23 @@ def test_an_image_made_across_nodes_equals_that_of_one_pod_and_needs_a_key(space
     space.kubectl("create", "secret", "generic", "keys", f"--from-literal=keys={KEY}")
     keyed = {"gateway": {"apiKeySecret": {"name": "keys", "key": "keys"}}}
     for pipeline, layout in (("split", "PerStage"), ("whole", "SinglePod")):
-        space.apply(tiny("ar_diffusion", pipeline, layout, **keyed))
-    serving(space, "split")
-    serving(space, "whole")
+        space.apply(tiny_cell("ar_diffusion", pipeline, layout, **keyed))
+    wait_until_serving(space, "split")
+    wait_until_serving(space, "whole")
     assert len({pod["spec"]["nodeName"] for pod in space.pods("split")}) == 2
     assert len(space.pods("whole")) == 1
     with connected(space, "split") as split, connected(space, "whole") as whole:
         split.api_key = whole.api_key = KEY
-        cat = paint(split, "a cat")
+        cat = generate_image(split, "a cat")
         assert cat.startswith(b"\x89PNG")
-        assert cat == paint(whole, "a cat") != paint(split, "the sea at night")
+        assert cat == generate_image(whole, "a cat") != generate_image(split, "the sea at night")
     for pod in (*space.pods("split"), *space.pods("whole")):
         assert re.search("finished in .* request_id=warm-up", space.kubectl("logs", name(pod), "-c", "stage"))
     check_a_pod_with_no_key_gets_only_probes_and_metrics(space)
 
 
 def test_a_rollout_whose_cell_dies_on_its_first_request_is_rolled_back(space):
-    manifest = subjects.cells().manifest
+    manifest = workloads.cells().manifest
     before = space.serve(manifest)
     # The double's last stage dies at its first step if this path exists.
     pod_spec = manifest["spec"]["podTemplate"]["spec"]
@@ -128,12 +122,14 @@ def test_a_rollout_whose_cell_dies_on_its_first_request_is_rolled_back(space):
 
 @pytest.mark.slow
 def test_speech_streams_between_nodes_and_a_dead_member_fails_only_its_own_cell(space):
-    space.apply(tiny("qwen3_tts", "split", "PerStage", replicas=2), tiny("qwen3_tts", "whole", "SinglePod"))
-    serving(space, "whole")
+    space.apply(
+        tiny_cell("qwen3_tts", "split", "PerStage", replicas=2), tiny_cell("qwen3_tts", "whole", "SinglePod")
+    )
+    wait_until_serving(space, "whole")
     with connected(space, "whole") as client:
         expected = list(speak(client))
     space.kubectl("delete", "omnipipeline/whole")
-    serving(space, "split", cells=2)
+    wait_until_serving(space, "split", cells=2)
     for cell in cells_of(space, "split"):
         assert len({pod["spec"]["nodeName"] for pod in cell}) == 2
     assert cell_member.CONNECTOR in " ".join(space.status("split")["wiring"])
@@ -144,7 +140,7 @@ def test_speech_streams_between_nodes_and_a_dead_member_fails_only_its_own_cell(
         # A worker's engine, which its launcher reports; then a head's API server together with its launcher.
         for index, processes, cause in ((1, "VLLM::*", "OutOfMemory"), (0, "python3", "PodFailed")):
             assert kill_one_of_two_cells(space, client, index, processes) == cause
-            serving(space, "split", cells=2)
+            wait_until_serving(space, "split", cells=2)
             with futures.ThreadPoolExecutor() as threads:
                 assert list(threads.map(lambda _: list(speak(client)), "ab")) == [expected] * 2
 
@@ -183,7 +179,7 @@ def kill_one_of_two_cells(space, client, index, processes):
     ],
 )
 def test_status_says_why_a_cell_cannot_start(space, change, reason, words):
-    space.apply(tiny("qwen3_tts", "demo", "PerStage", **change))
+    space.apply(tiny_cell("qwen3_tts", "demo", "PerStage", **change))
     assert words in space.condition("Degraded", reason)
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.e2e import tiny
 from tests.support.diffusion import support
+from tests.support.e2e import tiny_cells
 
 pytestmark = pytest.mark.nodes
 
@@ -43,7 +43,7 @@ def test_three_pods_give_the_pixels_of_one_process(space):
     space.condition("Ready", "Serving", "image")
     assert space.by_stage("image").keys() == {*support.SPLIT}
 
-    with tiny.connected(space, "image") as client:
+    with tiny_cells.connected(space, "image") as client:
         seed = {"seed": support.ASKED["seed"]}
         answer = client.images.generate(
             model="image", prompt=support.ASKED["prompt"], size="96x64", extra_body=seed

@@ -5,8 +5,8 @@ import contextlib
 import httpx
 import pytest
 
-from tests.e2e.chaos import subjects, traffic
-from tests.e2e.test_lifecycle import chain
+from tests.support.e2e import traffic, workloads
+from tests.support.e2e.workloads import cpu_chain
 from tests.support.kube import uid
 
 pytestmark = [pytest.mark.nodes, pytest.mark.slow]
@@ -19,7 +19,7 @@ def status(http, key=None):
 
 
 def test_keys_in_an_invalid_edit_close_the_gateway_until_their_secret_exists(space):
-    with subjects.served(space, chain()) as (served,), traffic.connect(served.url) as kept_alive:
+    with workloads.served(space, cpu_chain()) as (served,), traffic.connect(served.url) as kept_alive:
         stages = {*map(uid, served.pods())}
         assert status(kept_alive) == 200
         served.edit(

@@ -1,4 +1,4 @@
-"""A pipeline's life on real nodes, as its owner leads it: keys, sleep, a bad edit, a pause, an upgrade."""
+"""A pipeline's lifecycle on real nodes: key rotation, scale to zero, rollback, suspension and upgrade."""
 
 import base64
 import json
@@ -9,18 +9,12 @@ import pytest
 
 from hack import paths
 from hack.sandbox import images
-from tests.e2e.chaos import subjects, traffic
+from tests.support.e2e import traffic, workloads
+from tests.support.e2e.workloads import ON_CPUS, cpu_chain
 from tests.support.kube import name, uid
 from tests.support.objects import CHART
 
 pytestmark = [pytest.mark.nodes, pytest.mark.slow]
-
-ON_CPUS = {"placement": {"accelerators": [{"platform": "cpu"}]}}
-
-
-def chain(**spec):
-    subject = subjects.chain()
-    return subject._replace(manifest=subject.manifest | {"spec": subject.manifest["spec"] | ON_CPUS | spec})
 
 
 def omnistage(space, *words):
@@ -43,7 +37,7 @@ def test_keys_rotate_with_no_restart_and_show_nowhere(space):
             return http.get("/v1/models").status_code
 
     store("sk-the-first-key")
-    with subjects.served(space, chain()) as (served,):
+    with workloads.served(space, cpu_chain()) as (served,):
         served.edit(gateway={"apiKeySecret": {"name": "keys", "key": "keys"}})
         served.settle()
         gateways = served.gateways()
@@ -66,20 +60,20 @@ def test_keys_rotate_with_no_restart_and_show_nowhere(space):
 def test_an_idle_pipeline_frees_its_pods_and_a_request_wakes_it_through_a_new_gateway(space):
     sleepy = {"minReplicas": 0, "maxReplicas": 1, "idleSeconds": 10}
     stages = [{"name": stage, "autoscaling": sleepy} for stage in ("thinker", "relay", "voice")]
-    with subjects.served(space, chain(stages=stages)) as (served,):
+    with workloads.served(space, cpu_chain(stages=stages)) as (served,):
         space.condition("Ready", "Asleep", served.name)
         space.until(lambda: not served.pods())
         (old,) = served.gateways()
         space.kubectl("delete", "pod", name(old))
-        space.until(lambda: any(map(subjects.is_ready, served.gateways())))
+        space.until(lambda: any(map(workloads.is_ready, served.gateways())))
         assert not served.pods()
         assert is_whole(served)
 
 
 def test_status_names_the_bottleneck_and_every_pod_logs_the_request(space):
-    subject = subjects.chain(voice={"concurrency": 1, "delay": 0.1})
-    subject.manifest["spec"] |= ON_CPUS
-    with subjects.served(space, subject) as (served,):
+    workload = workloads.chain(voice={"concurrency": 1, "delay": 0.1})
+    workload.manifest["spec"] |= ON_CPUS
+    with workloads.served(space, workload) as (served,):
         with traffic.streaming(served, 4):
             shown = omnistage(space, "status", served.name)
         print(shown)
@@ -91,13 +85,13 @@ def test_status_names_the_bottleneck_and_every_pod_logs_the_request(space):
 
 
 def test_a_revision_that_never_turns_ready_is_rolled_back_and_a_suspended_one_comes_back(space):
-    with subjects.served(space, chain(rollout={"deadlineSeconds": 20})) as (served,):
-        before, stages = served.pods(), chain().manifest["spec"]["topology"]["stages"]
-        with traffic.streaming(served, 2) as tally:
+    with workloads.served(space, cpu_chain(rollout={"deadlineSeconds": 20})) as (served,):
+        before, stages = served.pods(), cpu_chain().manifest["spec"]["topology"]["stages"]
+        with traffic.streaming(served, 2) as results:
             served.edit(topology={"stages": [*stages[:-1], stages[-1] | {"engine": "tests.doubles.Absent"}]})
             assert "Absent" in space.condition("Degraded", "RolledBack", served.name)
             space.until(lambda: [*map(uid, served.pods())] == [*map(uid, before)])
-        assert tally.verdicts.keys() == {traffic.COMPLETE}, tally.errors
+        assert results.verdicts.keys() == {traffic.COMPLETE}, results.errors
 
         served.edit(topology={"stages": stages}, suspend=True)
         space.condition("Ready", "Suspended", served.name)
@@ -115,7 +109,7 @@ def test_an_upgrade_restarts_no_stage_until_its_owner_does(space):
     def image_names():
         return {pod["spec"]["containers"][0]["image"] for pod in served.pods()}
 
-    with subjects.served(space, chain()) as (served,), traffic.streaming(served, 2) as tally:
+    with workloads.served(space, cpu_chain()) as (served,), traffic.streaming(served, 2) as results:
         before, revision = served.pods(), space.status(served.name)["revision"]
         upgrade(f"--set=images.runtime.cpu={images.RUNTIME['xpu']}")
         try:
@@ -129,4 +123,4 @@ def test_an_upgrade_restarts_no_stage_until_its_owner_does(space):
             assert image_names() == {images.RUNTIME["xpu"]}
         finally:
             upgrade()
-    assert tally.verdicts.keys() == {traffic.COMPLETE}, tally.errors
+    assert results.verdicts.keys() == {traffic.COMPLETE}, results.errors

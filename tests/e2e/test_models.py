@@ -1,6 +1,6 @@
 """Tiny Qwen3-Omni, HunyuanImage-3 and MiniMax-H3, with each stage on a node of its own.
 
-tests/support/vllm_omni compares their answers with those of one plain server.
+tests/integration/vllm_omni compares their outputs with those of one plain server.
 """
 
 import io
@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import av
 import pytest
 
-from tests.e2e.tiny import connected, serving, tiny
 from tests.integration.vllm_omni import test_hunyuan_image3 as hunyuan
 from tests.integration.vllm_omni import test_minimax_h3 as minimax
 from tests.integration.vllm_omni import test_qwen3_omni as qwen
+from tests.support.e2e.tiny_cells import connected, tiny_cell, wait_until_serving
 from tests.support.kube import name
 
 pytestmark = [pytest.mark.nodes, pytest.mark.slow]
@@ -21,8 +21,8 @@ pytestmark = [pytest.mark.nodes, pytest.mark.slow]
 @pytest.fixture
 def cell(space, request):
     model, stages = request.param
-    space.apply(tiny(model, "demo", "PerStage", platform="cpu", gateway={"replicas": 2}))
-    serving(space, "demo")
+    space.apply(tiny_cell(model, "demo", "PerStage", platform="cpu", gateway={"replicas": 2}))
+    wait_until_serving(space, "demo")
     pods = space.pods()
     assert len({pod["spec"]["nodeName"] for pod in pods}) == stages
 

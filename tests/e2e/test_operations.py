@@ -1,39 +1,15 @@
 """Running pipelines on real nodes. Their engines are doubles, which start in a second."""
 
-import contextlib
-
 import pytest
 
-from hack.demo import conversation
-from tests.e2e.doubles import doubles
+from tests.support.e2e.fake_pipelines import connected, fake_pipeline, stream, text_of
 from tests.support.kube import name, uid
 
 pytestmark = pytest.mark.nodes
 
-SPEAKING = {"modalities": ["text", "audio"], "audio": {"voice": "alloy", "format": "pcm16"}}
-
-
-@contextlib.contextmanager
-def connected(space):
-    with space.cluster.forward(space.name, "demo", 8000) as url, conversation.connect(f"{url}/v1") as client:
-        yield client
-
-
-def stream(client, text):
-    messages = [{"role": "user", "content": text}]
-    # A new connection each time, so that the Service chooses a gateway anew.
-    closing = {"Connection": "close"}
-    return client.chat.completions.create(
-        model="demo", messages=messages, stream=True, extra_headers=closing, **SPEAKING
-    )
-
-
-def text_of(chunks):
-    return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
-
 
 def test_a_request_crosses_gpu_npu_and_xpu_nodes_and_a_deleted_pod_finishes_it(space):
-    space.apply(doubles(count=3, on=["cuda", "npu", "xpu"], sizing={0: {"delay": 0.2}}))
+    space.apply(fake_pipeline(count=3, on=["cuda", "npu", "xpu"], sizing={0: {"delay": 0.2}}))
     space.condition("Ready", "Serving")
     pods = space.by_stage()
     nodes = {stage: pod["spec"]["nodeName"] for stage, pod in pods.items()}
@@ -54,25 +30,29 @@ def test_a_request_crosses_gpu_npu_and_xpu_nodes_and_a_deleted_pod_finishes_it(s
 
 def test_each_kind_of_failure_is_named_in_describe(space, subtests):
     one = {"count": 1, "on": ["cpu"]}
-    no_model = doubles("model", model="absent/model", **one)
+    no_model = fake_pipeline("model", model="absent/model", **one)
     no_model["spec"]["topology"]["stages"][0]["engine"] = "tests.doubles.engines.Fetcher"
     small = [{"name": "thinker", "resources": {"limits": {"memory": "200Mi"}}}]
     cases = [
         (
-            doubles("image", count=1, on=[{"platform": "cpu", "image": "localhost/absent:1"}]),
+            fake_pipeline("image", count=1, on=[{"platform": "cpu", "image": "localhost/absent:1"}]),
             "ImageUnavailable",
             "localhost/absent:1",
         ),
         (no_model, "ModelUnavailable", "absent/model"),
-        (doubles("token", hubTokenSecret={"name": "hf"}, **one), "SecretMissing", 'secret "hf" not found'),
-        (doubles("volume", secret="certs", **one), "SecretMissing", 'secret "certs" not found'),
         (
-            doubles("memory", sizing={0: {"load_megabytes": 400}}, stages=small, **one),
+            fake_pipeline("token", hubTokenSecret={"name": "hf"}, **one),
+            "SecretMissing",
+            'secret "hf" not found',
+        ),
+        (fake_pipeline("volume", secret="certs", **one), "SecretMissing", 'secret "certs" not found'),
+        (
+            fake_pipeline("memory", sizing={0: {"load_megabytes": 400}}, stages=small, **one),
             "OutOfMemory",
             "limit of 200Mi",
         ),
         (
-            doubles("slow", sizing={0: {"load_seconds": 600}}, startupTimeoutSeconds=10, **one),
+            fake_pipeline("slow", sizing={0: {"load_seconds": 600}}, startupTimeoutSeconds=10, **one),
             "StartupTimeout",
             "startupTimeoutSeconds",
         ),

@@ -9,10 +9,9 @@ import time
 import pytest
 
 from omnistage_api import quantities
-from tests.e2e import devices
-from tests.e2e.chaos import subjects, traffic
-from tests.e2e.doubles import doubles
 from tests.support import kube
+from tests.support.e2e import devices, traffic, workloads
+from tests.support.e2e.fake_pipelines import fake_pipeline
 from tests.support.kube import name, uid
 from tests.support.runtime.metrics_page import metric
 
@@ -44,16 +43,16 @@ NEEDED_BY_NEW_PODS = ("Service", "EndpointSlice", "ServiceAccount", "RoleBinding
 def native():
     # With allowFrom, the gateway has a NetworkPolicy too.
     gateway = {"apiKeySecret": {"name": "keys", "key": "keys"}, "allowFrom": [{"podSelector": {}}]}
-    manifest = doubles("native", on=["cpu"], gateway=gateway)
-    return subjects.Subject(manifest, subjects.chain().request)
+    manifest = fake_pipeline("native", on=["cpu"], gateway=gateway)
+    return workloads.Workload(manifest, workloads.chain().request)
 
 
 class Pipeline:
     """One that serves, and a client that finds its Service by name, since the address may change."""
 
-    def __init__(self, space, http, subject):
-        self.space, self.http, self.name = space, http, name(subject.manifest)
-        path, self._body = subject.request
+    def __init__(self, space, http, workload):
+        self.space, self.http, self.name = space, http, name(workload.manifest)
+        path, self._body = workload.request
         self._path = f"/api/v1/namespaces/{space.name}/services/{self.name}:8000/proxy{path}"
         self.samples = []
         """For each request, whether it was served, and whether the status then said `Healthy`."""
@@ -87,7 +86,7 @@ class Pipeline:
 
     def wait_until_recovered(self):
         self.space.condition("Progressing", "Complete", self.name)
-        self.space.until(lambda: all(map(subjects.is_ready, self.children(["pods"]))))
+        self.space.until(lambda: all(map(workloads.is_ready, self.children(["pods"]))))
         self.space.until(lambda: self.is_healthy() and self.ask())
 
     @contextlib.contextmanager
@@ -123,12 +122,12 @@ def role(body):
 
 
 @contextlib.contextmanager
-def serving(space, subject):
+def serving(space, workload):
     space.kubectl("create", "secret", "generic", "keys", f"--from-literal=keys={KEY}")
-    space.serve(subject.manifest)
+    space.serve(workload.manifest)
     with kube.connect(space.cluster) as http:
         http.headers["X-Api-Key"] = KEY
-        pipeline = Pipeline(space, http, subject)
+        pipeline = Pipeline(space, http, workload)
         pipeline.wait_until_recovered()
         yield pipeline
 
@@ -162,7 +161,7 @@ def test_a_keyed_pipeline_recovers_from_a_new_service_account_and_a_new_link_tok
             pipeline.delete(account)
             space.condition("Degraded", "DiscoveryFailed", "native", "rejects its service account token")
             pipeline.delete_stage_pod()
-            space.until(lambda: all(map(subjects.is_ready, space.pods("native"))))
+            space.until(lambda: all(map(workloads.is_ready, space.pods("native"))))
             space.condition("Ready", "DiscoveryFailed", "native")
             space.kubectl("rollout", "resume", f"deployment/{name(deployment)}")
 
@@ -177,10 +176,10 @@ def test_a_keyed_pipeline_recovers_from_a_new_service_account_and_a_new_link_tok
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("subject", "kinds"), [(native, KINDS), (subjects.cells, CELL_KINDS)], ids=["native", "cells"]
+    ("workload", "kinds"), [(native, KINDS), (workloads.cells, CELL_KINDS)], ids=["native", "cells"]
 )
-def test_deleting_any_child_ends_in_recovery(space, subject, kinds, subtests):
-    with devices.on_every_node(space.cluster, gpus=4), serving(space, subject()) as pipeline:
+def test_deleting_any_child_ends_in_recovery(space, workload, kinds, subtests):
+    with devices.on_every_node(space.cluster, gpus=4), serving(space, workload()) as pipeline:
         roles = dict.fromkeys(map(role, pipeline.children(kinds)))
         assert len({each.partition("/")[0] for each in roles}) == len(kinds)
         for each in roles:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.e2e.doubles import doubles
+from tests.support.e2e.fake_pipelines import fake_pipeline
 
 pytestmark = pytest.mark.nodes
 
@@ -27,7 +27,7 @@ def test_a_missing_runtime_handler_and_a_missing_volume_are_named(space, subtest
         }
         for reason, spec in templates.items():
             name = f"{container}-{reason.lower()}"
-            manifest = doubles(name, count=1, on=["cpu"])
+            manifest = fake_pipeline(name, count=1, on=["cpu"])
             template = {"podTemplate": {"spec": spec}}
             manifest["spec"] |= template if container == "stage" else {"gateway": template}
             space.apply(manifest)

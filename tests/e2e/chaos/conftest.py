@@ -1,9 +1,8 @@
-"""Gathers the counts that the scenarios are judged by, and prints them when the run ends."""
+"""Collects the counts of each scenario, checks them against their goals, and prints them at the end."""
 
 import pytest
 
-from tests.e2e import devices
-from tests.e2e.chaos import traffic
+from tests.support.e2e import devices, traffic
 
 
 class Counts:
@@ -21,14 +20,14 @@ class Counts:
         if not holds:
             self.missed.append(f"{what}: {value}, where {goal} is wanted. {detail}")
 
-    def streams(self, tally, of="", allowing=()):
-        self.require(f"{of}streams complete", tally[traffic.COMPLETE], least=1)
+    def streams(self, results, of="", allowing=()):
+        self.require(f"{of}streams complete", results[traffic.COMPLETE], least=1)
         for verdict in traffic.FAULTS:
             if verdict in allowing:
-                self.show(f"{of}{verdict}, with an error", tally[verdict])
+                self.show(f"{of}{verdict}, with an error", results[verdict])
             else:
-                self.require(f"{of}{verdict}", tally[verdict], most=0, detail=str(dict(tally.errors)))
-        for error, count in tally.errors.most_common(3):
+                self.require(f"{of}{verdict}", results[verdict], most=0, detail=str(dict(results.errors)))
+        for error, count in results.errors.most_common(3):
             self.show(f"  {error[:150]}", count)
 
     def _note(self, what, value, goal):

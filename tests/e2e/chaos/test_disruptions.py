@@ -1,4 +1,4 @@
-"""What administrators do on purpose. With spare devices, none of it may cost a request or cut a stream."""
+"""Planned disruptions. With spare devices, none may fail a request or cut a stream."""
 
 import contextlib
 import json
@@ -7,8 +7,8 @@ from collections import Counter
 
 import pytest
 
-from tests.e2e.chaos import harm, subjects, traffic
 from tests.support.control_plane.evictions import evict
+from tests.support.e2e import pod_processes, traffic, workloads
 from tests.support.kube import name, uid
 
 pytestmark = pytest.mark.nodes
@@ -25,7 +25,7 @@ _LONG = [pytest.param(each, marks=pytest.mark.chaos) for each in ("cells", "pipe
 
 @pytest.fixture(scope="module", params=["chain", *_LONG])
 def served(request, shared_space):
-    with subjects.served(shared_space, getattr(subjects, request.param)()) as (served,):
+    with workloads.served(shared_space, getattr(workloads, request.param)()) as (served,):
         yield served
     shared_space.clear()
 
@@ -36,12 +36,12 @@ def survivors(before, after):
 
 def test_a_rollout_during_which_the_operator_is_killed(served, counts):
     space, before, revision = served.space, served.pods(), served.space.status(served.name)["revision"]
-    with traffic.streaming(served, CLIENTS[served.name]) as tally:
+    with traffic.streaming(served, CLIENTS[served.name]) as results:
         served.edit(**NEW_REVISION[served.name])
         space.until(lambda: len(served.pods()) > len(before))
-        harm.send(leader(space), signal.SIGKILL)
+        pod_processes.send(leader(space), signal.SIGKILL)
         served.settle()
-    counts.streams(tally)
+    counts.streams(results)
     counts.require("pods of the old revision left", survivors(before, served.pods()), most=0)
     counts.require("pods beyond those wanted", len(served.pods()) - len(before), most=0)
     assert space.status(served.name)["revision"] != revision
@@ -60,13 +60,13 @@ def test_a_node_drain(served, counts):
     cluster, before = served.space.cluster, [*served.pods(), *served.gateways()]
     busiest = Counter(pod["spec"]["nodeName"] for pod in served.pods()).most_common(1)[0][0]
     nodes = {busiest, served.gateways()[0]["spec"]["nodeName"]}
-    with traffic.streaming(served, CLIENTS[served.name]) as tally:
+    with traffic.streaming(served, CLIENTS[served.name]) as results:
         try:
             cluster.kubectl("drain", *nodes, "--delete-emptydir-data", "--timeout=300s")
             served.settle()
         finally:
             cluster.kubectl("uncordon", *nodes)
-    counts.streams(tally)
+    counts.streams(results)
     evicted = [pod for pod in before if pod["spec"]["nodeName"] in nodes]
     counts.require("pods moved", len(evicted) - survivors(evicted, served.space.list("pods")), least=2)
 
@@ -81,7 +81,7 @@ def test_an_eviction_while_no_operator_runs(served, counts):
     # The last pod of a cell is a worker, whose head must drain though nobody has told it to.
     before = [*reversed(served.pods()), *served.gateways()]
     expected = 2 if served.name == "cells" else len(before) // 2
-    with traffic.streaming(served, CLIENTS[served.name]) as tally:
+    with traffic.streaming(served, CLIENTS[served.name]) as results:
         with no_operator(space):
             evicted = [pod for pod in before if evict(space, pod, dry_run=False)]
             space.until(lambda: not survivors(evicted, space.list("pods")))
@@ -89,7 +89,7 @@ def test_an_eviction_while_no_operator_runs(served, counts):
     served.edit(gateway={"replicas": 1})
     served.scale(1)
     served.settle()
-    counts.streams(tally)
+    counts.streams(results)
     counts.require("pods evicted", len(evicted), least=expected, most=len(before) // 2)
 
 
@@ -112,20 +112,20 @@ def test_a_scale_down(served, counts):
     served.scale(2)
     served.settle()
     before = served.pods()
-    with traffic.streaming(served, CLIENTS[served.name]) as tally:
+    with traffic.streaming(served, CLIENTS[served.name]) as results:
         served.scale(1)
         served.settle()
-    counts.streams(tally)
+    counts.streams(results)
     counts.require("pods removed", len(before) - len(served.pods()), least=len(before) // 2)
 
 
 def test_a_gateway_rollout(served, counts):
     stages, gateways = served.pods(), served.gateways()
-    with traffic.streaming(served, CLIENTS[served.name]) as tally:
+    with traffic.streaming(served, CLIENTS[served.name]) as results:
         served.edit(gateway={"podTemplate": {"metadata": {"annotations": {"example.test/edited": "yes"}}}})
         served.space.until(lambda: not survivors(gateways, served.gateways()))
         served.settle()
-    counts.streams(tally)
+    counts.streams(results)
     counts.require("stage pods restarted", len(stages) - survivors(stages, served.pods()), most=0)
 
 
@@ -133,10 +133,10 @@ def test_a_gateway_rollout(served, counts):
 def test_a_resizing(served, counts):
     before, revision = served.pods(), served.space.status(served.name)["revision"]
     stage = before[-1]["metadata"]["annotations"]["omnistage.io/stage"]
-    with traffic.streaming(served, CLIENTS[served.name]) as tally:
+    with traffic.streaming(served, CLIENTS[served.name]) as results:
         served.edit(stages=[{"name": stage, "resources": {"requests": {"cpu": "10m"}}}])
         served.settle()
-    counts.streams(tally)
+    counts.streams(results)
     replaced = len(before) if served.name == "cells" else 1
     counts.require(
         "pods replaced", len(before) - survivors(before, served.pods()), least=replaced, most=replaced

@@ -1,4 +1,4 @@
-"""Faults that tell nobody. A request may fail, but only with an error, and the pipeline must heal itself.
+"""Faults with no notice. A request may fail, but only with an error, and the pipeline must heal itself.
 
 Both runtimes go through each at once. Their gateways are kept on the clients' node: a client whose gateway
 vanishes without a word has only its own time-out.
@@ -9,8 +9,7 @@ import time
 
 import pytest
 
-from tests.e2e import devices
-from tests.e2e.chaos import harm, subjects, traffic
+from tests.support.e2e import devices, pod_processes, traffic, workloads
 from tests.support.kube import name, uid
 from tests.support.objects import GPU
 
@@ -19,7 +18,7 @@ pytestmark = [pytest.mark.nodes, pytest.mark.chaos]
 PARTITION_SECONDS = 40
 SHM = {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "64Mi"}}
 SETTINGS = {
-    "gateway": {"podTemplate": {"spec": {"nodeSelector": {"kubernetes.io/hostname": subjects.DOORWAY}}}},
+    "gateway": {"podTemplate": {"spec": {"nodeSelector": {"kubernetes.io/hostname": workloads.CLIENT_NODE}}}},
     "placement": {"strategy": "Spread"},
     "timeouts": {"stallSeconds": 20},
 }
@@ -27,8 +26,8 @@ SETTINGS = {
 
 @pytest.fixture(scope="module")
 def both(shared_space):
-    chosen = (subjects.chain(replicas=2), subjects.cells(replicas=2))
-    with subjects.served(shared_space, *(each.having(**SETTINGS) for each in chosen)) as both:
+    chosen = (workloads.chain(replicas=2), workloads.cells(replicas=2))
+    with workloads.served(shared_space, *(each.with_spec(**SETTINGS) for each in chosen)) as both:
         yield both
 
 
@@ -42,8 +41,8 @@ def judged(both, counts, clients=4):
         yield
         for served in both:
             served.settle()
-    for served, tally in zip(both, tallies, strict=True):
-        counts.streams(tally, f"{served.name}: ", allowing=(traffic.FAILED, traffic.CUT))
+    for served, results in zip(both, tallies, strict=True):
+        counts.streams(results, f"{served.name}: ", allowing=(traffic.FAILED, traffic.CUT))
         whole = served.ask().verdict(served.expected) == traffic.COMPLETE
         counts.require(f"{served.name}: Ready again, and answering", int(whole), least=1)
 
@@ -51,15 +50,15 @@ def judged(both, counts, clients=4):
 def shared_node(both):
     """One that has pods of both."""
     native, cells = ({pod["spec"]["nodeName"] for pod in served.pods()} for served in both)
-    return min((native & cells) - {subjects.DOORWAY})
+    return min((native & cells) - {workloads.CLIENT_NODE})
 
 
 def test_a_full_dev_shm(space, counts):
     """On real engines, as no double uses it. vLLM-Omni's stages do when they share a pod."""
     space.patience, script = 600, "cat /dev/zero >/dev/shm/ballast; df --output=avail /dev/shm"
-    chosen = (subjects.piper(), subjects.qwen3_tts("SinglePod"))
-    small = [each.having(podTemplate={"spec": {"volumes": [SHM]}}) for each in chosen]
-    with subjects.served(space, *small) as (piper, upstream), judged([piper, upstream], counts, clients=1):
+    chosen = (workloads.piper(), workloads.qwen3_tts("SinglePod"))
+    small = [each.with_spec(podTemplate={"spec": {"volumes": [SHM]}}) for each in chosen]
+    with workloads.served(space, *small) as (piper, upstream), judged([piper, upstream], counts, clients=1):
         (cell,) = upstream.pods()
         for pod in (*piper.pods(), cell):
             assert space.kubectl("exec", name(pod), "--", "sh", "-c", script).split()[-1] == "0"
@@ -75,7 +74,7 @@ def test_a_frozen_process(both, counts):
     with judged(both, counts):
         frozen = {served: served.pods()[-1] for served in both}
         for pod in frozen.values():
-            harm.freeze(pod)
+            pod_processes.freeze(pod)
         for served, pod in frozen.items():
             served.space.until(lambda served=served, pod=pod: life(pod) not in map(life, served.pods()))
 

@@ -1,4 +1,4 @@
-"""More load than the replicas can take: refused where they are fixed, and met where they may grow."""
+"""More load than the replicas can serve: it is rejected with a fixed count, and served with autoscaling."""
 
 import statistics
 import time
@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from tests.doubles import upstream_api
-from tests.e2e.chaos import harm, subjects, traffic
+from tests.support.e2e import pod_processes, traffic, workloads
 
 pytestmark = [pytest.mark.nodes, pytest.mark.chaos]
 
@@ -19,18 +19,20 @@ QUICKLY = {"maxReplicas": 3, "queueWaitSeconds": 0.2, "scaleDownSeconds": 15}
 
 
 @pytest.mark.parametrize(
-    ("subject", "at_once", "rate"),
+    ("workload", "at_once", "rate"),
     [
         # One stream alone keeps Code2Wav's thread busy.
-        pytest.param(subjects.piper, 1, subjects.PIPER_RATE, id="piper"),
-        pytest.param(lambda: subjects.cells(seats=4), 4, upstream_api.SAMPLE_RATE, id="cells"),
+        pytest.param(workloads.piper, 1, workloads.PIPER_RATE, id="piper"),
+        pytest.param(lambda: workloads.cells(max_num_seqs=4), 4, upstream_api.SAMPLE_RATE, id="cells"),
     ],
 )
-def test_ten_times_the_load(space, counts, subject, at_once, rate):
-    with subjects.served(space, subject()) as (served,):
+def test_ten_times_the_load(space, counts, workload, at_once, rate):
+    with workloads.served(space, workload()) as (served,):
         seconds_each = min(each.ended - each.started for each in (served.expected, served.ask()))
         pods = [*served.pods(), *served.gateways()]
-        answers, memory = flood(served, seconds_each / at_once / 10, lambda: sum(map(harm.mebibytes, pods)))
+        answers, memory = flood(
+            served, seconds_each / at_once / 10, lambda: sum(map(pod_processes.mebibytes, pods))
+        )
     refused = [each for each in answers if each.status == 429 and each.retry_after]
     admitted = [each for each in answers if each.verdict(served.expected) == traffic.COMPLETE]
     gaps = [each.longest_gap(2 * rate) for each in admitted]
@@ -55,7 +57,7 @@ def flood(served, interval, measure):
         traffic.connect(served.url, limits=httpx.Limits(max_connections=None)) as http,
         futures.ThreadPoolExecutor(256) as threads,
     ):
-        for number in range(min(round(SECONDS / interval), traffic.MOST_REQUESTS)):
+        for number in range(min(round(SECONDS / interval), traffic.MAX_REQUESTS)):
             time.sleep(max(0, began + number * interval - time.monotonic()))
             asked.append(threads.submit(traffic.ask, http, *served.request))
             if time.monotonic() - began > 2 * len(readings):
@@ -66,17 +68,17 @@ def flood(served, interval, measure):
 def slow_voice():
     """One voice can keep up with two streams. The stages before it can take any number."""
     stages = [{"name": stage, "autoscaling": QUICKLY} for stage in ("thinker", "relay", "voice")]
-    return subjects.chain(voice={"concurrency": 1, "delay": 0.04}).having(stages=stages)
+    return workloads.chain(voice={"concurrency": 1, "delay": 0.04}).with_spec(stages=stages)
 
 
 def small_cells():
-    return subjects.cells(seats=3).having(autoscaling=QUICKLY)
+    return workloads.cells(max_num_seqs=3).with_spec(autoscaling=QUICKLY)
 
 
 @pytest.mark.parametrize(
-    ("subject", "slow"), [(slow_voice, "voice"), (small_cells, "cell")], ids=["chain", "cells"]
+    ("workload", "slow"), [(slow_voice, "voice"), (small_cells, "cell")], ids=["chain", "cells"]
 )
-def test_a_load_step(space, counts, subject, slow):
+def test_a_load_step(space, counts, workload, slow):
     history = []
 
     def size():
@@ -84,7 +86,7 @@ def test_a_load_step(space, counts, subject, slow):
             history.append(now)
         return now[slow]
 
-    with subjects.served(space, subject()) as (served,), traffic.streaming(served, 1) as light:
+    with workloads.served(space, workload()) as (served,), traffic.streaming(served, 1) as light:
         with traffic.streaming(served, 7) as heavy:
             space.until(lambda: size() > 1)
             served.settle()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.e2e.chaos import subjects, traffic
+from tests.support.e2e import traffic, workloads
 from tests.support.kube import uid
 
 pytestmark = [pytest.mark.nodes, pytest.mark.chaos]
@@ -11,8 +11,8 @@ pytestmark = [pytest.mark.nodes, pytest.mark.chaos]
 def test_a_node_drain_under_real_vllm_omni(space, counts):
     space.patience = 600
     with (
-        subjects.served(space, subjects.qwen3_tts("PerStage")) as (served,),
-        traffic.streaming(served, 1) as tally,
+        workloads.served(space, workloads.qwen3_tts("PerStage")) as (served,),
+        traffic.streaming(served, 1) as results,
     ):
         before = served.pods()
         node = before[-1]["spec"]["nodeName"]
@@ -21,7 +21,7 @@ def test_a_node_drain_under_real_vllm_omni(space, counts):
             served.settle()
         finally:
             space.cluster.kubectl("uncordon", node)
-    counts.streams(tally)
+    counts.streams(results)
     counts.require(
         "members of the old cell left", len({*map(uid, before)} & {*map(uid, served.pods())}), most=0
     )

@@ -3,7 +3,7 @@
 import pytest
 
 from omnistage_operator import names
-from tests.integration.upgrade.test_stored_objects import upgraded
+from tests.integration.upgrade.stored_cluster import upgraded
 
 
 def gateway_resources(world):

@@ -6,11 +6,10 @@ import pytest
 
 from hack import sandbox
 from hack.sandbox import images
-from tests.e2e import devices
-from tests.e2e.chaos import subjects, traffic
 from tests.integration.upgrade import release
 from tests.support import kube
 from tests.support.control_plane import releases
+from tests.support.e2e import devices, traffic, workloads
 from tests.support.kube import uid
 from tests.support.objects import CHART
 
@@ -51,8 +50,8 @@ def omnistage_images(served):
 
 def test_an_upgrade_restarts_no_stage_pod_and_a_restart_then_loses_no_request(space):
     on_cpus = {"accelerators": [{"platform": "cpu"}]}
-    both = [subjects.chain().having(placement=on_cpus), subjects.cells()]
-    with subjects.served(space, *both) as pipelines, contextlib.ExitStack() as stack:
+    both = [workloads.chain().with_spec(placement=on_cpus), workloads.cells()]
+    with workloads.served(space, *both) as pipelines, contextlib.ExitStack() as stack:
         before = [stage_containers(served) for served in pipelines]
         tallies = [stack.enter_context(traffic.streaming(served, 2)) for served in pipelines]
 
@@ -94,6 +93,6 @@ def test_an_upgrade_restarts_no_stage_pod_and_a_restart_then_loses_no_request(sp
             space.until(lambda served=served: RELEASE_IMAGE not in omnistage_images(served))
             served.settle()
             assert omnistage_images(served) <= {images.OMNISTAGE, images.RUNTIME["cpu"]}
-    for tally in tallies:
-        print(tally.verdicts)
-        assert tally.verdicts.keys() == {traffic.COMPLETE}, tally.errors
+    for results in tallies:
+        print(results.verdicts)
+        assert results.verdicts.keys() == {traffic.COMPLETE}, results.errors

@@ -1,4 +1,4 @@
-"""The pipelines that are put through it, each with the one request that its clients keep making."""
+"""The pipelines of the chaos tests, each with the request that its clients send again and again."""
 
 import contextlib
 import json
@@ -9,15 +9,15 @@ import yaml
 
 from hack import paths
 from omnistage_api.v1alpha1 import pod_templates
-from tests.e2e.chaos import traffic
-from tests.e2e.doubles import doubles
-from tests.e2e.tiny import tiny
+from tests.support.e2e import traffic
+from tests.support.e2e.fake_pipelines import fake_pipeline
+from tests.support.e2e.tiny_cells import tiny_cell
 from tests.support.kube import name
 from tests.support.objects import DEPLOY
 from tests.support.vllm_omni import stand_ins
 
 # The clients come in through this node, so it is never the one that is lost.
-DOORWAY = "sim-gpu"
+CLIENT_NODE = "sim-gpu"
 PIPER_RATE = 22_050
 STORY = (
     "The lighthouse keeper climbed the stairs at dusk. He trimmed the wick, and polished the great lens. "
@@ -26,11 +26,11 @@ STORY = (
 )
 
 
-class Subject(NamedTuple):
+class Workload(NamedTuple):
     manifest: dict
     request: tuple[str, dict]
 
-    def having(self, **spec):
+    def with_spec(self, **spec):
         return self._replace(manifest=pod_templates.merge(self.manifest, {"spec": spec}))
 
 
@@ -46,7 +46,9 @@ def chain(replicas=1, voice=None):
         "audio": {"voice": "alloy", "format": "pcm16"},
         "stream": True,
     }
-    return Subject(doubles("native", count=3, on=["cuda"], sizing=sizing), ("/v1/chat/completions", chat))
+    return Workload(
+        fake_pipeline("native", count=3, on=["cuda"], sizing=sizing), ("/v1/chat/completions", chat)
+    )
 
 
 def piper(replicas=1):
@@ -61,10 +63,10 @@ def piper(replicas=1):
     sizing[0]["default_sampling_params"] = {"noise_scale": 0, "noise_w_scale": 0}
     spec = {"model": acoustic["model"], "topology": {"stages": stages}, "deploy": {"stages": sizing}}
     speech = {"input": STORY, "response_format": "pcm", "sample_rate": PIPER_RATE}
-    return Subject(manifest | {"metadata": {"name": "piper"}, "spec": spec}, ("/v1/audio/speech", speech))
+    return Workload(manifest | {"metadata": {"name": "piper"}, "spec": spec}, ("/v1/audio/speech", speech))
 
 
-def cells(replicas=1, seats=8):
+def cells(replicas=1, max_num_seqs=8):
     """The real launcher in two pods, around a double of vLLM-Omni whose answer takes three seconds."""
     # Pods can mount only what is in the checkout.
     folder = paths.BUILD / "cell-double"
@@ -72,22 +74,22 @@ def cells(replicas=1, seats=8):
     folder.mkdir()
     # With the real model's size, a few replicas would request all of a node's cores.
     sizes = [{"name": stage, "weightsSize": "100M"} for stage in ("qwen3_tts", "code2wav")]
-    manifest = stand_ins.in_pods(folder, "cells", seats=seats, replicas=replicas)
+    manifest = stand_ins.in_pods(folder, "cells", seats=max_num_seqs, replicas=replicas)
     manifest["spec"]["stages"] = sizes
     manifest["spec"]["placement"] |= {"strategy": "Spread", "accelerators": [{"platform": "cuda"}]}
-    return Subject(manifest, ("/v1/audio/speech", {"model": "double", "input": STORY[:60]}))
+    return Workload(manifest, ("/v1/audio/speech", {"model": "double", "input": STORY[:60]}))
 
 
 def qwen3_tts(layout):
     """Real vLLM-Omni, on a tiny Qwen3-TTS with random weights."""
     speech = {"model": "tiny", "input": "Hello there.", "voice": "tiny", "response_format": "pcm", "seed": 1}
-    manifest = tiny("qwen3_tts", "qwen3-tts", layout)
-    return Subject(manifest, ("/v1/audio/speech", speech | {"stream_format": "audio"}))
+    manifest = tiny_cell("qwen3_tts", "qwen3-tts", layout)
+    return Workload(manifest, ("/v1/audio/speech", speech | {"stream_format": "audio"}))
 
 
-class Served:
-    def __init__(self, space, subject, url):
-        self.space, self.name, self.request, self.url = space, name(subject.manifest), subject.request, url
+class ServedWorkload:
+    def __init__(self, space, workload, url):
+        self.space, self.name, self.request, self.url = space, name(workload.manifest), workload.request, url
         self.settle()
         self.expected = self.ask()
         assert self.expected.pcm, self.expected.error
@@ -118,7 +120,7 @@ class Served:
         for stage in self.counts():
             self.space.kubectl("scale", f"omnistage/{self.name}-{stage}", f"--replicas={replicas}")
 
-    def inside(self, pod, path, port=9100):
+    def get_from_pod(self, pod, path, port=9100):
         """What the pod answers, through the API server."""
         proxy = f"/api/v1/namespaces/{self.space.name}/pods/{name(pod)}:{port}/proxy"
         return self.space.http.get(proxy + path).raise_for_status()
@@ -146,11 +148,21 @@ def is_ready(pod):
 
 
 @contextlib.contextmanager
-def served(space, *subjects):
-    space.apply(*(subject.manifest for subject in subjects))
+def served(space, *workloads):
+    space.apply(*(workload.manifest for workload in workloads))
     with contextlib.ExitStack() as stack:
         urls = []
-        for subject in subjects:
-            space.condition("Placed", "Placed", name(subject.manifest))
-            urls.append(stack.enter_context(space.cluster.forward(space.name, name(subject.manifest), 8000)))
-        yield [Served(space, subject, url) for subject, url in zip(subjects, urls, strict=True)]
+        for workload in workloads:
+            space.condition("Placed", "Placed", name(workload.manifest))
+            urls.append(stack.enter_context(space.cluster.forward(space.name, name(workload.manifest), 8000)))
+        yield [ServedWorkload(space, workload, url) for workload, url in zip(workloads, urls, strict=True)]
+
+
+ON_CPUS = {"placement": {"accelerators": [{"platform": "cpu"}]}}
+
+
+def cpu_chain(**spec):
+    workload = chain()
+    return workload._replace(
+        manifest=workload.manifest | {"spec": workload.manifest["spec"] | ON_CPUS | spec}
+    )

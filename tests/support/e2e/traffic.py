@@ -1,4 +1,4 @@
-"""Clients that stream without a pause, never retry, and judge each answer against an undisturbed one."""
+"""Clients that stream without a pause, never retry, and compare each response with an undisturbed one."""
 
 import base64
 import contextlib
@@ -13,7 +13,7 @@ import httpx
 import numpy as np
 
 HANG_SECONDS = 60
-MOST_REQUESTS = 2000
+MAX_REQUESTS = 2000
 TOLERANCE = 1e-4
 
 FAULTS = FAILED, CUT, WRONG, HUNG = "failed", "cut", "short or wrong", "hung"
@@ -21,8 +21,8 @@ COMPLETE = "complete"
 
 
 @dataclass
-class Answer:
-    """`error` is unset if the transfer ended as one that is whole does."""
+class Response:
+    """What a client received for one request. `error` is None if the transfer ended normally."""
 
     started: float = field(default_factory=time.monotonic)
     ended: float = 0
@@ -31,11 +31,11 @@ class Answer:
     text: str = ""
     pcm: bytearray = field(default_factory=bytearray)
     arrivals: list = field(default_factory=list)
-    """When each piece of sound came, and how many bytes had come before it."""
+    """The arrival time of each audio chunk, and the number of bytes before it."""
     error: str | None = None
     hung: bool = False
 
-    def hear(self, pcm):
+    def add_audio(self, pcm):
         self.arrivals.append((time.monotonic(), len(self.pcm)))
         self.pcm += pcm
 
@@ -52,7 +52,7 @@ class Answer:
         return float(np.abs(ours - theirs).max(initial=0))
 
     def longest_gap(self, bytes_a_second):
-        """For a player that starts at the first sound."""
+        """Return the longest underrun of a player that starts on the first audio."""
         return max(at - self.arrivals[0][0] - before / bytes_a_second for at, before in self.arrivals)
 
 
@@ -61,7 +61,7 @@ def connect(url, **options):
 
 
 def ask(http, path, body):
-    answer = Answer()
+    answer = Response()
     try:
         with http.stream("POST", path, json=body) as response:
             answer.status, answer.retry_after = response.status_code, response.headers.get("Retry-After")
@@ -71,7 +71,7 @@ def ask(http, path, body):
                 _read_chat(response, answer)
             else:
                 for piece in response.iter_bytes():
-                    answer.hear(piece)
+                    answer.add_audio(piece)
     except httpx.TransportError as error:
         answer.error, answer.hung = repr(error), isinstance(error, httpx.TimeoutException)
     answer.ended = time.monotonic()
@@ -86,11 +86,11 @@ def _read_chat(response, answer):
         for choice in event.get("choices", ()):
             answer.text += choice["delta"].get("content") or ""
             if data := choice["delta"].get("audio", {}).get("data"):
-                answer.hear(base64.b64decode(data))
+                answer.add_audio(base64.b64decode(data))
 
 
 @dataclass
-class Tally:
+class Results:
     verdicts: Counter = field(default_factory=Counter)
     errors: Counter = field(default_factory=Counter)
     distance: float = 0
@@ -103,20 +103,20 @@ class Tally:
 @contextlib.contextmanager
 def streaming(served, clients):
     """Keeps so many streams open during the block. Each client keeps its connection, as real ones do."""
-    tally, done, lock = Tally(), threading.Event(), threading.Lock()
+    results, done, lock = Results(), threading.Event(), threading.Lock()
 
     def keep_asking(delay):
         # So that at any moment, streams are at different points.
         time.sleep(delay)
         with connect(served.url) as http:
-            for _ in itertools.takewhile(lambda _: not done.is_set(), range(MOST_REQUESTS)):
+            for _ in itertools.takewhile(lambda _: not done.is_set(), range(MAX_REQUESTS)):
                 answer = ask(http, *served.request)
                 verdict = answer.verdict(served.expected)
                 with lock:
-                    tally.verdicts[verdict] += 1
-                    tally.errors.update(filter(None, [answer.error]))
+                    results.verdicts[verdict] += 1
+                    results.errors.update(filter(None, [answer.error]))
                     if verdict == COMPLETE:
-                        tally.distance = max(tally.distance, answer.distance(served.expected))
+                        results.distance = max(results.distance, answer.distance(served.expected))
                 if answer.error:
                     time.sleep(0.5)
 
@@ -126,7 +126,7 @@ def streaming(served, clients):
         thread.start()
     try:
         time.sleep(seconds)
-        yield tally
+        yield results
     finally:
         done.set()
         for thread in threads:

@@ -1,5 +1,6 @@
-"""Puts the tiny checkpoints of tests/support/vllm_omni into pods."""
+"""vLLM-Omni pipelines whose pods load a tiny checkpoint, and a client for them."""
 
+import base64
 import contextlib
 
 from hack.demo import conversation
@@ -7,7 +8,7 @@ from omnistage_api import loader, resolve
 from tests.support.vllm_omni import servers, upstream
 
 
-def tiny(model, pipeline, layout, /, platform="cuda", **more):
+def tiny_cell(model, pipeline, layout, /, platform="cuda", **more):
     """The pods get the checkpoint, and the plugin that lets vLLM-Omni compute on a CPU."""
     spec = servers.manifest(model)["spec"]
     shared = {"model": spec["model"], "cpu": str(upstream.PLUGIN)}
@@ -42,10 +43,15 @@ def connected(space, pipeline):
         yield client.with_options(max_retries=0, timeout=600)
 
 
-def serving(space, pipeline, cells=1):
+def wait_until_serving(space, pipeline, cells=1):
     """Wait until the gateway knows of every cell."""
     space.patience = 900
     space.condition("Progressing", "Complete", pipeline)
     with connected(space, pipeline) as client:
         health = str(client.base_url.join("/health"))
         space.until(lambda: client._client.get(health).json()["cells"] == cells)
+
+
+def generate_image(client, prompt):
+    images = client.images.generate(model="tiny", prompt=prompt, size="32x32", extra_body={"seed": 1})
+    return base64.b64decode(images.data[0].b64_json)

@@ -1,4 +1,4 @@
-"""Does to a pod's processes what a crash or a hung driver would. They all descend from this process."""
+"""Kills, freezes and measures the processes of a sandbox pod. They all descend from this process."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from tests.support.kube import name
 
 
 def processes(pod):
-    """The ids of those in its main container."""
+    """Return the process ids of the pod's main container."""
     container = pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
     found = []
     for folder in Path("/proc").glob("[0-9]*"):
@@ -27,7 +27,7 @@ def send(pod, number):
 
 
 def kill(space, pod):
-    """With no chance to drain. It is then deleted too, or the kubelet's back-off would set the pace."""
+    """Kill the pod's processes with no drain. Also delete the pod, to avoid the kubelet's back-off."""
     send(pod, signal.SIGKILL)
     space.kubectl("delete", "pod", name(pod), "--grace-period=1", "--wait=false", "--ignore-not-found")
 
