@@ -17,7 +17,8 @@ from ray import serve
 from starlette.requests import Request
 from starlette.responses import StreamingResponse
 
-from omnistage_api import Json, loader, resolve, wiring
+from omnistage_api import Json, loader, wiring
+from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_runtime import chunks
 from omnistage_runtime.chunks import Chunk
@@ -79,8 +80,8 @@ async def _only(chunk: Chunk) -> AsyncIterator[Chunk]:
 
 def main(file: str, port: str) -> None:
     (pipeline,) = loader.load(Path(file).read_bytes())
-    graph, application = resolve.graph(pipeline.spec), None
-    for group in resolve.groups(pipeline.spec, Accelerator(platform="cpu")):
+    graph, application = resolve(pipeline.spec).graph, None
+    for group in resolve(pipeline.spec).groups(Accelerator(platform="cpu")):
         for settings in group.unit.stages:
             name = graph.stages[settings.stage_id].model_stage
             application = serve.deployment(Stage, name=name, **_OPTIONS).bind(graph, settings, application)

@@ -12,7 +12,8 @@ import yaml
 
 from benchmarks import tables
 from hack import paths
-from omnistage_api import Json, loader, resolve
+from omnistage_api import Json, loader
+from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from tests.support.runtime import commands
 
@@ -47,7 +48,7 @@ def omnistage(manifest: Json, **env: str | None) -> Iterator[Server]:
 def vllm(manifest: Json) -> Iterator[Server]:
     """`vllm serve`, with the arguments that the manifest's one stage has on a CPU."""
     spec, folder, port = loader.parse(manifest).spec, _folder("vllm", manifest), _free_port()
-    (group,) = resolve.groups(spec, Accelerator(platform="cpu"))
+    (group,) = resolve(spec).groups(Accelerator(platform="cpu"))
     arguments = group.unit.stages[0].engine_args | {"served_model_name": spec.served_model_name}
     (folder / "vllm.yaml").write_text(yaml.safe_dump({k.replace("_", "-"): v for k, v in arguments.items()}))
     # Its command line asks for the version of a package named vllm, and the CPU build has another name.

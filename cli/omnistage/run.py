@@ -12,10 +12,10 @@ from pathlib import Path
 
 from omnistage import files
 from omnistage.errors import INVALID, CommandError
-from omnistage_api import resolve
 from omnistage_api.contract.gateway_settings import GatewaySettings
+from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1.pipeline import OmniPipeline
-from omnistage_api.validation import checks
+from omnistage_api.validation import spec_warnings
 from omnistage_runtime.errors import StartError
 from omnistage_runtime.gateway.common.api_keys import ApiKeys
 from omnistage_runtime.gateway.common.options import GatewayOptions
@@ -32,7 +32,7 @@ _RUNTIMES = {"native": native.run, "vllm-omni": cell.run}
 
 def run(options: argparse.Namespace) -> None:
     pipeline = only_pipeline(options)
-    name = resolve.graph(pipeline.spec).served_model_name
+    name = resolve(pipeline.spec).graph.served_model_name
 
     async def announce(url: str) -> None:
         print(f"Serving the model {name!r} at {url}", flush=True)
@@ -72,7 +72,8 @@ def serve(
     keys: ApiKeys | None = None,
 ) -> None:
     """Serve until `use` returns or a signal comes. Temporary logs are removed, unless they are needed."""
-    for warning in checks.warnings(pipeline.spec):
+    resolved = resolve(pipeline.spec)
+    for warning in spec_warnings.warnings(resolved):
         print(f"Warning: {warning}", file=sys.stderr)
     if pipeline.spec.model_cache.offline:
         os.environ["HF_HUB_OFFLINE"] = "1"
@@ -97,7 +98,7 @@ def serve(
         )
         try:
             with tracing.exporting("omnistage-gateway"), request_log_file(logs / "gateway.log"):
-                _RUNTIMES[resolve.runtime(pipeline.spec)](pipeline.spec, listener, front, platform, logs, use)
+                _RUNTIMES[resolved.runtime.name](resolved, listener, front, platform, logs, use)
         except StartError as error:
             raise CommandError(str(error), INVALID) from None
         except StageExitError as error:

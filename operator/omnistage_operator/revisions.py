@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from omnistage_api import Json, resolve, wiring
+from omnistage_api import Json, wiring
 from omnistage_api.resolution import stage_groups
+from omnistage_api.resolved import ResolvedPipeline, resolve
 from omnistage_api.v1alpha1.pipeline import Accelerator, OmniPipeline, PipelineSpec
 from omnistage_operator import kube, names
 from omnistage_operator.observed import ObservedState
@@ -36,6 +37,11 @@ class Revision:
     has_bounded_gateway: bool = True
     """Whether its gateway's image keeps to a memory limit. That of release 0.1 does not."""
 
+    @property
+    def resolved(self) -> ResolvedPipeline:
+        """The pipeline's spec with everything that follows from it."""
+        return resolve(self.pipeline.spec)
+
     def name(self, *suffixes: str) -> str:
         return names.child(self.pipeline.metadata.name, *suffixes)
 
@@ -57,7 +63,7 @@ def target_revision(
     observed: ObservedState,
 ) -> Revision:
     """The revision that the spec asks for. Until one has been ready, it follows the installation's values."""
-    graph = resolve.graph(pipeline.spec)
+    graph = resolve(pipeline.spec).graph
     fingerprint = names.digest(
         pipeline.metadata.uid,
         pipeline.metadata.annotations.get(names.RESTART),
@@ -82,14 +88,15 @@ def shares_claims(spec: PipelineSpec) -> bool:
 
 
 def sizing_hash(
-    spec: PipelineSpec, entry: Accelerator, group: stage_groups.StageGroup, more: Set[str]
+    resolved: ResolvedPipeline, entry: Accelerator, group: stage_groups.StageGroup, more: Set[str]
 ) -> str:
     """Changes when a unit's pods on this accelerator must be replaced, though the revision stays.
 
     `more` names further fields of the spec that the runtime builds those pods from.
     """
+    spec = resolved.spec
     shared = {"pod_template", "model_cache", "hub_token_secret", "priority_class_name"}
-    options = [spec.options(resolve.stages(spec)[stage_id].model_stage) for stage_id in group.stage_ids]
+    options = [spec.options(resolved.stages[stage_id].model_stage) for stage_id in group.stage_ids]
     return names.digest(
         _written(spec, {*shared, *more, "startup_timeout_seconds"}),
         [_written(each, {"resources", "pod_template"}) for each in options],

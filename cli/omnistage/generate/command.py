@@ -11,7 +11,7 @@ from omnistage.errors import FAILED, INVALID, CommandError
 from omnistage.generate import client, flags, output_folder, prompts, report
 from omnistage.generate import jobs as generate_jobs
 from omnistage.generate.batch import Batch
-from omnistage_api import resolve
+from omnistage_api.resolved import resolve
 from omnistage_runtime.gateway.common import tasks as gateway_tasks
 from omnistage_runtime.launcher import supervision
 
@@ -44,7 +44,7 @@ def generate(options: argparse.Namespace) -> int:
 
 def _local(options: argparse.Namespace) -> _Target:
     pipeline = run.only_pipeline(options)
-    graph = resolve.graph(pipeline.spec)
+    graph = resolve(pipeline.spec).graph
     server = generate_jobs.Server(
         graph.served_model_name, graph.runtime == "native", gateway_tasks.offered(graph)
     )

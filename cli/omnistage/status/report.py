@@ -5,10 +5,11 @@ from collections import Counter
 
 from omnistage import pipeline_status
 from omnistage.status.collection import PipelineSnapshot
-from omnistage_api import Json, loader, resolve, wiring
+from omnistage_api import Json, loader, wiring
 from omnistage_api.contract import native_connectors
 from omnistage_api.contract.load import StageLoad
 from omnistage_api.errors import ManifestError
+from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1.policies import Autoscaling
 from omnistage_operator import kube, names
 from omnistage_operator.autoscaling import load_metrics, scaling_inputs, scrape_targets
@@ -63,7 +64,7 @@ def _graph(found: PipelineSnapshot) -> wiring.Graph | None:
         if written := record.get("data", {}).get(wiring.GRAPH_FILE):
             return wiring.Graph.model_validate_json(written)
     try:
-        return resolve.graph(loader.parse(found.pipeline).spec)
+        return resolve(loader.parse(found.pipeline).spec).graph
     except ManifestError:
         return None
 

@@ -10,10 +10,12 @@ from omnistage_api.cells.assignments import Pods, Seat
 from omnistage_api.contract import cell_connectors
 from omnistage_api.contract.cell_member import CONNECTOR, Member
 from omnistage_api.resolution import cell_edges, cell_links, cell_splits, sizing, sources
+from omnistage_api.resolved import ResolvedPipeline
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 
 
-def members(spec: PipelineSpec, name: str, head: str, pods: Pods) -> list[Member]:
+def members(resolved: ResolvedPipeline, name: str, head: str, pods: Pods) -> list[Member]:
+    spec = resolved.spec
     cell, known = assignments.of(spec, pods), sources.catalogued(spec)
     top, wired, sized = _top(spec, cell[0].entry), _links(spec, cell), _stages(cell)
     layout = [(stage.name, stage.topology.execution_type) for stage in sized]
@@ -41,8 +43,9 @@ def members(spec: PipelineSpec, name: str, head: str, pods: Pods) -> list[Member
     return found
 
 
-def changes(spec: PipelineSpec, pods: Pods) -> list[str]:
+def changes(resolved: ResolvedPipeline, pods: Pods) -> list[str]:
     """Where the cell departs from what the deploy spec says, and why."""
+    spec = resolved.spec
     cell = assignments.of(spec, pods)
     wired = _links(spec, cell)
     return [

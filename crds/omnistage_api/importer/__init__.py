@@ -8,7 +8,8 @@ from typing import NamedTuple
 from omnistage_api import API_VERSION, Json, catalogue, loader
 from omnistage_api.errors import ManifestError, Problem
 from omnistage_api.importer import deploy_files, pipeline_name, respelling
-from omnistage_api.validation import checks, host_settings
+from omnistage_api.resolved import resolve
+from omnistage_api.validation import host_settings, spec_warnings
 
 _MAX_NAME_LENGTH = 63
 
@@ -47,7 +48,7 @@ def convert(
         parsed = loader.parse(manifest).spec
     except ManifestError as error:
         raise ManifestError(*notes, *map(_in_file_terms, error.problems)) from None
-    warnings = [*checks.warnings(parsed), *host_settings.warnings(parsed)]
+    warnings = [*spec_warnings.warnings(resolve(parsed)), *host_settings.warnings(resolve(parsed))]
     return Imported(manifest, [*file.notes, *notes, *_name_notes(name), *map(_in_file_terms, warnings)])
 
 

@@ -7,7 +7,7 @@ and for sampling, the topology's constraints. tests/support/upstream compares th
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from omnistage_api import Json, catalogue, yaml_scalars
+from omnistage_api import Json, catalogue, wiring, yaml_scalars
 from omnistage_api.platforms import Platform
 from omnistage_api.resolution import merging, parallelism, sources
 from omnistage_api.v1alpha1 import deploy, topology
@@ -68,6 +68,16 @@ class Stage:
         if len(self.devices) > width:
             return list(self.devices[replica * width : (replica + 1) * width])
         return [number + replica * width for number in self.devices]
+
+    def settings(self, platform: Platform, visible: list[int] | None) -> wiring.StageSettings:
+        return wiring.StageSettings(
+            stage_id=self.id,
+            platform=platform,
+            visible_devices=visible,
+            env=self.env,
+            engine_args=self.engine_args,
+            default_sampling_params=self.sampling,
+        )
 
     def without_devices(self) -> "Stage":
         return replace(self, on_cpu=True, devices=())

@@ -19,7 +19,6 @@ from omnistage_api.validation import (
     field_paths,
     kv_transfer,
     native,
-    spec_warnings,
     stage_graph,
 )
 
@@ -35,8 +34,6 @@ _NATIVE_ONLY = {
     "sampling_constraints": "set default_sampling_params in spec.deploy.stages",
     **dict.fromkeys(processor_names.FIELDS.values(), "remove it"),
 }
-
-warnings = spec_warnings.warnings
 
 
 def problems(spec: PipelineSpec) -> list[Problem]:

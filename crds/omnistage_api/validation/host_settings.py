@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from omnistage_api import Json, platforms
 from omnistage_api.errors import Problem
 from omnistage_api.resolution import sizing
+from omnistage_api.resolved import ResolvedPipeline
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 from omnistage_api.validation import field_paths
 
@@ -21,8 +22,9 @@ _PATH_SUFFIXES = ("_path", "_dir")
 _DEVICE_VARIABLES = {vendor.visibility for vendor in platforms.VENDORS.values()}
 
 
-def warnings(spec: PipelineSpec, chart_templates: Sequence[Json] = ()) -> list[Problem]:
+def warnings(resolved: ResolvedPipeline, chart_templates: Sequence[Json] = ()) -> list[Problem]:
     """Return the warnings for a spec whose pods also get these templates from the Helm values."""
+    spec = resolved.spec
     found = itertools.chain(_unmounted(spec, chart_templates), _device_variables(spec))
     return list(dict.fromkeys(found))[:_MAX_WARNINGS]
 

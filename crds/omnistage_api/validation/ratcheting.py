@@ -8,6 +8,7 @@ import itertools
 
 from omnistage_api import Json, errors, json_tree
 from omnistage_api.errors import Problem
+from omnistage_api.resolved import ResolvedPipeline
 from omnistage_api.v1alpha1.pipeline import PipelineSpec
 from omnistage_api.validation import literals, nulls, unsupported
 
@@ -15,9 +16,9 @@ MAX_PATH_LENGTH = 1000
 _MAX_OF_A_KIND = 20
 
 
-def all_problems(document: Json, spec: PipelineSpec) -> list[Problem]:
+def all_problems(document: Json, resolved: ResolvedPipeline) -> list[Problem]:
     """Return what would be rejected in a new pipeline. `spec` is the document's, and is known to resolve."""
-    return _first_of_each(document, spec, None)
+    return _first_of_each(document, resolved.spec, None)
 
 
 def problems(document: Json, spec: PipelineSpec, served: PipelineSpec | None) -> list[Problem]:

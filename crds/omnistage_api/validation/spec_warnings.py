@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from omnistage_api.contract import native_connectors, processor_names, routes
 from omnistage_api.errors import Problem
 from omnistage_api.resolution import edges, grouping, parallelism, sizing, sources, weights
+from omnistage_api.resolved import ResolvedPipeline
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 from omnistage_api.validation import autoscaling, field_paths, ignored_fields, nulls, obstacles
 from omnistage_api.validation.obstacles import Obstacle
 
 
-def warnings(spec: PipelineSpec) -> list[Problem]:
+def warnings(resolved: ResolvedPipeline) -> list[Problem]:
     """For a spec that `loading.parse` accepted."""
+    spec = resolved.spec
     found: list[Problem] = []
     for entries in _likely_entries(spec):
         entry = entries[0]

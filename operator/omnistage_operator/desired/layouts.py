@@ -6,9 +6,10 @@ KV cache, like all those of one vLLM-Omni cell, must have one vendor.
 
 from typing import NamedTuple
 
-from omnistage_api import platforms, resolve
+from omnistage_api import platforms
 from omnistage_api.resolution import stage_groups
-from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
+from omnistage_api.resolved import ResolvedPipeline
+from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_operator.podspec import runtimes
 
 
@@ -31,18 +32,18 @@ class PodLayout(NamedTuple):
     """The one vendor of the stages that must have one."""
 
 
-def for_spec(spec: PipelineSpec) -> list[PodLayout]:
+def for_pipeline(resolved: ResolvedPipeline) -> list[PodLayout]:
     """Never empty. If vendors cannot agree, its one arrangement has a slot with no choice."""
-    count = len(resolve.stages(spec))
-    entries = {stage_id: accelerators(spec, stage_id) for stage_id in range(count)}
-    leaders = _distinct([*_shared_entries(spec), *(entry for each in entries.values() for entry in each)])
-    groups = {id(entry): resolve.groups(spec, entry) for entry in leaders}
+    count = len(resolved.stages)
+    entries = {stage_id: accelerators(resolved, stage_id) for stage_id in range(count)}
+    leaders = _distinct([*_shared_entries(resolved), *(entry for each in entries.values() for entry in each)])
+    groups = {id(entry): resolved.groups(entry) for entry in leaders}
     found: dict[object, PodLayout] = {}
     for leader in leaders:
-        tied = _tied(spec, leader, entries)
+        tied = _tied(resolved, leader, entries)
         slots = []
         for group in groups[id(leader)]:
-            lead = next((i for i in group.stage_ids if not resolve.is_cpu_stage(spec, i)), group.stage_ids[0])
+            lead = next((i for i in group.stage_ids if not resolved.is_cpu_stage(i)), group.stage_ids[0])
             choices = [
                 AcceleratorChoice(rank, entry, same)
                 for rank, entry in enumerate(entries[lead])
@@ -57,35 +58,29 @@ def for_spec(spec: PipelineSpec) -> list[PodLayout]:
     return whole or list(found.values())[:1]
 
 
-def tuned_platforms(spec: PipelineSpec) -> list[platforms.Platform]:
-    """The accelerators that the deploy spec was written for."""
-    overlays = resolve.overlay_platforms(spec)
-    return [name for name in platforms.VENDORS if name == "cuda" or name in overlays]
+def named_accelerators(resolved: ResolvedPipeline, stage_id: int) -> list[Accelerator]:
+    own = resolved.spec.options(resolved.stages[stage_id].model_stage).accelerators
+    return own or resolved.spec.placement.accelerators
 
 
-def named_accelerators(spec: PipelineSpec, stage_id: int) -> list[Accelerator]:
-    own = spec.options(resolve.stages(spec)[stage_id].model_stage).accelerators
-    return own or spec.placement.accelerators
-
-
-def accelerators(spec: PipelineSpec, stage_id: int) -> list[Accelerator]:
-    named = named_accelerators(spec, stage_id)
-    if resolve.is_cpu_stage(spec, stage_id):
+def accelerators(resolved: ResolvedPipeline, stage_id: int) -> list[Accelerator]:
+    named = named_accelerators(resolved, stage_id)
+    if resolved.is_cpu_stage(stage_id):
         return [entry for entry in named if entry.platform == "cpu"] or [Accelerator(platform="cpu")]
-    return named or _shared_entries(spec)
+    return named or _shared_entries(resolved)
 
 
-def _shared_entries(spec: PipelineSpec) -> list[Accelerator]:
-    by_default = dict.fromkeys([*tuned_platforms(spec), *platforms.VENDORS])
-    return spec.placement.accelerators or [Accelerator(platform=platform) for platform in by_default]
+def _shared_entries(resolved: ResolvedPipeline) -> list[Accelerator]:
+    by_default = dict.fromkeys([*resolved.tuned_platforms, *platforms.VENDORS])
+    return resolved.spec.placement.accelerators or [Accelerator(platform=platform) for platform in by_default]
 
 
 def _distinct(entries: list[Accelerator]) -> list[Accelerator]:
     return [entry for index, entry in enumerate(entries) if entry not in entries[:index]]
 
 
-def _tied(spec: PipelineSpec, leader: Accelerator, entries: dict[int, list[Accelerator]]) -> set[int]:
-    tied = {stage_id for edge in resolve.kv_edges(spec, leader) for stage_id in edge}
-    if not runtimes.for_spec(spec).mixes_vendors:
+def _tied(resolved: ResolvedPipeline, leader: Accelerator, entries: dict[int, list[Accelerator]]) -> set[int]:
+    tied = {stage_id for edge in resolved.kv_edges(leader) for stage_id in edge}
+    if not runtimes.for_pipeline(resolved).mixes_vendors:
         tied |= {stage_id for stage_id, each in entries.items() if any(e.platform != "cpu" for e in each)}
     return tied

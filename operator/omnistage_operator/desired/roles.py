@@ -44,7 +44,7 @@ class Role:
 
 def for_layout(revision: Revision, layout: PodLayout) -> list[Role]:
     spec, found = revision.pipeline.spec, units.for_layout(revision, layout)
-    if runtimes.for_spec(spec).in_cells:
+    if runtimes.for_pipeline(revision.resolved).in_cells:
         members = tuple(unit for unit in found for _ in range(unit.copies))
         return [Role("cell", members, spec.replicas, spec.autoscaling)]
     return [Role(unit.name, (unit,), unit.copies, _autoscaling(revision, unit)) for unit in found]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from omnistage_api import API_VERSION, Json
+from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1 import status
 from omnistage_api.v1alpha1.pipeline import OmniPipeline
 from omnistage_operator import kube, names, revisions
@@ -71,7 +72,7 @@ class DesiredState(NamedTuple):
 def for_pipeline(pipeline: OmniPipeline, settings: Settings, observed: ObservedState) -> list[DesiredState]:
     """One for each arrangement. One that is starting or serving comes first, as pods never move."""
     found = []
-    for layout in layouts.for_spec(pipeline.spec):
+    for layout in layouts.for_pipeline(resolve(pipeline.spec)):
         groups = [slot.stage_ids for slot in layout.slots]
         revision = revisions.target_revision(pipeline, groups, layout.platform, settings, observed)
         stages = {

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from omnistage_api import Json, quantities, resolve, wiring
+from omnistage_api import Json, quantities, wiring
 from omnistage_api.resolution import stage_groups
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_operator import devices, revisions
@@ -48,8 +48,10 @@ class AcceleratorOption:
 
     @cached_property
     def sizing(self) -> str:
-        spec = self.revision.pipeline.spec
-        return revisions.sizing_hash(spec, self.entry, self.group, runtimes.for_spec(spec).sized_by)
+        resolved = self.revision.resolved
+        return revisions.sizing_hash(
+            resolved, self.entry, self.group, runtimes.for_pipeline(resolved).sized_by
+        )
 
     @cached_property
     def pods(self) -> list[Json]:
@@ -66,7 +68,7 @@ class AcceleratorOption:
         for settings in self.group.unit.stages:
             env |= settings.env
         vendor = self.revision.settings.table.vendor(self.entry.platform)
-        native = resolve.runtime(self.revision.pipeline.spec) == "native"
+        native = not self.revision.resolved.runtime.runs_cells
         return devices.chart_image(self.image, vendor, native, env)
 
     def pods_on(self, offer: devices.Offer | None) -> list[Json]:
@@ -134,13 +136,13 @@ def for_layout(revision: Revision, layout: PodLayout) -> list[PlacementUnit]:
 
 
 def _unit(revision: Revision, slot: LayoutGroup) -> PlacementUnit:
-    spec = revision.pipeline.spec
+    resolved = revision.resolved
     names = [revision.graph.stages[stage_id].model_stage for stage_id in slot.stage_ids]
-    runtime, options, without_image, obstacles = runtimes.for_spec(spec), [], [], []
+    runtime, options, without_image, obstacles = runtimes.for_pipeline(resolved), [], [], []
     images = revision.settings.images.model_dump(by_alias=True)[runtime.images]
     for rank, entry, group in slot.choices:
         image = entry.image or images[entry.platform]
-        if obstacle := resolve.obstacle(spec, entry):
+        if obstacle := resolved.obstacle(entry):
             obstacles.append(obstacle)
         elif image:
             options.append(AcceleratorOption(revision, rank, entry, group, image))

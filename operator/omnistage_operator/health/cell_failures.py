@@ -51,7 +51,7 @@ class CellFailureReviewer:
         """The `goals` are all those for which pods can be built."""
         self._generation, self._node_health, self._now = generation, node_health, node_health.now
         in_cells = {
-            desired.revision.id: runtimes.for_spec(desired.revision.pipeline.spec).in_cells
+            desired.revision.id: runtimes.for_pipeline(desired.revision.resolved).in_cells
             for desired in goals
         }
         cells = (each for each in observed.replicas if in_cells.get(each.revision, any(in_cells.values())))

@@ -64,7 +64,7 @@ def build(role: str, name: str, sites: Sequence[PartPlacement]) -> list[Json]:
             head = {"apiVersion": "v1", "kind": "Pod", "metadata": own}
             pods.append(common.merge_layers([head, pod, *_placing(site, part, pod)]))
     groups = [(site.option.entry, site.option.group) for site in sites]
-    links = runtimes.for_spec(revision.pipeline.spec).links(revision, name, pods, groups)
+    links = runtimes.for_pipeline(revision.resolved).links(revision, name, pods, groups)
     linked = map(common.merge_layers, zip(pods, links, strict=True))
     return [common.merge_layers([body, {"metadata": whole}]) for body in (*claims, *linked)]
 

@@ -42,7 +42,7 @@ def _stage_services(revision: Revision, asleep: bool) -> list[Json]:
     """Return the headless Services of the stage pods."""
     asleep_label = {"metadata": {"labels": {wiring.ASLEEP_LABEL: "true"}}}
     services = []
-    for service in runtimes.for_spec(revision.pipeline.spec).services(revision):
+    for service in runtimes.for_pipeline(revision.resolved).services(revision):
         # Gateways watch the Service that has the revision's own name.
         is_watched = kube.name_of(service) == revision.name(revision.id)
         services.append(common.merge_layers([service, asleep_label if asleep and is_watched else {}]))

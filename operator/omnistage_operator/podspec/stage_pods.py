@@ -48,7 +48,7 @@ def build(
         annotations = {
             names.STAGE: name,
             names.DEVICES: str(group.devices),
-            names.IMAGE_VALUE: f"images.{runtimes.for_spec(revision.pipeline.spec).images}.{entry.platform}",
+            names.IMAGE_VALUE: f"images.{runtimes.for_pipeline(revision.resolved).images}.{entry.platform}",
             names.UNIT: unit.model_dump_json(),
         }
         ours = {
@@ -115,7 +115,7 @@ def _layers(
 ) -> list[Json]:
     spec, stage_ids = revision.pipeline.spec, tuple(each.stage_id for each in unit.stages)
     options = _options(revision, unit)
-    runtime = runtimes.for_spec(spec)
+    runtime = runtimes.for_pipeline(revision.resolved)
     for_videos = spec.timeouts.video_drain_seconds if runtime.holds_videos(revision, stage_ids) else 0
     return [
         common.base_pod(revision, "stage", image, runtime.command, ["--host=$(POD_IP)"]),

@@ -132,7 +132,7 @@ class ActionsBuilder:
         return self.others.minus([*held, *self.actions.reservations, *reserve])
 
     def _neighbours(self, revision: Revision) -> list[Neighbour]:
-        linked = not runtimes.for_spec(revision.pipeline.spec).in_cells
+        linked = not runtimes.for_pipeline(revision.resolved).in_cells
         there = (
             each for each in (*self.staying(), *self.actions.planned_replicas) if each.revision == revision.id
         )

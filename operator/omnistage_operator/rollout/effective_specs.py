@@ -123,7 +123,7 @@ def _chart(
     specs = EffectiveSpecs(
         wanted, served, suspended=spec.suspend, allows_downtime=allows_downtime, vendors=in_use
     )
-    specs = specs._replace(tolerated=ratcheting.all_problems(body, spec))
+    specs = specs._replace(tolerated=ratcheting.all_problems(body, wanted[0].revision.resolved))
     if not served or wanted is earlier:
         return specs
     attempt = RolloutAttempt() if has_changed_since(body, before) else before.rollout or RolloutAttempt()

@@ -66,7 +66,7 @@ def _platforms_to_keep(unit: PlacementUnit, vendors: Vendors) -> Sequence[str]:
     """Return none if the unit is free to choose. One that an edit has added goes by the pipeline's others."""
     if all(option.entry.platform == "cpu" for option in unit.options):
         return []
-    spec = unit.options[0].revision.pipeline.spec
-    if any(layouts.named_accelerators(spec, stage_id) for stage_id in unit.stage_ids):
+    resolved = unit.options[0].revision.resolved
+    if any(layouts.named_accelerators(resolved, stage_id) for stage_id in unit.stage_ids):
         return []
     return vendors.get(unit.name) or sorted({platform for found in vendors.values() for platform in found})

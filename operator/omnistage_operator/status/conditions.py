@@ -177,7 +177,7 @@ def _progress(plan: Plan, outcome: ReconcileOutcome) -> ConditionState:
             first == Reason.PREEMPTED and plan.actions.has_unpinned_pods
         )
         return _listing(awaits_nodes, outcome.obstacles)
-    what = "cells" if runtimes.for_spec(desired.revision.pipeline.spec).in_cells else "stage replicas"
+    what = "cells" if runtimes.for_pipeline(desired.revision.resolved).in_cells else "stage replicas"
     reason = rollout_state.reason(plan, has_failures=bool(outcome.pod_issues))
     return ConditionState(True, reason, f"{up} of {wanted} {what} are ready with the current spec.")
 

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterator
 from typing import TypeVar
 
-from omnistage_api import resolve
 from omnistage_api.platforms import Platform
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec, Placement, StageOptions
 from omnistage_api.v1alpha1.status import Reason
@@ -61,9 +60,12 @@ def warnings(plan: Plan) -> list[str]:
 
 def wiring_changes(plan: Plan) -> list[str]:
     """What the runtime changed in the deploy spec, to suit where the pods are."""
-    spec = plan.desired.revision.pipeline.spec
+    resolved = plan.desired.revision.resolved
     shapes = dict.fromkeys(tuple(option for _, _, option in parts) for parts in _current(plan))
-    found = (runtimes.for_spec(spec).changes(spec, [(o.entry, o.group) for o in shape]) for shape in shapes)
+    found = (
+        runtimes.for_pipeline(resolved).changes(resolved, [(o.entry, o.group) for o in shape])
+        for shape in shapes
+    )
     return list(dict.fromkeys(itertools.chain(*found)))
 
 
@@ -84,16 +86,18 @@ def _offered(plan: Plan) -> set[Platform]:
 def _hints(plan: Plan) -> Iterator[str]:
     """Accelerators that the user did not name, and on which the whole pipeline would fit."""
     pipeline, settings = plan.desired.revision.pipeline, plan.planner.settings
-    spec = pipeline.spec
-    ids = [i for i in range(len(resolve.stages(spec))) if not resolve.is_cpu_stage(spec, i)]
+    resolved = plan.desired.revision.resolved
+    ids = [i for i in range(len(resolved.stages)) if not resolved.is_cpu_stage(i)]
     for platform in sorted(_offered(plan)):
-        lacking = [i for i in ids if all(e.platform != platform for e in layouts.accelerators(spec, i))]
+        lacking = [i for i in ids if all(e.platform != platform for e in layouts.accelerators(resolved, i))]
         if not lacking:
             continue
-        stages = join_words([resolve.stages(spec)[i].model_stage for i in lacking])
+        stages = join_words([resolved.stages[i].model_stage for i in lacking])
         allowed = f"{platform} allowed" + (f" for {stages}" if lacking != ids else "")
         wider = states.for_pipeline(
-            pipeline.model_copy(update={"spec": _allowing(spec, platform)}), settings, ObservedState()
+            pipeline.model_copy(update={"spec": _allowing(resolved.spec, platform)}),
+            settings,
+            ObservedState(),
         )
         actions = (
             Planner(EffectiveSpecs(wider), settings, ObservedState(), plan.planner.now)

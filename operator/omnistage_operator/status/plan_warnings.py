@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from omnistage_api.validation import checks, host_settings
+from omnistage_api.validation import host_settings, spec_warnings
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.desired import layouts
 from omnistage_operator.desired.units import AcceleratorOption, PlacementUnit
@@ -17,9 +17,10 @@ def for_revision(
     inventory: Inventory,
 ) -> list[str]:
     """About the spec, and about where these parts of its replicas are."""
-    spec, settings = revision.pipeline.spec, revision.settings
+    resolved = revision.resolved
+    settings = revision.settings
     chart_templates = [settings.stage_pod_template, *settings.platform_pod_templates.values()]
-    problems = [*checks.warnings(spec), *host_settings.warnings(spec, chart_templates)]
+    problems = [*spec_warnings.warnings(resolved), *host_settings.warnings(resolved, chart_templates)]
     found = [problem.sentence() for problem in problems]
     found += [f"The gateway {clause}" for clause in gateway.pod_template(revision).warnings]
     found += [doubt for each in parts for doubt in _of_part(*each, inventory)]
@@ -29,12 +30,12 @@ def for_revision(
 def _of_part(
     part: ReplicaPart, unit: PlacementUnit, option: AcceleratorOption, inventory: Inventory
 ) -> Iterator[str]:
-    spec = option.revision.pipeline.spec
+    resolved = option.revision.resolved
     platform, node = option.entry.platform, inventory.nodes.get(part.node)
     for pod in (option.for_node(node) if node else option).sized_pods:
         yield from (f"{unit.title} {clause}" for clause in pod.warnings)
-    named = layouts.named_accelerators(spec, unit.stage_ids[0])
-    if not named and platform not in (*layouts.tuned_platforms(spec), "cpu"):
+    named = layouts.named_accelerators(resolved, unit.stage_ids[0])
+    if not named and platform not in (*resolved.tuned_platforms, "cpu"):
         yield f"{unit.title} runs on {platform}, for which spec.deploy has no overlay."
     if option.group.unsized and not (option.entry.products or option.min_memory):
         remedy = "set its weightsSize in spec.stages, or minMemory"

@@ -27,7 +27,7 @@ def shortfall(plan: Plan) -> str | None:
     Replicas that autoscaling adds above `minReplicas` are not waited for, and nor are terminating pods.
     """
     desired, observed = plan.desired, plan.planner.observed
-    in_cells = runtimes.for_spec(desired.revision.pipeline.spec).in_cells
+    in_cells = runtimes.for_pipeline(desired.revision.resolved).in_cells
     up = [replica for replica in observed.replicas if plan.node_health.is_up(replica)]
     for role in desired.roles:
         required = role.autoscaling.min_replicas if role.autoscaling else desired.replica_count(role)

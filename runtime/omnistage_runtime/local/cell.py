@@ -8,13 +8,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from omnistage_api import resolve, wiring
+from omnistage_api import wiring
 from omnistage_api.cells import plan
 from omnistage_api.contract.cell_member import Member
 from omnistage_api.platforms import Platform
-from omnistage_api.resolution import sizing
-from omnistage_api.v1alpha1.pipeline import PipelineSpec, Placement
-from omnistage_api.validation import field_paths
+from omnistage_api.resolved import ResolvedPipeline, resolve
+from omnistage_api.v1alpha1.pipeline import Placement
 from omnistage_runtime.gateway import server
 from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.proxy.backend import CellBackend
@@ -34,7 +33,7 @@ _PROGRESS_SECONDS = 15
 
 
 def run(
-    spec: PipelineSpec,
+    resolved: ResolvedPipeline,
     listener: socket.socket,
     options: GatewayOptions,
     platform: Platform,
@@ -43,9 +42,9 @@ def run(
 ) -> None:
     """Serve until `use` returns or a signal comes. Raises StageExitError if any of vLLM-Omni fails."""
     started = time.monotonic()
-    member, visibility = _plan(spec, platform)
+    member, visibility = _plan(resolved, platform)
     # One server keeps uploaded voices in upstream's own folder, which outlives it.
-    graph = resolve.graph(spec).model_copy(update={"keeps_voices": True})
+    graph = resolved.graph.model_copy(update={"keeps_voices": True})
     with tempfile.TemporaryDirectory() as private, (logs / "vllm-omni.log").open("wb", buffering=0) as log:
         site = LaunchEnv(
             host=HOST,
@@ -56,7 +55,7 @@ def run(
             log=log.write,
             say=lambda words: print(f"{time.monotonic() - started:5.0f} s  {words}", flush=True),
             api_port=_free_port(),
-            timeouts=spec.timeouts,
+            timeouts=resolved.spec.timeouts,
             env=visibility,
         )
         site.token_file.write_text(secrets.token_hex())
@@ -65,13 +64,13 @@ def run(
         supervision.supervise(lambda _: _serve(member, site, graph, listener, options, use), GRACE_SECONDS)
 
 
-def _plan(spec: PipelineSpec, platform: Platform) -> tuple[Member, dict[str, str]]:
+def _plan(resolved: ResolvedPipeline, platform: Platform) -> tuple[Member, dict[str, str]]:
     """A pod counts its devices from 0, so the server is shown only those that the deploy spec names."""
-    entry = field_paths.entry_on(spec, resolve.graph(spec).stages[0].model_stage, platform)
+    entry = resolved.entry_on(resolved.stages[0].model_stage, platform)
     placement = Placement(accelerators=[entry], layout="SinglePod")
-    spec = spec.model_copy(update={"placement": placement, "stages": []})
-    (member,) = plan.members(spec, _NAME, HOST, [(entry, group) for group in resolve.groups(spec, entry)])
-    stages = sizing.placed(spec, entry).stages
+    in_one_pod = resolve(resolved.spec.model_copy(update={"placement": placement, "stages": []}))
+    (member,) = plan.members(in_one_pod, _NAME, HOST, [(entry, group) for group in in_one_pod.groups(entry)])
+    stages = in_one_pod.placed_sizing(entry).stages
     named = {
         n for stage in stages for replica in range(stage.replicas) for n in stage.replica_devices(replica)
     }

@@ -11,11 +11,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from omnistage_api import resolve, wiring
+from omnistage_api import wiring
 from omnistage_api.platforms import Platform
-from omnistage_api.resolution import sizing
-from omnistage_api.v1alpha1.pipeline import PipelineSpec
-from omnistage_api.validation import field_paths
+from omnistage_api.resolved import ResolvedPipeline
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway import server
 from omnistage_runtime.gateway.common.options import GatewayOptions
@@ -53,7 +51,7 @@ def url(listener: socket.socket) -> str:
 
 
 def run(
-    spec: PipelineSpec,
+    resolved: ResolvedPipeline,
     listener: socket.socket,
     options: GatewayOptions,
     platform: Platform,
@@ -64,7 +62,7 @@ def run(
     with tempfile.TemporaryDirectory() as private, contextlib.ExitStack() as files:
         membership = handshake.Membership("local", Path(private, wiring.TOKEN_FILE))
         membership.token_file.write_text(secrets.token_hex())
-        pipeline = _Pipeline(spec, platform, membership, logs, files)
+        pipeline = _Pipeline(resolved, platform, membership, logs, files)
         supervision.supervise(
             lambda supervisor: pipeline.serve(supervisor, listener, options, use), GRACE_SECONDS
         )
@@ -73,15 +71,15 @@ def run(
 class _Pipeline:
     def __init__(
         self,
-        spec: PipelineSpec,
+        resolved: ResolvedPipeline,
         platform: Platform,
         membership: handshake.Membership,
         logs: Path,
         files: contextlib.ExitStack,
     ) -> None:
-        self._spec, self._platform, self._membership = spec, platform, membership
+        self._resolved, self._platform, self._membership = resolved, platform, membership
         self._logs, self._files = logs, files
-        self._graph = resolve.graph(spec)
+        self._graph = resolved.graph
         self._started = time.monotonic()
 
     async def serve(
@@ -95,19 +93,19 @@ class _Pipeline:
         async with replicas.connecting():
             await ReplicaProcesses(supervisor, HOST, replicas.update).start(list(self._replicas()))
             await replicas.has_been_ready.wait()
-            drain_seconds = self._spec.timeouts.drain_seconds
+            drain_seconds = self._resolved.spec.timeouts.drain_seconds
             serving = server.serve(NativeBackend(replicas), options, listener, drain_seconds)
             await supervision.serve_during(serving, use, url(listener))
 
     def _replicas(self) -> Iterator[LocalReplica]:
         for stage in self._graph.stages:
-            platform = "cpu" if resolve.is_cpu_stage(self._spec, stage.stage_id) else self._platform
-            entry = field_paths.entry_on(self._spec, stage.model_stage, platform)
-            sized = sizing.on(self._spec, entry).stages[stage.stage_id]
+            platform = "cpu" if self._resolved.is_cpu_stage(stage.stage_id) else self._platform
+            entry = self._resolved.entry_on(stage.model_stage, platform)
+            sized = self._resolved.sizing(platform, entry).stages[stage.stage_id]
             for replica in range(sized.replicas):
                 devices = None if platform == "cpu" else sized.replica_devices(replica) or None
                 label = stage.model_stage + (f"-{replica}" if sized.replicas > 1 else "")
-                yield self._replica(label, resolve.stage_settings(sized, platform, devices))
+                yield self._replica(label, sized.settings(platform, devices))
 
     def _replica(self, label: str, settings: wiring.StageSettings) -> LocalReplica:
         assignment = StageAssignment(
@@ -116,7 +114,7 @@ class _Pipeline:
             revision=self._membership.revision,
             token_file=self._membership.token_file,
             host=HOST,
-            timeouts=self._spec.timeouts,
+            timeouts=self._resolved.spec.timeouts,
         )
         log = self._files.enter_context((self._logs / f"{label}.log").open("wb", buffering=0))
         say = functools.partial(self._say, label)

@@ -11,7 +11,7 @@ import yaml
 from hack import sandbox
 from omnistage_api import API_VERSION, GROUP, VERSION, catalogue, importer, loader, yaml_io, yaml_scalars
 from omnistage_api.errors import ManifestError
-from omnistage_api.resolution import sizing
+from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1 import status
 from tests.support.api import manifests, mutations, schemas
 from tests.support.api.mistakes import DEPLOY, MISTAKES
@@ -136,14 +136,14 @@ def test_the_largest_number_that_is_accepted_survives_an_update(cluster):
     applied(cluster, with_stage("large", "seed: 1"))
     largest = yaml_scalars.EXACT_LIMIT - 1
     stored = applied(cluster, with_stage("large", f"seed: {largest}"))
-    assert sizing.of(loader.parse(stored).spec).stages[0].engine_args["seed"] == largest
+    assert resolve(loader.parse(stored).spec).sizing().stages[0].engine_args["seed"] == largest
 
 
 def test_a_null_reaches_the_engine_or_is_rejected_by_name(cluster):
     def overrides(null, *flags):
         text = with_stage("nulls", f"hf_overrides: {{quantization_config: {null}}}")
         spec = loader.parse(applied(cluster, text, "--dry-run=server", *flags)).spec
-        return sizing.of(spec).stages[0].engine_args["hf_overrides"]
+        return resolve(spec).sizing().stages[0].engine_args["hf_overrides"]
 
     assert overrides("<null>") == overrides("null", "--server-side") == {"quantization_config": None}
     with pytest.raises(ManifestError, match=r"hf_overrides.quantization_config: .* write <null>"):

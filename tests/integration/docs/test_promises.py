@@ -5,6 +5,7 @@ import pytest
 from hack import paths
 from omnistage_api import loader
 from omnistage_api.cells import plan
+from omnistage_api.resolved import resolve
 from tests.integration.docs import examples
 from tests.support import manual
 from tests.support.api import manifests
@@ -18,7 +19,7 @@ def test_the_connector_examples_get_the_connectors_that_they_promise():
     ]
     for block, connector in zip(blocks, ["MooncakeTransferEngineConnector", "NixlConnector"], strict=True):
         spec = loader.parse(examples.of(block)[0].body).spec
-        head = plan.members(spec, "cell", "head", manifests.pods(spec))[0]
+        head = plan.members(resolve(spec), "cell", "head", manifests.pods(spec))[0]
         assert head.deploy["connectors"]["edge_0_1"]["name"] == connector
 
 

@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from omnistage_api import loader
-from omnistage_api.validation import checks
+from omnistage_api.resolved import resolve
+from omnistage_api.validation import spec_warnings
 from tests.support.api.manifests import ROOT
 from tests.support.runtime import payloads
 
@@ -16,7 +17,7 @@ EXAMPLE = ROOT / "examples/phone"
 
 def test_it_loads_with_no_warning():
     (pipeline,) = loader.load((EXAMPLE / "phone.yaml").read_bytes())
-    assert checks.warnings(pipeline.spec) == []
+    assert spec_warnings.warnings(resolve(pipeline.spec)) == []
 
 
 @pytest.mark.models

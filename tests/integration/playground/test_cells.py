@@ -6,7 +6,8 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import expect
 
-from omnistage_api import catalogue, loader, resolve
+from omnistage_api import catalogue, loader
+from omnistage_api.resolved import resolve
 from omnistage_runtime.gateway.common.options import GatewayOptions
 from tests.doubles import upstream_responses
 from tests.integration.playground.users import MARKS, photo, sees
@@ -23,7 +24,7 @@ async def visit_cell(browse, cleanup):
     async def visit_cell(pipeline):
         proxy_servers, server = fake_heads.ProxyServers(), upstream_responses.Server()
         cleanup.push_async_callback(proxy_servers.close)
-        graph = resolve.graph(loader.parse(stand_ins.manifest("org/omni", pipeline)).spec)
+        graph = resolve(loader.parse(stand_ins.manifest("org/omni", pipeline)).spec).graph
         cell = await proxy_servers.cell("a", middleware=lambda _: server.app)
         gateway = proxy_servers.gateway(cell, stages=graph.stages, options=GatewayOptions(playground=True))
         return await browse(f"{gateway.url}/", server)

@@ -13,7 +13,8 @@ import httpx
 import openai
 import pytest
 
-from omnistage_api import loader, resolve, wiring
+from omnistage_api import loader, wiring
+from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_runtime.launcher import stage_process
 from tests.support.runtime import commands, in_process
@@ -215,8 +216,8 @@ def test_what_is_missing_is_named(run, fields, words):
 def pod(folder, manifest, after=None):
     """A pod's launcher, for which a name resolves once a file of that name exists."""
     spec = loader.parse(manifest).spec
-    unit = resolve.groups(spec, Accelerator(platform="cpu"))[0].unit.model_copy(update={"after": after})
-    (folder / wiring.GRAPH_FILE).write_text(resolve.graph(spec).model_dump_json())
+    unit = resolve(spec).groups(Accelerator(platform="cpu"))[0].unit.model_copy(update={"after": after})
+    (folder / wiring.GRAPH_FILE).write_text(resolve(spec).graph.model_dump_json())
     (folder / wiring.UNIT_FILE).write_text(unit.model_dump_json())
     (folder / "termination-log").touch()
     script = f"""

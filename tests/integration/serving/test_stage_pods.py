@@ -10,8 +10,9 @@ import httpx
 import psutil
 import pytest
 
-from omnistage_api import loader, resolve, wiring
+from omnistage_api import loader, wiring
 from omnistage_api.contract.load import StageLoad
+from omnistage_api.resolved import resolve
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.gateway.native.stage_endpoints import StageEndpoint
@@ -50,7 +51,7 @@ class Pod:
 
     def __init__(self, folder, document, env=(), **timeouts):
         spec, self._folder, self._document = loader.parse(document).spec, folder, document
-        graph = resolve.graph(spec)
+        graph = resolve(spec).graph
         self._names = [stage.model_stage for stage in graph.stages]
         unit = wiring.UnitSettings(
             stages=[manifests.settings(spec, stage.stage_id, "cpu") for stage in graph.stages]

@@ -11,9 +11,10 @@ import httpx
 import openai
 import pytest
 
-from omnistage_api import loader, resolve, wiring
+from omnistage_api import loader, wiring
 from omnistage_api.cells import plan
 from omnistage_api.contract.cell_member import API_PORT, STATUS_PORT
+from omnistage_api.resolved import resolve
 from omnistage_runtime.vllm_omni.launcher import draining
 from tests.support.runtime import commands
 from tests.support.vllm_omni import servers, stand_ins, upstream
@@ -41,10 +42,10 @@ def test_stages_on_one_device_load_in_turn_and_a_dead_engine_ends_the_cell(tmp_p
     """The head runs both stages, and the worker a late replica of the talker."""
     spec = loader.parse(servers.manifest("qwen3_tts")).spec
     (entry,) = spec.placement.accelerators
-    (both,) = resolve.groups(spec, entry)
+    (both,) = resolve(spec).groups(entry)
     talker = both._replace(stage_ids=(0,), unit=wiring.UnitSettings(stages=both.unit.stages[:1]))
     hosts = stand_ins.hosts(2)
-    members = plan.members(spec, "cell", hosts[0], [(entry, both), (entry, talker)])
+    members = plan.members(resolve(spec), "cell", hosts[0], [(entry, both), (entry, talker)])
     # On a CPU the plan gives no stage a device, and so no turn.
     sharing = [stage.model_copy(update={"devices": [0]}) for stage in members[0].stages]
     members[0] = members[0].model_copy(update={"stages": sharing})
@@ -74,7 +75,9 @@ def alone(folder, **changes):
     spec = loader.parse(servers.manifest("qwen3_tts")).spec
     (entry,) = spec.placement.accelerators
     (host,) = stand_ins.hosts(1)
-    (member,) = plan.members(spec, "cell", host, [(entry, group) for group in resolve.groups(spec, entry)])
+    (member,) = plan.members(
+        resolve(spec), "cell", host, [(entry, group) for group in resolve(spec).groups(entry)]
+    )
     return host, stand_ins.pod(folder, spec, member.model_copy(update=changes), host, **ENV)
 
 

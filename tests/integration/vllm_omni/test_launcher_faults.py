@@ -16,10 +16,11 @@ import psutil
 import pytest
 from yarl import URL
 
-from omnistage_api import loader, resolve, wiring
+from omnistage_api import loader, wiring
 from omnistage_api.cells import plan
 from omnistage_api.contract.cell_member import API_PORT, CONNECTOR_PORT, STATUS_PORT
 from omnistage_api.contract.load import StageLoad
+from omnistage_api.resolved import resolve
 from omnistage_runtime.vllm_omni.launcher import draining, warmup
 from tests.integration.vllm_omni.test_launcher import ENV, SPEECH_BYTES, START_SECONDS
 from tests.support.observability.collector import CALLER, TRACE, TRACEPARENT, Collector
@@ -160,7 +161,9 @@ def test_a_long_video_is_no_hang_and_its_cell_stays_until_it_is_fetched(tmp_path
 def test_aborts_leave_nothing_in_shared_memory_and_a_full_one_fails_loudly_and_is_cleared(tmp_path, client):
     spec = loader.parse(servers.manifest("qwen3_tts")).spec
     (entry,), (host,) = spec.placement.accelerators, stand_ins.hosts(1)
-    (member,) = plan.members(spec, "cell", host, [(entry, group) for group in resolve.groups(spec, entry)])
+    (member,) = plan.members(
+        resolve(spec), "cell", host, [(entry, group) for group in resolve(spec).groups(entry)]
+    )
     url, long = f"http://{host}:{API_PORT}/v1/audio/speech", SPEECH | {"max_new_tokens": 2000}
     with stand_ins.pod(tmp_path, spec, member, host, ("-c", OWN_SHARED_MEMORY), **ENV) as pod:
         pod.expect("omnistage: Ready", START_SECONDS)

@@ -7,9 +7,9 @@ import yaml
 
 from hack import upstream
 from hack.upstream.__main__ import catalogue_text
-from omnistage_api import catalogue, importer, loader, platforms, resolve, yaml_io
+from omnistage_api import catalogue, importer, loader, platforms, yaml_io
 from omnistage_api.errors import ManifestError
-from omnistage_api.resolution import sizing
+from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from tests.support.api.manifests import omni, omni_spec
 from tests.support.upstream import cases
@@ -76,7 +76,7 @@ def answers(tmp_path_factory):
 
 
 def assert_same(spec, platform, expected):
-    sized = sizing.of(spec, platform)
+    sized = resolve(spec).sizing(platform)
     for stage, theirs in zip(sized.stages, expected, strict=True):
         runtime, args = theirs["runtime"], theirs["args"]
         added = UPSTREAMS_OWN | {key for key, value in UPSTREAMS_DEFAULTS.items() if args.get(key) == value}
@@ -121,10 +121,10 @@ def test_a_shipped_file_resolves_as_upstream_resolves_it(answers, name):
     for spec in specs:
         for platform in platforms.VENDORS:
             entry, expected = Accelerator(platform=platform), answers[name, platform]
-            assert resolve.obstacle(spec, entry) is None
+            assert resolve(spec).obstacle(entry) is None
             assert_same(spec, platform, expected)
             assert sum(
-                group.replicas * group.devices for group in resolve.groups(spec, entry)
+                group.replicas * group.devices for group in resolve(spec).groups(entry)
             ) == named_devices(expected)
 
 
@@ -152,4 +152,4 @@ def test_an_override_of_a_diffusion_size_beats_parallel_config(answers):
 def test_both_refuse_runner_v2_on_npu(answers):
     spec = omni_spec("qwen3_tts", deploy={"model_runner": "v2"})
     assert "V2" in answers["runner"]
-    assert "v2" in resolve.obstacle(spec, Accelerator(platform="npu"))
+    assert "v2" in resolve(spec).obstacle(Accelerator(platform="npu"))

@@ -8,10 +8,11 @@ import pytest
 import yaml
 
 from hack import paths
-from omnistage_api import API_VERSION, loader, resolve
+from omnistage_api import API_VERSION, loader
 from omnistage_api.errors import ManifestError
+from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1.pipeline import Accelerator
-from omnistage_api.validation import checks
+from omnistage_api.validation import spec_warnings
 
 ROOT = paths.ROOT
 FULL_FILE = Path(__file__).with_name("full.yaml")
@@ -39,7 +40,7 @@ def child(*stages, of="qwen3_omni_moe", **values):
 
 
 def warnings(manifest):
-    return dict(checks.warnings(loader.parse(manifest).spec))
+    return dict(spec_warnings.warnings(resolve(loader.parse(manifest).spec)))
 
 
 def full(edits=None, file=FULL_FILE):
@@ -71,18 +72,18 @@ def spec(edits=None):
 
 
 def settings(spec, stage_id, platform):
-    groups = resolve.groups(spec, Accelerator(platform=platform))
+    groups = resolve(spec).groups(Accelerator(platform=platform))
     return next(stage for group in groups for stage in group.unit.stages if stage.stage_id == stage_id)
 
 
 def pods(spec, platform="cuda"):
     """A cell's pods, each on the first entry of that platform that its first stage may use."""
     found = []
-    for stage in resolve.stages(spec):
+    for stage in resolve(spec).stages:
         named = spec.options(stage.model_stage).accelerators or spec.placement.accelerators
         entry = next((each for each in named if each.platform == platform), Accelerator(platform=platform))
-        assert resolve.obstacle(spec, entry) is None
-        leads = [group for group in resolve.groups(spec, entry) if group.stage_ids[0] == stage.stage_id]
+        assert resolve(spec).obstacle(entry) is None
+        leads = [group for group in resolve(spec).groups(entry) if group.stage_ids[0] == stage.stage_id]
         found += [(entry, group) for group in leads for _ in range(group.replicas)]
     return found
 

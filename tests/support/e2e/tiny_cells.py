@@ -4,7 +4,8 @@ import base64
 import contextlib
 
 from hack.demo import conversation
-from omnistage_api import loader, resolve
+from omnistage_api import loader
+from omnistage_api.resolved import resolve
 from tests.support.vllm_omni import servers, upstream
 
 
@@ -22,7 +23,7 @@ def tiny_cell(model, pipeline, layout, /, platform="cuda", **more):
         ],
         "volumeMounts": [{"name": each, "mountPath": f"/{each}", "readOnly": True} for each in shared],
     }
-    names = [each.model_stage for each in resolve.stages(loader.parse(servers.manifest(model)).spec)]
+    names = [each.model_stage for each in resolve(loader.parse(servers.manifest(model)).spec).stages]
     spec |= {
         # The catalogue's sizes are the real models', whose requests would fit on no node here.
         "stages": [{"name": each, "weightsSize": "100M"} for each in names],

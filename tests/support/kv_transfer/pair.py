@@ -12,8 +12,9 @@ from unittest import mock
 import prometheus_client
 import yaml
 
-from omnistage_api import loader, resolve
+from omnistage_api import loader
 from omnistage_api.contract import kv_config
+from omnistage_api.resolved import resolve
 from omnistage_runtime import current_request, prompts, warmup
 from omnistage_runtime.engines import Context, registry
 from omnistage_runtime.engines.vllm.kv_transfer.metrics import REASONS
@@ -57,7 +58,7 @@ def manifest(*changes, **spec):
 
 def engine(stage_id, written):
     spec = loader.parse(written).spec
-    stage = resolve.graph(spec).stages[stage_id]
+    stage = resolve(spec).graph.stages[stage_id]
     context = Context(stage, manifests.settings(spec, stage_id, "cpu"), lambda _: None)
     with mock.patch.dict(os.environ, commands._ENV):
         return contextlib.closing(registry.find(stage)(context))

@@ -8,8 +8,9 @@ import httpx
 import openai
 import prometheus_client
 
-from omnistage_api import loader, resolve
+from omnistage_api import loader
 from omnistage_api.contract.gateway_settings import GatewaySettings
+from omnistage_api.resolved import resolve
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.gateway import server as gateway_server
 from omnistage_runtime.gateway.common.options import GatewayOptions
@@ -56,7 +57,7 @@ class Stage:
 class Pipeline:
     def __init__(self, manifest, membership):
         self._spec, self._membership = loader.parse(manifest).spec, membership
-        self._graph = resolve.graph(self._spec)
+        self._graph = resolve(self._spec).graph
         self.replicas = ReplicaPool(self._graph, membership)
         self.stages = collections.defaultdict(list)
         listener = socket.create_server((HOST, 0))

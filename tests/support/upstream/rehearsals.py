@@ -9,7 +9,7 @@ from hack import upstream
 from omnistage_api import catalogue, loader, presets
 from omnistage_api.cells import plan
 from omnistage_api.contract.cell_member import Member
-from omnistage_api.resolution import sources
+from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1 import deploy
 from omnistage_runtime.vllm_omni.launcher import commands
 from tests.support.api.manifests import pods
@@ -41,9 +41,9 @@ class Rehearsal:
     def cell(self, manifest, platform):
         """Holds the number of each question in place of its answer."""
         spec = loader.parse(manifest).spec
-        model = self._model(sources.pipeline_name(spec) or spec.deploy.pipeline)
+        model = self._model(resolve(spec).pipeline_name or spec.deploy.pipeline)
         processes = []
-        for member in plan.members(spec, "cell", "head", pods(spec, platform)):
+        for member in plan.members(resolve(spec), "cell", "head", pods(spec, platform)):
             host = f"127.0.0.{member.index + 2}"
             file = self._file(commands.deploy_text(member, host=host))
             for command in commands.for_member(
@@ -69,7 +69,7 @@ class Rehearsal:
 
     def _original(self, spec):
         """The spec's layers as a chain of files, for upstream to merge by itself."""
-        own, name = deploy.values(spec.deploy), sources.pipeline_name(spec)
+        own, name = deploy.values(spec.deploy), resolve(spec).pipeline_name
         base = own.pop("base_config", None) or (None if own else catalogue.current().pipelines[name].deploy)
         file = base and str(upstream.DEPLOY_FILES / base)
         for layer in (presets.values(spec.pipeline), own | ({"pipeline": name} if name else {})):

@@ -19,10 +19,11 @@ import psutil
 import yaml
 
 from hack import paths
-from omnistage_api import loader, resolve, wiring
+from omnistage_api import loader, wiring
 from omnistage_api.cells import plan
 from omnistage_api.contract.cell_member import API_PORT, STATUS_PORT
 from omnistage_api.resolution import merging
+from omnistage_api.resolved import resolve
 from omnistage_runtime.vllm_omni import bundle
 from tests.support.runtime.fake_heads import TOKEN
 from tests.support.vllm_omni import checkpoints, stand_ins
@@ -60,8 +61,8 @@ def cell(document, *, layout, folder):
     """Yields once the cell serves. It runs on the manifest's first accelerator entry."""
     spec = loader.parse(merging.deep(document, {"spec": {"placement": {"layout": layout}}})).spec
     entry = spec.placement.accelerators[0]
-    pods = [(entry, group) for group in resolve.groups(spec, entry) for _ in range(group.replicas)]
-    graph = resolve.graph(spec)
+    pods = [(entry, group) for group in resolve(spec).groups(entry) for _ in range(group.replicas)]
+    graph = resolve(spec).graph
     bundle.write(folder / "omnistage")
     with _addresses() as hosts, contextlib.ExitStack() as stack:
         http = stack.enter_context(httpx.Client(trust_env=False, timeout=REQUEST_SECONDS))
@@ -71,7 +72,7 @@ def cell(document, *, layout, folder):
         # Not in `folder`, whose path may be too long for a Unix socket's.
         scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         stack.callback(_stop, running.processes)
-        for member, host in zip(plan.members(spec, "cell", hosts[0], pods), hosts, strict=False):
+        for member, host in zip(plan.members(resolve(spec), "cell", hosts[0], pods), hosts, strict=False):
             home = folder / f"member-{member.index}"
             _write_config(home / "config", graph, member)
             running.processes.append(_launch(folder / "omnistage", home, host, scratch, spec.timeouts))

@@ -12,10 +12,11 @@ import aiohttp
 import psutil
 
 from hack import paths
-from omnistage_api import loader, resolve, wiring
+from omnistage_api import loader, wiring
 from omnistage_api.cells import plan
 from omnistage_api.contract.cell_member import API_PORT, STATUS_PORT
 from omnistage_api.contract.load import StageLoad
+from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.vllm_omni import bundle, credentials
@@ -82,7 +83,7 @@ def admin(home):
 def pod(folder, spec, member, host, before=(), **env):
     """A copy of the launcher, run as a pod runs it. `before` goes between Python and the copy."""
     bundle.write(folder / "launcher")
-    (folder / wiring.GRAPH_FILE).write_text(resolve.graph(spec).model_dump_json())
+    (folder / wiring.GRAPH_FILE).write_text(resolve(spec).graph.model_dump_json())
     (folder / wiring.UNIT_FILE).write_text(member.model_dump_json())
     (folder / wiring.TOKEN_FILE).write_text(TOKEN)
     (folder / "termination-log").touch()
@@ -105,8 +106,8 @@ class Cell:
     def plan(self, **options):
         self.spec = loader.parse(manifest(**{"model": self.folder} | options)).spec
         entry = Accelerator(platform="cuda")
-        pods = [(entry, group) for group in resolve.groups(self.spec, entry) for _ in range(group.replicas)]
-        self.members = plan.members(self.spec, "cell", self.host(0), pods)
+        pods = [(entry, group) for group in resolve(self.spec).groups(entry) for _ in range(group.replicas)]
+        self.members = plan.members(resolve(self.spec), "cell", self.host(0), pods)
         return self
 
     def host(self, index):

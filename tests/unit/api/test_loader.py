@@ -5,12 +5,13 @@ import json
 
 import pytest
 
-from omnistage_api import loader, platforms, resolve
+from omnistage_api import loader, platforms
 from omnistage_api.cells import plan
 from omnistage_api.errors import ManifestError
+from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1 import pod_templates
 from omnistage_api.v1alpha1.pipeline import Accelerator
-from omnistage_api.validation import checks
+from omnistage_api.validation import spec_warnings
 from omnistage_runtime.vllm_omni.launcher import commands
 from tests.support.api import manifests, mutations, schemas
 from tests.support.api.manifests import REMOVED
@@ -109,17 +110,17 @@ def test_a_deploy_file_is_not_taken_for_a_manifest():
 def use(pipeline):
     """Do what the operator does with an accepted pipeline."""
     spec = pipeline.spec
-    resolve.graph(spec).model_dump_json()
-    checks.warnings(spec)
+    resolve(spec).graph.model_dump_json()
+    spec_warnings.warnings(resolve(spec))
     plain = [Accelerator(platform=platform) for platform in (*platforms.VENDORS, "cpu")]
     for entry in (*plain, *spec.placement.accelerators):
-        if not resolve.obstacle(spec, entry) and resolve.runtime(spec) == "vllm-omni":
-            pods = [(entry, group) for group in resolve.groups(spec, entry) for _ in range(group.replicas)]
-            plan.changes(spec, pods)
-            commands.deploy_text(plan.members(spec, "cell", "head", pods)[0], host="127.0.0.1")
-        resolve.kv_edges(spec, entry)
-        grouped = [stage.stage_id for group in resolve.groups(spec, entry) for stage in group.unit.stages]
-        assert sorted(grouped) == list(range(len(resolve.stages(spec))))
+        if not resolve(spec).obstacle(entry) and resolve(spec).runtime.name == "vllm-omni":
+            pods = [(entry, group) for group in resolve(spec).groups(entry) for _ in range(group.replicas)]
+            plan.changes(resolve(spec), pods)
+            commands.deploy_text(plan.members(resolve(spec), "cell", "head", pods)[0], host="127.0.0.1")
+        resolve(spec).kv_edges(entry)
+        grouped = [stage.stage_id for group in resolve(spec).groups(entry) for stage in group.unit.stages]
+        assert sorted(grouped) == list(range(len(resolve(spec).stages)))
     pod = {}
     for owner in (spec, *spec.placement.accelerators, *spec.stages, spec.gateway):
         pod = pod_templates.merge(pod, owner.pod_template)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from omnistage_api import resolve, wiring
-from omnistage_api.resolution import sizing
+from omnistage_api import wiring
+from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from tests.support.api import manifests
 from tests.support.api.manifests import REMOVED
@@ -27,11 +27,11 @@ def on(devices, width=1):
 
 
 def members(spec, platform="cuda"):
-    return [group.stage_ids for group in resolve.groups(spec, Accelerator(platform=platform))]
+    return [group.stage_ids for group in resolve(spec).groups(Accelerator(platform=platform))]
 
 
 def visible(spec, stage_ids, platform):
-    groups = resolve.groups(spec, Accelerator(platform=platform))
+    groups = resolve(spec).groups(Accelerator(platform=platform))
     ((unit, devices),) = (
         (each.unit, each.devices) for each in groups if list(each.stage_ids) == list(stage_ids)
     )
@@ -39,7 +39,7 @@ def visible(spec, stage_ids, platform):
 
 
 def test_the_graph_fills_in_models_and_revisions():
-    assert [(stage.model, stage.model_revision) for stage in resolve.graph(manifests.spec()).stages] == [
+    assert [(stage.model, stage.model_revision) for stage in resolve(manifests.spec()).graph.stages] == [
         ("example/listener", "v1"),
         ("example/thinker", "v2"),
         ("example/voice", "main"),
@@ -48,26 +48,26 @@ def test_the_graph_fills_in_models_and_revisions():
 
 
 def test_the_served_name_defaults_to_the_model():
-    assert resolve.graph(manifests.spec()).served_model_name == "omni"
+    assert resolve(manifests.spec()).graph.served_model_name == "omni"
     assert (
-        resolve.graph(manifests.spec({"spec.servedModelName": REMOVED})).served_model_name
+        resolve(manifests.spec({"spec.servedModelName": REMOVED})).graph.served_model_name
         == "example/thinker"
     )
 
 
 @pytest.mark.parametrize("silent_end", [f"{DEPLOY}[2].output_connectors", f"{DEPLOY}[3].input_connectors"])
 def test_either_end_of_an_edge_may_name_its_connector(silent_end):
-    graph = resolve.graph(manifests.spec({silent_end: REMOVED}))
+    graph = resolve(manifests.spec({silent_end: REMOVED})).graph
     assert [stage.edge for stage in graph.stages] == [{}, {}, {}, {"codec_chunk_frames": 25}]
 
 
 def test_the_graph_survives_its_file():
-    graph = resolve.graph(manifests.spec())
+    graph = resolve(manifests.spec()).graph
     assert wiring.Graph.model_validate_json(graph.model_dump_json()) == graph
 
 
 def test_sizing_is_not_part_of_the_graph():
-    assert resolve.graph(manifests.spec({f"{DEPLOY}[0].max_num_seqs": 99})) == resolve.graph(manifests.spec())
+    assert resolve(manifests.spec({f"{DEPLOY}[0].max_num_seqs": 99})).graph == resolve(manifests.spec()).graph
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_an_overlay_changes_the_devices_of_its_platform_only():
 
 @pytest.mark.parametrize(("devices", "second"), [("2,3", [4, 5]), ("2,3,6,7", [6, 7])])
 def test_devices_are_a_pattern_or_a_pool(devices, second):
-    stage = sizing.of(sized(on(devices, 2) | {"num_replicas": 2})).stages[0]
+    stage = resolve(sized(on(devices, 2) | {"num_replicas": 2})).sizing().stages[0]
     assert [stage.replica_devices(replica) for replica in (0, 1)] == [[2, 3], second]
 
 
@@ -141,12 +141,12 @@ def test_shared_arguments_reach_only_llm_stages_and_yield_to_their_own():
 
 def test_a_stage_is_on_the_cpu_by_its_devices_or_its_engine():
     spec = manifests.spec({f"{DEPLOY}[1].devices": "cpu"})
-    assert [resolve.is_cpu_stage(spec, stage_id) for stage_id in range(4)] == [False, True, True, True]
+    assert [resolve(spec).is_cpu_stage(stage_id) for stage_id in range(4)] == [False, True, True, True]
 
 
 def test_a_single_pod_gives_devices_only_to_the_stages_that_need_them():
     edits = {"spec.placement.layout": "SinglePod", "spec.stages": REMOVED, f"{DEPLOY}[1].devices": REMOVED}
-    (group,) = resolve.groups(manifests.spec(edits), Accelerator(platform="cuda"))
+    (group,) = resolve(manifests.spec(edits)).groups(Accelerator(platform="cuda"))
     placed = [(stage.platform, stage.visible_devices) for stage in group.unit.stages]
     assert (group.devices, placed) == (2, [("cuda", [0]), ("cuda", [1]), ("cpu", None), ("cpu", None)])
     assert group.unsized == ("transcriber", "thinker")

@@ -9,7 +9,7 @@ import yaml
 
 from omnistage.main import main
 from omnistage_api import catalogue, loader, yaml_io
-from omnistage_api.resolution import sizing
+from omnistage_api.resolved import resolve
 from omnistage_operator import names
 from tests.support.api import mutations
 from tests.support.api.manifests import omni
@@ -158,7 +158,7 @@ def test_the_manifest_has_no_null_for_kubectl_to_remove(imported):
     spec, _ = imported(f"dtype: half\nquantization:\nstages: [{stage}]")
     written = {"stage_id": 0, "dtype": "<null>", "hf_overrides": {"a": "<null>", "b": [None]}}
     assert spec["deploy"] == {"dtype": "half", "stages": [written]}
-    resolved = sizing.of(loader.parse(omni(**spec)).spec).stages[0]
+    resolved = resolve(loader.parse(omni(**spec)).spec).sizing().stages[0]
     assert resolved.engine_args == {"hf_overrides": {"a": None, "b": [None]}}
 
 
@@ -313,7 +313,7 @@ def test_the_catalogue_lists_pipelines_and_files(omnistage):
 def test_stage_overrides_change_only_what_was_typed():
     data = json.dumps(omni(stageOverrides={"0": {"seed": 1}})).encode()
     typed = {"0": {"gpu_memory_utilization": 0.5, "compilation_config": {"mode": 0}}}
-    before, after = (sizing.of(loader.load(data, each)[0].spec, "npu").stages for each in (None, typed))
+    before, after = (resolve(loader.load(data, each)[0].spec).sizing("npu").stages for each in (None, typed))
     changed = {
         "gpu_memory_utilization": 0.5,
         "compilation_config": {"cudagraph_mode": "PIECEWISE", "mode": 0},

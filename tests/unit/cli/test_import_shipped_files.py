@@ -3,7 +3,8 @@
 import json
 
 from omnistage.main import main
-from omnistage_api import catalogue, loader, resolve
+from omnistage_api import catalogue, loader
+from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from tests.support.objects import GPU, NPU, XPU, node
 
@@ -31,7 +32,7 @@ def test_every_file_imports_and_is_given_the_devices_that_it_names(tmp_path, mon
     used = set()
     for pipeline, plan in zip(loader.load(text.encode()), plans, strict=True):
         (platform,) = {pod["platform"] for pod in plan["pods"]}
-        groups = resolve.groups(pipeline.spec, Accelerator(platform=platform))
+        groups = resolve(pipeline.spec).groups(Accelerator(platform=platform))
         wanted = [(list(group.stage_ids), group.devices) for group in groups for _ in range(group.replicas)]
         assert sorted((pod["stageIds"], pod["devices"]) for pod in plan["pods"]) == wanted, plan["name"]
         used.add(platform)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from omnistage_api import Json
 from omnistage_api.cells import plan
 from omnistage_api.contract import cell_member
+from omnistage_api.resolved import ResolvedPipeline
 from omnistage_api.v1alpha1.pipeline import PipelineSpec
 from omnistage_operator import kube, names
 from omnistage_operator.podspec import common
@@ -33,7 +34,7 @@ class CellRuntime:
 
     def links(self, revision: Revision, name: str, pods: Sequence[Json], groups: Groups) -> list[Json]:
         service = _heads(revision)
-        members = plan.members(revision.pipeline.spec, name, f"{kube.name_of(pods[0])}.{service}", groups)
+        members = plan.members(revision.resolved, name, f"{kube.name_of(pods[0])}.{service}", groups)
         layers = []
         for pod, each in zip(pods, members, strict=True):
             told = {"metadata": {"annotations": {names.UNIT: each.model_dump_json()}}}
@@ -52,8 +53,8 @@ class CellRuntime:
         """Every member waits for the head, whose model may decide what a diffusion stage gives."""
         return any(stage.execution_type == "diffusion" for stage in revision.graph.stages)
 
-    def changes(self, spec: PipelineSpec, groups: Groups) -> list[str]:
-        return plan.changes(spec, groups)
+    def changes(self, resolved: ResolvedPipeline, groups: Groups) -> list[str]:
+        return plan.changes(resolved, groups)
 
 
 def _heads(revision: Revision) -> str:

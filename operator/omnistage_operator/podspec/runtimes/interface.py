@@ -5,7 +5,8 @@ from typing import Protocol, TypeAlias
 
 from omnistage_api import Json
 from omnistage_api.resolution import stage_groups
-from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
+from omnistage_api.resolved import ResolvedPipeline
+from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_operator.revisions import Revision
 
 Groups: TypeAlias = Sequence[tuple[Accelerator, stage_groups.StageGroup]]
@@ -34,5 +35,5 @@ class Runtime(Protocol):
     def holds_videos(self, revision: Revision, stage_ids: tuple[int, ...]) -> bool:
         """Whether a pod of these stages may wait for video jobs before it stops."""
 
-    def changes(self, spec: PipelineSpec, groups: Groups) -> list[str]:
+    def changes(self, resolved: ResolvedPipeline, groups: Groups) -> list[str]:
         """How a replica's settings depart from the deploy spec, in sentences."""

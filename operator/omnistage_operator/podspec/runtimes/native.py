@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from omnistage_api import Json, wiring
 from omnistage_api.contract import routes
-from omnistage_api.v1alpha1.pipeline import PipelineSpec
+from omnistage_api.resolved import ResolvedPipeline
 from omnistage_operator import kube, names
 from omnistage_operator.podspec import common
 from omnistage_operator.podspec.runtimes.interface import Groups
@@ -54,7 +54,7 @@ class NativeRuntime:
     def holds_videos(self, revision: Revision, stage_ids: tuple[int, ...]) -> bool:
         return not set(routes.find(revision.graph.stages).videos).isdisjoint(stage_ids)
 
-    def changes(self, spec: PipelineSpec, groups: Groups) -> list[str]:
+    def changes(self, resolved: ResolvedPipeline, groups: Groups) -> list[str]:
         return []
 
 

@@ -5,7 +5,7 @@ import yaml
 
 from omnistage_api import loader, presets
 from omnistage_api.cells import plan
-from omnistage_api.resolution import sizing
+from omnistage_api.resolved import resolve
 from omnistage_runtime.vllm_omni.launcher import commands
 from tests.support.api import manifests
 from tests.support.api.manifests import child, omni
@@ -16,7 +16,7 @@ TWICE = {"0": {"num_replicas": 2}, "1": {"num_replicas": 2}}
 
 def members(manifest, platform="cuda"):
     spec = loader.parse(manifest).spec
-    return plan.members(spec, "cell", "head", manifests.pods(spec, platform))
+    return plan.members(resolve(spec), "cell", "head", manifests.pods(spec, platform))
 
 
 def flags(member, model="example/model"):
@@ -72,7 +72,7 @@ def test_each_stage_is_sized_by_the_entry_of_its_pod():
 def test_entries_that_disagree_about_the_whole_cell_are_reported():
     own = {"platform": "cuda", "deploy": {"model_runner": "v1", "dtype": "float16"}}
     spec = manifests.omni_spec("qwen3_tts", stages=[{"name": "code2wav", "accelerators": [own]}])
-    assert plan.changes(spec, manifests.pods(spec))[1:] == [
+    assert plan.changes(resolve(spec), manifests.pods(spec))[1:] == [
         "Accelerator entries differ in model_runner, so the whole cell takes the head's."
     ]
 
@@ -154,6 +154,6 @@ def test_a_preset_is_upstreams_pipeline_with_its_own_sampling(name, upstreams, s
 def test_the_users_sampling_beats_a_presets():
     stages = [{"stage_id": 0, "default_sampling_params": {"top_k": 5}}]
     deploy = {"base_config": "hunyuan_image_3_moe.yaml", "pipeline": "hunyuan_image_3_moe", "stages": stages}
-    sampling = sizing.of(manifests.omni_spec("hunyuan_image3_it2i", deploy=deploy)).stages[0].sampling
+    sampling = resolve(manifests.omni_spec("hunyuan_image3_it2i", deploy=deploy)).sizing().stages[0].sampling
     assert (sampling["top_k"], sampling["temperature"], sampling["max_tokens"]) == (5, 0.6, 8192)
     assert presets.ALL["hunyuan_image3_it2i"].sampling[0]["top_k"] == 1024

@@ -2,9 +2,10 @@
 
 import pytest
 
-from omnistage_api import loader, resolve
+from omnistage_api import loader
 from omnistage_api.contract import native_connectors
 from omnistage_api.contract.native_connectors import MOONCAKE, NIXL, SHARED_MEMORY, TCP
+from omnistage_api.resolved import resolve
 from tests.support.api import manifests
 from tests.support.objects import GPU, node, pipeline
 from tests.support.operator.world import plan
@@ -31,7 +32,7 @@ def test_upstreams_keys_paste_in_and_the_rest_go_to_the_engine(written, resource
         "codec_chunk_frames": 5,
     } | written
     manifest = wired(MOONCAKE, extra, rdmaResource=resource)
-    receiver = resolve.graph(loader.parse(manifest).spec).stages[1]
+    receiver = resolve(loader.parse(manifest).spec).graph.stages[1]
     assert receiver.connector(0).settings == {"protocol": protocol, "device_name": ""}
     assert receiver.edge == {"codec_chunk_frames": 5}
     assert manifests.warnings(manifest).keys() == {f"{AT}.extra.host", f"{AT}.extra.memory_pool_size"}
@@ -41,7 +42,7 @@ def test_upstreams_keys_paste_in_and_the_rest_go_to_the_engine(written, resource
 def test_a_key_either_reaches_the_engine_or_is_said_to_have_no_effect(name, upstreams):
     extra = {"codec_streaming": True, "connector_get_sleep_s": 0.01, "shm_threshold_bytes": 1, "role": "a"}
     manifest = wired(name, extra | {"codec_chunk_frames": 25})
-    edge = resolve.graph(loader.parse(manifest).spec).stages[1].edge
+    edge = resolve(loader.parse(manifest).spec).graph.stages[1].edge
     assert edge == ({} if upstreams else extra) | {"codec_chunk_frames": 25}
     assert manifests.warnings(manifest).keys() == {f"{AT}.extra.{key}" for key in extra.keys() - edge.keys()}
 

@@ -4,6 +4,7 @@ import pytest
 
 from omnistage_api import loader
 from omnistage_api.cells import plan
+from omnistage_api.resolved import resolve
 from tests.support.api import manifests
 from tests.support.api.manifests import child, omni
 
@@ -42,11 +43,11 @@ def planned(manifest):
     """The cell's connectors by edge, its changes, and its size."""
     spec = loader.parse(manifest).spec
     pods = manifests.pods(spec)
-    head, *others = plan.members(spec, "cell", "head", pods)
+    head, *others = plan.members(resolve(spec), "cell", "head", pods)
     connectors = head.deploy.get("connectors", {})
     assert all(member.deploy["connectors"] == connectors for member in others if connectors)
     by_edge = {alias.removeprefix("edge_"): each for alias, each in connectors.items()}
-    return by_edge, " ".join(plan.changes(spec, pods)), head.size
+    return by_edge, " ".join(plan.changes(resolve(spec), pods)), head.size
 
 
 CHOICES = {

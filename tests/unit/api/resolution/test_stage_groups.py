@@ -2,7 +2,8 @@
 
 import pytest
 
-from omnistage_api import catalogue, loader, resolve
+from omnistage_api import catalogue, loader
+from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from tests.support.api.manifests import child, omni, omni_spec
 
@@ -12,7 +13,7 @@ H3 = "minimax_h3_disaggregated"
 
 
 def groups(manifest, platform="cuda"):
-    return resolve.groups(loader.parse(manifest).spec, Accelerator(platform=platform))
+    return resolve(loader.parse(manifest).spec).groups(Accelerator(platform=platform))
 
 
 def pods(manifest, platform="cuda"):
@@ -22,11 +23,11 @@ def pods(manifest, platform="cuda"):
 def test_every_pipeline_resolves_by_its_name_alone():
     for name, known in catalogue.current().pipelines.items():
         spec = omni_spec(name)
-        assert resolve.runtime(spec) == "vllm-omni"
-        assert [stage.model_stage for stage in resolve.graph(spec).stages] == [
+        assert resolve(spec).runtime.name == "vllm-omni"
+        assert [stage.model_stage for stage in resolve(spec).graph.stages] == [
             s.model_stage for s in known.stages
         ]
-        assert all(group.devices for group in resolve.groups(spec, CUDA)), name
+        assert all(group.devices for group in resolve(spec).groups(CUDA)), name
 
 
 @pytest.mark.parametrize(("platform", "thinker"), [("cuda", 1), ("npu", 2), ("xpu", 4)])
@@ -80,7 +81,7 @@ def test_an_entry_brings_its_own_deploy_values():
         "deploy": {"stages": [{"stage_id": 0, "devices": "0,2", "tensor_parallel_size": 2}]},
     }
     spec = omni_spec(placement={"accelerators": [entry, {"platform": "cuda"}]})
-    thinkers = [resolve.groups(spec, each)[0] for each in spec.placement.accelerators]
+    thinkers = [resolve(spec).groups(each)[0] for each in spec.placement.accelerators]
     assert [(group.devices, group.weights) for group in thinkers] == [(2, 30 * GB), (1, 60 * GB)]
     assert thinkers[0].unit.stages[0].engine_args["max_num_seqs"] == 64
 
@@ -95,7 +96,7 @@ def test_without_the_catalogue_the_stages_come_from_deploy(pipeline):
 
 def test_overlay_platforms_include_inherited_ones():
     spec = loader.parse(child(of="hunyuan_image_3_moe", platforms={"rocm": {"model_runner": "v1"}})).spec
-    assert resolve.overlay_platforms(spec) == {"npu", "xpu", "rocm"}
+    assert resolve(spec).overlay_platforms == {"npu", "xpu", "rocm"}
 
 
 @pytest.mark.parametrize(
@@ -112,7 +113,7 @@ def test_overlay_platforms_include_inherited_ones():
     ids=["in the topology", "in the file", "vLLM's own", "none"],
 )
 def test_kv_edges_are_found_wherever_they_are_declared(manifest, edges):
-    assert resolve.kv_edges(loader.parse(manifest).spec, CUDA) == edges
+    assert resolve(loader.parse(manifest).spec).kv_edges(CUDA) == edges
 
 
 def dit(**keys):
@@ -162,8 +163,8 @@ def test_fp8_follows_the_overlay_or_the_checkpoint():
 )
 def test_an_obstacle_rules_out_one_platform(manifest, reason):
     spec = loader.parse(manifest).spec
-    assert resolve.obstacle(spec, Accelerator(platform="npu")).startswith(f"It cannot run on npu: {reason}")
-    assert resolve.obstacle(spec, CUDA) is None
+    assert resolve(spec).obstacle(Accelerator(platform="npu")).startswith(f"It cannot run on npu: {reason}")
+    assert resolve(spec).obstacle(CUDA) is None
 
 
 def test_an_obstacle_does_not_count_for_a_stage_that_goes_elsewhere():
@@ -171,4 +172,4 @@ def test_an_obstacle_does_not_count_for_a_stage_that_goes_elsewhere():
     manifest["spec"]["placement"] = {"accelerators": [{"platform": "npu"}]}
     manifest["spec"]["stages"] = [{"name": "thinker", "accelerators": [{"platform": "cuda"}]}]
     spec = loader.parse(manifest).spec
-    assert resolve.obstacle(spec, spec.placement.accelerators[0]) is None
+    assert resolve(spec).obstacle(spec.placement.accelerators[0]) is None

@@ -2,8 +2,9 @@
 
 import pytest
 
-from omnistage_api import loader, resolve
+from omnistage_api import loader
 from omnistage_api.resolution import precision
+from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from tests.support.api.manifests import omni, warnings
 
@@ -12,7 +13,7 @@ GIB = 1 << 30
 
 
 def groups(manifest, platform="cuda"):
-    return resolve.groups(loader.parse(manifest).spec, Accelerator(platform=platform))
+    return resolve(loader.parse(manifest).spec).groups(Accelerator(platform=platform))
 
 
 def thinker(model="x/Qwen3-Omni", size=None, **keys):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from omnistage_api import loader, resolve
+from omnistage_api import loader
+from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from tests.support.api import manifests
 from tests.support.objects import pipeline
@@ -66,5 +67,5 @@ def test_a_wait_that_no_admitted_request_reaches_is_pointed_out():
 def test_devices_that_are_listed_for_each_replica_set_no_limit():
     manifest = pipeline(sizing={1: {"devices": "1,2", "num_replicas": 2}}, stages=scaled(voice=5))
     assert manifests.warnings(manifest) == {}
-    voice = resolve.groups(loader.parse(manifest).spec, Accelerator(platform="cuda"))[1]
+    voice = resolve(loader.parse(manifest).spec).groups(Accelerator(platform="cuda"))[1]
     assert (voice.devices, voice.unit.stages[0].visible_devices) == (1, None)

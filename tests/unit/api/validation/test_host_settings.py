@@ -3,13 +3,14 @@
 import pytest
 
 from omnistage_api import loader
+from omnistage_api.resolved import resolve
 from omnistage_api.validation import host_settings
 from tests.support.api.manifests import child, full, omni
 from tests.support.api.mistakes import DEPLOY, TOPOLOGY
 
 
 def warnings(manifest, *chart_templates):
-    return dict(host_settings.warnings(loader.parse(manifest).spec, chart_templates))
+    return dict(host_settings.warnings(resolve(loader.parse(manifest).spec), chart_templates))
 
 
 def mounting(path, kind="containers", name="weights"):

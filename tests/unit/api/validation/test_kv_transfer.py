@@ -3,7 +3,8 @@
 import pytest
 
 from omnistage_api import loader
-from omnistage_api.validation import checks
+from omnistage_api.resolved import resolve
+from omnistage_api.validation import spec_warnings
 from tests.support.api import manifests
 from tests.support.kv_transfer import pair
 
@@ -78,4 +79,4 @@ def test_the_sender_cannot_be_where_a_chat_ends():
     ],
 )
 def test_what_may_work_is_accepted_without_a_warning(edits):
-    assert checks.warnings(loader.parse(edited(edits)).spec) == []
+    assert spec_warnings.warnings(resolve(loader.parse(edited(edits)).spec)) == []

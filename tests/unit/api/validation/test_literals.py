@@ -7,7 +7,7 @@ import yaml
 
 from omnistage_api import loader
 from omnistage_api.errors import ManifestError
-from omnistage_api.resolution import sizing
+from omnistage_api.resolved import resolve
 from tests.support.api import manifests
 from tests.support.api.manifests import child, full, omni, problems, refusal
 from tests.support.api.mistakes import DEPLOY, OVERLAY
@@ -21,7 +21,7 @@ def spelt(manifest, text):
 
 
 def stage(manifest, platform=None):
-    return sizing.of(loader.parse(manifest).spec, platform).stages[0]
+    return resolve(loader.parse(manifest).spec).sizing(platform).stages[0]
 
 
 def stored(manifest, generation=3):
@@ -54,7 +54,7 @@ def test_a_variable_must_be_quoted(manifest, text):
 @pytest.mark.parametrize("text", ["1.10", "010", "on", "12345678901234567890"])
 def test_a_quoted_variable_is_kept(text):
     (pipeline,) = loader.load(spelt(WITH_ENV["an override"], f'"{text}"').encode())
-    assert sizing.of(pipeline.spec).stages[0].env == {"NAME": text}
+    assert resolve(pipeline.spec).sizing().stages[0].env == {"NAME": text}
 
 
 def container(**fields):

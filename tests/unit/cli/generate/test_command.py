@@ -15,7 +15,8 @@ from aiohttp import test_utils, web
 
 from omnistage.generate import client, jobs, output_folder, prompts, tasks
 from omnistage.main import main
-from omnistage_api import loader, resolve
+from omnistage_api import loader
+from omnistage_api.resolved import resolve
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway.common import models
 from tests.support.objects import DEPLOY
@@ -276,7 +277,7 @@ async def test_a_refusal_is_retried_when_the_server_says(cell, refusals, waits, 
 )
 def test_the_tasks_follow_from_the_pipeline(name, offered):
     (pipeline,) = loader.load((DEPLOY / f"{name}.yaml").read_bytes())
-    assert models.card(resolve.graph(pipeline.spec))["tasks"] == offered
+    assert models.card(resolve(pipeline.spec).graph)["tasks"] == offered
 
 
 def test_a_prompt_s_files_are_written_together_or_not_at_all():
@@ -360,7 +361,7 @@ async def test_the_runtime_is_known_behind_a_route_to_v1_alone(name, native):
     (pipeline,) = loader.load((DEPLOY / f"{name}.yaml").read_bytes())
 
     async def listed(_):
-        return web.json_response({"data": [models.card(resolve.graph(pipeline.spec))]})
+        return web.json_response({"data": [models.card(resolve(pipeline.spec).graph)]})
 
     app = web.Application()
     app.router.add_get("/v1/models", listed)

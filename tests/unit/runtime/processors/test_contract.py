@@ -6,8 +6,9 @@ import numpy as np
 import openai
 import pytest
 
-from omnistage_api import errors, loader, resolve
-from omnistage_api.validation import checks
+from omnistage_api import errors, loader
+from omnistage_api.resolved import resolve
+from omnistage_api.validation import spec_warnings
 from omnistage_runtime import processors
 from omnistage_runtime.errors import RequestError, StartError
 from omnistage_runtime.processors import codes, registry
@@ -67,7 +68,7 @@ async def answer(pipeline, text):
 
 
 def find(whole, stage_id=0):
-    graph = resolve.graph(loader.parse(whole).spec)
+    graph = resolve(loader.parse(whole).spec).graph
     return registry.find(graph, graph.stages[stage_id])
 
 
@@ -192,7 +193,7 @@ def test_what_needs_no_import_is_refused_with_the_manifest(keys, message):
     ],
 )
 def test_an_idle_processor_is_warned_of_by_the_plan_and_by_the_stage(whole, stage_id, message, caplog):
-    (warning,) = checks.warnings(loader.parse(whole).spec)
+    (warning,) = spec_warnings.warnings(resolve(loader.parse(whole).spec))
     assert message in warning.message
     with caplog.at_level(logging.WARNING):
         find(whole, stage_id)
@@ -200,7 +201,7 @@ def test_an_idle_processor_is_warned_of_by_the_plan_and_by_the_stage(whole, stag
 
 
 def test_the_alternative_that_async_chunk_passes_over_is_no_mistake():
-    assert checks.warnings(loader.parse(chain(BOTH)).spec) == []
+    assert spec_warnings.warnings(resolve(loader.parse(chain(BOTH)).spec)) == []
 
 
 @pytest.mark.parametrize("config", [object(), ["a"], {"model_max_length": 10**30}])
@@ -215,7 +216,7 @@ async def test_a_config_that_no_link_can_carry_stops_only_a_stage_whose_config_i
 
 
 def test_token_ids_come_from_the_config_and_have_no_default():
-    stage = resolve.graph(loader.parse(chain({})).spec).stages[0]
+    stage = resolve(loader.parse(chain({})).spec).graph.stages[0]
     model = processors.Model(
         stage, {"talker_config": {"codec_eos_token_id": 2150, "tied": True}, "pad": None}
     )

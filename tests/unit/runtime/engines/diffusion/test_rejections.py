@@ -7,7 +7,8 @@ import shutil
 import numpy as np
 import pytest
 
-from omnistage_api import loader, resolve
+from omnistage_api import loader
+from omnistage_api.resolved import resolve
 from omnistage_runtime.errors import RequestError, StartError
 from omnistage_runtime.media import files
 from omnistage_runtime.stage import loading as stage_loading
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.models
 
 def load(manifest, stage_id=0):
     spec = loader.parse(manifest).spec
-    return stage_loading.load(resolve.graph(spec), manifests.settings(spec, stage_id, "cpu"), print).engine
+    return stage_loading.load(resolve(spec).graph, manifests.settings(spec, stage_id, "cpu"), print).engine
 
 
 def image(width=96, height=64, param="image", role="reference"):

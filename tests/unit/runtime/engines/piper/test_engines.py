@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from hack import paths
-from omnistage_api import loader, resolve
+from omnistage_api import loader
+from omnistage_api.resolved import resolve
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines import Context, registry
 from omnistage_runtime.errors import ModelUnavailableError, RequestError, StartError
@@ -29,7 +30,7 @@ def offline(monkeypatch):
 def context(stage_id, stage=None, **settings):
     (pipeline,) = loader.load((paths.ROOT / "deploy" / "voice.yaml").read_bytes())
     return Context(
-        resolve.graph(pipeline.spec).stages[stage_id].model_copy(update=stage),
+        resolve(pipeline.spec).graph.stages[stage_id].model_copy(update=stage),
         manifests.settings(pipeline.spec, stage_id, "cpu").model_copy(update=settings),
         lambda _: None,
     )

@@ -11,7 +11,8 @@ import pytest
 from openai import types
 from PIL import Image
 
-from omnistage_api import loader, resolve
+from omnistage_api import loader
+from omnistage_api.resolved import resolve
 from omnistage_runtime.gateway.native.routes import diffusion_protocol
 from omnistage_runtime.media import files
 from omnistage_runtime.stage_client import generation_calls
@@ -154,7 +155,7 @@ async def test_an_edits_files_reach_the_stage_unchanged_however_they_are_spelled
 
 
 def test_files_go_past_a_stage_that_only_rewrites_the_prompt():
-    graph = resolve.graph(loader.parse(pictures.manifest("image")).spec)
+    graph = resolve(loader.parse(pictures.manifest("image")).spec).graph
     assert diffusion_protocol.file_stages(graph, (0, 1)) == [0]
     changes = {"execution_type": "llm_ar"}, {"input_type": "prompt"}
     stages = [stage.model_copy(update=change) for stage, change in zip(graph.stages, changes, strict=True)]
