@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from benchmarks import comparison
 from benchmarks.figures import Goal
 from benchmarks.placement import packing
-from benchmarks.placement.rig import WAYS, Rig, Widths, started
+from benchmarks.placement.clusters import WAYS, BenchmarkCluster, Widths, started
 from omnistage_api import Json
 from tests.support import objects
 
@@ -29,7 +29,7 @@ def _pods(pipelines: list[Widths]) -> int:
 
 
 def _turn(
-    rig: Rig, pipelines: list[Widths], build: Callable[[str, Widths], list[Json]], _: int
+    rig: BenchmarkCluster, pipelines: list[Widths], build: Callable[[str, Widths], list[Json]], _: int
 ) -> comparison.Measurement:
     bodies = [body for index, widths in enumerate(pipelines) for body in build(f"p{index}", widths)]
     with rig.namespace() as space:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from benchmarks.placement.rig import WAYS, Rig, Widths, started
+from benchmarks.placement.clusters import WAYS, BenchmarkCluster, Widths, started
 from omnistage_api import Json
 from omnistage_operator import kube, names
 from tests.support import objects
@@ -21,7 +21,7 @@ def measure() -> Iterator[Json]:
         yield from _fill(rig)
 
 
-def _fill(rig: Rig) -> Iterator[Json]:
+def _fill(rig: BenchmarkCluster) -> Iterator[Json]:
     for label, fleet, pipelines in [("4 x 8, mixed", [8] * 4, MIXED), *map(_seeded, _SEEDS)]:
         rig.set_nodes([objects.gpus(f"n{index}", "H100", count) for index, count in enumerate(fleet)])
         row: Json = {"fleet": label, "GPUs": sum(fleet)}

@@ -10,7 +10,7 @@ from benchmarks.figures import Goal
 from omnistage_api import Json, loader
 from omnistage_operator.dry_run import preview
 from tests.support import objects
-from tests.support.operator import world
+from tests.support.operator import simulated_cluster
 
 _SIZES = (5000, 500)
 _ROUNDS = 6
@@ -40,7 +40,9 @@ def measure() -> Iterator[Json]:
 
 def _turn(case: str, fleet: list[Json], _: int) -> comparison.Measurement:
     began = time.process_time()
-    (result,) = preview.for_pipelines([loader.parse(_CASES[case])], world.SETTINGS, world.room(*fleet))
+    (result,) = preview.for_pipelines(
+        [loader.parse(_CASES[case])], simulated_cluster.SETTINGS, simulated_cluster.inventory_of(*fleet)
+    )
     if result.placed != (case == "fits"):
         raise RuntimeError(f"The case {case!r} is not what it says: {result.reasons}")
     return {"CPU seconds": time.process_time() - began}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.placement import packing
-from benchmarks.placement.rig import Rig, as_pipeline, started
+from benchmarks.placement.clusters import BenchmarkCluster, as_pipeline, started
 from omnistage_api import Json
 from omnistage_operator import kube as operator_kube
 from tests.support import kube, objects
@@ -25,7 +25,7 @@ def measure() -> Iterator[Json]:
         yield _at_rest(rig)
 
 
-def _at_rest(rig: Rig) -> Json:
+def _at_rest(rig: BenchmarkCluster) -> Json:
     rig.set_nodes([_as_heavy_as_real(objects.gpus(f"n{index}", "H100", 8)) for index in range(_NODES)])
     space, kubelets = kube.Namespace(rig.cluster, rig.http, "rest", patience=900), Kubelets(rig.http, 2)
     kubelets.start()

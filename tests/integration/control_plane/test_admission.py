@@ -7,7 +7,7 @@ import pytest
 from tests.support import kube
 from tests.support.admission import limit_range, resource_quota
 from tests.support.objects import GPU, cells, node
-from tests.support.operator.world import plan
+from tests.support.operator.simulated_cluster import plan
 
 pytestmark = pytest.mark.control_plane
 

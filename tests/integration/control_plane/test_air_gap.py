@@ -11,7 +11,7 @@ from omnistage_api.errors import ManifestError
 from omnistage_operator import settings
 from tests.support.objects import CHART, GPU, NPU, cells, node, pipeline
 from tests.support.observability import chart
-from tests.support.operator.world import serving
+from tests.support.operator.simulated_cluster import serving
 
 pytestmark = pytest.mark.control_plane
 
@@ -100,17 +100,17 @@ def test_a_template_s_own_endpoint_stands():
 
 def test_mirrors_restart_no_stage_and_reach_a_pipeline_when_it_is_restarted():
     def told():
-        stages = [pod.body["spec"]["containers"][0] for pod in world.seen.pods]
+        stages = [pod.body["spec"]["containers"][0] for pod in simulation.observed.pods]
         return {(REGISTRY in each["image"], "hub.test" in str(each["env"])) for each in stages}
 
-    world = serving(4)
-    world.settings = settings.Settings.model_validate(VALUES)
-    assert world.settle() == []
-    world.delete(world.seen.pods[0].body)
-    world.settle()
+    simulation = serving(4)
+    simulation.settings = settings.Settings.model_validate(VALUES)
+    assert simulation.settle() == []
+    simulation.delete(simulation.observed.pods[0].body)
+    simulation.settle()
     assert told() == {(False, False)}
-    world.restart()
-    world.settle()
+    simulation.restart()
+    simulation.settle()
     assert told() == {(True, True)}
 
 

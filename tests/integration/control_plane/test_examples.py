@@ -9,7 +9,7 @@ import yaml
 from hack import paths
 from omnistage_api import crd
 from tests.support.objects import DEPLOY, GPU, ended, node, pipeline
-from tests.support.operator.world import World, plan, serving
+from tests.support.operator.simulated_cluster import Simulation, plan, serving
 
 pytestmark = pytest.mark.control_plane
 
@@ -39,9 +39,9 @@ def health(body):
     return ran.stdout
 
 
-def settled_health(world):
-    world.settle()
-    return health(world.body)
+def settled_health(simulation):
+    simulation.settle()
+    return health(simulation.body)
 
 
 def test_health_follows_a_pipeline_on_the_api_server(space, add_nodes, kubelets):
@@ -59,49 +59,49 @@ def test_health_follows_a_pipeline_on_the_api_server(space, add_nodes, kubelets)
     assert after("Progressing", "Complete") == "Healthy: The gateway and every stage are ready."
 
 
-@pytest.mark.parametrize("change", [World.restart, lambda world: world.edit(model="other")])
+@pytest.mark.parametrize("change", [Simulation.restart, lambda simulation: simulation.edit(model="other")])
 def test_a_change_is_progressing_from_before_the_operator_sees_it_though_the_old_pods_serve(change):
-    world = serving(4)
-    change(world)
-    assert health(world.body) == "Progressing: Waiting for Omnistage's operator."
-    world.step()
-    assert (world.reason("Ready"), health(world.body)[:19]) == ("Serving", "Progressing: 0 of 2")
-    assert settled_health(world).startswith("Healthy: ")
+    simulation = serving(4)
+    change(simulation)
+    assert health(simulation.body) == "Progressing: Waiting for Omnistage's operator."
+    simulation.step()
+    assert (simulation.reason("Ready"), health(simulation.body)[:19]) == ("Serving", "Progressing: 0 of 2")
+    assert settled_health(simulation).startswith("Healthy: ")
 
 
 def test_an_edit_that_is_refused_or_rolled_back_is_degraded_though_the_old_pods_serve():
-    world = serving(4, rollout={"deadlineSeconds": 100})
-    world.edit(stageOverrides={"0": {"devices": "0,1"}})
-    assert settled_health(world) == f"Degraded: {world.findings['Accepted'].message}"
-    world.sick = lambda pod: (
-        ended(66, "No such model") if pod.stage and pod.revision != world.served else None
+    simulation = serving(4, rollout={"deadlineSeconds": 100})
+    simulation.edit(stageOverrides={"0": {"devices": "0,1"}})
+    assert settled_health(simulation) == f"Degraded: {simulation.conditions['Accepted'].message}"
+    simulation.sick = lambda pod: (
+        ended(66, "No such model") if pod.stage and pod.revision != simulation.served else None
     )
-    world.edit(stageOverrides={}, model="other")
-    world.settle()
-    world.wait(100)
-    assert settled_health(world) == f"Degraded: {world.findings['Degraded'].message}"
-    assert (world.reason("Ready"), world.reason("Degraded")) == ("Serving", "RolledBack")
+    simulation.edit(stageOverrides={}, model="other")
+    simulation.settle()
+    simulation.wait(100)
+    assert settled_health(simulation) == f"Degraded: {simulation.conditions['Degraded'].message}"
+    assert (simulation.reason("Ready"), simulation.reason("Degraded")) == ("Serving", "RolledBack")
 
 
 def test_a_suspended_pipeline_is_suspended_once_it_has_drained():
-    world = serving(2)
-    world.edit(suspend=True)
-    world.step()
-    assert health(world.body).startswith("Progressing: The gateway drains")
-    assert settled_health(world).startswith("Suspended: ")
+    simulation = serving(2)
+    simulation.edit(suspend=True)
+    simulation.step()
+    assert health(simulation.body).startswith("Progressing: The gateway drains")
+    assert settled_health(simulation).startswith("Suspended: ")
 
 
 def test_a_sleeping_pipeline_is_healthy():
-    world = serving(
+    simulation = serving(
         1, count=1, stages=[{"name": "thinker", "autoscaling": {"minReplicas": 0, "maxReplicas": 1}}]
     )
-    world.scale("demo-thinker", 0)
-    assert (settled_health(world)[:8], world.reason("Ready")) == ("Healthy:", "Asleep")
+    simulation.scale("demo-thinker", 0)
+    assert (settled_health(simulation)[:8], simulation.reason("Ready")) == ("Healthy:", "Asleep")
 
 
 def test_waiting_for_a_new_node_is_progress():
-    world = World(pipeline(placement={"whenFull": "Provision"}), node("plain"))
-    assert (settled_health(world)[:12], world.reason("Placed")) == ("Progressing:", "Provisioning")
+    simulation = Simulation(pipeline(placement={"whenFull": "Provision"}), node("plain"))
+    assert (settled_health(simulation)[:12], simulation.reason("Placed")) == ("Progressing:", "Provisioning")
 
 
 def test_argo_is_told_to_neither_prune_nor_delete_a_crd():

@@ -20,7 +20,7 @@ from tests.support import kube
 from tests.support.control_plane import installation
 from tests.support.kube import name, uid
 from tests.support.objects import GPU, node, pipeline
-from tests.support.operator.world import plan
+from tests.support.operator.simulated_cluster import plan
 
 pytestmark = pytest.mark.control_plane
 

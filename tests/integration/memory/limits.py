@@ -10,7 +10,7 @@ from hack import host
 from hack.sandbox import cgroups
 from omnistage_api import quantities
 from tests.support.objects import gpus
-from tests.support.operator.world import plan
+from tests.support.operator.simulated_cluster import plan
 
 
 def container_limit(manifest):

@@ -19,7 +19,7 @@ from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.vllm_omni.plugin.middleware.screening import Screening
 from omnistage_runtime.vllm_omni.plugin.middleware.voices import SharedVoices
 from tests.integration.openai_api.test_clients import CHAT, COMPLETIONS, PLAIN, VIDEOS, send
-from tests.support.operator.world import serving
+from tests.support.operator.simulated_cluster import serving
 from tests.support.runtime import all_routes, commands, fake_pipelines, waits
 
 pytestmark = pytest.mark.timeout(60)
@@ -60,10 +60,10 @@ async def test_both_gateways_list_the_model_once_and_find_it_by_an_alias(front):
 
 
 def test_a_change_of_aliases_reaches_the_gateway_s_pods_and_restarts_no_stage():
-    world = serving(2)
-    world.manifest["spec"]["gateway"] = {"modelAliases": list(ALIASES)}
-    assert world.settle() == []
-    (deployment,) = world.seen.of_kind("Deployment")
+    simulation = serving(2)
+    simulation.manifest["spec"]["gateway"] = {"modelAliases": list(ALIASES)}
+    assert simulation.settle() == []
+    (deployment,) = simulation.observed.of_kind("Deployment")
     (container,) = deployment["spec"]["template"]["spec"]["containers"]
     environment = {variable["name"]: variable.get("value") for variable in container["env"]}
     assert GatewaySettings.from_environment(environment).model_aliases == ALIASES

@@ -2,7 +2,7 @@
 
 from omnistage_operator.settings import Settings
 from tests.integration.upgrade import release
-from tests.support.operator.world import World
+from tests.support.operator.simulated_cluster import Simulation
 
 NEXT_IMAGES = {"omnistage": "next", "runtime": {"cuda": "next"}, "vllmOmni": {"cuda": "next"}}
 
@@ -12,12 +12,12 @@ def upgraded(scenario):
     stored = release.fixture(scenario)
     status = stored["pipeline"].pop("status")
     del stored["pipeline"]["metadata"]["generation"]
-    world = World(stored["pipeline"], *stored["cluster"])
-    world.settings = Settings.model_validate(stored["values"] | {"images": NEXT_IMAGES})
-    world.server.status, world.server.objects = status, stored["children"]
-    world.server.created = 1000
+    simulation = Simulation(stored["pipeline"], *stored["cluster"])
+    simulation.settings = Settings.model_validate(stored["values"] | {"images": NEXT_IMAGES})
+    simulation.server.status, simulation.server.objects = status, stored["children"]
+    simulation.server.created = 1000
     # The release's in-memory cluster made gateway pods without their template's volumes.
-    for deployment in world.seen.of_kind("Deployment"):
-        for pod in world.server.pods_of(deployment):
+    for deployment in simulation.observed.of_kind("Deployment"):
+        for pod in simulation.server.pods_of(deployment):
             pod["spec"]["volumes"] = deployment["spec"]["template"]["spec"]["volumes"]
-    return world
+    return simulation

@@ -6,7 +6,7 @@ import time
 
 from aiohttp import web
 
-from tests.support.operator.world import World
+from tests.support.operator.simulated_cluster import Simulation
 
 
 class Meter:
@@ -40,14 +40,14 @@ async def serving(handler, host="127.0.0.1", port=0):
 
 
 def running(manifest, *nodes):
-    world = World(manifest, *nodes)
-    world.settle()
-    return world
+    simulation = Simulation(manifest, *nodes)
+    simulation.settle()
+    return simulation
 
 
-def objects(world):
+def objects(simulation):
     """The pipeline and then its children, with gateway pods as a ReplicaSet would have made them."""
-    seen, found = world.seen, copy.deepcopy([world.body, *world.children])
+    seen, found = simulation.observed, copy.deepcopy([simulation.body, *simulation.children])
     for body in found:
         if deployment := body["metadata"].get("generateName"):
             owner = {"kind": "ReplicaSet", "name": f"{deployment}-5d8f", "controller": True}

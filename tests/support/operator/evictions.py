@@ -4,8 +4,8 @@ from omnistage_operator import kube
 from omnistage_operator.capacity import constraints
 
 
-def cordon(world, name, **spec):
-    (node,) = (each for each in world.objects if kube.name_of(each) == name)
+def cordon(simulation, name, **spec):
+    (node,) = (each for each in simulation.objects if kube.name_of(each) == name)
     node["spec"] = spec or {"unschedulable": True}
 
 
@@ -16,9 +16,9 @@ def selects(budget, pod):
     return has_labels and all(constraints.matches(rule, labels.get(rule["key"])) for rule in rules)
 
 
-def may_evict(world, pod):
+def may_evict(simulation, pod):
     """Karpenter asks this of every pod of a node, before it replaces the node for drift or consolidation."""
-    seen = world.seen
+    seen = simulation.observed
     budgets = [budget for budget in seen.of_kind("PodDisruptionBudget") if selects(budget, pod)]
     if len(budgets) != 1:
         return not budgets
@@ -26,17 +26,17 @@ def may_evict(world, pod):
     return not pod.ready or healthy > budgets[0]["spec"]["minAvailable"]
 
 
-def evictable(world):
+def evictable(simulation):
     """The stage of each ready pod that could be evicted now, or `gateway`."""
-    pods = (*world.seen.pods, *world.seen.gateway_pods)
-    return sorted(pod.stage or "gateway" for pod in pods if pod.ready and may_evict(world, pod))
+    pods = (*simulation.observed.pods, *simulation.observed.gateway_pods)
+    return sorted(pod.stage or "gateway" for pod in pods if pod.ready and may_evict(simulation, pod))
 
 
-def drain(world, pods):
+def drain(simulation, pods):
     """Evict as many of the pods as the budgets allow, in turn, with no pass in between. Returns those."""
     evicted = []
     for pod in pods:
-        if may_evict(world, pod):
-            world.delete(pod.body)
+        if may_evict(simulation, pod):
+            simulation.delete(pod.body)
             evicted.append(pod)
     return evicted

@@ -10,7 +10,7 @@ import yaml
 
 from omnistage.main import main
 from tests.support.objects import DEPLOY, GPU, NPU, catalogued, gpus, node, pipeline, tenant
-from tests.support.operator.world import REPLACE, serving
+from tests.support.operator.simulated_cluster import REPLACE, serving
 
 OBJECTS = [gpus("h100-a", "H100", 2), node("ascend", {NPU: 1}), tenant("t", "h100-a", {GPU: 1})]
 CLUSTER = {"apiVersion": "v1", "kind": "List", "items": OBJECTS}
@@ -64,8 +64,8 @@ def test_a_new_pipeline_is_told_how_a_later_rollout_would_go(omnistage, devices,
 
 @pytest.fixture(scope="module")
 def running():
-    world = serving(3)
-    return [*world.objects, *world.children, world.body]
+    simulation = serving(3)
+    return [*simulation.objects, *simulation.children, simulation.body]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from omnistage_api.contract import cell_member
 from omnistage_operator import kube, names, observed
 from tests.support.objects import GPU, NPU, catalogued, cells, dra_slice, node
-from tests.support.operator.world import World, plan
+from tests.support.operator.simulated_cluster import Simulation, plan
 
 pytestmark = pytest.mark.processes
 
@@ -21,32 +21,32 @@ def stage_of(pod):
 
 
 def test_one_omnistage_counts_cells_and_each_is_added_whole_or_not_at_all():
-    world = World(cells(replicas=2), node("a", {GPU: 1}), node("b", {GPU: 2}))
-    assert world.settle() == ["+qwen3_tts@b", "+code2wav@b", "+gateway"]
-    (stage,) = world.seen.of_kind("OmniStage")
+    simulation = Simulation(cells(replicas=2), node("a", {GPU: 1}), node("b", {GPU: 2}))
+    assert simulation.settle() == ["+qwen3_tts@b", "+code2wav@b", "+gateway"]
+    (stage,) = simulation.observed.of_kind("OmniStage")
     assert (kube.name_of(stage), stage["spec"]["replicas"]) == ("demo-cell", 2)
-    assert (world.reason("Ready"), world.reason("Degraded")) == ("Serving", "NoRoom")
-    assert world.findings["Progressing"].message.startswith("1 of 2 cells")
+    assert (simulation.reason("Ready"), simulation.reason("Degraded")) == ("Serving", "NoRoom")
+    assert simulation.conditions["Progressing"].message.startswith("1 of 2 cells")
 
-    world.objects.append(node("c", {GPU: 1}))
-    assert world.settle() == ["+qwen3_tts@a", "+code2wav@c"]
-    assert world.reason("Progressing") == "Complete"
-    world.scale("demo-cell", 1)
-    assert world.settle() == ["-qwen3_tts@a", "-code2wav@c"]
+    simulation.objects.append(node("c", {GPU: 1}))
+    assert simulation.settle() == ["+qwen3_tts@a", "+code2wav@c"]
+    assert simulation.reason("Progressing") == "Complete"
+    simulation.scale("demo-cell", 1)
+    assert simulation.settle() == ["-qwen3_tts@a", "-code2wav@c"]
 
 
 def test_media_hosts_go_to_the_gateway_and_replace_no_cell():
-    world = World(cells(), node("a", {GPU: 2}))
-    world.settle()
-    world.manifest["spec"]["gateway"] = {"mediaHosts": ["a.example"]}
-    assert [step for step in world.settle() if "@" in step] == []
-    (gateway,) = world.seen.of_kind("Deployment")
+    simulation = Simulation(cells(), node("a", {GPU: 2}))
+    simulation.settle()
+    simulation.manifest["spec"]["gateway"] = {"mediaHosts": ["a.example"]}
+    assert [step for step in simulation.settle() if "@" in step] == []
+    (gateway,) = simulation.observed.of_kind("Deployment")
     assert "--media-host=a.example" in gateway["spec"]["template"]["spec"]["containers"][0]["args"]
 
 
 def test_a_cell_keeps_together_and_is_not_drawn_to_another():
-    world = World(cells(replicas=2), node("a", {GPU: 3}), node("b", {GPU: 4}))
-    assert world.settle()[:4] == ["+qwen3_tts@a", "+code2wav@a", "+qwen3_tts@b", "+code2wav@b"]
+    simulation = Simulation(cells(replicas=2), node("a", {GPU: 3}), node("b", {GPU: 4}))
+    assert simulation.settle()[:4] == ["+qwen3_tts@a", "+code2wav@a", "+qwen3_tts@b", "+code2wav@b"]
 
 
 def test_members_dial_their_own_head_by_a_name_that_resolves_before_it_is_ready():
@@ -77,20 +77,24 @@ def test_every_replica_of_a_stage_is_a_member_of_the_cell():
 
 
 def test_a_change_to_one_stage_rolls_whole_cells():
-    world = World(cells(), node("a", {GPU: 4}))
-    world.settle()
-    world.manifest = cells(stageOverrides={"1": {"max_num_seqs": 3}})
-    assert world.step() == ["+qwen3_tts@a", "+code2wav@a"]
-    assert world.step() == []
-    assert world.settle() == ["-qwen3_tts@a", "-code2wav@a"]
+    simulation = Simulation(cells(), node("a", {GPU: 4}))
+    simulation.settle()
+    simulation.manifest = cells(stageOverrides={"1": {"max_num_seqs": 3}})
+    assert simulation.step() == ["+qwen3_tts@a", "+code2wav@a"]
+    assert simulation.step() == []
+    assert simulation.settle() == ["-qwen3_tts@a", "-code2wav@a"]
 
 
 def test_a_change_outside_the_stages_reaches_the_pods_too():
-    world = World(cells(deploy={"base_config": "qwen3_tts.yaml"}), node("a", {GPU: 4}))
-    world.settle()
-    world.manifest = cells(deploy={"base_config": "qwen3_tts.yaml", "duplex_session": {"max_sessions": 2}})
-    world.settle()
-    assert [told(pod).deploy["duplex_session"] for pod in world.seen.pods] == [{"max_sessions": 2}] * 2
+    simulation = Simulation(cells(deploy={"base_config": "qwen3_tts.yaml"}), node("a", {GPU: 4}))
+    simulation.settle()
+    simulation.manifest = cells(
+        deploy={"base_config": "qwen3_tts.yaml", "duplex_session": {"max_sessions": 2}}
+    )
+    simulation.settle()
+    assert [told(pod).deploy["duplex_session"] for pod in simulation.observed.pods] == [
+        {"max_sessions": 2}
+    ] * 2
 
 
 def test_voices_are_mounted_where_a_head_runs_and_rdma_is_requested_everywhere():
@@ -123,28 +127,30 @@ def test_a_platform_with_no_image_names_the_helm_value():
 
 def test_members_on_dra_devices_have_a_claim_for_each_part():
     manifest = catalogued("qwen3_omni_moe", "example/omni", placement={"layout": "SharedClaim"})
-    world = World(manifest, node("a"), dra_slice("a", "H200", "H200"))
-    world.settle()
-    (cell,) = world.seen.replicas
+    simulation = Simulation(manifest, node("a"), dra_slice("a", "H200", "H200"))
+    simulation.settle()
+    (cell,) = simulation.observed.replicas
     used = [pod.body["spec"]["resourceClaims"][0]["resourceClaimName"] for pod in cell.pods]
     first, second = map(kube.name_of, cell.claims)
     assert (used, [told(pod).after for pod in cell.pods]) == ([first, second, second], [None, None, 1])
-    assert world.reason("Progressing") == "Complete"
-    world.scale("demo-cell", 0)
-    world.settle()
-    assert world.seen.of_kind("ResourceClaim") == []
+    assert simulation.reason("Progressing") == "Complete"
+    simulation.scale("demo-cell", 0)
+    simulation.settle()
+    assert simulation.observed.of_kind("ResourceClaim") == []
 
 
 def test_a_cell_that_only_partly_gets_new_nodes_gives_them_up_in_time():
-    world = World(cells(placement={"whenFull": "Provision", "provisionTimeoutSeconds": 60}), node("a"))
-    assert world.settle() == ["+qwen3_tts@", "+code2wav@"]
-    world.objects.append(node("new", {GPU: 1}))
-    bound = {"type": "PodScheduled", "status": "True", "lastTransitionTime": world.now.isoformat()}
-    head = world.seen.pods[0].body
+    simulation = Simulation(
+        cells(placement={"whenFull": "Provision", "provisionTimeoutSeconds": 60}), node("a")
+    )
+    assert simulation.settle() == ["+qwen3_tts@", "+code2wav@"]
+    simulation.objects.append(node("new", {GPU: 1}))
+    bound = {"type": "PodScheduled", "status": "True", "lastTransitionTime": simulation.now.isoformat()}
+    head = simulation.observed.pods[0].body
     head["spec"]["nodeName"], head["status"] = "new", {"conditions": [bound]}
-    assert world.step() == []
-    world.now += timedelta(seconds=60)
-    assert world.step() == ["-qwen3_tts@", "-code2wav@"]
+    assert simulation.step() == []
+    simulation.now += timedelta(seconds=60)
+    assert simulation.step() == ["-qwen3_tts@", "-code2wav@"]
 
 
 def test_the_plan_says_which_connector_the_split_gets():
@@ -155,20 +161,22 @@ def test_the_plan_says_which_connector_the_split_gets():
 @pytest.mark.parametrize("name", ["x" * 50, "y" * 63, "omni." * 20 + "z"])
 def test_a_cell_with_a_long_name_keeps_its_order_and_settles(name):
     manifest = catalogued("qwen3_omni_moe", "example/omni", replicas=2, placement={"layout": "PerStage"})
-    world = World(manifest | {"metadata": {"name": name}}, node("a", {GPU: 6}))
-    world.settle()
-    assert [[told(pod).index for pod in cell.pods] for cell in world.seen.replicas] == [[0, 1, 2]] * 2
+    simulation = Simulation(manifest | {"metadata": {"name": name}}, node("a", {GPU: 6}))
+    simulation.settle()
+    assert [[told(pod).index for pod in cell.pods] for cell in simulation.observed.replicas] == [
+        [0, 1, 2]
+    ] * 2
 
 
 def test_a_member_that_lingers_on_a_lost_node_keeps_only_its_own_claim():
-    world = World(cells(), node("a"), dra_slice("a", "H200"), node("b"), dra_slice("b", "H200"))
-    world.settle()
-    (cell,) = world.seen.replicas
-    world.scale("demo-cell", 0)
-    world.step()
-    world.children.remove(cell.pods[0].body)
-    world.step()
-    assert world.seen.of_kind("ResourceClaim") == cell.claims[1:] != []
+    simulation = Simulation(cells(), node("a"), dra_slice("a", "H200"), node("b"), dra_slice("b", "H200"))
+    simulation.settle()
+    (cell,) = simulation.observed.replicas
+    simulation.scale("demo-cell", 0)
+    simulation.step()
+    simulation.children.remove(cell.pods[0].body)
+    simulation.step()
+    assert simulation.observed.of_kind("ResourceClaim") == cell.claims[1:] != []
 
 
 def test_ascend_gets_a_working_directory_and_an_account_unless_the_user_has_their_own():

@@ -4,7 +4,7 @@ import json
 
 from omnistage_api.validation import ratcheting
 from tests.support.objects import GPU, cells, node
-from tests.support.operator.world import World, plan, settled
+from tests.support.operator.simulated_cluster import Simulation, plan, settled
 
 FLEET = node("a", {GPU: 8})
 
@@ -25,40 +25,40 @@ def served_unchecked(monkeypatch, **spec):
 def test_a_new_pipeline_with_an_unquoted_variable_starts_no_pod():
     manifest = cells()
     manifest["spec"] |= with_env(OCT=8)
-    world = World(manifest, FLEET)
-    assert (world.settle(), world.reason("Accepted")) == ([], "InvalidSpec")
-    assert "env.OCT: should be text" in world.findings["Accepted"].message
+    simulation = Simulation(manifest, FLEET)
+    assert (simulation.settle(), simulation.reason("Accepted")) == ([], "InvalidSpec")
+    assert "env.OCT: should be text" in simulation.conditions["Accepted"].message
 
 
 def test_one_that_serves_with_it_heals_takes_edits_and_keeps_its_pods_once_it_is_quoted(monkeypatch):
-    world = served_unchecked(monkeypatch, **with_env(COUNT=1))
-    count = len(world.uids)
-    world.delete(world.seen.pods[0].body)
-    world.settle()
-    assert (len(world.uids), world.reason("Accepted")) == (count, "Valid")
-    assert any("env.COUNT: should be text" in warning for warning in world.status.warnings)
+    simulation = served_unchecked(monkeypatch, **with_env(COUNT=1))
+    count = len(simulation.uids)
+    simulation.delete(simulation.observed.pods[0].body)
+    simulation.settle()
+    assert (len(simulation.uids), simulation.reason("Accepted")) == (count, "Valid")
+    assert any("env.COUNT: should be text" in warning for warning in simulation.status.warnings)
 
-    world.edit(replicas=2)
-    world.settle()
-    assert (len(world.uids), world.reason("Accepted")) == (2 * count, "Valid")
+    simulation.edit(replicas=2)
+    simulation.settle()
+    assert (len(simulation.uids), simulation.reason("Accepted")) == (2 * count, "Valid")
 
-    world.edit(**with_env(COUNT=1, OCT=8))
-    assert (world.settle(), world.reason("Accepted")) == ([], "InvalidSpec")
+    simulation.edit(**with_env(COUNT=1, OCT=8))
+    assert (simulation.settle(), simulation.reason("Accepted")) == ([], "InvalidSpec")
 
-    world.edit(**with_env(COUNT="1"))
-    assert (world.settle(), world.reason("Accepted")) == ([], "Valid")
-    assert not any("COUNT" in warning for warning in world.status.warnings)
+    simulation.edit(**with_env(COUNT="1"))
+    assert (simulation.settle(), simulation.reason("Accepted")) == ([], "Valid")
+    assert not any("COUNT" in warning for warning in simulation.status.warnings)
 
 
 def test_an_apply_that_adds_only_a_null_changes_no_spec_and_is_reported():
     manifest = cells()
     manifest["spec"] |= {"stageOverrides": {"0": {"hf_overrides": {}}}}
-    world = settled(manifest, FLEET)
+    simulation = settled(manifest, FLEET)
     written = {"spec": manifest["spec"] | {"stageOverrides": {"0": {"hf_overrides": {"a": None}}}}}
     annotations = {"kubectl.kubernetes.io/last-applied-configuration": json.dumps(written)}
-    world.manifest["metadata"]["annotations"] = annotations
-    assert world.settle() == []
-    assert any("hf_overrides.a" in warning and "<null>" in warning for warning in world.status.warnings)
+    simulation.manifest["metadata"]["annotations"] = annotations
+    assert simulation.settle() == []
+    assert any("hf_overrides.a" in warning and "<null>" in warning for warning in simulation.status.warnings)
 
 
 def test_plan_warns_of_a_model_that_no_volume_holds():
@@ -69,13 +69,13 @@ def test_plan_warns_of_a_model_that_no_volume_holds():
 
 def test_a_huge_key_is_rejected_in_a_new_pipeline_and_a_stored_one_still_heals(monkeypatch):
     huge = with_env(**{"K" * ratcheting.MAX_PATH_LENGTH: "1"})
-    new = World(cells(**huge), FLEET)
+    new = Simulation(cells(**huge), FLEET)
     assert (new.settle(), new.reason("Accepted")) == ([], "InvalidSpec")
-    assert "shorten them" in new.findings["Accepted"].message
+    assert "shorten them" in new.conditions["Accepted"].message
 
     stored = served_unchecked(monkeypatch, **huge)
     count = len(stored.uids)
-    stored.delete(stored.seen.pods[0].body)
+    stored.delete(stored.observed.pods[0].body)
     stored.edit(replicas=2)
     stored.settle()
     assert (len(stored.uids), stored.reason("Accepted")) == (2 * count, "Valid")

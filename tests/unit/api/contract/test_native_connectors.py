@@ -8,7 +8,7 @@ from omnistage_api.contract.native_connectors import MOONCAKE, NIXL, SHARED_MEMO
 from omnistage_api.resolved import resolve
 from tests.support.api import manifests
 from tests.support.objects import GPU, node, pipeline
-from tests.support.operator.world import plan
+from tests.support.operator.simulated_cluster import plan
 
 AT = "spec.deploy.connectors.edge"
 

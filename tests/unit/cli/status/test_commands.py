@@ -17,7 +17,7 @@ from omnistage.status import collection
 from omnistage_operator.controller import api_client
 from tests.support.autoscaling import pods
 from tests.support.objects import GPU, cells, ended, node, pipeline
-from tests.support.operator.world import serving
+from tests.support.operator.simulated_cluster import serving
 
 pytestmark = pytest.mark.processes
 
@@ -105,19 +105,19 @@ def native(gpus=3):
 @pytest.fixture(scope="module")
 def states():
     """A pipeline's objects in each of its states."""
-    world = native()
-    found = {"waiting": pods.objects(native(gpus=1)), "serving": pods.objects(world)}
-    world.scale("demo-voice", 0)
-    world.settle()
-    found["asleep"] = pods.objects(world)
-    world.manifest["spec"]["pipeline"] = "no_such"
-    world.settle()
-    found["invalid"] = pods.objects(world)
-    del world.manifest["spec"]["pipeline"]
-    world.manifest["spec"]["suspend"] = True
-    world.settle()
-    found["suspended"] = pods.objects(world)
-    found["unseen"] = [world.body | {"spec": {"model": "any", "pipeline": "no_such"}, "status": {}}]
+    simulation = native()
+    found = {"waiting": pods.objects(native(gpus=1)), "serving": pods.objects(simulation)}
+    simulation.scale("demo-voice", 0)
+    simulation.settle()
+    found["asleep"] = pods.objects(simulation)
+    simulation.manifest["spec"]["pipeline"] = "no_such"
+    simulation.settle()
+    found["invalid"] = pods.objects(simulation)
+    del simulation.manifest["spec"]["pipeline"]
+    simulation.manifest["spec"]["suspend"] = True
+    simulation.settle()
+    found["suspended"] = pods.objects(simulation)
+    found["unseen"] = [simulation.body | {"spec": {"model": "any", "pipeline": "no_such"}, "status": {}}]
     return found | {"cells": pods.objects(pods.running(cells(replicas=2), node("a", {GPU: 4})))}
 
 
@@ -224,27 +224,29 @@ def command(server, capsys):
 def moments(states):
     """The pipeline's body at moments of its changes."""
     found = {state: objects[0] for state, objects in states.items()}
-    world = serving(4, rollout={"deadlineSeconds": 100})
+    simulation = serving(4, rollout={"deadlineSeconds": 100})
 
     def keep(moment):
-        found[moment] = copy.deepcopy(world.body)
+        found[moment] = copy.deepcopy(simulation.body)
 
-    world.restart()
+    simulation.restart()
     keep("restarted")
-    world.step()
+    simulation.step()
     keep("rolling")
-    world.settle()
+    simulation.settle()
     keep("complete")
-    found["pods"] = copy.deepcopy(world.seen.of_kind("Pod"))
+    found["pods"] = copy.deepcopy(simulation.observed.of_kind("Pod"))
     for pod in found["pods"]:
         pod["metadata"]["namespace"] = "default"
-    world.sick = lambda pod: ended(1, "KeyError") if pod.stage and pod.revision != world.served else None
-    world.edit(model="other")
+    simulation.sick = lambda pod: (
+        ended(1, "KeyError") if pod.stage and pod.revision != simulation.served else None
+    )
+    simulation.edit(model="other")
     keep("edited")
-    world.settle()
-    world.wait(100)
+    simulation.settle()
+    simulation.wait(100)
     keep("rolled back")
-    world.edit(model="mended")
+    simulation.edit(model="mended")
     keep("mended")
     found["deleting"] = copy.deepcopy(found["complete"])
     found["deleting"]["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"

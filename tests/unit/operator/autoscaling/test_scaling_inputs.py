@@ -8,7 +8,7 @@ from omnistage_api.contract.load import GatewayLoad
 from omnistage_operator.controller.autoscaler import Autoscaler
 from tests.support.autoscaling import pods
 from tests.support.objects import GPU, cells, ended, node, pipeline
-from tests.support.operator.world import READY
+from tests.support.operator.simulated_cluster import READY
 
 KEY = ("default", "demo")
 SLEEPY = {"minReplicas": 0, "maxReplicas": 3, "idleSeconds": 10}
@@ -46,9 +46,11 @@ def test_only_what_autoscales_is_asked(served):
 
 
 def test_a_cell_is_asked_at_its_head_and_gateways_only_if_it_may_sleep():
-    world = pods.running(cells(replicas=2, autoscaling={"maxReplicas": 3}), node("a", {GPU: 4}))
-    found = survey(pods.objects(world))
-    assert [each.pod for each in found.stage_targets()] == [each.pods[0].name for each in world.seen.replicas]
+    simulation = pods.running(cells(replicas=2, autoscaling={"maxReplicas": 3}), node("a", {GPU: 4}))
+    found = survey(pods.objects(simulation))
+    assert [each.pod for each in found.stage_targets()] == [
+        each.pods[0].name for each in simulation.observed.replicas
+    ]
     assert found.gateway_targets() == []
 
 
@@ -77,10 +79,10 @@ def test_a_suspended_or_deleted_pipeline_is_left_alone(served):
 @pytest.mark.parametrize("change", [{"model": "other"}, {"priorityClassName": "high"}])
 def test_a_rollout_is_seen_and_keeps_it_awake(served, change):
     assert (situation(served).rolling, situation(served).can_scale_to_zero) == (False, True)
-    world = voice()
-    world.manifest["spec"] |= change
-    world.step()
-    found = situation(pods.objects(world))
+    simulation = voice()
+    simulation.manifest["spec"] |= change
+    simulation.step()
+    found = situation(pods.objects(simulation))
     assert (found.rolling, found.can_scale_to_zero, found.ready) == (True, False, 1)
 
 

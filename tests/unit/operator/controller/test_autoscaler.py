@@ -28,10 +28,10 @@ class Recorder:
 @pytest.fixture(scope="module")
 def too_few():
     stages = [{"name": "voice", "autoscaling": {"maxReplicas": 2}}]
-    world = pods.running(pipeline(stages=stages), node("a", {GPU: 2}))
-    world.scale("demo-voice", 0)
-    world.settle()
-    return pods.objects(world)
+    simulation = pods.running(pipeline(stages=stages), node("a", {GPU: 2}))
+    simulation.scale("demo-voice", 0)
+    simulation.settle()
+    return pods.objects(simulation)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pytest
 from omnistage_operator.controller.api_client import ApiError
 from omnistage_operator.controller.leader_election import Lease, LeaseLostError
 from omnistage_operator.controller.pipeline_controller import PipelineController
-from tests.support.operator.world import SETTINGS
+from tests.support.operator.simulated_cluster import SETTINGS
 
 
 class Impatient(selectors.DefaultSelector):

@@ -2,7 +2,7 @@
 
 from omnistage_operator.controller.capacity_informer import CapacityInformer
 from tests.support.objects import GPU, node, tenant
-from tests.support.operator.world import SETTINGS
+from tests.support.operator.simulated_cluster import SETTINGS
 
 
 def known(body):

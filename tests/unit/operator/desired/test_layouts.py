@@ -6,7 +6,7 @@ import pytest
 
 from omnistage_operator import names
 from tests.support.objects import GPU, NPU, XPU, catalogued, dra_slice, gpus, node, pipeline
-from tests.support.operator.world import World, plan
+from tests.support.operator.simulated_cluster import Simulation, plan
 
 SHARING = {0: {"devices": "0"}, 1: {"devices": "0"}}
 
@@ -82,13 +82,15 @@ def test_a_cell_needs_every_replica_where_a_native_pipeline_starts_with_one():
 
 def test_an_overlay_that_parts_two_stages_gives_another_arrangement_which_then_stays():
     overlay = {"platforms": {"npu": {"stages": [{"stage_id": 1, "devices": "1"}]}}}
-    world = World(pipeline(sizing=SHARING, deploy=overlay), node("a", {NPU: 1}), node("b", {NPU: 1}))
-    assert world.settle() == ["+thinker@a", "+voice@b", "+gateway"]
-    world.objects.append(node("gpu", {GPU: 1}))
-    assert world.settle() == []
-    world.objects[0] = node("a", {NPU: 1}, unschedulable=True)
-    world.delete(world.seen.pods[0].body)
-    assert world.settle() == ["+thinker@gpu", "+gateway", "-gateway", "-voice@b"]
+    simulation = Simulation(
+        pipeline(sizing=SHARING, deploy=overlay), node("a", {NPU: 1}), node("b", {NPU: 1})
+    )
+    assert simulation.settle() == ["+thinker@a", "+voice@b", "+gateway"]
+    simulation.objects.append(node("gpu", {GPU: 1}))
+    assert simulation.settle() == []
+    simulation.objects[0] = node("a", {NPU: 1}, unschedulable=True)
+    simulation.delete(simulation.observed.pods[0].body)
+    assert simulation.settle() == ["+thinker@gpu", "+gateway", "-gateway", "-voice@b"]
 
 
 def claimed(**options):
@@ -125,8 +127,11 @@ def test_someone_else_s_claim_holds_its_device():
 
 
 def test_pods_that_share_a_claim_are_replaced_together_and_leave_no_claim():
-    world = World(claimed(), node("a"), dra_slice("a", "H100"))
-    assert world.settle() == ["+claim", "+thinker@a", "+voice@a", "+gateway"]
-    world.delete(world.seen.pods[1].body)
-    assert world.settle() == ["-thinker@a", "+claim", "+thinker@a", "+voice@a"]
-    assert (len(world.seen.of_kind("ResourceClaim")), world.reason("Progressing")) == (1, "Complete")
+    simulation = Simulation(claimed(), node("a"), dra_slice("a", "H100"))
+    assert simulation.settle() == ["+claim", "+thinker@a", "+voice@a", "+gateway"]
+    simulation.delete(simulation.observed.pods[1].body)
+    assert simulation.settle() == ["-thinker@a", "+claim", "+thinker@a", "+voice@a"]
+    assert (len(simulation.observed.of_kind("ResourceClaim")), simulation.reason("Progressing")) == (
+        1,
+        "Complete",
+    )

@@ -4,16 +4,18 @@ import pytest
 
 from omnistage_api import wiring
 from tests.support.objects import GPU, cells, ended, node, pipeline
-from tests.support.operator.world import World
+from tests.support.operator.simulated_cluster import Simulation
 
 
 def findings(*statuses):
-    world = World(pipeline(count=1, sizing={0: {"num_replicas": len(statuses)}}), node("a", {GPU: 16}))
-    world.step()
-    for pod, status in zip(world.seen.pods, statuses, strict=True):
+    simulation = Simulation(
+        pipeline(count=1, sizing={0: {"num_replicas": len(statuses)}}), node("a", {GPU: 16})
+    )
+    simulation.step()
+    for pod, status in zip(simulation.observed.pods, statuses, strict=True):
         pod.body["status"] = status
-    world.step()
-    return world.findings["Degraded"]
+    simulation.step()
+    return simulation.conditions["Degraded"]
 
 
 @pytest.mark.parametrize(
@@ -54,12 +56,12 @@ def test_a_crash_loop_shows_its_cause_and_is_left_to_the_kubelet_s_back_off(stat
 def test_secrets_in_a_pod_s_last_words_reach_neither_status_nor_events(manifest):
     secrets = ["hf_" + "a1B" * 12, "sk-0123456789abcdefgh", "hunter2"]
     log = "401 for {} with Bearer {} at https://me:{}@proxy.test/".format(*secrets)
-    world = World(manifest, node("a", {GPU: 2}))
-    world.sick = lambda pod: ended(1, f"{log}{wiring.LOG_MARK}{log}", finishedAt="2030-01-01T00:00:00Z")
+    simulation = Simulation(manifest, node("a", {GPU: 2}))
+    simulation.sick = lambda pod: ended(1, f"{log}{wiring.LOG_MARK}{log}", finishedAt="2030-01-01T00:00:00Z")
     for _ in range(3):
-        world.step()
-        world.start()
-    said = repr([world.server.status, world.server.events])
+        simulation.step()
+        simulation.start()
+    said = repr([simulation.server.status, simulation.server.events])
     assert "401 for hf_*** with Bearer *** at https://***@proxy.test" in said
     assert not any(secret in said for secret in secrets)
 

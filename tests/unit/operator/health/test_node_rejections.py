@@ -5,7 +5,7 @@ from datetime import timedelta
 from omnistage_operator import names
 from omnistage_operator.health import node_rejections
 from omnistage_operator.observed import ObservedPod, ObservedReplica
-from tests.support.operator.world import NOW
+from tests.support.operator.simulated_cluster import NOW
 
 COMPLAINT = "0/3 nodes are available: 1 Insufficient cpu. preemption: not helpful."
 STUCK = {"conditions": [{"type": "PodScheduled", "reason": "Unschedulable", "message": COMPLAINT}]}

@@ -11,7 +11,7 @@ from omnistage_operator.controller import gateway_polling, link_token, load_scra
 from omnistage_operator.controller import leader as controller_leader
 from omnistage_operator.rollout import gateway_recovery
 from tests.support.objects import GPU, node, pipeline
-from tests.support.operator.world import settled
+from tests.support.operator.simulated_cluster import settled
 from tests.support.runtime.waits import until
 
 HEALTHY = ("Serving", "Healthy")
@@ -30,17 +30,17 @@ class Gateways:
     """Gives the world's gateway pods an owner and an address, and responds for them."""
 
     def __init__(self, monkeypatch, **spec):
-        self.world = settled(pipeline(on=["cuda"], **spec), node("a", {GPU: 4}))
+        self.simulation = settled(pipeline(on=["cuda"], **spec), node("a", {GPU: 4}))
         self.responses = []
         monkeypatch.setattr(load_scraper, "ask", self._ask)
         self.adopt()
 
     def adopt(self):
-        for pod in self.world.seen.gateway_pods:
+        for pod in self.simulation.observed.gateway_pods:
             owner = {"kind": "ReplicaSet", "name": f"demo-gateway-{pod.revision}-5d8f", "controller": True}
             pod.body["metadata"]["ownerReferences"] = [owner]
             pod.body["status"] = pod.status | {"podIP": "127.0.0.1"}
-        self.world.wait(60)
+        self.simulation.wait(60)
 
     async def _ask(self, session, asked, kind):
         figures = (
@@ -52,27 +52,27 @@ class Gateways:
     def poll(self, *responses):
         """Return whether the pipeline would be reconciled."""
         self.responses = responses
-        return asyncio.run(self.world.memory.gateways.poll(None, self.world.now))
+        return asyncio.run(self.simulation.memory.gateways.poll(None, self.simulation.now))
 
     def report(self, *responses):
         self.poll(*responses)
-        self.world.step()
+        self.simulation.step()
         return self.reasons
 
     @property
     def reasons(self):
-        return self.world.reason("Ready"), self.world.reason("Degraded")
+        return self.simulation.reason("Ready"), self.simulation.reason("Degraded")
 
     def start_pods(self):
-        self.world.finish_deleting()
-        self.world.step()
-        starting = [pod for pod in self.world.seen.pods if not pod.ready]
-        self.world.start()
+        self.simulation.finish_deleting()
+        self.simulation.step()
+        starting = [pod for pod in self.simulation.observed.pods if not pod.ready]
+        self.simulation.start()
         for pod in starting:
             ready = {
                 "type": "Ready",
                 "status": "True",
-                "lastTransitionTime": kube.timestamp(self.world.now),
+                "lastTransitionTime": kube.timestamp(self.simulation.now),
             }
             pod.body["status"] = {"phase": "Running", "conditions": [ready]}
 
@@ -82,13 +82,13 @@ def gateways(monkeypatch):
     return Gateways(monkeypatch)
 
 
-def template(world):
-    (deployment,) = world.seen.of_kind("Deployment")
+def template(simulation):
+    (deployment,) = simulation.observed.of_kind("Deployment")
     return deployment["spec"]["template"]["metadata"].get("annotations")
 
 
-def marks(world):
-    return {kube.annotation(body, link_token.REFRESH) for body in world.seen.of_kind("Pod")}
+def marks(simulation):
+    return {kube.annotation(body, link_token.REFRESH) for body in simulation.observed.of_kind("Pod")}
 
 
 @pytest.mark.parametrize(
@@ -103,19 +103,19 @@ def marks(world):
 def test_a_lasting_fault_is_in_the_conditions_with_its_cause_until_it_ends(gateways, report, reasons, words):
     assert gateways.poll(report)
     assert gateways.report(report) == reasons
-    assert gateways.world.findings["Ready"].is_true == (reasons[0] == "Serving")
-    assert words in gateways.world.findings["Degraded"].message
+    assert gateways.simulation.conditions["Ready"].is_true == (reasons[0] == "Serving")
+    assert words in gateways.simulation.conditions["Degraded"].message
     assert gateways.report(WELL) == HEALTHY
 
 
 @pytest.mark.parametrize("report", [WELL, cut_off(), cut_off(None, discovery="forbidden")])
 def test_reports_that_differ_only_in_their_age_cause_no_reconcile_and_no_write(gateways, report):
     gateways.report(report)
-    writes = gateways.world.server.writes
-    gateways.world.wait(60)
+    writes = gateways.simulation.server.writes
+    gateways.simulation.wait(60)
     assert not gateways.poll(Reachability.model_validate_json(report.model_dump_json().replace("60", "120")))
-    gateways.world.step()
-    assert gateways.world.server.writes == writes
+    gateways.simulation.step()
+    assert gateways.simulation.server.writes == writes
 
 
 @pytest.mark.parametrize("report", [SILENT, None, cut_off(seconds=1, discovery="no_response")])
@@ -125,19 +125,19 @@ def test_a_gateway_that_is_silent_or_old_or_briefly_behind_changes_nothing(gatew
 
 def test_a_fault_outlasts_a_missed_poll_but_not_a_long_silence(gateways):
     gateways.report(cut_off())
-    gateways.world.wait(5)
+    gateways.simulation.wait(5)
     assert gateways.report(SILENT) == ("StageUnreachable",) * 2
-    gateways.world.wait(60)
+    gateways.simulation.wait(60)
     assert gateways.report(SILENT) == HEALTHY
 
 
 def test_after_an_outage_ready_waits_for_the_gateway_and_degraded_for_the_grace_period(gateways):
-    world = gateways.world
-    world.delete(next(pod.body for pod in world.seen.pods if pod.stage == "voice"))
+    simulation = gateways.simulation
+    simulation.delete(next(pod.body for pod in simulation.observed.pods if pod.stage == "voice"))
     gateways.report(cut_off("not_listed"))
     gateways.start_pods()
     assert gateways.report(cut_off("not_listed")) == ("Starting", "Healthy")
-    world.wait(10)
+    simulation.wait(10)
     assert gateways.report(cut_off("not_listed")) == ("StageUnreachable",) * 2
 
 
@@ -145,14 +145,14 @@ def test_after_an_outage_ready_waits_for_the_gateway_and_degraded_for_the_grace_
 def asleep(monkeypatch):
     stages = [{"name": "voice", "autoscaling": {"minReplicas": 0, "maxReplicas": 2}}]
     gateways = Gateways(monkeypatch, stages=stages)
-    gateways.world.scale("demo-voice", 0)
-    gateways.world.settle()
+    gateways.simulation.scale("demo-voice", 0)
+    gateways.simulation.settle()
     return gateways
 
 
 def test_sleeping_and_waking_never_end_ready(asleep):
     assert asleep.report(cut_off("not_listed")) == ("Asleep", "Healthy")
-    asleep.world.scale("demo-voice", 1)
+    asleep.simulation.scale("demo-voice", 1)
     asleep.start_pods()
     assert asleep.report(cut_off("not_listed")) == HEALTHY
 
@@ -165,7 +165,7 @@ def test_a_gateway_that_alone_is_cut_off_is_deleted_and_none_is_if_all_are(monke
     gateways = Gateways(monkeypatch, gateway={"replicas": 2})
 
     def live():
-        return [pod.live for pod in gateways.world.seen.gateway_pods]
+        return [pod.live for pod in gateways.simulation.observed.gateway_pods]
 
     assert (gateways.report(cut_off(), cut_off()), live()) == (("StageUnreachable",) * 2, [True, True])
     assert gateways.report(cut_off("token_mismatch"), WELL) == ("Serving", "StageUnreachable")
@@ -176,15 +176,15 @@ def test_a_gateway_that_alone_is_cut_off_is_deleted_and_none_is_if_all_are(monke
 
 def test_a_new_leader_asks_the_gateways_before_it_clears_a_fault(gateways):
     gateways.report(cut_off())
-    world, reports = gateways.world, reconciler.ReconcileMemory().gateways
+    simulation, reports = gateways.simulation, reconciler.ReconcileMemory().gateways
 
     async def lead():
         polling = asyncio.create_task(gateway_polling.run(lambda: {("default", "demo"): reports}, [].append))
-        seen = await reports.added_to(world.seen, world.body)
+        seen = await reports.added_to(simulation.observed, simulation.body)
         polling.cancel()
         return seen
 
-    for pod in world.seen.pods:
+    for pod in simulation.observed.pods:
         pod.body["metadata"]["creationTimestamp"] = "2000-01-01T00:00:00Z"
     assert asyncio.run(lead()).gateway_health.outage.reason == "StageUnreachable"
 
@@ -203,7 +203,7 @@ def test_a_pipeline_whose_gateway_hangs_has_one_poll_in_flight_and_delays_no_oth
 
     async def lead():
         for reports in pipelines.values():
-            await reports.added_to(gateways.world.seen, gateways.world.body)
+            await reports.added_to(gateways.simulation.observed, gateways.simulation.body)
         polling = asyncio.create_task(gateway_polling.run(lambda: pipelines, [].append))
         await until(lambda: len(polls) > 5)
         del pipelines["other"]
@@ -218,59 +218,59 @@ def test_a_pipeline_whose_gateway_hangs_has_one_poll_in_flight_and_delays_no_oth
 
 
 def test_a_recreated_service_account_rolls_the_gateway_with_no_report(gateways):
-    world = gateways.world
-    before, stages = template(world), world.uids
-    world.delete(world.seen.find("ServiceAccount", "demo-gateway"))
-    world.step()
-    account = world.seen.find("ServiceAccount", "demo-gateway")
-    assert template(world) == {gateway_recovery.ACCOUNT_UID: account["metadata"]["uid"]} != before
-    assert (world.uids, world.seen.gateway_pods[0].live) == (stages, True)
+    simulation = gateways.simulation
+    before, stages = template(simulation), simulation.uids
+    simulation.delete(simulation.observed.find("ServiceAccount", "demo-gateway"))
+    simulation.step()
+    account = simulation.observed.find("ServiceAccount", "demo-gateway")
+    assert template(simulation) == {gateway_recovery.ACCOUNT_UID: account["metadata"]["uid"]} != before
+    assert (simulation.uids, simulation.observed.gateway_pods[0].live) == (stages, True)
 
 
 def test_a_token_that_is_rejected_for_another_cause_rolls_the_gateway_once(monkeypatch):
     gateways = Gateways(monkeypatch, gateway={"replicas": 2})
-    rejected, before = cut_off(None, discovery="unauthorized"), template(gateways.world)
+    rejected, before = cut_off(None, discovery="unauthorized"), template(gateways.simulation)
     gateways.report(rejected, rejected)
-    after = template(gateways.world)
+    after = template(gateways.simulation)
     assert after != before
     gateways.report(WELL, rejected)
-    assert template(gateways.world) == after
+    assert template(gateways.simulation) == after
 
 
 def test_a_deleted_secret_is_recreated_and_every_pod_is_annotated_twice(gateways):
-    world = gateways.world
-    (secret,), service = world.seen.of_kind("Secret"), world.seen.find("Service", "demo")
+    simulation = gateways.simulation
+    (secret,), service = simulation.observed.of_kind("Secret"), simulation.observed.find("Service", "demo")
     owners = service["metadata"]["ownerReferences"]
     assert [owner["uid"] for owner in owners] == ["pipeline", secret["metadata"]["uid"]]
     # As the garbage collector would.
-    world.delete(secret)
+    simulation.delete(secret)
     owners.pop()
-    world.step()
-    assert (len(world.seen.of_kind("Secret")), marks(world)) == (1, {"pending"})
-    world.step()
-    assert marks(world) == {kube.timestamp(world.now)}
-    writes = world.server.writes
-    world.wait(60)
-    assert world.server.writes == writes
+    simulation.step()
+    assert (len(simulation.observed.of_kind("Secret")), marks(simulation)) == (1, {"pending"})
+    simulation.step()
+    assert marks(simulation) == {kube.timestamp(simulation.now)}
+    writes = simulation.server.writes
+    simulation.wait(60)
+    assert simulation.server.writes == writes
 
 
 def test_pods_that_disagree_on_the_token_are_annotated_but_not_on_every_reconcile(gateways):
-    world = gateways.world
+    simulation = gateways.simulation
     gateways.report(cut_off("token_mismatch"))
-    assert (first := marks(world)) == {kube.timestamp(world.now)}
-    world.wait(1)
-    assert marks(world) == first
-    world.wait(10)
-    assert marks(world) == {kube.timestamp(world.now)}
+    assert (first := marks(simulation)) == {kube.timestamp(simulation.now)}
+    simulation.wait(1)
+    assert marks(simulation) == first
+    simulation.wait(10)
+    assert marks(simulation) == {kube.timestamp(simulation.now)}
 
 
 def test_a_quota_that_rejects_a_secret_which_exists_is_no_fault_at_rest(gateways):
-    world = gateways.world
-    world.seen.find("Service", "demo")["metadata"]["ownerReferences"].pop()
+    simulation = gateways.simulation
+    simulation.observed.find("Service", "demo")["metadata"]["ownerReferences"].pop()
     # The real API server runs admission before it looks for the name.
-    world.children.remove(*world.seen.of_kind("Secret"))
-    world.server.refusal = lambda body: "exceeded quota" if body["kind"] == "Secret" else None
-    world.step()
+    simulation.children.remove(*simulation.observed.of_kind("Secret"))
+    simulation.server.refusal = lambda body: "exceeded quota" if body["kind"] == "Secret" else None
+    simulation.step()
     assert gateways.reasons == HEALTHY
 
 
@@ -283,22 +283,22 @@ def test_a_quota_that_rejects_a_secret_which_exists_is_no_fault_at_rest(gateways
     ],
 )
 def test_a_gateway_requests_cpu_and_memory_whatever_else_it_is_given(resources, requests):
-    world = settled(pipeline(gateway={"resources": resources}), node("a", {GPU: 2}))
-    (deployment,) = world.seen.of_kind("Deployment")
+    simulation = settled(pipeline(gateway={"resources": resources}), node("a", {GPU: 2}))
+    (deployment,) = simulation.observed.of_kind("Deployment")
     (container,) = deployment["spec"]["template"]["spec"]["containers"]
     assert container["resources"]["requests"].items() >= requests.items()
     assert container["livenessProbe"]["httpGet"] == {"path": "/load", "port": 9100}
 
 
 def test_a_failed_mount_in_one_of_its_pods_has_a_pipeline_reconciled(gateways):
-    world = gateways.world
+    simulation = gateways.simulation
 
     async def queued_after(uid):
-        leader = controller_leader.Leader(world.server, world.settings, lambda: None)
-        leader._autoscaler.see(world.seen.pods[0].body)
+        leader = controller_leader.Leader(simulation.server, simulation.settings, lambda: None)
+        leader._autoscaler.see(simulation.observed.pods[0].body)
         event = {"kind": "Event", "metadata": {"namespace": "default"}, "involvedObject": {"uid": uid}}
         leader._see(event, "ADDED")
         return ("default", "demo") in leader.controller._queue
 
-    assert asyncio.run(queued_after(world.seen.pods[0].uid))
+    assert asyncio.run(queued_after(simulation.observed.pods[0].uid))
     assert not asyncio.run(queued_after("a stranger's"))

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.objects import GPU, NPU, node, pipeline
-from tests.support.operator.world import World, serving
+from tests.support.operator.simulated_cluster import Simulation, serving
 
 CREATING = {"name": "stage", "ready": False, "state": {"waiting": {"reason": "ContainerCreating"}}}
 NO_HANDLER = (
@@ -17,16 +17,16 @@ either_pod = pytest.mark.parametrize("kind", ["pods", "gateway_pods"])
 
 def creating(kind="pods"):
     """Return a world, and the body of a pod in it that has no container yet."""
-    world = serving(2)
-    pod = getattr(world.seen, kind)[0].body
+    simulation = serving(2)
+    pod = getattr(simulation.observed, kind)[0].body
     pod["status"] = {"phase": "Pending", "containerStatuses": [CREATING]}
-    return world, pod
+    return simulation, pod
 
 
-def post(world, pod, reason, message, second=0, count=1):
+def post(simulation, pod, reason, message, second=0, count=1):
     event = {
         "kind": "Event",
-        "metadata": {"name": f"event-{world.server.created}"},
+        "metadata": {"name": f"event-{simulation.server.created}"},
         "involvedObject": {"kind": "Pod", "uid": pod["metadata"]["uid"]},
         "type": "Normal" if reason == "Pulling" else "Warning",
         "reason": reason,
@@ -34,12 +34,12 @@ def post(world, pod, reason, message, second=0, count=1):
         "lastTimestamp": f"2030-01-01T00:00:{second:02}Z",
         "count": count,
     }
-    world.server.put(event)
+    simulation.server.put(event)
 
 
-def degraded(world):
-    world.step()
-    return world.findings["Degraded"]
+def degraded(simulation):
+    simulation.step()
+    return simulation.conditions["Degraded"]
 
 
 @either_pod
@@ -57,48 +57,48 @@ def degraded(world):
     ],
 )
 def test_the_kubelet_s_event_is_quoted(kind, event, message, reason):
-    world, pod = creating(kind)
-    post(world, pod, event, message, count=2)
-    found = degraded(world)
-    assert (found.reason, world.reason("Ready")) == (reason, reason)
+    simulation, pod = creating(kind)
+    post(simulation, pod, event, message, count=2)
+    found = degraded(simulation)
+    assert (found.reason, simulation.reason("Ready")) == (reason, reason)
     assert message in found.message
 
 
 def test_a_missing_runtime_handler_names_the_class_and_retries_cause_no_write():
-    world, pod = creating()
+    simulation, pod = creating()
     pod["spec"]["runtimeClassName"] = "nvidia"
-    post(world, pod, "FailedCreatePodSandBox", NO_HANDLER.format("a" * 64))
-    assert "Configure the handler of the RuntimeClass nvidia" in degraded(world).message
+    post(simulation, pod, "FailedCreatePodSandBox", NO_HANDLER.format("a" * 64))
+    assert "Configure the handler of the RuntimeClass nvidia" in degraded(simulation).message
     post(
-        world,
+        simulation,
         pod,
         "FailedCreatePodSandBox",
         f"(combined from similar events): {NO_HANDLER.format('b' * 64)}",
         9,
     )
-    before = world.status
-    world.step()
-    assert world.status == before
+    before = simulation.status
+    simulation.step()
+    assert simulation.status == before
 
 
 def test_the_cause_of_a_failed_attach_is_preferred_to_the_later_time_out():
-    world, pod = creating()
-    post(world, pod, "FailedAttachVolume", NO_DISK)
-    post(world, pod, "FailedMount", "Unable to attach or mount volumes: timed out", 30)
-    assert NO_DISK in degraded(world).message
+    simulation, pod = creating()
+    post(simulation, pod, "FailedAttachVolume", NO_DISK)
+    post(simulation, pod, "FailedMount", "Unable to attach or mount volumes: timed out", 30)
+    assert NO_DISK in degraded(simulation).message
 
 
 def test_a_failure_that_has_passed_is_not_reported():
-    world, pod = creating()
-    post(world, pod, "FailedMount", NO_CACHE)
-    assert degraded(world).reason == "Healthy"
-    post(world, pod, "FailedAttachVolume", NO_DISK, 1)
-    post(world, pod, "Pulling", "Pulling image", 2)
-    assert degraded(world).reason == "Healthy"
-    post(world, pod, "FailedAttachVolume", NO_DISK, 3)
-    assert degraded(world).reason == "VolumeFailed"
+    simulation, pod = creating()
+    post(simulation, pod, "FailedMount", NO_CACHE)
+    assert degraded(simulation).reason == "Healthy"
+    post(simulation, pod, "FailedAttachVolume", NO_DISK, 1)
+    post(simulation, pod, "Pulling", "Pulling image", 2)
+    assert degraded(simulation).reason == "Healthy"
+    post(simulation, pod, "FailedAttachVolume", NO_DISK, 3)
+    assert degraded(simulation).reason == "VolumeFailed"
     pod["status"]["conditions"] = [{"type": "PodReadyToStartContainers", "status": "True"}]
-    assert degraded(world).reason == "Healthy"
+    assert degraded(simulation).reason == "Healthy"
 
 
 @either_pod
@@ -106,10 +106,10 @@ def test_a_failure_that_has_passed_is_not_reported():
     ("gate", "words"), [("kueue.x-k8s.io/admission", "Kueue has not admitted it"), ("a.test/hold", "removed")]
 )
 def test_a_scheduling_gate_is_named(kind, gate, words):
-    world, pod = creating(kind)
+    simulation, pod = creating(kind)
     pod["spec"]["schedulingGates"] = [{"name": gate}]
     pod["status"] = {"phase": "Pending"}
-    found = degraded(world)
+    found = degraded(simulation)
     assert found.reason == "SchedulingGated"
     assert gate in found.message
     assert words in found.message
@@ -140,17 +140,17 @@ REJECTIONS = {
 def test_the_admission_check_that_rejects_a_pod_is_named(whose, check):
     cause, words = REJECTIONS[check]
     message = f'{"Pod" if check == "default" else "pods"} "demo-x7k2p" is {cause}'
-    world = serving(2)
+    simulation = serving(2)
     if whose == "stage":
-        world.server.refusal = lambda body: message if body["kind"] == "Pod" else None
-        world.scale("demo-voice", 2)
-        world.objects.append(node("b", {GPU: 1}))
+        simulation.server.refusal = lambda body: message if body["kind"] == "Pod" else None
+        simulation.scale("demo-voice", 2)
+        simulation.objects.append(node("b", {GPU: 1}))
     else:
-        (deployment,) = world.seen.of_kind("Deployment")
+        (deployment,) = simulation.observed.of_kind("Deployment")
         deployment["status"]["conditions"] = [
             {"type": "ReplicaFailure", "status": "True", "message": message}
         ]
-    found = degraded(world)
+    found = degraded(simulation)
     assert found.reason == "CreateRefused"
     assert words in found.message
     assert check != "scc" or "runAsUser: Invalid value: 65532" in found.message
@@ -158,29 +158,29 @@ def test_the_admission_check_that_rejects_a_pod_is_named(whose, check):
 
 
 def test_a_kubelet_s_rejection_of_the_gateway_is_reported_until_a_later_pod_is_admitted():
-    world, pod = creating("gateway_pods")
+    simulation, pod = creating("gateway_pods")
     pod["status"] = {"phase": "Failed", "reason": "OutOfcpu", "message": "Pod was rejected: not enough cpu"}
-    assert degraded(world)[1:] == (
+    assert degraded(simulation)[1:] == (
         "NodeRefused",
         "The kubelet of a refused the gateway's pod: OutOfcpu: Pod was rejected: not enough cpu.",
     )
     metadata = {"name": "later", "labels": pod["metadata"]["labels"]}
-    later = world.server.put({"kind": "Pod", "metadata": metadata, "spec": pod["spec"]})
-    assert degraded(world).reason == "NodeRefused"
+    later = simulation.server.put({"kind": "Pod", "metadata": metadata, "spec": pod["spec"]})
+    assert degraded(simulation).reason == "NodeRefused"
     later["status"] = {"containerStatuses": [CREATING]}
-    assert degraded(world).reason == "Healthy"
+    assert degraded(simulation).reason == "Healthy"
 
 
 @pytest.mark.parametrize(("platform", "resource"), [("npu", NPU), ("cuda", GPU)])
 def test_ascend_s_plugin_in_volcano_mode_is_recognised(platform, resource):
-    world = World(pipeline(count=1, on=[platform]), node("a", {resource: 8}))
-    world.step()
+    simulation = Simulation(pipeline(count=1, on=[platform]), node("a", {resource: 8}))
+    simulation.step()
     message = (
         "Pod was rejected: Allocate failed due to rpc error: desc = not get valid pod, which is unexpected"
     )
     rejected = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message}
-    world.seen.pods[0].body["status"] = rejected
-    found = degraded(world)
+    simulation.observed.pods[0].body["status"] = rejected
+    found = degraded(simulation)
     assert found.reason == "NodeRefused"
     assert message in found.message
     assert ("-volcanoType=false" in found.message) == (platform == "npu")
@@ -188,15 +188,17 @@ def test_ascend_s_plugin_in_volcano_mode_is_recognised(platform, resource):
 
 @pytest.mark.parametrize("when_full", ["Wait", "Provision"])
 def test_a_preempted_pod_is_reported_and_not_pinned_where_its_preemptor_goes(when_full):
-    world = World(pipeline(count=1, on=["cuda"], placement={"whenFull": when_full}), node("a", {GPU: 1}))
-    world.settle()
-    (victim,) = world.seen.pods
+    simulation = Simulation(
+        pipeline(count=1, on=["cuda"], placement={"whenFull": when_full}), node("a", {GPU: 1})
+    )
+    simulation.settle()
+    (victim,) = simulation.observed.pods
     target = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
     victim.body["status"] = {"conditions": [target | {"message": "default-scheduler: preempting"}]}
-    world.delete(victim.body)
-    assert "+thinker@a" not in world.step()
-    world.finish_deleting()
-    found = degraded(world)
-    assert (found.reason, world.reason("Ready")) == ("Preempted", "Preempted")
-    assert world.findings["Progressing"].is_true == (when_full == "Provision")
+    simulation.delete(victim.body)
+    assert "+thinker@a" not in simulation.step()
+    simulation.finish_deleting()
+    found = degraded(simulation)
+    assert (found.reason, simulation.reason("Ready")) == ("Preempted", "Preempted")
+    assert simulation.conditions["Progressing"].is_true == (when_full == "Provision")
     assert "The scheduler preempted the pod of thinker on a" in found.message

@@ -6,23 +6,23 @@ from omnistage_api import loader
 from omnistage_api.contract import gateway_settings
 from omnistage_api.contract.gateway_settings import GatewaySettings
 from omnistage_api.errors import ManifestError
-from tests.support.operator.world import serving
+from tests.support.operator.simulated_cluster import serving
 from tests.support.runtime import fake_pipelines
 
 
 def test_cors_origins_reach_the_gateway_with_no_new_flag_and_restart_no_stage():
     def container():
-        (gateway,) = world.seen.of_kind("Deployment")
+        (gateway,) = simulation.observed.of_kind("Deployment")
         return gateway["spec"]["template"]["spec"]["containers"][0]
 
     def environment():
         return {variable["name"]: variable.get("value") for variable in container()["env"]}
 
-    world = serving(2)
+    simulation = serving(2)
     arguments = container()["args"]
     assert gateway_settings.VARIABLE not in environment()
-    world.manifest["spec"]["gateway"] = {"corsOrigins": ["https://app.example"]}
-    assert world.settle() == []
+    simulation.manifest["spec"]["gateway"] = {"corsOrigins": ["https://app.example"]}
+    assert simulation.settle() == []
     assert container()["args"] == arguments
     assert GatewaySettings.from_environment(environment()).cors_origins == ("https://app.example",)
 

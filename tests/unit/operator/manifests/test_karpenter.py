@@ -11,7 +11,7 @@ import pytest
 from omnistage_operator.capacity import constraints
 from tests.support.objects import GPU, dra_slice, node, pipeline, taint
 from tests.support.operator.evictions import cordon, evictable
-from tests.support.operator.world import World, settled
+from tests.support.operator.simulated_cluster import Simulation, settled
 
 pytestmark = pytest.mark.processes
 
@@ -63,17 +63,17 @@ def launchable(pod, zone="a"):
 
 def provisioning(*nodes, entry=L4, **options):
     placement = {"whenFull": "Provision", "accelerators": [entry]}
-    return World(pipeline(count=1, placement=placement, **options), *nodes)
+    return Simulation(pipeline(count=1, placement=placement, **options), *nodes)
 
 
 @pytest.mark.parametrize(
     "labels", [labels_of("g6.xlarge"), {f"{GPU}.product": "NVIDIA-L4", "kubernetes.io/arch": "amd64"}]
 )
 def test_a_pod_that_a_node_has_rejected_still_gets_a_new_node(labels):
-    world = provisioning(node("broken", {GPU: 1}, labels))
-    world.refuse("thinker", "broken")
-    assert world.settle() == ["+thinker@"]
-    (pod,) = world.seen.pods
+    simulation = provisioning(node("broken", {GPU: 1}, labels))
+    simulation.refuse("thinker", "broken")
+    assert simulation.settle() == ["+thinker@"]
+    (pod,) = simulation.observed.pods
     assert is_accepted(pod)
     assert not constraints.node_matches(terms_of(pod), "broken", labels)
     assert "g6.2xlarge" in launchable(pod)
@@ -82,31 +82,31 @@ def test_a_pod_that_a_node_has_rejected_still_gets_a_new_node(labels):
 
 def test_an_exclusion_ends_with_the_rejection():
     broken = node("broken", {GPU: 1}, labels_of("g6.xlarge"))
-    world = provisioning(broken)
-    world.refuse("thinker", "broken")
-    world.settle()
-    assert launchable(world.seen.pods[0]) == {"g6.2xlarge"}
-    cordon(world, "broken")
-    assert world.wait(121) == ["-thinker@", "+thinker@"]
-    assert world.settle() == []
-    assert launchable(world.seen.pods[0]) == {"g6.xlarge", "g6.2xlarge"}
+    simulation = provisioning(broken)
+    simulation.refuse("thinker", "broken")
+    simulation.settle()
+    assert launchable(simulation.observed.pods[0]) == {"g6.2xlarge"}
+    cordon(simulation, "broken")
+    assert simulation.wait(121) == ["-thinker@", "+thinker@"]
+    assert simulation.settle() == []
+    assert launchable(simulation.observed.pods[0]) == {"g6.xlarge", "g6.2xlarge"}
 
 
 def test_an_instance_type_whose_devices_are_unsuitable_is_not_launched_again_in_any_zone():
     sliced = labels_of("g6.xlarge") | {f"{GPU}.count": "1", f"{GPU}.product": "NVIDIA-L4"}
-    world = provisioning(node("sliced", {GPU: 4}, sliced), sizing={0: {"tensor_parallel_size": 2}})
-    assert world.settle() == ["+thinker@"]
-    (pod,) = world.seen.pods
+    simulation = provisioning(node("sliced", {GPU: 4}, sliced), sizing={0: {"tensor_parallel_size": 2}})
+    assert simulation.settle() == ["+thinker@"]
+    (pod,) = simulation.observed.pods
     assert (is_accepted(pod), launchable(pod), launchable(pod, "b")) == (True, {"g6.2xlarge"}, {"g6.2xlarge"})
 
 
 def test_under_the_cluster_autoscaler_only_the_one_node_of_a_group_is_excluded():
     group = {"cloud.google.com/gke-nodepool": "gpus", "cloud.google.com/gke-accelerator": "nvidia-l4"}
     group |= {TYPE: "g2-standard-4", ZONE: "a", "kubernetes.io/arch": "amd64"}
-    world = provisioning(node("broken", {GPU: 1}, group | {HOSTNAME: "broken"}))
-    world.refuse("thinker", "broken")
-    world.settle()
-    terms = terms_of(world.seen.pods[0])
+    simulation = provisioning(node("broken", {GPU: 1}, group | {HOSTNAME: "broken"}))
+    simulation.refuse("thinker", "broken")
+    simulation.settle()
+    terms = terms_of(simulation.observed.pods[0])
     assert [
         constraints.node_matches(terms, name, group | {HOSTNAME: name}) for name in ("broken", "new")
     ] == [
@@ -125,8 +125,8 @@ def test_under_the_cluster_autoscaler_only_the_one_node_of_a_group_is_excluded()
     ids=["product", "size", "image"],
 )
 def test_the_replacement_of_a_node_suits_the_pods_that_are_pinned_to_it(entry, instance, replacements):
-    world = settled(pipeline(count=1, on=[entry]), node("old", {GPU: 1}, labels_of(instance)), node("z"))
-    (pod,) = world.seen.pods
+    simulation = settled(pipeline(count=1, on=[entry]), node("old", {GPU: 1}, labels_of(instance)), node("z"))
+    (pod,) = simulation.observed.pods
     assert launchable(pod) == replacements
     assert [
         constraints.node_matches(terms_of(pod), name, labels_of(instance)) for name in ("old", "new")
@@ -135,15 +135,15 @@ def test_the_replacement_of_a_node_suits_the_pods_that_are_pinned_to_it(entry, i
         False,
     ]
 
-    cordon(world, "old", taints=[taint("karpenter.sh/disrupted")])
-    assert (world.settle(), evictable(world)) == ([], [])
-    world.objects.append(node("new", {GPU: 1}, labels_of(max(replacements))))
-    assert world.settle() == ["+thinker@new", "-thinker@old"]
+    cordon(simulation, "old", taints=[taint("karpenter.sh/disrupted")])
+    assert (simulation.settle(), evictable(simulation)) == ([], [])
+    simulation.objects.append(node("new", {GPU: 1}, labels_of(max(replacements))))
+    assert simulation.settle() == ["+thinker@new", "-thinker@old"]
 
 
 def test_a_pod_can_be_scheduled_on_its_node_though_no_label_names_the_product():
-    world = settled(pipeline(count=1, on=[L4]), node("a"), dra_slice("a", "L4"))
-    assert constraints.node_matches(terms_of(world.seen.pods[0]), "a", {})
+    simulation = settled(pipeline(count=1, on=[L4]), node("a"), dra_slice("a", "L4"))
+    assert constraints.node_matches(terms_of(simulation.observed.pods[0]), "a", {})
 
 
 @pytest.mark.parametrize(
@@ -155,5 +155,5 @@ def test_a_pod_can_be_scheduled_on_its_node_though_no_label_names_the_product():
     ids=["siblings", "no timeout"],
 )
 def test_no_budget_keeps_a_node_from_drift_or_consolidation(options):
-    world = settled(pipeline(count=1, **options), node("a", {GPU: 2}))
-    assert len(evictable(world)) == len(world.seen.pods) + len(world.seen.gateway_pods)
+    simulation = settled(pipeline(count=1, **options), node("a", {GPU: 2}))
+    assert len(evictable(simulation)) == len(simulation.observed.pods) + len(simulation.observed.gateway_pods)

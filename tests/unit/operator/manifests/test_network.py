@@ -10,7 +10,7 @@ from omnistage_api.contract import cell_member
 from omnistage_operator import names
 from omnistage_operator.settings import OPERATOR_LABELS, Settings
 from tests.support.objects import gpus, pipeline
-from tests.support.operator.world import World
+from tests.support.operator.simulated_cluster import Simulation
 
 
 class Peer(NamedTuple):
@@ -68,11 +68,11 @@ class Network:
     """A pipeline that the operator has brought up, in a namespace that has these policies of its own."""
 
     def __init__(self, manifest, values=None, others=()):
-        self.world = World(manifest, gpus("a", "H100", 8))
-        self.world.settings = Settings.model_validate(values or {})
+        self.simulation = Simulation(manifest, gpus("a", "H100", 8))
+        self.simulation.settings = Settings.model_validate(values or {})
         for body in others:
-            self.world.server.put(copy.deepcopy(body))
-        self.world.settle()
+            self.simulation.server.put(copy.deepcopy(body))
+        self.simulation.settle()
 
     def admitted(self, component, port, protocol="TCP"):
         pods = [body["spec"].get("template", body) for body in self._of("Pod", "Deployment")]
@@ -92,7 +92,7 @@ class Network:
         }
 
     def _of(self, *kinds):
-        return [body for body in self.world.children if body["kind"] in kinds]
+        return [body for body in self.simulation.children if body["kind"] in kinds]
 
 
 def test_by_default_only_the_stages_own_ports_are_closed():
@@ -193,19 +193,19 @@ def test_a_policy_that_selects_a_template_s_label_counts():
 
 def test_a_default_deny_closes_the_gateway_before_the_operator_sees_it_and_opens_it_when_removed():
     network = Network(pipeline(), INSTALLED)
-    deny = network.world.server.put(copy.deepcopy(DENY))
+    deny = network.simulation.server.put(copy.deepcopy(DENY))
     assert network.admitted("gateway", 8000) == set()
-    network.world.settle()
+    network.simulation.settle()
     assert network.admitted("stage", 9100) == {"operator", "sibling"}
-    network.world.delete(deny)
-    network.world.settle()
+    network.simulation.delete(deny)
+    network.simulation.settle()
     assert network.admitted("gateway", 8000) == network.admitted("stage", 9100) == EVERYONE
 
 
 def test_the_status_says_when_no_client_is_admitted():
     def warned(manifest, *others):
         return any(
-            "admits no client" in each for each in Network(manifest, None, others).world.status.warnings
+            "admits no client" in each for each in Network(manifest, None, others).simulation.status.warnings
         )
 
     assert warned(pipeline(), DENY)

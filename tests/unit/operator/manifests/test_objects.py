@@ -11,7 +11,7 @@ from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_operator import names
 from omnistage_operator.settings import Settings
 from tests.support.objects import CHART, DEPLOY, GPU, NPU, gpus, node, pipeline
-from tests.support.operator.world import plan, serving
+from tests.support.operator.simulated_cluster import plan, serving
 
 LARGE = node("a", {GPU: 8, "rdma/ib": 1})
 
@@ -225,19 +225,19 @@ def test_a_platform_s_template_reaches_only_its_own_pods_and_lies_under_the_pipe
 
 def test_a_platform_s_template_reaches_a_running_pipeline_only_when_it_is_restarted():
     def classes():
-        return {pod.body["spec"].get("runtimeClassName") for pod in world.seen.pods}
+        return {pod.body["spec"].get("runtimeClassName") for pod in simulation.observed.pods}
 
-    world = serving(4)
-    world.settings = Settings(platformPodTemplates={"cuda": {"spec": {"runtimeClassName": "nvidia"}}})
-    assert world.settle() == []
-    world.delete(world.seen.pods[0].body)
-    world.settle()
+    simulation = serving(4)
+    simulation.settings = Settings(platformPodTemplates={"cuda": {"spec": {"runtimeClassName": "nvidia"}}})
+    assert simulation.settle() == []
+    simulation.delete(simulation.observed.pods[0].body)
+    simulation.settle()
     assert classes() == {None}
-    world.restart()
-    world.settle()
-    world.settings = Settings()
-    world.delete(world.seen.pods[0].body)
-    world.settle()
+    simulation.restart()
+    simulation.settle()
+    simulation.settings = Settings()
+    simulation.delete(simulation.observed.pods[0].body)
+    simulation.settle()
     assert classes() == {"nvidia"}
 
 

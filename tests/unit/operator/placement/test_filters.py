@@ -5,7 +5,14 @@ import pytest
 from omnistage_api import loader
 from omnistage_operator.dry_run import preview
 from tests.support.objects import GPU, NPU, catalogued, gpus, node, pipeline, tenant
-from tests.support.operator.world import REPLACE, SETTINGS, World, nodes_of, plan, room
+from tests.support.operator.simulated_cluster import (
+    REPLACE,
+    SETTINGS,
+    Simulation,
+    inventory_of,
+    nodes_of,
+    plan,
+)
 
 FLEET = [gpus("a100", "A100", 8), gpus("h100", "H100", 8), gpus("h200", "H200", 8), gpus("l4", "L4", 8)]
 
@@ -132,14 +139,14 @@ def test_a_quota_on_one_vendor_sends_a_stage_to_another():
 
 
 def test_with_the_quota_used_up_a_pod_is_deleted_before_its_successor_is_created():
-    world = World(pipeline(count=1), *FLEET, quota({f"requests.{GPU}": 1}))
-    world.settle()
-    world.objects[-1]["status"]["used"] = {f"requests.{GPU}": 1}
-    world.manifest = pipeline(count=1, sizing={0: {"max_num_seqs": 4}}, rollout=REPLACE)
-    assert (world.step(), world.step()) == (["-thinker@l4"], [])
-    world.finish_deleting()
-    world.objects[-1]["status"]["used"] = {}
-    assert world.step() == ["+thinker@l4"]
+    simulation = Simulation(pipeline(count=1), *FLEET, quota({f"requests.{GPU}": 1}))
+    simulation.settle()
+    simulation.objects[-1]["status"]["used"] = {f"requests.{GPU}": 1}
+    simulation.manifest = pipeline(count=1, sizing={0: {"max_num_seqs": 4}}, rollout=REPLACE)
+    assert (simulation.step(), simulation.step()) == (["-thinker@l4"], [])
+    simulation.finish_deleting()
+    simulation.objects[-1]["status"]["used"] = {}
+    assert simulation.step() == ["+thinker@l4"]
 
 
 def cached(mode, *objects, zone=None):
@@ -202,5 +209,5 @@ def test_a_hint_names_the_stage_that_stands_in_the_way():
 
 def test_each_pipeline_s_gateway_is_booked_against_the_quota():
     pipelines = [loader.parse(pipeline(f"p{n}")) for n in range(3)]
-    results = preview.for_pipelines(pipelines, SETTINGS, room(*FLEET, quota({"pods": 8})))
+    results = preview.for_pipelines(pipelines, SETTINGS, inventory_of(*FLEET, quota({"pods": 8})))
     assert [result.placed for result in results] == [True, True, False]

@@ -4,7 +4,7 @@ import pytest
 
 from omnistage_operator.capacity import amounts
 from tests.support.objects import GPU, NPU, XPU, gpus, node, pipeline, taint, tenant
-from tests.support.operator.world import nodes_of, plan
+from tests.support.operator.simulated_cluster import nodes_of, plan
 
 MIXED = [node("gpu", {GPU: 1}), node("npu", {NPU: 1}), node("xpu", {XPU: 1}), node("plain")]
 

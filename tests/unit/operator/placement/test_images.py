@@ -4,7 +4,7 @@ import pytest
 
 from omnistage_operator.capacity import constraints
 from tests.support.objects import GPU, NPU, catalogued, dra_slice, gpus, node, pipeline
-from tests.support.operator.world import nodes_of, plan
+from tests.support.operator.simulated_cluster import nodes_of, plan
 
 CHIP, DRIVER = "node.kubernetes.io/npu.chip.name", "nvidia.com/cuda.driver-version.major"
 ASCEND = "quay.io/ascend/vllm-omni:v0.30.0"

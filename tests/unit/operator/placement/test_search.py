@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from tests.support.objects import GPU, NPU, node, pipeline, tenant
-from tests.support.operator.world import plan
+from tests.support.operator.simulated_cluster import plan
 
 RESOURCES = {"cuda": GPU, "npu": NPU}
 

@@ -5,7 +5,7 @@ import pytest
 from omnistage_operator import names
 from tests.support.devices import fleet
 from tests.support.objects import GPU, XPU, catalogued, dra_slice, gpus, node, pipeline, tenant
-from tests.support.operator.world import nodes_of, plan
+from tests.support.operator.simulated_cluster import nodes_of, plan
 
 GPU_MEMORY, CARD = "nvidia.com/gpumem", 81559
 AMD, I915 = fleet.AMD, fleet.I915

@@ -11,8 +11,8 @@ import pytest
 from omnistage_operator.controller import pipeline_controller
 from omnistage_operator.placement import filters, step_budget
 from tests.support.objects import GPU, NPU, gpus, node, pipeline, tenant
-from tests.support.operator.server import Server
-from tests.support.operator.world import NOW, REPLACE, SETTINGS, World, plan, serving
+from tests.support.operator.in_memory_client import InMemoryClient
+from tests.support.operator.simulated_cluster import NOW, REPLACE, SETTINGS, Simulation, plan, serving
 from tests.unit.operator.placement import test_search
 
 pytestmark = pytest.mark.processes
@@ -134,31 +134,31 @@ def test_no_plan_exceeds_its_step_bound(seed, checks):
 
 def test_a_search_that_reaches_its_limit_does_not_claim_that_there_is_no_room():
     manifest, objects = hard_packing()
-    world = World(manifest, *objects)
+    simulation = Simulation(manifest, *objects)
     with step_budget.limited(math.inf) as meter:
-        assert world.step() == []
+        assert simulation.step() == []
     assert meter.spent <= 2 * step_budget.SEARCH_STEPS
-    assert world.reason("Placed") == "SearchLimitReached"
-    assert "not known whether" in world.findings["Placed"].message
-    world.objects.append(node("large", {GPU: 16, "cpu": 128}))
-    assert world.memory.waiting
-    assert len(world.step()) == 17
+    assert simulation.reason("Placed") == "SearchLimitReached"
+    assert "not known whether" in simulation.conditions["Placed"].message
+    simulation.objects.append(node("large", {GPU: 16, "cpu": 128}))
+    assert simulation.memory.waiting
+    assert len(simulation.step()) == 17
 
 
 def test_whichever_step_is_the_last_no_old_pod_goes_without_a_successor():
     outcomes = set()
     for steps in range(0, 140, 4):
-        world = serving(2, rollout=REPLACE)
-        world.edit(model="other")
+        simulation = serving(2, rollout=REPLACE)
+        simulation.edit(model="other")
         with step_budget.limited(steps):
-            actions = world.step()
+            actions = simulation.step()
         assert actions in ([], ["+thinker@a", "+voice@a", "-voice@a", "-thinker@a", "+gateway"])
-        assert bool(actions) != (world.reason("Placed") == "SearchLimitReached")
+        assert bool(actions) != (simulation.reason("Placed") == "SearchLimitReached")
         outcomes.add(bool(actions))
     assert outcomes == {True, False}
 
 
-class OnePipeline(Server):
+class OnePipeline(InMemoryClient):
     """An API server whose pipeline the controller can read."""
 
     body = None

@@ -8,7 +8,7 @@ import yaml
 from omnistage_api import quantities
 from tests.support.admission import limit_range, resource_quota
 from tests.support.objects import DEPLOY, GPU, cells, gpus, node, pipeline
-from tests.support.operator.world import World, nodes_of, plan, settled
+from tests.support.operator.simulated_cluster import Simulation, nodes_of, plan, settled
 
 DISK = "ephemeral-storage"
 CLAIM = {"kind": "PersistentVolumeClaim", "metadata": {"name": "models"}, "spec": {}}
@@ -274,29 +274,31 @@ def test_defaults_meet_any_limit_range_that_has_space_for_the_weights(seed):
 
 
 def test_the_operator_creates_no_pod_that_a_limit_range_rejects_and_names_it():
-    world = World(one_stage(requests={"memory": "3Gi"}), machine(), limit_range(max={"memory": "2Gi"}))
-    assert world.settle() == []
-    assert world.reason("Ready") == "CreateRefused"
-    assert "The LimitRange tight allows at most 2Gi" in world.findings["Ready"].message
-    world.objects.pop()
-    world.settle()
-    assert world.reason("Ready") == "Serving"
+    simulation = Simulation(
+        one_stage(requests={"memory": "3Gi"}), machine(), limit_range(max={"memory": "2Gi"})
+    )
+    assert simulation.settle() == []
+    assert simulation.reason("Ready") == "CreateRefused"
+    assert "The LimitRange tight allows at most 2Gi" in simulation.conditions["Ready"].message
+    simulation.objects.pop()
+    simulation.settle()
+    assert simulation.reason("Ready") == "Serving"
 
 
 def test_the_status_names_the_limit_range_that_rejects_the_gateway():
     manifest = pipeline(gateway={"resources": {"limits": {"memory": "64Gi"}}})
-    world = World(manifest, machine(), limit_range(max={"memory": "32Gi"}))
-    world.step()
-    assert world.reason("Ready") == "CreateRefused"
-    assert "The LimitRange tight allows at most 32Gi" in world.findings["Ready"].message
+    simulation = Simulation(manifest, machine(), limit_range(max={"memory": "32Gi"}))
+    simulation.step()
+    assert simulation.reason("Ready") == "CreateRefused"
+    assert "The LimitRange tight allows at most 32Gi" in simulation.conditions["Ready"].message
 
 
 def test_a_new_limit_range_restarts_no_stage():
-    world = settled(one_stage(requests={"memory": "3Gi"}), node("a", {GPU: 2}))
-    before = world.uids
-    world.objects.append(limit_range(max={"memory": "2Gi"}))
-    world.settle()
-    assert (world.uids, world.reason("Ready")) == (before, "Serving")
+    simulation = settled(one_stage(requests={"memory": "3Gi"}), node("a", {GPU: 2}))
+    before = simulation.uids
+    simulation.objects.append(limit_range(max={"memory": "2Gi"}))
+    simulation.settle()
+    assert (simulation.uids, simulation.reason("Ready")) == (before, "Serving")
 
 
 @pytest.mark.parametrize(

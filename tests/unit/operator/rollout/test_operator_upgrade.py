@@ -9,7 +9,7 @@ from omnistage_api import catalogue
 from omnistage_operator import kube, names
 from omnistage_operator.settings import Settings
 from tests.support.objects import GPU, cells, node
-from tests.support.operator.world import settled
+from tests.support.operator.simulated_cluster import settled
 
 pytestmark = pytest.mark.processes
 
@@ -18,9 +18,9 @@ NEWER = Settings.model_validate(
 )
 
 
-def told(world):
+def told(simulation):
     """What each pod runs."""
-    pods = [pod.body for pod in world.seen.pods]
+    pods = [pod.body for pod in simulation.observed.pods]
     containers = [[*pod["spec"].get("initContainers", []), *pod["spec"]["containers"]] for pod in pods]
     units = [json.loads(kube.annotation(pod, names.UNIT)) for pod in pods]
     shared = [{key: unit[key] for key in unit.keys() - {"cell", "head"}} for unit in units]
@@ -46,35 +46,35 @@ def dropped(today):
 
 @pytest.fixture
 def upgrade(monkeypatch):
-    def upgrade(world, change):
+    def upgrade(simulation, change):
         newer = change(catalogue.current())
         monkeypatch.setattr(catalogue, "current", lambda: newer)
-        world.settings = NEWER
+        simulation.settings = NEWER
 
     return upgrade
 
 
 @pytest.mark.parametrize("change", [retuned, dropped])
 def test_pods_are_built_from_the_catalogue_that_their_revision_began_with(upgrade, change):
-    world = settled(cells(), node("a", {GPU: 4}))
-    before = told(world)
-    upgrade(world, change)
-    world.edit(gateway={"replicas": 2})
-    assert (world.settle(), world.reason("Accepted"), world.reason("Progressing")) == (
+    simulation = settled(cells(), node("a", {GPU: 4}))
+    before = told(simulation)
+    upgrade(simulation, change)
+    simulation.edit(gateway={"replicas": 2})
+    assert (simulation.settle(), simulation.reason("Accepted"), simulation.reason("Progressing")) == (
         [],
         "Valid",
         "Complete",
     )
-    world.delete(world.seen.pods[0].body)
-    world.settle()
-    assert told(world) == before
+    simulation.delete(simulation.observed.pods[0].body)
+    simulation.settle()
+    assert told(simulation) == before
 
 
 def test_a_restart_takes_up_the_new_catalogue_and_images(upgrade):
-    world = settled(cells(), node("a", {GPU: 4}))
-    upgrade(world, retuned)
-    world.restart()
-    world.settle()
-    (head, _), ((launcher, stage), _) = told(world)
+    simulation = settled(cells(), node("a", {GPU: 4}))
+    upgrade(simulation, retuned)
+    simulation.restart()
+    simulation.settle()
+    (head, _), ((launcher, stage), _) = told(simulation)
     assert (head["version"], launcher[0], stage[0]) == ("0.99.0", "launcher:next", "next")
     assert '"max_num_seqs": 777' in json.dumps(head)

@@ -7,7 +7,7 @@ import pytest
 from omnistage_api import wiring
 from omnistage_runtime.process.compile_cache import CompileCache
 from tests.support.objects import GPU, gpus, node, pipeline
-from tests.support.operator.world import plan
+from tests.support.operator.simulated_cluster import plan
 
 KERNEL = ".triton/cache/abc/kernel.cubin"
 PEERS = ".cache/vllm/gpu_p2p_access_cache_for_0,1.json"

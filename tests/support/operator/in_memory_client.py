@@ -10,7 +10,7 @@ class KilledError(Exception):
     """The operator has been killed before a write."""
 
 
-class Server:
+class InMemoryClient:
     def __init__(self, now):
         self.objects, self.status, self.events, self.log = [], {}, [], []
         self.writes, self.last_write = 0, None

@@ -16,7 +16,7 @@ from omnistage_operator.health import node_rejections
 from omnistage_operator.settings import Settings
 from omnistage_operator.status.conditions import ConditionState
 from tests.support.objects import GPU, node, pipeline
-from tests.support.operator.server import Server
+from tests.support.operator.in_memory_client import InMemoryClient
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
@@ -25,7 +25,7 @@ REPLACE = {"whenNoRoom": "Replace"}
 SETTINGS = Settings()
 
 
-def room(*objects, settings=SETTINGS):
+def inventory_of(*objects, settings=SETTINGS):
     counted = cache.CapacityCache(settings.table, complete=True)
     for body in objects:
         counted.see(body)
@@ -34,7 +34,9 @@ def room(*objects, settings=SETTINGS):
 
 def plan(manifest, *objects, values=None):
     settings = Settings.model_validate(values) if values else SETTINGS
-    (result,) = preview.for_pipelines([loader.parse(manifest)], settings, room(*objects, settings=settings))
+    (result,) = preview.for_pipelines(
+        [loader.parse(manifest)], settings, inventory_of(*objects, settings=settings)
+    )
     return result
 
 
@@ -42,11 +44,11 @@ def nodes_of(result):
     return {pod.stage: pod.node for pod in result.pods}
 
 
-class World:
+class Simulation:
     def __init__(self, manifest, *objects):
         self.manifest, self.objects, self.settings = manifest, list(objects), SETTINGS
         self.generation, self.memory = 0, reconciler.ReconcileMemory()
-        self.server, self._spec = Server(NOW), None
+        self.server, self._spec = InMemoryClient(NOW), None
         self.sick = lambda pod: None
         """Gives the status of a pod that does not turn ready."""
 
@@ -63,7 +65,7 @@ class World:
         return self.server.objects
 
     @property
-    def seen(self):
+    def observed(self):
         return observed.ObservedState(list(self.children), self.served)
 
     @property
@@ -79,7 +81,7 @@ class World:
         return self.status.failures
 
     @property
-    def findings(self):
+    def conditions(self):
         return {
             c.type: ConditionState(c.status == "True", c.reason, c.message) for c in self.status.conditions
         }
@@ -94,13 +96,13 @@ class World:
 
     @property
     def uids(self):
-        return {pod.uid for pod in self.seen.pods if pod.live}
+        return {pod.uid for pod in self.observed.pods if pod.live}
 
     def edit(self, **fields):
         self.manifest = self.manifest | {"spec": self.manifest["spec"] | fields}
 
     def reason(self, condition):
-        return self.findings[condition].reason
+        return self.conditions[condition].reason
 
     def step(self):
         """One pass. Returns what it did to pods and gateways, such as `+thinker@a` or `-gateway`."""
@@ -126,15 +128,15 @@ class World:
 
     def start(self):
         """Do what the kubelets and the Deployment controller would, but end no pod."""
-        for pod in self.seen.pods:
+        for pod in self.observed.pods:
             if pod.node and pod.live:
                 pod.body["status"] = self.sick(pod) or READY
-        for body in self.seen.of_kind("Deployment"):
+        for body in self.observed.of_kind("Deployment"):
             if not kube.is_terminating(body):
                 self._run_gateway(body)
 
     def finish_deleting(self):
-        down = {name for name, each in room(*self.objects).nodes.items() if not each.ready}
+        down = {name for name, each in inventory_of(*self.objects).nodes.items() if not each.ready}
         gone = (each for each in self.children if kube.is_terminating(each))
         for body in [
             each for each in gone if each["kind"] != "Pod" or observed.ObservedPod(each).node not in down
@@ -145,7 +147,7 @@ class World:
         self.server.remove(body)
 
     def scale(self, name, replicas):
-        self.seen.find("OmniStage", name)["spec"]["replicas"] = replicas
+        self.observed.find("OmniStage", name)["spec"]["replicas"] = replicas
 
     def restart(self):
         metadata = self.manifest["metadata"] | {"annotations": {names.RESTART: "1"}}
@@ -161,7 +163,7 @@ class World:
         }
 
     async def _pass(self):
-        free = room(*self.objects, *(body for body in self.children if body["kind"] in cache.READERS))
+        free = inventory_of(*self.objects, *(body for body in self.children if body["kind"] in cache.READERS))
         ledger = CapacityInformer(self.settings.table)
         for body in self.objects:
             if body["kind"] in admission.KINDS:
@@ -173,7 +175,7 @@ class World:
     def _run_gateway(self, body):
         """Its pods go to the last node that will have them, and turn ready with their revision."""
         name, template, wanted = kube.name_of(body), body["spec"]["template"], body["spec"]["replicas"]
-        usable = [n.name for n in room(*self.objects).nodes.values() if n.ready and not n.cordoned]
+        usable = [n.name for n in inventory_of(*self.objects).nodes.values() if n.ready and not n.cordoned]
         pods = [each for each in self.server.pods_of(body) if not kube.is_terminating(each)]
         for _ in range(wanted - len(pods)):
             own = {"name": f"{name}-{self.server.created}", "generateName": name}
@@ -184,10 +186,12 @@ class World:
         for pod in pods[wanted:]:
             self.delete(pod)
         revision = kube.label(body, names.REVISION)
-        asleep = any(kube.label(each, wiring.ASLEEP_LABEL) for each in self.seen.of_kind("Service", revision))
+        asleep = any(
+            kube.label(each, wiring.ASLEEP_LABEL) for each in self.observed.of_kind("Service", revision)
+        )
         for pod in (each for each in pods if not observed.ObservedPod(each).ready):
             pod["spec"] |= {"nodeName": usable[-1], "containers": []} if usable else {}
-            complete = asleep or self.seen.stages_ready(revision)
+            complete = asleep or self.observed.stages_ready(revision)
             pod["status"] = UNSCHEDULABLE if not usable else READY if complete else {}
         broken = self.sick(observed.ObservedPod(template | {"metadata": body["metadata"]}))
         counts = {"replicas": wanted + bool(broken), "updatedReplicas": wanted}
@@ -200,10 +204,10 @@ def serving(gpus, **options):
 
 
 def settled(manifest, *objects):
-    world = World(manifest, *objects)
-    world.settle()
-    assert (world.reason("Ready"), world.reason("Progressing")) == ("Serving", "Complete")
-    return world
+    simulation = Simulation(manifest, *objects)
+    simulation.settle()
+    assert (simulation.reason("Ready"), simulation.reason("Progressing")) == ("Serving", "Complete")
+    return simulation
 
 
 def _label(body):

@@ -14,7 +14,7 @@ from omnistage_api import Json
 from omnistage_operator import names
 from tests.support import kube, objects
 from tests.support.control_plane import installation
-from tests.support.operator import world
+from tests.support.operator import simulated_cluster
 
 Widths = Sequence[int]
 """A pipeline, as the number of GPUs of each stage."""
@@ -29,7 +29,7 @@ def as_pipeline(name: str, widths: Widths) -> list[Json]:
 
 def as_deployments(name: str, widths: Widths) -> list[Json]:
     """The pods that Omnistage would make, the gateway's too, with no pin."""
-    rendered = world.plan(*as_pipeline(name, widths), objects.gpus("any", "H100", 64)).objects
+    rendered = simulated_cluster.plan(*as_pipeline(name, widths), objects.gpus("any", "H100", 64)).objects
     specs = {body["metadata"]["name"]: body["spec"] for body in rendered if body["kind"] == "Pod"}
     (gateway,) = (body["spec"]["template"] for body in rendered if body["kind"] == "Deployment")
     specs[f"{name}-gateway"] = gateway["spec"] | {"serviceAccountName": "default"}
@@ -48,7 +48,7 @@ WAYS: dict[str, Callable[[str, Widths], list[Json]]] = {
 }
 
 
-class Rig:
+class BenchmarkCluster:
     def __init__(self, cluster: sandbox.ControlPlane, http: Any, operator: Any) -> None:
         self.cluster, self.http, self.operator = cluster, http, operator
 
@@ -81,7 +81,7 @@ class Rig:
 
 
 @contextlib.contextmanager
-def started() -> Iterator[Rig]:
+def started() -> Iterator[BenchmarkCluster]:
     with (
         sandbox.control_plane() as cluster,
         kube.connect(cluster) as http,
@@ -91,7 +91,7 @@ def started() -> Iterator[Rig]:
         operator = installation.Operator(cluster, Path(folder))
         operator.start()
         try:
-            yield Rig(cluster, http, operator)
+            yield BenchmarkCluster(cluster, http, operator)
         finally:
             operator.process.terminate()
             operator.process.wait()
