@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from omnistage.bench.recording import Arrival, Recording
+from omnistage_runtime.gateway.observability import playback
 
 
 class Miss(NamedTuple):
@@ -63,14 +64,9 @@ class Figures:
 
 def gaps(sound: Sequence[Arrival], buffer: float) -> list[float]:
     """The silences of a player that waits `buffer` seconds at the start, and again after it runs dry."""
-    found: list[float] = []
-    dry_at = sound[0].at + buffer
-    for at, seconds in sound:
-        if at > dry_at:
-            found.append(at - dry_at + buffer)
-            dry_at = at + buffer
-        dry_at += seconds
-    return found
+    player = playback.PlaybackBuffer(buffer)
+    lengths = (player.add(seconds, at) for at, seconds in sound)
+    return [length for length in lengths if length is not None]
 
 
 def buffer_needed(sound: Sequence[Arrival]) -> float:
