@@ -53,14 +53,14 @@ def run(
             folder=Path(private),
             admin_header_file=Path(private, "admin-header"),
             log=log.write,
-            say=lambda words: print(f"{time.monotonic() - started:5.0f} s  {words}", flush=True),
+            report=lambda words: print(f"{time.monotonic() - started:5.0f} s  {words}", flush=True),
             api_port=_free_port(),
             timeouts=resolved.spec.timeouts,
             env=visibility,
         )
         site.token_file.write_text(secrets.token_hex())
         bundle.register_plugin(site.plugin_path)
-        site.say(image.check())
+        site.report(image.check())
         supervision.supervise(lambda _: _serve(member, site, graph, listener, options, use), GRACE_SECONDS)
 
 
@@ -112,7 +112,7 @@ async def _show_progress(launch: MemberLauncher, site: LaunchEnv) -> None:
     while True:
         await asyncio.sleep(_PROGRESS_SECONDS)
         if shown != (shown := launch.last_lines[-1:]):
-            site.say(shown[0][:160])
+            site.report(shown[0][:160])
 
 
 def _free_port() -> int:

@@ -126,7 +126,7 @@ class Cell:
                 folder=Path(private),
                 admin_header_file=self.folder / "admin-header",
                 log=self.logs.setdefault(index, bytearray()).extend,
-                say=said.append,
+                report=said.append,
                 **given | options,
             )
             self.pods[index] = MemberPod(self.members[index], site, "r1")

@@ -37,7 +37,7 @@ class LaunchEnv:
     """Where the head writes the key to all routes of its API."""
     log: Callable[[bytes], object]
     """Takes upstream's output."""
-    say: Callable[[str], None]
+    report: Callable[[str], None]
     """Takes the launcher's progress."""
     api_port: int = API_PORT
     keeps_voices: bool = False

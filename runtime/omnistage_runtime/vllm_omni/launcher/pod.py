@@ -40,7 +40,7 @@ def run(config: Path, revision: str, host: str, timeouts: str, termination_log: 
             folder=Path(folder),
             admin_header_file=Path.home() / ADMIN_HEADER_FILE,
             log=output.to_stdout,
-            say=lambda words: output.to_stdout(f"omnistage: {redaction.redact_text(words)}\n".encode()),
+            report=lambda words: output.to_stdout(f"omnistage: {redaction.redact_text(words)}\n".encode()),
             keeps_voices=graph.keeps_voices,
             timeouts=Timeouts.model_validate_json(timeouts),
         )
@@ -52,10 +52,10 @@ def run(config: Path, revision: str, host: str, timeouts: str, termination_log: 
                 f"{member.devices} ({member.platform})",
                 devices.describe_visible(os.environ, member.platform),
             )
-            site.say(f"{image.check()}. Devices planned: {planned}. Seen: {seen}")
+            site.report(f"{image.check()}. Devices planned: {planned}. Seen: {seen}")
             if cleared := dev_shm.clear():
-                site.say(f"Removed {cleared} files that an earlier container left in {dev_shm.FOLDER}")
-            compiled = CompileCache(site.token_file, site.say)
+                site.report(f"Removed {cleared} files that an earlier container left in {dev_shm.FOLDER}")
+            compiled = CompileCache(site.token_file, site.report)
             compiled.restore()
             with request_spans.tracer("omnistage-cell") as tracer:
                 site = dataclasses.replace(site, tracer=tracer)
@@ -84,7 +84,7 @@ class MemberPod:
         self.roster = CellState(member, site.host)
         self._launch = MemberLauncher(member, site, self.roster)
         membership = handshake.Membership(f"{revision}/{member.cell}", site.token_file)
-        self._lifeline = HeartbeatChannel(member, self.roster, membership, site.say)
+        self._lifeline = HeartbeatChannel(member, self.roster, membership, site.report)
 
     def stop(self) -> None:
         self.roster.update(stopping=True)
@@ -123,7 +123,7 @@ class MemberPod:
         """A member joins once it has its weights, so that no other's failure cuts its download short."""
         await _listen(held, admin_routes.serving(self._site, self.roster, self._launch.monitor))
         self._launch.say(f"Looking for {self._member.model}")
-        model = await weights.find(self._member, dataclasses.replace(self._site, say=self._launch.say))
+        model = await weights.find(self._member, dataclasses.replace(self._site, report=self._launch.say))
         await _listen(held, self._lifeline.held(self._site.host))
         await self._launch.run(model, lambda: self._lifeline.head_address or self._site.host)
 

@@ -43,7 +43,7 @@ class MemberLauncher:
 
     def say(self, doing: str) -> None:
         self.doing = doing
-        self._site.say(doing)
+        self._site.report(doing)
 
     async def run(self, model: str, head_address: Callable[[], str]) -> None:
         """Ends only by a group of StageExitError. It leaves the processes running, for `stop`."""
@@ -150,7 +150,7 @@ class MemberLauncher:
         if self._roster.index != HEAD or earlier:
             await self._start(server)
         await server.loaded.wait()
-        self._site.say(f"Loaded {server.name}")
+        self._site.report(f"Loaded {server.name}")
 
     async def _start(self, server: ServeProcess) -> None:
         self.say(f"Loading {server.name}")

@@ -58,7 +58,7 @@ async def _ask_hub(member: Member, site: LaunchEnv, env: dict[str, str]) -> str:
     def hear(event: ipc.IpcEvent, detail: Any) -> None:
         said[event] = detail
         if event == "progress":
-            site.say(detail)
+            site.report(detail)
 
     address, log = site.folder / "weights", OutputLog(site.log)
     arguments = ["-m", __name__, member.model, member.model_revision, "worker" if member.index else "head"]

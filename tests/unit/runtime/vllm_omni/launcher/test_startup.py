@@ -175,7 +175,7 @@ async def test_a_member_that_is_stopped_while_the_cell_loads_says_where_it_was(c
 
 async def test_a_member_that_is_stopped_in_a_download_says_how_far_it_got(cell, monkeypatch):
     async def download(member, site):
-        site.say("downloading org/big: 40 of 160 MB")
+        site.report("downloading org/big: 40 of 160 MB")
         await asyncio.Future()
 
     monkeypatch.setattr(weights, "find", download)
