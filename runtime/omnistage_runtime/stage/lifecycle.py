@@ -15,7 +15,7 @@ from omnistage_runtime.connectors import handshake
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.engines import Engine
 from omnistage_runtime.errors import ModelUnavailableError, StartError
-from omnistage_runtime.process import tuning
+from omnistage_runtime.process import admin_server, tuning
 from omnistage_runtime.stage import admin_routes, control, loading, metrics, priority, server
 from omnistage_runtime.stage.control import StageAssignment, StageReport
 from omnistage_runtime.stage.load_monitor import SAMPLE_SECONDS, LoadMonitor, StalledError
@@ -60,7 +60,9 @@ async def _serve(loaded: loading.LoadedStage, assignment: StageAssignment, repor
         stage.gate = vitals.admit
         metrics.export(loaded.stage.model_stage, vitals)
         async with (
-            admin_routes.serving(Address(assignment.host, assignment.http_port), vitals) as http_port,
+            admin_server.serving(
+                (assignment.host, assignment.http_port), admin_routes.routes(vitals)
+            ) as http_port,
             asyncio.TaskGroup() as tasks,
         ):
             report(StageReport(state="ready", link_port=stage.port, http_port=http_port))
