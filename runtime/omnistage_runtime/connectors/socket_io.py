@@ -11,7 +11,6 @@ import itertools
 import os
 import socket
 import threading
-import time
 from collections.abc import Callable, Iterator
 
 from omnistage_runtime.connectors.packing import Bytes
@@ -20,14 +19,6 @@ _SCRATCH_BYTES = 64 << 10
 _READS_PER_TURN = 4
 _BUFFERS_PER_WRITE = 256
 _LINGER_SECONDS = 5.0
-# A frame that is sent this soon after the last is part of a burst or, if that one was answered, of a rally.
-# A stream at a model's pace is neither.
-_SOON_SECONDS = 0.0004
-# A burst's later frames leave together, when there are this many or the loop next turns.
-_BURST_FRAMES = 32
-# Waking a sleeping core takes longer than handling a frame. So from this far into a rally, the loop stays
-# awake for the answer.
-_RALLY_FRAMES = 3
 _DESCRIPTOR_SPACE = socket.CMSG_LEN(array.array("i").itemsize)
 _CLOSE_ON_EXEC = int(getattr(socket, "MSG_CMSG_CLOEXEC", 0))
 
@@ -43,7 +34,6 @@ class SocketIO:
         self._writing = threading.RLock()
         self._flushed = asyncio.Event()
         self._blocked = self._hung_up = False
-        self._sent_at, self._answered, self._rally = 0.0, False, 0
         self._later: asyncio.Handle | None = None
         self.descriptors: collections.deque[int] = collections.deque()
         """Those that have arrived, in order, no later than the bytes that they were sent with."""
@@ -58,17 +48,15 @@ class SocketIO:
 
     def send(self, data: bytes) -> None:
         """`write` by its shortest way, for a small frame."""
-        now, answered = time.monotonic(), self._answered
-        soon = now - self._sent_at < _SOON_SECONDS
-        self._sent_at, self._answered = now, False
-        self._rally = self._rally + 1 if soon and answered else 0
         with self._writing:
-            if soon and not answered:
-                self._gather(data)
-            else:
-                self._send_now(data)
-        if self._rally >= _RALLY_FRAMES and not self._later:
-            self._poll()
+            sent = 0
+            if not self._backlog and not self.closed:
+                try:  # noqa: SIM105 (`suppress` would cost as much as the call)
+                    sent = self._socket.send(data)
+                except OSError:
+                    pass
+            if sent < len(data):
+                self.write(memoryview(data)[sent:])
 
     def write(self, *parts: Bytes, descriptor: int | None = None) -> None:
         """The parts are not copied. A descriptor may be enclosed only straight after `flushed`."""
@@ -121,35 +109,8 @@ class SocketIO:
         else:
             self._settle()
 
-    def _send_now(self, data: bytes) -> None:
-        sent = 0
-        if not self._backlog and not self.closed:
-            try:  # noqa: SIM105 (`suppress` would cost as much as the call)
-                sent = self._socket.send(data)
-            except OSError:
-                pass
-        if sent < len(data):
-            self.write(memoryview(data)[sent:])
-
-    def _gather(self, data: bytes) -> None:
-        if self.closed:
-            return
-        self._backlog.append(data)
-        if self._blocked:
-            return
-        if len(self._backlog) == 1:
-            self._loop.call_soon(self._flush)
-        elif len(self._backlog) >= _BURST_FRAMES:
-            self._flush()
-
-    def _poll(self) -> None:
-        """A loop with a callback due looks at its sockets without sleeping, and runs other work as usual."""
-        is_due = not self.closed and time.monotonic() - self._sent_at < _SOON_SECONDS
-        self._later = self._loop.call_soon(self._poll) if is_due else None
-
     def _read(self) -> None:
         self._cancel_later()
-        self._answered = True
         try:
             for _ in range(_READS_PER_TURN):
                 if not self._read_once():
