@@ -30,10 +30,10 @@ logger = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 1.0
 # Silence is counted in our own beats, so the time for which our own loop was blocked counts as one.
-QUIET_BEATS = 3
-SILENT_BEATS = 10
+UNRESPONSIVE_HEARTBEATS = 3
+MAX_MISSED_HEARTBEATS = 10
 # A thread beats for a loop that is blocked, but not for ever.
-BLOCKED_BEATS = 40
+MAX_BLOCKED_HEARTBEATS = 40
 
 _BEAT = frames.encode(control_messages.Heartbeat())
 
@@ -53,25 +53,25 @@ class Connection:
         self.connector, self.target = carrier.connector, target
         """`target` is the stage that was dialled, or GATEWAY at the end that listened."""
         self.send_windows: dict[messages.AttemptId, SendWindow] = {}
-        self._wire, self._carrier, self._peer = wire, carrier, peer
+        self._io, self._carrier, self._peer = wire, carrier, peer
         self._loop = asyncio.get_running_loop()
         self._parcels = itertools.count()
         self._lanes: dict[messages.AttemptId, list[asyncio.Task[None]]] = {}
         self._frames: collections.deque[frames.Frame] = collections.deque()
         self._arrival = self._loop.create_future()
-        self._silent, self._beat_at = 0, time.monotonic()
+        self._silent, self._heartbeat_at = 0, time.monotonic()
         self._timer = self._loop.call_later(HEARTBEAT_SECONDS, self._beat)
         wire.start(self._rooms(), self._lose)
         heartbeat_thread.add(self._stand_in)
 
     @property
     def closed(self) -> bool:
-        return self._wire.closed
+        return self._io.closed
 
     @property
-    def quiet(self) -> bool:
+    def is_unresponsive(self) -> bool:
         """The peer has missed a few beats. It may yet come back, but should be given nothing new."""
-        return self._silent >= QUIET_BEATS and not self._wire.heard
+        return self._silent >= UNRESPONSIVE_HEARTBEATS and not self._io.has_received
 
     def send(self, message: messages.Message, tensors: Tensors | None = None) -> None:
         """Queue a frame. This never waits: credits bound what each request may queue."""
@@ -80,7 +80,7 @@ class Connection:
             return
         if isinstance(message, messages.Abort):
             self.withdraw(message.attempt_id)
-        self._wire.send(frames.encode(message))
+        self._io.send(frames.encode(message))
 
     def post(
         self, message: messages.Data | messages.End, packed: packing.PackedTensors
@@ -89,7 +89,7 @@ class Connection:
         parcel = next(self._parcels) if packed.size > frames.INLINE_BYTES else None
         header = frames.encode(message, packed.layouts, parcel)
         if parcel is None and message.attempt_id not in self._lanes:
-            self._wire.send(b"".join((header, *packed.parts)))
+            self._io.send(b"".join((header, *packed.parts)))
             return None
         if self.closed:
             return None
@@ -110,7 +110,7 @@ class Connection:
         A frame is emptied of its tensors when the next is asked for, lest an idle link hold on to a segment.
         """
         try:
-            while self._frames or not self._wire.closed:
+            while self._frames or not self._io.closed:
                 if self._frames:
                     yield (frame := self._frames.popleft())
                     frame.tensors.clear()
@@ -124,7 +124,7 @@ class Connection:
     def close(self, linger: bool = True) -> None:
         if self.closed:
             return
-        self._wire.close(linger)
+        self._io.close(linger)
         self._timer.cancel()
         heartbeat_thread.remove(self._stand_in)
         for attempt_id in self._lanes:
@@ -144,7 +144,7 @@ class Connection:
         if ahead:
             await asyncio.wait(ahead)
         if parcel is None:
-            self._wire.send(b"".join((header, *packed.parts)))
+            self._io.send(b"".join((header, *packed.parts)))
         else:
             await self._carrier.send(parcel, packed, header)
 
@@ -196,19 +196,21 @@ class Connection:
             self._arrival.set_result(None)
 
     def _beat(self) -> None:
-        self._silent, self._beat_at = 0 if self._wire.heard else self._silent + 1, time.monotonic()
-        if self._silent >= SILENT_BEATS:
-            self._lose(TimeoutError(f"it has been silent for {SILENT_BEATS * HEARTBEAT_SECONDS:g} s"))
+        self._silent, self._heartbeat_at = 0 if self._io.has_received else self._silent + 1, time.monotonic()
+        if self._silent >= MAX_MISSED_HEARTBEATS:
+            self._lose(
+                TimeoutError(f"it has been silent for {MAX_MISSED_HEARTBEATS * HEARTBEAT_SECONDS:g} s")
+            )
             return
-        self._wire.heard = False
-        self._wire.write(_BEAT)
+        self._io.has_received = False
+        self._io.write(_BEAT)
         self._carrier.beat()
         self._timer = self._loop.call_later(HEARTBEAT_SECONDS, self._beat)
 
     def _stand_in(self) -> None:
         """On the pulse's thread, so that a busy peer does not sound like a frozen one."""
-        if 1.5 < (time.monotonic() - self._beat_at) / HEARTBEAT_SECONDS < BLOCKED_BEATS:
-            self._wire.nudge(_BEAT)
+        if 1.5 < (time.monotonic() - self._heartbeat_at) / HEARTBEAT_SECONDS < MAX_BLOCKED_HEARTBEATS:
+            self._io.write_from_thread(_BEAT)
 
     def _lose(self, error: Exception | None) -> None:
         # A peer that closes with a heartbeat unread resets the connection, which is no fault.

@@ -45,7 +45,9 @@ def check(connector: wiring.EdgeConnector) -> None:
         )
 
 
-def prepare(connector: wiring.EdgeConnector, host: str) -> tuple[staging.Library, staging.StagingArea]:
+def prepare(
+    connector: wiring.EdgeConnector, host: str
+) -> tuple[staging.TransferLibrary, staging.StagingArea]:
     """What a new link from this process's address `host` needs. It blocks."""
     with _starting:
         library = _start(str(connector.name), host, json.dumps(connector.settings, sort_keys=True))
@@ -53,6 +55,8 @@ def prepare(connector: wiring.EdgeConnector, host: str) -> tuple[staging.Library
 
 
 @functools.cache
-def _start(name: str, host: str, settings: str) -> staging.Library:
-    library: staging.Library = importlib.import_module(TABLE[name].module).Library(host, json.loads(settings))
+def _start(name: str, host: str, settings: str) -> staging.TransferLibrary:
+    library: staging.TransferLibrary = importlib.import_module(TABLE[name].module).Library(
+        host, json.loads(settings)
+    )
     return library

@@ -10,7 +10,7 @@ from omnistage_api.contract import native_connectors
 from omnistage_runtime.connectors import network_interfaces, staging
 
 
-class Library(staging.Library):
+class Library(staging.TransferLibrary):
     connector = native_connectors.MOONCAKE
 
     def __init__(self, host: str, settings: Json) -> None:

@@ -21,7 +21,7 @@ _PROGRESS_MICROSECONDS = 100_000
 _POLL_SECONDS = 0.0002
 
 
-class Library(staging.Library):
+class Library(staging.TransferLibrary):
     connector = native_connectors.NIXL
 
     def __init__(self, host: str, settings: Json) -> None:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from omnistage_runtime import memfd
 from omnistage_runtime.connectors import metrics
 
-IDLE_BEATS = 10
+MAX_IDLE_HEARTBEATS = 10
 # Linux has it from 5.14, and Python has no name for it.
 _MADV_POPULATE_WRITE = 23
 
@@ -88,7 +88,7 @@ class SegmentPool:
         """Let a heartbeat pass. Returns the numbers of the segments that were idle too long, and are gone."""
         for segment in self._idle:
             segment.idle_beats += 1
-        return self._discard([segment for segment in self._idle if segment.idle_beats >= IDLE_BEATS])
+        return self._discard([segment for segment in self._idle if segment.idle_beats >= MAX_IDLE_HEARTBEATS])
 
     def close(self) -> None:
         self._closed = True

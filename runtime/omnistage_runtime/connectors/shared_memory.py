@@ -36,9 +36,9 @@ class SharedMemoryTransport(tensor_transport.TensorTransport):
                 segment.back(filled + sum(map(len, piece)))
                 filled += packing.gather(piece, memoryview(segment.mapping)[filled:])
                 await asyncio.sleep(0)
-            await self._wire.flushed()
+            await self._io.flushed()
             loan = frames.encode(control_messages.LendSegment(parcel, packed.size, segment.number))
-            self._wire.write(loan, descriptor=segment.descriptor)
+            self._io.write(loan, descriptor=segment.descriptor)
         except BaseException:
             self._shared.give(segment)
             raise
@@ -82,9 +82,9 @@ class SharedMemoryTransport(tensor_transport.TensorTransport):
         self._arrived(parcel, memory if self._borrowed <= MAX_BORROWED else np.array(memory))
 
     def _map(self) -> mmap.mmap:
-        if not self._wire.descriptors:
+        if not self._io.descriptors:
             raise frames.FrameError("a segment came without its descriptor; is this process out of files?")
-        descriptor = self._wire.descriptors.popleft()
+        descriptor = self._io.descriptors.popleft()
         try:
             return mmap.mmap(descriptor, 0, prot=mmap.PROT_READ)
         finally:

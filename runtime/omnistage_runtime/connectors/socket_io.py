@@ -37,7 +37,7 @@ class SocketIO:
         self._later: asyncio.Handle | None = None
         self.descriptors: collections.deque[int] = collections.deque()
         """Those that have arrived, in order, no later than the bytes that they were sent with."""
-        self.heard = False
+        self.has_received = False
         """Set whenever bytes arrive."""
         self.closed = False
 
@@ -69,7 +69,7 @@ class SocketIO:
             if not self._blocked:
                 self._flush()
 
-    def nudge(self, frame: bytes) -> None:
+    def write_from_thread(self, frame: bytes) -> None:
         """From any thread, let the peer hear something: more of what is waiting, or else this frame."""
         # The loop finds a socket's error for itself. RuntimeError is for a loop that has closed.
         with self._writing, contextlib.suppress(OSError, RuntimeError):
@@ -129,7 +129,7 @@ class SocketIO:
         target = self._room if len(self._room) >= _SCRATCH_BYTES else self._scratch
         if not (count := self._receive(target)):
             raise EOFError
-        self.heard = True
+        self.has_received = True
         if target is self._scratch:
             self._spread(target[:count])
         else:

@@ -33,7 +33,7 @@ class StagingArea(NamedTuple):
     card: bytes
 
 
-class Library(abc.ABC):
+class TransferLibrary(abc.ABC):
     """One for each process. Its methods block, and raise OSError."""
 
     connector: str
@@ -62,7 +62,7 @@ class Library(abc.ABC):
 
 
 class StagingTransport(tensor_transport.TensorTransport):
-    def __init__(self, wire: SocketIO, library: Library, area: StagingArea) -> None:
+    def __init__(self, wire: SocketIO, library: TransferLibrary, area: StagingArea) -> None:
         super().__init__(wire)
         self.connector, self._library, self._area = library.connector, library, area
         self._peer: control_messages.StagingInfo | None = None
@@ -124,9 +124,9 @@ class StagingTransport(tensor_transport.TensorTransport):
     def _finish(self, slot: int, error: BaseException | None) -> None:
         if error is None:
             self._signal(control_messages.SlotCleared(slot))
-        elif not self._wire.closed:
+        elif not self._io.closed:
             logger.warning("%s could not read from its peer: %s", self.connector, error)
-            self._wire.hang_up()
+            self._io.hang_up()
 
     def _hand_on(self) -> None:
         """A read that failed may yet write to the area, so it is emptied and never used again."""

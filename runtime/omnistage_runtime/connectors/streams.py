@@ -86,7 +86,7 @@ class StreamSender:
             await self._see_off(transfer)
         self._edge.send_seconds += time.perf_counter() - began
 
-    def push(self, chunk: Chunk) -> None:
+    def send_without_credit(self, chunk: Chunk) -> None:
         """Send a request's input without waiting for credit. It is not copied, so it must not change."""
         began = time.perf_counter()
         self._post(chunk, packing.pack(chunk.tensors, copy=False), cost(chunk))

@@ -19,13 +19,13 @@ class TcpTransport(tensor_transport.TensorTransport):
         self._signal(control_messages.PayloadStart(parcel, packed.size))
         for piece in packed.pieces(tensor_transport.PIECE_BYTES):
             async with self._turn:
-                await self._wire.flushed()
-                self._wire.write(
+                await self._io.flushed()
+                self._io.write(
                     frames.encode(control_messages.PayloadPiece(parcel, sum(map(len, piece)))), *piece
                 )
                 await asyncio.sleep(0)
         async with self._turn:
-            await self._wire.flushed()
+            await self._io.flushed()
 
     def receive(self, signal: control_messages.ControlMessage) -> memoryview | None:
         if isinstance(signal, control_messages.PayloadPiece):

@@ -27,7 +27,7 @@ class TensorTransport(abc.ABC):
     connector: str
 
     def __init__(self, wire: SocketIO) -> None:
-        self._wire = wire
+        self._io = wire
         self._private = segments.SegmentPool("private")
         self._arrivals: dict[int, _Arrival] = {}
         self._open_parcels = asyncio.Semaphore(MAX_OPEN_PAYLOADS)
@@ -40,7 +40,7 @@ class TensorTransport(abc.ABC):
             except BaseException:
                 self._signal(control_messages.PayloadAbort(parcel))
                 raise
-            self._wire.write(header)
+            self._io.write(header)
 
     @abc.abstractmethod
     async def _move(self, parcel: int, packed: packing.PackedTensors) -> None: ...
@@ -90,4 +90,4 @@ class TensorTransport(abc.ABC):
         return arrival.memory.data[arrival.filled - length : arrival.filled]
 
     def _signal(self, signal: control_messages.AnyControlMessage) -> None:
-        self._wire.write(frames.encode(signal))
+        self._io.write(frames.encode(signal))

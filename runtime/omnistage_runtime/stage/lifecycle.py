@@ -57,7 +57,7 @@ async def _serve(loaded: loading.LoadedStage, assignment: StageAssignment, repor
     membership = handshake.Membership(assignment.revision, assignment.token_file)
     async with server.serving(loaded, Address(assignment.host, assignment.link_port), membership) as stage:
         vitals = LoadMonitor(loaded.engine, stage, assignment.timeouts)
-        stage.gate = vitals.admit
+        stage.admit = vitals.admit
         metrics.export(loaded.stage.model_stage, vitals)
         async with (
             admin_server.serving(

@@ -28,9 +28,9 @@ class StalledError(Exception):
 
 class RequestTable(Protocol):
     @property
-    def kept(self) -> int: ...
+    def uncollected_videos(self) -> int: ...
 
-    def jobs(self) -> list[StageRequest]: ...
+    def requests(self) -> list[StageRequest]: ...
 
 
 @dataclass
@@ -80,7 +80,7 @@ class LoadMonitor:
     def sample(self) -> None:
         now = self._clock()
         seconds, self._looked = now - self._looked, now
-        for job in self._table.jobs():
+        for job in self._table.requests():
             # One that is resumed here has not come through the gate.
             if job.status is None and job.state != "announced":
                 self._tabs.setdefault(job, _Tab())
@@ -101,7 +101,7 @@ class LoadMonitor:
         self.sample()
         return StageLoad(
             seconds=self._clock() - self._began,
-            open=len(self._tabs) + self._table.kept,
+            open=len(self._tabs) + self._table.uncollected_videos,
             admitted=self.admitted,
             refused=self.refused,
             busy_seconds=self.meter.busy_seconds,

@@ -216,5 +216,5 @@ def failed_message(attempt_id: messages.AttemptId, error: RequestError) -> messa
 def _in_stage(stage: str, attempt_id: messages.AttemptId, parent: Mapping[str, str]) -> Iterator[None]:
     with request_scope.track(attempt_id.request, stage, parent) as here:
         here.subject = f"Attempt {attempt_id.attempt}"
-        here.span.describe({"omnistage.stage": stage, "omnistage.attempt": attempt_id.attempt})
+        here.span.set_attributes({"omnistage.stage": stage, "omnistage.attempt": attempt_id.attempt})
         yield

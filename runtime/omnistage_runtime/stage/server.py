@@ -40,21 +40,21 @@ class StageServer:
         self._targets = DownstreamPool(loaded.graph, loaded.stage.stage_id, membership, tasks)
         self._studio = VideoJobStore(loaded, membership, tasks, videos) if videos else None
         self._jobs: dict[str, tuple[StageRequest | VideoRpcHandler, asyncio.Task[None]]] = {}
-        self._links: set[Connection] = set()
+        self._connections: set[Connection] = set()
         self._draining = False
-        self.gate: Gate = lambda _: None
+        self.admit: Gate = lambda _: None
         """Raises RequestError to refuse a job, which is among `jobs` by then. It sees no resumed one."""
 
     @property
-    def kept(self) -> int:
+    def uncollected_videos(self) -> int:
         """The videos that clients have yet to fetch, finished or not."""
         return self._studio.count_awaited() if self._studio else 0
 
-    def jobs(self) -> list[StageRequest]:
+    def requests(self) -> list[StageRequest]:
         return [job for job, _ in self._jobs.values() if isinstance(job, StageRequest)]
 
     def accept(self, connection: Connection) -> None:
-        self._links.add(connection)
+        self._connections.add(connection)
         if self._draining:
             connection.send(messages.Draining())
         self._tasks.create_task(self._read(connection))
@@ -62,7 +62,7 @@ class StageServer:
     async def drain(self, timeouts: Timeouts) -> None:
         """Ask for no new work, and wait for the jobs under way, and for clients to fetch their videos."""
         self._draining = True
-        for connection in self._links:
+        for connection in self._connections:
             connection.send(messages.Draining())
         clock = asyncio.get_running_loop().time
         began, was_needed = clock(), False
@@ -75,12 +75,12 @@ class StageServer:
         self._targets.close()
         if self._studio:
             self._studio.close()
-        for connection in self._links:
+        for connection in self._connections:
             connection.close()
 
     def _patience(self, timeouts: Timeouts) -> float:
         """How long a drain may last for the sake of what is open now."""
-        limits = [timeouts.video_drain_seconds] if self.kept else []
+        limits = [timeouts.video_drain_seconds] if self.uncollected_videos else []
         for request, (job, _) in self._jobs.items():
             for_video = isinstance(job, VideoRpcHandler) or request.startswith(messages.VIDEO_ID_PREFIX)
             limits.append(timeouts.video_drain_seconds if for_video else timeouts.drain_seconds)
@@ -91,7 +91,7 @@ class StageServer:
             async for frame in connection.receive():
                 self._dispatch(connection, frame)
         finally:
-            self._links.discard(connection)
+            self._connections.discard(connection)
             for job, task in self._jobs.values():
                 job.receiver.connection_closed(connection)
                 if job.gateway is connection:
@@ -134,7 +134,7 @@ class StageServer:
             if earlier.attempt_id.attempt >= attempt:
                 return
             task.cancel()
-        self._run(StageRequest(announcement, gateway, self._loaded, self._targets, self.gate))
+        self._run(StageRequest(announcement, gateway, self._loaded, self._targets, self.admit))
 
     def _run(self, job: StageRequest | VideoRpcHandler) -> None:
         task = self._tasks.create_task(job.run())

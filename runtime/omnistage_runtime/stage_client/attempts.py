@@ -42,7 +42,7 @@ class RequestAttempt:
     ) -> None:
         """With a `journal`, the stages start where that says, and send what it needs."""
         self._stages, self._ticket, self._bound, self._journal = graph.stages, attempt_id, bound, journal
-        self._links = {
+        self._connections = {
             stage_id: replica.connection for stage_id, replica in bound.items() if replica.connection
         }
         self._feeders = {each: [n for n in self._stages[each].input_sources if n in bound] for each in bound}
@@ -81,7 +81,7 @@ class RequestAttempt:
                 mark=marks.get(stage_id),
                 said=journal.said(stage_id) if journal else b"",
             )
-            self._links[stage_id].send(announcement)
+            self._connections[stage_id].send(announcement)
 
     def deliver(self, connection: Connection, frame: Frame) -> None:
         match frame.message:
@@ -95,7 +95,7 @@ class RequestAttempt:
                 if len(self._terms) == len(self._bound):
                     self._feed()
             case messages.Failed(_, message, status, param, code, retry_after, lost):
-                stage_id = next(n for n, each in self._links.items() if each is connection)
+                stage_id = next(n for n, each in self._connections.items() if each is connection)
                 suspect = lost if lost is not None and lost in self._bound else stage_id
                 self._break(stage_id, suspect, RequestError(message, status, param, code, retry_after))
             case messages.Released(sender=stage_id):
@@ -110,7 +110,7 @@ class RequestAttempt:
         self._span.end()
         for replica in self._bound.values():
             if replica.requests.pop(self._ticket, None) and self.receiver.awaits(replica.stage_id):
-                self._links[replica.stage_id].send(messages.Abort(self._ticket))
+                self._connections[replica.stage_id].send(messages.Abort(self._ticket))
 
     def _targets(self, stage_id: int) -> list[int]:
         return [each for each, feeders in self._feeders.items() if stage_id in feeders]
@@ -141,7 +141,7 @@ class RequestAttempt:
     def _stop(self, stage_ids: set[int], error: RequestError) -> None:
         self._spared -= stage_ids
         for stage_id in filter(self.receiver.awaits, stage_ids):
-            self._links[stage_id].send(messages.Abort(self._ticket))
+            self._connections[stage_id].send(messages.Abort(self._ticket))
             for target in self._spared.intersection(self._targets(stage_id)):
                 self._tell(target, error)
 
@@ -159,7 +159,7 @@ class RequestAttempt:
 
     def _tell(self, target: int, error: RequestError) -> None:
         """Its input ends with this, after the chunks that it has."""
-        self._links[target].send(messages.Failed(self._ticket, error.message, 503, None, None))
+        self._connections[target].send(messages.Failed(self._ticket, error.message, 503, None, None))
 
     def _feed(self) -> None:
         gifts, self._gifts = self._gifts, {}
@@ -167,7 +167,7 @@ class RequestAttempt:
             self._journal.open(self._terms.values(), self._feeders)
         try:
             for stage_id, chunks in gifts.items():
-                send_input(self._links[stage_id], self._ticket, chunks)
+                send_input(self._connections[stage_id], self._ticket, chunks)
         except streams.ConnectionLostError:
             self.lose(stage_id)
         except RequestError as error:
@@ -186,7 +186,7 @@ def send_input(connection: Connection, attempt_id: messages.AttemptId, chunks: S
     """Send a request's whole input."""
     with streams.StreamSender(connection, attempt_id, messages.GATEWAY) as outlet:
         for chunk in chunks:
-            outlet.push(chunk)
+            outlet.send_without_credit(chunk)
         outlet.end()
 
 

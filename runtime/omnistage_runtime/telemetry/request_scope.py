@@ -58,5 +58,5 @@ def track(request: str, name: str, parent: Mapping[str, str]) -> Iterator[Reques
             here.end_with(error)
             raise
         finally:
-            span.describe({"omnistage.outcome": here.outcome})
+            span.set_attributes({"omnistage.outcome": here.outcome})
             logs.request_logger.info("%s", here.line(time.monotonic() - here.started))

@@ -28,7 +28,7 @@ class Span:
     def __init__(self, inner: "trace.Span | None" = None) -> None:
         self._inner = inner
 
-    def describe(self, attributes: Attributes, name: str | None = None) -> None:
+    def set_attributes(self, attributes: Attributes, name: str | None = None) -> None:
         if span := self._recording():
             span.set_attributes(attributes)
             if name:

@@ -24,7 +24,7 @@ NAMES = ("thinker", "relay", "voice")
 async def watched(stage):
     """Serves the stage's /load as its process would, and gives the port."""
     seen = load_monitor.LoadMonitor(stage.engine, stage.server, Timeouts())
-    stage.server.gate = seen.admit
+    stage.server.admit = seen.admit
 
     async def look():
         while True:

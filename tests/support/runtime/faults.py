@@ -105,4 +105,6 @@ def counting_resumptions():
 
 
 async def idle(pipeline):
-    await until(lambda: not any(each.server.jobs() for each in itertools.chain(*pipeline.stages.values())))
+    await until(
+        lambda: not any(each.server.requests() for each in itertools.chain(*pipeline.stages.values()))
+    )

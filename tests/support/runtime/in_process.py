@@ -89,7 +89,7 @@ class Pipeline:
 
     async def kill(self, *names):
         """At once, every replica of these stages that has a job. Discovery then hears of it."""
-        doomed = [(name, each) for name in names for each in self.stages[name] if each.server.jobs()]
+        doomed = [(name, each) for name in names for each in self.stages[name] if each.server.requests()]
         await asyncio.gather(*(replica.kill() for _, replica in doomed))
         for name, replica in doomed:
             self.stages[name].remove(replica)

@@ -65,7 +65,9 @@ class ReplicaPool:
             if replica.stage_id == stage_id and replica.ready and replica.info
             if replica.connection and not replica.connection.closed
         }
-        return [replica for replica, connection in links.items() if not connection.quiet] or list(links)
+        return [replica for replica, connection in links.items() if not connection.is_unresponsive] or list(
+            links
+        )
 
     def expects(self, stage_id: int) -> bool:
         """Whether the stage has a replica, or `wait_for` may get it one."""

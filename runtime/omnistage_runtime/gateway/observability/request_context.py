@@ -31,9 +31,9 @@ class RequestContext:
     def close(self) -> None:
         stay, span = self.stay, self.stay.span
         stay.subject = f"{self._method} {self.route}" if self.route else self._method
-        span.describe({"http.request.method": self._method}, stay.subject)
-        span.describe({"http.route": self.route} if self.route else {})
-        span.describe({"http.response.status_code": self.status} if self.status != _LEFT else {})
+        span.set_attributes({"http.request.method": self._method}, stay.subject)
+        span.set_attributes({"http.route": self.route} if self.route else {})
+        span.set_attributes({"http.response.status_code": self.status} if self.status != _LEFT else {})
         metrics.RESPONSES.labels(metrics.status_label(self.status)).inc()
         stay.outcome, stay.cause = self._ending()
         if stay.outcome == "cut":

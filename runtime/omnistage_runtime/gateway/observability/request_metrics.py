@@ -45,7 +45,7 @@ class RequestMetrics:
     def close(self, finished: bool) -> None:
         self._listener.close(finished, request_context.has_response_started())
         if "audio" in self._seen:
-            tracing.current().describe({"omnistage.underruns": self._listener.underruns})
+            tracing.current().set_attributes({"omnistage.underruns": self._listener.underruns})
 
 
 @contextlib.contextmanager

@@ -173,7 +173,7 @@ class CellPool:
                     raise (
                         error.__cause__ if isinstance(error.__cause__, RequestError) else cell.lost_error()
                     ) from error
-                tracing.current().describe({"omnistage.cell": cell.name})
+                tracing.current().set_attributes({"omnistage.cell": cell.name})
                 yield cell, answer
                 return
         names = " and the cell ".join(unreachable)

@@ -99,7 +99,7 @@ async def test_a_sender_may_overwrite_what_it_has_sent(edge, size):
         chunk.tensors["x"][:] = 1
         await outlet.send(chunk)
         chunk.tensors["x"][:] = 2
-        outlet.push(filled(1, 2))
+        outlet.send_without_credit(filled(1, 2))
         outlet.end({"seconds": 1})
     assert [(each.tensors["x"].min(), each.tensors["x"].max()) for each in await receiving] == [
         (n, n) for n in range(3)
@@ -173,8 +173,8 @@ async def test_an_abort_in_mid_transfer_frees_both_ends_and_spares_the_link(edge
 
 async def test_nothing_remains_of_streams_aborted_at_random(edge, monkeypatch):
     monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.005)
-    monkeypatch.setattr(connection, "SILENT_BEATS", 10**6)
-    monkeypatch.setattr(segments, "IDLE_BEATS", 2)
+    monkeypatch.setattr(connection, "MAX_MISSED_HEARTBEATS", 10**6)
+    monkeypatch.setattr(segments, "MAX_IDLE_HEARTBEATS", 2)
     await held_resources.settled()
     dialled, rng = await edge.dial(), random.Random(2)
     await soon(lambda: edge.accepted)
@@ -264,14 +264,14 @@ async def sending_process(edge):
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 async def test_a_sender_that_dies_or_freezes_fails_the_stream_and_leaves_nothing(edge, monkeypatch, fate):
     monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.02)
-    monkeypatch.setattr(connection, "SILENT_BEATS", 10**6)
+    monkeypatch.setattr(connection, "MAX_MISSED_HEARTBEATS", 10**6)
     chunks = edge.inbox("a").chunks()
     async with sending_process(edge) as process:
         _, first = await anext(chunks)
         await anext(chunks)
         assert in_dev_shm(process.pid) == []
         process.send_signal(fate)
-        monkeypatch.setattr(connection, "SILENT_BEATS", 5 if fate == signal.SIGSTOP else 10**6)
+        monkeypatch.setattr(connection, "MAX_MISSED_HEARTBEATS", 5 if fate == signal.SIGSTOP else 10**6)
         with pytest.raises(UnavailableError, match="closed in mid-stream"):
             [_ async for _ in chunks]
     assert first.tensors["x"].min() == first.tensors["x"].max() == 1

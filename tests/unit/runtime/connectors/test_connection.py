@@ -50,20 +50,20 @@ async def test_a_client_that_reads_nothing_is_given_up(tcp, monkeypatch):
 
 async def test_an_idle_link_outlives_the_limit_of_silence_and_a_blocked_loop(tcp, monkeypatch):
     monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.002)
-    monkeypatch.setattr(connection, "SILENT_BEATS", 20)
+    monkeypatch.setattr(connection, "MAX_MISSED_HEARTBEATS", 20)
     dialled = await tcp.dial()
-    await asyncio.sleep(2 * connection.SILENT_BEATS * connection.HEARTBEAT_SECONDS)
-    time.sleep(2 * connection.SILENT_BEATS * connection.HEARTBEAT_SECONDS)  # noqa: ASYNC251
+    await asyncio.sleep(2 * connection.MAX_MISSED_HEARTBEATS * connection.HEARTBEAT_SECONDS)
+    time.sleep(2 * connection.MAX_MISSED_HEARTBEATS * connection.HEARTBEAT_SECONDS)  # noqa: ASYNC251
     await asyncio.sleep(2 * connection.HEARTBEAT_SECONDS)
     assert await tcp.carry(dialled, [Chunk("fine")]) == [Chunk("fine")]
 
 
 async def test_a_silent_peer_is_hung_up_on(tcp, monkeypatch, caplog):
     monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.002)
-    monkeypatch.setattr(connection, "BLOCKED_BEATS", 0)
+    monkeypatch.setattr(connection, "MAX_BLOCKED_HEARTBEATS", 0)
     async with tcp.raw() as (reader, _):
         assert await reader.read() == frames.encode(control_messages.Heartbeat()) * (
-            connection.SILENT_BEATS - 1
+            connection.MAX_MISSED_HEARTBEATS - 1
         )
     assert "it has been silent" in caplog.text
 
@@ -71,7 +71,7 @@ async def test_a_silent_peer_is_hung_up_on(tcp, monkeypatch, caplog):
 async def test_what_was_sent_before_a_close_still_arrives(tcp):
     dialled, inbox, text = await tcp.dial(), tcp.inbox("a"), "x" * (8 << 20)
     with streams.StreamSender(dialled, edges.attempt_id("a"), SENDER) as outlet:
-        outlet.push(Chunk(text))
+        outlet.send_without_credit(Chunk(text))
         outlet.end({"seconds": 1})
     dialled.close()
     assert await collect(inbox) == [Chunk(text)]

@@ -131,7 +131,7 @@ def damaged(data, rng):
     return bytes(data)
 
 
-class Library(staging.Library):
+class Library(staging.TransferLibrary):
     connector = "Library"
 
     def register(self, address, size):

@@ -24,25 +24,27 @@ BEAT = frames.encode(control_messages.Heartbeat())
 @pytest.fixture
 def quickly(monkeypatch):
     monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.002)
-    monkeypatch.setattr(connection, "SILENT_BEATS", 10**6)
+    monkeypatch.setattr(connection, "MAX_MISSED_HEARTBEATS", 10**6)
 
 
 async def test_a_link_is_quiet_before_it_is_lost_and_no_longer_once_its_peer_speaks(tcp, quickly):
     async with tcp.raw() as (_, writer):
         (ours,) = tcp.accepted
-        await edges.soon(lambda: ours.quiet)
+        await edges.soon(lambda: ours.is_unresponsive)
         writer.write(BEAT)
-        await edges.soon(lambda: not ours.quiet)
+        await edges.soon(lambda: not ours.is_unresponsive)
         assert not ours.closed
 
 
-@pytest.mark.parametrize(("late", "heard"), [(0, False), (3, True), (connection.BLOCKED_BEATS, False)])
+@pytest.mark.parametrize(
+    ("late", "heard"), [(0, False), (3, True), (connection.MAX_BLOCKED_HEARTBEATS, False)]
+)
 async def test_a_thread_beats_for_a_blocked_loop_but_not_for_ever(tcp, monkeypatch, late, heard):
     monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 1000)
     monkeypatch.setattr(heartbeat_thread, "SECONDS", 0.005)
     async with tcp.raw() as (reader, _):
         (ours,) = tcp.accepted
-        ours._beat_at -= late * connection.HEARTBEAT_SECONDS
+        ours._heartbeat_at -= late * connection.HEARTBEAT_SECONDS
         # The loop stays blocked until the pulse has been round all of its links.
         rounds = threading.Semaphore(0)
         heartbeat_thread.add(rounds.release)
@@ -58,7 +60,7 @@ async def test_a_thread_s_beats_never_land_inside_a_frame(tcp):
 
     def pester():
         while not done.wait(0.0001):
-            dialled._wire.nudge(BEAT)
+            dialled._io.write_from_thread(BEAT)
 
     (thread := threading.Thread(target=pester)).start()
     try:

@@ -119,8 +119,8 @@ async def test_a_library_takes_calls_only_on_the_interface_of_the_stage(edge):
 @pytest.mark.slow
 @LIBRARIES
 async def test_a_read_that_fails_ends_the_link_and_delivers_nothing(edge, monkeypatch, caplog):
-    area = staging.Library.area
-    monkeypatch.setattr(staging.Library, "area", lambda library: area(library)._replace(address=4096))
+    area = staging.TransferLibrary.area
+    monkeypatch.setattr(staging.TransferLibrary, "area", lambda library: area(library)._replace(address=4096))
     monkeypatch.setattr(staging.StagingTransport, "_hand_on", lambda _: None)
     inbox = edge.inbox("a")
     with pytest.raises(UnavailableError, match="lost its link"):

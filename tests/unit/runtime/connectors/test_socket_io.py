@@ -74,7 +74,7 @@ async def test_quick_exchanges_schedule_no_polling(near, pair):
             near.send(b"question")
         assert not loop.method_calls
         assert writes(pair[1]) == [b"question"]
-        near.heard = False
+        near.has_received = False
         pair[1].send(b"a")
-        while not near.heard:  # noqa: ASYNC110
+        while not near.has_received:  # noqa: ASYNC110
             await asyncio.sleep(0)

@@ -22,7 +22,7 @@ class Job:
 
 
 class Stage:
-    kept = 0
+    uncollected_videos = 0
 
     def __init__(self, own_meter=False, **arguments):
         self.now, self.open = 0.0, []
@@ -34,7 +34,7 @@ class Stage:
     def clock(self):
         return self.now
 
-    def jobs(self):
+    def requests(self):
         return [job for job in self.open if job.status is None]
 
     def offer(self, count=1, state="working", **more):
@@ -77,7 +77,7 @@ def test_load_tells_the_bottleneck_from_a_stage_that_waits(arguments, states, bu
     stage = Stage(**arguments)
     for state in states:
         stage.offer(state=state)
-    stage.kept = 1
+    stage.uncollected_videos = 1
     stage.spend(4)
     load = stage.vitals.load()
     assert (load.seconds, load.busy_seconds, load.queue_seconds) == (4, busy, queue)

@@ -73,7 +73,9 @@ async def paused(pipeline, content, sounds):
     """A spoken answer that has come as far as its cue."""
     asking = asyncio.create_task(spoken_response(pipeline, content))
     await until(
-        lambda: any(job.produced >= sounds for each in pipeline.stages["voice"] for job in each.server.jobs())
+        lambda: any(
+            job.produced >= sounds for each in pipeline.stages["voice"] for job in each.server.requests()
+        )
     )
     return asking
 
@@ -152,8 +154,8 @@ async def test_any_stages_may_die_together_again_and_again_and_leave_nothing(sta
 async def test_a_broken_link_is_mended_with_no_other_replica(start, broken):
     pipeline = await start(SPEAKING)
     asking = await paused(pipeline, "one pause@thinker two", 1)
-    (job,) = pipeline.stages["voice"][0].server.jobs()
-    for connection in [*pipeline.stages["voice"][0].server._links]:
+    (job,) = pipeline.stages["voice"][0].server.requests()
+    for connection in [*pipeline.stages["voice"][0].server._connections]:
         if (connection is job.gateway) == (broken == "to the gateway"):
             connection.close(linger=False)
     await until(lambda: len(pipeline.engine("thinker").admitted) == 2)
@@ -254,7 +256,7 @@ async def test_a_resuming_stream_is_not_refused_for_want_of_room(start, caplog):
     pipeline = await start(SPEAKING)
     asking = await paused(pipeline, "one pause@thinker two", 1)
     spare = await pipeline.add("voice")
-    spare.engine.admit = spare.server.gate = refuse
+    spare.engine.admit = spare.server.admit = refuse
     await pipeline.kill("voice")
     pipeline.engine("thinker").resume.set()
     assert (await asking)[0] == "one pause@thinker two"
