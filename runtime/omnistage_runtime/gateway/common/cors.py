@@ -14,12 +14,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.common import api_keys
+from omnistage_runtime.gateway.http import media_types
 
 # Chromium keeps a preflight's result for no longer.
 _PREFLIGHT_CACHE_SECONDS = 7200
 _DEFAULT_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")
 # What a page can post to another origin with no preflight.
-_SIMPLE_TYPES = frozenset({"", "application/x-www-form-urlencoded", "multipart/form-data", "text/plain"})
+_SIMPLE_TYPES = frozenset({"", media_types.URLENCODED, media_types.MULTIPART, "text/plain"})
 
 
 class CorsPolicy:
@@ -88,6 +89,6 @@ def _is_preflight(scope: Scope, headers: Headers) -> bool:
 
 def _is_simple_post(scope: Scope, headers: Headers) -> bool:
     """Return whether it needed no preflight. If it did, a reverse proxy that handles CORS has allowed it."""
-    media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
+    media_type = media_types.from_headers(headers)
     has_key = any(name in headers for name in api_keys.HEADERS)
     return scope["method"] == "POST" and media_type in _SIMPLE_TYPES and not has_key

@@ -1,7 +1,7 @@
-"""Follows EndpointSlices.
+"""Lists and watches the EndpointSlices that name a gateway's stages or cells.
 
-This is one list-and-watch, so it uses plain HTTP: the `kubernetes` package would double the gateway's memory.
-While the API server is away, the last known endpoints stay in use.
+It uses plain HTTP, because the `kubernetes` package would double the gateway's memory for one watch. While
+the API server cannot be reached, the last known endpoints stay in use.
 """
 
 import asyncio
@@ -19,12 +19,12 @@ import yarl
 from omnistage_api import Json
 from omnistage_api.contract.load import DiscoveryFailure, DiscoveryFault
 from omnistage_runtime.errors import StartError
-from omnistage_runtime.gateway.common.endpoint_slices import SERVICE_LABEL, entries, is_ready
+from omnistage_runtime.gateway.common import endpoint_slices
 
 logger = logging.getLogger(__name__)
 
-_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-# Nothing tells a stalled watch from a quiet one, so each is short, and one that runs over is given up.
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+# A stalled watch looks like a quiet one. So each watch is short, and is abandoned if it lasts too long.
 WATCH_SECONDS = 15
 OVERDUE_SECONDS = 5
 RETRY_SECONDS = 1
@@ -35,10 +35,10 @@ _FAULTS: dict[int, DiscoveryFault] = {401: "unauthorized", 403: "forbidden"}
 
 
 class _Retention:
-    """Passes each listing on, with the ready endpoints of slices that were deleted a moment ago.
+    """Forwards each list of slices, and adds the ready endpoints of slices that were just deleted.
 
-    A pod that stops is first listed as not ready. So a slice that vanishes with ready endpoints was most
-    likely deleted by hand, or with its Service, and the requests that are open in those pods can go on.
+    A pod that stops is first listed as not ready. So a slice that disappears with ready endpoints was most
+    likely deleted by hand, or with its Service, and the requests in flight in those pods can continue.
     """
 
     def __init__(self, update: Callable[[list[Json]], None]) -> None:
@@ -51,11 +51,21 @@ class _Retention:
             self._deleted[name] = self._current[name]
             asyncio.get_running_loop().call_later(RETAIN_SECONDS, self._expire, name)
         self._current = dict(slices)
-        listed = {_identity(piece, entry) for piece in slices.values() for entry in entries(piece)}
-        for name, piece in list(self._deleted.items()):
-            unlisted = [entry for entry in entries(piece) if _identity(piece, entry) not in listed]
-            self._deleted[name] = piece | {"endpoints": list(filter(is_ready, unlisted))}
-        self._deleted = {name: piece for name, piece in self._deleted.items() if piece["endpoints"]}
+        listed = {
+            _identity(current, entry)
+            for current in slices.values()
+            for entry in endpoint_slices.entries(current)
+        }
+        for name, deleted in list(self._deleted.items()):
+            retained = [
+                entry
+                for entry in endpoint_slices.entries(deleted)
+                if endpoint_slices.is_ready(entry) and _identity(deleted, entry) not in listed
+            ]
+            if retained:
+                self._deleted[name] = deleted | {"endpoints": retained}
+            else:
+                del self._deleted[name]
         self._update([*self._deleted.values(), *slices.values()])
 
     def _expire(self, name: str) -> None:
@@ -63,15 +73,16 @@ class _Retention:
             self.update(self._current)
 
 
-def _identity(piece: Json, entry: Json) -> tuple[str | None, str]:
-    return piece["metadata"].get("labels", {}).get(SERVICE_LABEL), entry["addresses"][0]
+def _identity(endpoint_slice: Json, entry: Json) -> tuple[str | None, str]:
+    return endpoint_slices.service_name(endpoint_slice), endpoint_slices.host(entry)
 
 
 class EndpointSliceWatcher:
     """Lists and watches the EndpointSlices at one URL, and knows whether that is working."""
 
     def __init__(self, url: yarl.URL, connect: Callable[[], aiohttp.ClientSession]) -> None:
-        self._url, self._connect = url, connect
+        self._url = url
+        self._connect = connect
         self._fault: DiscoveryFault | None = None
         self._failing_since = 0.0
 
@@ -83,21 +94,23 @@ class EndpointSliceWatcher:
 
     async def follow(self, update: Callable[[list[Json]], None]) -> None:
         """Call `update` with all the slices that match, at first and after each change."""
-        complaint = ""
+        last_error = ""
         retention = _Retention(update)
         while True:
             started = time.monotonic()
             try:
                 async with self._connect() as session:
                     await self._list_and_watch(session, retention.update)
-                complaint = ""
+                last_error = ""
             except (aiohttp.ClientError, OSError, ValueError) as error:
-                self._note_failure(error)
-                if complaint != (complaint := f"{type(error).__name__}: {error}"):
-                    logger.warning("Cannot watch EndpointSlices: %s", complaint)
+                self._record_failure(error)
+                description = f"{type(error).__name__}: {error}"
+                if description != last_error:
+                    logger.warning("Cannot watch EndpointSlices: %s", description)
+                last_error = description
             await asyncio.sleep(started + RETRY_SECONDS - time.monotonic())
 
-    def _note_failure(self, error: Exception) -> None:
+    def _record_failure(self, error: Exception) -> None:
         if not self._fault:
             self._failing_since = time.monotonic()
         status = error.status if isinstance(error, aiohttp.ClientResponseError) else 0
@@ -113,8 +126,8 @@ class EndpointSliceWatcher:
             listing = await response.json()
         slices = {item["metadata"]["name"]: item for item in listing["items"]}
         update(slices)
-        since = listing["metadata"]["resourceVersion"]
-        watch = self._url.update_query(watch="true", resourceVersion=since, timeoutSeconds=WATCH_SECONDS)
+        version = listing["metadata"]["resourceVersion"]
+        watch = self._url.update_query(watch="true", resourceVersion=version, timeoutSeconds=WATCH_SECONDS)
         async with (
             asyncio.timeout(WATCH_SECONDS + OVERDUE_SECONDS),
             session.get(watch, raise_for_status=True) as response,
@@ -122,7 +135,7 @@ class EndpointSliceWatcher:
             self._fault = None
             async for line in response.content:
                 event = json.loads(line)
-                # Such as a version that has expired. The next list mends it.
+                # For example, the resource version has expired. The next list fixes that.
                 if event["type"] == "ERROR":
                     return
                 name = event["object"]["metadata"]["name"]
@@ -133,9 +146,11 @@ class EndpointSliceWatcher:
 
 
 def in_pod(selector: str) -> EndpointSliceWatcher:
+    """Return a watcher of the slices in this pod's namespace that match a label selector."""
     try:
-        host, port = os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"])
-        namespace = (_ACCOUNT / "namespace").read_text()
+        host = os.environ["KUBERNETES_SERVICE_HOST"]
+        port = int(os.environ["KUBERNETES_SERVICE_PORT"])
+        namespace = (_SERVICE_ACCOUNT / "namespace").read_text()
     except (KeyError, OSError) as error:
         raise StartError("The gateway needs a pod's service account; elsewhere, use `run`.") from error
     path = f"/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices"
@@ -144,10 +159,10 @@ def in_pod(selector: str) -> EndpointSliceWatcher:
 
 
 def _session() -> aiohttp.ClientSession:
-    """A new session for each watch, since the kubelet rotates the token."""
+    """Return a new session. Each watch needs its own, because the kubelet rotates the token."""
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=_ACCOUNT / "ca.crt")),
-        headers={"Authorization": f"Bearer {(_ACCOUNT / 'token').read_text()}"},
+        connector=aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=_SERVICE_ACCOUNT / "ca.crt")),
+        headers={"Authorization": f"Bearer {(_SERVICE_ACCOUNT / 'token').read_text()}"},
         timeout=aiohttp.ClientTimeout(connect=OVERDUE_SECONDS),
         read_bufsize=1 << 20,
     )

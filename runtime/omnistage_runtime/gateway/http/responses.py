@@ -21,6 +21,8 @@ from omnistage_runtime.errors import RequestError
 
 logger = logging.getLogger(__name__)
 REQUEST_ID = "X-Request-Id"
+NO_PROXY_BUFFERING = ("X-Accel-Buffering", "no")
+"""A header for streamed responses. A reverse proxy that buffers would delay the first audio until the end."""
 
 _KINDS = {429: "rate_limit_error"}
 # An error may quote the request, which may be huge.
@@ -92,8 +94,7 @@ class StreamedResponse(Response):
     def __init__(self, pieces: AsyncGenerator[bytes, None], media_type: str) -> None:
         self._pieces, self._started = pieces, False
         self.status_code, self.media_type, self.background = 200, media_type, None
-        # Proxies that buffer would hold the first audio back until the last.
-        self.init_headers({"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
+        self.init_headers(dict([("Cache-Control", "no-cache"), NO_PROXY_BUFFERING]))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with while_connected(receive), contextlib.aclosing(self._pieces):

@@ -20,6 +20,7 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages, streams
 from omnistage_runtime.connectors.connection import Connection
 from omnistage_runtime.errors import RequestError, UnavailableError
+from omnistage_runtime.gateway.common import video_api
 from omnistage_runtime.gateway.native.pool import ReplicaPool
 from omnistage_runtime.gateway.native.stage_endpoints import StageEndpoint
 from omnistage_runtime.stage_client import attempts
@@ -40,7 +41,7 @@ def new_attempt_id() -> messages.AttemptId:
 
 def find_owner(video_id: str, replicas: ReplicaPool) -> StageEndpoint:
     if not re.fullmatch(ID_PATTERN, video_id):
-        raise RequestError(f"{video_id!r} is not an id that this pipeline gave out.", 404, code="not_found")
+        raise video_api.malformed_id_error(video_id)
     for endpoint in replicas.listed:
         if video_id.endswith(_name(endpoint.address)):
             return endpoint

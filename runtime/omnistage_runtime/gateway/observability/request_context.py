@@ -1,4 +1,7 @@
-"""One HTTP request in either gateway, from its headers to its last byte, even if it reaches no stage."""
+"""Records one HTTP request in either gateway: its span, its log line and its response metrics.
+
+It covers the request from its headers to its last byte, also if the request never reaches a stage.
+"""
 
 import contextlib
 import time
@@ -8,45 +11,51 @@ from contextvars import ContextVar
 from omnistage_runtime.gateway.observability import metrics
 from omnistage_runtime.telemetry import request_scope
 
-# What nginx gives a request whose client left before there was an answer.
-_LEFT = 499
+# The status that NGINX logs when a client disconnects before the response starts.
+_CLIENT_CLOSED = 499
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
 
-_current: ContextVar["RequestContext | None"] = ContextVar("visit", default=None)
+_current: ContextVar["RequestContext | None"] = ContextVar("request_context", default=None)
 
 
 class RequestContext:
-    def __init__(self, stay: request_scope.RequestScope, method: str) -> None:
-        self.stay, self._method = stay, method
+    """The route, the status and the outcome of the HTTP request that is being served."""
+
+    def __init__(self, scope: request_scope.RequestScope, method: str) -> None:
+        self.scope = scope
+        self._method = method
         self.route: str | None = None
-        """The pattern that matched, never the client's own path."""
-        self.status = _LEFT
+        """The pattern that matched. It is never the path that the client sent."""
+        self.status = _CLIENT_CLOSED
         self.disconnected = False
-        """Whether the client went away before the answer's end."""
+        """Whether the client disconnected before the end of the response."""
         self.cancelled_by_gateway = False
-        """Whether a stopping gateway has given it up."""
+        """Whether the gateway cancelled the request at the end of its drain."""
         self.failure = ""
-        """Not the error itself, whose traceback would keep the request's body."""
+        """The label of its error. The error is not kept, because its traceback holds the request body."""
 
     def close(self) -> None:
-        stay, span = self.stay, self.stay.span
-        stay.subject = f"{self._method} {self.route}" if self.route else self._method
-        span.set_attributes({"http.request.method": self._method}, stay.subject)
-        span.set_attributes({"http.route": self.route} if self.route else {})
-        span.set_attributes({"http.response.status_code": self.status} if self.status != _LEFT else {})
+        """Record how the request ended."""
+        scope = self.scope
+        scope.subject = f"{self._method} {self.route}" if self.route else self._method
+        scope.span.set_attributes({"http.request.method": self._method}, scope.subject)
+        if self.route:
+            scope.span.set_attributes({"http.route": self.route})
+        if self.status != _CLIENT_CLOSED:
+            scope.span.set_attributes({"http.response.status_code": self.status})
         metrics.RESPONSES.labels(metrics.status_label(self.status)).inc()
-        stay.outcome, stay.cause = self._ending()
-        if stay.outcome == "cut":
+        scope.outcome, scope.cause = self._outcome_and_cause()
+        if scope.outcome == "cut":
             metrics.CUT.inc()
-        if stay.outcome in ("cut", "failed"):
-            span.fail(stay.cause)
+        if scope.outcome in ("cut", "failed"):
+            scope.span.fail(scope.cause)
 
-    def _ending(self) -> tuple[str, str]:
+    def _outcome_and_cause(self) -> tuple[str, str]:
         cause = self.failure or str(self.status)
-        if self.status == _LEFT:
+        if self.status == _CLIENT_CLOSED:
             return "aborted", ""
         if self.status >= 400:
-            return "refused" if self.status < 500 else "failed", cause
+            return status_outcome(self.status), cause
         if self.failure:
             return "cut", cause
         return "aborted" if self.disconnected else "finished", cause
@@ -54,38 +63,50 @@ class RequestContext:
 
 @contextlib.contextmanager
 def recording(request_id: str, method: str, headers: Mapping[str, str]) -> Iterator[RequestContext]:
-    """Within it, `current_request.get_id()` is the id. The caller sets the visit's `route` and `status`."""
+    """Make this the current request while the block runs. The caller sets its `route` and `status`."""
     method = method if method in _METHODS else "HTTP"
-    with request_scope.track(request_id, method, headers) as stay:
-        token = _current.set(here := RequestContext(stay, method))
+    with request_scope.track(request_id, method, headers) as scope:
+        context = RequestContext(scope, method)
+        token = _current.set(context)
         try:
-            yield here
+            yield context
         finally:
             _current.reset(token)
-            here.close()
+            context.close()
 
 
 def arrival_time() -> float:
-    """When the request that is being served arrived."""
-    return here.stay.started if (here := _current.get()) else time.monotonic()
+    """Return the monotonic time at which the current request arrived."""
+    context = _current.get()
+    return context.scope.started if context else time.monotonic()
 
 
 def has_response_started() -> bool:
-    """Whether its status line has been sent."""
-    return (here := _current.get()) is not None and here.status != _LEFT
+    """Return whether the status line of the current request's response has been sent."""
+    context = _current.get()
+    return context is not None and context.status != _CLIENT_CLOSED
+
+
+def status_outcome(status: int) -> str:
+    """Return the `outcome` label for a request that ended with this HTTP status."""
+    if status < 400:
+        return "finished"
+    return "refused" if status < 500 else "failed"
 
 
 def cancellation_outcome() -> str:
-    """The outcome of a request whose work was cancelled: by its client, or by the gateway."""
-    return "failed" if (here := _current.get()) and here.cancelled_by_gateway else "aborted"
+    """Return the `outcome` label for the current request, which its client or the gateway has cancelled."""
+    context = _current.get()
+    return "failed" if context and context.cancelled_by_gateway else "aborted"
 
 
 def record_failure(error: Exception) -> None:
-    """The status line does not show a failure that comes after it."""
-    if here := _current.get():
-        here.failure = request_scope.error_label(error)
+    """Record the current request's error. The status does not show one that occurs during the response."""
+    if context := _current.get():
+        context.failure = request_scope.error_label(error)
 
 
 def record_disconnect() -> None:
-    if here := _current.get():
-        here.disconnected = True
+    """Record that the client of the current request has disconnected."""
+    if context := _current.get():
+        context.disconnected = True

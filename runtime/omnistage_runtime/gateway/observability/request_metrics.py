@@ -1,4 +1,4 @@
-"""Counts one request that goes to the stages: its outputs as they pass, and how it ended."""
+"""The metrics of a request that reaches a stage or a cell: its first outputs, its audio and its outcome."""
 
 import contextlib
 import time
@@ -9,55 +9,82 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.gateway.observability import metrics, playback, request_context
 from omnistage_runtime.telemetry import tracing
 
-# Passing a chunk on takes this long only if the client is not reading.
+# Sending a chunk takes this long only if the client is not reading.
 _PAUSE_SECONDS = 1
 
 
 class RequestMetrics:
+    """Measures the outputs of one request: the time to the first of each modality, and audio playback."""
+
     def __init__(self, route: str, arrival: float, clock: Callable[[], float] = time.monotonic) -> None:
-        self._route, self._arrival, self._clock = route, arrival, clock
-        self._seen: set[OutputType | None] = set()
-        self._listener, self._output_at = playback.PlaybackTracker(arrival), arrival
+        self._route = route
+        self._arrival = arrival
+        self._clock = clock
+        self._modalities: set[OutputType | None] = set()
+        self._playback = playback.PlaybackTracker(arrival)
+        self._last_output_at = arrival
 
     def record_output(self, modality: OutputType | None, chunk: Chunk) -> None:
-        self._output_at = self._clock()
+        """Record a chunk that is about to be sent to the client."""
+        self._last_output_at = self._clock()
         if modality != "audio":
             self.record_first_output(modality)
-        elif len(samples := chunk.tensors.get("audio", ())) and (rate := chunk.meta.get("sample_rate")):
-            self.record_audio(len(samples) / rate)
+            return
+        sample_count = len(chunk.tensors.get("audio", ()))
+        sample_rate = chunk.meta.get("sample_rate")
+        if sample_count and sample_rate:
+            self.record_audio(sample_count / sample_rate)
 
     def record_first_output(self, modality: OutputType | None) -> None:
-        if modality not in self._seen:
-            self._seen.add(modality)
+        """Record the time to the first output of this modality. Later calls for it do nothing."""
+        if modality not in self._modalities:
+            self._modalities.add(modality)
             metrics.FIRST_OUTPUT.labels(self._route, modality).observe(self._clock() - self._arrival)
             tracing.current().event(f"first {modality}")
 
     def record_audio(self, seconds: float) -> None:
+        """Record audio of this duration that is about to be sent to the client."""
         self.record_first_output("audio")
-        self._output_at = self._clock()
-        self._listener.add_audio(seconds, self._output_at, request_context.has_response_started())
+        self._last_output_at = self._clock()
+        self._playback.add_audio(seconds, self._last_output_at, request_context.has_response_started())
 
     def record_sent(self) -> None:
-        """The last output has been passed on."""
-        if (now := self._clock()) - self._output_at > _PAUSE_SECONDS:
-            self._listener.ignore_client_pause(now)
+        """Record that the last output has been sent."""
+        now = self._clock()
+        if now - self._last_output_at > _PAUSE_SECONDS:
+            self._playback.ignore_client_pause(now)
 
     def close(self, finished: bool) -> None:
-        self._listener.close(finished, request_context.has_response_started())
-        if "audio" in self._seen:
-            tracing.current().set_attributes({"omnistage.underruns": self._listener.underruns})
+        """Record the totals. `finished` says whether the response was complete."""
+        self._playback.close(finished, request_context.has_response_started())
+        if "audio" in self._modalities:
+            tracing.current().set_attributes({"omnistage.underruns": self._playback.underruns})
+
+
+@contextlib.contextmanager
+def counting(route: str, get_outcome: Callable[[], str]) -> Iterator[None]:
+    """Count a request as active while the block runs, and then record its duration and its outcome.
+
+    `get_outcome` returns an empty string if the request was cancelled.
+    """
+    try:
+        with metrics.ACTIVE.labels(route).track_inprogress(), metrics.SECONDS.labels(route).time():
+            yield
+    finally:
+        metrics.ENDED.labels(route, get_outcome() or request_context.cancellation_outcome()).inc()
 
 
 @contextlib.contextmanager
 def measuring(route: str) -> Iterator[RequestMetrics]:
-    outcome, counts = "", RequestMetrics(route, request_context.arrival_time())
-    try:
-        with metrics.ACTIVE.labels(route).track_inprogress(), metrics.SECONDS.labels(route).time():
-            yield counts
-        outcome = "finished"
-    except Exception:
-        outcome = "failed"
-        raise
-    finally:
-        metrics.ENDED.labels(route, outcome or request_context.cancellation_outcome()).inc()
-        counts.close(outcome == "finished")
+    """Count a request that fails if the block raises, and yield the metrics of its outputs."""
+    outcome = ""
+    output_metrics = RequestMetrics(route, request_context.arrival_time())
+    with counting(route, lambda: outcome):
+        try:
+            yield output_metrics
+            outcome = "finished"
+        except Exception:
+            outcome = "failed"
+            raise
+        finally:
+            output_metrics.close(finished=outcome == "finished")

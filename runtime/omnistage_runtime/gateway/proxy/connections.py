@@ -11,6 +11,7 @@ from pathlib import Path
 
 import aiohttp
 
+from omnistage_runtime.gateway.http import listeners
 from omnistage_runtime.vllm_omni import credentials
 
 BUFFER_BYTES = 32 << 10
@@ -69,9 +70,6 @@ class HeadConnections:
     def _open(self, target: aiohttp.AddrInfoType) -> socket.socket:
         family, kind, protocol, _, address = target
         connection = socket.socket(family, kind, protocol)
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
-        for name, value in _PROBES.items():
-            if hasattr(socket, name):
-                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+        listeners.enable_keepalive(connection, _PROBES)
         self._peers[connection] = address[:2]
         return connection

@@ -1,6 +1,5 @@
 """Sends each allowed route its way, and counts how the request ended."""
 
-import time
 from collections.abc import Awaitable, Callable, Iterable
 
 from starlette import routing
@@ -11,7 +10,7 @@ from omnistage_api.contract import cell_routes
 from omnistage_api.contract.cell_routes import CellRoute, RoutingPolicy
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.common.options import GatewayOptions
-from omnistage_runtime.gateway.observability import metrics, request_context
+from omnistage_runtime.gateway.observability import request_context, request_metrics
 from omnistage_runtime.gateway.proxy import headers, http_relay, retry, sticky_ids, upload, videos, websocket
 from omnistage_runtime.gateway.proxy.pool import Cell, CellPool, CellUnavailableError, RequestNotStartedError
 from omnistage_runtime.gateway.proxy.proxied_request import ProxiedRequest
@@ -51,22 +50,19 @@ class ProxyEndpoint:
         keyed = self._options.keys is not None
         hosts = self._options.media_hosts
         call = ProxiedRequest(scope, receive, send, route, self._pool, _path_id(scope, route), keyed, hosts)
-        started = time.monotonic()
-        try:
-            with metrics.ACTIVE.labels(route.label).track_inprogress():
+        with request_metrics.counting(route.label, lambda: call.outcome):
+            try:
                 if scope["type"] == "websocket":
                     await websocket.proxy(call)
                     return
                 async with await upload.read(call):
                     rest = await self._sender(call)
-        except RequestError as error:
-            call.record_failure(error)
-            raise
-        finally:
-            if not call.outcome:
-                request_context.record_disconnect()
-            metrics.ENDED.labels(route.label, call.outcome or request_context.cancellation_outcome()).inc()
-            metrics.SECONDS.labels(route.label).observe(time.monotonic() - started)
+            except RequestError as error:
+                call.record_failure(error)
+                raise
+            finally:
+                if not call.outcome:
+                    request_context.record_disconnect()
         # ASGI reports the end of a response as a disconnect, so it is sent once nothing watches for one.
         await rest(scope, receive, send)
 

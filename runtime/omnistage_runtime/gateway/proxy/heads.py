@@ -1,4 +1,4 @@
-"""Reads the heads of a pipeline's cells out of EndpointSlices."""
+"""Finds the heads of a pipeline's cells in EndpointSlices."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -9,38 +9,45 @@ from omnistage_runtime.gateway.common import endpoint_slices
 
 
 class HeadEndpoint(NamedTuple):
+    """The address and readiness of one cell's head."""
+
     name: str
-    """What every gateway calls the cell: in a cluster, the name of its head pod."""
+    """The name of the cell, which is the same in every gateway. In a cluster it is the head pod's name."""
     host: str
     port: int
     ready: bool = True
     own_revision: bool = True
-    """Whether it is of this gateway's revision. The others are asked only about what they already hold."""
+    """Whether it is of this gateway's revision. Other cells are asked only about their jobs and sessions."""
     load_port: int | None = None
-    """Where its launcher answers, if it has one."""
+    """The port on which its launcher reports the load, if it has a launcher."""
 
 
 def from_slices(slices: Iterable[Json], service: str) -> list[HeadEndpoint]:
-    """One for each pod. Slices may repeat a pod, as while it moves from one to another."""
-    found = sorted(_all(slices, service), key=lambda head: (head.own_revision, head.ready, head.host))
-    return list({head.name: head for head in found}.values())
+    """Return one head for each pod. A pod may be listed twice, as when it moves to another slice."""
+    heads = [head for endpoint_slice in slices for head in _heads_in(endpoint_slice, service)]
+    # The last entry for a name is kept.
+    heads.sort(key=lambda head: (head.own_revision, head.ready, head.host))
+    return list({head.name: head for head in heads}.values())
 
 
-def _all(slices: Iterable[Json], service: str) -> Iterator[HeadEndpoint]:
-    for piece in slices:
-        own = piece["metadata"].get("labels", {}).get(endpoint_slices.SERVICE_LABEL) == service
-        ports = [
-            port["port"] for port in piece.get("ports") or [] if port.get("name") == cell_member.API_PORT_NAME
-        ]
-        for port in ports:
-            for entry in piece.get("endpoints") or []:
-                if pod := entry.get("targetRef"):
-                    yield HeadEndpoint(
-                        pod["name"], entry["addresses"][0], port, _ready(entry), own, cell_member.STATUS_PORT
-                    )
+def _heads_in(endpoint_slice: Json, service: str) -> Iterator[HeadEndpoint]:
+    for port in endpoint_slices.ports(endpoint_slice):
+        if port.get("name") != cell_member.API_PORT_NAME:
+            continue
+        for entry in endpoint_slices.entries(endpoint_slice):
+            if pod := entry.get("targetRef"):
+                yield HeadEndpoint(
+                    name=pod["name"],
+                    host=endpoint_slices.host(entry),
+                    port=port["port"],
+                    ready=_is_serving(entry),
+                    own_revision=endpoint_slices.service_name(endpoint_slice) == service,
+                    load_port=cell_member.STATUS_PORT,
+                )
 
 
-def _ready(entry: Json) -> bool:
-    # A Service that publishes unready addresses calls every endpoint `ready`.
-    state = entry.get("conditions", {})
-    return bool(state.get("ready", True) and state.get("serving", True) and not state.get("terminating"))
+def _is_serving(entry: Json) -> bool:
+    # A Service that publishes unready addresses marks every endpoint as `ready`.
+    conditions = entry.get("conditions", {})
+    is_serving = conditions.get("serving", True) and not conditions.get("terminating")
+    return endpoint_slices.is_ready(entry) and bool(is_serving)

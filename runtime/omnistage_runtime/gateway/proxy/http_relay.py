@@ -13,6 +13,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from omnistage_runtime.gateway.http import responses
 from omnistage_runtime.gateway.proxy import audio_metrics, headers, sticky_ids
 from omnistage_runtime.gateway.proxy.pool import Cell
 from omnistage_runtime.gateway.proxy.proxied_request import ProxiedRequest
@@ -71,8 +72,7 @@ async def _stream(
         await call.send({"type": "http.response.body", "body": piece, "more_body": True})
 
     kept = _response_headers(cell, answer)
-    # Proxies that buffer would hold the first audio back until the last.
-    kept.setdefault("X-Accel-Buffering", "no")
+    kept.setdefault(*responses.NO_PROXY_BUFFERING)
     call.response_started = True
     await call.send({"type": "http.response.start", "status": answer.status, "headers": kept.raw})
     with audio_metrics.measuring(call.route.label, answer.content_type) as ear:

@@ -64,7 +64,7 @@ class ProxiedRequest:
         return sent
 
     def record_status(self, status: int) -> None:
-        self.outcome = "finished" if status < 400 else "refused" if status < 500 else "failed"
+        self.outcome = request_context.status_outcome(status)
 
     def record_failure(self, error: RequestError) -> None:
         self.record_status(error.status)

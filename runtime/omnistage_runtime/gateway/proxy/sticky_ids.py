@@ -7,6 +7,7 @@ discovery has found, so an id cannot make the gateway dial anything else.
 import msgspec
 
 from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway.common import video_api
 from omnistage_runtime.gateway.proxy.pool import Cell, CellPool, CellUnavailableError
 
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -20,7 +21,7 @@ def resolve(public_id: str, pool: CellPool) -> tuple[str, Cell]:
     """Upstream's id, and the cell that knows it."""
     inner, _, name = public_id.partition(".")
     if not inner or not name:
-        raise RequestError(f"{public_id!r} is not an id that this pipeline gave out.", 404, code="not_found")
+        raise video_api.malformed_id_error(public_id)
     if cell := pool.cells.get(name):
         return inner, cell
     if not pool.cells and not pool.has_been_ready.is_set():

@@ -10,6 +10,8 @@ from starlette.responses import JSONResponse, Response
 
 from omnistage_api import Json
 from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway.common import video_api
+from omnistage_runtime.gateway.http import error_handlers
 from omnistage_runtime.gateway.memory import budget
 from omnistage_runtime.gateway.proxy import sticky_ids
 from omnistage_runtime.gateway.proxy.pool import Cell, CellUnavailableError
@@ -37,7 +39,7 @@ async def list_jobs(call: ProxiedRequest) -> Response:
     # Times are whole seconds. The sort is stable, so every gateway breaks ties alike: by cell, then by age.
     jobs = sorted((job for jobs in held for job in jobs or []), key=lambda job: job["created_at"])
     call.record_status(200)
-    return JSONResponse(_cut(jobs if page.order == "asc" else jobs[::-1], page))
+    return JSONResponse(_select_page(jobs if page.order == "asc" else jobs[::-1], page))
 
 
 def _page(query: QueryParams) -> _Page:
@@ -45,22 +47,15 @@ def _page(query: QueryParams) -> _Page:
         return _Page.model_validate(dict(query))
     except pydantic.ValidationError as error:
         detail = error.errors()[0]
-        param = str(detail["loc"][0])
-        raise RequestError(f"The field {param!r} is not valid: {detail['msg']}.", param=param) from None
+        raise error_handlers.validation_error(detail, detail["loc"]) from None
 
 
-def _cut(jobs: list[Json], page: _Page) -> Json:
+def _select_page(jobs: list[Json], page: _Page) -> Json:
     if page.after is not None:
-        jobs = jobs[next((n + 1 for n, job in enumerate(jobs) if job["id"] == page.after), len(jobs)) :]
-    shown = jobs[: page.limit]
-    first, last = (shown[0]["id"], shown[-1]["id"]) if shown else (None, None)
-    return {
-        "object": "list",
-        "data": shown,
-        "has_more": len(shown) < len(jobs),
-        "first_id": first,
-        "last_id": last,
-    }
+        ids = [job["id"] for job in jobs]
+        jobs = jobs[ids.index(page.after) + 1 :] if page.after in ids else []
+    selected = jobs[: page.limit]
+    return video_api.list_page(selected, has_more=len(selected) < len(jobs))
 
 
 async def _jobs(call: ProxiedRequest, cell: Cell) -> list[Json] | None:

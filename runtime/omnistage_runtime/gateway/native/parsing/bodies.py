@@ -18,7 +18,7 @@ from starlette.requests import ClientDisconnect
 
 from omnistage_runtime import bulk
 from omnistage_runtime.errors import RequestError
-from omnistage_runtime.gateway.http import slow_uploads
+from omnistage_runtime.gateway.http import error_handlers, media_types, slow_uploads
 from omnistage_runtime.gateway.http.media_types import MULTIPART, URLENCODED
 from omnistage_runtime.gateway.memory import budget
 from omnistage_runtime.gateway.native.parsing import form_parser, json_parser
@@ -78,7 +78,7 @@ class BoundedRequest(fastapi.Request):
 
     @property
     def media_type(self) -> str:
-        return self.headers.get("content-type", "").partition(";")[0].strip().lower()
+        return media_types.from_headers(self.headers)
 
     async def body(self) -> bytearray:  # type: ignore[override]
         if self._content is None:
@@ -87,7 +87,7 @@ class BoundedRequest(fastapi.Request):
 
     async def json(self) -> Any:
         if not self.media_type:
-            raise RequestError("The body must be a JSON object, sent with Content-Type: application/json.")
+            raise RequestError(error_handlers.NOT_A_JSON_OBJECT)
         if model := self._body_model:
             return await self.parse_json(functools.partial(validate, model))
         return await self.parse_json(lambda value: value)

@@ -19,6 +19,7 @@ from omnistage_runtime.gateway.native.dispatcher import RequestDispatcher
 from omnistage_runtime.gateway.native.parsing import bodies
 from omnistage_runtime.gateway.native.routes import diffusion_protocol
 from omnistage_runtime.gateway.native.routes.images_protocol import ImageEditRequest, ImageGenerationRequest
+from omnistage_runtime.gateway.native.routes.usage import token_usage
 from omnistage_runtime.gateway.native.served_pipeline import PipelineDependency, ServedPipeline
 from omnistage_runtime.media import encode
 from omnistage_runtime.stage_client import generation_calls
@@ -149,12 +150,7 @@ class _Answer:
         )
 
 
-def _usage(stages: list[Json]) -> Json:
-    """Only a language model counts tokens, and it sees no picture."""
-    read, written = (sum(stage[key] or 0 for stage in stages) for key in ("input_tokens", "output_tokens"))
-    return {
-        "input_tokens": read,
-        "input_tokens_details": {"text_tokens": read, "image_tokens": 0},
-        "output_tokens": written,
-        "total_tokens": read + written,
-    }
+def _usage(stage_metrics: list[Json]) -> Json:
+    usage = token_usage(stage_metrics)
+    # Only a language model counts tokens, and it gets no image.
+    return usage | {"input_tokens_details": {"text_tokens": usage["input_tokens"], "image_tokens": 0}}

@@ -20,7 +20,7 @@ from omnistage_runtime.gateway.native.dispatcher import RequestDispatcher
 from omnistage_runtime.gateway.native.parsing import bodies, no_effect
 from omnistage_runtime.gateway.native.parsing.request_model import ModelName, RequestModel
 from omnistage_runtime.gateway.native.routes import subtitles
-from omnistage_runtime.gateway.native.routes import usage as routes_usage
+from omnistage_runtime.gateway.native.routes.usage import token_usage
 from omnistage_runtime.gateway.native.served_pipeline import PipelineDependency, ServedPipeline
 
 MAX_PROMPT_CHARACTERS = 10_000
@@ -177,7 +177,7 @@ async def _events(passage: RequestDispatcher, request: TranslationRequest) -> As
             if chunk.text:
                 text += chunk.text
                 yield responses.sse_event({"type": "transcript.text.delta", "delta": chunk.text})
-    usage = {"type": "tokens"} | routes_usage.token_usage(passage.stage_metrics())
+    usage = {"type": "tokens"} | token_usage(passage.stage_metrics())
     done = {"type": "transcript.text.done", "text": text, "usage": usage}
     yield responses.sse_event(done | _metrics(passage, request)) + b"data: [DONE]\n\n"
 

@@ -14,6 +14,7 @@ from omnistage_api import Json
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages
 from omnistage_runtime.errors import RequestError
+from omnistage_runtime.gateway.common import video_api
 from omnistage_runtime.gateway.http import media_types, responses
 from omnistage_runtime.gateway.memory import budget
 from omnistage_runtime.gateway.native import dispatcher, replica_picker, video_routing
@@ -52,8 +53,7 @@ async def listing(page: Annotated[VideoListQuery, Query()], pipeline: PipelineDe
     held = await asyncio.gather(*(_held(holder, pipeline, errand) for holder in holders))
     found = {video["id"]: video for videos in held for video in videos}
     ids = sorted(found, reverse=descending)[: page.limit]
-    ends = {"first_id": ids[0] if ids else None, "last_id": ids[-1] if ids else None}
-    return {"object": "list", "data": [found[each] for each in ids], "has_more": len(ids) < len(found)} | ends
+    return video_api.list_page([found[video_id] for video_id in ids], has_more=len(ids) < len(found))
 
 
 @router.get("/v1/videos/{video_id}")
