@@ -1,1 +1,14 @@
-"""What the cluster has, what its pods have taken, and what is left."""
+"""Cluster capacity: what the nodes have, what the pods have reserved, and what is free. It does no I/O.
+
+Modules, from the top layer down:
+
+- `cache`: keeps what placement reads of the cluster's objects, and computes an inventory from it.
+- `inventory`: an immutable snapshot of the free capacity.
+- `hami_usage`: what pods use of HAMi's cards, beyond what they request.
+- `usage`: the reservation of one pod or ResourceClaim.
+- `admission`: what a namespace's LimitRanges, ResourceQuotas and OpenShift id ranges require of a pod.
+- `quotas`: what a ResourceQuota has left, and what a pod counts against it.
+- `nodes`: reads a Node.
+- `constraints`: evaluates taints, label selectors and node affinity.
+- `amounts`: parses, adds and formats resource quantities.
+"""

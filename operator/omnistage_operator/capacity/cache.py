@@ -1,8 +1,11 @@
-"""The cluster's objects, boiled down to what placement reads. Watches and snapshots both fill these."""
+"""The capacity cache: the cluster's objects, reduced to the fields that placement reads.
+
+The operator fills it from its watches, and `omnistage plan` from a listing or a snapshot file.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from omnistage_api import Json
 from omnistage_operator import devices
@@ -11,212 +14,283 @@ from omnistage_operator.capacity.inventory import Inventory, VolumeClaim
 from omnistage_operator.capacity.nodes import Node, read_node
 from omnistage_operator.capacity.usage import NamespacedName, Reservation
 
+_ObjectKey: TypeAlias = tuple[str, str, str]
+"""An object's namespace, name and uid."""
 
-class _Held(NamedTuple):
+
+class _Consumer(NamedTuple):
+    """A pod, or one of Omnistage's ResourceClaims, with its reservation."""
+
     reservation: Reservation
     owner: NamespacedName | None
     grants: tuple[devices.HamiGrant, ...] = ()
     """The cards that HAMi has given a pod."""
-    allocated: tuple[tuple[str, str, str], ...] = ()
-    """The DRA devices of one of Omnistage's claims."""
+    allocated: tuple[devices.DraDeviceId, ...] = ()
+    """The devices that are allocated to a ResourceClaim."""
 
 
-class _Allocation(NamedTuple):
-    devices: tuple[tuple[str, str, str], ...]
+class _ForeignClaim(NamedTuple):
+    """An allocated ResourceClaim that Omnistage did not create."""
+
+    allocated: tuple[devices.DraDeviceId, ...]
 
 
-def _node(body: Json) -> Json:
-    """Without its list of images and its heartbeats, which are most of its size and all of its changes."""
-    metadata, status = body["metadata"], body.get("status") or {}
+class _ParsedNode(NamedTuple):
+    """A node, with the objects that it was read from."""
+
+    body: Json
+    slices: list[Json]
+    node: Node
+
+
+def _trim_node(body: Json) -> Json:
+    """Return a Node without its images and heartbeats, which are most of its size and all of its changes."""
+    metadata = body["metadata"]
+    status = body.get("status") or {}
     ready = [
-        {key: c.get(key) for key in ("type", "status", "lastTransitionTime")}
-        for c in status.get("conditions") or []
-        if c["type"] == "Ready"
+        {key: condition.get(key) for key in ("type", "status", "lastTransitionTime")}
+        for condition in status.get("conditions") or []
+        if condition["type"] == "Ready"
     ]
     return {
-        "metadata": {key: metadata.get(key) for key in ("labels", "annotations")}
-        | {"name": metadata["name"]},
+        "metadata": {
+            "name": metadata["name"],
+            "labels": metadata.get("labels"),
+            "annotations": metadata.get("annotations"),
+        },
         "spec": body.get("spec"),
-        "status": {key: status.get(key) for key in ("allocatable", "capacity")} | {"conditions": ready},
+        "status": {
+            "allocatable": status.get("allocatable"),
+            "capacity": status.get("capacity"),
+            "conditions": ready,
+        },
     }
 
 
-def _pod(body: Json) -> _Held | None:
+def _trim_resource_slice(body: Json) -> Json:
+    return {"apiVersion": body.get("apiVersion"), "spec": dict(body["spec"])}
+
+
+def _read_pod(body: Json) -> _Consumer | None:
     reservation = usage.pod_reservation(body)
-    annotations = body["metadata"].get("annotations") or {}
-    return reservation and _Held(reservation, usage.owning_pipeline(body), devices.read_grants(annotations))
+    if reservation is None:
+        return None
+    grants = devices.read_grants(body["metadata"].get("annotations") or {})
+    return _Consumer(reservation, usage.owning_pipeline(body), grants)
 
 
-def _claim(body: Json) -> _Held | _Allocation | None:
+def _read_resource_claim(body: Json) -> _Consumer | _ForeignClaim | None:
     allocation = (body.get("status") or {}).get("allocation") or {}
-    results = [
-        each for each in (allocation.get("devices") or {}).get("results") or [] if not each.get("adminAccess")
-    ]
-    allocated = tuple((each["driver"], each["pool"], each["device"]) for each in results)
+    results = (allocation.get("devices") or {}).get("results") or []
+    allocated = tuple(
+        (result["driver"], result["pool"], result["device"])
+        for result in results
+        if not result.get("adminAccess")
+    )
     if reservation := usage.claim_reservation(body):
-        return _Held(reservation, usage.owning_pipeline(body), allocated=allocated)
-    return _Allocation(allocated) if allocated else None
+        return _Consumer(reservation, usage.owning_pipeline(body), allocated=allocated)
+    return _ForeignClaim(allocated) if allocated else None
 
 
-def _volume_claim(body: Json) -> tuple[frozenset[str], str | None]:
+def _read_volume_claim(body: Json) -> tuple[frozenset[str], str | None]:
+    """Return the access modes of a PersistentVolumeClaim, and the name of its volume."""
     return frozenset(body["spec"].get("accessModes") or ()), body["spec"].get("volumeName")
 
 
-def _volume(body: Json) -> list[Json]:
-    return list(
-        ((body["spec"].get("nodeAffinity") or {}).get("required") or {}).get("nodeSelectorTerms") or []
-    )
+def _read_volume(body: Json) -> list[Json]:
+    """Return the node selector terms of a PersistentVolume."""
+    affinity = body["spec"].get("nodeAffinity") or {}
+    return list((affinity.get("required") or {}).get("nodeSelectorTerms") or [])
+
+
+def _read_priority_class(body: Json) -> tuple[int, bool]:
+    """Return the value of a PriorityClass, and whether it is the default class."""
+    return int(body.get("value", 0)), bool(body.get("globalDefault"))
 
 
 READERS: dict[str, Callable[[Json], Any]] = {
-    "Node": _node,
-    "Pod": _pod,
-    "ResourceSlice": lambda body: {"apiVersion": body.get("apiVersion"), "spec": dict(body["spec"])},
-    "ResourceClaim": _claim,
+    "Node": _trim_node,
+    "Pod": _read_pod,
+    "ResourceSlice": _trim_resource_slice,
+    "ResourceClaim": _read_resource_claim,
     "ResourceQuota": quotas.read_quota,
     "LimitRange": admission.read_limit_range,
     "Namespace": admission.read_namespace,
-    "PersistentVolumeClaim": _volume_claim,
-    "PersistentVolume": _volume,
-    "PriorityClass": lambda body: (int(body.get("value", 0)), bool(body.get("globalDefault"))),
+    "PersistentVolumeClaim": _read_volume_claim,
+    "PersistentVolume": _read_volume,
+    "PriorityClass": _read_priority_class,
 }
+"""For each kind that is cached, the function that reduces an object to its entry, or to None for no entry."""
 
 
 class CapacityCache:
-    """A cache of the cluster's objects, from which it counts an `Inventory`."""
+    """A cache of the cluster's objects, from which it computes an `Inventory`."""
 
     def __init__(self, table: devices.DeviceTable, complete: bool = False) -> None:
-        """If `complete`, what is not in the books does not exist."""
-        self._table, self._complete = table, complete
-        self._entries: dict[str, dict[tuple[str, str, str], Any]] = {kind: {} for kind in READERS}
-        self._used: dict[str, Counter[str]] = defaultdict(Counter)
-        self._nodes: dict[str, tuple[Json, list[Json], Node]] = {}
-        self._counted: Inventory | None = None
-        self._admission: dict[str, admission.NamespaceRules] | None = None
+        """If the cache is `complete`, an object that it has not been given does not exist."""
+        self._table = table
+        self._complete = complete
+        self._entries: dict[str, dict[_ObjectKey, Any]] = {kind: {} for kind in READERS}
+        self._used_by_node: dict[str, Counter[str]] = defaultdict(Counter)
+        self._parsed_nodes: dict[str, _ParsedNode] = {}
+        # These two are computed on demand, and reset by a change that affects them.
+        self._inventory: Inventory | None = None
+        self._admission_rules: dict[str, admission.NamespaceRules] | None = None
 
     def see(self, body: Json, gone: bool = False) -> bool:
-        """Take in an object. Returns whether a pod that did not fit before might fit now."""
-        metadata, entries = body["metadata"], self._entries[body["kind"]]
+        """Store an object, or remove it if it is `gone`. Return whether a waiting pod might now fit."""
+        kind = body["kind"]
+        metadata = body["metadata"]
+        entries = self._entries[kind]
         key = metadata.get("namespace", "default"), metadata["name"], metadata.get("uid", "")
-        old, new = entries.get(key), None if gone else READERS[body["kind"]](body)
+        old = entries.get(key)
+        new = None if gone else READERS[kind](body)
         if old == new:
             return False
-        self._counted = None
-        if body["kind"] in admission.KINDS:
-            self._admission = None
+        self._inventory = None
+        if kind in admission.KINDS:
+            self._admission_rules = None
         if new is None:
             del entries[key]
         else:
             entries[key] = new
-        if isinstance(old, _Held):
-            self._used[old.reservation.node].subtract(old.reservation.amounts)
-        if isinstance(new, _Held):
-            self._used[new.reservation.node].update(new.reservation.amounts)
-        return old is not None or not isinstance(new, _Held | _Allocation)
+        if isinstance(old, _Consumer):
+            self._used_by_node[old.reservation.node].subtract(old.reservation.amounts)
+        if isinstance(new, _Consumer):
+            self._used_by_node[new.reservation.node].update(new.reservation.amounts)
+        only_takes_capacity = old is None and isinstance(new, _Consumer | _ForeignClaim)
+        return not only_takes_capacity
 
     def priority(self, class_name: str | None) -> int:
-        classes = self._entries["PriorityClass"].items()
-        chosen = (
-            value
-            for (_, name, _), (value, default) in classes
-            if (name == class_name if class_name else default)
-        )
-        return int(next(chosen, 0))
+        """Return the value of the named PriorityClass, or of the default one. It is 0 if there is none."""
+        for (_, name, _), (value, is_default) in self._entries["PriorityClass"].items():
+            if name == class_name or (is_default and not class_name):
+                return int(value)
+        return 0
 
     def admission_rules(self) -> dict[str, admission.NamespaceRules]:
-        """Return what admission asks of a pod, by namespace."""
-        if self._admission is None:
-            self._admission = admission.by_namespace(self._entries)
-        return self._admission
+        """Return the admission rules of each namespace that has any."""
+        if self._admission_rules is None:
+            self._admission_rules = admission.by_namespace(self._entries)
+        return self._admission_rules
 
     def inventory(self) -> Inventory:
-        self._counted = self._counted or self._count()
-        return self._counted
+        """Return the free capacity. The same object is returned until the cache changes."""
+        if self._inventory is None:
+            self._inventory = self._compute_inventory()
+        return self._inventory
 
-    def _count(self) -> Inventory:
+    def _compute_inventory(self) -> Inventory:
         nodes = self._read_nodes()
-        free = {}
-        for name, node in nodes.items():
-            used = self._used[name]
-            free[name] = {resource: n - used.get(resource, 0) for resource, n in node.allocatable.items()}
+        free = {name: self._unreserved(node) for name, node in nodes.items()}
+        held: dict[NamespacedName, list[Reservation]] = defaultdict(list)
+
         shared_with_dra = set()
-        for name, offer in self._allocated(nodes):
+        for name, offer in self._unreserved_dra_allocations(nodes):
             free[name][offer.pool] -= offer.per_card * amounts.UNIT
             if offer.selector is None:
                 shared_with_dra.add((name, offer.resource))
-        held: dict[NamespacedName, list[Reservation]] = defaultdict(list)
-        for reservation, owner, _ in self._hami_holds(nodes):
+
+        for reservation, owner, _ in self._extra_hami_usage(nodes):
             for resource, amount in reservation.amounts.items():
                 free[reservation.node][resource] -= amount
             if owner:
                 held[owner].append(reservation)
+
         mounts: dict[NamespacedName, Counter[str]] = defaultdict(Counter)
-        for entry in (*self._entries["Pod"].values(), *self._entries["ResourceClaim"].values()):
-            if isinstance(entry, _Held):
-                if entry.owner:
-                    held[entry.owner].append(entry.reservation)
-                for claim in entry.reservation.volumes if entry.reservation.node in nodes else ():
-                    mounts[claim][entry.reservation.node] += 1
-        limits: dict[str, list[quotas.Quota]] = defaultdict(list)
-        for (namespace, _, _), quota in sorted(
-            self._entries["ResourceQuota"].items(), key=lambda item: item[0]
-        ):
-            limits[namespace].append(quota)
+        for consumer in self._consumers():
+            reservation = consumer.reservation
+            if consumer.owner:
+                held[consumer.owner].append(reservation)
+            if reservation.node in nodes:
+                for claim in reservation.volumes:
+                    mounts[claim][reservation.node] += 1
+
         return Inventory(
-            nodes,
-            free,
-            self._table,
-            dict(limits),
-            self._volumes(),
-            self._complete,
-            dict(mounts),
-            dict(held),
-            self.admission_rules(),
+            nodes=nodes,
+            free=free,
+            table=self._table,
+            quotas=self._quotas_by_namespace(),
+            volumes=self._volumes(),
+            knows_all_volumes=self._complete,
+            mounts=dict(mounts),
+            held=dict(held),
+            admission=self.admission_rules(),
             shared_with_dra=frozenset(shared_with_dra),
         )
 
     def _read_nodes(self) -> dict[str, Node]:
-        """By name, in order. Only those that have changed are read again."""
-        slices: dict[str, list[Json]] = defaultdict(list)
+        """Return the nodes in the order of their names. Only those that have changed are parsed again."""
+        slices_by_node: dict[str, list[Json]] = defaultdict(list)
         for body in self._entries["ResourceSlice"].values():
-            slices[body["spec"].get("nodeName")].append(body)
-        read = {}
-        for (_, name, _), body in sorted(self._entries["Node"].items(), key=lambda item: item[0]):
-            known = self._nodes.get(name)
-            fresh = known and known[0] is body and known[1] == slices[name]
-            read[name] = (
-                known if known and fresh else (body, slices[name], read_node(body, slices[name], self._table))
-            )
-        self._nodes = read
-        return {name: node for name, (_, _, node) in read.items()}
+            slices_by_node[body["spec"].get("nodeName")].append(body)
+        parsed_nodes = {}
+        for (_, name, _), body in self._sorted_entries("Node"):
+            slices = slices_by_node[name]
+            parsed = self._parsed_nodes.get(name)
+            if parsed is None or parsed.body is not body or parsed.slices != slices:
+                parsed = _ParsedNode(body, slices, read_node(body, slices, self._table))
+            parsed_nodes[name] = parsed
+        self._parsed_nodes = parsed_nodes
+        return {name: parsed.node for name, parsed in parsed_nodes.items()}
 
-    def _allocated(self, nodes: dict[str, Node]) -> Iterator[tuple[str, devices.Offer]]:
-        """The node and offer of each allocated DRA device that no hold counts."""
-        claims = self._entries["ResourceClaim"].values()
-        taken = {device for claim in claims if isinstance(claim, _Allocation) for device in claim.devices}
-        for claim in claims:
-            # Its pool is gone if the node has since gained a device plugin.
-            node = nodes.get(claim.reservation.node) if isinstance(claim, _Held) else None
+    def _unreserved(self, node: Node) -> dict[str, int]:
+        used = self._used_by_node[node.name]
+        return {resource: amount - used.get(resource, 0) for resource, amount in node.allocatable.items()}
+
+    def _consumers(self) -> list[_Consumer]:
+        entries = (*self._entries["Pod"].values(), *self._entries["ResourceClaim"].values())
+        return [entry for entry in entries if isinstance(entry, _Consumer)]
+
+    def _unreserved_dra_allocations(self, nodes: dict[str, Node]) -> Iterator[tuple[str, devices.Offer]]:
+        """Yield the node and the offer of each allocated DRA device that no reservation counts."""
+        allocated: set[devices.DraDeviceId] = set()
+        for claim in self._entries["ResourceClaim"].values():
+            if isinstance(claim, _ForeignClaim):
+                allocated.update(claim.allocated)
+                continue
+            # The pool of one of Omnistage's claims is gone if its node has since gained a device plugin.
+            node = nodes.get(claim.reservation.node)
             if node and node.allocatable.keys().isdisjoint(claim.reservation.amounts):
-                taken.update(claim.allocated)
-        for name, node in nodes.items() if taken else ():
-            offers = {offer.pool: offer for offer in node.devices.counts}
-            yield from ((name, offers[pool]) for id_, pool in node.devices.devices.items() if id_ in taken)
+                allocated.update(claim.allocated)
+        if not allocated:
+            return
+        for name, node in nodes.items():
+            offers_by_pool = {offer.pool: offer for offer in node.devices.counts}
+            for device_id, pool in node.devices.devices.items():
+                if device_id in allocated:
+                    yield name, offers_by_pool[pool]
 
-    def _hami_holds(self, nodes: dict[str, Node]) -> Iterator[hami_usage.PodUsage]:
-        """What pods use of HAMi's cards beyond their holds."""
-        offers = [
-            (name, each) for name, node in nodes.items() for each in node.devices.counts if each.card_memory
+    def _extra_hami_usage(self, nodes: dict[str, Node]) -> Iterator[hami_usage.PodUsage]:
+        """Yield what pods use of HAMi's cards beyond their reservations."""
+        hami_offers = [
+            (name, offer)
+            for name, node in nodes.items()
+            for offer in node.devices.counts
+            if offer.card_memory
         ]
-        pods: dict[str, list[hami_usage.PodUsage]] = defaultdict(list)
-        for pod in self._entries["Pod"].values() if offers else ():
-            pods[pod.reservation.node].append(hami_usage.PodUsage(pod.reservation, pod.owner, pod.grants))
-        for name, offer in offers:
-            yield from hami_usage.extra_reservations(name, offer, pods[name])
+        if not hami_offers:
+            return
+        pods_by_node: dict[str, list[hami_usage.PodUsage]] = defaultdict(list)
+        for pod in self._entries["Pod"].values():
+            pods_by_node[pod.reservation.node].append(
+                hami_usage.PodUsage(pod.reservation, pod.owner, pod.grants)
+            )
+        for name, offer in hami_offers:
+            yield from hami_usage.extra_reservations(name, offer, pods_by_node[name])
+
+    def _quotas_by_namespace(self) -> dict[str, list[quotas.Quota]]:
+        by_namespace: dict[str, list[quotas.Quota]] = defaultdict(list)
+        for (namespace, _, _), quota in self._sorted_entries("ResourceQuota"):
+            by_namespace[namespace].append(quota)
+        return dict(by_namespace)
 
     def _volumes(self) -> dict[NamespacedName, VolumeClaim]:
-        terms = {name: terms for (_, name, _), terms in self._entries["PersistentVolume"].items()}
+        terms_by_volume = {name: terms for (_, name, _), terms in self._entries["PersistentVolume"].items()}
         return {
-            (namespace, name): VolumeClaim(modes, terms.get(bound, []))
-            for (namespace, name, _), (modes, bound) in self._entries["PersistentVolumeClaim"].items()
+            (namespace, name): VolumeClaim(modes, terms_by_volume.get(volume, []))
+            for (namespace, name, _), (modes, volume) in self._entries["PersistentVolumeClaim"].items()
         }
+
+    def _sorted_entries(self, kind: str) -> list[tuple[_ObjectKey, Any]]:
+        return sorted(self._entries[kind].items(), key=lambda item: item[0])

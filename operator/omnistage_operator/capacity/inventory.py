@@ -1,4 +1,4 @@
-"""What is free at one moment. An inventory never changes: taking from it gives another."""
+"""The inventory: an immutable snapshot of the free capacity. Reserving from one returns another."""
 
 import dataclasses
 from collections import Counter
@@ -7,65 +7,78 @@ from typing import NamedTuple, Self
 
 from omnistage_api import Json
 from omnistage_operator import devices
-from omnistage_operator.capacity import quotas
 from omnistage_operator.capacity.admission import NamespaceRules
 from omnistage_operator.capacity.amounts import Amounts
 from omnistage_operator.capacity.nodes import Node
+from omnistage_operator.capacity.quotas import Quota
 from omnistage_operator.capacity.usage import NamespacedName, Reservation
 
 
 class VolumeClaim(NamedTuple):
-    """A PersistentVolumeClaim, with the volume that it is bound to."""
+    """A PersistentVolumeClaim, with the node affinity of the volume that it is bound to."""
 
-    modes: frozenset[str]
-    terms: list[Json]
-    """Where it can be mounted."""
+    access_modes: frozenset[str]
+    node_terms: list[Json]
+    """The node selector terms of the nodes that can mount it. Empty if any node can."""
 
     @property
     def is_multi_node(self) -> bool:
         """Whether several nodes can mount it at once."""
-        return bool(self.modes & {"ReadWriteMany", "ReadOnlyMany"})
+        return bool(self.access_modes & {"ReadWriteMany", "ReadOnlyMany"})
 
 
 @dataclasses.dataclass(frozen=True)
 class Inventory:
-    """The cluster's nodes, with their free resources, and the quotas and volumes that bind a pod."""
+    """The cluster's nodes with their free resources, and the quotas and volumes that constrain a pod."""
 
     nodes: Mapping[str, Node]
+    """By name, in the order of the names."""
     free: Mapping[str, Amounts]
+    """By node name."""
     table: devices.DeviceTable
-    quotas: Mapping[str, Sequence[quotas.Quota]]
+    quotas: Mapping[str, Sequence[Quota]]
     """By namespace."""
     volumes: Mapping[NamespacedName, VolumeClaim]
     knows_all_volumes: bool
+    """Whether a claim that is not in `volumes` does not exist. A snapshot file may have left it out."""
     mounts: Mapping[NamespacedName, Counter[str]]
-    """The number of pods that mount each claim, by node."""
+    """For each PersistentVolumeClaim, the number of pods that mount it on each node."""
     held: Mapping[NamespacedName, Sequence[Reservation]]
-    """What each pipeline held when this was counted."""
+    """The reservations of each pipeline. Only `with_reservations` and `with_added_reservations` change it."""
     admission: Mapping[str, NamespaceRules] = dataclasses.field(default_factory=dict)
-    """By namespace, for those that have any rules."""
+    """The rules of each namespace that has any."""
     shared_with_dra: frozenset[tuple[str, str]] = frozenset()
-    """The nodes and resources whose device plugin may hand out a card that a DRA claim has."""
+    """Each node and resource whose device plugin may hand out a card that a DRA claim already has."""
 
     def without_pipeline(self, pipeline: NamespacedName) -> Self:
-        return self.minus(self.held.get(pipeline, ()), sign=-1)
+        """Return the inventory in which the capacity that the pipeline holds is free."""
+        return self.plus(self.held.get(pipeline, ()))
 
-    def with_added_reservations(self, pipeline: NamespacedName, holds: Sequence[Reservation]) -> Self:
-        """With the pipeline holding these too."""
-        return self.with_reservations(pipeline, [*self.held.get(pipeline, ()), *holds])
+    def with_added_reservations(self, pipeline: NamespacedName, reservations: Sequence[Reservation]) -> Self:
+        """Return the inventory in which the pipeline holds these reservations too."""
+        return self.with_reservations(pipeline, [*self.held.get(pipeline, ()), *reservations])
 
-    def with_reservations(self, pipeline: NamespacedName, holds: Sequence[Reservation]) -> Self:
-        """With the pipeline holding these, in place of what it held."""
-        return dataclasses.replace(
-            self.without_pipeline(pipeline).minus(holds), held={**self.held, pipeline: holds}
-        )
+    def with_reservations(self, pipeline: NamespacedName, reservations: Sequence[Reservation]) -> Self:
+        """Return the inventory in which the pipeline holds these reservations, and no others."""
+        inventory = self.without_pipeline(pipeline).minus(reservations)
+        return dataclasses.replace(inventory, held={**self.held, pipeline: reservations})
 
-    def minus(self, holds: Iterable[Reservation], sign: int = 1) -> Self:
-        free, limits, mounts = dict(self.free), dict(self.quotas), dict(self.mounts)
-        for place, taken, claims, charge in holds:
-            if place in free:
-                free[place] = {name: left - sign * taken.get(name, 0) for name, left in free[place].items()}
-                mounts |= {claim: mounts.get(claim, Counter()) + Counter({place: sign}) for claim in claims}
-            if charge and charge.namespace in limits:
-                limits[charge.namespace] = [quota.minus(charge, sign) for quota in limits[charge.namespace]]
-        return dataclasses.replace(self, free=free, quotas=limits, mounts=mounts)
+    def minus(self, reservations: Iterable[Reservation]) -> Self:
+        """Return the inventory in which the capacity of these reservations is taken."""
+        return self._subtract(reservations, sign=1)
+
+    def plus(self, reservations: Iterable[Reservation]) -> Self:
+        """Return the inventory in which the capacity of these reservations is free again."""
+        return self._subtract(reservations, sign=-1)
+
+    def _subtract(self, reservations: Iterable[Reservation], sign: int) -> Self:
+        free = dict(self.free)
+        quotas = dict(self.quotas)
+        mounts = dict(self.mounts)
+        for node, taken, claims, charge in reservations:
+            if node in free:
+                free[node] = {name: left - sign * taken.get(name, 0) for name, left in free[node].items()}
+                mounts |= {claim: mounts.get(claim, Counter()) + Counter({node: sign}) for claim in claims}
+            if charge and charge.namespace in quotas:
+                quotas[charge.namespace] = [quota.minus(charge, sign) for quota in quotas[charge.namespace]]
+        return dataclasses.replace(self, free=free, quotas=quotas, mounts=mounts)

@@ -1,3 +1,5 @@
+"""Reads a Node, with its ResourceSlices, into the fields that placement needs."""
+
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -10,52 +12,64 @@ from omnistage_operator.capacity.constraints import Taint
 
 ZONE = "topology.kubernetes.io/zone"
 # Autoscalers mark a node that they are about to drain with one of these, and may not cordon it.
-_PARTING = {"ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption"}
+_DRAIN_TAINTS = {"ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption"}
 # EKS marks a node that it is about to upgrade with this key and value.
-_EKS_UPGRADE = ("eks.amazonaws.com/nodegroup", "unschedulable")
+_EKS_UPGRADE_TAINT = ("eks.amazonaws.com/nodegroup", "unschedulable")
 
 
 class Node(NamedTuple):
-    """What placement reads of a node."""
+    """A node, as placement sees it."""
 
     name: str
     labels: Mapping[str, str]
     taints: list[Taint]
     allocatable: Amounts
-    """With each pool of DRA devices, and HAMi's idle cards, as one more resource."""
+    """The node's allocatable resources. Each pool of DRA devices, and HAMi's idle cards, count as one too."""
     cordoned: bool
+    """Whether it is unschedulable, or has a taint that announces a drain."""
     ready: bool
     devices: devices.NodeDevices
-    since: datetime | None = None
-    """When it turned ready, or not ready."""
+    ready_changed_at: datetime | None = None
+    """When its `Ready` condition last changed."""
 
     @property
-    def places(self) -> tuple[str | None, str | None]:
-        """What it shares with its near and its farther neighbours."""
-        return self.devices.domain, self.labels.get(ZONE)
+    def zone(self) -> str | None:
+        return self.labels.get(ZONE)
 
 
 def read_node(body: Json, slices: Sequence[Json], table: devices.DeviceTable) -> Node:
-    metadata, spec, status = body["metadata"], body.get("spec") or {}, body.get("status") or {}
-    ready: Json = next((each for each in status.get("conditions") or [] if each["type"] == "Ready"), {})
-    taints = [Taint(t["key"], t.get("value", ""), t["effect"]) for t in spec.get("taints") or []]
-    since = ready.get("lastTransitionTime")
-    stock = devices.read_node_devices(body, slices, table)
-    pools = {offer.pool: count * amounts.UNIT for offer, count in stock.counts.items()}
-    for offer, count in stock.counts.items():
-        if offer.card_memory:
-            pools[devices.idle_cards_key(offer.pool, offer.per_card)] = count // offer.per_card * amounts.UNIT
+    """Return the node that `body` describes. `slices` are the ResourceSlices that name it."""
+    metadata = body["metadata"]
+    spec = body.get("spec") or {}
+    status = body.get("status") or {}
+    conditions = status.get("conditions") or []
+    ready: Json = next((condition for condition in conditions if condition["type"] == "Ready"), {})
+    changed_at = ready.get("lastTransitionTime")
+    taints = [
+        Taint(taint["key"], taint.get("value", ""), taint["effect"]) for taint in spec.get("taints") or []
+    ]
+    node_devices = devices.read_node_devices(body, slices, table)
     return Node(
         name=metadata["name"],
         labels=metadata.get("labels") or {},
         taints=taints,
-        allocatable=dict(amounts.parse(status.get("allocatable"))) | pools,
+        allocatable=dict(amounts.parse(status.get("allocatable"))) | _device_pools(node_devices),
         cordoned=bool(spec.get("unschedulable")) or any(map(_announces_drain, taints)),
         ready=ready.get("status", "True") == "True",
-        devices=stock,
-        since=datetime.fromisoformat(str(since)) if since else None,
+        devices=node_devices,
+        ready_changed_at=datetime.fromisoformat(str(changed_at)) if changed_at else None,
     )
 
 
+def _device_pools(node_devices: devices.NodeDevices) -> dict[str, int]:
+    """Return the size of each pool of devices, and the number of cards that HAMi shares out."""
+    pools = {offer.pool: count * amounts.UNIT for offer, count in node_devices.counts.items()}
+    for offer, count in node_devices.counts.items():
+        if offer.card_memory:
+            cards = count // offer.per_card
+            pools[devices.idle_cards_key(offer.pool, offer.per_card)] = cards * amounts.UNIT
+    return pools
+
+
 def _announces_drain(taint: Taint) -> bool:
-    return taint.key in _PARTING or (taint.key, taint.value) == _EKS_UPGRADE
+    return taint.key in _DRAIN_TAINTS or (taint.key, taint.value) == _EKS_UPGRADE_TAINT

@@ -1,6 +1,6 @@
-"""What a ResourceQuota has left, and what a pod would take of it.
+"""ResourceQuotas: what one has left, and what a pod or a ResourceClaim counts against it.
 
-Scopes that are not listed here are left to the API server.
+A quota with a scope that is not listed here is ignored, and left to the API server to enforce.
 """
 
 from collections import Counter
@@ -11,18 +11,24 @@ from omnistage_api import Json
 from omnistage_operator.capacity import amounts, constraints
 from omnistage_operator.capacity.amounts import Amounts
 
-_SYNONYMS = {"cpu": "requests.cpu", "memory": "requests.memory", "count/pods": "pods"}
-_SYNONYMS |= {"ephemeral-storage": "requests.ephemeral-storage"}
+_CANONICAL_NAMES = {
+    "cpu": "requests.cpu",
+    "memory": "requests.memory",
+    "ephemeral-storage": "requests.ephemeral-storage",
+    "count/pods": "pods",
+}
 
 
 class QuotaCharge(NamedTuple):
-    """What a pod or a claim counts for in its namespace's quotas."""
+    """What a pod or a ResourceClaim counts against the quotas of its namespace."""
 
     namespace: str
     priority_class: str | None
     usage: Amounts
+    """By the names that a quota uses, such as `requests.cpu`."""
 
 
+# The value of each scope for a charge, which is matched like a label. None means that it is out of the scope.
 _SCOPES: dict[str, Callable[[QuotaCharge], str | None]] = {
     "PriorityClass": lambda charge: charge.priority_class,
     "NotTerminating": lambda _: "",
@@ -35,49 +41,55 @@ class Quota(NamedTuple):
 
     name: str
     scopes: list[Json]
-    left: Amounts
+    """The requirements of its scope selector."""
+    remaining: Amounts
 
     def covers(self, charge: QuotaCharge) -> bool:
-        return all(
-            rule["scopeName"] in _SCOPES and constraints.matches(rule, _SCOPES[rule["scopeName"]](charge))
-            for rule in self.scopes
-        )
+        """Return whether the charge is within all the scopes of this quota."""
+        for requirement in self.scopes:
+            value_of = _SCOPES.get(requirement["scopeName"])
+            if value_of is None or not constraints.matches(requirement, value_of(charge)):
+                return False
+        return True
 
     def shortage(self, charge: QuotaCharge) -> str | None:
-        counted = {name: amount for name, amount in charge.usage.items() if name in self.left}
-        return amounts.first_shortage(counted, self.left) if self.covers(charge) else None
+        """Return the first resource for which the charge would exceed this quota, or None."""
+        if not self.covers(charge):
+            return None
+        counted = {name: amount for name, amount in charge.usage.items() if name in self.remaining}
+        return amounts.first_shortage(counted, self.remaining)
 
     def minus(self, charge: QuotaCharge, sign: int) -> "Quota":
+        """Return the quota with the charge subtracted, or added back if `sign` is -1."""
         if not self.covers(charge):
             return self
-        return self._replace(
-            left={name: n - sign * charge.usage.get(name, 0) for name, n in self.left.items()}
-        )
+        remaining = {name: left - sign * charge.usage.get(name, 0) for name, left in self.remaining.items()}
+        return self._replace(remaining=remaining)
 
 
 def read_quota(body: Json) -> Quota:
-    spec, used = body.get("spec") or {}, amounts.parse((body.get("status") or {}).get("used"))
+    """Return the quota that a ResourceQuota describes. Of two names for one resource, the stricter counts."""
+    spec = body.get("spec") or {}
+    used = amounts.parse((body.get("status") or {}).get("used"))
     scopes = [{"scopeName": name, "operator": "Exists"} for name in spec.get("scopes") or []]
     scopes += (spec.get("scopeSelector") or {}).get("matchExpressions") or []
-    left: dict[str, int] = {}
-    for written, hard in amounts.parse(spec.get("hard")).items():
-        name = _SYNONYMS.get(written, written)
-        left[name] = min(hard - used[written], left.get(name, hard))
-    return Quota(body["metadata"]["name"], scopes, left)
+    remaining: dict[str, int] = {}
+    for written_name, hard in amounts.parse(spec.get("hard")).items():
+        name = _CANONICAL_NAMES.get(written_name, written_name)
+        remaining[name] = min(hard - used[written_name], remaining.get(name, hard))
+    return Quota(body["metadata"]["name"], scopes, remaining)
 
 
 def pod_charge(namespace: str, spec: Json) -> QuotaCharge:
-    usage = Counter(
-        {
-            name if name == "pods" else f"{side}.{name}": amount
-            for side in ("requests", "limits")
-            for name, amount in amounts.pod_total(spec, side).items()
-        }
-    )
+    """Return what a pod with this spec counts against quotas."""
+    usage: Counter[str] = Counter()
+    for side in ("requests", "limits"):
+        for name, amount in amounts.pod_total(spec, side).items():
+            usage[name if name == "pods" else f"{side}.{name}"] = amount
     return QuotaCharge(namespace, spec.get("priorityClassName"), usage)
 
 
 def device_usage(resource: str, count: int, claimed: bool) -> Counter[str]:
-    """`resource` is a DeviceClass if the devices are claimed."""
+    """Return the quota usage of `count` devices. If they are `claimed`, `resource` is a DeviceClass."""
     name = f"{resource}.deviceclass.resource.k8s.io/devices" if claimed else f"requests.{resource}"
     return Counter({name: count * amounts.UNIT})

@@ -1,3 +1,6 @@
+"""Reservations: the capacity that one pod or one ResourceClaim takes, read from the object."""
+
+from collections import Counter
 from typing import NamedTuple, TypeAlias
 
 from omnistage_api import Json
@@ -6,57 +9,85 @@ from omnistage_operator.capacity import amounts, quotas
 from omnistage_operator.capacity.amounts import Amounts
 
 NamespacedName: TypeAlias = tuple[str, str]
-"""A namespace and a name. For a pipeline the name is its label, which is all that its children carry."""
+"""A namespace and a name. A pipeline is named by its label, because that is all that its children carry."""
 
 
 class Reservation(NamedTuple):
-    """What a pod or a claim takes: resources on a node, volume claims and quota."""
+    """The capacity that a pod or a ResourceClaim takes: resources on a node, volume claims and quota."""
 
     node: str
+    """Empty if no node has been chosen."""
     amounts: Amounts
     volumes: tuple[NamespacedName, ...] = ()
+    """The PersistentVolumeClaims that it mounts."""
     charge: quotas.QuotaCharge | None = None
+    """Set only for the operator's own objects, which are the only ones that a plan may delete or add."""
 
 
 def pod_reservation(pod: Json) -> Reservation | None:
-    """A stage pod holds its place from its creation, and any pod until it has ended or is gone."""
-    metadata, spec = pod["metadata"], pod["spec"]
+    """Return the pod's reservation, or None if it takes no capacity.
+
+    A stage pod has one from its creation, and any other pod once it has a node. It lasts until the pod has
+    ended or is gone.
+    """
+    metadata = pod["metadata"]
+    spec = pod["spec"]
     annotations = metadata.get("annotations") or {}
-    place = spec.get("nodeName") or annotations.get(names.NODE, "")
-    ours = owning_pipeline(pod) is not None
-    if not (place or ours) or (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed"):
+    node = spec.get("nodeName") or annotations.get(names.NODE, "")
+    is_stage_pod = owning_pipeline(pod) is not None
+    if not (node or is_stage_pod):
+        return None
+    if (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed"):
         return None
     namespace = metadata.get("namespace", "default")
-    charge = quotas.pod_charge(namespace, spec) if ours else None
-    taken = amounts.pod_total(spec)
-    if ours and (booked := annotations.get(names.BOOKED, "")).isdecimal():
-        resource = annotations.get(names.RESOURCE, "")
-        if cards := taken[resource] // amounts.UNIT:
-            taken[devices.idle_cards_key(resource, int(booked) // cards)] = cards * amounts.UNIT
-        taken[resource] = int(booked) * amounts.UNIT
-    return Reservation(place, dict(taken), mounted_claims(namespace, spec), charge)
+    requests = amounts.pod_total(spec)
+    charge = None
+    if is_stage_pod:
+        charge = quotas.pod_charge(namespace, spec)
+        requests = _with_reserved_shares(requests, annotations)
+    return Reservation(node, dict(requests), mounted_claims(namespace, spec), charge)
 
 
 def claim_reservation(claim: Json) -> Reservation | None:
-    """What one of Omnistage's ResourceClaims stands for, whether or not it has been allocated yet."""
+    """Return the reservation of a ResourceClaim, allocated or not, or None if Omnistage did not create it."""
     annotations = claim["metadata"].get("annotations") or {}
     if names.POOL not in annotations:
         return None
     request = claim["spec"]["devices"]["requests"][0]["exactly"]
     usage = quotas.device_usage(request["deviceClassName"], request["count"], claimed=True)
-    charge = quotas.QuotaCharge(claim["metadata"]["namespace"], None, usage)
     return Reservation(
-        annotations[names.NODE], {annotations[names.POOL]: request["count"] * amounts.UNIT}, (), charge
+        node=annotations[names.NODE],
+        amounts={annotations[names.POOL]: request["count"] * amounts.UNIT},
+        charge=quotas.QuotaCharge(claim["metadata"]["namespace"], None, usage),
     )
 
 
 def owning_pipeline(body: Json) -> NamespacedName | None:
-    """The pipeline whose stage pod or claim this is."""
+    """Return the pipeline that a stage pod or its ResourceClaim belongs to. Other objects have none."""
     labels = body["metadata"].get("labels") or {}
-    ours = labels.get(names.COMPONENT) == "stage" and names.PIPELINE in labels
-    return (body["metadata"].get("namespace", "default"), labels[names.PIPELINE]) if ours else None
+    if labels.get(names.COMPONENT) != "stage" or names.PIPELINE not in labels:
+        return None
+    return body["metadata"].get("namespace", "default"), labels[names.PIPELINE]
 
 
 def mounted_claims(namespace: str, spec: Json) -> tuple[NamespacedName, ...]:
+    """Return the PersistentVolumeClaims that a pod spec mounts."""
     sources = (volume.get("persistentVolumeClaim") for volume in spec.get("volumes") or [])
     return tuple((namespace, str(source.get("claimName"))) for source in sources if isinstance(source, dict))
+
+
+def _with_reserved_shares(requests: Counter[str], annotations: Json) -> Counter[str]:
+    """Return the requests with the number of device shares that placement recorded on the pod, if any.
+
+    A pod requests one unit for each card that it uses, but it may fill many of that card's shares.
+    """
+    recorded = annotations.get(names.BOOKED, "")
+    if not recorded.isdecimal():
+        return requests
+    shares = int(recorded)
+    resource = annotations.get(names.RESOURCE, "")
+    reserved = requests.copy()
+    if cards := requests[resource] // amounts.UNIT:
+        reserved[devices.idle_cards_key(resource, shares // cards)] = cards * amounts.UNIT
+    reserved[resource] = shares * amounts.UNIT
+    return reserved

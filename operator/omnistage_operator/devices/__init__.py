@@ -4,6 +4,7 @@ Vendors and clouds each describe devices in their own way. Those ways are rows o
 out is an `Offer`, so that the planner knows no vendor. What pods hold is the inventory's concern.
 """
 
+from omnistage_operator.devices.dra import DraDeviceId
 from omnistage_operator.devices.hami import HamiGrant, read_grants
 from omnistage_operator.devices.images import StageImage, chart_image
 from omnistage_operator.devices.node_selectors import (
@@ -32,6 +33,7 @@ from omnistage_operator.devices.tables import DeviceTable, with_built_in_rows
 __all__ = [
     "DeviceNeed",
     "DeviceTable",
+    "DraDeviceId",
     "HamiGrant",
     "NodeDevices",
     "Offer",

@@ -13,7 +13,7 @@ from omnistage_operator.devices.labels import DeviceInfo, NodeLabels
 from omnistage_operator.devices.offers import Offer
 from omnistage_operator.devices.tables import PCI, DraDriverRow, Values, VendorRows
 
-DeviceId = tuple[str, str, str]
+DraDeviceId = tuple[str, str, str]
 
 _BARRING_EFFECTS = ("NoSchedule", "NoExecute")
 
@@ -22,7 +22,7 @@ class PublishedDevices(NamedTuple):
     """The size of each of a driver's pools, and the pool of each device."""
 
     counts: dict[Offer, int]
-    devices: dict[DeviceId, str]
+    devices: dict[DraDeviceId, str]
 
 
 class _Kind(NamedTuple):
@@ -36,7 +36,7 @@ class _Kind(NamedTuple):
 
 
 class _Device(NamedTuple):
-    id: DeviceId
+    id: DraDeviceId
     attributes: dict[str, str]
     memory: int | None
     tainted: bool
@@ -113,7 +113,7 @@ def _pool_number(spec: Json, field: str) -> int:
     return lenient.whole_number(lenient.mapping(spec, "pool").get(field)) or 0
 
 
-def _device(id_: DeviceId, body: Json, driver: DraDriverRow, notes: list[str]) -> _Device:
+def _device(id_: DraDeviceId, body: Json, driver: DraDriverRow, notes: list[str]) -> _Device:
     name, pool, _ = id_
     attributes = {
         key: text

@@ -15,7 +15,7 @@ class NodeDevices(NamedTuple):
 
     counts: Mapping[Offer, int]
     """The units on the node, free or not. Never 0."""
-    devices: Mapping[dra.DeviceId, str]
+    devices: Mapping[dra.DraDeviceId, str]
     """The offer's pool that a claim is charged to, by the driver, pool and name of an allocated device."""
     notes: tuple[str, ...]
     """Why something was skipped, each as a clause that follows the node's name."""
@@ -30,7 +30,7 @@ def read_node_devices(node: Json, slices: Sequence[Json], table: DeviceTable) ->
     counts = plugins.read_offers(node, labels, table, notes)
     through_plugins = list(counts)
     drivers = {lenient.text(lenient.mapping(each, "spec").get("driver")) for each in slices}
-    devices: dict[dra.DeviceId, str] = {}
+    devices: dict[dra.DraDeviceId, str] = {}
     for platform, vendor in table.root.items():
         for name in filter(drivers.__contains__, vendor.drivers):
             published = dra.read_slices(slices, name, platform, vendor, labels, notes)
@@ -44,7 +44,9 @@ def read_node_devices(node: Json, slices: Sequence[Json], table: DeviceTable) ->
     return NodeDevices(counts, devices, tuple(dict.fromkeys(notes)), domain)
 
 
-def _charged_to_plugin(published: dra.PublishedDevices, offers: Sequence[Offer]) -> dict[dra.DeviceId, str]:
+def _charged_to_plugin(
+    published: dra.PublishedDevices, offers: Sequence[Offer]
+) -> dict[dra.DraDeviceId, str]:
     """Return the plugin's pool for each DRA device, so that a claimed card is not counted as free there."""
 
     def nearest(claimed: Offer) -> Offer:

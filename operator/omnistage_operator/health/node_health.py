@@ -21,7 +21,9 @@ class NodeHealth(NamedTuple):
     def is_lost(self, pod: ObservedPod) -> bool:
         """Whether its node has been down for too long to wait for."""
         node, patience = self.nodes.get(pod.node), timedelta(seconds=self.lost_node_seconds)
-        return self.is_down(pod) and not (node and node.since and self.now - node.since < patience)
+        return self.is_down(pod) and not (
+            node and node.ready_changed_at and self.now - node.ready_changed_at < patience
+        )
 
     def is_cordoned(self, pod: ObservedPod) -> bool:
         return pod.node in self.nodes and self.nodes[pod.node].cordoned

@@ -1,3 +1,5 @@
+"""Candidates: the ways to run one unit on the cluster's nodes, with the capacity that each would reserve."""
+
 import functools
 from collections import Counter
 from collections.abc import Iterator
@@ -11,29 +13,45 @@ from omnistage_operator.desired.units import AcceleratorOption, PlacementUnit
 from omnistage_operator.devices import Offer
 
 
+class DeviceAllocation(NamedTuple):
+    """The devices as a pod gets them, which for a shared card depends on the pod's memory."""
+
+    offer: Offer | None
+    units: int
+    """How many of the node's units the pod uses up."""
+
+
 class DeviceOption(NamedTuple):
-    """An option with one kind of device, or with none."""
+    """An accelerator option together with one kind of device. Nodes with the same devices share one."""
 
     option: AcceleratorOption
     offer: Offer | None
+    """None if the option needs no device."""
 
     @property
-    def allocation(self) -> tuple[Offer | None, int]:
-        """The devices as the pod gets them, and how many of the node's units that uses up."""
+    def allocation(self) -> DeviceAllocation:
         option, offer = self
         if offer is None or not offer.shared:
-            return offer, option.group.devices
-        return devices.share_for_pod(offer, option.need)
+            return DeviceAllocation(offer, option.group.devices)
+        return DeviceAllocation(*devices.share_for_pod(offer, option.need))
 
 
 class Candidate(NamedTuple):
-    """A way to run a unit, on one node."""
+    """One way to run a unit: a node, and a kind of device on it."""
 
     unit: PlacementUnit
     device_option: DeviceOption
     node: str
     need: Reservation
-    """What the way takes on any node."""
+    """The reservation without its node. All the candidates of a device option share it."""
+
+    @property
+    def option(self) -> AcceleratorOption:
+        return self.device_option.option
+
+    @property
+    def offer(self) -> Offer | None:
+        return self.device_option.offer
 
     @property
     def reservation(self) -> Reservation:
@@ -43,32 +61,39 @@ class Candidate(NamedTuple):
 def all_candidates(
     unit: PlacementUnit, option: AcceleratorOption, inventory: Inventory
 ) -> Iterator[Candidate]:
-    """One for each kind of the platform's devices on each node, whether it would do or not."""
-    need = functools.cache(_need)
+    """Yield a candidate for each kind of device of the option's platform on each node, with no filtering.
+
+    An option that needs no device has one candidate on every node.
+    """
+    need_of = functools.cache(_need)
+    platform = option.entry.platform
     for name, node in inventory.nodes.items():
-        offers = [offer for offer in node.devices.counts if offer.platform == option.entry.platform]
-        here = option.for_node(node)
-        for device_option in (
-            [DeviceOption(here, offer) for offer in offers]
-            if option.group.devices
-            else [DeviceOption(here, None)]
-        ):
-            yield Candidate(unit, device_option, name, need(device_option))
+        offers: list[Offer | None] = [None]
+        if option.group.devices:
+            offers = [offer for offer in node.devices.counts if offer.platform == platform]
+        option_on_node = option.for_node(node)
+        for offer in offers:
+            device_option = DeviceOption(option_on_node, offer)
+            yield Candidate(unit, device_option, name, need_of(device_option))
 
 
 def _need(device_option: DeviceOption) -> Reservation:
+    """Return the reservation of the option's pods, with their devices added."""
     option, offer = device_option
-    hold = option.reservation
-    if offer is None or hold.charge is None:
-        return hold
+    reservation = option.reservation
+    if offer is None or reservation.charge is None:
+        return reservation
     count = option.group.devices
-    usage = Counter(hold.charge.usage) | quotas.device_usage(
-        offer.resource, count, offer.selector is not None
-    )
-    # Devices come first, so that a shortage of them is the one that is named.
-    booked = device_option.allocation[1]
-    own = {offer.pool: booked * amounts.UNIT}
-    if offer.card_memory and booked == count * offer.per_card:
-        own = {devices.idle_cards_key(offer.pool, offer.per_card): count * amounts.UNIT} | own
-    taken = own | dict(hold.amounts) | own
-    return hold._replace(amounts=taken, charge=hold.charge._replace(usage=usage))
+    units = device_option.allocation.units
+    device_amounts = {}
+    takes_whole_hami_cards = offer.card_memory and units == count * offer.per_card
+    if takes_whole_hami_cards:
+        device_amounts[devices.idle_cards_key(offer.pool, offer.per_card)] = count * amounts.UNIT
+    device_amounts[offer.pool] = units * amounts.UNIT
+    # Devices are listed first, so that a shortage of them is the one that a message names.
+    other_amounts = {
+        name: amount for name, amount in reservation.amounts.items() if name not in device_amounts
+    }
+    device_usage = quotas.device_usage(offer.resource, count, claimed=offer.selector is not None)
+    charge = reservation.charge._replace(usage=Counter(reservation.charge.usage) | device_usage)
+    return reservation._replace(amounts=device_amounts | other_amounts, charge=charge)

@@ -1,8 +1,9 @@
-"""Puts placement into sentences: why a replica went where it did, or why it has nowhere to go."""
+"""Explains placement in sentences: why a pod went to its node, or why a gang does not fit."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import devices, issues
@@ -10,138 +11,212 @@ from omnistage_operator.capacity import amounts
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.desired.units import AcceleratorOption, PlacementUnit
 from omnistage_operator.issues import Issue
-from omnistage_operator.placement import candidates, filters, gang
-from omnistage_operator.placement.candidates import Candidate
+from omnistage_operator.placement import filters, gang
+from omnistage_operator.placement.candidates import Candidate, all_candidates
 from omnistage_operator.placement.filters import Rejections
 from omnistage_operator.podspec import estimates
 
-_MAX_NAMES = 3
-_MAX_CLAUSES = 6
+_MAX_NODE_NAMES = 3
+_MAX_CAUSES = 6
 _TIMES = "\N{MULTIPLICATION SIGN}"
 
-
-def explain_decision(decision: gang.PlacementDecision, refused: Rejections) -> str:
-    (unit, device_option, node, _), why, inventory = decision
-    option, (offer, _) = device_option.option, device_option.allocation
-    what = f"{_devices(option)} ({devices.describe(offer)})" if offer else "no device"
-    earlier = [each for each in unit.options if each.rank < option.rank]
-    causes = [
-        f"On {each.entry.platform}: {text}"
-        for each in earlier
-        if (text := _causes(unit, each, inventory, refused))
-    ]
-    return " ".join(
-        [f"{unit.title} takes {what} on {node}: {why}.", *_passed_over(option, inventory), *causes]
-    )
+# The groups of causes, in the order in which they are listed. The nearest misses come first.
+_NO_CAPACITY, _WRONG_DEVICES, _WRONG_NODE = range(3)
 
 
-def _passed_over(option: AcceleratorOption, inventory: Inventory) -> list[str]:
-    """Sentences on the nodes that have the option's platform, but cannot run its image."""
-    nodes: dict[str, dict[str, None]] = defaultdict(dict)
-    for name, node in inventory.nodes.items() if option.group.devices else ():
-        for offer in node.devices.counts:
-            if offer.platform == option.entry.platform and (clause := option.stage_image.mismatch(offer)):
-                nodes[clause][name] = None
-    return [_sentence(list(names), clause) for clause, names in nodes.items()][:_MAX_CLAUSES]
+class _NodeCause(NamedTuple):
+    group: int
+    clause: str
+
+
+def explain_decision(decision: gang.PlacementDecision, rejections: Rejections) -> str:
+    """Return what the unit gets, why on that node, and why it got none of the earlier accelerators."""
+    candidate, why, inventory = decision
+    unit = candidate.unit
+    option = candidate.option
+    offer = candidate.device_option.allocation.offer
+    what = f"{_device_count(option)} ({devices.describe(offer)})" if offer else "no device"
+    sentences = [f"{unit.title} takes {what} on {candidate.node}: {why}."]
+    sentences += _image_mismatches(option, inventory)
+    for earlier in unit.options:
+        if earlier.rank >= option.rank:
+            continue
+        if causes := _explain_option(unit, earlier, inventory, rejections):
+            sentences.append(f"On {earlier.entry.platform}: {causes}")
+    return " ".join(sentences)
 
 
 def explain_no_capacity(
-    units: Sequence[PlacementUnit], inventory: Inventory, refused: Rejections
+    units: Sequence[PlacementUnit], inventory: Inventory, rejections: Rejections
 ) -> list[Issue]:
-    alone, count = gang.find_misfit(units, inventory, refused)
-    if alone:
-        return [_alone(unit, inventory, refused) for unit in alone]
-    earlier = [decision.candidate for decision in gang.place(units[:count], inventory, refused) or []]
-    left = _alone(units[count], inventory.minus(candidate.reservation for candidate in earlier), refused)
-    where = ", ".join(f"{candidate.unit.title} on {candidate.node}" for candidate in earlier)
-    return [Issue(left.reason, f"The stages fit one by one, but not together. With {where}: {left.message}")]
+    """Return an issue for each unit that does not fit alone, or else one for the gang as a whole."""
+    unplaceable, fitting_count = gang.find_misfit(units, inventory, rejections)
+    if unplaceable:
+        return [_explain_unit(unit, inventory, rejections) for unit in unplaceable]
+    decisions = gang.place(units[:fitting_count], inventory, rejections) or []
+    placed = [decision.candidate for decision in decisions]
+    remaining = inventory.minus(candidate.reservation for candidate in placed)
+    issue = _explain_unit(units[fitting_count], remaining, rejections)
+    where = ", ".join(f"{candidate.unit.title} on {candidate.node}" for candidate in placed)
+    message = f"The stages fit one by one, but not together. With {where}: {issue.message}"
+    return [Issue(issue.reason, message)]
 
 
-def _alone(unit: PlacementUnit, inventory: Inventory, refused: Rejections) -> Issue:
-    causes = {option: _causes(unit, option, inventory, refused) for option in unit.options}
-    told = [option for option, text in causes.items() if text] or unit.options[:1]
-    parts = [f"{unit.title} needs {_wish(option)}. {causes[option]}".strip() for option in told]
-    if absent := dict.fromkeys(option.entry.platform for option, text in causes.items() if not text):
-        resource = devices.default_resource(next(iter(absent)), inventory.table)
-        such = f", such as {resource}" if resource and not any(causes.values()) else ""
-        parts.append(f"No node offers {' or '.join(absent)}{such}.")
-    parts += unit.obstacles
-    parts += [
-        f"{unit.title} has no image for {value.rpartition('.')[2]}; set the Helm value {value}."
-        for value in unit.without_image
+def _explain_unit(unit: PlacementUnit, inventory: Inventory, rejections: Rejections) -> Issue:
+    """Return why a unit fits on no node."""
+    causes = {option: _explain_option(unit, option, inventory, rejections) for option in unit.options}
+    explained = [option for option in unit.options if causes[option]]
+    sentences = [
+        f"{unit.title} needs {_requirements(option)}. {causes[option]}".strip()
+        for option in explained or unit.options[:1]
     ]
-    parts += [f"{name} {note}." for name, node in inventory.nodes.items() for note in node.devices.notes][
-        :_MAX_NAMES
-    ]
-    said = [message for (stage, _), message in refused.items() if stage == unit.name]
-    parts += [f"The last refusal was: {issues.quote(message)}" for message in said[-1:]]
-    reasons = {
-        Reason.NODE_REFUSED: said,
-        Reason.QUOTA_EXCEEDED: any(
-            filters.quota_shortage(s.need, inventory)
-            for s in filters.feasible_candidates(unit, inventory, refused)
-        ),
-        Reason.CREATE_REFUSED: any(each.rejection and each.rejection in causes[each] for each in told),
-        Reason.IMAGE_UNAVAILABLE: unit.without_image and not unit.options,
-    }
-    return Issue(
-        next((reason for reason, holds in reasons.items() if holds), Reason.NO_ROOM), " ".join(parts)
-    )
+
+    absent_platforms = list(dict.fromkeys(option.entry.platform for option in causes if not causes[option]))
+    if absent_platforms:
+        resource = devices.default_resource(absent_platforms[0], inventory.table)
+        example = f", such as {resource}" if resource and not explained else ""
+        sentences.append(f"No node offers {' or '.join(absent_platforms)}{example}.")
+
+    sentences += unit.obstacles
+    for helm_value in unit.without_image:
+        platform = helm_value.rpartition(".")[2]
+        sentences.append(f"{unit.title} has no image for {platform}; set the Helm value {helm_value}.")
+
+    notes = [f"{name} {note}." for name, node in inventory.nodes.items() for note in node.devices.notes]
+    sentences += notes[:_MAX_NODE_NAMES]
+
+    rejection_messages = [message for (stage, _), message in rejections.items() if stage == unit.name]
+    if rejection_messages:
+        sentences.append(f"The last refusal was: {issues.quote(rejection_messages[-1])}")
+
+    feasible = filters.feasible_candidates(unit, inventory, rejections)
+    if rejection_messages:
+        reason = Reason.NODE_REFUSED
+    elif any(filters.quota_shortage(candidate.need, inventory) for candidate in feasible):
+        reason = Reason.QUOTA_EXCEEDED
+    elif any(option.rejection and option.rejection in causes[option] for option in explained):
+        reason = Reason.CREATE_REFUSED
+    elif unit.without_image and not unit.options:
+        reason = Reason.IMAGE_UNAVAILABLE
+    else:
+        reason = Reason.NO_ROOM
+    return Issue(reason, " ".join(sentences))
 
 
-def _devices(option: AcceleratorOption) -> str:
+def _explain_option(
+    unit: PlacementUnit, option: AcceleratorOption, inventory: Inventory, rejections: Rejections
+) -> str:
+    """Return why the nodes that have the option's platform cannot take it. Empty if no node has it."""
+    candidates = list(all_candidates(unit, option, inventory))
+    nodes_by_cause: dict[_NodeCause, list[str]] = defaultdict(list)
+    admission_failures = []
+    for candidate in candidates:
+        if clause := filters.device_mismatch(candidate.device_option):
+            nodes_by_cause[_NodeCause(_WRONG_DEVICES, clause)].append(candidate.node)
+        elif clause := filters.node_mismatch(candidate, inventory, rejections):
+            nodes_by_cause[_NodeCause(_WRONG_NODE, clause)].append(candidate.node)
+        else:
+            if sentence := candidate.option.rejection or filters.quota_shortage(candidate.need, inventory):
+                admission_failures.append(sentence)
+            if clause := _capacity_shortage(candidate, inventory):
+                nodes_by_cause[_NodeCause(_NO_CAPACITY, clause)].append(candidate.node)
+
+    causes = sorted(nodes_by_cause, key=lambda cause: cause.group)
+    sentences = [*_too_many_devices(option, candidates, inventory), *dict.fromkeys(admission_failures)]
+    sentences += [_about_nodes(nodes_by_cause[cause], cause.clause) for cause in causes[:_MAX_CAUSES]]
+    if len(causes) > _MAX_CAUSES:
+        sentences.append(f"Other nodes have {len(causes) - _MAX_CAUSES} other obstacles.")
+    sentences += _memory_advice(option, candidates)
+    sentences += _disk_advice(option, causes)
+    return " ".join(sentences)
+
+
+def _image_mismatches(option: AcceleratorOption, inventory: Inventory) -> list[str]:
+    """Return sentences on the nodes that have the option's platform, but cannot run its image."""
+    if not option.group.devices:
+        return []
+    nodes_by_clause: dict[str, list[str]] = defaultdict(list)
+    for name, node in inventory.nodes.items():
+        for offer in node.devices.counts:
+            if offer.platform != option.entry.platform:
+                continue
+            if clause := option.stage_image.mismatch(offer):
+                nodes_by_clause[clause].append(name)
+    sentences = [_about_nodes(names, clause) for clause, names in nodes_by_clause.items()]
+    return sentences[:_MAX_CAUSES]
+
+
+def _device_count(option: AcceleratorOption) -> str:
     return f"{option.group.devices} {_TIMES} {option.entry.platform}"
 
 
-def _wish(option: AcceleratorOption) -> str:
+def _requirements(option: AcceleratorOption) -> str:
+    """Return what the option needs of a node, as the words that follow "needs"."""
     if not option.group.devices:
         return "a node for its CPU and memory"
-    products = f" ({' or '.join(option.entry.products)})" if option.entry.products else ""
-    weights = option.group.min_memory or 0
-    size = f" of at least {devices.format_size(option.min_memory)}" if option.min_memory else ""
-    if weights > option.min_memory:
-        size = f" of at least {weights / 1e9:.3g} GB"
-    return _devices(option) + products + size + (" on one node" if option.group.devices > 1 else "")
+    words = [_device_count(option)]
+    if option.entry.products:
+        words.append(f"({' or '.join(option.entry.products)})")
+    memory_for_weights = option.group.min_memory or 0
+    if memory_for_weights > option.min_memory:
+        words.append(f"of at least {memory_for_weights / 1e9:.3g} GB")
+    elif option.min_memory:
+        words.append(f"of at least {devices.format_size(option.min_memory)}")
+    if option.group.devices > 1:
+        words.append("on one node")
+    return " ".join(words)
 
 
-def _causes(unit: PlacementUnit, option: AcceleratorOption, inventory: Inventory, refused: Rejections) -> str:
-    """What is wrong with each node that has the option's platform, the nearest misses first."""
-    spots = list(candidates.all_candidates(unit, option, inventory))
-    nodes: dict[tuple[int, str], dict[str, None]] = defaultdict(dict)
-    quotas: dict[str, None] = {}
-    for candidate in spots:
-        clauses = enumerate(
-            [
-                filters.device_mismatch(candidate.device_option),
-                filters.node_mismatch(candidate, inventory, refused),
-            ],
-            start=1,
-        )
-        found = next(((order, clause) for order, clause in clauses if clause), None)
-        if not found and (
-            sentence := candidate.device_option.option.rejection
-            or filters.quota_shortage(candidate.need, inventory)
-        ):
-            quotas[sentence] = None
-        if found or (clause := _lack(candidate, inventory)):
-            nodes[found or (0, clause or "")][candidate.node] = None
-    listed = [
-        _sentence(list(names), clause) for (_, clause), names in sorted(nodes.items(), key=lambda x: x[0][0])
-    ]
-    more = (
-        [f"Other nodes have {len(listed) - _MAX_CLAUSES} other obstacles."]
-        if len(listed) > _MAX_CLAUSES
-        else []
-    )
-    remedies = [*_too_small(option, spots), *_download(option, [clause for _, clause in nodes])]
-    return " ".join(
-        [*_too_large(option, spots, inventory), *quotas, *listed[:_MAX_CLAUSES], *more, *remedies]
-    )
+def _capacity_shortage(candidate: Candidate, inventory: Inventory) -> str | None:
+    """Return what the candidate's node has too little of, as a clause that follows the node's name."""
+    free = inventory.free[candidate.node]
+    resource = amounts.first_shortage(candidate.need.amounts, free)
+    if resource is None:
+        return filters.volume_conflict(candidate, inventory)
+    offer = candidate.offer
+    device_count = candidate.option.group.devices
+    if offer and resource == devices.idle_cards_key(offer.pool, offer.per_card):
+        idle_cards = max(free[resource], 0) // amounts.UNIT
+        return f"has {idle_cards} cards that no pod uses, of the {device_count} that it needs whole"
+    if offer and resource == offer.pool:
+        free_units = max(free[resource], 0) // amounts.UNIT
+        needed_units = candidate.device_option.allocation.units
+        if needed_units > device_count:
+            return f"has {free_units} free, of the {needed_units} shares that its memory takes"
+        return f"has {free_units} free"
+    needed = amounts.format_rounded(resource, candidate.need.amounts[resource])
+    return f"has less than {needed} of {resource} free"
 
 
-def _download(option: AcceleratorOption, clauses: list[str]) -> Iterator[str]:
-    """Why the pod needs so much disk, if a node lacks it."""
-    lacks_disk = any("ephemeral-storage" in clause for clause in clauses)
+def _too_many_devices(
+    option: AcceleratorOption, candidates: Sequence[Candidate], inventory: Inventory
+) -> Iterator[str]:
+    """Yield a sentence if the option needs more devices than any node has, free or not."""
+    largest = 0
+    for candidate in candidates:
+        if offer := candidate.offer:
+            units = inventory.nodes[candidate.node].devices.counts[offer]
+            units_per_device = offer.per_card if offer.card_memory else 1
+            largest = max(largest, units // units_per_device)
+    if 0 < largest < option.group.devices:
+        yield f"That is more than any node has: the largest has {largest}, and a replica cannot span nodes."
+
+
+def _memory_advice(option: AcceleratorOption, candidates: Sequence[Candidate]) -> Iterator[str]:
+    """Yield why the weights need so much, if every device that the stage could otherwise use is too small."""
+    sizes = []
+    for device_option in dict.fromkeys(candidate.device_option for candidate in candidates):
+        offer = device_option.allocation.offer
+        if offer and not filters.accelerator_mismatch(option, offer):
+            sizes.append(offer.memory or math.inf)
+    largest = max(sizes, default=math.inf)
+    if largest < (option.group.min_memory or 0):
+        yield option.group.why_too_small(int(largest))
+
+
+def _disk_advice(option: AcceleratorOption, causes: Sequence[_NodeCause]) -> Iterator[str]:
+    """Yield why the pod needs so much disk, if a node lacks it."""
+    lacks_disk = any("ephemeral-storage" in cause.clause for cause in causes)
     if lacks_disk and option.group.download and any(map(estimates.downloads_to_node, option.pods)):
         yield (
             f"Its pod downloads {option.group.download / 1e9:.3g} GB of weights to the node's disk; "
@@ -149,57 +224,11 @@ def _download(option: AcceleratorOption, clauses: list[str]) -> Iterator[str]:
         )
 
 
-def _too_small(option: AcceleratorOption, spots: list[Candidate]) -> Iterator[str]:
-    """Why the weights need so much, if every device that the stage could otherwise use is too small."""
-    ways = dict.fromkeys(candidate.device_option for candidate in spots)
-    offers = [
-        offer
-        for device_option in ways
-        if (offer := device_option.allocation[0]) and not filters.accelerator_mismatch(option, offer)
-    ]
-    largest = max((offer.memory or math.inf for offer in offers), default=math.inf)
-    if largest < (option.group.min_memory or 0):
-        yield option.group.why_too_small(int(largest))
-
-
-def _too_large(option: AcceleratorOption, spots: list[Candidate], inventory: Inventory) -> Iterator[str]:
-    offered = [
-        (inventory.nodes[candidate.node], candidate.device_option.offer)
-        for candidate in spots
-        if candidate.device_option.offer
-    ]
-    largest = max(
-        (node.devices.counts[offer] // _units_per_device(offer) for node, offer in offered), default=0
-    )
-    if 0 < largest < option.group.devices:
-        yield f"That is more than any node has: the largest has {largest}, and a replica cannot span nodes."
-
-
-def _units_per_device(offer: devices.Offer) -> int:
-    return offer.per_card if offer.card_memory else 1
-
-
-def _lack(candidate: Candidate, inventory: Inventory) -> str | None:
-    free = inventory.free[candidate.node]
-    name = amounts.first_shortage(candidate.need.amounts, free)
-    if name is None:
-        return filters.volume_conflict(candidate, inventory)
-    offer = candidate.device_option.offer
-    if offer and name == devices.idle_cards_key(offer.pool, offer.per_card):
-        idle, wanted = max(free[name], 0) // amounts.UNIT, candidate.device_option.option.group.devices
-        return f"has {idle} cards that no pod uses, of the {wanted} that it needs whole"
-    if offer and name == offer.pool:
-        left, booked = max(free[name], 0) // amounts.UNIT, candidate.device_option.allocation[1]
-        return f"has {left} free" + (
-            f", of the {booked} shares that its memory takes"
-            if booked > candidate.device_option.option.group.devices
-            else ""
-        )
-    return f"has less than {amounts.format_rounded(name, candidate.need.amounts[name])} of {name} free"
-
-
-def _sentence(nodes: list[str], clause: str) -> str:
-    first, *others = nodes
-    more = len(nodes) - _MAX_NAMES
-    alike = ", ".join(others[: _MAX_NAMES - 1]) + (f" and {more} more" if more > 0 else "")
-    return f"{first} {clause}" + (f", like {alike}." if others else ".")
+def _about_nodes(nodes: Iterable[str], clause: str) -> str:
+    """Return a sentence such as "a is cordoned, like b, c and 2 more"."""
+    first, *others = dict.fromkeys(nodes)
+    if not others:
+        return f"{first} {clause}."
+    named = others[: _MAX_NODE_NAMES - 1]
+    more = f" and {len(others) - len(named)} more" if len(others) > len(named) else ""
+    return f"{first} {clause}, like {', '.join(named)}{more}."

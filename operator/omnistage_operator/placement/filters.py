@@ -1,4 +1,9 @@
-"""Whether one replica can go on one node. Each "no" is a clause that reads on from the node's name."""
+"""Filters: whether one unit can run on one node, as in kube-scheduler's filter phase.
+
+A filter returns None if the candidate passes. Otherwise it returns the cause as a clause that follows the
+node's name, such as "is cordoned". `feasible_candidates` applies the filters that no reservation can change,
+and `is_free` applies those that depend on the free capacity.
+"""
 
 import functools
 from collections import Counter
@@ -17,32 +22,35 @@ from omnistage_operator.manifests import replicas
 from omnistage_operator.placement.candidates import Candidate, DeviceOption, all_candidates
 
 Rejections: TypeAlias = Mapping[tuple[str, str], str]
-"""What was said when a stage's pod was refused on a node, by (stage, node)."""
+"""By stage and node, the message with which kube-scheduler or the kubelet rejected the stage's pod there."""
 
 
 def feasible_candidates(
-    unit: PlacementUnit, inventory: Inventory, refused: Rejections
+    unit: PlacementUnit, inventory: Inventory, rejections: Rejections
 ) -> Iterator[Candidate]:
-    """The spots that would do if they were free."""
-    unsuitable = functools.cache(device_mismatch)
+    """Yield the candidates that could run the unit if their capacity were free."""
+    cached_device_mismatch = functools.cache(device_mismatch)
     for option in unit.options:
         for candidate in all_candidates(unit, option, inventory):
             if not (
-                candidate.device_option.option.rejection
-                or unsuitable(candidate.device_option)
-                or node_mismatch(candidate, inventory, refused)
+                candidate.option.rejection
+                or cached_device_mismatch(candidate.device_option)
+                or node_mismatch(candidate, inventory, rejections)
             ):
                 yield candidate
 
 
 def is_free(candidate: Candidate, inventory: Inventory) -> bool:
+    """Return whether the resources, the quota and the volumes that the candidate needs are available."""
     if amounts.first_shortage(candidate.need.amounts, inventory.free[candidate.node]):
         return False
     return not (quota_shortage(candidate.need, inventory) or volume_conflict(candidate, inventory))
 
 
 def device_mismatch(device_option: DeviceOption) -> str | None:
-    option, (offer, _) = device_option.option, device_option.allocation
+    """Return why this kind of device cannot run the option on any node."""
+    option = device_option.option
+    offer = device_option.allocation.offer
     if offer is None:
         return None
     if clause := accelerator_mismatch(option, offer):
@@ -55,54 +63,91 @@ def device_mismatch(device_option: DeviceOption) -> str | None:
 
 
 def accelerator_mismatch(option: AcceleratorOption, offer: Offer) -> str | None:
-    """Why the accelerator entry or its image rules these devices out, whatever the stage's weights."""
-    kind, products = devices.unit_noun(offer), option.entry.products
+    """Return why the accelerator entry or its image rules these devices out, whatever the stage's weights."""
+    products = option.entry.products
     if products and not any(devices.is_product(offer, name) for name in products):
-        return f"has {offer.product} {kind}" if offer.product else "does not say which product it has"
+        if not offer.product:
+            return "does not say which product it has"
+        return f"has {offer.product} {devices.unit_noun(offer)}"
     if clause := option.stage_image.mismatch(offer):
         return clause
     if option.min_memory and not devices.has_memory(offer, option.min_memory):
-        return (
-            f"has {devices.format_size(offer.memory)} {kind}"
-            if offer.memory
-            else "does not say how large its cards are"
-        )
+        if not offer.memory:
+            return "does not say how large its cards are"
+        return f"has {devices.format_size(offer.memory)} {devices.unit_noun(offer)}"
     return None
 
 
-def node_mismatch(candidate: Candidate, inventory: Inventory, refused: Rejections) -> str | None:
-    node, (option, offer) = inventory.nodes[candidate.node], candidate.device_option
+def node_mismatch(candidate: Candidate, inventory: Inventory, rejections: Rejections) -> str | None:
+    """Return why the node cannot run the candidate's pods, whatever its devices and its free capacity."""
+    node = inventory.nodes[candidate.node]
+    option, offer = candidate.device_option
     if node.cordoned:
         return "is cordoned"
     if not node.ready:
         return "is not ready"
-    if (system := node.labels.get("kubernetes.io/os", "linux")) != "linux":
-        return f"runs {system}"
-    architecture, platform = node.labels.get("kubernetes.io/arch"), option.entry.platform
-    # Nothing is known about an image that the user named.
-    if (
-        architecture
-        and not option.entry.image
-        and architecture not in devices.architectures(platform, inventory.table)
-    ):
-        return f"is {architecture}, which the {platform} image is not built for"
+    if clause := _system_mismatch(option, node, inventory.table):
+        return clause
     for pod in option.pods:
-        if clause := _against_pod(pod["spec"], node, offer):
+        if clause := _constraint_mismatch(pod["spec"], node, offer):
             return clause
+    if clause := _volume_mismatch(candidate.need, node, inventory):
+        return clause
+    if (candidate.unit.name, node.name) in rejections:
+        return "has refused it"
+    return None
+
+
+def volume_conflict(candidate: Candidate, inventory: Inventory) -> str | None:
+    """Return why a volume's access mode keeps the candidate from mounting it beside the pods that do."""
     for claim in candidate.need.volumes:
-        if claim in inventory.volumes and not constraints.node_matches(
-            inventory.volumes[claim].terms, node.name, node.labels
-        ):
-            return f"is outside the zone of the volume {claim[1]}"
-        if claim not in inventory.volumes and inventory.knows_all_volumes:
-            return f"cannot mount the claim {claim[1]}, which does not exist"
-    return "has refused it" if (candidate.unit.name, node.name) in refused else None
+        volume = inventory.volumes.get(claim)
+        if volume is None or volume.is_multi_node:
+            continue
+        _, name = claim
+        pods_by_node = inventory.mounts.get(claim, Counter())
+        pod_count = pods_by_node.total() + candidate.need.volumes.count(claim)
+        if "ReadWriteOncePod" in volume.access_modes and pod_count > 1:
+            return f"cannot mount the claim {name}, which serves only one pod"
+        if pods_by_node and candidate.node not in pods_by_node:
+            return f"cannot mount the claim {name}, which is ReadWriteOnce and in use on {min(pods_by_node)}"
+    return None
 
 
-def _against_pod(spec: Json, node: Node, offer: Offer | None) -> str | None:
+def quota_shortage(need: Reservation, inventory: Inventory) -> str | None:
+    """Return which ResourceQuota the need would exceed. This is a whole sentence, as it is about no node."""
+    charge = need.charge
+    if charge is None:
+        return None
+    for quota in inventory.quotas.get(charge.namespace, ()):
+        if resource := quota.shortage(charge):
+            left = amounts.format_rounded(resource, max(quota.remaining[resource], 0))
+            needed = amounts.format_rounded(resource, charge.usage[resource])
+            return f"The ResourceQuota {quota.name} has {left} {resource} left, of the {needed} needed."
+    return None
+
+
+def _system_mismatch(option: AcceleratorOption, node: Node, table: devices.DeviceTable) -> str | None:
+    """Return why the image does not run on the node's operating system or CPU architecture."""
+    system = node.labels.get("kubernetes.io/os", "linux")
+    if system != "linux":
+        return f"runs {system}"
+    architecture = node.labels.get("kubernetes.io/arch")
+    # Nothing is known about an image that the manifest names.
+    if not architecture or option.entry.image:
+        return None
+    platform = option.entry.platform
+    if architecture not in devices.architectures(platform, table):
+        return f"is {architecture}, which the {platform} image is not built for"
+    return None
+
+
+def _constraint_mismatch(spec: Json, node: Node, offer: Offer | None) -> str | None:
+    """Return why the node's taints, or the pod's node selector or node affinity, keep the pod off it."""
     for taint in node.taints:
-        own = offer and taint.effect == "NoSchedule" and taint.key in replicas.taint_keys(offer)
-        if not own and not constraints.is_tolerated(taint, spec.get("tolerations") or []):
+        # When the pod is built, it gets a toleration for the taint of its own devices.
+        is_device_taint = offer and taint.effect == "NoSchedule" and taint.key in replicas.taint_keys(offer)
+        if not is_device_taint and not constraints.is_tolerated(taint, spec.get("tolerations") or []):
             return f"has the taint {taint.key}"
     for key, value in (spec.get("nodeSelector") or {}).items():
         if node.labels.get(key) != value:
@@ -112,24 +157,13 @@ def _against_pod(spec: Json, node: Node, offer: Offer | None) -> str | None:
     return None
 
 
-def volume_conflict(candidate: Candidate, inventory: Inventory) -> str | None:
-    for claim in candidate.need.volumes:
-        volume, users = inventory.volumes.get(claim), inventory.mounts.get(claim, Counter())
-        if volume is None or volume.is_multi_node:
-            continue
-        if "ReadWriteOncePod" in volume.modes and users.total() + candidate.need.volumes.count(claim) > 1:
-            return f"cannot mount the claim {claim[1]}, which serves only one pod"
-        if users and candidate.node not in users:
-            return f"cannot mount the claim {claim[1]}, which is ReadWriteOnce and in use on {min(users)}"
-    return None
-
-
-def quota_shortage(need: Reservation, inventory: Inventory) -> str | None:
-    """A whole sentence, since it is about no node."""
-    for quota in inventory.quotas.get(need.charge.namespace, ()) if need.charge else ():
-        if need.charge and (name := quota.shortage(need.charge)):
-            left, asked = (
-                amounts.format_rounded(name, n) for n in (max(quota.left[name], 0), need.charge.usage[name])
-            )
-            return f"The ResourceQuota {quota.name} has {left} {name} left, of the {asked} needed."
+def _volume_mismatch(need: Reservation, node: Node, inventory: Inventory) -> str | None:
+    for claim in need.volumes:
+        _, name = claim
+        volume = inventory.volumes.get(claim)
+        if volume is None:
+            if inventory.knows_all_volumes:
+                return f"cannot mount the claim {name}, which does not exist"
+        elif not constraints.node_matches(volume.node_terms, node.name, node.labels):
+            return f"is outside the zone of the volume {name}"
     return None

@@ -1,7 +1,8 @@
-"""Finds a node for each of several replicas, or for none.
+"""Gang scheduling: finds a node for every unit of a gang, or for none.
 
-Each in turn, those that need a device first, gets the best spot that still leaves a place for all the rest.
-If it cannot be told within the step limit whether they fit at all, StepLimitError is raised.
+The units are placed one by one, starting with those that need a device. Each gets the candidate with the best
+score that still lets the rest fit. A unit is listed once for each of its replicas. The functions raise
+StepLimitError if they cannot tell within the step limit whether the gang fits at all.
 """
 
 import bisect
@@ -10,8 +11,9 @@ from typing import NamedTuple
 
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.desired.units import PlacementUnit
-from omnistage_operator.placement import filters, step_budget
+from omnistage_operator.placement import step_budget
 from omnistage_operator.placement.candidates import Candidate
+from omnistage_operator.placement.filters import Rejections
 from omnistage_operator.placement.scoring import Neighbour, Scorer
 from omnistage_operator.placement.search import PlacementSearch
 
@@ -19,84 +21,103 @@ _NOT_COMPARED = "the search reached its step limit before it had compared all pl
 
 
 class PlacementDecision(NamedTuple):
-    """The spot that was chosen for one unit, and why."""
+    """The candidate that was chosen for one unit, and why."""
 
     candidate: Candidate
     why: str
     inventory: Inventory
-    """What was free when it was made, for explaining why no earlier accelerator would do."""
+    """The capacity that was free at the time, which explains why no earlier accelerator was chosen."""
 
 
-def is_possible(units: Sequence[PlacementUnit], inventory: Inventory, refused: filters.Rejections) -> bool:
-    return PlacementSearch(units, inventory, refused).solve(units, inventory) is not None
+class Misfit(NamedTuple):
+    """The part of a gang that keeps it from fitting."""
+
+    unplaceable: list[PlacementUnit]
+    """The units that do not fit even alone."""
+    fitting_count: int = 0
+    """If every unit fits alone, how many of the first units fit together."""
+
+
+class _Choice(NamedTuple):
+    candidate: Candidate
+    why: str
+    solution: list[Candidate]
+    """Candidates for the remaining units that fit beside this one."""
+
+
+def is_possible(units: Sequence[PlacementUnit], inventory: Inventory, rejections: Rejections) -> bool:
+    """Return whether the units fit together. This is cheaper than `place`, because nothing is scored."""
+    return PlacementSearch(units, inventory, rejections).solve(units, inventory) is not None
 
 
 def place(
     units: Sequence[PlacementUnit],
     inventory: Inventory,
-    refused: filters.Rejections,
+    rejections: Rejections,
     neighbours: Sequence[Neighbour] = (),
 ) -> list[PlacementDecision] | None:
-    """In the order of the stages. A unit is listed once for each replica that it needs."""
-    search = PlacementSearch(units, inventory, refused)
-    known = search.solve(units, inventory)
-    if known is None:
+    """Return a decision for each unit, in the order of the stages, or None if they do not fit together.
+
+    `neighbours` are the pipeline's pods that already have a node.
+    """
+    search = PlacementSearch(units, inventory, rejections)
+    solution = search.solve(units, inventory)
+    if solution is None:
         return None
-    waiting = sorted(units, key=lambda unit: not unit.options[0].group.devices)
-    made: list[PlacementDecision] = []
-    for position, unit in enumerate(waiting):
-        rest = waiting[position + 1 :]
-        taken = [decision.candidate for decision in made]
-        beside = [*neighbours, *(Neighbour(candidate.unit.stage_ids, candidate.node) for candidate in taken)]
+    queue = sorted(units, key=lambda unit: not unit.options[0].group.devices)
+    decisions: list[PlacementDecision] = []
+    for position, unit in enumerate(queue):
+        rest = queue[position + 1 :]
+        placed = [decision.candidate for decision in decisions]
+        fallback = _choice_from_solution(solution, unit)
         try:
-            candidate, why, known = _choose(search, unit, rest, inventory, taken, beside, known)
+            choice = _best_choice(search, rest, inventory, placed, neighbours, fallback)
         except step_budget.StepLimitError:
-            candidate, known = _split(known, unit)
-            why = _NOT_COMPARED
-        made.append(PlacementDecision(candidate, why, inventory))
-        inventory = inventory.minus([candidate.reservation])
-    return sorted(made, key=lambda decision: decision.candidate.unit.stage_ids)
+            choice = fallback
+        decisions.append(PlacementDecision(choice.candidate, choice.why, inventory))
+        inventory = inventory.minus([choice.candidate.reservation])
+        solution = choice.solution
+    return sorted(decisions, key=lambda decision: decision.candidate.unit.stage_ids)
 
 
-def find_misfit(
-    units: Sequence[PlacementUnit], inventory: Inventory, refused: filters.Rejections
-) -> tuple[list[PlacementUnit], int]:
-    """Of units that do not fit, return those that fail alone, or else how many of the first ones fit."""
-    search = PlacementSearch(units, inventory, refused)
-    alone = [unit for unit in dict.fromkeys(units) if search.solve([unit], inventory) is None]
-    if alone:
-        return alone, 0
-    counts = range(1, len(units))
-    return [], bisect.bisect_left(
-        counts, True, key=lambda count: search.solve(units[:count], inventory) is None
-    )
+def find_misfit(units: Sequence[PlacementUnit], inventory: Inventory, rejections: Rejections) -> Misfit:
+    """Return which part of a gang is the cause that it does not fit."""
+    search = PlacementSearch(units, inventory, rejections)
+    unplaceable = [unit for unit in dict.fromkeys(units) if search.solve([unit], inventory) is None]
+    if unplaceable:
+        return Misfit(unplaceable)
+
+    def is_too_many(count: int) -> bool:
+        return search.solve(units[:count], inventory) is None
+
+    return Misfit([], fitting_count=bisect.bisect_left(range(1, len(units)), True, key=is_too_many))
 
 
-def _choose(
+def _choice_from_solution(solution: list[Candidate], unit: PlacementUnit) -> _Choice:
+    """Return the choice that a known solution makes for the unit, which needs no further search."""
+    index = next(index for index, candidate in enumerate(solution) if candidate.unit is unit)
+    return _Choice(solution[index], _NOT_COMPARED, [*solution[:index], *solution[index + 1 :]])
+
+
+def _best_choice(
     search: PlacementSearch,
-    unit: PlacementUnit,
     rest: Sequence[PlacementUnit],
     inventory: Inventory,
-    taken: Sequence[Candidate],
-    beside: Sequence[Neighbour],
-    known: list[Candidate],
-) -> tuple[Candidate, str, list[Candidate]]:
-    """Return the unit's best spot, the reason, and spots for the `rest`. `known` is a solution for all."""
-    judge = Scorer(unit, rest, beside, inventory, search)
-    ranked = judge.rank(search.free(unit, inventory))
-    safe, safe_rest = _split(known, unit)
+    placed: Sequence[Candidate],
+    neighbours: Sequence[Neighbour],
+    fallback: _Choice,
+) -> _Choice:
+    """Return the best candidate for the fallback's unit that still lets the `rest` fit."""
+    unit = fallback.candidate.unit
+    new_neighbours = [Neighbour(candidate.unit.stage_ids, candidate.node) for candidate in placed]
+    scorer = Scorer(unit, rest, [*neighbours, *new_neighbours], inventory, search)
+    ranked = scorer.rank(search.free_candidates(unit, inventory))
     for index, (_, candidate) in enumerate(ranked):
-        others = (
-            safe_rest
-            if candidate is safe
-            else search.solve(rest, inventory.minus([candidate.reservation]), [*taken, candidate])
-        )
-        if others is not None:
-            return candidate, judge.why(ranked, index), others
-    raise AssertionError("The spot of a known solution is always free.")
-
-
-def _split(spots: list[Candidate], unit: PlacementUnit) -> tuple[Candidate, list[Candidate]]:
-    """Return the unit's first spot, and the others."""
-    index = next(index for index, candidate in enumerate(spots) if candidate.unit is unit)
-    return spots[index], [*spots[:index], *spots[index + 1 :]]
+        solution: list[Candidate] | None
+        if candidate is fallback.candidate:
+            solution = fallback.solution
+        else:
+            solution = search.solve(rest, inventory.minus([candidate.reservation]), [*placed, candidate])
+        if solution is not None:
+            return _Choice(candidate, scorer.explain(ranked, index), solution)
+    raise AssertionError("The candidate of a known solution is always free.")

@@ -1,173 +1,189 @@
-"""Whether several units can all be placed at once. It knows no preferences, and so can take shortcuts.
+"""The feasibility search: whether several units can all be placed at once.
 
-It is a backtracking search that takes the unit with the fewest spots first. Three things keep it small:
+It is a backtracking search that takes the unit with the fewest candidates first. It ignores preferences,
+which are for `scoring`, and so it can take three shortcuts:
 
-- With n units, any n nodes that could each take a unit are as good as all of them, because the others can
-  disturb at most n - 1.
-- Nodes that the remaining units cannot tell apart are tried once, and so are states.
-- Cheap necessary conditions (`totals`) are tested at the start, and wherever a first try has failed.
+- With n units, any n nodes that could each take a unit are as good as all of them, because the other units
+  can disturb at most n - 1.
+- Nodes that the remaining units cannot tell apart are tried once, and so are equivalent states.
+- The necessary conditions in `bounds` are tested at the start, and wherever a first try has failed.
 
-Packing is NP-hard all the same, so every search counts its steps (`budget`).
+Bin packing is NP-hard all the same, so every search counts its steps against a `step_budget`.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from omnistage_operator.capacity.inventory import Inventory
-from omnistage_operator.capacity.usage import Reservation
+from omnistage_operator.capacity.usage import NamespacedName, Reservation
 from omnistage_operator.desired.units import PlacementUnit
-from omnistage_operator.placement import bounds, candidates, filters, step_budget
-from omnistage_operator.placement.candidates import Candidate
+from omnistage_operator.placement import bounds, filters, step_budget
+from omnistage_operator.placement.candidates import Candidate, DeviceOption
 
 
 class PlacementSearch:
-    """The spots that are free for some units, and a search among them that spends from the `budget`."""
+    """The free candidates of a gang's units, and a backtracking search among them.
+
+    Its methods take an inventory, which must be the first one less the reservations of placed units.
+    """
 
     def __init__(
-        self, units: Sequence[PlacementUnit], inventory: Inventory, refused: filters.Rejections
+        self, units: Sequence[PlacementUnit], inventory: Inventory, rejections: filters.Rejections
     ) -> None:
         """A unit is listed once for each of its replicas."""
-        self._spots: dict[PlacementUnit, list[Candidate]] = {}
+        self._candidates: dict[PlacementUnit, list[Candidate]] = {}
+        self._by_unit_and_node: dict[tuple[PlacementUnit, str], list[Candidate]] = defaultdict(list)
         for unit in dict.fromkeys(units):
             step_budget.spend(len(inventory.nodes))
-            self._spots[unit] = [
-                candidate
-                for candidate in filters.feasible_candidates(unit, inventory, refused)
-                if filters.is_free(candidate, inventory)
-            ]
-        self._on_node: dict[tuple[PlacementUnit, str], list[Candidate]] = defaultdict(list)
-        for unit, spots in self._spots.items():
-            for candidate in spots:
-                self._on_node[unit, candidate.node].append(candidate)
-        self._claims = {
-            claim
-            for unit in self._spots
-            for option in unit.options
-            for claim in (option.reservation.volumes if self._spots[unit] else ())
-            if claim in inventory.volumes and not inventory.volumes[claim].is_multi_node
-        }
-        # A volume ties units to one node, so that any node may be the only one that will do.
-        self._shortlist = (
-            self._spots
-            if self._claims
-            else {unit: list(_first(spots, len(units))) for unit, spots in self._spots.items()}
-        )
-        self._dead_ends: set[Hashable] = set()
-        self._needs: dict[candidates.DeviceOption, int] = {}
-        self._kinds: dict[PlacementUnit, int] = {}
-        self._number_alike()
+            feasible = filters.feasible_candidates(unit, inventory, rejections)
+            free = [candidate for candidate in feasible if filters.is_free(candidate, inventory)]
+            self._candidates[unit] = free
+            for candidate in free:
+                self._by_unit_and_node[unit, candidate.node].append(candidate)
 
-    def free(self, unit: PlacementUnit, inventory: Inventory) -> list[Candidate]:
-        return _free(self._spots[unit], inventory)
+        placeable = [unit for unit, candidates in self._candidates.items() if candidates]
+        self._single_node_claims = _single_node_claims(placeable, inventory)
+        if self._single_node_claims:
+            # Such a volume ties units to one node, so any node may be the only one that works.
+            self._shortlist = self._candidates
+        else:
+            self._shortlist = {
+                unit: list(_first_of_each_option(candidates, len(units)))
+                for unit, candidates in self._candidates.items()
+            }
 
-    def on_node(self, unit: PlacementUnit, node: str) -> Sequence[Candidate]:
-        return self._on_node.get((unit, node), ())
+        self._failed_states: set[Hashable] = set()
+        self._need_ids: dict[DeviceOption, int] = {}
+        self._unit_ids: dict[PlacementUnit, int] = {}
+        self._assign_equivalence_ids()
+
+    def free_candidates(self, unit: PlacementUnit, inventory: Inventory) -> list[Candidate]:
+        """Return all the candidates of the unit that are still free in this inventory."""
+        return _still_free(self._candidates[unit], inventory)
+
+    def candidates_on(self, unit: PlacementUnit, node: str) -> Sequence[Candidate]:
+        """Return the unit's candidates on the node that were free before any unit was placed."""
+        return self._by_unit_and_node.get((unit, node), ())
 
     def solve(
-        self, units: Sequence[PlacementUnit], inventory: Inventory, taken: Sequence[Candidate] = ()
+        self, units: Sequence[PlacementUnit], inventory: Inventory, placed: Sequence[Candidate] = ()
     ) -> list[Candidate] | None:
-        """Return spots for these of its units in the room that `taken` has left, or None if none exist.
+        """Return a candidate for each of these units, in any order, or None if they do not fit together.
 
-        Raises StepLimitError if it cannot tell within its steps.
+        `inventory` is what the `placed` candidates have left. Raises StepLimitError if the steps run out.
         """
-        # On top of what it takes to place the units with no backtracking, which grows with their number.
-        straight = len(units) * sum(len(self._shortlist[unit]) for unit in set(units))
-        with step_budget.limited(step_budget.SEARCH_STEPS + straight):
-            return self._backtrack(units, inventory, taken, is_first=True)
+        # The limit is on top of what it takes to place the units with no backtracking.
+        direct_steps = len(units) * sum(len(self._shortlist[unit]) for unit in set(units))
+        with step_budget.limited(step_budget.SEARCH_STEPS + direct_steps):
+            return self._backtrack(units, inventory, placed, is_root=True)
 
     def _backtrack(
         self,
         units: Sequence[PlacementUnit],
         inventory: Inventory,
-        taken: Sequence[Candidate],
-        is_first: bool = False,
+        placed: Sequence[Candidate],
+        is_root: bool = False,
     ) -> list[Candidate] | None:
         if not units:
             return []
         step_budget.spend(1)
-        state = (
-            frozenset(
-                Counter((self._needs[candidate.device_option], candidate.node) for candidate in taken).items()
-            ),
-            tuple(sorted(self._kinds[unit] for unit in units)),
-        )
-        if state in self._dead_ends:
+        state = self._state_key(units, placed)
+        if state in self._failed_states:
             return None
-        candidates = {unit: self._candidates(unit, inventory) for unit in dict.fromkeys(units)}
-        unit = min(candidates, key=lambda unit: len(candidates[unit]))
+        free = {unit: self._candidates_to_try(unit, inventory) for unit in dict.fromkeys(units)}
+        most_constrained = min(free, key=lambda unit: len(free[unit]))
         rest = list(units)
-        rest.remove(unit)
-        for tries, candidate in enumerate(self._unlike(candidates[unit], units, inventory)):
-            is_check_due = tries == (0 if is_first else 1)
-            if is_check_due and rest and not bounds.may_fit([candidates[each] for each in units], inventory):
+        rest.remove(most_constrained)
+        check_bounds_at = 0 if is_root else 1
+        for tries, candidate in enumerate(self._distinct(free[most_constrained], units, inventory)):
+            is_check_due = rest and tries == check_bounds_at
+            if is_check_due and not bounds.may_fit([free[unit] for unit in units], inventory):
                 break
-            others = self._backtrack(rest, inventory.minus([candidate.reservation]), [*taken, candidate])
-            if others is not None:
-                return [candidate, *others]
-        self._dead_ends.add(state)
+            solution = self._backtrack(rest, inventory.minus([candidate.reservation]), [*placed, candidate])
+            if solution is not None:
+                return [candidate, *solution]
+        self._failed_states.add(state)
         return None
 
-    def _number_alike(self) -> None:
-        """Number the ways by what they need, and the units by what they need on which nodes."""
-        needs: list[Reservation] = []
-        kinds: dict[Hashable, int] = {}
-        for unit, spots in self._spots.items():
-            for device_option, need in {
-                candidate.device_option: candidate.need for candidate in spots
-            }.items():
-                if need not in needs:
-                    needs.append(need)
-                self._needs[device_option] = needs.index(need)
-            kind = tuple((self._needs[candidate.device_option], candidate.node) for candidate in spots)
-            self._kinds[unit] = kinds.setdefault(kind, len(kinds))
+    def _assign_equivalence_ids(self) -> None:
+        """Give one id to device options with the same need, and one to units that are interchangeable."""
+        distinct_needs: list[Reservation] = []
+        ids_by_signature: dict[Hashable, int] = {}
+        for unit, candidates in self._candidates.items():
+            needs = {candidate.device_option: candidate.need for candidate in candidates}
+            for device_option, need in needs.items():
+                if need not in distinct_needs:
+                    distinct_needs.append(need)
+                self._need_ids[device_option] = distinct_needs.index(need)
+            signature = tuple(self._needs_on_nodes(candidates))
+            self._unit_ids[unit] = ids_by_signature.setdefault(signature, len(ids_by_signature))
 
-    def _candidates(self, unit: PlacementUnit, inventory: Inventory) -> list[Candidate]:
-        spots = self._shortlist[unit]
-        for claim in self._claims:
-            if inventory.mounts.get(claim) and all(
-                claim in option.reservation.volumes for option in unit.options
-            ):
-                spots = [
-                    candidate for node in inventory.mounts[claim] for candidate in self.on_node(unit, node)
+    def _needs_on_nodes(self, candidates: Sequence[Candidate]) -> list[tuple[int, str]]:
+        return [(self._need_ids[candidate.device_option], candidate.node) for candidate in candidates]
+
+    def _state_key(self, units: Sequence[PlacementUnit], placed: Sequence[Candidate]) -> Hashable:
+        """Return a key that is equal for states with the same reservations and equivalent units to place."""
+        reserved = frozenset(Counter(self._needs_on_nodes(placed)).items())
+        unplaced = tuple(sorted(self._unit_ids[unit] for unit in units))
+        return reserved, unplaced
+
+    def _candidates_to_try(self, unit: PlacementUnit, inventory: Inventory) -> list[Candidate]:
+        """Return the unit's free shortlist, or its free candidates on the node that a volume ties it to."""
+        candidates = self._shortlist[unit]
+        for claim in self._single_node_claims:
+            mounted_on = inventory.mounts.get(claim)
+            if mounted_on and all(claim in option.reservation.volumes for option in unit.options):
+                candidates = [
+                    candidate for node in mounted_on for candidate in self.candidates_on(unit, node)
                 ]
-        return _free(spots, inventory)
+        return _still_free(candidates, inventory)
 
-    def _unlike(
-        self, spots: list[Candidate], units: Sequence[PlacementUnit], inventory: Inventory
+    def _distinct(
+        self, candidates: list[Candidate], units: Sequence[PlacementUnit], inventory: Inventory
     ) -> Iterator[Candidate]:
-        tried = set()
-        for candidate in spots:
+        """Yield the candidates, but only the first of those whose nodes the units cannot tell apart."""
+        seen = set()
+        for candidate in candidates:
             step_budget.spend(len(units))
-            here = [self.on_node(unit, candidate.node) for unit in units]
-            # More than all the units could use is as good as that much.
-            usable: Counter[str] = Counter()
-            for spots_here in here:
-                for each in spots_here:
-                    usable.update(each.need.amounts)
-            free = tuple(
-                min(inventory.free[candidate.node][name], most) for name, most in usable.items() if most
-            )
-            mounted = [claim for claim in self._claims if candidate.node in inventory.mounts.get(claim, ())]
-            likeness = (
-                candidate.device_option,
-                free,
-                tuple(mounted),
-                *(tuple(each.device_option for each in ways) for ways in here),
-            )
-            if likeness not in tried:
-                tried.add(likeness)
+            signature = candidate.device_option, self._node_signature(candidate.node, units, inventory)
+            if signature not in seen:
+                seen.add(signature)
                 yield candidate
 
+    def _node_signature(self, node: str, units: Sequence[PlacementUnit], inventory: Inventory) -> Hashable:
+        """Return all that matters about the node to these units."""
+        usable: Counter[str] = Counter()
+        device_options = []
+        for unit in units:
+            candidates = self.candidates_on(unit, node)
+            device_options.append(tuple(candidate.device_option for candidate in candidates))
+            for candidate in candidates:
+                usable.update(candidate.need.amounts)
+        # Capacity beyond what all the units together could use makes no difference.
+        free = tuple(min(inventory.free[node][name], most) for name, most in usable.items() if most)
+        mounted = tuple(
+            claim for claim in self._single_node_claims if node in inventory.mounts.get(claim, ())
+        )
+        return free, mounted, tuple(device_options)
 
-def _free(spots: Sequence[Candidate], inventory: Inventory) -> list[Candidate]:
-    step_budget.spend(len(spots))
-    return [candidate for candidate in spots if filters.is_free(candidate, inventory)]
+
+def _single_node_claims(units: Sequence[PlacementUnit], inventory: Inventory) -> set[NamespacedName]:
+    """Return the units' PersistentVolumeClaims that only one node can mount at a time."""
+    claims = {claim for unit in units for option in unit.options for claim in option.reservation.volumes}
+    return {
+        claim for claim in claims if claim in inventory.volumes and not inventory.volumes[claim].is_multi_node
+    }
 
 
-def _first(spots: Iterable[Candidate], count: int) -> Iterator[Candidate]:
-    """The first few of each way."""
-    given: Counter[candidates.DeviceOption] = Counter()
-    for candidate in spots:
-        given[candidate.device_option] += 1
-        if given[candidate.device_option] <= count:
+def _still_free(candidates: Sequence[Candidate], inventory: Inventory) -> list[Candidate]:
+    step_budget.spend(len(candidates))
+    return [candidate for candidate in candidates if filters.is_free(candidate, inventory)]
+
+
+def _first_of_each_option(candidates: Iterable[Candidate], count: int) -> Iterator[Candidate]:
+    """Yield the first `count` candidates of each device option."""
+    seen: Counter[DeviceOption] = Counter()
+    for candidate in candidates:
+        seen[candidate.device_option] += 1
+        if seen[candidate.device_option] <= count:
             yield candidate

@@ -1,4 +1,4 @@
-"""Bounds the work of searches, and lets another thread cancel them.
+"""Step budgets limit the work of placement searches, and let another thread cancel them.
 
 A step is one check of one pod against one node. Steps are counted in place of time, so that `plan` and the
 operator give up at the same point. Budgets nest like timeouts: a step counts against every enclosing one.
@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 SEARCH_STEPS = 100_000
-"""The most that one search may spend on backtracking."""
+"""The most steps that one search may spend on backtracking."""
 
 _PLAN_STEPS = 1_000_000
 _PLAN_STEPS_PER_NODE = 1_000
@@ -22,12 +22,12 @@ class StepLimitError(Exception):
 
 
 class SearchCancelledError(Exception):
-    """Nobody waits for the result of a search any more."""
+    """A search was cancelled, because its result is not needed."""
 
 
 @dataclass
 class StepBudget:
-    """A number of steps that may be taken, and how many of them have been."""
+    """A limit on the number of steps, and the number that have been spent."""
 
     limit: float
     is_cancelled: Callable[[], bool] | None = None
@@ -44,7 +44,7 @@ def plan_steps(nodes: int) -> int:
 
 @contextlib.contextmanager
 def limited(steps: float, is_cancelled: Callable[[], bool] | None = None) -> Iterator[StepBudget]:
-    """Allow the searches in this context so many steps, for as long as `is_cancelled` returns False."""
+    """Limit the searches in this context to `steps`, and cancel them once `is_cancelled` returns True."""
     budget = StepBudget(steps, is_cancelled)
     token = _ACTIVE.set((*_ACTIVE.get(), budget))
     try:
