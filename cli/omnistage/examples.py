@@ -1,4 +1,4 @@
-"""`omnistage examples`: the manifests of the repository's deploy/ folder."""
+"""`omnistage examples`: lists or prints the manifests of the repository's deploy/ folder."""
 
 import argparse
 import itertools
@@ -19,13 +19,15 @@ def examples(options: argparse.Namespace) -> None:
         width = max(map(len, texts))
         for name, text in texts.items():
             print(f"{name:{width}}  {_summary(text)}")
-    elif (name := options.name.removesuffix(".yaml")) in texts:
-        print(texts[name], end="")
-    else:
+        return
+    name = options.name.removesuffix(".yaml")
+    if name not in texts:
         raise CommandError(f"There is no example {options.name!r}. Choose from: {', '.join(texts)}.", INVALID)
+    print(texts[name], end="")
 
 
 def _texts() -> dict[str, str]:
+    """Return the text of each example, by name."""
     for folder in _FOLDERS:
         if files := sorted(folder.glob("*.yaml"), key=lambda file: file.stem):
             return {file.stem: file.read_text(encoding="utf-8") for file in files}
@@ -33,7 +35,7 @@ def _texts() -> dict[str, str]:
 
 
 def _summary(text: str) -> str:
-    """The first sentence of the comment that opens it."""
+    """Return the first sentence of the comment at the top of a manifest."""
     comment = itertools.takewhile(lambda line: line.startswith("# "), text.splitlines())
     first, *_ = _SENTENCE_END.split("\n".join(line[2:] for line in comment))
     return first.replace("\n", " ")

@@ -15,24 +15,34 @@ _Parsed = TypeVar("_Parsed")
 
 
 def pipelines(options: argparse.Namespace) -> list[OmniPipeline]:
-    """The pipelines in `--file`, with `--stage-overrides` applied."""
+    """Return the pipelines in `--file`, with `--stage-overrides` applied."""
     overrides = None if options.stage_overrides is None else _stage_overrides(options.stage_overrides)
     return read(options.file, lambda data: loader.load(data, overrides))
+
+
+def single_pipeline(options: argparse.Namespace) -> OmniPipeline:
+    """Return the pipeline in `--file`, for a command that cannot take several."""
+    found = pipelines(options)
+    if len(found) > 1:
+        message = f"{options.file}: holds {len(found)} pipelines; `{options.command}` serves one."
+        raise CommandError(message, INVALID)
+    return found[0]
 
 
 def _stage_overrides(text: str) -> Json:
     example = """write it like '{"0": {"max_num_seqs": 8}}'"""
     try:
-        found = yaml_io.read(text.encode(errors="surrogateescape"))
+        documents = yaml_io.read(text.encode(errors="surrogateescape"))
     except ManifestError as error:
         raise CommandError(f"--stage-overrides: {error}; {example}", INVALID) from None
-    match found:
+    match documents:
         case [dict() as overrides] if all(isinstance(keys, dict) for keys in overrides.values()):
             return overrides
     raise CommandError(f"--stage-overrides: must map stage ids to their keys; {example}", INVALID)
 
 
 def read(name: str, parse: Callable[[bytes], _Parsed], limit: int = yaml_io.MAX_BYTES) -> _Parsed:
+    """Read and parse a file of at most `limit` bytes. The name `-` means standard input."""
     try:
         with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
             data = file.read(limit + 1)
@@ -40,10 +50,11 @@ def read(name: str, parse: Callable[[bytes], _Parsed], limit: int = yaml_io.MAX_
         raise CommandError(f"{name}: {error.strerror}", INVALID) from None
     if len(data) > limit:
         raise CommandError(f"{name}: the file is larger than {limit >> 20} MiB", INVALID)
-    return parsed(name, data, parse)
+    return parse_data(name, data, parse)
 
 
-def parsed(name: str, data: bytes, parse: Callable[[bytes], _Parsed]) -> _Parsed:
+def parse_data(name: str, data: bytes, parse: Callable[[bytes], _Parsed]) -> _Parsed:
+    """Return `parse(data)`. Its problems are reported as those of the file `name`."""
     try:
         return parse(data)
     except ManifestError as error:

@@ -1,4 +1,4 @@
-"""`omnistage import` and `omnistage catalog`."""
+"""`omnistage import`: converts a vLLM-Omni deploy file to an OmniPipeline."""
 
 import argparse
 import json
@@ -20,11 +20,13 @@ def import_(options: argparse.Namespace) -> None:
             data, Path(shipped or options.file), options.model, options.pipeline, options.name
         )
 
-    known = catalogue.current()
+    current = catalogue.current()
     if shipped:
-        print(f"{options.file}: not here, so the one from vLLM-Omni {known.version} is used", file=sys.stderr)
+        print(
+            f"{options.file}: not here, so the one from vLLM-Omni {current.version} is used", file=sys.stderr
+        )
         values = merging.with_shipped_base({"base_config": shipped})
-        imported = files.parsed(options.file, json.dumps(values).encode(), convert)
+        imported = files.parse_data(options.file, json.dumps(values).encode(), convert)
     else:
         imported = files.read(options.file, convert)
     for note in imported.notes:
@@ -33,15 +35,18 @@ def import_(options: argparse.Namespace) -> None:
 
 
 def _shipped_name(argument: str) -> str | None:
-    """Return the shipped file that a missing one stands for: by its bare name, or under `deploy/`."""
+    """Return the name of the vLLM-Omni deploy file to use in place of a missing file, if there is one.
+
+    The argument must be that file's bare name, or its path under `deploy/`.
+    """
     if argument == "-" or os.path.lexists(argument):
         return None
-    known = catalogue.current()
+    current = catalogue.current()
     path = PureWindowsPath(argument)
-    if path.name in known.files and path.parent.name in ("", "deploy"):
+    if path.name in current.files and path.parent.name in ("", "deploy"):
         return path.name
     for name in (path.name, f"{path.stem}.yaml"):
-        if name in known.files:
-            remedy = f"for the one that vLLM-Omni {known.version} ships, write just {name}"
-            raise CommandError(f"{argument}: No such file or directory; {remedy}", INVALID)
+        if name in current.files:
+            fix = f"for the one that vLLM-Omni {current.version} ships, write just {name}"
+            raise CommandError(f"{argument}: No such file or directory; {fix}", INVALID)
     return None

@@ -1,4 +1,4 @@
-"""`omnistage operator`."""
+"""`omnistage operator`: runs the operator until it is stopped or loses its leadership."""
 
 import argparse
 import asyncio
@@ -21,6 +21,7 @@ def operator(options: argparse.Namespace) -> None:
     except OSError as error:
         raise CommandError(f"Cannot start: {error}") from None
     except ExceptionGroup as group:
-        if isinstance(cause := errors.first_error(group), leader_election.LeaseLostError):
+        cause = errors.first_error(group)
+        if isinstance(cause, leader_election.LeaseLostError):
             raise CommandError(f"Stopping. {cause}") from None
         raise

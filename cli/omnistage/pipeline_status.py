@@ -12,7 +12,8 @@ from omnistage_operator import kube, observed
 from omnistage_operator.controller import api_client
 from omnistage_operator.rollout import effective_specs
 
-NOT_OBSERVED = "The operator has not seen the last change yet. Is it running, and for this namespace?"
+_IS_OPERATOR_RUNNING = "Is the operator running, and does it watch this namespace?"
+NOT_OBSERVED = f"The operator has not seen the last change yet. {_IS_OPERATOR_RUNNING}"
 
 EXIT_STATUSES: dict[str, int] = {
     Reason.INVALID_SPEC: INVALID,
@@ -21,20 +22,17 @@ EXIT_STATUSES: dict[str, int] = {
     Reason.PREEMPTED: DOES_NOT_FIT,
     Reason.QUOTA_EXCEEDED: DOES_NOT_FIT,
 }
-"""By the reason for which a change does not go ahead."""
+"""The exit status for each reason that blocks a change."""
 
 
 @contextlib.asynccontextmanager
-async def opened(
+async def connect(
     name: str, namespace: str | None, context: str | None
 ) -> AsyncIterator[tuple[api_client.ApiClient, Json]]:
-    """Yield a connection and the pipeline. An error of the API server becomes one of the command."""
-    for given, pattern, what in (
-        (name, NAME_PATTERN, "an OmniPipeline"),
-        (namespace, NAMESPACE_PATTERN, "a namespace"),
-    ):
-        if given is not None and not re.fullmatch(pattern, given):
-            raise CommandError(f"{given!r} cannot be the name of {what}.", INVALID)
+    """Yield a connection to the cluster and the named pipeline. An `ApiError` becomes a `CommandError`."""
+    _check_name(name, NAME_PATTERN, "an OmniPipeline")
+    if namespace is not None:
+        _check_name(namespace, NAMESPACE_PATTERN, "a namespace")
     try:
         async with api_client.connect(context) as connection:
             namespace = namespace or connection.namespace
@@ -46,8 +44,16 @@ async def opened(
         raise CommandError(str(error)) from None
 
 
+def _check_name(name: str, pattern: str, kind: str) -> None:
+    if not re.fullmatch(pattern, name):
+        raise CommandError(f"{name!r} cannot be the name of {kind}.", INVALID)
+
+
 def is_observed(pipeline: Json) -> bool:
-    """Return whether the status describes the last edit and the last restart, which raises no generation."""
+    """Return whether the status describes the last edit and the last restart.
+
+    A restart is an annotation, so it does not raise the generation.
+    """
     status = pipeline.get("status", {})
     described = PipelineStatus(
         observed_generation=status.get("observedGeneration"), observed_restart=status.get("observedRestart")
@@ -55,24 +61,28 @@ def is_observed(pipeline: Json) -> bool:
     return not effective_specs.has_changed_since(pipeline, described)
 
 
-def stale_status(pipeline: Json, pods: Iterable[Json]) -> str | None:
-    """Return a sentence if the status counts on a pod that is not ready, as it does when no operator runs."""
+def stale_status_message(pipeline: Json, pods: Iterable[Json]) -> str | None:
+    """Return a message if the status lists a pod as ready that is not, as happens when no operator runs."""
     ready = {pod.name for pod in map(observed.ObservedPod, pods) if pod.ready}
     for listed in pipeline.get("status", {}).get("pods", []):
         if listed["ready"] and listed["name"] not in ready:
-            fact = f"The status is out of date: the pod {listed['name']} is not ready."
-            return f"{fact} Is the operator running, and for this namespace?"
+            return f"The status is out of date: the pod {listed['name']} is not ready. {_IS_OPERATOR_RUNNING}"
     return None
 
 
-def rejection(pipeline: Json) -> CommandError | None:
-    """Return the error for a pipeline whose spec as last written is invalid or was rolled back."""
-    if not is_observed(pipeline):
-        return None
-    name = kube.name_of(pipeline)
+def validation_message(pipeline: Json) -> str | None:
+    """Return why the operator found the latest spec invalid, or None if it has not."""
     accepted = kube.condition(pipeline, "Accepted")
-    if accepted.get("status") == "False":
-        return CommandError(f"The spec of {name} is invalid: {accepted['message']}", INVALID)
-    if cause := pipeline["status"].get("rollout", {}).get("rolledBack"):
-        return CommandError(f"The last change to {name} was rolled back. {cause}", FAILED)
+    if accepted.get("status") == "False" and is_observed(pipeline):
+        return str(accepted["message"])
     return None
+
+
+def raise_if_rejected(pipeline: Json) -> None:
+    """Raise a `CommandError` if the latest spec is invalid or was rolled back."""
+    name = kube.name_of(pipeline)
+    if message := validation_message(pipeline):
+        raise CommandError(f"The spec of {name} is invalid: {message}", INVALID)
+    rollback_cause = pipeline.get("status", {}).get("rollout", {}).get("rolledBack")
+    if rollback_cause and is_observed(pipeline):
+        raise CommandError(f"The last change to {name} was rolled back. {rollback_cause}", FAILED)

@@ -1,107 +1,65 @@
-"""`omnistage plan` and `omnistage render`."""
+"""`omnistage plan` and `omnistage render`: a dry run of the operator, against a cluster or a snapshot."""
 
 import argparse
 import asyncio
 import json
 import sys
-from typing import TYPE_CHECKING
 
 import yaml
 
-from omnistage import files
-from omnistage.errors import DOES_NOT_FIT, CommandError
-from omnistage_api import Json
-from omnistage_api.v1alpha1.pipeline import OmniPipeline
-from omnistage_operator import devices, names, settings
-from omnistage_operator.dry_run import forecasts, preview, snapshots
-
-if TYPE_CHECKING:
-    from omnistage_operator.controller.api_client import ApiClient
+from omnistage import files, tables
+from omnistage.errors import DOES_NOT_FIT
+from omnistage_operator import settings
+from omnistage_operator.dry_run import snapshots
+from omnistage_operator.dry_run.preview import Preview, for_pipelines
 
 
 def plan(options: argparse.Namespace) -> int:
-    previews = _previews(options, files.pipelines(options))
+    previews = _previews(options)
     if options.output == "json":
-        print(json.dumps({"pipelines": [each.summary() for each in previews]}, indent=2))
+        print(json.dumps({"pipelines": [preview.summary() for preview in previews]}, indent=2))
     else:
-        print("\n\n".join("\n".join(_lines(each)) for each in previews))
-    return 0 if all(each.placed for each in previews) else DOES_NOT_FIT
+        print("\n\n".join(map(_as_text, previews)))
+    return _exit_status(previews)
 
 
 def render(options: argparse.Namespace) -> int:
-    previews = _previews(options, files.pipelines(options))
-    # Through JSON, so that parts that objects share are not written as YAML aliases.
-    objects = json.loads(json.dumps([body for each in previews for body in each.objects]))
+    previews = _previews(options)
+    objects = [body for preview in previews for body in preview.objects]
+    # The copy through JSON keeps parts that objects share from being written as YAML aliases.
+    objects = json.loads(json.dumps(objects))
     print(yaml.safe_dump_all(objects, sort_keys=False, allow_unicode=True), end="")
-    for each in previews:
-        for message in (*each.reasons, *each.warnings):
-            print(f"{each.name}: {message}", file=sys.stderr)
-    return 0 if all(each.placed for each in previews) else DOES_NOT_FIT
+    for preview in previews:
+        for message in (*preview.reasons, *preview.warnings):
+            print(f"{preview.name}: {message}", file=sys.stderr)
+    return _exit_status(previews)
 
 
-def _previews(options: argparse.Namespace, pipelines: list[OmniPipeline]) -> list[preview.Preview]:
+def _previews(options: argparse.Namespace) -> list[Preview]:
+    pipelines = files.pipelines(options)
     values = files.read(options.values, settings.load) if options.values else settings.Settings()
     if options.cluster:
-        cluster = files.read(
+        snapshot = files.read(
             options.cluster, lambda data: snapshots.load(data, values.table), snapshots.MAX_BYTES
         )
     else:
-        cluster = asyncio.run(_current_cluster(values.table, pipelines))
-    return list(preview.for_pipelines(pipelines, values, *cluster))
+        # The Kubernetes client takes a second to import, and a snapshot in a file does not need it.
+        from omnistage import live_snapshot
+
+        snapshot = asyncio.run(live_snapshot.read(values.table, pipelines))
+    return list(for_pipelines(pipelines, values, *snapshot))
 
 
-async def _current_cluster(table: devices.DeviceTable, pipelines: list[OmniPipeline]) -> snapshots.Snapshot:
-    # The client takes a second to import.
-    from omnistage_operator.controller import api_client, capacity_informer
-
-    current, running = capacity_informer.CapacityInformer(table), []
-    try:
-        async with api_client.connect() as connection:
-            await _skip_forbidden(connection)
-            await current.reload(connection)
-            for each in pipelines:
-                try:
-                    running += await _running(connection, each.metadata.name, each.metadata.namespace)
-                except api_client.ApiError as error:
-                    if error.status != 403:
-                        raise
-                    print(f"{each.metadata.name} is planned as though it were new: {error}", file=sys.stderr)
-    except api_client.ApiError as error:
-        raise CommandError(f"{error}\nTo plan without a cluster, pass --cluster SNAPSHOT.") from None
-    return snapshots.Snapshot(current.cache.inventory(), running)
+def _exit_status(previews: list[Preview]) -> int:
+    return 0 if all(preview.placed for preview in previews) else DOES_NOT_FIT
 
 
-async def _skip_forbidden(connection: "ApiClient") -> None:
-    """Leave out the kinds that a plan can do without, if the user may not list them."""
-    from omnistage_operator.controller import api_client
-
-    for kind in ("LimitRange", "Namespace"):
-        try:
-            await anext(connection.list_objects(kind), None)
-        except api_client.ApiError as error:
-            if error.status != 403:
-                raise
-            connection.kinds.discard(kind)
-            print(f"The plan takes no account of any {kind}: {error}", file=sys.stderr)
-
-
-async def _running(connection: "ApiClient", name: str, namespace: str) -> list[Json]:
-    if not (applied := await connection.get("OmniPipeline", namespace, name)):
-        return []
-    selector = names.selector(names.labels(name))
-    lists = (connection.list_objects(kind, namespace, labelSelector=selector) for kind in forecasts.KINDS)
-    return [applied, *[body for each in lists async for body in each]]
-
-
-def _lines(shown: preview.Preview) -> list[str]:
-    warnings = (f"Warning: {warning}" for warning in shown.warnings)
-    rollout = [shown.rollout.message] if shown.rollout and shown.rollout.message not in shown.warnings else []
-    notes = [*shown.decisions, *shown.wiring, *shown.reasons, *rollout, *warnings]
-    cells = [[shown.title(pod), pod.node, pod.platform, str(pod.devices)] for pod in shown.pods]
-    rows = [["STAGE", "NODE", "PLATFORM", "DEVICES"], *cells] if cells else []
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return [
-        f"{shown.name} {'fits' if shown.placed else 'does not fit'}.",
-        *(f"  {line}" for line in table + notes),
-    ]
+def _as_text(preview: Preview) -> str:
+    rows = [[preview.title(pod), pod.node, pod.platform, str(pod.devices)] for pod in preview.pods]
+    details = tables.lines(["STAGE", "NODE", "PLATFORM", "DEVICES"], rows)
+    details += [*preview.decisions, *preview.wiring, *preview.reasons]
+    if preview.rollout and preview.rollout.message not in preview.warnings:
+        details.append(preview.rollout.message)
+    details += [f"Warning: {warning}" for warning in preview.warnings]
+    heading = f"{preview.name} fits." if preview.placed else f"{preview.name} does not fit."
+    return "\n  ".join([heading, *details])

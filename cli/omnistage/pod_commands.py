@@ -1,4 +1,7 @@
-"""What a pipeline's pods run: `omnistage gateway` and `stage`. Each imports only its own part."""
+"""The commands that a pipeline's pods run: `omnistage gateway`, `stage` and `launcher-copy`.
+
+Each command imports only the modules that it uses, to save the pod's memory and start-up time.
+"""
 
 import argparse
 import contextlib
@@ -21,15 +24,17 @@ def gateway(options: argparse.Namespace) -> None:
     from omnistage_runtime.telemetry import tracing
 
     logging.getLogger("omnistage_runtime").setLevel(logging.INFO)
-    drain = Timeouts.model_validate_json(options.timeouts).drain_seconds
-    post = pod.GatewayConfig(
-        options.config, options.revision, options.service, options.peers, drain, options.wake_seconds
+    drain_seconds = Timeouts.model_validate_json(options.timeouts).drain_seconds
+    config = pod.GatewayConfig(
+        options.config, options.revision, options.service, options.peers, drain_seconds, options.wake_seconds
     )
-    with _starting(), tracing.exporting("omnistage-gateway"):
+    with _reporting_start_errors(), tracing.exporting("omnistage-gateway"):
         keys = ApiKeys(options.api_keys) if options.api_keys else None
-        chosen = GatewayOptions(options.playground, tuple(options.media_host), keys)
-        chosen = chosen.with_settings(GatewaySettings.from_environment(os.environ))
-        pod.run(post, chosen._replace(max_requests=options.max_requests or chosen.max_requests))
+        gateway_options = GatewayOptions(options.playground, tuple(options.media_host), keys)
+        gateway_options = gateway_options.with_settings(GatewaySettings.from_environment(os.environ))
+        if options.max_requests:
+            gateway_options = gateway_options._replace(max_requests=options.max_requests)
+        pod.run(config, gateway_options)
 
 
 def stage(options: argparse.Namespace) -> int:
@@ -37,21 +42,20 @@ def stage(options: argparse.Namespace) -> int:
     from omnistage_api.v1alpha1.policies import Timeouts
     from omnistage_runtime.launcher import pod
 
-    with _starting():
-        return pod.run(
-            options.config, options.revision, options.host, Timeouts.model_validate_json(options.timeouts)
-        )
+    timeouts = Timeouts.model_validate_json(options.timeouts)
+    with _reporting_start_errors():
+        return pod.run(options.config, options.revision, options.host, timeouts)
 
 
 def launcher_copy(options: argparse.Namespace) -> None:
     from omnistage_runtime.vllm_omni import bundle
 
-    with _starting():
+    with _reporting_start_errors():
         bundle.write(options.folder)
 
 
 @contextlib.contextmanager
-def _starting() -> Iterator[None]:
+def _reporting_start_errors() -> Iterator[None]:
     from omnistage_runtime.errors import StartError
 
     try:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from rich.console import Console
 
-from omnistage import run
+from omnistage import files, local_pipeline
 from omnistage.errors import FAILED, INVALID, CommandError
 from omnistage.generate import client, flags, output_folder, prompts, report
 from omnistage.generate import jobs as generate_jobs
@@ -43,12 +43,14 @@ def generate(options: argparse.Namespace) -> int:
 
 
 def _local(options: argparse.Namespace) -> _Target:
-    pipeline = run.only_pipeline(options)
+    pipeline = files.single_pipeline(options)
     graph = resolve(pipeline.spec).graph
     server = generate_jobs.Server(
         graph.served_model_name, graph.runtime == "native", gateway_tasks.offered(graph)
     )
-    return server, lambda batch: run.serve(pipeline, options, 0, batch.run, lambda: batch.failures > 0)
+    return server, lambda batch: local_pipeline.serve(
+        pipeline, options, 0, batch.run, lambda: batch.failures > 0
+    )
 
 
 def _served(options: argparse.Namespace) -> _Target:

@@ -1,17 +1,9 @@
-"""`omnistage status`: `gathering` asks the cluster, `report` is the JSON, and `text` lays that out."""
+"""`omnistage status`: shows a pipeline's stages, their load and the bottleneck.
 
-import argparse
-import asyncio
-import json
+Modules, from the top layer down:
 
-from omnistage import pipeline_status
-from omnistage.status import collection, report, text
-
-
-def status(options: argparse.Namespace) -> None:
-    """Print the report, and then fail if the spec as last written is invalid or was rolled back."""
-    found = asyncio.run(collection.gather(options.name, options.namespace, options.context))
-    shown = report.of(found)
-    print(json.dumps(shown, indent=2) if options.output == "json" else text.of(shown), flush=True)
-    if error := pipeline_status.rejection(found.pipeline):
-        raise error
+- `command`: the command itself.
+- `text`: formats the report as tables.
+- `report`: builds the report, which `-o json` prints.
+- `collection`: reads the pipeline and its children, and samples their load.
+"""

@@ -17,68 +17,59 @@ from omnistage_operator.controller import api_client, load_scraper
 from omnistage_operator.controller.load_scraper import Load
 
 SAMPLE_SECONDS = 3.0
-_PATIENCE_SECONDS = 5
+_SCRAPE_TIMEOUT_SECONDS = 5
 _FORBIDDEN = "Load is not shown, since you may not `get` pods/proxy in this namespace."
 
 
 @dataclass
 class PipelineSnapshot:
-    """All that was read from the cluster about one pipeline."""
+    """Everything that was read from the cluster about one pipeline.
+
+    A string in place of a load says why that load could not be read.
+    """
 
     pipeline: Json
-    seen: observed.ObservedState = field(default_factory=observed.ObservedState)
+    state: observed.ObservedState = field(default_factory=observed.ObservedState)
     hpas: list[Json] = field(default_factory=list)
-    measured: dict[ScrapeTarget, load_metrics.LoadMetrics] = field(default_factory=dict)
-    last: dict[ScrapeTarget, StageLoad | str] = field(default_factory=dict)
-    gateways: dict[ScrapeTarget, GatewayLoad | str] = field(default_factory=dict)
+    stage_metrics: dict[ScrapeTarget, load_metrics.LoadMetrics] = field(default_factory=dict)
+    """The rates between the two samples."""
+    stage_loads: dict[ScrapeTarget, StageLoad | str] = field(default_factory=dict)
+    """The second sample."""
+    gateway_loads: dict[ScrapeTarget, GatewayLoad | str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
-async def gather(name: str, namespace: str | None, context: str | None) -> PipelineSnapshot:
-    async with pipeline_status.opened(name, namespace, context) as (connection, pipeline):
-        return await _Reader(connection, pipeline).read()
+async def collect(name: str, namespace: str | None, context: str | None) -> PipelineSnapshot:
+    async with pipeline_status.connect(name, namespace, context) as (connection, pipeline):
+        return await _Collector(connection, pipeline).collect()
 
 
-class _Reader:
+class _Collector:
     def __init__(self, connection: api_client.ApiClient, pipeline: Json) -> None:
-        self._api, self._namespace = connection, pipeline["metadata"]["namespace"]
-        self._found = PipelineSnapshot(pipeline)
+        self._api = connection
+        self._pipeline = pipeline
+        self._namespace = pipeline["metadata"]["namespace"]
+        self._snapshot = PipelineSnapshot(pipeline)
 
-    async def read(self) -> PipelineSnapshot:
-        found, pipeline = self._found, self._found.pipeline
-        selector = names.selector(names.labels(kube.name_of(pipeline)))
-        children = [
-            await self._list(kind, labelSelector=selector) for kind in ("OmniStage", "Pod", "ConfigMap")
-        ]
-        served = pipeline.get("status", {}).get("revision")
-        found.seen = observed.ObservedState([body for each in children for body in each], served)
-        # With a note by now, the pods may be missing only from what this user may list.
-        if not found.notes and (stale := pipeline_status.stale_status(pipeline, found.seen.of_kind("Pod"))):
-            found.notes.append(stale)
-        found.hpas = await self._list("HorizontalPodAutoscaler")
-        gateways = [
-            scrape_targets.for_gateway(pod)
-            for pod in scrape_targets.gateway_pods(pipeline, found.seen)
-            if pod.ready
-        ]
-        found.gateways, _ = await asyncio.gather(self._ask(gateways, GatewayLoad), self._measure())
-        return found
+    async def collect(self) -> PipelineSnapshot:
+        await self._read_children()
+        self._snapshot.hpas = await self._list("HorizontalPodAutoscaler")
+        await asyncio.gather(self._sample_gateways(), self._sample_stages())
+        return self._snapshot
 
-    async def _measure(self) -> None:
-        """Only the revision that is shown, since another may number its stages differently."""
-        found = self._found
-        stages = scrape_targets.stages(found.pipeline, found.seen)
-        ready = (
-            each for stage in stages for each in scrape_targets.replicas(stage, found.seen) if each.ready
-        )
-        shown = (each for each in ready if found.seen.served_revision in (None, each.revision))
-        before = await self._ask(
-            [source for each in shown for source in scrape_targets.for_replica(each)], StageLoad
-        )
-        if answering := [source for source, answer in before.items() if isinstance(answer, StageLoad)]:
-            await asyncio.sleep(SAMPLE_SECONDS)
-            found.last = await self._ask(answering, StageLoad)
-            found.measured = load_metrics.between(before, found.last)
+    async def _read_children(self) -> None:
+        snapshot = self._snapshot
+        selector = names.selector(names.labels(kube.name_of(self._pipeline)))
+        children: list[Json] = []
+        for kind in ("OmniStage", "Pod", "ConfigMap"):
+            children += await self._list(kind, labelSelector=selector)
+        served_revision = self._pipeline.get("status", {}).get("revision")
+        snapshot.state = observed.ObservedState(children, served_revision)
+        if snapshot.notes:
+            # A list was forbidden, so a pod that seems to be missing may exist.
+            return
+        if message := pipeline_status.stale_status_message(self._pipeline, snapshot.state.of_kind("Pod")):
+            snapshot.notes.append(message)
 
     async def _list(self, kind: str, **query: str) -> list[Json]:
         try:
@@ -86,30 +77,61 @@ class _Reader:
         except api_client.ApiError as error:
             if error.status != 403:
                 raise
-            self._found.notes.append(
+            self._snapshot.notes.append(
                 f"You may not list {api_client.KINDS[kind].plural}, so those are left out."
             )
             return []
 
-    async def _ask(self, asked: Sequence[ScrapeTarget], kind: type[Load]) -> dict[ScrapeTarget, Load | str]:
-        answers = dict(zip(asked, await asyncio.gather(*(self._one(e, kind) for e in asked)), strict=True))
-        for source, answer in answers.items():
-            if isinstance(answer, str):
-                self._found.notes.append(
-                    answer if answer == _FORBIDDEN else f"The pod {source.pod} {answer}."
-                )
-        return answers
+    async def _sample_gateways(self) -> None:
+        pods = scrape_targets.gateway_pods(self._pipeline, self._snapshot.state)
+        targets = [scrape_targets.for_gateway(pod) for pod in pods if pod.ready]
+        self._snapshot.gateway_loads = await self._scrape_all(targets, GatewayLoad)
 
-    async def _one(self, source: ScrapeTarget, kind: type[Load]) -> Load | str:
+    async def _sample_stages(self) -> None:
+        first_sample = await self._scrape_all(self._stage_targets(), StageLoad)
+        responsive = [target for target, result in first_sample.items() if isinstance(result, StageLoad)]
+        if not responsive:
+            return
+        await asyncio.sleep(SAMPLE_SECONDS)
+        second_sample = await self._scrape_all(responsive, StageLoad)
+        self._snapshot.stage_loads = second_sample
+        self._snapshot.stage_metrics = load_metrics.between(first_sample, second_sample)
+
+    def _stage_targets(self) -> list[ScrapeTarget]:
+        """Return the ready stages of the served revision. Another may number its stages differently."""
+        state = self._snapshot.state
+        targets: list[ScrapeTarget] = []
+        for omni_stage in scrape_targets.stages(self._pipeline, state):
+            for replica in scrape_targets.replicas(omni_stage, state):
+                if replica.ready and state.served_revision in (None, replica.revision):
+                    targets += scrape_targets.for_replica(replica)
+        return targets
+
+    async def _scrape_all(
+        self, targets: Sequence[ScrapeTarget], model: type[Load]
+    ) -> dict[ScrapeTarget, Load | str]:
+        results = await asyncio.gather(*(self._scrape(target, model) for target in targets))
+        by_target = dict(zip(targets, results, strict=True))
+        for target, result in by_target.items():
+            if result == _FORBIDDEN:
+                self._snapshot.notes.append(_FORBIDDEN)
+            elif isinstance(result, str):
+                self._snapshot.notes.append(f"The pod {target.pod} {result}.")
+        return by_target
+
+    async def _scrape(self, target: ScrapeTarget, model: type[Load]) -> Load | str:
+        """Return a pod's load, read through the API server's proxy, or why it cannot be read."""
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                return kind.model_validate(
-                    await self._api.proxy(self._namespace, source.pod, source.port, load.PATH)
-                )
+            async with asyncio.timeout(_SCRAPE_TIMEOUT_SECONDS):
+                body = await self._api.proxy(self._namespace, target.pod, target.port, load.PATH)
+            return model.model_validate(body)
         except TimeoutError:
-            return f"did not answer in {_PATIENCE_SECONDS} s; a NetworkPolicy may keep the API server out"
+            return f"did not respond in {_SCRAPE_TIMEOUT_SECONDS} s; a NetworkPolicy may block the API server"
         except ValidationError:
             return load_scraper.NOT_A_LOAD
         except api_client.ApiError as error:
-            known = {200: load_scraper.NOT_A_LOAD, 403: _FORBIDDEN}
-            return known.get(error.status, f"cannot be reached through the API server: {error}")
+            if error.status == 200:
+                return load_scraper.NOT_A_LOAD
+            if error.status == 403:
+                return _FORBIDDEN
+            return f"cannot be reached through the API server: {error}"

@@ -1,4 +1,4 @@
-"""What `omnistage status -o json` prints, from what was gathered."""
+"""Builds the report of `omnistage status` from a snapshot. Its keys are the output of `-o json`."""
 
 import json
 from collections import Counter
@@ -16,27 +16,30 @@ from omnistage_operator.autoscaling import load_metrics, scaling_inputs, scrape_
 from omnistage_operator.autoscaling.load_metrics import LoadMetrics
 from omnistage_operator.observed import ObservedPod, ObservedState
 
-_USUAL_WAIT = Autoscaling.model_fields["queue_wait_seconds"].default
+_DEFAULT_QUEUE_WAIT_SECONDS: float = Autoscaling.model_fields["queue_wait_seconds"].default
+# A cell is measured as a whole, by its head, which runs this stage.
+_HEAD_STAGE_ID = 0
 
 
-def of(found: PipelineSnapshot) -> Json:
-    pipeline, graph = found.pipeline, _graph(found)
-    status, measured = pipeline.get("status", {}), load_metrics.by_stage(found.measured)
-    owners = scrape_targets.stages(pipeline, found.seen)
-    in_cells = bool(graph and graph.runtime != "native")
-    stages: list[Json] = [
-        _stage(stage, found.seen, owners, in_cells)
-        | {"load": None if in_cells else _load(measured.get(stage.stage_id))}
-        for stage in (graph.stages if graph else ())
-    ]
-    named: dict[int, str] = (
-        {0: _most_loaded(found)} if in_cells else {stage["id"]: stage["name"] for stage in stages}
-    )
-    notes = []
-    if not status.get("conditions"):
-        notes.append("It has no status yet. Is the operator running?")
-    elif not pipeline_status.is_observed(pipeline):
-        notes.append(f"These conditions are out of date. {pipeline_status.NOT_OBSERVED}")
+def build(snapshot: PipelineSnapshot) -> Json:
+    pipeline = snapshot.pipeline
+    state = snapshot.state
+    status = pipeline.get("status", {})
+    graph = _graph(snapshot)
+    runs_cells = bool(graph and graph.runtime != "native")
+    omni_stages = scrape_targets.stages(pipeline, state)
+    metrics = load_metrics.by_stage(snapshot.stage_metrics)
+
+    stages = []
+    for stage in graph.stages if graph else ():
+        entry = _stage(stage, state, omni_stages, runs_cells)
+        entry["load"] = None if runs_cells else _load(metrics.get(stage.stage_id))
+        stages.append(entry)
+    if runs_cells:
+        stage_names = {_HEAD_STAGE_ID: _most_loaded_cell_stage(snapshot)}
+    else:
+        stage_names = {entry["id"]: entry["name"] for entry in stages}
+
     return {
         "name": kube.name_of(pipeline),
         "namespace": pipeline["metadata"]["namespace"],
@@ -45,144 +48,175 @@ def of(found: PipelineSnapshot) -> Json:
         "suspended": bool(pipeline["spec"].get("suspend")),
         "url": status.get("url"),
         "conditions": status.get("conditions", []),
-        "omniStages": [_owner(each, found) for each in owners],
+        "omniStages": [_omni_stage(omni_stage, snapshot) for omni_stage in omni_stages],
         "stages": stages,
-        "cellLoad": _load(measured.get(0)) if in_cells else None,
-        "bottleneck": _bottleneck(measured, named, owners),
-        "pods": [_pod(pod) for pod in sorted(found.seen.pods, key=lambda pod: pod.stage_ids)],
-        "gateways": [_gateway(pod, found) for pod in scrape_targets.gateway_pods(pipeline, found.seen)],
+        "cellLoad": _load(metrics.get(_HEAD_STAGE_ID)) if runs_cells else None,
+        "bottleneck": _bottleneck(metrics, stage_names, omni_stages),
+        "pods": [_stage_pod(pod) for pod in sorted(state.pods, key=lambda pod: pod.stage_ids)],
+        "gateways": [_gateway_pod(pod, snapshot) for pod in scrape_targets.gateway_pods(pipeline, state)],
         "warnings": status.get("warnings", []),
-        "notes": list(dict.fromkeys([*notes, *found.notes])),
+        "notes": _notes(snapshot),
     }
 
 
-def _graph(found: PipelineSnapshot) -> wiring.Graph | None:
-    """That of the revision which serves. If there is none, that of the spec, if it is valid."""
-    for record in (
-        found.seen.of_kind("ConfigMap", found.seen.served_revision) if found.seen.served_revision else ()
-    ):
-        if written := record.get("data", {}).get(wiring.GRAPH_FILE):
-            return wiring.Graph.model_validate_json(written)
+def _notes(snapshot: PipelineSnapshot) -> list[str]:
+    notes = []
+    if not snapshot.pipeline.get("status", {}).get("conditions"):
+        notes.append("It has no status yet. Is the operator running?")
+    elif not pipeline_status.is_observed(snapshot.pipeline):
+        notes.append(f"These conditions are out of date. {pipeline_status.NOT_OBSERVED}")
+    return list(dict.fromkeys([*notes, *snapshot.notes]))
+
+
+def _graph(snapshot: PipelineSnapshot) -> wiring.Graph | None:
+    """Return the graph of the served revision, or else that of the spec, or None if the spec is invalid."""
+    state = snapshot.state
+    if state.served_revision:
+        for config_map in state.of_kind("ConfigMap", state.served_revision):
+            if text := config_map.get("data", {}).get(wiring.GRAPH_FILE):
+                return wiring.Graph.model_validate_json(text)
     try:
-        return resolve(loader.parse(found.pipeline).spec).graph
+        return resolve(loader.parse(snapshot.pipeline).spec).graph
     except ManifestError:
         return None
 
 
-def _most_loaded(found: PipelineSnapshot) -> str:
-    """The stage that most heads name as their most loaded."""
-    named = Counter(each.stage for each in found.last.values() if isinstance(each, StageLoad))
-    return next((name for name, _ in named.most_common() if name), "the cell")
+def _most_loaded_cell_stage(snapshot: PipelineSnapshot) -> str:
+    """Return the stage that the most heads report as their most loaded."""
+    counts = Counter(load.stage for load in snapshot.stage_loads.values() if isinstance(load, StageLoad))
+    return next((name for name, _ in counts.most_common() if name), "the cell")
 
 
-def _owner(stage: Json, found: PipelineSnapshot) -> Json:
+def _omni_stage(omni_stage: Json, snapshot: PipelineSnapshot) -> Json:
+    is_autoscaled = omni_stage["spec"].get("autoscaling")
     return {
-        "name": kube.name_of(stage),
-        "replicas": stage["spec"]["replicas"],
-        "readyReplicas": sum(each.ready for each in scrape_targets.replicas(stage, found.seen)),
-        "autoscaling": scaling_inputs.policy(stage).model_dump()
-        if stage["spec"].get("autoscaling")
-        else None,
-        "horizontalPodAutoscaler": scaling_inputs.competing_hpa(stage, found.hpas),
+        "name": kube.name_of(omni_stage),
+        "replicas": omni_stage["spec"]["replicas"],
+        "readyReplicas": sum(
+            replica.ready for replica in scrape_targets.replicas(omni_stage, snapshot.state)
+        ),
+        "autoscaling": scaling_inputs.policy(omni_stage).model_dump() if is_autoscaled else None,
+        "horizontalPodAutoscaler": scaling_inputs.competing_hpa(omni_stage, snapshot.hpas),
     }
 
 
-def _owner_of(stage_id: int, owners: list[Json]) -> Json | None:
-    return next((each for each in owners if stage_id in each["spec"]["stageIds"]), None)
+def _omni_stage_of(stage_id: int, omni_stages: list[Json]) -> Json | None:
+    return next((body for body in omni_stages if stage_id in body["spec"]["stageIds"]), None)
 
 
-def _stage(stage: wiring.GraphStage, seen: ObservedState, owners: list[Json], in_cells: bool) -> Json:
-    owner, connector = _owner_of(stage.stage_id, owners), _in_cell if in_cells else _native
+def _stage(stage: wiring.GraphStage, state: ObservedState, omni_stages: list[Json], runs_cells: bool) -> Json:
+    omni_stage = _omni_stage_of(stage.stage_id, omni_stages)
+    pods = [
+        pod
+        for pod in state.pods
+        if state.served_revision in (None, pod.revision) and stage.stage_id in pod.stage_ids
+    ]
+    connector = _cell_connector if runs_cells else _native_connector
+    inputs = [{"from": source, "connector": connector(source, stage, pods)} for source in stage.input_sources]
     return {
         "id": stage.stage_id,
         "name": stage.model_stage,
-        "omniStage": kube.name_of(owner) if owner else None,
-        "inputs": [{"from": n, "connector": connector(n, stage, seen)} for n in stage.input_sources],
+        "omniStage": kube.name_of(omni_stage) if omni_stage else None,
+        "inputs": inputs,
         "output": stage.final_output_type,
     }
 
 
-def _pods_of(stage: wiring.GraphStage, seen: ObservedState) -> list[ObservedPod]:
-    return [
-        pod
-        for pod in seen.pods
-        if seen.served_revision in (None, pod.revision) and stage.stage_id in pod.stage_ids
-    ]
-
-
-def _native(source: int, stage: wiring.GraphStage, seen: ObservedState) -> str | None:
-    """With none named, it depends on where the two ends are."""
-    found = (
-        native_connectors.SHARED_MEMORY if source in p.stage_ids else native_connectors.TCP
-        for p in _pods_of(stage, seen)
-    )
-    return stage.connector(source).name or next(found, None)
-
-
-def _in_cell(source: int, stage: wiring.GraphStage, seen: ObservedState) -> str | None:
-    """As the deploy file that the receiver's pod was given has it."""
-    for pod in _pods_of(stage, seen):
-        deploy = json.loads(kube.annotation(pod.body, names.UNIT))["deploy"]
-        entry = next(each for each in deploy["stages"] if each["stage_id"] == stage.stage_id)
-        alias = entry.get("input_connectors", {}).get(f"from_stage_{source}")
-        return str(deploy["connectors"][alias]["name"]) if alias else None
-    return None
-
-
-def _load(measured: LoadMetrics | None) -> Json | None:
-    if not measured:
+def _native_connector(source: int, stage: wiring.GraphStage, pods: list[ObservedPod]) -> str | None:
+    """Return the connector of an edge. If the spec names none, it depends on whether the ends share a pod."""
+    if name := stage.connector(source).name:
+        return name
+    if not pods:
         return None
-    offered = measured.admitted + measured.rejected
-    shown = {
-        "replicas": measured.replicas,
-        "busy": measured.busy / measured.replicas,
-        "open": measured.open,
-        "requestsPerSecond": measured.admitted,
-        "waitSeconds": measured.wait,
-        "refused": measured.rejected / offered if offered else 0,
-        "late": measured.late_chunks / measured.chunks if measured.chunks else 0,
-        "seconds": measured.seconds,
+    return native_connectors.SHARED_MEMORY if source in pods[0].stage_ids else native_connectors.TCP
+
+
+def _cell_connector(source: int, stage: wiring.GraphStage, pods: list[ObservedPod]) -> str | None:
+    """Return the connector of an edge, from the deploy file that the downstream stage's pod was given."""
+    if not pods:
+        return None
+    deploy = json.loads(kube.annotation(pods[0].body, names.UNIT))["deploy"]
+    entry = next(entry for entry in deploy["stages"] if entry["stage_id"] == stage.stage_id)
+    alias = entry.get("input_connectors", {}).get(f"from_stage_{source}")
+    return str(deploy["connectors"][alias]["name"]) if alias else None
+
+
+def _load(metrics: LoadMetrics | None) -> Json | None:
+    if not metrics:
+        return None
+    offered = metrics.admitted + metrics.rejected
+    figures = {
+        "replicas": metrics.replicas,
+        "busy": metrics.busy / metrics.replicas,
+        "open": metrics.open,
+        "requestsPerSecond": metrics.admitted,
+        "waitSeconds": metrics.wait,
+        "refused": metrics.rejected / offered if offered else 0,
+        "late": metrics.late_chunks / metrics.chunks if metrics.chunks else 0,
+        "seconds": metrics.seconds,
     }
-    return {key: round(value, 3) for key, value in shown.items()} | {
-        "heldUp": load_metrics.is_blocked_by_neighbour(measured)
-    }
+    rounded: Json = {key: round(value, 3) for key, value in figures.items()}
+    return rounded | {"heldUp": load_metrics.is_blocked_by_neighbour(metrics)}
 
 
 def _bottleneck(
-    measured: dict[int | None, LoadMetrics], named: dict[int, str], owners: list[Json]
+    by_stage: dict[int | None, LoadMetrics], stage_names: dict[int, str], omni_stages: list[Json]
 ) -> Json | None:
-    """Of the stages that are short of replicas, the one that is shortest."""
-    short = []
-    for stage_id, name in named.items():
-        if each := measured.get(stage_id):
-            owner = _owner_of(stage_id, owners)
-            scaled = owner and owner["spec"].get("autoscaling")
-            limit = scaling_inputs.policy(owner).queue_wait_seconds if owner and scaled else _USUAL_WAIT
-            # A longer wait than the samples are apart cannot show.
-            if strain := load_metrics.saturation(each, min(limit, each.seconds / 2)):
-                short.append((strain.needed_replicas / each.replicas, name, strain.why))
-    return {"stage": max(short)[1], "why": max(short)[2]} if short else None
+    """Return the saturated stage that needs the most replicas for each one that it has, if there is any."""
+    saturated = []
+    for stage_id, name in stage_names.items():
+        metrics = by_stage.get(stage_id)
+        if not metrics:
+            continue
+        # A wait that is longer than the time between the samples cannot be measured.
+        wait_limit = min(_queue_wait_limit(_omni_stage_of(stage_id, omni_stages)), metrics.seconds / 2)
+        if saturation := load_metrics.saturation(metrics, wait_limit):
+            saturated.append((saturation.needed_replicas / metrics.replicas, name, saturation.why))
+    if not saturated:
+        return None
+    _, name, why = max(saturated)
+    return {"stage": name, "why": why}
+
+
+def _queue_wait_limit(omni_stage: Json | None) -> float:
+    if omni_stage and omni_stage["spec"].get("autoscaling"):
+        return scaling_inputs.policy(omni_stage).queue_wait_seconds
+    return _DEFAULT_QUEUE_WAIT_SECONDS
+
+
+def _stage_pod(pod: ObservedPod) -> Json:
+    return _pod(pod) | {
+        "stageIds": pod.stage_ids,
+        "platform": pod.platform,
+        "resource": pod.resource or None,
+        "stage": pod.stage,
+        "devices": pod.devices,
+    }
+
+
+def _gateway_pod(pod: ObservedPod, snapshot: PipelineSnapshot) -> Json:
+    load = snapshot.gateway_loads.get(scrape_targets.for_gateway(pod), "")
+    return _pod(pod) | {"open": None if isinstance(load, str) else load.open}
 
 
 def _pod(pod: ObservedPod) -> Json:
-    held = {"stageIds": pod.stage_ids, "platform": pod.platform, "resource": pod.resource or None}
-    return _any_pod(pod) | held | {"stage": pod.stage, "devices": pod.devices}
-
-
-def _gateway(pod: ObservedPod, found: PipelineSnapshot) -> Json:
-    answer = found.gateways.get(scrape_targets.for_gateway(pod), "")
-    return _any_pod(pod) | {"open": None if isinstance(answer, str) else answer.open}
-
-
-def _any_pod(pod: ObservedPod) -> Json:
     containers = pod.status.get("containerStatuses") or []
-    waiting = (each["state"]["waiting"].get("reason") for each in containers if "waiting" in each["state"])
-    phase = pod.status.get("phase", "Pending")
-    unready = next(filter(None, waiting), "Starting" if phase == "Running" else phase)
     return {
         "name": pod.name,
         "revision": pod.revision,
         "node": pod.node or None,
-        "state": "Stopping" if pod.terminating else "Ready" if pod.ready else unready,
-        "restarts": sum(each.get("restartCount", 0) for each in containers),
+        "state": _pod_state(pod, containers),
+        "restarts": sum(container.get("restartCount", 0) for container in containers),
     }
+
+
+def _pod_state(pod: ObservedPod, containers: list[Json]) -> str:
+    if pod.terminating:
+        return "Stopping"
+    if pod.ready:
+        return "Ready"
+    for container in containers:
+        if reason := container["state"].get("waiting", {}).get("reason"):
+            return str(reason)
+    phase: str = pod.status.get("phase", "Pending")
+    return "Starting" if phase == "Running" else phase

@@ -1,60 +1,87 @@
-"""Lays out the report for a person: the verdict first, then stages, pods and conditions."""
+"""Formats the report of `omnistage status` as text: the stages, the bottleneck, the pods, the conditions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from omnistage import tables
 from omnistage_api import Json
 
-_NONE = "-"
+_Row = dict[str, str]
+
+_EMPTY = "-"
+_NOTABLE_WAIT_SECONDS = 0.1
 
 
-def of(report: Json) -> str:
-    warnings = [f"Warning: {each}" for each in report["warnings"]]
-    parts = [
+def render(report: Json) -> str:
+    warnings = [f"Warning: {warning}" for warning in report["warnings"]]
+    sections = [
         _heading(report),
-        _table(("STAGE", "FED BY", "GIVES", "READY", "SCALING"), list(_stages(report))),
-        list(_verdict(report)),
-        _table(("POD", "RUNS", "STATE", "RESTARTS", "NODE", "DEVICES"), list(_pods(report))),
-        _table(("CONDITION", "STATUS", "REASON", "MESSAGE"), list(_conditions(report))),
+        _table(("STAGE", "FED BY", "GIVES", "READY", "SCALING"), _stage_rows(report)),
+        list(_bottleneck_lines(report)),
+        _table(("POD", "RUNS", "STATE", "RESTARTS", "NODE", "DEVICES"), _pod_rows(report)),
+        _table(("CONDITION", "STATUS", "REASON", "MESSAGE"), _condition_rows(report)),
         [*warnings, *report["notes"]],
     ]
-    return "\n\n".join("\n".join(lines) for lines in parts if lines)
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
 def _heading(report: Json) -> list[str]:
-    ready = next((each["reason"] for each in report["conditions"] if each["type"] == "Ready"), None)
-    facts = [ready, report["runtime"], report["revision"] and f"revision {report['revision']}"]
-    title = f"{report['namespace']}/{report['name']}: {', '.join(filter(None, facts))}".removesuffix(": ")
-    return [title, *filter(None, [report["url"]])]
+    facts = [condition["reason"] for condition in report["conditions"] if condition["type"] == "Ready"]
+    if report["runtime"]:
+        facts.append(report["runtime"])
+    if report["revision"]:
+        facts.append(f"revision {report['revision']}")
+    title = f"{report['namespace']}/{report['name']}"
+    if facts:
+        title += f": {', '.join(facts)}"
+    return [title, report["url"]] if report["url"] else [title]
 
 
-def _stages(report: Json) -> Iterator[dict[str, str]]:
-    owners = {each["name"]: each for each in report["omniStages"]}
-    in_cells = report["runtime"] == "vllm-omni"
+def _stage_rows(report: Json) -> Iterator[_Row]:
+    """Yield a row for each stage. Cells are counted and measured as a whole, in one more row."""
+    omni_stages = {entry["name"]: entry for entry in report["omniStages"]}
+    runs_cells = report["runtime"] == "vllm-omni"
     for stage in report["stages"]:
-        feeders = ", ".join(_feeder(each, report) for each in stage["inputs"])
-        row = {"STAGE": stage["name"], "FED BY": feeders or "gateway", "GIVES": stage["output"] or _NONE}
-        yield row if in_cells else row | _count(owners.get(stage["omniStage"]), report) | _load(stage["load"])
-    if in_cells:
-        whole = _count(next(iter(owners.values()), None), report) | _load(report["cellLoad"])
-        yield {"STAGE": "(the cells)"} | whole
+        inputs = ", ".join(_input_name(edge, report) for edge in stage["inputs"])
+        row = {"STAGE": stage["name"], "FED BY": inputs or "gateway", "GIVES": stage["output"] or _EMPTY}
+        if not runs_cells:
+            row |= _replica_columns(omni_stages.get(stage["omniStage"]), report)
+            row |= _load_columns(stage["load"])
+        yield row
+    if runs_cells:
+        omni_stage = next(iter(omni_stages.values()), None)
+        yield (
+            {"STAGE": "(the cells)"}
+            | _replica_columns(omni_stage, report)
+            | _load_columns(report["cellLoad"])
+        )
 
 
-def _feeder(edge: Json, report: Json) -> str:
-    name = report["stages"][edge["from"]]["name"]
-    return f"{name} ({edge['connector'].removesuffix('Connector')})" if edge["connector"] else str(name)
+def _input_name(edge: Json, report: Json) -> str:
+    name: str = report["stages"][edge["from"]]["name"]
+    return f"{name} ({edge['connector'].removesuffix('Connector')})" if edge["connector"] else name
 
 
-def _count(owner: Json | None, report: Json) -> dict[str, str]:
-    if not owner:
-        return {"READY": _NONE, "SCALING": _NONE}
-    bounds, hpa = owner["autoscaling"], owner["horizontalPodAutoscaler"]
-    asleep = bounds and not bounds["minReplicas"] and not owner["replicas"]
-    own = f"{bounds['minReplicas']} to {bounds['maxReplicas']}" if bounds else _NONE
-    ready = "asleep" if asleep else f"{owner['readyReplicas']}/{owner['replicas']}"
-    return {"READY": "suspended" if report["suspended"] else ready, "SCALING": f"HPA {hpa}" if hpa else own}
+def _replica_columns(omni_stage: Json | None, report: Json) -> _Row:
+    if not omni_stage:
+        return {"READY": _EMPTY, "SCALING": _EMPTY}
+    autoscaling = omni_stage["autoscaling"]
+    if report["suspended"]:
+        ready = "suspended"
+    elif autoscaling and autoscaling["minReplicas"] == 0 and omni_stage["replicas"] == 0:
+        ready = "asleep"
+    else:
+        ready = f"{omni_stage['readyReplicas']}/{omni_stage['replicas']}"
+
+    if hpa := omni_stage["horizontalPodAutoscaler"]:
+        scaling = f"HPA {hpa}"
+    elif autoscaling:
+        scaling = f"{autoscaling['minReplicas']} to {autoscaling['maxReplicas']}"
+    else:
+        scaling = _EMPTY
+    return {"READY": ready, "SCALING": scaling}
 
 
-def _load(load: Json | None) -> dict[str, str]:
+def _load_columns(load: Json | None) -> _Row:
     if not load:
         return {}
     return {
@@ -67,53 +94,66 @@ def _load(load: Json | None) -> dict[str, str]:
     }
 
 
-def _verdict(report: Json) -> Iterator[str]:
-    listed = {"the cell": report["cellLoad"]} | {stage["name"]: stage["load"] for stage in report["stages"]}
-    loads = {name: load for name, load in listed.items() if load}
-    if found := report["bottleneck"]:
-        yield f"The bottleneck is {found['stage']}: {found['why']}."
+def _bottleneck_lines(report: Json) -> Iterator[str]:
+    loads = {stage["name"]: stage["load"] for stage in report["stages"] if stage["load"]}
+    if report["cellLoad"]:
+        loads["the cell"] = report["cellLoad"]
+    if bottleneck := report["bottleneck"]:
+        yield f"The bottleneck is {bottleneck['stage']}: {bottleneck['why']}."
     elif loads:
-        yield "There is no bottleneck among the stages that gave their load."
+        yield "There is no bottleneck among the stages that reported their load."
     for name, load in loads.items():
-        if load["heldUp"] and load["waitSeconds"] >= 0.1:
-            yield f"The queue of {name} waits on its feeder or its listeners; more replicas would not help."
+        if load["heldUp"] and load["waitSeconds"] >= _NOTABLE_WAIT_SECONDS:
+            yield (
+                f"The queue of {name} waits on an upstream stage, a downstream stage or its clients; "
+                "more replicas would not help."
+            )
 
 
-def _pods(report: Json) -> Iterator[dict[str, str]]:
-    names = {stage["id"]: stage["name"] for stage in report["stages"]}
+def _pod_rows(report: Json) -> Iterator[_Row]:
     for pod in (*report["pods"], *report["gateways"]):
-        shown = report["revision"] in (None, pod["revision"])
-        runs = pod.get("stage", "gateway")
-        if shown and names.keys() >= set(pod.get("stageIds", [None])):
-            runs = "+".join(names[stage_id] for stage_id in pod["stageIds"])
         yield {
             "POD": pod["name"],
-            "RUNS": runs if shown else f"{runs} of {pod['revision']}",
+            "RUNS": _pod_contents(pod, report),
             "STATE": pod["state"],
             "RESTARTS": str(pod["restarts"]),
-            "NODE": pod["node"] or _NONE,
-            "DEVICES": f"{pod['devices']} {pod['platform']}" if pod.get("devices") else _NONE,
+            "NODE": pod["node"] or _EMPTY,
+            "DEVICES": f"{pod['devices']} {pod['platform']}" if pod.get("devices") else _EMPTY,
         }
 
 
-def _conditions(report: Json) -> Iterator[dict[str, str]]:
-    """A message that several conditions share is given once."""
-    said = set()
-    for each in report["conditions"]:
-        first, *more = ["As above."] if each["message"] in said else each["message"].split("\n")
-        said.add(each["message"])
+def _pod_contents(pod: Json, report: Json) -> str:
+    """Return the names of what a pod runs. The report has the stage ids of the served revision only."""
+    label: str = pod.get("stage", "gateway")
+    if report["revision"] not in (None, pod["revision"]):
+        return f"{label} of {pod['revision']}"
+    stage_names = {stage["id"]: stage["name"] for stage in report["stages"]}
+    if "stageIds" in pod and stage_names.keys() >= set(pod["stageIds"]):
+        return "+".join(stage_names[stage_id] for stage_id in pod["stageIds"])
+    return label
+
+
+def _condition_rows(report: Json) -> Iterator[_Row]:
+    """Yield the rows of the conditions. A message that several of them share is shown once."""
+    shown_messages = set()
+    for condition in report["conditions"]:
+        message = condition["message"]
+        first_line, *other_lines = ["As above."] if message in shown_messages else message.split("\n")
+        shown_messages.add(message)
         yield {
-            "CONDITION": each["type"],
-            "STATUS": each["status"],
-            "REASON": each["reason"],
-            "MESSAGE": first,
+            "CONDITION": condition["type"],
+            "STATUS": condition["status"],
+            "REASON": condition["reason"],
+            "MESSAGE": first_line,
         }
-        yield from ({"MESSAGE": line} for line in more)
+        for line in other_lines:
+            yield {"MESSAGE": line}
 
 
-def _table(headings: Sequence[str], rows: Sequence[dict[str, str]]) -> list[str]:
-    """Any further column that some row has comes after `headings`."""
-    columns = list(dict.fromkeys([*headings, *(key for row in rows for key in row)]))
-    cells = [columns, *([row.get(column, "") for column in columns] for row in rows)] if rows else []
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+def _table(headings: Sequence[str], rows: Iterable[_Row]) -> list[str]:
+    """Return the lines of a table. Any other column that a row has comes after `headings`."""
+    rows = list(rows)
+    columns = dict.fromkeys(headings)
+    for row in rows:
+        columns |= dict.fromkeys(row)
+    return tables.lines(list(columns), [[row.get(column, "") for column in columns] for row in rows])

@@ -7,13 +7,13 @@ import shlex
 
 import pytest
 
+import omnistage.parser
 from hack import paths
-from omnistage import main
 from tests.support import manual
 
 _COMMAND = re.compile(r"(?:^|[|;&(] *)(?:\w+=\S+ +)*(?:\S*bin/)?(?:omnistage|kubectl omni) +(.*)")
 each_page = pytest.mark.parametrize("page", manual.ALL, ids=manual.name)
-parser = functools.cache(main._parser)
+parser = functools.cache(omnistage.parser.build)
 
 
 def arguments(line):

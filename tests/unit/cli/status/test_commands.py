@@ -79,7 +79,7 @@ async def server(tmp_path, monkeypatch):
             monkeypatch.setattr(module, "KUBE_CONFIG_DEFAULT_LOCATION", str(file))
         monkeypatch.setattr(collection, "SAMPLE_SECONDS", 0)
         monkeypatch.setattr(rollout, "POLL_SECONDS", 0.01)
-        monkeypatch.setattr(restart, "PATIENCE_SECONDS", 0.25)
+        monkeypatch.setattr(restart, "TIMEOUT_SECONDS", 0.25)
         yield server
 
 

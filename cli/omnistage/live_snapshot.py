@@ -1,0 +1,63 @@
+"""Reads from the current cluster what `omnistage plan` and `omnistage render` need.
+
+A user often has fewer rights than the operator. What a plan can do without is skipped, with a note.
+"""
+
+import sys
+
+from omnistage.errors import CommandError
+from omnistage_api import Json
+from omnistage_api.v1alpha1.pipeline import OmniPipeline
+from omnistage_operator import devices, names
+from omnistage_operator.controller import api_client, capacity_informer
+from omnistage_operator.dry_run import forecasts, snapshots
+
+_OPTIONAL_KINDS = ("LimitRange", "Namespace")
+
+
+async def read(table: devices.DeviceTable, pipelines: list[OmniPipeline]) -> snapshots.Snapshot:
+    """Return the cluster's capacity, and the objects of those `pipelines` that already exist."""
+    informer = capacity_informer.CapacityInformer(table)
+    existing: list[Json] = []
+    try:
+        async with api_client.connect() as connection:
+            await _skip_forbidden_kinds(connection)
+            await informer.reload(connection)
+            for pipeline in pipelines:
+                existing += await _existing_objects(connection, pipeline)
+    except api_client.ApiError as error:
+        raise CommandError(f"{error}\nTo plan without a cluster, pass --cluster SNAPSHOT.") from None
+    return snapshots.Snapshot(informer.cache.inventory(), existing)
+
+
+async def _skip_forbidden_kinds(connection: api_client.ApiClient) -> None:
+    for kind in _OPTIONAL_KINDS:
+        try:
+            await anext(connection.list_objects(kind), None)
+        except api_client.ApiError as error:
+            if error.status != 403:
+                raise
+            connection.kinds.discard(kind)
+            print(f"The plan takes no account of any {kind}: {error}", file=sys.stderr)
+
+
+async def _existing_objects(connection: api_client.ApiClient, pipeline: OmniPipeline) -> list[Json]:
+    """Return the applied pipeline and its children, or nothing if it is new or may not be read."""
+    name = pipeline.metadata.name
+    namespace = pipeline.metadata.namespace
+    selector = names.selector(names.labels(name))
+    try:
+        applied = await connection.get("OmniPipeline", namespace, name)
+        if not applied:
+            return []
+        objects = [applied]
+        for kind in forecasts.KINDS:
+            objects += [
+                body async for body in connection.list_objects(kind, namespace, labelSelector=selector)
+            ]
+        return objects
+    except api_client.ApiError as error:
+        if error.status != 403:
+            raise
+        print(f"{name} is planned as though it were new: {error}", file=sys.stderr)
+        return []
