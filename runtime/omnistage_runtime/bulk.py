@@ -1,11 +1,11 @@
 """Runs bulk work: blocking work whose cost grows with what a client sends, such as decoding an upload.
 
-It has a few threads of its own, so that it never queues ahead of the encoding of a stream, which uses
-asyncio's default executor. Small jobs have a thread apart from large ones, so a spoken question does not wait
-for a long recording.
+Bulk work has its own threads, so that it never delays the encoding of a stream, which uses asyncio's default
+executor. Small jobs and large jobs have separate threads, so a spoken question does not wait for a long
+recording.
 
-The threads keep the process's scheduling priority. One that the kernel put last would be preempted while it
-held the GIL, and the event loop would wait for it.
+The threads keep the process's scheduling priority. A thread with a lower priority could be preempted while it
+held the GIL, and the event loop would then wait for it.
 """
 
 import asyncio

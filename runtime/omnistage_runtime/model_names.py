@@ -6,7 +6,7 @@ from typing import NamedTuple
 from omnistage_runtime.errors import RequestError
 
 HEADER = "X-Omnistage-Model-Names"
-"""A gateway sends it to a head with each request. So a change to the aliases restarts no cell."""
+"""A gateway sends this header to a head with each request, so a change to the aliases restarts no cell."""
 
 
 class ModelNames(NamedTuple):

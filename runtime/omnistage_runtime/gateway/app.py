@@ -1,4 +1,4 @@
-"""The ASGI app of either gateway: its backend's routes, the routes that both have, and the middleware."""
+"""The ASGI app of the API port: the backend's routes, the routes of every gateway, and the middleware."""
 
 from typing import Annotated
 
@@ -18,6 +18,7 @@ router = APIRouter()
 
 
 def create(backend: GatewayBackend, options: GatewayOptions, admission: AdmissionController) -> FastAPI:
+    """Return the app for a gateway with this backend."""
     app = backend.create_app(options)
     app.state.backend = backend
     app.state.model_names = ModelNames(backend.graph.served_model_name, options.model_aliases)
@@ -26,7 +27,7 @@ def create(backend: GatewayBackend, options: GatewayOptions, admission: Admissio
         app.include_router(playground.router)
     error_handlers.install(app)
     app.add_middleware(AdmissionMiddleware, admission, backend.stream_errors)
-    # The last to be added sees a request first, so a page can also read a rejection.
+    # The middleware that is added last runs first. So admission's rejections get CORS headers too.
     app.add_middleware(admission.cors.wrap)
     return app
 
@@ -52,14 +53,17 @@ async def model(name: str, backend: _Backend, request: Request) -> Json:
 
 @router.get("/health")
 async def health(backend: _Backend) -> Response:
-    """Whether the pipeline is up now or would wake, with its numbers of replicas."""
+    """Return the pipeline's state and its numbers of replicas. The status is 200 if it is up or asleep."""
     body, status = backend.health()
     return JSONResponse(body, status)
 
 
 @router.get("/ready")
 async def ready(backend: _Backend) -> Response:
-    """Whether the pipeline has ever been up. After that, a 503 serves a client better than no gateway."""
+    """Return 200 once the pipeline has been up.
+
+    The gateway then stays ready, because its 503 tells a client more than a refused connection would.
+    """
     return Response(status_code=200 if backend.has_been_ready() else 503)
 
 

@@ -1,9 +1,10 @@
-"""How either gateway stops without failing a request.
+"""Graceful shutdown: stops a gateway without failing a request.
 
-The process learns of its end at SIGTERM, after its preStop pause has let nodes take it out of the Service.
-That moves new connections elsewhere, but not those that clients keep, and a client whose request crosses our
-closing of one gets a reset. So we close none that may still be used: each answer from now on says
-`Connection: close`, and an idle connection is left alone until its client's pool would have dropped it.
+The process gets SIGTERM after its preStop pause, which has given nodes time to remove it from the Service.
+New connections then go to other gateways, but clients still reuse the connections that they have. If the
+gateway closed one while a request was on its way, that client would get a reset. So the gateway closes no
+connection that may still be used. Each response during the drain has `Connection: close`, and an idle
+connection stays open until the client's pool would have dropped it.
 """
 
 import asyncio
@@ -16,16 +17,16 @@ from omnistage_runtime.gateway.common.admission import AdmissionController
 logger = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 1
-"""For the errors of the requests that were cut to reach their clients."""
+"""The time that the errors of cancelled requests get to reach their clients."""
 
 # httpx, under OpenAI's Python client, and Node drop an idle connection after 5 s, and aiohttp after 15.
-_POOL_SECONDS = 16
+_CLIENT_POOL_SECONDS = 16
 _POLL_SECONDS = 0.05
 
 
 def linger_seconds(drain_seconds: float) -> float:
-    """The last request to come must have time to finish."""
-    return min(_POOL_SECONDS, drain_seconds / 2)
+    """Return how long idle connections stay open. The last request on one needs time to finish."""
+    return min(_CLIENT_POOL_SECONDS, drain_seconds / 2)
 
 
 async def wait(
@@ -33,32 +34,38 @@ async def wait(
     seconds: float,
     linger: float,
     stop_listening: Callable[[], object],
-    connections: Callable[[], int],
+    connection_count: Callable[[], int],
 ) -> None:
-    """Returns when the remaining connections may be closed."""
+    """Drain the gateway, and return when the remaining connections may be closed.
+
+    Requests that are still in flight after `seconds` are cancelled. New and idle connections are served for
+    `linger` seconds.
+    """
     admission.draining = True
     if not linger:
         stop_listening()
-    # A node may be late to update its Service, and we are here anyway.
-    listening = asyncio.get_running_loop().call_later(linger, stop_listening)
+    # A node may be late to update its Service rules, so new connections are accepted while idle ones linger.
+    stop_timer = asyncio.get_running_loop().call_later(linger, stop_listening)
+
+    def is_in_use() -> bool:
+        may_get_request = connection_count() > 0 and admission.idle_connection_seconds() < linger
+        return admission.in_flight > 0 or may_get_request
+
     try:
-        await _while(
-            lambda: admission.in_flight or (connections() and admission.idle_connection_seconds() < linger),
-            seconds,
-        )
+        await _wait_while(is_in_use, seconds)
     finally:
-        listening.cancel()
+        stop_timer.cancel()
         stop_listening()
     if admission.in_flight:
         logger.warning(
-            "Cutting off the %d requests that are still open after %g s", admission.in_flight, seconds
+            "Cancelling the %d requests that are still in flight after %g s", admission.in_flight, seconds
         )
         admission.cancel_all()
-        await _while(lambda: admission.in_flight, FLUSH_SECONDS)
+        await _wait_while(lambda: admission.in_flight, FLUSH_SECONDS)
 
 
-async def _while(condition: Callable[[], object], seconds: float) -> None:
+async def _wait_while(condition: Callable[[], object], seconds: float) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
-            while condition():  # noqa: ASYNC110 - the servers tell no one when a connection closes
+            while condition():  # noqa: ASYNC110 - the server has no event for a closed connection
                 await asyncio.sleep(_POLL_SECONDS)

@@ -12,7 +12,7 @@ CHECK_SECONDS = 1
 
 
 class ReachabilityTracker:
-    """Runs a check again and again, which returns the fault of each stage that is unreachable."""
+    """Periodically runs a check that returns the fault of each unreachable stage."""
 
     def __init__(
         self, check: Callable[[], Awaitable[Mapping[int, StageFault]]], watcher: EndpointSliceWatcher | None
@@ -29,6 +29,7 @@ class ReachabilityTracker:
             await asyncio.sleep(CHECK_SECONDS)
 
     def report(self) -> Reachability:
+        """Return the unreachable stages, and the failure of discovery if there is one."""
         now = time.monotonic()
         unreachable = [
             UnreachableStage(stage_id=stage_id, fault=fault, seconds=now - self._since[stage_id])

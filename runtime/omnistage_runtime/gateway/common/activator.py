@@ -1,4 +1,4 @@
-"""Holds requests whose stage or cell has no replica, and tells the autoscaler what they wait for."""
+"""Scale from zero: makes requests wait for a replica, and tells the autoscaler which stages they need."""
 
 import asyncio
 import collections
@@ -6,46 +6,53 @@ import contextlib
 from collections.abc import Callable, Collection
 
 BRIEF_WAIT_SECONDS = 3
-"""How long a request waits for a link that is being made, or for news that is on its way."""
+"""How long a request waits for a connection that is being opened, or for an update from discovery."""
 
-# A client that was turned away is expected back within this time.
+# A client whose request timed out is expected to retry within this time.
 _WANTED_SECONDS = 60
 
 
 class Activator:
-    def __init__(self, seconds: float | None = None) -> None:
-        self.wake_seconds = seconds
-        """How long a request is held. It is None for a pipeline that never sleeps."""
+    """The requests that are waiting for a stage or a cell to become ready."""
+
+    def __init__(self, wake_seconds: float | None = None) -> None:
+        self.wake_seconds = wake_seconds
+        """How long a request waits for a cold start. It is None if the pipeline never scales to zero."""
         self._changed = asyncio.Event()
         self._waiting: collections.Counter[int] = collections.Counter()
         self._last_wanted: dict[int, float] = {}
 
     def notify_change(self) -> None:
-        """Have each waiting request look again."""
+        """Make each waiting request check its condition again."""
         self._changed.set()
         self._changed = asyncio.Event()
 
     async def wait_briefly(self, condition: Callable[[], object]) -> None:
-        await self._until(condition, BRIEF_WAIT_SECONDS)
+        """Wait until the condition is true, for at most `BRIEF_WAIT_SECONDS`."""
+        await self._wait_until(condition, BRIEF_WAIT_SECONDS)
 
-    async def wait_for_wake(self, stage_ids: Collection[int], up: Callable[[], object]) -> None:
-        """Returns also when the time is over, so the caller has to look."""
-        if self.wake_seconds is None or up():
+    async def wait_for_wake(self, stage_ids: Collection[int], is_ready: Callable[[], object]) -> None:
+        """Wait for these stages to start. It also returns on a time-out, so the caller must check again."""
+        if self.wake_seconds is None or is_ready():
             return
         self._waiting.update(stage_ids)
         try:
-            await self._until(up, self.wake_seconds)
+            await self._wait_until(is_ready, self.wake_seconds)
         finally:
             self._waiting.subtract(stage_ids)
-            if not up():
+            if not is_ready():
                 self._last_wanted |= dict.fromkeys(stage_ids, asyncio.get_running_loop().time())
 
     def wanted(self, missing: Collection[int]) -> list[int]:
-        """Those of the missing stages that a request waits for, or lately did without."""
+        """Return those of the missing stages that a request is waiting for, or recently gave up on."""
         since = asyncio.get_running_loop().time() - _WANTED_SECONDS
-        return [each for each in missing if self._waiting[each] or self._last_wanted.get(each, since) > since]
+        return [
+            stage_id
+            for stage_id in missing
+            if self._waiting[stage_id] or self._last_wanted.get(stage_id, since) > since
+        ]
 
-    async def _until(self, condition: Callable[[], object], seconds: float) -> None:
+    async def _wait_until(self, condition: Callable[[], object], seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while not condition():

@@ -1,6 +1,6 @@
-"""What every request passes in either gateway before its body is read: its id, its API key and the limits.
+"""Admission control: checks each request's origin, API key and the limits before its body is read.
 
-So admission also knows the requests in flight, which the autoscaler asks for and a stopping gateway awaits.
+It also gives each request an id, and counts the requests in flight for the autoscaler and for the drain.
 """
 
 import asyncio
@@ -24,11 +24,12 @@ from omnistage_runtime.gateway.http.response_writer import ResponseWriter, Strea
 from omnistage_runtime.gateway.memory import budget
 from omnistage_runtime.gateway.observability import request_context
 
-# These are left out of logs, traces and counts.
-_UNRECORDED = frozenset({"/health", "/ready", "/metrics"})
-_KEYLESS = re.compile(r"/health|/ready|/|/playground/[\w.]+")
-# These need no stage. They take no slot, and keep no pipeline awake.
-_LOOKUPS = re.compile(r"/v1/models(/.*)?|/openapi\.json|/metrics(/cells)?")
+# These paths are left out of logs, traces and metrics.
+_UNRECORDED_PATHS = frozenset({"/health", "/ready", "/metrics"})
+# These paths need no API key.
+_PUBLIC_PATHS = re.compile(r"/health|/ready|/|/playground/[\w.]+")
+# These paths need no stage. They take no slot, and do not keep a pipeline from scaling to zero.
+_METADATA_PATHS = re.compile(r"/v1/models(/.*)?|/openapi\.json|/metrics(/cells)?")
 
 _OPEN = Gauge("omnistage_gateway_requests_open", "Requests that have one of the `maxRequests` slots.")
 
@@ -41,23 +42,24 @@ class AdmissionController:
         self.cors = CorsPolicy(options.cors_origins)
         self.draining = False
         self.in_flight = 0
-        """Every request that is being handled, if only with an error."""
+        """The number of requests being handled, including those that are being rejected."""
         self._max_requests = options.max_requests
         self._clock = clock
         self._budget = budget.MemoryBudget()
         self._slots: dict[asyncio.Timeout, request_context.RequestContext | None] = {}
-        self._last_work = self._last_kept_alive = clock()
+        self._last_active_at = self._last_kept_alive_at = clock()
 
     def load(self, wanted: list[int]) -> GatewayLoad:
-        idle = 0 if self._slots else self._clock() - self._last_work
+        """Return the report for `/load`. `wanted` lists the stages that requests are waiting for."""
+        idle = 0 if self._slots else self._clock() - self._last_active_at
         return GatewayLoad(open=len(self._slots), idle_seconds=idle, wanted=wanted)
 
     def idle_connection_seconds(self) -> float:
-        """The time since the last response that may have left its connection open."""
-        return self._clock() - self._last_kept_alive
+        """Return the time since the last response that may have left its connection open."""
+        return self._clock() - self._last_kept_alive_at
 
     def cancel_all(self) -> None:
-        """End each request that has a slot with an error."""
+        """Cancel every request that holds a slot. Its client gets a 503."""
         for deadline, context in self._slots.items():
             if context:
                 context.cancelled_by_gateway = True
@@ -65,16 +67,16 @@ class AdmissionController:
                 deadline.reschedule(0)
 
     def finish(self, kept_alive: bool) -> None:
-        """Count the end of a request that was in flight."""
+        """Record the end of a request. `kept_alive` says whether its connection may stay open."""
         self.in_flight -= 1
         if kept_alive:
-            self._last_kept_alive = self._clock()
+            self._last_kept_alive_at = self._clock()
 
     @contextlib.asynccontextmanager
     async def slot(self, scope: Scope, context: request_context.RequestContext | None) -> AsyncIterator[None]:
         """Hold one of the `maxRequests` slots, and a share of the memory budget. Raises BusyError."""
         if len(self._slots) >= self._max_requests:
-            raise BusyError(f"The gateway has {self._max_requests} requests open. Try again shortly.", 1)
+            raise BusyError(f"The gateway has {self._max_requests} requests in flight. Try again shortly.", 1)
         deadline = asyncio.timeout(None)
         self._slots[deadline] = context
         try:
@@ -89,11 +91,11 @@ class AdmissionController:
         finally:
             del self._slots[deadline]
             if _route(scope):
-                self._last_work = self._clock()
+                self._last_active_at = self._clock()
 
 
 class AdmissionMiddleware:
-    """Admits or rejects each HTTP request and WebSocket, records it, and tells the client of a failure."""
+    """Admits or rejects each HTTP request and WebSocket, records it, and reports its error."""
 
     def __init__(self, app: ASGIApp, controller: AdmissionController, errors: StreamErrorFormat) -> None:
         self._app = app
@@ -101,7 +103,7 @@ class AdmissionMiddleware:
         self._errors = errors
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # The server reads the method of its own scope, to leave out the body of a response to HEAD.
+        # `_admit` changes HEAD to GET. The server must still see HEAD in its own scope, to omit the body.
         scope = dict(scope)
         controller = self._controller
         request_id = uuid.uuid4().hex
@@ -117,7 +119,7 @@ class AdmissionMiddleware:
                 except Exception as failure:
                     error = responses.to_client_error(failure, request_id)
                     request_context.record_failure(error)
-                    # These lead to the request's body, which must not wait for the garbage collector.
+                    # These refer to the request's body, which must be freed without waiting for a collection.
                     failure.__traceback__ = failure.__context__ = failure.__cause__ = None
                     await writer.send_error(error, self._errors, receive)
                 finally:
@@ -130,10 +132,10 @@ class AdmissionMiddleware:
         self, scope: Scope, receive: Receive, send: Send, context: request_context.RequestContext | None
     ) -> None:
         self._controller.cors.check(scope)
-        keyless = _KEYLESS.fullmatch(scope["path"])
-        if self._controller.keys and not keyless:
+        is_public = _PUBLIC_PATHS.fullmatch(scope["path"])
+        if self._controller.keys and not is_public:
             self._controller.keys.check(Headers(scope=scope))
-        if keyless or _LOOKUPS.fullmatch(scope["path"]):
+        if is_public or _METADATA_PATHS.fullmatch(scope["path"]):
             if scope.get("method") == "HEAD":
                 scope["method"] = "GET"
             await self._app(scope, receive, send)
@@ -149,12 +151,12 @@ class AdmissionMiddleware:
 def _recording(
     scope: Scope, request_id: str
 ) -> contextlib.AbstractContextManager[request_context.RequestContext | None]:
-    if scope["path"] in _UNRECORDED:
+    if scope["path"] in _UNRECORDED_PATHS:
         return contextlib.nullcontext()
     # A WebSocket's scope names no method.
     return request_context.recording(request_id, scope.get("method", "GET"), Headers(scope=scope))
 
 
 def _route(scope: Scope) -> str | None:
-    """The pattern that the request matched, once it has been routed."""
+    """Return the pattern that the request matched, or None if it has not been routed."""
     return getattr(scope.get("route"), "path", None)

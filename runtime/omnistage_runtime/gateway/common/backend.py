@@ -1,4 +1,4 @@
-"""What the gateway's server needs of the thing behind it: native stages, or vLLM-Omni cells."""
+"""The interface between the gateway's server and what it serves: native stages, or vLLM-Omni cells."""
 
 import abc
 import contextlib
@@ -37,7 +37,7 @@ class GatewayBackend(abc.ABC):
 
     @abc.abstractmethod
     def wanted(self) -> list[int]:
-        """Return the stages that held requests wait for."""
+        """Return the stages that requests are waiting for."""
 
     @abc.abstractmethod
     async def faults(self) -> Mapping[int, StageFault]:
@@ -48,7 +48,7 @@ class GatewayBackend(abc.ABC):
         """Set the metrics that are computed for each scrape."""
 
     def admin_routes(self) -> list[BaseRoute]:
-        """Return the routes that this backend adds to the monitor port."""
+        """Return the routes that this backend adds to the admin port."""
         return []
 
     def running(self) -> contextlib.AbstractAsyncContextManager[None]:

@@ -1,6 +1,6 @@
 """Enforces `spec.gateway.corsOrigins`: which web pages may call a gateway from a browser.
 
-A browser asks first, with a preflight, before most requests to another origin. It does not ask before it
+A browser sends a preflight request before most requests to another origin. It sends none before it
 opens a WebSocket or posts a form, so the gateway must reject those itself. Clients that are not browsers send
 no `Origin`, or the gateway's own, and are not affected.
 """
@@ -16,10 +16,10 @@ from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.common import api_keys
 from omnistage_runtime.gateway.http import media_types
 
-# Chromium keeps a preflight's result for no longer.
+# This is the longest that Chromium caches the result of a preflight.
 _PREFLIGHT_CACHE_SECONDS = 7200
 _DEFAULT_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")
-# What a page can post to another origin with no preflight.
+# The content types that a page can post to another origin with no preflight.
 _SIMPLE_TYPES = frozenset({"", media_types.URLENCODED, media_types.MULTIPART, "text/plain"})
 
 
@@ -44,8 +44,9 @@ class CorsPolicy:
 
         async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
             origin = Headers(scope=scope).get("origin")
-            unlisted = origin is not None and not self._allows(origin)
-            await (app if unlisted else with_headers)(scope, receive, send)
+            is_unlisted = origin is not None and not self._allows(origin)
+            handler = app if is_unlisted else with_headers
+            await handler(scope, receive, send)
 
         return dispatch
 
@@ -66,7 +67,7 @@ class CorsPolicy:
 def _origin_pattern(entry: str) -> str:
     if entry == "*":
         return ".+"
-    # Browsers leave a scheme's own port out.
+    # Browsers omit a scheme's default port.
     origin = _DEFAULT_PORT.sub(r"\1\2", entry)
     return re.escape(origin).replace(r"\*", r"[-.\w]+")
 
@@ -88,7 +89,10 @@ def _is_preflight(scope: Scope, headers: Headers) -> bool:
 
 
 def _is_simple_post(scope: Scope, headers: Headers) -> bool:
-    """Return whether it needed no preflight. If it did, a reverse proxy that handles CORS has allowed it."""
+    """Return whether this is a POST that needs no preflight.
+
+    If a request did need one, then a reverse proxy that handles CORS has allowed it.
+    """
     media_type = media_types.from_headers(headers)
     has_key = any(name in headers for name in api_keys.HEADERS)
     return scope["method"] == "POST" and media_type in _SIMPLE_TYPES and not has_key

@@ -1,4 +1,4 @@
-"""The one model that a gateway lists, and its health, whichever runtime serves it."""
+"""The model that a gateway lists in `/v1/models`, and its state in `/health`, for either runtime."""
 
 import time
 
@@ -10,6 +10,7 @@ _STARTED = int(time.time())
 
 
 def card(graph: wiring.Graph, edits: bool = True) -> Json:
+    """Return the model's entry in `/v1/models`. `edits` says whether its image stages can edit images."""
     standard = {
         "id": graph.served_model_name,
         "object": "model",
@@ -23,11 +24,17 @@ def card(graph: wiring.Graph, edits: bool = True) -> Json:
     return standard | {"tasks": tasks.offered(graph, edits), "runtime": graph.runtime, "stages": stages}
 
 
-def check_name(asked: str, names: ModelNames) -> None:
-    if not names.includes(asked):
-        raise names.not_found(asked)
+def check_name(requested: str, names: ModelNames) -> None:
+    """Raise a 404 unless a request's `model` is the served name or one of its aliases."""
+    if not names.includes(requested):
+        raise names.not_found(requested)
 
 
-def health(whole: bool, asleep: bool) -> tuple[str, int]:
-    """A load balancer that took a sleeping pipeline for a broken one would never let a request wake it."""
-    return ("ok", 200) if whole else ("asleep", 200) if asleep else ("degraded", 503)
+def health(is_available: bool, asleep: bool) -> tuple[str, int]:
+    """Return the `status` field and the HTTP status of `/health`."""
+    if is_available:
+        return "ok", 200
+    if asleep:
+        # With a 503, a load balancer would never send the request that wakes the pipeline.
+        return "asleep", 200
+    return "degraded", 503

@@ -1,4 +1,4 @@
-"""What a gateway is told apart from its revision, so that changing it restarts no stage."""
+"""The settings of a gateway that are not part of its revision, so that changing them restarts no stage."""
 
 from typing import NamedTuple
 
@@ -16,11 +16,12 @@ class GatewayOptions(NamedTuple):
     keys: ApiKeys | None = None
     max_requests: int = Gateway().max_requests
     linger_seconds: float = 0
-    """For how long a stopping gateway still expects requests from clients that have yet to learn of it."""
+    """How long a draining gateway still expects requests from clients that do not know of the drain."""
     cors_origins: tuple[str, ...] = ()
     """The origins of the web pages that may call the API."""
     model_aliases: tuple[str, ...] = ()
     """Other names that clients may send as `model`."""
 
     def with_settings(self, settings: GatewaySettings) -> "GatewayOptions":
+        """Return these options with the values that the manifest sets."""
         return self._replace(**dict(settings))

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 KEEP_ALIVE_SECONDS = 75
-"""Longer than the idle time of common load balancers, so that it is they who close a connection."""
+"""Longer than the idle time-out of common load balancers, so that they close a connection first."""
 LINGER_SECONDS: float = 60
 MAX_LINGERING = 1024
 
@@ -32,14 +32,14 @@ class ClientConnections:
         self.max_idle = max_idle
         self.open: set[ClientConnection] = set()
         self.idle: dict[ClientConnection, None] = {}
-        """Those that wait for a request's headers, the oldest first."""
+        """The connections that wait for a request's headers, the oldest first."""
         self.lingering: dict[ClientConnection, None] = {}
-        """Those that discard their input, the oldest first."""
+        """The connections that discard their input, the oldest first."""
         self.shutting_down = False
 
 
 class ClientConnection(asyncio.Protocol, asyncio.Transport):
-    """The protocol of a socket's transport, and in turn the transport of the protocol that it is given."""
+    """One client's connection. It is the socket's protocol, and the transport of uvicorn's protocol."""
 
     _transport: asyncio.Transport
 
@@ -52,7 +52,7 @@ class ClientConnection(asyncio.Protocol, asyncio.Transport):
         self.expects_input = False
         """Whether the client may still be sending, so that a close must linger."""
         self.input_filter: Callable[[int], bool] | None = None
-        """Given the size of each read. Once it returns False, all input is discarded."""
+        """Is called with the size of each read. Once it returns False, all input is discarded."""
         self._discards_input = False
         self._writable = asyncio.Event()
         self._writable.set()
@@ -63,12 +63,14 @@ class ClientConnection(asyncio.Protocol, asyncio.Transport):
         self._protocol: asyncio.Protocol | None = create_protocol(self)
 
     def begin_request(self) -> None:
+        """Mark the connection as busy, which stops its idle time-out."""
         self._busy = True
         self._connections.idle.pop(self, None)
         if not self.is_closing():
             self._cancel_timer()
 
     def end_request(self) -> None:
+        """Mark the connection as idle, or close it if it must take no further request."""
         self._busy = False
         if self._connections.shutting_down or self._discards_input:
             self.close()
@@ -88,13 +90,13 @@ class ClientConnection(asyncio.Protocol, asyncio.Transport):
         await self._writable.wait()
 
     def reset(self) -> None:
-        """Drop the connection with a TCP reset, which no client takes for the end of a body."""
+        """Drop the connection with a TCP reset, which no client mistakes for the end of a body."""
         if not self._transport.is_closing():
             with contextlib.suppress(OSError):
                 self.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
         self.abort()
 
-    # As a protocol.
+    # The methods of asyncio.Protocol, which the event loop calls.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert self._protocol
@@ -131,7 +133,7 @@ class ClientConnection(asyncio.Protocol, asyncio.Transport):
             # uvicorn cancels its keep-alive timer only if it is given no error.
             protocol.connection_lost(None)
 
-    # As a transport.
+    # The methods of asyncio.Transport, which uvicorn calls.
 
     def get_extra_info(self, name: str, default: Any = None) -> Any:
         return self._transport.get_extra_info(name, default)
@@ -173,7 +175,7 @@ class ClientConnection(asyncio.Protocol, asyncio.Transport):
         return protocol
 
     def _linger(self) -> None:
-        # For the protocol the connection is over, so its buffers are freed.
+        # Tell uvicorn that the connection is lost, so that it frees its buffers.
         if protocol := self._detach():
             self._loop.call_soon(protocol.connection_lost, None)
         self._connections.idle.pop(self, None)
@@ -185,7 +187,7 @@ class ClientConnection(asyncio.Protocol, asyncio.Transport):
             self._transport.write_eof()
 
     def _join(self, group: dict["ClientConnection", None], limit: int) -> None:
-        """Become the group's newest member, and close its oldest if it is full."""
+        """Add this connection to the group. If the group is full, close its oldest connection."""
         if len(group) >= limit:
             oldest = next(iter(group))
             del group[oldest]

@@ -4,7 +4,7 @@ This is the only module that imports uvicorn. `uvicorn.Server` is not used, beca
 and cannot stop listening without closing idle connections. `_H11Protocol` holds all that uvicorn does not
 document, and is the reason for the cap on its version.
 
-The parser is always h11. Left to itself, uvicorn takes httptools if that happens to be installed, which puts
+The parser is always h11. By default, uvicorn uses httptools if that is installed, and httptools puts
 no bound on a request's headers.
 """
 
@@ -132,7 +132,10 @@ class HttpServer:
 
 
 async def _send_websocket(connection: ClientConnection, send: Send, message: Message) -> None:
-    """Send at the client's pace. uvicorn 0.52 would not, and would give a rejection two Content-Lengths."""
+    """Send a message with backpressure, and with one Content-Length on a rejection.
+
+    uvicorn 0.52 does not wait for a slow client here, and it adds a second Content-Length.
+    """
     if message["type"] == "websocket.http.response.start":
         del MutableHeaders(scope=message)["Content-Length"]
     await connection.drain()
@@ -140,12 +143,12 @@ async def _send_websocket(connection: ClientConnection, send: Send, message: Mes
 
 
 def filter_input(scope: Scope, admit: Callable[[int], bool]) -> None:
-    """Ask `admit` about the size of each read. After a False, input is discarded until the app returns."""
+    """Call `admit` with the size of each read. After a False, discard input until the app returns."""
     scope["state"][_CONNECTION].input_filter = admit
 
 
 def reset(scope: Scope) -> None:
-    """Reset a request's connection. With HTTP/1.0, a plain close would pass for the end of the body."""
+    """Reset a request's connection. In HTTP/1.0, a plain close would look like the end of the body."""
     scope["state"][_CONNECTION].reset()
 
 
@@ -157,7 +160,7 @@ def _invalid_request_response() -> Response:
 
 
 class _RequestCycle:
-    """One HTTP request's `receive` and `send`, which keep its connection informed of how far it is."""
+    """The `receive` and `send` of one HTTP request, which report its progress to its connection."""
 
     def __init__(self, connection: ClientConnection, headers: Headers, receive: Receive, send: Send) -> None:
         self._connection = connection
@@ -189,14 +192,14 @@ class _RequestCycle:
         await self._send({**message, "headers": headers.raw})
 
     async def _send_body(self, body: bytes, more: bool) -> None:
-        """Send a large body at the client's pace, so that it is not copied whole into the write buffer."""
+        """Send a large body in pieces, with backpressure, so the write buffer never holds all of it."""
         start = 0
         while len(body) - start > _WRITE_BYTES and not self._connection.is_closing():
             piece = body[start : start + _WRITE_BYTES]
             await self._send({"type": "http.response.body", "body": piece, "more_body": True})
             start += _WRITE_BYTES
         await self._connection.drain()
-        # uvicorn drops what is sent to a client that has gone, and does not say so.
+        # uvicorn silently drops what is sent to a client that has disconnected.
         if body and self._connection.is_closing():
             request_context.record_disconnect()
         await self._send({"type": "http.response.body", "body": body[start:], "more_body": more})
@@ -205,7 +208,7 @@ class _RequestCycle:
 
 
 class _H11Protocol(H11Protocol):
-    """uvicorn's HTTP protocol, with an error in OpenAI's shape for a request that is not valid HTTP."""
+    """uvicorn's HTTP protocol, with an error in OpenAI's format for a request that is not valid HTTP."""
 
     def __init__(self, config: uvicorn.Config, connection: ClientConnection) -> None:
         super().__init__(config, ServerState(), {_CONNECTION: connection})

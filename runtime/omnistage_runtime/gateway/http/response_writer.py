@@ -1,6 +1,6 @@
-"""Sends a response with the headers that all have, or an error in the form that is still possible.
+"""Adds the common headers to a response, and reports an error at any point in it.
 
-A client must never take a part of a response for the whole.
+A client must never mistake a truncated response for a complete one.
 """
 
 import asyncio
@@ -27,7 +27,10 @@ class StreamErrorFormat(NamedTuple):
     named_event: bool = False
     """Whether an error event has a name and a `type`, which Anthropic's clients need to notice it."""
     always_reset: bool = False
-    """Whether any other body ends in a reset even in HTTP/1.1, where its missing end shows the failure."""
+    """Whether a body that is not an event stream ends with a TCP reset in HTTP/1.1 too.
+
+    HTTP/1.0 always needs the reset. In HTTP/1.1, the missing end of the body already shows the failure.
+    """
 
 
 class WebSocketClose(NamedTuple):
@@ -37,14 +40,17 @@ class WebSocketClose(NamedTuple):
     reason: str = ""
 
     def short_reason(self) -> str:
-        """As much of the reason as a close frame holds."""
+        """Return as much of the reason as fits in a close frame."""
         return self.reason.encode()[:_MAX_REASON_BYTES].decode(errors="ignore")
 
     def message(self) -> Message:
+        """Return the ASGI message that sends this close frame."""
         return {"type": "websocket.close", "code": self.code, "reason": self.short_reason()}
 
 
 class _Phase(enum.Enum):
+    """How much of a response has been sent, which decides how an error can be reported."""
+
     NOT_STARTED = enum.auto()
     EVENTS = enum.auto()
     BODY = enum.auto()
@@ -53,7 +59,7 @@ class _Phase(enum.Enum):
 
 
 class ResponseWriter:
-    """Wraps the `send` of one HTTP request or WebSocket, and knows how far its response has come."""
+    """Wraps the `send` of one HTTP request or WebSocket, and tracks how much has been sent."""
 
     def __init__(
         self,
@@ -74,45 +80,49 @@ class ResponseWriter:
         phase = self._phase
         match message["type"]:
             case "http.response.body" | "websocket.http.response.body":
-                phase = phase if message.get("more_body") else _Phase.ENDED
+                if not message.get("more_body"):
+                    phase = _Phase.ENDED
             case "http.response.start" | "websocket.http.response.start":
                 phase = self._start(message)
             case "websocket.accept":
-                self._identify(message, status.HTTP_101_SWITCHING_PROTOCOLS)
+                self._add_request_id(message, status.HTTP_101_SWITCHING_PROTOCOLS)
                 phase = _Phase.WEBSOCKET
             case "websocket.close":
                 phase = _Phase.ENDED
         await self._send(message)
         self._phase = phase
 
-    async def send_error(self, error: RequestError, form: StreamErrorFormat, receive: Receive) -> None:
-        # Sending to a WebSocket whose client has left raises this.
+    async def send_error(
+        self, error: RequestError, error_format: StreamErrorFormat, receive: Receive
+    ) -> None:
+        """Report an error as an HTTP response, an event, a close frame or a broken transfer."""
+        # Sending to a WebSocket whose client has disconnected raises this.
         with contextlib.suppress(OSError):
             match self._phase:
                 case _Phase.NOT_STARTED:
                     await responses.error_response(error)(self._scope, receive, self.send)
                 case _Phase.EVENTS:
-                    await self.send({"type": "http.response.body", "body": _error_event(error, form)})
+                    await self.send({"type": "http.response.body", "body": _error_event(error, error_format)})
                 case _Phase.WEBSOCKET:
-                    restarts = self._is_draining()
-                    code = status.WS_1012_SERVICE_RESTART if restarts else close_code(error)
+                    is_restarting = self._is_draining()
+                    code = status.WS_1012_SERVICE_RESTART if is_restarting else close_code(error)
                     await self.send(WebSocketClose(code, error.message).message())
-                case _Phase.BODY if form.always_reset or self._scope["http_version"] == "1.0":
+                case _Phase.BODY if error_format.always_reset or self._scope["http_version"] == "1.0":
                     http_server.reset(self._scope)
-                    # The server must learn of it first, or it logs the unfinished response as a bug.
+                    # uvicorn must see the reset first, or it logs the unfinished response as a bug.
                     await asyncio.sleep(0)
 
     def _start(self, message: Message) -> _Phase:
-        headers = self._identify(message, message["status"])
-        # A transcript that a browser took for HTML would no longer be text.
+        headers = self._add_request_id(message, message["status"])
+        # Without this, a browser might interpret a transcript as HTML.
         headers["X-Content-Type-Options"] = "nosniff"
         if self._is_draining():
-            # The only way to end a connection that cannot cross with the client's next request on it.
+            # Any other way to end the connection would race with the client's next request on it.
             headers["Connection"] = "close"
         is_events = headers.get("content-type", "").startswith(media_types.EVENT_STREAM)
         return _Phase.EVENTS if is_events and "content-length" not in headers else _Phase.BODY
 
-    def _identify(self, message: Message, code: int) -> MutableHeaders:
+    def _add_request_id(self, message: Message, code: int) -> MutableHeaders:
         """Record the status, and add the request's id to the message's headers, which are returned."""
         if self._context:
             self._context.status = code
@@ -123,13 +133,13 @@ class ResponseWriter:
 
 
 def close_code(error: RequestError) -> int:
-    """The code with which an open WebSocket is closed for this error."""
+    """Return the code with which an open WebSocket is closed for this error."""
     if error.status >= 500:
         return status.WS_1011_INTERNAL_ERROR
     return _CLOSE_CODES.get(error.status, status.WS_1008_POLICY_VIOLATION)
 
 
-def _error_event(error: RequestError, form: StreamErrorFormat) -> bytes:
-    if form.named_event:
+def _error_event(error: RequestError, error_format: StreamErrorFormat) -> bytes:
+    if error_format.named_event:
         return b"event: error\n" + responses.sse_event({"type": "error"} | responses.error_body(error))
     return responses.sse_event(responses.error_body(error))

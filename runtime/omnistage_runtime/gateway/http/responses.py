@@ -1,8 +1,8 @@
-"""How answers and errors reach the client.
+"""Error bodies in OpenAI's format, server-sent events, and streamed responses.
 
-An answer's status line waits for its first bytes, so that an early failure is a proper HTTP error. A later
-one is an error event or a broken transfer, never a clean, short result. A client that leaves cancels the
-work, whether or not the answer was streaming.
+The status line of a streamed response is sent with its first bytes, so that an early failure is an ordinary
+HTTP error. A later failure is an error event or a broken transfer, and never looks like a complete result. A
+client that disconnects cancels the work, whether or not it asked for a stream.
 """
 
 import asyncio
@@ -24,9 +24,10 @@ REQUEST_ID = "X-Request-Id"
 NO_PROXY_BUFFERING = ("X-Accel-Buffering", "no")
 """A header for streamed responses. A reverse proxy that buffers would delay the first audio until the end."""
 
-_KINDS = {429: "rate_limit_error"}
+_ERROR_TYPES = {429: "rate_limit_error"}
 # An error may quote the request, which may be huge.
-_MAX_QUOTED = 2000
+_MAX_ERROR_CHARACTERS = 2000
+_DEFAULT_RETRY_SECONDS = 5
 
 
 def sse_event(data: Json) -> bytes:
@@ -34,14 +35,18 @@ def sse_event(data: Json) -> bytes:
 
 
 def error_body(error: RequestError) -> Json:
-    kind = "server_error" if error.status >= 500 else _KINDS.get(error.status, "invalid_request_error")
-    message, param = _clipped(error.message), error.param and _clipped(error.param)
-    return {"error": {"message": message, "type": kind, "param": param, "code": error.code}}
+    if error.status >= 500:
+        error_type = "server_error"
+    else:
+        error_type = _ERROR_TYPES.get(error.status, "invalid_request_error")
+    message = _shorten(error.message)
+    param = error.param and _shorten(error.param)
+    return {"error": {"message": message, "type": error_type, "param": param, "code": error.code}}
 
 
-def _clipped(text: str) -> str:
-    half = _MAX_QUOTED // 2
-    return text if len(text) <= _MAX_QUOTED else f"{text[:half]} … {text[-half:]}"
+def _shorten(text: str) -> str:
+    half = _MAX_ERROR_CHARACTERS // 2
+    return text if len(text) <= _MAX_ERROR_CHARACTERS else f"{text[:half]} … {text[-half:]}"
 
 
 def error_headers(error: RequestError) -> dict[str, str]:
@@ -49,7 +54,8 @@ def error_headers(error: RequestError) -> dict[str, str]:
         return {"WWW-Authenticate": "Bearer"}
     if error.status not in (429, 503):
         return {}
-    return {"Retry-After": str(max(1, math.ceil(5 if error.retry_after is None else error.retry_after)))}
+    seconds = _DEFAULT_RETRY_SECONDS if error.retry_after is None else error.retry_after
+    return {"Retry-After": str(max(1, math.ceil(seconds)))}
 
 
 def error_response(error: RequestError) -> Response:
@@ -57,31 +63,34 @@ def error_response(error: RequestError) -> Response:
 
 
 def to_client_error(failure: Exception, request_id: str) -> RequestError:
-    """What the client is told of a failure. One that is not the client's own fault is logged."""
+    """Return the error that the client is sent for a failure. Server errors are also logged."""
     if not isinstance(failure, RequestError):
         logger.error("Request %s failed", request_id, exc_info=failure)
         return RequestError("The gateway failed; its log has the details.", 500)
     if failure.status >= 500:
-        logger.warning("Request %s failed: %s", request_id, _clipped(failure.message))
+        logger.warning("Request %s failed: %s", request_id, _shorten(failure.message))
     return failure
 
 
 @contextlib.asynccontextmanager
 async def while_connected(receive: Receive) -> AsyncIterator[None]:
-    """For use once the body has been read. If the client leaves, the block ends with ClientDisconnect."""
+    """Cancel the block and raise ClientDisconnect if the client disconnects.
+
+    It discards what the client sends, so use it only after the body has been read.
+    """
 
     async def watch() -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
-        if not patience.expired():
-            patience.reschedule(0)
+        if not deadline.expired():
+            deadline.reschedule(0)
 
     watching = asyncio.create_task(watch())
     try:
-        async with asyncio.timeout(None) as patience:
+        async with asyncio.timeout(None) as deadline:
             yield
     except TimeoutError:
-        if patience.expired():
+        if deadline.expired():
             raise ClientDisconnect from None
         raise
     finally:
@@ -89,11 +98,14 @@ async def while_connected(receive: Receive) -> AsyncIterator[None]:
 
 
 class StreamedResponse(Response):
-    """A streamed response. A failure goes up to the admission middleware, which tells the client."""
+    """A streamed response. An exception propagates to the admission middleware, which reports it."""
 
     def __init__(self, pieces: AsyncGenerator[bytes, None], media_type: str) -> None:
-        self._pieces, self._started = pieces, False
-        self.status_code, self.media_type, self.background = 200, media_type, None
+        self._pieces = pieces
+        self._started = False
+        self.status_code = 200
+        self.media_type = media_type
+        self.background = None
         self.init_headers(dict([("Cache-Control", "no-cache"), NO_PROXY_BUFFERING]))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

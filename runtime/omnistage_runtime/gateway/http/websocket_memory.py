@@ -1,3 +1,5 @@
+"""Counts the WebSocket messages that a client sends against the memory budget."""
+
 import asyncio
 import contextlib
 import contextvars
@@ -64,5 +66,5 @@ class _MessageCounter:
         return message
 
     def close(self) -> None:
-        """The request has left the budget, and only the client's close frame is still expected."""
+        """Stop counting. The request has ended, and only the client's close frame is expected."""
         self._deadline = None

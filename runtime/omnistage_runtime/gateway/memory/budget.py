@@ -1,8 +1,8 @@
-"""The gateway's memory budget: a bound on what all requests in flight hold together.
+"""The gateway's memory budget: a limit on the memory that all requests in flight use together.
 
-Code that will allocate for a request calls `reserve` first. A request that finds no memory is rejected,
-and what it held goes to the others. Bodies count as they arrive, so a client cannot reserve memory by
-announcing one.
+Code that allocates for a request calls `reserve` first. A request that does not fit is rejected, and its
+memory becomes available to the others. A body is counted as it arrives, so a client cannot reserve memory
+just by sending a large Content-Length.
 """
 
 import contextlib
@@ -20,21 +20,21 @@ from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.gateway.memory import heap
 
 REQUEST_BYTES = 96 << 10
-"""What every request counts for its connection, its headers and its tasks."""
+"""The fixed cost of every request, for its connection, its headers and its tasks."""
 SMALL_BYTES = 4 << 20
 """A request that holds no more than this may use the whole budget."""
 
 # Even a container whose limit is too low for the process's own allowance can serve a few small requests.
 _MIN_BUDGET_BYTES = 16 << 20
-# How long a thread waits for the event loop to end the requests that were rejected before its own.
+# How long a thread waits for requests that were rejected earlier to end and free their memory.
 _UNWIND_SECONDS = 2.0
 
-_HELD = Gauge("omnistage_gateway_held_bytes", "What the requests in flight count against the memory budget.")
-_BUDGET = Gauge("omnistage_gateway_memory_budget_bytes", "The most that the requests in flight may hold.")
+_HELD = Gauge("omnistage_gateway_held_bytes", "Memory that the requests in flight have reserved.")
+_BUDGET = Gauge("omnistage_gateway_memory_budget_bytes", "Memory that the requests in flight may reserve.")
 
 
 class _Account:
-    """What one request holds."""
+    """The memory and disk that one request has reserved."""
 
     def __init__(self, budget: "MemoryBudget") -> None:
         self.budget = budget
@@ -54,7 +54,7 @@ class MemoryBudget:
         limit = int(os.environ.get(gateway_memory.LIMIT_VARIABLE, 0))
         default = gateway_memory.NATIVE.limit(Gateway().max_requests)
         self.size = max((limit or default) - gateway_memory.PROCESS_BYTES, _MIN_BUDGET_BYTES)
-        # With no limit, the process may hold other things than a gateway, so its own size says nothing.
+        # With no limit, the process may run more than a gateway, so its size is not measured.
         self._heap = heap.HeapMonitor(gateway_memory.PROCESS_BYTES) if limit else None
         self._accounts: set[_Account] = set()
         self._memory = 0
@@ -84,6 +84,7 @@ class MemoryBudget:
                 self._lock.notify_all()
 
     def _available(self, account: _Account, size: int) -> int:
+        """Return how much of the budget may be in use once this request has `size` more bytes."""
         is_small = account.memory + size <= SMALL_BYTES
         return self.size if is_small else int(self.size * gateway_memory.LARGE_FRACTION)
 
@@ -104,11 +105,11 @@ class MemoryBudget:
             raise RequestError(message, 413)
         if threading.current_thread() is not self._loop_thread:
             # Otherwise a queue of jobs would all be rejected before the first of them had freed its memory.
-            self._lock.wait_for(lambda: not any(each.rejected for each in self._accounts), _UNWIND_SECONDS)
+            self._lock.wait_for(lambda: not any(other.rejected for other in self._accounts), _UNWIND_SECONDS)
             if self._fits(account, size):
                 return
         account.rejected = True
-        raise BusyError("The gateway has no memory to spare for this request. Try again shortly.", 1)
+        raise BusyError("The gateway has no free memory for this request. Try again shortly.", 1)
 
     def _add(self, account: _Account, size: int) -> None:
         if account in self._accounts:
@@ -120,7 +121,7 @@ class MemoryBudget:
         if account.disk + size > DISK_BYTES:
             raise RequestError(f"The response is larger than {DISK_BYTES >> 30} GiB. Stream it.", 413)
         if self._disk + size > DISK_BYTES:
-            raise BusyError("The gateway has no disk to spare for this response. Try again shortly.", 1)
+            raise BusyError("The gateway has no free disk space for this response. Try again shortly.", 1)
         account.disk += size
         self._disk += size
 
@@ -137,7 +138,7 @@ def reserve(size: int) -> None:
 
 
 def try_reserve(size: int) -> bool:
-    """Count these bytes if they fit now, for a request that can do without them. Return whether they did."""
+    """Reserve these bytes if they fit now, and return whether they did. Nothing is raised."""
     if account := _account.get():
         with account.budget._lock:
             if not account.budget._fits(account, size):

@@ -1,6 +1,6 @@
 """Counts buffers that grow and shrink during a request against the memory budget.
 
-Small ones count nothing, since every request's fixed cost stands for them. So a full budget does not end a
+A small buffer is not counted, because every request's fixed cost covers it. So a full budget does not end a
 stream or a session whose messages are of an ordinary size and are read as they come.
 """
 
@@ -8,18 +8,18 @@ from omnistage_runtime.gateway.memory import budget
 
 UNCOUNTED_BYTES = 64 << 10
 MESSAGE_COPIES = 8
-"""For a WebSocket message. Its text may take four bytes a character, and its frames are copied."""
+"""The cost of a WebSocket message per byte. Its text may take four bytes a character, and it is copied."""
 
 
 class CountedBuffer:
-    """The share of the budget of one buffer, whose content is in memory `copies` times."""
+    """The memory reserved for one buffer, whose content is in memory `copies` times."""
 
     def __init__(self, copies: int) -> None:
         self._copies = copies
         self._counted = 0
 
     def resize(self, size: int) -> None:
-        """Count a content of this size in place of the last. Raises as `memory.hold` does."""
+        """Change the reservation to fit content of this size. Raises as `budget.reserve` does."""
         cost = self._copies * size if size > UNCOUNTED_BYTES else 0
         if cost > self._counted:
             budget.reserve(cost - self._counted)

@@ -14,7 +14,7 @@ from pathlib import Path
 _MEASURE_BYTES = 1 << 20
 # The heap is trimmed once the count has fallen this far below its peak.
 _TRIM_BYTES = 32 << 20
-# A collection pauses every stream.
+# The least time between garbage collections, each of which pauses every stream.
 _COLLECT_SECONDS = 1.0
 
 _UNRECLAIMABLE_KIB = re.compile(r"Rss(?:Anon|Shmem):\s*(\d+)")
@@ -32,7 +32,10 @@ class HeapMonitor:
         self._collected_at = 0.0
 
     def uncounted(self, counted: int, wanted: int) -> int:
-        """Return the resident bytes beyond the process's allowance and `counted`. `wanted` comes next."""
+        """Return the resident bytes beyond the process's allowance and the `counted` bytes.
+
+        `wanted` is the size of the reservation that is about to be made.
+        """
         if self._peak - counted >= _TRIM_BYTES:
             self._libc.malloc_trim(0)
             self._peak = counted

@@ -19,10 +19,10 @@ _PIECE_BYTES = 192 << 10
 
 
 class Spool:
-    """Holds its bytes in memory while they are few and the budget allows, and then on disk.
+    """A temporary file that is in memory while it is small and the budget allows, and then on disk.
 
-    The file counts against the current request, and is deleted when that ends. The methods that are not async
-    block. They are what a muxer needs of a file.
+    It counts against the current request, and is deleted when that ends. The methods that are not async
+    block. They are the file interface that a muxer needs.
     """
 
     def __init__(self) -> None:
@@ -37,13 +37,13 @@ class Spool:
         if self._deleted:
             return len(data)
         growth = max(0, self._file.tell() + len(data) - self.size)
-        if not self._on_disk and not self._hold_in_memory(growth):
+        if not self._on_disk and not self._reserve_memory(growth):
             self._move_to_disk()
         if self._on_disk:
-            _hold_on_disk(growth)
+            _reserve_disk(growth)
         self._file.write(data)
         self.size += growth
-        self._touch(len(data))
+        self._limit_page_cache(len(data))
         return len(data)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
@@ -81,15 +81,15 @@ class Spool:
     def _read(self, span: range) -> bytes:
         self.seek(span.start)
         data = self._file.read(len(span))
-        self._touch(len(data))
+        self._limit_page_cache(len(data))
         return data
 
-    def _hold_in_memory(self, growth: int) -> bool:
+    def _reserve_memory(self, growth: int) -> bool:
         return self.size + growth <= MEMORY_BYTES and budget.try_reserve(growth)
 
     def _move_to_disk(self) -> None:
         assert isinstance(self._file, io.BytesIO)
-        _hold_on_disk(self.size)
+        _reserve_disk(self.size)
         content = self._file.getvalue()
         position = self._file.tell()
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it is closed when the request ends)
@@ -98,7 +98,7 @@ class Spool:
         self._file.seek(position)
         budget.release(self.size)
 
-    def _touch(self, size: int) -> None:
+    def _limit_page_cache(self, size: int) -> None:
         """Empty the file's page cache from time to time, since the container is charged for that too."""
         self._cached += size
         if self._on_disk and self._cached >= MEMORY_BYTES and sys.platform == "linux":
@@ -108,25 +108,25 @@ class Spool:
             os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def _delete(self) -> None:
-        """A muxer that was abandoned still writes its trailer when it is collected, which must not fail."""
+        """Close the file. Later writes are ignored: an abandoned muxer writes its trailer when collected."""
         self._deleted = True
         file = self._file
         self._file = io.BytesIO()
         file.close()
 
 
-def _hold_on_disk(size: int) -> None:
+def _reserve_disk(size: int) -> None:
     budget.reserve_disk(size)
     if _is_in_memory(tempfile.gettempdir()):
         budget.reserve(size)
 
 
 @functools.cache
-def _is_in_memory(folder: str) -> bool:
-    """Return whether a folder is on a tmpfs, as an emptyDir with `medium: Memory` is."""
+def _is_in_memory(directory: str) -> bool:
+    """Return whether a directory is on a tmpfs, as an emptyDir with `medium: Memory` is."""
     if sys.platform != "linux":
         return False
-    device = Path(folder).stat().st_dev
+    device = Path(directory).stat().st_dev
     number = f"{os.major(device)}:{os.minor(device)}"
     mounts = Path("/proc/self/mountinfo").read_text().splitlines()
     return any(mount.split()[2] == number and " - tmpfs " in mount for mount in mounts)

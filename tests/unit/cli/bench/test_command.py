@@ -185,7 +185,7 @@ def test_an_overloaded_gateway_s_refusals_are_counted_apart(native, portal, benc
     releasing.result()
     (level,) = found["levels"]
     assert (status, counts(level), level["spreads"]["request_seconds"]["count"]) == (3, (2, 2, 0), 2)
-    assert level["refusals"] == {"The gateway has 2 requests open. Try again shortly. (HTTP 429)": 2}
+    assert level["refusals"] == {"The gateway has 2 requests in flight. Try again shortly. (HTTP 429)": 2}
 
 
 def test_ctrl_c_prints_what_there_is(native, portal, tmp_path):
