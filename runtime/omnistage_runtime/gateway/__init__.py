@@ -8,7 +8,7 @@ Modules, from the top layer down:
 - `pod`: the entry point in a gateway pod. It chooses the backend and starts discovery.
 - `server`: serves the API port and the admin port, and drains them.
 - `app`: the ASGI app of the API port.
-- `admin`: the routes of the admin port, `/load` and `/metrics`.
+- `admin`: the admin port, with `/load` and `/metrics`.
 - `drain`: graceful shutdown.
 - `reachability`: tracks the stages that the gateway cannot reach.
 - `playground`: the web page at `/`.

@@ -1,37 +1,49 @@
-"""The app on a gateway's second port, for the operator, Prometheus and the liveness probe.
+"""The gateway's admin port, for the operator, Prometheus and the liveness probe.
 
-It asks for no key, and serves until the end of a drain.
+It needs no API key, and is served until the end of the drain.
 """
 
-import prometheus_client
-from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
+import asyncio
+import contextlib
+import functools
+import socket
+from collections.abc import AsyncIterator
+
+from aiohttp import web
 
 from omnistage_api.contract import load
-from omnistage_runtime.gateway import reachability
 from omnistage_runtime.gateway.common.admission import AdmissionController
-from omnistage_runtime.gateway.common.backend import GatewayBackend
+from omnistage_runtime.gateway.common.backend import GatewayBackend, MetricsPage
+from omnistage_runtime.gateway.common.discovery import EndpointSliceWatcher
 from omnistage_runtime.gateway.http import media_types
+from omnistage_runtime.gateway.reachability import ReachabilityTracker
+from omnistage_runtime.process import admin_server
 
 
-def create(
-    backend: GatewayBackend, admission: AdmissionController, tracker: reachability.ReachabilityTracker
-) -> Starlette:
-    """Return an app that serves `/load`, `/metrics` and the backend's monitor routes."""
+@contextlib.asynccontextmanager
+async def serving(
+    listener: socket.socket,
+    backend: GatewayBackend,
+    admission: AdmissionController,
+    watcher: EndpointSliceWatcher | None,
+) -> AsyncIterator[None]:
+    """Serve `/load`, `/metrics` and the backend's other metrics pages while the block runs."""
+    tracker = ReachabilityTracker(backend.faults, watcher)
 
-    async def report_load(_: Request) -> Response:
+    async def report_load(_: web.Request) -> web.Response:
         report = admission.load(backend.wanted()).model_copy(update={"reachability": tracker.report()})
-        return Response(report.model_dump_json(), media_type=media_types.JSON)
+        return web.Response(body=report.model_dump_json().encode(), content_type=media_types.JSON)
 
-    async def report_metrics(_: Request) -> Response:
-        return metrics_response(backend)
+    routes: dict[str, admin_server.Handler] = {load.PATH: report_load}
+    for path, render in backend.metrics_pages().items():
+        routes[path] = functools.partial(_report_metrics, render)
+    async with admin_server.serving(listener, routes):
+        tracking = asyncio.create_task(tracker.run())
+        try:
+            yield
+        finally:
+            tracking.cancel()
 
-    routes = [Route(load.PATH, report_load), Route("/metrics", report_metrics)]
-    return Starlette(routes=[*routes, *backend.admin_routes()])
 
-
-def metrics_response(backend: GatewayBackend) -> Response:
-    backend.update_gauges()
-    return Response(prometheus_client.generate_latest(), media_type=prometheus_client.CONTENT_TYPE_LATEST)
+async def _report_metrics(render: MetricsPage, _: web.Request) -> web.Response:
+    return admin_server.metrics_response(await render())

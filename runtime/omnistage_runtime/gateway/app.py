@@ -2,11 +2,12 @@
 
 from typing import Annotated
 
+import prometheus_client
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 
 from omnistage_api import Json
-from omnistage_runtime.gateway import admin, playground
+from omnistage_runtime.gateway import playground
 from omnistage_runtime.gateway.common import models
 from omnistage_runtime.gateway.common.admission import AdmissionController, AdmissionMiddleware
 from omnistage_runtime.gateway.common.backend import GatewayBackend
@@ -69,4 +70,4 @@ async def ready(backend: _Backend) -> Response:
 
 @router.get("/metrics")
 async def scrape(backend: _Backend) -> Response:
-    return admin.metrics_response(backend)
+    return Response(await backend.render_metrics(), media_type=prometheus_client.CONTENT_TYPE_LATEST)

@@ -1,11 +1,10 @@
-"""Serves either gateway's API and monitor ports, in a pod or beside local stages, and drains them."""
+"""Serves a gateway's API port and admin port, in a pod or under `omnistage run`, and drains them."""
 
 import asyncio
 import contextlib
 import socket
-from collections.abc import AsyncIterator
 
-from omnistage_runtime.gateway import admin, app, drain, reachability
+from omnistage_runtime.gateway import admin, app, drain
 from omnistage_runtime.gateway.common import discovery
 from omnistage_runtime.gateway.common.admission import AdmissionController
 from omnistage_runtime.gateway.common.backend import GatewayBackend
@@ -21,10 +20,13 @@ async def serve(
     admin_listener: socket.socket | None = None,
     watcher: discovery.EndpointSliceWatcher | None = None,
 ) -> None:
-    """Serve until cancelled, and then give open requests `drain_seconds` to finish."""
+    """Serve until cancelled, and then give the requests in flight `drain_seconds` to finish."""
     admission = AdmissionController(options)
     server = HttpServer(app.create(backend, options, admission), options.max_requests)
-    async with backend.running(), _monitoring(backend, admission, admin_listener, watcher):
+    async with contextlib.AsyncExitStack() as stack:
+        await stack.enter_async_context(backend.running())
+        if admin_listener is not None:
+            await stack.enter_async_context(admin.serving(admin_listener, backend, admission, watcher))
         await server.start(listener)
         try:
             await asyncio.Future()
@@ -42,25 +44,3 @@ async def _stop(server: HttpServer, admission: AdmissionController, seconds: flo
         raise
     # The end of a response may still be on its way to a slow client.
     await server.close(max(deadline - clock(), drain.FLUSH_SECONDS))
-
-
-@contextlib.asynccontextmanager
-async def _monitoring(
-    backend: GatewayBackend,
-    admission: AdmissionController,
-    listener: socket.socket | None,
-    watcher: discovery.EndpointSliceWatcher | None,
-) -> AsyncIterator[None]:
-    """Serve the monitor port, if there is one, while the block runs."""
-    if listener is None:
-        yield
-        return
-    tracker = reachability.ReachabilityTracker(backend.faults, watcher)
-    server = HttpServer(admin.create(backend, admission, tracker))
-    await server.start(listener)
-    tracking = asyncio.create_task(tracker.run())
-    try:
-        yield
-    finally:
-        tracking.cancel()
-        await server.close(0)

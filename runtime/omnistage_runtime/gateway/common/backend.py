@@ -2,15 +2,18 @@
 
 import abc
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
+import prometheus_client
 from fastapi import FastAPI
-from starlette.routing import BaseRoute
 
 from omnistage_api import Json, wiring
 from omnistage_api.contract.load import StageFault
 from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.http.response_writer import StreamErrorFormat
+
+MetricsPage = Callable[[], Awaitable[bytes]]
+"""Returns a page of metrics in Prometheus's text format."""
 
 
 class GatewayBackend(abc.ABC):
@@ -47,9 +50,14 @@ class GatewayBackend(abc.ABC):
     def update_gauges(self) -> None:
         """Set the metrics that are computed for each scrape."""
 
-    def admin_routes(self) -> list[BaseRoute]:
-        """Return the routes that this backend adds to the admin port."""
-        return []
+    async def render_metrics(self) -> bytes:
+        """Return the gateway's own metrics in Prometheus's text format."""
+        self.update_gauges()
+        return prometheus_client.generate_latest()
+
+    def metrics_pages(self) -> dict[str, MetricsPage]:
+        """Return the pages of metrics on the admin port, by path."""
+        return {"/metrics": self.render_metrics}
 
     def running(self) -> contextlib.AbstractAsyncContextManager[None]:
         """Run this backend's background work until the end of the drain."""

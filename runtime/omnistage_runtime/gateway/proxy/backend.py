@@ -7,12 +7,12 @@ import prometheus_client
 from fastapi import FastAPI
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import BaseRoute, Route
+from starlette.routing import Route
 
 from omnistage_api import Json, wiring
 from omnistage_api.contract.load import StageFault
 from omnistage_runtime.gateway.common import models
-from omnistage_runtime.gateway.common.backend import GatewayBackend
+from omnistage_runtime.gateway.common.backend import GatewayBackend, MetricsPage
 from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.http.response_writer import StreamErrorFormat
 from omnistage_runtime.gateway.proxy import cell_metrics, handlers, load_polling, reachability
@@ -34,7 +34,7 @@ class CellBackend(GatewayBackend):
     def create_app(self, options: GatewayOptions) -> FastAPI:
         app = FastAPI(openapi_url=None, redirect_slashes=False)
         app.router.routes += handlers.allowed_routes(self._pool, self.graph.keeps_voices, options)
-        app.router.routes += self.admin_routes()
+        app.router.routes.append(Route(cell_metrics.PATH, self._report_cell_metrics))
         return app
 
     def model_card(self) -> Json:
@@ -60,11 +60,14 @@ class CellBackend(GatewayBackend):
         for cell in self._pool.cells.values():
             _OPEN.labels(cell.name).set(cell.open_requests)
 
-    def admin_routes(self) -> list[BaseRoute]:
-        return [Route("/metrics/cells", self._cell_metrics)]
+    def metrics_pages(self) -> dict[str, MetricsPage]:
+        return super().metrics_pages() | {cell_metrics.PATH: self._render_cell_metrics}
 
     def running(self) -> AbstractAsyncContextManager[None]:
         return load_polling.polling(self._pool)
 
-    async def _cell_metrics(self, _: Request) -> Response:
-        return Response(await cell_metrics.collect(self._pool), media_type=cell_metrics.CONTENT_TYPE)
+    async def _render_cell_metrics(self) -> bytes:
+        return (await cell_metrics.collect(self._pool)).encode()
+
+    async def _report_cell_metrics(self, _: Request) -> Response:
+        return Response(await self._render_cell_metrics(), media_type=cell_metrics.CONTENT_TYPE)

@@ -14,6 +14,7 @@ from omnistage_runtime.gateway.proxy.pool import Cell, CellPool
 
 logger = logging.getLogger(__name__)
 
+PATH = "/metrics/cells"
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _SCRAPE_SECONDS = 5
