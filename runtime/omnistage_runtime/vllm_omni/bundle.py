@@ -1,4 +1,7 @@
-"""The folder that an init container leaves for vLLM-Omni's image, which has no Omnistage in it."""
+"""The copy of Omnistage that an init container writes into a cell's pod.
+
+vLLM-Omni's image does not have Omnistage. The copy has only the modules that the launcher and the plugin use.
+"""
 
 import importlib.metadata
 import shutil
@@ -8,6 +11,7 @@ import omnistage_api
 import omnistage_runtime
 
 PLUGIN = "omnistage"
+"""The name of the plugin's entry point."""
 
 _RUNTIME = Path(omnistage_runtime.__file__).parent
 _RUNTIME_PARTS = (
@@ -28,7 +32,7 @@ _MAIN = "from omnistage_runtime.vllm_omni import entry\n\nraise SystemExit(entry
 
 
 def write(folder: Path) -> None:
-    """`python3 FOLDER` then runs the launcher. Writing over an earlier copy, whole or not, is fine."""
+    """Write the copy, so that `python3 FOLDER` runs the launcher. It may overwrite an earlier one."""
     _copy(Path(omnistage_api.__file__).parent, folder / "omnistage_api")
     for part in _RUNTIME_PARTS:
         _copy(_RUNTIME / part, folder / "omnistage_runtime" / part)
@@ -37,7 +41,7 @@ def write(folder: Path) -> None:
 
 
 def register_plugin(folder: Path) -> None:
-    """Make vLLM load the plugin wherever `folder` is on the path."""
+    """Make vLLM load the plugin wherever `folder` is on Python's path."""
     version = importlib.metadata.version("omnistage")
     info = folder / f"omnistage_launcher-{version}.dist-info"
     info.mkdir(exist_ok=True)
@@ -48,10 +52,13 @@ def register_plugin(folder: Path) -> None:
 
 
 def _copy(source: Path, target: Path) -> None:
-    """Contents only: the volume's folder is not ours to change, and bytecode suits only this Python."""
+    """Copy a file or a tree, with no metadata and no bytecode.
+
+    The mode of the volume's folder cannot be changed, and bytecode suits only this version of Python.
+    """
     if source.is_file():
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, target)
     elif source.name != "__pycache__":
-        for each in list(source.iterdir()):
-            _copy(each, target / each.name)
+        for child in list(source.iterdir()):
+            _copy(child, target / child.name)

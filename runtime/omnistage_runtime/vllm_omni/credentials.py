@@ -1,8 +1,8 @@
-"""What a caller shows to a head's API port: a gateway's credential, or the admin key of the head's own pod.
+"""The credentials that a head's API port accepts: a gateway's credential, and the head's own admin key.
 
-A gateway's credential is derived from the pipeline's link token and the head's address. It does not depend on
-the revision, so a gateway also reaches the cells of other revisions. A pod that takes over a dead head's
-address learns nothing that another head accepts.
+A gateway's credential is derived from the pipeline token and the head's address. It does not depend on the
+revision, so a gateway also reaches the cells of other revisions. A pod that takes over a dead head's address
+learns nothing that another head accepts.
 """
 
 import hmac
@@ -13,11 +13,11 @@ from pathlib import Path
 
 HEADER = "X-Omnistage-Credential"
 REJECTED_HEADER = "X-Omnistage-Credential-Rejected"
-"""In a head's response. It tells the head's own 401 from one of vLLM's `--api-key`."""
+"""A response header that distinguishes the head's own 401 from a 401 for vLLM's `--api-key`."""
 ADMIN_FILE_VARIABLE = "OMNISTAGE_ADMIN_HEADER_FILE"
 
 OVERLAP_SECONDS = 300
-"""How long a replaced token still counts. Kubelets bring a new Secret to their pods at different times."""
+"""How long a replaced token stays valid. Kubelets update the Secret in their pods at different times."""
 
 
 class GatewayCredentials:
@@ -37,9 +37,10 @@ class GatewayCredentials:
     def accepts(self, host: str, header: str) -> bool:
         """Return whether the head at this address should serve a caller that sent this value."""
         expected = self._derive(host)
-        return any(matches(shown, valid) for shown in header.split(",") for valid in expected)
+        return any(matches(presented, valid) for presented in header.split(",") for valid in expected)
 
     def _derive(self, host: str) -> list[str]:
+        """Return the credential for the current token, and for the previous one while that is valid."""
         token = self._read()
         if token != self._current:
             self._previous = self._current
@@ -54,9 +55,9 @@ class GatewayCredentials:
         return self._token_file.read_bytes().strip()
 
 
-def matches(shown: str, valid: str) -> bool:
-    """Compare in constant time. A caller's text may hold any character."""
-    return hmac.compare_digest(shown.encode(errors="replace"), valid.encode())
+def matches(presented: str, valid: str) -> bool:
+    """Compare two credentials in constant time. The caller's may hold any character."""
+    return hmac.compare_digest(presented.encode(errors="replace"), valid.encode())
 
 
 def write_admin_header(file: Path) -> None:
@@ -67,5 +68,5 @@ def write_admin_header(file: Path) -> None:
 
 
 def admin_headers(file: Path) -> dict[str, str]:
-    """Return the headers that open every route of the head that wrote this file."""
+    """Return the headers that give access to every route of the head that wrote this file."""
     return {HEADER: file.read_text().partition(":")[2].strip()}

@@ -1,4 +1,7 @@
-"""What `python3 /omnistage` runs. It assumes nothing of the image, which may be the wrong one."""
+"""The command of a cell's container, `python3 /omnistage`.
+
+The image may be the wrong one, so this module needs only the standard library until it imports the launcher.
+"""
 
 import argparse
 import contextlib
@@ -13,13 +16,19 @@ _WRONG_IMAGE = 78
 
 
 def main() -> int:
+    """Run the launcher, and return the container's exit status."""
     init.start_reaper()
     parser = argparse.ArgumentParser(description="Run a member of a vLLM-Omni cell, in its pod.")
     parser.add_argument("--config", type=Path, required=True, help="the folder that the operator mounts")
-    parser.add_argument("--revision", required=True)
+    parser.add_argument("--revision", required=True, help="the revision that the cell belongs to")
     parser.add_argument("--host", required=True, help="the pod's address")
     parser.add_argument("--timeouts", default="{}", help="the spec's timeouts, as JSON")
-    parser.add_argument("--termination-log", type=Path, default=Path("/dev/termination-log"))
+    parser.add_argument(
+        "--termination-log",
+        type=Path,
+        default=Path("/dev/termination-log"),
+        help="the file that receives the cause of a failure",
+    )
     options = parser.parse_args()
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
     try:

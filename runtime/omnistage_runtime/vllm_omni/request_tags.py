@@ -1,7 +1,7 @@
-"""Carries a request's id and trace to every stage, inside the id that upstream gives the engines.
+"""Carries a request's id and trace context to every stage, inside the id that upstream gives its engines.
 
-Upstream takes X-Request-Id only for chat and completions, and drops trace headers before they reach a stage.
-Its own id is the one thing that every kind of engine is told, and that its own log lines quote.
+Upstream accepts X-Request-Id only for chat and completions, and drops trace headers before they reach a
+stage. Its own id is the only value that every kind of engine receives, and its log lines quote that id.
 """
 
 import re
@@ -11,35 +11,40 @@ from typing import NamedTuple, Self
 WARM_UP = "warm-up"
 """The id of the launcher's own request. A gateway's ids are hexadecimal, so no client's request has it."""
 
-_REQUEST = r"[\w-]{1,64}"
+_REQUEST_ID = r"[\w-]{1,64}"
 _TRACEPARENT = r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}"
-# Upstream appends to an id, for the companions of a guided request. It also makes keys of it, and
-# Yuanrong's store takes few signs in those: a plus, but no dot or tilde.
-_TAG = re.compile(rf"\+({_REQUEST})?\+({_TRACEPARENT})?\+", re.ASCII)
+# The tag is not anchored, because upstream appends to an id for the companion requests of classifier-free
+# guidance. Upstream also builds keys from the id, in which Yuanrong's store allows `+` but not `.` or `~`.
+_TAG = re.compile(rf"\+({_REQUEST_ID})?\+({_TRACEPARENT})?\+", re.ASCII)
 _KEPT_CHARACTERS = 64
 
 
 class RequestTag(NamedTuple):
-    """A request's id and trace context."""
+    """A request's id and trace context. Each is empty if the request has no valid one."""
 
-    request: str = ""
+    request_id: str = ""
     traceparent: str = ""
 
     @classmethod
-    def of(cls, headers: Mapping[str, str]) -> Self:
+    def from_headers(cls, headers: Mapping[str, str]) -> Self:
         def valid(name: str, pattern: str) -> str:
-            return value if re.fullmatch(pattern, value := headers.get(name, ""), re.ASCII) else ""
+            value = headers.get(name, "")
+            return value if re.fullmatch(pattern, value, re.ASCII) else ""
 
-        # The first is the gateway's. A call straight to a head has at most the second.
-        request = valid("x-omnistage-request-id", _REQUEST) or valid("x-request-id", _REQUEST)
-        return cls(request, valid("traceparent", _TRACEPARENT))
+        # A gateway sends the first header. A direct call to a head has at most the second.
+        request_id = valid("x-omnistage-request-id", _REQUEST_ID) or valid("x-request-id", _REQUEST_ID)
+        return cls(request_id, valid("traceparent", _TRACEPARENT))
 
     @classmethod
-    def within(cls, engine_id: str) -> Self:
-        return cls(*found.groups("")) if (found := _TAG.search(engine_id)) else cls()
+    def from_engine_id(cls, engine_id: str) -> Self:
+        match = _TAG.search(engine_id)
+        return cls(*match.groups("")) if match else cls()
 
-    def on(self, engine_id: str) -> str:
-        """The id names files in /dev/shm, and a client may have chosen its beginning. Its end is random."""
+    def append_to(self, engine_id: str) -> str:
+        """Return upstream's id with this tag, in a form that is safe as the name of a file in /dev/shm.
+
+        A client may have chosen the start of the id, so only its end, which is random, is kept.
+        """
         safe = re.sub(r"[^\w-]", "-", engine_id[-_KEPT_CHARACTERS:], flags=re.ASCII)
-        # Upstream's runners take an id that begins with _warmup_ for one of their own.
-        return f"{safe.lstrip('_')}+{self.request}+{self.traceparent}+"
+        # Upstream's model runners treat an id that begins with `_warmup_` as one of their own.
+        return f"{safe.lstrip('_')}+{self.request_id}+{self.traceparent}+"

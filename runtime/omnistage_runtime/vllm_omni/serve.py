@@ -1,7 +1,8 @@
 """Runs vLLM-Omni's command line with its ZeroMQ sockets authenticated.
 
-The plugin is loaded too late for that: an engine's handshake comes first, and the coordinator never loads it.
-But `multiprocessing` runs the main module again in each process that it spawns, under another name.
+The plugin is loaded too late for that: an engine's handshake comes first, and the coordinator never loads
+plugins. This module reaches every process, because `multiprocessing` runs the main module again, as
+`__mp_main__`, in each process that it spawns.
 """
 
 import runpy

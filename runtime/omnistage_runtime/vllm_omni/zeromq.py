@@ -1,6 +1,6 @@
 """Turns on ZeroMQ's CURVE security for every TCP socket of a cell's processes.
 
-Upstream's sockets take any caller, and some carry pickles. A CURVE client must know the server's public key
+Upstream's sockets accept any peer, and some carry pickles. A CURVE client must know the server's public key
 to finish the handshake, and that key never crosses the wire. So a key pair that only the cell's processes
 know authenticates both ends, with no ZAP handler, and also encrypts the messages.
 """
@@ -17,12 +17,12 @@ _KEY_BYTES = 32
 
 
 def new_key() -> str:
-    """Return a value for KEY_VARIABLE. It is random, so a new link token does not split a running cell."""
+    """Return a value for KEY_VARIABLE. It is random, so a new pipeline token does not split a cell."""
     return secrets.token_hex(_KEY_BYTES)
 
 
 def authenticate_tcp_sockets() -> None:
-    """From here on, a socket that binds is a CURVE server, and one that connects is its client."""
+    """Patch pyzmq, so that a socket that binds is a CURVE server, and one that connects is its client."""
     # Imported here, since the launcher needs only the key.
     import zmq
     from zmq.utils import z85

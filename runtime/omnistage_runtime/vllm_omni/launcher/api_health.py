@@ -1,4 +1,4 @@
-"""Watches upstream's API server, on the head: when it serves, and when it has failed."""
+"""Polls the /health of the head's API server, to learn when it serves and when it has failed."""
 
 import asyncio
 import time
@@ -11,31 +11,36 @@ from omnistage_runtime.vllm_omni.launcher.cell_state import CellState
 from omnistage_runtime.vllm_omni.launcher.serve_process import ServeProcess
 
 POLL_SECONDS = 0.5
-BUSY_SECONDS = 60.0
-"""A slower answer turns the cell unready. Upstream decodes and transcodes uploads on its event loop."""
-SILENCE_SECONDS = 600.0
+UNREADY_AFTER_SECONDS = 60.0
+"""A slower response makes the cell unready. Upstream decodes and transcodes uploads on its event loop."""
+FAILED_AFTER_SECONDS = 600.0
+"""The cell fails if a server that was once healthy has not been healthy for this long."""
 
 
-async def watch(url: str, server: ServeProcess, roster: CellState) -> NoReturn:
-    """Keep the head's `serves` true to its /health. Raises StageExitError once that has failed for good."""
-    answered_at, refused = None, False
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=BUSY_SECONDS)) as http:
+async def watch(url: str, server: ServeProcess, cell: CellState) -> NoReturn:
+    """Keep the head's `serves` up to date. Raise StageExitError once the server has failed for good."""
+    healthy_at = None
+    had_error_status = False
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=UNREADY_AFTER_SECONDS)) as http:
         while True:
-            status = await _health(http, url)
-            if status == HTTPStatus.OK:
-                answered_at = time.monotonic()
-            elif answered_at and status and refused:
-                # Upstream never takes a replica back. The first refusal left time for a better reason.
-                raise server.failure(f"vLLM-Omni's /health answers {status}: an engine has died.")
-            elif answered_at and time.monotonic() - answered_at > SILENCE_SECONDS:
-                raise server.failure(f"vLLM-Omni's API has not answered for {SILENCE_SECONDS:g} s.")
-            refused = status not in (HTTPStatus.OK, None)
-            if roster.own.serves != (status == HTTPStatus.OK):
-                roster.update(serves=status == HTTPStatus.OK)
+            status = await _health_status(http, url)
+            is_healthy = status == HTTPStatus.OK
+            if is_healthy:
+                healthy_at = time.monotonic()
+            elif healthy_at and status and had_error_status:
+                # Upstream never takes a replica back. The wait for a second error left time for a more
+                # exact cause to be reported.
+                raise server.failure(f"vLLM-Omni's /health returns {status}: an engine has died.")
+            elif healthy_at and time.monotonic() - healthy_at > FAILED_AFTER_SECONDS:
+                raise server.failure(f"vLLM-Omni's API has not responded for {FAILED_AFTER_SECONDS:g} s.")
+            had_error_status = status not in (HTTPStatus.OK, None)
+            if cell.own.serves != is_healthy:
+                cell.update(serves=is_healthy)
             await asyncio.sleep(POLL_SECONDS)
 
 
-async def _health(http: aiohttp.ClientSession, url: str) -> int | None:
+async def _health_status(http: aiohttp.ClientSession, url: str) -> int | None:
+    """Return the HTTP status of /health, or None if there is no response."""
     try:
         async with http.get(f"{url}/health") as response:
             await response.read()

@@ -1,4 +1,7 @@
-"""Gets the variables that Ascend's images set only in their entry point, which a pod's command replaces."""
+"""The environment variables that Ascend's images need.
+
+Those images set them only in their entry point, which a pod's command replaces.
+"""
 
 import os
 import shlex
@@ -18,11 +21,11 @@ _SCRIPTS = (
     ("nnal/atb/set_env.sh", '--cxx_abi="${ATB_CXX_ABI:-1}"'),
 )
 _SHELL_VARIABLES = ("_", "OLDPWD", "PWD", "SHLVL")
-_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 
 
 def variables(env: Mapping[str, str], root: Path = ROOT) -> dict[str, str]:
-    """Return what the scripts that exist add to `env`. They may extend a value, but not replace it."""
+    """Return what the installed scripts add to `env`. They may extend a value, but not replace it."""
     steps = []
     for pattern, arguments in _SCRIPTS:
         if found := sorted(root.glob(pattern)):
@@ -31,13 +34,13 @@ def variables(env: Mapping[str, str], root: Path = ROOT) -> dict[str, str]:
         return {}
     command = ["bash", "-c", "; ".join([*steps, "env -0"])]
     try:
-        printed = subprocess.run(
-            command, env=env, stdout=subprocess.PIPE, timeout=_SECONDS, check=True
-        ).stdout
+        result = subprocess.run(
+            command, env=env, stdout=subprocess.PIPE, timeout=_TIMEOUT_SECONDS, check=True
+        )
     except (OSError, subprocess.SubprocessError) as error:
         message = f"The set_env.sh scripts in {root} failed: {error}"
         raise StageExitError(message, wiring.EXIT_WRONG_IMAGE) from None
-    after = dict(entry.split("=", 1) for entry in os.fsdecode(printed).split("\0") if entry)
+    after = dict(entry.split("=", 1) for entry in os.fsdecode(result.stdout).split("\0") if entry)
     return {
         name: value
         for name, value in after.items()
@@ -46,5 +49,5 @@ def variables(env: Mapping[str, str], root: Path = ROOT) -> dict[str, str]:
 
 
 def _extends(value: str, before: str) -> bool:
-    """Whether a search path has gained entries, and lost none."""
+    """Return whether a search path has gained entries, and lost none."""
     return set(before.split(os.pathsep)) - {""} < set(value.split(os.pathsep)) - {""}

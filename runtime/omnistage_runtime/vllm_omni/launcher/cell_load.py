@@ -1,5 +1,6 @@
-"""Sums a cell's engines up as one load, and works out how many requests it should be given."""
+"""Computes a cell's load from the stats of its engines, and how many requests it should be given at once."""
 
+import collections
 import math
 import statistics
 from collections.abc import Sequence
@@ -8,72 +9,92 @@ from typing import NamedTuple
 from omnistage_api.contract.load import StageLoad
 from omnistage_runtime.vllm_omni.stats import ApiStats, EngineStats
 
-# Stages that take turns are each busy some of the time. Following the busiest of every instant would add
-# those shares up, so the lead goes to the stage that was the most loaded over about this long.
-_MEMORY_SECONDS = 10
-_UNMEASURED_TURN_SECONDS = 5.0
+# Stages that run one after another are each busy for a part of the time. To follow the busiest stage of every
+# instant would add those parts up. So the bottleneck is the stage with the most load over about this long.
+_AVERAGING_SECONDS = 10
+_DEFAULT_SERVICE_SECONDS = 5.0
 
 
-class _Stage(NamedTuple):
+class _StageStats(NamedTuple):
+    """The stats of all replicas of one stage."""
+
     name: str
-    seats: int
-    busy: float
+    max_running: int
+    utilization: float
     waiting: int
-    turn_seconds: float
+    service_seconds: float
+
+    @property
+    def requests_per_second(self) -> float:
+        return self.max_running / self.service_seconds
 
 
 class CellLoadAggregator:
-    def __init__(self, queue_seconds: float) -> None:
-        self._patience = queue_seconds
-        self._pressures: dict[str, float] = {}
-        self._busy_seconds = self._queue_seconds = 0.0
-        self._leader: str | None = None
+    """Accumulates the load of a cell, which is the load of its bottleneck stage."""
+
+    def __init__(self, max_queue_seconds: float) -> None:
+        self._max_queue_seconds = max_queue_seconds
+        self._recent_load: dict[str, float] = {}
+        self._busy_seconds = 0.0
+        self._queue_seconds = 0.0
+        self._bottleneck: str | None = None
         self._limit: int | None = None
 
     def add(self, engines: Sequence[tuple[str, EngineStats]], elapsed: float) -> None:
-        """`engines` has each one's stage by name, and stands for the time that has elapsed."""
-        stages = [_stage(name, [each for own, each in engines if own == name]) for name in dict(engines)]
+        """Account for `elapsed` seconds in which these stats held. Each comes with the name of its stage."""
+        stages = _by_stage(engines)
         if not stages:
             return
-        kept = math.exp(-elapsed / _MEMORY_SECONDS)
+        decay = math.exp(-elapsed / _AVERAGING_SECONDS)
         for stage in stages:
-            pressure = stage.busy + stage.waiting / stage.seats
-            self._pressures[stage.name] = self._pressures.get(stage.name, 0) * kept + pressure * elapsed
-        leader = max(stages, key=lambda stage: self._pressures[stage.name])
-        self._leader = leader.name if self._pressures[leader.name] else None
-        self._busy_seconds += leader.busy * elapsed
-        self._queue_seconds += leader.waiting * elapsed
-        self._limit = _limit(stages, self._patience)
+            load = stage.utilization + stage.waiting / stage.max_running
+            self._recent_load[stage.name] = self._recent_load.get(stage.name, 0) * decay + load * elapsed
+        bottleneck = max(stages, key=lambda stage: self._recent_load[stage.name])
+        self._bottleneck = bottleneck.name if self._recent_load[bottleneck.name] else None
+        self._busy_seconds += bottleneck.utilization * elapsed
+        self._queue_seconds += bottleneck.waiting * elapsed
+        self._limit = _concurrency_limit(stages, self._max_queue_seconds)
 
     def load(self, seconds: float, api: ApiStats) -> StageLoad:
+        """Return the load report of a cell that has been ready for `seconds`."""
         return StageLoad(
             seconds=seconds,
             open=api.open,
             admitted=api.admitted,
-            refused=0,  # The gateways refuse, by the limit.
+            refused=0,  # It is the gateways that reject requests over the limit.
             busy_seconds=self._busy_seconds,
             queue_seconds=self._queue_seconds,
             chunks=api.chunks,
             late_chunks=api.late_chunks,
-            stage=self._leader,
+            stage=self._bottleneck,
             working=api.working,
             limit=self._limit,
         )
 
 
-def _stage(name: str, replicas: Sequence[EngineStats]) -> _Stage:
-    turns = [each.turn_seconds for each in replicas if each.turn_seconds]
-    return _Stage(
+def _by_stage(engines: Sequence[tuple[str, EngineStats]]) -> list[_StageStats]:
+    replicas = collections.defaultdict(list)
+    for name, engine in engines:
+        replicas[name].append(engine)
+    return [_combine(name, stats) for name, stats in replicas.items()]
+
+
+def _combine(name: str, replicas: Sequence[EngineStats]) -> _StageStats:
+    service_times = [replica.turn_seconds for replica in replicas if replica.turn_seconds]
+    return _StageStats(
         name,
-        seats=sum(each.seats for each in replicas),
-        busy=statistics.fmean(each.busy for each in replicas),
-        waiting=sum(each.waiting for each in replicas),
-        turn_seconds=statistics.fmean(turns or [_UNMEASURED_TURN_SECONDS]),
+        max_running=sum(replica.seats for replica in replicas),
+        utilization=statistics.fmean(replica.busy for replica in replicas),
+        waiting=sum(replica.waiting for replica in replicas),
+        service_seconds=statistics.fmean(service_times or [_DEFAULT_SERVICE_SECONDS]),
     )
 
 
-def _limit(stages: Sequence[_Stage], patience: float) -> int:
-    """Little's law, at the pace of the slowest stage. One request may always wait, so that no seat idles."""
-    slowest = min(stages, key=lambda stage: stage.seats / stage.turn_seconds)
-    stay_seconds = patience + sum(stage.turn_seconds for stage in stages)
-    return max(slowest.seats + 1, int(slowest.seats / slowest.turn_seconds * stay_seconds))
+def _concurrency_limit(stages: Sequence[_StageStats], max_queue_seconds: float) -> int:
+    """Return the limit by Little's law, at the throughput of the slowest stage.
+
+    One request may always wait, so that the slowest stage is never short of work.
+    """
+    slowest = min(stages, key=lambda stage: stage.requests_per_second)
+    latency_seconds = max_queue_seconds + sum(stage.service_seconds for stage in stages)
+    return max(slowest.max_running + 1, int(slowest.requests_per_second * latency_seconds))

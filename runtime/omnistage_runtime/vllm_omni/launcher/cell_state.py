@@ -1,8 +1,8 @@
-"""What a member knows of its cell: how each member stands. Every decision of a launcher is read from this.
+"""The state of every member of a cell, as one member knows it. A launcher takes all its decisions from this.
 
-A member writes only its own entry, and the lifeline carries the entries round. The cell has formed once all
-are present. Until then members come and go freely, since none has registered with the head. After that
-upstream can take nobody back, so the first to leave ends the cell.
+A member writes only its own state, and `heartbeat` brings it the others. The cell has *formed* once all
+members have joined. Until then members may join and leave freely, because none has registered with the head.
+After that, upstream cannot take a member back, so the first one that leaves ends the cell.
 """
 
 import asyncio
@@ -16,119 +16,142 @@ from omnistage_api.contract.cell_member import Member
 from omnistage_runtime.vllm_omni.stats import ApiStats, EngineStats
 
 HEAD = 0
+"""The index of the member that runs the API server."""
 
 
 class LoadPhase(IntEnum):
-    """Stages load in two rounds: the head takes more replicas of its own stage only once it serves."""
+    """One of the two phases in which the stages of a cell load."""
 
     NONE = 0
-    NEEDED = 1
+    REQUIRED = 1
+    """The replicas that the head needs before it can serve."""
     LATE = 2
+    """Further replicas of the head's own stage, which the head accepts only once it serves."""
 
 
 class MemberState(BaseModel, frozen=True):
-    """The state of one member."""
+    """The state of one member. Launchers send it to each other, so the field names are a wire format."""
 
     name: str
+    """How messages refer to the member."""
     loaded: LoadPhase = LoadPhase.NONE
+    """The last phase that it has finished."""
     stopping: bool = False
     fault: str = ""
+    """What happened to it, as words that follow its name."""
     engines: list[tuple[str, EngineStats]] = []
-    """Each with the name of its stage."""
+    """The stats of its engines, each with the name of its stage."""
 
-    # The head's alone.
+    # Only the head sets the rest.
     accepts: bool = False
-    """Upstream would answer a worker's registration and handshake at once."""
+    """Whether upstream would respond to a worker's registration and handshake at once."""
     zmq_key: str = ""
     """The key of the cell's ZeroMQ sockets."""
     serves: bool = False
+    """Whether the API server is healthy."""
     warm: bool = False
-    """The warm-up is over."""
+    """Whether the warm-up is over."""
     api: ApiStats = ApiStats()
     drained: bool = False
 
 
 class CellState:
-    """The states of all members that have joined, by index."""
+    """The states of all members that have joined the cell, by index."""
 
     def __init__(self, member: Member, host: str) -> None:
-        self.index, self._size = member.index, member.size
+        self.index = member.index
+        self._size = member.size
+        role = "the head" if member.index == HEAD else f"member {member.index}"
         stages = ", ".join(stage.name for stage in member.stages)
-        name = f"{f'member {member.index}' if member.index else 'the head'} ({stages}, at {host})"
-        self.standings = {self.index: MemberState(name=name)}
+        self.members = {self.index: MemberState(name=f"{role} ({stages}, at {host})")}
         self.ready_at: float | None = None
         self._changed = asyncio.Event()
+
+    @property
+    def is_head(self) -> bool:
+        return self.index == HEAD
+
+    @property
+    def own(self) -> MemberState:
+        return self.members[self.index]
+
+    @property
+    def head(self) -> MemberState:
+        return self.members[HEAD]
+
+    @property
+    def absent(self) -> list[int]:
+        """The indexes of the members that have not joined."""
+        return [index for index in range(self._size) if index not in self.members]
+
+    @property
+    def formed(self) -> bool:
+        """Whether all members have joined."""
+        return not self.absent
+
+    @property
+    def started(self) -> bool:
+        """Whether every stage has loaded, and the head's API server is healthy."""
+        return self.all_loaded(LoadPhase.LATE) and self.head.serves
+
+    @property
+    def ready(self) -> bool:
+        return self.started and self.head.warm and not self.stopping and not self.end_reason
 
     @property
     def was_ready(self) -> bool:
         return self.ready_at is not None
 
     @property
-    def own(self) -> MemberState:
-        return self.standings[self.index]
-
-    @property
-    def head(self) -> MemberState:
-        return self.standings[HEAD]
-
-    @property
-    def absent(self) -> list[int]:
-        return [index for index in range(self._size) if index not in self.standings]
-
-    @property
-    def formed(self) -> bool:
-        return not self.absent
-
-    @property
     def stopping(self) -> bool:
-        return self.own.stopping or (self.formed and any(each.stopping for each in self.standings.values()))
+        """Whether this member has been told to stop, or any member of a cell that has formed."""
+        if self.formed:
+            return any(member.stopping for member in self.members.values())
+        return self.own.stopping
 
     @property
-    def started(self) -> bool:
-        """Whether every stage has loaded, and the head's API answers."""
-        return self.all_loaded(LoadPhase.LATE) and self.head.serves
-
-    @property
-    def ready(self) -> bool:
-        return self.started and self.head.warm and not self.stopping and not self.ending
-
-    @property
-    def ending(self) -> str:
-        """Why the cell is over, or nothing while it is not."""
+    def end_reason(self) -> str:
+        """Why the cell has ended, or an empty string if it has not."""
         if not self.formed:
             return "it was stopped" if self.own.stopping else ""
-        members = self.standings.values()
-        faults = [f"{each.name} {each.fault}" for each in members if each.fault]
-        stops = [f"{each.name} was stopped" for each in members if each.stopping and self.head.drained]
-        return next(iter(faults + stops), "")
+        for member in self.members.values():
+            if member.fault:
+                return f"{member.name} {member.fault}"
+        for member in self.members.values():
+            if member.stopping and self.head.drained:
+                return f"{member.name} was stopped"
+        return ""
 
-    def all_loaded(self, round_: LoadPhase) -> bool:
-        return self.formed and all(each.loaded >= round_ for each in self.standings.values())
+    def all_loaded(self, phase: LoadPhase) -> bool:
+        return self.formed and all(member.loaded >= phase for member in self.members.values())
 
     def update(self, **changes: object) -> None:
+        """Change fields of this member's own state."""
         self._set({self.index: self.own.model_copy(update=changes)})
 
-    def hear(self, standings: Mapping[int, MemberState]) -> None:
-        """Take in what the other end of a lifeline says: a worker's entry, or all that the head has."""
-        if self.index != HEAD and not self.formed:
-            self.standings = {self.index: self.own}
-        if not (self.formed and self.ending):
-            self._set({index: each for index, each in standings.items() if index != self.index})
+    def merge(self, members: Mapping[int, MemberState]) -> None:
+        """Take in a heartbeat, which has one worker's state, or all the states that the head knows."""
+        if not self.is_head and not self.formed:
+            # A member that the head has left out has gone.
+            self.members = {self.index: self.own}
+        if not (self.formed and self.end_reason):
+            self._set({index: state for index, state in members.items() if index != self.index})
 
-    def lose(self, index: int, how: str) -> None:
-        """The lifeline to this member has broken."""
+    def mark_lost(self, index: int, fault: str) -> None:
+        """Record that the heartbeat connection to this member has broken."""
         if not self.formed:
-            self.standings.pop(index, None)
-            self.hear({})
-        elif not self.ending:
-            self._set({index: self.standings[index].model_copy(update={"fault": how})})
+            self.members.pop(index, None)
+            self.merge({})
+        elif not self.end_reason:
+            self._set({index: self.members[index].model_copy(update={"fault": fault})})
 
     async def until(self, condition: Callable[[], object]) -> None:
+        """Wait until the condition is true. It is tested after every change of state."""
         while not condition():
             await self._changed.wait()
 
-    def _set(self, standings: Mapping[int, MemberState]) -> None:
-        self.standings |= standings
+    def _set(self, members: Mapping[int, MemberState]) -> None:
+        self.members |= members
         if self.ready and not self.was_ready:
             self.ready_at = time.monotonic()
         self._changed.set()

@@ -1,6 +1,6 @@
-"""What upstream is started with in one pod of a cell: the text of its deploy file, and its command lines.
+"""The `vllm serve` command lines and the deploy file of one member of a cell.
 
-Nothing here touches a process or a file, so the tests can hand upstream's parser exactly what a pod runs.
+Nothing here touches a process or a file, so the tests can give upstream's parser exactly what a pod runs.
 """
 
 import json
@@ -14,8 +14,11 @@ from omnistage_api.contract import cell_connectors
 from omnistage_api.contract.cell_member import API_PORT, CONNECTOR, MASTER_PORT, Member, MemberStage
 
 HEARTBEAT_SECONDS = 300
-"""The head drops a silent replica for good, even one that was only busy. The launchers see deaths sooner."""
-_PLUGIN = "omnistage_runtime.vllm_omni.plugin.middleware"
+"""Upstream's own heartbeat timeout, after which its head drops a replica for good, even one that was busy.
+
+It can be long, because the launchers notice a dead member sooner.
+"""
+_MIDDLEWARE_PACKAGE = "omnistage_runtime.vllm_omni.plugin.middleware"
 # The last one sees a request first.
 _MIDDLEWARE = (
     "voices.SharedVoices",
@@ -29,12 +32,12 @@ class ServeCommand(NamedTuple):
     """One `vllm serve` command."""
 
     stage_id: int | None
-    """None for the one command that runs every stage."""
+    """The stage that it runs, or None if it runs every stage."""
     arguments: list[str]
-    """Those after the program's name, from `serve` on."""
+    """The arguments after the program's name, from `serve` on."""
     env: dict[str, str]
     joins_late: bool = False
-    """Whether to start it only once the head serves. It would give up on a loading one after five minutes."""
+    """Whether it starts only once the head serves. It would give up on a loading head after five minutes."""
 
 
 def for_member(
@@ -47,7 +50,10 @@ def for_member(
     api_port: int = API_PORT,
     master_port: int = MASTER_PORT,
 ) -> list[ServeCommand]:
-    """In the order in which they start. `model` is the member's own, or the folder that it was fetched to."""
+    """Return the member's commands, in the order in which they start.
+
+    `model` is either the member's model, or the folder that it was downloaded to.
+    """
     common: Json = {"deploy-config": deploy_file, "log-stats": True}
     if model == member.model and member.model_revision != "main" and not model.startswith("/"):
         common["revision"] = member.model_revision
@@ -58,24 +64,24 @@ def for_member(
         "stage-init-timeout": member.startup_seconds,
         "init-timeout": member.startup_seconds,
         "disable-access-log-for-endpoints": "/health,/metrics",
-        "middleware": [f"{_PLUGIN}.{name}" for name in _MIDDLEWARE],
+        "middleware": [f"{_MIDDLEWARE_PACKAGE}.{name}" for name in _MIDDLEWARE],
     }
     if member.size == 1:
-        # Upstream gives each of several stages its `env` from the file.
         first, *others = member.stages
-        return [
-            ServeCommand(None, _arguments(model, server | _overrides(first)), {} if others else first.env)
-        ]
+        # With several stages, upstream gives each one its `env` from the deploy file.
+        env = {} if others else first.env
+        return [ServeCommand(None, _arguments(model, server | _overrides(first)), env)]
     headless = common | {"headless": True, "omni-replica-address": host}
-    found: list[ServeCommand] = []
+    commands: list[ServeCommand] = []
     for stage in member.stages:
-        flags = (headless if member.index or found else server) | _overrides(stage)
+        is_api_server = member.index == 0 and not commands
+        flags = (server if is_api_server else headless) | _overrides(stage)
         flags |= {"stage-id": stage.stage_id, "omni-dp-size-local": stage.replicas}
         flags |= {"omni-master-address": head_address, "omni-master-port": master_port}
-        if not (member.index or found):
+        if is_api_server:
             flags["omni-heartbeat-timeout"] = HEARTBEAT_SECONDS
-        found.append(ServeCommand(stage.stage_id, _arguments(model, flags), stage.env, stage.joins_late))
-    return found
+        commands.append(ServeCommand(stage.stage_id, _arguments(model, flags), stage.env, stage.joins_late))
+    return commands
 
 
 def _overrides(stage: MemberStage) -> Json:
@@ -83,28 +89,33 @@ def _overrides(stage: MemberStage) -> Json:
 
 
 def _arguments(model: str, flags: Json) -> list[str]:
-    """Each value is joined to its flag, so that none can be read as another flag. A list repeats it."""
-    pairs = (
-        (flag, each)
-        for flag, value in flags.items()
-        for each in (value if isinstance(value, list) else [value])
-    )
-    written = (f"--{flag}" if value is True else f"--{flag}={value}" for flag, value in pairs)
-    return ["serve", model, "--omni", *written]
+    """Return a command's arguments. A flag whose value is a list is repeated for each item."""
+    arguments = ["serve", model, "--omni"]
+    for flag, value in flags.items():
+        items = value if isinstance(value, list) else [value]
+        # A value is joined to its flag, so that it cannot be read as another flag.
+        arguments += [f"--{flag}" if item is True else f"--{flag}={item}" for item in items]
+    return arguments
 
 
 def deploy_text(member: Member, *, host: str, connector_port: int | None = None) -> str:
-    """`connector_port` moves Omnistage's connector, for cells that share an address."""
+    """Return the deploy file of the member at `host`.
+
+    `connector_port` moves Omnistage's connector to another port, for cells that share an address.
+    """
     values = dict(member.deploy)
     if connectors := values.get("connectors"):
-        values["connectors"] = {key: _at(each, host, connector_port) for key, each in connectors.items()}
+        values["connectors"] = {
+            key: _with_address(connector, host, connector_port) for key, connector in connectors.items()
+        }
     return yaml.dump(values, Dumper=_LiteralDumper, sort_keys=False, allow_unicode=True)
 
 
-def _at(connector: Json, host: str, port: int | None) -> Json:
-    extra, transport = dict(connector["extra"]), cell_connectors.traits_of(connector["name"])
-    # A sender that listens stays on `auto`, since the head would advertise its own file's host for every pod.
-    if transport.names_host and not transport.listens and extra.get("host") == "auto":
+def _with_address(connector: Json, host: str, port: int | None) -> Json:
+    extra = dict(connector["extra"])
+    traits = cell_connectors.traits_of(connector["name"])
+    # A sender that listens keeps `auto`, or the head would advertise the host in its own file for every pod.
+    if traits.names_host and not traits.listens and extra.get("host") == "auto":
         extra["host"] = host
     if port and connector["name"] == CONNECTOR:
         extra["zmq_port"] = port
@@ -112,7 +123,10 @@ def _at(connector: Json, host: str, port: int | None) -> Json:
 
 
 class _LiteralDumper(yaml.SafeDumper):
-    """Upstream reads the file with OmegaConf, which expands `${...}`, and takes a bare `1e5` for a number."""
+    """A YAML dumper that quotes and escapes every string.
+
+    Upstream reads the file with OmegaConf, which expands `${...}`, and reads a bare `1e5` as a number.
+    """
 
     def ignore_aliases(self, data: Any) -> bool:
         return True

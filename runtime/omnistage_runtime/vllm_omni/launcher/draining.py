@@ -1,4 +1,4 @@
-"""Waits, on the head, for a stopping cell's work to end. Upstream would abort it on SIGTERM."""
+"""Waits, on the head, for the requests and videos of a stopping cell. Upstream aborts them on SIGTERM."""
 
 import asyncio
 import time
@@ -9,9 +9,9 @@ from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime.vllm_omni.stats import ApiStats
 
 NOTICE_SECONDS = 5.0
-"""New work is still taken for this long, while probes fail and gateways learn of it."""
+"""New requests are still accepted for this long, while the probes fail and the gateways learn of it."""
 POLL_SECONDS = 0.1
-# Until the head says that it has closed, its reading may lack the last requests that it took.
+# Until the head reports that admission is closed, its stats may lack the last requests that it accepted.
 _CLOSING_SECONDS = 5.0
 
 _SOCKET_TABLES = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
@@ -19,37 +19,43 @@ _ESTABLISHED = "01"
 
 
 async def wait(
-    timeouts: Timeouts, read: Callable[[], ApiStats], close: Callable[[], None], port: int
+    timeouts: Timeouts, read_stats: Callable[[], ApiStats], close_admission: Callable[[], None], port: int
 ) -> bool:
-    """Returns whether everything ended in time."""
-    started, had_videos = time.monotonic(), False
+    """Drain the API server on this port, and return whether everything ended within its timeout."""
+    started = time.monotonic()
+    had_videos = False
     await asyncio.sleep(min(NOTICE_SECONDS, timeouts.drain_seconds))
-    close()
+    close_admission()
     while True:
-        api = read()
+        api = read_stats()
         had_videos |= api.videos > 0
-        limits = _limits(timeouts, api, _is_sending(port), had_videos)
-        if time.monotonic() - started >= max(limits, default=0):
-            return not limits
+        pending = _pending_timeouts(timeouts, api, _is_sending(port), had_videos)
+        if not pending:
+            return True
+        if time.monotonic() - started >= max(pending):
+            return False
         await asyncio.sleep(POLL_SECONDS)
 
 
-def _limits(timeouts: Timeouts, api: ApiStats, sending: bool, had_videos: bool) -> list[float]:
-    """For each thing that holds the cell up, how long it may."""
-    holds = (
-        (not api.closed, max(_CLOSING_SECONDS, timeouts.drain_seconds)),
-        (api.exchanges or sending, timeouts.drain_seconds),
-        (api.videos or (sending and had_videos), timeouts.video_drain_seconds),
-    )
-    return [seconds for held, seconds in holds if held]
+def _pending_timeouts(timeouts: Timeouts, api: ApiStats, is_sending: bool, had_videos: bool) -> list[float]:
+    """Return the timeout of each thing that the drain still waits for."""
+    pending: list[float] = []
+    if not api.closed:
+        pending.append(max(_CLOSING_SECONDS, timeouts.drain_seconds))
+    if api.exchanges or is_sending:
+        pending.append(timeouts.drain_seconds)
+    if api.videos or (is_sending and had_videos):
+        pending.append(timeouts.video_drain_seconds)
+    return pending
 
 
 def _is_sending(port: int) -> bool:
-    """The end of an answer that upstream has done with may still wait in the kernel, for a slow client."""
-    rows = (
-        line.split() for table in _SOCKET_TABLES if table.exists() for line in table.read_text().splitlines()
-    )
-    return any(
-        local.endswith(f":{port:04X}") and state == _ESTABLISHED and int(queues.partition(":")[0], 16)
-        for _, local, _, state, queues, *_ in rows
-    )
+    """Return whether the kernel still holds the end of a response from this port, for a slow client."""
+    for table in filter(Path.exists, _SOCKET_TABLES):
+        for line in table.read_text().splitlines():
+            _, local_address, _, state, queues, *_ = line.split()
+            if local_address.endswith(f":{port:04X}") and state == _ESTABLISHED:
+                unsent_bytes = int(queues.partition(":")[0], 16)
+                if unsent_bytes:
+                    return True
+    return False

@@ -1,4 +1,4 @@
-"""Where a member runs, in a pod or on one machine, and the environment that follows from that."""
+"""The settings of a launcher, in a pod or under `omnistage run`, and the environment of its commands."""
 
 import os
 from collections.abc import Callable
@@ -18,7 +18,7 @@ _LOOPBACK = "127.0.0.1"
 _DEFAULT_ENV = children.DEFAULT_ENV | {
     "VLLM_LOGGING_COLOR": "0",
     "VLLM_NO_USAGE_STATS": "1",
-    # A stage's ranks are all in one pod, and their sockets take any caller.
+    # A stage's ranks are all in one pod, and their sockets accept any peer.
     "GLOO_SOCKET_IFNAME": "lo",
 }
 
@@ -30,34 +30,40 @@ class LaunchEnv:
     host: str
     token_file: Path
     plugin_path: Path
-    """The folder that announces the plugin."""
+    """The folder that has the plugin's entry point."""
     folder: Path
-    """Private and temporary."""
+    """A private, temporary folder."""
     admin_header_file: Path
-    """Where the head writes the key to all routes of its API."""
+    """The file to which the head writes its admin key."""
     log: Callable[[bytes], object]
-    """Takes upstream's output."""
+    """Receives upstream's output."""
     report: Callable[[str], None]
-    """Takes the launcher's progress."""
+    """Receives the launcher's progress messages."""
     api_port: int = API_PORT
     keeps_voices: bool = False
+    """Whether uploaded voices go to the volume that all cells share."""
     timeouts: Timeouts = field(default_factory=Timeouts)
     tracer: "Tracer | None" = None
     env: dict[str, str] = field(default_factory=dict)
+    """Variables that override those of the launcher's own environment."""
 
-    def url(self, port: int) -> str:
-        return f"http://[{self.host}]:{port}" if ":" in self.host else f"http://{self.host}:{port}"
+    @property
+    def api_url(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"http://{host}:{self.api_port}"
 
-    def environment(self, member: Member) -> dict[str, str]:
-        # Left unset, vLLM looks for a route to a public address. Only its own KV connectors need another pod.
-        reached = member.size > 1 and _mentions(member.deploy, "kv_transfer_config")
-        chosen = {
-            "VLLM_HOST_IP": self.host if reached else _LOOPBACK,
+    def variables(self, member: Member) -> dict[str, str]:
+        """Return the environment variables that all commands of the member get."""
+        # Only vLLM's own KV connectors need to be reachable from another pod.
+        is_reachable = member.size > 1 and _sets(member.deploy, "kv_transfer_config")
+        defaults = {
+            # If this is not set, vLLM looks for a route to a public address.
+            "VLLM_HOST_IP": self.host if is_reachable else _LOOPBACK,
             "VLLM_ENGINE_READY_TIMEOUT_S": str(member.startup_seconds),
         }
-        if not reached:
-            chosen["NCCL_SOCKET_IFNAME"] = "lo"
-        env = _DEFAULT_ENV | chosen | dict(os.environ) | self.env
+        if not is_reachable:
+            defaults["NCCL_SOCKET_IFNAME"] = "lo"
+        env = _DEFAULT_ENV | defaults | dict(os.environ) | self.env
         if self.keeps_voices and member.index == 0:
             env["SPEAKER_SAMPLES_DIR"] = VOICES_DIR
         return env | {
@@ -70,13 +76,16 @@ class LaunchEnv:
         }
 
     def with_plugin(self, env: dict[str, str]) -> dict[str, str]:
-        """Applied last, since a stage's own `env` may set either variable."""
+        """Return `env` with the plugin enabled. Call it last: a stage's `env` may set the same variables."""
         path = os.pathsep.join(filter(None, [str(self.plugin_path), env.get("PYTHONPATH")]))
-        allowed = {"VLLM_PLUGINS": f"{env['VLLM_PLUGINS']},{bundle.PLUGIN}"} if "VLLM_PLUGINS" in env else {}
-        return env | allowed | {"PYTHONPATH": path}
+        env = env | {"PYTHONPATH": path}
+        if "VLLM_PLUGINS" in env:
+            env["VLLM_PLUGINS"] += f",{bundle.PLUGIN}"
+        return env
 
 
-def _mentions(value: object, key: str) -> bool:
+def _sets(value: object, key: str) -> bool:
+    """Return whether the key has a value at any depth of nested dicts and lists."""
     if isinstance(value, dict):
-        return bool(value.get(key)) or _mentions(list(value.values()), key)
-    return isinstance(value, list) and any(_mentions(each, key) for each in value)
+        return bool(value.get(key)) or _sets(list(value.values()), key)
+    return isinstance(value, list) and any(_sets(item, key) for item in value)

@@ -1,8 +1,8 @@
-"""A connection from each worker's launcher to the head's, which keeps their rosters alike.
+"""The heartbeat connections from each worker's launcher to the head's, which keep their CellStates equal.
 
-Upstream's workers never watch their head, and its head takes 30 s to miss a worker. A closed connection says
-so at once, and a silent one stands for a lost node. Each line is a JSON object of standings by index: a
-worker sends its own, and the head all.
+Upstream's workers never watch their head, and its head takes 30 s to notice that a worker is gone. Here a
+closed connection shows at once that a member has ended, and a silent one shows a lost node. Each line is a
+JSON object of member states by index. A worker sends its own state, and the head sends all states.
 """
 
 import asyncio
@@ -17,34 +17,40 @@ from omnistage_runtime.connectors import handshake
 from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, CellState, MemberState
 
 HEARTBEAT_SECONDS = 2.0
-SILENCE_SECONDS = 12.0
-LOADING_SILENCE_SECONDS = 120.0
-"""Reading weights can stall a whole container, and no request waits on a cell that is loading."""
-_CONNECT_SECONDS = 3
+TIMEOUT_SECONDS = 12.0
+LOADING_TIMEOUT_SECONDS = 120.0
+"""Reading weights can stall a whole container, and no request waits for a cell that is loading."""
 RETRY_SECONDS = 0.5
-_LINE_BYTES = 1 << 20
+_CONNECT_SECONDS = 3
+_MAX_LINE_BYTES = 1 << 20
 
-_STANDINGS = TypeAdapter(dict[int, MemberState])
-_FAILURES = (OSError, EOFError, ValidationError)
+_STATES = TypeAdapter(dict[int, MemberState])
+_CONNECTION_ERRORS = (OSError, EOFError, ValidationError)
 
 
 class HeartbeatChannel:
+    """One member's end of the heartbeat connections. The head listens, and a worker connects."""
+
     def __init__(
-        self, member: Member, roster: CellState, membership: handshake.Membership, say: Callable[[str], None]
+        self, member: Member, cell: CellState, membership: handshake.Membership, report: Callable[[str], None]
     ) -> None:
-        self._member, self._roster, self._membership, self._say = member, roster, membership, say
+        self._member = member
+        self._cell = cell
+        self._membership = membership
+        self._report = report
         self._tasks: set[asyncio.Task[None]] = set()
         self.head_address = ""
-        """Where the head that proved itself is. Its name may still resolve to an earlier pod."""
+        """The address of the head that passed the handshake. Its DNS name may still be an earlier pod's."""
 
     @contextlib.asynccontextmanager
-    async def held(self, host: str) -> AsyncIterator[None]:
+    async def running(self, host: str) -> AsyncIterator[None]:
+        """Exchange heartbeats in the background, as the member at this address."""
         with contextlib.ExitStack() as stack:
-            if self._member.index != HEAD:
-                self._keep(asyncio.create_task(self._join(host)))
+            if not self._cell.is_head:
+                self._track(asyncio.create_task(self._join(host)))
             elif self._member.size > 1:
                 self.head_address = host
-                server = await asyncio.start_server(self._accept, host, HEARTBEAT_PORT, limit=_LINE_BYTES)
+                server = await asyncio.start_server(self._accept, host, HEARTBEAT_PORT, limit=_MAX_LINE_BYTES)
                 stack.callback(server.close)
             try:
                 yield
@@ -54,76 +60,80 @@ class HeartbeatChannel:
                     task.cancel()
                 await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _keep(self, task: asyncio.Task[None]) -> None:
+    def _track(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._keep(asyncio.create_task(self._admit(reader, writer)))
+        self._track(asyncio.create_task(self._serve_worker(reader, writer)))
 
-    async def _admit(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with contextlib.closing(writer), contextlib.suppress(*_FAILURES):
+    async def _serve_worker(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(*_CONNECTION_ERRORS):
             async with asyncio.timeout(_CONNECT_SECONDS):
                 await handshake.as_listener(reader, writer, self._membership, HEAD)
-                first = _STANDINGS.validate_json(await reader.readuntil())
-            # A member whose earlier self is still listed tries again, once that one has been missed.
-            for index in first.keys() & self._roster.absent:
-                self._say(f"Joined by {first[index].name}")
-                self._roster.hear(first)
-                await self._converse(reader, writer, index)
+                first = _STATES.validate_json(await reader.readuntil())
+            # A restarted worker is disconnected while its previous container is still listed. It retries.
+            for index in first.keys() & self._cell.absent:
+                self._report(f"Joined by {first[index].name}")
+                self._cell.merge(first)
+                await self._exchange(reader, writer, index)
 
     async def _join(self, host: str) -> None:
-        family, said = socket.AF_INET6 if ":" in host else socket.AF_INET, ""
-        while not self._roster.formed:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        reported_cause = ""
+        while not self._cell.formed:
             try:
-                await self._dial(family)
-            except _FAILURES as error:
-                if said != (said := str(error) or "no answer"):
-                    self._say(f"No head at {self._member.head} yet: {said}")
+                await self._connect(family)
+            except _CONNECTION_ERRORS as error:
+                cause = str(error) or "no response"
+                if cause != reported_cause:
+                    reported_cause = cause
+                    self._report(f"No head at {self._member.head} yet: {cause}")
             await asyncio.sleep(RETRY_SECONDS)
 
-    async def _dial(self, family: socket.AddressFamily) -> None:
+    async def _connect(self, family: socket.AddressFamily) -> None:
         async with asyncio.timeout(_CONNECT_SECONDS):
             reader, writer = await asyncio.open_connection(
-                self._member.head, HEARTBEAT_PORT, family=family, limit=_LINE_BYTES
+                self._member.head, HEARTBEAT_PORT, family=family, limit=_MAX_LINE_BYTES
             )
         with contextlib.closing(writer):
             async with asyncio.timeout(_CONNECT_SECONDS):
                 await handshake.as_dialer(reader, writer, self._membership, HEAD)
             self.head_address = writer.get_extra_info("peername")[0]
-            await self._converse(reader, writer, HEAD)
+            await self._exchange(reader, writer, HEAD)
 
-    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, peer: int) -> None:
-        speaking = asyncio.create_task(self._speak(writer))
+    async def _exchange(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, peer: int) -> None:
+        """Send and receive heartbeats until the peer is lost."""
+        sending = asyncio.create_task(self._send_heartbeats(writer))
         try:
             while True:
-                patience = SILENCE_SECONDS if self._roster.was_ready else LOADING_SILENCE_SECONDS
-                async with asyncio.timeout(patience):
-                    self._roster.hear(_STANDINGS.validate_json(await reader.readuntil()))
+                timeout = TIMEOUT_SECONDS if self._cell.was_ready else LOADING_TIMEOUT_SECONDS
+                async with asyncio.timeout(timeout):
+                    self._cell.merge(_STATES.validate_json(await reader.readuntil()))
         except TimeoutError:
-            self._roster.lose(peer, f"was silent for {patience:g} s")
-        except _FAILURES:
-            self._roster.lose(peer, "went away")
+            self._cell.mark_lost(peer, f"sent no heartbeat for {timeout:g} s")
+        except _CONNECTION_ERRORS:
+            self._cell.mark_lost(peer, "disconnected")
         finally:
-            speaking.cancel()
+            sending.cancel()
             if not writer.is_closing():
-                writer.write(self._line())
+                writer.write(self._heartbeat_line())
 
-    async def _speak(self, writer: asyncio.StreamWriter) -> None:
-        line = b""
+    async def _send_heartbeats(self, writer: asyncio.StreamWriter) -> None:
+        """Send the state whenever it changes, and at least once in every heartbeat interval."""
+        sent = b""
 
-        def has_news() -> bool:
-            return self._line() != line
+        def has_changed() -> bool:
+            return self._heartbeat_line() != sent
 
         while not writer.is_closing():
-            writer.write(line := self._line())
+            sent = self._heartbeat_line()
+            writer.write(sent)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(HEARTBEAT_SECONDS):
-                    await self._roster.until(has_news)
+                    await self._cell.until(has_changed)
 
-    def _line(self) -> bytes:
-        roster = self._roster
-        return (
-            _STANDINGS.dump_json(roster.standings if roster.index == HEAD else {roster.index: roster.own})
-            + b"\n"
-        )
+    def _heartbeat_line(self) -> bytes:
+        cell = self._cell
+        states = cell.members if cell.is_head else {cell.index: cell.own}
+        return _STATES.dump_json(states) + b"\n"

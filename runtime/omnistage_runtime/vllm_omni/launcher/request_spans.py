@@ -1,4 +1,4 @@
-"""Gives each request's time in a stage of this pod two lines in its log, and a span."""
+"""The log lines and the trace span for each request in each stage of this pod."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @contextlib.contextmanager
 def tracer(service: str) -> Iterator["Tracer | None"]:
-    """None unless the standard variables name a collector."""
+    """Yield a tracer, or None if OpenTelemetry's variables name no collector."""
     with contextlib.ExitStack() as stack:
         try:
             found = stack.enter_context(otlp.tracer(service)) if otlp.is_enabled(os.environ) else None
@@ -31,33 +31,44 @@ def tracer(service: str) -> Iterator["Tracer | None"]:
         yield found
 
 
-def note(stay: RequestTiming, stage: str, log: Callable[[bytes], object], tracer: "Tracer | None") -> None:
-    tag = RequestTag.within(stay.engine_id)
-    what = "began" if stay.ended_at is None else f"{stay.outcome} in {stay.ended_at - stay.began_at:.3f} s"
-    log(f"omnistage: {stage} {what} request_id={tag.request or stay.engine_id.rstrip('+')}\n".encode())
-    if tracer and tag.traceparent and stay.ended_at is not None:
-        _export(tracer, stay, stage, tag, stay.ended_at)
+def record(
+    timing: RequestTiming, stage: str, log: Callable[[bytes], object], tracer: "Tracer | None"
+) -> None:
+    """Log that a request began or ended. If it has ended and has a trace context, export its span."""
+    tag = RequestTag.from_engine_id(timing.engine_id)
+    request_id = tag.request_id or timing.engine_id.rstrip("+")
+    if timing.ended_at is None:
+        event = "began"
+    else:
+        event = f"{timing.outcome} in {timing.ended_at - timing.began_at:.3f} s"
+    log(f"omnistage: {stage} {event} request_id={request_id}\n".encode())
+    if tracer and tag.traceparent and timing.ended_at is not None:
+        _export_span(tracer, timing, stage, tag, timing.ended_at)
 
 
-def _export(tracer: "Tracer", stay: RequestTiming, stage: str, tag: RequestTag, ended_at: float) -> None:
+def _export_span(
+    tracer: "Tracer", timing: RequestTiming, stage: str, tag: RequestTag, ended_at: float
+) -> None:
     from opentelemetry import trace
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     attributes: dict[str, str | float] = {
-        "omnistage.request_id": tag.request,
+        "omnistage.request_id": tag.request_id,
         "omnistage.stage": stage,
-        "omnistage.outcome": stay.outcome,
-        "omnistage.steps": stay.steps,
-        "omnistage.work_seconds": stay.work_seconds,
+        "omnistage.outcome": timing.outcome,
+        "omnistage.steps": timing.steps,
+        "omnistage.work_seconds": timing.work_seconds,
     }
     parent = TraceContextTextMapPropagator().extract({"traceparent": tag.traceparent})
-    span = tracer.start_span(stage, parent, trace.SpanKind.SERVER, attributes, start_time=_ns(stay.began_at))
-    if stay.first_step_at is not None:
-        span.add_event("first step", timestamp=_ns(stay.first_step_at))
-    if stay.outcome == "failed":
+    span = tracer.start_span(
+        stage, parent, trace.SpanKind.SERVER, attributes, start_time=_nanoseconds(timing.began_at)
+    )
+    if timing.first_step_at is not None:
+        span.add_event("first step", timestamp=_nanoseconds(timing.first_step_at))
+    if timing.outcome == "failed":
         span.set_status(trace.StatusCode.ERROR)
-    span.end(_ns(ended_at))
+    span.end(_nanoseconds(ended_at))
 
 
-def _ns(seconds: float) -> int:
+def _nanoseconds(seconds: float) -> int:
     return round(seconds * 1e9)

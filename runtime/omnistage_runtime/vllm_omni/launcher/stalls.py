@@ -1,7 +1,7 @@
-"""Tells a cell that has hung from one that is slow or idle. Each member judges its own processes.
+"""Distinguishes a cell that has hung from one that is slow or idle. Each member checks its own processes.
 
-Progress somewhere in the cell is not enough: under steady traffic the first stage goes on working for new
-requests, whatever has become of those after it.
+Progress somewhere in the cell is not enough. Under steady traffic the first stage keeps working on new
+requests, whatever has happened to the stages after it.
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -9,70 +9,109 @@ from typing import NamedTuple
 
 from omnistage_runtime.vllm_omni.stats import ApiStats, EngineStats
 
-# One hang makes others look hung. Their signs get longer, so that the pod which is at fault exits first.
-UNFED_MARGIN_SECONDS = 2.0
-UNANSWERED_MARGIN_SECONDS = 4.0
+# One hang makes other stages look hung too. Those signals get more time, so that the faulty pod exits first.
+NO_INPUT_MARGIN_SECONDS = 2.0
+NO_PROGRESS_MARGIN_SECONDS = 4.0
 # An engine may compile its model for its first request. A short limit would then end every new cell.
 FIRST_REQUEST_MARGIN_SECONDS = 300.0
 
 
 class StallSignal(NamedTuple):
-    """Something that is a stall if it lasts."""
+    """One observation of a condition that is a stall if it lasts."""
 
-    subject: Hashable
+    key: Hashable
+    """Identifies the condition from one observation to the next."""
     stage_id: int | None
-    words: str
+    message: str
+    """Describes the stall. The watchdog replaces `{}` by its duration in seconds."""
     progress: int
-    """Any change in this clears the suspicion."""
-    suspect: bool
-    margin: float = 0
-
-
-def of_process(subject: Hashable, stage_id: int | None, readings: int) -> StallSignal:
-    name = "vLLM-Omni's API server" if stage_id is None else "Its engine's process"
-    return StallSignal(
-        (subject, "silent"), stage_id, f"{name} has been frozen for {{}} s.", readings, suspect=True
-    )
-
-
-def of_engine(
-    subject: Hashable, engine: EngineStats, cell: Sequence[EngineStats], api: ApiStats
-) -> Iterator[StallSignal]:
-    words = "Its engine has work, and has not finished a step in {} s."
-    margin = FIRST_REQUEST_MARGIN_SECONDS if engine.turn_seconds is None else 0
-    yield StallSignal((subject, "stuck"), engine.stage_id, words, engine.steps, engine.stepping, margin)
-    words = (
-        "For {} s it has had no input for a request that the stages before it have finished. "
-        "Check that the cell's pods may reach each other on every port."
-    )
-    unfed = api.awaited > 0 and _is_unfed(engine, cell)
-    yield StallSignal((subject, "unfed"), engine.stage_id, words, engine.steps, unfed, UNFED_MARGIN_SECONDS)
-
-
-def of_cell(cell: Sequence[EngineStats], api: ApiStats) -> StallSignal:
-    words = "Requests are open, and no engine has made progress in {} s."
-    steps = sum(engine.steps for engine in cell)
-    unanswered = api.awaited > 0 and not any(engine.stepping for engine in cell)
-    return StallSignal("cell", None, words, steps, unanswered, UNANSWERED_MARGIN_SECONDS)
-
-
-def _is_unfed(engine: EngineStats, cell: Sequence[EngineStats]) -> bool:
-    """A feeder that still has the request, running or queued, has one at least as old."""
-    held = (each.oldest for each in cell if each.stage_id < engine.stage_id and each.oldest is not None)
-    return engine.oldest_unfed is not None and all(arrival > engine.oldest_unfed for arrival in held)
+    """A counter. Any change in it resets the duration."""
+    is_active: bool
+    """Whether the condition holds now. Only then does the duration grow."""
+    margin_seconds: float = 0
+    """How much longer than the stall timeout the condition may last."""
 
 
 class StallWatchdog:
+    """Measures how long each signal has been active with no progress."""
+
     def __init__(self, stall_seconds: float) -> None:
         self._stall_seconds = stall_seconds
-        self._suspected: dict[Hashable, tuple[int, float]] = {}
+        self._progress: dict[Hashable, int] = {}
+        self._active_seconds: dict[Hashable, float] = {}
 
-    def stalled(self, signs: Iterable[StallSignal], elapsed: float) -> StallSignal | None:
-        """Only progress resets a sign's time: clients that give up and ask again must not hide a hang."""
-        for sign in signs:
-            progress, seconds = self._suspected.get(sign.subject, (None, 0.0))
-            seconds = seconds + elapsed * sign.suspect if progress == sign.progress else 0
-            self._suspected[sign.subject] = (sign.progress, seconds)
-            if seconds >= self._stall_seconds + sign.margin:
-                return sign._replace(words=sign.words.format(f"{seconds:.0f}"))
+    def check(self, signals: Iterable[StallSignal], elapsed: float) -> StallSignal | None:
+        """Account for `elapsed` seconds, and return the first signal that has lasted too long.
+
+        Only progress resets a duration, so that clients which give up and retry cannot hide a hang.
+        """
+        for signal in signals:
+            if signal.progress != self._progress.get(signal.key):
+                self._progress[signal.key] = signal.progress
+                self._active_seconds[signal.key] = 0
+            elif signal.is_active:
+                self._active_seconds[signal.key] += elapsed
+            seconds = self._active_seconds[signal.key]
+            if seconds >= self._stall_seconds + signal.margin_seconds:
+                return signal._replace(message=signal.message.format(f"{seconds:.0f}"))
         return None
+
+
+def process_signal(key: Hashable, stage_id: int | None, reports: int) -> StallSignal:
+    """Return the signal that a process has stopped sending its stats. With no stage, it is the API server."""
+    name = "vLLM-Omni's API server" if stage_id is None else "Its engine's process"
+    return StallSignal(
+        key=(key, "frozen"),
+        stage_id=stage_id,
+        message=f"{name} has been frozen for {{}} s.",
+        progress=reports,
+        is_active=True,
+    )
+
+
+def engine_signals(
+    key: Hashable, engine: EngineStats, all_engines: Sequence[EngineStats], api: ApiStats
+) -> Iterator[StallSignal]:
+    """Yield the signals that an engine is stuck in a step, and that its input does not arrive."""
+    yield StallSignal(
+        key=(key, "stuck"),
+        stage_id=engine.stage_id,
+        message="Its engine has work, and has not finished a step in {} s.",
+        progress=engine.steps,
+        is_active=engine.stepping,
+        margin_seconds=FIRST_REQUEST_MARGIN_SECONDS if engine.turn_seconds is None else 0,
+    )
+    yield StallSignal(
+        key=(key, "no input"),
+        stage_id=engine.stage_id,
+        message=(
+            "For {} s it has had no input for a request that the stages before it have finished. "
+            "Check that the cell's pods may reach each other on every port."
+        ),
+        progress=engine.steps,
+        is_active=api.awaited > 0 and _lacks_input(engine, all_engines),
+        margin_seconds=NO_INPUT_MARGIN_SECONDS,
+    )
+
+
+def cell_signal(all_engines: Sequence[EngineStats], api: ApiStats) -> StallSignal:
+    """Return the signal that clients wait for output while no engine works."""
+    return StallSignal(
+        key="cell",
+        stage_id=None,
+        message="Requests are open, and no engine has made progress in {} s.",
+        progress=sum(engine.steps for engine in all_engines),
+        is_active=api.awaited > 0 and not any(engine.stepping for engine in all_engines),
+        margin_seconds=NO_PROGRESS_MARGIN_SECONDS,
+    )
+
+
+def _lacks_input(engine: EngineStats, all_engines: Sequence[EngineStats]) -> bool:
+    """Return whether the engine waits for the input of a request that no earlier stage still has.
+
+    If an earlier stage had that request, running or queued, its oldest request would be at least as old.
+    """
+    if engine.oldest_unfed is None:
+        return False
+    earlier = [other for other in all_engines if other.stage_id < engine.stage_id]
+    return all(other.oldest is None or other.oldest > engine.oldest_unfed for other in earlier)

@@ -1,9 +1,11 @@
-"""Starts a member's commands, each in its turn, and keeps them until one fails.
+"""Starts a member's `vllm serve` commands in a safe order, and watches them until one fails.
 
 Upstream gives a worker 300 s to reach its head, and a stage measures its device's free memory as it loads. So
-a worker starts only when the head can answer it, and a stage only when those before it on its devices have
-loaded. The order cannot deadlock: the head's own stage loads first and needs no other, the head then takes
-all the needed replicas side by side, and nothing that is needed waits for a late one.
+a worker starts only when the head can respond to it, and a stage starts only when the earlier stages on its
+devices have loaded.
+
+The order cannot deadlock. The head's own stage loads first, and needs no other stage. The head then accepts
+all required replicas in parallel, and no required replica waits for a late one.
 """
 
 import asyncio
@@ -21,149 +23,180 @@ from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
 from omnistage_runtime.vllm_omni.launcher.monitor import MemberMonitor
 from omnistage_runtime.vllm_omni.launcher.serve_process import ServeProcess
 
-PLUGIN_SECONDS = 2
+PLUGIN_TIMEOUT_SECONDS = 2
 
 
 class MemberLauncher:
-    """The vLLM-Omni commands of one member."""
+    """Starts, drains and stops the commands of one member."""
 
-    def __init__(self, member: Member, site: LaunchEnv, roster: CellState) -> None:
-        self._member, self._site, self._roster = member, site, roster
+    def __init__(self, member: Member, env: LaunchEnv, cell: CellState) -> None:
+        self._member = member
+        self._env = env
+        self._cell = cell
         self._servers: list[ServeProcess] = []
         self._tasks = asyncio.TaskGroup()
-        self._abandons_work = False
-        self.monitor = MemberMonitor(member, site, roster)
-        self.doing = ""
-        """What it last said, which is what a start that takes too long was stuck on."""
+        self._drain_timed_out = False
+        self.monitor = MemberMonitor(member, env, cell)
+        self.last_step = ""
+        """The last step that it reported. If the start takes too long, this is where it was stuck."""
 
     @property
     def last_lines(self) -> list[str]:
-        """Of the command that started last."""
-        return next((list(each.log.lines) for each in reversed(self._servers) if each.log.lines), [])
+        """The last log lines of the command that started last."""
+        for server in reversed(self._servers):
+            if server.log.lines:
+                return list(server.log.lines)
+        return []
 
-    def say(self, doing: str) -> None:
-        self.doing = doing
-        self._site.report(doing)
+    def report_step(self, step: str) -> None:
+        self.last_step = step
+        self._env.report(step)
 
     async def run(self, model: str, head_address: Callable[[], str]) -> None:
-        """Ends only by a group of StageExitError. It leaves the processes running, for `stop`."""
-        roster = self._roster
+        """Start the commands and watch them, until a failure raises an ExceptionGroup of StageExitError.
+
+        The processes are left running. Call `stop` to end them.
+        """
+        cell = self._cell
         async with self._tasks:
-            if roster.index != HEAD:
-                await self._wait("the head to answer", lambda: HEAD in roster.standings)
-                await self._wait("the other members to join", lambda: roster.formed)
-                await self._wait("the head to take workers", lambda: roster.head.accepts)
+            if not cell.is_head:
+                await self._wait_for("the head to respond", lambda: HEAD in cell.members)
+                await self._wait_for("the other members to join", lambda: cell.formed)
+                await self._wait_for("the head to accept workers", lambda: cell.head.accepts)
             self._servers = self._prepare(model, head_address())
-            self._tasks.create_task(self._watch_progress())
-            if roster.index == HEAD:
+            self._tasks.create_task(self._fail_on_stall())
+            if cell.is_head:
                 await self._start_head(self._servers[0])
-            await self._load(LoadPhase.NEEDED)
-            await self._wait(
-                "the cell to load", lambda: roster.all_loaded(LoadPhase.NEEDED) and roster.head.serves
+            await self._load(LoadPhase.REQUIRED)
+            await self._wait_for(
+                "the cell to load", lambda: cell.all_loaded(LoadPhase.REQUIRED) and cell.head.serves
             )
             await self._load(LoadPhase.LATE)
-            await self._wait("the rest of the cell", lambda: roster.started)
-            if roster.index == HEAD:
+            await self._wait_for("the rest of the cell", lambda: cell.started)
+            if cell.is_head:
                 await self._warm_up()
-            await self._wait("the warm-up request", lambda: roster.was_ready)
-            self.say("Ready")
+            await self._wait_for("the warm-up request", lambda: cell.was_ready)
+            self.report_step("Ready")
 
-    async def drain(self) -> None:
-        """The head's duty once any member is told to stop."""
-        roster, site = self._roster, self._site
-        await roster.until(lambda: roster.stopping)
-        if roster.was_ready:
-            self.say("Finishing the open requests")
-            close = self._servers[0].close
-            if not await draining.wait(site.timeouts, lambda: roster.own.api, close, site.api_port):
-                self._abandons_work = True
-                self.say(f"Out of time, with {roster.own.api.open} requests or videos left")
-        roster.update(drained=True)
+    async def drain_when_stopping(self) -> None:
+        """Wait until any member is told to stop, and then drain the cell. Only the head calls this."""
+        cell = self._cell
+        await cell.until(lambda: cell.stopping)
+        if cell.was_ready:
+            self.report_step("Finishing the open requests")
+            in_time = await draining.wait(
+                self._env.timeouts, lambda: cell.own.api, self._servers[0].close_admission, self._env.api_port
+            )
+            if not in_time:
+                self._drain_timed_out = True
+                self.report_step(f"The drain timed out, with {cell.own.api.open} requests or videos left")
+        cell.update(drained=True)
 
     async def stop(self, grace_seconds: float) -> None:
-        """With work left it kills, so that a stream breaks, and cannot end as if it were whole."""
-        grace_seconds = 0 if self._abandons_work else grace_seconds
+        """End all processes of the commands."""
+        if self._drain_timed_out:
+            # Kill them, so that an unfinished stream breaks, and does not end as if it were complete.
+            grace_seconds = 0
         await asyncio.gather(*(server.stop(grace_seconds) for server in self._servers))
 
-    async def _watch_progress(self) -> NoReturn:
-        sign = await self.monitor.until_stalled()
-        runs = ((stage, server) for server in self._servers for stage in server.stages)
-        guilty = ((stage.name, server) for stage, server in runs if stage.stage_id == sign.stage_id)
-        name, server = next(guilty, (self._servers[0].name, self._servers[0]))
-        raise StageExitError(f"{name}: {sign.words}", wiring.EXIT_STALLED, server.log.lines)
+    async def _fail_on_stall(self) -> NoReturn:
+        stall = await self.monitor.run_until_stalled()
+        name, server = self._find_stage(stall.stage_id)
+        raise StageExitError(f"{name}: {stall.message}", wiring.EXIT_STALLED, server.log.lines)
+
+    def _find_stage(self, stage_id: int | None) -> tuple[str, ServeProcess]:
+        """Return a stage's name and command. For no stage or an unknown one, return the first command."""
+        for server in self._servers:
+            for stage in server.stages:
+                if stage.stage_id == stage_id:
+                    return stage.name, server
+        return self._servers[0].name, self._servers[0]
 
     def _prepare(self, model: str, head_address: str) -> list[ServeProcess]:
-        member, site = self._member, self._site
-        deploy_file = site.folder / "deploy.yaml"
-        deploy_file.write_text(commands.deploy_text(member, host=site.host), encoding="utf-8")
+        """Write the deploy file, and return the member's commands, which are not started yet."""
+        env = self._env
+        deploy_file = env.folder / "deploy.yaml"
+        deploy_file.write_text(commands.deploy_text(self._member, host=env.host), encoding="utf-8")
         planned = commands.for_member(
-            member,
+            self._member,
             model=model,
             deploy_file=str(deploy_file),
-            host=site.host,
+            host=env.host,
             head_address=head_address,
-            api_port=site.api_port,
+            api_port=env.api_port,
         )
-        return [ServeProcess(member, command, site, self.monitor) for command in planned]
+        return [ServeProcess(self._member, command, env, self.monitor) for command in planned]
 
     async def _start_head(self, server: ServeProcess) -> None:
-        roster = self._roster
-        credentials.write_admin_header(self._site.admin_header_file)
-        roster.update(zmq_key=zeromq.new_key())
+        """Start the command that has the API server, and return once it can accept workers."""
+        cell = self._cell
+        credentials.write_admin_header(self._env.admin_header_file)
+        cell.update(zmq_key=zeromq.new_key())
         await self._start(server)
-        self._tasks.create_task(api_health.watch(self._site.url(self._site.api_port), server, roster))
+        self._tasks.create_task(api_health.watch(self._env.api_url, server, cell))
         if self._member.size == 1:
-            await roster.until(lambda: roster.own.serves)
+            await cell.until(lambda: cell.own.serves)
             server.loaded.set()
         else:
-            await _listening(self._site.host, MASTER_PORT)
+            await _wait_for_port(self._env.host, MASTER_PORT)
         await _check_plugin(server)
         if server.stages[0].execution_type == "diffusion":
-            # The head loads such a stage before it answers any worker's handshake.
+            # The head loads such a stage before it responds to any worker's handshake.
             await server.loaded.wait()
-        roster.update(accepts=True)
+        cell.update(accepts=True)
 
     async def _warm_up(self) -> None:
-        """A duplex server takes only sessions, whose input depends on the model."""
-        switched_off = self._site.environment(self._member).get(warmup.SWITCH_VARIABLE) == "0"
-        if not switched_off and self._member.deploy.get("session_mode") != "duplex":
+        is_disabled = self._env.variables(self._member).get(warmup.SWITCH_VARIABLE) == "0"
+        # A duplex server accepts only sessions, whose input depends on the model.
+        is_duplex = self._member.deploy.get("session_mode") == "duplex"
+        if not is_disabled and not is_duplex:
             try:
-                await warmup.run(self._site, self.say)
+                await warmup.run(self._env, self.report_step)
             except warmup.WarmUpError as error:
                 raise self._servers[0].failure(str(error)) from None
-        self._roster.update(warm=True)
+        self._cell.update(warm=True)
 
-    async def _load(self, round_: LoadPhase) -> None:
-        roster, after = self._roster, self._member.after
-        if after is not None:
-            sharing = f"{roster.standings[after].name}, which shares a device with this pod"
-            await self._wait(sharing, lambda: roster.standings[after].loaded >= round_)
-        servers = [server for server in self._servers if server.joins_late == (round_ == LoadPhase.LATE)]
-        turns = [self._take_turn(server, servers[:position]) for position, server in enumerate(servers)]
-        await asyncio.gather(*map(self._tasks.create_task, turns))
-        roster.update(loaded=round_)
+    async def _load(self, phase: LoadPhase) -> None:
+        """Start the commands of one phase, and return once they have loaded."""
+        cell = self._cell
+        previous = self._member.after
+        if previous is not None:
+            await self._wait_for(
+                f"{cell.members[previous].name}, which shares a device with this pod",
+                lambda: cell.members[previous].loaded >= phase,
+            )
+        is_late = phase == LoadPhase.LATE
+        servers = [server for server in self._servers if server.joins_late == is_late]
+        loading = [
+            self._tasks.create_task(self._load_after(server, servers[:position]))
+            for position, server in enumerate(servers)
+        ]
+        await asyncio.gather(*loading)
+        cell.update(loaded=phase)
 
-    async def _take_turn(self, server: ServeProcess, earlier: list[ServeProcess]) -> None:
+    async def _load_after(self, server: ServeProcess, earlier: list[ServeProcess]) -> None:
+        """Load one command, after those of the earlier commands that share a device with it."""
         for other in earlier:
             if set(other.stages[0].devices) & set(server.stages[0].devices):
                 await other.loaded.wait()
-        if self._roster.index != HEAD or earlier:
+        is_started = self._cell.is_head and not earlier
+        if not is_started:
             await self._start(server)
         await server.loaded.wait()
-        self._site.report(f"Loaded {server.name}")
+        self._env.report(f"Loaded {server.name}")
 
     async def _start(self, server: ServeProcess) -> None:
-        self.say(f"Loading {server.name}")
-        await server.start(self._roster.head.zmq_key)
-        self._tasks.create_task(server.watch(serving=lambda: self._roster.was_ready))
+        self.report_step(f"Loading {server.name}")
+        await server.start(self._cell.head.zmq_key)
+        self._tasks.create_task(server.watch(was_ready=lambda: self._cell.was_ready))
 
-    async def _wait(self, what: str, condition: Callable[[], object]) -> None:
+    async def _wait_for(self, description: str, condition: Callable[[], object]) -> None:
         if not condition():
-            self.say(f"Waiting for {what}")
-            await self._roster.until(condition)
+            self.report_step(f"Waiting for {description}")
+            await self._cell.until(condition)
 
 
-async def _listening(host: str, port: int) -> None:
+async def _wait_for_port(host: str, port: int) -> None:
     while True:
         with contextlib.suppress(OSError):
             _, writer = await asyncio.open_connection(host, port)
@@ -173,8 +206,11 @@ async def _listening(host: str, port: int) -> None:
 
 
 async def _check_plugin(server: ServeProcess) -> None:
-    """vLLM only logs a plugin that it cannot import, and then nothing would ever be seen to load."""
+    """Raise StageExitError unless the plugin has sent an event.
+
+    If vLLM cannot import a plugin, it only logs that. The launcher would then wait for ever for the engines.
+    """
     try:
-        await asyncio.wait_for(server.plugged.wait(), PLUGIN_SECONDS)
+        await asyncio.wait_for(server.plugin_loaded.wait(), PLUGIN_TIMEOUT_SECONDS)
     except TimeoutError:
         raise server.failure("vLLM did not load Omnistage's plugin.", wiring.EXIT_WRONG_IMAGE) from None

@@ -1,7 +1,7 @@
-"""Sends a cell its first request before it turns ready, so that a rollout never trusts one that cannot serve.
+"""The request that a cell must serve before it becomes ready, so that a rollout never trusts a broken cell.
 
-The request is the plainest one for what the model puts out. Some models need more, such as a recording to
-clone or a picture to edit. They reject it, which says nothing against the cell.
+It is the simplest request for the model's output. Some models need more input, such as a recording to clone
+or an image to edit. They reject the request, and that does not count as a failure.
 """
 
 import asyncio
@@ -17,11 +17,12 @@ from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
 from omnistage_runtime.vllm_omni.model_outputs import OUTPUTS_PATH, ModelOutputs
 
 SWITCH_VARIABLE = "OMNISTAGE_WARM_UP"
+"""Setting it to 0 turns the warm-up off."""
 SETTLE_SECONDS = 2.0
-"""After an error, the time that a dying engine gets to be noticed."""
+"""How long to wait after an error, so that an engine's death is noticed and reported as the cause."""
 
 _TEXT = "Hello there."
-_PICTURE = {"prompt": "A red ball on a table.", "size": "256x256", "num_inference_steps": 2}
+_IMAGE_REQUEST = {"prompt": "A red ball on a table.", "size": "256x256", "num_inference_steps": 2}
 _QUOTED_CHARACTERS = 500
 
 
@@ -40,63 +41,64 @@ class WarmUpError(Exception):
 def request_for(modalities: list[str], voice: str | None) -> WarmUpRequest | None:
     """Return a request that reaches the last stage, or None for a model such as a robot's policy."""
     if "video" in modalities:
-        return WarmUpRequest("/v1/videos/sync", form=_PICTURE | {"aspect_ratio": "1:1"})
+        return WarmUpRequest("/v1/videos/sync", form=_IMAGE_REQUEST | {"aspect_ratio": "1:1"})
     if "image" in modalities:
-        return WarmUpRequest("/v1/images/generations", _PICTURE)
+        return WarmUpRequest("/v1/images/generations", _IMAGE_REQUEST)
     if "text" in modalities:
         messages = [{"role": "user", "content": _TEXT}]
         return WarmUpRequest("/v1/chat/completions", {"messages": messages, "max_tokens": 16})
     if "audio" in modalities:
-        return WarmUpRequest("/v1/audio/speech", {"input": _TEXT} | ({"voice": voice} if voice else {}))
+        body = {"input": _TEXT}
+        if voice:
+            body["voice"] = voice
+        return WarmUpRequest("/v1/audio/speech", body)
     return None
 
 
-async def run(site: LaunchEnv, say: Callable[[str], None]) -> None:
-    """Return once the request is served or rejected. Raises WarmUpError if it fails."""
-    headers = credentials.admin_headers(site.admin_header_file) | {
-        "X-Omnistage-Request-Id": request_tags.WARM_UP
-    }
+async def run(env: LaunchEnv, report: Callable[[str], None]) -> None:
+    """Return once the request is served or rejected. Raise WarmUpError if it fails."""
+    headers = credentials.admin_headers(env.admin_header_file)
+    headers["X-Omnistage-Request-Id"] = request_tags.WARM_UP
     timeout = aiohttp.ClientTimeout(total=None)
     try:
-        async with aiohttp.ClientSession(site.url(site.api_port), headers=headers, timeout=timeout) as http:
-            await _warm_up(http, say)
+        async with aiohttp.ClientSession(env.api_url, headers=headers, timeout=timeout) as http:
+            await _warm_up(http, report)
     except aiohttp.ClientError as error:
         await asyncio.sleep(SETTLE_SECONDS)
-        raise WarmUpError(f"The warm-up request broke off: {error}") from None
+        raise WarmUpError(f"The warm-up request was interrupted: {error}") from None
 
 
-async def _warm_up(http: aiohttp.ClientSession, say: Callable[[str], None]) -> None:
+async def _warm_up(http: aiohttp.ClientSession, report: Callable[[str], None]) -> None:
     async with http.get(OUTPUTS_PATH, raise_for_status=True) as response:
         outputs = ModelOutputs.model_validate_json(await response.read())
     voice = await _built_in_voice(http) if "audio" in outputs.modalities else None
     request = request_for(outputs.modalities, voice)
     if request is None:
-        say("No warm-up request can be made for this kind of model")
+        report("No warm-up request can be made for this kind of model")
         return
-    say(f"Warming up with {request.path}")
+    report(f"Warming up with {request.path}")
     async with http.post(request.path, json=request.json, data=request.form) as response:
         body = await response.read()
     if not response.ok:
-        outcome = (
-            f"The warm-up request got {response.status}: {body[:_QUOTED_CHARACTERS].decode(errors='replace')}"
-        )
+        quoted = body[:_QUOTED_CHARACTERS].decode(errors="replace")
+        outcome = f"The warm-up request got {response.status}: {quoted}"
         await asyncio.sleep(SETTLE_SECONDS)
         # A diffusion pipeline checks a request in its worker, and upstream reports that as its own error.
         if _is_server_error(response.status) and not outputs.has_diffusion:
             raise WarmUpError(outcome)
-        say(outcome)
+        report(outcome)
     async with http.get("/health") as health:
         if not health.ok:
             raise WarmUpError("An engine died on the warm-up request.")
 
 
 def _is_server_error(status: int) -> bool:
-    """vLLM answers 501 to a request of a kind that the model does not take."""
+    # vLLM returns 501 for a kind of request that the model does not support.
     return status >= HTTPStatus.INTERNAL_SERVER_ERROR and status != HTTPStatus.NOT_IMPLEMENTED
 
 
 async def _built_in_voice(http: aiohttp.ClientSession) -> str | None:
-    """An uploaded voice will not do: a client's bad upload would keep every new cell from starting."""
+    """Return a voice that was not uploaded. A client's bad upload would stop every new cell from starting."""
     async with http.get("/v1/audio/voices") as response:
         listing = await response.json() if response.ok else {}
     uploaded = {voice["name"].lower() for voice in listing.get("uploaded_voices", [])}

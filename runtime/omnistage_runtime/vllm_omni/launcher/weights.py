@@ -1,12 +1,14 @@
-"""Finds the model before upstream starts, so that its absence is plain, and pods download side by side.
+"""Finds or downloads the model before vLLM-Omni starts.
 
-It fetches no more than upstream would. The head takes the whole repository. A worker takes the top-level
-weights. A modular Diffusers repository holds several variants, among which only upstream can choose.
+A missing model then gives a clear error, and the pods of a cell download in parallel.
 
-Upstream's head downloads `main` whatever revision it is given. So any other revision is fetched whole, and
-named to upstream by its folder.
+It downloads no more than upstream would. The head gets the whole repository, and a worker gets the top-level
+weights. A modular Diffusers repository holds several variants, and only upstream can choose among them.
 
-The hub's client cannot be interrupted, so it runs as a process: `python -m` this module.
+Upstream's head downloads `main`, whatever revision it is given. So any other revision is downloaded whole,
+and is passed to upstream as a folder.
+
+The hub's client cannot be interrupted, so it runs in a child process, as `python -m` of this module.
 """
 
 import functools
@@ -25,19 +27,21 @@ from omnistage_runtime.vllm_omni import ipc
 from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
 
 _DEFAULT_REVISION = "main"
-_MODULAR = "modular_model_index.json"
+_MODULAR_INDEX = "modular_model_index.json"
 _INDEX = "model_index.json"
-_TOP_LEVEL = ["config.json", _INDEX, "model.safetensors", "model-*.safetensors"]
-_WEIGHTS = {".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx"}
+_TOP_LEVEL_FILES = ["config.json", _INDEX, "model.safetensors", "model-*.safetensors"]
+_WEIGHT_SUFFIXES = {".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx"}
 
 
-async def find(member: Member, site: LaunchEnv) -> str:
-    """What to give upstream as the model. Raises StageExitError if there is none."""
-    model, env = member.model, site.with_plugin(site.environment(member) | member.stages[0].env)
+async def find(member: Member, env: LaunchEnv) -> str:
+    """Return the model id or path to pass to upstream. Raise StageExitError if the model is not available."""
+    model = member.model
+    variables = env.with_plugin(env.variables(member) | member.stages[0].env)
+    uses_modelscope = variables.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true")
     if model.startswith(("/", "./", "../")):
         _check_path(Path(model))
-    elif "://" not in model and env.get("VLLM_USE_MODELSCOPE", "").lower() not in ("1", "true"):
-        return await _ask_hub(member, site, env)
+    elif "://" not in model and not uses_modelscope:
+        return await _download_in_child(member, env, variables)
     return model
 
 
@@ -52,53 +56,57 @@ def _check_path(path: Path) -> None:
     raise StageExitError(message, wiring.EXIT_NO_MODEL)
 
 
-async def _ask_hub(member: Member, site: LaunchEnv, env: dict[str, str]) -> str:
-    said: dict[ipc.IpcEvent, Any] = {}
+async def _download_in_child(member: Member, env: LaunchEnv, variables: dict[str, str]) -> str:
+    events: dict[ipc.IpcEvent, Any] = {}
 
-    def hear(event: ipc.IpcEvent, detail: Any) -> None:
-        said[event] = detail
+    def handle(event: ipc.IpcEvent, detail: Any) -> None:
+        events[event] = detail
         if event == "progress":
-            site.report(detail)
+            env.report(detail)
 
-    address, log = site.folder / "weights", OutputLog(site.log)
-    arguments = ["-m", __name__, member.model, member.model_revision, "worker" if member.index else "head"]
-    with ipc.receiving(address, hear):
-        process = await ChildProcess.python(arguments, env | {ipc.VARIABLE: str(address)}, log)
+    socket_path = env.folder / "weights"
+    log = OutputLog(env.log)
+    role = "worker" if member.index else "head"
+    arguments = ["-m", __name__, member.model, member.model_revision, role]
+    variables = variables | {ipc.SOCKET_VARIABLE: str(socket_path)}
+    with ipc.receiving(socket_path, handle):
+        process = await ChildProcess.python(arguments, variables, log)
         try:
             status = await process.wait()
         finally:
             await process.stop(grace_seconds=0)
-    if "no model" in said:
-        raise StageExitError(said["no model"], wiring.EXIT_NO_MODEL)
-    if "model" not in said:
-        cause = (
-            f"{children.describe_exit(f'The download of {member.model}', status)} {log.root_error}".strip()
-        )
+    if "no model" in events:
+        raise StageExitError(events["no model"], wiring.EXIT_NO_MODEL)
+    if "model" not in events:
+        symptom = children.describe_exit(f"The download of {member.model}", status)
+        cause = f"{symptom} {log.root_error}".strip()
         raise StageExitError(cause, children.failure_status(status), log.lines)
-    return str(said["model"])
+    return str(events["model"])
 
 
 def fetch(model: str, revision: str, report: Callable[[str], None], *, head: bool) -> str:
+    """Download what this member needs of the model, and return the id or folder to pass to upstream."""
     from omnistage_runtime import hub
 
-    offline, pinned = hub.is_offline(), revision != _DEFAULT_REVISION
-    # Only listed, never fetched: MiniMax-H3 takes a folder that holds this file for another kind of release.
-    if _MODULAR in hub.list_files(model, revision):
+    offline = hub.is_offline()
+    pinned = revision != _DEFAULT_REVISION
+    # This file is never downloaded: MiniMax-H3 treats a folder that has it as another kind of release.
+    if _MODULAR_INDEX in hub.list_files(model, revision):
         folder = hub.download(model, revision, [] if offline else [_INDEX], report)
         # Offline and without that file, upstream's head would ask the cache for every variant.
-        by_folder = offline and not (folder / _MODULAR).exists()
+        use_folder = offline and not (folder / _MODULAR_INDEX).exists()
     else:
-        folder = hub.download(model, revision, ["*"] if head or pinned else _TOP_LEVEL, report)
-        by_folder = pinned
-    if offline and not any(path.suffix in _WEIGHTS for path in folder.rglob("*")):
+        folder = hub.download(model, revision, ["*"] if head or pinned else _TOP_LEVEL_FILES, report)
+        use_folder = pinned
+    if offline and not any(path.suffix in _WEIGHT_SUFFIXES for path in folder.rglob("*")):
         raise ModelUnavailableError(
             f"The model {model} (revision {revision}) has no weights in {folder}, and the hub is turned off."
         )
-    return str(folder) if by_folder else model
+    return str(folder) if use_folder else model
 
 
 def _main(model: str, revision: str, role: str) -> None:
-    ipc.follow_launcher()
+    ipc.exit_with_launcher()
     report = functools.partial(ipc.send, "progress")
     try:
         ipc.send("model", fetch(model, revision, report, head=role == "head"))

@@ -1,7 +1,19 @@
-"""What Omnistage adds to vLLM-Omni's own processes: its connector, and workarounds for upstream's.
+"""The vLLM plugin, which is Omnistage's code inside vLLM-Omni's own processes.
 
-The transport beneath `connector` is `sender`, `source`, `shelf` and `wire`. A request to the head passes
-`authentication`, `door`, `screening` and `voices`. `zeromq` and `rendezvous` close the other ports.
+Most of it patches upstream's classes. It observes them for the launcher, closes ports, or fixes a bug.
+
+Modules, from the top layer down:
+
+- `middleware`: the ASGI middleware of the head's API server.
+- `connector`: OmnistageConnector, which carries payloads between stages.
+- `workarounds`: fixes for upstream's bugs, each for the releases that have the bug.
+- `lifecycle_hooks`: reports the stages, and when their processes load, fail and exit.
+- `scheduler_hooks`: attaches a meter to each engine's scheduler, and reports its stats.
+- `scheduler_meter`: measures an engine's steps, utilization and requests.
+- `diffusion_progress`: detects progress inside one long diffusion job.
+- `rendezvous`: keeps PyTorch's rendezvous store on loopback.
+- `address`: makes the API server advertise the pod's address.
+- `log`: the plugin's logger.
 """
 
 import functools
@@ -9,7 +21,8 @@ import functools
 
 @functools.cache
 def register() -> None:
-    """The entry point in `vllm.general_plugins`, the one group that every process of a stage loads."""
+    """Install the plugin. It is an entry point in `vllm.general_plugins`, which every stage process loads."""
+    # Imported here, because they import vLLM-Omni, and the other modules must be usable without it.
     from omnistage_runtime.vllm_omni.plugin import address, lifecycle_hooks, rendezvous, workarounds
     from omnistage_runtime.vllm_omni.plugin.connector import omni_connector
 

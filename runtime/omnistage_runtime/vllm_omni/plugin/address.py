@@ -1,15 +1,17 @@
-"""Keeps upstream's API server from finding its own address by a route to a public one.
+"""Makes upstream's API server use the pod's address as its own.
 
-It does so for a sending stage that it reaches over loopback or a local socket, and then advertises an address
-on which that stage may not be listening.
+Upstream finds its address by a route to a public one, for a sending stage that it reaches over loopback or a
+local socket. It then advertises an address on which that stage may not be listening.
 """
 
 import os
 
 
 def install() -> None:
-    """Only a command's own process, which leads its session, talks to the stages."""
-    if (host := os.environ.get("OMNISTAGE_HOST")) and os.getpid() == os.getsid(0):
+    host = os.environ.get("OMNISTAGE_HOST")
+    # Only a command's main process, which leads its session, talks to the stages.
+    is_main_process = os.getpid() == os.getsid(0)
+    if host and is_main_process:
         from vllm_omni.engine.stage_engine_core_client import StageEngineCoreClientBase
 
         StageEngineCoreClientBase._detect_local_ip = staticmethod(lambda: host)

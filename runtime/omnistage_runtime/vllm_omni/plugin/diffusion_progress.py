@@ -1,8 +1,8 @@
-"""Sees a diffusion job advance. To its scheduler the whole job is one step, however many minutes it takes.
+"""Detects progress inside a diffusion job. For its scheduler the job is one step, however long it takes.
 
-A progress bar counts the denoising steps, but nearly half of upstream's pipelines have none, and none has one
-for encoding or decoding. So it is progress too when the model's Python code is found at another place. A
-frozen process, a deadlock and a kernel or collective that never returns all stay where they are.
+A progress bar counts the denoising steps. But nearly half of upstream's pipelines have none, and no pipeline
+has one for encoding or decoding. So it also counts as progress when the stack of the model's Python code has
+changed. The stack stays the same in a frozen process, a deadlock, and a kernel or collective that hangs.
 """
 
 import contextlib
@@ -15,29 +15,34 @@ import tqdm
 
 from omnistage_runtime.vllm_omni import ipc
 
-_RUNNER = "diffusion_model_runner.py"
+_MODEL_RUNNER_FILE = "diffusion_model_runner.py"
 
 
 @functools.cache
-def report(engine_pid: int) -> None:
-    """From now on, for the engine whose model runs in this process."""
-    last = place()
+def start_reporting(engine_pid: int) -> None:
+    """Start to report the progress of the model in this process, as that of the given engine."""
+    previous = snapshot()
 
-    def look() -> None:
-        nonlocal last
-        if last != (last := place()):
-            ipc.send("moved", engine_pid)
+    def report_if_changed() -> None:
+        nonlocal previous
+        current = snapshot()
+        if current != previous:
+            ipc.send("diffusion progress", engine_pid)
+        previous = current
 
-    ipc.keep_calling(look)
+    ipc.report_periodically(report_if_changed)
 
 
-def place() -> object:
-    """Where the model's threads are. Others, such as an engine that polls its workers, always move."""
+def snapshot() -> object:
+    """Return the stacks of the model's threads and the positions of all progress bars, for comparison.
+
+    Other threads are left out. Some always change, such as that of an engine which polls its workers.
+    """
     stacks = {_stack(frame) for frame in sys._current_frames().values()}
-    running = {stack for stack in stacks if any(file.endswith(_RUNNER) for file, _ in stack)}
-    # The model's thread may add a bar meanwhile, which is a move as well.
+    model_stacks = {stack for stack in stacks if any(file.endswith(_MODEL_RUNNER_FILE) for file, _ in stack)}
+    # The model's thread may add a bar during the iteration, and that is progress too.
     with contextlib.suppress(RuntimeError):
-        return running, sorted(getattr(bar, "n", 0) for bar in tqdm.tqdm._instances)
+        return model_stacks, sorted(getattr(bar, "n", 0) for bar in tqdm.tqdm._instances)
     return None
 
 

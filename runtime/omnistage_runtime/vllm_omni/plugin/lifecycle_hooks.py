@@ -1,7 +1,7 @@
-"""Tells the launcher what vLLM-Omni keeps to itself: its stages, their loading and deaths, their work.
+"""Reports to the launcher which stages upstream runs, and when their processes load, fail and exit.
 
-A headless command has no endpoint, logs that a replica is up before it has loaded, and may outlive its
-engine. Without a launcher, none is installed.
+Upstream does not show this itself. A headless command has no endpoint, logs that a replica is up before it
+has loaded, and may outlive its engine.
 """
 
 import atexit
@@ -17,11 +17,17 @@ from typing import Any
 from omnistage_runtime.vllm_omni import ipc
 from omnistage_runtime.vllm_omni.plugin import scheduler_hooks
 
-# How the names of upstream's processes begin. It also starts helpers that are meant to end.
-_ENGINES = ("StageEngineCoreProc", "StageDiffusionProc")
-_VITAL = (*_ENGINES, "VllmWorker", "DiffusionWorker", "OmniCoordinator", "VLLM_DP_Coordinator")
-# What an engine logs as it gives up, by its logger's name.
-_LAST_WORDS = {
+# The names of the processes that a stage needs. Upstream also starts helper processes, which may exit.
+_ENGINE_PREFIXES = ("StageEngineCoreProc", "StageDiffusionProc")
+_ESSENTIAL_PREFIXES = (
+    *_ENGINE_PREFIXES,
+    "VllmWorker",
+    "DiffusionWorker",
+    "OmniCoordinator",
+    "VLLM_DP_Coordinator",
+)
+# What an engine logs when it fails, by the name of its logger.
+_FATAL_MESSAGES = {
     "vllm_omni.engine.stage_engine_core_proc": (
         "StageEngineCoreProc failed to start.",
         "StageEngineCoreProc encountered a fatal error.",
@@ -32,60 +38,67 @@ _REPORT_SECONDS = 0.5
 
 
 def install() -> None:
-    if ipc.VARIABLE not in os.environ:
+    """Patch upstream in this process, unless it runs without a launcher."""
+    if ipc.SOCKET_VARIABLE not in os.environ:
         return
-    _report_deaths()
-    for name, messages in _LAST_WORDS.items():
+    _report_exits()
+    for name, messages in _FATAL_MESSAGES.items():
         _report_failure(logging.getLogger(name), messages)
-    if os.getpid() == os.getsid(0):
-        ipc.follow_launcher()
+    is_main_process = os.getpid() == os.getsid(0)
+    if is_main_process:
+        ipc.exit_with_launcher()
         _report_layout()
     _report_loading()
     _report_dropped_payloads()
     scheduler_hooks.install()
 
 
-def _report_deaths() -> None:
+def _report_exits() -> None:
     start = multiprocessing.process.BaseProcess.start
 
     @functools.wraps(start)
     def start_and_watch(process: multiprocessing.process.BaseProcess) -> None:
         start(process)
-        if process.name.startswith(_ENGINES):
-            ipc.send("engine", process.pid)
-        if process.name.startswith(_VITAL):
-            watcher = threading.Thread(target=_watch, args=[process], name="omnistage-watch", daemon=True)
+        if process.name.startswith(_ENGINE_PREFIXES):
+            ipc.send("engine started", process.pid)
+        if process.name.startswith(_ESSENTIAL_PREFIXES):
+            watcher = threading.Thread(
+                target=_report_exit, args=[process], name="omnistage-watch", daemon=True
+            )
             watcher.start()
-            # A headless command exits with status 0 once its engine has died, and may outrun the report.
+            # A headless command exits with status 0 once its engine has died, maybe before the report.
             atexit.register(watcher.join, _REPORT_SECONDS)
 
     multiprocessing.process.BaseProcess.start = start_and_watch  # type: ignore[method-assign, assignment]
 
 
-def _watch(process: multiprocessing.process.BaseProcess) -> None:
+def _report_exit(process: multiprocessing.process.BaseProcess) -> None:
     multiprocessing.connection.wait([process.sentinel])
     process.join()
     if process.exitcode is None:
         # A thread of upstream's has reaped it, and is about to store its status.
         time.sleep(0.05)
-    ipc.send("ended", [process.name, process.exitcode or 0])
+    ipc.send("process exited", [process.name, process.exitcode or 0])
 
 
 def _report_failure(logger: logging.Logger, messages: tuple[str, ...]) -> None:
-    """An engine that has given up takes many seconds to exit, and may hang on the way."""
+    """Report a failure as soon as it is logged. A failed engine takes many seconds to exit, and may hang."""
     log = logger.exception
 
     def log_and_report(message: object, *arguments: Any, **options: Any) -> None:
         options.setdefault("stacklevel", 2)
         log(message, *arguments, **options)
         if message in messages:
-            ipc.send("failed", multiprocessing.current_process().name)
+            ipc.send("engine failed", multiprocessing.current_process().name)
 
     logger.exception = log_and_report  # type: ignore[method-assign, assignment]
 
 
 def _report_loading() -> None:
-    """An engine of any kind makes this client once it has loaded, warmed up and answered the head."""
+    """Report when an engine creates its coordinator client.
+
+    Every kind of engine does that once it has loaded, warmed up and responded to the head.
+    """
     from vllm_omni.distributed.omni_coordinator import OmniCoordClientForStage
 
     connect = OmniCoordClientForStage.__init__
@@ -93,7 +106,7 @@ def _report_loading() -> None:
     @functools.wraps(connect)
     def connect_and_report(*arguments: Any, **options: Any) -> None:
         connect(*arguments, **options)
-        ipc.send("loaded", os.getpid())
+        ipc.send("engine loaded", os.getpid())
 
     OmniCoordClientForStage.__init__ = connect_and_report
 
@@ -112,24 +125,28 @@ def _report_layout() -> None:
                 ipc.send("no pipeline")
             raise
         if pipeline and options.get("deploy_config_path"):
-            ipc.send("layout", [[each.model_stage, each.execution_type.value] for each in pipeline.stages])
+            ipc.send("layout", [[stage.model_stage, stage.execution_type.value] for stage in pipeline.stages])
         return pipeline
 
     StageConfigFactory.get_pipeline_config = staticmethod(find_and_report)
 
 
 def _report_dropped_payloads() -> None:
-    """Upstream would go on with the next chunk, and the answer would silently lack this one."""
+    """Report a failed write to shared memory, and block the writer until the launcher ends it.
+
+    Upstream would continue with the next chunk, and the response would silently lack this one.
+    """
     from vllm_omni.distributed.omni_connectors import SharedMemoryConnector
 
     put = SharedMemoryConnector.put
 
     @functools.wraps(put)
-    def put_or_halt(*arguments: Any, **options: Any) -> Any:
-        succeeded, *_ = result = put(*arguments, **options)
+    def put_or_block(*arguments: Any, **options: Any) -> Any:
+        result = put(*arguments, **options)
+        succeeded = result[0]
         if not succeeded:
-            ipc.send("dropped", multiprocessing.current_process().name)
+            ipc.send("payload dropped", multiprocessing.current_process().name)
             threading.Event().wait()
         return result
 
-    SharedMemoryConnector.put = put_or_halt
+    SharedMemoryConnector.put = put_or_block

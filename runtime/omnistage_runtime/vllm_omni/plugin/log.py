@@ -1,3 +1,5 @@
+"""The plugin's logger."""
+
 import logging
 
 # vLLM gives a handler and a format only to the loggers under its own name.

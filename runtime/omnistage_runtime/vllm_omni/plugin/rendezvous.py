@@ -1,7 +1,7 @@
-"""Keeps torch's rendezvous store on loopback.
+"""Keeps PyTorch's rendezvous store on loopback.
 
-A diffusion stage's ranks meet at a TCPStore on `localhost`. The store listens on every address whatever its
-host is, and takes any caller, unless it is handed a socket that already listens.
+A diffusion stage's ranks find each other through a TCPStore on `localhost`. Whatever its host is, the store
+listens on every address and accepts any peer, unless it is given a socket that is already listening.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ _LOOPBACK = "127.0.0.1"
 
 
 def install() -> None:
-    # The package has a function of the module's name.
+    # A plain import would give the function `torch.distributed.rendezvous`, which hides the module.
     rendezvous: Any = importlib.import_module("torch.distributed.rendezvous")
     create = rendezvous.TCPStore
 

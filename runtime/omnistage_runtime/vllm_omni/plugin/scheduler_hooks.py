@@ -1,4 +1,4 @@
-"""Puts a meter on each engine's scheduler, and reports its readings. Each hook only watches a call."""
+"""Attaches a meter to each engine's scheduler, and reports its stats. The hooks only observe calls."""
 
 import functools
 import multiprocessing
@@ -15,7 +15,7 @@ def install() -> None:
     _meter_llm_engines()
     _meter_diffusion_engines()
     if multiprocessing.current_process().name.startswith("DiffusionWorker"):
-        diffusion_progress.report(os.getppid())
+        diffusion_progress.start_reporting(os.getppid())
 
 
 def _meter_llm_engines() -> None:
@@ -25,7 +25,8 @@ def _meter_llm_engines() -> None:
 
     @functools.wraps(run)
     def meter_and_run(core: Any) -> None:
-        config, scheduler = core.vllm_config, core.scheduler
+        config = core.vllm_config
+        scheduler = core.scheduler
         meter = SchedulerMeter(
             config.model_config.stage_id, config.scheduler_config.max_num_seqs, scheduler.requests
         )
@@ -45,38 +46,40 @@ def _meter_diffusion_engines() -> None:
         initialize(scheduler, config, **options)
         meter = SchedulerMeter(config.stage_id, scheduler.max_num_running_reqs, scheduler._request_states)
         _attach(meter, scheduler, lambda step: step.scheduled_request_ids)
-        diffusion_progress.report(os.getpid())
+        diffusion_progress.start_reporting(os.getpid())
 
     BaseScheduler.initialize = initialize_and_meter
 
 
 def _attach(meter: SchedulerMeter, scheduler: Any, scheduled: Callable[[Any], Collection[str]]) -> None:
-    """Both kinds of scheduler have these three methods."""
-    add, schedule, update = scheduler.add_request, scheduler.schedule, scheduler.update_from_output
+    """Wrap three methods that both kinds of scheduler have. `scheduled` returns a step's request ids."""
+    add = scheduler.add_request
+    schedule = scheduler.schedule
+    update = scheduler.update_from_output
 
-    def add_and_note(request: Any) -> Any:
+    def add_and_record(request: Any) -> Any:
         result = add(request)
-        meter.admit(request.request_id)
+        meter.add_request(request.request_id)
         return result
 
-    def schedule_and_note(*arguments: Any, **options: Any) -> Any:
+    def schedule_and_record(*arguments: Any, **options: Any) -> Any:
         step = schedule(*arguments, **options)
         if engine_ids := scheduled(step):
-            meter.begin(id(step), engine_ids)
+            meter.begin_step(id(step), engine_ids)
         return step
 
-    def note_and_update(step: Any, *arguments: Any, **options: Any) -> Any:
+    def record_and_update(step: Any, *arguments: Any, **options: Any) -> Any:
         if scheduled(step):
-            meter.finish(id(step))
+            meter.finish_step(id(step))
         return update(step, *arguments, **options)
 
     def report() -> None:
-        reading, stays = meter.read()
-        ipc.send("engine reading", [f"{reading.pid}/{id(meter)}", reading.model_dump()])
-        for stay in stays:
-            ipc.send("stay", stay.model_dump())
+        stats, timings = meter.read()
+        ipc.send("engine stats", [f"{stats.pid}/{id(meter)}", stats.model_dump()])
+        for timing in timings:
+            ipc.send("request timing", timing.model_dump())
 
-    scheduler.add_request = add_and_note
-    scheduler.schedule = schedule_and_note
-    scheduler.update_from_output = note_and_update
-    ipc.keep_calling(report)
+    scheduler.add_request = add_and_record
+    scheduler.schedule = schedule_and_record
+    scheduler.update_from_output = record_and_update
+    ipc.report_periodically(report)

@@ -1,118 +1,157 @@
-"""Measures one engine from its scheduler's calls. Another thread reads it, so that a hang can be seen."""
+"""Measures one engine from the calls of its scheduler.
+
+Another thread reads the meter, so the stats keep coming while the engine hangs.
+"""
 
 import os
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from omnistage_runtime.vllm_omni.request_tags import WARM_UP, RequestTag
 from omnistage_runtime.vllm_omni.stats import EngineStats, RequestTiming
 
-# The names of upstream's statuses, for engines of every kind.
-_WAITING = ("WAITING", "PREEMPTED")
-_UNFED = ("WAITING_FOR_CHUNK", "WAITING_FOR_INPUT", "WAITING_FOR_REMOTE_KVS")
+# The names of upstream's request statuses, for engines of every kind.
+_QUEUED_STATUSES = ("WAITING", "PREEMPTED")
+_NO_INPUT_STATUSES = ("WAITING_FOR_CHUNK", "WAITING_FOR_INPUT", "WAITING_FOR_REMOTE_KVS")
 _OUTCOMES = {"FINISHED_ABORTED": "aborted", "FINISHED_ERROR": "failed"}
-_DUMMY_RUN = "dummy_req_id"
-_TURN_WEIGHT = 0.2
+
+_DUMMY_RUN_ID = "dummy_req_id"
+# The weight of the latest request in the moving average of the service time.
+_SMOOTHING = 0.2
+
+
+class _Tracked(NamedTuple):
+    """One of upstream's requests, with its timing."""
+
+    request: Any
+    timing: RequestTiming
 
 
 class SchedulerMeter:
-    """Counts one scheduler's steps, and times its requests."""
+    """Counts one scheduler's steps, and times its requests. It is thread-safe."""
 
     def __init__(
-        self, stage_id: int, seats: int, requests: Mapping[str, Any], clock: Callable[[], float] = time.time
+        self,
+        stage_id: int,
+        max_running: int,
+        requests: Mapping[str, Any],
+        clock: Callable[[], float] = time.time,
     ) -> None:
-        """`requests` is the scheduler's own table."""
-        self._stage_id, self._seats, self._requests, self._clock = stage_id, seats, requests, clock
+        """`requests` is the scheduler's own table. A request has ended once it is no longer there."""
+        self._stage_id = stage_id
+        self._max_running = max_running
+        self._requests = requests
+        self._clock = clock
         self._lock = threading.Lock()
-        self._stays: dict[str, tuple[RequestTiming, Any]] = {}
-        # The warm-up request is small, and may compile the model, so it says nothing of the load or the pace.
-        self._warm_ups: set[str] = set()
-        self._news: list[RequestTiming] = []
+        self._tracked: dict[str, _Tracked] = {}
+        # A warm-up request is small, and may compile the model, so it counts for neither load nor speed.
+        self._warm_up_ids: set[str] = set()
         self._batch: list[RequestTiming] = []
-        self._step: int | None = None
-        self._steps = 0
-        self._turn_seconds: float | None = None
-        self._seat_seconds = self._working_seconds = 0.0
-        self._counted_at = self._read_at = clock()
+        self._current_step: int | None = None
+        self._finished_steps = 0
+        self._service_seconds: float | None = None
+        self._accounted_at = clock()
 
-    def admit(self, engine_id: str) -> None:
-        with self._lock:
-            if engine_id != _DUMMY_RUN and engine_id in self._requests and engine_id not in self._stays:
-                stay = RequestTiming(stage_id=self._stage_id, engine_id=engine_id, began_at=self._clock())
-                self._stays[engine_id] = (stay, self._requests[engine_id])
-                self._news.append(stay.model_copy())
-                if RequestTag.within(engine_id).request == WARM_UP:
-                    self._warm_ups.add(engine_id)
+        # Since the last read.
+        self._read_at = self._accounted_at
+        self._unreported: list[RequestTiming] = []
+        self._request_seconds = 0.0
+        self._working_seconds = 0.0
 
-    def begin(self, step: int, engine_ids: Collection[str]) -> None:
-        """An engine that schedules ahead begins a step before it has finished the last."""
+    def add_request(self, engine_id: str) -> None:
         with self._lock:
-            now = self._count()
-            self._step, self._batch = (
-                step,
-                [self._stays[each][0] for each in engine_ids if each in self._stays],
-            )
-            for stay in self._batch:
-                stay.first_step_at = stay.first_step_at or now
-                stay.steps += 1
+            if engine_id == _DUMMY_RUN_ID or engine_id not in self._requests or engine_id in self._tracked:
+                return
+            timing = RequestTiming(stage_id=self._stage_id, engine_id=engine_id, began_at=self._clock())
+            self._tracked[engine_id] = _Tracked(self._requests[engine_id], timing)
+            self._unreported.append(timing.model_copy())
+            if RequestTag.from_engine_id(engine_id).request_id == WARM_UP:
+                self._warm_up_ids.add(engine_id)
 
-    def finish(self, step: int) -> None:
+    def begin_step(self, step: int, engine_ids: Collection[str]) -> None:
+        """Record a step of these requests. With async scheduling, the previous step may not have finished."""
         with self._lock:
-            now = self._count()
-            self._steps += 1
-            for stay in self._batch:
-                stay.ended_at = now
-            if step == self._step:
-                self._step, self._batch = None, []
+            now = self._account_time()
+            self._current_step = step
+            self._batch = [
+                self._tracked[engine_id].timing for engine_id in engine_ids if engine_id in self._tracked
+            ]
+            for timing in self._batch:
+                timing.first_step_at = timing.first_step_at or now
+                timing.steps += 1
+
+    def finish_step(self, step: int) -> None:
+        with self._lock:
+            now = self._account_time()
+            self._finished_steps += 1
+            for timing in self._batch:
+                timing.ended_at = now
+            if step == self._current_step:
+                self._current_step = None
+                self._batch = []
 
     def read(self) -> tuple[EngineStats, list[RequestTiming]]:
-        """With the stays that have begun or ended since the last time."""
+        """Return the engine's stats, and the timings of requests that began or ended since the last read."""
         with self._lock:
-            now = self._count()
-            for engine_id in [each for each in self._stays if each not in self._requests]:
-                self._end(*self._stays.pop(engine_id), now)
-            reading, news = self._reading(now - self._read_at), self._news
-            self._read_at, self._seat_seconds, self._working_seconds, self._news = now, 0, 0, []
-            return reading, news
+            now = self._account_time()
+            ended = [engine_id for engine_id in self._tracked if engine_id not in self._requests]
+            for engine_id in ended:
+                self._end_request(self._tracked.pop(engine_id), now)
+            stats = self._stats(now - self._read_at)
+            timings = self._unreported
+            self._read_at = now
+            self._unreported = []
+            self._request_seconds = 0.0
+            self._working_seconds = 0.0
+            return stats, timings
 
-    def _count(self) -> float:
+    def _account_time(self) -> float:
+        """Charge the time since the last call to the current batch, and return the current time."""
         now = self._clock()
-        elapsed, self._counted_at = max(0, now - self._counted_at), now
-        seated = sum(stay.engine_id not in self._warm_ups for stay in self._batch)
-        self._seat_seconds += elapsed * seated
-        self._working_seconds += elapsed * bool(seated)
-        for stay in self._batch:
-            stay.work_seconds += elapsed
+        elapsed = max(0, now - self._accounted_at)
+        self._accounted_at = now
+        running = sum(timing.engine_id not in self._warm_up_ids for timing in self._batch)
+        self._request_seconds += elapsed * running
+        if running:
+            self._working_seconds += elapsed
+        for timing in self._batch:
+            timing.work_seconds += elapsed
         return now
 
-    def _end(self, stay: RequestTiming, request: Any, now: float) -> None:
-        stay.outcome = _OUTCOMES.get(request.status.name, "finished")
-        if stay.outcome != "finished" or stay.ended_at is None:
-            stay.ended_at = now
-        self._news.append(stay)
-        if stay.steps and not _is_session(request) and stay.engine_id not in self._warm_ups:
-            before = self._turn_seconds or stay.work_seconds
-            self._turn_seconds = before + _TURN_WEIGHT * (stay.work_seconds - before)
+    def _end_request(self, tracked: _Tracked, now: float) -> None:
+        request, timing = tracked
+        timing.outcome = _OUTCOMES.get(request.status.name, "finished")
+        if timing.outcome != "finished" or timing.ended_at is None:
+            timing.ended_at = now
+        self._unreported.append(timing)
+        if timing.steps and not _is_session(request) and timing.engine_id not in self._warm_up_ids:
+            average = self._service_seconds or timing.work_seconds
+            self._service_seconds = average + _SMOOTHING * (timing.work_seconds - average)
 
-    def _reading(self, elapsed: float) -> EngineStats:
-        held = [each for _, each in self._stays.values() if not each.status.name.startswith("FINISHED")]
-        unfed = [each for each in held if each.status.name in _UNFED and not _is_session(each)]
-        waiting = sum(each.status.name in _WAITING for each in held)
-        # An engine that makes requests wait is full, though it be of KV cache and not of seats.
-        at_work = self._working_seconds if waiting else self._seat_seconds / self._seats
+    def _stats(self, elapsed: float) -> EngineStats:
+        requests = [tracked.request for tracked in self._tracked.values()]
+        unfinished = [request for request in requests if not request.status.name.startswith("FINISHED")]
+        without_input = [
+            request
+            for request in unfinished
+            if request.status.name in _NO_INPUT_STATUSES and not _is_session(request)
+        ]
+        waiting = sum(request.status.name in _QUEUED_STATUSES for request in unfinished)
+        # An engine that queues requests is full, even if its limit is the KV cache and not `max_running`.
+        busy_seconds = self._working_seconds if waiting else self._request_seconds / self._max_running
         return EngineStats(
             stage_id=self._stage_id,
             pid=os.getpid(),
-            seats=self._seats,
-            steps=self._steps,
-            stepping=self._step is not None,
-            busy=min(1, at_work / elapsed) if elapsed > 0 else 0,
+            seats=self._max_running,
+            steps=self._finished_steps,
+            stepping=self._current_step is not None,
+            busy=min(1, busy_seconds / elapsed) if elapsed > 0 else 0,
             waiting=waiting,
-            turn_seconds=self._turn_seconds,
-            oldest=min(map(_arrival, held), default=None),
-            oldest_unfed=min(map(_arrival, unfed), default=None),
+            turn_seconds=self._service_seconds,
+            oldest=min(map(_arrival_time, unfinished), default=None),
+            oldest_unfed=min(map(_arrival_time, without_input), default=None),
         )
 
 
@@ -120,6 +159,6 @@ def _is_session(request: Any) -> bool:
     return bool(getattr(request, "resumable", False))
 
 
-def _arrival(request: Any) -> float:
-    """A diffusion request has none, and so counts as older than any."""
+def _arrival_time(request: Any) -> float:
+    # A diffusion request has no arrival time, and so counts as older than any other.
     return float(getattr(request, "arrival_time", 0))

@@ -1,7 +1,7 @@
-"""Mends faults of upstream's. Each workaround names the releases that have it, and is applied to no others.
+"""Fixes for bugs in vLLM-Omni. Each is applied only to the releases that have the bug.
 
-Most let upstream's own network connectors stream chunks, for users who configure them. Omnistage's connector
-needs only the first.
+Most of them let upstream's own network connectors stream chunks, for users who configure those. Omnistage's
+connector needs only the first.
 """
 
 import dataclasses
@@ -22,8 +22,11 @@ from vllm_omni.distributed.omni_connectors.utils.config import TRANSFER_ENGINE_C
 from omnistage_runtime.vllm_omni import image
 
 
-def tell_runner_v2_the_sender() -> None:
-    """The scheduler has the runner fetch chunks, and leaves out the address that the head gave."""
+def pass_sender_info_to_runner_v2() -> None:
+    """Give model runner V2 the address of a request's sender.
+
+    The scheduler tells the runner to fetch chunks, but leaves out the address that the head gave.
+    """
     upstream = OmniSchedulingCoordinator._process_chunk_queue
 
     def process_chunk_queue(coordinator: Any, queue: Any, *arguments: Any) -> None:
@@ -36,8 +39,8 @@ def tell_runner_v2_the_sender() -> None:
     OmniSchedulingCoordinator._process_chunk_queue = process_chunk_queue
 
 
-def bind_the_port_once() -> None:
-    """Where the scheduler carries the chunks, the runner builds a connector too, on the same port."""
+def skip_duplicate_connector() -> None:
+    """Build no connector in the runner if the scheduler carries the chunks. Both would bind one port."""
     upstream = omni_connector_runtime._should_create_payload_connector
 
     def should_create(config: Any) -> bool:
@@ -57,8 +60,8 @@ def _scheduler_carries_chunks(config: Any) -> bool:
     )
 
 
-def give_connectors_their_stage_id() -> None:
-    """The chunk adapter reads `stage_id`, which Mooncake's and Yuanrong's transfer engines do not set."""
+def set_connector_stage_id() -> None:
+    """Set `stage_id` on Mooncake's and Yuanrong's transfer engines, because the chunk adapter reads it."""
     upstream = OmniConnectorFactory.create_connector
 
     def create_connector(spec: Any) -> Any:
@@ -70,8 +73,11 @@ def give_connectors_their_stage_id() -> None:
     OmniConnectorFactory.create_connector = staticmethod(create_connector)
 
 
-def listen_where_the_head_says() -> None:
-    """With `host: auto` a connector binds its default route's address, but the head advertises the pod's."""
+def bind_connector_to_pod_address() -> None:
+    """Replace `host: auto` by the pod's address, which is the one that the head advertises.
+
+    The connector would otherwise bind the address of the default route.
+    """
     upstream = OmniConnectorFactory.create_connector
 
     def create_connector(spec: Any) -> Any:
@@ -83,19 +89,19 @@ def listen_where_the_head_says() -> None:
     OmniConnectorFactory.create_connector = staticmethod(create_connector)
 
 
-def quieten_empty_polls() -> None:
-    """NIXL logs an error whenever it polls for a chunk that does not exist yet."""
+def silence_nixl_poll_errors() -> None:
+    """Drop the error that NIXL logs whenever it polls for a chunk that does not exist yet."""
 
-    def is_news(record: logging.LogRecord) -> bool:
+    def should_log(record: logging.LogRecord) -> bool:
         return record.msg != "NixlConnector get has invalid metadata for %s"
 
-    nixl_connector.logger.addFilter(is_news)
+    nixl_connector.logger.addFilter(should_log)
 
 
-def let_hunyuan_chat() -> None:
-    """Chat needs a stage that owns the tokenizer, and HunyuanImage-3's AR stage does not say that it does."""
+def enable_hunyuan_chat() -> None:
+    """Mark HunyuanImage-3's AR stage as the owner of the tokenizer. The chat route needs such a stage."""
     if os.getpid() != os.getsid(0):
-        return  # Only a command's own process reads the registry, which is slow to import.
+        return  # Only a command's main process reads the registry, which is slow to import.
     from vllm_omni.config.pipeline_registry import OMNI_PIPELINES
 
     for name in ("hunyuan_image_3_moe", "hunyuan_image3_ar"):
@@ -105,21 +111,24 @@ def let_hunyuan_chat() -> None:
 
 
 class Workaround(NamedTuple):
+    """A patch, with the minor releases of vLLM-Omni that need it."""
+
     apply: Callable[[], None]
     releases: set[str]
 
 
 WORKAROUNDS = [
-    Workaround(tell_runner_v2_the_sender, {"0.30", "0.32"}),
-    Workaround(bind_the_port_once, {"0.30", "0.32"}),
-    Workaround(give_connectors_their_stage_id, {"0.30", "0.32"}),  # 0.32 mends Mooncake's alone.
-    Workaround(listen_where_the_head_says, {"0.30", "0.32"}),
-    Workaround(quieten_empty_polls, {"0.30", "0.32"}),
-    Workaround(let_hunyuan_chat, {"0.30", "0.32"}),  # 0.32 mends the two-stage pipeline alone.
+    Workaround(pass_sender_info_to_runner_v2, {"0.30", "0.32"}),
+    Workaround(skip_duplicate_connector, {"0.30", "0.32"}),
+    Workaround(set_connector_stage_id, {"0.30", "0.32"}),  # 0.32 fixes only Mooncake's.
+    Workaround(bind_connector_to_pod_address, {"0.30", "0.32"}),
+    Workaround(silence_nixl_poll_errors, {"0.30", "0.32"}),
+    Workaround(enable_hunyuan_chat, {"0.30", "0.32"}),  # 0.32 fixes only the two-stage pipeline.
 ]
 
 
 def apply() -> None:
+    """Apply the workarounds that the installed release needs."""
     release = image.release()
     for workaround in WORKAROUNDS:
         if release in workaround.releases:

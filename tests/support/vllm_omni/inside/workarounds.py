@@ -42,7 +42,7 @@ def pod(request, monkeypatch):
     return functools.partial(Pod, request, monkeypatch, protocol="tcp", memory_pool_size=1 << 20)
 
 
-def test_tell_runner_v2_the_sender(pod):
+def test_pass_sender_info_to_runner_v2(pod):
     sender = pod(NIXL).client(0, replica=1)
 
     def told():
@@ -50,18 +50,18 @@ def test_tell_runner_v2_the_sender(pod):
         return [handle.payload_sender_info for handle in handles]
 
     assert told() == [None, None]
-    workarounds.tell_runner_v2_the_sender()
+    workarounds.pass_sender_info_to_runner_v2()
     assert told() == [sender.get_payload_sender_info()] * 2
 
 
 @both
-def test_bind_the_port_once(pod, connector):
-    workarounds.listen_where_the_head_says()
+def test_skip_duplicate_connector(pod, connector):
+    workarounds.bind_connector_to_pod_address()
     before, after = pod(connector), pod(connector)
     before.enter().runner(0)
     with pytest.raises(ValueError, match="failed to bind"):
         before.adapter(0)
-    workarounds.bind_the_port_once()
+    workarounds.skip_duplicate_connector()
     assert after.enter().runner(0)._omni_connector is None
     after.adapter(0)
 
@@ -80,24 +80,24 @@ def test_a_runner_that_needs_its_connector_keeps_it(pod, connector, settings):
 
 
 @pytest.mark.skipif(vllm_omni.__version_tuple__ > (0, 31), reason="only Ascend's connector still lacks it")
-def test_give_connectors_their_stage_id(pod):
+def test_set_connector_stage_id(pod):
     with pytest.raises(AttributeError, match="stage_id"):
         pod(MOONCAKE).enter().adapter(1).load_async(Request("a"))
-    workarounds.give_connectors_their_stage_id()
+    workarounds.set_connector_stage_id()
     assert pod(MOONCAKE).enter().adapter(1).connector.stage_id == 1
 
 
 @both
-def test_listen_where_the_head_says(pod, connector):
+def test_bind_connector_to_pod_address(pod, connector):
     head = pod(connector).enter()
     advertised = head.client(0).get_payload_sender_info()["host"]
     assert head.adapter(0).connector.host != advertised
-    workarounds.listen_where_the_head_says()
+    workarounds.bind_connector_to_pod_address()
     assert head.adapter(0).connector.host == advertised
 
 
-def test_quieten_empty_polls(pod, caplog):
-    workarounds.listen_where_the_head_says()
+def test_silence_nixl_poll_errors(pod, caplog):
+    workarounds.bind_connector_to_pod_address()
     head = pod(NIXL).enter()
     head.adapter(0)
     receiver, where = head.adapter(1).connector, {"source_host": head.host, "source_port": 10000}
@@ -108,7 +108,7 @@ def test_quieten_empty_polls(pod, caplog):
         return [record for record in caplog.records if record.levelno >= logging.ERROR]
 
     assert errors_of_a_poll()
-    workarounds.quieten_empty_polls()
+    workarounds.silence_nixl_poll_errors()
     assert not errors_of_a_poll()
 
 

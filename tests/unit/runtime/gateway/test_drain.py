@@ -184,7 +184,7 @@ async def test_a_cell_is_given_the_id_that_the_client_gets_beside_any_of_the_cli
     gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
 
     async def answer(request):
-        ids = [request.headers.getlist("X-Request-Id"), RequestTag.of(request.headers).request]
+        ids = [request.headers.getlist("X-Request-Id"), RequestTag.from_headers(request.headers).request_id]
         return JSONResponse(ids, headers={"X-Request-Id": "upstream's"})
 
     cell.answer = answer

@@ -1,10 +1,10 @@
-"""Omnistage's transport, behind upstream's connector interface.
+"""The implementation of vLLM-Omni's connector interface.
 
-The head works out each sender's address for a connector of any name, and hands it to the receiver with the
-request. This module listens where the head says it does.
+The head computes each sender's address, whatever the connector is, and passes it to the receiver with the
+request. A sender here listens on that address.
 
-Upstream builds more connectors than ever send: in the scheduler and the runner, in every rank, and in a
-middle stage under the role of receiver. So a connector opens its port with its first payload.
+Upstream builds many connectors that never send: in the scheduler and the runner, in every rank, and in a
+middle stage with the role of receiver. So a connector opens its port only for its first payload.
 """
 
 import os
@@ -34,18 +34,21 @@ _KV_WAIT_SECONDS = 0.5
 
 
 def register() -> None:
+    """Make the connector available to deploy files."""
     OmniConnectorFactory.register_connector(CONNECTOR, OmnistageConnector)
     # The chunk adapter cleans up after an aborted request only for instances of this class.
     SharedMemoryConnector.register(OmnistageConnector)
 
 
 class OmnistageConnector(OmniConnectorBase):  # type: ignore[misc]
+    """A connector that sends payloads over TCP. One instance may both send and receive."""
+
     def __init__(self, config: Json) -> None:
         self._lock = threading.Lock()
         self._sender: PayloadSender | None = None
-        self._sources: dict[Address, PayloadReceiver] = {}
+        self._receivers: dict[Address, PayloadReceiver] = {}
         # Upstream reads these two. Its KV transfer manager, which a diffusion stage uses for payloads as
-        # well, is the one builder that gives no stage id.
+        # well, is the only caller that gives no stage id.
         self.config = config
         self.stage_id = config.get("stage_id")
         self._for_kv = self.stage_id is None
@@ -55,7 +58,7 @@ class OmnistageConnector(OmniConnectorBase):  # type: ignore[misc]
             _from_launcher("OMNISTAGE_CELL"), Path(_from_launcher("OMNISTAGE_TOKEN_FILE"))
         )
         self._base_port = int(config["zmq_port"])
-        self._shelf = PayloadBuffer(
+        self._buffer = PayloadBuffer(
             max_bytes=int(config.get("max_held_bytes", _MAX_HELD_BYTES)),
             max_seconds=float(config.get("max_held_seconds", MAX_HELD_SECONDS)),
         )
@@ -66,7 +69,7 @@ class OmnistageConnector(OmniConnectorBase):  # type: ignore[misc]
             frame = PayloadFrame(FrameKind.BYTES, put_key, data)
         else:
             frame = PayloadFrame(FrameKind.OBJECT, put_key, self.serialize_obj(data))
-        sender = self._sender_of(int(from_stage))
+        sender = self._sender_for(int(from_stage))
         sender.put(frame)
         host, port = sender.address
         return True, len(frame.body), {"source_host": host, "source_port": port}
@@ -74,64 +77,67 @@ class OmnistageConnector(OmniConnectorBase):  # type: ignore[misc]
     def get(
         self, from_stage: str, to_stage: str, get_key: str, metadata: Json | None = None
     ) -> tuple[Any, int] | None:
-        source = self._source_of(int(from_stage), metadata)
+        receiver = self._receiver_from(int(from_stage), metadata)
         if self._for_kv:
-            # This caller has one request to wait for, and sleeps up to half a second between its calls.
-            return self._open(source.take(get_key, _KV_WAIT_SECONDS))
-        if frame := source.take(get_key):
+            # This caller waits for one request, and sleeps up to half a second between calls. So wait here.
+            return self._decode(receiver.take(get_key, _KV_WAIT_SECONDS))
+        if frame := receiver.take(get_key):
+            # Ask for the stream's next chunk at once, so that it is here when upstream polls for it.
             stream, _, number = get_key.rpartition("_")
             if number.isdecimal():
-                source.expect(f"{stream}_{int(number) + 1}")
-        return self._open(frame)
+                receiver.expect(f"{stream}_{int(number) + 1}")
+        return self._decode(frame)
 
     def get_with_deadline(
         self, from_stage: str, to_stage: str, get_key: str, metadata: Json | None = None, *, deadline: float
     ) -> tuple[Any, int] | None:
-        """Overruns the deadline for a payload in transit: upstream allows 2 s, whatever its size."""
-        source = self._source_of(int(from_stage), metadata)
-        frame = source.take(get_key, deadline - time.monotonic())
-        if frame is None and (trouble := source.trouble):
-            raise ConnectionError(trouble)
-        return self._open(frame)
+        """Wait for a payload. One in transit may pass the deadline, which upstream sets at 2 s for all."""
+        receiver = self._receiver_from(int(from_stage), metadata)
+        frame = receiver.take(get_key, deadline - time.monotonic())
+        if frame is None and (error := receiver.connection_error):
+            raise ConnectionError(error)
+        return self._decode(frame)
 
     def update_sender_info(self, host: str | None, port: int | None) -> None:
-        """Where calls with no metadata should look. The KV transfer manager says so for each request."""
-        self._usual_source: Json = {"source_host": host, "source_port": port}
+        """Set the sender for calls that have no metadata. The KV transfer manager sets it per request."""
+        self._default_sender: Json = {"source_host": host, "source_port": port}
 
     def abandon_get(self, get_key: str) -> None:
-        for source in list(self._sources.values()):
-            source.abandon(get_key)
+        for receiver in list(self._receivers.values()):
+            receiver.abandon(get_key)
 
     def cleanup(self, request_id: str) -> bool:
-        """Upstream passes a payload's key, whatever the name says."""
+        """Drop one payload. Despite the parameter's name, upstream passes a payload's key."""
         return self._sender is not None and self._sender.discard(request_id)
 
     def cleanup_prefix(self, key_prefix: str) -> int:
-        chunks = [key for key in self._held() if key.rstrip("0123456789") == key_prefix]
+        """Drop the payloads whose key is this prefix and a chunk number, and return their count."""
+        chunks = [key for key in self._held_keys() if key.rstrip("0123456789") == key_prefix]
         return sum(map(self.cleanup, chunks))
 
     def health(self) -> Json:
-        troubles = [source.trouble for source in list(self._sources.values()) if source.trouble]
-        return {"status": "unhealthy" if troubles else "healthy", "errors": troubles, "held": self._held()}
+        receivers = list(self._receivers.values())
+        errors = [receiver.connection_error for receiver in receivers if receiver.connection_error]
+        return {"status": "unhealthy" if errors else "healthy", "errors": errors, "held": self._held_keys()}
 
     def close(self) -> None:
-        for end in filter(None, [self._sender, *self._sources.values()]):
+        for end in filter(None, [self._sender, *self._receivers.values()]):
             end.close()
 
-    def _held(self) -> list[str]:
-        return self._sender.held() if self._sender else []
+    def _held_keys(self) -> list[str]:
+        return self._sender.held_keys() if self._sender else []
 
-    def _sender_of(self, stage_id: int) -> PayloadSender:
+    def _sender_for(self, stage_id: int) -> PayloadSender:
         with self._lock:
             if self._sender is None:
                 address = (self._host, self._port(stage_id))
-                self._sender = PayloadSender(address, self._membership, stage_id, self._shelf)
+                self._sender = PayloadSender(address, self._membership, stage_id, self._buffer)
                 logger.info("%s: stage %d sends from %s:%d.", CONNECTOR, stage_id, *self._sender.address)
             return self._sender
 
     def _port(self, stage_id: int) -> int:
         if self._for_kv and "VLLM_OMNI_REPLICA_ID" not in os.environ:
-            # A diffusion stage is not told its replica id. Its address travels in what `put` returns.
+            # A diffusion stage is not told its replica id. So it takes any free port, which `put` returns.
             return 0
         port: int = initialization.compute_connector_zmq_port(
             self._base_port,
@@ -142,20 +148,20 @@ class OmnistageConnector(OmniConnectorBase):  # type: ignore[misc]
         )
         return port
 
-    def _source_of(self, stage_id: int, metadata: Json | None) -> PayloadReceiver:
-        where = metadata or self._usual_source
-        if not (where.get("source_host") and where.get("source_port")):
+    def _receiver_from(self, stage_id: int, metadata: Json | None) -> PayloadReceiver:
+        sender = metadata or self._default_sender
+        if not (sender.get("source_host") and sender.get("source_port")):
             raise LookupError(
                 f"The head did not say where stage {stage_id} is. Its deploy file must name {CONNECTOR} "
                 "on that stage's outgoing edge, with a zmq_port and no role."
             )
-        address = (str(where["source_host"]), int(where["source_port"]))
+        address = (str(sender["source_host"]), int(sender["source_port"]))
         with self._lock:
-            if address not in self._sources:
-                self._sources[address] = PayloadReceiver(address, self._membership, stage_id)
-            return self._sources[address]
+            if address not in self._receivers:
+                self._receivers[address] = PayloadReceiver(address, self._membership, stage_id)
+            return self._receivers[address]
 
-    def _open(self, frame: PayloadFrame | None) -> tuple[Any, int] | None:
+    def _decode(self, frame: PayloadFrame | None) -> tuple[Any, int] | None:
         if frame is None:
             return None
         data = frame.body if frame.kind is FrameKind.BYTES else self.deserialize_obj(frame.body)

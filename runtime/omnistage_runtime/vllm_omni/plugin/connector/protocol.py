@@ -1,8 +1,8 @@
-"""One authenticated TCP connection between two stages, and the frames that cross it.
+"""One authenticated TCP connection between two stages, and the frames that it carries.
 
-The sockets block, each in threads of its own. A payload of any size is then one system call with the GIL
-released, straight from the sender's bytes into the buffer that the receiver keeps. An event loop would
-have to win the GIL back from a busy engine for every few megabytes.
+The sockets are blocking, and each has its own threads. A payload of any size then takes one system call with
+the GIL released, straight from the sender's bytes into the buffer that the receiver keeps. An event loop
+would have to get the GIL back from a busy engine for every few megabytes.
 """
 
 import contextlib
@@ -24,9 +24,9 @@ _GREETING = b"omnistage-cell/1\n"
 _NONCE_BYTES = 16
 _HANDSHAKE_SECONDS = 10
 _HEADER = struct.Struct("!BHQ")
-_OPTIONS = [
+_SOCKET_OPTIONS = [
     (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
-    # The kernel ends a connection whose peer has answered nothing for 30 s, whether idle or in use.
+    # The kernel ends a connection whose peer has been silent for 30 s, whether idle or in use.
     (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
     (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 10),
     (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5),
@@ -35,60 +35,65 @@ _OPTIONS = [
 
 
 class FrameKind(enum.IntEnum):
+    """The type of a frame. A receiver sends the first three, and a sender the others."""
+
     WANT = 1
-    """To the sender: answer as soon as you have this key."""
+    """Asks for the payload with this key, as soon as it exists."""
     UNWANT = 2
-    """To the sender: do not answer, but keep it."""
+    """Cancels a WANT. The sender keeps the payload."""
     TAKEN = 3
-    """To the sender: the stage has it, so free it."""
+    """The receiving stage has the payload, so the sender can free it."""
     BYTES = 4
+    """A payload of raw bytes."""
     OBJECT = 5
     """A payload in upstream's msgpack encoding."""
     GONE = 6
-    """In place of a payload that was dropped. The body says why."""
+    """The payload was evicted. The body says why."""
 
 
 class PayloadFrame(NamedTuple):
+    """One message about the payload with this key."""
+
     kind: FrameKind
     key: str
     body: bytes | bytearray = b""
 
 
 class BlockingConnection:
-    """Any thread may send, and never waits. One thread receives."""
+    """A connection that has passed the handshake. Any thread may send, without blocking. One receives."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.settimeout(None)
-        for option in _OPTIONS:
+        for option in _SOCKET_OPTIONS:
             connection.setsockopt(*option)
         self._socket = connection
-        self._outbox: queue.SimpleQueue[PayloadFrame | None] = queue.SimpleQueue()
+        self._send_queue: queue.SimpleQueue[PayloadFrame | None] = queue.SimpleQueue()
         threading.Thread(target=self._write, name="omnistage-write", daemon=True).start()
 
     def send(self, frame: PayloadFrame) -> None:
-        self._outbox.put(frame)
+        self._send_queue.put(frame)
 
     def receive(self, on_key: Callable[[str], None] = lambda key: None) -> PayloadFrame:
-        """Calls `on_key` before it waits for the body."""
+        """Return the next frame. `on_key` is called before the body is read."""
         kind, key_bytes, body_bytes = _HEADER.unpack(_read(self._socket, _HEADER.size))
         key = _read(self._socket, key_bytes).decode()
         on_key(key)
         return PayloadFrame(FrameKind(kind), key, _read(self._socket, body_bytes))
 
     def close(self) -> None:
-        """Makes `receive` raise. Frames that are not yet sent are dropped."""
-        self._outbox.put(None)
-        hang_up(self._socket)
+        """Close it, which makes `receive` raise. Frames that are not yet sent are dropped."""
+        self._send_queue.put(None)
+        shut_down(self._socket)
 
     def _write(self) -> None:
         with self._socket:
             with contextlib.suppress(OSError):  # The receiving thread reports it.
                 while self._write_next():
                     pass
-            hang_up(self._socket)
+            shut_down(self._socket)
 
     def _write_next(self) -> bool:
-        if (frame := self._outbox.get()) is None:
+        if (frame := self._send_queue.get()) is None:
             return False
         key = frame.key.encode()
         self._socket.sendall(_HEADER.pack(frame.kind, len(key), len(frame.body)) + key)
@@ -98,33 +103,38 @@ class BlockingConnection:
 
 
 def dial(address: Address, membership: Membership, stage_id: int) -> BlockingConnection:
+    """Connect to the sender of this stage, and authenticate it."""
     connection = socket.create_connection(address, _HANDSHAKE_SECONDS)
-    return _shake_hands(connection, membership, stage_id, ours="dialer", theirs="listener")
+    return _handshake(connection, membership, stage_id, own_role="dialer", peer_role="listener")
 
 
-def answer(connection: socket.socket, membership: Membership, stage_id: int) -> BlockingConnection:
+def accept(connection: socket.socket, membership: Membership, stage_id: int) -> BlockingConnection:
+    """Authenticate a receiver that has connected to the sender of this stage."""
     connection.settimeout(_HANDSHAKE_SECONDS)
-    return _shake_hands(connection, membership, stage_id, ours="listener", theirs="dialer")
+    return _handshake(connection, membership, stage_id, own_role="listener", peer_role="dialer")
 
 
-def hang_up(connection: socket.socket) -> None:
-    """Wakes the threads that wait on it, which closing would not."""
+def shut_down(connection: socket.socket) -> None:
+    """Shut a socket down. Unlike `close`, this wakes the threads that are blocked on it."""
     with contextlib.suppress(OSError):
         connection.shutdown(socket.SHUT_RDWR)
 
 
-def _shake_hands(
-    connection: socket.socket, membership: Membership, stage_id: int, *, ours: str, theirs: str
+def _handshake(
+    connection: socket.socket, membership: Membership, stage_id: int, *, own_role: str, peer_role: str
 ) -> BlockingConnection:
-    """Each side signs both nonces, its role, the cell and the sending stage. Every read has a fixed size."""
+    """Authenticate the peer. Each side signs both nonces, its role, the cell and the sending stage.
+
+    Every read has a fixed size.
+    """
     try:
         nonce = secrets.token_bytes(_NONCE_BYTES)
         connection.sendall(_GREETING + nonce)
         if _read(connection, len(_GREETING)) != _GREETING:
             raise HandshakeError("the peer is not this version of Omnistage's connector")
-        other = bytes(_read(connection, _NONCE_BYTES))
-        connection.sendall(membership.proof(ours, stage_id, nonce + other))
-        expected = membership.proof(theirs, stage_id, other + nonce)
+        peer_nonce = bytes(_read(connection, _NONCE_BYTES))
+        connection.sendall(membership.proof(own_role, stage_id, nonce + peer_nonce))
+        expected = membership.proof(peer_role, stage_id, peer_nonce + nonce)
         if not hmac.compare_digest(_read(connection, len(expected)), expected):
             raise HandshakeError("the peer has another token, or belongs to another cell or stage")
     except OSError:

@@ -1,8 +1,8 @@
-"""The receiving end of an edge: one sender, as the stage that reads from it sees it.
+"""The receiving end of an edge, which fetches payloads from one sender.
 
-Upstream polls for all its requests in one thread, so asking never touches the network. A thread for each
-sender dials, and files what arrives. The sender keeps a payload until it is taken here, so whatever
-nobody asks for any more can be forgotten, and fetched again.
+Upstream polls for all its requests in one thread, so a poll must not wait for the network. A background
+thread connects, and stores what arrives. The sender keeps a payload until it is taken here. So a payload
+that nobody polls for any more can be forgotten, and fetched again later.
 """
 
 import contextlib
@@ -24,24 +24,28 @@ from omnistage_runtime.vllm_omni.plugin.connector.protocol import (
 from omnistage_runtime.vllm_omni.plugin.log import logger
 
 FORGET_SECONDS = 60
-COMPLAINT_SECONDS = 20
-_ARRIVAL_SECONDS = 30
-_REDIAL_SECONDS = 0.02
-_REDIAL_STRANGER_SECONDS = 5
+LOG_INTERVAL_SECONDS = 20
+_IN_TRANSIT_SECONDS = 30
+_RECONNECT_SECONDS = 0.02
+_RECONNECT_AFTER_REJECTION_SECONDS = 5
 
 
 class PayloadGoneError(LookupError):
-    pass
+    """The sender evicted the payload before it was taken."""
 
 
 @dataclass
-class _Want:
-    asked_at: float = 0
+class _Subscription:
+    """A key that the stage polls for, with its payload once that has arrived."""
+
+    polled_at: float = 0
     frame: PayloadFrame | None = None
     reported_gone: bool = False
 
 
 class PayloadReceiver:
+    """The client of one PayloadSender. It is thread-safe, and reconnects by itself."""
+
     def __init__(
         self,
         address: Address,
@@ -54,122 +58,134 @@ class PayloadReceiver:
         self._clock = clock
         self._closed = threading.Event()
         self._changed = threading.Condition()
-        self._wants: OrderedDict[str, _Want] = OrderedDict()
-        self._link: BlockingConnection | None = None
-        self._arriving: str | None = None
-        self._complained_at: float | None = None
-        self._began_at = clock()
-        self.trouble: str | None = None
+        self._subscriptions: OrderedDict[str, _Subscription] = OrderedDict()
+        self._connection: BlockingConnection | None = None
+        self._key_in_transit: str | None = None
+        self._logged_at: float | None = None
+        self._created_at = clock()
+        self.connection_error: str | None = None
         """Why there is no connection, if the last one failed."""
         threading.Thread(target=self._stay_connected, name="omnistage-read", daemon=True).start()
 
     def expect(self, key: str) -> None:
-        """Has the payload sent over as soon as it exists."""
+        """Ask the sender to send the payload as soon as it exists."""
         with self._changed:
-            self._want(key)
+            self._subscribe(key)
 
     def take(self, key: str, seconds: float = 0) -> PayloadFrame | None:
-        """The payload, if it is here within that time. With any time at all, one in transit is awaited."""
+        """Return the payload, or None if it does not arrive within `seconds`.
+
+        Unless `seconds` is 0, a payload that is in transit at that time gets longer.
+        """
         with self._changed:
-            want = self._want(key)
+            subscription = self._subscribe(key)
             if seconds > 0:
-                self._changed.wait_for(lambda: want.frame, seconds)
-                self._changed.wait_for(lambda: want.frame or self._arriving != key, _ARRIVAL_SECONDS)
-            if want.frame is None or want.reported_gone:
+                self._changed.wait_for(lambda: subscription.frame, seconds)
+                self._changed.wait_for(
+                    lambda: subscription.frame or self._key_in_transit != key, _IN_TRANSIT_SECONDS
+                )
+            if subscription.frame is None or subscription.reported_gone:
                 return None
-            if want.frame.kind is FrameKind.GONE:
-                want.reported_gone = True  # Upstream logs this and asks again, every millisecond.
-                raise PayloadGoneError(f"{key} was dropped by {self._name}: {want.frame.body.decode()}.")
-            self._forget(key, FrameKind.TAKEN)
-            return want.frame
+            if subscription.frame.kind is FrameKind.GONE:
+                # Raised only once, because upstream logs it and polls again, every millisecond.
+                subscription.reported_gone = True
+                raise PayloadGoneError(
+                    f"{key} was dropped by {self._name}: {subscription.frame.body.decode()}."
+                )
+            self._unsubscribe(key, FrameKind.TAKEN)
+            return subscription.frame
 
     def abandon(self, key: str) -> None:
+        """Stop waiting for a payload. The sender keeps it."""
         with self._changed:
-            self._forget(key, FrameKind.UNWANT)
+            self._unsubscribe(key, FrameKind.UNWANT)
 
     def close(self) -> None:
         with self._changed:
             self._closed.set()
             self._changed.notify_all()
-            if self._link:
-                self._link.close()
+            if self._connection:
+                self._connection.close()
 
-    def _want(self, key: str) -> _Want:
-        self._forget_stale()
-        if key not in self._wants:
-            self._wants[key] = _Want()
-            self._tell(FrameKind.WANT, key)
+    def _subscribe(self, key: str) -> _Subscription:
+        self._unsubscribe_stale()
+        if key not in self._subscriptions:
+            self._subscriptions[key] = _Subscription()
+            self._send(FrameKind.WANT, key)
             self._changed.notify_all()
-        self._wants.move_to_end(key)
-        self._wants[key].asked_at = self._clock()
-        return self._wants[key]
+        self._subscriptions.move_to_end(key)
+        self._subscriptions[key].polled_at = self._clock()
+        return self._subscriptions[key]
 
-    def _forget(self, key: str, telling: FrameKind) -> None:
-        if self._wants.pop(key, None):
-            self._tell(telling, key)
+    def _unsubscribe(self, key: str, kind: FrameKind) -> None:
+        if self._subscriptions.pop(key, None):
+            self._send(kind, key)
 
-    def _forget_stale(self) -> None:
-        while self._wants:
-            key, want = next(iter(self._wants.items()))
-            if self._clock() - want.asked_at < FORGET_SECONDS:
+    def _unsubscribe_stale(self) -> None:
+        while self._subscriptions:
+            key, subscription = next(iter(self._subscriptions.items()))
+            if self._clock() - subscription.polled_at < FORGET_SECONDS:
                 return
-            self._forget(key, FrameKind.UNWANT)
+            self._unsubscribe(key, FrameKind.UNWANT)
 
-    def _tell(self, kind: FrameKind, key: str) -> None:
-        if self._link:
-            self._link.send(PayloadFrame(kind, key))
+    def _send(self, kind: FrameKind, key: str) -> None:
+        if self._connection:
+            self._connection.send(PayloadFrame(kind, key))
 
     def _stay_connected(self) -> None:
-        while self._await_demand():
+        while self._wait_for_subscription():
             try:
-                with contextlib.closing(self._dial()) as link:
-                    self._use(link)
+                with contextlib.closing(self._dial()) as connection:
+                    self._on_connect(connection)
                     while not self._closed.is_set():
-                        self._file(link.receive(self._announce))
+                        self._on_frame(connection.receive(self._on_key))
             except OSError as error:
-                self._lose(error)
-                stranger = isinstance(error, HandshakeError)
-                self._closed.wait(_REDIAL_STRANGER_SECONDS if stranger else _REDIAL_SECONDS)
+                self._on_disconnect(error)
+                is_rejected = isinstance(error, HandshakeError)
+                self._closed.wait(_RECONNECT_AFTER_REJECTION_SECONDS if is_rejected else _RECONNECT_SECONDS)
 
-    def _await_demand(self) -> bool:
+    def _wait_for_subscription(self) -> bool:
+        """Return True once a connection is needed, or False once the receiver is closed."""
         with self._changed:
-            self._forget_stale()
-            self._changed.wait_for(lambda: self._wants or self._closed.is_set())
+            self._unsubscribe_stale()
+            self._changed.wait_for(lambda: self._subscriptions or self._closed.is_set())
             return not self._closed.is_set()
 
-    def _use(self, link: BlockingConnection) -> None:
+    def _on_connect(self, connection: BlockingConnection) -> None:
         with self._changed:
-            self._link, self.trouble = link, None
-            for key, want in self._wants.items():
-                if want.frame is None:
-                    self._tell(FrameKind.WANT, key)
+            self._connection = connection
+            self.connection_error = None
+            for key, subscription in self._subscriptions.items():
+                if subscription.frame is None:
+                    self._send(FrameKind.WANT, key)
 
-    def _announce(self, key: str) -> None:
+    def _on_key(self, key: str) -> None:
         with self._changed:
-            self._arriving = key
+            self._key_in_transit = key
 
-    def _file(self, frame: PayloadFrame) -> None:
+    def _on_frame(self, frame: PayloadFrame) -> None:
         with self._changed:
-            self._arriving = None
-            if want := self._wants.get(frame.key):
-                want.frame = frame
+            self._key_in_transit = None
+            if subscription := self._subscriptions.get(frame.key):
+                subscription.frame = frame
             self._changed.notify_all()
 
-    def _lose(self, error: OSError) -> None:
+    def _on_disconnect(self, error: OSError) -> None:
         with self._changed:
-            self._link = self._arriving = None
+            self._connection = None
+            self._key_in_transit = None
             self._changed.notify_all()
-            self.trouble = (
+            self.connection_error = (
                 f"No connection to {self._name}: {error}. "
                 "Look at that stage's log, and check that the cell's pods may reach each other on every port."
             )
-            if self._wants and not self._closed.is_set() and self._may_complain(error):
-                self._complained_at = self._clock()
-                logger.error("%s", self.trouble)
+            if self._subscriptions and not self._closed.is_set() and self._should_log(error):
+                self._logged_at = self._clock()
+                logger.error("%s", self.connection_error)
 
-    def _may_complain(self, error: OSError) -> bool:
-        if self._complained_at is not None:
-            return self._clock() - self._complained_at >= COMPLAINT_SECONDS
-        # A sender opens its port with its first payload, so at first a refusal means only "not yet".
-        early = self._clock() - self._began_at < COMPLAINT_SECONDS
-        return not (early and isinstance(error, ConnectionRefusedError))
+    def _should_log(self, error: OSError) -> bool:
+        if self._logged_at is not None:
+            return self._clock() - self._logged_at >= LOG_INTERVAL_SECONDS
+        # A sender opens its port with its first payload, so at first a refused connection is normal.
+        is_early = self._clock() - self._created_at < LOG_INTERVAL_SECONDS
+        return not (is_early and isinstance(error, ConnectionRefusedError))

@@ -1,7 +1,8 @@
-"""The sending end of an edge. It listens, since upstream tells only the receiver where its peer is.
+"""The sending end of an edge. It listens, because upstream tells only the receiver where its peer is.
 
-A receiver says which keys it wants, and each is pushed the moment it is put, so nothing polls the network.
-A payload stays on the shelf until the receiving stage has taken it, so a broken connection loses nothing.
+A receiver says which keys it wants, and each payload is pushed as soon as it is put, so nothing polls the
+network. A payload stays in the buffer until the receiving stage has taken it, so a broken connection loses
+nothing.
 """
 
 import contextlib
@@ -23,84 +24,89 @@ _EXPIRY_SECONDS = 1
 
 
 class PayloadSender:
-    def __init__(self, address: Address, membership: Membership, stage_id: int, shelf: PayloadBuffer) -> None:
+    """The server from which receivers fetch one stage's payloads. It is thread-safe."""
+
+    def __init__(
+        self, address: Address, membership: Membership, stage_id: int, buffer: PayloadBuffer
+    ) -> None:
         self._membership = membership
         self._stage_id = stage_id
         self._listener = _listen(address, stage_id)
         self.address: Address = self._listener.getsockname()[:2]
         self._closed = threading.Event()
         self._lock = threading.Lock()
-        self._shelf = shelf
-        self._wanted: dict[BlockingConnection, set[str]] = {}
+        self._buffer = buffer
+        self._wanted_keys: dict[BlockingConnection, set[str]] = {}
         threading.Thread(target=self._accept, name="omnistage-accept", daemon=True).start()
 
     def put(self, frame: PayloadFrame) -> None:
         with self._lock:
-            self._shelf.add(frame)
-            for link in self._wanted:
-                self._offer(link, frame.key)
+            self._buffer.add(frame)
+            for connection in self._wanted_keys:
+                self._send_if_wanted(connection, frame.key)
 
-    def held(self) -> list[str]:
+    def held_keys(self) -> list[str]:
         with self._lock:
-            return self._shelf.keys()
+            return self._buffer.keys()
 
     def discard(self, key: str) -> bool:
         with self._lock:
-            return self._shelf.remove(key)
+            return self._buffer.remove(key)
 
     def close(self) -> None:
         with self._lock:
             self._closed.set()
-            protocol.hang_up(self._listener)
-            for link in self._wanted:
-                link.close()
+            protocol.shut_down(self._listener)
+            for connection in self._wanted_keys:
+                connection.close()
 
     def _accept(self) -> None:
+        """Accept receivers, and evict old payloads in between."""
         with self._listener:
             while not self._closed.is_set():
                 try:
-                    connection, peer = self._listener.accept()
+                    accepted, peer = self._listener.accept()
                 except TimeoutError:
                     pass
                 except OSError as error:
                     if not self._closed.wait(_EXPIRY_SECONDS):
                         logger.error("Stage %d cannot accept a receiver: %s.", self._stage_id, error)
                 else:
-                    arguments = (connection, peer[0])
+                    arguments = (accepted, peer[0])
                     threading.Thread(target=self._serve, args=arguments, daemon=True).start()
                 with self._lock:
-                    self._shelf.expire()
+                    self._buffer.expire()
 
-    def _serve(self, connection: socket.socket, peer: str) -> None:
+    def _serve(self, accepted: socket.socket, peer: str) -> None:
         try:
-            link = protocol.answer(connection, self._membership, self._stage_id)
+            connection = protocol.accept(accepted, self._membership, self._stage_id)
         except OSError as error:
-            logger.warning("Stage %d turned away %s: %s.", self._stage_id, peer, error)
+            logger.warning("Stage %d rejected %s: %s.", self._stage_id, peer, error)
             return
         with self._lock:
-            self._wanted[link] = set()
-        # A receiver that loses its connection reports that itself, and dials again.
-        with contextlib.closing(link), contextlib.suppress(OSError):
+            self._wanted_keys[connection] = set()
+        # A receiver that loses its connection reports that itself, and connects again.
+        with contextlib.closing(connection), contextlib.suppress(OSError):
             while not self._closed.is_set():
-                self._heed(link, link.receive())
+                self._handle(connection, connection.receive())
         with self._lock:
-            del self._wanted[link]
+            del self._wanted_keys[connection]
 
-    def _heed(self, link: BlockingConnection, frame: PayloadFrame) -> None:
+    def _handle(self, connection: BlockingConnection, frame: PayloadFrame) -> None:
         with self._lock:
             match frame.kind:
                 case FrameKind.WANT:
-                    self._wanted[link].add(frame.key)
-                    self._offer(link, frame.key)
+                    self._wanted_keys[connection].add(frame.key)
+                    self._send_if_wanted(connection, frame.key)
                 case FrameKind.UNWANT:
-                    self._wanted[link].discard(frame.key)
+                    self._wanted_keys[connection].discard(frame.key)
                 case FrameKind.TAKEN:
-                    self._shelf.remove(frame.key)
+                    self._buffer.remove(frame.key)
 
-    def _offer(self, link: BlockingConnection, key: str) -> None:
-        if key in self._wanted[link] and (frame := self._shelf.find(key)):
-            self._wanted[link].remove(key)
-            link.send(frame)
+    def _send_if_wanted(self, connection: BlockingConnection, key: str) -> None:
+        if key in self._wanted_keys[connection] and (frame := self._buffer.find(key)):
+            self._wanted_keys[connection].remove(key)
+            connection.send(frame)
 
 
 def _listen(address: Address, stage_id: int) -> socket.socket:

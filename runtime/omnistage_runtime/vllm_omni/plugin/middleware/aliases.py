@@ -1,8 +1,8 @@
 """Replaces a model alias in a request by the served name, before upstream checks it.
 
-This happens in the head, because a gateway passes large bodies on unread, and `Screening` has parsed each
-body anyway. Upstream's own list of served names would not do: a change to it restarts the cell, and its image
-and video routes accept only the first name.
+This happens in the head, because a gateway forwards large bodies without reading them, and `Screening` has
+parsed each body anyway. Upstream's own list of served names is no alternative: a change to it restarts the
+cell, and the image and video routes accept only the first name.
 """
 
 import io
@@ -22,7 +22,7 @@ from omnistage_runtime import model_names
 
 # Upstream's two ways to reject a model's name: vLLM's 404, and a 400 from the image and video routes.
 _UNKNOWN_MODEL = re.compile(rb"The model `[^`]*` does not exist|Model mismatch")
-_REJECTED = (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND)
+_REJECTION_STATUSES = (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND)
 _FORM_END_BYTES = 1 << 16
 
 
@@ -33,9 +33,10 @@ class AliasResolver:
         self._connection = connection
         header = connection.headers.get(model_names.HEADER)
         self._names = model_names.ModelNames.from_header(header) if header else None
-        self._unknown = ""
+        self._unknown_name = ""
 
     def resolve_query(self) -> None:
+        """Add a second `model` at the query's end. Upstream reads the last."""
         if served := self._served_for(self._connection.query_params.get("model")):
             self._connection.scope["query_string"] += _urlencoded(served)
 
@@ -77,19 +78,24 @@ class AliasResolver:
 
         Upstream still decides, since it also knows LoRA adapters, and some of its routes take any name.
         """
-        if not (self._names and self._unknown):
+        if not (self._names and self._unknown_name):
             return send
-        error = self._names.not_found(self._unknown)
-        held: list[Message] = []
+        error = self._names.not_found(self._unknown_name)
+        delayed_start: list[Message] = []
 
         async def send_or_replace(message: Message) -> None:
-            if message["type"] == "http.response.start" and message["status"] in _REJECTED:
-                held.append(message)
+            if message["type"] == "http.response.start" and message["status"] in _REJECTION_STATUSES:
+                delayed_start.append(message)
                 return
-            start = held.pop() if held else None
-            if start and not message.get("more_body") and _UNKNOWN_MODEL.search(message.get("body", b"")):
-                detail = {"message": error.message, "type": "invalid_request_error"}
-                detail |= {"param": "model", "code": "model_not_found"}
+            start = delayed_start.pop() if delayed_start else None
+            is_whole_body = not message.get("more_body")
+            if start and is_whole_body and _UNKNOWN_MODEL.search(message.get("body", b"")):
+                detail = {
+                    "message": error.message,
+                    "type": "invalid_request_error",
+                    "param": "model",
+                    "code": "model_not_found",
+                }
                 response = JSONResponse({"error": detail})
                 await send({**start, "status": error.status, "headers": response.raw_headers})
                 await send({**message, "body": response.body})
@@ -101,15 +107,16 @@ class AliasResolver:
         return send_or_replace
 
     def _served_for(self, name: object) -> str | None:
-        """Return the served name if `name` is an alias. A name that is neither is noted."""
+        """Return the served name if `name` is an alias. Remember a name that is neither, for the 404."""
         if self._names is None or not isinstance(name, str) or name == self._names.served:
             return None
         if self._names.includes(name):
             return self._names.served
-        self._unknown = name
+        self._unknown_name = name
         return None
 
     def _replace_from(self, offset: int, data: bytes, body: IO[bytes]) -> None:
+        """Replace the body from this offset on, and correct its Content-Length."""
         body.seek(offset)
         body.truncate()
         body.write(data)

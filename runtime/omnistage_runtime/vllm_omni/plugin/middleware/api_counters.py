@@ -1,4 +1,4 @@
-"""Keeps count of the head's requests and videos, and reports that to its launcher."""
+"""The counts of the head's requests, video jobs and audio chunks, which it reports to its launcher."""
 
 import sys
 import time
@@ -9,43 +9,53 @@ from typing import Any
 from omnistage_runtime.vllm_omni import ipc
 from omnistage_runtime.vllm_omni.stats import ApiStats
 
-# Upstream keeps a video for ever. One that nobody came for stops holding the cell up after this long.
-_KEEP_SECONDS = 24 * 3600
-_LITTLE_SLACK_SECONDS = 0.1
+# Upstream keeps a video for ever. After this long, one that no client has fetched stops counting as open.
+_UNFETCHED_VIDEO_SECONDS = 24 * 3600
+_LOW_PLAYBACK_BUFFER_SECONDS = 0.1
 _PCM_SAMPLE_BYTES = 2
 
 
 @dataclass
 class ApiCounters:
+    """The counters that `RequestTracking` updates. `ApiStats` explains those that have the same name."""
+
     exchanges: int = 0
     working: int = 0
-    filming: int = 0
-    """Requests that wait for their video, and so have no job."""
+    sync_videos: int = 0
+    """The requests that wait for their video, and so have no job."""
     awaited: int = 0
     admitted: int = 0
     chunks: int = 0
     late_chunks: int = 0
     closed: bool = False
-    taken: set[str] = field(default_factory=set)
-    """The jobs whose video, or failure, has reached a client."""
+    delivered_jobs: set[str] = field(default_factory=set)
+    """The ids of the jobs whose video, or failure, has reached a client."""
 
     def report(self) -> None:
-        # It closes before it counts, so that a reading which says closed has every request in it.
-        self.closed = ipc.is_closed()
-        ipc.send("api reading", self.read(time.time()).model_dump())
+        """Send the stats to the launcher, and close admission if the launcher has asked for that."""
+        # Admission closes before the count, so that stats which say `closed` include every request.
+        self.closed = ipc.is_admission_closed()
+        ipc.send("api stats", self.read(time.time()).model_dump())
 
     def read(self, now: float) -> ApiStats:
-        exchanges, working, taken = self.exchanges, self.working, set(self.taken)
-        known = jobs()
-        self.taken -= taken - known.keys()
-        unfinished = sum(job.status.value in ("queued", "in_progress") for job in known.values())
-        ended = {key: job.completed_at for key, job in known.items() if job.completed_at}
-        kept = sum(key not in taken and now - at < _KEEP_SECONDS for key, at in ended.items())
+        # The event loop changes these in another thread. They are read before the jobs, so that a request
+        # which creates its job and ends in between is still counted.
+        exchanges = self.exchanges
+        working = self.working
+        delivered = set(self.delivered_jobs)
+        jobs = video_jobs()
+        deleted = delivered - jobs.keys()
+        self.delivered_jobs -= deleted
+        unfinished = sum(job.status.value in ("queued", "in_progress") for job in jobs.values())
+        ended_at = {job_id: job.completed_at for job_id, job in jobs.items() if job.completed_at}
+        unfetched = sum(
+            now - ended_at[job_id] < _UNFETCHED_VIDEO_SECONDS for job_id in ended_at.keys() - delivered
+        )
         return ApiStats(
             exchanges=exchanges,
             working=working + unfinished,
-            videos=self.filming + unfinished + kept,
-            open=working + unfinished + kept,
+            videos=self.sync_videos + unfinished + unfetched,
+            open=working + unfinished + unfetched,
             awaited=self.awaited,
             closed=self.closed,
             admitted=self.admitted,
@@ -53,22 +63,28 @@ class ApiCounters:
             late_chunks=self.late_chunks,
         )
 
-    def note_playback(self, arrivals: Sequence[float], sizes: Sequence[int], samples_a_second: int) -> None:
-        """A chunk is late if the listener had all but run out, and it took longer to make than it plays.
+    def record_playback(
+        self, arrivals: Sequence[float], sizes: Sequence[int], samples_per_second: int
+    ) -> None:
+        """Count the chunks of one audio stream, from their arrival times and their sizes in bytes.
 
-        Without the second test, a short first chunk would make an idle cell look overloaded.
+        A chunk is late if the playback buffer was almost empty, and the chunk took longer to generate than to
+        play. Without the second condition, a short first chunk would make an idle cell look overloaded.
         """
-        playing_until = previous = 0.0
+        playing_until = 0.0
+        previous_arrival = 0.0
         for number, (arrival, size) in enumerate(zip(arrivals, sizes, strict=True)):
-            seconds = size / _PCM_SAMPLE_BYTES / samples_a_second
+            seconds = size / _PCM_SAMPLE_BYTES / samples_per_second
             if number:
                 self.chunks += 1
-                starved = playing_until - arrival < _LITTLE_SLACK_SECONDS
-                self.late_chunks += starved and arrival - previous > seconds
-            playing_until, previous = max(playing_until, arrival) + seconds, arrival
+                is_buffer_low = playing_until - arrival < _LOW_PLAYBACK_BUFFER_SECONDS
+                if is_buffer_low and arrival - previous_arrival > seconds:
+                    self.late_chunks += 1
+            playing_until = max(playing_until, arrival) + seconds
+            previous_arrival = arrival
 
 
-def jobs() -> dict[str, Any]:
-    """Upstream's video jobs, by id."""
+def video_jobs() -> dict[str, Any]:
+    """Return upstream's video jobs, by id."""
     store = getattr(sys.modules.get("vllm_omni.entrypoints.openai.stores"), "VIDEO_STORE", None)
     return dict(store._items) if store else {}

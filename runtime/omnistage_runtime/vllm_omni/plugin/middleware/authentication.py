@@ -1,7 +1,8 @@
-"""Keeps the head's API port to its pipeline's gateways and its own pod, on any network plugin.
+"""The middleware that admits only the pipeline's gateways and the head's own pod to the head's API port.
 
-A caller's address proves nothing, since a mesh's sidecar makes every caller look local. The head's command
-names `Authentication` last in vLLM's `--middleware`, which makes it the first to see a request.
+It does not depend on the cluster's network plugin. A caller's address proves nothing, because a service
+mesh's sidecar makes every caller look local. `Authentication` is named last in vLLM's `--middleware`, which
+makes it the first to see a request.
 """
 
 import os
@@ -21,11 +22,11 @@ IS_ADMIN = "omnistage.is_admin"
 
 _PROBE = "GET /health"
 _FORWARDED = [f"{route.method} {route.path.format(id='[^/]+')}" for route in cell_routes.ALLOWED]
-_FOR_GATEWAYS = re.compile("|".join([*_FORWARDED, "GET /metrics"]))
+_GATEWAY_ROUTES = re.compile("|".join([*_FORWARDED, "GET /metrics"]))
 
 
 class Authentication:
-    """ASGI middleware. A gateway gets the routes that it forwards, and the pod's admin key gets them all."""
+    """ASGI middleware that allows a gateway the routes that it forwards, and the admin key all routes."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -39,17 +40,17 @@ class Authentication:
         await (rejection or self._app)(scope, receive, send)
 
     def _rejection(self, scope: Scope) -> JSONResponse | None:
-        shown = Headers(scope=scope).get(credentials.HEADER, "")
+        presented = Headers(scope=scope).get(credentials.HEADER, "")
         request = f"{scope.get('method', 'GET')} {scope['path']}"
         # Checked for probes too, so that an idle head notices a new token, and the old one expires.
-        is_gateway = self._gateways.accepts(self._host, shown)
-        scope[IS_ADMIN] = credentials.matches(shown, self._admin_key)
+        is_gateway = self._gateways.accepts(self._host, presented)
+        scope[IS_ADMIN] = credentials.matches(presented, self._admin_key)
         if request == _PROBE or scope[IS_ADMIN]:
             return None
         if not is_gateway:
             message = "A cell serves only its pipeline's gateways. Call the pipeline's Service."
             return _error(HTTPStatus.UNAUTHORIZED, message, {credentials.REJECTED_HEADER: "true"})
-        if not _FOR_GATEWAYS.fullmatch(request):
+        if not _GATEWAY_ROUTES.fullmatch(request):
             return _error(HTTPStatus.FORBIDDEN, "This route serves only the head's own pod.", {})
         return None
 

@@ -1,6 +1,6 @@
 """Finds the URLs and paths in a client's request that a cell must not open.
 
-vLLM-Omni has no one place that opens them. Its routes and models each have fields of their own, and free-form
+vLLM-Omni opens them in many places. Its routes and models each have fields of their own, and free-form
 arguments reach a model unchecked. So every string in a request is checked, except those known to be text.
 """
 
@@ -16,26 +16,27 @@ from omnistage_runtime import media_hosts
 _MEDIA_FIELDS = re.compile(
     r"(url|images?|audio|video|(image|audio|video)_url|(mask|reference)_image|ref_audio(_2)?)(\[\])?"
 )
-"""Where the API server itself fetches a URL. It follows no redirect, which a model's own code might."""
+"""Fields whose URL the API server itself fetches. It follows no redirect, but a model's own code might."""
 _PATH_FIELDS = re.compile(r"(.*_)?(paths?|dirs?)|.*_file|lora_request")
-"""Their values may be anything, such as a hub id, which vLLM would download."""
+"""Fields for a path. Any value is rejected, because it may be a hub id, which vLLM would download."""
 _FREE_FORM_FIELDS = re.compile(r"extra(_.*)?|additional_information|sampling_params(_list)?|vllm_xargs")
-"""Their contents go to a model's own code."""
+"""Fields whose contents go to a model's own code."""
 _TEXT_FIELDS = re.compile(
     r"texts?|text_[12]|.*_text|(negative_|positive_|(.*_)?system_)?prompt(_[23])?|(tts_)?instruct(ions?)?"
     r"|lyrics|stop"
 )
+"""Fields that are text wherever they occur."""
 _API_TEXT_FIELDS = re.compile(
     r"model|input|content|output|arguments|system|user|suffix|quer(y|ies)|documents|items|data_[12]"
     r"|reasoning(_content)?|thinking|refusal|stop_sequences|bad_words|consent|speaker_description"
     r"|transcript|token|uuid|cache_salt|prompt_cache_key"
 )
-"""Text in the APIs' own schemas. Inside a free-form field these names could mean anything."""
+"""Fields that are text in the APIs' own schemas. Inside a free-form field these names could mean anything."""
 _OPAQUE_FIELDS = re.compile(
     r"tools|functions|tool_calls|function_call|response_format|structured_outputs|schema"
     r"|metadata|annotations|citations"
 )
-"""The client's own data, which is at most shown to a model as text."""
+"""Fields for the client's own data, which is at most shown to a model as text."""
 
 # A name is matched again for each item of its list, so a long one would make the work quadratic.
 _NAME_CHARACTERS = 100
@@ -60,7 +61,7 @@ class ForbiddenReferenceError(Exception):
 def check(value: object, hosts: Sequence[str], field: str = "", free_form: bool = False) -> None:
     """Raise ForbiddenReferenceError for the first forbidden reference in a decoded request, or a part of one.
 
-    `hosts` is `spec.gateway.mediaHosts`. Raises RecursionError for a request that is nested too deeply.
+    `hosts` is `spec.gateway.mediaHosts`. Raise RecursionError for a request that is nested too deeply.
     """
     if isinstance(value, str):
         _check_text(value, hosts, field, free_form)
@@ -77,7 +78,7 @@ def check(value: object, hosts: Sequence[str], field: str = "", free_form: bool 
 
 
 def _is_opaque(name: str, parent: str, parent_type: object) -> bool:
-    """Whether a field of the object that is in the field `parent` holds the client's own data."""
+    """Return whether a field of the object that is in the field `parent` holds the client's own data."""
     if parent == "content" and parent_type == "tool_use" and name == "input":
         return True
     # The `content` of a document to be scored may have media.
@@ -90,24 +91,24 @@ def _check_text(text: str, hosts: Sequence[str], field: str, free_form: bool) ->
     if _TEXT_FIELDS.fullmatch(field) or (not free_form and _API_TEXT_FIELDS.fullmatch(field)):
         return
     # URL parsers drop these characters.
-    bare = text.strip(_BLANKS).strip().replace("\t", "").replace("\r", "").replace("\n", "")
-    if not bare:
+    stripped = text.strip(_BLANKS).strip().replace("\t", "").replace("\r", "").replace("\n", "")
+    if not stripped:
         return
     if (decoded := _embedded_json(text)) is not None:
         check(decoded, hosts, field, free_form)
-    elif bare[:5].lower() == "data:" and ".." not in bare:
+    elif stripped[:5].lower() == "data:" and ".." not in stripped:
         return
     elif _PATH_FIELDS.fullmatch(field):
         raise ForbiddenReferenceError(field, "names a path, and a client may name none")
     # Some models give a media field to FFmpeg, whose URLs need no slash. Base64 has no colon.
-    elif _URL.match(bare) or (":" in bare and _MEDIA_FIELDS.fullmatch(field)):
+    elif _URL.match(stripped) or (":" in stripped and _MEDIA_FIELDS.fullmatch(field)):
         _check_url(text, hosts, field, free_form)
-    elif _is_path(bare):
+    elif _is_path(stripped):
         raise ForbiddenReferenceError(field, "names a path, and a client may name none")
 
 
 def _embedded_json(text: str) -> object:
-    """A form carries its objects as JSON text, and some models take such text in their arguments."""
+    """Return the JSON in a string, or None. Forms and some models' arguments carry objects that way."""
     if not text.lstrip().startswith(("{", "[", '"')):
         return None
     try:
@@ -132,9 +133,10 @@ def _check_url(text: str, hosts: Sequence[str], field: str, free_form: bool) -> 
 
 
 def _is_path(text: str) -> bool:
-    """Base64 may begin with a slash, so the first component must exist. The rest is never looked up.
+    """Return whether a model could open the text as a path.
 
-    A plain word, such as a voice's name, is no path even if the working directory has a folder of that name.
+    Base64 may begin with a slash, so the first component must exist. The rest is never looked up. A plain
+    word, such as a voice's name, is not a path even if the working directory has a folder of that name.
     """
     if _HOME.match(text) or (".." in text and _PARENT.search(text)):
         return True

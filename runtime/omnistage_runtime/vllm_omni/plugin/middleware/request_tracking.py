@@ -1,7 +1,4 @@
-"""The way into the head's server: it tags and counts requests, and refuses new work in a drain.
-
-The head's command names `RequestTracking` in vLLM's `--middleware`.
-"""
+"""The middleware that tags and counts the head's requests, and rejects new ones during a drain."""
 
 import contextlib
 import functools
@@ -19,67 +16,78 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from omnistage_runtime.vllm_omni import ipc, model_outputs
 from omnistage_runtime.vllm_omni.plugin.middleware import api_counters
+from omnistage_runtime.vllm_omni.plugin.middleware.api_counters import ApiCounters
 from omnistage_runtime.vllm_omni.request_tags import WARM_UP, RequestTag
 
-_PROBES = ("/health", "/metrics")
-_FOLLOW_UP = re.compile(r"/v1/realtime/sessions/.+|/v1/responses/.+/cancel")
-_JOB = re.compile(r"/v1/videos/([^/]+)(/content)?")
-_STREAMS_SOUND = ("serving_speech", "serving_chat")
+_PROBE_PATHS = ("/health", "/metrics")
+# These act on work that has already been admitted, so a drain does not reject them.
+_FOLLOW_UP_PATH = re.compile(r"/v1/realtime/sessions/.+|/v1/responses/.+/cancel")
+_VIDEO_JOB_PATH = re.compile(r"/v1/videos/([^/]+)(/content)?")
+_AUDIO_STREAMING_MODULES = ("serving_speech", "serving_chat")
 _STOPPING = {"message": "The cell is stopping. Try again.", "type": "server_error", "code": "cell_stopping"}
 
-_tag: ContextVar[RequestTag] = ContextVar("tag", default=RequestTag())  # noqa: B039  It cannot change.
+_tag: ContextVar[RequestTag] = ContextVar("tag", default=RequestTag())  # noqa: B039  It is immutable.
 
 
 class RequestTracking:
-    """ASGI middleware. It also tells the launcher what the model puts out."""
+    """ASGI middleware that tracks requests. It also serves the model's outputs to the launcher."""
 
     def __init__(self, app: ASGIApp) -> None:
-        self._app, self._desk = app, _open_desk()
+        self._app = app
+        self._counters = _start_counting()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or scope["path"] in _PROBES:
+        if scope["type"] == "lifespan" or scope["path"] in _PROBE_PATHS:
             await self._app(scope, receive, send)
-            return
-        if scope["path"] == model_outputs.OUTPUTS_PATH:
-            await JSONResponse(_outputs(scope["app"].state.engine_client).model_dump())(scope, receive, send)
-            return
-        # Each request has a task of its own. A video job's is a copy of its request's.
-        _tag.set(RequestTag.of(Headers(scope=scope)))
-        path, method = scope["path"], scope.get("method")
-        with _counted(self._desk, "exchanges"):
-            if method == "GET" and (job := _JOB.fullmatch(path)):
-                await self._app(scope, receive, self._noting_delivery(job, Request(scope, receive), send))
-            elif method not in ("POST", None) or _FOLLOW_UP.fullmatch(path):
-                await self._app(scope, receive, send)
-            elif self._desk.closed:
-                refusal = JSONResponse(
-                    {"error": _STOPPING}, HTTPStatus.SERVICE_UNAVAILABLE, {"Retry-After": "1"}
-                )
-                await refusal(scope, receive, send)
-            else:
-                with (
-                    _counted(self._desk, "working"),
-                    _counted(self._desk, "filming", path == "/v1/videos/sync"),
-                ):
-                    await self._app(scope, receive, send)
+        elif scope["path"] == model_outputs.OUTPUTS_PATH:
+            outputs = _model_outputs(scope["app"].state.engine_client)
+            await JSONResponse(outputs.model_dump())(scope, receive, send)
+        else:
+            # Each request has its own task, and so its own context. A video job copies its request's.
+            _tag.set(RequestTag.from_headers(Headers(scope=scope)))
+            with _counted(self._counters, "exchanges"):
+                await self._serve(scope, receive, send)
 
-    def _noting_delivery(self, path: re.Match[str], request: Request, send: Send) -> Send:
-        key, content = path.groups()
-        failed = key in (jobs := api_counters.jobs()) and jobs[key].status.value == "failed"
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["path"]
+        method = scope.get("method")  # A WebSocket has none.
+        video_job = _VIDEO_JOB_PATH.fullmatch(path)
+        if method == "GET" and video_job:
+            send = self._recording_delivery(video_job, Request(scope, receive), send)
+            await self._app(scope, receive, send)
+        elif method not in ("POST", None) or _FOLLOW_UP_PATH.fullmatch(path):
+            await self._app(scope, receive, send)
+        elif self._counters.closed:
+            response = JSONResponse(
+                {"error": _STOPPING}, HTTPStatus.SERVICE_UNAVAILABLE, {"Retry-After": "1"}
+            )
+            await response(scope, receive, send)
+        else:
+            with (
+                _counted(self._counters, "working"),
+                _counted(self._counters, "sync_videos", path == "/v1/videos/sync"),
+            ):
+                await self._app(scope, receive, send)
+
+    def _recording_delivery(self, path: re.Match[str], request: Request, send: Send) -> Send:
+        """Return a `send` that records when the client has received a job's whole video, or its failure."""
+        job_id, content = path.groups()
+        jobs = api_counters.video_jobs()
+        has_failed = job_id in jobs and jobs[job_id].status.value == "failed"
         is_result = False
 
-        async def note_and_send(message: Message) -> None:
+        async def record_and_send(message: Message) -> None:
             nonlocal is_result
             if message["type"] == "http.response.start":
-                is_result = failed or (bool(content) and message["status"] == HTTPStatus.OK)
+                is_result = has_failed or (bool(content) and message["status"] == HTTPStatus.OK)
             elif is_result and not message.get("more_body") and not await request.is_disconnected():
-                self._desk.taken.add(key)
+                self._counters.delivered_jobs.add(job_id)
             await send(message)
 
-        return note_and_send
+        return record_and_send
 
 
-def _outputs(client: Any) -> model_outputs.ModelOutputs:
+def _model_outputs(client: Any) -> model_outputs.ModelOutputs:
     stages = [client.engine.get_stage_metadata(number) for number in range(client.engine.num_stages)]
     return model_outputs.ModelOutputs(
         modalities=[stage.final_output_type for stage in stages if stage.final_output_type],
@@ -88,55 +96,61 @@ def _outputs(client: Any) -> model_outputs.ModelOutputs:
 
 
 @functools.cache
-def _open_desk() -> api_counters.ApiCounters:
-    opened = api_counters.ApiCounters()
-    _watch_generation(opened)
-    for name in _STREAMS_SOUND:
+def _start_counting() -> ApiCounters:
+    """Patch upstream and start the reports, once in a process. Return the counters."""
+    counters = ApiCounters()
+    _hook_generation(counters)
+    for name in _AUDIO_STREAMING_MODULES:
         if module := sys.modules.get(f"vllm_omni.entrypoints.openai.{name}"):
-            _watch_playback(module, opened)
-    ipc.keep_calling(opened.report)
-    return opened
+            _hook_playback(module, counters)
+    ipc.report_periodically(counters.report)
+    return counters
 
 
-def _watch_generation(counts: api_counters.ApiCounters) -> None:
+def _hook_generation(counters: ApiCounters) -> None:
+    """Count the requests that go to the engines, and append the tag to their ids."""
     from vllm_omni.entrypoints.async_omni import AsyncOmni
 
-    generate, unique = AsyncOmni.generate, AsyncOmni._get_unique_request_id
+    generate = AsyncOmni.generate
+    unique_id = AsyncOmni._get_unique_request_id
 
     @functools.wraps(generate)
     async def generate_and_count(engine: Any, prompt: Any, *rest: Any, **options: Any) -> AsyncGenerator[Any]:
-        counts.admitted += _tag.get().request != WARM_UP
-        # The engines owe nothing to a client that has not read the last output, or may send more input.
-        has_input = not isinstance(prompt, AsyncGenerator)
+        if _tag.get().request_id != WARM_UP:
+            counters.admitted += 1
+        # The engines may be idle while a client has not read the last output, or may still send more input.
+        has_all_input = not isinstance(prompt, AsyncGenerator)
         async with contextlib.aclosing(generate(engine, prompt, *rest, **options)) as outputs:
             while True:
-                with _counted(counts, "awaited", has_input):
+                with _counted(counters, "awaited", has_all_input):
                     output = await anext(outputs, None)
                 if output is None:
                     return
                 yield output
 
     AsyncOmni.generate = generate_and_count
-    AsyncOmni._get_unique_request_id = staticmethod(lambda given: _tag.get().on(unique(given)))
+    AsyncOmni._get_unique_request_id = staticmethod(lambda given: _tag.get().append_to(unique_id(given)))
 
 
-def _watch_playback(module: Any, counts: api_counters.ApiCounters) -> None:
+def _hook_playback(module: Any, counters: ApiCounters) -> None:
+    """Count the chunks of each audio stream that this module of upstream's finishes."""
     observe = module.observe_audio_streaming_finalize
 
-    def observe_and_note(*arguments: Any, **stream: Any) -> None:
+    def observe_and_record(*arguments: Any, **stream: Any) -> None:
         observe(*arguments, **stream)
-        if _tag.get().request == WARM_UP:
+        if _tag.get().request_id == WARM_UP:
             return
         rate = stream["sample_rate"] * stream.get("channels", 1)
-        counts.note_playback(stream["chunk_arrival_times_s"], stream["chunk_bytes"], rate)
+        counters.record_playback(stream["chunk_arrival_times_s"], stream["chunk_bytes"], rate)
 
-    module.observe_audio_streaming_finalize = observe_and_note
+    module.observe_audio_streaming_finalize = observe_and_record
 
 
 @contextlib.contextmanager
-def _counted(counts: api_counters.ApiCounters, name: str, applies: bool = True) -> Iterator[None]:
-    setattr(counts, name, getattr(counts, name) + applies)
+def _counted(counters: ApiCounters, name: str, applies: bool = True) -> Iterator[None]:
+    """Add one to the named counter for the duration of the block, if `applies`."""
+    setattr(counters, name, getattr(counters, name) + applies)
     try:
         yield
     finally:
-        setattr(counts, name, getattr(counts, name) - applies)
+        setattr(counters, name, getattr(counters, name) - applies)

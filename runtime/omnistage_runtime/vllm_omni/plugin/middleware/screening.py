@@ -1,8 +1,8 @@
-"""Rejects a request that names a path or a forbidden URL, before upstream sees it.
+"""The middleware that rejects a request with a path or a forbidden URL, before upstream sees it.
 
-`references` has the rules. They apply in the head, because a gateway passes large bodies on unread, and the
-head has upstream's own parsers. The head's command names `Screening` in vLLM's `--middleware`.
-What it has parsed also goes to `aliases`, so that no body is parsed once more for that.
+`references` has the rules. They are applied in the head, because a gateway forwards large bodies without
+reading them, and the head has upstream's own parsers. The parsed request also goes to `aliases`, so that no
+body is parsed a second time for that.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ from omnistage_runtime import media_hosts
 from omnistage_runtime.vllm_omni.plugin.middleware import authentication, references
 from omnistage_runtime.vllm_omni.plugin.middleware.aliases import AliasResolver
 
-# Its binary messages are MessagePack, and go to the model as they are. On other routes they are audio.
+# On this route, binary messages are MessagePack, and reach the model unchanged. On others they are audio.
 _MSGPACK_ROUTE = "/v1/realtime/robot/openpi"
 _CHUNK_BYTES = 1 << 20
 _FORM_ERRORS = (HTTPException, MultiPartException, ValueError)
@@ -117,7 +117,7 @@ def _replay(body: IO[bytes], receive_next: Receive) -> Receive:
 
 
 class _ScreenedSocket:
-    """One WebSocket. A forbidden message closes it, and upstream is told that the client has left."""
+    """A WebSocket whose messages are checked. A forbidden one closes it, and upstream sees a disconnect."""
 
     def __init__(
         self, receive: Receive, send: Send, hosts: Sequence[str], aliases: AliasResolver, is_msgpack: bool
@@ -167,6 +167,7 @@ def _check_json(data: str | bytes, hosts: Sequence[str]) -> object:
 
 
 def _describe(error: Exception) -> Json:
+    """Return the rejection as an error object of OpenAI's API."""
     is_reference = isinstance(error, references.ForbiddenReferenceError)
     return {
         "message": str(error) if is_reference else f"The request cannot be read: {error}",

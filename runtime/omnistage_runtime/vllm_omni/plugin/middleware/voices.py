@@ -1,10 +1,8 @@
-"""Makes the heads of several cells agree on their uploaded voices, through the folder that they share.
+"""The middleware that gives all cells of a pipeline the same uploaded voices, through a shared folder.
 
-vLLM-Omni 0.30 reads that folder once, as it starts. Here the folder is the truth: a head looks at it before
-each audio request, and changes it under a lock that all heads take. So an upload is one write in one cell,
-with no fan-out that could fail halfway or miss a cell that is starting. 0.32 does this by itself.
-
-The head's command names `SharedVoices` in vLLM's `--middleware`.
+vLLM-Omni 0.30 reads that folder only once, as it starts. Here the folder is the source of truth. A head lists
+it before each audio request, and changes it only under a lock that all heads take. So an upload is one write
+in one cell, with no fan-out that could fail halfway or miss a cell that is starting. 0.32 does this itself.
 """
 
 import asyncio
@@ -28,9 +26,9 @@ logger = logging.getLogger(__name__)
 
 # The name that 0.32 locks, so that the two versions can share a folder during a rollout.
 _LOCK_FILE = ".voices.lock"
-_STAMP_FILE = ".last-upload"
+_LAST_UPLOAD_FILE = ".last-upload"
 _LOCK_SECONDS = 60
-_GLANCE_SECONDS = 2
+_LISTING_SECONDS = 2
 
 
 def _accept_openai_voices() -> None:
@@ -51,102 +49,112 @@ class SharedVoices:
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._shared = "SPEAKER_SAMPLES_DIR" in os.environ
-        self._folder: _Folder | None = None
+        self._is_shared = "SPEAKER_SAMPLES_DIR" in os.environ
+        self._folder: _VoiceFolder | None = None
         _accept_openai_voices()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not (
-            self._shared and scope.get("path", "").startswith("/v1/audio/") and (folder := self._of(scope))
-        ):
+        is_audio = scope.get("path", "").startswith("/v1/audio/")
+        folder = self._folder_for(scope) if self._is_shared and is_audio else None
+        if folder is None:
             await self._app(scope, receive, send)
             return
 
-        async def receive_and_follow() -> Message:
+        async def receive_and_refresh() -> Message:
             message = await receive()
-            await folder.glance()
+            await folder.refresh()
             return message
 
-        await folder.glance()
-        await self._app(scope, receive_and_follow if scope["type"] == "websocket" else receive, send)
+        await folder.refresh()
+        await self._app(scope, receive_and_refresh if scope["type"] == "websocket" else receive, send)
 
-    def _of(self, scope: Scope) -> "_Folder | None":
+    def _folder_for(self, scope: Scope) -> "_VoiceFolder | None":
+        """Return the folder, or None if the server has no speech handler, or one that rereads the folder."""
         speech = getattr(scope["app"].state, "openai_serving_speech", None)
         if self._folder is None and speech is not None and not hasattr(speech, "_refresh_uploaded_speakers"):
-            self._folder = _Folder(speech)
+            self._folder = _VoiceFolder(speech)
         return self._folder
 
 
-class _Folder:
-    """Keeps upstream's registry of voices equal to the folder, and stands in for its upload lock."""
+class _VoiceFolder:
+    """The shared folder. It keeps upstream's registry of voices up to date, and replaces its upload lock."""
 
     def __init__(self, speech: Any) -> None:
         self._speech = speech
         self._path: Path = speech.uploaded_speakers_dir
-        self._files: dict[str, Json] = {}
+        self._voices_by_file: dict[str, Json] = {}
         self._listing: set[str] | None = None
         self._unreadable: set[str] = set()
-        # A volume that hangs then holds one thread, and none of upstream's.
-        self._lister = ThreadPoolExecutor(1, "omnistage-voices")
-        self._turn, self._held = asyncio.Lock(), contextlib.AsyncExitStack()
-        self._lock = filelock.AsyncFileLock(self._path / _LOCK_FILE, timeout=_LOCK_SECONDS)
+        # A volume that hangs then blocks only this thread, and none of upstream's.
+        self._listing_thread = ThreadPoolExecutor(1, "omnistage-voices")
+        self._held_locks = contextlib.AsyncExitStack()
+        self._local_lock = asyncio.Lock()
+        self._file_lock = filelock.AsyncFileLock(self._path / _LOCK_FILE, timeout=_LOCK_SECONDS)
         speech._upload_lock = self
-        # Upstream would delete the old file before it has checked the new sound, and so lose the voice.
+        # Upstream would delete the old file before it has checked the new audio, and so lose the voice.
         speech._evict_existing_upload = self._forget
 
-    async def glance(self) -> None:
-        """A volume that fails or hangs must not stop the speech that needs nothing from it."""
-        listing = asyncio.wrap_future(self._lister.submit(self._list))
-        await asyncio.wait([listing], timeout=_GLANCE_SECONDS)
+    async def refresh(self) -> None:
+        """Reload the voices if the folder has changed.
+
+        A volume that fails or hangs is only logged, because it must not stop speech that does not need it.
+        """
+        listing = asyncio.wrap_future(self._listing_thread.submit(self._list))
+        await asyncio.wait([listing], timeout=_LISTING_SECONDS)
         try:
             if listing.cancel():
-                raise TimeoutError("The volume does not answer.")
-            # Only a sign of change: an upload to this head may have overtaken it.
+                raise TimeoutError("The volume does not respond.")
+            # This listing may be older than an upload to this head, so `_reload` lists the folder again.
             if listing.result() != self._listing:
-                self._follow()
+                self._reload()
         except OSError as error:
             logger.warning("Cannot list the voices in %s, so the known ones stay: %r", self._path, error)
 
     def _list(self) -> set[str]:
         return {name for name in os.listdir(self._path) if name.endswith(".safetensors")}  # noqa: PTH208
 
-    def _follow(self) -> None:
+    def _reload(self) -> None:
         listing = self._list()
         if listing == self._listing:
             return
-        read = {name: self._files.get(name) or self._read(name) for name in listing}
-        self._files = {name: voice for name, voice in read.items() if voice}
-        # A file that is still being written is thus read again.
-        self._listing = set(self._files)
+        read = {name: self._voices_by_file.get(name) or self._read(name) for name in listing}
+        self._voices_by_file = {name: voice for name, voice in read.items() if voice}
+        # Unreadable files are left out, so that one that is still being written is read again.
+        self._listing = set(self._voices_by_file)
         self._register(self._newest())
 
     async def __aenter__(self) -> None:
-        async with contextlib.AsyncExitStack() as held:
-            await held.enter_async_context(self._turn)
-            await held.enter_async_context(self._lock)
-            self._settle()
-            held.callback(self._settle)
-            self._held = held.pop_all()
+        async with contextlib.AsyncExitStack() as locks:
+            await locks.enter_async_context(self._local_lock)
+            await locks.enter_async_context(self._file_lock)
+            self._clean_up()
+            locks.callback(self._clean_up)
+            self._held_locks = locks.pop_all()
 
     async def __aexit__(self, *_: object) -> None:
-        await self._held.aclose()
+        await self._held_locks.aclose()
 
-    def _settle(self) -> None:
-        """Before and after a change: remove replaced files, which a deletion would otherwise bring back."""
+    def _clean_up(self) -> None:
+        """Remove replaced files, and record the latest upload time. It runs before and after each change.
+
+        If a replaced file stayed, deleting its voice would bring the older recording back.
+        """
         self._listing = None
-        self._follow()
+        self._reload()
         newest = self._newest()
-        for name, voice in self._files.items():
+        for name, voice in self._voices_by_file.items():
             if newest[voice["voice_name_lower"]] is not voice:
                 (self._path / name).unlink(missing_ok=True)
         # Engines cache a voice by its name and time, so no cell may use the time of a deleted one again.
-        stamp = self._path / _STAMP_FILE
-        noted = int(stamp.read_text() or 0) if stamp.exists() else 0
-        times = [noted, self._speech._last_upload_ts, *(voice["created_at"] for voice in newest.values())]
-        self._speech._last_upload_ts = max(times)
-        stamp.write_text(str(max(times)))
+        stamp = self._path / _LAST_UPLOAD_FILE
+        recorded = int(stamp.read_text() or 0) if stamp.exists() else 0
+        times = [recorded, self._speech._last_upload_ts, *(voice["created_at"] for voice in newest.values())]
+        latest = max(times)
+        self._speech._last_upload_ts = latest
+        stamp.write_text(str(latest))
 
     def _read(self, name: str) -> Json | None:
+        """Return the entry for upstream's registry of the voice in this file, or None if it is unreadable."""
         path = str(self._path / name)
         try:
             with safetensors.safe_open(path, framework="np") as file:
@@ -162,7 +170,10 @@ class _Folder:
             return None
 
     def _newest(self) -> dict[str, Json]:
-        by_age = sorted(self._files.values(), key=lambda voice: (voice["created_at"], voice["file_path"]))
+        """Return the latest upload of each voice, by its lower-case name."""
+        by_age = sorted(
+            self._voices_by_file.values(), key=lambda voice: (voice["created_at"], voice["file_path"])
+        )
         return {voice["voice_name_lower"]: voice for voice in by_age}
 
     def _register(self, voices: dict[str, Json]) -> None:

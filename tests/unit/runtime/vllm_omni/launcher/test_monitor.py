@@ -36,9 +36,11 @@ def first_stall(cell_at, api=AWAITED):
     watchdog = stalls.StallWatchdog(10)
     for second in range(3600):
         cell = cell_at(second)
-        signs = [sign for key, each in enumerate(cell) for sign in stalls.of_engine(key, each, cell, api)]
-        if sign := watchdog.stalled([*signs, stalls.of_cell(cell, api)], 1):
-            return second, sign.stage_id, sign.words
+        signs = [
+            sign for key, each in enumerate(cell) for sign in stalls.engine_signals(key, each, cell, api)
+        ]
+        if sign := watchdog.check([*signs, stalls.cell_signal(cell, api)], 1):
+            return second, sign.stage_id, sign.message
     return None
 
 
@@ -93,20 +95,20 @@ def test_a_meter_follows_requests_through_steps_that_overlap():
     now, requests = 100, {"a": request("RUNNING", arrival_time=7), "dummy_req_id": request("RUNNING")}
     meter = SchedulerMeter(0, 4, requests, lambda: now)
     for each in requests:
-        meter.admit(each)
-    meter.begin(1, ["a"])
+        meter.add_request(each)
+    meter.begin_step(1, ["a"])
     now += 1
-    meter.begin(2, ["a"])
-    meter.finish(1)
+    meter.begin_step(2, ["a"])
+    meter.finish_step(1)
     now += 1
     reading, (began,) = meter.read()
     assert (reading.stepping, reading.steps, reading.busy, reading.oldest) == (True, 1, 0.25, 7)
     assert (began.engine_id, began.ended_at) == ("a", None)
 
     requests["b"] = request("WAITING", arrival_time=9)
-    meter.admit("b")
+    meter.add_request("b")
     now += 2
-    meter.finish(2)
+    meter.finish_step(2)
     reading, _ = meter.read()
     assert (reading.stepping, reading.busy, reading.waiting) == (False, 1, 1)
 
@@ -127,7 +129,7 @@ def test_an_idle_session_is_not_waiting_for_its_feeder():
     }
     meter = SchedulerMeter(1, 4, requests)
     for each in requests:
-        meter.admit(each)
+        meter.add_request(each)
     reading, _ = meter.read()
     assert (reading.oldest, reading.oldest_unfed, reading.waiting, reading.busy) == (1, 2, 0, 0)
 
@@ -146,7 +148,7 @@ async def test_the_engines_owe_nothing_to_a_session_or_to_a_listener_that_lags(m
     monkeypatch.setitem(
         request_tracking.sys.modules, "vllm_omni.entrypoints.async_omni", SimpleNamespace(AsyncOmni=AsyncOmni)
     )
-    request_tracking._watch_generation(counts)
+    request_tracking._hook_generation(counts)
     assert [(inside, counts.awaited) async for inside in AsyncOmni().generate("Hello")] == [(1, 0)]
     assert [inside async for inside in AsyncOmni().generate(prompt=session())] == [0]
 
@@ -164,18 +166,18 @@ def test_a_model_moves_by_its_code_or_its_progress_bar_and_other_threads_do_not_
             arrived.acquire()
             while not go._cond._waiters:
                 pass
-            yield diffusion_progress.place()
+            yield diffusion_progress.snapshot()
             go.release()
         thread.join()
 
-    idle = diffusion_progress.place()
+    idle = diffusion_progress.snapshot()
     assert list(places("executor.py")) == [idle, idle]
     first, second = places("diffusion_model_runner.py")
     assert idle != first != second
     with tqdm.tqdm(total=2, file=io.StringIO()) as bar:
-        before = diffusion_progress.place()
+        before = diffusion_progress.snapshot()
         bar.update()
-        assert before != diffusion_progress.place() == diffusion_progress.place()
+        assert before != diffusion_progress.snapshot() == diffusion_progress.snapshot()
 
 
 def test_stages_that_take_turns_do_not_add_up_to_a_busy_cell():
@@ -213,7 +215,7 @@ def test_the_limit_is_what_the_slowest_stage_holds_and_clears_within_the_wait(st
 )
 def test_a_chunk_is_late_only_if_the_cell_is_slower_than_its_listener(arrivals, late):
     counts = api_counters.ApiCounters()
-    counts.note_playback(arrivals, [16, 400, 400, 400], samples_a_second=100)
+    counts.record_playback(arrivals, [16, 400, 400, 400], samples_per_second=100)
     assert (counts.chunks, counts.late_chunks) == (3, late)
 
 
@@ -241,8 +243,8 @@ async def test_a_video_is_kept_until_a_client_has_all_of_it_or_its_failure(
         api_counters.ApiCounters(),
         SimpleNamespace(status=SimpleNamespace(value=status), completed_at=10),
     )
-    monkeypatch.setattr(api_counters, "jobs", lambda: {"v": job})
-    monkeypatch.setattr(request_tracking, "_open_desk", lambda: counts)
+    monkeypatch.setattr(api_counters, "video_jobs", lambda: {"v": job})
+    monkeypatch.setattr(request_tracking, "_start_counting", lambda: counts)
     scope = {"type": "http", "method": "GET", "path": f"/v1/videos/v{path}", "headers": []}
     await request_tracking.RequestTracking(app)(scope, receive, lambda _: asyncio.sleep(0))
     assert (counts.read(20).videos, counts.read(20).open, counts.read(1e6).videos) == (kept, kept, 0)
@@ -258,22 +260,24 @@ def test_an_answer_that_waits_in_the_kernel_is_still_being_sent():
 
 
 def test_a_tag_outlives_upstream_s_suffixes_and_makes_any_id_fit_for_a_file_name():
-    tag = RequestTag.of({"x-request-id": "r-1", "traceparent": TRACEPARENT})
-    tagged = tag.on("chatcmpl-+x++~../" + "é/" * 300 + "-1a2b3c4d")
-    assert RequestTag.within(f"{tagged}__cfg_text") == tag == ("r-1", TRACEPARENT)
+    tag = RequestTag.from_headers({"x-request-id": "r-1", "traceparent": TRACEPARENT})
+    tagged = tag.append_to("chatcmpl-+x++~../" + "é/" * 300 + "-1a2b3c4d")
+    assert RequestTag.from_engine_id(f"{tagged}__cfg_text") == tag == ("r-1", TRACEPARENT)
     assert "1a2b3c4d" in tagged
     assert re.fullmatch(r"[\w+-]{1,200}", tagged, re.ASCII), "Yuanrong's store would refuse it as a key"
     assert (
-        RequestTag.of({"x-request-id": "a\nb", "traceparent": "00-x"})
-        == RequestTag.within("duplex-7")
+        RequestTag.from_headers({"x-request-id": "a\nb", "traceparent": "00-x"})
+        == RequestTag.from_engine_id("duplex-7")
         == ("", "")
     )
 
 
 def test_a_client_s_id_neither_hides_the_gateway_s_nor_passes_for_a_warm_up():
-    tag = RequestTag.of({"x-request-id": "mine", "x-omnistage-request-id": "ours"})
-    assert tag.request == "ours"
-    assert not any(tag.on("chatcmpl-_warmup_" + "a" * size).startswith("_warmup_") for size in range(80))
+    tag = RequestTag.from_headers({"x-request-id": "mine", "x-omnistage-request-id": "ours"})
+    assert tag.request_id == "ours"
+    assert not any(
+        tag.append_to("chatcmpl-_warmup_" + "a" * size).startswith("_warmup_") for size in range(80)
+    )
 
 
 @pytest.mark.parametrize(("mode", "left"), [(0o3777, []), (0o1777, ["filler"])], ids=["emptyDir", "host"])

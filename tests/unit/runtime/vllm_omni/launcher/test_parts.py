@@ -92,5 +92,5 @@ def test_vllm_leaves_loopback_only_for_its_own_kv_connectors(tmp_path, monkeypat
     plain = stand_ins.Cell(tmp_path).plan().members[1]
     stage = {"stage_id": 1, "kv_transfer_config": {"kv_connector": "MooncakeConnector"}}
     reached = plain.model_copy(update={"deploy": {"stages": [stage]}})
-    site = LaunchEnv("127.0.0.9", tmp_path, tmp_path, tmp_path, tmp_path, log=len, report=print)
-    assert [site.environment(each)["VLLM_HOST_IP"] for each in (plain, reached)] == ["127.0.0.1", "127.0.0.9"]
+    env = LaunchEnv("127.0.0.9", tmp_path, tmp_path, tmp_path, tmp_path, log=len, report=print)
+    assert [env.variables(each)["VLLM_HOST_IP"] for each in (plain, reached)] == ["127.0.0.1", "127.0.0.9"]

@@ -47,7 +47,7 @@ async def test_stopping_any_member_finishes_the_cell_s_streams_and_takes_no_more
     stream = asyncio.create_task(cell.speak(TEXT))
     await cell.load_when(lambda load: load.working)
     cell.pods[signalled].stop()
-    await until(lambda: cell.pods[0].roster.own.api.closed)
+    await until(lambda: cell.pods[0].cell.own.api.closed)
     assert await cell.health() == [503, 503]
     async with cell.post("/v1/audio/speech", json={"input": TEXT}) as late:
         assert (late.status, (await late.json())["error"]["code"]) == (503, "cell_stopping")
@@ -64,7 +64,7 @@ async def test_a_video_holds_the_cell_past_its_drain_until_it_is_fetched(cell, t
     (tmp_path / "stuck-0").touch()
     job = await film(cell)
     cell.pods[1].stop()
-    await until(lambda: cell.pods[0].roster.own.api.closed)
+    await until(lambda: cell.pods[0].cell.own.api.closed)
     assert (await cell.get(0, f"{job}/content", API_PORT))[0] == 404
     (tmp_path / "stuck-0").unlink()
     await cell.load_when(lambda load: (load.open, load.working) == (1, 0))
@@ -82,7 +82,7 @@ async def test_a_drain_has_limits_and_breaks_what_outlasts_them(cell):
     await cell.load_when(lambda load: load.open == 2)
     cell.pods[0].stop()
     assert await statuses(cell) == [0]
-    assert cell.said[0][-1] == "Out of time, with 2 requests or videos left"
+    assert cell.said[0][-1] == "The drain timed out, with 2 requests or videos left"
     with pytest.raises(aiohttp.ClientError):
         await stream
 
@@ -134,7 +134,7 @@ def freeze(event, stage):
     ],
 )
 async def test_a_hang_ends_the_cell_though_requests_keep_coming(cell, monkeypatch, fault, guilty, words):
-    monkeypatch.setattr(stalls, "UNFED_MARGIN_SECONDS", 0.5)
+    monkeypatch.setattr(stalls, "NO_INPUT_MARGIN_SECONDS", 0.5)
     cell.plan().start(timeouts=timeouts(stall=1.5))
     await cell.ready()
     await cell.speak("Hi.")
@@ -154,7 +154,7 @@ async def test_a_hang_ends_the_cell_though_requests_keep_coming(cell, monkeypatc
 
 @pytest.mark.slow
 async def test_a_slow_listener_and_a_slow_upload_are_not_hangs(cell, monkeypatch):
-    for margin in ("UNFED_MARGIN_SECONDS", "UNANSWERED_MARGIN_SECONDS"):
+    for margin in ("NO_INPUT_MARGIN_SECONDS", "NO_PROGRESS_MARGIN_SECONDS"):
         monkeypatch.setattr(stalls, margin, 0)
     cell.env["DOUBLE_STEP_SECONDS"] = "0"
     cell.plan(layout="SinglePod").start(timeouts=timeouts(stall=1.5))

@@ -93,7 +93,7 @@ async def test_workers_wait_for_a_head_that_loads_a_diffusion_stage(cell, tmp_pa
     cell.start()
     await until(cell.steps)
     await asyncio.sleep(0.3)
-    assert cell.said[1][-1] == "Waiting for the head to take workers"
+    assert cell.said[1][-1] == "Waiting for the head to accept workers"
     (tmp_path / "hold-0").unlink()
     await cell.ready()
 
@@ -141,12 +141,12 @@ async def test_a_head_that_stops_its_engines_before_it_says_why_is_heard_out(cel
     assert str(ending).startswith("qwen3_tts, code2wav: OSError: the chat template is unreadable")
 
 
-@pytest.mark.parametrize(("fault", "words"), [("sick", "/health answers 503"), ("hang", "has not answered")])
+@pytest.mark.parametrize(("fault", "words"), [("sick", "/health returns 503"), ("hang", "has not responded")])
 async def test_a_head_that_stays_up_but_cannot_serve_ends_the_cell(cell, tmp_path, monkeypatch, fault, words):
-    monkeypatch.setattr(api_health, "BUSY_SECONDS", 0.3)
+    monkeypatch.setattr(api_health, "UNREADY_AFTER_SECONDS", 0.3)
     cell.plan().start()
     await cell.ready()
-    monkeypatch.setattr(api_health, "SILENCE_SECONDS", 0.5 if fault == "hang" else 600)
+    monkeypatch.setattr(api_health, "FAILED_AFTER_SECONDS", 0.5 if fault == "hang" else 600)
     (tmp_path / fault).touch()
     endings = await cell.endings()
     assert statuses(endings) == [1, BROKEN]
@@ -174,8 +174,8 @@ async def test_a_member_that_is_stopped_while_the_cell_loads_says_where_it_was(c
 
 
 async def test_a_member_that_is_stopped_in_a_download_says_how_far_it_got(cell, monkeypatch):
-    async def download(member, site):
-        site.report("downloading org/big: 40 of 160 MB")
+    async def download(member, env):
+        env.report("downloading org/big: 40 of 160 MB")
         await asyncio.Future()
 
     monkeypatch.setattr(weights, "find", download)
@@ -201,9 +201,9 @@ async def test_a_member_that_stalls_while_the_cell_loads_is_waited_for(cell, tmp
     cell.plan().start()
     await until(lambda: cell.events("loading", 1))
     with monkeypatch.context() as stall:
-        stall.setattr(heartbeat, "SILENCE_SECONDS", 0.1)
+        stall.setattr(heartbeat, "TIMEOUT_SECONDS", 0.1)
         await asyncio.sleep(0.2)
-        stall.setattr(cell.pods[1]._lifeline, "_line", lambda: b"")
+        stall.setattr(cell.pods[1]._heartbeat, "_heartbeat_line", lambda: b"")
         await asyncio.sleep(0.4)
     (tmp_path / "hold-1").unlink()
     await cell.ready()
@@ -212,15 +212,18 @@ async def test_a_member_that_stalls_while_the_cell_loads_is_waited_for(cell, tmp
 
 async def test_a_member_that_falls_silent_is_missed(cell, monkeypatch):
     monkeypatch.setattr(heartbeat, "HEARTBEAT_SECONDS", 0.05)
-    monkeypatch.setattr(heartbeat, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr(heartbeat, "TIMEOUT_SECONDS", 1)
     cell.plan().start()
     await cell.ready()
     await asyncio.sleep(1.2)
     assert await cell.health() == [200, 200]
-    monkeypatch.setattr(cell.pods[1]._lifeline, "_line", lambda: b"")
+    monkeypatch.setattr(cell.pods[1]._heartbeat, "_heartbeat_line", lambda: b"")
     head, worker = await cell.endings()
     assert statuses([head, worker]) == [BROKEN, BROKEN]
-    assert str(head) == f"The cell ended because member 1 (code2wav, at {cell.host(1)}) was silent for 1 s."
+    assert (
+        str(head)
+        == f"The cell ended because member 1 (code2wav, at {cell.host(1)}) sent no heartbeat for 1 s."
+    )
 
 
 @pytest.mark.parametrize(
@@ -243,7 +246,7 @@ async def test_an_image_whose_pipeline_differs_from_the_plan_is_wrong(cell, stag
 
 
 async def test_an_upstream_that_ignores_the_plugin_is_not_waited_for(cell, tmp_path, monkeypatch):
-    monkeypatch.setattr(startup, "PLUGIN_SECONDS", 0.1)
+    monkeypatch.setattr(startup, "PLUGIN_TIMEOUT_SECONDS", 0.1)
     (tmp_path / "no-plugin").touch()
     cell.plan().start(0)
     (ending,) = await cell.endings()

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.processes
 
 
 def was_ready(cell):
-    return any(pod.roster.was_ready for pod in cell.pods.values())
+    return any(pod.cell.was_ready for pod in cell.pods.values())
 
 
 async def test_no_member_is_ready_until_a_request_has_passed_every_stage(cell):
@@ -24,7 +24,7 @@ async def test_no_member_is_ready_until_a_request_has_passed_every_stage(cell):
     assert await cell.health() == [200, 200]
 
     await until(lambda: all(b"finished" in log for log in cell.logs.values()))
-    engines = [engine for member in cell.pods[0].roster.standings.values() for _, engine in member.engines]
+    engines = [engine for member in cell.pods[0].cell.members.values() for _, engine in member.engines]
     assert [engine.turn_seconds for engine in engines] == [None, None]
     assert (await cell.load_when(bool)).admitted == 0
 
@@ -42,7 +42,7 @@ async def test_a_cell_that_dies_on_its_first_request_never_turns_ready(cell, lay
 
 
 async def test_a_warm_up_that_hangs_ends_the_cell(cell, monkeypatch):
-    monkeypatch.setattr(stalls, "UNFED_MARGIN_SECONDS", 0)
+    monkeypatch.setattr(stalls, "NO_INPUT_MARGIN_SECONDS", 0)
     (cell.folder / "blocked").touch()
     cell.plan().start(timeouts=timeouts(stall=1.5))
     assert [each.status for each in await cell.endings()] == [wiring.EXIT_CELL_BROKEN, wiring.EXIT_STALLED]

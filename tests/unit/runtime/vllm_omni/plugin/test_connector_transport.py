@@ -14,8 +14,8 @@ from omnistage_runtime.vllm_omni.plugin.connector import protocol
 from omnistage_runtime.vllm_omni.plugin.connector.payload_buffer import MAX_HELD_SECONDS, PayloadBuffer
 from omnistage_runtime.vllm_omni.plugin.connector.protocol import FrameKind, PayloadFrame
 from omnistage_runtime.vllm_omni.plugin.connector.receiver import (
-    COMPLAINT_SECONDS,
     FORGET_SECONDS,
+    LOG_INTERVAL_SECONDS,
     PayloadGoneError,
     PayloadReceiver,
 )
@@ -42,10 +42,10 @@ class Ends:
         self.clock = Clock()
 
     def sender(self, address=(HOST, 0), max_bytes=1 << 30):
-        shelf = PayloadBuffer(max_bytes=max_bytes, max_seconds=100, clock=self.clock)
-        return self.keep(PayloadSender(address, self.membership, 0, shelf))
+        buffer = PayloadBuffer(max_bytes=max_bytes, max_seconds=100, clock=self.clock)
+        return self.keep(PayloadSender(address, self.membership, 0, buffer))
 
-    def source(self, address):
+    def receiver(self, address):
         return self.keep(PayloadReceiver(address, self.membership, 0, self.clock))
 
     def listener(self):
@@ -58,10 +58,10 @@ class Ends:
         reserved.bind((HOST, 0))
         return reserved.getsockname()
 
-    def answer(self, listener):
+    def accept(self, listener):
         """The sender's side of a connection, for a test that plays the sender."""
         connection, _ = listener.accept()
-        return connection, self.keep(protocol.answer(connection, self.membership, 0))
+        return connection, self.keep(protocol.accept(connection, self.membership, 0))
 
 
 @pytest.fixture
@@ -83,22 +83,22 @@ def until(condition):
 
 def test_a_payload_arrives_whether_it_is_put_or_wanted_first_and_is_then_freed(ends):
     sender = ends.sender()
-    source = ends.source(sender.address)
-    assert source.take("late é") is None
+    receiver = ends.receiver(sender.address)
+    assert receiver.take("late é") is None
     sender.put(payload("early", b""))
-    assert source.take("early", LONG) == payload("early", b"")
+    assert receiver.take("early", LONG) == payload("early", b"")
     sender.put(payload("late é"))
-    assert until(lambda: source.take("late é")) == payload("late é")
-    until(lambda: not sender.held())
+    assert until(lambda: receiver.take("late é")) == payload("late é")
+    until(lambda: not sender.held_keys())
 
 
 def test_receivers_that_share_a_sender_get_only_their_own(ends):
     sender = ends.sender()
-    sources = {key: ends.source(sender.address) for key in "abc"}
+    receivers = {key: ends.receiver(sender.address) for key in "abc"}
     for key in "abcd":
         sender.put(payload(key, key.encode()))
-    assert [source.take(key, LONG).body for key, source in sources.items()] == [b"a", b"b", b"c"]
-    until(lambda: sender.held() == ["d"])
+    assert [receiver.take(key, LONG).body for key, receiver in receivers.items()] == [b"a", b"b", b"c"]
+    until(lambda: sender.held_keys() == ["d"])
 
 
 def test_a_large_payload_takes_one_buffer_on_its_way(ends):
@@ -107,7 +107,7 @@ def test_a_large_payload_takes_one_buffer_on_its_way(ends):
     tracemalloc.start()
     try:
         sender.put(payload("kv", body))
-        received = ends.source(sender.address).take("kv", LONG)
+        received = ends.receiver(sender.address).take("kv", LONG)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -117,53 +117,53 @@ def test_a_large_payload_takes_one_buffer_on_its_way(ends):
 
 def test_asking_does_not_wait_for_a_peer_that_is_silent(ends):
     listener = ends.listener()
-    source = ends.source(listener.getsockname())
+    receiver = ends.receiver(listener.getsockname())
     keys = [f"{n:01000}" for n in range(10_000)]  # More than the kernel buffers.
-    assert source.take(keys[0]) is None
-    _, link = ends.answer(listener)
+    assert receiver.take(keys[0]) is None
+    _, link = ends.accept(listener)
     assert link.receive() == PayloadFrame(FrameKind.WANT, keys[0])
-    assert not any(map(source.take, keys))
+    assert not any(map(receiver.take, keys))
 
 
 def test_a_receiver_that_reads_nothing_holds_up_no_other(ends):
     sender = ends.sender()
     ends.keep(protocol.dial(sender.address, ends.membership, 0)).send(PayloadFrame(FrameKind.WANT, "large"))
     sender.put(payload("large", bytes(32 << 20)))
-    source = ends.source(sender.address)
+    receiver = ends.receiver(sender.address)
     for key in "ab":
         sender.put(payload(key))
-        assert source.take(key, LONG) == payload(key)
+        assert receiver.take(key, LONG) == payload(key)
 
 
 def test_a_connection_that_breaks_within_a_payload_is_reported_and_the_payload_is_asked_for_again(
     ends, caplog
 ):
     listener = ends.listener()
-    source = ends.source(listener.getsockname())
-    source.expect("a")
-    connection, link = ends.answer(listener)
+    receiver = ends.receiver(listener.getsockname())
+    receiver.expect("a")
+    connection, link = ends.accept(listener)
     assert link.receive() == PayloadFrame(FrameKind.WANT, "a")
     connection.sendall(protocol._HEADER.pack(FrameKind.BYTES, 1, 4) + b"abo")
     link.close()
-    _, link = ends.answer(listener)
+    _, link = ends.accept(listener)
     assert link.receive() == PayloadFrame(FrameKind.WANT, "a")
     link.send(payload("a"))
-    assert source.take("a", LONG) == payload("a")
+    assert receiver.take("a", LONG) == payload("a")
     assert link.receive() == PayloadFrame(FrameKind.TAKEN, "a")
     assert "the peer closed the connection" in caplog.text
-    assert source.trouble is None
+    assert receiver.connection_error is None
 
 
 def test_a_payload_in_transit_is_awaited_beyond_the_time_given(ends):
     listener = ends.listener()
-    source = ends.source(listener.getsockname())
-    source.expect("a")
-    connection, _ = ends.answer(listener)
+    receiver = ends.receiver(listener.getsockname())
+    receiver.expect("a")
+    connection, _ = ends.accept(listener)
     connection.sendall(protocol._HEADER.pack(FrameKind.BYTES, 1, 4) + b"abo")
-    until(lambda: source._arriving)
-    assert source.take("a") is None
+    until(lambda: receiver._key_in_transit)
+    assert receiver.take("a") is None
     with ThreadPoolExecutor() as pool:
-        taking = pool.submit(source.take, "a", 1e-9)
+        taking = pool.submit(receiver.take, "a", 1e-9)
         with pytest.raises(TimeoutError):
             taking.result(0.05)
         connection.sendall(b"dy")
@@ -172,15 +172,15 @@ def test_a_payload_in_transit_is_awaited_beyond_the_time_given(ends):
 
 def test_a_sender_that_starts_late_is_found_and_reported_only_when_it_is_very_late(ends, caplog):
     address = ends.refusing()
-    source = ends.source(address)
-    source.expect("a")
-    until(lambda: source.trouble)
-    assert source.take("a") is None
+    receiver = ends.receiver(address)
+    receiver.expect("a")
+    until(lambda: receiver.connection_error)
+    assert receiver.take("a") is None
     assert not caplog.records
-    ends.clock.now += COMPLAINT_SECONDS
+    ends.clock.now += LOG_INTERVAL_SECONDS
     until(lambda: caplog.records)
     ends.sender(address).put(payload("a"))
-    assert source.take("a", LONG) == payload("a")
+    assert receiver.take("a", LONG) == payload("a")
     (record,) = caplog.records
     assert record.levelname == "ERROR"
     assert f"No connection to stage 0 at {HOST}:{address[1]}" in record.message
@@ -193,12 +193,12 @@ def test_both_ends_refuse_a_peer_that_does_not_belong(ends, tmp_path, caplog, ce
     sender = ends.sender()
     sender.put(payload("a"))
     (tmp_path / "theirs").write_text(token)
-    source = ends.keep(PayloadReceiver(sender.address, Membership(cell, tmp_path / "theirs"), stage_id))
-    source.expect("a")
-    until(lambda: "turned away 127.0.0.1" in caplog.text and "No connection" in caplog.text)
-    assert "another token, or belongs to another cell or stage" in source.trouble
-    assert source.take("a") is None
-    assert sender.held() == ["a"]
+    receiver = ends.keep(PayloadReceiver(sender.address, Membership(cell, tmp_path / "theirs"), stage_id))
+    receiver.expect("a")
+    until(lambda: "rejected 127.0.0.1" in caplog.text and "No connection" in caplog.text)
+    assert "another token, or belongs to another cell or stage" in receiver.connection_error
+    assert receiver.take("a") is None
+    assert sender.held_keys() == ["a"]
 
 
 def test_a_port_that_speaks_another_protocol_is_named_as_such(ends):
@@ -219,14 +219,14 @@ def test_a_sender_leaves_the_hosts_other_addresses_alone_and_names_a_port_that_i
 
 def test_what_nobody_asks_for_any_more_is_withdrawn_and_can_still_be_had(ends):
     listener = ends.listener()
-    source = ends.source(listener.getsockname())
-    source.expect("stale")
-    _, link = ends.answer(listener)
+    receiver = ends.receiver(listener.getsockname())
+    receiver.expect("stale")
+    _, link = ends.accept(listener)
     assert link.receive() == PayloadFrame(FrameKind.WANT, "stale")
     ends.clock.now += FORGET_SECONDS
-    source.expect("abandoned")
-    source.abandon("abandoned")
-    source.expect("stale")
+    receiver.expect("abandoned")
+    receiver.abandon("abandoned")
+    receiver.expect("stale")
     assert [link.receive()[:2] for _ in range(4)] == [
         (FrameKind.UNWANT, "stale"),
         (FrameKind.WANT, "abandoned"),
@@ -242,19 +242,19 @@ def test_a_payload_that_was_sent_but_never_taken_stays_with_the_sender(ends):
     link.send(PayloadFrame(FrameKind.WANT, "a"))
     assert link.receive() == payload("a")
     link.close()
-    assert ends.source(sender.address).take("a", LONG) == payload("a")
+    assert ends.receiver(sender.address).take("a", LONG) == payload("a")
 
 
 def test_the_oldest_payload_gives_way_and_its_receiver_is_told_once(ends, caplog):
     sender = ends.sender(max_bytes=8)
     for key in "abbc":
         sender.put(payload(key))
-    assert sender.held() == ["b", "c"]
+    assert sender.held_keys() == ["b", "c"]
     assert "Dropped 1 unclaimed payloads, from a on" in caplog.text
-    source = ends.source(sender.address)
+    receiver = ends.receiver(sender.address)
     with pytest.raises(PayloadGoneError, match=r"a was dropped by stage 0 .* max_held_bytes=8"):
-        source.take("a", LONG)
-    assert source.take("a") is None
+        receiver.take("a", LONG)
+    assert receiver.take("a") is None
 
 
 def test_a_payload_beyond_the_bound_is_refused_and_costs_no_other_its_place(ends):
@@ -262,7 +262,7 @@ def test_a_payload_beyond_the_bound_is_refused_and_costs_no_other_its_place(ends
     sender.put(payload("a"))
     with pytest.raises(ValueError, match=r"takes 9 bytes.*Raise max_held_bytes"):
         sender.put(payload("b", bytes(9)))
-    assert sender.held() == ["a"]
+    assert sender.held_keys() == ["a"]
 
 
 def test_an_idle_sender_drops_payloads_by_age(ends, monkeypatch):
@@ -272,15 +272,15 @@ def test_an_idle_sender_drops_payloads_by_age(ends, monkeypatch):
     ends.clock.now += 60
     sender.put(payload("young"))
     ends.clock.now += 60
-    until(lambda: sender.held() == ["young"])
+    until(lambda: sender.held_keys() == ["young"])
     with pytest.raises(PayloadGoneError, match="max_held_seconds=100"):
-        ends.source(sender.address).take("old", LONG)
+        ends.receiver(sender.address).take("old", LONG)
 
 
 def test_by_default_a_payload_outlasts_twenty_videos_of_a_quarter_of_an_hour():
     now = 0
-    shelf = PayloadBuffer(max_bytes=1 << 20, max_seconds=MAX_HELD_SECONDS, clock=lambda: now)
-    shelf.add(payload("last in the queue"))
+    buffer = PayloadBuffer(max_bytes=1 << 20, max_seconds=MAX_HELD_SECONDS, clock=lambda: now)
+    buffer.add(payload("last in the queue"))
     now += 20 * 15 * 60
-    shelf.expire()
-    assert shelf.keys() == ["last in the queue"]
+    buffer.expire()
+    assert buffer.keys() == ["last in the queue"]

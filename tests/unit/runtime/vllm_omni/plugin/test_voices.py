@@ -89,7 +89,7 @@ async def test_speech_goes_on_when_the_volume_hangs(head, tmp_path, monkeypatch,
     await (speech := head()).known()
     recovered = threading.Event()
     with monkeypatch.context() as hung:
-        hung.setattr(voices, "_GLANCE_SECONDS", 0.01)
+        hung.setattr(voices, "_LISTING_SECONDS", 0.01)
         hung.setattr(os, "listdir", lambda _: [] if recovered.wait(5) else ["too late.safetensors"])
         assert await speech.known() == await speech.known() == {"ada": 5}
     recovered.set()
