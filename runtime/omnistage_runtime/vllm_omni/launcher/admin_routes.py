@@ -1,9 +1,11 @@
-"""A member's probes, metrics and load. Upstream's headless commands have none, and its head too few."""
+"""The probes, metrics and load endpoint of a member's pod.
+
+Upstream's headless commands have no endpoint, and the head's /health does not cover the whole cell.
+"""
 
 import contextlib
 import shutil
 from collections.abc import AsyncIterator
-from http import HTTPStatus
 
 import aiohttp
 import prometheus_client
@@ -11,7 +13,7 @@ from aiohttp import web
 
 from omnistage_api.contract import load
 from omnistage_api.contract.cell_member import STATUS_PORT
-from omnistage_runtime.process import dev_shm
+from omnistage_runtime.process import admin_server, dev_shm
 from omnistage_runtime.vllm_omni import credentials
 from omnistage_runtime.vllm_omni.launcher.cell_state import CellState
 from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
@@ -22,61 +24,60 @@ METRICS_SECONDS = 10
 
 @contextlib.asynccontextmanager
 async def serving(env: LaunchEnv, cell: CellState, monitor: MemberMonitor) -> AsyncIterator[None]:
+    """Serve the routes on the pod's status port while the block runs."""
     registry = _registry(cell)
     gateways = credentials.GatewayCredentials(env.token_file)
 
     async def health(_: web.Request) -> web.Response:
-        if cell.ready:
-            return web.json_response({"status": "ok"})
-        state = "stopping" if cell.stopping else "unhealthy" if cell.was_ready else "starting"
-        return web.json_response({"status": state}, status=HTTPStatus.SERVICE_UNAVAILABLE)
-
-    async def live(_: web.Request) -> web.Response:
-        """A launcher exits by itself when anything under it fails, so it need only be answering."""
-        return web.json_response({"status": "ok"})
+        return admin_server.probe_response(_health_state(cell))
 
     async def metrics(_: web.Request) -> web.Response:
-        theirs = await _upstream_s_metrics(env) if cell.is_head and cell.own.serves else b""
-        body = theirs + prometheus_client.generate_latest(registry)
-        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+        upstream = await _upstream_metrics(env) if cell.is_head and cell.own.serves else b""
+        return admin_server.metrics_response(upstream + prometheus_client.generate_latest(registry))
 
     async def cell_load(request: web.Request) -> web.Response:
-        """It needs no credential. A gateway sends its own, to learn with no traffic whether that is valid."""
-        shown = request.headers.get(credentials.HEADER)
-        if shown is not None and not gateways.accepts(env.host, shown):
+        # No credential is needed. A gateway sends its own, to learn without traffic whether it is valid.
+        presented = request.headers.get(credentials.HEADER)
+        if presented is not None and not gateways.accepts(env.host, presented):
             raise web.HTTPUnauthorized(headers={credentials.REJECTED_HEADER: "true"})
-        if (found := monitor.load()) is None:
+        report = monitor.load()
+        if report is None:
             raise web.HTTPServiceUnavailable(text="Only the head of a cell that has started knows its load.")
-        return web.json_response(text=found.model_dump_json())
+        return web.json_response(text=report.model_dump_json())
 
-    app = web.Application()
-    app.router.add_get(load.PATH, cell_load)
-    app.add_routes([web.get("/health", health), web.get("/live", live), web.get("/metrics", metrics)])
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, env.host, STATUS_PORT).start()
+    routes: dict[str, admin_server.Handler] = {
+        "/health": health,
+        # A launcher exits by itself when one of its processes fails, so it only has to respond.
+        "/live": admin_server.always_healthy,
+        "/metrics": metrics,
+        load.PATH: cell_load,
+    }
+    async with admin_server.serving((env.host, STATUS_PORT), routes):
         yield
-    finally:
-        await runner.cleanup()
+
+
+def _health_state(cell: CellState) -> str:
+    if cell.ready:
+        return admin_server.HEALTHY
+    if cell.stopping:
+        return "stopping"
+    return "unhealthy" if cell.was_ready else "starting"
 
 
 def _registry(cell: CellState) -> prometheus_client.CollectorRegistry:
     registry = prometheus_client.CollectorRegistry()
-    gauges = (
-        ("omnistage_cell_ready", "Whether this pod's whole cell serves.", lambda: float(cell.ready)),
-        (
-            "omnistage_shared_memory_bytes",
-            "What this pod's /dev/shm holds.",
-            lambda: float(shutil.disk_usage(dev_shm.FOLDER).used),
-        ),
+    ready = prometheus_client.Gauge(
+        "omnistage_cell_ready", "Whether this pod's whole cell is ready.", registry=registry
     )
-    for name, meaning, read in gauges:
-        prometheus_client.Gauge(name, meaning, registry=registry).set_function(read)
+    ready.set_function(lambda: float(cell.ready))
+    used = prometheus_client.Gauge(
+        "omnistage_shared_memory_bytes", "What this pod's /dev/shm holds.", registry=registry
+    )
+    used.set_function(lambda: float(shutil.disk_usage(dev_shm.FOLDER).used))
     return registry
 
 
-async def _upstream_s_metrics(env: LaunchEnv) -> bytes:
+async def _upstream_metrics(env: LaunchEnv) -> bytes:
     try:
         async with aiohttp.request(
             "GET",
