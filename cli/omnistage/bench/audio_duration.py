@@ -1,72 +1,93 @@
-"""Tells how long each piece of a stream's sound lasts, in each of the ways that the runtimes send it."""
+"""Computes the duration of each chunk of streamed audio, in each format that the runtimes send."""
 
 import io
 import wave
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from omnistage.generate.tasks import AnswerError
+from omnistage.generate.tasks import BadResponseError
 from omnistage_runtime.gateway.native import audio
 
 _MAX_HEADER_BYTES = 4096
-_NOT_WAV = "The sound is not PCM in WAV, so its sample rate is unknown."
+_NOT_WAV = "The audio is not PCM in WAV, so its sample rate is unknown."
 
 
-class Meter(Protocol):
-    rate: int | None
+class DurationReader(Protocol):
+    """Reads the audio chunks of one response, in order."""
 
-    def seconds(self, piece: bytes) -> float:
-        """Raises AnswerError."""
+    sample_rate: int | None
 
-
-class Samples:
-    """A native chat. It names no rate, because the API allows just one."""
-
-    rate: int | None = audio.OUTPUT_RATE
-
-    def seconds(self, piece: bytes) -> float:
-        return len(piece) / (2 * audio.OUTPUT_RATE)
+    def seconds(self, chunk: bytes) -> float:
+        """Return the duration of the next chunk, or raise `BadResponseError`."""
 
 
-class WavStream:
-    """Speech from either runtime: one header, then samples."""
+def reader_for(is_chat: bool, is_native: bool) -> DurationReader:
+    if not is_chat:
+        return _WavStreamReader()
+    return _PcmReader() if is_native else _WavFilesReader()
+
+
+class _PcmReader:
+    """Raw 16-bit samples, as in a native chat. The response has no sample rate, as the API allows one."""
+
+    sample_rate: int | None = audio.OUTPUT_RATE
+
+    def seconds(self, chunk: bytes) -> float:
+        return len(chunk) / (2 * audio.OUTPUT_RATE)
+
+
+class _WavStreamReader:
+    """One WAV header and then samples, as in speech from either runtime."""
 
     def __init__(self) -> None:
-        self.rate: int | None = None
-        self._head, self._byte_rate = b"", 0
+        self.sample_rate: int | None = None
+        self._start = b""
+        self._bytes_per_second = 0
 
-    def seconds(self, piece: bytes) -> float:
-        if self._byte_rate:
-            return len(piece) / self._byte_rate
-        self._head += piece
-        if not b"RIFF".startswith(self._head[:4]):
-            raise AnswerError(_NOT_WAV)
+    def seconds(self, chunk: bytes) -> float:
+        if self._bytes_per_second:
+            return len(chunk) / self._bytes_per_second
+        self._start += chunk
+        if not b"RIFF".startswith(self._start[:4]):
+            raise BadResponseError(_NOT_WAV)
         try:
-            self.rate, self._byte_rate, start = _header(self._head)
-        except AnswerError:
-            if len(self._head) > _MAX_HEADER_BYTES:
+            header = _read_header(self._start)
+        except BadResponseError:
+            if len(self._start) > _MAX_HEADER_BYTES:
                 raise
+            # The rest of the header may be in the next chunk.
             return 0
-        return (len(self._head) - start) / self._byte_rate
+        self.sample_rate = header.sample_rate
+        self._bytes_per_second = header.bytes_per_second
+        return (len(self._start) - header.size) / header.bytes_per_second
 
 
-class WavFiles:
-    """A chat with vLLM-Omni: each piece is a whole file."""
+class _WavFilesReader:
+    """A whole WAV file in each chunk, as in a chat with vLLM-Omni."""
 
-    rate: int | None = None
+    sample_rate: int | None = None
 
-    def seconds(self, piece: bytes) -> float:
-        self.rate, byte_rate, start = _header(piece)
-        return (len(piece) - start) / byte_rate
+    def seconds(self, chunk: bytes) -> float:
+        header = _read_header(chunk)
+        self.sample_rate = header.sample_rate
+        return (len(chunk) - header.size) / header.bytes_per_second
 
 
-def _header(data: bytes) -> tuple[int, int, int]:
-    """The samples and the bytes of a second, and where the samples start. A stream's length is left open."""
+class _WavHeader(NamedTuple):
+    sample_rate: int
+    bytes_per_second: int
+    size: int
+
+
+def _read_header(data: bytes) -> _WavHeader:
+    """Parse the header at the start of `data`. Its length field is ignored, as a stream leaves that open."""
+    source = io.BytesIO(data)
     try:
-        with wave.open(source := io.BytesIO(data)) as file:
-            rate, frame_bytes = file.getframerate(), file.getnchannels() * file.getsampwidth()
-    # The last is how `wave` reports a chunk that is longer than the file.
+        with wave.open(source) as file:
+            sample_rate = file.getframerate()
+            frame_bytes = file.getnchannels() * file.getsampwidth()
+    # `wave` raises RuntimeError for a RIFF chunk that is longer than the file.
     except (wave.Error, EOFError, RuntimeError):
-        raise AnswerError(_NOT_WAV) from None
-    if not rate:
-        raise AnswerError(_NOT_WAV)
-    return rate, rate * frame_bytes, source.tell()
+        raise BadResponseError(_NOT_WAV) from None
+    if not sample_rate:
+        raise BadResponseError(_NOT_WAV)
+    return _WavHeader(sample_rate, sample_rate * frame_bytes, source.tell())

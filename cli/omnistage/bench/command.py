@@ -1,4 +1,4 @@
-"""Checks what can be checked, measures each number of streams in turn, and reports however the run ends."""
+"""The `omnistage bench` command: measures each concurrency level in turn, and reports even if interrupted."""
 
 import argparse
 import asyncio
@@ -10,82 +10,94 @@ from typing import NamedTuple
 
 import yarl
 
-from omnistage.bench import load, report, summary, text, workload
-from omnistage.errors import DOES_NOT_FIT, FAILED, INVALID, CommandError
-from omnistage.generate import client, flags, jobs, prompts
+from omnistage.bench import report, summary, text, workload
+from omnistage.bench.load_generator import BenchPhase, LoadGenerator
+from omnistage.errors import DOES_NOT_FIT, FAILED, INTERRUPTED, INVALID, CommandError
+from omnistage.generate import client, flags, prompts
+from omnistage.generate.jobs import PromptJob
 from omnistage_runtime.gateway.observability import playback
 from omnistage_runtime.launcher import supervision
 from omnistage_runtime.process import tuning
 
-_INTERRUPTED = 130
-_LEAST_REQUESTS = 20
-_REQUESTS_PER_STREAM = 4
+_DEFAULT_MIN_REQUESTS = 20
+_DEFAULT_REQUESTS_PER_STREAM = 4
 
 
-class _Step(NamedTuple):
-    warmup: load.Round
-    counted: load.Round
+class _Level(NamedTuple):
+    """The two phases of one concurrency level."""
+
+    warmup: BenchPhase
+    measured: BenchPhase
 
 
 def bench(options: argparse.Namespace) -> int:
-    url, settings = client.base_url(options.url), flags.settings(options)
+    url = client.base_url(options.url)
+    settings = flags.settings(options)
     workload.check_task(options.task)
-    steps = [_step(streams, options) for streams in options.streams]
-    given = [] if options.prompts is None else prompts.read(options.prompts)
-    server = asyncio.run(client.describe(url, options.model))
-    work = workload.make(options.task, server, options.prompts, given, settings)
+    levels = [_level(streams, options) for streams in options.streams]
+    user_prompts = [] if options.prompts is None else prompts.read(options.prompts)
+    model = asyncio.run(client.describe_model(url, options.model))
+    work = workload.build(options.task, model, options.prompts, user_prompts, settings)
+
     tuning.raise_fd_limit()
-    supervision.supervise(lambda _: _measure(url, work.jobs, steps, options.timeout), 0)
-    if cause := _hopeless(steps[0].warmup):
+    supervision.supervise(lambda _: _measure(url, work.jobs, levels, options.timeout), 0)
+    if cause := _cause_if_all_failed(levels[0].warmup):
         raise CommandError(f"Every request of the warm-up failed, with the task {work.task}: {cause}")
-    buffer = playback.BUFFER_SECONDS if options.buffer_ms is None else options.buffer_ms / 1000
-    found = report.Report(
+
+    buffer_seconds = playback.BUFFER_SECONDS if options.buffer_ms is None else options.buffer_ms / 1000
+    result = report.BenchReport(
         url=str(yarl.URL(url).with_user(None)),
-        model=server.model,
+        model=model.name,
         task=work.task,
         prompts=options.prompts,
         settings=work.settings,
-        buffer_seconds=buffer,
-        interrupted=any(len(counted.attempts) < counted.requests for _, counted in steps),
-        levels=[report.level(warmup, counted, buffer) for warmup, counted in steps if counted.attempts],
+        buffer_seconds=buffer_seconds,
+        interrupted=any(len(measured.samples) < measured.requests for _, measured in levels),
+        levels=[
+            report.level(warmup, measured, buffer_seconds) for warmup, measured in levels if measured.samples
+        ],
     )
     if options.output == "json":
-        print(json.dumps(dataclasses.asdict(found), indent=2))
+        print(json.dumps(dataclasses.asdict(result), indent=2))
     else:
-        text.show(found)
-    return _status(found)
+        text.print_report(result)
+    return _exit_status(result)
 
 
-def _step(streams: int, options: argparse.Namespace) -> _Step:
-    requests = options.requests or max(_LEAST_REQUESTS, _REQUESTS_PER_STREAM * streams)
+def _level(streams: int, options: argparse.Namespace) -> _Level:
+    requests = options.requests or max(_DEFAULT_MIN_REQUESTS, _DEFAULT_REQUESTS_PER_STREAM * streams)
     if requests < streams:
         raise CommandError(f"--requests: {requests} cannot keep {streams} streams open.", INVALID)
-    warmup = streams if options.warmup is None else options.warmup
-    return _Step(load.Round(streams, warmup), load.Round(streams, requests))
+    warmup_requests = streams if options.warmup is None else options.warmup
+    return _Level(BenchPhase(streams, warmup_requests), BenchPhase(streams, requests))
 
 
-async def _measure(url: str, jobs: Sequence[jobs.Job], steps: Sequence[_Step], patience: int) -> None:
+async def _measure(
+    url: str, jobs: Sequence[PromptJob], levels: Sequence[_Level], timeout_seconds: int
+) -> None:
     async with client.session() as session:
-        sender = load.Sender(session, url, patience)
-        for warmup, counted in steps:
-            amounts = f"{warmup.requests} to warm up, then {counted.requests} requests"
-            print(f"{text.streams(counted.streams)}: {amounts}", file=sys.stderr, flush=True)
-            # From the end, so that it does not put the first counted prompts into a cache.
-            await sender.fill(warmup, jobs[::-1])
-            if _hopeless(steps[0].warmup):
+        generator = LoadGenerator(session, url, timeout_seconds)
+        for warmup, measured in levels:
+            amounts = f"{warmup.requests} to warm up, then {measured.requests} requests"
+            print(f"{text.stream_count(measured.streams)}: {amounts}", file=sys.stderr, flush=True)
+            # The warm-up takes prompts from the end, so that the first measured ones are in no cache.
+            await generator.run(warmup, jobs[::-1])
+            if _cause_if_all_failed(levels[0].warmup):
                 return
-            await sender.fill(counted, jobs)
+            await generator.run(measured, jobs)
 
 
-def _hopeless(warmup: load.Round) -> str | None:
-    """The commonest cause, if every request failed. A wrong voice or task shows here."""
-    failures = summary.causes(warmup.attempts, refused=False)
-    return next(iter(failures), None) if sum(failures.values()) == warmup.requests else None
+def _cause_if_all_failed(phase: BenchPhase) -> str | None:
+    """Return the most common cause if every request failed, as happens with a wrong voice or task."""
+    failures = summary.count_causes(phase.samples, rejected=False)
+    if sum(failures.values()) < phase.requests:
+        return None
+    return next(iter(failures), None)
 
 
-def _status(found: report.Report) -> int:
-    if found.interrupted:
-        return _INTERRUPTED
-    if any(level.failed for level in found.levels):
+def _exit_status(result: report.BenchReport) -> int:
+    if result.interrupted:
+        return INTERRUPTED
+    if any(level.failed for level in result.levels):
         return FAILED
-    return DOES_NOT_FIT if any(level.refused for level in found.levels) else 0
+    return DOES_NOT_FIT if any(level.refused for level in result.levels) else 0

@@ -1,4 +1,4 @@
-"""Turns a streamed answer's bytes, and when each came, into a record of it. Only a whole answer gives one."""
+"""Records when the text and the audio of a streamed response arrive."""
 
 import base64
 import json
@@ -7,97 +7,111 @@ from typing import NamedTuple
 
 from omnistage.bench import audio_duration
 from omnistage.generate import tasks
-from omnistage.generate.jobs import Job
+from omnistage.generate.jobs import PromptJob
 from omnistage_api import Json
 
-_BAD_ENDINGS = ("abort", "error")
+_FAILED_FINISH_REASONS = ("abort", "error")
+_TEXT_FIELDS = ("content", "reasoning", "reasoning_content", "tool_calls")
 
 
-class Arrival(NamedTuple):
+class AudioArrival(NamedTuple):
+    """When a chunk of audio arrived, and its duration."""
+
     at: float
     seconds: float
-    """Of sound."""
 
 
 class Recording(NamedTuple):
-    """Its times count from when the request was sent."""
+    """The timing of one complete response. All times are seconds since the request was sent."""
 
     seconds: float
-    sound: Sequence[Arrival] = ()
+    audio: Sequence[AudioArrival] = ()
     text: Sequence[float] = ()
-    """When each piece came."""
+    """When each chunk of text arrived."""
     tokens: int | None = None
-    """Of text, by the server's count."""
+    """The number of text tokens, as the server reports it."""
     sample_rate: int | None = None
 
 
-class Recorder:
-    """Its methods raise AnswerError."""
+class StreamRecorder:
+    """Parses one response's server-sent events into a `Recording`.
 
-    def __init__(self, job: Job) -> None:
-        self._chat, self._spoken = tasks.TEXT in job.task.gives, tasks.SOUND in job.task.gives
-        self._meter: audio_duration.Meter = (
-            audio_duration.WavStream()
-            if not self._chat
-            else audio_duration.Samples()
-            if job.ask.native
-            else audio_duration.WavFiles()
-        )
-        self._line = bytearray()
-        self._sound: list[Arrival] = []
+    Its methods raise `BadResponseError` if the response is malformed, incomplete or an error.
+    """
+
+    def __init__(self, job: PromptJob) -> None:
+        self._is_chat = tasks.TEXT in job.task.output_modalities
+        self._expects_audio = tasks.AUDIO in job.task.output_modalities
+        self._durations = audio_duration.reader_for(self._is_chat, job.inputs.is_native)
+        self._partial_line = bytearray()
+        self._audio: list[AudioArrival] = []
         self._text: list[float] = []
         self._tokens: int | None = None
-        self._finished = self._closed = False
+        self._has_finish_reason = False
+        self._has_final_event = False
 
     def feed(self, data: bytes, at: float) -> None:
-        """Both runtimes write an event's data on one line."""
-        *endings, rest = data.split(b"\n")
-        for ending in endings:
-            line, self._line = self._line + ending, bytearray()
+        """Take the next bytes of the body. Both runtimes write an event's data on one line."""
+        *line_ends, rest = data.split(b"\n")
+        for line_end in line_ends:
+            line = bytes(self._partial_line + line_end)
+            self._partial_line.clear()
             if line.startswith(b"data:"):
-                self._read(bytes(line[5:]).strip(), at)
-        self._line += rest
+                self._read_event(line.removeprefix(b"data:").strip(), at)
+        self._partial_line += rest
 
     def finish(self, at: float) -> Recording:
-        if not (self._finished and self._closed):
-            raise tasks.AnswerError("The stream ended before the answer did.")
-        if self._spoken and not self._sound:
-            raise tasks.AnswerError("The answer has no sound.")
-        return Recording(at, self._sound, self._text, self._tokens, self._meter.rate if self._sound else None)
+        """Return the recording of a body that has ended."""
+        if not self._has_final_event or (self._is_chat and not self._has_finish_reason):
+            raise tasks.BadResponseError("The stream ended before the response was complete.")
+        if self._expects_audio and not self._audio:
+            raise tasks.BadResponseError("The response has no audio.")
+        sample_rate = self._durations.sample_rate if self._audio else None
+        return Recording(at, self._audio, self._text, self._tokens, sample_rate)
 
-    def _read(self, data: bytes, at: float) -> None:
+    def _read_event(self, data: bytes, at: float) -> None:
         if data == b"[DONE]":
-            self._closed = True
+            # Speech has a final event of its own, which this does not replace.
+            self._has_final_event |= self._is_chat
             return
         try:
             event = json.loads(data)
             if error := event.get("error"):
-                raise tasks.AnswerError(str(error["message"] if isinstance(error, dict) else error))
-            (self._chat_event if self._chat else self._speech_event)(event, at)
+                raise tasks.BadResponseError(str(error["message"] if isinstance(error, dict) else error))
+            if self._is_chat:
+                self._read_chat_event(event, at)
+            else:
+                self._read_speech_event(event, at)
         except (ValueError, LookupError, TypeError, AttributeError):
-            quoted = data[:80].decode(errors="replace")
-            raise tasks.AnswerError(f"An event is not what the API defines: {quoted}") from None
+            excerpt = data[:80].decode(errors="replace")
+            raise tasks.BadResponseError(f"An event is not what the API defines: {excerpt}") from None
 
-    def _speech_event(self, event: Json, at: float) -> None:
+    def _read_speech_event(self, event: Json, at: float) -> None:
         if event["type"] == "speech.audio.delta":
-            self._hear(event["audio"], at)
+            self._add_audio(event["audio"], at)
         elif event["type"] == "speech.audio.done":
-            self._finished = self._closed = True
+            self._has_final_event = True
 
-    def _chat_event(self, event: Json, at: float) -> None:
+    def _read_chat_event(self, event: Json, at: float) -> None:
         if event.get("usage"):
             self._tokens = int(event["usage"]["completion_tokens"])
         for choice in event["choices"]:
             delta = choice.get("delta") or {}
             if event.get("modality") == "audio":
-                # vLLM-Omni puts sound where text would be.
-                self._hear((delta.get("audio") or {}).get("data") or delta.get("content"), at)
-            elif any(delta.get(key) for key in ("content", "reasoning", "reasoning_content", "tool_calls")):
+                audio = delta.get("audio") or {}
+                # vLLM-Omni puts the audio in `content`.
+                self._add_audio(audio.get("data") or delta.get("content"), at)
+            elif any(delta.get(field) for field in _TEXT_FIELDS):
                 self._text.append(at)
-            if (reason := choice.get("finish_reason")) in _BAD_ENDINGS:
-                raise tasks.AnswerError(f"The answer ended with the reason {reason!r}.")
-            self._finished |= reason is not None
+            reason = choice.get("finish_reason")
+            if reason in _FAILED_FINISH_REASONS:
+                raise tasks.BadResponseError(f"The response ended with the reason {reason!r}.")
+            if reason is not None:
+                self._has_finish_reason = True
 
-    def _hear(self, encoded: str | None, at: float) -> None:
-        if encoded and (seconds := self._meter.seconds(base64.b64decode(encoded, validate=True))):
-            self._sound.append(Arrival(at, seconds))
+    def _add_audio(self, encoded: str | None, at: float) -> None:
+        if not encoded:
+            return
+        seconds = self._durations.seconds(base64.b64decode(encoded, validate=True))
+        if seconds:
+            self._audio.append(AudioArrival(at, seconds))

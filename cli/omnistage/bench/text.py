@@ -1,4 +1,4 @@
-"""A report as tables for a terminal."""
+"""Prints the report of `omnistage bench` as tables for a terminal."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -7,9 +7,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from omnistage.bench.report import Level, Report
+from omnistage.bench.report import BenchReport, LevelReport
 
-# Each measure's title, what it is multiplied by, and its decimals.
+# The title, the scale factor and the number of decimals of each measure.
 _MEASURES = {
     "first_audio_seconds": ("First audio (ms)", 1000, 0),
     "real_time_factor": ("Real-time factor", 1, 3),
@@ -24,14 +24,14 @@ _RATES = {
     "tokens_per_second": "Tokens/s",
 }
 _CAUSES_SHOWN = 5
-_BUSY_CLIENT = 0.8
+_CLIENT_CPU_WARNING = 0.8
 
 
-def show(report: Report) -> None:
-    # Wide enough that no figure is ever cut short.
+def print_report(report: BenchReport) -> None:
+    # The width is large enough that no number is ever truncated.
     console = Console(markup=False, highlight=False, emoji=False, width=200)
     console.out(_heading(report))
-    for table in (_counts(report.levels), _spreads(report.levels), _gaps(report)):
+    for table in (_throughput_table(report.levels), _latency_table(report.levels), _gap_table(report)):
         if table.row_count:
             console.line()
             console.print(table)
@@ -39,11 +39,11 @@ def show(report: Report) -> None:
         console.out("", *notes, sep="\n")
 
 
-def streams(count: int) -> str:
-    return f"{count} stream{'s' * (count != 1)}"
+def stream_count(count: int) -> str:
+    return "1 stream" if count == 1 else f"{count} streams"
 
 
-def _heading(report: Report) -> str:
+def _heading(report: BenchReport) -> str:
     settings = [f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in report.settings.items()]
     rates = sorted({rate for level in report.levels for rate in level.sample_rates})
     prompts = "built-in prompts" if report.prompts is None else f"prompts from {report.prompts}"
@@ -60,19 +60,20 @@ def _number(value: float | None, scale: int = 1, decimals: int = 2) -> str:
     return "-" if value is None else f"{value * scale:,.{decimals}f}"
 
 
-def _counts(levels: Sequence[Level]) -> Table:
+def _throughput_table(levels: Sequence[LevelReport]) -> Table:
     rates = [name for name in _RATES if any(getattr(level, name) is not None for level in levels)]
-    table = _table("Streams", "Complete", "Refused", "Failed", *(_RATES[name] for name in rates))
+    table = _table("Streams", "Complete", "Rejected", "Failed", *(_RATES[name] for name in rates))
     for level in levels:
         counts = map(str, (level.streams, level.complete, level.refused, level.failed))
         table.add_row(*counts, *(_number(getattr(level, name)) for name in rates))
     return table
 
 
-def _spreads(levels: Sequence[Level]) -> Table:
-    table = _table(Column("Complete answers"), "Streams", "Median", "p90", "p99", "Max")
+def _latency_table(levels: Sequence[LevelReport]) -> Table:
+    table = _table(Column("Complete responses"), "Streams", "Median", "p90", "p99", "Max")
     for name, (title, scale, decimals) in _MEASURES.items():
-        for index, level in enumerate(level for level in levels if name in level.spreads):
+        measured_levels = [level for level in levels if name in level.spreads]
+        for index, level in enumerate(measured_levels):
             spread = level.spreads[name]
             values = spread.median, spread.p90, spread.p99, spread.max
             cells = (_number(value, scale, decimals) for value in values)
@@ -80,9 +81,9 @@ def _spreads(levels: Sequence[Level]) -> Table:
     return table
 
 
-def _gaps(report: Report) -> Table:
+def _gap_table(report: BenchReport) -> Table:
     title = f"Gaps with a {report.buffer_seconds * 1000:.0f} ms buffer"
-    table = _table("Streams", title, "In answers", "Total (ms)", "Longest (ms)")
+    table = _table("Streams", title, "In responses", "Total (ms)", "Longest (ms)")
     for level in report.levels:
         if gaps := level.gaps:
             lengths = (_number(value, 1000, 0) for value in (gaps.seconds, gaps.longest_seconds))
@@ -92,23 +93,24 @@ def _gaps(report: Report) -> Table:
     return table
 
 
-def _notes(report: Report) -> Iterator[str]:
+def _notes(report: BenchReport) -> Iterator[str]:
     if any(spread.p99 is None for level in report.levels for spread in level.spreads.values()):
-        yield "p90 needs 10 complete answers, and p99 needs 100; --requests sets how many are asked for."
+        yield "p90 needs 10 complete responses, and p99 needs 100; --requests sets how many are sent."
     for level in report.levels:
-        at = f"At {streams(level.streams)}"
-        yield from _causes(at, "refused", level.refusals)
-        yield from _causes(at, "failed", level.failures)
-        yield from _causes(at, "failed in the warm-up", level.warmup_failures)
-        if level.client_cpu > _BUSY_CLIENT:
-            yield f"{at}, this command used {level.client_cpu:.0%} of a core, so it may have been the limit."
+        prefix = f"At {stream_count(level.streams)}"
+        yield from _cause_lines(prefix, "rejected", level.refusals)
+        yield from _cause_lines(prefix, "failed", level.failures)
+        yield from _cause_lines(prefix, "failed in the warm-up", level.warmup_failures)
+        if level.client_cpu > _CLIENT_CPU_WARNING:
+            yield f"{prefix}, this command used {level.client_cpu:.0%} of a core, which may be the limit."
     if report.interrupted:
         yield "Interrupted. Requests that were still open are left out, so the last rates may be low."
 
 
-def _causes(at: str, outcome: str, causes: dict[str, int]) -> Iterator[str]:
+def _cause_lines(prefix: str, outcome: str, causes: dict[str, int]) -> Iterator[str]:
     counted = list(causes.items())
     for cause, count in counted[:_CAUSES_SHOWN]:
-        yield f"{at}, {count} {outcome}: {cause}"
-    if rest := sum(count for _, count in counted[_CAUSES_SHOWN:]):
-        yield f"{at}, {rest} {outcome} for other causes, which -o json lists."
+        yield f"{prefix}, {count} {outcome}: {cause}"
+    rest = sum(count for _, count in counted[_CAUSES_SHOWN:])
+    if rest:
+        yield f"{prefix}, {rest} {outcome} for other causes, which -o json lists."

@@ -1,14 +1,15 @@
-"""What is asked of the pipeline: the task, the prompts, and the fields that make its answers stream."""
+"""The workload of a run: the task, the prompts, and the request fields that make the responses stream."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from omnistage.errors import INVALID, CommandError
-from omnistage.generate import jobs as generate_jobs
-from omnistage.generate.prompts import Prompt
+from omnistage.generate import jobs
+from omnistage.generate.jobs import PromptJob, ServedModel
+from omnistage.generate.prompts import PromptLine
 from omnistage_api import Json, errors
 
-# A model that never stops would otherwise decide how long the run takes.
+# Without a limit, a model that never stops would decide how long the run takes.
 MAX_TOKENS = 128
 
 _SENTENCES = (
@@ -37,71 +38,79 @@ _QUESTIONS = (
     "Describe autumn in a few sentences.",
 )
 
-# Each would change what is measured, or how it is read.
-_FIXED = ("format", "n", "stream_options")
+# The user may not set these, because each would change what is measured or how the response is read.
+_RESERVED_SETTINGS = ("format", "n", "stream_options")
 _CHAT_STREAM: Json = {"stream": True, "stream_options": {"include_usage": True}}
 
 
-class _Task(NamedTuple):
-    prompts: Sequence[str]
-    settings: Json
-    fields: Json
+class _BenchTask(NamedTuple):
+    default_prompts: Sequence[str]
+    default_settings: Json
+    streaming_fields: Json
 
 
-# With no --task, the first that the pipeline offers is taken, since it goes through the most stages.
+# With no --task, the first that the pipeline offers is used, since it runs the most stages.
 _TASKS = {
-    "spoken-chat": _Task(_QUESTIONS, {"max_tokens": MAX_TOKENS}, _CHAT_STREAM),
-    # WAV says its own sample rate, and events say whether the answer is whole.
-    "speech": _Task(_SENTENCES, {}, {"response_format": "wav", "stream_format": "sse"}),
-    "chat": _Task(_QUESTIONS, {"max_tokens": MAX_TOKENS}, _CHAT_STREAM),
+    "spoken-chat": _BenchTask(_QUESTIONS, {"max_tokens": MAX_TOKENS}, _CHAT_STREAM),
+    # A WAV header gives the sample rate, and events show whether the response is complete.
+    "speech": _BenchTask(_SENTENCES, {}, {"response_format": "wav", "stream_format": "sse"}),
+    "chat": _BenchTask(_QUESTIONS, {"max_tokens": MAX_TOKENS}, _CHAT_STREAM),
 }
 
 
-class Workload(NamedTuple):
+class BenchWorkload(NamedTuple):
+    """The requests that a run repeats, with the task and the settings that they were built from."""
+
     task: str
     settings: Json
-    jobs: list[generate_jobs.Job]
+    jobs: list[PromptJob]
 
 
-def check_task(asked: str | None) -> None:
-    if asked is not None and asked not in _TASKS:
-        raise CommandError(
-            f"--task: cannot measure {asked!r}; {errors.suggest_or_list(asked, _TASKS)}", INVALID
-        )
+def check_task(requested: str | None) -> None:
+    """Raise a `CommandError` if `--task` names a task that cannot be measured."""
+    if requested is not None and requested not in _TASKS:
+        fix = errors.suggest_or_list(requested, _TASKS)
+        raise CommandError(f"--task: cannot measure {requested!r}; {fix}", INVALID)
 
 
-def make(
-    asked: str | None,
-    server: generate_jobs.Server,
+def build(
+    requested_task: str | None,
+    model: ServedModel,
     source: str | None,
-    prompts: Sequence[Prompt],
+    prompts: Sequence[PromptLine],
     settings: Json,
-) -> Workload:
-    """With no `source`, the prompts are the task's own."""
-    name = _likely_task(server) if asked is None else generate_jobs.task_name(asked, server, prompts)
+) -> BenchWorkload:
+    """Return the workload for the prompts of the file `source`, or for built-in prompts if that is None."""
+    name = (
+        _default_task(model) if requested_task is None else jobs.choose_task(requested_task, model, prompts)
+    )
     task = _TASKS[name]
     if source is None:
-        source, prompts = "built-in", [Prompt(n, text, False, {}) for n, text in enumerate(task.prompts, 1)]
-    _check_fixed("The settings", settings)
+        source = "built-in"
+        prompts = [PromptLine(line, text, False, {}) for line, text in enumerate(task.default_prompts, 1)]
+    _check_reserved("The settings", settings)
     for prompt in prompts:
-        _check_fixed(f"{source}: line {prompt.line}", prompt.settings)
-    settings = task.settings | settings
-    # The native runtime streams a chat's sound only as raw samples.
-    format = {"format": "pcm"} if server.native and name == "spoken-chat" else {}
-    jobs = generate_jobs.jobs(name, server, source, prompts, settings | format)
-    return Workload(name, settings, [job._replace(body=job.body | task.fields) for job in jobs])
+        _check_reserved(f"{source}: line {prompt.line}", prompt.settings)
+    settings = task.default_settings | settings
+    # The native runtime streams a chat's audio only as raw samples.
+    format = {"format": "pcm"} if model.is_native and name == "spoken-chat" else {}
+    plain_jobs = jobs.build(name, model, source, prompts, settings | format)
+    streaming_jobs = [job._replace(body=job.body | task.streaming_fields) for job in plain_jobs]
+    return BenchWorkload(name, settings, streaming_jobs)
 
 
-def _likely_task(server: generate_jobs.Server) -> str:
+def _default_task(model: ServedModel) -> str:
     for name in _TASKS:
-        if name in server.tasks:
+        if name in model.tasks:
             return name
-    known = f"offers {', '.join(server.tasks)}" if server.tasks else "does not say what it offers"
-    remedy = "only these can be measured" if server.tasks else "name one of these with --task"
-    raise CommandError(f"The model {server.model!r} {known}; {remedy}: {', '.join(_TASKS)}.", INVALID)
+    if model.tasks:
+        problem = f"offers {', '.join(model.tasks)}; only these can be measured"
+    else:
+        problem = "does not say what it offers; name one of these with --task"
+    raise CommandError(f"The model {model.name!r} {problem}: {', '.join(_TASKS)}.", INVALID)
 
 
-def _check_fixed(place: str, settings: Json) -> None:
-    for key in _FIXED:
+def _check_reserved(location: str, settings: Json) -> None:
+    for key in _RESERVED_SETTINGS:
         if key in settings:
-            raise CommandError(f"{place}: {key!r} is set by this command", INVALID)
+            raise CommandError(f"{location}: {key!r} is set by this command", INVALID)

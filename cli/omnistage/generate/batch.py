@@ -1,4 +1,4 @@
-"""Keeps a number of prompts in progress until all have ended. One that fails does not stop the others."""
+"""Runs the jobs, several at a time. A job that fails does not stop the others."""
 
 import asyncio
 import time
@@ -9,15 +9,22 @@ from rich import progress
 from rich.console import Console
 
 from omnistage.generate import client, output_folder, report, tasks
-from omnistage.generate.jobs import Job
+from omnistage.generate.jobs import PromptJob
 
 
-class Batch:
-    def __init__(self, jobs: Sequence[Job], size: int, output: Path) -> None:
-        self._jobs, self._size, self._output = jobs, size, output
-        self.results: list[report.Result] = []
+class BatchRunner:
+    """Keeps `size` jobs in flight until all have ended, writes their outputs, and shows a progress bar.
+
+    Its attributes are valid even if the run is interrupted.
+    """
+
+    def __init__(self, jobs: Sequence[PromptJob], size: int, folder: Path) -> None:
+        self.completed: list[report.CompletedJob] = []
         self.failures = 0
         self.seconds = 0.0
+        self._jobs = jobs
+        self._size = size
+        self._folder = folder
         self._console = Console(stderr=True)
         self._bar = progress.Progress(
             progress.BarColumn(),
@@ -27,36 +34,39 @@ class Batch:
             console=self._console,
             disable=not self._console.is_terminal,
         )
-        self._row = self._bar.add_task("", total=len(jobs), start=False)
+        self._bar_id = self._bar.add_task("", total=len(jobs), start=False)
 
     async def run(self, url: str) -> None:
-        waiting, started = iter(self._jobs), time.monotonic()
-        self._bar.start_task(self._row)
+        waiting = iter(self._jobs)
+        started = time.monotonic()
+        self._bar.start_task(self._bar_id)
         try:
             with self._bar:
                 async with client.session() as session, asyncio.TaskGroup() as workers:
-                    sender = client.Client(session, url, time.monotonic)
-                    for _ in self._jobs[: self._size]:
+                    sender = client.JobSender(session, url, time.monotonic)
+                    for _ in range(min(self._size, len(self._jobs))):
                         workers.create_task(self._work(sender, waiting))
         finally:
             self.seconds = time.monotonic() - started
 
-    async def _work(self, sender: client.Client, waiting: Iterator[Job]) -> None:
+    async def _work(self, sender: client.JobSender, waiting: Iterator[PromptJob]) -> None:
         for job in waiting:
             try:
-                await self._do(sender, job)
-            except (tasks.AnswerError, OSError) as error:
+                await self._run_job(sender, job)
+            except (tasks.BadResponseError, OSError) as error:
                 self.failures += 1
-                self._say(job, str(error))
-            self._bar.advance(self._row)
+                self._print(job, str(error))
+            self._bar.advance(self._bar_id)
 
-    async def _do(self, sender: client.Client, job: Job) -> None:
+    async def _run_job(self, sender: client.JobSender, job: PromptJob) -> None:
         started = time.monotonic()
-        answer = await sender.answer(job)
-        output_folder.write(self._output, {name: answer.outputs[kind] for kind, name in job.outputs.items()})
-        self.results.append(report.Result(time.monotonic() - started, answer._replace(outputs={})))
-        if answer.cut_short:
-            self._say(job, "The answer was cut off at its limit of tokens; --max-tokens sets that.")
+        result = await sender.send(job)
+        contents = {name: result.outputs[modality] for modality, name in job.file_names.items()}
+        output_folder.write(self._folder, contents)
+        # The outputs are dropped, so that memory does not grow with the number of prompts.
+        self.completed.append(report.CompletedJob(time.monotonic() - started, result._replace(outputs={})))
+        if result.is_truncated:
+            self._print(job, "The response was cut off at its token limit; --max-tokens sets that limit.")
 
-    def _say(self, job: Job, message: str) -> None:
-        self._console.out(f"{job.place}: {message}", highlight=False)
+    def _print(self, job: PromptJob, message: str) -> None:
+        self._console.out(f"{job.location}: {message}", highlight=False)

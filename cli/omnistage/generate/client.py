@@ -1,4 +1,4 @@
-"""The HTTP side: asks a gateway what it serves, and sends it requests until they are answered."""
+"""The HTTP client: lists a gateway's models, and sends it requests, with retries."""
 
 import asyncio
 import contextlib
@@ -8,67 +8,73 @@ import mimetypes
 import os
 import re
 from collections.abc import Awaitable, Callable
+from http import HTTPStatus
 
 import aiohttp
 import yarl
 
 from omnistage.errors import INVALID, CommandError
 from omnistage.generate import tasks
-from omnistage.generate.jobs import Job, Server
-from omnistage_api import Json
+from omnistage.generate.jobs import PromptJob, ServedModel
 
-# A 429 is the pipeline's way to queue, so it is borne for as long as other prompts get through.
-BUSY_SECONDS = 300
-# A 503 may be the prompt's own doing, if it kills a stage. This many outlast a minute's outage.
+# A pipeline signals a full queue with 429, so that is retried until no request has succeeded for this long.
+OVERLOAD_SECONDS = 300
+# The prompt itself may cause a 503, by crashing a stage. This many retries last through a minute's outage.
 UNAVAILABLE_RETRIES = 12
-_DEFAULT_WAIT_SECONDS = 5
+_DEFAULT_RETRY_SECONDS = 5
 _CONNECT_SECONDS = 30
-_KEY = "OPENAI_API_KEY"
+_KEY_VARIABLE = "OPENAI_API_KEY"
 
 
-def base_url(given: str) -> str:
-    """With `/v1`, whether or not it was given."""
+def base_url(argument: str) -> str:
+    """Validate the value of `--url`, and return it with `/v1` at its end."""
     with contextlib.suppress(ValueError):
-        url = yarl.URL(given)
+        url = yarl.URL(argument)
         if url.scheme in ("http", "https") and url.host and not url.query and not url.fragment:
-            return given.rstrip("/").removesuffix("/v1") + "/v1"
-    raise CommandError(f"--url: {given!r} is not an address like http://127.0.0.1:8000", INVALID)
+            return argument.rstrip("/").removesuffix("/v1") + "/v1"
+    raise CommandError(f"--url: {argument!r} is not an address like http://127.0.0.1:8000", INVALID)
 
 
-async def describe(url: str, model: str | None = None) -> Server:
-    """With no `model`, the first that is listed."""
+async def describe_model(url: str, name: str | None = None) -> ServedModel:
+    """Return what `/v1/models` says about the named model, or by default about the first one."""
     try:
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_CONNECT_SECONDS)) as session:
-            async with session.get(f"{url}/models", headers=credentials(url)) as response:
-                if response.status == 401:
-                    raise CommandError(f"Cannot use {url}: set {_KEY} to one of its API keys.")
-                response.raise_for_status()
-                cards = {card["id"]: card for card in json.loads(await response.read())["data"]}
-            if cards and model is not None and model not in cards:
-                raise CommandError(f"--model: {url} serves only {', '.join(map(repr, cards))}.", INVALID)
-            card = cards[next(iter(cards), "") if model is None else model]
-        return Server(card["id"], card.get("runtime") == "native", card.get("tasks", []))
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_CONNECT_SECONDS)) as session,
+            session.get(f"{url}/models", headers=auth_headers(url)) as response,
+        ):
+            if response.status == HTTPStatus.UNAUTHORIZED:
+                raise CommandError(f"Cannot use {url}: set {_KEY_VARIABLE} to one of its API keys.")
+            response.raise_for_status()
+            cards = {card["id"]: card for card in json.loads(await response.read())["data"]}
+        if name is None:
+            name = next(iter(cards), "")
+        elif cards and name not in cards:
+            raise CommandError(f"--model: {url} serves only {', '.join(map(repr, cards))}.", INVALID)
+        card = cards[name]
+        return ServedModel(card["id"], card.get("runtime") == "native", card.get("tasks", []))
     except (aiohttp.ClientError, TimeoutError) as error:
-        raise CommandError(f"Cannot use {url}: {str(error) or 'it does not answer'}") from None
+        raise CommandError(f"Cannot use {url}: {str(error) or 'it does not respond'}") from None
     except (ValueError, LookupError, TypeError):
         raise CommandError(f"Cannot use {url}: it lists no model at {url}/models") from None
 
 
-def credentials(url: str) -> dict[str, str]:
-    """A user name in the URL takes the same header."""
-    key = os.environ.get(_KEY, "").strip()
+def auth_headers(url: str) -> dict[str, str]:
+    """Return the header with the API key, unless the URL has a user name, which needs the same header."""
+    key = os.environ.get(_KEY_VARIABLE, "").strip()
     if not (key.isascii() and key.isprintable()):
-        raise CommandError(f"{_KEY} must hold one key, in printable ASCII.", INVALID)
+        raise CommandError(f"{_KEY_VARIABLE} must hold one key, in printable ASCII.", INVALID)
     return {"Authorization": f"Bearer {key}"} if key and yarl.URL(url).user is None else {}
 
 
 def session() -> aiohttp.ClientSession:
-    """With no limit on connections or on an answer's time: the command and the gateway bound those."""
+    """Return a session with no limit on connections or response time. The command and gateway set those."""
     timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS)
     return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout)
 
 
-class Client:
+class JobSender:
+    """Sends the requests of one batch, and retries them after a 429 or a 503."""
+
     def __init__(
         self,
         session: aiohttp.ClientSession,
@@ -76,79 +82,82 @@ class Client:
         clock: Callable[[], float],
         sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
     ) -> None:
-        self._session, self._url, self._clock, self._sleep = session, url, clock, sleep
-        self._headers = credentials(url)
-        self._busy_since: float | None = None
+        self._session = session
+        self._url = url
+        self._clock = clock
+        self._sleep = sleep
+        self._headers = auth_headers(url)
+        self._overloaded_since: float | None = None
 
-    async def answer(self, job: Job) -> tasks.Answer:
-        """Raises AnswerError."""
-        reply = await self._accepted(job)
+    async def send(self, job: PromptJob) -> tasks.TaskResult:
+        """Return the job's result, which has all of its outputs, or raise `BadResponseError`."""
+        response = await self._post_with_retries(job)
         try:
-            answer = await asyncio.to_thread(job.task.answer, job.ask, reply)
+            result = await asyncio.to_thread(job.task.parse_response, job.inputs, response)
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise tasks.AnswerError(f"The answer is not what the API defines: {complaint(reply)}") from None
-        for kind in job.outputs:
-            if not answer.outputs.get(kind):
-                raise tasks.AnswerError(f"The answer has no {kind}.")
-        return answer
+            message = f"The response is not what the API defines: {error_message(response)}"
+            raise tasks.BadResponseError(message) from None
+        for modality in job.file_names:
+            if not result.outputs.get(modality):
+                raise tasks.BadResponseError(f"The response has no {modality}.")
+        return result
 
-    async def _accepted(self, job: Job) -> tasks.Reply:
-        outages = 0
+    async def _post_with_retries(self, job: PromptJob) -> tasks.RawResponse:
+        unavailable_count = 0
         while True:
-            status, reply = await self._post(job)
-            if status == 200:
-                self._busy_since = None
-                return reply
-            outages += status == 503
-            if not (
-                self._bears_busy() if status == 429 else status == 503 and outages <= UNAVAILABLE_RETRIES
-            ):
-                raise tasks.AnswerError(f"{complaint(reply)} (HTTP {status})")
-            await self._sleep(retry_after(reply))
+            status, response = await self._post(job)
+            if status == HTTPStatus.OK:
+                self._overloaded_since = None
+                return response
+            if status == HTTPStatus.TOO_MANY_REQUESTS:
+                should_retry = self._record_overload() < OVERLOAD_SECONDS
+            elif status == HTTPStatus.SERVICE_UNAVAILABLE:
+                unavailable_count += 1
+                should_retry = unavailable_count <= UNAVAILABLE_RETRIES
+            else:
+                should_retry = False
+            if not should_retry:
+                raise tasks.BadResponseError(f"{error_message(response)} (HTTP {status})")
+            await self._sleep(retry_after(response))
 
-    def _bears_busy(self) -> bool:
-        if self._busy_since is None:
-            self._busy_since = self._clock()
-        return self._clock() - self._busy_since < BUSY_SECONDS
+    def _record_overload(self) -> float:
+        """Record a 429, and return the seconds since the first one that followed the last success."""
+        if self._overloaded_since is None:
+            self._overloaded_since = self._clock()
+        return self._clock() - self._overloaded_since
 
-    async def _post(self, job: Job) -> tuple[int, tasks.Reply]:
+    async def _post(self, job: PromptJob) -> tuple[int, tasks.RawResponse]:
+        url = f"{self._url}/{job.task.path}"
         try:
-            content = await asyncio.to_thread(_content, job)
-            async with self._session.post(
-                f"{self._url}/{job.task.path}", data=content, headers=self._headers
-            ) as response:
-                return response.status, tasks.Reply(response.headers, await response.read())
+            payload = await asyncio.to_thread(_payload, job)
+            async with self._session.post(url, data=payload, headers=self._headers) as response:
+                return response.status, tasks.RawResponse(response.headers, await response.read())
         except (aiohttp.ClientError, OSError) as error:
-            raise tasks.AnswerError(f"The request failed: {error}") from None
+            raise tasks.BadResponseError(f"The request failed: {error}") from None
 
 
-def _content(job: Job) -> aiohttp.JsonPayload | aiohttp.FormData:
-    if not job.task.form:
+def _payload(job: PromptJob) -> aiohttp.JsonPayload | aiohttp.FormData:
+    if not job.task.is_form:
         return aiohttp.JsonPayload(job.body)
-    form = aiohttp.FormData(
-        {key: value if isinstance(value, str) else json.dumps(value) for key, value in job.body.items()}
-    )
+    fields = {key: value if isinstance(value, str) else json.dumps(value) for key, value in job.body.items()}
+    form = aiohttp.FormData(fields)
     for field, path in job.uploads:
-        # vLLM-Omni tells the kinds of reference apart by this.
-        kind = mimetypes.guess_type(path.name)[0]
-        form.add_field(field, io.BytesIO(path.read_bytes()), filename=path.name, content_type=kind)
+        # vLLM-Omni tells the kinds of reference apart by their content type.
+        content_type, _ = mimetypes.guess_type(path.name)
+        form.add_field(field, io.BytesIO(path.read_bytes()), filename=path.name, content_type=content_type)
     return form
 
 
-def retry_after(reply: tasks.Reply) -> float:
-    wait = reply.headers.get("Retry-After", "")
-    return float(wait) if re.fullmatch(r"\d+(\.\d+)?", wait) else _DEFAULT_WAIT_SECONDS
+def retry_after(response: tasks.RawResponse) -> float:
+    """Return the seconds to wait before a retry."""
+    value = response.headers.get("Retry-After", "")
+    return float(value) if re.fullmatch(r"\d+(\.\d+)?", value) else _DEFAULT_RETRY_SECONDS
 
 
-def complaint(reply: tasks.Reply) -> str:
-    match _object(reply.body):
-        case {"error": {"message": str(message)}}:
-            return message
-    return " ".join(reply.body[:200].decode(errors="replace").split())
-
-
-def _object(data: bytes) -> Json:
+def error_message(response: tasks.RawResponse) -> str:
+    """Return the message of an OpenAI error, or else the start of the body."""
     with contextlib.suppress(ValueError):
-        if isinstance(found := json.loads(data), dict):
-            return found
-    return {}
+        match json.loads(response.body):
+            case {"error": {"message": str(message)}}:
+                return message
+    return " ".join(response.body[:200].decode(errors="replace").split())

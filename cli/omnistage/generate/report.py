@@ -1,6 +1,7 @@
-"""The table of time and tokens by stage."""
+"""The table of time and tokens by stage, which is printed at the end of a batch."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,35 +11,43 @@ from rich.table import Column, Table
 from omnistage.generate import tasks
 from omnistage_api import Json
 
+# The title of each column, by its key in the gateway's `stage_metrics`.
 _MEANS = {"wait_seconds": "Wait (s)", "first_output_seconds": "First output (s)", "seconds": "Time (s)"}
 _SUMS = {"input_tokens": "Tokens in", "output_tokens": "Tokens out"}
 
 
-class Result(NamedTuple):
+class CompletedJob(NamedTuple):
+    """The result of a job that succeeded, and the time that it took."""
+
     seconds: float
-    answer: tasks.Answer
+    result: tasks.TaskResult
 
 
-def table(results: Sequence[Result]) -> Table:
-    """Times are means over the prompts, and tokens are sums."""
-    columns = (Column(title, justify="right") for title in (_MEANS | _SUMS).values())
-    shown = Table(
-        Column("Stage", overflow="fold"), *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False
-    )
-    by_stage: dict[tuple[int, str], list[Json]] = {}
-    for result in results:
-        for entry in result.answer.stages:
-            by_stage.setdefault((entry["stage_id"], entry["stage"]), []).append(entry)
+def table(jobs: Sequence[CompletedJob]) -> Table:
+    """Return a row for each stage and one for the whole request. Times are means, and tokens are sums."""
+    by_stage: dict[tuple[int, str], list[Json]] = defaultdict(list)
+    for job in jobs:
+        for entry in job.result.stage_metrics:
+            by_stage[entry["stage_id"], entry["stage"]].append(entry)
+    whole_requests = [job.result._asdict() | {"seconds": job.seconds} for job in jobs]
+
+    columns = [Column("Stage", overflow="fold")]
+    columns += [Column(title, justify="right") for title in (_MEANS | _SUMS).values()]
+    result = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for (_, name), entries in sorted(by_stage.items()):
-        shown.add_row(name, *_cells(entries))
-    shown.add_row(
-        "whole request",
-        *_cells([result.answer._asdict() | {"seconds": result.seconds} for result in results]),
-    )
-    return shown
+        result.add_row(name, *_row(entries))
+    result.add_row("whole request", *_row(whole_requests))
+    return result
 
 
-def _cells(entries: Sequence[Json]) -> list[str]:
-    known = {key: [entry[key] for entry in entries if entry.get(key) is not None] for key in _MEANS | _SUMS}
-    means = [f"{statistics.fmean(known[key]):.3f}" if known[key] else "-" for key in _MEANS]
-    return means + [f"{sum(known[key]):,}" if known[key] else "-" for key in _SUMS]
+def _row(entries: Sequence[Json]) -> list[str]:
+    row = []
+    for key in _MEANS | _SUMS:
+        values = [entry[key] for entry in entries if entry.get(key) is not None]
+        if not values:
+            row.append("-")
+        elif key in _MEANS:
+            row.append(f"{statistics.fmean(values):.3f}")
+        else:
+            row.append(f"{sum(values):,}")
+    return row

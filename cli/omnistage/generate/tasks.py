@@ -1,4 +1,4 @@
-"""The kinds of request: how each is asked of either runtime, and how its answer becomes files."""
+"""The tasks, such as chat or speech: the request to either runtime, and how its response becomes files."""
 
 import base64
 import json
@@ -15,141 +15,185 @@ from omnistage_runtime.gateway.native.routes import images_protocol, speech, tra
 from omnistage_runtime.gateway.native.routes.chat import protocol
 from omnistage_runtime.media import encode
 
-TEXT, SOUND, IMAGE, VIDEO = "text", "sound", "image", "video"
+TEXT = "text"
+AUDIO = "audio"
+IMAGE = "image"
+VIDEO = "video"
 
 
-class Ask(NamedTuple):
+class TaskInputs(NamedTuple):
+    """A prompt, and the settings that each task puts into a request in its own way."""
+
     text: str
-    native: bool
-    """Whether Omnistage's own runtime answers. vLLM-Omni names some fields differently."""
+    is_native: bool
+    """Whether the pipeline uses the native runtime. vLLM-Omni names some fields differently."""
     format: str
     voice: str | None = None
     system: str | None = None
 
 
-class Reply(NamedTuple):
+class RawResponse(NamedTuple):
+    """An HTTP response that has been read to its end."""
+
     headers: Mapping[str, str]
     body: bytes
 
 
-class Answer(NamedTuple):
+class TaskResult(NamedTuple):
+    """The content of a successful response."""
+
     outputs: dict[str, bytes]
+    """The content of the output file for each modality."""
     input_tokens: int | None = None
     output_tokens: int | None = None
-    stages: Sequence[Json] = ()
-    cut_short: bool = False
+    stage_metrics: Sequence[Json] = ()
+    is_truncated: bool = False
+    """Whether the response ended at its token limit."""
 
 
-class AnswerError(Exception):
-    """One prompt has no output, for this reason."""
+class BadResponseError(Exception):
+    """One request got no usable response. The other requests go on."""
 
 
-class Task(NamedTuple):
+class TaskDefinition(NamedTuple):
+    """One value of `--task`: its API route, how its request is built, and how its response is read."""
+
     path: str
-    takes: str
-    gives: tuple[str, ...]
-    settings: set[str]
-    """Those of the settings with a flag of their own that apply to it."""
-    fields: Callable[[Ask], Json]
-    answer: Callable[[Ask, Reply], Answer]
+    input_modality: str
+    output_modalities: tuple[str, ...]
+    flag_settings: set[str]
+    """The settings that apply to this task, out of those that have their own flag."""
+    request_fields: Callable[[TaskInputs], Json]
+    parse_response: Callable[[TaskInputs, RawResponse], TaskResult]
     schema: type[BaseModel]
-    """What the native runtime accepts."""
+    """The model that the native gateway validates the request with."""
     formats: Sequence[str] = tuple(dict.fromkeys(("wav", *audio.FORMATS)))
-    """The default comes first."""
-    form: bool = False
-    files: str = "file"
-    """The form's field for a prompt's files."""
+    """The formats of the output file. The first is the default."""
+    is_form: bool = False
+    """Whether the request is a form, and not JSON."""
+    upload_field: str = "file"
+    """The form field for a prompt's files."""
 
 
-def _chat_fields(ask: Ask) -> Json:
-    system = [{"role": "system", "content": ask.system}] if ask.system else []
-    return {"messages": [*system, {"role": "user", "content": ask.text}], "modalities": ["text"]}
+def _chat_fields(inputs: TaskInputs) -> Json:
+    system = [{"role": "system", "content": inputs.system}] if inputs.system else []
+    return {"messages": [*system, {"role": "user", "content": inputs.text}], "modalities": ["text"]}
 
 
-def _spoken_chat_fields(ask: Ask) -> Json:
-    sound = {"format": "pcm16" if ask.format == "pcm" else ask.format}
-    voiced = {"audio": sound | _voice(ask)} if ask.native else {"audio": sound} | _voice(ask)
-    return _chat_fields(ask) | {"modalities": ["text", "audio"]} | voiced
+def _spoken_chat_fields(inputs: TaskInputs) -> Json:
+    fields = _chat_fields(inputs)
+    fields["modalities"] = ["text", "audio"]
+    fields["audio"] = {"format": "pcm16" if inputs.format == "pcm" else inputs.format}
+    if inputs.is_native:
+        fields["audio"] |= _voice_field(inputs)
+    else:
+        fields |= _voice_field(inputs)
+    return fields
 
 
-def _chat_answer(ask: Ask, reply: Reply) -> Answer:
-    body = json.loads(reply.body)
-    choice, usage = body["choices"][0], body.get("usage") or {}
-    outputs = {TEXT: _line(choice["message"]["content"] or "")}
-    if sound := choice["message"].get("audio"):
-        outputs[SOUND] = base64.b64decode(sound["data"])
-    tokens = usage.get("prompt_tokens"), usage.get("completion_tokens")
-    return Answer(outputs, *tokens, body.get("stage_metrics", []), choice["finish_reason"] == "length")
-
-
-def _speech_fields(ask: Ask) -> Json:
-    """The native runtime streams, so its headers lack the length. Its samples are encoded here instead."""
-    format = (
-        {"response_format": "pcm", "stream_format": "sse"} if ask.native else {"response_format": ask.format}
+def _parse_chat(inputs: TaskInputs, response: RawResponse) -> TaskResult:
+    body = json.loads(response.body)
+    choice = body["choices"][0]
+    usage = body.get("usage") or {}
+    outputs = {TEXT: _text_file(choice["message"]["content"] or "")}
+    if speech_output := choice["message"].get("audio"):
+        outputs[AUDIO] = base64.b64decode(speech_output["data"])
+    return TaskResult(
+        outputs,
+        input_tokens=usage.get("prompt_tokens"),
+        output_tokens=usage.get("completion_tokens"),
+        stage_metrics=body.get("stage_metrics", []),
+        is_truncated=choice["finish_reason"] == "length",
     )
-    return {"input": ask.text} | format | _voice(ask)
 
 
-def _speech_answer(ask: Ask, reply: Reply) -> Answer:
-    if not ask.native:
-        counts = (reply.headers.get(f"X-VLLM-OMNI-{side}-TOKENS") for side in ("INPUT", "OUTPUT"))
-        read, written = (None if count is None else int(count) for count in counts)
-        return Answer({SOUND: reply.body}, read, written)
-    *deltas, last = (json.loads(line[5:]) for line in reply.body.splitlines() if line.startswith(b"data:"))
+def _speech_fields(inputs: TaskInputs) -> Json:
+    fields: Json = {"input": inputs.text}
+    if inputs.is_native:
+        # The native runtime streams, so a file's header would lack the length. This command encodes it.
+        fields |= {"response_format": "pcm", "stream_format": "sse"}
+    else:
+        fields |= {"response_format": inputs.format}
+    return fields | _voice_field(inputs)
+
+
+def _parse_speech(inputs: TaskInputs, response: RawResponse) -> TaskResult:
+    if not inputs.is_native:
+        return TaskResult(
+            {AUDIO: response.body},
+            input_tokens=_int_header(response, "X-VLLM-OMNI-INPUT-TOKENS"),
+            output_tokens=_int_header(response, "X-VLLM-OMNI-OUTPUT-TOKENS"),
+        )
+    data_lines = [line for line in response.body.splitlines() if line.startswith(b"data:")]
+    *deltas, last = (json.loads(line.removeprefix(b"data:")) for line in data_lines)
     if last.get("type") != "speech.audio.done":
-        raise AnswerError(last["error"]["message"] if "error" in last else "The answer was broken off.")
-    sound = _encode(b"".join(base64.b64decode(delta["audio"]) for delta in deltas), ask.format)
-    usage = last["usage"]
-    return Answer(
-        {SOUND: sound}, usage["input_tokens"] or None, usage["output_tokens"] or None, last["stage_metrics"]
+        raise BadResponseError(last["error"]["message"] if "error" in last else "The response ended early.")
+    pcm = b"".join(base64.b64decode(delta["audio"]) for delta in deltas)
+    return TaskResult(
+        {AUDIO: _audio_file(pcm, inputs.format)},
+        input_tokens=last["usage"]["input_tokens"] or None,
+        output_tokens=last["usage"]["output_tokens"] or None,
+        stage_metrics=last["stage_metrics"],
     )
 
 
-def _transcription_answer(ask: Ask, reply: Reply) -> Answer:
-    body = json.loads(reply.body)
-    return Answer({TEXT: _line(body["text"])}, stages=body.get("stage_metrics", []))
+def _parse_transcription(inputs: TaskInputs, response: RawResponse) -> TaskResult:
+    body = json.loads(response.body)
+    return TaskResult({TEXT: _text_file(body["text"])}, stage_metrics=body.get("stage_metrics", []))
 
 
-def _image_answer(ask: Ask, reply: Reply) -> Answer:
-    body = json.loads(reply.body)
-    (image,), usage = body["data"], body.get("usage") or {}
-    tokens = usage.get("input_tokens") or None, usage.get("output_tokens") or None
-    return Answer({IMAGE: base64.b64decode(image["b64_json"])}, *tokens, body.get("stage_metrics", []))
+def _parse_image(inputs: TaskInputs, response: RawResponse) -> TaskResult:
+    body = json.loads(response.body)
+    (image,) = body["data"]
+    usage = body.get("usage") or {}
+    return TaskResult(
+        {IMAGE: base64.b64decode(image["b64_json"])},
+        input_tokens=usage.get("input_tokens") or None,
+        output_tokens=usage.get("output_tokens") or None,
+        stage_metrics=body.get("stage_metrics", []),
+    )
 
 
-def _video_answer(ask: Ask, reply: Reply) -> Answer:
-    return Answer({VIDEO: reply.body}, stages=json.loads(reply.headers.get("X-Stage-Metrics", "[]")))
+def _parse_video(inputs: TaskInputs, response: RawResponse) -> TaskResult:
+    stage_metrics = json.loads(response.headers.get("X-Stage-Metrics", "[]"))
+    return TaskResult({VIDEO: response.body}, stage_metrics=stage_metrics)
 
 
-def _voice(ask: Ask) -> Json:
-    return {} if ask.voice is None else {"voice": ask.voice}
+def _voice_field(inputs: TaskInputs) -> Json:
+    return {} if inputs.voice is None else {"voice": inputs.voice}
 
 
-def _line(text: str) -> bytes:
+def _int_header(response: RawResponse, name: str) -> int | None:
+    value = response.headers.get(name)
+    return None if value is None else int(value)
+
+
+def _text_file(text: str) -> bytes:
     return (text.removesuffix("\n") + "\n").encode()
 
 
-def _encode(pcm: bytes, format: str) -> bytes:
+def _audio_file(pcm: bytes, format: str) -> bytes:
+    samples = np.frombuffer(pcm, "<i2") / 2**15
     encoder = audio.AudioEncoder(cast(audio.Format, format), whole=True)
-    return encoder.add(chunks.audio(np.frombuffer(pcm, "<i2") / 2**15, audio.OUTPUT_RATE)) + encoder.finish()
+    return encoder.add(chunks.audio(samples, audio.OUTPUT_RATE)) + encoder.finish()
 
 
-_CHAT = Task(
+_CHAT = TaskDefinition(
     path="chat/completions",
-    takes=TEXT,
-    gives=(TEXT,),
-    settings={"system", "max_tokens", "temperature", "seed"},
-    fields=_chat_fields,
-    answer=_chat_answer,
+    input_modality=TEXT,
+    output_modalities=(TEXT,),
+    flag_settings={"system", "max_tokens", "temperature", "seed"},
+    request_fields=_chat_fields,
+    parse_response=_parse_chat,
     schema=protocol.ChatRequest,
 )
-_IMAGE = Task(
+_IMAGE = TaskDefinition(
     path="images/generations",
-    takes=TEXT,
-    gives=(IMAGE,),
-    settings={"size", "seed", "format"},
-    fields=lambda ask: {"prompt": ask.text, "n": 1, "output_format": ask.format},
-    answer=_image_answer,
+    input_modality=TEXT,
+    output_modalities=(IMAGE,),
+    flag_settings={"size", "seed", "format"},
+    request_fields=lambda inputs: {"prompt": inputs.text, "n": 1, "output_format": inputs.format},
+    parse_response=_parse_image,
     schema=images_protocol.ImageGenerationRequest,
     formats=get_args(encode.Format),
 )
@@ -158,47 +202,49 @@ _IMAGE = Task(
 ALL = {
     "chat": _CHAT,
     "spoken-chat": _CHAT._replace(
-        gives=(TEXT, SOUND), settings=_CHAT.settings | {"voice", "format"}, fields=_spoken_chat_fields
+        output_modalities=(TEXT, AUDIO),
+        flag_settings=_CHAT.flag_settings | {"voice", "format"},
+        request_fields=_spoken_chat_fields,
     ),
-    "speech": Task(
+    "speech": TaskDefinition(
         path="audio/speech",
-        takes=TEXT,
-        gives=(SOUND,),
-        settings={"voice", "format", "speed", "language", "seed"},
-        fields=_speech_fields,
-        answer=_speech_answer,
+        input_modality=TEXT,
+        output_modalities=(AUDIO,),
+        flag_settings={"voice", "format", "speed", "language", "seed"},
+        request_fields=_speech_fields,
+        parse_response=_parse_speech,
         schema=speech.SpeechRequest,
     ),
-    "transcription": Task(
+    "transcription": TaskDefinition(
         path="audio/transcriptions",
-        takes=SOUND,
-        gives=(TEXT,),
-        settings={"language", "temperature"},
-        fields=lambda _: {"response_format": "json"},
-        answer=_transcription_answer,
+        input_modality=AUDIO,
+        output_modalities=(TEXT,),
+        flag_settings={"language", "temperature"},
+        request_fields=lambda _: {"response_format": "json"},
+        parse_response=_parse_transcription,
         schema=transcriptions.TranscriptionRequest,
-        form=True,
+        is_form=True,
     ),
     "image": _IMAGE,
     "edit": _IMAGE._replace(
         path="images/edits",
-        settings=_IMAGE.settings | {"reference"},
+        flag_settings=_IMAGE.flag_settings | {"reference"},
         schema=images_protocol.ImageEditRequest,
-        form=True,
-        files="image",
+        is_form=True,
+        upload_field="image",
     ),
-    "video": Task(
-        # Unlike a job, this is aborted when the command is, and leaves nothing to delete.
+    "video": TaskDefinition(
+        # Unlike a video job, this request is aborted with the command, and leaves nothing to delete.
         path="videos/sync",
-        takes=TEXT,
-        gives=(VIDEO,),
-        settings={"size", "seconds", "seed", "reference"},
-        fields=lambda ask: {"prompt": ask.text},
-        answer=_video_answer,
+        input_modality=TEXT,
+        output_modalities=(VIDEO,),
+        flag_settings={"size", "seconds", "seed", "reference"},
+        request_fields=lambda inputs: {"prompt": inputs.text},
+        parse_response=_parse_video,
         schema=videos_protocol.VideoGenerationRequest,
         formats=("mp4",),
-        form=True,
-        files="input_reference",
+        is_form=True,
+        upload_field="input_reference",
     ),
 }
-SETTINGS = {name for task in ALL.values() for name in task.settings}
+FLAG_SETTINGS = {name for task in ALL.values() for name in task.flag_settings}

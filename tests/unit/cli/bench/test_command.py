@@ -137,7 +137,10 @@ def test_failures_and_timeouts_are_in_no_figure(native, bench):
     assert (status, counts(level), total(level, "audio_seconds_per_second")) == (1, (1, 0, 3), 0.2)
     assert {spread["count"] for spread in level["spreads"].values()} == {1}
     early, late, slow = level["failures"]
-    assert (early, slow) == (f"{late} (HTTP 500)", "No whole answer came in 2 s; --timeout sets that.")
+    assert (early, slow) == (
+        f"{late} (HTTP 500)",
+        "The response was not complete after 2 s; --timeout sets that limit.",
+    )
     assert "The stage voice failed" in late
 
 
@@ -279,8 +282,8 @@ def test_a_cell_is_measured_through_its_gateway(portal, proxy_servers, bench, tm
     ("task", "dies", "cause"),
     [
         ("chat", True, "cell"),
-        ("chat", False, "The stream ended before the answer did."),
-        ("speech", False, "The answer is audio/pcm, and not a stream of events."),
+        ("chat", False, "The stream ended before the response was complete."),
+        ("speech", False, "The response is audio/pcm, and not a stream of events."),
     ],
 )
 def test_a_cell_s_broken_answer_is_a_failure(portal, proxy_servers, bench, task, dies, cause):

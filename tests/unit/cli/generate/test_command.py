@@ -146,7 +146,7 @@ def test_chat_is_the_default_and_its_tokens_are_summed(doubles, capsys):
         "thinker": ["6", "5"],
         "whole request": ["6", "5"],
     }
-    assert re.fullmatch(r"p.jsonl: line 1: The answer was cut off .*\n", output.err)
+    assert re.fullmatch(r"p.jsonl: line 1: The response was cut off .*\n", output.err)
 
 
 def test_a_spoken_chat_gives_text_and_sound(doubles):
@@ -214,7 +214,7 @@ def test_a_cell_s_spoken_chat_fails_if_it_has_no_sound(cell, capsys):
     assert generate(cell, ["a", "b"], "--task=spoken-chat", "--voice=ethan", "--batch-size=1") == 1
     assert written() == {"0001.txt": b"Hi\n", "0001.wav": b"RIFF"}
     assert (cell.bodies[0]["voice"], cell.bodies[0]["audio"]) == ("ethan", {"format": "wav"})
-    assert "line 2: The answer has no sound." in capsys.readouterr().err
+    assert "line 2: The response has no audio." in capsys.readouterr().err
 
 
 def test_the_batch_size_is_kept_full_and_never_passed(cell):
@@ -252,15 +252,17 @@ async def test_a_refusal_is_retried_when_the_server_says(cell, refusals, waits, 
         [*(refusal(status, **{"Retry-After": wait}) for status, wait in refusals), web.Response(text="ok")]
     )
     cell.respond, slept = lambda _: next(responses), []
-    (job,) = jobs.jobs("speech", jobs.Server("omni", False, []), "p", [prompts.Prompt(1, "a", False, {})], {})
+    (job,) = jobs.build(
+        "speech", jobs.ServedModel("omni", False, []), "p", [prompts.PromptLine(1, "a", False, {})], {}
+    )
 
     async def sleep(seconds):
         slept.append(seconds)
 
     async with client.session() as session:
-        with pytest.raises(tasks.AnswerError, match=failure) if failure else contextlib.nullcontext():
-            answer = await client.Client(session, cell.url, lambda: sum(slept), sleep).answer(job)
-            assert answer.outputs == {tasks.SOUND: b"ok"}
+        with pytest.raises(tasks.BadResponseError, match=failure) if failure else contextlib.nullcontext():
+            answer = await client.JobSender(session, cell.url, lambda: sum(slept), sleep).send(job)
+            assert answer.outputs == {tasks.AUDIO: b"ok"}
     assert slept == waits
 
 
@@ -317,7 +319,7 @@ def test_prompts_are_the_same_however_the_file_was_saved(name, data):
             ["--task=chat"],
             "p: line 2: names a file, which only transcription takes",
         ),
-        (b"Clips\na.wav\nb.wav", [], "Line 2 names a sound file and line 1 does not"),
+        (b"Clips\na.wav\nb.wav", [], "Line 2 names an audio file and line 1 does not"),
         (b"missing.wav", [], "p: line 1: missing.wav: No such file"),
         (b"a" * 20_001, ["--task=speech"], "p: line 1: 'input': String should have at most 20000"),
         (
@@ -366,4 +368,4 @@ async def test_the_runtime_is_known_behind_a_route_to_v1_alone(name, native):
     app = web.Application()
     app.router.add_get("/v1/models", listed)
     async with test_utils.TestServer(app) as server:
-        assert (await client.describe(str(server.make_url("/v1")))).native is native
+        assert (await client.describe_model(str(server.make_url("/v1")))).is_native is native
