@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.diffusion import support
+from tests.support.diffusion import diffusion_stages
 from tests.support.e2e import tiny_cells
 
 pytestmark = pytest.mark.nodes
@@ -10,7 +10,7 @@ pytestmark = pytest.mark.nodes
 
 def manifest():
     """No device is behind the sandbox's accelerators, so the stages ask for none."""
-    whole = support.shipped("image")
+    whole = diffusion_stages.shipped("image")
     spec = whole["spec"]
     del spec["stages"]
     volume = {"name": "model", "hostPath": {"path": spec["model"]}}
@@ -31,7 +31,7 @@ def in_one_process():
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        return support.plain("klein", num_inference_steps=4)
+        return diffusion_stages.plain("klein", num_inference_steps=4)
     finally:
         torch.set_num_threads(threads)
 
@@ -41,11 +41,11 @@ def test_three_pods_give_the_pixels_of_one_process(space):
     expected = in_one_process()
     space.patience = 900
     space.condition("Ready", "Serving", "image")
-    assert space.by_stage("image").keys() == {*support.SPLIT}
+    assert space.by_stage("image").keys() == {*diffusion_stages.SPLIT}
 
     with tiny_cells.connected(space, "image") as client:
-        seed = {"seed": support.ASKED["seed"]}
+        seed = {"seed": diffusion_stages.ASKED["seed"]}
         answer = client.images.generate(
-            model="image", prompt=support.ASKED["prompt"], size="96x64", extra_body=seed
+            model="image", prompt=diffusion_stages.ASKED["prompt"], size="96x64", extra_body=seed
         )
-    assert support.distance(support.pixels(answer.data[0]), expected) == 0
+    assert diffusion_stages.distance(diffusion_stages.pixels(answer.data[0]), expected) == 0

@@ -9,11 +9,9 @@ from types import SimpleNamespace
 import av
 import pytest
 
-from tests.integration.vllm_omni import test_hunyuan_image3 as hunyuan
-from tests.integration.vllm_omni import test_minimax_h3 as minimax
-from tests.integration.vllm_omni import test_qwen3_omni as qwen
 from tests.support.e2e.tiny_cells import connected, tiny_cell, wait_until_serving
 from tests.support.kube import name
+from tests.support.vllm_omni import hunyuan_requests, minimax_requests, qwen3_omni_requests
 
 pytestmark = [pytest.mark.nodes, pytest.mark.slow]
 
@@ -35,15 +33,17 @@ def cell(space, request):
 
 @pytest.mark.parametrize("cell", [("qwen3_omni", 3)], indirect=True)
 def test_qwen3_omni_streams_speech_through_a_middle_stage(cell):
-    answer = qwen.ask(cell, qwen.picture("red"), qwen.words("What is this?"))
+    answer = qwen3_omni_requests.ask(
+        cell, qwen3_omni_requests.picture("red"), qwen3_omni_requests.words("What is this?")
+    )
     assert (len(answer.text), answer.frames) == (12, [4, 10, 10])
     assert answer.samples.std() > 1000
 
 
 @pytest.mark.parametrize("cell", [("hunyuan_image3", 2)], indirect=True)
 def test_hunyuan_image3_reuses_the_kv_cache_from_another_node(cell):
-    assert hunyuan.generate(cell, "a red fox", hunyuan.THINK).shape == (64, 64, 3)
-    assert hunyuan.reused(cell) == [hunyuan.THOUGHT]
+    assert hunyuan_requests.generate(cell, "a red fox", hunyuan_requests.THINK).shape == (64, 64, 3)
+    assert hunyuan_requests.reused(cell) == [hunyuan_requests.THOUGHT]
 
 
 @pytest.mark.filterwarnings("ignore:The Sora API:DeprecationWarning")
@@ -51,8 +51,10 @@ def test_hunyuan_image3_reuses_the_kv_cache_from_another_node(cell):
 def test_minimax_h3_makes_a_video_from_an_upload_through_any_gateway(cell, space):
     # A new connection each time, so that the Service chooses a gateway anew.
     videos = cell.client.with_options(default_headers={"Connection": "close"}).videos
-    job = videos.create(**minimax.VIDEO | {"model": "tiny", "input_reference": minimax.picture("red")})
+    job = videos.create(
+        **minimax_requests.VIDEO | {"model": "tiny", "input_reference": minimax_requests.picture("red")}
+    )
     space.until(lambda: videos.retrieve(job.id).status == "completed")
     with av.open(io.BytesIO(videos.download_content(job.id).content)) as video:
         assert len(video.streams.audio) == 1
-        assert sum(1 for _ in video.decode(video=0)) == minimax.FRAMES
+        assert sum(1 for _ in video.decode(video=0)) == minimax_requests.FRAMES

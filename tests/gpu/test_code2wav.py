@@ -9,8 +9,8 @@ import pytest
 from omnistage_runtime.engines import code2wav
 from omnistage_runtime.engines.code2wav.shapes import GraphShapes
 from omnistage_runtime.engines.code2wav.windows import WindowConfig
-from tests.support.code2wav import support, tiny_snac
-from tests.unit.runtime.engines.snac.test_engine import library, load, mix
+from tests.support.code2wav import harness, tiny_snac
+from tests.support.code2wav.snac_reference import library, load, mix
 
 EXTRA = {"decode_batch_max_size": 4}
 
@@ -46,7 +46,7 @@ async def test_streams_that_share_batches_get_the_library_s_sound(folder, device
     rng, reference = np.random.default_rng(0), functools.partial(library, folder)
     with load(folder, EXTRA, platform=device.type, noise_seed=7, enforce_eager=eager) as engine:
         assert {table.device.type for table in engine.codec.noise.values()} == {device.type}
-        shapes = await support.check_streamed_equals_whole(engine, mix(rng), rng, reference)
+        shapes = await harness.check_streamed_equals_whole(engine, mix(rng), rng, reference)
     assert max(shape.rows for shape in shapes) > 1
     assert replays.called == (device.type == "cuda" and not eager)
 

@@ -10,7 +10,7 @@ from omnistage_runtime.connectors import handshake
 from omnistage_runtime.vllm_omni.launcher import api_health, draining, heartbeat, warmup
 from tests.support.observability.collector import Collector
 from tests.support.runtime import either_gateway, fake_heads, fake_pipelines, in_process, waits
-from tests.support.vllm_omni import stand_ins
+from tests.support.vllm_omni import fake_cells
 
 __all__ = [
     "cell",
@@ -83,7 +83,7 @@ async def cell(tmp_path, monkeypatch):
     monkeypatch.setattr(warmup, "SETTLE_SECONDS", 0.3)
     for name in ("VLLM_HOST_IP", "SPEAKER_SAMPLES_DIR"):
         monkeypatch.delenv(name, raising=False)
-    cell = stand_ins.Cell(tmp_path)
+    cell = fake_cells.Cell(tmp_path)
     yield cell
     await cell.kill()
     await waits.until(lambda: not cell.survivors())

@@ -14,7 +14,7 @@ import pytest
 
 from tests.integration.memory import doubles, largest, limits
 from tests.support.runtime import commands
-from tests.support.vllm_omni import stand_ins
+from tests.support.vllm_omni import fake_cells
 
 pytestmark = pytest.mark.processes
 
@@ -140,9 +140,9 @@ async def test_a_temporary_folder_in_memory_counts_against_the_budget(tmp_path):
 
 @pytest.mark.slow
 async def test_a_gateway_for_cells_keeps_within_its_smaller_limit(tmp_path):
-    cell = stand_ins.Cell(tmp_path).plan(layout="SinglePod")
+    cell = fake_cells.Cell(tmp_path).plan(layout="SinglePod")
     stages = [{"stage_id": number, "max_num_seqs": 2048} for number in (0, 1)]
-    manifest = stand_ins.manifest(cell.folder, servedModelName="doubles", stages=stages)
+    manifest = fake_cells.manifest(cell.folder, servedModelName="doubles", stages=stages)
     with contextlib.ExitStack() as stack:
         gateway = Gateway(
             manifest, cell.folder, stack, "--platform=cuda", CUDA_VISIBLE_DEVICES="a,b", **cell.env

@@ -6,13 +6,13 @@ import openai
 import pytest
 
 from hack.demo import conversation
-from tests.support.diffusion import checkpoints, support
-from tests.support.diffusion.support import distance, pixels, plain
+from tests.support.diffusion import checkpoints, diffusion_stages
+from tests.support.diffusion.diffusion_stages import distance, pixels, plain
 from tests.support.runtime import commands
 
 pytestmark = pytest.mark.models
 
-PROMPT = support.ASKED["prompt"]
+PROMPT = diffusion_stages.ASKED["prompt"]
 ASKED = {"model": "image", "prompt": PROMPT, "size": "96x64", "extra_body": {"seed": 7}}
 SMOLLM2 = {
     "dtype": "float32",
@@ -26,29 +26,31 @@ SMOLLM2 = {
 
 
 async def test_generations(serve):
-    client = (await serve(support.shipped("image"))).client
+    client = (await serve(diffusion_stages.shipped("image"))).client
     assert (await client.models.retrieve("image")).tasks == ["image"]
     answer = await client.images.generate(**ASKED, n=2)
     for image, seed in zip(answer.data, (7, 8), strict=True):
         assert distance(pixels(image), plain("klein", num_inference_steps=4, seed=seed)) <= 1
         assert image.revised_prompt is None
     with pytest.raises(openai.BadRequestError, match="This pipeline takes a prompt") as refusal:
-        await client.images.edit(**ASKED, image=("a.png", support.png(support.photo())))
+        await client.images.edit(**ASKED, image=("a.png", diffusion_stages.png(diffusion_stages.photo())))
     assert refusal.value.param == "image"
 
 
 async def test_edits(serve):
-    client = (await serve(support.shipped("image-edit"))).client
+    client = (await serve(diffusion_stages.shipped("image-edit"))).client
     assert (await client.models.list()).data[0].tasks == ["image", "edit"]
-    photos = [support.photo(), support.photo(64, 80, seed=1)]
-    answer = await client.images.edit(**ASKED, image=[("a.png", support.png(each)) for each in photos])
+    photos = [diffusion_stages.photo(), diffusion_stages.photo(64, 80, seed=1)]
+    answer = await client.images.edit(
+        **ASKED, image=[("a.png", diffusion_stages.png(each)) for each in photos]
+    )
     assert distance(pixels(answer.data[0]), plain("klein", num_inference_steps=4, image=photos)) == 0
 
 
 @pytest.mark.filterwarnings("ignore:The Sora API")
 async def test_seconds_become_frames_and_beat_a_default_for_those(serve):
     defaults = {"fps": 2, "num_frames": 5, "num_inference_steps": 1}
-    manifest = support.manifest(
+    manifest = diffusion_stages.manifest(
         checkpoints.path("wan"), gives="video", encoder={"default_sampling_params": defaults}
     )
     videos = (await serve(manifest)).client.videos
@@ -66,7 +68,7 @@ async def test_seconds_become_frames_and_beat_a_default_for_those(serve):
 
 
 async def test_a_prompt_builder_may_replace_the_prompt(serve):
-    manifest = support.manifest(checkpoints.path("z_image"))
+    manifest = diffusion_stages.manifest(checkpoints.path("z_image"))
     manifest["spec"]["topology"]["stages"][0] |= {
         "custom_process_input_func": "tests.doubles.processors.for_diffusion",
         "sampling_constraints": {"num_inference_steps": 2},
@@ -84,7 +86,7 @@ async def test_a_prompt_builder_may_replace_the_prompt(serve):
 
 @pytest.mark.slow
 def test_a_language_model_rewrites_the_prompt(tmp_path):
-    manifest = support.shipped("image-rewrite")
+    manifest = diffusion_stages.shipped("image-rewrite")
     spec = manifest["spec"]
     del spec["stages"]
     spec["placement"] = {"accelerators": [{"platform": "cpu"}]}

@@ -10,8 +10,8 @@ import yaml
 
 from hack import paths
 from omnistage_api import wiring
-from tests.integration.models.test_voice import STORY
 from tests.integration.serving.test_stage_pods import Pod
+from tests.support.speech.story import STORY
 
 pytestmark = [pytest.mark.models, pytest.mark.slow]
 

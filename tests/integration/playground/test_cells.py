@@ -12,7 +12,7 @@ from omnistage_runtime.gateway.common.options import GatewayOptions
 from tests.doubles import upstream_responses
 from tests.integration.playground.users import MARKS, photo, sees
 from tests.support.runtime import commands, fake_heads
-from tests.support.vllm_omni import stand_ins
+from tests.support.vllm_omni import fake_cells
 
 pytestmark = MARKS
 
@@ -24,7 +24,7 @@ async def visit_cell(browse, cleanup):
     async def visit_cell(pipeline):
         proxy_servers, server = fake_heads.ProxyServers(), upstream_responses.Server()
         cleanup.push_async_callback(proxy_servers.close)
-        graph = resolve(loader.parse(stand_ins.manifest("org/omni", pipeline)).spec).graph
+        graph = resolve(loader.parse(fake_cells.manifest("org/omni", pipeline)).spec).graph
         cell = await proxy_servers.cell("a", middleware=lambda _: server.app)
         gateway = proxy_servers.gateway(cell, stages=graph.stages, options=GatewayOptions(playground=True))
         return await browse(f"{gateway.url}/", server)
@@ -34,8 +34,8 @@ async def visit_cell(browse, cleanup):
 
 @pytest.mark.processes
 async def test_run_offers_the_playground_of_a_cell(browse, tmp_path):
-    (tmp_path / "manifest.json").write_text(json.dumps(stand_ins.manifest(tmp_path)))
-    env = stand_ins.Cell(tmp_path).env
+    (tmp_path / "manifest.json").write_text(json.dumps(fake_cells.manifest(tmp_path)))
+    env = fake_cells.Cell(tmp_path).env
     with commands.run(
         tmp_path, "manifest.json", "--platform=cuda", CUDA_VISIBLE_DEVICES="0", **env
     ) as command:

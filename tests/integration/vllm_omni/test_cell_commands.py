@@ -10,7 +10,7 @@ from hack import paths
 from omnistage_api import catalogue, importer
 from omnistage_api.contract.cell_member import CONNECTOR
 from tests.support.api.manifests import SHIPPED, child, omni
-from tests.support.upstream.rehearsals import Rehearsal
+from tests.support.upstream.startup_checks import StartupCheck
 
 pytestmark = pytest.mark.upstream
 
@@ -121,10 +121,10 @@ def version(request):
 
 @pytest.fixture(scope="module")
 def cells(version, tmp_path_factory):
-    """Omnistage refuses none of the cases: `Rehearsal.cell` would raise the reason."""
-    rehearsal = Rehearsal(tmp_path_factory.mktemp("cells"))
+    """Omnistage refuses none of the cases: `StartupCheck.cell` would raise the reason."""
+    check = StartupCheck(tmp_path_factory.mktemp("cells"))
     cases = CASES | {name: (manifest, "cuda") for name, manifest in _OURS_ALONE.items()}
-    return rehearsal.answer({name: rehearsal.cell(*case) for name, case in cases.items()}, version)
+    return check.answer({name: check.cell(*case) for name, case in cases.items()}, version)
 
 
 def flat(values, path=""):
@@ -168,13 +168,13 @@ def test_upstream_starts_the_cell_as_planned(cells, version, name):
 
 @pytest.mark.slow
 def test_the_files_that_are_new_in_the_next_release_import_and_split(tmp_path):
-    rehearsal, asked = Rehearsal(tmp_path), {}
+    check, asked = StartupCheck(tmp_path), {}
     for path in sorted((paths.VLLM_OMNI_NEXT / "vllm_omni" / "deploy").glob("*.yaml")):
         if path.name not in catalogue.current().files and "pipeline" in yaml.safe_load(path.read_text()):
             manifest = importer.convert(path.read_bytes(), path, "example/model").manifest
-            asked[path.name] = rehearsal.cell(laid_out(manifest, "PerStage"), "cuda")
+            asked[path.name] = check.cell(laid_out(manifest, "PerStage"), "cuda")
     assert "minimax_h3_disaggregated_decode.yaml" in asked
-    for cell in rehearsal.answer(asked, NEXT).values():
+    for cell in check.answer(asked, NEXT).values():
         assert_as_planned(cell, CONNECTOR)
 
 

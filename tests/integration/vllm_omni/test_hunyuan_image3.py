@@ -6,7 +6,6 @@ arrived. The DiT's log does, and the picture then shows that its values were rig
 
 import base64
 import io
-import re
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +14,9 @@ from PIL import Image
 
 from omnistage_api.contract.cell_member import CONNECTOR
 from tests.support.vllm_omni import servers
+from tests.support.vllm_omni.hunyuan_requests import THINK, THOUGHT, generate, pixels, reused
 
 pytestmark = [pytest.mark.upstream, pytest.mark.processes, pytest.mark.slow]
-
-SYSTEM = "Draw."
-THINK = {"bot_task": "think", "system_prompt": SYSTEM}
 UNGUIDED = THINK | {"bot_task": "think_recaption", "guidance_scale": 1}
 ROUNDING = 1
 """The mean difference between pixels, out of 255, that another order of bfloat16 sums may cause."""
@@ -29,18 +26,6 @@ def noise(seed):
     pixels = np.random.default_rng(seed).integers(256, size=(64, 64, 3), dtype=np.uint8)
     Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
     return file.getvalue()
-
-
-def pixels(response):
-    (picture,) = response.data
-    return np.asarray(Image.open(io.BytesIO(base64.b64decode(picture.b64_json))), dtype=int)
-
-
-def generate(cell, prompt, options):
-    extra = {"seed": 7, "use_system_prompt": "custom"} | options
-    return pixels(
-        cell.client.images.generate(model=cell.model, prompt=prompt, size="64x64", extra_body=extra)
-    )
 
 
 def edit(cell, picture):
@@ -78,13 +63,6 @@ def draw(cell):
     return Run(pictures, reused(cell))
 
 
-def reused(cell):
-    after_warm_up = cell.logs()[-1].partition("omnistage: Ready")[2]
-    return [int(n) for n in re.findall(r"positive_reuse_len=(\d+)", after_warm_up)]
-
-
-# A token for each byte, and for each tag. The script in models/hunyuan_image3.py gives the thoughts.
-THOUGHT = len(f"{SYSTEM}\n\nUser: a red fox\n\nAssistant: HM") + len(["<|startoftext|>", "<think>"])
 RECAPTION = len("FOX") + len(["</think>", "<recaption>"])
 INPUT_PICTURE = 16 * 16 + 4 * 4 + 6  # from the VAE, from the vision model, and tags
 PREFIXES = [THOUGHT, THOUGHT, THOUGHT + RECAPTION, THOUGHT + INPUT_PICTURE, THOUGHT + INPUT_PICTURE]

@@ -17,13 +17,10 @@ from omnistage_api.contract.cell_member import API_PORT, STATUS_PORT
 from omnistage_api.resolved import resolve
 from omnistage_runtime.vllm_omni.launcher import draining
 from tests.support.runtime import commands
-from tests.support.vllm_omni import servers, stand_ins, upstream
+from tests.support.vllm_omni import fake_cells, servers
+from tests.support.vllm_omni.qwen3_tts_pods import ENV, SPEECH_BYTES, START_SECONDS
 
 pytestmark = [pytest.mark.upstream, pytest.mark.slow]
-
-START_SECONDS = 900
-SPEECH_BYTES = 40 * 1920 * 2
-ENV = {"PYTHONPATH": upstream.environment()["PYTHONPATH"]}
 
 
 def speak(url, headers=None, model="tts", voice="tiny"):
@@ -44,14 +41,14 @@ def test_stages_on_one_device_load_in_turn_and_a_dead_engine_ends_the_cell(tmp_p
     (entry,) = spec.placement.accelerators
     (both,) = resolve(spec).groups(entry)
     talker = both._replace(stage_ids=(0,), unit=wiring.UnitSettings(stages=both.unit.stages[:1]))
-    hosts = stand_ins.hosts(2)
+    hosts = fake_cells.hosts(2)
     members = plan.members(resolve(spec), "cell", hosts[0], [(entry, both), (entry, talker)])
     # On a CPU the plan gives no stage a device, and so no turn.
     sharing = [stage.model_copy(update={"devices": [0]}) for stage in members[0].stages]
     members[0] = members[0].model_copy(update={"stages": sharing})
     with contextlib.ExitStack() as stack:
         head, worker = (
-            stack.enter_context(stand_ins.pod(tmp_path / host, spec, member, host, **ENV))
+            stack.enter_context(fake_cells.pod(tmp_path / host, spec, member, host, **ENV))
             for member, host in zip(members, hosts, strict=True)
         )
         for each in (head, worker):
@@ -60,7 +57,7 @@ def test_stages_on_one_device_load_in_turn_and_a_dead_engine_ends_the_cell(tmp_p
         assert steps == ["Loading qwen3_tts", "Loaded qwen3_tts", "Loading code2wav", "Loaded code2wav"]
         assert "omnistage: vLLM-Omni 0.30.0 on vLLM 0.30.0" in worker.output
         assert [get(host, "/health").status_code for host in hosts] == [200, 200]
-        assert len(speak(f"http://{hosts[0]}:{API_PORT}/v1", stand_ins.admin(head.folder))) == SPEECH_BYTES
+        assert len(speak(f"http://{hosts[0]}:{API_PORT}/v1", fake_cells.admin(head.folder))) == SPEECH_BYTES
         assert "vllm_omni:e2e_request_latency_s" in get(hosts[0], "/metrics").text
 
         (engine,) = (each for each in worker.family() if "StageEngineCoreProc" in " ".join(each.cmdline()))
@@ -74,11 +71,11 @@ def test_stages_on_one_device_load_in_turn_and_a_dead_engine_ends_the_cell(tmp_p
 def alone(folder, **changes):
     spec = loader.parse(servers.manifest("qwen3_tts")).spec
     (entry,) = spec.placement.accelerators
-    (host,) = stand_ins.hosts(1)
+    (host,) = fake_cells.hosts(1)
     (member,) = plan.members(
         resolve(spec), "cell", host, [(entry, group) for group in resolve(spec).groups(entry)]
     )
-    return host, stand_ins.pod(folder, spec, member.model_copy(update=changes), host, **ENV)
+    return host, fake_cells.pod(folder, spec, member.model_copy(update=changes), host, **ENV)
 
 
 def test_sigterm_lets_an_open_request_finish(tmp_path):
@@ -98,7 +95,7 @@ def test_sigterm_lets_an_open_request_finish(tmp_path):
         answer = httpx.post(
             f"http://{host}:{API_PORT}/v1/audio/speech",
             content=slowly(),
-            headers={"Content-Type": "application/json"} | stand_ins.admin(pod.folder),
+            headers={"Content-Type": "application/json"} | fake_cells.admin(pod.folder),
             timeout=60,
             trust_env=False,
         )

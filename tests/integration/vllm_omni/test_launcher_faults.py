@@ -22,9 +22,9 @@ from omnistage_api.contract.cell_member import API_PORT, CONNECTOR_PORT, STATUS_
 from omnistage_api.contract.load import StageLoad
 from omnistage_api.resolved import resolve
 from omnistage_runtime.vllm_omni.launcher import draining, warmup
-from tests.integration.vllm_omni.test_launcher import ENV, SPEECH_BYTES, START_SECONDS
 from tests.support.observability.collector import CALLER, TRACE, TRACEPARENT, Collector
-from tests.support.vllm_omni import servers, stand_ins
+from tests.support.vllm_omni import fake_cells, servers
+from tests.support.vllm_omni.qwen3_tts_pods import ENV, SPEECH_BYTES, START_SECONDS
 
 pytestmark = [pytest.mark.upstream, pytest.mark.processes, pytest.mark.slow]
 
@@ -160,14 +160,14 @@ def test_a_long_video_is_no_hang_and_its_cell_stays_until_it_is_fetched(tmp_path
 
 def test_aborts_leave_nothing_in_shared_memory_and_a_full_one_fails_loudly_and_is_cleared(tmp_path, client):
     spec = loader.parse(servers.manifest("qwen3_tts")).spec
-    (entry,), (host,) = spec.placement.accelerators, stand_ins.hosts(1)
+    (entry,), (host,) = spec.placement.accelerators, fake_cells.hosts(1)
     (member,) = plan.members(
         resolve(spec), "cell", host, [(entry, group) for group in resolve(spec).groups(entry)]
     )
     url, long = f"http://{host}:{API_PORT}/v1/audio/speech", SPEECH | {"max_new_tokens": 2000}
-    with stand_ins.pod(tmp_path, spec, member, host, ("-c", OWN_SHARED_MEMORY), **ENV) as pod:
+    with fake_cells.pod(tmp_path, spec, member, host, ("-c", OWN_SHARED_MEMORY), **ENV) as pod:
         pod.expect("omnistage: Ready", START_SECONDS)
-        client.headers.update(stand_ins.admin(tmp_path))
+        client.headers.update(fake_cells.admin(tmp_path))
         shared = Path(f"/proc/{pod.process.pid}/root/dev/shm")
         for _ in range(5):
             with client.stream("POST", url, json=long) as left:
@@ -185,6 +185,6 @@ def test_aborts_leave_nothing_in_shared_memory_and_a_full_one_fails_loudly_and_i
             with pytest.raises(httpx.TransportError):
                 list(pieces)
         pod.expect(r"was killed by SIGBUS. /dev/shm is full.\n(?s:.*)omnistage: Ready", START_SECONDS)
-        client.headers.update(stand_ins.admin(tmp_path))
+        client.headers.update(fake_cells.admin(tmp_path))
         wav = client.post(url, json=SPEECH | {"response_format": "wav"}).content
         assert (wav[:8], wav[36:44], len(wav)) == (b"RIFF" + UNKNOWN, b"data" + UNKNOWN, 44 + SPEECH_BYTES)

@@ -12,7 +12,6 @@ import av
 import numpy as np
 import openai
 import pytest
-from PIL import Image
 from yarl import URL
 
 from omnistage_api.contract.cell_member import CONNECTOR
@@ -20,6 +19,7 @@ from omnistage_runtime.gateway.proxy.heads import HeadEndpoint
 from tests.doubles import hub
 from tests.support.runtime import fake_heads
 from tests.support.vllm_omni import servers
+from tests.support.vllm_omni.minimax_requests import EXTRA, FRAMES, VIDEO, picture
 
 pytestmark = [
     pytest.mark.upstream,
@@ -35,16 +35,7 @@ UNWANTED = (
     "transformer/model.safetensors",
     "Ref2VA/transformer/model.safetensors",
 )
-
-EXTRA = {"aspect_ratio": "1:1", "seed": 7}
-VIDEO = {"model": "minimax-h3", "prompt": "A fox.", "seconds": "4", "size": "64x64", "extra_body": EXTRA}
-FRAMES = 6 * 17 + 5
 PATIENCE = 300
-
-
-def picture(colour):
-    Image.new("RGB", (256, 256), colour).save(file := io.BytesIO(), "PNG")
-    return "frame.png", file.getvalue(), "image/png"
 
 
 def soundtrack():

@@ -4,40 +4,14 @@ import base64
 import io
 import re
 import wave
-from typing import NamedTuple
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from tests.support.vllm_omni import servers
+from tests.support.vllm_omni.qwen3_omni_requests import Answer, ask, picture, words
 
 pytestmark = [pytest.mark.upstream, pytest.mark.processes, pytest.mark.slow]
-
-FRAME_SAMPLES = 1920
-
-
-class Answer(NamedTuple):
-    text: str
-    sounds: list[bytes]
-
-    @property
-    def frames(self):
-        return [round(len(sound) / 2 / FRAME_SAMPLES) for sound in self.sounds]
-
-    @property
-    def samples(self):
-        return np.frombuffer(b"".join(self.sounds), np.int16)
-
-
-def words(text):
-    return {"type": "text", "text": text}
-
-
-def picture(colour):
-    Image.new("RGB", (64, 64), colour).save(file := io.BytesIO(), "PNG")
-    url = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
-    return {"type": "image_url", "image_url": {"url": url}}
 
 
 def tone(hertz):
@@ -46,21 +20,6 @@ def tone(hertz):
         sound.writeframes((np.sin(np.arange(16000) * 2 * np.pi * hertz / 16000) * 8000).astype(np.int16))
     data = base64.b64encode(file.getvalue()).decode()
     return {"type": "input_audio", "input_audio": {"data": data, "format": "wav"}}
-
-
-def ask(cell, *content, **options):
-    text, sounds = "", []
-    messages = [{"role": "user", "content": content}]
-    for chunk in cell.client.chat.completions.create(
-        model=cell.model, messages=messages, stream=True, **options
-    ):
-        for piece in filter(None, (choice.delta.content for choice in chunk.choices)):
-            if chunk.modality == "text":
-                text += piece
-            else:
-                with wave.open(io.BytesIO(base64.b64decode(piece))) as sound:
-                    sounds.append(sound.readframes(sound.getnframes()))
-    return Answer(text, sounds)
 
 
 def converse(document, layout, folder):

@@ -1,4 +1,4 @@
-"""Doubles that can do more than the plain contract asks."""
+"""Fake transcription and speech engines that have the optional abilities."""
 
 from omnistage_runtime.chunks import Chunk
 from tests.doubles import engines

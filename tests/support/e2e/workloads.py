@@ -14,7 +14,7 @@ from tests.support.e2e.fake_pipelines import fake_pipeline
 from tests.support.e2e.tiny_cells import tiny_cell
 from tests.support.kube import name
 from tests.support.objects import DEPLOY
-from tests.support.vllm_omni import stand_ins
+from tests.support.vllm_omni import fake_cells
 
 # The clients come in through this node, so it is never the one that is lost.
 CLIENT_NODE = "sim-gpu"
@@ -74,7 +74,7 @@ def cells(replicas=1, max_num_seqs=8):
     folder.mkdir()
     # With the real model's size, a few replicas would request all of a node's cores.
     sizes = [{"name": stage, "weightsSize": "100M"} for stage in ("qwen3_tts", "code2wav")]
-    manifest = stand_ins.in_pods(folder, "cells", seats=max_num_seqs, replicas=replicas)
+    manifest = fake_cells.in_pods(folder, "cells", seats=max_num_seqs, replicas=replicas)
     manifest["spec"]["stages"] = sizes
     manifest["spec"]["placement"] |= {"strategy": "Spread", "accelerators": [{"platform": "cuda"}]}
     return Workload(manifest, ("/v1/audio/speech", {"model": "double", "input": STORY[:60]}))

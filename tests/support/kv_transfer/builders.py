@@ -1,3 +1,5 @@
+"""A prompt builder for the tests of disaggregated prefill."""
+
 from omnistage_runtime import processors, prompts
 from omnistage_runtime.processors import transcripts
 

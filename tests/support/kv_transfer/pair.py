@@ -1,4 +1,4 @@
-"""The engines of deploy/prefill-decode.yaml on real vLLM, in this process, joined by a test's own edge."""
+"""The two engines of deploy/prefill-decode.yaml on real vLLM, connected directly in this process."""
 
 import collections
 import contextlib

@@ -26,7 +26,7 @@ from omnistage_api.resolution import merging
 from omnistage_api.resolved import resolve
 from omnistage_runtime.vllm_omni import bundle
 from tests.support.runtime.fake_heads import TOKEN
-from tests.support.vllm_omni import checkpoints, stand_ins
+from tests.support.vllm_omni import checkpoints, fake_cells
 from tests.support.vllm_omni.upstream import environment
 
 REQUEST_SECONDS = 300
@@ -42,7 +42,7 @@ class Cell(NamedTuple):
     folder: Path
 
     def admin(self):
-        return stand_ins.admin(self.folder / "member-0")
+        return fake_cells.admin(self.folder / "member-0")
 
     def logs(self):
         files = (self.folder / f"member-{n}.log" for n in range(len(self.processes)))

@@ -7,8 +7,8 @@ import shutil
 import pytest
 import pytest_asyncio
 
-from tests.support.chat import support
-from tests.support.chat.support import refusal, url_part
+from tests.support.chat import chat_pipelines
+from tests.support.chat.chat_pipelines import refusal, url_part
 from tests.support.media import samples
 from tests.support.runtime import faults
 from tests.support.runtime.payloads import audio_part, user_messages
@@ -43,7 +43,7 @@ async def served(tmp_path_factory):
     # vLLM reads this key, which transformers no longer writes.
     config["thinker_config"]["text_config"]["tie_word_embeddings"] = False
     (folder / "config.json").write_text(json.dumps(config))
-    async with support.on_vllm(
+    async with chat_pipelines.on_vllm(
         folder.parent,
         folder,
         limit_mm_per_prompt={"image": 2, "video": 1, "audio": 1},

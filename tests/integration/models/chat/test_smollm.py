@@ -12,8 +12,8 @@ import pytest
 import pytest_asyncio
 
 from omnistage_runtime.errors import StartError
-from tests.support.chat import support
-from tests.support.chat.support import ALOUD, checked, refusal, tool
+from tests.support.chat import chat_pipelines
+from tests.support.chat.chat_pipelines import ALOUD, checked, refusal, tool
 from tests.support.media import samples
 from tests.support.runtime import faults
 from tests.support.runtime.payloads import user_messages
@@ -42,7 +42,7 @@ class Dozens(pydantic.BaseModel):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """The real weights, with two tokens that a chat never uses renamed for the reasoning parser."""
-    support.link_smollm(made := tmp_path_factory.mktemp("smollm"))
+    chat_pipelines.link_smollm(made := tmp_path_factory.mktemp("smollm"))
     for file in made.glob("*.json"):
         text = file.read_text()
         file.write_text(text.replace('"<repo_name>"', '"<think>"').replace('"<reponame>"', '"</think>"'))
@@ -51,7 +51,7 @@ def folder(tmp_path_factory):
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def served(folder):
-    async with support.on_vllm(
+    async with chat_pipelines.on_vllm(
         folder,
         folder,
         chat_template=str(Path(__file__).with_name("template.jinja")),
@@ -256,7 +256,7 @@ async def test_what_vllm_cannot_serve_is_the_client_s_mistake_and_leaves_it_runn
     def schema(written):
         return {"response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": written}}}
 
-    picture = support.url_part("image", samples.still(samples.card()))
+    picture = chat_pipelines.url_part("image", samples.still(samples.card()))
     for fields, param in [
         ({"logit_bias": {"999999": 1}}, "logit_bias"),
         ({"extra_body": {"stop_token_ids": [999999]}}, "stop_token_ids"),
@@ -302,7 +302,7 @@ async def test_what_vllm_cannot_serve_is_the_client_s_mistake_and_leaves_it_runn
 )
 async def test_a_wrong_server_option_stops_the_stage_with_its_name(folder, arguments, words):
     with pytest.raises(StartError, match=words):
-        async with support.on_vllm(folder, folder, **arguments):
+        async with chat_pipelines.on_vllm(folder, folder, **arguments):
             pass
 
 

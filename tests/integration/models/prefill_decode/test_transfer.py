@@ -176,7 +176,7 @@ async def test_caches_wait_their_turn_for_room(pair):
     held = []
 
     def watch(chunk):
-        held.extend(engine._endpoint.pool.used() for engine in (pair.prefill, pair.decode))
+        held.extend(engine._endpoint.pool.used_bytes() for engine in (pair.prefill, pair.decode))
         return chunk
 
     questions = [await pair.question(50) for _ in range(3)]

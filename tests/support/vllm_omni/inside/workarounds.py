@@ -1,4 +1,4 @@
-"""Each workaround beside its fault, on real NIXL and Mooncake. A fault that upstream mends fails here."""
+"""Each workaround and its bug, on real NIXL and Mooncake. A test fails once upstream fixes the bug."""
 
 import functools
 import logging

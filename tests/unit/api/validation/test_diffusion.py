@@ -8,7 +8,7 @@ from omnistage.main import main
 from omnistage_api import loader
 from omnistage_api.contract import routes
 from tests.support.api import manifests
-from tests.support.diffusion.support import SPLIT, WHOLE, manifest
+from tests.support.diffusion.diffusion_stages import SPLIT, WHOLE, manifest
 from tests.support.objects import DEPLOY, gpus
 
 STAGES = "spec.topology.stages"

@@ -17,7 +17,7 @@ from omnistage_runtime.gateway.common.api_keys import ApiKeys
 from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.proxy.heads import HeadEndpoint
 from tests.support.runtime import commands, either_gateway, fake_heads, fake_pipelines, metrics_page, waits
-from tests.support.vllm_omni import servers, stand_ins
+from tests.support.vllm_omni import fake_cells, servers
 
 pytestmark = [pytest.mark.processes, pytest.mark.timeout(60)]
 
@@ -266,7 +266,7 @@ def test_a_cell_is_measured_through_its_gateway(portal, proxy_servers, bench, tm
         await cell.ready()
 
     (tmp_path / "cell").mkdir()
-    cell = stand_ins.Cell(tmp_path / "cell")
+    cell = fake_cells.Cell(tmp_path / "cell")
     try:
         portal.call(start)
         front = gateway(portal, proxy_servers, HeadEndpoint("a", cell.host(0), API_PORT))

@@ -9,7 +9,7 @@ from omnistage_runtime.errors import BusyError
 from omnistage_runtime.stage import admission
 from omnistage_runtime.stage.load_monitor import LoadMonitor, StalledError
 from tests.doubles import engines
-from tests.support.code2wav.support import context
+from tests.support.code2wav.harness import context
 
 
 class Job:

@@ -8,7 +8,7 @@ import pytest
 
 from hack import paths
 from omnistage_runtime.vllm_omni import zeromq
-from tests.support.vllm_omni import stand_ins
+from tests.support.vllm_omni import fake_cells
 
 pytestmark = pytest.mark.processes
 
@@ -42,7 +42,7 @@ def send():
 
 
 def test_a_socket_takes_messages_only_from_processes_with_the_cell_s_key(tmp_path):
-    (stand_ins.install(tmp_path) / "vllm_omni/entrypoints/cli/main.py").write_text(MAIN)
+    (fake_cells.install(tmp_path) / "vllm_omni/entrypoints/cli/main.py").write_text(MAIN)
     (tmp_path / "peers.py").write_text(PEERS)
     own = os.environ | {"PYTHONPATH": f"{tmp_path}:{paths.ROOT}", zeromq.KEY_VARIABLE: zeromq.new_key()}
     other = own | {zeromq.KEY_VARIABLE: zeromq.new_key()}

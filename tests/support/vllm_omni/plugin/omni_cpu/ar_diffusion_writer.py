@@ -1,4 +1,4 @@
-"""vLLM's Llama, deaf to the extra arguments that vLLM-Omni's runner passes to its own models."""
+"""vLLM's Llama, which ignores the extra arguments that vLLM-Omni's runner passes to its own models."""
 
 from vllm.model_executor.models.llama import LlamaForCausalLM
 

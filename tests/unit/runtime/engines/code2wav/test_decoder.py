@@ -17,14 +17,14 @@ from omnistage_runtime import current_request
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.errors import BusyError, RequestError
-from tests.support.code2wav import support
-from tests.support.code2wav.support import Blur, BlurEngine, SlowBlurEngine, context, listen, utterance
+from tests.support.code2wav import harness
+from tests.support.code2wav.harness import Blur, BlurEngine, SlowBlurEngine, context, listen, utterance
 from tests.support.runtime import fake_pipelines, in_process, waits
 from tests.support.runtime.payloads import stream
 from tests.support.runtime.waits import until
 
 CODES = np.arange(80).reshape(40, 2)
-SOUND = support.whole(Blur(), [CODES])
+SOUND = harness.whole(Blur(), [CODES])
 
 
 @pytest.fixture
@@ -87,7 +87,7 @@ async def test_text_with_nothing_to_say_gives_no_sound_and_no_error(engine, inpu
 
 
 async def test_a_pass_that_raises_fails_only_the_request_that_made_it(engine):
-    shapes = support.record(engine.codec)
+    shapes = harness.record(engine.codec)
     error = await beside_a_sound_request(engine, [utterance(np.full((40, 2), Blur.POISON))])
     assert isinstance(error, ArithmeticError)
     assert [shape.rows for shape in shapes[:3]] == [2, 1, 1]
@@ -229,8 +229,8 @@ async def test_admission_follows_the_measured_cost_and_always_takes_one():
 async def test_the_gateway_answers_429_until_there_is_room(tmp_path):
     manifest = fake_pipelines.manifest(("relay", "voice"), voice={"max_start_delay_seconds": 0})
     talker, voice = manifest["spec"]["topology"]["stages"]
-    talker["engine"] = "tests.support.code2wav.support.Talker"
-    voice |= {"engine": "tests.support.code2wav.support.SlowBlurEngine", "input_type": "codes"}
+    talker["engine"] = "tests.support.code2wav.harness.Talker"
+    voice |= {"engine": "tests.support.code2wav.harness.SlowBlurEngine", "input_type": "codes"}
     (tmp_path / "token").write_text("secret")
     pipeline = in_process.Pipeline(manifest, handshake.Membership("r1", tmp_path / "token"))
     speech, asking = (

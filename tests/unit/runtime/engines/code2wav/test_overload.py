@@ -8,7 +8,7 @@ import pytest
 
 from omnistage_runtime.engines.code2wav import scheduler
 from omnistage_runtime.errors import BusyError
-from tests.support.code2wav.support import BlurEngine, context, listen, utterance
+from tests.support.code2wav.harness import BlurEngine, context, listen, utterance
 
 SENTENCE = np.ones((30, 2), int)
 SENTENCE_SECONDS = 3

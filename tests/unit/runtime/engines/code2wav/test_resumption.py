@@ -9,21 +9,21 @@ import pytest
 
 from omnistage_runtime import resuming
 from omnistage_runtime.chunks import Mark
-from tests.support.code2wav import support, tiny_snac
+from tests.support.code2wav import harness, tiny_snac
 from tests.support.runtime.payloads import stream
 
 
 def by_utterance(utterances):
-    return [*map(support.utterance, utterances)]
+    return [*map(harness.utterance, utterances)]
 
 
 def as_one_payload(utterances):
-    return [support.utterance(np.concatenate(utterances), utterances=[*map(len, utterances)])]
+    return [harness.utterance(np.concatenate(utterances), utterances=[*map(len, utterances)])]
 
 
 def by_frame(utterances):
     return [
-        support.utterance(frame, continues=number < len(codes))
+        harness.utterance(frame, continues=number < len(codes))
         for codes in utterances
         for number, frame in enumerate(codes, 1)
     ]
@@ -44,7 +44,7 @@ def joined(chunks):
 
 @pytest.fixture
 def engine():
-    with contextlib.closing(support.BlurEngine(support.context())) as engine:
+    with contextlib.closing(harness.BlurEngine(harness.context())) as engine:
         yield engine
 
 
@@ -53,7 +53,7 @@ async def test_no_sample_is_lost_or_repeated_and_none_is_decoded_again(engine, c
     rng = np.random.default_rng(0)
     inputs = numbered(cut([rng.integers(90, size=(frames, 2)) for frames in (40, 1, 100, 17)]))
     sounds = [chunk async for chunk in engine.generate({}, stream(inputs))]
-    passes = support.record(engine.codec)
+    passes = harness.record(engine.codec)
     for heard, last in enumerate(sounds, 1):
         passes.clear()
         rest = await after(engine, inputs, last.mark)
@@ -71,7 +71,7 @@ async def test_a_resumed_stream_goes_before_new_ones_that_came_first():
         async for _ in chunks:
             order.append(name)
 
-    with contextlib.closing(support.BlurEngine(support.context({"decode_batch_max_size": 1}))) as engine:
+    with contextlib.closing(harness.BlurEngine(harness.context({"decode_batch_max_size": 1}))) as engine:
         first, *_ = [chunk async for chunk in engine.generate({}, stream(inputs))]
         await asyncio.gather(
             *(listen("new", engine.generate({}, stream(inputs))) for _ in range(3)),
@@ -96,10 +96,10 @@ async def test_snac_s_random_noise_goes_on_where_it_was(tmp_path):
     from omnistage_runtime.engines.snac import engine as snac_engine
 
     inputs = by_utterance([np.random.default_rng(0).integers(4096, size=(40, 7))])
-    context = support.context(model=tiny_snac.write(tmp_path))
+    context = harness.context(model=tiny_snac.write(tmp_path))
     with contextlib.closing(snac_engine.SnacCode2WavEngine(context)) as engine:
         first, *rest = [chunk async for chunk in engine.generate({}, stream(inputs))]
         np.testing.assert_allclose(joined(await after(engine, inputs, first.mark)), joined(rest), atol=1e-4)
         assert (
-            np.abs(np.concatenate(await support.listen(engine, inputs)) - joined([first, *rest])).max() > 1e-3
+            np.abs(np.concatenate(await harness.listen(engine, inputs)) - joined([first, *rest])).max() > 1e-3
         )

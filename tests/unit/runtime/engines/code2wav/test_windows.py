@@ -10,8 +10,8 @@ from omnistage_runtime.engines.code2wav import receptive_field
 from omnistage_runtime.engines.code2wav.shapes import GraphShapes
 from omnistage_runtime.engines.code2wav.windows import WindowConfig
 from omnistage_runtime.errors import StartError
-from tests.support.code2wav import support
-from tests.support.code2wav.support import Blur, BlurEngine, context, listen, utterance
+from tests.support.code2wav import harness
+from tests.support.code2wav.harness import Blur, BlurEngine, context, listen, utterance
 
 
 async def chunk_sizes(extra, *lengths):
@@ -42,7 +42,7 @@ async def test_chunks_go_on_growing_from_one_utterance_to_the_next():
 async def test_windows_read_their_context_where_there_is_any():
     extra = {"codec_chunk_ramp": [10, 10], "codec_left_context_frames": 5, "codec_right_context_frames": 4}
     with contextlib.closing(BlurEngine(context(extra))) as engine:
-        shapes = support.record(engine.codec)
+        shapes = harness.record(engine.codec)
         await listen(engine, [utterance(np.ones((22, 2), int))])
     assert [shape.frames for shape in shapes] == [10 + 4, 5 + 10 + 2, 5 + 2]
 
@@ -97,7 +97,7 @@ def test_an_accelerator_s_shapes_follow_the_settings(extra, rows, frames):
 async def test_on_an_accelerator_only_an_utterance_too_short_to_widen_takes_a_shape_of_its_own():
     requests = [[utterance(np.ones((length, 2), int))] for length in (21, 29, 45, 77, 100)]
     with contextlib.closing(BlurEngine(context(), accelerated=True)) as engine:
-        shapes = support.record(engine.codec)
+        shapes = harness.record(engine.codec)
         await asyncio.gather(*(listen(engine, inputs) for inputs in requests))
         assert shapes[0] == (8, 6)
         assert set(shapes) <= set(engine.codec.prepared)
@@ -117,5 +117,5 @@ async def test_streamed_and_batched_equals_whole_under_any_settings(seed):
     }
     requests = [[rng.integers(99, size=(n, 2)) for n in rng.choice([1, 2, 5, 17, 60], 2)] for _ in range(6)]
     with contextlib.closing(BlurEngine(context(extra), accelerated=seed % 2 == 1)) as engine:
-        shapes = await support.check_streamed_equals_whole(engine, requests, rng)
+        shapes = await harness.check_streamed_equals_whole(engine, requests, rng)
     assert max(shape.rows for shape in shapes) <= (extra["decode_batch_max_size"] or 8)

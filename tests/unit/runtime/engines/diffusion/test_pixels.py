@@ -7,22 +7,22 @@ import pytest
 from PIL import Image
 
 from omnistage_runtime.media import files
-from tests.support.diffusion import checkpoints, support
-from tests.support.diffusion.support import SPLIT, WHOLE, distance, images, plain
+from tests.support.diffusion import checkpoints, diffusion_stages
+from tests.support.diffusion.diffusion_stages import SPLIT, WHOLE, distance, images, plain
 
 pytestmark = pytest.mark.models
 
 
 def attached(image, param="image", role="reference"):
-    return files.attach(support.png(image), "image", param, role)
+    return files.attach(diffusion_stages.png(image), "image", param, role)
 
 
 @pytest.mark.parametrize("split", [WHOLE, SPLIT, ("encoder denoiser", "decoder")], ids="|".join)
 async def test_text_and_edits_give_the_pixels_of_the_plain_pipeline(serve, split):
-    pipeline = await serve(support.manifest(checkpoints.path("klein"), split))
+    pipeline = await serve(diffusion_stages.manifest(checkpoints.path("klein"), split))
     (made,) = await images(pipeline)
     assert distance(made, plain("klein")) == 0
-    photos = [support.photo(), support.photo(70, 100, seed=1)]
+    photos = [diffusion_stages.photo(), diffusion_stages.photo(70, 100, seed=1)]
     (edited,) = await images(pipeline, [*map(attached, photos)], width=None, height=None)
     assert distance(edited, plain("klein", image=photos, width=None, height=None)) == 0
 
@@ -33,7 +33,7 @@ async def test_text_and_edits_give_the_pixels_of_the_plain_pipeline(serve, split
         {"prompt": "A red fox in the rain."},
         {"seed": 8},
         {"num_inference_steps": 2},
-        {"image": support.photo()},
+        {"image": diffusion_stages.photo()},
     ],
     ids=lambda change: next(iter(change)),
 )
@@ -42,15 +42,17 @@ def test_the_tiny_model_heeds_each_input(change):
 
 
 async def test_guidance_is_each_requests_own(serve):
-    pipeline = await serve(support.manifest(checkpoints.path("klein_base")))
+    pipeline = await serve(diffusion_stages.manifest(checkpoints.path("klein_base")))
     for asked in ({"guidance_scale": 9.0}, {}, {"guidance_scale": 1.0}):
         assert distance((await images(pipeline, **asked))[0], plain("klein_base", **asked)) == 0
 
 
 async def test_noise_that_the_encoder_draws_is_accounted_for_in_the_denoiser(serve):
-    pipeline = await serve(support.manifest(checkpoints.path("z_image"), denoiser={"max_num_seqs": 1}))
-    made = await images(pipeline, [attached(support.photo())], n=2, strength=0.7)
-    edit = {"image": support.photo(), "strength": 0.7, "guidance_scale": 0}
+    pipeline = await serve(
+        diffusion_stages.manifest(checkpoints.path("z_image"), denoiser={"max_num_seqs": 1})
+    )
+    made = await images(pipeline, [attached(diffusion_stages.photo())], n=2, strength=0.7)
+    edit = {"image": diffusion_stages.photo(), "strength": 0.7, "guidance_scale": 0}
     expected = [plain("z_image", "ZImageImg2ImgPipeline", **edit, seed=seed) for seed in (7, 8)]
     assert list(map(distance, made, expected)) == [0, 0]
 
@@ -60,8 +62,8 @@ async def test_noise_that_the_encoder_draws_is_accounted_for_in_the_denoiser(ser
 
 
 async def test_an_image_family_needs_no_row_of_its_own(serve):
-    pipeline = await serve(support.manifest(checkpoints.path("sdxl")))
-    photo, mask = support.photo(), support.photo(seed=1).convert("L")
+    pipeline = await serve(diffusion_stages.manifest(checkpoints.path("sdxl")))
+    photo, mask = diffusion_stages.photo(), diffusion_stages.photo(seed=1).convert("L")
     asked = {"guidance_scale": 5.0, "negative_prompt": "Blurred."}
     assert distance((await images(pipeline, **asked))[0], plain("sdxl", **asked)) <= 1
     assert distance((await images(pipeline, guidance_scale=0))[0], plain("sdxl", guidance_scale=0)) == 0
@@ -78,35 +80,41 @@ async def test_an_image_family_needs_no_row_of_its_own(serve):
 
 async def test_a_video_family_needs_no_row_of_its_own(serve):
     defaults = {"default_sampling_params": {"fps": 16, "num_frames": 5}}
-    pipeline = await serve(support.manifest(checkpoints.path("wan"), gives="video", encoder=defaults))
-    made = (await support.chunks(pipeline))[-1]
+    pipeline = await serve(
+        diffusion_stages.manifest(checkpoints.path("wan"), gives="video", encoder=defaults)
+    )
+    made = (await diffusion_stages.chunks(pipeline))[-1]
     expected = plain("wan", num_frames=5, max_sequence_length=512)
     assert (made.meta, distance(made.tensors["frames"], expected)) == ({"fps": 16}, 0)
-    assert distance((await support.chunks(pipeline, flow_shift=5))[-1].tensors["frames"], expected) > 3
+    assert (
+        distance((await diffusion_stages.chunks(pipeline, flow_shift=5))[-1].tensors["frames"], expected) > 3
+    )
 
 
 async def test_a_pipeline_with_no_blocks_runs_whole(serve):
-    pipeline = await serve(support.manifest(checkpoints.path("stable_diffusion"), WHOLE))
+    pipeline = await serve(diffusion_stages.manifest(checkpoints.path("stable_diffusion"), WHOLE))
     asked = {"negative_prompt": "Blurred.", "guidance_scale": 5.0}
-    *progress, first, second = await support.chunks(pipeline, n=2, **asked)
+    *progress, first, second = await diffusion_stages.chunks(pipeline, n=2, **asked)
     assert [round(each.meta["progress"] * 6) for each in progress] == [1, 2, 3, 4, 5, 6]
     assert distance(first.tensors["image"], plain("stable_diffusion", **asked)) == 0
     assert distance(second.tensors["image"], plain("stable_diffusion", **asked, seed=8)) == 0
 
 
 async def test_both_kinds_of_mask_repaint_the_same_area(serve):
-    pipeline = await serve(support.manifest(checkpoints.path("inpainting"), WHOLE))
+    pipeline = await serve(diffusion_stages.manifest(checkpoints.path("inpainting"), WHOLE))
     area = np.zeros((64, 96), np.uint8)
     area[:, :48] = 255
-    white, transparent = Image.fromarray(area), support.photo()
+    white, transparent = Image.fromarray(area), diffusion_stages.photo()
     transparent.putalpha(Image.fromarray(255 - area))
-    expected = plain("inpainting", image=support.photo(), mask_image=white)
+    expected = plain("inpainting", image=diffusion_stages.photo(), mask_image=white)
     for mask in (attached(transparent, "mask", "mask"), attached(white, "mask_image", "mask")):
-        assert distance((await images(pipeline, [attached(support.photo()), mask]))[0], expected) == 0
+        assert (
+            distance((await images(pipeline, [attached(diffusion_stages.photo()), mask]))[0], expected) == 0
+        )
 
 
 async def test_each_part_needs_only_its_own_weights(serve, tmp_path):
-    manifest = support.shipped("image")
+    manifest = diffusion_stages.shipped("image")
     own = {"encoder": "text_encoder", "denoiser": "transformer", "decoder": "vae"}
     for stage in manifest["spec"]["topology"]["stages"]:
         folder = shutil.copytree(checkpoints.path("klein"), tmp_path / stage["model_stage"])
@@ -120,7 +128,7 @@ async def test_each_part_needs_only_its_own_weights(serve, tmp_path):
 
 
 async def test_each_part_has_its_own_dtype(serve):
-    manifest = support.manifest(
+    manifest = diffusion_stages.manifest(
         checkpoints.path("klein"), encoder={"dtype": "float32"}, decoder={"dtype": "auto"}
     )
     manifest["spec"]["deploy"]["dtype"] = "bfloat16"

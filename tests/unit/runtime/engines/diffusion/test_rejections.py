@@ -13,8 +13,8 @@ from omnistage_runtime.errors import RequestError, StartError
 from omnistage_runtime.media import files
 from omnistage_runtime.stage import loading as stage_loading
 from tests.support.api import manifests
-from tests.support.diffusion import checkpoints, support
-from tests.support.diffusion.support import WHOLE
+from tests.support.diffusion import checkpoints, diffusion_stages
+from tests.support.diffusion.diffusion_stages import WHOLE
 
 pytestmark = pytest.mark.models
 
@@ -25,7 +25,7 @@ def load(manifest, stage_id=0):
 
 
 def image(width=96, height=64, param="image", role="reference"):
-    return files.attach(support.png(support.photo(width, height)), "image", param, role)
+    return files.attach(diffusion_stages.png(diffusion_stages.photo(width, height)), "image", param, role)
 
 
 REFUSED = {
@@ -64,21 +64,21 @@ REFUSED = {
 
 @pytest.mark.parametrize("model", REFUSED)
 async def test_what_the_model_cannot_honour_is_refused_by_name(serve, model):
-    pipeline = await serve(support.manifest(checkpoints.path(model)))
+    pipeline = await serve(diffusion_stages.manifest(checkpoints.path(model)))
     for asked, param, words in REFUSED[model]:
         with pytest.raises(RequestError, match=words) as refusal:
-            await support.images(pipeline, **asked)
+            await diffusion_stages.images(pipeline, **asked)
         assert (refusal.value.status, refusal.value.param) == (400, param)
     neutral = {"prompt": "a" * 509, "guidance_scale": 1, "negative_prompt": ""}
-    assert len(await support.images(pipeline, **neutral)) == 1
+    assert len(await diffusion_stages.images(pipeline, **neutral)) == 1
 
 
 async def test_a_workflow_that_a_later_stage_lacks_is_refused(serve):
     pipeline = await serve(
-        support.manifest(checkpoints.path("z_image"), denoiser={"workflows": ["text2image"]})
+        diffusion_stages.manifest(checkpoints.path("z_image"), denoiser={"workflows": ["text2image"]})
     )
     with pytest.raises(RequestError, match="denoiser does not list the workflow image2image"):
-        await support.images(pipeline, [image()])
+        await diffusion_stages.images(pipeline, [image()])
 
 
 @pytest.mark.parametrize(
@@ -96,12 +96,12 @@ async def test_a_workflow_that_a_later_stage_lacks_is_refused(serve):
 )
 def test_a_wrong_argument_stops_the_stage_by_name(keys, words):
     with pytest.raises(StartError, match=words):
-        load(support.manifest(checkpoints.path("z_image"), encoder=keys))
+        load(diffusion_stages.manifest(checkpoints.path("z_image"), encoder=keys))
 
 
 def test_a_video_model_with_no_frame_rate_does_not_start():
     with pytest.raises(StartError, match="names no frame rate"):
-        load(support.manifest(checkpoints.path("wan"), gives="video"))
+        load(diffusion_stages.manifest(checkpoints.path("wan"), gives="video"))
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
@@ -116,7 +116,7 @@ def test_output_that_is_not_finite_is_no_black_image(value):
 
 def test_a_pipeline_with_no_blocks_refuses_a_split():
     with pytest.raises(StartError, match="StableDiffusionPipeline has no modular blocks to split"):
-        load(support.manifest(checkpoints.path("stable_diffusion")))
+        load(diffusion_stages.manifest(checkpoints.path("stable_diffusion")))
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_a_missing_file_is_named(tmp_path, lost, words):
     folder = shutil.copytree(checkpoints.path("z_image"), tmp_path / "model")
     (folder / lost).unlink()
     with pytest.raises(StartError, match=words):
-        load(support.manifest(folder, WHOLE))
+        load(diffusion_stages.manifest(folder, WHOLE))
 
 
 # As published repositories have them: sharded, and again in other precisions and formats.
@@ -144,7 +144,7 @@ HUB = {
 }
 
 
-@pytest.mark.parametrize("part", support.SPLIT)
+@pytest.mark.parametrize("part", diffusion_stages.SPLIT)
 def test_a_part_downloads_only_its_own_weights(monkeypatch, tmp_path, part):
     source, asked = checkpoints.path("klein"), []
 
@@ -157,9 +157,9 @@ def test_a_part_downloads_only_its_own_weights(monkeypatch, tmp_path, part):
         return tmp_path
 
     monkeypatch.setattr("omnistage_runtime.hub.download", download)
-    manifest = support.shipped("image")
+    manifest = diffusion_stages.shipped("image")
     manifest["spec"]["model"] = "example/klein"
-    load(manifest, support.SPLIT.index(part))
+    load(manifest, diffusion_stages.SPLIT.index(part))
     assert [HUB[file] for file in HUB if any(fnmatch.fnmatch(file, each) for each in asked)] == [part]
 
 
@@ -173,5 +173,5 @@ async def test_a_modular_index_cannot_send_a_stage_to_another_repository(serve, 
             entry.append(elsewhere | {"type_hint": entry[:]})
     index |= {"_class_name": "ZImageModularPipeline", "_blocks_class_name": "ZImageAutoBlocks"}
     (folder / "modular_model_index.json").write_text(json.dumps(index))
-    (made,) = await support.images(await serve(support.manifest(folder)))
-    assert support.distance(made, support.plain("z_image", guidance_scale=0)) == 0
+    (made,) = await diffusion_stages.images(await serve(diffusion_stages.manifest(folder)))
+    assert diffusion_stages.distance(made, diffusion_stages.plain("z_image", guidance_scale=0)) == 0

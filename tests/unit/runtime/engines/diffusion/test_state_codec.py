@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from omnistage_runtime.chunks import Chunk
-from tests.support.diffusion import support
+from tests.support.diffusion import diffusion_stages
 
 pytestmark = pytest.mark.models
 
@@ -39,11 +39,16 @@ def test_every_kind_of_value_arrives_as_it_left():
     }
     generator, shared = torch.Generator().manual_seed(1), torch.arange(3, dtype=torch.bfloat16)
     torch.randn(5, generator=generator)
-    first = plain | {"generator": generator, "embeds": shared, "image": support.photo(), "sigmas": np.ones(2)}
+    first = plain | {
+        "generator": generator,
+        "embeds": shared,
+        "image": diffusion_stages.photo(),
+        "sigmas": np.ones(2),
+    }
     (one, two), sent = crossed([first, {"embeds": shared, "latents": torch.ones(1), "dtype": torch.bfloat16}])
     assert {name: one[name] for name in plain} == plain
     assert torch.randn(5, generator=one["generator"]).equal(torch.randn(5, generator=generator))
-    assert (one["image"].tobytes(), one["sigmas"].tolist()) == (support.photo().tobytes(), [1, 1])
+    assert (one["image"].tobytes(), one["sigmas"].tolist()) == (diffusion_stages.photo().tobytes(), [1, 1])
     assert (sent, two["embeds"].tolist()) == (5, [0, 1, 2])
     # Only what was in the sender's dtype takes the receiver's.
     assert (two["embeds"].dtype, two["dtype"], two["latents"].dtype) == (

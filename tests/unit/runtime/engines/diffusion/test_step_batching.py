@@ -10,41 +10,18 @@ import pytest
 
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.media import decode, files
-from tests.support.diffusion import checkpoints, support
-from tests.support.diffusion.support import distance, images, plain
+from tests.support.diffusion import checkpoints, diffusion_stages
+from tests.support.diffusion.diffusion_stages import distance, images, plain
+from tests.support.diffusion.step_gate import Gate
 from tests.support.runtime.waits import TIMEOUT_SECONDS, until
 
 pytestmark = pytest.mark.models
 
 
-class Gate:
-    """Sits inside the transformer, where it notes each pass's batch size, and holds the pass until let go."""
-
-    def __init__(self, engine):
-        self.sizes, self.fault, self._engine = [], None, engine
-        self._passes = threading.Semaphore(0)
-        pipeline = engine.model.pipeline
-        layers = dict((getattr(pipeline, "transformer", None) or pipeline.unet).named_children())
-        first = next(layers[name] for name in ("x_embedder", "t_embedder", "conv_in") if name in layers)
-        first.register_forward_pre_hook(self._enter)
-
-    def _enter(self, _, arguments):
-        self.sizes.append(len(arguments[0]))
-        assert self._passes.acquire(timeout=TIMEOUT_SECONDS)
-        if self.fault:
-            self.fault(arguments[0])
-
-    def let(self, passes=1000):
-        self._passes.release(passes)
-
-    async def holding(self, samples):
-        await until(lambda: self.sizes and len(self._engine._turns._samples) == samples)
-
-
 @pytest.fixture
 def gated(serve):
     async def gated(model="klein", **keys):
-        pipeline = await serve(support.manifest(checkpoints.path(model), denoiser=keys))
+        pipeline = await serve(diffusion_stages.manifest(checkpoints.path(model), denoiser=keys))
         return pipeline, Gate(pipeline.engine("denoiser"))
 
     return gated
@@ -82,8 +59,12 @@ async def test_requests_join_a_batch_at_any_step_and_keep_their_own_pixels(gated
 
 async def test_edits_whose_images_lie_differently_share_no_batch(gated):
     pipeline, gate = await gated()
-    photos = [support.photo(96, 64), support.photo(64, 96), support.photo(96, 64, seed=1)]
-    edits = [{"files": [files.attach(support.png(each), "image", "image")]} for each in photos]
+    photos = [
+        diffusion_stages.photo(96, 64),
+        diffusion_stages.photo(64, 96),
+        diffusion_stages.photo(96, 64, seed=1),
+    ]
+    edits = [{"files": [files.attach(diffusion_stages.png(each), "image", "image")]} for each in photos]
     tasks = await together(pipeline, gate, *edits)
     gate.let()
     for (made,), photo in zip(await asyncio.gather(*tasks), photos, strict=True):
@@ -164,7 +145,7 @@ async def test_a_full_queue_is_a_429_until_there_is_room(gated, monkeypatch):
 
 
 async def test_an_aborted_request_keeps_its_place_until_its_files_are_decoded(serve, monkeypatch):
-    pipeline = await serve(support.manifest(checkpoints.path("klein")))
+    pipeline = await serve(diffusion_stages.manifest(checkpoints.path("klein")))
     decoding, release, real = [], threading.Event(), decode.image
 
     def slowly(file):
@@ -173,7 +154,7 @@ async def test_an_aborted_request_keeps_its_place_until_its_files_are_decoded(se
         return real(file)
 
     monkeypatch.setattr(decode, "image", slowly)
-    edit = [files.attach(support.png(support.photo()), "image", "image")]
+    edit = [files.attach(diffusion_stages.png(diffusion_stages.photo()), "image", "image")]
     doomed = asyncio.create_task(images(pipeline, edit))
     await until(lambda: decoding)
     doomed.cancel()
@@ -202,7 +183,9 @@ async def test_a_failed_device_stops_the_stage(gated):
 
 
 async def test_an_abort_stops_a_pipeline_that_has_no_batches(serve):
-    pipeline = await serve(support.manifest(checkpoints.path("stable_diffusion"), support.WHOLE))
+    pipeline = await serve(
+        diffusion_stages.manifest(checkpoints.path("stable_diffusion"), diffusion_stages.WHOLE)
+    )
     gate = Gate(pipeline.engine("encoder"))
     doomed = asyncio.create_task(images(pipeline, num_inference_steps=200))
     await gate.holding(1)
@@ -215,13 +198,13 @@ async def test_an_abort_stops_a_pipeline_that_has_no_batches(serve):
 
 async def test_progress_comes_with_each_step_and_while_a_request_queues(gated, monkeypatch):
     pipeline, gate = await gated(max_num_seqs=1)
-    async with contextlib.aclosing(support.outputs(pipeline, num_inference_steps=4)) as running:
+    async with contextlib.aclosing(diffusion_stages.outputs(pipeline, num_inference_steps=4)) as running:
         for share in (0.25, 0.5, 0.75):
             gate.let(1)
             assert (await anext(running)).chunk.meta == {"progress": share}
 
         monkeypatch.setattr("omnistage_runtime.engines.diffusion.progress.REPEAT_SECONDS", 0.01)
-        async with contextlib.aclosing(support.outputs(pipeline)) as queued:
+        async with contextlib.aclosing(diffusion_stages.outputs(pipeline)) as queued:
             await anext(queued)
             await until(lambda: pipeline.ended("finished") == {"encoder": 2})
             assert {(await anext(queued)).chunk.meta["progress"] for _ in range(100)} == {0}

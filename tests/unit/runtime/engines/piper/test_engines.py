@@ -12,7 +12,7 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines import Context, registry
 from omnistage_runtime.errors import ModelUnavailableError, RequestError, StartError
 from tests.support.api import manifests
-from tests.support.code2wav import support
+from tests.support.code2wav import harness
 from tests.support.runtime.payloads import stream
 
 pytestmark = pytest.mark.models
@@ -75,7 +75,7 @@ async def test_streamed_and_batched_equals_the_whole_decode_for_any_mix_of_lengt
     edge = {"decode_batch_max_size": 4, "codec_chunk_frames": [96, 40, 17][seed], "codec_chunk_ramp": ramp}
     stage = context(CODE2WAV, {"edge": edge})
     with contextlib.closing(registry.find(stage.stage)(stage)) as engine:
-        shapes = await support.check_streamed_equals_whole(engine, requests, rng)
+        shapes = await harness.check_streamed_equals_whole(engine, requests, rng)
         assert engine.codec.layout.context == (11, 11)
     assert max(shape.rows for shape in shapes) > 1
 

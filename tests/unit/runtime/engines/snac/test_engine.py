@@ -1,6 +1,5 @@
 """SNAC on tiny random weights, decoded in windows and batches, against the library's own whole decode."""
 
-import contextlib
 import functools
 from unittest import mock
 
@@ -8,42 +7,17 @@ import numpy as np
 import pytest
 
 from omnistage_runtime.errors import ModelUnavailableError, StartError
-from tests.support.code2wav import support, tiny_snac
-from tests.support.code2wav.support import context, listen, utterance
+from tests.support.code2wav import harness, tiny_snac
+from tests.support.code2wav.harness import listen, utterance
+from tests.support.code2wav.snac_reference import library, load, mix
 
 pytestmark = pytest.mark.models
-
-ORPHEUS_ORDER = [[0], [1, 4], [2, 3, 5, 6]]
 CODES = np.random.default_rng(0).integers(4096, size=(30, 7))
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tiny_snac.write(tmp_path_factory.mktemp("snac"))
-
-
-def load(folder, extra=(), **arguments):
-    from omnistage_runtime.engines.snac import engine
-
-    return contextlib.closing(engine.SnacCode2WavEngine(context(extra, folder, **arguments)))
-
-
-def library(folder, codec, utterances, order=ORPHEUS_ORDER):
-    """`SNAC.decode` on each utterance, drawing the noise that the codec holds fixed."""
-    import snac
-    import torch
-
-    model, sounds = snac.SNAC.from_pretrained(str(folder)), []
-    for codes in utterances:
-        draws = [table[: len(codes)].reshape(1, 1, -1).cpu() for table in codec.noise.values()]
-        with mock.patch("torch.randn", side_effect=draws), torch.inference_mode():
-            sounds.append(model.decode([torch.tensor(codes[:, level]).reshape(1, -1) for level in order]))
-    return torch.cat(sounds, dim=2).numpy().ravel()
-
-
-def mix(rng, width=7):
-    lengths = [[1, 40], [2, 9], [33], [3, 11, 7], *rng.integers(1, 30, size=(3, 2))]
-    return [[rng.integers(4096, size=(length, width)) for length in request] for request in lengths]
 
 
 async def sound(engine):
@@ -54,7 +28,7 @@ async def sound(engine):
 async def test_streamed_and_batched_equals_the_library_s_whole_decode_with_the_noise_on(folder, extra):
     rng = np.random.default_rng(len(extra))
     with load(folder, extra | {"decode_batch_max_size": 4}, noise_seed=7) as engine:
-        shapes = await support.check_streamed_equals_whole(
+        shapes = await harness.check_streamed_equals_whole(
             engine, mix(rng), rng, functools.partial(library, folder)
         )
         assert engine.model_config == tiny_snac.TINY
@@ -67,14 +41,14 @@ async def test_other_rates_and_codebooks_get_the_context_that_they_need(tmp_path
     with load(tiny_snac.write(tmp_path, **changes), {"decode_batch_max_size": 0}) as engine:
         assert engine.codec.layout.context == (12, 12)
         reference = functools.partial(library, tmp_path, order=order)
-        await support.check_streamed_equals_whole(engine, mix(rng, width=3), rng, reference)
+        await harness.check_streamed_equals_whole(engine, mix(rng, width=3), rng, reference)
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
 async def test_the_context_is_no_longer_than_it_must_be(folder, side):
     with load(folder, {f"codec_{side}_context_frames": 2}, noise_seed=7) as engine:
         assert engine.codec.layout.context == (3, 3)
-        assert np.abs(await sound(engine) - support.whole(engine.codec, [CODES])).max() > 1e-4
+        assert np.abs(await sound(engine) - harness.whole(engine.codec, [CODES])).max() > 1e-4
 
 
 async def test_the_noise_follows_the_seed_and_is_fresh_without_one(folder):

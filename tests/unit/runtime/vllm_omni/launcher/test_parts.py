@@ -10,12 +10,12 @@ from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.process.output import OutputLog
 from omnistage_runtime.vllm_omni import image
 from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
-from tests.support.vllm_omni import stand_ins
+from tests.support.vllm_omni import fake_cells
 
 
 @pytest.mark.parametrize(("omni", "vllm"), [("0.30.2", "0.30.0+cu129"), ("0.32.0rc1", "0.32.1.dev3")])
 def test_supported_versions_pass(tmp_path, monkeypatch, omni, vllm):
-    monkeypatch.syspath_prepend(stand_ins.install(tmp_path, omni, vllm))
+    monkeypatch.syspath_prepend(fake_cells.install(tmp_path, omni, vllm))
     assert image.check() == f"vLLM-Omni {omni} on vLLM {vllm}"
 
 
@@ -28,7 +28,7 @@ def test_supported_versions_pass(tmp_path, monkeypatch, omni, vllm):
     ],
 )
 def test_other_versions_are_the_wrong_image(tmp_path, monkeypatch, omni, vllm, words):
-    monkeypatch.syspath_prepend(stand_ins.install(tmp_path, omni, vllm))
+    monkeypatch.syspath_prepend(fake_cells.install(tmp_path, omni, vllm))
     with pytest.raises(StageExitError, match=words) as raised:
         image.check()
     assert raised.value.status == wiring.EXIT_WRONG_IMAGE
@@ -89,7 +89,7 @@ def test_another_user_s_shared_memory_is_left(tmp_path, monkeypatch):
 
 def test_vllm_leaves_loopback_only_for_its_own_kv_connectors(tmp_path, monkeypatch):
     monkeypatch.delenv("VLLM_HOST_IP", raising=False)
-    plain = stand_ins.Cell(tmp_path).plan().members[1]
+    plain = fake_cells.Cell(tmp_path).plan().members[1]
     stage = {"stage_id": 1, "kv_transfer_config": {"kv_connector": "MooncakeConnector"}}
     reached = plain.model_copy(update={"deploy": {"stages": [stage]}})
     env = LaunchEnv("127.0.0.9", tmp_path, tmp_path, tmp_path, tmp_path, log=len, report=print)

@@ -18,7 +18,7 @@ from omnistage_api import wiring
 from omnistage_runtime.vllm_omni.launcher import ascend
 from tests.support.runtime import commands
 from tests.support.runtime.waits import until
-from tests.support.vllm_omni import stand_ins
+from tests.support.vllm_omni import fake_cells
 
 pytestmark = pytest.mark.processes
 
@@ -30,16 +30,16 @@ NEW_PROCESS_IDS = ["unshare", "--user", "--map-root-user", "--pid", "--fork"]
 
 @pytest.fixture
 def cell(tmp_path):
-    return stand_ins.Cell(tmp_path).plan(layout="SinglePod")
+    return fake_cells.Cell(tmp_path).plan(layout="SinglePod")
 
 
 def pod(cell, before=(), **env):
-    return stand_ins.pod(cell.folder, cell.spec, cell.members[0], cell.host(0), before, **cell.env | env)
+    return fake_cells.pod(cell.folder, cell.spec, cell.members[0], cell.host(0), before, **cell.env | env)
 
 
 def test_a_cell_of_several_pods_fails_at_once_on_ipv6_and_names_the_remedy(cell):
     cell.plan(layout="PerStage")
-    with stand_ins.pod(cell.folder, cell.spec, cell.members[0], "::1", **cell.env) as head:
+    with fake_cells.pod(cell.folder, cell.spec, cell.members[0], "::1", **cell.env) as head:
         assert head.finish() == 1
     assert "Set spec.placement.layout to SinglePod" in (cell.folder / "termination-log").read_text()
     assert cell.events() == []
@@ -48,7 +48,7 @@ def test_a_cell_of_several_pods_fails_at_once_on_ipv6_and_names_the_remedy(cell)
 def test_a_cell_of_one_pod_starts_on_ipv6(cell):
     if not any(each.address == "::1" for each in psutil.net_if_addrs()["lo"]):
         pytest.skip("this machine has no IPv6")
-    with stand_ins.pod(cell.folder, cell.spec, cell.members[0], "::1", **cell.env) as head:
+    with fake_cells.pod(cell.folder, cell.spec, cell.members[0], "::1", **cell.env) as head:
         head.expect("(?s)Warming up.*: Ready")
 
 
@@ -132,7 +132,7 @@ def test_upstream_does_not_outlive_a_launcher_that_is_killed(cell):
 
 
 def run(cell, **options):
-    document = stand_ins.manifest(cell.folder, servedModelName="tts", **options)
+    document = fake_cells.manifest(cell.folder, servedModelName="tts", **options)
     (cell.folder / "manifest.json").write_text(json.dumps(document))
     return commands.run(
         cell.folder, "manifest.json", "--platform=cuda", CUDA_VISIBLE_DEVICES="a,b,c", **cell.env

@@ -13,21 +13,16 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from omnistage_api import wiring
 from omnistage_api.contract.cell_member import API_PORT
-from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime.vllm_omni.launcher import draining, stalls
 from tests.doubles.upstream_api import sound
 from tests.support.runtime.waits import until
+from tests.support.vllm_omni.fake_cells import timeouts
 
 pytestmark = pytest.mark.processes
 
 BROKEN, STALLED = wiring.EXIT_CELL_BROKEN, wiring.EXIT_STALLED
 TEXT = "Hello there."
 TRACE, PARENT = "ab" * 16, "cd" * 8
-
-
-def timeouts(**seconds):
-    """Shorter than a spec may ask for."""
-    return Timeouts().model_copy(update={f"{name}_seconds": value for name, value in seconds.items()})
 
 
 async def statuses(cell):

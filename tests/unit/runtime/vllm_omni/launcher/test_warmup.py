@@ -5,7 +5,7 @@ import pytest
 from omnistage_api import wiring
 from omnistage_runtime.vllm_omni.launcher import stalls, warmup
 from tests.support.runtime.waits import until
-from tests.unit.runtime.vllm_omni.launcher.test_serving import timeouts
+from tests.support.vllm_omni.fake_cells import timeouts
 
 pytestmark = pytest.mark.processes
 

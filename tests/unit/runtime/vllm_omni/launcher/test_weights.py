@@ -15,7 +15,7 @@ from huggingface_hub import constants
 from omnistage_api import wiring
 from omnistage_runtime.errors import ModelUnavailableError
 from omnistage_runtime.vllm_omni.launcher import weights
-from tests.support.vllm_omni import stand_ins
+from tests.support.vllm_omni import fake_cells
 
 COMMITS = {"main": "a" * 40, "v1": "b" * 40}
 PLAIN = ["config.json", "model-1-of-1.safetensors", "pytorch_model.bin", "vocoder/model.safetensors"]
@@ -157,7 +157,7 @@ def test_offline_the_cache_must_hold_what_the_member_needs(cache, monkeypatch):
 )
 async def test_a_member_with_no_model_starts_nothing(tmp_path, model, words):
     (tmp_path / "empty").mkdir()
-    cell = stand_ins.Cell(tmp_path).plan(model=model.format(tmp_path))
+    cell = fake_cells.Cell(tmp_path).plan(model=model.format(tmp_path))
     cell.env |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
     cell.start(0)
     (ending,) = await cell.endings()

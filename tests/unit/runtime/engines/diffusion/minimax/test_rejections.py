@@ -9,13 +9,13 @@ import pytest
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.media import files
 from tests.support.media import samples
-from tests.support.minimax import support, tiny
+from tests.support.minimax import minimax_stages, tiny
 
 pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("ignore:The Sora API", "ignore:.*weight_norm")]
 
 
 def url(name):
-    return f"data:;base64,{base64.b64encode(support.media()[name]).decode()}"
+    return f"data:;base64,{base64.b64encode(minimax_stages.media()[name]).decode()}"
 
 
 # The request's fields, the one that is blamed, and the cause.
@@ -68,12 +68,12 @@ def test_a_reference_video_of_any_shape_needs_no_second_scaling():
 
 
 async def test_files_and_prompts_that_it_cannot_use(serve, checkpoint):
-    pipeline = await serve(tiny.manifest(checkpoint, support.ALL))
-    image, video, audio = map(support.attach, ("face.png", "dance.mov", "voice.wav"), ("i", "v", "a"))
-    first = support.attach("face.png", "first_frame", "first_frame")
+    pipeline = await serve(tiny.manifest(checkpoint, minimax_stages.ALL))
+    image, video, audio = map(minimax_stages.attach, ("face.png", "dance.mov", "voice.wav"), ("i", "v", "a"))
+    first = minimax_stages.attach("face.png", "first_frame", "first_frame")
     banner = files.attach(samples.still(samples.card(200, 40)), None, "banner")
-    blink = files.attach(support.lossless(12, 24, 0), None, "blink")
-    damaged = bytearray(support.media()["dance.mov"])
+    blink = files.attach(minimax_stages.lossless(12, 24, 0), None, "blink")
+    damaged = bytearray(minimax_stages.media()["dance.mov"])
     damaged[len(damaged) // 3 : len(damaged) // 2] = bytes(len(damaged) // 2 - len(damaged) // 3)
     for given, params, param, cause in [
         ([image] * 10, {}, "i", "at most 9 image"),
@@ -95,6 +95,6 @@ async def test_files_and_prompts_that_it_cannot_use(serve, checkpoint):
         ([image], {"prompt": "A <|image_pad|>."}, "prompt", "reserves"),
     ]:
         with pytest.raises(RequestError, match=cause) as caught:
-            await support.outputs(pipeline, given, **params)
+            await minimax_stages.outputs(pipeline, given, **params)
         assert (caught.value.status, caught.value.param) == (400, param)
-    assert await support.outputs(pipeline, [image], guidance_scale=1, fps=24, negative_prompt="")
+    assert await minimax_stages.outputs(pipeline, [image], guidance_scale=1, fps=24, negative_prompt="")

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from omnistage_runtime.media import decode, encode, files
-from tests.support.diffusion import support as diffusion
+from tests.support.diffusion import diffusion_stages
 from tests.support.media import samples
-from tests.support.minimax import support, tiny
+from tests.support.minimax import minimax_stages, tiny
 
 pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("ignore:The Sora API", "ignore:.*weight_norm")]
 
@@ -23,8 +23,8 @@ def assert_same(chunks, wanted):
     frames, sound = wanted
     assert frames.std() > 10
     assert sound.std() > 0.01
-    np.testing.assert_array_equal(support.joined(chunks, "frames"), frames)
-    np.testing.assert_array_equal(support.joined(chunks, "audio"), sound)
+    np.testing.assert_array_equal(minimax_stages.joined(chunks, "frames"), frames)
+    np.testing.assert_array_equal(minimax_stages.joined(chunks, "audio"), sound)
 
 
 def spy(monkeypatch, owner, name):
@@ -37,10 +37,10 @@ def spy(monkeypatch, owner, name):
 async def test_every_kind_of_reference_at_once(serve, checkpoint, tmp_path, monkeypatch):
     from omnistage_runtime.engines.diffusion import state_codec
 
-    pipeline, names = await serve(tiny.manifest(checkpoint)), list(support.media())
+    pipeline, names = await serve(tiny.manifest(checkpoint)), list(minimax_stages.media())
     decoded, handed = spy(monkeypatch, files, "content"), spy(monkeypatch, state_codec, "pack")
-    chunks = await support.outputs(pipeline, [support.attach(name) for name in names])
-    assert_same(chunks, support.plain(checkpoint, tmp_path, names))
+    chunks = await minimax_stages.outputs(pipeline, [minimax_stages.attach(name) for name in names])
+    assert_same(chunks, minimax_stages.plain(checkpoint, tmp_path, names))
     metas = [chunk.meta for chunk in chunks]
     assert metas[-2:] == [{"sample_rate": 32_000}, {"fps": 24}]
     assert metas[-3] == {"progress": 1}
@@ -54,16 +54,18 @@ async def test_every_kind_of_reference_at_once(serve, checkpoint, tmp_path, monk
         for value in vars(each).values()
     )
 
-    reordered = await support.outputs(pipeline, [support.attach(name) for name in reversed(names)])
+    reordered = await minimax_stages.outputs(
+        pipeline, [minimax_stages.attach(name) for name in reversed(names)]
+    )
     for name in ("frames", "audio"):
-        assert not np.array_equal(support.joined(reordered, name), support.joined(chunks, name))
+        assert not np.array_equal(minimax_stages.joined(reordered, name), minimax_stages.joined(chunks, name))
 
 
 async def test_text_and_keyframes_in_three_stages(serve, checkpoint, tmp_path):
-    pipeline = await serve(diffusion.manifest(checkpoint, diffusion.SPLIT, "video"))
+    pipeline = await serve(diffusion_stages.manifest(checkpoint, diffusion_stages.SPLIT, "video"))
     first, last = (
-        support.attach("face.png", role="first_frame"),
-        support.attach("room.png", role="last_frame"),
+        minimax_stages.attach("face.png", role="first_frame"),
+        minimax_stages.attach("room.png", role="last_frame"),
     )
     both = {"image": "face.png", "last_image": "room.png"}
     for given, params, inputs in [
@@ -73,18 +75,23 @@ async def test_text_and_keyframes_in_three_stages(serve, checkpoint, tmp_path):
             {"seconds": 5.5, "num_frames": None, "aspect_ratio": "1:1"},
             {"num_frames": 132, "width": 32, "height": 32},
         ),
-        ([support.attach("face.png", "input_reference")], {}, {"image": "face.png"}),
+        ([minimax_stages.attach("face.png", "input_reference")], {}, {"image": "face.png"}),
         ([last], {}, {"last_image": "room.png"}),
         ([last, first], {}, both),
-        ([support.attach("face.png"), support.attach("room.png")], {"extra": {"task": "fl2va"}}, both),
+        (
+            [minimax_stages.attach("face.png"), minimax_stages.attach("room.png")],
+            {"extra": {"task": "fl2va"}},
+            both,
+        ),
     ]:
         assert_same(
-            await support.outputs(pipeline, given, **params), support.plain(checkpoint, tmp_path, **inputs)
+            await minimax_stages.outputs(pipeline, given, **params),
+            minimax_stages.plain(checkpoint, tmp_path, **inputs),
         )
-    silent = await support.outputs(
+    silent = await minimax_stages.outputs(
         pipeline, generate_sound=False, seconds=14.375, num_frames=None, aspect_ratio="1:1"
     )
-    assert len(support.joined(silent, "frames")) == 345
+    assert len(minimax_stages.joined(silent, "frames")) == 345
     assert not any("audio" in chunk.tensors for chunk in silent)
 
 
@@ -103,21 +110,24 @@ async def test_a_stage_starts_with_only_its_own_weights(serve, checkpoint, tmp_p
 
 async def test_the_openai_client_gets_that_video(serve, checkpoint, tmp_path):
     videos = (await serve(tiny.manifest(checkpoint))).client.videos
-    urls = {name: f"data:;base64,{base64.b64encode(data).decode()}" for name, data in support.media().items()}
+    urls = {
+        name: f"data:;base64,{base64.b64encode(data).decode()}"
+        for name, data in minimax_stages.media().items()
+    }
     references = {"video_reference": urls["dance.mov"], "audio_reference": urls["voice.wav"]}
     video = await videos.create_and_poll(
-        prompt=support.ASKED["prompt"],
-        input_reference=("face.png", support.media()["face.png"]),
+        prompt=minimax_stages.ASKED["prompt"],
+        input_reference=("face.png", minimax_stages.media()["face.png"]),
         extra_body={"seed": 7, "num_inference_steps": 3, **references},
         poll_interval_ms=20,
     )
     assert (video.status, video.error, video.size) == ("completed", None, "64x32")
     content = (await videos.download_content(video.id)).content
-    seen, fps, heard = decode.video(files.attach(content, "video", ""), sample_rate=support.RATE)
+    seen, fps, heard = decode.video(files.attach(content, "video", ""), sample_rate=minimax_stages.RATE)
 
-    frames, sound = support.plain(checkpoint, tmp_path, ["face.png", "dance.mov", "voice.wav"])
+    frames, sound = minimax_stages.plain(checkpoint, tmp_path, ["face.png", "dance.mov", "voice.wav"])
     with encode.Mp4Writer(tmp_path / "plain.mp4", 24) as mp4:
-        mp4.add_sound(sound, support.RATE)
+        mp4.add_sound(sound, minimax_stages.RATE)
         mp4.add_frames(frames)
         mp4.finish()
     assert (seen.shape, fps, len(heard)) == (frames.shape, 24, 2)
@@ -133,6 +143,8 @@ async def test_a_phones_clip_in_bfloat16(serve, checkpoint):
     clip = samples.movie(
         [samples.card(160, 90)] * 60, fps=60, sound=samples.tone(1, 44_100), rate=44_100, **turned
     )
-    chunks = await support.outputs(await serve(manifest), [files.attach(clip, None, "video_reference")])
-    assert support.joined(chunks, "frames").shape == (124, 32, 64, 3)
-    assert support.joined(chunks, "audio").dtype == np.float32
+    chunks = await minimax_stages.outputs(
+        await serve(manifest), [files.attach(clip, None, "video_reference")]
+    )
+    assert minimax_stages.joined(chunks, "frames").shape == (124, 32, 64, 3)
+    assert minimax_stages.joined(chunks, "audio").dtype == np.float32

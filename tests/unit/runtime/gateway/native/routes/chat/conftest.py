@@ -1,9 +1,9 @@
 import pytest
 
-from tests.support.chat import support
+from tests.support.chat import chat_pipelines
 
 
 @pytest.fixture
 def stage(serve):
     """Starts doubles whose thinker is an Actor with this script."""
-    return lambda *script, **options: serve(support.manifest(script, **options))
+    return lambda *script, **options: serve(chat_pipelines.manifest(script, **options))

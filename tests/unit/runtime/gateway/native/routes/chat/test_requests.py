@@ -5,8 +5,8 @@ import gc
 import pytest
 
 from omnistage_runtime.gateway.native.routes.chat import generation, media, protocol
-from tests.support.chat import support
-from tests.support.chat.support import ALOUD, refusal, tool, url_part
+from tests.support.chat import chat_pipelines
+from tests.support.chat.chat_pipelines import ALOUD, refusal, tool, url_part
 from tests.support.media import samples
 from tests.support.runtime.payloads import audio_part, silence, user_messages
 
@@ -159,7 +159,7 @@ async def test_an_engine_is_never_left_to_ignore_a_field(pipeline, subtests):
 
 
 async def test_a_later_stage_that_would_drop_tool_calls_refuses_tools(serve):
-    written = support.manifest([("one two", {})], names=("thinker", "relay"))
+    written = chat_pipelines.manifest([("one two", {})], names=("thinker", "relay"))
     thinker, relay = written["spec"]["topology"]["stages"]
     thinker |= {"final_output": False, "final_output_type": None}
     relay |= {"final_output": True, "final_output_type": "text"}

@@ -5,7 +5,7 @@ import base64
 import openai
 import pytest
 
-from tests.support.chat.support import ALOUD, WORD_BYTES, checked, tool
+from tests.support.chat.chat_pipelines import ALOUD, WORD_BYTES, checked, tool
 from tests.support.runtime.payloads import user_messages
 
 pytestmark = pytest.mark.timeout(60)

@@ -1,4 +1,4 @@
-"""Cells for upstream to judge: every command of every pod, beside one `serve` on the files as written."""
+"""Has vLLM-Omni parse every command of a cell, and one plain `serve` command to compare them with."""
 
 import json
 from typing import NamedTuple
@@ -32,8 +32,8 @@ class Cell(NamedTuple):
     processes: list[Process]
 
 
-class Rehearsal:
-    """Gathers cells, and then has one upstream process answer for them all."""
+class StartupCheck:
+    """Collects cells, and then checks them all in one vLLM-Omni process."""
 
     def __init__(self, folder):
         self._folder, self._files, self._asked = folder, {}, {}

@@ -18,6 +18,7 @@ from omnistage_api.contract.cell_member import API_PORT, STATUS_PORT
 from omnistage_api.contract.load import StageLoad
 from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1.pipeline import Accelerator
+from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.vllm_omni import bundle, credentials
 from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
@@ -209,3 +210,8 @@ class Cell:
                 if psutil.Process(each["pid"]).status() != psutil.STATUS_ZOMBIE:
                     found.append(each["pid"])
         return found
+
+
+def timeouts(**seconds):
+    """Return timeouts, which may be shorter than a spec allows."""
+    return Timeouts().model_copy(update={f"{name}_seconds": value for name, value in seconds.items()})

@@ -1,4 +1,4 @@
-"""References, requests through a pipeline's links, and what diffusers makes of the same on its own."""
+"""Requests to MiniMax-H3's stages, and reference outputs from plain diffusers."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""A codec that is simple enough to check by eye, and ways to feed any Code2Wav engine and listen to it."""
+"""A simple fake codec, and functions that send codes to any Code2Wav engine and collect its audio."""
 
 import asyncio
 import itertools

@@ -1,4 +1,4 @@
-"""What the chat tests share: manifests, parts, and a pipeline with a real vLLM stage."""
+"""Manifests, message parts and a pipeline with a real vLLM stage, for the chat tests."""
 
 import base64
 import contextlib

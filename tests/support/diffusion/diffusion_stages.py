@@ -1,4 +1,4 @@
-"""Manifests of diffusion stages, requests through their links, and the pixels of diffusers on its own."""
+"""Manifests of diffusion stages, requests to them, and reference images from plain diffusers."""
 
 import base64
 import functools
