@@ -1,0 +1,72 @@
+"""Which cells count as stalled, on virtual time."""
+
+import pytest
+
+from omnistage_runtime.vllm_omni.launcher import stalls
+from omnistage_runtime.vllm_omni.stats import ApiStats, EngineStats
+
+AWAITED = ApiStats(awaited=1)
+
+
+def engine(stage_id=0, seats=1, **more):
+    return EngineStats(stage_id=stage_id, pid=1, seats=seats, **more)
+
+
+def first_stall(cell_at, api=AWAITED):
+    """When, in which stage and how a cell is found stalled within an hour, with a limit of 10 s."""
+    watchdog = stalls.StallWatchdog(10)
+    for second in range(3600):
+        cell = cell_at(second)
+        signs = [
+            sign for key, each in enumerate(cell) for sign in stalls.engine_signals(key, each, cell, api)
+        ]
+        if sign := watchdog.check([*signs, stalls.cell_signal(cell, api)], 1):
+            return second, sign.stage_id, sign.message
+    return None
+
+
+@pytest.mark.parametrize(
+    "cell_at",
+    [
+        lambda now: [engine(stepping=True, steps=now // 9, turn_seconds=1)],
+        lambda now: [engine(stepping=True, steps=now, oldest=5), engine(1, oldest_unfed=5.1)],
+        lambda now: [engine(steps=now, oldest=5), engine(oldest=9), engine(1, oldest_unfed=5.1)],
+    ],
+    ids=["slow steps", "queued at its feeder", "queued at one replica of its feeder"],
+)
+def test_slow_work_is_no_stall(cell_at):
+    assert first_stall(cell_at) is None
+
+
+def test_a_cell_that_nobody_waits_for_is_not_stalled():
+    assert first_stall(lambda _: [engine(), engine(1, oldest_unfed=5)], ApiStats(working=3)) is None
+
+
+@pytest.mark.parametrize(
+    ("cell_at", "when", "stage_id", "words"),
+    [
+        (lambda now: [engine(steps=now), engine(stepping=True, turn_seconds=1)], 10, 0, "step in 10 s"),
+        (lambda _: [engine(oldest=5, stepping=True), engine(1, oldest_unfed=5.1)], 310, 0, "in 310 s"),
+        (lambda now: [engine(steps=now, oldest=6 + now), engine(1, oldest_unfed=5)], 12, 1, "no input"),
+        (
+            lambda _: [engine(), engine(1, oldest=5, oldest_unfed=5), engine(2, oldest_unfed=6)],
+            12,
+            1,
+            "input",
+        ),
+        (lambda now: [engine(steps=now), engine(1, oldest_unfed=now if now % 2 else None)], 23, 1, "input"),
+        (lambda _: [engine(), engine(1)], 14, None, "no engine has made progress in 14 s"),
+    ],
+    ids=[
+        "one replica",
+        "a feeder's first request",
+        "an edge",
+        "the first of two edges",
+        "clients that retry",
+        "the head",
+    ],
+)
+def test_a_stall_is_laid_at_the_stage_that_has_it(cell_at, when, stage_id, words):
+    found = first_stall(cell_at)
+    assert found[:2] == (when, stage_id)
+    assert words in found[2]

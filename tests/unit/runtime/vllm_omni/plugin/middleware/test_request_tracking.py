@@ -1,0 +1,58 @@
+"""Which requests and videos the head counts as open."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from omnistage_runtime.vllm_omni.plugin.middleware import api_counters, request_tracking
+
+
+async def test_the_engines_owe_nothing_to_a_session_or_to_a_listener_that_lags(monkeypatch):
+    class AsyncOmni:
+        _get_unique_request_id = staticmethod(str)
+
+        async def generate(self, prompt):
+            yield counts.awaited
+
+    async def session():
+        yield "more"
+
+    counts = api_counters.ApiCounters()
+    monkeypatch.setitem(
+        request_tracking.sys.modules, "vllm_omni.entrypoints.async_omni", SimpleNamespace(AsyncOmni=AsyncOmni)
+    )
+    request_tracking._hook_generation(counts)
+    assert [(inside, counts.awaited) async for inside in AsyncOmni().generate("Hello")] == [(1, 0)]
+    assert [inside async for inside in AsyncOmni().generate(prompt=session())] == [0]
+
+
+@pytest.mark.parametrize(
+    ("status", "path", "answer", "leaves", "kept"),
+    [
+        ("completed", "/content", 200, False, 0),
+        ("completed", "/content", 200, True, 1),
+        ("completed", "/content", 206, False, 1),
+        ("completed", "", 200, False, 1),
+        ("failed", "", 200, False, 0),
+    ],
+)
+async def test_a_video_is_kept_until_a_client_has_all_of_it_or_its_failure(
+    monkeypatch, status, path, answer, leaves, kept
+):
+    async def app(scope, receive, send):
+        await send({"type": "http.response.start", "status": answer})
+        await send({"type": "http.response.body"})
+
+    async def receive():
+        return {"type": "http.disconnect" if leaves else "http.request"}
+
+    counts, job = (
+        api_counters.ApiCounters(),
+        SimpleNamespace(status=SimpleNamespace(value=status), completed_at=10),
+    )
+    monkeypatch.setattr(api_counters, "video_jobs", lambda: {"v": job})
+    monkeypatch.setattr(request_tracking, "_start_counting", lambda: counts)
+    scope = {"type": "http", "method": "GET", "path": f"/v1/videos/v{path}", "headers": []}
+    await request_tracking.RequestTracking(app)(scope, receive, lambda _: asyncio.sleep(0))
+    assert (counts.read(20).videos, counts.read(20).open, counts.read(1e6).videos) == (kept, kept, 0)
