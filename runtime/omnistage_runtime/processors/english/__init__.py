@@ -5,6 +5,7 @@ A form that could mean two things is left as it is written. Numbers stay digits,
 Modules, from the top layer down:
 
 - `addresses`: URLs, e-mail and IP addresses, versions and phone numbers.
+- `abbreviations`: "w/" and "w/o".
 - `dates`: dates, years and times.
 - `arithmetic`: comparisons, operators, powers and scientific notation.
 - `money`: prices and their ranges.
@@ -16,6 +17,7 @@ Modules, from the top layer down:
 """
 
 from omnistage_runtime.processors.english import (
+    abbreviations,
     addresses,
     arithmetic,
     dates,
@@ -29,6 +31,7 @@ from omnistage_runtime.processors.english import (
 # The most specific forms come first: the hyphens of a date are neither a range nor a subtraction.
 _STEPS = (
     addresses.RULES,
+    abbreviations.RULES,
     dates.RULES,
     arithmetic.NOTATION,
     money.RULES,

@@ -76,7 +76,7 @@ _VARIABLE = r"(?<![\p{L}'\u2019])\p{L}(?![\p{L}'\u2019])"
 _GROUP = r"\((?:[^()]|\([^()]*+\))*+\)"
 _ARGUMENT = rf"(?:[-+\u2212]?(?:{NUMBER}|\p{{L}}++|∞)|{_GROUP})"
 _OPERAND = rf"[-(√]*+[$€£]?(?:{NUMBER}\p{{Ll}}?|\p{{L}})(?![\p{{L}}'\u2019])[)%!]*+"
-_ABBREVIATION = r"(?i:m/s|i/o|n/a|w/o)\b"
+_ABBREVIATION = r"(?i:m/s|i/o|n/a)\b"
 _OPERATOR = r"(?:[-+*/^=\u2212\u00d7÷<>≤≥≠≈]|[<>=!]=)"
 _SIGNS = r"[+*^=\u2212\u00d7÷√]"
 # Inside an expression, these hyphens do not subtract.

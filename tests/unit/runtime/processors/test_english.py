@@ -39,6 +39,11 @@ READINGS = {
     "So 2 * (3!) (I got 5!)": "So 2 times (3 factorial) (I got 5!)",
     "In 2020 1/3 of us ate 1 1/2 pies": "In 20 20 1 third of us ate 1 and 1 half pies",
     "Dilute 1:20 for 5:00 min": "Dilute 1 to 20 for 5 minutes",
+    "Tea w/ milk, w/o sugar (w/lemon)": "Tea with milk, without sugar (with lemon)",
+    "W/ 2 eggs, W/O ham, w/out salt: 3 w/ rice": "with 2 eggs, without ham, without salt: 3 with rice",
+    "50 W/ channel": "50 watts/ channel",
+    "Is it w/o or w/?": "Is it without or with?",
+    "See example.com/w/o": "See example dot com slash w slash o",
 }
 AMBIGUOUS = [
     "It is due 03/04/2024, or on 3/4, after 9/11, and ends 1/2.",
@@ -54,6 +59,8 @@ AMBIGUOUS = [
     "Press * to go back, dial *67 or SELECT * FROM it.",
     "Administer IV fluids, then Morphine IV.",
     "Read Genesis 1:1 at 100 W 42nd St.",
+    "A b/w photo, r/w/o access, 5% w/v, the w/h ratio and w/index.html",
+    "It gives 100 w/channel.",
 ]
 
 
