@@ -1,4 +1,4 @@
-"""Where the set-up puts things, and so where the sandbox finds them."""
+"""Where `hack.install` puts things, and so where the sandbox, the tests and the benchmarks find them."""
 
 import os
 from pathlib import Path
@@ -27,7 +27,7 @@ VLLM_OMNI_NEXT = BUILD / "vllm-omni-next"
 
 
 def hub_cache() -> Path:
-    """The folder that huggingface_hub keeps models in, found without importing it."""
+    """Return the folder that huggingface_hub keeps models in, found without importing it."""
     cache = os.environ.get("XDG_CACHE_HOME", "~/.cache")
     home = os.environ.get("HF_HOME", f"{cache}/huggingface")
     return Path(os.environ.get("HF_HUB_CACHE", f"{home}/hub")).expanduser().resolve()

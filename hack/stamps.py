@@ -1,4 +1,4 @@
-"""Remembers what a slow step was last done from, so that it is done again only when that changes."""
+"""Records the inputs of a slow step, so that the step runs again only when they change."""
 
 import hashlib
 from pathlib import Path
@@ -7,7 +7,7 @@ from pathlib import Path
 class Stamp:
     """A file that holds the digest of a step's inputs: strings as they are, files by their content.
 
-    Keep it among what the step makes, so that deleting the one deletes the other.
+    Put it in the folder that the step creates, so that deleting the folder makes the step run again.
     """
 
     def __init__(self, path: Path, *inputs: str | Path) -> None:

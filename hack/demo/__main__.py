@@ -1,3 +1,5 @@
+"""The command line of `make demo`."""
+
 import argparse
 import logging
 import signal
@@ -8,22 +10,22 @@ from hack import paths, sandbox
 from hack.demo import conversation, targets
 from hack.install.console import print_step
 
-PLACES = {"sandbox": targets.in_sandbox, "kind": targets.in_kind, "none": targets.as_processes}
+TARGETS = {"sandbox": targets.in_sandbox, "kind": targets.in_kind, "none": targets.as_processes}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m hack.demo", description="Talk to the voice pipeline.")
-    parser.add_argument("--cluster", choices=PLACES, default="sandbox")
-    place = parser.parse_args().cluster
-    if place == "sandbox" and (reason := sandbox.unsupported_reason()):
+    parser.add_argument("--cluster", choices=TARGETS, default="sandbox", help="where to serve it")
+    target = parser.parse_args().cluster
+    if target == "sandbox" and (reason := sandbox.unsupported_reason()):
         print_step(f"The sandbox cluster cannot run here: {reason}")
-        place = "none"
+        target = "none"
     logging.basicConfig(format="    %(message)s", stream=sys.stdout)
     logging.getLogger("hack").setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with PLACES[place]() as url:
-            _converse(url)
+        with TARGETS[target]() as url:
+            _ask_question(url)
             print_step("Cleaning up")
     except (sandbox.SandboxError, subprocess.CalledProcessError) as error:
         sys.exit(str(error))
@@ -31,7 +33,7 @@ def main() -> None:
         sys.exit(130)
 
 
-def _converse(url: str) -> None:
+def _ask_question(url: str) -> None:
     print_step(f'Asking, in the pipeline\'s own voice: "{conversation.QUESTION}"')
     with conversation.connect(url) as client:
         question = conversation.speak(client, conversation.QUESTION)

@@ -16,11 +16,14 @@ _PCM_RATE = 24_000
 
 
 class Answer(NamedTuple):
+    """The text and the audio of a spoken response."""
+
     text: str
     wav: bytes
     first_audio: float
-    """Seconds from the request, as is `last_text`."""
+    """The seconds from the request to the first audio."""
     last_text: float
+    """The seconds from the request to the last text."""
 
 
 def connect(url: str) -> openai.OpenAI:
@@ -29,13 +32,18 @@ def connect(url: str) -> openai.OpenAI:
 
 
 def speak(client: openai.OpenAI, text: str) -> bytes:
+    """Return `text` in the pipeline's voice, as a WAV file."""
     return client.audio.speech.create(model=MODEL, voice="alloy", input=text, response_format="wav").content
 
 
 def ask(client: openai.OpenAI, question: bytes) -> Answer:
+    """Send a WAV file as a chat message, and return the streamed response."""
     data = base64.b64encode(question).decode()
-    started, first_audio, last_text = time.monotonic(), math.inf, 0.0
-    text, pcm = "", b""
+    started = time.monotonic()
+    first_audio = math.inf
+    last_text = 0.0
+    text = ""
+    pcm = b""
     for chunk in client.chat.completions.create(
         model=MODEL,
         messages=[
@@ -49,16 +57,20 @@ def ask(client: openai.OpenAI, question: bytes) -> Answer:
         max_tokens=96,
         stream=True,
     ):
-        delta, elapsed = chunk.choices[0].delta, time.monotonic() - started
+        delta = chunk.choices[0].delta
+        elapsed = time.monotonic() - started
         if delta.content:
-            text, last_text = text + delta.content, elapsed
+            text += delta.content
+            last_text = elapsed
         if delta.audio and delta.audio.data:
-            pcm, first_audio = pcm + base64.b64decode(delta.audio.data), min(first_audio, elapsed)
+            pcm += base64.b64decode(delta.audio.data)
+            first_audio = min(first_audio, elapsed)
     return Answer(text, _as_wav(pcm), first_audio, last_text)
 
 
 def _as_wav(pcm: bytes) -> bytes:
-    with wave.open(file := io.BytesIO(), "wb") as writer:
+    file = io.BytesIO()
+    with wave.open(file, "wb") as writer:
         writer.setparams((1, 2, _PCM_RATE, 0, "NONE", ""))
         writer.writeframes(pcm)
     return file.getvalue()

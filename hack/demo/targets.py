@@ -1,4 +1,4 @@
-"""The places where the demo can serve its pipeline. Each yields the base URL, and cleans up after itself."""
+"""The three ways for the demo to serve its pipeline. Each yields the base URL, and then cleans up."""
 
 import contextlib
 import json
@@ -55,14 +55,15 @@ def _deploy(cluster: sandbox.Cluster, helm_values: Path) -> None:
     )
     print_step("kubectl apply -f deploy/voice.yaml (loading the models takes a few minutes)")
     cluster.kubectl("apply", "--filename", MANIFEST)
-    _await_ready(cluster)
+    _wait_until_ready(cluster)
     columns = r"POD:.metadata.name,NODE:.spec.nodeName,PLATFORM:.metadata.labels.omnistage\.io/platform"
     print(cluster.kubectl("get", "omnipipelines").stdout)
     print(cluster.kubectl("get", "pods", f"--output=custom-columns={columns}").stdout)
 
 
-def _await_ready(cluster: sandbox.Cluster) -> None:
-    deadline, said = time.monotonic() + _START_SECONDS, set()
+def _wait_until_ready(cluster: sandbox.Cluster) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    printed = set()
     while time.monotonic() < deadline:
         body = json.loads(cluster.kubectl("get", "omnipipeline/voice", "--output=json").stdout)
         for condition in body.get("status", {}).get("conditions", []):
@@ -71,9 +72,9 @@ def _await_ready(cluster: sandbox.Cluster) -> None:
             if condition["type"] == "Ready":
                 return
             if condition["type"] == "Degraded":
-                raise sandbox.SandboxError(f"The pipeline is in trouble: {condition['message']}")
-            if condition["type"] == "Progressing" and condition["message"] not in said:
-                said.add(condition["message"])
+                raise sandbox.SandboxError(f"The pipeline is degraded: {condition['message']}")
+            if condition["type"] == "Progressing" and condition["message"] not in printed:
+                printed.add(condition["message"])
                 print(f"    {condition['message']}", flush=True)
         time.sleep(2)
     raise sandbox.SandboxError(f"The pipeline was not ready after {_START_SECONDS} s.")
@@ -81,7 +82,7 @@ def _await_ready(cluster: sandbox.Cluster) -> None:
 
 @contextlib.contextmanager
 def _server(command: list[str], pattern: str, variables: Mapping[str, str]) -> Iterator[str]:
-    """Run a command, showing its output until a line gives the address that it serves."""
+    """Run a command, print its output until a line matches `pattern`, and yield the address in that line."""
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, text=True, env={**os.environ, **variables}
     ) as process:

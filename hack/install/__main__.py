@@ -1,4 +1,4 @@
-"""The set-up's command line."""
+"""The command line of `hack.install`, and what each of its steps installs."""
 
 import argparse
 import os
@@ -14,9 +14,19 @@ STEPS = {
     "programs": [venv.install, conda.install, debian.install],
     "browser": [venv.install, conda.install, debian.install, browser.install],
     "models": [venv.install, models.install],
-    "upstream": [venv.install, extra_packages.vllm_omni],
-    "slow": [venv.install, connectors.install, extra_packages.vllm_omni, extra_packages.next_vllm_omni],
-    "bench": [venv.install, connectors.install, extra_packages.vllm_omni, extra_packages.bench_tools],
+    "upstream": [venv.install, extra_packages.install_vllm_omni],
+    "slow": [
+        venv.install,
+        connectors.install,
+        extra_packages.install_vllm_omni,
+        extra_packages.install_next_vllm_omni,
+    ],
+    "bench": [
+        venv.install,
+        connectors.install,
+        extra_packages.install_vllm_omni,
+        extra_packages.install_bench_tools,
+    ],
     "newest": [newest.install],
 }
 DEFAULT = [name for name in STEPS if name not in ("browser", "slow", "bench", "newest")]
@@ -28,16 +38,18 @@ def main() -> None:
         "steps", nargs="*", metavar="STEP", help=f"{', '.join(STEPS)} (default: {' '.join(DEFAULT)})"
     )
     names = parser.parse_args().steps or DEFAULT
-    if unknown := [name for name in names if name not in STEPS]:
+    unknown = [name for name in names if name not in STEPS]
+    if unknown:
         parser.error(f"no step is called {unknown[0]}: choose from {', '.join(STEPS)}")
     if sys.platform != "linux" or sys.version_info < (3, 11):
         sys.exit(f"The set-up needs Python 3.11 or later on Linux; this is {sys.version} on {sys.platform}.")
-    installs = dict.fromkeys(install for name in names for install in STEPS[name])
+    # Steps share installers, and each is to run once.
+    installers = dict.fromkeys(installer for name in names for installer in STEPS[name])
     try:
-        if venv.install in installs:
+        if venv.install in installers:
             _switch_to_locked_python()
-        for install in installs:
-            install()
+        for installer in installers:
+            installer()
     except subprocess.CalledProcessError as error:
         sys.exit(f"The set-up stopped: `{shlex.join(error.cmd)}` exited with status {error.returncode}.")
 

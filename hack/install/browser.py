@@ -1,4 +1,4 @@
-"""Provides build/bin/chromium for the tests: the host's own, or else Debian's, in a tree apart."""
+"""Provides build/bin/chromium for the tests: the host's Chromium, or else Debian's, in a chroot."""
 
 import shlex
 import shutil
@@ -20,13 +20,13 @@ exec unshare --mount sh -ec '
 
 
 def install() -> None:
-    own = shutil.which("chromium") or shutil.which("chromium-browser")
-    stamp = Stamp(paths.BUILD / "browser.stamp", own or SCRIPT, *PACKAGES)
-    if stamp.is_current() and paths.CHROMIUM.exists() and (own or paths.BROWSER_ROOT.exists()):
+    host_chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    stamp = Stamp(paths.BUILD / "browser.stamp", host_chromium or SCRIPT, *PACKAGES)
+    if stamp.is_current() and paths.CHROMIUM.exists() and (host_chromium or paths.BROWSER_ROOT.exists()):
         return
     paths.CHROMIUM.unlink(missing_ok=True)
-    if own:
-        paths.CHROMIUM.symlink_to(own)
+    if host_chromium:
+        paths.CHROMIUM.symlink_to(host_chromium)
     elif host.unsupported_reason():
         print_step("Leaving out Chromium: put it on PATH to test the playground")
         return

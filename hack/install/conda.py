@@ -38,10 +38,11 @@ def install() -> None:
 
 
 def fetch(prefix: Path, packages: list[str]) -> None:
-    run(_client(), "-m", __name__, prefix, *packages)
+    """Install packages from conda-forge into the folder `prefix`."""
+    run(_rattler_python(), "-m", __name__, prefix, *packages)
 
 
-def _client() -> Path:
+def _rattler_python() -> Path:
     """Return a Python that has rattler. It cannot be .venv's, which may itself have to be fetched."""
     python = paths.CONDA_CLIENT / "bin" / "python"
     stamp = Stamp(paths.CONDA_CLIENT / "packages.stamp", paths.LOCK)

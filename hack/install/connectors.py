@@ -1,4 +1,4 @@
-"""Puts NIXL and Mooncake in a folder that only the slow tests and the benchmarks add to a path."""
+"""Installs NIXL and Mooncake into a folder that only the slow tests and the benchmarks import from."""
 
 import shutil
 
@@ -8,7 +8,7 @@ from hack.install.console import print_step, run
 from hack.stamps import Stamp
 
 PINS = paths.REQUIREMENTS / "connectors.txt"
-# Mooncake loads these even for TCP, and its wheel leaves them to the host.
+# Mooncake loads these even for TCP, and its wheel does not include them.
 RDMA_CORE = "rdma-core==65.0"
 LIBRARIES = ["libibverbs.so.1", "libnl-3.so.200", "libnl-route-3.so.200"]
 
@@ -23,8 +23,8 @@ def install() -> None:
     run(*pip, "--target", paths.CONNECTORS, "--requirement", PINS)
     prefix = paths.CONNECTORS / "rdma-core"
     conda.fetch(prefix, [RDMA_CORE])
-    (beside_mooncake,) = paths.CONNECTORS.glob("mooncake*.libs")
+    (mooncake_libraries,) = paths.CONNECTORS.glob("mooncake*.libs")
     for name in LIBRARIES:
-        shutil.copy(prefix / "lib" / name, beside_mooncake)
+        shutil.copy(prefix / "lib" / name, mooncake_libraries)
     shutil.rmtree(prefix)
     stamp.write()

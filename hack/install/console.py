@@ -1,4 +1,4 @@
-"""How a step says what it installs, and runs the tools that do it."""
+"""Prints the progress of a step, and runs its commands."""
 
 import subprocess
 from pathlib import Path
@@ -11,5 +11,5 @@ def print_step(message: str) -> None:
 
 
 def run(*command: str | Path, cwd: Path = paths.ROOT) -> None:
-    """Run a command with its output on show, so that a failure explains itself."""
+    """Run a command, and raise if it fails. Its output is not captured, so the user sees the cause."""
     subprocess.run([str(word) for word in command], cwd=cwd, check=True)

@@ -1,7 +1,7 @@
-"""Builds the two Debian trees that real nodes need, under build/debian.
+"""Builds the two Debian root file systems that the sandbox's nodes need, under build/debian.
 
-`base` stands in for the images' official bases. `node` is a copy with the container tools added. Nodes and
-image builds run inside it, so neither the host's packages nor its libraries matter to them.
+`base` replaces the official base images. `node` is a copy of it with the container tools added. Nodes and
+image builds run inside `node`, so they do not depend on the host's packages or libraries.
 """
 
 import shutil
@@ -23,7 +23,7 @@ NODE_PACKAGES = [
     "runc",
 ]
 
-# The host's sources and keys, with none of its state or hooks.
+# apt uses the host's sources and keys, but none of its state or hooks.
 APT_CONFIG = """\
 Dir::State::Lists "{folder}/lists";
 Dir::Cache "{folder}";
@@ -69,6 +69,7 @@ def _make_base() -> None:
 
 
 def extend_base(root: Path, packages: list[str]) -> None:
+    """Copy the base file system to `root`, and install `packages` in the copy."""
     print_step(f"Installing into {root.relative_to(paths.ROOT)}: {', '.join(packages)}")
     run("cp", "--archive", paths.BASE_ROOT, root)
     apt_get = ["chroot", str(root), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--yes"]
@@ -90,6 +91,6 @@ def _unpack(folder: Path, *packages: str) -> Path:
 
 
 def _run_isolated(*command: str | Path) -> None:
-    """Run a wordy installer so that its mounts and daemons end with it. Only a failure shows its output."""
+    """Run an installer so that its mounts and daemons end with it. Its output is shown only if it fails."""
     quietly = 'output=$("$@" 2>&1) || { echo "$output" >&2; exit 1; }'
     run("unshare", "--mount", "--pid", "--kill-child", "sh", "-c", quietly, "sh", *command)

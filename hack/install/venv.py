@@ -52,9 +52,10 @@ def _install_torch() -> None:
 
 
 def _disable_cuda_extensions() -> None:
-    """PyPI's torchvision and torchaudio are built for CUDA, and fail to import beside the CPU's torch.
+    """Remove the compiled parts of torchvision and torchaudio.
 
-    vLLM imports both, but uses only their Python parts.
+    PyPI's builds are for CUDA, and fail to import with the CPU build of PyTorch. vLLM imports both packages,
+    but uses only their Python parts.
     """
     print_step("Turning off the CUDA extensions of torchvision and torchaudio")
     for registrations in paths.VENV.glob("lib/*/site-packages/torchvision/_meta_registrations.py"):

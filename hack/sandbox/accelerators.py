@@ -1,7 +1,7 @@
-"""The accelerators that nodes pretend to have.
+"""Makes nodes advertise simulated accelerators.
 
-A node offers one through its status and its vendor's labels, which is all that a planner, the scheduler and
-the kubelet's admission look at. No device is behind it: stages compute on the CPU.
+A node advertises one through its status and its vendor's labels. Those are all that the operator, the
+scheduler and the kubelet's admission look at. There is no real device, so stages compute on the CPU.
 """
 
 import json
@@ -15,6 +15,8 @@ SIMULATED_LABEL = "omnistage.io/simulated"
 
 @dataclass(frozen=True)
 class SimulatedNode:
+    """A node's name, and the devices and labels that it advertises."""
+
     name: str
     platform: str
     resource: str
@@ -51,12 +53,12 @@ NODES = (
 )
 
 
-def simulate(cluster: Cluster, node_name: str, row: SimulatedNode) -> None:
-    """Make a node of any cluster offer the row's devices, and label it as simulated."""
-    offer = {row.resource: str(row.devices)}
+def simulate(cluster: Cluster, node_name: str, simulated: SimulatedNode) -> None:
+    """Make a node of any cluster advertise these devices, and label it as simulated."""
+    capacity = {simulated.resource: str(simulated.devices)}
     patch = {
-        "metadata": {"labels": {**row.labels, SIMULATED_LABEL: "true"}},
-        "status": {"capacity": offer, "allocatable": offer},
+        "metadata": {"labels": {**simulated.labels, SIMULATED_LABEL: "true"}},
+        "status": {"capacity": capacity, "allocatable": capacity},
     }
     cluster.kubectl(
         "patch", "node", node_name, "--subresource=status", "--type=merge", "-p", json.dumps(patch)

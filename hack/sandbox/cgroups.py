@@ -1,4 +1,4 @@
-"""Gives each node a cgroup subtree of its own, which its kubelet then takes for the whole machine's."""
+"""Gives each node a cgroup subtree of its own, which its kubelet sees as the root cgroup."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from hack import host
 
 
 def of_cluster(name: str) -> list[Path]:
-    """A cluster's cgroup in every hierarchy. Nothing is created."""
+    """Return the path of a cluster's cgroup in every hierarchy. Nothing is created."""
     return [parent / f"omnistage-{name}" for parent in _parents()]
 
 
@@ -22,9 +22,9 @@ def create(cluster_name: str, node_name: str) -> list[Path]:
 
 
 def _parents() -> list[Path]:
-    """This process's own cgroups, so that its limits hold for the cluster too.
+    """Return this process's own cgroups, so that its limits apply to the cluster too.
 
-    Version 2 lets only the root hold both processes and limited children, so there it is the root.
+    With cgroup v2, return the root: only that may have both processes and children with limits.
     """
     if host.has_only_cgroup_v2():
         return [host.CGROUPS]

@@ -1,7 +1,7 @@
-"""Removes a cluster's state and cgroups once its owner is gone: `janitor.py STATE [CGROUP...]`.
+"""Removes a cluster's files and cgroups once its owner has ended: `cleanup.py STATE [CGROUP...]`.
 
-It runs as a process of its own and waits for standard input to close, which happens however the owner ends.
-So an orderly exit and a SIGKILL take the same path.
+It runs as a separate process, and waits for its standard input to close, which happens however the owner
+ends. So a normal exit and a SIGKILL are handled in the same way.
 """
 
 import shutil
@@ -10,15 +10,15 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-PATIENCE_SECONDS = 30
+_RETRY_SECONDS = 30
 
 
 def main() -> None:
     state, *cgroups = map(Path, sys.argv[1:])
     sys.stdin.read()
     for cgroup in cgroups:
-        _persist(_remove_cgroup, cgroup)
-    _persist(shutil.rmtree, state)
+        _remove_with_retries(_remove_cgroup, cgroup)
+    _remove_with_retries(shutil.rmtree, state)
 
 
 def _remove_cgroup(cgroup: Path) -> None:
@@ -28,9 +28,9 @@ def _remove_cgroup(cgroup: Path) -> None:
     cgroup.rmdir()
 
 
-def _persist(remove: Callable[[Path], None], path: Path) -> None:
-    """Retry, because the processes that use the path are still dying."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+def _remove_with_retries(remove: Callable[[Path], None], path: Path) -> None:
+    """Remove `path`. That can fail at first, because the processes that use it are still exiting."""
+    deadline = time.monotonic() + _RETRY_SECONDS
     while path.exists():
         try:
             remove(path)

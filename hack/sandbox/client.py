@@ -1,4 +1,4 @@
-"""kubectl and helm, aimed at one cluster. It may be any cluster: all that is needed is a kubeconfig."""
+"""Runs kubectl and helm against one cluster, which may be any cluster that has a kubeconfig."""
 
 import os
 import shlex
@@ -11,11 +11,13 @@ from hack.sandbox.errors import SandboxError
 
 Result = subprocess.CompletedProcess[str]
 
-_CACHE = paths.BUILD / "kubectl-cache"  # Every cluster has a new port, which would litter ~/.kube.
+_CACHE = paths.BUILD / "kubectl-cache"  # Every cluster has a new port, and so a new folder in ~/.kube.
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """A client of one cluster. A command that fails raises `SandboxError`, unless `check` is false."""
+
     kubeconfig: Path
 
     def kubectl(self, *args: str | Path, input: str | None = None, check: bool = True) -> Result:

@@ -1,9 +1,9 @@
-"""The two kinds of sandbox, put together from their parts: a control plane alone, and one with real nodes."""
+"""Starts the two kinds of sandbox: a control plane alone, and a cluster with real nodes."""
 
 import contextlib
 import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,16 +21,21 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ControlPlane(Cluster):
-    logs: Path  # Kept after the cluster is gone.
-    control: ControlPlaneComponents
+    """A client of a running sandbox, which can also stop its API server."""
+
+    logs: Path
+    """The folder of the components' logs, which is kept after the cluster is gone."""
+    components: ControlPlaneComponents
 
     def outage(self) -> contextlib.AbstractContextManager[None]:
-        """For its duration, there is no API server."""
-        return self.control.outage(self)
+        """Return a context in which the API server is down."""
+        return self.components.outage(self)
 
 
 @dataclass(frozen=True)
 class NodeCluster(ControlPlane):
+    """A client of a running sandbox with real nodes."""
+
     helm_values: Path
     machines: Mapping[str, Machine]
 
@@ -52,17 +57,17 @@ class NodeCluster(ControlPlane):
 
 @contextlib.contextmanager
 def control_plane() -> Iterator[ControlPlane]:
-    """etcd, the API server, the controllers and the scheduler. Pods are bound, but never run."""
+    """Start etcd, the API server, the controllers and the scheduler. Pods are bound, but never run."""
     _require("programs", paths.BIN / "kube-apiserver")
     with open_workspace(with_cgroups=False) as workspace:
-        control = ControlPlaneComponents(workspace)
-        client = control.start(port_on_host=control.address[1])
-        yield ControlPlane(client.kubeconfig, workspace.logs, control)
+        components = ControlPlaneComponents(workspace)
+        client = components.start(port_on_host=components.address[1])
+        yield ControlPlane(client.kubeconfig, workspace.logs, components)
 
 
 @contextlib.contextmanager
 def cluster(*other_sources: images.Source) -> Iterator[NodeCluster]:
-    """A control plane, DNS, and a real node for each simulated accelerator, with the images loaded.
+    """Start a control plane, DNS, and a real node for each simulated accelerator, with the images loaded.
 
     Images are also built from `other_sources`, such as a release to upgrade from.
     """
@@ -71,22 +76,24 @@ def cluster(*other_sources: images.Source) -> Iterator[NodeCluster]:
     _require("programs", paths.BIN / "kubelet", paths.DEBIAN / "stamp")
     _require("models", paths.hub_cache())
     with open_workspace(with_cgroups=True) as workspace:
-        members = [
-            nodes.Node(row.name, index, workspace.state / row.name)
-            for index, row in enumerate(accelerators.NODES, start=1)
+        all_nodes = [
+            nodes.Node(simulated.name, index, workspace.state / simulated.name)
+            for index, simulated in enumerate(accelerators.NODES, start=1)
         ]
-        images.provide(workspace, [node.image_store for node in members], other_sources)
+        images.provide(workspace, [node.image_store for node in all_nodes], other_sources)
         logger.info("Starting the control plane")
         hub = network.start_hub(workspace)
-        control = ControlPlaneComponents(workspace, hub)
-        with relay(hub, control.address) as port:
-            client = control.start(port_on_host=port)
-            control.start_dns(client)
+        components = ControlPlaneComponents(workspace, hub)
+        with relay(hub, components.address) as port:
+            client = components.start(port_on_host=port)
+            components.start_dns(client)
             logger.info("Starting the nodes")
-            machines = {node.name: nodes.start(workspace, control, hub, node, members) for node in members}
-            _offer_accelerators(workspace, client, accelerators.NODES)
+            machines = {
+                node.name: nodes.start(workspace, components, hub, node, all_nodes) for node in all_nodes
+            }
+            _advertise_accelerators(workspace, client)
             helm_values = values.write(workspace.state / "values.yaml")
-            yield NodeCluster(client.kubeconfig, workspace.logs, control, helm_values, machines)
+            yield NodeCluster(client.kubeconfig, workspace.logs, components, helm_values, machines)
 
 
 def _require(step: str, *needed: Path) -> None:
@@ -95,15 +102,13 @@ def _require(step: str, *needed: Path) -> None:
             raise SandboxError(f"{path} is missing: run `python3 -m hack.install {step}`.")
 
 
-def _offer_accelerators(
-    workspace: Workspace, client: Cluster, rows: Sequence[accelerators.SimulatedNode]
-) -> None:
-    workspace.wait_for("the nodes to be ready", lambda: _count_schedulable(client) == len(rows))
-    for row in rows:
-        accelerators.simulate(client, row.name, row)
+def _advertise_accelerators(workspace: Workspace, client: Cluster) -> None:
+    workspace.wait_for("the nodes to be ready", lambda: _count_schedulable(client) == len(accelerators.NODES))
+    for simulated in accelerators.NODES:
+        accelerators.simulate(client, simulated.name, simulated)
 
 
 def _count_schedulable(client: Cluster) -> int:
-    """A node is tainted from its registration until it is ready."""
+    """Count the nodes with no taint. A node is tainted from its registration until it is ready."""
     found = json.loads(client.kubectl("get", "nodes", "--output=json").stdout)["items"]
     return sum(not node["spec"].get("taints") for node in found)

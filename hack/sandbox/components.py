@@ -1,4 +1,4 @@
-"""Starts the control plane's programs, on the host's loopback or on the nodes' private network."""
+"""Starts the control plane's components, on the host's loopback or on the nodes' private network."""
 
 import contextlib
 import socket
@@ -22,7 +22,11 @@ cluster.local in-addr.arpa {{
 
 
 class ControlPlaneComponents:
-    """With no `namespace` there will be no nodes, and everything listens on the host's loopback."""
+    """The processes of one control plane: etcd, the API server, the controllers, the scheduler and DNS.
+
+    They run in the network namespace `namespace`. Without one there will be no nodes, and they listen on the
+    host's loopback.
+    """
 
     def __init__(self, workspace: Workspace, namespace: Path | None = None) -> None:
         self._workspace = workspace
@@ -36,7 +40,7 @@ class ControlPlaneComponents:
         self._server = self.authority.issue("api", "CN=kube-apiserver", names)
 
     def start(self, port_on_host: int) -> Cluster:
-        """Return an administrator's client, once pods can be created."""
+        """Start all but DNS, and return an administrator's client once pods can be created."""
         client = Cluster(self.authority.kubeconfig(self._admin, f"https://127.0.0.1:{port_on_host}"))
         self._start_etcd()
         self._start_api_server()
@@ -65,7 +69,7 @@ class ControlPlaneComponents:
         self._start("coredns", f"-conf={corefile}")
 
     def kubeconfig(self, identity: pki.Identity) -> Path:
-        """For a component, which reaches the API server directly."""
+        """Write a kubeconfig for a component, which reaches the API server with no relay."""
         host, port = self.address
         return self.authority.kubeconfig(identity, f"https://{host}:{port}")
 
@@ -133,7 +137,8 @@ class ControlPlaneComponents:
 
 
 def _free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as held:
+    with contextlib.ExitStack() as sockets:
         return [
-            held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)
+            sockets.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+            for _ in range(count)
         ]

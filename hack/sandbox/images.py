@@ -20,8 +20,8 @@ from hack.stamps import Stamp
 OMNISTAGE = "localhost/omnistage:dev"
 RUNTIME = {platform: f"localhost/omnistage-runtime:{platform}" for platform in ("cuda", "npu", "xpu", "cpu")}
 VLLM_OMNI = {platform: f"localhost/vllm-omni:{platform}" for platform in RUNTIME}
-UPSTREAM = "/opt/vllm-omni"  # Where that image expects build/vllm-omni.
-ENGINES = "/opt/engines"  # Where the runtime image expects .venv (files/stand-ins.Dockerfile).
+UPSTREAM = "/opt/vllm-omni"  # Where the vLLM-Omni image expects build/vllm-omni.
+ENGINES = "/opt/engines"  # Where the runtime image expects .venv (files/base-images.Dockerfile).
 
 _CACHE = paths.DEBIAN / "images"
 _STORE = _CACHE / "containerd"
@@ -43,6 +43,7 @@ class Source(NamedTuple):
 
     @property
     def context(self) -> list[Path]:
+        """The build context: .dockerignore, and the paths that it allows."""
         ignore = self.root / ".dockerignore"
         lines = ignore.read_text().splitlines()
         return [ignore, *(self.root / line[1:] for line in lines if line.startswith("!"))]
@@ -55,12 +56,12 @@ def provide(workspace: Workspace, stores: Iterable[Path], others: Iterable[Sourc
     with (_CACHE / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         for source in (Source(paths.ROOT, OMNISTAGE, RUNTIME), *others):
-            _refresh(workspace, source)
+            _build_if_changed(workspace, source)
         for store in stores:
-            _clone(workspace, store)
+            _copy_store(workspace, store)
 
 
-def _refresh(workspace: Workspace, source: Source) -> None:
+def _build_if_changed(workspace: Workspace, source: Source) -> None:
     files = _files([*source.context, source.dockerfiles, chroot.FILES])
     stamp = Stamp(_CACHE / f"{source.omnistage.rpartition(':')[2]}.stamp", *map(str, files), *files)
     if stamp.is_current():
@@ -98,8 +99,8 @@ def _files(roots: Iterable[Path]) -> list[Path]:
     return sorted(path for path in found if path.is_file() and "__pycache__" not in path.parts)
 
 
-def _clone(workspace: Workspace, store: Path) -> None:
-    """Layers never change, so nodes share them. Only containerd's databases are copied."""
+def _copy_store(workspace: Workspace, store: Path) -> None:
+    """Create a node's store. Layers never change, so they are hard links. The databases are real copies."""
     store.parent.mkdir(parents=True, exist_ok=True)
     workspace.run("images", ["cp", "--archive", "--link", _STORE, store])
     for database in store.glob("*/*.db"):

@@ -1,4 +1,4 @@
-"""A node as the machine that it stands for, which can lose its power or its links to the other nodes."""
+"""Injects faults into a node: a loss of power, or a network partition."""
 
 import contextlib
 import shlex
@@ -10,12 +10,16 @@ from hack.sandbox import network
 from hack.sandbox.errors import SandboxError
 from hack.sandbox.workspace import Command, Workspace
 
-_DROPS = (("PREROUTING", "-i eth0 ! -s"), ("POSTROUTING", "-o eth0 ! -d"))
+_DROP_RULES = (("PREROUTING", "-i eth0 ! -s"), ("POSTROUTING", "-o eth0 ! -d"))
 
 
 class Machine:
+    """The process that is PID 1 of a node. Creating this object starts it."""
+
     def __init__(self, workspace: Workspace, name: str, boot: Command) -> None:
-        self._workspace, self._name, self._boot = workspace, name, boot
+        self._workspace = workspace
+        self._name = name
+        self._boot = boot
         self._pid = workspace.start(name, boot)
 
     @property
@@ -24,7 +28,10 @@ class Machine:
 
     @contextlib.contextmanager
     def powered_off(self) -> Iterator[None]:
-        """Its cable goes first, so that no peer is told of the connections that end. Then it boots again."""
+        """Kill the node, and boot it again afterwards.
+
+        Its network link is deleted first, so that no peer learns that its connections have closed.
+        """
         self._run("ip link delete eth0")
         self._workspace.kill(self._name)
         try:
@@ -34,15 +41,15 @@ class Machine:
 
     @contextlib.contextmanager
     def partitioned(self) -> Iterator[None]:
-        """Its packets to and from other nodes vanish. Kubernetes still hears from it, and sees no fault."""
-        self._filter("--insert")
+        """Drop its packets to and from other nodes. The control plane still reaches it, and sees no fault."""
+        self._change_drop_rules("--insert")
         try:
             yield
         finally:
-            self._filter("--delete")
+            self._change_drop_rules("--delete")
 
-    def _filter(self, action: str) -> None:
-        for chain, match in _DROPS:
+    def _change_drop_rules(self, action: str) -> None:
+        for chain, match in _DROP_RULES:
             self._run(f"iptables --wait --table mangle {action} {chain} {match} {network.HUB} --jump DROP")
 
     def _run(self, command: str) -> None:

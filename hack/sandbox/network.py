@@ -1,6 +1,7 @@
-"""The nodes' network: a bridge in a namespace of its own, called the hub, with no link to the host's.
+"""The nodes' private network: a Linux bridge in its own network namespace, with no link to the host's.
 
-The control plane and DNS listen on the bridge. Each node plugs itself in (files/node.sh).
+That namespace is called the hub. The control plane and DNS listen on the bridge, at the address `HUB`. Each
+node attaches itself to the bridge (files/node.sh).
 """
 
 from pathlib import Path
@@ -27,7 +28,7 @@ def namespace_of(pid: int) -> Path:
 
 
 def start_hub(workspace: Workspace) -> Path:
-    """Return the hub's network namespace."""
+    """Create the bridge, and return the path of its network namespace."""
     ready = workspace.state / "hub-ready"
     command = chroot.command("hub.sh", {"HUB": HUB, "READY": ready}, namespaces=["--net"])
     pid = workspace.start("hub", command)

@@ -18,6 +18,8 @@ _JOIN_CGROUPS = 'while [ "$1" != -- ]; do echo $$ >"$1/cgroup.procs"; shift; don
 
 @dataclass(frozen=True)
 class Node:
+    """The name, addresses and folder of a node."""
+
     name: str
     index: int
     folder: Path
@@ -36,26 +38,28 @@ class Node:
 
 
 def start(
-    workspace: Workspace, control: ControlPlaneComponents, hub: Path, node: Node, everyone: Sequence[Node]
+    workspace: Workspace, components: ControlPlaneComponents, hub: Path, node: Node, all_nodes: Sequence[Node]
 ) -> Machine:
-    """It does not wait for the node to be ready."""
-    kubelet = control.authority.issue(node.name, f"CN=system:node:{node.name},O=system:nodes", [node.address])
-    proxy = control.authority.issue(f"{node.name}-proxy", "CN=system:kube-proxy")
-    _write(node.folder / "etc/kubelet.json", _kubelet_config(kubelet, control.authority))
-    _write(node.folder / "etc/kube-proxy.json", _proxy_config(node, control.kubeconfig(proxy)))
+    """Start the node, and return without waiting for it to be ready."""
+    kubelet = components.authority.issue(
+        node.name, f"CN=system:node:{node.name},O=system:nodes", [node.address]
+    )
+    proxy = components.authority.issue(f"{node.name}-proxy", "CN=system:kube-proxy")
+    _write(node.folder / "etc/kubelet.json", _kubelet_config(kubelet, components.authority))
+    _write(node.folder / "etc/kube-proxy.json", _proxy_config(node, components.kubeconfig(proxy)))
     _write(node.folder / "etc/cni/pods.conflist", _cni_config(node))
 
     groups = cgroups.create(workspace.name, node.name)
     environment: dict[str, str | Path] = {
         "NAME": node.name,
         "LOGS": workspace.logs,
-        "KUBELET_KUBECONFIG": control.kubeconfig(kubelet),
+        "KUBELET_KUBECONFIG": components.kubeconfig(kubelet),
         "CGROUP_VERSION": "2" if host.has_only_cgroup_v2() else "1",
         "HIERARCHIES": " ".join(group.relative_to(host.CGROUPS).parts[0] for group in groups),
         "ADDRESS": node.address,
         "SERVICES": network.SERVICES,
         "POD_SUBNET": node.pod_subnet,
-        "PEER_ROUTES": " ".join(f"{peer.pod_subnet}={peer.address}" for peer in everyone if peer != node),
+        "PEER_ROUTES": " ".join(f"{peer.pod_subnet}={peer.address}" for peer in all_nodes if peer != node),
     }
     namespaces = ["--net", "--uts", "--ipc", "--cgroup"]
     command = chroot.command("node.sh", environment, _mounts(workspace, hub, node), namespaces)
@@ -92,7 +96,7 @@ def _kubelet_config(identity: pki.Identity, authority: pki.Authority) -> object:
         "clusterDNS": [network.HUB],
         "clusterDomain": "cluster.local",
         "resolvConf": "",
-        # Take the host as it is.
+        # Do not change the host's settings.
         "protectKernelDefaults": True,
         "failSwapOn": False,
         "oomScoreAdj": 0,
@@ -112,7 +116,7 @@ def _proxy_config(node: Node, kubeconfig: Path) -> object:
         "mode": "iptables",
         "iptables": {"minSyncPeriod": "100ms"},
         "clusterCIDR": network.PODS,
-        # Take the host as it is.
+        # Do not change the host's settings.
         "oomScoreAdj": 0,
         "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
     }

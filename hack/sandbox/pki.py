@@ -1,4 +1,4 @@
-"""A throwaway certificate authority. Each component has its own identity, so RBAC holds for all."""
+"""A temporary certificate authority. Each component has its own identity, so RBAC applies to all."""
 
 import datetime
 import ipaddress
@@ -18,11 +18,15 @@ _SUBJECT = x509.Name.from_rfc4514_string("CN=omnistage-sandbox")
 
 @dataclass(frozen=True)
 class Identity:
+    """The files of a certificate and its private key."""
+
     certificate: Path
     key: Path
 
 
 class Authority:
+    """A certificate authority, which writes every file that it issues to `folder`."""
+
     def __init__(self, folder: Path) -> None:
         folder.mkdir()
         self._folder = folder
@@ -35,7 +39,7 @@ class Authority:
         self.certificate = self._save("ca", request, self._key).certificate
 
     def issue(self, name: str, subject: str, hosts: Sequence[str] = ()) -> Identity:
-        """A certificate that serves as `hosts`, and signs in as `subject` (CN is the user, O the group)."""
+        """Issue a certificate for the server `hosts` and the client `subject` (CN is a user, O a group)."""
         key = ec.generate_private_key(ec.SECP256R1())
         uses = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH])
         request = self._request(x509.Name.from_rfc4514_string(subject), key).add_extension(uses, False)
@@ -44,6 +48,7 @@ class Authority:
         return self._save(name, request, key)
 
     def kubeconfig(self, identity: Identity, server: str) -> Path:
+        """Write a kubeconfig that connects to `server` as `identity`, and return its path."""
         cluster = {"server": server, "certificate-authority": str(self.certificate)}
         user = {"client-certificate": str(identity.certificate), "client-key": str(identity.key)}
         config = {
@@ -70,7 +75,8 @@ class Authority:
         )
 
     def _save(self, name: str, request: x509.CertificateBuilder, key: ec.EllipticCurvePrivateKey) -> Identity:
-        pem, layout = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
+        pem = serialization.Encoding.PEM
+        layout = serialization.PrivateFormat.TraditionalOpenSSL
         identity = Identity(self._folder / f"{name}.crt", self._folder / f"{name}.key")
         identity.certificate.write_bytes(request.sign(self._key, hashes.SHA256()).public_bytes(pem))
         identity.key.write_bytes(key.private_bytes(pem, layout, serialization.NoEncryption()))

@@ -1,7 +1,7 @@
-"""The only way into the private network: a port on the host's loopback, relayed to an address inside.
+"""Forwards a port on the host's loopback to an address in the private network, which has no other way in.
 
-It copies bytes as they come and passes on the end of each direction, so streams and disconnects look to both
-sides as they would with no relay.
+It copies bytes as they arrive, and passes on the end of each direction. So both sides see streams and
+disconnects as they would with no relay.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from pathlib import Path
 Address = tuple[str, int]
 
 # A Service is reachable only a moment after its pods are ready, once kube-proxy has caught up.
-PATIENCE_SECONDS = 5
+_CONNECT_SECONDS = 5
 _CLONE_NEWNET = 0x40000000
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 @contextlib.contextmanager
 def relay(namespace: Path, target: Address) -> Iterator[int]:
-    """Yield the port. Connections that are open at the end last until either side closes them."""
+    """Yield the local port. Connections that are open at the end last until either side closes them."""
     with socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN) as listener:
         acceptor = threading.Thread(target=_accept, args=(listener, namespace, target), daemon=True)
         acceptor.start()
@@ -54,7 +54,7 @@ def _serve(client: socket.socket, namespace: Path, target: Address) -> None:
             logger.warning("Could not relay a connection to %s:%d: %s", *target, error)
             return
         with server:
-            _join(client, server)
+            _copy_both_ways(client, server)
 
 
 def _move_thread_to(namespace: Path) -> None:
@@ -64,7 +64,7 @@ def _move_thread_to(namespace: Path) -> None:
 
 
 def _connect(target: Address) -> socket.socket:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + _CONNECT_SECONDS
     while time.monotonic() < deadline:
         with contextlib.suppress(OSError):
             return socket.create_connection(target, timeout=1)
@@ -72,7 +72,7 @@ def _connect(target: Address) -> socket.socket:
     return socket.create_connection(target, timeout=1)
 
 
-def _join(client: socket.socket, server: socket.socket) -> None:
+def _copy_both_ways(client: socket.socket, server: socket.socket) -> None:
     for side in (client, server):
         side.settimeout(None)
         side.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -1,4 +1,4 @@
-"""The Helm values that fit the chart to the sandbox: its images, and the engines and models of the host."""
+"""The Helm values for the sandbox: its images, and volumes with the host's engines and models."""
 
 import os
 from pathlib import Path
@@ -9,7 +9,7 @@ from hack import paths
 from hack.sandbox import images
 
 STAGE_ENVIRONMENT = {
-    # There is no way out of the network.
+    # The nodes' network has no route to the internet.
     "HF_HUB_OFFLINE": "1",
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
@@ -29,7 +29,7 @@ def write(path: Path) -> Path:
 
 
 def _stage_pod() -> object:
-    # The hub's cache alone, not the folder above it, which may hold a token.
+    # Only Hugging Face's model cache is mounted. The folder above it may hold a token.
     shared = {
         "hub": (paths.hub_cache(), "/models/hub"),
         "engines": (paths.VENV, images.ENGINES),

@@ -1,8 +1,8 @@
-"""Owns everything that one cluster makes on the host, and sees that none of it outlives this process.
+"""Owns everything that one cluster creates on the host, and ensures that none of it outlives this process.
 
-Two helpers each wait for a pipe from this process to close. The reaper leads the process group of every
-component, and kills it; mounts, links and namespaces are private to those processes, and go with them. The
-janitor then removes what the kernel would keep: files and cgroups.
+Two helper processes each wait for a pipe from this process to close. The first leads the process group of
+all components, and kills that group. Mounts, links and namespaces are private to the components, and end with
+them. The second, `cleanup`, then removes what the kernel would keep: files and cgroups.
 """
 
 import contextlib
@@ -23,6 +23,8 @@ TIMEOUT_SECONDS = 180
 
 
 class Workspace:
+    """The processes, the state folder and the log folder of one cluster."""
+
     def __init__(self, name: str, process_group: int) -> None:
         self.name = name
         self.state = _state(name)
@@ -51,7 +53,7 @@ class Workspace:
         process.wait()
 
     def wait_for(self, what: str, is_done: Callable[[], bool]) -> None:
-        """Poll, but give up at once if a component has died."""
+        """Poll until `is_done` returns true. Fail at once if a component has exited."""
         deadline = time.monotonic() + TIMEOUT_SECONDS
         while not is_done():
             for name, process in self._running.items():
@@ -62,6 +64,7 @@ class Workspace:
             time.sleep(0.2)
 
     def join(self) -> None:
+        """Wait for every component to exit."""
         for process in self._running.values():
             process.wait()
 
@@ -75,28 +78,29 @@ class Workspace:
 
 @contextlib.contextmanager
 def open_workspace(*, with_cgroups: bool) -> Iterator[Workspace]:
+    """Yield a new workspace. Afterwards, kill its processes, and remove everything but its logs."""
     name = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    leftovers = [_state(name), *(cgroups.of_cluster(name) if with_cgroups else [])]
+    to_remove = [_state(name), *(cgroups.of_cluster(name) if with_cgroups else [])]
     with (
-        _helper([sys.executable, "-I", cleanup.__file__, *leftovers]) as cleaner,
-        _helper(["sh", "-c", "read _; kill -KILL 0"]) as reaper,
+        _start_helper([sys.executable, "-I", cleanup.__file__, *to_remove]) as cleaner,
+        _start_helper(["sh", "-c", "read _; kill -KILL 0"]) as group_leader,
     ):
-        workspace = Workspace(name, process_group=reaper.pid)
+        workspace = Workspace(name, process_group=group_leader.pid)
         workspace.logs.mkdir(parents=True)
         workspace.state.mkdir(parents=True, mode=0o700)
         try:
             yield workspace
         finally:
-            reaper.communicate()
+            group_leader.communicate()
             workspace.join()
     if cleaner.returncode:
-        raise SandboxError(f"Could not remove all of {', '.join(map(str, leftovers))}.")
+        raise SandboxError(f"Could not remove all of {', '.join(map(str, to_remove))}.")
 
 
 def _state(name: str) -> Path:
     return paths.BUILD / "clusters" / name
 
 
-def _helper(command: Command) -> subprocess.Popen[bytes]:
-    """In a process group of its own, so that a signal to the owner's group does not reach it."""
+def _start_helper(command: Command) -> subprocess.Popen[bytes]:
+    """Start a process in a new process group, so that a signal to the owner's group does not reach it."""
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, process_group=0)

@@ -1,4 +1,13 @@
-"""Asks the real vLLM-Omni, in a process of its own, for its pipelines and to judge files and commands."""
+"""Runs the real vLLM-Omni, to read its pipelines and to see how it treats deploy files and commands.
+
+Importing vLLM-Omni patches vLLM, so the modules that import it run in a separate process.
+
+Modules, from the top layer down:
+
+- `__main__`: `make catalogue`.
+- `config_reader`: in that process, reads the catalogue and resolves deploy files.
+- `startup_check`: in that process, takes `serve` command lines through vLLM-Omni's start-up.
+"""
 
 import json
 import os
@@ -20,27 +29,28 @@ _OFFLINE = {
 
 
 def read_config(cases: list[dict[str, Any]]) -> dict[str, Any]:
-    """Upstream's `catalogue`, and under `resolved` its stages for each case (see `inside.resolve`)."""
+    """Return vLLM-Omni's `catalogue`, and under `resolved` what `config_reader.resolve` gives each case."""
     return _run("config_reader", cases, [paths.VLLM_OMNI])
 
 
 def check_startup(cases: list[dict[str, Any]], next_release: bool = False) -> dict[str, Any]:
-    """Upstream's `version`, and under `started` its answer to each command line (see `rehearsal.start`)."""
-    return _run("startup_check", cases, [paths.VLLM_OMNI_NEXT] * next_release + [paths.VLLM_OMNI])
+    """Return vLLM-Omni's `version`, and under `started` what `startup_check.start` gives each case."""
+    folders = [paths.VLLM_OMNI_NEXT, paths.VLLM_OMNI] if next_release else [paths.VLLM_OMNI]
+    return _run("startup_check", cases, folders)
 
 
 def _run(module: str, cases: list[dict[str, Any]], folders: list[Path]) -> dict[str, Any]:
     environment = os.environ | _OFFLINE | {"PYTHONPATH": os.pathsep.join(map(str, folders))}
     with tempfile.TemporaryDirectory() as folder:
-        answer = Path(folder, "answer.json")
-        done = subprocess.run(
-            [paths.PYTHON, "-m", f"hack.upstream.{module}", answer],
+        result = Path(folder, "result.json")
+        process = subprocess.run(
+            [paths.PYTHON, "-m", f"hack.upstream.{module}", result],
             input=json.dumps(cases),
             cwd=paths.ROOT,
             env=environment,
             capture_output=True,
             text=True,
         )
-        if done.returncode:
-            raise RuntimeError(f"vLLM-Omni failed; has `make upstream` run?\n{done.stderr[-4000:]}")
-        return dict(json.loads(answer.read_text()))
+        if process.returncode:
+            raise RuntimeError(f"vLLM-Omni failed; has `make upstream` run?\n{process.stderr[-4000:]}")
+        return dict(json.loads(result.read_text()))

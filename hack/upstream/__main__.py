@@ -7,7 +7,7 @@ from omnistage_api import Json, catalogue
 
 
 def catalogue_text(content: Json) -> str:
-    """JSON with a line for each pipeline and file, so that an upgrade's diff names what changed."""
+    """Return JSON with a line for each pipeline and file, so that an upgrade's diff names what changed."""
 
     def section(value: object) -> str:
         if not isinstance(value, dict):

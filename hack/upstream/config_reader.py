@@ -1,4 +1,7 @@
-"""The half of `hack.upstream` that imports vLLM-Omni. It reads cases from stdin, and writes one JSON file."""
+"""Reads vLLM-Omni's pipelines, and resolves deploy files with its own loader.
+
+It runs in a separate process, reads its cases from standard input, and writes one JSON file.
+"""
 
 import dataclasses
 import enum
@@ -24,8 +27,11 @@ Json = dict[str, Any]
 
 # Upstream picks these pipelines' stages by the checkpoint. The catalogue holds the full form.
 _CHECKPOINTS = {"qwen3_omni_moe": Qwen3OmniMoeConfig(enable_audio_output=True)}
-# Files that name no pipeline, and whose names do not begin with one's.
-_OWNERS = {"moss_sound_effect.yaml": "moss_tts_delay", "moss_voice_generator.yaml": "moss_tts_delay"}
+# Files that name no pipeline, and whose names do not begin with the name of one.
+_PIPELINE_BY_FILE = {
+    "moss_sound_effect.yaml": "moss_tts_delay",
+    "moss_voice_generator.yaml": "moss_tts_delay",
+}
 
 
 def _pipeline(name: str) -> Any:
@@ -33,6 +39,7 @@ def _pipeline(name: str) -> Any:
 
 
 def catalogue() -> Json:
+    """Return the content of Omnistage's catalogue file."""
     pipelines = {name: _pipeline(name) for name in sorted(pipeline_registry.OMNI_PIPELINES)}
     files = {
         path.name: yaml_util.to_dict(yaml_util.load_yaml_config(path))
@@ -50,7 +57,7 @@ def catalogue() -> Json:
         "connectors": sorted(OmniConnectorFactory.list_registered_connectors()),
         "pipelines": {name: _topology(pipeline) for name, pipeline in pipelines.items()},
         "files": {
-            name: {"pipeline": _owner(name, files, pipelines), "values": files[name]} for name in files
+            name: {"pipeline": _pipeline_of(name, files, pipelines), "values": files[name]} for name in files
         },
     }
 
@@ -88,19 +95,22 @@ def _topology(pipeline: Any) -> Json:
     }
 
 
-def _owner(file: str, files: Json, pipelines: Json) -> str:
-    """Upstream asks the checkpoint when a file names no pipeline. With none at hand, go by its name."""
+def _pipeline_of(file: str, files: Json, pipelines: Json) -> str:
+    """Return the pipeline that a deploy file is for.
+
+    If the file names none, vLLM-Omni reads the checkpoint. There is none here, so the file's name is used.
+    """
     if named := files[file].get("pipeline"):
         return str(named)
     if base := files[file].get("base_config"):
-        return _owner(base, files, pipelines)
-    stems = {Path(each.default_deploy_config_name or name).stem: name for name, each in pipelines.items()}
+        return _pipeline_of(base, files, pipelines)
+    stems = {Path(config.default_deploy_config_name or name).stem: name for name, config in pipelines.items()}
     stems |= {name: name for name in pipelines}
-    return _OWNERS.get(file) or stems[max(filter(file.startswith, stems), key=len)]
+    return _PIPELINE_BY_FILE.get(file) or stems[max(filter(file.startswith, stems), key=len)]
 
 
 def resolve(file: str, pipeline: str, platform: str, overrides: Json | None = None) -> list[Json] | str:
-    """The stages that upstream would start on a platform, or its reason for refusing."""
+    """Return the stages that vLLM-Omni would start on a platform, or why it rejects the file."""
     try:
         with mock.patch.object(platforms.current_omni_platform, "device_name", platform):
             deploy = stage_config.load_deploy_config(file)
@@ -111,11 +121,13 @@ def resolve(file: str, pipeline: str, platform: str, overrides: Json | None = No
 
 
 def _stage(stage: Any, overrides: Json | None) -> Json:
-    args, runtime = stage.yaml_engine_args, stage.yaml_runtime
+    args = stage.yaml_engine_args
+    runtime = stage.yaml_runtime
     if overrides:
         stage.runtime_overrides = overrides
         overridden: Any = OmegaConf.to_container(stage.to_omegaconf())
-        args, runtime = overridden["engine_args"], overridden["runtime"]
+        args = overridden["engine_args"]
+        runtime = overridden["runtime"]
     if stage.stage_type == "diffusion":
         width = DiffusionParallelConfig.from_stage_overrides(args).world_size
     else:
@@ -124,12 +136,12 @@ def _stage(stage: Any, overrides: Json | None) -> Json:
     return {"name": stage.model_stage, "args": args, "runtime": runtime, "width": width, **stage.yaml_extras}
 
 
-def _plain(value: object) -> object:
+def _to_json(value: object) -> object:
     if isinstance(value, enum.Enum):
         return value.value
     raise TypeError(f"{value!r} has no JSON form")
 
 
 if __name__ == "__main__":
-    answer = {"catalogue": catalogue(), "resolved": [resolve(**case) for case in json.load(sys.stdin)]}
-    Path(sys.argv[1]).write_text(json.dumps(answer, default=_plain))
+    result = {"catalogue": catalogue(), "resolved": [resolve(**case) for case in json.load(sys.stdin)]}
+    Path(sys.argv[1]).write_text(json.dumps(result, default=_to_json))

@@ -39,7 +39,7 @@ if ! buildah inspect --type image localhost/pause:dev &>/dev/null; then
     buildah commit --quiet --rm "$container" localhost/debian
 fi
 for name in python vllm vllm-omni pause; do
-    build "localhost/$name:dev" "$FILES/stand-ins.Dockerfile" --target "$name"
+    build "localhost/$name:dev" "$FILES/base-images.Dockerfile" --target "$name"
 done
 
 read -r runtime aliases <<<"$RUNTIME_IMAGES"
