@@ -1,4 +1,4 @@
-"""Runs every suite, each in a process of its own, and gathers their tables into one file and plots."""
+"""Runs every suite, each in its own process, and writes their tables as one file and as plots."""
 
 import datetime
 import os
@@ -17,11 +17,11 @@ SUITES = ("serving", "data", "media", "placement")
 
 def main() -> None:
     shutil.rmtree(tables.FOLDER, ignore_errors=True)
-    run = _circumstances()
+    run = _run_metadata()
     broken = [name for name in SUITES if subprocess.call([sys.executable, "-m", f"benchmarks.{name}"])]
     suites = {name: tables.load(name) for name in SUITES}
     tables.save("results", {"run": run | {"broken": broken}, "suites": suites})
-    # Only now, since the suites' own processes are not to see Ray.
+    # matplotlib is in the same folder as Ray, which the suites' own processes must not find.
     sys.path.append(str(paths.BENCH_TOOLS))
     from benchmarks import plots
 
@@ -36,7 +36,7 @@ def main() -> None:
         sys.exit(f"These suites did not finish: {', '.join(broken)}")
 
 
-def _circumstances() -> Json:
+def _run_metadata() -> Json:
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     commit = subprocess.run(["git", "describe", "--always", "--dirty"], capture_output=True, text=True)
     return {

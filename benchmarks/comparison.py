@@ -1,4 +1,4 @@
-"""Two sides take turns at the same work, and are judged by the ratio within each round."""
+"""Compares two systems that do the same work in alternating order, by the ratio within each round."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeAlias, TypeVar
@@ -8,33 +8,43 @@ from omnistage_api import Json
 
 Side = TypeVar("Side")
 Measurement: TypeAlias = Mapping[str, float]
+"""One side's values in one round, by the name of the measure."""
 Measurements: TypeAlias = dict[str, list[Measurement]]
+"""The measurements of all rounds, by the name of the side."""
 
 
 def alternate(
-    sides: Mapping[str, Side], rounds: int, turn: Callable[[Side, int], Measurement]
+    sides: Mapping[str, Side], rounds: int, run: Callable[[Side, int], Measurement]
 ) -> Measurements:
-    """They go first by turns. One more round comes before the others, and only warms both up."""
+    """Call `run(side, round_number)` for each side in each round, and reverse the order after each round.
+
+    An extra first round warms both sides up, and is not returned.
+    """
     if rounds % 2:
         raise ValueError(f"In {rounds} rounds, one side would go first more often")
-    readings: Measurements = {name: [] for name in sides}
+    measurements: Measurements = {name: [] for name in sides}
+    order = list(sides)
     for number in range(rounds + 1):
-        for name in list(sides)[:: -1 if number % 2 else 1]:
-            readings[name].append(turn(sides[name], number))
-    return {name: each[1:] for name, each in readings.items()}
+        for name in order:
+            measurements[name].append(run(sides[name], number))
+        order.reverse()
+    return {name: by_round[1:] for name, by_round in measurements.items()}
 
 
-def rows(work: str, readings: Measurements, goals: Mapping[str, Goal | None]) -> Iterator[Json]:
-    """The ratio is the first side's figure over the second's."""
+def rows(work: str, measurements: Measurements, goals: Mapping[str, Goal | None]) -> Iterator[Json]:
+    """Yield a table row for each measure in `goals`. Its ratio is the first side's over the second's."""
     for measure, goal in goals.items():
-        values = {name: [reading[measure] for reading in each] for name, each in readings.items()}
+        values = {}
+        for name, by_round in measurements.items():
+            values[name] = [measurement[measure] for measurement in by_round]
         if min(map(min, values.values())) <= 0:
             raise ValueError(f"No ratio can be taken of {measure}: {values}")
         ratio = Spread.of_ratios(*values.values())
-        spreads = {name: Spread.of(each) for name, each in values.items()}
+        spreads = {name: Spread.of(side_values) for name, side_values in values.items()}
         verdict = {"Ratio": ratio, "Goal": goal, "Met": goal and goal.is_met_by(ratio)}
         yield {"Work": work, "Measure": measure} | spreads | verdict
 
 
 def streams(count: int) -> str:
+    """Return a label such as "4 streams"."""
     return "1 stream" if count == 1 else f"{count:,} streams"

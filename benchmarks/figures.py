@@ -1,4 +1,4 @@
-"""A measurement that was repeated, and the goal that a ratio of two is held to."""
+"""The spread of a repeated measurement, and the goal that it is compared with."""
 
 import statistics
 from collections.abc import Iterable
@@ -8,6 +8,8 @@ from typing import Literal, Self
 
 @dataclass(frozen=True)
 class Spread:
+    """The median, the minimum and the maximum of a repeated measurement."""
+
     median: float
     least: float
     most: float
@@ -18,16 +20,20 @@ class Spread:
         return cls(statistics.median(ordered), ordered[0], ordered[-1])
 
     @classmethod
-    def of_ratios(cls, above: Iterable[float], below: Iterable[float]) -> Self:
-        """Round by round, so that a machine whose speed drifts favours neither."""
-        return cls.of(one / other for one, other in zip(above, below, strict=True))
+    def of_ratios(cls, numerators: Iterable[float], denominators: Iterable[float]) -> Self:
+        """Return the spread of each round's ratio, so that a drift in the machine's speed cancels out."""
+        return cls.of(top / bottom for top, bottom in zip(numerators, denominators, strict=True))
 
     def __str__(self) -> str:
-        return f"{_brief(self.median)} ({_brief(self.least)}\N{EN DASH}{_brief(self.most)})"
+        return (
+            f"{_three_digits(self.median)} ({_three_digits(self.least)}\N{EN DASH}{_three_digits(self.most)})"
+        )
 
 
 @dataclass(frozen=True)
 class Goal:
+    """A bound for the median of a measurement, such as "at least 0.97"."""
+
     side: Literal["at least", "at most"]
     bound: float
 
@@ -38,5 +44,5 @@ class Goal:
         return f"{self.side} {self.bound:g}"
 
 
-def _brief(value: float) -> str:
+def _three_digits(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"

@@ -12,7 +12,7 @@ _COLOURS = {True: "tab:green", False: "tab:red", None: "tab:blue"}
 
 
 def label(row: Json) -> str:
-    """A row's first cells are words, which say what it is about."""
+    """Return a row's leading text cells, which say what it measures."""
     return ", ".join(itertools.takewhile(lambda cell: isinstance(cell, str), row.values()))
 
 
@@ -24,9 +24,9 @@ def draw(title: str, rows: list[Json], file: Path) -> None:
     (panels,) = figure.subplots(1, len(columns), sharey=True, squeeze=False)
     for panel, column in zip(panels, columns, strict=True):
         panel.set_xlabel(column + (" (the black mark is the goal)" if "Goal" in rows[0] else ""))
-        for place, row in enumerate(rows):
+        for position, row in enumerate(rows):
             if _is_figure(row[column]):
-                _bar(panel, place, row, column)
+                _bar(panel, position, row, column)
         panel.margins(x=0.15)
     panels[0].set_yticks(range(len(rows)), map(label, rows))
     panels[0].invert_yaxis()
@@ -37,12 +37,12 @@ def _is_figure(cell: object) -> bool:
     return "median" in cell if isinstance(cell, dict) else type(cell) in (int, float)
 
 
-def _bar(panel: Any, place: int, row: Json, column: str) -> None:
+def _bar(panel: Any, position: int, row: Json, column: str) -> None:
     cell = row[column]
     median, least, most = cell.values() if isinstance(cell, dict) else [cell] * 3
     whiskers = [[median - least], [most - median]]
     colour = _COLOURS[row.get("Goal") and row["Met"]]
-    bars = panel.barh(place, median, xerr=whiskers, color=colour, ecolor="gray")
+    bars = panel.barh(position, median, xerr=whiskers, color=colour, ecolor="gray")
     panel.bar_label(bars, fmt="%.3g", padding=3)
     if goal := row.get("Goal"):
-        panel.vlines(goal["bound"], place - 0.45, place + 0.45, color="black")
+        panel.vlines(goal["bound"], position - 0.45, position + 0.45, color="black")

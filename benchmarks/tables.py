@@ -1,4 +1,4 @@
-"""How every benchmark reports: rows on the screen as they are measured, and JSON under build/bench."""
+"""Prints a benchmark's rows as they are measured, and saves them as JSON under build/bench."""
 
 import dataclasses
 import json
@@ -11,14 +11,20 @@ FOLDER = paths.BUILD / "bench"
 
 
 def show(title: str, rows: Iterable[Json]) -> list[Json]:
+    """Print the rows as a Markdown table, each as soon as it is measured, and return them."""
     print(f"\n{title}\n", flush=True)
     shown: list[Json] = []
     for row in rows:
-        head = [] if shown else [list(row), ["---"] * len(row)]
-        for cells in (*head, map(str, row.values())):
-            print(f"| {' | '.join(cells)} |", flush=True)
+        if not shown:
+            _print_row(row.keys())
+            _print_row(["---"] * len(row))
+        _print_row(row.values())
         shown.append(row)
     return shown
+
+
+def _print_row(cells: Iterable[object]) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 def save(name: str, results: Json) -> None:

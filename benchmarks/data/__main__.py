@@ -1,3 +1,5 @@
+"""`python -m benchmarks.data`, which `make bench-data` runs."""
+
 from benchmarks import suite
 
 if __name__ == "__main__":

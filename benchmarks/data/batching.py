@@ -12,7 +12,8 @@ from omnistage_api import Json
 from omnistage_runtime.engines import code2wav
 from tests.support.code2wav import tiny_snac
 
-REQUESTS, ROUNDS = 4, 4
+REQUESTS = 4
+ROUNDS = 4
 
 
 def measure() -> Iterator[Json]:
@@ -23,23 +24,23 @@ def measure() -> Iterator[Json]:
 
 
 def _compare(codec: str, engine: str, model: Path, chunks: list[int]) -> Iterator[Json]:
-    """A ramp keeps the windows the same on both sides."""
+    """Compare the two batch sizes. A fixed `codec_chunk_ramp` gives both the same windows."""
     with (
         decoders.load(engine, model, {"codec_chunk_ramp": chunks, "decode_batch_max_size": 1}) as single,
         decoders.load(
             engine, model, {"codec_chunk_ramp": chunks, "decode_batch_max_size": REQUESTS}
         ) as batched,
     ):
-        readings = comparison.alternate(
+        measurements = comparison.alternate(
             {"Batch 1": single, "Batch 4": batched},
             ROUNDS,
             lambda side, _: {"seconds": asyncio.run(_time(side, sum(chunks)))},
         )
-    sound = REQUESTS * sum(chunks) * single.codec.layout.frame_seconds
-    return comparison.rows(f"{codec}, {sound:.1f} s of sound", readings, {"seconds": None})
+    audio_seconds = REQUESTS * sum(chunks) * single.codec.layout.frame_seconds
+    return comparison.rows(f"{codec}, {audio_seconds:.1f} s of audio", measurements, {"seconds": None})
 
 
 async def _time(engine: code2wav.Code2Wav, frames: int) -> float:
     began = time.perf_counter()
-    await asyncio.gather(*(decoders.listen(engine, frames) for _ in range(REQUESTS)))
+    await asyncio.gather(*(decoders.play(engine, frames) for _ in range(REQUESTS)))
     return time.perf_counter() - began

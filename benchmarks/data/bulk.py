@@ -1,4 +1,4 @@
-"""A 64 MiB tensor, until the other process says that it has it"""
+"""A 64 MiB tensor, until the other process acknowledges it"""
 
 from collections.abc import Iterator
 
@@ -11,11 +11,11 @@ from omnistage_api.contract import native_connectors
 def measure() -> Iterator[Json]:
     seconds = transfers.run("bulk")
     upstream = seconds[transfers.UPSTREAM, native_connectors.SHARED_MEMORY]
-    for (maker, name), each in seconds.items():
+    for (system, name), by_round in seconds.items():
         yield {
-            "Whose": maker,
+            "Whose": system,
             "What": name,
-            "MiB/s": Spread.of(transfers.EVENTS["bulk"].size / 2**20 / trip for trip in each),
-            "Times vLLM-Omni's shared memory": Spread.of_ratios(upstream, each),
-            "Times a raw socket": Spread.of_ratios(seconds[transfers.LIMIT, "raw socket"], each),
+            "MiB/s": Spread.of(transfers.SCENARIOS["bulk"].size / 2**20 / duration for duration in by_round),
+            "Times vLLM-Omni's shared memory": Spread.of_ratios(upstream, by_round),
+            "Times a raw socket": Spread.of_ratios(seconds[transfers.BASELINE, "raw socket"], by_round),
         }

@@ -1,4 +1,4 @@
-"""Code2Wav engines in this process, on one thread each, and listeners that time what they give."""
+"""Loads Code2Wav engines in this process, on one thread each, and simulates clients that play the audio."""
 
 import asyncio
 import contextlib
@@ -13,11 +13,14 @@ from hack import paths
 from omnistage_api import Json, wiring
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines import Context, code2wav, registry
+from omnistage_runtime.gateway.observability import playback
 from omnistage_runtime.stage import loading
 
 
-class Heard(NamedTuple):
-    first_sound: float
+class Playback(NamedTuple):
+    """What one client measured: the seconds to its first audio, and the number of gaps."""
+
+    first_audio: float
     gaps: int
 
 
@@ -26,6 +29,7 @@ def piper_voice() -> Path:
 
 
 def load(engine: str, model: Path, extra: Json) -> contextlib.closing[code2wav.Code2Wav]:
+    """Load and warm up an engine, whose input edge has the settings `extra`."""
     stage = wiring.GraphStage(
         stage_id=1,
         model_stage="code2wav",
@@ -44,18 +48,22 @@ def load(engine: str, model: Path, extra: Json) -> contextlib.closing[code2wav.C
     return contextlib.closing(loaded)
 
 
-async def listen(engine: code2wav.Code2Wav, frames: int) -> Heard:
-    """Play one utterance of random codes from its first sound on, with no buffer but what has come."""
-    began, first_sound, dry_at, gaps = time.monotonic(), 0.0, 0.0, 0
+async def play(engine: code2wav.Code2Wav, frames: int) -> Playback:
+    """Decode one utterance of random codes, and play it from its first audio on, with no initial buffer."""
+    began = time.monotonic()
+    buffer = playback.PlaybackBuffer(0)
+    first_audio = 0.0
+    gaps = 0
     async for chunk in engine.generate({}, _codes(engine.codec.layout, frames)):
         now = time.monotonic() - began
-        gaps += 0 < dry_at < now
-        first_sound = first_sound or now
-        dry_at = max(dry_at, now) + len(chunk.tensors["audio"]) / chunk.meta["sample_rate"]
-    return Heard(first_sound, gaps)
+        first_audio = first_audio or now
+        if buffer.add(len(chunk.tensors["audio"]) / chunk.meta["sample_rate"], now) is not None:
+            gaps += 1
+    return Playback(first_audio, gaps)
 
 
 async def _codes(layout: code2wav.Layout, frames: int) -> AsyncIterator[Chunk]:
-    rng, shape = np.random.default_rng(0), (frames, layout.frame_codes)
+    rng = np.random.default_rng(0)
+    shape = (frames, layout.frame_codes)
     size = layout.codebook_size
     yield Chunk(tensors={"codes": rng.integers(size, size=shape) if size else rng.normal(size=shape)})

@@ -9,11 +9,12 @@ from omnistage_api import Json
 
 def measure() -> Iterator[Json]:
     seconds = transfers.run("round_trip")
-    fastest = min((each for (maker, _), each in seconds.items() if maker == transfers.UPSTREAM), key=sum)
-    for (maker, name), each in seconds.items():
+    upstream = [by_round for (system, _), by_round in seconds.items() if system == transfers.UPSTREAM]
+    fastest = min(upstream, key=sum)
+    for (system, name), by_round in seconds.items():
         yield {
-            "Whose": maker,
+            "Whose": system,
             "What": name,
-            "ms": Spread.of(1000 * trip for trip in each),
-            "Times as fast as vLLM-Omni's fastest": Spread.of_ratios(fastest, each),
+            "ms": Spread.of(1000 * duration for duration in by_round),
+            "Times as fast as vLLM-Omni's fastest": Spread.of_ratios(fastest, by_round),
         }

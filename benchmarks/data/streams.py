@@ -1,4 +1,4 @@
-"""Streams held with no gap: Piper's vocoder on one thread, when all ask at once for 6 s of sound"""
+"""Streams served with no gap: Piper's vocoder on one thread, when all ask at once for 6 s of audio"""
 
 import asyncio
 import contextlib
@@ -15,13 +15,13 @@ from omnistage_runtime.errors import BusyError
 
 SECONDS = 6
 BURSTS = (4, 8, 12)
-FLOOD = 40
+OVERLOAD_BURST = 40
 
 
 def _by_window(
     _: scheduler.DeadlineScheduler, ready: Collection[DecodeStream], *__: object
 ) -> list[DecodeStream]:
-    """A stream's next window joins the back of the queue, so streams of one length take turns."""
+    """Order round-robin: a stream's next window joins the back of the queue."""
     return sorted(ready, key=lambda stream: stream.decoded_frames)
 
 
@@ -44,26 +44,31 @@ def measure() -> Iterator[Json]:
             for name, order in ORDERS.items():
                 with mock.patch.object(scheduler.DeadlineScheduler, "order", order):
                     yield _row(name, count, asyncio.run(_burst(engine, count, admission=False)))
-        yield _row("deadline, with admission", FLOOD, asyncio.run(_burst(engine, FLOOD, admission=True)))
+        yield _row(
+            "deadline, with admission",
+            OVERLOAD_BURST,
+            asyncio.run(_burst(engine, OVERLOAD_BURST, admission=True)),
+        )
 
 
-async def _burst(engine: code2wav.Code2Wav, count: int, admission: bool) -> list[decoders.Heard]:
-    async def request() -> decoders.Heard | None:
+async def _burst(engine: code2wav.Code2Wav, count: int, admission: bool) -> list[decoders.Playback]:
+    async def request() -> decoders.Playback | None:
         with contextlib.suppress(BusyError):
             if admission:
                 engine.admit({})
             with engine.hold({}):
-                return await decoders.listen(engine, round(SECONDS / engine.codec.layout.frame_seconds))
+                return await decoders.play(engine, round(SECONDS / engine.codec.layout.frame_seconds))
         return None
 
-    return [heard for heard in await asyncio.gather(*(request() for _ in range(count))) if heard]
+    results = await asyncio.gather(*(request() for _ in range(count)))
+    return [result for result in results if result]
 
 
-def _row(order: str, asked: int, served: list[decoders.Heard]) -> Json:
+def _row(order: str, requested: int, served: list[decoders.Playback]) -> Json:
     return {
-        "Streams": f"{asked} streams",
+        "Streams": f"{requested} streams",
         "Order": order,
         "Served": len(served),
-        "With no gap": sum(not heard.gaps for heard in served),
-        "First sound, s": Spread.of(heard.first_sound for heard in served),
+        "With no gap": sum(not result.gaps for result in served),
+        "First audio, s": Spread.of(result.first_audio for result in served),
     }

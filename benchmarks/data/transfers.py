@@ -1,7 +1,7 @@
-"""Runs the connectors, vLLM-Omni's and the limits in turn, for several rounds.
+"""Times Omnistage's connectors, vLLM-Omni's connectors and some baselines in turn, for several rounds.
 
-Importing vLLM-Omni patches vLLM and takes long. So a process of its own imports it once, and forks a new pair
-for every turn: NIXL's threads spin while idle, and would slow whoever came next.
+Importing vLLM-Omni patches vLLM and is slow, so a separate process imports it once. That process forks a new
+pair of processes for each measurement, because NIXL's threads spin while idle, and would slow the next one.
 """
 
 import functools
@@ -27,70 +27,79 @@ from hack import paths
 from omnistage_api.contract import native_connectors
 from tests.support.vllm_omni import inside
 
-OURS, UPSTREAM, LIMIT = "Omnistage", "vLLM-Omni", "the limit"
+OURS = "Omnistage"
+UPSTREAM = "vLLM-Omni"
+BASELINE = "baseline"
 
 _ROUNDS = 5
-_TURN_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 
 
-class Event(NamedTuple):
+class Scenario(NamedTuple):
+    """The size of a payload, whether it is sent back, and the baselines to compare with."""
+
     size: int
     echoes: bool
-    limits: dict[str, str]
-    """The functions of `contenders`, by their titles."""
+    baselines: dict[str, str]
+    """The names of functions in `transports`, by their titles."""
 
 
-EVENTS = {
-    "round_trip": Event(2 << 10, True, {"uvloop echo": "uvloop_echo"}),
-    "bulk": Event(64 << 20, False, {"raw socket": "raw_socket", "memory copy": "memory_copy"}),
+SCENARIOS = {
+    "round_trip": Scenario(2 << 10, True, {"uvloop echo": "uvloop_echo"}),
+    "bulk": Scenario(64 << 20, False, {"raw socket": "raw_socket", "memory copy": "memory_copy"}),
 }
 
 
-def run(event: str) -> dict[tuple[str, str], list[float]]:
-    """The median seconds of a trip in each round, by maker and name."""
+def run(scenario: str) -> dict[tuple[str, str], list[float]]:
+    """Return the median seconds of a transfer in each round, by system and transport."""
     environment = inside.environment(paths.VLLM_OMNI, paths.CONNECTORS, OMP_NUM_THREADS="1")
     with tempfile.NamedTemporaryFile() as results:
-        command = [sys.executable, "-m", __name__, event, results.name]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise SystemExit(done.stdout + done.stderr)
-        return {(maker, name): seconds for maker, name, seconds in json.load(results)}
+        command = [sys.executable, "-m", __name__, scenario, results.name]
+        process = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        if process.returncode:
+            raise SystemExit(process.stdout + process.stderr)
+        return {(system, name): seconds for system, name, seconds in json.load(results)}
 
 
-def _hold(event: Event) -> list[tuple[str, str, list[float]]]:
-    field = _field(event)
-    payload = np.random.default_rng(0).random(event.size // 4, np.float32)
-    rounds = [[_turn(side, payload, event.echoes) for side in field.values()] for _ in range(_ROUNDS)]
-    return [(*key, [each[place] for each in rounds]) for place, key in enumerate(field)]
+def _measure_all(scenario: Scenario) -> list[tuple[str, str, list[float]]]:
+    transports = _transports(scenario)
+    payload = np.random.default_rng(0).random(scenario.size // 4, np.float32)
+    seconds: dict[tuple[str, str], list[float]] = {key: [] for key in transports}
+    for _ in range(_ROUNDS):
+        for key, transport in transports.items():
+            seconds[key].append(_measure_once(transport, payload, scenario.echoes))
+    return [(system, name, by_round) for (system, name), by_round in seconds.items()]
 
 
-def _field(event: Event) -> dict[tuple[str, str], Callable[[Peer], None]]:
-    contenders = importlib.import_module("benchmarks.data.transports")
-    # Upstream's Mooncake connector pins its pool, which takes an accelerator's driver.
-    contenders.torch.Tensor.pin_memory = lambda tensor: tensor
+def _transports(scenario: Scenario) -> dict[tuple[str, str], Callable[[Peer], None]]:
+    module = importlib.import_module("benchmarks.data.transports")
+    # Upstream's Mooncake connector pins its pool, which needs an accelerator's driver.
+    module.torch.Tensor.pin_memory = lambda tensor: tensor
     shared = native_connectors.SHARED_MEMORY, native_connectors.MOONCAKE, native_connectors.NIXL
     return {
-        **{(LIMIT, title): getattr(contenders, name) for title, name in event.limits.items()},
+        **{(BASELINE, title): getattr(module, name) for title, name in scenario.baselines.items()},
         **{
-            (OURS, name): functools.partial(contenders.omnistage, name)
+            (OURS, name): functools.partial(module.omnistage, name)
             for name in (native_connectors.TCP, *shared)
         },
-        **{(UPSTREAM, name): functools.partial(contenders.upstream, name) for name in shared},
+        **{(UPSTREAM, name): functools.partial(module.upstream, name) for name in shared},
     }
 
 
-def _turn(side: Callable[[Peer], None], payload: NDArray[np.float32], echoes: bool) -> float:
+def _measure_once(transport: Callable[[Peer], None], payload: NDArray[np.float32], echoes: bool) -> float:
     context = multiprocessing.get_context("fork")
     results, report = context.Pipe(duplex=False)
-    trials = [
-        Peer(payload, echoes, leads, pipe) for leads, pipe in zip((True, False), context.Pipe(), strict=True)
+    peers = [
+        Peer(payload, echoes, is_sender, pipe)
+        for is_sender, pipe in zip((True, False), context.Pipe(), strict=True)
     ]
-    pair = [context.Process(target=_play, args=(side, trial, report)) for trial in trials]
+    pair = [context.Process(target=_run_peer, args=(transport, peer, report)) for peer in peers]
     for process in pair:
         process.start()
     try:
-        if not results.poll(_TURN_SECONDS) or (seconds := results.recv()) is None:
-            raise SystemExit(f"{side} did not finish")
+        seconds = results.recv() if results.poll(_TIMEOUT_SECONDS) else None
+        if seconds is None:
+            raise SystemExit(f"{transport} did not finish")
         return float(seconds)
     finally:
         for process in pair:
@@ -98,18 +107,18 @@ def _turn(side: Callable[[Peer], None], payload: NDArray[np.float32], echoes: bo
             process.kill()
 
 
-def _play(side: Callable[[Peer], None], trial: Peer, report: Connection) -> None:
+def _run_peer(transport: Callable[[Peer], None], peer: Peer, report: Connection) -> None:
     try:
-        side(trial)
+        transport(peer)
     except BaseException:
         traceback.print_exc()
         report.send(None)
     else:
-        if trial.leads:
-            report.send(statistics.median(trial.seconds))
+        if peer.is_sender:
+            report.send(statistics.median(peer.seconds))
     # Upstream's connectors leave threads that would be waited for.
     os._exit(0)
 
 
 if __name__ == "__main__":
-    Path(sys.argv[2]).write_text(json.dumps(_hold(EVENTS[sys.argv[1]])))
+    Path(sys.argv[2]).write_text(json.dumps(_measure_all(SCENARIOS[sys.argv[1]])))

@@ -1,1 +1,7 @@
-"""What `make bench-media` measures."""
+"""The benchmarks of `make bench-media`.
+
+Modules, from the top layer down:
+
+- `__main__`: the list of parts.
+- `conversion`: the part that converts video frames into a tensor.
+"""

@@ -1,3 +1,5 @@
+"""`python -m benchmarks.media`, which `make bench-media` runs."""
+
 from benchmarks import suite
 
 if __name__ == "__main__":

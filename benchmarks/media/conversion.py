@@ -17,21 +17,22 @@ from omnistage_runtime.media import frames
 
 SHAPE = (355, 768, 1344, 3)
 ROUNDS = 4
-MOST_COPIES = 1.02
-SPEED, COPIES = "frames/s", "copies at the peak"
+MAX_COPIES = 1.02
+SPEED = "frames/s"
+COPIES = "copies at the peak"
 
 
 def through_pil(video: Any) -> Any:
-    """As reference loaders do it, but for two things that would slow it down.
+    """Convert as reference loaders do, with two changes that make it faster.
 
-    Only one image is held at a time. And a frame is made contiguous first, which PIL does slowly by itself.
+    Only one image is held at a time, and each frame is made contiguous first, which PIL itself does slowly.
     """
     images = (Image.fromarray(np.ascontiguousarray(frame)) for frame in video)
     return torch.from_numpy(np.stack([np.asarray(image.convert("RGB")) for image in images]))
 
 
 def in_one_copy(video: Any) -> Any:
-    """`stack` is what a stage runs on each decoded video. The tensor is that same memory."""
+    """Convert with `stack`, as a stage does for each decoded video. The tensor shares its memory."""
     return torch.from_numpy(frames.stack(video, len(video)))
 
 
@@ -48,17 +49,21 @@ def _compare(name: str, video: Any) -> Iterator[Json]:
     if not torch.equal(through_pil(video), in_one_copy(video)):
         raise RuntimeError(f"The tensors differ for {name}")
     sides = {"Omnistage": in_one_copy, "PIL": through_pil}
-    readings = comparison.alternate(sides, ROUNDS, lambda convert, _: _run(convert, video))
-    speed, copies = comparison.rows(name, readings, {SPEED: Goal("at least", 4), COPIES: None})
-    return iter((speed, copies | {"Met": copies["Omnistage"].most <= MOST_COPIES}))
+    measurements = comparison.alternate(sides, ROUNDS, lambda convert, _: _run(convert, video))
+    speed, copies = comparison.rows(name, measurements, {SPEED: Goal("at least", 4), COPIES: None})
+    return iter((speed, copies | {"Met": copies["Omnistage"].most <= MAX_COPIES}))
 
 
 def _run(convert: Callable[[Any], Any], video: Any) -> comparison.Measurement:
     Path("/proc/self/clear_refs").write_text("5")  # Sets the peak back to what is resident now.
-    before, start = _peak(), time.perf_counter()
+    before = _peak_rss()
+    start = time.perf_counter()
     tensor = convert(video)
-    return {SPEED: len(tensor) / (time.perf_counter() - start), COPIES: (_peak() - before) / tensor.nbytes}
+    return {
+        SPEED: len(tensor) / (time.perf_counter() - start),
+        COPIES: (_peak_rss() - before) / tensor.nbytes,
+    }
 
 
-def _peak() -> int:
+def _peak_rss() -> int:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10

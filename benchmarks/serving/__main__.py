@@ -1,3 +1,5 @@
+"""`python -m benchmarks.serving`, which `make bench-serving` runs."""
+
 from benchmarks import suite
 
 if __name__ == "__main__":

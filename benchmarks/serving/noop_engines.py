@@ -1,6 +1,6 @@
-"""Three engines that do no work, so that all that is measured is what carries their chunks.
+"""Three engines that do no work, so that a benchmark measures only the transport of their chunks.
 
-The first signs each chunk with the time, in the signs of its first samples, which survive any encoding.
+The first writes the time into each chunk, as one bit in each of its first samples, which survives encoding.
 """
 
 import asyncio
@@ -11,24 +11,27 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.serving.clients import Answer
+from benchmarks.serving.clients import TimedResponse
 from omnistage_api import API_VERSION, Json
 from omnistage_runtime import chunks
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines import Engine
 
-RATE, SAMPLES = 24_000, 480
+RATE = 24_000
+SAMPLES = 480
 _BITS = 64
 
 
 class Timings(NamedTuple):
-    """When each chunk was made, and when the client had the whole of it."""
+    """When each chunk was made, and when the client had received all of it."""
 
     made: NDArray[np.float64]
     arrived: NDArray[np.float64]
 
 
 class Source(Engine):
+    """Produces the number of chunks that its prompt gives, at the interval that it gives."""
+
     async def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
         count, interval = map(float, (await anext(inputs)).text.split())
         began = time.monotonic()
@@ -41,12 +44,16 @@ class Source(Engine):
 
 
 class Relay(Engine):
+    """Passes its input on unchanged."""
+
     async def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
         async for chunk in inputs:
             yield chunk
 
 
 class Voice(Engine):
+    """Outputs its input as audio."""
+
     async def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
         async for chunk in inputs:
             yield chunks.audio(chunk.tensors["codes"], RATE)
@@ -65,20 +72,21 @@ def manifest() -> Json:
         for number, engine in enumerate((Source, Relay, Voice))
     ]
     stages[-1] |= {"final_output": True, "final_output_type": "audio"}
-    spec = {"model": "idlers", "topology": {"stages": stages}, "deploy": {"async_chunk": True}}
-    return {"apiVersion": API_VERSION, "kind": "OmniPipeline", "metadata": {"name": "idlers"}, "spec": spec}
+    spec = {"model": "noop", "topology": {"stages": stages}, "deploy": {"async_chunk": True}}
+    return {"apiVersion": API_VERSION, "kind": "OmniPipeline", "metadata": {"name": "noop"}, "spec": spec}
 
 
 def request(count: int, interval: float = 0) -> Json:
-    """For /v1/audio/speech. With no interval, chunks are made as fast as they are taken."""
+    """Return a body for /v1/audio/speech. With no interval, chunks are made as fast as they are read."""
     return {"input": f"{count} {interval}", "response_format": "pcm"}
 
 
-def timings(answer: Answer, count: int) -> Timings:
-    samples = np.frombuffer(answer.body, "<i2").reshape(-1, SAMPLES)
+def timings(response: TimedResponse, count: int) -> Timings:
+    """Return the timings of a response. Raise unless it has `count` chunks, in order."""
+    samples = np.frombuffer(response.body, "<i2").reshape(-1, SAMPLES)
     made = np.packbits(samples[:, :_BITS] > 0, axis=1).view(">u8").ravel() / 1e9
     if len(made) != count or (np.diff(made) < 0).any():
         raise RuntimeError(f"{len(made)} chunks came where {count} were asked for, or not in order")
-    times, sizes = zip(*((at, len(piece)) for at, piece in answer.pieces), strict=True)
+    times, sizes = zip(*((at, len(piece)) for at, piece in response.pieces), strict=True)
     ends = np.arange(1, count + 1) * samples[0].nbytes
     return Timings(made, np.take(times, np.searchsorted(np.cumsum(sizes), ends)))

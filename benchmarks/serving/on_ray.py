@@ -1,7 +1,8 @@
-"""A manifest's chain of engines as Ray Serve deployments: `python -m benchmarks.serving.on_ray FILE PORT`.
+"""Runs a manifest's engines as Ray Serve deployments: `python -m benchmarks.serving.on_ray FILE PORT`.
 
-A streaming response cannot be passed to another handle, so each stage calls its feeder. The last one takes
-the HTTP request, which spares Ray a hop. It sends only the sound, and checks, counts and resumes nothing.
+A streaming response cannot be passed to another handle, so each stage calls its upstream stage. The last
+one takes the HTTP request, which saves Ray a hop. It only sends audio: it validates, counts and resumes
+nothing.
 """
 
 import asyncio
@@ -27,35 +28,37 @@ from omnistage_runtime.gateway.native import audio
 from omnistage_runtime.media import audio as media_audio
 from omnistage_runtime.stage import loading as stages
 
-# No stream is to wait for a place, nor a deployment for a core of its own.
+# No stream waits for a request slot, and no deployment reserves a core.
 _OPTIONS = {"max_ongoing_requests": 1024, "ray_actor_options": {"num_cpus": 0}}
 # Quicker than the default, cloudpickle.
 _PICKLE = {"request_serialization": "pickle", "response_serialization": "pickle"}
 
 
 class Stage:
-    async def __init__(self, graph: wiring.Graph, settings: wiring.StageSettings, feeder: Any) -> None:  # type: ignore[misc]
+    """The deployment of one engine."""
+
+    async def __init__(self, graph: wiring.Graph, settings: wiring.StageSettings, upstream: Any) -> None:  # type: ignore[misc]
         self._engine = (await asyncio.to_thread(stages.load, graph, settings, print)).engine
-        self._feeder = feeder and feeder.options(stream=True, **_PICKLE)
+        self._upstream = upstream and upstream.options(stream=True, **_PICKLE)
         await stages.warm_up(self._engine)
 
-    async def run(self, params: Json, given: Chunk) -> AsyncIterator[Chunk]:
-        """`params` is for the stage that takes messages, and `given` for the first."""
-        inputs = self._feeder.run.remote(params, given) if self._feeder else _only(given)
-        own = params if self._engine.context.stage.input_type == "messages" else {}
-        async for chunk in self._engine.generate(own, inputs):
+    async def run(self, params: Json, prompt: Chunk) -> AsyncIterator[Chunk]:
+        """Yield this stage's output. `prompt` goes to the first stage, and `params` to the chat stage."""
+        inputs = self._upstream.run.remote(params, prompt) if self._upstream else _only(prompt)
+        own_params = params if self._engine.context.stage.input_type == "messages" else {}
+        async for chunk in self._engine.generate(own_params, inputs):
             yield chunk
 
     async def __call__(self, request: Request) -> StreamingResponse:
         body = await request.json()
         if request.url.path.endswith("/speech"):
-            return StreamingResponse(self._sound({}, Chunk(body["input"])), media_type="audio/pcm")
+            return StreamingResponse(self._audio({}, Chunk(body["input"])), media_type="audio/pcm")
         return StreamingResponse(self._events(body), media_type=media_types.EVENT_STREAM)
 
-    async def _sound(self, params: Json, given: Chunk) -> AsyncIterator[bytes]:
-        """By the gateway's own encoder, so that this costs both sides the same."""
+    async def _audio(self, params: Json, prompt: Chunk) -> AsyncIterator[bytes]:
+        """Yield PCM from the gateway's own encoder, so that encoding costs both sides the same."""
         encoder = audio.AudioEncoder("pcm")
-        async for chunk in self.run(params, given):
+        async for chunk in self.run(params, prompt):
             yield await encoder.encode(chunk)
         yield await encoder.end()
 
@@ -68,7 +71,7 @@ class Stage:
             "messages": [{"role": "user", "content": [None]}],
             "sampling": {"max_tokens": body["max_tokens"]},
         }
-        async for pcm in self._sound(params, chunks.audio(samples, chunks.INPUT_SAMPLE_RATE)):
+        async for pcm in self._audio(params, chunks.audio(samples, chunks.INPUT_SAMPLE_RATE)):
             yield responses.sse_event(
                 {"choices": [{"delta": {"audio": {"data": base64.b64encode(pcm).decode()}}}]}
             )
@@ -80,8 +83,10 @@ async def _only(chunk: Chunk) -> AsyncIterator[Chunk]:
 
 def main(file: str, port: str) -> None:
     (pipeline,) = loader.load(Path(file).read_bytes())
-    graph, application = resolve(pipeline.spec).graph, None
-    for group in resolve(pipeline.spec).groups(Accelerator(platform="cpu")):
+    resolved = resolve(pipeline.spec)
+    graph = resolved.graph
+    application = None
+    for group in resolved.groups(Accelerator(platform="cpu")):
         for settings in group.unit.stages:
             name = graph.stages[settings.stage_id].model_stage
             application = serve.deployment(Stage, name=name, **_OPTIONS).bind(graph, settings, application)

@@ -9,7 +9,10 @@ from benchmarks.serving import chat, clients, servers, voice
 from omnistage_api import Json
 
 ROUNDS = 4
-CORES, FRONT, OTHERS = KINDS = "vLLM's engine cores", "The HTTP server", "Stages, with Piper"
+ENGINE_CORES = "vLLM's engine cores"
+HTTP_SERVER = "The HTTP server"
+STAGES = "Stages, with Piper"
+KINDS = (ENGINE_CORES, HTTP_SERVER, STAGES)
 
 
 def measure() -> Iterator[Json]:
@@ -21,28 +24,26 @@ def measure() -> Iterator[Json]:
 
 
 def _row(work: str, server: servers.Server, request: Json) -> Json:
-    kinds = {each: _kind(each, server) for each in server.command.family()}
-    shares = []
+    kinds = {process: _kind(process, server) for process in server.command.family()}
+    percents = []
     for _ in range(ROUNDS + 1):
-        before = _spent(kinds)
-        clients.ask(f"{server.url}/chat/completions", [request])
-        spent = {kind: seconds - before[kind] for kind, seconds in _spent(kinds).items()}
-        shares.append({kind: 100 * spent.get(kind, 0) / sum(spent.values()) for kind in KINDS})
-    return {"Work": work} | {kind: Spread.of(each[kind] for each in shares[1:]) for kind in KINDS}
+        before = _cpu_seconds_by_kind(kinds)
+        clients.send(f"{server.url}/chat/completions", [request])
+        spent = {kind: seconds - before[kind] for kind, seconds in _cpu_seconds_by_kind(kinds).items()}
+        percents.append({kind: 100 * spent.get(kind, 0) / sum(spent.values()) for kind in KINDS})
+    # The first round is a warm-up.
+    return {"Work": work} | {kind: Spread.of(percent[kind] for percent in percents[1:]) for kind in KINDS}
 
 
 def _kind(process: Any, server: servers.Server) -> str:
-    return (
-        FRONT
-        if process.pid == server.command.process.pid
-        else CORES
-        if "EngineCor" in process.name()
-        else OTHERS
-    )
+    if process.pid == server.command.process.pid:
+        return HTTP_SERVER
+    # Linux truncates the name of a process to 15 characters.
+    return ENGINE_CORES if "EngineCor" in process.name() else STAGES
 
 
-def _spent(kinds: dict[Any, str]) -> dict[str, float]:
+def _cpu_seconds_by_kind(kinds: dict[Any, str]) -> dict[str, float]:
     spent = collections.defaultdict[str, float](float)
     for process, kind in kinds.items():
-        spent[kind] += sum(process.cpu_times()[:2])
+        spent[kind] += servers.cpu_seconds(process)
     return spent

@@ -21,10 +21,14 @@ from omnistage_runtime.gateway.native import audio
 from omnistage_runtime.gateway.observability import playback
 from omnistage_runtime.media import audio as media_audio
 
-UPLOADS, UPLOAD_SECONDS, UPLOAD_RATE = 12, 600, 16_000
+UPLOADS = 12
+UPLOAD_SECONDS = 600
+UPLOAD_RATE = 16_000
 ROUNDS = 4
 # The uploads begin with the first phase, in which the gateway decodes them.
-PHASES, PHASE_SECONDS, STREAMS_PER_PHASE = ("first 10 s", "next 10 s"), 10, 8
+PHASES = ("first 10 s", "next 10 s")
+PHASE_SECONDS = 10
+STREAMS_PER_PHASE = 8
 GOALS = {f"first audio in the {phase}, ms": Goal("at most", 2) for phase in PHASES}
 GAPS = "gaps"
 TEXT = "Hi. The moon is a long way off, and it has no air. Twelve people have walked on it."
@@ -35,7 +39,7 @@ _SETTLING_SECONDS = 8
 
 
 class IdleTranscriber(Engine):
-    """Holds a recording and computes nothing, so that what is left is the cost of getting it there."""
+    """A transcriber that holds a long recording and computes nothing, so only its delivery is measured."""
 
     async def generate(self, params: Json, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
         async for clip in inputs:
@@ -45,26 +49,28 @@ class IdleTranscriber(Engine):
 
 
 def measure() -> Iterator[Json]:
-    for work, manifest in {"No transcriber's work": _idle(), "Whisper": _real()}.items():
+    for work, manifest in {"No transcriber's work": _idle_manifest(), "Whisper": _whisper_manifest()}.items():
         with servers.omnistage(manifest, OMP_NUM_THREADS=None, VLLM_CPU_OMP_THREADS_BIND=None) as server:
             sides = {"Beside uploads": _recording(server.url), "Alone": None}
-            readings = comparison.alternate(sides, ROUNDS, functools.partial(_turn, server.url))
-        yield from comparison.rows(work, readings, GOALS)
-        gaps = {side: sum(reading[GAPS] for reading in rounds) for side, rounds in readings.items()}
+            measurements = comparison.alternate(sides, ROUNDS, functools.partial(_run_round, server.url))
+        yield from comparison.rows(work, measurements, GOALS)
+        gaps = {
+            side: sum(measurement[GAPS] for measurement in rounds) for side, rounds in measurements.items()
+        }
         streams = ROUNDS * len(PHASES) * STREAMS_PER_PHASE
         verdict = {"Ratio": "", "Goal": Goal("at most", 0), "Met": not gaps["Beside uploads"]}
         yield {"Work": work, "Measure": f"gaps in {streams} streams"} | gaps | verdict
 
 
-def gaps(answer: clients.Answer) -> int:
+def gaps(response: clients.TimedResponse) -> int:
     """Return how often a player that starts on the first byte of this MP3 stream runs out of audio."""
-    listener = playback.PlaybackTracker(answer.asked_at)
-    for at, piece in answer.pieces:
-        listener.add_audio(len(piece) / _MP3_BYTES_PER_SECOND, at, playing=True)
-    return listener.underruns
+    tracker = playback.PlaybackTracker(response.sent_at)
+    for at, piece in response.pieces:
+        tracker.add_audio(len(piece) / _MP3_BYTES_PER_SECOND, at, playing=True)
+    return tracker.underruns
 
 
-def _real() -> Json:
+def _whisper_manifest() -> Json:
     manifest = servers.example("voice")
     manifest["metadata"]["name"] = "uploads"
     # Otherwise a CPU's transcriber rejects the last uploads, once it has learnt how long one takes.
@@ -72,9 +78,9 @@ def _real() -> Json:
     return manifest
 
 
-def _idle() -> Json:
+def _idle_manifest() -> Json:
     """Return the manifest with `IdleTranscriber` in place of both of its vLLM stages."""
-    manifest = _real()
+    manifest = _whisper_manifest()
     spec = manifest["spec"]
     transcriber, _, acoustic, code2wav = spec["topology"]["stages"]
     transcriber |= {"execution_type": "llm_generation", "engine": f"{__name__}.{IdleTranscriber.__name__}"}
@@ -95,28 +101,32 @@ def _recording(url: str) -> bytes:
     return encoder.finish()
 
 
-def _turn(url: str, recording: bytes | None, _: int) -> comparison.Measurement:
-    answers = uvloop.run(_speak_beside(url, recording))
+def _run_round(url: str, recording: bytes | None, _: int) -> comparison.Measurement:
+    responses = uvloop.run(_speak_beside(url, recording))
     if recording:
         time.sleep(_SETTLING_SECONDS)  # The transcriber finishes the step that it has begun.
-    waits = np.reshape([answer.pieces[0][0] - answer.asked_at for answer in answers], (len(PHASES), -1))
-    reading = dict(zip(GOALS, (1000 * waits.mean(axis=1)).tolist(), strict=True))
-    return reading | {GAPS: sum(map(gaps, answers))}
+    waits = np.reshape(
+        [response.pieces[0][0] - response.sent_at for response in responses], (len(PHASES), -1)
+    )
+    measurement = dict(zip(GOALS, (1000 * waits.mean(axis=1)).tolist(), strict=True))
+    return measurement | {GAPS: sum(map(gaps, responses))}
 
 
-async def _speak_beside(url: str, recording: bytes | None) -> list[clients.Answer]:
-    """Requests leave on a schedule, so a stall delays every one that falls into it."""
+async def _speak_beside(url: str, recording: bytes | None) -> list[clients.TimedResponse]:
+    """Send speech requests on a fixed schedule, so that a stall delays every request that is sent in it."""
     requests = [_SPEECH] * len(PHASES) * STREAMS_PER_PHASE
     async with aiohttp.ClientSession() as session, asyncio.TaskGroup() as tasks:
-        uploads = [tasks.create_task(_upload(session, url, each)) for each in [recording] * UPLOADS if each]
-        answers = await clients.ask_all(f"{url}/audio/speech", requests, len(PHASES) * PHASE_SECONDS)
+        uploads = []
+        if recording:
+            uploads = [tasks.create_task(_upload(session, url, recording)) for _ in range(UPLOADS)]
+        responses = await clients.send_all(f"{url}/audio/speech", requests, len(PHASES) * PHASE_SECONDS)
         for upload in uploads:
             upload.cancel()
-    return answers
+    return responses
 
 
 async def _upload(session: aiohttp.ClientSession, url: str, recording: bytes) -> None:
-    """Raise if the upload ends at all, since the load would then be less than is stated."""
+    """Upload the recording. Raise if the request ends, since the load would then be less than is stated."""
     form = aiohttp.FormData({"model": conversation.MODEL})
     form.add_field("file", recording, filename="talk.mp3")
     async with session.post(f"{url}/audio/transcriptions", data=form) as response:

@@ -1,9 +1,9 @@
-"""deploy/voice.yaml, from a spoken question to a spoken answer, beside its engines on Ray Serve"""
+"""deploy/voice.yaml, from a spoken question to a spoken response, compared with its engines on Ray Serve"""
 
 import base64
 import functools
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from benchmarks import comparison
 from benchmarks.figures import Goal
@@ -14,26 +14,39 @@ from omnistage_runtime.gateway.native import audio
 
 TOKENS = 48
 ROUNDS = {1: 10, 4: 6}
-FIRST, SPEED = GOALS = {"first audio, ms": Goal("at most", 1), "audio seconds/s": Goal("at least", 1)}
+FIRST = "first audio, ms"
+SPEED = "audio seconds/s"
+GOALS = {FIRST: Goal("at most", 1), SPEED: Goal("at least", 1)}
 
 
 def measure() -> Iterator[Json]:
     manifest = servers.example("voice")
     acoustic, code2wav = manifest["spec"]["deploy"]["stages"][2:]
-    # So that both sides make the same sound, and neither turns a request away.
+    # With these settings, both sides make the same audio, and neither rejects a request.
     acoustic["default_sampling_params"] = {"noise_scale": 0, "noise_w_scale": 0}
     code2wav["admission"] = False
     with servers.omnistage(manifest) as ours, servers.ray(manifest) as theirs:
-        sides, request = {servers.OURS: ours, servers.RAY: theirs}, spoken_question(ours)
-        alone = [clients.ask(f"{each.url}/chat/completions", [request])[0] for each in sides.values()]
-        if len(lengths := {round(sum(length for _, length in _sounds(each)), 2) for each in alone}) > 1:
-            raise RuntimeError(f"The two sides do not give the same answer: {lengths} seconds")
+        sides = {servers.OURS: ours, servers.RAY: theirs}
+        request = spoken_question(ours)
+        _check_same_audio_length(sides.values(), request)
         for count, rounds in ROUNDS.items():
-            readings = comparison.alternate(sides, rounds, functools.partial(_turn, [request] * count))
-            yield from comparison.rows(comparison.streams(count), readings, GOALS)
+            measurements = comparison.alternate(
+                sides, rounds, functools.partial(_run_round, [request] * count)
+            )
+            yield from comparison.rows(comparison.streams(count), measurements, GOALS)
+
+
+def _check_same_audio_length(sides: Iterable[servers.Server], request: Json) -> None:
+    lengths = set()
+    for server in sides:
+        (response,) = clients.send(f"{server.url}/chat/completions", [request])
+        lengths.add(round(_audio_seconds(response), 2))
+    if len(lengths) > 1:
+        raise RuntimeError(f"The two sides do not give the same response: {lengths} seconds")
 
 
 def spoken_question(speaker: servers.Server) -> Json:
+    """Return a chat request whose question is audio in the voice of `speaker`."""
     question = base64.b64encode(conversation.speak(conversation.connect(speaker.url), conversation.QUESTION))
     clip = {"type": "input_audio", "input_audio": {"data": question.decode(), "format": "wav"}}
     return {
@@ -46,16 +59,22 @@ def spoken_question(speaker: servers.Server) -> Json:
     }
 
 
-def _turn(requests: list[Json], server: servers.Server, _: int) -> comparison.Measurement:
-    answers = clients.ask(f"{server.url}/chat/completions", requests)
-    sounds = [list(_sounds(each)) for each in answers]
-    waits = [heard[0][0] - answer.asked_at for answer, heard in zip(answers, sounds, strict=True)]
-    made = sum(seconds for heard in sounds for _, seconds in heard)
-    return {FIRST: 1000 * statistics.mean(waits), SPEED: made / clients.seconds(answers)}
+def _run_round(requests: list[Json], server: servers.Server, _: int) -> comparison.Measurement:
+    responses = clients.send(f"{server.url}/chat/completions", requests)
+    waits = []
+    for response in responses:
+        first_audio_at = min(at for at, _ in _audio_chunks(response))
+        waits.append(first_audio_at - response.sent_at)
+    audio_seconds = sum(_audio_seconds(response) for response in responses)
+    return {FIRST: 1000 * statistics.mean(waits), SPEED: audio_seconds / clients.elapsed_seconds(responses)}
 
 
-def _sounds(answer: clients.Answer) -> Iterator[tuple[float, float]]:
-    """When each piece of sound came, and its length in seconds."""
-    for at, event in answer.events():
+def _audio_seconds(response: clients.TimedResponse) -> float:
+    return sum(seconds for _, seconds in _audio_chunks(response))
+
+
+def _audio_chunks(response: clients.TimedResponse) -> Iterator[tuple[float, float]]:
+    """Yield the time of arrival and the duration of each chunk of audio."""
+    for at, event in response.events():
         if data := event["choices"][0]["delta"].get("audio", {}).get("data"):
             yield at, len(base64.b64decode(data)) / 2 / audio.OUTPUT_RATE

@@ -11,7 +11,10 @@ import numpy as np
 from benchmarks.figures import Spread
 from omnistage_api import Json
 
-HOPS, ROUNDS, MESSAGES, INTERVAL = 4, 4, 300, 0.02
+HOPS = 4
+ROUNDS = 4
+MESSAGES = 300
+INTERVAL = 0.02
 
 
 def measure() -> Iterator[Json]:
@@ -22,19 +25,19 @@ def measure() -> Iterator[Json]:
 def _delays() -> list[float]:
     context = multiprocessing.get_context("fork")
     pipes = [context.Pipe(duplex=False) for _ in range(HOPS)]
-    context.Process(target=_make, args=[pipes[0][1]]).start()
+    context.Process(target=_send_times, args=[pipes[0][1]]).start()
     for (source, _), (_, target) in itertools.pairwise(pipes):
-        context.Process(target=_pass_on, args=[source, target]).start()
+        context.Process(target=_forward, args=[source, target]).start()
     sent = (pipes[-1][0].recv() for _ in range(MESSAGES))
-    return [time.monotonic() - each for each in sent]
+    return [time.monotonic() - sent_at for sent_at in sent]
 
 
-def _make(target: Connection) -> None:
+def _send_times(target: Connection) -> None:
     for _ in range(MESSAGES):
         time.sleep(INTERVAL)
         target.send(time.monotonic())
 
 
-def _pass_on(source: Connection, target: Connection) -> None:
+def _forward(source: Connection, target: Connection) -> None:
     for _ in range(MESSAGES):
         target.send_bytes(source.recv_bytes())
