@@ -29,7 +29,7 @@ class NativeBackend(GatewayBackend):
 
     def create_app(self, options: GatewayOptions) -> FastAPI:
         # Without `responses`, the schema would promise FastAPI's own 422, which is never sent.
-        failure = {"description": "An error in OpenAI's shape"}
+        failure = {"description": "An error in OpenAI's format"}
         app = FastAPI(title="Omnistage", docs_url=None, redoc_url=None, responses={"default": failure})
         app.state.pipeline = ServedPipeline(self._replicas, options)
         for module in (chat, completions, speech, transcriptions, images, videos):

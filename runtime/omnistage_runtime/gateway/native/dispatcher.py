@@ -1,4 +1,4 @@
-"""One request's passage through the stages, over as many attempts as it takes, and how it ended."""
+"""Runs one request through its stages, in as many attempts as it needs."""
 
 import contextlib
 import itertools
@@ -24,43 +24,47 @@ from omnistage_runtime.stage_client import attempts
 from omnistage_runtime.stage_client.journal import Journal
 
 STREAM_BYTES = streams.WINDOW + (256 << 10)
-"""What a response counts for a client that reads slowly: a credit window, and the connection's buffers."""
-# Of a chunk beyond the credit window: two in the link's segments, and two that are read back or encoded.
+"""The memory reserved for a client that reads slowly: a credit window, and the connection's buffers."""
+# The copies of a chunk that exceeds the credit window: two in the connection's buffers, and two that are
+# read back or encoded.
 _CHUNK_COPIES = 4
 # The journal is counted in steps of this size.
 _JOURNAL_STEP_BYTES = 16 << 10
 
 
 class ClientOutput(NamedTuple):
-    """A chunk for the client."""
+    """A chunk for the client, with the output type of the stage that produced it."""
 
     modality: OutputType | None
     chunk: Chunk
 
 
 def stage_calls(stage_ids: Route, params: Json, emit: bool = True) -> list[attempts.StageCall]:
-    """A run of stages that share their parameters. With `emit`, the last one's output is wanted."""
+    """Return calls to these stages with the same parameters.
+
+    With `emit`, the last stage sends its output to the gateway.
+    """
     return [
         attempts.StageCall(stage_id, params, emit and stage_id == stage_ids[-1]) for stage_id in stage_ids
     ]
 
 
 def reserve_params(params: Json) -> None:
-    """Count the frame that carries these parameters to one stage."""
+    """Reserve memory for the frame that carries these parameters to one stage."""
     budget.reserve(len(msgspec.msgpack.encode(params)))
 
 
 @dataclass
 class RequestDispatcher:
-    """Runs one request through its stages, and counts what that takes against the memory budget."""
+    """Runs one request through its stages, and reserves the memory that this needs."""
 
     replicas: ReplicaPool
     route: str
     calls: Sequence[attempts.StageCall]
     inputs: Sequence[Chunk]
-    """For each stage that no other one feeds."""
+    """The input of each stage that has no upstream stage in this request."""
     whole: bool = False
-    """Whether the client gets nothing until the end, so that the request may start over."""
+    """Whether the response is sent only at its end, in which case the request may start over."""
     chunk_bytes: int = 0
     """The size of the largest output that is expected, if that is more than a credit window."""
     id: str = field(default_factory=lambda: current_request.get_id() or uuid.uuid4().hex)
@@ -68,43 +72,42 @@ class RequestDispatcher:
     _journal_bytes: int = field(default=0, init=False)
 
     def stage_metrics(self) -> list[Json]:
-        """What each stage spent on the request's last attempt, once `outputs` has ended."""
+        """Return each stage's metrics for the last attempt. Call it after `outputs` has ended."""
         return attempts.stage_metrics(self.replicas.graph, self._reports)
 
     async def outputs(self) -> AsyncGenerator[ClientOutput, None]:
-        """The wanted outputs, each once. Closing this early aborts the request in every stage."""
-        with request_metrics.measuring(self.route) as counts:
-            async with contextlib.aclosing(self._attempts(counts)) as outputs:
+        """Yield each output for the client once. Closing this early aborts the request in every stage."""
+        with request_metrics.measuring(self.route) as metrics:
+            async with contextlib.aclosing(self._run_attempts(metrics)) as outputs:
                 async for output in outputs:
-                    counts.record_output(*output)
+                    metrics.record_output(*output)
                     yield output
-                    counts.record_sent()
+                    metrics.record_sent()
 
-    async def _attempts(self, counts: request_metrics.RequestMetrics) -> AsyncGenerator[ClientOutput, None]:
-        graph, recovery = (
-            self.replicas.graph,
-            RequestRecovery(self.replicas, self.route, self.calls, self.whole),
-        )
+    async def _run_attempts(
+        self, metrics: request_metrics.RequestMetrics
+    ) -> AsyncGenerator[ClientOutput, None]:
+        graph = self.replicas.graph
+        recovery = RequestRecovery(self.replicas, self.route, self.calls, self.whole)
         budget.reserve(STREAM_BYTES + _CHUNK_COPIES * self.chunk_bytes)
         for call in self.calls:
             reserve_params(call.params)
         for number in itertools.count(1):
             attempt_id = messages.AttemptId(self.id, number)
-            attempt = attempts.RequestAttempt(
-                graph, attempt_id, await recovery.pick_replicas(), recovery.journal
-            )
+            picked = await recovery.pick_replicas()
+            attempt = attempts.RequestAttempt(graph, attempt_id, picked, recovery.journal)
             try:
                 with contextlib.closing(attempt):
                     attempt.announce(self.calls, self.inputs, recovery.admitted)
                     async for stage_id, chunk in attempt.receiver.chunks():
                         modality = graph.stages[stage_id].final_output_type
                         delivery = recovery.record_chunk(stage_id, chunk)
-                        self._count_chunk(chunk)
-                        self._count_journal(stage_id, recovery.journal)
+                        self._reserve_chunk(chunk)
+                        self._reserve_journal(stage_id, recovery.journal)
                         if delivery is Delivery.SEND:
                             yield ClientOutput(modality, chunk)
                         elif delivery is Delivery.BUFFER:
-                            counts.record_first_output(modality)
+                            metrics.record_first_output(modality)
                             await recovery.buffer.add(stage_id, chunk)
                 recovery.finish()
                 break
@@ -116,15 +119,15 @@ class RequestDispatcher:
         async for stage_id, chunk in recovery.buffer.chunks():
             yield ClientOutput(graph.stages[stage_id].final_output_type, chunk)
 
-    def _count_chunk(self, chunk: Chunk) -> None:
+    def _reserve_chunk(self, chunk: Chunk) -> None:
         size = sum(tensor.nbytes for tensor in chunk.tensors.values())
         if size > max(self.chunk_bytes, streams.WINDOW):
             budget.reserve(_CHUNK_COPIES * (size - self.chunk_bytes))
             self.chunk_bytes = size
 
-    def _count_journal(self, stage_id: int, journal: Journal) -> None:
-        """A request whose journal finds no memory goes on, but can no longer be resumed."""
-        # Resuming sends a copy of it to the stage.
+    def _reserve_journal(self, stage_id: int, journal: Journal) -> None:
+        """Reserve memory for the journal. If there is none, the request continues but cannot resume."""
+        # It counts twice, because resuming sends a copy of it to the stage.
         growth = 2 * journal.size - self._journal_bytes
         if growth < _JOURNAL_STEP_BYTES:
             return

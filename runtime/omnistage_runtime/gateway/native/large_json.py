@@ -10,7 +10,7 @@ from omnistage_runtime.gateway.memory import budget
 from omnistage_runtime.gateway.memory.spool import Spool
 
 _PIECE_BYTES = 128 << 10
-# JSON always escapes this character, so nothing else in a document can be taken for it.
+# JSON always escapes this character, so it cannot occur anywhere else in a document.
 _PLACEHOLDER = b"\0"
 
 
@@ -49,7 +49,10 @@ class Base64String:
 
 
 async def pieces(document: Any, prefix: bytes = b"", suffix: bytes = b"") -> AsyncGenerator[bytes, None]:
-    """Yield a document that may hold this module's values. A small one comes as one piece."""
+    """Encode a document that may hold `EncodedArray` and `Base64String` values, and yield it in pieces.
+
+    A small document is yielded as one piece.
+    """
     deferred: list[EncodedArray | Base64String] = []
 
     def defer(value: EncodedArray | Base64String) -> msgspec.Raw:

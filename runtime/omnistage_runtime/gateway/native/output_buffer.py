@@ -19,7 +19,7 @@ _decode = msgspec.msgpack.Decoder(tuple[int, str, Json, list[packing.TensorLayou
 
 
 class OutputBuffer:
-    """A queue of chunks. They are packed, and all but the last few are in a spool."""
+    """A queue of serialized chunks. All but the newest batch of them are in a spool."""
 
     def __init__(self) -> None:
         self._spool: Spool | None = None
@@ -47,7 +47,7 @@ class OutputBuffer:
             assert self._spool
             for record in _records(await self._spool.read(span)):
                 yield record
-            # The reader may work on each chunk with no pause of its own.
+            # The reader may process the chunks without ever yielding to the event loop.
             await asyncio.sleep(0)
         for record in _records(bytes(self._last_batch)):
             yield record

@@ -1,4 +1,4 @@
-"""Probes a client's file as bulk work, and counts what the probe takes against the memory budget."""
+"""Checks a client's file and reads its metadata in a bulk thread, within the memory budget."""
 
 from omnistage_runtime import bulk
 from omnistage_runtime.chunks import Chunk
@@ -10,10 +10,11 @@ _DECODER_BYTES = 320 << 20
 
 
 async def attach(data: bytes, kind: files.Kind | None, param: str, role: str = "reference") -> Chunk:
-    """Return `files.attach` of a file that is counted already."""
+    """Return the file as a chunk, as `files.attach` does. The caller has reserved memory for `data`."""
     may_be_video = kind is None and (data.startswith(b"GIF") or not images.is_image(data))
     # A probe may read a file's largest part whole. Pillow also copies that.
-    workspace = len(data) + (_DECODER_BYTES if kind == "video" or may_be_video else len(data))
+    extra = _DECODER_BYTES if kind == "video" or may_be_video else len(data)
+    workspace = len(data) + extra
 
     def probe() -> Chunk:
         with budget.reserved(workspace):

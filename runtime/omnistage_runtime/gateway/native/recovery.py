@@ -1,4 +1,4 @@
-"""Decides what becomes of a request whose attempt has failed: it is resumed, starts over, or ends."""
+"""Decides what happens to a request whose attempt has failed: it is resumed, starts over, or fails."""
 
 import enum
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from omnistage_runtime.stage_client.replica import StageReplica
 
 
 class Delivery(enum.Enum):
-    """What becomes of a stage's chunk."""
+    """Whether a stage's chunk is sent to the client now, buffered until the end, or dropped."""
 
     SEND = enum.auto()
     BUFFER = enum.auto()
@@ -27,28 +27,31 @@ class RequestRecovery:
     """One request's state across its attempts: its journal, its replicas and its buffered outputs."""
 
     def __init__(self, replicas: ReplicaPool, route: str, calls: Sequence[StageCall], whole: bool) -> None:
-        self._replicas, self._stages, self._route = replicas, replicas.graph.stages, route
-        self._stage_ids, emitters = (
-            [call.stage_id for call in calls],
-            {call.stage_id for call in calls if call.emit},
-        )
-        self._binder, self._whole = ReplicaPicker(replicas, self._stage_ids), whole
-        self._sounds = any(self._stages[each].final_output_type == "audio" for each in emitters)
-        self._given = self._started_over = False
-        self._setback: Interruption | None = None
+        self._replicas = replicas
+        self._stages = replicas.graph.stages
+        self._route = route
+        self._whole = whole
+        self._stage_ids = [call.stage_id for call in calls]
+        self._picker = ReplicaPicker(replicas, self._stage_ids)
+        emitters = {call.stage_id for call in calls if call.emit}
+        self._has_audio = any(self._stages[stage_id].final_output_type == "audio" for stage_id in emitters)
+        self._has_sent_output = False
+        self._retried_mismatch = False
+        self._interruption: Interruption | None = None
         self.journal = Journal(replicas.graph, emitters)
         self.admitted = False
-        """Whether the stages once accepted the request, after which none may be too busy for it."""
+        """Whether the stages have accepted the request once. After that, no stage may reject it as busy."""
         self.buffer = OutputBuffer()
-        """Outputs that are kept back until the end, so that they can be dropped."""
+        """The outputs that are kept until the end, so that they can be dropped if the request starts over."""
 
     async def pick_replicas(self) -> dict[int, StageReplica]:
+        """Wait until each stage has a replica, and return the replicas for the next attempt."""
         try:
             await self._replicas.wait_for(self._stage_ids)
         except RequestError as error:
-            self._fail(error)
+            self._record_failure(error)
             raise
-        return self._binder.pick_replicas()
+        return self._picker.pick_replicas()
 
     def record_chunk(self, stage_id: int, chunk: Chunk) -> Delivery:
         """Add a chunk to the journal, and return whether it goes to the client now, at the end, or never."""
@@ -56,64 +59,68 @@ class RequestRecovery:
             return Delivery.DROP
         if "progress" in chunk.meta and not (chunk.text or chunk.tensors):
             return Delivery.SEND
-        if self._setback:
-            self._overcome()
-        # Sound is large until it is encoded, so it is held only if it could not be resumed.
-        if self._whole and not self._given and (self.journal.not_resumable_reason or not self._sounds):
+        if self._interruption:
+            self._record_recovery()
+        # Audio is large until it is encoded, so it is buffered only if the request could not be resumed.
+        can_start_over = self._whole and not self._has_sent_output
+        if can_start_over and (self.journal.not_resumable_reason or not self._has_audio):
             return Delivery.BUFFER
-        self._given = True
+        self._has_sent_output = True
         return Delivery.SEND
 
     def finish(self) -> None:
+        """Record that an attempt has ended normally. Raises if its output does not match the journal."""
         self.journal.check_end()
-        self._overcome()
+        self._record_recovery()
 
-    async def recover(self, error: RequestError, blame: FailureSource | None) -> None:
-        """Get ready for another attempt, or raise what the client is to be told."""
+    async def recover(self, error: RequestError, source: FailureSource | None) -> None:
+        """Prepare for another attempt, or raise the error that the client gets."""
         try:
-            if blame and error.status == 503:
-                await self._recover_loss(error, blame)
-            elif error.code == resuming.MISMATCH and not (self._given or self._started_over):
-                self._started_over = True
+            if source and error.status == 503:
+                await self._recover_loss(error, source)
+            elif self._has_sent_output:
+                raise error
+            elif error.code == resuming.MISMATCH and not self._retried_mismatch:
+                self._retried_mismatch = True
                 self._start_over()
-            elif (
-                blame
-                and error.status == 429
-                and not self._given
-                and self._binder.has_alternative([blame.suspect])
-            ):
+            elif source and error.status == 429 and self._picker.has_alternative([source.suspect]):
                 self._start_over()
             else:
                 raise error
-        except RequestError as final:
-            self._fail(final)
+        except RequestError as final_error:
+            self._record_failure(final_error)
             raise
 
-    async def _recover_loss(self, error: RequestError, blame: FailureSource) -> None:
-        name = self._stages[blame.suspect.stage_id].model_stage
-        self._setback = self._setback or Interruption(self._route, name, self._given)
-        self.admitted |= blame.was_accepted
-        if self._given and self.journal.not_resumable_reason:
-            why = self.journal.not_resumable_reason
-        elif not self._binder.should_retry_after_loss(blame, self.journal.progress(blame.suspect.stage_id)):
-            why = f"the stage {name} was lost twice at the same point"
-        elif (lacking := await self._binder.stage_without_replica(patient=not self._given)) is not None:
-            why = f"the stage {self._stages[lacking].model_stage} has no ready replica"
-        else:
-            if self.journal.not_resumable_reason:
-                self._start_over()
-            return
-        raise UnavailableError(f"{error.message} The request cannot be resumed: {why}.")
+    async def _recover_loss(self, error: RequestError, source: FailureSource) -> None:
+        """Prepare to resume or start over after the loss of a replica, or raise UnavailableError."""
+        name = self._stages[source.suspect.stage_id].model_stage
+        if self._interruption is None:
+            self._interruption = Interruption(self._route, name, self._has_sent_output)
+        self.admitted |= source.was_accepted
+        if reason := await self._reason_to_give_up(source, name):
+            raise UnavailableError(f"{error.message} The request cannot be resumed: {reason}.")
+        if self.journal.not_resumable_reason:
+            self._start_over()
+
+    async def _reason_to_give_up(self, source: FailureSource, stage_name: str) -> str | None:
+        if self._has_sent_output and self.journal.not_resumable_reason:
+            return self.journal.not_resumable_reason
+        if not self._picker.should_retry_after_loss(source, self.journal.progress(source.suspect.stage_id)):
+            return f"the stage {stage_name} was lost twice at the same point"
+        missing = await self._picker.stage_without_replica(can_wait=not self._has_sent_output)
+        if missing is not None:
+            return f"the stage {self._stages[missing].model_stage} has no ready replica"
+        return None
 
     def _start_over(self) -> None:
         self.journal.clear()
         self.buffer.clear()
 
-    def _overcome(self) -> None:
-        if self._setback:
-            self._setback.record_recovery()
-        self._setback = None
+    def _record_recovery(self) -> None:
+        if self._interruption:
+            self._interruption.record_recovery()
+        self._interruption = None
 
-    def _fail(self, error: RequestError) -> None:
-        if self._setback:
-            self._setback.fail(error)
+    def _record_failure(self, error: RequestError) -> None:
+        if self._interruption:
+            self._interruption.fail(error)

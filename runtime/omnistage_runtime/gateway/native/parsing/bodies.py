@@ -1,6 +1,6 @@
-"""Reads a request's body within its limits and the memory budget, and has it parsed off the event loop.
+"""Reads a request's body within its limits and the memory budget, and parses it outside the event loop.
 
-The routes use FastAPI's documented way of doing that: a route class that swaps in a subclass of `Request`.
+The routes use FastAPI's documented way of doing that: a route class that substitutes a subclass of `Request`.
 """
 
 import functools
@@ -43,7 +43,7 @@ class BoundedRoute(APIRoute):
             try:
                 return await handle(BoundedRequest(request, model))
             except HTTPException as error:
-                # FastAPI puts a vague error in the place of any that is raised while it reads a body.
+                # FastAPI replaces any error that is raised while it reads a body with a generic one.
                 if isinstance(error.__cause__, RequestError | RequestValidationError | ClientDisconnect):
                     raise error.__cause__ from None
                 raise
@@ -52,7 +52,7 @@ class BoundedRoute(APIRoute):
 
 
 def validate(model: type[_Model], fields: Any) -> _Model:
-    """Return a body as its model. Raises the error that FastAPI would."""
+    """Return the fields as an instance of the model. Raises the error that FastAPI would raise."""
     try:
         return model.model_validate(fields)
     except pydantic.ValidationError as error:
@@ -61,6 +61,7 @@ def validate(model: type[_Model], fields: Any) -> _Model:
 
 
 def _body_model(endpoint: Callable[..., Any]) -> type[pydantic.BaseModel] | None:
+    """Return the model of a handler's JSON body, or None if it has no such parameter."""
     for hint in typing.get_type_hints(endpoint).values():
         if isinstance(hint, type) and issubclass(hint, pydantic.BaseModel):
             return hint

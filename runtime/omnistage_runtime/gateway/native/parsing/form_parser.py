@@ -1,6 +1,6 @@
 """Parses multipart and urlencoded forms within their limits, in bounded memory, and with no long call into C.
 
-A file stays in memory, once, since that is how a stage is sent it. Every call here blocks.
+One copy of each file stays in memory, because it is sent to a stage from there. Every function here blocks.
 """
 
 import io
@@ -19,7 +19,7 @@ MAX_FIELDS = 1000
 MAX_FILES = 1000
 # A text field may be a data URL.
 MAX_TEXT_BYTES = 128 << 20
-# For a field's name in a urlencoded form, and for all the headers of one part.
+# The limit for a field's name in a urlencoded form, and for all the headers of one part.
 MAX_NAME_BYTES = 16 << 10
 
 _FIELD_BYTES = 1 << 10
@@ -32,7 +32,7 @@ def multipart(body: bytearray, content_type: str) -> FormData:
     boundary = parse_options_header(content_type)[1].get(b"boundary")
     if not boundary:
         raise _unreadable("Missing boundary in multipart.")
-    parts = _Parts()
+    parts = _PartCollector()
     try:
         parser = MultipartParser(
             boundary,
@@ -76,8 +76,9 @@ def _urlencoded_field(body: bytearray, start: int, stop: int) -> tuple[str, str]
     return name, _text(lambda: _unquoted(long_text.slices(body, equals + 1, stop)), name)
 
 
-def _find(body: bytearray, mark: bytes, start: int, stop: int) -> int:
-    found = body.find(mark, start, stop)
+def _find(body: bytearray, separator: bytes, start: int, stop: int) -> int:
+    """Return the index of the separator in this range, or `stop` if it is not there."""
+    found = body.find(separator, start, stop)
     return stop if found < 0 else found
 
 
@@ -93,13 +94,13 @@ def _unquoted(pieces: Iterable[bytes]) -> Iterator[bytes]:
     yield open_escape
 
 
-def _name(written: bytes) -> str:
+def _name(encoded: bytes) -> str:
     budget.reserve(_FIELD_BYTES)
-    return _text(lambda: [written], None)
+    return _text(lambda: [encoded], None)
 
 
 def _text(pieces: Callable[[], Iterable[bytes]], name: str | None) -> str:
-    """Return a field's text. What is not UTF-8 is read as Latin-1, which some Windows shells send."""
+    """Return a field's text. Invalid UTF-8 is read as Latin-1, which some Windows shells send."""
     try:
         return _decoded(pieces(), "utf-8", name)
     except UnicodeDecodeError:
@@ -115,7 +116,7 @@ def _decoded(pieces: Iterable[bytes], encoding: str, name: str | None) -> str:
     return builder.finish()
 
 
-class _Parts:
+class _PartCollector:
     """Collects a multipart form's fields from the parser's callbacks."""
 
     def __init__(self) -> None:
@@ -151,7 +152,7 @@ class _Parts:
         if b"name" not in options:
             raise _unreadable('The Content-Disposition header field "name" must be provided.')
         name = _name(options[b"name"])
-        # Neither this nor reading the new file whole makes a copy.
+        # `getvalue` makes no copy, and neither does reading the whole of a new BytesIO.
         content = self._content.getvalue()
         self._content = io.BytesIO()
         self._disposition = b""

@@ -1,7 +1,7 @@
 """Reads a request that may be a form or JSON, and whose files may be uploads or URLs.
 
-A form spells structure in two ways. OpenAI's clients flatten it, as in `image[]` and
-`input_reference[image_url]`. vLLM-Omni's put JSON in a field. Both give what the JSON body would have held.
+Clients put nested values in a form in two ways. OpenAI's clients flatten them, as in `image[]` and
+`input_reference[image_url]`. vLLM-Omni's put JSON in a field. Both are converted to the equivalent JSON body.
 """
 
 import functools
@@ -28,7 +28,8 @@ _OPENS_JSON = re.compile(r"\s*[{[]")
 _URL_KEYS = ({"image_url"}, {"video_url"}, {"audio_url"})
 
 
-def _source(given: Any) -> UploadFile | str:
+def _validate_source(given: Any) -> UploadFile | str:
+    """Validate one file of a request, and return its upload or its URL."""
     if isinstance(given, dict) and "file_id" in given:
         raise ValueError("there is no Files API to hold a file_id; send the file itself, or its URL")
     if isinstance(given, dict) and given.keys() in _URL_KEYS:
@@ -38,16 +39,18 @@ def _source(given: Any) -> UploadFile | str:
     return given
 
 
-def _listed(given: Any) -> list[Any]:
-    return given if isinstance(given, list) else [] if given is None else [given]
+def _as_list(given: Any) -> list[Any]:
+    if given is None:
+        return []
+    return given if isinstance(given, list) else [given]
 
 
 Source = Annotated[
     UploadFile | str,
-    pydantic.PlainValidator(_source),
+    pydantic.PlainValidator(_validate_source),
     pydantic.WithJsonSchema({"type": "string", "format": "binary"}),
 ]
-Sources = Annotated[list[Source], pydantic.BeforeValidator(_listed)]
+Sources = Annotated[list[Source], pydantic.BeforeValidator(_as_list)]
 
 
 class FormRequest(RequestModel):
@@ -58,59 +61,61 @@ class FormRequest(RequestModel):
 
     @classmethod
     def documentation(cls) -> Json:
-        """For a route's `openapi_extra`, since FastAPI does not see this body."""
-        content = {"schema": cls.model_json_schema()}
-        return {
-            "requestBody": {
-                "required": True,
-                "content": dict.fromkeys((media_types.MULTIPART, "application/json"), content),
-            }
-        }
+        """Return the body's schema for a route's `openapi_extra`. FastAPI does not see this body itself."""
+        schema = {"schema": cls.model_json_schema()}
+        content = dict.fromkeys((media_types.MULTIPART, media_types.JSON), schema)
+        return {"requestBody": {"required": True, "content": content}}
 
     @classmethod
     async def read(cls, request: Request) -> Self:
-        """Return the body of a request to a `bodies.Route`."""
+        """Return the body of a request to a `bodies.BoundedRoute`."""
         assert isinstance(request, bodies.BoundedRequest)
         if request.media_type in (media_types.MULTIPART, media_types.URLENCODED):
             return await request.parse_form(cls._from_form)
         return await request.parse_json(functools.partial(bodies.validate, cls))
 
     async def attachments(self, options: GatewayOptions) -> list[Chunk]:
-        """The files, fetched and probed."""
-        sources = [(name, each) for name in self.file_fields for each in _listed(getattr(self, name))]
+        """Load and probe the request's files, and return a chunk for each."""
+        sources = [(name, source) for name in self.file_fields for source in _as_list(getattr(self, name))]
         if sources:
-            files.check_count(len(sources), sources[-1][0])
-        attached, room = [], bodies.MAX_FORM_BYTES
+            last_name, _ = sources[-1]
+            files.check_count(len(sources), last_name)
+        attached = []
+        total_bytes = 0
         for name, source in sources:
-            data = await (
-                media_urls.load(source, name, options) if isinstance(source, str) else source.read()
-            )
-            if (room := room - len(data)) < 0:
-                raise RequestError(
-                    f"The files are larger than {bodies.MAX_FORM_BYTES >> 20} MiB in all.", 413, name
-                )
+            if isinstance(source, str):
+                data = await media_urls.load(source, name, options)
+            else:
+                data = await source.read()
+            total_bytes += len(data)
+            if total_bytes > bodies.MAX_FORM_BYTES:
+                message = f"The files are larger than {bodies.MAX_FORM_BYTES >> 20} MiB in all."
+                raise RequestError(message, 413, name)
             kind, role = self.file_fields[name]
             attached.append(await probing.attach(data, kind, name, role))
         return attached
 
     @classmethod
     def _from_form(cls, form: FormData) -> Self:
-        return bodies.validate(cls, cls._nested(form.multi_items()))
+        return bodies.validate(cls, cls._unflatten(form.multi_items()))
 
     @classmethod
-    def _nested(cls, items: Iterable[tuple[str, str | UploadFile]]) -> Json:
+    def _unflatten(cls, items: Iterable[tuple[str, str | UploadFile]]) -> Json:
+        """Return the JSON body that is equivalent to a form's fields."""
         fields: Json = {}
         for key, value in items:
-            name, *steps = key.replace("]", "").split("[") if _NESTED.fullmatch(key) else [key]
-            typed = name == "extra_params" or name in cls.file_fields
-            # A browser sends the fields that were left blank.
-            if value != "":
-                fields[name] = _placed(fields.get(name), steps, _typed(value, name) if typed else value, name)
+            # A browser also sends the fields that were left blank.
+            if value == "":
+                continue
+            name, *path = key.replace("]", "").split("[") if _NESTED.fullmatch(key) else [key]
+            may_be_json = name == "extra_params" or name in cls.file_fields
+            parsed = _parse_if_json(value, name) if may_be_json else value
+            fields[name] = _insert(fields.get(name), path, parsed, name)
         return fields
 
 
-def _typed(value: str | UploadFile, name: str) -> Any:
-    """A form has only text, so what reads as JSON is taken as JSON."""
+def _parse_if_json(value: str | UploadFile, name: str) -> Any:
+    """Return the parsed value of a field if it is JSON, and otherwise the value itself."""
     if isinstance(value, UploadFile):
         if name == "extra_params":
             raise RequestError(f"The field {name!r} must be text, not a file.", param=name)
@@ -125,12 +130,15 @@ def _typed(value: str | UploadFile, name: str) -> Any:
         return value
 
 
-def _placed(present: Any, steps: Sequence[str], value: Any, name: str) -> Any:
-    """`present`, with `value` at the end of these steps. An empty step appends, as a repeated key does."""
-    if not steps:
-        return value if present is None else [*_listed(present), value]
-    if not steps[0]:
-        return [*_listed(present), _placed(None, steps[1:], value, name)]
-    if not isinstance(present := {} if present is None else present, dict):
+def _insert(existing: Any, path: Sequence[str], value: Any, name: str) -> Any:
+    """Return `existing` with `value` added at `path`. An empty key appends, as a repeated field does."""
+    if not path:
+        return value if existing is None else [*_as_list(existing), value]
+    key, *rest = path
+    if not key:
+        return [*_as_list(existing), _insert(None, rest, value, name)]
+    if existing is None:
+        existing = {}
+    if not isinstance(existing, dict):
         raise RequestError(f"The field {name!r} is given in two shapes.", param=name)
-    return present | {steps[0]: _placed(present.get(steps[0]), steps[1:], value, name)}
+    return existing | {key: _insert(existing.get(key), rest, value, name)}

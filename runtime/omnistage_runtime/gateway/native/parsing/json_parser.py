@@ -1,9 +1,9 @@
 """Parses a request's JSON within its limits, in bounded memory, and with no long call into C.
 
-Nearly all of a large document is in its strings. So these are decoded first, a piece at a time, and the
-standard parser gets only the outline that is left, in which each string is a number in quotes.
+Nearly all of a large document is in its strings. So these are decoded first, a piece at a time. The standard
+parser then gets only the outline of the document, in which each string is replaced by its index in quotes.
 
-What passes is safe to hand on, also where a route takes free-form JSON: a link can carry every value of it.
+Every value that passes the checks can be serialized for a stage, also where a route takes free-form JSON.
 """
 
 import json
@@ -26,7 +26,7 @@ MAX_KEY_CHARACTERS = 1 << 17
 # A value is held as it was parsed, as a field of a model, and as a stage's parameter.
 _VALUE_BYTES = 500
 _NUMBER_BYTES = 64
-# Beyond this for each value, an outline is padded with digits or is not JSON.
+# An outline with more characters than this for each value is padded with digits, or is not JSON.
 _OUTLINE_CHARACTERS = 40
 
 _WHITESPACE = re.compile(r"[ \t\r\n]+")
@@ -42,12 +42,14 @@ def parse(document: bytes | bytearray | str, param: str | None = None) -> Any:
     subject = f"The field {param!r}" if param else "The body"
     try:
         if len(document) <= long_text.PIECE_BYTES:
-            value, strings = _parse_short(document), None
+            value = _parse_short(document)
+            strings = None
         else:
             outline = _Outline(subject, param)
             for piece in _pieces(document):
                 outline.feed(piece)
-            value, strings = outline.parse(), outline.strings
+            value = outline.parse()
+            strings = outline.strings
     except ValueError as error:
         raise RequestError(f"{subject} is not valid JSON: {error}.", param=param) from None
     except RecursionError:
@@ -71,12 +73,12 @@ def _structure_cost(text: str) -> int:
 def _pieces(document: bytes | bytearray | str) -> Iterable[str]:
     if isinstance(document, str):
         size = long_text.PIECE_BYTES
-        return (document[at : at + size] for at in range(0, len(document), size))
+        return (document[start : start + size] for start in range(0, len(document), size))
     return long_text.decode(long_text.slices(document), "utf-8-sig")
 
 
 class _Outline:
-    """Splits a document into its strings and the rest."""
+    """Splits a document into its strings and its outline."""
 
     def __init__(self, subject: str, param: str | None) -> None:
         self.strings: list[str] = []
@@ -100,10 +102,10 @@ class _Outline:
         outline = []
         start = 0
         while (quote := masked.find('"', start, stop)) >= 0:
-            outline.append(self._take(text[start:quote]))
-            outline.append(self._cross_quote())
+            outline.append(self._consume(text[start:quote]))
+            outline.append(self._on_quote())
             start = quote + 1
-        outline.append(self._take(text[start:stop]))
+        outline.append(self._consume(text[start:stop]))
         self._extend("".join(outline))
 
     def parse(self) -> Any:
@@ -111,13 +113,13 @@ class _Outline:
             raise ValueError("it ends inside a string")
         try:
             # A hook written in Python lets the event loop take the GIL between values.
-            return json.loads("".join(self._pieces), parse_int=_integer, parse_float=_real)
+            return json.loads("".join(self._pieces), parse_int=_parse_int, parse_float=_parse_float)
         except json.JSONDecodeError as error:
             # Its position is in the outline, which the client has never seen.
             raise ValueError(error.msg) from None
 
-    def _take(self, text: str) -> str:
-        """Return what the outline gets of a run of text that has no quote."""
+    def _consume(self, text: str) -> str:
+        """Add text that has no quote to the open string. If there is none, return it for the outline."""
         if not self._open_string:
             return text
         try:
@@ -126,7 +128,8 @@ class _Outline:
             raise ValueError(error.msg.removesuffix(" at")) from None
         return ""
 
-    def _cross_quote(self) -> str:
+    def _on_quote(self) -> str:
+        """Open or close a string, and return the text that the outline gets for that."""
         if not self._open_string:
             self._open_string = long_text.TextBuilder(self._subject, self._param)
             return ""
@@ -135,9 +138,10 @@ class _Outline:
         return f'"{len(self.strings) - 1}"'
 
     def _extend(self, text: str) -> None:
-        """Each value but the outermost follows a comma, or an opening bracket that is not closed at once."""
+        """Add text to the outline, check the number of values, and reserve memory for them."""
         text = _WHITESPACE.sub(" ", text)
         marks = self._last_mark + text.replace(" ", "")
+        # Each value but the outermost follows a comma, or an opening bracket that is not closed at once.
         self._values += sum(map(text.count, ",[{")) - marks.count("[]") - marks.count("{}")
         self._last_mark = marks[-1:]
         self._characters += len(text)
@@ -150,26 +154,26 @@ class _Outline:
         self._pieces.append(text)
 
 
-def _integer(digits: str) -> int:
+def _parse_int(digits: str) -> int:
     return int(digits)
 
 
-def _real(digits: str) -> float:
+def _parse_float(digits: str) -> float:
     return float(digits)
 
 
 def _checked(value: Any, path: _Path, strings: list[str] | None) -> Any:
     """Return the value once it has passed every check. If it is from an outline, `strings` are put back."""
     if len(path) > MAX_DEPTH:
-        raise _rejection(path[:1], f"is nested more than {MAX_DEPTH} deep")
+        raise _invalid_field(path[:1], f"is nested more than {MAX_DEPTH} deep")
     if isinstance(value, dict):
         fields = {}
-        for written, item in value.items():
-            key = written if strings is None else strings[int(written)]
+        for parsed_key, item in value.items():
+            key = parsed_key if strings is None else strings[int(parsed_key)]
             if len(key) > MAX_KEY_CHARACTERS:
-                raise _rejection(path, f"has a key of more than {MAX_KEY_CHARACTERS:,} characters")
+                raise _invalid_field(path, f"has a key of more than {MAX_KEY_CHARACTERS:,} characters")
             if not _is_unicode(key):
-                raise _rejection(path, "has a key that is not valid Unicode")
+                raise _invalid_field(path, "has a key that is not valid Unicode")
             fields[key] = _checked(item, (*path, key), strings)
         return fields
     if isinstance(value, list):
@@ -177,22 +181,23 @@ def _checked(value: Any, path: _Path, strings: list[str] | None) -> Any:
     if isinstance(value, str):
         value = value if strings is None else strings[int(value)]
         if not _is_unicode(value):
-            raise _rejection(path, "is not valid Unicode")
+            raise _invalid_field(path, "is not valid Unicode")
     elif isinstance(value, int) and not -(2**63) <= value < 2**64:
-        raise _rejection(path, "must fit in 64 bits: at least -2**63, and less than 2**64")
+        raise _invalid_field(path, "must fit in 64 bits: at least -2**63, and less than 2**64")
     elif isinstance(value, float) and not math.isfinite(value):
-        raise _rejection(path, "must be a finite number")
+        raise _invalid_field(path, "must be a finite number")
     return value
 
 
 def _is_unicode(text: str) -> bool:
-    """JSON can spell half of a surrogate pair, which no link or tokenizer can carry."""
+    """Return False for half of a surrogate pair. JSON allows that, but no stage or tokenizer does."""
     try:
         return text.isascii() or all(piece.encode() for piece in _pieces(text))
     except UnicodeEncodeError:
         return False
 
 
-def _rejection(path: _Path, cause: str) -> RequestError:
+def _invalid_field(path: _Path, cause: str) -> RequestError:
     param = errors.field_path(path) or None
-    return RequestError(f"The field {param!r} {cause}." if param else f"The body {cause}.", param=param)
+    subject = f"The field {param!r}" if param else "The body"
+    return RequestError(f"{subject} {cause}.", param=param)

@@ -12,17 +12,17 @@ from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.memory import budget
 
 PIECE_BYTES = 64 << 10
-"""The most that one call into C works on. Such a call holds the GIL, which stops the event loop too."""
+"""The most data that one call into C handles. Such a call holds the GIL, which stops the event loop too."""
 MAX_NON_ASCII_CHARACTERS = 8_000_000
-"""For one string. No route takes more text than this, and a longer file in base64 is all ASCII."""
+"""The limit for one string. No route takes more text than this, and a longer file in base64 is all ASCII."""
 
 
 def slices(data: bytes | bytearray, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
     """Yield `data[start:stop]` in pieces."""
     stop = len(data) if stop is None else stop
-    for at in range(start, stop, PIECE_BYTES):
+    for offset in range(start, stop, PIECE_BYTES):
         bulk.checkpoint()
-        yield bytes(data[at : min(at + PIECE_BYTES, stop)])
+        yield bytes(data[offset : min(offset + PIECE_BYTES, stop)])
 
 
 def decode(pieces: Iterable[bytes], encoding: str) -> Iterator[str]:
@@ -34,17 +34,20 @@ def decode(pieces: Iterable[bytes], encoding: str) -> Iterator[str]:
 
 
 def cost(text: str) -> int:
-    """Return what a string counts: itself, its cached UTF-8, and one copy, such as the file that it holds."""
+    """Return the memory to reserve for a string.
+
+    That covers the string, its cached UTF-8, and one copy, such as the file that is decoded from it.
+    """
     if text.isascii():
         return 2 * len(text)
     return sys.getsizeof(text) + 2 * len(text.encode(errors="surrogatepass"))
 
 
 class TextBuilder:
-    """One string that arrives in pieces. Its `cost` is held until the request ends."""
+    """One string that arrives in pieces. Its `cost` stays reserved until the request ends."""
 
     def __init__(self, subject: str, param: str | None) -> None:
-        """`subject` and `param` name the string's place, for errors."""
+        """`subject` and `param` say where the string is in the request, for errors."""
         self._subject = subject
         self._param = param
         self._pieces: list[str] = []

@@ -22,7 +22,7 @@ BLANK_IS_A_VALUE = frozenset(
 
 _MAX_FORM_VALUE = 32
 
-# They label a request for a provider's records, or say how to schedule it and what to cache.
+# These fields label a request for a provider's records, or say how to schedule it and what to cache.
 _REQUEST: Table = {
     "user": ANY,
     "safety_identifier": ANY,
@@ -60,7 +60,7 @@ CHAT: Table = {
 }
 STREAM_OPTIONS: Table = {"include_obfuscation": ANY, "continuous_usage_stats": (False,)}
 
-# Cache marks, and what client libraries add to a response that then comes back as history.
+# Cache hints, and fields that client libraries add to a response and later send back as history.
 CHAT_ITEM: Table = {
     "cache_control": ANY,
     "prompt_cache_breakpoint": ANY,
@@ -83,7 +83,7 @@ MEDIA: Table = {"format": ANY}
 
 SPEECH: Table = {
     **_REQUEST,
-    # These two choose how the work is cut up, and the audio is the same however that is done.
+    # These two choose how the work is split, which does not change the audio.
     "initial_codec_chunk_frames": ANY,
     "non_streaming_mode": ANY,
     "instructions": ("",),
@@ -132,7 +132,7 @@ VIDEO: Table = {
 
 
 def matches(given: Any, values: tuple[Any, ...]) -> bool:
-    """Return whether `given` is one of a table's `values`. A form spells them as `False` or `1.0`."""
+    """Return whether `given` is one of a table's `values`. A form writes them as `False` or `1.0`."""
     if values == ANY or given in values:
         return True
     if not isinstance(given, str) or len(given) > _MAX_FORM_VALUE:

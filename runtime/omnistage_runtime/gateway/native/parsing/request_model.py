@@ -1,4 +1,4 @@
-"""What the routes' request bodies share, and the checks that come before any stage is asked."""
+"""The base class of the request models, which rejects unknown fields and drops those that have no effect."""
 
 import json
 from typing import Annotated, Any, ClassVar
@@ -10,18 +10,23 @@ from omnistage_runtime.gateway.native.parsing import no_effect
 
 _MAX_FIELDS = 1000
 
-# The length constraint also makes pydantic refuse lone surrogates, which no link or tokenizer can carry.
+# The length constraint also makes pydantic reject lone surrogates, which no stage or tokenizer accepts.
 Text = Annotated[str, Field(min_length=0)]
 ModelName = Annotated[str, Field(max_length=1024)]
 """A request's `model`."""
 
 
 def _stop_at_first_error(schema: Any) -> None:
-    """Only the first is reported, and one for each item of a long list would block the loop for seconds."""
-    if isinstance(schema, dict) and schema.get("type") in ("list", "dict"):
-        schema["fail_fast"] = True
-    if isinstance(schema, dict | list):
-        for inner in schema.values() if isinstance(schema, dict) else schema:
+    """Make every list and dict in a core schema stop validating at its first error.
+
+    Only the first error is reported. One error for each item of a long list would block for seconds.
+    """
+    if isinstance(schema, dict):
+        if schema.get("type") in ("list", "dict"):
+            schema["fail_fast"] = True
+        _stop_at_first_error(list(schema.values()))
+    elif isinstance(schema, list):
+        for inner in schema:
             _stop_at_first_error(inner)
 
 
@@ -41,7 +46,7 @@ class RequestModel(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _drop_what_changes_nothing(cls, given: Any) -> Any:
+    def _drop_fields_without_effect(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
         if len(given) > _MAX_FIELDS:

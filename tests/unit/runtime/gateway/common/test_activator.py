@@ -162,8 +162,10 @@ async def test_a_new_replica_takes_its_turn_and_a_quiet_one_is_the_last_resort(s
         return [len(each.engine.admitted) for each in (old, new)]
 
     assert await shares() == [2, 2]
-    hushed = pipeline.replicas.usable(0)[0].connection
-    monkeypatch.setattr(type(hushed), "quiet", property(lambda connection: connection is hushed))
+    unresponsive = pipeline.replicas.usable(0)[0].connection
+    monkeypatch.setattr(
+        type(unresponsive), "is_unresponsive", property(lambda connection: connection is unresponsive)
+    )
     assert await shares() == [0, 4]
     pipeline.replicas.update([old.endpoint, new.endpoint._replace(ready=False)])
     assert await shares() == [4, 0]
