@@ -1,4 +1,4 @@
-"""POST /v1/completions: the chat model goes on from each prompt, with no chat template."""
+"""`POST /v1/completions`: continues each prompt with the chat model, without a chat template."""
 
 import contextlib
 import itertools
@@ -19,7 +19,7 @@ from omnistage_runtime.gateway.native.served_pipeline import PipelineDependency
 
 MAX_CHOICES = 1024
 
-_KIND = "text_completion"
+_OBJECT_TYPE = "text_completion"
 _LOGPROB_KEYS = ("tokens", "token_logprobs", "top_logprobs", "text_offset")
 _Text = Annotated[str, Field(min_length=1)]
 _Tokens = Annotated[list[Annotated[generation.TokenId, Field(strict=True)]], Field(min_length=1)]
@@ -43,8 +43,8 @@ class CompletionRequest(generation.TextGenerationRequest):
 
     @field_validator("prompt")
     @classmethod
-    def _within_limits(cls, prompt: _Prompt) -> _Prompt:
-        if sum(map(len, _listed(prompt))) > generation.MAX_CHARACTERS:
+    def _check_size(cls, prompt: _Prompt) -> _Prompt:
+        if sum(map(len, _as_prompt_list(prompt))) > generation.MAX_CHARACTERS:
             raise ValueError(f"it may have {generation.MAX_CHARACTERS:,} characters")
         return prompt
 
@@ -52,21 +52,23 @@ class CompletionRequest(generation.TextGenerationRequest):
         return super().sampling() | ({} if self.logprobs is None else {"logprobs": self.logprobs})
 
     def params(self) -> Json:
-        return {"prompts": _listed(self.prompt), "echo": self.echo} | self.response_format.for_stage()
+        """Return the stages' parameters, except for sampling."""
+        return {"prompts": _as_prompt_list(self.prompt), "echo": self.echo} | self.response_format.for_stage()
 
     def needs(self) -> dict[str, str]:
-        asked = [
+        """Return the abilities that this request needs, each with a field that requires it."""
+        conditions = [
             (True, "prompts", "prompt"),
-            (len(_listed(self.prompt)) > 1, "n", "prompt"),
+            (len(_as_prompt_list(self.prompt)) > 1, "n", "prompt"),
             (self.max_tokens == 0, "echo", "max_tokens"),
             (self.echo, "echo", "echo"),
             (self.logprobs is not None, "logprobs", "logprobs"),
             (self.response_format.type != "text", "response_format", "response_format"),
         ]
-        return {ability: param for wanted, ability, param in asked if wanted}
+        return {ability: param for is_needed, ability, param in conditions if is_needed}
 
 
-def _listed(prompt: Any) -> list[str | list[int]]:
+def _as_prompt_list(prompt: Any) -> list[str | list[int]]:
     return [prompt] if isinstance(prompt, str) or isinstance(prompt[0], int) else prompt
 
 
@@ -75,25 +77,29 @@ async def complete(request: CompletionRequest, pipeline: PipelineDependency) -> 
     pipeline.require(request.model, pipeline.routes.chat, "complete text")
     request.model = pipeline.name  # The response has the served name, also for an alias.
     params = request.params()
-    if (choices := len(params["prompts"]) * request.n) > MAX_CHOICES:
-        raise RequestError(f"The prompts times 'n' may be {MAX_CHOICES}, not {choices}.", param="prompt")
-    calls = stage_params.with_stage_sampling(
-        stage_params.text_calls(request, pipeline, params, request.needs()), request, pipeline
-    )
-    passage = RequestDispatcher(pipeline.replicas, "completions", calls, [], whole=not request.stream)
-    answer = _Completion(passage, request, choices)
+    choices = len(params["prompts"]) * request.n
+    if choices > MAX_CHOICES:
+        message = f"The number of prompts times 'n' may be at most {MAX_CHOICES}, not {choices}."
+        raise RequestError(message, param="prompt")
+    calls = stage_params.text_calls(request, pipeline, params, request.needs())
+    calls = stage_params.with_stage_sampling(calls, request, pipeline)
+    dispatcher = RequestDispatcher(pipeline.replicas, "completions", calls, [], whole=not request.stream)
+    response = _CompletionResponse(dispatcher, request, choices)
     if request.stream:
-        return responses.StreamedResponse(answer.events(), media_types.EVENT_STREAM)
-    return responses.StreamedResponse(answer.whole(), media_types.JSON)
+        return responses.StreamedResponse(response.events(), media_types.EVENT_STREAM)
+    return responses.StreamedResponse(response.whole(), media_types.JSON)
 
 
-class _Completion(text_response.TextResponse):
-    def __init__(self, passage: RequestDispatcher, request: CompletionRequest, choices: int) -> None:
-        super().__init__(passage, request, "cmpl", choices)
-        self._scored = request.logprobs is not None
-        # As with OpenAI, offsets count from the prompt's start, unless that is not known as text.
+class _CompletionResponse(text_response.TextResponse):
+    """Writes a completion response, either as one JSON body or as server-sent events."""
+
+    def __init__(self, dispatcher: RequestDispatcher, request: CompletionRequest, choices: int) -> None:
+        super().__init__(dispatcher, request, "cmpl", choices)
+        self._has_logprobs = request.logprobs is not None
+        # As with OpenAI, offsets count from the prompt's start, unless the prompt was sent as token ids.
         starts = [
-            0 if request.echo or isinstance(each, list) else len(each) for each in _listed(request.prompt)
+            0 if request.echo or isinstance(prompt, list) else len(prompt)
+            for prompt in _as_prompt_list(request.prompt)
         ]
         self._offsets = [start for start in starts for _ in range(request.n)]
 
@@ -111,36 +117,41 @@ class _Completion(text_response.TextResponse):
             self._choice(index, "".join(texts[index]), arrays[index], reason)
             for index, reason in enumerate(self.finish_reasons)
         ]
-        async for part in large_json.pieces(self.body(_KIND, choices)):
+        async for part in large_json.pieces(self.body(_OBJECT_TYPE, choices)):
             yield part
 
     async def events(self) -> AsyncGenerator[bytes, None]:
         async with contextlib.aclosing(self.dispatcher.outputs()) as outputs:
             async for _, chunk in outputs:
-                index, tokens = self.record_metadata(chunk.meta), chunk.meta.get("logprobs", [])
+                index = self.record_metadata(chunk.meta)
+                tokens = chunk.meta.get("logprobs", [])
                 if chunk.text or tokens:
-                    logprobs = self._logprobs(index, tokens) if self._scored else None
-                    yield self.event(_KIND, self._choice(index, chunk.text, logprobs, None))
-        yield b"".join(self.final_events(_KIND, {"text": ""}))
+                    logprobs = self._logprobs(index, tokens) if self._has_logprobs else None
+                    yield self.event(_OBJECT_TYPE, self._choice(index, chunk.text, logprobs, None))
+        yield b"".join(self.final_events(_OBJECT_TYPE, {"text": ""}))
 
     def _choice(self, index: int, text: str, logprobs: Json | None, reason: str | None) -> Json:
-        logprobs = logprobs if self._scored else None
+        logprobs = logprobs if self._has_logprobs else None
         return {"index": index, "text": text, "logprobs": logprobs, "finish_reason": reason}
 
     def _logprobs(self, index: int, tokens: list[Json]) -> Json:
         lengths = (len(token["token"]) for token in tokens)
-        *offsets, self._offsets[index] = itertools.accumulate(lengths, initial=self._offsets[index])
+        offsets = list(itertools.accumulate(lengths, initial=self._offsets[index]))
+        self._offsets[index] = offsets.pop()
         return {
             "tokens": [token["token"] for token in tokens],
             "token_logprobs": [token["logprob"] for token in tokens],
-            "top_logprobs": [_rivals(token) for token in tokens],
+            "top_logprobs": [_top_logprobs(token) for token in tokens],
             "text_offset": offsets,
         }
 
 
-def _rivals(token: Json) -> dict[str, float] | None:
-    """A prompt's first token has none. Of two tokens that read the same, the likelier stands."""
-    rivals: dict[str, float] = {}
-    for each in token["top_logprobs"]:
-        rivals.setdefault(each["token"], each["logprob"])
-    return rivals or None
+def _top_logprobs(token: Json) -> dict[str, float] | None:
+    """Return a token's alternatives, or None for the first token of a prompt, which has none.
+
+    If two alternatives have the same text, the more likely one is kept.
+    """
+    by_token: dict[str, float] = {}
+    for alternative in token["top_logprobs"]:
+        by_token.setdefault(alternative["token"], alternative["logprob"])
+    return by_token or None

@@ -25,7 +25,7 @@ class DiffusionRequest(forms.FormRequest):
     """The fields that image and video requests share."""
 
     gateway_fields: ClassVar[set[str]] = {"model", "size", "extra_params", "return_stage_metrics"}
-    """The fields that stages do not get as they stand."""
+    """The fields that the gateway handles itself. All others are passed to the stages unchanged."""
 
     model: ModelName | None = None
     prompt: str = Field(max_length=MAX_CHARACTERS)
@@ -43,10 +43,11 @@ class DiffusionRequest(forms.FormRequest):
     return_stage_metrics: bool = False
 
     def route(self, pipeline: ServedPipeline, stages: routes.Route, ability: str) -> routes.Route:
+        """Return `stages`, after checking the request's `model` and that there are such stages."""
         return pipeline.require(self.model or pipeline.name, stages, ability)
 
     def params(self) -> Json:
-        """What every stage gets. Raises RequestError for a request that is beyond a limit."""
+        """Return the parameters that every stage gets. Raises RequestError if a limit is exceeded."""
         if not self.prompt.strip():
             raise RequestError("The prompt is empty.", param="prompt")
         passed = type(self).model_fields.keys() - self.gateway_fields - self.file_fields.keys()
@@ -56,10 +57,11 @@ class DiffusionRequest(forms.FormRequest):
     def _dimensions(self) -> dict[str, int]:
         if not re.fullmatch(_SIZE, self.size):
             raise RequestError("The size must be WIDTHxHEIGHT, such as 1024x1024, or auto.", param="size")
-        given = {name: side for name in ("width", "height") if (side := getattr(self, name))}
-        sides = given
+        given = self.model_dump(include={"width", "height"}, exclude_none=True)
+        sides: dict[str, int] = given
         if self.size != "auto":
-            sides = dict(zip(("width", "height"), map(int, self.size.split("x")), strict=True))
+            width, height = self.size.split("x")
+            sides = {"width": int(width), "height": int(height)}
         if given.items() - sides.items():
             raise RequestError(f"The size {self.size} contradicts 'width' or 'height'.", param="size")
         if max(sides.values(), default=0) > MAX_SIDE or pixels(sides) > MAX_PIXELS:
@@ -69,11 +71,12 @@ class DiffusionRequest(forms.FormRequest):
 
 
 def pixels(params: Json) -> int:
-    """Of one picture, as far as the request decides it."""
+    """Return the pixels in one image or frame. A side that the request does not set counts as 1."""
     return int(params.get("width", 1) * params.get("height", 1))
 
 
 def file_stages(graph: wiring.Graph, route: routes.Route) -> list[int]:
-    """The stages that get a request's files. One that only rewrites the prompt is passed over."""
-    prompted = [each for each in route if graph.stages[each].input_type == "prompt"]
-    return [each for each in prompted if graph.stages[each].execution_type == "diffusion"] or prompted[:1]
+    """Return the stages that get a request's files. A stage that only rewrites the prompt is skipped."""
+    prompted = [stage_id for stage_id in route if graph.stages[stage_id].input_type == "prompt"]
+    diffusion = [stage_id for stage_id in prompted if graph.stages[stage_id].execution_type == "diffusion"]
+    return diffusion or prompted[:1]

@@ -1,4 +1,7 @@
-"""The fields of /v1/images/generations and /v1/images/edits: OpenAI's, and vLLM-Omni's."""
+"""The request models of `/v1/images/generations` and `/v1/images/edits`.
+
+They have OpenAI's fields and vLLM-Omni's.
+"""
 
 from pydantic import Field
 
@@ -8,7 +11,7 @@ from omnistage_runtime.gateway.native.parsing import forms, no_effect
 from omnistage_runtime.gateway.native.routes import diffusion_protocol
 from omnistage_runtime.media import encode
 
-# The gateway holds all of an answer's images at once.
+# The gateway holds all of a response's images at once.
 MAX_RESPONSE_PIXELS = 4 * diffusion_protocol.MAX_PIXELS
 
 
@@ -27,7 +30,7 @@ class ImageGenerationRequest(diffusion_protocol.DiffusionRequest):
     output_format: encode.Format = "png"
     output_compression: int = Field(100, ge=0, le=100)
     stream: bool = False
-    # OpenAI's spec lets the final image come before any of these.
+    # No partial images are sent. OpenAI's specification allows the final image to come before them.
     partial_images: int = Field(0, ge=0, le=3)
     bot_task: str | None = Field(None, max_length=100)
     use_system_prompt: str | None = Field(None, max_length=100)

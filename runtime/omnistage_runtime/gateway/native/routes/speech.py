@@ -1,4 +1,4 @@
-"""POST /v1/audio/speech: text in, sound out as it is made. GET /v1/audio/voices: who can say it."""
+"""`POST /v1/audio/speech`, which converts text to audio, and `GET /v1/audio/voices`."""
 
 import base64
 import contextlib
@@ -25,8 +25,9 @@ from omnistage_runtime.gateway.native.served_pipeline import PipelineDependency,
 from omnistage_runtime.stage_client.attempts import StageCall
 
 MAX_CHARACTERS = 20_000
-# Bytes, since a script whose characters say more, such as Chinese, also has more bytes in each.
-_BYTES_SAID_PER_SECOND = 15
+# To estimate the audio's duration. It counts bytes, because a Chinese character has more bytes than a Latin
+# letter and also takes longer to say.
+_TEXT_BYTES_PER_SECOND = 15
 
 router = APIRouter(route_class=bodies.BoundedRoute)
 
@@ -42,7 +43,7 @@ class SpeechRequest(RequestModel):
     response_format: audio.Format = "mp3"
     speed: float = Field(1, ge=0.25, le=4)
     stream_format: Literal["audio", "sse"] | None = None
-    # The rest are vLLM-Omni's.
+    # The remaining fields are vLLM-Omni's.
     speaker: voices.Voice | None = None
     stream: bool | None = None
     sample_rate: int = audio.OUTPUT_RATE
@@ -52,61 +53,69 @@ class SpeechRequest(RequestModel):
 
     @property
     def delivery(self) -> Literal["audio", "sse", "whole"]:
-        return self.stream_format or ("audio" if self.stream is None else "sse" if self.stream else "whole")
+        """How the audio is sent: as a byte stream, as server-sent events, or as a complete file."""
+        if self.stream_format:
+            return self.stream_format
+        if self.stream is None:
+            return "audio"
+        return "sse" if self.stream else "whole"
 
 
 @router.get("/v1/audio/voices")
-async def voice_list(pipeline: PipelineDependency, raw: Request) -> Json:
+async def voice_list(pipeline: PipelineDependency, http_request: Request) -> Json:
     stages = pipeline.require(pipeline.name, pipeline.routes.speech or pipeline.routes.chat_speaking, "speak")
-    # With a stage down, the list would be short.
-    async with responses.while_connected(raw.receive):
+    # The list would be incomplete while a stage has no replica.
+    async with responses.while_connected(http_request.receive):
         await pipeline.replicas.wait_for(stages)
     return {"voices": sorted(voices.offered(pipeline, stages)) or [voices.DEFAULT], "uploaded_voices": []}
 
 
 @router.post("/v1/audio/speech")
-async def speak(request: SpeechRequest, pipeline: PipelineDependency, raw: Request) -> Response:
+async def speak(request: SpeechRequest, pipeline: PipelineDependency, http_request: Request) -> Response:
     stages = pipeline.require(request.model or pipeline.name, pipeline.routes.speech, "speak")
-    _check(request)
-    await pipeline.wait_for(stages, "speech", raw)
-    calls, whole = _stage_calls(request, pipeline, stages), request.delivery == "whole"
-    passage = RequestDispatcher(pipeline.replicas, "speech", calls, [Chunk(request.input)], whole=whole)
+    _validate(request)
+    await pipeline.wait_for(stages, "speech", http_request)
+    calls = _stage_calls(request, pipeline, stages)
+    whole = request.delivery == "whole"
+    dispatcher = RequestDispatcher(pipeline.replicas, "speech", calls, [Chunk(request.input)], whole=whole)
     if request.delivery == "sse":
-        return responses.StreamedResponse(_events(passage, request), media_types.EVENT_STREAM)
+        return responses.StreamedResponse(_events(dispatcher, request), media_types.EVENT_STREAM)
     return responses.StreamedResponse(
-        _sound(passage, request), audio.FORMATS[request.response_format].media_type
+        _encoded_audio(dispatcher, request), audio.FORMATS[request.response_format].media_type
     )
 
 
-def _check(request: SpeechRequest) -> None:
+def _validate(request: SpeechRequest) -> None:
     if not request.input.strip():
         raise RequestError("There is nothing to say: the input is empty.", param="input")
     if request.return_stage_metrics and request.delivery != "sse":
         raise RequestError("Stage metrics need stream_format 'sse'.", param="return_stage_metrics")
-    if request.sample_rate not in (rates := audio.FORMATS[request.response_format].rates):
-        message = (
-            f"The sample rate of {request.response_format} must be one of: {', '.join(map(str, rates))}."
-        )
+    rates = audio.FORMATS[request.response_format].rates
+    if request.sample_rate not in rates:
+        choices = ", ".join(map(str, rates))
+        message = f"The sample rate of {request.response_format} must be one of: {choices}."
         raise RequestError(message, param="sample_rate")
 
 
 def _stage_calls(request: SpeechRequest, pipeline: ServedPipeline, stages: Route) -> list[StageCall]:
-    # OpenAI's client insists on a `voice`, so one who sends `speaker` through it means the speaker.
+    # OpenAI's client requires a `voice`. OpenAI's names resolve to None, so `speaker` can override them.
     named = {voices.choose(pipeline, stages, name) for name in (request.voice, request.speaker)} - {None}
     if len(named) > 1:
         raise RequestError("The fields 'voice' and 'speaker' name different voices.", param="speaker")
-    seconds = len(request.input.encode(errors="replace")) / _BYTES_SAID_PER_SECOND / request.speed
+    seconds = len(request.input.encode(errors="replace")) / _TEXT_BYTES_PER_SECOND / request.speed
     params: Json = {"voice": next(iter(named), None), "speed": request.speed, "expected_seconds": seconds}
     if request.seed is not None:
         params = abilities.require(params | {"seed": request.seed}, {"seed": "seed"})
     return voices.speech_calls(stages, params, request.language)
 
 
-async def _sound(passage: RequestDispatcher, request: SpeechRequest) -> AsyncGenerator[bytes, None]:
+async def _encoded_audio(
+    dispatcher: RequestDispatcher, request: SpeechRequest
+) -> AsyncGenerator[bytes, None]:
     whole = request.delivery == "whole"
     spool = Spool() if whole else None
     encoder = audio.AudioEncoder(request.response_format, whole, request.sample_rate, spool)
-    async with contextlib.aclosing(passage.outputs()) as outputs:
+    async with contextlib.aclosing(dispatcher.outputs()) as outputs:
         async for _, chunk in outputs:
             yield await encoder.encode(chunk)
     yield await encoder.end()
@@ -115,13 +124,15 @@ async def _sound(passage: RequestDispatcher, request: SpeechRequest) -> AsyncGen
             yield piece
 
 
-async def _events(passage: RequestDispatcher, request: SpeechRequest) -> AsyncGenerator[bytes, None]:
-    async with contextlib.aclosing(_sound(passage, request)) as pieces:
+async def _events(dispatcher: RequestDispatcher, request: SpeechRequest) -> AsyncGenerator[bytes, None]:
+    async with contextlib.aclosing(_encoded_audio(dispatcher, request)) as pieces:
         async for piece in pieces:
             if piece:
                 yield responses.sse_event(
                     {"type": "speech.audio.delta", "audio": base64.b64encode(piece).decode()}
                 )
-    stages = passage.stage_metrics()
-    done = {"type": "speech.audio.done", "usage": token_usage(stages)}
-    yield responses.sse_event(done | ({"stage_metrics": stages} if request.return_stage_metrics else {}))
+    stage_metrics = dispatcher.stage_metrics()
+    done: Json = {"type": "speech.audio.done", "usage": token_usage(stage_metrics)}
+    if request.return_stage_metrics:
+        done["stage_metrics"] = stage_metrics
+    yield responses.sse_event(done)

@@ -1,4 +1,4 @@
-"""POST /v1/audio/transcriptions and /v1/audio/translations: a sound file in, its words out."""
+"""`POST /v1/audio/transcriptions` and `/v1/audio/translations`: converts an audio file to text."""
 
 import contextlib
 import math
@@ -15,8 +15,8 @@ from omnistage_runtime import abilities, chunks
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.http import media_types, responses
-from omnistage_runtime.gateway.native import audio, dispatcher
-from omnistage_runtime.gateway.native.dispatcher import RequestDispatcher
+from omnistage_runtime.gateway.native import audio
+from omnistage_runtime.gateway.native.dispatcher import RequestDispatcher, stage_calls
 from omnistage_runtime.gateway.native.parsing import bodies, no_effect
 from omnistage_runtime.gateway.native.parsing.request_model import ModelName, RequestModel
 from omnistage_runtime.gateway.native.routes import subtitles
@@ -31,18 +31,22 @@ router = APIRouter(route_class=bodies.BoundedRoute)
 
 
 class _Format(NamedTuple):
+    """One `response_format`."""
+
     media_type: str
-    timed: bool
+    has_timestamps: bool
     write: Callable[[Json], str | Json]
-    """From the transcript as verbose_json has it."""
+    """Returns the body, given the transcript in the form of `verbose_json`."""
 
 
 _FORMATS = {
-    "json": _Format(media_types.JSON, False, lambda heard: {key: heard[key] for key in ("text", "usage")}),
-    "text": _Format("text/plain", False, lambda heard: heard["text"] + "\n"),
-    "srt": _Format("text/plain", True, lambda heard: subtitles.srt(heard["segments"])),
-    "vtt": _Format("text/vtt", True, lambda heard: subtitles.vtt(heard["segments"])),
-    "verbose_json": _Format(media_types.JSON, True, lambda heard: heard),
+    "json": _Format(
+        media_types.JSON, False, lambda transcript: {key: transcript[key] for key in ("text", "usage")}
+    ),
+    "text": _Format("text/plain", False, lambda transcript: transcript["text"] + "\n"),
+    "srt": _Format("text/plain", True, lambda transcript: subtitles.srt(transcript["segments"])),
+    "vtt": _Format("text/vtt", True, lambda transcript: subtitles.vtt(transcript["segments"])),
+    "verbose_json": _Format(media_types.JSON, True, lambda transcript: transcript),
 }
 
 
@@ -86,7 +90,7 @@ class TranscriptionRequest(TranslationRequest):
     languages: list[_Language] = Field([], max_length=64)
 
     @model_validator(mode="after")
-    def _in_one_language(self) -> "TranscriptionRequest":
+    def _check_one_language(self) -> "TranscriptionRequest":
         """OpenAI's newer models take `languages`, the candidates. A list of one means `language`."""
         named = {self.language, *map(self._without_region, self.languages)} - {None}
         if len(named) > 1:
@@ -100,87 +104,100 @@ class TranscriptionRequest(TranslationRequest):
 async def transcribe(
     request: Annotated[TranscriptionRequest, Form(media_type="multipart/form-data")],
     pipeline: PipelineDependency,
-    raw: Request,
+    http_request: Request,
 ) -> Response:
     if set(request.timestamp_granularities or ()) - {"segment"}:
         message = "The field 'timestamp_granularities' is supported only as [\"segment\"]."
         raise RequestError(message, param="timestamp_granularities")
-    if request.timestamp_granularities and not _FORMATS[request.response_format].timed:
-        raise RequestError("Times need response_format 'verbose_json'.", param="timestamp_granularities")
-    return await _reply(request, pipeline, "transcribe", raw)
+    if request.timestamp_granularities and not _FORMATS[request.response_format].has_timestamps:
+        raise RequestError("Timestamps need response_format 'verbose_json'.", param="timestamp_granularities")
+    return await _respond(request, pipeline, "transcribe", http_request)
 
 
 @router.post("/v1/audio/translations")
 async def translate(
     request: Annotated[TranslationRequest, Form(media_type="multipart/form-data")],
     pipeline: PipelineDependency,
-    raw: Request,
+    http_request: Request,
 ) -> Response:
-    return await _reply(request, pipeline, "translate", raw)
+    return await _respond(request, pipeline, "translate", http_request)
 
 
-async def _reply(request: TranslationRequest, pipeline: ServedPipeline, task: str, raw: Request) -> Response:
+async def _respond(
+    request: TranslationRequest, pipeline: ServedPipeline, task: str, http_request: Request
+) -> Response:
     stages = pipeline.require(request.model or pipeline.name, pipeline.routes.transcription, task)
     format = _FORMATS[request.response_format]
-    if request.stream and format.timed:
+    if request.stream and format.has_timestamps:
         raise RequestError("A stream needs response_format 'json' or 'text'.", param="stream")
     if request.return_stage_metrics and not (request.stream or format.media_type == media_types.JSON):
         raise RequestError("Stage metrics need a JSON format, or a stream.", param="return_stage_metrics")
-    async with responses.while_connected(raw.receive):
+    async with responses.while_connected(http_request.receive):
         clip = await audio.load(await request.file.read(), "file")
-    # A stage that follows the transcriber may count on one chunk for each clip.
-    calls = dispatcher.stage_calls(stages, _params(request, task) | {"piecewise": len(stages) == 1})
-    passage = RequestDispatcher(pipeline.replicas, "transcriptions", calls, [clip], whole=not request.stream)
+    # A stage that follows the transcriber may rely on getting one chunk for each clip.
+    calls = stage_calls(stages, _params(request, task) | {"piecewise": len(stages) == 1})
+    dispatcher = RequestDispatcher(
+        pipeline.replicas, "transcriptions", calls, [clip], whole=not request.stream
+    )
     if request.stream:
-        return responses.StreamedResponse(_events(passage, request), media_types.EVENT_STREAM)
-    return responses.StreamedResponse(_whole(passage, request, task), format.media_type)
+        return responses.StreamedResponse(_events(dispatcher, request), media_types.EVENT_STREAM)
+    return responses.StreamedResponse(_whole_body(dispatcher, request, task), format.media_type)
 
 
 def _params(request: TranslationRequest, task: str) -> Json:
-    needs = {"translate": "model"} if task == "translate" else {}
-    needs |= {"segments": "response_format"} if _FORMATS[request.response_format].timed else {}
+    needs = {}
+    if task == "translate":
+        needs["translate"] = "model"
+    if _FORMATS[request.response_format].has_timestamps:
+        needs["segments"] = "response_format"
     sampling = request.model_dump(include={"temperature"}, exclude_none=True)
     params = {"language": request.language, "prompt": request.prompt, "sampling": sampling}
+    # Each of these abilities is also turned on by a parameter of the same name.
     return abilities.require(params | dict.fromkeys(needs, True), needs)
 
 
-async def _whole(
-    passage: RequestDispatcher, request: TranslationRequest, task: str
+async def _whole_body(
+    dispatcher: RequestDispatcher, request: TranslationRequest, task: str
 ) -> AsyncGenerator[bytes, None]:
-    async with contextlib.aclosing(passage.outputs()) as outputs:
+    async with contextlib.aclosing(dispatcher.outputs()) as outputs:
         parts = [chunk async for _, chunk in outputs]
-    seconds = len(passage.inputs[0].tensors["audio"]) / chunks.INPUT_SAMPLE_RATE
+    seconds = len(dispatcher.inputs[0].tensors["audio"]) / chunks.INPUT_SAMPLE_RATE
     format = _FORMATS[request.response_format]
-    heard = {
+    transcript = {
         "task": task,
         "duration": seconds,
         "text": "".join(part.text for part in parts),
         "usage": {"type": "duration", "seconds": math.ceil(seconds)},
     }
-    body = format.write(heard | (_details(parts, task) if format.timed else {}))
-    yield body.encode() if isinstance(body, str) else msgspec.json.encode(body | _metrics(passage, request))
+    if format.has_timestamps:
+        transcript |= _segment_fields(parts, task)
+    body = format.write(transcript)
+    if isinstance(body, str):
+        yield body.encode()
+    else:
+        yield msgspec.json.encode(body | _stage_metrics_field(dispatcher, request))
 
 
-def _details(parts: list[Chunk], task: str) -> Json:
+def _segment_fields(parts: list[Chunk], task: str) -> Json:
     segments = (segment for part in parts for segment in part.meta.get("segments", ()))
-    spoken = next((part.meta["language"] for part in parts if "language" in part.meta), "")
+    detected = next((part.meta["language"] for part in parts if "language" in part.meta), "")
     return {
-        "language": "english" if task == "translate" else spoken,
+        "language": "english" if task == "translate" else detected,
         "segments": [{"id": number} | segment for number, segment in enumerate(segments)],
     }
 
 
-async def _events(passage: RequestDispatcher, request: TranslationRequest) -> AsyncGenerator[bytes, None]:
+async def _events(dispatcher: RequestDispatcher, request: TranslationRequest) -> AsyncGenerator[bytes, None]:
     text = ""
-    async with contextlib.aclosing(passage.outputs()) as outputs:
+    async with contextlib.aclosing(dispatcher.outputs()) as outputs:
         async for _, chunk in outputs:
             if chunk.text:
                 text += chunk.text
                 yield responses.sse_event({"type": "transcript.text.delta", "delta": chunk.text})
-    usage = {"type": "tokens"} | token_usage(passage.stage_metrics())
+    usage = {"type": "tokens"} | token_usage(dispatcher.stage_metrics())
     done = {"type": "transcript.text.done", "text": text, "usage": usage}
-    yield responses.sse_event(done | _metrics(passage, request)) + b"data: [DONE]\n\n"
+    yield responses.sse_event(done | _stage_metrics_field(dispatcher, request)) + b"data: [DONE]\n\n"
 
 
-def _metrics(passage: RequestDispatcher, request: TranslationRequest) -> Json:
-    return {"stage_metrics": passage.stage_metrics()} if request.return_stage_metrics else {}
+def _stage_metrics_field(dispatcher: RequestDispatcher, request: TranslationRequest) -> Json:
+    return {"stage_metrics": dispatcher.stage_metrics()} if request.return_stage_metrics else {}

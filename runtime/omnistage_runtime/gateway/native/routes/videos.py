@@ -1,4 +1,4 @@
-"""The Videos routes. A job lives in the last stage of its route, and each call here is an errand to that."""
+"""The routes under `/v1/videos`. Each is an RPC to the pipeline's last video stage, which holds the jobs."""
 
 import asyncio
 import contextlib
@@ -31,87 +31,101 @@ router = APIRouter(route_class=bodies.BoundedRoute)
 
 _MEDIA_TYPES = {"video": "video/mp4", "thumbnail": "image/webp"}
 
-_Answer = AsyncGenerator[Chunk, None]
+_RpcResponse = AsyncGenerator[Chunk, None]
 
 
 @router.post("/v1/videos", openapi_extra=VideoGenerationRequest.documentation())
-async def create(raw: Request, pipeline: PipelineDependency) -> Response:
-    return _object(await _order(raw, pipeline, wait=False))
+async def create(http_request: Request, pipeline: PipelineDependency) -> Response:
+    return _json_response(await _create_job(http_request, pipeline, wait=False))
 
 
 @router.post("/v1/videos/sync", openapi_extra=VideoGenerationRequest.documentation())
-async def create_and_wait(raw: Request, pipeline: PipelineDependency) -> Response:
-    return _file(await _order(raw, pipeline, wait=True), "video")
+async def create_and_wait(http_request: Request, pipeline: PipelineDependency) -> Response:
+    return _file_response(await _create_job(http_request, pipeline, wait=True), "video")
 
 
 @router.get("/v1/videos")
 async def listing(page: Annotated[VideoListQuery, Query()], pipeline: PipelineDependency) -> Json:
-    own, descending = pipeline.routes.videos[-1:], page.order == "desc"
-    # The graph of another revision is not known here, so each of its stages is asked.
-    holders = [each for each in pipeline.replicas.listed if each.stage_id in own or (own and each.revision)]
-    errand = messages.ListVideos(video_routing.new_attempt_id(), page.after, page.limit + 1, descending)
-    held = await asyncio.gather(*(_held(holder, pipeline, errand) for holder in holders))
-    found = {video["id"]: video for videos in held for video in videos}
+    descending = page.order == "desc"
+    rpc = messages.ListVideos(video_routing.new_attempt_id(), page.after, page.limit + 1, descending)
+    lists = await asyncio.gather(*(_list_jobs(owner, pipeline, rpc) for owner in _possible_owners(pipeline)))
+    found = {video["id"]: video for videos in lists for video in videos}
     ids = sorted(found, reverse=descending)[: page.limit]
     return video_api.list_page([found[video_id] for video_id in ids], has_more=len(ids) < len(found))
 
 
 @router.get("/v1/videos/{video_id}")
 async def retrieve(video_id: str, pipeline: PipelineDependency) -> Response:
-    return _object(_ask(pipeline, messages.VideoAction(video_routing.new_attempt_id(), video_id, "status")))
+    return _json_response(_call_owner(pipeline, video_id, "status"))
 
 
 @router.delete("/v1/videos/{video_id}")
 async def delete(video_id: str, pipeline: PipelineDependency) -> Response:
-    return _object(_ask(pipeline, messages.VideoAction(video_routing.new_attempt_id(), video_id, "delete")))
+    return _json_response(_call_owner(pipeline, video_id, "delete"))
 
 
 @router.get("/v1/videos/{video_id}/content")
 async def download(
     video_id: str, pipeline: PipelineDependency, variant: Literal["video", "thumbnail"] = "video"
 ) -> Response:
-    return _file(
-        _ask(pipeline, messages.VideoAction(video_routing.new_attempt_id(), video_id, variant)), variant
-    )
+    return _file_response(_call_owner(pipeline, video_id, variant), variant)
 
 
-def _ask(pipeline: ServedPipeline, errand: messages.VideoAction) -> _Answer:
-    return video_routing.call_owner(
-        video_routing.find_owner(errand.id, pipeline.replicas), pipeline.replicas, errand
-    )
+def _call_owner(
+    pipeline: ServedPipeline, video_id: str, action: Literal["status", "delete", "video", "thumbnail"]
+) -> _RpcResponse:
+    owner = video_routing.find_owner(video_id, pipeline.replicas)
+    rpc = messages.VideoAction(video_routing.new_attempt_id(), video_id, action)
+    return video_routing.call_owner(owner, pipeline.replicas, rpc)
 
 
-async def _held(holder: StageEndpoint, pipeline: ServedPipeline, errand: messages.ListVideos) -> list[Json]:
-    """A stage that makes no videos has none, and nor has one that is starting or dead."""
+def _possible_owners(pipeline: ServedPipeline) -> list[StageEndpoint]:
+    """Return the replicas that may hold jobs.
+
+    The gateway does not know the topology of another revision, so all of that revision's stages are included.
+    """
+    if not pipeline.routes.videos:
+        return []
+    last_stage = pipeline.routes.videos[-1]
+    return [
+        endpoint
+        for endpoint in pipeline.replicas.listed
+        if endpoint.stage_id == last_stage or endpoint.revision
+    ]
+
+
+async def _list_jobs(owner: StageEndpoint, pipeline: ServedPipeline, rpc: messages.ListVideos) -> list[Json]:
+    """Return a replica's jobs. It has none if it generates no videos, is still starting, or has died."""
     try:
-        return await video_routing.collect_objects(
-            video_routing.call_owner(holder, pipeline.replicas, errand)
-        )
+        return await video_routing.collect_objects(video_routing.call_owner(owner, pipeline.replicas, rpc))
     except RequestError as error:
-        if error.status != 404 and holder.ready:
+        if error.status != 404 and owner.ready:
             raise
         return []
 
 
-async def _order(raw: Request, pipeline: ServedPipeline, wait: bool) -> _Answer:
-    request = await VideoGenerationRequest.read(raw)
+async def _create_job(http_request: Request, pipeline: ServedPipeline, wait: bool) -> _RpcResponse:
+    """Read and validate a request. The job is created when the returned generator starts."""
+    request = await VideoGenerationRequest.read(http_request)
     route = request.route(pipeline, pipeline.routes.videos, "make videos")
     params = request.params()
     attached = await request.attachments(pipeline.options)
-    takers, measured = (
-        diffusion_protocol.file_stages(pipeline.replicas.graph, route),
-        request.return_stage_metrics,
-    )
     dispatcher.reserve_params(params)
-    video = _describe(pipeline.name, params)
-    order = messages.CreateVideo(
-        video_routing.new_attempt_id(), video, params, {}, takers, measured, wait, tracing.carrier()
+    rpc = messages.CreateVideo(
+        attempt_id=video_routing.new_attempt_id(),
+        video=_describe(pipeline.name, params),
+        params=params,
+        route={},
+        file_stages=diffusion_protocol.file_stages(pipeline.replicas.graph, route),
+        stage_metrics=request.return_stage_metrics,
+        wait=wait,
+        trace=tracing.carrier(),
     )
-    return _place(order, attached, pipeline)
+    return _submit(rpc, attached, pipeline)
 
 
 def _describe(model: str, params: Json) -> Json:
-    """What the model chooses is "auto" until the video is there."""
+    """Return the job's object. What the model chooses is "auto" until the video is finished."""
     return {
         "object": "video",
         "model": model,
@@ -124,55 +138,60 @@ def _describe(model: str, params: Json) -> Json:
     }
 
 
-async def _place(order: messages.CreateVideo, attached: Sequence[Chunk], pipeline: ServedPipeline) -> _Answer:
-    """Until it has an answer, an order that loses a stage or finds one busy tries other replicas."""
-    binder, answered = replica_picker.ReplicaPicker(pipeline.replicas, pipeline.routes.videos), False
+async def _submit(
+    rpc: messages.CreateVideo, attached: Sequence[Chunk], pipeline: ServedPipeline
+) -> _RpcResponse:
+    """Send a job to its stages. If one is lost or busy before the response starts, try other replicas."""
+    picker = replica_picker.ReplicaPicker(pipeline.replicas, pipeline.routes.videos)
+    has_responded = False
     with request_metrics.measuring("videos"):
-        while not answered:
+        while not has_responded:
             await pipeline.replicas.wait_for(pipeline.routes.videos)
-            owner, bound = _bind(order, binder)
+            owner, routed_rpc = _assign_replicas(rpc, picker)
+            response = video_routing.call_owner(owner, pipeline.replicas, routed_rpc, attached)
             try:
-                async with contextlib.aclosing(
-                    video_routing.call_owner(owner, pipeline.replicas, bound, attached)
-                ) as answer:
-                    async for chunk in answer:
-                        answered = True
+                async with contextlib.aclosing(response):
+                    async for chunk in response:
+                        has_responded = True
                         yield chunk
             except RequestError as error:
-                if answered or not binder.should_retry(error):
+                if has_responded or not picker.should_retry(error):
                     raise
 
 
-def _bind(
-    order: messages.CreateVideo, binder: replica_picker.ReplicaPicker
+def _assign_replicas(
+    rpc: messages.CreateVideo, picker: replica_picker.ReplicaPicker
 ) -> tuple[StageEndpoint, messages.CreateVideo]:
-    replicas = binder.pick_replicas()
-    owner, route = replicas[max(replicas)], {stage_id: each.address for stage_id, each in replicas.items()}
-    video = {"id": video_routing.new_id(owner.address)} | order.video
-    bound = msgspec.structs.replace(
-        order, attempt_id=video_routing.new_attempt_id(), video=video, route=route
+    """Pick the replicas for a job. Return its owner, and the RPC with the job's id and route filled in."""
+    replicas = picker.pick_replicas()
+    owner = replicas[max(replicas)]
+    routed_rpc = msgspec.structs.replace(
+        rpc,
+        attempt_id=video_routing.new_attempt_id(),
+        video={"id": video_routing.new_id(owner.address)} | rpc.video,
+        route={stage_id: replica.address for stage_id, replica in replicas.items()},
     )
-    return StageEndpoint(owner.stage_id, owner.address, ready=True), bound
+    return StageEndpoint(owner.stage_id, owner.address, ready=True), routed_rpc
 
 
-def _object(answer: _Answer) -> Response:
+def _json_response(rpc_response: _RpcResponse) -> Response:
     async def pieces() -> AsyncGenerator[bytes, None]:
-        (body,) = await video_routing.collect_objects(answer)
+        (body,) = await video_routing.collect_objects(rpc_response)
         yield msgspec.json.encode(body)
 
     return responses.StreamedResponse(pieces(), media_types.JSON)
 
 
-def _file(answer: _Answer, variant: str) -> Response:
+def _file_response(rpc_response: _RpcResponse, variant: str) -> Response:
     async def pieces() -> AsyncGenerator[bytes, None]:
-        async with contextlib.aclosing(answer):
+        async with contextlib.aclosing(rpc_response):
             budget.reserve(dispatcher.STREAM_BYTES)
-            video = (await anext(answer)).meta
-            reply.headers["Content-Length"] = str(video["bytes"])
+            video = (await anext(rpc_response)).meta
+            response.headers["Content-Length"] = str(video["bytes"])
             if "stage_metrics" in video:
-                reply.headers["X-Stage-Metrics"] = json.dumps(video["stage_metrics"])
-            async for chunk in answer:
+                response.headers["X-Stage-Metrics"] = json.dumps(video["stage_metrics"])
+            async for chunk in rpc_response:
                 yield files.content(chunk)
 
-    reply = responses.StreamedResponse(pieces(), _MEDIA_TYPES[variant])
-    return reply
+    response = responses.StreamedResponse(pieces(), _MEDIA_TYPES[variant])
+    return response

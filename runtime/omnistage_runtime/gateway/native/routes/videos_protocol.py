@@ -1,4 +1,4 @@
-"""The fields of /v1/videos: OpenAI's, and vLLM-Omni's."""
+"""The request models of `/v1/videos`, with OpenAI's fields and vLLM-Omni's."""
 
 from typing import Literal
 

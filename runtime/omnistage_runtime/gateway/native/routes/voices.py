@@ -1,4 +1,4 @@
-"""The voices that a request may name, the stages' own and OpenAI's, and what the speaking stages are told."""
+"""Resolves the voice that a request names, and builds the calls to the stages that generate speech."""
 
 from typing import Annotated, Any
 
@@ -14,17 +14,18 @@ from omnistage_runtime.stage_client.attempts import StageCall
 DEFAULT = "default"
 
 
-def _name(given: Any) -> Any:
+def _unwrap_id(given: Any) -> Any:
     return given["id"] if isinstance(given, dict) and given.keys() == {"id"} else given
 
 
-Voice = Annotated[str, Field(max_length=256), BeforeValidator(_name)]
+Voice = Annotated[str, Field(max_length=256), BeforeValidator(_unwrap_id)]
 """A name, or OpenAI's `{"id": name}`."""
 
 
 def offered(pipeline: ServedPipeline, stages: Route) -> set[str]:
-    profiles = (replica.info for stage_id in stages for replica in pipeline.replicas.usable(stage_id))
-    return {name for profile in profiles if profile for name in profile.voices}
+    """Return the names of the voices that the usable replicas of these stages report."""
+    infos = (replica.info for stage_id in stages for replica in pipeline.replicas.usable(stage_id))
+    return {name for info in infos if info for name in info.voices}
 
 
 def choose(pipeline: ServedPipeline, stages: Route, name: str | None) -> str | None:
@@ -33,17 +34,17 @@ def choose(pipeline: ServedPipeline, stages: Route, name: str | None) -> str | N
     One of OpenAI's names means the default, unless the model has such a voice. An unknown name is returned as
     it is, for the stage to reject.
     """
-    own = offered(pipeline, stages)
-    if name is None or name in own:
+    available = offered(pipeline, stages)
+    if name is None or name in available:
         return name
     folded = name.strip().casefold()
-    if matching := [voice for voice in own if voice.casefold() == folded]:
+    if matching := [voice for voice in available if voice.casefold() == folded]:
         return min(matching)
     return None if folded == DEFAULT or folded in openai_voices.NAMES else name
 
 
 def speech_calls(stages: Route, params: Json, language: str) -> list[StageCall]:
-    """Only the first stage reads the text, so only it is told the language."""
+    """Return the calls to the speech stages. Only the first reads text, so only it gets the language."""
     first, *later = dispatcher.stage_calls(stages, params)
     if language.lower() != "auto":
         params = abilities.require(params | {"language": language}, {"language": "language"})

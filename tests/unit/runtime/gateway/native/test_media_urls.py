@@ -170,15 +170,15 @@ async def test_redirects_are_followed_among_allowed_hosts_without_the_password(s
 async def test_a_failure_names_the_host_and_the_cause(sites, monkeypatch):
     site, _ = sites
     for url, words in [
-        (f"http://ada:{SECRET}@{site.host}/none?key={SECRET}", "answered with the status 404"),
-        (site.url("short"), "broke off its answer"),
+        (f"http://ada:{SECRET}@{site.host}/none?key={SECRET}", "responded with the status 404"),
+        (site.url("short"), "closed the connection before the end of its response"),
         (f"https://{site.host}/file", "failed the TLS handshake"),
     ]:
         assert f"'{site.host}' {words}" in await refusal(url, site)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         host = f"127.0.0.1:{deaf.getsockname()[1]}"
-        with pytest.raises(RequestError, match="takes no connection"):
+        with pytest.raises(RequestError, match="did not accept a connection"):
             await media_urls.load(f"http://{host}/", "image", GatewayOptions(media_hosts=(host,)))
     monkeypatch.setattr(media_urls, "MAX_SECONDS", 0.05)
     assert "did not send the whole file in 0.05 s" in await refusal(site.url("slow"), site)

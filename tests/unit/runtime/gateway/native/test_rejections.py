@@ -49,7 +49,7 @@ async def test_what_the_topology_cannot_do_is_refused(start):
     for call, param, ability in [
         (client.audio.speech.create(**SPEECH), None, "speak"),
         (client.audio.transcriptions.create(**TRANSCRIPTION), None, "transcribe"),
-        (chat(**CHAT, modalities=["text", "audio"]), "modalities", "answer with audio"),
+        (chat(**CHAT, modalities=["text", "audio"]), "modalities", "respond with audio"),
         ((await start(("voice",))).client.chat.completions.create(**CHAT), None, "chat"),
     ]:
         assert await refusal(call) == (param, f"The model 'doubles' cannot {ability}.")

@@ -1,4 +1,4 @@
-"""A conversation as clients send it, and as a stage gets it."""
+"""The messages of a chat request, and their conversion to the form that a stage gets."""
 
 from typing import Any, Literal
 
@@ -53,7 +53,7 @@ class ContentPart(RequestModel):
     input_audio: InputAudio | None = None
 
     @model_validator(mode="after")
-    def _holds_its_type(self) -> "ContentPart":
+    def _check_fields_match_type(self) -> "ContentPart":
         if self.value is None:
             raise ValueError(f"a part of type {self.type!r} needs the field {self.type!r}")
         if others := self.model_fields_set - {"type", self.type}:
@@ -62,10 +62,13 @@ class ContentPart(RequestModel):
 
     @property
     def value(self) -> Any:
+        """The field that the part's `type` names."""
         return getattr(self, self.type)
 
     def for_stage(self, transcribed: bool) -> str | Json | None:
-        if (kind := MEDIA_KINDS.get(self.type)) is None:
+        """Return the part's text, a placeholder for its file, or None where a transcript will be inserted."""
+        kind = MEDIA_KINDS.get(self.type)
+        if kind is None:
             return str(self.value)
         return None if kind == "audio" and transcribed else {"type": kind}
 
@@ -103,24 +106,26 @@ class ChatMessage(RequestModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_content(cls, given: Any) -> Any:
-        """A turn in which the model only called tools, or refused, has none."""
+    def _default_content(cls, given: Any) -> Any:
+        """Fill in `content` for a turn in which the model only called tools, or refused."""
         if not isinstance(given, dict) or given.get("role") != "assistant":
             return given
         kept = {key: value for key, value in given.items() if key != "refusal"}
         if given.get("content") is None and (given.get("tool_calls") or given.get("refusal")):
             kept["content"] = given.get("refusal") or []
         elif given.get("content") is None and given.get("audio"):
-            raise ValueError("an earlier answer's sound is not kept, so send its transcript as 'content'")
+            raise ValueError(
+                "the audio of an earlier response is not stored, so send its transcript as 'content'"
+            )
         return kept
 
     @field_validator("content", mode="before")
     @classmethod
-    def _as_parts(cls, content: Any) -> Any:
+    def _wrap_text(cls, content: Any) -> Any:
         return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
     @model_validator(mode="after")
-    def _fits_its_role(self) -> "ChatMessage":
+    def _check_fields_match_role(self) -> "ChatMessage":
         if (self.role == "tool") != (self.tool_call_id is not None):
             raise ValueError("'tool_call_id' belongs on each message with the role 'tool', and on no other")
         if self.tool_calls and self.role != "assistant":
@@ -128,6 +133,7 @@ class ChatMessage(RequestModel):
         return self
 
     def for_stage(self, transcribed: bool) -> Json:
+        """Return the message as a stage gets it. `transcribed` says whether a stage transcribes audio."""
         calls = {"tool_calls": [call.model_dump() for call in self.tool_calls]} if self.tool_calls else {}
         return {
             "role": "system" if self.role == "developer" else self.role,

@@ -1,6 +1,6 @@
-"""Turns the stages' chunks into the deltas of a chat answer, and joins deltas into a message.
+"""Converts the stages' chunks to the deltas of a chat response, and joins deltas into a message.
 
-With sound, the text is both the `content` and the audio's `transcript`, as clients read either.
+In a response with audio, the text is both the `content` and the audio's `transcript`. Clients read either.
 """
 
 import base64
@@ -11,13 +11,15 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.gateway.memory import budget
 from omnistage_runtime.gateway.native.routes.chat import text_response
 
-# Whole samples that need no base64 padding, so that deltas decode alike one by one and joined.
+# A multiple of this is whole samples and needs no base64 padding. So a client can decode the deltas one by
+# one, or after it has joined them.
 _UNPADDED_BYTES = 6
-# The two dicts of a piece of a tool call.
+# The memory of the two dicts in one piece of a tool call.
 _CALL_PIECE_BYTES = 512
 
 
 def text_delta(chunk: Chunk, spoken: bool) -> Json:
+    """Return the delta for a chunk of text, reasoning or tool calls. It is empty if there is none."""
     delta: Json = {"content": chunk.text} if chunk.text else {}
     if delta and spoken:
         delta["audio"] = {"transcript": chunk.text}
@@ -28,8 +30,9 @@ def text_delta(chunk: Chunk, spoken: bool) -> Json:
 
 
 def logprobs(tokens: Sequence[Json], top: int) -> Json:
+    """Return OpenAI's `logprobs` object for these tokens, with up to `top` alternatives for each."""
     content = [
-        _token(token) | {"top_logprobs": [_token(each) for each in token["top_logprobs"][:top]]}
+        _token(token) | {"top_logprobs": [_token(other) for other in token["top_logprobs"][:top]]}
         for token in tokens
     ]
     return {"content": content, "refusal": None}
@@ -40,20 +43,20 @@ def _token(token: Json) -> Json:
 
 
 class AudioDeltas:
-    """Cuts encoded sound into deltas."""
+    """Splits encoded audio into deltas whose base64 has no padding, except in the last one."""
 
     def __init__(self) -> None:
-        self._held = b""
+        self._remainder = b""
 
     def delta(self, data: bytes, last: bool = False) -> Json:
-        data = self._held + data
+        data = self._remainder + data
         length = len(data) if last else len(data) - len(data) % _UNPADDED_BYTES
-        self._held = data[length:]
+        self._remainder = data[length:]
         return {"audio": {"data": base64.b64encode(data[:length]).decode()}} if length else {}
 
 
 class MessageBuilder:
-    """Joins deltas into a message with all but its audio, and counts them against the memory budget."""
+    """Joins deltas into a message without its audio, and counts them against the memory budget."""
 
     def __init__(self) -> None:
         self._texts: dict[str, list[str]] = {"content": [], "reasoning": []}
@@ -71,14 +74,14 @@ class MessageBuilder:
 
     def build(self) -> Json:
         text = "".join(self._texts["content"])
-        calls = _calls(self._call_pieces)
+        calls = _join_tool_calls(self._call_pieces)
         optional = {"reasoning": "".join(self._texts["reasoning"]), "tool_calls": calls}
         extras = {key: value for key, value in optional.items() if value}
         content = None if calls and not text.strip() else text
         return {"role": "assistant", "content": content, "refusal": None, "annotations": [], **extras}
 
 
-def _calls(pieces: Sequence[Json]) -> list[Json]:
+def _join_tool_calls(pieces: Sequence[Json]) -> list[Json]:
     calls: dict[int, Json] = {}
     for piece in pieces:
         call = calls.setdefault(

@@ -1,4 +1,4 @@
-"""The fields that chat and completion requests share: how to sample, and how to deliver."""
+"""The sampling and streaming fields that chat and completion requests share."""
 
 from typing import Annotated, Any
 
@@ -18,14 +18,17 @@ _Stop = Annotated[str, Field(min_length=1, max_length=1000)]
 _Bias = dict[Annotated[str, Field(pattern=r"^[0-9]{1,9}$")], Annotated[float, Field(ge=-100, le=100)]]
 
 
-def with_single_error(words: str) -> WrapValidator:
-    """For a field with several shapes, where pydantic would complain of each in turn."""
+def with_single_error(expected: str) -> WrapValidator:
+    """Return a validator for a union that reports one error, "it must be `expected`".
+
+    By default, pydantic reports an error for each member of the union.
+    """
 
     def validate(given: Any, handler: ValidatorFunctionWrapHandler) -> Any:
         try:
             return handler(given)
         except ValidationError:
-            raise ValueError(f"it must be {words}") from None
+            raise ValueError(f"it must be {expected}") from None
 
     return WrapValidator(validate)
 
@@ -43,7 +46,7 @@ class SamplingFields(RequestModel):
     stop: list[_Stop] | None = Field(None, max_length=16)
     presence_penalty: float | None = Field(None, ge=-2, le=2)
     frequency_penalty: float | None = Field(None, ge=-2, le=2)
-    # vLLM's GPU worker has room for 1,024 biases and 128 stop tokens, and raises beyond them.
+    # vLLM's GPU worker supports up to 1,024 biases and 128 stop tokens, and raises beyond them.
     logit_bias: Annotated[_Bias, Field(max_length=1024)] | None = None
     stop_token_ids: list[TokenId] | None = Field(None, max_length=64)
     min_p: float | None = Field(None, ge=0, le=1)
@@ -60,14 +63,20 @@ class SamplingFields(RequestModel):
         return [stop] if isinstance(stop, str) else stop
 
     def sampling(self) -> Json:
-        """What the client set, under the names of vLLM's SamplingParams."""
-        asked = self.model_dump(include=set(SamplingFields.model_fields), exclude_none=True)
-        # OpenAI takes 0 for "the likeliest token only", and vLLM does not.
-        return asked | {"top_p": 1, "top_k": 1} if self.top_p == 0 else asked
+        """Return the fields that the client set, under the names of vLLM's SamplingParams."""
+        params = self.model_dump(include=set(SamplingFields.model_fields), exclude_none=True)
+        if self.top_p == 0:
+            # For OpenAI this means "only the most likely token". vLLM does not accept it.
+            params |= {"top_p": 1, "top_k": 1}
+        return params
 
     def sampling_needs(self, prefix: str = "") -> dict[str, str]:
-        idle = abilities.SAMPLING
-        return {name: prefix + name for name in idle if getattr(self, name) not in (None, idle[name])}
+        """Return the abilities that these values need of an engine, each with the path of its field."""
+        return {
+            name: prefix + name
+            for name, neutral_value in abilities.SAMPLING.items()
+            if getattr(self, name) not in (None, neutral_value)
+        }
 
 
 class StreamOptions(RequestModel):

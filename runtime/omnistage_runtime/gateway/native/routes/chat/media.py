@@ -1,4 +1,4 @@
-"""Loads a conversation's media: clips for a transcriber, and files for the model itself."""
+"""Loads the media in a conversation: audio clips for a transcriber, and files for the model itself."""
 
 import asyncio
 from typing import NamedTuple
@@ -12,13 +12,13 @@ from omnistage_runtime.gateway.native.routes.chat import conversation
 from omnistage_runtime.gateway.native.routes.chat.protocol import ChatRequest
 from omnistage_runtime.media import files
 
-# For all of a request's parts together. Each has limits of its own besides.
+# These limits are for all of a request's parts together. Each part also has its own limits.
 MAX_BYTES = 256 << 20
 MAX_PIXELS = 1 << 30
 MAX_LOADING_SECONDS = 120
 
-# How many of a video's frames a vLLM stage decodes, unless it is told otherwise.
-_FRAMES_SEEN = 32
+# The number of a video's frames that a vLLM stage decodes by default.
+_DECODED_FRAMES = 32
 
 
 class ChatMedia(NamedTuple):
@@ -29,43 +29,48 @@ class ChatMedia(NamedTuple):
 
 
 async def load(request: ChatRequest, options: GatewayOptions, transcribed: bool) -> ChatMedia:
-    media, budget = ChatMedia([], []), _Budget()
+    """Load every media part. With `transcribed`, audio is decoded for a transcriber, and not attached."""
+    media = ChatMedia([], [])
+    limits = _MediaLimits()
     deadline = asyncio.get_running_loop().time() + MAX_LOADING_SECONDS
     for param, part in request.media():
-        data, kind = await _bytes(part, param, options, deadline), conversation.MEDIA_KINDS[part.type]
-        budget.spend("bytes", len(data), param)
+        data = await _read_part(part, param, options, deadline)
+        kind = conversation.MEDIA_KINDS[part.type]
+        limits.spend("bytes", len(data), param)
         if kind == "audio" and transcribed:
-            clip = await audio.load(data, param, budget.left["seconds of sound"])
-            budget.left["seconds of sound"] -= len(clip.tensors["audio"]) / INPUT_SAMPLE_RATE
+            clip = await audio.load(data, param, limits.remaining["seconds of audio"])
+            limits.remaining["seconds of audio"] -= len(clip.tensors["audio"]) / INPUT_SAMPLE_RATE
             media.clips.append(clip)
             continue
         files.check_count(len(media.files) + 1, param)
         file = await probing.attach(data, kind, param)
         if kind == "audio":
-            budget.spend("seconds of sound", file.meta["seconds"], param)
+            limits.spend("seconds of audio", file.meta["seconds"], param)
         else:
-            frames = min(file.meta.get("frames", 1), _FRAMES_SEEN)
-            budget.spend("pixels", file.meta["width"] * file.meta["height"] * frames, param)
+            frames = min(file.meta.get("frames", 1), _DECODED_FRAMES)
+            limits.spend("pixels", file.meta["width"] * file.meta["height"] * frames, param)
         if part.image_url:
             file.meta["detail"] = part.image_url.detail
         media.files.append(file)
     return media
 
 
-class _Budget:
-    def __init__(self) -> None:
-        self._whole = {"bytes": MAX_BYTES, "pixels": MAX_PIXELS, "seconds of sound": audio.MAX_SECONDS}
-        self.left: dict[str, float] = dict(self._whole)
+class _MediaLimits:
+    """How many more bytes, pixels and seconds of audio a request's media may have."""
 
-    def spend(self, what: str, amount: float, param: str) -> None:
-        self.left[what] -= amount
-        if self.left[what] < 0:
+    def __init__(self) -> None:
+        self._maximums = {"bytes": MAX_BYTES, "pixels": MAX_PIXELS, "seconds of audio": audio.MAX_SECONDS}
+        self.remaining: dict[str, float] = dict(self._maximums)
+
+    def spend(self, unit: str, amount: float, param: str) -> None:
+        self.remaining[unit] -= amount
+        if self.remaining[unit] < 0:
             raise RequestError(
-                f"The request's media have more than {self._whole[what]:,} {what}.", 413, param
+                f"The request's media have more than {self._maximums[unit]:,} {unit}.", 413, param
             )
 
 
-async def _bytes(
+async def _read_part(
     part: conversation.ContentPart, param: str, options: GatewayOptions, deadline: float
 ) -> bytes:
     if part.input_audio:

@@ -16,8 +16,13 @@ MAX_MESSAGES = 10_000
 MAX_PARTS = 20_000
 MAX_FILES = 256
 
-# What the chat template reads besides the messages and tools.
-_TEMPLATE = ("reasoning_effort", "chat_template_kwargs", "add_generation_prompt", "continue_final_message")
+# The fields that the chat template reads, besides the messages and tools.
+_TEMPLATE_FIELDS = (
+    "reasoning_effort",
+    "chat_template_kwargs",
+    "add_generation_prompt",
+    "continue_final_message",
+)
 
 
 class AudioOptions(RequestModel):
@@ -55,7 +60,7 @@ class ChatRequest(generation.TextGenerationRequest):
     @model_validator(mode="before")
     @classmethod
     def _read_nested_effort(cls, given: Any) -> Any:
-        """LibreChat spells `reasoning_effort` as `reasoning: {"effort": ...}`."""
+        """LibreChat sends `reasoning_effort` as `reasoning: {"effort": ...}`."""
         reasoning = given.get("reasoning") if isinstance(given, dict) else None
         if not isinstance(reasoning, dict) or reasoning.keys() - {"effort"}:
             return given
@@ -64,35 +69,35 @@ class ChatRequest(generation.TextGenerationRequest):
 
     @field_validator("messages")
     @classmethod
-    def _within_limits(cls, messages: list[ChatMessage]) -> list[ChatMessage]:
+    def _check_size(cls, messages: list[ChatMessage]) -> list[ChatMessage]:
         parts = [part for message in messages for part in message.content]
         texts = [part.value for part in parts if part.type not in conversation.MEDIA_KINDS]
-        for count, most, what in (
+        for count, limit, unit in (
             (len(parts), MAX_PARTS, "parts"),
             (len(parts) - len(texts), MAX_FILES, "media parts"),
             (sum(map(len, texts)), generation.MAX_CHARACTERS, "characters of text"),
         ):
-            if count > most:
-                raise ValueError(f"it has {count:,} {what}, and may have {most:,}")
+            if count > limit:
+                raise ValueError(f"it has {count:,} {unit}, and may have {limit:,}")
         return messages
 
     @field_validator("top_logprobs")
     @classmethod
-    def _with_logprobs(cls, count: int, info: ValidationInfo) -> int:
+    def _check_logprobs_enabled(cls, count: int, info: ValidationInfo) -> int:
         if count and not info.data.get("logprobs"):
             raise ValueError("it needs 'logprobs' to be true")
         return count
 
     @field_validator("tools")
     @classmethod
-    def _named_apart(cls, tools: list[schemas.Tool]) -> list[schemas.Tool]:
+    def _check_unique_names(cls, tools: list[schemas.Tool]) -> list[schemas.Tool]:
         if len({tool.function.name for tool in tools}) < len(tools):
             raise ValueError("two functions have the same name")
         return tools
 
     @field_validator("tool_choice")
     @classmethod
-    def _among_the_tools(cls, choice: schemas.ToolChoice, info: ValidationInfo) -> schemas.ToolChoice:
+    def _check_choice_in_tools(cls, choice: schemas.ToolChoice, info: ValidationInfo) -> schemas.ToolChoice:
         offered = {tool.function.name for tool in info.data.get("tools", ())}
         if missing := schemas.named_functions(choice) - offered:
             raise ValueError(f"'tools' has no function {min(missing)!r}")
@@ -102,7 +107,7 @@ class ChatRequest(generation.TextGenerationRequest):
 
     @field_validator("continue_final_message")
     @classmethod
-    def _without_a_new_turn(cls, continues: bool, info: ValidationInfo) -> bool:
+    def _check_no_generation_prompt(cls, continues: bool, info: ValidationInfo) -> bool:
         if continues and info.data.get("add_generation_prompt"):
             raise ValueError("it needs 'add_generation_prompt' to be false")
         return continues
@@ -112,35 +117,42 @@ class ChatRequest(generation.TextGenerationRequest):
         return "audio" in self.modalities
 
     def sampling(self) -> Json:
-        limit = {"max_tokens": self.max_completion_tokens} if self.max_completion_tokens else {}
-        return super().sampling() | limit | ({"logprobs": self.top_logprobs} if self.logprobs else {})
+        params = super().sampling()
+        if self.max_completion_tokens:
+            params["max_tokens"] = self.max_completion_tokens
+        if self.logprobs:
+            params["logprobs"] = self.top_logprobs
+        return params
 
     def media(self) -> Iterator[tuple[str, ContentPart]]:
-        """Each media part in order, with the path of its URL or data."""
-        for at, message in enumerate(self.messages):
-            for index, part in enumerate(message.content):
+        """Yield each media part in order, with the path of its URL or its data in the request."""
+        for message_index, message in enumerate(self.messages):
+            for part_index, part in enumerate(message.content):
                 if part.type in conversation.MEDIA_KINDS:
-                    leaf = "data" if part.input_audio else "url"
-                    yield f"messages[{at}].content[{index}].{part.type}.{leaf}", part
+                    field = "data" if part.input_audio else "url"
+                    yield f"messages[{message_index}].content[{part_index}].{part.type}.{field}", part
 
     def params(self, transcribed: bool) -> Json:
-        """All but the sampling. A plain chat has only `messages`."""
+        """Return the stages' parameters, except for sampling. A plain chat has only `messages`."""
         params: Json = {"messages": [message.for_stage(transcribed) for message in self.messages]}
         if self.tools:
             params |= schemas.for_stage(self.tools, self.tool_choice)
             params |= {"parallel_tool_calls": self.parallel_tool_calls, "stream": self.stream or self.spoken}
-        return params | self.response_format.for_stage() | self._template()
+        return params | self.response_format.for_stage() | self._template_params()
 
     def needs(self, transcribed: bool) -> dict[str, str]:
-        """The abilities that `params` and the sampling's `logprobs` take, each with a field that asks."""
-        needs = {name: name for name in self._template() | self.response_format.for_stage()}
+        """Return the abilities that `params` and `logprobs` need, each with a field that requires it."""
+        needs = {name: name for name in self._template_params() | self.response_format.for_stage()}
         for param, part in self.media():
-            if (kind := conversation.MEDIA_KINDS[part.type]) != "audio" or not transcribed:
+            kind = conversation.MEDIA_KINDS[part.type]
+            if kind != "audio" or not transcribed:
                 needs.setdefault(kind, param)
-        for at, message in enumerate(self.messages):
-            if message.tool_calls or message.role == "tool":
-                needs.setdefault("tools", f"messages[{at}].{'tool_calls' if message.tool_calls else 'role'}")
+        for index, message in enumerate(self.messages):
+            if message.tool_calls:
+                needs.setdefault("tools", f"messages[{index}].tool_calls")
+            elif message.role == "tool":
+                needs.setdefault("tools", f"messages[{index}].role")
         return needs | {name: name for name in ("tools", "logprobs") if getattr(self, name)}
 
-    def _template(self) -> Json:
-        return self.model_dump(include=set(_TEMPLATE), exclude_defaults=True)
+    def _template_params(self) -> Json:
+        return self.model_dump(include=set(_TEMPLATE_FIELDS), exclude_defaults=True)

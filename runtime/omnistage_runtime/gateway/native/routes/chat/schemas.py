@@ -12,7 +12,7 @@ from omnistage_runtime.gateway.native.parsing.request_model import RequestModel,
 from omnistage_runtime.gateway.native.routes.chat import generation
 
 MAX_TOOLS = 128
-# A stage turns a schema into a grammar with recursive native code, in a time that grows faster than these.
+# A stage compiles a schema to a grammar in recursive native code, which takes more than linear time.
 MAX_BYTES = 256 << 10
 MAX_OBJECTS = 5000
 MAX_REFERENCES = 256
@@ -21,30 +21,34 @@ MAX_PATTERN = 2000
 MAX_COUNTED = 100
 
 
-def _objects(value: Any) -> Iterator[Json]:
+def _nested_objects(value: Any) -> Iterator[Json]:
+    """Yield every JSON object in a value, at any depth."""
     pending = [value]
     while pending:
-        if isinstance(each := pending.pop(), dict):
-            yield each
-            pending += each.values()
-        elif isinstance(each, list):
-            pending += each
+        item = pending.pop()
+        if isinstance(item, dict):
+            yield item
+            pending += item.values()
+        elif isinstance(item, list):
+            pending += item
 
 
-def _bounded(schema: Json) -> Json:
+def _check_schema_size(schema: Json) -> Json:
     if len(msgspec.json.encode(schema)) > MAX_BYTES:
         raise ValueError(f"a schema may take {MAX_BYTES >> 10} KiB")
-    objects = list(_objects(schema))
-    if len(objects) > MAX_OBJECTS:
+    nodes = list(_nested_objects(schema))
+    if len(nodes) > MAX_OBJECTS:
         raise ValueError(f"a schema may hold {MAX_OBJECTS} JSON objects")
-    if len({each["$ref"] for each in objects if isinstance(each.get("$ref"), str)}) > MAX_REFERENCES:
+    references = {node["$ref"] for node in nodes if isinstance(node.get("$ref"), str)}
+    if len(references) > MAX_REFERENCES:
         raise ValueError(f"a schema may refer to {MAX_REFERENCES} definitions")
-    counting = [each for each in objects if "minProperties" in each or "maxProperties" in each]
-    if sum(len(_keys(each, "properties")) for each in counting) > MAX_COUNTED:
+    counted = [node for node in nodes if "minProperties" in node or "maxProperties" in node]
+    if sum(len(_keys(node, "properties")) for node in counted) > MAX_COUNTED:
         raise ValueError(f"objects with minProperties or maxProperties may list {MAX_COUNTED} properties")
-    patterns = [text for each in objects for text in (each.get("pattern"), *_keys(each, "patternProperties"))]
-    if any(isinstance(pattern, str) and len(pattern) > MAX_PATTERN for pattern in patterns):
-        raise ValueError(f"a pattern may have {MAX_PATTERN} characters")
+    for node in nodes:
+        patterns = [node.get("pattern"), *_keys(node, "patternProperties")]
+        if any(isinstance(pattern, str) and len(pattern) > MAX_PATTERN for pattern in patterns):
+            raise ValueError(f"a pattern may have {MAX_PATTERN} characters")
     return schema
 
 
@@ -52,8 +56,8 @@ def _keys(schema: Json, keyword: str) -> list[str]:
     return list(schema[keyword]) if isinstance(schema.get(keyword), dict) else []
 
 
-_Schema = Annotated[Json, AfterValidator(_bounded)]
-# A name is written into the grammar of a call as it stands.
+_Schema = Annotated[Json, AfterValidator(_check_schema_size)]
+# A name is written into the grammar of a tool call with no escaping.
 _Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,128}$")]
 
 
@@ -69,10 +73,12 @@ class FunctionDefinition(RequestModel):
 
     @field_validator("parameters")
     @classmethod
-    def _lists_arguments(cls, schema: Json) -> Json:
-        """Parsers look each argument's type up here, also where no grammar has checked the schema."""
-        listed = schema.get("properties", {})
-        if not isinstance(listed, dict) or not all(isinstance(each, dict) for each in listed.values()):
+    def _check_properties(cls, schema: Json) -> Json:
+        """Tool-call parsers read each argument's type here, even if no grammar checks the schema."""
+        properties = schema.get("properties", {})
+        if not isinstance(properties, dict) or not all(
+            isinstance(value, dict) for value in properties.values()
+        ):
             raise ValueError("its 'properties' must give each argument a schema")
         return schema
 
@@ -118,15 +124,18 @@ ToolChoice = Annotated[
 
 
 def named_functions(choice: ToolChoice | None) -> set[str]:
+    """Return the names of the functions that a `tool_choice` refers to."""
     if isinstance(choice, AllowedTools):
         return {tool.function.name for tool in choice.allowed_tools.tools}
     return {choice.function.name} if isinstance(choice, NamedTool) else set()
 
 
 def for_stage(tools: list[Tool], choice: ToolChoice) -> Json:
+    """Return the `tools` and `tool_choice` that a stage gets. `allowed_tools` becomes a shorter list."""
     if isinstance(choice, AllowedTools):
         allowed = named_functions(choice)
-        tools, choice = [tool for tool in tools if tool.function.name in allowed], choice.allowed_tools.mode
+        tools = [tool for tool in tools if tool.function.name in allowed]
+        choice = choice.allowed_tools.mode
     return {
         "tools": [tool.model_dump(exclude_none=True) for tool in tools],
         "tool_choice": choice if isinstance(choice, str) else choice.model_dump(),
@@ -149,12 +158,13 @@ class ResponseFormat(RequestModel):
     json_schema: JsonSchema | None = None
 
     @model_validator(mode="after")
-    def _holds_its_schema(self) -> "ResponseFormat":
+    def _check_schema_matches_type(self) -> "ResponseFormat":
         if (self.type == "json_schema") != (self.json_schema is not None):
             raise ValueError("the field 'json_schema' goes with the type 'json_schema', and with no other")
         return self
 
     def for_stage(self) -> Json:
-        """The key of `params`, or none for plain text."""
-        written = self.model_dump(by_alias=True, exclude_none=True)
-        return {} if self.type == "text" else {"response_format": written}
+        """Return the entry for a stage's parameters. Plain text needs none."""
+        if self.type == "text":
+            return {}
+        return {"response_format": self.model_dump(by_alias=True, exclude_none=True)}

@@ -1,4 +1,4 @@
-"""What each stage is told of a chat or a completion, and what it must be able to do."""
+"""The parameters that each stage gets for a chat or a completion, and the abilities that it must have."""
 
 from collections.abc import Sequence
 
@@ -11,8 +11,8 @@ from omnistage_runtime.gateway.native.routes.chat.generation import TextGenerati
 from omnistage_runtime.gateway.native.served_pipeline import ServedPipeline
 from omnistage_runtime.stage_client.attempts import StageCall
 
-# These travel in the answer's `meta`, which a later stage that only rewrites text would drop.
-_CARRIED = frozenset({"n", "tools", "logprobs"})
+# The results of these are in a chunk's `meta`. A later stage that does not support them would drop them.
+_NEEDED_DOWNSTREAM = frozenset({"n", "tools", "logprobs"})
 
 
 def text_calls(
@@ -22,38 +22,45 @@ def text_calls(
     needs: dict[str, str],
     files: Sequence[Chunk] = (),
 ) -> list[StageCall]:
-    stages, route = pipeline.replicas.graph.stages, pipeline.routes.chat
+    """Return the calls to the stages that generate the text. `files` go to those that read the messages."""
+    stages = pipeline.replicas.graph.stages
+    route = pipeline.routes.chat
     if request.n > 1:
-        params, needs = params | {"n": request.n}, needs | {"n": "n"}
-    params, needs = params | {"sampling": request.sampling()}, needs | request.sampling_needs()
-    carried = {ability: param for ability, param in needs.items() if ability in _CARRIED}
-    entries = routes.entry_stages(stages, "messages")
-    return [
-        StageCall(
-            each,
-            abilities.require(params, needs if stages[each].input_type == "messages" else carried),
-            emit=each == route[-1],
-            inputs=files if each in entries else (),
-        )
-        for each in route
-    ]
+        params = params | {"n": request.n}
+        needs = needs | {"n": "n"}
+    params = params | {"sampling": request.sampling()}
+    needs = needs | request.sampling_needs()
+    downstream_needs = {ability: param for ability, param in needs.items() if ability in _NEEDED_DOWNSTREAM}
+    entry_stages = routes.entry_stages(stages, "messages")
+    calls = []
+    for stage_id in route:
+        stage_needs = needs if stages[stage_id].input_type == "messages" else downstream_needs
+        stage_params = abilities.require(params, stage_needs)
+        inputs = files if stage_id in entry_stages else ()
+        calls.append(StageCall(stage_id, stage_params, emit=stage_id == route[-1], inputs=inputs))
+    return calls
 
 
 def with_stage_sampling(
     calls: list[StageCall], request: TextGenerationRequest, pipeline: ServedPipeline
 ) -> list[StageCall]:
-    """The legs with `sampling_params_list`, whose entries go by stage id and beat the request's fields."""
-    if len(request.sampling_params_list) > (count := len(pipeline.replicas.graph.stages)):
+    """Apply `sampling_params_list`. It is indexed by stage id, and overrides the request's other fields."""
+    count = len(pipeline.replicas.graph.stages)
+    if len(request.sampling_params_list) > count:
         message = f"'sampling_params_list' has an entry for each stage, and this pipeline has only {count}."
         raise RequestError(message, param="sampling_params_list")
-    return [_tuned(call, request) for call in calls]
+    return [_override_sampling(call, request) for call in calls]
 
 
-def _tuned(call: StageCall, request: TextGenerationRequest) -> StageCall:
-    entries, param = request.sampling_params_list, f"sampling_params_list[{call.stage_id}]"
-    if call.stage_id >= len(entries) or not (own := entries[call.stage_id].sampling()):
+def _override_sampling(call: StageCall, request: TextGenerationRequest) -> StageCall:
+    if call.stage_id >= len(request.sampling_params_list):
         return call
+    entry = request.sampling_params_list[call.stage_id]
+    overrides = entry.sampling()
+    if not overrides:
+        return call
+    param = f"sampling_params_list[{call.stage_id}]"
     needs = {} if "sampling" in call.params else {"sampling": param}
-    needs |= entries[call.stage_id].sampling_needs(f"{param}.")
-    params = call.params | {"sampling": call.params.get("sampling", {}) | own}
+    needs |= entry.sampling_needs(f"{param}.")
+    params = call.params | {"sampling": call.params.get("sampling", {}) | overrides}
     return call._replace(params=abilities.require(params, needs))

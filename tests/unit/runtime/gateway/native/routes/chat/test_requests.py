@@ -97,7 +97,7 @@ BAD = [
     (
         {"modalities": ["audio"], "audio": {"format": "mp3"}, "stream": True},
         "audio.format",
-        "only as 'pcm16'",
+        "must have the format 'pcm16'",
     ),
 ]
 BAD_COMPLETIONS = [
