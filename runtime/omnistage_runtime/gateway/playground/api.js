@@ -10,7 +10,7 @@ export function useKey(key) {
 /** An error that the server reported, in a response's body or in an event. */
 export class ApiError extends Error {
   constructor(body, status) {
-    // vLLM-Omni's image and video routes report some errors in FastAPI's shape.
+    // vLLM-Omni's image and video routes report some errors in FastAPI's format.
     const candidates = [body.error?.message, body.error, body.detail];
     const message = candidates.find((candidate) => typeof candidate === "string");
     super(message ?? `The request failed with status ${status}.`);
@@ -68,7 +68,7 @@ async function* lines(response) {
   }
 }
 
-/** Yields a stream's server-sent events. Throws if it ends without an event for which `isFinal` holds. */
+/** Yields a stream's server-sent events. Throws if it ends without an event for which `isFinal` is true. */
 export async function* events(path, options, isFinal) {
   const response = await request(path, options);
   let complete = false;

@@ -1,7 +1,8 @@
-// The files that are chosen for the next request. Each mode keeps its own.
+// The files that are chosen for the next request. Each mode has its own list.
 
 import { button, byId, element } from "./dom.js";
 
+/** The file chooser, and the list of the files that have been chosen. */
 export class Attachments {
   #chooser = byId("files");
   #filesByMode = new Map();
@@ -11,7 +12,7 @@ export class Attachments {
     this.#chooser.addEventListener("change", () => {
       const kept = this.#chooser.multiple ? this.files : [];
       if (this.#chooser.files.length) this.files = [...kept, ...this.#chooser.files];
-      // Otherwise choosing the same file again would be no change.
+      // Otherwise choosing the same file again would fire no change event.
       this.#chooser.value = "";
     });
   }

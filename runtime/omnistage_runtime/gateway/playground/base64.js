@@ -1,4 +1,4 @@
-// Base64, in which JSON carries audio and images.
+// Base64 encoding and decoding, for the audio and images in JSON bodies.
 
 export function decode(text) {
   const characters = atob(text);

@@ -1,7 +1,7 @@
 // The form in which a request is written, and the choice of mode.
 //
-// No control is locked while an answer arrives. A button that cannot act is only marked as disabled, so it
-// keeps its place and the focus, and can say why.
+// No control is locked while a response arrives. A button that cannot be used gets only aria-disabled, so it
+// keeps its position and the focus, and a click on it can show the reason.
 
 import { Attachments } from "./attachments.js";
 import { button, byId, element } from "./dom.js";
@@ -13,13 +13,14 @@ import * as playback from "./playback.js";
 const FIELDS = ["text", "voice", "instructions", "size", "aspectRatio", "seconds", "seed"];
 const OPTIONAL_CONTROLS = [...FIELDS, "record", "files", "aloud"];
 
+/** The request form. It shows the controls of the selected mode, and passes each request to the session. */
 export class Composer {
   #session;
   #mode;
   #radiosByMode = new Map();
   #attachments = new Attachments();
   #recording;
-  #isAskedToWait = false;
+  #showsWaitHint = false;
 
   constructor(modes, session) {
     this.#session = session;
@@ -102,8 +103,8 @@ export class Composer {
     byId("record").ariaDisabled = String(isBusy);
     byId("send").ariaDisabled = String(isBusy);
     byId("stop").ariaDisabled = String(!isBusy && !isRecording && !playback.isPlaying());
-    if (this.#isAskedToWait && !isBusy) {
-      this.#isAskedToWait = false;
+    if (this.#showsWaitHint && !isBusy) {
+      this.#showsWaitHint = false;
       notices.clear();
     }
   }
@@ -115,7 +116,7 @@ export class Composer {
   /** Returns whether a request may start now, and tells the user if not. */
   #checkIdle() {
     if (!this.#session.isBusy) return true;
-    this.#isAskedToWait = true;
+    this.#showsWaitHint = true;
     notices.showHint("An answer is still arriving. Wait for it, or press Stop.");
     return false;
   }
@@ -140,7 +141,7 @@ export class Composer {
       notices.showHint(this.#mode.hint);
       return;
     }
-    // The form is emptied now and never refilled unasked, so what is entered next is a request of its own.
+    // The form is cleared now and never refilled automatically, so the next input is a separate request.
     if (request.text) byId("text").value = "";
     this.#attachments.files = [];
     this.#send(this.#mode, request);

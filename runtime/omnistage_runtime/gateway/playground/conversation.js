@@ -2,17 +2,17 @@
 
 import * as base64 from "./base64.js";
 
-/** The messages of one chat. Clear starts a new one. */
+/** The messages of one chat. The Clear button starts a new one. */
 export class Conversation {
   #pipeline;
-  /** The turns that the model sees. Each is a user's message and the assistant's. */
+  /** The turns that the model sees. Each is a pair of a user message and an assistant message. */
   #turns = [];
 
   constructor(pipeline) {
     this.#pipeline = pipeline;
   }
 
-  /** Sends a text, a recording or both, and yields the outputs of the answer. */
+  /** Sends a text, a recording or both, and yields the outputs of the response. */
   async *ask({ text, files: [recording], aloud, voice }, signal) {
     const question = await userMessage(text, recording);
     const answer = { role: "assistant", content: "" };
@@ -32,7 +32,7 @@ export class Conversation {
     }
   }
 
-  /** Tries shorter and shorter histories. Turns are dropped for good only once the model answers. */
+  /** Retries with a shorter history if the context is full. Turns are removed once the model responds. */
   async *#answerWithinContext(question, options, signal) {
     const { model, runtime } = this.#pipeline;
     let history = this.#turns;
@@ -51,7 +51,7 @@ export class Conversation {
       } catch (error) {
         if (hasAnswered || !runtime.isContextOverflow(error)) throw error;
         if (!history.length) throw new Error("This message is too long for the model's context. Shorten it.");
-        // Dropping only what is needed would leave no room for the answer.
+        // Half of the turns are dropped, because dropping the minimum would leave no tokens for the response.
         history = history.slice(Math.ceil(history.length / 2));
       }
     }
@@ -65,7 +65,7 @@ export class Conversation {
     yield { note: `The model's context was full, so the oldest ${turns} had to be dropped from it.` };
   }
 
-  /** Puts the transcript in place of the recording, which every later turn would transcribe again. */
+  /** Replaces the recording with its transcript. Otherwise every later turn would transcribe it again. */
   async *#replaceRecording(question, file, signal) {
     const { model, runtime } = this.#pipeline;
     // After a failure the recording stays in the history, which is only slower.

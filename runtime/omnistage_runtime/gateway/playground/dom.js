@@ -1,4 +1,4 @@
-// Helpers for the document. Text only ever becomes text nodes, never markup.
+// DOM helpers. They insert text only as text nodes, and never as markup.
 
 export function byId(id) {
   return document.getElementById(id);

@@ -1,4 +1,4 @@
-// Error messages in the page's words. The API's own name the fields of a request, which the user never sees.
+// Rewrites the API's error messages to name the page's controls instead of the fields of a request.
 
 const CONTROLS_BY_FIELD = new Map([
   ["input", "text"],

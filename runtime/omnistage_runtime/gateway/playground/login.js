@@ -1,4 +1,4 @@
-// Connecting to the gateway, with an API key where it asks for one.
+// Connects to the gateway, and asks the user for an API key if the gateway needs one.
 
 import * as api from "./api.js";
 import { byId, sleep } from "./dom.js";
@@ -6,7 +6,7 @@ import * as notices from "./notices.js";
 
 const RETRY_MILLISECONDS = 2000;
 
-/** Returns the model card. Until it has that, it asks for a key or tries again. */
+/** Returns the model card. It asks for a key or retries until the request succeeds. */
 export async function connect() {
   for (;;) {
     try {

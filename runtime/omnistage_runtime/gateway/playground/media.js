@@ -1,4 +1,4 @@
-// Images, audio and video on the page.
+// Creates the elements that show images, audio and video.
 
 import { element } from "./dom.js";
 

@@ -1,4 +1,4 @@
-// Audio input.
+// Records audio from the microphone.
 
 import * as wav from "./wav.js";
 
@@ -36,7 +36,7 @@ export class Recording {
     for (const track of this.#recorder.stream.getTracks()) track.stop();
   }
 
-  /** Stops, and returns a WAV file. Each browser records in a format of its own, which chat does not take. */
+  /** Stops, and returns a WAV file. Browsers record in various formats, which chat does not accept. */
   async finish() {
     await this.started;
     await this.stop();

@@ -1,4 +1,4 @@
-// The table of modes: what the page can ask of a pipeline.
+// The table of modes, which are the kinds of request that the page can send.
 //
 // A mode has a `name`, a `hint`, `examples` and a task to `run`. Its other keys are the ids of the controls
 // that it shows. `text` is also the label of the text box, and `files` describes the file chooser.
@@ -8,7 +8,7 @@ import * as tasks from "./tasks.js";
 /** Returns the modes for the tasks in the model card, with the default first. */
 export function offeredModes({ tasks: offered, runtime }) {
   const features = runtime.features(offered);
-  // An image model may also chat, but images are what it is served for.
+  // An image model may also chat, but its main use is images, so that mode comes first.
   const modesByTask = {
     image: {
       name: "Image",

@@ -1,10 +1,10 @@
-// Requests and responses as the native runtime has them. vllm_omni.js has the same functions.
+// The request and response formats of the native runtime. vllm_omni.js has the same functions.
 
 import * as api from "./api.js";
 import * as base64 from "./base64.js";
 import { DEFAULT_FORMAT } from "./wav.js";
 
-/** Returns which optional controls are of use, given the model card's tasks. */
+/** Returns which optional controls are shown, given the model card's tasks. */
 export function features(tasks) {
   return { audioInChat: tasks.includes("transcription"), imageEdits: tasks.includes("edit") };
 }

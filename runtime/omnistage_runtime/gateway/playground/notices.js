@@ -1,4 +1,4 @@
-// Messages that belong to no turn: one line above the form, and announcements for screen readers.
+// Messages that are not part of a turn: one line above the form, and announcements for screen readers.
 
 import { byId } from "./dom.js";
 

@@ -22,7 +22,7 @@ import { Session } from "./session.js";
 import { watchStages } from "./stages.js";
 import * as vllmOmni from "./vllm_omni.js";
 
-/** Gives the composer the pipeline's voices. Returns false if that is worth another try. */
+/** Gives the composer the pipeline's voices. Returns false if the request failed and should be retried. */
 async function loadVoices(composer) {
   try {
     const listing = await api.json("v1/audio/voices");
@@ -31,7 +31,7 @@ async function loadVoices(composer) {
     if (names.length > 1 || listing.uploaded_voices.length) composer.offerVoices(names);
     return true;
   } catch (error) {
-    // The default voice works without the list, and endless tries would keep the pipeline from sleeping.
+    // The default voice works without the list, and endless retries would prevent scaling to zero.
     return error.status !== 429 && error.status !== 503;
   }
 }
@@ -51,7 +51,7 @@ async function start() {
 
   const composer = new Composer(modes, new Session(pipeline));
   let needsVoices = modes.some((mode) => mode.voice);
-  // A request for the voices would wake a pipeline that is scaled to zero, so it waits until all are ready.
+  // A request for the voices would wake a pipeline that is scaled to zero, so it waits for the stages.
   return watchStages(card.stages, async () => {
     if (needsVoices) needsVoices = !(await loadVoices(composer));
   });

@@ -2,7 +2,7 @@
 
 import * as wav from "./wav.js";
 
-// Playback starts this late, so that a chunk that arrives a little behind its time leaves no gap.
+// Playback is delayed by this much, so that a chunk that arrives slightly late causes no gap.
 const JITTER_BUFFER_SECONDS = 0.1;
 
 /** Dispatches "change" when `isPlaying` may have changed. */
@@ -68,7 +68,7 @@ export class StreamPlayer {
     release(this);
   }
 
-  /** Called when another source takes over, as on a media element. */
+  /** Called when another source starts playing. Media elements have the same method. */
   pause() {
     this.#context.close();
   }

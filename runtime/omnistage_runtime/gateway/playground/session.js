@@ -1,4 +1,4 @@
-// The requests of one visit. It runs one at a time, and passes the outputs to the page and the loudspeaker.
+// Runs the page's requests one at a time, and passes their outputs to the page and to audio playback.
 
 import { Conversation } from "./conversation.js";
 import { connect } from "./login.js";
@@ -6,7 +6,7 @@ import * as playback from "./playback.js";
 import { Turn } from "./turn.js";
 import { TurnList } from "./turn_list.js";
 
-/** Dispatches "change" when a request starts or ends. */
+/** The conversation and the request in flight. Dispatches "change" when a request starts or ends. */
 export class Session extends EventTarget {
   #turns = new TurnList();
   /** The AbortController of the request in flight. */

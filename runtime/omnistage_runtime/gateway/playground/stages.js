@@ -1,4 +1,4 @@
-// The pipeline's stages on the first screen, each with its state from /health.
+// Shows the pipeline's stages, each with its state from /health.
 
 import * as api from "./api.js";
 import { byId, element, sleep } from "./dom.js";
@@ -17,7 +17,7 @@ export async function watchStages(stages, onReady) {
   let shown;
   for (;;) {
     const health = await readHealth();
-    // Replacing the list would move a screen reader's place in it.
+    // Replacing the list would move a screen reader's position in it.
     if (JSON.stringify(health) !== shown) show(stages, health);
     shown = JSON.stringify(health);
     if (health.status === "ok") await onReady?.();

@@ -2,14 +2,14 @@
 //
 // An output is an object with any of these keys:
 //
-//   text         more of the answer's text
+//   text         more of the response's text
 //   audio        more of its audio, as wav.js defines that
 //   file         a whole image or video, as a Blob
 //   progress     how much is done, from 0 to 1
-//   stages       the stage metrics, in the native gateway's shape
+//   stages       the stage metrics, in the native gateway's format
 //   truncated    true if the text ended at its limit of tokens
 //   note         a remark for the user
-//   transcript   the words of the request's recording
+//   transcript   the transcript of the request's recording
 
 import * as api from "./api.js";
 import { sleep } from "./dom.js";

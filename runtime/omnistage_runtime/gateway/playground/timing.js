@@ -1,7 +1,8 @@
-// How long an answer took: in the browser, and in each stage.
+// Shows how long a response took, in the browser and in each stage.
 
 import { element } from "./dom.js";
 
+/** The times of one response, measured from when its request was sent. */
 export class Timing {
   #sentAt = performance.now();
   #firstAudioSeconds;

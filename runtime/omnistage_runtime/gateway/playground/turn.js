@@ -1,4 +1,4 @@
-// One request and its answer on the page.
+// Shows one request and its response on the page.
 
 import { button, element } from "./dom.js";
 import { describeError } from "./errors.js";
@@ -7,6 +7,7 @@ import * as notices from "./notices.js";
 import { Timing } from "./timing.js";
 import * as wav from "./wav.js";
 
+/** The elements of one request and its response. */
 export class Turn {
   #question = element("div", { className: "question", role: "group", ariaLabel: "Request" });
   #progress = element("progress", { ariaLabel: "Progress" });
@@ -44,9 +45,9 @@ export class Turn {
   complete() {
     this.#end();
     this.#answer.append(...this.#timing.views());
-    // Images and videos are made by trial and error.
+    // Users often retry or edit the prompt of an image or a video.
     if (this.#hasFile) this.#offerActions();
-    // A screen reader must not talk over an answer that is spoken.
+    // A screen reader must not speak while the response's own audio plays.
     const summary = this.#request.aloud ? "" : (this.#paragraph?.textContent ?? "The answer is ready.");
     notices.announce([summary, ...this.#notes].join(" "));
   }

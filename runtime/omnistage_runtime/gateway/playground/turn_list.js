@@ -4,6 +4,7 @@ import { byId } from "./dom.js";
 
 const END_TOLERANCE_PIXELS = 8;
 
+/** The turns on the page, and their scroll position. */
 export class TurnList {
   #list = byId("turns");
   #scroller = document.querySelector("main");

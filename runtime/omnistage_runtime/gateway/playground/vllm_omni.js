@@ -1,4 +1,4 @@
-// Requests and responses as vLLM-Omni has them. native.js has the same functions, and also `transcription`.
+// The request and response formats of vLLM-Omni. native.js has the same functions, and also `transcription`.
 
 import * as api from "./api.js";
 import * as base64 from "./base64.js";
@@ -7,7 +7,7 @@ import * as wav from "./wav.js";
 // vLLM-Omni gives these errors no code, and not always the same status. The last is its limit on recordings.
 const CONTEXT_OVERFLOW = /maximum context length|maximum model length|may be provided in one prompt/;
 
-/** Returns which optional controls are of use. A cell's model card says only what the model puts out. */
+/** Returns which optional controls are shown. A cell's model card lists only the model's output types. */
 export function features(tasks) {
   return {
     audioInChat: tasks.includes("spoken-chat"),
@@ -21,7 +21,7 @@ export function isContextOverflow(error) {
   return CONTEXT_OVERFLOW.test(error.message);
 }
 
-/** Returns the stage metrics in the native shape. vLLM-Omni does not report when a stage's input arrived. */
+/** Returns the stage metrics in the native format. vLLM-Omni does not report when a stage's input arrived. */
 export function stageMetrics(response) {
   const stages = response.metrics?.stage_metrics;
   if (!stages) return undefined;
@@ -67,8 +67,8 @@ export async function* speech(fields, signal) {
 }
 
 export async function* image(fields, images, signal, stages) {
-  // Without this field HunyuanImage-3 has no prompt template and cannot edit, and with it other models would
-  // get that template. No other image pipeline has a stage of this name.
+  // HunyuanImage-3 needs `bot_task`, or it has no prompt template and cannot edit. Other models must not get
+  // it, or they would use that template too. No other image pipeline has a stage that is named AR.
   const isHunyuanImage3 = stages.some((stage) => stage.stage === "AR");
   const botTask = isHunyuanImage3 ? "think" : undefined;
   const { path, body } = api.imageRequest({ ...fields, bot_task: botTask }, images);

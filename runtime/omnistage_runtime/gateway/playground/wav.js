@@ -1,4 +1,4 @@
-// Audio in memory and in WAV files.
+// Converts audio between chunks, WAV files and AudioBuffers.
 //
 // A chunk of audio is `{ sampleRate, channels, pcm }`, where `pcm` is a Uint8Array of interleaved
 // 16-bit little-endian samples.
@@ -10,7 +10,7 @@ const SAMPLE_BYTES = 2;
 const RIFF_HEADER_BYTES = 12;
 const SECTION_HEADER_BYTES = 8;
 
-/** Returns the audio in a WAV file, or in the start of a streamed one, whose header has no true length. */
+/** Returns the audio in a WAV file, or in the start of a streamed one, whose header has no real length. */
 export function decode(bytes) {
   const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
   let format;
