@@ -19,7 +19,9 @@ from omnistage_runtime.gateway.proxy import cell_metrics, handlers, load_polling
 from omnistage_runtime.gateway.proxy.pool import CellPool
 
 _READY = prometheus_client.Gauge("omnistage_cells_ready", "Cells that take new requests.")
-_OPEN = prometheus_client.Gauge("omnistage_cell_requests_active", "Requests open in each cell.", ["cell"])
+_OPEN = prometheus_client.Gauge(
+    "omnistage_cell_requests_active", "Requests in flight in each cell.", ["cell"]
+)
 
 
 class CellBackend(GatewayBackend):

@@ -1,6 +1,6 @@
-"""Upstream's metrics from every ready cell, as one page on which each sample has a `cell` label.
+"""Merges vLLM-Omni's metrics from every ready cell into one page, and gives each sample a `cell` label.
 
-It edits lines and parses no value: prometheus_client's parser would hold up every open stream meanwhile.
+It edits lines and parses no value, because prometheus_client's parser would delay every open stream.
 """
 
 import asyncio
@@ -21,20 +21,21 @@ _SCRAPE_SECONDS = 5
 _COMMENT = re.compile(r"# (HELP|TYPE) (\S+)")
 _SAMPLE = re.compile(r"([^#\s{]+)(?:\{(.*)\})?(\s[^}]*)")
 _UP = """\
-# HELP omnistage_cell_up Whether the cell gave its metrics.
+# HELP omnistage_cell_up Whether the cell's metrics could be scraped.
 # TYPE omnistage_cell_up gauge
 omnistage_cell_up {}
 """
 
 
 async def collect(pool: CellPool) -> str:
+    """Scrape every ready cell, and return the merged page."""
     cells = pool.ready()
-    pages = await asyncio.gather(*(_page(pool, cell) for cell in cells))
+    pages = await asyncio.gather(*(_scrape(pool, cell) for cell in cells))
     return merge({cell.name: page for cell, page in zip(cells, pages, strict=True)})
 
 
 def merge(pages: Mapping[str, str]) -> str:
-    """The format wants each family's lines together, and its comments once."""
+    """Merge pages, given by cell name. The format needs each family's lines together, and comments once."""
     families: dict[str, tuple[dict[str, str], list[str]]] = {}
     for cell, page in pages.items():
         comments, samples = families.setdefault("", ({}, []))
@@ -44,19 +45,22 @@ def merge(pages: Mapping[str, str]) -> str:
                 comments.setdefault(comment[1], line)
             elif sample := _SAMPLE.fullmatch(line):
                 name, labels, value = sample.groups()
-                samples.append(f'{name}{{cell="{cell}"{"," if labels else ""}{labels or ""}}}{value}')
-    return "".join(
-        f"{line}\n" for comments, samples in families.values() for line in (*comments.values(), *samples)
-    )
+                cell_label = f'cell="{cell}"'
+                all_labels = f"{cell_label},{labels}" if labels else cell_label
+                samples.append(f"{name}{{{all_labels}}}{value}")
+    lines = []
+    for comments, samples in families.values():
+        lines += [*comments.values(), *samples]
+    return "".join(f"{line}\n" for line in lines)
 
 
-async def _page(pool: CellPool, cell: Cell) -> str:
+async def _scrape(pool: CellPool, cell: Cell) -> str:
     try:
         async with (
             asyncio.timeout(_SCRAPE_SECONDS),
-            pool.session.get(cell.url("/metrics"), allow_redirects=False, raise_for_status=True) as answer,
+            pool.session.get(cell.url("/metrics"), allow_redirects=False, raise_for_status=True) as response,
         ):
-            return _UP.format(1) + await answer.text()
+            return _UP.format(1) + await response.text()
     except (aiohttp.ClientError, TimeoutError) as error:
         logger.warning("Cannot scrape the cell %s: %r", cell.name, error)
         return _UP.format(0)

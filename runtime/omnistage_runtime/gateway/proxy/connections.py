@@ -1,7 +1,8 @@
-"""The pool of connections to heads, and the means to end those whose far side has vanished.
+"""The connection pool for the heads of cells, which can also end the connections to a head that is lost.
 
-A head on a lost node closes nothing. Shutting its sockets down from this side makes it look like a head that
-died, so the rest of the gateway has one kind of failure to handle, and what has arrived is still delivered.
+A head on a lost node never closes its connections. Shutting their sockets down from this side makes it look
+like a head that has crashed. So the rest of the gateway handles only one kind of failure, and the data that
+has already arrived is still delivered.
 """
 
 import contextlib
@@ -15,32 +16,32 @@ from omnistage_runtime.gateway.http import listeners
 from omnistage_runtime.vllm_omni import credentials
 
 BUFFER_BYTES = 32 << 10
-"""How much may wait for a slow reader before the sender is held back."""
+"""How much data is buffered for a slow reader before the sender is paused."""
 MAX_HEADER_BYTES = 64 << 10
 
 _CONNECT_SECONDS = 3
-# Shorter than vLLM's five, so that a head never closes a connection as a request sets out on it.
+# Shorter than vLLM's five seconds, so that a head never closes a connection while a request is being sent.
 _IDLE_SECONDS = 3
-# The kernel gives a silent peer up after 5 + 5 * 2 seconds. A head that is merely busy still answers these.
-_PROBES = {"TCP_KEEPIDLE": 5, "TCP_KEEPCNT": 5, "TCP_KEEPINTVL": 2}
+# The kernel drops a silent peer after 5 + 5 * 2 seconds. A busy head's kernel still responds to the probes.
+_KEEPALIVE_OPTIONS = {"TCP_KEEPIDLE": 5, "TCP_KEEPCNT": 5, "TCP_KEEPINTVL": 2}
 
 NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
-"""Failures that come before any of the request was sent."""
+"""Failures that occur before any of the request was sent."""
 
 
 class CredentialRejectedError(aiohttp.ClientError):
-    """The head has another link token than this gateway."""
+    """The head and this gateway have different pipeline tokens."""
 
 
 class HeadConnections:
-    """An HTTP session that shows the gateway's credential with every request."""
+    """An HTTP session that sends the gateway's credential with every request."""
 
     def __init__(self, token_file: Path) -> None:
         self._credentials = credentials.GatewayCredentials(token_file)
         self._peers: weakref.WeakKeyDictionary[socket.socket, object] = weakref.WeakKeyDictionary()
         self.session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
-                limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=self._open
+                limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=self._create_socket
             ),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -52,6 +53,7 @@ class HeadConnections:
         )
 
     def disconnect(self, host: str, port: int) -> None:
+        """Shut down every connection to this address, which fails the requests that use them."""
         for connection, peer in list(self._peers.items()):
             if peer == (host, port):
                 with contextlib.suppress(OSError):
@@ -67,9 +69,9 @@ class HeadConnections:
             raise CredentialRejectedError("the head rejects this gateway's credential")
         return response
 
-    def _open(self, target: aiohttp.AddrInfoType) -> socket.socket:
+    def _create_socket(self, target: aiohttp.AddrInfoType) -> socket.socket:
         family, kind, protocol, _, address = target
         connection = socket.socket(family, kind, protocol)
-        listeners.enable_keepalive(connection, _PROBES)
+        listeners.enable_keepalive(connection, _KEEPALIVE_OPTIONS)
         self._peers[connection] = address[:2]
         return connection

@@ -1,4 +1,4 @@
-"""Sends each allowed route its way, and counts how the request ended."""
+"""The handlers of the allowed routes. Each applies its route's routing policy, and records the outcome."""
 
 from collections.abc import Awaitable, Callable, Iterable
 
@@ -20,7 +20,7 @@ Sender = Callable[[ProxiedRequest], Awaitable[ASGIApp]]
 
 
 def allowed_routes(pool: CellPool, keeps_voices: bool, options: GatewayOptions) -> list[routing.BaseRoute]:
-    """Return a route of Starlette's for each in the allow-list."""
+    """Return a Starlette route for each entry in the allow-list."""
     allowed: list[routing.BaseRoute] = []
     for route in cell_routes.ALLOWED:
         endpoint = ProxyEndpoint(route, pool, keeps_voices, options)
@@ -37,38 +37,43 @@ class ProxyEndpoint:
         self._route = route
         self._pool = pool
         self._options = options
-        self._sender = (
-            _reject_voice
-            if route.policy is RoutingPolicy.VOICE and not keeps_voices
-            else _SENDERS[route.policy]
-        )
+        self._sender = _SENDERS[route.policy]
+        if route.policy is RoutingPolicy.VOICE and not keeps_voices:
+            self._sender = _reject_voice
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Admission reads this, and not every version of Starlette's router sets it.
-        scope["route"] = route = self._route
+        scope["route"] = self._route
         headers.check(scope["headers"])
-        keyed = self._options.keys is not None
-        hosts = self._options.media_hosts
-        call = ProxiedRequest(scope, receive, send, route, self._pool, _path_id(scope, route), keyed, hosts)
-        with request_metrics.counting(route.label, lambda: call.outcome):
+        request = ProxiedRequest(
+            scope,
+            receive,
+            send,
+            self._route,
+            self._pool,
+            id=_path_id(scope, self._route),
+            has_api_keys=self._options.keys is not None,
+            allowed_media_hosts=self._options.media_hosts,
+        )
+        with request_metrics.counting(self._route.label, lambda: request.outcome):
             try:
                 if scope["type"] == "websocket":
-                    await websocket.proxy(call)
+                    await websocket.proxy(request)
                     return
-                async with await upload.read(call):
-                    rest = await self._sender(call)
+                async with await upload.read(request):
+                    send_rest = await self._sender(request)
             except RequestError as error:
-                call.record_failure(error)
+                request.record_failure(error)
                 raise
             finally:
-                if not call.outcome:
+                if not request.outcome:
                     request_context.record_disconnect()
-        # ASGI reports the end of a response as a disconnect, so it is sent once nothing watches for one.
-        await rest(scope, receive, send)
+        # ASGI reports the end of a response as a disconnect, so the end is sent after the watch has stopped.
+        await send_rest(scope, receive, send)
 
 
 def _path_id(scope: Scope, route: CellRoute) -> str:
-    """Return what stands for `{id}`. A path that matches the route only by a trick of spelling is a 404."""
+    """Return the value of `{id}`. Raises a 404 if the path matches only through unusual encoding."""
     path_id: str = scope["path_params"].get("id", "")
     has_encoded_slash = b"%2f" in scope["raw_path"].lower()
     # The router's patterns also match with a line feed at the end.
@@ -78,43 +83,44 @@ def _path_id(scope: Scope, route: CellRoute) -> str:
     return path_id
 
 
-async def _to_any(call: ProxiedRequest) -> ASGIApp:
-    whole = not isinstance(call.body, upload.StreamedUpload)
+async def _send_to_any_cell(request: ProxiedRequest) -> ASGIApp:
+    can_resend = not isinstance(request.body, upload.StreamedUpload)
 
-    async def send(cells: Iterable[Cell], has_choice: retry.CanRetry) -> ASGIApp:
-        async with http_relay.send_request(call, cells) as (cell, answer):
-            if answer.status == 503 and whole and await has_choice():
+    async def send(cells: Iterable[Cell], can_retry: retry.CanRetry) -> ASGIApp:
+        async with http_relay.send_request(request, cells) as (cell, response):
+            if response.status == 503 and can_resend and await can_retry():
                 raise RequestNotStartedError(
                     f"The cell {cell.name} cannot take this request. Try again shortly."
                 )
-            return await http_relay.relay_response(call, cell, answer)
+            return await http_relay.relay_response(request, cell, response)
 
-    return await retry.send_to_any_cell(call, send, repeatable=whole and call.route.repeatable)
-
-
-async def _to_owner(call: ProxiedRequest) -> ASGIApp:
-    call.id, owner = sticky_ids.resolve(call.id, call.pool)
-    async with http_relay.send_request(call, [owner]) as (cell, answer):
-        return await http_relay.relay_response(call, cell, answer)
+    return await retry.send_to_any_cell(request, send, repeatable=can_resend and request.route.repeatable)
 
 
-async def _search(call: ProxiedRequest) -> ASGIApp:
-    """For ids that come inside streams, where the gateway does not rewrite them."""
-    call.body = None
+async def _send_to_owner(request: ProxiedRequest) -> ASGIApp:
+    request.id, owner = sticky_ids.resolve(request.id, request.pool)
+    async with http_relay.send_request(request, [owner]) as (cell, response):
+        return await http_relay.relay_response(request, cell, response)
+
+
+async def _search_cells(request: ProxiedRequest) -> ASGIApp:
+    """Ask each cell in turn. This is for ids in streams, which the gateway does not rewrite."""
+    request.body = None
     failure = None
-    for candidate in sorted(call.pool.cells.values(), key=lambda cell: not cell.head.ready):
+    for candidate in sorted(request.pool.cells.values(), key=lambda cell: not cell.head.ready):
         try:
-            async with http_relay.send_request(call, [candidate]) as (cell, answer):
-                if answer.status != 404:
-                    return await http_relay.relay_response(call, cell, answer)
+            async with http_relay.send_request(request, [candidate]) as (cell, response):
+                if response.status != 404:
+                    return await http_relay.relay_response(request, cell, response)
         except CellUnavailableError as error:
-            if call.response_started:
+            if request.response_started:
                 raise
-            failure = error if candidate.head.ready else failure
-    raise failure or RequestError(f"No cell holds {call.id!r}.", 404, code="not_found")
+            if candidate.head.ready:
+                failure = error
+    raise failure or RequestError(f"No cell holds {request.id!r}.", 404, code="not_found")
 
 
-async def _reject_voice(call: ProxiedRequest) -> ASGIApp:
+async def _reject_voice(request: ProxiedRequest) -> ASGIApp:
     raise RequestError(
         "An uploaded voice would reach only one cell, and be lost with it. "
         "Set spec.voices.claimName to a volume that the cells share, or send ref_audio with each request.",
@@ -122,16 +128,16 @@ async def _reject_voice(call: ProxiedRequest) -> ASGIApp:
     )
 
 
-async def _reject_plain_http(call: ProxiedRequest) -> ASGIApp:
-    raise RequestError(f"{call.route.path} takes only WebSocket connections.")
+async def _reject_plain_http(request: ProxiedRequest) -> ASGIApp:
+    raise RequestError(f"{request.route.path} takes only WebSocket connections.")
 
 
 _SENDERS: dict[RoutingPolicy, Sender] = {
-    RoutingPolicy.ANY: _to_any,
-    RoutingPolicy.VOICE: _to_any,
-    RoutingPolicy.CREATE: _to_any,
-    RoutingPolicy.OWNER: _to_owner,
-    RoutingPolicy.SEARCH: _search,
+    RoutingPolicy.ANY: _send_to_any_cell,
+    RoutingPolicy.VOICE: _send_to_any_cell,
+    RoutingPolicy.CREATE: _send_to_any_cell,
+    RoutingPolicy.OWNER: _send_to_owner,
+    RoutingPolicy.SEARCH: _search_cells,
     RoutingPolicy.VIDEOS: videos.list_jobs,
     RoutingPolicy.SOCKET: _reject_plain_http,
     RoutingPolicy.DUPLEX: _reject_plain_http,

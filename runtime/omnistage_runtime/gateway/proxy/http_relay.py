@@ -1,8 +1,9 @@
-"""Passes one HTTP exchange between a client and a cell, piece by piece in both directions.
+"""Relays one HTTP request and its response between a client and a cell, piece by piece.
 
-The status line waits for the response's first bytes, so that an early loss is a proper HTTP error. A later
-one is an error event or a reset connection, never a clean, short result. A client that leaves cancels the
-handler, which closes the connection to the head, and that is upstream's signal to abort.
+The status line is sent with the response's first bytes, so that losing a cell early gives an ordinary HTTP
+error. A later loss gives an error event or a reset connection, and never looks like a complete result. A
+client that disconnects cancels the handler. That closes the connection to the head, which makes vLLM-Omni
+abort the request.
 """
 
 from collections.abc import Iterable
@@ -21,64 +22,71 @@ from omnistage_runtime.gateway.proxy.response_body import ResponseBody
 
 
 def send_request(
-    call: ProxiedRequest, cells: Iterable[Cell]
+    request: ProxiedRequest, cells: Iterable[Cell]
 ) -> AbstractAsyncContextManager[tuple[Cell, aiohttp.ClientResponse]]:
-    """Send the request to the first of these cells that takes a connection."""
-    sent = call.headers()
-    # A chunked body may be of any length, whatever else the client has claimed.
-    if call.body is None or "transfer-encoding" in Headers(scope=call.scope):
-        sent.popall("Content-Length", None)
-    if call.route.id_field:
-        sent.popall("Accept-Encoding", None)
-    return call.pool.connect(
+    """Send the request to the first of these cells that accepts a connection."""
+    request_headers = request.headers()
+    # A chunked body may be of any length, whatever Content-Length the client has sent.
+    if request.body is None or "transfer-encoding" in Headers(scope=request.scope):
+        request_headers.popall("Content-Length", None)
+    if request.route.id_field:
+        request_headers.popall("Accept-Encoding", None)
+    return request.pool.connect(
         cells,
-        call.route.work,
-        lambda cell: call.pool.session.request(
-            call.route.method, call.url(cell), headers=sent, data=call.body, allow_redirects=False
+        request.route.work,
+        lambda cell: request.pool.session.request(
+            request.route.method,
+            request.url(cell),
+            headers=request_headers,
+            data=request.body,
+            allow_redirects=False,
         ),
     )
 
 
-async def relay_response(call: ProxiedRequest, cell: Cell, answer: aiohttp.ClientResponse) -> ASGIApp:
-    """Pass the cell's response on, and return the part of it that is left to send, which needs no cell."""
-    body = ResponseBody(cell, answer)
-    if call.route.id_field:
-        whole = sticky_ids.rewrite_id(await body.read_all(), call.route.id_field, cell)
-    elif await body.wait_for_piece() and len(body.piece) != answer.content_length:
-        await _stream(call, cell, answer, body)
+async def relay_response(request: ProxiedRequest, cell: Cell, upstream: aiohttp.ClientResponse) -> ASGIApp:
+    """Relay the cell's response. Return an ASGI app that sends the rest, which needs no cell."""
+    body = ResponseBody(cell, upstream)
+    if request.route.id_field:
+        content = sticky_ids.rewrite_id(await body.read_all(), request.route.id_field, cell)
+    elif await body.wait_for_piece() and len(body.piece) != upstream.content_length:
+        await _stream(request, cell, upstream, body)
         return _end_stream
     else:
-        whole = body.take()
-    call.record_status(answer.status)
-    kept = _response_headers(cell, answer)
-    del kept["Content-Length"]
-    response = Response(whole, answer.status)
-    response.raw_headers += kept.raw
+        content = body.take()
+    request.record_status(upstream.status)
+    response_headers = _response_headers(cell, upstream)
+    del response_headers["Content-Length"]
+    response = Response(content, upstream.status)
+    response.raw_headers += response_headers.raw
     return response
 
 
-def _response_headers(cell: Cell, answer: aiohttp.ClientResponse) -> MutableHeaders:
-    passed = headers.end_to_end(answer.raw_headers)
-    # vLLM allows every origin, and only the gateway's own list may count.
-    kept = MutableHeaders(raw=[header for header in passed if not header[0].startswith(b"access-control-")])
-    kept["X-Omnistage-Cell"] = cell.name
-    return kept
+def _response_headers(cell: Cell, upstream: aiohttp.ClientResponse) -> MutableHeaders:
+    forwarded = headers.end_to_end(upstream.raw_headers)
+    # vLLM allows every origin, but only the gateway's own list may apply.
+    without_cors = [(name, value) for name, value in forwarded if not name.startswith(b"access-control-")]
+    response_headers = MutableHeaders(raw=without_cors)
+    response_headers["X-Omnistage-Cell"] = cell.name
+    return response_headers
 
 
 async def _stream(
-    call: ProxiedRequest, cell: Cell, answer: aiohttp.ClientResponse, body: ResponseBody
+    request: ProxiedRequest, cell: Cell, upstream: aiohttp.ClientResponse, body: ResponseBody
 ) -> None:
     async def write(piece: bytes) -> None:
-        await call.send({"type": "http.response.body", "body": piece, "more_body": True})
+        await request.send({"type": "http.response.body", "body": piece, "more_body": True})
 
-    kept = _response_headers(cell, answer)
-    kept.setdefault(*responses.NO_PROXY_BUFFERING)
-    call.response_started = True
-    await call.send({"type": "http.response.start", "status": answer.status, "headers": kept.raw})
-    with audio_metrics.measuring(call.route.label, answer.content_type) as ear:
+    response_headers = _response_headers(cell, upstream)
+    response_headers.setdefault(*responses.NO_PROXY_BUFFERING)
+    request.response_started = True
+    await request.send(
+        {"type": "http.response.start", "status": upstream.status, "headers": response_headers.raw}
+    )
+    with audio_metrics.measuring(request.route.label, upstream.content_type) as metrics:
         while await body.wait_for_piece():
-            await ear.relay(body.take(), write)
-    call.record_status(answer.status)
+            await metrics.relay(body.take(), write)
+    request.record_status(upstream.status)
 
 
 async def _end_stream(scope: Scope, receive: Receive, send: Send) -> None:

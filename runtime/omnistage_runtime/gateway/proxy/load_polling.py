@@ -1,6 +1,7 @@
-"""Asks each head for its cell's load, which says how much more it can take, and that it is there at all.
+"""Polls each head for its cell's load, which gives the cell's capacity and shows that the head is alive.
 
-The kernel of a frozen head still takes connections and answers keep-alives, so only a question shows that.
+The kernel of a frozen head still accepts connections and responds to keep-alive probes. Only a request shows
+that the head is frozen.
 """
 
 import asyncio
@@ -23,7 +24,8 @@ TIMEOUT_SECONDS = 5.0
 
 @contextlib.asynccontextmanager
 async def polling(pool: CellPool) -> AsyncIterator[None]:
-    task = asyncio.create_task(_follow(pool))
+    """Poll the pool's cells while the block runs."""
+    task = asyncio.create_task(_poll_forever(pool))
     try:
         yield
     finally:
@@ -32,36 +34,34 @@ async def polling(pool: CellPool) -> AsyncIterator[None]:
             await task
 
 
-async def _follow(pool: CellPool) -> None:
-    asking: dict[Cell, asyncio.Task[None]] = {}
+async def _poll_forever(pool: CellPool) -> None:
+    polls: dict[Cell, asyncio.Task[None]] = {}
     async with asyncio.TaskGroup() as tasks:
         while True:
-            asking = {cell: task for cell, task in asking.items() if not task.done()}
+            polls = {cell: task for cell, task in polls.items() if not task.done()}
             for cell in pool.cells.values():
-                if (
-                    cell.head.load_port
-                    and cell not in asking
-                    and (cell.accepts_new_requests or cell.open_requests)
-                ):
-                    asking[cell] = tasks.create_task(_ask(pool, cell))
+                is_in_use = cell.accepts_new_requests or cell.open_requests
+                if is_in_use and cell.head.load_port and cell not in polls:
+                    polls[cell] = tasks.create_task(_poll(pool, cell))
             await asyncio.sleep(POLL_SECONDS)
 
 
-async def _ask(pool: CellPool, cell: Cell) -> None:
+async def _poll(pool: CellPool, cell: Cell) -> None:
     url = cell.url(load.PATH).with_port(cell.head.load_port)
     try:
-        async with asyncio.timeout(TIMEOUT_SECONDS), pool.session.get(url, allow_redirects=False) as answer:
-            body = await answer.read()
+        async with asyncio.timeout(TIMEOUT_SECONDS), pool.session.get(url, allow_redirects=False) as response:
+            body = await response.read()
     except TimeoutError:
-        _note_silence(pool, cell)
+        _record_missed_poll(pool, cell)
     except connections.CredentialRejectedError:
         if not cell.rejects_credential:
-            logger.warning("The cell %s has another link token, and is passed over", cell.name)
+            logger.warning("The cell %s has a different pipeline token, and gets no requests", cell.name)
         cell.rejects_credential = True
     except aiohttp.ClientError as error:
-        logger.debug("The cell %s gave no load: %r", cell.name, error)
+        logger.debug("The cell %s did not report its load: %r", cell.name, error)
     else:
-        cell.has_responded, cell.missed_polls = True, 0
+        cell.has_responded = True
+        cell.missed_polls = 0
         cell.rejects_credential = False
         pool.activator.notify_change()
         # A head that is starting has no load yet.
@@ -69,12 +69,12 @@ async def _ask(pool: CellPool, cell: Cell) -> None:
             cell.capacity.update(load.StageLoad.model_validate_json(body))
 
 
-def _note_silence(pool: CellPool, cell: Cell) -> None:
-    """A ready head that has never answered may be sound, behind a network policy that hides this port."""
+def _record_missed_poll(pool: CellPool, cell: Cell) -> None:
     if not cell.has_responded and cell.head.ready:
+        # The head may be healthy, behind a NetworkPolicy that blocks only this port.
         return
     cell.missed_polls += 1
     if cell.missed_polls == 1:
-        logger.warning("The cell %s does not answer, and is passed over until it does", cell.name)
+        logger.warning("The cell %s does not respond, and is avoided until it does", cell.name)
     if cell.missed_polls >= MAX_MISSED_POLLS:
         pool.disconnect(cell)

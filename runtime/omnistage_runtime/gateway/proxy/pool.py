@@ -1,4 +1,4 @@
-"""The cells that the gateway knows, and the choice among them. Where they are is discovery's job."""
+"""The cells that the gateway knows, and load balancing among them. Discovery supplies their addresses."""
 
 import asyncio
 import contextlib
@@ -27,39 +27,41 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 SUSPECT_SECONDS = 10
-"""How long a cell that took no connection is tried last. Being idle, it would otherwise be first."""
+"""How long a cell that refused a connection is tried last. It is idle, so it would otherwise be first."""
 MAX_MISSED_POLLS = 4
-"""The unanswered questions after which a head counts as lost. A blocked loop of our own makes only one."""
+"""The missed polls after which a head counts as lost. A block of the gateway's own loop causes only one."""
 
-# A cell wakes as a whole, so any stage stands for it.
+# A cell scales up as a whole, so stage 0 represents it in the activator.
 _STAGES = (0,)
 
 
 class CellUnavailableError(RequestError):
-    """The same request may succeed later, or in another cell."""
+    """A 503 for a request that may succeed later, or in another cell."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, 503, code="cell_unavailable")
 
 
 class RequestNotStartedError(CellUnavailableError):
-    """No cell has begun on the request, so it is safe to offer it to another."""
+    """A 503 for a request that no cell has started, so it is safe to send it to another."""
 
 
 @dataclass(eq=False)
 class Cell:
-    """One cell, and what this gateway has seen of it."""
+    """One cell, with its load and health as this gateway has observed them."""
 
     head: HeadEndpoint
     open_requests: int = 0
     last_pick: int = 0
+    """The sequence number of the last request for which it was chosen."""
     suspect_until: float = 0
+    """The time until which it is tried last, after a failed connection."""
     capacity: CellCapacity = field(default_factory=CellCapacity)
     has_responded: bool = False
-    """Whether its launcher has ever answered."""
+    """Whether its launcher has ever responded to a poll."""
     missed_polls: int = 0
     rejects_credential: bool = False
-    """Whether its launcher last said that it has another link token than this gateway."""
+    """Whether its launcher reported a different pipeline token in the last poll."""
 
     @property
     def accepts_new_requests(self) -> bool:
@@ -70,15 +72,18 @@ class Cell:
         return self.head.name
 
     def url(self, path: str, query: str = "") -> yarl.URL:
-        """Both parts are already percent-encoded, and are sent as they are."""
+        """Return a URL on the head. `path` and `query` must be percent-encoded, and are not changed."""
         host = f"[{self.head.host}]" if ":" in self.head.host else self.head.host
         authority = f"{host}:{self.head.port}"
         return yarl.URL.build(scheme="http", authority=authority, path=path, query_string=query, encoded=True)
 
     def lost_error(self) -> CellUnavailableError:
-        """Upstream also drops the connection when one stream fails, and the gateway cannot tell which."""
+        """Return the error for a connection to this cell that ended early.
+
+        vLLM-Omni also drops the connection when a single stream fails, so the cell may still be running.
+        """
         return CellUnavailableError(
-            f"The cell {self.name} went away or broke this request off. Send it again."
+            f"The cell {self.name} stopped, or ended this request early. Send it again."
         )
 
 
@@ -90,11 +95,13 @@ class CellPool:
     ) -> None:
         self.cells: dict[str, Cell] = {}
         self.has_been_ready = asyncio.Event()
-        """Set once a cell of this revision has been ready, or the pipeline sleeps, and never cleared."""
-        self.asleep, self.activator = False, Activator(wake_seconds)
+        """Is set once a cell of this revision is ready or the pipeline sleeps, and stays set."""
+        self.asleep = False
+        self.activator = Activator(wake_seconds)
         self._connections = connections.HeadConnections(token_file)
         self.session = self._connections.session
-        self._clock, self._turns = clock, itertools.count(1)
+        self._clock = clock
+        self._pick_numbers = itertools.count(1)
 
     async def __aenter__(self) -> Self:
         return self
@@ -103,13 +110,11 @@ class CellPool:
         await self.session.close()
 
     def update(self, heads: Iterable[HeadEndpoint], asleep: bool = False) -> None:
-        """Make these the known cells. One that is listed but not ready keeps its requests."""
+        """Replace the known cells. A cell that is listed but not ready keeps its requests."""
         listed = {head.name: head for head in heads}
         for name, cell in list(self.cells.items()):
-            if name not in listed or (listed[name].host, listed[name].port) != (
-                cell.head.host,
-                cell.head.port,
-            ):
+            head = listed.get(name)
+            if head is None or (head.host, head.port) != (cell.head.host, cell.head.port):
                 del self.cells[name]
                 self.disconnect(cell)
         for name, head in listed.items():
@@ -120,10 +125,14 @@ class CellPool:
         self.activator.notify_change()
 
     def disconnect(self, cell: Cell) -> None:
+        """End every connection to a cell, which fails the requests in flight there."""
         self._connections.disconnect(cell.head.host, cell.head.port)
 
     def ready(self) -> list[Cell]:
-        """Those that take new work. One that has gone quiet is the last resort: it may only be busy."""
+        """Return the cells that can take a new request.
+
+        Those that have missed a poll are returned only if there are no others. They may be only busy.
+        """
         usable = [
             cell for cell in self.cells.values() if cell.accepts_new_requests and not cell.rejects_credential
         ]
@@ -131,71 +140,84 @@ class CellPool:
         return [cell for cell in alive if not cell.missed_polls] or alive
 
     async def wait_for_cell(self) -> None:
+        """Wait for a cold start if no cell is ready. Raises RequestNotStartedError."""
         await self.activator.wait_for_wake(_STAGES, self.ready)
         if not self.ready():
-            raise _untouched("No cell is ready.")
+            raise _not_started_error("No cell is ready.")
 
     def wanted(self) -> list[int]:
+        """Return stage 0 if requests are waiting for a cell, and otherwise nothing."""
         return self.activator.wanted(() if self.ready() else _STAGES)
 
     def least_busy(self, work: LoadKind, tried: set[Cell]) -> Iterator[Cell]:
-        """Each ready cell once, chosen when it is asked for. Equals take turns, which spreads video jobs."""
+        """Yield the least busy ready cell that is not in `tried`, add it to `tried`, and repeat.
+
+        Ties go round-robin, which spreads video jobs. Raises BusyError if the remaining cells are all full.
+        """
         while untried := [cell for cell in self.ready() if cell not in tried]:
-            if not (roomy := [cell for cell in untried if cell.capacity.admits(work)]):
+            candidates = [cell for cell in untried if cell.capacity.admits(work)]
+            if not candidates:
                 raise BusyError("Every cell has as many requests as it can serve. Try again shortly.", 1)
             now = self._clock()
-            cell = min(roomy, key=lambda each: (each.suspect_until > now, each.open_requests, each.last_pick))
-            cell.last_pick = next(self._turns)
-            tried.add(cell)
-            yield cell
+            chosen = min(
+                candidates, key=lambda cell: (cell.suspect_until > now, cell.open_requests, cell.last_pick)
+            )
+            chosen.last_pick = next(self._pick_numbers)
+            tried.add(chosen)
+            yield chosen
 
     @contextlib.asynccontextmanager
     async def connect(
         self, cells: Iterable[Cell], work: LoadKind, dial: Callable[[Cell], AbstractAsyncContextManager[T]]
     ) -> AsyncIterator[tuple[Cell, T]]:
-        """Dial the first of these cells that takes a connection, and count a request there meanwhile."""
+        """Yield the first of these cells that accepts a connection, with the result of `dial`.
+
+        The request counts as part of that cell's load while the block runs.
+        """
         unreachable = []
         for cell in cells:
             async with contextlib.AsyncExitStack() as stack:
-                stack.enter_context(_counted(cell, work))
+                stack.enter_context(_counting_request(cell, work))
                 try:
-                    answer = await stack.enter_async_context(dial(cell))
+                    result = await stack.enter_async_context(dial(cell))
                 except connections.NOT_CONNECTED as error:
-                    self._suspect(cell, error)
+                    self._mark_suspect(cell, error)
                     unreachable.append(cell.name)
                     continue
                 except connections.CredentialRejectedError as error:
-                    self._suspect(cell, error)
-                    message = f"The cell {cell.name} has another link token. Try again shortly."
+                    self._mark_suspect(cell, error)
+                    message = f"The cell {cell.name} has a different pipeline token. Try again shortly."
                     raise CellUnavailableError(message) from error
                 except aiohttp.ClientError as error:
-                    # The fault is the client's if it was raised while its upload was passed on.
-                    raise (
-                        error.__cause__ if isinstance(error.__cause__, RequestError) else cell.lost_error()
-                    ) from error
+                    if isinstance(error.__cause__, RequestError):
+                        # The client's own upload failed while it was being forwarded.
+                        raise error.__cause__ from error
+                    raise cell.lost_error() from error
                 tracing.current().set_attributes({"omnistage.cell": cell.name})
-                yield cell, answer
+                yield cell, result
                 return
         names = " and the cell ".join(unreachable)
-        raise _untouched(f"The cell {names} took no connection." if names else "No cell is ready.")
+        raise _not_started_error(
+            f"The cell {names} did not accept a connection." if names else "No cell is ready."
+        )
 
-    def _suspect(self, cell: Cell, error: Exception) -> None:
+    def _mark_suspect(self, cell: Cell, error: Exception) -> None:
         if cell.suspect_until <= self._clock():
             logger.warning("Cannot connect to the cell %s: %s", cell.name, error)
         cell.suspect_until = self._clock() + SUSPECT_SECONDS
 
 
-def _untouched(cause: str) -> RequestNotStartedError:
+def _not_started_error(cause: str) -> RequestNotStartedError:
     return RequestNotStartedError(f"{cause} Try again shortly; `omnistage status` shows the cells.")
 
 
 @contextlib.contextmanager
-def _counted(cell: Cell, work: LoadKind) -> Iterator[None]:
-    turns = int(work is not LoadKind.NONE)
+def _counting_request(cell: Cell, work: LoadKind) -> Iterator[None]:
+    load = int(work is not LoadKind.NONE)
     cell.open_requests += 1
-    cell.capacity.add_requests(turns)
+    cell.capacity.add_requests(load)
     try:
         yield
     finally:
         cell.open_requests -= 1
-        cell.capacity.add_requests(-turns)
+        cell.capacity.add_requests(-load)

@@ -1,4 +1,4 @@
-"""One client's request on its way through the gateway."""
+"""The state of one client request that is being proxied, and the URL and headers that its cell gets."""
 
 import logging
 import urllib.parse
@@ -20,13 +20,13 @@ from omnistage_runtime.telemetry import tracing
 
 logger = logging.getLogger(__name__)
 
-# For the cell's logs. X-Request-Id stays the client's, since upstream names its answer after that.
-_OWN_ID = "X-Omnistage-Request-Id"
+# For the cell's logs. The client's X-Request-Id is left unchanged, since vLLM-Omni names its response by it.
+_REQUEST_ID_HEADER = "X-Omnistage-Request-Id"
 
 
 @dataclass
 class ProxiedRequest:
-    """A request, its route, and how far its response has come."""
+    """A request, its route, and the progress of its response."""
 
     scope: Scope
     receive: Receive
@@ -34,33 +34,38 @@ class ProxiedRequest:
     route: CellRoute
     pool: CellPool
     id: str
-    """What stands for `{id}` in the route's path."""
+    """The value of `{id}` in the route's path."""
     has_api_keys: bool
-    """Whether the client's key is the gateway's, and so no business of a cell's."""
+    """Whether the gateway checks API keys. If it does, the client's key is not forwarded to the cell."""
     allowed_media_hosts: tuple[str, ...]
     """`spec.gateway.mediaHosts`, which the head enforces."""
     body: bytes | AsyncIterable[bytes] | None = None
-    """A small body whole, so that it can be sent again, or a large one as it arrives."""
+    """A small body is kept in memory, so that it can be sent again. A large one is streamed."""
     response_started: bool = False
-    """Whether the client has had part of an answer."""
+    """Whether the client has been sent part of a response."""
     outcome: str = ""
-    """For metrics. It stays empty if the request is interrupted."""
+    """The `outcome` label for metrics. It stays empty if the request is cancelled."""
 
     def url(self, cell: Cell) -> yarl.URL:
-        """Made from the route's own path, never the client's, so no spelling of one leads elsewhere."""
+        """Return the URL in this cell.
+
+        It is built from the route's pattern, not the client's path, so no path can reach another route.
+        """
         path = self.route.path.format(id=urllib.parse.quote(self.id, safe="", errors="replace"))
         return cell.url(path, self.scope["query_string"].decode())
 
     def headers(self) -> CIMultiDict[str]:
-        passed = headers.end_to_end(self.scope["headers"])
+        """Return the headers for the cell: the client's end-to-end headers, and the gateway's own."""
+        forwarded = headers.end_to_end(self.scope["headers"])
         # aiohttp writes headers in UTF-8.
-        sent = CIMultiDict((name.decode(), value.decode(errors="replace")) for name, value in passed)
-        for name in api_keys.HEADERS if self.has_api_keys else ():
-            sent.popall(name, None)
+        sent = CIMultiDict((name.decode(), value.decode(errors="replace")) for name, value in forwarded)
+        if self.has_api_keys:
+            for name in api_keys.HEADERS:
+                sent.popall(name, None)
         sent.popall(media_hosts.HEADER, None)
         sent.extend((media_hosts.HEADER, host) for host in self.allowed_media_hosts)
         sent[model_names.HEADER] = self.scope["app"].state.model_names.to_header()
-        sent.update(tracing.carrier() | {_OWN_ID: current_request.get_id()})
+        sent.update(tracing.carrier() | {_REQUEST_ID_HEADER: current_request.get_id()})
         return sent
 
     def record_status(self, status: int) -> None:

@@ -20,7 +20,7 @@ async def check(pool: CellPool) -> dict[int, StageFault]:
 
 
 async def _accepts_connection(cell: Cell) -> bool:
-    """The load comes from another port, so it does not show that the API's is open to this gateway."""
+    """Connect to the head's API port. A load poll uses another port, so it does not test this one."""
     try:
         async with asyncio.timeout(_CONNECT_SECONDS):
             _, writer = await asyncio.open_connection(cell.head.host, cell.head.port)

@@ -1,7 +1,7 @@
-"""Ids that say which cell holds the thing, so that any gateway can find it with no shared state.
+"""Ids that name the cell that holds a job or a session, so that gateways need no shared state.
 
-A client sees upstream's id, a dot, and the cell's name. The name is only ever looked up among the cells that
-discovery has found, so an id cannot make the gateway dial anything else.
+A client sees vLLM-Omni's id, a dot, and the cell's name. The name is only looked up among the cells that
+discovery has found, so an id cannot make the gateway connect to anything else.
 """
 
 import msgspec
@@ -13,29 +13,30 @@ from omnistage_runtime.gateway.proxy.pool import Cell, CellPool, CellUnavailable
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
-def to_public(inner: str, cell: Cell) -> str:
-    return f"{inner}.{cell.name}"
+def to_public(upstream_id: str, cell: Cell) -> str:
+    """Return the id that a client sees for one of this cell's ids."""
+    return f"{upstream_id}.{cell.name}"
 
 
 def resolve(public_id: str, pool: CellPool) -> tuple[str, Cell]:
-    """Upstream's id, and the cell that knows it."""
-    inner, _, name = public_id.partition(".")
-    if not inner or not name:
+    """Return vLLM-Omni's id and the cell that holds it. Raises a 404, a 410 or a 503 if there is none."""
+    upstream_id, _, name = public_id.partition(".")
+    if not upstream_id or not name:
         raise video_api.malformed_id_error(public_id)
     if cell := pool.cells.get(name):
-        return inner, cell
+        return upstream_id, cell
     if not pool.cells and not pool.has_been_ready.is_set():
         raise CellUnavailableError("The gateway has found no cell yet. Try again shortly.")
     raise RequestError(
-        f"The cell {name} is gone, with its jobs and sessions. Start anew.", 410, code="cell_gone"
+        f"The cell {name} is gone, with its jobs and sessions. Create a new one.", 410, code="cell_gone"
     )
 
 
 def rewrite_id(document: bytes, field: str, cell: Cell) -> bytes:
-    """The JSON object with the id in that field made public. Anything else is returned as it is."""
+    """Return a JSON object with the id in this field made public. Any other document is unchanged."""
     try:
         fields = _FIELDS.decode(document)
-        inner = msgspec.json.decode(fields[field], type=str)
+        upstream_id = msgspec.json.decode(fields[field], type=str)
     except (msgspec.DecodeError, KeyError):
         return document
-    return msgspec.json.encode(fields | {field: to_public(inner, cell)})
+    return msgspec.json.encode(fields | {field: to_public(upstream_id, cell)})

@@ -14,35 +14,35 @@ from omnistage_runtime.gateway.memory.buffers import CountedBuffer
 from omnistage_runtime.gateway.proxy import connections
 from omnistage_runtime.gateway.proxy.proxied_request import ProxiedRequest
 
-# Room for 20 s of reference audio. aiohttp warns of more in one piece.
+# A body up to this size is kept in memory. It fits 20 s of reference audio, and aiohttp warns above it.
 WHOLE_BYTES = 1 << 20
-# A streamed body is in four buffers: the server's, ours, the piece being sent, and aiohttp's.
+# A streamed body is in four buffers: the server's, this module's, the piece being sent, and aiohttp's.
 _STREAMED_COPIES = 4
 # Each stops filling at 64 KiB or less, after a read of up to 256 KiB.
 _MAX_BUFFER_BYTES = 320 << 10
 
 
-async def read(call: ProxiedRequest) -> contextlib.AbstractAsyncContextManager[None]:
-    """Set `call.body`, and return a context that ends with ClientDisconnect if the client leaves."""
-    request = Request(call.scope, call.receive)
-    size = int(request.headers.get("content-length", 0))
-    if size > WHOLE_BYTES or "transfer-encoding" in request.headers:
-        streamed = StreamedUpload(call.receive)
-        call.body = streamed
+async def read(request: ProxiedRequest) -> contextlib.AbstractAsyncContextManager[None]:
+    """Set `request.body`, and return a context that raises ClientDisconnect if the client disconnects."""
+    http_request = Request(request.scope, request.receive)
+    size = int(http_request.headers.get("content-length", 0))
+    if size > WHOLE_BYTES or "transfer-encoding" in http_request.headers:
+        streamed = StreamedUpload(request.receive)
+        request.body = streamed
         return responses.while_connected(streamed.receive)
     if size:
         budget.check_fits(size)
         pieces = []
-        async for piece in slow_uploads.with_minimum_rate(request.stream()):
+        async for piece in slow_uploads.with_minimum_rate(http_request.stream()):
             budget.reserve(len(piece))
             pieces.append(piece)
         with budget.reserved(size):
-            call.body = b"".join(pieces)
-    return responses.while_connected(call.receive)
+            request.body = b"".join(pieces)
+    return responses.while_connected(request.receive)
 
 
 class StreamedUpload:
-    """A body that is passed on at the pace at which the cell reads it.
+    """A request body that is forwarded as fast as the cell reads it.
 
     ASGI delivers the body and the disconnect through one `receive`. So the task that watches for the
     disconnect is the only reader, and leaves the body in a small buffer here.
@@ -64,11 +64,11 @@ class StreamedUpload:
         message = await self._receive()
         if message["type"] == "http.request" and not self._ended:
             async with self._changed:
-                self._keep(message)
+                self._buffer_body(message)
                 self._changed.notify_all()
         return message
 
-    def _keep(self, message: Message) -> None:
+    def _buffer_body(self, message: Message) -> None:
         piece = message.get("body", b"")
         self._received += len(piece)
         try:

@@ -1,6 +1,7 @@
-"""Lists the video jobs of all cells as one list, paged as upstream pages its own."""
+"""Lists the video jobs of all cells as one list, with the same paging as vLLM-Omni."""
 
 import asyncio
+import itertools
 from typing import Literal
 
 import aiohttp
@@ -18,7 +19,7 @@ from omnistage_runtime.gateway.proxy.pool import Cell, CellUnavailableError
 from omnistage_runtime.gateway.proxy.proxied_request import ProxiedRequest
 
 _LIST_SECONDS = 10
-# The bytes of a list, its objects, and the response that is made of them.
+# The memory for each byte of a cell's list: the bytes, the parsed objects, and the gateway's response.
 _LIST_COPIES = 10
 
 
@@ -28,21 +29,23 @@ class _Page(pydantic.BaseModel):
     order: Literal["asc", "desc"] = "desc"
 
 
-async def list_jobs(call: ProxiedRequest) -> Response:
-    page = _page(QueryParams(call.scope["query_string"]))
+async def list_jobs(request: ProxiedRequest) -> Response:
+    """Respond to `GET /v1/videos`."""
+    page = _parse_query(QueryParams(request.scope["query_string"]))
     if page.after is not None:
-        sticky_ids.resolve(page.after, call.pool)
-    cells = sorted(call.pool.cells.values(), key=lambda cell: cell.name)
-    held = await asyncio.gather(*(_jobs(call, cell) for cell in cells))
-    if all(jobs is None for jobs in held) and not call.pool.asleep:
-        raise CellUnavailableError("No cell answers. Try again shortly; `omnistage status` shows the cells.")
+        sticky_ids.resolve(page.after, request.pool)
+    cells = sorted(request.pool.cells.values(), key=lambda cell: cell.name)
+    lists = await asyncio.gather(*(_fetch_jobs(request, cell) for cell in cells))
+    if all(jobs is None for jobs in lists) and not request.pool.asleep:
+        raise CellUnavailableError("No cell responds. Try again shortly; `omnistage status` shows the cells.")
     # Times are whole seconds. The sort is stable, so every gateway breaks ties alike: by cell, then by age.
-    jobs = sorted((job for jobs in held for job in jobs or []), key=lambda job: job["created_at"])
-    call.record_status(200)
+    jobs = list(itertools.chain.from_iterable(filter(None, lists)))
+    jobs.sort(key=lambda job: job["created_at"])
+    request.record_status(200)
     return JSONResponse(_select_page(jobs if page.order == "asc" else jobs[::-1], page))
 
 
-def _page(query: QueryParams) -> _Page:
+def _parse_query(query: QueryParams) -> _Page:
     try:
         return _Page.model_validate(dict(query))
     except pydantic.ValidationError as error:
@@ -58,18 +61,20 @@ def _select_page(jobs: list[Json], page: _Page) -> Json:
     return video_api.list_page(selected, has_more=len(selected) < len(jobs))
 
 
-async def _jobs(call: ProxiedRequest, cell: Cell) -> list[Json] | None:
-    """All of a cell's jobs, oldest first, or None if it is starting or dead, and so has none."""
-    url = cell.url(call.route.path, "order=asc")
+async def _fetch_jobs(request: ProxiedRequest, cell: Cell) -> list[Json] | None:
+    """Return all of a cell's jobs, oldest first. Return None if it is starting or dead, and has none."""
+    url = cell.url(request.route.path, "order=asc")
     try:
         async with (
             asyncio.timeout(_LIST_SECONDS),
-            call.pool.session.get(url, headers=_credentials(call), allow_redirects=False) as answer,
+            request.pool.session.get(url, headers=_credentials(request), allow_redirects=False) as response,
         ):
-            if answer.status != 200:
-                raise RequestError(f"The cell {cell.name} refused to list its jobs.", max(answer.status, 400))
-            budget.reserve(_LIST_COPIES * (answer.content_length or 0))
-            jobs = (await answer.json())["data"]
+            if response.status != 200:
+                raise RequestError(
+                    f"The cell {cell.name} rejected the request to list its jobs.", max(response.status, 400)
+                )
+            budget.reserve(_LIST_COPIES * (response.content_length or 0))
+            jobs = (await response.json())["data"]
     except (aiohttp.ClientError, TimeoutError) as error:
         if isinstance(error, aiohttp.ClientConnectorError) or not cell.head.ready:
             return None
@@ -79,6 +84,7 @@ async def _jobs(call: ProxiedRequest, cell: Cell) -> list[Json] | None:
     return [job | {"id": sticky_ids.to_public(job["id"], cell)} for job in jobs]
 
 
-def _credentials(call: ProxiedRequest) -> dict[str, str]:
-    """For heads that were given an API key."""
-    return {"Authorization": key} if (key := call.headers().get("Authorization")) else {}
+def _credentials(request: ProxiedRequest) -> dict[str, str]:
+    """Return the client's Authorization header, for a head that checks an API key itself."""
+    key = request.headers().get("Authorization")
+    return {"Authorization": key} if key else {}

@@ -232,5 +232,5 @@ async def test_two_cells_speak_with_the_same_voices_and_one_outlives_the_other(
         async with speaking(b, "tiny", "sse", LONG) as response:
             await anext(lines := response.iter_lines())
             psutil.Process(second.processes[0].pid).children()[0].kill()
-            assert "The cell b went away" in (await events(lines))[-1]["error"]["message"]
+            assert "The cell b stopped, or ended" in (await events(lines))[-1]["error"]["message"]
         assert [await speak(both) for _ in range(2)] == [sound, sound]

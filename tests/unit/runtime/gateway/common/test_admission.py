@@ -169,7 +169,7 @@ async def test_a_frozen_head_loses_its_requests_and_gets_no_more_until_it_answer
     gateway.set_heads(a, b)
     monkeypatch.setattr(load_polling, "TIMEOUT_SECONDS", 0.1)
     launcher.thawed.clear()
-    with pytest.raises(openai.APIError, match="The cell a went away"):
+    with pytest.raises(openai.APIError, match="The cell a stopped, or ended"):
         await with_timeout(words(await begun))
     (await with_timeout(b.streams.get())).send(delta("moved"), None)
     assert await words(await waiting) == "moved"

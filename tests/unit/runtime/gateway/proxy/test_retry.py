@@ -71,7 +71,7 @@ async def test_a_cell_that_refuses_is_skipped_with_the_upload_whole_and_is_then_
 async def test_with_no_cell_to_take_it_a_request_gets_a_503_with_retry_after(proxy_servers):
     gateway, cell = proxy_servers.gateway(), await proxy_servers.cell("a")
     cell.refuse()
-    for cells, cause in (([], "No cell is ready"), ([cell], "The cell a took no connection")):
+    for cells, cause in (([], "No cell is ready"), ([cell], "The cell a did not accept a connection")):
         with pytest.raises(openai.InternalServerError, match=cause) as caught:
             await gateway.set_heads(*cells).client.chat.completions.create(**CHAT)
         assert (caught.value.status_code, caught.value.code) == (503, "cell_unavailable")
@@ -95,7 +95,7 @@ async def test_a_request_that_kills_two_cells_is_not_offered_to_a_third(proxy_se
     for cell in (a, b):
         await with_timeout(cell.streams.get())
         cell.die()
-    with pytest.raises(openai.InternalServerError, match="The cell b went away") as caught:
+    with pytest.raises(openai.InternalServerError, match="The cell b stopped, or ended") as caught:
         await with_timeout(asking)
     assert (caught.value.status_code, c.streams.empty()) == (503, True)
 
@@ -162,7 +162,7 @@ async def test_a_loss_within_an_event_ends_that_stream_with_an_error_and_no_othe
     doomed.send(delta("two") + delta("three")[:20])
     assert (await anext(broken)).choices[0].delta.content == "two"
     lose(gateway, a, [b])
-    with pytest.raises(openai.APIError, match="The cell a went away"):
+    with pytest.raises(openai.APIError, match="The cell a stopped, or ended"):
         await with_timeout(anext(broken))
     stream.send(delta("two")[:-1], b"\n", None)
     assert [chunk.choices[0].delta.content async for chunk in sound] == ["two"]

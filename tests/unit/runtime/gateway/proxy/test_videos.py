@@ -65,7 +65,7 @@ async def test_a_list_is_refused_rather_than_given_short(proxy_servers):
         assert (status, body["error"]["param"]) == (400, query.split("=")[0])
     a.jobs = None
     status, body = await gateway.json("GET", "/v1/videos")
-    assert (status, body["error"]["message"]) == (500, "The cell a refused to list its jobs.")
+    assert (status, body["error"]["message"]) == (500, "The cell a rejected the request to list its jobs.")
     assert (await gateway.set_heads().json("GET", "/v1/videos"))[0] == 503
 
 

@@ -130,7 +130,7 @@ async def test_a_lost_cell_closes_its_sockets_with_a_reason(proxy_servers, how):
         a.die() if how == "dies" else gateway.set_heads(b)
     kind, code, reason = await with_timeout(doomed.receive())
     assert (kind, code) == (WSMsgType.CLOSE, 1011)
-    assert f"The cell {a.name} went away" in reason
+    assert f"The cell {a.name} stopped, or ended" in reason
     await head.send_text("fine")
     assert await with_timeout(client.receive_str()) == "fine"
 
