@@ -110,7 +110,7 @@ async def test_a_stream_shows_progress_and_a_client_that_leaves_stops_the_work(p
 
 
 async def test_a_failure_is_never_a_short_answer(pipeline):
-    for cue, cause in (("short@painter", "gave 1 of 2 images"), ("fail@painter", "painter failed")):
+    for cue, cause in (("short@painter", "returned 1 of 2 images"), ("fail@painter", "painter failed")):
         with pytest.raises(openai.InternalServerError, match=cause):
             await pipeline.client.images.generate(prompt=cue, n=2)
         stream = await pipeline.client.images.generate(prompt=cue, n=2, stream=True)
