@@ -50,8 +50,8 @@ async def test_an_alias_works_on_every_native_route_and_responses_have_the_serve
     assert job.json()["model"] == "doubles"
 
 
-async def test_both_gateways_list_the_model_once_and_find_it_by_an_alias(front):
-    client = (await front(model_aliases=ALIASES)).client
+async def test_both_gateways_list_the_model_once_and_find_it_by_an_alias(start_gateway):
+    client = (await start_gateway(model_aliases=ALIASES)).client
     assert [card.id async for card in client.models.list()] == ["doubles"]
     for alias in ALIASES:
         assert (await client.models.retrieve(alias)).id == "doubles"
