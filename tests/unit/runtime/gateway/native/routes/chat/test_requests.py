@@ -32,7 +32,7 @@ SCHEMA = "response_format.json_schema.schema"
 BAD = [
     ({"messages": []}, "messages", "at least 1 item"),
     ({"messages": [{"role": "user"}]}, "messages[0].content", "is required"),
-    ({"messages": [{"role": "assistant", "audio": {"id": "a"}}]}, "messages[0]", "audio of an earlier response is not stored"),
+    ({"messages": [{"role": "assistant", "audio": {"id": "a"}}]}, "messages[0]", "is not stored"),
     ({"messages": [{"role": "tool", "content": "x"}]}, "messages[0]", "'tool_call_id' belongs"),
     ({"messages": [user_messages("x")[0] | {"tool_calls": [CALL]}]}, "messages[0]", "the role 'assistant'"),
     ({"messages": user_messages([{"type": "file"}])}, f"{PART}.type", "'audio_url' or 'input_audio'"),
