@@ -1,3 +1,5 @@
+"""Fixtures that build the wheel, install it, and start a control plane."""
+
 import shutil
 
 import pytest

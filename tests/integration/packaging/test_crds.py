@@ -66,7 +66,7 @@ def test_it_upgrades_what_another_manager_wrote_adds_what_is_missing_and_keeps_t
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.splitlines() == [f"{name} is established." for name in CRDS]
     stored = json.loads(cluster.kubectl("get", "crds", "-ojson").stdout)["items"]
-    assert {each["metadata"]["name"]: each["spec"]["versions"] for each in stored} == {
+    assert {crd["metadata"]["name"]: crd["spec"]["versions"] for crd in stored} == {
         name: body["spec"]["versions"] for name, body in CRDS.items()
     }
     assert cluster.kubectl("get", "omnipipelines,omnistages", "-oname").stdout.split() == [

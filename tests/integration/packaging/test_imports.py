@@ -21,7 +21,13 @@ EXTRAS = {
     "hub.py": "snac",
 }
 # These run beside vLLM, vLLM-Omni or a connector's library, and use what that brings.
-GUESTS = ("engines/vllm/", "engines/kv/", "vllm_omni/plugin/", "connectors/mooncake.py", "connectors/nixl.py")
+USE_HOST_PACKAGES = (
+    "engines/vllm/",
+    "engines/kv/",
+    "vllm_omni/plugin/",
+    "connectors/mooncake.py",
+    "connectors/nixl.py",
+)
 
 HELP = """
 import sys
@@ -35,7 +41,7 @@ finally:
 
 
 def names(requirements):
-    return {re.match(r"[\w.-]+", each)[0].lower().replace("_", "-") for each in requirements}
+    return {re.match(r"[\w.-]+", requirement)[0].lower().replace("_", "-") for requirement in requirements}
 
 
 def imported(file):
@@ -57,7 +63,7 @@ def test_every_import_is_declared_and_not_merely_brought_by_another_package():
     for folder in ("cli", "crds", "operator", "runtime"):
         for file in (paths.ROOT / folder).rglob("*.py"):
             name = str(file.relative_to(paths.ROOT)).removeprefix("runtime/omnistage_runtime/")
-            if name.startswith(GUESTS):
+            if name.startswith(USE_HOST_PACKAGES):
                 continue
             extras = [PROJECT["optional-dependencies"][EXTRAS[key]] for key in EXTRAS if name.startswith(key)]
             declared = names(sum(extras, PROJECT["dependencies"]))

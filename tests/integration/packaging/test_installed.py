@@ -89,8 +89,8 @@ def test_the_operator_places_an_example(install, cluster):
         kube.connect(cluster) as http,
         install.running("operator", KUBECONFIG=str(cluster.kubeconfig)) as until,
     ):
-        for each in NODES:
-            installation.add_node(http, each)
+        for body in NODES:
+            installation.add_node(http, body)
         space = kube.Namespace(cluster, http, install.cwd.parent.name, patience=90)
         space.kubectl("apply", "-f", "-", input=install.omnistage("examples", "chat").stdout)
 

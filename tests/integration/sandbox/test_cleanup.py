@@ -99,9 +99,9 @@ def test_sigkill_with_a_running_pod_leaves_nothing():
 def child_names(process):
     """Unlike a child's own `name()`, this skips one that ends meanwhile."""
     return {
-        each.info["name"]
-        for each in psutil.process_iter(["ppid", "name"])
-        if each.info["ppid"] == process.pid
+        child.info["name"]
+        for child in psutil.process_iter(["ppid", "name"])
+        if child.info["ppid"] == process.pid
     }
 
 

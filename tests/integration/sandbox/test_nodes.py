@@ -118,7 +118,7 @@ def test_forward_streams_and_passes_on_a_disconnect(cluster, server):
         assert any("left: the test" in cluster.kubectl("logs", "server").stdout for _ in range(50))
 
 
-def test_forward_refuses_a_port_that_the_service_lacks(cluster, server):
+def test_forward_rejects_a_port_that_the_service_lacks(cluster, server):
     with pytest.raises(sandbox.SandboxError, match="port 81"), cluster.forward("default", "server", 81):
         pass
 

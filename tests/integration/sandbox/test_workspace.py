@@ -1,4 +1,4 @@
-"""A component that fails is named at once, with its own words."""
+"""A cluster's workspace reports a failed component at once, with the end of its log."""
 
 import pytest
 

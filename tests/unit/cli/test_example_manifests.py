@@ -34,7 +34,7 @@ def test_every_manifest_is_listed_and_has_no_warning():
     assert [name for name in PODS if manifests.warnings(loaded[name])] == []
 
 
-@pytest.mark.parametrize(("name", "platform"), [(name, each) for name in PODS for each in PODS[name]])
+@pytest.mark.parametrize(("name", "platform"), [(name, key) for name in PODS for key in PODS[name]])
 def test_a_manifest_is_planned_and_rendered(tmp_path, capsys, name, platform):
     resource, expected = RESOURCES[platform], PODS[name][platform]
     labels = gpus("a", "H200", 8)["metadata"]["labels"] if platform == "cuda" else {}
@@ -47,7 +47,7 @@ def test_a_manifest_is_planned_and_rendered(tmp_path, capsys, name, platform):
     assert [(pod["platform"], pod["devices"]) for pod in plan["pods"]] == [(platform, n) for n in expected]
 
     assert main(["render", *options]) == 0
-    pods = [each for each in yaml.safe_load_all(capsys.readouterr().out) if each["kind"] == "Pod"]
+    pods = [body for body in yaml.safe_load_all(capsys.readouterr().out) if body["kind"] == "Pod"]
     assert [int(pod["spec"]["containers"][0]["resources"]["limits"][resource]) for pod in pods] == expected
     told = [Member.model_validate_json(pod["metadata"]["annotations"][names.UNIT]) for pod in pods]
     assert [(member.platform, member.devices) for member in told] == [(platform, n) for n in expected]

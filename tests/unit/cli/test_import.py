@@ -88,7 +88,7 @@ def test_a_chain_of_base_files_is_flattened(imported):
     assert "middle.yaml: base_config: /gone/deploy/qwen3_tts.yaml is not here, so the one from" in err
 
 
-def test_a_base_beside_the_file_beats_the_shipped_one(imported):
+def test_a_base_beside_the_file_overrides_the_shipped_one(imported):
     assert imported("base_config: qwen3_tts.yaml", qwen3_tts=PLAIN)[0]["deploy"] == yaml.safe_load(PLAIN)
 
 
@@ -286,7 +286,7 @@ def test_bad_input_gives_2_and_its_cause(omnistage, files, options, message):
 
 
 @pytest.mark.parametrize("text", [PLAIN, OLDER], ids=["plain", "older"])
-def test_a_damaged_file_is_refused_or_gives_a_manifest_that_loads(omnistage, text):
+def test_a_damaged_file_is_rejected_or_gives_a_manifest_that_loads(omnistage, text):
     statuses = set()
     for damaged in mutations.files(text.encode(), 50):
         status, out, _ = omnistage("import", "mine.yaml", "--model=m", mine=damaged)
@@ -313,7 +313,7 @@ def test_the_catalogue_lists_pipelines_and_files(omnistage):
 def test_stage_overrides_change_only_what_was_typed():
     data = json.dumps(omni(stageOverrides={"0": {"seed": 1}})).encode()
     typed = {"0": {"gpu_memory_utilization": 0.5, "compilation_config": {"mode": 0}}}
-    before, after = (resolve(loader.load(data, each)[0].spec).sizing("npu").stages for each in (None, typed))
+    before, after = (resolve(loader.load(data, keys)[0].spec).sizing("npu").stages for keys in (None, typed))
     changed = {
         "gpu_memory_utilization": 0.5,
         "compilation_config": {"cudagraph_mode": "PIECEWISE", "mode": 0},
@@ -330,7 +330,7 @@ def test_stage_overrides_change_only_what_was_typed():
         (["--stage-overrides", '{"7": {}}'], "no such stage; use 0 to 2"),
     ],
 )
-def test_run_refuses_before_it_starts_anything(omnistage, options, message):
+def test_run_rejects_a_manifest_before_it_starts_anything(omnistage, options, message):
     status, _, err = omnistage("run", "-f", "in.yaml", *options, **{"in": json.dumps(omni())})
     assert status == 2
     assert message in err

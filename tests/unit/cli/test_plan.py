@@ -45,7 +45,7 @@ def forecast(omnistage, manifest, *objects):
     status, out, _ = omnistage("plan", manifest, cluster=cluster, options=["-o", "json"])
     (result,) = json.loads(out)["pipelines"]
     assert status == 0
-    return result["rollout"], [each for each in result["warnings"] if "whenNoRoom" in each]
+    return result["rollout"], [text for text in result["warnings"] if "whenNoRoom" in text]
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_render_uses_the_helm_values_and_prints_no_secret(omnistage, tmp_path):
 def test_the_shortest_manifest_renders_one_pod_on_upstream_s_image(omnistage):
     status, out, _ = omnistage("render", catalogued("qwen3_tts", "any"))
     (pod,) = (body["spec"] for body in yaml.safe_load_all(out) if body["kind"] == "Pod")
-    images = [each["image"] for each in (*pod["initContainers"], *pod["containers"])]
+    images = [container["image"] for container in (*pod["initContainers"], *pod["containers"])]
     assert (status, images) == (0, ["omnistage:0.1.0", "vllm/vllm-omni:v0.30.0"])
 
 
@@ -138,7 +138,7 @@ def test_stage_overrides_change_the_plan(omnistage):
     assert "more than any node has: the largest has 2, and a replica cannot span nodes" in out
 
 
-def test_an_invalid_manifest_gives_2_with_the_path_and_the_remedy(omnistage):
+def test_an_invalid_manifest_gives_2_with_the_path_and_the_fix(omnistage):
     status, out, error = omnistage("plan", pipeline(gateway={"replica": 2}))
     assert (status, out) == (2, "")
     assert error.endswith("in.yaml: spec.gateway.replica: unknown field; did you mean 'replicas'?\n")

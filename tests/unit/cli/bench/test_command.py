@@ -89,7 +89,7 @@ def test_each_level_has_a_warm_up_that_is_not_counted(native, bench):
         0.05,
         False,
     )
-    assert [each["voice"] for each in pipeline.engine("voice").admitted] == ["tone"] * (1 + 10 + 3 + 10)
+    assert [params["voice"] for params in pipeline.engine("voice").admitted] == ["tone"] * (1 + 10 + 3 + 10)
     assert [level["streams"] for level in found["levels"]] == [1, 3]
     for level in found["levels"]:
         assert (counts(level), total(level, "audio_seconds_per_second")) == ((10, 0, 0), 3)
@@ -105,7 +105,7 @@ def test_the_sample_rate_is_read_from_the_stream(native, bench, rate):
     assert (level["sample_rates"], total(level, "audio_seconds_per_second")) == ([rate], 0.5)
 
 
-def test_a_pipeline_that_can_speak_its_answers_does_unless_told_otherwise(native, bench):
+def test_a_pipeline_that_can_speak_its_responses_does_unless_told_otherwise(native, bench):
     pipeline = native(tuple(fake_pipelines.STAGES))
     status, found = bench(pipeline, "--requests=4", "--max-tokens=3")
     (level,) = found["levels"]
@@ -144,7 +144,7 @@ def test_failures_and_timeouts_are_in_no_figure(native, bench):
     assert "The stage voice failed" in late
 
 
-def test_a_stage_that_dies_in_mid_stream_leaves_no_complete_answer(native, portal, bench):
+def test_a_stage_that_dies_in_mid_stream_leaves_no_complete_response(native, portal, bench):
     async def kill():
         async def has_spoken():
             page = await (await pipeline.http.get("/metrics")).text()
@@ -169,7 +169,7 @@ def test_a_stage_that_dies_in_mid_stream_leaves_no_complete_answer(native, porta
     assert "voice" in cause
 
 
-def test_an_overloaded_gateway_s_refusals_are_counted_apart(native, portal, bench):
+def test_an_overloaded_gateway_s_rejections_are_counted_apart(native, portal, bench):
     async def refusals():
         page = await (await pipeline.http.get("/metrics")).text()
         return metrics_page.metric(page, "omnistage_responses_total", status="429")
@@ -286,7 +286,7 @@ def test_a_cell_is_measured_through_its_gateway(portal, proxy_servers, bench, tm
         ("speech", False, "The response is audio/pcm, and not a stream of events."),
     ],
 )
-def test_a_cell_s_broken_answer_is_a_failure(portal, proxy_servers, bench, task, dies, cause):
+def test_a_cell_s_broken_response_is_a_failure(portal, proxy_servers, bench, task, dies, cause):
     async def answer():
         (stream := await cell.streams.get()).send(fake_heads.delta("one"))
         await waits.until(stream.pieces.empty)

@@ -46,7 +46,7 @@ def doubles(portal, tmp_path):
     portal.call(pipeline.close)
 
 
-class Cell:
+class FakeCell:
     """Answers as a gateway for vLLM-Omni does, with what `respond` makes of each request's body."""
 
     def __init__(self):
@@ -74,7 +74,7 @@ class Cell:
 
 @pytest.fixture
 def cell(portal):
-    portal.call((cell := Cell()).server.start_server)
+    portal.call((cell := FakeCell()).server.start_server)
     yield cell
     portal.call(cell.server.close)
 
@@ -102,7 +102,7 @@ def rows(output):
     return {name: cells.split() for name, cells in found}
 
 
-def refusal(status, **headers):
+def rejection(status, **headers):
     return web.json_response({"error": {"message": "Not now."}}, status=status, headers=headers)
 
 
@@ -116,14 +116,16 @@ def test_speech_has_every_setting_for_every_prompt(doubles, capsys):
         "0004.wav": 0.2,
         "0005.wav": 0.5,
     }
-    assert [(each["voice"], each["speed"]) for each in doubles.engine("voice").admitted] == [("tone", 2)] * 5
+    assert [(params["voice"], params["speed"]) for params in doubles.engine("voice").admitted] == [
+        ("tone", 2)
+    ] * 5
     output = capsys.readouterr()
     assert list(rows(output.out)) == ["relay", "voice", "whole request"]
     assert output.err == ""
 
 
 @pytest.mark.parametrize("format", ["mp3", "flac", "opus"])
-def test_a_sound_file_knows_its_length(doubles, format):
+def test_an_audio_file_knows_its_length(doubles, format):
     assert generate(doubles, ["a b c d e f g h i j"], "--task=speech", f"--format={format}") == 0
     with av.open(f"out/0001.{format}") as file:
         assert file.streams.audio[0].codec_context.codec.canonical_name == format
@@ -149,7 +151,7 @@ def test_chat_is_the_default_and_its_tokens_are_summed(doubles, capsys):
     assert re.fullmatch(r"p.jsonl: line 1: The response was cut off .*\n", output.err)
 
 
-def test_a_spoken_chat_gives_text_and_sound(doubles):
+def test_a_spoken_chat_gives_text_and_audio(doubles):
     assert generate(doubles, ["one two three"], "--task=spoken-chat", "--voice=tone") == 0
     assert (list(written()), written()["0001.txt"], seconds("0001.wav")) == (
         ["0001.txt", "0001.wav"],
@@ -159,7 +161,7 @@ def test_a_spoken_chat_gives_text_and_sound(doubles):
     assert doubles.engine("voice").admitted == [{"voice": "tone"}]
 
 
-def test_sound_files_beside_the_prompts_are_transcribed(doubles, capsys):
+def test_audio_files_beside_the_prompts_are_transcribed(doubles, capsys):
     Path("in").mkdir()
     Path("in/ä b.WAV").write_bytes(payloads.silence(0.5))
     Path("in/c.wav").write_bytes(payloads.silence(0.2))
@@ -203,7 +205,7 @@ def test_a_cell_gets_its_own_fields_and_gives_totals(cell, capsys):
     }
 
 
-def test_a_cell_s_spoken_chat_fails_if_it_has_no_sound(cell, capsys):
+def test_a_cell_s_spoken_chat_fails_if_it_has_no_audio(cell, capsys):
     def respond(body):
         sound = {"data": base64.b64encode(b"RIFF").decode()} if len(cell.bodies) == 1 else None
         return web.json_response(
@@ -238,7 +240,7 @@ def test_the_batch_size_is_kept_full_and_never_passed(cell):
 
 
 @pytest.mark.parametrize(
-    ("refusals", "waits", "failure"),
+    ("rejections", "waits", "failure"),
     [
         ([(429, "2"), (503, "7"), (503, "soon")], [2, 7, 5], None),
         ([(429, "1")] * 20, [1] * 20, None),
@@ -247,9 +249,12 @@ def test_the_batch_size_is_kept_full_and_never_passed(cell):
         ([(500, "1")], [], "HTTP 500"),
     ],
 )
-async def test_a_refusal_is_retried_when_the_server_says(cell, refusals, waits, failure):
+async def test_a_rejection_is_retried_when_the_server_says(cell, rejections, waits, failure):
     responses = iter(
-        [*(refusal(status, **{"Retry-After": wait}) for status, wait in refusals), web.Response(text="ok")]
+        [
+            *(rejection(status, **{"Retry-After": wait}) for status, wait in rejections),
+            web.Response(text="ok"),
+        ]
     )
     cell.respond, slept = lambda _: next(responses), []
     (job,) = jobs.build(
@@ -261,8 +266,8 @@ async def test_a_refusal_is_retried_when_the_server_says(cell, refusals, waits, 
 
     async with client.session() as session:
         with pytest.raises(tasks.BadResponseError, match=failure) if failure else contextlib.nullcontext():
-            answer = await client.JobSender(session, cell.url, lambda: sum(slept), sleep).send(job)
-            assert answer.outputs == {tasks.AUDIO: b"ok"}
+            result = await client.JobSender(session, cell.url, lambda: sum(slept), sleep).send(job)
+            assert result.outputs == {tasks.AUDIO: b"ok"}
     assert slept == waits
 
 
@@ -338,7 +343,7 @@ def test_prompts_are_the_same_however_the_file_was_saved(name, data):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_mistake_is_refused_before_any_model_loads(capsys, data, flags, words):
+def test_a_mistake_is_rejected_before_any_model_loads(capsys, data, flags, words):
     stages = ("thinker", "voice") if "--task=transcription" in flags else tuple(fake_pipelines.STAGES)
     Path("manifest.json").write_text(json.dumps(fake_pipelines.manifest(stages)))
     Path("p").write_bytes(data)

@@ -125,6 +125,6 @@ def test_vllm_omni_gets_its_own_field_names(portal):
         ({"n": 2}, [], "'n' is set by this command"),
     ],
 )
-def test_a_mistake_is_refused_before_any_model_loads(capsys, own, flags, words):
+def test_a_mistake_is_rejected_before_any_model_loads(capsys, own, flags, words):
     assert generate([{"text": "a"} | own], local("image"), *flags) == 2
     assert words in capsys.readouterr().err
