@@ -25,6 +25,7 @@ USE_HOST_PACKAGES = (
     "engines/vllm/",
     "engines/kv/",
     "vllm_omni/plugin/",
+    "vllm_omni/zeromq.py",
     "connectors/mooncake.py",
     "connectors/nixl.py",
 )
