@@ -137,7 +137,7 @@ class DeadlineScheduler:
     def _delay_for_slot(
         self, streams: Collection[DecodeStream], queue: list[float], mean_length: float, now: float
     ) -> float:
-        """A stream holds its slot until its end is within the decoder's read-ahead."""
+        # A stream holds its slot until its end is within the decoder's read-ahead.
         if queue[-1] <= READ_AHEAD_SECONDS:
             return 0
         holders = self._slot_holders(streams, now)

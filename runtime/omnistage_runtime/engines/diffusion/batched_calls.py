@@ -42,7 +42,7 @@ def run_merged(
 
 
 def _can_stack(one: Any, other: Any) -> bool:
-    """A model that takes its rows as a list pads and masks them itself."""
+    # A model that takes its rows as a list pads and masks them itself.
     return isinstance(one, list) or (one.shape[1:], one.dtype) == (other.shape[1:], other.dtype)
 
 

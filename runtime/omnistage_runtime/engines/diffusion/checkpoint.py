@@ -55,7 +55,7 @@ class DiffusersCheckpoint:
                 raise ModelUnavailableError(f"The model {self.name} has no folder {self._subfolder(name)}.")
 
     def _subfolder(self, component: str) -> str:
-        """A modular index also names a repository. It is ignored: the manifest chooses what is loaded."""
+        # A modular index also names a repository. It is ignored: the manifest chooses what is loaded.
         entry = self.index.get(component) or []
         loading_spec = entry[2] if len(entry) > 2 else {}
         return loading_spec.get("subfolder") or component

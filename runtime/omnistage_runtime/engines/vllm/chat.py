@@ -211,7 +211,7 @@ class ChatEngine(base.ContinuingEngine):
 
 
 def _requested_sampling(params: Json) -> Json:
-    """A completion with `max_tokens: 0` only scores its prompt, but vLLM always generates a token."""
+    # A completion with `max_tokens: 0` only scores its prompt, but vLLM always generates a token.
     requested: Json = params["sampling"]
     return requested | {"max_tokens": 1} if requested.get("max_tokens") == 0 else requested
 

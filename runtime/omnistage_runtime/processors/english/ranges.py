@@ -18,7 +18,8 @@ _YEARS = regex.compile(r"(?:1\d|20)(\d\d)-(\d\d)")
 
 
 def _is_range(span: Match) -> bool:
-    low, high = span["low"], span["high"]
+    low = span["low"]
+    high = span["high"]
     if _AFTER_LABEL.match(span.string, span.start()) and (" " in span["dash"] or len(low) > 2):
         return False
     if "\u2013" in span["dash"] or _AFTER_SCORE_WORD.match(span.string, span.start()):

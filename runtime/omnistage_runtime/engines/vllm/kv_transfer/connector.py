@@ -1,7 +1,7 @@
 """The `KVConnector` that runs inside vLLM. Its scheduler side chooses blocks, and its workers copy them.
 
 A request's `kv_transfer_params` hold a buffer's `addresses`, and the number of `tokens` that it covers.
-vLLM imports the connector by its module and class request_id, and calls its public methods.
+vLLM imports the connector by its module and class name, and calls its public methods.
 """
 
 import json

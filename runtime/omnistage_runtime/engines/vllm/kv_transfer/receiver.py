@@ -58,7 +58,7 @@ class KvReceiver:
     async def _resume(
         self, requested: Json, inputs: AsyncIterator[Chunk], emitted: list[Chunk]
     ) -> AsyncGenerator[Chunk, None]:
-        """The sender's cache ends with the prompt, so it is discarded and this stage computes its own."""
+        """Continue after `emitted`. The sender's cache ends with the prompt, so it is not used."""
         tokens, sampling = await self._read_prompt(requested, inputs)
         async for _ in inputs:
             pass

@@ -47,7 +47,9 @@ class AliasResolver:
         resolved = False
         # A realtime session's events have the name in `session`.
         for holder in (document, document.get("session")):
-            if isinstance(holder, dict) and (served := self._served_for(holder.get("model"))):
+            if not isinstance(holder, dict):
+                continue
+            if served := self._served_for(holder.get("model")):
                 holder["model"] = served
                 resolved = True
         return json.dumps(document) if resolved else None
