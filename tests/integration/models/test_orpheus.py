@@ -118,7 +118,7 @@ async def test_usage_counts_every_sentence(url):
     assert usage["output_tokens"] == len(SENTENCES) * (tiny.FRAMES * 7 + 1)
 
 
-async def test_what_the_model_cannot_honour_is_refused(url):
+async def test_what_the_model_cannot_support_is_rejected(url):
     async with in_process.client(url) as client:
         for options, words in [({"voice": "tarah"}, "did you mean 'tara'"), ({"speed": 2}, "only as 1")]:
             with pytest.raises(openai.BadRequestError, match=words) as raised:

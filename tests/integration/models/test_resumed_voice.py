@@ -93,7 +93,7 @@ async def test_a_resumed_stream_s_next_sentence_goes_before_new_requests_that_ca
 
 
 @pytest.mark.slow
-async def test_whisper_goes_on_at_the_stretch_that_it_had_come_to(voice):
+async def test_whisper_goes_on_at_the_window_that_it_had_come_to(voice):
     pipeline = await voice(("transcriber", *SPEAKING), noise_scale=0, noise_w_scale=0)
     sound = np.tile(np.concatenate([await speak(pipeline), np.zeros(22_050 * 8)]), 3)
     file = "a.wav", payloads.wav((sound * 32_767).astype("<i2").tobytes(), 22_050)

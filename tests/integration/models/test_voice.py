@@ -97,7 +97,7 @@ async def test_a_transcription_s_prompt_sets_its_style(client, recording):
     assert heard.islower()
 
 
-async def test_a_clip_longer_than_the_model_s_window_is_heard_to_its_end(client, recording):
+async def test_a_clip_longer_than_the_model_s_window_is_transcribed_to_its_end(client, recording):
     clip = recording(SENTENCE) + bytes(27 * PIPER_RATE * 2) + recording(QUESTION)
     heard = await hear(client, wav(clip, PIPER_RATE), language="en")
     assert re.search("(children|river).*(facts|moon)", heard, re.IGNORECASE), heard
@@ -107,7 +107,7 @@ def words(text):
     return re.findall(r"[a-z]+", text.lower())
 
 
-async def test_a_long_recording_is_heard_once_and_whole_with_its_times(client, recording):
+async def test_a_long_recording_is_transcribed_once_and_whole_with_its_times(client, recording):
     sounds = [recording(sentence) for sentence in STORY]
     clip = {"model": "voice", "file": ("story.wav", wav(b"".join(sounds), PIPER_RATE))}
     create, said = client.audio.transcriptions.create, words(" ".join(STORY))

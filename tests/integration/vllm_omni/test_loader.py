@@ -137,7 +137,7 @@ def test_layers_and_overrides_have_upstreams_precedence(answers, index):
 
 
 @pytest.mark.parametrize("sizes", cases.PARALLEL_SIZES, ids=str)
-def test_parallel_sizes_take_as_many_devices_as_upstream_or_are_refused_by_both(answers, sizes):
+def test_parallel_sizes_take_as_many_devices_as_upstream_or_are_rejected_by_both(answers, sizes):
     if isinstance(expected := answers[str(sizes)], str):
         with pytest.raises(ManifestError, match="in dit, "):
             omni_spec("wan2_2_ti2v", deploy=diffusion(sizes))
@@ -149,7 +149,7 @@ def test_an_override_of_a_diffusion_size_beats_parallel_config(answers):
     assert_same(omni_spec("hunyuan_image3_dit", stageOverrides=DEGREES), "cuda", answers["degrees"])
 
 
-def test_both_refuse_runner_v2_on_npu(answers):
+def test_both_reject_runner_v2_on_npu(answers):
     spec = omni_spec("qwen3_tts", deploy={"model_runner": "v2"})
     assert "V2" in answers["runner"]
     assert "v2" in resolve(spec).obstacle(Accelerator(platform="npu"))

@@ -9,5 +9,5 @@ pytestmark = [pytest.mark.upstream, pytest.mark.processes, pytest.mark.slow]
 
 
 @pytest.mark.parametrize("release", [paths.VLLM_OMNI, paths.VLLM_OMNI_NEXT], ids=["this", "next"])
-def test_each_workaround_mends_a_fault_that_is_there_without_it(release):
+def test_each_workaround_fixes_a_bug_that_is_there_without_it(release):
     inside.run("workarounds", inside.environment(release, paths.CONNECTORS))

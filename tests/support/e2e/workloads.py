@@ -74,7 +74,7 @@ def cells(replicas=1, max_num_seqs=8):
     folder.mkdir()
     # With the real model's size, a few replicas would request all of a node's cores.
     sizes = [{"name": stage, "weightsSize": "100M"} for stage in ("qwen3_tts", "code2wav")]
-    manifest = fake_cells.in_pods(folder, "cells", seats=max_num_seqs, replicas=replicas)
+    manifest = fake_cells.in_pods(folder, "cells", max_num_seqs=max_num_seqs, replicas=replicas)
     manifest["spec"]["stages"] = sizes
     manifest["spec"]["placement"] |= {"strategy": "Spread", "accelerators": [{"platform": "cuda"}]}
     return Workload(manifest, ("/v1/audio/speech", {"model": "double", "input": STORY[:60]}))

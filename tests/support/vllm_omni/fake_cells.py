@@ -53,7 +53,7 @@ def manifest(model, pipeline="qwen3_tts", layout="PerStage", stages=(), **more):
     }
 
 
-def in_pods(folder, name, layout="PerStage", seats=4, **more):
+def in_pods(folder, name, layout="PerStage", max_num_seqs=4, **more):
     """A manifest whose pods run the double, from a copy in `folder`, which must be a path on their nodes."""
     (doubles := install(folder) / "tests/doubles").mkdir(parents=True)
     for file in (paths.ROOT / "tests/doubles").glob("upstream*.py"):
@@ -65,7 +65,7 @@ def in_pods(folder, name, layout="PerStage", seats=4, **more):
         "volumeMounts": [{"name": "double", "mountPath": "/double", "readOnly": True}],
     }
     pod_spec = {"volumes": [{"name": "double", "hostPath": {"path": str(folder)}}], "containers": [stage]}
-    stages = [{"stage_id": n, "max_num_seqs": seats} for n in (0, 1)]
+    stages = [{"stage_id": n, "max_num_seqs": max_num_seqs} for n in (0, 1)]
     more = {"servedModelName": "double", "podTemplate": {"spec": pod_spec}} | more
     return manifest("/double", layout=layout, stages=stages, **more) | {"metadata": {"name": name}}
 
@@ -93,10 +93,15 @@ def pod(folder, spec, member, host, before=(), **env):
 
 
 class Cell:
-    """Its members run in this process, each on an address of its own."""
+    """A cell whose launchers run in this process, each on its own loopback address."""
 
     def __init__(self, folder):
-        self.folder, self.said, self.logs, self.pods, self._tasks = folder, {}, {}, {}, {}
+        self.folder = folder
+        # All by member index.
+        self.reports = {}
+        self.logs = {}
+        self.pods = {}
+        self._tasks = {}
         self._hosts = hosts(8)
         self.env = {"DOUBLE": str(folder), "PYTHONPATH": f"{install(folder / 'image')}:{paths.ROOT}"}
         (folder / "plugin").mkdir()
@@ -114,23 +119,23 @@ class Cell:
     def host(self, index):
         return self._hosts[index]
 
-    def start(self, *indexes, **site):
+    def start(self, *indexes, **options):
         for index in indexes or range(len(self.members)):
-            self._tasks[index] = asyncio.create_task(self._serve(index, site))
+            self._tasks[index] = asyncio.create_task(self._serve(index, options))
 
     async def _serve(self, index, options):
-        said = self.said[index] = []
+        reports = self.reports[index] = []
         with tempfile.TemporaryDirectory() as private:
             given = {"host": self.host(index), "token_file": self.folder / wiring.TOKEN_FILE, "env": self.env}
-            site = LaunchEnv(
+            env = LaunchEnv(
                 plugin_path=self.folder / "plugin",
                 folder=Path(private),
                 admin_header_file=self.folder / "admin-header",
                 log=self.logs.setdefault(index, bytearray()).extend,
-                report=said.append,
+                report=reports.append,
                 **given | options,
             )
-            self.pods[index] = MemberPod(self.members[index], site, "r1")
+            self.pods[index] = MemberPod(self.members[index], env, "r1")
             try:
                 await self.pods[index].serve()
             except StageExitError as error:
@@ -139,7 +144,7 @@ class Cell:
 
     async def ready(self):
         def settled():
-            return all("Ready" in self.said.get(index, ()) for index in self._tasks) or self.ended()
+            return all("Ready" in self.reports.get(index, ()) for index in self._tasks) or self.ended()
 
         await asyncio.sleep(0)
         await until(settled)
@@ -148,10 +153,10 @@ class Cell:
     def ended(self):
         return [index for index, task in self._tasks.items() if task.done()]
 
-    async def says(self, index, words):
-        await until(lambda: any(words in each for each in self.said.get(index, ())))
+    async def wait_for_report(self, index, words):
+        await until(lambda: any(words in each for each in self.reports.get(index, ())))
 
-    async def endings(self, *indexes):
+    async def exits(self, *indexes):
         """How each member exits, by index."""
         async with asyncio.timeout(TIMEOUT_SECONDS):
             return [await self._tasks.pop(index) for index in indexes or sorted(self._tasks)]

@@ -87,7 +87,7 @@ async def test_parts_of_all_kinds_keep_their_order(served):
     assert scores(await ask(served, two, one, *rest)) != same
 
 
-async def test_media_that_do_not_suit_are_refused_and_can_be_sent_again(served):
+async def test_media_that_do_not_suit_are_rejected_and_can_be_sent_again(served):
     image, png = PARTS["image"](3), samples.still(samples.noise(64, 64, 3))
     room = 512 - (await ask(served)).usage.prompt_tokens - 4
     for parts, fields, param in [
@@ -110,7 +110,7 @@ async def test_media_that_do_not_suit_are_refused_and_can_be_sent_again(served):
     ],
     ids=["one frame", "a millisecond", "marks alone", "marks and an image"],
 )
-async def test_odd_media_get_an_answer_or_a_refusal(served, parts):
+async def test_odd_media_get_an_answer_or_a_rejection(served, parts):
     (outcome,) = await asyncio.gather(ask(served, *parts), return_exceptions=True)
     assert not isinstance(outcome, Exception) or outcome.status_code == 400
     assert (await ask(served)).usage.completion_tokens == 4

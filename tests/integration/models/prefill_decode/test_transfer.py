@@ -154,7 +154,7 @@ async def test_a_transfer_that_fails_is_recomputed_and_counted(pair, reason, sen
 
 
 @pytest.mark.parametrize(("reason", "failing"), [("not_saved", 0), ("not_loaded", 1)])
-async def test_a_worker_that_cannot_reach_its_parcel_leaves_no_false_block(
+async def test_a_worker_that_cannot_reach_its_buffer_leaves_no_false_block(
     pair, monkeypatch, reason, failing
 ):
     real, calls = buffers.KvBuffer.addresses, iter(range(99))
@@ -170,7 +170,7 @@ async def test_a_worker_that_cannot_reach_its_parcel_leaves_no_false_block(
     assert counted == {"computed": 140, reason: 1}
 
 
-async def test_caches_wait_their_turn_for_room(pair):
+async def test_caches_queue_for_buffer_memory(pair):
     one = {"max_waiting_bytes": pair.decode._endpoint.layout["block_bytes"]}
     pair.configure(one, one)
     held = []
@@ -261,13 +261,13 @@ async def test_tools_formats_logprobs_and_completions_cross_the_pair(pair):
     assert not {"n", "echo"} & (pair.prefill.abilities | pair.decode.abilities)
 
 
-async def test_a_prompt_that_leaves_no_room_is_refused_by_the_sender(pair):
+async def test_a_prompt_that_fills_the_context_is_rejected_by_the_sender(pair):
     with pytest.raises(RequestError, match="1024") as refusal:
         await pair.ask(await pair.question(1020))
     assert (refusal.value.status, refusal.value.param) == (400, "messages")
 
 
-async def test_aborts_leave_no_parcel_no_task_and_no_block(pair):
+async def test_aborts_leave_no_buffer_no_task_and_no_block(pair):
     chance, tasks = random.Random(5), asyncio.all_tasks()
     question = await pair.question(140)
     await pair.ask(question)

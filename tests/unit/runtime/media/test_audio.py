@@ -79,7 +79,7 @@ def refusal(data, status=400, **limits):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_file_is_heard_whole_and_a_part_of_it_is_refused(kind):
+def test_a_file_is_decoded_whole_and_a_part_of_it_is_rejected(kind):
     data = recording(*KINDS[kind])
     assert_is_heard_whole(data)
     for share in () if kind in ENDLESS else (0.5, 0.9):
@@ -87,7 +87,7 @@ def test_a_file_is_heard_whole_and_a_part_of_it_is_refused(kind):
 
 
 @pytest.mark.parametrize("kind", ["flac", "mp3", "mp4", "ogg", "webm", "mpeg"])
-def test_a_file_with_a_hole_in_it_is_refused(kind):
+def test_a_file_with_a_hole_in_it_is_rejected(kind):
     data = bytearray(recording(*KINDS[kind]))
     quarter = len(data) // 4
     data[2 * quarter : 3 * quarter] = bytes(quarter)
@@ -106,13 +106,13 @@ def test_a_tag_that_is_not_utf_8_does_no_harm(kind):
     assert_is_heard_whole(data.replace(b"caf?", "café".encode("latin-1")))
 
 
-def test_browsers_recordings_are_heard():
+def test_browsers_recordings_are_decoded():
     assert_is_heard_whole(recording(*KINDS["mp4"], Pipe, movflags="frag_keyframe+empty_moov"))
     # Chrome ends each slice of a recording after the first byte of the next block.
     assert_is_heard_whole(recording(*KINDS["webm"], Pipe, live="1") + b"\xa3")
 
 
-def test_a_wav_is_heard_whole_with_many_channels_or_a_header_that_was_never_mended():
+def test_a_wav_is_decoded_whole_with_many_channels_or_a_header_that_was_never_finalized():
     pcm = np.int16(tone(8000) * 2**15)
     for channels in (3, 6, 8):
         assert_is_heard_whole(wav(pcm.repeat(channels).tobytes(), 8000, channels))
@@ -120,7 +120,7 @@ def test_a_wav_is_heard_whole_with_many_channels_or_a_header_that_was_never_mend
         assert_is_heard_whole(wav(pcm[:stated].tobytes(), 8000) + pcm[stated:].tobytes())
 
 
-def test_what_is_no_recording_is_refused(tmp_path):
+def test_what_is_no_recording_is_rejected(tmp_path):
     (tmp_path / "a.wav").write_bytes(silence(1))
     assert "send one of" in refusal(f"ffconcat version 1.0\nfile {tmp_path / 'a.wav'}\n".encode())
     assert "send one of" in refusal(b"<html>Not found</html>")
@@ -140,7 +140,7 @@ def test_a_long_recording_is_held_only_once():
         tracemalloc.stop()
 
 
-def test_a_long_file_is_refused_before_it_is_decoded(monkeypatch):
+def test_a_long_file_is_rejected_before_it_is_decoded(monkeypatch):
     monkeypatch.delattr(media_audio, "decode")
     assert "at most 1,800 seconds" in refusal(silence(1802, rate=100), 413)
     assert "at most 30 minutes" in refusal(recording(*KINDS["webm"], Pipe), 413, max_seconds=1)

@@ -87,6 +87,6 @@ def test_floats_out_of_range_are_clipped():
         (VIDEO.astype(np.int64), "int64"),
     ],
 )
-def test_what_is_no_video_is_refused(video, cause):
+def test_what_is_no_video_is_rejected(video, cause):
     with pytest.raises(ValueError, match=cause):
         stack(video)

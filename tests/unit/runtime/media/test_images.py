@@ -106,7 +106,7 @@ def test_what_is_transparent_is_white_unless_alpha_is_asked_for():
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [9000, 12_000, 60_000])
-def test_too_many_pixels_are_refused_from_the_header(side):
+def test_too_many_pixels_are_rejected_from_the_header(side):
     with pytest.raises(RequestError, match="at most 80,000,000 pixels") as caught:
         files.attach(png_claiming(side, side), "image", "mask")
     assert (caught.value.status, caught.value.param) == (413, "mask")
@@ -119,7 +119,7 @@ def test_a_phones_48_megapixels_pass_the_probe():
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("kept", [0.02, 0.5, 0.95])
-def test_an_image_that_is_cut_short_is_refused_by_the_probe(format, kept):
+def test_an_image_that_is_cut_short_is_rejected_by_the_probe(format, kept):
     data = samples.still(samples.noise(48, 48, 3), format)
     with pytest.raises(RequestError, match="damaged") as caught:
         files.attach(data[: int(len(data) * kept)], "image", "image")

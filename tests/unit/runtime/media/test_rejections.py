@@ -47,7 +47,7 @@ def probe(data, kind=None):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_an_upload_that_broke_off_is_refused_by_the_probe(name):
+def test_an_upload_that_broke_off_is_rejected_by_the_probe(name):
     data = FILES[name]()
     probe(data)
     for kept in (0.3, 0.6, 0.85):
@@ -73,7 +73,7 @@ def test_many_channels_in_a_known_layout_are_mixed(channels):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_damage_gives_a_refusal_or_the_whole_length(name):
+def test_damage_gives_a_rejection_or_the_whole_length(name):
     data, chance = FILES[name](), random.Random(0)
     whole = read(data).shape
     for _ in range(6):
@@ -85,7 +85,7 @@ def test_damage_gives_a_refusal_or_the_whole_length(name):
         assert result.shape == whole
 
 
-def test_an_mp4_with_its_index_first_is_refused_even_if_cut_between_frames(tmp_path):
+def test_an_mp4_with_its_index_first_is_rejected_even_if_cut_between_frames(tmp_path):
     with encode.Mp4Writer(tmp_path / "clip.mp4", 24) as mp4:
         mp4.add_frames(FRAMES)
         mp4.finish()
@@ -116,20 +116,20 @@ def test_a_playlist_is_not_followed(playlist, tmp_path, monkeypatch):
     assert "400 The file cannot be read" in refusal(probe, playlist.format("clip.mp4").encode())
 
 
-def test_an_absurd_sample_rate_is_refused():
+def test_an_absurd_sample_rate_is_rejected():
     data = FILES["wav"]()
     chunk = probe(data[:24] + (2**30 + 1).to_bytes(4, "little") + data[28:])
     assert "claims 1,073,741,825 samples a second" in refusal(decode.sound, chunk, 8000, 1)
 
 
-def test_the_wrong_kind_of_file_is_refused():
+def test_the_wrong_kind_of_file_is_rejected():
     assert refusal(probe, FILES["wav"](), "video") == "400 The file has no video track."
     assert refusal(probe, FILES["webm"](), "audio") == "400 The file has no audio track."
     assert "send one of: png" in refusal(probe, FILES["webm"](), "image")
     assert "send one of: mp4" in refusal(probe, b"<html>Not found</html>")
 
 
-def test_a_long_video_is_refused_though_it_states_no_duration():
+def test_a_long_video_is_rejected_though_it_states_no_duration():
     data = samples.movie(FRAMES[:2], **WEBM, times=[0, 181], sink=samples.Pipe, live="1")
     assert refusal(probe, data) == "413 A video may last at most 180 seconds."
 

@@ -125,7 +125,7 @@ def test_a_phones_hdr_video_is_not_washed_out():
 
 
 @pytest.mark.parametrize(("video_start", "sound_start"), [(0, 0), (0, 0.2), (0.2, 0)])
-def test_a_videos_sound_starts_with_its_first_frame(video_start, sound_start):
+def test_a_videos_audio_starts_with_its_first_frame(video_start, sound_start):
     sound = np.concatenate([np.zeros((1, 14_400), np.float32), samples.tone(0.6)], axis=1)
     times = [video_start + index / 10 for index in range(10)]
     data = samples.movie(samples.greys(10), fps=10, times=times, sound=sound, sound_start=sound_start)

@@ -100,7 +100,7 @@ async def rejection(ear, data):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-async def test_joined_files_are_heard_one_after_the_other(ear, format):
+async def test_joined_files_are_decoded_one_after_the_other(ear, format):
     first = recording(format, 1, LOW)
     await assert_hears(ear, first + recording(format, 2, HIGH), LOW, HIGH, HIGH)
     await assert_hears(ear, first + recording(format, 2, HIGH, rate=48_000, channels=2), LOW, HIGH, HIGH)
@@ -143,13 +143,13 @@ async def test_an_ogg_page_with_one_wrong_byte_is_not_dropped(ear):
     assert "fails its checksum" in await rejection(ear, bytes(data))
 
 
-async def test_a_wav_is_heard_whole_if_only_its_data_chunk_is_understated(ear):
+async def test_a_wav_is_decoded_whole_if_only_its_data_chunk_is_understated(ear):
     data = recording("wav", 2, HIGH)
     at = data.index(b"data") + 4
     await assert_hears(ear, data[:at] + (48_000).to_bytes(4, "little") + data[at + 4 :], HIGH, HIGH)
 
 
-async def test_chunks_after_a_wavs_audio_are_not_heard(ear):
+async def test_chunks_after_a_wavs_audio_are_not_decoded(ear):
     data = recording("wav", 1, LOW) + b"iXML" + (48_000).to_bytes(4, "little") + COVER * 16
     for stated in (len(data) - 8, 0):
         await assert_hears(ear, b"RIFF" + stated.to_bytes(4, "little") + data[8:], LOW)
@@ -185,7 +185,7 @@ async def test_a_stream_with_no_length_is_rejected_if_much_of_it_is_not_audio(ea
     assert "is not audio" in await rejection(ear, data[:half] + COVER + data[half:])
 
 
-async def test_of_translations_the_default_is_heard_and_other_tracks_are_not_dropped(ear):
+async def test_of_translations_the_default_is_decoded_and_other_tracks_are_not_dropped(ear):
     await assert_hears(ear, write("webm", [(1, LOW, "deu", False), (1, HIGH, "eng", True)]), HIGH)
     for language in (None, "eng"):
         call = write("m4a", [(1, LOW, language, True), (1, HIGH, language, False)])

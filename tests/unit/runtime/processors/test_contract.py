@@ -102,7 +102,7 @@ async def test_each_branch_gets_its_own_form_and_the_joiner_knows_who_said_what(
     assert await answer(pipeline, "one two") == "ONE< TWO< | ONE> TWO>"
 
 
-async def test_stages_with_no_feeder_each_get_the_request(serve):
+async def test_stages_with_no_input_stage_each_get_the_request(serve):
     pipeline = await serve(
         manifest(
             ("thinker", [], {}, {"prefix": "a"}),
@@ -180,7 +180,7 @@ def test_a_wrong_path_kind_or_signature_stops_the_stage(field, name, message):
         ),
     ],
 )
-def test_what_needs_no_import_is_refused_with_the_manifest(keys, message):
+def test_what_needs_no_import_is_rejected_with_the_manifest(keys, message):
     with pytest.raises(errors.ManifestError, match=message):
         loader.parse(chain(keys))
 

@@ -139,7 +139,7 @@ async def test_context_longer_than_the_audio_is_logged(engine, caplog):
     assert "speech-1: the context of 3 frames is longer than an utterance of 2" in caplog.text
 
 
-async def test_a_listener_that_stalls_holds_back_its_own_feeder_and_nobody_else(engine):
+async def test_a_client_that_stalls_holds_back_its_own_upstream_stage_and_nobody_else(engine):
     fed = []
 
     async def endless():
@@ -226,7 +226,7 @@ async def test_admission_follows_the_measured_cost_and_always_takes_one():
     assert await room(BlurEngine(context(admission=False), frame_cost=100)) == 50
 
 
-async def test_the_gateway_answers_429_until_there_is_room(tmp_path):
+async def test_the_gateway_answers_429_until_there_is_capacity(tmp_path):
     manifest = fake_pipelines.manifest(("relay", "voice"), voice={"max_start_delay_seconds": 0})
     talker, voice = manifest["spec"]["topology"]["stages"]
     talker["engine"] = "tests.support.code2wav.harness.Talker"
@@ -251,7 +251,7 @@ async def test_the_gateway_answers_429_until_there_is_room(tmp_path):
         await pipeline.close()
 
 
-async def test_the_manual_s_codec_sounds_its_codes():
+async def test_the_manual_s_codec_decodes_its_codes():
     (source,) = re.findall(
         r"```python\n(.*?)```", (paths.ROOT / "docs/reference/engines.md").read_text(), re.DOTALL
     )

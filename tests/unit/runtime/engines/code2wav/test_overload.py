@@ -77,14 +77,14 @@ async def test_those_admitted_of_a_cold_burst_play_with_no_gap(engine, sentences
 
 @pytest.mark.parametrize("hint", [0.7, 1, 1.5])
 @pytest.mark.parametrize("sentences", [1, 5, 40])
-async def test_with_a_rough_hint_every_refusal_is_at_admission(engine, sentences, hint):
+async def test_with_a_rough_hint_every_rejection_is_at_admission(engine, sentences, hint):
     gaps = await asyncio.gather(*(hear(engine, sentences, hint=hint) for _ in range(60)))
     assert set(gaps) == {0, None}
     assert gaps.count(0) >= 4
 
 
 @pytest.mark.parametrize(("load", "endings"), [(0.5, {0}), (10, {0, None})])
-async def test_a_steady_flow_of_mixed_lengths_is_refused_only_beyond_capacity(engine, load, endings):
+async def test_a_steady_flow_of_mixed_lengths_is_rejected_only_beyond_capacity(engine, load, endings):
     lengths, asked = [1, 5, 1, 12, 2] * 12, []
     for sentences in lengths:
         asked.append(asyncio.create_task(hear(engine, sentences, hint=1)))
@@ -111,7 +111,7 @@ async def test_once_requests_have_proved_long_only_one_known_to_be_short_is_admi
     assert await asyncio.gather(*playing) == [0] * 4
 
 
-async def test_streams_that_their_feeders_have_left_dry_keep_nobody_out(engine):
+async def test_streams_with_no_input_do_not_block_admission(engine):
     async def pausing():
         yield utterance(SENTENCE)
         await asyncio.Future()
@@ -126,7 +126,7 @@ async def test_streams_that_their_feeders_have_left_dry_keep_nobody_out(engine):
         assert await hear(engine, 40) == 0
 
 
-async def test_a_stream_that_waits_for_its_feeder_is_neither_work_nor_queue_nor_late(engine):
+async def test_a_stream_that_waits_for_its_upstream_stage_is_neither_work_nor_queue_nor_late(engine):
     async def slowly():
         for _ in range(3):
             yield utterance(SENTENCE)

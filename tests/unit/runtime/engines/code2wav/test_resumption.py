@@ -84,7 +84,7 @@ async def test_a_resumed_stream_goes_before_new_ones_that_came_first():
 
 
 @pytest.mark.parametrize("change", [lambda codes: codes[:2], lambda codes: np.roll(codes, 1, 0)])
-async def test_other_codes_than_those_that_were_heard_fail_the_stream(engine, change):
+async def test_other_codes_than_those_that_were_played_fail_the_stream(engine, change):
     codes = np.arange(80).reshape(40, 2)
     first, *_ = [chunk async for chunk in engine.generate({}, stream(by_utterance([codes])))]
     with pytest.raises(resuming.MismatchError):

@@ -138,7 +138,7 @@ def test_a_new_stream_is_not_starved_by_one_that_can_never_catch_up():
     assert scheduler.STARVED_SECONDS <= late.waited < scheduler.STARVED_SECONDS + 4
 
 
-def test_a_stream_that_is_far_ahead_is_not_passed_over_until_its_feeder_gives_up():
+def test_a_stream_that_is_far_ahead_is_not_passed_over_until_its_upstream_stage_gives_up():
     rig = Rig(frame_cost=0.001, codec_chunk_frames=860)
     (ahead,) = rig.run([Listener(0, 1200)], until=60)
     decoded = ahead.stream.decoded_frames
@@ -159,7 +159,7 @@ def test_chunks_grow_no_faster_than_they_can_be_decoded():
     assert gaps(Rig(frame_cost=0.005, codec_chunk_ramp=[24, 48]).run([Listener(0, 10)])) > 0
 
 
-def test_listeners_that_do_not_read_cost_the_others_nothing():
+def test_clients_that_do_not_read_cost_the_others_nothing():
     rig = Rig()
     rig.run([*(Listener(0, 60, reads=False) for _ in range(30)), Listener(10, 0.1)])
     assert all(len(stream.output) == 2 for stream in rig.open)
@@ -193,7 +193,7 @@ def test_without_admission_a_lasting_overload_makes_gaps():
     assert gaps(Rig().run([Listener(index / 2, 20) for index in range(50)])) > 0
 
 
-def test_streams_that_are_far_ahead_leave_room():
+def test_streams_that_are_far_ahead_leave_capacity():
     rig = Rig()
     rig.run([Listener(0, 30) for _ in range(8)], until=4)
     pressed = rig.wait(expected=4)

@@ -63,7 +63,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("model", REFUSED)
-async def test_what_the_model_cannot_honour_is_refused_by_name(serve, model):
+async def test_what_the_model_cannot_support_is_rejected_by_name(serve, model):
     pipeline = await serve(diffusion_stages.manifest(checkpoints.path(model)))
     for asked, param, words in REFUSED[model]:
         with pytest.raises(RequestError, match=words) as refusal:
@@ -73,7 +73,7 @@ async def test_what_the_model_cannot_honour_is_refused_by_name(serve, model):
     assert len(await diffusion_stages.images(pipeline, **neutral)) == 1
 
 
-async def test_a_workflow_that_a_later_stage_lacks_is_refused(serve):
+async def test_a_workflow_that_a_later_stage_lacks_is_rejected(serve):
     pipeline = await serve(
         diffusion_stages.manifest(checkpoints.path("z_image"), denoiser={"workflows": ["text2image"]})
     )
@@ -114,7 +114,7 @@ def test_output_that_is_not_finite_is_no_black_image(value):
         outputs.to_pixels(made, settings.GenerationSettings())
 
 
-def test_a_pipeline_with_no_blocks_refuses_a_split():
+def test_a_pipeline_with_no_blocks_rejects_a_split():
     with pytest.raises(StartError, match="StableDiffusionPipeline has no modular blocks to split"):
         load(diffusion_stages.manifest(checkpoints.path("stable_diffusion")))
 

@@ -130,7 +130,7 @@ async def test_a_request_that_breaks_its_batch_fails_alone(gated):
     assert live == [0] * 4, "a failed pass still held its memory during a later one"
 
 
-async def test_a_full_queue_is_a_429_until_there_is_room(gated, monkeypatch):
+async def test_a_full_queue_is_a_429_until_there_is_capacity(gated, monkeypatch):
     monkeypatch.setattr("omnistage_runtime.engines.diffusion.engine.MAX_WAITING", 0)
     pipeline, gate = await gated(max_num_seqs=1)
     (first,) = await together(pipeline, gate, {})

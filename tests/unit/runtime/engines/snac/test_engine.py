@@ -63,7 +63,7 @@ async def test_the_noise_follows_the_seed_and_is_fresh_without_one(folder):
     ("changes", "words"),
     [({"attn_window_size": 32, "encoder_dim": 4}, "attention"), ({"vq_strides": [4, 3]}, "vq_strides")],
 )
-def test_a_variant_that_windows_cannot_decode_is_refused(tmp_path, changes, words):
+def test_a_variant_that_windows_cannot_decode_is_rejected(tmp_path, changes, words):
     with pytest.raises(StartError, match=words):
         load(tiny_snac.write(tmp_path, **changes))
 

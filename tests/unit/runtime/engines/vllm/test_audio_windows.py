@@ -14,13 +14,11 @@ def test_a_recording_is_cut_in_its_pauses_and_loses_no_sample():
     sound = np.random.default_rng(0).uniform(-1, 1, 90 * INPUT_SAMPLE_RATE + 1)
     for pause in (10, 24.5, 51):
         sound[int(pause * INPUT_SAMPLE_RATE) :][: INPUT_SAMPLE_RATE // 4] /= 100
-    stretches = AudioWindow(sound).split(30)
-    assert [stretch.start for stretch in stretches[:3]] == pytest.approx([0, 24.625, 51.125], abs=0.03)
-    assert [stretch.seconds <= 30 for stretch in stretches] == [True] * 4
-    assert stretches[-1].start + stretches[-1].seconds == pytest.approx(
-        len(sound) / INPUT_SAMPLE_RATE, abs=1e-9
-    )
-    np.testing.assert_array_equal(np.concatenate([stretch.samples for stretch in stretches]), sound)
+    windows = AudioWindow(sound).split(30)
+    assert [window.start for window in windows[:3]] == pytest.approx([0, 24.625, 51.125], abs=0.03)
+    assert [window.seconds <= 30 for window in windows] == [True] * 4
+    assert windows[-1].start + windows[-1].seconds == pytest.approx(len(sound) / INPUT_SAMPLE_RATE, abs=1e-9)
+    np.testing.assert_array_equal(np.concatenate([window.samples for window in windows]), sound)
 
 
 def test_no_scrap_is_left_at_the_end():
@@ -28,13 +26,13 @@ def test_no_scrap_is_left_at_the_end():
     assert AudioWindow(fading).split(30)[1].seconds > 2
 
 
-def test_a_transcript_that_never_ends_is_tried_in_shorter_stretches_then_hotter_and_then_no_more():
+def test_a_transcript_that_never_ends_is_tried_in_shorter_windows_then_hotter_and_then_no_more():
     pending, kept = [AudioWindow(np.ones(20 * INPUT_SAMPLE_RATE))], []
     while pending:
-        stretch = pending.pop(0)
-        pending[:0] = (retries := stretch.retries(temperature=0))
-        kept += [] if retries else [stretch]
-    assert [stretch.temperature for stretch in kept] == [0.8, 0.8]
+        window = pending.pop(0)
+        pending[:0] = (retries := window.retries(temperature=0))
+        kept += [] if retries else [window]
+    assert [window.temperature for window in kept] == [0.8, 0.8]
     assert (kept[1].start, kept[1].start + kept[1].seconds) == pytest.approx((kept[0].seconds, 20))
 
 
@@ -58,7 +56,7 @@ class Letters:
     ],
     ids=["whole", "broken off", "no last time", "no times", "out of order", "empty"],
 )
-def test_every_word_is_in_a_segment_within_its_stretch(written, segments, breaks_off):
+def test_every_word_is_in_a_segment_within_its_window(written, segments, breaks_off):
     tokens = [ord(each) if isinstance(each, str) else UNTIMED + 1 + int(each * 50) for each in written]
     steps, vocabulary = (
         [whisper.ScoredToken(token, -1) for token in [*tokens, END]],

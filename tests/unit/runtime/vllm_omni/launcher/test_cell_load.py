@@ -11,13 +11,13 @@ def engine(stage_id=0, seats=1, **more):
 
 
 def test_stages_that_take_turns_do_not_add_up_to_a_busy_cell():
-    tally = cell_load.CellLoadAggregator(30)
+    aggregator = cell_load.CellLoadAggregator(30)
     for second in range(400):
         painting = second % 4 > 0
-        tally.add(
+        aggregator.add(
             [("ar", engine(busy=not painting)), ("dit", engine(1, busy=painting, waiting=2 * painting))], 1
         )
-    load = tally.load(400, ApiStats())
+    load = aggregator.load(400, ApiStats())
     assert (load.stage, load.busy_seconds, load.queue_seconds) == ("dit", pytest.approx(300, abs=1), 600)
 
 
@@ -33,6 +33,6 @@ def test_stages_that_take_turns_do_not_add_up_to_a_busy_cell():
     ids=["speech", "two talkers", "images", "long videos", "nothing measured"],
 )
 def test_the_limit_is_what_the_slowest_stage_holds_and_clears_within_the_wait(stages, limit):
-    tally = cell_load.CellLoadAggregator(30)
-    tally.add([(name, engine(seats=seats, turn_seconds=turn)) for name, seats, turn in stages], 1)
-    assert tally.load(1, ApiStats()).limit == limit
+    aggregator = cell_load.CellLoadAggregator(30)
+    aggregator.add([(name, engine(seats=seats, turn_seconds=turn)) for name, seats, turn in stages], 1)
+    assert aggregator.load(1, ApiStats()).limit == limit

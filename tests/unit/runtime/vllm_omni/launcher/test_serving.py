@@ -26,7 +26,7 @@ TRACE, PARENT = "ab" * 16, "cd" * 8
 
 
 async def statuses(cell):
-    return [each.status for each in await cell.endings()]
+    return [each.status for each in await cell.exits()]
 
 
 async def film(cell):
@@ -48,9 +48,9 @@ async def test_stopping_any_member_finishes_the_cell_s_streams_and_takes_no_more
         assert (late.status, (await late.json())["error"]["code"]) == (503, "cell_stopping")
     (tmp_path / "stuck-1").unlink()
     assert await stream == sound(TEXT)
-    endings = await cell.endings()
-    assert (endings[signalled].status, endings[1 - signalled].status) == (0, BROKEN)
-    assert str(endings[1 - signalled]).endswith(f"at {cell.host(signalled)}) was stopped.")
+    exits = await cell.exits()
+    assert (exits[signalled].status, exits[1 - signalled].status) == (0, BROKEN)
+    assert str(exits[1 - signalled]).endswith(f"at {cell.host(signalled)}) was stopped.")
 
 
 async def test_a_video_holds_the_cell_past_its_drain_until_it_is_fetched(cell, tmp_path):
@@ -77,7 +77,7 @@ async def test_a_drain_has_limits_and_breaks_what_outlasts_them(cell):
     await cell.load_when(lambda load: load.open == 2)
     cell.pods[0].stop()
     assert await statuses(cell) == [0]
-    assert cell.said[0][-1] == "The drain timed out, with 2 requests or videos left"
+    assert cell.reports[0][-1] == "The drain timed out, with 2 requests or videos left"
     with pytest.raises(aiohttp.ClientError):
         await stream
 
@@ -116,7 +116,7 @@ def freeze(event, stage):
 
 
 @pytest.mark.parametrize(
-    ("fault", "guilty", "words"),
+    ("fault", "faulty", "words"),
     [
         pytest.param(freeze("loaded", 1), 1, "code2wav: Its engine's process has been frozen", id="engine"),
         pytest.param("blocked", 1, "it has had no input for a request", id="connector"),
@@ -128,7 +128,7 @@ def freeze(event, stage):
         ),
     ],
 )
-async def test_a_hang_ends_the_cell_though_requests_keep_coming(cell, monkeypatch, fault, guilty, words):
+async def test_a_hang_ends_the_cell_though_requests_keep_coming(cell, monkeypatch, fault, faulty, words):
     monkeypatch.setattr(stalls, "NO_INPUT_MARGIN_SECONDS", 0.5)
     cell.plan().start(timeouts=timeouts(stall=1.5))
     await cell.ready()
@@ -140,15 +140,15 @@ async def test_a_hang_ends_the_cell_though_requests_keep_coming(cell, monkeypatc
         assert len(streams) < 200
         streams.append(asyncio.create_task(cell.speak("Hi.")))
         await asyncio.sleep(0.1)
-    endings = await cell.endings()
-    assert (endings[guilty].status, endings[1 - guilty].status) == (STALLED, BROKEN)
-    assert all(words in str(each) for each in endings)
+    exits = await cell.exits()
+    assert (exits[faulty].status, exits[1 - faulty].status) == (STALLED, BROKEN)
+    assert all(words in str(each) for each in exits)
     failures = await asyncio.gather(*streams, return_exceptions=True)
     assert all(isinstance(each, aiohttp.ClientError) for each in failures)
 
 
 @pytest.mark.slow
-async def test_a_slow_listener_and_a_slow_upload_are_not_hangs(cell, monkeypatch):
+async def test_a_slow_client_and_a_slow_upload_are_not_hangs(cell, monkeypatch):
     for margin in ("NO_INPUT_MARGIN_SECONDS", "NO_PROGRESS_MARGIN_SECONDS"):
         monkeypatch.setattr(stalls, margin, 0)
     cell.env["DOUBLE_STEP_SECONDS"] = "0"
@@ -174,11 +174,11 @@ async def test_a_slow_listener_and_a_slow_upload_are_not_hangs(cell, monkeypatch
         assert (await unread.read(), await uploading) == (sound(long), sound("Hi."))
 
 
-async def test_a_chunk_that_shared_memory_refuses_ends_the_cell_and_not_the_answer(cell, tmp_path):
+async def test_a_failed_write_to_shared_memory_ends_the_cell_and_not_the_response(cell, tmp_path):
     cell.plan(layout="SinglePod").start()
     await cell.ready()
     (tmp_path / "full").touch()
     with pytest.raises(aiohttp.ClientError):
         await cell.speak(TEXT)
-    (ending,) = await cell.endings()
-    assert "stage0_replica0 could not write a payload to shared memory." in str(ending)
+    (error,) = await cell.exits()
+    assert "stage0_replica0 could not write a payload to shared memory." in str(error)

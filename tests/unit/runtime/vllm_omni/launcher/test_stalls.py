@@ -17,11 +17,11 @@ def first_stall(cell_at, api=AWAITED):
     watchdog = stalls.StallWatchdog(10)
     for second in range(3600):
         cell = cell_at(second)
-        signs = [
-            sign for key, each in enumerate(cell) for sign in stalls.engine_signals(key, each, cell, api)
+        signals = [
+            signal for key, each in enumerate(cell) for signal in stalls.engine_signals(key, each, cell, api)
         ]
-        if sign := watchdog.check([*signs, stalls.cell_signal(cell, api)], 1):
-            return second, sign.stage_id, sign.message
+        if signal := watchdog.check([*signals, stalls.cell_signal(cell, api)], 1):
+            return second, signal.stage_id, signal.message
     return None
 
 
@@ -66,7 +66,7 @@ def test_a_cell_that_nobody_waits_for_is_not_stalled():
         "the head",
     ],
 )
-def test_a_stall_is_laid_at_the_stage_that_has_it(cell_at, when, stage_id, words):
+def test_a_stall_is_attributed_to_the_stage_that_has_it(cell_at, when, stage_id, words):
     found = first_stall(cell_at)
     assert found[:2] == (when, stage_id)
     assert words in found[2]

@@ -17,8 +17,8 @@ pytestmark = pytest.mark.processes
 BROKEN, EARLY = wiring.EXIT_CELL_BROKEN, wiring.EXIT_STOPPED_EARLY
 
 
-def statuses(endings):
-    return [each.status for each in endings]
+def statuses(exits):
+    return [each.status for each in exits]
 
 
 async def test_a_cell_is_healthy_only_whole_and_ends_whole_and_forms_again(cell, tmp_path):
@@ -40,22 +40,22 @@ async def test_a_cell_is_healthy_only_whole_and_ends_whole_and_forms_again(cell,
     assert (worker["VLLM_HOST_IP"], worker["OMNISTAGE_HOST"]) == ("127.0.0.1", cell.host(2))
 
     os.kill(cell.events("loaded", 1)[0]["pid"], signal.SIGKILL)
-    head, guilty, bystander = await cell.endings()
+    head, faulty, bystander = await cell.exits()
     cause = "talker: StageEngineCoreProc_stage1_replica0 was killed by SIGKILL."
-    assert (guilty.status, str(guilty)) == (137, cause)
-    for innocent in (head, bystander):
-        assert innocent.status == BROKEN
-        assert str(innocent) == f"The cell ended because member 1 (talker, at {cell.host(1)}) failed: {cause}"
+    assert (faulty.status, str(faulty)) == (137, cause)
+    for other in (head, bystander):
+        assert other.status == BROKEN
+        assert str(other) == f"The cell ended because member 1 (talker, at {cell.host(1)}) failed: {cause}"
     await until(lambda: not cell.survivors())
 
     cell.start(2, 1)
-    await cell.says(1, "No head at")
+    await cell.wait_for_report(1, "No head at")
     cell.start(0)
     await cell.ready()
     os.kill(cell.events("started", 0)[-1]["pid"], signal.SIGKILL)
-    endings = await cell.endings()
-    assert statuses(endings) == [137, BROKEN, BROKEN]
-    assert "because the head (thinker, at" in str(endings[2])
+    exits = await cell.exits()
+    assert statuses(exits) == [137, BROKEN, BROKEN]
+    assert "because the head (thinker, at" in str(exits[2])
 
 
 async def test_stages_of_a_pod_take_turns_on_a_device_and_copies_of_the_head_s_come_last(cell, tmp_path):
@@ -75,7 +75,7 @@ async def test_pods_take_turns_on_a_claim(cell, tmp_path):
     (tmp_path / "hold-0").touch()
     cell.start()
     await until(lambda: "3:loaded 1" in cell.steps())
-    await cell.says(1, "Waiting for the head (qwen3_tts")
+    await cell.wait_for_report(1, "Waiting for the head (qwen3_tts")
     assert sorted(cell.steps()) == ["0:loading 0", "3:loaded 1", "3:loading 1"]
     (tmp_path / "hold-0").unlink()
     await cell.ready()
@@ -93,22 +93,22 @@ async def test_workers_wait_for_a_head_that_loads_a_diffusion_stage(cell, tmp_pa
     cell.start()
     await until(cell.steps)
     await asyncio.sleep(0.3)
-    assert cell.said[1][-1] == "Waiting for the head to accept workers"
+    assert cell.reports[1][-1] == "Waiting for the head to accept workers"
     (tmp_path / "hold-0").unlink()
     await cell.ready()
 
 
-async def test_members_come_and_go_until_the_cell_has_formed_and_strangers_never_join(cell, tmp_path):
+async def test_members_come_and_go_until_the_cell_has_formed_and_other_cells_never_join(cell, tmp_path):
     cell.plan(pipeline="qwen3_omni_moe")
     cell.start(0, 1)
-    await cell.says(0, "Joined by member 1")
+    await cell.wait_for_report(0, "Joined by member 1")
     await cell.kill(0)
     cell.start(0)
     await asyncio.sleep(0)
-    await cell.says(0, "Joined by member 1")
-    await cell.says(1, "the other members")
+    await cell.wait_for_report(0, "Joined by member 1")
+    await cell.wait_for_report(1, "the other members")
     cell.pods[1].stop()
-    (stopped,) = await cell.endings(1)
+    (stopped,) = await cell.exits(1)
     assert stopped.status == EARLY
     assert "Its last step: Waiting for the other members" in str(stopped)
 
@@ -117,7 +117,7 @@ async def test_members_come_and_go_until_the_cell_has_formed_and_strangers_never
     own, cell.members[2] = cell.members[2], cell.members[2].model_copy(update={"cell": "other"})
     cell.start(2)
     for index in (1, 2):
-        await cell.says(index, "the peer belongs to another")
+        await cell.wait_for_report(index, "the peer belongs to another")
     await cell.kill(1, 2)
     cell.members[2] = own
     cell.start(1, 2)
@@ -127,18 +127,18 @@ async def test_members_come_and_go_until_the_cell_has_formed_and_strangers_never
 async def test_a_death_in_warm_up_is_explained_by_the_engine_s_own_error(cell, tmp_path):
     (tmp_path / "fail-1").write_text("No available memory for the cache blocks.")
     cell.plan().start()
-    head, worker = await cell.endings()
+    head, worker = await cell.exits()
     assert statuses([head, worker]) == [BROKEN, 1]
     assert str(worker).startswith("code2wav: ValueError: No available memory for the cache blocks. (StageEng")
     assert "Traceback (most recent call last):" in worker.last_lines
     assert str(worker) in str(head)
 
 
-async def test_a_head_that_stops_its_engines_before_it_says_why_is_heard_out(cell, tmp_path):
+async def test_the_cause_is_found_if_the_head_logs_it_after_stopping_its_engines(cell, tmp_path):
     (tmp_path / "fail-api").touch()
     cell.plan(layout="SinglePod").start()
-    (ending,) = await cell.endings()
-    assert str(ending).startswith("qwen3_tts, code2wav: OSError: the chat template is unreadable")
+    (error,) = await cell.exits()
+    assert str(error).startswith("qwen3_tts, code2wav: OSError: the chat template is unreadable")
 
 
 @pytest.mark.parametrize(("fault", "words"), [("sick", "/health returns 503"), ("hang", "has not responded")])
@@ -148,9 +148,9 @@ async def test_a_head_that_stays_up_but_cannot_serve_ends_the_cell(cell, tmp_pat
     await cell.ready()
     monkeypatch.setattr(api_health, "FAILED_AFTER_SECONDS", 0.5 if fault == "hang" else 600)
     (tmp_path / fault).touch()
-    endings = await cell.endings()
-    assert statuses(endings) == [1, BROKEN]
-    assert all(words in str(each) for each in endings)
+    exits = await cell.exits()
+    assert statuses(exits) == [1, BROKEN]
+    assert all(words in str(each) for each in exits)
 
 
 async def test_a_head_that_is_too_busy_to_give_its_metrics_stays_ready(cell, tmp_path, monkeypatch):
@@ -168,7 +168,7 @@ async def test_a_member_that_is_stopped_while_the_cell_loads_says_where_it_was(c
     cell.plan().start()
     await until(lambda: cell.events("loading", 1))
     cell.pods[1].stop()
-    head, worker = await cell.endings()
+    head, worker = await cell.exits()
     assert statuses([head, worker]) == [BROKEN, EARLY]
     assert str(worker) == "It was stopped before its cell was ready. Its last step: Loading code2wav."
 
@@ -180,10 +180,10 @@ async def test_a_member_that_is_stopped_in_a_download_says_how_far_it_got(cell, 
 
     monkeypatch.setattr(weights, "find", download)
     cell.plan().start(1)
-    await cell.says(1, "downloading")
+    await cell.wait_for_report(1, "downloading")
     cell.pods[1].stop()
-    (ending,) = await cell.endings()
-    assert str(ending).endswith("Its last step: downloading org/big: 40 of 160 MB.")
+    (error,) = await cell.exits()
+    assert str(error).endswith("Its last step: downloading org/big: 40 of 160 MB.")
 
 
 async def test_a_checkout_in_the_working_directory_is_not_taken_for_upstream(cell, tmp_path, monkeypatch):
@@ -210,7 +210,7 @@ async def test_a_member_that_stalls_while_the_cell_loads_is_waited_for(cell, tmp
     assert await cell.health() == [200, 200]
 
 
-async def test_a_member_that_falls_silent_is_missed(cell, monkeypatch):
+async def test_a_member_that_sends_no_heartbeat_ends_the_cell(cell, monkeypatch):
     monkeypatch.setattr(heartbeat, "HEARTBEAT_SECONDS", 0.05)
     monkeypatch.setattr(heartbeat, "TIMEOUT_SECONDS", 1)
     cell.plan().start()
@@ -218,7 +218,7 @@ async def test_a_member_that_falls_silent_is_missed(cell, monkeypatch):
     await asyncio.sleep(1.2)
     assert await cell.health() == [200, 200]
     monkeypatch.setattr(cell.pods[1]._heartbeat, "_heartbeat_line", lambda: b"")
-    head, worker = await cell.endings()
+    head, worker = await cell.exits()
     assert statuses([head, worker]) == [BROKEN, BROKEN]
     assert (
         str(head)
@@ -240,15 +240,15 @@ async def test_a_member_that_falls_silent_is_missed(cell, monkeypatch):
 async def test_an_image_whose_pipeline_differs_from_the_plan_is_wrong(cell, stages, words):
     cell.env["DOUBLE_PIPELINES"] = json.dumps({"qwen3_tts": stages})
     cell.plan().start(0)
-    (ending,) = await cell.endings()
-    assert ending.status == wiring.EXIT_WRONG_IMAGE
-    assert words in str(ending)
+    (error,) = await cell.exits()
+    assert error.status == wiring.EXIT_WRONG_IMAGE
+    assert words in str(error)
 
 
 async def test_an_upstream_that_ignores_the_plugin_is_not_waited_for(cell, tmp_path, monkeypatch):
     monkeypatch.setattr(startup, "PLUGIN_TIMEOUT_SECONDS", 0.1)
     (tmp_path / "no-plugin").touch()
     cell.plan().start(0)
-    (ending,) = await cell.endings()
-    assert ending.status == wiring.EXIT_WRONG_IMAGE
-    assert str(ending) == "qwen3_tts: vLLM did not load Omnistage's plugin."
+    (error,) = await cell.exits()
+    assert error.status == wiring.EXIT_WRONG_IMAGE
+    assert str(error) == "qwen3_tts: vLLM did not load Omnistage's plugin."

@@ -35,9 +35,9 @@ async def test_no_member_is_ready_until_a_request_has_passed_every_stage(cell):
 async def test_a_cell_that_dies_on_its_first_request_never_turns_ready(cell, layout, statuses):
     (cell.folder / "fatal-1").touch()
     cell.plan(layout=layout).start()
-    endings = await cell.endings()
-    assert [ending.status for ending in endings] == statuses
-    assert "RuntimeError: no kernel image" in str(endings[-1])
+    exits = await cell.exits()
+    assert [error.status for error in exits] == statuses
+    assert "RuntimeError: no kernel image" in str(exits[-1])
     assert not was_ready(cell)
 
 
@@ -45,15 +45,15 @@ async def test_a_warm_up_that_hangs_ends_the_cell(cell, monkeypatch):
     monkeypatch.setattr(stalls, "NO_INPUT_MARGIN_SECONDS", 0)
     (cell.folder / "blocked").touch()
     cell.plan().start(timeouts=timeouts(stall=1.5))
-    assert [each.status for each in await cell.endings()] == [wiring.EXIT_CELL_BROKEN, wiring.EXIT_STALLED]
+    assert [each.status for each in await cell.exits()] == [wiring.EXIT_CELL_BROKEN, wiring.EXIT_STALLED]
     assert not was_ready(cell)
 
 
 async def test_a_server_error_fails_the_start(cell):
     (cell.folder / "status").write_text("500")
     cell.plan(layout="SinglePod").start()
-    (ending,) = await cell.endings()
-    assert "The warm-up request got 500" in str(ending)
+    (error,) = await cell.exits()
+    assert "The warm-up request got 500" in str(error)
     assert not was_ready(cell)
 
 
@@ -63,7 +63,7 @@ async def test_a_model_that_needs_other_input_still_turns_ready(cell, status, st
     cell.env["DOUBLE_STAGE_TYPE"] = stage_type
     cell.plan(layout="SinglePod").start()
     await cell.ready()
-    await cell.says(0, f'The warm-up request got {status}: {{"error":"It needs ref_audio."}}')
+    await cell.wait_for_report(0, f'The warm-up request got {status}: {{"error":"It needs ref_audio."}}')
 
 
 async def test_the_warm_up_can_be_switched_off(cell):

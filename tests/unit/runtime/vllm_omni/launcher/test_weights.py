@@ -127,7 +127,7 @@ def test_a_pinned_revision_is_named_by_its_folder(cache):
         ("org/plain", "v2", "no such"),
     ],
 )
-def test_what_the_hub_refuses_is_explained(cache, model, revision, words):
+def test_what_the_hub_rejects_is_explained(cache, model, revision, words):
     with pytest.raises(ModelUnavailableError, match=words):
         fetch(model, revision, head=False)
 
@@ -160,9 +160,9 @@ async def test_a_member_with_no_model_starts_nothing(tmp_path, model, words):
     cell = fake_cells.Cell(tmp_path).plan(model=model.format(tmp_path))
     cell.env |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
     cell.start(0)
-    (ending,) = await cell.endings()
-    assert (ending.status, cell.events()) == (wiring.EXIT_NO_MODEL, [])
-    assert words in str(ending)
+    (error,) = await cell.exits()
+    assert (error.status, cell.events()) == (wiring.EXIT_NO_MODEL, [])
+    assert words in str(error)
 
 
 def test_a_killed_download_s_partial_files_are_removed_and_a_running_one_s_are_kept(cache):

@@ -19,28 +19,28 @@ def test_a_meter_follows_requests_through_steps_that_overlap():
     meter.begin_step(2, ["a"])
     meter.finish_step(1)
     now += 1
-    reading, (began,) = meter.read()
-    assert (reading.stepping, reading.steps, reading.busy, reading.oldest) == (True, 1, 0.25, 7)
+    stats, (began,) = meter.read()
+    assert (stats.stepping, stats.steps, stats.busy, stats.oldest) == (True, 1, 0.25, 7)
     assert (began.engine_id, began.ended_at) == ("a", None)
 
     requests["b"] = request("WAITING", arrival_time=9)
     meter.add_request("b")
     now += 2
     meter.finish_step(2)
-    reading, _ = meter.read()
-    assert (reading.stepping, reading.busy, reading.waiting) == (False, 1, 1)
+    stats, _ = meter.read()
+    assert (stats.stepping, stats.busy, stats.waiting) == (False, 1, 1)
 
     requests.pop("a").status.name, requests.pop("b").status.name = "FINISHED_STOPPED", "FINISHED_ABORTED"
     now += 1
-    reading, ended = meter.read()
-    assert (reading.busy, reading.oldest, reading.turn_seconds) == (0, None, 4)
+    stats, ended = meter.read()
+    assert (stats.busy, stats.oldest, stats.turn_seconds) == (0, None, 4)
     assert [(each.outcome, each.ended_at, each.steps) for each in ended] == [
         ("finished", 104, 2),
         ("aborted", 105, 0),
     ]
 
 
-def test_an_idle_session_is_not_waiting_for_its_feeder():
+def test_an_idle_session_is_not_waiting_for_its_upstream_stage():
     requests = {
         "session": request("WAITING_FOR_CHUNK", arrival_time=1, resumable=True),
         "speech": request("WAITING_FOR_CHUNK", arrival_time=2),
@@ -48,5 +48,5 @@ def test_an_idle_session_is_not_waiting_for_its_feeder():
     meter = SchedulerMeter(1, 4, requests)
     for each in requests:
         meter.add_request(each)
-    reading, _ = meter.read()
-    assert (reading.oldest, reading.oldest_unfed, reading.waiting, reading.busy) == (1, 2, 0, 0)
+    stats, _ = meter.read()
+    assert (stats.oldest, stats.oldest_unfed, stats.waiting, stats.busy) == (1, 2, 0, 0)

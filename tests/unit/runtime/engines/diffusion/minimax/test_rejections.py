@@ -47,7 +47,7 @@ SETTINGS = [
 ]
 
 
-async def test_settings_and_files_are_refused_before_there_is_a_job(serve, checkpoint):
+async def test_settings_and_files_are_rejected_before_there_is_a_job(serve, checkpoint):
     videos = (await serve(tiny.manifest(checkpoint))).client.videos
     for fields, param, cause in SETTINGS:
         with pytest.raises(openai.BadRequestError, match=cause) as caught:

@@ -59,7 +59,7 @@ def test_the_handshake_tells_all_of_these_apart():
     assert len({str(paged(*kind)[0].layout) for kind in KINDS}) == len(KINDS)
 
 
-def test_a_cache_that_forgets_early_tokens_is_refused():
+def test_a_cache_that_forgets_early_tokens_is_rejected():
     from omnistage_runtime.engines.vllm.kv_transfer import blocks
 
     with pytest.raises(blocks.UnsupportedCacheError, match="sliding window"):

@@ -22,7 +22,7 @@ def test_each_rank_gets_the_share_that_the_same_rank_wrote():
 
 
 @pytest.mark.parametrize("pieces", [[b"abc"], [b"ab", b"cd", b"e"], [b"a", b"bc", b"d"]])
-def test_pieces_that_overrun_a_share_never_make_a_full_parcel(pieces):
+def test_pieces_that_overrun_a_share_never_make_a_full_buffer(pieces):
     with buffers.KvBufferPool(100).allocate(2, 2) as buffer:
         for piece in pieces:
             buffer.append(memoryview(piece))
@@ -41,7 +41,7 @@ def test_a_late_worker_leaves_alone_the_file_that_took_over_the_descriptor(tmp_p
     assert (tmp_path / "other").read_text() == "kept"
 
 
-def test_room_is_given_in_turn_and_never_past_the_limit():
+def test_memory_is_granted_in_order_and_never_past_the_limit():
     pool = buffers.KvBufferPool(10)
     with (
         pool.allocate(1, 11) as hopeless,

@@ -189,7 +189,7 @@ def test_a_sender_that_starts_late_is_found_and_reported_only_when_it_is_very_la
 @pytest.mark.parametrize(
     ("cell", "token", "stage_id"), [("other", "secret", 0), ("cell", "other", 0), ("cell", "secret", 1)]
 )
-def test_both_ends_refuse_a_peer_that_does_not_belong(ends, tmp_path, caplog, cell, token, stage_id):
+def test_both_ends_reject_a_peer_that_does_not_belong(ends, tmp_path, caplog, cell, token, stage_id):
     sender = ends.sender()
     sender.put(payload("a"))
     (tmp_path / "theirs").write_text(token)
@@ -245,7 +245,7 @@ def test_a_payload_that_was_sent_but_never_taken_stays_with_the_sender(ends):
     assert ends.receiver(sender.address).take("a", LONG) == payload("a")
 
 
-def test_the_oldest_payload_gives_way_and_its_receiver_is_told_once(ends, caplog):
+def test_the_oldest_payload_is_evicted_and_its_receiver_is_told_once(ends, caplog):
     sender = ends.sender(max_bytes=8)
     for key in "abbc":
         sender.put(payload(key))
@@ -257,7 +257,7 @@ def test_the_oldest_payload_gives_way_and_its_receiver_is_told_once(ends, caplog
     assert receiver.take("a") is None
 
 
-def test_a_payload_beyond_the_bound_is_refused_and_costs_no_other_its_place(ends):
+def test_a_payload_beyond_the_bound_is_rejected_and_costs_no_other_its_place(ends):
     sender = ends.sender(max_bytes=8)
     sender.put(payload("a"))
     with pytest.raises(ValueError, match=r"takes 9 bytes.*Raise max_held_bytes"):

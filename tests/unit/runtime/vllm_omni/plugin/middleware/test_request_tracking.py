@@ -8,7 +8,7 @@ import pytest
 from omnistage_runtime.vllm_omni.plugin.middleware import api_counters, request_tracking
 
 
-async def test_the_engines_owe_nothing_to_a_session_or_to_a_listener_that_lags(monkeypatch):
+async def test_a_session_or_a_slow_client_does_not_count_as_awaiting_output(monkeypatch):
     class AsyncOmni:
         _get_unique_request_id = staticmethod(str)
 
