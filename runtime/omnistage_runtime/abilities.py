@@ -1,7 +1,7 @@
-"""Keeps an engine from ignoring a part of a request that it was not written for.
+"""Rejects a request that needs a feature which the engine lacks, so that the feature is not silently ignored.
 
-For each thing that a request asks beyond the plain contract, the gateway names an ability in
-`params["needs"]`, with the field that asked for it. An engine lists what it honours in `abilities`.
+For each optional feature that a request uses, the gateway names an ability in `params["needs"]`, with the
+field that asked for it. An engine lists the features that it supports in `abilities`.
 """
 
 from collections.abc import Collection
@@ -11,7 +11,7 @@ from omnistage_runtime.errors import RequestError
 
 MEDIA = frozenset({"image", "video", "audio"})
 
-# Sampling parameters beyond the plain ones, each with the value at which it does nothing.
+# The optional sampling parameters, each with the value at which it has no effect.
 SAMPLING: Json = {
     "logit_bias": {},
     "min_p": 0,
@@ -25,11 +25,17 @@ SAMPLING: Json = {
 
 
 def require(params: Json, needs: dict[str, str]) -> Json:
-    return params | {"needs": params.get("needs", {}) | needs} if needs else params
+    """Return `params` with more needs. `needs` maps each ability to the request field that asked for it."""
+    if not needs:
+        return params
+    return params | {"needs": params.get("needs", {}) | needs}
 
 
-def check(params: Json, able: Collection[str], stage: str) -> None:
+def check(params: Json, supported: Collection[str], stage: str) -> None:
+    """Raise RequestError if the request needs an ability that is not in `supported`."""
     for ability, param in params.get("needs", {}).items():
-        if ability not in able:
-            what = f"cannot take {ability}" if ability in MEDIA else "does not support it"
-            raise RequestError(f"The field {param!r} cannot be used: the stage {stage} {what}.", param=param)
+        if ability not in supported:
+            problem = f"cannot take {ability}" if ability in MEDIA else "does not support it"
+            raise RequestError(
+                f"The field {param!r} cannot be used: the stage {stage} {problem}.", param=param
+            )

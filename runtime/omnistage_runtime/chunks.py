@@ -1,4 +1,4 @@
-"""What engines take and give, and what connectors carry."""
+"""Chunks, which are the input and the output of engines, and which connectors carry."""
 
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -11,20 +11,21 @@ from omnistage_api import Json
 
 Tensors: TypeAlias = dict[str, NDArray[Any]]
 
-# The sample rate at which the gateway hands sound to a stage.
+# The sample rate of the audio that the gateway sends to a stage.
 INPUT_SAMPLE_RATE = 16_000
 
 
 class Mark(msgspec.Struct, array_like=True, frozen=True):
-    """A place in a stream, from which its engine can take it up again; see `resuming`."""
+    """A position in a stream, from which its engine can resume. See `resuming`."""
 
     state: Json | None
-    """All that the engine needs for that, in a few bytes. It is None only at a stream's start."""
+    """All that the engine needs in order to resume, in a few bytes. It is None only at a stream's start."""
     after: "Mark | None" = None
-    """The `mark` of the last input chunk that it will not need again."""
+    """The `mark` of the last input chunk that the engine will not need again."""
     chunks: int = 0
-    """A reader counts the chunks that have followed with no mark, and keeps their checksum."""
+    """How many chunks without a mark have followed. The stream's reader counts them."""
     digest: int = 0
+    """The checksum of those chunks."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,9 +41,9 @@ class Chunk:
     source: int | None = field(default=None, compare=False)
     """In a received chunk, the stage that sent it, or -1 for the gateway."""
     mark: Mark | None = field(default=None, compare=False, kw_only=True)
-    """The place just after this chunk, for an engine that resumes by seeking."""
+    """The position just after this chunk, for an engine that resumes by seeking."""
 
 
 def audio(samples: NDArray[Any], sample_rate: int) -> Chunk:
-    """Mono sound, as float32 samples from -1 to 1."""
+    """Return a chunk of mono audio, given as float32 samples from -1 to 1."""
     return Chunk(tensors={"audio": np.asarray(samples, np.float32)}, meta={"sample_rate": sample_rate})

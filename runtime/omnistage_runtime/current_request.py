@@ -1,3 +1,5 @@
+"""The id of the request that the current task serves, for logs and for random seeds."""
+
 import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -14,20 +16,27 @@ _serving: ContextVar[_Request | None] = ContextVar("request", default=None)
 
 
 def get_id() -> str:
-    """The id of the request that this task serves, or nothing outside one."""
-    return request.id if (request := _serving.get()) else ""
+    """Return the id of the request that this task serves, or "" outside a request."""
+    request = _serving.get()
+    return request.id if request else ""
 
 
 def get_open_id() -> str:
-    """The same, but nothing in a task that the request began and that has outlived it, such as a link's."""
-    return request.id if (request := _serving.get()) and request.open else ""
+    """Return the id as `get_id` does, but "" once the request has ended.
+
+    A task that a request starts may outlive it, as the reader of a connection does.
+    """
+    request = _serving.get()
+    return request.id if request and request.open else ""
 
 
 @contextlib.contextmanager
-def serving(request: str) -> Iterator[None]:
-    token = _serving.set(served := _Request(request))
+def serving(request_id: str) -> Iterator[None]:
+    """Make this the current request in the block, and in the tasks that the block starts."""
+    request = _Request(request_id)
+    token = _serving.set(request)
     try:
         yield
     finally:
-        served.open = False
+        request.open = False
         _serving.reset(token)

@@ -2,7 +2,7 @@
 
 
 class RequestError(Exception):
-    """Ends one request. It crosses links unchanged, and reaches the client with this HTTP status."""
+    """An error that ends one request. It reaches the client unchanged, with this HTTP status."""
 
     def __init__(
         self,
@@ -13,7 +13,10 @@ class RequestError(Exception):
         retry_after: float | None = None,
     ) -> None:
         super().__init__(message)
-        self.message, self.status, self.param, self.code = message, status, param, code
+        self.message = message
+        self.status = status
+        self.param = param
+        self.code = code
         self.retry_after = retry_after
 
 
@@ -32,7 +35,7 @@ class BusyError(RequestError):
 
 
 class StartError(Exception):
-    """A mistake in the set-up, worded for the person who can mend it. It needs no traceback."""
+    """A configuration error, worded for the person who can fix it. It is shown without a traceback."""
 
 
 class ModelUnavailableError(StartError):
@@ -40,7 +43,7 @@ class ModelUnavailableError(StartError):
 
 
 def first_error(error: BaseException) -> BaseException:
-    """The error itself, or the first in a task group's. The others follow from that one."""
+    """Return the error itself, or the first error of an exception group, which usually caused the others."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error

@@ -34,7 +34,10 @@ def is_offline() -> bool:
 
 
 def list_files(model: str, revision: str) -> list[str]:
-    """The revision's files, fetched or not. None are known if an older client filled an offline cache."""
+    """Return the revision's files, downloaded or not.
+
+    The list is empty if the hub is turned off and an older client filled the cache.
+    """
     download(model, revision, [], report=lambda _: None)
     try:
         return [file.path for file in huggingface_hub.get_cached_repo_tree(model, revision=revision)]
@@ -43,7 +46,7 @@ def list_files(model: str, revision: str) -> list[str]:
 
 
 def download(model: str, revision: str, patterns: list[str], report: Callable[[str], None]) -> Path:
-    """The revision's folder in the cache, with at least the files that match."""
+    """Download the files that match `patterns`, and return the revision's folder in the cache."""
     progress = _progress_bar(lambda amount: report(f"downloading {model}: {amount}"))
     try:
         _remove_partial_files(model)
@@ -52,7 +55,7 @@ def download(model: str, revision: str, patterns: list[str], report: Callable[[s
         )
     except Exception as error:
         raise ModelUnavailableError(f"The model {model} (revision {revision}) {_cause(error)}.") from error
-    # Those of a container that was killed just before this one started were too fresh the first time.
+    # The files of a container that was killed just before this one started were too recent the first time.
     _remove_partial_files(model)
     return Path(folder)
 
@@ -63,7 +66,7 @@ def _remove_partial_files(model: str) -> None:
     repository = f"models--{model.replace('/', '--')}"
     for partial in (cache / repository / "blobs").glob("*.incomplete"):
         etag = partial.name.partition(".")[0]
-        # A download in progress holds this lock, and a read-only cache refuses it.
+        # A download in progress holds this lock, and it cannot be taken in a read-only cache.
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             lock = cache / ".locks" / repository / f"{etag}.lock"
             if lock.exists():
@@ -73,9 +76,12 @@ def _remove_partial_files(model: str) -> None:
 
 
 def _cause(error: Exception) -> str:
-    if known := next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), None):
-        return known
-    cache, number = constants.HF_HUB_CACHE, getattr(error, "errno", None)
+    """Return why a download failed, as words that follow the model's name."""
+    for kind, cause in _CAUSES.items():
+        if isinstance(error, kind):
+            return cause
+    cache = constants.HF_HUB_CACHE
+    number = getattr(error, "errno", None)
     if number in (errno.EACCES, errno.EROFS):
         return (
             f"cannot be stored, because {cache} is not writable; make the volume of spec.modelCache writable"
@@ -86,12 +92,13 @@ def _cause(error: Exception) -> str:
             f"cannot be stored, because {cache} is full; free space there, or name a larger spec.modelCache"
         )
     if constants.HF_HUB_OFFLINE:
-        return f"is not whole in the cache at {cache}, and the hub is turned off"
-    return f"could not be downloaded: {str(error).splitlines()[0].rstrip('.') if str(error) else repr(error)}"
+        return f"is incomplete in the cache at {cache}, and the hub is turned off"
+    detail = str(error).splitlines()[0].rstrip(".") if str(error) else repr(error)
+    return f"could not be downloaded: {detail}"
 
 
 def _progress_bar(report: Callable[[str], None]) -> Any:
-    """A progress bar class that reports bytes now and then, and draws nothing."""
+    """Return a progress bar class that reports the downloaded bytes every few seconds, and draws nothing."""
     reported_at = 0.0
 
     class Bar(tqdm.tqdm):  # type: ignore[misc]
@@ -101,8 +108,8 @@ def _progress_bar(report: Callable[[str], None]) -> Any:
 
         def display(self, *_: Any, **__: Any) -> None:
             nonlocal reported_at
-            megabytes = self.unit == "B" and min(self.n, self.total or 0) >= 1e6
-            if megabytes and time.monotonic() - reported_at > _REPORT_SECONDS:
+            has_megabytes = self.unit == "B" and min(self.n, self.total or 0) >= 1e6
+            if has_megabytes and time.monotonic() - reported_at > _REPORT_SECONDS:
                 reported_at = time.monotonic()
                 report(f"{self.n / 1e6:,.0f} of {self.total / 1e6:,.0f} MB")
 

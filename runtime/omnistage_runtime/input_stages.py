@@ -1,4 +1,4 @@
-"""Lets an engine say that the request it is serving can finish without the stages that feed it."""
+"""Lets an engine say that the request it is serving can finish without its upstream stages."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -8,12 +8,16 @@ _on_release: ContextVar[Callable[[], object]] = ContextVar("on_release", default
 
 
 def release() -> None:
-    """From now on, a feeder's failure or death is a RequestError in the input, and not the request's end."""
+    """Let the current request outlive its upstream stages.
+
+    If one fails after this call, the engine's input raises RequestError, and the request is not aborted.
+    """
     _on_release.get()()
 
 
 @contextlib.contextmanager
 def on_release(callback: Callable[[], object]) -> Iterator[None]:
+    """Make `release` call `callback` while the block runs."""
     token = _on_release.set(callback)
     try:
         yield

@@ -1,4 +1,4 @@
-"""Chunks that a prompt builder makes for its stage's engine. They never cross a link."""
+"""Chunks that a prompt builder makes for its stage's engine. They stay in the stage's process."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,18 +9,18 @@ from omnistage_runtime.chunks import Chunk
 
 @dataclass(frozen=True, slots=True)
 class ArPrompt(Chunk):
-    """For an `llm_ar` stage: `token_ids`, or `messages` for its chat template, or else plain `text`."""
+    """The prompt of an `llm_ar` stage: `token_ids`, `messages` for its chat template, or plain `text`."""
 
     token_ids: Sequence[int] | None = None
     messages: list[Json] | None = None
     sampling: Json = field(default_factory=dict)
-    """What this prompt needs, such as `stop_token_ids`. It beats the request's, but not the topology's."""
+    """Parameters such as `stop_token_ids`. They override the request's, but not the topology's."""
 
 
 @dataclass(frozen=True, slots=True)
 class DiffusionPrompt(Chunk):
-    """For a `diffusion` stage: `text`, with any conditioning in `tensors`."""
+    """The prompt of a `diffusion` stage: `text`, with any conditioning in `tensors`."""
 
     negative_text: str | None = None
     settings: Json = field(default_factory=dict)
-    """What this prompt needs, such as `width`. It beats the request's, but not the topology's."""
+    """Settings such as `width`. They override the request's, but not the topology's."""

@@ -1,7 +1,7 @@
-"""What an engine needs so that its streams outlive its pod.
+"""What an engine needs so that another replica can resume its requests.
 
 When a stage is lost, the gateway announces the whole request again, and tells each stage how far it had
-come. Nothing is taken on trust: whatever is made a second time is checked against the first.
+come. Whatever is produced a second time is checked against what was produced the first time.
 """
 
 import enum
@@ -23,16 +23,19 @@ MISMATCH = "resumption_mismatch"
 
 _START = Mark(None)
 _LENGTH_BYTES = 4
-_encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(tuple[str, Json]).decode
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(tuple[str, Json]).decode
 
 
 class Way(enum.Enum):
+    """The method by which an engine resumes a request."""
+
     REPEAT = "repeat"
     """The same input gives the same chunks, and cheaply, so `generate` is run again."""
     CONTINUE = "continue"
-    """The gateway keeps the text and meta of every chunk, and `take_up` goes on after them."""
+    """The gateway keeps the text and meta of every chunk, and `take_up` continues after them."""
     SEEK = "seek"
-    """Chunks have a `mark`, and `take_up` goes on from the last one that was of use to the client."""
+    """Chunks have a `mark`, and `take_up` continues from the last one that reached the client."""
 
 
 class EmittedChunks:
@@ -50,57 +53,71 @@ class EmittedChunks:
 
     def __iter__(self) -> Iterator[Chunk]:
         stop = 0
-        while (start := stop + _LENGTH_BYTES) < len(self.packed):
+        while stop + _LENGTH_BYTES < len(self.packed):
+            start = stop + _LENGTH_BYTES
             stop = start + int.from_bytes(self.packed[stop:start])
             text, meta = _decode(self.packed[start:stop])
             yield Chunk(text, meta=meta)
 
 
 class Past(NamedTuple):
+    """How far a request had come on an earlier replica. `Engine.take_up` is given it."""
+
     said: EmittedChunks
-    """For CONTINUE."""
+    """For CONTINUE: the chunks that the engine has already produced."""
     mark: Mark = _START
-    """For SEEK. The input begins after `mark.after`."""
+    """For SEEK: the position from which to continue. The input begins after `mark.after`."""
 
     @property
     def state(self) -> Json:
+        """The engine's own state at `mark`. It is empty at the start of a stream."""
         return self.mark.state or {}
 
 
 class MismatchError(RequestError):
+    """A resumed stream differs from what was received before the stage was lost."""
+
     def __init__(self, stage: str) -> None:
         cause = f"what the stage {stage} got or made the second time differs from the first"
         super().__init__(f"The request lost a stage, and cannot be resumed: {cause}.", 500, code=MISMATCH)
 
 
 def seed() -> int:
-    """A number that is the same in every attempt at the request which this task serves."""
-    if not (request := current_request.get_id()):
+    """Return a random seed that is the same in every attempt at the current request."""
+    request = current_request.get_id()
+    if not request:
         return secrets.randbits(63)
     return int.from_bytes(hashlib.sha256(request.encode()).digest()[:8]) >> 1
 
 
 class StreamCursor:
-    """A reader's place in a stream: the sender's last mark, and a count and a checksum of the chunks since.
+    """A reader's position in a stream: the sender's last mark, and a count and checksum of the chunks since.
 
-    A sender starts again at that mark, or with none at the beginning, so those chunks come a second time.
+    A sender resumes at that mark, or at the beginning if there is none, so those chunks arrive again.
     """
 
     def __init__(self, stage: str, reached: Mark | None = None) -> None:
-        self._stage, self._reached = stage, reached or _START
-        self._base, self._chunks, self._digest = self._reached, 0, 0
+        """`reached` is the position at which an earlier attempt stopped."""
+        self._stage = stage
+        self._reached = reached or _START
+        self._last_mark = self._reached
+        self._chunks = 0
+        self._digest = 0
 
     @property
-    def place(self) -> Mark:
+    def position(self) -> Mark:
         if self._chunks < self._reached.chunks:
             return self._reached
-        return Mark(self._base.state, self._base.after, self._chunks, self._digest)
+        return Mark(self._last_mark.state, self._last_mark.after, self._chunks, self._digest)
 
     def advance(self, chunk: Chunk, mark: Mark | None) -> bool:
-        """Whether the chunk is new."""
+        """Move past a chunk, and return whether it is new. Raises MismatchError if repeated chunks differ."""
         if mark:
             self.check_end()
-            self._base, self._reached, self._chunks, self._digest = mark, _START, 0, 0
+            self._last_mark = mark
+            self._reached = _START
+            self._chunks = 0
+            self._digest = 0
             return True
         self._chunks += 1
         self._digest = zlib.crc32(chunk.text.encode(), self._digest)
@@ -111,5 +128,6 @@ class StreamCursor:
         return self._chunks > self._reached.chunks
 
     def check_end(self) -> None:
+        """Raise MismatchError if fewer chunks have arrived than in the earlier attempt."""
         if self._chunks < self._reached.chunks:
             raise MismatchError(self._stage)

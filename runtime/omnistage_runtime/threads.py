@@ -1,4 +1,4 @@
-"""Blocking work that its caller owns to the end, where `asyncio.to_thread` would leave it running."""
+"""Runs blocking work that a cancellation must wait for. `asyncio.to_thread` would leave it running."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ _Result = TypeVar("_Result")
 
 
 async def run_to_completion(work: Callable[..., _Result], *arguments: Any) -> _Result:
-    """Every cancellation waits for the thread, so what the caller holds for it is not given up too soon."""
+    """Run `work` on a thread. A cancellation waits for it, so the caller frees nothing that it still uses."""
     running = asyncio.get_running_loop().run_in_executor(None, work, *arguments)
     try:
         return await asyncio.shield(running)

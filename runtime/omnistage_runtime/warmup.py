@@ -1,7 +1,7 @@
-"""Tells synthetic requests from clients', and which request the running code is serving.
+"""Recognizes warm-up requests, which are also called synthetic requests.
 
-A synthetic request warms a stage up. It skips input validation, and never reaches a connector or a metric.
-Only its id marks it: the gateway makes every client's id, and a stage refuses an announced id like these.
+A warm-up request skips input validation, and never reaches a connector or a metric. Only its id marks it.
+The gateway makes the id of every client's request, and a stage rejects an announced id that looks like these.
 """
 
 import re
@@ -13,12 +13,15 @@ _SYNTHETIC = re.compile(r"_(?:[a-z0-9]+_)*warmup(?![a-zA-Z])")
 
 
 def is_synthetic(request_id: str) -> bool:
+    """Return whether this is the id of a warm-up request, whether Omnistage's or vLLM's."""
     return _SYNTHETIC.match(request_id) is not None
 
 
 def request_id(number: int) -> str:
+    """Return the id for a stage's warm-up request with this number."""
     return f"_warmup_{number}"
 
 
 def is_running() -> bool:
+    """Return whether the current task serves a warm-up request."""
     return is_synthetic(get_id())

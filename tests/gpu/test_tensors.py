@@ -31,7 +31,7 @@ async def edge(request, tmp_path, monkeypatch):
         yield edge
 
 
-@pytest.mark.parametrize("rows", [1, 400], ids=["inline", "parcel"])
+@pytest.mark.parametrize("rows", [1, 400], ids=["inline", "payload"])
 async def test_tensors_keep_their_type_shape_and_values(edge, torch, device, rows):
     grid = torch.arange(24.0, device=device).reshape(4, 6)
     sent = {name: grid.to(getattr(torch, name)).T[::2] for name in TYPES.split()} | {

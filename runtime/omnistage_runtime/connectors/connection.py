@@ -1,7 +1,7 @@
-"""One connection between two peers, shared by all of their requests.
+"""A connection between two peers, which all of their requests share.
 
-Every header crosses its one socket. A stream's frames keep their order, and never wait for another stream's
-parcel. Each end sends a heartbeat, since the kernel of a frozen process still answers for it.
+Every header travels over the connection's one socket. A stream's frames keep their order, and never wait for
+another stream's payload. Both ends send heartbeats, because the kernel keeps a frozen process's socket open.
 """
 
 import asyncio
@@ -22,47 +22,54 @@ from omnistage_runtime.connectors import (
     messages,
     metrics,
     packing,
-    tensor_transport,
 )
 from omnistage_runtime.connectors.socket_io import SocketIO
+from omnistage_runtime.connectors.tensor_transport import TensorTransport
 
 logger = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 1.0
-# Silence is counted in our own beats, so the time for which our own loop was blocked counts as one.
+# The peer's silence is counted in our own heartbeats. However long our loop was blocked, that counts as one.
 UNRESPONSIVE_HEARTBEATS = 3
 MAX_MISSED_HEARTBEATS = 10
-# A thread beats for a loop that is blocked, but not for ever.
+# While our loop is blocked, a thread sends the heartbeats, but only for this many intervals.
 MAX_BLOCKED_HEARTBEATS = 40
 
-_BEAT = frames.encode(control_messages.Heartbeat())
+_HEARTBEAT = frames.encode(control_messages.Heartbeat())
 
 
 @dataclass
 class SendWindow:
-    """What one request has sent over a link that the peer has not yet taken."""
+    """The credit window of one request on one connection."""
 
     cost: int = 0
+    """The cost of the chunks that have been sent, and for which the peer has not returned credit."""
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Connection:
-    def __init__(
-        self, wire: SocketIO, carrier: tensor_transport.TensorTransport, peer: str, target: int
-    ) -> None:
-        self.connector, self.target = carrier.connector, target
-        """`target` is the stage that was dialled, or GATEWAY at the end that listened."""
+    """An authenticated connection to a peer. It sends and receives the frames of any number of requests."""
+
+    def __init__(self, io: SocketIO, transport: TensorTransport, peer: str, target: int) -> None:
+        """`peer` names the other end in the log."""
+        self.connector = transport.connector
+        self.target = target
+        """The id of the stage that was dialled, or GATEWAY at the end that listened."""
         self.send_windows: dict[messages.AttemptId, SendWindow] = {}
-        self._io, self._carrier, self._peer = wire, carrier, peer
+        self._io = io
+        self._transport = transport
+        self._peer = peer
         self._loop = asyncio.get_running_loop()
-        self._parcels = itertools.count()
-        self._lanes: dict[messages.AttemptId, list[asyncio.Task[None]]] = {}
-        self._frames: collections.deque[frames.Frame] = collections.deque()
-        self._arrival = self._loop.create_future()
-        self._silent, self._heartbeat_at = 0, time.monotonic()
-        self._timer = self._loop.call_later(HEARTBEAT_SECONDS, self._beat)
-        wire.start(self._rooms(), self._lose)
-        heartbeat_thread.add(self._stand_in)
+        self._payload_ids = itertools.count()
+        # For each stream, the tasks that send its payloads and the frames that wait behind them, in order.
+        self._transfers: dict[messages.AttemptId, list[asyncio.Task[None]]] = {}
+        self._received: collections.deque[frames.Frame] = collections.deque()
+        self._receive_waiter = self._loop.create_future()
+        self._missed_heartbeats = 0
+        self._heartbeat_at = time.monotonic()
+        self._heartbeat_timer = self._loop.call_later(HEARTBEAT_SECONDS, self._heartbeat)
+        io.start(self._parse(), self._on_lost)
+        heartbeat_thread.add(self._heartbeat_if_loop_is_blocked)
 
     @property
     def closed(self) -> bool:
@@ -70,151 +77,163 @@ class Connection:
 
     @property
     def is_unresponsive(self) -> bool:
-        """The peer has missed a few beats. It may yet come back, but should be given nothing new."""
-        return self._silent >= UNRESPONSIVE_HEARTBEATS and not self._io.has_received
+        """Whether the peer has missed a few heartbeats. It may recover, but should get no new requests."""
+        return self._missed_heartbeats >= UNRESPONSIVE_HEARTBEATS and not self._io.has_received
 
     def send(self, message: messages.Message, tensors: Tensors | None = None) -> None:
-        """Queue a frame. This never waits: credits bound what each request may queue."""
+        """Queue a frame. This never waits, because credit windows bound what each request may queue."""
         if isinstance(message, messages.Data | messages.End):
-            self.post(message, packing.pack(tensors or {}))
+            self.send_packed(message, packing.pack(tensors or {}))
             return
         if isinstance(message, messages.Abort):
-            self.withdraw(message.attempt_id)
+            self.cancel_transfers(message.attempt_id)
         self._io.send(frames.encode(message))
 
-    def post(
+    def send_packed(
         self, message: messages.Data | messages.End, packed: packing.PackedTensors
     ) -> asyncio.Task[None] | None:
-        """Queue a stream's next frame. If that takes a task, `packed` is in use until the task ends."""
-        parcel = next(self._parcels) if packed.size > frames.INLINE_BYTES else None
-        header = frames.encode(message, packed.layouts, parcel)
-        if parcel is None and message.attempt_id not in self._lanes:
+        """Queue a stream's next frame. If a task is returned, it uses `packed` until it ends."""
+        payload_id = next(self._payload_ids) if packed.size > frames.INLINE_BYTES else None
+        header = frames.encode(message, packed.layouts, payload_id)
+        if payload_id is None and message.attempt_id not in self._transfers:
             self._io.send(b"".join((header, *packed.parts)))
             return None
         if self.closed:
             return None
-        lane = self._lanes.setdefault(message.attempt_id, [])
-        lane.append(task := asyncio.create_task(self._transfer(lane[-1:], header, packed, parcel)))
+        transfers = self._transfers.setdefault(message.attempt_id, [])
+        task = asyncio.create_task(self._transfer(transfers[-1:], header, packed, payload_id))
+        transfers.append(task)
         metrics.TRANSFERS.inc()
-        task.add_done_callback(lambda _: self._leave_lane(message.attempt_id, task))
+        task.add_done_callback(lambda _: self._on_transfer_done(message.attempt_id, task))
         return task
 
-    def withdraw(self, attempt_id: messages.AttemptId) -> None:
-        """Give up the stream's frames that have not yet left."""
-        for task in self._lanes.get(attempt_id, ()):
+    def cancel_transfers(self, attempt_id: messages.AttemptId) -> None:
+        """Drop the stream's frames that have not been sent yet."""
+        for task in self._transfers.get(attempt_id, ()):
             task.cancel()
 
     async def receive(self) -> AsyncIterator[frames.Frame]:
-        """Every frame but credits, until the link closes.
+        """Yield the frames of all requests, except credits, until the connection closes.
 
-        A frame is emptied of its tensors when the next is asked for, lest an idle link hold on to a segment.
+        A frame's tensors are removed when the next frame is requested. Otherwise an idle connection would
+        keep a memory segment in use.
         """
         try:
-            while self._frames or not self._io.closed:
-                if self._frames:
-                    yield (frame := self._frames.popleft())
+            while self._received or not self._io.closed:
+                if self._received:
+                    frame = self._received.popleft()
+                    yield frame
                     frame.tensors.clear()
                 else:
-                    self._arrival = self._loop.create_future()
-                    await self._arrival
+                    self._receive_waiter = self._loop.create_future()
+                    await self._receive_waiter
         finally:
-            self._frames.clear()
+            self._received.clear()
             self.close()
 
     def close(self, linger: bool = True) -> None:
+        """Close the connection. With `linger`, bytes that are already queued get a few seconds to be sent."""
         if self.closed:
             return
         self._io.close(linger)
-        self._timer.cancel()
-        heartbeat_thread.remove(self._stand_in)
-        for attempt_id in self._lanes:
-            self.withdraw(attempt_id)
-        self._carrier.close()
-        for debt in self.send_windows.values():
-            debt.changed.set()
-        self._wake()
+        self._heartbeat_timer.cancel()
+        heartbeat_thread.remove(self._heartbeat_if_loop_is_blocked)
+        for attempt_id in self._transfers:
+            self.cancel_transfers(attempt_id)
+        self._transport.close()
+        for window in self.send_windows.values():
+            window.changed.set()
+        self._wake_receiver()
 
     async def _transfer(
         self,
-        ahead: list[asyncio.Task[None]],
+        previous: list[asyncio.Task[None]],
         header: bytes,
         packed: packing.PackedTensors,
-        parcel: int | None,
+        payload_id: int | None,
     ) -> None:
-        if ahead:
-            await asyncio.wait(ahead)
-        if parcel is None:
+        if previous:
+            await asyncio.wait(previous)
+        if payload_id is None:
             self._io.send(b"".join((header, *packed.parts)))
         else:
-            await self._carrier.send(parcel, packed, header)
+            await self._transport.send(payload_id, packed, header)
 
-    def _leave_lane(self, attempt_id: messages.AttemptId, task: asyncio.Task[None]) -> None:
+    def _on_transfer_done(self, attempt_id: messages.AttemptId, task: asyncio.Task[None]) -> None:
         metrics.TRANSFERS.dec()
-        self._lanes[attempt_id].remove(task)
-        if not self._lanes[attempt_id]:
-            del self._lanes[attempt_id]
-        if not task.cancelled() and (error := task.exception()):
+        self._transfers[attempt_id].remove(task)
+        if not self._transfers[attempt_id]:
+            del self._transfers[attempt_id]
+        if task.cancelled():
+            return
+        if error := task.exception():
             logger.warning(
                 "A chunk of request %s was not sent to %s: %r", attempt_id.request, self._peer, error
             )
 
-    def _rooms(self) -> Iterator[memoryview]:
-        """The parser. It yields the place for the next bytes, and goes on once that is full."""
+    def _parse(self) -> Iterator[memoryview]:
+        """The parser, which yields the buffer for the next bytes, and resumes when that is full."""
         prefix = memoryview(bytearray(frames.PREFIX_BYTES))
         while True:
             yield prefix
-            yield from self._frame(frames.header_size(prefix))
+            yield from self._parse_frame(frames.header_size(prefix))
 
-    def _frame(self, header_size: int) -> Iterator[memoryview]:
-        yield (header := memoryview(bytearray(header_size)))
-        message, layouts, parcel = frames.decode(header)
+    def _parse_frame(self, header_size: int) -> Iterator[memoryview]:
+        header = memoryview(bytearray(header_size))
+        yield header
+        message, layouts, payload_id = frames.decode(header)
         if isinstance(message, control_messages.ControlMessage):
-            if not isinstance(message, control_messages.Heartbeat) and (
-                room := self._carrier.receive(message)
-            ):
-                yield room
-        elif not layouts:
+            if isinstance(message, control_messages.Heartbeat):
+                return
+            if buffer := self._transport.receive(message):
+                yield buffer
+            return
+        if not layouts:
             self._deliver(message, {})
-        elif (size := packing.packed_size(layouts)) > frames.INLINE_BYTES and parcel is None:
+            return
+        size = packing.packed_size(layouts)
+        if payload_id is not None:
+            memory = self._transport.take_payload(payload_id, size)
+        elif size > frames.INLINE_BYTES:
             raise frames.FrameError(f"{size} bytes of tensors cannot follow a header")
-        elif parcel is None:
-            yield (memory := np.empty(size, np.uint8)).data
-            self._deliver(message, packing.unpack(layouts, memory))
         else:
-            self._deliver(message, packing.unpack(layouts, self._carrier.claim(parcel, size)))
+            memory = np.empty(size, np.uint8)
+            yield memory.data
+        self._deliver(message, packing.unpack(layouts, memory))
 
     def _deliver(self, message: messages.Message, tensors: Tensors) -> None:
         if not isinstance(message, messages.Credit):
-            self._frames.append(frames.Frame(message, tensors))
-            self._wake()
-        elif debt := self.send_windows.get(message.attempt_id):
-            debt.cost -= message.cost
-            debt.changed.set()
+            self._received.append(frames.Frame(message, tensors))
+            self._wake_receiver()
+        elif window := self.send_windows.get(message.attempt_id):
+            window.cost -= message.cost
+            window.changed.set()
 
-    def _wake(self) -> None:
-        if not self._arrival.done():
-            self._arrival.set_result(None)
+    def _wake_receiver(self) -> None:
+        if not self._receive_waiter.done():
+            self._receive_waiter.set_result(None)
 
-    def _beat(self) -> None:
-        self._silent, self._heartbeat_at = 0 if self._io.has_received else self._silent + 1, time.monotonic()
-        if self._silent >= MAX_MISSED_HEARTBEATS:
-            self._lose(
-                TimeoutError(f"it has been silent for {MAX_MISSED_HEARTBEATS * HEARTBEAT_SECONDS:g} s")
-            )
+    def _heartbeat(self) -> None:
+        self._heartbeat_at = time.monotonic()
+        self._missed_heartbeats = 0 if self._io.has_received else self._missed_heartbeats + 1
+        if self._missed_heartbeats >= MAX_MISSED_HEARTBEATS:
+            seconds = MAX_MISSED_HEARTBEATS * HEARTBEAT_SECONDS
+            self._on_lost(TimeoutError(f"it has been silent for {seconds:g} s"))
             return
         self._io.has_received = False
-        self._io.write(_BEAT)
-        self._carrier.beat()
-        self._timer = self._loop.call_later(HEARTBEAT_SECONDS, self._beat)
+        self._io.write(_HEARTBEAT)
+        self._transport.expire_idle_segments()
+        self._heartbeat_timer = self._loop.call_later(HEARTBEAT_SECONDS, self._heartbeat)
 
-    def _stand_in(self) -> None:
-        """On the pulse's thread, so that a busy peer does not sound like a frozen one."""
-        if 1.5 < (time.monotonic() - self._heartbeat_at) / HEARTBEAT_SECONDS < MAX_BLOCKED_HEARTBEATS:
-            self._io.write_from_thread(_BEAT)
+    def _heartbeat_if_loop_is_blocked(self) -> None:
+        """Runs on the heartbeat thread, so that the peer does not take a busy process for a frozen one."""
+        intervals = (time.monotonic() - self._heartbeat_at) / HEARTBEAT_SECONDS
+        if 1.5 < intervals < MAX_BLOCKED_HEARTBEATS:
+            self._io.write_from_thread(_HEARTBEAT)
 
-    def _lose(self, error: Exception | None) -> None:
-        # A peer that closes with a heartbeat unread resets the connection, which is no fault.
+    def _on_lost(self, error: Exception | None) -> None:
+        # A peer that closes with a heartbeat unread resets the connection, which is not a fault.
         if error and not isinstance(error, ConnectionResetError):
             bug = None if isinstance(error, OSError | ValueError) else error
-            logger.warning("Lost the link to %s: %s", self._peer, str(error), exc_info=bug)
+            logger.warning("Lost the connection to %s: %s", self._peer, str(error), exc_info=bug)
         self.close(linger=False)

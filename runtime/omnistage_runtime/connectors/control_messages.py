@@ -1,6 +1,7 @@
-"""The messages that the two ends of a link exchange about the link itself. Requests never see them.
+"""The messages that the two ends of a connection exchange about the connection. Requests never see them.
 
-A parcel is the tensors of one large chunk. It travels ahead of the chunk's header, which then names it.
+A payload is the tensors of one large chunk. It travels ahead of the chunk's header, which names it by its id.
+The tags and the order of the fields are part of the wire format.
 """
 
 from typing import Annotated, TypeAlias
@@ -11,65 +12,74 @@ Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class ControlMessage(msgspec.Struct, tag=True, array_like=True, frozen=True):
-    pass
+    """The base class of the control messages."""
 
 
 class Heartbeat(ControlMessage, tag="Beat", frozen=True):
-    """The sender's process is running."""
+    """Shows that the sender's process is running."""
 
 
 class PayloadStart(ControlMessage, tag="Open", frozen=True):
-    parcel: int
+    """Announces a payload that will arrive in pieces, so that the receiver allocates memory for it."""
+
+    payload_id: int
     size: Count
 
 
 class PayloadAbort(ControlMessage, tag="Drop", frozen=True):
-    """The rest of the parcel will not come."""
+    """Says that the rest of the payload will not be sent."""
 
-    parcel: int
+    payload_id: int
 
 
 class PayloadPiece(ControlMessage, tag="Piece", frozen=True):
-    """The parcel's next bytes follow on the socket."""
+    """Says that the payload's next bytes follow on the socket."""
 
-    parcel: int
+    payload_id: int
     length: Count
 
 
 class LendSegment(ControlMessage, tag="Lend", frozen=True):
-    """The whole parcel is in a shared segment. On its first loan, its file descriptor comes along."""
+    """Says that the whole payload is in a shared memory segment.
 
-    parcel: int
+    The first time that a segment is lent, its file descriptor is sent with this message.
+    """
+
+    payload_id: int
     size: Count
     segment: int
 
 
 class ReturnSegment(ControlMessage, tag="Return", frozen=True):
+    """Says that the receiver has finished with a segment, so that its owner may reuse it."""
+
     segment: int
 
 
 class RetireSegment(ControlMessage, tag="Retire", frozen=True):
-    """The segment will not be lent again."""
+    """Says that a segment will not be lent again, so that the receiver unmaps it."""
 
     segment: int
 
 
 class StagingInfo(ControlMessage, tag="Introduce", frozen=True):
-    """Where the sender's slots are, and what a transfer library needs in order to read them."""
+    """The address of the sender's staging area, and the metadata that a transfer library needs to read it."""
 
     address: Count
-    card: bytes
+    metadata: bytes
 
 
 class SlotFilled(ControlMessage, tag="Staged", frozen=True):
-    """The parcel's next bytes wait in a slot."""
+    """Says that the payload's next bytes are in a slot of the sender's staging area."""
 
-    parcel: int
+    payload_id: int
     length: Count
     slot: Count
 
 
 class SlotCleared(ControlMessage, tag="Cleared", frozen=True):
+    """Says that the receiver has read a slot, so that its owner may fill it again."""
+
     slot: int
 
 

@@ -1,7 +1,8 @@
-"""Where links come from: the one place in which a connector's name turns into a transport.
+"""Opens connections, by dialling or by listening, and chooses the transport for a connector's name.
 
-Every link starts as a TCP call. A caller that wants shared memory is told the listener's door: a Unix socket
-with an abstract name, which exists only in the listener's network namespace. To reach it is to be in its pod.
+Every connection starts over TCP. A dialer that asks for shared memory is redirected to the listener's Unix
+socket. That socket has an abstract name, which exists only in the listener's network namespace. So a dialer
+can reach it only from the same pod.
 """
 
 import asyncio
@@ -12,46 +13,43 @@ import socket
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from omnistage_api import wiring
 from omnistage_api.contract import native_connectors
-from omnistage_runtime.connectors import (
-    handshake,
-    libraries,
-    negotiation,
-    shared_memory,
-    staging,
-    tcp,
-    tensor_transport,
-)
+from omnistage_runtime.connectors import handshake, libraries, negotiation, shared_memory, staging, tcp
 from omnistage_runtime.connectors.connection import Connection
 from omnistage_runtime.connectors.messages import GATEWAY, Address
+from omnistage_runtime.connectors.negotiation import ConnectReply, ConnectRequest, HandshakeSocket
 from omnistage_runtime.connectors.socket_io import SocketIO
+from omnistage_runtime.connectors.tensor_transport import TensorTransport
 from omnistage_runtime.errors import StartError
 
 logger = logging.getLogger(__name__)
 
-_HANDSHAKE_SECONDS = 10
-# A frozen peer's kernel still takes the call, and a request may be waiting for the outcome.
+_TransportFactory: TypeAlias = Callable[[SocketIO], TensorTransport]
+
+# The kernel still accepts connections for a frozen peer, and a request may be waiting for this one.
 DIAL_SECONDS = 5
-# A library starts with its first link.
-_CHOICE_SECONDS = 60
+_HANDSHAKE_SECONDS = 10
+# This includes the start of a transfer library, which happens on its first connection.
+_NEGOTIATION_SECONDS = 60
 _HAS_SHARED_MEMORY = sys.platform == "linux"
 
 _TCP = wiring.EdgeConnector(name=native_connectors.TCP)
 _SHARED_MEMORY = wiring.EdgeConnector(name=native_connectors.SHARED_MEMORY)
-_BUILT_IN: dict[str | None, Callable[[SocketIO], tensor_transport.TensorTransport]] = {
+_BUILT_IN: dict[str | None, _TransportFactory] = {
     native_connectors.TCP: tcp.TcpTransport,
     native_connectors.SHARED_MEMORY: shared_memory.SharedMemoryTransport,
 }
 
 
-class _ElsewhereError(ConnectionError):
-    """The listener is in another pod."""
+class _OtherPodError(ConnectionError):
+    """Shared memory was requested, but the listener is in another pod."""
 
 
 def check(connectors: Iterable[wiring.EdgeConnector]) -> None:
-    """Raise StartError if this process cannot use one of them. It is called before the model loads."""
+    """Raise StartError if this process cannot use one of the connectors. Call it before the model loads."""
     for connector in connectors:
         if connector.name in libraries.TABLE:
             libraries.check(connector)
@@ -66,15 +64,20 @@ def check(connectors: Iterable[wiring.EdgeConnector]) -> None:
 async def dial(
     address: Address, membership: handshake.Membership, stage_id: int, connector: wiring.EdgeConnector
 ) -> Connection:
-    """A link to the stage at `address`. Every failure is an OSError."""
+    """Return a connection to the stage at `address`. Every failure is an OSError.
+
+    If the connector has no name, it uses shared memory inside one pod, and TCP between pods.
+    """
     if connector.name:
         return await _dial(address, membership, stage_id, connector)
     try:
-        connection, where = await _dial(address, membership, stage_id, _SHARED_MEMORY), "this"
-    except _ElsewhereError:
-        connection, where = await _dial(address, membership, stage_id, _TCP), "another"
+        connection = await _dial(address, membership, stage_id, _SHARED_MEMORY)
+        pod = "this"
+    except _OtherPodError:
+        connection = await _dial(address, membership, stage_id, _TCP)
+        pod = "another"
     logger.info(
-        "Stage %d at %s:%d is in %s pod, so it gets %s", stage_id, *address, where, connection.connector
+        "Stage %d at %s:%d is in %s pod, so it gets %s", stage_id, *address, pod, connection.connector
     )
     return connection
 
@@ -82,63 +85,62 @@ async def dial(
 async def _dial(
     address: Address, membership: handshake.Membership, stage_id: int, connector: wiring.EdgeConnector
 ) -> Connection:
-    async def ask(call: negotiation.HandshakeSocket) -> Connection | str:
-        with negotiation.closed_on_failure(call.socket):
-            async with _within(DIAL_SECONDS):
-                await handshake.as_dialer(call, call, membership, stage_id)
-            async with _within(DIAL_SECONDS if connector.name in _BUILT_IN else _CHOICE_SECONDS):
-                call.send(negotiation.ConnectRequest(str(connector.name), connector.settings))
-                answer = await call.receive(negotiation.ConnectReply)
-                if answer.error:
-                    raise handshake.HandshakeError(answer.error)
-                if answer.unix_address is None:
-                    carrier = await _carrier(connector, call)
-                    return _link(call, carrier, f"stage {stage_id} at {address.host}", stage_id)
-        call.socket.close()
-        return answer.unix_address
+    async def negotiate(peer: HandshakeSocket) -> Connection | str:
+        """Return the connection, or the name of the Unix socket to which the listener redirects us."""
+        with negotiation.closed_on_failure(peer.socket):
+            async with _timeout(DIAL_SECONDS):
+                await handshake.as_dialer(peer, peer, membership, stage_id)
+            async with _timeout(DIAL_SECONDS if connector.name in _BUILT_IN else _NEGOTIATION_SECONDS):
+                peer.send(ConnectRequest(str(connector.name), connector.settings))
+                reply = await peer.receive(ConnectReply)
+                if reply.error:
+                    raise handshake.HandshakeError(reply.error)
+                if reply.unix_address is None:
+                    new_transport = await _transport_factory(connector, peer)
+                    return _connection(peer, new_transport, f"stage {stage_id} at {address.host}", stage_id)
+        peer.socket.close()
+        return reply.unix_address
 
-    async with _within(DIAL_SECONDS):
-        call = await negotiation.connect(address)
-    if isinstance(outcome := await ask(call), Connection):
+    async with _timeout(DIAL_SECONDS):
+        tcp_peer = await negotiation.connect(address)
+    outcome = await negotiate(tcp_peer)
+    if isinstance(outcome, Connection):
         return outcome
     try:
-        call = await negotiation.connect(outcome)
+        unix_peer = await negotiation.connect(outcome)
     except (ConnectionRefusedError, FileNotFoundError):
-        raise _ElsewhereError(
+        raise _OtherPodError(
             f"{native_connectors.SHARED_MEMORY} cannot reach stage {stage_id} at {address.host}, which is in "
             "another pod; name no connector on this edge, or keep both stages in one pod"
         ) from None
-    if not isinstance(outcome := await ask(call), Connection):
-        raise handshake.HandshakeError("the peer's door led to another")
+    outcome = await negotiate(unix_peer)
+    if not isinstance(outcome, Connection):
+        raise handshake.HandshakeError("the peer redirected the connection twice")
     return outcome
 
 
 @contextlib.asynccontextmanager
-async def _within(seconds: float) -> AsyncIterator[None]:
+async def _timeout(seconds: float) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(seconds):
             yield
     except TimeoutError:
-        raise TimeoutError(f"it did not answer within {seconds:g} s") from None
+        raise TimeoutError(f"it did not respond within {seconds:g} s") from None
 
 
-async def _carrier(
-    connector: wiring.EdgeConnector, call: negotiation.HandshakeSocket
-) -> Callable[[SocketIO], tensor_transport.TensorTransport]:
+async def _transport_factory(connector: wiring.EdgeConnector, peer: HandshakeSocket) -> _TransportFactory:
     if connector.name in _BUILT_IN:
         return _BUILT_IN[connector.name]
-    library, area = await asyncio.to_thread(libraries.prepare, connector, call.socket.getsockname()[0])
-    return lambda wire: staging.StagingTransport(wire, library, area)
+    own_host = peer.socket.getsockname()[0]
+    library, area = await asyncio.to_thread(libraries.prepare, connector, own_host)
+    return lambda io: staging.StagingTransport(io, library, area)
 
 
-def _link(
-    call: negotiation.HandshakeSocket,
-    carrier: Callable[[SocketIO], tensor_transport.TensorTransport],
-    peer: str,
-    target: int,
+def _connection(
+    peer: HandshakeSocket, new_transport: _TransportFactory, name: str, target: int
 ) -> Connection:
-    wire = SocketIO(call.socket)
-    return Connection(wire, carrier(wire), peer, target)
+    io = SocketIO(peer.socket)
+    return Connection(io, new_transport(io), name, target)
 
 
 @contextlib.asynccontextmanager
@@ -149,23 +151,30 @@ async def listening(
     connectors: Iterable[wiring.EdgeConnector],
     accept: Callable[[Connection], object],
 ) -> AsyncIterator[int]:
-    """Call `accept` with each gateway, and each feeder that comes by one of `connectors`. Gives the port."""
-    reception = _Reception(membership, stage_id, [_TCP, _SHARED_MEMORY, *connectors], accept)
+    """Listen while the block runs, and yield the port. `accept` is called with each new connection.
+
+    A peer may use TCP, shared memory, or one of `connectors`.
+    """
+    acceptor = _Acceptor(membership, stage_id, [_TCP, _SHARED_MEMORY, *connectors], accept)
     with contextlib.ExitStack() as stack:
-        front = stack.enter_context(socket.create_server(address, family=negotiation.family_of(address)))
+        tcp_listener = stack.enter_context(
+            socket.create_server(address, family=negotiation.family_of(address))
+        )
         try:
-            reception.attend(front)
+            acceptor.listen_on(tcp_listener)
             if _HAS_SHARED_MEMORY:
-                door = stack.enter_context(socket.socket(socket.AF_UNIX))
-                door.bind(f"\0{reception.unix_address}")
-                reception.attend(door)
-            yield front.getsockname()[1]
+                unix_listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+                unix_listener.bind(f"\0{acceptor.unix_address}")
+                acceptor.listen_on(unix_listener)
+            yield tcp_listener.getsockname()[1]
         finally:
-            await reception.close()
+            await acceptor.close()
 
 
 @dataclass
-class _Reception:
+class _Acceptor:
+    """Accepts sockets, authenticates their peers, and agrees on a connector with each."""
+
     membership: handshake.Membership
     stage_id: int
     connectors: list[wiring.EdgeConnector]
@@ -173,10 +182,10 @@ class _Reception:
     unix_address: str = field(default_factory=lambda: f"omnistage/{secrets.token_hex(16)}")
     _tasks: set[asyncio.Task[None]] = field(default_factory=set)
 
-    def attend(self, listener: socket.socket) -> None:
+    def listen_on(self, listener: socket.socket) -> None:
         listener.setblocking(False)
         listener.listen(socket.SOMAXCONN)
-        self._spawn(self._take_calls(listener))
+        self._spawn(self._accept_sockets(listener))
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -184,44 +193,44 @@ class _Reception:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _take_calls(self, listener: socket.socket) -> None:
+    async def _accept_sockets(self, listener: socket.socket) -> None:
         while True:
             try:
                 sock, origin = await asyncio.get_running_loop().sock_accept(listener)
             except OSError as error:
-                logger.warning("Cannot take a call: %r", error)
+                logger.warning("Cannot accept a connection: %r", error)
                 await asyncio.sleep(1)
             else:
-                self._spawn(self._greet(sock, origin[0] if origin else "this pod"))
+                self._spawn(self._negotiate(sock, origin[0] if origin else "this pod"))
 
-    async def _greet(self, sock: socket.socket, origin: str) -> None:
+    async def _negotiate(self, sock: socket.socket, origin: str) -> None:
         try:
             with negotiation.closed_on_failure(sock):
-                call = negotiation.HandshakeSocket(sock)
+                peer = HandshakeSocket(sock)
                 async with asyncio.timeout(_HANDSHAKE_SECONDS):
-                    await handshake.as_listener(call, call, self.membership, self.stage_id)
-                async with asyncio.timeout(_CHOICE_SECONDS):
-                    await self._answer(call, await call.receive(negotiation.ConnectRequest), origin)
+                    await handshake.as_listener(peer, peer, self.membership, self.stage_id)
+                async with asyncio.timeout(_NEGOTIATION_SECONDS):
+                    request = await peer.receive(ConnectRequest)
+                    await self._reply(peer, request, origin)
         except OSError as error:
-            logger.warning("Refused a peer in %s: %r", origin, error)
+            logger.warning("Rejected a peer in %s: %r", origin, error)
 
-    async def _answer(
-        self, call: negotiation.HandshakeSocket, wish: negotiation.ConnectRequest, origin: str
-    ) -> None:
-        connector = wiring.EdgeConnector(name=wish.connector, settings=wish.settings)
-        if connector == _SHARED_MEMORY and call.socket.family != socket.AF_UNIX:
-            call.send(negotiation.ConnectReply(unix_address=self.unix_address))
-            call.socket.close()
+    async def _reply(self, peer: HandshakeSocket, request: ConnectRequest, origin: str) -> None:
+        connector = wiring.EdgeConnector(name=request.connector, settings=request.settings)
+        if connector == _SHARED_MEMORY and peer.socket.family != socket.AF_UNIX:
+            peer.send(ConnectReply(unix_address=self.unix_address))
+            peer.socket.close()
             return
         try:
             if connector not in self.connectors:
                 raise ConnectionError("no edge into it has that connector with those settings")
-            carrier = await _carrier(connector, call)
+            new_transport = await _transport_factory(connector, peer)
         except OSError as error:
-            call.send(negotiation.ConnectReply(f"stage {self.stage_id} cannot use {connector.name}: {error}"))
+            peer.send(ConnectReply(f"stage {self.stage_id} cannot use {connector.name}: {error}"))
             raise
-        call.send(negotiation.ConnectReply())
-        self.accept(_link(call, carrier, f"a peer in {origin}", GATEWAY))
+        peer.send(ConnectReply())
+        self.accept(_connection(peer, new_transport, f"a peer in {origin}", GATEWAY))

@@ -1,6 +1,6 @@
 """The wire format: a 4-byte length, a typed MessagePack header, then small tensors' raw bytes.
 
-Nothing is unpickled, and sizes are checked before memory is taken.
+Nothing is unpickled, and sizes are checked before memory is allocated.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from omnistage_runtime.errors import RequestError
 
 PREFIX_BYTES = 4
 MAX_HEADER_BYTES = 64 << 20
-# Tensors up to this size follow their header. Larger ones go as a parcel.
+# Tensors up to this size follow their header. Larger ones are sent as a payload, by the transport.
 INLINE_BYTES = 256 << 10
 
 
@@ -25,6 +25,8 @@ class FrameError(ConnectionError):
 
 
 class Frame(NamedTuple):
+    """A received message with its tensors."""
+
     message: Message
     tensors: Tensors
 
@@ -34,10 +36,11 @@ _decoder = msgspec.msgpack.Decoder(tuple[Message | AnyControlMessage, list[Tenso
 
 
 def encode(
-    message: Message | AnyControlMessage, layouts: Sequence[TensorLayout] = (), parcel: int | None = None
+    message: Message | AnyControlMessage, layouts: Sequence[TensorLayout] = (), payload_id: int | None = None
 ) -> bytes:
+    """Return a frame's length prefix and header. Raises RequestError if the message cannot be sent."""
     try:
-        header = _encoder.encode((message, layouts, parcel))
+        header = _encoder.encode((message, layouts, payload_id))
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise RequestError(f"A chunk cannot be sent: {error}.", 500) from None
     if len(header) > MAX_HEADER_BYTES:
@@ -48,13 +51,15 @@ def encode(
 
 
 def header_size(prefix: memoryview) -> int:
-    if (size := int.from_bytes(prefix)) > MAX_HEADER_BYTES:
+    """Return the size of the header that follows this length prefix."""
+    size = int.from_bytes(prefix)
+    if size > MAX_HEADER_BYTES:
         raise FrameError(f"its header is over {MAX_HEADER_BYTES >> 20} MiB")
     return size
 
 
 def decode(header: memoryview) -> tuple[Message | AnyControlMessage, list[TensorLayout], int | None]:
-    """The message, its tensors' layouts, and the parcel that holds them unless they follow."""
+    """Return the message, its tensors' layouts, and their payload's id, or None if they follow the header."""
     try:
         return _decoder.decode(header)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:

@@ -1,8 +1,8 @@
-"""Proves, in both directions, that two peers belong to one pipeline and one revision.
+"""Mutual authentication: two peers prove that they belong to the same pipeline and revision.
 
-Each side signs both sides' nonces with the pipeline's token, which never crosses the wire. The signature
-also covers the listening stage's id, since a pod's address may have passed to another stage. Everything
-here has a fixed size, so a stranger never reaches the frame parser.
+Each side signs both sides' nonces with the pipeline token, which is never sent. The signature also covers the
+listening stage's id, because a pod's address may have passed to another stage. Everything here has a fixed
+size, so an unauthenticated peer never reaches the frame parser.
 """
 
 import hmac
@@ -17,7 +17,7 @@ _PROOF_BYTES = 32
 
 
 class HandshakeError(ConnectionError):
-    """The two peers cannot open a link."""
+    """The two peers cannot open a connection."""
 
 
 class ProofError(HandshakeError):
@@ -45,27 +45,30 @@ class Membership:
     """Read at each handshake, so that peers agree again after the Secret has been replaced."""
 
     def proof(self, role: str, stage_id: int, nonces: bytes) -> bytes:
+        """Return the signature that a member in this role sends for these nonces."""
         claim = f"{role}/{self.revision}/{stage_id}/".encode() + nonces
         return hmac.digest(self.token_file.read_bytes().strip(), claim, "sha256")
 
 
 async def as_dialer(reader: ByteReader, writer: ByteWriter, membership: Membership, stage_id: int) -> None:
-    ours = secrets.token_bytes(_NONCE_BYTES)
-    writer.write(_GREETING + ours)
-    nonces = ours + await reader.readexactly(_NONCE_BYTES)
+    """Run the handshake with the stage `stage_id`. Raises HandshakeError if it fails."""
+    own_nonce = secrets.token_bytes(_NONCE_BYTES)
+    writer.write(_GREETING + own_nonce)
+    nonces = own_nonce + await reader.readexactly(_NONCE_BYTES)
     writer.write(membership.proof("dialer", stage_id, nonces))
-    await _expect(reader, membership.proof("listener", stage_id, nonces))
+    await _expect_proof(reader, membership.proof("listener", stage_id, nonces))
 
 
 async def as_listener(reader: ByteReader, writer: ByteWriter, membership: Membership, stage_id: int) -> None:
+    """Run the handshake as the stage `stage_id`. Raises HandshakeError if it fails."""
     if await reader.readexactly(len(_GREETING)) != _GREETING:
-        raise HandshakeError("the peer does not speak this version of the link protocol")
-    ours = secrets.token_bytes(_NONCE_BYTES)
-    nonces = await reader.readexactly(_NONCE_BYTES) + ours
-    writer.write(ours + membership.proof("listener", stage_id, nonces))
-    await _expect(reader, membership.proof("dialer", stage_id, nonces))
+        raise HandshakeError("the peer does not speak this version of the protocol")
+    own_nonce = secrets.token_bytes(_NONCE_BYTES)
+    nonces = await reader.readexactly(_NONCE_BYTES) + own_nonce
+    writer.write(own_nonce + membership.proof("listener", stage_id, nonces))
+    await _expect_proof(reader, membership.proof("dialer", stage_id, nonces))
 
 
-async def _expect(reader: ByteReader, proof: bytes) -> None:
+async def _expect_proof(reader: ByteReader, proof: bytes) -> None:
     if not hmac.compare_digest(await reader.readexactly(_PROOF_BYTES), proof):
         raise ProofError("the peer belongs to another pipeline, revision or stage")

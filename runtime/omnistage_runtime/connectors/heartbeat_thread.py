@@ -1,4 +1,4 @@
-"""One thread that calls on every link of the process, whatever their event loop is doing."""
+"""A thread that runs a callback for each connection of the process, even while the event loop is blocked."""
 
 import functools
 import threading
@@ -7,30 +7,30 @@ from collections.abc import Callable
 
 SECONDS = 0.5
 
-_calls: set[Callable[[], None]] = set()
+_callbacks: set[Callable[[], None]] = set()
 
 
-def add(call: Callable[[], None]) -> None:
-    _calls.add(call)
+def add(callback: Callable[[], None]) -> None:
+    _callbacks.add(callback)
     _start()
 
 
-def remove(call: Callable[[], None]) -> None:
-    _calls.discard(call)
+def remove(callback: Callable[[], None]) -> None:
+    _callbacks.discard(callback)
 
 
 @functools.cache
 def _start() -> None:
-    threading.Thread(target=_run, name="omnistage-pulse", daemon=True).start()
+    threading.Thread(target=_run, name="omnistage-heartbeat", daemon=True).start()
 
 
 def _run() -> None:
     while True:
         time.sleep(SECONDS)
-        _call_each()
+        _run_callbacks()
 
 
-def _call_each() -> None:
-    """Apart from `_run`, whose variables would keep the last link alive."""
-    for call in _calls.copy():
-        call()
+def _run_callbacks() -> None:
+    """This is not part of `_run`, whose loop variable would keep the last connection alive."""
+    for callback in _callbacks.copy():
+        callback()

@@ -1,4 +1,4 @@
-"""The connectors that need their makers' libraries, which are imported only if an edge names them."""
+"""Loads and starts the transfer libraries. A library is imported only if an edge names its connector."""
 
 import functools
 import importlib
@@ -12,32 +12,36 @@ from omnistage_runtime.connectors import network_interfaces, staging
 from omnistage_runtime.errors import StartError
 
 
-class _Row(NamedTuple):
+class _LibraryInfo(NamedTuple):
     module: str
+    class_name: str
     packages: str
+    """What to install, for an error message."""
 
 
 TABLE = {
-    native_connectors.MOONCAKE: _Row(
+    native_connectors.MOONCAKE: _LibraryInfo(
         "omnistage_runtime.connectors.mooncake",
+        "MooncakeLibrary",
         "mooncake-transfer-engine (or mooncake-transfer-engine-non-cuda) and the system's libibverbs1",
     ),
-    native_connectors.NIXL: _Row("omnistage_runtime.connectors.nixl", "nixl"),
+    native_connectors.NIXL: _LibraryInfo("omnistage_runtime.connectors.nixl", "NixlLibrary", "nixl"),
 }
 
-_starting = threading.Lock()
+_start_lock = threading.Lock()
 
 
 def check(connector: wiring.EdgeConnector) -> None:
-    row = TABLE[str(connector.name)]
+    """Raise StartError if the connector's library cannot be imported, or if it needs RDMA and has none."""
+    info = TABLE[str(connector.name)]
     try:
-        importlib.import_module(row.module)
+        importlib.import_module(info.module)
     except ImportError as error:
         raise StartError(
             f"{connector.name} cannot load its library ({error}). "
-            f"Install {row.packages} in the stage's image, or use {native_connectors.TCP}."
+            f"Install {info.packages} in the stage's image, or use {native_connectors.TCP}."
         ) from error
-    # Either library would go on without it, over TCP or not at all, and say so only in its own log.
+    # Without a device, either library would use TCP or not work at all, and say so only in its own log.
     if connector.settings.get("protocol") == "rdma" and not network_interfaces.has_rdma():
         raise StartError(
             f"{connector.name} is set to RDMA, but /dev/infiniband has no device. "
@@ -48,15 +52,15 @@ def check(connector: wiring.EdgeConnector) -> None:
 def prepare(
     connector: wiring.EdgeConnector, host: str
 ) -> tuple[staging.TransferLibrary, staging.StagingArea]:
-    """What a new link from this process's address `host` needs. It blocks."""
-    with _starting:
+    """Return the library on this process's address `host`, and a staging area for a connection. It blocks."""
+    with _start_lock:
         library = _start(str(connector.name), host, json.dumps(connector.settings, sort_keys=True))
         return library, library.area()
 
 
 @functools.cache
 def _start(name: str, host: str, settings: str) -> staging.TransferLibrary:
-    library: staging.TransferLibrary = importlib.import_module(TABLE[name].module).Library(
-        host, json.loads(settings)
-    )
+    info = TABLE[name]
+    library_class = getattr(importlib.import_module(info.module), info.class_name)
+    library: staging.TransferLibrary = library_class(host, json.loads(settings))
     return library

@@ -1,10 +1,11 @@
 """The messages that peers exchange about a request.
 
 The gateway sends `Announce` to every stage that the request needs. Once all have `Accepted`, it sends the
-input to the first, so no chunk can overtake its announcement, and a message about an unknown request is
-merely late. Each stage then ends its part exactly once: with `End`, with `Failed`, or because of `Abort`.
+input to the first stage. So no chunk can overtake its announcement, and a message about an unknown request is
+only late. Each stage then ends its part exactly once: with `End`, with `Failed`, or because of `Abort`.
 
-A peer ignores fields at a message's end that it does not know, so one with a default may be added there.
+The tags and the order of the fields are part of the wire format. A peer ignores unknown fields at the end of
+a message, so a field with a default may be added there.
 """
 
 from typing import Literal, NamedTuple, TypeAlias
@@ -16,15 +17,16 @@ from omnistage_runtime.chunks import Mark
 from omnistage_runtime.resuming import Way
 
 GATEWAY = -1
-# How the request id of a video job begins.
+"""The gateway's id, where a message expects a stage's."""
 VIDEO_ID_PREFIX = "video_"
+"""The start of a video job's request id."""
 
-# For each earlier stage whose chunks the gateway journals, how many of them in this attempt.
 Dependencies: TypeAlias = dict[int, int]
+"""For each earlier stage that the gateway journals, a number of its chunks in this attempt."""
 
 
 class Address(NamedTuple):
-    """Where a stage listens for links."""
+    """The host and the port on which a stage accepts connections."""
 
     host: str
     port: int
@@ -35,7 +37,7 @@ class AttemptId(NamedTuple):
 
     request: str
     attempt: int
-    """Rises when the request is bound to other replicas, which fences off the earlier attempt."""
+    """Rises when the request moves to other replicas. Messages of an earlier attempt are then ignored."""
 
 
 class _Message(msgspec.Struct, tag=True, array_like=True, frozen=True):
@@ -55,22 +57,22 @@ class Announce(_Message, tag="Announce", frozen=True):
     """Whether the gateway wants this stage's output."""
     trace: dict[str, str] = {}
     resumable: bool = False
-    """Whether the gateway keeps a journal, from which another attempt could take the request up."""
+    """Whether the gateway keeps a journal, from which another attempt could resume the request."""
     admitted: bool = False
     """Whether an earlier attempt was accepted and then lost a stage."""
     mark: Mark | None = None
-    """Where the engine starts; or with `said`, how much of its input it had read."""
-    said: bytes = b""
-    """The stage's chunks so far, as `resuming.Said` packs them."""
+    """Where the engine starts. With `emitted`, it is how much of its input the stage had read."""
+    emitted: bytes = b""
+    """The stage's chunks so far, as `resuming.EmittedChunks` packs them."""
 
 
 class Accepted(_Message, tag="Accepted", frozen=True):
-    """To the gateway: the stage has a place for the request, and links to the stages that it feeds."""
+    """To the gateway: the stage has admitted the request, and is connected to its downstream stages."""
 
     attempt_id: AttemptId
     sender: int
     way: Way | None = None
-    """How the stage could resume this request. If it could not, `obstacle` says why."""
+    """How the stage could resume this request. If it could not, the next field says why."""
     not_resumable_reason: str = ""
 
 
@@ -84,7 +86,7 @@ class Data(_Message, tag="Data", frozen=True):
     meta: Json
     mark: Mark | None = None
     dependencies: Dependencies = {}
-    """What it may have been made of."""
+    """The chunks of earlier stages from which it may have been computed."""
 
 
 class End(_Message, tag="End", frozen=True):
@@ -106,12 +108,12 @@ class Failed(_Message, tag="Failed", frozen=True):
     param: str | None
     code: str | None
     retry_after: float | None = None
-    lost: int | None = None
-    """The stage whose link the sender has lost, if that is why."""
+    lost_stage: int | None = None
+    """The stage to which the sender has lost its connection, if that is the cause."""
 
 
 class Released(_Message, tag="Released", frozen=True):
-    """The sender can finish without its feeders. If one of them fails, it is passed their `Failed`."""
+    """The sender can finish without its upstream stages. If one of them fails, it is sent that `Failed`."""
 
     attempt_id: AttemptId
     sender: int
@@ -135,11 +137,11 @@ class Draining(_Message, tag="Draining", frozen=True):
 
 
 class GetStageInfo(_Message, tag="Inquiry", frozen=True):
-    """Asks for a `StageInfo`, once on a link: a feeder's processors need it, and so does a gateway."""
+    """Asks for a `StageInfo`, once on a connection. Gateways and upstream stages' processors need it."""
 
 
 class StageInfo(_Message, tag="Profile", frozen=True):
-    """A stage's response to an `GetStageInfo`: its model's configuration, and what it offers."""
+    """A stage's response to a `GetStageInfo`: its model's configuration, and what it offers."""
 
     model_config: Json
     voices: list[str] = []
@@ -149,7 +151,7 @@ class StageInfo(_Message, tag="Profile", frozen=True):
 
 
 class CreateVideo(_Message, tag="MakeVideo", frozen=True):
-    """To the stage that is to own the job. The request's files follow as a stream."""
+    """Asks a stage to create a video job and to own it. The request's files follow as a stream."""
 
     attempt_id: AttemptId
     video: Json
@@ -160,7 +162,7 @@ class CreateVideo(_Message, tag="MakeVideo", frozen=True):
     """The stages that get the files."""
     stage_metrics: bool
     wait: bool
-    """Whether the answer is the video itself, of which nothing is then kept."""
+    """Whether the response is the video itself. If so, the job is not kept afterwards."""
     trace: dict[str, str] = {}
 
 
@@ -178,10 +180,10 @@ class VideoAction(_Message, tag="AskVideo", frozen=True):
 
     attempt_id: AttemptId
     id: str
-    wish: Literal["status", "video", "thumbnail", "delete"]
+    action: Literal["status", "video", "thumbnail", "delete"]
 
 
-# What a gateway asks of the stage that owns video jobs. The answer is a stream, or `Failed`.
+# What a gateway asks of the stage that owns video jobs. The response is a stream, or `Failed`.
 VideoRpc: TypeAlias = CreateVideo | ListVideos | VideoAction
 Message: TypeAlias = (
     Announce

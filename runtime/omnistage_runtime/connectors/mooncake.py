@@ -1,4 +1,4 @@
-"""MooncakeTransferEngineConnector: reads by Mooncake's transfer engine, peer to peer, with no server."""
+"""The transfer library of `MooncakeTransferEngineConnector`."""
 
 import os
 import threading
@@ -10,7 +10,9 @@ from omnistage_api.contract import native_connectors
 from omnistage_runtime.connectors import network_interfaces, staging
 
 
-class Library(staging.TransferLibrary):
+class MooncakeLibrary(staging.TransferLibrary):
+    """Reads a peer's memory with Mooncake's transfer engine, peer to peer, with no metadata server."""
+
     connector = native_connectors.MOONCAKE
 
     def __init__(self, host: str, settings: Json) -> None:
@@ -23,18 +25,18 @@ class Library(staging.TransferLibrary):
         with network_interfaces.binding_new_listeners(network_interfaces.interface_of(host)):
             status = self._engine.initialize(name, "P2PHANDSHAKE", protocol, settings.get("device_name", ""))
         _check(status, "start")
-        self._card = f"{name}:{self._engine.get_rpc_port()}".encode()
+        self._metadata = f"{name}:{self._engine.get_rpc_port()}".encode()
 
     def register(self, address: int, size: int) -> bytes:
         _check(self._engine.register_memory(address, size), "register memory")
-        return self._card
+        return self._metadata
 
-    def read(self, card: bytes, source: int, target: int, length: int, stop: threading.Event) -> None:
-        _check(self._engine.transfer_sync_read(card.decode(), target, source, length), "read")
+    def read(self, metadata: bytes, source: int, target: int, length: int, stop: threading.Event) -> None:
+        _check(self._engine.transfer_sync_read(metadata.decode(), target, source, length), "read")
 
 
 def _configure(host: str, protocol: str) -> None:
-    """The engine takes these only from the environment."""
+    """Set the options that the transfer engine takes only from the environment."""
     os.environ["MC_TCP_BIND_ADDRESS"] = host
     os.environ.setdefault("MC_TRANSFER_TIMEOUT", str(staging.READ_SECONDS))
     os.environ.setdefault("MC_TCP_ENABLE_CONNECTION_POOL", "1")

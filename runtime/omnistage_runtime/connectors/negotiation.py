@@ -1,4 +1,4 @@
-"""A socket's first moments, before it is a link: the handshake, then the choice of a connector."""
+"""Opens a socket, and carries what is exchanged before any frame: the handshake, then the connector."""
 
 import asyncio
 import contextlib
@@ -14,23 +14,28 @@ from omnistage_runtime.connectors.messages import Address
 
 _T = TypeVar("_T")
 
-# A host that has vanished sends no reset. The kernel gives it up once a heartbeat is unanswered this long.
-_UNANSWERED_MILLISECONDS = 20_000
+_PREFIX_BYTES = 2
+# A host that has vanished sends no reset. The kernel closes the socket once data is unacknowledged this long.
+_TCP_USER_TIMEOUT_MILLISECONDS = 20_000
 
 
 class ConnectRequest(msgspec.Struct, frozen=True):
+    """The connector that the dialer asks for."""
+
     connector: str
     settings: Json = {}
 
 
 class ConnectReply(msgspec.Struct, frozen=True):
+    """The listener's reply to a `ConnectRequest`. If no field is set, the connection is open."""
+
     error: str | None = msgspec.field(default=None, name="refusal")
     unix_address: str | None = msgspec.field(default=None, name="door")
-    """In place of a link: the name of the listener's Unix socket, which only its own pod can reach."""
+    """A redirect to the listener's Unix socket, which only its own pod can reach."""
 
 
 class HandshakeSocket:
-    """Reads no byte more than it is asked for, so the link finds the rest in the socket."""
+    """A new socket. It reads no more than it is asked for, so the first frame stays in the socket."""
 
     def __init__(self, sock: socket.socket) -> None:
         self.socket = sock
@@ -38,25 +43,27 @@ class HandshakeSocket:
         if sock.family != socket.AF_UNIX:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if hasattr(socket, "TCP_USER_TIMEOUT"):
-                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNANSWERED_MILLISECONDS)
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _TCP_USER_TIMEOUT_MILLISECONDS)
 
     async def readexactly(self, count: int) -> bytes:
         data = b""
         while len(data) < count:
-            if not (more := await asyncio.get_running_loop().sock_recv(self.socket, count - len(data))):
-                raise handshake.HandshakeError("the peer hung up during the handshake")
+            more = await asyncio.get_running_loop().sock_recv(self.socket, count - len(data))
+            if not more:
+                raise handshake.HandshakeError("the peer closed the connection during the handshake")
             data += more
         return data
 
     def write(self, data: bytes) -> None:
-        """A new socket's buffer has room for all that is said here."""
+        """Write without waiting. A new socket's buffer is large enough for the whole negotiation."""
         self.socket.sendall(data)
 
     def send(self, message: ConnectRequest | ConnectReply) -> None:
         self.write(encode(message))
 
     async def receive(self, kind: type[_T]) -> _T:
-        data = await self.readexactly(int.from_bytes(await self.readexactly(2)))
+        size = int.from_bytes(await self.readexactly(_PREFIX_BYTES))
+        data = await self.readexactly(size)
         try:
             return msgspec.msgpack.decode(data, type=kind)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
@@ -65,7 +72,7 @@ class HandshakeSocket:
 
 def encode(message: ConnectRequest | ConnectReply) -> bytes:
     data = msgspec.msgpack.encode(message)
-    return len(data).to_bytes(2) + data
+    return len(data).to_bytes(_PREFIX_BYTES) + data
 
 
 @contextlib.contextmanager
@@ -78,16 +85,16 @@ def closed_on_failure(sock: socket.socket) -> Iterator[socket.socket]:
 
 
 async def connect(address: Address | str) -> HandshakeSocket:
-    """Connect to a TCP address, or to a door."""
+    """Connect to a TCP address, or to the Unix socket with this abstract name."""
     family = socket.AF_UNIX if isinstance(address, str) else family_of(address)
     with closed_on_failure(socket.socket(family)) as sock:
-        call = HandshakeSocket(sock)
+        peer = HandshakeSocket(sock)
         if isinstance(address, str):
-            # It is accepted or refused at once, and uvloop cannot take an abstract name.
+            # This returns at once, and uvloop cannot take an abstract name.
             sock.connect(f"\0{address}")
         else:
             await asyncio.get_running_loop().sock_connect(sock, tuple(address))
-        return call
+        return peer
 
 
 def family_of(address: Address) -> socket.AddressFamily:

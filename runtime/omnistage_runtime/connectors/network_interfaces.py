@@ -1,4 +1,4 @@
-"""Keeps a transfer library to the network interface of the stage's own address, with no route lookup."""
+"""Restricts a transfer library to the network interface of the stage's own address, with no route lookup."""
 
 import contextlib
 import fcntl
@@ -12,11 +12,12 @@ _SIOCGIFADDR = 0x8915
 
 
 def interface_of(host: str) -> str:
-    """The name of the interface that has this address."""
+    """Return the name of the interface that has this address."""
     address = ipaddress.ip_address(host.partition("%")[0])
     if address.is_loopback:
         return "lo"
-    for name, packed in _ipv4() if address.version == 4 else _ipv6():
+    interfaces = _ipv4_interfaces() if address.version == 4 else _ipv6_interfaces()
+    for name, packed in interfaces:
         if packed == address.packed:
             return name
     raise OSError(f"{host} is not the primary address of any network interface")
@@ -29,14 +30,14 @@ def has_rdma() -> bool:
 @contextlib.contextmanager
 def binding_new_listeners(interface: str) -> Iterator[None]:
     """Bind to `interface` the sockets that start to listen on every address during the block."""
-    before = {listener.getsockname() for listener in _wide_listeners()}
+    before = {listener.getsockname() for listener in _wildcard_listeners()}
     yield
-    for listener in _wide_listeners():
+    for listener in _wildcard_listeners():
         if listener.getsockname() not in before:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, interface.encode())
 
 
-def _wide_listeners() -> Iterator[socket.socket]:
+def _wildcard_listeners() -> Iterator[socket.socket]:
     for entry in list(Path("/proc/self/fd").iterdir()):
         try:
             if not entry.is_socket():
@@ -45,22 +46,21 @@ def _wide_listeners() -> Iterator[socket.socket]:
         except OSError:
             continue  # It was closed meanwhile.
         try:
-            if _listens_widely(candidate):
+            if _is_wildcard_listener(candidate):
                 yield candidate
         finally:
             candidate.detach()
 
 
-def _listens_widely(candidate: socket.socket) -> bool:
+def _is_wildcard_listener(candidate: socket.socket) -> bool:
     with contextlib.suppress(OSError):
-        if candidate.family != socket.AF_UNIX and candidate.getsockopt(
-            socket.SOL_SOCKET, socket.SO_ACCEPTCONN
-        ):
+        is_listening = candidate.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+        if is_listening and candidate.family != socket.AF_UNIX:
             return candidate.getsockname()[0] in ("0.0.0.0", "::")
     return False
 
 
-def _ipv4() -> Iterator[tuple[str, bytes]]:
+def _ipv4_interfaces() -> Iterator[tuple[str, bytes]]:
     with socket.socket() as probe:
         for _, name in socket.if_nameindex():
             try:
@@ -70,7 +70,7 @@ def _ipv4() -> Iterator[tuple[str, bytes]]:
             yield name, request[20:24]
 
 
-def _ipv6() -> Iterator[tuple[str, bytes]]:
+def _ipv6_interfaces() -> Iterator[tuple[str, bytes]]:
     for line in Path("/proc/net/if_inet6").read_text().splitlines():
         address, *_, name = line.split()
         yield name, bytes.fromhex(address)

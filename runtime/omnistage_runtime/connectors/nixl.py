@@ -1,4 +1,4 @@
-"""NixlConnector: reads by NIXL over UCX. Cards cross the link, so the agent needs no listener of its own.
+"""The transfer library of `NixlConnector`.
 
 This uses NIXL's bindings, since its Python wrapper makes the progress thread spin on a whole core.
 """
@@ -21,50 +21,55 @@ _PROGRESS_MICROSECONDS = 100_000
 _POLL_SECONDS = 0.0002
 
 
-class Library(staging.TransferLibrary):
+class NixlLibrary(staging.TransferLibrary):
+    """Reads a peer's memory with NIXL over UCX.
+
+    The agents' metadata travels over the connection, so an agent needs no listener of its own.
+    """
+
     connector = native_connectors.NIXL
 
     def __init__(self, host: str, settings: Json) -> None:
         super().__init__()
         _configure(host, settings)
         config = bindings.nixlAgentConfig()
-        config.useProgThread, config.pthrDelay = True, _PROGRESS_MICROSECONDS
+        config.useProgThread = True
+        config.pthrDelay = _PROGRESS_MICROSECONDS
         config.syncMode = bindings.NIXL_THREAD_SYNC_STRICT
-        with _failing_to("start"):
+        with _translate_errors("start"):
             self._agent = bindings.nixlAgent(uuid.uuid4().hex, config)
             self._backends = [self._agent.createBackend("UCX", {})]
 
     def register(self, address: int, size: int) -> bytes:
         region = bindings.nixlRegDList(bindings.DRAM_SEG, [(address, size, 0, "")])
-        with _failing_to("register memory"):
+        with _translate_errors("register memory"):
             self._agent.registerMem(region, self._backends)
             return bytes(self._agent.getLocalPartialMD(region, True, self._backends))
 
-    def read(self, card: bytes, source: int, target: int, length: int, stop: threading.Event) -> None:
-        ours, theirs = (
-            bindings.nixlXferDList(bindings.DRAM_SEG, [(at, length, 0)]) for at in (target, source)
-        )
-        with _failing_to("read"):
-            peer = self._agent.loadRemoteMD(card)
+    def read(self, metadata: bytes, source: int, target: int, length: int, stop: threading.Event) -> None:
+        ours = bindings.nixlXferDList(bindings.DRAM_SEG, [(target, length, 0)])
+        theirs = bindings.nixlXferDList(bindings.DRAM_SEG, [(source, length, 0)])
+        with _translate_errors("read"):
+            peer = self._agent.loadRemoteMD(metadata)
             request = self._agent.createXferReq(bindings.NIXL_READ, ours, theirs, peer, b"", self._backends)
             try:
-                self._complete(request, stop)
+                self._run_transfer(request, stop)
             finally:
                 self._agent.releaseXferReq(request)
 
-    def _complete(self, request: int, stop: threading.Event) -> None:
+    def _run_transfer(self, request: int, stop: threading.Event) -> None:
         deadline = time.monotonic() + staging.READ_SECONDS
         status = self._agent.postXferReq(request, b"")
-        while (
-            status == bindings.NIXL_IN_PROG and time.monotonic() < deadline and not stop.wait(_POLL_SECONDS)
-        ):
+        while status == bindings.NIXL_IN_PROG and time.monotonic() < deadline:
+            if stop.wait(_POLL_SECONDS):
+                break
             status = self._agent.getXferStatus(request)
         if status != bindings.NIXL_SUCCESS:
-            raise TimeoutError(f"it was given up as {status}")
+            raise TimeoutError(f"the transfer did not complete, and has the status {status}")
 
 
 def _configure(host: str, settings: Json) -> None:
-    """UCX takes these from the environment. Left alone, it listens on every interface."""
+    """Set the options that UCX takes from the environment. By default it listens on every interface."""
     if settings.get("protocol", "tcp") == "tcp":
         os.environ["UCX_TLS"] = "tcp"
         os.environ["UCX_NET_DEVICES"] = network_interfaces.interface_of(host)
@@ -75,8 +80,8 @@ def _configure(host: str, settings: Json) -> None:
 
 
 @contextlib.contextmanager
-def _failing_to(action: str) -> Iterator[None]:
-    """NIXL's exceptions have no base class of their own."""
+def _translate_errors(action: str) -> Iterator[None]:
+    """Turn any exception into a ConnectionError. NIXL's exceptions have no base class of their own."""
     try:
         yield
     except Exception as error:

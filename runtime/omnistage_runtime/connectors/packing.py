@@ -1,6 +1,7 @@
-"""A chunk's tensors as one run of bytes, each in C order and aligned, and the way back."""
+"""Converts a chunk's tensors to one run of bytes and back. Each tensor is in C order, and aligned."""
 
 import asyncio
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
@@ -23,42 +24,57 @@ TensorLayout: TypeAlias = tuple[str, str, tuple[Count, ...]]
 
 _ALIGNMENT = 16
 _MAX_DIMENSIONS = 32
-_EXTRA_TYPES = [
-    kind for kind in vars(ml_dtypes).values() if isinstance(kind, type) and issubclass(kind, np.generic)
-]
-_NAMES: dict[np.dtype[Any], str] = {
-    **{(dtype := np.dtype(order + code)): dtype.str for order in "<>" for code in "?bBhHiIqQefdFD"},
-    **{np.dtype(kind): kind.__name__ for kind in _EXTRA_TYPES},
-}
+
+
+def _dtype_names() -> dict[np.dtype[Any], str]:
+    """Return the supported types, each with its name on the wire."""
+    names: dict[np.dtype[Any], str] = {}
+    for byte_order, code in itertools.product("<>", "?bBhHiIqQefdFD"):
+        dtype = np.dtype(byte_order + code)
+        names[dtype] = dtype.str
+    for kind in vars(ml_dtypes).values():
+        if isinstance(kind, type) and issubclass(kind, np.generic):
+            names[np.dtype(kind)] = kind.__name__
+    return names
+
+
+_NAMES = _dtype_names()
 _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 
 
 class PackedTensors(msgspec.Struct, frozen=True):
+    """A chunk's tensors, ready to be sent: their layouts, and buffers that add up to `size` bytes."""
+
     layouts: list[TensorLayout]
     parts: list[Bytes]
     size: int
 
     def pieces(self, limit: int) -> Iterator[list[memoryview]]:
-        """The parts, regrouped so that each piece but the last has `limit` bytes."""
+        """Yield the parts, regrouped so that each piece but the last has `limit` bytes."""
         piece: list[memoryview] = []
-        room = limit
-        for part in (memoryview(each) for each in self.parts):
+        remaining = limit
+        for buffer in self.parts:
+            part = memoryview(buffer)
             while part:
-                piece.append(part[:room])
-                part, room = part[room:], room - len(piece[-1])
-                if not room:
+                piece.append(part[:remaining])
+                part = part[remaining:]
+                remaining -= len(piece[-1])
+                if not remaining:
                     yield piece
-                    piece, room = [], limit
+                    piece = []
+                    remaining = limit
         if piece:
             yield piece
 
 
 def pack(named: Tensors, copy: bool = True) -> PackedTensors:
-    """Without `copy`, the parts may be views of the tensors, which must stay as they are until sent."""
-    layouts, arrays = [], []
+    """Pack the tensors. Without `copy`, the parts may be views, so the tensors must not change until sent."""
+    layouts = []
+    arrays = []
     try:
         for name, tensor in named.items():
-            arrays.append(array := tensor if type(tensor) is np.ndarray else tensors.to_numpy(tensor))
+            array = tensor if type(tensor) is np.ndarray else tensors.to_numpy(tensor)
+            arrays.append(array)
             layouts.append((name, _NAMES.get(array.dtype) or str(array.dtype), array.shape))
         size = packed_size(layouts)
     except (TypeError, ValueError) as error:
@@ -72,14 +88,17 @@ def pack(named: Tensors, copy: bool = True) -> PackedTensors:
 
 
 async def pack_without_copy(named: Tensors) -> PackedTensors:
-    """Pack with no copy. Gathering a strided tensor, or fetching one from a device, is left to a thread."""
+    """Pack the tensors as views. A tensor that is strided or on a device must be copied, on a thread."""
     if all(isinstance(tensor, np.ndarray) and tensor.flags.c_contiguous for tensor in named.values()):
         return pack(named, copy=False)
     return await asyncio.to_thread(pack, named, copy=False)
 
 
 def packed_size(layouts: Iterable[TensorLayout]) -> int:
-    """The packed size. Both ends call this, so a sender never sends what would make its peer hang up."""
+    """Return the packed size, or raise ValueError for tensors that cannot be sent.
+
+    Both ends call this, so a sender never sends what would make its peer close the connection.
+    """
     size = 0
     for name, dtype, shape in layouts:
         if not isinstance(name, str):
@@ -96,12 +115,13 @@ def packed_size(layouts: Iterable[TensorLayout]) -> int:
 
 
 def unpack(layouts: Iterable[TensorLayout], memory: NDArray[np.uint8]) -> Tensors:
-    """Read-only views, each of which keeps `memory` alive."""
+    """Return the tensors as read-only views, each of which keeps `memory` alive."""
     memory.setflags(write=False)
     named: Tensors = {}
     offset = 0
     for name, dtype, shape in layouts:
-        named[name] = array = np.ndarray(shape, _DTYPES[dtype], memory, offset)
+        array = np.ndarray(shape, _DTYPES[dtype], memory, offset)
+        named[name] = array
         offset += array.nbytes + -array.nbytes % _ALIGNMENT
     return named
 

@@ -1,4 +1,4 @@
-"""Memory for large tensors, kept for a while after use: touching a new page costs more than filling it."""
+"""Pools of memory for payloads. Segments are reused, because a page fault costs more than filling a page."""
 
 import asyncio
 import contextlib
@@ -32,22 +32,22 @@ class MemorySegment:
     memory: Memory
     mapping: mmap.mmap
     descriptor: int | None = None
-    """Of a shared segment, until the peer has been sent it."""
+    """A shared segment's file descriptor, until it has been sent to the peer."""
     state: Literal["used", "idle"] = "used"
-    idle_beats: int = 0
-    backed: int = 0
+    idle_heartbeats: int = 0
+    allocated_bytes: int = 0
 
-    def back(self, size: int) -> None:
-        """Get the pages for its first bytes, or raise OSError. To touch one that is lacking is a SIGBUS."""
-        if size <= self.backed:
+    def allocate_pages(self, size: int) -> None:
+        """Allocate the first `size` bytes, or raise OSError. Touching a missing page causes SIGBUS."""
+        if size <= self.allocated_bytes:
             return
-        start = self.backed - self.backed % mmap.PAGESIZE
+        start = self.allocated_bytes - self.allocated_bytes % mmap.PAGESIZE
         try:
             self.mapping.madvise(_MADV_POPULATE_WRITE, start, size - start)
         except OSError as error:
             if error.errno != errno.EINVAL:
                 raise OSError(errno.ENOMEM, "There is no shared memory left") from None
-        self.backed = size
+        self.allocated_bytes = size
 
     def close_descriptor(self) -> None:
         if self.descriptor is not None:
@@ -56,39 +56,49 @@ class MemorySegment:
 
 
 # The gauges count what really exists, so they cannot drift from it.
-_alive: weakref.WeakSet[MemorySegment] = weakref.WeakSet()
+_existing: weakref.WeakSet[MemorySegment] = weakref.WeakSet()
 
 
 class SegmentPool:
-    """One link's segments. Their sizes are powers of two, and a page that is never touched costs nothing."""
+    """One connection's segments. Their sizes are powers of two, and an untouched page costs no memory."""
 
     def __init__(self, memory: Memory) -> None:
-        self._memory, self._numbers = memory, itertools.count()
+        self._memory = memory
+        self._numbers = itertools.count()
         self._idle: list[MemorySegment] = []
         self._closed = False
 
-    def take(self, size: int) -> MemorySegment:
+    def acquire(self, size: int) -> MemorySegment:
+        """Return an idle or a new segment of at least `size` bytes."""
         capacity = 1 << (size - 1).bit_length()
         for segment in reversed(self._idle):
             if len(segment.mapping) == capacity:
                 self._idle.remove(segment)
                 segment.state = "used"
                 return segment
-        mapping, descriptor = _shared(capacity) if self._memory == "shared" else (private(capacity), None)
-        _alive.add(segment := MemorySegment(next(self._numbers), self._memory, mapping, descriptor))
+        descriptor = None
+        if self._memory == "shared":
+            mapping, descriptor = _map_shared(capacity)
+        else:
+            mapping = map_private(capacity)
+        segment = MemorySegment(next(self._numbers), self._memory, mapping, descriptor)
+        _existing.add(segment)
         return segment
 
-    def give(self, segment: MemorySegment) -> None:
-        segment.state, segment.idle_beats = "idle", 0
+    def release(self, segment: MemorySegment) -> None:
+        segment.state = "idle"
+        segment.idle_heartbeats = 0
         self._idle.append(segment)
         if self._closed:
             self.close()
 
-    def age(self) -> list[int]:
-        """Let a heartbeat pass. Returns the numbers of the segments that were idle too long, and are gone."""
+    def expire_idle(self) -> list[int]:
+        """Count one heartbeat, free the segments that were idle for too long, and return their numbers."""
         for segment in self._idle:
-            segment.idle_beats += 1
-        return self._discard([segment for segment in self._idle if segment.idle_beats >= MAX_IDLE_HEARTBEATS])
+            segment.idle_heartbeats += 1
+        return self._discard(
+            [segment for segment in self._idle if segment.idle_heartbeats >= MAX_IDLE_HEARTBEATS]
+        )
 
     def close(self) -> None:
         self._closed = True
@@ -101,29 +111,29 @@ class SegmentPool:
         return [segment.number for segment in segments]
 
 
-def lease(mapping: mmap.mmap, size: int, ended: Callable[[], object]) -> NDArray[np.uint8]:
-    """The start of `mapping` as an array. Once it and all its views are gone, the loop calls `ended`."""
+def lease(mapping: mmap.mmap, size: int, on_release: Callable[[], object]) -> NDArray[np.uint8]:
+    """Return the start of `mapping` as an array. The loop calls `on_release` when its last view is gone."""
     loop = asyncio.get_running_loop()
 
     def collected() -> None:
         # This runs in any thread, between any two instructions, and perhaps after the loop has closed.
         with contextlib.suppress(RuntimeError):
-            loop.call_soon_threadsafe(ended)
+            loop.call_soon_threadsafe(on_release)
 
     array = np.frombuffer(mapping, np.uint8, size)
     weakref.finalize(array, collected)
     return array
 
 
-def private(size: int) -> mmap.mmap:
+def map_private(size: int) -> mmap.mmap:
     mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     with contextlib.suppress(AttributeError, OSError):
         mapping.madvise(mmap.MADV_HUGEPAGE)
     return mapping
 
 
-def _shared(size: int) -> tuple[mmap.mmap, int]:
-    """It has no name, so the kernel frees it with its last holder, however that one ends."""
+def _map_shared(size: int) -> tuple[mmap.mmap, int]:
+    """Return a mapping and its descriptor. It has no name, so the kernel frees it with its last holder."""
     descriptor = memfd.create("omnistage")
     try:
         os.ftruncate(descriptor, size)
@@ -135,13 +145,17 @@ def _shared(size: int) -> tuple[mmap.mmap, int]:
         raise
 
 
-def _report(memory: str, state: str) -> None:
+def _export_gauges(memory: str, state: str) -> None:
     def sizes() -> list[int]:
-        return [len(each.mapping) for each in list(_alive) if (each.memory, each.state) == (memory, state)]
+        return [
+            len(segment.mapping)
+            for segment in list(_existing)
+            if segment.memory == memory and segment.state == state
+        ]
 
     metrics.SEGMENTS.labels(memory, state).set_function(lambda: len(sizes()))
     metrics.SEGMENT_BYTES.labels(memory, state).set_function(lambda: sum(sizes()))
 
 
 for _labels in itertools.product(("private", "shared"), ("used", "idle")):
-    _report(*_labels)
+    _export_gauges(*_labels)

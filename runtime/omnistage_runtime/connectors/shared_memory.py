@@ -1,7 +1,6 @@
-"""SharedMemoryConnector: the sender copies a parcel into a segment, and lends that to the receiver.
+"""The transport of `SharedMemoryConnector`.
 
-The receiver's tensors are views of the segment, which goes back when the last of them is dropped. Segments
-pass as file descriptors over a Unix socket. They have no name, so none can be left in /dev/shm.
+Segments are passed as file descriptors over a Unix socket. They have no name, so none is left in /dev/shm.
 """
 
 import asyncio
@@ -14,74 +13,82 @@ from omnistage_api.contract import native_connectors
 from omnistage_runtime.connectors import control_messages, frames, packing, segments, tensor_transport
 from omnistage_runtime.connectors.socket_io import SocketIO
 
-# A mapping costs a file descriptor at each end, so a receiver that keeps more parcels than this gets copies.
+# A mapping costs a file descriptor at each end, so a receiver that keeps more payloads than this gets copies.
 MAX_BORROWED = 64
 
 
 class SharedMemoryTransport(tensor_transport.TensorTransport):
+    """Copies a payload into a shared memory segment, and lends the segment to the receiver.
+
+    The receiver's tensors are views of the segment, which is returned when the last of them is dropped.
+    """
+
     connector = native_connectors.SHARED_MEMORY
 
-    def __init__(self, wire: SocketIO) -> None:
-        super().__init__(wire)
-        self._shared = segments.SegmentPool("shared")
+    def __init__(self, io: SocketIO) -> None:
+        super().__init__(io)
+        self._shared_segments = segments.SegmentPool("shared")
         self._lent: dict[int, segments.MemorySegment] = {}
-        self._theirs: dict[int, mmap.mmap] = {}
-        self._borrowed = 0
+        self._peer_mappings: dict[int, mmap.mmap] = {}
+        self._borrowed_count = 0
 
-    async def _move(self, parcel: int, packed: packing.PackedTensors) -> None:
-        segment = self._shared.take(packed.size)
+    async def _send_payload(self, payload_id: int, packed: packing.PackedTensors) -> None:
+        segment = self._shared_segments.acquire(packed.size)
         try:
             filled = 0
             for piece in packed.pieces(tensor_transport.PIECE_BYTES):
-                segment.back(filled + sum(map(len, piece)))
+                segment.allocate_pages(filled + sum(map(len, piece)))
                 filled += packing.gather(piece, memoryview(segment.mapping)[filled:])
                 await asyncio.sleep(0)
             await self._io.flushed()
-            loan = frames.encode(control_messages.LendSegment(parcel, packed.size, segment.number))
-            self._io.write(loan, descriptor=segment.descriptor)
+            frame = frames.encode(control_messages.LendSegment(payload_id, packed.size, segment.number))
+            self._io.write(frame, descriptor=segment.descriptor)
         except BaseException:
-            self._shared.give(segment)
+            self._shared_segments.release(segment)
             raise
         segment.close_descriptor()
         self._lent[segment.number] = segment
 
-    def receive(self, signal: control_messages.ControlMessage) -> memoryview | None:
-        match signal:
-            case control_messages.LendSegment(parcel, size, number):
-                self._admit(parcel, size)
-                self._borrow(parcel, size, number)
+    def receive(self, message: control_messages.ControlMessage) -> memoryview | None:
+        match message:
+            case control_messages.LendSegment(payload_id, size, number):
+                self._check_new_payload(payload_id, size)
+                self._borrow(payload_id, size, number)
             case control_messages.ReturnSegment(number) if number in self._lent:
-                self._shared.give(self._lent.pop(number))
+                self._shared_segments.release(self._lent.pop(number))
             case control_messages.RetireSegment(number):
-                self._theirs.pop(number, None)
+                self._peer_mappings.pop(number, None)
             case _:
-                return super().receive(signal)
+                return super().receive(message)
         return None
 
-    def beat(self) -> None:
-        super().beat()
-        for number in self._shared.age():
-            self._signal(control_messages.RetireSegment(number))
+    def expire_idle_segments(self) -> None:
+        super().expire_idle_segments()
+        for number in self._shared_segments.expire_idle():
+            self._send_control(control_messages.RetireSegment(number))
 
     def close(self) -> None:
         super().close()
-        self._shared.close()
-        self._theirs.clear()
+        self._shared_segments.close()
+        self._peer_mappings.clear()
         while self._lent:
-            self._shared.give(self._lent.popitem()[1])
+            _, segment = self._lent.popitem()
+            self._shared_segments.release(segment)
 
-    def _borrow(self, parcel: int, size: int, number: int) -> None:
-        def give_back() -> None:
-            self._borrowed -= 1
-            self._signal(control_messages.ReturnSegment(number))
+    def _borrow(self, payload_id: int, size: int, number: int) -> None:
+        def return_segment() -> None:
+            self._borrowed_count -= 1
+            self._send_control(control_messages.ReturnSegment(number))
 
-        if number not in self._theirs:
-            self._theirs[number] = self._map()
-        memory = segments.lease(self._theirs[number], size, give_back)
-        self._borrowed += 1
-        self._arrived(parcel, memory if self._borrowed <= MAX_BORROWED else np.array(memory))
+        if number not in self._peer_mappings:
+            self._peer_mappings[number] = self._map_next_descriptor()
+        memory = segments.lease(self._peer_mappings[number], size, return_segment)
+        self._borrowed_count += 1
+        if self._borrowed_count > MAX_BORROWED:
+            memory = np.array(memory)
+        self._add_complete_payload(payload_id, memory)
 
-    def _map(self) -> mmap.mmap:
+    def _map_next_descriptor(self) -> mmap.mmap:
         if not self._io.descriptors:
             raise frames.FrameError("a segment came without its descriptor; is this process out of files?")
         descriptor = self._io.descriptors.popleft()

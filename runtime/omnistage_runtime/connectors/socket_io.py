@@ -1,6 +1,7 @@
-"""A connected socket on the event loop, which writes without waiting and reads straight into place.
+"""Non-blocking reads and writes on a connected socket, without copying large buffers.
 
-asyncio's transports would do, but that they cannot pass file descriptors, and copy what they cannot send.
+asyncio's transports are not used, because they cannot pass file descriptors, and they copy whatever they
+cannot send at once.
 """
 
 import array
@@ -16,7 +17,7 @@ from collections.abc import Callable, Iterator
 from omnistage_runtime.connectors.packing import Bytes
 
 _SCRATCH_BYTES = 64 << 10
-_READS_PER_TURN = 4
+_READS_PER_CALLBACK = 4
 _BUFFERS_PER_WRITE = 256
 _LINGER_SECONDS = 5.0
 _DESCRIPTOR_SPACE = socket.CMSG_LEN(array.array("i").itemsize)
@@ -24,31 +25,39 @@ _CLOSE_ON_EXEC = int(getattr(socket, "MSG_CMSG_CLOEXEC", 0))
 
 
 class SocketIO:
+    """A socket on the event loop. Writes never wait, and reads go into buffers that the caller supplies."""
+
     def __init__(self, sock: socket.socket) -> None:
-        self._socket, self._fd, self._loop = sock, sock.fileno(), asyncio.get_running_loop()
-        self._receive = self._receive_local if sock.family == socket.AF_UNIX else sock.recv_into
+        self._socket = sock
+        self._fd = sock.fileno()
+        self._loop = asyncio.get_running_loop()
+        self._receive = self._receive_with_descriptors if sock.family == socket.AF_UNIX else sock.recv_into
+        # Small buffers are filled from this one, so that one system call can read many frames.
         self._scratch = memoryview(bytearray(_SCRATCH_BYTES))
         self._backlog: collections.deque[Bytes] = collections.deque()
-        self._enclosed: int | None = None
-        # Held while writing, for the sake of `nudge`.
-        self._writing = threading.RLock()
+        self._unsent_descriptor: int | None = None
+        # `write_from_thread` is the only reason for this lock.
+        self._write_lock = threading.RLock()
         self._flushed = asyncio.Event()
-        self._blocked = self._hung_up = False
-        self._later: asyncio.Handle | None = None
+        self._is_waiting_to_write = False
+        self._is_shut_down = False
+        self._scheduled: asyncio.Handle | None = None
         self.descriptors: collections.deque[int] = collections.deque()
-        """Those that have arrived, in order, no later than the bytes that they were sent with."""
+        """The received file descriptors, in order. Each arrives no later than the bytes sent with it."""
         self.has_received = False
-        """Set whenever bytes arrive."""
+        """Set whenever bytes arrive. The owner resets it."""
         self.closed = False
 
-    def start(self, rooms: Iterator[memoryview], lost: Callable[[Exception | None], None]) -> None:
-        """Fill each of `rooms` in turn, until the peer hangs up or something raises. Then call `lost`."""
-        self._rooms, self._room, self._lost = rooms, next(rooms), lost
+    def start(self, buffers: Iterator[memoryview], on_lost: Callable[[Exception | None], None]) -> None:
+        """Fill each of `buffers` in turn, until the peer closes or something raises. Then call `on_lost`."""
+        self._buffers = buffers
+        self._unfilled = next(buffers)
+        self._on_lost = on_lost
         self._loop.add_reader(self._fd, self._read)
 
     def send(self, data: bytes) -> None:
-        """`write` by its shortest way, for a small frame."""
-        with self._writing:
+        """Write one small frame. This is a faster `write`, which skips the backlog if that is empty."""
+        with self._write_lock:
             sent = 0
             if not self._backlog and not self.closed:
                 try:  # noqa: SIM105 (`suppress` would cost as much as the call)
@@ -59,20 +68,20 @@ class SocketIO:
                 self.write(memoryview(data)[sent:])
 
     def write(self, *parts: Bytes, descriptor: int | None = None) -> None:
-        """The parts are not copied. A descriptor may be enclosed only straight after `flushed`."""
+        """Queue the parts without copying them. Pass a `descriptor` only right after `flushed` returns."""
         if self.closed:
             return
-        with self._writing:
+        with self._write_lock:
             if descriptor is not None:
-                self._enclosed = os.dup(descriptor)
+                self._unsent_descriptor = os.dup(descriptor)
             self._backlog.extend(parts)
-            if not self._blocked:
+            if not self._is_waiting_to_write:
                 self._flush()
 
     def write_from_thread(self, frame: bytes) -> None:
-        """From any thread, let the peer hear something: more of what is waiting, or else this frame."""
-        # The loop finds a socket's error for itself. RuntimeError is for a loop that has closed.
-        with self._writing, contextlib.suppress(OSError, RuntimeError):
+        """Send the peer some bytes, from any thread: more of the backlog, or `frame` if there is none."""
+        # The loop finds a socket's error by itself. A loop that has closed raises RuntimeError.
+        with self._write_lock, contextlib.suppress(OSError, RuntimeError):
             if not self.closed:
                 self._loop.call_soon_threadsafe(self._flush)
                 if not self._backlog:
@@ -80,120 +89,126 @@ class SocketIO:
                 self._write_once()
 
     async def flushed(self) -> None:
+        """Wait until the backlog is empty."""
         while self._backlog:
             self._flushed.clear()
             await self._flushed.wait()
 
-    def hang_up(self) -> None:
-        """End the connection as the peer might: what has arrived is still read, and then `lost` is called."""
+    def shut_down(self) -> None:
+        """End the connection as if the peer had. What has arrived is read before `on_lost` is called."""
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
-        # uvloop stops watching a socket once it is reset, so the rest is read without being told to.
-        if not self.closed and not self._hung_up:
-            self._hung_up = True
-            self._cancel_later()
-            self._later = self._loop.call_soon(self._read)
+        # uvloop stops watching a socket once it is reset, so the rest is read without waiting for an event.
+        if not self.closed and not self._is_shut_down:
+            self._is_shut_down = True
+            self._cancel_scheduled()
+            self._scheduled = self._loop.call_soon(self._read)
 
     def close(self, linger: bool) -> None:
-        """With `linger`, what has been written gets a little time to leave."""
+        """Close the socket. With `linger`, the backlog first gets a few seconds to be sent."""
         if self._backlog:
             self._flush()
         self.closed = True
         self._loop.remove_reader(self._fd)
-        self._rooms, self._room = iter(()), self._scratch
-        self._cancel_later()
+        self._buffers = iter(())
+        self._unfilled = self._scratch
+        self._cancel_scheduled()
         while self.descriptors:
             os.close(self.descriptors.pop())
         if linger and self._backlog:
-            self._later = self._loop.call_later(_LINGER_SECONDS, self._settle)
+            self._scheduled = self._loop.call_later(_LINGER_SECONDS, self._finish_writing)
         else:
-            self._settle()
+            self._finish_writing()
 
     def _read(self) -> None:
-        self._cancel_later()
+        self._cancel_scheduled()
         try:
-            for _ in range(_READS_PER_TURN):
+            for _ in range(_READS_PER_CALLBACK):
                 if not self._read_once():
                     return
         except BlockingIOError:
             return
         except EOFError:
-            self._lost(None)
+            self._on_lost(None)
         except Exception as error:
-            self._lost(error)
+            self._on_lost(error)
         else:
-            self._later = self._loop.call_soon(self._read)
+            self._scheduled = self._loop.call_soon(self._read)
 
     def _read_once(self) -> bool:
-        """Whether there may be more to read."""
-        target = self._room if len(self._room) >= _SCRATCH_BYTES else self._scratch
-        if not (count := self._receive(target)):
+        """Make one system call, and return whether there may be more to read."""
+        target = self._unfilled if len(self._unfilled) >= _SCRATCH_BYTES else self._scratch
+        count = self._receive(target)
+        if not count:
             raise EOFError
         self.has_received = True
         if target is self._scratch:
-            self._spread(target[:count])
+            self._copy_to_buffers(target[:count])
         else:
-            self._room = target[count:] or next(filter(None, self._rooms))
-        return count == len(target) or len(self._room) >= _SCRATCH_BYTES or self._hung_up
+            self._unfilled = target[count:] or next(filter(None, self._buffers))
+        return count == len(target) or len(self._unfilled) >= _SCRATCH_BYTES or self._is_shut_down
 
-    def _spread(self, data: memoryview) -> None:
-        room = self._room
-        while len(data) >= (size := len(room)):
-            room[:] = data[:size]
-            data, room = data[size:], next(self._rooms)
-        room[: len(data)] = data
-        self._room = room[len(data) :]
+    def _copy_to_buffers(self, data: memoryview) -> None:
+        buffer = self._unfilled
+        while len(data) >= (size := len(buffer)):
+            buffer[:] = data[:size]
+            data = data[size:]
+            buffer = next(self._buffers)
+        buffer[: len(data)] = data
+        self._unfilled = buffer[len(data) :]
 
-    def _receive_local(self, room: memoryview) -> int:
-        count, ancillary, _, _ = self._socket.recvmsg_into([room], _DESCRIPTOR_SPACE, _CLOSE_ON_EXEC)
+    def _receive_with_descriptors(self, buffer: memoryview) -> int:
+        count, ancillary, _, _ = self._socket.recvmsg_into([buffer], _DESCRIPTOR_SPACE, _CLOSE_ON_EXEC)
         for _, _, data in ancillary:
             self.descriptors.extend(array.array("i", data))
         return count
 
     def _flush(self) -> None:
-        with self._writing:
+        with self._write_lock:
             try:
                 while self._backlog:
                     self._write_once()
             except BlockingIOError:
-                if not self._blocked:
-                    self._blocked = True
+                if not self._is_waiting_to_write:
+                    self._is_waiting_to_write = True
                     self._loop.add_writer(self._fd, self._flush)
                 return
             except OSError:
-                self.hang_up()
-            self._settle()
+                self.shut_down()
+            self._finish_writing()
 
     def _write_once(self) -> None:
-        backlog, ancillary = self._backlog, []
-        if self._enclosed is not None:
-            ancillary.append((socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [self._enclosed])))
+        backlog = self._backlog
+        ancillary = []
+        if self._unsent_descriptor is not None:
+            descriptors = array.array("i", [self._unsent_descriptor])
+            ancillary.append((socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptors))
         sent = self._socket.sendmsg(itertools.islice(backlog, _BUFFERS_PER_WRITE), ancillary)
-        self._forget_enclosed()
+        self._close_unsent_descriptor()
         while backlog and sent >= len(backlog[0]):
             sent -= len(backlog.popleft())
         if sent:
             backlog[0] = memoryview(backlog[0])[sent:]
 
-    def _settle(self) -> None:
-        """Nothing more can be written for now."""
-        with self._writing:
+    def _finish_writing(self) -> None:
+        """Drop what is left of the backlog, and wake the callers of `flushed`."""
+        with self._write_lock:
             self._backlog.clear()
-            self._forget_enclosed()
-            if self._blocked:
-                self._blocked = False
+            self._close_unsent_descriptor()
+            if self._is_waiting_to_write:
+                self._is_waiting_to_write = False
                 self._loop.remove_writer(self._fd)
             self._flushed.set()
             if self.closed:
-                self._cancel_later()
+                self._cancel_scheduled()
                 self._socket.close()
 
-    def _forget_enclosed(self) -> None:
-        if self._enclosed is not None:
-            os.close(self._enclosed)
-            self._enclosed = None
+    def _close_unsent_descriptor(self) -> None:
+        if self._unsent_descriptor is not None:
+            os.close(self._unsent_descriptor)
+            self._unsent_descriptor = None
 
-    def _cancel_later(self) -> None:
-        if self._later:
-            self._later.cancel()
-            self._later = None
+    def _cancel_scheduled(self) -> None:
+        if self._scheduled:
+            self._scheduled.cancel()
+            self._scheduled = None

@@ -1,7 +1,7 @@
-"""The carrier for transfer libraries: the sender stages pieces in slots, and the receiver reads them there.
+"""The transport for transfer libraries: NIXL and Mooncake.
 
-A library can reach only memory that is registered with it, which RDMA pins. So each link has one small area
-of fixed size, and the library's ports, which ask for no proof, expose nothing else.
+A library can reach only memory that is registered with it, and RDMA pins that memory. So each connection has
+one small staging area of fixed size. The library's ports do not authenticate peers, and expose nothing else.
 """
 
 import abc
@@ -23,113 +23,131 @@ SLOTS = 4
 SLOT_BYTES = 4 << 20
 READ_SECONDS = 30
 
-# After the slots comes room for one piece from the peer.
-_LANDING = SLOTS * SLOT_BYTES
+# After the slots comes a buffer for one piece from the peer.
+_RECEIVE_OFFSET = SLOTS * SLOT_BYTES
 
 
 class StagingArea(NamedTuple):
+    """One connection's registered memory: slots for outgoing pieces, and a buffer for one incoming piece."""
+
     mapping: mmap.mmap
     address: int
-    card: bytes
+    metadata: bytes
+    """What a peer's library needs in order to read the area."""
 
 
 class TransferLibrary(abc.ABC):
-    """One for each process. Its methods block, and raise OSError."""
+    """A library that reads another process's memory. A process has one instance of it.
+
+    Its methods block, and raise OSError.
+    """
 
     connector: str
+    """The connector's name, as a manifest gives it."""
 
     def __init__(self) -> None:
-        # An area passes from link to link and is never unregistered, since peers remember its keys.
+        # Connections reuse areas. An area is never unregistered, because peers remember its keys.
         self._areas: list[StagingArea] = []
         self.spare: list[StagingArea] = []
 
     def area(self) -> StagingArea:
+        """Return a spare staging area, or register a new one."""
         try:
             return self.spare.pop()
         except IndexError:
-            mapping = segments.private(_LANDING + SLOT_BYTES)
+            mapping = segments.map_private(_RECEIVE_OFFSET + SLOT_BYTES)
             address = np.frombuffer(mapping, np.uint8).ctypes.data
-            self._areas.append(area := StagingArea(mapping, address, self.register(address, len(mapping))))
+            area = StagingArea(mapping, address, self.register(address, len(mapping)))
+            self._areas.append(area)
             return area
 
     @abc.abstractmethod
     def register(self, address: int, size: int) -> bytes:
-        """Returns a card, with which a peer can read this memory."""
+        """Register memory, and return the metadata with which a peer can read it."""
 
     @abc.abstractmethod
-    def read(self, card: bytes, source: int, target: int, length: int, stop: threading.Event) -> None:
-        """Copy from the peer's address to ours. It may give up once `stop` is set."""
+    def read(self, metadata: bytes, source: int, target: int, length: int, stop: threading.Event) -> None:
+        """Copy from the peer's address `source` to our `target`. It may give up once `stop` is set."""
 
 
 class StagingTransport(tensor_transport.TensorTransport):
-    def __init__(self, wire: SocketIO, library: TransferLibrary, area: StagingArea) -> None:
-        super().__init__(wire)
-        self.connector, self._library, self._area = library.connector, library, area
+    """Copies a payload's pieces into a staging area, where the receiver reads them with a library."""
+
+    def __init__(self, io: SocketIO, library: TransferLibrary, area: StagingArea) -> None:
+        super().__init__(io)
+        self.connector = library.connector
+        self._library = library
+        self._area = area
         self._peer: control_messages.StagingInfo | None = None
-        self._free: asyncio.Queue[int] = asyncio.Queue()
+        self._free_slots: asyncio.Queue[int] = asyncio.Queue()
         for slot in range(SLOTS):
-            self._free.put_nowait(slot)
-        self._staged: dict[int, asyncio.Future[None]] = {}
-        # Its own thread, so that a read from a frozen peer holds up no other link.
+            self._free_slots.put_nowait(slot)
+        # Each future is done when the peer has read that slot.
+        self._filled_slots: dict[int, asyncio.Future[None]] = {}
+        # Each connection has its own thread, so that a read from a frozen peer delays no other connection.
         self._reader = concurrent.futures.ThreadPoolExecutor(1, "omnistage-reader")
         self._stop = threading.Event()
         self._read_failed = False
-        self._signal(control_messages.StagingInfo(area.address, area.card))
+        self._send_control(control_messages.StagingInfo(area.address, area.metadata))
 
-    async def _move(self, parcel: int, packed: packing.PackedTensors) -> None:
-        self._signal(control_messages.PayloadStart(parcel, packed.size))
+    async def _send_payload(self, payload_id: int, packed: packing.PackedTensors) -> None:
+        self._send_control(control_messages.PayloadStart(payload_id, packed.size))
         for piece in packed.pieces(SLOT_BYTES):
-            slot = await self._free.get()
+            slot = await self._free_slots.get()
             length = packing.gather(piece, memoryview(self._area.mapping)[slot * SLOT_BYTES :])
-            cleared = self._staged[slot] = asyncio.get_running_loop().create_future()
-            self._signal(control_messages.SlotFilled(parcel, length, slot))
+            cleared = asyncio.get_running_loop().create_future()
+            self._filled_slots[slot] = cleared
+            self._send_control(control_messages.SlotFilled(payload_id, length, slot))
             await asyncio.sleep(0)
-        # The peer reads in order, so it has the whole parcel once it has the last piece.
+        # The peer reads in order, so it has the whole payload once it has the last piece.
         await asyncio.shield(cleared)
 
-    def receive(self, signal: control_messages.ControlMessage) -> memoryview | None:
-        match signal:
+    def receive(self, message: control_messages.ControlMessage) -> memoryview | None:
+        match message:
             case control_messages.StagingInfo():
-                self._peer = signal
-            case control_messages.SlotFilled(parcel, length, slot) if (
+                self._peer = message
+            case control_messages.SlotFilled(payload_id, length, slot) if (
                 self._peer and slot < SLOTS and length <= SLOT_BYTES
             ):
-                arguments = self._peer, slot, self._room(parcel, length)
-                read = asyncio.get_running_loop().run_in_executor(self._reader, self._read, *arguments)
-                read.add_done_callback(lambda _: self._finish(slot, read.exception()))
-            case control_messages.SlotCleared(slot) if slot in self._staged:
-                self._staged.pop(slot).set_result(None)
-                self._free.put_nowait(slot)
+                buffer = self._next_buffer(payload_id, length)
+                loop = asyncio.get_running_loop()
+                read = loop.run_in_executor(self._reader, self._read_slot, self._peer, slot, buffer)
+                read.add_done_callback(lambda _: self._on_slot_read(slot, read.exception()))
+            case control_messages.SlotCleared(slot) if slot in self._filled_slots:
+                self._filled_slots.pop(slot).set_result(None)
+                self._free_slots.put_nowait(slot)
             case _:
-                return super().receive(signal)
+                return super().receive(message)
         return None
 
     def close(self) -> None:
         super().close()
         self._stop.set()
-        self._reader.submit(self._hand_on)
+        self._reader.submit(self._release_area)
         self._reader.shutdown(wait=False)
 
-    def _read(self, peer: control_messages.StagingInfo, slot: int, room: memoryview) -> None:
-        with room:
+    def _read_slot(self, peer: control_messages.StagingInfo, slot: int, buffer: memoryview) -> None:
+        with buffer:
             if self._stop.is_set() or self._read_failed:
-                raise ConnectionError("an earlier read was given up")
+                raise ConnectionError("an earlier read failed or was stopped")
+            source = peer.address + slot * SLOT_BYTES
+            target = self._area.address + _RECEIVE_OFFSET
+            # It stays set if the read raises.
             self._read_failed = True
-            source, target = peer.address + slot * SLOT_BYTES, self._area.address + _LANDING
-            self._library.read(peer.card, source, target, len(room), self._stop)
+            self._library.read(peer.metadata, source, target, len(buffer), self._stop)
             self._read_failed = False
-            # NumPy copies without the interpreter's lock.
-            np.asarray(room)[:] = np.frombuffer(self._area.mapping, np.uint8, len(room), _LANDING)
+            # NumPy copies without holding the GIL.
+            np.asarray(buffer)[:] = np.frombuffer(self._area.mapping, np.uint8, len(buffer), _RECEIVE_OFFSET)
 
-    def _finish(self, slot: int, error: BaseException | None) -> None:
+    def _on_slot_read(self, slot: int, error: BaseException | None) -> None:
         if error is None:
-            self._signal(control_messages.SlotCleared(slot))
+            self._send_control(control_messages.SlotCleared(slot))
         elif not self._io.closed:
             logger.warning("%s could not read from its peer: %s", self.connector, error)
-            self._io.hang_up()
+            self._io.shut_down()
 
-    def _hand_on(self) -> None:
-        """A read that failed may yet write to the area, so it is emptied and never used again."""
+    def _release_area(self) -> None:
+        """Let another connection use the area, unless a failed read may still write to it."""
         if self._read_failed:
             self._area.mapping.madvise(mmap.MADV_DONTNEED)
         else:

@@ -1,7 +1,7 @@
-"""One request's stream over a link: numbered chunks, bounded by credits.
+"""One request's stream over a connection: numbered chunks, with flow control by credits.
 
-A sender may run one window ahead of what its receiver has taken. Each request has its own window on each
-edge, so a slow listener slows its own stream and no other.
+A sender may be one credit window ahead of what its receiver has read. Each request has its own window on each
+edge, so a slow client slows its own stream and no other.
 """
 
 import asyncio
@@ -19,119 +19,135 @@ from omnistage_runtime.connectors.frames import Frame
 from omnistage_runtime.errors import RequestError, UnavailableError
 
 WINDOW = 256 << 10
+"""The size of a credit window, in bytes."""
 STALL_SECONDS = 120.0
 """How long a client may read nothing. A stage that reads nothing is bounded by its own `stallSeconds`."""
 
-_STREAMED = messages.Data, messages.End
+_STREAM_MESSAGES = messages.Data, messages.End
 _CHUNK_OVERHEAD = 256
-# A token with twenty alternatives, as its receiver holds it.
-_SCORED_TOKEN_BYTES = 6 << 10
-# A slow but live receiver returns credit at least this often, so that it is not taken for a stalled one.
+# The memory that a receiver needs for one token's logprobs, with twenty alternatives.
+_LOGPROBS_BYTES = 6 << 10
+# A slow receiver returns credit at least this often, so that it is not taken for a stalled one.
 _CREDIT_SECONDS = 1.0
 
 
 class ConnectionLostError(UnavailableError):
+    """A request has lost its connection to a stage, or could not open one."""
+
     def __init__(self, message: str, stage_id: int) -> None:
         super().__init__(message)
         self.stage_id = stage_id
-        """At the link's other end."""
+        """The stage at the other end."""
 
 
 def cost(chunk: Chunk) -> int:
-    """No chunk costs more than a window: beyond that, a payload is paid for by arriving."""
+    """Return how much of a credit window the chunk uses.
+
+    That is at most a whole window. The sender of a larger chunk waits until it has been transferred.
+    """
     size = _CHUNK_OVERHEAD + len(chunk.text)
     for tensor in chunk.tensors.values():
         size += tensor.nbytes
-    if isinstance(chunk.meta, dict) and isinstance(scored := chunk.meta.get("logprobs"), list):
-        size += _SCORED_TOKEN_BYTES * len(scored)
+    if isinstance(chunk.meta, dict):
+        logprobs = chunk.meta.get("logprobs")
+        if isinstance(logprobs, list):
+            size += _LOGPROBS_BYTES * len(logprobs)
     return min(size, WINDOW)
 
 
 class StreamSender:
-    """The sending end. Use it as a context manager: an exception withdraws what has not yet left."""
+    """The sending end of a stream. Use it as a context manager: an exception drops the unsent chunks."""
 
     def __init__(self, connection: Connection, attempt_id: messages.AttemptId, sender: int) -> None:
-        self._link, self._ticket, self._sender = connection, attempt_id, sender
-        self._debt = SendWindow()
+        self._connection = connection
+        self._attempt_id = attempt_id
+        self._sender = sender
+        self._window = SendWindow()
         self._sent = 0
+        self._counters = metrics.edge(sender, connection.target, connection.connector)
         self.blocked = False
         """Whether it is waiting for its receiver."""
         self.marker: Callable[[Chunk], Mark | None] | None = None
-        """Gives the mark that goes with each chunk."""
+        """Returns the mark to send with a chunk."""
         self.dependencies: messages.Dependencies = {}
-        """Goes with each chunk. A job shares one between its inbox and its outlets."""
+        """Sent with each chunk. A request's receiver and all of its senders share one dictionary."""
         self.journaled = False
-        """Whether its chunks count in that."""
-        self._edge = metrics.edge(sender, connection.target, connection.connector)
+        """Whether the gateway journals this stream, so that its chunks are counted in `dependencies`."""
 
     def __enter__(self) -> Self:
-        self._link.send_windows[self._ticket] = self._debt
+        self._connection.send_windows[self._attempt_id] = self._window
         metrics.STREAMS.inc()
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         metrics.STREAMS.dec()
-        del self._link.send_windows[self._ticket]
+        del self._connection.send_windows[self._attempt_id]
         if failure:
-            self._link.withdraw(self._ticket)
+            self._connection.cancel_transfers(self._attempt_id)
 
     async def send(self, chunk: Chunk) -> None:
-        """Wait for credit, and send. Once this returns, the chunk's tensors may be overwritten."""
-        while self._debt.cost >= WINDOW and not self._link.closed:
+        """Wait for credit, and send the chunk. Once this returns, its tensors may be overwritten."""
+        while self._window.cost >= WINDOW and not self._connection.closed:
             await self._wait_for_credit()
-        began = time.perf_counter()
-        if (price := cost(chunk)) < WINDOW:
-            self._post(chunk, packing.pack(chunk.tensors), price)
-        elif transfer := self._post(chunk, await packing.pack_without_copy(chunk.tensors), price):
-            await self._see_off(transfer)
-        self._edge.send_seconds += time.perf_counter() - began
+        started = time.perf_counter()
+        chunk_cost = cost(chunk)
+        if chunk_cost < WINDOW:
+            self._send_packed(chunk, packing.pack(chunk.tensors), chunk_cost)
+        else:
+            transfer = self._send_packed(chunk, await packing.pack_without_copy(chunk.tensors), chunk_cost)
+            if transfer:
+                await self._wait_for_transfer(transfer)
+        self._counters.send_seconds += time.perf_counter() - started
 
     def send_without_credit(self, chunk: Chunk) -> None:
-        """Send a request's input without waiting for credit. It is not copied, so it must not change."""
-        began = time.perf_counter()
-        self._post(chunk, packing.pack(chunk.tensors, copy=False), cost(chunk))
-        self._edge.send_seconds += time.perf_counter() - began
+        """Send a request's input at once. Its tensors are not copied, so they must not change."""
+        started = time.perf_counter()
+        self._send_packed(chunk, packing.pack(chunk.tensors, copy=False), cost(chunk))
+        self._counters.send_seconds += time.perf_counter() - started
 
     def end(self, report: Json | None = None) -> None:
-        self._open_link().send(messages.End(self._ticket, self._sender, self._sent, report or {}))
+        self._require_open().send(messages.End(self._attempt_id, self._sender, self._sent, report or {}))
 
     async def confirmed(self) -> None:
-        """Wait until a frame has arrived. Only from then on would the receiver notice the link's loss."""
+        """Wait until the receiver has had a frame. Until then, it would not notice a lost connection."""
         self.blocked = True
-        await self._debt.changed.wait()
+        await self._window.changed.wait()
         self.blocked = False
-        self._open_link()
+        self._require_open()
 
     async def _wait_for_credit(self) -> None:
-        self._debt.changed.clear()
-        self.blocked, began = True, time.perf_counter()
-        to_client = self._link.target == messages.GATEWAY
+        self._window.changed.clear()
+        self.blocked = True
+        started = time.perf_counter()
+        to_client = self._connection.target == messages.GATEWAY
         try:
             async with asyncio.timeout(STALL_SECONDS if to_client else None):
-                await self._debt.changed.wait()
+                await self._window.changed.wait()
         except TimeoutError:
             raise RequestError(f"The stream was not read for {STALL_SECONDS:g} s.", 408) from None
         finally:
             self.blocked = False
-            self._edge.blocked_seconds += time.perf_counter() - began
+            self._counters.blocked_seconds += time.perf_counter() - started
 
-    def _post(self, chunk: Chunk, packed: packing.PackedTensors, price: int) -> asyncio.Task[None] | None:
+    def _send_packed(
+        self, chunk: Chunk, packed: packing.PackedTensors, chunk_cost: int
+    ) -> asyncio.Task[None] | None:
         if not _is_well_typed(chunk):
             raise RequestError("A chunk cannot be sent: its text and its meta's keys must be strings.", 500)
         mark = self.marker(chunk) if self.marker else None
         data = messages.Data(
-            self._ticket, self._sender, self._sent, chunk.text, chunk.meta, mark, self.dependencies
+            self._attempt_id, self._sender, self._sent, chunk.text, chunk.meta, mark, self.dependencies
         )
-        transfer = self._open_link().post(data, packed)
-        self._debt.cost += price
+        transfer = self._require_open().send_packed(data, packed)
+        self._window.cost += chunk_cost
         self._sent += 1
         if self.journaled:
             self.dependencies[self._sender] = self._sent
-        self._edge.bytes += packed.size + len(chunk.text)
-        self._edge.chunks += 1
+        self._counters.bytes += packed.size + len(chunk.text)
+        self._counters.chunks += 1
         return transfer
 
-    async def _see_off(self, transfer: asyncio.Task[None]) -> None:
+    async def _wait_for_transfer(self, transfer: asyncio.Task[None]) -> None:
         self.blocked = True
         try:
             await asyncio.wait([transfer])
@@ -139,23 +155,22 @@ class StreamSender:
             self.blocked = False
             transfer.cancel()
         if transfer.cancelled():
-            raise self._lost()
+            raise self._lost_error()
         if error := transfer.exception():
             raise RequestError(f"A chunk cannot be sent: {error}.", 500)
 
-    def _open_link(self) -> Connection:
-        if self._link.closed:
-            raise self._lost()
-        return self._link
+    def _require_open(self) -> Connection:
+        if self._connection.closed:
+            raise self._lost_error()
+        return self._connection
 
-    def _lost(self) -> ConnectionLostError:
-        return ConnectionLostError(
-            f"Stage {self._sender} lost its link to the next stage.", self._link.target
-        )
+    def _lost_error(self) -> ConnectionLostError:
+        message = f"Stage {self._sender} lost its connection to the next stage."
+        return ConnectionLostError(message, self._connection.target)
 
 
 def _is_well_typed(chunk: Chunk) -> bool:
-    """The peer would take anything else for a malformed frame, and end every request on the link."""
+    """Return whether the peer can decode the chunk. If not, it would end every request on the connection."""
     if not isinstance(chunk.text, str) or not isinstance(chunk.meta, dict):
         return False
     return not chunk.meta or all(isinstance(key, str) for key in chunk.meta)
@@ -163,27 +178,30 @@ def _is_well_typed(chunk: Chunk) -> bool:
 
 @dataclass
 class _Source:
+    """What a receiver knows of one of its senders."""
+
     connection: Connection | None = None
     received: int = 0
     ended: bool = False
-    owed: int = 0
+    unsent_credit: int = 0
     credited_at: float = 0.0
 
 
 class StreamReceiver:
-    """The receiving end, for one sender or several."""
+    """The receiving end of a request's streams, from one sender or several."""
 
     def __init__(self, attempt_id: messages.AttemptId, senders: Iterable[int]) -> None:
-        self._ticket = attempt_id
+        self._attempt_id = attempt_id
         self._sources = {sender: _Source() for sender in senders}
+        # None marks the end of all streams.
         self._queue: collections.deque[tuple[int, Chunk] | RequestError | None] = collections.deque()
         self._waiter: asyncio.Future[None] | None = None
         self.begun = asyncio.Event()
-        """Set once a sender has sent anything, if only its end, or the stream has failed."""
+        """Set once any sender has sent a chunk or its end, or the stream has failed."""
         self.reports: dict[int, Json] = {}
-        """What each sender said with its end."""
+        """The report that came with each sender's `End`."""
         self.dependencies: messages.Dependencies = {}
-        """Of all that has arrived."""
+        """The dependencies of all chunks that have arrived."""
 
     @property
     def starved(self) -> bool:
@@ -191,39 +209,44 @@ class StreamReceiver:
         return self._waiter is not None and not self._waiter.done()
 
     def deliver(self, connection: Connection, frame: Frame) -> None:
+        """Take a `Data` or `End` frame from one of the senders, and ignore any other frame."""
         message = frame.message
-        if not isinstance(message, _STREAMED) or message.sender not in self._sources:
+        if not isinstance(message, _STREAM_MESSAGES) or message.sender not in self._sources:
             return
         source = self._sources[message.sender]
         if source.connection is None:
             source.connection = connection
             self.begun.set()
-            connection.send(messages.Credit(self._ticket, 0))
+            # This is what `StreamSender.confirmed` waits for.
+            connection.send(messages.Credit(self._attempt_id, 0))
         number = message.number if isinstance(message, messages.Data) else message.total
         if number != source.received:
-            lost = f"Stage {message.sender} sent chunk {number} where {source.received} was due."
-            self.fail(RequestError(lost, 500))
+            problem = f"Stage {message.sender} sent chunk {number} where {source.received} was due."
+            self.fail(RequestError(problem, 500))
         elif isinstance(message, messages.Data):
             source.received += 1
             chunk = Chunk(message.text, dict(frame.tensors), message.meta, message.sender, mark=message.mark)
-            self._take(message.sender, chunk, message.dependencies)
+            self._add_chunk(message.sender, chunk, message.dependencies)
         else:
             self.reports[message.sender] = message.report
-            self.excuse(message.sender)
+            self.mark_ended(message.sender)
 
-    def excuse(self, sender: int) -> None:
-        """Expect no more from this sender."""
+    def mark_ended(self, sender: int) -> None:
+        """Expect no more chunks from this sender."""
         self._sources[sender].ended = True
         if all(source.ended for source in self._sources.values()):
             self._put(None)
 
-    def awaits(self, sender: int) -> bool:
+    def expects(self, sender: int) -> bool:
+        """Return whether this sender's stream has not ended yet."""
         return not self._sources[sender].ended
 
     def connection_closed(self, connection: Connection) -> None:
+        """Fail if an unfinished stream was arriving on this connection."""
         for sender, source in self._sources.items():
             if source.connection is connection and not source.ended:
-                self.fail(ConnectionLostError(f"The link from stage {sender} closed in mid-stream.", sender))
+                message = f"The connection from stage {sender} closed in mid-stream."
+                self.fail(ConnectionLostError(message, sender))
 
     def fail(self, error: RequestError) -> None:
         """End the stream with an error, after the chunks that came before it."""
@@ -231,24 +254,25 @@ class StreamReceiver:
         self._put(error)
 
     async def chunks(self) -> AsyncIterator[tuple[int, Chunk]]:
-        """Each chunk with its sender, until every sender has ended."""
+        """Yield each chunk with its sender, until every sender has ended."""
         loop = asyncio.get_running_loop()
         while True:
             while not self._queue:
                 self._waiter = loop.create_future()
                 await self._waiter
-            if (item := self._queue.popleft()) is None:
+            item = self._queue.popleft()
+            if item is None:
                 return
             if isinstance(item, RequestError):
                 raise item
-            self._credit(self._sources[item[0]], cost(item[1]))
+            self._return_credit(self._sources[item[0]], cost(item[1]))
             yield item
-            # Its tensors may hold a segment, which should not wait for the next chunk.
+            # Its tensors may keep a memory segment in use, which should not last until the next chunk.
             del item
 
-    def _take(self, sender: int, chunk: Chunk, dependencies: messages.Dependencies) -> None:
-        for origin, count in dependencies.items():
-            self.dependencies[origin] = max(count, self.dependencies.get(origin, 0))
+    def _add_chunk(self, sender: int, chunk: Chunk, dependencies: messages.Dependencies) -> None:
+        for stage_id, count in dependencies.items():
+            self.dependencies[stage_id] = max(count, self.dependencies.get(stage_id, 0))
         self._put((sender, chunk))
 
     def _put(self, item: tuple[int, Chunk] | RequestError | None) -> None:
@@ -256,9 +280,11 @@ class StreamReceiver:
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 
-    def _credit(self, source: _Source, taken: int) -> None:
-        source.owed += taken
+    def _return_credit(self, source: _Source, amount: int) -> None:
+        source.unsent_credit += amount
         now = time.monotonic()
-        if source.connection and (source.owed >= WINDOW // 2 or now - source.credited_at >= _CREDIT_SECONDS):
-            source.connection.send(messages.Credit(self._ticket, source.owed))
-            source.owed, source.credited_at = 0, now
+        is_due = source.unsent_credit >= WINDOW // 2 or now - source.credited_at >= _CREDIT_SECONDS
+        if is_due and source.connection:
+            source.connection.send(messages.Credit(self._attempt_id, source.unsent_credit))
+            source.unsent_credit = 0
+            source.credited_at = now

@@ -1,4 +1,4 @@
-"""TcpConnector: a parcel goes over the link's own socket, from the sender's tensor to the receiver's."""
+"""The transport of `TcpConnector`."""
 
 import asyncio
 
@@ -8,26 +8,27 @@ from omnistage_runtime.connectors.socket_io import SocketIO
 
 
 class TcpTransport(tensor_transport.TensorTransport):
+    """Sends a payload over the connection's own socket, from the sender's tensors into the receiver's."""
+
     connector = native_connectors.TCP
 
-    def __init__(self, wire: SocketIO) -> None:
-        super().__init__(wire)
-        # Parcels take turns, so a small chunk waits only for one piece and the kernel's buffer.
-        self._turn = asyncio.Lock()
+    def __init__(self, io: SocketIO) -> None:
+        super().__init__(io)
+        # Only one piece is queued at a time, so a small chunk waits only for that and the kernel's buffer.
+        self._piece_lock = asyncio.Lock()
 
-    async def _move(self, parcel: int, packed: packing.PackedTensors) -> None:
-        self._signal(control_messages.PayloadStart(parcel, packed.size))
+    async def _send_payload(self, payload_id: int, packed: packing.PackedTensors) -> None:
+        self._send_control(control_messages.PayloadStart(payload_id, packed.size))
         for piece in packed.pieces(tensor_transport.PIECE_BYTES):
-            async with self._turn:
+            header = frames.encode(control_messages.PayloadPiece(payload_id, sum(map(len, piece))))
+            async with self._piece_lock:
                 await self._io.flushed()
-                self._io.write(
-                    frames.encode(control_messages.PayloadPiece(parcel, sum(map(len, piece)))), *piece
-                )
+                self._io.write(header, *piece)
                 await asyncio.sleep(0)
-        async with self._turn:
+        async with self._piece_lock:
             await self._io.flushed()
 
-    def receive(self, signal: control_messages.ControlMessage) -> memoryview | None:
-        if isinstance(signal, control_messages.PayloadPiece):
-            return self._room(signal.parcel, signal.length)
-        return super().receive(signal)
+    def receive(self, message: control_messages.ControlMessage) -> memoryview | None:
+        if isinstance(message, control_messages.PayloadPiece):
+            return self._next_buffer(message.payload_id, message.length)
+        return super().receive(message)

@@ -1,6 +1,6 @@
-"""How a large chunk's tensors cross a link. This is all that one connector does differently from another.
+"""The base class of the transports, which carry the tensors of large chunks. Each connector has one.
 
-A parcel moves in pieces, so other streams get their turn, and an abort need not wait for its end.
+A payload is sent in pieces, so that other streams can send between them, and an abort need not wait for it.
 """
 
 import abc
@@ -18,76 +18,84 @@ PIECE_BYTES = 1 << 20
 
 
 @dataclass
-class _Arrival:
+class _IncomingPayload:
     memory: NDArray[np.uint8]
     filled: int
 
 
 class TensorTransport(abc.ABC):
+    """Sends and receives the payloads of one connection."""
+
     connector: str
+    """The connector's name, as a manifest gives it."""
 
-    def __init__(self, wire: SocketIO) -> None:
-        self._io = wire
-        self._private = segments.SegmentPool("private")
-        self._arrivals: dict[int, _Arrival] = {}
-        self._open_parcels = asyncio.Semaphore(MAX_OPEN_PAYLOADS)
+    def __init__(self, io: SocketIO) -> None:
+        self._io = io
+        self._private_segments = segments.SegmentPool("private")
+        self._incoming: dict[int, _IncomingPayload] = {}
+        self._open_payloads = asyncio.Semaphore(MAX_OPEN_PAYLOADS)
 
-    async def send(self, parcel: int, packed: packing.PackedTensors, header: bytes) -> None:
-        """Move the parcel, then send the header that names it. After this, `packed` is not read again."""
-        async with self._open_parcels:
+    async def send(self, payload_id: int, packed: packing.PackedTensors, header: bytes) -> None:
+        """Send the payload, and then the header that names it. After this, `packed` is not read again."""
+        async with self._open_payloads:
             try:
-                await self._move(parcel, packed)
+                await self._send_payload(payload_id, packed)
             except BaseException:
-                self._signal(control_messages.PayloadAbort(parcel))
+                self._send_control(control_messages.PayloadAbort(payload_id))
                 raise
             self._io.write(header)
 
     @abc.abstractmethod
-    async def _move(self, parcel: int, packed: packing.PackedTensors) -> None: ...
+    async def _send_payload(self, payload_id: int, packed: packing.PackedTensors) -> None: ...
 
-    def receive(self, signal: control_messages.ControlMessage) -> memoryview | None:
-        """Act on the peer's signal. If bytes follow it on the socket, return the room for them."""
-        match signal:
-            case control_messages.PayloadStart(parcel, size):
-                self._admit(parcel, size)
-                segment = self._private.take(size)
-                memory = segments.lease(segment.mapping, size, lambda: self._private.give(segment))
-                self._arrivals[parcel] = _Arrival(memory, 0)
-            case control_messages.PayloadAbort(parcel):
-                self._arrivals.pop(parcel, None)
+    def receive(self, message: control_messages.ControlMessage) -> memoryview | None:
+        """Handle a control message. If bytes follow it on the socket, return the buffer for them."""
+        match message:
+            case control_messages.PayloadStart(payload_id, size):
+                self._check_new_payload(payload_id, size)
+                segment = self._private_segments.acquire(size)
+                memory = segments.lease(
+                    segment.mapping, size, lambda: self._private_segments.release(segment)
+                )
+                self._incoming[payload_id] = _IncomingPayload(memory, 0)
+            case control_messages.PayloadAbort(payload_id):
+                self._incoming.pop(payload_id, None)
             case _:
-                raise frames.FrameError(f"{self.connector} did not expect {type(signal).__name__}")
+                raise frames.FrameError(f"{self.connector} did not expect {type(message).__name__}")
         return None
 
-    def claim(self, parcel: int, size: int) -> NDArray[np.uint8]:
-        arrival = self._arrivals.pop(parcel, None)
-        if arrival is None or not arrival.filled == len(arrival.memory) == size:
-            raise frames.FrameError(f"parcel {parcel} has not arrived as its header describes it")
-        return arrival.memory
+    def take_payload(self, payload_id: int, size: int) -> NDArray[np.uint8]:
+        """Return the payload that a header names. Raises FrameError unless all of it has arrived."""
+        payload = self._incoming.pop(payload_id, None)
+        if payload is None or not payload.filled == len(payload.memory) == size:
+            raise frames.FrameError(f"payload {payload_id} has not arrived as its header describes it")
+        return payload.memory
 
-    def beat(self) -> None:
-        self._private.age()
+    def expire_idle_segments(self) -> None:
+        """Free the memory that has been idle for too long. Call it once for each heartbeat."""
+        self._private_segments.expire_idle()
 
     def close(self) -> None:
-        self._private.close()
-        self._arrivals.clear()
+        self._private_segments.close()
+        self._incoming.clear()
 
-    def _admit(self, parcel: int, size: int) -> None:
+    def _check_new_payload(self, payload_id: int, size: int) -> None:
         if not frames.INLINE_BYTES < size <= packing.MAX_BYTES:
-            raise frames.FrameError(f"a parcel cannot have {size} bytes")
-        if parcel in self._arrivals or len(self._arrivals) >= MAX_OPEN_PAYLOADS:
-            raise frames.FrameError(f"parcel {parcel} is one too many")
+            raise frames.FrameError(f"a payload cannot have {size} bytes")
+        if payload_id in self._incoming or len(self._incoming) >= MAX_OPEN_PAYLOADS:
+            raise frames.FrameError(f"payload {payload_id} is already open, or too many payloads are")
 
-    def _arrived(self, parcel: int, memory: NDArray[np.uint8]) -> None:
-        self._arrivals[parcel] = _Arrival(memory, len(memory))
+    def _add_complete_payload(self, payload_id: int, memory: NDArray[np.uint8]) -> None:
+        self._incoming[payload_id] = _IncomingPayload(memory, len(memory))
 
-    def _room(self, parcel: int, length: int) -> memoryview:
-        """Where the parcel's next bytes belong."""
-        arrival = self._arrivals.get(parcel)
-        if arrival is None or arrival.filled + length > len(arrival.memory):
-            raise frames.FrameError(f"parcel {parcel} has no room for {length} bytes")
-        arrival.filled += length
-        return arrival.memory.data[arrival.filled - length : arrival.filled]
+    def _next_buffer(self, payload_id: int, length: int) -> memoryview:
+        """Return the buffer for the payload's next `length` bytes, and count them as received."""
+        payload = self._incoming.get(payload_id)
+        if payload is None or payload.filled + length > len(payload.memory):
+            raise frames.FrameError(f"payload {payload_id} has no room for {length} bytes")
+        start = payload.filled
+        payload.filled += length
+        return payload.memory.data[start : payload.filled]
 
-    def _signal(self, signal: control_messages.AnyControlMessage) -> None:
-        self._io.write(frames.encode(signal))
+    def _send_control(self, message: control_messages.AnyControlMessage) -> None:
+        self._io.write(frames.encode(message))

@@ -7,6 +7,8 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
+import prometheus_client
+
 FOLDER = Path("/dev/shm")
 
 # Python's segments and semaphores, then PyTorch's, NCCL's and CUDA's.
@@ -35,6 +37,14 @@ def is_full(folder: Path = FOLDER) -> bool:
     except OSError:
         return False
     return usage.free < _LITTLE_ROOM * usage.total
+
+
+def register_gauge(registry: prometheus_client.CollectorRegistry) -> None:
+    """Export the bytes that /dev/shm holds."""
+    gauge = prometheus_client.Gauge(
+        "omnistage_shared_memory_bytes", "Bytes in use in this pod's /dev/shm.", registry=registry
+    )
+    gauge.set_function(lambda: shutil.disk_usage(FOLDER).used)
 
 
 def _remove(paths: Iterable[Path]) -> int:

@@ -1,4 +1,7 @@
-"""What a launcher starts, as the leader of a new process group, with its control socket's descriptor."""
+"""The entry point of a stage process. Its one argument is the file descriptor of its control socket.
+
+The launcher starts it as the leader of a new process group.
+"""
 
 import contextlib
 import logging
@@ -20,18 +23,18 @@ def main() -> None:
     logs.configure(f"%(levelname)s {assignment.stage.model_stage}: %(message)s")
     logging.getLogger("omnistage_runtime").setLevel(logging.INFO)
 
-    def report(news: StageReport) -> None:
-        # A launcher that has been suspended reads nothing, which must not hold up the stage.
+    def report(stage_report: StageReport) -> None:
+        # A launcher that has been suspended reads nothing, which must not block the stage.
         with contextlib.suppress(BlockingIOError):
-            flags = socket.MSG_DONTWAIT if news.state == "alive" else 0
-            control.sendall(news.model_dump_json().encode() + b"\n", flags)
+            flags = socket.MSG_DONTWAIT if stage_report.state == "alive" else 0
+            control.sendall(stage_report.model_dump_json().encode() + b"\n", flags)
 
-    def die_with_launcher() -> None:
+    def exit_with_launcher() -> None:
         with contextlib.suppress(OSError):
             control.recv(1)
         os.killpg(os.getpid(), signal.SIGKILL)
 
-    threading.Thread(target=die_with_launcher, daemon=True).start()
+    threading.Thread(target=exit_with_launcher, daemon=True).start()
     status = lifecycle.run(assignment, report)
     # A thread or a child that an engine left behind must not keep a failed stage, and its device, alive.
     os._exit(status)

@@ -1,6 +1,6 @@
-"""What a launcher and its stage process say to each other: one assignment down, then reports up.
+"""The messages between a launcher and its stage process: one assignment, and then the stage's reports.
 
-They share a socket, one JSON object to a line. The stage also reads its closing as the launcher's death.
+They share a socket, with one JSON object on each line. The stage exits if the launcher's end closes.
 """
 
 from pathlib import Path
@@ -11,11 +11,13 @@ from pydantic import BaseModel
 from omnistage_api import wiring
 from omnistage_api.v1alpha1.policies import Timeouts
 
-# How often a serving stage's event loop reports that it is turning.
+# How often a serving stage's event loop reports that it is running.
 ALIVE_SECONDS = 0.5
 
 
 class StageAssignment(BaseModel, frozen=True):
+    """Tells a stage process which stage to run, and where to listen. A port of 0 means any free port."""
+
     graph: wiring.Graph
     settings: wiring.StageSettings
     revision: str
@@ -31,9 +33,11 @@ class StageAssignment(BaseModel, frozen=True):
 
 
 class StageReport(BaseModel, frozen=True):
+    """Tells the launcher the stage's state."""
+
     state: Literal["starting", "ready", "alive", "drained", "failed"]
     message: str = ""
     status: int = 0
-    """The one that it is about to exit with."""
+    """The status with which the stage is about to exit."""
     link_port: int = 0
     http_port: int = 0

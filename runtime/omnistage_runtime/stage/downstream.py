@@ -1,4 +1,4 @@
-"""A stage's links to the replicas that it feeds, opened on first use and shared by all requests."""
+"""A stage's connections to downstream replicas. Each is opened on first use, and shared by all requests."""
 
 import asyncio
 from typing import NamedTuple
@@ -11,30 +11,37 @@ from omnistage_runtime.processors import Model
 
 
 class DownstreamReplica(NamedTuple):
-    """An open link to a replica that this stage feeds, and the model that it runs."""
+    """An open connection to a downstream replica, and the model that the replica runs."""
 
     connection: Connection
     model: Model
 
 
 class DownstreamPool:
-    """The links to the replicas that this stage feeds, by stage and address."""
+    """The connections to downstream replicas, by stage and address."""
 
     def __init__(
         self, graph: wiring.Graph, stage_id: int, membership: handshake.Membership, tasks: asyncio.TaskGroup
     ) -> None:
-        self._graph, self._stage_id, self._membership, self._tasks = graph, stage_id, membership, tasks
-        self._known: dict[tuple[int, Address], asyncio.Future[DownstreamReplica | str]] = {}
-        self._keepers: set[asyncio.Task[None]] = set()
+        self._graph = graph
+        self._stage_id = stage_id
+        self._membership = membership
+        self._tasks = tasks
+        # Each future's result is the replica, or why the connection failed.
+        self._replicas: dict[tuple[int, Address], asyncio.Future[DownstreamReplica | str]] = {}
+        self._readers: set[asyncio.Task[None]] = set()
 
-    async def reach(self, stage_id: int, address: Address) -> DownstreamReplica:
-        """Requests share one attempt, which goes on if the request that began it is aborted."""
-        if (stage_id, address) not in self._known:
-            self._known[stage_id, address] = asyncio.get_running_loop().create_future()
-            keeper = self._tasks.create_task(self._keep(stage_id, address))
-            self._keepers.add(keeper)
-            keeper.add_done_callback(self._keepers.discard)
-        found = await asyncio.shield(self._known[stage_id, address])
+    async def connect(self, stage_id: int, address: Address) -> DownstreamReplica:
+        """Return the replica at `address`, or raise ConnectionLostError.
+
+        Concurrent requests share one dial, which continues if the request that began it is aborted.
+        """
+        if (stage_id, address) not in self._replicas:
+            self._replicas[stage_id, address] = asyncio.get_running_loop().create_future()
+            reader = self._tasks.create_task(self._open_and_read(stage_id, address))
+            self._readers.add(reader)
+            reader.add_done_callback(self._readers.discard)
+        found = await asyncio.shield(self._replicas[stage_id, address])
         if isinstance(found, str):
             raise streams.ConnectionLostError(
                 f"The stage {self._graph.stages[stage_id].model_stage} {found}.", stage_id
@@ -42,13 +49,14 @@ class DownstreamPool:
         return found
 
     def close(self) -> None:
-        for keeper in self._keepers:
-            keeper.cancel()
+        for reader in self._readers:
+            reader.cancel()
 
-    async def _keep(self, stage_id: int, address: Address) -> None:
-        """Open the link, and read it until it closes: credits arrive only on a link that is read."""
-        stage, outcome = self._graph.stages[stage_id], self._known[stage_id, address]
-        cause = "hung up"
+    async def _open_and_read(self, stage_id: int, address: Address) -> None:
+        """Open the connection, and read it until it closes. Credits arrive only while it is read."""
+        stage = self._graph.stages[stage_id]
+        outcome = self._replicas[stage_id, address]
+        cause = "closed the connection"
         try:
             connection = await endpoints.dial(
                 address, self._membership, stage_id, stage.connector(self._stage_id)
@@ -56,13 +64,14 @@ class DownstreamPool:
             try:
                 connection.send(messages.GetStageInfo())
                 async for frame in connection.receive():
-                    if isinstance(profile := frame.message, messages.StageInfo) and not outcome.done():
-                        outcome.set_result(DownstreamReplica(connection, Model(stage, profile.model_config)))
+                    if isinstance(frame.message, messages.StageInfo) and not outcome.done():
+                        model = Model(stage, frame.message.model_config)
+                        outcome.set_result(DownstreamReplica(connection, model))
             finally:
                 connection.close()
         except OSError as error:
             cause = f"cannot be reached: {str(error).rstrip('.') or type(error).__name__}"
         finally:
-            del self._known[stage_id, address]
+            del self._replicas[stage_id, address]
             if not outcome.done():
                 outcome.set_result(cause)

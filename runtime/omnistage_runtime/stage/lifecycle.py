@@ -1,4 +1,4 @@
-"""A stage process's life: load, warm up, serve, drain. Its ports open only once it is warm."""
+"""Runs a stage process, which loads, warms up, serves and drains. Its ports open after the warm-up."""
 
 import asyncio
 import contextlib
@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import NoReturn, TypeAlias
 
 import uvloop
+from prometheus_client import REGISTRY
 
 from omnistage_api import wiring
 from omnistage_runtime import errors
@@ -15,9 +16,10 @@ from omnistage_runtime.connectors import handshake
 from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.engines import Engine
 from omnistage_runtime.errors import ModelUnavailableError, StartError
-from omnistage_runtime.process import admin_server, tuning
+from omnistage_runtime.process import admin_server, dev_shm, tuning
 from omnistage_runtime.stage import admin_routes, control, loading, metrics, priority, server
 from omnistage_runtime.stage.control import StageAssignment, StageReport
+from omnistage_runtime.stage.load_metrics import LoadCollector
 from omnistage_runtime.stage.load_monitor import SAMPLE_SECONDS, LoadMonitor, StalledError
 from omnistage_runtime.telemetry import tracing
 
@@ -25,8 +27,12 @@ logger = logging.getLogger(__name__)
 
 Reporter: TypeAlias = Callable[[StageReport], None]
 
-# Failures that are worded for whoever runs the pipeline, and need no traceback. The first that fits decides.
-_STATUSES = {ModelUnavailableError: wiring.EXIT_NO_MODEL, StalledError: wiring.EXIT_STALLED, StartError: 1}
+# These errors are worded for the user, and need no traceback. The first match decides the exit status.
+_EXIT_STATUSES = {
+    ModelUnavailableError: wiring.EXIT_NO_MODEL,
+    StalledError: wiring.EXIT_STALLED,
+    StartError: 1,
+}
 
 
 def run(assignment: StageAssignment, report: Reporter) -> int:
@@ -38,12 +44,13 @@ def run(assignment: StageAssignment, report: Reporter) -> int:
     try:
         with tracing.exporting(f"omnistage-{assignment.stage.model_stage}"):
             loaded = loading.load(assignment.graph, assignment.settings, progress, assignment.timeouts)
-            with contextlib.closing(loaded.engine), _reporting(report):
+            with contextlib.closing(loaded.engine), _reporting_failure(report):
                 uvloop.run(_serve(loaded, assignment, report))
     except Exception as error:
-        if not isinstance(errors.first_error(error), tuple(_STATUSES)):
+        if not isinstance(errors.first_error(error), tuple(_EXIT_STATUSES)):
             logger.exception("The stage failed")
-        report(failure := _failure(error))
+        failure = _failure_report(error)
+        report(failure)
         return failure.status
     return 0
 
@@ -51,52 +58,61 @@ def run(assignment: StageAssignment, report: Reporter) -> int:
 async def _serve(loaded: loading.LoadedStage, assignment: StageAssignment, report: Reporter) -> None:
     await loading.warm_up(loaded.engine)
     tuning.freeze_gc()
-    priority.yield_to_speech(loaded.stage, loaded.graph)
+    priority.lower_if_transcribing(loaded.stage, loaded.graph)
     stopping = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
     membership = handshake.Membership(assignment.revision, assignment.token_file)
     async with server.serving(loaded, Address(assignment.host, assignment.link_port), membership) as stage:
-        vitals = LoadMonitor(loaded.engine, stage, assignment.timeouts)
-        stage.admit = vitals.admit
-        metrics.export(loaded.stage.model_stage, vitals)
+        monitor = LoadMonitor(loaded.engine, stage, assignment.timeouts)
+        stage.admit = monitor.admit
+        _export_metrics(loaded.stage.model_stage, monitor)
+        # The admin server runs until the end of the drain, which a failed liveness probe would cut short.
         async with (
             admin_server.serving(
-                (assignment.host, assignment.http_port), admin_routes.routes(vitals)
+                (assignment.host, assignment.http_port), admin_routes.routes(monitor)
             ) as http_port,
             asyncio.TaskGroup() as tasks,
         ):
             report(StageReport(state="ready", link_port=stage.port, http_port=http_port))
-            watching = tasks.create_task(_watch(loaded.engine, vitals, report))
+            watching = tasks.create_task(_watch(loaded.engine, monitor, report))
             await stopping.wait()
             await stage.drain(assignment.timeouts)
             watching.cancel()
             report(StageReport(state="drained"))
 
 
-async def _watch(engine: Engine, vitals: LoadMonitor, report: Reporter) -> NoReturn:
-    with _reporting(report):
+def _export_metrics(stage: str, monitor: LoadMonitor) -> None:
+    metrics.initialize(stage)
+    if dev_shm.FOLDER.is_dir():
+        dev_shm.register_gauge(REGISTRY)
+    REGISTRY.register(LoadCollector(stage, monitor))
+
+
+async def _watch(engine: Engine, monitor: LoadMonitor, report: Reporter) -> NoReturn:
+    """Sample the load and send heartbeats to the launcher, until the engine fails or stalls."""
+    with _reporting_failure(report):
         while True:
             engine.check()
-            vitals.check()
+            monitor.check()
             report(StageReport(state="alive"))
             for _ in range(round(control.ALIVE_SECONDS / SAMPLE_SECONDS)):
                 await asyncio.sleep(SAMPLE_SECONDS)
-                vitals.sample()
+                monitor.sample()
 
 
 @contextlib.contextmanager
-def _reporting(report: Reporter) -> Iterator[None]:
-    """Tell the launcher before cleaning up, which may never end in an engine that is stuck."""
+def _reporting_failure(report: Reporter) -> Iterator[None]:
+    """Report an error to the launcher before the cleanup, which may never end if the engine is stuck."""
     try:
         yield
     except Exception as error:
-        report(_failure(error))
+        report(_failure_report(error))
         raise
 
 
-def _failure(error: BaseException) -> StageReport:
+def _failure_report(error: BaseException) -> StageReport:
     error = errors.first_error(error)
-    for kind, status in _STATUSES.items():
+    for kind, status in _EXIT_STATUSES.items():
         if isinstance(error, kind):
             return StageReport(state="failed", message=str(error), status=status)
     return StageReport(state="failed", message=f"{type(error).__name__}: {error}", status=1)

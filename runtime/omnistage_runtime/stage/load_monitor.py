@@ -1,6 +1,6 @@
-"""Watches a stage's requests, for its load, for whom it may admit, and for an engine that has hung.
+"""Watches a stage's requests, to measure its load, to admit new requests, and to detect a stalled engine.
 
-It looks often and adds up what it sees, so that a request's own path pays nothing for being measured.
+It samples the requests many times a second, so that measuring adds no cost to a request's own path.
 """
 
 import time
@@ -18,8 +18,8 @@ from omnistage_runtime.stage.admission import QueueAdmission
 from omnistage_runtime.stage.requests import StageRequest
 
 SAMPLE_SECONDS = 0.05
-# While the event loop is blocked, an engine has no way to show progress.
-_LONGEST_LOOK_SECONDS = 1.0
+# An engine cannot show progress while the event loop is blocked, so a long interval counts only as this.
+_MAX_INTERVAL_SECONDS = 1.0
 
 
 class StalledError(Exception):
@@ -27,6 +27,8 @@ class StalledError(Exception):
 
 
 class RequestTable(Protocol):
+    """What the monitor reads from a `StageServer`."""
+
     @property
     def uncollected_videos(self) -> int: ...
 
@@ -34,16 +36,21 @@ class RequestTable(Protocol):
 
 
 @dataclass
-class _Tab:
+class _Usage:
+    """What has been measured of one request."""
+
     produced: int = 0
+    """Its number of chunks at the last sample."""
     cost: float = 0.0
-    waited: float = 0.0
-    silent_seconds: float = 0.0
-    counted: bool = False
+    """Its share of the engine's busy seconds."""
+    waited_seconds: float = 0.0
+    stalled_seconds: float = 0.0
+    is_counted: bool = False
+    """Whether it is included in `LoadMonitor.admitted`."""
 
 
 class LoadMonitor:
-    """Samples a stage's jobs, to measure its load, admit requests and detect stalls."""
+    """Samples a stage's requests, to measure its load, admit requests and detect stalls."""
 
     def __init__(
         self,
@@ -53,57 +60,68 @@ class LoadMonitor:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         name = engine.context.stage.model_stage
-        self._engine, self._table, self._timeouts, self._clock = engine, table, timeouts, clock
+        self._engine = engine
+        self._table = table
+        self._timeouts = timeouts
+        self._clock = clock
         self.meter = engine.meter or Meter(name, clock)
         self.meter.reset()
         self._admission = QueueAdmission(name, timeouts.queue_seconds)
-        self._tabs: dict[StageRequest, _Tab] = {}
-        self._served: list[StageRequest] = []
+        self._usage: dict[StageRequest, _Usage] = {}
+        self._running: list[StageRequest] = []
         self._waiting: list[StageRequest] = []
-        self._began = self._looked = clock()
-        self._steps, self._busy_seconds = engine.steps, 0.0
-        self.admitted = self.refused = 0
+        self._started_at = self._sampled_at = clock()
+        self._steps = engine.steps
+        self._busy_seconds = 0.0
+        self.admitted = 0
+        self.rejected = 0
         self.stalled_seconds = 0.0
-        """Spent at work since the last progress. Clients that give up and ask again do not restart it."""
+        """The time spent working since the last progress. A client's retry does not reset it."""
 
-    def admit(self, job: StageRequest) -> None:
-        """The stage's gate. A video job is meant to queue, and its owner bounds how many do."""
-        others = [each for each in self._tabs if each.status is None]
-        self._tabs[job] = _Tab()
-        self._admission.check_room(len(others))
-        if (concurrency := self._concurrency()) and not job.attempt_id.request.startswith(
-            messages.VIDEO_ID_PREFIX
-        ):
-            running = [self._tabs[each].cost for each in self._served]
-            self._admission.check_wait(sum(map(_is_ahead, others)), concurrency, running)
+    def admit(self, request: StageRequest) -> None:
+        """Raise BusyError if the stage has too many requests, or if this one would wait too long."""
+        others = [other for other in self._usage if other.status is None]
+        self._usage[request] = _Usage()
+        self._admission.check_count(len(others))
+        concurrency = self._concurrency()
+        # A video job is meant to queue, and the stage that owns it limits how many do.
+        is_video_job = request.attempt_id.request.startswith(messages.VIDEO_ID_PREFIX)
+        if concurrency and not is_video_job:
+            running_costs = [self._usage[other].cost for other in self._running]
+            self._admission.check_wait(sum(map(_needs_engine, others)), concurrency, running_costs)
 
     def sample(self) -> None:
+        """Account for the time since the last sample."""
         now = self._clock()
-        seconds, self._looked = now - self._looked, now
-        for job in self._table.requests():
-            # One that is resumed here has not come through the gate.
-            if job.status is None and job.state != "announced":
-                self._tabs.setdefault(job, _Tab())
-        self._track_progress(min(seconds, _LONGEST_LOOK_SECONDS))
-        self._charge(seconds)
-        for job in list(self._tabs):
-            self._count(job)
-        self._sort()
+        seconds = now - self._sampled_at
+        self._sampled_at = now
+        for request in self._table.requests():
+            # A request that is resumed here has not been through `admit`.
+            if request.status is None and request.state != "announced":
+                self._usage.setdefault(request, _Usage())
+        self._track_progress(min(seconds, _MAX_INTERVAL_SECONDS))
+        self._add_costs(seconds)
+        for request in list(self._usage):
+            self._count(request)
+        self._update_queue()
 
     def check(self) -> None:
-        if self.stalled_seconds >= (limit := self._timeouts.stall_seconds):
+        """Raise StalledError if the engine has made no progress for `stallSeconds`."""
+        limit = self._timeouts.stall_seconds
+        if self.stalled_seconds >= limit:
             raise StalledError(
                 f"Its engine had work, and made no progress for {limit} s. If one step can take that long, "
                 "raise timeouts.stallSeconds."
             )
 
     def load(self) -> StageLoad:
+        """Return the report that the operator reads for autoscaling."""
         self.sample()
         return StageLoad(
-            seconds=self._clock() - self._began,
-            open=len(self._tabs) + self._table.uncollected_videos,
+            seconds=self._clock() - self._started_at,
+            open=len(self._usage) + self._table.uncollected_videos,
             admitted=self.admitted,
-            refused=self.refused,
+            refused=self.rejected,
             busy_seconds=self.meter.busy_seconds,
             queue_seconds=self.meter.queue_seconds,
             chunks=self.meter.chunks,
@@ -118,7 +136,7 @@ class LoadMonitor:
         """Count the time without progress, of the engine and of each request that it is running."""
         stepped = self._engine.steps != self._steps
         self._steps = self._engine.steps
-        advanced = set() if self._engine.meter else self._advanced_jobs()
+        advanced = set() if self._engine.meter else self._advanced_requests()
         if stepped or advanced:
             self.stalled_seconds = 0
         elif self.meter.busy:
@@ -126,62 +144,73 @@ class LoadMonitor:
         is_idle = not self.meter.busy and not self.meter.waiting
         # A step may be for any request, and so may the work that an engine's own meter shows.
         works_for_all = stepped or (self._engine.meter is not None and not is_idle)
-        silent = set() if works_for_all else set(self._served) - advanced
-        for job, tab in self._tabs.items():
-            tab.silent_seconds = tab.silent_seconds + seconds if job in silent else 0
+        stalled = set() if works_for_all else set(self._running) - advanced
+        for request, usage in self._usage.items():
+            usage.stalled_seconds = usage.stalled_seconds + seconds if request in stalled else 0
         # A busy engine in which nothing advances has hung. Its restart lets its requests resume elsewhere.
         if advanced or is_idle:
-            self._fail_stuck_jobs()
+            self._fail_stalled_requests()
 
-    def _advanced_jobs(self) -> set[StageRequest]:
-        """Return the jobs that have produced a chunk or finished since the last call."""
+    def _advanced_requests(self) -> set[StageRequest]:
+        """Return the requests that have produced a chunk or finished since the last call."""
         advanced = set()
-        for job, tab in self._tabs.items():
-            if job.produced != tab.produced or job.status == 200:
-                advanced.add(job)
-            tab.produced = job.produced
+        for request, usage in self._usage.items():
+            if request.produced != usage.produced or request.status == 200:
+                advanced.add(request)
+            usage.produced = request.produced
         return advanced
 
-    def _fail_stuck_jobs(self) -> None:
+    def _fail_stalled_requests(self) -> None:
         limit = self._timeouts.stall_seconds
-        for job, tab in self._tabs.items():
-            if tab.silent_seconds >= limit:
-                tab.silent_seconds = 0
+        for request, usage in self._usage.items():
+            if usage.stalled_seconds >= limit:
+                usage.stalled_seconds = 0
                 message = (
                     f"The stage {self._engine.context.stage.model_stage} made no progress with this request "
                     f"for {limit} s. If one step can take that long, raise timeouts.stallSeconds."
                 )
-                job.fail(RequestError(message, 504))
+                request.fail(RequestError(message, 504))
 
-    def _charge(self, seconds: float) -> None:
-        before, self._busy_seconds = self._busy_seconds, self.meter.busy_seconds
-        for job in self._served:
-            self._tabs[job].cost += (self._busy_seconds - before) / len(self._served)
-        for job in self._waiting:
-            self._tabs[job].waited += seconds
+    def _add_costs(self, seconds: float) -> None:
+        """Divide the engine's new busy time among the running requests, and add to the others' waits."""
+        busy_seconds = self.meter.busy_seconds
+        for request in self._running:
+            self._usage[request].cost += (busy_seconds - self._busy_seconds) / len(self._running)
+        self._busy_seconds = busy_seconds
+        for request in self._waiting:
+            self._usage[request].waited_seconds += seconds
 
-    def _count(self, job: StageRequest) -> None:
-        tab = self._tabs[job] if job.status is None else self._tabs.pop(job)
-        if job.status == 429:
-            self.refused += 1
-        elif not tab.counted:
-            self.admitted, tab.counted = self.admitted + 1, True
-        if job.status == 200:
-            self._admission.note_cost(tab.cost)
-        if job.status is not None and (tab.waited or job.produced) and not self._engine.meter:
-            self.meter.waited(tab.waited)
+    def _count(self, request: StageRequest) -> None:
+        """Count a request once, as admitted or rejected. If it has ended, record its cost and forget it."""
+        usage = self._usage[request]
+        if request.status == 429:
+            self.rejected += 1
+        elif not usage.is_counted:
+            self.admitted += 1
+            usage.is_counted = True
+        if request.status is None:
+            return
+        del self._usage[request]
+        if request.status == 200:
+            self._admission.record_cost(usage.cost)
+        if (usage.waited_seconds or request.produced) and not self._engine.meter:
+            self.meter.waited(usage.waited_seconds)
 
-    def _sort(self) -> None:
-        """The oldest have the turns. An engine of unknown concurrency is full with one, and has no queue."""
-        working, concurrency = [job for job in self._tabs if job.state == "working"], self._concurrency()
-        running = working[:concurrency]
-        self._waiting = working[len(running) :]
+    def _update_queue(self) -> None:
+        """Decide which requests are running and which are waiting. The oldest are taken to be running.
+
+        An engine of unknown concurrency counts as fully busy with one request, and has no queue.
+        """
+        working = [request for request in self._usage if request.state == "working"]
+        concurrency = self._concurrency()
+        oldest = working[:concurrency]
+        self._waiting = working[len(oldest) :]
         # Where requests take turns step by step, the oldest must not be charged for the others' steps.
-        self._served = running + [job for job in self._waiting if job.produced]
+        self._running = oldest + [request for request in self._waiting if request.produced]
         if not self._engine.meter:
             self.meter.set(min(1, len(working) / (concurrency or 1)), len(self._waiting))
 
 
-def _is_ahead(job: StageRequest) -> bool:
-    """One that has begun, and now waits for its feeder or its listener, is in nobody's way."""
-    return job.state == "working" or not job.produced
+def _needs_engine(request: StageRequest) -> bool:
+    """Return False for a request that has begun, and is waiting for its input or for its receiver."""
+    return request.state == "working" or not request.produced

@@ -1,4 +1,4 @@
-"""Makes a stage fit to serve: checks what is quick to check, then loads the model and warms it up."""
+"""Prepares a stage to serve: it makes the quick checks first, and then loads the model and warms it up."""
 
 import asyncio
 import json
@@ -24,6 +24,8 @@ from omnistage_runtime.processors import registry as processors
 
 @dataclass(frozen=True)
 class LoadedStage:
+    """A stage's engine and processors, with its model loaded."""
+
     graph: wiring.Graph
     model: Model
     engine: Engine
@@ -40,50 +42,52 @@ def load(
     progress: Callable[[str], None],
     timeouts: Timeouts | None = None,
 ) -> LoadedStage:
+    """Load the stage, or raise StartError. `progress` is called with messages for the user."""
     stage = graph.stages[settings.stage_id]
-    outgoing = [
-        graph.stages[n].connector(stage.stage_id) for n in topology.targets(graph.stages, stage.stage_id)
-    ]
+    targets = topology.targets(graph.stages, stage.stage_id)
+    outgoing = [graph.stages[target].connector(stage.stage_id) for target in targets]
     endpoints.check([*map(stage.connector, stage.input_sources), *outgoing])
-    found = processors.find(graph, stage)
+    stage_processors = processors.find(graph, stage)
     progress(f"importing the engine {stage.engine_name}")
-    engine = engines.find(stage)(Context(stage, settings, progress, graph, timeouts or Timeouts()))
+    engine_class = engines.find(stage)
+    engine = engine_class(Context(stage, settings, progress, graph, timeouts or Timeouts()))
     try:
-        config = _portable(engine.model_config) if _is_read(graph, stage) else {}
+        config = _as_sent_to_peers(engine.model_config) if _is_config_used(graph, stage) else {}
     except (TypeError, ValueError, OverflowError, msgspec.ValidationError) as error:
         engine.close()
         raise StartError(
             f"Processors need the model_config of the engine {stage.engine_name} as a JSON object: {error}."
         ) from None
-    return LoadedStage(graph, Model(stage, config), engine, found)
+    return LoadedStage(graph, Model(stage, config), engine, stage_processors)
 
 
-def _is_read(graph: wiring.Graph, stage: wiring.GraphStage) -> bool:
-    """Whether a processor can see the stage's config. If none can, the engine may keep anything there."""
+def _is_config_used(graph: wiring.Graph, stage: wiring.GraphStage) -> bool:
+    """Return whether a processor can see `model_config`. If none can, the engine may keep anything there."""
     producers = (
-        processor_names.output_processor(graph.stages[n], graph.async_chunk) for n in stage.input_sources
+        processor_names.output_processor(graph.stages[source], graph.async_chunk)
+        for source in stage.input_sources
     )
     return bool(processor_names.named_in(stage)) or any(producers)
 
 
-def _portable(config: object) -> Json:
-    """As a feeder will get it. One that a link cannot carry must not wait for a request to show that."""
+def _as_sent_to_peers(config: object) -> Json:
+    """Return the config as an upstream stage will receive it, so that one that cannot be sent fails early."""
     carried = msgspec.msgpack.encode(json.loads(json.dumps(config)))
     return msgspec.msgpack.decode(carried, type=dict[str, Any])
 
 
 async def warm_up(engine: Engine) -> None:
-    """Rehearsals go straight to the engine, so that no check, processor, link or metric sees them."""
-    rehearsals = engine.rehearsals()
-    if rehearsals:
+    """Run the warm-up requests directly on the engine, so that no check, processor or metric sees them."""
+    requests = engine.rehearsals()
+    if requests:
         engine.context.report("warming up")
     async with asyncio.TaskGroup() as tasks:
-        for number, (params, chunks) in enumerate(rehearsals):
+        for number, (params, chunks) in enumerate(requests):
             with current_request.serving(warmup.request_id(number)):
-                tasks.create_task(_rehearse(engine, params, chunks))
+                tasks.create_task(_run_warmup_request(engine, params, chunks))
 
 
-async def _rehearse(engine: Engine, params: Json, chunks: Sequence[Chunk]) -> None:
+async def _run_warmup_request(engine: Engine, params: Json, chunks: Sequence[Chunk]) -> None:
     async def inputs() -> AsyncIterator[Chunk]:
         for chunk in chunks:
             yield chunk

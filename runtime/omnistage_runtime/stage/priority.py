@@ -1,7 +1,7 @@
-"""Puts a transcriber behind the stages that speak, where they share cores.
+"""Lowers the CPU priority of a transcription stage that shares cores with stages that produce audio.
 
-A long recording keeps every core busy for minutes and has no deadline. A playing stream has one for each
-chunk. Between pods the containers' CPU requests decide, and this has no effect.
+A long recording keeps every core busy for minutes and has no deadline. A stream that is playing has one for
+each chunk. Between pods the containers' CPU requests decide, and this has no effect.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ from omnistage_api import wiring
 NICENESS = 5
 
 
-def yield_to_speech(stage: wiring.GraphStage, graph: wiring.Graph) -> None:
+def lower_if_transcribing(stage: wiring.GraphStage, graph: wiring.Graph) -> None:
     """Lower the priority of this stage's processes, if it transcribes and another stage makes audio."""
     transcribes = stage.input_type == "audio" and stage.final_output_type != "audio"
     if not transcribes or all(other.final_output_type != "audio" for other in graph.stages):

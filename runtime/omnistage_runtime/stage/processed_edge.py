@@ -1,4 +1,4 @@
-"""An outgoing edge that has a processor: the engine's chunks go in, and the processor's come out."""
+"""Runs a stage's producer between its engine and one outgoing edge."""
 
 import asyncio
 import contextlib
@@ -11,9 +11,13 @@ from omnistage_runtime.processors.registry import Processor
 
 
 class ProcessedEdge:
-    def __init__(self, processor: Processor, context: Context, outlet: streams.StreamSender) -> None:
-        self._processor, self._context, self._outlet = processor, context, outlet
-        # Room for one, so that a target with no credit holds the engine back through the processor.
+    """An edge with a processor. `send` takes the engine's chunks, and `run` sends the processor's."""
+
+    def __init__(self, processor: Processor, context: Context, sender: streams.StreamSender) -> None:
+        self._processor = processor
+        self._context = context
+        self._sender = sender
+        # It holds one chunk, so that the receiver's backpressure reaches the engine through the processor.
         self._queue: asyncio.Queue[Chunk | None] = asyncio.Queue(1)
         self._ended = False
 
@@ -24,14 +28,16 @@ class ProcessedEdge:
         await self._queue.put(None)
 
     async def run(self) -> None:
-        async with contextlib.aclosing(self._processor.run(self._context, self._outputs())) as made:
-            async for chunk in made:
-                await self._outlet.send(chunk)
-        # A processor may stop reading early, which must not hold up the other branches.
-        async for _ in self._outputs():
+        async with contextlib.aclosing(
+            self._processor.run(self._context, self._engine_chunks())
+        ) as processed:
+            async for chunk in processed:
+                await self._sender.send(chunk)
+        # A processor may stop reading early, which must not block the other edges.
+        async for _ in self._engine_chunks():
             pass
 
-    async def _outputs(self) -> AsyncIterator[Chunk]:
+    async def _engine_chunks(self) -> AsyncIterator[Chunk]:
         while not self._ended:
             chunk = await self._queue.get()
             if chunk is None:

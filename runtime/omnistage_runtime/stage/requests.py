@@ -1,29 +1,33 @@
-"""One request's part in one stage, from its announcement to its one ending."""
+"""Runs one request in a stage, from its announcement to its end."""
 
 import asyncio
 import contextlib
 import functools
 import logging
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from typing import Literal, TypeAlias
 
 from omnistage_runtime import abilities, errors, input_stages, processors
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import messages, streams
 from omnistage_runtime.connectors.connection import Connection
+from omnistage_runtime.connectors.streams import StreamSender
 from omnistage_runtime.errors import BusyError, RequestError, UnavailableError
 from omnistage_runtime.resuming import Way
-from omnistage_runtime.stage import metrics, request_stats
+from omnistage_runtime.stage import metrics
 from omnistage_runtime.stage.downstream import DownstreamPool, DownstreamReplica
 from omnistage_runtime.stage.loading import LoadedStage
 from omnistage_runtime.stage.processed_edge import ProcessedEdge
+from omnistage_runtime.stage.request_stats import RequestStats
 from omnistage_runtime.stage.resumption import StageResumption
 from omnistage_runtime.telemetry import request_scope, tracing
 
 logger = logging.getLogger(__name__)
 
 State: TypeAlias = Literal["announced", "starved", "blocked", "working"]
-Gate: TypeAlias = Callable[["StageRequest"], object]
+"""A request has had no input yet, waits for more input, waits for a receiver, or is with the engine."""
+AdmissionCheck: TypeAlias = Callable[["StageRequest"], object]
+"""Raises RequestError to reject a request."""
 
 
 class StageRequest:
@@ -34,169 +38,194 @@ class StageRequest:
         announcement: messages.Announce,
         gateway: Connection,
         loaded: LoadedStage,
-        targets: DownstreamPool,
-        gate: Gate,
+        downstream: DownstreamPool,
+        check_admission: AdmissionCheck,
     ) -> None:
-        self.attempt_id, self.gateway = announcement.attempt_id, gateway
+        self.attempt_id = announcement.attempt_id
+        self.gateway = gateway
         self.receiver = streams.StreamReceiver(announcement.attempt_id, announcement.input_sources)
-        self.request, self._loaded, self._targets = announcement, loaded, targets
-        self._name = loaded.stage.model_stage
-        self._account = request_stats.RequestStats()
-        self._gate = gate
-        self._outlets: Sequence[streams.StreamSender] = ()
         self.status: int | None = None
         """How it ended, as an HTTP status: 499 if it was aborted."""
+        self._announcement = announcement
+        self._loaded = loaded
+        self._downstream = downstream
+        self._check_admission = check_admission
+        self._stage_name = loaded.stage.model_stage
+        self._stats = RequestStats()
+        self._senders: Sequence[StreamSender] = ()
 
     @property
     def state(self) -> State:
-        """An engine that reads ahead of its work, as Code2Wav does, may be at work while it is starved."""
+        """What it is doing. An engine that reads ahead, as Code2Wav does, may be working while "starved"."""
         if not self.receiver.begun.is_set():
             return "announced"
-        if any(outlet.blocked for outlet in self._outlets):
+        if any(sender.blocked for sender in self._senders):
             return "blocked"
         return "starved" if self.receiver.starved else "working"
 
     @property
     def produced(self) -> int:
-        """The chunks that the engine has given so far."""
-        return self._account.chunks
+        """How many chunks the engine has produced so far."""
+        return self._stats.chunks
 
     def fail(self, error: RequestError) -> None:
         """Report `error` to the gateway, which then aborts the request in all of its stages."""
         self.gateway.send(failed_message(self.attempt_id, error))
 
     async def run(self) -> None:
-        """Serve the request, and tell the gateway how it ended. Cancelling this is how it is aborted."""
-        outcome, stay = "failed", _in_stage(self._name, self.attempt_id, self.request.trace)
-        active, seconds = metrics.ACTIVE.labels(self._name), metrics.SECONDS.labels(self._name)
-        # Not a method: a link that this request opens keeps its context, and must not keep the job.
+        """Serve the request, and tell the gateway how it ended. Cancel this to abort the request."""
+        outcome = "failed"
+        # This is not a method, because a connection that this request opens keeps its context variables,
+        # and must not keep the request alive.
         release = functools.partial(
             self.gateway.send, messages.Released(self.attempt_id, self._loaded.stage.stage_id)
         )
         try:
-            with stay, active.track_inprogress(), seconds.time():
+            with _tracking(self._stage_name, self._announcement):
                 self._admit()
-                with self._loaded.engine.hold(self.request.params), input_stages.on_release(release):
-                    await self._serve(StageResumption(self.request, self._loaded))
-            outcome, self.status = "finished", 200
+                with self._loaded.engine.hold(self._announcement.params), input_stages.on_release(release):
+                    await self._serve(StageResumption(self._announcement, self._loaded))
+            outcome = "finished"
+            self.status = 200
         except asyncio.CancelledError:
-            outcome, self.status = "aborted", 499
+            outcome = "aborted"
+            self.status = 499
             raise
         except Exception as error:
-            described = self._describe(error)
-            self.status = described.status
-            self.fail(described)
+            request_error = self._to_request_error(error)
+            self.status = request_error.status
+            self.fail(request_error)
         finally:
-            metrics.ENDED.labels(self._name, outcome).inc()
+            metrics.ENDED.labels(self._stage_name, outcome).inc()
 
     def _admit(self) -> None:
-        engine, params = self._loaded.engine, self.request.params
-        abilities.check(params, engine.abilities, self._name)
-        if self.request.admitted:
+        engine = self._loaded.engine
+        params = self._announcement.params
+        abilities.check(params, engine.abilities, self._stage_name)
+        if self._announcement.admitted:
             with contextlib.suppress(BusyError):
                 engine.admit(params)
         else:
-            self._gate(self)
+            self._check_admission(self)
             engine.admit(params)
 
-    def _describe(self, error: Exception) -> RequestError:
-        """If the engine itself has died, the request is not at fault, and another replica may serve it."""
-        described = to_request_error(error, self.attempt_id.request, self._name)
+    def _to_request_error(self, error: Exception) -> RequestError:
+        """Return the error for the gateway. If the engine has died, another replica may serve the request."""
+        request_error = to_request_error(error, self.attempt_id.request, self._stage_name)
         try:
-            if described.code == "stage_failed":
+            if request_error.code == "stage_failed":
                 self._loaded.engine.check()
         except Exception:
-            return UnavailableError(f"The engine of the stage {self._name} died during the request.")
-        return described
+            return UnavailableError(f"The engine of the stage {self._stage_name} died during the request.")
+        return request_error
 
     async def _serve(self, resumption: StageResumption) -> None:
         stage_id = self._loaded.stage.stage_id
-        targets = [await self._targets.reach(*each) for each in self.request.targets.items()]
+        targets = [
+            await self._downstream.connect(target_id, address)
+            for target_id, address in self._announcement.targets.items()
+        ]
         with contextlib.ExitStack() as stack:
-            *onward, back = self._outlets = [
-                stack.enter_context(streams.StreamSender(connection, self.attempt_id, stage_id))
-                for connection in (*(target.connection for target in targets), self.gateway)
-            ]
-            resumption.mark(onward, back, self.receiver.dependencies)
+
+            def open_stream(connection: Connection) -> StreamSender:
+                return stack.enter_context(StreamSender(connection, self.attempt_id, stage_id))
+
+            to_targets = [open_stream(target.connection) for target in targets]
+            to_gateway = open_stream(self.gateway)
+            self._senders = [*to_targets, to_gateway]
+            resumption.configure_senders(to_targets, to_gateway, self.receiver.dependencies)
             self.gateway.send(
                 messages.Accepted(self.attempt_id, stage_id, resumption.way, resumption.not_resumable_reason)
             )
-            # An engine may answer without reading its input, and must not overtake the announcements.
+            # An engine may produce output without reading input, and that must not overtake an announcement.
             await self.receiver.begun.wait()
             tracing.current().event("input")
-            self._account.begin()
-            edges = list(zip(targets, onward, strict=True))
-            await self._branch(resumption, edges, back)
-            for outlet in onward:
-                outlet.end()
-            for outlet in onward:
-                await outlet.confirmed()
-            back.end(self._account.report())
+            self._stats.begin()
+            await self._run_edges(resumption, list(zip(targets, to_targets, strict=True)), to_gateway)
+            for sender in to_targets:
+                sender.end()
+            for sender in to_targets:
+                await sender.confirmed()
+            to_gateway.end(self._stats.report())
 
-    async def _branch(
+    async def _run_edges(
         self,
         resumption: StageResumption,
-        edges: Sequence[tuple[DownstreamReplica, streams.StreamSender]],
-        back: streams.StreamSender,
+        edges: Sequence[tuple[DownstreamReplica, StreamSender]],
+        to_gateway: StreamSender,
     ) -> None:
-        client = [back] if self.request.emit or resumption.way is Way.CONTINUE else []
-        if not (producer := self._loaded.processors.producer):
-            await self._generate(resumption, [outlet for _, outlet in edges], client)
+        """Run the engine, and the stage's producer on each outgoing edge if it has one."""
+        gateway_wants_output = self._announcement.emit or resumption.way is Way.CONTINUE
+        gateway = to_gateway if gateway_wants_output else None
+        producer = self._loaded.processors.producer
+        if not producer:
+            await self._run_engine(resumption, [sender for _, sender in edges], gateway)
             return
-        branches = [ProcessedEdge(producer, self._context(target.model), outlet) for target, outlet in edges]
+        processed = [
+            ProcessedEdge(producer, self._processor_context(target.model), sender) for target, sender in edges
+        ]
         async with asyncio.TaskGroup() as tasks:
-            for branch in branches:
-                tasks.create_task(branch.run())
-            await self._generate(resumption, branches, client)
-            for branch in branches:
-                await branch.end()
+            for edge in processed:
+                tasks.create_task(edge.run())
+            await self._run_engine(resumption, processed, gateway)
+            for edge in processed:
+                await edge.end()
 
-    async def _generate(
+    async def _run_engine(
         self,
         resumption: StageResumption,
-        onward: Sequence[ProcessedEdge | streams.StreamSender],
-        client: Sequence[streams.StreamSender],
+        edges: Sequence[ProcessedEdge | StreamSender],
+        gateway: StreamSender | None,
     ) -> None:
-        for chunk in resumption.said:
-            self._account.count(chunk)
-            for listener in onward:
-                await listener.send(chunk)
-        builder, produced = self._loaded.processors.builder, metrics.CHUNKS.labels(self._name)
-        inputs = received = resumption.follow(self._received())
-        # The gateway comes first, so that a chunk counts in the basis of what later stages make of it.
-        listeners = [*client, *onward]
+        # The gateway already has an earlier attempt's chunks, but the downstream stages need them again.
+        for chunk in resumption.emitted:
+            self._stats.count(chunk)
+            for edge in edges:
+                await edge.send(chunk)
+        # The gateway comes first, so that a chunk is among the dependencies of what later stages make of it.
+        destinations = [gateway, *edges] if gateway else edges
+        builder = self._loaded.processors.builder
+        chunk_counter = metrics.CHUNKS.labels(self._stage_name)
+        received = resumption.track_input(self._received())
+        inputs = received
         async with contextlib.AsyncExitStack() as stack:
             if builder:
-                inputs = builder.run(self._context(self._loaded.model), received)
+                inputs = builder.run(self._processor_context(self._loaded.model), received)
                 stack.push_async_callback(inputs.aclose)
             outputs = resumption.generate(inputs)
             stack.push_async_callback(outputs.aclose)
             async for chunk in outputs:
-                produced.inc()
-                self._account.count(chunk)
-                for listener in listeners:
-                    await listener.send(chunk)
-        # An engine may stop reading early, but its feeders need credit in order to finish.
+                chunk_counter.inc()
+                self._stats.count(chunk)
+                for destination in destinations:
+                    await destination.send(chunk)
+        # An engine may stop reading early, but its upstream stages need credit in order to finish.
         async for _ in received:
             pass
 
     async def _received(self) -> AsyncGenerator[Chunk, None]:
-        held: list[Chunk] = []
+        """Yield the input chunks: as they arrive with `async_chunk`, and otherwise after the last one."""
+        buffered: list[Chunk] = []
         async for _, chunk in self.receiver.chunks():
             if self._loaded.graph.async_chunk:
                 yield chunk
             else:
-                held.append(chunk)
-        for chunk in held:
+                buffered.append(chunk)
+        for chunk in buffered:
             yield chunk
 
-    def _context(self, target: processors.Model) -> processors.Context:
-        own, tokenizer = self._loaded.model, self._loaded.engine.tokenizer
-        return processors.Context(self.attempt_id.request, self.request.params, own, target, tokenizer)
+    def _processor_context(self, target: processors.Model) -> processors.Context:
+        return processors.Context(
+            self.attempt_id.request,
+            self._announcement.params,
+            self._loaded.model,
+            target,
+            self._loaded.engine.tokenizer,
+        )
 
 
 def to_request_error(error: Exception, request: str, stage: str) -> RequestError:
-    """What the client is told of a failure. One that was not worded for it is logged."""
+    """Return the error for the client. Anything but a RequestError is logged, and its message is withheld."""
     cause = errors.first_error(error)
     if isinstance(cause, RequestError):
         return cause
@@ -206,15 +235,19 @@ def to_request_error(error: Exception, request: str, stage: str) -> RequestError
 
 
 def failed_message(attempt_id: messages.AttemptId, error: RequestError) -> messages.Failed:
-    lost = error.stage_id if isinstance(error, streams.ConnectionLostError) else None
+    """Return the message that reports `error` to the gateway."""
+    lost_stage = error.stage_id if isinstance(error, streams.ConnectionLostError) else None
     return messages.Failed(
-        attempt_id, error.message, error.status, error.param, error.code, error.retry_after, lost
+        attempt_id, error.message, error.status, error.param, error.code, error.retry_after, lost_stage
     )
 
 
 @contextlib.contextmanager
-def _in_stage(stage: str, attempt_id: messages.AttemptId, parent: Mapping[str, str]) -> Iterator[None]:
-    with request_scope.track(attempt_id.request, stage, parent) as here:
-        here.subject = f"Attempt {attempt_id.attempt}"
-        here.span.set_attributes({"omnistage.stage": stage, "omnistage.attempt": attempt_id.attempt})
-        yield
+def _tracking(stage: str, announcement: messages.Announce) -> Iterator[None]:
+    """Log, trace and measure the request while the block runs."""
+    request_id, attempt = announcement.attempt_id
+    with request_scope.track(request_id, stage, announcement.trace) as scope:
+        scope.subject = f"Attempt {attempt}"
+        scope.span.set_attributes({"omnistage.stage": stage, "omnistage.attempt": attempt})
+        with metrics.ACTIVE.labels(stage).track_inprogress(), metrics.SECONDS.labels(stage).time():
+            yield

@@ -1,4 +1,4 @@
-"""A job's side of resuming: it says how its stage can, leaves marks, and takes up from the gateway's."""
+"""A stage's part in resuming a request."""
 
 import functools
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -11,53 +11,69 @@ from omnistage_runtime.stage.loading import LoadedStage
 
 
 class StageResumption:
-    def __init__(self, request: messages.Announce, loaded: LoadedStage) -> None:
-        self._request, self._loaded = request, loaded
-        found = _way(request, loaded) if request.resumable else ""
-        self.way = found if isinstance(found, Way) else None
-        self.not_resumable_reason = "" if isinstance(found, Way) else found
-        self.said = EmittedChunks(request.said)
-        reached = request.mark.after if request.mark and self.way is Way.SEEK else request.mark
-        self._cursor = StreamCursor(loaded.stage.model_stage, reached)
+    """Decides how a stage can resume one request, sends the marks for that, and resumes from earlier ones."""
 
-    def mark(
+    def __init__(self, announcement: messages.Announce, loaded: LoadedStage) -> None:
+        self._announcement = announcement
+        self._loaded = loaded
+        way_or_reason = _find_way(announcement, loaded) if announcement.resumable else ""
+        self.way = way_or_reason if isinstance(way_or_reason, Way) else None
+        self.not_resumable_reason = "" if isinstance(way_or_reason, Way) else way_or_reason
+        self.emitted = EmittedChunks(announcement.emitted)
+        """The chunks that the stage produced in earlier attempts, if it resumes by CONTINUE."""
+        mark = announcement.mark
+        input_position = mark.after if mark and self.way is Way.SEEK else mark
+        self._cursor = StreamCursor(loaded.stage.model_stage, input_position)
+
+    def configure_senders(
         self,
-        onward: list[streams.StreamSender],
-        back: streams.StreamSender,
+        to_targets: list[streams.StreamSender],
+        to_gateway: streams.StreamSender,
         dependencies: messages.Dependencies,
     ) -> None:
-        """An engine can start again in only one place, so its marks go out only if it has one reader."""
-        readers = [*onward, back] if self._request.emit else onward
-        for outlet in (*onward, back):
-            outlet.dependencies = dependencies
+        """Make the request's streams carry the marks and the dependencies that resuming needs."""
+        for sender in (*to_targets, to_gateway):
+            sender.dependencies = dependencies
         if self.way is Way.CONTINUE:
-            back.marker, back.journaled = lambda _: self._cursor.place, True
-        elif self.way is Way.SEEK and len(readers) == 1 and not self._loaded.processors.producer:
-            readers[0].marker = lambda chunk: chunk.mark
+            to_gateway.marker = lambda _: self._cursor.position
+            to_gateway.journaled = True
+            return
+        # An engine can resume at only one position, so its marks are sent only if it has one reader.
+        to_readers = [*to_targets, to_gateway] if self._announcement.emit else to_targets
+        if self.way is Way.SEEK and len(to_readers) == 1 and not self._loaded.processors.producer:
+            to_readers[0].marker = lambda chunk: chunk.mark
 
-    def follow(self, inputs: AsyncGenerator[Chunk, None]) -> AsyncGenerator[Chunk, None]:
-        """The input as the engine is to get it."""
+    def track_input(self, inputs: AsyncGenerator[Chunk, None]) -> AsyncGenerator[Chunk, None]:
+        """Return the engine's input, checked against what an earlier attempt read."""
         if self.way is Way.SEEK:
-            return self._unread(inputs)
-        return self._checked(inputs) if self.way is Way.CONTINUE else inputs
+            return self._skip_repeated(inputs)
+        if self.way is Way.CONTINUE:
+            return self._check_repeated(inputs)
+        return inputs
 
     def generate(self, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
-        engine, request = self._loaded.engine, self._request
-        if self.said:
-            return engine.take_up(request.params, inputs, Past(self.said))
-        if request.mark:
-            return engine.take_up(request.params, inputs, Past(self.said, request.mark))
-        return engine.generate(request.params, inputs)
+        """Start the engine on the request, from where an earlier attempt stopped if there was one."""
+        engine = self._loaded.engine
+        params = self._announcement.params
+        if self.emitted:
+            return engine.take_up(params, inputs, Past(self.emitted))
+        if self._announcement.mark:
+            return engine.take_up(params, inputs, Past(self.emitted, self._announcement.mark))
+        return engine.generate(params, inputs)
 
-    async def _unread(self, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
-        sole = len(self._request.input_sources) == 1
+    async def _skip_repeated(self, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
+        """Yield only the new chunks, each with its position as its mark."""
+        has_one_source = len(self._announcement.input_sources) == 1
         async for chunk in inputs:
-            if self._cursor.advance(chunk, chunk.mark if sole else None):
-                yield Chunk(chunk.text, chunk.tensors, chunk.meta, chunk.source, mark=self._cursor.place)
+            if self._cursor.advance(chunk, chunk.mark if has_one_source else None):
+                yield Chunk(chunk.text, chunk.tensors, chunk.meta, chunk.source, mark=self._cursor.position)
         self._cursor.check_end()
 
-    async def _checked(self, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
-        """What was said must answer the same text. Tensors, such as a KV cache, vary with the hardware."""
+    async def _check_repeated(self, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
+        """Yield every chunk, and check that the text is the one to which the emitted chunks responded.
+
+        Tensors are not checked, because those of a KV cache vary with the hardware.
+        """
         async for chunk in inputs:
             if chunk.text and chunk.source != messages.GATEWAY:
                 self._cursor.advance(Chunk(chunk.text), None)
@@ -65,21 +81,25 @@ class StageResumption:
         self._cursor.check_end()
 
 
-@functools.cache
-def _has_opted_in(engine: type) -> bool:
-    """What a base class promises of its own `generate` does not hold for that of a subclass."""
-    return "resumption" in next(
-        own for each in engine.__mro__ if (own := vars(each)).keys() & {"generate", "resumption"}
-    )
-
-
-def _way(request: messages.Announce, loaded: LoadedStage) -> Way | str:
+def _find_way(announcement: messages.Announce, loaded: LoadedStage) -> Way | str:
+    """Return how the stage can resume this request, or why it cannot, as words after the stage's name."""
     for processor in filter(None, loaded.processors):
         if not contract.is_repeatable(processor.function):
             return f"has the processor {processor.name}, which is not marked as repeatable"
-    way = loaded.engine.resumption(request.params)
-    if isinstance(way, Way) and not _has_opted_in(type(loaded.engine)):
+    way = loaded.engine.resumption(announcement.params)
+    if isinstance(way, Way) and _overrides_only_generate(type(loaded.engine)):
         return "has an engine that overrides generate, and not resumption"
     if way is Way.SEEK and loaded.processors.builder:
         return "has a prompt builder, in whose input its engine cannot seek"
     return way
+
+
+@functools.cache
+def _overrides_only_generate(engine_class: type) -> bool:
+    """Return whether `resumption` is inherited from a class that has a different `generate`."""
+    for base in engine_class.__mro__:
+        if "resumption" in vars(base):
+            return False
+        if "generate" in vars(base):
+            break
+    return True

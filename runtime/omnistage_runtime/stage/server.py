@@ -1,9 +1,10 @@
-"""Accepts links, and keeps the table of a stage's jobs. Only an announcement or an errand adds to it."""
+"""A stage's server, which accepts connections and runs the requests that arrive on them."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import NamedTuple
 
 from omnistage_api.contract import routes
 from omnistage_api.v1alpha1.policies import Timeouts
@@ -14,17 +15,25 @@ from omnistage_runtime.connectors.frames import Frame
 from omnistage_runtime.errors import RequestError, UnavailableError
 from omnistage_runtime.stage.downstream import DownstreamPool
 from omnistage_runtime.stage.loading import LoadedStage
-from omnistage_runtime.stage.requests import Gate, StageRequest, failed_message
+from omnistage_runtime.stage.requests import AdmissionCheck, StageRequest, failed_message
 from omnistage_runtime.stage.videos import temp_dir
 from omnistage_runtime.stage.videos.job_store import VideoJobStore
 from omnistage_runtime.stage.videos.rpc import VideoRpcHandler
 
-# Time for gateways to hear that the stage is draining, and for announcements under way to arrive.
+# The time for gateways to learn that the stage is draining, and for announcements in flight to arrive.
 _LINGER_SECONDS = 0.2
 
 
+class _OpenRequest(NamedTuple):
+    handler: StageRequest | VideoRpcHandler
+    task: asyncio.Task[None]
+
+
 class StageServer:
-    """Takes the links of gateways and feeders, and runs the requests that come over them."""
+    """Reads the connections of gateways and upstream stages, and keeps the table of open requests.
+
+    Only an announcement or a video RPC adds to the table. Messages about unknown requests are ignored.
+    """
 
     port: int
 
@@ -33,25 +42,27 @@ class StageServer:
         loaded: LoadedStage,
         membership: handshake.Membership,
         tasks: asyncio.TaskGroup,
-        videos: Path | None,
+        video_folder: Path | None,
     ) -> None:
-        """`videos` is a folder, for a stage that owns video jobs."""
-        self._loaded, self._tasks = loaded, tasks
-        self._targets = DownstreamPool(loaded.graph, loaded.stage.stage_id, membership, tasks)
-        self._studio = VideoJobStore(loaded, membership, tasks, videos) if videos else None
-        self._jobs: dict[str, tuple[StageRequest | VideoRpcHandler, asyncio.Task[None]]] = {}
+        """Only a stage that owns video jobs has a `video_folder`."""
+        self._loaded = loaded
+        self._tasks = tasks
+        self._downstream = DownstreamPool(loaded.graph, loaded.stage.stage_id, membership, tasks)
+        self._videos = VideoJobStore(loaded, membership, tasks, video_folder) if video_folder else None
+        self._open: dict[str, _OpenRequest] = {}
         self._connections: set[Connection] = set()
         self._draining = False
-        self.admit: Gate = lambda _: None
-        """Raises RequestError to refuse a job, which is among `jobs` by then. It sees no resumed one."""
+        self.admit: AdmissionCheck = lambda _: None
+        """Called with each new request, which is in `requests` by then. Resumed requests skip it."""
 
     @property
     def uncollected_videos(self) -> int:
-        """The videos that clients have yet to fetch, finished or not."""
-        return self._studio.count_awaited() if self._studio else 0
+        """How many videos, finished or not, clients have yet to download."""
+        return self._videos.count_uncollected() if self._videos else 0
 
     def requests(self) -> list[StageRequest]:
-        return [job for job, _ in self._jobs.values() if isinstance(job, StageRequest)]
+        """Return the open requests, without the video RPCs."""
+        return [handler for handler, _ in self._open.values() if isinstance(handler, StageRequest)]
 
     def accept(self, connection: Connection) -> None:
         self._connections.add(connection)
@@ -60,30 +71,34 @@ class StageServer:
         self._tasks.create_task(self._read(connection))
 
     async def drain(self, timeouts: Timeouts) -> None:
-        """Ask for no new work, and wait for the jobs under way, and for clients to fetch their videos."""
+        """Ask for no new requests. Wait for those in flight, and for clients to download their videos."""
         self._draining = True
         for connection in self._connections:
             connection.send(messages.Draining())
         clock = asyncio.get_running_loop().time
-        began, was_needed = clock(), False
-        await asyncio.sleep(_LINGER_SECONDS)
-        while (needed := clock() - began < self._patience(timeouts)) or was_needed:
-            was_needed = needed
+        started = clock()
+        was_waiting = False
+        while True:
             await asyncio.sleep(_LINGER_SECONDS)
+            is_waiting = clock() - started < self._drain_limit(timeouts)
+            # After the last request, it lingers once more.
+            if not is_waiting and not was_waiting:
+                return
+            was_waiting = is_waiting
 
     def close(self) -> None:
-        self._targets.close()
-        if self._studio:
-            self._studio.close()
+        self._downstream.close()
+        if self._videos:
+            self._videos.close()
         for connection in self._connections:
             connection.close()
 
-    def _patience(self, timeouts: Timeouts) -> float:
-        """How long a drain may last for the sake of what is open now."""
+    def _drain_limit(self, timeouts: Timeouts) -> float:
+        """Return how long a drain may last, given what is open. That is 0 if nothing is."""
         limits = [timeouts.video_drain_seconds] if self.uncollected_videos else []
-        for request, (job, _) in self._jobs.items():
-            for_video = isinstance(job, VideoRpcHandler) or request.startswith(messages.VIDEO_ID_PREFIX)
-            limits.append(timeouts.video_drain_seconds if for_video else timeouts.drain_seconds)
+        for request_id, (handler, _) in self._open.items():
+            is_video = isinstance(handler, VideoRpcHandler) or request_id.startswith(messages.VIDEO_ID_PREFIX)
+            limits.append(timeouts.video_drain_seconds if is_video else timeouts.drain_seconds)
         return max(limits, default=0)
 
     async def _read(self, connection: Connection) -> None:
@@ -92,71 +107,78 @@ class StageServer:
                 self._dispatch(connection, frame)
         finally:
             self._connections.discard(connection)
-            for job, task in self._jobs.values():
-                job.receiver.connection_closed(connection)
-                if job.gateway is connection:
+            for handler, task in self._open.values():
+                handler.receiver.connection_closed(connection)
+                if handler.gateway is connection:
                     task.cancel()
 
     def _dispatch(self, connection: Connection, frame: Frame) -> None:
         match frame.message:
             case messages.Announce() as announcement:
-                self._start(connection, announcement)
-            case messages.CreateVideo() | messages.ListVideos() | messages.VideoAction() as errand:
-                if self._studio:
-                    self._run(VideoRpcHandler(errand, connection, self._studio))
-                else:
-                    connection.send(
-                        failed_message(errand.attempt_id, RequestError("This stage has no videos.", 404))
-                    )
+                self._start_request(connection, announcement)
+            case messages.CreateVideo() | messages.ListVideos() | messages.VideoAction() as rpc:
+                self._start_video_rpc(connection, rpc)
             case messages.GetStageInfo():
-                engine, config = self._loaded.engine, self._loaded.model.config
-                connection.send(messages.StageInfo(config, [*engine.voice_names], edits=engine.edits))
-            case messages.Data(attempt_id) | messages.End(attempt_id) if found := self._find(attempt_id):
-                found[0].receiver.deliver(connection, frame)
-            case messages.Failed(attempt_id, cause) if found := self._find(attempt_id):
-                found[0].receiver.fail(UnavailableError(cause))
-            case messages.Abort(attempt_id) if found := self._find(attempt_id):
-                found[1].cancel()
+                engine = self._loaded.engine
+                info = messages.StageInfo(
+                    self._loaded.model.config, [*engine.voice_names], edits=engine.edits
+                )
+                connection.send(info)
+            case messages.Data(attempt_id) | messages.End(attempt_id):
+                if request := self._find(attempt_id):
+                    request.handler.receiver.deliver(connection, frame)
+            case messages.Failed(attempt_id, cause):
+                if request := self._find(attempt_id):
+                    request.handler.receiver.fail(UnavailableError(cause))
+            case messages.Abort(attempt_id):
+                if request := self._find(attempt_id):
+                    request.task.cancel()
 
-    def _find(
-        self, attempt_id: messages.AttemptId
-    ) -> tuple[StageRequest | VideoRpcHandler, asyncio.Task[None]] | None:
-        found = self._jobs.get(attempt_id.request)
-        return found if found and found[0].attempt_id == attempt_id else None
+    def _find(self, attempt_id: messages.AttemptId) -> _OpenRequest | None:
+        request = self._open.get(attempt_id.request)
+        return request if request and request.handler.attempt_id == attempt_id else None
 
-    def _start(self, gateway: Connection, announcement: messages.Announce) -> None:
-        request, attempt = attempt_id = announcement.attempt_id
-        if warmup.is_synthetic(request):
-            gateway.send(failed_message(attempt_id, RequestError("This request id is kept for warming up.")))
+    def _start_request(self, gateway: Connection, announcement: messages.Announce) -> None:
+        """Start an announced request. A later attempt replaces an earlier one, and an earlier is ignored."""
+        attempt_id = announcement.attempt_id
+        if warmup.is_synthetic(attempt_id.request):
+            error = RequestError("This request id is reserved for warm-up requests.")
+            gateway.send(failed_message(attempt_id, error))
             return
-        if request in self._jobs:
-            earlier, task = self._jobs[request]
-            if earlier.attempt_id.attempt >= attempt:
+        if existing := self._open.get(attempt_id.request):
+            if existing.handler.attempt_id.attempt >= attempt_id.attempt:
                 return
-            task.cancel()
-        self._run(StageRequest(announcement, gateway, self._loaded, self._targets, self.admit))
+            existing.task.cancel()
+        self._run(StageRequest(announcement, gateway, self._loaded, self._downstream, self.admit))
 
-    def _run(self, job: StageRequest | VideoRpcHandler) -> None:
-        task = self._tasks.create_task(job.run())
-        self._jobs[job.attempt_id.request] = job, task
-        task.add_done_callback(lambda _: self._forget(job))
+    def _start_video_rpc(self, gateway: Connection, rpc: messages.VideoRpc) -> None:
+        if self._videos:
+            self._run(VideoRpcHandler(rpc, gateway, self._videos))
+        else:
+            gateway.send(failed_message(rpc.attempt_id, RequestError("This stage has no videos.", 404)))
 
-    def _forget(self, job: StageRequest | VideoRpcHandler) -> None:
-        if self._find(job.attempt_id):
-            del self._jobs[job.attempt_id.request]
+    def _run(self, handler: StageRequest | VideoRpcHandler) -> None:
+        task = self._tasks.create_task(handler.run())
+        self._open[handler.attempt_id.request] = _OpenRequest(handler, task)
+        task.add_done_callback(lambda _: self._forget(handler.attempt_id))
+
+    def _forget(self, attempt_id: messages.AttemptId) -> None:
+        if self._find(attempt_id):
+            del self._open[attempt_id.request]
 
 
 @contextlib.asynccontextmanager
 async def serving(
     loaded: LoadedStage, address: messages.Address, membership: handshake.Membership
 ) -> AsyncIterator[StageServer]:
-    """Serve until the block ends. Jobs that are still open then are aborted."""
+    """Serve until the block ends. Requests that are still open then are aborted."""
     stage = loaded.stage
     incoming = [stage.connector(source) for source in stage.input_sources]
     owns_videos = stage.stage_id in routes.find(loaded.graph.stages).videos[-1:]
     async with contextlib.AsyncExitStack() as stack:
-        videos = stack.enter_context(temp_dir.folder()) if owns_videos else None
-        server = StageServer(loaded, membership, await stack.enter_async_context(asyncio.TaskGroup()), videos)
+        video_folder = stack.enter_context(temp_dir.folder()) if owns_videos else None
+        tasks = await stack.enter_async_context(asyncio.TaskGroup())
+        server = StageServer(loaded, membership, tasks, video_folder)
         async with endpoints.listening(address, membership, stage.stage_id, incoming, server.accept) as port:
             server.port = port
             try:

@@ -1,4 +1,4 @@
-"""One try at a request, on replicas that are already chosen: announce it, feed it, and collect."""
+"""One attempt at a request, on replicas that are already chosen."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -16,167 +16,211 @@ from omnistage_runtime.telemetry import request_scope, tracing
 
 
 class StageCall(NamedTuple):
+    """What one stage is asked to do for a request."""
+
     stage_id: int
     params: Json
     emit: bool
+    """Whether the stage's output is returned to the caller."""
     inputs: Sequence[Chunk] = ()
-    """What the gateway gives this stage itself, though other stages may feed it too."""
+    """Chunks that the gateway sends directly to this stage, besides those of its upstream stages."""
 
 
 class FailureSource(NamedTuple):
+    """The first failure of an attempt, and the replica that probably caused it."""
+
     error: RequestError
     suspect: StageReplica
     reporter: StageReplica
-    """The replica that lost its link to the suspect, or else the suspect itself."""
+    """The replica that lost its connection to the suspect, or else the suspect itself."""
     was_accepted: bool
     """Whether every stage had accepted the request by then."""
 
 
 class RequestAttempt:
+    """Announces a request to one replica of each stage, sends its input, and collects its output.
+
+    Read the output from `receiver`. Closing the attempt aborts the stages that have not finished.
+    """
+
     def __init__(
         self,
         graph: wiring.Graph,
         attempt_id: messages.AttemptId,
-        bound: dict[int, StageReplica],
+        replicas: dict[int, StageReplica],
         journal: Journal | None = None,
     ) -> None:
-        """With a `journal`, the stages start where that says, and send what it needs."""
-        self._stages, self._ticket, self._bound, self._journal = graph.stages, attempt_id, bound, journal
-        self._connections = {
-            stage_id: replica.connection for stage_id, replica in bound.items() if replica.connection
-        }
-        self._feeders = {each: [n for n in self._stages[each].input_sources if n in bound] for each in bound}
-        self._terms: dict[int, messages.Accepted] = {}
-        self._gifts: dict[int, Sequence[Chunk]] = {}
+        """With a `journal`, the stages start where it says, and also send what it needs to record."""
+        self._stages = graph.stages
+        self._attempt_id = attempt_id
+        self._replicas = replicas
+        self._journal = journal
+        self._connections: dict[int, Connection] = {}
+        self._input_sources: dict[int, list[int]] = {}
+        for stage_id, replica in replicas.items():
+            if replica.connection:
+                self._connections[stage_id] = replica.connection
+            sources = graph.stages[stage_id].input_sources
+            self._input_sources[stage_id] = [source for source in sources if source in replicas]
+        self._acceptances: dict[int, messages.Accepted] = {}
+        self._unsent_inputs: dict[int, Sequence[Chunk]] = {}
+        # For each stage whose output goes only to one other stage, that stage.
         self._sole_targets: dict[int, int] = {}
         self._released: set[int] = set()
-        self._spared = set(bound)
+        self._not_aborted = set(replicas)
         self._span = tracing.Span()
-        self.receiver = ordering.OrderedReceiver(attempt_id, bound)
+        self.receiver = ordering.OrderedReceiver(attempt_id, replicas)
         self.failure_source: FailureSource | None = None
-        """For the first thing that went wrong in a stage."""
+        """Set when the first stage fails."""
         self.on_accepted: Callable[[], object] = lambda: None
         """Called once every stage has accepted the request."""
 
     def announce(
-        self, legs: Sequence[StageCall], inputs: Sequence[Chunk] = (), admitted: bool = False
+        self, calls: Sequence[StageCall], inputs: Sequence[Chunk] = (), admitted: bool = False
     ) -> None:
-        """`inputs` are for each stage that no other one feeds."""
-        self._span = tracing.start("attempt", {"omnistage.attempt": self._ticket.attempt})
-        journal, trace = self._journal, self._span.carrier()
+        """Announce the request. Once all stages accept it, those with no upstream stage are sent `inputs`."""
+        self._span = tracing.start("attempt", {"omnistage.attempt": self._attempt_id.attempt})
+        journal = self._journal
+        trace = self._span.carrier()
         marks = journal.marks() if journal else {}
-        for stage_id, params, emit, own in legs:
-            feeders = self._feeders[stage_id]
-            if not feeders or own:
-                self._gifts[stage_id] = [*(() if feeders else inputs), *own]
-                feeders.append(messages.GATEWAY)
-            targets = {n: self._bound[n].address for n in self._targets(stage_id)}
-            if len(targets) == 1 and not emit:
-                (self._sole_targets[stage_id],) = targets
-            self._bound[stage_id].requests[self._ticket] = self
+        for call in calls:
+            stage_id = call.stage_id
+            sources = self._input_sources[stage_id]
+            stage_inputs = [*call.inputs] if sources else [*inputs, *call.inputs]
+            if stage_inputs or not sources:
+                self._unsent_inputs[stage_id] = stage_inputs
+                sources.append(messages.GATEWAY)
+            targets = {target: self._replicas[target].address for target in self._targets(stage_id)}
+            if len(targets) == 1 and not call.emit:
+                self._sole_targets[stage_id] = next(iter(targets))
+            self._replicas[stage_id].requests[self._attempt_id] = self
             announcement = messages.Announce(
-                *(self._ticket, params, feeders, targets, emit, trace),
+                attempt_id=self._attempt_id,
+                params=call.params,
+                input_sources=sources,
+                targets=targets,
+                emit=call.emit,
+                trace=trace,
                 resumable=journal is not None,
                 admitted=admitted,
                 mark=marks.get(stage_id),
-                said=journal.said(stage_id) if journal else b"",
+                emitted=journal.packed_chunks(stage_id) if journal else b"",
             )
             self._connections[stage_id].send(announcement)
 
     def deliver(self, connection: Connection, frame: Frame) -> None:
+        """Handle a frame from one of the stages."""
         match frame.message:
             case messages.Data():
                 self.receiver.deliver(connection, frame)
             case messages.End():
                 self.receiver.deliver(connection, frame)
-                self._end_if_spent()
-            case messages.Accepted(sender=stage_id) as terms:
-                self._terms[stage_id] = terms
-                if len(self._terms) == len(self._bound):
-                    self._feed()
-            case messages.Failed(_, message, status, param, code, retry_after, lost):
-                stage_id = next(n for n, each in self._connections.items() if each is connection)
-                suspect = lost if lost is not None and lost in self._bound else stage_id
-                self._break(stage_id, suspect, RequestError(message, status, param, code, retry_after))
+                self._fail_if_drained()
+            case messages.Accepted(sender=stage_id) as acceptance:
+                self._acceptances[stage_id] = acceptance
+                if self._is_accepted():
+                    self._send_inputs()
+            case messages.Failed(_, message, status, param, code, retry_after, lost_stage):
+                stage_id = next(stage for stage, other in self._connections.items() if other is connection)
+                suspect = lost_stage if lost_stage is not None and lost_stage in self._replicas else stage_id
+                error = RequestError(message, status, param, code, retry_after)
+                self._on_stage_failed(stage_id, suspect, error)
             case messages.Released(sender=stage_id):
                 self._released.add(stage_id)
 
-    def lose(self, stage_id: int) -> None:
-        if self.receiver.awaits(stage_id):
+    def connection_lost(self, stage_id: int) -> None:
+        """Handle the loss of a stage's connection. That is a failure unless the stage has finished."""
+        if self.receiver.expects(stage_id):
             message = f"The stage {self._stages[stage_id].model_stage} went away during the request."
-            self._break(stage_id, stage_id, UnavailableError(message))
+            self._on_stage_failed(stage_id, stage_id, UnavailableError(message))
 
     def close(self) -> None:
         self._span.end()
-        for replica in self._bound.values():
-            if replica.requests.pop(self._ticket, None) and self.receiver.awaits(replica.stage_id):
-                self._connections[replica.stage_id].send(messages.Abort(self._ticket))
+        for replica in self._replicas.values():
+            was_open = replica.requests.pop(self._attempt_id, None) is not None
+            if was_open and self.receiver.expects(replica.stage_id):
+                self._connections[replica.stage_id].send(messages.Abort(self._attempt_id))
+
+    def _is_accepted(self) -> bool:
+        return len(self._acceptances) == len(self._replicas)
 
     def _targets(self, stage_id: int) -> list[int]:
-        return [each for each, feeders in self._feeders.items() if stage_id in feeders]
+        return [target for target, sources in self._input_sources.items() if stage_id in sources]
 
-    def _after(self, stage_id: int) -> set[int]:
-        return {each for target in self._targets(stage_id) for each in (target, *self._after(target))}
+    def _downstream(self, stage_id: int) -> set[int]:
+        """Return every stage that depends on this one, directly or not."""
+        found: set[int] = set()
+        for target in self._targets(stage_id):
+            found |= {target, *self._downstream(target)}
+        return found
 
-    def _break(self, stage_id: int, suspect: int, error: RequestError) -> None:
-        if not self.failure_source and self._go_on_without(stage_id, error):
-            return
+    def _on_stage_failed(self, stage_id: int, suspect: int, error: RequestError) -> None:
         if not self.failure_source:
-            fed = len(self._terms) == len(self._bound)
-            self.failure_source = FailureSource(error, self._bound[suspect], self._bound[stage_id], fed)
-            winds_down = fed and error.status == 503 and self._is_heard_through_others(suspect)
-            self._stop(self._spared - self._after(suspect) if winds_down else set(self._spared), error)
-        self._stop(self._spared & {stage_id}, error)
-        self._end_if_spent()
+            if self._continue_without(stage_id, error):
+                return
+            self.failure_source = FailureSource(
+                error, self._replicas[suspect], self._replicas[stage_id], self._is_accepted()
+            )
+            stopping = set(self._not_aborted)
+            if self._is_accepted() and error.status == 503 and self._should_drain_downstream(suspect):
+                stopping -= self._downstream(suspect)
+            self._abort(stopping, error)
+        self._abort(self._not_aborted & {stage_id}, error)
+        self._fail_if_drained()
 
-    def _is_heard_through_others(self, stage_id: int) -> bool:
-        """If so, they first use up what it has sent, which need not then be made again.
+    def _should_drain_downstream(self, stage_id: int) -> bool:
+        """Return whether the later stages should finish with what a lost stage has sent them.
 
-        It also shows how far the stage had come. Otherwise a request that kills it would seem to go forward.
+        They should if the journal sees that stage's work only through them. The work is then not repeated.
+        It also shows how far the stage had come. Otherwise a request that kills the stage every time would
+        seem to make progress.
         """
-        return bool(
-            self._journal and not self._journal.not_resumable_reason and not self._journal.hears(stage_id)
-        )
+        if not self._journal or self._journal.not_resumable_reason:
+            return False
+        return not self._journal.receives_from(stage_id)
 
-    def _stop(self, stage_ids: set[int], error: RequestError) -> None:
-        self._spared -= stage_ids
-        for stage_id in filter(self.receiver.awaits, stage_ids):
-            self._connections[stage_id].send(messages.Abort(self._ticket))
-            for target in self._spared.intersection(self._targets(stage_id)):
-                self._tell(target, error)
+    def _abort(self, stage_ids: set[int], error: RequestError) -> None:
+        self._not_aborted -= stage_ids
+        for stage_id in filter(self.receiver.expects, stage_ids):
+            self._connections[stage_id].send(messages.Abort(self._attempt_id))
+            for target in self._not_aborted.intersection(self._targets(stage_id)):
+                self._fail_input(target, error)
 
-    def _end_if_spent(self) -> None:
-        if self.failure_source and not any(map(self.receiver.awaits, self._spared)):
+    def _fail_if_drained(self) -> None:
+        """After a failure, end the attempt once the stages that were not aborted have ended."""
+        if self.failure_source and not any(map(self.receiver.expects, self._not_aborted)):
             self._fail(self.failure_source.error)
 
-    def _go_on_without(self, stage_id: int, error: RequestError) -> bool:
+    def _continue_without(self, stage_id: int, error: RequestError) -> bool:
+        """Go on without a failed stage if its only target has released it. Return whether that is so."""
         target = self._sole_targets.get(stage_id)
         if target is None or target not in self._released:
             return False
-        self._tell(target, error)
-        self.receiver.excuse(stage_id)
+        self._fail_input(target, error)
+        self.receiver.mark_ended(stage_id)
         return True
 
-    def _tell(self, target: int, error: RequestError) -> None:
-        """Its input ends with this, after the chunks that it has."""
-        self._connections[target].send(messages.Failed(self._ticket, error.message, 503, None, None))
+    def _fail_input(self, target: int, error: RequestError) -> None:
+        """End a stage's input with this error, after the chunks that it already has."""
+        self._connections[target].send(messages.Failed(self._attempt_id, error.message, 503, None, None))
 
-    def _feed(self) -> None:
-        gifts, self._gifts = self._gifts, {}
+    def _send_inputs(self) -> None:
+        inputs = self._unsent_inputs
+        self._unsent_inputs = {}
         if self._journal:
-            self._journal.open(self._terms.values(), self._feeders)
+            self._journal.begin_attempt(self._acceptances.values(), self._input_sources)
         try:
-            for stage_id, chunks in gifts.items():
-                send_input(self._connections[stage_id], self._ticket, chunks)
+            for stage_id, chunks in inputs.items():
+                send_input(self._connections[stage_id], self._attempt_id, chunks)
         except streams.ConnectionLostError:
-            self.lose(stage_id)
+            self.connection_lost(stage_id)
         except RequestError as error:
             self._fail(error)
         else:
             self.on_accepted()
 
     def _fail(self, error: RequestError) -> None:
-        """Stop the other stages now: a slow client may take long to read as far as the error."""
+        """End the output with an error. The stages stop at once, since a slow client may reach it late."""
         request_scope.mark_span_failed(self._span, error)
         self.receiver.fail(error)
         self.close()
@@ -184,15 +228,15 @@ class RequestAttempt:
 
 def send_input(connection: Connection, attempt_id: messages.AttemptId, chunks: Sequence[Chunk]) -> None:
     """Send a request's whole input."""
-    with streams.StreamSender(connection, attempt_id, messages.GATEWAY) as outlet:
+    with streams.StreamSender(connection, attempt_id, messages.GATEWAY) as sender:
         for chunk in chunks:
-            outlet.send_without_credit(chunk)
-        outlet.end()
+            sender.send_without_credit(chunk)
+        sender.end()
 
 
 def stage_metrics(graph: wiring.Graph, reports: dict[int, Json]) -> list[Json]:
-    """What each stage spent on a request, as clients get it in `stage_metrics`."""
+    """Return each stage's times and counts for a request, as clients get them in `stage_metrics`."""
     return [
-        {"stage": graph.stages[stage_id].model_stage, "stage_id": stage_id} | spent
-        for stage_id, spent in sorted(reports.items())
+        {"stage": graph.stages[stage_id].model_stage, "stage_id": stage_id} | report
+        for stage_id, report in sorted(reports.items())
     ]

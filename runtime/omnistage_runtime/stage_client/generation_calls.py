@@ -1,4 +1,4 @@
-"""What each stage gets of a request for an image or a video."""
+"""Builds what each stage is sent in a request for an image or a video."""
 
 from collections.abc import Collection, Sequence
 
@@ -8,17 +8,21 @@ from omnistage_runtime.stage_client.attempts import StageCall
 
 
 def build(
-    route: Collection[int], takers: Collection[int], params: Json, files: Sequence[Chunk]
+    route: Collection[int], file_stages: Collection[int], params: Json, files: Sequence[Chunk]
 ) -> list[StageCall]:
-    """`takers` get the files, and their probes in `params`, so that they can refuse them on admission."""
+    """Return the call for each stage of `route`.
 
-    def leg(stage_id: int) -> StageCall:
+    `file_stages` get the files. They also get the files' metadata in `params`, so that they can reject them
+    at admission.
+    """
+
+    def call(stage_id: int) -> StageCall:
         emit = stage_id == max(route)
-        if stage_id in takers:
+        if stage_id in file_stages:
             return StageCall(stage_id, params | {"files": [file.meta for file in files]}, emit, [*files])
-        if stage_id < min(takers):
-            # A language model, which writes one prompt for all the images.
+        if stage_id < min(file_stages):
+            # This is a language model, which writes one prompt for all the images.
             return StageCall(stage_id, params | {"n": 1, "sampling": {}}, emit)
         return StageCall(stage_id, params, emit)
 
-    return [*map(leg, route)]
+    return [call(stage_id) for stage_id in route]

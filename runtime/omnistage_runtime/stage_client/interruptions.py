@@ -1,4 +1,4 @@
-"""Counts and logs each time that a request loses a stage, once it is known what came of that."""
+"""Counts and logs each time that a request loses a stage, once the outcome is known."""
 
 import logging
 import time
@@ -20,19 +20,21 @@ for _route in ("chat", "completions", "speech", "transcriptions", "images"):
 
 
 class Interruption:
-    """From a loss until the next output. Further losses in between are part of it."""
+    """The time from the loss of a stage until the request's next output. It includes any further losses."""
 
-    def __init__(self, route: str, stage: str, under_way: bool) -> None:
-        self._route, self._stage, self._under_way = route, stage, under_way
-        self._since = time.monotonic()
+    def __init__(self, route: str, stage: str, has_sent_output: bool) -> None:
+        self._route = route
+        self._stage = stage
+        self._has_sent_output = has_sent_output
+        self._started = time.monotonic()
 
     def record_recovery(self) -> None:
-        self._end("resumed" if self._under_way else "restarted", logging.INFO)
+        self._record("resumed" if self._has_sent_output else "restarted", logging.INFO)
 
     def fail(self, error: RequestError) -> None:
-        self._end("failed", logging.WARNING, f" ({error.code or error.status})")
+        self._record("failed", logging.WARNING, f" ({error.code or error.status})")
 
-    def _end(self, outcome: str, level: int, cause: str = "") -> None:
+    def _record(self, outcome: str, level: int, cause: str = "") -> None:
         RESUMPTIONS.labels(self._route, outcome).inc()
-        seconds = time.monotonic() - self._since
+        seconds = time.monotonic() - self._started
         logger.log(level, "Lost the stage %s; %s%s after %.3f s", self._stage, outcome, cause, seconds)

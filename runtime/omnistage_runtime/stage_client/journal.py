@@ -1,4 +1,4 @@
-"""All that the asking side keeps of a request, so that other replicas can take it up where it was."""
+"""The record of a request's progress, from which other replicas can resume the request."""
 
 import collections
 from collections.abc import Collection, Mapping
@@ -16,81 +16,97 @@ class Journal:
     """What each stage of one request has produced so far, and where each would resume."""
 
     def __init__(self, graph: wiring.Graph, emitters: Collection[int]) -> None:
-        self._stages, self._emitters = graph.stages, emitters
-        self._feeders: Mapping[int, list[int]] = {}
-        self._said: dict[int, EmittedChunks] = {}
-        self._inputs: dict[int, Mark | None] = {}
-        """How far each of those stages had read when it last spoke."""
+        """`emitters` are the stages whose output goes to the client."""
+        self._stages = graph.stages
+        self._emitters = emitters
+        self._input_sources: Mapping[int, list[int]] = {}
+        # For the stages that resume by CONTINUE: their chunks, and how far they had read at the last one.
+        self._emitted: dict[int, EmittedChunks] = {}
+        self._input_marks: dict[int, Mark | None] = {}
+        # For the other emitters: the client's position in their output.
         self._cursors: dict[int, StreamCursor] = {}
-        self._heard: collections.Counter[int] = collections.Counter()
+        self._chunk_counts: collections.Counter[int] = collections.Counter()
         self.not_resumable_reason = ""
         """Why the request cannot be resumed, if it cannot."""
 
     @property
     def size(self) -> int:
         """The bytes of text that it keeps."""
-        return sum(len(said.packed) for said in self._said.values())
+        return sum(len(emitted.packed) for emitted in self._emitted.values())
 
-    def open(self, terms: Collection[messages.Accepted], feeders: Mapping[int, list[int]]) -> None:
-        """Every stage has accepted an attempt, and said how it can resume."""
-        self._feeders = feeders
-        for each in terms:
-            if each.way is None:
-                self.disable(each.sender, each.not_resumable_reason)
-            elif each.way is Way.CONTINUE:
-                self._said.setdefault(each.sender, EmittedChunks())
-            elif each.sender in self._emitters:
-                earlier = self._cursors.get(each.sender)
-                name = self._stages[each.sender].model_stage
-                self._cursors[each.sender] = StreamCursor(name, earlier.place if earlier else None)
+    def begin_attempt(
+        self, acceptances: Collection[messages.Accepted], input_sources: Mapping[int, list[int]]
+    ) -> None:
+        """Prepare to record an attempt, now that every stage has said how it can resume."""
+        self._input_sources = input_sources
+        for acceptance in acceptances:
+            stage_id = acceptance.sender
+            if acceptance.way is None:
+                self.disable(stage_id, acceptance.not_resumable_reason)
+            elif acceptance.way is Way.CONTINUE:
+                self._emitted.setdefault(stage_id, EmittedChunks())
+            elif stage_id in self._emitters:
+                earlier = self._cursors.get(stage_id)
+                name = self._stages[stage_id].model_stage
+                self._cursors[stage_id] = StreamCursor(name, earlier.position if earlier else None)
 
     def record(self, stage_id: int, chunk: Chunk) -> bool:
-        """Whether the chunk is for the client, who has not had it yet."""
+        """Record a chunk. Return whether it is for the client, and the client has not had it yet."""
         if self.not_resumable_reason:
             return stage_id in self._emitters
-        if (said := self._said.get(stage_id)) is not None:
-            said.add(chunk)
-            self._inputs[stage_id] = chunk.mark
-            if chunk.tensors or len(said.packed) > MAX_BYTES:
+        emitted = self._emitted.get(stage_id)
+        if emitted is not None:
+            emitted.add(chunk)
+            self._input_marks[stage_id] = chunk.mark
+            if chunk.tensors or len(emitted.packed) > MAX_BYTES:
                 self.disable(stage_id, f"has given tensors, or more than {MAX_BYTES >> 20} MiB of text")
         elif not self._cursors[stage_id].advance(chunk, chunk.mark):
             return False
-        self._heard[stage_id] += 1
+        self._chunk_counts[stage_id] += 1
         return stage_id in self._emitters
 
     def check_end(self) -> None:
+        """Raise MismatchError if a resumed stream has ended before the point that it had reached earlier."""
         for cursor in self._cursors.values():
             cursor.check_end()
 
     def clear(self) -> None:
-        """For a request that is to start over."""
-        self._said, self._inputs, self._cursors = {}, {}, {}
+        """Forget what has been recorded, so that the next attempt starts from the beginning."""
+        self._emitted = {}
+        self._input_marks = {}
+        self._cursors = {}
 
-    def said(self, stage_id: int) -> bytes:
-        return bytes(self._said[stage_id].packed) if stage_id in self._said else b""
+    def packed_chunks(self, stage_id: int) -> bytes:
+        """Return the stage's recorded chunks, for its next `Announce`."""
+        return bytes(self._emitted[stage_id].packed) if stage_id in self._emitted else b""
 
     def marks(self) -> dict[int, Mark | None]:
-        """Where each stage is to start. A stage's mark holds its feeder's, and so on up the pipeline."""
-        marks = dict(self._inputs)
+        """Return where each stage is to start. A stage's mark contains that of its upstream stage."""
+        marks = dict(self._input_marks)
         for stage_id, cursor in self._cursors.items():
-            mark: Mark | None = cursor.place
+            mark: Mark | None = cursor.position
             while mark and mark.state is not None:
                 marks[stage_id] = mark
-                stage_id, mark = self._feeders[stage_id][0], mark.after
+                stage_id = self._input_sources[stage_id][0]
+                mark = mark.after
         return marks
 
-    def hears(self, stage_id: int) -> bool:
-        return stage_id in self._emitters or stage_id in self._said
+    def receives_from(self, stage_id: int) -> bool:
+        """Return whether the stage sends its chunks to the gateway."""
+        return stage_id in self._emitters or stage_id in self._emitted
 
     def progress(self, stage_id: int) -> int:
-        """How much has come of the stage's work. Another stage's headway is no sign that this one is well."""
-        if self.hears(stage_id):
-            return self._heard[stage_id]
-        return sum(self.progress(each) for each, fed in self._feeders.items() if stage_id in fed)
+        """Return how many new chunks have come from the stage, directly or through its downstream stages.
+
+        It is counted by stage, because another stage's progress does not show that this one is healthy.
+        """
+        if self.receives_from(stage_id):
+            return self._chunk_counts[stage_id]
+        targets = [target for target, sources in self._input_sources.items() if stage_id in sources]
+        return sum(self.progress(target) for target in targets)
 
     def disable(self, stage_id: int, why: str) -> None:
-        """Keep nothing from now on. `why` reads on from the stage's name."""
-        self.not_resumable_reason = (
-            self.not_resumable_reason or f"the stage {self._stages[stage_id].model_stage} {why}"
-        )
+        """Record nothing more. `why` completes a sentence that starts with the stage's name."""
+        if not self.not_resumable_reason:
+            self.not_resumable_reason = f"the stage {self._stages[stage_id].model_stage} {why}"
         self.clear()

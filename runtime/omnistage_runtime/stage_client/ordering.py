@@ -1,4 +1,4 @@
-"""Keeps a chunk back until the tokens that it was made of have arrived too, which come on another link.
+"""Delays a chunk until the tokens that it was computed from have arrived too, over another connection.
 
 Otherwise a client might hear words that the journal lacks, and the next replica would sample different ones.
 """
@@ -10,35 +10,40 @@ from omnistage_runtime.connectors import messages, streams
 
 
 class OrderedReceiver(streams.StreamReceiver):
-    """What is still kept back when it fails is never read, and so the next attempt makes it again."""
+    """A stream receiver that yields each chunk after its dependencies.
+
+    If the stream fails, the delayed chunks are never read, so the next attempt produces them again.
+    """
 
     def __init__(self, attempt_id: messages.AttemptId, senders: Iterable[int]) -> None:
         super().__init__(attempt_id, senders)
-        self._early: list[tuple[int, Chunk, messages.Dependencies]] = []
+        self._delayed: list[tuple[int, Chunk, messages.Dependencies]] = []
 
-    def excuse(self, sender: int) -> None:
+    def mark_ended(self, sender: int) -> None:
         self._sources[sender].ended = True
-        self._release()
-        super().excuse(sender)
+        self._release_delayed()
+        super().mark_ended(sender)
 
-    def _take(self, sender: int, chunk: Chunk, dependencies: messages.Dependencies) -> None:
-        if not self._early and self._has(dependencies):
+    def _add_chunk(self, sender: int, chunk: Chunk, dependencies: messages.Dependencies) -> None:
+        if not self._delayed and self._have_arrived(dependencies):
             self._put((sender, chunk))
             return
-        self._early.append((sender, chunk, dependencies))
-        self._release()
+        self._delayed.append((sender, chunk, dependencies))
+        self._release_delayed()
 
-    def _release(self) -> None:
-        """A sender's basis only grows, so its chunks keep their order."""
-        early, self._early = self._early, []
-        for sender, chunk, dependencies in early:
-            if self._has(dependencies):
+    def _release_delayed(self) -> None:
+        """Queue the chunks that are ready. A sender's dependencies only grow, so its chunks stay in order."""
+        still_delayed = []
+        for sender, chunk, dependencies in self._delayed:
+            if self._have_arrived(dependencies):
                 self._put((sender, chunk))
             else:
-                self._early.append((sender, chunk, dependencies))
+                still_delayed.append((sender, chunk, dependencies))
+        self._delayed = still_delayed
 
-    def _has(self, dependencies: messages.Dependencies) -> bool:
+    def _have_arrived(self, dependencies: messages.Dependencies) -> bool:
         for sender, count in dependencies.items():
-            if (source := self._sources.get(sender)) and source.received < count and not source.ended:
+            source = self._sources.get(sender)
+            if source and source.received < count and not source.ended:
                 return False
         return True

@@ -1,4 +1,4 @@
-"""One replica of a stage, as those who send it requests see it."""
+"""One replica of a stage, as its clients see it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,36 +13,36 @@ _CONNECTOR = wiring.EdgeConnector(name="TcpConnector")
 
 
 class RequestListener(Protocol):
-    """A request that is told of its frames, and of the loss of a link."""
+    """An open request, which is given its frames and is told when the connection is lost."""
 
     def deliver(self, connection: Connection, frame: Frame) -> None: ...
 
-    def lose(self, stage_id: int) -> None: ...
+    def connection_lost(self, stage_id: int) -> None: ...
 
 
 @dataclass(eq=False)
 class StageReplica:
-    """One stage process, with the link to it and the requests that are open there."""
+    """One stage process, with the connection to it and the requests that are open there."""
 
     stage_id: int
     address: messages.Address
     ready: bool = False
     connection: Connection | None = None
-    """Set while the replica takes new requests. Those under way keep the link that they started on."""
+    """Set while the replica takes new requests. Requests in flight keep the connection that they have."""
     requests: dict[messages.AttemptId, RequestListener] = field(default_factory=dict)
     info: messages.StageInfo | None = None
-    """Its answer to an `Inquiry` on the present link."""
+    """Its response to `GetStageInfo` on the current connection."""
     last_chosen_at: float = 0
-    """When it was last chosen."""
+    """When it was last chosen for a request."""
     draining: bool = False
-    """Whether it said on its last link that it is stopping."""
+    """Whether it said on its last connection that it is stopping."""
     unreachable: bool = False
     """Whether the last dial failed."""
     token_mismatch: bool = False
     """Whether it failed because the peer's proof in the handshake was wrong."""
 
     async def dial(self, membership: handshake.Membership) -> Connection:
-        """Every failure is an OSError."""
+        """Open and return a connection to the replica. Every failure is an OSError."""
         try:
             self.connection = await endpoints.dial(self.address, membership, self.stage_id, _CONNECTOR)
         except OSError as error:
@@ -52,19 +52,20 @@ class StageReplica:
         self.draining = self.unreachable = self.token_mismatch = False
         return self.connection
 
-    async def read(self, connection: Connection, on_profile: Callable[[], object] = lambda: None) -> None:
-        """Pass each frame to its request, until the link closes."""
+    async def read(self, connection: Connection, on_info: Callable[[], object] = lambda: None) -> None:
+        """Pass each frame to its request, until the connection closes."""
         try:
             async for frame in connection.receive():
                 match frame.message:
                     case messages.Draining():
-                        self.connection, self.draining = None, True
-                    case messages.StageInfo() as profile:
-                        self.info = profile
-                        on_profile()
+                        self.connection = None
+                        self.draining = True
+                    case messages.StageInfo() as info:
+                        self.info = info
+                        on_info()
                     case object(attempt_id=attempt_id) if attempt_id in self.requests:
                         self.requests[attempt_id].deliver(connection, frame)
         finally:
             self.connection = self.info = None
             for listener in list(self.requests.values()):
-                listener.lose(self.stage_id)
+                listener.connection_lost(self.stage_id)

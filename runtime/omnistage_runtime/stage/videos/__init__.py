@@ -1,5 +1,13 @@
-"""Video jobs, which outlive the request that made them.
+"""Video jobs, which outlive the request that created them.
 
-A job lives in the last stage of its route, so that it needs no gateway in particular. That stage asks the
-others, and itself, for the frames just as a gateway would, and keeps the video on its own disk.
+The last stage of the video route owns a job, so that any gateway can serve it. That stage requests the frames
+from the other stages and from itself, as a gateway would, and keeps the video on its own disk.
+
+Modules, from the top layer down:
+
+- `rpc`: handles a gateway's requests to create, list, download and delete jobs.
+- `job_store`: the table of jobs, and its limits.
+- `video_job`: runs one job, and keeps its result until it expires.
+- `video_writer`: encodes frames and audio into files.
+- `temp_dir`: the folder for those files.
 """

@@ -1,4 +1,4 @@
-"""One thing that a gateway asks about video jobs. The answer is a stream: jobs' objects, or a file."""
+"""Handles a gateway's requests to create, list, download and delete video jobs."""
 
 import asyncio
 import contextlib
@@ -15,53 +15,57 @@ from omnistage_runtime.stage import requests
 from omnistage_runtime.stage.videos.job_store import VideoJobStore
 from omnistage_runtime.stage.videos.video_job import VideoJob
 
-# One piece is on its way while the gateway passes on another.
+# Two pieces fit in a credit window, so one is in transit while the gateway forwards the other.
 _PIECE_BYTES = streams.WINDOW // 2
 
 
 class VideoRpcHandler:
-    def __init__(self, message: messages.VideoRpc, gateway: Connection, studio: VideoJobStore) -> None:
-        self.attempt_id, self.gateway = message.attempt_id, gateway
+    """Serves one RPC about video jobs. The response is a stream of job objects, or of a file's bytes."""
+
+    def __init__(self, message: messages.VideoRpc, gateway: Connection, store: VideoJobStore) -> None:
+        self.attempt_id = message.attempt_id
+        self.gateway = gateway
         self.receiver = streams.StreamReceiver(message.attempt_id, [messages.GATEWAY])
-        self._message, self._studio = message, studio
+        self._message = message
+        self._store = store
 
     async def run(self) -> None:
-        stage = self._studio.stage
+        stage = self._store.stage
         try:
             files = [chunk async for _, chunk in self.receiver.chunks()]
-            with streams.StreamSender(self.gateway, self.attempt_id, stage.stage_id) as outlet:
-                async with contextlib.aclosing(self._answer(files)) as answer:
-                    async for chunk in answer:
-                        await outlet.send(chunk)
-                outlet.end()
+            with streams.StreamSender(self.gateway, self.attempt_id, stage.stage_id) as sender:
+                async with contextlib.aclosing(self._respond(files)) as response:
+                    async for chunk in response:
+                        await sender.send(chunk)
+                sender.end()
         except Exception as error:
-            described = requests.to_request_error(error, self.attempt_id.request, stage.model_stage)
-            self.gateway.send(requests.failed_message(self.attempt_id, described))
+            request_error = requests.to_request_error(error, self.attempt_id.request, stage.model_stage)
+            self.gateway.send(requests.failed_message(self.attempt_id, request_error))
 
-    def _answer(self, files: list[Chunk]) -> AsyncGenerator[Chunk, None]:
+    def _respond(self, files: list[Chunk]) -> AsyncGenerator[Chunk, None]:
         match self._message:
-            case messages.CreateVideo() as order:
-                return self._make(order, files)
-            case messages.ListVideos() as asked:
-                return _records(self._studio.page(asked))
+            case messages.CreateVideo() as request:
+                return self._create(request, files)
+            case messages.ListVideos() as request:
+                return _records(self._store.page(request))
             case messages.VideoAction(_, video_id, "status"):
-                return _status(self._studio.find(video_id))
+                return _status(self._store.find(video_id))
             case messages.VideoAction(_, video_id, "delete"):
-                return _delete(self._studio.find(video_id))
+                return _delete(self._store.find(video_id))
             case messages.VideoAction(_, video_id, variant):
-                return _content(self._studio.find(video_id), variant)
+                return _content(self._store.find(video_id), variant)
 
-    async def _make(self, order: messages.CreateVideo, files: list[Chunk]) -> AsyncGenerator[Chunk, None]:
-        with self._studio.starting(order, files) as video:
-            await (video.ended if order.wait else video.decided).wait()
+    async def _create(self, request: messages.CreateVideo, files: list[Chunk]) -> AsyncGenerator[Chunk, None]:
+        with self._store.starting(request, files) as video:
+            can_respond = video.ended if request.wait else video.accepted_or_ended
+            await can_respond.wait()
             if video.failure:
                 raise video.failure
-            async with contextlib.aclosing(
-                _content(video, "video") if order.wait else _status(video)
-            ) as answer:
-                async for chunk in answer:
+            response = _content(video, "video") if request.wait else _status(video)
+            async with contextlib.aclosing(response):
+                async for chunk in response:
                     yield chunk
-        if order.wait:
+        if request.wait:
             video.delete()
 
 
@@ -71,7 +75,8 @@ async def _records(videos: list[VideoJob]) -> AsyncGenerator[Chunk, None]:
 
 
 async def _status(video: VideoJob) -> AsyncGenerator[Chunk, None]:
-    video.collected |= bool(video.failure)
+    if video.failure:
+        video.collected = True
     yield Chunk(meta=video.record)
 
 
@@ -82,15 +87,16 @@ async def _delete(video: VideoJob) -> AsyncGenerator[Chunk, None]:
 
 
 async def _content(video: VideoJob, variant: str) -> AsyncGenerator[Chunk, None]:
-    """The job's object with the file's length, and then its bytes. Deleting the job does not cut them off."""
+    """Yield the job's object with the file's length, then the bytes, even if the job is then deleted."""
     if video.failure:
         raise RequestError(f"The video failed: {video.failure.message}", 409, code="video_failed")
     if not video.ended.is_set():
         raise RequestError(
             "The video is not finished; poll until it is completed.", 409, code="video_not_ready"
         )
-    with video.recording.paths[variant].open("rb") as file:
+    with video.writer.paths[variant].open("rb") as file:
         yield Chunk(meta=video.record | {"bytes": os.fstat(file.fileno()).st_size})
         while piece := await asyncio.to_thread(file.read, _PIECE_BYTES):
             yield Chunk(tensors={"file": np.frombuffer(piece, np.uint8)})
-    video.collected |= variant == "video"
+    if variant == "video":
+        video.collected = True

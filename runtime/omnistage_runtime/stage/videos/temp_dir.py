@@ -1,4 +1,4 @@
-"""A folder for one process's videos. A lock marks it as in use, so those of dead processes can be cleared."""
+"""A temporary folder for one process's videos. A lock marks it as in use."""
 
 import contextlib
 import fcntl
@@ -13,10 +13,11 @@ _PREFIX = "omnistage-videos-"
 
 @contextlib.contextmanager
 def folder() -> Iterator[Path]:
+    """Remove the folders that dead processes left, and yield a new one, which is removed after the block."""
     for other in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError), _locked(other):
             shutil.rmtree(other)
-    # It takes its name only once it is locked, or a stage that starts beside this one might clear it.
+    # It takes its name only once it is locked, or a stage that starts beside this one might remove it.
     draft = Path(tempfile.mkdtemp(prefix=f".{_PREFIX}"))
     with _locked(draft):
         own = draft.rename(draft.with_name(draft.name.removeprefix(".")))

@@ -1,4 +1,4 @@
-"""One video job, from its order to its expiry. Its task is its life: cancelling that is how it is deleted."""
+"""One video job, from its creation until it expires or is deleted."""
 
 import asyncio
 import contextlib
@@ -19,77 +19,103 @@ from omnistage_runtime.telemetry import request_scope
 
 KEEP_SECONDS = 24 * 3600
 
-_NEW: Json = {"status": "queued", "progress": 0, "error": None, "completed_at": None, "expires_at": None}
+_INITIAL_FIELDS: Json = {
+    "status": "queued",
+    "progress": 0,
+    "error": None,
+    "completed_at": None,
+    "expires_at": None,
+}
 
 
 class VideoJob:
+    """Generates one video, and keeps it until it expires. `record` is the job's object in the API."""
+
     task: asyncio.Task[None]
+    """The task that awaits `run`. The job exists while this runs, so cancelling it deletes the job."""
 
     def __init__(
-        self, order: messages.CreateVideo, graph: wiring.Graph, membership: handshake.Membership, folder: Path
+        self,
+        request: messages.CreateVideo,
+        graph: wiring.Graph,
+        membership: handshake.Membership,
+        folder: Path,
     ) -> None:
-        self.id: str = order.video["id"]
-        self.record = order.video | _NEW
-        self.recording = VideoWriter(folder / order.attempt_id.request)
-        self.decided = asyncio.Event()
+        self.id: str = request.video["id"]
+        self.record = request.video | _INITIAL_FIELDS
+        self.writer = VideoWriter(folder / request.attempt_id.request)
+        self.accepted_or_ended = asyncio.Event()
         """Set once every stage has accepted the job, or it has ended."""
         self.ended = asyncio.Event()
         self.failure: RequestError | None = None
         self.collected = False
-        """Whether a client has had the video, or the news that there is none."""
-        self._order, self._graph, self._membership = order, graph, membership
+        """Whether a client has downloaded the video, or has seen that the job failed."""
+        self._request = request
+        self._graph = graph
+        self._membership = membership
 
-    async def live(self, files: list[Chunk]) -> None:
+    @property
+    def is_deleted(self) -> bool:
+        return bool(self.task.cancelling())
+
+    async def run(self, files: list[Chunk]) -> None:
+        """Generate the video, and then wait until the job expires."""
         try:
-            with request_scope.track(self._order.attempt_id.request, "video", self._order.trace):
-                self._end(await self._make(files) | {"status": "completed", "progress": 100})
+            with request_scope.track(self._request.attempt_id.request, "video", self._request.trace):
+                result = await self._generate(files)
+                self._end(result | {"status": "completed", "progress": 100})
         except Exception as error:
-            self.recording.discard()
-            self._fail(
-                requests.to_request_error(
-                    error, self.id, self._graph.stages[max(self._order.route)].model_stage
-                )
-            )
+            self.writer.discard()
+            stage = self._graph.stages[max(self._request.route)].model_stage
+            self._fail(requests.to_request_error(error, self.id, stage))
         files.clear()
         # A task group that is already failing swallows a cancellation.
-        if not self.task.cancelling():
+        if not self.is_deleted:
             await asyncio.sleep(KEEP_SECONDS)
 
     def delete(self) -> None:
         # A second cancellation would cut short the clean-up after the first.
-        if not self.task.cancelling():
+        if not self.is_deleted:
             self.task.cancel()
 
-    def bury(self) -> None:
-        """Call this once its task is done, which may be before that has begun."""
-        self.recording.discard()
+    def clean_up(self) -> None:
+        """Remove the job's files. Call it once the task is done, which may happen before `run` has begun."""
+        self.writer.discard()
         if not self.ended.is_set():
             self._fail(RequestError("The video was deleted before it was finished.", 410, code="deleted"))
 
-    async def _make(self, files: list[Chunk]) -> Json:
-        order = self._order
+    async def _generate(self, files: list[Chunk]) -> Json:
+        request = self._request
         async with self._attempt() as attempt:
-            attempt.on_accepted = self.decided.set
-            attempt.announce(generation_calls.build(order.route, order.file_stages, order.params, files))
+            attempt.on_accepted = self.accepted_or_ended.set
+            attempt.announce(
+                generation_calls.build(request.route, request.file_stages, request.params, files)
+            )
             # The job may wait long, and the stages get their own copies.
             files.clear()
             async for _, chunk in attempt.receiver.chunks():
-                self._advance(chunk)
-                await self.recording.add(chunk)
-        spent = {"stage_metrics": attempts.stage_metrics(self._graph, attempt.receiver.reports)}
-        return await self.recording.finish() | (spent if order.stage_metrics else {})
+                self._update_progress(chunk)
+                await self.writer.add(chunk)
+        result = await self.writer.finish()
+        if request.stage_metrics:
+            result["stage_metrics"] = attempts.stage_metrics(self._graph, attempt.receiver.reports)
+        return result
 
     @contextlib.asynccontextmanager
     async def _attempt(self) -> AsyncIterator[attempts.RequestAttempt]:
-        """On links of its own, so a stage aborts the job if this process dies."""
-        bound = {stage_id: StageReplica(stage_id, address) for stage_id, address in self._order.route.items()}
+        """Yield an attempt on its own connections, so that the stages abort the job if this process dies."""
+        replicas = {
+            stage_id: StageReplica(stage_id, address) for stage_id, address in self._request.route.items()
+        }
         async with asyncio.TaskGroup() as readers, contextlib.AsyncExitStack() as stack:
-            links = [
-                stack.enter_context(contextlib.closing(await self._dial(each))) for each in bound.values()
-            ]
-            attempt_id = messages.AttemptId(messages.VIDEO_ID_PREFIX + self._order.attempt_id.request, 1)
-            attempt = attempts.RequestAttempt(self._graph, attempt_id, bound)
-            for replica, connection in zip(bound.values(), links, strict=True):
+            connections = []
+            for replica in replicas.values():
+                connection = await self._dial(replica)
+                stack.callback(connection.close)
+                connections.append(connection)
+            attempt_id = messages.AttemptId(messages.VIDEO_ID_PREFIX + self._request.attempt_id.request, 1)
+            attempt = attempts.RequestAttempt(self._graph, attempt_id, replicas)
+            for replica, connection in zip(replicas.values(), connections, strict=True):
                 readers.create_task(replica.read(connection))
             yield stack.enter_context(contextlib.closing(attempt))
 
@@ -100,13 +126,14 @@ class VideoJob:
             name = self._graph.stages[replica.stage_id].model_stage
             raise UnavailableError(f"The stage {name} cannot be reached.") from None
 
-    def _advance(self, chunk: Chunk) -> None:
-        if (progress := chunk.meta.get("progress", 0)) or chunk.tensors:
+    def _update_progress(self, chunk: Chunk) -> None:
+        progress = chunk.meta.get("progress", 0)
+        if progress or chunk.tensors:
             percent = max(self.record["progress"], min(int(100 * progress), 99))
             self.record |= {"status": "in_progress", "progress": percent}
 
     def _fail(self, error: RequestError) -> None:
-        # A copy, since a traceback would keep the job's tensors for as long as its record.
+        # This is a copy, because a traceback would keep the job's tensors for as long as its record.
         self.failure = RequestError(error.message, error.status, error.param, error.code, error.retry_after)
         code = error.code or ("invalid_request" if error.status < 500 else "server_error")
         self._end(
@@ -116,5 +143,5 @@ class VideoJob:
     def _end(self, outcome: Json) -> None:
         now = int(time.time())
         self.record |= outcome | {"completed_at": now, "expires_at": int(now + KEEP_SECONDS)}
-        self.decided.set()
+        self.accepted_or_ended.set()
         self.ended.set()

@@ -4,7 +4,6 @@ Upstream's headless commands have no endpoint, and the head's /health does not c
 """
 
 import contextlib
-import shutil
 from collections.abc import AsyncIterator
 
 import aiohttp
@@ -70,10 +69,7 @@ def _registry(cell: CellState) -> prometheus_client.CollectorRegistry:
         "omnistage_cell_ready", "Whether this pod's whole cell is ready.", registry=registry
     )
     ready.set_function(lambda: float(cell.ready))
-    used = prometheus_client.Gauge(
-        "omnistage_shared_memory_bytes", "What this pod's /dev/shm holds.", registry=registry
-    )
-    used.set_function(lambda: float(shutil.disk_usage(dev_shm.FOLDER).used))
+    dev_shm.register_gauge(registry)
     return registry
 
 

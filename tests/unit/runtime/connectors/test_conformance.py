@@ -80,7 +80,7 @@ async def test_streams_of_small_and_large_chunks_share_a_link_and_keep_their_ord
         )
 
 
-@pytest.mark.parametrize("ballast", [1, 1100], ids=["inline", "parcel"])
+@pytest.mark.parametrize("ballast", [1, 1100], ids=["inline", "payload"])
 async def test_tensors_keep_their_type_shape_and_bits(edge, ballast):
     tensors = {"ballast": np.arange(ballast * 1001, dtype=np.int32).reshape(ballast, -1).T} | TENSORS
     (received,) = await edge.carry(await edge.dial(), [Chunk(tensors=tensors)])
@@ -91,7 +91,7 @@ async def test_tensors_keep_their_type_shape_and_bits(edge, ballast):
         assert (got.flags.aligned, got.flags.writeable) == (True, False), name
 
 
-@pytest.mark.parametrize("size", [100, 5 << 20], ids=["inline", "parcel"])
+@pytest.mark.parametrize("size", [100, 5 << 20], ids=["inline", "payload"])
 async def test_a_sender_may_overwrite_what_it_has_sent(edge, size):
     receiving, chunk = asyncio.create_task(collect(edge.inbox("a"))), filled(size, 0)
     with streams.StreamSender(await edge.dial(), edges.attempt_id("a"), SENDER) as outlet:
@@ -134,7 +134,7 @@ async def test_more_large_chunks_than_a_link_opens_at_once_wait_their_turn(edge,
     assert [chunk.tensors["x"][-1] for (chunk,) in arrivals] == list(range(6))
 
 
-@pytest.mark.parametrize(("size", "ahead"), [(streams.WINDOW // 4, 4), (LARGE, 1)], ids=["inline", "parcel"])
+@pytest.mark.parametrize(("size", "ahead"), [(streams.WINDOW // 4, 4), (LARGE, 1)], ids=["inline", "payload"])
 async def test_a_slow_listener_slows_only_its_own_stream(edge, size, ahead):
     dialled, slow, sent = await edge.dial(), edge.inbox("slow"), []
     sending = asyncio.create_task(send(dialled, "slow", [filled(size)] * 6, sent))
@@ -206,7 +206,7 @@ async def test_a_receiver_that_goes_wakes_a_sender_that_waits(edge, chunks):
         lambda: edge.accepted and any(debt.cost >= streams.WINDOW for debt in dialled.send_windows.values())
     )
     edge.accepted[0].close()
-    with pytest.raises(UnavailableError, match="lost its link"):
+    with pytest.raises(UnavailableError, match="lost its connection"):
         await sending
 
 

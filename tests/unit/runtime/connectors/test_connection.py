@@ -117,18 +117,18 @@ BAD_FRAMES = {
     "large inline": (frames.encode(DATA, [("x", "|u1", [LARGE])]), "cannot follow a header"),
     "negative size": (frames.encode(DATA, [("x", "<f4", [-1])]), "malformed header"),
     "objects": (frames.encode(DATA, [("x", "|O", [1])]), "unsupported type"),
-    "huge parcel": (frames.encode(control_messages.PayloadStart(0, 1 << 40)), "a parcel cannot have"),
-    "parcel twice": (OPEN * 2, "one too many"),
-    "many parcels": (
+    "huge payload": (frames.encode(control_messages.PayloadStart(0, 1 << 40)), "a payload cannot have"),
+    "payload twice": (OPEN * 2, "is already open, or too many payloads are"),
+    "many payloads": (
         b"".join(
             frames.encode(control_messages.PayloadStart(n, LARGE))
             for n in range(tensor_transport.MAX_OPEN_PAYLOADS + 1)
         ),
-        "one too many",
+        "is already open, or too many payloads are",
     ),
     "stray piece": (frames.encode(control_messages.PayloadPiece(0, 1)), "has no room"),
     "long piece": (OPEN + frames.encode(control_messages.PayloadPiece(0, LARGE + 1)), "has no room"),
-    "short parcel": (OPEN + frames.encode(DATA, [("x", "|u1", [LARGE])], 0), "has not arrived"),
+    "short payload": (OPEN + frames.encode(DATA, [("x", "|u1", [LARGE])], 0), "has not arrived"),
     "another's signal": (
         frames.encode(control_messages.LendSegment(0, LARGE, 0)),
         "TcpConnector did not expect Lend",

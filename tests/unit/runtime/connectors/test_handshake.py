@@ -76,7 +76,7 @@ async def test_the_door_for_shared_memory_asks_for_the_token_too(tcp, tmp_path, 
     call = await negotiation.connect(door)
     with call.socket, pytest.raises(handshake.HandshakeError):
         await handshake.as_dialer(call, call, outsider, edges.RECEIVER)
-    await edges.soon(lambda: "Refused a peer in this pod" in caplog.text)
+    await edges.soon(lambda: "Rejected a peer in this pod" in caplog.text)
     assert tcp.accepted == []
 
 

@@ -78,6 +78,6 @@ async def test_a_call_that_only_the_kernel_takes_is_given_up(tcp, monkeypatch):
     monkeypatch.setattr(endpoints, "DIAL_SECONDS", 0.02)
     with (
         socket.create_server((edges.HOST, 0)) as frozen,
-        pytest.raises(OSError, match="did not answer within"),
+        pytest.raises(OSError, match="did not respond within"),
     ):
         await tcp.dial(messages.Address(*frozen.getsockname()))

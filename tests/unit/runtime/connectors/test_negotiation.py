@@ -121,9 +121,9 @@ async def test_a_library_takes_calls_only_on_the_interface_of_the_stage(edge):
 async def test_a_read_that_fails_ends_the_link_and_delivers_nothing(edge, monkeypatch, caplog):
     area = staging.TransferLibrary.area
     monkeypatch.setattr(staging.TransferLibrary, "area", lambda library: area(library)._replace(address=4096))
-    monkeypatch.setattr(staging.StagingTransport, "_hand_on", lambda _: None)
+    monkeypatch.setattr(staging.StagingTransport, "_release_area", lambda _: None)
     inbox = edge.inbox("a")
-    with pytest.raises(UnavailableError, match="lost its link"):
+    with pytest.raises(UnavailableError, match="lost its connection"):
         await edges.send(await edge.dial(), "a", [filled(LARGE)])
     assert "could not read from its peer" in caplog.text
     assert not inbox.begun.is_set()

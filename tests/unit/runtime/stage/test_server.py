@@ -60,5 +60,5 @@ async def test_a_later_attempt_fences_off_the_earlier_one(peer):
 
 async def test_a_request_that_poses_as_a_warm_up_is_refused(peer):
     peer.send(messages.Announce(AttemptId("_warmup_0", 1), {}, [GATEWAY], {}, emit=True))
-    assert (await peer.next()).message == "This request id is kept for warming up."
+    assert (await peer.next()).message == "This request id is reserved for warm-up requests."
     assert peer.engine.admitted == []

@@ -137,7 +137,7 @@ def test_offline_the_cache_must_hold_what_the_member_needs(cache, monkeypatch):
     fetch("org/modular")
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert fetch("org/plain", head=False) == "org/plain"
-    with pytest.raises(ModelUnavailableError, match="is not whole in the cache"):
+    with pytest.raises(ModelUnavailableError, match="is incomplete in the cache"):
         fetch("org/plain", head=True)
     with pytest.raises(ModelUnavailableError, match="has no weights in"):
         fetch("org/modular")
