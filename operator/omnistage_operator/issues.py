@@ -1,4 +1,4 @@
-"""Something that keeps a pipeline from serving: a reason for programs, and a sentence for people."""
+"""`Issue`, which is a reason for programs with a message for people, and helpers to write the messages."""
 
 import re
 from collections.abc import Sequence
@@ -24,11 +24,15 @@ class Issue(NamedTuple):
 
 
 def masked(text: str) -> str:
+    """Return the text with tokens and passwords replaced by asterisks."""
     return _SECRET.sub("***", text)
 
 
 def quote(text: str, keep_start: bool = False) -> str:
-    """Another program's words on one line, as a sentence. Of a long text, such as a log, the end is kept."""
+    """Return another program's text as a sentence on one line, with secrets masked.
+
+    A long text, such as a log, is cut to its end, or with `keep_start` to its start.
+    """
     line = " ".join(masked(text).split()).rstrip(".")
     if len(line) <= _MAX_QUOTE:
         return f"{line}."
@@ -43,15 +47,17 @@ def join_words(words: Sequence[str]) -> str:
 
 
 def without_log_command(message: str) -> str:
-    """Return the message for a pod that is being deleted. It still quotes the pod's termination message."""
+    """Return the message without its `kubectl logs` command, for a pod that is being deleted."""
     return _LOG_COMMAND.sub("", message)
 
 
 def is_secret_missing(cause: str) -> bool:
+    """Return whether a kubelet's message says that a Secret, or a key in one, does not exist."""
     return bool(re.search(r'secrets? "[^"]+" not found|find key .* in Secret|non-existent secret key', cause))
 
 
 def cannot_start(pod: str, cause: str) -> Issue:
+    """Return the issue of a pod that the kubelet cannot start."""
     message = f"The pod {pod} cannot start: {quote(cause)}"
     if is_secret_missing(cause):
         return Issue(Reason.SECRET_MISSING, f"{message} Create it in the pipeline's namespace.")
@@ -59,6 +65,7 @@ def cannot_start(pod: str, cause: str) -> Issue:
 
 
 def waiting_for_capacity(stages: Sequence[str]) -> Issue:
+    """Return the issue of a rollout that could continue only by stopping these stages."""
     return Issue(
         Reason.WAITING_FOR_ROOM,
         f"The change waits: its pods fit only in place of the last ready replica of {join_words(stages)}, "
@@ -68,17 +75,17 @@ def waiting_for_capacity(stages: Sequence[str]) -> Issue:
 
 
 def create_rejected(what: str, message: str) -> Issue:
-    """Return the trouble of an object that the API server rejected, naming the admission check if known."""
+    """Return the issue of an object that the API server rejected, naming the admission check if known."""
     if "exceeded quota" in message or "failed quota" in message:
         remedy = "Raise the quota, change the resources, or delete pods that count against it."
-        return Issue(Reason.QUOTA_EXCEEDED, f"A ResourceQuota refused {what}: {quote(message)} {remedy}")
+        return Issue(Reason.QUOTA_EXCEEDED, f"A ResourceQuota rejected {what}: {quote(message)} {remedy}")
     check, remedy = _admission_check(message)
     cause = quote(_UNUSABLE_SCC.sub("", message), keep_start=bool(remedy))
-    return Issue(Reason.CREATE_REFUSED, f"{check} refused {what}: {cause} {remedy}".strip())
+    return Issue(Reason.CREATE_REFUSED, f"{check} rejected {what}: {cause} {remedy}".strip())
 
 
 def _admission_check(message: str) -> tuple[str, str]:
-    """Return which check wrote the message, and its remedy. Those of a LimitRange do not name it."""
+    """Return which admission check wrote the message, and the remedy. A LimitRange does not name itself."""
     if _LIMIT_RANGE.search(message):
         return "A LimitRange", "Change the pod's resources, or the namespace's LimitRange."
     if _ABOVE_LIMIT.search(message):

@@ -1,6 +1,7 @@
-"""The names, labels and annotations of what the operator creates.
+"""The names, labels and annotations of the objects that the operator creates.
 
-Any pipeline name gives valid, distinct names. One that Kubernetes would refuse is tidied, and gains a hash.
+Any pipeline name gives valid, distinct names. A name that Kubernetes would reject is cleaned up, and gets a
+hash as its suffix.
 """
 
 import hashlib
@@ -9,38 +10,68 @@ import re
 
 from omnistage_api import GROUP
 
+# Labels.
 MANAGED = {"app.kubernetes.io/managed-by": "omnistage"}
 COMPONENT = "app.kubernetes.io/component"
 PIPELINE = f"{GROUP}/pipeline"
 REVISION = f"{GROUP}/revision"
 STAGE = f"{GROUP}/stage"
+"""As a label, the name of a pod's OmniStage. As an annotation, the name of its first stage."""
 PLATFORM = f"{GROUP}/platform"
 EVICTABLE = f"{GROUP}/evictable"
+"""Takes a pod out of its PodDisruptionBudget."""
 
+# Annotations of pods and ResourceClaims.
 NODE = f"{GROUP}/node"
+"""The node that placement chose."""
 WHY = f"{GROUP}/why"
+"""The sentences that explain the placement."""
 REPLICA = f"{GROUP}/replica"
+"""The name of the replica that it belongs to."""
 REPLACES = f"{GROUP}/replaces"
+"""The uids of the replicas that are deleted to free capacity for it."""
 PART = f"{GROUP}/part"
+"""The name of the part of its replica that it belongs to."""
 INDEX = f"{GROUP}/index"
+"""The pod's position in its replica."""
 MEMBERS = f"{GROUP}/members"
+"""The number of pods in its replica."""
 RESOURCE = f"{GROUP}/resource"
+"""The extended resource or the DeviceClass of its devices."""
 BOOKED = f"{GROUP}/booked"
+"""How much of that resource it reserves, if that is more than it requests."""
 POOL = f"{GROUP}/pool"
+"""The pool of DRA devices that a ResourceClaim is counted against."""
 DEVICES = f"{GROUP}/devices"
+"""The number of devices that its stages use."""
 IMAGE_VALUE = f"{GROUP}/image-value"
+"""The Helm value that names its image, for error messages."""
 SIZING = f"{GROUP}/sizing"
+"""The hash from `revisions.sizing_hash`."""
 UNIT = f"{GROUP}/unit"
-FINGERPRINT = f"{GROUP}/fingerprint"
-BOUNDED_GATEWAY = f"{GROUP}/bounded-gateway"
-FORMAT = f"{GROUP}/format"
-DECLARED_REPLICAS = f"{GROUP}/declared-replicas"
-APPLIED = f"{GROUP}/applied"
+"""The settings of the pod's stages, which its launcher reads as a file."""
 PASSWD = f"{GROUP}/passwd"
-RESTART = f"{GROUP}/restart"
+"""The content of the pod's /etc/passwd."""
 CORDONED_AT = f"{GROUP}/cordoned-at"
+"""When the operator first saw the pod's node cordoned."""
 EXCLUSIONS = f"{GROUP}/exclusions"
+"""A hash of the affinity terms that keep an unpinned pod off unsuitable nodes."""
 
+# Annotations of other objects.
+FINGERPRINT = f"{GROUP}/fingerprint"
+"""On a revision's ConfigMap, `Revision.fingerprint`. On the last known good spec's, a hash of its data."""
+BOUNDED_GATEWAY = f"{GROUP}/bounded-gateway"
+"""On a revision's ConfigMap, `Revision.has_bounded_gateway`."""
+FORMAT = f"{GROUP}/format"
+"""On a revision's ConfigMap, `revisions.FORMAT`."""
+DECLARED_REPLICAS = f"{GROUP}/declared-replicas"
+"""On an OmniStage, the count in the pipeline's spec, which it may have been scaled away from."""
+APPLIED = f"{GROUP}/applied"
+"""A hash of the object as the operator last applied it."""
+RESTART = f"{GROUP}/restart"
+"""On a pipeline. A new value makes a new revision."""
+
+# The chart's ClusterRoles.
 GATEWAY_ROLE = "omnistage-gateway"
 OPERATOR_ROLE = "omnistage-operator"
 
@@ -49,25 +80,32 @@ _HASH_LENGTH = 8
 
 
 def digest(*values: object) -> str:
+    """Return a short hash of JSON values, which is the same in every release."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:_HASH_LENGTH]
 
 
 def child(pipeline: str, *suffixes: str) -> str:
-    """`pipeline-suffix-...` as a DNS label. With no suffix, the Service's name and the pipeline's label."""
-    wanted = "-".join((pipeline, *suffixes))
-    # With a dash in a suffix, pipeline "a" and stage "b-c" would meet pipeline "a-b" and stage "c".
-    plain = all(re.fullmatch("[a-z0-9]+", suffix) for suffix in suffixes)
-    if plain and re.fullmatch("[a-z][-a-z0-9]*", pipeline) and len(wanted) <= _MAX_LENGTH:
-        return wanted
-    tidy = re.sub("[^a-z0-9]+", "-", wanted.lower())
-    stem = (tidy if tidy[0].isalpha() else f"p{tidy}")[: _MAX_LENGTH - _HASH_LENGTH - 1].rstrip("-")
+    """Return `pipeline-suffix-...` as a DNS label.
+
+    With no suffix, it is the name of the pipeline's Service and the value of the `PIPELINE` label.
+    """
+    joined = "-".join((pipeline, *suffixes))
+    # With a dash in a suffix, pipeline "a" and stage "b-c" would collide with pipeline "a-b" and stage "c".
+    has_plain_suffixes = all(re.fullmatch("[a-z0-9]+", suffix) for suffix in suffixes)
+    if has_plain_suffixes and re.fullmatch("[a-z][-a-z0-9]*", pipeline) and len(joined) <= _MAX_LENGTH:
+        return joined
+    cleaned = re.sub("[^a-z0-9]+", "-", joined.lower())
+    if not cleaned[0].isalpha():
+        cleaned = f"p{cleaned}"
+    stem = cleaned[: _MAX_LENGTH - _HASH_LENGTH - 1].rstrip("-")
     return f"{stem}-{digest(pipeline, *suffixes)}"
 
 
 def labels(pipeline: str) -> dict[str, str]:
-    """What marks an object as this pipeline's."""
+    """Return the labels that mark an object as this pipeline's."""
     return MANAGED | {PIPELINE: child(pipeline)}
 
 
 def selector(labels: dict[str, str]) -> str:
+    """Return the label selector, as a string, that matches these labels."""
     return ",".join(f"{key}={value}" for key, value in sorted(labels.items()))

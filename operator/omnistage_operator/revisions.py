@@ -1,4 +1,7 @@
-"""A revision: the pods that may exchange data, with the installation's defaults as they were at the time.
+"""Revisions, and the hashes that decide when stage pods are replaced.
+
+A revision is the set of pods that may exchange data, with the Helm values as they were when it was created.
+A change of its id replaces all of the pods. A change of a sizing hash replaces only the pods of one unit.
 
 Hashes cover what the user wrote, never what Omnistage builds from it, and skip fields left at their default.
 So a release that adds a field, or builds pods differently, restarts no stage.
@@ -12,16 +15,25 @@ from pydantic import BaseModel
 from omnistage_api import Json, wiring
 from omnistage_api.resolution import stage_groups
 from omnistage_api.resolved import ResolvedPipeline, resolve
-from omnistage_api.v1alpha1.pipeline import Accelerator, OmniPipeline, PipelineSpec
+from omnistage_api.v1alpha1.pipeline import Accelerator, OmniPipeline, PipelineSpec, StageOptions
 from omnistage_operator import kube, names
 from omnistage_operator.observed import ObservedState
 from omnistage_operator.settings import Settings
 
 SETTINGS_FILE = "settings.json"
-# What the cluster's accelerators are is no property of a revision.
 PINNED_SETTINGS = {"images", "stage_pod_template", "platform_pod_templates"}
-# The version of a revision's ConfigMap, which is written into it for later releases to read.
+"""The Helm values that a revision keeps. The accelerator table is not one, as it describes the cluster."""
 FORMAT = 2
+"""The version of a revision's ConfigMap, which is written into it for later releases to read."""
+
+# The fields of the spec that every stage pod is built from.
+_SIZING_FIELDS = {
+    "pod_template",
+    "model_cache",
+    "hub_token_secret",
+    "priority_class_name",
+    "startup_timeout_seconds",
+}
 
 
 @dataclass(frozen=True)
@@ -30,8 +42,9 @@ class Revision:
 
     pipeline: OmniPipeline
     id: str
+    """A hash of the fingerprint and the pinned Helm values."""
     fingerprint: str
-    """The spec's share of the id."""
+    """A hash of the parts of the pipeline that make a new revision when they change."""
     graph: wiring.Graph
     settings: Settings
     has_bounded_gateway: bool = True
@@ -42,17 +55,25 @@ class Revision:
         """The pipeline's spec with everything that follows from it."""
         return resolve(self.pipeline.spec)
 
+    @property
+    def token_secret(self) -> str:
+        """The name of the Secret with the pipeline token."""
+        # With the uid in the name, a pipeline that is created again never uses the Secret of the deleted one,
+        # which is about to be garbage collected.
+        return self.name("link", names.digest(self.pipeline.metadata.uid))
+
     def name(self, *suffixes: str) -> str:
+        """Return the name of one of the pipeline's children."""
         return names.child(self.pipeline.metadata.name, *suffixes)
 
     def labels(self, component: str) -> dict[str, str]:
+        """Return the labels of the revision's objects for one component, such as `stage` or `gateway`."""
         own = {names.COMPONENT: component, names.REVISION: self.id}
         return names.labels(self.pipeline.metadata.name) | own
 
-    @property
-    def token_secret(self) -> str:
-        # With the uid, a pipeline that is made again never meets its forerunner's Secret, which is doomed.
-        return self.name("link", names.digest(self.pipeline.metadata.uid))
+    def stage_options(self, stage_id: int) -> StageOptions:
+        """Return what `spec.stages` sets for the stage."""
+        return self.pipeline.spec.options(self.graph.stages[stage_id].model_stage)
 
 
 def target_revision(
@@ -62,57 +83,63 @@ def target_revision(
     settings: Settings,
     observed: ObservedState,
 ) -> Revision:
-    """The revision that the spec asks for. Until one has been ready, it follows the installation's values."""
+    """Return the revision that the spec asks for, in the layout with these groups of stage ids and platform.
+
+    A revision that has served keeps its pinned Helm values. Until then, it follows the installation's.
+    """
     graph = resolve(pipeline.spec).graph
     fingerprint = names.digest(
         pipeline.metadata.uid,
         pipeline.metadata.annotations.get(names.RESTART),
-        _written(graph),
+        _non_defaults(graph),
         groups,
-        _named_images(pipeline.spec),
+        sorted({entry.image for entry in written_accelerators(pipeline.spec) if entry.image}),
+        # These are hashed only if they are set.
         *filter(None, (platform, shares_claims(pipeline.spec))),
     )
-    for record in observed.of_kind("ConfigMap", observed.served_revision) if observed.served_revision else ():
-        if kube.annotation(record, names.FINGERPRINT) == fingerprint:
-            stored = Settings.model_validate_json(record["data"][SETTINGS_FILE])
-            then = settings.model_copy(update={key: getattr(stored, key) for key in PINNED_SETTINGS})
-            is_bounded = kube.annotation(record, names.BOUNDED_GATEWAY) == "true"
-            stored_id = kube.label(record, names.REVISION)
-            return Revision(pipeline, stored_id, fingerprint, graph, then, is_bounded)
-    id_ = names.digest(fingerprint, settings.model_dump(mode="json", include=PINNED_SETTINGS))
-    return Revision(pipeline, id_, fingerprint, graph, settings)
-
-
-def shares_claims(spec: PipelineSpec) -> bool:
-    return spec.placement.layout == "SharedClaim"
+    served = observed.of_kind("ConfigMap", observed.served_revision) if observed.served_revision else []
+    for config_map in served:
+        if kube.annotation(config_map, names.FINGERPRINT) == fingerprint:
+            stored = Settings.model_validate_json(config_map["data"][SETTINGS_FILE])
+            return Revision(
+                pipeline,
+                id=kube.label(config_map, names.REVISION),
+                fingerprint=fingerprint,
+                graph=graph,
+                settings=settings.model_copy(update={key: getattr(stored, key) for key in PINNED_SETTINGS}),
+                has_bounded_gateway=kube.annotation(config_map, names.BOUNDED_GATEWAY) == "true",
+            )
+    revision_id = names.digest(fingerprint, settings.model_dump(mode="json", include=PINNED_SETTINGS))
+    return Revision(pipeline, revision_id, fingerprint, graph, settings)
 
 
 def sizing_hash(
-    resolved: ResolvedPipeline, entry: Accelerator, group: stage_groups.StageGroup, more: Set[str]
+    resolved: ResolvedPipeline, entry: Accelerator, group: stage_groups.StageGroup, runtime_fields: Set[str]
 ) -> str:
-    """Changes when a unit's pods on this accelerator must be replaced, though the revision stays.
+    """Return a hash that changes when a unit's pods on this accelerator must be replaced within a revision.
 
-    `more` names further fields of the spec that the runtime builds those pods from.
+    `runtime_fields` names further fields of the spec that the runtime builds those pods from.
     """
     spec = resolved.spec
-    shared = {"pod_template", "model_cache", "hub_token_secret", "priority_class_name"}
-    options = [spec.options(resolved.stages[stage_id].model_stage) for stage_id in group.stage_ids]
+    stage_options = [spec.options(resolved.stages[stage_id].model_stage) for stage_id in group.stage_ids]
     return names.digest(
-        _written(spec, {*shared, *more, "startup_timeout_seconds"}),
-        [_written(each, {"resources", "pod_template"}) for each in options],
-        _written(entry),
-        _written(group.unit),
+        _non_defaults(spec, {*_SIZING_FIELDS, *runtime_fields}),
+        [_non_defaults(options, {"resources", "pod_template"}) for options in stage_options],
+        _non_defaults(entry),
+        _non_defaults(group.unit),
         group.devices,
     )
 
 
-def _written(model: BaseModel, fields: set[str] | None = None) -> Json:
+def shares_claims(spec: PipelineSpec) -> bool:
+    """Return whether stages that share a device run in separate pods, with one ResourceClaim."""
+    return spec.placement.layout == "SharedClaim"
+
+
+def written_accelerators(spec: PipelineSpec) -> list[Accelerator]:
+    """Return every accelerator entry in the manifest: the pipeline's, and then those of its stages."""
+    return [*spec.placement.accelerators, *(entry for stage in spec.stages for entry in stage.accelerators)]
+
+
+def _non_defaults(model: BaseModel, fields: set[str] | None = None) -> Json:
     return model.model_dump(mode="json", include=fields, exclude_defaults=True)
-
-
-def _named_images(spec: PipelineSpec) -> list[str]:
-    entries = [
-        *spec.placement.accelerators,
-        *(entry for stage in spec.stages for entry in stage.accelerators),
-    ]
-    return sorted({entry.image for entry in entries if entry.image})

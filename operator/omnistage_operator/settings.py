@@ -1,4 +1,4 @@
-"""What an installation gives every pipeline: the part of the Helm values that the operator reads."""
+"""The Helm values that the operator reads, which apply to every pipeline of an installation."""
 
 import re
 from functools import cached_property
@@ -17,25 +17,25 @@ from omnistage_operator.capacity.admission import NamespaceRules
 
 _Namespace = Annotated[str, Field(pattern=NAMESPACE_PATTERN, max_length=63)]
 _REGISTRY_PATTERN = r"^([A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]+)?(/[a-z0-9][a-z0-9._-]*)*/?)?$"
-# With no password in it: whoever can see a stage's pod can read this.
+# The URL may hold no password, because whoever can see a stage's pod can read it.
 _ENDPOINT_PATTERN = r"^(https?://[^\s@?#/][^\s@?#]*)?$"
 _IMAGE_HOST = re.compile(r"^([^/]*[.:][^/]*|localhost)/")
 
 _VERSION = version("omnistage")
 _RUNTIME_IMAGES = {platform: f"omnistage-runtime:{_VERSION}-{platform}" for platform in get_args(Platform)}
-# Upstream is known to publish this release for two platforms. The other names are for users to build.
-_UPSTREAM = "v0.30.0"
+# vLLM-Omni is known to publish this release for two platforms. Users build the images for the others.
+_VLLM_OMNI_TAG = "v0.30.0"
 _VLLM_OMNI_IMAGES: dict[Platform, str] = {
-    **{platform: f"vllm-omni:{_UPSTREAM}-{platform}" for platform in get_args(Platform)},
-    "cuda": f"vllm/vllm-omni:{_UPSTREAM}",
-    "npu": f"quay.io/ascend/vllm-omni:{_UPSTREAM}",
+    **{platform: f"vllm-omni:{_VLLM_OMNI_TAG}-{platform}" for platform in get_args(Platform)},
+    "cuda": f"vllm/vllm-omni:{_VLLM_OMNI_TAG}",
+    "npu": f"quay.io/ascend/vllm-omni:{_VLLM_OMNI_TAG}",
 }
 OPERATOR_LABELS = {"app.kubernetes.io/name": "omnistage", "app.kubernetes.io/component": "operator"}
-"""What the chart selects the operator's pods by."""
+"""The labels by which the chart selects the operator's pods."""
 
 
 class Images(base.CamelModel):
-    """The names are those that nodes pull, with `registry` in them already."""
+    """The container images, named as nodes pull them, with `registry` already applied."""
 
     model_config = ConfigDict(validate_default=True)
 
@@ -49,18 +49,18 @@ class Images(base.CamelModel):
 
     @field_validator("omnistage")
     @classmethod
-    def _from_the_registry(cls, given: str, info: ValidationInfo) -> str:
+    def _apply_registry(cls, given: str, info: ValidationInfo) -> str:
         return _mirrored(given, info.data.get("registry", ""))
 
     @field_validator("runtime", "vllm_omni")
     @classmethod
-    def _over_the_defaults(cls, given: dict[Platform, str], info: ValidationInfo) -> dict[Platform, str]:
+    def _merge_with_defaults(cls, given: dict[Platform, str], info: ValidationInfo) -> dict[Platform, str]:
         named = dict(cls.model_fields[str(info.field_name)].default) | given
         return {platform: _mirrored(name, info.data.get("registry", "")) for platform, name in named.items()}
 
 
 def _mirrored(image: str, registry: str) -> str:
-    """The registry takes the place of the image's host, as in the chart's `omnistage.mirrored`."""
+    """Return the image with the registry in place of its host, as the chart's `omnistage.mirrored` does."""
     prefix = f"{registry.removesuffix('/')}/"
     if not registry or not image or image.startswith(prefix):
         return image
@@ -78,59 +78,61 @@ class NetworkPolicies(base.CamelModel):
 
     enabled: bool = True
     scrapers: list[Json] = []
-    """Who may read metrics beside the operator, each as an entry of a rule's `from`. With none, everyone."""
+    """The peers that may read metrics besides the operator, as in a rule's `from`. If empty, everyone may."""
 
 
 class OperatorSettings(base.CamelModel):
     """The operator's own settings."""
 
-    # The rest shapes the operator's own pods.
+    # The other keys configure the operator's own pods, and only the chart reads them.
     model_config = ConfigDict(extra="ignore")
 
     namespace: str | None = None
-    """Where its pods and their Lease are. It comes from `--lease-namespace`."""
+    """The namespace of its pods and their Lease. It comes from `--lease-namespace`."""
     lease_seconds: int = Field(15, ge=3, le=3600)
 
 
 class Settings(base.CamelModel):
     """The Helm values that the operator reads."""
 
-    # The other values are the chart's own.
+    # Only the chart reads the other values.
     model_config = ConfigDict(extra="ignore")
 
     images: Images = Images()
     hub: Hub = Hub()
     stage_pod_template: pod_templates.PodTemplate = Field({}, validate_default=True)
-    """With the hub's endpoint in it, so that a revision keeps that as it keeps the rest."""
+    """Merged into every stage pod. It includes the hub's endpoint, so that a revision pins that too."""
     # Left out when empty, so that it changes the id of no revision that does not use it.
     platform_pod_templates: dict[Platform, pod_templates.PodTemplate] = Field(
         {}, exclude_if=lambda given: not given
     )
     """Merged into the stage pods of one platform, after `stage_pod_template`."""
     accelerators: devices.DeviceTable = devices.DeviceTable()
-    """Only what the administrator adds to the built-in table."""
+    """The rows that the administrator adds to the built-in table."""
     namespaces: list[_Namespace] = []
-    """The only ones whose pipelines are run. With none, all."""
+    """The namespaces whose pipelines are run. If empty, all are."""
     network_policies: NetworkPolicies = NetworkPolicies()
     operator: OperatorSettings = OperatorSettings()
     _admission: NamespaceRules = PrivateAttr(NamespaceRules())
 
     @field_validator("stage_pod_template")
     @classmethod
-    def _over_the_hub(cls, given: Json, info: ValidationInfo) -> Json:
-        if not (endpoint := info.data.get("hub", Hub()).endpoint):
+    def _add_hub_endpoint(cls, given: Json, info: ValidationInfo) -> Json:
+        endpoint = info.data.get("hub", Hub()).endpoint
+        if not endpoint:
             return given
         stage = {"name": "stage", "env": [{"name": "HF_ENDPOINT", "value": endpoint.rstrip("/")}]}
         return pod_templates.merge({"spec": {"containers": [stage]}}, given)
 
     @field_validator("accelerators")
     @classmethod
-    def _fit_the_built_in_table(cls, given: devices.DeviceTable) -> devices.DeviceTable:
+    def _check_against_built_in_table(cls, given: devices.DeviceTable) -> devices.DeviceTable:
         devices.with_built_in_rows(given)
         return given
 
     @cached_property
     def table(self) -> devices.DeviceTable:
+        """The whole accelerator table: the built-in rows and the administrator's."""
         return devices.with_built_in_rows(self.accelerators)
 
     @property
@@ -145,13 +147,16 @@ class Settings(base.CamelModel):
         return copy
 
     def installed_in(self, namespace: str | None) -> Self:
+        """Return the settings for an operator whose own pods are in this namespace."""
         return self.model_copy(update={"operator": self.operator.model_copy(update={"namespace": namespace})})
 
     def serves(self, namespace: str) -> bool:
+        """Return whether the operator runs the pipelines of this namespace."""
         return not self.namespaces or namespace in self.namespaces
 
 
 def load(data: bytes) -> Settings:
+    """Parse a file of Helm values. Raises ManifestError if they are invalid."""
     values, *others = yaml_io.read(data) or [{}]
     if others:
         raise ManifestError(Problem("", "Helm values are one YAML document; remove the others"))

@@ -204,8 +204,8 @@ def test_what_keeps_only_the_gateway_s_pods_from_the_scheduler_is_named(space, a
         pipeline("large", count=1, gateway={"resources": {"limits": {"cpu": 8}}}),
     )
     space.condition("Degraded", "SchedulingGated", "gated", "Kueue has not admitted it")
-    space.condition("Degraded", "CreateRefused", "insecure", "Pod Security admission refused the gateway's")
-    space.condition("Degraded", "CreateRefused", "large", "A LimitRange refused the gateway's pod: ")
+    space.condition("Degraded", "CreateRefused", "insecure", "Pod Security admission rejected the gateway's")
+    space.condition("Degraded", "CreateRefused", "large", "A LimitRange rejected the gateway's pod: ")
 
 
 def test_a_pod_that_the_scheduler_preempts_says_so(space, add_nodes, kubelets):

@@ -119,7 +119,7 @@ UNUSABLE = 'provider "anyuid": Forbidden: not usable by user or serviceaccount, 
 REJECTIONS = {
     "maximum": (
         "forbidden: maximum memory usage per Container is 1Gi, but limit is 2Gi",
-        "A LimitRange refused",
+        "A LimitRange rejected",
     ),
     "default": (
         'invalid: spec.containers[0].resources.requests: Invalid value: "1Gi": must be less than or equal to '
@@ -130,7 +130,7 @@ REJECTIONS = {
     "scc": (
         f"forbidden: unable to validate against any security context constraint: [{UNUSABLE}"
         f"provider restricted-v2: .containers[0].runAsUser: Invalid value: 65532, {UNUSABLE}]",
-        "(SCC) admission refused",
+        "(SCC) admission rejected",
     ),
 }
 
