@@ -1,19 +1,28 @@
-"""A role is what one OmniStage replicates: a unit, or a whole cell of them."""
+"""Roles. A role is what one OmniStage replicates: one unit of a native pipeline, or a whole cell."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from omnistage_api.v1alpha1.policies import Autoscaling
 from omnistage_operator.desired import units
 from omnistage_operator.desired.layouts import PodLayout
 from omnistage_operator.desired.units import AcceleratorOption, PlacementUnit
 from omnistage_operator.observed import ObservedReplica, ReplicaPart
-from omnistage_operator.podspec import runtimes
 from omnistage_operator.revisions import Revision
+
+
+class CurrentPart(NamedTuple):
+    """An up-to-date part of a replica, with the unit and the option that it was built from."""
+
+    part: ReplicaPart
+    unit: PlacementUnit
+    option: AcceleratorOption
 
 
 @dataclass(frozen=True, eq=False)
 class Role:
+    """The units that are replicated together, and the replica count or autoscaling that the spec declares."""
+
     name: str
     units: tuple[PlacementUnit, ...]
     """What one replica needs, in the order of the stages. A unit is listed once for each of its copies."""
@@ -30,27 +39,32 @@ class Role:
 
     @property
     def sizings(self) -> list[list[str]]:
+        """The sizing hash of each option of each unit."""
         return [[option.sizing for option in unit.options] for unit in self.units]
 
-    def options_of(
-        self, replica: ObservedReplica
-    ) -> Iterator[tuple[ReplicaPart, PlacementUnit, AcceleratorOption]]:
-        """What each of the replica's parts was built from, leaving out those that are outdated."""
+    def current_parts(self, replica: ObservedReplica) -> list[CurrentPart]:
+        """Return the replica's parts that match an option of their unit. Outdated parts are left out."""
+        current = []
         for part, unit in zip(replica.parts, self.units, strict=False):
-            found = (each for each in unit.options if (unit.name, each.sizing) == (part.stage, part.sizing))
-            if option := next(found, None):
-                yield part, unit, option
+            if part.stage != unit.name:
+                continue
+            option = next((option for option in unit.options if option.sizing == part.sizing), None)
+            if option:
+                current.append(CurrentPart(part, unit, option))
+        return current
 
 
 def for_layout(revision: Revision, layout: PodLayout) -> list[Role]:
-    spec, found = revision.pipeline.spec, units.for_layout(revision, layout)
-    if runtimes.for_pipeline(revision.resolved).in_cells:
-        members = tuple(unit for unit in found for _ in range(unit.copies))
+    """Return the layout's roles: one for each unit, or a single one if the runtime runs cells."""
+    layout_units = units.for_layout(revision, layout)
+    if revision.resolved.runtime.runs_cells:
+        spec = revision.pipeline.spec
+        members = tuple(unit for unit in layout_units for _ in range(unit.copies))
         return [Role("cell", members, spec.replicas, spec.autoscaling)]
-    return [Role(unit.name, (unit,), unit.copies, _autoscaling(revision, unit)) for unit in found]
+    return [Role(unit.name, (unit,), unit.copies, _autoscaling(revision, unit)) for unit in layout_units]
 
 
 def _autoscaling(revision: Revision, unit: PlacementUnit) -> Autoscaling | None:
-    """Stages that share a pod are scaled as one, by the first of them that says how."""
-    names = (revision.graph.stages[stage_id].model_stage for stage_id in unit.stage_ids)
-    return next(filter(None, (revision.pipeline.spec.options(name).autoscaling for name in names)), None)
+    """Return the first policy among the unit's stages. Stages that share a pod are scaled together."""
+    policies = (revision.stage_options(stage_id).autoscaling for stage_id in unit.stage_ids)
+    return next(filter(None, policies), None)

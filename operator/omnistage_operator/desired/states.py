@@ -1,4 +1,4 @@
-"""What a spec asks for: a revision, and a number of replicas of each of its roles."""
+"""The desired state of a pipeline: a revision, and an OmniStage with a replica count for each role."""
 
 from collections.abc import Mapping, Set
 from typing import NamedTuple
@@ -9,120 +9,156 @@ from omnistage_api.v1alpha1 import status
 from omnistage_api.v1alpha1.pipeline import OmniPipeline
 from omnistage_operator import kube, names, revisions
 from omnistage_operator.desired import layouts, roles
+from omnistage_operator.desired.layouts import PodLayout
 from omnistage_operator.desired.roles import Role
+from omnistage_operator.desired.units import PlacementUnit
 from omnistage_operator.observed import ObservedReplica, ObservedState
 from omnistage_operator.podspec import common
 from omnistage_operator.revisions import Revision
 from omnistage_operator.settings import Settings
 
-# For pulling an image, which comes before the start-up probe's count.
+# The most that the progress deadline allows for pulling an image, which the startup probe does not count.
 _MAX_PULL_SECONDS = 600
 
 
 class DesiredState(NamedTuple):
+    """What one spec asks for, in one of its layouts."""
+
     revision: Revision
     omni_stages: Mapping[Role, Json]
-    """Each role's OmniStage."""
+    """Each role's OmniStage, as it should be written."""
     unverified: Set[Role] = frozenset()
-    """The roles whose pods, as they are now specified, have yet to serve."""
+    """The roles whose pods, as they are specified here, have not served yet."""
 
     @property
     def roles(self) -> list[Role]:
         return list(self.omni_stages)
 
     @property
+    def units(self) -> list[PlacementUnit]:
+        """The units of one replica of each role."""
+        return [unit for role in self.omni_stages for unit in role.units]
+
+    @property
     def deadline_seconds(self) -> int:
-        """How long a new replica may take to turn ready."""
+        """The progress deadline: how long a new replica may take to become ready."""
         spec = self.revision.pipeline.spec
-        options = (option for role in self.roles for unit in role.units for option in unit.options)
-        turns, each = max((len(option.pods) for option in options), default=1), spec.startup_timeout_seconds
-        return spec.rollout.deadline_seconds or turns * each + min(each, _MAX_PULL_SECONDS)
+        if spec.rollout.deadline_seconds:
+            return spec.rollout.deadline_seconds
+        # Pods that share a ResourceClaim start one after another.
+        pods_in_turn = max((len(option.pods) for unit in self.units for option in unit.options), default=1)
+        pull_seconds = min(spec.startup_timeout_seconds, _MAX_PULL_SECONDS)
+        return pods_in_turn * spec.startup_timeout_seconds + pull_seconds
 
     def replica_count(self, role: Role) -> int:
-        """A role that is asleep is woken to show that a change works."""
-        stage, woken = self.omni_stages[role], role.can_scale_to_zero and role in self.unverified
-        return 0 if kube.is_terminating(stage) else max(int(stage["spec"]["replicas"]), int(woken))
+        """Return how many replicas the role should have.
+
+        A role that was scaled to zero gets one replica during a rollout, to show that the change works.
+        """
+        omni_stage = self.omni_stages[role]
+        if kube.is_terminating(omni_stage):
+            return 0
+        minimum = 1 if role.can_scale_to_zero and role in self.unverified else 0
+        return max(int(omni_stage["spec"]["replicas"]), minimum)
 
     def belongs_to(self, replica: ObservedReplica, role: Role) -> bool:
-        """Whether it is one of the role's, current or outdated."""
-        return (replica.revision, replica.owner) == (self.revision.id, self.revision.name(role.name))
+        """Return whether the replica is one of the role's in this revision, up to date or not."""
+        return replica.revision == self.revision.id and replica.owner == self.revision.name(role.name)
 
     def is_current(self, replica: ObservedReplica, role: Role) -> bool:
-        built = self.belongs_to(replica, role) and len(list(role.options_of(replica)))
-        return built == len(role.units) == len(replica.parts)
+        """Return whether the replica is one of the role's, and all of its parts are up to date."""
+        if not self.belongs_to(replica, role):
+            return False
+        return len(role.current_parts(replica)) == len(role.units) == len(replica.parts)
 
     def matches(self, replica: ObservedReplica) -> bool:
-        return any(self.is_current(replica, role) for role in self.roles)
+        """Return whether the replica is an up-to-date one of any role."""
+        return any(self.is_current(replica, role) for role in self.omni_stages)
+
+    def stages_ready(self, observed: ObservedState) -> bool:
+        """Return whether each stage of the revision has a ready replica, or is scaled to zero."""
+        return observed.stages_ready(self.revision.id, self.sleeping_stage_ids(observed))
 
     def sleeping_stage_ids(self, observed: ObservedState) -> list[int]:
+        """Return the ids of the stages of `sleeping_roles`."""
         return [stage_id for role in self.sleeping_roles(observed) for stage_id in role.stage_ids]
 
     def sleeping_roles(self, observed: ObservedState) -> list[Role]:
-        """The roles that are asleep, or waking."""
+        """Return the roles that are scaled to zero or starting from zero, if the revision has served."""
         if self.revision.id != observed.served_revision:
             return []
-        ready = [each for each in observed.replicas if each.ready]
-        return [
-            r
-            for r in self.roles
-            if r.can_scale_to_zero and not any(self.belongs_to(each, r) for each in ready)
-        ]
+        ready = [replica for replica in observed.replicas if replica.ready]
+        scalable = (role for role in self.omni_stages if role.can_scale_to_zero)
+        return [role for role in scalable if not any(self.belongs_to(replica, role) for replica in ready)]
 
 
 def for_pipeline(pipeline: OmniPipeline, settings: Settings, observed: ObservedState) -> list[DesiredState]:
-    """One for each arrangement. One that is starting or serving comes first, as pods never move."""
-    found = []
-    for layout in layouts.for_pipeline(resolve(pipeline.spec)):
-        groups = [slot.stage_ids for slot in layout.slots]
-        revision = revisions.target_revision(pipeline, groups, layout.platform, settings, observed)
-        stages = {
-            role: omni_stage(revision, role, observed.find("OmniStage", revision.name(role.name)))
-            for role in roles.for_layout(revision, layout)
-        }
-        found.append(
-            DesiredState(
-                revision, stages, frozenset(() if revision.id == observed.served_revision else stages)
-            )
-        )
-    starting = {each.revision for each in observed.replicas if each.live and each.placed} - {
-        observed.served_revision
-    }
-    return sorted(
-        found, key=lambda g: (g.revision.id not in starting, g.revision.id != observed.served_revision)
-    )
+    """Return a desired state for each layout of the pipeline, best first.
+
+    A layout that is starting comes first, and then the one that last served, because pods are never moved.
+    """
+    starting = {replica.revision for replica in observed.replicas if replica.live and replica.placed}
+    starting -= {observed.served_revision}
+
+    def preference(state: DesiredState) -> tuple[bool, bool]:
+        return state.revision.id not in starting, state.revision.id != observed.served_revision
+
+    pipeline_layouts = layouts.for_pipeline(resolve(pipeline.spec))
+    states = [_for_layout(pipeline, layout, settings, observed) for layout in pipeline_layouts]
+    return sorted(states, key=preference)
 
 
-def compared_with(desired: DesiredState, served: DesiredState) -> DesiredState:
-    """The goal, knowing which of its roles differ from those that last served."""
-    if desired.revision.id != served.revision.id:
+def compared_with(desired: DesiredState, last_good: DesiredState) -> DesiredState:
+    """Return the desired state, with the roles that differ from those of `last_good` as `unverified`."""
+    if desired.revision.id != last_good.revision.id:
         return desired
-    known = {role.name: role.sizings for role in served.roles}
-    return desired._replace(
-        unverified={role for role in desired.roles if role.sizings != known.get(role.name)}
-    )
+    served_sizings = {role.name: role.sizings for role in last_good.roles}
+    changed = {role for role in desired.roles if role.sizings != served_sizings.get(role.name)}
+    return desired._replace(unverified=changed)
 
 
 def omni_stage(revision: Revision, role: Role, existing: Json | None = None) -> Json:
-    """The role's OmniStage."""
-    declared = str(role.declared_replicas)
+    """Return the role's OmniStage. `existing` is the one in the cluster, which may have been scaled."""
     spec = status.StageSpec(
         pipeline=revision.pipeline.metadata.name,
         stage_ids=role.stage_ids,
-        replicas=_count(role, existing),
+        replicas=_replicas_to_write(role, existing),
         autoscaling=role.autoscaling,
     )
     body = common.child_object(revision, API_VERSION, "OmniStage", revision.name(role.name))
-    body["metadata"]["annotations"] = {names.DECLARED_REPLICAS: declared}
+    body["metadata"]["annotations"] = {names.DECLARED_REPLICAS: str(role.declared_replicas)}
     return body | {"spec": spec.wire()}
 
 
-def _count(role: Role, existing: Json | None) -> int:
-    """The count that it was scaled to stands until the declared one changes, or autoscaling is removed."""
-    declared, bounds = role.declared_replicas, role.autoscaling
-    if bounds:
-        first = min(max(declared, bounds.min_replicas), bounds.max_replicas)
-        return int(existing["spec"]["replicas"]) if existing else first
-    if not existing or "autoscaling" in existing["spec"]:
+def _for_layout(
+    pipeline: OmniPipeline, layout: PodLayout, settings: Settings, observed: ObservedState
+) -> DesiredState:
+    groups = [group.stage_ids for group in layout.groups]
+    revision = revisions.target_revision(pipeline, groups, layout.platform, settings, observed)
+    omni_stages = {}
+    for role in roles.for_layout(revision, layout):
+        existing = observed.find("OmniStage", revision.name(role.name))
+        omni_stages[role] = omni_stage(revision, role, existing)
+    has_served = revision.id == observed.served_revision
+    return DesiredState(revision, omni_stages, frozenset() if has_served else frozenset(omni_stages))
+
+
+def _replicas_to_write(role: Role, existing: Json | None) -> int:
+    """Return the count that the OmniStage was scaled to, or else the declared one.
+
+    A count that was set by hand stays until the declared count changes. One that autoscaling set stays until
+    autoscaling is removed.
+    """
+    declared = role.declared_replicas
+    autoscaling = role.autoscaling
+    if not existing:
+        if autoscaling:
+            return min(max(declared, autoscaling.min_replicas), autoscaling.max_replicas)
         return declared
-    same = kube.annotation(existing, names.DECLARED_REPLICAS) == str(declared)
-    return int(existing["spec"]["replicas"]) if same else declared
+    scaled_to = int(existing["spec"]["replicas"])
+    if autoscaling:
+        return scaled_to
+    if "autoscaling" in existing["spec"]:
+        return declared
+    is_declared_unchanged = kube.annotation(existing, names.DECLARED_REPLICAS) == str(declared)
+    return scaled_to if is_declared_unchanged else declared

@@ -1,4 +1,4 @@
-"""A unit is the stages that are placed as one. Its options are the ways to run it."""
+"""Placement units, which are the stages that go on one node together, and the accelerators they can use."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -8,8 +8,7 @@ from omnistage_api import Json, quantities, wiring
 from omnistage_api.resolution import stage_groups
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_operator import devices, revisions
-from omnistage_operator.capacity import amounts, nodes, quotas
-from omnistage_operator.capacity import usage as capacity_usage
+from omnistage_operator.capacity import amounts, nodes, quotas, usage
 from omnistage_operator.desired.layouts import LayoutGroup, PodLayout
 from omnistage_operator.podspec import common, resources, runtimes, stage_pods
 from omnistage_operator.revisions import Revision
@@ -21,11 +20,12 @@ class AcceleratorOption:
 
     revision: Revision
     rank: int
+    """The entry's position in the order of preference."""
     entry: Accelerator
     group: stage_groups.StageGroup
     image: str
     unreported: frozenset[str] = frozenset()
-    """The resources that its pods make no default request for, because their node gives no figure."""
+    """The resources that its pods make no default request for, because their node reports no amount."""
     _variants: dict[frozenset[str], "AcceleratorOption"] = field(default_factory=dict, init=False, repr=False)
 
     def for_node(self, node: nodes.Node) -> "AcceleratorOption":
@@ -39,34 +39,39 @@ class AcceleratorOption:
 
     @cached_property
     def sized_pods(self) -> list[resources.SizedPod]:
+        """`pods`, each with the rejections and warnings that its namespace's rules lead to."""
         return stage_pods.build(self.revision, self.entry, self.group, self.image, self.unreported)
 
     @cached_property
+    def pods(self) -> list[Json]:
+        """The pods of one copy, with no node or devices yet. There are several only if they share a claim."""
+        return [sized.pod for sized in self.sized_pods]
+
+    @cached_property
     def rejection(self) -> str:
-        """Sentences on why its namespace's LimitRanges or quotas admit no such pod. Empty if they do."""
-        return " ".join(dict.fromkeys(sentence for each in self.sized_pods for sentence in each.rejections))
+        """Sentences on why the namespace's LimitRanges or quotas admit no such pod. Empty if they do."""
+        sentences = (sentence for sized in self.sized_pods for sentence in sized.rejections)
+        return " ".join(dict.fromkeys(sentences))
 
     @cached_property
     def sizing(self) -> str:
+        """The sizing hash. A pod that has another one is outdated."""
         resolved = self.revision.resolved
-        return revisions.sizing_hash(
-            resolved, self.entry, self.group, runtimes.for_pipeline(resolved).sized_by
-        )
-
-    @cached_property
-    def pods(self) -> list[Json]:
-        """One copy's, with no node and no devices yet. There are several only if they share a claim."""
-        return [each.pod for each in self.sized_pods]
+        runtime_fields = runtimes.for_pipeline(resolved).sizing_fields
+        return revisions.sizing_hash(resolved, self.entry, self.group, runtime_fields)
 
     @cached_property
     def stage_image(self) -> devices.StageImage:
         """The image that the pods run, and its needs. Nothing is known of one that the manifest names."""
-        stages = [each for pod in self.pods for each in pod["spec"]["containers"] if each["name"] == "stage"]
-        if self.entry.image or any(each.get("image") != self.image for each in stages):
+        containers = [common.container(pod, "stage") for pod in self.pods]
+        if self.entry.image or any(container.get("image") != self.image for container in containers):
             return devices.StageImage(self.image)
-        env = {each["name"]: str(each.get("value", "")) for stage in stages for each in stage.get("env", [])}
-        for settings in self.group.unit.stages:
-            env |= settings.env
+        env = {}
+        for container in containers:
+            for variable in container.get("env", []):
+                env[variable["name"]] = str(variable.get("value", ""))
+        for stage in self.group.unit.stages:
+            env |= stage.env
         vendor = self.revision.settings.table.vendor(self.entry.platform)
         native = not self.revision.resolved.runtime.runs_cells
         return devices.chart_image(self.image, vendor, native, env)
@@ -81,87 +86,103 @@ class AcceleratorOption:
     @property
     def asks_for_bfloat16(self) -> bool:
         """Whether a stage on a device sets that `dtype`, which keeps vLLM from falling back to float16."""
-        stages = (each for each in self.group.unit.stages if each.platform != "cpu")
-        return any(each.engine_args.get("dtype") == "bfloat16" for each in stages)
+        device_stages = (stage for stage in self.group.unit.stages if stage.platform != "cpu")
+        return any(stage.engine_args.get("dtype") == "bfloat16" for stage in device_stages)
 
     @cached_property
     def min_memory(self) -> int:
+        """The entry's `minMemory` in bytes, or 0."""
         return int(quantities.parse_memory(self.entry.min_memory)) if self.entry.min_memory else 0
 
     @property
     def required_memory(self) -> int:
-        """Of what the user asked for, and what the weights need."""
+        """The memory that a device must have: `minMemory`, or what the weights need if that is more."""
         return max(self.min_memory, self.group.min_memory or 0)
 
     @cached_property
     def need(self) -> devices.DeviceNeed:
+        """How many devices one copy needs, and how much of their memory."""
         group = self.group
-        offloads = any(each.offloaded for each in group.footprints)
-        sizes_its_cache = any("kv_cache_memory_bytes" in each.engine_args for each in group.unit.stages)
-        predictable = not (group.unsized or offloads or sizes_its_cache)
-        floor = group.min_memory or 0
-        return devices.DeviceNeed(group.devices, self.min_memory, floor, predictable, group.utilization)
+        offloads = any(footprint.offloaded for footprint in group.footprints)
+        sets_cache_size = any("kv_cache_memory_bytes" in stage.engine_args for stage in group.unit.stages)
+        predictable = not (group.unsized or offloads or sets_cache_size)
+        for_weights = group.min_memory or 0
+        return devices.DeviceNeed(group.devices, self.min_memory, for_weights, predictable, group.utilization)
 
     @cached_property
-    def reservation(self) -> capacity_usage.Reservation:
-        """What those pods take, on a node that is still to be named."""
-        namespace, specs = self.revision.pipeline.metadata.namespace, [pod["spec"] for pod in self.pods]
+    def reservation(self) -> usage.Reservation:
+        """The capacity and quota that `pods` take, without their devices and with no node yet."""
+        namespace = self.revision.pipeline.metadata.namespace
+        specs = [pod["spec"] for pod in self.pods]
+        requests = sum(map(amounts.pod_total, specs), Counter[str]())
+        claims = tuple(claim for spec in specs for claim in usage.mounted_claims(namespace, spec))
         charges = [quotas.pod_charge(namespace, spec) for spec in specs]
-        usage = sum((Counter(charge.usage) for charge in charges), Counter[str]())
-        claims = tuple(claim for spec in specs for claim in capacity_usage.mounted_claims(namespace, spec))
-        demand = sum(map(amounts.pod_total, specs), Counter[str]())
-        return capacity_usage.Reservation("", demand, claims, charges[0]._replace(usage=usage))
+        quota_usage = sum((Counter(charge.usage) for charge in charges), Counter[str]())
+        return usage.Reservation("", requests, claims, charges[0]._replace(usage=quota_usage))
 
 
 @dataclass(frozen=True, eq=False)
 class PlacementUnit:
-    """Stages that are placed as one, with their options in order of preference."""
+    """Stages that are placed together on one node, with their options in order of preference."""
 
     name: str
-    """That of its first stage."""
+    """The name of its first stage."""
     title: str
+    """The names of all its stages, for messages."""
     stage_ids: tuple[int, ...]
     copies: int
+    """The declared replicas of a native stage, or the copies of the unit in one cell."""
     options: tuple[AcceleratorOption, ...]
     without_image: tuple[str, ...]
     """The Helm values that would give it more platforms, if they named an image."""
     obstacles: tuple[str, ...]
-    """Why it can use none of its other accelerators."""
+    """Sentences on why it cannot use its other accelerators."""
     adjacent: frozenset[int]
-    """The stages of other units that its own feed, or are fed by."""
+    """The ids of the stages in other units that are upstream or downstream of its own."""
 
 
 def for_layout(revision: Revision, layout: PodLayout) -> list[PlacementUnit]:
-    return [_unit(revision, slot) for slot in layout.slots]
+    """Return a unit for each group of the layout."""
+    return [_unit(revision, group) for group in layout.groups]
 
 
-def _unit(revision: Revision, slot: LayoutGroup) -> PlacementUnit:
+def _unit(revision: Revision, group: LayoutGroup) -> PlacementUnit:
     resolved = revision.resolved
-    names = [revision.graph.stages[stage_id].model_stage for stage_id in slot.stage_ids]
-    runtime, options, without_image, obstacles = runtimes.for_pipeline(resolved), [], [], []
-    images = revision.settings.images.model_dump(by_alias=True)[runtime.images]
-    for rank, entry, group in slot.choices:
+    names = [revision.graph.stages[stage_id].model_stage for stage_id in group.stage_ids]
+    images_key = runtimes.for_pipeline(resolved).images_key
+    images = revision.settings.images.model_dump(by_alias=True)[images_key]
+    options = []
+    without_image = []
+    obstacles = []
+    for choice in group.choices:
+        entry = choice.entry
         image = entry.image or images[entry.platform]
-        if obstacle := resolved.obstacle(entry):
+        obstacle = resolved.obstacle(entry)
+        if obstacle:
             obstacles.append(obstacle)
         elif image:
-            options.append(AcceleratorOption(revision, rank, entry, group, image))
+            options.append(AcceleratorOption(revision, choice.rank, entry, choice.group, image))
         else:
-            without_image.append(f"images.{runtime.images}.{entry.platform}")
-    if not slot.choices:
+            without_image.append(f"images.{images_key}.{entry.platform}")
+    if not group.choices:
         obstacles.append(f"{names[0]} must have the same vendor as other stages, and allows none of theirs.")
     return PlacementUnit(
         name=names[0],
         title="+".join(names),
-        stage_ids=slot.stage_ids,
-        copies=slot.replicas,
+        stage_ids=group.stage_ids,
+        copies=group.replicas,
         options=tuple(options),
         without_image=tuple(without_image),
         obstacles=tuple(dict.fromkeys(obstacles)),
-        adjacent=_adjacent(revision.graph, set(slot.stage_ids)),
+        adjacent=_adjacent(revision.graph, set(group.stage_ids)),
     )
 
 
 def _adjacent(graph: wiring.Graph, own: set[int]) -> frozenset[int]:
-    edges = ({source, stage.stage_id} for stage in graph.stages for source in stage.input_sources)
-    return frozenset(end for ends in edges if ends & own for end in ends - own)
+    adjacent = set()
+    for stage in graph.stages:
+        if stage.stage_id in own:
+            adjacent.update(stage.input_sources)
+        elif not own.isdisjoint(stage.input_sources):
+            adjacent.add(stage.stage_id)
+    return frozenset(adjacent - own)

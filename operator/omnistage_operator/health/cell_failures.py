@@ -17,7 +17,6 @@ from omnistage_operator.health.node_health import NodeHealth
 from omnistage_operator.health.root_cause import MemberFailure
 from omnistage_operator.issues import Issue
 from omnistage_operator.observed import ObservedReplica, ObservedState
-from omnistage_operator.podspec import runtimes
 
 # The seconds that a failed cell is left in place, by the number of failures shortly before.
 _BACKOFF = (0, 10, 40, 120, 300)
@@ -50,10 +49,7 @@ class CellFailureReviewer:
     ) -> None:
         """The `goals` are all those for which pods can be built."""
         self._generation, self._node_health, self._now = generation, node_health, node_health.now
-        in_cells = {
-            desired.revision.id: runtimes.for_pipeline(desired.revision.resolved).in_cells
-            for desired in goals
-        }
+        in_cells = {desired.revision.id: desired.revision.resolved.runtime.runs_cells for desired in goals}
         cells = (each for each in observed.replicas if in_cells.get(each.revision, any(in_cells.values())))
         self._cells = [each for each in cells if not all(pod.terminating for pod in each.pods)]
         self._renewable = in_cells.keys()

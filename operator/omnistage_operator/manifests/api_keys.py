@@ -1,4 +1,4 @@
-"""How a gateway pod is given the Secret of API keys, and how to tell which Secret a pod has."""
+"""Mounts the Secret of API keys in a gateway pod, and finds out which Secret a pod has."""
 
 from omnistage_api import Json
 from omnistage_api.v1alpha1 import pod_templates

@@ -8,9 +8,10 @@ from omnistage_operator.podspec import common, stage_pods
 
 
 def layer(option: AcceleratorOption, offer: Offer | None, pod: Json) -> Json:
-    """Return the pod's variables for it. Kernels suit one product, so an unknown device gets none.
+    """Return a layer with the path and the key of the pod's archive of compiled kernels.
 
-    A stage has one archive for each product. A pod of another revision or sizing overwrites it.
+    Kernels suit only one product, so a stage has an archive for each, and a pod on an unknown device has
+    none. A pod of another revision or sizing has another key, and overwrites the archive.
     """
     revision = option.revision
     product = offer.product if offer else "cpu"

@@ -1,7 +1,8 @@
 """The PodDisruptionBudgets that keep the last ready replica of a stage, a cell or a gateway from eviction.
 
 Each selects one role, or the gateway, of one revision, because a pod that matches two budgets can never be
-evicted. They count pods outright: a percentage would be taken of an OmniStage's scale, which counts cells.
+evicted. They give an absolute number of pods, because a percentage would be taken of an OmniStage's scale,
+which counts cells.
 """
 
 from collections import defaultdict
@@ -29,23 +30,23 @@ def build(
     by_role: dict[tuple[str, str], list[ObservedReplica]] = defaultdict(list)
     for replica in replicas:
         by_role[replica.owner, replica.revision].append(replica)
-    found = []
-    for (stage, revision_id), siblings in by_role.items():
-        labels = revision.labels("stage") | {names.REVISION: revision_id, names.STAGE: stage}
-        name = names.child(stage, "pods", revision_id)
-        budget = _budget(revision, name, labels, _min_available(siblings, released))
+    budgets = []
+    for (omni_stage, revision_id), role_replicas in by_role.items():
+        labels = revision.labels("stage") | {names.REVISION: revision_id, names.STAGE: omni_stage}
+        name = names.child(omni_stage, "pods", revision_id)
+        budget = _budget(revision, name, labels, _min_available(role_replicas, released))
         # After a `helm rollback`, release 0.1 selects these pods with a budget of its own. It deletes this
         # one only if the label names no running revision.
         budget["metadata"]["labels"] = labels | {names.REVISION: f"{revision_id}-pods"}
-        found.append(budget)
+        budgets.append(budget)
     for revision_id in sorted(gateways):
         labels = revision.labels("gateway") | {names.REVISION: revision_id}
-        found.append(_budget(revision, revision.name("gateway", revision_id), labels, 1))
-    return found
+        budgets.append(_budget(revision, revision.name("gateway", revision_id), labels, 1))
+    return budgets
 
 
 def owned_by_release(budget: Json, role_uid: str) -> Json:
-    """Return the budget with the chart's ClusterRole as its only owner, so that it goes with the release.
+    """Return the budget owned only by the chart's ClusterRole, so that uninstalling deletes it.
 
     The pipeline cannot be a second owner: an object is collected only when all of its owners are gone.
     """
@@ -60,7 +61,7 @@ def owned_by_release(budget: Json, role_uid: str) -> Json:
 
 
 def _min_available(replicas: Iterable[ObservedReplica], released: Collection[ObservedPod]) -> int:
-    """Return the fewest ready pods among which there must be a whole replica.
+    """Return the fewest ready pods that are sure to include a whole replica.
 
     A replica stops when any of its pods does, and evictions could take one pod from each. So this is one more
     than the pods that can be ready while every replica lacks one. For replicas of one pod, it is 1.
@@ -69,7 +70,7 @@ def _min_available(replicas: Iterable[ObservedReplica], released: Collection[Obs
     for replica in replicas:
         selected = [pod for pod in replica.pods if pod.live and pod not in released]
         is_whole = replica.live and len(selected) == len(replica.pods)
-        without_whole_replica += len(selected) - is_whole
+        without_whole_replica += len(selected) - 1 if is_whole else len(selected)
     return without_whole_replica + 1
 
 

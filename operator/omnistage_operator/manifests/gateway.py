@@ -1,4 +1,4 @@
-"""A pipeline's front: one Service, and behind it a gateway Deployment for each revision."""
+"""Builds the gateway's objects: one Service, a Deployment for each revision, and their RBAC objects."""
 
 from collections.abc import Iterator
 
@@ -13,15 +13,17 @@ from omnistage_operator.podspec import common, estimates, resources
 from omnistage_operator.revisions import Revision
 
 _RBAC = "rbac.authorization.k8s.io"
-# A stopping pod goes on taking connections until every node has removed it from the Service.
-_LINGER_SECONDS = 3
+# A stopping pod keeps accepting connections until every node has removed it from the Service.
+_PRE_STOP_SECONDS = 3
 
 
 def url(revision: Revision) -> str:
+    """Return the base URL of the pipeline's API inside the cluster."""
     return f"http://{revision.name()}.{revision.pipeline.metadata.namespace}.svc:{wiring.GATEWAY_PORT}/v1"
 
 
 def service(revision: Revision) -> Json:
+    """Return the pipeline's Service, which selects the gateway pods of every revision."""
     options = revision.pipeline.spec.gateway.service
     body = common.child_object(revision, "v1", "Service", revision.name())
     spec = {
@@ -33,13 +35,13 @@ def service(revision: Revision) -> Json:
 
 
 def cluster_role() -> Json:
-    """The chart's own, for a cluster that has no chart. It is marked so that `helm install` may adopt it."""
-    owner = {f"meta.helm.sh/release-{key}": "omnistage" for key in ("name", "namespace")}
-    marks = {"labels": {"app.kubernetes.io/managed-by": "Helm"}, "annotations": owner}
+    """Return the gateway's ClusterRole, for a cluster without the chart. `helm install` can adopt it."""
+    release = {f"meta.helm.sh/release-{key}": "omnistage" for key in ("name", "namespace")}
+    helm_metadata = {"labels": {"app.kubernetes.io/managed-by": "Helm"}, "annotations": release}
     return {
         "apiVersion": f"{_RBAC}/v1",
         "kind": "ClusterRole",
-        "metadata": {"name": names.GATEWAY_ROLE} | marks,
+        "metadata": {"name": names.GATEWAY_ROLE} | helm_metadata,
         "rules": [
             {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]}
         ],
@@ -47,18 +49,18 @@ def cluster_role() -> Json:
 
 
 def service_account_objects(revision: Revision) -> list[Json]:
-    """The right to watch EndpointSlices in the pipeline's namespace, and no other."""
+    """Return the gateway's ServiceAccount, and a RoleBinding that lets it only watch EndpointSlices."""
     name = revision.name("gateway")
     subject = {"kind": "ServiceAccount", "name": name, "namespace": revision.pipeline.metadata.namespace}
     role = {"apiGroup": _RBAC, "kind": "ClusterRole", "name": names.GATEWAY_ROLE}
-    return [
-        common.child_object(revision, "v1", "ServiceAccount", name),
-        common.child_object(revision, f"{_RBAC}/v1", "RoleBinding", name)
-        | {"roleRef": role, "subjects": [subject]},
-    ]
+    account = common.child_object(revision, "v1", "ServiceAccount", name)
+    binding = common.child_object(revision, f"{_RBAC}/v1", "RoleBinding", name)
+    return [account, binding | {"roleRef": role, "subjects": [subject]}]
 
 
 def deployment(revision: Revision) -> Json:
+    """Return the Deployment of the revision's gateway."""
+    name = revision.name("gateway", revision.id)
     labels = revision.labels("gateway")
     spec = {
         "replicas": revision.pipeline.spec.gateway.replicas,
@@ -67,55 +69,56 @@ def deployment(revision: Revision) -> Json:
         "selector": {"matchLabels": labels},
         "template": pod_template(revision).pod,
     }
-    body = common.child_object(
-        revision, "apps/v1", "Deployment", revision.name("gateway", revision.id), labels
-    )
-    return body | {"spec": spec}
+    return common.child_object(revision, "apps/v1", "Deployment", name, labels) | {"spec": spec}
 
 
 def pod_template(revision: Revision) -> resources.SizedPod:
     """Return the template of the revision's gateway pods."""
     needs = estimates.for_gateway(revision)
-    fitted = resources.fill_in(_pod(revision), "gateway", needs, revision.settings.admission)
+    sized = resources.fill_in(_pod(revision), "gateway", needs, revision.settings.admission)
     if not revision.has_bounded_gateway:
-        return fitted
-    container = {"name": "gateway", "env": _memory_limit_variables(fitted.pod)}
-    return fitted._replace(pod=common.merge_layers([fitted.pod, {"spec": {"containers": [container]}}]))
+        return sized
+    container = {"name": "gateway", "env": _memory_limit_variables(sized.pod)}
+    return sized._replace(pod=common.merge_layers([sized.pod, {"spec": {"containers": [container]}}]))
 
 
 def _memory_limit_variables(pod: Json) -> list[Json]:
-    """Return what tells the gateway its memory limit, which is its container's or else its pod's."""
+    """Return the variable that tells the gateway the memory limit of its container, or else of its pod."""
     name = gateway_memory.LIMIT_VARIABLE
-    if "memory" in admission.requests_and_limits(common.container(pod, "gateway"))[1]:
+    _, container_limits = admission.requests_and_limits(common.container(pod, "gateway"))
+    if "memory" in container_limits:
         # The kubelet fills this in, so it also follows a limit that a webhook or an autoscaler changes.
         return [{"name": name, "valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}}]
-    pod_limit = admission.requests_and_limits(pod["spec"])[1].get("memory")
-    return common.env_vars({name: str(pod_limit // amounts.UNIT)} if pod_limit else {})
+    _, pod_limits = admission.requests_and_limits(pod["spec"])
+    if not pod_limits.get("memory"):
+        return []
+    return common.env_vars({name: str(pod_limits["memory"] // amounts.UNIT)})
 
 
 def _pod(revision: Revision) -> Json:
     labels = revision.labels("gateway")
-    spec, image = revision.pipeline.spec, revision.settings.images.omnistage
+    spec = revision.pipeline.spec
+    image = revision.settings.images.omnistage
     arguments = [*_discovery_flags(revision), *_flags(spec)]
-    apart = {"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"}
-    preferred = {
-        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]
+    same_node = {"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"}
+    anti_affinity = {
+        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": same_node}]
     }
-    own = {
+    gateway_spec = {
         "containers": [_container(spec)],
         "serviceAccountName": revision.name("gateway"),
-        "affinity": {"podAntiAffinity": preferred},
+        "affinity": {"podAntiAffinity": anti_affinity},
     }
     pod = common.merge_layers(
         [
             common.base_pod(revision, "gateway", image, ["omnistage", "gateway"], arguments),
-            common.grace_period(_LINGER_SECONDS + spec.timeouts.drain_seconds),
-            {"spec": own},
+            common.grace_period(_PRE_STOP_SECONDS + spec.timeouts.drain_seconds),
+            {"spec": gateway_spec},
             spec.gateway.pod_template,
             {"metadata": {"labels": labels}},
         ]
     )
-    # Last, so that a pod template cannot take the keys away.
+    # The keys are added last, so that a pod template cannot remove them.
     return api_keys.mounted(pod, spec.gateway.api_key_secret)
 
 
@@ -127,9 +130,9 @@ def _container(spec: PipelineSpec) -> Json:
         "env": common.env_vars(GatewaySettings.from_spec(spec).to_environment()),
         "resources": spec.gateway.resources.model_dump(exclude_defaults=True),
         "readinessProbe": common.probe("/ready", wiring.GATEWAY_PORT, period=2, failures=10),
-        # It needs no key, and is served by the same event loop as the API.
+        # This path needs no API key, and is served by the same event loop as the API.
         "livenessProbe": common.liveness_probe(load.PATH, wiring.GATEWAY_METRICS_PORT),
-        "lifecycle": {"preStop": {"exec": {"command": ["sleep", str(_LINGER_SECONDS)]}}},
+        "lifecycle": {"preStop": {"exec": {"command": ["sleep", str(_PRE_STOP_SECONDS)]}}},
     }
 
 
@@ -140,7 +143,10 @@ def _discovery_flags(revision: Revision) -> list[str]:
 
 
 def _flags(spec: PipelineSpec) -> Iterator[str]:
-    """None for a default, since a running revision may have the image of a release that lacks the flag."""
+    """Yield a flag only for a value that is not the default.
+
+    A running revision may have the image of an earlier release, which lacks the flag.
+    """
     options = spec.gateway
     if options.playground:
         yield "--playground"
@@ -148,6 +154,6 @@ def _flags(spec: PipelineSpec) -> Iterator[str]:
         yield f"--media-host={host}"
     if options.max_requests != Gateway().max_requests:
         yield f"--max-requests={options.max_requests}"
-    scaled = (spec.autoscaling, *(stage.autoscaling for stage in spec.stages))
-    if any(each and not each.min_replicas for each in scaled):
+    policies = (spec.autoscaling, *(stage.autoscaling for stage in spec.stages))
+    if any(policy and not policy.min_replicas for policy in policies):
         yield f"--wake-seconds={options.wake_seconds}"

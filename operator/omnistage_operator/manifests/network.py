@@ -1,7 +1,7 @@
-"""Who may connect to a pipeline's pods. Where those pods may connect is not limited.
+"""Builds the NetworkPolicies that say who may connect to a pipeline's pods. Egress is not limited.
 
 NetworkPolicies add up, so a rule of ours that admitted everyone would undo a namespace's default deny. Such a
-rule is written only for pods that no other policy isolates, where it merely keeps open what was open.
+rule is written only for pods that no other policy isolates, where it only keeps open what was open.
 
 The policies cover every revision, because a gateway asks the pods of older ones about their videos.
 """
@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 
 from omnistage_api import Json, wiring
 from omnistage_api.v1alpha1.topology import MAX_STAGES
-from omnistage_operator import kube, names
+from omnistage_operator import kube, names, revisions
 from omnistage_operator.capacity import constraints
 from omnistage_operator.observed import ObservedState
 from omnistage_operator.podspec import common
@@ -19,24 +19,25 @@ from omnistage_operator.settings import OPERATOR_LABELS, Settings
 
 
 def policies(revision: Revision, observed: ObservedState | None = None) -> list[Json]:
-    """Return the pipeline's NetworkPolicies. With nothing seen, the namespace is taken to deny by default."""
-    if not revision.settings.network_policies.enabled:
+    """Return the pipeline's NetworkPolicies. Without `observed`, assume that the namespace denies all."""
+    settings = revision.settings.network_policies
+    if not settings.enabled:
         return []
-    stage_rules = _to_stages(revision, _is_isolated(revision, "stage", observed))
-    stage = _policy(revision, "stage", stage_rules)
-    isolated = _is_isolated(revision, "gateway", observed)
-    named = revision.pipeline.spec.gateway.allow_from or revision.settings.network_policies.scrapers
-    if not isolated and not named:
-        # With no policy on the gateway, a default deny that is added later holds from its first moment.
-        return [stage]
-    return [_policy(revision, "gateway", _to_gateways(revision, isolated)), stage]
+    stages_isolated = _is_isolated(revision, "stage", observed)
+    stage_policy = _policy(revision, "stage", _stage_rules(revision, stages_isolated))
+    gateway_isolated = _is_isolated(revision, "gateway", observed)
+    names_peers = revision.pipeline.spec.gateway.allow_from or settings.scrapers
+    if not gateway_isolated and not names_peers:
+        # With no policy on the gateway, a default deny that is added later takes effect at once.
+        return [stage_policy]
+    return [_policy(revision, "gateway", _gateway_rules(revision, gateway_isolated)), stage_policy]
 
 
 def warnings(revision: Revision, observed: ObservedState) -> list[str]:
-    """Say so if no policy, ours or the namespace's, admits any client to the gateway."""
+    """Return a warning if no policy, ours or the namespace's, admits any client to the gateway."""
     if revision.pipeline.spec.gateway.allow_from:
         return []
-    isolating = _isolating(revision, "gateway", observed)
+    isolating = _isolating_policies(revision, "gateway", observed)
     if not isolating or any(policy["spec"].get("ingress") for policy in isolating):
         return []
     name = kube.name_of(isolating[0])
@@ -44,16 +45,13 @@ def warnings(revision: Revision, observed: ObservedState) -> list[str]:
 
 
 def _is_isolated(revision: Revision, component: str, observed: ObservedState | None) -> bool:
-    return observed is None or bool(_isolating(revision, component, observed))
+    return observed is None or bool(_isolating_policies(revision, component, observed))
 
 
-def _isolating(revision: Revision, component: str, observed: ObservedState) -> list[Json]:
-    """Return others' policies that limit the ingress of any of the component's pods."""
-    running = (pod["metadata"]["labels"] for pod in observed.of_kind("Pod"))
-    label_sets = [
-        revision.labels(component),
-        *(each for each in running if each.get(names.COMPONENT) == component),
-    ]
+def _isolating_policies(revision: Revision, component: str, observed: ObservedState) -> list[Json]:
+    """Return the namespace's other policies that limit the ingress of any of the component's pods."""
+    pods = (pod for pod in observed.of_kind("Pod") if kube.label(pod, names.COMPONENT) == component)
+    label_sets = [revision.labels(component), *(pod["metadata"]["labels"] for pod in pods)]
     return [
         policy
         for policy in observed.other_policies
@@ -65,9 +63,8 @@ def _isolating(revision: Revision, component: str, observed: ObservedState) -> l
 def _selects(selector: Json, labels: Mapping[str, str]) -> bool:
     if not selector.get("matchLabels", {}).items() <= labels.items():
         return False
-    return all(
-        constraints.matches(rule, labels.get(rule["key"])) for rule in selector.get("matchExpressions", ())
-    )
+    expressions = selector.get("matchExpressions", ())
+    return all(constraints.matches(expression, labels.get(expression["key"])) for expression in expressions)
 
 
 def _policy(revision: Revision, component: str, rules: list[Json]) -> Json:
@@ -76,54 +73,58 @@ def _policy(revision: Revision, component: str, rules: list[Json]) -> Json:
     return body | {"spec": {"podSelector": pods, "policyTypes": ["Ingress"], "ingress": rules}}
 
 
-def _to_gateways(revision: Revision, isolated: bool) -> list[Json]:
+def _gateway_rules(revision: Revision, isolated: bool) -> list[Json]:
     options = revision.pipeline.spec.gateway
-    public = [_port(wiring.GATEWAY_PORT), *_declared([options.pod_template])]
+    client_ports = [_port(wiring.GATEWAY_PORT), *_template_ports([options.pod_template])]
     return [
-        *_admit(options.allow_from, public, isolated),
-        *_admit_readers(revision.settings, [_port(wiring.GATEWAY_METRICS_PORT)], isolated),
+        *_admit(options.allow_from, client_ports, isolated),
+        *_admit_scrapers(revision.settings, [_port(wiring.GATEWAY_METRICS_PORT)], isolated),
     ]
 
 
-def _to_stages(revision: Revision, isolated: bool) -> list[Json]:
+def _stage_rules(revision: Revision, isolated: bool) -> list[Json]:
     spec = revision.pipeline.spec
-    entries = [*spec.placement.accelerators, *(each for stage in spec.stages for each in stage.accelerators)]
-    templates = [revision.settings.stage_pod_template, spec.pod_template]
-    templates += [each.pod_template for each in spec.stages] + [each.pod_template for each in entries]
-    # Another revision may have other stages. A cell has the port of stage 0. Not every plugin knows ranges.
-    metrics = (_port(wiring.http_port(stage_id)) for stage_id in range(MAX_STAGES))
-    # On any port: cells and transfer libraries choose theirs as they run.
-    siblings = {"from": [{"podSelector": {"matchLabels": names.labels(revision.pipeline.metadata.name)}}]}
-    return [siblings, *_admit_readers(revision.settings, [*metrics, *_declared(templates)], isolated)]
+    # The pipeline's own pods may use any port, because cells and transfer libraries choose ports freely.
+    own_pods = {"from": [{"podSelector": {"matchLabels": names.labels(revision.pipeline.metadata.name)}}]}
+    # Every possible stage's port is listed, because another revision may have other stages, and not every
+    # network plugin supports port ranges. A cell uses the port of stage 0.
+    metrics_ports = [_port(wiring.http_port(stage_id)) for stage_id in range(MAX_STAGES)]
+    templates = [
+        revision.settings.stage_pod_template,
+        spec.pod_template,
+        *(stage.pod_template for stage in spec.stages),
+        *(entry.pod_template for entry in revisions.written_accelerators(spec)),
+    ]
+    scraped_ports = [*metrics_ports, *_template_ports(templates)]
+    return [own_pods, *_admit_scrapers(revision.settings, scraped_ports, isolated)]
 
 
-def _admit_readers(settings: Settings, ports: list[Json], isolated: bool) -> list[Json]:
+def _admit_scrapers(settings: Settings, ports: list[Json], isolated: bool) -> list[Json]:
     """Return the rule for those who read metrics and load. An operator that is run by hand has no pod."""
-    readers = list(settings.network_policies.scrapers)
-    if settings.operator.namespace and (readers or isolated):
-        home = {"kubernetes.io/metadata.name": settings.operator.namespace}
-        readers.append(
-            {"namespaceSelector": {"matchLabels": home}, "podSelector": {"matchLabels": OPERATOR_LABELS}}
-        )
-    return _admit(readers, ports, isolated)
+    scrapers = list(settings.network_policies.scrapers)
+    if settings.operator.namespace and (scrapers or isolated):
+        namespace = {"matchLabels": {"kubernetes.io/metadata.name": settings.operator.namespace}}
+        scrapers.append({"namespaceSelector": namespace, "podSelector": {"matchLabels": OPERATOR_LABELS}})
+    return _admit(scrapers, ports, isolated)
 
 
 def _admit(peers: list[Json], ports: list[Json], isolated: bool) -> list[Json]:
-    """Return the rule for these ports. If no peer is named, they stay as the namespace has them."""
+    """Return the rule for these ports. If no peer is named, they stay as open as the namespace has them."""
     if peers:
         return [{"ports": ports, "from": peers}]
     return [] if isolated else [{"ports": ports}]
 
 
-def _declared(templates: Iterable[Json]) -> list[Json]:
-    """The ports that pod templates add, such as a sidecar's."""
-    return [
-        _port(port["containerPort"], port.get("protocol") or "TCP")
-        for template in templates
-        for kind in ("initContainers", "containers")
-        for container in (template.get("spec") or {}).get(kind) or ()
-        for port in container.get("ports") or ()
-    ]
+def _template_ports(templates: Iterable[Json]) -> list[Json]:
+    """Return the ports that pod templates add, such as a sidecar's."""
+    ports = []
+    for template in templates:
+        spec = template.get("spec") or {}
+        containers = [*(spec.get("initContainers") or ()), *(spec.get("containers") or ())]
+        for container in containers:
+            for port in container.get("ports") or ():
+                ports.append(_port(port["containerPort"], port.get("protocol") or "TCP"))
+    return ports
 
 
 def _port(number: int, protocol: str = "TCP") -> Json:

@@ -1,4 +1,4 @@
-"""One replica as it is created: its pods with their devices and nodes, and the claims that they share."""
+"""Builds one replica: its pods with their nodes and devices, and the ResourceClaims that they use."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,88 +19,107 @@ class PartPlacement(NamedTuple):
 
     option: AcceleratorOption
     offer: Offer | None
+    """The kind of device that it requests, or None if it runs on the CPU."""
     terms: list[Json]
-    notes: dict[str, str]
+    """The node selector terms of its required node affinity."""
+    annotations: dict[str, str]
 
 
 def pinned(
     option: AcceleratorOption, offer: Offer | None, booked: int, node: str, why: str, terms: list[Json]
 ) -> PartPlacement:
-    """Return a site on one node, which must meet the `terms`. It uses up `booked` of the node's units."""
-    here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-    shares = {names.BOOKED: str(booked)} if booked > option.group.devices else {}
-    return PartPlacement(
-        option, offer, constraints.intersect_terms(terms, [here]), {names.NODE: node, names.WHY: why} | shares
-    )
+    """Return a placement on one node, which must also meet the `terms`.
+
+    `booked` is how many of the node's devices or shares it reserves, which may be more than it requests.
+    """
+    on_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    annotations = {names.NODE: node, names.WHY: why}
+    if booked > option.group.devices:
+        annotations[names.BOOKED] = str(booked)
+    return PartPlacement(option, offer, constraints.intersect_terms(terms, [on_node]), annotations)
 
 
 def unpinned(
     option: AcceleratorOption, offer: Offer | None, terms: list[Json], exclusions: list[Json], why: str
 ) -> PartPlacement:
-    """For any node that meets both lists of terms, which may be one that an autoscaler has yet to make."""
-    notes = {names.WHY: why}
+    """Return a placement on any node that meets both lists of terms, which an autoscaler may have to add."""
+    annotations = {names.WHY: why}
     if exclusions:
-        notes[names.EXCLUSIONS] = names.digest(exclusions)
-    return PartPlacement(option, offer, constraints.intersect_terms(terms, exclusions), notes)
+        annotations[names.EXCLUSIONS] = names.digest(exclusions)
+    return PartPlacement(option, offer, constraints.intersect_terms(terms, exclusions), annotations)
 
 
-def build(role: str, name: str, sites: Sequence[PartPlacement]) -> list[Json]:
-    """The claims come first, if there are any."""
-    revision, count = sites[0].option.revision, sum(len(site.option.pods) for site in sites)
-    whole = {
-        "namespace": revision.pipeline.metadata.namespace,
-        "labels": {names.STAGE: revision.name(role)},
-        "annotations": {names.REPLICA: name, names.MEMBERS: str(count)},
-    }
+def build(role: str, name: str, placements: Sequence[PartPlacement]) -> list[Json]:
+    """Return the ResourceClaims and then the pods of a replica, given the placement of each of its parts."""
+    revision = placements[0].option.revision
+    pod_count = sum(len(placement.option.pods) for placement in placements)
     claims: list[Json] = []
     pods: list[Json] = []
-    for index, site in enumerate(sites):
-        part = _numbered(name, index, len(sites))
-        if site.offer and site.offer.selector is not None:
-            claims.append(_claim(site.option, site.offer, part, site.notes[names.NODE]))
-        for pod in site.option.pods_on(site.offer):
-            # A long name ends in a hash, so it cannot give the order.
-            own = {"name": _numbered(name, len(pods), count), "annotations": {names.INDEX: str(len(pods))}}
-            head = {"apiVersion": "v1", "kind": "Pod", "metadata": own}
-            pods.append(common.merge_layers([head, pod, *_placing(site, part, pod)]))
-    groups = [(site.option.entry, site.option.group) for site in sites]
-    links = runtimes.for_pipeline(revision.resolved).links(revision, name, pods, groups)
-    linked = map(common.merge_layers, zip(pods, links, strict=True))
-    return [common.merge_layers([body, {"metadata": whole}]) for body in (*claims, *linked)]
+    for part_index, placement in enumerate(placements):
+        part_name = _numbered(name, part_index, len(placements))
+        offer = placement.offer
+        if offer and _uses_claim(offer):
+            claims.append(_claim(placement.option, offer, part_name, placement.annotations[names.NODE]))
+        for template in placement.option.pods_on(offer):
+            index = len(pods)
+            # A long name ends in a hash, so the order of the pods needs an annotation.
+            metadata = {"name": _numbered(name, index, pod_count), "annotations": {names.INDEX: str(index)}}
+            identity = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
+            pods.append(
+                common.merge_layers([identity, template, *_node_layers(placement, part_name, template)])
+            )
+
+    groups = [(placement.option.entry, placement.option.group) for placement in placements]
+    peer_layers = runtimes.for_pipeline(revision.resolved).peer_layers(revision, name, pods, groups)
+    pods = [common.merge_layers([pod, layer]) for pod, layer in zip(pods, peer_layers, strict=True)]
+    shared_metadata = {
+        "namespace": revision.pipeline.metadata.namespace,
+        "labels": {names.STAGE: revision.name(role)},
+        "annotations": {names.REPLICA: name, names.MEMBERS: str(pod_count)},
+    }
+    return [common.merge_layers([body, {"metadata": shared_metadata}]) for body in (*claims, *pods)]
+
+
+def taint_keys(offer: Offer) -> list[str]:
+    """Return the taints that a pod with these devices tolerates: the vendor's usual resource, and its own."""
+    vendor_resource = platforms.VENDORS[offer.platform].resources[0]
+    if _uses_claim(offer) or offer.resource == vendor_resource:
+        return [vendor_resource]
+    return [vendor_resource, offer.resource]
+
+
+def _uses_claim(offer: Offer) -> bool:
+    """Return whether the devices come from DRA, and not from a device plugin."""
+    return offer.selector is not None
 
 
 def _numbered(name: str, index: int, count: int) -> str:
     return name if count == 1 else names.child(name, str(index))
 
 
-def taint_keys(offer: Offer) -> list[str]:
-    """Accelerator nodes are tainted with the resource's name, or with the vendor's usual one."""
-    vendor = platforms.VENDORS[offer.platform].resources[0]
-    return list(dict.fromkeys([vendor] if offer.selector is not None else [vendor, offer.resource]))
-
-
-def _placing(site: PartPlacement, part: str, pod: Json) -> list[Json]:
-    option, offer, terms, notes = site
-    annotations = notes | {names.PART: part, names.SIZING: option.sizing}
+def _node_layers(placement: PartPlacement, part_name: str, pod: Json) -> list[Json]:
+    """Return the layers that give a pod its devices, its compile cache and its node affinity."""
+    option = placement.option
+    offer = placement.offer
+    annotations = placement.annotations | {names.PART: part_name, names.SIZING: option.sizing}
     if offer:
         annotations[names.RESOURCE] = offer.resource
-    required = constraints.intersect_terms(constraints.required_terms(pod["spec"]), terms)
+    required = constraints.intersect_terms(constraints.required_terms(pod["spec"]), placement.terms)
     affinity = {"affinity": {"nodeAffinity": {constraints.REQUIRED: {"nodeSelectorTerms": required}}}}
     return [
-        _devices(offer, option.group.devices, part) if offer else {},
+        _device_layer(offer, option.group.devices, part_name) if offer else {},
         compile_cache.layer(option, offer, pod),
         {"metadata": {"annotations": annotations}, "spec": affinity if required else {}},
     ]
 
 
-def _devices(offer: Offer, count: int, claim: str) -> Json:
-    if offer.selector is None:
-        layer = common.stage_container(
-            resources=dict.fromkeys(("requests", "limits"), devices.container_limits(offer, count))
-        )
-    else:
+def _device_layer(offer: Offer, count: int, claim_name: str) -> Json:
+    if _uses_claim(offer):
         layer = common.stage_container(resources={"claims": [{"name": _CLAIM}]})
-        layer["spec"]["resourceClaims"] = [{"name": _CLAIM, "resourceClaimName": claim}]
+        layer["spec"]["resourceClaims"] = [{"name": _CLAIM, "resourceClaimName": claim_name}]
+    else:
+        limits = devices.container_limits(offer, count)
+        layer = common.stage_container(resources={"requests": limits, "limits": limits})
     tolerations = [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in taint_keys(offer)]
     return common.merge_layers([layer, {"spec": {"tolerations": tolerations}}])
 

@@ -1,4 +1,7 @@
-"""What one pass is to do to a pipeline's pods. `rollout` plans it, and the controller carries it out."""
+"""The actions of one reconcile: the replicas to delete and to create.
+
+`planner` returns them, and the controller carries them out.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +15,8 @@ from omnistage_operator.issues import Issue
 from omnistage_operator.observed import ObservedReplica
 from omnistage_operator.placement.candidates import Candidate
 
-REPLACED = "its successor has no room beside it"
+REPLACED = "its replacement needs its capacity"
+"""The reason for deleting a replica that is replaced in place."""
 
 
 @dataclass(frozen=True)
@@ -21,11 +25,13 @@ class NewReplica:
 
     role: Role
     objects: list[Json]
-    """One replica's claims and pods."""
+    """Its ResourceClaims, and then its pods."""
     candidates: list[Candidate]
+    """The node and the devices that were chosen for each part. An unpinned replica has none."""
 
     @cached_property
     def replica(self) -> ObservedReplica:
+        """The replica as it will be observed once it has been created."""
         return ObservedReplica.of(self.objects)
 
 
@@ -34,78 +40,76 @@ class ReplicaBatch(NamedTuple):
 
     new_replicas: list[NewReplica]
     replaces: Sequence[ObservedReplica] = ()
-    """To delete once they have been created."""
+    """The victims, which are deleted once the new replicas have been created."""
     gang: Sequence[ObservedReplica] | None = None
-    """Set if the pipeline cannot do without them: the replicas to release if they cannot be created."""
+    """Set if the pipeline cannot start without the batch: the replicas to delete if it cannot be created."""
     deferred: bool = False
-    """Whether they must wait, for old pods that use up the quota, or that a gateway still drains into."""
-    reserve: Sequence[Reservation] = ()
-    """Quota that is kept for the gateway."""
+    """Whether creation must wait for old pods, which use up the quota or still serve a draining gateway."""
+    gateway_quota: Sequence[Reservation] = ()
+    """The quota that is kept free for the revision's first gateway pod."""
     paused: bool = False
-    """Whether the API server has lately refused their like. They take no room, so that others can."""
+    """Whether the API server recently rejected such a batch. It reserves nothing while it backs off."""
     is_repair: bool = False
-    """Whether they are of the spec that last served, and not of the goal."""
+    """Whether the replicas belong to the last known good spec, and not to the desired state."""
 
     @property
     def key(self) -> frozenset[str]:
-        """The revisions and sizings of its pods, so that a mended spec is tried at once."""
-        return frozenset(pod.revision + pod.sizing for each in self.new_replicas for pod in each.replica.pods)
+        """The key for backing off: the pods' revisions and sizings. So a fixed spec is tried at once."""
+        pods = (pod for new_replica in self.new_replicas for pod in new_replica.replica.pods)
+        return frozenset(pod.revision + pod.sizing for pod in pods)
 
     @property
     def reservations(self) -> list[Reservation]:
-        return [
-            *(
-                candidate.reservation
-                for new_replica in self.new_replicas
-                for candidate in new_replica.candidates
-            ),
-            *self.reserve,
-        ]
+        """The capacity that the batch takes."""
+        candidates = (candidate for new_replica in self.new_replicas for candidate in new_replica.candidates)
+        return [*(candidate.reservation for candidate in candidates), *self.gateway_quota]
 
 
 @dataclass
 class Actions:
-    """The replicas to delete and to create in one pass, and why any others cannot be."""
+    """The replicas to delete and to create in one reconcile, and why any others cannot be created."""
 
     delete: dict[ObservedReplica, str] = field(default_factory=dict)
-    """To delete first, each with the reason."""
+    """The replicas to delete before any is created, each with the reason for its event."""
     batches: list[ReplicaBatch] = field(default_factory=list)
     placed: bool = True
-    """Whether every role has a replica on nodes, or is about to."""
+    """Whether every role has a replica with nodes, once these actions have been carried out."""
     blocked: Issue | None = None
-    """Set if a change waits, because it could go on only by stopping serving."""
+    """Set if a rollout waits because it could continue only with downtime."""
     causes_downtime: bool = False
-    """Whether it stops serving, as the spec allows."""
+    """Whether a stage loses its last ready replica, as `whenNoRoom: Replace` allows."""
     inconclusive: bool = False
-    """Whether a search ran out of steps, so that more may fit than it places."""
+    """Whether a search reached its step limit, so that more replicas may fit than were placed."""
     has_unpinned_pods: bool = False
-    """Whether some pods wait, unpinned, for new nodes."""
+    """Whether some pods are unpinned, and wait for new nodes."""
     provisioning_timeout: str | None = None
-    """Why the pipeline has stopped waiting for new nodes."""
+    """Set if the pipeline stops waiting for new nodes: the sentence that says why."""
     issues: list[Issue] = field(default_factory=list)
     unplaced: list[Callable[[], list[Issue]]] = field(default_factory=list)
-    """Explaining takes longer than planning, so it is put off until someone asks."""
+    """A function for each placement that failed, which explains it. That takes longer than planning does."""
 
     @property
     def active_batches(self) -> list[ReplicaBatch]:
+        """The batches that are not paused."""
         return [batch for batch in self.batches if not batch.paused]
 
     @property
     def new_replicas(self) -> list[NewReplica]:
+        """The replicas of the active batches."""
         return [new_replica for batch in self.active_batches for new_replica in batch.new_replicas]
 
     @property
     def planned_replicas(self) -> list[ObservedReplica]:
-        """Those that it launches."""
+        """`new_replicas`, as they will be observed once they have been created."""
         return [new_replica.replica for new_replica in self.new_replicas]
 
     @property
     def starts_revision(self) -> bool:
-        """Whether the revision has pinned pods after it, though it may have had none."""
-        return self.placed and any(
-            b.reservations and not (b.deferred or b.is_repair) for b in self.active_batches
-        )
+        """Whether pinned pods of the desired revision are created, and every role then has a replica."""
+        immediate = (batch for batch in self.active_batches if not batch.deferred and not batch.is_repair)
+        return self.placed and any(batch.reservations for batch in immediate)
 
     @property
     def reservations(self) -> list[Reservation]:
-        return [hold for batch in self.active_batches for hold in batch.reservations]
+        """The capacity that the active batches take."""
+        return [reservation for batch in self.active_batches for reservation in batch.reservations]

@@ -1,4 +1,8 @@
-"""Books room for new replicas in one step, to which the spec on trial and the one that serves both add."""
+"""Collects the actions of one plan, and places new replicas in the capacity that is left.
+
+The rolling update and the repair of the last known good spec add to the same builder, so they never take the
+same device.
+"""
 
 import functools
 import itertools
@@ -16,7 +20,6 @@ from omnistage_operator.manifests import replicas
 from omnistage_operator.observed import ObservedReplica, ObservedState
 from omnistage_operator.placement import explanation, filters, gang, step_budget
 from omnistage_operator.placement.scoring import Neighbour
-from omnistage_operator.podspec import runtimes
 from omnistage_operator.revisions import Revision
 from omnistage_operator.rollout import node_affinity, vendors
 from omnistage_operator.rollout.actions import REPLACED, Actions, NewReplica, ReplicaBatch
@@ -33,130 +36,163 @@ _UNEXPLAINED = Issue(
 
 
 class ActionsBuilder:
-    """A step that is being planned, and the capacity left. Its searches may raise StepLimitError."""
+    """The actions that have been planned so far, and the capacity that they leave.
+
+    `fits` and `place` raise StepLimitError if their search reaches the step limit.
+    """
 
     def __init__(
         self,
+        *,
         observed: ObservedState,
-        others: Inventory,
+        inventory: Inventory,
         node_health: NodeHealth,
         rejections: filters.Rejections,
         to_delete: Mapping[ObservedReplica, str],
         paused: Set[frozenset[str]],
-        in_use: Vendors,
+        vendors_in_use: Vendors,
     ) -> None:
-        """`others` lacks this pipeline's holds, and the `doomed` must go, each for its reason."""
-        self.observed, self.others, self.node_health, self.rejections = (
-            observed,
-            others,
-            node_health,
-            rejections,
-        )
-        self._paused, self._names = paused, {each.name for each in observed.replicas}
-        self._restricted = functools.cache(lambda unit: vendors.restricted(unit, in_use))
-        self._given_up: set[Role] = set()
-        broken = {each: "a pod of its replica is gone" for each in observed.replicas if each.broken}
-        # Left by a pass that was cut short between creating a successor and deleting its forerunner.
-        promised = {uid for each in observed.replicas if each.live for uid in each.replaces}
-        replaced = (each for each in observed.replicas if each.live and each.uid in promised)
-        self.actions = Actions(delete=broken | dict.fromkeys(replaced, REPLACED) | dict(to_delete))
+        self.observed = observed
+        self.inventory = inventory
+        """The capacity that would be free if this pipeline had no pods."""
+        self.node_health = node_health
+        self.rejections = rejections
+        self.actions = Actions(delete=_left_over(observed) | dict(to_delete))
+        self._paused = paused
+        self._used_names = {replica.name for replica in observed.replicas}
+        self._on_vendors_in_use = functools.cache(lambda unit: vendors.restricted(unit, vendors_in_use))
+        self._inconclusive_roles: set[Role] = set()
 
-    def standing(self) -> list[ObservedReplica]:
-        """The replicas that have a node, and that the step does not begin by deleting."""
-        return [r for r in self.observed.replicas if r.live and r.placed and r not in self.actions.delete]
+    def undeleted_replicas(self) -> list[ObservedReplica]:
+        """Return the live replicas that have nodes and are not in `actions.delete`. Some may be victims."""
+        return [
+            replica
+            for replica in self.observed.replicas
+            if replica.live and replica.placed and replica not in self.actions.delete
+        ]
 
-    def staying(self) -> list[ObservedReplica]:
-        """Those of them that make way for no new one."""
-        gone = {each for batch in self.actions.active_batches for each in batch.replaces}
-        return [each for each in self.standing() if each not in gone]
+    def surviving_replicas(self) -> list[ObservedReplica]:
+        """Return `undeleted_replicas`, without the victims of the batches that have been planned."""
+        victims = {victim for batch in self.actions.active_batches for victim in batch.replaces}
+        return [replica for replica in self.undeleted_replicas() if replica not in victims]
 
     def units(self, roles: Sequence[Role], keep_vendor: bool) -> list[PlacementUnit]:
-        """Return what a replica of each role needs, and with `keep_vendor` only on the vendors in use."""
+        """Return the units of one replica of each role. `keep_vendor` limits them to the vendors in use."""
         units = [unit for role in roles for unit in role.units]
-        return [self._restricted(unit) for unit in units] if keep_vendor else units
+        if keep_vendor:
+            return [self._on_vendors_in_use(unit) for unit in units]
+        return units
 
-    def unit_choices(self, roles: Sequence[Role]) -> list[list[PlacementUnit]]:
-        """Return the roles' units on the vendors in use, and then on all, if that is a wider choice."""
-        kept, unrestricted = self.units(roles, keep_vendor=True), self.units(roles, keep_vendor=False)
-        return [kept] if kept == unrestricted else [kept, unrestricted]
+    def unit_choices(self, roles: Sequence[Role], keep_vendor: bool) -> list[list[PlacementUnit]]:
+        """Return the units to try in turn: on the vendors in use, and then on all unless `keep_vendor`."""
+        restricted = self.units(roles, keep_vendor=True)
+        unrestricted = self.units(roles, keep_vendor=False)
+        if keep_vendor or restricted == unrestricted:
+            return [restricted]
+        return [restricted, unrestricted]
 
     def fits(
         self,
         units: Sequence[PlacementUnit],
-        holders: Collection[ObservedReplica],
-        reserve: Sequence[Reservation],
+        beside: Collection[ObservedReplica],
+        gateway_quota: Sequence[Reservation],
     ) -> bool:
-        return gang.is_possible(units, self._room(holders, reserve), self.rejections)
+        """Return whether the units fit if, of the existing replicas, only those in `beside` take capacity."""
+        return gang.is_possible(units, self._free_capacity(beside, gateway_quota), self.rejections)
 
-    def batch(
+    def place(
         self,
         revision: Revision,
         roles: Sequence[Role],
         units: Sequence[PlacementUnit],
-        holders: Collection[ObservedReplica],
-        reserve: Sequence[Reservation],
+        beside: Collection[ObservedReplica],
+        gateway_quota: Sequence[Reservation] = (),
     ) -> ReplicaBatch | None:
-        """A replica of each role from these `units`, in the room left by only the `holders`."""
-        inventory, beside = self._room(holders, reserve), self._neighbours(revision)
-        if not (decisions := gang.place(units, inventory, self.rejections, beside)):
+        """Return a batch with one replica of each role, or None if their `units` do not fit.
+
+        Of the existing replicas, only those in `beside` take capacity. The caller adds the batch to
+        `actions`.
+        """
+        free = self._free_capacity(beside, gateway_quota)
+        decisions = gang.place(units, free, self.rejections, self._neighbours(revision))
+        if not decisions:
             return None
-        deferred = _is_over_quota(decisions, self._room(self.observed.replicas, reserve))
-        new_replicas = [self._launch(revision, role, decisions) for role in roles]
-        batch = ReplicaBatch(new_replicas, deferred=deferred, reserve=reserve)
+        # A pod that waits for its victim's device is only Pending, but one that exceeds a quota is rejected.
+        deferred = _is_over_quota(decisions, self._free_capacity(self.observed.replicas, gateway_quota))
+        new_replicas = [self._new_replica(revision, role, decisions) for role in roles]
+        batch = ReplicaBatch(new_replicas, deferred=deferred, gateway_quota=gateway_quota)
         return batch._replace(paused=batch.key in self._paused)
 
-    def give_up(self, roles: Sequence[Role]) -> None:
-        """Record that the search for a replica of each role ran out of steps."""
-        self._given_up.update(roles)
+    def record_step_limit(self, roles: Sequence[Role]) -> None:
+        """Record that the search for one replica of each role reached the step limit."""
+        self._inconclusive_roles.update(roles)
         self.actions.inconclusive = True
         self.actions.unplaced.append(lambda: [_SEARCH_LIMIT])
 
-    def explain(
-        self, roles: Sequence[Role], reserve: Sequence[Reservation], keep_vendor: bool = False
+    def record_no_capacity(
+        self, roles: Sequence[Role], gateway_quota: Sequence[Reservation] = (), keep_vendor: bool = False
     ) -> None:
-        """Have it explained why they do not fit, if that is known to be so."""
-        if self._given_up.isdisjoint(roles):
-            inventory = self._room(self.staying(), reserve)
-            units = self.units(roles, keep_vendor)
-            self.actions.unplaced.append(functools.partial(_explain, units, inventory, self.rejections))
+        """Record that one replica of each role does not fit, unless the search for it was inconclusive."""
+        if not self._inconclusive_roles.isdisjoint(roles):
+            return
+        free = self._free_capacity(self.surviving_replicas(), gateway_quota)
+        units = self.units(roles, keep_vendor)
+        self.actions.unplaced.append(functools.partial(_explain, units, free, self.rejections))
 
-    def name(self, revision: Revision, role: Role, options: Sequence[AcceleratorOption]) -> str:
+    def new_replica_name(self, revision: Revision, role: Role, options: Sequence[AcceleratorOption]) -> str:
+        """Return a name that no existing or planned replica has."""
         version = names.digest(revision.id, *(option.sizing for option in options))[:5]
         numbered = (revision.name(role.name, version, str(index)) for index in itertools.count())
-        name = next(name for name in numbered if name not in self._names)
-        self._names.add(name)
+        name = next(name for name in numbered if name not in self._used_names)
+        self._used_names.add(name)
         return name
 
-    def _room(self, holders: Collection[ObservedReplica], reserve: Sequence[Reservation]) -> Inventory:
-        held = (hold for each in holders for hold in each.reservations)
-        return self.others.minus([*held, *self.actions.reservations, *reserve])
+    def _free_capacity(
+        self, beside: Collection[ObservedReplica], gateway_quota: Sequence[Reservation]
+    ) -> Inventory:
+        existing = (reservation for replica in beside for reservation in replica.reservations)
+        return self.inventory.minus([*existing, *self.actions.reservations, *gateway_quota])
 
     def _neighbours(self, revision: Revision) -> list[Neighbour]:
-        linked = not runtimes.for_pipeline(revision.resolved).in_cells
-        there = (
-            each for each in (*self.staying(), *self.actions.planned_replicas) if each.revision == revision.id
-        )
-        return [Neighbour(part.stage_ids, part.node, linked) for each in there for part in each.parts]
+        """Return where the revision's other replicas are, for scoring."""
+        # The pods of one cell exchange no data with those of another.
+        linked = not revision.resolved.runtime.runs_cells
+        neighbours = []
+        for replica in (*self.surviving_replicas(), *self.actions.planned_replicas):
+            if replica.revision == revision.id:
+                neighbours += [Neighbour(part.stage_ids, part.node, linked) for part in replica.parts]
+        return neighbours
 
-    def _launch(self, revision: Revision, role: Role, decisions: list[gang.PlacementDecision]) -> NewReplica:
+    def _new_replica(
+        self, revision: Revision, role: Role, decisions: list[gang.PlacementDecision]
+    ) -> NewReplica:
         unit_names = {unit.name for unit in role.units}
         own = [decision for decision in decisions if decision.candidate.unit.name in unit_names]
-        sites = [self._site(decision, role) for decision in own]
-        name = self.name(revision, role, [site.option for site in sites])
-        return NewReplica(
-            role, replicas.build(role.name, name, sites), [decision.candidate for decision in own]
-        )
+        placements = [self._pinned_part(decision, role) for decision in own]
+        name = self.new_replica_name(revision, role, [placement.option for placement in placements])
+        objects = replicas.build(role.name, name, placements)
+        return NewReplica(role, objects, [decision.candidate for decision in own])
 
-    def _site(self, decision: gang.PlacementDecision, role: Role) -> replicas.PartPlacement:
-        candidate, why = decision.candidate, explanation.explain_decision(decision, self.rejections)
+    def _pinned_part(self, decision: gang.PlacementDecision, role: Role) -> replicas.PartPlacement:
+        candidate = decision.candidate
+        option = candidate.device_option.option
+        offer, booked = candidate.device_option.allocation
+        why = explanation.explain_decision(decision, self.rejections)
+        # A unit that was limited to the vendors in use is a copy of the role's.
         if candidate.unit not in role.units:
             why += " It keeps the vendor that it has served on."
-        terms = node_affinity.replacement_terms(
-            self.others.nodes[candidate.node], candidate.device_option.option, self.others.table
-        )
-        return replicas.pinned(
-            candidate.device_option.option, *candidate.device_option.allocation, candidate.node, why, terms
-        )
+        node = self.inventory.nodes[candidate.node]
+        terms = node_affinity.replacement_terms(node, option, self.inventory.table)
+        return replicas.pinned(option, offer, booked, candidate.node, why, terms)
+
+
+def _left_over(observed: ObservedState) -> dict[ObservedReplica, str]:
+    """Return the replicas to delete whatever the spec says, each with the reason."""
+    reasons = {replica: "a pod of its replica is gone" for replica in observed.replicas if replica.broken}
+    # A reconcile may have been interrupted between creating a replica and deleting its victims.
+    live = [replica for replica in observed.replicas if replica.live]
+    victim_uids = {uid for replica in live for uid in replica.replaces}
+    return reasons | {replica: REPLACED for replica in live if replica.uid in victim_uids}
 
 
 def _explain(

@@ -1,11 +1,12 @@
-"""Which spec is in force: the one that is written, the one that last served, or both for a while.
+"""Decides which spec is in force: the written one, the last known good one, or both during a rollout.
 
-| The written spec | `goals` | `fallback` |
+| The written spec | `desired_states` | `last_good` |
 |---|---|---|
-| Has served, or nothing has | Its own | None |
-| Is on trial | Its own | Heals meanwhile |
-| Was rolled back | The last to serve | None |
-| Is invalid | None | Heals, and nothing else changes |
+| Has served | Those of the written spec | One of the `desired_states` |
+| Is the first, and has not served | Those of the written spec | None |
+| Is being rolled out | Those of the written spec | Is repaired meanwhile |
+| Was rolled back | That of the last known good spec | None |
+| Is invalid | Empty | Is repaired, and nothing else changes |
 
 In every case the gateways have the API keys that `key_policy` requires.
 """
@@ -31,36 +32,37 @@ from omnistage_operator.settings import Settings
 
 
 class EffectiveSpecs(NamedTuple):
-    """The specs that a pass works toward, and how far the written one has come."""
+    """The specs that a reconcile works toward, and how far the rollout of the written one has come."""
 
     desired_states: Sequence[DesiredState]
+    """One for each pod layout that the spec allows, best first."""
     last_good: DesiredState | None = None
     is_rolling_out: bool = False
-    """Whether the goals are those of an edit or a restart that can still be rolled back."""
+    """Whether the desired states come from an edit or a restart that can still be rolled back."""
     attempt: RolloutAttempt = RolloutAttempt()
     suspended: bool = False
     allows_downtime: bool = False
-    """Whether serving may be stopped to make room."""
+    """Whether a stage's last ready replica may be deleted to free capacity."""
     problems: Sequence[Problem] = ()
+    """Why the written spec is invalid. Empty if it is valid."""
     required_keys: RequiredKeys | None = None
     tolerated: Sequence[Problem] = ()
     """Values of the written spec that would be rejected in a new pipeline."""
     vendors: Vendors = {}
-    """Where the stages of the spec that last served run."""
+    """The platforms that the stages of the last known good spec run on."""
 
     @property
-    def keys(self) -> str | None:
-        """What to say if the written spec removes API keys that are still in force."""
-        if not self.required_keys or self.required_keys.is_written:
-            return None
-        name = self.required_keys.secret.name
-        return (
-            f"The gateway requires the API keys of the Secret {name} until the edit that removes them lands."
-        )
+    def keys_being_removed(self) -> SecretKey | None:
+        """The Secret of API keys that the gateway still requires, if the written spec removes it."""
+        keys = self.required_keys
+        return keys.secret if keys and not keys.is_written else None
 
     @property
     def enforced_keys(self) -> SecretKey | None:
-        """The Secret without which no gateway may run. An edit that may still land starts one without it."""
+        """The Secret without which no gateway may run.
+
+        It is None during a rollout that removes the keys, which has to start a gateway without them.
+        """
         keys = self.required_keys
         if keys and (keys.is_written or self.problems or self.attempt.rolled_back):
             return keys.secret
@@ -68,34 +70,36 @@ class EffectiveSpecs(NamedTuple):
 
     @property
     def buildable(self) -> list[DesiredState]:
-        """All for which pods can be built."""
+        """All the states that pods can be built for: the desired ones, and then the last known good one."""
         return [*self.desired_states, *filter(None, [self.last_good])]
 
 
 def restart_annotation(body: Json) -> str | None:
+    """Return the value that `omnistage restart` last wrote on the pipeline."""
     return kube.annotation(body, names.RESTART) or None
 
 
 def has_changed_since(body: Json, before: PipelineStatus) -> bool:
-    """Whether the pipeline has been edited or restarted since that status."""
-    described = before.observed_generation, before.observed_restart
-    return described != (body["metadata"].get("generation"), restart_annotation(body))
+    """Return whether the pipeline has been edited or restarted since that status was written."""
+    is_edited = body["metadata"].get("generation") != before.observed_generation
+    return is_edited or restart_annotation(body) != before.observed_restart
 
 
 def select_specs(
     body: Json, last: LastKnownGood | None, settings: Settings, observed: ObservedState
 ) -> EffectiveSpecs:
-    """Return the course for the pipeline as it is written, given the spec that last served."""
+    """Return the specs in force for the pipeline as it is written, given its last known good spec."""
     keys = key_policy.required_keys(body, last.pipeline if last else None, observed)
     if last and keys and keys.is_written:
-        # New keys are never rolled back, so an edit that changes nothing else is not on trial.
+        # New keys are never rolled back, so an edit that changes nothing else is not a rollout.
         last = last._replace(pipeline=key_policy.pipeline_with(last.pipeline, keys.secret))
-    specs = _chart(body, last, settings, observed)
+    specs = _select_without_keys(body, last, settings, observed)
     if keys is None:
         return specs
     if keys.is_written:
         return specs._replace(required_keys=keys)
     if last and not specs.problems and _is_same(body, last.pipeline):
+        # The rollout that removed the keys is complete, though a gateway still has them.
         return specs
     return specs._replace(
         desired_states=[key_policy.desired_with(desired, keys.secret) for desired in specs.desired_states],
@@ -104,53 +108,67 @@ def select_specs(
     )
 
 
-def _chart(
+def _select_without_keys(
     body: Json, last: LastKnownGood | None, settings: Settings, observed: ObservedState
 ) -> EffectiveSpecs:
     before = PipelineStatus.model_validate(body.get("status") or {})
-    earlier = states.for_pipeline(last.pipeline, settings, observed) if last else []
-    served = next((each for each in earlier if each.revision.id == observed.served_revision), None)
+    last_states = states.for_pipeline(last.pipeline, settings, observed) if last else []
+    last_good = next((state for state in last_states if state.revision.id == observed.served_revision), None)
     in_use = vendors.in_use(observed, observed.served_revision, last.vendors if last else {})
     try:
-        wanted = earlier if last and _is_same(body, last.pipeline) else _asked(body, last, settings, observed)
+        has_served = last is not None and _is_same(body, last.pipeline)
+        written = last_states if has_served else _written_states(body, last, settings, observed)
     except ManifestError as error:
-        suspended = any(each.reason == Reason.SUSPENDED for each in before.conditions)
-        return EffectiveSpecs([], served, suspended=suspended, problems=error.problems, vendors=in_use)
-    if wanted is not earlier:
-        wanted = vendors.states_on_same_vendors(wanted, in_use, observed)
-    spec = wanted[0].revision.pipeline.spec
-    allows_downtime = spec.rollout.when_no_room == "Replace"
+        # The invalid spec cannot say whether the pipeline is suspended, so it stays as it was.
+        suspended = any(condition.reason == Reason.SUSPENDED for condition in before.conditions)
+        return EffectiveSpecs([], last_good, suspended=suspended, problems=error.problems, vendors=in_use)
+    if not has_served:
+        written = vendors.states_on_same_vendors(written, in_use, observed)
+
+    spec = written[0].revision.pipeline.spec
     specs = EffectiveSpecs(
-        wanted, served, suspended=spec.suspend, allows_downtime=allows_downtime, vendors=in_use
+        written,
+        last_good,
+        suspended=spec.suspend,
+        allows_downtime=spec.rollout.when_no_room == "Replace",
+        tolerated=ratcheting.all_problems(body, written[0].revision.resolved),
+        vendors=in_use,
     )
-    specs = specs._replace(tolerated=ratcheting.all_problems(body, wanted[0].revision.resolved))
-    if not served or wanted is earlier:
+    if has_served or not last_good:
         return specs
-    attempt = RolloutAttempt() if has_changed_since(body, before) else before.rollout or RolloutAttempt()
+
+    attempt = RolloutAttempt()
+    if before.rollout and not has_changed_since(body, before):
+        attempt = before.rollout
     if attempt.rolled_back:
-        return specs._replace(desired_states=[served], last_good=None, attempt=attempt)
-    return specs._replace(
-        desired_states=[states.compared_with(each, served) for each in wanted],
-        is_rolling_out=True,
-        attempt=attempt,
-    )
+        return specs._replace(desired_states=[last_good], last_good=None, attempt=attempt)
+    compared = [states.compared_with(state, last_good) for state in written]
+    return specs._replace(desired_states=compared, is_rolling_out=True, attempt=attempt)
 
 
-def _is_same(body: Json, served: OmniPipeline) -> bool:
-    """By meaning, since a newer CRD may spell out defaults that the stored spec lacks."""
+def _is_same(body: Json, last_good: OmniPipeline) -> bool:
+    """Return whether the written pipeline has the same spec and restart annotation as `last_good`.
+
+    The specs are compared after parsing, because a newer CRD may add defaults that the stored spec lacks.
+    """
     written = loader.parse_fields(body)
-    restarts = {each.metadata.annotations.get(names.RESTART) for each in (written, served)}
-    return len(restarts) == 1 and written.spec.model_dump() == served.spec.model_dump()
+    if written.metadata.annotations.get(names.RESTART) != last_good.metadata.annotations.get(names.RESTART):
+        return False
+    return written.spec.model_dump() == last_good.spec.model_dump()
 
 
-def _asked(
+def _written_states(
     body: Json, last: LastKnownGood | None, settings: Settings, observed: ObservedState
 ) -> list[DesiredState]:
-    """An edit keeps the serving revision's catalogue, unless it makes a new revision anyway."""
+    """Return the desired states of the written spec. Raises ManifestError if it is invalid.
+
+    An edit keeps the catalogue of the serving revision, unless it makes a new revision anyway.
+    """
     served = last.pipeline.spec if last else None
-    if last and (known := catalogue.for_spec(last.pipeline.spec)) != catalogue.current():
+    if served is not None and catalogue.for_spec(served) != catalogue.current():
         with contextlib.suppress(ManifestError):
-            found = states.for_pipeline(loader.parse(body, known, served), settings, observed)
-            if any(each.revision.id == observed.served_revision for each in found):
-                return found
+            pipeline = loader.parse(body, catalogue.for_spec(served), served)
+            on_old_catalogue = states.for_pipeline(pipeline, settings, observed)
+            if any(state.revision.id == observed.served_revision for state in on_old_catalogue):
+                return on_old_catalogue
     return states.for_pipeline(loader.parse(body, served=served), settings, observed)

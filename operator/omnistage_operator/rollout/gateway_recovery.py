@@ -11,6 +11,7 @@ from omnistage_operator.observed import ObservedPod, ObservedState
 from omnistage_operator.revisions import Revision
 
 ACCOUNT_UID = f"{GROUP}/service-account-uid"
+"""The uid of the ServiceAccount that the pod was created for."""
 UNAUTHORIZED_POD = f"{GROUP}/unauthorized-pod"
 """The uid of the last pod whose token was rejected for another cause, such as a new signing key."""
 
@@ -19,12 +20,12 @@ def deployment_layer(revision: Revision, account: Json | None, observed: Observe
     """Return the annotations of the gateway's pod template, as a layer for its Deployment."""
     annotations: dict[str, str] = {}
     for deployment in observed.of_kind("Deployment", revision.id):
-        annotations = _annotations(deployment["spec"]["template"])
+        annotations = _recovery_annotations(deployment["spec"]["template"])
     if account:
         annotations[ACCOUNT_UID] = account["metadata"]["uid"]
     for pod in observed.gateway_pods:
         # A pod of an earlier template is being replaced already.
-        is_current = pod.revision == revision.id and _annotations(pod.body) == annotations
+        is_current = pod.revision == revision.id and _recovery_annotations(pod.body) == annotations
         if is_current and pod.ready and pod.uid in observed.gateway_health.unauthorized:
             annotations[UNAUTHORIZED_POD] = pod.uid
     return {"spec": {"template": {"metadata": {"annotations": annotations}}}}
@@ -38,6 +39,6 @@ def isolated_pods(observed: ObservedState) -> list[ObservedPod]:
     return [pod for pod in observed.gateway_pods if pod.live and pod.uid in observed.gateway_health.isolated]
 
 
-def _annotations(body: Json) -> dict[str, str]:
+def _recovery_annotations(body: Json) -> dict[str, str]:
     values = {key: kube.annotation(body, key) for key in (ACCOUNT_UID, UNAUTHORIZED_POD)}
     return {key: value for key, value in values.items() if value}

@@ -1,8 +1,8 @@
 """Decides which Secret of API keys a pipeline's gateways must require.
 
-Keys do not wait for the rest of an edit. A Secret that the written spec names is required of every revision's
-gateway, even if that spec is invalid, waiting or rolled back. If the written spec names none, the gateways
-keep the Secret that they have until the edit lands.
+Keys do not wait for the rest of an edit. If the written spec names a Secret, every revision's gateway must
+require it, even if that spec is invalid, waiting or rolled back. If the written spec names none, the gateways
+keep the Secret that they have until the rollout is complete.
 """
 
 import dataclasses
@@ -21,26 +21,26 @@ class RequiredKeys(NamedTuple):
 
     secret: SecretKey
     is_written: bool
-    """Whether the written spec names it. If not, an edit that has not landed removes it."""
+    """Whether the written spec names it. If not, an edit that is still incomplete removes it."""
     has_served: bool
-    """Whether the spec that last served names it."""
+    """Whether the last known good spec names it."""
 
 
 def written_secret(body: Json) -> SecretKey | None:
-    """Return the Secret that the written spec names. It is not validated, since the spec may be invalid."""
+    """Return the Secret that the written spec names. It is not validated, because the spec may be invalid."""
     given = (body["spec"].get("gateway") or {}).get("apiKeySecret")
     return SecretKey.model_construct(**json_tree.without_nulls(given)) if given else None
 
 
-def required_keys(body: Json, served: OmniPipeline | None, observed: ObservedState) -> RequiredKeys | None:
-    """Return the keys that are in force while the written spec has not landed."""
-    named = written_secret(body)
-    last_good = served.spec.gateway.api_key_secret if served else None
-    running = [api_keys.secret_of(deployment["spec"]["template"]) for deployment in _deployments(observed)]
-    secret = next(filter(None, [named, *running, last_good]), None)
+def required_keys(body: Json, last_good: OmniPipeline | None, observed: ObservedState) -> RequiredKeys | None:
+    """Return the keys of the written spec, or else of a running gateway, or else of `last_good`."""
+    written = written_secret(body)
+    served = last_good.spec.gateway.api_key_secret if last_good else None
+    running = [_secret_of(deployment) for deployment in observed.live_deployments]
+    secret = next(filter(None, [written, *running, served]), None)
     if secret is None:
         return None
-    return RequiredKeys(secret, is_written=named is not None, has_served=secret == last_good)
+    return RequiredKeys(secret, is_written=written is not None, has_served=secret == served)
 
 
 def pipeline_with(pipeline: OmniPipeline, secret: SecretKey | None) -> OmniPipeline:
@@ -50,7 +50,7 @@ def pipeline_with(pipeline: OmniPipeline, secret: SecretKey | None) -> OmniPipel
 
 
 def desired_with(desired: DesiredState, secret: SecretKey | None) -> DesiredState:
-    """Return the goal with `secret` for its gateway. No hash covers the keys, so its stages are unchanged."""
+    """Return the state with `secret` for its gateway. No hash covers the keys, so no stage pod changes."""
     pipeline = pipeline_with(desired.revision.pipeline, secret)
     return desired._replace(revision=dataclasses.replace(desired.revision, pipeline=pipeline))
 
@@ -68,20 +68,21 @@ def outdated_deployments(observed: ObservedState, secret: SecretKey) -> list[Jso
     outdated = outdated_pods(observed, secret)
     return [
         deployment
-        for deployment in _deployments(observed)
-        if api_keys.secret_of(deployment["spec"]["template"]) != secret or _keeps_any(deployment, outdated)
+        for deployment in observed.live_deployments
+        if _secret_of(deployment) != secret or _manages_any(deployment, outdated)
     ]
 
 
-def _keeps_any(deployment: Json, outdated: list[ObservedPod]) -> bool:
-    """A pod that is not ready may instead be left by a deleted Deployment of the same name."""
+def _secret_of(deployment: Json) -> SecretKey | None:
+    return api_keys.secret_of(deployment["spec"]["template"])
+
+
+def _manages_any(deployment: Json, outdated: list[ObservedPod]) -> bool:
+    """Return whether one of these pods is the Deployment's.
+
+    A pod that is not ready may instead be left over from a deleted Deployment of the same name.
+    """
     status = deployment.get("status", {})
     is_rolling = status.get("replicas", 0) > status.get("updatedReplicas", 0)
     pods = (pod for pod in outdated if pod.revision == kube.label(deployment, names.REVISION))
     return any(pod.ready or (pod.live and is_rolling) for pod in pods)
-
-
-def _deployments(observed: ObservedState) -> list[Json]:
-    return [
-        deployment for deployment in observed.of_kind("Deployment") if not kube.is_terminating(deployment)
-    ]

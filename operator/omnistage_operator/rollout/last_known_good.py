@@ -1,6 +1,7 @@
-"""The spec that last served, kept in a ConfigMap, since the operator never writes a pipeline's own.
+"""Stores the last known good spec, which is the most recent one that became fully ready.
 
-It goes on healing while an edit is invalid or on trial, and is what a rollback returns to.
+It is kept in a ConfigMap, because the operator never writes a pipeline's own spec. Its replicas are repaired
+while an edit is invalid or being rolled out, and a rollback returns to it.
 """
 
 from typing import Literal, NamedTuple
@@ -22,6 +23,8 @@ _FILE = "served.json"
 
 
 class _Stored(BaseModel):
+    """The content of the ConfigMap's file, which other releases read too."""
+
     format: Literal[1]
     revision: str
     restart: str | None
@@ -31,13 +34,13 @@ class _Stored(BaseModel):
 
 
 class LastKnownGood(NamedTuple):
-    """The spec that last served, and its revision."""
+    """The last known good spec, and its revision."""
 
     revision: str
     pipeline: OmniPipeline
-    """It resolves against the catalogue as it was."""
+    """Its spec resolves against the catalogue as it was when the spec served."""
     vendors: Vendors
-    """Where its stages last ran, which a sleeping or suspended pipeline has no pods to show."""
+    """The platforms that its stages last ran on. A pipeline that has no pods cannot show them otherwise."""
 
 
 class UnreadableError(Exception):
@@ -51,7 +54,7 @@ class UnreadableError(Exception):
 
 
 def build(revision: Revision, written: Json, vendors: Vendors) -> Json:
-    """`written` is the revision's spec, as the API server has it."""
+    """Return the ConfigMap. `written` is the revision's spec, as the API server has it."""
     stored = _Stored(
         format=1,
         revision=revision.id,
@@ -67,21 +70,23 @@ def build(revision: Revision, written: Json, vendors: Vendors) -> Json:
 
 
 def read(pipeline: Json, observed: ObservedState) -> LastKnownGood | None:
-    """None until a spec has served. A deleted namesake's does not count."""
+    """Return the last known good spec, or None if no spec has served. May raise UnreadableError.
+
+    A ConfigMap that belongs to a deleted pipeline of the same name is ignored.
+    """
     name = names.child(kube.name_of(pipeline), _SUFFIX)
-    if not (body := observed.find("ConfigMap", name)) or not kube.is_owned(body, pipeline):
+    config_map = observed.find("ConfigMap", name)
+    if not config_map or not kube.is_owned(config_map, pipeline):
         return None
-    text = body.get("data", {}).get(_FILE, "")
-    if kube.annotation(body, names.FINGERPRINT) != names.digest(text):
+    text = config_map.get("data", {}).get(_FILE, "")
+    if kube.annotation(config_map, names.FINGERPRINT) != names.digest(text):
         raise UnreadableError(name)
     try:
         stored = _Stored.model_validate_json(text)
-        restart = {} if stored.restart is None else {names.RESTART: stored.restart}
-        document = pipeline | {
-            "metadata": pipeline["metadata"] | {"annotations": restart},
-            "spec": stored.spec,
-        }
-        # It has served, so the checks that a later release has added are not held against it.
+        annotations = {} if stored.restart is None else {names.RESTART: stored.restart}
+        metadata = pipeline["metadata"] | {"annotations": annotations}
+        document = pipeline | {"metadata": metadata, "spec": stored.spec}
+        # The spec has served, so it is not validated against the checks that a later release has added.
         known = stored.catalogue.over(catalogue.current(), loader.parse_fields(document).spec)
         return LastKnownGood(stored.revision, loader.parse_fields(document, known), stored.vendors)
     except (ManifestError, ValueError):

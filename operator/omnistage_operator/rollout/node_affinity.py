@@ -29,7 +29,7 @@ _MAX_VALUES = 200
 def suitable_terms(
     option: AcceleratorOption, table: devices.DeviceTable, cloud_only: bool = False
 ) -> list[Json]:
-    """Return the terms for a node that the pods can run on. Raises ValueError if no label can say it."""
+    """Return the terms for a node that can run the pods. Raises ValueError if no label selects it."""
     platform = option.entry.platform
     terms: list[Json] = []
     if option.group.devices:
@@ -53,7 +53,7 @@ def suitable_terms(
 
 
 def replacement_terms(node: Node, option: AcceleratorOption, table: devices.DeviceTable) -> list[Json]:
-    """Return the terms that go beside a pin to the node, so that its replacement suits the pods too.
+    """Return the terms to add to a pinned pod, so that a replacement for its node can run it too.
 
     There are none if the node itself does not meet them, as when only a ResourceSlice describes its devices.
     """
@@ -67,27 +67,26 @@ def replacement_terms(node: Node, option: AcceleratorOption, table: devices.Devi
 def exclusion_terms(
     unsuitable: Sequence[Node], rejecting: Sequence[Node], nodes: Mapping[str, Node]
 ) -> list[Json]:
-    """Return terms that no node meets that has `unsuitable` devices, or has lately rejected the pods.
+    """Return terms that exclude the nodes with `unsuitable` devices, and those that rejected the pods.
 
     Karpenter accepts no label that names one node. So a node's whole instance type is excluded: everywhere if
     its devices are unsuitable, and only in its own zone and NodePool if it rejected the pods.
     """
     if _has_only_node_groups([*unsuitable, *rejecting], nodes):
-        return _unlike([*unsuitable, *rejecting], [_HOSTNAME])
-    other_type = _unlike(unsuitable, [_INSTANCE_TYPE])
-    return constraints.intersect_terms(
-        other_type, _unlike(rejecting, [_INSTANCE_TYPE, ZONE, _KARPENTER_POOL])
-    )
+        return _different_from([*unsuitable, *rejecting], [_HOSTNAME])
+    other_type = _different_from(unsuitable, [_INSTANCE_TYPE])
+    other_type_or_location = _different_from(rejecting, [_INSTANCE_TYPE, ZONE, _KARPENTER_POOL])
+    return constraints.intersect_terms(other_type, other_type_or_location)
 
 
 def _has_only_node_groups(excluded: Sequence[Node], nodes: Mapping[str, Node]) -> bool:
-    """Whether a new node would be a copy of an excluded one, from the cluster autoscaler."""
+    """Return whether new nodes come from the cluster autoscaler, as copies of the excluded ones."""
     if any(_KARPENTER_POOL in node.labels for node in nodes.values()):
         return False
     return all(any(key in node.labels for key in _NODE_GROUPS) for node in excluded)
 
 
-def _unlike(excluded: Sequence[Node], keys: Sequence[str]) -> list[Json]:
+def _different_from(excluded: Sequence[Node], keys: Sequence[str]) -> list[Json]:
     """Return a term for each label, which a node meets if it differs in that label from all of these."""
     if not excluded:
         return []

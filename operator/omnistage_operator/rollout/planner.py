@@ -1,6 +1,15 @@
-"""The step that one pass takes: for the first arrangement that fits, and for the spec that last served."""
+"""Plans one reconcile of one pipeline: which replicas to delete, and which to create on which nodes.
 
-from collections.abc import Mapping, Set
+A plan is a pure function of the specs in force, the observed children and the free capacity. It is only the
+next step of a rollout. The controller carries it out, and plans again when the cluster has changed.
+
+1. Each pod layout that the spec allows is tried in turn, until one has capacity for every role.
+2. For a layout, `RollingUpdate` moves toward the desired state. During a rollout, `LastKnownGoodRepair` also
+   replaces missing replicas of the last known good spec.
+3. `provisioning` decides what happens to the replicas that did not fit.
+"""
+
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
@@ -10,6 +19,7 @@ from omnistage_operator.desired.states import DesiredState
 from omnistage_operator.health.node_health import NodeHealth
 from omnistage_operator.observed import ObservedReplica, ObservedState
 from omnistage_operator.placement import filters, step_budget
+from omnistage_operator.revisions import Revision
 from omnistage_operator.rollout import provisioning
 from omnistage_operator.rollout.actions import Actions
 from omnistage_operator.rollout.builder import ActionsBuilder
@@ -20,14 +30,14 @@ from omnistage_operator.settings import Settings
 
 
 class Plan(NamedTuple):
-    """The goal that a pass works toward, and the step that it takes."""
+    """The actions of one reconcile, with their inputs and the desired state that they lead to."""
 
     planner: "Planner"
     inventory: Inventory
     desired: DesiredState
     actions: Actions
-    alternatives: list[Actions]
-    """For the other arrangements, none of which fits either."""
+    alternatives: Sequence[Actions] = ()
+    """If no layout fits, the actions for `specs.desired_states[1:]`. They serve only to explain why."""
 
     @property
     def specs(self) -> EffectiveSpecs:
@@ -43,8 +53,8 @@ class Plan(NamedTuple):
 
     @property
     def last_good(self) -> DesiredState | None:
-        """The spec that last served, if it is not the goal."""
-        last_good = self.planner.specs.last_good
+        """The state of the last known good spec, or None if that is the desired state or there is none."""
+        last_good = self.specs.last_good
         return None if last_good is self.desired else last_good
 
     @property
@@ -54,83 +64,104 @@ class Plan(NamedTuple):
 
 @dataclass(frozen=True)
 class Planner:
-    """Holds all that a plan depends on but the room, so that a waiting pipeline is cheap to try again."""
+    """The inputs of a plan except the free capacity, so that a waiting pipeline is cheap to plan again."""
 
     specs: EffectiveSpecs
     settings: Settings
     observed: ObservedState
     now: datetime
     rejections: filters.Rejections = field(default_factory=dict)
+    """The nodes that recently rejected a stage's pod."""
     to_delete: Mapping[ObservedReplica, str] = field(default_factory=dict)
+    """The replicas that failed or that their node rejected, each with the reason for deleting it."""
     paused: Set[frozenset[str]] = frozenset()
-    """The keys of batches that the API server has lately refused."""
+    """The keys of the batches that the API server recently rejected."""
 
     def plan(self, inventory: Inventory) -> Plan:
-        """Return the next step, found within the step limit. Raises SearchCancelledError if cancelled."""
+        """Return the plan that is found within the step limit. Raises SearchCancelledError if cancelled."""
         with step_budget.limited(step_budget.plan_steps(len(inventory.nodes))):
-            return self._plan(inventory)
-
-    def _plan(self, inventory: Inventory) -> Plan:
-        specs, first = self.specs, self.specs.buildable[0]
-        if specs.suspended:
-            return Plan(self, inventory, first, Actions(), [])
-        others = inventory.without_pipeline(
-            (first.revision.pipeline.metadata.namespace, first.revision.name())
-        )
-        if not specs.desired_states:
-            _in_turn([LastKnownGoodRepair(first, None, builder := self._builder(others))])
-            return Plan(self, inventory, first, builder.actions, [])
-        tried = []
-        for desired in specs.desired_states:
-            tried.append(self._roll(desired, others))
-            if tried[-1].actions.placed:
-                tried = tried[-1:]
-                break
-        # An arrangement that only waits for the old pods' devices is nearer to running than one with none.
-        tried.sort(key=lambda rollout: rollout.actions.blocked is None)
-        planner = self
-        if len(tried) > 1:
-            planner = replace(
-                self, specs=specs._replace(desired_states=[rollout.desired for rollout in tried])
-            )
-        provisioning.handle_unplaced(tried[0], self.observed, self.now)
-        return Plan(
-            planner, inventory, tried[0].desired, tried[0].actions, [each.actions for each in tried[1:]]
-        )
+            if self.specs.suspended:
+                # `garbage` deletes the pods, after the gateway has drained.
+                return Plan(self, inventory, self.specs.buildable[0], Actions())
+            if not self.specs.desired_states:
+                return self._plan_repair_only(inventory)
+            return self._plan_update(inventory)
 
     def node_health(self, inventory: Inventory) -> NodeHealth:
-        placement = self.specs.buildable[0].revision.pipeline.spec.placement
+        """Return the state of the inventory's nodes, judged by this pipeline's `lostNodeSeconds`."""
+        placement = self._revision.pipeline.spec.placement
         return NodeHealth(inventory.nodes, placement.lost_node_seconds, self.now)
 
-    def _builder(self, others: Inventory) -> ActionsBuilder:
-        node_health = self.node_health(others)
+    @property
+    def _revision(self) -> Revision:
+        """The first revision in force, for the values that do not depend on the layout."""
+        return self.specs.buildable[0].revision
+
+    def _plan_repair_only(self, inventory: Inventory) -> Plan:
+        """The written spec is invalid, so only the last known good spec is kept at its replica counts."""
+        last_good = self.specs.buildable[0]
+        builder = self._new_builder(self._without_own_pods(inventory))
+        _run_phases([LastKnownGoodRepair(last_good, None, builder)])
+        return Plan(self, inventory, last_good, builder.actions)
+
+    def _plan_update(self, inventory: Inventory) -> Plan:
+        updates = self._try_layouts(self._without_own_pods(inventory))
+        chosen, *others = updates
+        provisioning.handle_unplaced(chosen, self.observed, self.now)
+        planner = self
+        if others:
+            reordered = self.specs._replace(desired_states=[update.desired for update in updates])
+            planner = replace(self, specs=reordered)
+        return Plan(planner, inventory, chosen.desired, chosen.actions, [other.actions for other in others])
+
+    def _try_layouts(self, inventory: Inventory) -> list[RollingUpdate]:
+        """Return the update for the first layout that fits. If none does, return them all, best first."""
+        unplaced = []
+        for desired in self.specs.desired_states:
+            update = self._try_layout(desired, inventory)
+            if update.actions.placed:
+                return [update]
+            unplaced.append(update)
+        # A layout that only waits for the old pods' devices is closer to running than one that has none.
+        return sorted(unplaced, key=lambda update: update.actions.blocked is None)
+
+    def _try_layout(self, desired: DesiredState, inventory: Inventory) -> RollingUpdate:
+        builder = self._new_builder(inventory)
+        update = RollingUpdate(desired, self.specs, builder)
+        last_good = self.specs.last_good
+        if last_good and last_good is not desired:
+            _run_phases([update, LastKnownGoodRepair(last_good, desired, builder)])
+        else:
+            _run_phases([update])
+        return update
+
+    def _without_own_pods(self, inventory: Inventory) -> Inventory:
+        revision = self._revision
+        return inventory.without_pipeline((revision.pipeline.metadata.namespace, revision.name()))
+
+    def _new_builder(self, inventory: Inventory) -> ActionsBuilder:
         return ActionsBuilder(
-            self.observed,
-            others,
-            node_health,
-            self.rejections,
-            self.to_delete,
-            self.paused,
-            self.specs.vendors,
+            observed=self.observed,
+            inventory=inventory,
+            node_health=self.node_health(inventory),
+            rejections=self.rejections,
+            to_delete=self.to_delete,
+            paused=self.paused,
+            vendors_in_use=self.specs.vendors,
         )
 
-    def _roll(self, desired: DesiredState, others: Inventory) -> RollingUpdate:
-        builder, last_good = self._builder(others), self.specs.last_good
-        rollout = RollingUpdate(desired, self.specs, builder)
-        healing = (
-            [LastKnownGoodRepair(last_good, desired, builder)]
-            if last_good and last_good is not desired
-            else []
-        )
-        _in_turn([rollout, *healing])
-        return rollout
 
+def _run_phases(spec_planners: Sequence[RollingUpdate | LastKnownGoodRepair]) -> None:
+    """Run the three phases of planning, each for every spec in force before the next phase starts.
 
-def _in_turn(parties: list[RollingUpdate | LastKnownGoodRepair]) -> None:
-    """What goes anyway is known before any replica is counted on, and first replicas precede further ones."""
-    for party in parties:
-        party.trim()
-    for phase in (*(party.begin for party in parties), *(party.finish for party in parties)):
-        # With half of the steps that are left, so that a hard search cannot keep the other spec from healing.
+    So no spec relies on a replica that another deletes, and every role gets its first replica before any gets
+    a second. A search may use half of the remaining steps, so that a hard one cannot starve the other spec.
+    """
+    for spec_planner in spec_planners:
+        spec_planner.delete_surplus()
+    for spec_planner in spec_planners:
         with step_budget.limited(step_budget.remaining() / 2):
-            phase()
+            spec_planner.place_first_replicas()
+    for spec_planner in spec_planners:
+        with step_budget.limited(step_budget.remaining() / 2):
+            spec_planner.place_further_replicas()

@@ -1,9 +1,10 @@
-"""What becomes of replicas that have no place: they wait, or they float.
+"""Decides what happens to replicas that do not fit: they wait, or they are created unpinned.
 
-A floating pod is pinned to no node. While it is Pending, a cluster autoscaler sees it and may add one. It is
-swapped for a pinned pod as soon as placement finds room.
+An unpinned pod has no chosen node. While it is Pending, a cluster autoscaler sees it and may add a node. It
+is replaced by a pinned pod as soon as placement finds capacity.
 """
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from omnistage_api import Json
@@ -14,110 +15,139 @@ from omnistage_operator.desired.roles import Role
 from omnistage_operator.desired.units import PlacementUnit
 from omnistage_operator.issues import Issue
 from omnistage_operator.manifests import replicas
+from omnistage_operator.manifests.replicas import PartPlacement
 from omnistage_operator.observed import ObservedReplica, ObservedState
 from omnistage_operator.placement import candidates, filters
 from omnistage_operator.rollout import node_affinity
 from omnistage_operator.rollout.actions import NewReplica, ReplicaBatch
+from omnistage_operator.rollout.builder import ActionsBuilder
 from omnistage_operator.rollout.update import RollingUpdate
 
 BACKOFF_KEY = ("*", "*")
-"""The refusal that stands while a pipeline that gave up on new nodes leaves the room to others."""
+"""The stage and node of the rejection that stops a pipeline from asking for new nodes after a timeout.
+
+Meanwhile, other pipelines can use the capacity.
+"""
 
 
-def handle_unplaced(rollout: RollingUpdate, observed: ObservedState, now: datetime) -> None:
-    """Add to a planned step what is to be done about the replicas that it could not place."""
-    actions, options = rollout.actions, rollout.desired.revision.pipeline.spec.placement
-    partial = None if actions.placed or rollout.in_service else rollout.siblings()
-    floating = [each for each in observed.replicas if each.live and not each.placed]
+def handle_unplaced(update: RollingUpdate, observed: ObservedState, now: datetime) -> None:
+    """Add to the update's actions the unpinned replicas to create, and the replicas to give up.
+
+    A revision that is not in service and cannot get every stage keeps its other replicas only while it waits
+    for new nodes.
+    """
+    actions = update.actions
+    placement = update.desired.revision.pipeline.spec.placement
+    is_gang_incomplete = not actions.placed and not update.in_service
+    partial_gang = update.surviving_replicas() if is_gang_incomplete else []
+    unpinned = [replica for replica in observed.replicas if replica.live and not replica.placed]
+
     kept: list[ObservedReplica] = []
-    if options.when_full == "Provision" and BACKOFF_KEY not in rollout.builder.rejections:
-        waited = now - min((each.bound_at or now for each in (*(partial or ()), *floating)), default=now)
-        if waited >= timedelta(seconds=options.provision_timeout_seconds):
-            actions.provisioning_timeout = (
-                f"Only some stages got a node within {options.provision_timeout_seconds} s."
-            )
+    if placement.when_full == "Provision" and BACKOFF_KEY not in update.builder.rejections:
+        timeout = placement.provision_timeout_seconds
+        if _time_holding_nodes([*partial_gang, *unpinned], now) >= timedelta(seconds=timeout):
+            actions.provisioning_timeout = f"Only some stages got a node within {timeout} s."
         else:
-            kept = _float(rollout, floating, partial)
-    actions.delete |= {each: "it waits for a new node no longer" for each in floating if each not in kept}
+            kept = _plan_unpinned(update, unpinned, partial_gang if is_gang_incomplete else None)
+
+    for replica in unpinned:
+        if replica not in kept:
+            actions.delete[replica] = "it has stopped waiting for a new node"
     if not actions.has_unpinned_pods:
-        actions.delete |= dict.fromkeys(partial or (), "its pipeline has no room for every stage")
+        for replica in partial_gang:
+            actions.delete[replica] = "there is not enough capacity for every stage of its pipeline"
 
 
-def _float(
-    rollout: RollingUpdate, floating: list[ObservedReplica], partial: list[ObservedReplica] | None
+def _time_holding_nodes(waiting: Sequence[ObservedReplica], now: datetime) -> timedelta:
+    """Return the time since the first pod of these replicas was bound to a node, or zero if none was."""
+    return now - min((replica.bound_at or now for replica in waiting), default=now)
+
+
+def _plan_unpinned(
+    update: RollingUpdate, unpinned: list[ObservedReplica], partial_gang: list[ObservedReplica] | None
 ) -> list[ObservedReplica]:
-    """Launch the floating replicas that are missing, and return those to keep."""
-    actions, desired = rollout.actions, rollout.desired
+    """Add a batch with the unpinned replicas that are missing, and return the existing ones to keep.
+
+    While the gang is incomplete, only the first replica of each role asks for a node.
+    """
+    actions = update.actions
+    desired = update.desired
     kept: list[ObservedReplica] = []
     new_replicas: list[NewReplica] = []
     for role in desired.roles:
-        count = rollout.lacking(role, desired.replica_count(role) if partial is None else 1)
+        at_most = desired.replica_count(role) if partial_gang is None else 1
+        count = update.missing_count(role, at_most)
+        if not count:
+            continue
         try:
-            sites = _sites(rollout, role) if count else []
+            placements = _unpinned_parts(update.builder, role)
         except ValueError as error:
             actions.issues.append(Issue(Reason.NO_ROOM, str(error)))
             return []
-        own = [each for each in floating if desired.is_current(each, role) and not _is_stale(each, sites)]
-        kept += own[:count]
-        new_replicas += [_launch(rollout, role, sites) for _ in range(count - len(own))]
-    actions.batches += [ReplicaBatch(new_replicas, gang=partial)] if new_replicas else []
+        current = [replica for replica in unpinned if desired.is_current(replica, role)]
+        usable = [replica for replica in current if not _has_stale_exclusions(replica, placements)]
+        kept += usable[:count]
+        for _ in range(count - len(usable)):
+            options = [placement.option for placement in placements]
+            name = update.builder.new_replica_name(desired.revision, role, options)
+            new_replicas.append(NewReplica(role, replicas.build(role.name, name, placements), []))
+    if new_replicas:
+        actions.batches.append(ReplicaBatch(new_replicas, gang=partial_gang))
     actions.has_unpinned_pods = bool(kept or new_replicas)
     return kept
 
 
-def _is_stale(replica: ObservedReplica, sites: list[replicas.PartPlacement]) -> bool:
-    """Whether it has no node yet, and excludes other nodes than it should. Affinity cannot be edited."""
+def _has_stale_exclusions(replica: ObservedReplica, placements: list[PartPlacement]) -> bool:
+    """Return whether the replica has no node yet, and excludes other nodes than it should.
+
+    It must then be replaced, because a pod's affinity cannot be edited.
+    """
     if any(pod.bound for pod in replica.pods):
         return False
-    excluded = [kube.annotation(part.pods[0].body, names.EXCLUSIONS) for part in replica.parts]
-    return excluded != [site.notes.get(names.EXCLUSIONS, "") for site in sites]
+    actual = [kube.annotation(part.pods[0].body, names.EXCLUSIONS) for part in replica.parts]
+    return actual != [placement.annotations.get(names.EXCLUSIONS, "") for placement in placements]
 
 
-def _launch(rollout: RollingUpdate, role: Role, sites: list[replicas.PartPlacement]) -> NewReplica:
-    name = rollout.builder.name(rollout.desired.revision, role, [site.option for site in sites])
-    return NewReplica(role, replicas.build(role.name, name, sites), [])
-
-
-def _sites(rollout: RollingUpdate, role: Role) -> list[replicas.PartPlacement]:
-    sites = []
-    for unit in rollout.builder.units([role], keep_vendor=True):
+def _unpinned_parts(builder: ActionsBuilder, role: Role) -> list[PartPlacement]:
+    """Return the parts of an unpinned replica. Raises ValueError if its pods cannot ask for a node."""
+    placements = []
+    for unit in builder.units([role], keep_vendor=True):
         try:
-            sites.append(_site(rollout, unit))
+            placements.append(_unpinned_part(builder, unit))
         except ValueError as error:
-            raise ValueError(f"No new node can be asked for {unit.title}. {error}") from None
-    return sites
+            raise ValueError(f"No new node can be requested for {unit.title}. {error}") from None
+    return placements
 
 
-def _site(rollout: RollingUpdate, unit: PlacementUnit) -> replicas.PartPlacement:
-    """On the unit's first accelerator: a pod can ask for only one vendor's devices."""
+def _unpinned_part(builder: ActionsBuilder, unit: PlacementUnit) -> PartPlacement:
+    """Use the unit's first accelerator, because a pod can request the devices of only one vendor."""
     if not unit.options:
         raise ValueError("It has no accelerator that it can use.")
-    option, table = unit.options[0], rollout.builder.others.table
+    option = unit.options[0]
     if len(option.pods) > 1:
-        raise ValueError("An autoscaler cannot be asked for a claim that pods share.")
+        raise ValueError("A cluster autoscaler cannot add a node for a ResourceClaim that pods share.")
+    table = builder.inventory.table
     platform = option.entry.platform
     resource = devices.default_resource(platform, table)
     family = devices.family_to_ask_for(platform, option.stage_image, option.entry.products, table)
     offer = devices.Offer(platform, resource, resource, family=family) if option.group.devices else None
     terms = node_affinity.suitable_terms(option, table)
-    why = f"{unit.title} had no room, and was left for an autoscaler and the scheduler to place."
-    return replicas.unpinned(option, offer, terms, _exclusions(rollout, unit, terms), why)
+    why = f"{unit.title} fit on no node, so a cluster autoscaler and kube-scheduler are left to place it."
+    return replicas.unpinned(option, offer, terms, _exclusion_terms(builder, unit, terms), why)
 
 
-def _exclusions(rollout: RollingUpdate, unit: PlacementUnit, terms: list[Json]) -> list[Json]:
-    """Return terms against the nodes that look free to the scheduler, but that placement has ruled out."""
-    others = rollout.builder.others
-    nodes = others.nodes
-    rejecting = [
-        nodes[name] for stage, name in rollout.builder.rejections if stage == unit.name and name in nodes
-    ]
-    unsuitable = [
-        nodes[candidate.node]
-        for candidate in candidates.all_candidates(unit, unit.options[0], others)
-        if (
-            filters.device_mismatch(candidate.device_option)
-            or candidate.device_option.allocation[1] > candidate.device_option.option.group.devices
-        )
-        and constraints.node_matches(terms, candidate.node, nodes[candidate.node].labels)
-    ]
+def _exclusion_terms(builder: ActionsBuilder, unit: PlacementUnit, terms: list[Json]) -> list[Json]:
+    """Return terms against the nodes that look free to kube-scheduler, but that placement has ruled out."""
+    nodes = builder.inventory.nodes
+    rejecting = [nodes[name] for stage, name in builder.rejections if stage == unit.name and name in nodes]
+    unsuitable = []
+    for candidate in candidates.all_candidates(unit, unit.options[0], builder.inventory):
+        device_option = candidate.device_option
+        _, booked = device_option.allocation
+        # kube-scheduler would count only what the pod requests.
+        takes_more_than_requested = booked > device_option.option.group.devices
+        is_ruled_out = filters.device_mismatch(device_option) or takes_more_than_requested
+        node = nodes[candidate.node]
+        if is_ruled_out and constraints.node_matches(terms, candidate.node, node.labels):
+            unsuitable.append(node)
     return node_affinity.exclusion_terms(unsuitable, rejecting, nodes)

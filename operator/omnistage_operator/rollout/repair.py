@@ -1,7 +1,8 @@
-"""Keeps the spec that last served at strength, while another is on trial or the written one is invalid.
+"""Keeps the last known good spec at its replica counts, while an edit is being rolled out or is invalid.
 
-It takes only room that is free, or that its own lost pods hold, so it never undoes a step of the trial.
-The pods of a change that an invalid edit has cut short make way too, once they are past hope.
+A repair takes only capacity that is free or that its own unusable replicas hold, so it never undoes a step of
+the rollout. There is one exception. If an invalid edit has interrupted a rollout, the pods of that rollout
+are deleted for a repair once they have missed the progress deadline.
 """
 
 from collections.abc import Sequence
@@ -17,133 +18,174 @@ from omnistage_operator.rollout.role_replicas import RoleReplicas
 
 
 class LastKnownGoodRepair:
-    """Adds to a booking the replicas that the spec that last served is missing."""
+    """Adds to a builder the replicas that the last known good spec is missing.
 
-    def __init__(self, last_good: DesiredState, trial: DesiredState | None, builder: ActionsBuilder) -> None:
-        self._desired, self._trial, self._builder = last_good, trial, builder
-        self._shared = trial if trial and trial.revision.id == last_good.revision.id else None
-        """A trial of new sizing has the same replicas, and is the one to trim them."""
+    `target` is the state that is being rolled out, or None if the written spec is invalid.
+    """
 
-    def trim(self) -> None:
-        """A role that was scaled keeps its replicas, if the trial has made that count its own."""
-        for role in self._desired.roles if not self._shared else ():
-            wanted = max([self._desired.replica_count(role), *self._on_trial(role)])
-            self._builder.actions.delete |= self._roster(role, wanted).surplus()
+    def __init__(self, last_good: DesiredState, target: DesiredState | None, builder: ActionsBuilder) -> None:
+        self._last_good = last_good
+        self._target = target
+        self._builder = builder
+        self._shares_revision = target is not None and target.revision.id == last_good.revision.id
+        """Whether the rollout changes only the sizing, so that both specs have the same set of replicas."""
 
-    def begin(self) -> None:
-        """Give a replica to each role that has none, before the trial's further ones take the room."""
+    def delete_surplus(self) -> None:
+        """Delete the replicas that neither spec asks for."""
+        if self._shares_revision:
+            # The rolling update does it.
+            return
+        for role in self._last_good.roles:
+            # A role that was scaled up keeps its replicas if the edit declares that count.
+            wanted = self._last_good.replica_count(role)
+            target_count = self._target_count(role)
+            if target_count is not None:
+                wanted = max(wanted, target_count)
+            self._builder.actions.delete |= self._classify(role, wanted).surplus()
+
+    def place_first_replicas(self) -> None:
+        """Give one replica to every role that has none, or to none of those roles."""
         if not self._is_needed():
             return
-        missing = [role for role in self._desired.roles if self._roster(role).is_empty]
-        if missing and not self._place(missing) and not self._trial:
-            self._builder.actions.placed = self._place(missing, self._hopeless())
+        missing = [role for role in self._last_good.roles if self._replicas_of(role).is_empty]
+        if not missing or self._place(missing):
+            return
+        if not self._target:
+            self._builder.actions.placed = self._place(missing, self._abandoned_replicas())
 
-    def finish(self) -> None:
-        roles = self._desired.roles if self._is_needed() else ()
-        # With a stage still missing, the rest would hold devices that the trial is about to need.
-        if self._trial and not self._shared and any(self._roster(role).is_empty for role in roles):
+    def place_further_replicas(self) -> None:
+        """Bring each role up to its replica count, as far as the replicas fit."""
+        if not self._is_needed():
+            return
+        roles = self._last_good.roles
+        has_new_revision = self._target is not None and not self._shares_revision
+        if has_new_revision and any(self._replicas_of(role).is_empty for role in roles):
+            # With a stage missing, the others would only hold devices that the rollout is about to need.
             return
         for role in roles:
-            while (roster := self._roster(role)).count < roster.wanted:
-                if not self._place([role]):
-                    if not self._trial:
-                        self._builder.explain([role], [])
-                    break
+            self._scale_up(role)
+
+    def _scale_up(self, role: Role) -> None:
+        replicas = self._replicas_of(role)
+        while replicas.count < replicas.wanted:
+            if not self._place([role]):
+                if not self._target:
+                    self._builder.record_no_capacity([role])
+                return
+            replicas = self._replicas_of(role)
 
     def _is_needed(self) -> bool:
-        """Not if it is out of service, as after a suspension, while the trial can start in its place."""
-        observed, trial = self._builder.observed, self._trial
-        if (
-            not trial
-            or not self._builder.actions.placed
-            or observed.has_active_gateway(self._desired.revision.id)
-        ):
+        """Return False if the spec is out of service, as after a suspension, and the target can start."""
+        builder = self._builder
+        target = self._target
+        if not target or not builder.actions.placed:
             return True
-        return any(
-            self._desired.matches(each) and not trial.matches(each) for each in self._builder.staying()
-        )
+        if builder.observed.has_active_gateway(self._last_good.revision.id):
+            return True
+        surviving = builder.surviving_replicas()
+        return any(self._last_good.matches(replica) and not target.matches(replica) for replica in surviving)
 
-    def _hopeless(self) -> list[ObservedReplica]:
-        """What is left of a change, unless that serves, or still has time to start."""
-        desired, observed, node_health = self._desired, self._builder.observed, self._builder.node_health
-        left = [each for each in self._builder.standing() if not desired.matches(each)]
-        starting = (each for each in left if not each.ready)
-        if any(observed.stages_ready(each.revision) for each in left) or any(
-            (node_health.now - each.created).total_seconds() < desired.deadline_seconds for each in starting
-        ):
+    def _abandoned_replicas(self) -> list[ObservedReplica]:
+        """Return the replicas of an interrupted rollout, unless they serve or still have time to start."""
+        builder = self._builder
+        last_good = self._last_good
+        left = [replica for replica in builder.undeleted_replicas() if not last_good.matches(replica)]
+        if any(builder.observed.stages_ready(replica.revision) for replica in left):
             return []
-        return [each for each in left if each.revision != desired.revision.id or not each.ready]
+        ages = (builder.node_health.now - replica.created for replica in left if not replica.ready)
+        if any(age.total_seconds() < last_good.deadline_seconds for age in ages):
+            return []
+        return [replica for replica in left if replica.revision != last_good.revision.id or not replica.ready]
 
-    def _on_trial(self, role: Role) -> list[int]:
-        """How many replicas the trial wants of that role, if it has it."""
-        trial = self._trial
-        return [trial.replica_count(each) for each in trial.roles if each.name == role.name] if trial else []
+    def _target_role(self, role: Role) -> Role | None:
+        """Return the target's role of the same name, if there is one."""
+        target_roles = self._target.roles if self._target else []
+        return next((target_role for target_role in target_roles if target_role.name == role.name), None)
 
-    def _is_woken_by_trial(self, role: Role) -> bool:
-        """Whether the role is asleep, and has a count only because the trial does not let it sleep.
+    def _target_count(self, role: Role) -> int | None:
+        target_role = self._target_role(role)
+        return self._target.replica_count(target_role) if self._target and target_role else None
 
-        Then the trial's replicas are the ones to start, unless they have no place or are failing. Those of
-        another revision are also of no use to a request that the old gateway holds.
+    def _is_woken_by_target(self, role: Role) -> bool:
+        """Return whether the role was scaled to zero, and has a count only because the edit forbids zero.
+
+        In that case only the target's replicas start, unless they do not fit or are failing. Replicas of
+        a new revision are also of no use to a request that is waiting in the old gateway.
         """
-        trial, builder = self._trial, self._builder
-        if (
-            not trial
-            or not role.can_scale_to_zero
-            or any(self._desired.is_current(r, role) for r in builder.standing())
-        ):
+        builder = self._builder
+        target = self._target
+        if not target or not role.can_scale_to_zero:
             return False
-        if not self._shared and self._desired.revision.id in builder.observed.gateway_health.awaited:
+        if any(self._last_good.is_current(replica, role) for replica in builder.undeleted_replicas()):
             return False
-        successor = next((each for each in trial.roles if each.name == role.name), None)
-        if successor is None or successor.can_scale_to_zero:
+        has_waiting_request = self._last_good.revision.id in builder.observed.gateway_health.awaited
+        if has_waiting_request and not self._shares_revision:
             return False
-        starting = [
-            r
-            for r in (*builder.staying(), *builder.actions.planned_replicas)
-            if trial.is_current(r, successor)
-        ]
-        return not all(map(diagnosis.is_failing, starting))
+        target_role = self._target_role(role)
+        if target_role is None or target_role.can_scale_to_zero:
+            return False
+        replicas = (*builder.surviving_replicas(), *builder.actions.planned_replicas)
+        starting = [replica for replica in replicas if target.is_current(replica, target_role)]
+        return any(not diagnosis.is_failing(replica) for replica in starting)
 
-    def _roster(self, role: Role, wanted: int | None = None) -> RoleReplicas:
-        """Replicas of another sizing count only once they are ready."""
-        desired, builder = self._desired, self._builder
-        if wanted is None and self._is_woken_by_trial(role):
-            wanted = 0
-        elif wanted is None:
-            wanted = min([desired.replica_count(role), *(self._on_trial(role) if self._shared else ())])
-        own = [each for each in builder.standing() if desired.belongs_to(each, role)]
-        others = [each for each in own if not desired.is_current(each, role)]
-        relieved = sum(
-            builder.node_health.is_up(each) and not builder.node_health.must_move(each) for each in others
-        )
-        own = [each for each in own if each not in others]
-        return RoleReplicas.among(own, max(0, wanted - relieved), desired, role, builder, None)
+    def _replicas_of(self, role: Role) -> RoleReplicas:
+        """Return the role's replicas, with the count that a repair brings them up to."""
+        if self._is_woken_by_target(role):
+            return self._classify(role, 0)
+        wanted = self._last_good.replica_count(role)
+        target_count = self._target_count(role)
+        if self._shares_revision and target_count is not None:
+            wanted = min(wanted, target_count)
+        return self._classify(role, wanted)
+
+    def _classify(self, role: Role, wanted: int) -> RoleReplicas:
+        """A replica of another sizing lowers `wanted` by one, but only once it is ready."""
+        last_good = self._last_good
+        node_health = self._builder.node_health
+        own = []
+        for replica in self._builder.undeleted_replicas():
+            if not last_good.belongs_to(replica, role):
+                continue
+            if last_good.is_current(replica, role):
+                own.append(replica)
+            elif node_health.is_up(replica) and not node_health.must_move(replica):
+                wanted -= 1
+        return RoleReplicas.classify(own, max(0, wanted), last_good, role, self._builder)
 
     def _place(self, roles: list[Role], victims: Sequence[ObservedReplica] = ()) -> bool:
+        """Add a batch with one replica of each role, and return whether it fits."""
         builder = self._builder
-        choices = builder.unit_choices(roles)
-        # Devices that a change has taken come back if it fails, so they are no reason to change vendor.
-        if not all(map(self._desired.matches, (*builder.standing(), *builder.actions.planned_replicas))):
-            choices = choices[:1]
+        # The devices that a rollout has taken are freed if it fails, so they are no reason to change vendor.
+        replicas = (*builder.undeleted_replicas(), *builder.actions.planned_replicas)
+        keep_vendor = not all(map(self._last_good.matches, replicas))
+        choices = builder.unit_choices(roles, keep_vendor)
         try:
-            return any(self._search(roles, units, victims) for units in choices)
+            return any(self._place_units(roles, units, victims) for units in choices)
         except step_budget.StepLimitError:
-            builder.give_up(roles)
+            builder.record_step_limit(roles)
             return False
 
-    def _search(
+    def _place_units(
         self, roles: list[Role], units: Sequence[PlacementUnit], victims: Sequence[ObservedReplica]
     ) -> bool:
+        """Try the free capacity, then that of draining pods too, and then that of the victims too.
+
+        The last of the roles' unusable replicas is added to the victims.
+        """
         builder = self._builder
-        standing = builder.standing()
-        spent = [each for role in roles for each in self._roster(role).spent if each in builder.staying()]
-        victims = [*victims, *spent[-1:]]
-        for holders, replaces in (
+        undeleted = builder.undeleted_replicas()
+        surviving = builder.surviving_replicas()
+        unusable = [replica for role in roles for replica in self._replicas_of(role).unusable]
+        unusable = [replica for replica in unusable if replica in surviving]
+        victims = [*victims, *unusable[-1:]]
+        attempts: list[tuple[Sequence[ObservedReplica], Sequence[ObservedReplica]]] = [
             (builder.observed.replicas, []),
-            (standing, []),
-            ([each for each in standing if each not in victims], victims),
-        ):
-            if batch := builder.batch(self._desired.revision, roles, units, holders, ()):
+            (undeleted, []),
+            ([replica for replica in undeleted if replica not in victims], victims),
+        ]
+        for beside, replaces in attempts:
+            batch = builder.place(self._last_good.revision, roles, units, beside)
+            if batch:
                 builder.actions.batches.append(batch._replace(replaces=replaces, is_repair=True))
                 return True
         return False

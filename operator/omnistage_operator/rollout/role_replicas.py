@@ -1,4 +1,4 @@
-"""One role's replicas, sorted by what use they are, and which of them are too many."""
+"""Sorts one role's replicas by their state, and finds those that are surplus."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,87 +13,97 @@ from omnistage_operator.rollout.builder import ActionsBuilder
 
 @dataclass(frozen=True)
 class RoleReplicas:
-    """Each list has the ready ones first, and then the oldest."""
+    """One role's replicas in four lists, by their state. Each list has ready ones first, then the oldest."""
 
     wanted: int
-    launched: int
+    planned: int
+    """How many up-to-date replicas the actions so far create."""
     current: Sequence[ObservedReplica]
+    """The replicas that run the desired spec on usable nodes."""
     outdated: Sequence[ObservedReplica]
-    """They stand in until their successors are ready."""
+    """The replicas of an earlier spec. They are kept until their replacements are ready."""
     cordoned: Sequence[ObservedReplica]
-    """So do these, which are ready."""
-    spent: Sequence[ObservedReplica]
-    """These serve nobody, and are kept only while they have no successor, in case they recover."""
+    """The ready replicas on cordoned nodes. They are kept until their replacements are ready."""
+    unusable: Sequence[ObservedReplica]
+    """The replicas that neither serve nor are expected to. Each is kept only until it has a replacement."""
     node_health: NodeHealth
 
     @classmethod
-    def of(
-        cls, desired: DesiredState, role: Role, builder: ActionsBuilder, last_good: DesiredState | None = None
-    ) -> Self:
-        own = [each for each in builder.staying() if desired.belongs_to(each, role)]
-        return cls.among(own, desired.replica_count(role), desired, role, builder, last_good)
-
-    @classmethod
-    def among(
+    def classify(
         cls,
-        own: list[ObservedReplica],
+        replicas: list[ObservedReplica],
         wanted: int,
         desired: DesiredState,
         role: Role,
         builder: ActionsBuilder,
-        last_good: DesiredState | None,
+        last_good: DesiredState | None = None,
     ) -> Self:
+        """Sort the role's `replicas`. Those of `last_good` count as outdated even if they are not ready."""
         node_health = builder.node_health
-
-        def use(replica: ObservedReplica) -> str:
-            if node_health.must_move(replica):
-                return "cordoned" if node_health.is_up(replica) else "spent"
-            if desired.is_current(replica, role):
-                return "current"
-            return "outdated" if replica.ready or (last_good and last_good.matches(replica)) else "spent"
-
-        lists: dict[str, list[ObservedReplica]] = {"current": [], "outdated": [], "cordoned": [], "spent": []}
-        for each in sorted(own, key=lambda each: (not node_health.is_up(each), each.age)):
-            lists[use(each)].append(each)
-        new_replicas = (
-            new_replica for batch in builder.actions.batches for new_replica in batch.new_replicas
-        )
-        launched = sum(desired.is_current(each.replica, role) for each in new_replicas)
-        return cls(wanted, launched, node_health=node_health, **lists)
+        current, outdated, cordoned, unusable = [], [], [], []
+        for replica in sorted(replicas, key=lambda replica: (not node_health.is_up(replica), replica.age)):
+            must_move = node_health.must_move(replica)
+            if must_move and node_health.is_up(replica):
+                cordoned.append(replica)
+            elif must_move:
+                unusable.append(replica)
+            elif desired.is_current(replica, role):
+                current.append(replica)
+            elif replica.ready or (last_good and last_good.matches(replica)):
+                outdated.append(replica)
+            else:
+                unusable.append(replica)
+        # Paused batches count too, or the same replica would be planned again and again.
+        new_replicas = (new for batch in builder.actions.batches for new in batch.new_replicas)
+        planned = sum(desired.is_current(new.replica, role) for new in new_replicas)
+        return cls(wanted, planned, current, outdated, cordoned, unusable, node_health)
 
     @property
     def count(self) -> int:
-        return len(self.current) + self.launched
+        """How many up-to-date replicas exist or are planned."""
+        return len(self.current) + self.planned
 
     @property
     def is_starting(self) -> bool:
-        return self.count > self._up(self.current)
+        """Whether some up-to-date replica is not ready yet."""
+        return self.count > self._count_ready(self.current)
 
     @property
     def is_empty(self) -> bool:
-        return bool(self.wanted) and not (self.count or self.outdated or self.cordoned or self.spent)
+        """Whether the role should have a replica, and has none in any state."""
+        return bool(self.wanted) and not (self.count or self.outdated or self.cordoned or self.unusable)
 
     @property
     def is_placed(self) -> bool:
-        """Whether it has a replica on nodes that are still there."""
-        recoverable = not all(map(self.node_health.has_lost, self.spent))
-        return bool(self.count or self.outdated or self.cordoned or recoverable)
+        """Whether the role has a replica on nodes that are not lost."""
+        may_recover = any(not self.node_health.has_lost(replica) for replica in self.unusable)
+        return bool(self.count or self.outdated or self.cordoned or may_recover)
 
     def surplus(self) -> dict[ObservedReplica, str]:
-        found: dict[ObservedReplica, str] = {}
-        left, kept = self.wanted, 0
-        for group in (self.current, self.outdated, self.cordoned):
-            found |= {each: self._why(each) for each in group[left:]}
-            kept += len(group[:left])
-            left -= self._up(group[:left])
-        return found | {each: self._why(each) for each in self.spent[max(0, self.wanted - kept) :]}
+        """Return the replicas to delete, each with the reason.
 
-    def _up(self, replicas: Sequence[ObservedReplica]) -> int:
+        An outdated or cordoned replica is surplus once enough better ones are ready. An unusable replica is
+        surplus once enough others exist, ready or not. Until then it is kept in case it recovers.
+        """
+        surplus: list[ObservedReplica] = []
+        ready_needed = self.wanted
+        kept_count = 0
+        for replicas in (self.current, self.outdated, self.cordoned):
+            kept = replicas[:ready_needed]
+            surplus += replicas[ready_needed:]
+            kept_count += len(kept)
+            ready_needed -= self._count_ready(kept)
+        surplus += self.unusable[max(0, self.wanted - kept_count) :]
+        return {replica: self._deletion_reason(replica) for replica in surplus}
+
+    def _count_ready(self, replicas: Sequence[ObservedReplica]) -> int:
         return sum(map(self.node_health.is_up, replicas))
 
-    def _why(self, replica: ObservedReplica) -> str:
+    def _deletion_reason(self, replica: ObservedReplica) -> str:
         if replica in self.current or not self.wanted:
             return "the stage was scaled down"
         if self.node_health.has_lost(replica):
             return "its node is lost"
-        return "its node is cordoned" if self.node_health.must_move(replica) else "its settings are outdated"
+        if self.node_health.must_move(replica):
+            return "its node is cordoned"
+        return "its settings are outdated"

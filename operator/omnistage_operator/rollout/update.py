@@ -1,19 +1,20 @@
-"""The next step from the replicas that exist toward the replicas that are wanted.
+"""The rolling update: the next step from the existing replicas toward the desired state.
 
-- A revision that is not in service gets a first replica for every role, or none at all.
-- A new replica starts beside the one that it replaces. Only where that cannot fit does an old one make way,
-  and the new one is pinned at once, so that no other pipeline takes the device in between.
-- A stage's last ready replica makes way only under `whenNoRoom: Replace`.
-- A change never moves a stage to a vendor that the manifest does not list. Other new replicas try the vendor
-  in use first, and take another only if they would otherwise have no place.
+- Gang scheduling: a revision that is not in service gets a first replica for every role, or none at all.
+- Surge: a new replica starts beside the one that it replaces. Only if it does not fit are old replicas
+  deleted for it. It is pinned to their node at once, so that no other pipeline takes the device in between.
+- A stage's last ready replica is a victim only under `whenNoRoom: Replace`.
+- A rollout never moves a stage to a vendor that the manifest does not list. Other new replicas try the vendor
+  in use first, and take another only if they would otherwise not fit.
 - A replica on a cordoned or a lost node is replaced like an outdated one.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from typing import NamedTuple
 
 from omnistage_operator import issues
-from omnistage_operator.capacity import quotas, usage
+from omnistage_operator.capacity import quotas
 from omnistage_operator.capacity.usage import Reservation
 from omnistage_operator.desired.roles import Role
 from omnistage_operator.desired.states import DesiredState
@@ -28,161 +29,227 @@ from omnistage_operator.rollout.effective_specs import EffectiveSpecs
 from omnistage_operator.rollout.role_replicas import RoleReplicas
 
 
+class _Request(NamedTuple):
+    """A request to place one new replica of each of some roles."""
+
+    roles: list[Role]
+    possible_victims: Sequence[ObservedReplica]
+    is_first: bool
+    """Whether the roles have no replica yet."""
+    gateway_quota: Sequence[Reservation] = ()
+
+
 class RollingUpdate:
-    """Adds to a booking the replicas that bring one goal nearer."""
+    """Adds to a builder the actions that bring a pipeline closer to one desired state."""
 
     def __init__(self, desired: DesiredState, specs: EffectiveSpecs, builder: ActionsBuilder) -> None:
-        self.desired, self.builder, self.actions = desired, builder, builder.actions
-        self._specs, self._observed, self._id = specs, builder.observed, desired.revision.id
-        self.in_service = self._observed.served_revision == self._id and bool(
-            self._observed.has_active_gateway(self._id)
-            or any(r.live and r.revision == self._id for r in self._observed.replicas)
-        )
-        """Whether it has served, and has not been suspended since."""
+        self.desired = desired
+        self.builder = builder
+        self.actions = builder.actions
+        self._specs = specs
+        self._observed = builder.observed
+        self._revision_id = desired.revision.id
 
-    def trim(self) -> None:
+    @property
+    def in_service(self) -> bool:
+        """Whether the desired revision has served, and has not been suspended since."""
+        observed = self._observed
+        if observed.served_revision != self._revision_id:
+            return False
+        if observed.has_active_gateway(self._revision_id):
+            return True
+        return any(replica.live and replica.revision == self._revision_id for replica in observed.replicas)
+
+    def delete_surplus(self) -> None:
+        """Delete the replicas that were scaled down, or whose replacements are ready."""
         for role in self.desired.roles:
-            self.actions.delete |= self._roster(role).surplus()
+            self.actions.delete |= self._replicas_of(role).surplus()
 
-    def begin(self) -> None:
-        """Give each role that has no replica its first."""
-        missing = [role for role in self.desired.roles if self._roster(role).is_empty]
+    def place_first_replicas(self) -> None:
+        """Give one replica to every role that has none, or to none of those roles."""
+        missing = [role for role in self.desired.roles if self._replicas_of(role).is_empty]
         if not missing:
             return
-        reserve = self._reserve()
-        if batch := self._place(missing, self._old(), reserve, allows_downtime=self._specs.allows_downtime):
-            self.actions.batches.append(batch._replace(gang=None if self.in_service else self.siblings()))
+        gateway_quota = self._gateway_quota()
+        request = _Request(missing, self._other_revisions(), is_first=True, gateway_quota=gateway_quota)
+        batch = self._place(request)
+        if batch:
+            gang = None if self.in_service else self.surviving_replicas()
+            self.actions.batches.append(batch._replace(gang=gang))
         elif not self.in_service:
             self.actions.placed = False
-            self.builder.explain(missing, reserve, self._must_keep_vendor(missing))
+            self.builder.record_no_capacity(missing, gateway_quota, self._must_keep_vendor(missing))
 
-    def finish(self) -> None:
-        for role in self.desired.roles if self.actions.placed else ():
-            self._fill(role)
-
-    def siblings(self) -> list[ObservedReplica]:
-        """The revision's replicas that have a node, and will be there after the step as it is so far."""
-        return [each for each in self.builder.staying() if each.revision == self._id]
-
-    def lacking(self, role: Role, count: int) -> int:
-        """How many more it needs to have `count`, if it wants so many. Outdated ones count."""
-        roster = self._roster(role)
-        return max(0, min(count, roster.wanted) - roster.count - len(roster.outdated))
-
-    def _roster(self, role: Role) -> RoleReplicas:
-        return RoleReplicas.of(self.desired, role, self.builder, self._specs.last_good)
-
-    def _old(self) -> list[ObservedReplica]:
-        return [each for each in self.builder.staying() if each.revision != self._id]
-
-    def _must_keep_vendor(self, roles: list[Role]) -> bool:
-        """Whether their new replicas come of a change or its rollback, and not of a loss or of scaling."""
-        if self._specs.is_rolling_out and not self.desired.unverified.isdisjoint(roles):
-            return True
-        return bool(self._old()) or any(self._roster(role).outdated for role in roles)
-
-    def _fill(self, role: Role) -> None:
-        """Add further replicas as they fit. Old ones that are of use make way only while none is starting."""
-        while (roster := self._roster(role)).count < roster.wanted:
-            old = self._old()
-            retiring = [each for each in old if each.revision != self._observed.served_revision]
-            candidates = [*roster.spent, *(retiring if roster.is_starting else [*old, *roster.outdated])]
-            if batch := self._place([role], candidates, (), self._specs.allows_downtime, further=True):
-                self.actions.batches.append(batch)
-                continue
-            # The room of the old may yet come: once a replica has started, or the revision has taken over.
-            if not (old or (roster.is_starting and roster.outdated)):
-                self.builder.explain([role], [], self._must_keep_vendor([role]))
-            self.actions.placed &= roster.is_placed
+    def place_further_replicas(self) -> None:
+        """Bring each role up to its replica count, as far as the replicas fit."""
+        if not self.actions.placed:
             return
+        for role in self.desired.roles:
+            self._scale_up(role)
 
-    def _place(
-        self,
-        roles: list[Role],
-        candidates: Sequence[ObservedReplica],
-        reserve: Sequence[Reservation],
-        allows_downtime: bool,
-        further: bool = False,
-    ) -> ReplicaBatch | None:
-        """Return a replica of each role, or None. A search that is cut short deletes no old replica."""
-        choices = self.builder.unit_choices(roles)
+    def surviving_replicas(self) -> list[ObservedReplica]:
+        """Return the desired revision's replicas that have nodes, and that the actions so far leave alone."""
+        surviving = self.builder.surviving_replicas()
+        return [replica for replica in surviving if replica.revision == self._revision_id]
+
+    def missing_count(self, role: Role, at_most: int) -> int:
+        """Return how many replicas the role lacks, if it needs `at_most` so many. Outdated replicas count."""
+        replicas = self._replicas_of(role)
+        return max(0, min(at_most, replicas.wanted) - replicas.count - len(replicas.outdated))
+
+    def _scale_up(self, role: Role) -> None:
+        replicas = self._replicas_of(role)
+        while replicas.count < replicas.wanted:
+            batch = self._place(_Request([role], self._possible_victims(replicas), is_first=False))
+            if not batch:
+                self._record_unplaced(role, replicas)
+                return
+            self.actions.batches.append(batch)
+            replicas = self._replicas_of(role)
+
+    def _possible_victims(self, replicas: RoleReplicas) -> list[ObservedReplica]:
+        """Return the replicas that may be deleted for a further replica of a role.
+
+        Those that may still serve are included only while none of the role's new replicas is starting.
+        """
+        old = self._other_revisions()
+        if replicas.is_starting:
+            return [*replicas.unusable, *filter(self._is_retiring, old)]
+        return [*replicas.unusable, *old, *replicas.outdated]
+
+    def _record_unplaced(self, role: Role, replicas: RoleReplicas) -> None:
+        # Old replicas free their capacity later: when a new one is ready, or when the revision takes over.
+        capacity_is_coming = self._other_revisions() or (replicas.is_starting and replicas.outdated)
+        if not capacity_is_coming:
+            self.builder.record_no_capacity([role], keep_vendor=self._must_keep_vendor([role]))
+        if not replicas.is_placed:
+            self.actions.placed = False
+
+    def _place(self, request: _Request) -> ReplicaBatch | None:
+        """Return the batch for a request, or None. A search that reaches the step limit picks no victim."""
+        choices = self.builder.unit_choices(request.roles, self._must_keep_vendor(request.roles))
         try:
-            for units in choices[:1] if self._must_keep_vendor(roles) else choices:
-                if batch := self._search(roles, units, candidates, reserve, allows_downtime, further):
+            for units in choices:
+                batch = self._place_by_surge(request, units) or self._place_over_victims(request, units)
+                if batch:
                     return batch
         except step_budget.StepLimitError:
-            self.builder.give_up(roles)
+            self.builder.record_step_limit(request.roles)
         return None
 
-    def _search(
-        self,
-        roles: list[Role],
-        units: Sequence[PlacementUnit],
-        candidates: Sequence[ObservedReplica],
-        reserve: Sequence[Reservation],
-        allows_downtime: bool,
-        further: bool,
+    def _place_by_surge(self, request: _Request, units: Sequence[PlacementUnit]) -> ReplicaBatch | None:
+        """Place in the capacity that is free, or else in what is free once the deleted pods have drained."""
+        batch = self._place_beside(request, units, self._observed.replicas)
+        surviving = self.builder.surviving_replicas()
+        if not batch and surviving != self._observed.replicas:
+            batch = self._place_beside(request, units, surviving)
+        return batch
+
+    def _place_over_victims(self, request: _Request, units: Sequence[PlacementUnit]) -> ReplicaBatch | None:
+        """Place in the capacity of old replicas, which are deleted for that."""
+        surviving = self.builder.surviving_replicas()
+
+        def fits_without(victims: Set[ObservedReplica]) -> bool:
+            beside = [replica for replica in surviving if replica not in victims]
+            return self.builder.fits(units, beside, request.gateway_quota)
+
+        selection = victim_selection.select_victims(
+            self._most_useful_first(request), self._protected_by_role(surviving, request), fits_without
+        )
+        if not selection:
+            return None
+        stops_other_revision = any(replica.revision != self._revision_id for replica in selection.stopped)
+        if stops_other_revision and not request.is_first:
+            # The old revision's last replicas are deleted when it retires, after its gateway has drained.
+            return None
+        if selection.stopped and not self._specs.allows_downtime:
+            stages = [replica.parts[0].stage for replica in selection.stopped]
+            self.actions.blocked = issues.waiting_for_capacity(stages)
+            return None
+        beside = [replica for replica in surviving if replica not in selection.victims]
+        batch = self._place_beside(request, units, beside)
+        if selection.stopped:
+            self.actions.causes_downtime = True
+        if not batch:
+            return None
+        if any(map(self._serves_draining_gateway, selection.victims)):
+            return batch._replace(deferred=True)
+        return batch._replace(replaces=selection.victims)
+
+    def _place_beside(
+        self, request: _Request, units: Sequence[PlacementUnit], beside: Sequence[ObservedReplica]
     ) -> ReplicaBatch | None:
-        """In what is free now; failing that, once draining pods have gone; then some candidates too."""
-        builder, revision, staying = self.builder, self.desired.revision, self.builder.staying()
-        for holders in dict.fromkeys([tuple(self._observed.replicas), tuple(staying)]):
-            if batch := builder.batch(revision, roles, units, holders, reserve):
-                return batch
-        way = victim_selection.select_victims(
-            self._by_use(candidates, roles),
-            self._vital(staying, further),
-            lambda gone: builder.fits(units, [each for each in staying if each not in gone], reserve),
-        )
-        if not way or (further and any(each.revision != self._id for each in way.stopped)):
-            # The old revision's last replicas go when it retires, after its gateway.
-            return None
-        if way.stopped and not allows_downtime:
-            self.actions.blocked = issues.waiting_for_capacity([each.parts[0].stage for each in way.stopped])
-            return None
-        survivors = [each for each in staying if each not in way.victims]
-        batch = builder.batch(revision, roles, units, survivors, reserve)
-        self.actions.causes_downtime |= bool(way.stopped)
-        if any(
-            self._is_retiring(each) and self._observed.has_active_gateway(each.revision)
-            for each in way.victims
-        ):
-            return batch and batch._replace(deferred=True)
-        return batch and batch._replace(replaces=way.victims)
+        return self.builder.place(self.desired.revision, request.roles, units, beside, request.gateway_quota)
 
-    def _by_use(self, candidates: Sequence[ObservedReplica], roles: list[Role]) -> list[ObservedReplica]:
-        rejections = {stage for stage, _ in self.builder.rejections}
-        if any(unit.name in rejections for role in roles for unit in role.units):
-            # What one node refused, the next may too, and nothing that serves is given up for that.
-            candidates = [each for each in candidates if not self._serves(each)]
+    def _most_useful_first(self, request: _Request) -> list[ObservedReplica]:
+        """Return the possible victims: those that serve first, then those not retiring, then the oldest."""
+        victims = list(dict.fromkeys(request.possible_victims))
+        rejected_stages = {stage for stage, _ in self.builder.rejections}
+        if any(unit.name in rejected_stages for role in request.roles for unit in role.units):
+            # The next node may reject the pod too, so no serving replica is deleted for the attempt.
+            victims = [replica for replica in victims if not self._is_serving(replica)]
         return sorted(
-            dict.fromkeys(candidates), key=lambda r: (not self._serves(r), self._is_retiring(r), r.age)
+            victims,
+            key=lambda replica: (not self._is_serving(replica), self._is_retiring(replica), replica.age),
         )
 
-    def _vital(self, staying: list[ObservedReplica], further: bool) -> list[list[ObservedReplica]]:
-        """The replicas that serve, by role. For a further replica, the old revision keeps even a sick one."""
-        groups: dict[tuple[str, str], list[ObservedReplica]] = defaultdict(list)
-        for each in sorted(staying, key=lambda each: each.age):
-            groups[each.revision, each.owner].append(each)
-        found = (
-            list(filter(self._serves, group))
-            or (group if further and revision == self._observed.served_revision != self._id else [])
-            for (revision, _), group in groups.items()
-        )
-        return list(filter(None, found))
+    def _protected_by_role(
+        self, surviving: list[ObservedReplica], request: _Request
+    ) -> list[list[ObservedReplica]]:
+        """Return a group of replicas for each role of each revision. One of each group should be kept.
 
-    def _serves(self, replica: ObservedReplica) -> bool:
-        fronted = replica.revision == self._observed.served_revision or self._observed.has_active_gateway(
-            replica.revision
-        )
-        return fronted and not self._is_retiring(replica) and self.builder.node_health.is_up(replica)
+        A group is the role's serving replicas. When a further replica is placed, the revision that is being
+        replaced keeps one replica of a role even if none is ready.
+        """
+        by_role: dict[tuple[str, str], list[ObservedReplica]] = defaultdict(list)
+        for replica in sorted(surviving, key=lambda replica: replica.age):
+            by_role[replica.revision, replica.owner].append(replica)
+        groups = []
+        for (revision_id, _), replicas in by_role.items():
+            serving = [replica for replica in replicas if self._is_serving(replica)]
+            is_being_replaced = revision_id == self._observed.served_revision != self._revision_id
+            if serving:
+                groups.append(serving)
+            elif is_being_replaced and not request.is_first:
+                groups.append(replicas)
+        return groups
+
+    def _replicas_of(self, role: Role) -> RoleReplicas:
+        own = [
+            replica for replica in self.builder.surviving_replicas() if self.desired.belongs_to(replica, role)
+        ]
+        wanted = self.desired.replica_count(role)
+        return RoleReplicas.classify(own, wanted, self.desired, role, self.builder, self._specs.last_good)
+
+    def _other_revisions(self) -> list[ObservedReplica]:
+        """Return the surviving replicas of all revisions but the desired one."""
+        surviving = self.builder.surviving_replicas()
+        return [replica for replica in surviving if replica.revision != self._revision_id]
+
+    def _must_keep_vendor(self, roles: list[Role]) -> bool:
+        """Return whether the roles' new replicas are for an edit or a rollback, not a loss or scaling."""
+        if self._specs.is_rolling_out and not self.desired.unverified.isdisjoint(roles):
+            return True
+        return bool(self._other_revisions()) or any(self._replicas_of(role).outdated for role in roles)
+
+    def _is_serving(self, replica: ObservedReplica) -> bool:
+        if self._is_retiring(replica) or not self.builder.node_health.is_up(replica):
+            return False
+        is_served_revision = replica.revision == self._observed.served_revision
+        return is_served_revision or self._observed.has_active_gateway(replica.revision)
 
     def _is_retiring(self, replica: ObservedReplica) -> bool:
-        return replica.revision not in (self._id, self._observed.served_revision)
+        """Return whether the replica's revision is neither the desired one nor the one that last served."""
+        return replica.revision not in (self._revision_id, self._observed.served_revision)
 
-    def _reserve(self) -> list[Reservation]:
-        """The quota that the revision's first gateway pod will need."""
+    def _serves_draining_gateway(self, replica: ObservedReplica) -> bool:
+        return self._is_retiring(replica) and self._observed.has_active_gateway(replica.revision)
+
+    def _gateway_quota(self) -> list[Reservation]:
+        """Return the quota that the revision's first gateway pod will need, unless it has a gateway."""
         revision = self.desired.revision
         if self._observed.of_kind("Deployment", revision.id):
             return []
-        pod = gateway.deployment(revision)["spec"]["template"]["spec"]
-        return [usage.Reservation("", {}, (), quotas.pod_charge(revision.pipeline.metadata.namespace, pod))]
+        pod_spec = gateway.pod_template(revision).pod["spec"]
+        charge = quotas.pod_charge(revision.pipeline.metadata.namespace, pod_spec)
+        return [Reservation("", {}, (), charge)]

@@ -27,7 +27,8 @@ def in_use(observed: ObservedState, revision: str | None, recorded: Vendors) -> 
             for part in replica.parts:
                 if part.platform != "cpu":
                     platforms[part.stage].add(part.platform)
-    return dict(sorted({**recorded, **{name: sorted(found) for name, found in platforms.items()}}.items()))
+    merged = dict(recorded) | {unit_name: sorted(found) for unit_name, found in platforms.items()}
+    return dict(sorted(merged.items()))
 
 
 def restricted(unit: PlacementUnit, vendors: Vendors) -> PlacementUnit:
@@ -44,26 +45,27 @@ def restricted(unit: PlacementUnit, vendors: Vendors) -> PlacementUnit:
 
 
 def states_on_same_vendors(
-    goals: Sequence[DesiredState], vendors: Vendors, observed: ObservedState
+    desired_states: Sequence[DesiredState], vendors: Vendors, observed: ObservedState
 ) -> list[DesiredState]:
-    """Return the goals that can run on the vendors in use or have pods already, or all if there are none."""
+    """Return the states that can run on the vendors in use or have pods already. If none can, return all."""
     started = {replica.revision for replica in observed.replicas if replica.live and replica.placed}
-    staying = [
-        desired
-        for desired in goals
-        if desired.revision.id in started
-        or all(_can_stay(unit, vendors) for role in desired.roles for unit in role.units)
-    ]
-    return staying or list(goals)
+    staying = []
+    for desired in desired_states:
+        if desired.revision.id in started or all(_can_stay(unit, vendors) for unit in desired.units):
+            staying.append(desired)
+    return staying or list(desired_states)
 
 
 def _can_stay(unit: PlacementUnit, vendors: Vendors) -> bool:
     platforms = _platforms_to_keep(unit, vendors)
-    return bool(unit.options) and (not platforms or any(o.entry.platform in platforms for o in unit.options))
+    return any(not platforms or option.entry.platform in platforms for option in unit.options)
 
 
 def _platforms_to_keep(unit: PlacementUnit, vendors: Vendors) -> Sequence[str]:
-    """Return none if the unit is free to choose. One that an edit has added goes by the pipeline's others."""
+    """Return the platforms that the unit must stay on, or an empty list if it is free to choose.
+
+    A unit that an edit has added takes the platforms of the pipeline's other units.
+    """
     if all(option.entry.platform == "cpu" for option in unit.options):
         return []
     resolved = unit.options[0].revision.resolved

@@ -1,7 +1,4 @@
-"""Which old replicas must go for a new one to fit: no more than need to, and the least useful.
-
-It starts with all of them gone, and gives back each one that the new replica can do without.
-"""
+"""Victim selection: chooses the old replicas to delete so that a new replica fits."""
 
 from collections.abc import Callable, Iterable, Sequence, Set
 from typing import NamedTuple
@@ -10,25 +7,38 @@ from omnistage_operator.observed import ObservedReplica
 
 
 class Victims(NamedTuple):
+    """The replicas to delete, and the roles that stop serving without them."""
+
     victims: list[ObservedReplica]
     stopped: list[ObservedReplica]
-    """For each stage that it leaves with no replica, one of those that it had."""
+    """One replica of each role that loses all of its protected replicas."""
 
 
 def select_victims(
     candidates: Sequence[ObservedReplica],
-    vital: Iterable[Sequence[ObservedReplica]],
-    fits: Callable[[Set[ObservedReplica]], bool],
+    protected_by_role: Iterable[Sequence[ObservedReplica]],
+    fits_without: Callable[[Set[ObservedReplica]], bool],
 ) -> Victims | None:
-    """The most useful `candidates` come first. Of each group in `vital`, one should be kept."""
+    """Return the candidates that must be deleted for a new replica to fit, or None if no set of them will do.
+
+    As in kube-scheduler, assume that all are gone, and then reprieve each one that can stay. One protected
+    replica of each role is reprieved first, if possible. The others follow in the order of `candidates`, so
+    the most useful should come first.
+    """
     victims = set(candidates)
-    if not victims or not fits(victims):
+    if not victims or not fits_without(victims):
         return None
 
-    def spared(replica: ObservedReplica) -> bool:
-        if replica in victims and fits(victims - {replica}):
+    def reprieve(replica: ObservedReplica) -> bool:
+        """Keep the replica if the new one fits beside it. Return whether it is kept."""
+        if replica in victims and fits_without(victims - {replica}):
             victims.remove(replica)
         return replica not in victims
 
-    stopped = [group[0] for group in vital if victims >= set(group) and not any(map(spared, group))]
-    return Victims([each for each in candidates if not spared(each)], stopped)
+    stopped = []
+    for protected in protected_by_role:
+        if victims.issuperset(protected) and not any(reprieve(replica) for replica in protected):
+            stopped.append(protected[0])
+    for replica in candidates:
+        reprieve(replica)
+    return Victims([replica for replica in candidates if replica in victims], stopped)

@@ -149,7 +149,7 @@ def test_a_drain_with_no_room_for_replacements_is_held_and_then_ends(space, add_
     add_nodes(node("a", {GPU: 2}))
     space.serve(pipeline())
     space.kubectl("cordon", "a")
-    space.condition("Degraded", "NoRoom", words="holds a drain of a until")
+    space.condition("Degraded", "NoRoom", words="blocks a drain of a until")
     assert not any(evict(space, pod) for pod in space.list("pods") if pod["spec"].get("nodeName"))
     space.apply(pipeline(rollout={"nodeDrainTimeoutSeconds": 10}))
     space.kubectl("drain", "a", "--delete-emptydir-data", "--timeout=60s")

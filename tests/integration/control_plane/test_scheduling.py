@@ -118,7 +118,7 @@ def test_provision_leaves_pods_for_an_autoscaler_and_releases_a_partial_set(spac
         )
     )
     add_nodes(cloud("first"))
-    space.until(lambda: any("no room for every stage" in each for each in space.events("PodDeleted")))
+    space.until(lambda: any("capacity for every stage" in each for each in space.events("PodDeleted")))
     space.condition("Placed", "NoRoom", words="Only some stages got a node within 5 s")
     add_nodes(cloud("second"))
     space.condition("Ready", "Serving")

@@ -84,7 +84,7 @@ def test_any_other_block_is_an_error(language, text):
 def test_a_pipeline_is_placed_with_no_warning(manifest, plan):
     """Apart from the advice to state a model's size, which an example on another subject leaves out."""
     warnings = plan(json.dumps(manifest))["warnings"]
-    assert [warning for warning in warnings if "set its weightsSize" not in warning] == []
+    assert [warning for warning in warnings if "Set its weightsSize" not in warning] == []
 
 
 @pytest.mark.parametrize("text", cases("deploy file"))

@@ -1,4 +1,4 @@
-"""What a runtime must tell the operator."""
+"""The interface through which the operator builds the pods and Services of either runtime."""
 
 from collections.abc import Sequence
 from typing import Protocol, TypeAlias
@@ -10,30 +10,35 @@ from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_operator.revisions import Revision
 
 Groups: TypeAlias = Sequence[tuple[Accelerator, stage_groups.StageGroup]]
-"""What each part of one replica runs, and on which accelerator."""
+"""For each part of one replica, its accelerator and the stages that it runs."""
 
 
-class Runtime(Protocol):
+class RuntimePods(Protocol):
+    """The parts of stage pods and Services that depend on the runtime."""
+
     mixes_vendors: bool
-    in_cells: bool
-    """Whether all the stages are replicated, and fail, as one."""
-    images: str
-    """The key of its images among the Helm values."""
+    """Whether stages that exchange chunks may run on different vendors."""
+    images_key: str
+    """The key of its images under the Helm value `images`."""
     command: list[str]
-    sized_by: frozenset[str]
-    """Fields of the spec that its pods depend on, beyond those that every stage pod does."""
+    """The command of the stage container."""
+    sizing_fields: frozenset[str]
+    """The fields of the spec that its pods depend on, beyond those that every stage pod does."""
 
-    def layers(self, revision: Revision, stage_ids: tuple[int, ...], turn: int) -> list[Json]:
-        """Its share of a pod, under the user's templates. Pods that share a device start in `turn`."""
+    def pod_layers(self, revision: Revision, stage_ids: tuple[int, ...], turn: int) -> list[Json]:
+        """Return its layers of a pod, which come before the user's templates.
 
-    def links(self, revision: Revision, name: str, pods: Sequence[Json], groups: Groups) -> list[Json]:
-        """A last layer for each pod of the named replica, which tells it of the others."""
+        Pods that share a device start one after another. `turn` is this pod's position among them, from 1.
+        """
+
+    def peer_layers(self, revision: Revision, name: str, pods: Sequence[Json], groups: Groups) -> list[Json]:
+        """Return a last layer for each pod of the named replica, which tells it how to find the others."""
 
     def services(self, revision: Revision) -> list[Json]:
-        """The Services by which the pods are found."""
+        """Return the headless Services through which the stage pods are found."""
 
-    def holds_videos(self, revision: Revision, stage_ids: tuple[int, ...]) -> bool:
-        """Whether a pod of these stages may wait for video jobs before it stops."""
+    def runs_video_jobs(self, revision: Revision, stage_ids: tuple[int, ...]) -> bool:
+        """Return whether a pod of these stages may wait for video jobs before it stops."""
 
-    def changes(self, resolved: ResolvedPipeline, groups: Groups) -> list[str]:
-        """How a replica's settings depart from the deploy spec, in sentences."""
+    def deploy_changes(self, resolved: ResolvedPipeline, groups: Groups) -> list[str]:
+        """Return sentences on how a replica's settings differ from the deploy spec."""

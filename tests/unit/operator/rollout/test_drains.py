@@ -96,7 +96,7 @@ def test_with_no_room_a_last_replica_holds_the_drain_for_less_than_eks_waits_and
     cordon(simulation, "a")
     assert (simulation.settle(), evictable(simulation), simulation.reason("Ready")) == ([], [], "Serving")
     message = simulation.conditions["Degraded"].message
-    assert "holds a drain of a until 2030-01-01T00:10:00Z" in message
+    assert "blocks a drain of a until 2030-01-01T00:10:00Z" in message
     assert "a is cordoned" in message
     simulation.wait(599)
     assert (evictable(simulation), releases(simulation), simulation.memory.needs_polling) == ([], [], True)
@@ -107,7 +107,7 @@ def test_with_no_room_a_last_replica_holds_the_drain_for_less_than_eks_waits_and
         1,
         False,
     )
-    assert "holds a drain" not in simulation.conditions["Degraded"].message
+    assert "blocks a drain" not in simulation.conditions["Degraded"].message
 
 
 def test_room_that_appears_during_the_wait_is_used():
@@ -213,7 +213,7 @@ def test_a_gateway_with_nowhere_to_go_holds_the_drain_for_the_same_time():
     simulation = settled(pipeline(count=1), node("a", {GPU: 1}))
     cordon(simulation, "a")
     simulation.settle()
-    assert (evictable(simulation), simulation.conditions["Degraded"].message.count("holds a drain")) == (
+    assert (evictable(simulation), simulation.conditions["Degraded"].message.count("blocks a drain")) == (
         [],
         2,
     )
@@ -228,7 +228,7 @@ def test_a_gateway_whose_further_pod_is_rejected_says_that_it_holds_the_drain():
     ]
     cordon(simulation, "z")
     simulation.step()
-    assert "holds a drain of z" in simulation.conditions["Degraded"].message
+    assert "blocks a drain of z" in simulation.conditions["Degraded"].message
 
 
 def test_a_timeout_of_zero_removes_the_budgets_and_restarts_nothing():
