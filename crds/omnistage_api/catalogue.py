@@ -1,6 +1,6 @@
-"""The pipelines and deploy files that vLLM-Omni ships, as data, so that nothing here has to import it.
+"""The catalogue: a copy of the pipelines and deploy files that vLLM-Omni ships, so that it is not imported.
 
-`make catalogue` writes the file. Its values are shared between callers, and must never be changed.
+`make catalogue` writes `catalogue.json`. Its values are shared between callers, and must never be changed.
 """
 
 import functools
@@ -15,35 +15,41 @@ from omnistage_api.v1alpha1.topology import TopologyStage
 FILE = Path(__file__).with_name("catalogue.json")
 
 
-class Pipeline(NamedTuple):
+class CataloguePipeline(NamedTuple):
+    """One of vLLM-Omni's pipelines."""
+
     model_type: str
-    """The same for two names of one pipeline."""
+    """It is equal for two names of the same pipeline."""
     architecture: str
     deploy: str | None
-    """The file that sizes it when a user gives none."""
+    """The name of its default deploy file."""
     chunk_senders: list[int]
     """The stages that can stream chunks to the next."""
     payload_senders: list[int]
-    """Those that hand the next their whole output through a connector, when they do not stream."""
+    """The stages that send their whole output to the next through a connector, when they do not stream."""
     kv: list[Json | None]
     """Each stage's `omni_kv_config`, where the topology fixes it."""
     stages: list[TopologyStage]
 
 
 class DeployFile(NamedTuple):
+    """A deploy file that vLLM-Omni ships, with the name of the pipeline that it is for."""
+
     pipeline: str
     values: Json
 
 
 class Catalogue(NamedTuple):
+    """What Omnistage knows about one release of vLLM-Omni."""
+
     version: str
     stage_keys: frozenset[str]
-    """The keys that upstream's deploy stage has a field for. Any other is one of its `engine_extras`."""
+    """The keys that vLLM-Omni's deploy stage has a field for. Any other is one of its `engine_extras`."""
     engine_keys: frozenset[str]
     """Every key that a stage or its engine is known to take."""
     duplex_keys: frozenset[str]
     connectors: frozenset[str]
-    pipelines: dict[str, Pipeline]
+    pipelines: dict[str, CataloguePipeline]
     files: dict[str, DeployFile]
     presets: dict[str, presets.Preset]
 
@@ -54,6 +60,7 @@ class _PinnedSpec(PipelineSpec):
 
 @functools.cache
 def current() -> Catalogue:
+    """Return the catalogue that this release of Omnistage ships."""
     data = json.loads(FILE.read_bytes())
     return Catalogue(
         version=data["version"],
@@ -61,37 +68,46 @@ def current() -> Catalogue:
         engine_keys=frozenset(data["stage_keys"] + data["engine_keys"]),
         duplex_keys=frozenset(data["duplex_keys"]),
         connectors=frozenset(data["connectors"]),
-        pipelines={
-            name: Pipeline(**entry | {"stages": [TopologyStage(**stage) for stage in entry["stages"]]})
-            for name, entry in data["pipelines"].items()
-        },
+        pipelines={name: _pipeline(entry) for name, entry in data["pipelines"].items()},
         files={name: DeployFile(**entry) for name, entry in data["files"].items()},
         presets=presets.ALL,
     )
 
 
+def _pipeline(entry: Json) -> CataloguePipeline:
+    stages = [TopologyStage(**stage) for stage in entry["stages"]]
+    return CataloguePipeline(**entry)._replace(stages=stages)
+
+
 def pinned(spec: PipelineSpec, known: Catalogue) -> PipelineSpec:
-    """The same spec, to be resolved against this catalogue in place of today's. So are its copies."""
+    """Return a copy of the spec that resolves against `known`. So do any copies of that copy."""
     copy = _PinnedSpec.model_construct(spec.model_fields_set, **dict(spec))
     copy._catalogue = known
     return copy
 
 
 def for_spec(spec: PipelineSpec) -> Catalogue:
+    """Return the catalogue that the spec resolves against."""
     return spec._catalogue if isinstance(spec, _PinnedSpec) else current()
 
 
 def names() -> list[str]:
-    """All that `spec.pipeline` may be without more ado: upstream's pipelines, and the presets over them."""
+    """Return the known values of `spec.pipeline`: vLLM-Omni's pipelines, and the presets."""
     return sorted([*current().pipelines, *presets.ALL])
 
 
 def same_pipeline(first: str, second: str) -> bool:
-    pipelines, both = current().pipelines, map(presets.upstream_name, (first, second))
-    return len({pipelines[name].model_type if name in pipelines else name for name in both}) == 1
+    """Return whether two names of pipelines or presets stand for the same pipeline of vLLM-Omni."""
+    return _model_type(first) == _model_type(second)
 
 
-def lacks(name: str) -> str:
-    """Says that there is no such pipeline, and what to do. It ends with its own punctuation."""
+def _model_type(name: str) -> str:
+    upstream_name = presets.upstream_name(name)
+    pipeline = current().pipelines.get(upstream_name)
+    return pipeline.model_type if pipeline else upstream_name
+
+
+def no_such_pipeline(name: str) -> str:
+    """Return the message for an unknown pipeline, with a remedy. It ends with its own punctuation."""
     remedy = errors.did_you_mean(name, names()) or "`omnistage catalog` lists them."
     return f"vLLM-Omni {current().version} has no pipeline {name!r}; {remedy}"

@@ -1,11 +1,17 @@
-"""One shape for every mistake in a manifest: the field's path, and what to do about it."""
+"""The form of every error and warning about a manifest: the path of a field, and a message with a remedy."""
 
 import difflib
 from collections.abc import Iterable
 from typing import NamedTuple
 
+MAX_PROBLEMS_OF_A_KIND = 20
+"""The most problems that one check reports. More are not typing mistakes, and each may cost a search for the
+word that was meant."""
+
 
 class Problem(NamedTuple):
+    """An error or a warning about one field of a manifest."""
+
     path: str
     message: str
 
@@ -18,7 +24,7 @@ class Problem(NamedTuple):
 
 
 class ManifestError(Exception):
-    """The input cannot be used. Holds every problem found, so that one edit can mend them all."""
+    """The error for input that cannot be used. It has every problem found, so one edit can fix them all."""
 
     def __init__(self, *problems: Problem) -> None:
         super().__init__("\n".join(map(str, problems)))
@@ -26,17 +32,21 @@ class ManifestError(Exception):
 
 
 def field_path(steps: Iterable[str | int]) -> str:
-    """A field's place as people write it, such as `spec.stages[0].name`."""
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")
+    """Return a field's path as people write it, such as `spec.stages[0].name`."""
+    parts = [f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps]
+    return "".join(parts).removeprefix(".")
 
 
 def suggest_or_list(word: str, known: Iterable[str]) -> str:
-    """The remedy for a word that is not among the known ones."""
+    """Return the remedy for an unknown word: the known word that is closest to it, or else all of them."""
     known = sorted(known)
-    return did_you_mean(word, known) or (f"use one of: {', '.join(known)}" if known else "none is defined")
+    if not known:
+        return "none is defined"
+    return did_you_mean(word, known) or f"use one of: {', '.join(known)}"
 
 
 def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    by_folded = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word[:100].lower(), by_folded, n=1, cutoff=cutoff)
-    return f"did you mean {by_folded[close[0]]!r}?" if close else None
+    """Return a question that suggests the closest known word, or None if none is as similar as `cutoff`."""
+    by_lower_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word[:100].lower(), by_lower_case, n=1, cutoff=cutoff)
+    return f"did you mean {by_lower_case[close[0]]!r}?" if close else None

@@ -8,6 +8,7 @@ from pydantic_core import ErrorDetails
 from omnistage_api import GROUP, Json, catalogue, errors, json_tree, yaml_io, yaml_scalars
 from omnistage_api.errors import ManifestError, Problem
 from omnistage_api.resolution import merging
+from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1 import deploy, pipeline, topology
 from omnistage_api.v1alpha1.pipeline import OmniPipeline, PipelineSpec
 from omnistage_api.validation import checks, literals, ratcheting
@@ -40,7 +41,9 @@ def parse(
     `served` is the spec that last served. The checks of `admission` pass over the values that it has too.
     """
     parsed = parse_fields(document, known)
-    if problems := checks.problems(parsed.spec) or ratcheting.problems(document, parsed.spec, served):
+    resolved = resolve(parsed.spec)
+    problems = checks.problems(resolved) or ratcheting.problems(document, resolved, served)
+    if problems:
         raise ManifestError(*problems)
     return parsed
 

@@ -1,6 +1,6 @@
-"""Omnistage's own names for the tasks of a model: one of upstream's pipelines, with sampling to suit.
+"""Presets: Omnistage's names for the tasks of a model, each a vLLM-Omni pipeline with sampling parameters.
 
-A preset lies over the shipped deploy file, and under whatever the user writes.
+A preset's values take precedence over the shipped deploy file. The user's values take precedence over both.
 """
 
 from collections.abc import Mapping
@@ -10,6 +10,8 @@ from omnistage_api import Json
 
 
 class Preset(NamedTuple):
+    """One of vLLM-Omni's pipelines, with the sampling parameters for one task."""
+
     pipeline: str
     sampling: tuple[Json, ...] = ()
     """The `default_sampling_params` of each stage."""
@@ -29,11 +31,12 @@ ALL = {
 
 
 def upstream_name(name: str, known: Mapping[str, Preset] = ALL) -> str:
+    """Return the pipeline that a preset stands for. Any other name is returned as it is."""
     return known[name].pipeline if name in known else name
 
 
 def values(name: str | None, known: Mapping[str, Preset] = ALL) -> Json:
-    """What the name adds, as a deploy file would hold it."""
+    """Return the preset's values in the form of a deploy file. They are empty for any other name."""
     sampling = known[name].sampling if name and name in known else ()
-    stages = [{"stage_id": n, "default_sampling_params": each} for n, each in enumerate(sampling)]
+    stages = [{"stage_id": index, "default_sampling_params": params} for index, params in enumerate(sampling)]
     return {"stages": stages} if stages else {}

@@ -1,68 +1,78 @@
-"""Which stages, replicas and devices each member of a cell has, and the order in which they load."""
+"""Assigns stages, replicas and devices to each member of a cell, and decides the order in which they load."""
 
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from omnistage_api.contract.cell_member import MemberStage
-from omnistage_api.resolution import sizing
+from omnistage_api.resolution.sizing import PipelineSizing
 from omnistage_api.resolution.stage_groups import StageGroup
-from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
+from omnistage_api.resolved import ResolvedPipeline
+from omnistage_api.v1alpha1.pipeline import Accelerator
 
-Pods = Sequence[tuple[Accelerator, StageGroup]]
-"""Ordered by their first stage, with a group's copies repeated. The first is the head."""
+PlacedGroups = Sequence[tuple[Accelerator, StageGroup]]
+"""A cell's groups with their entries, ordered by first stage. A group is repeated for each of its replicas.
+The first is the head's."""
 
 
-class Seat(NamedTuple):
-    """A member, before it is told anything."""
+class MemberAssignment(NamedTuple):
+    """What one member of a cell runs, and on which accelerator entry."""
 
     entry: Accelerator
-    sized: sizing.Sized
-    """Every stage, as it would be on this entry."""
+    sized: PipelineSizing
+    """The sizing of the whole pipeline on this entry."""
     devices: int
     stages: list[MemberStage]
     after: int | None = None
+    """The index of the member that shares this one's devices, and loads first."""
 
     @property
     def stage_ids(self) -> list[int]:
         return [stage.stage_id for stage in self.stages]
 
 
-def of(spec: PipelineSpec, pods: Pods) -> list[Seat]:
-    seats: list[Seat] = []
-    entries = {id(entry): entry for entry, _ in pods}
-    sizings = {key: sizing.placed(spec, entry) for key, entry in entries.items()}
-    for entry, group in pods:
-        sized = sizings[id(entry)]
-        heads_own = seats[0].stages[0].stage_id if seats else None
-        seat = Seat(entry, sized, group.devices, _stages(sized, group, heads_own))
-        seats += _apart(seat, len(seats)) if spec.placement.layout == "SharedClaim" else [seat]
-    return seats
+def assign(resolved: ResolvedPipeline, groups: PlacedGroups) -> list[MemberAssignment]:
+    """Return the assignment of each member, with the head's first."""
+    members: list[MemberAssignment] = []
+    for entry, group in groups:
+        sized = resolved.placed_sizing(entry)
+        head_stage_id = members[0].stages[0].stage_id if members else None
+        member = MemberAssignment(entry, sized, group.devices, _member_stages(sized, group, head_stage_id))
+        if resolved.spec.placement.layout == "SharedClaim":
+            members += _one_member_per_stage(member, first_index=len(members))
+        else:
+            members.append(member)
+    return members
 
 
-def _stages(sized: sizing.Sized, group: StageGroup, heads_own: int | None) -> list[MemberStage]:
-    """In the order in which they load. One that waits for the head is last, as the head awaits the rest."""
-    found = []
+def _member_stages(sized: PipelineSizing, group: StageGroup, head_stage_id: int | None) -> list[MemberStage]:
+    """Return a group's stages in the order in which they load.
+
+    A further replica of the head's stage comes last. It waits for the head, which waits for the other stages.
+    """
+    stages = []
     for settings in group.unit.stages:
         stage = sized.stages[settings.stage_id]
-        whole = [] if settings.platform == "cpu" else list(range(group.devices))
-        placed = MemberStage(
-            stage_id=stage.id,
-            name=stage.name,
-            execution_type=stage.topology.execution_type,
-            replicas=1 if group.replicas > 1 else stage.replicas,
-            devices=settings.visible_devices or whole,
-            env=stage.env,
-            joins_late=stage.id == heads_own,
+        all_devices = [] if settings.platform == "cpu" else list(range(group.devices))
+        stages.append(
+            MemberStage(
+                stage_id=stage.id,
+                name=stage.name,
+                execution_type=stage.topology.execution_type,
+                replicas=1 if group.replicas > 1 else stage.replicas,
+                devices=settings.visible_devices or all_devices,
+                env=stage.env,
+                joins_late=stage.id == head_stage_id,
+            )
         )
-        found.append(placed)
-    return sorted(found, key=lambda stage: stage.joins_late)
+    return sorted(stages, key=lambda stage: stage.joins_late)
 
 
-def _apart(seat: Seat, first_index: int) -> list[Seat]:
-    """A member for each stage, by id. They share the devices, so they still load in turn."""
-    by_id = sorted(seat.stages, key=lambda stage: stage.stage_id)
-    after = {
-        later.stage_id: first_index + by_id.index(each) for each, later in itertools.pairwise(seat.stages)
+def _one_member_per_stage(member: MemberAssignment, first_index: int) -> list[MemberAssignment]:
+    """Return a member for each stage, by id. They share their devices, so they still load one at a time."""
+    by_id = sorted(member.stages, key=lambda stage: stage.stage_id)
+    loads_after = {
+        later.stage_id: first_index + by_id.index(earlier)
+        for earlier, later in itertools.pairwise(member.stages)
     }
-    return [seat._replace(stages=[stage], after=after.get(stage.stage_id)) for stage in by_id]
+    return [member._replace(stages=[stage], after=loads_after.get(stage.stage_id)) for stage in by_id]

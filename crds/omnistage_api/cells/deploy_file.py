@@ -1,60 +1,86 @@
-"""One pod's deploy file: every layer of the spec flattened, so that no process has an overlay to choose."""
+"""Builds one member's deploy file. Every layer is already merged, so no process has an overlay to choose."""
 
 from collections.abc import Sequence
 
 from omnistage_api import Json
-from omnistage_api.cells.assignments import Seat
-from omnistage_api.resolution import sizing
-from omnistage_api.resolution.cell_links import Link
-from omnistage_api.resolution.sizing import Stage
+from omnistage_api.cells.assignments import MemberAssignment
+from omnistage_api.resolution.cell_links import CellLink
+from omnistage_api.resolution.sizing import PIPELINE_WIDE_KEYS, SizedStage
 
-_REWRITTEN = ("base_config", "platforms", "stages", "connectors", "edges", "runtime", *sizing.PIPELINE_WIDE)
+_REWRITTEN_KEYS = (
+    "base_config",
+    "platforms",
+    "stages",
+    "connectors",
+    "edges",
+    "runtime",
+    *PIPELINE_WIDE_KEYS,
+)
 
 
-def cell_wide(top: Json) -> Json:
-    """The top-level keys that are not about one stage or edge."""
-    return {key: value for key, value in top.items() if key not in _REWRITTEN}
-
-
-def deploy(top: Json, stages: Sequence[Stage], links: Sequence[Link], seat: Seat) -> Json:
-    # A key for the engines stays at the top only if no stage goes without it.
-    everywhere = (key for key in sizing.PIPELINE_WIDE if all(key in stage.engine_args for stage in stages))
-    shared = {key: top[key] for key in everywhere if key in top}
-    streams = len(stages) > 1 and top.get("async_chunk", True)
-    entries = [_entry(stage, shared, streams) | _placing(stage, seat) for stage in stages]
+def build(
+    values: Json, stages: Sequence[SizedStage], links: Sequence[CellLink], member: MemberAssignment
+) -> Json:
+    """Return the member's file. `values` is the merged deploy file, of which the top-level keys are used."""
+    # A pipeline-wide key stays at the top level only if every stage has it.
+    pipeline_wide = {
+        key: values[key]
+        for key in PIPELINE_WIDE_KEYS
+        if key in values and all(key in stage.engine_args for stage in stages)
+    }
+    streams = len(stages) > 1 and values.get("async_chunk", True)
+    entries = [_stage_entry(stage, pipeline_wide, streams) | _process_keys(stage, member) for stage in stages]
     connectors = {}
     for link in links:
-        sender, receiver = link.edge.sender.id, link.edge.receiver.id
+        sender = link.edge.sender.id
+        receiver = link.edge.receiver.id
         alias = f"edge_{sender}_{receiver}"
         connectors[alias] = {"name": link.connector, "extra": link.extra}
         entries[sender]["output_connectors"] = {f"to_stage_{receiver}": alias}
         entries[receiver]["input_connectors"] = {f"from_stage_{sender}": alias}
-    return cell_wide(top) | shared | ({"connectors": connectors} if connectors else {}) | {"stages": entries}
+    file = cell_wide_keys(values) | pipeline_wide
+    if connectors:
+        file["connectors"] = connectors
+    file["stages"] = entries
+    return file
 
 
-def _entry(stage: Stage, shared: Json, streams: bool) -> Json:
-    args = {key: value for key, value in stage.engine_args.items() if shared.get(key) != value}
-    own = {"env": stage.env, "default_sampling_params": stage.written_sampling}
-    opts_out = {"async_chunk": False} if streams and not stage.async_chunk else {}
-    return {"stage_id": stage.id} | args | {key: value for key, value in own.items() if value} | opts_out
+def cell_wide_keys(values: Json) -> Json:
+    """Return the top-level keys of a deploy file that are not about a stage or an edge."""
+    return {key: value for key, value in values.items() if key not in _REWRITTEN_KEYS}
 
 
-def _placing(stage: Stage, seat: Seat) -> Json:
-    if own := next((each for each in seat.stages if each.stage_id == stage.id), None):
-        return {"num_replicas": own.replicas} | _devices(stage, own.devices)
-    # The head checks a remote stage's devices too, so it gets the pattern for one replica.
-    width = stage.parallel.width if seat.devices else 0
-    placing = {"num_replicas": stage.replicas} | _devices(stage, range(width))
-    unset = "distributed_executor_backend" not in stage.engine_args
-    if unset and stage.topology.execution_type != "diffusion" and width > seat.devices:
-        # Left to choose an executor, vLLM counts the head's own GPUs, and refuses a stage that needs more.
-        placing["distributed_executor_backend"] = "mp"
-    return placing
-
-
-def _devices(stage: Stage, numbers: Sequence[int]) -> Json:
-    return {"devices": listed(numbers)} if numbers and not stage.on_cpu else {}
-
-
-def listed(numbers: Sequence[int]) -> str:
+def device_list(numbers: Sequence[int]) -> str:
+    """Return device numbers as the value of `devices`, such as "0,1"."""
     return ",".join(map(str, numbers))
+
+
+def _stage_entry(stage: SizedStage, pipeline_wide: Json, streams: bool) -> Json:
+    entry: Json = {"stage_id": stage.id}
+    entry |= {key: value for key, value in stage.engine_args.items() if pipeline_wide.get(key) != value}
+    if stage.env:
+        entry["env"] = stage.env
+    if stage.written_sampling:
+        entry["default_sampling_params"] = stage.written_sampling
+    if streams and not stage.async_chunk:
+        entry["async_chunk"] = False
+    return entry
+
+
+def _process_keys(stage: SizedStage, member: MemberAssignment) -> Json:
+    """Return the replicas and devices of a stage, as this member's file must give them."""
+    for local in member.stages:
+        if local.stage_id == stage.id:
+            return {"num_replicas": local.replicas} | _devices_key(stage, local.devices)
+    # The head also checks the devices of a stage in another pod, so it is given those of one replica.
+    world_size = stage.parallel.world_size if member.devices else 0
+    keys = {"num_replicas": stage.replicas} | _devices_key(stage, range(world_size))
+    names_executor = "distributed_executor_backend" in stage.engine_args
+    if not names_executor and not stage.is_diffusion and world_size > member.devices:
+        # If vLLM chooses the executor, it counts the head's own GPUs, and rejects a stage that needs more.
+        keys["distributed_executor_backend"] = "mp"
+    return keys
+
+
+def _devices_key(stage: SizedStage, numbers: Sequence[int]) -> Json:
+    return {"devices": device_list(numbers)} if numbers and not stage.on_cpu else {}

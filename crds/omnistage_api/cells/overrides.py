@@ -1,70 +1,82 @@
-"""The few values that go on a command line, because upstream would not take them from the deploy file."""
+"""The values that are passed as `--stage-overrides`, because vLLM-Omni would ignore them in a deploy file."""
 
 from collections.abc import Iterator, Sequence
 
 from omnistage_api import Json
 from omnistage_api.cells import deploy_file
 from omnistage_api.contract.cell_member import MemberStage
-from omnistage_api.resolution import edges, merging, sources
-from omnistage_api.resolution.sizing import Stage
-from omnistage_api.v1alpha1.pipeline import PipelineSpec
+from omnistage_api.resolution import edges, merging
+from omnistage_api.resolution.sizing import SizedStage
+from omnistage_api.resolution.sources import Sources
 
 _Overrides = Iterator[tuple[int, Json]]
+"""Stage ids, each with values for that stage."""
 
 
-def added(
-    spec: PipelineSpec, stages: Sequence[Stage], here: Sequence[MemberStage], is_head: bool
+def with_overrides(
+    sources: Sources, stages: Sequence[SizedStage], local_stages: Sequence[MemberStage], is_head: bool
 ) -> list[MemberStage]:
-    """A pod's stages, each with the `--stage-overrides` of its command."""
-    found = []
-    for own in here:
-        serves = is_head and own is here[0]
-        parts = [*_fixed_kv(spec, stages), *_unnamed(spec, stages, own)]
-        parts += _replicas_elsewhere(stages, here[1:]) if serves else _kv_ranks(stages, own)
+    """Return a member's `local_stages`, each with the `--stage-overrides` of its command."""
+    result = []
+    for local in local_stages:
+        parts = [*_changed_kv_config(sources, stages), *_unregistered_model(sources, stages, local)]
+        runs_api_server = is_head and local is local_stages[0]
+        if runs_api_server:
+            parts += _replicas_in_other_pods(stages, local_stages[1:])
+        else:
+            parts += _kv_rank_mapping(stages, local)
         merged: dict[str, Json] = {}
         for stage_id, values in parts:
             merged = merging.deep(merged, {str(stage_id): values})
-        found.append(own.model_copy(update={"overrides": merged}))
-    return found
+        result.append(local.model_copy(update={"overrides": merged}))
+    return result
 
 
-def _fixed_kv(spec: PipelineSpec, stages: Sequence[Stage]) -> _Overrides:
-    """A topology's `omni_kv_config` beats the file's."""
-    known = sources.catalogued(spec)
-    for stage, fixed in zip(stages, known.kv if known else (), strict=False):
+def _changed_kv_config(sources: Sources, stages: Sequence[SizedStage]) -> _Overrides:
+    """A topology's `omni_kv_config` takes precedence over the file's, so only an override can change it."""
+    known = sources.catalogue_pipeline
+    if not known:
+        return
+    for stage, fixed in zip(stages, known.kv, strict=False):
         if fixed and fixed != stage.engine_args["omni_kv_config"]:
             yield stage.id, {"omni_kv_config": stage.engine_args["omni_kv_config"]}
 
 
-def _unnamed(spec: PipelineSpec, stages: Sequence[Stage], own: MemberStage) -> _Overrides:
-    """Upstream ignores the file for a diffusion model with no registered pipeline, such as Qwen-Image."""
-    if (
-        len(stages) == 1
-        and not sources.deploy_values(spec).get("pipeline")
-        and not sources.pipeline_name(spec)
-    ):
-        replicas = {"num_replicas": own.replicas} if own.replicas > 1 else {}
-        devices = {"devices": deploy_file.listed(own.devices)} if own.devices else {}
-        sampling = {"default_sampling_params": stages[0].sampling} if stages[0].sampling else {}
-        if values := stages[0].engine_args | replicas | devices | sampling:
-            yield 0, values
+def _unregistered_model(sources: Sources, stages: Sequence[SizedStage], local: MemberStage) -> _Overrides:
+    """vLLM-Omni ignores the file for a diffusion model with no registered pipeline, such as Qwen-Image."""
+    if len(stages) != 1 or sources.deploy_values.get("pipeline") or sources.pipeline_name:
+        return
+    values = dict(stages[0].engine_args)
+    if local.replicas > 1:
+        values["num_replicas"] = local.replicas
+    if local.devices:
+        values["devices"] = deploy_file.device_list(local.devices)
+    if stages[0].sampling:
+        values["default_sampling_params"] = stages[0].sampling
+    if values:
+        yield 0, values
 
 
-def _replicas_elsewhere(stages: Sequence[Stage], beside: Sequence[MemberStage]) -> _Overrides:
-    """The file tells a stage in the head's pod of its replicas there, but the head must wait for them all."""
-    for own in beside:
-        stage = stages[own.stage_id]
-        if stage.replicas != own.replicas:
-            pattern = {"devices": deploy_file.listed(range(stage.parallel.width))} if own.devices else {}
-            yield stage.id, {"num_replicas": stage.replicas} | pattern
+def _replicas_in_other_pods(stages: Sequence[SizedStage], beside_head: Sequence[MemberStage]) -> _Overrides:
+    """The head's file counts only the replicas in its own pod, but the API server must wait for them all."""
+    for local in beside_head:
+        stage = stages[local.stage_id]
+        if stage.replicas != local.replicas:
+            values: Json = {"num_replicas": stage.replicas}
+            if local.devices:
+                values["devices"] = deploy_file.device_list(range(stage.parallel.world_size))
+            yield stage.id, values
 
 
-def _kv_ranks(stages: Sequence[Stage], own: MemberStage) -> _Overrides:
-    """A headless sender is not told its receiver's size, so would put its KV where nobody looks."""
-    ends = stages[own.stage_id : own.stage_id + 2]
-    if len(ends) == 2 and edges.omni_kv(*ends):
-        ranks = {"from_tp": ends[0].parallel.tensor, "to_tp": ends[1].parallel.tensor}
-        yield (
-            own.stage_id,
-            {"omni_kv_config": {"rank_mapping": ranks} | ends[0].engine_args["omni_kv_config"]},
-        )
+def _kv_rank_mapping(stages: Sequence[SizedStage], local: MemberStage) -> _Overrides:
+    """A headless sender does not learn its receiver's tensor parallel size.
+
+    Without it, the sender would store its KV cache under keys that no receiver reads.
+    """
+    if local.stage_id + 1 == len(stages):
+        return
+    sender = stages[local.stage_id]
+    receiver = stages[local.stage_id + 1]
+    if edges.has_omni_kv(sender, receiver):
+        mapping = {"from_tp": sender.parallel.tensor, "to_tp": receiver.parallel.tensor}
+        yield sender.id, {"omni_kv_config": {"rank_mapping": mapping} | sender.engine_args["omni_kv_config"]}

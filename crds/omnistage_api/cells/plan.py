@@ -1,114 +1,141 @@
-"""From a spec and the pods that were found for it, to what each pod of the cell is told."""
+"""Returns the settings of each member of a cell, given the pipeline and the accelerators that were chosen."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from omnistage_api import Json, catalogue
+from omnistage_api import Json
 from omnistage_api.cells import assignments, deploy_file, overrides
-from omnistage_api.cells.assignments import Pods, Seat
+from omnistage_api.cells.assignments import MemberAssignment, PlacedGroups
 from omnistage_api.contract import cell_connectors
 from omnistage_api.contract.cell_member import CONNECTOR, Member
-from omnistage_api.resolution import cell_edges, cell_links, cell_splits, sizing, sources
+from omnistage_api.resolution import cell_edges, cell_links
+from omnistage_api.resolution.cell_links import CellLink
+from omnistage_api.resolution.sizing import SizedStage
 from omnistage_api.resolved import ResolvedPipeline
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 
+_Cell = Sequence[MemberAssignment]
 
-def members(resolved: ResolvedPipeline, name: str, head: str, pods: Pods) -> list[Member]:
+
+def members(resolved: ResolvedPipeline, name: str, head: str, groups: PlacedGroups) -> list[Member]:
+    """Return the settings of each member of the cell `name`, whose head has the host name `head`."""
     spec = resolved.spec
-    cell, known = assignments.of(spec, pods), sources.catalogued(spec)
-    top, wired, sized = _top(spec, cell[0].entry), _links(spec, cell), _stages(cell)
-    layout = [(stage.name, stage.topology.execution_type) for stage in sized]
-    found = []
-    for index, seat in enumerate(cell):
-        stages = _seen_from(seat, sized)
+    sources = resolved.sources
+    cell = assignments.assign(resolved, groups)
+    values = _deploy_values(resolved, cell[0].entry)
+    links = _links(resolved, cell)
+    cell_stages = _cell_stages(cell)
+    layout = [(stage.name, stage.topology.execution_type) for stage in cell_stages]
+    result = []
+    for index, assignment in enumerate(cell):
+        stages = _stages_for_member(assignment, cell_stages)
         member = Member(
             cell=name,
             index=index,
             size=len(cell),
             head=head,
-            after=seat.after,
+            after=assignment.after,
             model=spec.model,
             model_revision=spec.model_revision,
             served_model_name=spec.served_model_name or spec.model,
             startup_seconds=spec.startup_timeout_seconds,
-            platform=seat.entry.platform,
-            devices=seat.devices,
-            version=catalogue.for_spec(spec).version if known else None,
-            layout=layout if known or spec.topology else None,
-            stages=overrides.added(spec, stages, seat.stages, is_head=index == 0),
-            deploy=deploy_file.deploy(top, stages, wired, seat),
+            platform=assignment.entry.platform,
+            devices=assignment.devices,
+            version=sources.catalogue.version if sources.catalogue_pipeline else None,
+            layout=layout if sources.catalogue_pipeline or spec.topology else None,
+            stages=overrides.with_overrides(sources, stages, assignment.stages, is_head=index == 0),
+            deploy=deploy_file.build(values, stages, links, assignment),
         )
-        found.append(member)
-    return found
+        result.append(member)
+    return result
 
 
-def changes(resolved: ResolvedPipeline, pods: Pods) -> list[str]:
-    """Where the cell departs from what the deploy spec says, and why."""
-    spec = resolved.spec
-    cell = assignments.of(spec, pods)
-    wired = _links(spec, cell)
+def changes(resolved: ResolvedPipeline, groups: PlacedGroups) -> list[str]:
+    """Return sentences on where the cell's settings differ from the deploy spec, and why."""
+    cell = assignments.assign(resolved, groups)
+    links = _links(resolved, cell)
     return [
-        *_fallback(spec, cell[0].entry),
-        *(link.change for link in wired if link.change),
-        *_rdma(spec, cell, wired),
-        *_overruled(spec, cell),
+        *_fallback_note(resolved, cell[0].entry),
+        *(link.change for link in links if link.change),
+        *_rdma_notes(resolved.spec, cell, links),
+        *_conflicting_entry_notes(resolved, cell),
     ]
 
 
-def _first_seats(cell: Sequence[Seat]) -> list[Seat]:
-    """The first that runs each stage."""
-    return [next(seat for seat in cell if stage.id in seat.stage_ids) for stage in cell[0].sized.stages]
+def _first_member_by_stage(cell: _Cell) -> list[MemberAssignment]:
+    stages = cell[0].sized.stages
+    return [next(member for member in cell if stage.id in member.stage_ids) for stage in stages]
 
 
-def _stages(cell: Sequence[Seat]) -> list[sizing.Stage]:
-    """Each sized by the entry that it runs on, with its replicas in the whole cell."""
-    counts: Counter[int] = Counter()
-    for seat in cell:
-        counts.update({stage.stage_id: stage.replicas for stage in seat.stages})
-    return [replace(seat.sized.stages[n], replicas=counts[n]) for n, seat in enumerate(_first_seats(cell))]
+def _cell_stages(cell: _Cell) -> list[SizedStage]:
+    """Return each stage as its first member's entry sizes it, with its number of replicas in the cell."""
+    replicas: Counter[int] = Counter()
+    for member in cell:
+        replicas.update({stage.stage_id: stage.replicas for stage in member.stages})
+    return [
+        replace(member.sized.stages[stage_id], replicas=replicas[stage_id])
+        for stage_id, member in enumerate(_first_member_by_stage(cell))
+    ]
 
 
-def _seen_from(seat: Seat, stages: Sequence[sizing.Stage]) -> list[sizing.Stage]:
-    """Copies of a stage may be on different entries, each with sizes of its own."""
-    own = seat.sized.stages
-    return [replace(own[s.id], replicas=s.replicas) if s.id in seat.stage_ids else s for s in stages]
+def _stages_for_member(member: MemberAssignment, cell_stages: Sequence[SizedStage]) -> list[SizedStage]:
+    """Return the cell's stages, with the member's own ones as its entry sizes them.
+
+    The replicas of a stage may be on different entries, each with its own values.
+    """
+    stages = list(cell_stages)
+    for stage_id in member.stage_ids:
+        stages[stage_id] = replace(member.sized.stages[stage_id], replicas=cell_stages[stage_id].replicas)
+    return stages
 
 
-def _links(spec: PipelineSpec, cell: Sequence[Seat]) -> list[cell_links.Link]:
-    """The entry of either end may choose an edge's connector. If both do, the sender's wins."""
-    seen = [cell_edges.of(spec, seat.entry, seat.sized) for seat in _first_seats(cell)]
-    edges = [max(seen[n][n], seen[n + 1][n], key=lambda edge: edge.chosen) for n in range(len(seen) - 1)]
-    return cell_links.of(edges, [seat.stage_ids for seat in cell], cell_edges.has_rdma(spec))
+def _links(resolved: ResolvedPipeline, cell: _Cell) -> list[CellLink]:
+    """Return the links. The entry of either end may choose a connector. If both do, the sender's is used."""
+    edges_by_stage = [
+        cell_edges.find(resolved.sources, member.entry, member.sized)
+        for member in _first_member_by_stage(cell)
+    ]
+    edges = []
+    for index, (at_sender, at_receiver) in enumerate(itertools.pairwise(edges_by_stage)):
+        only_receiver_chose = at_receiver[index].is_user_choice and not at_sender[index].is_user_choice
+        edges.append(at_receiver[index] if only_receiver_chose else at_sender[index])
+    pods = [member.stage_ids for member in cell]
+    return cell_links.choose(edges, pods, cell_edges.has_rdma(resolved.spec))
 
 
-def _top(spec: PipelineSpec, entry: Accelerator) -> Json:
-    values = sources.deploy_values(spec, entry) | {"model_runner": sizing.on(spec, entry).model_runner}
-    return values | {"pipeline": name} if (name := sources.pipeline_name(spec)) else values
+def _deploy_values(resolved: ResolvedPipeline, entry: Accelerator) -> Json:
+    """Return the merged deploy file on an entry, with its model runner and its pipeline written out."""
+    model_runner = resolved.sizing(entry.platform, entry).model_runner
+    values = resolved.deploy_values(entry) | {"model_runner": model_runner}
+    if resolved.sources.pipeline_name:
+        values["pipeline"] = resolved.sources.pipeline_name
+    return values
 
 
-def _fallback(spec: PipelineSpec, entry: Accelerator) -> Iterator[str]:
-    if trouble := cell_splits.fallback(spec, entry):
-        yield f"All stages run in one pod, since {trouble.reason}. To split them, {trouble.remedy}."
+def _fallback_note(resolved: ResolvedPipeline, entry: Accelerator) -> Iterator[str]:
+    if cause := resolved.cell_layout(entry).fallback_cause:
+        yield f"All stages run in one pod, since {cause.reason}. To split them, {cause.remedy}."
 
 
-def _rdma(spec: PipelineSpec, cell: Sequence[Seat], wired: Sequence[cell_links.Link]) -> Iterator[str]:
-    able = [link.edge for link in wired if link.connector not in (cell_connectors.SHARED_MEMORY, CONNECTOR)]
-    if spec.rdma_resource and not able:
+def _rdma_notes(spec: PipelineSpec, cell: _Cell, links: Sequence[CellLink]) -> Iterator[str]:
+    without_rdma = (cell_connectors.SHARED_MEMORY, CONNECTOR)
+    rdma_edges = [link.edge for link in links if link.connector not in without_rdma]
+    if spec.rdma_resource and not rdma_edges:
         yield "No edge uses rdmaResource; name a network connector in spec.deploy, or remove it."
     elif cell_edges.has_rdma(spec) and not spec.rdma_resource:
-        ends = {stage.id for edge in able for stage in (edge.sender, edge.receiver)}
-        for seat in cell:
-            names = [stage.name for stage in seat.stages]
-            if ends.intersection(seat.stage_ids) and not any(
-                cell_edges.asks_for_rdma(spec, n) for n in names
-            ):
+        rdma_stage_ids = {stage.id for edge in rdma_edges for stage in (edge.sender, edge.receiver)}
+        for member in cell:
+            names = [stage.name for stage in member.stages]
+            has_device = any(cell_edges.requests_rdma(spec, name) for name in names)
+            if rdma_stage_ids.intersection(member.stage_ids) and not has_device:
                 yield f"The pod of {names[0]} has no RDMA device; spec.rdmaResource gives every pod one."
                 return
 
 
-def _overruled(spec: PipelineSpec, cell: Sequence[Seat]) -> Iterator[str]:
-    entries = {id(seat.entry): seat.entry for seat in cell}
-    head, *others = (deploy_file.cell_wide(_top(spec, entry)) for entry in entries.values())
-    for key in sorted({key for top in others for key in head | top if top.get(key) != head.get(key)}):
+def _conflicting_entry_notes(resolved: ResolvedPipeline, cell: _Cell) -> Iterator[str]:
+    head, *workers = (deploy_file.cell_wide_keys(_deploy_values(resolved, member.entry)) for member in cell)
+    differing = {key for worker in workers for key in head | worker if worker.get(key) != head.get(key)}
+    for key in sorted(differing):
         yield f"Accelerator entries differ in {key}, so the whole cell takes the head's."

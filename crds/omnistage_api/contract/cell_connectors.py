@@ -1,4 +1,4 @@
-"""The connectors that an edge of a cell can have: what each can carry, and what it needs to leave a pod."""
+"""The connectors that an edge of a cell can use: what each can carry, and what it needs between pods."""
 
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -10,7 +10,9 @@ SHARED_MEMORY = "SharedMemoryConnector"
 STORE = "MooncakeStoreConnector"
 
 
-class Transport(NamedTuple):
+class ConnectorTraits(NamedTuple):
+    """What one of the connectors of a cell can do, and which keys of `extra` are its settings."""
+
     listens: bool = False
     """Whether each sender opens a port, at the address that the head passes on to the receiver."""
     names_host: bool = False
@@ -24,53 +26,56 @@ class Transport(NamedTuple):
     servers: tuple[str, ...] = ()
     """The keys that name a server which all the pods share. Unset, they name loopback."""
     keys: tuple[str, ...] = ()
-    """Its other settings. Whatever else is in `extra` is the model's."""
+    """Its other settings. Any remaining key of `extra` is for the model."""
 
 
-_POOL = ("device_name", "memory_pool_size", "memory_pool_device")
-_ENGINE = Transport(listens=True, names_host=True, relays=False, feeds_diffusion=False)
-_TRANSPORTS = {
-    CONNECTOR: Transport(listens=True, names_host=True),
-    "NixlConnector": Transport(listens=True, names_host=True, keys=("backends",)),
-    "MooncakeTransferEngineConnector": _ENGINE._replace(protocol="protocol", keys=_POOL),
-    "MoriTransferEngineConnector": _ENGINE._replace(keys=("backend_type", *_POOL)),
-    "YuanrongTransferEngineConnector": _ENGINE._replace(keys=("protocol", "rpc_port", *_POOL)),
-    STORE: Transport(
+_MEMORY_POOL_KEYS = ("device_name", "memory_pool_size", "memory_pool_device")
+_TRANSFER_ENGINE = ConnectorTraits(listens=True, names_host=True, relays=False, feeds_diffusion=False)
+_TRAITS = {
+    CONNECTOR: ConnectorTraits(listens=True, names_host=True),
+    "NixlConnector": ConnectorTraits(listens=True, names_host=True, keys=("backends",)),
+    "MooncakeTransferEngineConnector": _TRANSFER_ENGINE._replace(protocol="protocol", keys=_MEMORY_POOL_KEYS),
+    "MoriTransferEngineConnector": _TRANSFER_ENGINE._replace(keys=("backend_type", *_MEMORY_POOL_KEYS)),
+    "YuanrongTransferEngineConnector": _TRANSFER_ENGINE._replace(
+        keys=("protocol", "rpc_port", *_MEMORY_POOL_KEYS)
+    ),
+    STORE: ConnectorTraits(
         names_host=True, feeds_diffusion=False, protocol="proto", servers=("master", "metadata_server")
     ),
-    "YuanrongConnector": Transport(feeds_diffusion=False),
+    "YuanrongConnector": ConnectorTraits(feeds_diffusion=False),
 }
 _FORMER_NAMES = {"MooncakeConnector": STORE}
-# Upstream works these out for each process. A written one would hold for them all.
-_DERIVED = ("role", "stage_id", "from_stage", "to_stage", "sender_host", "sender_zmq_port", "outgoing")
+# vLLM-Omni derives these for each process. A written value would apply to all of them.
+_DERIVED_KEYS = ("role", "stage_id", "from_stage", "to_stage", "sender_host", "sender_zmq_port", "outgoing")
 
 
-def traits_of(name: str) -> Transport:
-    """A plugin's connector is taken at its word."""
-    return _TRANSPORTS.get(_FORMER_NAMES.get(name, name), Transport())
+def traits_of(name: str) -> ConnectorTraits:
+    """Return a connector's traits. An unknown one comes from a plugin, and is assumed to have no limits."""
+    return _TRAITS.get(_FORMER_NAMES.get(name, name), ConnectorTraits())
 
 
 def own_settings(name: str, extra: Json) -> Json:
-    transport = traits_of(name)
-    own = {"host", "zmq_port", *_DERIVED, transport.protocol, *transport.servers, *transport.keys}
+    """Return the keys of `extra` that configure the connector itself."""
+    traits = traits_of(name)
+    own = {"host", "zmq_port", *_DERIVED_KEYS, traits.protocol, *traits.servers, *traits.keys}
     return {key: value for key, value in extra.items() if key in own}
 
 
-def fitted(name: str, extra: Json, rdma: bool) -> Json:
-    """A connector's `extra`, made right for pods whose addresses nobody knows yet."""
-    transport = traits_of(name)
-    if transport.protocol and extra.get(transport.protocol) in (None, "rdma", "tcp"):
-        extra = extra | {transport.protocol: "rdma" if rdma else "tcp"}
-    if transport.names_host:
-        extra = {key: value for key, value in extra.items() if key not in _DERIVED} | {"host": "auto"}
-    # Omnistage's has one base for the whole cell: a middle stage knows only that of its incoming edge.
-    if transport.listens and (name == CONNECTOR or extra.get("zmq_port") is None):
+def adapt_to_pods(name: str, extra: Json, rdma: bool) -> Json:
+    """Return a connector's `extra` as it must be in pods, whose addresses are not known in advance."""
+    traits = traits_of(name)
+    if traits.protocol and extra.get(traits.protocol) in (None, "rdma", "tcp"):
+        extra = extra | {traits.protocol: "rdma" if rdma else "tcp"}
+    if traits.names_host:
+        extra = {key: value for key, value in extra.items() if key not in _DERIVED_KEYS} | {"host": "auto"}
+    # Omnistage's connector has one base port for the cell, as a middle stage knows only its incoming edge's.
+    if traits.listens and (name == CONNECTOR or extra.get("zmq_port") is None):
         extra = extra | {"zmq_port": CONNECTOR_PORT}
     return extra
 
 
-def confinement(name: str, extra: Json, rdma: bool) -> tuple[str, str] | None:
-    """Why, as it is set, it cannot reach another pod, and the remedy."""
+def why_local_only(name: str, extra: Json, rdma: bool) -> tuple[str, str] | None:
+    """Return why the connector cannot reach another pod with these settings, and the remedy."""
     for key in traits_of(name).servers:
         if _is_loopback(extra.get(key)):
             return f"the {key} of {name} is on loopback, where each pod has its own", "name a Service there"

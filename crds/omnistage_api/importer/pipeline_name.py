@@ -29,7 +29,7 @@ def pipeline(
         chosen = asked or presets.upstream_name(name)
         if asked and chosen not in catalogue.names():
             remedy = "For a newer one, write it as `pipeline` in the file"
-            raise ManifestError(Problem("--pipeline", f"{catalogue.lacks(asked)} {remedy}"))
+            raise ManifestError(Problem("--pipeline", f"{catalogue.no_such_pipeline(asked)} {remedy}"))
         if chosen != name:
             notes.append(Problem("pipeline", f"{name} is now called {chosen}"))
         if asked and written and not catalogue.same_pipeline(asked, written):

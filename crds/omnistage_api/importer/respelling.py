@@ -55,7 +55,7 @@ def _is_engine_value(steps: json_tree.Steps) -> bool:
         case ["stages", _, key]:
             return key not in deploy.DeployStage.model_fields
         case ["stages", _, key, *_]:
-            return key not in sizing.WIRING
+            return key not in sizing.CONNECTOR_KEYS
         case ["connectors", *rest]:
             return len(rest) > 2
         case other:

@@ -1,6 +1,6 @@
-"""The part of the catalogue that one spec draws on.
+"""The part of the catalogue that one spec uses.
 
-Stored beside the spec, it lets a later release, whose catalogue has moved on, resolve it to the same pods.
+It is stored with the spec, so that a later release with a different catalogue resolves it to the same pods.
 """
 
 from typing import Self
@@ -8,41 +8,50 @@ from typing import Self
 from pydantic import BaseModel
 
 from omnistage_api import catalogue, presets
-from omnistage_api.resolution import sources
+from omnistage_api.resolution.sources import Sources
 from omnistage_api.v1alpha1.pipeline import PipelineSpec
 
 
 class CatalogueSnapshot(BaseModel, frozen=True):
+    """The pipeline, deploy files and preset that a spec refers to, as they were when it was stored."""
+
     version: str
     stage_keys: list[str]
-    pipelines: dict[str, catalogue.Pipeline]
+    pipelines: dict[str, catalogue.CataloguePipeline]
     files: dict[str, catalogue.DeployFile]
     presets: dict[str, presets.Preset]
 
     @classmethod
     def of(cls, spec: PipelineSpec) -> Self:
-        known, name = catalogue.for_spec(spec), spec.pipeline or spec.deploy.pipeline
-        pipeline, files = sources.catalogued(spec), {}
+        """Return the snapshot of the catalogue that the spec resolves against."""
+        sources = Sources(spec)
+        known = sources.catalogue
+        pipeline = sources.catalogue_pipeline
+        files = {}
         for file in (spec.deploy.base_config, pipeline.deploy if pipeline else None):
             while file:
                 files[file] = known.files[file]
                 file = files[file].values.get("base_config")
+        written_name = spec.pipeline or spec.deploy.pipeline
         return cls(
             version=known.version,
             stage_keys=sorted(known.stage_keys),
-            pipelines={str(sources.pipeline_name(spec)): pipeline} if pipeline else {},
+            pipelines={str(sources.pipeline_name): pipeline} if pipeline else {},
             files=files,
-            presets={key: preset for key, preset in known.presets.items() if key == name},
+            presets={name: preset for name, preset in known.presets.items() if name == written_name},
         )
 
-    def over(self, today: catalogue.Catalogue, spec: PipelineSpec) -> catalogue.Catalogue:
-        """For `spec` and its edits. A pipeline that the catalogue has gained since stays unknown to it."""
-        gained = {spec.pipeline, spec.deploy.pipeline}
-        pipelines = {name: each for name, each in today.pipelines.items() if name not in gained}
-        return today._replace(
+    def over(self, current: catalogue.Catalogue, spec: PipelineSpec) -> catalogue.Catalogue:
+        """Return `current` with the snapshot's entries in place of its own, for `spec` and for edits of it.
+
+        If the spec names a pipeline that the catalogue gained only after the snapshot, that one is left out.
+        """
+        named = {spec.pipeline, spec.deploy.pipeline}
+        others = {name: pipeline for name, pipeline in current.pipelines.items() if name not in named}
+        return current._replace(
             version=self.version,
             stage_keys=frozenset(self.stage_keys),
-            pipelines=pipelines | self.pipelines,
-            files=today.files | self.files,
-            presets=today.presets | self.presets,
+            pipelines=others | self.pipelines,
+            files=current.files | self.files,
+            presets=current.presets | self.presets,
         )

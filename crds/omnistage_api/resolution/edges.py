@@ -1,18 +1,18 @@
-"""What passes between neighbouring stages: through which connector, and whether it is a KV cache."""
+"""The edges between stages: which connector each one names, and whether it carries a KV cache."""
 
 from omnistage_api import Json
-from omnistage_api.resolution.sizing import Sized, Stage
+from omnistage_api.resolution.sizing import PipelineSizing, SizedStage
 
 
-def pairs(sized: Sized) -> list[tuple[Stage, Stage]]:
-    """Every edge, as its sender and its receiver."""
+def pairs(sized: PipelineSizing) -> list[tuple[SizedStage, SizedStage]]:
+    """Return every edge, as its sender and its receiver."""
     return [
         (sized.stages[source], stage) for stage in sized.stages for source in stage.topology.input_sources
     ]
 
 
-def references(sender: Stage, receiver: Stage) -> list[str | Json]:
-    """What the ends of an edge name as its connector. The sender's comes first."""
+def references(sender: SizedStage, receiver: SizedStage) -> list[str | Json]:
+    """Return the alias or the inline connector that each end of an edge names, the sender's first."""
     ends = (
         sender.output_connectors.get(f"to_stage_{receiver.id}"),
         receiver.input_connectors.get(f"from_stage_{sender.id}"),
@@ -20,23 +20,31 @@ def references(sender: Stage, receiver: Stage) -> list[str | Json]:
     return [end for end in ends if end is not None]
 
 
-def connectors(sized: Sized, sender: Stage, receiver: Stage) -> list[Json]:
+def connectors(sized: PipelineSizing, sender: SizedStage, receiver: SizedStage) -> list[Json]:
+    """Return `references` with each alias replaced by its connector."""
     ends = references(sender, receiver)
     return [sized.connectors.get(end, {}) if isinstance(end, str) else end for end in ends]
 
 
-def kv(sized: Sized) -> list[tuple[Stage, Stage]]:
-    return [ends for ends in pairs(sized) if omni_kv(*ends) or native_kv(*ends)]
+def connector(sized: PipelineSizing, sender: SizedStage, receiver: SizedStage) -> Json:
+    """Return the edge's connector, which is empty if it names none. As in vLLM-Omni, the sender's is used."""
+    return next(iter(connectors(sized, sender, receiver)), {})
 
 
-def omni_kv(sender: Stage, receiver: Stage) -> bool:
-    """vLLM-Omni's own KV transfer, which goes through the edge's connector."""
-    sends, receives = (stage.engine_args.get("omni_kv_config", {}) for stage in (sender, receiver))
-    return bool(sends.get("need_send_cache") and receives.get("need_recv_cache"))
+def kv_pairs(sized: PipelineSizing) -> list[tuple[SizedStage, SizedStage]]:
+    """Return the edges that carry a KV cache."""
+    return [ends for ends in pairs(sized) if has_omni_kv(*ends) or has_vllm_kv(*ends)]
 
 
-def native_kv(sender: Stage, receiver: Stage) -> bool:
-    """vLLM's, which has connectors of its own."""
-    sends, receives = (stage.engine_args.get("kv_transfer_config", {}) for stage in (sender, receiver))
-    roles = sends.get("kv_role"), receives.get("kv_role")
-    return roles[0] in ("kv_producer", "kv_both") and roles[1] in ("kv_consumer", "kv_both")
+def has_omni_kv(sender: SizedStage, receiver: SizedStage) -> bool:
+    """Return whether the edge uses `omni_kv_config`, which sends the cache through the edge's connector."""
+    sends = sender.engine_args.get("omni_kv_config", {}).get("need_send_cache")
+    receives = receiver.engine_args.get("omni_kv_config", {}).get("need_recv_cache")
+    return bool(sends and receives)
+
+
+def has_vllm_kv(sender: SizedStage, receiver: SizedStage) -> bool:
+    """Return whether the edge uses vLLM's `kv_transfer_config`, which has connectors of its own."""
+    sender_role = sender.engine_args.get("kv_transfer_config", {}).get("kv_role")
+    receiver_role = receiver.engine_args.get("kv_transfer_config", {}).get("kv_role")
+    return sender_role in ("kv_producer", "kv_both") and receiver_role in ("kv_consumer", "kv_both")

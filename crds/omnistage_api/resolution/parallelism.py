@@ -1,4 +1,4 @@
-"""How many devices a stage's parallel sizes take, and how many of them share out its weights."""
+"""How many devices a stage's parallel sizes take, and across how many of them its weights are sharded."""
 
 from typing import NamedTuple
 
@@ -24,56 +24,72 @@ DIFFUSION_KEYS = frozenset(
         "vae_patch_parallel_size",
     }
 )
+ALL_KEYS = LLM_KEYS | DIFFUSION_KEYS
 
 
 class Parallelism(NamedTuple):
-    width: int
-    """The devices of one replica."""
+    """What the parallel sizes of one stage add up to."""
+
+    world_size: int
+    """The number of devices of one replica."""
     shards: int
-    """The most parts that its weights may be split into."""
+    """The largest number of parts that its weights may be split into."""
     tensor: int
+    """The tensor parallel size."""
     conflict: str | None = None
-    """Why the engine would refuse these sizes."""
+    """Why the engine would reject these sizes."""
 
 
-def of(args: Json, diffusion: bool) -> Parallelism:
-    nested = {key: size for key, size in (args.get("parallel_config") or {}).items() if size is not None}
-    sizes = args | nested
-    tensor, pipeline, data = (
-        sizes.get(f"{kind}_parallel_size") or 1 for kind in ("tensor", "pipeline", "data")
-    )
-    if diffusion:
-        sequence, conflict = _sequence(sizes)
-        width = tensor * pipeline * data * sequence * (sizes.get("cfg_parallel_size") or 1)
+def from_arguments(engine_args: Json, is_diffusion: bool) -> Parallelism:
+    """Return the parallelism of a stage. A size in `parallel_config` replaces a top-level one."""
+    nested = engine_args.get("parallel_config") or {}
+    sizes = engine_args | {key: size for key, size in nested.items() if size is not None}
+    tensor = sizes.get("tensor_parallel_size") or 1
+    pipeline = sizes.get("pipeline_parallel_size") or 1
+    data = sizes.get("data_parallel_size") or 1
+    has_experts = sizes.get("enable_expert_parallel")
+
+    conflict = None
+    if is_diffusion:
+        sequence, conflict = _sequence_size(sizes)
+        world_size = tensor * pipeline * data * sequence * (sizes.get("cfg_parallel_size") or 1)
     else:
-        width, conflict = tensor * pipeline * (sizes.get("data_parallel_size_local") or data), None
-    experts = sizes.get("enable_expert_parallel")
-    if not (diffusion and sizes.get("use_hsdp")):
-        return Parallelism(width, width if experts else tensor * pipeline, tensor, conflict)
-    if experts or tensor * pipeline * data > 1:
+        world_size = tensor * pipeline * (sizes.get("data_parallel_size_local") or data)
+    if not (is_diffusion and sizes.get("use_hsdp")):
+        shards = world_size if has_experts else tensor * pipeline
+        return Parallelism(world_size, shards, tensor, conflict)
+
+    if has_experts or tensor * pipeline * data > 1:
         conflict = "use_hsdp excludes tensor, pipeline, data and expert parallelism; remove it or them"
-    sharded = _hsdp(sizes, width)
+    sharded = _with_hsdp(sizes, world_size)
     return sharded._replace(conflict=conflict or sharded.conflict)
 
 
-def _sequence(sizes: Json) -> tuple[int, str | None]:
+def _sequence_size(sizes: Json) -> tuple[int, str | None]:
+    """Return the sequence parallel size that the degrees give, and a message if they conflict."""
     ulysses, ring, allgather = (sizes.get(key) or 1 for key in SEQUENCE_DEGREES)
     size = allgather if allgather > 1 else ulysses * ring
     if allgather > 1 and ulysses * ring > 1:
         return size, "allgather_degree excludes ulysses_degree and ring_degree; keep one kind"
-    if (written := sizes.get("sequence_parallel_size") or size) != size:
+    written = sizes.get("sequence_parallel_size") or size
+    if written != size:
         return size, f"sequence_parallel_size is {written}, but its degrees make {size}; set ulysses_degree"
     return size, None
 
 
-def _hsdp(sizes: Json, others: int) -> Parallelism:
-    """HSDP spreads over the devices that the other sizes take. Alone, it decides their number."""
-    copies, shards = sizes.get("hsdp_replicate_size") or 1, sizes.get("hsdp_shard_size", -1)
+def _with_hsdp(sizes: Json, world_size: int) -> Parallelism:
+    """Return the parallelism under HSDP, which shards across the `world_size` devices of the other sizes.
+
+    If there is no other size, HSDP decides the number of devices.
+    """
+    copies = sizes.get("hsdp_replicate_size") or 1
+    shards = sizes.get("hsdp_shard_size", -1)
     if shards < 1:
-        if shards == 0 or others == 1 or others % copies:
-            return Parallelism(others, 1, 1, "use_hsdp cannot work out its shards here; set hsdp_shard_size")
-        shards = others // copies
-    if others not in (1, copies * shards):
-        conflict = f"HSDP takes {copies * shards} devices and the other sizes {others}; make them equal"
-        return Parallelism(others, shards, 1, conflict)
+        if shards == 0 or world_size == 1 or world_size % copies:
+            conflict = "use_hsdp cannot work out its shards here; set hsdp_shard_size"
+            return Parallelism(world_size, 1, 1, conflict)
+        shards = world_size // copies
+    if world_size not in (1, copies * shards):
+        conflict = f"HSDP takes {copies * shards} devices and the other sizes {world_size}; make them equal"
+        return Parallelism(world_size, shards, 1, conflict)
     return Parallelism(copies * shards, shards, 1)

@@ -1,6 +1,6 @@
-"""The bits for each weight, as far as a checkpoint's name and a quantization method tell them.
+"""Infers the bits for each weight from a checkpoint's name and a quantization method.
 
-A stated width, such as `Int8`, beats a method's usual one, such as GPTQ's 4 bits.
+A stated width, such as `Int8`, takes precedence over a method's usual one, such as GPTQ's 4 bits.
 """
 
 import re
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 FULL = 16
 _USUAL = 4
-"""For a quantization method that states no width."""
+"""The bits that are assumed for a quantization method that states no width."""
 
 _WIDTH = re.compile(
     r"""(?<![a-z0-9])(?:
@@ -36,14 +36,18 @@ class Precision(NamedTuple):
 
 def infer(model: str, method: str) -> Precision:
     """Return the precision of `model` when it is loaded with `method`. Both are in lower case."""
-    # A hub account's name says nothing of its checkpoints. Any folder of a path may.
+    # The account in a hub id says nothing about the checkpoint, but any folder of a path may.
     name = model if model.startswith("/") else model.rpartition("/")[2]
-    stated = _stated(name) or (_stated(method) if _PREQUANTIZED.search(method) else None)
+    stated = _stated(name)
+    if not stated and _PREQUANTIZED.search(method):
+        stated = _stated(method)
     if stated:
         return Precision(stated, min(stated, _stated(method) or stated))
     if _PREQUANTIZED.search(f"{name} {method}") or _BITSANDBYTES.search(name):
         return Precision(_USUAL, _USUAL, is_guess=True)
-    return Precision(FULL, (_stated(method) or _USUAL) if method else FULL)
+    if method:
+        return Precision(FULL, _stated(method) or _USUAL)
+    return Precision(FULL, FULL)
 
 
 def _stated(text: str) -> int | None:

@@ -1,25 +1,24 @@
-"""How much device memory, host memory and disk a stage's weights are sure to take.
+"""How much device memory, host memory and disk a stage's weights take at least.
 
-The figures are floors, worked out from published parameter counts.
-docs/reference/accelerators.md gives the sources.
-They rule out a device that cannot work, and do not promise that another will.
+The figures are lower bounds, derived from the published parameter counts that docs/reference/accelerators.md
+cites. They rule out a device that is too small. They do not promise that a larger one is enough.
 """
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from omnistage_api import Json, quantities
-from omnistage_api.errors import Problem
-from omnistage_api.resolution import precision, sizing, sources
-from omnistage_api.v1alpha1.pipeline import PipelineSpec
+from omnistage_api.resolution import precision
+from omnistage_api.resolution.sizing import SizedStage
+from omnistage_api.resolution.sources import Sources
 
 _GIB = 1 << 30
 _QWEN3_OMNI = {"thinker": 60.0, "talker": 6.0, "code2wav": 0.4}
 _HUNYUAN_IMAGE_3 = {"AR": 160.0, "dit": 160.0}
-# Gigabytes at 16 bits: (pipeline, a pattern for the model's name, sizes by stage). The first match counts.
-_KNOWN = (
+# Gigabytes at 16 bits: (pipeline, a pattern for the model's name, sizes by stage). The first match is used.
+_KNOWN_SIZES = (
     ("qwen3_tts", r"1[._]7b", {"qwen3_tts": 3.4, "code2wav": 0.2}),
     ("qwen3_tts", "", {"qwen3_tts": 1.2, "code2wav": 0.2}),
     ("qwen3_omni_moe", "", _QWEN3_OMNI),
@@ -32,7 +31,7 @@ _KNOWN = (
 # Pipelines whose stages each load the same weights, which the checkpoint holds once.
 _SHARED_WEIGHTS = ("hunyuan_image_3_moe",)
 _QUANTIZATION_KEYS = ("quantization", "quantization_config", "diffusion_quantization_config")
-# With any of these, all weights wait in host memory, and no floor is known for the device.
+# With any of these, all weights stay in host memory, and no lower bound is known for the device.
 _FULL_OFFLOAD_KEYS = (
     "enable_cpu_offload",
     "enable_layerwise_offload",
@@ -46,7 +45,7 @@ class Footprint(NamedTuple):
 
     stage: str
     checkpoint: int
-    """As they are stored."""
+    """The size of the weights as they are stored."""
     shard: int
     """What one device's worker loads, after quantization."""
     offloaded: int
@@ -62,53 +61,53 @@ class Footprint(NamedTuple):
 
     @property
     def min_memory(self) -> int:
-        """The smallest device on which the stage starts. vLLM needs the weights to fit in its share."""
+        """The least device memory with which the stage starts. The weights must fit in vLLM's share."""
         return math.ceil(self.on_device / (self.utilization or 1))
 
 
-def footprint(spec: PipelineSpec, stage: sizing.Stage) -> Footprint | None:
+def footprint(sources: Sources, stage: SizedStage) -> Footprint | None:
     """Return the size of the stage's weights, or None if it is not known."""
-    method = _method(stage)
-    bits = precision.infer(_model(spec, stage), method)
-    if written := spec.options(stage.name).weights_size:
+    bits = precision.infer(_model(sources, stage), _quantization(stage))
+    if written := sources.spec.options(stage.name).weights_size:
         stored = float(quantities.parse_memory(written))
-    elif gigabytes := _known(spec, stage):
+    elif gigabytes := _known_gigabytes(sources, stage):
         stored = gigabytes * 1e9 * bits.stored / precision.FULL
     else:
         return None
     shard = round(stored * bits.loaded / bits.stored / stage.parallel.shards)
+    utilization = stage.engine_args.get("gpu_memory_utilization")
     return Footprint(
         stage=stage.name,
         checkpoint=round(stored),
         shard=shard,
         offloaded=min(_offloaded(stage.engine_args, shard), shard),
-        utilization=stage.engine_args.get("gpu_memory_utilization") if stage.fills_its_share else None,
+        utilization=utilization if stage.allocates_whole_share else None,
         assumed_bits=None if written else bits.stored,
     )
 
 
-def in_host_memory(spec: PipelineSpec, stage: sizing.Stage, on_cpu: bool) -> int:
+def in_host_memory(sources: Sources, stage: SizedStage, on_cpu: bool) -> int:
     """Return the bytes of weights that one replica keeps in host memory while it serves, as far as known."""
-    known = footprint(spec, stage)
-    if on_cpu:
-        per_worker = known.shard if known else 0
+    if known := footprint(sources, stage):
+        per_worker = known.shard if on_cpu else known.offloaded
     else:
-        per_worker = known.offloaded if known else _offloaded(stage.engine_args, 0)
-    return per_worker * stage.parallel.width
+        per_worker = 0 if on_cpu else _offloaded(stage.engine_args, 0)
+    return per_worker * stage.parallel.world_size
 
 
-def download_size(spec: PipelineSpec, in_pod: Iterable[sizing.Stage], every: Sequence[sizing.Stage]) -> int:
+def download_size(sources: Sources, in_pod: Iterable[SizedStage], all_stages: Sequence[SizedStage]) -> int:
     """Return the bytes of weights that a pod fetches from the hub, as far as known.
 
     A pod of a cell fetches the whole checkpoint, with the weights of the stages in other pods.
     """
     fetched = list(in_pod)
-    if sources.runtime(spec) == "vllm-omni":
-        models = {_model(spec, stage) for stage in fetched}
-        fetched = [stage for stage in every if _model(spec, stage) in models]
-    known = (footprint(spec, stage) for stage in fetched if not _model(spec, stage).startswith("/"))
-    sizes = [stage.checkpoint for stage in known if stage]
-    return max(sizes, default=0) if sources.pipeline_name(spec) in _SHARED_WEIGHTS else sum(sizes)
+    if sources.runtime.runs_cells:
+        models = {_model(sources, stage) for stage in fetched}
+        fetched = [stage for stage in all_stages if _model(sources, stage) in models]
+    from_hub = [stage for stage in fetched if not _model(sources, stage).startswith("/")]
+    footprints = [footprint(sources, stage) for stage in from_hub]
+    sizes = [known.checkpoint for known in footprints if known]
+    return max(sizes, default=0) if sources.pipeline_name in _SHARED_WEIGHTS else sum(sizes)
 
 
 def why_too_small(footprints: Sequence[Footprint], memory: int) -> str:
@@ -127,23 +126,16 @@ def why_too_small(footprints: Sequence[Footprint], memory: int) -> str:
     return cause + _assumption(worst)
 
 
-def warnings(spec: PipelineSpec) -> Iterator[Problem]:
-    """Yield a warning if the size of any stage rests on a quantization method's usual width."""
-    guessed = {}
-    for stage in sizing.of(spec).stages:
-        bits = precision.infer(_model(spec, stage), _method(stage))
-        if bits.is_guess and _known(spec, stage) and not spec.options(stage.name).weights_size:
-            guessed[stage.name] = bits.stored
-    if guessed:
-        yield Problem(
-            "spec.model",
-            f"is quantized to a width that its name does not state, so {min(guessed.values())} bits are "
-            f"assumed; if it has more, set weightsSize for {' and '.join(guessed)} in spec.stages",
-        )
+def guessed_bits(sources: Sources, stage: SizedStage) -> int | None:
+    """Return the bits for each weight if the stage's size depends on a guess of them, or else None."""
+    bits = precision.infer(_model(sources, stage), _quantization(stage))
+    is_from_table = _known_gigabytes(sources, stage) and not sources.spec.options(stage.name).weights_size
+    return bits.stored if bits.is_guess and is_from_table else None
 
 
-def is_fp8(spec: PipelineSpec, stage: sizing.Stage) -> bool:
-    return "fp8" in _method(stage) or "fp8" in _model(spec, stage)
+def is_fp8(sources: Sources, stage: SizedStage) -> bool:
+    """Return whether the stage's quantization settings or its model's name mention FP8."""
+    return "fp8" in _quantization(stage) or "fp8" in _model(sources, stage)
 
 
 def _assumption(stage: Footprint) -> str:
@@ -164,24 +156,30 @@ def _offloaded(args: Json, shard: int) -> int:
     if any(args.get(key) for key in _FULL_OFFLOAD_KEYS):
         return shard
     backend = args.get("offload_backend", "auto")
-    group = args.get("offload_group_size")
-    if isinstance(group, int) and group > 0 and backend != "uva":
-        in_group = args.get("offload_num_in_group")
-        return shard * (in_group if isinstance(in_group, int) and in_group > 0 else 1) // group
-    return 0 if backend == "prefetch" else round(float(args.get("cpu_offload_gb", 0)) * _GIB)
+    group_size = args.get("offload_group_size")
+    if isinstance(group_size, int) and group_size > 0 and backend != "uva":
+        offloaded_layers = args.get("offload_num_in_group")
+        if not isinstance(offloaded_layers, int) or offloaded_layers <= 0:
+            offloaded_layers = 1
+        return shard * offloaded_layers // group_size
+    if backend == "prefetch":
+        return 0
+    return round(float(args.get("cpu_offload_gb", 0)) * _GIB)
 
 
-def _known(spec: PipelineSpec, stage: sizing.Stage) -> float | None:
-    name, model = sources.pipeline_name(spec), _model(spec, stage)
-    rows = (sizes for pipeline, pattern, sizes in _KNOWN if pipeline == name and re.search(pattern, model))
-    return next(rows, {}).get(stage.name)
+def _known_gigabytes(sources: Sources, stage: SizedStage) -> float | None:
+    model = _model(sources, stage)
+    for pipeline, pattern, sizes in _KNOWN_SIZES:
+        if pipeline == sources.pipeline_name and re.search(pattern, model):
+            return sizes.get(stage.name)
+    return None
 
 
-def _model(spec: PipelineSpec, stage: sizing.Stage) -> str:
-    return str(stage.engine_args.get("model") or stage.topology.model or spec.model).lower()
+def _model(sources: Sources, stage: SizedStage) -> str:
+    return str(stage.engine_args.get("model") or stage.topology.model or sources.spec.model).lower()
 
 
-def _method(stage: sizing.Stage) -> str:
-    return " ".join(
-        str(stage.engine_args[key]) for key in _QUANTIZATION_KEYS if stage.engine_args.get(key)
-    ).lower()
+def _quantization(stage: SizedStage) -> str:
+    """Return all of the stage's quantization settings as one text in lower case."""
+    settings = [stage.engine_args[key] for key in _QUANTIZATION_KEYS if stage.engine_args.get(key)]
+    return " ".join(map(str, settings)).lower()

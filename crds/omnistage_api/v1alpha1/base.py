@@ -9,8 +9,6 @@ from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from omnistage_api import Json, errors
 
-_MAX_UNKNOWN = 20  # More than this are not slips of the pen, and each costs a search for its likely field.
-
 
 class SnakeModel(BaseModel):
     """A part of a resource whose keys follow vLLM-Omni's deploy files."""
@@ -64,7 +62,7 @@ def _present(given: Any) -> Any:
 
 def refuse_unknown(keys: Iterable[str], known: Collection[str]) -> None:
     """Inside a validator, report each unknown key at its own path, with the field that was likely meant."""
-    unknown = [str(key) for key in keys if key not in known][:_MAX_UNKNOWN]
+    unknown = [str(key) for key in keys if key not in known][: errors.MAX_PROBLEMS_OF_A_KIND]
     details: list[InitErrorDetails] = [
         {
             "type": PydanticCustomError(

@@ -1,18 +1,30 @@
 """The CEL rules that span a spec's fields, and the words that they share with the loader's checks."""
 
+from typing import NamedTuple
+
 from omnistage_api.v1alpha1 import base
+
+
+class CellField(NamedTuple):
+    """The rule for a field of the spec that the native runtime does not have."""
+
+    is_unset: str
+    """A CEL expression that is true if the field is not used."""
+    remedy: str
+
 
 ONE_SOURCE = "set pipeline or topology, not both"
 NO_SOURCE = "name a pipeline that `omnistage catalog` lists, or write a topology, or set runtime: vllm-omni"
 NOT_NATIVE = "the catalogue's pipelines run on vllm-omni; remove runtime, or write a topology"
 NO_ENGINE = "name the engine; llm_generation has no default"
-# Fields that mean nothing to the native runtime: the CEL for each being unset, and what to do instead.
 ONLY_FOR_CELLS = {
-    "replicas": ("!has(self.replicas) || self.replicas == 1", "set num_replicas in spec.deploy.stages"),
-    "voices": ("!has(self.voices)", "native stages take no uploaded voices, so remove it"),
-    "autoscaling": ("!has(self.autoscaling)", "set it on the entries of spec.stages"),
+    "replicas": CellField(
+        "!has(self.replicas) || self.replicas == 1", "set num_replicas in spec.deploy.stages"
+    ),
+    "voices": CellField("!has(self.voices)", "native stages take no uploaded voices, so remove it"),
+    "autoscaling": CellField("!has(self.autoscaling)", "set it on the entries of spec.stages"),
 }
-UPSTREAM_ONLY = "only the vllm-omni runtime has this"
+VLLM_OMNI_ONLY = "only the vllm-omni runtime has this"
 URL_PATTERN = "^ *[A-Za-z][-+.A-Za-z0-9]*:/"
 NO_URL = "a model cannot be fetched from a URL; use a hub id, or a path in a mounted volume"
 _NOT_NATIVE_TOPOLOGY = "!has(self.topology) || has(self.runtime) && self.runtime == 'vllm-omni'"
@@ -71,7 +83,7 @@ SCHEMA = base.rules(
         "give each name one entry",
     ),
     *(
-        (f".{field}", f"{_NOT_NATIVE_TOPOLOGY} || {unset}", f"{UPSTREAM_ONLY}; {remedy}")
+        (f".{field}", f"{_NOT_NATIVE_TOPOLOGY} || {unset}", f"{VLLM_OMNI_ONLY}; {remedy}")
         for field, (unset, remedy) in ONLY_FOR_CELLS.items()
     ),
 )

@@ -20,6 +20,8 @@ DEVICES_PATTERN = r"^(cpu| *[0-9]{1,4} *(, *[0-9]{1,4} *)*)$"
 ENV_NAME_PATTERN = r"^[^=\x00]+$"
 NULL = "<null>"
 """Stands for null in deploy values, since a plain `kubectl apply` removes a real one."""
+NESTING_KEYS = ("engine_args", "engine_extras", "runtime", "parallel_config")
+"""The keys of a stage under which further keys of the stage may be nested."""
 
 
 def _scalar_text(value: Any) -> Any:

@@ -176,6 +176,9 @@ class Gateway(base.CamelModel):
 class PipelineSpec(base.CamelModel):
     """The desired state of an OmniPipeline."""
 
+    # `resolved.resolve` keeps its result here. Unlike a private attribute, a slot is not copied or compared.
+    __slots__ = ("_resolved",)
+
     model_config = ConfigDict(json_schema_extra=cel_rules.SCHEMA)
 
     model: ModelName

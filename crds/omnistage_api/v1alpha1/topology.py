@@ -10,11 +10,12 @@ from omnistage_api.v1alpha1 import base
 
 MAX_STAGES = 16
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]*$"
+NO_FINAL_OUTPUT = "the last stage needs final_output: true and a final_output_type"
 
 ExecutionType = Literal["llm_ar", "llm_generation", "diffusion"]
 InputType = Literal["messages", "audio", "text", "codes", "prompt", "latents"]
 OutputType = Literal["text", "audio", "image", "video", "action", "actions"]
-Flow = OutputType | Literal["codes", "tokens", "latents"]
+DataType = OutputType | Literal["codes", "tokens", "latents"]
 ProcessorKind = Literal["prompt", "chunks", "payload"]
 Part = Literal["encoder", "denoiser", "decoder"]
 PARTS: tuple[Part, ...] = get_args(Part)
@@ -26,8 +27,10 @@ CodePath = Annotated[str, Field(min_length=1, max_length=256)]
 
 
 class BuiltinEngine(NamedTuple):
-    turns: dict[InputType, Flow]
-    """What it gives, by what it takes."""
+    """An engine that comes with Omnistage."""
+
+    outputs: dict[InputType, DataType]
+    """The type of its output for each type of input that it accepts."""
     cpu_only: bool = False
 
 
@@ -127,7 +130,7 @@ class Topology(base.SnakeModel):
             (
                 ".stages",
                 "size(self.stages) == 0 || has(self.stages[size(self.stages) - 1].final_output_type)",
-                "the last stage needs final_output: true and a final_output_type",
+                NO_FINAL_OUTPUT,
             ),
         )
     )

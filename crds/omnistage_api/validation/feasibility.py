@@ -1,54 +1,64 @@
-"""Which obstacles refuse a whole spec. Any other only rules out one accelerator."""
+"""Decides which obstacles reject a whole spec. Any other obstacle only rules out one accelerator entry."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Set
 
 from omnistage_api.errors import Problem
-from omnistage_api.resolution import sources
-from omnistage_api.v1alpha1 import deploy
-from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
-from omnistage_api.validation import field_paths, obstacles
-from omnistage_api.validation.obstacles import Obstacle
+from omnistage_api.resolution.obstacles import Obstacle
+from omnistage_api.resolved import ResolvedPipeline
+from omnistage_api.v1alpha1.pipeline import Accelerator
+from omnistage_api.validation import field_paths
+from omnistage_api.validation.field_paths import Variant
 
 
-def native(spec: PipelineSpec) -> Iterator[Problem]:
-    """Every value of a native spec is its author's own, so an obstacle on any platform is a mistake."""
-    for platform, entry in ((None, None), *field_paths.variants(spec)):
-        if found := obstacles.find(spec, platform, entry):
-            yield from (each.problem(spec, platform, entry) for each in found)
+def on_every_platform(resolved: ResolvedPipeline) -> Iterator[Problem]:
+    """Yield the obstacles of the first variant that has any.
+
+    This is the rule for a native spec. Its author wrote every value, so any obstacle is a mistake.
+    """
+    for variant in field_paths.variants(resolved):
+        if found := resolved.obstacles(*variant):
+            for obstacle in found:
+                yield field_paths.obstacle_problem(resolved, obstacle, variant)
             return
 
 
-def upstream(spec: PipelineSpec) -> Iterator[Problem]:
-    """A shipped file need not suit every platform, so an overlay's obstacle is borne while others remain."""
-    stages_by_entries: dict[str, set[str]] = {}
-    for stage in sources.stages(spec):
-        owner = stage.model_stage if spec.options(stage.model_stage).accelerators else ""
-        stages_by_entries.setdefault(owner, set()).add(stage.model_stage)
-    known: dict[str, list[Obstacle]] = {}
-    for names in stages_by_entries.values():
-        yield from _for_stages(spec, names, field_paths.candidates(spec, min(names)), known)
+def on_some_platform(resolved: ResolvedPipeline) -> Iterator[Problem]:
+    """Yield the obstacles that the author caused, and those that leave a stage no entry to run on.
+
+    This is the rule for vLLM-Omni, whose shipped deploy files do not have to suit every platform.
+    """
+    # The stages that use `placement.accelerators` are checked together, under the key None.
+    names_by_entry_list: dict[str | None, set[str]] = {}
+    for stage in resolved.stages:
+        name = stage.model_stage
+        key = name if resolved.spec.options(name).accelerators else None
+        names_by_entry_list.setdefault(key, set()).add(name)
+    for names in names_by_entry_list.values():
+        yield from _for_stages(resolved, names, resolved.candidate_entries(min(names)))
 
 
-def _for_stages(
-    spec: PipelineSpec, names: set[str], entries: list[Accelerator], known: dict[str, list[Obstacle]]
-) -> list[Problem]:
+def _for_stages(resolved: ResolvedPipeline, names: Set[str], entries: Sequence[Accelerator]) -> list[Problem]:
     blocked = []
     for entry in entries:
-        if (key := field_paths.sizing_key(entry)) not in known:
-            known[key] = obstacles.find(spec, entry.platform, entry)
-        found = [each for each in known[key] if any(stage.name in names for stage in each.stages)]
+        found = [
+            obstacle
+            for obstacle in resolved.obstacles(entry.platform, entry)
+            if any(stage.name in names for stage in obstacle.stages)
+        ]
         if not found:
             continue
-        if mistakes := _own_mistakes(spec, entry, found):
-            return [each.problem(spec, entry.platform, entry) for each in mistakes]
-        path = found[0].problem(spec, entry.platform, entry).path
-        blocked.append(Problem(path, found[0].sentence(entry.platform)))
+        if mistakes := _not_caused_by_overlay(resolved, entry, found):
+            variant = Variant(entry.platform, entry)
+            return [field_paths.obstacle_problem(resolved, mistake, variant) for mistake in mistakes]
+        blocked.append(field_paths.entry_problem(resolved, found[0], entry))
     return blocked if len(blocked) == len(entries) else []
 
 
-def _own_mistakes(spec: PipelineSpec, entry: Accelerator, found: list[Obstacle]) -> list[Obstacle]:
-    """Those that are there with no overlay at all, or that the entry's own values bring."""
-    plain = {each.message for each in obstacles.find(spec, None)}
-    without_entry = obstacles.find(spec, entry.platform) if deploy.values(entry.deploy) else found
-    of_platform = {each.message for each in without_entry} - plain
-    return [each for each in found if each.message not in of_platform]
+def _not_caused_by_overlay(
+    resolved: ResolvedPipeline, entry: Accelerator, found: Sequence[Obstacle]
+) -> list[Obstacle]:
+    """Return the obstacles that exist with no overlay at all, or that the entry's own `deploy` causes."""
+    without_overlay = {obstacle.message for obstacle in resolved.obstacles(None)}
+    with_overlay = {obstacle.message for obstacle in resolved.obstacles(entry.platform)}
+    from_overlay = with_overlay - without_overlay
+    return [obstacle for obstacle in found if obstacle.message not in from_overlay]

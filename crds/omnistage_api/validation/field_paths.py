@@ -1,109 +1,131 @@
-"""The places in a spec where deploy values are written, so that a problem can point at its line."""
+"""Finds the places in a spec where deploy values are written, so that a problem can name its field."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from omnistage_api import Json, platforms
-from omnistage_api.resolution import sources
+from omnistage_api import Json
+from omnistage_api.errors import Problem
+from omnistage_api.platforms import Platform
+from omnistage_api.resolution.obstacles import Obstacle
+from omnistage_api.resolved import ResolvedPipeline
 from omnistage_api.v1alpha1 import deploy
 from omnistage_api.v1alpha1.pipeline import Accelerator, PipelineSpec
 
-MAX_ENTRY_DEPLOYS = 16
-
 
 class StageList(NamedTuple):
+    """One `stages` list of a deploy layer, or of one of its overlays."""
+
     path: str
-    platform: platforms.Platform | None
+    platform: Platform | None
+    """The overlay's platform, or None for the layer's own list."""
     entries: Sequence[deploy.Sizing]
 
 
+class Variant(NamedTuple):
+    """A platform and an accelerator entry, which together select one sizing of the pipeline."""
+
+    platform: Platform | None = None
+    entry: Accelerator | None = None
+
+
+BASE = Variant()
+"""The variant with no overlay and no accelerator entry."""
+
+
 def accelerators(spec: PipelineSpec) -> Iterator[tuple[str, Accelerator]]:
-    owners = {"spec.placement": spec.placement.accelerators}
-    owners |= {f"spec.stages[{index}]": options.accelerators for index, options in enumerate(spec.stages)}
-    for owner, entries in owners.items():
+    """Yield every accelerator entry with its path."""
+    lists = {"spec.placement": spec.placement.accelerators}
+    lists |= {f"spec.stages[{index}]": options.accelerators for index, options in enumerate(spec.stages)}
+    for path, entries in lists.items():
         for index, entry in enumerate(entries):
-            yield f"{owner}.accelerators[{index}]", entry
+            yield f"{path}.accelerators[{index}]", entry
 
 
-def sizing_key(entry: Accelerator) -> str:
-    """Equal for entries on which the stages resolve alike, so that the work is done once."""
-    return entry.model_dump_json(include={"platform", "deploy"}, exclude_defaults=True)
+def default_platforms(resolved: ResolvedPipeline) -> Sequence[Platform]:
+    """Return the platforms that a stage is placed on first if it names no accelerators of its own."""
+    return () if resolved.spec.placement.accelerators else resolved.tuned_platforms
 
 
-def candidates(spec: PipelineSpec, stage_name: str) -> list[Accelerator]:
-    """The entries that a stage with a device may be placed on."""
-    named = spec.options(stage_name).accelerators or spec.placement.accelerators
-    return named or [Accelerator(platform=platform) for platform in platforms.VENDORS]
-
-
-def entry_on(spec: PipelineSpec, stage_name: str, platform: platforms.Platform) -> Accelerator:
-    """For a machine that has only this platform: the stage's first entry for it, or else a bare one."""
-    entries = (each for each in candidates(spec, stage_name) if each.platform == platform)
-    return next(entries, Accelerator(platform=platform))
-
-
-def default_platforms(spec: PipelineSpec) -> list[platforms.Platform]:
-    """Where a stage that names no accelerators goes first: those that the deploy spec was written for."""
-    if spec.placement.accelerators:
-        return []
-    overlaid = sources.deploy_values(spec).get("platforms", ())
-    return [platform for platform in platforms.VENDORS if platform == "cuda" or platform in overlaid]
-
-
-def variants(spec: PipelineSpec) -> Iterator[tuple[platforms.Platform, Accelerator | None]]:
-    """Every platform and entry that has deploy values of its own."""
-    for platform in sources.deploy_values(spec).get("platforms", ()):
-        yield platform, None
-    for _, entry in accelerators(spec):
+def variants(resolved: ResolvedPipeline) -> Iterator[Variant]:
+    """Yield `BASE`, and then every platform and every entry that has deploy values of its own."""
+    yield BASE
+    for platform in resolved.overlay_platforms:
+        yield Variant(platform)
+    for _, entry in accelerators(resolved.spec):
         if deploy.values(entry.deploy):
-            yield entry.platform, entry
+            yield Variant(entry.platform, entry)
 
 
-def deploys(spec: PipelineSpec) -> Iterator[tuple[str, deploy.Deploy]]:
+def deploy_layers(spec: PipelineSpec) -> Iterator[tuple[str, deploy.Deploy]]:
+    """Yield `spec.deploy` and the `deploy` of every accelerator entry, each with its path."""
     yield "spec.deploy", spec.deploy
     for path, entry in accelerators(spec):
         yield f"{path}.deploy", entry.deploy
 
 
-def parts(path: str, layer: deploy.Deploy) -> Iterator[tuple[str, deploy.Deploy | deploy.Overlay]]:
-    yield path, layer
-    for platform, overlay in layer.platforms.items():
-        yield f"{path}.platforms.{platform}", overlay
+def layers_and_overlays(spec: PipelineSpec) -> Iterator[tuple[str, deploy.Deploy | deploy.Overlay]]:
+    """Yield every deploy layer followed by its overlays, each with its path."""
+    for path, layer in deploy_layers(spec):
+        yield path, layer
+        for platform, overlay in layer.platforms.items():
+            yield f"{path}.platforms.{platform}", overlay
 
 
 def stage_lists(path: str, layer: deploy.Deploy) -> Iterator[StageList]:
+    """Yield the `stages` lists of the layer at `path`."""
     yield StageList(f"{path}.stages", None, layer.stages)
     for platform, overlay in layer.platforms.items():
         yield StageList(f"{path}.platforms.{platform}.stages", platform, overlay.stages)
 
 
 def all_stage_lists(spec: PipelineSpec) -> Iterator[StageList]:
-    for path, layer in deploys(spec):
+    for path, layer in deploy_layers(spec):
         yield from stage_lists(path, layer)
 
 
-def entries(spec: PipelineSpec) -> Iterator[tuple[str, int, Json]]:
-    """Everything that the author wrote about a stage: its path, the stage's id, and the keys."""
-    for path, _, listed in all_stage_lists(spec):
-        for index, entry in enumerate(listed):
-            yield f"{path}[{index}]", entry.stage_id, deploy.values(entry)
+def stage_entries(spec: PipelineSpec) -> Iterator[tuple[str, int, Json]]:
+    """Yield every mapping that the spec has about a stage: its path, the stage's id, and its keys."""
+    for stage_list in all_stage_lists(spec):
+        for index, entry in enumerate(stage_list.entries):
+            yield f"{stage_list.path}[{index}]", entry.stage_id, deploy.values(entry)
     for stage_id, overrides in spec.stage_overrides.items():
         yield f"spec.stageOverrides.{stage_id}", int(stage_id), deploy.values(overrides)
 
 
-def locate(
-    spec: PipelineSpec, platform: platforms.Platform | None, entry: Accelerator | None, ids: Sequence[int]
-) -> tuple[str, str]:
-    """The topmost list that sizes one of these stages, and that stage's entry in it."""
-    for stage_id in ids:
+def stage_path(resolved: ResolvedPipeline, stage_id: int, variant: Variant = BASE) -> str:
+    """Return the path of the stage's entry that has the highest precedence in this variant."""
+    _, entry_path = _locate(resolved, [stage_id], variant)
+    return entry_path
+
+
+def obstacle_problem(resolved: ResolvedPipeline, obstacle: Obstacle, variant: Variant) -> Problem:
+    """Return the obstacle as a problem, at the place where its stages are sized in this variant."""
+    list_path, entry_path = _locate(resolved, [stage.id for stage in obstacle.stages], variant)
+    return Problem(f"{entry_path}.{obstacle.key}" if obstacle.key else list_path, obstacle.message)
+
+
+def entry_problem(resolved: ResolvedPipeline, obstacle: Obstacle, entry: Accelerator) -> Problem:
+    """Return the obstacle as a problem whose message also names the entry's platform."""
+    problem = obstacle_problem(resolved, obstacle, Variant(entry.platform, entry))
+    return Problem(problem.path, obstacle.sentence(entry.platform))
+
+
+def _locate(resolved: ResolvedPipeline, stage_ids: Sequence[int], variant: Variant) -> tuple[str, str]:
+    """Return the paths of the highest-precedence list that has one of the stages, and of its entry there."""
+    spec = resolved.spec
+    for stage_id in stage_ids:
         if str(stage_id) in spec.stage_overrides:
             return "spec.stageOverrides", f"spec.stageOverrides.{stage_id}"
-    own = [(f"{path}.deploy", each.deploy) for path, each in accelerators(spec) if each is entry]
-    lists = [each for layer in (*own, ("spec.deploy", spec.deploy)) for each in stage_lists(*layer)]
-    for wanted in (platform, None):
-        for path, _, entries in (each for each in lists if each.platform == wanted):
-            for index, sizing in enumerate(entries):
-                if sizing.stage_id in ids:
-                    return path, f"{path}[{index}]"
-    shipped = sources.base_file(spec) or "spec.deploy"
-    return "spec.deploy", f"{shipped}: stages[{ids[0]}]"
+    lists: list[StageList] = []
+    for path, entry in accelerators(spec):
+        if entry is variant.entry:
+            lists += stage_lists(f"{path}.deploy", entry.deploy)
+    lists += stage_lists("spec.deploy", spec.deploy)
+    overlays = [stage_list for stage_list in lists if stage_list.platform == variant.platform]
+    plain = [stage_list for stage_list in lists if stage_list.platform is None]
+    for stage_list in (*overlays, *plain):
+        for index, stage_entry in enumerate(stage_list.entries):
+            if stage_entry.stage_id in stage_ids:
+                return stage_list.path, f"{stage_list.path}[{index}]"
+    file = resolved.sources.base_file or "spec.deploy"
+    return "spec.deploy", f"{file}: stages[{stage_ids[0]}]"

@@ -1,4 +1,4 @@
-"""The native runtime's `omni_kv_config`, and the pipelines in which a KV cache cannot be handed over."""
+"""Checks `omni_kv_config` in the native runtime, and rejects pipelines that cannot transfer a KV cache."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,14 +8,14 @@ from pydantic import ValidationError
 from omnistage_api import Json, errors
 from omnistage_api.contract.kv_config import KEY, KvConfig, from_engine_args
 from omnistage_api.errors import Problem
-from omnistage_api.resolution import edges, sizing
-from omnistage_api.resolution.sizing import Sized, Stage
+from omnistage_api.resolution import edges
+from omnistage_api.resolution.sizing import SizedStage
+from omnistage_api.resolved import ResolvedPipeline
 from omnistage_api.v1alpha1 import topology
-from omnistage_api.v1alpha1.pipeline import PipelineSpec
 from omnistage_api.validation import field_paths
 
-# Engine arguments under which a rank's blocks are not one share of one cache, with their harmless values.
-_UNSUPPORTED = {
+# Engine arguments under which a rank's blocks are not one shard of one cache, each with its harmless value.
+_UNSUPPORTED_ARGUMENTS = {
     "pipeline_parallel_size": 1,
     "data_parallel_size": 1,
     "prefill_context_parallel_size": 1,
@@ -25,8 +25,9 @@ _UNSUPPORTED = {
     "kv_transfer_config": None,
     "kv_offloading_size": None,
 }
-# Those that both stages must agree on, with their defaults. None is vLLM's choice, left to the handshake.
-_ALIKE = {
+# Engine arguments that must be equal in both stages, each with its default. None means that vLLM chooses the
+# value, which the stages compare in their handshake.
+_MATCHING_ARGUMENTS = {
     "tensor_parallel_size": 1,
     "max_model_len": None,
     "dtype": None,
@@ -34,118 +35,132 @@ _ALIKE = {
     "block_size": None,
     "quantization": None,
 }
+_SYNONYMS = {"auto": None, "-1": None, "half": "float16", "float": "float32"}
 _OUTPUT_PROCESSORS = ("async_chunk_process_next_stage_input_func", "custom_process_next_stage_input_func")
 
+_KeyErrors = Iterator[tuple[str, str]]
+"""Messages, each after its key's path within the stage's entry."""
 
-def problems(spec: PipelineSpec) -> Iterator[Problem]:
-    plain = sizing.of(spec)
-    for platform, entry in ((None, None), *field_paths.variants(spec)):
+
+def problems(resolved: ResolvedPipeline) -> Iterator[Problem]:
+    """Yield the problems of each stage's own settings. If there are none, yield those of the KV edges."""
+    base = resolved.sizing()
+    for variant in field_paths.variants(resolved):
         found = [
-            Problem(f"{field_paths.locate(spec, platform, entry, [stage.id])[1]}.{key}", message)
-            for stage in sizing.of(spec, platform, entry).stages
-            for key, message in _settings(stage, plain.stages[stage.id])
+            Problem(f"{field_paths.stage_path(resolved, stage.id, variant)}.{key}", message)
+            for stage in resolved.sizing(*variant).stages
+            for key, message in _setting_errors(stage, base.stages[stage.id])
         ]
         if found:
             yield from found
             return
-    for stage in plain.stages:
-        yield from _neighbours(spec, plain, stage)
-    for ends in edges.pairs(plain):
-        if edges.omni_kv(*ends):
-            yield from _topology(*ends)
-            yield from _differences(spec, *ends)
+    for stage in base.stages:
+        yield from _missing_peer(resolved, stage)
+    for sender, receiver in edges.pairs(base):
+        if edges.has_omni_kv(sender, receiver):
+            yield from _topology_fields(sender, receiver)
+            yield from _mismatches(resolved, sender, receiver)
 
 
-def _settings(stage: Stage, plain: Stage) -> Iterator[tuple[str, str]]:
+def _setting_errors(stage: SizedStage, without_overlay: SizedStage) -> _KeyErrors:
     try:
-        own = from_engine_args(stage.engine_args)
+        config = from_engine_args(stage.engine_args)
     except ValidationError as failure:
-        yield from ((errors.field_path((KEY, *error["loc"])), error["msg"]) for error in failure.errors())
+        for error in failure.errors():
+            yield errors.field_path((KEY, *error["loc"])), error["msg"]
         return
-    usual = from_engine_args(plain.engine_args)
-    if (own.need_send_cache, own.need_recv_cache) != (usual.need_send_cache, usual.need_recv_cache):
-        yield (
-            KEY,
-            "which stage sends and which receives cannot vary by platform; set it in spec.deploy.stages",
-        )
-    elif own.need_send_cache and own.need_recv_cache:
+    base = from_engine_args(without_overlay.engine_args)
+    if config.need_send_cache != base.need_send_cache or config.need_recv_cache != base.need_recv_cache:
+        message = "which stage sends and which receives cannot vary by platform; set it in spec.deploy.stages"
+        yield KEY, message
+    elif config.need_send_cache and config.need_recv_cache:
         yield KEY, "a stage cannot both send and receive a KV cache; keep one"
-    yield from ((f"{KEY}.kv_transfer_criteria{key}", message) for key, message in _criteria(own))
-    if own.transfers:
-        yield from _arguments(stage.engine_args)
+    yield from _criteria_errors(config)
+    if config.transfers:
+        yield from _argument_errors(stage.engine_args)
 
 
-def _criteria(own: KvConfig) -> Iterator[tuple[str, str]]:
-    if (criteria := own.kv_transfer_criteria) is None:
+def _criteria_errors(config: KvConfig) -> _KeyErrors:
+    criteria = config.kv_transfer_criteria
+    if criteria is None:
         return
-    if not own.need_send_cache:
-        yield "", "only a stage with need_send_cache has this; move it there"
+    path = f"{KEY}.kv_transfer_criteria"
+    if not config.need_send_cache:
+        yield path, "only a stage with need_send_cache has this; move it there"
     if (criteria.type == "special_token") != (criteria.token_id is not None):
-        yield ".token_id", "set it together with type: special_token, or neither"
+        yield f"{path}.token_id", "set it together with type: special_token, or neither"
     if not criteria.stop_after_transfer:
-        yield ".stop_after_transfer", "the next stage finishes the answer, so none would read more; remove it"
+        message = "the next stage finishes the answer, so none would read more; remove it"
+        yield f"{path}.stop_after_transfer", message
 
 
-def _arguments(arguments: Json) -> Iterator[tuple[str, str]]:
-    for key, harmless in _UNSUPPORTED.items():
-        if arguments.get(key, harmless) != harmless:
+def _argument_errors(engine_args: Json) -> _KeyErrors:
+    for key, harmless in _UNSUPPORTED_ARGUMENTS.items():
+        if engine_args.get(key, harmless) != harmless:
             yield key, f"cannot be combined with {KEY}; remove one"
-    if arguments.get("distributed_executor_backend", "mp") not in ("mp", "uni"):
+    if engine_args.get("distributed_executor_backend", "mp") not in ("mp", "uni"):
         yield "distributed_executor_backend", f"{KEY} needs vLLM's workers in the stage's pod; use mp or uni"
 
 
-def _neighbours(spec: PipelineSpec, sized: Sized, stage: Stage) -> Iterator[Problem]:
-    own, described = from_engine_args(stage.engine_args), stage.topology
-    at = f"{field_paths.locate(spec, None, None, [stage.id])[1]}.{KEY}"
-    receives = [edges.omni_kv(*ends) for ends in edges.pairs(sized) if ends[1] is stage]
-    sends = [edges.omni_kv(*ends) for ends in edges.pairs(sized) if ends[0] is stage]
-    builtin = described.engine_name in topology.BUILTIN_ENGINES
-    if KEY in stage.engine_args and builtin and described.input_type != "messages":
-        yield Problem(at, "only a stage with input_type: messages can send or receive a KV cache; remove it")
-    elif own.need_send_cache and sends != [True]:
-        yield Problem(at, f"{stage.name} must feed exactly one stage, and that one needs need_recv_cache")
-    elif own.need_recv_cache and receives != [True]:
-        yield Problem(at, f"{stage.name} must have exactly one source, and that one needs need_send_cache")
+def _missing_peer(resolved: ResolvedPipeline, stage: SizedStage) -> Iterator[Problem]:
+    config = from_engine_args(stage.engine_args)
+    path = f"{field_paths.stage_path(resolved, stage.id)}.{KEY}"
+    pairs = edges.pairs(resolved.sizing())
+    receives = [edges.has_omni_kv(sender, receiver) for sender, receiver in pairs if receiver is stage]
+    sends = [edges.has_omni_kv(sender, receiver) for sender, receiver in pairs if sender is stage]
+    is_builtin = stage.topology.engine_name in topology.BUILTIN_ENGINES
+    if KEY in stage.engine_args and is_builtin and stage.topology.input_type != "messages":
+        message = "only a stage with input_type: messages can send or receive a KV cache; remove it"
+        yield Problem(path, message)
+    elif config.need_send_cache and sends != [True]:
+        yield Problem(path, f"{stage.name} must feed exactly one stage, and that one needs need_recv_cache")
+    elif config.need_recv_cache and receives != [True]:
+        yield Problem(path, f"{stage.name} must have exactly one source, and that one needs need_send_cache")
 
 
-def _topology(sender: Stage, receiver: Stage) -> Iterator[Problem]:
-    at, to = (f"spec.topology.stages[{stage.id}]" for stage in (sender, receiver))
+def _topology_fields(sender: SizedStage, receiver: SizedStage) -> Iterator[Problem]:
+    sender_path = f"spec.topology.stages[{sender.id}]"
+    receiver_path = f"spec.topology.stages[{receiver.id}]"
     if sender.topology.final_output:
-        yield Problem(f"{at}.final_output", f"{receiver.name} gives the answer; remove it from {sender.name}")
+        message = f"{receiver.name} gives the answer; remove it from {sender.name}"
+        yield Problem(f"{sender_path}.final_output", message)
     for key in _OUTPUT_PROCESSORS:
         if getattr(sender.topology, key):
-            yield Problem(f"{at}.{key}", "a KV cache goes through no processor; remove it")
+            yield Problem(f"{sender_path}.{key}", "a KV cache goes through no processor; remove it")
     if receiver.topology.custom_process_input_func:
-        yield Problem(f"{to}.custom_process_input_func", f"{sender.name} makes the prompt; move it there")
+        message = f"{sender.name} makes the prompt; move it there"
+        yield Problem(f"{receiver_path}.custom_process_input_func", message)
 
 
-def _differences(spec: PipelineSpec, sender: Stage, receiver: Stage) -> Iterator[Problem]:
-    """Only what differs wherever the two are placed is refused."""
-    if _model(spec, sender) != _model(spec, receiver):
+def _mismatches(resolved: ResolvedPipeline, sender: SizedStage, receiver: SizedStage) -> Iterator[Problem]:
+    """Yield the settings that differ between the two stages on every entry that they may be placed on."""
+    if _checkpoint(resolved, sender) != _checkpoint(resolved, receiver):
         message = f"a KV cache fits only the model that made it; use the model and revision of {sender.name}"
         yield Problem(f"spec.topology.stages[{receiver.id}].model", message)
-    ends = [_placements(spec, stage) for stage in (sender, receiver)]
-    for key, default in _ALIKE.items():
-        sent, wanted = ([_plain(arguments.get(key, default)) for arguments in end] for end in ends)
-        if None not in sent + wanted and not any(value in wanted for value in sent):
-            at = f"{field_paths.locate(spec, None, None, [receiver.id])[1]}.{key}"
-            yield Problem(at, f"{sender.name} sends its KV cache with {sent[0]}; make the two equal")
+    sender_arguments = _possible_engine_args(resolved, sender)
+    receiver_arguments = _possible_engine_args(resolved, receiver)
+    for key, default in _MATCHING_ARGUMENTS.items():
+        sent = [_canonical(arguments.get(key, default)) for arguments in sender_arguments]
+        expected = [_canonical(arguments.get(key, default)) for arguments in receiver_arguments]
+        if None not in sent + expected and not any(value in expected for value in sent):
+            path = f"{field_paths.stage_path(resolved, receiver.id)}.{key}"
+            yield Problem(path, f"{sender.name} sends its KV cache with {sent[0]}; make the two equal")
 
 
-def _model(spec: PipelineSpec, stage: Stage) -> tuple[str | None, ...]:
-    own = stage.topology
-    model = own.model or spec.model
-    revision = own.model_revision or ("main" if own.model else spec.model_revision)
-    return model, revision, own.model_subdir
+def _checkpoint(resolved: ResolvedPipeline, stage: SizedStage) -> tuple[str, str, str | None]:
+    model, revision = resolved.sources.model_and_revision(stage.topology)
+    return model, revision, stage.topology.model_subdir
 
 
-def _placements(spec: PipelineSpec, stage: Stage) -> list[Json]:
+def _possible_engine_args(resolved: ResolvedPipeline, stage: SizedStage) -> list[Json]:
+    """Return the stage's engine arguments on each entry that it may be placed on."""
     if stage.on_cpu:
-        return [sizing.of(spec, "cpu").stages[stage.id].engine_args]
-    entries = {field_paths.sizing_key(entry): entry for entry in field_paths.candidates(spec, stage.name)}
-    return [sizing.on(spec, entry).stages[stage.id].engine_args for entry in entries.values()]
+        sizings = [resolved.sizing("cpu")]
+    else:
+        sizings = [resolved.sizing(entry.platform, entry) for entry in resolved.candidate_entries(stage.name)]
+    return [sized.stages[stage.id].engine_args for sized in sizings]
 
 
-def _plain(value: Any) -> Any:
-    """A value in one of vLLM's spellings for it."""
-    return {"auto": None, "-1": None, "half": "float16", "float": "float32"}.get(str(value), value)
+def _canonical(value: Any) -> Any:
+    """Return one spelling for the values that vLLM treats as equal."""
+    return _SYNONYMS.get(str(value), value)

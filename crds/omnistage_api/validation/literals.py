@@ -22,7 +22,7 @@ _OTHER_TEXT = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _LEADING_ZERO = re.compile(r"[-+]?0[0-7]+")
-# Kubernetes' own fields for file permissions, which people do write in octal.
+# Kubernetes' fields for file permissions, which are meant to be written in octal.
 _FILE_MODES = ("mode", "defaultMode")
 
 
@@ -32,20 +32,18 @@ def is_env_value(steps: Sequence[str | int]) -> bool:
 
 
 def problems(document: Json) -> Iterator[Problem]:
-    """Yield the values of a manifest that may not be, or stay, what was written."""
+    """Yield the values of a manifest that may differ from what was written once they are stored."""
     labels = document["metadata"].get("labels")
     for steps, value in json_tree.walk({"metadata": {"labels": labels}, "spec": document["spec"]}):
         if not isinstance(value, int | float):
             continue
         path = errors.field_path(steps)
         if is_env_value(steps) or _OTHER_TEXT.search(path):
-            yield Problem(
-                path, f"should be text, but YAML reads it as {yaml_scalars.as_text(value):.60}; quote it"
-            )
+            text = yaml_scalars.as_text(value)
+            yield Problem(path, f"should be text, but YAML reads it as {text:.60}; quote it")
         elif not abs(value) < yaml_scalars.EXACT_LIMIT:
-            yield Problem(
-                path, f"kubectl cannot keep this number; use a finite one below {yaml_scalars.EXACT_LIMIT:,}"
-            )
+            remedy = f"use a finite one below {yaml_scalars.EXACT_LIMIT:,}"
+            yield Problem(path, f"kubectl cannot keep this number; {remedy}")
 
 
 def octal_problems(values: Any, spellings: Any) -> Iterator[Problem]:

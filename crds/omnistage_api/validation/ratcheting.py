@@ -1,54 +1,59 @@
-"""The checks for new input only: values that would change in transit, and keys that cannot be honoured.
+"""Runs the checks that apply only to new values: those of `unsupported`, `literals` and `nulls`.
 
-Like the API server's own validation, they ratchet. What a pipeline already had when it was accepted is not
-rejected, so it keeps serving, healing and taking other edits. Its status warns of those values.
+They ratchet, as the API server's own validation does. A value that a pipeline already had when it was
+accepted is not rejected, so the pipeline keeps serving, its pods are replaced, and it can still be edited.
+Its status warns of such values.
 """
 
 import itertools
 
 from omnistage_api import Json, errors, json_tree
-from omnistage_api.errors import Problem
+from omnistage_api.errors import MAX_PROBLEMS_OF_A_KIND, Problem
 from omnistage_api.resolved import ResolvedPipeline
 from omnistage_api.v1alpha1.pipeline import PipelineSpec
 from omnistage_api.validation import literals, nulls, unsupported
 
 MAX_PATH_LENGTH = 1000
-_MAX_OF_A_KIND = 20
 
 
 def all_problems(document: Json, resolved: ResolvedPipeline) -> list[Problem]:
-    """Return what would be rejected in a new pipeline. `spec` is the document's, and is known to resolve."""
-    return _first_of_each(document, resolved.spec, None)
+    """Return what would be rejected in a new pipeline. `resolved` is the document's spec, which is valid."""
+    return _new_problems(document, resolved, None)
 
 
-def problems(document: Json, spec: PipelineSpec, served: PipelineSpec | None) -> list[Problem]:
-    """Return the findings, but for values that were accepted before or that `served` has too."""
-    return [] if was_accepted(document) else _first_of_each(document, spec, served)
+def problems(document: Json, resolved: ResolvedPipeline, served: PipelineSpec | None) -> list[Problem]:
+    """Return the problems, except in values that were accepted before or that the spec `served` also has."""
+    return [] if was_accepted(document) else _new_problems(document, resolved, served)
 
 
 def was_accepted(document: Json) -> bool:
-    """Return whether the document's status says that an operator has accepted this very spec."""
+    """Return whether the document's status says that an operator has accepted this generation of the spec."""
     match document:
         case {"metadata": {"generation": int(generation)}, "status": {"conditions": list(conditions)}}:
             accepted = {"type": "Accepted", "status": "True", "observedGeneration": generation}
-            return any(isinstance(each, dict) and accepted.items() <= each.items() for each in conditions)
+            return any(
+                isinstance(condition, dict) and accepted.items() <= condition.items()
+                for condition in conditions
+            )
     return False
 
 
-def _first_of_each(document: Json, spec: PipelineSpec, served: PipelineSpec | None) -> list[Problem]:
-    # The other checks spell out the path of each value, which under a huge key would take quadratic time.
+def _new_problems(document: Json, resolved: ResolvedPipeline, served: PipelineSpec | None) -> list[Problem]:
+    # The other checks build the path of each value, which would take quadratic time under a very long key.
     overlong = _overlong_path(document["spec"])
     was_overlong = served and _overlong_path(served.model_dump(exclude_defaults=True))
     if overlong:
         return [] if was_overlong else [overlong]
-    if was_overlong:
-        served = None
-    now = _by_path(spec) if served else {}
-    before = _by_path(served) if served else {}
+    current: Json = {}
+    previous: Json = {}
+    if served and not was_overlong:
+        current = _values_by_path(resolved.spec)
+        previous = _values_by_path(served)
+    kinds = (unsupported.problems(resolved), literals.problems(document), nulls.problems(document, resolved))
     found: list[Problem] = []
-    for kind in (unsupported.problems(spec), literals.problems(document), nulls.problems(document, spec)):
-        new = (problem for problem in kind if not _is_unchanged(problem.path, now, before))
-        found += itertools.islice(new, _MAX_OF_A_KIND)
+    for kind in kinds:
+        new = (problem for problem in kind if not _is_unchanged(problem.path, current, previous))
+        found += itertools.islice(new, MAX_PROBLEMS_OF_A_KIND)
     return list(dict.fromkeys(found))
 
 
@@ -60,12 +65,12 @@ def _overlong_path(spec: Json) -> Problem | None:
     return None
 
 
-def _by_path(spec: PipelineSpec) -> Json:
+def _values_by_path(spec: PipelineSpec) -> Json:
     return json_tree.by_path(spec.model_dump(exclude_defaults=True), ("spec",))
 
 
-def _is_unchanged(path: str, now: Json, before: Json) -> bool:
+def _is_unchanged(path: str, current: Json, previous: Json) -> bool:
     """Compare the values at the path or, for a null that was removed, the mappings that held it."""
-    while path and path not in now:
+    while path and path not in current:
         path = path.rpartition(".")[0]
-    return path in before and before[path] == now[path]
+    return path in previous and previous[path] == current[path]

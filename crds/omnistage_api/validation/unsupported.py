@@ -1,4 +1,4 @@
-"""Rejects what an engine would accept, but Omnistage cannot honour: several nodes, and models at a URL."""
+"""Rejects what an engine would accept, but Omnistage does not support: several nodes, and models at a URL."""
 
 import re
 from collections.abc import Iterator
@@ -6,19 +6,17 @@ from typing import Any
 
 from omnistage_api import Json
 from omnistage_api.errors import Problem
-from omnistage_api.resolution import sizing, sources
+from omnistage_api.resolved import ResolvedPipeline
 from omnistage_api.v1alpha1 import cel_rules, deploy
-from omnistage_api.v1alpha1.pipeline import PipelineSpec
 from omnistage_api.validation import field_paths
 
-_CONTAINERS = ("engine_args", "engine_extras", "parallel_config", "runtime")
 _LOOPBACK = ("127.0.0.1", "localhost")
 _ONE_NODE = "a replica runs on one node; remove it, and keep the parallel sizes within one node's devices"
 _OWN_BALANCER = "Omnistage starts and balances the replicas itself; remove it, and set num_replicas"
 _OWN_WORKERS = "Omnistage runs no Ray cluster and no external launcher; remove it"
 _OWN_ADDRESSES = "Omnistage connects the stages itself; remove it"
 # Engine arguments that need processes outside the pod: the values that are harmless, and the remedy.
-_RESTRICTED: dict[str, tuple[tuple[Any, ...], str]] = {
+_RESTRICTED_KEYS: dict[str, tuple[tuple[Any, ...], str]] = {
     "nnodes": ((1,), _ONE_NODE),
     "node_rank": ((0,), _ONE_NODE),
     "master_addr": (_LOOPBACK, _ONE_NODE),
@@ -42,48 +40,45 @@ _BACKEND_KEYS = ("distributed_executor_backend", "worker_backend")
 _EXTERNAL_BACKENDS = ("ray", "external_launcher")
 
 
-def problems(spec: PipelineSpec) -> Iterator[Problem]:
+def problems(resolved: ResolvedPipeline) -> Iterator[Problem]:
     """Yield each such key at the path where it is written, on whichever platform it applies."""
-    yield from _url("spec.model", spec.model)
+    spec = resolved.spec
+    yield from _model_url("spec.model", spec.model)
     for index, stage in enumerate(spec.topology.stages if spec.topology else ()):
-        yield from _url(f"spec.topology.stages[{index}].model", stage.model)
-    written = [
-        (at, deploy.values(part))
-        for layer in field_paths.deploys(spec)
-        for at, part in field_paths.parts(*layer)
-    ]
-    written += [(path, keys) for path, _, keys in field_paths.entries(spec)]
+        yield from _model_url(f"spec.topology.stages[{index}].model", stage.model)
+    written = [(path, deploy.values(layer)) for path, layer in field_paths.layers_and_overlays(spec)]
+    written += [(path, keys) for path, _, keys in field_paths.stage_entries(spec)]
     for path, keys in written:
-        yield from _keys(path, keys, names_models=sources.runtime(spec) == "vllm-omni")
-    yield from _remote_ranks(spec)
+        yield from _restricted_keys(path, keys, resolved.runtime.reads_model_key)
+    yield from _remote_ranks(resolved)
 
 
-def _url(path: str, model: Any) -> Iterator[Problem]:
+def _model_url(path: str, model: Any) -> Iterator[Problem]:
     if isinstance(model, str) and re.match(cel_rules.URL_PATTERN, model):
         yield Problem(path, f"cannot be {model!r:.80}: {cel_rules.NO_URL}")
 
 
-def _keys(path: str, keys: Json, names_models: bool) -> Iterator[Problem]:
+def _restricted_keys(path: str, keys: Json, reads_model_key: bool) -> Iterator[Problem]:
     for key, value in keys.items():
-        at = f"{path}.{key}"
-        if key in _CONTAINERS and isinstance(value, dict):
-            yield from _keys(at, value, names_models)
-        elif key == "model" and names_models:
-            yield from _url(at, value)
+        key_path = f"{path}.{key}"
+        if key in deploy.NESTING_KEYS and isinstance(value, dict):
+            yield from _restricted_keys(key_path, value, reads_model_key)
+        elif key == "model" and reads_model_key:
+            yield from _model_url(key_path, value)
         elif key in _BACKEND_KEYS and value in _EXTERNAL_BACKENDS:
-            yield Problem(at, f"cannot be {value!r}: {_OWN_WORKERS}")
-        elif key in _RESTRICTED and value is not None:
-            harmless, remedy = _RESTRICTED[key]
+            yield Problem(key_path, f"cannot be {value!r}: {_OWN_WORKERS}")
+        elif key in _RESTRICTED_KEYS and value is not None:
+            harmless, remedy = _RESTRICTED_KEYS[key]
             if value not in harmless:
-                yield Problem(at, f"cannot be {value!r:.60}: {remedy}")
+                yield Problem(key_path, f"cannot be {value!r:.60}: {remedy}")
 
 
-def _remote_ranks(spec: PipelineSpec) -> Iterator[Problem]:
+def _remote_ranks(resolved: ResolvedPipeline) -> Iterator[Problem]:
     """Yield a problem for each stage whose engine would wait for data parallel ranks on other nodes."""
     key = "data_parallel_size_local"
-    for platform, entry in ((None, None), *field_paths.variants(spec)):
-        for stage in sizing.of(spec, platform, entry).stages:
-            local = (stage.engine_args.get("parallel_config") or {}).get(key) or stage.engine_args.get(key)
+    for variant in field_paths.variants(resolved):
+        for stage in resolved.sizing(*variant).stages:
+            local = stage.parallel_argument(key)
             if local is not None and local < stage.parallel_size("data_parallel_size"):
-                path = field_paths.locate(spec, platform, entry, [stage.id])[1]
+                path = field_paths.stage_path(resolved, stage.id, variant)
                 yield Problem(f"{path}.{key}", f"cannot be less than data_parallel_size: {_ONE_NODE}")

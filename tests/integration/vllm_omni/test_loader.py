@@ -87,7 +87,10 @@ def assert_same(spec, platform, expected):
         assert ours == {k: v for k, v in args.items() if v is not None and (k in ours or k not in added)}
         assert stage.name == theirs["name"]
         assert ",".join(map(str, stage.devices)) == runtime.get("devices", "")
-        assert (stage.replicas, stage.parallel.width) == (runtime.get("num_replicas", 1), theirs["width"])
+        assert (stage.replicas, stage.parallel.world_size) == (
+            runtime.get("num_replicas", 1),
+            theirs["width"],
+        )
         assert stage.env == {name: str(value) for name, value in runtime.get("env", {}).items()}
         assert stage.sampling == theirs.get("default_sampling_params", {})
         assert stage.input_connectors == theirs.get("input_connectors", {})

@@ -41,7 +41,7 @@ class StartupCheck:
     def cell(self, manifest, platform):
         """Holds the number of each question in place of its answer."""
         spec = loader.parse(manifest).spec
-        model = self._model(resolve(spec).pipeline_name or spec.deploy.pipeline)
+        model = self._model(resolve(spec).sources.pipeline_name or spec.deploy.pipeline)
         processes = []
         for member in plan.members(resolve(spec), "cell", "head", pods(spec, platform)):
             host = f"127.0.0.{member.index + 2}"
@@ -69,7 +69,7 @@ class StartupCheck:
 
     def _original(self, spec):
         """The spec's layers as a chain of files, for upstream to merge by itself."""
-        own, name = deploy.values(spec.deploy), resolve(spec).pipeline_name
+        own, name = deploy.values(spec.deploy), resolve(spec).sources.pipeline_name
         base = own.pop("base_config", None) or (None if own else catalogue.current().pipelines[name].deploy)
         file = base and str(upstream.DEPLOY_FILES / base)
         for layer in (presets.values(spec.pipeline), own | ({"pipeline": name} if name else {})):

@@ -96,7 +96,7 @@ def test_without_the_catalogue_the_stages_come_from_deploy(pipeline):
 
 def test_overlay_platforms_include_inherited_ones():
     spec = loader.parse(child(of="hunyuan_image_3_moe", platforms={"rocm": {"model_runner": "v1"}})).spec
-    assert resolve(spec).overlay_platforms == {"npu", "xpu", "rocm"}
+    assert set(resolve(spec).overlay_platforms) == {"npu", "xpu", "rocm"}
 
 
 @pytest.mark.parametrize(
