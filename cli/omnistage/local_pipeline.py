@@ -19,7 +19,7 @@ from omnistage_runtime.gateway.common.api_keys import ApiKeys
 from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.gateway.http import listeners
 from omnistage_runtime.launcher import supervision
-from omnistage_runtime.local import cell, native
+from omnistage_runtime.local import cell, machine, native
 from omnistage_runtime.process import tuning
 from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.telemetry import tracing
@@ -46,7 +46,7 @@ def serve(
     for warning in spec_warnings.warnings(resolved):
         print(f"Warning: {warning}", file=sys.stderr)
     _set_environment(spec)
-    platform = options.platform or native.installed_platform()
+    platform = options.platform or machine.installed_platform()
     gateway_options = _gateway_options(spec, keys)
     runner = _RUNNERS[resolved.runtime.name]
     tuning.raise_fd_limit()
@@ -75,7 +75,7 @@ def _set_environment(spec: PipelineSpec) -> None:
         for name, value in spec.tracing.variables().items():
             os.environ.setdefault(name, value)
     # By default, vLLM looks for the machine's external address, and listens there.
-    os.environ.setdefault("VLLM_HOST_IP", native.HOST)
+    os.environ.setdefault("VLLM_HOST_IP", machine.HOST)
     # vLLM starts `python -m` processes of its own, which would import from the working directory.
     os.environ["PYTHONSAFEPATH"] = "1"
 
@@ -93,7 +93,7 @@ def _gateway_options(spec: PipelineSpec, keys: ApiKeys | None) -> GatewayOptions
 def _listen(port: int) -> socket.socket:
     """Bind the port before any model loads, so that a conflict is reported at once."""
     try:
-        return listeners.listen(port, native.HOST)
+        return listeners.listen(port, machine.HOST)
     except OSError as error:
         cause = os.strerror(error.errno or 0)
         raise CommandError(f"Cannot listen on port {port}: {cause}; use --port.") from None

@@ -20,7 +20,7 @@ from omnistage_runtime.gateway.proxy.backend import CellBackend
 from omnistage_runtime.gateway.proxy.heads import HeadEndpoint
 from omnistage_runtime.gateway.proxy.pool import CellPool
 from omnistage_runtime.launcher import supervision
-from omnistage_runtime.local.native import GRACE_SECONDS, HOST, url
+from omnistage_runtime.local.machine import GRACE_SECONDS, HOST, url
 from omnistage_runtime.process import devices
 from omnistage_runtime.vllm_omni import bundle, image
 from omnistage_runtime.vllm_omni.launcher import weights

@@ -2,10 +2,8 @@
 
 import contextlib
 import functools
-import importlib.metadata
 import secrets
 import socket
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -21,33 +19,9 @@ from omnistage_runtime.gateway.native.backend import NativeBackend
 from omnistage_runtime.gateway.native.pool import ReplicaPool
 from omnistage_runtime.launcher import supervision
 from omnistage_runtime.launcher.stage_process import StageProcess
+from omnistage_runtime.local.machine import GRACE_SECONDS, HOST, url
 from omnistage_runtime.local.replica_processes import LocalReplica, ReplicaProcesses
 from omnistage_runtime.stage.control import StageAssignment
-
-HOST = "127.0.0.1"
-GRACE_SECONDS = 10
-
-# What each installed package, with this in its version, says about the platform that PyTorch can drive.
-_BUILDS: tuple[tuple[str, str, Platform], ...] = (
-    ("torch-npu", "", "npu"),
-    ("torch-musa", "", "musa"),
-    ("torch", "+rocm", "rocm"),
-    ("torch", "+xpu", "xpu"),
-    ("torch", "+cpu", "cpu"),
-    ("torch", "", "cuda" if sys.platform == "linux" else "cpu"),
-)
-
-
-def installed_platform() -> Platform:
-    for package, tag, platform in _BUILDS:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            if tag in importlib.metadata.version(package):
-                return platform
-    return "cpu"
-
-
-def url(listener: socket.socket) -> str:
-    return f"http://{HOST}:{listener.getsockname()[1]}/v1"
 
 
 def run(
