@@ -12,7 +12,7 @@ import threading
 import aiohttp
 import pytest
 
-from tests.integration.memory import doubles, largest, limits
+from tests.support.gateway import large_outputs, largest_requests, memory_limits
 from tests.support.runtime import commands
 from tests.support.vllm_omni import fake_cells
 
@@ -21,7 +21,9 @@ pytestmark = pytest.mark.processes
 # For the stages to fill the buffers of streams that nobody reads.
 FILLING_SECONDS = 15
 QUICK = ["json_of_one_wide_string", "urlencoded_chinese", "multipart_recording", "whole_speech"]
-CASES = [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in largest.CASES]
+CASES = [
+    pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in largest_requests.CASES
+]
 
 
 class Gateway:
@@ -37,15 +39,15 @@ class Gateway:
 
         manifest["spec"]["gateway"] = {"mediaHosts": [f"127.0.0.1:{files.server_port}"]}
         (folder / "manifest.json").write_text(json.dumps(manifest))
-        limit, variables = limits.container_limit(manifest)
+        limit, variables = memory_limits.container_limit(manifest)
         self.command = stack.enter_context(
             commands.run(folder, "manifest.json", *options, **variables, **env)
         )
         self.url = self.command.url(120).removesuffix("/v1")
-        self.cgroup = stack.enter_context(limits.limited(self.command.process, limit))
+        self.cgroup = stack.enter_context(memory_limits.limited(self.command.process, limit))
 
     def request(self, name):
-        return largest.CASES[name](self._files_url, self._folder)
+        return largest_requests.CASES[name](self._files_url, self._folder)
 
     async def send(self, requests):
         """Send these at once, and return their statuses."""
@@ -93,7 +95,7 @@ class Gateway:
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
     with contextlib.ExitStack() as stack:
-        yield Gateway(doubles.manifest(), tmp_path_factory.mktemp("gateway"), stack)
+        yield Gateway(large_outputs.manifest(), tmp_path_factory.mktemp("gateway"), stack)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -107,7 +109,7 @@ async def test_the_largest_request_is_served_alone_and_several_at_once_kill_noth
 
 @pytest.mark.slow
 async def test_the_largest_requests_of_every_kind_at_once_kill_nothing(gateway):
-    requests = [gateway.request(name) for name in largest.CASES]
+    requests = [gateway.request(name) for name in largest_requests.CASES]
     for order in (requests, requests[::-1]):
         for request, status in zip(order, await gateway.send(order), strict=True):
             assert status in (request.status, 413, 429)
@@ -118,8 +120,8 @@ async def test_the_largest_requests_of_every_kind_at_once_kill_nothing(gateway):
 async def test_max_requests_streams_that_nobody_reads_kill_nothing(gateway, format, word):
     if format == "text":
         path, body = (
-            largest.CHAT,
-            largest.chat(stream=True, max_tokens=100_000, logprobs=True, top_logprobs=1),
+            largest_requests.CHAT,
+            largest_requests.chat(stream=True, max_tokens=100_000, logprobs=True, top_logprobs=1),
         )
     else:
         path, body = (
@@ -134,7 +136,7 @@ async def test_max_requests_streams_that_nobody_reads_kill_nothing(gateway, form
 @pytest.mark.slow
 async def test_a_temporary_folder_in_memory_counts_against_the_budget(tmp_path):
     with contextlib.ExitStack() as stack:
-        gateway = Gateway(doubles.manifest(), tmp_path, stack, TMPDIR="/dev/shm")
+        gateway = Gateway(large_outputs.manifest(), tmp_path, stack, TMPDIR="/dev/shm")
         assert set(await gateway.send([gateway.request("whole_speech")] * 5)) == {200, 429}
 
 
@@ -147,7 +149,9 @@ async def test_a_gateway_for_cells_keeps_within_its_smaller_limit(tmp_path):
         gateway = Gateway(
             manifest, cell.folder, stack, "--platform=cuda", CUDA_VISIBLE_DEVICES="a,b", **cell.env
         )
-        upload = largest.as_multipart("/v1/videos", [("prompt", "a"), ("input_reference", bytes(250 << 20))])
+        upload = largest_requests.as_multipart(
+            "/v1/videos", [("prompt", "a"), ("input_reference", bytes(250 << 20))]
+        )
         assert await gateway.send([upload] * 4) == [200] * 4
         # The double cannot accept 2,048 connections at once.
         statuses = await gateway.open_unread_streams("/v1/audio/speech", {"input": "a" * 300}, interval=0.01)

@@ -18,7 +18,7 @@ from omnistage_api.contract.gateway_settings import GatewaySettings
 from omnistage_runtime.gateway.common.options import GatewayOptions
 from omnistage_runtime.vllm_omni.plugin.middleware.screening import Screening
 from omnistage_runtime.vllm_omni.plugin.middleware.voices import SharedVoices
-from tests.integration.openai_api.test_clients import CHAT, COMPLETIONS, PLAIN, VIDEOS, send
+from tests.support.gateway.plain_requests import CHAT, COMPLETIONS, PLAIN, VIDEOS, send
 from tests.support.operator.simulated_cluster import serving
 from tests.support.runtime import all_routes, commands, fake_pipelines, waits
 

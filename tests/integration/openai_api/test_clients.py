@@ -7,36 +7,22 @@ import yaml
 
 from hack import paths
 from omnistage_runtime.gateway.native.parsing import no_effect
+from tests.support.gateway.plain_requests import (
+    CHAT,
+    COMPLETIONS,
+    EDITS,
+    HELLO,
+    IMAGES,
+    PLAIN,
+    SPEECH,
+    TRANSCRIPTIONS,
+    TRANSLATIONS,
+    UPLOADS,
+    send,
+)
 from tests.support.runtime import all_routes
 
 pytestmark = pytest.mark.timeout(60)
-
-CHAT = "/v1/chat/completions"
-COMPLETIONS = "/v1/completions"
-SPEECH = "/v1/audio/speech"
-TRANSCRIPTIONS = "/v1/audio/transcriptions"
-TRANSLATIONS = "/v1/audio/translations"
-IMAGES = "/v1/images/generations"
-EDITS = "/v1/images/edits"
-VIDEOS = "/v1/videos/sync"
-
-HELLO = {"role": "user", "content": "Hello."}
-PICTURE = {"prompt": "a cat", "size": "64x64", "seed": 1}
-PLAIN = {
-    CHAT: {"messages": [HELLO]},
-    COMPLETIONS: {"prompt": "Hello."},
-    SPEECH: {"input": "Hello."},
-    TRANSCRIPTIONS: {},
-    TRANSLATIONS: {},
-    IMAGES: PICTURE,
-    EDITS: PICTURE,
-    VIDEOS: PICTURE,
-}
-UPLOADS = {
-    TRANSCRIPTIONS: {"file": ("a.wav", all_routes.AUDIO)},
-    TRANSLATIONS: {"file": ("a.wav", all_routes.AUDIO)},
-    EDITS: {"image[]": ("a.png", all_routes.image())},
-}
 
 CACHED = {"cache_control": {"type": "ephemeral"}}
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -44,13 +30,6 @@ TOOL = {"type": "function", "function": {"name": "weather", "description": "", "
 CALL = {"id": "call_1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
 RESULT = {"role": "tool", "tool_call_id": "call_1", "content": ""}
 STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
-
-
-async def send(pipeline, path, fields):
-    body = {"model": "doubles"} | PLAIN[path] | fields
-    if path in UPLOADS:
-        return await pipeline.http.post(path, data=body, files=UPLOADS[path])
-    return await pipeline.http.post(path, json=body)
 
 
 async def stage_params(pipeline, path, fields):

@@ -9,25 +9,15 @@ from playwright import async_api
 from hack import paths
 from omnistage_runtime.connectors import handshake
 from omnistage_runtime.gateway.common.options import GatewayOptions
-from tests.integration.playground.users import User
+from tests.support.gateway.playground_user import CHROMIUM_FLAGS, User
 from tests.support.runtime import either_gateway, waits
-
-FLAGS = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--no-first-run",
-    "--disable-quic",
-    "--use-fake-device-for-media-stream",
-    "--use-fake-ui-for-media-stream",
-]
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def browser():
     async_api.expect.set_options(timeout=waits.TIMEOUT_SECONDS * 1000)
     async with async_api.async_playwright() as playwright:
-        yield await playwright.chromium.launch(executable_path=paths.CHROMIUM, args=FLAGS)
+        yield await playwright.chromium.launch(executable_path=paths.CHROMIUM, args=CHROMIUM_FLAGS)
 
 
 @pytest_asyncio.fixture(loop_scope="module")

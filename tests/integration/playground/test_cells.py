@@ -10,7 +10,7 @@ from omnistage_api import catalogue, loader
 from omnistage_api.resolved import resolve
 from omnistage_runtime.gateway.common.options import GatewayOptions
 from tests.doubles import upstream_responses
-from tests.integration.playground.users import MARKS, photo, sees
+from tests.support.gateway.playground_user import MARKS, photo, sees
 from tests.support.runtime import commands, fake_heads
 from tests.support.vllm_omni import fake_cells
 

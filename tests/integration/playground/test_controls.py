@@ -4,7 +4,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.doubles import pictures
-from tests.integration.playground.users import MARKS, sees, upload
+from tests.support.gateway.playground_user import MARKS, sees, upload
 from tests.support.runtime import fake_pipelines, payloads
 from tests.support.runtime.waits import until
 

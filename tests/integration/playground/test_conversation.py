@@ -2,7 +2,7 @@
 
 from playwright.async_api import expect
 
-from tests.integration.playground.users import MARKS, sees
+from tests.support.gateway.playground_user import MARKS, sees
 from tests.support.runtime import fake_pipelines
 
 pytestmark = MARKS

@@ -9,7 +9,7 @@ from playwright import async_api
 
 from hack import paths
 from omnistage_runtime.gateway.common.options import GatewayOptions
-from tests.integration.playground.conftest import FLAGS
+from tests.support.gateway.playground_user import CHROMIUM_FLAGS
 from tests.support.runtime import commands, either_gateway, fake_pipelines
 
 pytestmark = [pytest.mark.browser, pytest.mark.processes, pytest.mark.timeout(120)]
@@ -37,7 +37,7 @@ async def pages():
     app = web.Application()
     app.router.add_get("/", empty)
     async with test_utils.TestServer(app) as server, async_api.async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=paths.CHROMIUM, args=FLAGS)
+        browser = await playwright.chromium.launch(executable_path=paths.CHROMIUM, args=CHROMIUM_FLAGS)
         opened = [await browser.new_page(), await browser.new_page()]
         for page, host in zip(opened, ["localhost", "127.0.0.1"], strict=True):
             await page.goto(f"http://{host}:{server.port}/")

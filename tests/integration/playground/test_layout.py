@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from playwright.async_api import expect
 
-from tests.integration.playground.users import MARKS, PHONE, sees
+from tests.support.gateway.playground_user import MARKS, PHONE, sees
 from tests.support.runtime import fake_pipelines
 
 pytestmark = MARKS

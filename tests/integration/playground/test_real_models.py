@@ -7,7 +7,7 @@ import pytest
 from playwright.async_api import expect
 
 from hack import paths
-from tests.integration.playground.users import MARKS, photo, sees
+from tests.support.gateway.playground_user import MARKS, photo, sees
 from tests.support.runtime import commands
 from tests.support.vllm_omni import servers, upstream
 

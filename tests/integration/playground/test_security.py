@@ -3,7 +3,7 @@
 from playwright.async_api import expect
 
 from omnistage_runtime.gateway.common.api_keys import ApiKeys
-from tests.integration.playground.users import MARKS, sees
+from tests.support.gateway.playground_user import MARKS, sees
 from tests.support.runtime import fake_pipelines
 from tests.support.runtime.waits import until
 

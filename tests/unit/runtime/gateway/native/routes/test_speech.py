@@ -1,4 +1,4 @@
-"""Voices, and the fields of a speech request. `test_responses.py` has the formats and the stream."""
+"""Voices, and the fields of a speech request. `test_successful_requests.py` has the formats."""
 
 import functools
 import io

@@ -1,4 +1,4 @@
-"""From EndpointSlices to stage replicas."""
+"""Watching EndpointSlices: broken watches, deleted slices, and the label for scale to zero."""
 
 import asyncio
 import contextlib
@@ -9,56 +9,9 @@ import pytest
 from aiohttp import test_utils, web
 
 from omnistage_api import wiring
-from omnistage_operator import names
 from omnistage_runtime.gateway.common import discovery, endpoint_slices
-from omnistage_runtime.gateway.native import stage_endpoints
+from tests.support.gateway.endpoint_slices import pod, stage_replicas
 from tests.support.runtime.waits import cancel, until, with_timeout
-
-
-def found(*slices):
-    return sorted(
-        (each.stage_id, *each.address, each.ready) for each in stage_endpoints.from_slices(slices, "r1")
-    )
-
-
-def pod(address, **conditions):
-    return {"addresses": [address], "conditions": conditions}
-
-
-def test_a_pod_is_a_replica_of_each_stage_whose_port_it_has():
-    shared = {
-        "ports": [{"name": "link-0", "port": 9000}, {"name": "link-12", "port": 9012}],
-        "endpoints": [pod("10.0.0.1", ready=True)],
-    }
-    alone = {"ports": [{"name": "link-1", "port": 9001}], "endpoints": [pod("fd00::2", ready=True)]}
-    assert found(shared, alone) == [
-        (0, "10.0.0.1", 9000, True),
-        (1, "fd00::2", 9001, True),
-        (12, "10.0.0.1", 9012, True),
-    ]
-
-
-def test_a_stopping_pod_is_listed_as_not_ready_and_an_unknown_one_as_ready():
-    pods = [pod("10.0.0.1", ready=False, serving=True, terminating=True), pod("10.0.0.2")]
-    assert found({"ports": [{"name": "link-0", "port": 9000}], "endpoints": pods}) == [
-        (0, "10.0.0.1", 9000, False),
-        (0, "10.0.0.2", 9000, True),
-    ]
-
-
-def test_the_empty_slice_of_a_service_with_no_pods_gives_nothing():
-    assert found({"ports": None, "endpoints": None}, {"ports": [{"name": "link-0", "port": 9000}]}) == []
-
-
-def test_a_pod_of_another_revision_is_marked():
-    piece = {"ports": [{"name": "link-0", "port": 9000}], "endpoints": [pod("10.0.0.1")]}
-    slices = [piece | {"metadata": {"labels": {names.REVISION: revision}}} for revision in ("r0", "r1")]
-    assert [each.revision for each in stage_endpoints.from_slices(slices, "r1")] == ["r0", None]
-
-
-def test_other_ports_are_passed_over():
-    ports = [{"name": "metrics", "port": 9100}, {"port": 80}, {"name": "link-0", "port": 9000}]
-    assert found({"ports": ports, "endpoints": [pod("10.0.0.1")]}) == [(0, "10.0.0.1", 9000, True)]
 
 
 def test_only_the_gateway_s_own_revision_can_put_it_to_sleep():
@@ -84,8 +37,8 @@ async def stall(request, watch):
     await asyncio.Future()
 
 
-@pytest.mark.parametrize("mishap", [expire, restart, stall])
-async def test_what_a_broken_watch_missed_is_found_and_nothing_is_forgotten_meanwhile(monkeypatch, mishap):
+@pytest.mark.parametrize("failure", [expire, restart, stall])
+async def test_what_a_broken_watch_missed_is_found_and_nothing_is_forgotten_meanwhile(monkeypatch, failure):
     monkeypatch.setattr(discovery, "RETRY_SECONDS", 0.01)
     loop, skipped = asyncio.get_running_loop(), 0
     monkeypatch.setattr(loop, "time", lambda real=loop.time: real() + skipped)
@@ -96,7 +49,7 @@ async def test_what_a_broken_watch_missed_is_found_and_nothing_is_forgotten_mean
             await (watch := web.StreamResponse()).prepare(request)
             await watch.write(json.dumps({"type": "ADDED", "object": named("b")}).encode() + b"\n")
             await heard.wait()
-            await mishap(request, watch)
+            await failure(request, watch)
             return watch
         if not (listed := listings.pop(0) if listings else ["c"]):
             raise web.HTTPServiceUnavailable
@@ -111,7 +64,7 @@ async def test_what_a_broken_watch_missed_is_found_and_nothing_is_forgotten_mean
             [named("a"), named("b")],
         ]
         heard.set()
-        skipped = (mishap is stall) * (discovery.WATCH_SECONDS + discovery.OVERDUE_SECONDS)
+        skipped = (failure is stall) * (discovery.WATCH_SECONDS + discovery.OVERDUE_SECONDS)
         assert await with_timeout(updates.get()) == [named("c")]
         await cancel(following)
 
@@ -158,7 +111,7 @@ async def test_a_failure_is_reported_with_its_cause_until_a_watch_opens(monkeypa
         await until(lambda: watcher.failure() is None)
 
 
-def piece(name, *pods):
+def endpoint_slice(name, *pods):
     metadata = {"name": name, "labels": {endpoint_slices.SERVICE_LABEL: "stages"}}
     return {"metadata": metadata, "ports": [{"name": "link-0", "port": 9000}], "endpoints": list(pods)}
 
@@ -170,14 +123,14 @@ async def test_the_ready_pods_of_a_deleted_slice_stay_until_they_are_listed_agai
 
     async def after(kind, body):
         api.events.put_nowait((kind, body))
-        return {address: ready for _, address, _, ready in found(*await with_timeout(updates.get()))}
+        return {address: ready for _, address, _, ready in stage_replicas(*await with_timeout(updates.get()))}
 
     async with api.watched(updates.put_nowait):
         await with_timeout(updates.get())
-        old = piece("old", pod("a"), pod("b"), pod("c", ready=False))
+        old = endpoint_slice("old", pod("a"), pod("b"), pod("c", ready=False))
         assert await after("ADDED", old) == {"a": True, "b": True, "c": False}
         assert await after("DELETED", old) == {"a": True, "b": True}
-        assert await after("ADDED", piece("new", pod("a", ready=False))) == {"a": False, "b": True}
-        assert await after("MODIFIED", piece("new")) == {"b": True}
+        assert await after("ADDED", endpoint_slice("new", pod("a", ready=False))) == {"a": False, "b": True}
+        assert await after("MODIFIED", endpoint_slice("new")) == {"b": True}
         skipped = discovery.RETAIN_SECONDS
-        assert found(*await with_timeout(updates.get())) == []
+        assert stage_replicas(*await with_timeout(updates.get())) == []

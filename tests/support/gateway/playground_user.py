@@ -160,3 +160,14 @@ class User:
             await waits.until(matches, seconds=10)
         except TimeoutError:
             pytest.fail(f"Expected to hear {list(sources)}, but heard {heard}.")
+
+
+CHROMIUM_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-first-run",
+    "--disable-quic",
+    "--use-fake-device-for-media-stream",
+    "--use-fake-ui-for-media-stream",
+]

@@ -1,0 +1,1 @@
+"""Helpers for the tests of the gateway, its memory limit and its playground."""
