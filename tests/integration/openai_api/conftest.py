@@ -1,3 +1,5 @@
+"""A native pipeline of doubles that serves every route."""
+
 import pytest
 
 from tests.support.runtime import all_routes

@@ -1,4 +1,4 @@
-"""What holds on every route, whatever is sent: a refusal in OpenAI's shape, and text that stays text."""
+"""Invalid input on every route: it gets an error in OpenAI's format, and cannot inject markup or logs."""
 
 import asyncio
 import json
@@ -98,7 +98,7 @@ async def raw(pipeline, request):
     ("media_type", "cases", "count"),
     [("application/json", BAD_JSON, 6), ("multipart/form-data", BAD_FORMS, 4)],
 )
-async def test_a_malformed_body_is_refused_on_every_route(pipeline, subtests, media_type, cases, count):
+async def test_a_malformed_body_is_rejected_on_every_route(pipeline, subtests, media_type, cases, count):
     paths = await posts(pipeline, media_type)
     assert len(paths) >= count
     for path in paths:
@@ -110,7 +110,7 @@ async def test_a_malformed_body_is_refused_on_every_route(pipeline, subtests, me
     assert pipeline.used() == []
 
 
-async def test_a_wrong_path_method_or_content_type_is_refused(pipeline):
+async def test_a_wrong_path_method_or_content_type_is_rejected(pipeline):
     http = pipeline.http
     assert message_of(await http.post("/v1/embeddings"), 404) == "Not Found: POST /v1/embeddings"
     response = await http.get("/v1/audio/speech")
@@ -125,7 +125,7 @@ async def test_a_wrong_path_method_or_content_type_is_refused(pipeline):
     assert message_of(response, 400) == "The field 'file' is required."
 
 
-async def test_what_is_not_http_is_refused(pipeline, subtests):
+async def test_what_is_not_http_is_rejected(pipeline, subtests):
     post = b"POST /v1/audio/speech HTTP/1.1\r\nHost: a\r\n"
     for request in [
         b"hello\r\n\r\n",
@@ -140,7 +140,7 @@ async def test_what_is_not_http_is_refused(pipeline, subtests):
     assert "Not Found" in message_of(await raw(pipeline, b"GET /%ff%00 HTTP/1.1\r\nHost: [\r\n\r\n"), 404)
 
 
-async def test_a_body_that_is_declared_too_large_is_refused_before_it_is_sent(pipeline):
+async def test_a_body_that_is_declared_too_large_is_rejected_before_it_is_sent(pipeline):
     for headers, mebibytes in [(JSON, 128), (FORM, 256)]:
         kind = headers["Content-Type"]
         for path in await posts(pipeline, kind.partition(";")[0]):
@@ -150,13 +150,13 @@ async def test_a_body_that_is_declared_too_large_is_refused_before_it_is_sent(pi
             assert message_of(response, 413) == f"The body is larger than {mebibytes} MiB."
 
 
-async def test_a_body_of_no_declared_length_is_refused_as_it_passes_the_limit(pipeline, monkeypatch):
+async def test_a_body_of_no_declared_length_is_rejected_as_it_passes_the_limit(pipeline, monkeypatch):
     monkeypatch.setattr(bodies, "MAX_JSON_BYTES", 0x100)
     head = b"POST /v1/audio/speech HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n"
     assert "larger than" in message_of(await raw(pipeline, head + b"101\r\n" + b" " * 0x101), 413)
 
 
-async def test_text_that_no_link_could_carry_is_refused(pipeline, monkeypatch):
+async def test_text_that_no_stage_could_receive_is_rejected(pipeline, monkeypatch):
     monkeypatch.setattr(frames, "MAX_HEADER_BYTES", 1 << 20)
     huge = {"a": "x" * (1 << 20)}
     for path, body in [
@@ -176,7 +176,7 @@ async def test_text_that_no_link_could_carry_is_refused(pipeline, monkeypatch):
         {f"a{number}": 0 for number in range(1000)},
     ],
 )
-def test_the_work_of_a_refusal_does_not_grow_with_the_number_of_mistakes(fields):
+def test_the_work_of_a_rejection_does_not_grow_with_the_number_of_mistakes(fields):
     with pytest.raises(pydantic.ValidationError) as raised:
         protocol.ChatRequest.model_validate(CHAT | fields)
     assert raised.value.error_count() == 1
@@ -195,7 +195,7 @@ async def test_an_error_quotes_only_the_ends_of_a_long_text(pipeline):
     assert len(response.content) < 5000
 
 
-async def test_a_failure_is_logged_under_the_answer_s_id_and_its_text_forges_no_line(
+async def test_a_failure_is_logged_under_the_response_s_id_and_its_text_forges_no_line(
     pipeline, monkeypatch, caplog
 ):
     def fail(asked, served):

@@ -1,4 +1,4 @@
-"""The fields, blanks and spellings that ordinary clients send to the native gateway."""
+"""The extra fields, empty values and alternative names that common clients send to the native gateway."""
 
 import re
 

@@ -146,7 +146,7 @@ async def completions(user):
     # The type wants a finish_reason on every chunk, where a stream can have one only on a choice's last.
     streaming = user.api.completions.with_streaming_response.create(**asked, stream=True)
     text = (await user.within(streaming, "text")).replace('"finish_reason":null', '"finish_reason":"stop"')
-    chunks = [openai.types.Completion.model_validate(each, strict=True) for each in events(text)]
+    chunks = [openai.types.Completion.model_validate(event, strict=True) for event in events(text)]
     assert "".join(chunk.choices[0].text for chunk in chunks) == ANSWER * 2
 
 
@@ -252,7 +252,7 @@ async def test_the_files_that_people_bring_are_within_the_limits(pipeline):
     assert answer.choices[0].message.content == ANSWER
 
 
-async def test_an_answer_of_the_wrong_shape_would_be_noticed(user, monkeypatch):
+async def test_a_response_of_the_wrong_shape_would_be_noticed(user, monkeypatch):
     monkeypatch.setattr(models, "_STARTED", "yesterday")
     with pytest.raises(openai.APIResponseValidationError):
         await user.call(user.api.models.retrieve, MODEL)

@@ -1,8 +1,8 @@
-"""Requests that schemathesis makes up from the gateway's own OpenAPI schema get no 5xx.
+"""Requests that schemathesis generates from the gateway's own OpenAPI schema get no 5xx.
 
-Made-up names and files would all be refused at the door. So the field that a refusal names is given a real
-value, or dropped, and the request is sent again, until what is left of it reaches the stages. The manifest
-allows no media host, so no made-up URL is ever fetched.
+Generated names and files would all be rejected at once. So the field that an error names is given a real
+value, or dropped, and the request is sent again until it reaches the stages. The manifest allows no media
+host, so no generated URL is ever fetched.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ FILES = {
 }
 
 
-class Mender:
+class RequestFixer:
     def __init__(self, folder, kept_video, spare_video):
         files = {"image": all_routes.image(), "video": all_routes.video(folder), "audio": all_routes.AUDIO}
         parts = [
@@ -61,13 +61,13 @@ class Mender:
 
     def _resend(self, case, param):
         names = {key: self._names[case.method][key] for key in case.path_parameters or ()}
-        body = self._mended(case, re.match(r"[^.[]*", param)[0]) if isinstance(case.body, dict) else case.body
+        body = self._fixed(case, re.match(r"[^.[]*", param)[0]) if isinstance(case.body, dict) else case.body
         if body != case.body or names != (case.path_parameters or {}):
             case.operation.Case(
                 path_parameters=names, query=case.query, body=body, media_type=case.media_type
             ).call()
 
-    def _mended(self, case, field):
+    def _fixed(self, case, field):
         real = self._real.get(field, file := self._files.get(field))
         if file and case.media_type == "application/json":
             real = all_routes.url(file)
@@ -106,15 +106,15 @@ async def test_no_request_is_a_server_error(serve, tmp_path, monkeypatch, caplog
         all_routes.manifest(painter=all_routes.SmallPainter, filmer=all_routes.SmallFilmer)
     )
     videos = [(await pipeline.http.post("/v1/videos", json={"prompt": "a cat"})).json()["id"] for _ in "ab"]
-    with (mender := Mender(tmp_path, *videos)).hooked():
+    with (fixer := RequestFixer(tmp_path, *videos)).hooked():
         errors = await asyncio.to_thread(run, f"http://{in_process.HOST}:{pipeline.port}", phases, examples)
     await waits.until(lambda: not pipeline.active(), 10 * waits.TIMEOUT_SECONDS)
 
-    print(*(f"{label}: {dict(counts)}" for label, counts in mender.statuses.items()), sep="\n")
-    assert (mender.faults, errors) == ([], [])
+    print(*(f"{label}: {dict(counts)}" for label, counts in fixer.statuses.items()), sep="\n")
+    assert (fixer.faults, errors) == ([], [])
     # A video job that fails does so after its request has been answered.
     assert [record.message for record in caplog.records if record.name.startswith("omnistage")] == []
     listed = [route for route in all_routes.routes(pipeline) if route.include_in_schema]
     operations = {f"{method} {route.path_format}" for route in listed for method in route.methods}
-    assert {label for label, counts in mender.statuses.items() if counts[200]} == operations
+    assert {label for label, counts in fixer.statuses.items() if counts[200]} == operations
     assert pipeline.ended("finished").keys() == pipeline.stages.keys()

@@ -47,11 +47,11 @@ async def browse(browser, cleanup):
 
 
 @pytest_asyncio.fixture(loop_scope="module")
-async def visit(browse, cleanup, tmp_path):
+async def open_playground(browse, cleanup, tmp_path):
     """Starts a native pipeline of doubles, but for the stages in `without`, and opens its playground."""
     (tmp_path / "token").write_text("secret")
 
-    async def visit(manifest, without=(), keys=None, **options):
+    async def open_playground(manifest, without=(), keys=None, **options):
         membership = handshake.Membership("r1", tmp_path / "token")
         pipeline = either_gateway.NativeGateway(
             membership, GatewayOptions(playground=True, keys=keys), waits.TIMEOUT_SECONDS, manifest
@@ -61,4 +61,4 @@ async def visit(browse, cleanup, tmp_path):
         await asyncio.gather(*(pipeline.add(name) for name in names if name not in without))
         return await browse(f"{pipeline.url}/", pipeline, **options)
 
-    return visit
+    return open_playground

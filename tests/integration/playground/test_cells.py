@@ -18,10 +18,10 @@ pytestmark = MARKS
 
 
 @pytest_asyncio.fixture(loop_scope="module")
-async def visit_cell(browse, cleanup):
+async def open_cell_playground(browse, cleanup):
     """Opens the playground of one of the catalogue's pipelines."""
 
-    async def visit_cell(pipeline):
+    async def open_cell_playground(pipeline):
         proxy_servers, server = fake_heads.ProxyServers(), upstream_responses.Server()
         cleanup.push_async_callback(proxy_servers.close)
         graph = resolve(loader.parse(fake_cells.manifest("org/omni", pipeline)).spec).graph
@@ -29,7 +29,7 @@ async def visit_cell(browse, cleanup):
         gateway = proxy_servers.gateway(cell, stages=graph.stages, options=GatewayOptions(playground=True))
         return await browse(f"{gateway.url}/", server)
 
-    return visit_cell
+    return open_cell_playground
 
 
 @pytest.mark.processes
@@ -47,8 +47,8 @@ async def test_run_offers_the_playground_of_a_cell(browse, tmp_path):
         assert f"Try it in a browser at {user.url}\n" in command.output
 
 
-async def test_speech_has_the_chosen_voice_and_the_model_s_sample_rate(visit_cell):
-    user = await visit_cell("qwen3_tts")
+async def test_speech_has_the_chosen_voice_and_the_model_s_sample_rate(open_cell_playground):
+    user = await open_cell_playground("qwen3_tts")
     voice = user.page.get_by_label("Voice")
     await expect(voice.get_by_role("option")).to_have_text(upstream_responses.VOICES)
     await user.ask("one two three")
@@ -64,8 +64,8 @@ async def test_speech_has_the_chosen_voice_and_the_model_s_sample_rate(visit_cel
     assert (second["voice"], second["instructions"]) == ("vivian", "cheerful")
 
 
-async def test_chat_takes_and_gives_audio(visit_cell):
-    user = await visit_cell("qwen3_omni_moe")
+async def test_chat_takes_and_gives_audio(open_cell_playground):
+    user = await open_cell_playground("qwen3_omni_moe")
     await user.type(user.box, "hear this")
     await user.record()
     assert await user.timed_stages() == ["thinker", "talker", "code2wav"]
@@ -80,16 +80,16 @@ async def test_chat_takes_and_gives_audio(visit_cell):
     assert [part["type"] for part in recorded["content"]] == ["text", "input_audio"]
 
 
-async def test_a_long_conversation_goes_on(visit_cell):
-    user = await visit_cell("qwen3_omni_moe")
+async def test_a_long_conversation_continues(open_cell_playground):
+    user = await open_cell_playground("qwen3_omni_moe")
     await user.ask("a " * 9)
     await user.ask("b c d")
     await expect(user.answer.locator("p").first).to_have_text("b c d")
     await sees(user.answer.get_by_text("the oldest turn had to be dropped"))
 
 
-async def test_hunyuan_image3_generates_and_edits_with_its_prompt_template(visit_cell):
-    user = await visit_cell("hunyuan_image_3_moe")
+async def test_hunyuan_image3_generates_and_edits_with_its_prompt_template(open_cell_playground):
+    user = await open_cell_playground("hunyuan_image_3_moe")
     await user.type(user.page.get_by_label("Size"), "96x64")
     await user.ask("a cat")
     assert await user.timed_stages() == ["AR", "dit"]
@@ -107,8 +107,8 @@ async def test_hunyuan_image3_generates_and_edits_with_its_prompt_template(visit
     await sees(user.alert("The width must be a multiple of 16."))
 
 
-async def test_no_other_image_model_gets_hunyuan_image3_s_prompt_template(visit_cell):
-    user = await visit_cell("bagel")
+async def test_no_other_image_model_gets_hunyuan_image3_s_prompt_template(open_cell_playground):
+    user = await open_cell_playground("bagel")
     await user.ask("a cat")
     assert "bot_task" not in user.pipeline.requests[0]
 

@@ -1,4 +1,4 @@
-"""Keys, clicks and files, above all while an answer is arriving."""
+"""The playground's keys, buttons and file chooser, especially while a response is arriving."""
 
 import pytest
 from playwright.async_api import expect
@@ -21,8 +21,8 @@ async def start_answer(user):
     await sees(user.answer.get_by_text("half"))
 
 
-async def test_it_works_by_keyboard_alone(visit):
-    user = await visit(fake_pipelines.manifest())
+async def test_it_works_by_keyboard_alone(open_playground):
+    user = await open_playground(fake_pipelines.manifest())
     await expect(user.box).to_be_focused()
     await user.keyboard.type("Hellp")
     for key in ("Backspace", "o", "Shift+Enter", "!"):
@@ -48,8 +48,10 @@ async def test_it_works_by_keyboard_alone(visit):
     ],
     ids=["chat", "image", "video"],
 )
-async def test_stop_aborts_the_request_and_the_next_text_is_a_request_of_its_own(visit, manifest, stage):
-    user = await visit(manifest)
+async def test_stop_aborts_the_request_and_the_next_text_is_a_request_of_its_own(
+    open_playground, manifest, stage
+):
+    user = await open_playground(manifest)
     await user.send(f"one two. pause@{stage}")
     await until(lambda: stage in user.pipeline.active())
     await user.click(user.button("Stop"))
@@ -61,15 +63,15 @@ async def test_stop_aborts_the_request_and_the_next_text_is_a_request_of_its_own
     await expect(user.box).to_have_value("anew")
 
 
-async def test_clear_empties_the_text_box(visit):
-    user = await visit(CHAT)
+async def test_clear_empties_the_text_box(open_playground):
+    user = await open_playground(CHAT)
     await user.type(user.box, "a draft")
     await user.click(user.button("Clear"))
     await expect(user.box).to_have_value("")
 
 
-async def test_a_double_click_on_send_sends_once(visit):
-    user = await visit(CHAT)
+async def test_a_double_click_on_send_sends_once(open_playground):
+    user = await open_playground(CHAT)
     await user.type(user.box, "half pause@thinker rest")
     await user.click(user.button("Send"), count=2)
     user.pipeline.engine("thinker").resume.set()
@@ -80,8 +82,8 @@ async def test_a_double_click_on_send_sends_once(visit):
     await expect(user.box).to_be_focused()
 
 
-async def test_a_double_click_on_stop_sends_nothing(visit):
-    user = await visit(CHAT)
+async def test_a_double_click_on_stop_sends_nothing(open_playground):
+    user = await open_playground(CHAT)
     await start_answer(user)
     await user.keyboard.type("a draft")
     await user.click(user.button("Stop"), count=2)
@@ -90,8 +92,8 @@ async def test_a_double_click_on_stop_sends_nothing(visit):
     await expect(user.box).to_have_value("a draft")
 
 
-async def test_a_double_click_on_record_keeps_recording_until_escape(visit):
-    user = await visit(fake_pipelines.manifest(["ear"]))
+async def test_a_double_click_on_record_keeps_recording_until_escape(open_playground):
+    user = await open_playground(fake_pipelines.manifest(["ear"]))
     await user.click(user.button("Record"), count=2)
     await sees(user.button("Send recording"))
     await user.keyboard.press("Escape")
@@ -99,8 +101,8 @@ async def test_a_double_click_on_record_keeps_recording_until_escape(visit):
     await expect(user.turns).to_have_count(0)
 
 
-async def test_enter_during_an_answer_says_why_it_waits_and_keeps_the_text(visit):
-    user = await visit(CHAT)
+async def test_enter_during_a_response_says_why_it_waits_and_keeps_the_text(open_playground):
+    user = await open_playground(CHAT)
     await start_answer(user)
     await user.send("next")
     await sees(user.alert("An answer is still arriving. Wait for it, or press Stop."))
@@ -112,8 +114,8 @@ async def test_enter_during_an_answer_says_why_it_waits_and_keeps_the_text(visit
     await expect(user.answer.locator("p")).to_have_text("next")
 
 
-async def test_the_mode_can_change_during_an_answer(visit):
-    user = await visit(fake_pipelines.manifest())
+async def test_the_mode_can_change_during_a_response(open_playground):
+    user = await open_playground(fake_pipelines.manifest())
     await start_answer(user)
     await user.choose("Speak")
     await sees(user.page.get_by_placeholder("Text to speak"))
@@ -121,9 +123,9 @@ async def test_the_mode_can_change_during_an_answer(visit):
     assert await user.timed_stages() == ["thinker", "relay", "voice"]
 
 
-async def test_a_file_chosen_during_a_transcription_is_the_next_one_sent(visit):
+async def test_a_file_chosen_during_a_transcription_is_the_next_one_sent(open_playground):
     held = []
-    user = await visit(
+    user = await open_playground(
         fake_pipelines.manifest(), routes={"**/transcriptions": lambda route: held.append(route)}
     )
     await user.choose("Transcribe")
@@ -143,8 +145,8 @@ async def test_a_file_chosen_during_a_transcription_is_the_next_one_sent(visit):
     await sees(user.answer.get_by_text("2.0 seconds"))
 
 
-async def test_enter_sends_a_file_that_was_just_chosen_and_then_starts_no_recording(visit):
-    user = await visit(fake_pipelines.manifest())
+async def test_enter_sends_a_file_that_was_just_chosen_and_then_starts_no_recording(open_playground):
+    user = await open_playground(fake_pipelines.manifest())
     await user.choose("Transcribe")
     await user.attach(upload("a.wav", "audio/wav", payloads.silence(1)))
     await user.keyboard.press("Enter")
@@ -152,8 +154,8 @@ async def test_enter_sends_a_file_that_was_just_chosen_and_then_starts_no_record
     await expect(user.button("Send")).to_be_focused()
 
 
-async def test_only_one_voice_is_heard_and_stop_silences_it(visit):
-    user = await visit(fake_pipelines.manifest(["relay", "voice"]))
+async def test_only_one_voice_is_heard_and_stop_silences_it(open_playground):
+    user = await open_playground(fake_pipelines.manifest(["relay", "voice"]))
     await user.paste(LONG_SPEECH)
     await user.keyboard.press("Enter")
     await user.decoded("audio", "duration")
@@ -172,8 +174,8 @@ async def test_only_one_voice_is_heard_and_stop_silences_it(visit):
     await user.hears()
 
 
-async def test_recording_silences_the_answer_that_is_playing(visit):
-    user = await visit(fake_pipelines.manifest())
+async def test_recording_silences_the_response_that_is_playing(open_playground):
+    user = await open_playground(fake_pipelines.manifest())
     await user.paste(LONG_SPEECH)
     await user.keyboard.press("Enter")
     await user.decoded("audio", "duration")

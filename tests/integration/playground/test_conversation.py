@@ -1,4 +1,4 @@
-"""What the model sees of a chat."""
+"""The chat history that the playground sends to the model."""
 
 from playwright.async_api import expect
 
@@ -14,8 +14,8 @@ def limited_chat():
     return manifest
 
 
-async def test_a_long_conversation_goes_on_without_its_oldest_turns(visit):
-    user = await visit(limited_chat())
+async def test_a_long_conversation_continues_without_its_oldest_turns(open_playground):
+    user = await open_playground(limited_chat())
     for number in range(1, 7):
         await user.ask(f"turn {number}")
         await expect(user.answer.locator("p").first).to_have_text(f"turn {number}")
@@ -27,8 +27,8 @@ async def test_a_long_conversation_goes_on_without_its_oldest_turns(visit):
     assert user.pipeline.engine("thinker").prompt[::2] == ["turn 4", "turn 5", "turn 6", "turn 7"]
 
 
-async def test_a_message_that_is_too_long_by_itself_costs_no_history(visit):
-    user = await visit(limited_chat())
+async def test_a_message_that_is_too_long_by_itself_costs_no_history(open_playground):
+    user = await open_playground(limited_chat())
     await user.ask("first")
     await user.ask("a " * 21)
     await sees(user.alert("This message is too long for the model's context."))
@@ -36,8 +36,8 @@ async def test_a_message_that_is_too_long_by_itself_costs_no_history(visit):
     assert user.pipeline.engine("thinker").prompt == ["first", "first", "second"]
 
 
-async def test_a_stopped_answer_stays_in_the_conversation_until_clear(visit):
-    user = await visit(limited_chat())
+async def test_a_stopped_response_stays_in_the_conversation_until_clear(open_playground):
+    user = await open_playground(limited_chat())
     await user.send("half pause@thinker")
     await sees(user.answer.get_by_text("half"))
     await user.keyboard.press("Escape")
@@ -52,8 +52,8 @@ async def test_a_stopped_answer_stays_in_the_conversation_until_clear(visit):
     assert user.pipeline.engine("thinker").prompt == ["anew"]
 
 
-async def test_a_recording_is_answered_and_later_turns_carry_its_transcript(visit):
-    user = await visit(fake_pipelines.manifest(["ear", "thinker"]))
+async def test_a_recording_gets_a_response_and_later_turns_carry_its_transcript(open_playground):
+    user = await open_playground(fake_pipelines.manifest(["ear", "thinker"]))
     await user.record()
     assert await user.timed_stages() == ["ear", "thinker"]
     transcript = await user.answer.locator("p").text_content()

@@ -15,8 +15,8 @@ pytestmark = MARKS
 @pytest.mark.parametrize(
     "viewport", [{"width": 1280, "height": 720}, {"width": 360, "height": 740}], ids=["desktop", "phone"]
 )
-async def test_the_first_screen_says_what_the_page_and_its_chips_are(visit, viewport):
-    user = await visit(fake_pipelines.manifest(), viewport=viewport)
+async def test_the_first_screen_says_what_the_page_and_its_chips_are(open_playground, viewport):
+    user = await open_playground(fake_pipelines.manifest(), viewport=viewport)
     await sees(user.page.get_by_role("heading", name="Omnistage playground doubles"))
     await sees(user.page.get_by_text("What you send here runs on the pipeline's own models"))
     await sees(user.page.get_by_role("heading", name="Stages of the pipeline"))
@@ -28,16 +28,16 @@ async def test_the_first_screen_says_what_the_page_and_its_chips_are(visit, view
     await sees(user.answer.get_by_text("Why is the sky blue?"))
 
 
-async def test_the_stages_follow_the_pipeline_s_health(visit):
-    user = await visit(fake_pipelines.manifest(), without=["voice"])
+async def test_the_stages_follow_the_pipeline_s_health(open_playground):
+    user = await open_playground(fake_pipelines.manifest(), without=["voice"])
     await sees(user.page.get_by_text("voice (down)"))
     await user.pipeline.add("voice")
     await sees(user.page.get_by_text("All stages are ready."))
     await expect(user.page.get_by_role("listitem").last).to_have_text("voice")
 
 
-async def test_opening_the_page_does_not_wake_a_pipeline(visit):
-    user = await visit(fake_pipelines.manifest(["voice"]), without=["voice"])
+async def test_opening_the_page_does_not_wake_a_pipeline(open_playground):
+    user = await open_playground(fake_pipelines.manifest(["voice"]), without=["voice"])
     user.pipeline.sleep()
     await user.page.reload()
     await sees(user.page.get_by_text("voice (asleep)"))
@@ -45,10 +45,10 @@ async def test_opening_the_page_does_not_wake_a_pipeline(visit):
     assert {url for url in user.requests if "/v1/" in url} == {f"{user.url}v1/models"}
 
 
-async def test_an_answer_and_its_times_fit_a_phone(visit):
+async def test_a_response_and_its_times_fit_a_phone(open_playground):
     manifest = fake_pipelines.manifest()
     manifest["spec"]["topology"]["stages"][2]["model_stage"] = "acoustic_model_of_the_voice"
-    user = await visit(manifest, viewport=PHONE)
+    user = await open_playground(manifest, viewport=PHONE)
     await user.ask("x" * 60)
     card = await user.answer.bounding_box()
     for part in await user.answer.locator("p, audio, a, table").all():
@@ -60,16 +60,16 @@ async def test_an_answer_and_its_times_fit_a_phone(visit):
     await sees(user.button("Send"))
 
 
-async def test_it_follows_the_system_s_colours(visit):
-    user = await visit(fake_pipelines.manifest(["thinker"]))
+async def test_it_follows_the_system_s_colours(open_playground):
+    user = await open_playground(fake_pipelines.manifest(["thinker"]))
     for scheme, is_bright in [("light", True), ("dark", False)]:
         await user.page.emulate_media(color_scheme=scheme)
         picture = Image.open(io.BytesIO(await user.page.screenshot()))
         assert (picture.convert("L").resize((1, 1)).getpixel((0, 0)) > 128) is is_bright
 
 
-async def test_a_screen_reader_gets_an_answer_once_and_never_over_its_audio(visit):
-    user = await visit(fake_pipelines.manifest())
+async def test_a_screen_reader_gets_a_response_once_and_never_over_its_audio(open_playground):
+    user = await open_playground(fake_pipelines.manifest())
     status = user.page.get_by_role("status")
     await user.click(aloud := user.page.get_by_label("Answer aloud"))
     await user.send("half pause@thinker rest")

@@ -24,8 +24,10 @@ pytestmark = MARKS
     ],
     ids=["voice", "thinker", "ear", "image", "video"],
 )
-async def test_it_offers_only_what_the_pipeline_can_do_and_tab_reaches_all(visit, manifest, modes, controls):
-    user = await visit(manifest)
+async def test_it_offers_only_what_the_pipeline_can_do_and_tab_reaches_all(
+    open_playground, manifest, modes, controls
+):
+    user = await open_playground(manifest)
     await expect(user.page.get_by_role("group", name="Task").locator("label")).to_have_text(modes)
     assert await user.page.locator(
         "form :is(textarea, input, select):visible, form button:visible"
@@ -36,8 +38,8 @@ async def test_it_offers_only_what_the_pipeline_can_do_and_tab_reaches_all(visit
         await user.keyboard.press("Tab")
 
 
-async def test_an_answer_is_read_and_heard_while_it_is_generated(visit):
-    user = await visit(fake_pipelines.manifest())
+async def test_a_response_is_read_and_heard_while_it_is_generated(open_playground):
+    user = await open_playground(fake_pipelines.manifest())
     await user.send("one two three. pause@thinker five")
     await sees(user.answer.get_by_text("one two three."))
     await until(lambda: user.page.evaluate("played.some((chunk) => chunk.context.currentTime > chunk.at)"))
@@ -54,8 +56,8 @@ async def test_an_answer_is_read_and_heard_while_it_is_generated(visit):
     await expect(user.button("Stop")).to_be_disabled()
 
 
-async def test_it_speaks_a_text_and_transcribes_a_file(visit):
-    user = await visit(fake_pipelines.manifest())
+async def test_it_speaks_a_text_and_transcribes_a_file(open_playground):
+    user = await open_playground(fake_pipelines.manifest())
     await user.choose("Speak")
     await user.ask("one two")
     assert await user.timed_stages() == ["relay", "voice"]
@@ -70,8 +72,8 @@ async def test_it_speaks_a_text_and_transcribes_a_file(visit):
     assert await user.timed_stages() == ["ear"]
 
 
-async def test_it_generates_an_image_and_edits_the_chosen_ones(visit):
-    user = await visit(pictures.manifest("image"))
+async def test_it_generates_an_image_and_edits_the_chosen_ones(open_playground):
+    user = await open_playground(pictures.manifest("image"))
     await user.type(user.page.get_by_label("Size"), "96x64")
     await user.type(user.page.get_by_label("Seed"), "0")
     await user.send("a cat pause@painter")
@@ -90,8 +92,8 @@ async def test_it_generates_an_image_and_edits_the_chosen_ones(visit):
     assert len(user.pipeline.engine("reader").files) == 2
 
 
-async def test_it_shows_a_video_s_progress_and_then_the_video(visit):
-    user = await visit(pictures.manifest("video"))
+async def test_it_shows_a_video_s_progress_and_then_the_video(open_playground):
+    user = await open_playground(pictures.manifest("video"))
     await user.type(user.page.get_by_label("Size"), "96x64")
     await user.attach(photo())
     await user.send("a cat pause@filmer")
@@ -108,8 +110,8 @@ async def test_it_shows_a_video_s_progress_and_then_the_video(visit):
     await until(is_deleted)
 
 
-async def test_saved_audio_is_named_after_its_text(visit):
-    user = await visit(fake_pipelines.manifest(["relay", "voice"]))
+async def test_saved_audio_is_named_after_its_text(open_playground):
+    user = await open_playground(fake_pipelines.manifest(["relay", "voice"]))
     await user.ask("Grüße, ../world!")
     download = await user.save()
     assert download.suggested_filename == "grüße-world.wav"

@@ -95,7 +95,7 @@ async def test_minimax_h3_generates_a_video(browse, tmp_path):
 
 
 @pytest.mark.models
-async def test_the_voice_pipeline_goes_on_past_its_context(browse, tmp_path):
+async def test_the_voice_pipeline_continues_past_its_context(browse, tmp_path):
     with serving(tmp_path, paths.ROOT / "deploy" / "voice.yaml") as url:
         user = await browse(url)
         await user.click(user.page.get_by_label("Answer aloud"))

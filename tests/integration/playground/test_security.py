@@ -1,4 +1,4 @@
-"""Text stays text, the browser calls only the gateway, and an API key is asked for."""
+"""The playground shows no text as markup, calls only the gateway, and asks for an API key."""
 
 from playwright.async_api import expect
 
@@ -12,10 +12,10 @@ pytestmark = MARKS
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>&amp;"
 
 
-async def test_markup_stays_text(visit):
+async def test_markup_stays_text(open_playground):
     manifest = fake_pipelines.manifest()
     manifest["spec"]["servedModelName"] = name = MARKUP.replace(" ", "/")
-    user = await visit(manifest)
+    user = await open_playground(manifest)
     await expect(user.page.get_by_role("heading", level=1)).to_contain_text(name)
     await user.ask(MARKUP)
     await expect(user.question).to_have_text(MARKUP)
@@ -30,9 +30,9 @@ async def test_markup_stays_text(visit):
     await expect(user.page.locator("b, [onerror]")).to_have_count(0)
 
 
-async def test_the_browser_enforces_the_content_security_policy(visit):
-    user = await visit(fake_pipelines.manifest(["thinker"]))
-    other = await visit(fake_pipelines.manifest(["thinker"]))
+async def test_the_browser_enforces_the_content_security_policy(open_playground):
+    user = await open_playground(fake_pipelines.manifest(["thinker"]))
+    other = await open_playground(fake_pipelines.manifest(["thinker"]))
     await user.page.evaluate("url => fetch(url).catch(() => {})", f"{other.url}health")
     await user.page.evaluate("try { document.body.innerHTML = '<b>' } catch {}")
     await until(lambda: len(user.page_errors) == 2)
@@ -40,9 +40,9 @@ async def test_the_browser_enforces_the_content_security_policy(visit):
     user.page_errors.clear()
 
 
-async def test_it_asks_for_a_key_until_it_has_one_that_the_gateway_accepts(visit, tmp_path):
+async def test_it_asks_for_a_key_until_it_has_one_that_the_gateway_accepts(open_playground, tmp_path):
     (tmp_path / "keys").write_text("sk-right")
-    user = await visit(fake_pipelines.manifest(["thinker"]), keys=ApiKeys(tmp_path / "keys"))
+    user = await open_playground(fake_pipelines.manifest(["thinker"]), keys=ApiKeys(tmp_path / "keys"))
     await sees(user.alert("This pipeline needs an API key."))
     await user.keyboard.type("sk-wrong\n")
     await sees(user.alert("The API key is not valid."))

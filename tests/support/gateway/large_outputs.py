@@ -9,14 +9,14 @@ from tests.support.audio import doubles
 from tests.support.runtime import all_routes
 
 
-class Forgetful:
+class NoRequestLog:
     """Keeps no request's parameters, which may be huge."""
 
     def admit(self, params):
         pass
 
 
-class Talker(Forgetful, all_routes.Thinker):
+class LongText(NoRequestLog, all_routes.Thinker):
     """Gives each choice `max_tokens` words, with as many alternatives as `logprobs` asks for."""
 
     def resumption(self, params):
@@ -26,14 +26,20 @@ class Talker(Forgetful, all_routes.Thinker):
         async for _ in inputs:
             pass
         sampling = params["sampling"]
-        rivals = [{"token": f" rival{n}", "logprob": -n / 7} for n in range(sampling.get("logprobs", 0))]
-        scores = {"logprobs": [{"token": " word", "logprob": -0.1, "top_logprobs": rivals}]} if rivals else {}
+        alternatives = [
+            {"token": f" rival{n}", "logprob": -n / 7} for n in range(sampling.get("logprobs", 0))
+        ]
+        scores = (
+            {"logprobs": [{"token": " word", "logprob": -0.1, "top_logprobs": alternatives}]}
+            if alternatives
+            else {}
+        )
         for _ in range(sampling.get("max_tokens", 1)):
             for index in range(params.get("n", 1)):
                 yield Chunk(" long", meta=scores | {"index": index})
 
 
-class Singer(Forgetful, doubles.Choir):
+class LongAudio(NoRequestLog, doubles.Choir):
     """Holds the word "long" for 4 s, so that few chunks make much audio."""
 
     def make(self, params, word, place):
@@ -41,7 +47,7 @@ class Singer(Forgetful, doubles.Choir):
         return super().make(params | {"speed": speed}, word, place)
 
 
-class NoisePainter(Forgetful, pictures.Painter):
+class NoisePainter(NoRequestLog, pictures.Painter):
     """Paints what no format can compress."""
 
     async def results(self, params, size, revised):
@@ -50,15 +56,15 @@ class NoisePainter(Forgetful, pictures.Painter):
             yield Chunk(tensors={"image": pixels})
 
 
-class Reader(Forgetful, pictures.Reader):
+class Reader(NoRequestLog, pictures.Reader):
     pass
 
 
-class Filmer(Forgetful, pictures.Filmer):
+class Filmer(NoRequestLog, pictures.Filmer):
     pass
 
 
 def manifest():
     return all_routes.manifest(
-        thinker=Talker, voice=Singer, reader=Reader, painter=NoisePainter, filmer=Filmer
+        thinker=LongText, voice=LongAudio, reader=Reader, painter=NoisePainter, filmer=Filmer
     )

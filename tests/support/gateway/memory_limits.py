@@ -20,7 +20,9 @@ def container_limit(manifest):
     (container,) = deployment["spec"]["template"]["spec"]["containers"]
     limit = int(quantities.parse(container["resources"]["limits"]["memory"]))
     source = {"resourceFieldRef": {"resource": "limits.memory"}}
-    return limit, {each["name"]: str(limit) for each in container["env"] if each.get("valueFrom") == source}
+    return limit, {
+        variable["name"]: str(limit) for variable in container["env"] if variable.get("valueFrom") == source
+    }
 
 
 @contextlib.contextmanager
@@ -36,7 +38,7 @@ def limited(process, limit):
         settings = {"memory.limit_in_bytes": remaining, "memory.swappiness": "0"}
     name = f"memory-{uuid.uuid4().hex[:8]}"
     try:
-        (cgroup,) = (each for each in cgroups.of_cluster(name) if (each.parent / "memory.stat").exists())
+        (cgroup,) = (path for path in cgroups.of_cluster(name) if (path.parent / "memory.stat").exists())
         cgroup.mkdir()
     except (OSError, ValueError) as error:
         pytest.skip(f"No memory cgroup can be made here: {error}")

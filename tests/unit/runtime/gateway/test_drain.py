@@ -33,7 +33,7 @@ async def stop(gateway):
     await until(is_closing)
 
 
-async def test_a_connection_is_closed_only_by_an_answer_that_says_so(start_gateway):
+async def test_a_connection_is_closed_only_by_a_response_that_says_so(start_gateway):
     gateway = await start_gateway(drain_seconds=LONG, linger_seconds=LONG)
     async with gateway.connection() as (reader, writer):
         writer.write(MODELS)
@@ -99,7 +99,7 @@ async def test_a_connection_that_brings_no_whole_request_is_closed(start_gateway
             trickling.cancel()
 
 
-async def test_an_answer_may_take_longer_than_a_connection_may_idle(start_gateway, monkeypatch):
+async def test_a_response_may_take_longer_than_a_connection_may_idle(start_gateway, monkeypatch):
     monkeypatch.setattr(client_connection, "KEEP_ALIVE_SECONDS", 0.5)
     gateway = await start_gateway()
     chunks, finish = await gateway.stream()
@@ -111,7 +111,7 @@ async def test_an_answer_may_take_longer_than_a_connection_may_idle(start_gatewa
 
 def ended():
     page = generate_latest().decode()
-    return [metric(page, "omnistage_requests_total", outcome=each) for each in ("failed", "aborted")]
+    return [metric(page, "omnistage_requests_total", outcome=outcome) for outcome in ("failed", "aborted")]
 
 
 async def test_a_request_that_is_cut_counts_as_failed_and_not_as_its_client_s_doing(start_gateway):
@@ -138,7 +138,7 @@ async def test_what_is_open_at_the_deadline_ends_in_a_clear_error(start_gateway)
 
 @pytest.mark.parametrize("start_gateway", ["native"], indirect=True)
 @pytest.mark.parametrize("version", [aiohttp.HttpVersion10, aiohttp.HttpVersion11], ids=["1.0", "1.1"])
-async def test_raw_sound_that_is_cut_cannot_pass_for_whole(start_gateway, version):
+async def test_raw_audio_that_is_cut_cannot_pass_for_whole(start_gateway, version):
     gateway = await start_gateway(awake=False, stages=("voice",))
     await gateway.add("voice")
     body = json.dumps({"input": "one two pause@voice", "response_format": "pcm"}).encode()
@@ -157,7 +157,7 @@ async def test_raw_sound_that_is_cut_cannot_pass_for_whole(start_gateway, versio
 
 
 @pytest.mark.parametrize("start_gateway", ["cells"], indirect=True)
-async def test_a_websocket_that_is_cut_is_told_to_come_again(start_gateway):
+async def test_a_websocket_that_is_cut_is_told_to_reconnect(start_gateway):
     gateway = await start_gateway()
     client = await gateway.http.ws_connect("/v1/realtime")
     gateway.serving.cancel()
@@ -165,7 +165,7 @@ async def test_a_websocket_that_is_cut_is_told_to_come_again(start_gateway):
     assert (closing.data, "had to stop" in closing.extra) == (aiohttp.WSCloseCode.SERVICE_RESTART, True)
 
 
-async def test_every_answer_has_an_id_of_the_gateway_s_own(start_gateway):
+async def test_every_response_has_an_id_of_the_gateway_s_own(start_gateway):
     gateway, mine = await start_gateway(), {"X-Request-Id": "mine"}
     answers = [
         await gateway.ask(headers=mine),
@@ -188,7 +188,7 @@ async def test_a_cell_is_given_the_id_that_the_client_gets_beside_any_of_the_cli
         return JSONResponse(ids, headers={"X-Request-Id": "upstream's"})
 
     cell.answer = answer
-    headers = [("X-Request-Id", each) for each in given] + [("X-Omnistage-Request-Id", "forged")]
+    headers = [("X-Request-Id", request_id) for request_id in given] + [("X-Omnistage-Request-Id", "forged")]
     response = await gateway.http.post("/v1/videos/sync", headers=headers)
     assert await response.json() == [given, *response.headers.getall("X-Request-Id")]
 

@@ -1,4 +1,4 @@
-"""Requests whose stage or cell has no replica, and what the autoscaler is told of them."""
+"""Scale from zero: requests that wait for a replica, and what the autoscaler is told about them."""
 
 import asyncio
 import json
@@ -87,7 +87,7 @@ async def test_a_sleeping_pipeline_is_ready_and_no_probe_or_stranger_stirs_it(st
     ],
     indirect=["start_gateway"],
 )
-async def test_a_client_that_leaves_frees_its_place(start_gateway, path, body):
+async def test_a_client_that_disconnects_frees_its_slot(start_gateway, path, body):
     gateway = await sleeping(start_gateway, 10 * TIMEOUT_SECONDS, stages=("thinker", "voice"))
     async with gateway.connection() as (_, writer):
         writer.write(either_gateway.request_head(len(data := json.dumps(body).encode()), path) + data)
@@ -137,7 +137,7 @@ async def test_a_request_that_finds_the_last_cell_gone_before_discovery_does_wai
     assert (await with_timeout(asking))[0] == 200
 
 
-async def test_with_no_waking_a_request_waits_only_for_a_link_that_is_being_made(start):
+async def test_with_no_waking_a_request_waits_only_for_a_connection_that_is_being_made(start):
     pipeline = await start(("thinker",))
     replicas, endpoints = pipeline.replicas, pipeline.endpoints()
     replicas.update([])
@@ -150,16 +150,16 @@ async def test_with_no_waking_a_request_waits_only_for_a_link_that_is_being_made
     assert replicas.usable(0)
 
 
-async def test_a_new_replica_takes_its_turn_and_a_quiet_one_is_the_last_resort(start, monkeypatch):
+async def test_a_new_replica_takes_its_turn_and_an_unresponsive_one_is_the_last_resort(start, monkeypatch):
     pipeline = await start(("thinker",))
     old, new = pipeline.stages["thinker"][0], await pipeline.add("thinker")
 
     async def shares():
-        for each in (old, new):
-            each.engine.admitted.clear()
+        for replica in (old, new):
+            replica.engine.admitted.clear()
         for _ in range(4):
             await pipeline.client.chat.completions.create(**either_gateway.chat())
-        return [len(each.engine.admitted) for each in (old, new)]
+        return [len(replica.engine.admitted) for replica in (old, new)]
 
     assert await shares() == [2, 2]
     unresponsive = pipeline.replicas.usable(0)[0].connection

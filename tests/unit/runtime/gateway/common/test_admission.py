@@ -1,4 +1,4 @@
-"""A gateway with more to do than it can: places, memory, slow uploads, and full cells."""
+"""Admission control under overload: slots, memory, slow uploads and full cells."""
 
 import asyncio
 import contextlib
@@ -32,12 +32,12 @@ async def held(gateway):
     return metric(await (await gateway.http.get("/metrics")).text(), "omnistage_gateway_held_bytes")
 
 
-async def test_beyond_its_places_a_gateway_says_429_and_what_it_admitted_goes_on(start_gateway):
+async def test_beyond_its_slots_a_gateway_says_429_and_what_it_admitted_continues(start_gateway):
     gateway = await start_gateway(max_requests=2)
     streams = [await gateway.stream() for _ in range(2)]
     flood = [gateway.client.chat.completions.create(**either_gateway.chat()) for _ in range(18)]
     refusals = await with_timeout(asyncio.gather(*flood, return_exceptions=True))
-    assert {(type(each), each.code, each.response.headers["Retry-After"]) for each in refusals} == {
+    assert {(type(error), error.code, error.response.headers["Retry-After"]) for error in refusals} == {
         (openai.RateLimitError, "overloaded", "1")
     }
     async with gateway.connection() as (reader, writer):
@@ -52,7 +52,7 @@ async def test_beyond_its_places_a_gateway_says_429_and_what_it_admitted_goes_on
 
 
 @pytest.mark.parametrize("start_gateway", ["native"], indirect=True)
-async def test_sound_counts_as_it_is_once_decoded(start_gateway):
+async def test_audio_counts_as_it_is_once_decoded(start_gateway):
     gateway = await start_gateway(stages=("ear", "thinker"))
     await gateway.add("ear")
     request = either_gateway.chat(stream=True)
@@ -65,7 +65,7 @@ async def test_sound_counts_as_it_is_once_decoded(start_gateway):
 
 
 @pytest.mark.parametrize("length", [100, 10 << 20], ids=["small", "large"])
-async def test_an_upload_that_stalls_loses_its_place(start_gateway, monkeypatch, length):
+async def test_an_upload_that_stalls_loses_its_slot(start_gateway, monkeypatch, length):
     monkeypatch.setattr(slow_uploads, "PAUSE_SECONDS", 0.05)
     gateway = await start_gateway(max_requests=1)
     async with gateway.connection() as (reader, writer):
@@ -99,7 +99,7 @@ def report(limit, working=0):
     return StageLoad(**totals, limit=limit, working=working)
 
 
-def test_a_cell_s_room_counts_other_gateways_but_not_our_own_ended_requests():
+def test_a_cell_s_capacity_counts_other_gateways_but_not_our_own_ended_requests():
     cell = capacity.CellCapacity()
     cell.add_requests(4)
     cell.add_requests(-4)
@@ -150,16 +150,16 @@ def chatting(gateway):
 async def test_ten_times_what_the_cells_can_serve_gets_429_and_the_rest_is_served(watched):
     gateway, cells, _ = watched
     asking = [chatting(gateway) for _ in range(40)]
-    await until(lambda: sum(each.done() for each in asking) == 36)
-    assert {type(each.exception()) for each in asking if each.done()} == {openai.RateLimitError}
+    await until(lambda: sum(request.done() for request in asking) == 36)
+    assert {type(request.exception()) for request in asking if request.done()} == {openai.RateLimitError}
     assert (await gateway.json("POST", "/tokenize"))[0] == 200
-    admitted = [each for each in asking if not each.done()]
+    admitted = [request for request in asking if not request.done()]
     for cell in cells * 2:
         (await with_timeout(cell.streams.get())).send(delta("word"), None)
-    assert [await words(await each) for each in admitted] == ["word"] * 4
+    assert [await words(await request) for request in admitted] == ["word"] * 4
 
 
-async def test_a_frozen_head_loses_its_requests_and_gets_no_more_until_it_answers(watched, monkeypatch):
+async def test_a_frozen_head_loses_its_requests_and_gets_no_more_until_it_responds(watched, monkeypatch):
     gateway, (a, b), (launcher, _) = watched
     begun = chatting(gateway)
     (await with_timeout(a.streams.get())).send(delta("one"))

@@ -1,4 +1,4 @@
-"""API keys: the file that holds them, and who gets past either gateway."""
+"""API keys: the file that holds them, and which requests each gateway accepts."""
 
 import itertools
 import logging
@@ -84,7 +84,7 @@ def test_a_gateway_does_not_start_without_a_key(secret, content, cause):
         secret.write(content).keys()
 
 
-async def test_a_request_needs_a_key_and_the_client_knows_the_refusal(start_gateway, secret, caplog):
+async def test_a_request_needs_a_key_and_the_client_knows_the_rejection(start_gateway, secret, caplog):
     caplog.set_level(logging.DEBUG, "omnistage_runtime")
     gateway = await start_gateway(keys=secret.keys())
     with pytest.raises(openai.AuthenticationError) as raised:
@@ -98,7 +98,7 @@ async def test_a_request_needs_a_key_and_the_client_knows_the_refusal(start_gate
     assert "sk-" not in caplog.text + raised.value.response.text
 
 
-async def test_only_probes_are_open_and_a_refusal_comes_before_the_body(start_gateway, secret):
+async def test_only_probes_are_open_and_a_rejection_comes_before_the_body(start_gateway, secret):
     gateway = await start_gateway(keys=secret.keys())
     for path in ("/health", "/ready"):
         assert (await gateway.http.get(path)).status == 200
@@ -148,7 +148,7 @@ async def test_keys_rotate_under_an_open_stream_and_an_empty_file_admits_no_one(
     async def statuses(content):
         secret.write(content)
         offers = (BEARER, {"Authorization": "Bearer next"}, {})
-        return [(await gateway.http.get("/v1/models", headers=each)).status for each in offers]
+        return [(await gateway.http.get("/v1/models", headers=offer)).status for offer in offers]
 
     assert await statuses(f"{KEY}\nnext\n".encode()) == [200, 200, 401]
     assert await statuses(b"next\n") == [401, 200, 401]

@@ -143,7 +143,7 @@ async def test_every_kind_of_post_that_needs_no_preflight_is_rejected(start_gate
     await assert_origin_rejected(await gateway.http.post(either_gateway.CHAT, **options))
 
 
-async def test_a_request_whose_preflight_a_reverse_proxy_has_answered_is_served(proxy_servers):
+async def test_a_request_whose_preflight_a_reverse_proxy_has_handled_is_served(proxy_servers):
     gateway = proxy_servers.gateway(await proxy_servers.cell("a"))
     headers = {"Origin": FOREIGN, "Sec-Fetch-Site": "cross-site"}
     assert (await gateway.http.post("/tokenize", json={}, headers=headers)).status == 200

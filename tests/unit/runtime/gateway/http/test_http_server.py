@@ -49,7 +49,7 @@ class Served:
 
     def __init__(self):
         self.in_flight = 0
-        self.visits = []
+        self.contexts = []
         self._app = Starlette(
             routes=[
                 Route("/small", PlainTextResponse("whole")),
@@ -74,8 +74,8 @@ class Served:
     async def _count(self, scope, receive, send):
         self.in_flight += 1
         try:
-            with request_context.recording("id", "GET", {}) as visit:
-                self.visits.append(visit)
+            with request_context.recording("id", "GET", {}) as context:
+                self.contexts.append(context)
                 await self._app(scope, receive, send)
         finally:
             self.in_flight -= 1
@@ -160,7 +160,7 @@ async def test_what_is_discarded_takes_no_memory():
 
 
 @on_both_loops
-async def test_discarding_ends_in_time_though_the_client_goes_on(monkeypatch):
+async def test_discarding_ends_in_time_though_the_client_continues(monkeypatch):
     monkeypatch.setattr(client_connection, "LINGER_SECONDS", 0.1)
 
     async def upload(client):
@@ -207,14 +207,14 @@ async def test_a_request_is_in_flight_until_its_client_has_taken_a_large_respons
 
 
 @on_both_loops
-async def test_only_a_client_that_lacks_part_of_a_whole_response_is_recorded_as_having_left():
+async def test_only_a_client_that_lacks_part_of_a_whole_response_is_recorded_as_disconnected():
     async with Served() as served:
         await read(served.connect(LARGE))
         leaving = served.connect(LARGE)
-        await until(lambda: len(served.visits) == 2)
+        await until(lambda: len(served.contexts) == 2)
         leaving.close()
         await until(lambda: served.in_flight == 0)
-    assert [visit.disconnected for visit in served.visits] == [False, True]
+    assert [context.disconnected for context in served.contexts] == [False, True]
 
 
 @on_both_loops

@@ -95,7 +95,7 @@ def test_a_request_is_not_admitted_when_not_even_its_fixed_cost_fits(set_budget)
 
 
 @pytest.mark.parametrize("start_gateway", ["native"], indirect=True)
-async def test_a_stream_whose_journal_finds_no_memory_goes_on_without_it(start_gateway, set_budget):
+async def test_a_stream_whose_journal_finds_no_memory_continues_without_it(start_gateway, set_budget):
     set_budget(MIB)
     gateway = await start_gateway()
     before = await held(gateway)

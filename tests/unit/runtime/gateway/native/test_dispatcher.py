@@ -1,4 +1,4 @@
-"""Requests that do not run their course: clients that leave, and stages that fail, die or drain."""
+"""Requests that end early: clients that disconnect, and stages that fail, crash or drain."""
 
 import asyncio
 import contextlib
@@ -42,7 +42,7 @@ async def assert_stopped(pipeline, stages):
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
-async def test_leaving_before_any_output_stops_every_stage(start, stream):
+async def test_disconnecting_before_any_output_stops_every_stage(start, stream):
     pipeline = await start(ear={"delay": 3600})
     asking = chat(pipeline, [audio_part(silence(0.1))], stream=stream, **ALOUD)
     await until(lambda: pipeline.active() == set(STAGES))
@@ -50,19 +50,19 @@ async def test_leaving_before_any_output_stops_every_stage(start, stream):
     await assert_stopped(pipeline, STAGES)
 
 
-async def test_leaving_in_mid_answer_stops_every_stage(pipeline):
+async def test_disconnecting_in_mid_response_stops_every_stage(pipeline):
     async with await chat(pipeline, "one two pause@thinker", stream=True, **ALOUD) as chunks:
         await anext(chunk async for chunk in chunks if chunk.choices[0].delta.audio.data)
     await assert_stopped(pipeline, ["thinker", "relay", "voice"])
 
 
-async def test_leaving_in_mid_speech_stops_every_stage(pipeline):
+async def test_disconnecting_in_mid_speech_stops_every_stage(pipeline):
     async with speech(pipeline, "one two pause@relay"):
         assert pipeline.active() == {"relay", "voice"}
     await assert_stopped(pipeline, ["relay", "voice"])
 
 
-async def test_leaving_a_transcription_stops_its_stage(pipeline):
+async def test_disconnecting_from_a_transcription_stops_its_stage(pipeline):
     create = pipeline.client.audio.transcriptions.create
     asking = asyncio.create_task(create(model="doubles", file=("a.wav", silence(0.1)), prompt="pause@ear"))
     await until(pipeline.active)
@@ -70,7 +70,7 @@ async def test_leaving_a_transcription_stops_its_stage(pipeline):
     await assert_stopped(pipeline, ["ear"])
 
 
-async def test_a_gateway_that_loses_its_links_leaves_no_work_behind(pipeline):
+async def test_a_gateway_that_loses_its_connections_leaves_no_work_behind(pipeline):
     chunks = await chat(pipeline, "one pause@thinker", stream=True, **ALOUD)
     pipeline.replicas.update([])
     with pytest.raises(openai.APIError, match="went away"):

@@ -25,7 +25,7 @@ DATA = bytes(range(256))
 SECRET = "hunter2"
 
 
-class Site:
+class MediaServer:
     """Answers by the first step of the path, and remembers what it was asked."""
 
     def __init__(self):
@@ -65,19 +65,21 @@ class Site:
 
 
 @pytest.fixture
-async def sites():
-    allowed, other = Site(), Site()
+async def media_servers():
+    allowed, other = MediaServer(), MediaServer()
     async with allowed.server, other.server:
         yield allowed, other
 
 
-async def load(url, *sites):
-    return await media_urls.load(url, "image", GatewayOptions(media_hosts=tuple(site.host for site in sites)))
+async def load(url, *media_servers):
+    return await media_urls.load(
+        url, "image", GatewayOptions(media_hosts=tuple(site.host for site in media_servers))
+    )
 
 
-async def refusal(url, *sites, status=400):
+async def rejection(url, *media_servers, status=400):
     with pytest.raises(RequestError) as raised:
-        await load(url, *sites)
+        await load(url, *media_servers)
     assert (raised.value.status, raised.value.param) == (status, "image")
     assert SECRET not in raised.value.message
     return raised.value.message
@@ -115,8 +117,8 @@ async def test_a_data_url_takes_little_more_memory_than_its_file():
         tracemalloc.stop()
 
 
-async def test_what_is_no_url_of_a_known_kind_is_refused(sites, tmp_path):
-    site, _ = sites
+async def test_what_is_no_url_of_a_known_kind_is_rejected(media_servers, tmp_path):
+    site, _ = media_servers
     (file := tmp_path / "cat.png").write_bytes(DATA)
     for url, words in [
         ("data:image/png;base64,AA*A", "not valid base64"),
@@ -131,67 +133,67 @@ async def test_what_is_no_url_of_a_known_kind_is_refused(sites, tmp_path):
         ("", "not a data, http or https URL"),
         ("A" * 10_000, "longer than 8192 characters"),
     ]:
-        assert words in await refusal(url, site), url
+        assert words in await rejection(url, site), url
     assert site.asked == []
 
 
-async def test_an_allowed_host_gets_the_url_as_it_was_signed(sites):
-    site, _ = sites
+async def test_an_allowed_host_gets_the_url_as_it_was_signed(media_servers):
+    site, _ = media_servers
     assert await load(f"http://ada:{SECRET}@{site.host}/file/a%2Fb é?sig=x%2Fy%3D", site) == DATA
     assert site.asked[0].raw_path == "/file/a%2Fb%20%C3%A9?sig=x%2Fy%3D"
     assert site.asked[0].headers["Authorization"].startswith("Basic ")
 
 
-async def test_another_host_gets_no_request_however_it_is_named(sites, monkeypatch):
-    site, other = sites
+async def test_another_host_gets_no_request_however_it_is_named(media_servers, monkeypatch):
+    site, other = media_servers
     for name in ("http_proxy", "HTTP_PROXY", "all_proxy"):
         monkeypatch.setenv(name, other.url(""))
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
     assert await load(site.url("file"), site) == DATA
     cause = f"it names '{other.host}', which is not in spec.gateway.mediaHosts"
-    assert await refusal(other.url(f"file?key={SECRET}")) == f"The URL in 'image' cannot be read: {cause}."
+    assert await rejection(other.url(f"file?key={SECRET}")) == f"The URL in 'image' cannot be read: {cause}."
     for url in (other.url(f"file#@{site.host}"), f"http://{site.host}@{other.host}/file"):
-        assert f"it names '{other.host}'" in await refusal(url, site)
+        assert f"it names '{other.host}'" in await rejection(url, site)
     for target in (other.url("file"), f"//ada:{SECRET}@{other.host}/file"):
-        assert f"it redirects to '{other.host}'" in await refusal(site.url(f"moved?to={target}"), site)
+        assert f"it redirects to '{other.host}'" in await rejection(site.url(f"moved?to={target}"), site)
     assert other.asked == []
 
 
-async def test_redirects_are_followed_among_allowed_hosts_without_the_password(sites, tmp_path):
-    site, other = sites
+async def test_redirects_are_followed_among_allowed_hosts_without_the_password(media_servers, tmp_path):
+    site, other = media_servers
     assert await load(site.url("moved?to=/file"), site) == DATA
     assert await load(f"http://ada:{SECRET}@{site.host}/moved?to={other.url('file')}", site, other) == DATA
     assert "Authorization" not in other.asked[0].headers
-    assert "redirects more than 5 times" in await refusal(site.url("moved"), site)
-    assert "not an http(s) URL" in await refusal(site.url(f"moved?to={tmp_path.as_uri()}"), site)
+    assert "redirects more than 5 times" in await rejection(site.url("moved"), site)
+    assert "not an http(s) URL" in await rejection(site.url(f"moved?to={tmp_path.as_uri()}"), site)
 
 
-async def test_a_failure_names_the_host_and_the_cause(sites, monkeypatch):
-    site, _ = sites
+async def test_a_failure_names_the_host_and_the_cause(media_servers, monkeypatch):
+    site, _ = media_servers
     for url, words in [
         (f"http://ada:{SECRET}@{site.host}/none?key={SECRET}", "responded with the status 404"),
         (site.url("short"), "closed the connection before the end of its response"),
         (f"https://{site.host}/file", "failed the TLS handshake"),
     ]:
-        assert f"'{site.host}' {words}" in await refusal(url, site)
+        assert f"'{site.host}' {words}" in await rejection(url, site)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         host = f"127.0.0.1:{deaf.getsockname()[1]}"
         with pytest.raises(RequestError, match="did not accept a connection"):
             await media_urls.load(f"http://{host}/", "image", GatewayOptions(media_hosts=(host,)))
     monkeypatch.setattr(media_urls, "MAX_SECONDS", 0.05)
-    assert "did not send the whole file in 0.05 s" in await refusal(site.url("slow"), site)
+    assert "did not send the whole file in 0.05 s" in await rejection(site.url("slow"), site)
 
 
-async def test_a_large_body_is_refused_before_it_is_held(sites, monkeypatch):
-    site, _ = sites
+async def test_a_large_body_is_rejected_before_it_is_held(media_servers, monkeypatch):
+    site, _ = media_servers
     monkeypatch.setattr(media_urls, "MAX_BYTES", 1 << 20)
     assert await load(site.url("zeros?mib=1"), site) == bytes(1 << 20)
     tracemalloc.start()
     try:
         for path in ("huge", "endless", "zeros?mib=500"):
-            assert "larger than 1 MiB" in await refusal(site.url(path), site, status=413)
+            assert "larger than 1 MiB" in await rejection(site.url(path), site, status=413)
         assert tracemalloc.get_traced_memory()[1] < 50 << 20
     finally:
         tracemalloc.stop()

@@ -1,4 +1,4 @@
-"""Streams that outlive their stages' replicas, on doubles."""
+"""Requests that resume or start over after they lose a replica, with doubles as engines."""
 
 import asyncio
 import collections
@@ -31,7 +31,7 @@ WORDS = "one two three four five"
 LONG = " ".join(f"word{number}" for number in range(150))
 
 
-class Plain(engines.Relay):
+class NotResumable(engines.Relay):
     """Written with no thought of resuming. No two of its runs are alike."""
 
     runs = itertools.count()
@@ -43,12 +43,12 @@ class Plain(engines.Relay):
             yield Chunk(f"{chunk.text}-{run} ")
 
 
-class Boastful(Plain):
+class FalselyRepeatable(NotResumable):
     def resumption(self, params):
         return resuming.Way.REPEAT
 
 
-class Steady(Boastful):
+class Repeatable(FalselyRepeatable):
     runs = itertools.repeat(0)
 
 
@@ -74,7 +74,9 @@ async def paused(pipeline, content, sounds):
     asking = asyncio.create_task(spoken_response(pipeline, content))
     await until(
         lambda: any(
-            job.produced >= sounds for each in pipeline.stages["voice"] for job in each.server.requests()
+            job.produced >= sounds
+            for replica in pipeline.stages["voice"]
+            for job in replica.server.requests()
         )
     )
     return asking
@@ -122,7 +124,7 @@ async def test_any_stages_may_die_together_again_and_again_and_leave_nothing(sta
             streams.StreamSender,
             journal.Journal,
         )
-        return sum(type(each) in kinds for each in gc.get_objects())
+        return sum(type(item) in kinds for item in gc.get_objects())
 
     def tasks():
         return collections.Counter(task.get_coro().__qualname__ for task in asyncio.all_tasks())
@@ -141,7 +143,7 @@ async def test_any_stages_may_die_together_again_and_again_and_leave_nothing(sta
     async with killing(pipeline, "voice", sorted(chance.sample(range(3, 150, 3), 6)), strike):
         assert await spoken_response(pipeline, LONG) == expected
     await faults.idle(pipeline)
-    assert not any(each.requests for stage in range(3) for each in pipeline.replicas.usable(stage))
+    assert not any(replica.requests for stage in range(3) for replica in pipeline.replicas.usable(stage))
     await until(lambda: states() <= before)
     for replicas in pipeline.stages.values():
         while replicas[1:]:
@@ -151,7 +153,7 @@ async def test_any_stages_may_die_together_again_and_again_and_leave_nothing(sta
 
 
 @pytest.mark.parametrize("broken", ["between stages", "to the gateway"])
-async def test_a_broken_link_is_mended_with_no_other_replica(start, broken):
+async def test_a_broken_connection_is_reopened_with_no_other_replica(start, broken):
     pipeline = await start(SPEAKING)
     asking = await paused(pipeline, "one pause@thinker two", 1)
     (job,) = pipeline.stages["voice"][0].server.requests()
@@ -163,7 +165,7 @@ async def test_a_broken_link_is_mended_with_no_other_replica(start, broken):
     assert await asking == await spoken_response(pipeline, "one pause@thinker two")
 
 
-async def test_no_sound_is_passed_on_before_the_gateway_has_its_words(serve):
+async def test_no_audio_is_passed_on_before_the_gateway_has_its_words(serve):
     """The thinker's last words reach only the voice, and its successor will choose others."""
     pipeline = await serve(faults.random_echo_manifest())
     asking = await paused(pipeline, "one pause@thinker two three pause@voice", 1)
@@ -184,7 +186,7 @@ async def test_no_sound_is_passed_on_before_the_gateway_has_its_words(serve):
     assert (len(text.split()), sound) == (5, await faults.speech_bytes(pipeline, text))
 
 
-async def test_a_link_that_dies_with_a_whole_stream_in_it_is_noticed(start):
+async def test_a_connection_that_dies_with_a_whole_stream_in_it_is_noticed(start):
     pipeline = await start(SPEAKING)
     expected, server = await spoken_response(pipeline, WORDS), pipeline.stages["voice"][0].server
     dispatch = server._dispatch
@@ -248,7 +250,7 @@ async def test_only_the_lost_replica_is_avoided(start):
     assert far.engine.admitted == []
 
 
-async def test_a_resuming_stream_is_not_refused_for_want_of_room(start, caplog):
+async def test_a_resuming_stream_is_not_rejected_as_busy(start, caplog):
     def refuse(_):
         raise BusyError("It is full.", retry_after=1)
 
@@ -275,7 +277,7 @@ async def test_an_engine_that_dies_under_a_live_stage_is_a_loss_too(start):
 
 @pytest.mark.parametrize("name", ["relay", "voice"])
 async def test_an_engine_that_repeats_itself_needs_no_more_than_to_say_so(serve, name):
-    pipeline = await serve(with_relay(Steady))
+    pipeline = await serve(with_relay(Repeatable))
     expected = await spoken_response(pipeline, WORDS)
     async with killing(pipeline, name, [3]):
         assert await spoken_response(pipeline, WORDS) == expected
@@ -283,7 +285,10 @@ async def test_an_engine_that_repeats_itself_needs_no_more_than_to_say_so(serve,
 
 @pytest.mark.parametrize(
     ("engine", "why"),
-    [(Plain, "relay has an engine that overrides generate"), (Boastful, "differs from the first")],
+    [
+        (NotResumable, "relay has an engine that overrides generate"),
+        (FalselyRepeatable, "differs from the first"),
+    ],
 )
 async def test_a_stream_that_cannot_go_on_says_why(serve, engine, why):
     pipeline = await serve(with_relay(engine))
@@ -322,8 +327,8 @@ async def test_the_journal_is_bounded(start, monkeypatch):
             await spoken_response(pipeline, WORDS)
 
 
-async def test_an_answer_that_the_client_has_not_seen_starts_over(serve):
-    pipeline = await serve(with_relay(Plain))
+async def test_a_response_that_the_client_has_not_seen_starts_over(serve):
+    pipeline = await serve(with_relay(NotResumable))
     with counting_resumptions() as outcomes:
         async with killing(pipeline, "voice", [3]):
             answer = await pipeline.client.chat.completions.create(
@@ -335,7 +340,7 @@ async def test_an_answer_that_the_client_has_not_seen_starts_over(serve):
 
 
 async def test_what_was_held_is_dropped_when_it_cannot_be_made_again(serve):
-    pipeline = await serve(with_relay(Boastful))
+    pipeline = await serve(with_relay(FalselyRepeatable))
     legs = dispatcher.stage_calls(range(1, 2), {})
     passage = dispatcher.RequestDispatcher(pipeline.replicas, "chat", legs, [*map(Chunk, "abc")], whole=True)
     async with killing(pipeline, "relay", [2]):

@@ -1,4 +1,4 @@
-"""Each kind of bad request gets a 4xx in OpenAI's shape, which names the field."""
+"""Each kind of invalid request gets a 4xx in OpenAI's format that names the field."""
 
 import openai
 import pytest
@@ -14,7 +14,7 @@ SPEECH = {"model": "doubles", "input": "hi", "voice": "alloy"}
 TRANSCRIPTION = {"model": "doubles", "file": ("a.wav", silence(0.1))}
 
 
-async def refusal(call, kind=openai.BadRequestError):
+async def rejection(call, kind=openai.BadRequestError):
     with pytest.raises(kind) as raised:
         await call
     assert raised.value.type == "invalid_request_error"
@@ -30,7 +30,7 @@ async def test_another_model_is_not_found(pipeline):
     ):
         message = "The model 'gpt' is not served here; use 'doubles'. "
         message += "To accept other names, list them in the manifest's spec.gateway.modelAliases."
-        assert await refusal(call, openai.NotFoundError) == ("model", message)
+        assert await rejection(call, openai.NotFoundError) == ("model", message)
     assert pipeline.used() == []
 
 
@@ -43,7 +43,7 @@ async def test_the_limit_on_audio_counts_all_of_a_request_s_parts(pipeline, monk
     assert (raised.value.status_code, raised.value.param) == (413, "messages[0].content[1].input_audio.data")
 
 
-async def test_what_the_topology_cannot_do_is_refused(start):
+async def test_what_the_topology_cannot_do_is_rejected(start):
     client = (await start(("thinker",))).client
     chat = client.chat.completions.create
     for call, param, ability in [
@@ -52,12 +52,12 @@ async def test_what_the_topology_cannot_do_is_refused(start):
         (chat(**CHAT, modalities=["text", "audio"]), "modalities", "respond with audio"),
         ((await start(("voice",))).client.chat.completions.create(**CHAT), None, "chat"),
     ]:
-        assert await refusal(call) == (param, f"The model 'doubles' cannot {ability}.")
+        assert await rejection(call) == (param, f"The model 'doubles' cannot {ability}.")
 
 
-async def test_the_last_stage_s_refusal_comes_before_any_of_the_answer(pipeline):
+async def test_the_last_stage_s_rejection_comes_before_any_of_the_response(pipeline):
     options = {"modalities": ["text", "audio"], "audio": {"voice": "nobody", "format": "pcm16"}}
     call = pipeline.client.chat.completions.create(**CHAT, **options, stream=True)
-    assert await refusal(call) == ("voice", "There is no voice 'nobody'.")
+    assert await rejection(call) == ("voice", "There is no voice 'nobody'.")
     await until(lambda: not pipeline.active())
     assert pipeline.ended("finished") == {}

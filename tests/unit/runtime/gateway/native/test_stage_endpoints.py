@@ -39,6 +39,6 @@ def test_a_pod_of_another_revision_is_marked():
     assert [endpoint.revision for endpoint in stage_endpoints.from_slices(slices, "r1")] == ["r0", None]
 
 
-def test_other_ports_are_passed_over():
+def test_other_ports_are_ignored():
     ports = [{"name": "metrics", "port": 9100}, {"port": 80}, {"name": "link-0", "port": 9000}]
     assert stage_replicas({"ports": ports, "endpoints": [pod("10.0.0.1")]}) == [(0, "10.0.0.1", 9000, True)]

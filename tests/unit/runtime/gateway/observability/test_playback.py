@@ -1,4 +1,4 @@
-"""First audio, real-time factor and underruns, as a listener would have them. The clock is the test's."""
+"""The metrics of first audio, real-time factor and underruns, on a fake clock."""
 
 import io
 import wave
@@ -27,19 +27,19 @@ class Clock:
 
 def play(timeline, streamed=True, finished=True):
     """Each entry is when a chunk comes, the seconds that it holds, and perhaps when the client takes it."""
-    with request_context.recording("id", "POST", {}) as visit:
-        tally = RequestMetrics("speech", 0, clock := Clock())
+    with request_context.recording("id", "POST", {}) as context:
+        metrics = RequestMetrics("speech", 0, clock := Clock())
         for at, seconds, *taken in timeline:
             clock.now = at
-            tally.record_output("audio", chunks.audio(np.zeros(round(seconds * 8000)), 8000))
+            metrics.record_output("audio", chunks.audio(np.zeros(round(seconds * 8000)), 8000))
             if streamed:
-                visit.status = 200
+                context.status = 200
             clock.now = max([at, *taken])
-            tally.record_sent()
-        tally.close(finished)
+            metrics.record_sent()
+        metrics.close(finished)
 
 
-def test_sound_that_stays_ahead_of_its_listener_has_no_gap(metric_increase):
+def test_audio_that_stays_ahead_of_its_listener_has_no_gap(metric_increase):
     play([(0.1, 0), (0.5, 1), (1.4, 1), (2.52, 2)])
     assert (metric_increase(GAPS), metric_increase(STREAMS, "smooth"), metric_increase(STREAMS, "gaps")) == (
         0,
@@ -64,7 +64,7 @@ def test_playback_starts_again_after_a_gap_so_one_delay_counts_once(metric_incre
     assert metric_increase(SILENCE) == pytest.approx(4)
 
 
-def test_an_answer_that_is_sent_whole_cannot_stutter(metric_increase):
+def test_a_response_that_is_sent_whole_has_no_underrun(metric_increase):
     play([(0, 1), (6, 1)], streamed=False)
     assert (metric_increase(GAPS), metric_increase(STREAMS, "smooth"), metric_increase(STREAMS, "gaps")) == (
         0,
@@ -115,14 +115,14 @@ async def test_what_a_proxy_can_tell(metric_increase, content_type, pieces, firs
     async def write(piece):
         written.append(piece)
 
-    with request_context.recording("id", "POST", {}) as visit:
-        visit.status = 200
-        ear = audio_metrics.AudioStreamMetrics(
-            tally := RequestMetrics("speech", 0, clock := Clock()), content_type
+    with request_context.recording("id", "POST", {}) as context:
+        context.status = 200
+        audio = audio_metrics.AudioStreamMetrics(
+            metrics := RequestMetrics("speech", 0, clock := Clock()), content_type
         )
         for clock.now, piece in pieces.items():
-            await ear.relay(piece, write)
-        tally.close(True)
+            await audio.relay(piece, write)
+        metrics.close(True)
     assert written == list(pieces.values())
     measured = (
         metric_increase(*FIRST),

@@ -1,4 +1,4 @@
-"""What each kind of ending leaves in the metrics, the log and the trace, in both gateways."""
+"""The metrics, log line and span for each outcome of a request, in both gateways."""
 
 import asyncio
 import logging
@@ -46,7 +46,7 @@ def ending(caplog):
         ("hello", ("voice",), 503, "failed (503 stage_unavailable)"),
     ],
 )
-async def test_an_answer_is_counted_by_its_status_and_logged(
+async def test_a_response_is_counted_by_its_status_and_logged(
     start, metric_increase, ending, text, without, status, line
 ):
     pipeline = await start(("voice",), without)
@@ -67,7 +67,7 @@ async def test_a_stream_that_breaks_after_its_status_line_is_not_taken_for_a_suc
     assert metric_increase(CUT) == 1
 
 
-async def test_a_client_that_leaves_is_no_failure(start, metric_increase, ending):
+async def test_a_client_that_disconnects_is_no_failure(start, metric_increase, ending):
     pipeline = await start(("voice",))
     async with pipeline.http.stream("POST", SPEECH, json=saying("one two pause@voice")):
         pass
@@ -75,7 +75,7 @@ async def test_a_client_that_leaves_is_no_failure(start, metric_increase, ending
     assert metric_increase(CUT) == 0
 
 
-async def test_a_stage_that_falls_behind_is_heard(start, metric_increase, ending):
+async def test_a_stage_that_falls_behind_causes_an_underrun(start, metric_increase, ending):
     pipeline = await start(("voice",))
     async with pipeline.http.stream("POST", SPEECH, json=saying("one pause@voice")) as response:
         await asyncio.sleep(0.2)
@@ -109,7 +109,7 @@ async def test_an_edge_counts_its_chunks_its_time_and_its_wait_for_a_slow_receiv
 
 def series():
     families = prometheus_client.REGISTRY.collect()
-    return {(each.name, *each.labels.values()) for family in families for each in family.samples}
+    return {(sample.name, *sample.labels.values()) for family in families for sample in family.samples}
 
 
 async def test_no_series_comes_from_a_client_s_text_or_from_a_new_replica(start):
@@ -138,7 +138,7 @@ async def test_no_series_outlives_its_cell(proxy_servers):
         for method, path in (("POST", "/tokenize"), ("GET", f"/{name}"), ("GET", f"/v1/responses/{name}")):
             await gateway.json(method, path)
         await gateway.text("/metrics")
-        return {each for each in series() if name not in each}
+        return {key for key in series() if name not in key}
 
     assert await day() == await day()
 
@@ -158,7 +158,7 @@ async def test_each_attempt_has_a_span_even_if_its_stage_never_sends_one(start, 
     assert not request.failed
 
 
-async def test_a_video_job_goes_on_under_the_id_and_in_the_trace_of_its_order(serve, collector):
+async def test_a_video_job_continues_under_the_id_and_in_the_trace_of_its_request(serve, collector):
     with tracing.exporting("all"):
         pipeline = await serve(pictures.manifest("video"))
         response = await pipeline.http.post("/v1/videos", json={"prompt": "pause@filmer"})
@@ -191,7 +191,7 @@ async def test_a_cell_gets_the_id_and_the_trace(proxy_servers, collector, ending
     assert span.attributes["omnistage.cell"] == "a"
 
 
-async def test_a_cell_s_stream_is_heard_and_its_loss_is_counted(proxy_servers, metric_increase, ending):
+async def test_a_cell_s_stream_is_measured_and_its_loss_is_counted(proxy_servers, metric_increase, ending):
     gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
     asking = asyncio.ensure_future(gateway.http.post(SPEECH))
     (await with_timeout(cell.streams.get())).send(silence(0.5))

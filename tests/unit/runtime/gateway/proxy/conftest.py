@@ -1,3 +1,5 @@
+"""Chooses the event loop for the proxy's tests."""
+
 import uvloop
 
 

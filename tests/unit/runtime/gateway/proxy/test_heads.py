@@ -1,4 +1,4 @@
-"""From EndpointSlices to the heads of cells."""
+"""Finding the heads of cells in EndpointSlices."""
 
 import asyncio
 import signal
@@ -17,7 +17,7 @@ from omnistage_runtime.gateway.proxy.heads import HeadEndpoint
 from omnistage_runtime.gateway.proxy.pool import Cell
 
 
-def piece(service, *endpoints, port="api"):
+def endpoint_slice(service, *endpoints, port="api"):
     metadata = {"labels": {"kubernetes.io/service-name": service}}
     return {"metadata": metadata, "ports": [{"name": port, "port": 8091}], "endpoints": endpoints}
 
@@ -28,9 +28,9 @@ def pod(name, address="10.0.0.1", **conditions):
 
 def test_heads_are_the_pods_with_the_api_port_in_every_revision():
     slices = [
-        piece("new", pod("a")),
-        piece("old", pod("b", "10.0.0.2")),
-        piece("new", pod("worker"), port="status"),
+        endpoint_slice("new", pod("a")),
+        endpoint_slice("old", pod("b", "10.0.0.2")),
+        endpoint_slice("new", pod("worker"), port="status"),
         {"metadata": {}, "ports": None, "endpoints": None},
     ]
     assert sorted(heads.from_slices(slices, "new")) == [
@@ -48,13 +48,17 @@ def test_heads_are_the_pods_with_the_api_port_in_every_revision():
     ],
 )
 def test_a_starting_or_stopping_head_is_listed_as_not_ready(conditions):
-    assert heads.from_slices([piece("s", pod("a", **conditions))], "s") == [
+    assert heads.from_slices([endpoint_slice("s", pod("a", **conditions))], "s") == [
         HeadEndpoint("a", "10.0.0.1", 8091, load_port=9100, ready=False)
     ]
 
 
 def test_a_pod_in_two_slices_is_one_cell():
-    slices = [piece("s", pod("a")), piece("s", pod("a", ready=False)), piece("other", pod("a"))]
+    slices = [
+        endpoint_slice("s", pod("a")),
+        endpoint_slice("s", pod("a", ready=False)),
+        endpoint_slice("other", pod("a")),
+    ]
     assert (
         heads.from_slices(slices, "s")
         == heads.from_slices(slices[::-1], "s")
@@ -88,7 +92,9 @@ def test_in_a_pod_the_gateway_follows_its_peers_until_sigterm(tmp_path, monkeypa
             return None
 
         async def follow(self, update):
-            update([piece("new", pod("a", "127.0.0.2")), piece("old", pod("b", "127.0.0.3"))])
+            update(
+                [endpoint_slice("new", pod("a", "127.0.0.2")), endpoint_slice("old", pod("b", "127.0.0.3"))]
+            )
             async with aiohttp.request("GET", f"http://127.0.0.1:{wiring.GATEWAY_PORT}/health") as response:
                 seen.append(await response.json())
             async with aiohttp.request("GET", f"http://127.0.0.1:{port}/load") as response:

@@ -1,4 +1,4 @@
-"""What the gateway passes between a client and a sound cell, and what it keeps back."""
+"""What the proxy forwards between a client and a healthy cell, and what it removes."""
 
 import asyncio
 import gzip
@@ -99,7 +99,7 @@ async def test_an_upload_is_read_only_as_fast_as_the_head_takes_it(proxy_servers
     assert max(ahead) < count * len(piece) / 2
 
 
-async def test_a_refusal_before_the_upload_has_ended_reaches_the_client(proxy_servers):
+async def test_a_rejection_before_the_upload_has_ended_reaches_the_client(proxy_servers):
     gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
 
     async def upload():
@@ -114,7 +114,7 @@ async def test_a_refusal_before_the_upload_has_ended_reaches_the_client(proxy_se
 
 
 @pytest.mark.parametrize("begun", [False, True])
-async def test_a_client_that_leaves_is_seen_to_leave_by_the_head(proxy_servers, begun):
+async def test_a_client_that_disconnects_is_also_disconnected_from_the_head(proxy_servers, begun):
     gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
     reader, writer = await asyncio.open_connection(*gateway.address)
     writer.write(b"POST /v1/audio/speech HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n{}")
@@ -128,7 +128,7 @@ async def test_a_client_that_leaves_is_seen_to_leave_by_the_head(proxy_servers, 
 
 
 @pytest.mark.parametrize("ended", [False, True])
-async def test_a_client_that_leaves_during_or_after_a_streamed_upload_aborts_it(proxy_servers, ended):
+async def test_a_client_that_disconnects_during_or_after_a_streamed_upload_aborts_it(proxy_servers, ended):
     gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
     messages = asyncio.Queue()
 
@@ -224,7 +224,7 @@ async def test_an_id_stays_one_part_of_the_path(proxy_servers):
         assert (echo["path"], echo["query"]) == (f"/v1/audio/voices/{name}", "")
 
 
-async def test_a_voice_is_refused_when_no_volume_would_keep_it(proxy_servers):
+async def test_a_voice_is_rejected_when_no_volume_would_keep_it(proxy_servers):
     gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
     form = aiohttp.FormData({"name": "me"})
     form.add_field("audio_sample", bytes(1 << 20), filename="me.wav")

@@ -1,4 +1,4 @@
-"""What the proxy holds counts against the gateway's memory budget, for as long as it is held."""
+"""The proxy's buffers count against the memory budget for as long as they are in use."""
 
 import asyncio
 import contextlib

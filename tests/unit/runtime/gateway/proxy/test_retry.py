@@ -1,4 +1,4 @@
-"""Which cell gets a request, and what its client sees when a cell or the gateway goes away."""
+"""Which cell gets a request, and what the client gets when a cell or the gateway stops."""
 
 import asyncio
 
@@ -28,7 +28,7 @@ def lose(request):
     return LOSSES[request.param]
 
 
-async def taker(gateway, **options):
+async def serving_cell(gateway, **options):
     return (await gateway.json("POST", "/tokenize", **options))[1]["cell"]
 
 
@@ -40,23 +40,25 @@ async def chat(gateway, cell):
     return stream, chunks
 
 
-async def test_a_request_goes_to_the_cell_with_fewest_open_and_equals_take_turns(proxy_servers):
+async def test_a_request_goes_to_the_cell_with_fewest_open_and_ties_go_round_robin(proxy_servers):
     a, b, c = [await proxy_servers.cell(name) for name in "abc"]
     gateway = proxy_servers.gateway(a, b, c)
     stream, chunks = await chat(gateway, a)
-    assert [await taker(gateway) for _ in range(4)] == ["b", "c", "b", "c"]
+    assert [await serving_cell(gateway) for _ in range(4)] == ["b", "c", "b", "c"]
     stream.send(None)
     assert [chunk async for chunk in chunks] == []
-    assert await taker(gateway) == "a"
+    assert await serving_cell(gateway) == "a"
 
 
 async def test_new_work_goes_only_to_ready_cells_of_the_gateways_revision(proxy_servers):
     a, b, c = [await proxy_servers.cell(name) for name in "abc"]
     gateway = proxy_servers.gateway(a.head._replace(ready=False), b.head._replace(own_revision=False), c)
-    assert {await taker(gateway) for _ in range(3)} == {"c"}
+    assert {await serving_cell(gateway) for _ in range(3)} == {"c"}
 
 
-async def test_a_cell_that_refuses_is_skipped_with_the_upload_whole_and_is_then_tried_last(proxy_servers):
+async def test_a_cell_that_accepts_no_connection_is_skipped_with_the_upload_whole_and_is_then_tried_last(
+    proxy_servers,
+):
     a, b = await proxy_servers.cell("a"), await proxy_servers.cell("b")
     now = 0
     gateway = proxy_servers.gateway(a, b, clock=lambda: now)
@@ -205,7 +207,7 @@ async def test_a_stopping_gateway_finishes_its_streams_and_sockets(proxy_servers
     await with_timeout(asyncio.wait([gateway.serving]))
 
 
-async def test_a_stream_that_outlasts_the_drain_is_broken_off(proxy_servers):
+async def test_a_stream_that_outlasts_the_drain_is_truncated(proxy_servers):
     gateway = proxy_servers.gateway(cell := await proxy_servers.cell("a"))
     asking = asyncio.ensure_future(gateway.http.post("/v1/audio/speech"))
     (stream := await with_timeout(cell.streams.get())).send(b"sound")

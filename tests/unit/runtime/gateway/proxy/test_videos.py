@@ -58,7 +58,7 @@ async def test_pages_from_any_gateway_hold_every_job_once_and_in_order(proxy_ser
     assert listed == sorted(listed, key=lambda job: job.created_at, reverse=order == "desc")
 
 
-async def test_a_list_is_refused_rather_than_given_short(proxy_servers):
+async def test_a_list_is_rejected_rather_than_given_short(proxy_servers):
     gateway = proxy_servers.gateway(a := await proxy_servers.cell("a"), await proxy_servers.cell("b"))
     for query in ("limit=101", "limit=many", "order=up"):
         status, body = await gateway.json("GET", f"/v1/videos?{query}")

@@ -75,7 +75,7 @@ async def test_a_close_with_no_code_as_a_browser_sends_is_a_normal_one(proxy_ser
     assert (await with_timeout(head.receive()))["code"] == 1000
 
 
-async def test_a_client_that_leaves_while_it_waits_for_a_cell_no_longer_wakes_one(proxy_servers):
+async def test_a_client_that_disconnects_while_it_waits_for_a_cell_no_longer_wakes_one(proxy_servers):
     gateway = proxy_servers.gateway(wake_seconds=10 * TIMEOUT_SECONDS)
     gateway.fleet.update([], asleep=True)
 

@@ -96,7 +96,7 @@ async def test_a_stream_has_an_event_for_each_image(pipeline):
         assert np.array_equal(opened(events[1]), pictures.picture(events[1].seed + 1))
 
 
-async def test_a_stream_shows_progress_and_a_client_that_leaves_stops_the_work(pipeline):
+async def test_a_stream_shows_progress_and_a_client_that_disconnects_stops_the_work(pipeline):
     body = {"prompt": "pause@painter", "stream": True}
     async with pipeline.http.stream("POST", "/v1/images/generations", json=body) as response:
         lines = response.aiter_lines()
@@ -109,7 +109,7 @@ async def test_a_stream_shows_progress_and_a_client_that_leaves_stops_the_work(p
     await held_resources.settled()
 
 
-async def test_a_failure_is_never_a_short_answer(pipeline):
+async def test_a_failure_is_never_a_short_response(pipeline):
     for cue, cause in (("short@painter", "returned 1 of 2 images"), ("fail@painter", "painter failed")):
         with pytest.raises(openai.InternalServerError, match=cause):
             await pipeline.client.images.generate(prompt=cue, n=2)
@@ -168,7 +168,7 @@ def test_files_go_past_a_stage_that_only_rewrites_the_prompt():
     ]
 
 
-async def test_bad_generations_are_refused_before_any_stage_works(pipeline):
+async def test_bad_generations_are_rejected_before_any_stage_works(pipeline):
     for fields, param in (
         ({"prompt": " "}, "prompt"),
         ({"prompt": "a" * 32_001}, "prompt"),
@@ -200,7 +200,7 @@ async def test_a_misspelled_size_is_told_its_form(pipeline):
         await pipeline.client.images.generate(prompt="a cat", size="1024X1024")
 
 
-async def test_bad_edits_are_refused_before_any_stage_works(pipeline):
+async def test_bad_edits_are_rejected_before_any_stage_works(pipeline):
     image = [("image", png())]
     for fields, uploads, status, param, cause in (
         ({}, [("mask", png("RGBA"))], 400, "image", "is required"),

@@ -45,7 +45,10 @@ async def test_the_voices_are_the_engine_s_own(serve, pipeline):
 
 async def test_voices_are_listed_only_by_stages_that_speak_and_are_up(start):
     mute, down = await start(("thinker",)), await start(("voice",), without=("voice",))
-    assert [(await each.http.get("/v1/audio/voices")).status_code for each in (mute, down)] == [400, 503]
+    assert [(await gateway.http.get("/v1/audio/voices")).status_code for gateway in (mute, down)] == [
+        400,
+        503,
+    ]
 
 
 async def test_speech_with_its_stage_down_counts_as_failed(start):
@@ -100,7 +103,7 @@ async def test_a_field_that_changes_nothing_is_accepted(pipeline):
     assert (await pcm(**idle, instructions="", extra_params={})).content == (await pcm()).content
 
 
-async def test_any_other_field_is_refused_by_name(pipeline):
+async def test_any_other_field_is_rejected_by_name(pipeline):
     for fields, words in [
         ({"input": " \n"}, "nothing to say"),
         ({"input": "x" * 20_001}, "at most 20000 characters"),

@@ -1,4 +1,4 @@
-"""What the official client gets from each route, when all goes well."""
+"""The responses that the official client gets to valid chat, speech and transcription requests."""
 
 import asyncio
 import base64
@@ -100,7 +100,7 @@ async def test_each_format_is_written_and_read(pipeline, format, codec):
 
 
 @pytest.mark.parametrize("format", CODECS)
-async def test_an_answer_with_no_sound_is_still_a_file_that_plays(pipeline, format):
+async def test_a_response_with_no_audio_is_still_a_file_that_plays(pipeline, format):
     answer = await chat(pipeline, "", **ALOUD | {"audio": {"voice": "alloy", "format": format}})
     _, sound = samples(base64.b64decode(answer.choices[0].message.audio.data))
     assert 0.1 <= len(sound) / RATE < 0.2
@@ -114,7 +114,7 @@ async def test_speech_is_mp3_at_96_kilobits_by_default(pipeline):
         assert file.streams.audio[0].codec_context.bit_rate == 96_000
 
 
-async def test_a_whole_answer_s_wav_header_has_its_length(pipeline):
+async def test_a_whole_response_s_wav_header_has_its_length(pipeline):
     audio = (await chat(pipeline, TEN_WORDS, modalities=["text", "audio"])).choices[0].message.audio
     with wave.open(io.BytesIO(base64.b64decode(audio.data))) as file:
         assert (file.getnframes(), file.getframerate()) == (RATE, RATE)
@@ -156,7 +156,7 @@ async def test_without_async_chunk_a_stage_waits_for_all_of_its_input(start):
 
 
 @pytest.mark.parametrize("text", [TEN_WORDS, ""], ids=["ten words", "no words"])
-async def test_the_client_s_stream_helper_builds_the_whole_answer(pipeline, monkeypatch, text):
+async def test_the_client_s_stream_helper_builds_the_whole_response(pipeline, monkeypatch, text):
     # A length whose base64 needs padding, which must not end up in the middle of the joined data.
     monkeypatch.setattr("tests.doubles.engines.WORD_SECONDS", 1601 / 16_000)
     whole = (await chat(pipeline, text, **ALOUD)).choices[0].message
@@ -203,7 +203,7 @@ async def test_a_conversation_and_its_sampling_reach_the_model(pipeline):
     }
 
 
-async def test_requests_side_by_side_each_get_their_own_answer(pipeline):
+async def test_requests_side_by_side_each_get_their_own_response(pipeline):
     texts = [" ".join([f"w{count}"] * count) for count in range(1, 31, 3)]
     held = asyncio.create_task(chat(pipeline, "pause@voice", **ALOUD))
     await until(pipeline.active)
@@ -224,7 +224,7 @@ async def speech_events(pipeline, **options):
     return [json.loads(event.removeprefix("data: ")) for event in reply.text.split("\n\n")[:-1]]
 
 
-async def test_speech_as_events_is_the_same_sound(pipeline):
+async def test_speech_as_events_is_the_same_audio(pipeline):
     *deltas, done = await speech_events(pipeline)
     assert {delta["type"] for delta in deltas} == {"speech.audio.delta"}
     sound = b"".join(base64.b64decode(delta["audio"]) for delta in deltas)
@@ -235,7 +235,7 @@ async def test_speech_as_events_is_the_same_sound(pipeline):
 
 async def test_each_route_gives_stage_metrics_when_asked(pipeline):
     def counts(stages):
-        return [(each["stage"], each["chunks"], each["output_tokens"]) for each in stages]
+        return [(stage["stage"], stage["chunks"], stage["output_tokens"]) for stage in stages]
 
     asking = {"extra_body": {"return_stage_metrics": True}}
     whole = await chat(pipeline, "one two", **ALOUD, **asking)

@@ -15,7 +15,7 @@ LINES = "Eins.| a <b> &\n\n--> c"
 
 
 @pytest.fixture
-async def scribe(serve):
+async def transcriber(serve):
     return await serve(doubles.manifest("ear", doubles.Scribe))
 
 
@@ -23,9 +23,9 @@ def checked(kind, answer):
     return kind.model_validate(answer.to_dict())
 
 
-async def test_each_format_holds_the_text_and_its_times(scribe):
+async def test_each_format_holds_the_text_and_its_times(transcriber):
     async def hear(format, **fields):
-        create = scribe.client.audio.transcriptions.create
+        create = transcriber.client.audio.transcriptions.create
         return await create(**CLIP, prompt=LINES, response_format=format, **fields)
 
     text, usage = LINES.replace("|", ""), {"type": "duration", "seconds": 2}
@@ -43,23 +43,25 @@ async def test_each_format_holds_the_text_and_its_times(scribe):
         types.TranscriptionVerbose, await hear("verbose_json", timestamp_granularities=["segment"])
     )
     assert (verbose.text, verbose.duration, verbose.language) == (text, 1.25, "german")
-    assert [(each.id, each.start) for each in verbose.segments] == [(0, 0.25), (1, 3600.25)]
+    assert [(segment.id, segment.start) for segment in verbose.segments] == [(0, 0.25), (1, 3600.25)]
 
 
-async def test_a_translation_asks_the_engine_for_english(scribe):
-    create = scribe.client.audio.translations.create
+async def test_a_translation_asks_the_engine_for_english(transcriber):
+    create = transcriber.client.audio.translations.create
     assert checked(types.Translation, await create(**CLIP, prompt="One.")).text == "One."
-    assert scribe.engine("ear").admitted[0]["translate"] is True
+    assert transcriber.engine("ear").admitted[0]["translate"] is True
     verbose = checked(
         types.TranslationVerbose, await create(**CLIP, prompt="One.", response_format="verbose_json")
     )
     assert (verbose.language, len(verbose.segments)) == ("english", 1)
 
 
-async def test_a_stream_gives_each_piece_as_it_is_heard(scribe):
-    events = await scribe.client.audio.transcriptions.create(**CLIP, prompt="One|| pause@ear", stream=True)
+async def test_a_stream_gives_each_piece_as_it_is_heard(transcriber):
+    events = await transcriber.client.audio.transcriptions.create(
+        **CLIP, prompt="One|| pause@ear", stream=True
+    )
     assert checked(types.TranscriptionTextDeltaEvent, await anext(events)).delta == "One"
-    scribe.engine("ear").resume.set()
+    transcriber.engine("ear").resume.set()
     second, done = [event async for event in events]
     assert (second.delta, checked(types.TranscriptionTextDoneEvent, done).text) == (
         " pause@ear",
@@ -73,17 +75,17 @@ async def test_a_stream_gives_each_piece_as_it_is_heard(scribe):
     }
 
 
-async def test_a_late_failure_is_never_a_short_transcript(scribe):
-    create = scribe.client.audio.transcriptions.create
+async def test_a_late_failure_is_never_a_short_transcript(transcriber):
+    create = transcriber.client.audio.transcriptions.create
     with pytest.raises(openai.InternalServerError):
         await create(**CLIP, prompt="One|fail@ear", response_format="srt")
     events = await create(**CLIP, prompt="One|pause@ear|fail@ear", stream=True)
-    scribe.engine("ear").resume.set()
+    transcriber.engine("ear").resume.set()
     with pytest.raises(openai.APIError, match="The stage ear failed"):
         _ = [event async for event in events]
 
 
-async def test_a_plain_engine_streams_and_is_refused_for_the_rest(pipeline):
+async def test_a_plain_engine_streams_and_is_rejected_for_the_rest(pipeline):
     calls = pipeline.client.audio
     events = [event async for event in await calls.transcriptions.create(**CLIP, stream=True)]
     assert (events[0].delta, events[1].text) == ("1.2 seconds", "1.2 seconds")
@@ -97,7 +99,7 @@ async def test_a_plain_engine_streams_and_is_refused_for_the_rest(pipeline):
         assert raised.value.param == param
 
 
-async def test_what_no_engine_can_do_is_refused_by_name(scribe):
+async def test_what_no_engine_can_do_is_rejected_by_name(transcriber):
     verbose = {"response_format": "verbose_json"}
     for fields, words in [
         ({"file": ("a.wav", b"")}, "is empty"),
@@ -114,7 +116,7 @@ async def test_what_no_engine_can_do_is_refused_by_name(scribe):
         ({"chunking_strategy": {"type": "server_vad"}}, 'only as "auto"'),
     ]:
         with pytest.raises(openai.BadRequestError) as raised:
-            await scribe.client.audio.transcriptions.create(**CLIP | fields)
+            await transcriber.client.audio.transcriptions.create(**CLIP | fields)
         assert raised.value.param == next(iter(fields))
         assert words in raised.value.body["message"]
-    assert scribe.used() == []
+    assert transcriber.used() == []

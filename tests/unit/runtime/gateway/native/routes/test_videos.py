@@ -123,8 +123,8 @@ async def test_a_job_shows_its_progress_and_is_of_the_clients_type(pipeline):
     halfway = await reaching(videos, job, status="in_progress", progress=50)
     pipeline.engine("filmer").resume.set()
     done = await videos.poll(job.id, poll_interval_ms=10)
-    checked = [types.Video.model_validate(each.to_dict(), strict=True) for each in (job, halfway, done)]
-    assert [each.seconds for each in checked] == ["auto", "auto", "0.125"]
+    checked = [types.Video.model_validate(video.to_dict(), strict=True) for video in (job, halfway, done)]
+    assert [video.seconds for video in checked] == ["auto", "auto", "0.125"]
 
 
 async def test_references_reach_the_stage_however_they_are_spelled(pipeline):
@@ -154,7 +154,7 @@ async def test_references_reach_the_stage_however_they_are_spelled(pipeline):
     assert given() == [*clips, ("audio", "reference", sound), ("image", "last_frame", image)]
 
 
-async def test_a_bad_request_is_refused_and_makes_no_job(pipeline):
+async def test_a_bad_request_is_rejected_and_makes_no_job(pipeline):
     for fields, param in (
         ({"num_inference_steps": 13}, "num_inference_steps"),
         ({"seconds": 121}, "seconds"),
@@ -196,7 +196,7 @@ async def test_deleting_a_running_job_leaves_nothing_in_any_stage(pipeline, stor
     await held_resources.settled()
 
 
-async def test_clients_that_leave_or_delete_at_any_moment_leave_nothing(pipeline, stored):
+async def test_clients_that_disconnect_or_delete_at_any_moment_leave_nothing(pipeline, stored):
     videos, chance = pipeline.client.videos, random.Random(6)
 
     async def client(patience, prompt):
@@ -251,7 +251,7 @@ async def test_an_id_is_looked_up_among_the_listed_replicas(pipeline, stored):
     await until(lambda: not pipeline.active())
     for call in (videos.retrieve(job.id), videos.list()):
         assert await refusal(call) == (503, "stage_unavailable")
-    pipeline.replicas.update(each._replace(ready=False) for each in pipeline.endpoints())
+    pipeline.replicas.update(endpoint._replace(ready=False) for endpoint in pipeline.endpoints())
     assert (await videos.list()).data == []
     pipeline.replicas.update(pipeline.endpoints()[:1])
     assert await refusal(videos.retrieve(job.id)) == (410, "stage_gone")
@@ -260,7 +260,7 @@ async def test_an_id_is_looked_up_among_the_listed_replicas(pipeline, stored):
 async def test_jobs_take_turns_among_owners_and_are_listed_as_one(pipeline, gateway):
     await pipeline.add("filmer")
     made = [(await pipeline.client.videos.create(prompt="pause@filmer")).id for _ in range(5)]
-    assert [len(each.engine.admitted) for each in pipeline.stages["filmer"]] == [3, 2]
+    assert [len(replica.engine.admitted) for replica in pipeline.stages["filmer"]] == [3, 2]
     videos = (await gateway(pipeline.endpoints())).client.videos
     assert [job.id async for job in videos.list(limit=2, order="asc")] == made
     assert [(await videos.delete(job.id)).id async for job in videos.list(limit=2)] == made[::-1]
@@ -272,10 +272,10 @@ async def test_a_stopping_owner_finishes_its_job_for_a_gateway_of_the_next_revis
     draining = asyncio.create_task(pipeline.stages["filmer"][0].server.drain(Timeouts(drainSeconds=0)))
     newer = in_process.Pipeline(MANIFEST, dataclasses.replace(membership, revision="r2"))
     try:
-        reader, filmer = (each._replace(revision="r1") for each in pipeline.endpoints())
+        reader, filmer = (endpoint._replace(revision="r1") for endpoint in pipeline.endpoints())
         newer.replicas.update([reader, filmer._replace(ready=False)])
         videos = newer.client.videos
-        assert [each.id async for each in videos.list()] == [job.id]
+        assert [endpoint.id async for endpoint in videos.list()] == [job.id]
         assert await refusal(videos.create(prompt="a cat")) == (503, "stage_unavailable")
         pipeline.engine("filmer").resume.set()
         await reaching(videos, job, status="completed")
@@ -302,7 +302,7 @@ async def test_a_full_queue_or_a_busy_stage_sends_a_job_elsewhere_and_then_gives
 
 
 @pytest.mark.parametrize("bound", ["MAX_KEPT", "MAX_STORED_BYTES"])
-async def test_a_full_disk_refuses_new_jobs_and_keeps_the_old(pipeline, monkeypatch, bound):
+async def test_a_full_disk_rejects_new_jobs_and_keeps_the_old(pipeline, monkeypatch, bound):
     monkeypatch.setattr(job_store, bound, 1)
     videos = pipeline.client.videos
     job = await film(videos)
@@ -332,7 +332,7 @@ def test_the_folder_of_a_dead_process_is_cleared_and_a_living_ones_is_not(stored
     assert list(living.parent.iterdir()) == []
 
 
-async def test_sync_answers_with_the_video_and_keeps_nothing(pipeline, stored):
+async def test_sync_responds_with_the_video_and_keeps_nothing(pipeline, stored):
     def post(prompt, **fields):
         return pipeline.http.post("/v1/videos/sync", data={"prompt": prompt} | fields)
 
@@ -349,7 +349,7 @@ async def test_sync_answers_with_the_video_and_keeps_nothing(pipeline, stored):
     assert (await pipeline.client.videos.list()).data == []
 
 
-async def test_a_download_that_loses_its_owner_is_broken_off(pipeline, stored):
+async def test_a_download_that_loses_its_owner_is_truncated(pipeline, stored):
     job = await film(pipeline.client.videos)
     with next(path for path in stored() if path.suffix == ".mp4").open("ab") as file:
         # More than the sockets on the way can hold.

@@ -1,3 +1,5 @@
+"""The fixture that gives the chat tests a pipeline with a scripted stage."""
+
 import pytest
 
 from tests.support.chat import chat_pipelines

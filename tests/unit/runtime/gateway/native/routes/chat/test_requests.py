@@ -1,4 +1,4 @@
-"""What reaches the stages, and what is refused before any of them works."""
+"""Chat requests: what the stages get, and what is rejected before any stage starts."""
 
 import gc
 
@@ -158,7 +158,7 @@ async def test_an_engine_is_never_left_to_ignore_a_field(pipeline, subtests):
     assert answer.choices[0].message.content == "hi"
 
 
-async def test_a_later_stage_that_would_drop_tool_calls_refuses_tools(serve):
+async def test_a_later_stage_that_would_drop_tool_calls_rejects_tools(serve):
     written = chat_pipelines.manifest([("one two", {})], names=("thinker", "relay"))
     thinker, relay = written["spec"]["topology"]["stages"]
     thinker |= {"final_output": False, "final_output_type": None}
@@ -204,7 +204,7 @@ async def test_tools_history_and_sampling_reach_the_engine(stage):
 
 
 @pytest.mark.parametrize("names", [("thinker",), ("ear", "thinker")], ids=["hearing", "transcribed"])
-async def test_media_keep_their_places_and_sound_goes_to_a_transcriber_if_there_is_one(stage, names):
+async def test_media_keep_their_places_and_audio_goes_to_a_transcriber_if_there_is_one(stage, names):
     pipeline, film, sound = await stage(names=names), samples.movie(samples.greys(3)), silence(0.5)
     parts = [
         url_part("video", film),
@@ -219,12 +219,12 @@ async def test_media_keep_their_places_and_sound_goes_to_a_transcriber_if_there_
     assert found == [film, heard, "or", PNG]
 
 
-async def test_a_request_s_base64_is_let_go_while_its_answer_runs(stage):
+async def test_a_request_s_base64_is_freed_while_its_response_runs(stage):
     pipeline = await stage(("one", {}), ("pause@thinker", {}), names=("thinker",))
     asked = {"model": "doubles", "messages": user_messages([url_part("image", PNG)]), "seed": 4711}
     async with await pipeline.client.chat.completions.create(**asked, stream=True):
-        alive = [each for each in gc.get_objects() if type(each) is protocol.ChatRequest]
-        assert 4711 not in [each.seed for each in alive]
+        alive = [item for item in gc.get_objects() if type(item) is protocol.ChatRequest]
+        assert 4711 not in [item.seed for item in alive]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""How a stage's chunks look to the official client."""
+"""Chat and completion responses, as the official client reads them."""
 
 import base64
 
@@ -50,12 +50,12 @@ async def test_choices_that_interleave_are_kept_apart(stage, streamed):
         ("", ending("stop", 7, 1)),
     )
     answer = await answer_of(pipeline, streamed, n=2, logprobs=True, top_logprobs=1)
-    assert [(each.index, each.message.content, each.finish_reason) for each in answer.choices] == [
+    assert [(choice.index, choice.message.content, choice.finish_reason) for choice in answer.choices] == [
         (0, "a", "stop"),
         (1, "é", "length"),
     ]
     tokens = answer.choices[1].logprobs.content
-    assert [(each.bytes, [rival.token for rival in each.top_logprobs]) for each in tokens] == [
+    assert [(token.bytes, [rival.token for rival in token.top_logprobs]) for token in tokens] == [
         ([], ["best"]),
         ([0xC3, 0xA9], ["best"]),
     ]
@@ -74,13 +74,16 @@ async def test_only_the_text_is_spoken_beside_reasoning_and_calls(stage, streame
         ("", ending("tool_calls", 1, 9, reasoning_tokens=3)),
     )
     tools = [tool("a"), tool("b")]
-    for each in tools:
-        each["function"]["strict"] = True
+    for definition in tools:
+        definition["function"]["strict"] = True
     answer = await answer_of(pipeline, streamed, tools=tools, **ALOUD)
     message = answer.choices[0].message
     assert (message.content, message.audio.transcript) == ("One moment.", "One moment.")
     assert len(base64.b64decode(message.audio.data)) == 2 * WORD_BYTES
-    assert [(each.id, each.function.name, each.function.arguments) for each in message.tool_calls] == [
+    assert [
+        (tool_call.id, tool_call.function.name, tool_call.function.arguments)
+        for tool_call in message.tool_calls
+    ] == [
         ("call_0", "a", '{"x": 1}'),
         ("call_1", "b", "{}"),
     ]
@@ -89,18 +92,21 @@ async def test_only_the_text_is_spoken_beside_reasoning_and_calls(stage, streame
 
     result = {"role": "tool", "tool_call_id": "call_0", "content": "ok"}
     await pipeline.client.chat.completions.create(model="doubles", messages=[message, result])
-    assert [each["id"] for each in pipeline.engine("thinker").read[0]["tool_calls"]] == ["call_0", "call_1"]
+    assert [tool_call["id"] for tool_call in pipeline.engine("thinker").read[0]["tool_calls"]] == [
+        "call_0",
+        "call_1",
+    ]
 
 
 async def test_stream_chunks_name_their_modality_and_only_the_last_has_usage(stage):
     pipeline = await stage(("hello", ending("stop", 1, 1)))
     stream = await pipeline.client.chat.completions.create(**CHAT, **ALOUD, **COUNTED, stream=True)
     *chunks, last = [chunk async for chunk in stream]
-    assert [each.modality == "audio" for each in chunks] == [
-        bool(each.choices[0].delta.audio.data) for each in chunks
+    assert [chunk.modality == "audio" for chunk in chunks] == [
+        bool(chunk.choices[0].delta.audio.data) for chunk in chunks
     ]
-    assert {each.modality for each in chunks} == {"text", "audio"}
-    assert ({each.to_dict()["usage"] for each in chunks}, last.usage.total_tokens) == ({None}, 2)
+    assert {chunk.modality for chunk in chunks} == {"text", "audio"}
+    assert ({token.to_dict()["usage"] for token in chunks}, last.usage.total_tokens) == ({None}, 2)
 
 
 async def test_no_choice_looks_finished_in_a_stream_that_fails(stage):
@@ -124,7 +130,10 @@ async def test_a_completion_has_offsets_that_run_on_from_its_prompt(stage):
     )
     fields = {"model": "doubles", "prompt": ["four", "b"], "logprobs": 1}
     answer = checked(await pipeline.client.completions.create(**fields))
-    assert [(each.text, each.finish_reason) for each in answer.choices] == [("abc", "length"), ("x", "stop")]
+    assert [(choice.text, choice.finish_reason) for choice in answer.choices] == [
+        ("abc", "length"),
+        ("x", "stop"),
+    ]
     assert answer.choices[0].logprobs.to_dict() == {
         "tokens": ["ab", "c"],
         "token_logprobs": [-1.0, -1.0],
@@ -134,11 +143,11 @@ async def test_a_completion_has_offsets_that_run_on_from_its_prompt(stage):
     assert pipeline.engine("thinker").admitted[0]["sampling"] == {"max_tokens": 16, "logprobs": 1}
 
     *chunks, last = [
-        each async for each in await pipeline.client.completions.create(**fields, **COUNTED, stream=True)
+        chunk async for chunk in await pipeline.client.completions.create(**fields, **COUNTED, stream=True)
     ]
     pieces = [chunk.choices[0] for chunk in chunks if chunk.choices[0].index == 0]
     assert [
-        (each.text, each.logprobs and each.logprobs.text_offset, each.finish_reason) for each in pieces
+        (chunk.text, chunk.logprobs and chunk.logprobs.text_offset, chunk.finish_reason) for chunk in pieces
     ] == [
         ("ab", [4], None),
         ("c", [6], None),
