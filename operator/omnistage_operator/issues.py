@@ -4,11 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from omnistage_api import secret_patterns
 from omnistage_api.v1alpha1.status import Reason
 
 _MAX_QUOTE = 400
-# Launchers mask what they know to be secret. Gateways, sidecars and older images end with their plain log.
-_SECRET = re.compile(r"(?<=\bhf_)[A-Za-z0-9]{30,}|(?<=\bBearer )[\w.~+/=-]{16,}|(?<=://)[^\s/]{1,1024}(?=@)")
 _LOG_COMMAND = re.compile(r" See `kubectl logs [^`]*`\.")
 _LIMIT_RANGE = re.compile(r"(?:usage|limit to request ratio) per (?:Container|Pod) is")
 _ABOVE_LIMIT = re.compile(r"must be less than or equal to \S+ limit")
@@ -23,17 +22,12 @@ class Issue(NamedTuple):
     message: str
 
 
-def masked(text: str) -> str:
-    """Return the text with tokens and passwords replaced by asterisks."""
-    return _SECRET.sub("***", text)
-
-
 def quote(text: str, keep_start: bool = False) -> str:
     """Return another program's text as a sentence on one line, with secrets masked.
 
     A long text, such as a log, is cut to its end, or with `keep_start` to its start.
     """
-    line = " ".join(masked(text).split()).rstrip(".")
+    line = " ".join(secret_patterns.mask_text(text).split()).rstrip(".")
     if len(line) <= _MAX_QUOTE:
         return f"{line}."
     return f"{line[:_MAX_QUOTE]}..." if keep_start else f"...{line[-_MAX_QUOTE:]}."

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from omnistage_api import Json, wiring
+from omnistage_api import Json, secret_patterns, wiring
 from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import issues, kube
 from omnistage_operator.health import diagnosis, node_rejections
@@ -51,7 +51,11 @@ def _exit(pod: ObservedPod, ending: Json) -> MemberFailure:
     # The record outlives the pod.
     issue = issue._replace(message=issues.without_log_command(issue.message))
     return MemberFailure(
-        pod, issue, ending.get("finishedAt"), ending["exitCode"], issues.masked(log if marked else cause)
+        pod,
+        issue,
+        ending.get("finishedAt"),
+        ending["exitCode"],
+        secret_patterns.mask_text(log if marked else cause),
     )
 
 

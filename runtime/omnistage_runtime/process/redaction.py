@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Mapping
 
-MASK = b"***"
+from omnistage_api import secret_patterns
 
 # Anything shorter would be found in ordinary text.
 _LEAST_BYTES = 8
@@ -19,16 +19,6 @@ _SECRET_NAME = re.compile(
 )
 # It says where the secret is, which an error must be free to repeat.
 _PLACE = re.compile(r"_(?:FILE|PATH|DIR|SOCK|NAME)$|^GOOGLE_APPLICATION_CREDENTIALS$", re.IGNORECASE)
-# Each keeps its first group.
-_FORMS = [
-    re.compile(form)
-    for form in (
-        rb"(://[^\s/:@]{0,256}:)[^\s/]{1,1024}(?=@)",
-        rb"(?i)([?&][\w-]{0,32}(?:token|signature|sig|credential|password|key)=)[^\s&'\"]+",
-        rb"(\bBearer )[\w.~+/=-]{16,}",
-        rb"(\bhf_)[A-Za-z0-9]{30,}",
-    )
-]
 
 _known: set[bytes] = set()
 
@@ -45,10 +35,8 @@ def register_secrets(settings: Mapping[str, object]) -> None:
 
 def redact(data: bytes) -> bytes:
     for secret in sorted(_known, key=len, reverse=True):
-        data = data.replace(secret, MASK)
-    for form in _FORMS:
-        data = form.sub(rb"\1" + MASK, data)
-    return data
+        data = data.replace(secret, secret_patterns.MASK.encode())
+    return secret_patterns.mask_bytes(data)
 
 
 def redact_text(words: str) -> str:

@@ -38,7 +38,8 @@ def test_other_values_are_left():
     ["https://me:{}@proxy:3128/", "redis://:{}@cache", "https://s3/a?X-Amz-Signature={}&b=1", "Bearer {}"],
 )
 def test_a_secret_is_masked_for_its_form(form):
-    assert redaction.redact_text(form.format(SECRET)) == form.format("***")
+    without_user = form.replace("//me:", "//").replace("//:", "//")
+    assert redaction.redact_text(form.format(SECRET)) == without_user.format("***")
 
 
 @pytest.mark.parametrize("before", [0, 1990, 20_000], ids=["short", "where a line is cut", "endless"])
