@@ -13,7 +13,7 @@ from omnistage_runtime.process.children import StageExitError
 from omnistage_runtime.process.compile_cache import CompileCache
 from omnistage_runtime.stage.control import StageAssignment
 
-# For a stage to exit in, after its drain.
+# The time that a stage gets to exit after its drain.
 _MARGIN_SECONDS = 5
 
 
@@ -21,20 +21,19 @@ def run(config: Path, revision: str, host: str, timeouts: Timeouts) -> int:
     """Run the unit's stages until the pod is stopped or one of them dies. Returns the exit status."""
     graph = wiring.Graph.model_validate_json((config / wiring.GRAPH_FILE).read_bytes())
     unit = wiring.UnitSettings.model_validate_json((config / wiring.UNIT_FILE).read_bytes())
+    token_file = config / wiring.TOKEN_FILE
     with contextlib.suppress(FileNotFoundError):
-        redaction.register_secrets(
-            {"token": (config / wiring.TOKEN_FILE).read_text(errors="surrogateescape")}
-        )
+        redaction.register_secrets({"token": token_file.read_text(errors="surrogateescape")})
     if cleared := dev_shm.clear(dev_shm.FOLDER):
         print(f"Removed {cleared} files that an earlier container left in {dev_shm.FOLDER}", flush=True)
-    compiled = CompileCache(config / wiring.TOKEN_FILE, lambda words: print(words, flush=True))
-    compiled.restore()
+    compile_cache = CompileCache(token_file, lambda message: print(message, flush=True))
+    compile_cache.restore()
     unready = [
         StageAssignment(
             graph=graph,
             settings=settings,
             revision=revision,
-            token_file=config / wiring.TOKEN_FILE,
+            token_file=token_file,
             host=host,
             timeouts=timeouts,
             link_port=wiring.link_port(settings.stage_id),
@@ -45,11 +44,12 @@ def run(config: Path, revision: str, host: str, timeouts: Timeouts) -> int:
 
     async def main(supervisor: supervision.Supervisor) -> None:
         if unit.after:
-            await _wait_for(unit.after)
+            await _wait_for_dns_name(unit.after)
         while unready:
-            await supervisor.start(_child(unready[0]))
-            print(f"{unready.pop(0).stage.model_stage}: ready", flush=True)
-        compiled.save_in_background()
+            await supervisor.start(_stage_process(unready[0]))
+            ready = unready.pop(0)
+            print(f"{ready.stage.model_stage}: ready", flush=True)
+        compile_cache.save_in_background()
 
     try:
         supervision.supervise(
@@ -64,7 +64,8 @@ def run(config: Path, revision: str, host: str, timeouts: Timeouts) -> int:
     return 0
 
 
-async def _wait_for(host: str) -> None:
+async def _wait_for_dns_name(host: str) -> None:
+    """Wait until another pod's DNS name resolves, which it does once that pod is ready."""
     print(f"Waiting for {host}, which shares a device with this pod", flush=True)
     while True:
         with contextlib.suppress(OSError):
@@ -73,10 +74,11 @@ async def _wait_for(host: str) -> None:
         await asyncio.sleep(1)
 
 
-def _child(assignment: StageAssignment) -> stage_process.StageProcess:
-    def say(words: str) -> None:
-        print(f"{assignment.stage.model_stage}: {words}", flush=True)
+def _stage_process(assignment: StageAssignment) -> stage_process.StageProcess:
+    def report(message: str) -> None:
+        print(f"{assignment.stage.model_stage}: {message}", flush=True)
 
-    platform, env = assignment.settings.platform, stage_process.environment(assignment.settings)
-    say(f"Platform: {platform}. Devices seen: {devices.describe_visible(env, platform)}")
-    return stage_process.StageProcess(assignment, progress=say, log=output.to_stdout)
+    platform = assignment.settings.platform
+    env = stage_process.environment(assignment.settings)
+    report(f"Platform: {platform}. Devices seen: {devices.describe_visible(env, platform)}")
+    return stage_process.StageProcess(assignment, progress=report, log=output.to_stdout)

@@ -12,7 +12,7 @@ from omnistage_runtime.process import children, init, tuning
 from omnistage_runtime.stage.control import StageReport
 
 PipelineUser = Callable[[str], Awaitable[None]]
-"""What is done with a local pipeline, given its URL. The pipeline stops when this returns."""
+"""Uses a local pipeline, given its URL. The pipeline stops when this returns."""
 
 
 class Supervisor:
@@ -21,18 +21,18 @@ class Supervisor:
     def __init__(self, tasks: asyncio.TaskGroup, grace_seconds: Callable[[], float]) -> None:
         self._tasks, self._grace_seconds = tasks, grace_seconds
 
-    async def start(self, child: StageProcess) -> StageReport:
+    async def start(self, stage: StageProcess) -> StageReport:
         """Start a stage and wait until it is ready.
 
-        Start stages that share a device one after another: each would spoil the other's measure of its
-        free memory.
+        Start stages that share a device one after another. Otherwise each would measure the device's free
+        memory wrongly.
         """
-        self.spawn(self.run(child))
-        return await child.ready()
+        self.spawn(self.run(stage))
+        return await stage.ready()
 
-    async def run(self, child: StageProcess) -> NoReturn:
+    async def run(self, stage: StageProcess) -> NoReturn:
         """Run a stage. Raises StageExitError when it exits."""
-        await child.run(self._grace_seconds)
+        await stage.run(self._grace_seconds)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run `work` until the stages stop. If it raises, they do."""
@@ -40,7 +40,7 @@ class Supervisor:
 
 
 async def serve_during(server: Coroutine[Any, Any, None], use: PipelineUser, url: str) -> None:
-    """For the end of a supervised `main`: serve until `use` returns, and then stop as on a signal."""
+    """Run `server` until `use` returns, and then stop as on a signal. Call it last in a supervised `main`."""
     main = asyncio.current_task()
     assert main is not None
     tuning.freeze_gc()
@@ -57,13 +57,17 @@ async def serve_during(server: Coroutine[Any, Any, None], use: PipelineUser, url
 
 
 def supervise(
-    main: Callable[[Supervisor], Coroutine[Any, Any, None]], grace_seconds: float, asked_seconds: float = 0
+    main: Callable[[Supervisor], Coroutine[Any, Any, None]],
+    grace_seconds: float,
+    signal_grace_seconds: float = 0,
 ) -> None:
     """Run `main` and the stages that it starts until a signal asks to stop, or raise StageExitError.
 
-    The stages drain side by side. A request is announced to all of its stages at once, so a later one waits
-    for what an earlier one has yet to give it. They have `grace_seconds`, or after a signal `asked_seconds`
-    if that is longer: only then is no restart waiting for them.
+    The stages drain at the same time. A request is announced to all of its stages at once, so a later stage
+    waits for the rest of an earlier stage's output.
+
+    They get `grace_seconds` to exit. After a signal they get `signal_grace_seconds` if that is longer,
+    because only then is no restart waiting for them.
     """
     grace = grace_seconds
 
@@ -73,7 +77,7 @@ def supervise(
 
         def stop() -> None:
             nonlocal grace
-            grace = max(grace, asked_seconds)
+            grace = max(grace, signal_grace_seconds)
             task.cancel()
 
         for number in init.STOP_SIGNALS:

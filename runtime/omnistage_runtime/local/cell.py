@@ -1,11 +1,10 @@
-"""A vLLM-Omni pipeline on this machine: one plain server and the gateway, both on loopback."""
+"""Runs a `vllm-omni` pipeline on this machine: one vLLM-Omni server with all stages, and the gateway."""
 
 import asyncio
 import os
 import secrets
 import socket
 import tempfile
-import time
 from pathlib import Path
 
 from omnistage_api import wiring
@@ -20,7 +19,7 @@ from omnistage_runtime.gateway.proxy.backend import CellBackend
 from omnistage_runtime.gateway.proxy.heads import HeadEndpoint
 from omnistage_runtime.gateway.proxy.pool import CellPool
 from omnistage_runtime.launcher import supervision
-from omnistage_runtime.local.machine import GRACE_SECONDS, HOST, url
+from omnistage_runtime.local.machine import GRACE_SECONDS, HOST, progress_printer, url
 from omnistage_runtime.process import devices
 from omnistage_runtime.vllm_omni import bundle, image
 from omnistage_runtime.vllm_omni.launcher import weights
@@ -40,79 +39,84 @@ def run(
     logs: Path,
     use: supervision.PipelineUser,
 ) -> None:
-    """Serve until `use` returns or a signal comes. Raises StageExitError if any of vLLM-Omni fails."""
-    started = time.monotonic()
+    """Serve until `use` returns or a signal comes. Raises StageExitError if vLLM-Omni fails."""
+    print_progress = progress_printer()
     member, visibility = _plan(resolved, platform)
-    # One server keeps uploaded voices in upstream's own folder, which outlives it.
+    # A single server keeps uploaded voices in vLLM-Omni's own folder, which outlives it.
     graph = resolved.graph.model_copy(update={"keeps_voices": True})
     with tempfile.TemporaryDirectory() as private, (logs / "vllm-omni.log").open("wb", buffering=0) as log:
-        site = LaunchEnv(
+        env = LaunchEnv(
             host=HOST,
             token_file=Path(private, wiring.TOKEN_FILE),
             plugin_path=Path(private),
             folder=Path(private),
             admin_header_file=Path(private, "admin-header"),
             log=log.write,
-            report=lambda words: print(f"{time.monotonic() - started:5.0f} s  {words}", flush=True),
+            report=print_progress,
             api_port=_free_port(),
             timeouts=resolved.spec.timeouts,
             env=visibility,
         )
-        site.token_file.write_text(secrets.token_hex())
-        bundle.register_plugin(site.plugin_path)
-        site.report(image.check())
-        supervision.supervise(lambda _: _serve(member, site, graph, listener, options, use), GRACE_SECONDS)
+        env.token_file.write_text(secrets.token_hex())
+        bundle.register_plugin(env.plugin_path)
+        env.report(image.check())
+        supervision.supervise(lambda _: _serve(member, env, graph, listener, options, use), GRACE_SECONDS)
 
 
 def _plan(resolved: ResolvedPipeline, platform: Platform) -> tuple[Member, dict[str, str]]:
-    """A pod counts its devices from 0, so the server is shown only those that the deploy spec names."""
+    """Return the cell's one member, and the variable that selects its devices.
+
+    A member counts its devices from 0, so the server is shown only those that the deploy spec names.
+    """
     entry = resolved.entry_on(resolved.stages[0].model_stage, platform)
     placement = Placement(accelerators=[entry], layout="SinglePod")
     in_one_pod = resolve(resolved.spec.model_copy(update={"placement": placement, "stages": []}))
     (member,) = plan.members(in_one_pod, _NAME, HOST, [(entry, group) for group in in_one_pod.groups(entry)])
-    stages = in_one_pod.placed_sizing(entry).stages
-    named = {
-        n for stage in stages for replica in range(stage.replicas) for n in stage.replica_devices(replica)
-    }
-    return member, devices.visibility_env(
-        os.environ, platform, sorted(named)
-    ) if member.devices and named else {}
+    positions: set[int] = set()
+    for stage in in_one_pod.placed_sizing(entry).stages:
+        for replica in range(stage.replicas):
+            positions.update(stage.replica_devices(replica))
+    if not member.devices or not positions:
+        return member, {}
+    return member, devices.visibility_env(os.environ, platform, sorted(positions))
 
 
 async def _serve(
     member: Member,
-    site: LaunchEnv,
+    env: LaunchEnv,
     graph: wiring.Graph,
     listener: socket.socket,
     options: GatewayOptions,
     use: supervision.PipelineUser,
 ) -> None:
-    roster = CellState(member, HOST)
-    launch = MemberLauncher(member, site, roster)
-    model = await weights.find(member, site)
+    cell = CellState(member, HOST)
+    launcher = MemberLauncher(member, env, cell)
+    model = await weights.find(member, env)
     try:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(launch.run(model, lambda: HOST))
-            progress = tasks.create_task(_show_progress(launch, site))
-            await roster.until(lambda: roster.ready)
+            tasks.create_task(launcher.run(model, lambda: HOST))
+            progress = tasks.create_task(_show_progress(launcher, env))
+            await cell.until(lambda: cell.ready)
             progress.cancel()
-            async with CellPool(site.token_file) as fleet:
-                fleet.update([HeadEndpoint(_NAME, HOST, site.api_port)])
+            async with CellPool(env.token_file) as pool:
+                pool.update([HeadEndpoint(_NAME, HOST, env.api_port)])
                 serving = server.serve(
-                    CellBackend(graph, fleet), options, listener, site.timeouts.drain_seconds
+                    CellBackend(graph, pool), options, listener, env.timeouts.drain_seconds
                 )
                 await supervision.serve_during(serving, use, url(listener))
     finally:
-        await launch.stop(GRACE_SECONDS if roster.was_ready else 0)
+        await launcher.stop(GRACE_SECONDS if cell.was_ready else 0)
 
 
-async def _show_progress(launch: MemberLauncher, site: LaunchEnv) -> None:
-    """A start takes minutes, and only upstream's log says how far it is."""
+async def _show_progress(launcher: MemberLauncher, env: LaunchEnv) -> None:
+    """Print vLLM-Omni's last log line now and then, because a start takes minutes."""
     shown: list[str] = []
     while True:
         await asyncio.sleep(_PROGRESS_SECONDS)
-        if shown != (shown := launch.last_lines[-1:]):
-            site.report(shown[0][:160])
+        last = launcher.last_lines[-1:]
+        if last != shown:
+            env.report(last[0][:160])
+            shown = last
 
 
 def _free_port() -> int:

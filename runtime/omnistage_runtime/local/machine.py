@@ -1,14 +1,19 @@
+"""What both local runtimes need from this machine: its platform, its address and its console."""
+
 import contextlib
 import importlib.metadata
 import socket
 import sys
+import time
+from collections.abc import Callable
 
 from omnistage_api.platforms import Platform
 
 HOST = "127.0.0.1"
 GRACE_SECONDS = 10
+"""How long a stage may take to exit once it is asked to."""
 
-# What each installed package, with this in its version, says about the platform that PyTorch can drive.
+# A package, a text in its version, and the platform of that PyTorch build. The first match counts.
 _BUILDS: tuple[tuple[str, str, Platform], ...] = (
     ("torch-npu", "", "npu"),
     ("torch-musa", "", "musa"),
@@ -20,6 +25,7 @@ _BUILDS: tuple[tuple[str, str, Platform], ...] = (
 
 
 def installed_platform() -> Platform:
+    """Return the platform for which the installed PyTorch was built, without importing it."""
     for package, tag, platform in _BUILDS:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             if tag in importlib.metadata.version(package):
@@ -28,4 +34,11 @@ def installed_platform() -> Platform:
 
 
 def url(listener: socket.socket) -> str:
+    """Return the base URL of the API that is served on `listener`."""
     return f"http://{HOST}:{listener.getsockname()[1]}/v1"
+
+
+def progress_printer() -> Callable[[str], None]:
+    """Return a function that prints a message, with the seconds that have passed since this call."""
+    started = time.monotonic()
+    return lambda message: print(f"{time.monotonic() - started:5.0f} s  {message}", flush=True)

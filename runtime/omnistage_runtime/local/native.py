@@ -1,11 +1,9 @@
-"""A whole pipeline on this machine: a process for each stage, and the gateway, all on loopback."""
+"""Runs a `native` pipeline on this machine: a process for each stage replica, and the gateway."""
 
 import contextlib
-import functools
 import secrets
 import socket
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,7 +17,7 @@ from omnistage_runtime.gateway.native.backend import NativeBackend
 from omnistage_runtime.gateway.native.pool import ReplicaPool
 from omnistage_runtime.launcher import supervision
 from omnistage_runtime.launcher.stage_process import StageProcess
-from omnistage_runtime.local.machine import GRACE_SECONDS, HOST, url
+from omnistage_runtime.local.machine import GRACE_SECONDS, HOST, progress_printer, url
 from omnistage_runtime.local.replica_processes import LocalReplica, ReplicaProcesses
 from omnistage_runtime.stage.control import StageAssignment
 
@@ -36,13 +34,13 @@ def run(
     with tempfile.TemporaryDirectory() as private, contextlib.ExitStack() as files:
         membership = handshake.Membership("local", Path(private, wiring.TOKEN_FILE))
         membership.token_file.write_text(secrets.token_hex())
-        pipeline = _Pipeline(resolved, platform, membership, logs, files)
+        pipeline = _LocalPipeline(resolved, platform, membership, logs, files)
         supervision.supervise(
             lambda supervisor: pipeline.serve(supervisor, listener, options, use), GRACE_SECONDS
         )
 
 
-class _Pipeline:
+class _LocalPipeline:
     def __init__(
         self,
         resolved: ResolvedPipeline,
@@ -51,10 +49,13 @@ class _Pipeline:
         logs: Path,
         files: contextlib.ExitStack,
     ) -> None:
-        self._resolved, self._platform, self._membership = resolved, platform, membership
-        self._logs, self._files = logs, files
+        self._resolved = resolved
         self._graph = resolved.graph
-        self._started = time.monotonic()
+        self._platform = platform
+        self._membership = membership
+        self._logs = logs
+        self._files = files
+        self._print_progress = progress_printer()
 
     async def serve(
         self,
@@ -77,9 +78,9 @@ class _Pipeline:
             entry = self._resolved.entry_on(stage.model_stage, platform)
             sized = self._resolved.sizing(platform, entry).stages[stage.stage_id]
             for replica in range(sized.replicas):
-                devices = None if platform == "cpu" else sized.replica_devices(replica) or None
+                devices = [] if platform == "cpu" else sized.replica_devices(replica)
                 label = stage.model_stage + (f"-{replica}" if sized.replicas > 1 else "")
-                yield self._replica(label, sized.settings(platform, devices))
+                yield self._replica(label, sized.settings(platform, devices or None))
 
     def _replica(self, label: str, settings: wiring.StageSettings) -> LocalReplica:
         assignment = StageAssignment(
@@ -91,8 +92,8 @@ class _Pipeline:
             timeouts=self._resolved.spec.timeouts,
         )
         log = self._files.enter_context((self._logs / f"{label}.log").open("wb", buffering=0))
-        say = functools.partial(self._say, label)
-        return LocalReplica(label, settings, lambda: StageProcess(assignment, say, log.write), say)
 
-    def _say(self, label: str, message: str) -> None:
-        print(f"{time.monotonic() - self._started:5.0f} s  {label}: {message}", flush=True)
+        def report(message: str) -> None:
+            self._print_progress(f"{label}: {message}")
+
+        return LocalReplica(label, settings, lambda: StageProcess(assignment, report, log.write), report)

@@ -23,8 +23,8 @@ class LocalReplica(NamedTuple):
 
     label: str
     settings: wiring.StageSettings
-    new_child: Callable[[], StageProcess]
-    say: Callable[[str], None]
+    new_process: Callable[[], StageProcess]
+    report_progress: Callable[[str], None]
 
 
 class ReplicaProcesses:
@@ -38,7 +38,7 @@ class ReplicaProcesses:
         self._publish = publish
         self._ready: dict[str, StageEndpoint] = {}
         self._live_by_stage: collections.Counter[int] = collections.Counter()
-        # A stage that loads beside another would take a wrong measure of their device's free memory.
+        # A stage that loads beside another would measure their device's free memory wrongly.
         self._accelerator = asyncio.Lock()
 
     async def start(self, replicas: Sequence[LocalReplica]) -> None:
@@ -60,22 +60,24 @@ class ReplicaProcesses:
                 raise error
             self._publish(list(self._ready.values()))
             if not was_ready:
-                replica.say(f"could not be started again, so its stage has one replica less. {error}")
+                replica.report_progress(
+                    f"could not be started again, so its stage has one replica less. {error}"
+                )
                 self._live_by_stage[stage_id] -= 1
                 return
-            replica.say(f"exited, and is being started again. {error}")
+            replica.report_progress(f"exited, and is being started again. {error}")
 
     async def _run_once(self, replica: LocalReplica, started: asyncio.Event) -> StageExitError:
         """Run one process, and return the cause of its exit."""
-        child = replica.new_child()
+        process = replica.new_process()
         async with contextlib.AsyncExitStack() as loading:
             if replica.settings.platform != "cpu":
                 await loading.enter_async_context(self._accelerator)
 
             async def announce() -> None:
-                report = await child.ready()
+                report = await process.ready()
                 await loading.aclose()
-                replica.say(f"ready; metrics at http://{self._host}:{report.http_port}/metrics")
+                replica.report_progress(f"ready; metrics at http://{self._host}:{report.http_port}/metrics")
                 address = Address(self._host, report.link_port)
                 self._ready[replica.label] = StageEndpoint(replica.settings.stage_id, address, ready=True)
                 self._publish(list(self._ready.values()))
@@ -83,7 +85,7 @@ class ReplicaProcesses:
 
             announcing = asyncio.create_task(announce())
             try:
-                await self._supervisor.run(child)
+                await self._supervisor.run(process)
             except StageExitError as error:
                 return error
             finally:

@@ -1,4 +1,4 @@
-"""A process in a group of its own, so that whatever it started ends with it."""
+"""Starts a child process in its own process group, so that its descendants are stopped with it."""
 
 import asyncio
 import contextlib
@@ -22,43 +22,52 @@ _LAST_OUTPUT_SECONDS = 2
 
 
 class StageExitError(Exception):
+    """A stage has exited or cannot start. It holds the launcher's exit status, and the end of the log."""
+
     def __init__(self, message: str, status: int, last_lines: Sequence[str] = ()) -> None:
         super().__init__(redaction.redact_text(message))
-        self.status, self.last_lines = status, last_lines
+        self.status = status
+        self.last_lines = last_lines
 
 
 @contextlib.contextmanager
 def unwrap_stage_exit() -> Iterator[None]:
-    """Turn a task group's failures into the first, if that is a stage's."""
+    """Replace an exception group with its first error, if that is a StageExitError."""
     try:
         yield
     except ExceptionGroup as group:
-        if isinstance(first := errors.first_error(group), StageExitError):
+        first = errors.first_error(group)
+        if isinstance(first, StageExitError):
             raise first from None
         raise
 
 
 def describe_exit(subject: str, status: int) -> str:
-    """A sentence on a status as `subprocess` gives it."""
+    """Return a sentence about a return code. As in `subprocess`, a negative code stands for a signal."""
     if status < 0:
         return f"{subject} was killed by {signal.Signals(-status).name}."
     return f"{subject} exited with status {status}."
 
 
 def failure_status(status: int) -> int:
-    """The status with which to pass on a child's. It is never 0: a stage is not meant to end."""
-    return 128 - status if status < 0 else status or 1
+    """Return a launcher's exit status for its child's. It is never 0, because a stage should not exit."""
+    if status < 0:
+        return 128 - status
+    return status or 1
 
 
 class ChildProcess:
+    """A running child process, whose stdout and stderr are copied to an `OutputLog`."""
+
     def __init__(self, process: asyncio.subprocess.Process, output: BinaryIO, log: OutputLog) -> None:
         self._process = process
-        self._copying = asyncio.create_task(_copy(output, log))
+        self._copying = asyncio.create_task(_copy_output(output, log))
 
     @classmethod
     async def python(
         cls, arguments: Sequence[str], env: Mapping[str, str], log: OutputLog, pass_fds: Sequence[int] = ()
     ) -> Self:
+        """Start this Python interpreter with `arguments`."""
         redaction.register_secrets(env)
         output, output_end = os.pipe()
         with os.fdopen(output_end, "wb") as end, contextlib.ExitStack() as on_failure:
@@ -82,13 +91,13 @@ class ChildProcess:
         return await self._process.wait()
 
     def kill(self) -> bool:
-        """End its whole group. Returns whether it was still running."""
+        """Kill its whole process group, and return whether it was still running."""
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         return self._process.returncode is None
 
     async def stop(self, grace_seconds: float) -> None:
-        """Ask it to end, kill what is left of its group, and read the last of its output."""
+        """Send it SIGTERM and wait. Then kill what is left of its group, and read the last of its output."""
         try:
             with contextlib.suppress(ProcessLookupError, TimeoutError):
                 if grace_seconds:
@@ -101,7 +110,7 @@ class ChildProcess:
             await asyncio.wait_for(self._copying, _LAST_OUTPUT_SECONDS)
 
 
-async def _copy(pipe: BinaryIO, log: OutputLog) -> None:
+async def _copy_output(pipe: BinaryIO, log: OutputLog) -> None:
     reader = asyncio.StreamReader()
     loop = asyncio.get_running_loop()
     transport, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), pipe)

@@ -30,13 +30,13 @@ _ABANDONED_SECONDS = 3600
 
 
 class CompileCache:
-    """The archive of one pod's compile caches. With no archive named in the environment, it does nothing."""
+    """The archive of one pod's compile caches. It does nothing if the environment names no archive."""
 
-    def __init__(self, token_file: Path, say: Callable[[str], None]) -> None:
-        named = os.environ.get(wiring.COMPILE_ARCHIVE_VARIABLE)
-        self._archive = Path(named) if named else None
+    def __init__(self, token_file: Path, report: Callable[[str], None]) -> None:
+        archive = os.environ.get(wiring.COMPILE_ARCHIVE_VARIABLE)
+        self._archive = Path(archive) if archive else None
         self._token_file = token_file
-        self._say = say
+        self._report = report
         self._home = Path.home()
         self._marker = self._home / _RESTORED
         self._is_saved = False
@@ -44,7 +44,7 @@ class CompileCache:
     def restore(self) -> None:
         """Unpack the archive, before any engine starts.
 
-        If the pod's previous container started from it and never turned ready, start with no cache instead.
+        If the pod's previous container started from it and never became ready, start with no cache instead.
         """
         if not self._archive:
             return
@@ -56,7 +56,7 @@ class CompileCache:
         except FileNotFoundError:
             pass
         except (OSError, tarfile.TarError) as error:
-            self._say(f"The compile cache {self._archive} cannot be read: {error}")
+            self._report(f"The compile cache {self._archive} cannot be read: {error}")
             self._discard()
 
     def save(self) -> None:
@@ -65,16 +65,17 @@ class CompileCache:
             return
         try:
             self._marker.unlink(missing_ok=True)
-            if not self._is_saved and (
-                folders := [each for each in _folders() if (self._home / each).is_dir()]
-            ):
+            if self._is_saved:
+                return
+            folders = [folder for folder in _folders() if (self._home / folder).is_dir()]
+            if folders:
                 self._pack(self._archive, folders)
-                self._say(f"Saved the compile cache to {self._archive}")
+                self._report(f"Saved the compile cache to {self._archive}")
         except (OSError, tarfile.TarError) as error:
-            self._say(f"The compile cache cannot be saved to {self._archive}: {error}")
+            self._report(f"The compile cache cannot be saved to {self._archive}: {error}")
 
     def save_in_background(self) -> None:
-        """A slow volume must hold up neither requests nor the pod's exit."""
+        """Save on a daemon thread, so that a slow volume delays neither requests nor the pod's exit."""
         threading.Thread(target=self.save, name="compile-cache", daemon=True).start()
 
     def _unpack(self, archive: Path) -> None:
@@ -84,7 +85,7 @@ class CompileCache:
             shutil.copyfileobj(source, copy)
             copy.seek(0)
             if not hmac.compare_digest(signature, self._sign(copy)):
-                self._say(f"The compile cache {archive} is not for this pod, and is ignored")
+                self._report(f"The compile cache {archive} is not for this pod, and is ignored")
                 return
             copy.seek(0)
             self._marker.touch()
@@ -92,7 +93,7 @@ class CompileCache:
                 files.extraction_filter = getattr(tarfile, "tar_filter", None)
                 files.extractall(self._home)
         self._is_saved = True
-        self._say(f"Restored the compile cache from {archive}")
+        self._report(f"Restored the compile cache from {archive}")
 
     def _pack(self, archive: Path, folders: list[str]) -> None:
         archive.parent.mkdir(parents=True, exist_ok=True)
@@ -118,8 +119,8 @@ class CompileCache:
             shutil.rmtree(self._home / folder, ignore_errors=True)
 
     def _sign(self, contents: BinaryIO) -> bytes:
-        """The signature also covers what the contents were compiled for, so a stale archive fails it."""
-        purpose = f"compile cache\0{os.environ.get(wiring.COMPILE_KEY_VARIABLE)}\0{_processor()}\0"
+        """Return the signature. It covers what the contents were compiled for, so a stale archive fails."""
+        purpose = f"compile cache\0{os.environ.get(wiring.COMPILE_KEY_VARIABLE)}\0{_cpu_description()}\0"
         signer = hmac.new(self._token_file.read_bytes(), purpose.encode(), _DIGEST)
         while block := contents.read(_BLOCK_BYTES):
             signer.update(block)
@@ -140,7 +141,7 @@ def _folders() -> list[str]:
     ]
 
 
-def _processor() -> str:
+def _cpu_description() -> str:
     """Return the CPU's architecture and features, for which Inductor compiles host code."""
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     return platform.machine() + next((line for line in lines if line.startswith(("flags", "Features"))), "")

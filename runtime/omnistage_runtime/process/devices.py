@@ -1,4 +1,4 @@
-"""Says which devices a process can see, and narrows it to some of its launcher's."""
+"""Describes the accelerators that a process can see, and restricts a child to some of them."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,17 +10,18 @@ _FILES = ("nvidia[0-9]*", "davinci[0-9]*", "dri/renderD*", "mtgpu.[0-9]*")
 
 
 def describe_visible(env: Mapping[str, str], platform: platforms.Platform) -> str:
-    """The device files, and the variables that choose among them, in words."""
+    """Return the device files and the variables that choose among them, as text for the log."""
     files = sorted(str(path) for pattern in _FILES for path in Path("/dev").glob(pattern))
     vendor = platforms.VENDORS.get(platform)
     names = [*([vendor.visibility] if vendor else []), "NVIDIA_VISIBLE_DEVICES"]
-    return ", ".join(files + [f"{name}={env[name]}" for name in names if name in env]) or "none"
+    variables = [f"{name}={env[name]}" for name in names if name in env]
+    return ", ".join(files + variables) or "none"
 
 
 def visibility_env(
     env: Mapping[str, str], platform: platforms.Platform, positions: Sequence[int]
 ) -> dict[str, str]:
-    """The variable that leaves visible only these positions among the devices that `env` allows."""
+    """Return the variable that leaves visible only these positions among the devices that `env` allows."""
     variable = platforms.VENDORS[platform].visibility
     allowed = env[variable].split(",") if env.get(variable) else None
     if allowed and max(positions) >= len(allowed):

@@ -13,27 +13,33 @@ def block_stop_signals() -> None:
 
 
 def start_reaper() -> None:
-    """Hold back the signals that ask to stop, until `unblock_stop_signals`. As process 1, go on in a child.
+    """Block the stop signals until `unblock_stop_signals`. In process 1, fork and return only in the child.
 
     The parent only reaps and passes signals on. Reaping in the child would take statuses from under asyncio.
     """
     watched = {*STOP_SIGNALS, signal.SIGCHLD}
     signal.pthread_sigmask(signal.SIG_BLOCK, watched)
-    if os.getpid() == 1 and (child := os.fork()):
-        _reap(child, watched)
+    if os.getpid() == 1:
+        child = os.fork()
+        if child:
+            _reap(child, watched)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGCHLD})
 
 
 def unblock_stop_signals() -> None:
-    """Call this between adding the handlers and starting any process, which would inherit the mask."""
+    """Call this after adding the handlers, and before starting any process, which would inherit the mask."""
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
 def _reap(child: int, watched: set[signal.Signals]) -> NoReturn:
     while True:
-        if (number := signal.sigwait(watched)) != signal.SIGCHLD:
+        number = signal.sigwait(watched)
+        if number != signal.SIGCHLD:
             os.kill(child, number)
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            if ended[0] == child:
-                status = os.waitstatus_to_exitcode(ended[1])
+        while True:
+            pid, wait_status = os.waitpid(-1, os.WNOHANG)
+            if not pid:
+                break
+            if pid == child:
+                status = os.waitstatus_to_exitcode(wait_status)
                 os._exit(128 - status if status < 0 else status)

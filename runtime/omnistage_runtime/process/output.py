@@ -1,7 +1,7 @@
-"""Remembers the end of a process's output, and the error behind its death.
+"""Forwards a child process's output, and finds in it the error that caused the child's exit.
 
-vLLM's engines are processes of their own, and say why they failed only in the log. Their parents then fail
-too, in words that say nothing. So the cause is the first error of the last burst.
+vLLM's engines are separate processes, and say why they failed only in the log. Their parents then fail too,
+with messages that do not give the cause. So the cause is the first error of the last burst of errors.
 """
 
 import collections
@@ -15,17 +15,19 @@ from omnistage_runtime.process import redaction
 _LINES = 40
 _LINE_BYTES = 2000
 # The most of an unfinished line that is held back.
-_HELD_BYTES = 8 << 10
+_BUFFER_BYTES = 8 << 10
+# Errors with less than this between them belong to one burst.
 _GAP_SECONDS = 5
-# A stream of bad requests is no burst.
+# A burst lasts at most this long, so that a steady stream of bad requests is not one.
 _BURST_SECONDS = 20
+# An older error is not taken for the cause.
 _STALE_SECONDS = 60
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # An exception's own line: its name follows the log's prefix, where a line of source would be indented.
 _ERROR = re.compile(r"(?:^|(?<=\S) )(?:[a-z_][\w.]*\.)?((?:[A-Z]\w*)?(?:Error|Exception)(?:: .{1,600}|$))")
 _HARMLESS = re.compile(r"\b(?:DEBUG|INFO|WARNING)\b|Warning: |  (?:except|raise) ")
-_ECHO = re.compile(r"root cause|EngineDeadError")
+_SECONDARY_ERROR = re.compile(r"root cause|EngineDeadError")
 
 
 def to_stdout(block: bytes) -> None:
@@ -34,47 +36,55 @@ def to_stdout(block: bytes) -> None:
 
 
 class OutputLog:
+    """Redacts a process's output and writes it to `sink`. It keeps the last lines, and the root error."""
+
     def __init__(self, sink: Callable[[bytes], object], clock: Callable[[], float] = time.monotonic) -> None:
         self.lines: collections.deque[str] = collections.deque(maxlen=_LINES)
-        self._sink, self._clock = sink, clock
-        self._held = self._unfinished = b""
+        self._sink = sink
+        self._clock = clock
+        self._buffered = self._unfinished = b""
         self._error = ""
         self._burst_at = self._error_at = -float("inf")
 
     @property
     def root_error(self) -> str:
+        """The first error of the last burst, or "" if there has been no error lately."""
         return self._error if self._clock() - self._error_at < _STALE_SECONDS else ""
 
     def write(self, block: bytes) -> None:
-        """Only whole lines are passed on, since a block may end in the middle of a secret."""
-        block = self._held + block
+        """Take a block of output. Only whole lines are forwarded, since a block may end inside a secret."""
+        block = self._buffered + block
         end = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1
-        whole, self._held = redaction.redact(block[:end]), block[end:]
-        if len(self._held) > 2 * _HELD_BYTES:
-            long = redaction.redact(self._held)
-            whole, self._held = whole + long[:-_HELD_BYTES], long[-_HELD_BYTES:]
+        whole = redaction.redact(block[:end])
+        self._buffered = block[end:]
+        if len(self._buffered) > 2 * _BUFFER_BYTES:
+            redacted = redaction.redact(self._buffered)
+            whole += redacted[:-_BUFFER_BYTES]
+            self._buffered = redacted[-_BUFFER_BYTES:]
         if whole:
-            self._pass_on(whole)
+            self._forward(whole)
 
     def finish(self) -> None:
-        if self._held:
+        """Forward the last line, if it has no line break."""
+        if self._buffered:
             self.write(b"\n")
 
-    def _pass_on(self, block: bytes) -> None:
+    def _forward(self, block: bytes) -> None:
         self._sink(block)
         *lines, rest = (self._unfinished + block).split(b"\n")
         self._unfinished = rest[-_LINE_BYTES:]
         for line in lines:
             # A progress bar redraws its line after a carriage return.
             shown = line.rstrip().rpartition(b"\r")[2][:_LINE_BYTES]
-            self._note(_COLOUR.sub("", shown.decode(errors="replace")))
+            self._record_line(_COLOUR.sub("", shown.decode(errors="replace")))
 
-    def _note(self, line: str) -> None:
+    def _record_line(self, line: str) -> None:
         if line:
             self.lines.append(line)
         error = _ERROR.search(line)
-        if error and not _HARMLESS.search(line, 0, error.start(1)) and not _ECHO.search(line):
+        if error and not _HARMLESS.search(line, 0, error.start(1)) and not _SECONDARY_ERROR.search(line):
             now = self._clock()
             if now - self._error_at > _GAP_SECONDS or now - self._burst_at > _BURST_SECONDS:
-                self._error, self._burst_at = error[1], now
+                self._error = error[1]
+                self._burst_at = now
             self._error_at = now

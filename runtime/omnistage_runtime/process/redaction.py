@@ -34,13 +34,14 @@ def register_secrets(settings: Mapping[str, object]) -> None:
 
 
 def redact(data: bytes) -> bytes:
+    """Return `data` with every secret masked."""
     for secret in sorted(_known, key=len, reverse=True):
         data = data.replace(secret, secret_patterns.MASK.encode())
     return secret_patterns.mask_bytes(data)
 
 
-def redact_text(words: str) -> str:
-    return redact(words.encode(errors="backslashreplace")).decode(errors="replace")
+def redact_text(text: str) -> str:
+    return redact(text.encode(errors="backslashreplace")).decode(errors="replace")
 
 
 register_secrets(os.environ)

@@ -1,16 +1,16 @@
-"""What a process that holds many streams asks of Python and of the kernel."""
+"""Garbage collector and file descriptor settings for a process that serves many streams."""
 
 import gc
 import resource
 
 
 def freeze_gc() -> None:
-    """For when all that will be kept is loaded. A collection that walked it would stop every stream."""
+    """Exclude what is loaded from later collections, which would pause every stream while they scan it."""
     gc.collect()
     gc.freeze()
 
 
 def raise_fd_limit() -> None:
-    """A proxied stream takes two descriptors, and a process often starts with a limit of 1,024."""
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    """Raise the limit on open files as far as allowed. It is often 1,024, and a proxied stream takes two."""
+    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))

@@ -17,6 +17,7 @@ from omnistage_runtime.connectors.messages import Address
 from omnistage_runtime.engines import Engine
 from omnistage_runtime.errors import ModelUnavailableError, StartError
 from omnistage_runtime.process import admin_server, dev_shm, tuning
+from omnistage_runtime.process.metrics import register_dev_shm_gauge
 from omnistage_runtime.stage import admin_routes, control, loading, metrics, priority, server
 from omnistage_runtime.stage.control import StageAssignment, StageReport
 from omnistage_runtime.stage.load_metrics import LoadCollector
@@ -84,7 +85,7 @@ async def _serve(loaded: loading.LoadedStage, assignment: StageAssignment, repor
 def _export_metrics(stage: str, monitor: LoadMonitor) -> None:
     metrics.initialize(stage)
     if dev_shm.FOLDER.is_dir():
-        dev_shm.register_gauge(REGISTRY)
+        register_dev_shm_gauge(REGISTRY)
     REGISTRY.register(LoadCollector(stage, monitor))
 
 

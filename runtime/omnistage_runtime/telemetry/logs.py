@@ -1,7 +1,7 @@
-"""A log in which each record names its request, and no text can pass for a record of its own.
+"""The log format. Each record names its request, and no quoted text can pose as a record.
 
 Errors quote what users and models wrote. So every line of a record but its first is marked, and characters
-that could move a terminal's cursor are spelt out.
+that could move a terminal's cursor are escaped.
 """
 
 import contextlib
@@ -20,13 +20,15 @@ request_logger = logging.getLogger("omnistage_runtime.requests")
 
 
 class EscapingFormatter(logging.Formatter):
+    """Escapes control characters, and starts each continuation line with a bar."""
+
     def format(self, record: logging.LogRecord) -> str:
         text = _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], super().format(record))
         return text.replace("\n", "\n| ")
 
 
 class _Record(logging.LogRecord):
-    """The id goes into the message itself, since vLLM has a handler and a format of its own."""
+    """A record with the request's id in its message. vLLM's own handler and format then show the id too."""
 
     request = ""
 
@@ -40,6 +42,7 @@ class _Record(logging.LogRecord):
 
 
 def configure(format: str) -> None:
+    """Log to stderr in this format, with the current request's id in each message."""
     handler = logging.StreamHandler()
     handler.setFormatter(EscapingFormatter(format))
     logging.basicConfig(handlers=[handler])
@@ -48,10 +51,11 @@ def configure(format: str) -> None:
 
 @contextlib.contextmanager
 def request_log_file(file: Path) -> Iterator[None]:
-    """For a gateway whose console is its user's."""
+    """Send the request log to a file while the block runs, to keep it off the user's console."""
     with contextlib.closing(logging.FileHandler(file, "w")) as handler:
         handler.setFormatter(EscapingFormatter("%(levelname)s gateway: %(message)s"))
-        level, request_logger.propagate = request_logger.level, False
+        level = request_logger.level
+        request_logger.propagate = False
         request_logger.setLevel(logging.INFO)
         request_logger.addHandler(handler)
         try:

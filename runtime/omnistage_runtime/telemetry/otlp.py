@@ -1,6 +1,6 @@
 """Sends spans to a collector, as OpenTelemetry's standard variables say.
 
-The SDK meets a value that it does not know with a warning and its default, so values are checked here first.
+Given an unknown value, the SDK only warns and uses its default, so values are checked here first.
 A standard value that is not supported turns tracing off, since a cluster may inject it into every pod.
 """
 
@@ -30,7 +30,7 @@ _SAMPLERS = "always_on", "always_off", "traceidratio"
 _SUPPORTED = {
     ("OTEL_TRACES_EXPORTER",): ("otlp",),
     _PROTOCOL: ("http/protobuf",),
-    ("OTEL_TRACES_SAMPLER",): (*_SAMPLERS, *(f"parentbased_{each}" for each in _SAMPLERS)),
+    ("OTEL_TRACES_SAMPLER",): (*_SAMPLERS, *(f"parentbased_{sampler}" for sampler in _SAMPLERS)),
     ("OTEL_PROPAGATORS",): ("tracecontext", "tracecontext,baggage", "baggage,tracecontext"),
 }
 
@@ -38,10 +38,8 @@ _SUPPORTED = {
 def is_enabled(env: Mapping[str, str]) -> bool:
     """Return whether spans are to be exported. Raises StartError for a malformed value."""
     name, endpoint = _setting(env, *_ENDPOINT)
-    off = (
-        _setting(env, "OTEL_SDK_DISABLED")[1] == "true" or _setting(env, "OTEL_TRACES_EXPORTER")[1] == "none"
-    )
-    if off or not endpoint:
+    is_disabled = _value(env, "OTEL_SDK_DISABLED") == "true" or _value(env, "OTEL_TRACES_EXPORTER") == "none"
+    if is_disabled or not endpoint:
         return False
     for names, supported in _SUPPORTED.items():
         variable, value = _setting(env, *names)
@@ -51,14 +49,14 @@ def is_enabled(env: Mapping[str, str]) -> bool:
     if not endpoint.startswith(("http://", "https://")):
         # Its value may hold a password.
         raise StartError(f"{name} must be a URL that starts with http:// or https://.")
-    if _setting(env, "OTEL_TRACES_SAMPLER")[1].endswith("ratio"):
+    if _value(env, "OTEL_TRACES_SAMPLER").endswith("ratio"):
         _check_ratio(*_setting(env, "OTEL_TRACES_SAMPLER_ARG"))
     return True
 
 
 @contextlib.contextmanager
 def tracer(service: str) -> Iterator["Tracer"]:
-    """Its spans leave from a thread, through a queue that drops what a dead collector has not taken."""
+    """Yield a tracer. A thread exports its spans, from a queue that drops them if the collector is down."""
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk import resources
     from opentelemetry.sdk.trace import TracerProvider
@@ -84,8 +82,13 @@ def tracer(service: str) -> Iterator["Tracer"]:
 
 
 def _setting(env: Mapping[str, str], *names: str) -> tuple[str, str]:
-    name = next((each for each in names if env.get(each)), names[0])
-    return name, env.get(name, "").lower()
+    """Return the first of these variables that is set, or else the first of them, with its value."""
+    name = next((name for name in names if env.get(name)), names[0])
+    return name, _value(env, name)
+
+
+def _value(env: Mapping[str, str], name: str) -> str:
+    return env.get(name, "").lower()
 
 
 def _check_ratio(name: str, value: str) -> None:

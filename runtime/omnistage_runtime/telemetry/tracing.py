@@ -23,12 +23,13 @@ _tracer: "trace.Tracer | None" = None
 
 
 class Span:
-    """It does nothing while tracing is off."""
+    """A wrapper around an OpenTelemetry span, which does nothing while tracing is off."""
 
     def __init__(self, inner: "trace.Span | None" = None) -> None:
         self._inner = inner
 
     def set_attributes(self, attributes: Attributes, name: str | None = None) -> None:
+        """Add attributes to the span, and rename it if `name` is given."""
         if span := self._recording():
             span.set_attributes(attributes)
             if name:
@@ -50,7 +51,7 @@ class Span:
             span.end()
 
     def carrier(self) -> dict[str, str]:
-        """Headers for the process that is to go on with this span."""
+        """Return the W3C Trace Context headers with which another process continues this trace."""
         headers: dict[str, str] = {}
         if self._inner:
             from opentelemetry import trace
@@ -61,7 +62,7 @@ class Span:
 
     @property
     def trace_id(self) -> str | None:
-        """Only for a trace that was sampled, and so can be looked up."""
+        """The trace's id, or None unless the trace is sampled and so can be looked up."""
         context = self._inner and self._inner.get_span_context()
         return f"{context.trace_id:032x}" if context and context.trace_flags.sampled else None
 
@@ -69,14 +70,14 @@ class Span:
         return self._inner if self._inner and self._inner.is_recording() else None
 
 
-_NONE = Span()
+_NO_SPAN = Span()
 # Neither this nor the provider is OpenTelemetry's global one, which vLLM may want for itself.
-_current: ContextVar[Span] = ContextVar("span", default=_NONE)
+_current: ContextVar[Span] = ContextVar("span", default=_NO_SPAN)
 
 
 @contextlib.contextmanager
 def exporting(service: str) -> Iterator[None]:
-    """For a process's whole life. Raises StartError for a setting that cannot be honoured."""
+    """Export spans while the block runs, if tracing is on. Raises StartError for an invalid setting."""
     global _tracer
     if not otlp.is_enabled(os.environ):
         yield
@@ -93,13 +94,13 @@ def current() -> Span:
 
 
 def start(name: str, attributes: Attributes) -> Span:
-    """A call that the current span makes to other processes. The caller ends it."""
+    """Start a client span under the current span, for a call to other processes. The caller ends it."""
     return _start(name, current().carrier(), "CLIENT", attributes)
 
 
 @contextlib.contextmanager
 def span(name: str, parent: Mapping[str, str], attributes: Attributes) -> Iterator[Span]:
-    """The current span, for a block. `parent` is a request's headers, or a `carrier` of another process."""
+    """Run the block in a new server span. `parent` is a request's headers, or another process's `carrier`."""
     opened = _start(name, parent, "SERVER", attributes)
     token = _current.set(opened)
     try:
@@ -115,10 +116,12 @@ def carrier() -> dict[str, str]:
 
 def _start(name: str, parent: Mapping[str, str], kind: str, attributes: Attributes) -> Span:
     if _tracer is None:
-        return _NONE
+        return _NO_SPAN
     from opentelemetry import trace
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-    given = {key: parent[key] for key, most in _HEADERS.items() if 0 < len(parent.get(key, "")) <= most}
+    given = {
+        key: parent[key] for key, max_length in _HEADERS.items() if 0 < len(parent.get(key, "")) <= max_length
+    }
     context = TraceContextTextMapPropagator().extract(given)
     return Span(_tracer.start_span(name, context, trace.SpanKind[kind], attributes))

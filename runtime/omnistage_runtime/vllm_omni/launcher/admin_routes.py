@@ -12,7 +12,8 @@ from aiohttp import web
 
 from omnistage_api.contract import load
 from omnistage_api.contract.cell_member import STATUS_PORT
-from omnistage_runtime.process import admin_server, dev_shm
+from omnistage_runtime.process import admin_server
+from omnistage_runtime.process.metrics import register_dev_shm_gauge
 from omnistage_runtime.vllm_omni import credentials
 from omnistage_runtime.vllm_omni.launcher.cell_state import CellState
 from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
@@ -69,7 +70,7 @@ def _registry(cell: CellState) -> prometheus_client.CollectorRegistry:
         "omnistage_cell_ready", "Whether this pod's whole cell is ready.", registry=registry
     )
     ready.set_function(lambda: float(cell.ready))
-    dev_shm.register_gauge(registry)
+    register_dev_shm_gauge(registry)
     return registry
 
 
