@@ -1,10 +1,10 @@
-# Omnistage's own images are not published: build them, push them, and name them here (docs/tasks/install.md).
+# Omnistage's own images are not published. Build them, push them, and name them here (see docs/tasks/install.md).
 images:
-  # Takes the place of the registry in each name below, such as registry.example.com/omnistage (docs/tasks/install.md).
+  # A registry that replaces the one in each name below, such as registry.example.com/omnistage.
   registry: ""
-  # The operator and the gateways.
+  # The image of the operator and of the gateways.
   omnistage: omnistage:0.1.0
-  # Native stage pods, by platform. An empty name keeps stages off that platform.
+  # The images of native stage pods, by platform. An empty name keeps stages off that platform.
   runtime:
     cuda: omnistage-runtime:0.1.0-cuda
     rocm: omnistage-runtime:0.1.0-rocm
@@ -12,7 +12,8 @@ images:
     xpu: omnistage-runtime:0.1.0-xpu
     musa: omnistage-runtime:0.1.0-musa
     cpu: omnistage-runtime:0.1.0-cpu
-  # The pods of vLLM-Omni's cells: its own images, unmodified. Those of rocm, xpu, musa and cpu are for you to build.
+  # The images of cell pods, by platform. They are vLLM-Omni's own, unmodified.
+  # You have to build those for rocm, xpu, musa and cpu.
   vllmOmni:
     cuda: vllm/vllm-omni:v0.30.0
     rocm: vllm-omni:v0.30.0-rocm
@@ -20,50 +21,54 @@ images:
     xpu: vllm-omni:v0.30.0-xpu
     musa: vllm-omni:v0.30.0-musa
     cpu: vllm-omni:v0.30.0-cpu
-  # Names of Secrets, which must exist in the operator's namespace and in each pipeline's.
+  # The names of image pull Secrets. They must exist in the operator's namespace and in each pipeline's namespace.
   pullSecrets: []
 
 hub:
-  # A mirror of the Hugging Face hub, from which stages download their models. Empty means huggingface.co.
+  # A mirror of the Hugging Face hub, from which stages download their models. If empty, they use huggingface.co.
   endpoint: ""
 
-# Merged into every stage pod, before the pipeline's own templates. The container is named `stage`.
+# A pod template that is merged into every stage pod, before the pipeline's own templates.
+# The main container is named `stage`.
 stagePodTemplate: {}
 
-# Merged into the stage pods of one platform, after stagePodTemplate.
+# Pod templates that are merged into the stage pods of one platform, after stagePodTemplate. For example:
 #   cuda:
 #     spec: {runtimeClassName: nvidia}
 platformPodTemplates: {}
 
-# Additions to the built-in table of resource names, labels and products, by platform (docs/reference/accelerators.md).
+# Additions to the built-in table of resource names, labels and products, by platform
+# (see docs/reference/accelerators.md). For example:
 #   cuda:
 #     architectures: [amd64]
 #     products:
 #       RTX A6000: {memory: 48Gi, fp8: false, labelled: {nvidia: [NVIDIA-RTX-A6000]}}
 accelerators: {}
 
-# The only namespaces whose pipelines are run, and in which the operator may write. They must exist. Empty means all.
+# The namespaces whose pipelines the operator runs, and in which it may write. They must exist.
+# If the list is empty, it runs the pipelines of every namespace.
 namespaces: []
 
-# Each pipeline's NetworkPolicies (docs/concepts/security.md).
+# The NetworkPolicies that the operator creates for each pipeline (see docs/concepts/security.md).
 networkPolicies:
   enabled: true
-  # Who may read pods' metrics beside the operator, each as an entry of a rule's `from`. Empty means everyone.
+  # The peers that may read the pods' metrics, besides the operator. Each is written as in the `from` of an ingress
+  # rule. If the list is empty, everyone may. For example:
   #   - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}
   scrapers: []
 
 crds:
-  # Whether a Job applies this chart's CRDs where the cluster's differ. Turn it off if something else applies them.
+  # Whether a Job applies this chart's CRDs when the cluster's differ. Turn it off if something else applies them.
   upgrade: true
 
 userRoles:
-  # Whether Kubernetes' own view, edit and admin roles cover pipelines (docs/concepts/security.md).
+  # Whether Kubernetes' own view, edit and admin roles cover pipelines (see docs/concepts/security.md).
   aggregate: true
 
 operator:
-  # One leads, and the others stand by.
+  # One replica is elected as the leader, and the others are on standby.
   replicas: 2
-  # How long after the leader has died another takes over.
+  # The duration of the leader's Lease, which is how long a standby waits to take over from a leader that has died.
   leaseSeconds: 15
   resources:
     requests: {cpu: 100m, memory: 256Mi}
@@ -73,13 +78,14 @@ operator:
   priorityClassName: ""
   podLabels: {}
   podAnnotations: {}
-  # Merged into the pods' own, which names no user or group.
+  # This is merged into the security context of the operator's pods, which sets no user or group by default.
   securityContext: {}
 
-# What Prometheus and Grafana need (docs/tasks/monitor.md). The first two take the Prometheus Operator's CRDs.
+# Objects for Prometheus and Grafana (see docs/tasks/monitor.md).
+# podMonitors and alerts need the Prometheus Operator's CRDs.
 monitoring:
   podMonitors: false
   alerts: false
   dashboard: false
-  # For all three, such as the `release` label by which kube-prometheus-stack finds them.
+  # Labels for all of those objects, such as the `release` label by which kube-prometheus-stack finds them.
   labels: {}

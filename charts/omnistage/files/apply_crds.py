@@ -1,6 +1,6 @@
 """Applies the chart's CRDs from a hook's pod: `python3 apply_crds.py CRDS_FOLDER ACCOUNT_FOLDER`.
 
-The values may name the image of any release, so this takes nothing from the image but Python itself.
+The values may name the image of any release, so this script needs nothing from the image but Python itself.
 """
 
 import http.client
@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-# Under Helm's own name, since a later `helm install` would otherwise conflict with these fields' manager.
+# The field manager is Helm's, because a later `helm install` would conflict with any other.
 _QUERY = "fieldManager=helm&force=true&fieldValidation=Strict"
 
 
@@ -29,9 +29,9 @@ def main(folder: Path, account: Path) -> None:
     for file in sorted(folder.glob("*.yaml")):
         server.request("PATCH", f"{_CRDS}/{file.stem}?{_QUERY}", file.read_bytes(), headers)
         response = server.getresponse()
-        answer = response.read()
+        body = response.read()
         if response.status >= 300:
-            sys.exit(f"The API server refused the CRD {file.stem}: {json.loads(answer)['message']}")
+            sys.exit(f"The API server rejected the CRD {file.stem}: {json.loads(body)['message']}")
         print(f"Applied the CRD {file.stem}.")
 
 

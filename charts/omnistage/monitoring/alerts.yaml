@@ -9,7 +9,7 @@ groups:
           )
           / sum by (namespace, pipeline) (rate(omnistage_responses_total{status!~"40.|4xx"}[5m]))
           > 0.05
-        # Longer than the window, so that one burst of errors pages nobody.
+        # This is longer than the rate's window, so that a single burst of errors does not fire the alert.
         for: 6m
         labels: {severity: critical}
         annotations:
@@ -18,12 +18,12 @@ groups:
             Run `omnistage status {{ $labels.pipeline }}` to see whether a stage is down. If none is, find a line with
             "failed" or "cut" in the gateway's log, and search the stages' logs for its request id.
       - alert: OmnistagePipelineNotReady
-        # Without `reason`, which changes with each turn of a crash loop, and would restart the wait.
+        # The label `reason` is dropped, because it changes throughout a crash loop, which would restart the wait.
         expr: |
           max by (namespace, pipeline) (
             omnistage_pipeline_condition{condition="Ready", reason!~"Suspended|Asleep|ScaledToZero"}
           ) == 0
-        # The default startupTimeoutSeconds. A pipeline that is in use fails requests, and pages, long before.
+        # This is the default startupTimeoutSeconds. For a pipeline in use, OmnistageRequestsFailing fires much earlier.
         for: 30m
         labels: {severity: critical}
         annotations:
@@ -35,9 +35,9 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.namespace }}/{{ $labels.pipeline }} has a trouble that is not mending itself."
+          summary: "{{ $labels.namespace }}/{{ $labels.pipeline }} has been degraded for 15 minutes."
           description: >-
-            `kubectl describe -n {{ $labels.namespace }} omnipipeline {{ $labels.pipeline }}` lists each trouble, with the remedy.
+            `kubectl describe -n {{ $labels.namespace }} omnipipeline {{ $labels.pipeline }}` lists each problem, with its remedy.
       - alert: OmnistageOverloaded
         expr: |
           sum by (namespace, pipeline) (rate(omnistage_responses_total{status="429"}[5m]))
@@ -46,10 +46,10 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.namespace }}/{{ $labels.pipeline }} turns away {{ $value | humanizePercentage }} of its requests."
+          summary: "{{ $labels.namespace }}/{{ $labels.pipeline }} rejects {{ $value | humanizePercentage }} of its requests with HTTP 429."
           description: >-
             `omnistage status {{ $labels.pipeline }}` shows the bottleneck. Give it more replicas, or raise its
-            autoscaling.maxReplicas. If there is none, raise gateway.replicas or gateway.maxRequests.
+            autoscaling.maxReplicas. If no stage is the bottleneck, raise gateway.replicas or gateway.maxRequests.
       - alert: OmnistageAudioGaps
         expr: |
           sum by (namespace, pipeline) (rate(omnistage_audio_streams_total{playback="gaps"}[5m]))
@@ -67,10 +67,10 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No replica of the Omnistage operator leads.
+          summary: The Omnistage operator has no leader.
           description: >-
-            Pipelines go on serving, but no pod is replaced, scaled or woken. Read the log of the Deployment
-            omnistage-operator, and check that Prometheus can reach its pods.
+            Pipelines keep serving, but failed pods are not replaced, and nothing is scaled. Read the log of the
+            Deployment omnistage-operator, and check that Prometheus can reach its pods.
       - alert: OmnistageReconcilesFailing
         expr: |
           sum(rate(omnistage_operator_reconciles_total{outcome!="done"}[10m]))
@@ -79,7 +79,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of the Omnistage operator's passes fail."
+          summary: "{{ $value | humanizePercentage }} of the Omnistage operator's reconciles fail."
           description: >-
-            Some pipeline's status may be stale, and its changes not applied. The operator's log names the pipeline and
-            the error.
+            The status of some pipeline may be stale, and its changes may not be applied. The operator's log names the
+            pipeline and the error.

@@ -1,5 +1,5 @@
 {{/*
-Grafana's model of the rows in monitoring/dashboard.yaml, three panels abreast.
+Turns the rows of monitoring/dashboard.yaml into Grafana's dashboard model, with three panels side by side.
 */}}
 {{- define "omnistage.dashboard" -}}
 {{- $source := dict "type" "prometheus" "uid" "${datasource}" | toJson -}}

@@ -1,5 +1,6 @@
 {{/*
-Names do not depend on the release. One operator books all of a cluster's devices, so Helm must refuse a second.
+Object names do not depend on the release's name, so that Helm rejects a second installation. One operator has to
+make the reservations for all of a cluster's devices.
 */}}
 {{- define "omnistage.selector" -}}
 app.kubernetes.io/name: omnistage
@@ -13,7 +14,8 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
 {{/*
-`helm upgrade --reuse-values` leaves out the defaults of values that the installed chart lacks, so any may be missing.
+The values that the operator reads, as JSON. Any of them may be missing, because `helm upgrade --reuse-values` leaves
+out the defaults of values that the installed chart lacks.
 */}}
 {{- define "omnistage.settings" -}}
 {{- $operator := pick .Values.operator "leaseSeconds" -}}

@@ -1,5 +1,5 @@
 {{/*
-The name by which nodes pull `image`: `registry` takes the place of its host, if it has one.
+The name by which nodes pull `image`. It starts with `registry`, which replaces the image's host if it has one.
 `_mirrored` in omnistage_operator/settings.py does the same for `omnistage plan` and `render`.
 */}}
 {{- define "omnistage.mirrored" -}}
@@ -11,12 +11,12 @@ The name by which nodes pull `image`: `registry` takes the place of its host, if
 {{- end -}}
 {{- end }}
 
-{{/* `images` as pods use them. `registry` is in the names already. */}}
+{{/* The value `images` as pods use it, with `registry` applied to each name. */}}
 {{- define "omnistage.images" -}}
 {{- $registry := .Values.images.registry -}}
 {{- $images := omit (deepCopy .Values.images) "registry" -}}
 {{- if and $registry (not (hasKey $images "vllmOmni")) -}}
-{{- fail "images.registry needs images.vllmOmni, or the operator would use upstream's names. To turn a platform off, set it to \"\"." -}}
+{{- fail "images.registry needs images.vllmOmni, or the operator would use vLLM-Omni's public image names. To turn a platform off, set it to \"\"." -}}
 {{- end -}}
 {{- $_ := set $images "omnistage" (include "omnistage.mirrored" (dict "registry" $registry "image" $images.omnistage)) -}}
 {{- range $platforms := pick $images "runtime" "vllmOmni" -}}

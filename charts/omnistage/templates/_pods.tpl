@@ -1,4 +1,4 @@
-{{/* What the operator's pod and the hook's have in common. Both meet the `restricted` Pod Security Standard. */}}
+{{/* The fields that the operator's pod and the CRD hook's pod share. Both meet the `restricted` Pod Security Standard. */}}
 {{- define "omnistage.pod" -}}
 enableServiceLinks: false
 {{- with .Values.images.pullSecrets }}
@@ -12,15 +12,15 @@ imagePullSecrets:
 {{ $field }}: {{ toJson . }}
 {{- end }}
 {{- end }}
-{{- /* No user is named: the image has one that is not root, and OpenShift assigns its own. */}}
-{{- $confined := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
-securityContext: {{ mergeOverwrite $confined (.Values.operator.securityContext | default dict) | toJson }}
+{{- /* No user is set, because the image's own user is not root, and OpenShift assigns one itself. */}}
+{{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+securityContext: {{ mergeOverwrite $restricted (.Values.operator.securityContext | default dict) | toJson }}
 {{- end }}
 
 {{- define "omnistage.container" -}}
 image: {{ (include "omnistage.images" . | fromJson).omnistage | quote }}
-{{- $least := dict "requests" (dict "cpu" "100m" "memory" "256Mi") }}
-resources: {{ .Values.operator.resources | default $least | toJson }}
+{{- $defaultResources := dict "requests" (dict "cpu" "100m" "memory" "256Mi") }}
+resources: {{ .Values.operator.resources | default $defaultResources | toJson }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
   allowPrivilegeEscalation: false

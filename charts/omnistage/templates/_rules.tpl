@@ -1,4 +1,4 @@
-{{/* What the operator may do where it runs pipelines: in every namespace, or in those that are named. */}}
+{{/* The operator's permissions where it runs pipelines: in every namespace, or in those that the value `namespaces` lists. */}}
 {{- define "omnistage.pipelineRules" -}}
 - apiGroups: [omnistage.io]
   resources: [omnistages]
@@ -6,7 +6,7 @@
 - apiGroups: [omnistage.io]
   resources: [omnipipelines/status, omnistages/status]
   verbs: [patch]
-# Owner references that hold up a foreground deletion need this. No finalizer is set.
+# Owner references with blockOwnerDeletion need this permission. The operator sets no finalizer.
 - apiGroups: [omnistage.io]
   resources: [omnipipelines/finalizers, omnistages/finalizers]
   verbs: [update]
@@ -28,19 +28,19 @@
 - apiGroups: [networking.k8s.io]
   resources: [networkpolicies]
   verbs: [get, list, watch, create, patch, delete]
-# To leave alone the stages that they scale.
+# The operator does not scale a stage that a HorizontalPodAutoscaler scales.
 - apiGroups: [autoscaling]
   resources: [horizontalpodautoscalers]
   verbs: [list, watch]
-# Each pipeline's token. The operator can read no Secret.
+# The operator creates a Secret with each pipeline's token. It cannot read any Secret.
 - apiGroups: [""]
   resources: [secrets]
   verbs: [create]
-# Only events tell of a volume that cannot be mounted.
+# The operator reads events because nothing else shows that a volume cannot be mounted.
 - apiGroups: [""]
   resources: [events]
   verbs: [list, watch, create]
-# Each gateway's account, and the one role that it is bound to.
+# Each gateway has a ServiceAccount, which is bound to one ClusterRole.
 - apiGroups: [""]
   resources: [serviceaccounts]
   verbs: [get, list, watch, create, patch]
@@ -53,7 +53,7 @@
   verbs: [bind]
 {{- end }}
 
-{{/* A Role with these `rules`, and its binding to the operator's account. */}}
+{{/* A Role with these `rules`, and its binding to the operator's ServiceAccount. */}}
 {{- define "omnistage.role" -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -90,7 +90,7 @@ subjects:
   resources: [leases]
   resourceNames: [omnistage-operator]
   verbs: [get, patch]
-# A right to create cannot be limited to a name.
+# RBAC cannot limit `create` to one name.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   verbs: [create]

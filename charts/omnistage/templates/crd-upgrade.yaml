@@ -1,7 +1,7 @@
 {{- /*
-Helm upgrades nothing in crds/. If the CRDs were templates, a rollback would strip the newer fields from
-pipelines. So a hook applies them, and only if the cluster's differ.
-`helm template` sees no cluster and gives no hook: tools that use it apply crds/ themselves.
+A hook that applies the chart's CRDs if the cluster's differ. Helm itself upgrades nothing in crds/. The CRDs cannot be
+templates, because a rollback would then strip the newer fields from pipelines.
+`helm template` sees no cluster, and so renders no hook. Tools that use it apply crds/ themselves.
 */}}
 {{- $stale := dict }}
 {{- if dig "upgrade" true (.Values.crds | default dict) }}
@@ -17,7 +17,7 @@ pipelines. So a hook applies them, and only if the cluster's differ.
 {{- end }}
 
 {{- if $stale }}
-{{- /* Not the operator's labels, which its Deployment and its disruption budget select. */}}
+{{- /* The labels differ from the operator's, which its Deployment and its PodDisruptionBudget select. */}}
 {{- $labels := set (include "omnistage.labels" . | fromYaml) "app.kubernetes.io/component" "crd-upgrade" }}
 {{- $hook := dict "helm.sh/hook" "pre-install,pre-upgrade" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 {{- $global := dict "name" "omnistage-crd-upgrade" "labels" $labels "annotations" $hook }}
@@ -59,14 +59,14 @@ kind: Job
 metadata: {{ merge (dict "annotations" (dict "helm.sh/hook-weight" "1")) (deepCopy $local) | toJson }}
 spec:
   backoffLimit: 2
-  # Under Helm's five minutes, so that it is Helm that reports the failure and takes the rights back.
+  # This is less than Helm's timeout of five minutes, so that Helm reports a failure and removes the permissions.
   activeDeadlineSeconds: 280
-  # Only a failed one is left, for its log.
+  # Helm deletes a Job that succeeds. One that fails is kept for a day, so that you can read its log.
   ttlSecondsAfterFinished: 86400
   template:
     metadata:
       labels: {{- toYaml $labels | nindent 8 }}
-        # A mesh's sidecar may never exit, and the Job would not end.
+        # A service mesh's sidecar may never exit, which would keep the Job from ending.
         sidecar.istio.io/inject: "false"
       annotations:
         linkerd.io/inject: disabled

@@ -1,4 +1,4 @@
-{{- /* The images to mirror, for `helm template --show-only`. The targets are read from what the operator is given. */}}
+{{- /* Lists the images to mirror, for `helm template --show-only`. The target names come from the operator's settings. */}}
 {{- $given := .Values.images }}
 {{- $used := (include "omnistage.settings" . | fromJson).images }}
 {{- $sources := dict $used.omnistage $given.omnistage }}
@@ -14,7 +14,7 @@
 {{- end }}
 {{- end }}
 {{- end }}
-{{- /* On Ascend A3 nodes, the operator adds a suffix to the tag of upstream's image. */}}
+{{- /* On Ascend A3 nodes, the operator adds a suffix to the tag of vLLM-Omni's image. */}}
 {{- $ascend := dig "vllmOmni" "npu" "" $used }}
 {{- if regexMatch `^(.*/)?vllm-omni:v\d+\.\d+\.\d+(rc\d+)?(\.post\d+)?(-x86_64|-aarch64)?$` $ascend }}
 {{- $_ := set $sources (printf "%s-a3" $ascend) (printf "%s-a3" (get $sources $ascend)) }}

@@ -13,7 +13,7 @@ spec:
     matchLabels: {{- include "omnistage.selector" . | nindent 6 }}
   podMetricsEndpoints:
     - port: metrics
-      # What the operator says of a pipeline belongs to that pipeline's namespace.
+      # The operator's metrics about a pipeline get that pipeline's namespace as their `namespace` label.
       metricRelabelings:
         - {action: replace, sourceLabels: [pipeline_namespace], regex: (.+), targetLabel: namespace}
         - {action: labeldrop, regex: pipeline_namespace}
@@ -29,7 +29,7 @@ spec:
   selector:
     matchLabels: {app.kubernetes.io/managed-by: omnistage}
   podMetricsEndpoints:
-    # It names no port, because a pod has one for each of its stages.
+    # No port is named, because a pod has one for each of its stages.
     - path: /metrics
       relabelings:
         - action: keep
@@ -37,7 +37,7 @@ spec:
           regex: gateway;metrics|stage;metrics-\d+
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_omnistage_io_pipeline], targetLabel: pipeline}
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_omnistage_io_revision], targetLabel: revision}
-        # Not `stage`: both runtimes' metrics have that label, and a pod may hold several stages.
+        # The label is not `stage`, because both runtimes' metrics have that label, and a pod may hold several stages.
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_omnistage_io_stage], targetLabel: omnistage}
 {{- end }}
 {{- if $wanted.alerts }}

@@ -14,7 +14,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "omnistage.labels" . | nindent 4 }}
 spec:
-  # Only the one that holds the Lease writes. Pipelines go on serving while none does.
+  # Only the replica that holds the Lease writes. Pipelines keep serving while there is no leader.
   replicas: {{ dig "replicas" 2 .Values.operator }}
   strategy:
     type: RollingUpdate
@@ -23,7 +23,7 @@ spec:
     matchLabels: {{- include "omnistage.selector" . | nindent 6 }}
   template:
     metadata:
-      {{- /* The operator of 0.1.0 does not lead while it sees an operator's pod that lacks `takes-lease`. */}}
+      {{- /* The operator of release 0.1.0 does not become the leader while another operator pod lacks `takes-lease`. */}}
       {{- $labels := set (include "omnistage.labels" . | fromYaml) "omnistage.io/takes-lease" "true" }}
       {{- $annotations := dict "omnistage.io/values" (include "omnistage.settings" . | sha256sum) }}
       labels: {{ merge $labels (.Values.operator.podLabels | default dict) | toJson }}
@@ -31,8 +31,8 @@ spec:
     spec:
       serviceAccountName: omnistage-operator
       {{- include "omnistage.pod" . | nindent 6 }}
-      {{- $apart := dict "labelSelector" (dict "matchLabels" (include "omnistage.selector" . | fromYaml)) "topologyKey" "kubernetes.io/hostname" }}
-      {{- $preferred := dict "preferredDuringSchedulingIgnoredDuringExecution" (list (dict "weight" 100 "podAffinityTerm" $apart)) }}
+      {{- $sameNode := dict "labelSelector" (dict "matchLabels" (include "omnistage.selector" . | fromYaml)) "topologyKey" "kubernetes.io/hostname" }}
+      {{- $preferred := dict "preferredDuringSchedulingIgnoredDuringExecution" (list (dict "weight" 100 "podAffinityTerm" $sameNode)) }}
       affinity: {{ merge (deepCopy (.Values.operator.affinity | default dict)) (dict "podAntiAffinity" $preferred) | toJson }}
       containers:
         - name: operator
@@ -43,7 +43,7 @@ spec:
             - --lease-namespace={{ .Release.Namespace }}
           ports:
             - {name: metrics, containerPort: 8080}
-          # The port opens once the replica has reached the API server. A follower is as ready as the leader.
+          # The port opens once the replica has reached the API server. A standby is ready, like the leader.
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2

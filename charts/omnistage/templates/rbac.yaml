@@ -11,15 +11,16 @@ metadata:
   name: omnistage-operator
   labels: {{- include "omnistage.labels" . | nindent 4 }}
 rules:
-  # It never writes a pipeline's spec. `get` tells it that one has gone, even with its namespace and the Role there.
+  # The operator never writes a pipeline's spec. With `get`, it can confirm that a pipeline was deleted, even if the
+  # pipeline's namespace and the Role in it are gone too.
   - apiGroups: [omnistage.io]
     resources: [omnipipelines]
     verbs: [get, list, watch]
-  # What placement reads. Any pod in the cluster may hold a device.
+  # Placement reads these. Any pod in the cluster may hold a device.
   - apiGroups: [""]
     resources: [nodes, pods, resourcequotas, persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]
-  # What a pod must meet: a namespace's LimitRanges, and the user ids that OpenShift assigns to it.
+  # A pod must keep to its namespace's LimitRanges, and to the user ids that OpenShift assigns to the namespace.
   - apiGroups: [""]
     resources: [limitranges, namespaces]
     verbs: [list, watch]
@@ -29,7 +30,7 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices, resourceclaims]
     verbs: [list, watch]
-  # This role owns the pipelines' disruption budgets, so that they are deleted with the release.
+  # This role owns the pipelines' PodDisruptionBudgets, so that they are deleted with the release.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
     resourceNames: [omnistage-operator]

@@ -19,11 +19,11 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
     {{- end }}
 rules: {{- include "omnistage.viewRules" . | nindent 2 }}
-  # Not the status, from which the operator learns what has served.
+  # Users cannot write the status, because the operator reads from it which revision has served.
   - apiGroups: [omnistage.io]
     resources: [omnipipelines]
     verbs: [create, update, patch, delete, deletecollection]
-  # The rest of an OmniStage is the operator's.
+  # Users can only scale an OmniStage. The operator owns its other fields.
   - apiGroups: [omnistage.io]
     resources: [omnistages/scale]
     verbs: [update, patch]

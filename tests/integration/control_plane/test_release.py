@@ -91,7 +91,7 @@ def test_the_first_release_is_upgraded_rolled_back_and_removed_and_keeps_its_pip
             home, pod, tmp_path / "other", **{"alien.omnistage.io.yaml": json.dumps(other)}
         )
         assert (refused.returncode, refused.stdout) == (1, "")
-        assert "refused the CRD alien.omnistage.io" in refused.stderr
+        assert "rejected the CRD alien.omnistage.io" in refused.stderr
         assert "forbidden" in refused.stderr
         home.kubectl("patch", f"job/{JOB}", "--patch", json.dumps({"spec": {"activeDeadlineSeconds": 1}}))
 
