@@ -80,7 +80,7 @@ def test_a_cell_needs_every_replica_where_a_native_pipeline_starts_with_one():
     assert not plan(manifest, gpus("h100", "H100", 3)).placed
 
 
-def test_an_overlay_that_parts_two_stages_gives_another_arrangement_which_then_stays():
+def test_an_overlay_that_separates_two_stages_gives_another_layout_which_then_stays():
     overlay = {"platforms": {"npu": {"stages": [{"stage_id": 1, "devices": "1"}]}}}
     simulation = Simulation(
         pipeline(sizing=SHARING, deploy=overlay), node("a", {NPU: 1}), node("b", {NPU: 1})

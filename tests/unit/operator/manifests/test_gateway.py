@@ -1,4 +1,6 @@
-"""Settings that reach a gateway pod in its environment."""
+"""The gateway's pod: its flags, its API keys, and the settings in its environment."""
+
+import json
 
 import pytest
 
@@ -6,6 +8,8 @@ from omnistage_api import loader
 from omnistage_api.contract import gateway_settings
 from omnistage_api.contract.gateway_settings import GatewaySettings
 from omnistage_api.errors import ManifestError
+from tests.support.objects import pipeline
+from tests.support.operator.rendered_pods import flags, stage_and_gateway_specs
 from tests.support.operator.simulated_cluster import serving
 from tests.support.runtime import fake_pipelines
 
@@ -60,3 +64,16 @@ def test_an_origin_is_accepted(origin):
 def test_what_no_browser_sends_as_an_origin_is_rejected(origin):
     with pytest.raises(ManifestError, match=r"spec.gateway.corsOrigins\[0\]: .*with no path"):
         parse_origin(origin)
+
+
+def test_a_gateway_gets_its_limits_and_keys_that_can_rotate():
+    options = {"apiKeySecret": {"name": "mine", "key": "all"}, "maxRequests": 7}
+    stages = [{"name": "voice", "autoscaling": {"minReplicas": 0, "maxReplicas": 2}}]
+    stage, gateway = stage_and_gateway_specs(pipeline(gateway=options, stages=stages))
+    assert flags(gateway).items() >= {"--max-requests": "7", "--wake-seconds": "120"}.items()
+    folder, _, file = flags(gateway)["--api-keys"].rpartition("/")
+    (mount,) = (mount for mount in gateway["containers"][0]["volumeMounts"] if mount["mountPath"] == folder)
+    assert "subPath" not in mount
+    source = {"secretName": "mine", "items": [{"key": "all", "path": file}]}
+    assert {"name": mount["name"], "secret": source} in gateway["volumes"]
+    assert "mine" not in json.dumps(stage)

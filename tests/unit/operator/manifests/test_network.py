@@ -205,7 +205,8 @@ def test_a_default_deny_closes_the_gateway_before_the_operator_sees_it_and_opens
 def test_the_status_says_when_no_client_is_admitted():
     def warned(manifest, *others):
         return any(
-            "admits no client" in each for each in Network(manifest, None, others).simulation.status.warnings
+            "admits no client" in warning
+            for warning in Network(manifest, None, others).simulation.status.warnings
         )
 
     assert warned(pipeline(), DENY)

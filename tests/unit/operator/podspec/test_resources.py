@@ -40,7 +40,11 @@ def specs(result):
 
 
 def containers(result):
-    return [each for spec in specs(result) for each in (*spec["containers"], *spec.get("initContainers", ()))]
+    return [
+        container
+        for spec in specs(result)
+        for container in (*spec["containers"], *spec.get("initContainers", ()))
+    ]
 
 
 def amounts(container, side="requests"):
@@ -62,7 +66,7 @@ def test_a_large_model_avoids_a_node_that_is_too_small_to_download_it():
 
 def test_every_pod_of_a_cell_has_disk_for_the_whole_checkpoint():
     stages = [spec["containers"][0] for spec in specs(plan(example("qwen3-omni"), machine()))[:-1]]
-    assert [66.4e9 < amounts(each)[DISK] < 80e9 for each in stages] == [True, True]
+    assert [66.4e9 < amounts(stage)[DISK] < 80e9 for stage in stages] == [True, True]
 
 
 def test_downloads_to_one_node_are_added_up():
@@ -82,7 +86,7 @@ def test_every_container_requests_cpu_and_memory(file):
 def gateway_memory_of(manifest, *objects):
     """Return the gateway's memory request and limit, in MiB."""
     gateway = containers(plan(manifest, machine(), *objects))[-1]
-    (variable,) = (each for each in gateway["env"] if each["name"] == "OMNISTAGE_MEMORY_LIMIT")
+    (variable,) = (variable for variable in gateway["env"] if variable["name"] == "OMNISTAGE_MEMORY_LIMIT")
     assert variable["valueFrom"] == {"resourceFieldRef": {"resource": "limits.memory"}}
     return tuple(amounts(gateway, side)["memory"] / MIB for side in ("requests", "limits"))
 
@@ -123,7 +127,7 @@ def test_a_gateway_is_told_a_limit_that_is_set_for_its_whole_pod():
 
 
 def test_piper_s_acoustic_stage_requests_more_than_long_texts_take():
-    (pod,) = (each for each in plan(example("voice"), machine()).pods if each.stage == "acoustic")
+    (pod,) = (pod for pod in plan(example("voice"), machine()).pods if pod.stage == "acoustic")
     assert amounts(pod.body["spec"]["containers"][0])["memory"] > 600 << 20
 
 
@@ -152,7 +156,7 @@ def caching_in(path, **fields):
         (mounting("/mod", {"hostPath": {"path": "/cache"}}), True),
     ],
 )
-def test_only_weights_that_land_on_the_node_s_disk_are_requested(fields, downloads):
+def test_only_weights_that_are_stored_on_the_node_s_disk_are_requested(fields, downloads):
     manifest = one_stage()
     manifest["spec"] |= fields
     assert (first(manifest)[DISK] > 10e9) == downloads
@@ -183,7 +187,7 @@ def test_a_stage_with_no_request_adds_a_default_to_that_of_the_stage_in_its_pod(
     assert first(manifest)["memory"] == 3 * GIB
 
 
-def test_a_node_with_no_figure_gets_no_default_request_that_the_scheduler_would_reject():
+def test_a_node_that_reports_no_amount_gets_no_default_request_that_the_scheduler_would_reject():
     for container in containers(plan(example("qwen3-omni"), machine(disk=None))):
         assert amounts(container).keys() - {GPU} == {"cpu", "memory"}
     assert not plan(one_stage(requests={DISK: "1Gi"}), machine(disk=None)).placed
@@ -191,9 +195,9 @@ def test_a_node_with_no_figure_gets_no_default_request_that_the_scheduler_would_
 
 def test_a_default_limit_below_the_request_is_replaced_and_one_that_covers_it_stays():
     result = plan(example("voice"), machine(), limit_range(default={"memory": "1Gi"}))
-    limits = [amounts(each, "limits")["memory"] / GIB for each in containers(result)]
+    limits = [amounts(container, "limits")["memory"] / GIB for container in containers(result)]
     assert limits == [6, 6, 1, 1, 1472 / 1024]
-    warned = [each for each in result.warnings if "LimitRange tight" in each]
+    warned = [warning for warning in result.warnings if "LimitRange tight" in warning]
     assert "acoustic has a limit of 1Gi of memory because of the LimitRange tight, and is killed" in str(
         warned
     )
@@ -212,7 +216,7 @@ def test_a_bound_on_the_ratio_raises_the_default_request_and_does_not_lower_the_
     needed = first(one_stage(), defaults, side="limits")
     result = plan(one_stage(), machine(), limit_range(maxLimitRequestRatio={"cpu": ratio, "memory": ratio}))
     assert amounts(containers(result)[0], "limits") == needed
-    assert not [each for each in result.warnings if "LimitRange" in each]
+    assert not [warning for warning in result.warnings if "LimitRange" in warning]
 
 
 @pytest.mark.parametrize(
@@ -311,5 +315,5 @@ def test_a_limit_of_the_user_s_that_cannot_work_is_warned_of(limits, words):
         manifest["spec"]["model"] = "example/model"
         return plan(manifest, machine()).warnings
 
-    assert any(words in each for each in warnings(limits))
+    assert any(words in warning for warning in warnings(limits))
     assert not warnings({DISK: "20Gi", "memory": "8Gi"})

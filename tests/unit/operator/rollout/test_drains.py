@@ -91,7 +91,7 @@ def test_a_last_replica_on_a_cordoned_node_is_kept_until_its_replacement_is_read
     assert not {"NoRoom"} & {reason for reason, _ in simulation.server.events}
 
 
-def test_with_no_room_a_last_replica_holds_the_drain_for_less_than_eks_waits_and_says_so():
+def test_with_no_capacity_a_last_replica_blocks_the_drain_for_less_than_eks_waits_and_says_so():
     simulation = settled(pipeline(), node("a", {GPU: 1}), node("b", {GPU: 1}))
     cordon(simulation, "a")
     assert (simulation.settle(), evictable(simulation), simulation.reason("Ready")) == ([], [], "Serving")
@@ -110,7 +110,7 @@ def test_with_no_room_a_last_replica_holds_the_drain_for_less_than_eks_waits_and
     assert "blocks a drain" not in simulation.conditions["Degraded"].message
 
 
-def test_room_that_appears_during_the_wait_is_used():
+def test_capacity_that_appears_during_the_wait_is_used():
     simulation = settled(pipeline(count=1), node("a", {GPU: 1}), node("z"))
     cordon(simulation, "a")
     simulation.settle()
@@ -177,7 +177,7 @@ def test_a_cell_with_one_member_on_a_cordoned_node_is_released_and_moved_whole()
 
 
 @pytest.mark.parametrize("edit", [{"stageOverrides": {"0": {"devices": "0,1"}}}, {"model": "other"}])
-def test_the_last_good_spec_moves_off_a_cordoned_node_while_an_edit_is_invalid_or_has_no_room(edit):
+def test_the_last_known_good_spec_moves_off_a_cordoned_node_while_an_edit_is_invalid_or_has_no_capacity(edit):
     simulation = settled(pipeline(count=1, on=["cuda"]), node("a", {GPU: 1}), node("b", {GPU: 1}))
     simulation.edit(**edit, placement={"accelerators": [{"platform": "npu"}]})
     cordon(simulation, "a")
@@ -209,7 +209,7 @@ def test_a_pipeline_stays_up_to_date_while_its_gateway_gets_a_further_pod():
     assert simulation.reason("UpToDate") == "Complete"
 
 
-def test_a_gateway_with_nowhere_to_go_holds_the_drain_for_the_same_time():
+def test_a_gateway_with_nowhere_to_go_blocks_the_drain_for_the_same_time():
     simulation = settled(pipeline(count=1), node("a", {GPU: 1}))
     cordon(simulation, "a")
     simulation.settle()
@@ -220,7 +220,7 @@ def test_a_gateway_with_nowhere_to_go_holds_the_drain_for_the_same_time():
     assert (simulation.wait(600), evictable(simulation)) == ([], ["gateway", "thinker"])
 
 
-def test_a_gateway_whose_further_pod_is_rejected_says_that_it_holds_the_drain():
+def test_a_gateway_whose_further_pod_is_rejected_says_that_it_blocks_the_drain():
     simulation = settled(pipeline(count=1), node("a", {GPU: 1}), node("z"))
     (deployment,) = simulation.observed.of_kind("Deployment")
     deployment["status"]["conditions"] = [
@@ -246,14 +246,14 @@ def test_a_suspended_pipeline_and_a_retired_revision_have_no_budgets():
     simulation = settled(pipeline(), node("a", {GPU: 4}))
     simulation.edit(model="other")
     simulation.settle()
-    selected = [each["spec"]["selector"]["matchLabels"][names.REVISION] for each in budgets(simulation)]
+    selected = [budget["spec"]["selector"]["matchLabels"][names.REVISION] for budget in budgets(simulation)]
     assert selected == [simulation.served] * 3
     simulation.edit(suspend=True)
     simulation.step()
     assert budgets(simulation) == []
 
 
-def test_the_one_budget_that_release_0_1_made_for_all_stages_gives_way_with_no_gap():
+def test_the_one_budget_that_release_0_1_made_for_all_stages_is_replaced_with_no_gap():
     def check(_):
         assert "voice" not in evictable(simulation)
 
@@ -269,12 +269,14 @@ def test_the_one_budget_that_release_0_1_made_for_all_stages_gives_way_with_no_g
 
 
 def test_after_a_rollback_release_0_1_keeps_only_the_budget_that_has_the_name_of_one_of_its_own():
-    """It deletes each budget whose revision label names no running revision."""
+    """It deletes budget budget whose revision label names no running revision."""
     simulation = settled(pipeline(), node("a", {GPU: 2}))
     kept = [
-        each for each in budgets(simulation) if kube.label(each, names.REVISION) in ("", simulation.served)
+        budget
+        for budget in budgets(simulation)
+        if kube.label(budget, names.REVISION) in ("", simulation.served)
     ]
-    assert [kube.name_of(each) for each in kept] == [f"demo-gateway-{simulation.served}"]
+    assert [kube.name_of(budget) for budget in kept] == [f"demo-gateway-{simulation.served}"]
 
 
 def test_a_replica_moves_off_a_cordoned_node_though_admission_rejects_every_change_to_its_pod():
@@ -294,10 +296,12 @@ def test_budgets_belong_to_the_release_and_none_is_made_once_its_rights_are_gone
         return await get(kind, *place)
 
     simulation = settled(pipeline(), node("a", {GPU: 2}))
-    assert {kube.controller_reference(each)["kind"] for each in budgets(simulation)} == {"OmniPipeline"}
+    assert {kube.controller_reference(budget)["kind"] for budget in budgets(simulation)} == {"OmniPipeline"}
     role = simulation.server.put({"kind": "ClusterRole", "metadata": {"name": names.OPERATOR_ROLE}})
     simulation.step()
-    owners = [[owner["uid"] for owner in each["metadata"]["ownerReferences"]] for each in budgets(simulation)]
+    owners = [
+        [owner["uid"] for owner in budget["metadata"]["ownerReferences"]] for budget in budgets(simulation)
+    ]
     assert owners == [[role["metadata"]["uid"]]] * 3
 
     for body in (role, *budgets(simulation)):

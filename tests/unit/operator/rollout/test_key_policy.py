@@ -1,4 +1,4 @@
-"""API keys are in force from the moment that they are written, and are removed only by an edit that lands."""
+"""API keys are required as soon as they are written, and are removed only by a rollout that completes."""
 
 import contextlib
 import copy
@@ -30,7 +30,7 @@ def secret_of(pod):
     return found[0] if found else None
 
 
-class KeyedWorld(Simulation):
+class KeyedSimulation(Simulation):
     """Its gateway pods start only if their Secret exists, and follow their Deployment once they can."""
 
     def __init__(self, secret=None, devices=4, runtime="native"):
@@ -50,8 +50,8 @@ class KeyedWorld(Simulation):
             if secret_of(pod.body) not in self.secrets:
                 pod.body["status"] = {"phase": "Pending"}
 
-    def spoil(self):
-        """Stage pods of any other revision never turn ready."""
+    def break_new_pods(self):
+        """Stage pods of any other revision never become ready."""
         served = self.served
         self.sick = lambda pod: ended(66) if pod.stage and pod.revision != served else None
 
@@ -63,10 +63,10 @@ class KeyedWorld(Simulation):
     @property
     def accepted(self):
         """The Secrets of the gateways that run or can be started, with None for one that needs no key."""
-        deployments = [each for each in self.observed.of_kind("Deployment") if not kube.is_terminating(each)]
+        deployments = [body for body in self.observed.of_kind("Deployment") if not kube.is_terminating(body)]
         pods = [pod.body for pod in self.observed.gateway_pods]
         lasting = [pod for pod in pods if pod["metadata"].get("deletionGracePeriodSeconds") != 1]
-        return {*map(secret_of, lasting), *(secret_of(each["spec"]["template"]) for each in deployments)}
+        return {*map(secret_of, lasting), *(secret_of(body["spec"]["template"]) for body in deployments)}
 
 
 def invalid(simulation):
@@ -75,7 +75,7 @@ def invalid(simulation):
 
 
 def rolled_back(simulation):
-    simulation.spoil()
+    simulation.break_new_pods()
     simulation.edit(model="other")
     return "RolledBack"
 
@@ -105,8 +105,10 @@ obstacles = pytest.mark.parametrize(
 
 @obstacles
 @pytest.mark.parametrize(("before", "runtime"), [(None, "native"), ("old", "native"), (None, "cells")])
-def test_new_keys_are_in_force_after_one_pass_whatever_stops_the_rest_of_the_edit(obstacle, before, runtime):
-    simulation = KeyedWorld(before, runtime=runtime)
+def test_new_keys_are_in_force_after_one_reconcile_whatever_stops_the_rest_of_the_edit(
+    obstacle, before, runtime
+):
+    simulation = KeyedSimulation(before, runtime=runtime)
     stages, reason = simulation.uids, obstacle(simulation)
     simulation.edit(gateway=keys("new"))
     simulation.step()
@@ -121,7 +123,7 @@ def test_new_keys_are_in_force_after_one_pass_whatever_stops_the_rest_of_the_edi
 
 
 def test_nothing_serves_while_the_secret_is_missing_and_the_pipeline_recovers_once_it_exists():
-    simulation = KeyedWorld()
+    simulation = KeyedSimulation()
     simulation.edit(gateway=keys("missing"))
     simulation.miss_deadline()
     assert (simulation.accepted, simulation.conditions["Ready"][:2]) == ({"missing"}, (False, "KeysPending"))
@@ -133,7 +135,7 @@ def test_nothing_serves_while_the_secret_is_missing_and_the_pipeline_recovers_on
 
 
 def test_nothing_serves_if_the_api_server_rejects_the_gateway_with_keys():
-    simulation = KeyedWorld()
+    simulation = KeyedSimulation()
     simulation.server.refusal = lambda body: body["kind"] == "Deployment" and "Denied by policy."
     simulation.edit(gateway=keys("new"))
     simulation.settle()
@@ -142,7 +144,7 @@ def test_nothing_serves_if_the_api_server_rejects_the_gateway_with_keys():
 
 
 def test_a_retired_gateway_gets_no_time_to_drain_once_keys_are_required():
-    simulation = KeyedWorld()
+    simulation = KeyedSimulation()
     simulation.edit(model="other")
     for _ in range(3):
         simulation.step()
@@ -154,15 +156,15 @@ def test_a_retired_gateway_gets_no_time_to_drain_once_keys_are_required():
 
 
 def test_a_pod_template_cannot_take_the_keys_away():
-    simulation = KeyedWorld()
+    simulation = KeyedSimulation()
     template = {"spec": {"volumes": [{"name": "api-keys", "secret": {"secretName": "old"}}]}}
     simulation.edit(gateway=keys("new") | {"podTemplate": template})
     simulation.settle()
     assert (simulation.accepted, simulation.reason("Progressing")) == ({"new"}, "Complete")
 
 
-def test_an_operator_that_is_killed_at_any_write_puts_the_keys_in_force_with_its_next_pass():
-    start = KeyedWorld()
+def test_an_operator_that_is_killed_at_any_write_puts_the_keys_in_force_with_its_next_reconcile():
+    start = KeyedSimulation()
     start.edit(gateway=keys("new"), **INVALID)
     for writes in range(4):
         simulation = copy.deepcopy(start)
@@ -176,7 +178,7 @@ def test_an_operator_that_is_killed_at_any_write_puts_the_keys_in_force_with_its
 
 def test_a_rolling_update_to_the_keys_is_cut_short_even_if_its_old_pod_is_not_ready():
     """Its old ReplicaSet would replace each pod that is deleted with another that needs no key."""
-    simulation = KeyedWorld()
+    simulation = KeyedSimulation()
     (deployment,) = simulation.observed.of_kind("Deployment")
     template = api_keys.mounted(deployment["spec"]["template"], SecretKey(name="missing"))
     deployment["spec"]["template"] = template
@@ -189,7 +191,7 @@ def test_a_rolling_update_to_the_keys_is_cut_short_even_if_its_old_pod_is_not_re
 
 
 def test_a_deployment_that_has_lost_its_owner_gets_the_keys():
-    simulation = KeyedWorld()
+    simulation = KeyedSimulation()
     del simulation.observed.of_kind("Deployment")[0]["metadata"]["ownerReferences"]
     simulation.edit(gateway=keys("new"))
     simulation.step()
@@ -197,7 +199,7 @@ def test_a_deployment_that_has_lost_its_owner_gets_the_keys():
 
 
 def test_a_stage_that_is_down_is_not_blamed_on_keys_that_are_in_force():
-    simulation = KeyedWorld()
+    simulation = KeyedSimulation()
     simulation.edit(gateway=keys("new"), **INVALID)
     simulation.settle()
     simulation.observed.pods[0].body["status"] = ended(1)
@@ -208,8 +210,8 @@ def test_a_stage_that_is_down_is_not_blamed_on_keys_that_are_in_force():
 
 
 @obstacles
-def test_an_edit_that_does_not_land_removes_no_keys(obstacle):
-    simulation = KeyedWorld("old")
+def test_an_edit_that_does_not_complete_removes_no_keys(obstacle):
+    simulation = KeyedSimulation("old")
     obstacle(simulation)
     simulation.edit(gateway={})
     simulation.settle()
@@ -219,7 +221,7 @@ def test_an_edit_that_does_not_land_removes_no_keys(obstacle):
 
 
 def test_keys_that_came_with_an_invalid_edit_outlast_another_and_go_with_a_valid_one():
-    simulation = KeyedWorld()
+    simulation = KeyedSimulation()
     simulation.edit(gateway=keys("new"), **INVALID)
     simulation.settle()
     simulation.edit(gateway={})
@@ -232,8 +234,8 @@ def test_keys_that_came_with_an_invalid_edit_outlast_another_and_go_with_a_valid
 
 
 @pytest.mark.parametrize("change", [{}, {"model": "other"}], ids=["alone", "with a new revision"])
-def test_an_edit_that_removes_keys_lands_even_if_their_secret_was_deleted_with_it(change):
-    simulation = KeyedWorld("old")
+def test_an_edit_that_removes_keys_completes_even_if_their_secret_was_deleted_with_it(change):
+    simulation = KeyedSimulation("old")
     simulation.secrets.remove("old")
     simulation.edit(gateway={}, **change)
     simulation.settle()

@@ -18,13 +18,13 @@ NEWER = Settings.model_validate(
 )
 
 
-def told(simulation):
+def pod_contents(simulation):
     """What each pod runs."""
     pods = [pod.body for pod in simulation.observed.pods]
     containers = [[*pod["spec"].get("initContainers", []), *pod["spec"]["containers"]] for pod in pods]
     units = [json.loads(kube.annotation(pod, names.UNIT)) for pod in pods]
     shared = [{key: unit[key] for key in unit.keys() - {"cell", "head"}} for unit in units]
-    return shared, [[(each["image"], each.get("args")) for each in own] for own in containers]
+    return shared, [[(container["image"], container.get("args")) for container in own] for own in containers]
 
 
 def retuned(today):
@@ -57,7 +57,7 @@ def upgrade(monkeypatch):
 @pytest.mark.parametrize("change", [retuned, dropped])
 def test_pods_are_built_from_the_catalogue_that_their_revision_began_with(upgrade, change):
     simulation = settled(cells(), node("a", {GPU: 4}))
-    before = told(simulation)
+    before = pod_contents(simulation)
     upgrade(simulation, change)
     simulation.edit(gateway={"replicas": 2})
     assert (simulation.settle(), simulation.reason("Accepted"), simulation.reason("Progressing")) == (
@@ -67,7 +67,7 @@ def test_pods_are_built_from_the_catalogue_that_their_revision_began_with(upgrad
     )
     simulation.delete(simulation.observed.pods[0].body)
     simulation.settle()
-    assert told(simulation) == before
+    assert pod_contents(simulation) == before
 
 
 def test_a_restart_takes_up_the_new_catalogue_and_images(upgrade):
@@ -75,6 +75,6 @@ def test_a_restart_takes_up_the_new_catalogue_and_images(upgrade):
     upgrade(simulation, retuned)
     simulation.restart()
     simulation.settle()
-    (head, _), ((launcher, stage), _) = told(simulation)
+    (head, _), ((launcher, stage), _) = pod_contents(simulation)
     assert (head["version"], launcher[0], stage[0]) == ("0.99.0", "launcher:next", "next")
     assert '"max_num_seqs": 777' in json.dumps(head)

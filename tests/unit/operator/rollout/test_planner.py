@@ -1,4 +1,4 @@
-"""The exact order in which pods come and go."""
+"""The exact order in which the planner creates and deletes pods."""
 
 import pytest
 
@@ -14,7 +14,7 @@ def test_stages_and_their_gateway_start_together():
     assert (simulation.step(), simulation.reason("Ready")) == ([], "Starting")
 
 
-def test_a_waiting_pipeline_has_no_pod_until_there_is_room():
+def test_a_waiting_pipeline_has_no_pod_until_there_is_capacity():
     simulation = Simulation(pipeline(), node("a", {GPU: 2}), tenant("t", "a", {GPU: 1}))
     assert (simulation.settle(), simulation.reason("Placed"), simulation.reason("Ready")) == (
         [],
@@ -25,7 +25,7 @@ def test_a_waiting_pipeline_has_no_pod_until_there_is_room():
     assert simulation.settle() == ["+thinker@a", "+voice@a", "+gateway"]
 
 
-def test_a_deleted_pod_s_successor_is_pinned_to_its_device_while_it_drains():
+def test_a_deleted_pod_s_replacement_is_pinned_to_its_device_while_it_drains():
     simulation = serving(2)
     simulation.delete(simulation.observed.pods[0].body)
     assert simulation.step() == ["+thinker@a"]
@@ -40,7 +40,7 @@ def test_a_free_device_is_better_than_one_that_is_draining():
     assert simulation.step() == ["+thinker@b"]
 
 
-def test_siblings_are_released_if_a_refused_pod_has_nowhere_else_to_go():
+def test_siblings_are_released_if_a_rejected_pod_has_nowhere_else_to_go():
     simulation = Simulation(pipeline(), node("a", {GPU: 2}))
     simulation.step()
     simulation.step()
@@ -177,7 +177,7 @@ def test_new_helm_values_reach_a_pipeline_that_has_never_served_at_once():
     assert simulation.step() == ["+thinker@a", "-thinker@a", "+gateway", "-gateway"]
 
 
-def test_a_serving_pod_does_not_make_way_for_one_that_another_node_has_refused():
+def test_a_serving_pod_is_not_deleted_for_one_that_another_node_has_rejected():
     simulation = serving(2)
     simulation.manifest = pipeline(on=["cuda"], sizing={1: {"max_num_seqs": 4}}, rollout=REPLACE)
     simulation.refuse("voice", "b")
@@ -188,7 +188,7 @@ def test_a_serving_pod_does_not_make_way_for_one_that_another_node_has_refused()
     )
 
 
-def test_a_revision_that_never_served_makes_way_before_the_one_that_does():
+def test_a_revision_that_never_served_is_deleted_before_the_one_that_does():
     simulation = serving(4)
     pods = {pod.uid for pod in simulation.observed.pods}
     simulation.manifest = pipeline(on=["cuda"], model="typo")

@@ -1,4 +1,4 @@
-"""`whenFull: Provision`, on virtual time."""
+"""Unpinned pods under `whenFull: Provision`, on virtual time."""
 
 from datetime import timedelta
 
@@ -17,7 +17,7 @@ def bind(simulation, pod, node_name):
     pod.body["spec"]["nodeName"], pod.body["status"] = node_name, {"conditions": [verdict]}
 
 
-def test_pods_float_and_ask_for_a_node_by_the_labels_that_a_cloud_gives_it():
+def test_unpinned_pods_ask_for_a_node_by_the_labels_that_a_cloud_gives_it():
     simulation = waiting({"platform": "cuda", "products": ["L4"]})
     assert (simulation.settle(), simulation.reason("Placed")) == (["+thinker@", "+voice@"], "Provisioning")
     spec = simulation.observed.pods[0].body["spec"]
@@ -39,14 +39,14 @@ def test_pods_that_the_scheduler_binds_to_a_new_node_stay():
     assert (simulation.settle(), simulation.reason("Progressing")) == (["+gateway"], "Complete")
 
 
-def test_floating_pods_give_way_to_pinned_ones_when_any_allowed_accelerator_has_room():
+def test_unpinned_pods_are_replaced_by_pinned_ones_when_any_allowed_accelerator_has_capacity():
     simulation = waiting({"platform": "cuda"}, {"platform": "npu"})
     simulation.settle()
     simulation.objects.append(node("ascend", {NPU: 2}))
     assert simulation.step() == ["-thinker@", "-voice@", "+thinker@ascend", "+voice@ascend", "+gateway"]
 
 
-def test_a_partial_set_is_released_at_the_deadline_and_none_floats_during_the_pause():
+def test_a_partial_set_is_released_at_the_deadline_and_no_unpinned_pod_is_created_during_the_backoff():
     simulation = waiting()
     simulation.settle()
     simulation.now += timedelta(hours=1)
@@ -62,7 +62,7 @@ def test_a_partial_set_is_released_at_the_deadline_and_none_floats_during_the_pa
     assert simulation.wait(600) == ["+thinker@", "+voice@"]
 
 
-def test_further_replicas_float_with_no_deadline():
+def test_further_replicas_wait_unpinned_with_no_deadline():
     simulation = waiting(count=1, sizing={0: {"num_replicas": 2}}, cluster=[gpus("a", "L4", 1)])
     assert simulation.settle() == ["+thinker@a", "+thinker@", "+gateway"]
     simulation.now += timedelta(days=1)
@@ -71,13 +71,13 @@ def test_further_replicas_float_with_no_deadline():
     assert simulation.settle() == ["-thinker@"]
 
 
-def test_a_product_that_no_label_can_ask_for_floats_nothing_and_says_so():
+def test_a_product_that_no_label_can_ask_for_creates_no_pod_and_says_so():
     simulation = waiting({"platform": "cuda", "products": ["Z9000"]})
     assert simulation.settle() == []
     assert "No known node label picks cuda Z9000" in simulation.conditions["Placed"].message
 
 
-def test_a_floating_pod_keeps_off_nodes_that_only_the_scheduler_would_think_fit():
+def test_an_unpinned_pod_keeps_off_nodes_that_only_the_scheduler_would_think_fit():
     sliced = gpus("sliced", "H100", 16, {f"{GPU}.count": "4", "kubernetes.io/arch": "amd64"})
     simulation = waiting(
         count=1, sizing={0: {"tensor_parallel_size": 2}}, cluster=[sliced, gpus("broken", "H100", 2)]
@@ -91,5 +91,5 @@ def test_a_floating_pod_keeps_off_nodes_that_only_the_scheduler_would_think_fit(
 
     new = {"node.kubernetes.io/instance-type": "large"}
     assert admits(new)
-    assert not any(admits(each["metadata"]["labels"]) for each in simulation.objects)
+    assert not any(admits(body["metadata"]["labels"]) for body in simulation.objects)
     assert not admits(new | {f"{GPU}.sharing-strategy": "time-slicing"})

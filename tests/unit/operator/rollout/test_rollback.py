@@ -1,4 +1,4 @@
-"""The spec that last served: how it heals beside an edit, and when it comes back."""
+"""The last known good spec: its repair during an edit, the progress deadline, and rollbacks."""
 
 import pytest
 
@@ -19,8 +19,8 @@ def builds(simulation):
     return {(pod.revision, pod.sizing) for pod in simulation.observed.pods if pod.live}
 
 
-def spoil(simulation, status=None):
-    """Pods of any other spec never turn ready."""
+def break_new_pods(simulation, status=None):
+    """Pods of any other spec never become ready."""
     good = builds(simulation)
     simulation.sick = lambda p: (
         status or ended(66, "No such model") if p.stage and (p.revision, p.sizing) not in good else None
@@ -28,7 +28,7 @@ def spoil(simulation, status=None):
     return good
 
 
-def test_an_invalid_edit_changes_nothing_and_the_last_good_spec_heals():
+def test_an_invalid_edit_changes_nothing_and_the_last_known_good_spec_is_repaired():
     simulation = serving(3)
     good = builds(simulation)
     simulation.edit(**INVALID, model="other")
@@ -46,7 +46,7 @@ def test_an_invalid_edit_changes_nothing_and_the_last_good_spec_heals():
 @changes
 def test_an_invalid_edit_leaves_a_change_that_is_under_way_as_it_is(change):
     simulation = serving(4)
-    spoil(simulation)
+    break_new_pods(simulation)
     simulation.edit(**change)
     simulation.settle()
     simulation.edit(**INVALID)
@@ -55,13 +55,13 @@ def test_an_invalid_edit_leaves_a_change_that_is_under_way_as_it_is(change):
 
 @changes
 @runtimes
-def test_after_replace_the_last_good_spec_is_back_by_the_deadline_though_the_spec_is_invalid(
+def test_after_replace_the_last_known_good_spec_is_back_by_the_deadline_though_the_spec_is_invalid(
     manifest, change
 ):
     simulation = settled(manifest, node("a", {GPU: 2}))
     simulation.edit(rollout=REPLACE | {"deadlineSeconds": 100})
     simulation.settle()
-    good = spoil(simulation)
+    good = break_new_pods(simulation)
     simulation.edit(**change)
     simulation.settle()
     simulation.edit(**INVALID)
@@ -99,7 +99,7 @@ def test_an_edit_that_takes_over_a_scaled_count_costs_the_serving_revision_no_re
     simulation.scale("demo-voice", 3)
     simulation.settle()
     old, stages = simulation.uids, [] if entry else [{"name": "voice", "autoscaling": {"maxReplicas": 4}}]
-    spoil(simulation)
+    break_new_pods(simulation)
     simulation.edit(model="other", stageOverrides={"1": entry}, stages=stages)
     simulation.settle()
     assert old < simulation.uids
@@ -110,7 +110,7 @@ def test_an_edit_that_takes_over_a_scaled_count_costs_the_serving_revision_no_re
 @pytest.mark.parametrize("devices", [4, 2], ids=["beside", "replacing"])
 def test_a_change_that_misses_its_deadline_is_rolled_back_once_until_a_restart(manifest, change, devices):
     simulation = settled(manifest, node("a", {GPU: devices}))
-    old, good = simulation.uids, spoil(simulation)
+    old, good = simulation.uids, break_new_pods(simulation)
     simulation.edit(**change, rollout=REPLACE | {"deadlineSeconds": 100})
     simulation.settle()
     assert (simulation.wait(99), simulation.reason("Progressing")) == ([], "RollingOut")
@@ -138,7 +138,7 @@ def test_a_change_that_misses_its_deadline_is_rolled_back_once_until_a_restart(m
 
 def test_the_default_deadline_follows_the_start_up_timeout_and_an_edit_tries_again():
     simulation = serving(4, startupTimeoutSeconds=1000)
-    spoil(simulation)
+    break_new_pods(simulation)
     simulation.edit(model="other")
     simulation.settle()
     simulation.wait(1599)
@@ -149,7 +149,7 @@ def test_the_default_deadline_follows_the_start_up_timeout_and_an_edit_tries_aga
     assert simulation.step() == ["+thinker@a", "+voice@a", "+gateway"]
 
 
-def test_time_spent_waiting_for_room_or_for_a_draining_pod_does_not_count():
+def test_time_spent_waiting_for_capacity_or_for_a_draining_pod_does_not_count():
     simulation = serving(3, sizing={1: {"num_replicas": 2}}, rollout={"deadlineSeconds": 10})
     simulation.edit(**SIZING)
     assert simulation.step() + simulation.step() + simulation.wait(20) == ["+voice@a", "-voice@a"]
@@ -166,7 +166,7 @@ def test_time_spent_waiting_for_room_or_for_a_draining_pod_does_not_count():
 
 def test_a_cell_that_is_replaced_again_and_again_still_misses_its_deadline():
     simulation = settled(cells(rollout={"deadlineSeconds": 100}), node("a", {GPU: 4}))
-    spoil(simulation, ended(1, "boom", finishedAt="2030-01-01T00:00:00Z"))
+    break_new_pods(simulation, ended(1, "boom", finishedAt="2030-01-01T00:00:00Z"))
     simulation.edit(model="other")
     history = []
     for _ in range(15):
@@ -176,7 +176,7 @@ def test_a_cell_that_is_replaced_again_and_again_still_misses_its_deadline():
     assert (history.count("+code2wav@a") > 2, simulation.reason("Degraded")) == (True, "RolledBack")
 
 
-def test_a_gateway_that_never_turns_ready_is_rolled_back_too():
+def test_a_gateway_that_never_becomes_ready_is_rolled_back_too():
     def flags():
         return simulation.observed.of_kind("Deployment")[0]["spec"]["template"]["spec"]["containers"][0][
             "args"
@@ -190,9 +190,9 @@ def test_a_gateway_that_never_turns_ready_is_rolled_back_too():
     assert "--playground" not in flags()
 
 
-def test_pods_that_nodes_refuse_after_the_old_made_way_are_rolled_back_at_once():
+def test_pods_that_nodes_reject_after_the_old_were_deleted_are_rolled_back_at_once():
     simulation = serving(2, rollout=REPLACE)
-    good = spoil(simulation, {"phase": "Failed", "reason": "UnexpectedAdmissionError"})
+    good = break_new_pods(simulation, {"phase": "Failed", "reason": "UnexpectedAdmissionError"})
     simulation.edit(model="other")
     simulation.settle()
     assert (simulation.reason("Degraded"), simulation.reason("Ready"), builds(simulation)) == (
@@ -206,7 +206,7 @@ def test_pods_that_nodes_refuse_after_the_old_made_way_are_rolled_back_at_once()
 @pytest.mark.parametrize("hindrance", ["starts", "does not fit", "is refused"])
 def test_the_old_spec_replaces_its_pods_while_the_new_one(change, hindrance):
     simulation = serving(4)
-    good, voice = spoil(simulation), simulation.observed.pods[1]
+    good, voice = break_new_pods(simulation), simulation.observed.pods[1]
     if hindrance == "is refused":
         simulation.server.refusal = lambda body: (
             body["kind"] == "Pod" and simulation.sick(observed.ObservedPod(body)) and "No."
@@ -220,21 +220,22 @@ def test_the_old_spec_replaces_its_pods_while_the_new_one(change, hindrance):
     assert (simulation.reason("Ready"), good <= builds(simulation)) == ("Serving", True)
 
 
-def record(simulation):
+def last_known_good_config_map(simulation):
     return simulation.observed.find("ConfigMap", names.child("demo", "served"))
 
 
 @pytest.mark.parametrize(("old", "new"), [('"format":1', '"format":2'), ('"revision":"', '"revision":"0')])
-def test_a_record_that_was_changed_is_reported_and_stops_nothing(old, new):
+def test_a_stored_spec_that_was_changed_is_reported_and_stops_nothing(old, new):
     simulation = serving(2)
     simulation.settings = Settings.model_validate({"images": {"omnistage": "upgraded"}})
-    record(simulation)["data"]["served.json"] = record(simulation)["data"]["served.json"].replace(old, new)
+    data = last_known_good_config_map(simulation)["data"]
+    data["served.json"] = data["served.json"].replace(old, new)
     assert simulation.step() == []
     assert "was edited, or written by a newer release" in simulation.status.warnings[0]
     assert (simulation.settle(), "newer release" in repr(simulation.status.warnings)) == ([], False)
 
 
-def test_a_record_that_cannot_be_written_is_reported_and_the_old_revision_stays():
+def test_a_stored_spec_that_cannot_be_written_is_reported_and_the_old_revision_stays():
     simulation = serving(4)
     old = simulation.uids
     simulation.server.refusal = lambda body: kube.name_of(body) == "demo-served" and "Too long."
@@ -247,12 +248,12 @@ def test_a_record_that_cannot_be_written_is_reported_and_the_old_revision_stays(
     )
 
 
-def test_a_pipeline_that_is_made_again_does_not_go_by_the_record_of_its_namesake():
+def test_a_pipeline_that_is_made_again_ignores_the_stored_spec_of_the_deleted_one():
     manifest = pipeline(on=["cuda"])
     simulation = Simulation(
         manifest | {"metadata": manifest["metadata"] | {"uid": "again"}}, node("a", {GPU: 2})
     )
-    simulation.children.append(record(serving(2)))
+    simulation.children.append(last_known_good_config_map(serving(2)))
     simulation.step()
     assert (simulation.served, simulation.reason("Progressing"), simulation.status.rollout) == (
         None,

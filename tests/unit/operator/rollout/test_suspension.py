@@ -1,4 +1,4 @@
-"""Pipelines that give their devices back: suspended by their owner, or asleep for being idle."""
+"""Pipelines that free their devices: suspended by their owner, or scaled to zero while idle."""
 
 import asyncio
 
@@ -19,7 +19,9 @@ NATIVE = pipeline(on=["cuda"], stages=[{"name": "voice", "autoscaling": TO_ZERO}
 
 def labelled(simulation):
     services = simulation.observed.of_kind("Service")
-    return [kube.name_of(each) for each in services if kube.label(each, wiring.ASLEEP_LABEL) == "true"]
+    return [
+        kube.name_of(service) for service in services if kube.label(service, wiring.ASLEEP_LABEL) == "true"
+    ]
 
 
 def count(simulation, name="demo-voice"):
@@ -111,7 +113,7 @@ def test_autoscaling_keeps_the_scaled_count_and_its_removal_restores_the_declare
 
 def test_a_role_at_zero_is_asleep_and_not_degraded_also_while_it_wakes():
     simulation = asleep()
-    reasons = [simulation.reason(each) for each in ("Ready", "Progressing", "Degraded")]
+    reasons = [simulation.reason(type_) for type_ in ("Ready", "Progressing", "Degraded")]
     assert (reasons, labelled(simulation)) == (
         ["Asleep", "Complete", "Healthy"],
         [names.child("demo", simulation.served)],
@@ -125,7 +127,7 @@ def test_a_role_at_zero_is_asleep_and_not_degraded_also_while_it_wakes():
     assert (simulation.reason("Ready"), labelled(simulation)) == ("Serving", [])
 
 
-def test_a_pass_writes_nothing_and_asks_for_no_early_successor_while_asleep_or_suspended():
+def test_a_reconcile_writes_nothing_and_asks_for_no_early_replacement_while_asleep_or_suspended():
     simulation = asleep()
     for suspend in (False, True):
         simulation.edit(suspend=suspend)

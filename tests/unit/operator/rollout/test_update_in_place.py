@@ -1,4 +1,4 @@
-"""Changes for which there is no spare device."""
+"""Rolling updates with no spare device, which replace pods in place."""
 
 import pytest
 
@@ -29,7 +29,7 @@ def test_a_change_that_would_stop_serving_waits_and_says_what_to_set(manifest, c
     assert (simulation.reason("Progressing"), simulation.reason("Degraded")) == ("Complete", "Healthy")
 
 
-def test_a_waiting_change_goes_on_when_room_appears():
+def test_a_waiting_change_goes_on_when_capacity_appears():
     simulation = serving(2)
     simulation.edit(model="other")
     simulation.step()
@@ -86,7 +86,7 @@ def test_with_spare_devices_every_new_replica_is_ready_before_the_old_drain():
 @pytest.mark.parametrize(
     ("width", "actions"), [(1, ["+voice@a", "-voice@a"]), (2, [])], ids=["fits", "cannot"]
 )
-def test_a_pod_that_is_not_serving_makes_way_unasked_but_only_for_one_that_fits(width, actions):
+def test_a_pod_that_is_not_serving_is_deleted_under_wait_but_only_for_one_that_fits(width, actions):
     simulation = serving(2)
     simulation.sick = lambda pod: ended(1) if pod.stage == "voice" else None
     simulation.start()

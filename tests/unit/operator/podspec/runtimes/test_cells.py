@@ -1,4 +1,4 @@
-"""How vLLM-Omni's cells are placed, built, scaled and rolled."""
+"""How vLLM-Omni's cells are placed, built, scaled and rolled out."""
 
 from datetime import timedelta
 
@@ -12,7 +12,7 @@ from tests.support.operator.simulated_cluster import Simulation, plan
 pytestmark = pytest.mark.processes
 
 
-def told(pod):
+def member_settings(pod):
     return cell_member.Member.model_validate_json(kube.annotation(pod.body, names.UNIT))
 
 
@@ -49,14 +49,22 @@ def test_a_cell_keeps_together_and_is_not_drawn_to_another():
     assert simulation.settle()[:4] == ["+qwen3_tts@a", "+code2wav@a", "+qwen3_tts@b", "+code2wav@b"]
 
 
-def test_members_dial_their_own_head_by_a_name_that_resolves_before_it_is_ready():
+def test_members_connect_to_their_own_head_by_a_name_that_resolves_before_it_is_ready():
     result = plan(cells(replicas=2), node("a", {GPU: 4}))
     services = {kube.name_of(body): body["spec"] for body in result.objects if body["kind"] == "Service"}
     for cell in observed.ObservedState(result.objects).replicas:
         head, worker = cell.pods
         spec = head.body["spec"]
-        assert told(head).head == told(worker).head == f"{spec['hostname']}.{spec['subdomain']}"
-        assert (told(worker).cell, told(worker).index, told(worker).size) == (cell.name, 1, 2)
+        assert (
+            member_settings(head).head
+            == member_settings(worker).head
+            == f"{spec['hostname']}.{spec['subdomain']}"
+        )
+        assert (
+            member_settings(worker).cell,
+            member_settings(worker).index,
+            member_settings(worker).size,
+        ) == (cell.name, 1, 2)
         assert services[spec["subdomain"]]["publishNotReadyAddresses"]
         assert cell_member.API_PORT_NAME in [port["name"] for port in stage_of(head)["ports"]]
         assert "ports" not in stage_of(worker)
@@ -65,7 +73,11 @@ def test_members_dial_their_own_head_by_a_name_that_resolves_before_it_is_ready(
 def test_one_setting_drives_the_probes_and_the_launcher():
     for pod in plan(cells(startupTimeoutSeconds=3600), node("a", {GPU: 2})).pods:
         probe = stage_of(pod)["startupProbe"]
-        assert told(pod).startup_seconds == 3600 == probe["periodSeconds"] * (probe["failureThreshold"] - 1)
+        assert (
+            member_settings(pod).startup_seconds
+            == 3600
+            == probe["periodSeconds"] * (probe["failureThreshold"] - 1)
+        )
         assert stage_of(pod)["livenessProbe"]["httpGet"]["path"] == "/live"
 
 
@@ -73,7 +85,7 @@ def test_every_replica_of_a_stage_is_a_member_of_the_cell():
     manifest = cells(stageOverrides={"1": {"num_replicas": 2}})
     assert not plan(manifest, node("a", {GPU: 2})).placed
     pods = plan(manifest, node("a", {GPU: 3})).pods
-    assert [(pod.stage_ids, told(pod).index) for pod in pods] == [([0], 0), ([1], 1), ([1], 2)]
+    assert [(pod.stage_ids, member_settings(pod).index) for pod in pods] == [([0], 0), ([1], 1), ([1], 2)]
 
 
 def test_a_change_to_one_stage_rolls_whole_cells():
@@ -92,7 +104,7 @@ def test_a_change_outside_the_stages_reaches_the_pods_too():
         deploy={"base_config": "qwen3_tts.yaml", "duplex_session": {"max_sessions": 2}}
     )
     simulation.settle()
-    assert [told(pod).deploy["duplex_session"] for pod in simulation.observed.pods] == [
+    assert [member_settings(pod).deploy["duplex_session"] for pod in simulation.observed.pods] == [
         {"max_sessions": 2}
     ] * 2
 
@@ -103,7 +115,7 @@ def test_voices_are_mounted_where_a_head_runs_and_rdma_is_requested_everywhere()
     assert "rdma/hca" in plan(manifest, node("a", {GPU: 2}), claim).reasons[0]
     pods = plan(manifest, node("a", {GPU: 2, "rdma/hca": 2}), claim).pods
     mounted = [
-        cell_member.VOICES_DIR in [each["mountPath"] for each in stage_of(pod)["volumeMounts"]]
+        cell_member.VOICES_DIR in [mount["mountPath"] for mount in stage_of(pod)["volumeMounts"]]
         for pod in pods
     ]
     assert mounted == [True, False]
@@ -132,7 +144,10 @@ def test_members_on_dra_devices_have_a_claim_for_each_part():
     (cell,) = simulation.observed.replicas
     used = [pod.body["spec"]["resourceClaims"][0]["resourceClaimName"] for pod in cell.pods]
     first, second = map(kube.name_of, cell.claims)
-    assert (used, [told(pod).after for pod in cell.pods]) == ([first, second, second], [None, None, 1])
+    assert (used, [member_settings(pod).after for pod in cell.pods]) == (
+        [first, second, second],
+        [None, None, 1],
+    )
     assert simulation.reason("Progressing") == "Complete"
     simulation.scale("demo-cell", 0)
     simulation.settle()
@@ -163,7 +178,7 @@ def test_a_cell_with_a_long_name_keeps_its_order_and_settles(name):
     manifest = catalogued("qwen3_omni_moe", "example/omni", replicas=2, placement={"layout": "PerStage"})
     simulation = Simulation(manifest | {"metadata": {"name": name}}, node("a", {GPU: 6}))
     simulation.settle()
-    assert [[told(pod).index for pod in cell.pods] for cell in simulation.observed.replicas] == [
+    assert [[member_settings(pod).index for pod in cell.pods] for cell in simulation.observed.replicas] == [
         [0, 1, 2]
     ] * 2
 
@@ -185,11 +200,11 @@ def test_ascend_gets_a_working_directory_and_an_account_unless_the_user_has_thei
         return plan(manifest, node("a", {NPU: 8})).pods[0]
 
     def mounts(pod):
-        return {each["mountPath"]: each for each in stage_of(pod)["volumeMounts"]}
+        return {mount["mountPath"]: mount for mount in stage_of(pod)["volumeMounts"]}
 
     pod = head()
     assert "readOnly" not in mounts(pod)[stage_of(pod)["workingDir"]]
-    (volume,) = (each for each in pod.body["spec"]["volumes"] if each["name"] == "passwd")
+    (volume,) = (volume for volume in pod.body["spec"]["volumes"] if volume["name"] == "passwd")
     assert mounts(pod)["/etc/passwd"]["subPath"] == volume["downwardAPI"]["items"][0]["path"]
     user = pod.body["spec"]["securityContext"]["runAsUser"]
     assert f"\nomnistage:x:{user}:" in kube.annotation(pod.body, names.PASSWD)

@@ -14,7 +14,7 @@ def with_env(**env):
 
 
 def served_unchecked(monkeypatch, **spec):
-    """Return a world whose spec has served under a release that lacked the checks."""
+    """Return a simulation whose spec has served under a release that lacked the checks."""
     manifest = cells()
     manifest["spec"] |= spec
     with monkeypatch.context() as patch:
@@ -30,7 +30,7 @@ def test_a_new_pipeline_with_an_unquoted_variable_starts_no_pod():
     assert "env.OCT: should be text" in simulation.conditions["Accepted"].message
 
 
-def test_one_that_serves_with_it_heals_takes_edits_and_keeps_its_pods_once_it_is_quoted(monkeypatch):
+def test_a_serving_pipeline_with_it_is_repaired_takes_edits_and_keeps_its_pods_once_it_is_quoted(monkeypatch):
     simulation = served_unchecked(monkeypatch, **with_env(COUNT=1))
     count = len(simulation.uids)
     simulation.delete(simulation.observed.pods[0].body)
@@ -67,7 +67,7 @@ def test_plan_warns_of_a_model_that_no_volume_holds():
     assert any("no volume of the pod holds /models/mine" in text for text in plan(manifest, FLEET).warnings)
 
 
-def test_a_huge_key_is_rejected_in_a_new_pipeline_and_a_stored_one_still_heals(monkeypatch):
+def test_a_huge_key_is_rejected_in_a_new_pipeline_and_a_stored_one_still_is_repaired(monkeypatch):
     huge = with_env(**{"K" * ratcheting.MAX_PATH_LENGTH: "1"})
     new = Simulation(cells(**huge), FLEET)
     assert (new.settle(), new.reason("Accepted")) == ([], "InvalidSpec")

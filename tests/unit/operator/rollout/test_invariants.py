@@ -1,4 +1,4 @@
-"""What must hold however a pass is cut short, and whatever order things happen in."""
+"""Invariants that hold wherever a reconcile is interrupted, and in whatever order events occur."""
 
 import contextlib
 import copy
@@ -28,9 +28,9 @@ def shape(simulation):
 
 
 def overbooked(simulation):
-    """Draining pods are left out, since their successors are pinned to wait for their devices."""
+    """Draining pods are left out, because their replacements are pinned to wait for their devices."""
     left = inventory_of(*simulation.objects).minus(
-        hold for each in simulation.observed.replicas if each.live for hold in each.reservations
+        held for replica in simulation.observed.replicas if replica.live for held in replica.reservations
     )
     return [name for name, free in left.free.items() if min(free.values()) < 0]
 
@@ -56,7 +56,7 @@ def moved(**state):
     return simulation
 
 
-SCENES = {
+SCENARIOS = {
     "start": lambda: Simulation(pipeline(on=["cuda"]), node("a", {GPU: 4})),
     "sizing": lambda: edited(
         pipeline(on=["cuda"], sizing=PAIRS), 4, stageOverrides={"1": {"max_num_seqs": 4}}
@@ -74,10 +74,10 @@ QUICK = ("start", "sizing")
 
 
 @pytest.mark.parametrize(
-    "scene", [pytest.param(each, marks=() if each in QUICK else pytest.mark.slow) for each in SCENES]
+    "scenario", [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in SCENARIOS]
 )
-def test_an_operator_that_is_killed_before_any_one_write_ends_up_the_same(scene):
-    start = SCENES[scene]()
+def test_an_operator_that_is_killed_before_any_one_write_ends_up_the_same(scenario):
+    start = SCENARIOS[scenario]()
     start.memory = reconciler.ReconcileMemory()
     undisturbed = copy.deepcopy(start)
     undisturbed.settle()
@@ -91,9 +91,9 @@ def test_an_operator_that_is_killed_before_any_one_write_ends_up_the_same(scene)
         simulation.step()
         assert not overbooked(simulation), write
         live = Counter(
-            (each.revision, each.owner, each.parts[0].sizing)
-            for each in simulation.observed.replicas
-            if each.live
+            (replica.revision, replica.owner, replica.parts[0].sizing)
+            for replica in simulation.observed.replicas
+            if replica.live
         )
         assert max(live.values(), default=0) <= 2, write
         simulation.settle()
@@ -104,12 +104,12 @@ def is_serving(simulation):
     return any(simulation.observed.is_available(pod.revision) for pod in simulation.observed.gateway_pods)
 
 
-def random_edit(dice):
-    stage = str(dice.randint(0, 1))
-    return dice.choice(
+def random_edit(rng):
+    stage = str(rng.randint(0, 1))
+    return rng.choice(
         [
-            {"model": dice.choice(["one", "two", "broken"])},
-            {"stageOverrides": {stage: {"max_num_seqs": dice.randint(1, 3)}}},
+            {"model": rng.choice(["one", "two", "broken"])},
+            {"stageOverrides": {stage: {"max_num_seqs": rng.randint(1, 3)}}},
             {"stageOverrides": {stage: {"tensor_parallel_size": 2}}},
             {"stageOverrides": {stage: {"devices": "0,1,2"}}},
         ]
@@ -119,24 +119,24 @@ def random_edit(dice):
 @pytest.mark.parametrize(
     "seed", [*range(9, 12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 70))]
 )
-def test_under_wait_no_edits_and_no_kills_ever_stop_serving_or_book_a_device_twice(seed):
-    dice = random.Random(seed)
-    counts = [dice.randint(1, 3), dice.randint(1, 3)]
+def test_under_wait_no_edits_and_no_kills_ever_stop_serving_or_reserve_a_device_twice(seed):
+    rng = random.Random(seed)
+    counts = [rng.randint(1, 3), rng.randint(1, 3)]
     native = pipeline(on=["cuda"], sizing={n: {"num_replicas": count} for n, count in enumerate(counts)})
     manifest, needed = (native, sum(counts)) if seed % 3 else (cells(replicas=counts[0]), 2 * counts[0])
-    simulation = settled(manifest, node("a", {GPU: needed}), node("b", {GPU: dice.randint(0, 2)}))
+    simulation = settled(manifest, node("a", {GPU: needed}), node("b", {GPU: rng.randint(0, 2)}))
     simulation.edit(rollout={"deadlineSeconds": 30})
 
     def is_broken(pod):
         return any(
-            "broken" in repr(each["data"]) for each in simulation.observed.of_kind("ConfigMap", pod.revision)
+            "broken" in repr(body["data"]) for body in simulation.observed.of_kind("ConfigMap", pod.revision)
         )
 
     simulation.sick = lambda pod: ended(66) if pod.stage and is_broken(pod) else None
     for _ in range(40):
-        if dice.random() < 0.2:
-            simulation.edit(**random_edit(dice))
-        simulation.server.last_write = simulation.server.writes + dice.randint(0, 30)
+        if rng.random() < 0.2:
+            simulation.edit(**random_edit(rng))
+        simulation.server.last_write = simulation.server.writes + rng.randint(0, 30)
         with contextlib.suppress(KilledError):
             simulation.wait(5)
             assert not overbooked(simulation)
@@ -147,9 +147,9 @@ def test_under_wait_no_edits_and_no_kills_ever_stop_serving_or_book_a_device_twi
             for pod in simulation.observed.gateway_pods
             if pod.status == READY
         )
-        for happening in (simulation.start, simulation.finish_deleting):
-            if dice.random() < 0.6:
-                happening()
+        for event in (simulation.start, simulation.finish_deleting):
+            if rng.random() < 0.6:
+                event()
     simulation.server.last_write = None
     simulation.settle()
     assert simulation.reason("Ready") == "Serving"

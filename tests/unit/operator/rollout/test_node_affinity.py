@@ -1,4 +1,4 @@
-"""Our pods, against the rules by which Karpenter provisions and replaces nodes.
+"""The node affinity of stage pods, checked against the rules by which Karpenter adds and replaces nodes.
 
 The rules were read in kubernetes-sigs/karpenter at 226646810: `Validate` in pkg/controllers/provisioning,
 `ValidateRequirement` in pkg/apis/v1, and `newPodRequirements` in pkg/scheduling. It does not run here.
@@ -55,7 +55,9 @@ def launchable(pod, zone="a"):
     for rules in expressions or [[]]:
         terms = [{"matchExpressions": rules}] if rules else []
         if found := {
-            each for each in INSTANCES if constraints.node_matches(terms, "", labels_of(each, zone))
+            instance
+            for instance in INSTANCES
+            if constraints.node_matches(terms, "", labels_of(instance, zone))
         }:
             return found
     return set()
