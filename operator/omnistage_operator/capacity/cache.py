@@ -257,7 +257,7 @@ class CapacityCache:
             return
         for name, node in nodes.items():
             offers_by_pool = {offer.pool: offer for offer in node.devices.counts}
-            for device_id, pool in node.devices.devices.items():
+            for device_id, pool in node.devices.pool_by_device.items():
                 if device_id in allocated:
                     yield name, offers_by_pool[pool]
 

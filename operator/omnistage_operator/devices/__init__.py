@@ -1,7 +1,26 @@
-"""What accelerators a node offers, and whether they are what a pipeline asks for.
+"""Accelerators: what a node offers, and whether that is what a pipeline asks for.
 
-Vendors and clouds each describe devices in their own way. Those ways are rows of a `Table`, and what comes
-out is an `Offer`, so that the planner knows no vendor. What pods hold is the inventory's concern.
+Vendors and clouds each describe devices in their own way. Those ways are rows of the `DeviceTable`, whose
+built-in rows are in `table.yaml`. They are all read into an `Offer`, so placement knows no vendor. What pods
+have reserved is counted in the `capacity` package.
+
+Modules, from the top layer down:
+
+- `nodes`: reads all the accelerators of a node.
+- `plugins`: reads the devices that device plugins offer.
+- `dra`: reads the devices in ResourceSlices, and writes the CEL that selects them.
+- `node_selectors`: node selector terms for a node that may not exist yet.
+- `images`: which devices an image can run on.
+- `shares`: how much of a shared card a pod gets.
+- `identification`: identifies a product, and builds the offer of a card or a part of one.
+- `integrated`: tells an integrated GPU from discrete cards.
+- `offers`: the `Offer`, which is one kind of unit that a pod can request.
+- `labels`: reads what each labeller says about a node's devices.
+- `hami`: reads HAMi's annotations on nodes and pods.
+- `tables`: the schema of the device table, and the merging of an administrator's rows.
+- `product_names`: parses and compares product names.
+- `sizes`: converts between reported memory and rated size.
+- `lenient`: reads fields that may have the wrong shape.
 """
 
 from omnistage_operator.devices.dra import DraDeviceId

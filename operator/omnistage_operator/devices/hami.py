@@ -1,4 +1,8 @@
-"""HAMi offers shares under a vendor's ordinary resource name. Only a node annotation gives them away."""
+"""Reads HAMi's annotations: the cards of a node, and what each pod has been granted of them.
+
+HAMi offers shares under a vendor's ordinary resource name, so only the node's annotation shows that the
+units are not whole cards.
+"""
 
 import json
 import re
@@ -7,11 +11,12 @@ from typing import NamedTuple
 from omnistage_api import Json
 from omnistage_operator.devices import lenient, sizes
 
+# Older versions of HAMi write a card as these fields with commas between, in place of JSON.
 _OLDER_FIELDS = ("id", "count", "devmem", "devcore", "type", "numa", "health")
-_ALLOCATED = re.compile(r"hami\.io/.+-devices-allocated")
+_GRANTS_ANNOTATION = re.compile(r"hami\.io/.+-devices-allocated")
 # A card's id, its vendor, MiB and cores. A colon ends each card, and a semicolon each container.
 _GRANT = re.compile(r"(?<![^:;])([^,:;]+),[^,:;]*,([0-9]{1,9}),[0-9]+")
-_MAX_RECORD = 16_384
+_MAX_GRANTS_LENGTH = 16_384
 
 
 class HamiGrant(NamedTuple):
@@ -30,33 +35,35 @@ class HamiCard(NamedTuple):
 
 
 def healthy_cards(annotation: object) -> list[HamiCard] | None:
-    """None if the annotation cannot be read."""
-    entries = _entries(str(annotation).strip())
+    """Return the healthy cards in a node's annotation, or None if it cannot be read."""
+    entries = _card_entries(str(annotation).strip())
+    if not entries:
+        return None
     # The JSON form leaves out `health` where it is false, and some writers leave it out altogether.
-    presumed = not any("health" in entry for entry in entries)
+    default_health = not any("health" in entry for entry in entries)
     cards = []
     for entry in entries:
-        shares, mebibytes = (
-            lenient.whole_number(entry.get("count")),
-            lenient.whole_number(entry.get("devmem")),
-        )
-        if not shares or not mebibytes or not shares <= mebibytes <= sizes.LARGEST // sizes.MIB:
+        shares = lenient.whole_number(entry.get("count"))
+        mebibytes = lenient.whole_number(entry.get("devmem"))
+        if not shares or not mebibytes or not shares <= mebibytes <= sizes.MAX_DEVICE_MEMORY // sizes.MIB:
             return None
-        if entry.get("health", presumed) in (True, "true"):
-            cards.append(
-                HamiCard(shares, mebibytes * sizes.MIB, lenient.printable(lenient.text(entry.get("type"))))
-            )
-    return cards if entries else None
+        if entry.get("health", default_health) in (True, "true"):
+            product = lenient.printable(lenient.text(entry.get("type")))
+            cards.append(HamiCard(shares, mebibytes * sizes.MIB, product))
+    return cards
 
 
 def read_grants(annotations: Json) -> tuple[HamiGrant, ...]:
-    """Return what HAMi's scheduler recorded on a pod. An entry that cannot be read is left out."""
-    records = (str(value) for key, value in annotations.items() if _ALLOCATED.fullmatch(str(key)))
-    found = (entry for record in records for entry in _GRANT.findall(record[:_MAX_RECORD]))
-    return tuple(HamiGrant(card, int(mebibytes) * sizes.MIB) for card, mebibytes in found)
+    """Return the grants that HAMi's scheduler recorded on a pod. One that cannot be read is left out."""
+    grants = []
+    for key, value in annotations.items():
+        if _GRANTS_ANNOTATION.fullmatch(str(key)):
+            for card, mebibytes in _GRANT.findall(str(value)[:_MAX_GRANTS_LENGTH]):
+                grants.append(HamiGrant(card, int(mebibytes) * sizes.MIB))
+    return tuple(grants)
 
 
-def _entries(annotation: str) -> list[Json]:
+def _card_entries(annotation: str) -> list[Json]:
     if not annotation.startswith("["):
         cards = filter(None, annotation.split(":"))
         return [dict(zip(_OLDER_FIELDS, card.split(","), strict=False)) for card in cards]

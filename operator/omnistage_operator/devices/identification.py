@@ -1,4 +1,4 @@
-"""Which card a node has, from readings that may be partial, and what one piece of that card holds."""
+"""Identifies a node's product from readings that may be partial, and builds the offer of a card or a part."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,156 +10,208 @@ from omnistage_operator.devices.labels import DeviceInfo
 from omnistage_operator.devices.offers import CardPart, Offer
 from omnistage_operator.devices.tables import KnownProduct, VendorRows
 
+# The gigabytes in the name of a slice, such as 1g.10gb.
 _PROFILE_SIZE = re.compile(r"\.([0-9]{1,4})gb?(?![a-z0-9])")
-# ECC and firmware keep up to this much of a card's rated memory. With less, it is not that card's size.
-_LEAST_OF_RATED = 0.85
+# ECC and firmware leave at least this much of a card's rated memory. With less, it is not that card's size.
+_MIN_FRACTION_OF_RATED = 0.85
 
 _Value = TypeVar("_Value")
 
 
 class ProductMatch(NamedTuple):
-    """What the readings say a card is."""
+    """What the readings say that a card is."""
 
     rows: Sequence[KnownProduct] = ()
-    """Every product that it may be."""
+    """Every product in the table that it may be."""
     name: product_names.ParsedName | None = None
     """What its most trusted source calls it."""
     mixed: bool = False
+    """Whether the node has several products behind one resource."""
     unified: bool = False
-    """It is, or the mix includes, a device that uses the host's memory."""
+    """Whether it is, or the mix includes, a device that uses the host's memory."""
+
+    @property
+    def product(self) -> Sequence[KnownProduct] | product_names.ParsedName | None:
+        """A value that is equal for matches of the same product, or None if nothing was identified."""
+        return self.rows or self.name
 
 
-def identify(readings: Sequence[DeviceInfo], vendor: VendorRows, among: str | None = None) -> ProductMatch:
-    """The first reading that names a card decides, and later ones can only narrow it.
+def identify(readings: Sequence[DeviceInfo], vendor: VendorRows, resource: str | None = None) -> ProductMatch:
+    """Return the product. The first reading that names one decides, and later ones can only narrow it down.
 
-    `among` is the resource in question, on a node that offers several of the vendor's.
+    `resource` says whose product is wanted, on a node that offers several of the vendor's resources.
     """
-    found = ProductMatch()
+    result = ProductMatch()
     for reading in readings:
-        kinds = [_look_up(value, reading, vendor) for value in reading.products]
-        if among:
-            claimed = [kind for kind in kinds if any(each.row.resource == among for each in kind.rows)]
-            kinds = claimed or [kind for kind in kinds if not any(each.row.resource for each in kind.rows)]
-        if not any(kind.rows or kind.name for kind in kinds):
+        matches = [_look_up(value, reading, vendor) for value in reading.products]
+        if resource:
+            matches = _behind_resource(matches, resource)
+        if not any(match.product for match in matches):
             continue
-        if found.rows or found.name:
-            agreed = [each for each in found.rows if any(each in kind.rows for kind in kinds)]
-            found = found._replace(rows=agreed or found.rows)
-        elif any((kind.rows or kind.name) != (kinds[0].rows or kinds[0].name) for kind in kinds):
-            return ProductMatch(mixed=True, unified=any(kind.unified for kind in kinds))
+        if result.product:
+            confirmed = [row for row in result.rows if any(row in match.rows for match in matches)]
+            result = result._replace(rows=confirmed or result.rows)
+        elif any(match.product != matches[0].product for match in matches):
+            return ProductMatch(mixed=True, unified=any(match.unified for match in matches))
         else:
-            found = kinds[0]
-    return found
+            result = matches[0]
+    return result
 
 
 def whole_card_offer(
     platform: Platform,
     resource: str,
     vendor: VendorRows,
-    identity: ProductMatch,
+    match: ProductMatch,
     readings: Sequence[DeviceInfo],
 ) -> Offer:
-    """The offer of undivided cards, but with the memory of a piece if that is what the readings give."""
-    measured = next((each.memory for each in readings if each.memory and not each.cloud), None)
-    sold = next((each.memory for each in readings if each.memory and each.cloud), None)
-    said = sizes.gigabytes(measured or sold or 0)
-    rows = [each for each in identity.rows if each.size == said] or identity.rows
-    memory = measured or min(filter(None, (listed_memory(rows), sold)), default=None)
-    size = rated_size(memory, rows)
-    titles = [title for each in rows[:1] for title in each.titles if all(title in r.titles for r in rows)]
-    compute = next((each.compute for each in readings if each.compute), None)
-    compute = compute or _agreed(tuple(each.row.compute or ()) for each in rows) or ()
-    fp8 = _agreed(each.row.fp8 for each in rows)
-    if fp8 is None and compute and vendor.fp8_from:
-        fp8 = list(compute) >= vendor.fp8_from
-    name = identity.name
-    if name and not titles:
-        titles = [name.title]
-    card = product_names.CardNames(
-        frozenset(product_names.parse(title).model for title in titles),
-        frozenset([name.form] if name and name.form else [each.form for each in rows if each.form]),
-        frozenset(filter(None, (_agreed(each.size for each in rows) or said, name and name.size))),
-    )
-    counts = _agreed(tuple(sorted(each.row.counts)) for each in rows) or ()
-    product = next(iter(titles), None)
+    """Return the offer of undivided cards. If the readings give the memory of a part, it has that memory."""
+    measured_memory = _first(reading.memory for reading in readings if not reading.cloud)
+    cloud_memory = _first(reading.memory for reading in readings if reading.cloud)
+    reported_size = sizes.gigabytes(measured_memory or cloud_memory or 0)
+    rows = [known for known in match.rows if known.size == reported_size] or match.rows
+    memory = measured_memory or min(filter(None, (listed_memory(rows), cloud_memory)), default=None)
+
+    compute = _first(reading.compute for reading in readings)
+    compute = compute or _common(tuple(known.row.compute or ()) for known in rows) or ()
+    fp8 = _common(known.row.fp8 for known in rows)
+    if fp8 is None:
+        fp8 = _is_at_least(compute, vendor.fp8_from)
+
+    titles = _common_titles(rows)
+    if match.name and not titles:
+        titles = [match.name.title]
     return Offer(
-        platform,
-        resource,
-        resource,
-        product,
-        # What is set aside for it is sure to be there, and so stays as its rated size. It may use far more.
-        None if identity.unified else memory,
-        fp8,
-        rated=size,
-        card=card,
-        counts=counts,
+        platform=platform,
+        resource=resource,
+        pool=resource,
+        product=next(iter(titles), None),
+        # A device with unified memory may use far more than is set aside for it. That much is certain to
+        # be there, so it stays as the rated size.
+        memory=None if match.unified else memory,
+        rated=rated_size(memory, rows),
+        fp8=fp8,
+        bfloat16=_is_at_least(compute, vendor.bfloat16_from),
+        card=_card_names(titles, rows, match.name, reported_size),
+        counts=_common(tuple(sorted(known.row.counts)) for known in rows) or (),
         compute=compute,
-        bfloat16=list(compute) >= vendor.bfloat16_from if compute and vendor.bfloat16_from else None,
-        driver=next((each.driver for each in readings if each.driver), None),
-        family=_agreed(each.row.family for each in rows),
+        driver=_first(reading.driver for reading in readings),
+        family=_common(known.row.family for known in rows),
     )
 
 
 def product_offer(platform: Platform, vendor: VendorRows, row: KnownProduct) -> Offer:
-    """The offer of a product's cards, from the table alone."""
+    """Return the offer of a product's cards, from the table alone."""
     return whole_card_offer(platform, "", vendor, ProductMatch([row]), [])
 
 
-def part_of(name: str | None, vendor: VendorRows) -> CardPart | None:
-    """None for a mode that leaves the card whole."""
-    pieces = _pieces(name, vendor) if name else 1
-    return CardPart(name.lower(), pieces is not None) if name and pieces != 1 else None
+def parse_part(name: str | None, vendor: VendorRows) -> CardPart | None:
+    """Return the slice or partition of this name, or None for a partition mode that leaves the card whole."""
+    if not name:
+        return None
+    partitions = _partitions_per_card(name, vendor)
+    if partitions == 1:
+        return None
+    return CardPart(name.lower(), partition=partitions is not None)
 
 
 def part_offer(
-    offer: Offer, part: CardPart, vendor: VendorRows, identity: ProductMatch, pieces: int | None = None
+    offer: Offer, part: CardPart, vendor: VendorRows, match: ProductMatch, partitions: int | None = None
 ) -> Offer:
-    """The offer of a piece. Its memory as read may be the whole card's, so the piece's size caps it."""
-    memory, size = offer.memory, None
-    if pieces := pieces or _pieces(part.name, vendor):
-        card = listed_memory(identity.rows) or memory
-        memory = card and min(card // pieces, memory or card)
-    elif found := _PROFILE_SIZE.search(part.name):
-        size = int(found[1])
-        memory = memory if memory and memory <= size * sizes.GIB else size * sizes.GB
-    else:
-        memory = None
+    """Return the offer of a part, from that of its card. `partitions` overrides the table's number per card.
+
+    The memory that was read may be the whole card's, so the size of the part caps it.
+    """
+    partitions = partitions or _partitions_per_card(part.name, vendor)
+    memory = None
+    size = None
+    if partitions:
+        if card_memory := listed_memory(match.rows) or offer.memory:
+            memory = min(card_memory // partitions, offer.memory or card_memory)
+    elif profile := _PROFILE_SIZE.search(part.name):
+        size = int(profile[1])
+        memory = offer.memory if offer.memory and offer.memory <= size * sizes.GIB else size * sizes.GB
     return offer._replace(part=part, memory=memory or None, rated=size or rated_size(memory), counts=())
 
 
 def listed_memory(rows: Sequence[KnownProduct]) -> int | None:
-    """Of a model that comes in several sizes, the smallest. Of several models, none."""
-    if not _agreed(each.titles[0] for each in rows):
+    """Return the table's memory for one model, in its smallest size. Rows of several models give None."""
+    if not _common(known.titles[0] for known in rows):
         return None
-    return min(each.memory or 0 for each in rows) or None
+    return min(known.memory or 0 for known in rows) or None
 
 
 def rated_size(memory: int | None, rows: Sequence[KnownProduct] = ()) -> int | None:
+    """Return the gigabytes that a device with so many bytes is sold as, preferring a size in `rows`."""
     if not memory:
         return None
-    listed = (each.size for each in rows if each.size)
-    near = (size for size in listed if _LEAST_OF_RATED * size <= memory / sizes.GIB <= size)
-    return min(near, default=sizes.gigabytes(memory))
+    listed = (known.size for known in rows if known.size)
+    close = (size for size in listed if _MIN_FRACTION_OF_RATED * size <= memory / sizes.GIB <= size)
+    return min(close, default=sizes.gigabytes(memory))
 
 
 def _look_up(value: str, reading: DeviceInfo, vendor: VendorRows) -> ProductMatch:
+    """Return what one product label means: first by its exact value, and then by the model in it."""
     if rows := vendor.by_label.get((reading.spelling, value.lower())):
-        return _identity(rows)
-    if reading.listed or not (name := product_names.parse(value)).model:
+        return _match_of(rows)
+    if reading.listed:
         return ProductMatch()
-    rows = [each for each in vendor.by_model.get(name.model, ()) if name.size in (None, each.size)]
-    same_form = [each for each in rows if each.form == name.form] if name.form else rows
-    return _identity(same_form or rows, name)
+    name = product_names.parse(value)
+    if not name.model:
+        return ProductMatch()
+    rows = [known for known in vendor.by_model.get(name.model, ()) if name.size in (None, known.size)]
+    same_form = [known for known in rows if name.form and known.form == name.form]
+    return _match_of(same_form or rows, name)
 
 
-def _identity(rows: Sequence[KnownProduct], name: product_names.ParsedName | None = None) -> ProductMatch:
-    return ProductMatch(rows, name, unified=any(each.row.unified_memory for each in rows))
+def _match_of(rows: Sequence[KnownProduct], name: product_names.ParsedName | None = None) -> ProductMatch:
+    return ProductMatch(rows, name, unified=any(known.row.unified_memory for known in rows))
 
 
-def _pieces(mode: str, vendor: VendorRows) -> int | None:
+def _behind_resource(matches: list[ProductMatch], resource: str) -> list[ProductMatch]:
+    """Return the matches that the table assigns to the resource, or else those that it assigns to none."""
+    assigned = [match for match in matches if any(known.row.resource == resource for known in match.rows)]
+    return assigned or [match for match in matches if not any(known.row.resource for known in match.rows)]
+
+
+def _common_titles(rows: Sequence[KnownProduct]) -> list[str]:
+    if not rows:
+        return []
+    return [title for title in rows[0].titles if all(title in known.titles for known in rows)]
+
+
+def _card_names(
+    titles: Sequence[str],
+    rows: Sequence[KnownProduct],
+    name: product_names.ParsedName | None,
+    reported_size: int,
+) -> product_names.CardNames:
+    forms = [name.form] if name and name.form else [known.form for known in rows if known.form]
+    listed_size = _common(known.size for known in rows)
+    size_in_name = name.size if name else None
+    return product_names.CardNames(
+        models=frozenset(product_names.parse(title).model for title in titles),
+        forms=frozenset(forms),
+        sizes=frozenset(filter(None, (listed_size or reported_size, size_in_name))),
+    )
+
+
+def _partitions_per_card(mode: str, vendor: VendorRows) -> int | None:
+    """Return the number for a partition mode such as `cpx_nps4`, or None if the name is not such a mode."""
     return vendor.partitions.get(mode.lower().partition("_")[0])
 
 
-def _agreed(values: Iterable[_Value]) -> _Value | None:
+def _is_at_least(compute: tuple[int, ...], minimum: list[int] | None) -> bool | None:
+    """Compare two compute capabilities. Return None if either is unknown."""
+    return list(compute) >= minimum if compute and minimum else None
+
+
+def _first(values: Iterable[_Value | None]) -> _Value | None:
+    """Return the first value that is set."""
+    return next(filter(None, values), None)
+
+
+def _common(values: Iterable[_Value]) -> _Value | None:
+    """Return the value if all are the same, or else None."""
     distinct = set(values)
     return distinct.pop() if len(distinct) == 1 else None

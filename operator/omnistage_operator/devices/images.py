@@ -1,7 +1,7 @@
-"""Which devices an image can run on, by compute capability, driver version and chip family.
+"""Decides which devices an image can run on, by compute capability, driver version and chip family.
 
-No image is inspected. Its needs are the table's figures for vLLM's and vLLM-Omni's own builds, and its name
-says whether it is such a build. A device that does not report a figure is never ruled out by that figure.
+No image is inspected. Its requirements are the table's figures for vLLM's and vLLM-Omni's own builds, and its
+name says whether it is such a build. A device that does not report a figure is never ruled out by it.
 """
 
 import re
@@ -16,11 +16,12 @@ _UPSTREAM = re.compile(r"(.*/)?vllm-omni(-rocm)?:v\d+\.\d+\.\d+(rc\d+)?(\.post\d
 
 
 class StageImage(NamedTuple):
-    """A stage's image and what it needs of a device. With only a name, it is taken to run anywhere."""
+    """A stage's image and what it requires of a device. With only a name, it is assumed to run anywhere."""
 
     name: str
     min_compute: tuple[int, ...] = ()
     min_driver: int = 0
+    """The major version of the oldest driver that it runs on."""
     builds: tuple[tuple[str, str], ...] = ()
     """The chip families that it runs on, each with the name of its build. Empty if any family will do."""
     driver_remedy: str = ""
@@ -46,13 +47,13 @@ class StageImage(NamedTuple):
 
 
 def chart_image(name: str, vendor: VendorRows, native: bool, env: Mapping[str, str]) -> StageImage:
-    """Return the needs of an image that a Helm value names. `env` has the variables that its stages get.
+    """Return the requirements of an image that a Helm value names. `env` has its stages' variables.
 
-    A native image is taken to be built on the runtime Dockerfile's default base. That base is for CUDA, so
+    A native image is assumed to be built on the runtime Dockerfile's default base. That base is for CUDA, so
     only a suffix on the tag can say which chip family a native image is for.
     """
     tagged, _, digest = name.partition("@")
-    family = next((each for each in vendor.families if tagged.endswith(_suffix(each))), None)
+    family = next((family for family in vendor.families if tagged.endswith(_tag_suffix(family))), None)
     if family:
         return StageImage(name, builds=((family, name),))
     upstream = not native and _UPSTREAM.fullmatch(tagged)
@@ -63,15 +64,16 @@ def chart_image(name: str, vendor: VendorRows, native: bool, env: Mapping[str, s
         builds.append((vendor.default_family, name))
         # A digest pins one build, and says nothing of the others.
         if not digest:
-            builds += [(each, name + _suffix(each)) for each in vendor.published_families]
-    min_driver, remedy = _driver(vendor, env)
+            builds += [(other, name + _tag_suffix(other)) for other in vendor.published_families]
+    min_driver, remedy = _driver_requirement(vendor, env)
     return StageImage(name, tuple(vendor.min_compute or ()), min_driver, tuple(builds), remedy)
 
 
-def _driver(vendor: VendorRows, env: Mapping[str, str]) -> tuple[int, str]:
-    """Return the oldest driver that will do with these variables, and how to allow an older one."""
+def _driver_requirement(vendor: VendorRows, env: Mapping[str, str]) -> tuple[int, str]:
+    """Return the oldest driver that works with these variables, and how to allow an older one."""
     usual = vendor.min_driver or 0
-    variable, oldest = vendor.compatibility_variable, vendor.min_compatible_driver
+    variable = vendor.compatibility_variable
+    oldest = vendor.min_compatible_driver
     if not variable or oldest is None or oldest >= usual:
         return usual, ""
     if env.get(variable, "").strip().lower() in ("1", "true"):
@@ -79,7 +81,7 @@ def _driver(vendor: VendorRows, env: Mapping[str, str]) -> tuple[int, str]:
     return usual, f"{oldest} with {variable}=1"
 
 
-def _suffix(family: str) -> str:
+def _tag_suffix(family: str) -> str:
     return f"-{family.lower()}"
 
 

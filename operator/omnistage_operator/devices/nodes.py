@@ -1,4 +1,4 @@
-"""A node's whole stock of accelerators, from its device plugins and its DRA drivers together."""
+"""Reads all the accelerators of a node, from its device plugins and its DRA drivers together."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -14,9 +14,9 @@ class NodeDevices(NamedTuple):
     """All the accelerators of one node."""
 
     counts: Mapping[Offer, int]
-    """The units on the node, free or not. Never 0."""
-    devices: Mapping[dra.DraDeviceId, str]
-    """The offer's pool that a claim is charged to, by the driver, pool and name of an allocated device."""
+    """The number of units of each offer, free or not. It is never 0."""
+    pool_by_device: Mapping[dra.DraDeviceId, str]
+    """For each DRA device, the `Offer.pool` that is charged when a ResourceClaim gets the device."""
     notes: tuple[str, ...]
     """Why something was skipped, each as a clause that follows the node's name."""
     domain: str | None
@@ -24,33 +24,41 @@ class NodeDevices(NamedTuple):
 
 
 def read_node_devices(node: Json, slices: Sequence[Json], table: DeviceTable) -> NodeDevices:
-    """`slices` are the ResourceSlices that name the node. What cannot be read is noted, never raised."""
+    """Return the node's accelerators. `slices` are the ResourceSlices that name the node.
+
+    A label or a device that cannot be read gives a note, and never an exception.
+    """
     notes: list[str] = []
     labels = NodeLabels(lenient.mapping(node, "metadata", "labels"), notes)
     counts = plugins.read_offers(node, labels, table, notes)
-    through_plugins = list(counts)
-    drivers = {lenient.text(lenient.mapping(each, "spec").get("driver")) for each in slices}
-    devices: dict[dra.DraDeviceId, str] = {}
+    plugin_offers = list(counts)
+    running_drivers = {lenient.text(lenient.mapping(body, "spec").get("driver")) for body in slices}
+    pool_by_device: dict[dra.DraDeviceId, str] = {}
     for platform, vendor in table.root.items():
-        for name in filter(drivers.__contains__, vendor.drivers):
-            published = dra.read_slices(slices, name, platform, vendor, labels, notes)
-            if same := [offer for offer in through_plugins if offer.platform == platform]:
-                notes.append(f"runs both a device plugin and {name}, so stages use the plugin")
-                devices |= _charged_to_plugin(published, same)
+        for driver_name in vendor.drivers:
+            if driver_name not in running_drivers:
+                continue
+            published = dra.read_slices(slices, driver_name, platform, vendor, labels, notes)
+            if same_platform := [offer for offer in plugin_offers if offer.platform == platform]:
+                notes.append(f"runs both a device plugin and {driver_name}, so stages use the plugin")
+                pool_by_device |= _plugin_pools(published, same_platform)
             else:
                 counts |= published.counts
-                devices |= published.devices
-    domain = labels.first([key for vendor in table.root.values() for key in vendor.domain])
-    return NodeDevices(counts, devices, tuple(dict.fromkeys(notes)), domain)
+                pool_by_device |= published.pool_by_device
+    domain = labels.first_value([key for vendor in table.root.values() for key in vendor.domain])
+    return NodeDevices(counts, pool_by_device, tuple(dict.fromkeys(notes)), domain)
 
 
-def _charged_to_plugin(
-    published: dra.PublishedDevices, offers: Sequence[Offer]
+def _plugin_pools(
+    published: dra.PublishedDevices, plugin_offers: Sequence[Offer]
 ) -> dict[dra.DraDeviceId, str]:
     """Return the plugin's pool for each DRA device, so that a claimed card is not counted as free there."""
 
-    def nearest(claimed: Offer) -> Offer:
-        return max(offers, key=lambda offer: (offer.part == claimed.part, offer.product == claimed.product))
+    def most_similar(dra_offer: Offer) -> Offer:
+        return max(
+            plugin_offers,
+            key=lambda offer: (offer.part == dra_offer.part, offer.product == dra_offer.product),
+        )
 
-    pools = {offer.pool: nearest(offer).pool for offer in published.counts}
-    return {device: pools[pool] for device, pool in published.devices.items()}
+    plugin_pools = {offer.pool: most_similar(offer).pool for offer in published.counts}
+    return {device: plugin_pools[pool] for device, pool in published.pool_by_device.items()}

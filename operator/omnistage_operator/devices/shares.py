@@ -1,4 +1,4 @@
-"""How much of a shared card a pod gets, and how many of the node's units that uses up."""
+"""Decides how much of a shared card a pod gets, and how many of the node's units that uses up."""
 
 import math
 from typing import NamedTuple
@@ -6,37 +6,39 @@ from typing import NamedTuple
 from omnistage_operator.devices import sizes
 from omnistage_operator.devices.offers import Offer
 
-# The weights' floor leaves nothing for the KV cache, activations, CUDA graphs and the driver's context.
-_GRANT_PER_FLOOR = 2
+# A HAMi grant is this multiple of the memory for the weights, plus this margin. The weights alone would leave
+# nothing for the KV cache, activations, CUDA graphs and the driver's context.
+_GRANT_FACTOR = 2
 _GRANT_MARGIN = 8 * sizes.GIB
 
 
 class DeviceNeed(NamedTuple):
-    """What is known of a pod's use of its devices."""
+    """What is known about the devices and the device memory that a pod needs."""
 
     devices: int
     min_memory: int
     """The bytes of each device that the user asked for, or 0."""
-    floor: int
+    weights_memory: int
     """The bytes of each device that the known weights need. It only rules devices out."""
     predictable: bool
-    """Whether the floor is a guide to all the memory that the pod will use."""
+    """Whether `weights_memory` is a guide to all the memory that the pod will use."""
     utilization: float
+    """The fraction of a device's memory that the pod's engines take."""
 
 
 def share_for_pod(offer: Offer, need: DeviceNeed) -> tuple[Offer, int]:
     """Return what one unit becomes for such a pod, and how many of the node's units the pod uses up.
 
-    A time-slice is not fenced, so what its user fills is lost to the card's other users. HAMi grants as much
-    as a pod asks for, on as many separate cards.
+    Time-slices do not isolate memory, so what one pod fills is lost to the card's other pods. HAMi grants the
+    memory that a pod requests, with one separate card for each requested unit.
     """
     if offer.sharing == "time-slicing":
-        least = max(need.min_memory, need.floor)
-        part = max(need.utilization, least / offer.memory if offer.memory else 0)
-        return offer, _whole_shares(part * offer.per_card, offer)
+        min_bytes = max(need.min_memory, need.weights_memory)
+        fraction = max(need.utilization, min_bytes / offer.memory if offer.memory else 0)
+        return offer, _whole_shares(fraction * offer.per_card, offer)
     if not offer.card_memory or not offer.memory:
         return offer, need.devices
-    shares = shares_for(offer, _grant(need) or offer.card_memory)
+    shares = shares_for(offer, _hami_grant_bytes(need) or offer.card_memory)
     memory = offer.card_memory if shares == offer.per_card else offer.memory * shares
     return offer._replace(memory=memory, rated=None), shares * need.devices
 
@@ -49,18 +51,19 @@ def shares_for(offer: Offer, memory: int) -> int:
 def idle_cards_key(pool: str, per_card: int) -> str:
     """Return the key under which a node's HAMi cards with no pod on them are counted.
 
-    A pod that books `per_card` shares of each of its cards holds this key without knowing the node's split.
+    The key includes `per_card`, so a pod's reservation can be read without its node: a pod that reserves all
+    the shares of each of its cards has the same key as the node, and any other pod has not.
     """
     return f"{pool} cards of {per_card} shares"
 
 
-def _grant(need: DeviceNeed) -> int | None:
+def _hami_grant_bytes(need: DeviceNeed) -> int | None:
     """Return the bytes to ask HAMi for on each card, or None for whole cards."""
     if need.devices > 1:
         return None
-    if need.min_memory and need.min_memory >= need.floor:
+    if need.min_memory and need.min_memory >= need.weights_memory:
         return need.min_memory
-    return need.floor * _GRANT_PER_FLOOR + _GRANT_MARGIN if need.predictable else None
+    return need.weights_memory * _GRANT_FACTOR + _GRANT_MARGIN if need.predictable else None
 
 
 def _whole_shares(shares: float, offer: Offer) -> int:

@@ -1,5 +1,6 @@
-"""The table of vendors' resource names, labels and products: built-in rows, and an administrator's.
+"""The device table: each vendor's resource names, node labels, DRA attributes and products.
 
+The built-in rows are in `table.yaml`, and an administrator adds to them with the chart's `accelerators`.
 Every field may be left out, so that an addition names only what it changes.
 """
 
@@ -22,11 +23,12 @@ Sharing = Literal["time-slicing", "mps", "hami"]
 PCI = "pci"
 """The spelling of PCI device ids in a product's `labelled`."""
 
+# In these fields, an added list replaces the built-in one. Other lists are joined.
 _REPLACED_LISTS = {"architectures", "counts", "compute", "minCompute", "fp8From", "bfloat16From"}
 _Key = TypeVar("_Key")
 
 
-def _compiles(pattern: str) -> str:
+def _validate_pattern(pattern: str) -> str:
     try:
         re.compile(pattern)
     except re.error as error:
@@ -34,13 +36,13 @@ def _compiles(pattern: str) -> str:
     return pattern
 
 
-def _is_device_memory(quantity: str) -> str:
-    if not sizes.SMALLEST <= quantities.parse(quantity) <= sizes.LARGEST:
+def _validate_device_memory(quantity: str) -> str:
+    if not sizes.is_device_memory(quantities.parse(quantity)):
         raise ValueError(f"{quantity} is not a device's memory; write it like 48Gi")
     return quantity
 
 
-Pattern = Annotated[str, AfterValidator(_compiles)]
+Pattern = Annotated[str, AfterValidator(_validate_pattern)]
 Values = dict[str, list[str]]
 Compute = Annotated[list[NonNegativeInt], Field(min_length=2, max_length=2)]
 """A compute capability, as its major and its minor number."""
@@ -73,12 +75,12 @@ class LabellerRow(base.CamelModel):
     spelling: str | None = None
     """The key of its values in a product's `labelled`, if that is not the labeller's own name."""
     listed: bool | None = None
-    """Its values are codes, which mean nothing unless a product lists them."""
+    """Whether its values are codes, which mean nothing unless a product lists them."""
     cloud: bool | None = None
-    """It describes the machine as sold, even before that exists. Its memory can only lower the table's."""
+    """Whether it describes the machine as sold, even before that exists. It can only lower a row's memory."""
     memory: list[str] = []
     memory_unit: Literal["bytes", "Mi", "Gi"] | None = None
-    """Mi if left out."""
+    """The default is Mi."""
     count: list[str] = []
     part: list[str] = []
     sharing: list[str] = []
@@ -94,7 +96,7 @@ class DraDriverRow(base.CamelModel):
     """A DRA driver, by the names of its devices' attributes."""
 
     device_class: str | None = None
-    """The driver's name if left out."""
+    """The default is the driver's name."""
     part_class: str | None = None
     """The DeviceClass of slices and partitions, if they have their own."""
     product: str | None = None
@@ -103,41 +105,45 @@ class DraDriverRow(base.CamelModel):
     compute: str | None = None
     driver_version: str | None = None
     memory: str | None = None
-    """The name of a capacity."""
+    """The name of the capacity that holds a device's memory."""
     foreign: Values = {}
     """Attribute values of devices that are not for containers."""
     unhealthy: Values = {}
+    """Attribute values of devices that must not be used."""
 
 
 class ProductRow(base.CamelModel):
     """A card or chip. The row's key is its name, with its form and size where those tell it from others."""
 
-    memory: Annotated[quantities.Quantity, AfterValidator(_is_device_memory)] | None = None
+    memory: Annotated[quantities.Quantity, AfterValidator(_validate_device_memory)] | None = None
     fp8: bool | None = None
     compute: Compute | None = None
     family: str | None = None
     """Its chip family, where an image is built for one. In lower case, it ends that image's tag."""
     unified_memory: bool | None = None
-    """It uses the host's memory, so the size that a label gives is only the part set aside for it."""
+    """Whether it uses the host's memory, so that a label gives only the part that is set aside for it."""
     aliases: list[str] = []
     labelled: Values = {}
     """Its exact label values, by labeller."""
     counts: list[PositiveInt] = []
-    """How many one pod may take. Any number if left out."""
+    """The numbers of devices that one pod may take. The default is any number."""
     per_node: PositiveInt | None = None
-    """The most that a server holds."""
+    """The largest number of them that one server has."""
     resource: str | None = None
     """Its resource, on a node that offers several of the vendor's."""
 
 
 class KnownProduct(NamedTuple):
-    """A product's row, with what follows from it worked out."""
+    """A product's row, with the names and sizes that are derived from the row and its key."""
 
     row: ProductRow
     titles: tuple[str, ...]
+    """Its name without form factor and size, and then its aliases."""
     form: str | None
     size: int | None
+    """In gigabytes."""
     memory: int | None
+    """In bytes."""
 
 
 class VendorRows(base.CamelModel):
@@ -147,7 +153,7 @@ class VendorRows(base.CamelModel):
     default_resource: str | None = None
     resources: dict[str, ResourceRow] = {}
     labellers: dict[str, LabellerRow] = {}
-    """The most trusted first."""
+    """The most trusted labeller comes first."""
     drivers: dict[str, DraDriverRow] = {}
     products: dict[str, ProductRow] = {}
     integrated: Pattern | None = None
@@ -155,7 +161,7 @@ class VendorRows(base.CamelModel):
     domain: list[str] = []
     """Labels whose value is the same on nodes that share a fast fabric."""
     partitions: dict[str, PositiveInt] = {}
-    """Into how many separate devices each partition mode cuts a card."""
+    """The number of separate devices that each partition mode divides a card into."""
     divided: Values = {}
     """Label values of nodes whose units are not whole cards. An empty list stands for any value."""
     fp8_from: list[int] = []
@@ -178,31 +184,38 @@ class VendorRows(base.CamelModel):
 
     @functools.cached_property
     def families(self) -> list[str]:
+        """The chip families of the products."""
         return list(dict.fromkeys(row.family for row in self.products.values() if row.family))
 
     @functools.cached_property
     def known(self) -> list[KnownProduct]:
-        return [_known(name, row) for name, row in self.products.items()]
+        return [_known_product(name, row) for name, row in self.products.items()]
 
     @functools.cached_property
     def by_model(self) -> Mapping[str, list[KnownProduct]]:
+        """The products by `ParsedName.model`."""
         return _index(
-            (product_names.parse(title).model, each) for each in self.known for title in each.titles
+            (product_names.parse(title).model, known) for known in self.known for title in known.titles
         )
 
     @functools.cached_property
     def by_label(self) -> Mapping[tuple[str, str], list[KnownProduct]]:
+        """The products by spelling and by label value in lower case."""
         return _index(
-            ((spelling, value.lower()), each)
-            for each in self.known
-            for spelling, values in each.row.labelled.items()
+            ((spelling, value.lower()), known)
+            for known in self.known
+            for spelling, values in known.row.labelled.items()
             for value in values
         )
 
     def label_values(self, spelling: str, rows: Sequence[KnownProduct]) -> list[str]:
-        """Return these products' label values, less any that also stands for another, as `a100` may."""
-        values = {value for each in rows for value in each.row.labelled.get(spelling, ())}
-        return sorted(v for v in values if all(each in rows for each in self.by_label[spelling, v.lower()]))
+        """Return these products' label values, except any that may mean another product, as `a100` may."""
+        values = {value for known in rows for value in known.row.labelled.get(spelling, ())}
+        return sorted(
+            value
+            for value in values
+            if all(known in rows for known in self.by_label[spelling, value.lower()])
+        )
 
 
 class ResourceMatch(NamedTuple):
@@ -225,9 +238,9 @@ class DeviceTable(RootModel[dict[Platform, VendorRows]]):
         return self.root.get(platform) or VendorRows()
 
     def match(self, resource: str) -> ResourceMatch | None:
-        """What an extended resource is, if it is an accelerator."""
-        if resource in self._named:
-            return self._named[resource]
+        """Return the row for an extended resource, or None if the resource is not an accelerator."""
+        if resource in self._by_name:
+            return self._by_name[resource]
         for pattern, platform, row in self._patterns:
             if found := pattern.fullmatch(resource):
                 groups = found.groupdict()
@@ -235,30 +248,37 @@ class DeviceTable(RootModel[dict[Platform, VendorRows]]):
         return None
 
     @functools.cached_property
-    def _named(self) -> Mapping[str, ResourceMatch]:
-        plain = {
-            name: ResourceMatch(key, ResourceRow())
-            for key, each in VENDORS.items()
-            for name in each.resources
-        }
-        return plain | {
-            name: ResourceMatch(key, row) for key, name, row in self._resources() if not row.pattern
-        }
+    def _by_name(self) -> Mapping[str, ResourceMatch]:
+        """The resources that have no pattern, including each vendor's standard ones, which need no row."""
+        matches = {}
+        for platform, vendor in VENDORS.items():
+            for name in vendor.resources:
+                matches[name] = ResourceMatch(platform, ResourceRow())
+        for platform, name, row in self._resource_rows():
+            if not row.pattern:
+                matches[name] = ResourceMatch(platform, row)
+        return matches
 
     @functools.cached_property
     def _patterns(self) -> list[tuple[re.Pattern[str], Platform, ResourceRow]]:
-        return [(re.compile(row.pattern), key, row) for key, _, row in self._resources() if row.pattern]
+        rows = self._resource_rows()
+        return [(re.compile(row.pattern), platform, row) for platform, _, row in rows if row.pattern]
 
-    def _resources(self) -> list[tuple[Platform, str, ResourceRow]]:
-        return [(key, name, row) for key, each in self.root.items() for name, row in each.resources.items()]
+    def _resource_rows(self) -> list[tuple[Platform, str, ResourceRow]]:
+        return [
+            (platform, name, row)
+            for platform, vendor in self.root.items()
+            for name, row in vendor.resources.items()
+        ]
 
 
 def with_built_in_rows(additions: DeviceTable) -> DeviceTable:
-    """The built-in table with the additions merged in. Raises ValueError if they do not fit it."""
+    """Return the built-in table with the additions merged in. Raises ValueError if they are invalid."""
     if not additions.root:
         return _built_in()
-    written = (each.model_dump(exclude_defaults=True) for each in (_built_in(), additions))
-    table = DeviceTable.model_validate(_merge("", *written))
+    built_in = _built_in().model_dump(exclude_defaults=True)
+    added = additions.model_dump(exclude_defaults=True)
+    table = DeviceTable.model_validate(_merge("", built_in, added))
     for platform, vendor in table.root.items():
         spellings = {labeller.spelling or name for name, labeller in vendor.labellers.items()} | {PCI}
         for spelling, _ in vendor.by_label:
@@ -275,7 +295,7 @@ def _built_in() -> DeviceTable:
 
 
 def _merge(key: str, old: Any, new: Any) -> Any:
-    """New rows and list entries come before the old, which is to say that they are trusted more."""
+    """Merge the values of one field. New rows and list entries come first, so they are trusted more."""
     if isinstance(old, dict):
         added = {name: value for name, value in new.items() if name not in old}
         return added | {
@@ -286,16 +306,20 @@ def _merge(key: str, old: Any, new: Any) -> Any:
     return new
 
 
-def _known(key: str, row: ProductRow) -> KnownProduct:
+def _known_product(key: str, row: ProductRow) -> KnownProduct:
     name = product_names.parse(key)
-    memory = int(quantities.parse(row.memory)) if row.memory else name.size and name.size * sizes.GIB
-    title = " ".join(word for word in key.split() if not product_names.is_detail(word)) or key
+    memory = None
+    if row.memory:
+        memory = int(quantities.parse(row.memory))
+    elif name.size is not None:
+        memory = name.size * sizes.GIB
+    title = " ".join(word for word in key.split() if not product_names.is_form_or_size(word)) or key
     size = name.size or (memory and sizes.gigabytes(memory))
     return KnownProduct(row, (title, *row.aliases), name.form, size, memory)
 
 
 def _index(pairs: Iterable[tuple[_Key, KnownProduct]]) -> dict[_Key, list[KnownProduct]]:
     index = defaultdict(list)
-    for key, each in pairs:
-        index[key].append(each)
+    for key, known in pairs:
+        index[key].append(known)
     return dict(index)

@@ -53,7 +53,7 @@ def test_an_ascend_device_is_named_by_its_node():
 def test_each_device_is_charged_to_the_pool_of_its_kind():
     found = stock(resource_slice(NVIDIA, h100("0"), h100("1"), L4, MIG))
     by_pool = {offer.pool: (offer.resource, offer.rated) for offer in found.counts}
-    assert {key: by_pool[pool] for key, pool in found.devices.items()} == {
+    assert {key: by_pool[pool] for key, pool in found.pool_by_device.items()} == {
         (NVIDIA, "a", "0"): (NVIDIA, 80),
         (NVIDIA, "a", "1"): (NVIDIA, 80),
         (NVIDIA, "a", "l4"): (NVIDIA, 24),
@@ -86,7 +86,7 @@ def test_a_tainted_device_is_left_out(effect, left):
     found = stock(
         resource_slice(NVIDIA, h100("0") | {"taints": [{"key": "xid", "effect": effect}]}, h100("1"))
     )
-    assert (list(found.counts.values()), len(found.devices), len(found.notes)) == ([left], left, 2 - left)
+    assert (list(found.counts.values()), len(found.pool_by_device), len(found.notes)) == ([left], left, 2 - left)
 
 
 def test_an_unhealthy_device_is_left_out_of_the_count_and_the_selector():
@@ -113,7 +113,7 @@ def test_a_card_and_the_slices_that_could_be_cut_from_it_count_once():
     counters = {"consumesCounters": [{"counterSet": "gpu-0"}]}
     found = stock(resource_slice(NVIDIA, MIG | counters, h100("0") | counters))
     assert fleet.summary(found) == {"H100, 80 GB": 1}
-    assert found.devices[NVIDIA, "a", "mig"] == found.devices[NVIDIA, "a", "0"]
+    assert found.pool_by_device[NVIDIA, "a", "mig"] == found.pool_by_device[NVIDIA, "a", "0"]
 
 
 @pytest.mark.parametrize(("units", "resource", "notes"), [(1, fleet.GPU, 1), (0, NVIDIA, 0)])

@@ -200,7 +200,7 @@ def test_no_junk_in_a_node_or_its_slices_raises():
             holder[key] = chance.choice(JUNK)
         stock = devices.read_node_devices(body, published, TABLE)
         assert all(note.isprintable() and len(note) < 200 for note in stock.notes)
-        assert set(stock.devices.values()) <= {offer.pool for offer in stock.counts}
+        assert set(stock.pool_by_device.values()) <= {offer.pool for offer in stock.counts}
         for offer, count in stock.counts.items():
             assert count > 0
             assert offer.memory is None or 0 < offer.memory <= 4096 * GI
