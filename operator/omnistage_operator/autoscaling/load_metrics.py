@@ -1,6 +1,6 @@
-"""What a stage did between two samples of its load, and whether it was short of replicas.
+"""Load metrics: what a stage did between two samples of its counters, and whether it is saturated.
 
-The autoscaler and `omnistage status` both go by `saturation`, so they name the same bottleneck.
+The autoscaler and `omnistage status` both use `saturation`, so they name the same bottleneck.
 """
 
 import math
@@ -12,79 +12,97 @@ from omnistage_api.contract.load import StageLoad
 from omnistage_operator.autoscaling.scrape_targets import ScrapeTarget
 
 Samples = Mapping[ScrapeTarget, StageLoad | str]
-"""Each source's answer, or why it gave none."""
+"""Each target's response to a scrape, or why it gave none."""
 
-_REFUSED_SHARE = 0.01
-_LATE_SHARE = 0.05
-# A stage that works for less of the time in which it has a queue is held up by its feeder or its listener.
-_AT_WORK = 0.5
+_MAX_REJECTED_FRACTION = 0.01
+_MAX_LATE_FRACTION = 0.05
+# A stage that works for less than this fraction of the time in which it has a queue is blocked, either by its
+# upstream stage or by the client that reads its output.
+_MIN_BUSY_FRACTION = 0.5
 
 
 class LoadMetrics(NamedTuple):
-    """Summed over a stage's replicas."""
+    """The load during one interval, of one replica or summed over a stage's replicas."""
 
     replicas: int
     busy: float
-    """How many replicas' worth of work it did."""
+    """The utilization, as the number of fully busy replicas that would do the same work."""
     open: float
+    """The mean number of requests in flight."""
     queued: float
-    """The mean number of requests that waited for a turn."""
+    """The mean number of requests in the queue."""
     admitted: float
-    """This and the rest are for each second."""
+    """Requests admitted per second."""
     rejected: float
+    """Requests rejected per second."""
     chunks: float
+    """Audio chunks per second."""
     late_chunks: float
+    """Audio chunks per second that were too late for playback."""
     seconds: float
+    """The length of the interval."""
 
     @property
     def wait(self) -> float:
-        """The mean wait for a turn, by Little's law. It is at most the time between the samples."""
+        """The mean queue wait in seconds, by Little's law. It is at most the length of the interval."""
         return self.queued / max(self.admitted, max(self.queued, 1) / self.seconds)
 
 
 class Saturation(NamedTuple):
+    """The finding that a stage has too few replicas."""
+
     needed_replicas: float
-    """An estimate of the replicas that would do."""
+    """An estimate of how many replicas would be enough."""
     why: str
 
 
 def between(before: Samples, after: Samples) -> dict[ScrapeTarget, LoadMetrics]:
-    """Leaves out a source that missed either sample, or whose totals stood still or began again."""
-    pairs = ((source, before.get(source), last) for source, last in after.items())
-    return {
-        source: figures
-        for source, first, last in pairs
-        if isinstance(first, StageLoad) and isinstance(last, StageLoad) and (figures := _rates(first, last))
-    }
+    """Return each target's load between two scrapes.
+
+    A target is left out if it missed either scrape, or if its counters stood still or were reset.
+    """
+    by_target = {}
+    for target, last in after.items():
+        first = before.get(target)
+        if not isinstance(first, StageLoad) or not isinstance(last, StageLoad):
+            continue
+        if metrics := _rates(first, last):
+            by_target[target] = metrics
+    return by_target
 
 
-def by_stage(measured: Mapping[ScrapeTarget, LoadMetrics]) -> dict[int | None, LoadMetrics]:
+def by_stage(by_target: Mapping[ScrapeTarget, LoadMetrics]) -> dict[int | None, LoadMetrics]:
+    """Return the sum over each stage's replicas, by stage id."""
     grouped = defaultdict(list)
-    for source, figures in measured.items():
-        grouped[source.stage_id].append(figures)
-    return {stage_id: _total(each) for stage_id, each in grouped.items()}
+    for target, metrics in by_target.items():
+        grouped[target.stage_id].append(metrics)
+    return {stage_id: _total(replicas) for stage_id, replicas in grouped.items()}
 
 
-def saturation(figures: LoadMetrics, wait_limit: float) -> Saturation | None:
-    """None if the stage keeps up, or if more replicas of it would not help."""
-    signs, need = [], figures.busy
-    if not is_blocked_by_neighbour(figures):
-        if figures.wait > wait_limit:
-            signs.append(f"requests wait {figures.wait:.1f} s for a turn")
-            # Turns for half of the queue: some of it is a backlog, which will not come again.
-            need *= 1 + figures.queued / 2 / max(figures.open - figures.queued, figures.replicas)
-        if figures.rejected > _REFUSED_SHARE * (offered := figures.admitted + figures.rejected):
-            signs.append(f"it refuses {figures.rejected / offered:.0%} of requests")
-            need *= offered / max(figures.admitted, 1 / figures.seconds)
-    if figures.late_chunks > _LATE_SHARE * figures.chunks > 0:
-        late = min(figures.late_chunks / figures.chunks, 1)
-        signs.append(f"{late:.0%} of its sound is late for playback")
-        need = max(need, figures.replicas * (1 + late))
-    return Saturation(need, ", and ".join(signs)) if signs else None
+def saturation(metrics: LoadMetrics, wait_limit: float) -> Saturation | None:
+    """Return why the stage needs more replicas, or None if it keeps up or if more would not help."""
+    symptoms = []
+    needed = metrics.busy
+    if not is_blocked_by_neighbour(metrics):
+        if metrics.wait > wait_limit:
+            symptoms.append(f"requests wait {metrics.wait:.1f} s for a turn")
+            # Make space for half of the queue. Some of it is a backlog, which will not come again.
+            running = max(metrics.open - metrics.queued, metrics.replicas)
+            needed *= 1 + metrics.queued / 2 / running
+        offered = metrics.admitted + metrics.rejected
+        if metrics.rejected > _MAX_REJECTED_FRACTION * offered:
+            symptoms.append(f"it refuses {metrics.rejected / offered:.0%} of requests")
+            needed *= offered / max(metrics.admitted, 1 / metrics.seconds)
+    if metrics.chunks > 0 and metrics.late_chunks > _MAX_LATE_FRACTION * metrics.chunks:
+        late_fraction = min(metrics.late_chunks / metrics.chunks, 1)
+        symptoms.append(f"{late_fraction:.0%} of its sound is late for playback")
+        needed = max(needed, metrics.replicas * (1 + late_fraction))
+    return Saturation(needed, ", and ".join(symptoms)) if symptoms else None
 
 
-def is_blocked_by_neighbour(figures: LoadMetrics) -> bool:
-    return figures.busy < _AT_WORK * min(figures.queued, figures.replicas)
+def is_blocked_by_neighbour(metrics: LoadMetrics) -> bool:
+    """Return whether the stage has a queue only because it waits for its input or for its reader."""
+    return metrics.busy < _MIN_BUSY_FRACTION * min(metrics.queued, metrics.replicas)
 
 
 def _rates(first: StageLoad, last: StageLoad) -> LoadMetrics | None:
@@ -92,10 +110,10 @@ def _rates(first: StageLoad, last: StageLoad) -> LoadMetrics | None:
     if not seconds > 0 or last.admitted < first.admitted or last.refused < first.refused:
         return None
 
-    def rate(total: str) -> float:
-        return float(max(getattr(last, total) - getattr(first, total), 0) / seconds)
+    def rate(counter: str) -> float:
+        return float(max(getattr(last, counter) - getattr(first, counter), 0) / seconds)
 
-    figures = LoadMetrics(
+    metrics = LoadMetrics(
         replicas=1,
         busy=min(rate("busy_seconds"), 1),
         open=(first.open + last.open) / 2,
@@ -106,9 +124,10 @@ def _rates(first: StageLoad, last: StageLoad) -> LoadMetrics | None:
         late_chunks=rate("late_chunks"),
         seconds=seconds,
     )
-    return figures if all(map(math.isfinite, figures)) else None
+    return metrics if all(map(math.isfinite, metrics)) else None
 
 
 def _total(replicas: Iterable[LoadMetrics]) -> LoadMetrics:
+    """Return the sum of every field, but the mean length of the interval."""
     total = LoadMetrics(*map(sum, zip(*replicas, strict=True)))
     return total._replace(seconds=total.seconds / total.replicas)

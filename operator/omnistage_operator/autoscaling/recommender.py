@@ -1,7 +1,8 @@
-"""Decides one OmniStage's count from its situations over time. It does no I/O, and reads no clock.
+"""Recommends the replica count of one OmniStage from its inputs over time. It reads no clock.
 
-Load is judged an interval at a time. Two strained intervals in a row add replicas at once; replicas go only
-when `history` has found them spare for a long while. A new Scaler knows nothing, and so removes nothing.
+Load is evaluated one interval at a time. Two saturated intervals in a row add replicas at once. Replicas are
+removed only when they have not been needed for the whole stabilization window. A new `Recommender` has no
+history, and so it removes nothing at first.
 """
 
 import math
@@ -13,132 +14,167 @@ from omnistage_operator.autoscaling.load_metrics import LoadMetrics, Saturation
 from omnistage_operator.autoscaling.scaling_inputs import ScalingInputs
 from omnistage_operator.autoscaling.stabilization import StabilizationWindow
 
-_SILENT_INTERVALS = 3
-# A queue that has shrunk to less than this is being worked off by the replicas that there are.
-_SHRINKING = 0.98
+# After this many intervals with no usable metrics, the pipeline's owner is warned.
+_MAX_UNKNOWN_INTERVALS = 3
+# A queue that has shrunk to less than this fraction of its length is being cleared by the existing replicas.
+_SHRINKING_FRACTION = 0.98
 
 
 class Recommendation(NamedTuple):
+    """The replica count that an OmniStage should have, and why."""
+
     replicas: int
     why: str = ""
-    """For a count that stays, it is set only if the pipeline's owner should hear of it."""
+    """If the count does not change, this is set only if the pipeline's owner should get a warning."""
 
 
 def interval(policy: Autoscaling) -> float:
-    """Long enough for a wait of more than `queueWaitSeconds` to show in it."""
+    """Return the seconds between evaluations, which are enough to show a wait of `queueWaitSeconds`."""
     return max(min(policy.scale_down_seconds / 3, 10), 2, 2 * policy.queue_wait_seconds)
 
 
 class Recommender:
+    """The autoscaler's memory of one OmniStage, from which it makes each recommendation."""
+
     def __init__(self, first: ScalingInputs, now: float) -> None:
-        self._count = self._asked = first.replicas
-        self._history = StabilizationWindow(first.replicas, now)
-        self._opened, self._opening = now, first.samples
-        self._strained: dict[int | None, LoadMetrics] = {}
-        """The stages that were short in the last interval."""
-        self._up_since = self._heard = now
-        self._stands_until = -math.inf
-        self._stale: str | None = None
+        self._observed_replicas = first.replicas
+        self._recommended_replicas = first.replicas
+        self._window = StabilizationWindow(first.replicas, now)
+        self._interval_start = now
+        self._start_samples = first.samples
+        self._saturated: dict[int | None, LoadMetrics] = {}
+        """The load of each stage that was saturated in the last interval."""
+        self._awake_since = now
+        self._load_known_at = now
+        self._manual_count_until = -math.inf
+        """Until when a count that someone else has set is kept."""
+        self._stale_counters: str | None = None
+        """Says which pod's counters did not advance in the last interval, if any."""
 
     def decide(self, inputs: ScalingInputs, now: float) -> Recommendation:
-        self._follow(inputs, now)
-        decision = self._bounded(inputs) or self._asleep(inputs, now) or self._by_load(inputs, now)
-        if inputs.competing_hpa and (inputs.replicas or not inputs.has_waiting_request):
-            # An HPA leaves a count of 0 alone, so nobody else would wake the stage.
-            self._history = StabilizationWindow(inputs.replicas, now)
-            decision = Recommendation(
-                inputs.replicas, f"the HorizontalPodAutoscaler {inputs.competing_hpa} is in charge of it"
-            )
-        elif not decision.why and now - self._heard >= _SILENT_INTERVALS * interval(inputs.policy):
-            decision = Recommendation(
-                inputs.replicas, f"its load is unknown, as {inputs.silence or self._stale}"
-            )
-        if decision.replicas != inputs.replicas:
-            self._asked = decision.replicas
-        return decision
+        """Take in the latest inputs, and return the recommendation."""
+        self._observe(inputs, now)
+        recommendation = (
+            _enforce_bounds(inputs) or self._scale_to_or_from_zero(inputs, now) or self._by_load(inputs, now)
+        )
+        # An HPA leaves a count of 0 alone, so nobody else would wake the stage.
+        must_wake = not inputs.replicas and inputs.has_waiting_request
+        is_load_unknown = now - self._load_known_at >= _MAX_UNKNOWN_INTERVALS * interval(inputs.policy)
+        if inputs.competing_hpa and not must_wake:
+            self._window = StabilizationWindow(inputs.replicas, now)
+            why = f"the HorizontalPodAutoscaler {inputs.competing_hpa} is in charge of it"
+            recommendation = Recommendation(inputs.replicas, why)
+        elif is_load_unknown and not recommendation.why:
+            why = f"its load is unknown, as {inputs.scrape_failure or self._stale_counters}"
+            recommendation = Recommendation(inputs.replicas, why)
+        if recommendation.replicas != inputs.replicas:
+            self._recommended_replicas = recommendation.replicas
+        return recommendation
 
-    def _follow(self, inputs: ScalingInputs, now: float) -> None:
-        if inputs.waking or not self._count:
-            # The client that woke it may have given up. It gets `idleSeconds` from now to come back.
-            self._up_since = now
-        if inputs.replicas != self._count:
-            if inputs.replicas != self._asked:
-                self._stands_until = now + inputs.policy.scale_down_seconds
-                self._history = StabilizationWindow(inputs.replicas, now)
-            elif inputs.replicas and self._count:
-                self._history.changed(inputs.policy, self._count, inputs.replicas, now)
-            else:
-                self._history = StabilizationWindow(inputs.replicas, now)
-            self._strained, self._stale = {}, None
-            self._count = self._asked = inputs.replicas
-        if not inputs.silence and not self._stale:
-            self._heard = now
+    def _observe(self, inputs: ScalingInputs, now: float) -> None:
+        if inputs.waking or not self._observed_replicas:
+            # The client that woke the stage may have given up. It gets `idleSeconds` from here to come back.
+            self._awake_since = now
+        if inputs.replicas != self._observed_replicas:
+            self._observe_new_count(inputs, now)
+        if not inputs.scrape_failure and not self._stale_counters:
+            self._load_known_at = now
 
-    def _bounded(self, inputs: ScalingInputs) -> Recommendation | None:
-        if inputs.replicas < inputs.policy.min_replicas:
-            return Recommendation(inputs.policy.min_replicas, "that is its minReplicas")
-        if inputs.replicas > inputs.policy.max_replicas:
-            return Recommendation(inputs.policy.max_replicas, "that is its maxReplicas")
-        return None
+    def _observe_new_count(self, inputs: ScalingInputs, now: float) -> None:
+        is_manual = inputs.replicas != self._recommended_replicas
+        is_to_or_from_zero = not (inputs.replicas and self._observed_replicas)
+        if is_manual:
+            self._manual_count_until = now + inputs.policy.scale_down_seconds
+        if is_manual or is_to_or_from_zero:
+            self._window = StabilizationWindow(inputs.replicas, now)
+        else:
+            self._window.record_scaling(inputs.policy, self._observed_replicas, inputs.replicas, now)
+        self._saturated = {}
+        self._stale_counters = None
+        self._observed_replicas = inputs.replicas
+        self._recommended_replicas = inputs.replicas
 
-    def _asleep(self, inputs: ScalingInputs, now: float) -> Recommendation | None:
+    def _scale_to_or_from_zero(self, inputs: ScalingInputs, now: float) -> Recommendation | None:
+        policy = inputs.policy
         if not inputs.replicas:
             return (
                 Recommendation(1, "a request wants it") if inputs.has_waiting_request else Recommendation(0)
             )
-        if inputs.policy.min_replicas or not inputs.can_scale_to_zero or now < self._stands_until:
+        if policy.min_replicas or not inputs.can_scale_to_zero or now < self._manual_count_until:
             return None
-        if min(inputs.idle_seconds, now - self._up_since) >= inputs.policy.idle_seconds:
-            return Recommendation(0, f"the pipeline has had no request for {inputs.policy.idle_seconds} s")
+        if min(inputs.idle_seconds, now - self._awake_since) >= policy.idle_seconds:
+            return Recommendation(0, f"the pipeline has had no request for {policy.idle_seconds} s")
         return None
 
     def _by_load(self, inputs: ScalingInputs, now: float) -> Recommendation:
-        if now - self._opened < interval(inputs.policy):
+        """Evaluate the current interval if it has ended, and start the next."""
+        if now - self._interval_start < interval(inputs.policy):
             return Recommendation(inputs.replicas)
-        measured = load_metrics.between(self._opening, inputs.samples)
-        whole = bool(measured) and measured.keys() == inputs.samples.keys() == self._opening.keys()
-        steady = inputs.samples.keys() == self._opening.keys() and not inputs.rolling
-        stale = (source for source in inputs.samples if source in self._opening and source not in measured)
-        self._stale = next((f"the totals of {source.pod} do not advance" for source in stale), None)
-        self._opened, self._opening = now, inputs.samples
-        stages, before = load_metrics.by_stage(measured), self._strained
-        found = {
-            key: load_metrics.saturation(each, inputs.policy.queue_wait_seconds)
-            for key, each in stages.items()
-        }
-        strains = {key: strain for key, strain in found.items() if strain}
-        self._strained = {key: stages[key] for key in strains if steady}
-        if whole and steady and not strains:
-            self._history.note(inputs.policy, inputs.replicas, stages.values(), now)
-            return self._down(inputs, now)
-        self._history.need(inputs.replicas, now)
-        lasting = [strains[key] for key, each in self._strained.items() if _lasts(before.get(key), each)]
-        if not lasting:
-            return Recommendation(inputs.replicas)
-        self._history.fell_short(inputs.ready, stages.values(), now)
-        return self._up(inputs, max(lasting), now)
+        start_samples = self._start_samples
+        self._start_samples = inputs.samples
+        self._interval_start = now
 
-    def _up(self, inputs: ScalingInputs, strain: Saturation, now: float) -> Recommendation:
-        count, most, ready = inputs.replicas, inputs.policy.max_replicas, inputs.ready
-        if ready + inputs.failing < count or now < self._stands_until:
-            return Recommendation(count)
-        if count == most:
-            return Recommendation(count, "it is a bottleneck, but that is its maxReplicas")
-        if inputs.failing > ready:
-            return Recommendation(count, "it is a bottleneck, but most of its replicas keep failing")
+        by_target = load_metrics.between(start_samples, inputs.samples)
+        is_steady = inputs.samples.keys() == start_samples.keys() and not inputs.rolling
+        is_complete = bool(by_target) and by_target.keys() == inputs.samples.keys()
+        stale = [target for target in inputs.samples if target in start_samples and target not in by_target]
+        self._stale_counters = f"the totals of {stale[0].pod} do not advance" if stale else None
+
+        stages = load_metrics.by_stage(by_target)
+        saturations = {}
+        for stage_id, metrics in stages.items():
+            if saturation := load_metrics.saturation(metrics, inputs.policy.queue_wait_seconds):
+                saturations[stage_id] = saturation
+        saturated_before = self._saturated
+        self._saturated = {stage_id: stages[stage_id] for stage_id in saturations} if is_steady else {}
+
+        if is_steady and is_complete and not saturations:
+            self._window.record_load(inputs.policy, inputs.replicas, stages.values(), now)
+            return self._scale_down(inputs, now)
+        self._window.record_need(inputs.replicas, now)
+        sustained = [
+            saturations[stage_id]
+            for stage_id, metrics in self._saturated.items()
+            if _is_sustained(saturated_before.get(stage_id), metrics)
+        ]
+        if not sustained:
+            return Recommendation(inputs.replicas)
+        self._window.record_saturation(inputs.ready, stages.values(), now)
+        return self._scale_up(inputs, max(sustained), now)
+
+    def _scale_up(self, inputs: ScalingInputs, saturation: Saturation, now: float) -> Recommendation:
+        replicas = inputs.replicas
+        are_replicas_starting = inputs.ready + inputs.failing < replicas
+        if are_replicas_starting or now < self._manual_count_until:
+            return Recommendation(replicas)
+        if replicas == inputs.policy.max_replicas:
+            return Recommendation(replicas, "it is a bottleneck, but that is its maxReplicas")
+        if inputs.failing > inputs.ready:
+            return Recommendation(replicas, "it is a bottleneck, but most of its replicas keep failing")
+        missing = max(math.ceil(saturation.needed_replicas) - inputs.ready, 1)
         # Clients that retry make the need look larger than it is, so one step at most doubles, or adds two.
-        more = min(max(math.ceil(strain.needed_replicas) - ready, 1), max(ready, 2))
-        return Recommendation(min(count + more, most), strain.why)
+        added = min(missing, max(inputs.ready, 2))
+        return Recommendation(min(replicas + added, inputs.policy.max_replicas), saturation.why)
 
-    def _down(self, inputs: ScalingInputs, now: float) -> Recommendation:
-        enough = self._history.enough(inputs.policy, now)
+    def _scale_down(self, inputs: ScalingInputs, now: float) -> Recommendation:
+        enough = self._window.stabilized_replicas(inputs.policy, now)
         if enough >= inputs.replicas:
             return Recommendation(inputs.replicas)
-        return Recommendation(
-            enough, f"that would have been enough for {self._history.span(inputs.policy)} s"
-        )
+        seconds = self._window.seconds(inputs.policy)
+        return Recommendation(enough, f"that would have been enough for {seconds} s")
 
 
-def _lasts(before: LoadMetrics | None, now: LoadMetrics) -> bool:
-    """Requests stay with their replica, so a backlog outlives the shortage that caused it."""
-    return before is not None and now.queued >= _SHRINKING * before.queued
+def _enforce_bounds(inputs: ScalingInputs) -> Recommendation | None:
+    if inputs.replicas < inputs.policy.min_replicas:
+        return Recommendation(inputs.policy.min_replicas, "that is its minReplicas")
+    if inputs.replicas > inputs.policy.max_replicas:
+        return Recommendation(inputs.policy.max_replicas, "that is its maxReplicas")
+    return None
+
+
+def _is_sustained(before: LoadMetrics | None, current: LoadMetrics) -> bool:
+    """Return whether a stage was saturated in the interval before too, and its queue is not shrinking.
+
+    Requests stay with their replica, so a backlog outlasts the shortage that caused it.
+    """
+    return before is not None and current.queued >= _SHRINKING_FRACTION * before.queued

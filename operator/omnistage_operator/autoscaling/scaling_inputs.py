@@ -1,4 +1,4 @@
-"""All that bears on one OmniStage's count at one moment, gathered from objects and from pods' answers."""
+"""Gathers the inputs of a recommendation from a pipeline's objects and from its pods' `/load` responses."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,121 +15,150 @@ from omnistage_operator.autoscaling.scrape_targets import ScrapeTarget
 from omnistage_operator.health import diagnosis
 from omnistage_operator.observed import ObservedState
 
-Gateways = Mapping[ScrapeTarget, GatewayLoad | str]
+GatewaySamples = Mapping[ScrapeTarget, GatewayLoad | str]
+"""Each gateway's response to a scrape, or why it gave none."""
 
-_AT_REST = (Reason.COMPLETE, Reason.ROLLED_BACK)
+_ROLLOUT_ENDED = (Reason.COMPLETE, Reason.ROLLED_BACK)
 
 
 @dataclass(frozen=True)
 class ScalingInputs:
+    """All that the replica count of one OmniStage depends on, at one moment."""
+
     policy: Autoscaling
     replicas: int
-    """The count that is asked for."""
+    """The count in the OmniStage's spec."""
     ready: int
     samples: Samples
     """From the ready replicas."""
-    gateways: Gateways
-    """Asked only where some role may sleep."""
+    gateways: GatewaySamples
+    """Empty unless some OmniStage of the pipeline may scale to zero."""
     failing: int = 0
     """The replicas that are not ready because they have failed, as opposed to starting."""
     rolling: bool = False
-    """Whether replicas are being replaced, so that their figures say little about those to come."""
+    """Whether replicas are being replaced, so that their load says little about the new ones."""
     has_waiting_request: bool = False
-    """Whether a request has found it with no replica."""
+    """Whether a request has found the stage with no replica."""
     waking: bool = False
-    """Whether some role of the pipeline that may sleep is to be up, and is not yet."""
+    """Whether some OmniStage of the pipeline is scaling up from zero, and has no ready replica yet."""
     can_scale_to_zero: bool = True
-    """Not while a revision has yet to serve."""
+    """False until the rollout of the current spec has ended."""
     competing_hpa: str | None = None
-    """The HorizontalPodAutoscaler that targets it."""
+    """The name of a HorizontalPodAutoscaler that targets the OmniStage."""
 
     @property
     def idle_seconds(self) -> float:
-        """None has passed for a pod that does not say so."""
-        if not self.samples or any(not isinstance(e, StageLoad) or e.open for e in self.samples.values()):
+        """For how long the pipeline has had no request. It is 0 unless every pod reports that it is idle."""
+        if not self.samples:
             return 0
-        answers = self.gateways.values()
-        idle = (e.idle_seconds if isinstance(e, GatewayLoad) and not e.open else 0 for e in answers)
-        return min(idle, default=0)
+        if any(not isinstance(sample, StageLoad) or sample.open for sample in self.samples.values()):
+            return 0
+        return min(map(_idle_seconds, self.gateways.values()), default=0)
 
     @property
-    def silence(self) -> str | None:
-        """The first pod that gave no answer, and why."""
-        answers = [*self.samples.items(), *(self.gateways.items() if not self.policy.min_replicas else ())]
-        return next((f"{source.pod} {each}" for source, each in answers if isinstance(each, str)), None)
+    def scrape_failure(self) -> str | None:
+        """The first pod that did not respond, and why. Gateways count only if the stage may scale to zero."""
+        responses: list[tuple[ScrapeTarget, object]] = list(self.samples.items())
+        if not self.policy.min_replicas:
+            responses += self.gateways.items()
+        for target, response in responses:
+            if isinstance(response, str):
+                return f"{target.pod} {response}"
+        return None
 
 
 @dataclass(frozen=True)
 class AutoscaledPipeline:
-    """One pipeline's objects."""
+    """The objects of one pipeline, as the autoscaler reads them."""
 
     pipeline: Json
     observed: ObservedState
     hpas: Iterable[Json] = ()
+    """The HorizontalPodAutoscalers of its namespace."""
 
     @cached_property
     def stages(self) -> Sequence[Json]:
-        """Those that are autoscaled now. A suspended pipeline keeps its counts."""
-        own = (
-            []
-            if self.pipeline["spec"].get("suspend")
-            else scrape_targets.stages(self.pipeline, self.observed)
-        )
-        return [stage for stage in own if stage["spec"].get("autoscaling")]
-
-    @cached_property
-    def sleepers(self) -> Sequence[Json]:
-        return [stage for stage in self.stages if not policy(stage).min_replicas]
+        """The OmniStages to autoscale. There are none while the pipeline is suspended, so its counts stay."""
+        if self.pipeline["spec"].get("suspend"):
+            return []
+        stages = scrape_targets.stages(self.pipeline, self.observed)
+        return [stage for stage in stages if stage["spec"].get("autoscaling")]
 
     def stage_targets(self) -> list[ScrapeTarget]:
-        return [source for stage in self.stages for source in scrape_targets.for_stage(stage, self.observed)]
+        return [target for stage in self.stages for target in scrape_targets.for_stage(stage, self.observed)]
 
     def gateway_targets(self) -> list[ScrapeTarget]:
-        pods = scrape_targets.gateway_pods(self.pipeline, self.observed) if self.sleepers else ()
+        """Return the ready gateways, which are scraped only if some stage may scale to zero."""
+        if not self._scale_to_zero_stages:
+            return []
+        pods = scrape_targets.gateway_pods(self.pipeline, self.observed)
         return [scrape_targets.for_gateway(pod) for pod in pods if pod.ready]
 
-    def inputs_for(self, stage: Json, samples: Samples, gateways: Gateways) -> ScalingInputs:
-        count, ready = stage["spec"]["replicas"], self._ready(stage)
-        live = [each for each in scrape_targets.replicas(stage, self.observed) if each.live]
-        # A gateway remembers whom it turned away, maybe for longer than it takes to wake and fall idle again.
-        idle = policy(stage).idle_seconds
-        lively = (
-            each for each in gateways.values() if isinstance(each, GatewayLoad) and each.idle_seconds < idle
-        )
-        wanted = {stage_id for each in lively for stage_id in each.wanted}
+    def inputs_for(self, stage: Json, samples: Samples, gateways: GatewaySamples) -> ScalingInputs:
+        """Return the inputs for one of `stages`, given the samples from all the pipeline's targets."""
+        stage_policy = policy(stage)
+        replicas = stage["spec"]["replicas"]
+        live = [replica for replica in scrape_targets.replicas(stage, self.observed) if replica.live]
+        revisions = {replica.revision for replica in live}
+        requested = _requested_stage_ids(gateways, stage_policy)
         return ScalingInputs(
-            policy=policy(stage),
-            replicas=count,
-            ready=ready,
-            samples={source: samples[source] for source in scrape_targets.for_stage(stage, self.observed)},
+            policy=stage_policy,
+            replicas=replicas,
+            ready=self._ready_count(stage),
+            samples={target: samples[target] for target in scrape_targets.for_stage(stage, self.observed)},
             gateways=gateways,
             failing=sum(map(diagnosis.is_failing, live)),
-            rolling=len(live) > count or len({each.revision for each in live}) > 1,
-            has_waiting_request=not wanted.isdisjoint(stage["spec"]["stageIds"]),
-            waking=any(each["spec"]["replicas"] and not self._ready(each) for each in self.sleepers),
-            can_scale_to_zero=self._has_served(),
+            rolling=len(live) > replicas or len(revisions) > 1,
+            has_waiting_request=not requested.isdisjoint(stage["spec"]["stageIds"]),
+            waking=any(map(self._is_waking, self._scale_to_zero_stages)),
+            can_scale_to_zero=self._has_rollout_ended(),
             competing_hpa=competing_hpa(stage, self.hpas),
         )
 
-    def _ready(self, stage: Json) -> int:
-        return sum(each.ready for each in scrape_targets.replicas(stage, self.observed))
+    @cached_property
+    def _scale_to_zero_stages(self) -> Sequence[Json]:
+        return [stage for stage in self.stages if not policy(stage).min_replicas]
 
-    def _has_served(self) -> bool:
-        progress = kube.condition(self.pipeline, "Progressing")
-        current = progress.get("observedGeneration") == self.pipeline["metadata"]["generation"]
-        return current and progress["status"] == "False" and progress["reason"] in _AT_REST
+    def _ready_count(self, stage: Json) -> int:
+        return sum(replica.ready for replica in scrape_targets.replicas(stage, self.observed))
+
+    def _is_waking(self, stage: Json) -> bool:
+        return bool(stage["spec"]["replicas"]) and not self._ready_count(stage)
+
+    def _has_rollout_ended(self) -> bool:
+        progressing = kube.condition(self.pipeline, "Progressing")
+        is_current = progressing.get("observedGeneration") == self.pipeline["metadata"]["generation"]
+        return is_current and progressing["status"] == "False" and progressing["reason"] in _ROLLOUT_ENDED
 
 
 def policy(stage: Json) -> Autoscaling:
+    """Return the `autoscaling` of an OmniStage that has it."""
     return Autoscaling.model_validate(stage["spec"]["autoscaling"])
 
 
 def competing_hpa(stage: Json, hpas: Iterable[Json]) -> str | None:
-    """Of the HorizontalPodAutoscalers in its namespace, the name of one that targets it."""
+    """Return the name of a HorizontalPodAutoscaler that targets the OmniStage. `hpas` are its namespace's."""
 
-    def aims_here(hpa: Json) -> bool:
+    def targets_stage(hpa: Json) -> bool:
         target = hpa["spec"]["scaleTargetRef"]
         group = target.get("apiVersion", "").partition("/")[0]
         return (group, target["kind"], target["name"]) == (GROUP, "OmniStage", kube.name_of(stage))
 
-    return min(map(kube.name_of, filter(aims_here, hpas)), default=None)
+    return min(map(kube.name_of, filter(targets_stage, hpas)), default=None)
+
+
+def _idle_seconds(sample: GatewayLoad | str) -> float:
+    return sample.idle_seconds if isinstance(sample, GatewayLoad) and not sample.open else 0
+
+
+def _requested_stage_ids(gateways: GatewaySamples, stage_policy: Autoscaling) -> set[int]:
+    """Return the stages that a request has found with no replica.
+
+    A gateway may remember such a request for longer than it takes the stage to wake and become idle again. So
+    a gateway that has been idle for `idleSeconds` is ignored.
+    """
+    stage_ids: set[int] = set()
+    for sample in gateways.values():
+        if isinstance(sample, GatewayLoad) and sample.idle_seconds < stage_policy.idle_seconds:
+            stage_ids.update(sample.wanted)
+    return stage_ids

@@ -1,4 +1,7 @@
-"""Which pods are asked for a pipeline's load. Anyone may copy a label, so a pod counts only by its owner."""
+"""Finds the pods and ports from which a pipeline's load is scraped.
+
+Anyone may copy a label, so a pod counts only if its owner reference is right.
+"""
 
 from typing import NamedTuple
 
@@ -6,68 +9,82 @@ from omnistage_api import Json, wiring
 from omnistage_operator import kube, names
 from omnistage_operator.observed import ObservedPod, ObservedReplica, ObservedState
 
+_STAGE_PORT_PREFIX = "metrics-"
+
 
 class ScrapeTarget(NamedTuple):
-    """One process that serves /load. Once restarted it is another, as its totals begin again."""
+    """One process that serves `/load`. After a restart it is another target, as its counters start at 0."""
 
     pod: str
-    life: tuple[str, int]
+    instance: tuple[str, int]
+    """The pod's uid and its number of container restarts."""
     address: str
     port: int
     stage_id: int | None = None
-    """A cell's head speaks for all its stages, as stage 0."""
+    """None for a gateway. A cell's head reports for all the cell's stages, as stage 0."""
 
 
 def stages(pipeline: Json, observed: ObservedState) -> list[Json]:
-    """The pipeline's OmniStages, in the order of their first stages."""
-    own = (each for each in observed.of_kind("OmniStage") if kube.is_owned(each, pipeline))
-    return sorted((each for each in own if not kube.is_terminating(each)), key=_stage_ids)
+    """Return the pipeline's OmniStages that are not being deleted, in the order of their stage ids."""
+    current = [
+        stage
+        for stage in observed.of_kind("OmniStage")
+        if kube.is_owned(stage, pipeline) and not kube.is_terminating(stage)
+    ]
+    return sorted(current, key=lambda stage: list(stage["spec"]["stageIds"]))
 
 
 def replicas(stage: Json, observed: ObservedState) -> list[ObservedReplica]:
+    """Return the replicas whose pods the OmniStage owns."""
     return [
-        each
-        for each in observed.replicas
-        if each.pods and all(kube.is_owned(p.body, stage) for p in each.pods)
+        replica
+        for replica in observed.replicas
+        if replica.pods and all(kube.is_owned(pod.body, stage) for pod in replica.pods)
     ]
 
 
 def for_replica(replica: ObservedReplica) -> list[ScrapeTarget]:
-    return [
-        _source(pod, port, int(stage_id))
-        for pod in replica.pods
-        for name, port in _ports(pod).items()
-        if (stage_id := name.removeprefix("metrics-")) != name and stage_id.isdecimal()
-    ]
+    """Return a target for each stage in the replica that has a metrics port."""
+    targets = []
+    for pod in replica.pods:
+        for name, port in _ports(pod).items():
+            stage_id = name.removeprefix(_STAGE_PORT_PREFIX)
+            if name.startswith(_STAGE_PORT_PREFIX) and stage_id.isdecimal():
+                targets.append(_target(pod, port, int(stage_id)))
+    return targets
 
 
 def for_stage(stage: Json, observed: ObservedState) -> list[ScrapeTarget]:
-    return [source for each in replicas(stage, observed) if each.ready for source in for_replica(each)]
+    """Return the targets of an OmniStage's ready replicas."""
+    ready = [replica for replica in replicas(stage, observed) if replica.ready]
+    return [target for replica in ready for target in for_replica(replica)]
 
 
 def gateway_pods(pipeline: Json, observed: ObservedState) -> list[ObservedPod]:
-    def is_own(pod: ObservedPod) -> bool:
+    """Return the gateway pods that belong to a ReplicaSet of one of the pipeline's Deployments."""
+
+    def is_owned(pod: ObservedPod) -> bool:
         owner = kube.controller_reference(pod.body)
         deployment = names.child(kube.name_of(pipeline), "gateway", pod.revision)
-        return (owner.get("kind"), owner.get("name", "").rpartition("-")[0]) == ("ReplicaSet", deployment)
+        return owner.get("kind") == "ReplicaSet" and owner.get("name", "").rpartition("-")[0] == deployment
 
-    return list(filter(is_own, observed.gateway_pods))
+    return list(filter(is_owned, observed.gateway_pods))
 
 
 def for_gateway(pod: ObservedPod) -> ScrapeTarget:
-    return _source(pod, _ports(pod).get("metrics", wiring.GATEWAY_METRICS_PORT))
+    return _target(pod, _ports(pod).get("metrics", wiring.GATEWAY_METRICS_PORT))
 
 
-def _source(pod: ObservedPod, port: int, stage_id: int | None = None) -> ScrapeTarget:
-    restarts = sum(each.get("restartCount", 0) for each in pod.status.get("containerStatuses") or ())
+def _target(pod: ObservedPod, port: int, stage_id: int | None = None) -> ScrapeTarget:
+    restarts = sum(status.get("restartCount", 0) for status in pod.status.get("containerStatuses") or ())
     return ScrapeTarget(pod.name, (pod.uid, restarts), pod.status.get("podIP", ""), port, stage_id)
 
 
 def _ports(pod: ObservedPod) -> dict[str, int]:
-    """Not those of a sidecar, which may well have `metrics` too."""
-    ours = (each for each in pod.body["spec"]["containers"] if each["name"] in ("stage", "gateway"))
-    return {port.get("name", ""): port["containerPort"] for each in ours for port in each.get("ports") or ()}
-
-
-def _stage_ids(stage: Json) -> list[int]:
-    return list(stage["spec"]["stageIds"])
+    """Return the main container's ports by name. A sidecar may have a port named `metrics` too."""
+    return {
+        port.get("name", ""): port["containerPort"]
+        for container in pod.body["spec"]["containers"]
+        if container["name"] in ("stage", "gateway")
+        for port in container.get("ports") or ()
+    }

@@ -1,70 +1,102 @@
-"""What a role has needed of late. Scaling down rests on this, so whatever is not known counts as needed."""
+"""The scale-down stabilization window: the replica counts that one OmniStage has recently needed.
+
+As in the HorizontalPodAutoscaler, a stage scales down only to the highest count in the window. During an
+interval whose load is not known, all its replicas count as needed.
+"""
 
 import math
 from collections.abc import Collection
+from typing import NamedTuple
 
 from omnistage_api.v1alpha1.policies import Autoscaling
 from omnistage_operator.autoscaling.load_metrics import LoadMetrics
 
-# Fewer replicas are enough if they would be no busier than this, and the queue is well below its limit.
-_HEADROOM = 0.7
-_SHORT_WAIT = 0.5
-# These two are in multiples of `scaleDownSeconds`.
-_MEMORY = 12
-_MOST_PATIENCE = 8
+# Fewer replicas are enough if they would be no busier than this, and if the queue wait is no more than this
+# fraction of its limit.
+_TARGET_UTILIZATION = 0.7
+_SHORT_WAIT_FRACTION = 0.5
+# These two are multiples of `scaleDownSeconds`: for how long a saturation or a scale-down is remembered, and
+# the length of the longest window.
+_HISTORY_FACTOR = 12
+_MAX_WINDOW_FACTOR = 8
+
+
+class _PastSaturation(NamedTuple):
+    request_rate: float
+    time: float
 
 
 class StabilizationWindow:
-    def __init__(self, count: int, now: float) -> None:
-        self._needed = {count: now}
-        """When each count was last needed."""
-        self._short: dict[int, tuple[float, float]] = {}
-        """For a count that fell short, the requests that came in a second, and when."""
-        self._patience = 1
-        self._removed: float | None = None
+    """The recent needs of one OmniStage. The window grows each time that a scale-down has to be undone."""
 
-    def need(self, count: int, now: float) -> None:
-        self._needed[count] = now
+    def __init__(self, replicas: int, now: float) -> None:
+        self._last_needed = {replicas: now}
+        """When each replica count was last needed."""
+        self._saturations: dict[int, _PastSaturation] = {}
+        """The last saturation at each replica count."""
+        self._window_factor = 1
+        self._scaled_down_at: float | None = None
 
-    def fell_short(self, count: int, stages: Collection[LoadMetrics], now: float) -> None:
-        """Sound can be late on replicas that are far from busy, whose work alone would not keep the next."""
-        self._short[count] = _rate(stages), now
+    def record_need(self, replicas: int, now: float) -> None:
+        self._last_needed[replicas] = now
 
-    def changed(self, policy: Autoscaling, before: int, after: int, now: float) -> None:
-        """Each time that replicas have to be brought back soon, the next removal waits twice as long."""
+    def record_saturation(self, replicas: int, stages: Collection[LoadMetrics], now: float) -> None:
+        """Remember the request rate at which this many replicas were too few.
+
+        Audio can be late on replicas that are far from busy. Judged by utilization alone, the replica that
+        was added for that would be removed again.
+        """
+        self._saturations[replicas] = _PastSaturation(_request_rate(stages), now)
+
+    def record_scaling(self, policy: Autoscaling, before: int, after: int, now: float) -> None:
+        """Note a change of the count. If it undoes a recent scale-down, the window doubles."""
         if after < before:
-            self._removed = now
+            self._scaled_down_at = now
             return
-        self.need(after, now)
-        if self._removed is not None:
-            regretted = now - self._removed < _MEMORY * policy.scale_down_seconds
-            self._patience = min(2 * self._patience, _MOST_PATIENCE) if regretted else 1
-            self._removed = None
+        self.record_need(after, now)
+        if self._scaled_down_at is None:
+            return
+        if _is_recent(self._scaled_down_at, policy, now):
+            self._window_factor = min(2 * self._window_factor, _MAX_WINDOW_FACTOR)
+        else:
+            self._window_factor = 1
+        self._scaled_down_at = None
 
-    def note(self, policy: Autoscaling, count: int, stages: Collection[LoadMetrics], now: float) -> None:
-        """Take the figures of an interval in which every replica answered, and none was short."""
-        need = max(_need(policy, each) for each in stages)
-        for short, (rate, when) in self._short.items():
-            if now - when < _MEMORY * policy.scale_down_seconds and _rate(stages) > _HEADROOM * rate:
-                need = max(need, short + 1)
-        self.need(min(need, count), now)
+    def record_load(
+        self, policy: Autoscaling, replicas: int, stages: Collection[LoadMetrics], now: float
+    ) -> None:
+        """Note the load of an interval in which every replica responded, and no stage was saturated."""
+        needed = max(_needed_replicas(policy, stage) for stage in stages)
+        request_rate = _request_rate(stages)
+        for too_few, past in self._saturations.items():
+            if _is_recent(past.time, policy, now) and request_rate > _TARGET_UTILIZATION * past.request_rate:
+                needed = max(needed, too_few + 1)
+        self.record_need(min(needed, replicas), now)
 
-    def span(self, policy: Autoscaling) -> int:
-        """For how many seconds fewer replicas must have been enough."""
-        return self._patience * policy.scale_down_seconds
+    def seconds(self, policy: Autoscaling) -> int:
+        """Return the length of the window: for how long fewer replicas must have been enough."""
+        return self._window_factor * policy.scale_down_seconds
 
-    def enough(self, policy: Autoscaling, now: float) -> int:
-        recent = (count for count, when in self._needed.items() if now - when < self.span(policy))
+    def stabilized_replicas(self, policy: Autoscaling, now: float) -> int:
+        """Return the highest count that was needed within the window, but at least 1 and `minReplicas`."""
+        window = self.seconds(policy)
+        recent = (replicas for replicas, time in self._last_needed.items() if now - time < window)
         return max(1, policy.min_replicas, *recent)
 
 
-def _need(policy: Autoscaling, stage: LoadMetrics) -> int:
-    # One long job keeps a replica wholly busy, and would gain nothing from a second.
+def _is_recent(time: float, policy: Autoscaling, now: float) -> bool:
+    return now - time < _HISTORY_FACTOR * policy.scale_down_seconds
+
+
+def _needed_replicas(policy: Autoscaling, stage: LoadMetrics) -> int:
+    # One long request keeps a replica fully busy, and would gain nothing from a second replica.
     requests = max(math.floor(stage.open + stage.admitted * stage.seconds), math.ceil(stage.busy))
-    need = min(math.ceil(stage.busy / _HEADROOM), requests)
-    return max(need, stage.replicas) if stage.wait > _SHORT_WAIT * policy.queue_wait_seconds else need
+    needed = min(math.ceil(stage.busy / _TARGET_UTILIZATION), requests)
+    if stage.wait > _SHORT_WAIT_FRACTION * policy.queue_wait_seconds:
+        return max(needed, stage.replicas)
+    return needed
 
 
-def _rate(stages: Collection[LoadMetrics]) -> float:
-    """While every client sits in the queue, none is admitted, which is no sign of a light load."""
-    return max(max(each.admitted, each.queued / each.seconds) for each in stages)
+def _request_rate(stages: Collection[LoadMetrics]) -> float:
+    """Return the requests per second. The queue counts too, as none is admitted while all clients wait."""
+    return max(max(stage.admitted, stage.queued / stage.seconds) for stage in stages)

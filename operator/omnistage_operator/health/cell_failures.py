@@ -1,10 +1,10 @@
-"""Keeps the record of cells that failed, and says whether and when their pods are replaced.
+"""Records the failures of cells, and decides whether and when a failed cell's pods are replaced.
 
-An exit is written to the status in one pass, and its cell is deleted in a later one, so the evidence outlives
-the pods even if the operator is killed in between.
+A failure is written to the status in one reconcile, and its cell is deleted in a later one. So the evidence
+outlives the pods, even if the operator is killed in between.
 """
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -18,129 +18,198 @@ from omnistage_operator.health.root_cause import MemberFailure
 from omnistage_operator.issues import Issue
 from omnistage_operator.observed import ObservedReplica, ObservedState
 
-# The seconds that a failed cell is left in place, by the number of failures shortly before.
-_BACKOFF = (0, 10, 40, 120, 300)
-_SHORTLY = timedelta(hours=1)
-# The members' kubelets do not all report at once.
+# For how many seconds a failed cell is left in place, by the number of failures within `_BACKOFF_WINDOW`.
+_BACKOFF_SECONDS = (0, 10, 40, 120, 300)
+_BACKOFF_WINDOW = timedelta(hours=1)
 REPORT_TIMEOUT = timedelta(seconds=10)
-# A member that exits for another's sake does so within this time.
-_AFTERMATH = timedelta(minutes=2)
-# A cell that is made later than this after a failure is not taken for the replacement.
-_SUCCESSION = timedelta(minutes=5)
-# New pods would cure none of these, and would lose what the old ones have downloaded.
-_INCURABLE = (wiring.EXIT_NO_MODEL, wiring.EXIT_WRONG_IMAGE, wiring.EXIT_STOPPED_EARLY)
-_KEPT = 5
-_MAX_LOG = 2000
-
-_when = datetime.fromisoformat
+"""How long to wait for the other members' exits, because their kubelets do not all report at once."""
+# A member that exits because another has failed does so within this time.
+_CONSEQUENCE_WINDOW = timedelta(minutes=2)
+# A cell that is created later than this after a failed cell was due is not counted as its replacement.
+_REPLACEMENT_WINDOW = timedelta(minutes=5)
+# New pods would fix none of these, and would lose what the old ones have downloaded.
+_EXITS_NOT_FIXED_BY_REPLACING = (wiring.EXIT_NO_MODEL, wiring.EXIT_WRONG_IMAGE, wiring.EXIT_STOPPED_EARLY)
+_MAX_RECORDS = 5
+_MAX_LOG_LENGTH = 2000
 
 
 class CellFailureReview(NamedTuple):
+    """What one reconcile records and does about failed cells."""
+
     failures: list[CellFailure]
+    """The records for `status.failures`, the oldest first."""
     to_delete: dict[ObservedReplica, str]
+    """The cells that are due to be replaced, each with the reason."""
     issues: list[Issue]
     needs_requeue: bool
-    """Whether the mere passing of time will change it."""
+    """Whether the review will change with time alone."""
 
 
 class CellFailureReviewer:
+    """Compares a pipeline's cells with the failures that its status has recorded."""
+
     def __init__(
-        self, goals: Sequence[DesiredState], generation: int, observed: ObservedState, node_health: NodeHealth
+        self,
+        desired_states: Sequence[DesiredState],
+        generation: int,
+        observed: ObservedState,
+        node_health: NodeHealth,
     ) -> None:
-        """The `goals` are all those for which pods can be built."""
-        self._generation, self._node_health, self._now = generation, node_health, node_health.now
-        in_cells = {desired.revision.id: desired.revision.resolved.runtime.runs_cells for desired in goals}
-        cells = (each for each in observed.replicas if in_cells.get(each.revision, any(in_cells.values())))
-        self._cells = [each for each in cells if not all(pod.terminating for pod in each.pods)]
-        self._renewable = in_cells.keys()
+        """`desired_states` are those of all the revisions for which pods can be built."""
+        self._generation = generation
+        self._node_health = node_health
+        self._now = node_health.now
+        runs_cells = {
+            desired.revision.id: desired.revision.resolved.runtime.runs_cells for desired in desired_states
+        }
+        self._buildable_revisions = runs_cells.keys()
+        # A revision whose spec is not known is assumed to run cells if any known one does.
+        any_runs_cells = any(runs_cells.values())
+        self._cells = [
+            replica
+            for replica in observed.replicas
+            if runs_cells.get(replica.revision, any_runs_cells)
+            and not all(pod.terminating for pod in replica.pods)
+        ]
 
     def review(self, earlier: Sequence[CellFailure]) -> CellFailureReview:
-        found = {cell: fault for cell in self._cells if (fault := root_cause.find(cell, self._node_health))}
-        down = {cell.pods[0].uid for cell in found}
-        spared = {cell.pods[0].uid for cell in self._cells if not self._is_replaceable(cell, found.get(cell))}
-        failures = [f.model_copy(update={"replace_at": None}) if f.uid in spared else f for f in earlier]
-        latest, doomed, waiting = {failure.uid: failure for failure in failures}, {}, False
-        for cell, fault in found.items():
-            known = latest.get(cell.pods[0].uid)
+        """Return the review, given the records in the pipeline's status."""
+        causes = {}
+        for cell in self._cells:
+            if cause := root_cause.find(cell, self._node_health):
+                causes[cell] = cause
+        records = self._cancel_needless_replacements(earlier, causes)
+        latest_records = {record.uid: record for record in records}
+        to_delete = {}
+        needs_requeue = False
+        for cell, cause in causes.items():
+            known = latest_records.get(_head_uid(cell))
             if known and known.replace_at:
-                waiting = True
-                # On a lost node it goes only once its successor has a place, which the rollout sees to.
-                if _when(known.replace_at) <= self._now and fault.issue.reason != Reason.NODE_LOST:
-                    doomed[cell] = f"its cell failed with the pod {known.pod}"
-            if known and not _is_news(fault, known):
+                needs_requeue = True
+                is_due = datetime.fromisoformat(known.replace_at) <= self._now
+                # The rollout deletes a cell on a lost node, and only once its replacement has been placed.
+                if is_due and cause.issue.reason != Reason.NODE_LOST:
+                    to_delete[cell] = f"its cell failed with the pod {known.pod}"
+            if known and not _is_new_failure(cause, known):
                 continue
-            if self._awaits_reports(cell, fault):
-                waiting = True
+            if self._awaits_reports(cell, cause):
+                needs_requeue = True
                 continue
-            dues = (self._due(cell, fault, earlier), known.replace_at if known else None)
-            failures.append(self._failure(cell, fault, min(filter(None, dues), default=None)))
-            if known and None not in (known.exit_code, fault.exit_code):
-                failures.remove(known)
+            times = (self._replacement_time(cell, cause, earlier), known.replace_at if known else None)
+            records.append(self._record(cell, cause, replace_at=min(filter(None, times), default=None)))
+            # A cell's later exit takes the place of its earlier one.
+            if known and known.exit_code is not None and cause.exit_code is not None:
+                records.remove(known)
+        failed_uids = {_head_uid(cell) for cell in causes}
         return CellFailureReview(
-            _trimmed(failures, down), doomed, list(self._unmended(failures, down)), waiting
+            failures=_trim(records, failed_uids),
+            to_delete=to_delete,
+            issues=self._current_issues(records, failed_uids),
+            needs_requeue=needs_requeue,
         )
 
-    def _is_replaceable(self, cell: ObservedReplica, fault: MemberFailure | None) -> bool:
-        """A retiring revision gets no new pods, so only their kubelets can bring its cells back."""
-        return fault is not None and (fault.exit_code is None or cell.revision in self._renewable)
+    def _cancel_needless_replacements(
+        self, records: Sequence[CellFailure], causes: Mapping[ObservedReplica, MemberFailure]
+    ) -> list[CellFailure]:
+        """Return the records, with no `replace_at` for a cell that has recovered or cannot be replaced."""
+        staying = {
+            _head_uid(cell)
+            for cell in self._cells
+            if cell not in causes or not self._is_replaceable(cell, causes[cell])
+        }
+        return [
+            record.model_copy(update={"replace_at": None}) if record.uid in staying else record
+            for record in records
+        ]
 
-    def _awaits_reports(self, cell: ObservedReplica, fault: MemberFailure) -> bool:
-        if fault.issue.reason == Reason.NODE_LOST:
+    def _is_replaceable(self, cell: ObservedReplica, cause: MemberFailure) -> bool:
+        """Return False after an exit in a revision that gets no new pods. Only kubelets can restart those."""
+        return cause.exit_code is None or cell.revision in self._buildable_revisions
+
+    def _awaits_reports(self, cell: ObservedReplica, cause: MemberFailure) -> bool:
+        """Return whether it is too early to record the failure, as the true cause may yet be reported."""
+        if cause.issue.reason == Reason.NODE_LOST:
             return not self._node_health.has_lost(cell)
-        unsure = fault.exit_code == wiring.EXIT_CELL_BROKEN or root_cause.is_forming(cell)
-        return unsure and fault.time is not None and self._now - _when(fault.time) < REPORT_TIMEOUT
+        is_uncertain = cause.exit_code == wiring.EXIT_CELL_BROKEN or root_cause.is_forming(cell)
+        if not is_uncertain or cause.time is None:
+            return False
+        return self._now - datetime.fromisoformat(cause.time) < REPORT_TIMEOUT
 
-    def _due(self, cell: ObservedReplica, fault: MemberFailure, earlier: Sequence[CellFailure]) -> str | None:
-        """None leaves it to the kubelets, which keep what the pods have downloaded."""
-        if fault.exit_code is None:
+    def _replacement_time(
+        self, cell: ObservedReplica, cause: MemberFailure, earlier: Sequence[CellFailure]
+    ) -> str | None:
+        """Return when to replace the cell, or None to let the kubelets restart it and keep its downloads."""
+        if cause.exit_code is None:
             return kube.timestamp(self._now)
-        futile = len(cell.pods) == 1 or fault.exit_code in _INCURABLE or root_cause.is_forming(cell)
-        if futile or not self._is_replaceable(cell, fault):
+        if (
+            len(cell.pods) == 1
+            or cause.exit_code in _EXITS_NOT_FIXED_BY_REPLACING
+            or root_cause.is_forming(cell)
+            or not self._is_replaceable(cell, cause)
+        ):
             return None
-        exits = [f for f in earlier if f.exit_code is not None and f.observed_generation == self._generation]
-        recent = sum(self._now - _when(each.time) < _SHORTLY for each in exits)
-        return kube.timestamp(self._now + timedelta(seconds=_BACKOFF[min(recent, len(_BACKOFF) - 1)]))
+        recent_exits = sum(
+            record.exit_code is not None
+            and record.observed_generation == self._generation
+            and self._now - datetime.fromisoformat(record.time) < _BACKOFF_WINDOW
+            for record in earlier
+        )
+        backoff = _BACKOFF_SECONDS[min(recent_exits, len(_BACKOFF_SECONDS) - 1)]
+        return kube.timestamp(self._now + timedelta(seconds=backoff))
 
-    def _failure(self, cell: ObservedReplica, fault: MemberFailure, due: str | None) -> CellFailure:
+    def _record(self, cell: ObservedReplica, cause: MemberFailure, replace_at: str | None) -> CellFailure:
         return CellFailure(
             cell=cell.name,
-            uid=cell.pods[0].uid,
-            pod=fault.pod.name,
-            stage=fault.pod.stage,
-            node=fault.pod.node,
-            reason=fault.issue.reason,
-            exit_code=fault.exit_code,
-            message=fault.issue.message,
-            log=fault.log[-_MAX_LOG:],
-            time=fault.time or kube.timestamp(self._now),
-            replace_at=due,
+            uid=_head_uid(cell),
+            pod=cause.pod.name,
+            stage=cause.pod.stage,
+            node=cause.pod.node,
+            reason=cause.issue.reason,
+            exit_code=cause.exit_code,
+            message=cause.issue.message,
+            log=cause.log[-_MAX_LOG_LENGTH:],
+            time=cause.time or kube.timestamp(self._now),
+            replace_at=replace_at,
             observed_generation=self._generation,
         )
 
-    def _unmended(self, failures: Sequence[CellFailure], down: Set[str]) -> Iterator[Issue]:
-        """The last failure stands while its cell is down, and then while the one in its place starts."""
-        for last in failures[-1:]:
-            if last.uid in down or any(self._succeeds(cell, last) for cell in self._cells if not cell.ready):
-                yield Issue(Reason(last.reason), last.message)
+    def _current_issues(self, records: Sequence[CellFailure], failed_uids: Set[str]) -> list[Issue]:
+        """Return the last failure while its cell is down, and then while the cell's replacement starts."""
+        if not records:
+            return []
+        last = records[-1]
+        starting = (cell for cell in self._cells if not cell.ready)
+        if last.uid in failed_uids or any(self._is_replacement(cell, last) for cell in starting):
+            return [Issue(Reason(last.reason), last.message)]
+        return []
 
-    def _succeeds(self, cell: ObservedReplica, failure: CellFailure) -> bool:
-        if not failure.replace_at or failure.observed_generation != self._generation:
+    def _is_replacement(self, cell: ObservedReplica, record: CellFailure) -> bool:
+        if not record.replace_at or record.observed_generation != self._generation:
             return False
-        later = cell.created - _when(failure.replace_at)
-        return timedelta() <= later < _SUCCESSION
+        delay = cell.created - datetime.fromisoformat(record.replace_at)
+        return timedelta() <= delay < _REPLACEMENT_WINDOW
 
 
-def _is_news(fault: MemberFailure, known: CellFailure) -> bool:
-    if fault.exit_code is None:
+def _head_uid(cell: ObservedReplica) -> str:
+    """Return the uid of the cell's head, which identifies the cell in a record."""
+    return cell.pods[0].uid
+
+
+def _is_new_failure(cause: MemberFailure, known: CellFailure) -> bool:
+    """Return whether the cause says something that the cell's latest record does not."""
+    if cause.exit_code is None:
         return known.exit_code is not None or not known.replace_at
-    later = _when(fault.time or known.time) - _when(known.time)
-    if fault.exit_code == wiring.EXIT_CELL_BROKEN:
-        return later > _AFTERMATH
-    return later > timedelta() or known.exit_code == wiring.EXIT_CELL_BROKEN
+    later_by = datetime.fromisoformat(cause.time or known.time) - datetime.fromisoformat(known.time)
+    if cause.exit_code == wiring.EXIT_CELL_BROKEN:
+        return later_by > _CONSEQUENCE_WINDOW
+    return later_by > timedelta() or known.exit_code == wiring.EXIT_CELL_BROKEN
 
 
-def _trimmed(failures: Sequence[CellFailure], down: Set[str]) -> list[CellFailure]:
-    """A cell that is still down keeps its entry, or the next pass would take its failure for a new one."""
-    standing = {each.uid: each for each in failures if each.uid in down}.values()
-    older = [each.model_copy(update={"log": ""}) for each in failures[:-_KEPT] if each in standing]
-    return [*older, *failures[-_KEPT:]]
+def _trim(records: Sequence[CellFailure], failed_uids: Set[str]) -> list[CellFailure]:
+    """Return the newest records, and the latest of each cell that is still down.
+
+    Without its record, such a cell's failure would look new to the next reconcile. It loses only its log.
+    """
+    needed = {record.uid: record for record in records if record.uid in failed_uids}.values()
+    older = [record.model_copy(update={"log": ""}) for record in records[:-_MAX_RECORDS] if record in needed]
+    return [*older, *records[-_MAX_RECORDS:]]

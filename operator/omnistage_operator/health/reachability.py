@@ -1,4 +1,4 @@
-"""Compares what each gateway says it can reach with the pods that are ready.
+"""Compares the stages that each gateway reports it can reach with the pods that are ready.
 
 A gateway learns of a pod a moment after the operator does. So a difference counts as a fault only once it
 has lasted for `GRACE_SECONDS`. Until then it can delay `Ready`, but never ends it. All the times come from
@@ -41,20 +41,21 @@ class GatewayReport(NamedTuple):
 
 
 @dataclass
-class _Gateway:
-    """One gateway pod's report, less the stages that have no ready replica to reach."""
+class _GatewayState:
+    """One gateway pod's report, without the stages that have no ready replica to reach."""
 
     pod: ObservedPod
     discovery: DiscoveryFault | None = None
     unreachable: dict[str, StageFault] = field(default_factory=dict)
     """By the name of the OmniStage."""
     connecting: bool = False
+    """Whether a stage with a ready replica has been unreachable for less than the grace period."""
     lacks_stage: bool = False
     """Whether any stage is out of its reach, including one that is scaled to zero."""
 
     @property
     def is_down(self) -> bool:
-        """Without discovery, it would not even find the pod that a request wakes."""
+        """Whether it cannot serve. Without discovery, it would not find the pod that a request wakes."""
         return bool(self.unreachable or (self.discovery and self.lacks_stage))
 
     def issues(self) -> Iterator[Issue]:
@@ -77,14 +78,16 @@ def assess(observed: ObservedState, reports: Mapping[str, GatewayReport], was_re
         outage=_outage(gateways, observed, was_ready),
         connecting=any(gateway.connecting for gateway in gateways),
         token_mismatch=any("token_mismatch" in gateway.unreachable.values() for gateway in gateways),
-        unauthorized=frozenset(each.pod.uid for each in gateways if each.discovery == "unauthorized"),
-        isolated=frozenset(each.pod.uid for each in gateways if _is_isolated(each, gateways)),
+        unauthorized=frozenset(
+            gateway.pod.uid for gateway in gateways if gateway.discovery == "unauthorized"
+        ),
+        isolated=frozenset(gateway.pod.uid for gateway in gateways if _is_isolated(gateway, gateways)),
         awaited=frozenset(pod.revision for pod in reporting if reports[pod.uid].is_waiting),
     )
 
 
-def _compare(pod: ObservedPod, report: GatewayReport, observed: ObservedState) -> _Gateway:
-    gateway = _Gateway(pod, lacks_stage=bool(report.reachability.unreachable))
+def _compare(pod: ObservedPod, report: GatewayReport, observed: ObservedState) -> _GatewayState:
+    gateway = _GatewayState(pod, lacks_stage=bool(report.reachability.unreachable))
     failure = report.reachability.discovery
     if failure and failure.seconds >= GRACE_SECONDS:
         gateway.discovery = failure.fault
@@ -111,13 +114,17 @@ def _seconds_ready(replica: ObservedReplica, now: datetime) -> float:
     return (now - since).total_seconds()
 
 
-def _outage(gateways: list[_Gateway], observed: ObservedState, was_ready: bool) -> Issue | None:
-    """Return the cause, if each gateway that `Ready` could rest on has reported that it cannot serve."""
-    failing = {each.pod.uid: each for each in gateways if each.is_down or (each.connecting and not was_ready)}
+def _outage(gateways: list[_GatewayState], observed: ObservedState, was_ready: bool) -> Issue | None:
+    """Return the cause, if every gateway that could make the pipeline `Ready` reports that it cannot serve."""
+    failing = {
+        gateway.pod.uid: gateway
+        for gateway in gateways
+        if gateway.is_down or (gateway.connecting and not was_ready)
+    }
     if not failing:
         return None
     ready = [pod for pod in observed.gateway_pods if pod.ready]
-    # While a pipeline sleeps, no revision has all of its stages.
+    # While a stage is scaled to zero, no revision has all of its stages.
     candidates = [pod for pod in ready if observed.stages_ready(pod.revision)] or ready
     if not candidates or any(pod.uid not in failing for pod in candidates):
         return None
@@ -125,9 +132,12 @@ def _outage(gateways: list[_Gateway], observed: ObservedState, was_ready: bool) 
     return next(causes, _CONNECTING)
 
 
-def _is_isolated(gateway: _Gateway, gateways: list[_Gateway]) -> bool:
-    """A token mismatch is left out, since the gateway may be the one that has the new token."""
+def _is_isolated(gateway: _GatewayState, gateways: list[_GatewayState]) -> bool:
+    """Return whether the gateway cannot reach a stage, while another of its revision reaches all of them.
+
+    A token mismatch does not count, because this gateway may be the one that has the new token.
+    """
     if not gateway.pod.ready or set(gateway.unreachable.values()) <= {"token_mismatch"}:
         return False
-    siblings = (each for each in gateways if each.pod.ready and each.pod.revision == gateway.pod.revision)
+    siblings = (other for other in gateways if other.pod.ready and other.pod.revision == gateway.pod.revision)
     return any(not sibling.lacks_stage and not sibling.discovery for sibling in siblings)

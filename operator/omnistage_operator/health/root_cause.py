@@ -1,4 +1,7 @@
-"""A cell fails as a whole, so every member looks broken. This finds the one at fault, and its last words."""
+"""Finds the root cause of a cell's failure: the member that failed first, and its termination message.
+
+A cell fails as a whole, so every member looks broken.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,8 +14,8 @@ from omnistage_operator.health.node_health import NodeHealth
 from omnistage_operator.issues import Issue
 from omnistage_operator.observed import ObservedPod, ObservedReplica
 
-# Exits that may only follow from another member's, with the surest last.
-_ECHOES: dict[int | None, int] = {wiring.EXIT_STOPPED_EARLY: 1, wiring.EXIT_CELL_BROKEN: 2}
+# Exit codes that may be only a consequence of another member's failure. A higher rank is more surely so.
+_CONSEQUENCE_RANK: dict[int | None, int] = {wiring.EXIT_STOPPED_EARLY: 1, wiring.EXIT_CELL_BROKEN: 2}
 
 
 class MemberFailure(NamedTuple):
@@ -27,46 +30,57 @@ class MemberFailure(NamedTuple):
 
 
 def find(cell: ObservedReplica, node_health: NodeHealth) -> MemberFailure | None:
-    """An exit no longer counts once its container has passed the start-up probe again."""
-    exits = [
-        _exit(pod, ending) for pod in cell.pods if (ending := diagnosis.last_termination(_unstarted(pod)))
-    ]
-    exits.sort(key=lambda fault: (_ECHOES.get(fault.exit_code, 0), fault.time or ""))
-    return next(iter([*_from_outside(cell, node_health), *exits]), None)
+    """Return the failure that brought the cell down, or None if no member has failed.
+
+    A lost pod or node comes before any exit. An exit stops counting once its container has passed the
+    startup probe again.
+    """
+    exits = []
+    for pod in cell.pods:
+        if termination := diagnosis.last_termination(_stage_if_not_started(pod)):
+            exits.append(_exit_failure(pod, termination))
+    exits.sort(key=lambda failure: (_CONSEQUENCE_RANK.get(failure.exit_code, 0), failure.time or ""))
+    failures = [*_lost_members(cell, node_health), *exits]
+    return failures[0] if failures else None
 
 
 def is_forming(cell: ObservedReplica) -> bool:
-    """Whether a member is still on its first start. In a cell that had formed, it would have exited too."""
-    return any(each and not diagnosis.last_termination(each) for each in map(_unstarted, cell.pods))
+    """Return whether a member is still on its first start. In a cell that had run, it would have exited."""
+    statuses = map(_stage_if_not_started, cell.pods)
+    return any(status and not diagnosis.last_termination(status) for status in statuses)
 
 
-def _unstarted(pod: ObservedPod) -> Json:
-    stages = (each for each in pod.status.get("containerStatuses", []) if each["name"] == "stage")
-    return next((each for each in stages if not (each.get("started") or each["ready"])), {})
+def _stage_if_not_started(pod: ObservedPod) -> Json:
+    """Return the status of the pod's stage container, or {} if that has passed its startup probe."""
+    statuses: list[Json] = pod.status.get("containerStatuses", [])
+    for status in statuses:
+        if status["name"] == "stage" and not (status.get("started") or status["ready"]):
+            return status
+    return {}
 
 
-def _exit(pod: ObservedPod, ending: Json) -> MemberFailure:
-    cause, marked, log = ending.get("message", "").partition(wiring.LOG_MARK)
-    issue = diagnosis.termination_issue(pod, "stage", ending)
-    # The record outlives the pod.
-    issue = issue._replace(message=issues.without_log_command(issue.message))
+def _exit_failure(pod: ObservedPod, termination: Json) -> MemberFailure:
+    cause, mark, log = termination.get("message", "").partition(wiring.LOG_MARK)
+    issue = diagnosis.termination_issue(pod, "stage", termination)
     return MemberFailure(
-        pod,
-        issue,
-        ending.get("finishedAt"),
-        ending["exitCode"],
-        secret_patterns.mask_text(log if marked else cause),
+        pod=pod,
+        # The record outlives the pod, and so it cannot refer to the pod's log.
+        issue=issue._replace(message=issues.without_log_command(issue.message)),
+        time=termination.get("finishedAt"),
+        exit_code=termination["exitCode"],
+        log=secret_patterns.mask_text(log if mark else cause),
     )
 
 
-def _from_outside(cell: ObservedReplica, node_health: NodeHealth) -> Iterator[MemberFailure]:
+def _lost_members(cell: ObservedReplica, node_health: NodeHealth) -> Iterator[MemberFailure]:
+    """Yield the members whose node is down, or whose pod has been deleted or has ended."""
     for pod in cell.pods:
         if node_health.is_down(pod):
             yield MemberFailure(pod, Issue(Reason.NODE_LOST, f"The node of the pod {pod.name} is not ready."))
         elif pod.terminating:
-            why = kube.condition(pod.body, "DisruptionTarget").get("message")
-            said = f" {issues.quote(why)}" if why else ""
-            yield MemberFailure(pod, Issue(Reason.POD_DELETED, f"The pod {pod.name} was deleted.{said}"))
+            disruption = kube.condition(pod.body, "DisruptionTarget").get("message")
+            detail = f" {issues.quote(disruption)}" if disruption else ""
+            yield MemberFailure(pod, Issue(Reason.POD_DELETED, f"The pod {pod.name} was deleted.{detail}"))
         elif pod.ended:
-            said = issues.quote(node_rejections.rejection_message(pod))
-            yield MemberFailure(pod, Issue(Reason.POD_FAILED, f"The pod {pod.name} has ended. {said}"))
+            detail = issues.quote(node_rejections.rejection_message(pod))
+            yield MemberFailure(pod, Issue(Reason.POD_FAILED, f"The pod {pod.name} has ended. {detail}"))

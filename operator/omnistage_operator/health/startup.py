@@ -16,7 +16,7 @@ _SANDBOX_EVENT = "FailedCreatePodSandBox"
 _VOLUME_EVENTS = ("FailedMount", "FailedAttachVolume", "FailedMapVolume")
 _CLAIM_EVENT = "FailedPrepareDynamicResources"
 # The kubelet's summary of volumes that are not mounted. An event about one of them has the cause.
-_SUMMARY = "Unable to attach or mount volumes"
+_MOUNT_SUMMARY = "Unable to attach or mount volumes"
 # These parts differ between retries, and would have the status written again for each.
 _RETRY_DETAILS = re.compile(r'^\(combined from similar events\): | "[0-9a-f]{64}"')
 
@@ -36,9 +36,9 @@ def is_creating(pod: Json) -> bool:
 
 def failure_events(events: Iterable[Json], pod_uids: set[str]) -> dict[str, Json]:
     """Return, by pod uid, the event that best explains why each of these pods has no container."""
-    failures = [event for event in events if _uid(event) in pod_uids and _is_failure(event)]
-    failures.sort(key=lambda event: (not event["message"].startswith(_SUMMARY), _time(event)))
-    return {_uid(event): event for event in failures}
+    failures = [event for event in events if _pod_uid(event) in pod_uids and _is_failure(event)]
+    failures.sort(key=lambda event: (not event["message"].startswith(_MOUNT_SUMMARY), _time(event)))
+    return {_pod_uid(event): event for event in failures}
 
 
 def unresolved(failures: Mapping[str, Json], events: Iterable[Json]) -> dict[str, Json]:
@@ -48,12 +48,12 @@ def unresolved(failures: Mapping[str, Json], events: Iterable[Json]) -> dict[str
     It pulls only once the sandbox and the volumes are there.
     """
     pulls = sorted((event for event in events if event.get("reason") == "Pulling"), key=_time)
-    pulled_at = {_uid(pull): _time(pull) for pull in pulls}
+    pulled_at = {_pod_uid(pull): _time(pull) for pull in pulls}
     return {uid: failure for uid, failure in failures.items() if pulled_at.get(uid, "") < _time(failure)}
 
 
 def event_issue(pod: ObservedPod, event: Json) -> Issue:
-    """Return the trouble that one of `failure_events` reports."""
+    """Return the issue that one of `failure_events` reports."""
     cause = _RETRY_DETAILS.sub("", event["message"])
     quoted = issues.quote(cause)
     if event["reason"] == _SANDBOX_EVENT:
@@ -66,7 +66,7 @@ def event_issue(pod: ObservedPod, event: Json) -> Issue:
 
 
 def gate_issue(pod: ObservedPod) -> Issue | None:
-    """Return the trouble of a pod that the scheduler may not consider yet."""
+    """Return the issue of a pod that the scheduler may not consider yet."""
     gates = [gate["name"] for gate in pod.body.get("spec", {}).get("schedulingGates", [])]
     if not gates:
         return None
@@ -95,7 +95,7 @@ def _is_failure(event: Json) -> bool:
     return event.get("reason") in (_SANDBOX_EVENT, _CLAIM_EVENT, *_VOLUME_EVENTS) and not is_cache_miss
 
 
-def _uid(event: Json) -> str:
+def _pod_uid(event: Json) -> str:
     return str(event["involvedObject"].get("uid"))
 
 

@@ -125,10 +125,10 @@ def test_a_shortage_in_which_every_client_was_queued_does_not_hold_replicas_for_
         1, busy=1, open=8, queued=7, admitted=0, rejected=0, chunks=0, late_chunks=0, seconds=10
     )
     light = stuck._replace(replicas=2, busy=0.4, open=1, queued=0, admitted=0.3)
-    history, rules = StabilizationWindow(1, 0), policy()
-    history.fell_short(1, [stuck], 0)
-    history.note(rules, 2, [light], 200)
-    assert history.enough(rules, 200) == 1
+    window, rules = StabilizationWindow(1, 0), policy()
+    window.record_saturation(1, [stuck], 0)
+    window.record_load(rules, 2, [light], 200)
+    assert window.stabilized_replicas(rules, 200) == 1
 
 
 def test_one_long_job_at_a_time_needs_one_replica():
@@ -170,7 +170,7 @@ def _frozen(stage, now):
 
 def _restarting(stage, now):
     source = stage.replicas[0].source
-    stage.replicas[0].source = source._replace(life=(source.pod, now))
+    stage.replicas[0].source = source._replace(instance=(source.pod, now))
 
 
 def _new_leader(stage, now):
