@@ -1,0 +1,10 @@
+"""Dry runs: what the operator would do with a manifest, for `omnistage plan` and `omnistage render`.
+
+They run the operator's own planner, and write nothing to the cluster.
+
+Modules, from the top layer down:
+
+- `preview`: where a manifest's pods would run and what would be created, or why it does not fit.
+- `forecasts`: how a change would be rolled out to a running pipeline.
+- `snapshots`: reads a cluster's objects from the output of `kubectl get`.
+"""

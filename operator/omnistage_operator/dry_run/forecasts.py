@@ -1,4 +1,4 @@
-"""Says beforehand how a change would reach a running pipeline, and where its new pods would go."""
+"""Forecasts how a change would be rolled out to a running pipeline, and where its new pods would go."""
 
 import dataclasses
 import uuid
@@ -11,7 +11,7 @@ from omnistage_api.v1alpha1.pipeline import OmniPipeline
 from omnistage_operator import kube, names
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.desired import states
-from omnistage_operator.observed import ObservedState
+from omnistage_operator.observed import ObservedReplica, ObservedState
 from omnistage_operator.rollout import effective_specs, last_known_good, vendors
 from omnistage_operator.rollout.actions import NewReplica
 from omnistage_operator.rollout.effective_specs import EffectiveSpecs
@@ -22,7 +22,7 @@ Change = Literal["This", "NewRevision"]
 Effect = Literal["None", "Surge", "InTurn", "Wait", "Downtime", "NoRoom", "Unknown"]
 
 KINDS = ("Pod", "OmniStage", "Deployment", "ConfigMap")
-"""The children that a forecast reads."""
+"""The kinds of a pipeline's children that a forecast reads."""
 
 _SUBJECTS: dict[Change, str] = {"This": "This change", "NewRevision": "A new revision"}
 _EFFECTS: dict[Effect, str] = {
@@ -37,14 +37,14 @@ _EFFECTS: dict[Effect, str] = {
 }
 # For a pipeline that has no pods yet.
 _LATER_SURGE = "Once it runs, a new revision would have room to start beside it."
-_READY = {"conditions": [{"type": "Ready", "status": "True"}]}
+_READY_STATUS = {"conditions": [{"type": "Ready", "status": "True"}]}
 
 
 class Forecast(NamedTuple):
     """How a change would be rolled out."""
 
     change: Change
-    """`This` is the manifest's, against what runs. Where that cannot be told, it is any new revision."""
+    """`This` for the change from what runs to the manifest. If that is not known, any `NewRevision`."""
     effect: Effect
     message: str
 
@@ -64,46 +64,59 @@ class Prediction(NamedTuple):
     first_replicas: list[NewReplica]
     """The replicas that the first step would create."""
     plan: Plan
-    """The plan for the rest, once only those replicas and the ones that stay are left."""
+    """The plan for the remaining replicas, once only the first ones and those that stay are left."""
 
 
 def for_running_pipeline(
     pipeline: OmniPipeline, settings: Settings, inventory: Inventory, objects: Sequence[Json]
 ) -> Prediction | None:
-    """Return None if the cluster's `objects` show neither a pod of the pipeline nor that it has served."""
-    name, namespace = pipeline.metadata.name, pipeline.metadata.namespace
-    near = [body for body in objects if body["metadata"].get("namespace", "default") == namespace]
-    observed = ObservedState([body for body in near if kube.label(body, names.PIPELINE) == names.child(name)])
-    applied = ObservedState(near).find("OmniPipeline", name)
-    served = (applied or {}).get("status", {}).get("revision")
-    if applied and served and observed.of_kind("ConfigMap", served):
-        observed = dataclasses.replace(observed, served_revision=served)
-        return _predict(
-            "This", _course_of_edit(pipeline, applied, settings, observed), settings, inventory, observed
-        )
+    """Return what applying the manifest would do to the pipeline of the same name.
+
+    Return None if the cluster's `objects` show neither a pod of that pipeline nor that it has served.
+    """
+    name = pipeline.metadata.name
+    in_namespace = [
+        body
+        for body in objects
+        if body["metadata"].get("namespace", "default") == pipeline.metadata.namespace
+    ]
+    children = [body for body in in_namespace if kube.label(body, names.PIPELINE) == names.child(name)]
+    observed = ObservedState(children)
+    applied = ObservedState(in_namespace).find("OmniPipeline", name)
+    served_revision = (applied or {}).get("status", {}).get("revision")
+    if applied and served_revision and observed.of_kind("ConfigMap", served_revision):
+        observed = dataclasses.replace(observed, served_revision=served_revision)
+        specs = _specs_for_edit(pipeline, applied, settings, observed)
+        return _predict("This", specs, settings, inventory, observed)
+
+    # Only the pods are known, so the manifest cannot be compared with the spec that runs.
     live = [replica for replica in observed.replicas if replica.live]
     if not live:
         return None
     oldest = min(live, key=lambda replica: (not replica.ready, replica.age))
     observed = dataclasses.replace(observed, served_revision=oldest.revision)
-    return _predict(
-        "NewRevision", _course_of_new_revision(pipeline, settings, observed), settings, inventory, observed
-    )
+    specs = _specs_for_new_revision(pipeline, settings, observed)
+    return _predict("NewRevision", specs, settings, inventory, observed)
 
 
 def for_new_pipeline(plan: Plan, inventory: Inventory) -> Forecast:
-    """For a later change, once the plan's pods are ready in `room`."""
-    revision, settings = plan.desired.revision, plan.planner.settings
-    observed = ObservedState(_ready(plan.actions.new_replicas), revision.id)
-    specs = _course_of_new_revision(revision.pipeline, settings, observed)
+    """Return the forecast for a later new revision, once the plan's pods are ready.
+
+    `inventory` must have the reservations of those pods.
+    """
+    revision = plan.desired.revision
+    settings = plan.planner.settings
+    observed = ObservedState(_as_ready(plan.actions.new_replicas), revision.id)
+    specs = _specs_for_new_revision(revision.pipeline, settings, observed)
     effect = _effect(Planner(specs, settings, observed, datetime.now(UTC)).plan(inventory))
     forecast = Forecast.of("NewRevision", effect)
     return forecast._replace(message=_LATER_SURGE) if effect == "Surge" else forecast
 
 
-def _course_of_edit(
+def _specs_for_edit(
     pipeline: OmniPipeline, applied: Json, settings: Settings, observed: ObservedState
 ) -> EffectiveSpecs:
+    """Return the specs that the operator would select if the manifest were applied over `applied`."""
     annotations = applied["metadata"].get("annotations", {}) | pipeline.metadata.annotations
     metadata = applied["metadata"] | {"annotations": annotations}
     body: Json = pipeline.model_dump(mode="json", exclude_unset=True) | {"metadata": metadata, "status": {}}
@@ -114,17 +127,18 @@ def _course_of_edit(
     return effective_specs.select_specs(body, last, settings, observed)._replace(suspended=False)
 
 
-def _course_of_new_revision(
+def _specs_for_new_revision(
     pipeline: OmniPipeline, settings: Settings, observed: ObservedState
 ) -> EffectiveSpecs:
-    wanted = states.for_pipeline(pipeline, settings, observed)
-    if any(desired.revision.id == observed.served_revision for desired in wanted):
-        restart = {"annotations": {names.RESTART: uuid.uuid4().hex}}
-        again = pipeline.model_copy(update={"metadata": pipeline.metadata.model_copy(update=restart)})
-        wanted = states.for_pipeline(again, settings, observed)
+    """Return specs that roll the manifest out as a new revision, even if it is the one that serves."""
+    desired_states = states.for_pipeline(pipeline, settings, observed)
+    if any(desired.revision.id == observed.served_revision for desired in desired_states):
+        metadata = pipeline.metadata.model_copy(update={"annotations": {names.RESTART: uuid.uuid4().hex}})
+        restarted = pipeline.model_copy(update={"metadata": metadata})
+        desired_states = states.for_pipeline(restarted, settings, observed)
     in_use = vendors.in_use(observed, observed.served_revision, {})
     return EffectiveSpecs(
-        vendors.states_on_same_vendors(wanted, in_use, observed),
+        vendors.states_on_same_vendors(desired_states, in_use, observed),
         is_rolling_out=True,
         allows_downtime=pipeline.spec.rollout.when_no_room == "Replace",
         vendors=in_use,
@@ -134,54 +148,66 @@ def _course_of_new_revision(
 def _predict(
     change: Change, specs: EffectiveSpecs, settings: Settings, inventory: Inventory, observed: ObservedState
 ) -> Prediction:
+    """Plan the rollout's first step, and then the rest as if the old replicas were gone."""
     now = datetime.now(UTC)
-    first = Planner(specs, settings, observed, now).plan(inventory)
-    desired, actions = first.desired, first.actions
-    new_replicas = [
+    first_step = Planner(specs, settings, observed, now).plan(inventory)
+    desired = first_step.desired
+    first_replicas = [
         new_replica
-        for new_replica in actions.new_replicas
+        for new_replica in first_step.actions.new_replicas
         if new_replica.candidates and desired.matches(new_replica.replica)
     ]
-    staying = [
-        replica
-        for replica in observed.replicas
-        if replica.live and replica.placed and desired.matches(replica)
-        if replica not in actions.delete and not first.node_health.must_move(replica)
-    ]
+
     children = [body for body in observed.children if body["kind"] not in ("Pod", "ResourceClaim")]
-    for replica in staying:
-        children += [*(pod.body for pod in replica.pods), *replica.claims]
-    after = ObservedState([*children, *_ready(new_replicas)], observed.served_revision)
-    # A role that is asleep is shown where it would wake.
-    woken = desired._replace(
-        unverified={*desired.unverified, *(role for role in desired.roles if role.can_scale_to_zero)}
+    for replica in observed.replicas:
+        if _stays(replica, first_step):
+            children += [pod.body for pod in replica.pods]
+            children += replica.claims
+    after = ObservedState([*children, *_as_ready(first_replicas)], observed.served_revision)
+
+    # A role that is scaled to zero is shown where its first replica would start.
+    may_be_at_zero = {role for role in desired.roles if role.can_scale_to_zero}
+    awake = desired._replace(unverified={*desired.unverified, *may_be_at_zero})
+    remaining_specs = specs._replace(desired_states=[awake], last_good=None)
+    rest = Planner(remaining_specs, settings, after, now).plan(inventory)
+    return Prediction(Forecast.of(change, _effect(first_step)), first_replicas, rest)
+
+
+def _stays(replica: ObservedReplica, plan: Plan) -> bool:
+    """Return whether an existing replica would still be there at the end of the rollout."""
+    return (
+        replica.live
+        and replica.placed
+        and plan.desired.matches(replica)
+        and replica not in plan.actions.delete
+        and not plan.node_health.must_move(replica)
     )
-    rest = Planner(specs._replace(desired_states=[woken], last_good=None), settings, after, now).plan(
-        inventory
-    )
-    return Prediction(Forecast.of(change, _effect(first)), new_replicas, rest)
 
 
-def _ready(new_replicas: Sequence[NewReplica]) -> list[Json]:
-    return [body | {"status": _READY} for new_replica in new_replicas for body in new_replica.objects]
+def _as_ready(new_replicas: Sequence[NewReplica]) -> list[Json]:
+    return [body | {"status": _READY_STATUS} for new_replica in new_replicas for body in new_replica.objects]
 
 
-def _effect(plan: Plan) -> Effect:
-    desired, actions, observed = plan.desired, plan.actions, plan.planner.observed
-    if all(desired.matches(each) for each in observed.replicas if each.live):
+def _effect(first_step: Plan) -> Effect:
+    """Return how the rollout would go, judged by its first step."""
+    desired = first_step.desired
+    actions = first_step.actions
+    existing = first_step.observed.replicas
+    if all(desired.matches(replica) for replica in existing if replica.live):
         return "None"
     if actions.inconclusive:
         return "Unknown"
-    if actions.blocked or actions.causes_downtime:
-        return "Wait" if actions.blocked else "Downtime"
-    after = [each for each in (*observed.replicas, *actions.planned_replicas) if each.live]
-    counts = [
-        (sum(desired.is_current(each, role) for each in after), desired.replica_count(role))
-        for role in desired.roles
-    ]
-    if any(wanted and not count for count, wanted in counts):
-        return "NoRoom"
-    in_turn = any(batch.replaces for batch in actions.batches) or any(
-        count < wanted for count, wanted in counts
-    )
-    return "InTurn" if in_turn else "Surge"
+    if actions.blocked:
+        return "Wait"
+    if actions.causes_downtime:
+        return "Downtime"
+    live = [replica for replica in (*existing, *actions.planned_replicas) if replica.live]
+    lacks_replicas = False
+    for role in desired.roles:
+        current = sum(desired.is_current(replica, role) for replica in live)
+        wanted = desired.replica_count(role)
+        if wanted and not current:
+            return "NoRoom"
+        lacks_replicas |= current < wanted
+    replaces_in_place = any(batch.replaces for batch in actions.batches)
+    return "InTurn" if replaces_in_place or lacks_replicas else "Surge"

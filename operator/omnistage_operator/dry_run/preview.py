@@ -1,4 +1,4 @@
-"""What the operator would do with manifests that it has not seen yet. `plan` and `render` print this."""
+"""Previews what the operator would do with manifests that are not applied yet, for `plan` and `render`."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -11,8 +11,9 @@ from omnistage_operator.desired import states
 from omnistage_operator.dry_run import forecasts
 from omnistage_operator.manifests import disruption_budgets, gateway, supporting
 from omnistage_operator.observed import ObservedPod, ObservedState
+from omnistage_operator.rollout.actions import NewReplica
 from omnistage_operator.rollout.effective_specs import EffectiveSpecs
-from omnistage_operator.rollout.planner import Planner
+from omnistage_operator.rollout.planner import Plan, Planner
 from omnistage_operator.settings import Settings
 from omnistage_operator.status import messages as status_messages
 
@@ -22,13 +23,16 @@ class Preview(NamedTuple):
 
     name: str
     stages: list[str]
+    """The names of the stages, by stage id."""
     pods: list[ObservedPod]
-    """Those that have a node."""
+    """The stage pods that have a node."""
     objects: list[Json]
-    """All but the Secret with the pipeline's token, which only the operator should ever see."""
+    """The objects to create, except the Secret with the pipeline token, which only the operator may see."""
     reasons: list[str]
+    """Why it does not fit. Empty if it does."""
     warnings: list[str]
     wiring: list[str]
+    """What the operator changes in the deploy spec to suit the placement."""
     rollout: forecasts.Forecast | None
 
     @property
@@ -37,66 +41,105 @@ class Preview(NamedTuple):
 
     @property
     def decisions(self) -> list[str]:
+        """The explanations of the pods' placement, without repeats."""
         return list(dict.fromkeys(pod.why for pod in self.pods))
 
     def title(self, pod: ObservedPod) -> str:
+        """Return the names of the pod's stages, joined by "+"."""
         return "+".join(self.stages[stage_id] for stage_id in pod.stage_ids)
 
     def summary(self) -> Json:
-        head = {"name": self.name, "placed": self.placed, "reasons": self.reasons, "warnings": self.warnings}
-        pods = [_summary(pod) for pod in self.pods]
-        rollout = self.rollout._asdict() if self.rollout else None
-        return head | {"pods": pods, "decisions": self.decisions, "wiring": self.wiring, "rollout": rollout}
+        """Return what `omnistage plan -o json` prints for the pipeline."""
+        return {
+            "name": self.name,
+            "placed": self.placed,
+            "reasons": self.reasons,
+            "warnings": self.warnings,
+            "pods": [_pod_summary(pod) for pod in self.pods],
+            "decisions": self.decisions,
+            "wiring": self.wiring,
+            "rollout": self.rollout._asdict() if self.rollout else None,
+        }
 
 
 def for_pipelines(
     pipelines: Sequence[OmniPipeline], settings: Settings, inventory: Inventory, running: Sequence[Json] = ()
 ) -> Iterator[Preview]:
-    """Each is placed in what the ones before it left. One that runs is shown as its rollout would leave it.
+    """Yield a preview of each pipeline, placed in the capacity that the ones before it have left.
 
-    `running` has the cluster's pipelines and their children, as far as they are known.
+    `running` has the cluster's pipelines and their children, as far as they are known. A pipeline that is
+    running is shown as its rollout would leave it.
     """
     for pipeline in pipelines:
-        settings = settings.for_namespace(inventory.admission.get(pipeline.metadata.namespace))
-        prediction = forecasts.for_running_pipeline(pipeline, settings, inventory, running)
+        namespace = pipeline.metadata.namespace
+        namespace_settings = settings.for_namespace(inventory.admission.get(namespace))
+        prediction = forecasts.for_running_pipeline(pipeline, namespace_settings, inventory, running)
         if prediction:
             plan = prediction.plan
-            new_replicas = [*prediction.first_replicas, *plan.actions.new_replicas]
+            preview = _preview(plan, [*prediction.first_replicas, *plan.actions.new_replicas])
         else:
-            specs = EffectiveSpecs(states.for_pipeline(pipeline, settings, ObservedState()))
-            plan = Planner(specs, settings, ObservedState(), datetime.now(UTC)).plan(inventory)
-            new_replicas = plan.actions.new_replicas
-        existing = plan.planner.observed.replicas
-        replicas = [*existing, *plan.actions.planned_replicas]
-        revision, warnings = plan.desired.revision, status_messages.warnings(plan)
-        head = pipeline.metadata.name, [stage.model_stage for stage in revision.graph.stages]
-        messages = [issue.message for issue in status_messages.placement_issues(plan)]
-        created = [body for new_replica in new_replicas for body in new_replica.objects]
-        objects = (
-            [*supporting.objects(revision), *plan.desired.omni_stages.values(), *created] if replicas else []
-        )
-        if gateway.pod_template(revision).rejections or not plan.actions.placed:
-            yield Preview(*head, [], objects, messages, warnings, [], None)
+            plan = _plan_new_pipeline(pipeline, namespace_settings, inventory)
+            preview = _preview(plan, plan.actions.new_replicas)
+        if not _fits(plan):
+            yield preview
             continue
-        pods = [pod for replica in replicas for pod in replica.pods]
-        objects += [
-            gateway.deployment(revision),
-            *disruption_budgets.build(revision, replicas, [revision.id]),
-        ]
-        warnings += [f"A further replica must wait. {message}" for message in messages]
-        forecast = prediction.forecast if prediction else None
-        warnings += [forecast.message] if forecast and forecast.is_warning else []
-        key = pipeline.metadata.namespace, revision.name()
-        inventory = inventory.with_reservations(
-            key,
-            [*(hold for replica in existing for hold in replica.reservations), *plan.actions.reservations],
-        )
-        pinned = sorted((pod for pod in pods if pod.node), key=lambda pod: pod.stage_ids)
-        later = forecast or forecasts.for_new_pipeline(plan, inventory)
-        yield Preview(*head, pinned, objects, [], warnings, status_messages.wiring_changes(plan), later)
+
+        existing = [reservation for replica in plan.observed.replicas for reservation in replica.reservations]
+        key = namespace, plan.desired.revision.name()
+        inventory = inventory.with_reservations(key, [*existing, *plan.actions.reservations])
+        if prediction is None:
+            yield preview._replace(rollout=forecasts.for_new_pipeline(plan, inventory))
+            continue
+        forecast = prediction.forecast
+        warnings = [*preview.warnings, forecast.message] if forecast.is_warning else preview.warnings
+        yield preview._replace(rollout=forecast, warnings=warnings)
 
 
-def _summary(pod: ObservedPod) -> Json:
+def _plan_new_pipeline(pipeline: OmniPipeline, settings: Settings, inventory: Inventory) -> Plan:
+    nothing = ObservedState()
+    specs = EffectiveSpecs(states.for_pipeline(pipeline, settings, nothing))
+    return Planner(specs, settings, nothing, datetime.now(UTC)).plan(inventory)
+
+
+def _fits(plan: Plan) -> bool:
+    return plan.actions.placed and not gateway.pod_template(plan.desired.revision).rejections
+
+
+def _preview(plan: Plan, new_replicas: Sequence[NewReplica]) -> Preview:
+    """Return the preview of a plan, without a forecast of its rollout."""
+    revision = plan.desired.revision
+    replicas = [*plan.observed.replicas, *plan.actions.planned_replicas]
+    warnings = status_messages.warnings(plan)
+    reasons = [issue.message for issue in status_messages.placement_issues(plan)]
+    objects = []
+    if replicas:
+        objects += supporting.objects(revision)
+        objects += plan.desired.omni_stages.values()
+        objects += [body for new_replica in new_replicas for body in new_replica.objects]
+    preview = Preview(
+        name=revision.pipeline.metadata.name,
+        stages=[stage.model_stage for stage in revision.graph.stages],
+        pods=[],
+        objects=objects,
+        reasons=reasons,
+        warnings=warnings,
+        wiring=[],
+        rollout=None,
+    )
+    if not _fits(plan):
+        return preview
+    pinned = [pod for replica in replicas for pod in replica.pods if pod.node]
+    budgets = disruption_budgets.build(revision, replicas, [revision.id])
+    return preview._replace(
+        pods=sorted(pinned, key=lambda pod: pod.stage_ids),
+        objects=[*objects, gateway.deployment(revision), *budgets],
+        reasons=[],
+        warnings=[*warnings, *(f"A further replica must wait. {reason}" for reason in reasons)],
+        wiring=status_messages.wiring_changes(plan),
+    )
+
+
+def _pod_summary(pod: ObservedPod) -> Json:
     return {
         "stageIds": pod.stage_ids,
         "node": pod.node,

@@ -115,7 +115,7 @@ def _seconds_ready(replica: ObservedReplica, now: datetime) -> float:
 
 
 def _outage(gateways: list[_GatewayState], observed: ObservedState, was_ready: bool) -> Issue | None:
-    """Return the cause, if every gateway that could make the pipeline `Ready` reports that it cannot serve."""
+    """Return the cause, if every gateway that could make the pipeline `Ready` says that it cannot serve."""
     failing = {
         gateway.pod.uid: gateway
         for gateway in gateways

@@ -86,7 +86,11 @@ def test_a_tainted_device_is_left_out(effect, left):
     found = stock(
         resource_slice(NVIDIA, h100("0") | {"taints": [{"key": "xid", "effect": effect}]}, h100("1"))
     )
-    assert (list(found.counts.values()), len(found.pool_by_device), len(found.notes)) == ([left], left, 2 - left)
+    assert (list(found.counts.values()), len(found.pool_by_device), len(found.notes)) == (
+        [left],
+        left,
+        2 - left,
+    )
 
 
 def test_an_unhealthy_device_is_left_out_of_the_count_and_the_selector():
