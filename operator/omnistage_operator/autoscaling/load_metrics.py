@@ -85,17 +85,17 @@ def saturation(metrics: LoadMetrics, wait_limit: float) -> Saturation | None:
     needed = metrics.busy
     if not is_blocked_by_neighbour(metrics):
         if metrics.wait > wait_limit:
-            symptoms.append(f"requests wait {metrics.wait:.1f} s for a turn")
+            symptoms.append(f"requests wait {metrics.wait:.1f} s in the queue")
             # Make space for half of the queue. Some of it is a backlog, which will not come again.
             running = max(metrics.open - metrics.queued, metrics.replicas)
             needed *= 1 + metrics.queued / 2 / running
         offered = metrics.admitted + metrics.rejected
         if metrics.rejected > _MAX_REJECTED_FRACTION * offered:
-            symptoms.append(f"it refuses {metrics.rejected / offered:.0%} of requests")
+            symptoms.append(f"it rejects {metrics.rejected / offered:.0%} of requests")
             needed *= offered / max(metrics.admitted, 1 / metrics.seconds)
     if metrics.chunks > 0 and metrics.late_chunks > _MAX_LATE_FRACTION * metrics.chunks:
         late_fraction = min(metrics.late_chunks / metrics.chunks, 1)
-        symptoms.append(f"{late_fraction:.0%} of its sound is late for playback")
+        symptoms.append(f"{late_fraction:.0%} of its audio is late for playback")
         needed = max(needed, metrics.replicas * (1 + late_fraction))
     return Saturation(needed, ", and ".join(symptoms)) if symptoms else None
 

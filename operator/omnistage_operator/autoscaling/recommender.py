@@ -98,7 +98,9 @@ class Recommender:
         policy = inputs.policy
         if not inputs.replicas:
             return (
-                Recommendation(1, "a request wants it") if inputs.has_waiting_request else Recommendation(0)
+                Recommendation(1, "a request is waiting for it")
+                if inputs.has_waiting_request
+                else Recommendation(0)
             )
         if policy.min_replicas or not inputs.can_scale_to_zero or now < self._manual_count_until:
             return None
@@ -118,7 +120,7 @@ class Recommender:
         is_steady = inputs.samples.keys() == start_samples.keys() and not inputs.rolling
         is_complete = bool(by_target) and by_target.keys() == inputs.samples.keys()
         stale = [target for target in inputs.samples if target in start_samples and target not in by_target]
-        self._stale_counters = f"the totals of {stale[0].pod} do not advance" if stale else None
+        self._stale_counters = f"the load counters of {stale[0].pod} do not advance" if stale else None
 
         stages = load_metrics.by_stage(by_target)
         saturations = {}

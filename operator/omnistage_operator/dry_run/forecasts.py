@@ -27,16 +27,16 @@ KINDS = ("Pod", "OmniStage", "Deployment", "ConfigMap")
 _SUBJECTS: dict[Change, str] = {"This": "This change", "NewRevision": "A new revision"}
 _EFFECTS: dict[Effect, str] = {
     "None": "replaces no stage pod.",
-    "Surge": "has room beside the old pods, which serve until the new ones are ready.",
-    "InTurn": "has no spare room, and goes replica by replica, while the rest serve.",
-    "Wait": "would wait: there is no room for it without stopping serving. Free a device, or set "
+    "Surge": "fits beside the old pods, which serve until the new ones are ready.",
+    "InTurn": "has no spare capacity, and replaces one replica at a time while the others serve.",
+    "Wait": "would wait: it fits only if the pipeline stops serving. Free a device, or set "
     "spec.rollout.whenNoRoom: Replace to accept the downtime.",
     "Downtime": "would stop serving until its pods have loaded, as spec.rollout.whenNoRoom: Replace allows.",
-    "NoRoom": "would not fit even in the room of the old pods, which would go on serving.",
+    "NoRoom": "would not fit even in place of the old pods, which would go on serving.",
     "Unknown": "cannot be forecast, because placement reached its step limit.",
 }
 # For a pipeline that has no pods yet.
-_LATER_SURGE = "Once it runs, a new revision would have room to start beside it."
+_LATER_SURGE = "Once it runs, a new revision would have the capacity to start beside it."
 _READY_STATUS = {"conditions": [{"type": "Ready", "status": "True"}]}
 
 

@@ -49,7 +49,7 @@ def load(data: bytes, table: devices.DeviceTable) -> Snapshot:
         inventory = capacity.inventory()
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ManifestError(Problem(where, f"is not whole ({cause}); {_ADVICE}")) from None
+        raise ManifestError(Problem(where, f"is malformed ({cause}); {_ADVICE}")) from None
     if not inventory.nodes:
         raise ManifestError(Problem("", f"the file holds no Node; {_ADVICE}"))
     return Snapshot(inventory, list(pipeline_objects.values()))

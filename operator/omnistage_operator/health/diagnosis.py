@@ -91,7 +91,7 @@ def termination_issue(pod: ObservedPod, container: str, termination: Json) -> Is
     if exit_code == wiring.EXIT_STOPPED_EARLY:
         remedy = "Raise spec.startupTimeoutSeconds, or keep downloads in spec.modelCache."
         return Issue(
-            Reason.STARTUP_TIMEOUT, f"The start-up probe stopped the pod {pod.name}.{detail} {remedy}"
+            Reason.STARTUP_TIMEOUT, f"The startup probe stopped the pod {pod.name}.{detail} {remedy}"
         )
     if "out of memory" in cause.lower():
         remedy = "Lower gpu_memory_utilization or max_model_len, or use a larger device."
@@ -125,7 +125,7 @@ def _kubelet_rejection_issue(deployment: Json, pods: Sequence[ObservedPod]) -> I
     if latest.live:
         return None
     cause = issues.quote(node_rejections.rejection_message(latest))
-    return Issue(Reason.NODE_REFUSED, f"The kubelet of {latest.node} refused the gateway's pod: {cause}")
+    return Issue(Reason.NODE_REFUSED, f"The kubelet of {latest.node} rejected the gateway's pod: {cause}")
 
 
 def _pod_issue(pod: ObservedPod, failure_event: Json | None) -> Issue | None:
@@ -159,7 +159,7 @@ def _container_issue(pod: ObservedPod, status: Json) -> Issue | None:
     if waiting.get("reason") == "CrashLoopBackOff":
         reason, cause = termination_issue(pod, status["name"], termination)
         count = status.get("restartCount", 0)
-        return Issue(reason, f"{cause} It is in a crash loop, with ever longer pauses (restarts: {count}).")
+        return Issue(reason, f"{cause} It is in a crash loop, with a growing backoff (restarts: {count}).")
     return termination_issue(pod, status["name"], termination) if is_failure(termination) else None
 
 

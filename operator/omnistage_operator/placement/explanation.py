@@ -87,7 +87,7 @@ def _explain_unit(unit: PlacementUnit, inventory: Inventory, rejections: Rejecti
 
     rejection_messages = [message for (stage, _), message in rejections.items() if stage == unit.name]
     if rejection_messages:
-        sentences.append(f"The last refusal was: {issues.quote(rejection_messages[-1])}")
+        sentences.append(f"The last rejection was: {issues.quote(rejection_messages[-1])}")
 
     feasible = filters.feasible_candidates(unit, inventory, rejections)
     if rejection_messages:
@@ -125,7 +125,7 @@ def _explain_option(
     sentences = [*_too_many_devices(option, candidates, inventory), *dict.fromkeys(admission_failures)]
     sentences += [_about_nodes(nodes_by_cause[cause], cause.clause) for cause in causes[:_MAX_CAUSES]]
     if len(causes) > _MAX_CAUSES:
-        sentences.append(f"Other nodes have {len(causes) - _MAX_CAUSES} other obstacles.")
+        sentences.append(f"Other nodes are ruled out for {len(causes) - _MAX_CAUSES} other reasons.")
     sentences += _memory_advice(option, candidates)
     sentences += _disk_advice(option, causes)
     return " ".join(sentences)

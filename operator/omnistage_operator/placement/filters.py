@@ -94,7 +94,7 @@ def node_mismatch(candidate: Candidate, inventory: Inventory, rejections: Reject
     if clause := _volume_mismatch(candidate.need, node, inventory):
         return clause
     if (candidate.unit.name, node.name) in rejections:
-        return "has refused it"
+        return "has rejected it recently"
     return None
 
 

@@ -17,7 +17,7 @@ from omnistage_operator.placement.filters import Rejections
 from omnistage_operator.placement.scoring import Neighbour, Scorer
 from omnistage_operator.placement.search import PlacementSearch
 
-_NOT_COMPARED = "the search reached its step limit before it had compared all places"
+_NOT_COMPARED = "the search reached its step limit before it had compared all nodes"
 
 
 class PlacementDecision(NamedTuple):

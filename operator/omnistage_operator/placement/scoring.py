@@ -93,16 +93,16 @@ class Scorer:
     def explain(self, ranked: Sequence[ScoredCandidate], index: int) -> str:
         """Return why the candidate at `index` was chosen over the best candidate on any other node."""
         if index > 0:
-            return "a better place would leave no room for another stage"
+            return "a better node would leave no capacity for another stage"
         chosen = ranked[0]
         runner_up = next((other for other in ranked if other.candidate.node != chosen.candidate.node), None)
         if runner_up is None:
-            return "no other node has room for it"
+            return "no other node has capacity for it"
         criteria = _criteria(chosen.candidate)
         for criterion, cost, other_cost in zip(criteria, chosen.costs, runner_up.costs, strict=True):
             if cost != other_cost:
                 return criterion.why
-        return "it is the first of equals"
+        return "it is the first of several equally good nodes"
 
     # Criteria about the devices.
 
@@ -235,8 +235,8 @@ class Scorer:
 
 
 _DEVICE_CRITERIA = [
-    _Criterion(Scorer.accelerator_order, "it has the earliest accelerator with room"),
-    _Criterion(Scorer.product_order, "it has the earliest product with room"),
+    _Criterion(Scorer.accelerator_order, "it has the first listed accelerator with free capacity"),
+    _Criterion(Scorer.product_order, "it has the first listed product with free capacity"),
     _Criterion(
         Scorer.not_shared_with_dra, "other nodes' device plugins may hand out a card that a DRA claim has"
     ),
@@ -252,8 +252,10 @@ _STRATEGIES: dict[str, list[_Criterion]] = {
         _Criterion(Scorer.next_units_on_node, "the next stage fits there too"),
         _Criterion(Scorer.adjacent_stages_in_domain, "it keeps neighbouring stages in one NVLink domain"),
         _Criterion(Scorer.adjacent_stages_in_zone, "it keeps neighbouring stages in one zone"),
-        _Criterion(Scorer.fewest_free_devices, "it has the fewest free devices, so larger nodes stay whole"),
-        _Criterion(Scorer.smallest_devices, "it has the smallest devices that will do"),
+        _Criterion(
+            Scorer.fewest_free_devices, "it has the fewest free devices, which keeps larger nodes free"
+        ),
+        _Criterion(Scorer.smallest_devices, "it has the smallest devices that are large enough"),
         _Criterion(Scorer.newest_devices, "it has the newest devices of that size"),
     ],
     "Spread": [

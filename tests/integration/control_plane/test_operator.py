@@ -37,7 +37,7 @@ def test_stages_are_pinned_to_gpu_npu_and_xpu_nodes_with_each_vendor_s_resource_
     row = " ".join(space.kubectl("get", "omnipipelines", "--no-headers").split())
     assert row.startswith(f"demo True Serving 3/3 1 cuda, 1 npu, 1 xpu http://demo.{space.name}.svc:8000/v1")
     (event,) = (each for each in space.events("PodCreated") if name(pods["relay"]) in each)
-    assert "on npu: it has the earliest accelerator with room. On cuda: gpu has 0 free." in event
+    assert "on npu: it has the first listed accelerator with free capacity. On cuda: gpu has 0 free." in event
     assert any(each["why"] in event for each in space.list("omnipipelines")[0]["status"]["pods"])
 
 

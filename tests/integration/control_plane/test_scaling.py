@@ -108,7 +108,10 @@ def test_a_request_wakes_every_stage_and_load_scales_the_slow_one(space, loads):
     assert sorted(sleeping) == [
         f"Scaled demo-{stage} from {change}."
         for stage in ("thinker", "voice")
-        for change in ("0 to 1: a request wants it", "1 to 0: the pipeline has had no request for 5 s")
+        for change in (
+            "0 to 1: a request is waiting for it",
+            "1 to 0: the pipeline has had no request for 5 s",
+        )
     ]
     assert up.startswith("Scaled demo-voice from 1 to 2: requests wait ")
 

@@ -169,7 +169,7 @@ def test_a_snapshot_reads_the_same_however_it_was_saved(omnistage, form):
         (json.dumps(CLUSTER).encode()[:-9], "not valid JSON or YAML"),
         (b"\xff\x00\x01", "not valid JSON or YAML"),
         (b"- " * 200_000, "nested more than"),
-        (b"kind: Node", "object 1, a Node: is not whole (it lacks 'metadata')"),
+        (b"kind: Node", "object 1, a Node: is malformed (it lacks 'metadata')"),
         (json.dumps(node("a", {GPU: "many"})).encode(), "'many' is not a quantity"),
         (json.dumps(node("a", taints=[{"key": "k"}])).encode(), "it lacks 'effect'"),
     ],

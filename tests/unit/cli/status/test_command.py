@@ -35,11 +35,11 @@ async def test_it_shows_the_graph_and_names_the_bottleneck(api_server, status, p
     assert "thinker gateway text 1/1 - 10% 2 2.0 1.0 s 0% 0%" in shown
     assert "relay thinker (SharedMemory) - 1/1 - 0% 0 0.0 0.0 s 0% 0%" in shown
     assert "voice relay (Tcp) audio 2/2 0 to 4 100% 4 2.0 2.0 s 0% 0%" in shown
-    assert "The bottleneck is voice: requests wait 2.0 s for a turn." in shown
+    assert "The bottleneck is voice: requests wait 2.0 s in the queue." in shown
     assert any(line.startswith("The queue of thinker waits on") for line in shown)
     assert any(line.endswith("thinker+relay Ready 0 a 1 cuda") for line in shown)
     report = json.loads(await status("demo", "-o", "json"))
-    assert report["bottleneck"] == {"stage": "voice", "why": "requests wait 2.0 s for a turn"}
+    assert report["bottleneck"] == {"stage": "voice", "why": "requests wait 2.0 s in the queue"}
     assert report["stages"][2]["inputs"] == [{"from": 1, "connector": "TcpConnector"}]
     assert [(pod["state"], pod["open"]) for pod in report["gateways"]] == [("Ready", 3)]
 
@@ -49,7 +49,7 @@ async def test_cells_are_measured_as_a_whole(api_server, status, pipeline_states
     api_server.rates = {"cell": pods.SWAMPED}
     shown = rows(await status())
     assert "(the cells) 2/2 - 100% 4 2.0 2.0 s 0% 0%" in shown
-    assert "The bottleneck is code2wav: requests wait 2.0 s for a turn." in shown
+    assert "The bottleneck is code2wav: requests wait 2.0 s in the queue." in shown
     assert any(line.startswith("code2wav ") and "(Omnistage" in line for line in shown)
 
 

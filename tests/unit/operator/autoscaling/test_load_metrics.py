@@ -20,10 +20,10 @@ def after_ten_seconds(first=NOTHING, **totals):
 @pytest.mark.parametrize(
     ("totals", "why"),
     [
-        ({"admitted": 10, "busy_seconds": 10, "queue_seconds": 20}, "requests wait 2.0 s for a turn"),
-        ({"busy_seconds": 10, "queue_seconds": 50}, "requests wait 10.0 s for a turn"),
-        ({"admitted": 30, "refused": 10, "busy_seconds": 10}, "it refuses 25% of requests"),
-        ({"busy_seconds": 1, "chunks": 100, "late_chunks": 20}, "20% of its sound is late for playback"),
+        ({"admitted": 10, "busy_seconds": 10, "queue_seconds": 20}, "requests wait 2.0 s in the queue"),
+        ({"busy_seconds": 10, "queue_seconds": 50}, "requests wait 10.0 s in the queue"),
+        ({"admitted": 30, "refused": 10, "busy_seconds": 10}, "it rejects 25% of requests"),
+        ({"busy_seconds": 1, "chunks": 100, "late_chunks": 20}, "20% of its audio is late for playback"),
     ],
 )
 def test_a_stage_is_short(totals, why):

@@ -109,7 +109,7 @@ def test_late_sound_adds_a_replica_that_stays_until_the_load_falls():
 
     stage = Speaking(0.1)
     chain = Chain(stage).run(900, rate=2)
-    assert [each[1:] for each in stage.changes] == [(2, "100% of its sound is late for playback")]
+    assert [each[1:] for each in stage.changes] == [(2, "100% of its audio is late for playback")]
     chain.run(140, rate=1)
     assert stage.counts == [2, 1]
 
@@ -181,7 +181,7 @@ def _new_leader(stage, now):
     ("mishap", "warnings"),
     [
         (_unreachable, {"its load is unknown, as 0 does not answer"}),
-        (_frozen, {"its load is unknown, as the totals of 0 do not advance"}),
+        (_frozen, {"its load is unknown, as the load counters of 0 do not advance"}),
         (_restarting, set()),
         (_new_leader, set()),
     ],

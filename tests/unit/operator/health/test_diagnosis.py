@@ -49,7 +49,7 @@ def test_a_crash_loop_shows_its_cause_and_is_left_to_the_kubelet_s_back_off(stat
     }
     message = findings(looping).message
     assert words in message
-    assert message.endswith("crash loop, with ever longer pauses (restarts: 4).")
+    assert message.endswith("crash loop, with a growing backoff (restarts: 4).")
 
 
 @pytest.mark.parametrize("manifest", [pipeline(), cells()], ids=["native", "cells"])

@@ -162,7 +162,7 @@ def test_a_kubelet_s_rejection_of_the_gateway_is_reported_until_a_later_pod_is_a
     pod["status"] = {"phase": "Failed", "reason": "OutOfcpu", "message": "Pod was rejected: not enough cpu"}
     assert degraded(simulation)[1:] == (
         "NodeRefused",
-        "The kubelet of a refused the gateway's pod: OutOfcpu: Pod was rejected: not enough cpu.",
+        "The kubelet of a rejected the gateway's pod: OutOfcpu: Pod was rejected: not enough cpu.",
     )
     metadata = {"name": "later", "labels": pod["metadata"]["labels"]}
     later = simulation.server.put({"kind": "Pod", "metadata": metadata, "spec": pod["spec"]})

@@ -22,7 +22,7 @@ def test_accelerators_are_used_in_the_order_given():
     assert [(pod.platform, pod.devices) for pod in result.pods] == [("xpu", 1), ("cuda", 1), ("cpu", 0)]
     assert result.decisions[1] == (
         "relay takes 1 \N{MULTIPLICATION SIGN} cuda (unknown product) on gpu: "
-        "it has the earliest accelerator with room. On xpu: xpu has 0 free."
+        "it has the first listed accelerator with free capacity. On xpu: xpu has 0 free."
     )
 
 
