@@ -1,8 +1,10 @@
 """From a spec to the graph, the groups of stages, and each pod's settings."""
 
+import dataclasses
+
 import pytest
 
-from omnistage_api import wiring
+from omnistage_api import loader, wiring
 from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from tests.support.api import manifests
@@ -150,3 +152,28 @@ def test_a_single_pod_gives_devices_only_to_the_stages_that_need_them():
     placed = [(stage.platform, stage.visible_devices) for stage in group.unit.stages]
     assert (group.devices, placed) == (2, [("cuda", [0]), ("cuda", [1]), ("cpu", None), ("cpu", None)])
     assert group.unsized == ("transcriber", "thinker")
+
+
+def test_a_spec_is_resolved_once():
+    spec = manifests.spec()
+    assert resolve(spec) is resolve(spec)
+
+
+@pytest.mark.parametrize("deep", [False, True])
+def test_an_edited_copy_of_a_resolved_spec_is_resolved_again(deep):
+    spec = manifests.spec()
+    assert resolve(spec).graph.served_model_name == "omni"
+    edited = spec.model_copy(update={"served_model_name": "other"}, deep=deep)
+    assert resolve(edited).graph.served_model_name == "other"
+
+
+def test_resolving_a_spec_changes_neither_its_equality_nor_its_dump():
+    spec = manifests.spec()
+    unresolved = loader.parse_fields(manifests.full()).spec
+    assert spec == unresolved
+    assert spec.model_dump() == unresolved.model_dump()
+
+
+def test_a_resolved_pipeline_is_frozen():
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        resolve(manifests.spec()).graph = None
