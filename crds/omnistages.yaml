@@ -39,16 +39,17 @@ spec:
       jsonPath: .metadata.creationTimestamp
     schema:
       openAPIV3Schema:
-        description: The pods of one stage, or of several that share a device. The
-          operator makes it; you may scale it.
+        description: The replicas of one stage, of stages that share a pod, or of
+          a cell. The operator creates it, and you may scale it.
         type: object
         required:
         - spec
         properties:
           spec:
+            description: The desired state.
             properties:
               pipeline:
-                description: The OmniPipeline that this belongs to.
+                description: The OmniPipeline that this OmniStage belongs to.
                 type: string
               stageIds:
                 description: 'The stages that each replica runs: those of one pod,
@@ -64,22 +65,23 @@ spec:
                 minimum: 0
                 type: integer
               autoscaling:
-                description: The pipeline's, for these stages.
+                description: A copy of the pipeline's `autoscaling` for these stages.
                 properties:
                   minReplicas:
-                    description: 'With 0, its devices are freed once the pipeline
-                      has been idle for `idleSeconds`. Default: 1.'
+                    description: 'The minimum number of replicas. If it is 0, the
+                      devices are freed once the pipeline has been idle for `idleSeconds`.
+                      Default: 1.'
                     maximum: 256
                     minimum: 0
                     type: integer
                   maxReplicas:
-                    description: The most that it is scaled up to.
+                    description: The maximum number of replicas.
                     maximum: 256
                     minimum: 1
                     type: integer
                   queueWaitSeconds:
-                    description: 'The mean wait for a turn above which replicas are
-                      added. Default: 0.5.'
+                    description: 'The mean queue wait above which replicas are added.
+                      Default: 0.5.'
                     exclusiveMinimum: true
                     maximum: 86400
                     type: number
@@ -92,7 +94,8 @@ spec:
                     type: integer
                   idleSeconds:
                     description: 'How long the pipeline must have had no request before
-                      this goes to a `minReplicas` of 0. Default: 900.'
+                      it is scaled to zero. It applies only if `minReplicas` is 0.
+                      Default: 900.'
                     maximum: 604800
                     minimum: 5
                     type: integer
@@ -109,8 +112,8 @@ spec:
             - stageIds
             - replicas
             type: object
-            description: What is wanted.
           status:
+            description: The state that the operator last observed.
             properties:
               replicas:
                 description: 'The number of replicas that exist. Default: 0.'
@@ -120,7 +123,6 @@ spec:
                   Default: 0.'
                 type: integer
               selector:
-                description: The label selector of its pods, for autoscalers.
+                description: The label selector of the pods, for autoscalers.
                 type: string
             type: object
-            description: What the operator last saw.

@@ -32,7 +32,7 @@ _RESOURCES: dict[str, dict[str, type[BaseModel]]] = {
     "OmniPipeline": {"spec": pipeline.PipelineSpec, "status": status.PipelineStatus},
     "OmniStage": {"OmniStage spec": status.StageSpec, "OmniStage status": status.StageStatus},
 }
-# A text that a pattern binds, by the name that a reader would give it.
+# The name of each type of string that a pattern restricts.
 _FORMATS = {
     deploy.DEVICES_PATTERN: "device list",
     pipeline.KEY_PATTERN: "Secret key",
@@ -50,7 +50,9 @@ _WRITTEN_DEFAULT = re.compile(r' Default: (true|false|\d+|"\w+")\.$')
 
 
 def text() -> str:
-    blocks, titles = [_OPENING.strip()], dict[str, str]()
+    """Return the page's Markdown."""
+    blocks = [_OPENING.strip()]
+    titles: dict[str, str] = {}
     for kind, parts in _RESOURCES.items():
         blocks.append(f"## {kind}")
         for title, model in parts.items():
@@ -60,18 +62,21 @@ def text() -> str:
 
 
 def _inlined(given: Json, definitions: Json) -> Json:
+    """Return the schema with its references inlined, and without its `null` alternatives."""
     node = dict(given)
     if "anyOf" in node:
         (only,) = (option for option in node.pop("anyOf") if option != {"type": "null"})
         node = only | node
     if "$ref" in node:
-        # A class's own description must not pass for that of a field which has none.
+        # A class's own description must not be used for a field which has none.
         shared = definitions[node.pop("$ref").rpartition("/")[2]]
         node = {key: value for key, value in shared.items() if key != "description"} | node
     if "patternProperties" in node:
         (node["additionalProperties"],) = node.pop("patternProperties").values()
     if "properties" in node:
-        node["properties"] = {name: _inlined(each, definitions) for name, each in node["properties"].items()}
+        node["properties"] = {
+            name: _inlined(child, definitions) for name, child in node["properties"].items()
+        }
     for key in ("items", "additionalProperties"):
         if isinstance(node.get(key), dict):
             node[key] = _inlined(node[key], definitions)
@@ -79,12 +84,15 @@ def _inlined(given: Json, definitions: Json) -> Json:
 
 
 def _sections(title: str, node: Json, titles: dict[str, str]) -> Iterator[str]:
-    """A table, then those of the parts that no earlier field has used. `titles` holds where each part is."""
-    fresh = {}
+    """Yield an object's section, and then those of its nested objects that have no section yet.
+
+    `titles` has the title of each object's section, by `_identity`.
+    """
+    first_seen = {}
     for name, field in node["properties"].items():
-        for path, part in _parts(f"{title}.{name}", field):
+        for path, part in _nested_objects(f"{title}.{name}", field):
             if titles.setdefault(_identity(part), path) == path:
-                fresh[path] = part
+                first_seen[path] = part
     yield f"### `{title}`"
     names = sorted(node["properties"], key=lambda name: name not in node.get("required", ()))
     rows = (_row(title, name, node, titles) for name in names)
@@ -94,32 +102,35 @@ def _sections(title: str, node: Json, titles: dict[str, str]) -> Iterator[str]:
     if rules := node.get("x-kubernetes-validations"):
         yield "`kubectl apply` also has these checks, each given with the remedy that it prints:"
         yield "\n".join(f"- `{rule['fieldPath'].lstrip('.')}`: {rule['message']}." for rule in rules)
-    for path, part in fresh.items():
+    for path, part in first_seen.items():
         yield from _sections(path, part, titles)
 
 
-def _parts(path: str, node: Json) -> Iterator[tuple[str, Json]]:
+def _nested_objects(path: str, node: Json) -> Iterator[tuple[str, Json]]:
     if "properties" in node:
         yield path, node
     elif "items" in node:
-        yield from _parts(f"{path}[]", node["items"])
+        yield from _nested_objects(f"{path}[]", node["items"])
     elif isinstance(node.get("additionalProperties"), dict):
-        yield from _parts(f"{path}.*", node["additionalProperties"])
+        yield from _nested_objects(f"{path}.*", node["additionalProperties"])
 
 
 def _identity(part: Json) -> str:
+    """Return a key that is equal for objects with the same fields."""
     return json.dumps(part["properties"])
 
 
 def _row(title: str, name: str, parent: Json, titles: dict[str, str]) -> str:
     field = parent["properties"][name]
-    if not (meaning := " ".join(field.get("description", "").split())):
+    meaning = " ".join(field.get("description", "").split())
+    if not meaning:
         raise ValueError(f"{title}.{name} has no description: put a docstring under the field")
     if name in parent.get("required", ()):
         default = "Required"
     elif written := _WRITTEN_DEFAULT.search(meaning):
         # The model leaves it unset, so that it cannot hide the value of a `base_config`.
-        default, meaning = _code(written[1].strip('"')), meaning[: written.start()]
+        default = _code(written[1].strip('"'))
+        meaning = meaning[: written.start()]
     else:
         given = field.get("default")
         default = "" if given in (None, "", []) or isinstance(given, dict) else _code(given)
@@ -136,7 +147,8 @@ def _type(node: Json, titles: dict[str, str]) -> str:
         return f"[object](#{anchor})"
     if "items" in node:
         return f"list of {_type(node['items'], titles)}"
-    if isinstance(values := node.get("additionalProperties"), dict):
+    values = node.get("additionalProperties")
+    if isinstance(values, dict):
         return f"map of {_type(values, titles)}"
     if "pattern" in node:
         return _FORMATS[node["pattern"]]

@@ -16,11 +16,12 @@ from omnistage_api.v1alpha1 import cel_rules, pipeline, status
 
 _HEADER = "# Generated from the models in omnistage_api by `make generate`. Do not edit.\n"
 # Deleting a CRD deletes every object of its kind.
-_KEPT = {"argocd.argoproj.io/sync-options": "Prune=false,Delete=false"}
+_NEVER_PRUNE = {"argocd.argoproj.io/sync-options": "Prune=false,Delete=false"}
 _AGE = ("Age", "date", ".metadata.creationTimestamp")
 
 
 def files() -> dict[str, str]:
+    """Return the YAML of each CRD, by the name of its file."""
     return {
         f"{crd['spec']['names']['plural']}.yaml": _HEADER + yaml.dump(crd, Dumper=_Dumper, sort_keys=False)
         for crd in (_pipeline_crd(), _stage_crd())
@@ -72,7 +73,8 @@ def _stage_crd() -> Json:
     return _crd(
         "OmniStage",
         "ostage",
-        "The pods of one stage, or of several that share a device. The operator makes it; you may scale it.",
+        "The replicas of one stage, of stages that share a pod, or of a cell. The operator creates it, "
+        "and you may scale it.",
         (status.StageSpec, status.StageStatus),
         [
             ("Pipeline", "string", ".spec.pipeline"),
@@ -91,10 +93,11 @@ def _crd(
     columns: list[tuple[str, str, str]],
     subresources: Json,
 ) -> Json:
+    spec_model, status_model = models
     plural = f"{kind.lower()}s"
     properties = {
-        "spec": _schema(models[0]) | {"description": "What is wanted."},
-        "status": _schema(models[1]) | {"description": "What the operator last saw."},
+        "spec": _schema(spec_model) | {"description": "The desired state."},
+        "status": _schema(status_model) | {"description": "The state that the operator last observed."},
     }
     schema = {"description": description, "type": "object", "required": ["spec"], "properties": properties}
     version = {
@@ -111,7 +114,7 @@ def _crd(
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{GROUP}", "annotations": _KEPT},
+        "metadata": {"name": f"{plural}.{GROUP}", "annotations": _NEVER_PRUNE},
         "spec": {"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]},
     }
 
@@ -122,6 +125,7 @@ def _schema(model: type[BaseModel]) -> Json:
 
 
 def _structural(given: Json, definitions: Json) -> Json:
+    """Return a JSON schema as a structural schema, with its references inlined."""
     node = dict(given)
     if "anyOf" in node:
         (only,) = (option for option in node.pop("anyOf") if option != {"type": "null"})
@@ -138,6 +142,7 @@ def _structural(given: Json, definitions: Json) -> Json:
 
 
 def _in_openapi_terms(node: Json) -> Json:
+    """Rewrite the keywords of one node that OpenAPI v3 lacks or spells differently."""
     node.pop("title", None)
     default = node.pop("default", None)
     if "description" in node:

@@ -13,13 +13,14 @@ def walk(node: Any, steps: Steps = ()) -> Iterator[tuple[Steps, Any]]:
     """Yield the value and every value inside it, parents first."""
     yield steps, node
     if isinstance(node, dict | list):
-        for step, child in node.items() if isinstance(node, dict) else enumerate(node):
+        children = node.items() if isinstance(node, dict) else enumerate(node)
+        for step, child in children:
             yield from walk(child, (*steps, step))
 
 
 def by_path(node: Any, steps: Steps = ()) -> dict[str, Any]:
     """Return every part of the value by its path, such as `spec.stages[0].name`."""
-    return {errors.field_path(at): value for at, value in walk(node, steps)}
+    return {errors.field_path(path): value for path, value in walk(node, steps)}
 
 
 def rewritten(node: Any, rewrite: Callable[[Steps, Any], Any], steps: Steps = ()) -> Any:

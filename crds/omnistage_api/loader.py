@@ -1,5 +1,6 @@
-"""The one way in for a manifest, whether it comes from a file or from the API server."""
+"""Parses and validates a manifest, whether it comes from a file or from the API server."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import ValidationError
@@ -36,9 +37,10 @@ _PATTERN_REMEDIES = {
 def parse(
     document: Any, known: catalogue.Catalogue | None = None, served: PipelineSpec | None = None
 ) -> OmniPipeline:
-    """A pipeline that is known to resolve, or a ManifestError that says why it would not.
+    """Return the pipeline, which is known to resolve, or raise a ManifestError that says why it would not.
 
-    `served` is the spec that last served. The checks of `admission` pass over the values that it has too.
+    `known` replaces the current catalogue. `served` is the last known good spec: the checks of
+    `validation.ratcheting` skip the values that it also has.
     """
     parsed = parse_fields(document, known)
     resolved = resolve(parsed.spec)
@@ -49,9 +51,9 @@ def parse(
 
 
 def parse_fields(document: Any, known: catalogue.Catalogue | None = None) -> OmniPipeline:
-    """With only each field checked by itself. It resolves against `known`, in place of today's catalogue."""
+    """Return the pipeline with only its schema checked. `known` replaces the current catalogue."""
     if isinstance(document, dict):
-        _check_bulk(document.get("spec"))
+        _check_size(document.get("spec"))
     try:
         parsed = OmniPipeline.model_validate(document)
     except ValidationError as error:
@@ -60,30 +62,32 @@ def parse_fields(document: Any, known: catalogue.Catalogue | None = None) -> Omn
 
 
 def load(data: bytes, stage_overrides: Json | None = None) -> list[OmniPipeline]:
-    """The pipelines in a file. Other Kubernetes objects beside them, such as a Secret, are passed over.
+    """Return the pipelines in a file. Other Kubernetes objects in it, such as a Secret, are ignored.
 
-    `stage_overrides` is laid over each pipeline's `spec.stageOverrides`.
+    `stage_overrides` is merged into each pipeline's `spec.stageOverrides`.
     """
-    objects = [item for document in yaml_io.read(data) for item in _unlisted(document)]
+    objects = [item for document in yaml_io.read(data) for item in _list_items(document)]
     if any(isinstance(item, dict) and _is_deploy_file(item) for item in objects):
-        raise ManifestError(
-            Problem("", "this is a vLLM-Omni deploy file; convert it with `omnistage import`")
-        )
-    spellings = [item for document in yaml_io.spellings(data) for item in _unlisted(document)]
-    ours = [(item, spelt) for item, spelt in zip(objects, spellings, strict=True) if not _is_foreign(item)]
-    if not ours:
+        message = "this is a vLLM-Omni deploy file; convert it with `omnistage import`"
+        raise ManifestError(Problem("", message))
+    spellings = [item for document in yaml_io.spellings(data) for item in _list_items(document)]
+    selected = [
+        (item, spelt) for item, spelt in zip(objects, spellings, strict=True) if not _is_other_resource(item)
+    ]
+    if not selected:
         raise ManifestError(Problem("", "the file holds no OmniPipeline"))
     pipelines = []
-    for number, (item, spelt) in enumerate(ours, 1):
+    for number, (item, spelt) in enumerate(selected, 1):
         try:
             pipelines.append(_from_file(item, spelt, stage_overrides))
         except ManifestError as error:
-            prefix = f"pipeline {number}: " if len(ours) > 1 else ""
-            raise ManifestError(*(Problem(prefix + at, text) for at, text in error.problems)) from None
+            prefix = f"pipeline {number}: " if len(selected) > 1 else ""
+            raise ManifestError(*(Problem(prefix + path, text) for path, text in error.problems)) from None
     return pipelines
 
 
 def to_problems(error: ValidationError) -> list[Problem]:
+    """Return pydantic's errors as problems, each with a remedy where one is known."""
     return [_problem(detail) for detail in error.errors()]
 
 
@@ -95,22 +99,19 @@ def _from_file(item: Any, spellings: Any, stage_overrides: Json | None) -> OmniP
             item | {"status": {}},
             lambda steps, value: written.get(steps, value) if literals.is_env_value(steps) else value,
         )
-    parsed = parse(_overridden(item, stage_overrides))
-    if problems := list(literals.octal_problems(item, spellings)):
+    parsed = parse(_with_stage_overrides(item, stage_overrides))
+    problems = list(literals.octal_problems(item, spellings))
+    if problems:
         raise ManifestError(*problems)
     return parsed
 
 
-def _check_bulk(spec: Any) -> None:
-    """A spec is resolved again at every reconcile, and one from the API server has met no file's limits."""
-    level, count = [spec], 0
+def _check_size(spec: Any) -> None:
+    """Limit the size of a spec, which is resolved at every reconcile. `yaml_io` limits only files."""
+    level = [spec]
+    count = 0
     for _ in range(yaml_io.MAX_DEPTH):
-        nested = (
-            node.values() if isinstance(node, dict) else node
-            for node in level
-            if isinstance(node, dict | list)
-        )
-        level = [child for children in nested for child in children]
+        level = [child for node in level for child in _children(node)]
         count += len(level)
         if count > MAX_SPEC_VALUES:
             raise ManifestError(Problem("spec", f"holds more than {MAX_SPEC_VALUES:,} values; shorten it"))
@@ -118,13 +119,19 @@ def _check_bulk(spec: Any) -> None:
         raise ManifestError(Problem("spec", f"nested more than {yaml_io.MAX_DEPTH} levels deep; flatten it"))
 
 
-def _overridden(item: Any, overrides: Json | None) -> Any:
+def _children(node: Any) -> Iterable[Any]:
+    if isinstance(node, dict):
+        return node.values()
+    return node if isinstance(node, list) else ()
+
+
+def _with_stage_overrides(item: Any, overrides: Json | None) -> Any:
     if not overrides or not isinstance(item, dict) or not isinstance(item.get("spec"), dict):
         return item
     return merging.deep(item, {"spec": {"stageOverrides": overrides}})
 
 
-def _unlisted(document: Any) -> list[Any]:
+def _list_items(document: Any) -> list[Any]:
     is_list = isinstance(document, dict) and str(document.get("kind")).endswith("List")
     return document["items"] if is_list and isinstance(document.get("items"), list) else [document]
 
@@ -133,11 +140,11 @@ def _is_deploy_file(item: Json) -> bool:
     return not item.keys() & {"kind", "spec"} and bool(item.keys() & {"stages", "stage_args", "base_config"})
 
 
-def _is_foreign(item: Any) -> bool:
+def _is_other_resource(item: Any) -> bool:
     if not isinstance(item, dict) or "kind" not in item:
         return False
     if item["kind"] == "OmniStage":
-        return "pipeline" in item["spec"] if isinstance(item.get("spec"), dict) else False
+        return isinstance(item.get("spec"), dict) and "pipeline" in item["spec"]
     return item["kind"] != "OmniPipeline" and not str(item.get("apiVersion")).startswith(GROUP)
 
 
@@ -146,7 +153,8 @@ def _problem(detail: ErrorDetails) -> Problem:
 
 
 def _message(detail: ErrorDetails) -> str:
-    kind, given = detail["type"], detail["input"]
+    kind = detail["type"]
+    given = detail["input"]
     if remedy := _PATTERN_REMEDIES.get(detail.get("ctx", {}).get("pattern", "")):
         return f"cannot be {given!r:.60}; {remedy}"
     message = _REMEDIES.get(kind, detail["msg"].removeprefix("Value error, "))
@@ -158,6 +166,7 @@ def _message(detail: ErrorDetails) -> str:
     message = f"should {rest}, not {given!r:.60}"
     if kind == "string_type" and isinstance(given, int | float):
         return f"{message}; quote it"
-    if kind in ("int_type", "float_type", "bool_type") and isinstance(given, str) and given:
-        return f"{message}; remove the quotes" if not isinstance(yaml_scalars.read(given), str) else message
+    is_quoted_scalar = isinstance(given, str) and given and not isinstance(yaml_scalars.read(given), str)
+    if kind in ("int_type", "float_type", "bool_type") and is_quoted_scalar:
+        return f"{message}; remove the quotes"
     return message

@@ -6,10 +6,12 @@ Platform = Literal["cuda", "rocm", "npu", "xpu", "musa", "cpu"]
 
 
 class Vendor(NamedTuple):
+    """How Kubernetes offers one vendor's devices, and how a process selects among them."""
+
     resources: tuple[str, ...]
     """The extended resources under which its device plugins offer whole devices."""
     visibility: str
-    """The variable that narrows a process to some of the devices that it could see."""
+    """The environment variable that restricts a process to some of the devices."""
 
 
 VENDORS: dict[Platform, Vendor] = {

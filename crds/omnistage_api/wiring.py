@@ -1,7 +1,7 @@
 """The contract between the operator and the pods: the files that a pod reads, and the ports that it opens.
 
-The `Graph` is the same for every pod of a revision. Each pod has its own `UnitSettings`, so a change restarts
-no other pod.
+The `Graph` is the same for every pod of a revision. Each pod has its own `UnitSettings`, so a change to them
+restarts no other pod. The field names of both enter hashes and are read by older pods, so they must stay.
 """
 
 from pydantic import BaseModel
@@ -16,45 +16,48 @@ GRAPH_FILE = "graph.json"
 UNIT_FILE = "unit.json"
 TOKEN_FILE = "token"
 COMPILE_ARCHIVE_VARIABLE = "OMNISTAGE_COMPILE_ARCHIVE"
-"""Names the file in which a stage pod keeps its compile caches for the next one."""
+"""The variable that names the file in which a stage pod keeps its compile caches for the next one."""
 COMPILE_KEY_VARIABLE = "OMNISTAGE_COMPILE_KEY"
-"""Differs between pods that cannot use each other's compile caches."""
+"""The variable whose value differs between pods that cannot use each other's compile caches."""
 
 GATEWAY_PORT = 8000
-# A gateway's /metrics and /load, for those whom its NetworkPolicy keeps from the API.
+# A gateway's /metrics and /load, for clients that its NetworkPolicy does not admit to the API.
 GATEWAY_METRICS_PORT = 9100
 LINK_PORT_PREFIX = "link-"
-# On a revision's headless Service, and so on its EndpointSlices, while some stage is scaled to zero for being
-# idle. A gateway that starts meanwhile must turn ready, or no request could wake the stage.
+# This label is on a revision's headless Service, and so on its EndpointSlices, while an idle stage is scaled
+# to zero. A gateway that starts meanwhile must become ready, or no request could wake the stage.
 ASLEEP_LABEL = f"{GROUP}/asleep"
 
-# A stage pod exits with this status when its model cannot be found or fetched (EX_NOINPUT).
+# The exit codes of stage pods, from sysexits.h.
+# The model cannot be found or downloaded (EX_NOINPUT).
 EXIT_NO_MODEL = 66
-# And with this one when it is told to stop before it is ready, as by its start-up probe (EX_TEMPFAIL).
+# The pod was told to stop before it was ready, for example by its startup probe (EX_TEMPFAIL).
 EXIT_STOPPED_EARLY = 75
-# A cell's pod exits with this one when it is sound, but another member has gone (EX_UNAVAILABLE).
+# This member of a cell is healthy, but another member has gone (EX_UNAVAILABLE).
 EXIT_CELL_BROKEN = 69
-# And with this one when its image is not what the plan took it for (EX_CONFIG).
+# The image of a cell's member is not the one that the plan assumed (EX_CONFIG).
 EXIT_WRONG_IMAGE = 78
-# Any stage pod exits with this one when its engine has work, and has stopped making progress (EX_SOFTWARE).
+# The engine has work, and has stopped making progress (EX_SOFTWARE).
 EXIT_STALLED = 70
-# In a termination message, this parts the cause from what the pod had logged before.
+# In a termination message, this separates the cause from the end of the pod's log.
 LOG_MARK = "\nLast lines of its log:\n"
 
 
 def link_port(stage_id: int) -> int:
+    """Return the port on which a native stage accepts connections from gateways and other stages."""
     return 9000 + stage_id
 
 
 def http_port(stage_id: int) -> int:
+    """Return the port of a native stage's probes and metrics."""
     return 9100 + stage_id
 
 
 class EdgeConnector(BaseModel, frozen=True):
-    """What carries one edge of the native runtime."""
+    """The connector of one edge in the native runtime."""
 
     name: str | None = None
-    """Unset, it is the best for where the two ends find themselves."""
+    """If it is None, the two ends choose the best connector for where they run."""
     settings: Json = {}
 
 
@@ -64,15 +67,17 @@ class GraphStage(TopologyStage):
     model: str
     model_revision: str
     edge: Json = {}
-    """The `extra` of the connectors on its incoming edges, less their own settings."""
+    """The `extra` of the connectors on its incoming edges, without the connectors' own settings."""
     connectors: dict[str, EdgeConnector] = {}
-    """By the source's id, for the incoming edges that say anything about their transport."""
+    """The connectors of the incoming edges that have a name or settings, by the input stage's id."""
 
     def connector(self, source: int) -> EdgeConnector:
         return self.connectors.get(str(source)) or EdgeConnector()
 
 
 class Graph(BaseModel, frozen=True):
+    """The stages of a revision and the edges between them. It is the content of `GRAPH_FILE`."""
+
     served_model_name: str
     async_chunk: bool
     stages: list[GraphStage]
@@ -82,16 +87,20 @@ class Graph(BaseModel, frozen=True):
 
 
 class StageSettings(BaseModel, frozen=True):
+    """The settings of one stage's process."""
+
     stage_id: int
     platform: Platform
     visible_devices: list[int] | None = None
-    """The positions, among the devices that it could see, that the stage is narrowed to."""
+    """The devices that the stage may use, as positions among the pod's devices. None means all of them."""
     env: dict[str, str] = {}
     engine_args: Json = {}
     default_sampling_params: Json = {}
 
 
 class UnitSettings(BaseModel, frozen=True):
+    """The settings of one stage pod. It is the content of `UNIT_FILE`."""
+
     stages: list[StageSettings]
     after: str | None = None
     """The host name of a pod that shares its devices and starts first. It resolves once that pod is ready."""

@@ -33,7 +33,7 @@ _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 
 def read(data: bytes, for_kubectl: bool = True) -> list[Any]:
-    """The documents in `data`, which may be UTF-8 or UTF-16, without the empty ones.
+    """Return the documents in `data`, which may be UTF-8 or UTF-16, without the empty ones.
 
     A deploy file is not `for_kubectl`: vLLM-Omni has its own scalars, and its `<<` never replaces a key.
     """
@@ -41,7 +41,7 @@ def read(data: bytes, for_kubectl: bool = True) -> list[Any]:
 
 
 def spellings(data: bytes, for_kubectl: bool = True) -> list[Any]:
-    """The same documents as `read` gives, with each number and boolean as the text that was written."""
+    """Return the same documents as `read`, with each number and boolean as the text that was written."""
     return _read(data, for_kubectl, keeps_text=True)
 
 
@@ -56,7 +56,7 @@ def _read(data: bytes, for_kubectl: bool, keeps_text: bool) -> list[Any]:
 
 
 def write(document: Any) -> str:
-    """YAML that means the same to `read`, to kubectl and to PyYAML."""
+    """Return YAML that means the same to `read`, to kubectl and to PyYAML."""
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
 
 
@@ -91,29 +91,31 @@ def _not_text(before: str) -> ManifestError:
 
 
 def _json_as_yaml(text: str) -> str:
-    """JSON is YAML, but for characters escaped as surrogate pairs, and for objects that follow each other."""
-    decoder, objects, rest = json.JSONDecoder(), [], text.strip()
+    """Return JSON text as YAML. They differ in surrogate pairs, and in how several objects are separated."""
+    rest = text.strip()
     if not rest.startswith("{"):
         return text
+    decoder = json.JSONDecoder()
+    objects = []
     start = 0
     try:
         while start < len(rest):
             end = decoder.raw_decode(rest, start)[1]
             objects.append(rest[start:end])
-            start = next((at for at in range(end, len(rest)) if not rest[at].isspace()), len(rest))
+            start = next((index for index in range(end, len(rest)) if not rest[index].isspace()), len(rest))
     except (ValueError, RecursionError):
         return text
-    return _JSON_STRING.sub(_without_pairs, "\n--- ".join(objects))
+    return _JSON_STRING.sub(_without_surrogates, "\n--- ".join(objects))
 
 
-def _without_pairs(string: re.Match[str]) -> str:
+def _without_surrogates(string: re.Match[str]) -> str:
     escaped = json.dumps(json.loads(string[0]), ensure_ascii=False)
     return re.sub(r"[^\x20-\x7e]", lambda found: f"\\U{ord(found[0]):08x}", escaped)
 
 
 def _syntax_error(text: str, error: yaml.MarkedYAMLError) -> ManifestError:
-    at = error.problem_mark.line if error.problem_mark else 0
-    lines = text.split("\n")[: at + 1]
+    line_index = error.problem_mark.line if error.problem_mark else 0
+    lines = text.split("\n")[: line_index + 1]
     # With no real space after it, a key is read as text, which may only fail many lines later.
     for number, line in enumerate(lines, 1):
         if found := _BLANK_IN_SYNTAX.search(line):
@@ -121,11 +123,11 @@ def _syntax_error(text: str, error: yaml.MarkedYAMLError) -> ManifestError:
     # The parser may only notice on the next line that a key had no value.
     for line in reversed(lines[-2:]):
         if line.startswith("```"):
-            return _refusal(error.problem_mark, "the file holds a Markdown fence; remove it")
+            return _error_at(error.problem_mark, "the file holds a Markdown fence; remove it")
         if found := _ODD_BLANK.search(line):
-            return _refusal(error.problem_mark, _blank_remedy(found[0][-1]))
+            return _error_at(error.problem_mark, _blank_remedy(found[0][-1]))
     remedy = "check the indentation and the quotes up to here"
-    return _refusal(error.problem_mark, f"not valid YAML: {error.problem}; {remedy}")
+    return _error_at(error.problem_mark, f"not valid YAML: {error.problem}; {remedy}")
 
 
 def _blank_remedy(character: str) -> str:
@@ -134,11 +136,13 @@ def _blank_remedy(character: str) -> str:
     return f"U+{ord(character):04X} only looks like a space; replace it with one"
 
 
-def _refusal(mark: Any, message: str) -> ManifestError:
+def _error_at(mark: Any, message: str) -> ManifestError:
     return ManifestError(Problem(f"line {mark.line + 1}, column {mark.column + 1}" if mark else "", message))
 
 
 class _Anchored(NamedTuple):
+    """The value of an anchor, with the size that each alias of it adds to the file."""
+
     value: Any
     values: int
     characters: int
@@ -146,34 +150,45 @@ class _Anchored(NamedTuple):
 
 
 class _Reader:
+    """Builds JSON values from the parser's events, and enforces the limits as it goes."""
+
     def __init__(self, text: str, for_kubectl: bool, keeps_text: bool) -> None:
         self._for_kubectl = for_kubectl
         self._keeps_text = keeps_text
         self._events = yaml.parse(text, yaml.CSafeLoader)
         self._anchors: dict[str | None, _Anchored] = {}
-        self._values = self._characters = self._deepest = 0
+        # The totals so far, with every alias expanded.
+        self._values = 0
+        self._characters = 0
+        self._deepest = 0
 
     def documents(self) -> list[Any]:
         roots = (event for event in self._events if isinstance(event, yaml.NodeEvent))
-        return [document for root in roots if (document := self._node(root, 0)) is not None]
+        documents = [self._node(root, 0) for root in roots]
+        return [document for document in documents if document is not None]
 
     def _node(self, event: yaml.NodeEvent, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise _refusal(
+                raise _error_at(
                     event.start_mark, f"*{event.anchor} has no anchor that ends before it; add one"
                 )
             anchored = self._anchors[event.anchor]
             self._count(event, anchored.values, anchored.characters, depth + anchored.height)
             return anchored.value
-        values, characters, deepest = self._values, self._characters, self._deepest
+        values_before = self._values
+        characters_before = self._characters
+        deepest_before = self._deepest
         self._deepest = depth
         value = self._content(event, depth)
         if event.anchor:
             self._anchors[event.anchor] = _Anchored(
-                value, self._values - values, self._characters - characters, self._deepest - depth
+                value,
+                values=self._values - values_before,
+                characters=self._characters - characters_before,
+                height=self._deepest - depth,
             )
-        self._deepest = max(self._deepest, deepest)
+        self._deepest = max(self._deepest, deepest_before)
         return value
 
     def _content(self, event: yaml.NodeEvent, depth: int) -> Any:
@@ -189,16 +204,13 @@ class _Reader:
         if not (_is_bare(event) or event.tag in yaml_scalars.TYPED_TAGS):
             return event.value
         if found := _BLANK_BESIDE_VALUE.search(event.value):
-            raise _refusal(event.start_mark, _blank_remedy(found[0][-1]))
-        value = (
-            yaml_scalars.read(event.value)
-            if self._for_kubectl
-            else yaml_scalars.read_as_upstream(event.value)
-        )
+            raise _error_at(event.start_mark, _blank_remedy(found[0][-1]))
+        read_scalar = yaml_scalars.read if self._for_kubectl else yaml_scalars.read_as_upstream
+        value = read_scalar(event.value)
         return event.value if self._keeps_text and value is not None else value
 
     def _next(self) -> Any:
-        """The start of the next node, or None at the end of its list or mapping."""
+        """Return the start of the next node, or None at the end of its list or mapping."""
         event = next(self._events)
         return event if isinstance(event, yaml.NodeEvent) else None
 
@@ -206,11 +218,12 @@ class _Reader:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for event in iter(self._next, None):
-            key, value = _key(event, self._node(event, depth)), self._node(self._next(), depth)
+            key = _key(event, self._node(event, depth))
+            value = self._node(self._next(), depth)
             if key == "<<" and _is_bare(event):
                 merged |= _merged(event, value, own if self._for_kubectl else {})
             elif key in own:
-                raise _refusal(event.start_mark, f"{key!r:.60} is set twice; keep one")
+                raise _error_at(event.start_mark, f"{key!r:.60} is set twice; keep one")
             else:
                 own[key] = value
         return merged | own
@@ -220,39 +233,40 @@ class _Reader:
         self._characters += characters
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise _refusal(event.start_mark, f"nested more than {MAX_DEPTH} levels deep; flatten it")
+            raise _error_at(event.start_mark, f"nested more than {MAX_DEPTH} levels deep; flatten it")
         if self._values > MAX_VALUES:
-            raise _refusal(event.start_mark, f"the file holds more than {MAX_VALUES:,} values; split it")
+            raise _error_at(event.start_mark, f"the file holds more than {MAX_VALUES:,} values; split it")
         if self._characters > MAX_BYTES:
             message = f"aliases make the file larger than {MAX_BYTES >> 20} MiB; split it"
-            raise _refusal(event.start_mark, message)
+            raise _error_at(event.start_mark, message)
 
 
 def _is_bare(event: yaml.NodeEvent) -> bool:
+    """Return whether the node is a scalar with neither quotes nor a tag."""
     return isinstance(event, yaml.ScalarEvent) and not event.style and not event.tag
 
 
 def _key(event: yaml.NodeEvent, key: Any) -> str:
     written = getattr(event, "value", key)
     if key is None or isinstance(key, dict | list):
-        raise _refusal(event.start_mark, "a key must be text; quote it, or fill in the {{ template }}")
+        raise _error_at(event.start_mark, "a key must be text; quote it, or fill in the {{ template }}")
     if not isinstance(key, str) and str(written).lower() != yaml_scalars.as_text(key):
-        raise _refusal(
+        raise _error_at(
             event.start_mark, f"YAML reads the key {written} as {yaml_scalars.as_text(key)}; quote it"
         )
     if isinstance(key, str) and _is_bare(event) and (found := _ODD_BLANK.search(key)):
-        raise _refusal(event.start_mark, _blank_remedy(found[0][-1]))
+        raise _error_at(event.start_mark, _blank_remedy(found[0][-1]))
     return key if isinstance(key, str) else yaml_scalars.as_text(key)
 
 
 def _merged(event: yaml.NodeEvent, value: Any, earlier: dict[str, Any]) -> dict[str, Any]:
     sources = value if isinstance(value, list) else [value]
     if not all(isinstance(source, dict) for source in sources):
-        raise _refusal(
+        raise _error_at(
             event.start_mark, "<< merges only mappings; give it an alias of one, or a list of them"
         )
     merged = {key: item for source in reversed(sources) for key, item in source.items()}
     # YAML lets the earlier key win and kubectl the merged one, so neither reading is safe.
     if clash := next((key for key in merged if key in earlier), None):
-        raise _refusal(event.start_mark, f"kubectl would let << replace {clash!r:.60}; move << above it")
+        raise _error_at(event.start_mark, f"kubectl would let << replace {clash!r:.60}; move << above it")
     return merged

@@ -47,8 +47,10 @@ def read(text: str) -> Scalar:
         if pattern.fullmatch(digits):
             whole = int(digits, base)
             return whole if abs(whole) < _INT64 else float(whole)
-    if _FLOAT.fullmatch(digits) and math.isfinite(number := float(digits)):
-        return int(number) if number.is_integer() and abs(number) < _INT64 else number
+    if _FLOAT.fullmatch(digits):
+        number = float(digits)
+        if math.isfinite(number):
+            return int(number) if number.is_integer() and abs(number) < _INT64 else number
     return text
 
 
@@ -68,5 +70,5 @@ def read_as_upstream(text: str) -> Scalar:
 
 
 def as_text(value: int | float) -> str:
-    """A number or a boolean, where a field means its text."""
+    """Return a number or a boolean as text, for a field that expects text."""
     return str(value).lower()

@@ -51,11 +51,11 @@ spec:
         - spec
         properties:
           spec:
-            description: What is wanted.
+            description: The desired state.
             properties:
               model:
-                description: A hub id, or an absolute path in a mounted volume. Stages
-                  may name their own.
+                description: The model, as a Hugging Face hub id or as an absolute
+                  path in a mounted volume. A stage may name its own model.
                 maxLength: 512
                 minLength: 1
                 type: string
@@ -69,46 +69,50 @@ spec:
                 maxLength: 512
                 minLength: 1
                 type: string
-                description: The name that clients send as `model`. Unset, it is `model`.
+                description: The name that clients send as `model`. If unset, it is
+                  the value of `model`.
                 nullable: true
               runtime:
                 enum:
                 - native
                 - vllm-omni
                 type: string
-                description: What runs the stages. Unset, it is `vllm-omni` for a
-                  `pipeline`, and `native` for a `topology`.
+                description: The software that runs the stages. If unset, it is `vllm-omni`
+                  for a `pipeline`, and `native` for a `topology`.
               pipeline:
                 maxLength: 256
                 minLength: 1
                 type: string
-                description: 'One of vLLM-Omni''s pipelines, as `omnistage catalog`
-                  lists them. With `runtime: vllm-omni` written out, it may be another
-                  or none, and the stages are then those of `deploy`.'
+                description: 'One of vLLM-Omni''s pipelines, which `omnistage catalog`
+                  lists. If `runtime: vllm-omni` is set, it may also be another name
+                  or be unset. The stages are then taken from `deploy`.'
                 nullable: true
               topology:
+                description: The model's stages, and the edges between them. Set either
+                  this or `pipeline`.
                 properties:
                   stages:
-                    description: The stages, each after those that feed it.
+                    description: The stages. Each must come after its input stages.
                     items:
+                      description: One stage of a topology.
                       properties:
                         stage_id:
-                          description: The stage's place in the list, counted from
+                          description: The stage's position in the list, counted from
                             0.
                           exclusiveMaximum: true
                           minimum: 0
                           type: integer
                           maximum: 16
                         model_stage:
-                          description: The stage's name, as `spec.stages`, object
-                            names and metrics use it.
+                          description: The stage's name. It is used in `spec.stages`,
+                            in the names of objects and in metrics.
                           maxLength: 40
                           pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]*$
                           type: string
                         execution_type:
-                          description: '`llm_ar` for an autoregressive model, `diffusion`
-                            for a diffusion pipeline or parts of one, and `llm_generation`
-                            for any other.'
+                          description: 'The kind of model: `llm_ar` for an autoregressive
+                            model, `diffusion` for a diffusion pipeline or parts of
+                            one, and `llm_generation` for any other.'
                           enum:
                           - llm_ar
                           - llm_generation
@@ -118,8 +122,8 @@ spec:
                           maxLength: 256
                           minLength: 1
                           type: string
-                          description: 'What runs the model: `vllm` (the default for
-                            `llm_ar`), `diffusers` (the default for `diffusion`),
+                          description: 'The engine that runs the model: `vllm` (the
+                            default for `llm_ar`), `diffusers` (the default for `diffusion`),
                             `piper_acoustic`, `piper_code2wav`, `snac_code2wav`, or
                             the dotted path of an Engine class in the stage''s image.'
                           nullable: true
@@ -139,8 +143,8 @@ spec:
                           maxLength: 512
                           minLength: 1
                           type: string
-                          description: 'This stage''s own model, in place of `spec.model`:
-                            a hub id, or a path in a mounted volume.'
+                          description: This stage's own model, instead of `spec.model`.
+                            It is a hub id, or a path in a mounted volume.
                           nullable: true
                         model_revision:
                           maxLength: 512
@@ -157,8 +161,9 @@ spec:
                             stage's files. Only that folder is downloaded.
                           nullable: true
                         input_type:
-                          description: 'What the stage takes. A request enters at
-                            the first stage that takes what it brings. Default: "messages".'
+                          description: 'The type of the stage''s input. A request
+                            enters the pipeline at the first stage that takes its
+                            type of input. Default: "messages".'
                           enum:
                           - messages
                           - audio
@@ -168,8 +173,9 @@ spec:
                           - latents
                           type: string
                         input_sources:
-                          description: The earlier stages that feed this one. In `vllm-omni`,
-                            that is always the one before.
+                          description: The ids of the earlier stages whose output
+                            this stage takes. In `vllm-omni`, that is always the previous
+                            stage.
                           items:
                             exclusiveMaximum: true
                             minimum: 0
@@ -192,8 +198,9 @@ spec:
                           - action
                           - actions
                           type: string
-                          description: What clients receive from it. A request ends
-                            at the first such stage that gives what it asks for.
+                          description: The type of output that clients receive from
+                            this stage. A request ends at the first final stage that
+                            has the type of output that it asks for.
                         sampling_constraints:
                           description: Sampling parameters that neither the deploy
                             spec nor a request can change.
@@ -204,21 +211,21 @@ spec:
                           maxLength: 256
                           minLength: 1
                           type: string
-                          description: 'The processor that builds this stage''s prompts
-                            from its input: a built-in name, or a dotted path.'
+                          description: The processor that builds this stage's prompts
+                            from its input. It is a built-in name, or a dotted path.
                           nullable: true
                         async_chunk_process_next_stage_input_func:
                           maxLength: 256
                           minLength: 1
                           type: string
-                          description: The processor that turns this stage's output,
-                            as it comes, into chunks for each stage that it feeds.
+                          description: The processor that converts this stage's streamed
+                            output into chunks for each downstream stage.
                           nullable: true
                         custom_process_next_stage_input_func:
                           maxLength: 256
                           minLength: 1
                           type: string
-                          description: The processor that turns this stage's whole
+                          description: The processor that converts this stage's whole
                             output into one payload, when `async_chunk` is false.
                           nullable: true
                       required:
@@ -263,20 +270,19 @@ spec:
                   message: 'the last stage needs final_output: true and a final_output_type'
                   rule: size(self.stages) == 0 || has(self.stages[size(self.stages)
                     - 1].final_output_type)
-                description: 'What the model is: its stages, and what flows between
-                  them. In place of `pipeline`.'
                 nullable: true
               deploy:
-                description: How the stages are sized and wired, in the keys of vLLM-Omni's
-                  deploy files. Unset, it is the pipeline's own deploy file.
+                description: How the stages are sized and connected, in the format
+                  of vLLM-Omni's deploy files. If unset, the pipeline's default deploy
+                  file is used.
                 properties:
                   base_config:
                     maxLength: 256
                     minLength: 1
                     type: string
-                    description: 'For `vllm-omni`: a deploy file that it ships, which
-                      these values are laid over. `omnistage catalog --files` lists
-                      them.'
+                    description: 'For `vllm-omni`: a deploy file that it ships, into
+                      which these values are merged. `omnistage catalog --files` lists
+                      the files.'
                     nullable: true
                   pipeline:
                     maxLength: 256
@@ -287,8 +293,9 @@ spec:
                     nullable: true
                   async_chunk:
                     type: boolean
-                    description: 'Whether a stage starts on its feeder''s first chunk.
-                      If false, it waits for the last. Default: true.'
+                    description: 'Whether a stage starts on the first chunk from its
+                      input stage. If false, it waits for the last chunk. Default:
+                      true.'
                     nullable: true
                   connectors:
                     additionalProperties:
@@ -300,7 +307,7 @@ spec:
                           type: string
                           description: The transport. The native runtime has `SharedMemoryConnector`,
                             `TcpConnector`, `NixlConnector` and `MooncakeTransferEngineConnector`.
-                            Unset, it uses the first within a pod, and the second
+                            If unset, it uses shared memory inside a pod, and TCP
                             between pods.
                           nullable: true
                         extra:
@@ -311,15 +318,16 @@ spec:
                           nullable: true
                       type: object
                       nullable: true
-                    description: Connectors by alias.
+                    description: The connectors, by the alias with which stages refer
+                      to them.
                     maxProperties: 16
                     type: object
                     nullable: true
                   stages:
                     description: The sizing of each stage.
                     items:
-                      description: Keys that are not listed here go to the stage's
-                        engine as arguments.
+                      description: A stage's entry in a deploy file. Keys that are
+                        not listed here are passed to the stage's engine.
                       properties:
                         devices:
                           maximum: 9999
@@ -328,8 +336,8 @@ spec:
                           x-kubernetes-int-or-string: true
                           description: Device numbers such as "0,1", or `cpu`. Stages
                             that name the same number share a pod and that device.
-                            Unset, the stage has devices of its own, as many as its
-                            parallel sizes need.
+                            If unset, the stage gets as many devices of its own as
+                            its parallel sizes need.
                           nullable: true
                         env:
                           description: Environment variables of the stage's process,
@@ -370,8 +378,8 @@ spec:
                           exclusiveMinimum: true
                           maximum: 1
                           type: number
-                          description: The share of each device's memory that vLLM
-                            may plan with.
+                          description: The fraction of each device's memory that vLLM
+                            may use.
                           minimum: 0
                           nullable: true
                         max_num_seqs:
@@ -380,7 +388,7 @@ spec:
                           description: The largest number of requests in one batch.
                           nullable: true
                         stage_id:
-                          description: The topology's stage that this entry sizes.
+                          description: The id of the stage that this entry is for.
                           exclusiveMaximum: true
                           minimum: 0
                           type: integer
@@ -389,9 +397,9 @@ spec:
                           maximum: 256
                           minimum: 1
                           type: integer
-                          description: 'The number of pods. `kubectl scale` on the
-                            OmniStage overrides it until it is next changed. Default:
-                            1.'
+                          description: 'The number of replicas. `kubectl scale` on
+                            the OmniStage overrides it until this field is next changed.
+                            Default: 1.'
                           nullable: true
                         input_connectors:
                           additionalProperties:
@@ -428,11 +436,11 @@ spec:
                           description: 'For `vllm-omni`: the model runner on this
                             platform.'
                         stages:
-                          description: Values that replace the stage's own. `env`
-                            and `default_sampling_params` merge by key.
+                          description: Values that replace each stage's own. `env`
+                            and `default_sampling_params` are merged by key.
                           items:
-                            description: Keys that are not listed here go to the stage's
-                              engine as arguments.
+                            description: A stage's entry in an overlay. Keys that
+                              are not listed here are passed to the stage's engine.
                             properties:
                               devices:
                                 maximum: 9999
@@ -441,8 +449,8 @@ spec:
                                 x-kubernetes-int-or-string: true
                                 description: Device numbers such as "0,1", or `cpu`.
                                   Stages that name the same number share a pod and
-                                  that device. Unset, the stage has devices of its
-                                  own, as many as its parallel sizes need.
+                                  that device. If unset, the stage gets as many devices
+                                  of its own as its parallel sizes need.
                                 nullable: true
                               env:
                                 description: Environment variables of the stage's
@@ -483,8 +491,8 @@ spec:
                                 exclusiveMinimum: true
                                 maximum: 1
                                 type: number
-                                description: The share of each device's memory that
-                                  vLLM may plan with.
+                                description: The fraction of each device's memory
+                                  that vLLM may use.
                                 minimum: 0
                                 nullable: true
                               max_num_seqs:
@@ -494,8 +502,8 @@ spec:
                                   batch.
                                 nullable: true
                               stage_id:
-                                description: The topology's stage that this entry
-                                  sizes.
+                                description: The id of the stage that this entry is
+                                  for.
                                 exclusiveMaximum: true
                                 minimum: 0
                                 type: integer
@@ -515,8 +523,8 @@ spec:
                           t.stage_id == s.stage_id))'
                       x-kubernetes-preserve-unknown-fields: true
                       nullable: true
-                    description: Overlays by platform, applied to a stage that is
-                      placed on that platform.
+                    description: Overlays by platform. An overlay applies to the stages
+                      that are placed on its platform.
                     maxProperties: 8
                     type: object
                     x-kubernetes-validations:
@@ -527,9 +535,9 @@ spec:
                   dtype:
                     type: string
                     description: The data type of every stage that does not set its
-                      own. In the native runtime, the pipeline-wide engine keys reach
-                      `llm_ar` stages, and this and `quantization` also reach `diffusers`
-                      ones.
+                      own. In the native runtime, `llm_ar` stages inherit all the
+                      pipeline-wide engine keys, and `diffusers` stages inherit only
+                      this and `quantization`.
                     nullable: true
                   quantization:
                     type: string
@@ -548,13 +556,13 @@ spec:
                     nullable: true
                   enable_prefix_caching:
                     type: boolean
-                    description: Prefix caching, for every stage that does not set
-                      it.
+                    description: Whether prefix caching is enabled in every stage
+                      that does not set it.
                     nullable: true
                   enable_chunked_prefill:
                     type: boolean
-                    description: Chunked prefill, for every stage that does not set
-                      it.
+                    description: Whether chunked prefill is enabled in every stage
+                      that does not set it.
                     nullable: true
                   data_parallel_size:
                     maximum: 1024
@@ -582,8 +590,8 @@ spec:
                     - turn
                     - duplex
                     type: string
-                    description: 'For `vllm-omni`: whether a session takes turns,
-                      or listens while it speaks.'
+                    description: 'For `vllm-omni`: whether a session is turn-based,
+                      or takes input while it produces output (duplex).'
                   duplex_session:
                     description: 'For `vllm-omni`: the limits of duplex sessions.'
                     type: object
@@ -618,8 +626,9 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
                 nullable: true
               stageOverrides:
-                description: Stage keys by stage id, as vLLM-Omni's `--stage-overrides`
-                  takes them. They beat every deploy value, platform overlays included.
+                description: Keys of stages by stage id, in the format of vLLM-Omni's
+                  `--stage-overrides`. They take precedence over every deploy value,
+                  including those of platform overlays.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 nullable: true
@@ -627,10 +636,10 @@ spec:
                 description: Which hardware the stages may use.
                 properties:
                   accelerators:
-                    description: 'Where stages may run, in order of preference. Unset:
-                      `cuda` and the platforms that the deploy spec has an overlay
-                      for, then any other accelerator. `cpu` is used only when it
-                      is named.'
+                    description: The hardware that stages may run on, in order of
+                      preference. If unset, `cuda` and the platforms that the deploy
+                      spec has an overlay for come first, and then any other accelerator.
+                      `cpu` is used only if it is listed.
                     items:
                       description: One kind of hardware that stages may run on, with
                         its own settings.
@@ -647,8 +656,9 @@ spec:
                           - cpu
                           type: string
                         products:
-                          description: 'The devices to use, such as `H100` or `910B3`:
-                            whole names, in any letter case. Unset, any.'
+                          description: The device models to use, such as `H100` or
+                            `910B3`. Each must be a whole name, in any letter case.
+                            If unset, any model may be used.
                           items:
                             maxLength: 63
                             minLength: 1
@@ -661,24 +671,26 @@ spec:
                           pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([eE][0-9]{1,2}| ?[kKMGTPE]i?B?|
                             ?[kKmMgGtT][iI]?[bB]| ?B)?$
                           x-kubernetes-preserve-unknown-fields: true
-                          description: The least memory of each device, such as `80GB`
-                            or `64Gi`.
+                          description: The minimum memory of each device, such as
+                            `80GB` or `64Gi`.
                           nullable: true
                         deploy:
-                          description: Deploy values for stages on this entry, laid
-                            over `spec.deploy` as a child of `base_config` is.
+                          description: Deploy values for the stages that run on this
+                            entry. They are merged into `spec.deploy` in the way that
+                            a deploy file is merged into its `base_config`.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                           nullable: true
                         image:
                           minLength: 1
                           type: string
-                          description: The runtime image, in place of the chart's
-                            image for this platform.
+                          description: The runtime image to use instead of the Helm
+                            chart's image for this platform.
                           nullable: true
                         podTemplate:
-                          description: Merged into the pods that use this entry, such
-                            as a nodeSelector or a runtimeClassName.
+                          description: A template that is merged into the pods that
+                            use this entry, for example to set a nodeSelector or a
+                            runtimeClassName.
                           properties:
                             metadata:
                               description: Labels and annotations to add to the pod.
@@ -721,21 +733,24 @@ spec:
                     - SharedClaim
                     - SinglePod
                     type: string
-                    description: 'Which stages share a pod. `ByDevice`: those that
-                      name a common device. `PerStage`: none, and each has devices
-                      of its own. `SharedClaim`: none, and they share devices through
-                      a ResourceClaim. `SinglePod`: all. Unset, it is `ByDevice`,
-                      or `SinglePod` for a vLLM-Omni pipeline that cannot be split.'
+                    description: Which stages share a pod. With `ByDevice`, stages
+                      that name the same device share one. With `PerStage`, each stage
+                      has its own pod and devices. With `SharedClaim`, each stage
+                      has its own pod, and the pods share devices through a ResourceClaim.
+                      With `SinglePod`, all stages share one. If unset, it is `ByDevice`,
+                      or `SinglePod` for a vLLM-Omni pipeline that cannot be split.
                   strategy:
-                    description: '`Pack` fills nodes, so that large free ones stay
-                      whole. `Spread` puts replicas on different nodes. Default: "Pack".'
+                    description: 'How nodes are chosen. `Pack` fills the nodes that
+                      are in use (bin packing), so that others stay free for large
+                      pods. `Spread` puts replicas on different nodes. Default: "Pack".'
                     enum:
                     - Pack
                     - Spread
                     type: string
                   whenFull:
-                    description: 'With no room, `Wait` creates no pod. `Provision`
-                      creates unpinned ones for a cluster autoscaler. Default: "Wait".'
+                    description: 'What to do when the cluster has too little capacity.
+                      `Wait` creates no pod. `Provision` creates unpinned pods, so
+                      that a cluster autoscaler adds nodes. Default: "Wait".'
                     enum:
                     - Wait
                     - Provision
@@ -748,8 +763,8 @@ spec:
                     type: integer
                     nullable: true
                   lostNodeSeconds:
-                    description: 'How long a node may be marked not ready before its
-                      stages are placed again. Default: 10.'
+                    description: 'How long a node may be NotReady before its stages
+                      are placed on other nodes. Default: 10.'
                     maximum: 86400
                     minimum: 0
                     type: integer
@@ -757,19 +772,20 @@ spec:
                 type: object
                 nullable: true
               stages:
-                description: The Kubernetes side of each stage, by name.
+                description: The Kubernetes settings of individual stages, by name.
                 items:
                   description: The Kubernetes settings of one stage.
                   properties:
                     name:
-                      description: The topology's `model_stage` that this entry is
-                        for.
+                      description: The `model_stage` of the stage that this entry
+                        is for.
                       maxLength: 40
                       pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]*$
                       type: string
                     accelerators:
-                      description: In place of `placement.accelerators`. A stage that
-                        has its own gets its own pod.
+                      description: The hardware that this stage may run on, instead
+                        of `placement.accelerators`. A stage that sets this gets its
+                        own pod.
                       items:
                         description: One kind of hardware that stages may run on,
                           with its own settings.
@@ -786,8 +802,9 @@ spec:
                             - cpu
                             type: string
                           products:
-                            description: 'The devices to use, such as `H100` or `910B3`:
-                              whole names, in any letter case. Unset, any.'
+                            description: The device models to use, such as `H100`
+                              or `910B3`. Each must be a whole name, in any letter
+                              case. If unset, any model may be used.
                             items:
                               maxLength: 63
                               minLength: 1
@@ -800,24 +817,26 @@ spec:
                             pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([eE][0-9]{1,2}| ?[kKMGTPE]i?B?|
                               ?[kKmMgGtT][iI]?[bB]| ?B)?$
                             x-kubernetes-preserve-unknown-fields: true
-                            description: The least memory of each device, such as
+                            description: The minimum memory of each device, such as
                               `80GB` or `64Gi`.
                             nullable: true
                           deploy:
-                            description: Deploy values for stages on this entry, laid
-                              over `spec.deploy` as a child of `base_config` is.
+                            description: Deploy values for the stages that run on
+                              this entry. They are merged into `spec.deploy` in the
+                              way that a deploy file is merged into its `base_config`.
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
                           image:
                             minLength: 1
                             type: string
-                            description: The runtime image, in place of the chart's
-                              image for this platform.
+                            description: The runtime image to use instead of the Helm
+                              chart's image for this platform.
                             nullable: true
                           podTemplate:
-                            description: Merged into the pods that use this entry,
-                              such as a nodeSelector or a runtimeClassName.
+                            description: A template that is merged into the pods that
+                              use this entry, for example to set a nodeSelector or
+                              a runtimeClassName.
                             properties:
                               metadata:
                                 description: Labels and annotations to add to the
@@ -860,15 +879,15 @@ spec:
                         ?[kKmMgGtT][iI]?[bB]| ?B)?$
                       x-kubernetes-preserve-unknown-fields: true
                       description: The size of the stage's weights before they are
-                        split across devices, such as `60GB`, in place of the size
-                        that Omnistage knows. A device that is too small for its share
-                        is never chosen.
+                        split across devices, such as `60GB`. It replaces Omnistage's
+                        own figure. A device that is too small for its part of the
+                        weights is never chosen.
                       nullable: true
                     resources:
-                      description: CPU, memory and other resources. Devices follow
-                        from the deploy spec, and do not belong here. CPU, memory
-                        and ephemeral storage that are not set get a request that
-                        follows from the weights.
+                      description: The stage's CPU, memory and other resources. Do
+                        not list devices here, since the deploy spec determines them.
+                        If CPU, memory or ephemeral storage is unset, its request
+                        is derived from the size of the weights.
                       properties:
                         requests:
                           additionalProperties:
@@ -876,8 +895,8 @@ spec:
                             pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
-                          description: What the container is guaranteed, and what
-                            placement counts.
+                          description: The resources that the container is guaranteed.
+                            Placement counts these.
                           type: object
                           nullable: true
                         limits:
@@ -886,15 +905,15 @@ spec:
                             pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                             x-kubernetes-preserve-unknown-fields: true
                             nullable: true
-                          description: What the container may not exceed. Files in
-                            /dev/shm count as memory.
+                          description: The resources that the container may not exceed.
+                            Files in /dev/shm count as memory.
                           type: object
                           nullable: true
                       type: object
                       nullable: true
                     podTemplate:
-                      description: Merged into this stage's pods, after every other
-                        template. The container is named `stage`.
+                      description: A template that is merged into this stage's pods,
+                        after every other template. The container is named `stage`.
                       properties:
                         metadata:
                           description: Labels and annotations to add to the pod.
@@ -925,24 +944,25 @@ spec:
                       type: object
                       nullable: true
                     autoscaling:
-                      description: Scales this native stage, and those that share
-                        its pod, by its load.
+                      description: Scales this native stage by its load, together
+                        with the stages that share its pod.
                       properties:
                         minReplicas:
-                          description: 'With 0, its devices are freed once the pipeline
-                            has been idle for `idleSeconds`. Default: 1.'
+                          description: 'The minimum number of replicas. If it is 0,
+                            the devices are freed once the pipeline has been idle
+                            for `idleSeconds`. Default: 1.'
                           maximum: 256
                           minimum: 0
                           type: integer
                           nullable: true
                         maxReplicas:
-                          description: The most that it is scaled up to.
+                          description: The maximum number of replicas.
                           maximum: 256
                           minimum: 1
                           type: integer
                         queueWaitSeconds:
-                          description: 'The mean wait for a turn above which replicas
-                            are added. Default: 0.5.'
+                          description: 'The mean queue wait above which replicas are
+                            added. Default: 0.5.'
                           exclusiveMinimum: true
                           maximum: 86400
                           type: number
@@ -957,7 +977,8 @@ spec:
                           nullable: true
                         idleSeconds:
                           description: 'How long the pipeline must have had no request
-                            before this goes to a `minReplicas` of 0. Default: 900.'
+                            before it is scaled to zero. It applies only if `minReplicas`
+                            is 0. Default: 900.'
                           maximum: 604800
                           minimum: 5
                           type: integer
@@ -978,31 +999,32 @@ spec:
                 type: array
                 nullable: true
               replicas:
-                description: 'The number of cells, each a whole vLLM-Omni server.
-                  Native stages have `num_replicas` instead. Default: 1.'
+                description: 'The number of cells. Each is a complete vLLM-Omni server.
+                  Native stages use `num_replicas` instead. Default: 1.'
                 maximum: 256
                 minimum: 0
                 type: integer
                 nullable: true
               autoscaling:
-                description: Scales the cells by their load. Native stages each have
-                  their own, in `stages`.
+                description: Scales the number of cells by their load. For native
+                  stages, set `autoscaling` in `stages`.
                 properties:
                   minReplicas:
-                    description: 'With 0, its devices are freed once the pipeline
-                      has been idle for `idleSeconds`. Default: 1.'
+                    description: 'The minimum number of replicas. If it is 0, the
+                      devices are freed once the pipeline has been idle for `idleSeconds`.
+                      Default: 1.'
                     maximum: 256
                     minimum: 0
                     type: integer
                     nullable: true
                   maxReplicas:
-                    description: The most that it is scaled up to.
+                    description: The maximum number of replicas.
                     maximum: 256
                     minimum: 1
                     type: integer
                   queueWaitSeconds:
-                    description: 'The mean wait for a turn above which replicas are
-                      added. Default: 0.5.'
+                    description: 'The mean queue wait above which replicas are added.
+                      Default: 0.5.'
                     exclusiveMinimum: true
                     maximum: 86400
                     type: number
@@ -1017,7 +1039,8 @@ spec:
                     nullable: true
                   idleSeconds:
                     description: 'How long the pipeline must have had no request before
-                      this goes to a `minReplicas` of 0. Default: 900.'
+                      it is scaled to zero. It applies only if `minReplicas` is 0.
+                      Default: 900.'
                     maximum: 604800
                     minimum: 5
                     type: integer
@@ -1032,18 +1055,19 @@ spec:
                   rule: '!has(self.minReplicas) || self.minReplicas <= self.maxReplicas'
                 nullable: true
               suspend:
-                description: 'Drain and stop every pod, which frees the devices. The
-                  Service and the counts of replicas stay. Default: false.'
+                description: 'If true, every pod is drained and stopped, which frees
+                  the devices. The Service and the numbers of replicas are kept. Default:
+                  false.'
                 type: boolean
                 nullable: true
               rollout:
-                description: How a change reaches the running pods.
+                description: How the running pods are replaced after a change.
                 properties:
                   whenNoRoom:
-                    description: 'What to do when a change can be made only by stopping
-                      a stage''s last ready replica first. `Wait` goes on serving
-                      as before, and says so in the status. `Replace` makes the change,
-                      with downtime. Default: "Wait".'
+                    description: 'What to do when there is capacity for a change only
+                      if a stage''s last ready replica is stopped first. `Wait` keeps
+                      the old pods serving, and reports that in the status. `Replace`
+                      makes the change, with downtime. Default: "Wait".'
                     enum:
                     - Wait
                     - Replace
@@ -1052,15 +1076,16 @@ spec:
                     maximum: 604800
                     minimum: 10
                     type: integer
-                    description: How long new pods may take to turn ready before the
-                      pipeline goes back to the spec that last served. Unset, it follows
-                      from `startupTimeoutSeconds`.
+                    description: 'The progress deadline: how long new pods may take
+                      to become ready before the pipeline is rolled back to its last
+                      known good spec. If unset, it is derived from `startupTimeoutSeconds`.'
                     nullable: true
                   nodeDrainTimeoutSeconds:
                     description: 'How long the last ready replica of a stage or a
-                      gateway may hold a drain of its node, counted from the cordon.
-                      After that it may be evicted, even if no replacement is ready.
-                      With 0, the pipeline has no PodDisruptionBudget. Default: 600.'
+                      gateway may block a drain of its node, counted from when the
+                      node was cordoned. After that it may be evicted, even if no
+                      replacement is ready. If it is 0, the pipeline has no PodDisruptionBudget.
+                      Default: 600.'
                     maximum: 604800
                     minimum: 0
                     type: integer
@@ -1068,19 +1093,19 @@ spec:
                 type: object
                 nullable: true
               timeouts:
-                description: How long the pods drain, stall and queue. A change replaces
-                  them.
+                description: The time limits for draining, for a stalled engine and
+                  for queued requests. A change replaces the pods.
                 properties:
                   drainSeconds:
-                    description: 'How long a stopping stage, cell or gateway goes
-                      on serving its open requests. Default: 60.'
+                    description: 'How long a terminating stage, cell or gateway continues
+                      to serve its requests in flight. Default: 60.'
                     maximum: 86400
                     minimum: 0
                     type: integer
                     nullable: true
                   videoDrainSeconds:
-                    description: 'How long a stopping pod waits for its video jobs
-                      to end and to be fetched. Default: 600.'
+                    description: 'How long a terminating pod waits for its video jobs
+                      to finish and to be downloaded. Default: 600.'
                     maximum: 86400
                     minimum: 0
                     type: integer
@@ -1088,14 +1113,15 @@ spec:
                   stallSeconds:
                     description: 'How long an engine that has work may make no progress
                       before it is restarted. Each token, chunk or denoising step
-                      is progress. Default: 300.'
+                      counts as progress. Default: 300.'
                     maximum: 86400
                     minimum: 2
                     type: integer
                     nullable: true
                   queueSeconds:
-                    description: 'The longest wait for its turn that a request is
-                      admitted to. Beyond it the answer is 429. Default: 30.'
+                    description: 'The longest queue wait with which a request is admitted.
+                      A request that would wait longer is rejected with HTTP 429.
+                      Default: 30.'
                     maximum: 86400
                     minimum: 1
                     type: integer
@@ -1112,8 +1138,8 @@ spec:
                     pattern: ^https?://[^\s/@?#]+(/[^\s?#]*)?$
                     type: string
                   sampleRatio:
-                    description: 'The share of requests that are traced, among those
-                      whose client has not decided that. Default: 1.'
+                    description: 'The fraction of requests that are traced, among
+                      those whose client has made no sampling decision. Default: 1.'
                     maximum: 1
                     minimum: 0
                     type: number
@@ -1127,16 +1153,16 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
                 type: string
                 description: The extended resource that gives a pod an RDMA device,
-                  such as `rdma/hca_shared_devices_a`. A network connector that `deploy`
-                  names then uses RDMA, and otherwise TCP.
+                  such as `rdma/hca_shared_devices_a`. If it is set, the network connectors
+                  in `deploy` use RDMA. Otherwise they use TCP.
                 nullable: true
               voices:
-                description: Where uploaded voices are kept. Unset, uploads are refused.
-                  For `vllm-omni` only.
+                description: Where uploaded voices are kept. If unset, uploads are
+                  rejected. Only `vllm-omni` has this field.
                 properties:
                   claimName:
-                    description: A PersistentVolumeClaim. Cells on different nodes
-                      need one that is ReadWriteMany.
+                    description: The PersistentVolumeClaim for the voices. It must
+                      be ReadWriteMany if cells run on different nodes.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
@@ -1145,7 +1171,8 @@ spec:
                 type: object
                 nullable: true
               podTemplate:
-                description: Merged into every stage pod. The container is named `stage`.
+                description: A template that is merged into every stage pod. The container
+                  is named `stage`.
                 properties:
                   metadata:
                     description: Labels and annotations to add to the pod.
@@ -1182,22 +1209,23 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
-                    description: A PersistentVolumeClaim, mounted at /models, that
-                      keeps downloads in its `hub` folder. Unset, each pod downloads
-                      for itself.
+                    description: A PersistentVolumeClaim that is mounted at /models,
+                      and keeps downloads in its `hub` folder. If unset, each pod
+                      downloads its own copy.
                     nullable: true
                   offline:
-                    description: 'Never call the hub: a model that is not in the cache
-                      fails at once. Default: false.'
+                    description: 'If true, the hub is never called, and a pod whose
+                      model is not in the cache fails at once. Default: false.'
                     type: boolean
                     nullable: true
                 type: object
                 nullable: true
               hubTokenSecret:
-                description: The Hugging Face token, for gated and private models.
+                description: The Secret with the Hugging Face token, for gated and
+                  private models.
                 properties:
                   name:
-                    description: A Secret in the pipeline's namespace.
+                    description: The name of a Secret in the pipeline's namespace.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
@@ -1225,7 +1253,8 @@ spec:
                 type: integer
                 nullable: true
               gateway:
-                description: The OpenAI-compatible front end.
+                description: The settings of the gateway, which serves the OpenAI-compatible
+                  API.
                 properties:
                   replicas:
                     description: 'The number of gateway pods. Default: 1.'
@@ -1235,9 +1264,9 @@ spec:
                     nullable: true
                   resources:
                     description: The gateway container's resources. Its memory budget
-                      follows the memory limit. Unset, it requests 100m of CPU and
-                      448Mi of memory, with a limit of 1472Mi. In front of cells,
-                      those are 256Mi and 512Mi.
+                      is derived from the memory limit. If unset, it requests 100m
+                      of CPU and 448Mi of memory, with a limit of 1472Mi. In front
+                      of cells, it requests 256Mi with a limit of 512Mi.
                     properties:
                       requests:
                         additionalProperties:
@@ -1245,8 +1274,8 @@ spec:
                           pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                           x-kubernetes-preserve-unknown-fields: true
                           nullable: true
-                        description: What the container is guaranteed, and what placement
-                          counts.
+                        description: The resources that the container is guaranteed.
+                          Placement counts these.
                         type: object
                         nullable: true
                       limits:
@@ -1255,15 +1284,15 @@ spec:
                           pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                           x-kubernetes-preserve-unknown-fields: true
                           nullable: true
-                        description: What the container may not exceed. Files in /dev/shm
-                          count as memory.
+                        description: The resources that the container may not exceed.
+                          Files in /dev/shm count as memory.
                         type: object
                         nullable: true
                     type: object
                     nullable: true
                   podTemplate:
-                    description: Merged into the gateway's pods. The container is
-                      named `gateway`.
+                    description: A template that is merged into the gateway's pods.
+                      The container is named `gateway`.
                     properties:
                       metadata:
                         description: Labels and annotations to add to the pod.
@@ -1329,11 +1358,11 @@ spec:
                     type: boolean
                     nullable: true
                   mediaHosts:
-                    description: The hosts from which media URLs are fetched, in lower
-                      case. `cdn.example.com` allows http and https on their own ports,
-                      and `minio.storage:9000` only that port. `*.example.com` allows
-                      every name that ends in `.example.com`. Unset, the gateway takes
-                      only data in the request.
+                    description: The hosts from which media URLs may be fetched, in
+                      lower case. `cdn.example.com` allows http and https on their
+                      default ports, and `minio.storage:9000` allows only that port.
+                      `*.example.com` allows every name that ends in `.example.com`.
+                      If unset, media must be sent inside the request.
                     items:
                       maxLength: 259
                       pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|\*(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*\.[a-z]([-a-z0-9]*[a-z0-9])?|\[[0-9a-f:.]+\])(:[1-9][0-9]{0,4})?$
@@ -1343,9 +1372,9 @@ spec:
                     nullable: true
                   corsOrigins:
                     description: The origins of the web pages that may call the API
-                      from a browser, such as `https://app.example.com`, `http://localhost:3000`
-                      or `https://*.example.com`. `*` allows every page. Unset, no
-                      other site may.
+                      from a browser (CORS), such as `https://app.example.com`, `http://localhost:3000`
+                      or `https://*.example.com`. `*` allows every page. If unset,
+                      no other site may call it.
                     items:
                       maxLength: 300
                       pattern: ^(\*|[a-z][-+.a-z0-9]*://([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|\*(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*\.[a-z]([-a-z0-9]*[a-z0-9])?|\[[0-9a-f:.]+\])(:[1-9][0-9]{0,4})?)$
@@ -1354,12 +1383,12 @@ spec:
                     type: array
                     nullable: true
                   apiKeySecret:
-                    description: The keys that clients may send as a bearer token,
-                      one to a line. A change to the Secret takes effect with no restart.
-                      Unset, no key is asked for.
+                    description: The Secret with the API keys that clients may send
+                      as a bearer token, one on each line. A change to the Secret
+                      takes effect with no restart. If unset, no key is required.
                     properties:
                       name:
-                        description: A Secret in the pipeline's namespace.
+                        description: The name of a Secret in the pipeline's namespace.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
@@ -1375,8 +1404,9 @@ spec:
                     nullable: true
                   allowFrom:
                     description: The clients that the pipeline's NetworkPolicy admits,
-                      each as an entry of a rule's `from`. Unset, the namespace's
-                      own policies decide, and if it has none, everyone may connect.
+                      each written as an entry of an ingress rule's `from`. If unset,
+                      the namespace's own policies apply. If it has none, every client
+                      may connect.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -1384,15 +1414,16 @@ spec:
                     type: array
                     nullable: true
                   maxRequests:
-                    description: 'The requests that one gateway pod has open at a
-                      time. Beyond that the answer is 429. Default: 2048.'
+                    description: 'The most requests that one gateway pod has in flight.
+                      Further requests are rejected with HTTP 429. Default: 2048.'
                     maximum: 1000000
                     minimum: 1
                     type: integer
                     nullable: true
                   wakeSeconds:
-                    description: 'How long a request is held for a stage that is waking
-                      from zero, before the answer is 503. Default: 120.'
+                    description: 'How long a request waits for a stage that is scaling
+                      up from zero, before it is rejected with HTTP 503. Default:
+                      120.'
                     maximum: 86400
                     minimum: 0
                     type: integer
@@ -1460,6 +1491,7 @@ spec:
               rule: '!has(self.topology) || has(self.runtime) && self.runtime == ''vllm-omni''
                 || !has(self.autoscaling)'
           status:
+            description: The state that the operator last observed.
             properties:
               observedGeneration:
                 type: integer
@@ -1469,12 +1501,14 @@ spec:
                 description: The value of the annotation omnistage.io/restart that
                   this status describes.
               conditions:
-                description: Accepted, Placed, Ready, Progressing, Degraded and UpToDate.
+                description: The conditions Accepted, Placed, Ready, Progressing,
+                  Degraded and UpToDate.
                 items:
+                  description: One condition of a pipeline.
                   properties:
                     type:
-                      description: Accepted, Placed, Ready, Progressing, Degraded
-                        or UpToDate.
+                      description: 'The type of the condition: Accepted, Placed, Ready,
+                        Progressing, Degraded or UpToDate.'
                       type: string
                     status:
                       description: Whether the condition holds.
@@ -1483,10 +1517,11 @@ spec:
                       - 'False'
                       type: string
                     reason:
-                      description: Why, in one word from a closed set.
+                      description: The reason for the status, as one word from a fixed
+                        set.
                       type: string
                     message:
-                      description: Why, and what to do next.
+                      description: The reason in sentences, with what to do next.
                       type: string
                     observedGeneration:
                       description: The generation of the spec that this condition
@@ -1515,10 +1550,11 @@ spec:
                 type: string
                 description: The revision that last became ready.
               rollout:
+                description: The progress of the current rollout against its deadline.
                 properties:
                   readyReplicas:
                     description: 'The most new replicas that have been ready at once.
-                      Each further one starts the count again. Default: 0.'
+                      The deadline starts again whenever this grows. Default: 0.'
                     type: integer
                   seconds:
                     description: 'The time that new pods had spent starting before
@@ -1526,46 +1562,47 @@ spec:
                     type: integer
                   since:
                     type: string
-                    description: When the count last went on. Unset while no new pod
-                      is starting.
+                    description: When the time last began to count toward the deadline.
+                      It is unset while no new pod is starting.
                     format: date-time
                   rolledBack:
                     type: string
-                    description: Why the change was given up. The spec that last served
-                      is in force until the next edit or restart.
+                    description: Why the change was rolled back. The last known good
+                      spec stays in force until the next edit or restart.
                 type: object
-                description: How the change that is under way stands against its deadline.
               readyPods:
                 type: string
-                description: Ready stage pods, out of those wanted.
+                description: The number of ready stage pods, out of the desired number.
               accelerators:
                 type: string
-                description: The devices held, by platform.
+                description: The number of devices in use, by platform.
               pods:
-                description: The stage pods, and where they are.
+                description: The stage pods, and where they run.
                 items:
+                  description: One stage pod, and where it runs.
                   properties:
                     name:
                       description: The pod's name.
                       type: string
                     stage:
-                      description: The stage that it runs, or the first of several.
+                      description: The stage that the pod runs, or the first of several.
                       type: string
                     node:
-                      description: The node that it is pinned to.
+                      description: The node that the pod is pinned to.
                       type: string
                     platform:
-                      description: The platform that it uses.
+                      description: The platform that the pod uses.
                       type: string
                     devices:
-                      description: The number of devices that it holds, or shares
-                        through a claim.
+                      description: The number of devices that the pod holds, or shares
+                        through a ResourceClaim.
                       type: integer
                     ready:
-                      description: Whether it has loaded and warmed up.
+                      description: Whether the pod has loaded its model and warmed
+                        up.
                       type: boolean
                     why:
-                      description: Why it is on that node.
+                      description: Why placement chose that node.
                       type: string
                   required:
                   - name
@@ -1577,29 +1614,30 @@ spec:
                   type: object
                 type: array
               warnings:
-                description: What is allowed, but may not be what was meant.
+                description: Settings that are allowed, but may not be what was intended.
                 items:
                   type: string
                 type: array
               wiring:
-                description: What Omnistage changed in the deploy spec to suit where
-                  the pods are.
+                description: The changes that Omnistage made to the deploy spec to
+                  suit where the pods run.
                 items:
                   type: string
                 type: array
               failures:
                 description: The latest failures of cells, oldest first.
                 items:
+                  description: One failure of a cell, and the member that caused it.
                   properties:
                     cell:
                       description: The cell that failed.
                       type: string
                     uid:
-                      description: Its head's, since a later cell may have the same
-                        name.
+                      description: The UID of the cell's head pod, since a later cell
+                        may have the same name.
                       type: string
                     pod:
-                      description: The member at fault.
+                      description: The member that caused the failure.
                       type: string
                     stage:
                       description: The stage that the member ran, or the first of
@@ -1609,28 +1647,30 @@ spec:
                       description: The member's node.
                       type: string
                     reason:
-                      description: Why it failed, in one word from a closed set.
+                      description: Why the member failed, as one word from a fixed
+                        set.
                       type: string
                     exitCode:
                       type: integer
-                      description: That of its container, if that exited.
+                      description: The exit code of the member's container, if it
+                        exited.
                     message:
-                      description: Why, and what to do next.
+                      description: The reason in sentences, with what to do next.
                       type: string
                     log:
-                      description: The last lines that it logged.
+                      description: The last lines of the member's log.
                       type: string
                     time:
-                      description: When it failed.
+                      description: When the member failed.
                       format: date-time
                       type: string
                     replaceAt:
                       type: string
-                      description: When the cell's pods are replaced. Unset, they
-                        restart where they are.
+                      description: When the cell's pods are replaced. If unset, their
+                        containers restart in the same pods.
                       format: date-time
                     observedGeneration:
-                      description: The generation of the spec at the time.
+                      description: The generation of the spec at the time of the failure.
                       type: integer
                   required:
                   - cell
@@ -1645,18 +1685,20 @@ spec:
                   type: object
                 type: array
               refusals:
-                description: Nodes that placement avoids for a while, because a pod
-                  pinned there was refused.
+                description: The nodes that placement avoids for a while, because
+                  they rejected a pod that was pinned to them.
                 items:
+                  description: A node that rejected the pod of a stage, and that placement
+                    avoids for a while.
                   properties:
                     stage:
-                      description: The stage whose pod was refused.
+                      description: The stage whose pod was rejected.
                       type: string
                     node:
                       description: The node that the pod was pinned to.
                       type: string
                     message:
-                      description: What the scheduler or the kubelet said.
+                      description: The message of the scheduler or the kubelet.
                       type: string
                     until:
                       description: When the node is tried again.
@@ -1670,7 +1712,6 @@ spec:
                   type: object
                 type: array
             type: object
-            description: What the operator last saw.
         x-kubernetes-validations:
         - rule: has(self.status) || !self.spec.model.matches('^ *[A-Za-z][-+.A-Za-z0-9]*:/')
           message: a model cannot be fetched from a URL; use a hub id, or a path in

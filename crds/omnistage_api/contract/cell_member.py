@@ -1,4 +1,4 @@
-"""The contract between the operator and the pods of a cell: what each is told, and the ports it opens."""
+"""The contract between the operator and the pods of a cell: each member's settings, and its ports."""
 
 from pydantic import BaseModel
 
@@ -18,34 +18,39 @@ STATUS_PORT = 9100
 
 CONNECTOR = "OmnistageConnector"
 CONNECTOR_PORT = 10000
-"""The base that upstream adds a sender's replica, rank and stage to. It is below the ephemeral ports."""
+"""The port to which vLLM-Omni adds a sender's replica, rank and stage. It is below the ephemeral ports."""
 
 
 class MemberStage(BaseModel, frozen=True):
+    """A stage that runs in one member of a cell."""
+
     stage_id: int
     name: str
     execution_type: ExecutionType
     replicas: int = 1
-    """In this pod."""
+    """The number of its replicas in this pod."""
     devices: list[int] = []
-    """Those of all its replicas, counted from 0 in this pod."""
+    """The devices of all those replicas, counted from 0 in this pod."""
     env: dict[str, str] = {}
     overrides: dict[str, Json] = {}
-    """The `--stage-overrides` of the command that runs it: what the pod's one deploy file cannot say."""
+    """The `--stage-overrides` of the command that runs it, for what the pod's deploy file cannot express."""
     joins_late: bool = False
-    """A further replica of the head's own stage. A head that is loading neither awaits nor answers it."""
+    """Whether it is a further replica of the head's own stage. A head that is loading neither waits for such
+    a replica nor responds to it."""
 
 
 class Member(BaseModel, frozen=True):
+    """The settings of one pod of a cell."""
+
     cell: str
     index: int
-    """The head is 0."""
+    """The member's position in the cell. The head is 0."""
     size: int
-    """The number of pods in the cell. One alone runs all the stages as one plain server."""
+    """The number of pods in the cell. A single pod runs all the stages as one ordinary server."""
     head: str
     """The head's host name, which resolves before the head is ready."""
     after: int | None = None
-    """The member that shares this one's devices, and loads first."""
+    """The index of the member that shares this one's devices, and loads first."""
 
     model: str
     model_revision: str
@@ -55,10 +60,11 @@ class Member(BaseModel, frozen=True):
     devices: int
 
     version: str | None
-    """The vLLM-Omni whose catalogue the plan rests on, if it rests on one."""
+    """The version of vLLM-Omni whose catalogue the plan depends on, if it depends on one."""
     layout: list[tuple[str, ExecutionType]] | None
-    """Every stage of the pipeline as the plan knows it, unless they were guessed from the deploy spec."""
+    """The name and type of every stage of the pipeline, unless they were inferred from the deploy spec."""
     stages: list[MemberStage]
-    """Those that run in this pod. In the head, the first runs in the API server's own command."""
+    """The stages that run in this pod. In the head, the first runs in the API server's own command."""
     deploy: Json
-    """This pod's deploy file, with no `base_config` and no `platforms`. Its text is meant literally."""
+    """This pod's deploy file, with no `base_config` and no `platforms`. Its strings must not be
+    interpolated."""

@@ -1,7 +1,7 @@
-"""Which of upstream's routes the gateway passes on, and to which cell. What is not listed here is a 404.
+"""Which of vLLM-Omni's routes the gateway forwards, and to which cell. Any other route gets a 404.
 
-A head serves gateways no other route.
-A test holds the table against upstream's own routers, and fails on a route that nobody has decided about.
+A head serves no other route to a gateway. A test compares the table with vLLM-Omni's own routers, and fails
+on a route that is neither listed here nor deliberately excluded.
 """
 
 import enum
@@ -16,7 +16,7 @@ class RoutingPolicy(enum.Enum):
     VOICE = enum.auto()
     """To the least busy cell, provided that the cells share a volume for voices."""
     CREATE = enum.auto()
-    """To the least busy cell, whose name joins the id in the answer."""
+    """To the least busy cell, whose name is added to the id in the response."""
     OWNER = enum.auto()
     """To the cell that the path's id names."""
     SEARCH = enum.auto()
@@ -38,32 +38,31 @@ class LoadKind(enum.Enum):
     JOB = enum.auto()
 
 
-_LIGHT = frozenset({"tokens", "voices"})
+_LABELS_WITHOUT_ENGINE = frozenset({"tokens", "voices"})
 
 
 class CellRoute(NamedTuple):
-    """One route of upstream's that clients may call."""
+    """One of vLLM-Omni's routes that clients may call."""
 
     method: str
     path: str
     label: str
-    """Its `route` in metrics."""
+    """The value of the `route` label in metrics."""
     policy: RoutingPolicy = RoutingPolicy.ANY
     id_field: str = ""
-    """The field of the answer that holds an id which only one cell knows."""
+    """The field of the response that holds an id which only one cell knows."""
 
     @property
     def work(self) -> LoadKind:
-        if (
-            self.policy in (RoutingPolicy.ANY, RoutingPolicy.SOCKET, RoutingPolicy.DUPLEX)
-            and self.label not in _LIGHT
-        ):
+        """What a request on this route adds to a cell's load."""
+        is_new_request = self.policy in (RoutingPolicy.ANY, RoutingPolicy.SOCKET, RoutingPolicy.DUPLEX)
+        if is_new_request and self.label not in _LABELS_WITHOUT_ENGINE:
             return LoadKind.REQUEST
         return LoadKind.JOB if self.policy is RoutingPolicy.CREATE else LoadKind.NONE
 
     @property
     def repeatable(self) -> bool:
-        """Whether it leaves nothing behind in a cell, so that two of them may each get it."""
+        """Whether a request leaves no state in a cell, so that it may be sent again to another cell."""
         return (
             self.policy not in (RoutingPolicy.CREATE, RoutingPolicy.VOICE)
             and self.method != "DELETE"

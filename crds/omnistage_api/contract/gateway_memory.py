@@ -1,16 +1,16 @@
 """How a gateway container's memory is divided. All amounts are in bytes.
 
-The operator sets the container's default request and limit from these figures. The gateway goes the other
-way, and derives its budget from the limit that it was given.
+The operator sets the container's default request and limit from these figures. The gateway does the
+reverse, and derives its budget from the limit that it was given.
 """
 
 from typing import NamedTuple
 
 LIMIT_VARIABLE = "OMNISTAGE_MEMORY_LIMIT"
-"""Holds the container's memory limit."""
+"""The variable that holds the container's memory limit."""
 
 PROCESS_BYTES = 192 << 20
-"""The interpreter and its libraries, with a margin for short-lived copies. The rest is the budget."""
+"""For the interpreter and its libraries, with a margin for short-lived copies. The rest is the budget."""
 LARGE_FRACTION = 0.8
 """How full large requests may make the budget, so that uploads cannot crowd out small requests."""
 DISK_BYTES = 3 << 30

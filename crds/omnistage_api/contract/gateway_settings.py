@@ -15,7 +15,7 @@ VARIABLE = "OMNISTAGE_GATEWAY_SETTINGS"
 
 
 class GatewaySettings(BaseModel, frozen=True):
-    """The variable's content. Each field has a counterpart of the same name in the gateway's `Options`."""
+    """The variable's content. Each field has a counterpart of the same name in `GatewayOptions`."""
 
     cors_origins: tuple[str, ...] = ()
     model_aliases: tuple[str, ...] = ()

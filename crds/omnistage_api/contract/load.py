@@ -1,4 +1,4 @@
-"""What pods answer at `/load`: the contract between them, the operator and `omnistage status`."""
+"""The responses of `/load`, which pods serve to the operator and to `omnistage status`."""
 
 from typing import Literal, TypeAlias
 
@@ -40,37 +40,37 @@ class GatewayLoad(BaseModel, frozen=True):
     """A gateway's requests at this moment, and whether it could serve another."""
 
     open: int
-    """Requests that are being served or held now."""
+    """The requests in flight, including those that wait for a stage to scale up from zero."""
     idle_seconds: float
-    """Since the last of them ended, or since the gateway started. It is 0 while one is open."""
+    """The time since the last request ended, or since the gateway started. It is 0 while one is in flight."""
     wanted: list[int] = []
-    """The stages that have no replica, and that a request waits for or was lately turned away for."""
+    """The stages that have no replica, and for which a request is waiting or was recently rejected."""
     reachability: Reachability | None = None
     """None from a gateway of release 0.1.0, which does not report it."""
 
 
 class StageLoad(BaseModel, frozen=True):
-    """Totals since its process started, so that any number of readers can each take differences."""
+    """A stage's or a cell's load. Counters are totals since its start, so readers take differences."""
 
     seconds: float
     """For how long it has been serving."""
     open: int
-    """Requests that it has now, and videos that it keeps for their clients."""
+    """The requests in flight, and the videos that it keeps for their clients."""
     admitted: int
     refused: int
-    """For want of capacity."""
+    """The requests that were rejected for lack of capacity."""
     busy_seconds: float
-    """Time at work, weighted by the share of its capacity in use. Waiting for a feeder or a listener is not
-    work."""
+    """The time spent working, weighted by the fraction of its capacity in use. Waiting for an input stage or
+    for a client is not work."""
     queue_seconds: float
-    """The time that requests which had their input have waited for a turn, those still waiting included."""
+    """The total queue wait of requests whose input had arrived, including those that are still waiting."""
     chunks: int = 0
-    """Of sound, for listeners that were already playing."""
+    """The audio chunks for clients whose playback had already started."""
     late_chunks: int = 0
-    """Those of them that this stage, and not its feeder, left with little or no playback slack."""
+    """Those of `chunks` that left little or no playback buffer because of this stage, not its input stage."""
     limit: int | None = None
-    """For a cell: the requests that it can work on, or queue for a short while. Gateways refuse more."""
+    """For a cell: the requests that it can work on, or queue for a short time. Gateways reject any more."""
     working: int = 0
-    """For a cell: those that it has now, from any gateway, with its unfinished video jobs."""
+    """For a cell: its requests in flight from all gateways, and its unfinished video jobs."""
     stage: str | None = None
-    """For a cell: the name of its most loaded stage, whose time at work and queue these are."""
+    """For a cell: the name of its most loaded stage, which `busy_seconds` and `queue_seconds` describe."""

@@ -1,7 +1,7 @@
-"""Which stages a request needs, read from the topology alone.
+"""Finds the stages that each kind of request runs, from the topology alone.
 
-A request enters at each stage that takes what it brings and has no such stage upstream of it. It leaves at
-the first final stage from there on that gives what it asks for, and runs every stage in between.
+A request enters at each stage that takes its type of input and has no such stage upstream. It ends at the
+first final stage downstream that has the requested type of output, and runs every stage in between.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,53 +10,58 @@ from typing import NamedTuple, TypeAlias
 from omnistage_api.v1alpha1.topology import InputType, OutputType, TopologyStage
 
 Route: TypeAlias = tuple[int, ...]
-"""Stage ids in order. The last one's output is the route's. It is empty where the pipeline cannot serve."""
+"""Stage ids in order, of which the last gives the response. It is empty if the pipeline lacks the route."""
 
 
 class Routes(NamedTuple):
+    """The stages of each kind of request in one pipeline."""
+
     transcription: Route
     speech: Route
     chat: Route
     chat_listening: Route
     """The stages before `chat` that turn its audio parts into text."""
     chat_speaking: Route
-    """The stages after `chat` that speak its answer."""
+    """The stages after `chat` that turn its response into audio."""
     images: Route
     videos: Route
 
 
 def find(stages: Sequence[TopologyStage]) -> Routes:
-    chat = _span(stages, "messages", "text")
-    transcription = _span(stages, "audio", "text")
-    hearing = _downstream(stages, entry_stages(stages, "audio"))
-    readers = entry_stages(stages, "messages")
-    listening = speaking = set[int]()
+    """Return the routes of a topology."""
+    chat = _route_between(stages, "messages", "text")
+    transcription = _route_between(stages, "audio", "text")
+    after_audio_input = _downstream(stages, entry_stages(stages, "audio"))
+    chat_entries = entry_stages(stages, "messages")
+    listening: set[int] = set()
+    speaking: set[int] = set()
     if chat:
-        speaking = {*_span(stages, "messages", "audio")} - {*chat}
-    if chat and hearing >= readers:
-        listening = (hearing & _upstream(stages, readers)) - readers
-    if readers & {*transcription}:
-        # The first text that clients can receive is already the answer, not the transcript.
+        speaking = {*_route_between(stages, "messages", "audio")} - {*chat}
+    if chat and after_audio_input >= chat_entries:
+        listening = (after_audio_input & _upstream(stages, chat_entries)) - chat_entries
+    if chat_entries & {*transcription}:
+        # The first text that clients can receive is already the chat response, not the transcript.
         transcription = ()
     return Routes(
         transcription=transcription,
-        speech=_span(stages, "text", "audio"),
+        speech=_route_between(stages, "text", "audio"),
         chat=chat,
         chat_listening=_route(listening),
         chat_speaking=_route(speaking),
-        images=_span(stages, "prompt", "image"),
-        videos=_span(stages, "prompt", "video"),
+        images=_route_between(stages, "prompt", "image"),
+        videos=_route_between(stages, "prompt", "video"),
     )
 
 
-def entry_stages(stages: Sequence[TopologyStage], takes: InputType) -> set[int]:
-    takers = {stage.stage_id for stage in stages if stage.input_type == takes}
-    return {each for each in takers if _upstream(stages, [each]) & takers == {each}}
+def entry_stages(stages: Sequence[TopologyStage], input_type: InputType) -> set[int]:
+    """Return the stages at which a request with this type of input enters the pipeline."""
+    matching = {stage.stage_id for stage in stages if stage.input_type == input_type}
+    return {stage_id for stage_id in matching if _upstream(stages, [stage_id]) & matching == {stage_id}}
 
 
-def _span(stages: Sequence[TopologyStage], takes: InputType, gives: OutputType) -> Route:
-    reached = _downstream(stages, entry_stages(stages, takes))
-    exits = sorted(each for each in reached if stages[each].final_output_type == gives)
+def _route_between(stages: Sequence[TopologyStage], input_type: InputType, output_type: OutputType) -> Route:
+    reached = _downstream(stages, entry_stages(stages, input_type))
+    exits = sorted(stage_id for stage_id in reached if stages[stage_id].final_output_type == output_type)
     return _route(reached & _upstream(stages, exits[:1]))
 
 

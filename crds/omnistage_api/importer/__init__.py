@@ -1,4 +1,12 @@
-"""Turns a vLLM-Omni deploy file, as its user holds it, into a manifest that needs no other file."""
+"""`omnistage import`: converts a vLLM-Omni deploy file into a manifest that needs no other file.
+
+Modules, from the top layer down:
+
+- `pipeline_name`: finds which pipeline a deploy file is for.
+- `deploy_files`: reads a deploy file with its chain of `base_config` files.
+- `legacy`: converts the older `stage_args` format.
+- `respelling`: rewrites the values that `kubectl apply` would change.
+"""
 
 import re
 from collections.abc import Iterator
@@ -25,9 +33,9 @@ class Imported(NamedTuple):
 def convert(
     data: bytes, path: Path, model: str, pipeline: str | None = None, name: str | None = None
 ) -> Imported:
-    """`data` is the file at `path`, beside which its `base_config` is looked for."""
+    """Return the manifest for a deploy file. Its `base_config` is looked for beside `path`."""
     file = deploy_files.flatten(data, path)
-    chosen, notes = pipeline_name.pipeline(file, path, model, pipeline)
+    chosen, notes = pipeline_name.find(file, path, model, pipeline)
     spec: Json = {"model": model}
     if chosen not in catalogue.names():
         spec["runtime"] = "vllm-omni"
@@ -45,18 +53,20 @@ def convert(
         "spec": spec,
     }
     try:
-        parsed = loader.parse(manifest).spec
+        resolved = resolve(loader.parse(manifest).spec)
     except ManifestError as error:
         raise ManifestError(*notes, *map(_in_file_terms, error.problems)) from None
-    warnings = [*spec_warnings.warnings(resolve(parsed)), *host_settings.warnings(resolve(parsed))]
+    warnings = [*spec_warnings.warnings(resolved), *host_settings.warnings(resolved)]
     return Imported(manifest, [*file.notes, *notes, *_name_notes(name), *map(_in_file_terms, warnings)])
 
 
-def _object_name(*wishes: str) -> str:
-    """Return the first wish that has a letter or a digit, as a name that a Service can have too."""
-    names = (re.sub(r"[^a-z0-9]+", "-", wish.lower()).strip("-") for wish in wishes)
+def _object_name(*candidates: str) -> str:
+    """Return the first candidate that has a letter or a digit, as a name that is also valid for a Service."""
+    names = (re.sub(r"[^a-z0-9]+", "-", candidate.lower()).strip("-") for candidate in candidates)
     name = next(filter(None, names), "pipeline")
-    return (name if name[0].isalpha() else f"omni-{name}")[:_MAX_NAME_LENGTH].rstrip("-")
+    if not name[0].isalpha():
+        name = f"omni-{name}"
+    return name[:_MAX_NAME_LENGTH].rstrip("-")
 
 
 def _name_notes(name: str | None) -> Iterator[Problem]:
@@ -66,6 +76,7 @@ def _name_notes(name: str | None) -> Iterator[Problem]:
 
 
 def _in_file_terms(problem: Problem) -> Problem:
+    """Return a problem of the manifest with the paths of the deploy file, or the command's flags."""
     flags = {
         "spec.model": "--model",
         "metadata.name": "--name",

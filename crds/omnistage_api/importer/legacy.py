@@ -1,11 +1,11 @@
-"""vLLM-Omni's older `stage_args` files, which held a model's topology together with its sizing."""
+"""Converts vLLM-Omni's older `stage_args` files, which hold a model's topology together with its sizing."""
 
 from typing import Any, NamedTuple
 
 from omnistage_api import Json
 from omnistage_api.errors import ManifestError, Problem
 
-# What the pipeline now decides, wherever in a stage it was written.
+# The keys that belong to the pipeline's topology in the current format, wherever in a stage they are.
 _TOPOLOGY_KEYS = frozenset(
     {
         "async_chunk",
@@ -38,23 +38,26 @@ _RUNTIME_KEYS = {
 }
 
 
-class Topology(NamedTuple):
-    """What such a file says about its model."""
+class LegacyTopology(NamedTuple):
+    """The names and architectures of the stages in a `stage_args` file."""
 
     stages: list[str]
     architectures: set[str]
 
 
-def convert(given: Json, notes: list[Problem]) -> tuple[Json, Topology]:
+def convert(given: Json, notes: list[Problem]) -> tuple[Json, LegacyTopology]:
+    """Return the file's values in the current format, and its topology. What is dropped goes to `notes`."""
     entries = given["stage_args"]
     if "stages" in given:
         raise ManifestError(Problem("stage_args", "the file also has stages; keep one of the two"))
     if not isinstance(entries, list) or not entries:
         raise ManifestError(Problem("stage_args", "should be a list of stages"))
     values = {key: value for key, value in given.items() if key not in ("stage_args", "runtime")}
-    args = [_part(_mapping(entry, f"stage_args[{n}]"), "engine_args", n) for n, entry in enumerate(entries)]
+    engine_args = []
+    for index, entry in enumerate(entries):
+        engine_args.append(_section(_mapping(entry, f"stage_args[{index}]"), "engine_args", index))
     if "async_chunk" not in values:
-        values["async_chunk"] = any(each.get("async_chunk") is True for each in args)
+        values["async_chunk"] = any(args.get("async_chunk") is True for args in engine_args)
         notes.append(Problem("async_chunk", "written out, since the older format had it off by default"))
     for key, value in _mapping(given.get("runtime") or {}, "runtime").items():
         if key in ("connectors", "edges") and key not in values:
@@ -62,8 +65,8 @@ def convert(given: Json, notes: list[Problem]) -> tuple[Json, Topology]:
         else:
             notes.append(Problem(f"runtime.{key}", "dropped: today's format has no such setting"))
     values["stages"] = [_stage(entry, index, notes) for index, entry in enumerate(entries)]
-    names = [str(each.get("model_stage", "")) for each in args]
-    return values, Topology(names, {str(each.get("model_arch")) for each in args})
+    names = [str(args.get("model_stage", "")) for args in engine_args]
+    return values, LegacyTopology(names, {str(args.get("model_arch")) for args in engine_args})
 
 
 def _mapping(value: Any, path: str) -> Json:
@@ -72,23 +75,24 @@ def _mapping(value: Any, path: str) -> Json:
     return value
 
 
-def _part(entry: Json, key: str, index: int) -> Json:
+def _section(entry: Json, key: str, index: int) -> Json:
     return _mapping(entry.get(key) or {}, f"stage_args[{index}].{key}")
 
 
 def _stage(entry: Json, index: int, notes: list[Problem]) -> Json:
-    at, runtime = f"stage_args[{index}]", _part(entry, "runtime", index)
+    path = f"stage_args[{index}]"
+    runtime = _section(entry, "runtime", index)
     own = {key: value for key, value in entry.items() if key not in ("runtime", "engine_args")}
-    keys = own | _part(entry, "engine_args", index)
+    keys = own | _section(entry, "engine_args", index)
     stage = {"stage_id": index} | {key: value for key, value in keys.items() if key not in _TOPOLOGY_KEYS}
     for key, value in runtime.items():
         if key in _RUNTIME_KEYS:
             if stage.setdefault(_RUNTIME_KEYS[key], value) != value:
                 notes.append(
-                    Problem(f"{at}.runtime.{key}", f"dropped: the stage also sets {_RUNTIME_KEYS[key]}")
+                    Problem(f"{path}.runtime.{key}", f"dropped: the stage also sets {_RUNTIME_KEYS[key]}")
                 )
         elif key not in _TOPOLOGY_KEYS:
-            notes.append(Problem(f"{at}.runtime.{key}", "dropped: today's format has no such setting"))
+            notes.append(Problem(f"{path}.runtime.{key}", "dropped: today's format has no such setting"))
     if dropped := sorted(_TOPOLOGY_KEYS & {*keys, *runtime}):
-        notes.append(Problem(at, f"dropped, as the pipeline now decides them: {', '.join(dropped)}"))
+        notes.append(Problem(path, f"dropped, as the pipeline now decides them: {', '.join(dropped)}"))
     return stage

@@ -1,4 +1,4 @@
-"""Finds a deploy file's pipeline. Upstream asks the checkpoint, which `import` must do without."""
+"""Finds which pipeline a deploy file is for. vLLM-Omni reads that from the checkpoint, which is not here."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from omnistage_api import catalogue, presets
 from omnistage_api.errors import ManifestError, Problem
 from omnistage_api.importer import deploy_files, legacy
 
-# Models whose names do not spell their pipeline's, as patterns over the letters and digits of a name.
+# Models whose names do not contain their pipeline's name, as patterns over the letters and digits of a name.
 _MODELS = {
     "qwen3omni.*(thinking|captioner)": "qwen3_omni_moe_thinker_only",
     "qwen3omni": "qwen3_omni_moe",
@@ -17,38 +17,40 @@ _MODELS = {
 }
 
 
-def pipeline(
-    file: deploy_files.File, path: Path, model: str, asked: str | None
+def find(
+    file: deploy_files.FlattenedFile, path: Path, model: str, requested: str | None
 ) -> tuple[str | None, list[Problem]]:
-    """The pipeline's name, if one is found, and how it was found."""
+    """Return the pipeline's name, if one is found, and notes on how. `requested` is the flag `--pipeline`."""
     written = file.values.get("pipeline")
     notes = []
-    chosen: str | None
-    if name := asked or written:
+    chosen: str | None = None
+    if name := requested or written:
         # A file that has a preset's name in it was written for a proposal, and brings its own sampling.
-        chosen = asked or presets.upstream_name(name)
-        if asked and chosen not in catalogue.names():
+        chosen = requested or presets.upstream_name(name)
+        if requested and chosen not in catalogue.names():
             remedy = "For a newer one, write it as `pipeline` in the file"
-            raise ManifestError(Problem("--pipeline", f"{catalogue.no_such_pipeline(asked)} {remedy}"))
+            raise ManifestError(Problem("--pipeline", f"{catalogue.no_such_pipeline(requested)} {remedy}"))
         if chosen != name:
             notes.append(Problem("pipeline", f"{name} is now called {chosen}"))
-        if asked and written and not catalogue.same_pipeline(asked, written):
-            notes.append(Problem("pipeline", f"dropped {written} for --pipeline {asked}"))
+        if requested and written and not catalogue.same_pipeline(requested, written):
+            notes.append(Problem("pipeline", f"dropped {written} for --pipeline {requested}"))
     else:
-        chosen, clue = next(((name, clue) for name, clue in _guesses(file, path, model) if name), (None, ""))
-        found = (
-            f"took {chosen} from {clue}" if chosen else "nothing tells it, so the stages are the file's own"
-        )
+        found = "nothing tells it, so the stages are the file's own"
+        for chosen, clue in _guesses(file, path, model):
+            if chosen:
+                found = f"took {chosen} from {clue}"
+                break
         notes.append(Problem("pipeline", f"not set; {found}. Name another with --pipeline"))
-    if file.older and chosen:
-        _check_stage_count(file.older, chosen)
+    if file.legacy_topology and chosen:
+        _check_stage_count(file.legacy_topology, chosen)
     return chosen, notes
 
 
-def _guesses(file: deploy_files.File, path: Path, model: str) -> Iterator[tuple[str | None, str]]:
+def _guesses(file: deploy_files.FlattenedFile, path: Path, model: str) -> Iterator[tuple[str | None, str]]:
+    """Yield what each clue suggests, with the clue's description. The most reliable comes first."""
     files = catalogue.current().files
-    if file.older:
-        yield _by_topology(file.older, model), "its stages"
+    if file.legacy_topology:
+        yield _by_topology(file.legacy_topology, model), "its stages"
     if file.shipped_base:
         yield files[file.shipped_base].pipeline, "its base_config"
     if path.name in files:
@@ -57,31 +59,35 @@ def _guesses(file: deploy_files.File, path: Path, model: str) -> Iterator[tuple[
     yield _by_name(path.stem), "the file's name"
 
 
-def _by_topology(older: legacy.Topology, model: str) -> str | None:
-    """Stage names such as thinker are common, so count only with the architecture or the model's name."""
+def _by_topology(topology: legacy.LegacyTopology, model: str) -> str | None:
+    """Stage names such as thinker are common, so the architecture or the model's name must match too."""
     pipelines = catalogue.current().pipelines
     named = pipelines.get(_by_name(model) or "")
-    architectures = older.architectures | ({named.architecture} if named else set())
+    architectures = topology.architectures | ({named.architecture} if named else set())
+    stage_names = [name.lower() for name in topology.stages]
     fitting = (
         name
         for name, known in pipelines.items()
         if known.architecture in architectures
-        and [stage.model_stage.lower() for stage in known.stages] == [each.lower() for each in older.stages]
+        and [stage.model_stage.lower() for stage in known.stages] == stage_names
     )
     return next(fitting, None)
 
 
 def _by_name(text: str) -> str | None:
+    """Return the pipeline whose name is in the text, starting at a word. Longer names are tried first."""
     words = re.findall(r"[a-z0-9]+", text.lower()[-512:])
-    tails = ["".join(words[start:]) for start in range(len(words))]
+    suffixes = ["".join(words[start:]) for start in range(len(words))]
     spelt = {name.lower().replace("_", ""): name for name in catalogue.current().pipelines}
     patterns = {key: spelt[key] for key in sorted(spelt, key=len, reverse=True)} | _MODELS
-    return next((name for key, name in patterns.items() if any(re.match(key, tail) for tail in tails)), None)
+    return next(
+        (name for key, name in patterns.items() if any(re.match(key, suffix) for suffix in suffixes)), None
+    )
 
 
-def _check_stage_count(older: legacy.Topology, name: str) -> None:
-    """Such a file listed every stage that ran, so a pipeline with others is another model."""
+def _check_stage_count(topology: legacy.LegacyTopology, name: str) -> None:
+    """A `stage_args` file lists every stage that runs, so a pipeline with more or fewer is another model."""
     known = catalogue.current().pipelines.get(presets.upstream_name(name))
-    if known and len(known.stages) != len(older.stages):
-        counts = f"lists {len(older.stages)}, but {name} has {len(known.stages)} stages"
+    if known and len(known.stages) != len(topology.stages):
+        counts = f"lists {len(topology.stages)}, but {name} has {len(known.stages)} stages"
         raise ManifestError(Problem("stage_args", f"{counts}; name the right one with --pipeline"))

@@ -1,4 +1,4 @@
-"""What the resource models share: the two naming conventions, and a way to attach CEL rules."""
+"""The base classes of the resource models, and a function that attaches CEL rules to a schema."""
 
 from collections.abc import Collection, Iterable
 from typing import Any, get_origin
@@ -19,18 +19,20 @@ class SnakeModel(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _read_as_kubernetes_does(cls, given: Any) -> Any:
-        """Treat a null field or map entry as absent, and name the likely field behind a misspelt one."""
+        """Treat a null field or map entry as absent, and suggest the right name for a misspelt field."""
         if not isinstance(given, dict):
             return given
         types = {field.alias or name: field.annotation for name, field in cls.model_fields.items()}
         if cls.model_config.get("extra") == "forbid":
-            refuse_unknown(given, types)
-        return {
-            key: _present(value) if get_origin(types.get(key)) is dict else value
-            for key, value in given.items()
+            reject_unknown(given, types)
+        result = {}
+        for key, value in given.items():
+            if get_origin(types.get(key)) is dict and isinstance(value, dict):
+                result[key] = {name: item for name, item in value.items() if item is not None}
             # The API server keeps a null in a key that the schema lacks. It unsets an inherited value.
-            if value is not None or key not in types
-        }
+            elif value is not None or key not in types:
+                result[key] = value
+        return result
 
 
 class CamelModel(SnakeModel):
@@ -39,8 +41,8 @@ class CamelModel(SnakeModel):
     model_config = ConfigDict(alias_generator=to_camel, serialize_by_alias=True)
 
 
-class Written(BaseModel):
-    """A part of a resource that the operator writes. Fields of a later release are passed over."""
+class StatusModel(BaseModel):
+    """A part of a resource that the operator writes. Fields of a later release are ignored."""
 
     model_config = ConfigDict(
         alias_generator=to_camel,
@@ -51,16 +53,11 @@ class Written(BaseModel):
     )
 
     def wire(self) -> Json:
+        """Return the value as it is sent to the API server."""
         return self.model_dump(mode="json", exclude_none=True)
 
 
-def _present(given: Any) -> Any:
-    return (
-        {key: item for key, item in given.items() if item is not None} if isinstance(given, dict) else given
-    )
-
-
-def refuse_unknown(keys: Iterable[str], known: Collection[str]) -> None:
+def reject_unknown(keys: Iterable[str], known: Collection[str]) -> None:
     """Inside a validator, report each unknown key at its own path, with the field that was likely meant."""
     unknown = [str(key) for key in keys if key not in known][: errors.MAX_PROBLEMS_OF_A_KIND]
     details: list[InitErrorDetails] = [
@@ -78,7 +75,7 @@ def refuse_unknown(keys: Iterable[str], known: Collection[str]) -> None:
 
 
 def rules(*checks: tuple[str, str, str]) -> Json:
-    """CEL rules for a schema, each given as (field path, expression, message)."""
+    """Return the schema extension for these CEL rules. Each is a field path, an expression and a message."""
     return {
         "x-kubernetes-validations": [
             {"rule": rule, "message": message} | ({"fieldPath": path} if path else {})

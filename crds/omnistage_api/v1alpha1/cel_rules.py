@@ -1,4 +1,4 @@
-"""The CEL rules that span a spec's fields, and the words that they share with the loader's checks."""
+"""The CEL rules that involve several fields of a spec, and the messages that the loader shares with them."""
 
 from typing import NamedTuple
 
@@ -39,8 +39,8 @@ def _has_no_url(spec: str) -> dict[str, str]:
     }
 
 
-# Before Kubernetes 1.33, a stored object that breaks a rule takes no status update. So these rules reject a
-# URL only when it is new: here as the pipeline is created, and in `SCHEMA` as it is edited.
+# Before Kubernetes 1.33, the status of a stored object that breaks a rule cannot be updated. So a URL is
+# rejected only when it is new: here when the pipeline is created, and in `SCHEMA` when it is edited.
 ON_CREATION = base.rules(
     *(
         (f".spec.{field}", f"has(self.status) || {rule}", NO_URL)

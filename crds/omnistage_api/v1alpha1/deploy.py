@@ -1,7 +1,7 @@
-"""How a model is sized and wired, in the keys of vLLM-Omni's deploy files.
+"""`spec.deploy`: how the stages are sized and connected, in the format of vLLM-Omni's deploy files.
 
 These models hold one layer as it was written. A key that is absent stays None or empty, so that it cannot
-hide the value of a `base_config`. `sizing` lays them over each other.
+hide the value of a `base_config`. `resolution.sizing` merges the layers.
 """
 
 from typing import Annotated, Any, Literal, Self
@@ -15,7 +15,7 @@ from omnistage_api.v1alpha1 import base, topology
 MAX_REPLICAS = 256
 MAX_CONNECTORS = 16
 MAX_DEVICES = 4096
-"""Of one stage, over all its replicas."""
+"""The most devices that all the replicas of one stage may have together."""
 DEVICES_PATTERN = r"^(cpu| *[0-9]{1,4} *(, *[0-9]{1,4} *)*)$"
 ENV_NAME_PATTERN = r"^[^=\x00]+$"
 NULL = "<null>"
@@ -25,7 +25,7 @@ NESTING_KEYS = ("engine_args", "engine_extras", "runtime", "parallel_config")
 
 
 def _scalar_text(value: Any) -> Any:
-    """Read a number or a boolean as its text. `admission` rejects a new one in `env`."""
+    """Read a number or a boolean as its text. `validation.literals` rejects a new one in `env`."""
     return yaml_scalars.as_text(value) if isinstance(value, int | float) else value
 
 
@@ -45,8 +45,6 @@ EnvValue = Annotated[
     WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True}),
 ]
 Size = Annotated[int, Field(ge=1, le=1024)]
-
-
 Replicas = Annotated[int, Field(ge=1, le=MAX_REPLICAS)]
 Runner = Literal["v1", "v2"]
 
@@ -56,7 +54,7 @@ class Connector(base.SnakeModel):
 
     name: str | None = Field(None, min_length=1, max_length=256)
     """The transport. The native runtime has `SharedMemoryConnector`, `TcpConnector`, `NixlConnector` and
-    `MooncakeTransferEngineConnector`. Unset, it uses the first within a pod, and the second between pods."""
+    `MooncakeTransferEngineConnector`. If unset, it uses shared memory inside a pod, and TCP between pods."""
     extra: Json = {}
     """Settings for the transport and the receiving engine, such as `codec_chunk_frames`."""
 
@@ -77,13 +75,13 @@ ConnectorRef = Annotated[
 
 
 class Tuning(base.SnakeModel):
-    """What sizes one stage, wherever it is written."""
+    """The keys that size one stage, in a deploy file or in `stageOverrides`."""
 
     model_config = ConfigDict(extra="allow")
 
     devices: Devices | None = None
     """Device numbers such as "0,1", or `cpu`. Stages that name the same number share a pod and that device.
-    Unset, the stage has devices of its own, as many as its parallel sizes need."""
+    If unset, the stage gets as many devices of its own as its parallel sizes need."""
     env: dict[EnvName, EnvValue] = {}
     """Environment variables of the stage's process, taken literally. Quote numbers and booleans."""
     default_sampling_params: Json = {}
@@ -95,19 +93,19 @@ class Tuning(base.SnakeModel):
     data_parallel_size: Size | None = None
     """The number of copies of the model inside one replica."""
     gpu_memory_utilization: float | None = Field(None, gt=0, le=1)
-    """The share of each device's memory that vLLM may plan with."""
+    """The fraction of each device's memory that vLLM may use."""
     max_num_seqs: int | None = Field(None, ge=1)
     """The largest number of requests in one batch."""
 
     @model_validator(mode="after")
     def _check_what_resolution_reads(self) -> Self:
-        if self.model_extra and not isinstance(self, _Read):
-            _Read.model_validate(_with_nulls(self.model_extra))
+        if self.model_extra and not isinstance(self, _CheckedKeys):
+            _CheckedKeys.model_validate(_with_nulls(self.model_extra))
         return self
 
 
-class _Read(Tuning):
-    """The engine's keys that Omnistage itself computes with, at any depth. The CRD leaves them open."""
+class _CheckedKeys(Tuning):
+    """The engine's keys that Omnistage itself reads, at any depth. The CRD does not check them."""
 
     num_replicas: Replicas | None = None
     async_chunk: bool | None = None
@@ -126,24 +124,24 @@ class _Read(Tuning):
     output_connectors: dict[str, ConnectorRef] = {}
     omni_kv_config: Json = {}
     kv_transfer_config: Json = {}
-    parallel_config: "_Read | None" = None
-    engine_args: "_Read | None" = None
-    engine_extras: "_Read | None" = None
-    runtime: "_Read | None" = None
+    parallel_config: "_CheckedKeys | None" = None
+    engine_args: "_CheckedKeys | None" = None
+    engine_extras: "_CheckedKeys | None" = None
+    runtime: "_CheckedKeys | None" = None
 
 
 class Sizing(Tuning):
-    """Keys that are not listed here go to the stage's engine as arguments."""
+    """A stage's entry in an overlay. Keys that are not listed here are passed to the stage's engine."""
 
     stage_id: topology.StageId
-    """The topology's stage that this entry sizes."""
+    """The id of the stage that this entry is for."""
 
 
 class DeployStage(Sizing):
-    """Keys that are not listed here go to the stage's engine as arguments."""
+    """A stage's entry in a deploy file. Keys that are not listed here are passed to the stage's engine."""
 
     num_replicas: Replicas | None = None
-    """The number of pods. `kubectl scale` on the OmniStage overrides it until it is next changed.
+    """The number of replicas. `kubectl scale` on the OmniStage overrides it until this field is next changed.
     Default: 1."""
     input_connectors: dict[str, ConnectorRef] = {}
     """The connector on the incoming edge, as `from_stage_N: alias`."""
@@ -168,31 +166,32 @@ class Overlay(base.SnakeModel):
     model_runner: Runner | None = None
     """For `vllm-omni`: the model runner on this platform."""
     stages: list[Sizing] = Field([], max_length=topology.MAX_STAGES)
-    """Values that replace the stage's own. `env` and `default_sampling_params` merge by key."""
+    """Values that replace each stage's own. `env` and `default_sampling_params` are merged by key."""
 
 
 class Deploy(base.SnakeModel):
     """The content of one deploy file."""
 
-    # Open, because later releases of vLLM-Omni add keys. `checks` reports those that it does not know.
+    # Open, because later releases of vLLM-Omni add keys. Validation reports the unknown ones.
     model_config = ConfigDict(extra="allow", json_schema_extra=_ONE_ENTRY_EACH)
 
     base_config: str | None = Field(None, min_length=1, max_length=256)
-    """For `vllm-omni`: a deploy file that it ships, which these values are laid over. `omnistage catalog
-    --files` lists them."""
+    """For `vllm-omni`: a deploy file that it ships, into which these values are merged. `omnistage catalog
+    --files` lists the files."""
     pipeline: str | None = Field(None, min_length=1, max_length=256)
     """For `vllm-omni`: the pipeline that these values were written for."""
     async_chunk: bool | None = None
-    """Whether a stage starts on its feeder's first chunk. If false, it waits for the last. Default: true."""
+    """Whether a stage starts on the first chunk from its input stage. If false, it waits for the last chunk.
+    Default: true."""
     connectors: dict[str, Connector] = Field({}, max_length=MAX_CONNECTORS)
-    """Connectors by alias."""
+    """The connectors, by the alias with which stages refer to them."""
     stages: list[DeployStage] = Field([], max_length=topology.MAX_STAGES)
     """The sizing of each stage."""
     platforms: dict[Platform, Overlay] = Field({}, max_length=8)
-    """Overlays by platform, applied to a stage that is placed on that platform."""
+    """Overlays by platform. An overlay applies to the stages that are placed on its platform."""
     dtype: str | None = None
-    """The data type of every stage that does not set its own. In the native runtime, the pipeline-wide
-    engine keys reach `llm_ar` stages, and this and `quantization` also reach `diffusers` ones."""
+    """The data type of every stage that does not set its own. In the native runtime, `llm_ar` stages inherit
+    all the pipeline-wide engine keys, and `diffusers` stages inherit only this and `quantization`."""
     quantization: str | None = None
     """The quantization method of every stage that does not set its own."""
     trust_remote_code: bool | None = None
@@ -200,9 +199,9 @@ class Deploy(base.SnakeModel):
     distributed_executor_backend: str | None = None
     """The vLLM executor of every stage that does not set its own."""
     enable_prefix_caching: bool | None = None
-    """Prefix caching, for every stage that does not set it."""
+    """Whether prefix caching is enabled in every stage that does not set it."""
     enable_chunked_prefill: bool | None = None
-    """Chunked prefill, for every stage that does not set it."""
+    """Whether chunked prefill is enabled in every stage that does not set it."""
     data_parallel_size: Size | None = None
     """The data parallel size of every stage that does not set its own."""
     pipeline_parallel_size: Size | None = None
@@ -210,7 +209,7 @@ class Deploy(base.SnakeModel):
     model_runner: Runner | None = None
     """For `vllm-omni`: its model runner. `v2` does not run on `npu` or `xpu`. Default: "v1"."""
     session_mode: Literal["turn", "duplex"] | None = None
-    """For `vllm-omni`: whether a session takes turns, or listens while it speaks."""
+    """For `vllm-omni`: whether a session is turn-based, or takes input while it produces output (duplex)."""
     duplex_session: Json = {}
     """For `vllm-omni`: the limits of duplex sessions."""
     active_stream_window: int | None = Field(None, ge=0)
@@ -221,13 +220,13 @@ class Deploy(base.SnakeModel):
     """For `vllm-omni`: edges, as `{from: N, to: M}`, that use shared memory if they name no connector."""
 
     def stage(self, stage_id: int) -> DeployStage:
-        """The stage's entry in this layer alone."""
+        """Return the stage's entry in this layer alone."""
         listed = (stage for stage in self.stages if stage.stage_id == stage_id)
         return next(listed, None) or DeployStage(stage_id=stage_id)
 
 
 def values(layer: base.SnakeModel) -> Json:
-    """A layer as a deploy file would hold it."""
+    """Return a layer's values in the form of a deploy file."""
     return _with_nulls(layer.model_dump(exclude_defaults=True))
 
 

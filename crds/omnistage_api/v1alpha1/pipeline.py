@@ -1,4 +1,4 @@
-"""The OmniPipeline: the one resource that a user writes."""
+"""The OmniPipeline, which is the only resource that a user writes, and the parts of its spec."""
 
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
@@ -20,7 +20,7 @@ NAME_PATTERN = rf"^{_LABEL}(\.{_LABEL})*$"
 RESOURCE_PATTERN = rf"^{_LABEL}(\.{_LABEL})*/[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$"
 KEY_PATTERN = r"^[-._a-zA-Z0-9]+$"
 ObjectName = Annotated[str, Field(pattern=NAME_PATTERN, max_length=253)]
-# After a wildcard the last label begins with a letter, so that it cannot stand for addresses.
+# After a wildcard the last label begins with a letter, so that it cannot match IP addresses.
 _HOST = rf"{_LABEL}(\.{_LABEL})*|\*(\.{_LABEL})*\.[a-z]([-a-z0-9]*[a-z0-9])?|\[[0-9a-f:.]+\]"
 MEDIA_HOST_PATTERN = rf"^({_HOST})(:[1-9][0-9]{{0,4}})?$"
 MediaHost = Annotated[str, Field(pattern=MEDIA_HOST_PATTERN, max_length=259)]
@@ -38,9 +38,9 @@ class Resources(base.CamelModel):
     """A container's requests and limits."""
 
     requests: dict[str, Quantity] = {}
-    """What the container is guaranteed, and what placement counts."""
+    """The resources that the container is guaranteed. Placement counts these."""
     limits: dict[str, Quantity] = {}
-    """What the container may not exceed. Files in /dev/shm count as memory."""
+    """The resources that the container may not exceed. Files in /dev/shm count as memory."""
 
 
 class Accelerator(base.CamelModel):
@@ -49,15 +49,18 @@ class Accelerator(base.CamelModel):
     platform: Platform
     """The kind of hardware. It selects the deploy overlay and the image."""
     products: list[Annotated[str, Field(min_length=1, max_length=63)]] = Field([], max_length=32)
-    """The devices to use, such as `H100` or `910B3`: whole names, in any letter case. Unset, any."""
+    """The device models to use, such as `H100` or `910B3`. Each must be a whole name, in any letter case. If
+    unset, any model may be used."""
     min_memory: Memory | None = None
-    """The least memory of each device, such as `80GB` or `64Gi`."""
+    """The minimum memory of each device, such as `80GB` or `64Gi`."""
     deploy: Annotated[Deploy, _OPEN] = Deploy()
-    """Deploy values for stages on this entry, laid over `spec.deploy` as a child of `base_config` is."""
+    """Deploy values for the stages that run on this entry. They are merged into `spec.deploy` in the way that
+    a deploy file is merged into its `base_config`."""
     image: str | None = Field(None, min_length=1)
-    """The runtime image, in place of the chart's image for this platform."""
+    """The runtime image to use instead of the Helm chart's image for this platform."""
     pod_template: PodTemplate = {}
-    """Merged into the pods that use this entry, such as a nodeSelector or a runtimeClassName."""
+    """A template that is merged into the pods that use this entry, for example to set a nodeSelector or a
+    runtimeClassName."""
 
 
 Accelerators = Annotated[list[Accelerator], Field(max_length=8)]
@@ -67,63 +70,70 @@ class Placement(base.CamelModel):
     """Which hardware the stages may use, and how they are grouped into pods."""
 
     accelerators: Accelerators = []
-    """Where stages may run, in order of preference. Unset: `cuda` and the platforms that the deploy spec has
-    an overlay for, then any other accelerator. `cpu` is used only when it is named."""
+    """The hardware that stages may run on, in order of preference. If unset, `cuda` and the platforms that
+    the deploy spec has an overlay for come first, and then any other accelerator. `cpu` is used only if it is
+    listed."""
     layout: Layout | None = None
-    """Which stages share a pod. `ByDevice`: those that name a common device. `PerStage`: none, and each has
-    devices of its own. `SharedClaim`: none, and they share devices through a ResourceClaim. `SinglePod`: all.
-    Unset, it is `ByDevice`, or `SinglePod` for a vLLM-Omni pipeline that cannot be split."""
+    """Which stages share a pod. With `ByDevice`, stages that name the same device share one. With `PerStage`,
+    each stage has its own pod and devices. With `SharedClaim`, each stage has its own pod, and the pods share
+    devices through a ResourceClaim. With `SinglePod`, all stages share one. If unset, it is `ByDevice`, or
+    `SinglePod` for a vLLM-Omni pipeline that cannot be split."""
     strategy: Literal["Pack", "Spread"] = "Pack"
-    """`Pack` fills nodes, so that large free ones stay whole. `Spread` puts replicas on different nodes."""
+    """How nodes are chosen. `Pack` fills the nodes that are in use (bin packing), so that others stay free
+    for large pods. `Spread` puts replicas on different nodes."""
     when_full: Literal["Wait", "Provision"] = "Wait"
-    """With no room, `Wait` creates no pod. `Provision` creates unpinned ones for a cluster autoscaler."""
+    """What to do when the cluster has too little capacity. `Wait` creates no pod. `Provision` creates
+    unpinned pods, so that a cluster autoscaler adds nodes."""
     provision_timeout_seconds: int = Field(900, ge=5, le=86400)
     """How long `Provision` may hold some of a pipeline's devices while it waits for the rest."""
     lost_node_seconds: int = Field(10, ge=0, le=86400)
-    """How long a node may be marked not ready before its stages are placed again."""
+    """How long a node may be NotReady before its stages are placed on other nodes."""
 
 
 class StageOptions(base.CamelModel):
     """The Kubernetes settings of one stage."""
 
     name: StageName
-    """The topology's `model_stage` that this entry is for."""
+    """The `model_stage` of the stage that this entry is for."""
     accelerators: Accelerators = []
-    """In place of `placement.accelerators`. A stage that has its own gets its own pod."""
+    """The hardware that this stage may run on, instead of `placement.accelerators`. A stage that sets this
+    gets its own pod."""
     weights_size: Memory | None = None
-    """The size of the stage's weights before they are split across devices, such as `60GB`, in place of the
-    size that Omnistage knows. A device that is too small for its share is never chosen."""
+    """The size of the stage's weights before they are split across devices, such as `60GB`. It replaces
+    Omnistage's own figure. A device that is too small for its part of the weights is never chosen."""
     resources: Resources = Resources()
-    """CPU, memory and other resources. Devices follow from the deploy spec, and do not belong here. CPU,
-    memory and ephemeral storage that are not set get a request that follows from the weights."""
+    """The stage's CPU, memory and other resources. Do not list devices here, since the deploy spec determines
+    them. If CPU, memory or ephemeral storage is unset, its request is derived from the size of the
+    weights."""
     pod_template: PodTemplate = {}
-    """Merged into this stage's pods, after every other template. The container is named `stage`."""
+    """A template that is merged into this stage's pods, after every other template. The container is named
+    `stage`."""
     autoscaling: Autoscaling | None = None
-    """Scales this native stage, and those that share its pod, by its load."""
+    """Scales this native stage by its load, together with the stages that share its pod."""
 
 
 class ModelCache(base.CamelModel):
     """The volume that keeps downloaded models, and whether the hub may be called."""
 
     claim_name: ObjectName | None = None
-    """A PersistentVolumeClaim, mounted at /models, that keeps downloads in its `hub` folder. Unset, each pod
-    downloads for itself."""
+    """A PersistentVolumeClaim that is mounted at /models, and keeps downloads in its `hub` folder. If unset,
+    each pod downloads its own copy."""
     offline: bool = False
-    """Never call the hub: a model that is not in the cache fails at once."""
+    """If true, the hub is never called, and a pod whose model is not in the cache fails at once."""
 
 
 class Voices(base.CamelModel):
     """Where uploaded voices are kept."""
 
     claim_name: ObjectName
-    """A PersistentVolumeClaim. Cells on different nodes need one that is ReadWriteMany."""
+    """The PersistentVolumeClaim for the voices. It must be ReadWriteMany if cells run on different nodes."""
 
 
 class SecretKey(base.CamelModel):
     """A reference to one key of a Secret."""
 
     name: ObjectName
-    """A Secret in the pipeline's namespace."""
+    """The name of a Secret in the pipeline's namespace."""
     key: str = Field("token", pattern=KEY_PATTERN, max_length=253)
     """The key inside the Secret."""
 
@@ -143,10 +153,11 @@ class Gateway(base.CamelModel):
     replicas: int = Field(1, ge=1, le=MAX_REPLICAS)
     """The number of gateway pods."""
     resources: Resources = Resources()
-    """The gateway container's resources. Its memory budget follows the memory limit. Unset, it requests 100m
-    of CPU and 448Mi of memory, with a limit of 1472Mi. In front of cells, those are 256Mi and 512Mi."""
+    """The gateway container's resources. Its memory budget is derived from the memory limit. If unset, it
+    requests 100m of CPU and 448Mi of memory, with a limit of 1472Mi. In front of cells, it requests 256Mi
+    with a limit of 512Mi."""
     pod_template: PodTemplate = {}
-    """Merged into the gateway's pods. The container is named `gateway`."""
+    """A template that is merged into the gateway's pods. The container is named `gateway`."""
     service: GatewayService = GatewayService()
     """The Service in front of the gateway. It has the pipeline's name, and listens on port 8000."""
     model_aliases: list[ModelName] = Field([], max_length=16)
@@ -155,22 +166,24 @@ class Gateway(base.CamelModel):
     playground: bool = False
     """Whether the gateway serves a page at `/` for trying the pipeline. `omnistage run` always does."""
     media_hosts: list[MediaHost] = Field([], max_length=64)
-    """The hosts from which media URLs are fetched, in lower case. `cdn.example.com` allows http
-    and https on their own ports, and `minio.storage:9000` only that port. `*.example.com` allows every name
-    that ends in `.example.com`. Unset, the gateway takes only data in the request."""
+    """The hosts from which media URLs may be fetched, in lower case. `cdn.example.com` allows http and https
+    on their default ports, and `minio.storage:9000` allows only that port. `*.example.com` allows every name
+    that ends in `.example.com`. If unset, media must be sent inside the request."""
     cors_origins: list[Origin] = Field([], max_length=64)
-    """The origins of the web pages that may call the API from a browser, such as `https://app.example.com`,
-    `http://localhost:3000` or `https://*.example.com`. `*` allows every page. Unset, no other site may."""
+    """The origins of the web pages that may call the API from a browser (CORS), such as
+    `https://app.example.com`, `http://localhost:3000` or `https://*.example.com`. `*` allows every page. If
+    unset, no other site may call it."""
     api_key_secret: SecretKey | None = None
-    """The keys that clients may send as a bearer token, one to a line. A change to the Secret takes effect
-    with no restart. Unset, no key is asked for."""
+    """The Secret with the API keys that clients may send as a bearer token, one on each line. A change to the
+    Secret takes effect with no restart. If unset, no key is required."""
     allow_from: list[Annotated[Json, _OPEN]] = Field([], max_length=64)
-    """The clients that the pipeline's NetworkPolicy admits, each as an entry of a rule's `from`. Unset, the
-    namespace's own policies decide, and if it has none, everyone may connect."""
+    """The clients that the pipeline's NetworkPolicy admits, each written as an entry of an ingress rule's
+    `from`. If unset, the namespace's own policies apply. If it has none, every client may connect."""
     max_requests: int = Field(2048, ge=1, le=1_000_000)
-    """The requests that one gateway pod has open at a time. Beyond that the answer is 429."""
+    """The most requests that one gateway pod has in flight. Further requests are rejected with HTTP 429."""
     wake_seconds: int = Field(120, ge=0, le=86400)
-    """How long a request is held for a stage that is waking from zero, before the answer is 503."""
+    """How long a request waits for a stage that is scaling up from zero, before it is rejected with HTTP
+    503."""
 
 
 class PipelineSpec(base.CamelModel):
@@ -182,60 +195,66 @@ class PipelineSpec(base.CamelModel):
     model_config = ConfigDict(json_schema_extra=cel_rules.SCHEMA)
 
     model: ModelName
-    """A hub id, or an absolute path in a mounted volume. Stages may name their own."""
+    """The model, as a Hugging Face hub id or as an absolute path in a mounted volume. A stage may name its
+    own model."""
     model_revision: ModelName = "main"
     """The branch, tag or commit of `model`."""
     served_model_name: ModelName | None = None
-    """The name that clients send as `model`. Unset, it is `model`."""
+    """The name that clients send as `model`. If unset, it is the value of `model`."""
     runtime: Runtime | None = None
-    """What runs the stages. Unset, it is `vllm-omni` for a `pipeline`, and `native` for a `topology`."""
+    """The software that runs the stages. If unset, it is `vllm-omni` for a `pipeline`, and `native` for a
+    `topology`."""
     pipeline: str | None = Field(None, min_length=1, max_length=256)
-    """One of vLLM-Omni's pipelines, as `omnistage catalog` lists them. With `runtime: vllm-omni` written out,
-    it may be another or none, and the stages are then those of `deploy`."""
+    """One of vLLM-Omni's pipelines, which `omnistage catalog` lists. If `runtime: vllm-omni` is set, it may
+    also be another name or be unset. The stages are then taken from `deploy`."""
     topology: Topology | None = None
-    """What the model is: its stages, and what flows between them. In place of `pipeline`."""
+    """The model's stages, and the edges between them. Set either this or `pipeline`."""
     deploy: Deploy = Deploy()
-    """How the stages are sized and wired, in the keys of vLLM-Omni's deploy files. Unset, it is the
-    pipeline's own deploy file."""
+    """How the stages are sized and connected, in the format of vLLM-Omni's deploy files. If unset, the
+    pipeline's default deploy file is used."""
     stage_overrides: Annotated[dict[Annotated[str, Field(pattern=STAGE_ID_PATTERN)], Tuning], _OPEN] = {}
-    """Stage keys by stage id, as vLLM-Omni's `--stage-overrides` takes them. They beat every deploy value,
-    platform overlays included."""
+    """Keys of stages by stage id, in the format of vLLM-Omni's `--stage-overrides`. They take precedence over
+    every deploy value, including those of platform overlays."""
     placement: Placement = Placement()
     """Which hardware the stages may use."""
     stages: list[StageOptions] = Field([], max_length=MAX_STAGES)
-    """The Kubernetes side of each stage, by name."""
+    """The Kubernetes settings of individual stages, by name."""
     replicas: int = Field(1, ge=0, le=MAX_REPLICAS)
-    """The number of cells, each a whole vLLM-Omni server. Native stages have `num_replicas` instead."""
+    """The number of cells. Each is a complete vLLM-Omni server. Native stages use `num_replicas` instead."""
     autoscaling: Autoscaling | None = None
-    """Scales the cells by their load. Native stages each have their own, in `stages`."""
+    """Scales the number of cells by their load. For native stages, set `autoscaling` in `stages`."""
     suspend: bool = False
-    """Drain and stop every pod, which frees the devices. The Service and the counts of replicas stay."""
+    """If true, every pod is drained and stopped, which frees the devices. The Service and the numbers of
+    replicas are kept."""
     rollout: Rollout = Rollout()
-    """How a change reaches the running pods."""
+    """How the running pods are replaced after a change."""
     timeouts: Timeouts = Timeouts()
-    """How long the pods drain, stall and queue. A change replaces them."""
+    """The time limits for draining, for a stalled engine and for queued requests. A change replaces the
+    pods."""
     tracing: Tracing | None = None
     """Where OpenTelemetry traces are sent. A change replaces the pods."""
     rdma_resource: str | None = Field(None, pattern=RESOURCE_PATTERN, max_length=317)
-    """The extended resource that gives a pod an RDMA device, such as `rdma/hca_shared_devices_a`. A network
-    connector that `deploy` names then uses RDMA, and otherwise TCP."""
+    """The extended resource that gives a pod an RDMA device, such as `rdma/hca_shared_devices_a`. If it is
+    set, the network connectors in `deploy` use RDMA. Otherwise they use TCP."""
     voices: Voices | None = None
-    """Where uploaded voices are kept. Unset, uploads are refused. For `vllm-omni` only."""
+    """Where uploaded voices are kept. If unset, uploads are rejected. Only `vllm-omni` has this field."""
     pod_template: PodTemplate = {}
-    """Merged into every stage pod. The container is named `stage`."""
+    """A template that is merged into every stage pod. The container is named `stage`."""
     model_cache: ModelCache = ModelCache()
     """Where downloaded models are kept."""
     hub_token_secret: SecretKey | None = None
-    """The Hugging Face token, for gated and private models."""
+    """The Secret with the Hugging Face token, for gated and private models."""
     priority_class_name: ObjectName | None = None
     """The PriorityClass of the stage and gateway pods."""
     startup_timeout_seconds: int = Field(1800, ge=10, le=86400)
     """How long a pod may take to download, load and warm up before it is restarted."""
     gateway: Gateway = Gateway()
-    """The OpenAI-compatible front end."""
+    """The settings of the gateway, which serves the OpenAI-compatible API."""
 
     def options(self, name: str) -> StageOptions:
-        return next((stage for stage in self.stages if stage.name == name), None) or StageOptions(name=name)
+        """Return the entry of `stages` for this stage, or an entry with the defaults."""
+        written = next((stage for stage in self.stages if stage.name == name), None)
+        return written or StageOptions(name=name)
 
 
 class Metadata(base.CamelModel):
@@ -250,12 +269,12 @@ class Metadata(base.CamelModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_near_misses(cls, given: Any) -> Any:
-        """The API server adds fields of its own, so only a likely slip of a written one is refused."""
+    def _reject_misspelt_fields(cls, given: Any) -> Any:
+        """The API server adds fields of its own, so only a likely misspelling of a field is rejected."""
         written = ("name", "namespace", "labels", "annotations")
         if isinstance(given, dict):
-            slips = [key for key in given if get_close_matches(str(key).lower(), written, cutoff=0.8)]
-            base.refuse_unknown(slips, written)
+            misspelt = [key for key in given if get_close_matches(str(key).lower(), written, cutoff=0.8)]
+            base.reject_unknown(misspelt, written)
         return given
 
 

@@ -1,6 +1,6 @@
 """Pod templates: fragments of a pod that are merged into the one that Omnistage builds.
 
-Only the parts that Omnistage itself reads are checked here. The API server judges the rest.
+Only the parts that Omnistage itself reads are checked here. The API server validates the rest.
 """
 
 import re
@@ -28,7 +28,7 @@ _APPENDED_LISTS = {"tolerations", "envFrom"}
 
 
 def merge(pod: Json, template: Json) -> Json:
-    """`pod` with `template` laid over it. Neither is changed."""
+    """Return `pod` with `template` merged in. Neither argument is changed."""
     merged = dict(pod)
     for key, value in template.items():
         old: Any = pod.get(key)
@@ -46,7 +46,7 @@ def merge(pod: Json, template: Json) -> Json:
 
 
 def _is_keyed(items: Any, field: str) -> bool:
-    """False for a list that only shares its name with a keyed one, as a misplaced list may."""
+    """Return whether every item has the list's key. A misplaced list may only have a keyed list's name."""
     key = _KEYED_LISTS[field][0]
     return isinstance(items, list) and all(
         isinstance(item, dict) and isinstance(item.get(key), str | int) for item in items
@@ -96,9 +96,8 @@ class _Requirement(_Part):
 
     @model_validator(mode="after")
     def _compares_with_a_number(self) -> Self:
-        if self.operator in ("Gt", "Lt") and not re.fullmatch(
-            r"[-+]?[0-9]{1,18}", ",".join(self.values or ())
-        ):
+        is_one_number = re.fullmatch(r"[-+]?[0-9]{1,18}", ",".join(self.values or ()))
+        if self.operator in ("Gt", "Lt") and not is_one_number:
             raise ValueError(f'{self.operator} compares with one whole number; write values like ["8"]')
         return self
 
@@ -148,7 +147,7 @@ class _Template(base.CamelModel):
     spec: _Spec | None = None
 
 
-def _checked(template: Json) -> Json:
+def _validate(template: Json) -> Json:
     if "metadata" in template:
         template = template | {"metadata": json_tree.without_nulls(template["metadata"])}
     _Template.model_validate(template)
@@ -157,13 +156,13 @@ def _checked(template: Json) -> Json:
     return template
 
 
-def _strings(description: str) -> dict[str, Any]:
+def _string_map(description: str) -> dict[str, Any]:
     return {"type": "object", "additionalProperties": {"type": "string"}, "description": description}
 
 
 PodTemplate = Annotated[
     Json,
-    AfterValidator(_checked),
+    AfterValidator(_validate),
     WithJsonSchema(
         {
             "type": "object",
@@ -172,8 +171,8 @@ PodTemplate = Annotated[
                     "type": "object",
                     "description": "Labels and annotations to add to the pod.",
                     "properties": {
-                        "labels": _strings("Labels to add."),
-                        "annotations": _strings("Annotations to add."),
+                        "labels": _string_map("Labels to add."),
+                        "annotations": _string_map("Annotations to add."),
                     },
                 },
                 "spec": {

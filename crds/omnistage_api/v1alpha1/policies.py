@@ -1,4 +1,4 @@
-"""The parts of a spec that say how a pipeline is run: how it is rolled out, drained, scaled and traced."""
+"""The parts of a spec that say how a pipeline is rolled out, drained, scaled and traced."""
 
 from typing import Literal, Self
 
@@ -8,36 +8,38 @@ from omnistage_api.v1alpha1 import base
 from omnistage_api.v1alpha1.deploy import MAX_REPLICAS
 
 _DAY = 86400
-INVERTED = "minReplicas is above maxReplicas; lower the one or raise the other"
+_MIN_ABOVE_MAX = "minReplicas is above maxReplicas; lower the one or raise the other"
 
 
 class Rollout(base.CamelModel):
     """How pods are replaced, for a change to the spec or for a node drain."""
 
     when_no_room: Literal["Wait", "Replace"] = "Wait"
-    """What to do when a change can be made only by stopping a stage's last ready replica first. `Wait` goes
-    on serving as before, and says so in the status. `Replace` makes the change, with downtime."""
+    """What to do when there is capacity for a change only if a stage's last ready replica is stopped first.
+    `Wait` keeps the old pods serving, and reports that in the status. `Replace` makes the change, with
+    downtime."""
     deadline_seconds: int | None = Field(None, ge=10, le=7 * _DAY)
-    """How long new pods may take to turn ready before the pipeline goes back to the spec that last served.
-    Unset, it follows from `startupTimeoutSeconds`."""
+    """The progress deadline: how long new pods may take to become ready before the pipeline is rolled back to
+    its last known good spec. If unset, it is derived from `startupTimeoutSeconds`."""
     node_drain_timeout_seconds: int = Field(600, ge=0, le=7 * _DAY)
-    """How long the last ready replica of a stage or a gateway may hold a drain of its node, counted from the
-    cordon. After that it may be evicted, even if no replacement is ready. With 0, the pipeline has no
-    PodDisruptionBudget."""
+    """How long the last ready replica of a stage or a gateway may block a drain of its node, counted from
+    when the node was cordoned. After that it may be evicted, even if no replacement is ready. If it is 0, the
+    pipeline has no PodDisruptionBudget."""
 
 
 class Timeouts(base.CamelModel):
     """The time limits that stages and gateways apply to their own work."""
 
     drain_seconds: int = Field(60, ge=0, le=_DAY)
-    """How long a stopping stage, cell or gateway goes on serving its open requests."""
+    """How long a terminating stage, cell or gateway continues to serve its requests in flight."""
     video_drain_seconds: int = Field(600, ge=0, le=_DAY)
-    """How long a stopping pod waits for its video jobs to end and to be fetched."""
+    """How long a terminating pod waits for its video jobs to finish and to be downloaded."""
     stall_seconds: int = Field(300, ge=2, le=_DAY)
     """How long an engine that has work may make no progress before it is restarted. Each token, chunk or
-    denoising step is progress."""
+    denoising step counts as progress."""
     queue_seconds: int = Field(30, ge=1, le=_DAY)
-    """The longest wait for its turn that a request is admitted to. Beyond it the answer is 429."""
+    """The longest queue wait with which a request is admitted. A request that would wait longer is rejected
+    with HTTP 429."""
 
 
 class Autoscaling(base.CamelModel):
@@ -45,25 +47,27 @@ class Autoscaling(base.CamelModel):
 
     model_config = ConfigDict(
         json_schema_extra=base.rules(
-            (".minReplicas", "!has(self.minReplicas) || self.minReplicas <= self.maxReplicas", INVERTED)
+            (".minReplicas", "!has(self.minReplicas) || self.minReplicas <= self.maxReplicas", _MIN_ABOVE_MAX)
         )
     )
 
     min_replicas: int = Field(1, ge=0, le=MAX_REPLICAS)
-    """With 0, its devices are freed once the pipeline has been idle for `idleSeconds`."""
+    """The minimum number of replicas. If it is 0, the devices are freed once the pipeline has been idle for
+    `idleSeconds`."""
     max_replicas: int = Field(ge=1, le=MAX_REPLICAS)
-    """The most that it is scaled up to."""
+    """The maximum number of replicas."""
     queue_wait_seconds: float = Field(0.5, gt=0, le=_DAY)
-    """The mean wait for a turn above which replicas are added."""
+    """The mean queue wait above which replicas are added."""
     scale_down_seconds: int = Field(300, ge=5, le=_DAY)
     """How long fewer replicas must have been enough before any is removed."""
     idle_seconds: int = Field(900, ge=5, le=7 * _DAY)
-    """How long the pipeline must have had no request before this goes to a `minReplicas` of 0."""
+    """How long the pipeline must have had no request before it is scaled to zero. It applies only if
+    `minReplicas` is 0."""
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
         if self.min_replicas > self.max_replicas:
-            raise ValueError(INVERTED)
+            raise ValueError(_MIN_ABOVE_MAX)
         return self
 
 
@@ -73,9 +77,10 @@ class Tracing(base.CamelModel):
     endpoint: str = Field(pattern=r"^https?://[^\s/@?#]+(/[^\s?#]*)?$", max_length=2048)
     """The base URL of an OTLP/HTTP collector, such as `http://collector.monitoring:4318`."""
     sample_ratio: float = Field(1, ge=0, le=1)
-    """The share of requests that are traced, among those whose client has not decided that."""
+    """The fraction of requests that are traced, among those whose client has made no sampling decision."""
 
     def variables(self) -> dict[str, str]:
+        """Return the OpenTelemetry environment variables for these settings."""
         return {
             "OTEL_EXPORTER_OTLP_ENDPOINT": self.endpoint,
             "OTEL_TRACES_SAMPLER": "parentbased_traceidratio",

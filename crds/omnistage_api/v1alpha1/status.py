@@ -1,4 +1,4 @@
-"""What the operator reports about an OmniPipeline, and the OmniStage that it makes for what it replicates."""
+"""The status of an OmniPipeline, and the OmniStage that the operator creates for each scalable part of it."""
 
 from enum import StrEnum
 from typing import Literal
@@ -61,88 +61,101 @@ class Reason(StrEnum):
     SEARCH_LIMIT = "SearchLimitReached"
 
 
-class Condition(base.Written):
+class Condition(base.StatusModel):
+    """One condition of a pipeline."""
+
     type: str
-    """Accepted, Placed, Ready, Progressing, Degraded or UpToDate."""
+    """The type of the condition: Accepted, Placed, Ready, Progressing, Degraded or UpToDate."""
     status: Literal["True", "False"]
     """Whether the condition holds."""
     reason: str
-    """Why, in one word from a closed set."""
+    """The reason for the status, as one word from a fixed set."""
     message: str
-    """Why, and what to do next."""
+    """The reason in sentences, with what to do next."""
     observed_generation: int
     """The generation of the spec that this condition describes."""
     last_transition_time: str = Field(json_schema_extra={"format": "date-time"})
     """When `status` last changed."""
 
 
-class PodStatus(base.Written):
+class PodStatus(base.StatusModel):
+    """One stage pod, and where it runs."""
+
     name: str
     """The pod's name."""
     stage: str
-    """The stage that it runs, or the first of several."""
+    """The stage that the pod runs, or the first of several."""
     node: str
-    """The node that it is pinned to."""
+    """The node that the pod is pinned to."""
     platform: str
-    """The platform that it uses."""
+    """The platform that the pod uses."""
     devices: int
-    """The number of devices that it holds, or shares through a claim."""
+    """The number of devices that the pod holds, or shares through a ResourceClaim."""
     ready: bool
-    """Whether it has loaded and warmed up."""
+    """Whether the pod has loaded its model and warmed up."""
     why: str = ""
-    """Why it is on that node."""
+    """Why placement chose that node."""
 
 
-class NodeRejection(base.Written):
+class NodeRejection(base.StatusModel):
+    """A node that rejected the pod of a stage, and that placement avoids for a while."""
+
     stage: str
-    """The stage whose pod was refused."""
+    """The stage whose pod was rejected."""
     node: str
     """The node that the pod was pinned to."""
     message: str
-    """What the scheduler or the kubelet said."""
+    """The message of the scheduler or the kubelet."""
     until: str = Field(json_schema_extra={"format": "date-time"})
     """When the node is tried again."""
 
 
-class CellFailure(base.Written):
+class CellFailure(base.StatusModel):
+    """One failure of a cell, and the member that caused it."""
+
     cell: str
     """The cell that failed."""
     uid: str
-    """Its head's, since a later cell may have the same name."""
+    """The UID of the cell's head pod, since a later cell may have the same name."""
     pod: str
-    """The member at fault."""
+    """The member that caused the failure."""
     stage: str
     """The stage that the member ran, or the first of several."""
     node: str
     """The member's node."""
     reason: str
-    """Why it failed, in one word from a closed set."""
+    """Why the member failed, as one word from a fixed set."""
     exit_code: int | None = None
-    """That of its container, if that exited."""
+    """The exit code of the member's container, if it exited."""
     message: str
-    """Why, and what to do next."""
+    """The reason in sentences, with what to do next."""
     log: str = ""
-    """The last lines that it logged."""
+    """The last lines of the member's log."""
     time: str = Field(json_schema_extra={"format": "date-time"})
-    """When it failed."""
+    """When the member failed."""
     replace_at: str | None = Field(None, json_schema_extra={"format": "date-time"})
-    """When the cell's pods are replaced. Unset, they restart where they are."""
+    """When the cell's pods are replaced. If unset, their containers restart in the same pods."""
     observed_generation: int
-    """The generation of the spec at the time."""
+    """The generation of the spec at the time of the failure."""
 
 
-class RolloutAttempt(base.Written):
+class RolloutAttempt(base.StatusModel):
+    """The progress of a rollout against its deadline."""
+
     ready_replicas: int = 0
-    """The most new replicas that have been ready at once. Each further one starts the count again."""
+    """The most new replicas that have been ready at once. The deadline starts again whenever this grows."""
     seconds: int = 0
     """The time that new pods had spent starting before `since`."""
     since: str | None = Field(None, json_schema_extra={"format": "date-time"})
-    """When the count last went on. Unset while no new pod is starting."""
+    """When the time last began to count toward the deadline. It is unset while no new pod is starting."""
     rolled_back: str | None = None
-    """Why the change was given up. The spec that last served is in force until the next edit or restart."""
+    """Why the change was rolled back. The last known good spec stays in force until the next edit or
+    restart."""
 
 
-class PipelineStatus(base.Written):
+class PipelineStatus(base.StatusModel):
+    """The observed state of an OmniPipeline."""
+
     observed_generation: int | None = None
     """The generation of the spec that this status describes."""
     observed_restart: str | None = None
@@ -150,45 +163,49 @@ class PipelineStatus(base.Written):
     conditions: list[Condition] = Field(
         [], json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
     )
-    """Accepted, Placed, Ready, Progressing, Degraded and UpToDate."""
+    """The conditions Accepted, Placed, Ready, Progressing, Degraded and UpToDate."""
     url: str | None = None
     """The OpenAI base URL inside the cluster."""
     revision: str | None = None
     """The revision that last became ready."""
     rollout: RolloutAttempt | None = None
-    """How the change that is under way stands against its deadline."""
+    """The progress of the current rollout against its deadline."""
     ready_pods: str | None = None
-    """Ready stage pods, out of those wanted."""
+    """The number of ready stage pods, out of the desired number."""
     accelerators: str | None = None
-    """The devices held, by platform."""
+    """The number of devices in use, by platform."""
     pods: list[PodStatus] = []
-    """The stage pods, and where they are."""
+    """The stage pods, and where they run."""
     warnings: list[str] = []
-    """What is allowed, but may not be what was meant."""
+    """Settings that are allowed, but may not be what was intended."""
     wiring: list[str] = []
-    """What Omnistage changed in the deploy spec to suit where the pods are."""
+    """The changes that Omnistage made to the deploy spec to suit where the pods run."""
     failures: list[CellFailure] = []
     """The latest failures of cells, oldest first."""
     refusals: list[NodeRejection] = []
-    """Nodes that placement avoids for a while, because a pod pinned there was refused."""
+    """The nodes that placement avoids for a while, because they rejected a pod that was pinned to them."""
 
 
-class StageSpec(base.Written):
+class StageSpec(base.StatusModel):
+    """The desired state of an OmniStage."""
+
     pipeline: str
-    """The OmniPipeline that this belongs to."""
+    """The OmniPipeline that this OmniStage belongs to."""
     stage_ids: list[int]
     """The stages that each replica runs: those of one pod, or all of them in a cell."""
     replicas: int = Field(ge=0, le=MAX_REPLICAS)
     """The number of pods or cells. The operator sets it only at creation, when the pipeline's
     `num_replicas` or `replicas` changes, and under `autoscaling`."""
     autoscaling: Autoscaling | None = None
-    """The pipeline's, for these stages."""
+    """A copy of the pipeline's `autoscaling` for these stages."""
 
 
-class StageStatus(base.Written):
+class StageStatus(base.StatusModel):
+    """The observed state of an OmniStage."""
+
     replicas: int = 0
     """The number of replicas that exist."""
     ready_replicas: int = 0
     """The number of replicas that have loaded and warmed up."""
     selector: str = ""
-    """The label selector of its pods, for autoscalers."""
+    """The label selector of the pods, for autoscalers."""

@@ -1,4 +1,4 @@
-"""What a model is: its stages, what runs each, and what flows between them. Sizing is in `deploy`."""
+"""`spec.topology`: a model's stages, the engine of each, and the edges between them. `deploy` sizes them."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple, get_args
@@ -44,6 +44,8 @@ BUILTIN_ENGINES = {
 
 
 class TopologyStage(base.SnakeModel):
+    """One stage of a topology."""
+
     model_config = ConfigDict(
         json_schema_extra=base.rules(
             (
@@ -61,51 +63,59 @@ class TopologyStage(base.SnakeModel):
     )
 
     stage_id: StageId
-    """The stage's place in the list, counted from 0."""
+    """The stage's position in the list, counted from 0."""
     model_stage: StageName
-    """The stage's name, as `spec.stages`, object names and metrics use it."""
+    """The stage's name. It is used in `spec.stages`, in the names of objects and in metrics."""
     execution_type: ExecutionType
-    """`llm_ar` for an autoregressive model, `diffusion` for a diffusion pipeline or parts of one, and
-    `llm_generation` for any other."""
+    """The kind of model: `llm_ar` for an autoregressive model, `diffusion` for a diffusion pipeline or parts
+    of one, and `llm_generation` for any other."""
     engine: CodePath | None = None
-    """What runs the model: `vllm` (the default for `llm_ar`), `diffusers` (the default for `diffusion`),
-    `piper_acoustic`, `piper_code2wav`, `snac_code2wav`, or the dotted path of an Engine class in the stage's
-    image."""
+    """The engine that runs the model: `vllm` (the default for `llm_ar`), `diffusers` (the default for
+    `diffusion`), `piper_acoustic`, `piper_code2wav`, `snac_code2wav`, or the dotted path of an Engine class
+    in the stage's image."""
     parts: list[Part] = Field([], max_length=len(PARTS))
     """For `diffusers`: the adjacent parts of the pipeline that this stage loads and runs. Default: all."""
     model: ModelName | None = None
-    """This stage's own model, in place of `spec.model`: a hub id, or a path in a mounted volume."""
+    """This stage's own model, instead of `spec.model`. It is a hub id, or a path in a mounted volume."""
     model_revision: ModelName | None = None
     """The branch, tag or commit of this stage's own model."""
     model_subdir: ModelName | None = None
     """The folder inside the model that holds this stage's files. Only that folder is downloaded."""
     input_type: InputType = "messages"
-    """What the stage takes. A request enters at the first stage that takes what it brings."""
+    """The type of the stage's input. A request enters the pipeline at the first stage that takes its type of
+    input."""
     input_sources: list[StageId] = Field([], max_length=MAX_STAGES)
-    """The earlier stages that feed this one. In `vllm-omni`, that is always the one before."""
+    """The ids of the earlier stages whose output this stage takes. In `vllm-omni`, that is always the
+    previous stage."""
     final_output: bool = False
     """Whether clients can receive this stage's output."""
     final_output_type: OutputType | None = None
-    """What clients receive from it. A request ends at the first such stage that gives what it asks for."""
+    """The type of output that clients receive from this stage. A request ends at the first final stage that
+    has the type of output that it asks for."""
     sampling_constraints: Json = {}
     """Sampling parameters that neither the deploy spec nor a request can change."""
     custom_process_input_func: CodePath | None = None
-    """The processor that builds this stage's prompts from its input: a built-in name, or a dotted path."""
+    """The processor that builds this stage's prompts from its input. It is a built-in name, or a dotted
+    path."""
     async_chunk_process_next_stage_input_func: CodePath | None = None
-    """The processor that turns this stage's output, as it comes, into chunks for each stage that it feeds."""
+    """The processor that converts this stage's streamed output into chunks for each downstream stage."""
     custom_process_next_stage_input_func: CodePath | None = None
-    """The processor that turns this stage's whole output into one payload, when `async_chunk` is false."""
+    """The processor that converts this stage's whole output into one payload, when `async_chunk` is false."""
 
     @property
     def engine_name(self) -> str:
+        """The value of `engine`, or its default."""
         return self.engine or ("diffusers" if self.execution_type == "diffusion" else "vllm")
 
     @property
     def own_parts(self) -> tuple[Part, ...]:
+        """The value of `parts`, or its default."""
         return tuple(self.parts) or PARTS
 
 
 class Topology(base.SnakeModel):
+    """The stages of a model, and the edges between them."""
+
     model_config = ConfigDict(
         json_schema_extra=base.rules(
             (
@@ -136,9 +146,9 @@ class Topology(base.SnakeModel):
     )
 
     stages: list[TopologyStage] = Field(min_length=1, max_length=MAX_STAGES)
-    """The stages, each after those that feed it."""
+    """The stages. Each must come after its input stages."""
 
 
 def targets(stages: Sequence[TopologyStage], stage_id: int) -> list[int]:
-    """The stages that this one feeds."""
+    """Return the ids of the stages that take this stage's output."""
     return [stage.stage_id for stage in stages if stage_id in stage.input_sources]
