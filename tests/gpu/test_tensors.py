@@ -24,7 +24,7 @@ async def edge(request, tmp_path, monkeypatch):
     # These are built for .venv. `make test-gpu` gives its Python its own.
     if request.param in libraries.TABLE and not request.node.get_closest_marker("gpu"):
         monkeypatch.syspath_prepend(paths.CONNECTORS)
-    connector = edges.named(request.param)
+    connector = edges.connector_named(request.param)
     endpoints.check([connector])
     (tmp_path / "token").write_text("secret\n")
     async with edges.Edge(handshake.Membership("r1", tmp_path / "token"), connector).listening() as edge:

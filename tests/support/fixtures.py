@@ -49,7 +49,7 @@ async def serve(membership):
 
 @pytest.fixture
 def start(serve):
-    """Starts a pipeline of doubles. It takes the arguments of `support.manifest`."""
+    """Starts a pipeline of doubles. It takes the arguments of `fake_pipelines.manifest`."""
     return lambda names=tuple(fake_pipelines.STAGES), without=(), **options: serve(
         fake_pipelines.manifest(names, **options), without
     )
@@ -62,7 +62,7 @@ async def pipeline(start):
 
 @pytest.fixture
 async def proxy_servers():
-    """Makes stand-ins for the heads of cells, and gateways in front of them."""
+    """Starts fake heads of cells, and gateways in front of them."""
     yield (proxy_servers := fake_heads.ProxyServers())
     await proxy_servers.close()
 

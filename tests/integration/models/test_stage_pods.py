@@ -10,7 +10,7 @@ import yaml
 
 from hack import paths
 from omnistage_api import wiring
-from tests.integration.serving.test_stage_pods import Pod
+from tests.support.runtime.stage_pod import StagePod
 from tests.support.speech.story import STORY
 
 pytestmark = [pytest.mark.models, pytest.mark.slow]
@@ -36,7 +36,7 @@ async def test_vllm_is_no_hang_in_a_long_prefill_and_is_one_when_its_core_is_fro
     document = part_of_voice(1)
     # The prompt is then read in hundreds of steps, none of which gives a chunk.
     document["spec"]["deploy"]["stages"][0] |= {"max_num_seqs": 1, "max_num_batched_tokens": 2}
-    async with Pod(tmp_path, document, stallSeconds=4).serving(240) as pod:
+    async with StagePod(tmp_path, document, stallSeconds=4).serving(240) as pod:
         pod.gateway.http.timeout = 240
         assert (await pod.ask(" ".join(STORY * 3), max_tokens=1)).status_code == 200
         assert (await pod.load()).busy_seconds > 4
@@ -45,7 +45,7 @@ async def test_vllm_is_no_hang_in_a_long_prefill_and_is_one_when_its_core_is_fro
         core.send_signal(signal.SIGSTOP)
         assert (await pod.ask("Hello?")).json()["error"]["code"] == "stage_unavailable"
         assert await pod.finish() == wiring.EXIT_STALLED
-    assert pod.last_words.startswith("thinker: Its engine had work, and made no progress for 4 s.")
+    assert pod.termination_message.startswith("thinker: Its engine had work, and made no progress for 4 s.")
 
 
 async def hear(pod, text):
@@ -63,7 +63,7 @@ async def hear(pod, text):
 
 @pytest.mark.parametrize("sentences", [1, 3, 12])
 async def test_those_admitted_of_a_cold_burst_on_piper_play_with_no_gap(tmp_path, sentences):
-    async with Pod(tmp_path, part_of_voice(2, 3)).serving(120) as pod:
+    async with StagePod(tmp_path, part_of_voice(2, 3)).serving(120) as pod:
         heard = await asyncio.gather(*(hear(pod, " ".join(["Hi.", *STORY[:sentences]])) for _ in range(100)))
         for status in (200, 429):
             waits = sorted(round(waited, 1) for found, waited, _ in heard if found == status)
@@ -74,7 +74,7 @@ async def test_those_admitted_of_a_cold_burst_on_piper_play_with_no_gap(tmp_path
 
 async def test_piper_under_ten_times_its_load_leaves_no_gap(tmp_path):
     text, asked = " ".join(STORY[:3]), []
-    async with Pod(tmp_path, part_of_voice(2, 3)).serving(120) as pod:
+    async with StagePod(tmp_path, part_of_voice(2, 3)).serving(120) as pod:
         began = time.monotonic()
         await hear(pod, text)
         lone_seconds = time.monotonic() - began

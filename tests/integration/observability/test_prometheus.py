@@ -1,7 +1,7 @@
 """Every query of the dashboard and the alerts, against a real Prometheus that scrapes real processes.
 
 The operator makes the pods on a real control plane, and Prometheus finds them there. They do not run: their
-ports lead to `omnistage run` with real Piper, to the operator, and to a gateway in front of a stand-in cell.
+ports lead to `omnistage run` with real Piper, to the operator, and to a gateway in front of a fake cell.
 """
 
 import asyncio

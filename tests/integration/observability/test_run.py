@@ -64,7 +64,7 @@ def trace_of(day, request):
 def test_a_request_is_one_trace_under_its_client_s_with_a_span_for_each_stage(day):
     spans = trace_of(day, day.good)
     names = {span.id: name for name, span in spans.items()} | {CALLER: "client"}
-    # Text and audio come over different links, so either may be first.
+    # Text and audio come over different connections, so either may be first.
     spans[CHAT].events.sort(reverse=True)
     assert {name: (names[s.parent], s.resource["service.name"], s.events) for name, s in spans.items()} == {
         CHAT: ("client", "omnistage-gateway", ["first text", "first audio"]),
@@ -76,7 +76,7 @@ def test_a_request_is_one_trace_under_its_client_s_with_a_span_for_each_stage(da
     assert not any(span.failed for span in spans.values())
 
 
-def test_a_failure_marks_the_stage_that_had_it_and_a_refusal_marks_none(day):
+def test_a_failure_marks_the_stage_that_had_it_and_a_rejection_marks_none(day):
     failed = {name: s.attributes["error.type"] for name, s in trace_of(day, day.bad).items() if s.failed}
     assert failed == {CHAT: "500 stage_failed", "attempt": "500 stage_failed", "voice": "RuntimeError"}
     assert not any(span.failed for span in trace_of(day, day.refused).values())

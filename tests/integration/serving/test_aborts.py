@@ -21,7 +21,7 @@ REQUESTS, AT_ONCE, WORDS, TURNS = 1000, 8, 3, 90
 
 
 class Heavy(engines.Double):
-    """Sends each word with a tensor that is too large for a link to carry in line."""
+    """Sends each word with a tensor that is too large to follow its header."""
 
     async def generate(self, params, inputs):
         async for chunk in inputs:
@@ -93,5 +93,5 @@ async def test_a_thousand_requests_aborted_at_random_moments_leave_nothing(serve
     assert pipeline.ended("aborted")["voice"] > REQUESTS
     for name in ("thinker", "relay", "second"):
         assert pipeline.ended("aborted")[name] > 10 < pipeline.ended("finished")[name]
-    await held_resources.settled()
+    await held_resources.until_none_held()
     assert states() <= before

@@ -86,7 +86,7 @@ def spawn(membership):
 
 
 @pytest.mark.slow
-async def test_a_random_answer_and_its_sound_agree_however_its_writer_is_killed(serve, spawn):
+async def test_a_random_response_and_its_audio_agree_however_its_writer_is_killed(serve, spawn):
     """The gateway stands still around each kill, and then finds words, sounds and losses in any order."""
     kills, chance = 10, random.Random(0)
     pipeline = await serve(faults.random_echo_manifest(delay=0.005), without=["thinker", "voice"])
@@ -115,7 +115,7 @@ async def test_a_random_answer_and_its_sound_agree_however_its_writer_is_killed(
 
 @pytest.mark.slow
 @pytest.mark.models
-async def test_a_spoken_answer_to_a_spoken_question_outlives_its_thinker(serve, spawn):
+async def test_a_spoken_response_to_a_spoken_question_outlives_its_thinker(serve, spawn):
     written = yaml.safe_load((paths.ROOT / "deploy" / "voice.yaml").read_text())
     written["spec"]["deploy"]["stages"][2]["default_sampling_params"] = {"noise_scale": 0, "noise_w_scale": 0}
     pipeline = await serve(written, without=("transcriber", "thinker", "acoustic", "code2wav"))

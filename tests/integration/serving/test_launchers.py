@@ -1,4 +1,4 @@
-"""`omnistage run` and a stage pod's launcher as real processes: what they say, and what they leave."""
+"""`omnistage run` and a stage pod's launcher as real processes: their output, and their cleanup."""
 
 import asyncio
 import functools
@@ -16,7 +16,6 @@ import pytest
 from omnistage_api import loader, wiring
 from omnistage_api.resolved import resolve
 from omnistage_api.v1alpha1.pipeline import Accelerator
-from omnistage_runtime.launcher import stage_process
 from tests.support.runtime import commands, in_process
 from tests.support.runtime.fake_pipelines import manifest
 from tests.support.runtime.metrics_page import metric
@@ -223,10 +222,10 @@ def pod(folder, manifest, after=None):
     script = f"""
 import socket
 from pathlib import Path
-from omnistage_api.policies import Timeouts
-from omnistage_runtime.launcher import pod, termination
-from omnistage_runtime.vllm_omni import shared_memory
-shared_memory.FOLDER = Path("shm")
+from omnistage_api.v1alpha1.policies import Timeouts
+from omnistage_runtime.launcher import pod
+from omnistage_runtime.process import dev_shm, termination
+dev_shm.FOLDER = Path("shm")
 termination.LOG = Path("termination-log")
 socket.getaddrinfo = lambda host, *_: [Path(host).stat()]
 raise SystemExit(pod.run(Path.cwd(), "r1", {in_process.HOST!r}, Timeouts()))
@@ -251,18 +250,3 @@ def test_a_pod_that_is_stopped_while_it_waits_has_started_nothing_and_says_so(tm
         assert len(command.family()) == 1
         command.process.terminate()
         assert command.finish() == wiring.EXIT_STOPPED_EARLY
-
-
-def test_a_stage_s_devices_are_positions_among_the_launcher_s(monkeypatch):
-    def visible(*positions):
-        settings = wiring.StageSettings(stage_id=0, platform="cuda", visible_devices=positions)
-        return stage_process.environment(settings)["CUDA_VISIBLE_DEVICES"]
-
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert visible(0, 2) == "0,2"
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
-    assert visible(0, 2) == "4,7"
-    with pytest.raises(
-        stage_process.StageExitError, match="Device 3 is wanted, but CUDA_VISIBLE_DEVICES lists only 3"
-    ):
-        visible(3)

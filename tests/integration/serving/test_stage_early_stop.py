@@ -3,9 +3,9 @@
 import pytest
 
 from omnistage_api import wiring
-from tests.integration.serving.test_stage_pods import Pod
 from tests.support.runtime import commands
 from tests.support.runtime.fake_pipelines import manifest
+from tests.support.runtime.stage_pod import StagePod
 
 pytestmark = pytest.mark.processes
 
@@ -18,9 +18,9 @@ signal.signal(signal.SIGTERM, signal.SIG_IGN)
 class StopDuringImport:
     def find_spec(self, name, *_):
         if name == "omnistage_runtime.launcher.supervision":
-            from omnistage_runtime.launcher import termination
-            from omnistage_runtime.vllm_omni import shared_memory
-            termination.LOG, shared_memory.FOLDER = Path("termination-log"), Path("shm")
+            from omnistage_runtime.process import dev_shm, termination
+            termination.LOG = Path("termination-log")
+            dev_shm.FOLDER = Path("shm")
             os.kill(os.getpid(), signal.SIGTERM)
 
 from pathlib import Path
@@ -30,7 +30,7 @@ raise SystemExit(main.main(["stage", "--config=.", "--revision=r1", "--host=127.
 
 
 def test_a_stop_signal_that_comes_before_the_handlers_is_not_lost(tmp_path):
-    pod = Pod(tmp_path, manifest(["thinker"]))
+    pod = StagePod(tmp_path, manifest(["thinker"]))
     with commands.Command(tmp_path, "-c", SCRIPT) as command:
         assert command.finish() == wiring.EXIT_STOPPED_EARLY, command.output
-    assert "stopped before it was ready" in pod.last_words
+    assert "stopped before it was ready" in pod.termination_message

@@ -1,0 +1,1 @@
+"""Connections for the tests of the connectors."""

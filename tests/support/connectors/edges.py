@@ -10,12 +10,12 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.connectors import endpoints, handshake, messages, negotiation, streams
 
 SENDER, RECEIVER = 0, 1
-# Calls to it come from 127.0.0.1, so each end has an address, and a library, of its own.
+# Connections to it come from 127.0.0.1, so each end has an address, and a library, of its own.
 HOST = "127.0.0.2"
 LARGE = streams.WINDOW * 2
 
 
-def named(name):
+def connector_named(name):
     return native_connectors.split_extra({"name": name})[0]
 
 
@@ -53,7 +53,7 @@ class Edge:
 
     @contextlib.asynccontextmanager
     async def raw(self):
-        """A member's TCP link as a bare stream, for bytes that the product would never send."""
+        """Yield an authenticated TCP connection as a bare stream, for bytes that no real peer sends."""
         reader, writer = await asyncio.open_connection(*self.address)
         with contextlib.closing(writer):
             await handshake.as_dialer(reader, writer, self.membership, RECEIVER)
@@ -82,20 +82,20 @@ class Edge:
 
 
 async def send(connection, request, chunks, sent=None):
-    with streams.StreamSender(connection, attempt_id(request), SENDER) as outlet:
+    with streams.StreamSender(connection, attempt_id(request), SENDER) as sender:
         for chunk in chunks:
-            await outlet.send(chunk)
+            await sender.send(chunk)
             if sent is not None:
                 sent.append(chunk)
-        outlet.end()
+        sender.end()
 
 
 async def collect(inbox):
     return [chunk async for _, chunk in inbox.chunks()]
 
 
-async def soon(condition):
-    """Look after every turn of the loop, so that a moment in mid-transfer is not missed."""
+async def until_true(condition):
+    """Check after every iteration of the loop, so that a moment in mid-transfer is not missed."""
     async with asyncio.timeout(30):
         while not condition():  # noqa: ASYNC110
             await asyncio.sleep(0)

@@ -19,7 +19,7 @@ def held(text=None, idle=False):
     }
 
 
-async def settled(idle=False):
+async def until_none_held(idle=False):
     """Wait until this process holds nothing. An earlier test's tracebacks may, until they are collected."""
     for attempt in range(1, 1000):
         if not held(idle=idle):

@@ -12,7 +12,7 @@ from tests.support.connectors import edges
 
 async def main(name, port, token_file, beat_seconds):
     connection.HEARTBEAT_SECONDS = float(beat_seconds)
-    edge = edges.Edge(handshake.Membership("r1", Path(token_file)), edges.named(name))
+    edge = edges.Edge(handshake.Membership("r1", Path(token_file)), edges.connector_named(name))
     dialled = await edge.dial(messages.Address(edges.HOST, int(port)))
     await edges.send(dialled, "a", (edges.filled(8 << 20, n % 256) for n in itertools.count(1)))
 

@@ -1,0 +1,1 @@
+"""Gateways, stages and launchers for the tests of the runtime."""

@@ -1,4 +1,4 @@
-"""Both gateways behind one face, for the tests of what they share."""
+"""The native gateway and the cell gateway with one interface, for the tests of what they share."""
 
 import asyncio
 import contextlib
@@ -21,10 +21,10 @@ def chat(text="one", **fields):
 
 
 class RunningGateway:
-    """Each kind sets `url`, `monitor`, `client`, `http`, `holding` and `serving`."""
+    """The base class. Each subclass sets `url`, `monitor`, `client`, `http`, `activator` and `serving`."""
 
     async def stream(self):
-        """An answer that has had its first word, and a function that lets it end."""
+        """Return a response that has sent its first word, and a function that lets it end."""
         request = chat("one pause@thinker two", stream=True)
         asking = asyncio.create_task(self.client.chat.completions.create(**request))
         finish = await self.begin()
@@ -32,7 +32,7 @@ class RunningGateway:
         return chunks, finish
 
     async def ask(self, **options):
-        """One whole request, which is to be served."""
+        """Send one request that must be served, and return its complete response."""
         asking = asyncio.ensure_future(self.http.post(CHAT, json=chat(stream=True), **options))
         (await self.begin())()
         await (response := await with_timeout(asking)).read()
@@ -68,6 +68,8 @@ def request_head(length, path=CHAT, *more):
 
 
 class NativeGateway(RunningGateway, in_process.Pipeline):
+    """A gateway in front of native stages with fake engines."""
+
     def __init__(self, membership, options, drain_seconds, manifest):
         self._settings = options, drain_seconds
         self._monitored = socket.create_server((in_process.HOST, 0))
@@ -98,6 +100,8 @@ class NativeGateway(RunningGateway, in_process.Pipeline):
 
 
 class CellGateway(RunningGateway):
+    """A gateway in front of one fake head."""
+
     def __init__(self, proxy_servers, options, drain_seconds):
         self._proxy_servers, self.cell = proxy_servers, None
         self.gateway = gateway = proxy_servers.gateway(
@@ -109,7 +113,7 @@ class CellGateway(RunningGateway):
             gateway.client,
             gateway.http,
         )
-        self.activator, self.serving = gateway.fleet.activator, gateway.serving
+        self.activator, self.serving = gateway.pool.activator, gateway.serving
 
     async def begin(self):
         (stream := await with_timeout(self.cell.streams.get())).send(fake_heads.delta("one"))
@@ -120,11 +124,13 @@ class CellGateway(RunningGateway):
         self.gateway.set_heads(self.cell)
 
     def sleep(self):
-        self.gateway.fleet.update([], asleep=True)
+        self.gateway.pool.update([], asleep=True)
 
 
 @contextlib.asynccontextmanager
 async def starter(kind, membership, proxy_servers):
+    """Yield a function that starts a gateway of this kind, which is "native" or "cells"."""
+
     async def start(awake=True, drain_seconds=0, stages=("thinker",), **options):
         if kind == "cells":
             gateway = CellGateway(proxy_servers, GatewayOptions(**options), drain_seconds)

@@ -1,4 +1,4 @@
-"""Stand-ins for upstream's API server, on the same web stack, and gateways in front of them."""
+"""Fakes of vLLM-Omni's API server, on the same web stack, and gateways in front of them."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,7 @@ from omnistage_runtime.gateway.proxy.pool import CellPool
 from tests.support.runtime.waits import TIMEOUT_SECONDS
 
 TOKEN = "secret"
-"""The link token of every gateway and cell in the tests."""
+"""The pipeline token of every gateway and cell in the tests."""
 METHODS = ["GET", "POST", "PUT", "DELETE", "HEAD"]
 
 
@@ -35,7 +35,7 @@ def delta(text):
 
 
 class Stream:
-    """An answer that the test writes piece by piece. None ends it."""
+    """A response that the test writes piece by piece. None ends it."""
 
     def __init__(self):
         self.pieces, self.closed = asyncio.Queue(), asyncio.Event()
@@ -53,7 +53,7 @@ class Stream:
 
 
 class FakeHead:
-    """Speech and chat are streams that the test feeds, jobs are kept, and other routes echo the request."""
+    """A cell's head. The test writes its speech and chat streams, and its other routes echo or keep jobs."""
 
     def __init__(self, name, clock, middleware=None):
         self.name, self.clock = name, clock
@@ -87,11 +87,11 @@ class FakeHead:
         connections = self._server.server_state.connections
         return sum(connection.transport.get_write_buffer_size() for connection in connections)
 
-    def refuse(self):
+    def stop_listening(self):
         self._server.servers[0].close()
 
     def die(self):
-        self.refuse()
+        self.stop_listening()
         for connection in list(self._server.server_state.connections):
             connection.transport.abort()
 
@@ -145,8 +145,10 @@ class FakeHead:
 
 
 class ProxyGateway:
+    """A real gateway for cells on loopback, with clients for it."""
+
     def __init__(
-        self, keeps_voices=False, drain_seconds=0, model="org/omni", options=None, stages=(), **fleet
+        self, keeps_voices=False, drain_seconds=0, model="org/omni", options=None, stages=(), **pool
     ):
         graph = wiring.Graph(
             served_model_name=model,
@@ -158,7 +160,7 @@ class ProxyGateway:
         self._config = tempfile.TemporaryDirectory()
         self.token_file = Path(self._config.name, wiring.TOKEN_FILE)
         self.token_file.write_text(TOKEN)
-        self.fleet = CellPool(self.token_file, **fleet)
+        self.pool = CellPool(self.token_file, **pool)
         listener = socket.create_server(("127.0.0.1", 0))
         self.address = listener.getsockname()
         self.url = "http://{}:{}".format(*self.address)
@@ -166,7 +168,7 @@ class ProxyGateway:
         self.monitor = "http://{}:{}".format(*monitored.getsockname())
         self.serving = asyncio.create_task(
             server.serve(
-                CellBackend(graph, self.fleet),
+                CellBackend(graph, self.pool),
                 options or GatewayOptions(),
                 listener,
                 drain_seconds,
@@ -185,7 +187,7 @@ class ProxyGateway:
         )
 
     def set_heads(self, *cells):
-        self.fleet.update(getattr(cell, "head", cell) for cell in cells)
+        self.pool.update(getattr(cell, "head", cell) for cell in cells)
         return self
 
     async def json(self, method, path, **options):
@@ -202,12 +204,12 @@ class ProxyGateway:
         self.serving.cancel()
         with contextlib.suppress(asyncio.CancelledError):
             await self.serving
-        await self.fleet.session.close()
+        await self.pool.session.close()
         self._config.cleanup()
 
 
 class ProxyServers:
-    """Makes stand-ins and gateways, and closes them all."""
+    """Starts fake heads and gateways, and closes them all."""
 
     def __init__(self):
         self._stack, self._clock = contextlib.AsyncExitStack(), itertools.count()

@@ -1,4 +1,4 @@
-"""What the runtime's tests share: waiting, manifests of doubles, sound files and metrics."""
+"""Manifests of native pipelines whose engines are the test doubles in `tests.doubles.engines`."""
 
 # Each stage's double, what it takes, and what clients can receive from it.
 STAGES = {

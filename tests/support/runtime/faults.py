@@ -1,4 +1,4 @@
-"""Kills stages at chosen points of a request, and reads what became of it."""
+"""Kills stages at chosen points of a request, and reads the response that the client then gets."""
 
 import asyncio
 import base64
@@ -19,10 +19,10 @@ ALOUD = {"modalities": ["text", "audio"], "audio": {"voice": "alloy", "format": 
 
 
 @contextlib.asynccontextmanager
-async def killing(pipeline, name, points, strike=None):
-    """Once the stage's engine has given so many chunks in all, it stands still, and `strike` is awaited.
+async def killing(pipeline, name, points, fault=None):
+    """Pause the stage's engine after each of these total numbers of chunks, and await `fault`.
 
-    By default that kills its replica, after starting another. Every point must be reached.
+    The default fault starts another replica, and kills the paused one. Every point must be reached.
     """
     engine, points, made, tasks = pipeline.engine(name), collections.deque(points), itertools.count(), []
 
@@ -36,13 +36,13 @@ async def killing(pipeline, name, points, strike=None):
                 async for chunk in chunks:
                     if points and next(made) >= points[0]:
                         points.popleft()
-                        tasks.append(asyncio.create_task((strike or kill)()))
+                        tasks.append(asyncio.create_task((fault or kill)()))
                         await asyncio.Future()
                     yield chunk
 
         return watched
 
-    # Those that go on from somewhere make their `generate` of `take_up`.
+    # An engine that can resume implements `generate` by calling `take_up`.
     generates = inspect.isasyncgenfunction(engine.generate)
     method = "generate" if generates else "take_up"
     with mock.patch.object(engine, method, watching(getattr(engine, method))):
@@ -53,18 +53,18 @@ async def killing(pipeline, name, points, strike=None):
     assert not points
 
 
-async def spoken_response(pipeline, content, listen=lambda text, sound: None, **options):
-    """A spoken answer's text, sound, ending and usage. `listen` is given the first two as they grow."""
+async def spoken_response(pipeline, content, listen=lambda text, audio: None, **options):
+    """Return a spoken response's text, audio, finish reason and usage. `listen` sees the first two grow."""
     fields = ALOUD | {"stream": True, "stream_options": {"include_usage": True}} | options
-    text, sound, ending = "", bytearray(), None
+    text, audio, ending = "", bytearray(), None
     async for chunk in await pipeline.client.chat.completions.create(
         model=pipeline.replicas.graph.served_model_name, messages=payloads.user_messages(content), **fields
     ):
         for choice in chunk.choices:
             text, ending = text + (choice.delta.content or ""), choice.finish_reason
-            sound += base64.b64decode(getattr(getattr(choice.delta, "audio", None), "data", None) or "")
-            listen(text, sound)
-    return text, bytes(sound), ending, chunk.usage
+            audio += base64.b64decode(getattr(getattr(choice.delta, "audio", None), "data", None) or "")
+            listen(text, audio)
+    return text, bytes(audio), ending, chunk.usage
 
 
 async def speech_bytes(pipeline, text):
@@ -73,7 +73,7 @@ async def speech_bytes(pipeline, text):
 
 
 class RandomEcho(engines.Echo):
-    """As a model that samples, it never says a word twice alike."""
+    """An echo that adds random text to each word, so that it never repeats itself, as if it sampled."""
 
     async def take_up(self, params, inputs, past):
         async for chunk in super().take_up(params, inputs, past):
@@ -87,7 +87,7 @@ def random_echo_manifest(**arguments):
 
 
 def resumptions():
-    """This process's so far, by outcome."""
+    """Return this process's number of resumptions, by outcome."""
     found = collections.Counter()
     for family in RESUMPTIONS.collect():
         for sample in family.samples:
@@ -98,7 +98,7 @@ def resumptions():
 
 @contextlib.contextmanager
 def counting_resumptions():
-    """Those in a block."""
+    """Yield a dictionary that, after the block, holds the block's number of resumptions by outcome."""
     before, added = resumptions(), {}
     yield added
     added |= resumptions() - before
@@ -106,5 +106,5 @@ def counting_resumptions():
 
 async def idle(pipeline):
     await until(
-        lambda: not any(each.server.requests() for each in itertools.chain(*pipeline.stages.values()))
+        lambda: not any(stage.server.requests() for stage in itertools.chain(*pipeline.stages.values()))
     )

@@ -34,7 +34,7 @@ def client(url):
 
 
 class Stage:
-    """One replica."""
+    """One replica of a stage, served by a task."""
 
     def __init__(self, loaded, membership, host=HOST):
         self.loaded, self.engine, self.server, self._host = loaded, loaded.engine, None, host
@@ -55,6 +55,8 @@ class Stage:
 
 
 class Pipeline:
+    """A native gateway with clients for it. Add the replicas of its stages with `add`."""
+
     def __init__(self, manifest, membership):
         self._spec, self._membership = loader.parse(manifest).spec, membership
         self._graph = resolve(self._spec).graph
@@ -88,10 +90,12 @@ class Pipeline:
         return await self._start(self.stages[name][0].loaded, HOST)
 
     async def kill(self, *names):
-        """At once, every replica of these stages that has a job. Discovery then hears of it."""
-        doomed = [(name, each) for name in names for each in self.stages[name] if each.server.requests()]
-        await asyncio.gather(*(replica.kill() for _, replica in doomed))
-        for name, replica in doomed:
+        """Kill every replica of these stages that has a request, at once, and then update discovery."""
+        victims = [
+            (name, replica) for name in names for replica in self.stages[name] if replica.server.requests()
+        ]
+        await asyncio.gather(*(replica.kill() for _, replica in victims))
+        for name, replica in victims:
             self.stages[name].remove(replica)
         self.replicas.update(self.endpoints())
 
@@ -102,7 +106,9 @@ class Pipeline:
         await until(lambda: replica.server)
         self.replicas.update(self.endpoints())
         usable = self.replicas.usable
-        await until(lambda: any(each.address == replica.endpoint.address for each in usable(stage.stage_id)))
+        await until(
+            lambda: any(known.address == replica.endpoint.address for known in usable(stage.stage_id))
+        )
         return replica
 
     def endpoints(self):

@@ -1,3 +1,5 @@
+"""Reads a page in Prometheus's text format."""
+
 from prometheus_client.parser import text_string_to_metric_families
 
 

@@ -1,3 +1,5 @@
+"""Builds the messages and audio that tests send, and decodes the audio that they receive."""
+
 import base64
 import io
 import re
@@ -32,7 +34,7 @@ def silence(seconds, rate=24_000, channels=1):
 
 
 def samples(data):
-    """A sound file's codec, and its samples at 24 kHz."""
+    """Return an audio file's codec, and its samples at 24 kHz."""
     with av.open(io.BytesIO(data)) as file:
         resampler = av.AudioResampler("flt", "mono", 24_000)
         frames = [piece for frame in [*file.decode(audio=0), None] for piece in resampler.resample(frame)]
@@ -40,7 +42,7 @@ def samples(data):
     return codec, np.concatenate([frame.to_ndarray()[0] for frame in frames])
 
 
-def word_overlap(said, heard):
-    """How much of what was said was heard. Piper is random, and whisper-tiny mishears it now and then."""
-    said, heard = (set(re.findall(r"[a-z]+", text.lower())) for text in (said, heard))
-    return len(said & heard) / len(said | heard)
+def word_overlap(spoken, transcribed):
+    """Return the share of words in common. Piper is random, and whisper-tiny sometimes mishears it."""
+    spoken, transcribed = (set(re.findall(r"[a-z]+", text.lower())) for text in (spoken, transcribed))
+    return len(spoken & transcribed) / len(spoken | transcribed)

@@ -1,3 +1,5 @@
+"""Waiting in async tests, with one timeout for all of them."""
+
 import asyncio
 import contextlib
 

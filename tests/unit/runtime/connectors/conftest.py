@@ -38,7 +38,7 @@ def libraries(monkeypatch):
 def connector(request):
     if request.param in (native_connectors.MOONCAKE, native_connectors.NIXL):
         request.getfixturevalue("libraries")
-    return edges.named(request.param)
+    return edges.connector_named(request.param)
 
 
 @pytest.fixture
@@ -49,5 +49,5 @@ async def edge(membership, connector):
 
 @pytest.fixture
 async def tcp(membership):
-    async with edges.Edge(membership, edges.named(native_connectors.TCP)).listening() as edge:
+    async with edges.Edge(membership, edges.connector_named(native_connectors.TCP)).listening() as edge:
         yield edge

@@ -26,7 +26,7 @@ from omnistage_runtime.connectors import (
 )
 from omnistage_runtime.errors import RequestError, UnavailableError
 from tests.support.connectors import edges, held_resources
-from tests.support.connectors.edges import LARGE, SENDER, collect, filled, send, soon
+from tests.support.connectors.edges import LARGE, SENDER, collect, filled, send, until_true
 
 pytestmark = pytest.mark.timeout(120)
 ON_BOTH_LOOPS = True
@@ -62,7 +62,7 @@ def mapped_segments():
     return Path("/proc/self/maps").read_text().count("memfd:omnistage")
 
 
-async def test_streams_of_small_and_large_chunks_share_a_link_and_keep_their_order(edge):
+async def test_streams_of_small_and_large_chunks_share_a_connection_and_keep_their_order(edge):
     dialled, rng = await edge.dial(), random.Random(1)
     sizes = [0, 1, 2000, 70_000, frames.INLINE_BYTES, frames.INLINE_BYTES + 1, LARGE + 3]
     streams = {
@@ -106,7 +106,7 @@ async def test_a_sender_may_overwrite_what_it_has_sent(edge, size):
     ]
 
 
-async def test_a_view_stays_valid_while_later_chunks_pass_and_after_the_link_closes(edge):
+async def test_a_view_stays_valid_while_later_chunks_pass_and_after_the_connection_closes(edge):
     dialled, kept = await edge.dial(), []
     chunks = edge.inbox("a").chunks()
     sending = asyncio.create_task(send(dialled, "a", [filled(LARGE, n) for n in range(9)]))
@@ -115,7 +115,7 @@ async def test_a_view_stays_valid_while_later_chunks_pass_and_after_the_link_clo
             kept.append(chunk.tensors["x"][10:].reshape(2, -1).T)
     await sending
     dialled.close()
-    await soon(lambda: edge.accepted[0].closed)
+    await until_true(lambda: edge.accepted[0].closed)
     assert [(view.min(), view.max()) for view in kept] == [(0, 0), (4, 4), (8, 8)]
 
 
@@ -127,7 +127,7 @@ async def test_a_receiver_may_keep_any_number_of_large_chunks(edge, monkeypatch)
     assert mapped_segments() - before <= 2 * 4
 
 
-async def test_more_large_chunks_than_a_link_opens_at_once_wait_their_turn(edge, monkeypatch):
+async def test_more_large_chunks_than_a_connection_opens_at_once_wait_their_turn(edge, monkeypatch):
     monkeypatch.setattr(tensor_transport, "MAX_OPEN_PAYLOADS", 2)
     dialled = await edge.dial()
     arrivals = await asyncio.gather(*(edge.carry(dialled, [filled(LARGE, n)], str(n)) for n in range(6)))
@@ -135,7 +135,7 @@ async def test_more_large_chunks_than_a_link_opens_at_once_wait_their_turn(edge,
 
 
 @pytest.mark.parametrize(("size", "ahead"), [(streams.WINDOW // 4, 4), (LARGE, 1)], ids=["inline", "payload"])
-async def test_a_slow_listener_slows_only_its_own_stream(edge, size, ahead):
+async def test_a_slow_receiver_slows_only_its_own_stream(edge, size, ahead):
     dialled, slow, sent = await edge.dial(), edge.inbox("slow"), []
     sending = asyncio.create_task(send(dialled, "slow", [filled(size)] * 6, sent))
     assert len(await edge.carry(dialled, [filled(size)] * 12, "quick")) == 12
@@ -145,28 +145,30 @@ async def test_a_slow_listener_slows_only_its_own_stream(edge, size, ahead):
 
 
 async def test_other_streams_overtake_a_large_tensor(edge):
-    await held_resources.settled()
+    await held_resources.until_none_held()
     dialled, large = await edge.dial(), edge.inbox("large")
     sending = asyncio.create_task(send(dialled, "large", [HUGE]))
-    await soon(lambda: any("segments" in name for name in held_resources.held()))
+    await until_true(lambda: any("segments" in name for name in held_resources.held()))
     assert len(await edge.carry(dialled, [Chunk("small"), filled(LARGE)], "small")) == 2
     assert not large.begun.is_set()
     sending.cancel()
 
 
 @pytest.mark.parametrize("how", ["cancel", "abort"])
-async def test_an_abort_in_mid_transfer_frees_both_ends_and_spares_the_link(edge, how):
-    await held_resources.settled()
+async def test_an_abort_in_mid_transfer_frees_both_ends_and_spares_the_connection(edge, how):
+    await held_resources.until_none_held()
     dialled, inbox = await edge.dial(), edge.inbox("a")
     sending = asyncio.create_task(send(dialled, "a", [HUGE]))
-    await soon(lambda: held_resources.segments("shared", "used") + held_resources.segments("private", "used"))
+    await until_true(
+        lambda: held_resources.segments("shared", "used") + held_resources.segments("private", "used")
+    )
     if how == "cancel":
         sending.cancel()
     else:
         dialled.send(messages.Abort(edges.attempt_id("a")))
     with pytest.raises(asyncio.CancelledError if how == "cancel" else UnavailableError):
         await sending
-    await held_resources.settled()
+    await held_resources.until_none_held()
     assert not inbox.begun.is_set()
     assert (await edge.carry(dialled, [filled(LARGE, 7)], "b"))[0].tensors["x"].min() == 7
 
@@ -175,9 +177,9 @@ async def test_nothing_remains_of_streams_aborted_at_random(edge, monkeypatch):
     monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.005)
     monkeypatch.setattr(connection, "MAX_MISSED_HEARTBEATS", 10**6)
     monkeypatch.setattr(segments, "MAX_IDLE_HEARTBEATS", 2)
-    await held_resources.settled()
+    await held_resources.until_none_held()
     dialled, rng = await edge.dial(), random.Random(2)
-    await soon(lambda: edge.accepted)
+    await until_true(lambda: edge.accepted)
     tasks, mapped = asyncio.all_tasks(), mapped_segments()
     chunks = [Chunk(tensors={"x": HUGE.tensors["x"][:size]}) for size in (10, LARGE, 3 * LARGE)]
 
@@ -192,8 +194,8 @@ async def test_nothing_remains_of_streams_aborted_at_random(edge, monkeypatch):
     for wave in range(6):
         await asyncio.gather(*(abort(f"{wave}/{n}") for n in range(5)))
     assert await edge.carry(dialled, [Chunk("fine")]) == [Chunk("fine")]
-    await held_resources.settled(idle=True)
-    await soon(lambda: mapped_segments() <= mapped)
+    await held_resources.until_none_held(idle=True)
+    await until_true(lambda: mapped_segments() <= mapped)
     assert (asyncio.all_tasks(), dialled.send_windows) == (tasks, {})
 
 
@@ -202,7 +204,7 @@ async def test_nothing_remains_of_streams_aborted_at_random(edge, monkeypatch):
 )
 async def test_a_receiver_that_goes_wakes_a_sender_that_waits(edge, chunks):
     sending = asyncio.create_task(send(dialled := await edge.dial(), "a", chunks))
-    await soon(
+    await until_true(
         lambda: edge.accepted and any(debt.cost >= streams.WINDOW for debt in dialled.send_windows.values())
     )
     edge.accepted[0].close()
@@ -276,4 +278,4 @@ async def test_a_sender_that_dies_or_freezes_fails_the_stream_and_leaves_nothing
             [_ async for _ in chunks]
     assert first.tensors["x"].min() == first.tensors["x"].max() == 1
     del first
-    await held_resources.settled()
+    await held_resources.until_none_held()

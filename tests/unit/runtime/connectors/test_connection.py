@@ -1,4 +1,4 @@
-"""What is the same for every connector: whom a link lets in, what it makes of bad bytes, and its clocks."""
+"""What is the same for every connector: authentication, malformed frames and timeouts."""
 
 import asyncio
 import dataclasses
@@ -21,7 +21,7 @@ from omnistage_runtime.connectors import (
 )
 from omnistage_runtime.errors import RequestError, UnavailableError
 from tests.support.connectors import edges, held_resources
-from tests.support.connectors.edges import LARGE, RECEIVER, SENDER, collect, filled, send, soon
+from tests.support.connectors.edges import LARGE, RECEIVER, SENDER, collect, filled, send, until_true
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -39,7 +39,7 @@ async def test_a_stage_that_reads_nothing_is_waited_for(tcp, monkeypatch):
     await sending
 
 
-async def test_a_client_that_reads_nothing_is_given_up(tcp, monkeypatch):
+async def test_a_client_that_reads_nothing_times_out(tcp, monkeypatch):
     monkeypatch.setattr(streams, "STALL_SECONDS", 0.01)
     to_gateway = await tcp.dial()
     to_gateway.target = messages.GATEWAY
@@ -48,7 +48,7 @@ async def test_a_client_that_reads_nothing_is_given_up(tcp, monkeypatch):
     assert raised.value.status == 408
 
 
-async def test_an_idle_link_outlives_the_limit_of_silence_and_a_blocked_loop(tcp, monkeypatch):
+async def test_an_idle_connection_outlives_the_limit_of_silence_and_a_blocked_loop(tcp, monkeypatch):
     monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.002)
     monkeypatch.setattr(connection, "MAX_MISSED_HEARTBEATS", 20)
     dialled = await tcp.dial()
@@ -58,7 +58,7 @@ async def test_an_idle_link_outlives_the_limit_of_silence_and_a_blocked_loop(tcp
     assert await tcp.carry(dialled, [Chunk("fine")]) == [Chunk("fine")]
 
 
-async def test_a_silent_peer_is_hung_up_on(tcp, monkeypatch, caplog):
+async def test_a_silent_peer_is_disconnected(tcp, monkeypatch, caplog):
     monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.002)
     monkeypatch.setattr(connection, "MAX_BLOCKED_HEARTBEATS", 0)
     async with tcp.raw() as (reader, _):
@@ -88,18 +88,18 @@ async def test_a_lost_chunk_fails_the_stream(tcp, fields):
 
 
 @pytest.mark.parametrize("wrong", ["token", "revision", "stage"])
-async def test_an_outsider_is_refused_by_both_ends(tcp, tmp_path, caplog, wrong):
+async def test_an_outsider_is_rejected_by_both_ends(tcp, tmp_path, caplog, wrong):
     (tmp_path / "other").write_text("another secret")
     changes = {"token": {"token_file": tmp_path / "other"}, "revision": {"revision": "r2"}}.get(wrong, {})
     outsider = dataclasses.replace(tcp.membership, **changes)
     with pytest.raises(handshake.HandshakeError, match="another pipeline, revision or stage"):
         await endpoints.dial(tcp.address, outsider, RECEIVER + (wrong == "stage"), tcp.connector)
-    await soon(lambda: "another pipeline, revision or stage" in caplog.text)
+    await until_true(lambda: "another pipeline, revision or stage" in caplog.text)
     assert tcp.accepted == []
 
 
 @pytest.mark.parametrize("greeting", [b"GET / HTTP/1", b"omnistage/1\n"])
-async def test_another_protocol_is_hung_up_on(tcp, greeting):
+async def test_another_protocol_is_disconnected(tcp, greeting):
     reader, writer = await asyncio.open_connection(*tcp.address)
     writer.write(greeting)
     assert await reader.read() == b""
@@ -137,7 +137,7 @@ BAD_FRAMES = {
 
 
 @pytest.mark.parametrize(("data", "reason"), BAD_FRAMES.values(), ids=BAD_FRAMES)
-async def test_a_bad_frame_closes_its_own_link_only(tcp, caplog, data, reason):
+async def test_a_bad_frame_closes_its_own_connection_only(tcp, caplog, data, reason):
     dialled = await tcp.dial()
     async with tcp.raw() as (reader, writer):
         writer.write(data)
@@ -169,7 +169,7 @@ async def test_frames_may_arrive_a_byte_at_a_time(tcp):
     assert (first.tensors["x"].tolist(), second.text) == ([[0, 1, 2, 3], [4, 5, 6, 7]], "two")
 
 
-async def test_mutated_frames_are_taken_or_refused_with_a_reason(tcp, caplog):
+async def test_mutated_frames_are_taken_or_rejected_with_a_reason(tcp, caplog):
     rng = random.Random(3)
     for _ in range(150):
         data = bytearray().join(conversation())
@@ -178,8 +178,8 @@ async def test_mutated_frames_are_taken_or_refused_with_a_reason(tcp, caplog):
             data[at : at + rng.choice([0, 1, 1, 1, 4])] = rng.randbytes(rng.choice([0, 1, 1, 1]))
         async with tcp.raw() as (_, writer):
             writer.write(data)
-    await soon(lambda: all(each.closed for each in tcp.accepted))
-    await held_resources.settled()
+    await until_true(lambda: all(each.closed for each in tcp.accepted))
+    await held_resources.until_none_held()
     assert 30 < len(caplog.records) < 150
     assert [record for record in caplog.records if record.exc_info] == []
 

@@ -1,4 +1,4 @@
-"""Links where memory has run out, in a process with a mount namespace of its own and a tiny /dev/shm."""
+"""Connections that run out of memory, in a process with its own mount namespace and a tiny /dev/shm."""
 
 import asyncio
 import contextlib
@@ -30,7 +30,9 @@ PRIVATE = [
 
 async def main(token_file):
     membership = handshake.Membership("r1", token_file)
-    async with edges.Edge(membership, edges.named(native_connectors.SHARED_MEMORY)).listening() as edge:
+    async with edges.Edge(
+        membership, edges.connector_named(native_connectors.SHARED_MEMORY)
+    ).listening() as edge:
         connection = await edge.dial()
 
         async def carry(request, size):

@@ -1,4 +1,4 @@
-"""What a link makes of peers that lack the token, and of every kind of frame when it is damaged."""
+"""How a connection handles peers that lack the token, and every kind of frame when it is damaged."""
 
 import asyncio
 import dataclasses
@@ -20,7 +20,7 @@ from omnistage_runtime.connectors import (
     shared_memory,
     staging,
 )
-from omnistage_runtime.connectors import tcp as tcp_carrier
+from omnistage_runtime.connectors import tcp as tcp_transport
 from omnistage_runtime.connectors.connection import Connection
 from omnistage_runtime.connectors.socket_io import SocketIO
 from tests.support.connectors import edges, held_resources
@@ -28,7 +28,7 @@ from tests.support.connectors import edges, held_resources
 pytestmark = pytest.mark.timeout(60)
 
 KINDS = typing.get_args(messages.Message | control_messages.AnyControlMessage)
-WISH = negotiation.encode(negotiation.ConnectRequest(native_connectors.TCP))
+CONNECT_REQUEST = negotiation.encode(negotiation.ConnectRequest(native_connectors.TCP))
 GREETING = handshake._GREETING
 
 
@@ -41,7 +41,7 @@ class Recorder:
         self._writer.write(data)
 
 
-async def is_turned_away(edge, data):
+async def is_rejected(edge, data):
     before = len(edge.accepted)
     reader, writer = await asyncio.open_connection(*edge.address)
     writer.write(data)
@@ -54,38 +54,38 @@ async def is_turned_away(edge, data):
 async def test_a_peer_that_goes_on_without_a_proof_never_reaches_the_parser(tcp):
     announcement = frames.encode(messages.Announce(edges.attempt_id("a"), {}, [], {}, True))
     for opening in (b"", GREETING, GREETING + bytes(16), GREETING + bytes(48)):
-        assert await is_turned_away(tcp, opening + WISH + announcement)
+        assert await is_rejected(tcp, opening + CONNECT_REQUEST + announcement)
 
 
-async def test_a_member_s_recorded_words_prove_nothing(tcp):
+async def test_a_replayed_handshake_proves_nothing(tcp):
     reader, writer = await asyncio.open_connection(*tcp.address)
     await handshake.as_dialer(reader, recorder := Recorder(writer), tcp.membership, edges.RECEIVER)
     writer.close()
     assert b"secret" not in recorder.said
-    assert await is_turned_away(tcp, recorder.said + WISH)
+    assert await is_rejected(tcp, recorder.said + CONNECT_REQUEST)
 
 
-async def test_the_door_for_shared_memory_asks_for_the_token_too(tcp, tmp_path, caplog):
+async def test_the_unix_socket_for_shared_memory_asks_for_the_token_too(tcp, tmp_path, caplog):
     call = await negotiation.connect(tcp.address)
     with call.socket:
         await handshake.as_dialer(call, call, tcp.membership, edges.RECEIVER)
         call.send(negotiation.ConnectRequest(native_connectors.SHARED_MEMORY))
-        door = (await call.receive(negotiation.ConnectReply)).unix_address
+        unix_address = (await call.receive(negotiation.ConnectReply)).unix_address
     (tmp_path / "other").write_text("another secret")
     outsider = dataclasses.replace(tcp.membership, token_file=tmp_path / "other")
-    call = await negotiation.connect(door)
+    call = await negotiation.connect(unix_address)
     with call.socket, pytest.raises(handshake.HandshakeError):
         await handshake.as_dialer(call, call, outsider, edges.RECEIVER)
-    await edges.soon(lambda: "Rejected a peer in this pod" in caplog.text)
+    await edges.until_true(lambda: "Rejected a peer in this pod" in caplog.text)
     assert tcp.accepted == []
 
 
-async def test_a_damaged_wish_leaves_the_listener_serving(tcp, caplog):
+async def test_a_damaged_connect_request_leaves_the_listener_serving(tcp, caplog):
     rng = random.Random(5)
     for _ in range(20):
         reader, writer = await asyncio.open_connection(*tcp.address)
         await handshake.as_dialer(reader, writer, tcp.membership, edges.RECEIVER)
-        writer.write(damaged(WISH, rng))
+        writer.write(damaged(CONNECT_REQUEST, rng))
         writer.close()
     assert await tcp.carry(await tcp.dial(), [Chunk("fine")]) == [Chunk("fine")]
     assert [record for record in caplog.records if record.exc_info] == []
@@ -142,15 +142,15 @@ class Library(staging.TransferLibrary):
 
 
 LIBRARY = Library()
-CARRIERS = {
-    "tcp": tcp_carrier.TcpTransport,
+TRANSPORTS = {
+    "tcp": tcp_transport.TcpTransport,
     "shared memory": shared_memory.SharedMemoryTransport,
-    "staging": lambda wire: staging.StagingTransport(wire, LIBRARY, LIBRARY.area()),
+    "staging": lambda io: staging.StagingTransport(io, LIBRARY, LIBRARY.area()),
 }
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
-def test_a_header_is_read_back_as_it_was_or_when_damaged_is_refused_with_a_reason(kind):
+def test_a_header_is_read_back_as_it_was_or_when_damaged_is_rejected_with_a_reason(kind):
     rng, described, refused = random.Random(kind.__name__), msgspec.inspect.type_info(kind), 0
     for _ in range(100):
         header = frames.encode(message := value(described, rng))[frames.PREFIX_BYTES :]
@@ -162,8 +162,8 @@ def test_a_header_is_read_back_as_it_was_or_when_damaged_is_refused_with_a_reaso
     assert refused > 10
 
 
-@pytest.mark.parametrize("carrier", CARRIERS.values(), ids=CARRIERS)
-async def test_any_run_of_frames_is_taken_or_ends_the_link_with_a_reason(carrier, caplog):
+@pytest.mark.parametrize("transport", TRANSPORTS.values(), ids=TRANSPORTS)
+async def test_any_run_of_frames_is_taken_or_ends_the_connection_with_a_reason(transport, caplog):
     rng, kinds, taken = random.Random(7), [*map(msgspec.inspect.type_info, KINDS)], set()
     opening = frames.encode(control_messages.PayloadStart(0, edges.LARGE))
     for first in kinds * 6:
@@ -171,11 +171,11 @@ async def test_any_run_of_frames_is_taken_or_ends_the_link_with_a_reason(carrier
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
         with theirs:
-            connection = Connection(wire := SocketIO(ours), carrier(wire), "a peer", 0)
+            connection = Connection(io := SocketIO(ours), transport(io), "a peer", 0)
             theirs.sendall(opening + run[0] + damaged(b"".join(run[1:]), rng))
             theirs.shutdown(socket.SHUT_WR)
             taken |= {type(frame.message) async for frame in connection.receive()}
-    await held_resources.settled()
+    await held_resources.until_none_held()
     assert taken >= set(typing.get_args(messages.Message)) - {messages.Credit}
     assert caplog.records
     assert [record for record in caplog.records if record.exc_info] == []

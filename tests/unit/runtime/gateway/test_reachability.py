@@ -64,5 +64,5 @@ async def test_a_stage_with_another_token_is_reported_until_the_gateway_has_it_t
 async def test_a_cell_that_rejects_the_gateway_s_credential_is_reported(start_gateway):
     gateway = await start_gateway()
     await reports(gateway)
-    gateway.gateway.fleet.cells["a"].rejects_credential = True
+    gateway.gateway.pool.cells["a"].rejects_credential = True
     await reports(gateway, "token_mismatch")

@@ -1,4 +1,4 @@
-"""A stage's load, admission and stall detection, on virtual time and with stand-ins for its jobs."""
+"""A stage's load, admission and stall detection, on virtual time and with fake requests."""
 
 import pytest
 
@@ -12,7 +12,7 @@ from tests.doubles import engines
 from tests.support.code2wav.harness import context
 
 
-class Job:
+class FakeRequest:
     def __init__(self, state, request="a"):
         self.attempt_id, self.state, self.produced, self.status = AttemptId(request, 1), state, 0, None
         self.errors = []
@@ -29,37 +29,37 @@ class Stage:
         self.engine = engines.Relay(context(**arguments))
         if own_meter:
             self.engine.meter = Meter("code2wav", self.clock)
-        self.vitals = LoadMonitor(self.engine, self, Timeouts(stallSeconds=10, queueSeconds=6), self.clock)
+        self.monitor = LoadMonitor(self.engine, self, Timeouts(stallSeconds=10, queueSeconds=6), self.clock)
 
     def clock(self):
         return self.now
 
     def requests(self):
-        return [job for job in self.open if job.status is None]
+        return [request for request in self.open if request.status is None]
 
     def offer(self, count=1, state="working", **more):
-        """Returns those that were let in."""
-        for job in (jobs := [Job(state, **more) for _ in range(count)]):
-            self.open.append(job)
+        """Return the requests that were admitted."""
+        for request in (requests := [FakeRequest(state, **more) for _ in range(count)]):
+            self.open.append(request)
             try:
-                self.vitals.admit(job)
+                self.monitor.admit(request)
             except BusyError as error:
-                job.status, self.refusal = 429, error
-        self.vitals.sample()
-        return [job for job in jobs if job.status is None]
+                request.status, self.refusal = 429, error
+        self.monitor.sample()
+        return [request for request in requests if request.status is None]
 
-    def spend(self, seconds, each_look=lambda: None):
+    def spend(self, seconds, on_sample=lambda: None):
         for _ in range(round(seconds * 4)):
             self.now += 0.25
-            each_look()
-            self.vitals.sample()
-            self.vitals.check()
+            on_sample()
+            self.monitor.sample()
+            self.monitor.check()
 
-    def serve(self, jobs, seconds):
+    def serve(self, requests, seconds):
         self.spend(seconds)
-        for job in jobs:
-            job.status = 200
-        self.vitals.sample()
+        for request in requests:
+            request.status = 200
+        self.monitor.sample()
 
 
 @pytest.mark.parametrize(
@@ -79,19 +79,19 @@ def test_load_tells_the_bottleneck_from_a_stage_that_waits(arguments, states, bu
         stage.offer(state=state)
     stage.uncollected_videos = 1
     stage.spend(4)
-    load = stage.vitals.load()
+    load = stage.monitor.load()
     assert (load.seconds, load.busy_seconds, load.queue_seconds) == (4, busy, queue)
     assert (load.admitted, load.refused, load.open) == (len(states), 0, len(states) + 1)
 
 
 @pytest.mark.parametrize(("concurrency", "room"), [(1, 4), (4, 16)])
-def test_a_request_that_would_wait_too_long_is_refused(concurrency, room):
+def test_a_request_that_would_wait_too_long_is_rejected(concurrency, room):
     stage = Stage(concurrency=concurrency)
     stage.serve(stage.offer(concurrency), seconds=2)
     admitted = stage.offer(40)
     assert len(admitted) == room
     assert stage.refusal.retry_after == (2 if concurrency == 1 else 1)
-    assert stage.vitals.load().refused == 40 - room
+    assert stage.monitor.load().refused == 40 - room
     stage.serve(admitted[:concurrency], seconds=2)
     assert len(stage.offer(40)) == concurrency
 
@@ -107,17 +107,17 @@ def test_a_cold_stage_is_bounded_and_learns_from_a_request_that_has_not_ended():
 def test_requests_that_take_turns_step_by_step_share_the_cost():
     stage = Stage(concurrency=1)
     stage.serve(stage.offer(), seconds=1)
-    for job in stage.offer(4):
-        job.produced = 1
-    stage.vitals.sample()
+    for request in stage.offer(4):
+        request.produced = 1
+    stage.monitor.sample()
     stage.spend(4)
     assert len(stage.offer(10)) == 3
 
 
-def test_streams_that_wait_for_their_listeners_keep_nobody_out():
+def test_streams_that_wait_for_their_receivers_keep_nobody_out():
     stage = Stage(concurrency=1)
-    for job in stage.offer(7):
-        job.state, job.produced = "blocked", 1
+    for request in stage.offer(7):
+        request.state, request.produced = "blocked", 1
     assert len(stage.offer(10)) == 7
 
 
@@ -130,9 +130,9 @@ def test_video_jobs_queue_and_nothing_is_unbounded(monkeypatch):
 def test_a_hang_is_found_though_clients_give_up_and_ask_again():
     stage = Stage()
     for _ in range(3):
-        (job,) = stage.offer()
+        (request,) = stage.offer()
         stage.spend(3)
-        job.status = 499
+        request.status = 499
         stage.spend(20)
     stage.offer()
     with pytest.raises(StalledError, match="no progress for 10 s"):
@@ -144,17 +144,17 @@ def test_waiting_for_others_is_no_hang(state):
     stage = Stage()
     stage.offer(state=state)
     stage.spend(30)
-    assert stage.vitals.stalled_seconds == 0
+    assert stage.monitor.stalled_seconds == 0
 
 
 @pytest.mark.parametrize("own_meter", [False, True])
-def test_steps_are_progress_and_so_are_chunks_unless_the_engine_keeps_its_own_account(own_meter):
+def test_steps_are_progress_and_so_are_chunks_unless_the_engine_has_its_own_meter(own_meter):
     stage = Stage(own_meter)
-    (job,) = stage.offer()
-    stage.vitals.meter.set(1, 0)
+    (request,) = stage.offer()
+    stage.monitor.meter.set(1, 0)
     stage.spend(30, lambda: setattr(stage.engine, "steps", stage.now))
-    stage.spend(8, lambda: setattr(job, "produced", stage.now))
-    assert stage.vitals.stalled_seconds == (8 if own_meter else 0)
+    stage.spend(8, lambda: setattr(request, "produced", stage.now))
+    assert stage.monitor.stalled_seconds == (8 if own_meter else 0)
 
 
 def test_a_request_that_is_stuck_while_others_advance_fails_alone():
@@ -172,10 +172,10 @@ def test_a_request_that_is_stuck_while_others_advance_fails_alone():
 @pytest.mark.parametrize(("busy", "waiting", "statuses"), [(0, 0, [504]), (0, 1, []), (1, 0, [])])
 def test_a_request_that_is_stuck_outside_an_idle_engine_fails(busy, waiting, statuses):
     stage = Stage(own_meter=True)
-    (job,) = stage.offer()
+    (request,) = stage.offer()
     stage.engine.meter.set(busy, waiting)
     stage.spend(12, lambda: setattr(stage.engine, "steps", busy * (stage.now // 5)))
-    assert [error.status for error in job.errors] == statuses
+    assert [error.status for error in request.errors] == statuses
 
 
 def test_a_request_may_be_silent_for_as_long_as_its_engine_steps():
@@ -194,4 +194,4 @@ def test_a_blocked_loop_is_not_held_against_the_engine():
     stage.offer()
     stage.now += 30
     stage.spend(1)
-    assert stage.vitals.stalled_seconds < 2
+    assert stage.monitor.stalled_seconds < 2

@@ -16,15 +16,15 @@ FIRST, SECOND, OTHER = AttemptId("a", 1), AttemptId("a", 2), AttemptId("b", 1)
 
 
 class Peer:
-    def __init__(self, link, engine):
-        self.send, self.engine, self._frames = link.send, engine, link.receive()
+    def __init__(self, connection, engine):
+        self.send, self.engine, self._frames = connection.send, engine, connection.receive()
 
     async def next(self):
         return (await anext(self._frames)).message
 
-    async def announce(self, ticket):
-        self.send(messages.Announce(ticket, {}, [GATEWAY], {}, emit=True))
-        assert await self.next() == messages.Accepted(ticket, 0)
+    async def announce(self, attempt_id):
+        self.send(messages.Announce(attempt_id, {}, [GATEWAY], {}, emit=True))
+        assert await self.next() == messages.Accepted(attempt_id, 0)
 
 
 @pytest.fixture
@@ -32,8 +32,8 @@ async def peer(start, membership):
     (stage,) = (await start(("ear",))).stages["ear"]
     with contextlib.closing(
         await endpoints.dial(stage.endpoint.address, membership, 0, wiring.EdgeConnector())
-    ) as link:
-        yield Peer(link, stage.engine)
+    ) as connection:
+        yield Peer(connection, stage.engine)
 
 
 async def test_an_engine_that_ignores_its_input_still_waits_until_every_stage_has_accepted(peer):
@@ -58,7 +58,7 @@ async def test_a_later_attempt_fences_off_the_earlier_one(peer):
     assert await peer.next() == messages.End(SECOND, 0, 0, ANY)
 
 
-async def test_a_request_that_poses_as_a_warm_up_is_refused(peer):
+async def test_a_request_that_poses_as_a_warm_up_is_rejected(peer):
     peer.send(messages.Announce(AttemptId("_warmup_0", 1), {}, [GATEWAY], {}, emit=True))
     assert (await peer.next()).message == "This request id is reserved for warm-up requests."
     assert peer.engine.admitted == []

@@ -29,10 +29,10 @@ async def test_a_record_names_its_request_once_also_from_a_thread(caplog):
 
 
 async def test_a_task_that_outlives_the_request_that_began_it_does_not_log_in_its_name(caplog):
-    async def link():
+    async def read_connection():
         logger.warning("lost")
 
     with current_request.serving("abc123"):
-        task = asyncio.create_task(link())
+        task = asyncio.create_task(read_connection())
     await task
     assert caplog.messages == ["lost"]

@@ -130,7 +130,7 @@ async def test_a_request_that_finds_the_last_cell_gone_before_discovery_does_wai
     gateway.activator.wake_seconds = TIMEOUT_SECONDS
     gateway.cell.die()
     asking = asyncio.create_task(gateway.gateway.json("POST", "/v1/realtime/sessions", json={}))
-    await until(lambda: gateway.gateway.fleet.cells["a"].suspect_until)
+    await until(lambda: gateway.gateway.pool.cells["a"].suspect_until)
     gateway.sleep()
     await wants(gateway, [0])
     await gateway.wake()

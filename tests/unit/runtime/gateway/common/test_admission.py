@@ -139,7 +139,7 @@ async def watched(proxy_servers, monkeypatch):
         for cell, launcher in zip(cells, launchers, strict=True):
             cell.head = cell.head._replace(load_port=launcher.server.port)
         gateway = proxy_servers.gateway(*cells)
-        await until(lambda: all(cell.has_responded for cell in gateway.fleet.ready()))
+        await until(lambda: all(cell.has_responded for cell in gateway.pool.ready()))
         yield gateway, cells, launchers
 
 
@@ -173,6 +173,6 @@ async def test_a_frozen_head_loses_its_requests_and_gets_no_more_until_it_respon
         await with_timeout(words(await begun))
     (await with_timeout(b.streams.get())).send(delta("moved"), None)
     assert await words(await waiting) == "moved"
-    assert "a" not in [cell.name for cell in gateway.fleet.ready()]
+    assert "a" not in [cell.name for cell in gateway.pool.ready()]
     launcher.thawed.set()
-    await until(lambda: len(gateway.fleet.ready()) == 2)
+    await until(lambda: len(gateway.pool.ready()) == 2)

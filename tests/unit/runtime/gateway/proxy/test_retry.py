@@ -62,17 +62,17 @@ async def test_a_cell_that_accepts_no_connection_is_skipped_with_the_upload_whol
     a, b = await proxy_servers.cell("a"), await proxy_servers.cell("b")
     now = 0
     gateway = proxy_servers.gateway(a, b, clock=lambda: now)
-    a.refuse()
+    a.stop_listening()
     _, echo = await gateway.json("POST", "/v1/images/edits", data=bytes(1 << 19), chunked=True)
     assert (echo["cell"], echo["size"]) == ("b", 1 << 19)
-    assert next(gateway.fleet.least_busy(LoadKind.REQUEST, set())).name == "b"
+    assert next(gateway.pool.least_busy(LoadKind.REQUEST, set())).name == "b"
     now += pool.SUSPECT_SECONDS
-    assert next(gateway.fleet.least_busy(LoadKind.REQUEST, set())).name == "a"
+    assert next(gateway.pool.least_busy(LoadKind.REQUEST, set())).name == "a"
 
 
 async def test_with_no_cell_to_take_it_a_request_gets_a_503_with_retry_after(proxy_servers):
     gateway, cell = proxy_servers.gateway(), await proxy_servers.cell("a")
-    cell.refuse()
+    cell.stop_listening()
     for cells, cause in (([], "No cell is ready"), ([cell], "The cell a did not accept a connection")):
         with pytest.raises(openai.InternalServerError, match=cause) as caught:
             await gateway.set_heads(*cells).client.chat.completions.create(**CHAT)

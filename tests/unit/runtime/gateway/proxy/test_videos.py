@@ -44,7 +44,7 @@ async def test_an_id_cannot_name_an_address(proxy_servers):
 @pytest.mark.parametrize("order", ["asc", "desc"])
 async def test_pages_from_any_gateway_hold_every_job_once_and_in_order(proxy_servers, order):
     a, b, starting = [await proxy_servers.cell(name) for name in ("a", "b", "starting")]
-    starting.refuse()
+    starting.stop_listening()
     gateways = proxy_servers.gateway(a, b), proxy_servers.gateway(starting.head._replace(ready=False), b, a)
     made = [await gateways[0].client.videos.create(prompt=str(n)) for n in range(7)]
     assert (len(a.jobs), len(b.jobs)) == (4, 3)

@@ -77,7 +77,7 @@ async def test_a_close_with_no_code_as_a_browser_sends_is_a_normal_one(proxy_ser
 
 async def test_a_client_that_disconnects_while_it_waits_for_a_cell_no_longer_wakes_one(proxy_servers):
     gateway = proxy_servers.gateway(wake_seconds=10 * TIMEOUT_SECONDS)
-    gateway.fleet.update([], asleep=True)
+    gateway.pool.update([], asleep=True)
 
     async def open_requests():
         async with aiohttp.request("GET", f"{gateway.monitor}/load") as response:
@@ -137,7 +137,7 @@ async def test_a_lost_cell_closes_its_sockets_with_a_reason(proxy_servers, how):
 
 async def test_a_handshake_skips_a_dead_cell_and_fails_with_an_http_status(proxy_servers):
     a, b = await proxy_servers.cell("a"), await proxy_servers.cell("b")
-    a.refuse()
+    a.stop_listening()
     await connect(gateway := proxy_servers.gateway(a, b), b)
     assert (await gateway.json("GET", SPEECH))[0] == 400
     for cells, path, status in (

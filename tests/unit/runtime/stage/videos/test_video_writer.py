@@ -12,7 +12,7 @@ from tests.doubles import pictures
 from tests.support.runtime.waits import TIMEOUT_SECONDS
 
 
-async def test_a_recording_waits_for_its_thread_however_often_it_is_cancelled(tmp_path, monkeypatch):
+async def test_a_writer_waits_for_its_thread_however_often_it_is_cancelled(tmp_path, monkeypatch):
     release, recording = threading.Event(), VideoWriter(tmp_path / "video")
     monkeypatch.setattr(encode.Mp4Writer, "add_frames", lambda *_: release.wait(TIMEOUT_SECONDS))
     chunk = Chunk(tensors={"frames": pictures.picture(0)[None]}, meta={"fps": 8})

@@ -106,7 +106,7 @@ async def test_a_stream_shows_progress_and_a_client_that_disconnects_stops_the_w
     await until(lambda: pipeline.active() == {"reader", "painter"})
     await cancel(waiting)
     await until(lambda: pipeline.ended("aborted") == {"reader": 1, "painter": 2})
-    await held_resources.settled()
+    await held_resources.until_none_held()
 
 
 async def test_a_failure_is_never_a_short_response(pipeline):

@@ -193,7 +193,7 @@ async def test_deleting_a_running_job_leaves_nothing_in_any_stage(pipeline, stor
     assert stored() == []
     await until(lambda: pipeline.ended("aborted") == {"reader": 1, "filmer": 2})
     await until(lambda: len(asyncio.all_tasks()) <= tasks)
-    await held_resources.settled()
+    await held_resources.until_none_held()
 
 
 async def test_clients_that_disconnect_or_delete_at_any_moment_leave_nothing(pipeline, stored):

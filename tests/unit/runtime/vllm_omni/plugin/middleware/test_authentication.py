@@ -78,11 +78,11 @@ async def test_a_cell_with_another_token_is_unreachable_until_they_agree(cell, g
     gateway.token_file.write_text("second")
     status, body = await gateway.json("POST", "/v1/audio/speech", json=SPEECH)
     assert (status, body["error"]["code"]) == (503, "cell_unavailable")
-    await until(lambda: not gateway.fleet.ready())
+    await until(lambda: not gateway.pool.ready())
     assert (await gateway.json("GET", "/health"))[0] == 503
 
     (cell.folder / wiring.TOKEN_FILE).write_text("second")
-    await until(gateway.fleet.ready)
+    await until(gateway.pool.ready)
     assert await speak(gateway) == (200, sound("Hi."))
 
 

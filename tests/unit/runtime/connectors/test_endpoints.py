@@ -25,7 +25,7 @@ LIBRARIES = pytest.mark.parametrize("connector", list(libraries.TABLE), indirect
 
 @pytest.fixture
 def other_pod(monkeypatch):
-    """From another network namespace, a door's name leads nowhere."""
+    """From another network namespace, the listener's Unix socket cannot be reached."""
     place = negotiation.connect
     monkeypatch.setattr(
         negotiation, "connect", lambda to: place(f"{to}/elsewhere" if isinstance(to, str) else to)
@@ -47,14 +47,14 @@ async def test_an_edge_with_no_name_gets_the_best_for_its_placement(tcp, request
 
 
 async def test_shared_memory_by_name_never_falls_back(tcp, other_pod):
-    tcp.connector = edges.named(native_connectors.SHARED_MEMORY)
+    tcp.connector = edges.connector_named(native_connectors.SHARED_MEMORY)
     with pytest.raises(ConnectionError, match=r"SharedMemoryConnector cannot reach stage 1 .* another pod"):
         await tcp.dial()
     assert tcp.accepted == []
 
 
-async def test_a_listener_refuses_a_library_that_none_of_its_edges_names(tcp):
-    tcp.connector = edges.named(native_connectors.NIXL)
+async def test_a_listener_rejects_a_library_that_none_of_its_edges_names(tcp):
+    tcp.connector = edges.connector_named(native_connectors.NIXL)
     with pytest.raises(ConnectionError, match="stage 1 cannot use NixlConnector: no edge into it has"):
         await tcp.dial()
 
@@ -63,7 +63,7 @@ async def test_a_segment_that_cannot_be_made_fails_its_own_request_only(tcp, mon
     def refuse(*_):
         raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
 
-    tcp.connector = edges.named(native_connectors.SHARED_MEMORY)
+    tcp.connector = edges.connector_named(native_connectors.SHARED_MEMORY)
     dialled = await tcp.dial()
     monkeypatch.setattr(memfd, "create", refuse)
     with pytest.raises(RequestError, match="Too many open files"):
@@ -82,7 +82,7 @@ def test_a_missing_library_stops_the_stage_with_what_to_install(monkeypatch, nam
     monkeypatch.setitem(sys.modules, package, None)
     monkeypatch.delitem(sys.modules, libraries.TABLE[name].module, raising=False)
     with pytest.raises(StartError, match=f"{name} cannot load its library .* Install {remedy}"):
-        endpoints.check([wiring.EdgeConnector(), edges.named(name)])
+        endpoints.check([wiring.EdgeConnector(), edges.connector_named(name)])
 
 
 @pytest.mark.slow
@@ -109,7 +109,7 @@ def listeners():
 
 @pytest.mark.slow
 @LIBRARIES
-async def test_a_library_takes_calls_only_on_the_interface_of_the_stage(edge):
+async def test_a_library_listens_only_on_the_interface_of_the_stage(edge):
     await edge.carry(await edge.dial(), [filled(LARGE)])
     found = list(listeners())
     assert len(found) >= 3
@@ -118,7 +118,7 @@ async def test_a_library_takes_calls_only_on_the_interface_of_the_stage(edge):
 
 @pytest.mark.slow
 @LIBRARIES
-async def test_a_read_that_fails_ends_the_link_and_delivers_nothing(edge, monkeypatch, caplog):
+async def test_a_read_that_fails_ends_the_connection_and_delivers_nothing(edge, monkeypatch, caplog):
     area = staging.TransferLibrary.area
     monkeypatch.setattr(staging.TransferLibrary, "area", lambda library: area(library)._replace(address=4096))
     monkeypatch.setattr(staging.StagingTransport, "_release_area", lambda _: None)
@@ -129,7 +129,7 @@ async def test_a_read_that_fails_ends_the_link_and_delivers_nothing(edge, monkey
     assert not inbox.begun.is_set()
 
 
-def test_an_address_that_no_interface_has_is_refused():
+def test_an_address_that_no_interface_has_is_rejected():
     assert network_interfaces.interface_of("127.0.0.2") == network_interfaces.interface_of("::1") == "lo"
     with pytest.raises(OSError, match="not the primary address of any"):
         network_interfaces.interface_of("192.0.2.255")
