@@ -17,7 +17,7 @@ def resident():
     return int(re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
 
 chunk = chunks.audio(np.zeros(8 * 22_050), 22_050)
-encoders = [audio.Encoder(sys.argv[1]) for _ in range(6)]
+encoders = [audio.AudioEncoder(sys.argv[1]) for _ in range(6)]
 encoders[0].add(chunk)
 before = resident()
 for encoder in encoders[1:]:
