@@ -33,7 +33,8 @@ export class Composer {
     this.#selectMode(modes[0]);
     byId("modes").hidden = false;
     byId("form").hidden = false;
-    this.#focus();
+    // The focus starts on the first control, so that Tab reaches all the others.
+    byId(this.#mode.text ? "text" : "record").focus();
   }
 
   offerVoices(names) {
