@@ -21,7 +21,7 @@ demo: install  ## Ask the voice pipeline a spoken question (CLUSTER=sandbox, kin
 	@$(BIN)/python -m hack.demo --cluster=$(CLUSTER)
 
 test: install browser  ## Run every test but the slow ones
-	$(BIN)/pytest -m "not (slow or chaos or gpu)"
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not (slow or chaos or gpu)"
 
 test-models: install browser  ## Run the slow tests: more models, other connectors, and the next vLLM-Omni
 	@$(PYTHON) -m hack.install slow
@@ -63,7 +63,7 @@ lint: programs  ## Check style, types, layers, the chart and the workflow
 	build/bin/helm lint --strict charts/omnistage
 	build/bin/actionlint
 
-format: venv  ## Mend what ruff can
+format: venv  ## Format the code, and apply ruff's fixes
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
 

@@ -1,4 +1,7 @@
-"""Skips the tests that this machine cannot run, and says why. With CI=true, such a test fails instead."""
+"""Divides the tests between parallel workers, and skips those that this machine cannot run.
+
+A skipped test says why. With CI=true it fails instead.
+"""
 
 import functools
 import os
@@ -27,7 +30,7 @@ def _no_browser():
     return None if paths.CHROMIUM.exists() else "Chromium is missing: put it on PATH, and run `make browser`"
 
 
-OBSTACLES = {
+SKIP_REASONS = {
     "browser": _no_browser,
     "control_plane": _no_programs,
     "gpu": functools.cache(lambda: machine.obstacle(machine.probe(sys.executable))),
@@ -41,6 +44,22 @@ OBSTACLES = {
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    for marker, obstacle in OBSTACLES.items():
-        if item.get_closest_marker(marker) and (reason := obstacle()):
+    for marker, skip_reason in SKIP_REASONS.items():
+        if item.get_closest_marker(marker) and (reason := skip_reason()):
             (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Under `--dist loadgroup`, give one worker every file that needs a cluster, and never split a file.
+
+    So only one cluster runs at a time, and the tests of a file share its models and its other fixtures.
+    """
+    cluster_files = {
+        item.path
+        for item in items
+        if item.get_closest_marker("nodes") or item.get_closest_marker("control_plane")
+    }
+    for item in items:
+        group = "cluster" if item.path in cluster_files else item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group))
