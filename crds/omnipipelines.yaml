@@ -261,8 +261,8 @@ spec:
                   rule: self.stages.all(s, self.stages.exists_one(t, t.model_stage
                     == s.model_stage))
                 - fieldPath: .stages
-                  message: 'nothing feeds one of the stages; in a chain, stage N has
-                    input_sources: [N-1]'
+                  message: 'one of the stages has no input stage; in a chain, stage
+                    N has input_sources: [N-1]'
                   rule: self.stages.all(s, s.stage_id == 0 || has(s.input_sources)
                     && size(s.input_sources) > 0 || self.stages.exists(t, has(t.input_sources)
                     && size(t.input_sources) > 1 && s.stage_id in t.input_sources))
@@ -988,8 +988,8 @@ spec:
                       type: object
                       x-kubernetes-validations:
                       - fieldPath: .minReplicas
-                        message: minReplicas is above maxReplicas; lower the one or
-                          raise the other
+                        message: minReplicas is above maxReplicas; lower minReplicas
+                          or raise maxReplicas
                         rule: '!has(self.minReplicas) || self.minReplicas <= self.maxReplicas'
                       nullable: true
                   required:
@@ -1050,8 +1050,8 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .minReplicas
-                  message: minReplicas is above maxReplicas; lower the one or raise
-                    the other
+                  message: minReplicas is above maxReplicas; lower minReplicas or
+                    raise maxReplicas
                   rule: '!has(self.minReplicas) || self.minReplicas <= self.maxReplicas'
                 nullable: true
               suspend:

@@ -104,8 +104,8 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .minReplicas
-                  message: minReplicas is above maxReplicas; lower the one or raise
-                    the other
+                  message: minReplicas is above maxReplicas; lower minReplicas or
+                    raise maxReplicas
                   rule: '!has(self.minReplicas) || self.minReplicas <= self.maxReplicas'
             required:
             - pipeline

@@ -138,4 +138,4 @@ def _conflicting_entry_notes(resolved: ResolvedPipeline, cell: _Cell) -> Iterato
     head, *workers = (deploy_file.cell_wide_keys(_deploy_values(resolved, member.entry)) for member in cell)
     differing = {key for worker in workers for key in head | worker if worker.get(key) != head.get(key)}
     for key in sorted(differing):
-        yield f"Accelerator entries differ in {key}, so the whole cell takes the head's."
+        yield f"Accelerator entries differ in {key}, so the whole cell uses the head's value."

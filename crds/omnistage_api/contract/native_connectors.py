@@ -40,13 +40,13 @@ SETTINGS: dict[str | None, dict[str, ConnectorSetting]] = {
 """The settings of each connector, by its name. None stands for a connector that has no name."""
 
 _IGNORED_KEYS_BY_REASON = {
-    "each stage uses its own address, and the gateway tells it its peers'": (
+    "each stage uses its own address, and gets those of its peers from the gateway": (
         "host zmq_port sender_host sender_zmq_port role agent_name"
     ),
-    "each link has a small area of host memory, of a fixed size": (
+    "each connection has a small area of host memory, of a fixed size": (
         "memory_pool_size memory_pool_device memory_type receive_device num_threads shm_threshold_bytes"
     ),
-    "nothing polls, and a chunk is kept until its request or its link ends": (
+    "nothing polls, and a chunk is kept until its request or its connection ends": (
         "buffer_ttl_seconds lease_seconds transfer_timeout_s poll_interval_s handshake_timeout_ms "
         "metadata_query_timeout_ms handshake_max_wait_s handshake_retry_s connector_get_sleep_s "
         "connector_get_max_wait connector_get_max_wait_first_chunk"

@@ -52,7 +52,9 @@ def warnings(stages: Sequence[TopologyStage], stage: TopologyStage, async_chunk:
     if not topology.targets(stages, stage.stage_id):
         for kind in named_in(stage):
             if kind != "prompt":
-                yield Problem(field_path(stage, kind), f"never runs, as {name} feeds no stage; remove it")
+                yield Problem(
+                    field_path(stage, kind), f"never runs, as {name} has no downstream stage; remove it"
+                )
     elif async_chunk and output_processor(stage, async_chunk) == "payload":
         yield Problem(
             field_path(stage, "payload"),

@@ -63,7 +63,7 @@ def convert(given: Json, notes: list[Problem]) -> tuple[Json, LegacyTopology]:
         if key in ("connectors", "edges") and key not in values:
             values[key] = value
         else:
-            notes.append(Problem(f"runtime.{key}", "dropped: today's format has no such setting"))
+            notes.append(Problem(f"runtime.{key}", "dropped: the current format has no such setting"))
     values["stages"] = [_stage(entry, index, notes) for index, entry in enumerate(entries)]
     names = [str(args.get("model_stage", "")) for args in engine_args]
     return values, LegacyTopology(names, {str(args.get("model_arch")) for args in engine_args})
@@ -92,7 +92,7 @@ def _stage(entry: Json, index: int, notes: list[Problem]) -> Json:
                     Problem(f"{path}.runtime.{key}", f"dropped: the stage also sets {_RUNTIME_KEYS[key]}")
                 )
         elif key not in _TOPOLOGY_KEYS:
-            notes.append(Problem(f"{path}.runtime.{key}", "dropped: today's format has no such setting"))
+            notes.append(Problem(f"{path}.runtime.{key}", "dropped: the current format has no such setting"))
     if dropped := sorted(_TOPOLOGY_KEYS & {*keys, *runtime}):
         notes.append(Problem(path, f"dropped, as the pipeline now decides them: {', '.join(dropped)}"))
     return stage

@@ -35,7 +35,7 @@ def find(
         if requested and written and not catalogue.same_pipeline(requested, written):
             notes.append(Problem("pipeline", f"dropped {written} for --pipeline {requested}"))
     else:
-        found = "nothing tells it, so the stages are the file's own"
+        found = "it could not be inferred, so the stages are taken from the file"
         for chosen, clue in _guesses(file, path, model):
             if chosen:
                 found = f"took {chosen} from {clue}"

@@ -53,7 +53,7 @@ def why_unsuitable(chain: Sequence[CellEdge]) -> str | None:
     for name in names:
         traits = cell_connectors.traits_of(name)
         if len(chain) > 1 and not traits.relays:
-            return f"{middle}, and {name} can only do one of the two"
+            return f"{middle}, and {name} cannot do both"
         if not traits.feeds_diffusion and any(edge.feeds_diffusion for edge in chain):
             return f"{name} cannot carry a payload into a diffusion stage"
     return None

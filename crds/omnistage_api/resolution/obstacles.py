@@ -53,7 +53,9 @@ def find(
         found += [_split_obstacle(sources.spec, conflict) for conflict in split_conflicts()]
     if sized.model_runner == "v2" and platform in _PLATFORMS_WITHOUT_RUNNER_V2:
         remedy = f"set deploy.platforms.{platform}.model_runner to v1"
-        found.append(Obstacle(sized.stages, None, f"vLLM-Omni has no model_runner v2 there; {remedy}"))
+        found.append(
+            Obstacle(sized.stages, None, f"vLLM-Omni has no model_runner v2 on this platform; {remedy}")
+        )
     return found
 
 
@@ -128,10 +130,12 @@ def _device_lists(stage: SizedStage, runtime: RuntimeTraits) -> Iterator[Obstacl
         yield Obstacle([stage], "devices", "names a device twice; list each once")
     elif count not in (world_size, total):
         needed = f"the parallel sizes need {world_size} for each replica"
-        yield Obstacle([stage], "devices", f"lists {count}, but {needed}; change it or them")
+        yield Obstacle([stage], "devices", f"lists {count}, but {needed}; change devices or those sizes")
     elif runtime.runs_cells and count < total and max(stage.devices) >= world_size:
         remedy = f"list {total}, or number them from 0"
-        yield Obstacle([stage], "devices", f"lists the devices of one replica in {stage.replicas}; {remedy}")
+        yield Obstacle(
+            [stage], "devices", f"lists the devices of only one of {stage.replicas} replicas; {remedy}"
+        )
 
 
 def _repeats_a_device(stage: SizedStage, runtime: RuntimeTraits) -> bool:

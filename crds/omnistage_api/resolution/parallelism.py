@@ -60,7 +60,7 @@ def from_arguments(engine_args: Json, is_diffusion: bool) -> Parallelism:
         return Parallelism(world_size, shards, tensor, conflict)
 
     if has_experts or tensor * pipeline * data > 1:
-        conflict = "use_hsdp excludes tensor, pipeline, data and expert parallelism; remove it or them"
+        conflict = "use_hsdp excludes tensor, pipeline, data and expert parallelism; use only one kind"
     sharded = _with_hsdp(sizes, world_size)
     return sharded._replace(conflict=conflict or sharded.conflict)
 
@@ -73,7 +73,7 @@ def _sequence_size(sizes: Json) -> tuple[int, str | None]:
         return size, "allgather_degree excludes ulysses_degree and ring_degree; keep one kind"
     written = sizes.get("sequence_parallel_size") or size
     if written != size:
-        return size, f"sequence_parallel_size is {written}, but its degrees make {size}; set ulysses_degree"
+        return size, f"sequence_parallel_size is {written}, but its degrees give {size}; set ulysses_degree"
     return size, None
 
 
@@ -86,7 +86,7 @@ def _with_hsdp(sizes: Json, world_size: int) -> Parallelism:
     shards = sizes.get("hsdp_shard_size", -1)
     if shards < 1:
         if shards == 0 or world_size == 1 or world_size % copies:
-            conflict = "use_hsdp cannot work out its shards here; set hsdp_shard_size"
+            conflict = "use_hsdp cannot derive the number of shards from the other sizes; set hsdp_shard_size"
             return Parallelism(world_size, 1, 1, conflict)
         shards = world_size // copies
     if world_size not in (1, copies * shards):

@@ -142,7 +142,7 @@ def _assumption(stage: Footprint) -> str:
     if stage.assumed_bits is None:
         return ""
     return (
-        f" That size assumes {stage.assumed_bits}-bit weights, going by the model's name; "
+        f" That size assumes {stage.assumed_bits}-bit weights, based on the model's name; "
         f"to correct it, set weightsSize for {stage.stage} in spec.stages."
     )
 

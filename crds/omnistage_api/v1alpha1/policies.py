@@ -8,7 +8,7 @@ from omnistage_api.v1alpha1 import base
 from omnistage_api.v1alpha1.deploy import MAX_REPLICAS
 
 _DAY = 86400
-_MIN_ABOVE_MAX = "minReplicas is above maxReplicas; lower the one or raise the other"
+_MIN_ABOVE_MAX = "minReplicas is above maxReplicas; lower minReplicas or raise maxReplicas"
 
 
 class Rollout(base.CamelModel):

@@ -135,7 +135,7 @@ class Topology(base.SnakeModel):
                 "self.stages.all(s, s.stage_id == 0 || has(s.input_sources) && size(s.input_sources) > 0"
                 " || self.stages.exists(t, has(t.input_sources) && size(t.input_sources) > 1"
                 " && s.stage_id in t.input_sources))",
-                "nothing feeds one of the stages; in a chain, stage N has input_sources: [N-1]",
+                "one of the stages has no input stage; in a chain, stage N has input_sources: [N-1]",
             ),
             (
                 ".stages",

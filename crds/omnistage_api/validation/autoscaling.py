@@ -33,8 +33,8 @@ def in_shared_pods(resolved: ResolvedPipeline) -> Iterator[Problem]:
             scaled = [stage.name for stage in stages if stage.name in written]
             for name in scaled[1:]:
                 if written[name].policy != written[scaled[0]].policy:
-                    cause = f"{name} shares a pod with {scaled[0]}, so they scale as one"
-                    remedy = "give them the same autoscaling, or only one of them any"
+                    cause = f"{name} shares a pod with {scaled[0]}, so they scale together"
+                    remedy = "give them the same autoscaling, or set it on only one of them"
                     yield Problem(written[name].path, f"{cause}; {remedy}")
 
 
@@ -65,7 +65,7 @@ def _policy_warnings(
     if policy.queue_wait_seconds >= longest:
         yield Problem(
             f"{path}.queueWaitSeconds",
-            f"requests are refused at a wait of {longest} s, so replicas are added only after refusals; "
+            f"requests are rejected at a queue wait of {longest} s, before any replica is added; "
             "lower it, or raise spec.timeouts.queueSeconds",
         )
 

@@ -61,14 +61,14 @@ def _pipeline_source(resolved: ResolvedPipeline) -> Iterator[Problem]:
     elif resolved.runtime.has_own_engines:
         yield Problem("spec.runtime", cel_rules.NOT_NATIVE)
     elif not spec.runtime and not resolved.sources.catalogue_pipeline:
-        remedy = "For a newer one, write out runtime: vllm-omni"
+        remedy = "For a newer one, set runtime: vllm-omni"
         yield Problem("spec.pipeline", f"{catalogue.no_such_pipeline(spec.pipeline)} {remedy}")
 
 
 def _entry_deploy_count(resolved: ResolvedPipeline) -> Iterator[Problem]:
     paths = [path for path, entry in field_paths.accelerators(resolved.spec) if deploy.values(entry.deploy)]
     if len(paths) > MAX_ENTRY_DEPLOYS:
-        limit = f"at most {MAX_ENTRY_DEPLOYS} accelerator entries may have one"
+        limit = f"at most {MAX_ENTRY_DEPLOYS} accelerator entries may have a deploy"
         remedy = "move shared values to spec.deploy.platforms"
         yield Problem(f"{paths[MAX_ENTRY_DEPLOYS]}.deploy", f"{limit}; {remedy}")
 
@@ -100,7 +100,7 @@ def _nested_stage_keys(resolved: ResolvedPipeline) -> Iterator[Problem]:
             for container in containers:
                 nested = deploy.values(entry).get(container) or {}
                 for key in sorted(nested.keys() & sizing.NON_ENGINE_KEYS):
-                    message = "is not the engine's; move it up a level"
+                    message = "is not an engine argument; move it up a level"
                     yield Problem(f"{path}[{index}].{container}.{key}", message)
 
 

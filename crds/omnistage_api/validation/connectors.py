@@ -20,7 +20,7 @@ def problems(resolved: ResolvedPipeline) -> Iterator[Problem]:
         if connector.name not in SETTINGS:
             suggestion = errors.did_you_mean(str(connector.name), _NAMES, cutoff=0.85)
             remedy = suggestion or f"use one of: {', '.join(_NAMES)}"
-            yield Problem(f"{path}.name", f"the native runtime lacks it; {remedy}")
+            yield Problem(f"{path}.name", f"the native runtime has no such connector; {remedy}")
             continue
         for key, setting in SETTINGS[connector.name].items():
             value = connector.extra.get(key)

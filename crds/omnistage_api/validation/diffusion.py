@@ -17,7 +17,7 @@ _ONE_DEVICE = (
     f"the {ENGINE} engine runs a stage on one device; remove it and set num_replicas, "
     "or use runtime: vllm-omni, which can spread one request over several"
 )
-_ENCODER_ONLY = "the stage with the encoder settles a request for all the parts; set it there"
+_ENCODER_ONLY = "the stage with the encoder decides a request's parameters for all the parts; set it there"
 
 
 def field_errors(stages: Sequence[TopologyStage], stage: TopologyStage) -> dict[str, str]:
@@ -56,7 +56,7 @@ def _input_errors(stages: Sequence[TopologyStage], stage: TopologyStage) -> dict
     previous = PARTS[PARTS.index(first) - 1]
     inputs = [stages[source] for source in stage.input_sources]
     if len(inputs) != 1 or inputs[0].engine_name != ENGINE or inputs[0].own_parts[-1] != previous:
-        return {"parts": f"the {first} needs one feeder, whose parts end with the {previous}"}
+        return {"parts": f"the {first} needs exactly one input stage, whose parts end with the {previous}"}
     if stage.custom_process_input_func:
         return {"custom_process_input_func": "only the encoder takes a prompt; set it on that stage"}
     return {"sampling_constraints": _ENCODER_ONLY} if stage.sampling_constraints else {}

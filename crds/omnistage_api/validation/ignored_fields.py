@@ -38,14 +38,14 @@ def _stage_source(resolved: ResolvedPipeline) -> Iterator[Problem]:
             message = catalogue.no_such_pipeline(sources.pipeline_name)
             yield Problem("spec.pipeline", f"{message} Its stages are taken from spec.deploy")
         if not spec.topology and not sources.listed_stage_ids:
-            message = "lists no stages, so the model is taken to be one stage on one device"
+            message = "lists no stages, so the model is assumed to be one stage on one device"
             yield Problem("spec.deploy", message)
     elif known.deploy and not sources.base_file and len(spec.deploy.stages) < len(known.stages):
         written = {stage.stage_id for stage in spec.deploy.stages}
         missing = " and ".join(stage.model_stage for stage in known.stages if stage.stage_id not in written)
         yield Problem(
             "spec.deploy",
-            f"replaces the pipeline's own file, and leaves {missing} with bare defaults; "
+            f"replaces the pipeline's own file, and leaves {missing} with the engine's defaults; "
             f"to change that file instead, add base_config: {known.deploy}",
         )
 
@@ -109,7 +109,7 @@ def _unknown_names(resolved: ResolvedPipeline) -> Iterator[Problem]:
                 yield _unknown(name_path, connector.name, known.connectors, "so a plugin must provide it")
         for key in layer.duplex_session:
             if key not in known.duplex_keys:
-                yield _unknown(f"{path}.duplex_session.{key}", key, known.duplex_keys, "which refuses it")
+                yield _unknown(f"{path}.duplex_session.{key}", key, known.duplex_keys, "which rejects it")
         for index, edge in enumerate(layer.edges or ()):
             if (edge.get("from"), edge.get("to")) not in chain:
                 yield Problem(f"{path}.edges[{index}]", "the pipeline has no such edge; remove it")
@@ -185,7 +185,7 @@ def _overridden_by_base_overlay(resolved: ResolvedPipeline) -> Iterator[Problem]
             if overriding:
                 yield Problem(
                     f"spec.deploy.stages[{index}].{key}",
-                    f"on {' and '.join(overriding)}, the overlay in {base} beats it; "
+                    f"on {' and '.join(overriding)}, the overlay in {base} overrides it; "
                     "to set it everywhere, use spec.stageOverrides",
                 )
 
@@ -206,7 +206,7 @@ def _interpolations(resolved: ResolvedPipeline) -> Iterator[Problem]:
     for path, layer in field_paths.deploy_layers(resolved.spec):
         for steps, value in json_tree.walk(deploy.values(layer), (path,)):
             if isinstance(value, str) and "${" in value:
-                message = "stays as written: unlike vLLM-Omni, Omnistage does not expand ${...}"
+                message = "is used as written: unlike vLLM-Omni, Omnistage does not expand ${...}"
                 yield Problem(errors.field_path(steps), message)
 
 

@@ -90,7 +90,7 @@ def _criteria_errors(config: KvConfig) -> _KeyErrors:
     if (criteria.type == "special_token") != (criteria.token_id is not None):
         yield f"{path}.token_id", "set it together with type: special_token, or neither"
     if not criteria.stop_after_transfer:
-        message = "the next stage finishes the answer, so none would read more; remove it"
+        message = "the next stage finishes the response, so further output would not be used; remove it"
         yield f"{path}.stop_after_transfer", message
 
 
@@ -113,16 +113,16 @@ def _missing_peer(resolved: ResolvedPipeline, stage: SizedStage) -> Iterator[Pro
         message = "only a stage with input_type: messages can send or receive a KV cache; remove it"
         yield Problem(path, message)
     elif config.need_send_cache and sends != [True]:
-        yield Problem(path, f"{stage.name} must feed exactly one stage, and that one needs need_recv_cache")
+        yield Problem(path, f"{stage.name} must have exactly one downstream stage, with need_recv_cache")
     elif config.need_recv_cache and receives != [True]:
-        yield Problem(path, f"{stage.name} must have exactly one source, and that one needs need_send_cache")
+        yield Problem(path, f"{stage.name} must have exactly one input stage, with need_send_cache")
 
 
 def _topology_fields(sender: SizedStage, receiver: SizedStage) -> Iterator[Problem]:
     sender_path = f"spec.topology.stages[{sender.id}]"
     receiver_path = f"spec.topology.stages[{receiver.id}]"
     if sender.topology.final_output:
-        message = f"{receiver.name} gives the answer; remove it from {sender.name}"
+        message = f"{receiver.name} gives the response; remove it from {sender.name}"
         yield Problem(f"{sender_path}.final_output", message)
     for key in _OUTPUT_PROCESSORS:
         if getattr(sender.topology, key):

@@ -15,13 +15,15 @@ def problems(stage: TopologyStage) -> Iterator[Problem]:
     for kind, name in processor_names.named_in(stage).items():
         path = processor_names.field_path(stage, kind)
         if name in BUILTIN and BUILTIN[name].kind != kind:
-            yield Problem(path, f"{name} is of another kind; name it in {FIELDS[BUILTIN[name].kind]}")
+            yield Problem(
+                path, f"{name} is another kind of processor; name it in {FIELDS[BUILTIN[name].kind]}"
+            )
         elif name not in BUILTIN and "." not in name:
             known = [builtin_name for builtin_name, builtin in BUILTIN.items() if builtin.kind == kind]
             remedy = errors.suggest_or_list(name, known)
             yield Problem(path, f"is neither built in nor a dotted path; {remedy}")
         elif kind == "prompt" and stage.execution_type == "llm_generation":
-            remedy = f"name a processor in its feeder's {FIELDS['chunks']}"
+            remedy = f"name a processor in its input stage's {FIELDS['chunks']}"
             yield Problem(path, f"only llm_ar and diffusion stages take a prompt; {remedy}")
 
 

@@ -89,7 +89,7 @@ def _unfilled_batches(resolved: ResolvedPipeline, entry: Accelerator) -> Iterato
             yield Obstacle(
                 [stage],
                 "max_num_seqs",
-                f"{stage.name} batches {batch} requests, but {sender.name} feeds it only "
+                f"{stage.name} batches {batch} requests, but {sender.name} sends it only "
                 f"{supplied} at a time; raise that stage's max_num_seqs, or lower this one",
             )
 

@@ -23,7 +23,9 @@ def structure(resolved: ResolvedPipeline) -> Iterator[Problem]:
         if message := _input_sources_error(stages, index, resolved.runtime.allows_branches):
             yield Problem(f"{path}.input_sources", message)
         if any(stage.model_stage == earlier.model_stage for earlier in stages[:index]):
-            yield Problem(f"{path}.model_stage", f"{stage.model_stage!r} is taken; give this stage its own")
+            yield Problem(
+                f"{path}.model_stage", f"{stage.model_stage!r} is already used; give this stage its own name"
+            )
         if stage.final_output != (stage.final_output_type is not None):
             yield Problem(f"{path}.final_output_type", "set it together with final_output: true, or neither")
 
@@ -65,7 +67,7 @@ def _input_sources_error(stages: Sequence[TopologyStage], index: int, allows_bra
     # A later stage may have no input if it starts a branch that another stage joins.
     is_joined = any(index in stage.input_sources and len(stage.input_sources) > 1 for stage in stages)
     if index and not written and not is_joined:
-        return f"nothing feeds this stage; for a chain, set it to {in_a_chain}"
+        return f"this stage has no input stage; for a chain, set it to {in_a_chain}"
     return None
 
 
@@ -99,7 +101,7 @@ def _input_errors(input_stages: Sequence[TopologyStage], stage: TopologyStage) -
         return {}
     if len(input_stages) > 1 and stage.engine_name in topology.BUILTIN_ENGINES:
         remedy = "join them in custom_process_input_func, or in a stage with an engine of your own"
-        return {"input_sources": f"{stage.engine_name} would read them mixed up; {remedy}"}
+        return {"input_sources": f"{stage.engine_name} would read their chunks interleaved; {remedy}"}
     # That text is the transcripts of the messages' audio parts, or a prompt that the input stage rewrote.
     needed = "text" if stage.input_type in ("messages", "prompt") else stage.input_type
     for sender in input_stages:

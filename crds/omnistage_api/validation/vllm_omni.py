@@ -32,7 +32,8 @@ def deploy_keys(resolved: ResolvedPipeline) -> Iterator[Problem]:
         remedy = suggestion or "`omnistage catalog --files` lists them."
         yield Problem(
             "spec.deploy.base_config",
-            f"vLLM-Omni {known.version} ships no such file; {remedy} `omnistage import` takes your own",
+            f"vLLM-Omni {known.version} ships no such file; {remedy} "
+            "To use your own file, convert it with `omnistage import`",
         )
     named = spec.deploy.pipeline
     if spec.pipeline and named and not catalogue.same_pipeline(spec.pipeline, named):

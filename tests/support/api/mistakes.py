@@ -42,8 +42,8 @@ MISTAKES = {
     ),
     "more replicas at the least than at the most": Mistake(
         {"spec.stages[0].autoscaling.minReplicas": 5},
-        ("spec.stages[0].autoscaling.minReplicas", "lower the one or raise the other"),
-        ("spec.stages[0].autoscaling", "lower the one or raise the other"),
+        ("spec.stages[0].autoscaling.minReplicas", "lower minReplicas or raise maxReplicas"),
+        ("spec.stages[0].autoscaling", "lower minReplicas or raise maxReplicas"),
     ),
     "cells on the native runtime": Mistake(
         {"spec.replicas": 2},
@@ -62,7 +62,7 @@ MISTAKES = {
     ),
     "a stage with no source": Mistake(
         {f"{TOPOLOGY}[1].input_sources": REMOVED},
-        (TOPOLOGY, "nothing feeds one of the stages; in a chain, stage N has input_sources: [N-1]"),
+        (TOPOLOGY, "one of the stages has no input stage; in a chain, stage N has input_sources: [N-1]"),
         (f"{TOPOLOGY}[1].input_sources", "set it to [0]"),
     ),
     "a later stage as a source": Mistake(

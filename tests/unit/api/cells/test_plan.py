@@ -73,7 +73,7 @@ def test_entries_that_disagree_about_the_whole_cell_are_reported():
     own = {"platform": "cuda", "deploy": {"model_runner": "v1", "dtype": "float16"}}
     spec = manifests.omni_spec("qwen3_tts", stages=[{"name": "code2wav", "accelerators": [own]}])
     assert plan.changes(resolve(spec), manifests.pods(spec))[1:] == [
-        "Accelerator entries differ in model_runner, so the whole cell takes the head's."
+        "Accelerator entries differ in model_runner, so the whole cell uses the head's value."
     ]
 
 

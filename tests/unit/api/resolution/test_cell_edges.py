@@ -139,7 +139,7 @@ _MIXED = [
     {"stage_id": 2, "input_connectors": {"from_stage_1": {"name": STORE}}},
 ]
 SPLITS = {
-    "a middle stage": (using(MOONCAKE, "qwen3_omni_moe"), "can only do one of the two"),
+    "a middle stage": (using(MOONCAKE, "qwen3_omni_moe"), "cannot do both"),
     "two classes": (child(*_MIXED), f"its edges name {STORE} and {NIXL}"),
     "a payload": (using(MOONCAKE, H3), "cannot carry a payload into a diffusion stage"),
     "native KV": (

@@ -154,7 +154,7 @@ def test_fp8_follows_the_overlay_or_the_checkpoint():
 @pytest.mark.parametrize(
     ("manifest", "reason"),
     [
-        (child(model_runner="v2"), "vLLM-Omni has no model_runner v2 there"),
+        (child(model_runner="v2"), "vLLM-Omni has no model_runner v2 on this platform"),
         (
             child(platforms={"npu": {"stages": [{"stage_id": 0, "devices": "0"}]}}),
             "devices of thinker: lists 1",

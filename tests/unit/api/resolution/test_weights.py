@@ -112,7 +112,7 @@ def test_a_share_that_is_too_small_is_named_with_the_real_weights():
 def test_a_guessed_precision_is_named_with_its_remedy():
     assert thinker("/mnt/checkpoint").why_too_small(48 * GB) == (
         "thinker has 60 GB of weights on each device; split them over more devices, offload them or quantize "
-        "them. That size assumes 16-bit weights, going by the model's name; to correct it, set weightsSize "
+        "them. That size assumes 16-bit weights, based on the model's name; to correct it, set weightsSize "
         "for thinker in spec.stages."
     )
     assert "assumes" not in thinker(size="60GB").why_too_small(48 * GB)

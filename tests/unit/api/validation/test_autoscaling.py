@@ -60,7 +60,7 @@ def test_a_written_count_outside_the_bounds_is_pointed_out():
 def test_a_wait_that_no_admitted_request_reaches_is_pointed_out():
     stages = [{"name": "voice", "autoscaling": {"maxReplicas": 2, "queueWaitSeconds": 45}}]
     (message,) = manifests.warnings(pipeline(stages=stages)).values()
-    assert "refused at a wait of 30 s" in message
+    assert "rejected at a queue wait of 30 s" in message
     assert manifests.warnings(pipeline(stages=stages, timeouts={"queueSeconds": 90})) == {}
 
 

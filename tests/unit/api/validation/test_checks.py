@@ -27,7 +27,11 @@ INPUTS = f"{DEPLOY}[3].input_connectors"
         (f"{TOPOLOGY}[3].final_output_type", "action", "use text, audio, image or video"),
         ("spec.deploy.base_config", "qwen3_tts.yaml", "only the vllm-omni runtime has this"),
         ("spec.deploy.platforms.npu.model_runner", "v1", "only the vllm-omni runtime has this"),
-        ("spec.deploy.connectors.codes.name", "MooncakeStoreConnector", "the native runtime lacks it"),
+        (
+            "spec.deploy.connectors.codes.name",
+            "MooncakeStoreConnector",
+            "the native runtime has no such connector",
+        ),
         (f"{DEPLOY}[2].async_chunk", False, "set it in spec.deploy"),
         ("spec.placement.accelerators[0].deploy.async_chunk", True, "cannot vary by platform"),
         ("spec.placement.accelerators[0].deploy.stages[0].num_replicas", 2, "cannot vary by platform"),
@@ -57,7 +61,7 @@ def test_a_wrong_value_is_reported_where_it_is(path, value, remedy):
         (
             {f"{TOPOLOGY}[3].input_sources": [1, 2]},
             f"{TOPOLOGY}[3].input_sources",
-            "would read them mixed up",
+            "would read their chunks interleaved",
         ),
         ({"spec.deploy.connectors": REMOVED}, f"{INPUTS}.from_stage_2", "none is defined"),
         (

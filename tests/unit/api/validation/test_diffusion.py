@@ -43,7 +43,7 @@ def test_a_split_with_a_gap_or_out_of_order_is_refused(split, at, words):
     ("index", "key", "value", "words"),
     [
         (2, "final_output_type", "audio", "gives image or video"),
-        (1, "sampling_constraints", {"width": 64}, "the stage with the encoder settles"),
+        (1, "sampling_constraints", {"width": 64}, "the stage with the encoder decides"),
         (1, "custom_process_input_func", "my.prompt", "only the encoder takes a prompt"),
     ],
 )

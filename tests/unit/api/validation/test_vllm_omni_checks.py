@@ -79,7 +79,7 @@ REFUSALS = [
     (dit(ulysses_degree="4"), f"{FIRST}.parallel_config.ulysses_degree", "remove the quotes"),
     (dit(ulysses_degree=4, cfg_parallel_size=2), f"{FIRST}.devices", "need 8"),
     (dit(ulysses_degree=1024, ring_degree=1024), "spec.deploy.stages", "more than 4,096 devices"),
-    (on(child(model_runner="v2"), {"platform": "npu"}), "spec.deploy", "no model_runner v2 there"),
+    (on(child(model_runner="v2"), {"platform": "npu"}), "spec.deploy", "no model_runner v2 on this platform"),
     (
         on(
             omni(),
@@ -117,7 +117,7 @@ WARNINGS = [
         "spec.pipeline",
         "'qwen3_tts'?",
     ),
-    (child({"stage_id": 2, "max_num_seqs": 65}), f"{FIRST}.max_num_seqs", "talker feeds it only 64"),
+    (child({"stage_id": 2, "max_num_seqs": 65}), f"{FIRST}.max_num_seqs", "talker sends it only 64"),
     (
         child({"stage_id": 1, "gpu_memory_utilization": 0.95}, of="qwen3_tts"),
         "spec.deploy.stages",
@@ -140,7 +140,7 @@ WARNINGS = [
         "spec.deploy.stages[1].omni_kv_config",
         "AR never sends",
     ),
-    (child({"stage_id": 0, "env": {"A": "${oc.env:B}"}}), f"{FIRST}.env.A", "stays as written"),
+    (child({"stage_id": 0, "env": {"A": "${oc.env:B}"}}), f"{FIRST}.env.A", "is used as written"),
     (overlay({"stage_id": 0, "devices": "0,1"}), f"{OVERLAID}.devices", "It cannot run on musa"),
     (overlay(), "spec.deploy.platforms.musa.stages", "an overlay cannot drop stages"),
     (

@@ -173,7 +173,7 @@ def test_a_wrong_path_kind_or_signature_stops_the_stage(field, name, message):
     ("keys", "message"),
     [
         ({CHUNKS: "orpheus_chunk"}, "neither built in nor a dotted path; did you mean .?orpheus_chunks"),
-        ({CHUNKS: "orpheus_payload"}, f"of another kind; name it in {PAYLOAD}"),
+        ({CHUNKS: "orpheus_payload"}, f"another kind of processor; name it in {PAYLOAD}"),
         (
             {PROMPT: "a.b", "execution_type": "llm_generation"},
             "only llm_ar and diffusion stages take a prompt",
@@ -188,7 +188,7 @@ def test_what_needs_no_import_is_rejected_with_the_manifest(keys, message):
 @pytest.mark.parametrize(
     ("whole", "stage_id", "message"),
     [
-        (chain({}, {CHUNKS: BOTH[CHUNKS]}), 1, "never runs, as next feeds no stage"),
+        (chain({}, {CHUNKS: BOTH[CHUNKS]}), 1, "never runs, as next has no downstream stage"),
         (chain({PAYLOAD: BOTH[PAYLOAD]}), 0, "waits for the whole output of thinker"),
     ],
 )
