@@ -60,7 +60,7 @@ class Family:
         for file in input_files:
             if file.meta["kind"] != "image" or file.meta["role"] not in _INPUT_BY_ROLE:
                 what = f"{file.meta['kind']} as a {file.meta['role'].replace('_', ' ')}"
-                raise RequestError(f"This model input_names no {what}.", param=file.meta["param"])
+                raise RequestError(f"This model takes no {what}.", param=file.meta["param"])
         return frozenset(_INPUT_BY_ROLE[file.meta["role"]] for file in input_files)
 
     def inputs(self, settings: GenerationSettings) -> State:
@@ -175,7 +175,7 @@ class Family:
 
     def _check_images(self, settings: GenerationSettings, images: Sequence[Chunk]) -> None:
         if len(images) > self.max_images:
-            message = f"This model input_names at most {self.max_images} of the {len(images)} images."
+            message = f"This model takes at most {self.max_images} of the {len(images)} images."
             raise RequestError(message, param=images[0].meta["param"])
         if self.shrinks_images:
             return
