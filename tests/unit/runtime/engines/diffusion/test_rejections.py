@@ -43,7 +43,7 @@ REFUSED = {
         ({"extra": {"latents": [1]}}, "latents", "does not support latents"),
         ({"extra": {"strength": "high"}}, "strength", "valid number"),
         ({"prompt": "a" * 510}, "prompt", "takes 513 tokens, and this model reads 512"),
-        ({"files": [image()] * 5}, "image", "at most 4 of the 5 images"),
+        ({"files": [image()] * 5}, "image", "takes at most 4 of the 5 images"),
         (
             {"files": [image(), image(param="mask", role="mask")]},
             "mask",
