@@ -34,25 +34,28 @@ def edge(source: int, target: int, connector: str) -> EdgeCounters:
     return _edges.setdefault((source, target, connector), EdgeCounters())
 
 
-# Each field of EdgeCounters, with the name and the help text of its metric.
-_EDGE_METRICS = {
-    "bytes": (
-        "omnistage_edge_bytes",
-        "Bytes of tensors and characters of text sent. The gateway is stage -1.",
-    ),
-    "chunks": ("omnistage_edge_chunks", "Chunks sent."),
-    "send_seconds": ("omnistage_edge_send_seconds", "Time spent packing and sending chunks."),
-    "blocked_seconds": ("omnistage_edge_blocked_seconds", "Time that streams waited for a slow receiver."),
-}
-
-
 class _EdgeCollector(Collector):
     def collect(self) -> Iterator[CounterMetricFamily]:
-        for field, (name, help_text) in _EDGE_METRICS.items():
-            family = CounterMetricFamily(name, help_text, labels=["source", "target", "connector"])
-            for (source, target, connector), counters in _edges.copy().items():
-                family.add_metric([str(source), str(target), connector], getattr(counters, field))
-            yield family
+        labels = ["source", "target", "connector"]
+        sent_bytes = CounterMetricFamily(
+            "omnistage_edge_bytes",
+            "Bytes of tensors and characters of text sent. The gateway is stage -1.",
+            labels=labels,
+        )
+        chunks = CounterMetricFamily("omnistage_edge_chunks", "Chunks sent.", labels=labels)
+        send_seconds = CounterMetricFamily(
+            "omnistage_edge_send_seconds", "Time spent packing and sending chunks.", labels=labels
+        )
+        blocked_seconds = CounterMetricFamily(
+            "omnistage_edge_blocked_seconds", "Time that streams waited for a slow receiver.", labels=labels
+        )
+        for (source, target, connector), counters in _edges.copy().items():
+            values = [str(source), str(target), connector]
+            sent_bytes.add_metric(values, counters.bytes)
+            chunks.add_metric(values, counters.chunks)
+            send_seconds.add_metric(values, counters.send_seconds)
+            blocked_seconds.add_metric(values, counters.blocked_seconds)
+        yield from (sent_bytes, chunks, send_seconds, blocked_seconds)
 
 
 REGISTRY.register(_EdgeCollector())

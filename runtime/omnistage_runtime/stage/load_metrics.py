@@ -17,32 +17,24 @@ class LoadCollector(Collector):
         self._monitor = monitor
 
     def collect(self) -> Iterator[Metric]:
-        monitor = self._monitor
-        yield self._counter(
+        busy = CounterMetricFamily(
             "omnistage_stage_busy_seconds",
             "Time spent working, weighted by the share of capacity in use.",
-            monitor.meter.busy_seconds,
+            labels=["stage"],
         )
-        yield self._counter(
-            "omnistage_stage_refusals", "Requests that were rejected for lack of capacity.", monitor.rejected
+        rejected = CounterMetricFamily(
+            "omnistage_stage_refusals", "Requests that were rejected for lack of capacity.", labels=["stage"]
         )
-        yield self._gauge(
+        waiting = GaugeMetricFamily(
             "omnistage_stage_requests_waiting",
             "Requests that have input and are waiting for the engine.",
-            monitor.meter.waiting,
+            labels=["stage"],
         )
-        yield self._gauge(
-            "omnistage_stage_stalled_seconds",
-            "Time spent working since the last progress.",
-            monitor.stalled_seconds,
+        stalled = GaugeMetricFamily(
+            "omnistage_stage_stalled_seconds", "Time spent working since the last progress.", labels=["stage"]
         )
-
-    def _counter(self, name: str, help_text: str, value: float) -> Metric:
-        family = CounterMetricFamily(name, help_text, labels=["stage"])
-        family.add_metric([self._stage], value)
-        return family
-
-    def _gauge(self, name: str, help_text: str, value: float) -> Metric:
-        family = GaugeMetricFamily(name, help_text, labels=["stage"])
-        family.add_metric([self._stage], value)
-        return family
+        busy.add_metric([self._stage], self._monitor.meter.busy_seconds)
+        rejected.add_metric([self._stage], self._monitor.rejected)
+        waiting.add_metric([self._stage], self._monitor.meter.waiting)
+        stalled.add_metric([self._stage], self._monitor.stalled_seconds)
+        yield from (busy, rejected, waiting, stalled)

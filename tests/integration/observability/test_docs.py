@@ -8,7 +8,13 @@ import pytest
 from hack import paths
 from tests.support.observability import chart
 
-_KINDS = {"Counter": "counter", "Gauge": "gauge", "Histogram": "histogram", "GaugeMetricFamily": "gauge"}
+_KINDS = {
+    "Counter": "counter",
+    "Gauge": "gauge",
+    "Histogram": "histogram",
+    "CounterMetricFamily": "counter",
+    "GaugeMetricFamily": "gauge",
+}
 
 
 def documented():
@@ -29,19 +35,13 @@ def defined():
 
 
 def _definitions(source):
-    """Each is a call with the name, a row of a table named `counters` or `gauges`, or a bare page."""
+    """Yield each metric's name, type and labels, from a constructor call or from a literal metrics page."""
     nodes = list(ast.walk(ast.parse(source)))
-    values = {ast.unparse(each.targets[0]): each.value for each in nodes if isinstance(each, ast.Assign)}
-    row_labels = set()
+    values = {ast.unparse(node.targets[0]): node.value for node in nodes if isinstance(node, ast.Assign)}
     for call in (node for node in nodes if isinstance(node, ast.Call) and node.args):
         kind = _KINDS.get(ast.unparse(call.func).rpartition(".")[2])
         if kind and isinstance(call.args[0], ast.Constant):
             yield call.args[0].value, kind, _labels(call, values)
-        elif any(each.arg == "labels" for each in call.keywords):
-            row_labels = _labels(call, values)
-    for kind in ("counter", "gauge"):
-        for row in getattr(values.get(f"{kind}s"), "elts", ()):
-            yield row.elts[0].value, kind, row_labels
     for name, kind in re.findall(r"^# TYPE (\w+) (\w+)$", source, re.MULTILINE):
         yield name, kind, {"cell"}
 

@@ -10,7 +10,7 @@ from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_operator.autoscaling import load_metrics
 from omnistage_operator.autoscaling.scrape_targets import ScrapeTarget
 from omnistage_operator.controller import load_scraper
-from omnistage_runtime.connectors.messages import Address
+from omnistage_runtime.process import admin_server
 from omnistage_runtime.stage import admin_routes, load_monitor
 from tests.support.runtime.in_process import HOST
 from tests.support.runtime.payloads import user_messages
@@ -23,16 +23,19 @@ NAMES = ("thinker", "relay", "voice")
 @contextlib.asynccontextmanager
 async def watched(stage):
     """Serves the stage's /load as its process would, and gives the port."""
-    seen = load_monitor.LoadMonitor(stage.engine, stage.server, Timeouts())
-    stage.server.admit = seen.admit
+    monitor = load_monitor.LoadMonitor(stage.engine, stage.server, Timeouts())
+    stage.server.admit = monitor.admit
 
-    async def look():
+    async def sample():
         while True:
             await asyncio.sleep(load_monitor.SAMPLE_SECONDS)
-            seen.sample()
+            monitor.sample()
 
-    async with admin_routes.serving(Address(HOST, 0), seen) as port, asyncio.TaskGroup() as tasks:
-        looking = tasks.create_task(look())
+    async with (
+        admin_server.serving((HOST, 0), admin_routes.routes(monitor)) as port,
+        asyncio.TaskGroup() as tasks,
+    ):
+        looking = tasks.create_task(sample())
         yield port
         looking.cancel()
 
