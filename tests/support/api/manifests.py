@@ -35,7 +35,7 @@ def omni_spec(*args, **spec):
 
 
 def child(*stages, of="qwen3_omni_moe", **values):
-    """A manifest whose deploy spec is laid over a pipeline's file of the same name."""
+    """A manifest whose deploy spec is merged into a pipeline's file of the same name."""
     return omni(of, deploy={"base_config": f"{of}.yaml", "stages": list(stages)} | values)
 
 
@@ -71,6 +71,11 @@ def spec(edits=None):
     return loader.parse(full(edits)).spec
 
 
+def first_stage(manifest):
+    """Stage 0 of the manifest, with its final deploy values."""
+    return resolve(loader.parse(manifest).spec).sizing().stages[0]
+
+
 def settings(spec, stage_id, platform):
     groups = resolve(spec).groups(Accelerator(platform=platform))
     return next(stage for group in groups for stage in group.unit.stages if stage.stage_id == stage_id)
@@ -80,8 +85,7 @@ def pods(spec, platform="cuda"):
     """A cell's pods, each on the first entry of that platform that its first stage may use."""
     found = []
     for stage in resolve(spec).stages:
-        named = spec.options(stage.model_stage).accelerators or spec.placement.accelerators
-        entry = next((each for each in named if each.platform == platform), Accelerator(platform=platform))
+        entry = resolve(spec).entry_on(stage.model_stage, platform)
         assert resolve(spec).obstacle(entry) is None
         leads = [group for group in resolve(spec).groups(entry) if group.stage_ids[0] == stage.stage_id]
         found += [(entry, group) for group in leads for _ in range(group.replicas)]
@@ -89,14 +93,14 @@ def pods(spec, platform="cuda"):
 
 
 def problems(manifest):
-    """Why the loader refuses the manifest, as messages by path."""
-    with pytest.raises(ManifestError) as refusal:
+    """Why the loader rejects the manifest, as messages by path."""
+    with pytest.raises(ManifestError) as error:
         loader.parse(manifest)
-    return dict(refusal.value.problems)
+    return dict(error.value.problems)
 
 
-def refusal(data):
-    """What a user reads when the file is refused."""
-    with pytest.raises(ManifestError) as refusal:
+def error_text(data):
+    """What a user reads when the file is rejected."""
+    with pytest.raises(ManifestError) as error:
         loader.load(data.encode() if isinstance(data, str) else data)
-    return str(refusal.value)
+    return str(error.value)

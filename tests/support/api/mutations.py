@@ -1,4 +1,4 @@
-"""Seeded damage to a manifest, for tests of what must hold for any input."""
+"""Random edits of a manifest, from a fixed seed, for tests of what must hold for any input."""
 
 import copy
 import random

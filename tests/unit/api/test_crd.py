@@ -1,4 +1,4 @@
-"""The generated CRDs, as far as they can be judged with no API server."""
+"""The generated CRDs, as far as they can be checked with no API server."""
 
 import pytest
 

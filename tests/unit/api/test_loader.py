@@ -1,4 +1,4 @@
-"""What the loader accepts, and how it words a refusal."""
+"""What the loader accepts, and the messages with which it rejects the rest."""
 
 import contextlib
 import json
@@ -24,12 +24,12 @@ def test_a_shipped_manifest_loads(path):
 
 
 @pytest.mark.parametrize("mistake", MISTAKES.values(), ids=MISTAKES)
-def test_a_plain_mistake_is_refused_with_its_path_and_remedy(mistake):
+def test_a_plain_mistake_is_rejected_with_its_path_and_remedy(mistake):
     path, remedy = mistake.on_load
     assert remedy in manifests.problems(manifests.full(mistake.edits))[path]
 
 
-def test_every_limit_of_the_schema_is_refused_at_its_path():
+def test_every_limit_of_the_schema_is_rejected_at_its_path():
     for keyword, path, manifest in schemas.violations():
         found = manifests.problems(manifest)
         assert any(at.startswith(path) for at in found), (keyword, path, found)
@@ -104,7 +104,7 @@ def test_a_long_key_is_rejected_before_it_is_repeated_in_the_path_of_each_value(
 
 
 def test_a_deploy_file_is_not_taken_for_a_manifest():
-    assert "convert it with `omnistage import`" in manifests.refusal("stages: [{stage_id: 0}]")
+    assert "convert it with `omnistage import`" in manifests.error_text("stages: [{stage_id: 0}]")
 
 
 def use(pipeline):
@@ -127,7 +127,7 @@ def use(pipeline):
 
 
 @pytest.mark.parametrize("file", [manifests.FULL_FILE, manifests.OMNI_FILE], ids=lambda path: path.name)
-def test_a_damaged_manifest_is_refused_or_usable(file):
+def test_a_damaged_manifest_is_rejected_or_usable(file):
     accepted = []
     for manifest in mutations.objects(200, file):
         with contextlib.suppress(ManifestError):
@@ -142,12 +142,12 @@ def test_a_damaged_manifest_is_refused_or_usable(file):
     [manifests.FULL_FILE.read_bytes(), json.dumps(manifests.full(), indent=1).encode()],
     ids=["yaml", "json"],
 )
-def test_a_damaged_file_is_refused_in_printable_words_or_loads(data):
-    refusals = []
+def test_a_damaged_file_is_rejected_in_printable_words_or_loads(data):
+    messages = []
     for damaged in mutations.files(data, 200):
         try:
             loader.load(damaged)
         except ManifestError as error:
-            refusals.append(str(error).encode())
-    assert 20 < len(refusals) < 200
-    assert all(refusals)
+            messages.append(str(error).encode())
+    assert 20 < len(messages) < 200
+    assert all(messages)

@@ -32,7 +32,7 @@ def test_a_quantity_is_exact(quantity, number):
     "quantity",
     ["", "16GB", "16 Gi", "1K", "1gi", "Gi", "-1", "1,5", "1e3Ki", "1\n", "9" * 65, True, None, [1]],
 )
-def test_anything_else_is_refused_with_examples(quantity):
+def test_anything_else_is_rejected_with_examples(quantity):
     with pytest.raises(ValueError, match="write it like 2, 500m or 16Gi"):
         quantities.parse(quantity)
 
@@ -58,6 +58,6 @@ def test_memory_is_read_as_people_write_it(spellings, number):
         (True, "like 80GB"),
     ],
 )
-def test_memory_that_cannot_be_meant_is_refused(text, remedy):
+def test_memory_that_cannot_be_meant_is_rejected(text, remedy):
     with pytest.raises(ValueError, match=remedy):
         quantities.parse_memory(text)

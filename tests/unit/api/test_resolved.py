@@ -35,7 +35,7 @@ def members(spec, platform="cuda"):
 def visible(spec, stage_ids, platform):
     groups = resolve(spec).groups(Accelerator(platform=platform))
     ((unit, devices),) = (
-        (each.unit, each.devices) for each in groups if list(each.stage_ids) == list(stage_ids)
+        (group.unit, group.devices) for group in groups if list(group.stage_ids) == list(stage_ids)
     )
     return [stage.visible_devices for stage in unit.stages], devices
 
@@ -126,7 +126,7 @@ def test_an_overlay_replaces_arguments_and_merges_maps():
     assert overlaid.engine_args == base.engine_args | changed
 
 
-def test_shared_arguments_reach_only_llm_stages_and_yield_to_their_own():
+def test_shared_arguments_reach_only_llm_stages_and_are_overridden_by_their_own():
     spec = manifests.spec({f"{DEPLOY}[1].dtype": "float16", f"{DEPLOY}[3].num_threads": 2})
     assert manifests.settings(spec, 0, "cuda").engine_args["dtype"] == "bfloat16"
     assert manifests.settings(spec, 1, "cuda").engine_args == {

@@ -1,4 +1,4 @@
-"""Files as editors, shells and kubectl save them, and files that are too much."""
+"""Files as editors, shells and kubectl save them, and files that exceed the limits."""
 
 import json
 
@@ -53,10 +53,10 @@ def test_several_pipelines_keep_their_order_and_a_problem_names_its_own():
     loaded = loader.load(f"{TEXT}---\n{second}".encode())
     assert [pipeline.metadata.name for pipeline in loaded] == ["full", "second"]
     broken = second.replace("replicas: 2", "replicas: 0")
-    assert manifests.refusal(f"{TEXT}---\n{broken}").startswith("pipeline 2: spec.gateway.replicas: ")
+    assert manifests.error_text(f"{TEXT}---\n{broken}").startswith("pipeline 2: spec.gateway.replicas: ")
 
 
-def test_merge_keys_yield_to_later_keys_at_any_depth():
+def test_merge_keys_are_overridden_by_later_keys_at_any_depth():
     text = b"deep: {a: &a {x: 1, z: 1}, b: &b {<<: *a, x: 2}}\nc: {<<: [*b, {x: 3, w: 3}]}"
     assert yaml_io.read(text)[0]["c"] == {"x": 2, "z": 1, "w": 3}
 
@@ -103,7 +103,7 @@ UNREADABLE = {
 
 @pytest.mark.parametrize(("data", "message"), UNREADABLE.values(), ids=UNREADABLE)
 def test_an_unreadable_file_says_why(data, message):
-    assert message in manifests.refusal(data)
+    assert message in manifests.error_text(data)
 
 
 def chained(link, count):
@@ -127,8 +127,8 @@ TOO_MUCH = {
 
 
 @pytest.mark.parametrize(("text", "message"), TOO_MUCH.values(), ids=TOO_MUCH)
-def test_a_file_past_a_limit_is_refused(text, message):
-    assert message in manifests.refusal(text)
+def test_a_file_past_a_limit_is_rejected(text, message):
+    assert message in manifests.error_text(text)
 
 
 def test_a_file_at_the_limits_is_read():

@@ -1,4 +1,4 @@
-"""What the pods of a cell are told. tests/support/upstream hands the same to vLLM-Omni itself."""
+"""The settings of each pod of a cell. The integration tests pass the same settings to vLLM-Omni itself."""
 
 import pytest
 import yaml
@@ -77,9 +77,9 @@ def test_entries_that_disagree_about_the_whole_cell_are_reported():
     ]
 
 
-def test_a_platforms_runner_beats_a_stages_own():
+def test_a_platforms_runner_overrides_a_stages_own():
     manifest = child({"stage_id": 0, "model_runner": "v2"}, of="qwen3_tts")
-    runners = [members(manifest, each)[0].deploy["stages"][0].get("model_runner") for each in ("cuda", "npu")]
+    runners = [members(manifest, name)[0].deploy["stages"][0].get("model_runner") for name in ("cuda", "npu")]
     assert runners == ["v2", None]
 
 
@@ -103,7 +103,7 @@ def test_single_pod_holds_every_replica():
     assert [(stage.replicas, stage.devices) for stage in member.stages] == [(2, [0, 1]), (2, [0, 1])]
 
 
-def test_a_pipeline_that_the_catalogue_lacks_rests_on_no_version():
+def test_a_pipeline_that_the_catalogue_lacks_depends_on_no_version():
     deploy = {"stages": [{"stage_id": 0}, {"stage_id": 1, "ulysses_degree": 2}]}
     head, worker = members(omni("newer", runtime="vllm-omni", deploy=deploy))
     assert (head.version, head.layout, head.deploy["pipeline"]) == (None, None, "newer")
@@ -115,7 +115,7 @@ def test_a_store_is_told_the_address_of_its_own_pod():
     store = {"connector_of_shared_memory": {"name": "MooncakeStoreConnector", "extra": extra}}
     head, _ = members(child(connectors=store))
     written = yaml.safe_load(commands.deploy_text(head, host="10.0.0.7"))["connectors"]
-    assert {each["extra"]["host"] for each in written.values()} == {"10.0.0.7"}
+    assert {connector["extra"]["host"] for connector in written.values()} == {"10.0.0.7"}
 
 
 def test_cells_that_share_an_address_can_move_the_connector():
@@ -127,7 +127,7 @@ def test_cells_that_share_an_address_can_move_the_connector():
 
 
 @pytest.mark.parametrize(
-    ("name", "upstreams", "sampling"),
+    ("name", "vllm_omni_s", "sampling"),
     [
         (
             "t2i",
@@ -144,14 +144,14 @@ def test_cells_that_share_an_address_can_move_the_connector():
         ("t2t", "hunyuan_image3_ar", [{"temperature": 0}]),
     ],
 )
-def test_a_preset_is_upstreams_pipeline_with_its_own_sampling(name, upstreams, sampling):
+def test_a_preset_is_vllm_omni_s_pipeline_with_its_own_sampling(name, vllm_omni_s, sampling):
     deploy = members(omni(f"hunyuan_image3_{name}"))[0].deploy
-    assert deploy["pipeline"] == upstreams
+    assert deploy["pipeline"] == vllm_omni_s
     for stage, expected in zip(deploy["stages"], sampling, strict=True):
         assert expected.items() <= stage["default_sampling_params"].items()
 
 
-def test_the_users_sampling_beats_a_presets():
+def test_the_users_sampling_overrides_a_presets():
     stages = [{"stage_id": 0, "default_sampling_params": {"top_k": 5}}]
     deploy = {"base_config": "hunyuan_image_3_moe.yaml", "pipeline": "hunyuan_image_3_moe", "stages": stages}
     sampling = resolve(manifests.omni_spec("hunyuan_image3_it2i", deploy=deploy)).sizing().stages[0].sampling

@@ -24,7 +24,7 @@ def wired(name, extra=None, sizing=None, count=2, **spec):
     ("written", "resource", "protocol"),
     [({}, None, "tcp"), ({}, "rdma/hca", "rdma"), ({"protocol": "tcp"}, "rdma/hca", "tcp")],
 )
-def test_upstreams_keys_paste_in_and_the_rest_go_to_the_engine(written, resource, protocol):
+def test_vllm_omni_s_keys_are_accepted_and_the_rest_go_to_the_engine(written, resource, protocol):
     extra = {
         "host": "auto",
         "memory_pool_size": 1 << 30,
@@ -38,12 +38,12 @@ def test_upstreams_keys_paste_in_and_the_rest_go_to_the_engine(written, resource
     assert manifests.warnings(manifest).keys() == {f"{AT}.extra.host", f"{AT}.extra.memory_pool_size"}
 
 
-@pytest.mark.parametrize(("name", "upstreams"), [(SHARED_MEMORY, True), (TCP, False), (None, False)])
-def test_a_key_either_reaches_the_engine_or_is_said_to_have_no_effect(name, upstreams):
+@pytest.mark.parametrize(("name", "vllm_omni_s"), [(SHARED_MEMORY, True), (TCP, False), (None, False)])
+def test_a_key_either_reaches_the_engine_or_is_said_to_have_no_effect(name, vllm_omni_s):
     extra = {"codec_streaming": True, "connector_get_sleep_s": 0.01, "shm_threshold_bytes": 1, "role": "a"}
     manifest = wired(name, extra | {"codec_chunk_frames": 25})
     edge = resolve(loader.parse(manifest).spec).graph.stages[1].edge
-    assert edge == ({} if upstreams else extra) | {"codec_chunk_frames": 25}
+    assert edge == ({} if vllm_omni_s else extra) | {"codec_chunk_frames": 25}
     assert manifests.warnings(manifest).keys() == {f"{AT}.extra.{key}" for key in extra.keys() - edge.keys()}
 
 
@@ -57,7 +57,7 @@ def test_a_key_either_reaches_the_engine_or_is_said_to_have_no_effect(name, upst
         (NIXL, {"backends": ["GDS"]}, "extra.backends", "only [UCX]"),
     ],
 )
-def test_a_connector_that_cannot_work_is_refused(name, extra, field, message):
+def test_a_connector_that_cannot_work_is_rejected(name, extra, field, message):
     assert message in manifests.problems(wired(name, extra))[f"{AT}.{field}"]
 
 
@@ -84,7 +84,10 @@ def test_shared_memory_by_name_is_placed_only_within_one_pod(layout, devices, fi
     result = plan(wired(SHARED_MEMORY, sizing=sizing, placement={"layout": layout}), node("a", {GPU: 2}))
     assert len(result.pods) == fits
     assert (
-        any(f"runs between pods, which {native_connectors.SHARED_MEMORY}" in each for each in result.reasons)
+        any(
+            f"runs between pods, which {native_connectors.SHARED_MEMORY}" in reason
+            for reason in result.reasons
+        )
         != fits
     )
 
@@ -92,4 +95,4 @@ def test_shared_memory_by_name_is_placed_only_within_one_pod(layout, devices, fi
 def test_only_the_ends_of_an_rdma_edge_take_a_device():
     pods = plan(wired(NIXL, count=3, rdmaResource="rdma/hca"), node("a", {GPU: 3, "rdma/hca": 2})).pods
     limits = [pod.body["spec"]["containers"][0]["resources"]["limits"] for pod in pods]
-    assert [each.get("rdma/hca") for each in limits] == ["1", "1", None]
+    assert [limit.get("rdma/hca") for limit in limits] == ["1", "1", None]

@@ -1,4 +1,4 @@
-"""What the planner is told about vLLM-Omni's pipelines: pods, devices, weights, KV edges and obstacles."""
+"""The stage groups of vLLM-Omni's pipelines: pods, devices, weights, KV edges and obstacles."""
 
 import pytest
 
@@ -81,7 +81,7 @@ def test_an_entry_brings_its_own_deploy_values():
         "deploy": {"stages": [{"stage_id": 0, "devices": "0,2", "tensor_parallel_size": 2}]},
     }
     spec = omni_spec(placement={"accelerators": [entry, {"platform": "cuda"}]})
-    thinkers = [resolve(spec).groups(each)[0] for each in spec.placement.accelerators]
+    thinkers = [resolve(spec).groups(entry)[0] for entry in spec.placement.accelerators]
     assert [(group.devices, group.weights) for group in thinkers] == [(2, 30 * GB), (1, 60 * GB)]
     assert thinkers[0].unit.stages[0].engine_args["max_num_seqs"] == 64
 
@@ -147,7 +147,7 @@ def test_an_unknown_size_is_named_and_not_guessed():
 
 
 def test_fp8_follows_the_overlay_or_the_checkpoint():
-    assert [groups(omni("hunyuan_image3_ar"), each)[0].fp8 for each in ("cuda", "xpu")] == [False, True]
+    assert [groups(omni("hunyuan_image3_ar"), name)[0].fp8 for name in ("cuda", "xpu")] == [False, True]
     assert groups(omni(model="x/Qwen3-Omni-FP8"))[0].fp8
 
 

@@ -45,7 +45,7 @@ def thinker(model="x/Qwen3-Omni", size=None, **keys):
         ("x/omni", "bitsandbytes", 16, 4),
     ],
 )
-def test_a_stated_width_beats_the_usual_one_of_a_method(model, method, stored, loaded):
+def test_a_stated_width_overrides_the_usual_one_of_a_method(model, method, stored, loaded):
     assert precision.infer(model, method)[:2] == (stored, loaded)
 
 

@@ -1,4 +1,4 @@
-"""How pod templates merge, and which are refused."""
+"""How pod templates are merged, and which are rejected."""
 
 import copy
 
@@ -43,7 +43,7 @@ def test_tolerations_and_sources_of_variables_add_up(field):
     assert merged({}, {field: [{"b": 2}]})[field] == [{"b": 2}]
 
 
-def test_a_misplaced_list_is_left_for_the_api_server_to_judge():
+def test_a_misplaced_list_is_left_for_the_api_server_to_validate():
     assert merged({}, {"env": ["A=1"], "ports": [{"port": 80}]}) == {"env": ["A=1"], "ports": [{"port": 80}]}
     assert merged({"env": 1, "envFrom": 1}, {"env": [], "envFrom": []}) == {"env": [], "envFrom": []}
 

@@ -1,4 +1,4 @@
-"""Where `autoscaling` may be written, and what is said of doubtful settings."""
+"""Where `autoscaling` may be written, and the warnings about its settings."""
 
 import pytest
 
@@ -45,7 +45,7 @@ def test_stages_in_pods_of_their_own_may_differ():
     assert manifests.warnings(apart) == {}
 
 
-def test_a_written_count_outside_the_bounds_is_pointed_out():
+def test_a_written_count_outside_the_bounds_gets_a_warning():
     native = manifests.warnings(pipeline(sizing={1: {"num_replicas": 4}}, stages=scaled(voice=3)))
     assert native == {
         "spec.stages[0].autoscaling.maxReplicas": "num_replicas of voice is 4, but it starts with 3; "
@@ -57,7 +57,7 @@ def test_a_written_count_outside_the_bounds_is_pointed_out():
     assert manifests.warnings(manifests.omni(autoscaling=bounds)) == manifests.warnings(manifests.omni())
 
 
-def test_a_wait_that_no_admitted_request_reaches_is_pointed_out():
+def test_a_wait_that_no_admitted_request_reaches_gets_a_warning():
     stages = [{"name": "voice", "autoscaling": {"maxReplicas": 2, "queueWaitSeconds": 45}}]
     (message,) = manifests.warnings(pipeline(stages=stages)).values()
     assert "rejected at a queue wait of 30 s" in message

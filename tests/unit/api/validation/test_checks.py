@@ -1,4 +1,4 @@
-"""Mistakes that the API server lets through. Those that it refuses too are in mistakes.py."""
+"""Mistakes that the API server accepts. Those that it also rejects are in tests/support/api/mistakes.py."""
 
 import pytest
 
@@ -84,7 +84,7 @@ def test_fields_that_disagree_are_reported(edits, path, remedy):
     assert remedy in manifests.problems(manifests.full(edits))[path]
 
 
-def test_a_problem_is_not_buried_under_its_consequences():
+def test_a_problem_is_reported_without_its_consequences():
     found = manifests.problems(manifests.full({f"{TOPOLOGY}[2].stage_id": 9}))
     assert list(found) == [f"{TOPOLOGY}[2].stage_id"]
 

@@ -1,4 +1,4 @@
-"""What `plan` accepts and refuses of diffusers stages."""
+"""Which `diffusers` stages are accepted, and which are rejected."""
 
 import json
 
@@ -35,7 +35,7 @@ def test_adjacent_parts_may_share_a_stage(split):
         (("denoiser decoder",), "[0].input_type", "starts with the denoiser, set it to latents"),
     ],
 )
-def test_a_split_with_a_gap_or_out_of_order_is_refused(split, at, words):
+def test_a_split_with_a_gap_or_out_of_order_is_rejected(split, at, words):
     assert words in manifests.problems(manifest("any", split))[STAGES + at]
 
 
@@ -47,7 +47,7 @@ def test_a_split_with_a_gap_or_out_of_order_is_refused(split, at, words):
         (1, "custom_process_input_func", "my.prompt", "only the encoder takes a prompt"),
     ],
 )
-def test_a_key_on_the_wrong_part_is_refused(index, key, value, words):
+def test_a_key_on_the_wrong_part_is_rejected(index, key, value, words):
     edited = manifest("any")
     edited["spec"]["topology"]["stages"][index][key] = value
     assert words in manifests.problems(edited)[f"{STAGES}[{index}].{key}"]

@@ -1,4 +1,4 @@
-"""What is refused before anything starts, as edits of deploy/prefill-decode.yaml."""
+"""The KV transfer settings that are rejected, as edits of deploy/prefill-decode.yaml."""
 
 import pytest
 
@@ -58,7 +58,7 @@ def own_entry(**keys):
         ),
     ],
 )
-def test_what_cannot_work_is_refused_at_its_field(edits, path, words):
+def test_what_cannot_work_is_rejected_at_its_field(edits, path, words):
     assert words in manifests.problems(edited(edits))[path or next(iter(edits))]
 
 

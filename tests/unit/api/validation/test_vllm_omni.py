@@ -1,4 +1,4 @@
-"""What vLLM-Omni lets through, and Omnistage refuses or warns of."""
+"""Deploy values that vLLM-Omni accepts, and that Omnistage rejects or warns of."""
 
 import pytest
 
@@ -168,7 +168,7 @@ WARNINGS = [
 
 
 @pytest.mark.parametrize(("manifest", "path", "remedy"), REFUSALS, ids=[row[2] for row in REFUSALS])
-def test_what_cannot_run_is_refused(manifest, path, remedy):
+def test_what_cannot_run_is_rejected(manifest, path, remedy):
     assert remedy in manifests.problems(manifest)[path]
 
 
@@ -179,7 +179,7 @@ def test_what_can_run_gets_one_warning(manifest, path, remedy):
     assert remedy in found[path]
 
 
-def test_the_shipped_files_paste_in_with_few_warnings():
+def test_the_shipped_files_are_accepted_with_few_warnings():
     pasted = {
         name: omni(pipeline, deploy=values) for name, (pipeline, values) in catalogue.current().files.items()
     }
@@ -197,7 +197,7 @@ def test_the_shipped_files_paste_in_with_few_warnings():
     ]
 
 
-def test_a_stage_that_clients_enter_may_batch_more_than_its_feeder():
+def test_a_stage_that_clients_enter_may_batch_more_than_its_input_stage():
     edits = {"spec.deploy.stages[1].max_num_seqs": 4, "spec.deploy.stages[2].max_num_seqs": 64}
     assert manifests.warnings(manifests.full(edits)) == {}
 

@@ -1,4 +1,4 @@
-"""Which connector each edge of a cell gets, and which splits are refused."""
+"""Which connector each edge of a cell gets, and which splits into pods are rejected."""
 
 import pytest
 
@@ -46,7 +46,7 @@ def planned(manifest):
     head, *others = plan.members(resolve(spec), "cell", "head", pods)
     connectors = head.deploy.get("connectors", {})
     assert all(member.deploy["connectors"] == connectors for member in others if connectors)
-    by_edge = {alias.removeprefix("edge_"): each for alias, each in connectors.items()}
+    by_edge = {alias.removeprefix("edge_"): connector for alias, connector in connectors.items()}
     return by_edge, " ".join(plan.changes(resolve(spec), pods)), head.size
 
 
@@ -88,7 +88,7 @@ CHOICES = {
 @pytest.mark.parametrize(("manifest", "names", "change"), CHOICES.values(), ids=CHOICES)
 def test_connectors_follow_placement(manifest, names, change):
     connectors, changes, _ = planned(manifest)
-    assert {edge: each["name"] for edge, each in connectors.items()} == names
+    assert {edge: connector["name"] for edge, connector in connectors.items()} == names
     assert change in changes if change else changes == ""
 
 
@@ -122,7 +122,7 @@ def test_a_users_mooncake_is_kept_on_rdma_only_with_its_resource(manifest, proto
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "10.1.2.3", "${oc.env:POD_IP}"])
-def test_a_written_address_gives_way_to_each_pods_own(host):
+def test_a_written_address_is_replaced_by_each_pods_own(host):
     connectors, changes, _ = planned(
         edited(using(NIXL, host=host, sender_host=host, zmq_port=7000), "PerStage")
     )
@@ -172,7 +172,7 @@ SPLITS = {
 
 
 @pytest.mark.parametrize(("manifest", "reason"), SPLITS.values(), ids=SPLITS)
-def test_a_split_that_cannot_work_is_refused_if_asked_for_and_else_becomes_one_pod(manifest, reason):
+def test_a_split_that_cannot_work_is_rejected_if_asked_for_and_else_becomes_one_pod(manifest, reason):
     (message,) = manifests.problems(edited(manifest, "ByDevice")).values()
     assert reason in message
     assert message.endswith(", or set layout: SinglePod")
