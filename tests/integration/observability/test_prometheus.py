@@ -23,7 +23,7 @@ from tests.support.runtime.waits import until
 
 pytestmark = [pytest.mark.control_plane, pytest.mark.models, pytest.mark.slow]
 
-NAMESPACE, PATIENCE = "team", 90
+NAMESPACE, WAIT_SECONDS = "team", 90
 TEXT = "The sky is blue because the air scatters short waves more than long ones."
 
 
@@ -48,7 +48,7 @@ def operated(folder, port):
         stack.callback(operator.stop)
         (kubelets := Kubelets(http)).start()
         stack.callback(kubelets.stop)
-        yield kube.Namespace(cluster, http, NAMESPACE, PATIENCE)
+        yield kube.Namespace(cluster, http, NAMESPACE, WAIT_SECONDS)
 
 
 def give_addresses(space):
@@ -102,7 +102,7 @@ async def test_each_pod_is_scraped_once_and_every_query_has_data(tmp_path, proxy
         for name in ("voice", "demo"):
             space.condition("Ready", "Serving", name)
         give_addresses(space)
-        url = command.url(PATIENCE)
+        url = command.url(WAIT_SECONDS)
         stages = dict(re.findall(r"(\w+): ready; metrics at http://(\S+)/metrics", command.output))
         addresses = {
             ".*": f"127.0.0.1:{(await proxy_servers.cell('head')).head.port}",
@@ -114,7 +114,7 @@ async def test_each_pod_is_scraped_once_and_every_query_has_data(tmp_path, proxy
         }
         jobs = prometheus.jobs(space.cluster.kubeconfig, addresses)
         with prometheus.running(tmp_path, chart.rules(), jobs) as server:
-            await until(lambda: len(server.query("up == 1")) >= 5, PATIENCE)
+            await until(lambda: len(server.query("up == 1")) >= 5, WAIT_SECONDS)
             check_targets(server, space)
             space.kubectl("scale", f"omnistage/{kube.name(space.list('omnistages')[-1])}", "--replicas=2")
             async with in_process.client(url) as client:

@@ -30,7 +30,7 @@ def scratch(tmp_path, monkeypatch):
 
 @pytest.fixture
 def native(portal, tmp_path):
-    """Starts a pipeline of doubles. It takes `Options`, and the arguments of `support.manifest`."""
+    """Starts a pipeline of doubles. It takes `Options`, and the arguments of `fake_pipelines.manifest`."""
 
     async def start(names=("voice",), options=None, **sizing):
         (tmp_path / "token").write_text("secret")
