@@ -4,7 +4,9 @@ It runs on its caller's event loop, so a blocked loop fails the probes. It needs
 prometheus_client, because it also runs inside vLLM-Omni's image.
 """
 
+import asyncio
 import contextlib
+import functools
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from http import HTTPStatus
@@ -18,7 +20,10 @@ Handler: TypeAlias = Callable[[web.Request], Awaitable[web.Response]]
 HEALTHY = "ok"
 IDLE_CONNECTION_SECONDS = 75
 """A connection is closed when it has sent no complete request for this long."""
+MAX_CONNECTIONS = 256
+"""The port needs no key, so its memory is bounded: one more connection closes the oldest."""
 
+_MAX_HEADERS = 32
 _METRICS_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _SHUTDOWN_SECONDS = 0.1
 
@@ -34,17 +39,32 @@ async def serving(
     app = web.Application()
     app.add_routes(web.get(path, handler) for path, handler in routes.items())
     runner = web.AppRunner(
-        app, access_log=None, keepalive_timeout=IDLE_CONNECTION_SECONDS, shutdown_timeout=_SHUTDOWN_SECONDS
+        app,
+        access_log=None,
+        keepalive_timeout=IDLE_CONNECTION_SECONDS,
+        max_headers=_MAX_HEADERS,
+        shutdown_timeout=_SHUTDOWN_SECONDS,
     )
     await runner.setup()
     try:
+        assert runner.server
+        accept = functools.partial(_accept, runner.server)
+        loop = asyncio.get_running_loop()
         if isinstance(address, socket.socket):
-            await web.SockSite(runner, address).start()
+            listener = await loop.create_server(accept, sock=address)
         else:
-            await web.TCPSite(runner, *address).start()
-        yield runner.addresses[0][1]
+            listener = await loop.create_server(accept, *address)
+        with contextlib.closing(listener):
+            yield listener.sockets[0].getsockname()[1]
     finally:
         await runner.cleanup()
+
+
+def _accept(server: web.Server) -> asyncio.Protocol:
+    """Return the protocol for a new connection, and close the oldest connections beyond the limit."""
+    for oldest in server.connections[: 1 - MAX_CONNECTIONS]:
+        oldest.force_close()
+    return server()
 
 
 async def always_healthy(_: web.Request) -> web.Response:

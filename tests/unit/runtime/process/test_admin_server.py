@@ -71,3 +71,27 @@ async def test_a_connection_that_sends_nothing_is_closed(monkeypatch):
         reader, writer = await asyncio.open_connection(HOST, port)
         assert await with_timeout(reader.read()) == b""
         writer.close()
+
+
+async def test_idle_connections_are_bounded_and_keep_no_probe_out(monkeypatch):
+    monkeypatch.setattr(admin_server, "MAX_CONNECTIONS", 3)
+    async with admin_server.serving((HOST, 0), ROUTES) as port:
+        connections = []
+        for _ in range(5):
+            reader, writer = await asyncio.open_connection(HOST, port)
+            writer.write(b"HEAD /live HTTP/1.1\r\nHost: pod\r\n\r\n")
+            await reader.readuntil(b"\r\n\r\n")
+            connections.append((reader, writer))
+        assert (await fetch(port, "/live"))[0] == 200
+        assert [reader.at_eof() for reader, _ in connections] == [True, True, True, False, False]
+        for _, writer in connections:
+            writer.close()
+
+
+async def test_a_request_with_many_headers_is_rejected():
+    headers = {f"X-{number}": "value" for number in range(40)}
+    async with (
+        admin_server.serving((HOST, 0), ROUTES) as port,
+        aiohttp.request("GET", f"http://{HOST}:{port}/live", headers=headers) as response,
+    ):
+        assert response.status == 400
