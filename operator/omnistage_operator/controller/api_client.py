@@ -1,11 +1,14 @@
-"""The API server, in plain JSON. The client's typed models refuse fields that are newer than they are."""
+"""The client of the Kubernetes API server. Objects are plain JSON.
+
+The typed models of the `kubernetes` package are not used, because they reject fields newer than they are.
+"""
 
 import asyncio
 import contextlib
 import copy
 import json
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import NamedTuple, Self, TypeAlias
 
@@ -15,51 +18,55 @@ from kubernetes.aio import client, config
 from omnistage_api import GROUP, VERSION, Json
 
 _TIMEOUT_SECONDS = 30.0
-_PAGE = 500
+_PAGE_SIZE = 500
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
-Permit: TypeAlias = Callable[[], contextlib.AbstractContextManager[float]]
-"""Surrounds a write. It gives the seconds in which the write may take effect, or raises ApiError."""
+WritePermit: TypeAlias = Callable[[], contextlib.AbstractContextManager[float]]
+"""A context around each write. It gives the seconds in which that may take effect, or raises ApiError."""
+WriteCheck: TypeAlias = Callable[[], Awaitable[None]]
+"""Awaited before each write. It prevents the write by raising an exception."""
 
 
-class Resource(NamedTuple):
+class ApiResource(NamedTuple):
+    """The place of a kind in the API server's paths."""
+
     group: str
     version: str
     plural: str
 
 
 KINDS = {
-    "ConfigMap": Resource("", "v1", "configmaps"),
-    "ClusterRole": Resource("rbac.authorization.k8s.io", "v1", "clusterroles"),
-    "CustomResourceDefinition": Resource("apiextensions.k8s.io", "v1", "customresourcedefinitions"),
-    "Deployment": Resource("apps", "v1", "deployments"),
-    "Event": Resource("", "v1", "events"),
-    "HorizontalPodAutoscaler": Resource("autoscaling", "v2", "horizontalpodautoscalers"),
-    "Lease": Resource("coordination.k8s.io", "v1", "leases"),
-    "LimitRange": Resource("", "v1", "limitranges"),
-    "Namespace": Resource("", "v1", "namespaces"),
-    "NetworkPolicy": Resource("networking.k8s.io", "v1", "networkpolicies"),
-    "Node": Resource("", "v1", "nodes"),
-    "OmniPipeline": Resource(GROUP, VERSION, "omnipipelines"),
-    "OmniStage": Resource(GROUP, VERSION, "omnistages"),
-    "PersistentVolume": Resource("", "v1", "persistentvolumes"),
-    "PersistentVolumeClaim": Resource("", "v1", "persistentvolumeclaims"),
-    "Pod": Resource("", "v1", "pods"),
-    "PodDisruptionBudget": Resource("policy", "v1", "poddisruptionbudgets"),
-    "PriorityClass": Resource("scheduling.k8s.io", "v1", "priorityclasses"),
-    "ResourceClaim": Resource("resource.k8s.io", "v1", "resourceclaims"),
-    "ResourceQuota": Resource("", "v1", "resourcequotas"),
-    "ResourceSlice": Resource("resource.k8s.io", "v1", "resourceslices"),
-    "RoleBinding": Resource("rbac.authorization.k8s.io", "v1", "rolebindings"),
-    "Secret": Resource("", "v1", "secrets"),
-    "Service": Resource("", "v1", "services"),
-    "ServiceAccount": Resource("", "v1", "serviceaccounts"),
+    "ConfigMap": ApiResource("", "v1", "configmaps"),
+    "ClusterRole": ApiResource("rbac.authorization.k8s.io", "v1", "clusterroles"),
+    "CustomResourceDefinition": ApiResource("apiextensions.k8s.io", "v1", "customresourcedefinitions"),
+    "Deployment": ApiResource("apps", "v1", "deployments"),
+    "Event": ApiResource("", "v1", "events"),
+    "HorizontalPodAutoscaler": ApiResource("autoscaling", "v2", "horizontalpodautoscalers"),
+    "Lease": ApiResource("coordination.k8s.io", "v1", "leases"),
+    "LimitRange": ApiResource("", "v1", "limitranges"),
+    "Namespace": ApiResource("", "v1", "namespaces"),
+    "NetworkPolicy": ApiResource("networking.k8s.io", "v1", "networkpolicies"),
+    "Node": ApiResource("", "v1", "nodes"),
+    "OmniPipeline": ApiResource(GROUP, VERSION, "omnipipelines"),
+    "OmniStage": ApiResource(GROUP, VERSION, "omnistages"),
+    "PersistentVolume": ApiResource("", "v1", "persistentvolumes"),
+    "PersistentVolumeClaim": ApiResource("", "v1", "persistentvolumeclaims"),
+    "Pod": ApiResource("", "v1", "pods"),
+    "PodDisruptionBudget": ApiResource("policy", "v1", "poddisruptionbudgets"),
+    "PriorityClass": ApiResource("scheduling.k8s.io", "v1", "priorityclasses"),
+    "ResourceClaim": ApiResource("resource.k8s.io", "v1", "resourceclaims"),
+    "ResourceQuota": ApiResource("", "v1", "resourcequotas"),
+    "ResourceSlice": ApiResource("resource.k8s.io", "v1", "resourceslices"),
+    "RoleBinding": ApiResource("rbac.authorization.k8s.io", "v1", "rolebindings"),
+    "Secret": ApiResource("", "v1", "secrets"),
+    "Service": ApiResource("", "v1", "services"),
+    "ServiceAccount": ApiResource("", "v1", "serviceaccounts"),
 }
 
 
 class ApiError(Exception):
-    """The status is 0 if the API server gave no answer."""
+    """A request to the API server has failed. `status` is the HTTP status, or 0 if there was no response."""
 
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
@@ -67,17 +74,17 @@ class ApiError(Exception):
 
     @property
     def is_rejection(self) -> bool:
-        """Whether the request itself is unwelcome, so that sending it again at once is pointless."""
+        """Whether the API server rejected the request itself, so that an immediate retry would not help."""
         return self.status in (400, 403, 413, 422)
 
 
 @contextlib.asynccontextmanager
 async def connect(context: str | None = None) -> AsyncIterator["ApiClient"]:
-    """With the kubeconfig if there is one, as kubectl does, and otherwise as the pod's service account.
+    """Connect with the kubeconfig if there is one, as kubectl does, or else as the pod's service account.
 
-    `context` names one of the kubeconfig's, in place of its current one.
+    `context` names a context of the kubeconfig to use in place of its current one.
     """
-    # With a limit on connections, a write could outwait its permit, and a renewal the Lease.
+    # With a limit on connections, a write could wait until its permit or the Lease had expired.
     settings = client.Configuration(connection_pool_maxsize=0)
     try:
         if context or _has_kubeconfig():
@@ -98,7 +105,7 @@ async def connect(context: str | None = None) -> AsyncIterator["ApiClient"]:
 
 
 def _bypass_proxy(host: str) -> None:
-    """An injected NO_PROXY usually covers the API server with a CIDR, which Python does not understand."""
+    """Add the host to NO_PROXY, which usually covers it only with a CIDR that Python does not understand."""
     exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     if exempt != "*":
         os.environ["no_proxy"] = f"{exempt},{host}"
@@ -110,27 +117,38 @@ def _has_kubeconfig() -> bool:
 
 
 class ApiClient:
+    """A connection to the API server. Its methods raise ApiError."""
+
     def __init__(self, connection: client.ApiClient, namespace: str) -> None:
         self._connection = connection
         self.namespace = namespace
-        """That of the current context, or of the pod."""
+        """The namespace of the current context, or of the pod."""
         self.kinds = set(KINDS)
-        """Those that the cluster has."""
-        self._permit: Permit = lambda: contextlib.nullcontext(_TIMEOUT_SECONDS)
+        """The kinds that the cluster serves."""
+        self._permit: WritePermit = lambda: contextlib.nullcontext(_TIMEOUT_SECONDS)
+        self._check: WriteCheck | None = None
 
-    def with_write_permit(self, permit: Permit) -> Self:
+    def with_write_permit(self, permit: WritePermit) -> Self:
+        """Return a client on the same connection that makes each write under a permit."""
         other = copy.copy(self)
         other._permit = permit
         return other
 
+    def with_write_check(self, check: WriteCheck) -> Self:
+        """Return a client on the same connection that awaits `check` before it takes a write's permit."""
+        other = copy.copy(self)
+        other._check = check
+        return other
+
     async def discover(self) -> None:
-        """DRA is there from Kubernetes 1.34."""
+        """Remove from `kinds` those that the cluster lacks. DRA is served from Kubernetes 1.34."""
         groups = (await self._call("GET", "/apis"))["groups"]
         served = {version["groupVersion"] for group in groups for version in group["versions"]}
         if "resource.k8s.io/v1" not in served:
             self.kinds -= {"ResourceClaim", "ResourceSlice"}
 
     async def get(self, kind: str, namespace: str, name: str) -> Json | None:
+        """Return the object, or None if it does not exist."""
         try:
             return await self._call("GET", _path(kind, namespace, name))
         except ApiError as error:
@@ -141,41 +159,44 @@ class ApiClient:
     async def list_objects(
         self, kind: str, namespace: str | None = None, **query: str
     ) -> AsyncIterator[Json]:
-        """Every match, fetched a page at a time."""
-        marker = ""
+        """Yield the matching objects, fetched a page at a time. With no namespace, they are from all."""
+        continue_token = ""
         while kind in self.kinds:
             page = await self._call(
-                "GET", _path(kind, namespace), query | {"limit": _PAGE, "continue": marker}
+                "GET", _path(kind, namespace), query | {"limit": _PAGE_SIZE, "continue": continue_token}
             )
             for item in page["items"]:
                 yield item | {"kind": kind}
-            if not (marker := page["metadata"].get("continue")):
+            continue_token = page["metadata"].get("continue")
+            if not continue_token:
                 return
 
     async def create(self, body: Json, dry_run: bool = False) -> Json:
-        query = {"fieldManager": "omnistage", "fieldValidation": "Strict"} | (
-            {"dryRun": "All"} if dry_run else {}
-        )
+        query = {"fieldManager": "omnistage", "fieldValidation": "Strict"}
+        if dry_run:
+            query["dryRun"] = "All"
         return await self._call("POST", _path(body["kind"], body["metadata"]["namespace"]), query, body)
 
-    async def apply(self, body: Json, part: str = "") -> Json:
-        """Server-side apply. If `body` has a resourceVersion, it fails when the object has changed since."""
+    async def apply(self, body: Json, subresource: str = "") -> Json:
+        """Use server-side apply. If `body` has a resourceVersion, this fails when that is out of date."""
         query = {"fieldManager": "omnistage", "force": "true"}
-        return await self._call("PATCH", _path_of(body) + part, query, body, "application/apply-patch+yaml")
+        return await self._call(
+            "PATCH", _path_of(body) + subresource, query, body, "application/apply-patch+yaml"
+        )
 
     async def patch(self, body: Json, patch: Json) -> Json:
-        """A merge patch of `body`. If `patch` has a resourceVersion, it fails when that is out of date."""
+        """Send a merge patch. If `patch` has a resourceVersion, this fails when that is out of date."""
         query = {"fieldManager": "omnistage"}
         return await self._call("PATCH", _path_of(body), query, patch, "application/merge-patch+json")
 
     async def proxy(self, namespace: str, pod: str, port: int, path: str) -> Json:
-        """What the pod answers to a GET, by way of the API server. The operator has no right to this."""
+        """Return a pod's response to a GET through the API server. The operator's role does not allow it."""
         return await self._call("GET", _path("Pod", namespace, f"{pod}:{port}/proxy{path}"))
 
     async def delete(self, body: Json, force: bool = False, grace_seconds: int | None = None) -> None:
-        """Delete this very object, if it is there. A Deployment stays in sight until its pods are gone.
+        """Delete the object with this uid, if it exists. A Deployment stays listed until its pods are gone.
 
-        With `force`, a pod goes at once, without its kubelet's word that it has stopped, and a Deployment
+        With `force`, a pod is removed before its kubelet has confirmed that it stopped, and a Deployment
         does not wait for its pods. `grace_seconds` replaces a pod's own grace period.
         """
         policy = "Foreground" if body["kind"] == "Deployment" and not force else "Background"
@@ -198,9 +219,11 @@ class ApiClient:
     ) -> Json:
         if method == "GET" or "dryRun" in (query or {}):
             return await self._send(method, path, query or {}, body, content_type, _TIMEOUT_SECONDS)
-        with self._permit() as permitted:
-            seconds = min(permitted, _TIMEOUT_SECONDS)
-            # The server gives up by itself, whatever becomes of this process.
+        if self._check:
+            await self._check()
+        with self._permit() as permitted_seconds:
+            seconds = min(permitted_seconds, _TIMEOUT_SECONDS)
+            # The API server then abandons the write in time, even if this process is frozen.
             query = (query or {}) | {"timeout": f"{seconds:.3f}s"}
             return await self._send(method, path, query, body, content_type, seconds)
 
@@ -221,18 +244,19 @@ class ApiClient:
         except (aiohttp.ClientError, OSError) as error:
             raise ApiError(f"The API server did not answer: {str(error) or type(error).__name__}") from error
         try:
-            answer: Json = json.loads(data)
+            parsed: Json = json.loads(data)
         except ValueError:
             raise ApiError(f"{method} {path} gave {data[:200]!r}", response.status) from None
         if response.status >= 400:
-            raise ApiError(answer.get("message", response.reason), response.status)
-        return answer
+            raise ApiError(parsed.get("message", response.reason), response.status)
+        return parsed
 
 
 def _path(kind: str, namespace: str | None, name: str = "") -> str:
     group, version, plural = KINDS[kind]
     root = f"/apis/{group}/{version}" if group else f"/api/{version}"
-    return root + (f"/namespaces/{namespace}" if namespace else "") + f"/{plural}/{name}".rstrip("/")
+    scope = f"/namespaces/{namespace}" if namespace else ""
+    return f"{root}{scope}/{plural}/{name}".rstrip("/")
 
 
 def _path_of(body: Json) -> str:

@@ -1,37 +1,57 @@
-"""Keeps the books current, from watches and from a listing now and then.
+"""The informer of the cluster's capacity: nodes, all pods, claims, quotas and volumes.
 
-The operator enters its own pods as it creates them, so a device is never promised twice while a watch lags.
+The operator also adds each pod as soon as it has created it, so the pod's devices count as used while the
+watch is behind.
 """
 
 from omnistage_api import Json
 from omnistage_operator import devices
 from omnistage_operator.capacity import cache
+from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.controller.api_client import ApiClient
 
 _QUERIES = {"Pod": {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}}
 
 
 class CapacityInformer:
+    """Keeps a `CapacityCache` current, from watch events and from a periodic listing."""
+
     def __init__(self, table: devices.DeviceTable) -> None:
         self._table = table
         self.cache = cache.CapacityCache(table, complete=True)
-        self._missed: list[tuple[Json, bool]] | None = None
+        self._events_during_reload: list[tuple[Json, bool]] | None = None
+        self._node_inventory: Inventory | None = None
 
     def see(self, body: Json, gone: bool = False) -> bool:
-        """Returns whether a pod that did not fit before might fit now."""
-        if self._missed is not None:
-            self._missed.append((body, gone))
-        return self.cache.see(body, gone)
+        """Record a watch event. Return whether a pod that did not fit before might fit now."""
+        if self._events_during_reload is not None:
+            self._events_during_reload.append((body, gone))
+        may_fit = self.cache.see(body, gone)
+        if body["kind"] == "ResourceClaim" or (may_fit and body["kind"] != "Pod"):
+            self._node_inventory = None
+        return may_fit
+
+    def node_inventory(self) -> Inventory:
+        """Return an inventory that is current except for what pods use, so it must not be used to place any.
+
+        Pods change all the time in a large cluster, and counting them again for each reconcile is slow.
+        """
+        if self._node_inventory is None:
+            self._node_inventory = self.cache.inventory()
+        return self._node_inventory
 
     async def reload(self, api: ApiClient) -> None:
-        """Start again from a listing: a watch that has lapsed never reports the deletions that it missed."""
-        fresh, self._missed = cache.CapacityCache(self._table, complete=True), []
+        """Rebuild the cache from a listing. An expired watch never reports the deletions that it missed."""
+        listed = cache.CapacityCache(self._table, complete=True)
+        events: list[tuple[Json, bool]] = []
+        self._events_during_reload = events
         try:
             for kind in cache.READERS:
                 async for body in api.list_objects(kind, **_QUERIES.get(kind, {})):
-                    fresh.see(body)
+                    listed.see(body)
         finally:
-            missed, self._missed = self._missed, None
-        for body, gone in missed:
-            fresh.see(body, gone)
-        self.cache = fresh
+            self._events_during_reload = None
+        for body, gone in events:
+            listed.see(body, gone)
+        self.cache = listed
+        self._node_inventory = None

@@ -1,41 +1,23 @@
-"""Reads and writes one pipeline's children. A write that would change nothing is not sent."""
+"""Observes and writes one pipeline's children. A write that would change nothing is not sent."""
 
-import asyncio
-import logging
-import uuid
-from collections.abc import Mapping
 from datetime import datetime
 
 from omnistage_api import Json
 from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import issues, kube, names
 from omnistage_operator.capacity import amounts
+from omnistage_operator.controller import snapshots
 from omnistage_operator.controller.api_client import ApiClient, ApiError
+from omnistage_operator.controller.events import EventRecorder
+from omnistage_operator.controller.snapshots import ReconcileSnapshot
 from omnistage_operator.health import startup
 from omnistage_operator.issues import Issue
 from omnistage_operator.observed import ObservedState
 from omnistage_operator.podspec import common
 
-logger = logging.getLogger(__name__)
-
-KINDS = (
-    "Pod",
-    "OmniStage",
-    "Deployment",
-    "Service",
-    "ConfigMap",
-    "ServiceAccount",
-    "RoleBinding",
-    "ResourceClaim",
-    "PodDisruptionBudget",
-    "NetworkPolicy",
-)
-
-_MAX_EVENT_LENGTH = 1024
-
 
 class ChildRejectedError(Exception):
-    """A child cannot be written, and trying again at once would not help."""
+    """A child cannot be written, and an immediate retry would not help."""
 
     def __init__(self, issue: Issue) -> None:
         super().__init__(issue.message)
@@ -43,129 +25,107 @@ class ChildRejectedError(Exception):
 
 
 class ChildClient:
-    """The reads and writes of one reconcile of one pipeline."""
+    """The reads and writes of one pipeline's children, in one reconcile."""
 
     def __init__(self, api: ApiClient, pipeline: Json, now: datetime) -> None:
-        self._api, self._pipeline, self._now = api, pipeline, now
-        self._namespace = pipeline["metadata"]["namespace"]
-        self._labels = names.labels(kube.name_of(pipeline))
+        self.api = api
+        self.events = EventRecorder(api, pipeline, now)
         self.observed = ObservedState()
+        self._pipeline = pipeline
+        self._namespace = pipeline["metadata"]["namespace"]
 
-    async def observe(self, served: str | None) -> None:
-        """List them from the API server itself, so that no decision rests on a cache that lags our writes."""
-        selector = names.selector(self._labels)
-        selected = (self._list(kind, labelSelector=selector) for kind in KINDS if kind != "NetworkPolicy")
-        policies, *lists = await asyncio.gather(self._list("NetworkPolicy"), *selected)
-        children = [body for bodies in lists for body in bodies]
-        children += [policy for policy in policies if _has_labels(policy, self._labels)]
-        other_policies = [policy for policy in policies if not _has_labels(policy, names.MANAGED)]
-        self.observed = ObservedState(children, served, await self._failure_events(children), other_policies)
+    async def observe(self, snapshot: ReconcileSnapshot, served_revision: str | None) -> None:
+        """Set `observed` from a snapshot. This sends requests only if a pod has no container yet."""
+        failure_events = await self._failure_events(snapshot.children)
+        self.observed = ObservedState(
+            snapshot.children, served_revision, failure_events, snapshot.other_policies
+        )
+
+    async def observe_again(self) -> None:
+        """Set `observed` from the API server, which has the effects of this reconcile's writes."""
+        snapshot = await snapshots.read_children(self.api, self._pipeline)
+        await self.observe(snapshot, self.observed.served_revision)
 
     async def ensure(self, body: Json) -> Json:
-        """Make the object so, unless its name is taken by one that is not this pipeline's."""
-        kind, name = body["kind"], kube.name_of(body)
+        """Create or update a child with server-side apply, and return it.
+
+        Raise ChildRejectedError if the API server rejects it, or if another's object has its name.
+        """
+        kind = body["kind"]
+        name = kube.name_of(body)
         existing = self.observed.find(kind, name)
-        # Comparing with the object finds others' edits, and the hash finds fields that are no longer wanted.
+        # The comparison finds edits by others, and the hash finds fields that must be removed.
         body = common.merge_layers([body, {"metadata": {"annotations": {names.APPLIED: names.digest(body)}}}])
-        if existing and (kube.is_terminating(existing) or _is_as_wanted(existing, body)):
+        if existing and (kube.is_terminating(existing) or _is_up_to_date(existing, body)):
             return existing
         if existing and existing.get("immutable"):
             body["data"] = existing["data"]
         if existing and kind == "OmniStage":
             # Someone may be scaling it at this moment.
             body["metadata"]["resourceVersion"] = existing["metadata"]["resourceVersion"]
-        if not existing and await self._api.get(kind, self._namespace, name):
+        if not existing and await self.api.get(kind, self._namespace, name):
             remedy = "Delete it, or give the pipeline another name."
             message = f"The {kind} {name} exists, and is not this pipeline's. {remedy}"
             raise ChildRejectedError(Issue(Reason.NAME_CONFLICT, message))
         try:
-            return await self._api.apply(body)
+            return await self.api.apply(body)
         except ApiError as error:
-            # Apply reports a field that the schema lacks as the server's own error.
-            raise _refusal(body, error, "typed patch object" in str(error)) from None
+            # Server-side apply reports a field that the schema lacks as an internal error.
+            if error.is_rejection or "typed patch object" in str(error):
+                raise _rejection(body, error) from None
+            raise
 
     async def create(self, body: Json, dry_run: bool = False) -> Json:
+        """Create a child, and return it. Raise ChildRejectedError if the API server rejects it."""
         try:
-            return await self._api.create(body, dry_run)
+            return await self.api.create(body, dry_run)
         except ApiError as error:
-            raise _refusal(body, error) from None
-
-    async def write_status(self, owner: Json, status: Json) -> None:
-        if owner.get("status") != status:
-            metadata = {key: owner["metadata"][key] for key in ("name", "namespace", "uid")}
-            body = {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "metadata": metadata}
-            await self._api.apply(body | {"status": status}, "/status")
-
-    async def post_event(self, reason: str, message: str, warning: bool = False) -> None:
-        """Log the news, and post it as an event of the pipeline if that can be done."""
-        metadata, moment = self._pipeline["metadata"], kube.timestamp(self._now)
-        logger.info("%s/%s: %s: %s", self._namespace, metadata["name"], reason, message)
-        subject = {key: self._pipeline[key] for key in ("apiVersion", "kind")}
-        event = {
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {
-                "name": f"{self._labels[names.PIPELINE]}.{uuid.uuid1()}",
-                "namespace": self._namespace,
-            },
-            "involvedObject": subject | {key: metadata[key] for key in ("name", "namespace", "uid")},
-            "type": "Warning" if warning else "Normal",
-            "reason": reason,
-            "message": message[:_MAX_EVENT_LENGTH],
-            "source": {"component": "omnistage"},
-            "firstTimestamp": moment,
-            "lastTimestamp": moment,
-            "count": 1,
-        }
-        try:
-            await self._api.create(event)
-        except ApiError as error:
-            logger.warning("Cannot post an event: %s", error)
+            if error.is_rejection:
+                raise _rejection(body, error) from None
+            raise
 
     async def _failure_events(self, children: list[Json]) -> dict[str, Json]:
         pods = (body for body in children if body["kind"] == "Pod")
         creating = {pod["metadata"]["uid"] for pod in pods if startup.is_creating(pod)}
         if not creating:
             return {}
-        warnings = await self._list("Event", fieldSelector="involvedObject.kind=Pod,type=Warning")
+        warnings = await self._list_events("involvedObject.kind=Pod,type=Warning")
         failures = startup.failure_events(warnings, creating)
         if not failures:
             return {}
-        return startup.unresolved(failures, await self._list("Event", fieldSelector="reason=Pulling"))
+        return startup.unresolved(failures, await self._list_events("reason=Pulling"))
 
-    async def _list(self, kind: str, **query: str) -> list[Json]:
-        return [body async for body in self._api.list_objects(kind, self._namespace, **query)]
-
-
-def _has_labels(body: Json, labels: Mapping[str, str]) -> bool:
-    return all(kube.label(body, key) == value for key, value in labels.items())
+    async def _list_events(self, selector: str) -> list[Json]:
+        return [
+            body async for body in self.api.list_objects("Event", self._namespace, fieldSelector=selector)
+        ]
 
 
-def _refusal(body: Json, error: ApiError, anyway: bool = False) -> Exception:
-    what = f"the {body['kind']} {kube.name_of(body)}"
-    return (
-        ChildRejectedError(issues.create_rejected(what, str(error)))
-        if error.is_rejection or anyway
-        else error
-    )
+def _rejection(body: Json, error: ApiError) -> ChildRejectedError:
+    return ChildRejectedError(issues.create_rejected(f"the {body['kind']} {kube.name_of(body)}", str(error)))
 
 
-def _is_as_wanted(actual: Json, wanted: Json) -> bool:
-    """What someone adds to a NetworkPolicy opens it, so that must have nothing beside."""
-    exact = wanted["kind"] == "NetworkPolicy"
-    return _covers(actual, wanted) and (not exact or _covers(wanted["spec"], actual["spec"]))
+def _is_up_to_date(actual: Json, desired: Json) -> bool:
+    if not _contains(actual, desired):
+        return False
+    # Anything that is added to a NetworkPolicy admits more traffic, so it must match exactly.
+    return desired["kind"] != "NetworkPolicy" or _contains(desired["spec"], actual["spec"])
 
 
-def _covers(actual: object, wanted: object) -> bool:
-    """Whether `actual` has all that `wanted` has, and maybe defaults beside. Listed items lack apiVersion."""
-    if isinstance(wanted, dict) and isinstance(actual, dict):
-        return all(
-            # The server spells quantities its own way.
-            amounts.parse(value).items() <= amounts.parse(actual.get(key)).items()
-            if key in ("requests", "limits") and isinstance(value, dict)
-            else key == "apiVersion" or _covers(actual.get(key), value)
-            for key, value in wanted.items()
-        )
-    if isinstance(wanted, list) and isinstance(actual, list):
-        return len(actual) >= len(wanted) and all(map(_covers, actual, wanted))
-    return actual == wanted or (actual is None and not wanted)
+def _contains(actual: object, desired: object) -> bool:
+    """Return whether `actual` has all that `desired` has. It may have more, such as defaults."""
+    if isinstance(desired, dict) and isinstance(actual, dict):
+        return all(_contains_field(key, actual.get(key), value) for key, value in desired.items())
+    if isinstance(desired, list) and isinstance(actual, list):
+        return len(actual) >= len(desired) and all(map(_contains, actual, desired))
+    return actual == desired or (actual is None and not desired)
+
+
+def _contains_field(key: str, actual: Json | None, desired: object) -> bool:
+    if key == "apiVersion":
+        # The items of a listing lack it.
+        return True
+    if key in ("requests", "limits") and isinstance(desired, dict):
+        # The API server writes quantities in its own form.
+        return amounts.parse(desired).items() <= amounts.parse(actual).items()
+    return _contains(actual, desired)

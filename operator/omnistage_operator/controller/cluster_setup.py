@@ -1,4 +1,4 @@
-"""What the chart would install, for a cluster without it: the CRDs, and the gateways' role."""
+"""Installs the CRDs and the gateways' ClusterRole, for a cluster that lacks the Helm chart."""
 
 import asyncio
 
@@ -7,35 +7,38 @@ from omnistage_operator import kube, names
 from omnistage_operator.controller import api_client
 from omnistage_operator.manifests import gateway
 
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 _POLL_SECONDS = 0.2
 
 
-async def establish(cluster: api_client.ApiClient, body: Json) -> None:
-    """Apply a CRD over whoever wrote it before, and return once it is served. Raises ApiError."""
-    stored: Json | None = await cluster.apply(body)
-    for _ in range(int(_PATIENCE_SECONDS / _POLL_SECONDS)):
+async def establish(api: api_client.ApiClient, body: Json) -> None:
+    """Apply a CRD, whoever wrote it before, and return once it is served. Raise ApiError if it is not."""
+    stored: Json | None = await api.apply(body)
+    for _ in range(int(_TIMEOUT_SECONDS / _POLL_SECONDS)):
         if _is_served(stored):
             return
         await asyncio.sleep(_POLL_SECONDS)
-        stored = await cluster.get(body["kind"], "", kube.name_of(body))
-    raise api_client.ApiError(f"It is not Established after {_PATIENCE_SECONDS} s.")
+        stored = await api.get(body["kind"], "", kube.name_of(body))
+    raise api_client.ApiError(f"It is not Established after {_TIMEOUT_SECONDS} s.")
 
 
-async def provide_gateway_role(cluster: api_client.ApiClient) -> None:
-    """Without it no gateway finds its stages. An account that may not read it was made by the chart."""
+async def ensure_gateway_role(api: api_client.ApiClient) -> None:
+    """Create the ClusterRole with which gateways discover their stages, if it is missing.
+
+    An account that may not read the role was created by the chart, which also creates the role.
+    """
     try:
-        found = await cluster.get("ClusterRole", "", names.GATEWAY_ROLE)
+        found = await api.get("ClusterRole", "", names.GATEWAY_ROLE)
     except api_client.ApiError as error:
         if error.status != 403:
             raise
     else:
         if found is None:
-            await cluster.apply(gateway.cluster_role())
+            await api.apply(gateway.cluster_role())
 
 
 def _is_served(stored: Json | None) -> bool:
-    """Raises ApiError if waiting cannot help."""
+    """Return whether the CRD is established. Raise ApiError if waiting cannot help."""
     if stored is None or "deletionTimestamp" in stored["metadata"]:
         raise api_client.ApiError(
             "It is being deleted, with every object of its kind. Apply it once it is gone."

@@ -1,4 +1,4 @@
-"""Writes a pipeline's disruption budgets and the marks on its pods, as `changes/evictions` decides them.
+"""Writes a pipeline's disruption budgets and the marks on its pods, as `rollout.drains` decides them.
 
 The budgets belong to the Helm release and not to the pipeline, so that `helm uninstall` leaves none to block
 a drain. So Kubernetes does not collect those of a deleted pipeline, and this module deletes them.
@@ -21,27 +21,28 @@ _KIND = "PodDisruptionBudget"
 
 
 async def apply(
-    api: ApiClient, children: ChildClient, evictions: DrainPlan, ensure: Callable[[Json], Awaitable[object]]
+    children: ChildClient, drain_plan: DrainPlan, ensure: Callable[[Json], Awaitable[object]]
 ) -> list[Issue]:
     """Make the writes in an order in which no budget ever selects more pods than it has counted.
 
-    Return the rejections of changes to pods. Raise RefusedError if the operator may not read its own
+    Return the rejections of changes to pods. Raise ChildRejectedError if the operator may not read its own
     ClusterRole, as during an uninstall.
     """
+    api = children.api
     rejections = []
-    for pod in evictions.pods:
-        if pod in evictions.released:
-            rejections += await _mark(api, children, evictions, pod)
-    wanted = await _with_owner(api, children.observed, evictions.budgets())
-    for budget in wanted:
+    for pod in drain_plan.pods:
+        if pod in drain_plan.released:
+            rejections += await _update_marks(children, drain_plan, pod)
+    desired = await _with_owner(api, children.observed, drain_plan.budgets())
+    for budget in desired:
         await ensure(budget)
-    kept = {kube.name_of(budget) for budget in wanted}
+    kept = {kube.name_of(budget) for budget in desired}
     for budget in children.observed.of_kind(_KIND):
         if kube.name_of(budget) not in kept and not kube.is_terminating(budget):
             await api.delete(budget)
-    for pod in evictions.pods:
-        if pod not in evictions.released:
-            rejections += await _mark(api, children, evictions, pod)
+    for pod in drain_plan.pods:
+        if pod not in drain_plan.released:
+            rejections += await _update_marks(children, drain_plan, pod)
     return rejections
 
 
@@ -58,12 +59,12 @@ async def delete_orphans(api: ApiClient, namespace: str, pipelines: Container[Na
             raise
 
 
-async def _with_owner(api: ApiClient, observed: ObservedState, wanted: list[Json]) -> list[Json]:
-    """Without the chart there is no release, and the pipeline stays the owner."""
-    existing = (observed.find(_KIND, kube.name_of(budget)) for budget in wanted)
+async def _with_owner(api: ApiClient, observed: ObservedState, desired: list[Json]) -> list[Json]:
+    """Return the budgets, owned by the Helm release. Without the chart, the pipeline stays their owner."""
+    existing = (observed.find(_KIND, kube.name_of(budget)) for budget in desired)
     owners = [kube.controller_reference(budget) if budget else {} for budget in existing]
     if all(owner.get("kind") == "ClusterRole" for owner in owners):
-        pairs = zip(wanted, owners, strict=True)
+        pairs = zip(desired, owners, strict=True)
         return [owned_by_release(budget, owner["uid"]) for budget, owner in pairs]
     try:
         role = await api.get("ClusterRole", "", names.OPERATOR_ROLE)
@@ -73,17 +74,17 @@ async def _with_owner(api: ApiClient, observed: ObservedState, wanted: list[Json
             raise ChildRejectedError(issues.create_rejected(what, str(error))) from None
         raise
     if not role:
-        return wanted
-    return [owned_by_release(budget, role["metadata"]["uid"]) for budget in wanted]
+        return desired
+    return [owned_by_release(budget, role["metadata"]["uid"]) for budget in desired]
 
 
-async def _mark(api: ApiClient, children: ChildClient, evictions: DrainPlan, pod: ObservedPod) -> list[Issue]:
-    """Return the rejection, if there is one. It must not keep the pod from being replaced."""
-    patch = evictions.metadata_patch(pod)
+async def _update_marks(children: ChildClient, drain_plan: DrainPlan, pod: ObservedPod) -> list[Issue]:
+    """Patch the pod's labels and annotations. A rejection is returned, so the pod can still be replaced."""
+    patch = drain_plan.metadata_patch(pod)
     if not patch:
         return []
     try:
-        await api.patch(pod.body, {"metadata": patch | {"uid": pod.uid}})
+        await children.api.patch(pod.body, {"metadata": patch | {"uid": pod.uid}})
     except ApiError as error:
         # The drain may have evicted it by now.
         if error.status == 404:
@@ -92,7 +93,7 @@ async def _mark(api: ApiClient, children: ChildClient, evictions: DrainPlan, pod
             what = f"the change to the pod {pod.name} that limits how long it holds a drain"
             return [issues.create_rejected(what, str(error))]
         raise
-    warning = evictions.warning(pod)
+    warning = drain_plan.warning(pod)
     if warning and "labels" in patch:
-        await children.post_event(Reason.NO_ROOM, warning, warning=True)
+        await children.events.warning(Reason.NO_ROOM, warning)
     return []

@@ -1,7 +1,7 @@
-"""Asks each pipeline's gateways what they can reach, and has the pipeline reconciled when that changes.
+"""Polls each pipeline's gateways for what they can reach, and has the pipeline reconciled when that changes.
 
 A reconcile reads the last responses, so a slow gateway delays no reconcile. Each pipeline has at most one
-poll in flight, to at most `_MAX_PODS` pods, and `loads` limits the time and the size of each response.
+poll in flight, to at most `_MAX_PODS` pods, and `load_scraper` limits each response's time and size.
 """
 
 import asyncio
@@ -50,7 +50,7 @@ class GatewayReports:
         self._polled = asyncio.Event()
 
     async def added_to(self, observed: ObservedState, pipeline: Json) -> ObservedState:
-        """Return `seen` with the health of its gateways, and have those asked again soon."""
+        """Return `observed` with the health of its gateways, and have those asked again soon."""
         self._follow(observed, pipeline)
         # A new leader must not clear a fault that the last one reported, only to report it again.
         conditions = (kube.condition(pipeline, name) for name in ("Ready", "Degraded"))
@@ -69,12 +69,12 @@ class GatewayReports:
         self._next_poll = now + _INTERVAL
         asked = self._targets
         responses = await load_scraper.ask(session, list(asked), GatewayLoad)
-        for source, response in responses.items():
-            is_current = self._targets.get(source) == asked[source]
+        for target, response in responses.items():
+            is_current = self._targets.get(target) == asked[target]
             if is_current and isinstance(response, GatewayLoad) and response.reachability:
-                self._reports[source] = GatewayReport(response.reachability, now, bool(response.wanted))
+                self._reports[target] = GatewayReport(response.reachability, now, bool(response.wanted))
         self._reports = {
-            source: report for source, report in self._reports.items() if now - report.time < _REPORT_LIFETIME
+            target: report for target, report in self._reports.items() if now - report.time < _REPORT_LIFETIME
         }
         self._polled.set()
         health = self._assess()
@@ -87,16 +87,16 @@ class GatewayReports:
         for pod in scrape_targets.gateway_pods(pipeline, observed):
             if pod.live and pod.status.get("podIP") and len(targets) < _MAX_PODS:
                 targets[scrape_targets.for_gateway(pod)] = pod.uid, pod.ready
-        # What a pod said before it turned ready is out of date.
-        unchanged = {source for source, state in targets.items() if self._targets.get(source) == state}
-        self._reports = {source: report for source, report in self._reports.items() if source in unchanged}
+        # What a pod reported before it turned ready is out of date.
+        unchanged = {target for target, state in targets.items() if self._targets.get(target) == state}
+        self._reports = {target: report for target, report in self._reports.items() if target in unchanged}
         self._targets = targets
         self._observed = observed
         self._was_ready = kube.condition(pipeline, "Ready").get("status") == "True"
         self._next_poll = None
 
     def _assess(self) -> GatewayHealth:
-        by_uid = {self._targets[source][0]: report for source, report in self._reports.items()}
+        by_uid = {self._targets[target][0]: report for target, report in self._reports.items()}
         return reachability.assess(self._observed, by_uid, self._was_ready)
 
 

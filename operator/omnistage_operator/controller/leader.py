@@ -1,15 +1,14 @@
-"""What the leader does: list the cluster afresh, then watch it, reconcile and scale."""
+"""What the leader runs: the watches, the periodic listing, the controller and the autoscaler."""
 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from omnistage_api import Json
-from omnistage_operator import names
-from omnistage_operator.controller import autoscaler, watches
+from omnistage_operator.controller import watches
 from omnistage_operator.controller.api_client import ApiClient, ApiError
-from omnistage_operator.controller.census import Census
+from omnistage_operator.controller.autoscaler import Autoscaler
 from omnistage_operator.controller.pipeline_controller import PipelineController
 from omnistage_operator.settings import Settings
 
@@ -23,52 +22,42 @@ _QUIET_SECONDS = 1
 class Leader:
     """The tasks of the operator replica that holds the Lease."""
 
-    def __init__(self, api: ApiClient, settings: Settings, on_signal: Callable[[], None]) -> None:
-        self._api, self._settings, self._on_signal = api, settings, on_signal
-        self.controller, self._autoscaler = PipelineController(api, settings), autoscaler.Autoscaler(api)
-        self._census = Census(autoscaler.KINDS, settings.namespaces)
-        self._lapsed = asyncio.Event()
+    def __init__(self, api: ApiClient, settings: Settings) -> None:
+        self._api = api
+        self._settings = settings
+        self.controller = PipelineController(api, settings)
+        self._autoscaler = Autoscaler(api, self.controller.informer)
+        self._watch_restarted = asyncio.Event()
 
     async def run(self) -> None:
+        """List the cluster, so that every write of the previous leader is seen. Then work until cancelled."""
         await self._reload()
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._watch(watches.INVENTORY, []))
-            namespaced = watches.CHILDREN | watches.SCALERS | watches.MOUNT_FAILURES
-            tasks.create_task(self._watch(namespaced, self._settings.namespaces))
+            tasks.create_task(self._watch(watches.CLUSTER_WIDE_KINDS, []))
+            tasks.create_task(self._watch(watches.NAMESPACED_KINDS, self._settings.namespaces))
             tasks.create_task(self._keep_reloading())
             tasks.create_task(self.controller.work())
             tasks.create_task(self.controller.poll_gateways())
             tasks.create_task(self._autoscaler.run())
 
     async def _watch(self, kinds: frozenset[str], namespaces: Collection[str]) -> None:
-        await watches.run(kinds & self._api.kinds, namespaces, self._see)
-        self._on_signal()
+        await watches.run(kinds & self._api.kinds, namespaces, self._on_event)
 
-    def _see(self, body: Json, event: str | None) -> None:
-        if body["kind"] == "Event":
-            if event in ("ADDED", "MODIFIED"):
-                self._see_mount_failure(body)
+    def _on_event(self, body: Json, event_type: str | None) -> None:
+        if body["kind"] == "Event" and event_type not in ("ADDED", "MODIFIED"):
             return
-        if event is None:
-            self._lapsed.set()
-        self.controller.see(body, gone=event == "DELETED")
-        if self._census.see(body, gone=event == "DELETED"):
-            self._autoscaler.see(body, gone=event == "DELETED")
-
-    def _see_mount_failure(self, body: Json) -> None:
-        """Reconcile the pod's pipeline, since its link Secret may have been deleted."""
-        if key := self._autoscaler.pipeline_of(body["involvedObject"].get("uid", "")):
-            namespace, labels = key[0], {names.PIPELINE: key[1]}
-            self.controller.see(body | {"metadata": {"namespace": namespace, "labels": labels}})
+        if event_type is None:
+            self._watch_restarted.set()
+        self.controller.see(body, gone=event_type == "DELETED")
 
     async def _keep_reloading(self) -> None:
-        """A watch that starts over lists what there is, and never reports the deletions that it missed."""
+        """List periodically, and after a watch restarts: it never reports the deletions that it missed."""
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_RELOAD_SECONDS):
-                    await self._lapsed.wait()
-            while self._lapsed.is_set():
-                self._lapsed.clear()
+                    await self._watch_restarted.wait()
+            while self._watch_restarted.is_set():
+                self._watch_restarted.clear()
                 await asyncio.sleep(_QUIET_SECONDS)
             await self._reload()
 
@@ -76,8 +65,6 @@ class Leader:
         while True:
             try:
                 await self.controller.reload()
-                for body in await self._census.vanished(self._api):
-                    self._autoscaler.see(body, gone=True)
                 return
             except ApiError as error:
                 logger.warning("Cannot list the cluster: %s", error)

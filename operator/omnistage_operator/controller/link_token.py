@@ -1,4 +1,4 @@
-"""Keeps a pipeline's link Secret in existence, and gets a new token to the pods that are running.
+"""Keeps the Secret with a pipeline's token in existence, and delivers a new token to the running pods.
 
 The operator may create Secrets, but neither read nor watch them. To notice a deletion all the same, it makes
 the Secret a second owner of the pipeline's Service. The garbage collector removes that reference when the
@@ -18,7 +18,7 @@ from datetime import datetime, timedelta
 
 from omnistage_api import GROUP, Json
 from omnistage_operator import kube
-from omnistage_operator.controller.api_client import ApiClient, ApiError
+from omnistage_operator.controller.api_client import ApiError
 from omnistage_operator.controller.children import ChildClient, ChildRejectedError
 from omnistage_operator.issues import Issue
 from omnistage_operator.manifests import supporting
@@ -35,10 +35,10 @@ _RETRY = timedelta(seconds=10)
 
 
 class LinkToken:
-    """The writes that concern one pipeline's link token, in one reconcile."""
+    """The writes that concern one pipeline's token, in one reconcile."""
 
-    def __init__(self, api: ApiClient, children: ChildClient, now: datetime) -> None:
-        self._api = api
+    def __init__(self, children: ChildClient, now: datetime) -> None:
+        self._api = children.api
         self._children = children
         self._now = now
         observed = children.observed
@@ -80,13 +80,14 @@ class LinkToken:
         if _PENDING in marks:
             return self._pods
         is_recent = max(marks, default="") > kube.timestamp(self._now - _RETRY)
-        return self._pods if self._children.observed.gateway_health.token_mismatch and not is_recent else []
+        has_mismatch = self._children.observed.gateway_health.token_mismatch
+        return self._pods if has_mismatch and not is_recent else []
 
     async def _annotate(self, pods: Sequence[ObservedPod], value: str) -> None:
         await asyncio.gather(*(self._patch(pod.body, {"annotations": {REFRESH: value}}) for pod in pods))
 
     async def _patch(self, body: Json, metadata: Json) -> None:
-        """These patches only save time, so one that is rejected does not stop the reconcile."""
+        """Patch an object's metadata. This only saves time, so a rejection does not stop the reconcile."""
         try:
             await self._api.patch(body, {"metadata": metadata})
         except ApiError as error:

@@ -11,11 +11,16 @@ from omnistage_api import Json
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 
-RECONCILES = Counter("omnistage_operator_reconciles", "Passes over a pipeline.", ["outcome"])
-RECONCILE_SECONDS = Histogram("omnistage_operator_reconcile_seconds", "The time of a pass.", buckets=_SECONDS)
-PLACEMENTS = Counter("omnistage_operator_placements", "Passes that had replicas to place.", ["outcome"])
+RECONCILES = Counter("omnistage_operator_reconciles", "Reconciles of a pipeline.", ["outcome"])
+RECONCILE_SECONDS = Histogram(
+    "omnistage_operator_reconcile_seconds", "The duration of a reconcile.", buckets=_SECONDS
+)
+PLACEMENTS = Counter("omnistage_operator_placements", "Reconciles that had replicas to place.", ["outcome"])
 PLACEMENT_SECONDS = Histogram(
-    "omnistage_operator_placement_seconds", "The time that such a pass took to plan.", buckets=_SECONDS
+    "omnistage_operator_placement_seconds", "The planning time of such a reconcile.", buckets=_SECONDS
+)
+PLACEMENT_RETRIES = Counter(
+    "omnistage_operator_placement_retries", "Plans made for waiting pipelines because capacity had appeared."
 )
 # A rate misses the first count of a series that did not start at zero.
 for _outcome in ("done", "api_error", "timeout", "error"):
@@ -24,7 +29,9 @@ for _outcome in ("placed", "no_room"):
     PLACEMENTS.labels(_outcome)
 
 
-class Work(Protocol):
+class ControllerState(Protocol):
+    """What the probes and the metrics read from the controller."""
+
     @property
     def backlog(self) -> int: ...
 
@@ -32,24 +39,32 @@ class Work(Protocol):
     def is_stuck(self) -> bool: ...
 
     def conditions(self) -> Iterable[tuple[str, str, Json]]:
-        """Each with its pipeline's namespace and name."""
+        """Yield the conditions of all pipelines, each with its pipeline's namespace and name."""
 
 
-class Present(Collector):
-    def __init__(self, work: Work, leads: Callable[[], bool]) -> None:
-        self._work, self._leads = work, leads
+class StateCollector(Collector):
+    """Collects the gauges from the controller's current state."""
+
+    def __init__(self, controller: ControllerState, is_leader: Callable[[], bool]) -> None:
+        self._controller = controller
+        self._is_leader = is_leader
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        yield GaugeMetricFamily("omnistage_operator_leader", "Whether this replica leads.", self._leads())
+        is_leader = self._is_leader()
+        yield GaugeMetricFamily("omnistage_operator_leader", "Whether this replica is the leader.", is_leader)
         yield GaugeMetricFamily(
-            "omnistage_operator_queue_depth", "Pipelines whose pass is due, or under way.", self._work.backlog
+            "omnistage_operator_queue_depth",
+            "Pipelines whose reconcile is due or in progress.",
+            self._controller.backlog,
         )
-        conditions = GaugeMetricFamily(
+        gauge = GaugeMetricFamily(
             "omnistage_pipeline_condition",
             "Whether a pipeline's condition is true.",
             labels=["pipeline_namespace", "pipeline", "condition", "reason"],
         )
-        # One that is cut off knows only the past, which would mask what its successor says.
-        for namespace, name, each in self._work.conditions() if self._leads() else ():
-            conditions.add_metric([namespace, name, each["type"], each["reason"]], each["status"] == "True")
-        yield conditions
+        # A former leader has old conditions, which would hide those that the new leader reports.
+        if is_leader:
+            for namespace, name, condition in self._controller.conditions():
+                labels = [namespace, name, condition["type"], condition["reason"]]
+                gauge.add_metric(labels, condition["status"] == "True")
+        yield gauge

@@ -1,248 +1,274 @@
-"""Turns events into rounds of passes.
+"""The controller: watch events update the informers and fill the work queue, and workers reconcile by key.
 
-A round starts from one count of the cluster, and its pipelines book from that in order of priority, then age.
-If room may have appeared, each waiting pipeline that could use it joins the round. So no pipeline is offered
-room before all that outrank it have been.
+    watches ─▶ informers ─▶ work queue ─▶ workers (one pipeline each) ─▶ API server
+                   │             ▲            │   ▲
+                   ▼             │    request ▼   │ plan
+                   └───────▶ scheduler loop (one) ┘
+
+A slow or failing reconcile occupies one worker, and delays only its own pipeline.
 """
 
 import asyncio
 import contextlib
-import functools
 import itertools
 import logging
+import random
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from omnistage_api import Json
-from omnistage_operator import kube, names
+from omnistage_operator import kube
 from omnistage_operator.capacity import cache
-from omnistage_operator.capacity.admission import NamespaceRules
-from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.capacity.usage import NamespacedName
-from omnistage_operator.controller import (
-    disruption_budgets,
-    gateway_polling,
-    metrics,
-    reconciler,
-    search_thread,
-)
+from omnistage_operator.controller import disruption_budgets, gateway_polling, metrics, snapshots
 from omnistage_operator.controller.api_client import ApiClient, ApiError
 from omnistage_operator.controller.capacity_informer import CapacityInformer
-from omnistage_operator.controller.turns import Turn
+from omnistage_operator.controller.pipeline_informer import PipelineInformer, pipeline_key
+from omnistage_operator.controller.reconciler import Reconcile, ReconcileMemory, ReconcileResult
+from omnistage_operator.controller.scheduler import Rank, Scheduler
+from omnistage_operator.controller.snapshots import ReconcileSnapshot, SnapshotCheck, StaleSnapshotError
 from omnistage_operator.controller.workqueue import WorkQueue
 from omnistage_operator.placement import step_budget
-from omnistage_operator.rollout.planner import Planner
 from omnistage_operator.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-# Events come in bursts, and one pass can answer them all.
+_WORKERS = 16
+# Events come in bursts, and one reconcile can handle a whole burst.
 _SETTLE_SECONDS = 0.5
-_ROOM_SECONDS = 0.5
 _POLL_SECONDS = 5
 _RESYNC_SECONDS = 60
-_PASS_SECONDS = 120
+# A resync comes early by up to this share, so that pipelines that started together drift apart.
+_RESYNC_JITTER = 0.2
+_RECONCILE_TIMEOUT_SECONDS = 120
 _STUCK_SECONDS = 300
-_PASSES_AT_ONCE = 8
-_EXPECTED: dict[type[Exception], str] = {ApiError: "api_error", TimeoutError: "timeout"}
+_OUTCOME_BY_ERROR: dict[type[Exception], str] = {ApiError: "api_error", TimeoutError: "timeout"}
 _LEFT_ALONE = "%s/%s: left alone, because the Helm value `namespaces` does not list its namespace"
 
 
 @dataclass
-class _Followed:
+class _PipelineState:
+    """What the controller keeps about a pipeline, beside the objects in the informer."""
+
     name: str
     priority_class: str | None = None
-    age: tuple[str, int] = ("", 0)
-    conditions: list[Json] = field(default_factory=list)
-    memory: reconciler.ReconcileMemory = field(default_factory=reconciler.ReconcileMemory)
+    created: str = ""
+    arrival: int = 0
+    """Creation times are in whole seconds. This orders the pipelines within one."""
     version: tuple[str, int] | None = None
     """Its uid and generation, or None once it is deleted."""
     outdated: threading.Event = field(default_factory=threading.Event)
-    """Set, and replaced, when the version changes. That cancels the searches for the one before."""
+    """Set, and replaced, when the version changes. That cancels the searches for the previous version."""
+    memory: ReconcileMemory = field(default_factory=ReconcileMemory)
+    nodes: set[str] = field(default_factory=set)
+    """The nodes of its pods."""
+    consecutive_failures: int = 0
 
 
 class PipelineController:
-    """Follows the pipelines, and reconciles them in rounds."""
+    """Owns the informers, the work queue and the scheduler, and runs the reconciles."""
 
     def __init__(self, api: ApiClient, settings: Settings) -> None:
-        self._api, self._settings = api, settings
-        self._ledger, self._queue = CapacityInformer(settings.table), WorkQueue()
-        self._pipelines: dict[NamespacedName, _Followed] = {}
-        self._room_changed = False
-        self._arrivals = itertools.count()
+        self._api = api
+        self._settings = settings
+        self.informer = PipelineInformer(settings)
+        self._capacity = CapacityInformer(settings.table)
+        self._queue = WorkQueue()
+        self._scheduler = Scheduler(self._capacity, self._rank, self._queue.add)
+        self._pipelines: dict[NamespacedName, _PipelineState] = {}
         self._left_alone: set[NamespacedName] = set()
-        self._in_round: set[NamespacedName] = set()
+        self._arrivals = itertools.count()
+        self._has_loaded = False
         self._now = asyncio.get_running_loop().time
-        self._advanced: float | None = None
+        self._last_dispatch: float | None = None
 
     @property
     def backlog(self) -> int:
-        return len(self._in_round | self._queue.overdue() & self._pipelines.keys())
+        """The number of pipelines whose reconcile is due or in progress."""
+        return self._queue.depth
 
     @property
     def is_stuck(self) -> bool:
-        """Whether work has begun, and then gone on for longer than any pass may, with nothing done."""
-        return self._advanced is not None and self._now() - self._advanced > _STUCK_SECONDS
+        """Whether the work queue or the scheduler has made no progress for a long time."""
+        marks = (self._last_dispatch, self._scheduler.deciding_since)
+        return any(mark is not None and self._now() - mark > _STUCK_SECONDS for mark in marks)
 
     def conditions(self) -> Iterator[tuple[str, str, Json]]:
-        for (namespace, _), followed in self._pipelines.items():
-            yield from ((namespace, followed.name, each) for each in followed.conditions)
+        """Yield the conditions of all pipelines, each with its pipeline's namespace and name."""
+        for key, state in self._pipelines.items():
+            pipeline = self.informer.pipeline(key) or {}
+            for condition in pipeline.get("status", {}).get("conditions", []):
+                yield key[0], state.name, condition
 
     def see(self, body: Json, gone: bool = False) -> None:
-        if body["kind"] == "OmniPipeline":
-            self._follow(body, gone)
-        elif label := kube.label(body, names.PIPELINE):
-            self._queue.add((body["metadata"].get("namespace", ""), label), _SETTLE_SECONDS)
-        elif body["kind"] == "NetworkPolicy":
-            for key in self._pipelines:
-                if key[0] == body["metadata"]["namespace"]:
-                    self._queue.add(key, _SETTLE_SECONDS)
-        rules = self._ledger.cache.admission_rules()
-        if body["kind"] in cache.READERS and self._ledger.see(body, gone):
-            self._requeue_changed(rules)
-            self._room_changed = True
-            self._queue.wake(_ROOM_SECONDS)
-            for key, followed in self._pipelines.items() if body["kind"] == "Node" else ():
-                if kube.name_of(body) in followed.memory.nodes:
-                    self._queue.add(key)
-
-    def _requeue_changed(self, before: Mapping[str, NamespaceRules]) -> None:
-        """Reconcile the pipelines whose pods must be built for other admission rules than `before`."""
-        after = self._ledger.cache.admission_rules()
-        for key in self._pipelines if after is not before else ():
-            if after.get(key[0]) != before.get(key[0]):
-                self._queue.add(key)
-
-    def _follow(self, body: Json, gone: bool = False) -> None:
-        metadata = body["metadata"]
-        key = metadata["namespace"], names.child(metadata["name"])
-        if not self._settings.serves(key[0]):
-            if gone:
-                self._left_alone.discard(key)
-            elif key not in self._left_alone:
-                self._left_alone.add(key)
-                logger.warning(_LEFT_ALONE, key[0], metadata["name"])
+        """Record a watch event, and enqueue the pipelines that it concerns."""
+        if body["kind"] == "Event":
+            # A pod has failed to mount a volume, so its pipeline's token Secret may have been deleted.
+            self._enqueue(self.informer.key_of(body["involvedObject"].get("uid", "")), _SETTLE_SECONDS)
             return
-        followed = self._pipelines.setdefault(key, _Followed(metadata["name"]))
-        version = None if gone or kube.is_terminating(body) else (metadata["uid"], metadata["generation"])
-        if version != followed.version:
-            followed.outdated.set()
-            followed.version = version
-            followed.outdated = threading.Event()
-        followed.priority_class = body["spec"].get("priorityClassName")
-        followed.conditions = body.get("status", {}).get("conditions", [])
-        if followed.age[0] != metadata["creationTimestamp"]:
-            # Timestamps are in whole seconds. Within one, the order of arrival has to do.
-            followed.age = metadata["creationTimestamp"], next(self._arrivals)
-        # A new spec is acted on at once. Most other events are the echo of a status that was just written.
-        is_observed = body.get("status", {}).get("observedGeneration") == metadata["generation"]
-        self._queue.add(key, _SETTLE_SECONDS if is_observed else 0)
+        self._see_pipeline_object(body, gone)
+        if body["kind"] in cache.READERS:
+            self._see_capacity(body, gone)
 
     async def reload(self) -> None:
-        await self._ledger.reload(self._api)
-        for body in [body async for body in self._api.list_objects("OmniPipeline")]:
-            self._follow(body)
+        """List the cluster, and correct the informers. This must complete once before `work` is called."""
+        await self._capacity.reload(self._api)
+        self._scheduler.capacity_changed()
+        for body, gone in await self.informer.reload(self._api):
+            self._see_pipeline_object(body, gone)
         for namespace in self._settings.namespaces or [""]:
             await disruption_budgets.delete_orphans(self._api, namespace, self._pipelines)
-        # In one round, so that a new pipeline does not pass those that were waiting.
-        for key in self._pipelines:
-            self._queue.add(key)
+        if not self._has_loaded:
+            self._has_loaded = True
+            # The scheduler's queue starts empty. Reconciles join it before they do any I/O, so in this order.
+            for key in sorted(self._pipelines, key=self._rank):
+                self._queue.add(key)
 
     async def work(self) -> None:
-        while True:
-            self._advanced = self._now()
-            self._queue.wake(_RESYNC_SECONDS)
-            due = await self._queue.take() & self._pipelines.keys()
-            waiting = {
-                key: each.memory.waiting for key, each in self._pipelines.items() if self._room_changed
-            }
-            hopeful = {key: planner for key, planner in waiting.items() if planner and key not in due}
-            self._room_changed = False
-            if due or hopeful:
-                inventory = self._ledger.cache.inventory()
-                for key, followed in self._pipelines.items():
-                    inventory = (
-                        inventory.with_added_reservations(key, followed.memory.reserved)
-                        if followed.memory.reserved
-                        else inventory
-                    )
-                await self._round(due | await self._fitting(hopeful, inventory), inventory)
+        """Run the scheduler, and a worker for each key that the work queue hands out, until cancelled."""
+        free_workers = asyncio.Semaphore(_WORKERS)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._scheduler.run())
+            while True:
+                await free_workers.acquire()
+                key = await self._next_key()
+                worker = tasks.create_task(self._process(key))
+                worker.add_done_callback(lambda _: free_workers.release())
+                # A reconcile from the cache may never yield, so let other tasks run between two.
+                await asyncio.sleep(0)
 
     async def poll_gateways(self) -> None:
         """Reconcile a pipeline whenever its gateways report a change, until cancelled."""
         await gateway_polling.run(
-            lambda: {key: followed.memory.gateways for key, followed in self._pipelines.items()},
-            self._queue.add,
+            lambda: {key: state.memory.gateways for key, state in self._pipelines.items()}, self._enqueue
         )
 
-    async def _fitting(
-        self, waiting: dict[NamespacedName, Planner], inventory: Inventory
-    ) -> set[NamespacedName]:
-        """Asks no API server, so that a long queue costs little when pods come and go."""
-        outdated = {key: self._pipelines[key].outdated for key in waiting}
-        fitting = set()
-        for key, planner in waiting.items():
-            with contextlib.suppress(step_budget.SearchCancelledError):
-                plan = await search_thread.in_thread(
-                    functools.partial(planner.plan, inventory), outdated[key].is_set
-                )
-                if plan.actions.reservations:
-                    fitting.add(key)
-        return fitting
+    def _see_pipeline_object(self, body: Json, gone: bool) -> None:
+        delay: float = _SETTLE_SECONDS
+        if body["kind"] == "OmniPipeline" and self._track(body, gone):
+            # An edit is acted on at once. Most other events come from a status that was just written.
+            delay = 0
+        keys = self.informer.see(body, gone)
+        for key in keys if self._has_loaded else ():
+            self._enqueue(key, delay)
 
-    async def _round(self, keys: set[NamespacedName], inventory: Inventory) -> None:
-        def rank(key: NamespacedName) -> tuple[int, tuple[str, int]]:
-            followed = self._pipelines[key]
-            return -self._ledger.cache.priority(followed.priority_class), followed.age
+    def _track(self, pipeline: Json, gone: bool) -> bool:
+        """Update the state of a pipeline. Return whether it has been created, edited or deleted."""
+        metadata = pipeline["metadata"]
+        key = pipeline_key(pipeline)
+        if not self._settings.serves(metadata["namespace"]):
+            if gone:
+                self._left_alone.discard(key)
+            elif key not in self._left_alone:
+                self._left_alone.add(key)
+                logger.warning(_LEFT_ALONE, metadata["namespace"], metadata["name"])
+            return False
+        if gone and key not in self._pipelines:
+            return False
+        state = self._pipelines.setdefault(key, _PipelineState(metadata["name"]))
+        state.priority_class = pipeline["spec"].get("priorityClassName")
+        if state.created != metadata["creationTimestamp"]:
+            state.created = metadata["creationTimestamp"]
+            state.arrival = next(self._arrivals)
+        is_deleted = gone or kube.is_terminating(pipeline)
+        version = None if is_deleted else (metadata["uid"], metadata["generation"])
+        if version == state.version:
+            return False
+        state.version = version
+        state.outdated.set()
+        state.outdated = threading.Event()
+        return True
 
-        self._in_round = set(keys)
-        places = asyncio.Semaphore(_PASSES_AT_ONCE)
-        last: Turn | Inventory = inventory
-        async with asyncio.TaskGroup() as passes:
-            for key in sorted(keys, key=rank):
-                await places.acquire()
-                last = turn = Turn(last)
-                passes.create_task(self._guarded(key, turn)).add_done_callback(lambda _: places.release())
+    def _see_capacity(self, body: Json, gone: bool) -> None:
+        old_rules = self._capacity.cache.admission_rules()
+        if not self._capacity.see(body, gone):
+            return
+        self._scheduler.capacity_changed()
+        new_rules = self._capacity.cache.admission_rules()
+        if new_rules is not old_rules:
+            # Pods are built to meet the admission rules of their namespace.
+            for key in self._pipelines:
+                if new_rules.get(key[0]) != old_rules.get(key[0]):
+                    self._enqueue(key)
+        if body["kind"] == "Node":
+            for key, state in self._pipelines.items():
+                if kube.name_of(body) in state.nodes:
+                    self._enqueue(key)
 
-    async def _guarded(self, key: NamespacedName, turn: Turn) -> None:
-        """With a deadline, so that no pipeline can hold up the others for long."""
-        followed, started = self._pipelines[key], self._now()
+    def _enqueue(self, key: NamespacedName | None, delay: float = 0) -> None:
+        if key and key in self._pipelines:
+            self._queue.add(key, delay)
+
+    def _rank(self, key: NamespacedName) -> Rank:
+        state = self._pipelines[key]
+        return -self._capacity.cache.priority(state.priority_class), state.created, state.arrival
+
+    async def _next_key(self) -> NamespacedName:
+        while True:
+            # An empty queue also counts as progress.
+            self._last_dispatch = self._now()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_STUCK_SECONDS / 5):
+                    return await self._queue.get()
+
+    async def _process(self, key: NamespacedName) -> None:
+        """Reconcile a pipeline within a time limit, and enqueue it again for its retry or its resync."""
+        state = self._pipelines[key]
+        started = self._now()
+        has_failed = False
         try:
-            async with asyncio.timeout(_PASS_SECONDS):
-                await self._reconcile(key, followed, turn)
+            async with asyncio.timeout(_RECONCILE_TIMEOUT_SECONDS):
+                result = await self._reconcile(key, state)
         except step_budget.SearchCancelledError:
-            logger.info("%s/%s: stopped planning, because it was edited or deleted", key[0], followed.name)
+            logger.info("%s/%s: stopped planning, because it was edited or deleted", key[0], state.name)
         except Exception as error:
-            expected = _EXPECTED.get(type(error))
-            metrics.RECONCILES.labels(expected or "error").inc()
-            logger.warning("%s/%s: will try again: %r", key[0], followed.name, error, exc_info=not expected)
-            self._queue.add(key, min(2**followed.memory.failures, _RESYNC_SECONDS))
-            followed.memory.failures += 1
+            has_failed = True
+            outcome = _OUTCOME_BY_ERROR.get(type(error))
+            metrics.RECONCILES.labels(outcome or "error").inc()
+            logger.warning("%s/%s: will try again: %r", key[0], state.name, error, exc_info=not outcome)
+            self._queue.add(key, min(2**state.consecutive_failures, _RESYNC_SECONDS))
+            state.consecutive_failures += 1
         else:
             metrics.RECONCILES.labels("done").inc()
-            followed.memory.failures = 0
+            state.consecutive_failures = 0
+            if result:
+                state.nodes = result.nodes
+                resync_seconds = _RESYNC_SECONDS * random.uniform(1 - _RESYNC_JITTER, 1)
+                self._queue.add(key, _POLL_SECONDS if result.needs_polling else resync_seconds)
         finally:
-            turn.leave()
-            self._in_round.discard(key)
-            self._advanced = self._now()
-            metrics.RECONCILE_SECONDS.observe(self._advanced - started)
+            self._scheduler.end_reconcile(key, has_failed)
+            self._queue.done(key)
+            metrics.RECONCILE_SECONDS.observe(self._now() - started)
 
-    async def _reconcile(self, key: NamespacedName, followed: _Followed, turn: Turn) -> None:
-        # Taken before the read, so that no edit can fall between the two unnoticed.
-        is_outdated = followed.outdated.is_set
-        body, memory = await self._api.get("OmniPipeline", key[0], followed.name), followed.memory
-        if body and not kube.is_terminating(body):
-            await reconciler.Reconcile(
-                self._api, self._ledger, self._settings, body, memory, datetime.now(UTC), is_outdated
-            ).run(turn)
-            if memory.placing_seconds is not None:
-                metrics.PLACEMENTS.labels("no_room" if memory.waiting else "placed").inc()
-                metrics.PLACEMENT_SECONDS.observe(memory.placing_seconds)
-            self._queue.add(key, _POLL_SECONDS if memory.needs_polling else _RESYNC_SECONDS)
-            return
+    async def _reconcile(self, key: NamespacedName, state: _PipelineState) -> ReconcileResult | None:
+        """Reconcile from the cache, or from the API server if the cache is behind. None if it is deleted."""
+        # This is taken before the snapshot, so that no edit can fall between the two unnoticed.
+        is_outdated = state.outdated.is_set
+
+        async def run(api: ApiClient, snapshot: ReconcileSnapshot) -> ReconcileResult:
+            now = datetime.now(UTC)
+            return await Reconcile(
+                api, self._capacity, self._scheduler, self._settings, snapshot, state.memory, now, is_outdated
+            ).run()
+
+        latest = None
+        if cached := self.informer.snapshot(key):
+            check = SnapshotCheck(self._api, cached)
+            with contextlib.suppress(StaleSnapshotError):
+                return await run(self._api.with_write_check(check.confirm), cached)
+            latest = check.latest
+        latest = latest or await snapshots.read(self._api, key[0], state.name)
+        if latest:
+            return await run(self._api, latest)
+        await self._clean_up(key)
+        return None
+
+    async def _clean_up(self, key: NamespacedName) -> None:
+        """Forget a deleted pipeline, and delete the children that the garbage collector does not."""
+        self._scheduler.forget(key)
         await disruption_budgets.delete_orphans(self._api, key[0], self._pipelines.keys() - {key})
+        # If the key is in the queue again, another pipeline of that name may have been created meanwhile.
         if key not in self._queue:
-            # Otherwise a namesake may have been created since the answer.
             del self._pipelines[key]

@@ -1,4 +1,4 @@
-"""A replica's probes and metrics. They are served from its own event loop, so a blocked loop fails them."""
+"""Serves `/healthz` and `/metrics` from the operator's main event loop, so a blocked loop fails the probe."""
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
@@ -11,18 +11,23 @@ from omnistage_operator.controller import metrics
 
 
 @contextlib.asynccontextmanager
-async def serving(port: int | None, work: metrics.Work, leads: Callable[[], bool]) -> AsyncIterator[None]:
-    """A follower is healthy, and so is a leader that cannot reach the API server: no restart would help."""
-    present = prometheus_client.CollectorRegistry()
-    present.register(metrics.Present(work, leads))
+async def serving(
+    port: int | None, controller: metrics.ControllerState, is_leader: Callable[[], bool]
+) -> AsyncIterator[None]:
+    """Serve on `port`, if there is one, while in this context.
+
+    A follower is healthy. So is a leader that cannot reach the API server, because no restart would help it.
+    """
+    gauges = prometheus_client.CollectorRegistry()
+    gauges.register(metrics.StateCollector(controller, is_leader))
 
     async def health(_: web.Request) -> web.Response:
-        if work.is_stuck:
+        if controller.is_stuck:
             return web.json_response({"status": "stuck"}, status=HTTPStatus.SERVICE_UNAVAILABLE)
-        return web.json_response({"status": "leading" if leads() else "following"})
+        return web.json_response({"status": "leading" if is_leader() else "following"})
 
     async def scrape(_: web.Request) -> web.Response:
-        page = prometheus_client.generate_latest() + prometheus_client.generate_latest(present)
+        page = prometheus_client.generate_latest() + prometheus_client.generate_latest(gauges)
         return web.Response(body=page, headers={"Content-Type": prometheus_client.CONTENT_TYPE_LATEST})
 
     application = web.Application()

@@ -1,90 +1,77 @@
-"""Carries out a step's creations and deletions, and backs off from those that the API server refuses."""
+"""Creates and deletes the replicas of a plan. A batch of replicas is created whole, or not at all."""
 
 from collections.abc import Mapping
-from datetime import datetime, timedelta
-from typing import NamedTuple, TypeAlias
+from datetime import datetime
 
 from omnistage_api import Json
 from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import kube, names
-from omnistage_operator.controller.api_client import ApiClient
-from omnistage_operator.controller.capacity_informer import CapacityInformer
+from omnistage_operator.capacity.usage import NamespacedName
 from omnistage_operator.controller.children import ChildClient, ChildRejectedError
+from omnistage_operator.controller.scheduler import Scheduler
 from omnistage_operator.issues import Issue
 from omnistage_operator.observed import ObservedPod, ObservedReplica
 from omnistage_operator.podspec import common
-from omnistage_operator.rollout.actions import REPLACED, Actions, ReplicaBatch
-
-_FIRST_BACKOFF = timedelta(seconds=5)
-_LAST_BACKOFF = timedelta(seconds=60)
-
-
-class Setback(NamedTuple):
-    """Trying a refused batch again at once would churn the part of it that is accepted."""
-
-    issue: Issue
-    at: datetime
-    backoff: timedelta
-
-    def stands(self, now: datetime) -> bool:
-        return now < self.at + self.backoff
-
-
-Setbacks: TypeAlias = dict[frozenset[str], Setback]
-"""By the batch's key."""
+from omnistage_operator.rollout import creation_backoff
+from omnistage_operator.rollout.actions import REPLACED, Actions, NewReplica, ReplicaBatch
+from omnistage_operator.rollout.creation_backoff import CreationBackoffs
 
 
 class ReplicaExecutor:
+    """Makes the writes for the stage pods and the claims of one plan."""
+
     def __init__(
         self,
-        api: ApiClient,
         children: ChildClient,
-        ledger: CapacityInformer,
-        earlier: Setbacks,
+        scheduler: Scheduler,
+        key: NamespacedName,
+        earlier_backoffs: CreationBackoffs,
         now: datetime,
     ) -> None:
-        self._api, self._children, self._ledger = api, children, ledger
-        self._earlier, self._now = earlier, now
-        self.setbacks: Setbacks = {}
-        self._news: list[tuple[Reason, str]] = []
+        self._children = children
+        self._scheduler = scheduler
+        self._key = key
+        self._earlier_backoffs = earlier_backoffs
+        self._now = now
+        self._events: list[tuple[Reason, str]] = []
+        self.backoffs: CreationBackoffs = {}
+        """Those of the batches that the API server rejects."""
 
-    async def run(self, step: Actions, owners: Mapping[str, Json], allowed: bool) -> bool:
-        """Returns whether all that the goal cannot do without was created.
+    async def run(self, actions: Actions, omni_stages: Mapping[str, Json], only_repair: bool) -> bool:
+        """Return whether every batch that the desired revision cannot run without was created.
 
-        `owners` has the OmniStages by name. Unless the goal's pods are `allowed`, it only heals.
+        `omni_stages` has the replicas' owners by name. With `only_repair`, only the replicas of the last
+        known good spec are created.
         """
-        for replica, why in step.delete.items():
-            await self._delete(replica, why)
-        whole = True
-        for batch in step.batches:
-            owned = all(each.replica.owner in owners for each in batch.new_replicas)
-            if batch.is_repair or (whole and allowed):
-                created = owned and await self._attempt(batch, owners)
-                whole &= created or batch.gang is None
-        return whole
+        for replica, reason in actions.delete.items():
+            await self._delete(replica, reason)
+        created_required = True
+        for batch in actions.batches:
+            if not batch.is_repair and (only_repair or not created_required):
+                continue
+            has_owners = all(new.replica.owner in omni_stages for new in batch.new_replicas)
+            is_created = has_owners and await self._try_batch(batch, omni_stages)
+            if not is_created and batch.gang is not None:
+                created_required = False
+        return created_required
 
-    async def report(self) -> None:
-        """Post the events, which can wait until all that is urgent has been done."""
-        for reason, message in self._news:
-            await self._children.post_event(reason, message)
+    async def post_events(self) -> None:
+        """Post the events about pods. They are kept until the more urgent writes have been made."""
+        for reason, message in self._events:
+            await self._children.events.normal(reason, message)
 
-    async def _attempt(self, batch: ReplicaBatch, owners: Mapping[str, Json]) -> bool:
-        # With this on the new pods, the next pass can finish the swap if this one is cut short.
-        uids = " ".join(each.uid for each in batch.replaces)
-        note = {"metadata": {"annotations": {names.REPLACES: uids}}} if uids else {}
-        bodies = [
-            common.merge_layers([common.owned_by_stage(body, owners[each.replica.owner]), note])
-            for each in batch.new_replicas
-            for body in each.objects
-        ]
-        key, earlier = batch.key, self._earlier.get(batch.key)
+    async def _try_batch(self, batch: ReplicaBatch, omni_stages: Mapping[str, Json]) -> bool:
+        earlier = self._earlier_backoffs.get(batch.key)
         if earlier and batch.paused:
-            self.setbacks[key] = earlier
-        if key in self.setbacks:
+            self.backoffs[batch.key] = earlier
+        if batch.key in self.backoffs:
             return False
-        if issue := await (self._rehearse(bodies) if batch.deferred else self._create(bodies)):
-            backoff = min(earlier.backoff * 2, _LAST_BACKOFF) if earlier else _FIRST_BACKOFF
-            self.setbacks[key] = Setback(issue, self._now, backoff)
+        if batch.deferred:
+            rejection = await self._dry_run(batch, omni_stages)
+        else:
+            rejection = await self._create(batch, omni_stages)
+        if rejection:
+            self.backoffs[batch.key] = creation_backoff.after_rejection(rejection, earlier, self._now)
             for replica in batch.gang or ():
                 await self._delete(replica, "its pipeline cannot have every stage")
             return False
@@ -92,32 +79,49 @@ class ReplicaExecutor:
             await self._delete(replica, REPLACED)
         return True
 
-    async def _create(self, bodies: list[Json]) -> Issue | None:
-        made: list[Json] = []
+    async def _create(self, batch: ReplicaBatch, omni_stages: Mapping[str, Json]) -> Issue | None:
+        """Create a batch. If an object is rejected, delete those created before, and return the rejection."""
+        created: list[Json] = []
         try:
-            for body in bodies:
-                made.append(await self._children.create(body))
-                self._ledger.see(made[-1])
+            for new_replica in batch.new_replicas:
+                for body in _objects(new_replica, batch, omni_stages):
+                    created.append(await self._children.create(body))
+                    self._scheduler.object_created(created[-1])
+                self._scheduler.replica_created(self._key, new_replica)
         except ChildRejectedError as error:
-            for body in made:
-                await self._api.delete(body)
+            for body in created:
+                await self._children.api.delete(body)
             return error.issue
-        pods = [ObservedPod(body) for body in made if body["kind"] == "Pod"]
-        self._news += [(Reason.POD_CREATED, f"Created the pod {pod.name}. {pod.why}") for pod in pods]
+        for body in created:
+            if body["kind"] == "Pod":
+                pod = ObservedPod(body)
+                self._events.append((Reason.POD_CREATED, f"Created the pod {pod.name}. {pod.why}"))
         return None
 
-    async def _rehearse(self, bodies: list[Json]) -> Issue | None:
-        """Learn that only the quota is in the way, before any pod is given up to free it."""
-        for body in bodies:
-            try:
-                await self._children.create(body, dry_run=True)
-            except ChildRejectedError as error:
-                if "exceeded quota" not in error.issue.message:
-                    return error.issue
+    async def _dry_run(self, batch: ReplicaBatch, omni_stages: Mapping[str, Json]) -> Issue | None:
+        """Return any rejection other than the quota's, before old pods are deleted to free the quota."""
+        for new_replica in batch.new_replicas:
+            for body in _objects(new_replica, batch, omni_stages):
+                try:
+                    await self._children.create(body, dry_run=True)
+                except ChildRejectedError as error:
+                    if "exceeded quota" not in error.issue.message:
+                        return error.issue
         return None
 
-    async def _delete(self, replica: ObservedReplica, why: str) -> None:
+    async def _delete(self, replica: ObservedReplica, reason: str) -> None:
         for pod in replica.pods:
             if not kube.is_terminating(pod.body):
-                await self._api.delete(pod.body)
-                self._news.append((Reason.POD_DELETED, f"Deleted the pod {pod.name}: {why}."))
+                await self._children.api.delete(pod.body)
+                self._events.append((Reason.POD_DELETED, f"Deleted the pod {pod.name}: {reason}."))
+
+
+def _objects(new_replica: NewReplica, batch: ReplicaBatch, omni_stages: Mapping[str, Json]) -> list[Json]:
+    """Return the replica's claims and pods, with their owner and the uids of the replicas they replace."""
+    # If this reconcile ends before it has deleted those, the annotation tells the next one to.
+    replaced_uids = " ".join(replica.uid for replica in batch.replaces)
+    annotation = {"metadata": {"annotations": {names.REPLACES: replaced_uids}}} if replaced_uids else {}
+    owner = omni_stages[new_replica.replica.owner]
+    return [
+        common.merge_layers([common.owned_by_stage(body, owner), annotation]) for body in new_replica.objects
+    ]

@@ -1,9 +1,11 @@
-"""Runs a search in a thread, so that the event loop goes on, and stops it once its result is not wanted."""
+"""Runs a search in a thread, so that the event loop is not blocked, and cancels it when it is not needed."""
 
 import asyncio
+import contextvars
 import math
 import threading
 from collections.abc import Callable
+from concurrent.futures import Executor
 from typing import TypeVar
 
 from omnistage_operator.placement import step_budget
@@ -11,7 +13,9 @@ from omnistage_operator.placement import step_budget
 _Result = TypeVar("_Result")
 
 
-async def in_thread(search: Callable[[], _Result], is_outdated: Callable[[], bool]) -> _Result:
+async def in_thread(
+    search: Callable[[], _Result], is_outdated: Callable[[], bool], executor: Executor | None = None
+) -> _Result:
     """Return the result of `search`, or raise SearchCancelledError once `is_outdated` returns True.
 
     The thread also stops if the caller is cancelled, as by a timeout or when the operator shuts down.
@@ -23,6 +27,6 @@ async def in_thread(search: Callable[[], _Result], is_outdated: Callable[[], boo
             return search()
 
     try:
-        return await asyncio.to_thread(run)
+        return await asyncio.get_running_loop().run_in_executor(executor, contextvars.copy_context().run, run)
     finally:
         abandoned.set()

@@ -1,39 +1,53 @@
-"""Writes the status of a pipeline and its stages, and posts what is new in it as events."""
-
-from collections.abc import Iterator
+"""Writes the status of a pipeline and of its stages, and posts what has changed in it as events."""
 
 from omnistage_api import Json
 from omnistage_api.v1alpha1.status import PipelineStatus, Reason
-from omnistage_operator.controller.api_client import ApiError
+from omnistage_operator.controller.api_client import ApiClient, ApiError
 from omnistage_operator.controller.children import ChildClient
+from omnistage_operator.controller.events import EventRecorder
 from omnistage_operator.status import reports
 
 
-async def publish(children: ChildClient, body: Json, before: PipelineStatus, after: PipelineStatus) -> None:
-    await children.write_status(body, after.wire())
-    for reason, message, warning in _news(before, after):
-        await children.post_event(reason, message, warning)
+async def write(children: ChildClient, pipeline: Json, before: PipelineStatus, after: PipelineStatus) -> None:
+    """Write each status that has changed."""
+    await _write_if_changed(children.api, pipeline, after.wire())
+    await _post_changes(children.events, before, after)
     for stage in children.observed.of_kind("OmniStage"):
         try:
-            await children.write_status(stage, reports.stage_status(stage, children.observed).wire())
+            await _write_if_changed(
+                children.api, stage, reports.stage_status(stage, children.observed).wire()
+            )
         except ApiError as error:
-            # This very pass may have retired it.
+            # This reconcile may have deleted it.
             if error.status not in (404, 409):
                 raise
 
 
-def _news(before: PipelineStatus, after: PipelineStatus) -> Iterator[tuple[str, str, bool]]:
-    was = {each.type: each.reason for each in before.conditions}
-    for each in after.conditions:
-        holds = each.status == "True" or each.reason == Reason.SUSPENDED
-        if holds and each.type in ("Ready", "Degraded") and each.reason != was.get(each.type):
-            yield each.reason, each.message, each.type == "Degraded"
-    told = {(each.uid, each.time, each.message) for each in before.failures}
+async def _write_if_changed(api: ApiClient, owner: Json, status: Json) -> None:
+    if owner.get("status") == status:
+        return
+    metadata = {key: owner["metadata"][key] for key in ("name", "namespace", "uid")}
+    body = {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "metadata": metadata, "status": status}
+    await api.apply(body, "/status")
+
+
+async def _post_changes(events: EventRecorder, before: PipelineStatus, after: PipelineStatus) -> None:
+    old_reasons = {condition.type: condition.reason for condition in before.conditions}
+    for condition in after.conditions:
+        is_notable = condition.status == "True" or condition.reason == Reason.SUSPENDED
+        if not is_notable or condition.reason == old_reasons.get(condition.type):
+            continue
+        if condition.type == "Ready":
+            await events.normal(condition.reason, condition.message)
+        elif condition.type == "Degraded":
+            await events.warning(condition.reason, condition.message)
+
+    old_failures = {(failure.uid, failure.time, failure.message) for failure in before.failures}
     for failure in after.failures:
-        if (failure.uid, failure.time, failure.message) not in told:
-            yield (
-                Reason.CELL_FAILED,
-                f"The cell {failure.cell} failed on {failure.node}. {failure.message}",
-                True,
-            )
-    yield from ((Reason.DOUBTFUL, each, True) for each in after.warnings if each not in before.warnings)
+        if (failure.uid, failure.time, failure.message) not in old_failures:
+            message = f"The cell {failure.cell} failed on {failure.node}. {failure.message}"
+            await events.warning(Reason.CELL_FAILED, message)
+
+    for warning in after.warnings:
+        if warning not in before.warnings:
+            await events.warning(Reason.DOUBTFUL, warning)

@@ -1,8 +1,16 @@
-"""Brings the cluster's events to the leader. kopf only watches, so it adds no finalizer and no annotation."""
+"""The watches, which kopf runs. It has only event handlers, so it adds no finalizer and no annotation.
+
+kopf is embedded as its documentation advises, in a thread with an event loop of its own. In the main thread
+it would take over the signals, and it would cancel the operator's other tasks when it stops.
+"""
 
 import asyncio
+import contextlib
 import itertools
+import logging
+import threading
 from collections.abc import Callable, Collection
+from concurrent.futures import Future
 from typing import Any, TypeAlias
 
 import kopf
@@ -10,54 +18,78 @@ import kopf
 from omnistage_api import Json
 from omnistage_operator import names
 from omnistage_operator.capacity import cache
-from omnistage_operator.controller import api_client, children
+from omnistage_operator.controller import api_client, snapshots
 
 Listener: TypeAlias = Callable[[Json, str | None], None]
-"""Takes an object and its event's type, which is None for one that a watch lists as it starts."""
+"""Takes an object and the type of its event. The type is None for an object that a starting watch lists."""
+
+CLUSTER_WIDE_KINDS = frozenset({"OmniPipeline", *cache.READERS})
+"""Watched in every namespace."""
+_OTHER_CHILD_KINDS = frozenset(snapshots.CHILD_KINDS) - CLUSTER_WIDE_KINDS
+NAMESPACED_KINDS = _OTHER_CHILD_KINDS | {"HorizontalPodAutoscaler", "Event"}
+"""Watched only in the namespaces where pipelines are run."""
 
 _RETRY_SECONDS = 3
-
-INVENTORY = frozenset({"OmniPipeline", *cache.READERS})
-"""Watched in every namespace."""
-CHILDREN = frozenset(children.KINDS) - INVENTORY
-"""Watched only where pipelines are run, and only those that the operator has made."""
-SCALERS = frozenset({"HorizontalPodAutoscaler"})
-"""Watched where pipelines are run, whoever made them."""
-MOUNT_FAILURES = frozenset({"Event"})
-"""Watched where pipelines are run, and only those with the reason `FailedMount`."""
+_STOP_SECONDS = 1
 
 
 async def run(kinds: Collection[str], namespaces: Collection[str], listener: Listener) -> None:
-    """With no namespaces, everywhere. kopf takes over SIGTERM and SIGINT, and this returns on either."""
-    # kopf.operator() would end by cancelling every task that is younger than its own, whoever owns it.
-    tasks = await kopf.spawn_tasks(
-        registry=_registry(kinds, listener),
-        settings=_settings(),
-        clusterwide=not namespaces,
-        namespaces=namespaces,
-        standalone=True,
-    )
+    """Call `listener` in this event loop for each event, until cancelled. No namespaces means all."""
+    loop = asyncio.get_running_loop()
+    stop = threading.Event()
+    stopped: Future[None] = Future()
+    stopped.set_running_or_notify_cancel()
+
+    def forward(body: Json, event_type: str | None) -> None:
+        # The event loop may have been closed since `stop` was set.
+        with contextlib.suppress(RuntimeError):
+            loop.call_soon_threadsafe(listener, body, event_type)
+
+    def run_thread() -> None:
+        try:
+            asyncio.run(_run_kopf(_registry(kinds, forward), namespaces, stop))
+            raise RuntimeError("The watches have stopped.")
+        except BaseException as error:
+            stopped.set_exception(error)
+
+    thread = threading.Thread(target=run_thread, name="watches", daemon=True)
+    thread.start()
     try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in done:
-            task.result()
+        await asyncio.wrap_future(stopped)
     finally:
-        await _stop(set(tasks))
+        stop.set()
+        # The watches only read, so the process need not wait long for them.
+        await asyncio.to_thread(thread.join, _STOP_SECONDS)
 
 
-async def _stop(tasks: set[asyncio.Task[Any]]) -> None:
-    """A task of kopf's that is just starting may swallow its cancellation."""
-    asyncio.get_running_loop().set_exception_handler(_report)
-    while tasks:
-        for task in tasks:
-            task.cancel()
-        _, tasks = await asyncio.wait(tasks, timeout=1)
+async def _run_kopf(
+    registry: kopf.OperatorRegistry, namespaces: Collection[str], stop: threading.Event
+) -> None:
+    def report_unless_stopping(loop: asyncio.AbstractEventLoop, context: Json) -> None:
+        if not stop.is_set():
+            loop.default_exception_handler(context)
 
+    def is_worth_logging(record: logging.LogRecord) -> bool:
+        if not record.name.startswith("kopf"):
+            return True
+        return not stop.is_set() and "OS signals are ignored" not in record.getMessage()
 
-def _report(loop: asyncio.AbstractEventLoop, context: Json) -> None:
-    """A watch that is stopped as it lists leaves a generator open, which raises when the loop closes it."""
-    if getattr(context.get("asyncgen"), "__name__", None) != "infinite_watch":
-        loop.default_exception_handler(context)
+    # A watch that is stopped while it lists raises errors as it is closed.
+    asyncio.get_running_loop().set_exception_handler(report_unless_stopping)
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(is_worth_logging)
+    try:
+        await kopf.operator(
+            registry=registry,
+            settings=_settings(),
+            clusterwide=not namespaces,
+            namespaces=namespaces,
+            standalone=True,
+            stop_flag=stop,
+        )
+    finally:
+        # A thread waits for the flag, and the event loop cannot close before that thread has ended.
+        stop.set()
 
 
 def _settings() -> kopf.OperatorSettings:
@@ -72,16 +104,17 @@ def _settings() -> kopf.OperatorSettings:
     settings.networking.request_timeout = 60
     # kopf stops once these run out, and a named namespace that has been deleted must not stop the others.
     settings.networking.error_backoffs = itertools.repeat(_RETRY_SECONDS)
-    # What ours may admit depends on the namespace's other NetworkPolicies.
-    for kind in CHILDREN - {"NetworkPolicy"}:
+    # All NetworkPolicies are watched, because what a pipeline's own may admit depends on the others.
+    for kind in _OTHER_CHILD_KINDS - {"NetworkPolicy"}:
         settings.watching.label_selectors[api_client.KINDS[kind]] = names.selector(names.MANAGED)
     settings.watching.field_selectors[api_client.KINDS["Event"]] = "reason=FailedMount"
     return settings
 
 
 def _registry(kinds: Collection[str], listener: Listener) -> kopf.OperatorRegistry:
-    async def on_event(**given: Any) -> None:
-        listener({**given["event"]["object"], "kind": given["param"]}, given["event"]["type"])
+    async def on_event(**arguments: Any) -> None:
+        event = arguments["event"]
+        listener({**event["object"], "kind": arguments["param"]}, event["type"])
 
     registry = kopf.OperatorRegistry()
     kopf.on.login(registry=registry)(kopf.login_via_client)

@@ -5,6 +5,11 @@ both it and the edited spec are in force, and one plan covers the two.
 
 Modules, from the top layer down:
 
+- `completion`: what to record after a plan is carried out, and whether to poll.
+- `preparation`: selects the specs and builds the planner, with the failed replicas to delete.
+- `queueing_hints`: whether new capacity could help a waiting pipeline.
+- `gateways`: which revisions have a gateway Deployment, and what it is.
+- `creation_backoff`: the backoff of replicas that the API server has rejected.
 - `progress`: whether a rollout is complete, and the progress deadline that rolls it back.
 - `garbage`: the children that nothing needs.
 - `drains`: what a node drain may evict.

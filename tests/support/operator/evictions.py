@@ -1,11 +1,11 @@
-"""What the Eviction API would answer in an in-memory cluster. The control-plane tests ask the real one."""
+"""What the Eviction API would respond in an in-memory cluster. The control-plane tests ask the real one."""
 
 from omnistage_operator import kube
 from omnistage_operator.capacity import constraints
 
 
 def cordon(simulation, name, **spec):
-    (node,) = (each for each in simulation.objects if kube.name_of(each) == name)
+    (node,) = (body for body in simulation.objects if kube.name_of(body) == name)
     node["spec"] = spec or {"unschedulable": True}
 
 
@@ -22,7 +22,7 @@ def may_evict(simulation, pod):
     budgets = [budget for budget in seen.of_kind("PodDisruptionBudget") if selects(budget, pod)]
     if len(budgets) != 1:
         return not budgets
-    healthy = sum(each.ready and selects(budgets[0], each) for each in (*seen.pods, *seen.gateway_pods))
+    healthy = sum(other.ready and selects(budgets[0], other) for other in (*seen.pods, *seen.gateway_pods))
     return not pod.ready or healthy > budgets[0]["spec"]["minAvailable"]
 
 
@@ -33,7 +33,7 @@ def evictable(simulation):
 
 
 def drain(simulation, pods):
-    """Evict as many of the pods as the budgets allow, in turn, with no pass in between. Returns those."""
+    """Evict as many of the pods as the budgets allow, in turn, with no reconcile between. Return those."""
     evicted = []
     for pod in pods:
         if may_evict(simulation, pod):

@@ -1,4 +1,4 @@
-"""An API server in memory, with as much of the real one's behaviour as a pass relies on."""
+"""An API client with one pipeline's objects in memory, and the server's behaviour that a reconcile needs."""
 
 import json
 
@@ -21,7 +21,9 @@ class InMemoryClient:
 
     def find(self, body):
         key = body["kind"], kube.name_of(body)
-        return next((each for each in self.objects if (each["kind"], kube.name_of(each)) == key), None)
+        return next(
+            (stored for stored in self.objects if (stored["kind"], kube.name_of(stored)) == key), None
+        )
 
     def put(self, body):
         self.created += 1
@@ -31,25 +33,25 @@ class InMemoryClient:
         return body
 
     def remove(self, body, force=False):
-        """Pods and Deployments stay in sight, as they do while they drain."""
+        """Pods and Deployments stay listed, as they do while they drain."""
         if force and body["metadata"].get("finalizers"):
             body["metadata"]["deletionGracePeriodSeconds"] = 0
         elif force or body["kind"] not in ("Pod", "Deployment"):
             self.objects.remove(body)
         elif not kube.is_terminating(body):
             self.log.append(("-", body))
-            for each in (body, *self.pods_of(body)):
-                each["metadata"]["deletionTimestamp"] = self.now.isoformat()
+            for stored in (body, *self.pods_of(body)):
+                stored["metadata"]["deletionTimestamp"] = self.now.isoformat()
 
     def pods_of(self, deployment):
         name = kube.name_of(deployment)
-        return [each for each in self.objects if each["metadata"].get("generateName") == name]
+        return [stored for stored in self.objects if stored["metadata"].get("generateName") == name]
 
     async def get(self, kind, namespace, name):
         return _copy(self.find({"kind": kind, "metadata": {"name": name}}))
 
     async def list_objects(self, kind, namespace, **query):
-        for body in _copy([each for each in self.objects if each["kind"] == kind]):
+        for body in _copy([stored for stored in self.objects if stored["kind"] == kind]):
             yield body
 
     async def create(self, body, dry_run=False):

@@ -1,4 +1,4 @@
-"""A cluster in memory, in which a test runs the operator's real passes one at a time, on virtual time."""
+"""A cluster in memory, in which a test runs the operator's real reconciles one at a time, on virtual time."""
 
 import asyncio
 import copy
@@ -7,10 +7,11 @@ from datetime import UTC, datetime, timedelta
 from omnistage_api import loader, wiring
 from omnistage_api.v1alpha1.status import PipelineStatus
 from omnistage_operator import kube, names, observed
-from omnistage_operator.capacity import admission, cache
-from omnistage_operator.controller import reconciler
+from omnistage_operator.capacity import cache
+from omnistage_operator.controller import reconciler, snapshots
 from omnistage_operator.controller.capacity_informer import CapacityInformer
-from omnistage_operator.controller.turns import Turn
+from omnistage_operator.controller.pipeline_informer import pipeline_key
+from omnistage_operator.controller.scheduler import Scheduler
 from omnistage_operator.dry_run import preview
 from omnistage_operator.health import node_rejections
 from omnistage_operator.settings import Settings
@@ -45,10 +46,22 @@ def nodes_of(result):
 
 
 class Simulation:
+    """One pipeline with its children. `objects` are the cluster's nodes, quotas and other pods."""
+
     def __init__(self, manifest, *objects):
-        self.manifest, self.objects, self.settings = manifest, list(objects), SETTINGS
-        self.generation, self.memory = 0, reconciler.ReconcileMemory()
-        self.server, self._spec = InMemoryClient(NOW), None
+        self.manifest = manifest
+        self.objects = list(objects)
+        self.settings = SETTINGS
+        self.generation = 0
+        self.memory = reconciler.ReconcileMemory()
+        self.server = InMemoryClient(NOW)
+        self._spec = None
+        self.result = None
+        """What the last reconcile returned."""
+        self.is_waiting = False
+        """Whether the last reconcile left the pipeline in the scheduler's queue."""
+        self.reserved = []
+        """What the scheduler still reserved for it after the last reconcile."""
         self.sick = lambda pod: None
         """Gives the status of a pod that does not turn ready."""
 
@@ -105,9 +118,9 @@ class Simulation:
         return self.conditions[condition].reason
 
     def step(self):
-        """One pass. Returns what it did to pods and gateways, such as `+thinker@a` or `-gateway`."""
+        """Reconcile once. Return what it did to pods and gateways, such as `+thinker@a` or `-gateway`."""
         self.server.log.clear()
-        asyncio.run(self._pass())
+        asyncio.run(self._reconcile())
         return [sign + _label(body) for sign, body in self.server.log]
 
     def wait(self, seconds):
@@ -115,7 +128,7 @@ class Simulation:
         return self.step()
 
     def settle(self):
-        """Take steps, with pods starting and stopping in between, until all is still. Returns the actions."""
+        """Reconcile until nothing changes, with pods starting and stopping between. Return the actions."""
         history = []
         for _ in range(40):
             before = self.server.writes, repr(self.children)
@@ -136,12 +149,11 @@ class Simulation:
                 self._run_gateway(body)
 
     def finish_deleting(self):
-        down = {name for name, each in inventory_of(*self.objects).nodes.items() if not each.ready}
-        gone = (each for each in self.children if kube.is_terminating(each))
-        for body in [
-            each for each in gone if each["kind"] != "Pod" or observed.ObservedPod(each).node not in down
-        ]:
-            self.children.remove(body)
+        down = {name for name, host in inventory_of(*self.objects).nodes.items() if not host.ready}
+        for body in list(self.children):
+            is_stuck = body["kind"] == "Pod" and observed.ObservedPod(body).node in down
+            if kube.is_terminating(body) and not is_stuck:
+                self.children.remove(body)
 
     def delete(self, body):
         self.server.remove(body)
@@ -162,21 +174,31 @@ class Simulation:
             "refusals": [refusal],
         }
 
-    async def _pass(self):
-        free = inventory_of(*self.objects, *(body for body in self.children if body["kind"] in cache.READERS))
-        ledger = CapacityInformer(self.settings.table)
-        for body in self.objects:
-            if body["kind"] in admission.KINDS:
-                ledger.see(body)
-        await reconciler.Reconcile(self.server, ledger, self.settings, self.body, self.memory, self.now).run(
-            Turn(free)
+    async def _reconcile(self):
+        capacity = CapacityInformer(self.settings.table)
+        for body in (*self.objects, *self.children):
+            if body["kind"] in cache.READERS:
+                capacity.see(body)
+        scheduler = Scheduler(capacity, rank=lambda key: (0, "", 0), enqueue=lambda key: None)
+        snapshot = await snapshots.read_children(self.server, self.body)
+        reconcile = reconciler.Reconcile(
+            self.server, capacity, scheduler, self.settings, snapshot, self.memory, self.now
         )
+        scheduling = asyncio.create_task(scheduler.run())
+        try:
+            self.result = await reconcile.run()
+        finally:
+            scheduling.cancel()
+        key = pipeline_key(snapshot.pipeline)
+        scheduler.end_reconcile(key, has_failed=False)
+        self.is_waiting = scheduler.is_waiting(key)
+        self.reserved = scheduler.reserved_for(key)
 
     def _run_gateway(self, body):
         """Its pods go to the last node that will have them, and turn ready with their revision."""
         name, template, wanted = kube.name_of(body), body["spec"]["template"], body["spec"]["replicas"]
         usable = [n.name for n in inventory_of(*self.objects).nodes.values() if n.ready and not n.cordoned]
-        pods = [each for each in self.server.pods_of(body) if not kube.is_terminating(each)]
+        pods = [pod for pod in self.server.pods_of(body) if not kube.is_terminating(pod)]
         for _ in range(wanted - len(pods)):
             own = {"name": f"{name}-{self.server.created}", "generateName": name}
             spec = {"volumes": template["spec"]["volumes"]}
@@ -187,9 +209,9 @@ class Simulation:
             self.delete(pod)
         revision = kube.label(body, names.REVISION)
         asleep = any(
-            kube.label(each, wiring.ASLEEP_LABEL) for each in self.observed.of_kind("Service", revision)
+            kube.label(service, wiring.ASLEEP_LABEL) for service in self.observed.of_kind("Service", revision)
         )
-        for pod in (each for each in pods if not observed.ObservedPod(each).ready):
+        for pod in (pod for pod in pods if not observed.ObservedPod(pod).ready):
             pod["spec"] |= {"nodeName": usable[-1], "containers": []} if usable else {}
             complete = asleep or self.observed.stages_ready(revision)
             pod["status"] = UNSCHEDULABLE if not usable else READY if complete else {}

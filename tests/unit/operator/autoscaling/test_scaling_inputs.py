@@ -6,9 +6,10 @@ import pytest
 
 from omnistage_api.contract.load import GatewayLoad
 from omnistage_operator.controller.autoscaler import Autoscaler
+from omnistage_operator.controller.pipeline_informer import PipelineInformer
 from tests.support.autoscaling import pods
 from tests.support.objects import GPU, cells, ended, node, pipeline
-from tests.support.operator.simulated_cluster import READY
+from tests.support.operator.simulated_cluster import READY, SETTINGS
 
 KEY = ("default", "demo")
 SLEEPY = {"minReplicas": 0, "maxReplicas": 3, "idleSeconds": 10}
@@ -21,10 +22,10 @@ def voice(**spec):
 
 
 def survey(bodies):
-    autoscaler = Autoscaler(api=None)
+    informer = PipelineInformer(SETTINGS)
     for body in bodies:
-        autoscaler.see(body)
-    return autoscaler.survey(KEY)
+        informer.see(body)
+    return Autoscaler(None, informer).autoscaled_pipeline(KEY)
 
 
 def situation(bodies, gateway=None):
@@ -69,11 +70,11 @@ def test_pods_that_only_have_the_labels_are_not_asked(served):
 def test_a_suspended_or_deleted_pipeline_is_left_alone(served):
     first, *children = served
     assert survey([first | {"spec": first["spec"] | {"suspend": True}}, *children]) is None
-    autoscaler = Autoscaler(api=None)
+    informer = PipelineInformer(SETTINGS)
     for body in served:
-        autoscaler.see(body)
-    autoscaler.see(first, gone=True)
-    assert autoscaler.survey(KEY) is None
+        informer.see(body)
+    informer.see(first, gone=True)
+    assert Autoscaler(None, informer).autoscaled_pipeline(KEY) is None
 
 
 @pytest.mark.parametrize("change", [{"model": "other"}, {"priorityClassName": "high"}])

@@ -6,13 +6,15 @@ import pytest
 
 from omnistage_operator.controller import autoscaler
 from omnistage_operator.controller.api_client import ApiError
+from omnistage_operator.controller.pipeline_informer import PipelineInformer
+from omnistage_operator.settings import Settings
 from tests.support.autoscaling import pods
 from tests.support.objects import GPU, node, pipeline
 from tests.support.runtime.waits import until
 
 
 class Recorder:
-    """An API server that answers each patch with the same status."""
+    """An API server that responds to each patch with the same status."""
 
     def __init__(self, status):
         self._status, self.patches, self.events = status, [], []
@@ -43,12 +45,13 @@ def too_few():
     ids=["someone else has scaled it", "it is forbidden"],
 )
 async def test_a_write_names_its_version_and_is_tried_again(monkeypatch, too_few, status, events):
-    monkeypatch.setattr(autoscaler, "_ASLEEP_SECONDS", 0.001)
-    running = autoscaler.Autoscaler(api := Recorder(status))
+    monkeypatch.setattr(autoscaler, "_TICK_SECONDS", 0.001)
+    api = Recorder(status)
+    informer = PipelineInformer(Settings())
     for body in too_few:
-        running.see(body | {"metadata": body["metadata"] | {"resourceVersion": "7"}})
+        informer.see(body | {"metadata": body["metadata"] | {"resourceVersion": "7"}})
     async with asyncio.TaskGroup() as tasks:
-        task = tasks.create_task(running.run())
+        task = tasks.create_task(autoscaler.Autoscaler(api, informer).run())
         await until(lambda: len(api.patches) > 2)
         task.cancel()
     assert api.patches[0] == ("demo-voice", {"metadata": {"resourceVersion": "7"}, "spec": {"replicas": 1}})

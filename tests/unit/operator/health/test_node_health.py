@@ -21,7 +21,7 @@ def test_a_lost_node_s_pods_are_placed_again_after_the_set_time_and_leave_no_tra
     simulation.objects.append(node("b", {GPU: 2}))
     lose(simulation, "z")
     assert (simulation.step() + simulation.wait(9), simulation.reason("Degraded")) == ([], "NodeLost")
-    assert (simulation.memory.needs_polling, simulation.memory.nodes) == (True, {"z"})
+    assert (simulation.result.needs_polling, simulation.result.nodes) == (True, {"z"})
     simulation.wait(1)
     simulation.settle()
     assert {pod.node for pod in (*simulation.observed.pods, *simulation.observed.gateway_pods)} == {"b"}

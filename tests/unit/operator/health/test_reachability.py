@@ -8,7 +8,6 @@ import pytest
 from omnistage_api.contract.load import DiscoveryFailure, GatewayLoad, Reachability, UnreachableStage
 from omnistage_operator import kube
 from omnistage_operator.controller import gateway_polling, link_token, load_scraper, reconciler
-from omnistage_operator.controller import leader as controller_leader
 from omnistage_operator.rollout import gateway_recovery
 from tests.support.objects import GPU, node, pipeline
 from tests.support.operator.simulated_cluster import settled
@@ -288,17 +287,3 @@ def test_a_gateway_requests_cpu_and_memory_whatever_else_it_is_given(resources, 
     (container,) = deployment["spec"]["template"]["spec"]["containers"]
     assert container["resources"]["requests"].items() >= requests.items()
     assert container["livenessProbe"]["httpGet"] == {"path": "/load", "port": 9100}
-
-
-def test_a_failed_mount_in_one_of_its_pods_has_a_pipeline_reconciled(gateways):
-    simulation = gateways.simulation
-
-    async def queued_after(uid):
-        leader = controller_leader.Leader(simulation.server, simulation.settings, lambda: None)
-        leader._autoscaler.see(simulation.observed.pods[0].body)
-        event = {"kind": "Event", "metadata": {"namespace": "default"}, "involvedObject": {"uid": uid}}
-        leader._see(event, "ADDED")
-        return ("default", "demo") in leader.controller._queue
-
-    assert asyncio.run(queued_after(simulation.observed.pods[0].uid))
-    assert not asyncio.run(queued_after("a stranger's"))

@@ -1,18 +1,14 @@
 """Every search ends within its step limit, says so if it was cut short, and can be cancelled."""
 
-import asyncio
 import math
 import random
-import threading
 from collections import Counter
 
 import pytest
 
-from omnistage_operator.controller import pipeline_controller
 from omnistage_operator.placement import filters, step_budget
-from tests.support.objects import GPU, NPU, gpus, node, pipeline, tenant
-from tests.support.operator.in_memory_client import InMemoryClient
-from tests.support.operator.simulated_cluster import NOW, REPLACE, SETTINGS, Simulation, plan, serving
+from tests.support.objects import GPU, NPU, gpus, node, tenant
+from tests.support.operator.simulated_cluster import REPLACE, Simulation, plan, serving
 from tests.unit.operator.placement import test_search
 
 pytestmark = pytest.mark.processes
@@ -141,7 +137,7 @@ def test_a_search_that_reaches_its_limit_does_not_claim_that_there_is_no_room():
     assert simulation.reason("Placed") == "SearchLimitReached"
     assert "not known whether" in simulation.conditions["Placed"].message
     simulation.objects.append(node("large", {GPU: 16, "cpu": 128}))
-    assert simulation.memory.waiting
+    assert simulation.is_waiting
     assert len(simulation.step()) == 17
 
 
@@ -156,61 +152,3 @@ def test_whichever_step_is_the_last_no_old_pod_goes_without_a_successor():
         assert bool(actions) != (simulation.reason("Placed") == "SearchLimitReached")
         outcomes.add(bool(actions))
     assert outcomes == {True, False}
-
-
-class OnePipeline(InMemoryClient):
-    """An API server whose pipeline the controller can read."""
-
-    body = None
-
-    async def get(self, kind, namespace, name):
-        return self.body if kind == "OmniPipeline" else await super().get(kind, namespace, name)
-
-
-@pytest.mark.parametrize("cause", ["deleted", "edited", "shut down"])
-async def test_a_search_stops_at_its_next_step_when_the_pipeline_is(cause, monkeypatch):
-    manifest, objects = hard_packing()
-    own = {"namespace": "default", "uid": "u", "generation": 1, "creationTimestamp": "2030-01-01T00:00:00Z"}
-    server = OnePipeline(NOW)
-    server.body = body = manifest | {"metadata": manifest["metadata"] | own}
-    searching, resume, spend = threading.Event(), threading.Event(), step_budget.spend
-    outcome = asyncio.get_running_loop().create_future()
-
-    def paused_once(steps):
-        if searching.is_set():
-            return spend(steps)
-        searching.set()
-        resume.wait(30)
-        try:
-            spend(steps)
-        except step_budget.SearchCancelledError:
-            outcome.get_loop().call_soon_threadsafe(outcome.set_result, "cancelled")
-            raise
-        return outcome.get_loop().call_soon_threadsafe(outcome.set_result, "went on")
-
-    monkeypatch.setattr(step_budget, "spend", paused_once)
-    controller = pipeline_controller.PipelineController(server, SETTINGS)
-    for each in (*objects, body):
-        controller.see(each)
-    working = asyncio.create_task(controller.work())
-    try:
-        assert await asyncio.to_thread(searching.wait, 30)
-        if cause == "deleted":
-            server.body = None
-            controller.see(body, gone=True)
-        elif cause == "edited":
-            edited = {"spec": pipeline(on=["cuda"])["spec"], "metadata": body["metadata"] | {"generation": 2}}
-            server.body = body | edited
-            controller.see(server.body)
-        else:
-            working.cancel()
-            await asyncio.wait([working])
-        resume.set()
-        assert await outcome == "cancelled"
-        async with asyncio.timeout(30):
-            while cause == "edited" and server.status.get("observedGeneration") != 2:  # noqa: ASYNC110
-                await asyncio.sleep(0.01)
-    finally:
-        resume.set()
-        working.cancel()
-        await asyncio.wait([working])

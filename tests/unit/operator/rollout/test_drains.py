@@ -99,10 +99,10 @@ def test_with_no_capacity_a_last_replica_blocks_the_drain_for_less_than_eks_wait
     assert "blocks a drain of a until 2030-01-01T00:10:00Z" in message
     assert "a is cordoned" in message
     simulation.wait(599)
-    assert (evictable(simulation), releases(simulation), simulation.memory.needs_polling) == ([], [], True)
+    assert (evictable(simulation), releases(simulation), simulation.result.needs_polling) == ([], [], True)
     simulation.wait(1)
     simulation.settle()
-    assert (evictable(simulation), len(releases(simulation)), simulation.memory.needs_polling) == (
+    assert (evictable(simulation), len(releases(simulation)), simulation.result.needs_polling) == (
         ["thinker"],
         1,
         False,

@@ -136,7 +136,7 @@ def test_a_reconcile_writes_nothing_and_asks_for_no_early_replacement_while_asle
         simulation.wait(86400)
         assert (
             (simulation.server.writes, len(simulation.server.events)),
-            simulation.memory.needs_polling,
+            simulation.result.needs_polling,
         ) == (
             before,
             False,

@@ -33,7 +33,7 @@ def test_a_waiting_change_goes_on_when_capacity_appears():
     simulation = serving(2)
     simulation.edit(model="other")
     simulation.step()
-    assert simulation.memory.waiting
+    assert simulation.is_waiting
     simulation.objects.append(node("b", {GPU: 2}))
     assert simulation.settle() == ["+thinker@b", "+voice@b", "+gateway", "-gateway", "-thinker@a", "-voice@a"]
 
@@ -53,7 +53,7 @@ def test_a_new_revision_takes_the_second_replicas_and_then_waits_for_the_old_gat
     assert simulation.step() == []
     simulation.start()
     assert simulation.step() + simulation.step() + simulation.step() == ["-gateway"]
-    assert (len(simulation.memory.reserved), simulation.reason("Degraded")) == (2, "Healthy")
+    assert (len(simulation.reserved), simulation.reason("Degraded")) == (2, "Healthy")
     assert sorted(simulation.settle()) == ["+thinker@a", "+voice@a", "-thinker@a", "-voice@a"]
     assert simulation.reason("Progressing") == "Complete"
 

@@ -1,4 +1,4 @@
-"""The client, before an API server that answers reads and sits on writes."""
+"""The API client, against a server that responds to reads and never to writes."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""What a replica tells its probes and its scrapers."""
+"""What a replica of the operator serves on `/healthz` and `/metrics`."""
 
 from types import SimpleNamespace
 
@@ -10,7 +10,7 @@ from omnistage_operator.controller import probes
 READY = {"type": "Ready", "status": "True", "reason": "Serving"}
 
 
-async def test_only_a_stuck_replica_is_unhealthy_and_only_a_leader_speaks_for_pipelines():
+async def test_only_a_stuck_replica_is_unhealthy_and_only_a_leader_reports_conditions():
     work = SimpleNamespace(backlog=0, is_stuck=False, conditions=lambda: [("default", "demo", READY)])
     port, leads = unused_port(), True
     async with (

@@ -1,49 +1,28 @@
-"""The election, on virtual time, against a store that is slow and at times away."""
+"""Leader election, on virtual time, against a store that is slow and at times unreachable."""
 
 import asyncio
 import contextlib
 import copy
 import itertools
 import random
-import selectors
 
 import pytest
 
 from omnistage_operator.controller.api_client import ApiError
 from omnistage_operator.controller.leader_election import Lease, LeaseLostError
-from omnistage_operator.controller.pipeline_controller import PipelineController
-from tests.support.operator.simulated_cluster import SETTINGS
+from tests.support.operator.virtual_time import now, run
 
 
-class Impatient(selectors.DefaultSelector):
-    now = 0.0
-
-    def select(self, timeout=None):
-        self.now += timeout
-        return []
-
-
-def run(coroutine):
-    selector = Impatient()
-    loop = asyncio.SelectorEventLoop(selector)
-    loop.time = lambda: selector.now
-    with asyncio.Runner(loop_factory=lambda: loop) as runner:
-        task = runner.get_loop().create_task(coroutine)
-        return loop.run_until_complete(task)
-
-
-def now():
-    return asyncio.get_running_loop().time()
-
-
-class Link:
-    """One replica's way to the Lease, which is `store["lease"]`."""
+class LeaseClient:
+    """One replica's client for the Lease, which is `store["lease"]`."""
 
     def __init__(self, store, delay=lambda: 0.01):
         self._store, self._delay, self.cut = store, delay, False
+        self.requests = 0
 
     @contextlib.asynccontextmanager
     async def _request(self):
+        self.requests += 1
         await asyncio.sleep(self._delay())
         if self.cut:
             raise ApiError("no answer")
@@ -59,23 +38,27 @@ class Link:
             if "lease" in self._store:
                 raise ApiError("exists", 409)
             self._store["lease"] = {"metadata": {"resourceVersion": 0}, "spec": body["spec"]}
+            return copy.deepcopy(self._store["lease"])
 
     async def patch(self, _, patch):
         async with self._request():
+            if "lease" not in self._store:
+                raise ApiError("gone", 404)
             lease = self._store["lease"]
             if patch["metadata"] != lease["metadata"]:
                 raise ApiError("changed", 409)
             lease["metadata"]["resourceVersion"] += 1
             lease["spec"] |= patch["spec"]
+            return copy.deepcopy(lease)
 
 
 async def pair():
     """A leader, its link and the task that renews for it; and the task in which a follower waits."""
     store = {}
-    link = Link(store)
+    link = LeaseClient(store)
     leader = Lease(link, "home", "one", 15)
     await leader.acquire()
-    following = asyncio.create_task(Lease(Link(store), "home", "two", 15).acquire())
+    following = asyncio.create_task(Lease(LeaseClient(store), "home", "two", 15).acquire())
     keeping = asyncio.create_task(leader.keep())
     await asyncio.sleep(101)
     assert not following.done()
@@ -142,7 +125,7 @@ def test_the_lease_is_released_only_once_no_write_can_still_take_effect(status, 
     run(scenario())
 
 
-def test_an_earlier_write_that_fails_later_does_not_shorten_the_doubt():
+def test_an_earlier_write_that_fails_later_does_not_release_the_lease_sooner():
     async def scenario():
         leader, _, keeping, following = await pair()
         with contextlib.suppress(ApiError), leader.permit() as seconds:
@@ -180,7 +163,7 @@ def test_no_write_can_take_effect_after_the_next_leader_has_begun(seed):
             assert isinstance(keeping.exception(), LeaseLostError)
 
     async def scenario():
-        links = [Link(store, lambda: chance.expovariate(3)) for _ in range(3)]
+        links = [LeaseClient(store, lambda: chance.expovariate(3)) for _ in range(3)]
         async with asyncio.TaskGroup() as tasks:
             replicas = [tasks.create_task(replica(link)) for link in links]
             for _ in range(40):
@@ -194,16 +177,19 @@ def test_no_write_can_take_effect_after_the_next_leader_has_begun(seed):
     assert len(terms) > 3
 
 
-def test_a_controller_counts_as_stuck_only_once_its_loop_has_stopped():
+def test_a_renewal_takes_one_request_and_notices_that_the_lease_is_deleted():
     async def scenario():
-        controller = PipelineController(None, SETTINGS)
-        await asyncio.sleep(1000)
-        assert not controller.is_stuck
-        working = asyncio.create_task(controller.work())
-        await asyncio.sleep(1000)
-        assert not controller.is_stuck
-        working.cancel()
-        await asyncio.sleep(1000)
-        assert controller.is_stuck
+        store = {}
+        client = LeaseClient(store)
+        leader = Lease(client, "home", "one", 15)
+        await leader.acquire()
+        keeping = asyncio.create_task(leader.keep())
+        client.requests = 0
+        await asyncio.sleep(21)
+        assert client.requests == store["lease"]["metadata"]["resourceVersion"] == 10
+        del store["lease"]
+        with pytest.raises(LeaseLostError, match="passed to nobody"):
+            await keeping
+        assert not may_write(leader)
 
     run(scenario())

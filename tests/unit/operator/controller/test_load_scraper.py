@@ -1,4 +1,4 @@
-"""Asking pods for their load, when they answer well and when they do not."""
+"""Scraping `/load` from pods that respond correctly, wrongly, or not at all."""
 
 import asyncio
 
@@ -45,6 +45,6 @@ async def test_an_answer_is_figures_or_a_reason(response, expected):
 
 
 async def test_a_pod_that_hangs_is_given_up(monkeypatch):
-    monkeypatch.setattr(load_scraper, "_SECONDS", 0.02)
+    monkeypatch.setattr(load_scraper, "_TIMEOUT_SECONDS", 0.02)
     async with pods.serving(lambda _: asyncio.Event().wait()) as port:
         assert "does not answer" in await ask(port)

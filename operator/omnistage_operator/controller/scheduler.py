@@ -1,0 +1,256 @@
+"""The scheduler loop: the only part of the operator that hands out capacity. It does no I/O.
+
+Its queue has two kinds of entry, in one order, by priority and then by age:
+
+- A request comes from a reconcile that has replicas to place. The scheduler plans it, reserves what the plan
+  needs, and returns the plan.
+- A waiting pipeline is one whose last plan left replicas unplaced. When capacity appears that it could use,
+  the scheduler plans it again. If more fits, the scheduler reserves that and has the pipeline reconciled.
+
+Each decision starts from the capacity cache, less all reservations, and decisions are made one at a time. So
+no device is given twice, and none is given before every waiting pipeline that ranks higher has been tried.
+Each search has a step limit, and is cancelled if its pipeline is edited or deleted.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from omnistage_api import Json
+from omnistage_operator.capacity.inventory import Inventory
+from omnistage_operator.capacity.usage import NamespacedName, Reservation
+from omnistage_operator.controller import metrics, search_thread
+from omnistage_operator.controller.capacity_informer import CapacityInformer
+from omnistage_operator.controller.reservations import Reservations
+from omnistage_operator.placement import step_budget
+from omnistage_operator.rollout import queueing_hints
+from omnistage_operator.rollout.actions import NewReplica
+from omnistage_operator.rollout.planner import Plan, Planner
+from omnistage_operator.rollout.queueing_hints import CapacityIncrease
+
+logger = logging.getLogger(__name__)
+
+Rank: TypeAlias = tuple[int, str, int]
+"""A pipeline's place in the queue: its negated priority, its creation time, and its order of arrival."""
+
+# The pods of a pipeline end at about the same time. A short wait lets one decision see all their devices.
+_BATCH_SECONDS = 0.5
+_RETRY_SECONDS = 1
+
+
+class _Request(NamedTuple):
+    planner: Planner
+    is_outdated: Callable[[], bool]
+    result: asyncio.Future[Plan]
+
+
+@dataclass
+class _WaitingPipeline:
+    planner: Planner
+    is_outdated: Callable[[], bool]
+    reservation_count: int
+    """How many reservations its last plan made. A retry has found more room only if it makes more."""
+    increase: CapacityIncrease | None = None
+    """The capacity that has appeared since it was last considered."""
+
+
+class Scheduler:
+    """Plans the pipelines that need capacity, one at a time, and keeps the queue of those that must wait."""
+
+    def __init__(
+        self,
+        capacity: CapacityInformer,
+        rank: Callable[[NamespacedName], Rank],
+        enqueue: Callable[[NamespacedName], None],
+    ) -> None:
+        """`enqueue` has a pipeline reconciled."""
+        self._capacity = capacity
+        self._rank = rank
+        self._enqueue = enqueue
+        self._loop = asyncio.get_running_loop()
+        self._reservations = Reservations()
+        self._requests: dict[NamespacedName, _Request] = {}
+        self._waiting: dict[NamespacedName, _WaitingPipeline] = {}
+        self._last_inventory: Inventory | None = None
+        self._has_work = asyncio.Event()
+        self._batch_timer: asyncio.TimerHandle | None = None
+        # With its own thread, a decision never waits for the searches that explain other plans.
+        self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="scheduler")
+        self.deciding_since: float | None = None
+        """When the decision in progress began, on the event loop's clock."""
+
+    def is_waiting(self, key: NamespacedName) -> bool:
+        return key in self._waiting
+
+    def reserved_for(self, key: NamespacedName) -> list[Reservation]:
+        return self._reservations.of(key)
+
+    async def plan(self, key: NamespacedName, planner: Planner, is_outdated: Callable[[], bool]) -> Plan:
+        """Return the pipeline's plan. Its capacity is reserved until `end_reconcile` is called.
+
+        Raise SearchCancelledError once `is_outdated` returns True.
+        """
+        plan = _plan_without_search(planner, self._capacity.node_inventory())
+        if plan:
+            self.forget(key)
+            return plan
+        request = _Request(planner, is_outdated, self._loop.create_future())
+        self._requests[key] = request
+        self._has_work.set()
+        try:
+            return await request.result
+        finally:
+            del self._requests[key]
+
+    def object_created(self, body: Json) -> None:
+        """Count a pod or a claim that a reconcile has created, without waiting for its watch event."""
+        self._capacity.see(body)
+
+    def replica_created(self, key: NamespacedName, replica: NewReplica) -> None:
+        """End a replica's reservations, once `object_created` has been called for all its objects."""
+        self._reservations.consume(key, [candidate.reservation for candidate in replica.candidates])
+
+    def end_reconcile(self, key: NamespacedName, has_failed: bool) -> None:
+        """Release the capacity that a reconcile was given and has not used."""
+        if self._reservations.of(key):
+            self.capacity_changed()
+        self._reservations.end_reconcile(key, has_failed)
+
+    def forget(self, key: NamespacedName) -> None:
+        """Remove a pipeline from the queue, and release its reservations."""
+        self._waiting.pop(key, None)
+        if self._reservations.of(key):
+            self.capacity_changed()
+        self._reservations.release(key)
+
+    def capacity_changed(self) -> None:
+        """Have the waiting pipelines considered soon, because capacity may have appeared."""
+        if not self._batch_timer:
+            self._batch_timer = self._loop.call_later(_BATCH_SECONDS, self._has_work.set)
+
+    async def run(self) -> None:
+        """Make decisions until cancelled."""
+        try:
+            while True:
+                await self._has_work.wait()
+                self._has_work.clear()
+                if self._batch_timer:
+                    self._batch_timer.cancel()
+                    self._batch_timer = None
+                self.deciding_since = self._loop.time()
+                try:
+                    await self._decide_next()
+                except Exception:
+                    logger.exception("Cannot schedule; will try again")
+                    self._loop.call_later(_RETRY_SECONDS, self._has_work.set)
+                self.deciding_since = None
+        finally:
+            self._thread.shutdown(wait=False)
+
+    async def _decide_next(self) -> None:
+        """Plan the first pipeline in the queue that has a reason to be planned, if there is one."""
+        if not self._requests and not self._waiting:
+            return
+        inventory = self._available_capacity()
+        keys = self._requests.keys() | {key for key, waiting in self._waiting.items() if waiting.increase}
+        own_reservations = {key: self._reservations.of(key) for key in keys}
+        for key in sorted(keys, key=self._rank):
+            # A pipeline may use what is reserved for it.
+            own = own_reservations[key]
+            if await self._consider(key, inventory.plus(own) if own else inventory):
+                # The capacity and the queue may have changed, so the next decision starts again.
+                self._has_work.set()
+                return
+            # Even with no search, a long queue must not block the event loop.
+            await asyncio.sleep(0)
+
+    async def _consider(self, key: NamespacedName, inventory: Inventory) -> bool:
+        """Plan the pipeline if it has a reason to be planned. Return whether it had."""
+        request = self._requests.get(key)
+        if request and not request.result.done():
+            await self._answer(key, request, inventory)
+            return True
+        waiting = self._waiting.get(key)
+        return waiting is not None and await self._retry(key, waiting, inventory)
+
+    def _available_capacity(self) -> Inventory:
+        """Return what is neither used nor reserved, and note for each waiting pipeline what has appeared."""
+        inventory = self._capacity.cache.inventory().minus(self._reservations.all())
+        if self._last_inventory and self._waiting:
+            increase = queueing_hints.increase_between(self._last_inventory, inventory)
+            if not increase.is_empty:
+                for waiting in self._waiting.values():
+                    waiting.increase = (
+                        waiting.increase.followed_by(increase) if waiting.increase else increase
+                    )
+        self._last_inventory = inventory
+        return inventory
+
+    async def _answer(self, key: NamespacedName, request: _Request, inventory: Inventory) -> None:
+        """Plan a request, reserve what the plan needs, and return the plan or the error to the reconcile."""
+        started = time.perf_counter()
+        try:
+            plan = await self._search(
+                request.planner, inventory, lambda: request.result.done() or request.is_outdated()
+            )
+        except Exception as error:
+            if not request.result.done():
+                request.result.set_exception(error)
+            return
+        if request.result.done():
+            return
+        actions = plan.actions
+        self._reservations.grant(key, actions)
+        self._waiting.pop(key, None)
+        if actions.unplaced:
+            self._waiting[key] = _WaitingPipeline(
+                plan.planner, request.is_outdated, len(actions.reservations)
+            )
+        if actions.batches or actions.unplaced:
+            metrics.PLACEMENTS.labels("no_room" if actions.unplaced else "placed").inc()
+            metrics.PLACEMENT_SECONDS.observe(time.perf_counter() - started)
+        request.result.set_result(plan)
+
+    async def _retry(self, key: NamespacedName, waiting: _WaitingPipeline, inventory: Inventory) -> bool:
+        """Plan a waiting pipeline again, if new capacity could help it. Return whether it was planned."""
+        increase = waiting.increase
+        waiting.increase = None
+        plan = None
+        try:
+            if not (increase and queueing_hints.could_help(increase, waiting.planner, inventory)):
+                return False
+            metrics.PLACEMENT_RETRIES.inc()
+            plan = await self._search(waiting.planner, inventory, waiting.is_outdated)
+        except step_budget.SearchCancelledError:
+            pass
+        except Exception:
+            logger.exception("%s/%s: cannot plan it again; will reconcile it", *key)
+        if self._waiting.get(key) is not waiting:
+            return True
+        if plan and len(plan.actions.reservations) <= waiting.reservation_count:
+            return True
+        if plan:
+            self._reservations.nominate(key, plan.actions)
+        del self._waiting[key]
+        self._enqueue(key)
+        return True
+
+    async def _search(self, planner: Planner, inventory: Inventory, is_outdated: Callable[[], bool]) -> Plan:
+        return await search_thread.in_thread(lambda: planner.plan(inventory), is_outdated, self._thread)
+
+
+def _plan_without_search(planner: Planner, inventory: Inventory) -> Plan | None:
+    """Return the plan if it has no replica to place, and otherwise None.
+
+    Most reconciles have none, and so they do not wait in the queue.
+    """
+    try:
+        with step_budget.limited(0, is_cancelled=lambda: True):
+            plan = planner.plan(inventory)
+    except step_budget.SearchCancelledError:
+        return None
+    return None if plan.actions.batches or plan.actions.unplaced else plan

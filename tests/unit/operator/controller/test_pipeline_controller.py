@@ -1,0 +1,318 @@
+"""The whole controller, with its caches, work queue and scheduler, against an API server in memory."""
+
+import asyncio
+import threading
+from collections import Counter
+
+import pytest
+
+from omnistage_operator import kube, names
+from omnistage_operator.controller import pipeline_controller, scheduler
+from omnistage_operator.controller.api_client import ApiError
+from omnistage_operator.placement import step_budget
+from omnistage_operator.rollout.planner import Planner
+from omnistage_operator.settings import Settings
+from tests.support.objects import GPU, node, pipeline, tenant
+from tests.support.operator import virtual_time
+from tests.support.operator.fake_api_server import FakeApiServer, running_controller, until_idle
+from tests.support.runtime.waits import until
+
+
+@pytest.fixture(autouse=True)
+def short_delays(monkeypatch):
+    monkeypatch.setattr(pipeline_controller, "_SETTLE_SECONDS", 0.01)
+    monkeypatch.setattr(scheduler, "_BATCH_SECONDS", 0.01)
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    """The name of the pipeline, each time that one is planned."""
+    found = []
+    plan = Planner.plan
+
+    def recording(planner, inventory):
+        found.append(planner.specs.buildable[0].revision.name())
+        return plan(planner, inventory)
+
+    monkeypatch.setattr(Planner, "plan", recording)
+    return found
+
+
+def wanting(name, gpus=1, **spec):
+    return pipeline(name, 1, {0: {"tensor_parallel_size": gpus}}, on=["cuda"], **spec)
+
+
+def block_writes(server, text):
+    """Block the writes that mention `text`. Return an event that is set once one is, and one to free them."""
+    blocked, unblock = asyncio.Event(), asyncio.Event()
+
+    async def before_request(method, path, body):
+        if method != "GET" and text in f"{path} {body}":
+            blocked.set()
+            await unblock.wait()
+
+    server.before_request = before_request
+    return blocked, unblock
+
+
+async def test_a_blocked_reconcile_delays_no_other_pipeline():
+    server = FakeApiServer(node("a", {GPU: 2}), wanting("slow"))
+    blocked, unblock = block_writes(server, "slow")
+    async with running_controller(server):
+        await blocked.wait()
+        server.put(wanting("quick"))
+        await until(lambda: server.reason("quick", "Placed") == "Placed")
+        assert not server.stage_pods("slow")
+        unblock.set()
+        await until(lambda: server.stage_pods("slow"))
+
+
+async def test_a_blocked_reconcile_keeps_the_device_that_it_was_given():
+    server = FakeApiServer(node("a", {GPU: 1}), wanting("slow"))
+    blocked, unblock = block_writes(server, "slow")
+    async with running_controller(server):
+        await blocked.wait()
+        server.put(wanting("quick"))
+        await until(lambda: server.reason("quick", "Placed") == "NoRoom")
+        unblock.set()
+        await until(lambda: server.stage_pods("slow"))
+    assert not server.stage_pods("quick")
+
+
+async def test_a_reconcile_that_is_blocked_after_creating_its_pod_does_not_count_the_device_twice():
+    server = FakeApiServer(node("a", {GPU: 2}), wanting("slow"))
+    blocked, _ = block_writes(server, "deployments/slow")
+    async with running_controller(server):
+        await blocked.wait()
+        server.put(wanting("quick"))
+        await until(lambda: server.stage_pods("quick"))
+
+
+async def test_an_error_in_planning_one_waiting_pipeline_stops_no_other(monkeypatch):
+    server = FakeApiServer(node("a", {GPU: 1}), tenant("t", "a", {GPU: 1}), wanting("bad"), wanting("good"))
+    plan = Planner.plan
+
+    def failing(planner, inventory):
+        if planner.specs.buildable[0].revision.name() == "bad":
+            raise RuntimeError("a bug")
+        return plan(planner, inventory)
+
+    async with running_controller(server) as controller:
+        await until_idle(controller, server)
+        monkeypatch.setattr(Planner, "plan", failing)
+        server.remove("Pod", "t")
+        await until(lambda: server.stage_pods("good"))
+
+
+@pytest.mark.parametrize("others_want", [1, 2], ids=["first in the queue", "last in the queue"])
+async def test_a_freed_device_costs_work_only_for_the_pipeline_that_gets_it(others_want, planned):
+    others = [wanting(f"other-{index}", others_want) for index in range(5)]
+    queue = [wanting("lucky"), *others] if others_want == 1 else [*others, wanting("lucky")]
+    tenants = [tenant(name, "a", {GPU: 1}) for name in ("t", "u")]
+    server = FakeApiServer(node("a", {GPU: 2}), *tenants, *queue)
+    async with running_controller(server) as controller:
+        await until_idle(controller, server)
+        planned.clear()
+        server.remove("Pod", "t")
+        await until(lambda: server.stage_pods("lucky"))
+        await until_idle(controller, server)
+    assert set(planned) == {"lucky"}
+
+
+async def test_at_rest_a_resync_sends_no_request(monkeypatch, planned):
+    monkeypatch.setattr(pipeline_controller, "_RESYNC_SECONDS", 0.3)
+    server = FakeApiServer(node("a", {GPU: 1}), wanting("running"), wanting("waiting"))
+    async with running_controller(server) as controller:
+        await until_idle(controller, server)
+        assert [server.reason(name, "Placed") for name in ("running", "waiting")] == ["Placed", "NoRoom"]
+        planned.clear()
+        server.requests.clear()
+        await until(lambda: min(planned.count("running"), planned.count("waiting")) >= 2)
+    assert server.requests == []
+
+
+async def test_the_deletion_of_a_pod_with_no_device_costs_no_planning(planned):
+    # The first stage does fit on the node, and the second does not.
+    waiting = pipeline("waiting", 2, {1: {"tensor_parallel_size": 2}}, on=["cuda"])
+    server = FakeApiServer(node("a", {GPU: 2}), tenant("web", "a", {"cpu": 1}), waiting)
+    async with running_controller(server) as controller:
+        await until_idle(controller, server)
+        assert server.reason("waiting", "Placed") == "NoRoom"
+        planned.clear()
+        server.remove("Pod", "web")
+        await until_idle(controller, server)
+    assert planned == []
+
+
+async def test_a_pipeline_that_waits_for_cpu_starts_when_a_pod_with_no_device_is_deleted():
+    server = FakeApiServer(node("a", {GPU: 1, "cpu": 16}), tenant("web", "a", {"cpu": 16}), wanting("demo"))
+    async with running_controller(server) as controller:
+        await until_idle(controller, server)
+        assert server.reason("demo", "Placed") == "NoRoom"
+        server.remove("Pod", "web")
+        await until(lambda: server.stage_pods("demo"))
+
+
+async def test_a_new_pipeline_does_not_take_a_freed_device_from_one_that_waits():
+    server = FakeApiServer(node("a", {GPU: 1}), tenant("t", "a", {GPU: 1}), wanting("old"))
+    async with running_controller(server) as controller:
+        await until_idle(controller, server)
+        server.remove("Pod", "t")
+        server.put(wanting("new"))
+        await until(lambda: server.reason("new", "Placed") == "NoRoom")
+        await until(lambda: server.stage_pods("old"))
+
+
+async def test_a_new_leader_serves_the_highest_priority_first_even_if_its_reads_are_slow():
+    urgent = {"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 10}
+    queue = [wanting("ordinary"), wanting("vip", priorityClassName="urgent")]
+    server = FakeApiServer(node("a", {GPU: 1}), urgent, *queue)
+
+    async def slow_for_vip(method, path, body):
+        if method == "GET" and path.endswith("/vip"):
+            await asyncio.sleep(0.1)
+
+    server.before_request = slow_for_vip
+    async with running_controller(server):
+        await until(lambda: server.stage_pods("vip"))
+    assert not server.stage_pods("ordinary")
+
+
+async def test_the_device_of_a_reconcile_that_fails_goes_to_the_next_pipeline():
+    server = FakeApiServer(node("a", {GPU: 1}), wanting("failing"), wanting("next"))
+
+    async def fail(method, path, body):
+        if method != "GET" and "failing" in path:
+            await until(lambda: server.reason("next", "Placed"))
+            raise ApiError("etcd is unavailable", 500)
+
+    server.before_request = fail
+    async with running_controller(server):
+        await until(lambda: server.stage_pods("next"))
+
+
+async def test_nothing_is_written_from_a_cache_that_is_behind():
+    server = FakeApiServer(node("a", {GPU: 4}), wanting("demo"))
+    async with running_controller(server) as controller:
+        await until_idle(controller, server)
+        (pod,) = server.stage_pods("demo")
+        server.requests.clear()
+        # As far as the cache knows, the pod is gone.
+        controller.see(pod, gone=True)
+        await until(lambda: server.requests)
+        await until_idle(controller, server)
+    assert {method for method, _ in server.requests} - {"DRY RUN"} == {"GET"}
+
+
+async def test_no_device_is_given_twice_while_the_watches_are_silent():
+    queue = [wanting(f"p{index}") for index in range(6)]
+    server = FakeApiServer(node("a", {GPU: 2}), node("b", {GPU: 2}), *queue)
+    async with running_controller(server) as controller:
+        server.listener = lambda body, gone: None
+        await until_idle(controller, server)
+    pods = [pod for index in range(6) for pod in server.stage_pods(f"p{index}")]
+    assert Counter(kube.annotation(pod, names.NODE) for pod in pods) == {"a": 2, "b": 2}
+
+
+@pytest.fixture
+async def paused_search(monkeypatch):
+    """Pauses the first search in a thread at its first step, until `resume` is set."""
+
+    class PausedSearch:
+        started = threading.Event()
+        resume = threading.Event()
+        outcome = None
+
+    spend = step_budget.spend
+
+    def pausing_spend(steps):
+        if PausedSearch.started.is_set() or threading.current_thread() is threading.main_thread():
+            return spend(steps)
+        PausedSearch.started.set()
+        PausedSearch.resume.wait(30)
+        try:
+            spend(steps)
+        except step_budget.SearchCancelledError:
+            PausedSearch.outcome = "cancelled"
+            raise
+        PausedSearch.outcome = "went on"
+        return None
+
+    monkeypatch.setattr(step_budget, "spend", pausing_spend)
+    yield PausedSearch
+    PausedSearch.resume.set()
+
+
+@pytest.mark.parametrize("cause", ["deleted", "edited", "shut down"])
+async def test_a_search_stops_at_its_next_step_when_the_pipeline_is(cause, paused_search):
+    server = FakeApiServer(node("a", {GPU: 2}), wanting("demo"))
+    key = ("OmniPipeline", "default", "demo")
+    async with running_controller(server):
+        await until(paused_search.started.is_set)
+        if cause == "deleted":
+            server.remove("OmniPipeline", "demo")
+        elif cause == "edited":
+            server.put(wanting("demo", 2) | {"metadata": server.objects[key]["metadata"] | {"generation": 2}})
+        if cause != "shut down":
+            # The watch event is delivered.
+            await asyncio.sleep(0)
+            paused_search.resume.set()
+            await until(lambda: paused_search.outcome)
+        if cause == "edited":
+            await until(lambda: server.objects[key].get("status", {}).get("observedGeneration") == 2)
+    paused_search.resume.set()
+    assert await until(lambda: paused_search.outcome) == "cancelled"
+
+
+async def test_a_slow_search_delays_no_reconcile_that_has_nothing_to_place(paused_search):
+    server = FakeApiServer(node("a", {GPU: 2}), wanting("running"))
+    paused_search.started.set()
+    async with running_controller(server) as controller:
+        await until_idle(controller, server)
+        paused_search.started.clear()
+        server.put(wanting("hard"))
+        await until(paused_search.started.is_set)
+        server.remove("Service", "running")
+        await until(lambda: ("Service", "default", "running") in server.objects, seconds=10)
+        assert paused_search.outcome is None
+
+
+async def test_a_failed_mount_in_one_of_its_pods_has_a_pipeline_reconciled(planned):
+    server = FakeApiServer(node("a", {GPU: 1}), wanting("demo"))
+    async with running_controller(server) as controller:
+        await until_idle(controller, server)
+        (pod,) = server.stage_pods("demo")
+        planned.clear()
+        for uid, expected in (("a stranger's", []), (pod["metadata"]["uid"], ["demo"])):
+            controller.see(
+                {"kind": "Event", "metadata": {"namespace": "default"}, "involvedObject": {"uid": uid}}
+            )
+            await until_idle(controller, server)
+            assert planned == expected
+
+
+async def test_a_reload_finds_the_deletions_that_the_watches_missed():
+    server = FakeApiServer(node("a", {GPU: 1}), wanting("first"), wanting("second"))
+    async with running_controller(server) as controller:
+        await until_idle(controller, server)
+        (pod,) = server.stage_pods("first")
+        del server.objects["OmniPipeline", "default", "first"]
+        del server.objects["Pod", "default", kube.name_of(pod)]
+        await controller.reload()
+        await until(lambda: server.stage_pods("second"))
+        assert {name for _, name, _ in controller.conditions()} <= {"second"}
+
+
+def test_a_controller_counts_as_stuck_only_once_its_loop_has_stopped():
+    async def scenario():
+        controller = pipeline_controller.PipelineController(None, Settings())
+        await asyncio.sleep(1000)
+        assert not controller.is_stuck
+        working = asyncio.create_task(controller.work())
+        await asyncio.sleep(1000)
+        assert not controller.is_stuck
+        working.cancel()
+        await asyncio.sleep(1000)
+        assert controller.is_stuck
+
+    virtual_time.run(scenario())
