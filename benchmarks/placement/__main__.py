@@ -1,4 +1,4 @@
 from benchmarks import suite
 
 if __name__ == "__main__":
-    suite.main("placement", ("planning", "packing", "binding", "rest"))
+    suite.main("placement", ("planning", "packing", "binding", "rest", "queueing"))

@@ -1,39 +1,51 @@
-"""The time from one `kubectl apply` until every pod is bound, gateways too, when there is room for all"""
+"""The time from one `kubectl apply` until every pod is bound, gateways too, when there is capacity for all"""
 
 import functools
+import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from benchmarks import comparison
 from benchmarks.figures import Goal
-from benchmarks.placement import packing
-from benchmarks.placement.clusters import WAYS, BenchmarkCluster, Widths, started
+from benchmarks.placement import clusters, workloads
+from benchmarks.placement.clusters import BenchmarkCluster
+from benchmarks.placement.workloads import Builder, Shape
 from omnistage_api import Json
 from tests.support import objects
 
 _ROUNDS = 4
+_SIDES: dict[str, Builder] = {"Omnistage": workloads.as_pipeline, "Deployments": workloads.as_deployments}
 
 
 def measure() -> Iterator[Json]:
-    with started() as rig:
-        rig.set_nodes([objects.gpus(f"n{index}", "H100", 8) for index in range(32)])
-        for pipelines in (packing.MIXED[9:10], packing.MIXED):
-            readings = comparison.alternate(WAYS, _ROUNDS, functools.partial(_turn, rig, pipelines))
-            yield from comparison.rows(
-                f"{_pods(pipelines)} pods", readings, {"seconds": Goal("at most", 1.5)}
-            )
+    with clusters.started() as cluster:
+        cluster.set_nodes([objects.gpus(f"n{index}", "H100", 8) for index in range(32)])
+        for shapes in (workloads.MIXED_SHAPES[9:10], workloads.MIXED_SHAPES):
+            measurements = comparison.alternate(_SIDES, _ROUNDS, functools.partial(_run, cluster, shapes))
+            goals = {"seconds": Goal("at most", 1.5)}
+            yield from comparison.rows(f"{_pod_count(shapes)} pods", measurements, goals)
 
 
-def _pods(pipelines: list[Widths]) -> int:
-    return sum(len(widths) + 1 for widths in pipelines)
+def _pod_count(shapes: list[Shape]) -> int:
+    return sum(len(shape) + 1 for shape in shapes)
 
 
-def _turn(
-    rig: BenchmarkCluster, pipelines: list[Widths], build: Callable[[str, Widths], list[Json]], _: int
-) -> comparison.Measurement:
-    bodies = [body for index, widths in enumerate(pipelines) for body in build(f"p{index}", widths)]
-    with rig.namespace() as space:
+def _run(cluster: BenchmarkCluster, shapes: list[Shape], build: Builder, _: int) -> comparison.Measurement:
+    bodies = [body for index, shape in enumerate(shapes) for body in build(f"p{index}", shape)]
+    with cluster.temporary_namespace() as namespace:
         began = time.monotonic()
-        space.apply(*bodies)
-        rig.await_bound(space.name, _pods(pipelines))
+        namespace.apply(*bodies)
+        _wait_until_bound(cluster, namespace.name, _pod_count(shapes))
         return {"seconds": time.monotonic() - began}
+
+
+def _wait_until_bound(cluster: BenchmarkCluster, namespace: str, count: int) -> None:
+    bound = set()
+    with cluster.http.stream("GET", f"/api/v1/namespaces/{namespace}/pods", params={"watch": "1"}) as events:
+        for line in events.iter_lines():
+            pod = json.loads(line)["object"]
+            if pod["spec"].get("nodeName"):
+                bound.add(pod["metadata"]["name"])
+            if len(bound) == count:
+                return
+    raise TimeoutError(f"Only {len(bound)} of {count} pods were bound.")

@@ -2,63 +2,75 @@
 
 import functools
 import random
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from benchmarks.placement.clusters import WAYS, BenchmarkCluster, Widths, started
+from benchmarks.placement import clusters, most_allocated, workloads
+from benchmarks.placement.clusters import BenchmarkCluster
+from benchmarks.placement.workloads import Builder, Shape
 from omnistage_api import Json
 from omnistage_operator import kube, names
 from tests.support import objects
 
-MIXED: list[Widths] = [*[[1]] * 6, *[[1, 1]] * 3, [2, 2], [8], *[[2, 4]] * 2]
-
 _SEEDS = range(4)
+_SIDES: dict[str, Builder] = {
+    "Omnistage": workloads.as_pipeline,
+    "MostAllocated": functools.partial(workloads.as_deployments, scheduler=most_allocated.SCHEDULER_NAME),
+    "Default scoring": workloads.as_deployments,
+}
+
+
+class _Case(NamedTuple):
+    label: str
+    gpus_by_node: list[int]
+    shapes: list[Shape]
 
 
 def measure() -> Iterator[Json]:
-    with started() as rig:
-        yield from _fill(rig)
+    cases = [_Case("4 x 8, mixed", [8] * 4, workloads.MIXED_SHAPES), *map(_random_case, _SEEDS)]
+    with clusters.started() as cluster, most_allocated.running(cluster.control_plane):
+        for case in cases:
+            yield _measure_case(cluster, case)
 
 
-def _fill(rig: BenchmarkCluster) -> Iterator[Json]:
-    for label, fleet, pipelines in [("4 x 8, mixed", [8] * 4, MIXED), *map(_seeded, _SEEDS)]:
-        rig.set_nodes([objects.gpus(f"n{index}", "H100", count) for index, count in enumerate(fleet)])
-        row: Json = {"fleet": label, "GPUs": sum(fleet)}
-        for way, build in WAYS.items():
-            with rig.namespace() as space:
-                for index, widths in enumerate(pipelines):
-                    space.apply(*build(f"p{index}", widths))
-                    space.until(functools.partial(_is_decided, space, f"p{index}", len(widths) + 1))
-                row[f"{way} serving"], row[f"{way} stranded"] = _count(space.list("pods"), pipelines)
-        yield row
+def _measure_case(cluster: BenchmarkCluster, case: _Case) -> Json:
+    cluster.set_nodes(
+        [objects.gpus(f"n{index}", "H100", gpus) for index, gpus in enumerate(case.gpus_by_node)]
+    )
+    row: Json = {"Fleet": case.label, "GPUs": sum(case.gpus_by_node)}
+    for side, build in _SIDES.items():
+        with cluster.temporary_namespace() as namespace:
+            for index, shape in enumerate(case.shapes):
+                namespace.apply(*build(f"p{index}", shape))
+                namespace.until(functools.partial(_is_decided, namespace, f"p{index}", len(shape) + 1))
+            row[f"{side} serving"], row[f"{side} stranded"] = _count_gpus(namespace.list("pods"), case.shapes)
+    return row
 
 
-def _seeded(seed: int) -> tuple[str, list[int], list[Widths]]:
+def _random_case(seed: int) -> _Case:
     dice = random.Random(seed)
-    fleet = [dice.choice([4, 8, 8]) for _ in range(5)]
-    pipelines: list[Widths] = []
-    while sum(map(sum, pipelines)) < 1.2 * sum(fleet):
-        pipelines.append(dice.choice(MIXED[5:]))
-    return f"seed {seed}", fleet, pipelines
+    gpus_by_node = [dice.choice([4, 8, 8]) for _ in range(5)]
+    shapes: list[Shape] = []
+    while sum(map(sum, shapes)) < 1.2 * sum(gpus_by_node):
+        shapes.append(dice.choice(workloads.MIXED_SHAPES[5:]))
+    return _Case(f"seed {seed}", gpus_by_node, shapes)
 
 
-def _is_decided(space: Any, name: str, pod_count: int) -> bool:
-    """Whether the scheduler has judged each of the pipeline's pods, or Omnistage has found it no room."""
-    pods = space.list("pods", f"{names.PIPELINE}={name}")
-    own = (body for body in space.list("omnipipelines") if kube.name_of(body) == name)
-    waits = any(kube.condition(body, "Placed").get("reason") == "NoRoom" for body in own)
-    return waits or sum(bool(kube.condition(pod, "PodScheduled")) for pod in pods) == pod_count
+def _is_decided(namespace: Any, name: str, pod_count: int) -> bool:
+    """Return whether a scheduler has tried each of the pipeline's pods, or Omnistage has queued it."""
+    pods = namespace.list("pods", f"{names.PIPELINE}={name}")
+    pipelines = (body for body in namespace.list("omnipipelines") if kube.name_of(body) == name)
+    is_waiting = any(kube.condition(body, "Placed").get("reason") == "NoRoom" for body in pipelines)
+    return is_waiting or sum(bool(kube.condition(pod, "PodScheduled")) for pod in pods) == pod_count
 
 
-def _count(pods: list[Json], pipelines: Sequence[Widths]) -> tuple[int, int]:
-    held: dict[str, int] = defaultdict(int)
+def _count_gpus(pods: list[Json], shapes: Sequence[Shape]) -> tuple[int, int]:
+    """Return the GPUs of the pipelines that have all their stages bound, and of those that have only some."""
+    bound: Counter[str] = Counter()
     for pod in pods:
-        limits = pod["spec"]["containers"][0]["resources"].get("limits", {})
-        held[kube.label(pod, names.PIPELINE)] += (
-            int(limits.get(objects.GPU, 0)) if pod["spec"].get("nodeName") else 0
-        )
-    by_wholeness: Counter[bool] = Counter()
-    for index, widths in enumerate(pipelines):
-        by_wholeness[held[f"p{index}"] == sum(widths)] += held[f"p{index}"]
-    return by_wholeness[True], by_wholeness[False]
+        if pod["spec"].get("nodeName"):
+            limits = pod["spec"]["containers"][0]["resources"].get("limits", {})
+            bound[kube.label(pod, names.PIPELINE)] += int(limits.get(objects.GPU, 0))
+    serving = sum(sum(shape) for index, shape in enumerate(shapes) if bound[f"p{index}"] == sum(shape))
+    return serving, bound.total() - serving

@@ -21,7 +21,7 @@ _CASES = {
 
 
 def _fleet(size: int) -> Iterator[Json]:
-    """Nodes of several products and zones, each partly used."""
+    """Yield nodes of several products and zones, each with a pod that uses a part of it."""
     dice = random.Random(size)
     for index in range(size):
         labels = {"topology.kubernetes.io/zone": dice.choice("abc"), "kubernetes.io/hostname": f"n{index}"}
@@ -34,11 +34,11 @@ def _fleet(size: int) -> Iterator[Json]:
 def measure() -> Iterator[Json]:
     fleets = {f"{size:,} nodes": list(_fleet(size)) for size in _SIZES}
     for case in _CASES:
-        readings = comparison.alternate(fleets, _ROUNDS, functools.partial(_turn, case))
-        yield from comparison.rows(case, readings, {"CPU seconds": Goal("at most", 12)})
+        measurements = comparison.alternate(fleets, _ROUNDS, functools.partial(_run, case))
+        yield from comparison.rows(case, measurements, {"CPU seconds": Goal("at most", 12)})
 
 
-def _turn(case: str, fleet: list[Json], _: int) -> comparison.Measurement:
+def _run(case: str, fleet: list[Json], _: int) -> comparison.Measurement:
     began = time.process_time()
     (result,) = preview.for_pipelines(
         [loader.parse(_CASES[case])], simulated_cluster.SETTINGS, simulated_cluster.inventory_of(*fleet)
