@@ -65,7 +65,7 @@ class Namespace:
         return {pod["metadata"]["annotations"]["omnistage.io/stage"]: pod for pod in self.pods(pipeline)}
 
     def status(self, pipeline="demo"):
-        return next(each for each in self.list("omnipipelines") if name(each) == pipeline).get("status", {})
+        return next(body for body in self.list("omnipipelines") if name(body) == pipeline).get("status", {})
 
     def everything(self):
         """The version of each object."""
@@ -88,7 +88,7 @@ class Namespace:
         """Wait until the condition has this reason, for the spec as it is now, and return its message."""
 
         def message():
-            (body,) = (each for each in self.list("omnipipelines") if name(each) == pipeline)
+            (body,) = (body for body in self.list("omnipipelines") if name(body) == pipeline)
             wanted = {"type": type_, "reason": reason, "observedGeneration": body["metadata"]["generation"]}
             listed = body.get("status", {}).get("conditions", [])
             return next(

@@ -1,4 +1,4 @@
-"""Pods that are built for a LimitRange or a quota, put before the API server's own admission."""
+"""Pods that are built for a LimitRange or a quota, checked by the API server's own admission."""
 
 import itertools
 
@@ -25,10 +25,10 @@ RULES = {
 def test_the_api_server_admits_the_pods_and_adds_nothing_to_their_resources(cluster, http, name):
     space = kube.Namespace(cluster, http, f"admission-{next(_numbers)}", patience=90)
     space.apply(RULES[name])
-    space.until(lambda: all(each["status"].get("used") for each in space.list("resourcequotas")))
+    space.until(lambda: all(quota["status"].get("used") for quota in space.list("resourcequotas")))
     result = plan(cells(), node("a", {GPU: 2, "ephemeral-storage": "1Ti"}), RULES[name])
     (gateway,) = (body["spec"]["template"] for body in result.objects if body["kind"] == "Deployment")
-    for pod in (gateway, *(each.body for each in result.pods)):
+    for pod in (gateway, *(planned.body for planned in result.pods)):
         spec = pod["spec"] | {"serviceAccountName": "default"}
         path = f"/api/v1/namespaces/{space.name}/pods?dryRun=All"
         response = http.post(path, json={"metadata": {"name": "trial"}, "spec": spec})

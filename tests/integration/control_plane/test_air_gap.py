@@ -1,4 +1,4 @@
-"""A registry and a hub of one's own: the chart, its list of images, and `omnistage render` must agree."""
+"""A private registry and model hub: the chart, its list of images, and `omnistage render` must agree."""
 
 import json
 
@@ -34,7 +34,7 @@ def pods(objects):
     specs = [body.get("spec", {}) for body in objects]
     return [
         spec
-        for spec in (each.get("template", {}).get("spec", each) for each in specs)
+        for spec in (outer.get("template", {}).get("spec", outer) for outer in specs)
         if "containers" in spec
     ]
 
@@ -55,10 +55,12 @@ def test_every_pod_uses_the_mirrors_and_render_gives_the_same(tmp_path, capsys):
     assert rendered == render(json.dumps(VALUES))
     specs = [*own, *pods(list(yaml.safe_load_all(rendered)))]
     assert [spec["imagePullSecrets"] for spec in specs] == [[{"name": "key"}]] * 8
-    containers = [each for spec in specs for each in (*spec.get("initContainers", ()), *spec["containers"])]
+    containers = [
+        container for spec in specs for container in (*spec.get("initContainers", ()), *spec["containers"])
+    ]
     sources = {target: source for source, target in listed}
     defaults = settings.Images()
-    assert {sources[each["image"]] for each in containers} == {
+    assert {sources[container["image"]] for container in containers} == {
         defaults.omnistage,
         defaults.runtime["cuda"],
         defaults.vllm_omni["npu"],
@@ -71,7 +73,9 @@ def test_every_pod_uses_the_mirrors_and_render_gives_the_same(tmp_path, capsys):
     }
     assert all(target.startswith(f"{REGISTRY}/") for target in sources)
     endpoint = {"name": "HF_ENDPOINT", "value": "https://hub.test/models"}
-    assert [endpoint in each["env"] for each in containers if each["name"] == "stage"] == [True] * 4
+    assert [endpoint in container["env"] for container in containers if container["name"] == "stage"] == [
+        True
+    ] * 4
 
 
 @pytest.mark.parametrize("registry", [REGISTRY, f"{REGISTRY}/"])
@@ -101,7 +105,7 @@ def test_a_template_s_own_endpoint_stands():
 def test_mirrors_restart_no_stage_and_reach_a_pipeline_when_it_is_restarted():
     def told():
         stages = [pod.body["spec"]["containers"][0] for pod in simulation.observed.pods]
-        return {(REGISTRY in each["image"], "hub.test" in str(each["env"])) for each in stages}
+        return {(REGISTRY in stage["image"], "hub.test" in str(stage["env"])) for stage in stages}
 
     simulation = serving(4)
     simulation.settings = settings.Settings.model_validate(VALUES)

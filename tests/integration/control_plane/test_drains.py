@@ -35,9 +35,9 @@ def counted(space):
         found = budgets(space)
         ready = sum(pod["status"]["phase"] == "Running" for pod in space.list("pods"))
         heeded = all(
-            each["status"].get("observedGeneration") == each["metadata"]["generation"] for each in found
+            budget["status"].get("observedGeneration") == budget["metadata"]["generation"] for budget in found
         )
-        return heeded and sum(each["status"]["currentHealthy"] for each in found) == ready
+        return heeded and sum(budget["status"]["currentHealthy"] for budget in found) == ready
 
     space.until(caught_up)
 
@@ -66,7 +66,9 @@ def test_a_last_replica_cannot_be_evicted_before_its_replacement_is_ready(
     space.until(lambda: evict(space, gateway) and len(space.list("pods")) == 4)
     space.kubectl("drain", "a", "--delete-emptydir-data", "--timeout=60s")
     space.until(lambda: [pod["spec"].get("nodeName") for pod in space.list("pods")] == ["b"] * 3)
-    assert {"Serving"} == {each["reason"] for each in space.status()["conditions"] if each["type"] == "Ready"}
+    assert {"Serving"} == {
+        condition["reason"] for condition in space.status()["conditions"] if condition["type"] == "Ready"
+    }
     assert (len(space.events("Serving")), space.events("NoRoom")) == (1, [])
 
 
@@ -79,7 +81,9 @@ def test_with_no_operator_a_drain_leaves_one_whole_replica_and_after_an_uninstal
         with ThreadPoolExecutor(len(pods)) as pool:
             answers = list(pool.map(lambda pod: evict(space, pod, dry_run=False), pods))
         gone = [pod["metadata"] for pod, answer in zip(pods, answers, strict=True) if answer]
-        return sorted(each.get("annotations", {}).get("omnistage.io/stage", "gateway") for each in gone)
+        return sorted(
+            metadata.get("annotations", {}).get("omnistage.io/stage", "gateway") for metadata in gone
+        )
 
     add_nodes(node("a", {GPU: 8}))
     space.serve(pipeline(sizing={0: {"num_replicas": 3}}, gateway={"replicas": 2}))
@@ -115,7 +119,9 @@ def test_the_budgets_of_release_0_1_are_replaced_and_a_deleted_pipeline_leaves_n
         space.kubectl("delete", "omnipipeline/other")
 
     def owners():
-        return [[owner["kind"] for owner in each["metadata"]["ownerReferences"]] for each in budgets(space)]
+        return [
+            [owner["kind"] for owner in budget["metadata"]["ownerReferences"]] for budget in budgets(space)
+        ]
 
     space.until(lambda: owners() == [["ClusterRole"]] * 2 and len(space.list("pods")) == 3)
     counted(space)

@@ -33,8 +33,8 @@ def holder(space):
 
 
 @pytest.fixture
-def vacancy(space, operator):
-    """The other tests' operator stands aside."""
+def no_operator(space, operator):
+    """Stops the operator that the other tests share, and starts it again afterwards."""
     space.until(lambda: holder(space))
     operator.stop()
     assert not holder(space)
@@ -60,10 +60,10 @@ class Replica(installation.Operator):
 
     def samples(self, metric):
         families = text_string_to_metric_families(self._get("/metrics").text)
-        return [each for family in families for each in family.samples if each.name == metric]
+        return [sample for family in families for sample in family.samples if sample.name == metric]
 
     def value(self, metric, **labels):
-        (sample,) = (each for each in self.samples(metric) if labels.items() <= each.labels.items())
+        (sample,) = (sample for sample in self.samples(metric) if labels.items() <= sample.labels.items())
         return sample.value
 
     def _get(self, path):
@@ -71,7 +71,7 @@ class Replica(installation.Operator):
 
 
 @pytest.fixture
-def begin(space, vacancy, tmp_path):
+def begin(space, no_operator, tmp_path):
     started = []
 
     def begin(**values):
@@ -79,14 +79,14 @@ def begin(space, vacancy, tmp_path):
         return started[-1].begin(space, **values)
 
     yield begin
-    for each in started:
-        each.process.kill()
-        each.process.wait()
-    for each in started:
-        assert "Traceback" not in each.log.read_text()
+    for replica in started:
+        replica.process.kill()
+        replica.process.wait()
+    for replica in started:
+        assert "Traceback" not in replica.log.read_text()
 
 
-def booked(space):
+def pods_by_node(space):
     pods = space.list("pods", f"{names.COMPONENT}=stage")
     return Counter(operator_kube.annotation(pod, names.NODE) for pod in pods)
 
@@ -113,7 +113,7 @@ async def lead_for_one_write(connection, values):
     return written.is_set()
 
 
-@pytest.mark.usefixtures("vacancy")
+@pytest.mark.usefixtures("no_operator")
 async def test_a_leader_may_die_after_any_write_of_a_start_or_a_rollout(space, add_nodes, operator):
     add_nodes(node("a", {GPU: 2}), node("b", {GPU: 1}))
     values, configuration = settings.load(operator.values.read_bytes()), client.Configuration()
@@ -121,7 +121,7 @@ async def test_a_leader_may_die_after_any_write_of_a_start_or_a_rollout(space, a
     seen, deaths = set(), 0
 
     def is_done():
-        (body,) = (each for each in space.list("omnipipelines") if name(each) == "demo")
+        (body,) = (body for body in space.list("omnipipelines") if name(body) == "demo")
         done = {"reason": "Complete", "observedGeneration": body["metadata"]["generation"]}
         return done.items() <= operator_kube.condition(body, "Progressing").items()
 
@@ -130,7 +130,7 @@ async def test_a_leader_may_die_after_any_write_of_a_start_or_a_rollout(space, a
             space.apply(*manifests)
             while not is_done():
                 deaths += await lead_for_one_write(api_client.ApiClient(connection, "default"), values)
-                assert booked(space) <= Counter(a=2, b=1)
+                assert pods_by_node(space) <= Counter(a=2, b=1)
                 seen |= set(map(uid, space.list("pods", f"{names.COMPONENT}=stage")))
     assert (len(seen), space.pods("rival")) == (3, [])
     assert deaths > 10
@@ -156,12 +156,12 @@ def test_a_follower_takes_over_from_a_leader_that_is_killed_frozen_or_stopped(sp
     space.apply(pipeline("second", count=1), pipeline("third", count=1))
     space.condition("Ready", "Serving", "second")
     space.condition("Placed", "NoRoom", "third")
-    pods, said = set(map(uid, space.list("pods"))), frozen.log.read_text()
+    pods, earlier_log = set(map(uid, space.list("pods"))), frozen.log.read_text()
     frozen.process.send_signal(signal.SIGCONT)
     assert frozen.process.wait(30) == 1
-    since = frozen.log.read_text().removeprefix(said)
+    since = frozen.log.read_text().removeprefix(earlier_log)
     assert "Stopping. The Lease omnistage/omnistage-operator has passed to" in since
-    assert (set(map(uid, space.list("pods"))), booked(space)) == (pods, {"a": 3})
+    assert (set(map(uid, space.list("pods"))), pods_by_node(space)) == (pods, {"a": 3})
 
     stopped.stop()
     assert not holder(space)
@@ -215,7 +215,7 @@ def test_its_metrics_follow_the_pipelines_and_at_rest_it_writes_only_the_lease(s
     for outcome in ("placed", "no_room"):
         assert leader.value("omnistage_operator_placements_total", outcome=outcome)
     space.kubectl("delete", "omnipipeline/waiting")
-    space.until(lambda: {each.labels["pipeline"] for each in leader.samples(condition)} == {"demo"})
+    space.until(lambda: {sample.labels["pipeline"] for sample in leader.samples(condition)} == {"demo"})
     space.until(lambda: not any("waiting" in key for key in space.everything()))
 
     follower, before = begin(), space.writes(WRITES)
@@ -251,7 +251,7 @@ def test_limited_to_a_namespace_it_needs_and_has_no_right_in_another(space, add_
         path = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews"
         rules = space.http.post(path, json=review, headers=account).json()["status"]["resourceRules"]
         found = {(verb, kind) for rule in rules for verb in rule["verbs"] for kind in rule["resources"]}
-        return {each for each in found if not each[1].startswith("selfsubject")}
+        return {right for right in found if not right[1].startswith("selfsubject")}
 
     inventory = "omnipipelines nodes pods resourcequotas persistentvolumeclaims persistentvolumes"
     inventory += " priorityclasses resourceslices resourceclaims limitranges namespaces"
@@ -262,7 +262,7 @@ def test_limited_to_a_namespace_it_needs_and_has_no_right_in_another(space, add_
 
 
 @pytest.mark.slow
-def test_policies_are_accepted_and_follow_the_values_of_the_day(space, add_nodes, begin):
+def test_policies_are_accepted_and_follow_the_current_values(space, add_nodes, begin):
     def policies():
         return json.loads(space.kubectl("get", "networkpolicies", "--output=json"))["items"]
 
@@ -272,7 +272,7 @@ def test_policies_are_accepted_and_follow_the_values_of_the_day(space, add_nodes
     assert list(map(name, policies())) == ["demo-gateway", "demo-stage"]
     replica.stop()
     replica = begin(networkPolicies={"scrapers": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]})
-    space.until(lambda: all(len(each["spec"]["ingress"][1].get("from", [])) == 2 for each in policies()))
+    space.until(lambda: all(len(policy["spec"]["ingress"][1].get("from", [])) == 2 for policy in policies()))
     replica.stop()
     begin(networkPolicies={"enabled": False})
     space.until(lambda: not policies())

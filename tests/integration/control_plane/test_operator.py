@@ -36,9 +36,9 @@ def test_stages_are_pinned_to_gpu_npu_and_xpu_nodes_with_each_vendor_s_resource_
     }
     row = " ".join(space.kubectl("get", "omnipipelines", "--no-headers").split())
     assert row.startswith(f"demo True Serving 3/3 1 cuda, 1 npu, 1 xpu http://demo.{space.name}.svc:8000/v1")
-    (event,) = (each for each in space.events("PodCreated") if name(pods["relay"]) in each)
+    (event,) = (message for message in space.events("PodCreated") if name(pods["relay"]) in message)
     assert "on npu: it has the first listed accelerator with free capacity. On cuda: gpu has 0 free." in event
-    assert any(each["why"] in event for each in space.list("omnipipelines")[0]["status"]["pods"])
+    assert any(pod["why"] in event for pod in space.list("omnipipelines")[0]["status"]["pods"])
 
 
 def test_a_pipeline_waits_whole_and_starts_when_another_is_deleted_leaving_nothing(space, add_nodes):
@@ -110,7 +110,7 @@ def test_a_quota_refusal_is_named_and_the_pipeline_holds_nothing_until_it_is_lif
     space.condition("Ready", "Serving")
 
 
-def test_a_quota_that_refuses_only_the_gateway_is_named_too(space, add_nodes):
+def test_a_quota_that_rejects_only_the_gateway_is_named_too(space, add_nodes):
     add_nodes(node("a", {GPU: 1}))
     space.kubectl("create", "quota", "two-pods", "--hard=pods=2")
     space.until(lambda: space.list("resourcequotas")[0].get("status"))
@@ -118,14 +118,14 @@ def test_a_quota_that_refuses_only_the_gateway_is_named_too(space, add_nodes):
     assert "the gateway's pod: exceeded quota: two-pods" in space.condition("Degraded", "QuotaExceeded")
 
 
-def test_when_the_server_refuses_one_pod_its_siblings_are_released(space, add_nodes):
+def test_when_the_server_rejects_one_pod_its_siblings_are_released(space, add_nodes):
     add_nodes(node("a", {GPU: 2}))
     space.apply(pipeline(stages=[{"name": "voice", "podTemplate": {"spec": {"hostNetwork": True}}}]))
     assert "violates PodSecurity" in space.condition("Placed", "CreateRefused")
     space.until(lambda: not space.list("pods"))
 
 
-def test_a_stage_whose_pods_are_refused_does_not_keep_another_from_changing(space, add_nodes):
+def test_a_stage_whose_pods_are_rejected_does_not_keep_another_from_changing(space, add_nodes):
     add_nodes(node("a", {GPU: 4}))
     space.serve(pipeline())
     refused = [{"name": "thinker", "podTemplate": {"spec": {"hostNetwork": True}}}]
@@ -221,17 +221,21 @@ def test_a_pod_that_the_scheduler_preempts_says_so(space, add_nodes, kubelets):
     kubelets.draining.clear()
 
 
-def test_a_node_that_the_scheduler_or_the_kubelet_refuses_is_given_up_for_another(space, add_nodes, kubelets):
+def test_a_node_that_the_scheduler_or_the_kubelet_rejects_is_given_up_for_another(space, add_nodes, kubelets):
     add_nodes(node("a", {GPU: 1}), node("b", {GPU: 1}, {"zone": "x"}), node("c", {GPU: 1}, {"zone": "x"}))
     kubelets.rejecting.add("b")
-    # The planner does not read this, and the scheduler refuses a node that lacks the label.
+    # The planner does not read this, and the scheduler rejects a node that lacks the label.
     spread = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}
     pods = space.serve(pipeline(count=1, podTemplate={"spec": {"topologySpreadConstraints": [spread]}}))
     assert pods["thinker"]["spec"]["nodeName"] == "c"
-    said = {each["node"]: each["message"] for each in space.list("omnipipelines")[0]["status"]["refusals"]}
-    assert "topology spread" in said["a"]
-    assert said["b"] == "UnexpectedAdmissionError: no devices."
-    assert len(space.events("NodeRefused")) == 2
+    messages = {
+        rejection["node"]: rejection["message"]
+        for rejection in space.list("omnipipelines")[0]["status"]["refusals"]
+    }
+    assert "topology spread" in messages["a"]
+    assert messages["b"] == "UnexpectedAdmissionError: no devices."
+    # The scheduler may also put the gateway's pod on b, which causes an event of its own.
+    assert len([message for message in space.events("NodeRefused") if "demo-thinker" in message]) == 2
 
 
 def test_someone_else_s_service_is_left_alone(space, add_nodes):

@@ -1,4 +1,4 @@
-"""The packaged chart's life on a control plane of its own. The hook's container runs as a process."""
+"""Installs and upgrades the packaged chart, on its own control plane. The hook runs as a process."""
 
 import json
 import os
@@ -45,12 +45,12 @@ def upgrade(home, chart, hook, *flags):
 def run_container(home, pod, folder, **more_files):
     """With the pod's own command, files and account."""
     spec, (container,) = pod["spec"], pod["spec"]["containers"]
-    mounts = {each["mountPath"]: folder / each["name"] for each in container["volumeMounts"]}
+    mounts = {mount["mountPath"]: folder / mount["name"] for mount in container["volumeMounts"]}
     files, account = mounts.values()
-    for each in (files, account):
-        each.mkdir(parents=True)
+    for path in (files, account):
+        path.mkdir(parents=True)
     (config,) = (
-        each for each in home.list("configmaps") if name(each) == spec["volumes"][0]["configMap"]["name"]
+        body for body in home.list("configmaps") if name(body) == spec["volumes"][0]["configMap"]["name"]
     )
     for file, text in (config["data"] | more_files).items():
         (files / file).write_text(text)

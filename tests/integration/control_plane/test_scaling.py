@@ -48,11 +48,11 @@ class Loads:
     def until(self, **counts):
         def reached():
             self.tend()
-            stages = {name(each): each for each in self._space.list("omnistages")}
+            stages = {name(stage): stage for stage in self._space.list("omnistages")}
             found = {key: stages[f"demo-{key}"] for key in counts}
             return all(
-                each["spec"]["replicas"] == each["status"]["readyReplicas"] == counts[key]
-                for key, each in found.items()
+                stage["spec"]["replicas"] == stage["status"]["readyReplicas"] == counts[key]
+                for key, stage in found.items()
             )
 
         self._space.until(reached)
@@ -94,7 +94,7 @@ def loads(space, add_nodes):
 
 def scaled(**policy):
     policy = {"maxReplicas": 2, "scaleDownSeconds": 5, "idleSeconds": 5} | policy
-    return pipeline(stages=[{"name": each, "autoscaling": policy} for each in ("thinker", "voice")])
+    return pipeline(stages=[{"name": stage, "autoscaling": policy} for stage in ("thinker", "voice")])
 
 
 def test_a_request_wakes_every_stage_and_load_scales_the_slow_one(space, loads):
@@ -148,5 +148,5 @@ def test_without_autoscaling_an_hpa_s_count_stands_through_an_edit(space, loads)
     space.kubectl("autoscale", "omnistage/demo-voice", "--min=2", "--max=3")
     loads.until(voice=2)
     space.serve(pipeline(sizing={1: {"max_num_seqs": 4}}))
-    assert [each["spec"]["replicas"] for each in space.list("omnistages")] == [1, 2]
+    assert [stage["spec"]["replicas"] for stage in space.list("omnistages")] == [1, 2]
     assert len(space.events("PodCreated")) == 5

@@ -1,4 +1,4 @@
-"""Placement against the real scheduler, which has the last word."""
+"""Placement against the real kube-scheduler, which binds or rejects each pod."""
 
 import random
 from collections import Counter
@@ -43,13 +43,13 @@ def test_thirty_pipelines_at_once_each_hold_all_of_their_devices_or_none(space, 
     assert space.events("NodeRefused") == space.events("PodDeleted") == []
 
 
-def test_a_foreign_pod_that_takes_a_booked_device_causes_a_new_plan(space, add_nodes):
+def test_a_foreign_pod_that_takes_a_reserved_device_causes_a_new_plan(space, add_nodes):
     add_nodes(node("a", {GPU: 2}), node("b", {GPU: 3}))
-    # The gate holds the race open between Omnistage's booking and the scheduler's binding.
+    # The gate holds the race open between Omnistage's reservation and the scheduler's binding.
     gated = {"spec": {"schedulingGates": [{"name": "test"}]}}
     space.apply(pipeline(stages=[{"name": "voice", "podTemplate": gated}]))
-    booked = space.until(lambda: space.by_stage().get("voice"))
-    assert booked["metadata"]["annotations"]["omnistage.io/node"] == "a"
+    pinned = space.until(lambda: space.by_stage().get("voice"))
+    assert pinned["metadata"]["annotations"]["omnistage.io/node"] == "a"
     space.kubectl("label", "namespace", space.name, "pod-security.kubernetes.io/enforce-")
     space.apply(tenant("intruder", "a", {GPU: 1}))
 
@@ -66,7 +66,7 @@ def test_a_foreign_pod_that_takes_a_booked_device_causes_a_new_plan(space, add_n
     assert "Insufficient nvidia.com/gpu" in space.events("NodeRefused")[0]
 
 
-def test_room_goes_to_the_highest_priority_and_then_to_the_oldest(space, add_nodes):
+def test_capacity_goes_to_the_highest_priority_and_then_to_the_oldest(space, add_nodes):
     space.kubectl("create", "priorityclass", "urgent", "--value=1000")
     for key, options in (("old", {}), ("new", {}), ("urgent", {"priorityClassName": "urgent"})):
         space.apply(pipeline(key, count=1, **options))
@@ -89,8 +89,8 @@ def test_a_shared_claim_is_allocated_once_for_both_pods_and_goes_with_them(space
     placement = {"layout": "SharedClaim", "accelerators": [{"platform": "cuda", "products": ["H100"]}]}
     pods = space.serve(pipeline(sizing={0: {"devices": "0"}, 1: {"devices": "0"}}, placement=placement))
     (claim,) = space.list("resourceclaims")
-    assert [each["device"] for each in claim["status"]["allocation"]["devices"]["results"]] == ["gpu-1"]
-    assert {each["name"] for each in claim["status"]["reservedFor"]} == set(map(name, pods.values()))
+    assert [result["device"] for result in claim["status"]["allocation"]["devices"]["results"]] == ["gpu-1"]
+    assert {user["name"] for user in claim["status"]["reservedFor"]} == set(map(name, pods.values()))
 
     space.serve(pipeline("small", count=1))
     space.apply(pipeline("late", count=1))
@@ -118,7 +118,7 @@ def test_provision_leaves_pods_for_an_autoscaler_and_releases_a_partial_set(spac
         )
     )
     add_nodes(cloud("first"))
-    space.until(lambda: any("capacity for every stage" in each for each in space.events("PodDeleted")))
+    space.until(lambda: any("capacity for every stage" in message for message in space.events("PodDeleted")))
     space.condition("Placed", "NoRoom", words="Only some stages got a node within 5 s")
     add_nodes(cloud("second"))
     space.condition("Ready", "Serving")

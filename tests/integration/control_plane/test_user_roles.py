@@ -1,4 +1,4 @@
-"""What Kubernetes' own view, edit and admin roles, and the chart's, allow, by the API server's word."""
+"""What Kubernetes' own view, edit and admin roles, and the chart's allow, according to the API server."""
 
 import itertools
 
@@ -27,7 +27,7 @@ def allowed(http, user, namespace):
         return answer.raise_for_status().json()["status"]["allowed"]
 
     every = itertools.product(("get", "list", "watch", *WRITES), (*KINDS, *PARTS, "omnipipelines/finalizers"))
-    return {each for each in every if review(*each)}
+    return {right for right in every if review(*right)}
 
 
 @pytest.mark.parametrize(
