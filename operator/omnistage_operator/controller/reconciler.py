@@ -159,7 +159,7 @@ class Reconcile:
     async def _post_node_rejections(self, prepared: PreparedPlanner) -> None:
         for pod in prepared.node_rejections.rejected.values():
             cause = issues.quote(node_rejections.rejection_message(pod))
-            message = f"{pod.node} refused the pod {pod.name}: {cause}"
+            message = f"{pod.node} rejected the pod {pod.name}: {cause}"
             await self._children.events.warning(Reason.NODE_REFUSED, message)
 
     async def _execute(

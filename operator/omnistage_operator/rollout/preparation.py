@@ -74,5 +74,5 @@ def prepare_planner(
 
     to_delete = dict(failures.to_delete)
     for replica, pod in rejections.rejected.items():
-        to_delete[replica] = f"the node {pod.node} refused it"
+        to_delete[replica] = f"the node {pod.node} rejected it"
     return PreparedPlanner(dataclasses.replace(planner, to_delete=to_delete), rejections, failures)

@@ -220,7 +220,9 @@ def test_its_metrics_follow_the_pipelines_and_at_rest_it_writes_only_the_lease(s
 
     follower, before = begin(), space.writes(WRITES)
     leader.stop()
-    space.until(lambda: follower.value("omnistage_operator_reconciles_total", outcome="done") >= 2)
+    space.until(lambda: follower.value("omnistage_operator_reconciles_total", outcome="done"))
+    # Its watches start, and it lists the cluster a second time.
+    time.sleep(4)
     assert (space.writes(WRITES) - before).keys() == {"leases"}
 
 
