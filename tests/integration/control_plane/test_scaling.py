@@ -13,7 +13,7 @@ import time
 
 import pytest
 
-from tests.support.autoscaling.pods import SWAMPED, Meter
+from tests.support.autoscaling.pods import SATURATED, LoadCounters
 from tests.support.kube import name, uid
 from tests.support.objects import GPU, node, pipeline
 
@@ -69,7 +69,7 @@ class Loads:
         )
         stage, host = pod["metadata"].get("annotations", {}).get("omnistage.io/stage"), next(self._hosts)
         server = self._servers[uid(pod)] = http.server.HTTPServer((host, port), _Handler)
-        server.answer = functools.partial(self._stage, stage, Meter()) if stage else self._gateway
+        server.answer = functools.partial(self._stage, stage, LoadCounters()) if stage else self._gateway
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         path = f"/api/v1/namespaces/{self._space.name}/pods/{name(pod)}/status"
         status = {"podIP": host, "podIPs": [{"ip": host}]}
@@ -102,7 +102,7 @@ def test_a_request_wakes_every_stage_and_load_scales_the_slow_one(space, loads):
     loads.last_request = 0
     loads.until(thinker=0, voice=0)
     space.condition("Ready", "Asleep")
-    loads.wanted, loads.last_request, loads.rates = [0, 1], float("inf"), {"voice": SWAMPED}
+    loads.wanted, loads.last_request, loads.rates = [0, 1], float("inf"), {"voice": SATURATED}
     loads.until(thinker=1, voice=2)
     *sleeping, up = space.until(lambda: len(found := space.events("Scaled")) == 5 and found)
     assert sorted(sleeping) == [

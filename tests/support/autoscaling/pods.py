@@ -1,4 +1,4 @@
-"""Loopback servers that stand for pods' /load, and the objects that lead to them."""
+"""Loopback servers that stand in for the pods' `/load`, and the objects that lead the autoscaler to them."""
 
 import contextlib
 import copy
@@ -9,8 +9,8 @@ from aiohttp import web
 from tests.support.operator.simulated_cluster import Simulation
 
 
-class Meter:
-    """A stage's totals, which grow at the rates that a test sets."""
+class LoadCounters:
+    """A stage's load counters, which grow at the rates that a test sets."""
 
     def __init__(self, clock=time.monotonic, **rates):
         self.rates, self._clock, self._last = rates, clock, clock()
@@ -24,7 +24,7 @@ class Meter:
         return self._totals | counts | {"open": round(self.rates.get("queue_seconds", 0))}
 
 
-SWAMPED = {"admitted": 1, "busy_seconds": 1, "queue_seconds": 2}
+SATURATED = {"admitted": 1, "busy_seconds": 1, "queue_seconds": 2}
 
 
 @contextlib.asynccontextmanager

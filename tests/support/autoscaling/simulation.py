@@ -1,4 +1,4 @@
-"""A chain of queues on virtual time, scaled by the real Scaler from the totals that pods would give."""
+"""A chain of queues on virtual time, scaled by the real `Recommender` from simulated load counters."""
 
 import heapq
 import itertools
@@ -23,12 +23,12 @@ class Replica:
     """Serves one request at a time. A request stays with the replica that it was given to."""
 
     def __init__(self, name, ready_at):
-        self.source, self.ready_at = ScrapeTarget(name, (name, 0), "", 9100, 0), ready_at
+        self.target, self.ready_at = ScrapeTarget(name, (name, 0), "", 9100, 0), ready_at
         self.free_at, self.jobs = ready_at, []
         self.admitted = self.refused = self.busy = self.queued = 0
 
     def take(self, now, seconds):
-        """When the request ends, or None if it is refused."""
+        """When the request ends, or None if it is rejected."""
         start = max(now, self.free_at)
         if start - now > _LONGEST_WAIT:
             self.refused += 1
@@ -52,10 +52,10 @@ class Replica:
 
 
 class Stage:
-    def __init__(self, seconds, count=1, start_seconds=10, room=100, **fields):
-        """`seconds` is the work of one request, and `room` the replicas that can be placed."""
-        self.seconds, self.start_seconds, self.room = seconds, start_seconds, room
-        self.policy, self.count, self.scaler = policy(**fields), count, None
+    def __init__(self, seconds, count=1, start_seconds=10, capacity=100, **fields):
+        """`seconds` is the work of one request, and `capacity` the replicas that can be placed."""
+        self.seconds, self.start_seconds, self.capacity = seconds, start_seconds, capacity
+        self.policy, self.count, self.recommender = policy(**fields), count, None
         self._names = map(str, itertools.count())
         self.replicas = [Replica(next(self._names), 0) for _ in range(count)]
         self.changes, self.warnings, self.wanted = [], set(), False
@@ -65,19 +65,19 @@ class Stage:
         return [count for _, count, _ in self.changes]
 
     def ready(self, now):
-        return [each for each in self.replicas if each.ready_at <= now]
+        return [replica for replica in self.replicas if replica.ready_at <= now]
 
     def take(self, now):
         self.wanted |= not (ready := self.ready(now))
-        return min(ready, key=lambda each: each.free_at).take(now, self.seconds) if ready else None
+        return min(ready, key=lambda replica: replica.free_at).take(now, self.seconds) if ready else None
 
     def samples(self, now):
-        return {each.source: each.load(now) for each in self.ready(now)}
+        return {replica.target: replica.load(now) for replica in self.ready(now)}
 
     def scale(self, count, now):
         self.count = count
         del self.replicas[count:]
-        while len(self.replicas) < min(count, self.room):
+        while len(self.replicas) < min(count, self.capacity):
             self.replicas.append(Replica(next(self._names), now + self.start_seconds))
 
     def decide(self, now, gateways, **facts):
@@ -91,8 +91,8 @@ class Stage:
             has_waiting_request=self.wanted,
             **facts,
         )
-        self.scaler, self.wanted = self.scaler or Recommender(seen, now), False
-        count, why = self.scaler.decide(seen, now)
+        self.recommender, self.wanted = self.recommender or Recommender(seen, now), False
+        count, why = self.recommender.decide(seen, now)
         if count != self.count:
             self.changes.append((now, count, why))
             self.scale(count, now)
@@ -108,7 +108,7 @@ class Chain:
         self._arrivals, self._last_end = [], 0
 
     def run(self, seconds, rate=0, **facts):
-        """`rate` is in requests a second, and `facts` are further fields of every Situation."""
+        """`rate` is in requests a second, and `facts` are further fields of every `ScalingInputs`."""
         at, end = self.now, self.now + seconds
         while rate and (at := at + (self._random.expovariate(rate) if self._random else 1 / rate)) < end:
             heapq.heappush(self._arrivals, (at, 0))

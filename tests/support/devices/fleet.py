@@ -80,7 +80,7 @@ def offer(body, *slices, table=TABLE):
 
 
 def summary(stock):
-    return {devices.describe(each): count for each, count in stock.counts.items()}
+    return {devices.describe(offer): count for offer, count in stock.counts.items()}
 
 
 MI300X = {"amd.com/gpu.product-name": "AMD_Instinct_MI300X_OAM", "amd.com/gpu.vram": "192G"}

@@ -33,7 +33,7 @@ class FakeApiServer:
         self.bodies, self.error_statuses, self.rates = [], {}, {}
         self.script = []
         """What the next reads of the pipeline get: a body, or the status of an error."""
-        self._meters = defaultdict(lambda: pods.Meter(itertools.count(step=3).__next__))
+        self._meters = defaultdict(lambda: pods.LoadCounters(itertools.count(step=3).__next__))
 
     async def handle(self, request):
         if request.path == "/apis":

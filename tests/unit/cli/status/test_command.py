@@ -28,7 +28,7 @@ def rows(text):
 async def test_it_shows_the_graph_and_names_the_bottleneck(api_server, status, pipeline_states):
     api_server.bodies = pipeline_states["serving"]
     api_server.rates = {
-        "voice": pods.SWAMPED,
+        "voice": pods.SATURATED,
         ":9100": {"admitted": 2, "busy_seconds": 0.1, "queue_seconds": 2},
     }
     shown = rows(await status())
@@ -46,7 +46,7 @@ async def test_it_shows_the_graph_and_names_the_bottleneck(api_server, status, p
 
 async def test_cells_are_measured_as_a_whole(api_server, status, pipeline_states):
     api_server.bodies = pipeline_states["cells"]
-    api_server.rates = {"cell": pods.SWAMPED}
+    api_server.rates = {"cell": pods.SATURATED}
     shown = rows(await status())
     assert "(the cells) 2/2 - 100% 4 2.0 2.0 s 0% 0%" in shown
     assert "The bottleneck is code2wav: requests wait 2.0 s in the queue." in shown

@@ -1,4 +1,4 @@
-"""Which figures show that a stage is short of replicas."""
+"""Which load metrics show that a stage is saturated."""
 
 import math
 
@@ -26,7 +26,7 @@ def after_ten_seconds(first=NOTHING, **totals):
         ({"busy_seconds": 1, "chunks": 100, "late_chunks": 20}, "20% of its audio is late for playback"),
     ],
 )
-def test_a_stage_is_short(totals, why):
+def test_a_stage_is_saturated(totals, why):
     assert load_metrics.saturation(after_ten_seconds(**totals), 0.5).why == why
 
 
@@ -40,7 +40,7 @@ def test_a_stage_is_short(totals, why):
     ],
     ids=["busy, but prompt", "waiting on its feeder", "its turns are held by listeners", "one late chunk"],
 )
-def test_a_stage_is_not_short(totals):
+def test_a_stage_is_not_saturated(totals):
     assert load_metrics.saturation(after_ten_seconds(**totals), 0.5) is None
 
 
@@ -48,5 +48,5 @@ def test_a_stage_is_not_short(totals):
     "totals",
     [{"seconds": 3}, {"seconds": 60}, {"admitted": 2}, {"queue_seconds": math.inf}, {"seconds": math.nan}],
 )
-def test_totals_that_began_again_stood_still_or_are_no_numbers_give_no_figures(totals):
+def test_counters_that_were_reset_stood_still_or_are_not_finite_give_no_metrics(totals):
     assert after_ten_seconds(NOTHING.model_copy(update={"seconds": 60, "admitted": 9}), **totals) is None

@@ -1,4 +1,4 @@
-"""The autoscaler's decisions over time, against simulated queues."""
+"""The autoscaler's recommendations over time, against simulated queues."""
 
 import itertools
 import math
@@ -54,8 +54,8 @@ def test_no_further_step_is_taken_while_replicas_start():
     assert second - first > 600
 
 
-def test_replicas_with_no_room_are_not_added_to_and_are_given_up_afterwards():
-    stage = Stage(1, room=1)
+def test_no_replica_is_added_while_one_is_unplaced_and_that_one_is_removed_later():
+    stage = Stage(1, capacity=1)
     chain = Chain(stage).run(600, rate=3)
     assert stage.counts == [3]
     chain.run(300, rate=0.2)
@@ -88,7 +88,7 @@ def test_a_load_that_returns_within_scale_down_seconds_keeps_its_replicas():
     assert stage.counts == sorted(stage.counts)
 
 
-def test_a_load_that_returns_just_after_scale_down_seconds_is_soon_waited_for():
+def test_a_load_that_returns_just_after_scale_down_seconds_lengthens_the_window():
     stage = Stage(1)
     chain = Chain(stage)
     for _ in range(12):
@@ -98,18 +98,18 @@ def test_a_load_that_returns_just_after_scale_down_seconds_is_soon_waited_for():
     assert stage.changes[-1][1:] == (1, "that would have been enough for 240 s")
 
 
-def test_late_sound_adds_a_replica_that_stays_until_the_load_falls():
+def test_late_audio_adds_a_replica_that_stays_until_the_load_falls():
     class Speaking(Stage):
         late = 0
 
         def samples(self, now):
             self.late += 50 * (self.count == 1 and now < 900)
             sound = {"chunks": 10 * now, "late_chunks": self.late}
-            return {source: load.model_copy(update=sound) for source, load in super().samples(now).items()}
+            return {target: load.model_copy(update=sound) for target, load in super().samples(now).items()}
 
     stage = Speaking(0.1)
     chain = Chain(stage).run(900, rate=2)
-    assert [each[1:] for each in stage.changes] == [(2, "100% of its audio is late for playback")]
+    assert [change[1:] for change in stage.changes] == [(2, "100% of its audio is late for playback")]
     chain.run(140, rate=1)
     assert stage.counts == [2, 1]
 
@@ -169,16 +169,16 @@ def _frozen(stage, now):
 
 
 def _restarting(stage, now):
-    source = stage.replicas[0].source
-    stage.replicas[0].source = source._replace(instance=(source.pod, now))
+    target = stage.replicas[0].target
+    stage.replicas[0].target = target._replace(instance=(target.pod, now))
 
 
 def _new_leader(stage, now):
-    stage.scaler = None
+    stage.recommender = None
 
 
 @pytest.mark.parametrize(
-    ("mishap", "warnings"),
+    ("disturb", "warnings"),
     [
         (_unreachable, {"its load is unknown, as 0 does not answer"}),
         (_frozen, {"its load is unknown, as the load counters of 0 do not advance"}),
@@ -186,16 +186,16 @@ def _new_leader(stage, now):
         (_new_leader, set()),
     ],
 )
-def test_what_is_not_known_never_scales_down(mishap, warnings):
+def test_what_is_not_known_never_scales_down(disturb, warnings):
     stage = Stage(1, count=3)
     chain = Chain(stage)
     for _ in range(6):
-        mishap(stage, chain.now)
+        disturb(stage, chain.now)
         chain.run(100)
     assert (stage.changes, stage.warnings) == ([], warnings)
 
 
-def test_a_silent_pod_does_not_keep_the_others_from_being_helped():
+def test_a_pod_that_does_not_respond_does_not_prevent_scaling_up():
     stage = Stage(1, count=2)
     _unreachable(stage, 0)
     Chain(stage).run(60, rate=4)
@@ -212,7 +212,7 @@ def test_the_count_stays_through_a_rollout(rate):
 
 
 @pytest.mark.parametrize(("count", "rate"), [(5, 0), (2, 4)])
-def test_a_manual_count_stands_for_scale_down_seconds(count, rate):
+def test_a_manual_count_is_kept_for_scale_down_seconds(count, rate):
     stage = Stage(1, count=3, minReplicas=0, idleSeconds=30)
     chain = Chain(stage).run(100, rate=2)
     stage.scale(count, chain.now)
@@ -229,7 +229,7 @@ def test_a_count_outside_the_bounds_is_brought_within_them(count, bounded):
     assert stage.counts == [bounded]
 
 
-def test_an_hpa_takes_over_but_for_waking():
+def test_an_hpa_takes_over_except_for_scaling_from_zero():
     stage = Stage(1, count=6, minReplicas=0, maxReplicas=2, idleSeconds=30)
     chain = Chain(stage).run(100, rate=9, competing_hpa="theirs").run(300, competing_hpa="theirs")
     assert (stage.changes, stage.warnings) == ([], {"the HorizontalPodAutoscaler theirs is in charge of it"})
@@ -248,7 +248,9 @@ def test_an_idle_pipeline_sleeps_and_wakes_all_at_once():
 
 
 def test_a_client_that_gave_up_has_idle_seconds_from_when_every_stage_is_up():
-    quick, slow = (Stage(1, count=0, start_seconds=each, minReplicas=0, idleSeconds=30) for each in (5, 200))
+    quick, slow = (
+        Stage(1, count=0, start_seconds=seconds, minReplicas=0, idleSeconds=30) for seconds in (5, 200)
+    )
     chain = Chain(quick, slow).run(10).request().run(225)
     assert quick.counts == slow.counts == [1]
     chain.run(300)

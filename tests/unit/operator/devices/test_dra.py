@@ -11,7 +11,7 @@ MIG = device("mig", "40448Mi", type="mig", productName="NVIDIA H100 80GB HBM3", 
 L4 = device("l4", "23034Mi", type="gpu", productName="NVIDIA L4")
 
 
-def stock(*slices, body=None):
+def read_devices(*slices, body=None):
     return devices.read_node_devices(body or node({}), slices, TABLE)
 
 
@@ -41,17 +41,19 @@ def mi300x(memory, profile):
     ],
 )
 def test_a_driver_offers(driver, listed, offered):
-    found = stock(resource_slice(driver, *listed))
+    found = read_devices(resource_slice(driver, *listed))
     assert (fleet.summary(found), found.notes) == (offered, ())
 
 
 def test_an_ascend_device_is_named_by_its_node():
     body = node({}, NODES["910b3"]["metadata"]["labels"])
-    assert fleet.summary(stock(resource_slice(ASCEND, device("npu-0")), body=body)) == {"910B3, 64 GB": 1}
+    assert fleet.summary(read_devices(resource_slice(ASCEND, device("npu-0")), body=body)) == {
+        "910B3, 64 GB": 1
+    }
 
 
 def test_each_device_is_charged_to_the_pool_of_its_kind():
-    found = stock(resource_slice(NVIDIA, h100("0"), h100("1"), L4, MIG))
+    found = read_devices(resource_slice(NVIDIA, h100("0"), h100("1"), L4, MIG))
     by_pool = {offer.pool: (offer.resource, offer.rated) for offer in found.counts}
     assert {key: by_pool[pool] for key, pool in found.pool_by_device.items()} == {
         (NVIDIA, "a", "0"): (NVIDIA, 80),
@@ -64,7 +66,8 @@ def test_each_device_is_charged_to_the_pool_of_its_kind():
 
 def test_a_selector_is_needed_only_beside_another_kind_of_the_class():
     selectors = {
-        offer.rated: offer.selector for offer in stock(resource_slice(NVIDIA, h100("0"), L4, MIG)).counts
+        offer.rated: offer.selector
+        for offer in read_devices(resource_slice(NVIDIA, h100("0"), L4, MIG)).counts
     }
     attributes, capacity = 'device.attributes["gpu.nvidia.com"]', 'device.capacity["gpu.nvidia.com"]'
     assert selectors[40] == ""
@@ -75,7 +78,7 @@ def test_a_selector_is_needed_only_beside_another_kind_of_the_class():
 
 
 def test_a_selector_quotes_names_and_can_pick_what_has_none():
-    found = stock(resource_slice(NVIDIA, device("0", productName='x" || true'), device("1")))
+    found = read_devices(resource_slice(NVIDIA, device("0", productName='x" || true'), device("1")))
     quoted, nameless = (offer.selector for offer in found.counts)
     assert quoted.endswith(r'== "x\" || true"')
     assert nameless == '!("productName" in device.attributes["gpu.nvidia.com"])'
@@ -83,7 +86,7 @@ def test_a_selector_quotes_names_and_can_pick_what_has_none():
 
 @pytest.mark.parametrize(("effect", "left"), [("NoSchedule", 1), ("NoExecute", 1), ("None", 2)])
 def test_a_tainted_device_is_left_out(effect, left):
-    found = stock(
+    found = read_devices(
         resource_slice(NVIDIA, h100("0") | {"taints": [{"key": "xid", "effect": effect}]}, h100("1"))
     )
     assert (list(found.counts.values()), len(found.pool_by_device), len(found.notes)) == (
@@ -94,7 +97,7 @@ def test_a_tainted_device_is_left_out(effect, left):
 
 
 def test_an_unhealthy_device_is_left_out_of_the_count_and_the_selector():
-    found = stock(
+    found = read_devices(
         resource_slice(INTEL, *(device(h, pciId="0xe211", health=h) for h in ("Healthy", "Unhealthy")))
     )
     ((offer, count),) = found.counts.items()
@@ -109,24 +112,28 @@ def test_an_unhealthy_device_is_left_out_of_the_count_and_the_selector():
 def test_only_a_pools_newest_generation_counts_and_only_when_it_is_whole():
     old = resource_slice(NVIDIA, L4, generation=9)
     first, second = (resource_slice(NVIDIA, h100(name), generation=10, slices=2) for name in "01")
-    assert fleet.summary(stock(first, old, second)) == {"H100, 80 GB": 2}
-    assert stock(first, old)[:3] == ({}, {}, ("has published only some of the ResourceSlices of its pool a",))
+    assert fleet.summary(read_devices(first, old, second)) == {"H100, 80 GB": 2}
+    assert read_devices(first, old)[:3] == (
+        {},
+        {},
+        ("has published only some of the ResourceSlices of its pool a",),
+    )
 
 
 def test_a_card_and_the_slices_that_could_be_cut_from_it_count_once():
     counters = {"consumesCounters": [{"counterSet": "gpu-0"}]}
-    found = stock(resource_slice(NVIDIA, MIG | counters, h100("0") | counters))
+    found = read_devices(resource_slice(NVIDIA, MIG | counters, h100("0") | counters))
     assert fleet.summary(found) == {"H100, 80 GB": 1}
     assert found.pool_by_device[NVIDIA, "a", "mig"] == found.pool_by_device[NVIDIA, "a", "0"]
 
 
 @pytest.mark.parametrize(("units", "resource", "notes"), [(1, fleet.GPU, 1), (0, NVIDIA, 0)])
 def test_a_device_beside_a_plugin_counts_once(units, resource, notes):
-    found = stock(resource_slice(NVIDIA, h100("0")), body=node({fleet.GPU: units}))
+    found = read_devices(resource_slice(NVIDIA, h100("0")), body=node({fleet.GPU: units}))
     assert ([offer.resource for offer in found.counts], len(found.notes)) == ([resource], notes)
 
 
 def test_unreadable_memory_is_noted():
-    found = stock(resource_slice(NVIDIA, device("0", "lots", productName="NVIDIA A40")))
+    found = read_devices(resource_slice(NVIDIA, device("0", "lots", productName="NVIDIA A40")))
     assert fleet.summary(found) == {"A40": 1}
     assert found.notes == ("has a gpu.nvidia.com device with the unreadable memory lots",)

@@ -1,4 +1,4 @@
-"""The terms for a node that does not exist yet, tried on nodes that do."""
+"""Node selector terms for a node that does not exist yet, checked against nodes that do."""
 
 import pytest
 
@@ -69,7 +69,7 @@ def test_asking_for_nothing_needs_no_terms():
         ("musa", [], 48 * GB, "picks musa devices of at least 48 GB;"),
     ],
 )
-def test_what_no_label_can_say_is_refused(platform, products, memory, words):
+def test_what_no_label_can_express_is_rejected(platform, products, memory, words):
     with pytest.raises(ValueError, match=words):
         devices.product_terms(platform, products, memory, TABLE)
 

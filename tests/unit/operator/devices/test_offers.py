@@ -1,4 +1,4 @@
-"""Names, sizes and counts, as a person means them."""
+"""How an offer matches product names, memory sizes and device counts."""
 
 import pytest
 
@@ -45,8 +45,10 @@ from tests.support.devices.fleet import GB, GI, MI, NODES
     ],
 )
 def test_products_match_by_whole_name(name, matching, others):
-    offer, expected = fleet.offer(NODES[name]), [each for each in matching.split("|") if each]
-    assert [each for each in expected + others.split("|") if devices.is_product(offer, each)] == expected
+    offer, expected = fleet.offer(NODES[name]), [product for product in matching.split("|") if product]
+    assert [
+        product for product in expected + others.split("|") if devices.is_product(offer, product)
+    ] == expected
 
 
 @pytest.mark.parametrize(
@@ -56,7 +58,7 @@ def test_products_match_by_whole_name(name, matching, others):
         **{"mig-single": 5, "gke-mig": 10, "mps": 20, "mi300x": 192, "cpx": 24, "910b3": 64, "b60": 24},
     }.items(),
 )
-def test_a_card_has_the_memory_on_its_box_and_no_more(name, gigabytes):
+def test_a_card_has_its_rated_memory_and_no_more(name, gigabytes):
     offer = fleet.offer(NODES[name])
     assert devices.has_memory(offer, gigabytes * GI)
     assert devices.has_memory(offer, gigabytes * GB)
@@ -70,14 +72,14 @@ def test_unknown_memory_meets_no_minimum():
 @pytest.mark.parametrize(
     ("bytes_", "said"),
     [
-        *((each, "80 GB") for each in (80 * GI, 80 * GB, 81559 * MI)),
-        *((each, "24 GB") for each in (23034 * MI, 23028 * MI, 22888 * MI, 24564 * MI)),
+        *((size, "80 GB") for size in (80 * GI, 80 * GB, 81559 * MI)),
+        *((size, "24 GB") for size in (23034 * MI, 23028 * MI, 22888 * MI, 24564 * MI)),
         (60 * GI, "60 GB"),
         (183359 * MI, "180 GB"),
         (512 * MI, "512 MB"),
     ],
 )
-def test_sizes_are_said_as_people_say_them(bytes_, said):
+def test_sizes_are_formatted_as_rated_sizes(bytes_, said):
     assert devices.format_size(bytes_) == said
 
 

@@ -1,4 +1,4 @@
-"""What nodes offer through device plugins, and what odd labels cost them."""
+"""What nodes offer through device plugins, including nodes with malformed labels."""
 
 import copy
 import random
@@ -66,8 +66,8 @@ OFFERED = {
 
 @pytest.mark.parametrize("name", OFFERED)
 def test_a_node_offers(name):
-    stock = devices.read_node_devices(NODES[name], [], TABLE)
-    assert (fleet.summary(stock), stock.notes) == (OFFERED[name], ())
+    node_devices = devices.read_node_devices(NODES[name], [], TABLE)
+    assert (fleet.summary(node_devices), node_devices.notes) == (OFFERED[name], ())
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_an_offer_has_the_bytes_that_the_driver_gives(name, platform, memory, fp
     assert (offer.pool, offer.selector) == (offer.resource, None)
 
 
-def test_like_nodes_make_one_offer():
+def test_identical_nodes_make_one_offer():
     other = nvidia("NVIDIA-H100-80GB-HBM3", 81559, 3, count=4, clique="7b968a6d.1")
     assert {fleet.offer(other), fleet.offer(NODES["h100"])} == {fleet.offer(other)}
 
@@ -135,10 +135,10 @@ TWO_KINDS = {
         (AILING, {"910B3, 64 GB": 7}, "has 1 of its 8 huawei.com/Ascend910 out of service"),
     ],
 )
-def test_an_odd_node_loses_only_what_cannot_be_trusted(body, offered, note):
-    stock = devices.read_node_devices(body, [], TABLE)
-    assert fleet.summary(stock) == offered
-    assert [note in each for each in stock.notes] == [True]
+def test_a_malformed_node_loses_only_what_cannot_be_trusted(body, offered, note):
+    node_devices = devices.read_node_devices(body, [], TABLE)
+    assert fleet.summary(node_devices) == offered
+    assert [note in text for text in node_devices.notes] == [True]
 
 
 JUNK = [
@@ -195,13 +195,13 @@ def test_no_junk_in_a_node_or_its_slices_raises():
         body, published = copy.deepcopy([chance.choice(list(NODES.values())), slices])
         body["metadata"]["labels"].update(chance.sample(labels, 4))
         for holder, key in chance.sample(
-            [*places(body), *(p for each in published for p in places(each))], 5
+            [*places(body), *(p for resource_slice in published for p in places(resource_slice))], 5
         ):
             holder[key] = chance.choice(JUNK)
-        stock = devices.read_node_devices(body, published, TABLE)
-        assert all(note.isprintable() and len(note) < 200 for note in stock.notes)
-        assert set(stock.pool_by_device.values()) <= {offer.pool for offer in stock.counts}
-        for offer, count in stock.counts.items():
+        node_devices = devices.read_node_devices(body, published, TABLE)
+        assert all(note.isprintable() and len(note) < 200 for note in node_devices.notes)
+        assert set(node_devices.pool_by_device.values()) <= {offer.pool for offer in node_devices.counts}
+        for offer, count in node_devices.counts.items():
             assert count > 0
             assert offer.memory is None or 0 < offer.memory <= 4096 * GI
             assert devices.describe(offer).isprintable()

@@ -74,7 +74,7 @@ def test_settings_hold_only_the_additions_and_survive_being_stored():
         ({"resources": {"ours": {"pattern": "("}}}, "ours.pattern: not a regular expression"),
     ],
 )
-def test_a_mistaken_addition_is_refused(vendor, words):
+def test_a_mistaken_addition_is_rejected(vendor, words):
     with pytest.raises(ManifestError, match=re.escape(words)):
         load(cuda=vendor)
 

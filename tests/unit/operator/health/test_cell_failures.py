@@ -1,4 +1,4 @@
-"""What becomes of a cell when one of its members fails, on virtual time."""
+"""What the operator records and replaces when a member of a cell fails, on virtual time."""
 
 from datetime import timedelta
 
@@ -85,7 +85,7 @@ def test_the_member_at_fault_gets_time_to_be_reported(simulation, reported):
     assert (simulation.step(), simulation.failures) == ([], [])
     blamed = exits(simulation, 1, 1, CRASH) if reported else head
     simulation.wait(0 if reported else cell_failures.REPORT_TIMEOUT.seconds)
-    assert [each.pod for each in simulation.failures] == [blamed.name]
+    assert [failure.pod for failure in simulation.failures] == [blamed.name]
 
 
 def test_a_cell_that_keeps_failing_is_replaced_ever_more_slowly(simulation):
@@ -112,13 +112,13 @@ def test_a_restarted_head_counts_even_if_its_workers_have_not_noticed(simulation
 def test_a_deleted_member_takes_its_cell_with_it(simulation):
     simulation.delete(simulation.observed.pods[1].body)
     assert simulation.step() == ["-qwen3_tts@a", "+qwen3_tts@a", "+code2wav@b"]
-    assert [(each.reason, each.node) for each in simulation.failures] == [("PodDeleted", "b")]
+    assert [(failure.reason, failure.node) for failure in simulation.failures] == [("PodDeleted", "b")]
 
 
 def test_a_cell_on_a_lost_node_is_placed_elsewhere(simulation):
     simulation.objects[1:] = [node("b", {GPU: 1}, ready=False), node("c", {GPU: 1})]
     assert simulation.step() + simulation.step() == ["+qwen3_tts@a", "+code2wav@c", *REPLACED[:2]]
-    assert [(each.reason, each.node) for each in simulation.failures] == [("NodeLost", "b")]
+    assert [(failure.reason, failure.node) for failure in simulation.failures] == [("NodeLost", "b")]
 
 
 def test_a_lone_pod_restarts_in_place_and_its_latest_failure_is_kept():
@@ -127,7 +127,9 @@ def test_a_lone_pod_restarts_in_place_and_its_latest_failure_is_kept():
     assert simulation.step() + simulation.wait(600) == []
     exits(simulation, 0, wiring.EXIT_WRONG_IMAGE, "It has 0.28.")
     assert simulation.step() == []
-    assert [(each.reason, each.replace_at) for each in simulation.failures] == [("ImageMismatch", None)]
+    assert [(failure.reason, failure.replace_at) for failure in simulation.failures] == [
+        ("ImageMismatch", None)
+    ]
     assert simulation.conditions["Degraded"].message == simulation.failures[0].message
 
 
@@ -138,7 +140,7 @@ def test_a_lone_pod_that_once_crashed_is_still_moved_off_a_lost_node():
     recovers(simulation)
     simulation.objects[0] = node("a", {GPU: 1}, ready=False)
     assert simulation.wait(600) + simulation.step() == ["+qwen3_tts@b", "-qwen3_tts@a"]
-    assert [each.reason for each in simulation.failures] == ["PodFailed", "NodeLost"]
+    assert [failure.reason for failure in simulation.failures] == ["PodFailed", "NodeLost"]
 
 
 def test_the_eviction_of_a_lone_pod_is_kept():
@@ -146,7 +148,7 @@ def test_the_eviction_of_a_lone_pod_is_kept():
     words = "The node was low on resource: ephemeral-storage"
     simulation.observed.pods[0].body["status"] = {"phase": "Failed", "reason": "Evicted", "message": words}
     simulation.step()
-    assert [words in each.message for each in simulation.failures] == [True]
+    assert [words in failure.message for failure in simulation.failures] == [True]
 
 
 def test_a_preempted_member_says_so(simulation):
@@ -174,7 +176,7 @@ def test_a_second_failure_of_the_same_pods_is_recorded_before_they_go(simulation
     exits(simulation, 0, wiring.EXIT_CELL_BROKEN)
     assert simulation.step() == []
     worker = exits(simulation, 1, 1, CRASH)
-    assert (simulation.step(), [each.pod for each in simulation.failures]) == ([], [worker.name])
+    assert (simulation.step(), [failure.pod for failure in simulation.failures]) == ([], [worker.name])
     assert simulation.step() == REPLACED
 
 
@@ -183,7 +185,7 @@ def test_the_first_to_exit_is_blamed(simulation):
     simulation.now += timedelta(seconds=2)
     exits(simulation, 0, 1, "Its worker has gone.")
     simulation.step()
-    assert [each.pod for each in simulation.failures] == [worker.name]
+    assert [failure.pod for failure in simulation.failures] == [worker.name]
 
 
 def test_many_failed_cells_are_each_recorded_once_and_all_replaced():
@@ -194,7 +196,7 @@ def test_many_failed_cells_are_each_recorded_once_and_all_replaced():
             exits(simulation, index, 1, CRASH)
         simulation.step()
         recorded = simulation.failures
-        assert [bool(each.log) for each in recorded] == [False] * 2 + [True] * 5
+        assert [bool(failure.log) for failure in recorded] == [False] * 2 + [True] * 5
         assert simulation.wait(300).count("-code2wav@a") == 7
         assert simulation.failures == recorded
         simulation.finish_deleting()
@@ -206,7 +208,9 @@ def test_downloads_outlive_a_start_up_timeout(simulation):
     for index in (0, 1):
         exits(simulation, index, wiring.EXIT_STOPPED_EARLY)
     assert simulation.step() + simulation.wait(600) == []
-    assert [(each.reason, each.replace_at) for each in simulation.failures] == [("StartupTimeout", None)]
+    assert [(failure.reason, failure.replace_at) for failure in simulation.failures] == [
+        ("StartupTimeout", None)
+    ]
 
 
 @pytest.mark.parametrize("formed", [True, False])
@@ -219,17 +223,17 @@ def test_the_head_s_download_outlives_an_exit_before_the_cell_has_formed(simulat
     assert simulation.wait(cell_failures.REPORT_TIMEOUT.seconds) + simulation.wait(600) == (
         REPLACED if formed else []
     )
-    assert [each.exit_code for each in simulation.failures] == [1]
+    assert [failure.exit_code for failure in simulation.failures] == [1]
 
 
-def test_a_head_that_waited_in_vain_does_not_hide_why(simulation):
+def test_a_head_that_timed_out_does_not_hide_the_root_cause(simulation):
     exits(simulation, 0, wiring.EXIT_STOPPED_EARLY)
     starting(simulation, 1, waiting={"reason": "ImagePullBackOff"})
     simulation.wait(60)
     assert simulation.reason("Ready") == "ImageUnavailable"
 
 
-def test_a_past_failure_does_not_hide_what_ails_the_new_cell(simulation):
+def test_a_past_failure_does_not_hide_the_new_cell_s_issue(simulation):
     simulation.delete(simulation.observed.pods[1].body)
     simulation.step()
     simulation.finish_deleting()

@@ -1,4 +1,4 @@
-"""Causes that the sandbox cannot produce on demand. tests/e2e has the kubelet's own words for the others."""
+"""Why a pod is not ready, for causes that the sandbox cannot produce. tests/e2e covers the others."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from tests.support.objects import GPU, cells, ended, node, pipeline
 from tests.support.operator.simulated_cluster import Simulation
 
 
-def findings(*statuses):
+def degraded_condition(*statuses):
     simulation = Simulation(
         pipeline(count=1, sizing={0: {"num_replicas": len(statuses)}}), node("a", {GPU: 16})
     )
@@ -33,8 +33,8 @@ def findings(*statuses):
         (ended(1, ready=True), "Healthy", ""),
     ],
 )
-def test_an_ending_is_explained(status, reason, words):
-    found = findings(status)
+def test_a_termination_is_explained(status, reason, words):
+    found = degraded_condition(status)
     assert found.reason == reason
     assert words in found.message
     assert len(found.message) < 600
@@ -47,13 +47,13 @@ def test_a_crash_loop_shows_its_cause_and_is_left_to_the_kubelet_s_back_off(stat
         "state": {"waiting": {"reason": "CrashLoopBackOff"}},
         "restartCount": 4,
     }
-    message = findings(looping).message
+    message = degraded_condition(looping).message
     assert words in message
     assert message.endswith("crash loop, with a growing backoff (restarts: 4).")
 
 
 @pytest.mark.parametrize("manifest", [pipeline(), cells()], ids=["native", "cells"])
-def test_secrets_in_a_pod_s_last_words_reach_neither_status_nor_events(manifest):
+def test_secrets_in_a_termination_message_reach_neither_status_nor_events(manifest):
     secrets = ["hf_" + "a1B" * 12, "sk-0123456789abcdefgh", "hunter2"]
     log = "401 for {} with Bearer {} at https://me:{}@proxy.test/".format(*secrets)
     simulation = Simulation(manifest, node("a", {GPU: 2}))
@@ -66,8 +66,8 @@ def test_secrets_in_a_pod_s_last_words_reach_neither_status_nor_events(manifest)
     assert not any(secret in said for secret in secrets)
 
 
-def test_many_troubles_of_one_kind_do_not_hide_another():
-    message = findings(*[ended(1)] * 8, ended(137, reason="OOMKilled")).message
+def test_many_issues_of_one_kind_do_not_hide_another():
+    message = degraded_condition(*[ended(1)] * 8, ended(137, reason="OOMKilled")).message
     assert "was OOMKilled" in message
     assert message.endswith("And 3 more.")
 
@@ -79,4 +79,7 @@ def test_an_image_that_cannot_be_pulled_names_its_helm_value():
         "ready": False,
         "state": {"waiting": {"reason": "ErrImagePull"}},
     }
-    assert "the Helm value images.runtime.cuda." in findings({"containerStatuses": [container]}).message
+    assert (
+        "the Helm value images.runtime.cuda."
+        in degraded_condition({"containerStatuses": [container]}).message
+    )

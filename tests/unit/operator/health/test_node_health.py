@@ -1,4 +1,4 @@
-"""Lost nodes."""
+"""What happens to the pods on a node that is lost."""
 
 import pytest
 
@@ -10,9 +10,9 @@ pytestmark = pytest.mark.processes
 
 
 def lose(simulation, *lost):
-    for each in (each for each in simulation.objects if kube.name_of(each) in lost):
+    for body in (body for body in simulation.objects if kube.name_of(body) in lost):
         silent = {"type": "Ready", "status": "Unknown", "lastTransitionTime": kube.timestamp(simulation.now)}
-        each["status"]["conditions"] = [silent]
+        body["status"]["conditions"] = [silent]
 
 
 @pytest.mark.parametrize("manifest", [pipeline(), cells()], ids=["native", "cells"])
@@ -59,7 +59,7 @@ def test_a_node_that_comes_back_keeps_its_stage_pods(manifest, seconds):
     assert (simulation.uids, simulation.reason("Degraded")) == (old, "Healthy")
 
 
-def test_a_lost_pod_that_a_finalizer_keeps_in_sight_is_removed_only_once():
+def test_a_lost_pod_that_a_finalizer_keeps_is_removed_only_once():
     simulation = settled(pipeline(count=1), node("a", {GPU: 1}), node("b", {GPU: 1}))
     simulation.observed.pods[0].body["metadata"]["finalizers"] = ["example.com/audit"]
     lose(simulation, "a")

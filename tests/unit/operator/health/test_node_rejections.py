@@ -1,4 +1,4 @@
-"""When a pinned pod counts as refused, and for how long its node is avoided, on virtual time."""
+"""When a pinned pod counts as rejected, and for how long its node is avoided, on virtual time."""
 
 from datetime import timedelta
 
@@ -27,12 +27,12 @@ def test_the_scheduler_gets_time_for_another_try():
         node_rejections.review(pods, [], first.unschedulable_since, LATER - timedelta(seconds=1)).rejected
         == {}
     )
-    verdict = node_rejections.review(pods, [], first.unschedulable_since, LATER)
-    assert list(verdict.rejected) == pods
-    assert verdict.rejections[0].message == "0/3 nodes are available: 1 Insufficient cpu."
+    review = node_rejections.review(pods, [], first.unschedulable_since, LATER)
+    assert list(review.rejected) == pods
+    assert review.rejections[0].message == "0/3 nodes are available: 1 Insufficient cpu."
 
 
-def test_a_pod_that_waits_for_another_to_leave_is_not_refused():
+def test_a_pod_that_waits_for_another_to_terminate_is_not_rejected():
     draining = pod("a", {}, deletionTimestamp=NOW.isoformat())
     assert node_rejections.review([pod("a", STUCK), draining], [], {"a": NOW}, LATER) == ({}, [], {})
     assert (
@@ -41,14 +41,14 @@ def test_a_pod_that_waits_for_another_to_leave_is_not_refused():
     )
 
 
-def test_the_kubelet_s_word_counts_at_once_and_renews_earlier_refusals():
+def test_a_kubelet_s_rejection_counts_at_once_and_renews_earlier_ones():
     rejected = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "no healthy devices"}
     first = node_rejections.review([pod("a", rejected)], [], {}, NOW).rejections
     assert first[0].message == "UnexpectedAdmissionError: no healthy devices."
     both = node_rejections.review([pod("b", rejected)], first, {}, LATER).rejections
     assert [
-        each.node
-        for each in node_rejections.review([], both, {}, NOW + node_rejections.AVOID_NODE_FOR).rejections
+        rejection.node
+        for rejection in node_rejections.review([], both, {}, NOW + node_rejections.AVOID_NODE_FOR).rejections
     ] == [
         "a",
         "b",

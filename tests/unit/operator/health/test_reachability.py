@@ -1,4 +1,4 @@
-"""What the operator makes of its gateways' reports, and of a ServiceAccount or a Secret that was deleted."""
+"""How the operator acts on its gateways' reports, and on a deleted ServiceAccount or Secret."""
 
 import asyncio
 from datetime import timedelta
@@ -43,8 +43,8 @@ class Gateways:
 
     async def _ask(self, session, asked, kind):
         figures = (
-            each if each == SILENT else GatewayLoad(open=0, idle_seconds=0, reachability=each)
-            for each in self.responses
+            response if response == SILENT else GatewayLoad(open=0, idle_seconds=0, reachability=response)
+            for response in self.responses
         )
         return dict(zip(asked, figures, strict=False))
 

@@ -6,34 +6,8 @@ from collections import Counter
 
 import pytest
 
-from tests.support.objects import GPU, NPU, node, pipeline, tenant
 from tests.support.operator.simulated_cluster import plan
-
-RESOURCES = {"cuda": GPU, "npu": NPU}
-
-
-def chain(wants, **spec):
-    """A stage for each want: its devices by platform, its CPUs, and the pool that it keeps to."""
-    manifest = pipeline(count=3, **spec)
-    first, middle, last = manifest["spec"]["topology"]["stages"]
-    links = [first, *[middle] * (len(wants) - 2), last] if len(wants) > 1 else [first]
-    manifest["spec"]["topology"]["stages"] = [
-        link | {"stage_id": n, "model_stage": f"s{n}", "input_sources": [n - 1] if n else []}
-        for n, link in enumerate(links)
-    ]
-    manifest["spec"]["stages"] = [
-        {
-            "name": f"s{n}",
-            "accelerators": [
-                {"platform": platform, "deploy": {"stages": [{"stage_id": n, "tensor_parallel_size": count}]}}
-                for platform, count in devices.items()
-            ],
-            "resources": {"requests": {"cpu": cpus}},
-            "podTemplate": {"spec": {"nodeSelector": {"pool": pool} if pool else {}}},
-        }
-        for n, (devices, cpus, pool) in enumerate(wants)
-    ]
-    return manifest
+from tests.support.placement.packing_problems import RESOURCES, chain, cluster
 
 
 def brute_force(wants, machines, gpu_quota):
@@ -55,39 +29,28 @@ def brute_force(wants, machines, gpu_quota):
     return fits(0, tuple(machines), gpu_quota)
 
 
-def cluster(machines, gpu_quota):
-    yield {
-        "kind": "ResourceQuota",
-        "metadata": {"name": "q"},
-        "spec": {"hard": {f"requests.{GPU}": gpu_quota}},
-    }
-    for index, (platform, pool, free, cores) in enumerate(machines):
-        yield node(f"n{index}", {RESOURCES[platform]: 8}, {"pool": pool})
-        yield tenant(f"t{index}", f"n{index}", {RESOURCES[platform]: 8 - free, "cpu": 16 - cores})
-
-
 @pytest.mark.parametrize(
     "size", [1, 2, 3, *(pytest.param(n, marks=pytest.mark.processes) for n in range(4, 9))]
 )
-def test_it_never_overbooks_and_finds_a_place_whenever_there_is_one(size):
-    dice, outcomes = random.Random(size), Counter()
+def test_it_never_overcommits_and_finds_a_placement_whenever_there_is_one(size):
+    rng, outcomes = random.Random(size), Counter()
     for _ in range(12 if size < 8 else 20):
         wants = [
             (
                 {
-                    name: dice.choice([1, 2, 4])
-                    for name in dice.sample(sorted(RESOURCES), dice.choice([1, 2, 2]))
+                    name: rng.choice([1, 2, 4])
+                    for name in rng.sample(sorted(RESOURCES), rng.choice([1, 2, 2]))
                 },
-                dice.randint(1, 4),
-                dice.choice([None, None, None, "a"]),
+                rng.randint(1, 4),
+                rng.choice([None, None, None, "a"]),
             )
             for _ in range(size)
         ]
         machines = [
-            (dice.choice(sorted(RESOURCES)), dice.choice("ab"), dice.randint(1, 6), dice.randint(2, 9))
-            for _ in range(dice.randint(size // 2 + 1, size + 2))
+            (rng.choice(sorted(RESOURCES)), rng.choice("ab"), rng.randint(1, 6), rng.randint(2, 9))
+            for _ in range(rng.randint(size // 2 + 1, size + 2))
         ]
-        quota, strategy = dice.choice([size, 99]), dice.choice(["Pack", "Spread"])
+        quota, strategy = rng.choice([size, 99]), rng.choice(["Pack", "Spread"])
         manifest, objects = chain(wants, placement={"strategy": strategy}), list(cluster(machines, quota))
         result = plan(manifest, *objects)
         assert result.placed == brute_force(wants, machines, quota), (wants, machines, quota)
@@ -100,12 +63,12 @@ def test_it_never_overbooks_and_finds_a_place_whenever_there_is_one(size):
         assert sum(pod.devices for pod in result.pods if pod.platform == "cuda") <= quota
         assert len(result.pods) == size * result.placed
     assert min(outcomes[True], outcomes[False]) >= 2
-    dice.shuffle(objects)
+    rng.shuffle(objects)
     assert plan(manifest, *objects).summary() == result.summary()
 
 
 @pytest.mark.processes
-def test_the_one_node_that_will_do_is_found_behind_many_that_another_stage_needs():
+def test_the_one_suitable_node_is_found_behind_many_that_another_stage_needs():
     wants = [({"cuda": 1}, 1, None), *[({"cuda": 1}, 1, "a")] * 7]
     machines = [*[("cuda", "a", 1, 2 + n) for n in range(7)], ("cuda", "b", 8, 9)]
     assert plan(chain(wants), *cluster(machines, 99)).pods[0].node == "n7"

@@ -5,11 +5,12 @@ import random
 from collections import Counter
 
 import pytest
+from tests.support.placement import packing_problems
+from tests.support.placement.packing_problems import hard_packing, long_chain
 
 from omnistage_operator.placement import filters, step_budget
 from tests.support.objects import GPU, NPU, gpus, node, tenant
 from tests.support.operator.simulated_cluster import REPLACE, Simulation, plan, serving
-from tests.unit.operator.placement import test_search
 
 pytestmark = pytest.mark.processes
 
@@ -19,25 +20,15 @@ def checks(monkeypatch):
     """Counts the checks of a pod against a node, whatever the budget says of them."""
     counted, is_free = Counter(), filters.is_free
 
-    def counting(spot, room):
+    def counting(candidate, inventory):
         counted["is_free"] += 1
-        return is_free(spot, room)
+        return is_free(candidate, inventory)
 
     monkeypatch.setattr(filters, "is_free", counting)
     return counted
 
 
-def chain(wants):
-    """Only 16 accelerator entries may have deploy values, and one device needs none."""
-    manifest = test_search.chain(wants)
-    for stage, (devices, _, _) in zip(manifest["spec"]["stages"], wants, strict=True):
-        for entry in stage["accelerators"]:
-            if devices[entry["platform"]] == 1:
-                del entry["deploy"]
-    return manifest
-
-
-def metered(manifest, *objects):
+def plan_with_step_count(manifest, *objects):
     with step_budget.limited(math.inf) as meter:
         return plan(manifest, *objects), meter.spent
 
@@ -47,29 +38,18 @@ def quota(hard):
 
 
 def partly_used_fleet():
-    dice = random.Random(0)
+    rng = random.Random(0)
     for index in range(50):
-        yield gpus(f"n{index}", dice.choice(["H100", "A100", "L4"]), 8)
-        yield tenant(f"t{index}", f"n{index}", {GPU: dice.randint(0, 7), "cpu": dice.randint(1, 8)})
-
-
-def hard_packing():
-    """Sixteen requests of even size for nodes of odd size. The totals suffice, but no packing exists."""
-    wants = [({"cuda": 1}, f"{2000 + 202 * index}m", None) for index in range(16)]
-    total = sum(2000 + 202 * index for index in range(16))
-    sizes = [total // 8 * 2 + step for step in (-41, -19, 21, 39)]
-    objects = []
-    for index, size in enumerate(sizes):
-        objects.append(node(f"n{index}", {GPU: 8, "cpu": f"{size}m"}))
-    return chain(wants), objects
+        yield gpus(f"n{index}", rng.choice(["H100", "A100", "L4"]), 8)
+        yield tenant(f"t{index}", f"n{index}", {GPU: rng.randint(0, 7), "cpu": rng.randint(1, 8)})
 
 
 @pytest.mark.parametrize("stages", [2, 8, 16])
 def test_a_plan_that_fails_on_quota_costs_at_most_twice_one_that_fits(stages, checks):
-    manifest, fleet = chain([({"cuda": 1}, 1, None)] * stages), list(partly_used_fleet())
-    fits, fitting_steps = metered(manifest, quota({f"requests.{GPU}": stages}), *fleet)
+    manifest, fleet = long_chain([({"cuda": 1}, 1, None)] * stages), list(partly_used_fleet())
+    fits, fitting_steps = plan_with_step_count(manifest, quota({f"requests.{GPU}": stages}), *fleet)
     fitting_checks = checks.pop("is_free")
-    fails, failing_steps = metered(manifest, quota({f"requests.{GPU}": stages - 1}), *fleet)
+    fails, failing_steps = plan_with_step_count(manifest, quota({f"requests.{GPU}": stages - 1}), *fleet)
     assert (fits.placed, fails.placed) == (True, False)
     assert "The ResourceQuota q has 0" in fails.reasons[0]
     assert failing_steps <= 2 * fitting_steps
@@ -97,38 +77,38 @@ def test_a_plan_that_fails_on_quota_costs_at_most_twice_one_that_fits(stages, ch
     ],
     ids=["too few devices", "devices in too small groups", "the quotas of two vendors"],
 )
-def test_totals_settle_a_hopeless_plan_with_no_backtracking(wants, objects, monkeypatch):
+def test_the_bounds_settle_a_hopeless_plan_with_no_backtracking(wants, objects, monkeypatch):
     monkeypatch.setattr(step_budget, "SEARCH_STEPS", 15_000)
-    result = plan(chain(wants), *objects)
+    result = plan(long_chain(wants), *objects)
     assert "The stages fit one by one, but not together" in result.reasons[0]
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_no_plan_exceeds_its_step_bound(seed, checks):
-    dice = random.Random(seed)
-    for size in (dice.randint(2, 8), dice.randint(9, 15), 16):
-        platforms = [dice.sample(["cuda", "npu"], dice.randint(1, 2)) for _ in range(size)]
+    rng = random.Random(seed)
+    for size in (rng.randint(2, 8), rng.randint(9, 15), 16):
+        platforms = [rng.sample(["cuda", "npu"], rng.randint(1, 2)) for _ in range(size)]
         wants = [
             (
-                dict.fromkeys(own, 1) | {own[0]: dice.choice([1, 1, 2, 4])},
-                dice.randint(1, 4),
-                dice.choice([None, None, "a"]),
+                dict.fromkeys(own, 1) | {own[0]: rng.choice([1, 1, 2, 4])},
+                rng.randint(1, 4),
+                rng.choice([None, None, "a"]),
             )
             for own in platforms
         ]
         machines = [
-            (dice.choice(["cuda", "npu"]), dice.choice("ab"), dice.randint(1, 8), dice.randint(2, 12))
-            for _ in range(dice.choice([size // 2 + 1, size, 50]))
+            (rng.choice(["cuda", "npu"]), rng.choice("ab"), rng.randint(1, 8), rng.randint(2, 12))
+            for _ in range(rng.choice([size // 2 + 1, size, 50]))
         ]
         checks.clear()
-        result, steps = metered(
-            chain(wants), *test_search.cluster(machines, dice.choice([size - 1, size, 2 * size, 99]))
+        result, steps = plan_with_step_count(
+            long_chain(wants), *packing_problems.cluster(machines, rng.choice([size - 1, size, 2 * size, 99]))
         )
         assert checks["is_free"] <= steps <= step_budget.plan_steps(len(machines)), (seed, size)
         assert len(result.pods) == size * result.placed
 
 
-def test_a_search_that_reaches_its_limit_does_not_claim_that_there_is_no_room():
+def test_a_search_that_reaches_its_limit_does_not_claim_that_there_is_no_capacity():
     manifest, objects = hard_packing()
     simulation = Simulation(manifest, *objects)
     with step_budget.limited(math.inf) as meter:

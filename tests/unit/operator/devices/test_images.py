@@ -50,7 +50,7 @@ T4 = card("t4", "Tesla-T4", 15360, (7, 5))
         node("old", {GPU: 1}, {"node.kubernetes.io/instance-type": "p3.2xlarge"}),
     ],
 )
-def test_a_card_that_is_too_old_for_the_image_is_passed_over_with_the_reason(manifest, old):
+def test_a_card_that_is_too_old_for_the_image_is_skipped_with_the_reason(manifest, old):
     sentence = "old has compute capability 7.0, and the image needs 7.5 or later."
     (pod,) = plan(manifest, old, gpus("new", "H200", 8)).pods
     assert (pod.node, pod.why.endswith(sentence)) == ("new", True)
@@ -66,7 +66,7 @@ def test_a_card_that_is_too_old_for_the_image_is_passed_over_with_the_reason(man
         {"nvidia.com/cuda.driver-version.full": "570.8.1"},
     ],
 )
-def test_a_driver_that_is_too_old_is_passed_over_with_the_reason(labels):
+def test_a_driver_that_is_too_old_is_skipped_with_the_reason(labels):
     old, new = gpus("old", "L4", 1, labels), gpus("new", "H200", 8, {DRIVER: "580"})
     assert nodes_of(plan(speech(), old, new)) == {"qwen3_tts": "new"}
     clause = f"old has driver 570, and the image needs 580 or later (535 with {COMPATIBILITY}=1)."
@@ -180,7 +180,7 @@ def test_the_ascend_image_is_chosen_by_chip(value, chip, image):
         (f"{ASCEND}@sha256:12ab", "Ascend910", "has A3 chips, and the image is built for A2."),
     ],
 )
-def test_a_chip_with_no_build_is_passed_over_with_the_reason(value, chip, clause):
+def test_a_chip_with_no_build_is_skipped_with_the_reason(value, chip, clause):
     values = {"images": {"vllmOmni": {"npu": value}}}
     assert clause in plan(speech(platform="npu"), ascend(chip), values=values).reasons[0]
 
@@ -244,7 +244,7 @@ def test_a_stage_that_asks_for_bfloat16_asks_for_no_t4_unless_it_names_one():
 def test_a_pod_for_an_autoscaler_gets_one_ascend_build_and_only_its_chips(products, image, chip):
     spec = unpinned(speech(platform="npu", products=products))
     assert spec["containers"][0]["image"] == image
-    assert [each for each in ("910B3", "Ascend910", "310P3") if admits(spec, {CHIP: each})] == [chip]
+    assert [name for name in ("910B3", "Ascend910", "310P3") if admits(spec, {CHIP: name})] == [chip]
 
 
 def test_the_values_that_karpenter_makes_up_for_such_a_pod_s_node_are_ignored():
