@@ -22,7 +22,7 @@ _CONNECTING = Issue(Reason.STARTING, "The pods are ready, and the gateway is con
 _STAGE_FAULTS: dict[StageFault, str] = {
     "not_listed": "the EndpointSlices that it knows list none. Check those of the headless Service.",
     "no_connection": "its connections fail. Check the NetworkPolicies and the network between their nodes.",
-    "token_mismatch": "they hold different link tokens. The operator is having the kubelets update them.",
+    "token_mismatch": "they hold different pipeline tokens. The operator is having the kubelets update them.",
 }
 _DISCOVERY_FAULTS: dict[DiscoveryFault, str] = {
     "unauthorized": "the API server rejects its service account token. The operator is replacing the pod.",

@@ -94,7 +94,7 @@ def marks(simulation):
     ("report", "reasons", "words"),
     [
         (cut_off(), ("StageUnreachable",) * 2, "any ready replica of demo-voice: its connections fail"),
-        (cut_off("token_mismatch"), ("StageUnreachable",) * 2, "different link tokens"),
+        (cut_off("token_mismatch"), ("StageUnreachable",) * 2, "different pipeline tokens"),
         (cut_off("not_listed", discovery="forbidden"), ("DiscoveryFailed",) * 2, "Check its RoleBinding"),
         (cut_off(None, discovery="no_response"), ("Serving", "DiscoveryFailed"), "calls to the API server"),
     ],
