@@ -5,12 +5,12 @@ import random
 from collections import Counter
 
 import pytest
-from tests.support.placement import packing_problems
-from tests.support.placement.packing_problems import hard_packing, long_chain
 
 from omnistage_operator.placement import filters, step_budget
 from tests.support.objects import GPU, NPU, gpus, node, tenant
 from tests.support.operator.simulated_cluster import REPLACE, Simulation, plan, serving
+from tests.support.placement import packing_problems
+from tests.support.placement.packing_problems import hard_packing, long_chain
 
 pytestmark = pytest.mark.processes
 
