@@ -1,4 +1,5 @@
-# The operator, the gateway and the launcher. No engine, so no torch. From the repository's root:
+# The image of the operator, the gateway and the launcher of cells. It has no engine, and so no PyTorch.
+# Build it from the root of the repository:
 #
 #   docker buildx build --platform linux/amd64,linux/arm64 -f deploy/docker/omnistage.Dockerfile \
 #       -t REGISTRY/omnistage:TAG --push .
@@ -15,7 +16,7 @@ RUN python3 -m hatchling build --target wheel --directory /out \
         print(*project["dependencies"], sep="\n")' > /out/dependencies.txt
 
 FROM ${BASE}
-# Dependencies first: this layer is kept until their list or the lock changes.
+# The dependencies come first, so that this layer stays cached until their list or the lock file changes.
 COPY --from=build /out/dependencies.txt /out/lock.txt /opt/omnistage/
 RUN python3 -m pip install --no-cache-dir \
     --requirement /opt/omnistage/dependencies.txt --constraint /opt/omnistage/lock.txt

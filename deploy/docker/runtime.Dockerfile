@@ -1,4 +1,4 @@
-# The stage runtime, on top of vLLM's image for one platform. From the repository's root:
+# The image of native stage pods, on top of vLLM's image for one platform. Build it from the root of the repository:
 #
 #   docker build -f deploy/docker/runtime.Dockerfile --build-arg BASE=vllm/vllm-openai:v0.30.0 \
 #       -t REGISTRY/omnistage-runtime:cuda .
@@ -7,7 +7,7 @@
 # pass EXTRAS=diffusers,snac to leave it out. The Mooncake and NIXL connectors use the libraries in BASE, if it
 # has them: see docs/concepts/connectors.md.
 #
-# Packages are only added: the build fails if it would change one of BASE's.
+# The build only adds packages. It fails if it would change a package that BASE has.
 
 ARG BASE=vllm/vllm-openai:v0.30.0
 
@@ -21,7 +21,7 @@ RUN python3 -m hatchling build --target wheel --directory /out
 
 FROM ${BASE}
 USER 0
-# Dependencies first: this layer is kept until pyproject.toml or the script changes.
+# The dependencies come first, so that this layer stays cached until pyproject.toml or the script changes.
 ARG EXTRAS=diffusers,piper,snac
 COPY pyproject.toml deploy/docker/add_dependencies.py /opt/omnistage/
 RUN PIP_NO_CACHE_DIR=1 python3 /opt/omnistage/add_dependencies.py /opt/omnistage/pyproject.toml --extras "${EXTRAS}"

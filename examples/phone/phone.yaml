@@ -1,6 +1,8 @@
-# A pipeline with a processor and an engine from phone.py, and no image of its own.
+# A pipeline with a custom processor and a custom engine from phone.py. It needs no custom image. To run it locally:
 #
 #   PYTHONPATH=examples/phone omnistage run -f examples/phone/phone.yaml
+#
+# To run it on a cluster:
 #
 #   kubectl create configmap phone --from-file=examples/phone/phone.py
 #   kubectl apply -f examples/phone/phone.yaml
