@@ -280,9 +280,9 @@ spec:
                     maxLength: 256
                     minLength: 1
                     type: string
-                    description: 'For `vllm-omni`: a deploy file that it ships, into
-                      which these values are merged. `omnistage catalog --files` lists
-                      the files.'
+                    description: 'For `vllm-omni`: a deploy file that vLLM-Omni ships,
+                      into which these values are merged. `omnistage catalog --files`
+                      lists the files.'
                     nullable: true
                   pipeline:
                     maxLength: 256
@@ -583,7 +583,7 @@ spec:
                     - v1
                     - v2
                     type: string
-                    description: 'For `vllm-omni`: its model runner. `v2` does not
+                    description: 'For `vllm-omni`: the model runner. `v2` does not
                       run on `npu` or `xpu`. Default: "v1".'
                   session_mode:
                     enum:
@@ -626,9 +626,9 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
                 nullable: true
               stageOverrides:
-                description: Keys of stages by stage id, in the format of vLLM-Omni's
-                  `--stage-overrides`. They take precedence over every deploy value,
-                  including those of platform overlays.
+                description: Deploy settings for each stage, by stage id, in the format
+                  of vLLM-Omni's `--stage-overrides`. They take precedence over every
+                  deploy value, including those of platform overlays.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 nullable: true
@@ -969,8 +969,9 @@ spec:
                           minimum: 0
                           nullable: true
                         scaleDownSeconds:
-                          description: 'How long fewer replicas must have been enough
-                            before any is removed. Default: 300.'
+                          description: 'How long the load must stay low enough for
+                            fewer replicas, before a replica is removed. Default:
+                            300.'
                           maximum: 86400
                           minimum: 5
                           type: integer
@@ -1031,8 +1032,8 @@ spec:
                     minimum: 0
                     nullable: true
                   scaleDownSeconds:
-                    description: 'How long fewer replicas must have been enough before
-                      any is removed. Default: 300.'
+                    description: 'How long the load must stay low enough for fewer
+                      replicas, before a replica is removed. Default: 300.'
                     maximum: 86400
                     minimum: 5
                     type: integer
@@ -1374,7 +1375,7 @@ spec:
                     description: The origins of the web pages that may call the API
                       from a browser (CORS), such as `https://app.example.com`, `http://localhost:3000`
                       or `https://*.example.com`. `*` allows every page. If unset,
-                      no other site may call it.
+                      no other site may call the API.
                     items:
                       maxLength: 300
                       pattern: ^(\*|[a-z][-+.a-z0-9]*://([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|\*(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*\.[a-z]([-a-z0-9]*[a-z0-9])?|\[[0-9a-f:.]+\])(:[1-9][0-9]{0,4})?)$
@@ -1405,8 +1406,8 @@ spec:
                   allowFrom:
                     description: The clients that the pipeline's NetworkPolicy admits,
                       each written as an entry of an ingress rule's `from`. If unset,
-                      the namespace's own policies apply. If it has none, every client
-                      may connect.
+                      the namespace's own policies apply. If the namespace has none,
+                      every client may connect.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -1553,8 +1554,9 @@ spec:
                 description: The progress of the current rollout against its deadline.
                 properties:
                   readyReplicas:
-                    description: 'The most new replicas that have been ready at once.
-                      The deadline starts again whenever this grows. Default: 0.'
+                    description: 'The highest number of new replicas that have been
+                      ready at once. The deadline starts again whenever this grows.
+                      Default: 0.'
                     type: integer
                   seconds:
                     description: 'The time that new pods had spent starting before

@@ -87,8 +87,8 @@ spec:
                     type: number
                     minimum: 0
                   scaleDownSeconds:
-                    description: 'How long fewer replicas must have been enough before
-                      any is removed. Default: 300.'
+                    description: 'How long the load must stay low enough for fewer
+                      replicas, before a replica is removed. Default: 300.'
                     maximum: 86400
                     minimum: 5
                     type: integer

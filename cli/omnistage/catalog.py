@@ -25,15 +25,15 @@ def _chosen_names(requested: str | None) -> list[str]:
     if not requested:
         return names
     if requested not in names:
-        fix = errors.did_you_mean(requested, names) or "run `omnistage catalog` for the list"
-        raise CommandError(f"The catalogue has no pipeline {requested!r}; {fix}", INVALID)
+        remedy = errors.did_you_mean(requested, names) or "run `omnistage catalog` for the list"
+        raise CommandError(f"The catalogue has no pipeline {requested!r}; {remedy}", INVALID)
     return [requested]
 
 
 def _entry(name: str) -> Json:
     """Return what `-o json` prints for one pipeline or preset."""
     current = catalogue.current()
-    pipeline = current.pipelines[presets.upstream_name(name)]
+    pipeline = current.pipelines[presets.vllm_omni_name(name)]
     files = [key for key, file in current.files.items() if catalogue.same_pipeline(file.pipeline, name)]
     entry: Json = {
         "name": name,
@@ -42,7 +42,7 @@ def _entry(name: str) -> Json:
         "stages": [stage.model_dump(exclude_defaults=True) for stage in pipeline.stages],
     }
     if name in presets.ALL:
-        entry["presetOf"] = presets.upstream_name(name)
+        entry["presetOf"] = presets.vllm_omni_name(name)
         entry["values"] = presets.values(name)
     return entry
 

@@ -47,6 +47,6 @@ def _shipped_name(argument: str) -> str | None:
         return path.name
     for name in (path.name, f"{path.stem}.yaml"):
         if name in current.files:
-            fix = f"for the one that vLLM-Omni {current.version} ships, write just {name}"
-            raise CommandError(f"{argument}: No such file or directory; {fix}", INVALID)
+            remedy = f"for the one that vLLM-Omni {current.version} ships, write just {name}"
+            raise CommandError(f"{argument}: No such file or directory; {remedy}", INVALID)
     return None

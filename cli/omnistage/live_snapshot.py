@@ -1,6 +1,7 @@
 """Reads from the current cluster what `omnistage plan` and `omnistage render` need.
 
-A user often has fewer rights than the operator. What a plan can do without is skipped, with a note.
+A user often has fewer rights than the operator. If the user may not read something that a plan does not
+strictly need, it is skipped with a note.
 """
 
 import sys
@@ -42,7 +43,7 @@ async def _skip_forbidden_kinds(connection: api_client.ApiClient) -> None:
 
 
 async def _existing_objects(connection: api_client.ApiClient, pipeline: OmniPipeline) -> list[Json]:
-    """Return the applied pipeline and its children, or nothing if it is new or may not be read."""
+    """Return the applied pipeline and its children, or nothing if the pipeline is new or may not be read."""
     name = pipeline.metadata.name
     namespace = pipeline.metadata.namespace
     selector = names.selector(names.labels(name))

@@ -36,7 +36,9 @@ def serve(
     should_keep_logs: Callable[[], bool] = lambda: False,
     keys: ApiKeys | None = None,
 ) -> None:
-    """Start the pipeline, call `when_ready` with its URL, and serve until that returns or a signal arrives.
+    """Start the pipeline, and call `when_ready` with its URL.
+
+    The pipeline serves until `when_ready` returns or a signal arrives.
 
     `options` supplies `--platform` and `--logs`. Temporary logs are removed, unless the pipeline has failed
     or `should_keep_logs` returns true.

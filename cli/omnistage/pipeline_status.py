@@ -62,7 +62,10 @@ def is_observed(pipeline: Json) -> bool:
 
 
 def stale_status_message(pipeline: Json, pods: Iterable[Json]) -> str | None:
-    """Return a message if the status lists a pod as ready that is not, as happens when no operator runs."""
+    """Return a message if the status lists a pod as ready, but the pod is not ready.
+
+    This happens when no operator is running.
+    """
     ready = {pod.name for pod in map(observed.ObservedPod, pods) if pod.ready}
     for listed in pipeline.get("status", {}).get("pods", []):
         if listed["ready"] and listed["name"] not in ready:
@@ -71,7 +74,7 @@ def stale_status_message(pipeline: Json, pods: Iterable[Json]) -> str | None:
 
 
 def validation_message(pipeline: Json) -> str | None:
-    """Return why the operator found the latest spec invalid, or None if it has not."""
+    """Return why the operator found the latest spec invalid, or None if the operator has not rejected it."""
     accepted = kube.condition(pipeline, "Accepted")
     if accepted.get("status") == "False" and is_observed(pipeline):
         return str(accepted["message"])

@@ -26,7 +26,7 @@ def plan(options: argparse.Namespace) -> int:
 def render(options: argparse.Namespace) -> int:
     previews = _previews(options)
     objects = [body for preview in previews for body in preview.objects]
-    # The copy through JSON keeps parts that objects share from being written as YAML aliases.
+    # Objects share some parts, which YAML would write as aliases. A copy through JSON has no shared parts.
     objects = json.loads(json.dumps(objects))
     print(yaml.safe_dump_all(objects, sort_keys=False, allow_unicode=True), end="")
     for preview in previews:

@@ -26,11 +26,18 @@ def gateway(options: argparse.Namespace) -> None:
     logging.getLogger("omnistage_runtime").setLevel(logging.INFO)
     drain_seconds = Timeouts.model_validate_json(options.timeouts).drain_seconds
     config = pod.GatewayConfig(
-        options.config, options.revision, options.service, options.peers, drain_seconds, options.wake_seconds
+        directory=options.config,
+        revision=options.revision,
+        service=options.service,
+        peers=options.peers,
+        drain_seconds=drain_seconds,
+        wake_seconds=options.wake_seconds,
     )
     with _reporting_start_errors(), tracing.exporting("omnistage-gateway"):
         keys = ApiKeys(options.api_keys) if options.api_keys else None
-        gateway_options = GatewayOptions(options.playground, tuple(options.media_host), keys)
+        gateway_options = GatewayOptions(
+            playground=options.playground, media_hosts=tuple(options.media_host), keys=keys
+        )
         gateway_options = gateway_options.with_settings(GatewaySettings.from_environment(os.environ))
         if options.max_requests:
             gateway_options = gateway_options._replace(max_requests=options.max_requests)

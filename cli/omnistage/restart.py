@@ -14,7 +14,10 @@ _POLL_SECONDS = 0.25
 
 
 def restart(options: argparse.Namespace) -> int:
-    """Request the restart, and return once the status describes it, so that `kubectl wait` can follow."""
+    """Request the restart, and return once the status describes it.
+
+    A `kubectl wait` that runs next therefore sees the conditions of the new rollout.
+    """
     pipeline = asyncio.run(_request_restart(options.name, options.namespace, options.context))
     progressing = kube.condition(pipeline, "Progressing")
     if progressing["status"] == "True":

@@ -1,6 +1,7 @@
-"""The catalogue: a copy of the pipelines and deploy files that vLLM-Omni ships, so that it is not imported.
+"""The catalogue: a copy of the pipelines and deploy files that vLLM-Omni ships.
 
-`make catalogue` writes `catalogue.json`. Its values are shared between callers, and must never be changed.
+With this copy, Omnistage does not have to import vLLM-Omni. `make catalogue` writes `catalogue.json`. The
+catalogue's values are shared between callers, and must never be changed.
 """
 
 import functools
@@ -19,7 +20,7 @@ class CataloguePipeline(NamedTuple):
     """One of vLLM-Omni's pipelines."""
 
     model_type: str
-    """It is equal for two names of the same pipeline."""
+    """vLLM-Omni's identifier of the pipeline. Two names for the same pipeline have the same `model_type`."""
     architecture: str
     deploy: str | None
     """The name of its default deploy file."""
@@ -44,7 +45,8 @@ class Catalogue(NamedTuple):
 
     version: str
     stage_keys: frozenset[str]
-    """The keys that vLLM-Omni's deploy stage has a field for. Any other is one of its `engine_extras`."""
+    """The keys that vLLM-Omni's deploy stage has a field for. Any other key goes into the stage's
+    `engine_extras`."""
     engine_keys: frozenset[str]
     """Every key that a stage or its engine is known to take."""
     duplex_keys: frozenset[str]
@@ -80,7 +82,7 @@ def _pipeline(entry: Json) -> CataloguePipeline:
 
 
 def pinned(spec: PipelineSpec, known: Catalogue) -> PipelineSpec:
-    """Return a copy of the spec that resolves against `known`. So do any copies of that copy."""
+    """Return a copy of the spec that resolves against `known`. Further copies also resolve against it."""
     copy = _PinnedSpec.model_construct(spec.model_fields_set, **dict(spec))
     copy._catalogue = known
     return copy
@@ -102,9 +104,9 @@ def same_pipeline(first: str, second: str) -> bool:
 
 
 def _model_type(name: str) -> str:
-    upstream_name = presets.upstream_name(name)
-    pipeline = current().pipelines.get(upstream_name)
-    return pipeline.model_type if pipeline else upstream_name
+    vllm_omni_name = presets.vllm_omni_name(name)
+    pipeline = current().pipelines.get(vllm_omni_name)
+    return pipeline.model_type if pipeline else vllm_omni_name
 
 
 def no_such_pipeline(name: str) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 MAX_PROBLEMS_OF_A_KIND = 20
-"""The most problems that one check reports. More are not typing mistakes, and each may cost a search for the
-word that was meant."""
+"""The maximum number of problems that one check reports. A manifest with more is unlikely to have only typing
+mistakes, and each problem may cost a search for the word that was meant."""
 
 
 class Problem(NamedTuple):

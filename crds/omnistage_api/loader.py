@@ -37,10 +37,10 @@ _PATTERN_REMEDIES = {
 def parse(
     document: Any, known: catalogue.Catalogue | None = None, served: PipelineSpec | None = None
 ) -> OmniPipeline:
-    """Return the pipeline, which is known to resolve, or raise a ManifestError that says why it would not.
+    """Return the validated pipeline, or raise a `ManifestError` with its problems.
 
     `known` replaces the current catalogue. `served` is the last known good spec: the checks of
-    `validation.ratcheting` skip the values that it also has.
+    `validation.ratcheting` skip the values that `served` also has.
     """
     parsed = parse_fields(document, known)
     resolved = resolve(parsed.spec)
@@ -72,14 +72,16 @@ def load(data: bytes, stage_overrides: Json | None = None) -> list[OmniPipeline]
         raise ManifestError(Problem("", message))
     spellings = [item for document in yaml_io.spellings(data) for item in _list_items(document)]
     selected = [
-        (item, spelt) for item, spelt in zip(objects, spellings, strict=True) if not _is_other_resource(item)
+        (item, as_written)
+        for item, as_written in zip(objects, spellings, strict=True)
+        if not _is_other_resource(item)
     ]
     if not selected:
         raise ManifestError(Problem("", "the file holds no OmniPipeline"))
     pipelines = []
-    for number, (item, spelt) in enumerate(selected, 1):
+    for number, (item, as_written) in enumerate(selected, 1):
         try:
-            pipelines.append(_from_file(item, spelt, stage_overrides))
+            pipelines.append(_from_file(item, as_written, stage_overrides))
         except ManifestError as error:
             prefix = f"pipeline {number}: " if len(selected) > 1 else ""
             raise ManifestError(*(Problem(prefix + path, text) for path, text in error.problems)) from None
@@ -93,7 +95,8 @@ def to_problems(error: ValidationError) -> list[Problem]:
 
 def _from_file(item: Any, spellings: Any, stage_overrides: Json | None) -> OmniPipeline:
     if ratcheting.was_accepted(item):
-        # It was saved from a cluster, which tolerates its unquoted variables. Any other part may be edited.
+        # The manifest was saved from a cluster, which tolerates unquoted values in `env`. So those values are
+        # read as text. The user may have edited any other part, so the status is cleared and all checks run.
         written = dict(json_tree.walk(spellings))
         item = json_tree.rewritten(
             item | {"status": {}},

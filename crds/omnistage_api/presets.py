@@ -30,7 +30,7 @@ ALL = {
 }
 
 
-def upstream_name(name: str, known: Mapping[str, Preset] = ALL) -> str:
+def vllm_omni_name(name: str, known: Mapping[str, Preset] = ALL) -> str:
     """Return the pipeline that a preset stands for. Any other name is returned as it is."""
     return known[name].pipeline if name in known else name
 

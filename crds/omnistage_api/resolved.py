@@ -27,7 +27,8 @@ VariantKey = tuple[Platform | None, str]
 def resolve(spec: PipelineSpec) -> "ResolvedPipeline":
     """Return the spec's resolved pipeline. Each call with the same spec object returns the same value.
 
-    So the loader's checks and the operator's plan share their work. A copy of the spec is resolved again.
+    The loader's checks and the operator's plan therefore share their work. A copy of the spec is resolved
+    again.
     """
     resolved: ResolvedPipeline | None = getattr(spec, "_resolved", None)
     if resolved is None:
@@ -86,7 +87,7 @@ class ResolvedPipeline:
         return tuple(name for name in platforms.VENDORS if name == "cuda" or name in self.overlay_platforms)
 
     def is_cpu_stage(self, stage_id: int) -> bool:
-        """Return whether the stage needs no device. That is the same on every platform."""
+        """Return whether the stage needs no device. The answer is the same on every platform."""
         return self.sizing().stages[stage_id].on_cpu
 
     def candidate_entries(self, stage_name: str) -> Sequence[Accelerator]:
@@ -117,16 +118,16 @@ class ResolvedPipeline:
         return self._sizings[key]
 
     def placed_sizing(self, entry: Accelerator) -> PipelineSizing:
-        """Return the sizing on an entry, in which a CPU stage has the overlay of `cpu` in any pod."""
-        return self._on(entry).placed_sizing
+        """Return the sizing on an entry, where a CPU stage has the `cpu` overlay, whichever pod it is in."""
+        return self._resolved_entry(entry).placed_sizing
 
     def groups(self, entry: Accelerator) -> Sequence[StageGroup]:
         """Return the groups of stages that share a pod on this entry. They may differ between platforms."""
-        return self._on(entry).groups
+        return self._resolved_entry(entry).groups
 
     def cell_layout(self, entry: Accelerator) -> CellLayout:
         """Return how a cell is split into pods on this entry."""
-        return self._on(entry).cell_layout
+        return self._resolved_entry(entry).cell_layout
 
     def kv_edges(self, entry: Accelerator) -> Set[tuple[int, int]]:
         """Return the edges that carry a KV cache, each as the ids of its sender and its receiver."""
@@ -148,14 +149,16 @@ class ResolvedPipeline:
 
     def obstacle(self, entry: Accelerator) -> str | None:
         """Return a sentence on why the stages that may use this entry cannot run on it in a cluster."""
-        relevant = obstacles.for_users_of(self.spec, entry, self.obstacles(entry.platform, entry))
+        relevant = obstacles.relevant_to(self.spec, entry, self.obstacles(entry.platform, entry))
         if relevant:
             return relevant[0].sentence(entry.platform)
         if self.runtime.has_own_connectors:
-            return obstacles.shared_memory_between_pods(self.spec, self.sizing(), self._on(entry).pods)
+            return obstacles.shared_memory_between_pods(
+                self.spec, self.sizing(), self._resolved_entry(entry).pods
+            )
         return None
 
-    def _on(self, entry: Accelerator) -> "_ResolvedEntry":
+    def _resolved_entry(self, entry: Accelerator) -> "_ResolvedEntry":
         key = variant_key(entry.platform, entry)
         if key not in self._entries:
             self._entries[key] = _ResolvedEntry(self, entry)

@@ -14,8 +14,8 @@ class RuntimeTraits(NamedTuple):
 
     name: Runtime
     runs_cells: bool
-    """Whether the stages are replicated together, as a cell whose pods may each hold several replicas of a
-    stage. If not, each replica of a stage is a pod."""
+    """Whether the stages are replicated together, as a cell. A pod of a cell may hold several replicas of a
+    stage. If false, each replica of a stage is a pod."""
     allows_branches: bool
     """Whether a stage may have any earlier stages as its inputs. If not, the stages form a chain."""
     has_own_engines: bool

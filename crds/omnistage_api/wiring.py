@@ -1,7 +1,7 @@
 """The contract between the operator and the pods: the files that a pod reads, and the ports that it opens.
 
 The `Graph` is the same for every pod of a revision. Each pod has its own `UnitSettings`, so a change to them
-restarts no other pod. The field names of both enter hashes and are read by older pods, so they must stay.
+restarts no other pod. The field names of both are hashed, and older pods read them, so they must not change.
 """
 
 from pydantic import BaseModel
@@ -16,7 +16,7 @@ GRAPH_FILE = "graph.json"
 UNIT_FILE = "unit.json"
 TOKEN_FILE = "token"
 COMPILE_ARCHIVE_VARIABLE = "OMNISTAGE_COMPILE_ARCHIVE"
-"""The variable that names the file in which a stage pod keeps its compile caches for the next one."""
+"""The variable that names the file in which a stage pod keeps its compile caches for later pods."""
 COMPILE_KEY_VARIABLE = "OMNISTAGE_COMPILE_KEY"
 """The variable whose value differs between pods that cannot use each other's compile caches."""
 
@@ -67,7 +67,7 @@ class GraphStage(TopologyStage):
     model: str
     model_revision: str
     edge: Json = {}
-    """The `extra` of the connectors on its incoming edges, without the connectors' own settings."""
+    """The `extra` of the connectors on the stage's incoming edges, without the connectors' own settings."""
     connectors: dict[str, EdgeConnector] = {}
     """The connectors of the incoming edges that have a name or settings, by the input stage's id."""
 
@@ -103,4 +103,5 @@ class UnitSettings(BaseModel, frozen=True):
 
     stages: list[StageSettings]
     after: str | None = None
-    """The host name of a pod that shares its devices and starts first. It resolves once that pod is ready."""
+    """The host name of a pod that shares its devices and starts first. The name resolves once that pod is
+    ready."""

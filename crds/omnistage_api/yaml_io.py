@@ -91,7 +91,10 @@ def _not_text(before: str) -> ManifestError:
 
 
 def _json_as_yaml(text: str) -> str:
-    """Return JSON text as YAML. They differ in surrogate pairs, and in how several objects are separated."""
+    """Return JSON text as YAML.
+
+    The two differ in surrogate pairs, and in how several objects are separated.
+    """
     rest = text.strip()
     if not rest.startswith("{"):
         return text
@@ -205,7 +208,7 @@ class _Reader:
             return event.value
         if found := _BLANK_BESIDE_VALUE.search(event.value):
             raise _error_at(event.start_mark, _blank_remedy(found[0][-1]))
-        read_scalar = yaml_scalars.read if self._for_kubectl else yaml_scalars.read_as_upstream
+        read_scalar = yaml_scalars.read if self._for_kubectl else yaml_scalars.read_as_vllm_omni
         value = read_scalar(event.value)
         return event.value if self._keeps_text and value is not None else value
 
@@ -266,7 +269,7 @@ def _merged(event: yaml.NodeEvent, value: Any, earlier: dict[str, Any]) -> dict[
             event.start_mark, "<< merges only mappings; give it an alias of one, or a list of them"
         )
     merged = {key: item for source in reversed(sources) for key, item in source.items()}
-    # YAML lets the earlier key win and kubectl the merged one, so neither reading is safe.
+    # In YAML the earlier key takes precedence, but in kubectl the merged key does. So the file is ambiguous.
     if clash := next((key for key in merged if key in earlier), None):
         raise _error_at(event.start_mark, f"kubectl would let << replace {clash!r:.60}; move << above it")
     return merged

@@ -1,7 +1,7 @@
 """What an unquoted YAML scalar means to `kubectl`, and to vLLM-Omni.
 
 A manifest must mean the same to `omnistage run` as to a cluster, so it is read by kubectl's rules. A deploy
-file is read by vLLM-Omni's, which are PyYAML's without dates, and with floats such as `1e-5`.
+file is read by vLLM-Omni's rules, which are PyYAML's rules without dates, and with floats such as `1e-5`.
 """
 
 import math
@@ -12,7 +12,8 @@ import yaml
 Scalar = str | int | float | bool | None
 
 EXACT_LIMIT = 1 << 53
-"""A plain `kubectl apply` passes numbers through 64-bit floats, which round whole numbers from here on."""
+"""A plain `kubectl apply` passes numbers through 64-bit floats, which round whole numbers of this size or
+larger."""
 
 _MEANINGS = {"y yes true on": True, "n no false off": False, "null ~": None}
 _WORDS: dict[str, bool | None] = {"": None} | {
@@ -29,7 +30,7 @@ _INTEGERS = (
 )
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
-_UPSTREAM_FLOAT = re.compile(r"[-+]?[0-9]+(_[0-9]+)*(\.[0-9_]*)?[eE][-+]?[0-9]+")
+_VLLM_OMNI_FLOAT = re.compile(r"[-+]?[0-9]+(_[0-9]+)*(\.[0-9_]*)?[eE][-+]?[0-9]+")
 _INT64 = 1 << 63
 _MAX_NUMBER_LENGTH = 1000
 
@@ -54,9 +55,9 @@ def read(text: str) -> Scalar:
     return text
 
 
-def read_as_upstream(text: str) -> Scalar:
+def read_as_vllm_omni(text: str) -> Scalar:
     """Return what vLLM-Omni makes of the text."""
-    if _UPSTREAM_FLOAT.fullmatch(text):
+    if _VLLM_OMNI_FLOAT.fullmatch(text):
         return float(text.replace("_", ""))
     loader = yaml.SafeLoader("")
     tag = loader.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]

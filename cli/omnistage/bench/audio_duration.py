@@ -27,7 +27,10 @@ def reader_for(is_chat: bool, is_native: bool) -> DurationReader:
 
 
 class _PcmReader:
-    """Raw 16-bit samples, as in a native chat. The response has no sample rate, as the API allows one."""
+    """Raw 16-bit samples, as in a native chat.
+
+    The response states no sample rate, because the API has only one rate.
+    """
 
     sample_rate: int | None = audio.OUTPUT_RATE
 
@@ -40,25 +43,25 @@ class _WavStreamReader:
 
     def __init__(self) -> None:
         self.sample_rate: int | None = None
-        self._start = b""
+        self._first_bytes = b""
         self._bytes_per_second = 0
 
     def seconds(self, chunk: bytes) -> float:
         if self._bytes_per_second:
             return len(chunk) / self._bytes_per_second
-        self._start += chunk
-        if not b"RIFF".startswith(self._start[:4]):
+        self._first_bytes += chunk
+        if not b"RIFF".startswith(self._first_bytes[:4]):
             raise BadResponseError(_NOT_WAV)
         try:
-            header = _read_header(self._start)
+            header = _read_header(self._first_bytes)
         except BadResponseError:
-            if len(self._start) > _MAX_HEADER_BYTES:
+            if len(self._first_bytes) > _MAX_HEADER_BYTES:
                 raise
             # The rest of the header may be in the next chunk.
             return 0
         self.sample_rate = header.sample_rate
         self._bytes_per_second = header.bytes_per_second
-        return (len(self._start) - header.size) / header.bytes_per_second
+        return (len(self._first_bytes) - header.size) / header.bytes_per_second
 
 
 class _WavFilesReader:
@@ -79,7 +82,10 @@ class _WavHeader(NamedTuple):
 
 
 def _read_header(data: bytes) -> _WavHeader:
-    """Parse the header at the start of `data`. Its length field is ignored, as a stream leaves that open."""
+    """Parse the header at the start of `data`.
+
+    Its length field is ignored, because a stream does not know its length in advance.
+    """
     source = io.BytesIO(data)
     try:
         with wave.open(source) as file:

@@ -65,11 +65,11 @@ def bench(options: argparse.Namespace) -> int:
 
 
 def _level(streams: int, options: argparse.Namespace) -> _Level:
-    requests = options.requests or max(_DEFAULT_MIN_REQUESTS, _DEFAULT_REQUESTS_PER_STREAM * streams)
-    if requests < streams:
-        raise CommandError(f"--requests: {requests} cannot keep {streams} streams open.", INVALID)
+    request_count = options.requests or max(_DEFAULT_MIN_REQUESTS, _DEFAULT_REQUESTS_PER_STREAM * streams)
+    if request_count < streams:
+        raise CommandError(f"--requests: {request_count} cannot keep {streams} streams open.", INVALID)
     warmup_requests = streams if options.warmup is None else options.warmup
-    return _Level(BenchPhase(streams, warmup_requests), BenchPhase(streams, requests))
+    return _Level(BenchPhase(streams, warmup_requests), BenchPhase(streams, request_count))
 
 
 async def _measure(
@@ -80,7 +80,7 @@ async def _measure(
         for warmup, measured in levels:
             amounts = f"{warmup.requests} to warm up, then {measured.requests} requests"
             print(f"{text.stream_count(measured.streams)}: {amounts}", file=sys.stderr, flush=True)
-            # The warm-up takes prompts from the end, so that the first measured ones are in no cache.
+            # The warm-up takes prompts from the end, so that the first measured prompts are not cached.
             await generator.run(warmup, jobs[::-1])
             if _cause_if_all_failed(levels[0].warmup):
                 return

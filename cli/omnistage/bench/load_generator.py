@@ -21,14 +21,15 @@ from omnistage_runtime.gateway.http import media_types
 class BenchPhase:
     """A number of requests to send at one concurrency, and their results.
 
-    A sample is added as each request ends, so a phase that is interrupted keeps those that it has.
+    A sample is added as each request ends, so a phase that is interrupted keeps its samples so far.
     """
 
     streams: int
     requests: int
     samples: list[RequestSample] = dataclasses.field(default_factory=list)
     client_cpu: float = 0
-    """The fraction of one core that this command used. Near 1, it delays the responses that it measures."""
+    """The fraction of one core that this command used. If it is near 1, the command itself delays the
+    responses that it measures."""
 
 
 class LoadGenerator:
@@ -54,14 +55,15 @@ class LoadGenerator:
 
     async def _run_stream(self, waiting: collections.deque[PromptJob], samples: list[RequestSample]) -> None:
         while waiting:
-            sent = time.perf_counter()
-            outcome, retry_after = await self._send(waiting.popleft(), sent)
-            samples.append(RequestSample(sent, time.perf_counter(), outcome))
-            # Without the pause, a stream whose requests are rejected would use up all of them at once.
+            sent_at = time.perf_counter()
+            outcome, retry_after = await self._send(waiting.popleft(), sent_at)
+            samples.append(RequestSample(sent_at, time.perf_counter(), outcome))
+            # Without the pause, a stream whose requests are rejected would use up all the remaining requests
+            # at once.
             if retry_after and waiting:
                 await asyncio.sleep(min(retry_after, self._timeout_seconds))
 
-    async def _send(self, job: PromptJob, sent: float) -> tuple[Recording | FailedRequest, float]:
+    async def _send(self, job: PromptJob, sent_at: float) -> tuple[Recording | FailedRequest, float]:
         """Return the outcome of one request, and the seconds that the server asks the client to wait."""
         url = f"{self._url}/{job.task.path}"
         try:
@@ -72,7 +74,7 @@ class LoadGenerator:
                 ) as response,
             ):
                 if response.status == HTTPStatus.OK:
-                    return await _record(job, response, sent), 0
+                    return await _record(job, response, sent_at), 0
                 error_response = tasks.RawResponse(response.headers, await response.read())
         except (tasks.BadResponseError, aiohttp.ClientError, OSError) as error:
             return FailedRequest(self._describe(error)), 0
@@ -95,10 +97,10 @@ class LoadGenerator:
         return f"The request failed: {error}"
 
 
-async def _record(job: PromptJob, response: aiohttp.ClientResponse, sent: float) -> Recording:
+async def _record(job: PromptJob, response: aiohttp.ClientResponse, sent_at: float) -> Recording:
     if response.content_type != media_types.EVENT_STREAM:
         raise tasks.BadResponseError(f"The response is {response.content_type}, and not a stream of events.")
     recorder = StreamRecorder(job)
     async for data in response.content.iter_any():
-        recorder.feed(data, time.perf_counter() - sent)
-    return recorder.finish(time.perf_counter() - sent)
+        recorder.feed(data, time.perf_counter() - sent_at)
+    return recorder.finish(time.perf_counter() - sent_at)

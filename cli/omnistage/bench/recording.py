@@ -71,7 +71,7 @@ class StreamRecorder:
 
     def _read_event(self, data: bytes, at: float) -> None:
         if data == b"[DONE]":
-            # Speech has a final event of its own, which this does not replace.
+            # `[DONE]` is the final event of a chat only. Speech must end with `speech.audio.done`.
             self._has_final_event |= self._is_chat
             return
         try:

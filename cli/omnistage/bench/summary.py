@@ -153,7 +153,11 @@ def count_causes(samples: Iterable[RequestSample], rejected: bool) -> dict[str, 
 
 
 def summarise(samples: Sequence[RequestSample], buffer_seconds: float) -> LoadSummary:
-    """Return the results. A failed request affects only its count, and the time that rates are divided by."""
+    """Return the results.
+
+    A failed request adds only to the count of failures, and to the elapsed time that the rates are divided
+    by.
+    """
     complete = [sample.outcome for sample in samples if isinstance(sample.outcome, Recording)]
     with_audio = [response for response in complete if response.audio]
     rejections = count_causes(samples, rejected=True)

@@ -49,7 +49,8 @@ class _BenchTask(NamedTuple):
     streaming_fields: Json
 
 
-# With no --task, the first that the pipeline offers is used, since it runs the most stages.
+# With no --task, the first of these tasks that the pipeline offers is used, since earlier tasks run more
+# stages.
 _TASKS = {
     "spoken-chat": _BenchTask(_QUESTIONS, {"max_tokens": MAX_TOKENS}, _CHAT_STREAM),
     # A WAV header gives the sample rate, and events show whether the response is complete.
@@ -69,8 +70,8 @@ class BenchWorkload(NamedTuple):
 def check_task(requested: str | None) -> None:
     """Raise a `CommandError` if `--task` names a task that cannot be measured."""
     if requested is not None and requested not in _TASKS:
-        fix = errors.suggest_or_list(requested, _TASKS)
-        raise CommandError(f"--task: cannot measure {requested!r}; {fix}", INVALID)
+        remedy = errors.suggest_or_list(requested, _TASKS)
+        raise CommandError(f"--task: cannot measure {requested!r}; {remedy}", INVALID)
 
 
 def build(
@@ -87,7 +88,10 @@ def build(
     task = _TASKS[name]
     if source is None:
         source = "built-in"
-        prompts = [PromptLine(line, text, False, {}) for line, text in enumerate(task.default_prompts, 1)]
+        prompts = [
+            PromptLine(line, text, is_file=False, settings={})
+            for line, text in enumerate(task.default_prompts, 1)
+        ]
     _check_reserved("The settings", settings)
     for prompt in prompts:
         _check_reserved(f"{source}: line {prompt.line}", prompt.settings)

@@ -17,9 +17,11 @@ from omnistage.errors import INVALID, CommandError
 from omnistage.generate import tasks
 from omnistage.generate.jobs import PromptJob, ServedModel
 
-# A pipeline signals a full queue with 429, so that is retried until no request has succeeded for this long.
+# A pipeline signals a full queue with 429, so such a request is retried until no request has succeeded for
+# this long.
 OVERLOAD_SECONDS = 300
-# The prompt itself may cause a 503, by crashing a stage. This many retries last through a minute's outage.
+# The prompt itself may cause a 503 by crashing a stage, so the retries are limited. This many are enough for
+# an outage of one minute.
 UNAVAILABLE_RETRIES = 12
 _DEFAULT_RETRY_SECONDS = 5
 _CONNECT_SECONDS = 30
@@ -51,7 +53,9 @@ async def describe_model(url: str, name: str | None = None) -> ServedModel:
         elif cards and name not in cards:
             raise CommandError(f"--model: {url} serves only {', '.join(map(repr, cards))}.", INVALID)
         card = cards[name]
-        return ServedModel(card["id"], card.get("runtime") == "native", card.get("tasks", []))
+        return ServedModel(
+            name=card["id"], is_native=card.get("runtime") == "native", tasks=card.get("tasks", [])
+        )
     except (aiohttp.ClientError, TimeoutError) as error:
         raise CommandError(f"Cannot use {url}: {str(error) or 'it does not respond'}") from None
     except (ValueError, LookupError, TypeError):
@@ -59,7 +63,10 @@ async def describe_model(url: str, name: str | None = None) -> ServedModel:
 
 
 def auth_headers(url: str) -> dict[str, str]:
-    """Return the header with the API key, unless the URL has a user name, which needs the same header."""
+    """Return the header with the API key, if one is set.
+
+    If the URL has a user name, the key is not sent, because both need the `Authorization` header.
+    """
     key = os.environ.get(_KEY_VARIABLE, "").strip()
     if not (key.isascii() and key.isprintable()):
         raise CommandError(f"{_KEY_VARIABLE} must hold one key, in printable ASCII.", INVALID)
@@ -67,7 +74,10 @@ def auth_headers(url: str) -> dict[str, str]:
 
 
 def session() -> aiohttp.ClientSession:
-    """Return a session with no limit on connections or response time. The command and gateway set those."""
+    """Return a session with no limit on connections or response time.
+
+    The command and the gateway have their own limits.
+    """
     timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS)
     return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout)
 
@@ -121,7 +131,7 @@ class JobSender:
             await self._sleep(retry_after(response))
 
     def _record_overload(self) -> float:
-        """Record a 429, and return the seconds since the first one that followed the last success."""
+        """Record a 429, and return the seconds since the first 429 after the last success."""
         if self._overloaded_since is None:
             self._overloaded_since = self._clock()
         return self._clock() - self._overloaded_since

@@ -20,7 +20,7 @@ _LOCAL_ONLY_FLAGS = ("stage_overrides", "platform", "logs")
 
 
 class _Target(NamedTuple):
-    """The pipeline that the prompts go to. A local one starts only when `run` is called."""
+    """The pipeline that the prompts go to. A local pipeline starts only when `run` is called."""
 
     model: jobs.ServedModel
     run: Callable[[BatchRunner], None]
@@ -53,7 +53,9 @@ def generate(options: argparse.Namespace) -> int:
 def _local_target(options: argparse.Namespace) -> _Target:
     pipeline = files.single_pipeline(options)
     graph = resolve(pipeline.spec).graph
-    model = jobs.ServedModel(graph.served_model_name, graph.runtime == "native", gateway_tasks.offered(graph))
+    model = jobs.ServedModel(
+        name=graph.served_model_name, is_native=graph.runtime == "native", tasks=gateway_tasks.offered(graph)
+    )
 
     def run(batch: BatchRunner) -> None:
         local_pipeline.serve(

@@ -45,29 +45,31 @@ class PromptJob(NamedTuple):
 
 
 def choose_task(requested: str | None, model: ServedModel, prompts: Sequence[PromptLine]) -> str:
-    """Return the name of the requested task, once it is validated, or else of the first that fits."""
+    """Return the requested task after validating it. With no request, return the first task that fits."""
     if requested is None:
         return _default_task(model, prompts)
     if requested not in tasks.ALL:
-        fix = errors.suggest_or_list(requested, tasks.ALL)
-        raise CommandError(f"--task: there is no task {requested!r}; {fix}", INVALID)
+        remedy = errors.suggest_or_list(requested, tasks.ALL)
+        raise CommandError(f"--task: there is no task {requested!r}; {remedy}", INVALID)
     if model.is_native and requested not in model.tasks:
         raise CommandError(f"--task: the model {model.name!r} offers only {', '.join(model.tasks)}.", INVALID)
     return requested
 
 
 def _default_task(model: ServedModel, prompts: Sequence[PromptLine]) -> str:
-    fix = f"name one with --task: {', '.join(model.tasks or tasks.ALL)}."
+    remedy = f"name one with --task: {', '.join(model.tasks or tasks.ALL)}."
     audio_lines = [prompt.line for prompt in prompts if prompt.names_audio_file]
     text_lines = [prompt.line for prompt in prompts if not prompt.names_audio_file]
     if audio_lines and text_lines:
         conflict = f"Line {audio_lines[0]} names an audio file and line {text_lines[0]} does not"
-        raise CommandError(f"{conflict}, so the task is unclear; {fix}", INVALID)
+        raise CommandError(f"{conflict}, so the task is unclear; {remedy}", INVALID)
     modality = tasks.AUDIO if audio_lines else tasks.TEXT
     for name, task in tasks.ALL.items():
         if task.input_modality == modality and name in model.tasks:
             return name
-    raise CommandError(f"The model {model.name!r} has no known task for {modality} prompts; {fix}", INVALID)
+    raise CommandError(
+        f"The model {model.name!r} has no known task for {modality} prompts; {remedy}", INVALID
+    )
 
 
 def build(
@@ -90,14 +92,19 @@ def build(
         for modality in task.output_modalities:
             extension = "txt" if modality == tasks.TEXT else inputs.format
             file_names[modality] = f"{number:0{digits}}.{extension}"
-        jobs.append(PromptJob(location, task, inputs, body, uploads, file_names))
+        jobs.append(
+            PromptJob(
+                location=location, task=task, inputs=inputs, body=body, uploads=uploads, file_names=file_names
+            )
+        )
     return jobs
 
 
 def _upload_paths(task: tasks.TaskDefinition, folder: Path, prompt: PromptLine, settings: Json) -> list[Path]:
     """Return the files to send with a prompt.
 
-    A path in the file of prompts is relative to that file's `folder`. One on the command line is not.
+    A path in the file of prompts is relative to that file's `folder`. A path on the command line is relative
+    to the working directory.
     """
     if task.input_modality == tasks.AUDIO:
         return [folder / prompt.text]
@@ -139,7 +146,11 @@ def _request(
         _check_settings(task_name, settings)
         format = settings.get("format", task.formats[0])
         inputs = tasks.TaskInputs(
-            text, model.is_native, format, settings.get("voice"), settings.get("system")
+            text=text,
+            is_native=model.is_native,
+            format=format,
+            voice=settings.get("voice"),
+            system=settings.get("system"),
         )
         body: Json = {"model": model.name} | task.request_fields(inputs)
         if model.is_native:

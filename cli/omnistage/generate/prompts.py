@@ -45,7 +45,7 @@ def _parse(data: bytes, suffix: str) -> list[PromptLine]:
     _, first_line = lines[0]
     if _IS_JSON_BY_SUFFIX.get(suffix, first_line.startswith("{")):
         return [_from_json(number, line) for number, line in lines]
-    return [PromptLine(number, line, None, {}) for number, line in lines]
+    return [PromptLine(number, line, is_file=None, settings={}) for number, line in lines]
 
 
 def _lines(data: bytes) -> list[tuple[int, str]]:
@@ -72,7 +72,7 @@ def _from_json(number: int, line: str) -> PromptLine:
     if not isinstance(text, str) or not text.strip():
         raise _line_error(number, f"{key!r} must be a string that is not blank")
     settings = {name: value for name, value in fields.items() if value is not None}
-    return PromptLine(number, _checked_text(number, text), key == "file", settings)
+    return PromptLine(number, _checked_text(number, text), is_file=key == "file", settings=settings)
 
 
 def _checked_text(number: int, text: str) -> str:

@@ -110,7 +110,8 @@ def _parse_chat(inputs: TaskInputs, response: RawResponse) -> TaskResult:
 def _speech_fields(inputs: TaskInputs) -> Json:
     fields: Json = {"input": inputs.text}
     if inputs.is_native:
-        # The native runtime streams, so a file's header would lack the length. This command encodes it.
+        # The native runtime streams, so a file's header would lack the length. So this command asks for raw
+        # samples, and encodes the file itself.
         fields |= {"response_format": "pcm", "stream_format": "sse"}
     else:
         fields |= {"response_format": inputs.format}
@@ -198,7 +199,7 @@ _IMAGE = TaskDefinition(
     formats=get_args(encode.Format),
 )
 
-# With no --task, the first that the pipeline offers for the prompts is taken.
+# With no --task, the first of these tasks that the pipeline offers for the prompts is used.
 ALL = {
     "chat": _CHAT,
     "spoken-chat": _CHAT._replace(

@@ -98,7 +98,10 @@ class _Collector:
         self._snapshot.stage_metrics = load_metrics.between(first_sample, second_sample)
 
     def _stage_targets(self) -> list[ScrapeTarget]:
-        """Return the ready stages of the served revision. Another may number its stages differently."""
+        """Return the ready stages of the served revision.
+
+        Another revision may number its stages differently.
+        """
         state = self._snapshot.state
         targets: list[ScrapeTarget] = []
         for omni_stage in scrape_targets.stages(self._pipeline, state):

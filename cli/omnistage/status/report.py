@@ -162,7 +162,7 @@ def _load(metrics: LoadMetrics | None) -> Json | None:
 def _bottleneck(
     by_stage: dict[int | None, LoadMetrics], stage_names: dict[int, str], omni_stages: list[Json]
 ) -> Json | None:
-    """Return the saturated stage that needs the most replicas for each one that it has, if there is any."""
+    """Return the saturated stage with the highest ratio of needed to current replicas, if there is any."""
     saturated = []
     for stage_id, name in stage_names.items():
         metrics = by_stage.get(stage_id)

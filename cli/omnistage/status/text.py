@@ -123,7 +123,10 @@ def _pod_rows(report: Json) -> Iterator[_Row]:
 
 
 def _pod_contents(pod: Json, report: Json) -> str:
-    """Return the names of what a pod runs. The report has the stage ids of the served revision only."""
+    """Return the names of what a pod runs.
+
+    The report has stage names only for the served revision, so a pod of another revision shows its label.
+    """
     label: str = pod.get("stage", "gateway")
     if report["revision"] not in (None, pod["revision"]):
         return f"{label} of {pod['revision']}"

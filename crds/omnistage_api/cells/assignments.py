@@ -11,8 +11,8 @@ from omnistage_api.resolved import ResolvedPipeline
 from omnistage_api.v1alpha1.pipeline import Accelerator
 
 PlacedGroups = Sequence[tuple[Accelerator, StageGroup]]
-"""A cell's groups with their entries, ordered by first stage. A group is repeated for each of its replicas.
-The first is the head's."""
+"""A cell's stage groups, each with its accelerator entry, ordered by their first stage. A group is repeated
+for each of its replicas. The first group runs in the head."""
 
 
 class MemberAssignment(NamedTuple):
@@ -24,7 +24,7 @@ class MemberAssignment(NamedTuple):
     devices: int
     stages: list[MemberStage]
     after: int | None = None
-    """The index of the member that shares this one's devices, and loads first."""
+    """The index of the member that shares this member's devices, and loads before it."""
 
     @property
     def stage_ids(self) -> list[int]:
@@ -48,7 +48,8 @@ def assign(resolved: ResolvedPipeline, groups: PlacedGroups) -> list[MemberAssig
 def _member_stages(sized: PipelineSizing, group: StageGroup, head_stage_id: int | None) -> list[MemberStage]:
     """Return a group's stages in the order in which they load.
 
-    A further replica of the head's stage comes last. It waits for the head, which waits for the other stages.
+    An extra replica of the head's stage comes last, because that replica waits for the head, and the head
+    waits for the other stages.
     """
     stages = []
     for settings in group.unit.stages:
@@ -69,7 +70,10 @@ def _member_stages(sized: PipelineSizing, group: StageGroup, head_stage_id: int 
 
 
 def _one_member_per_stage(member: MemberAssignment, first_index: int) -> list[MemberAssignment]:
-    """Return a member for each stage, by id. They share their devices, so they still load one at a time."""
+    """Split a member into one member for each stage, in the order of the stage ids.
+
+    The new members share their devices, so they still load one at a time.
+    """
     by_id = sorted(member.stages, key=lambda stage: stage.stage_id)
     loads_after = {
         later.stage_id: first_index + by_id.index(earlier)

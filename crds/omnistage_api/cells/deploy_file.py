@@ -28,8 +28,11 @@ def build(
         for key in PIPELINE_WIDE_KEYS
         if key in values and all(key in stage.engine_args for stage in stages)
     }
-    streams = len(stages) > 1 and values.get("async_chunk", True)
-    entries = [_stage_entry(stage, pipeline_wide, streams) | _process_keys(stage, member) for stage in stages]
+    pipeline_streams = len(stages) > 1 and values.get("async_chunk", True)
+    entries = [
+        _stage_entry(stage, pipeline_wide, pipeline_streams) | _process_keys(stage, member)
+        for stage in stages
+    ]
     connectors = {}
     for link in links:
         sender = link.edge.sender.id
@@ -55,14 +58,14 @@ def device_list(numbers: Sequence[int]) -> str:
     return ",".join(map(str, numbers))
 
 
-def _stage_entry(stage: SizedStage, pipeline_wide: Json, streams: bool) -> Json:
+def _stage_entry(stage: SizedStage, pipeline_wide: Json, pipeline_streams: bool) -> Json:
     entry: Json = {"stage_id": stage.id}
     entry |= {key: value for key, value in stage.engine_args.items() if pipeline_wide.get(key) != value}
     if stage.env:
         entry["env"] = stage.env
     if stage.written_sampling:
         entry["default_sampling_params"] = stage.written_sampling
-    if streams and not stage.async_chunk:
+    if pipeline_streams and not stage.async_chunk:
         entry["async_chunk"] = False
     return entry
 
@@ -72,11 +75,12 @@ def _process_keys(stage: SizedStage, member: MemberAssignment) -> Json:
     for local in member.stages:
         if local.stage_id == stage.id:
             return {"num_replicas": local.replicas} | _devices_key(stage, local.devices)
-    # The head also checks the devices of a stage in another pod, so it is given those of one replica.
+    # The head also checks the devices of a stage in another pod, so such a stage is given the devices of one
+    # replica.
     world_size = stage.parallel.world_size if member.devices else 0
     keys = {"num_replicas": stage.replicas} | _devices_key(stage, range(world_size))
-    names_executor = "distributed_executor_backend" in stage.engine_args
-    if not names_executor and not stage.is_diffusion and world_size > member.devices:
+    has_executor_setting = "distributed_executor_backend" in stage.engine_args
+    if not has_executor_setting and not stage.is_diffusion and world_size > member.devices:
         # If vLLM chooses the executor, it counts the head's own GPUs, and rejects a stage that needs more.
         keys["distributed_executor_backend"] = "mp"
     return keys

@@ -33,7 +33,10 @@ def with_overrides(
 
 
 def _changed_kv_config(sources: Sources, stages: Sequence[SizedStage]) -> _Overrides:
-    """A topology's `omni_kv_config` takes precedence over the file's, so only an override can change it."""
+    """Yield each `omni_kv_config` that differs from the value in vLLM-Omni's topology.
+
+    The topology's value takes precedence over the deploy file's, so only an override can change it.
+    """
     known = sources.catalogue_pipeline
     if not known:
         return
@@ -43,7 +46,10 @@ def _changed_kv_config(sources: Sources, stages: Sequence[SizedStage]) -> _Overr
 
 
 def _unregistered_model(sources: Sources, stages: Sequence[SizedStage], local: MemberStage) -> _Overrides:
-    """vLLM-Omni ignores the file for a diffusion model with no registered pipeline, such as Qwen-Image."""
+    """Yield all the values of a diffusion model that has no registered pipeline, such as Qwen-Image.
+
+    vLLM-Omni ignores the deploy file for such a model.
+    """
     if len(stages) != 1 or sources.deploy_values.get("pipeline") or sources.pipeline_name:
         return
     values = dict(stages[0].engine_args)
@@ -58,7 +64,10 @@ def _unregistered_model(sources: Sources, stages: Sequence[SizedStage], local: M
 
 
 def _replicas_in_other_pods(stages: Sequence[SizedStage], beside_head: Sequence[MemberStage]) -> _Overrides:
-    """The head's file counts only the replicas in its own pod, but the API server must wait for them all."""
+    """Yield the total number of replicas for each stage that runs both in the head and in other pods.
+
+    The head's deploy file counts only the replicas in its own pod, but the API server must wait for them all.
+    """
     for local in beside_head:
         stage = stages[local.stage_id]
         if stage.replicas != local.replicas:
@@ -69,9 +78,10 @@ def _replicas_in_other_pods(stages: Sequence[SizedStage], beside_head: Sequence[
 
 
 def _kv_rank_mapping(stages: Sequence[SizedStage], local: MemberStage) -> _Overrides:
-    """A headless sender does not learn its receiver's tensor parallel size.
+    """Yield the tensor parallel sizes of both ends, for a headless stage that sends its KV cache.
 
-    Without it, the sender would store its KV cache under keys that no receiver reads.
+    A headless sender does not learn its receiver's size. Without that size, the sender would store its KV
+    cache under keys that no receiver reads.
     """
     if local.stage_id + 1 == len(stages):
         return

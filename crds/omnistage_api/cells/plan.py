@@ -70,7 +70,10 @@ def _first_member_by_stage(cell: _Cell) -> list[MemberAssignment]:
 
 
 def _cell_stages(cell: _Cell) -> list[SizedStage]:
-    """Return each stage as its first member's entry sizes it, with its number of replicas in the cell."""
+    """Return each stage with its total number of replicas in the cell.
+
+    The other values come from the accelerator entry of the first member that runs the stage.
+    """
     replicas: Counter[int] = Counter()
     for member in cell:
         replicas.update({stage.stage_id: stage.replicas for stage in member.stages})
@@ -81,7 +84,7 @@ def _cell_stages(cell: _Cell) -> list[SizedStage]:
 
 
 def _stages_for_member(member: MemberAssignment, cell_stages: Sequence[SizedStage]) -> list[SizedStage]:
-    """Return the cell's stages, with the member's own ones as its entry sizes them.
+    """Return the cell's stages, where those that the member runs have the values of the member's entry.
 
     The replicas of a stage may be on different entries, each with its own values.
     """
@@ -92,7 +95,10 @@ def _stages_for_member(member: MemberAssignment, cell_stages: Sequence[SizedStag
 
 
 def _links(resolved: ResolvedPipeline, cell: _Cell) -> list[CellLink]:
-    """Return the links. The entry of either end may choose a connector. If both do, the sender's is used."""
+    """Return the cell's edges, each with the connector that it will use.
+
+    The accelerator entry at either end of an edge may choose a connector. If both do, the sender's is used.
+    """
     edges_by_stage = [
         cell_edges.find(resolved.sources, member.entry, member.sized)
         for member in _first_member_by_stage(cell)

@@ -15,34 +15,40 @@ class ConnectorTraits(NamedTuple):
 
     listens: bool = False
     """Whether each sender opens a port, at the address that the head passes on to the receiver."""
-    names_host: bool = False
+    host_is_own_address: bool = False
     """Whether `host` is the process's own address."""
-    relays: bool = True
+    can_receive_and_send: bool = True
     """Whether a middle stage can both receive and send through it."""
-    feeds_diffusion: bool = True
+    can_feed_diffusion: bool = True
     """Whether a diffusion stage can wait on it for a payload."""
     protocol: str | None = None
     """The key that chooses between `rdma` and `tcp`."""
     servers: tuple[str, ...] = ()
-    """The keys that name a server which all the pods share. Unset, they name loopback."""
+    """The keys that name a server which all the pods share. A key that is unset means a server on
+    loopback."""
     keys: tuple[str, ...] = ()
-    """Its other settings. Any remaining key of `extra` is for the model."""
+    """The keys of the connector's other settings. Any remaining key of `extra` is for the model."""
 
 
 _MEMORY_POOL_KEYS = ("device_name", "memory_pool_size", "memory_pool_device")
-_TRANSFER_ENGINE = ConnectorTraits(listens=True, names_host=True, relays=False, feeds_diffusion=False)
+_TRANSFER_ENGINE = ConnectorTraits(
+    listens=True, host_is_own_address=True, can_receive_and_send=False, can_feed_diffusion=False
+)
 _TRAITS = {
-    CONNECTOR: ConnectorTraits(listens=True, names_host=True),
-    "NixlConnector": ConnectorTraits(listens=True, names_host=True, keys=("backends",)),
+    CONNECTOR: ConnectorTraits(listens=True, host_is_own_address=True),
+    "NixlConnector": ConnectorTraits(listens=True, host_is_own_address=True, keys=("backends",)),
     "MooncakeTransferEngineConnector": _TRANSFER_ENGINE._replace(protocol="protocol", keys=_MEMORY_POOL_KEYS),
     "MoriTransferEngineConnector": _TRANSFER_ENGINE._replace(keys=("backend_type", *_MEMORY_POOL_KEYS)),
     "YuanrongTransferEngineConnector": _TRANSFER_ENGINE._replace(
         keys=("protocol", "rpc_port", *_MEMORY_POOL_KEYS)
     ),
     STORE: ConnectorTraits(
-        names_host=True, feeds_diffusion=False, protocol="proto", servers=("master", "metadata_server")
+        host_is_own_address=True,
+        can_feed_diffusion=False,
+        protocol="proto",
+        servers=("master", "metadata_server"),
     ),
-    "YuanrongConnector": ConnectorTraits(feeds_diffusion=False),
+    "YuanrongConnector": ConnectorTraits(can_feed_diffusion=False),
 }
 _FORMER_NAMES = {"MooncakeConnector": STORE}
 # vLLM-Omni derives these for each process. A written value would apply to all of them.
@@ -50,7 +56,10 @@ _DERIVED_KEYS = ("role", "stage_id", "from_stage", "to_stage", "sender_host", "s
 
 
 def traits_of(name: str) -> ConnectorTraits:
-    """Return a connector's traits. An unknown one comes from a plugin, and is assumed to have no limits."""
+    """Return a connector's traits.
+
+    An unknown connector comes from a plugin, and is assumed to have no limits.
+    """
     return _TRAITS.get(_FORMER_NAMES.get(name, name), ConnectorTraits())
 
 
@@ -66,9 +75,10 @@ def adapt_to_pods(name: str, extra: Json, rdma: bool) -> Json:
     traits = traits_of(name)
     if traits.protocol and extra.get(traits.protocol) in (None, "rdma", "tcp"):
         extra = extra | {traits.protocol: "rdma" if rdma else "tcp"}
-    if traits.names_host:
+    if traits.host_is_own_address:
         extra = {key: value for key, value in extra.items() if key not in _DERIVED_KEYS} | {"host": "auto"}
-    # Omnistage's connector has one base port for the cell, as a middle stage knows only its incoming edge's.
+    # Omnistage's connector has one base port for the whole cell, because a middle stage knows only the port
+    # of its incoming edge.
     if traits.listens and (name == CONNECTOR or extra.get("zmq_port") is None):
         extra = extra | {"zmq_port": CONNECTOR_PORT}
     return extra

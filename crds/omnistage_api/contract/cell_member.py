@@ -35,7 +35,7 @@ class MemberStage(BaseModel, frozen=True):
     overrides: dict[str, Json] = {}
     """The `--stage-overrides` of the command that runs it, for what the pod's deploy file cannot express."""
     joins_late: bool = False
-    """Whether it is a further replica of the head's own stage. A head that is loading neither waits for such
+    """Whether this is an extra replica of the head's own stage. A head that is loading neither waits for such
     a replica nor responds to it."""
 
 
@@ -50,7 +50,7 @@ class Member(BaseModel, frozen=True):
     head: str
     """The head's host name, which resolves before the head is ready."""
     after: int | None = None
-    """The index of the member that shares this one's devices, and loads first."""
+    """The index of the member that shares this member's devices, and loads before it."""
 
     model: str
     model_revision: str
@@ -60,7 +60,8 @@ class Member(BaseModel, frozen=True):
     devices: int
 
     version: str | None
-    """The version of vLLM-Omni whose catalogue the plan depends on, if it depends on one."""
+    """The version of vLLM-Omni whose catalogue the plan depends on, or None if the plan does not use the
+    catalogue."""
     layout: list[tuple[str, ExecutionType]] | None
     """The name and type of every stage of the pipeline, unless they were inferred from the deploy spec."""
     stages: list[MemberStage]

@@ -1,7 +1,7 @@
 """Which of vLLM-Omni's routes the gateway forwards, and to which cell. Any other route gets a 404.
 
-A head serves no other route to a gateway. A test compares the table with vLLM-Omni's own routers, and fails
-on a route that is neither listed here nor deliberately excluded.
+A cell's head also rejects any other route that a gateway requests. A test compares the table with vLLM-Omni's
+own routers, and fails on a route that is neither listed here nor deliberately excluded.
 """
 
 import enum
@@ -33,7 +33,7 @@ class LoadKind(enum.Enum):
     """What a request adds to a cell's load."""
 
     NONE = enum.auto()
-    """It needs no engine, or belongs to a job or session that was admitted."""
+    """The request needs no engine, or belongs to a job or session that was admitted."""
     REQUEST = enum.auto()
     JOB = enum.auto()
 

@@ -10,11 +10,13 @@ LIMIT_VARIABLE = "OMNISTAGE_MEMORY_LIMIT"
 """The variable that holds the container's memory limit."""
 
 PROCESS_BYTES = 192 << 20
-"""For the interpreter and its libraries, with a margin for short-lived copies. The rest is the budget."""
+"""The memory for the interpreter and its libraries, with a margin for short-lived copies. The rest is the
+budget."""
 LARGE_FRACTION = 0.8
-"""How full large requests may make the budget, so that uploads cannot crowd out small requests."""
+"""The fraction of the budget that large requests may fill, so that uploads leave memory for small
+requests."""
 DISK_BYTES = 3 << 30
-"""For the temporary files of all responses together."""
+"""The disk space for the temporary files of all responses together."""
 # A very high `maxRequests` is meant as no limit, and must not use up a namespace's quota.
 _MAX_FOR_SMALL_BYTES = 4 << 30
 
@@ -23,9 +25,9 @@ class GatewayMemory(NamedTuple):
     """What the requests of one runtime's gateway need."""
 
     large_requests: int
-    """For all large requests together. The largest request within the API's limits fits."""
+    """The memory for all large requests together. The largest request within the API's limits fits."""
     small_request: int
-    """For each of `maxRequests`."""
+    """The memory for one small request. The default limit allows for `maxRequests` of them."""
 
     def limit(self, max_requests: int) -> int:
         """Return the limit of a container whose manifest sets none."""
@@ -40,4 +42,4 @@ class GatewayMemory(NamedTuple):
 
 NATIVE = GatewayMemory(large_requests=1 << 30, small_request=640 << 10)
 CELLS = GatewayMemory(large_requests=256 << 20, small_request=160 << 10)
-"""Much less, because this gateway passes bodies on as they arrive."""
+"""The gateway in front of cells needs much less memory, because it passes bodies on as they arrive."""

@@ -1,7 +1,8 @@
 """The settings that the operator passes to a gateway pod in one environment variable.
 
 A running revision keeps its image when the operator is upgraded. An older gateway would exit on a flag that
-it does not know, but it ignores the variable, and any field of it that is new.
+it does not know. But it ignores an environment variable that it does not know, and any new field in this
+variable.
 """
 
 from collections.abc import Mapping
@@ -30,7 +31,10 @@ class GatewaySettings(BaseModel, frozen=True):
         return cls.model_validate_json(environment.get(VARIABLE, "{}"))
 
     def to_environment(self) -> dict[str, str]:
-        """Return the pod's variables. Default settings have none, so that an upgrade replaces no gateway."""
+        """Return the pod's variables.
+
+        Default settings need no variable, so that an upgrade of the operator does not replace gateway pods.
+        """
         content = self.model_dump_json(exclude_defaults=True)
         if content == "{}":
             return {}

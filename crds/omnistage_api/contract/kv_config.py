@@ -28,7 +28,7 @@ class KvConfig(base.SnakeModel):
     recv_timeout: float = Field(30, gt=0, le=100)
     """The seconds that the receiver waits for a cache, after the sender has said that it is ready."""
     max_waiting_bytes: int = Field(4 << 30, ge=1)
-    """The most host memory for the caches that wait in this stage to be sent or loaded."""
+    """The limit on host memory for the caches that wait in this stage to be sent or loaded."""
 
     @property
     def transfers(self) -> bool:

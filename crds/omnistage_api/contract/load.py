@@ -7,7 +7,8 @@ from pydantic import BaseModel
 PATH = "/load"
 
 StageFault: TypeAlias = Literal["not_listed", "no_connection", "token_mismatch"]
-"""Why a gateway has no replica of a stage: it knows of none that is ready, or cannot use those it knows."""
+"""Why a gateway has no replica of a stage: it knows of no ready replica, or it cannot use the replicas that
+it knows."""
 DiscoveryFault: TypeAlias = Literal["unauthorized", "forbidden", "no_response"]
 """Why a gateway cannot watch EndpointSlices: the status 401, the status 403, or anything else."""
 
@@ -53,9 +54,9 @@ class StageLoad(BaseModel, frozen=True):
     """A stage's or a cell's load. Counters are totals since its start, so readers take differences."""
 
     seconds: float
-    """For how long it has been serving."""
+    """For how long the stage or cell has been serving."""
     open: int
-    """The requests in flight, and the videos that it keeps for their clients."""
+    """The requests in flight, and the finished videos that are kept for clients to download."""
     admitted: int
     refused: int
     """The requests that were rejected for lack of capacity."""
@@ -67,9 +68,11 @@ class StageLoad(BaseModel, frozen=True):
     chunks: int = 0
     """The audio chunks for clients whose playback had already started."""
     late_chunks: int = 0
-    """Those of `chunks` that left little or no playback buffer because of this stage, not its input stage."""
+    """How many of `chunks` arrived when the playback buffer was empty or nearly empty. A chunk counts only if
+    this stage caused the delay, and not its input stage."""
     limit: int | None = None
-    """For a cell: the requests that it can work on, or queue for a short time. Gateways reject any more."""
+    """For a cell: the number of requests that it can work on, or queue for a short time. Gateways reject
+    requests above this number."""
     working: int = 0
     """For a cell: its requests in flight from all gateways, and its unfinished video jobs."""
     stage: str | None = None

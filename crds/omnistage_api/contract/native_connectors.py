@@ -75,6 +75,7 @@ def split_extra(written: Json, rdma: bool = False) -> tuple[wiring.EdgeConnector
 def is_ignored(name: str | None, key: str) -> bool:
     """Return whether a key of `extra` is dropped.
 
-    That happens only on the connectors that vLLM-Omni also has. On the others, a user's engine may read it.
+    Keys are dropped only from the connectors that vLLM-Omni also has. With any other connector, a user's
+    engine may read the key.
     """
     return name not in (None, TCP) and key in IGNORED_KEYS

@@ -40,7 +40,8 @@ def named_in(stage: TopologyStage) -> dict[ProcessorKind, str]:
 def output_processor(stage: TopologyStage, async_chunk: bool) -> ProcessorKind | None:
     """Return the kind of processor that converts the stage's output, if it has one.
 
-    If it has both kinds, `async_chunk` chooses. A single one always runs, as the next stage needs its output.
+    If the stage has both a `chunks` and a `payload` processor, `async_chunk` chooses between them. If it has
+    only one, that processor always runs, because the next stage needs the converted output.
     """
     preferred: tuple[ProcessorKind, ...] = ("chunks", "payload") if async_chunk else ("payload", "chunks")
     return next((kind for kind in preferred if kind in named_in(stage)), None)

@@ -10,7 +10,8 @@ from typing import NamedTuple, TypeAlias
 from omnistage_api.v1alpha1.topology import InputType, OutputType, TopologyStage
 
 Route: TypeAlias = tuple[int, ...]
-"""Stage ids in order, of which the last gives the response. It is empty if the pipeline lacks the route."""
+"""Stage ids in order, where the last stage gives the response. The tuple is empty if the pipeline lacks the
+route."""
 
 
 class Routes(NamedTuple):

@@ -44,7 +44,8 @@ def convert(
     values = respelling.with_spelt_nulls(
         {key: value for key, value in file.values.items() if key != "pipeline"}
     )
-    # With no values at all, the manifest would take the pipeline's own file, which this one replaces.
+    # With an empty `deploy`, the manifest would use the pipeline's default deploy file. The imported file
+    # must replace that default, so one harmless value is written.
     spec["deploy"] = values or {"async_chunk": True}
     manifest = {
         "apiVersion": API_VERSION,

@@ -32,7 +32,10 @@ class FlattenedFile(NamedTuple):
 
 
 def flatten(data: bytes, path: Path, children: tuple[Path, ...] = ()) -> FlattenedFile:
-    """Return the file with its bases merged in. `children` are the files that have led to this one."""
+    """Return the file with its bases merged in.
+
+    `children` are the files whose chain of `base_config` has led to this file.
+    """
     file = _read_one(data)
     base = file.values.pop("base_config", None)
     if base is None:
@@ -95,7 +98,7 @@ def _read_one(data: bytes) -> FlattenedFile:
             Problem("", "this is a Kubernetes manifest, not a deploy file; use `omnistage plan`")
         )
     notes: list[Problem] = []
-    values = respelling.with_upstream_scalars(values, yaml_io.spellings(data, for_kubectl=False)[0], notes)
+    values = respelling.with_vllm_omni_scalars(values, yaml_io.spellings(data, for_kubectl=False)[0], notes)
     legacy_topology = None
     if "stage_args" in values:
         values, legacy_topology = legacy.convert(values, notes)
@@ -147,13 +150,16 @@ def _overlays(given: Json, notes: list[Problem]) -> Json:
 
 
 def _lost_nulls(path: str, stages: list[Any]) -> list[Problem]:
-    """The API server removes a null from a field of the schema, where vLLM-Omni would unset the value."""
+    """Return a note for each null in an overlay's stages that will have no effect.
+
+    vLLM-Omni would unset the value, but the API server removes a null from a field of the schema.
+    """
     return [
         Problem(f"{path}.stages[{index}].{key}", "dropped: null cannot unset this key; write the value")
         for index, stage in enumerate(stages)
         if isinstance(stage, dict)
         for key, value in stage.items()
-        if value is None and key in deploy.Tuning.model_fields and key not in ("devices", "env")
+        if value is None and key in deploy.StageKeys.model_fields and key not in ("devices", "env")
     ]
 
 

@@ -1,4 +1,7 @@
-"""Finds which pipeline a deploy file is for. vLLM-Omni reads that from the checkpoint, which is not here."""
+"""Finds which pipeline a deploy file is for.
+
+vLLM-Omni reads that from the checkpoint, but the importer has no checkpoint.
+"""
 
 import re
 from collections.abc import Iterator
@@ -20,13 +23,17 @@ _MODELS = {
 def find(
     file: deploy_files.FlattenedFile, path: Path, model: str, requested: str | None
 ) -> tuple[str | None, list[Problem]]:
-    """Return the pipeline's name, if one is found, and notes on how. `requested` is the flag `--pipeline`."""
+    """Return the pipeline's name, if one is found, and notes on how it was chosen.
+
+    `requested` is the flag `--pipeline`.
+    """
     written = file.values.get("pipeline")
     notes = []
     chosen: str | None = None
     if name := requested or written:
-        # A file that has a preset's name in it was written for a proposal, and brings its own sampling.
-        chosen = requested or presets.upstream_name(name)
+        # A file that names a preset has its own sampling parameters, so it gets the plain pipeline of that
+        # preset. Such files were written for a proposal to vLLM-Omni.
+        chosen = requested or presets.vllm_omni_name(name)
         if requested and chosen not in catalogue.names():
             remedy = "For a newer one, write it as `pipeline` in the file"
             raise ManifestError(Problem("--pipeline", f"{catalogue.no_such_pipeline(requested)} {remedy}"))
@@ -35,12 +42,12 @@ def find(
         if requested and written and not catalogue.same_pipeline(requested, written):
             notes.append(Problem("pipeline", f"dropped {written} for --pipeline {requested}"))
     else:
-        found = "it could not be inferred, so the stages are taken from the file"
+        outcome = "it could not be inferred, so the stages are taken from the file"
         for chosen, clue in _guesses(file, path, model):
             if chosen:
-                found = f"took {chosen} from {clue}"
+                outcome = f"took {chosen} from {clue}"
                 break
-        notes.append(Problem("pipeline", f"not set; {found}. Name another with --pipeline"))
+        notes.append(Problem("pipeline", f"not set; {outcome}. Name another with --pipeline"))
     if file.legacy_topology and chosen:
         _check_stage_count(file.legacy_topology, chosen)
     return chosen, notes
@@ -60,7 +67,11 @@ def _guesses(file: deploy_files.FlattenedFile, path: Path, model: str) -> Iterat
 
 
 def _by_topology(topology: legacy.LegacyTopology, model: str) -> str | None:
-    """Stage names such as thinker are common, so the architecture or the model's name must match too."""
+    """Return the pipeline that has the same stage names and the same architecture, if there is one.
+
+    Stage names such as thinker are common, so they are not enough. The architecture comes from the file or
+    from the model's name.
+    """
     pipelines = catalogue.current().pipelines
     named = pipelines.get(_by_name(model) or "")
     architectures = topology.architectures | ({named.architecture} if named else set())
@@ -78,16 +89,19 @@ def _by_name(text: str) -> str | None:
     """Return the pipeline whose name is in the text, starting at a word. Longer names are tried first."""
     words = re.findall(r"[a-z0-9]+", text.lower()[-512:])
     suffixes = ["".join(words[start:]) for start in range(len(words))]
-    spelt = {name.lower().replace("_", ""): name for name in catalogue.current().pipelines}
-    patterns = {key: spelt[key] for key in sorted(spelt, key=len, reverse=True)} | _MODELS
+    by_compact_name = {name.lower().replace("_", ""): name for name in catalogue.current().pipelines}
+    patterns = {key: by_compact_name[key] for key in sorted(by_compact_name, key=len, reverse=True)} | _MODELS
     return next(
         (name for key, name in patterns.items() if any(re.match(key, suffix) for suffix in suffixes)), None
     )
 
 
 def _check_stage_count(topology: legacy.LegacyTopology, name: str) -> None:
-    """A `stage_args` file lists every stage that runs, so a pipeline with more or fewer is another model."""
-    known = catalogue.current().pipelines.get(presets.upstream_name(name))
+    """Raise a `ManifestError` if the pipeline has a different number of stages than the file.
+
+    A `stage_args` file lists every stage that runs, so such a pipeline is another model.
+    """
+    known = catalogue.current().pipelines.get(presets.vllm_omni_name(name))
     if known and len(known.stages) != len(topology.stages):
         counts = f"lists {len(topology.stages)}, but {name} has {len(known.stages)} stages"
         raise ManifestError(Problem("stage_args", f"{counts}; name the right one with --pipeline"))

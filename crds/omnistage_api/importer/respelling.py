@@ -12,10 +12,11 @@ from omnistage_api.validation import literals
 _SURPRISING_NUMBER = re.compile(r"[-+]?0[0-7]+|.*:.*")
 
 
-def with_upstream_scalars(values: Json, spellings: Json, notes: list[Problem]) -> Json:
-    """Return the values with each variable as the text that vLLM-Omni would give its process.
+def with_vllm_omni_scalars(values: Json, spellings: Json, notes: list[Problem]) -> Json:
+    """Return the values with each environment variable as the text that vLLM-Omni would give its process.
 
-    `spellings` is `values` with each scalar as it was written. A value that differs from that gets a note.
+    `spellings` is `values` with each scalar as it was written. A value that differs from its written form
+    gets a note.
     """
     written = dict(json_tree.walk(spellings))
 
@@ -48,7 +49,11 @@ def with_spelt_nulls(values: Json) -> Json:
 
 
 def _is_engine_value(steps: json_tree.Steps) -> bool:
-    """Return False for a field of the schema, where null counts as absent, and for an item of a list."""
+    """Return whether the path leads to a value that an engine may read.
+
+    A field of the schema is not such a value, because a null there counts as absent. Neither is an item of a
+    list.
+    """
     match steps[2:] if steps[0] == "platforms" else steps:
         case [*_, int()]:
             return False

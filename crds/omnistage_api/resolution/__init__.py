@@ -1,6 +1,6 @@
 """The steps of `resolved.resolve`: from a spec's layers of deploy values to the pods that run its stages.
 
-Every function here is pure, and `resolved.ResolvedPipeline` keeps the results.
+Every function here is pure, and `resolved.ResolvedPipeline` caches the results.
 
 Modules, from the top layer down:
 

@@ -42,9 +42,10 @@ class CatalogueSnapshot(BaseModel, frozen=True):
         )
 
     def over(self, current: catalogue.Catalogue, spec: PipelineSpec) -> catalogue.Catalogue:
-        """Return `current` with the snapshot's entries in place of its own, for `spec` and for edits of it.
+        """Return `current` with the snapshot's entries in place of its own.
 
-        If the spec names a pipeline that the catalogue gained only after the snapshot, that one is left out.
+        The result is for resolving `spec`, and later edits of `spec`. If the spec names a pipeline that was
+        added to the catalogue after the snapshot, that pipeline is left out.
         """
         named = {spec.pipeline, spec.deploy.pipeline}
         others = {name: pipeline for name, pipeline in current.pipelines.items() if name not in named}

@@ -1,4 +1,4 @@
-"""What each edge of a cell carries, which connector the deploy spec gives it, and who chose that."""
+"""What each edge of a cell carries, its connector in the deploy spec, and whether the user chose it."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -20,15 +20,16 @@ class CellEdge(NamedTuple):
     sender: SizedStage
     receiver: SizedStage
     is_declared: bool
-    """Whether the deploy spec gives it a connector, or lists it in `edges`."""
+    """Whether the deploy spec gives the edge a connector, or lists the edge in `edges`."""
     connector: str
     extra: Json
     is_user_choice: bool
     """Whether the connector is a network connector that the user asked for, and did not only inherit."""
     needs_connector: bool
-    """False if all of its data passes through the head. A connector would then make the receiver wait."""
+    """False if all of the edge's data passes through the head. A connector would then make the receiver
+    wait."""
     feeds_diffusion: bool
-    """Whether it carries a payload into a diffusion stage."""
+    """Whether the edge carries a payload into a diffusion stage."""
 
     @property
     def title(self) -> str:
@@ -41,7 +42,10 @@ def find(sources: Sources, entry: Accelerator, sized: PipelineSizing) -> list[Ce
 
 
 def chains(all_edges: Sequence[CellEdge]) -> Iterator[list[CellEdge]]:
-    """Yield the runs of edges that must use the same connector, since a stage has one for both directions."""
+    """Yield each run of consecutive edges that need a connector.
+
+    The edges of a run must use the same connector, because a stage has one connector for both directions.
+    """
     for needs_connector, run in itertools.groupby(all_edges, lambda edge: edge.needs_connector):
         if needs_connector:
             yield list(run)
@@ -87,8 +91,9 @@ def _edge(
 def _may_stream(known: CataloguePipeline | None, sized: PipelineSizing, sender: SizedStage) -> bool:
     if known:
         return sender.async_chunk and sender.id in known.chunk_senders
-    # With no topology, follow the convention of vLLM-Omni's files. They declare either no edge, or every edge
-    # from the first that needs a connector. A diffusion stage sends its output to the head.
+    # With no topology, follow the convention of vLLM-Omni's files. Such a file either declares no edge, or
+    # declares the first edge that needs a connector and all later edges. A diffusion stage sends its output
+    # to the head.
     declared = [receiver.id for source, receiver in edges.pairs(sized) if edges.references(source, receiver)]
     return sender.id >= min(declared, default=0) and not sender.is_diffusion
 

@@ -28,7 +28,7 @@ class CellLink(NamedTuple):
     connector: str
     extra: Json
     change: str | None = None
-    """A sentence on how and why that differs from the deploy spec."""
+    """A sentence on how and why the connector or its settings differ from the deploy spec."""
 
 
 def choose(edges: Sequence[CellEdge], pods: StagesByPod, rdma: bool) -> list[CellLink]:
@@ -39,7 +39,8 @@ def choose(edges: Sequence[CellEdge], pods: StagesByPod, rdma: bool) -> list[Cel
 def crosses_pods(edge: CellEdge, pods: StagesByPod) -> bool:
     """Return whether the edge may run between two pods.
 
-    That is so even for stages in one pod if either has a replica elsewhere, as the head pairs any replicas.
+    This is true even for stages in one pod, if either stage also has a replica in another pod. The head may
+    pair any replica of the sender with any replica of the receiver.
     """
     return sum(edge.sender.id in pod or edge.receiver.id in pod for pod in pods) > 1
 
@@ -52,9 +53,9 @@ def why_unsuitable(chain: Sequence[CellEdge]) -> str | None:
         return f"{middle}, but its edges name {' and '.join(names)}"
     for name in names:
         traits = cell_connectors.traits_of(name)
-        if len(chain) > 1 and not traits.relays:
+        if len(chain) > 1 and not traits.can_receive_and_send:
             return f"{middle}, and {name} cannot do both"
-        if not traits.feeds_diffusion and any(edge.feeds_diffusion for edge in chain):
+        if not traits.can_feed_diffusion and any(edge.feeds_diffusion for edge in chain):
             return f"{name} cannot carry a payload into a diffusion stage"
     return None
 
@@ -63,14 +64,17 @@ def _links_of_chain(chain: list[CellEdge], pods: StagesByPod, rdma: bool) -> lis
     unsuitable = why_unsuitable(chain)
     chosen = next((edge for edge in chain if edge.is_user_choice), None)
     if chosen and not unsuitable:
-        return [_keep(edge, rdma) if edge.is_user_choice else _copy(edge, chosen, rdma) for edge in chain]
+        return [
+            _keep_user_choice(edge, rdma) if edge.is_user_choice else _copy_user_choice(edge, chosen, rdma)
+            for edge in chain
+        ]
     if any(crosses_pods(edge, pods) for edge in chain):
         return [_use_omnistage_connector(edge, pods) for edge in chain]
     reason = unsuitable or "it stays inside one pod"
     return [_use_shared_memory(edge, reason) for edge in chain if edge.is_declared]
 
 
-def _keep(edge: CellEdge, rdma: bool) -> CellLink:
+def _keep_user_choice(edge: CellEdge, rdma: bool) -> CellLink:
     extra = cell_connectors.adapt_to_pods(edge.connector, edge.extra, rdma)
     edits = [f"{key}: {value}" for key, value in extra.items() if edge.extra.get(key) != value]
     edits += [f"no {key}" for key in edge.extra if key not in extra]
@@ -78,7 +82,7 @@ def _keep(edge: CellEdge, rdma: bool) -> CellLink:
     return CellLink(edge, edge.connector, extra, change if edits else None)
 
 
-def _copy(edge: CellEdge, chosen: CellEdge, rdma: bool) -> CellLink:
+def _copy_user_choice(edge: CellEdge, chosen: CellEdge, rdma: bool) -> CellLink:
     """Give the edge the connector that the user chose for another edge of its chain."""
     extra = cell_connectors.own_settings(chosen.connector, chosen.extra) | _model_settings(edge)
     extra = cell_connectors.adapt_to_pods(chosen.connector, extra, rdma)

@@ -38,7 +38,7 @@ class CellLayout(NamedTuple):
 def choose_layout(
     sources: Sources, entry: Accelerator, sized: PipelineSizing, stages_to_group: Sequence[SizedStage]
 ) -> CellLayout:
-    """Return the spec's layout. If it has none, and only a single pod can work, return `SinglePod`."""
+    """Return the spec's layout. If the spec has none, and only a single pod can work, return `SinglePod`."""
     all_edges = cell_edges.find(sources, entry, sized)
     rdma = cell_edges.has_rdma(sources.spec)
 
@@ -76,7 +76,10 @@ def _conflicts(
 
 
 def _uploaded_files(first: SizedStage, pods: StagesByPod) -> Iterator[SplitConflict]:
-    """The head writes a reference video to its own /tmp, and passes only the path to a diffusion stage."""
+    """Yield a conflict if a first stage that generates video has replicas outside the head's pod.
+
+    The head writes a reference video to its own /tmp, and passes only the path to a diffusion stage.
+    """
     reads_files = first.is_diffusion and first.topology.final_output_type == "video"
     if reads_files and sum(first.id in pod for pod in pods) > 1:
         reason = f"replicas of {first.name} in other pods cannot read the files that are uploaded to the head"
@@ -107,7 +110,10 @@ def _link_between_pods(link: CellLink, rdma: bool) -> Iterator[SplitConflict]:
 
 
 def _port_conflicts(edge: CellEdge, base_port: object) -> Iterator[SplitConflict]:
-    """vLLM-Omni derives a sender's port only from its replica, its stage and its tensor rank."""
+    """Yield a conflict if two senders would get the same port, or if the ports would run out.
+
+    vLLM-Omni derives a sender's port only from its replica, its stage and its tensor rank.
+    """
     sender = edge.sender
     keys = ["data_parallel_size"]
     if edges.has_omni_kv(sender, edge.receiver):
@@ -117,9 +123,9 @@ def _port_conflicts(edge: CellEdge, base_port: object) -> Iterator[SplitConflict
             reason = f"with a {key} above 1, the senders in {sender.name} would share a port"
             yield _edge_conflict(edge, reason, "use num_replicas or tensor_parallel_size")
     if isinstance(base_port, int):
-        most = _max_replicas(base_port)
-        if sender.replicas > most:
-            reason = f"from zmq_port {base_port} there are ports for {most} replicas of {sender.name}"
+        max_replicas = _max_replicas(base_port)
+        if sender.replicas > max_replicas:
+            reason = f"from zmq_port {base_port} there are ports for {max_replicas} replicas of {sender.name}"
             yield _edge_conflict(edge, reason, "lower num_replicas and raise spec.replicas")
 
 

@@ -27,7 +27,10 @@ def connectors(sized: PipelineSizing, sender: SizedStage, receiver: SizedStage) 
 
 
 def connector(sized: PipelineSizing, sender: SizedStage, receiver: SizedStage) -> Json:
-    """Return the edge's connector, which is empty if it names none. As in vLLM-Omni, the sender's is used."""
+    """Return the edge's connector, which is empty if neither end names one.
+
+    As in vLLM-Omni, the sender's connector takes precedence.
+    """
     return next(iter(connectors(sized, sender, receiver)), {})
 
 

@@ -24,7 +24,8 @@ class PodShape(NamedTuple):
     """The number of such pods."""
     devices: int
     processes: list[ProcessDevices]
-    """One for each stage, or one for each replica if the pod holds all the replicas of its stages."""
+    """There is one process for each stage, or one for each replica if the pod holds all the replicas of its
+    stages."""
 
 
 class _Group(NamedTuple):
@@ -55,7 +56,7 @@ def stages_by_pod(
 
 
 def _sharing_keys(sources: Sources, layout: Layout | None, stage: SizedStage) -> set[int]:
-    """Return numbers such that two stages share a pod if they have one in common."""
+    """Return the stage's keys for grouping. Two stages share a pod if they have a key in common."""
     if sources.spec.options(stage.name).accelerators or layout == "PerStage":
         return set()
     if layout == "SinglePod":
@@ -105,7 +106,8 @@ def _replicas_are_separable(stages: Sequence[SizedStage]) -> bool:
 def _number_devices(replicas: Iterable[tuple[SizedStage, int]]) -> tuple[int, list[ProcessDevices]]:
     """Return the pod's number of devices, and each replica's devices counted from 0.
 
-    The devices that the deploy spec names come first. A stage that names none gets further ones of its own.
+    The devices that the deploy spec names come first. A stage that names none gets additional devices of its
+    own.
     """
     named = [(stage, stage.replica_devices(replica)) for stage, replica in replicas]
     all_numbers = sorted({number for _, numbers in named for number in numbers})

@@ -27,7 +27,8 @@ class Obstacle(NamedTuple):
 
     stages: Sequence[SizedStage]
     key: str | None
-    """The key of the first stage that the message is about. If it is None, the message names its subject."""
+    """The deploy key that the message is about, in the first of `stages`. If it is None, the message itself
+    says what it is about."""
     message: str
 
     def sentence(self, platform: Platform) -> str:
@@ -41,7 +42,10 @@ def find(
     platform: Platform | None,
     split_conflicts: Callable[[], Sequence[SplitConflict]],
 ) -> list[Obstacle]:
-    """Return the obstacles of a sizing. `split_conflicts` is called only for a cell that has no other."""
+    """Return the obstacles of a sizing.
+
+    `split_conflicts` is called only for a cell that has no other obstacle.
+    """
     runtime = sources.runtime
     found = [obstacle for stage in sized.stages for obstacle in _device_lists(stage, runtime)]
     if not found:
@@ -59,15 +63,19 @@ def find(
     return found
 
 
-def for_users_of(spec: PipelineSpec, entry: Accelerator, found: Sequence[Obstacle]) -> list[Obstacle]:
+def relevant_to(spec: PipelineSpec, entry: Accelerator, found: Sequence[Obstacle]) -> list[Obstacle]:
     """Return those of the obstacles that are about a stage which may use this entry."""
     with_this_entry = {options.name for options in spec.stages if entry in options.accelerators}
     with_other_entries = {options.name for options in spec.stages if options.accelerators} - with_this_entry
     shared_entries = spec.placement.accelerators
-    is_exclusive = with_this_entry and shared_entries and entry not in shared_entries
+    is_only_for_named_stages = with_this_entry and shared_entries and entry not in shared_entries
 
     def may_use_entry(stage: SizedStage) -> bool:
-        return stage.name in with_this_entry if is_exclusive else stage.name not in with_other_entries
+        return (
+            stage.name in with_this_entry
+            if is_only_for_named_stages
+            else stage.name not in with_other_entries
+        )
 
     return [obstacle for obstacle in found if any(map(may_use_entry, obstacle.stages))]
 
@@ -79,8 +87,8 @@ def overcommitted_device(pod: PodShape, count_unused_shares: bool) -> Obstacle |
     """
     stages_by_device: dict[int, list[SizedStage]] = defaultdict(list)
     for stage, devices in pod.processes:
-        counts = stage.allocates_whole_share or count_unused_shares
-        if counts and "gpu_memory_utilization" in stage.engine_args:
+        is_counted = stage.allocates_whole_share or count_unused_shares
+        if is_counted and "gpu_memory_utilization" in stage.engine_args:
             for device in devices:
                 stages_by_device[device].append(stage)
     for stages in stages_by_device.values():
@@ -139,7 +147,10 @@ def _device_lists(stage: SizedStage, runtime: RuntimeTraits) -> Iterator[Obstacl
 
 
 def _repeats_a_device(stage: SizedStage, runtime: RuntimeTraits) -> bool:
-    """Two replicas in a cell may share a device. Replicas that are pods of their own cannot."""
+    """Return whether the stage's `devices` has a number twice where that is not allowed.
+
+    Two replicas in a cell may share a device. Replicas that are separate pods cannot.
+    """
     if runtime.runs_cells:
         device_lists = [stage.replica_devices(replica) for replica in range(stage.replicas)]
     else:
@@ -214,7 +225,11 @@ def _kv_tensor_sizes(sized: PipelineSizing) -> Iterator[Obstacle]:
 
 
 def _chunk_streaming(sources: Sources, sized: PipelineSizing) -> Iterator[Obstacle]:
-    """Only the catalogue says which stages can stream, so no other pipeline is checked."""
+    """Yield the places where `async_chunk` is true, but the stages cannot stream.
+
+    Only the catalogue says which stages can stream, so a pipeline that is not in the catalogue is not
+    checked.
+    """
     known = sources.catalogue_pipeline
     if not known or not sized.async_chunk:
         return

@@ -33,7 +33,7 @@ class Parallelism(NamedTuple):
     world_size: int
     """The number of devices of one replica."""
     shards: int
-    """The largest number of parts that its weights may be split into."""
+    """The largest number of parts that the stage's weights may be split into."""
     tensor: int
     """The tensor parallel size."""
     conflict: str | None = None
@@ -47,7 +47,7 @@ def from_arguments(engine_args: Json, is_diffusion: bool) -> Parallelism:
     tensor = sizes.get("tensor_parallel_size") or 1
     pipeline = sizes.get("pipeline_parallel_size") or 1
     data = sizes.get("data_parallel_size") or 1
-    has_experts = sizes.get("enable_expert_parallel")
+    is_expert_parallel = sizes.get("enable_expert_parallel")
 
     conflict = None
     if is_diffusion:
@@ -56,10 +56,10 @@ def from_arguments(engine_args: Json, is_diffusion: bool) -> Parallelism:
     else:
         world_size = tensor * pipeline * (sizes.get("data_parallel_size_local") or data)
     if not (is_diffusion and sizes.get("use_hsdp")):
-        shards = world_size if has_experts else tensor * pipeline
+        shards = world_size if is_expert_parallel else tensor * pipeline
         return Parallelism(world_size, shards, tensor, conflict)
 
-    if has_experts or tensor * pipeline * data > 1:
+    if is_expert_parallel or tensor * pipeline * data > 1:
         conflict = "use_hsdp excludes tensor, pipeline, data and expert parallelism; use only one kind"
     sharded = _with_hsdp(sizes, world_size)
     return sharded._replace(conflict=conflict or sharded.conflict)
@@ -78,9 +78,10 @@ def _sequence_size(sizes: Json) -> tuple[int, str | None]:
 
 
 def _with_hsdp(sizes: Json, world_size: int) -> Parallelism:
-    """Return the parallelism under HSDP, which shards across the `world_size` devices of the other sizes.
+    """Return the parallelism under HSDP (hybrid sharded data parallelism).
 
-    If there is no other size, HSDP decides the number of devices.
+    `world_size` is the product of the stage's other parallel sizes, and HSDP shards the weights across that
+    many devices. If `world_size` is 1, the HSDP sizes alone decide the number of devices.
     """
     copies = sizes.get("hsdp_replicate_size") or 1
     shards = sizes.get("hsdp_shard_size", -1)

@@ -1,13 +1,14 @@
 """Infers the bits for each weight from a checkpoint's name and a quantization method.
 
-A stated width, such as `Int8`, takes precedence over a method's usual one, such as GPTQ's 4 bits.
+A stated width, such as `Int8`, takes precedence over a method's usual width, such as GPTQ's 4 bits. A width
+is a number of bits for each weight.
 """
 
 import re
 from typing import NamedTuple
 
 FULL = 16
-_USUAL = 4
+_DEFAULT_QUANTIZED_BITS = 4
 """The bits that are assumed for a quantization method that states no width."""
 
 _WIDTH = re.compile(
@@ -34,22 +35,28 @@ class Precision(NamedTuple):
     """Whether the checkpoint is quantized, to a width that nothing states."""
 
 
-def infer(model: str, method: str) -> Precision:
-    """Return the precision of `model` when it is loaded with `method`. Both are in lower case."""
+def infer(model: str, quantization: str) -> Precision:
+    """Return the precision of `model` when it is loaded with the settings `quantization`.
+
+    The caller must pass both in lower case. `quantization` is empty if the stage has no such settings.
+    """
     # The account in a hub id says nothing about the checkpoint, but any folder of a path may.
     name = model if model.startswith("/") else model.rpartition("/")[2]
-    stated = _stated(name)
-    if not stated and _PREQUANTIZED.search(method):
-        stated = _stated(method)
+    stated = _stated_bits(name)
+    if not stated and _PREQUANTIZED.search(quantization):
+        stated = _stated_bits(quantization)
     if stated:
-        return Precision(stated, min(stated, _stated(method) or stated))
-    if _PREQUANTIZED.search(f"{name} {method}") or _BITSANDBYTES.search(name):
-        return Precision(_USUAL, _USUAL, is_guess=True)
-    if method:
-        return Precision(FULL, _stated(method) or _USUAL)
+        return Precision(stated, min(stated, _stated_bits(quantization) or stated))
+    if _PREQUANTIZED.search(f"{name} {quantization}") or _BITSANDBYTES.search(name):
+        return Precision(_DEFAULT_QUANTIZED_BITS, _DEFAULT_QUANTIZED_BITS, is_guess=True)
+    if quantization:
+        return Precision(FULL, _stated_bits(quantization) or _DEFAULT_QUANTIZED_BITS)
     return Precision(FULL, FULL)
 
 
-def _stated(text: str) -> int | None:
-    """Return the smallest width in the text, since another may be that of the activations or the KV cache."""
+def _stated_bits(text: str) -> int | None:
+    """Return the smallest width in the text.
+
+    A larger width may be for the activations or the KV cache.
+    """
     return min((int("".join(groups)) for groups in _WIDTH.findall(text)), default=None)

@@ -116,7 +116,7 @@ class PipelineSizing(NamedTuple):
 def derive(sources: Sources, values: Json, overlay: Json) -> PipelineSizing:
     """Return the sizing that a merged deploy file gives, with one of its overlays applied.
 
-    Call `ResolvedPipeline.sizing` instead, which keeps the result.
+    Call `ResolvedPipeline.sizing` instead, which caches the result.
     """
     runtime = sources.runtime
     can_stream = runtime.streams_single_stage or len(sources.stages) > 1

@@ -33,7 +33,7 @@ class Sources:
         if spec.topology:
             return None
         if named := spec.pipeline or spec.deploy.pipeline:
-            return presets.upstream_name(named, self.catalogue.presets)
+            return presets.vllm_omni_name(named, self.catalogue.presets)
         base = self.catalogue.files.get(spec.deploy.base_config or "")
         return base.pipeline if base else None
 
@@ -74,7 +74,10 @@ class Sources:
 
     @cached_property
     def stages(self) -> Sequence[TopologyStage]:
-        """The stages of the spec's topology or the catalogue's. With neither, they are inferred."""
+        """The stages of the spec's topology or the catalogue's.
+
+        If there is neither, the stages are inferred from the deploy spec.
+        """
         if source := self.spec.topology or self.catalogue_pipeline:
             return source.stages
         entries = merging.stages_by_id(self.deploy_values)

@@ -28,7 +28,8 @@ class StageGroup(NamedTuple):
     weights: int | None = None
     """A lower bound for the bytes of weights on the fullest device, if the size of any stage is known."""
     min_memory: int | None = None
-    """The memory of the smallest device that holds those weights, each within its stage's share."""
+    """The memory of the smallest device that holds those weights, where each stage may use only its
+    `gpu_memory_utilization`."""
     unsized: tuple[str, ...] = ()
     """The names of the stages that use a device and whose size is not known."""
     fp8: bool = False

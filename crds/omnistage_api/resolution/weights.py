@@ -17,7 +17,8 @@ from omnistage_api.resolution.sources import Sources
 _GIB = 1 << 30
 _QWEN3_OMNI = {"thinker": 60.0, "talker": 6.0, "code2wav": 0.4}
 _HUNYUAN_IMAGE_3 = {"AR": 160.0, "dit": 160.0}
-# Gigabytes at 16 bits: (pipeline, a pattern for the model's name, sizes by stage). The first match is used.
+# Each row has a pipeline, a pattern for the model's name, and each stage's size in gigabytes at 16 bits. The
+# first match is used.
 _KNOWN_SIZES = (
     ("qwen3_tts", r"1[._]7b", {"qwen3_tts": 3.4, "code2wav": 0.2}),
     ("qwen3_tts", "", {"qwen3_tts": 1.2, "code2wav": 0.2}),
@@ -51,7 +52,8 @@ class Footprint(NamedTuple):
     offloaded: int
     """The part of `shard` that stays in host memory."""
     utilization: float | None
-    """The share of a device that must hold the rest, if the stage sets one."""
+    """The stage's `gpu_memory_utilization`, if vLLM allocates all of it. The weights on the device must fit
+    in that share of the device's memory."""
     assumed_bits: int | None
     """The precision that was taken from the model's name, or None if the manifest gives the size."""
 

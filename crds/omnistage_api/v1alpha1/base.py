@@ -29,7 +29,8 @@ class SnakeModel(BaseModel):
         for key, value in given.items():
             if get_origin(types.get(key)) is dict and isinstance(value, dict):
                 result[key] = {name: item for name, item in value.items() if item is not None}
-            # The API server keeps a null in a key that the schema lacks. It unsets an inherited value.
+            # The API server keeps a null in a key that the schema lacks. Such a null unsets an inherited
+            # value.
             elif value is not None or key not in types:
                 result[key] = value
         return result

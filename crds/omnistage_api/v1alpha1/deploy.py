@@ -1,7 +1,8 @@
 """`spec.deploy`: how the stages are sized and connected, in the format of vLLM-Omni's deploy files.
 
-These models hold one layer as it was written. A key that is absent stays None or empty, so that it cannot
-hide the value of a `base_config`. `resolution.sizing` merges the layers.
+These models hold one layer as it was written. A layer is one source of values, such as `spec.deploy` or the
+`deploy` of an accelerator entry. A key that is absent stays None or empty, so that it cannot hide the value
+of a `base_config`. `resolution.sizing` merges the layers.
 """
 
 from typing import Annotated, Any, Literal, Self
@@ -19,13 +20,16 @@ MAX_DEVICES = 4096
 DEVICES_PATTERN = r"^(cpu| *[0-9]{1,4} *(, *[0-9]{1,4} *)*)$"
 ENV_NAME_PATTERN = r"^[^=\x00]+$"
 NULL = "<null>"
-"""Stands for null in deploy values, since a plain `kubectl apply` removes a real one."""
+"""Stands for null in deploy values, since a plain `kubectl apply` removes a real null."""
 NESTING_KEYS = ("engine_args", "engine_extras", "runtime", "parallel_config")
 """The keys of a stage under which further keys of the stage may be nested."""
 
 
 def _scalar_text(value: Any) -> Any:
-    """Read a number or a boolean as its text. `validation.literals` rejects a new one in `env`."""
+    """Read a number or a boolean as its text.
+
+    `validation.literals` rejects such a value in `env`, unless the pipeline already had it.
+    """
     return yaml_scalars.as_text(value) if isinstance(value, int | float) else value
 
 
@@ -74,7 +78,7 @@ ConnectorRef = Annotated[
 ]
 
 
-class Tuning(base.SnakeModel):
+class StageKeys(base.SnakeModel):
     """The keys that size one stage, in a deploy file or in `stageOverrides`."""
 
     model_config = ConfigDict(extra="allow")
@@ -104,7 +108,7 @@ class Tuning(base.SnakeModel):
         return self
 
 
-class _CheckedKeys(Tuning):
+class _CheckedKeys(StageKeys):
     """The engine's keys that Omnistage itself reads, at any depth. The CRD does not check them."""
 
     num_replicas: Replicas | None = None
@@ -130,14 +134,14 @@ class _CheckedKeys(Tuning):
     runtime: "_CheckedKeys | None" = None
 
 
-class Sizing(Tuning):
+class StageEntry(StageKeys):
     """A stage's entry in an overlay. Keys that are not listed here are passed to the stage's engine."""
 
     stage_id: topology.StageId
     """The id of the stage that this entry is for."""
 
 
-class DeployStage(Sizing):
+class DeployStage(StageEntry):
     """A stage's entry in a deploy file. Keys that are not listed here are passed to the stage's engine."""
 
     num_replicas: Replicas | None = None
@@ -165,7 +169,7 @@ class Overlay(base.SnakeModel):
 
     model_runner: Runner | None = None
     """For `vllm-omni`: the model runner on this platform."""
-    stages: list[Sizing] = Field([], max_length=topology.MAX_STAGES)
+    stages: list[StageEntry] = Field([], max_length=topology.MAX_STAGES)
     """Values that replace each stage's own. `env` and `default_sampling_params` are merged by key."""
 
 
@@ -176,8 +180,8 @@ class Deploy(base.SnakeModel):
     model_config = ConfigDict(extra="allow", json_schema_extra=_ONE_ENTRY_EACH)
 
     base_config: str | None = Field(None, min_length=1, max_length=256)
-    """For `vllm-omni`: a deploy file that it ships, into which these values are merged. `omnistage catalog
-    --files` lists the files."""
+    """For `vllm-omni`: a deploy file that vLLM-Omni ships, into which these values are merged. `omnistage
+    catalog --files` lists the files."""
     pipeline: str | None = Field(None, min_length=1, max_length=256)
     """For `vllm-omni`: the pipeline that these values were written for."""
     async_chunk: bool | None = None
@@ -207,7 +211,7 @@ class Deploy(base.SnakeModel):
     pipeline_parallel_size: Size | None = None
     """The pipeline parallel size of every stage that does not set its own."""
     model_runner: Runner | None = None
-    """For `vllm-omni`: its model runner. `v2` does not run on `npu` or `xpu`. Default: "v1"."""
+    """For `vllm-omni`: the model runner. `v2` does not run on `npu` or `xpu`. Default: "v1"."""
     session_mode: Literal["turn", "duplex"] | None = None
     """For `vllm-omni`: whether a session is turn-based, or takes input while it produces output (duplex)."""
     duplex_session: Json = {}
@@ -226,7 +230,10 @@ class Deploy(base.SnakeModel):
 
 
 def values(layer: base.SnakeModel) -> Json:
-    """Return a layer's values in the form of a deploy file."""
+    """Return the keys that a layer sets, as the plain mapping that a deploy file would hold.
+
+    A key that has its default value is left out, and each `NULL` becomes None.
+    """
     return _with_nulls(layer.model_dump(exclude_defaults=True))
 
 

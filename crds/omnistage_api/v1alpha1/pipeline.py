@@ -9,7 +9,7 @@ from omnistage_api import Json
 from omnistage_api.platforms import Platform
 from omnistage_api.quantities import Memory, Quantity
 from omnistage_api.v1alpha1 import base, cel_rules
-from omnistage_api.v1alpha1.deploy import MAX_REPLICAS, Deploy, Tuning
+from omnistage_api.v1alpha1.deploy import MAX_REPLICAS, Deploy, StageKeys
 from omnistage_api.v1alpha1.pod_templates import PodTemplate
 from omnistage_api.v1alpha1.policies import Autoscaling, Rollout, Timeouts, Tracing
 from omnistage_api.v1alpha1.topology import MAX_STAGES, ModelName, StageName, Topology
@@ -30,8 +30,9 @@ STAGE_ID_PATTERN = r"^(0|[1-9][0-9]?)$"
 Runtime = Literal["native", "vllm-omni"]
 Layout = Literal["ByDevice", "PerStage", "SharedClaim", "SinglePod"]
 
-# Further copies of the deploy schema would triple the CRD. The loader checks these as it does `spec.deploy`.
-_OPEN = WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
+# The schema of a field whose content the API server does not check. More copies of the deploy schema would
+# triple the size of the CRD, so the loader checks those fields, as it checks `spec.deploy`.
+_UNCHECKED_OBJECT = WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
 
 
 class Resources(base.CamelModel):
@@ -53,7 +54,7 @@ class Accelerator(base.CamelModel):
     unset, any model may be used."""
     min_memory: Memory | None = None
     """The minimum memory of each device, such as `80GB` or `64Gi`."""
-    deploy: Annotated[Deploy, _OPEN] = Deploy()
+    deploy: Annotated[Deploy, _UNCHECKED_OBJECT] = Deploy()
     """Deploy values for the stages that run on this entry. They are merged into `spec.deploy` in the way that
     a deploy file is merged into its `base_config`."""
     image: str | None = Field(None, min_length=1)
@@ -172,13 +173,14 @@ class Gateway(base.CamelModel):
     cors_origins: list[Origin] = Field([], max_length=64)
     """The origins of the web pages that may call the API from a browser (CORS), such as
     `https://app.example.com`, `http://localhost:3000` or `https://*.example.com`. `*` allows every page. If
-    unset, no other site may call it."""
+    unset, no other site may call the API."""
     api_key_secret: SecretKey | None = None
     """The Secret with the API keys that clients may send as a bearer token, one on each line. A change to the
     Secret takes effect with no restart. If unset, no key is required."""
-    allow_from: list[Annotated[Json, _OPEN]] = Field([], max_length=64)
+    allow_from: list[Annotated[Json, _UNCHECKED_OBJECT]] = Field([], max_length=64)
     """The clients that the pipeline's NetworkPolicy admits, each written as an entry of an ingress rule's
-    `from`. If unset, the namespace's own policies apply. If it has none, every client may connect."""
+    `from`. If unset, the namespace's own policies apply. If the namespace has none, every client may
+    connect."""
     max_requests: int = Field(2048, ge=1, le=1_000_000)
     """The most requests that one gateway pod has in flight. Further requests are rejected with HTTP 429."""
     wake_seconds: int = Field(120, ge=0, le=86400)
@@ -212,9 +214,11 @@ class PipelineSpec(base.CamelModel):
     deploy: Deploy = Deploy()
     """How the stages are sized and connected, in the format of vLLM-Omni's deploy files. If unset, the
     pipeline's default deploy file is used."""
-    stage_overrides: Annotated[dict[Annotated[str, Field(pattern=STAGE_ID_PATTERN)], Tuning], _OPEN] = {}
-    """Keys of stages by stage id, in the format of vLLM-Omni's `--stage-overrides`. They take precedence over
-    every deploy value, including those of platform overlays."""
+    stage_overrides: Annotated[
+        dict[Annotated[str, Field(pattern=STAGE_ID_PATTERN)], StageKeys], _UNCHECKED_OBJECT
+    ] = {}
+    """Deploy settings for each stage, by stage id, in the format of vLLM-Omni's `--stage-overrides`. They
+    take precedence over every deploy value, including those of platform overlays."""
     placement: Placement = Placement()
     """Which hardware the stages may use."""
     stages: list[StageOptions] = Field([], max_length=MAX_STAGES)

@@ -1,4 +1,4 @@
-"""Pod templates: fragments of a pod that are merged into the one that Omnistage builds.
+"""Pod templates: fragments of a pod that are merged into the pod that Omnistage builds.
 
 Only the parts that Omnistage itself reads are checked here. The API server validates the rest.
 """
@@ -13,8 +13,8 @@ from omnistage_api import Json, json_tree
 from omnistage_api.quantities import Quantity
 from omnistage_api.v1alpha1 import base
 
-# Lists whose items are identified by a key, and whether a matching item is merged or replaced.
-# A volume or a variable has exactly one source, so merging two would give an invalid one.
+# Lists whose items are identified by a key, and whether a matching item is merged or replaced. A volume or a
+# variable has exactly one source, so merging two would give an invalid item.
 _KEYED_LISTS = {
     "containers": ("name", True),
     "initContainers": ("name", True),
@@ -46,7 +46,10 @@ def merge(pod: Json, template: Json) -> Json:
 
 
 def _is_keyed(items: Any, field: str) -> bool:
-    """Return whether every item has the list's key. A misplaced list may only have a keyed list's name."""
+    """Return whether every item has the list's key.
+
+    A list in an unexpected place may have the name of a keyed list, but other items.
+    """
     key = _KEYED_LISTS[field][0]
     return isinstance(items, list) and all(
         isinstance(item, dict) and isinstance(item.get(key), str | int) for item in items

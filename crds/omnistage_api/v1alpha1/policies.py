@@ -59,7 +59,7 @@ class Autoscaling(base.CamelModel):
     queue_wait_seconds: float = Field(0.5, gt=0, le=_DAY)
     """The mean queue wait above which replicas are added."""
     scale_down_seconds: int = Field(300, ge=5, le=_DAY)
-    """How long fewer replicas must have been enough before any is removed."""
+    """How long the load must stay low enough for fewer replicas, before a replica is removed."""
     idle_seconds: int = Field(900, ge=5, le=7 * _DAY)
     """How long the pipeline must have had no request before it is scaled to zero. It applies only if
     `minReplicas` is 0."""

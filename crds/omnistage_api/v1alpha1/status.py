@@ -143,7 +143,8 @@ class RolloutAttempt(base.StatusModel):
     """The progress of a rollout against its deadline."""
 
     ready_replicas: int = 0
-    """The most new replicas that have been ready at once. The deadline starts again whenever this grows."""
+    """The highest number of new replicas that have been ready at once. The deadline starts again whenever
+    this grows."""
     seconds: int = 0
     """The time that new pods had spent starting before `since`."""
     since: str | None = Field(None, json_schema_extra={"format": "date-time"})

@@ -93,7 +93,10 @@ def _stage_ids(resolved: ResolvedPipeline) -> Iterator[Problem]:
 
 
 def _nested_stage_keys(resolved: ResolvedPipeline) -> Iterator[Problem]:
-    """vLLM-Omni would pass these keys to the engine, which fails on them."""
+    """Yield the keys of a stage, such as `devices`, that are written among its engine arguments.
+
+    vLLM-Omni would pass these keys to the engine, which fails on them.
+    """
     for path, platform, entries in field_paths.all_stage_lists(resolved.spec):
         containers = ("engine_extras",) if platform else ("engine_extras", "engine_args")
         for index, entry in enumerate(entries):
@@ -119,7 +122,10 @@ def _stage_options(resolved: ResolvedPipeline) -> Iterator[Problem]:
 
 
 def _cpu_stages(resolved: ResolvedPipeline) -> Iterator[Problem]:
-    """Whether a stage needs a device must be known before a platform is chosen."""
+    """Yield the places where a stage is on the CPU for one platform or entry, but on a device for another.
+
+    Whether a stage needs a device must be known before a platform is chosen.
+    """
     on_cpu = {stage.name for stage in resolved.sizing().stages if stage.on_cpu}
     for index, options in enumerate(resolved.spec.stages):
         if options.name in on_cpu and any(entry.platform != "cpu" for entry in options.accelerators):

@@ -18,7 +18,7 @@ class StageList(NamedTuple):
     path: str
     platform: Platform | None
     """The overlay's platform, or None for the layer's own list."""
-    entries: Sequence[deploy.Sizing]
+    entries: Sequence[deploy.StageEntry]
 
 
 class Variant(NamedTuple):
@@ -111,7 +111,7 @@ def entry_problem(resolved: ResolvedPipeline, obstacle: Obstacle, entry: Acceler
 
 
 def _locate(resolved: ResolvedPipeline, stage_ids: Sequence[int], variant: Variant) -> tuple[str, str]:
-    """Return the paths of the highest-precedence list that has one of the stages, and of its entry there."""
+    """Return the paths of the highest-precedence list with one of the stages, and of that stage's entry."""
     spec = resolved.spec
     for stage_id in stage_ids:
         if str(stage_id) in spec.stage_overrides:

@@ -64,7 +64,10 @@ def _unknown_engine_keys(resolved: ResolvedPipeline) -> Iterator[Problem]:
 
 
 def _misspelt_vllm_keys(resolved: ResolvedPipeline) -> Iterator[Problem]:
-    """A native stage may have any engine, so warn only of a vLLM stage's key that resembles a known one."""
+    """Yield the unknown keys of vLLM stages that resemble a known key.
+
+    A native stage may have any engine, so no other unknown key gets a warning.
+    """
     known = _known_stage_keys()
     unknown: list[tuple[str, str]] = []
     for path, stage_id, keys in field_paths.stage_entries(resolved.spec):
@@ -164,7 +167,10 @@ def _overlay_entry_keys(path: str, keys: Json) -> Iterator[Problem]:
 
 
 def _overridden_by_base_overlay(resolved: ResolvedPipeline) -> Iterator[Problem]:
-    """An overlay in the `base_config` is applied after the spec's plain values, and so overrides them."""
+    """Yield the values of `spec.deploy.stages` that an overlay in the `base_config` overrides.
+
+    Such an overlay is applied after the spec's values that are not in an overlay.
+    """
     spec = resolved.spec
     base = spec.deploy.base_config
     if not base:

@@ -14,7 +14,8 @@ from omnistage_api.resolved import ResolvedPipeline
 from omnistage_api.v1alpha1 import topology
 from omnistage_api.validation import field_paths
 
-# Engine arguments under which a rank's blocks are not one shard of one cache, each with its harmless value.
+# Engine arguments with which a rank's KV blocks would not be one tensor parallel shard of a single cache.
+# Each has the only value that is allowed.
 _UNSUPPORTED_ARGUMENTS = {
     "pipeline_parallel_size": 1,
     "data_parallel_size": 1,
@@ -39,7 +40,7 @@ _SYNONYMS = {"auto": None, "-1": None, "half": "float16", "float": "float32"}
 _OUTPUT_PROCESSORS = ("async_chunk_process_next_stage_input_func", "custom_process_next_stage_input_func")
 
 _KeyErrors = Iterator[tuple[str, str]]
-"""Messages, each after its key's path within the stage's entry."""
+"""Pairs of a key's path within the stage's entry, and a message."""
 
 
 def problems(resolved: ResolvedPipeline) -> Iterator[Problem]:
@@ -133,7 +134,7 @@ def _topology_fields(sender: SizedStage, receiver: SizedStage) -> Iterator[Probl
 
 
 def _mismatches(resolved: ResolvedPipeline, sender: SizedStage, receiver: SizedStage) -> Iterator[Problem]:
-    """Yield the settings that differ between the two stages on every entry that they may be placed on."""
+    """Yield the settings that must be equal in both stages, but differ on every possible pair of entries."""
     if _checkpoint(resolved, sender) != _checkpoint(resolved, receiver):
         message = f"a KV cache fits only the model that made it; use the model and revision of {sender.name}"
         yield Problem(f"spec.topology.stages[{receiver.id}].model", message)

@@ -1,6 +1,6 @@
 """Rejects values that YAML or `kubectl apply` would change on their way to the cluster.
 
-By the time the operator sees `8`, nothing tells whether `8` or `010` was written. So where text is meant,
+By the time the operator sees `8`, it cannot tell whether `8` or `010` was written. So where text is meant,
 only text is accepted, as in a Deployment. The CRD's schema does not say so: with a stricter type, a stored
 pipeline that has a number there could no longer be edited with server-side apply.
 """

@@ -1,4 +1,7 @@
-"""Rejects what the native runtime does not have. The schema allows it, because it must accept vLLM-Omni's."""
+"""Rejects the fields and keys that the native runtime does not have.
+
+The schema allows them, because it must also accept specs for vLLM-Omni.
+"""
 
 from collections.abc import Iterator
 
@@ -52,7 +55,7 @@ def deploy_keys(resolved: ResolvedPipeline) -> Iterator[Problem]:
 
 def platform_specific_keys(resolved: ResolvedPipeline) -> Iterator[Problem]:
     """Yield the keys that would make the graph or the number of replicas depend on the platform."""
-    fixed_keys = deploy.DeployStage.model_fields.keys() - deploy.Sizing.model_fields.keys()
+    fixed_keys = deploy.DeployStage.model_fields.keys() - deploy.StageEntry.model_fields.keys()
     for path, _, entries in field_paths.all_stage_lists(resolved.spec):
         for index, entry in enumerate(entries):
             written = deploy.values(entry)

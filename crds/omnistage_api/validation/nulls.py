@@ -30,7 +30,7 @@ _NOT_IN_OVERRIDES = "an override cannot unset a key; do that in spec.deploy.stag
 _ABSENT = object()
 
 
-class _StageEntry(NamedTuple):
+class _WrittenEntry(NamedTuple):
     path: str
     stage_id: int
     variants: Sequence[Variant]
@@ -55,7 +55,10 @@ def warnings(resolved: ResolvedPipeline) -> Iterator[Problem]:
 
 
 def _as_applied(document: Json) -> Json:
-    """Return the spec with the nulls that kubectl removed. Its annotation has them, unless that is stale."""
+    """Return the spec with the nulls that kubectl removed.
+
+    They are in the last-applied annotation, which is used only if it still matches the spec.
+    """
     stored: Json = document["spec"]
     recorded = (document["metadata"].get("annotations") or {}).get(_LAST_APPLIED) or "{}"
     with contextlib.suppress(AttributeError, KeyError, RecursionError, TypeError, ValueError):
@@ -97,7 +100,7 @@ def _nulls_under(path: str, nodes: Json) -> Iterator[tuple[str, Steps]]:
             yield errors.field_path((path, *steps)), steps
 
 
-def _remedy(resolved: ResolvedPipeline, entry: _StageEntry, written: Steps) -> str | None:
+def _remedy(resolved: ResolvedPipeline, entry: _WrittenEntry, written: Steps) -> str | None:
     """Return what to write in place of a stage's null, or None if the null has its intended effect."""
     steps = written[1:] if written[0] in _FLATTENED_KEYS else written
     if not steps:
@@ -109,7 +112,7 @@ def _remedy(resolved: ResolvedPipeline, entry: _StageEntry, written: Steps) -> s
     stages = [resolved.sizing(*variant).stages[entry.stage_id] for variant in entry.variants]
     final_values = [_value_at(_final_settings(stage), steps) for stage in stages]
     if any(map(_is_set, final_values)):
-        is_schema_field = not is_nested and steps[0] in deploy.Tuning.model_fields
+        is_schema_field = not is_nested and steps[0] in deploy.StageKeys.model_fields
         return _WRITE_VALUE if is_schema_field else _RESPELL
     if is_nested and not is_optional and _ABSENT in final_values:
         return _RESPELL
@@ -140,11 +143,11 @@ def _deploy_layers(spec: PipelineSpec) -> Iterator[tuple[str, deploy.Deploy, Acc
         yield f"{path}.deploy", accelerator.deploy, accelerator
 
 
-def _stage_entries(resolved: ResolvedPipeline) -> Iterator[_StageEntry]:
+def _stage_entries(resolved: ResolvedPipeline) -> Iterator[_WrittenEntry]:
     for layer_path, layer, accelerator in _deploy_layers(resolved.spec):
         for path, platform, entries in field_paths.stage_lists(layer_path, layer):
             for index, entry in enumerate(entries):
-                yield _StageEntry(f"{path}[{index}]", entry.stage_id, [Variant(platform, accelerator)])
+                yield _WrittenEntry(f"{path}[{index}]", entry.stage_id, [Variant(platform, accelerator)])
     all_variants = list(field_paths.variants(resolved))
     for stage_id in resolved.spec.stage_overrides:
-        yield _StageEntry(f"spec.stageOverrides.{stage_id}", int(stage_id), all_variants, is_override=True)
+        yield _WrittenEntry(f"spec.stageOverrides.{stage_id}", int(stage_id), all_variants, is_override=True)

@@ -2,7 +2,7 @@
 
 They ratchet, as the API server's own validation does. A value that a pipeline already had when it was
 accepted is not rejected, so the pipeline keeps serving, its pods are replaced, and it can still be edited.
-Its status warns of such values.
+The pipeline's status warns of such values.
 """
 
 import itertools
@@ -70,7 +70,10 @@ def _values_by_path(spec: PipelineSpec) -> Json:
 
 
 def _is_unchanged(path: str, current: Json, previous: Json) -> bool:
-    """Compare the values at the path or, for a null that was removed, the mappings that held it."""
+    """Return whether both specs have the same value at the path.
+
+    For a null that kubectl removed, the mappings that held the null are compared instead.
+    """
     while path and path not in current:
         path = path.rpartition(".")[0]
     return path in previous and previous[path] == current[path]

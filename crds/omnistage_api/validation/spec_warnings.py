@@ -47,7 +47,7 @@ def _entry_warnings(resolved: ResolvedPipeline, equivalent: list[Accelerator]) -
     found = resolved.obstacles(entry.platform, entry)
     if found:
         for other in equivalent:
-            if relevant := obstacles.for_users_of(resolved.spec, other, found):
+            if relevant := obstacles.relevant_to(resolved.spec, other, found):
                 yield field_paths.entry_problem(resolved, relevant[0], entry)
                 break
         return
@@ -125,7 +125,10 @@ def _conflicting_parallel_sizes(resolved: ResolvedPipeline, entry: Accelerator) 
 
 
 def _devices_of_omitted_stages(resolved: ResolvedPipeline, entry: Accelerator) -> Iterator[Obstacle]:
-    """An overlay that omits a stage and gives its devices to another was probably meant to remove it."""
+    """Yield the stages to which an overlay gives the devices of a stage that the overlay omits.
+
+    The author probably meant to remove the omitted stage, which an overlay cannot do.
+    """
     overlay = resolved.deploy_values(entry).get("platforms", {}).get(entry.platform, {})
     listed = merging.stages_by_id(overlay)
     if not listed:
@@ -133,9 +136,9 @@ def _devices_of_omitted_stages(resolved: ResolvedPipeline, entry: Accelerator) -
     without_overlay = resolved.sizing(None, entry).stages
     for stage, other in itertools.permutations(resolved.sizing(entry.platform, entry).stages, 2):
         other_devices = set(other.devices)
-        shares_now = not other_devices.isdisjoint(stage.devices)
-        shared_before = not other_devices.isdisjoint(without_overlay[stage.id].devices)
-        if shares_now and not shared_before and other.id not in listed:
+        shares_with_overlay = not other_devices.isdisjoint(stage.devices)
+        shares_without_overlay = not other_devices.isdisjoint(without_overlay[stage.id].devices)
+        if shares_with_overlay and not shares_without_overlay and other.id not in listed:
             yield Obstacle(
                 [stage],
                 "devices",

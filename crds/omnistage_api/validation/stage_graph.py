@@ -1,4 +1,4 @@
-"""Checks a topology: that its stages form a graph, and that each edge carries what its receiver takes."""
+"""Checks a topology's graph, which may have no cycle, and that each edge carries what its receiver takes."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,7 +12,7 @@ from omnistage_api.validation import diffusion, processors
 
 
 def structure(resolved: ResolvedPipeline) -> Iterator[Problem]:
-    """Yield the problems in the ids, names, edges and outputs of a topology that the spec itself has."""
+    """Yield the problems in the ids, names, edges and outputs of `spec.topology`, if the spec has one."""
     if not resolved.spec.topology:
         return
     stages = resolved.stages
@@ -62,6 +62,7 @@ def _input_sources_error(stages: Sequence[TopologyStage], index: int, allows_bra
     in_a_chain = [index - 1] if index else []
     if not allows_branches:
         return None if written == in_a_chain else f"vLLM-Omni's stages form a chain; set it to {in_a_chain}"
+    # A stage may take input only from earlier stages, which rules out cycles.
     if any(source >= index for source in written) or len(set(written)) < len(written):
         return f"list earlier stages, each once; for a chain, set it to {in_a_chain}"
     # A later stage may have no input if it starts a branch that another stage joins.
@@ -102,7 +103,8 @@ def _input_errors(input_stages: Sequence[TopologyStage], stage: TopologyStage) -
     if len(input_stages) > 1 and stage.engine_name in topology.BUILTIN_ENGINES:
         remedy = "join them in custom_process_input_func, or in a stage with an engine of your own"
         return {"input_sources": f"{stage.engine_name} would read their chunks interleaved; {remedy}"}
-    # That text is the transcripts of the messages' audio parts, or a prompt that the input stage rewrote.
+    # A stage that takes messages or a prompt needs text from its input stage. That text is the transcript of
+    # the messages' audio parts, or a rewritten prompt.
     needed = "text" if stage.input_type in ("messages", "prompt") else stage.input_type
     for sender in input_stages:
         sent = _output_type(sender)

@@ -41,7 +41,7 @@ _EXTERNAL_BACKENDS = ("ray", "external_launcher")
 
 
 def problems(resolved: ResolvedPipeline) -> Iterator[Problem]:
-    """Yield each such key at the path where it is written, on whichever platform it applies."""
+    """Yield each unsupported key at the path where it is written, on whichever platform it applies."""
     spec = resolved.spec
     yield from _model_url("spec.model", spec.model)
     for index, stage in enumerate(spec.topology.stages if spec.topology else ()):

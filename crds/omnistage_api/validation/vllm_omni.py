@@ -50,7 +50,8 @@ def deploy_keys(resolved: ResolvedPipeline) -> Iterator[Problem]:
 def topology_fields(resolved: ResolvedPipeline) -> Iterator[Problem]:
     """Yield the fields of a written topology that would have no effect.
 
-    vLLM-Omni's topologies are code. A topology in the spec only describes one, and cannot change it.
+    vLLM-Omni's topologies are code. A topology in the spec only describes vLLM-Omni's topology, and cannot
+    change it.
     """
     if not resolved.spec.topology:
         return

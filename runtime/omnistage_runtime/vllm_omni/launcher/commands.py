@@ -115,7 +115,7 @@ def _with_address(connector: Json, host: str, port: int | None) -> Json:
     extra = dict(connector["extra"])
     traits = cell_connectors.traits_of(connector["name"])
     # A sender that listens keeps `auto`, or the head would advertise the host in its own file for every pod.
-    if traits.names_host and not traits.listens and extra.get("host") == "auto":
+    if traits.host_is_own_address and not traits.listens and extra.get("host") == "auto":
         extra["host"] = host
     if port and connector["name"] == CONNECTOR:
         extra["zmq_port"] = port
