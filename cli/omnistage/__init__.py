@@ -3,7 +3,7 @@
 Modules, from the top layer down:
 
 - `__main__`: `python -m omnistage`.
-- `main`: runs the chosen command, and turns its errors into an exit status.
+- `main`: runs the chosen command, and turns its errors into an exit code.
 - `parser`: every command's flags and `--help` text.
 - `bench`: `omnistage bench`.
 - `generate`: `omnistage generate`.
@@ -23,5 +23,5 @@ Modules, from the top layer down:
 - `pipeline_status`: reads a pipeline from the cluster, and interprets its status.
 - `files`: reads the files that commands are given.
 - `tables`: aligns columns of text.
-- `errors`: the exit statuses, and the error that carries one.
+- `errors`: the exit codes, and the error that carries one.
 """

@@ -1,4 +1,4 @@
-"""The exit statuses, and the error that carries one."""
+"""The exit codes, and the error that carries one."""
 
 FAILED = 1
 INVALID = 2

@@ -1,4 +1,4 @@
-"""The entry point: runs the chosen command, and turns its errors into a message and an exit status.
+"""The entry point: runs the chosen command, and turns its errors into a message and an exit code.
 
 A command's module is imported only when that command runs, so that `--help` is instant.
 """
@@ -14,7 +14,7 @@ from omnistage_runtime.telemetry import logs
 
 
 def main(arguments: list[str] | None = None) -> int:
-    """Run the command that `arguments` name, by default those of this process, and return its exit status."""
+    """Run the command that `arguments` name, by default those of this process, and return its exit code."""
     options = parser.build().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Manifests are UTF-8 in any locale.

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 _PLATFORMS = ("cuda", "rocm", "npu", "xpu", "musa", "cpu")
-_EXIT_STATUSES = (
-    "The exit status is 0 on success, 2 for invalid input, 3 if a valid pipeline does not fit, "
+_EXIT_CODES = (
+    "The exit code is 0 on success, 2 for invalid input, 3 if a valid pipeline does not fit, "
     "and 1 for any other failure."
 )
 
@@ -15,7 +15,7 @@ def build() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="omnistage",
         description="Serve multi-stage models, on Kubernetes or on this machine.",
-        epilog=_EXIT_STATUSES,
+        epilog=_EXIT_CODES,
     )
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="show the version and exit")
     commands = _Commands(parser)

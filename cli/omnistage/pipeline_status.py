@@ -15,14 +15,14 @@ from omnistage_operator.rollout import effective_specs
 _IS_OPERATOR_RUNNING = "Is the operator running, and does it watch this namespace?"
 NOT_OBSERVED = f"The operator has not seen the last change yet. {_IS_OPERATOR_RUNNING}"
 
-EXIT_STATUSES: dict[str, int] = {
+EXIT_CODES: dict[str, int] = {
     Reason.INVALID_SPEC: INVALID,
     Reason.WAITING_FOR_ROOM: DOES_NOT_FIT,
     Reason.NO_ROOM: DOES_NOT_FIT,
     Reason.PREEMPTED: DOES_NOT_FIT,
     Reason.QUOTA_EXCEEDED: DOES_NOT_FIT,
 }
-"""The exit status for each reason that blocks a change."""
+"""The exit code for each reason that blocks a change."""
 
 
 @contextlib.asynccontextmanager

@@ -20,7 +20,7 @@ def plan(options: argparse.Namespace) -> int:
         print(json.dumps({"pipelines": [preview.summary() for preview in previews]}, indent=2))
     else:
         print("\n\n".join(map(_as_text, previews)))
-    return _exit_status(previews)
+    return _exit_code(previews)
 
 
 def render(options: argparse.Namespace) -> int:
@@ -32,7 +32,7 @@ def render(options: argparse.Namespace) -> int:
     for preview in previews:
         for message in (*preview.reasons, *preview.warnings):
             print(f"{preview.name}: {message}", file=sys.stderr)
-    return _exit_status(previews)
+    return _exit_code(previews)
 
 
 def _previews(options: argparse.Namespace) -> list[Preview]:
@@ -50,7 +50,7 @@ def _previews(options: argparse.Namespace) -> list[Preview]:
     return list(for_pipelines(pipelines, values, *snapshot))
 
 
-def _exit_status(previews: list[Preview]) -> int:
+def _exit_code(previews: list[Preview]) -> int:
     return 0 if all(preview.placed for preview in previews) else DOES_NOT_FIT
 
 

@@ -24,7 +24,7 @@ def restart(options: argparse.Namespace) -> int:
         print(f"{options.name} is restarting. {progressing['message']}")
     else:
         print(f"{options.name} is marked for a restart, which has not begun. {progressing['message']}")
-    return pipeline_status.EXIT_STATUSES.get(progressing["reason"], 0)
+    return pipeline_status.EXIT_CODES.get(progressing["reason"], 0)
 
 
 async def _request_restart(name: str, namespace: str | None, context: str | None) -> Json:

@@ -20,13 +20,13 @@ class _Pending(NamedTuple):
     """Why a rollout is not complete yet."""
 
     message: str
-    exit_status: int = FAILED
-    """The command's exit status if it times out in this state."""
+    exit_code: int = FAILED
+    """The command's exit code if it times out in this state."""
 
 
 def status(options: argparse.Namespace) -> None:
     asyncio.run(_wait(options.name, options.namespace, options.context, options.timeout))
-    print(f"{options.name} serves its spec as last written.")
+    print(f"{options.name} is serving its latest spec.")
 
 
 async def _wait(name: str, namespace: str | None, context: str | None, timeout_seconds: int | None) -> None:
@@ -39,7 +39,7 @@ async def _wait(name: str, namespace: str | None, context: str | None, timeout_s
             remaining = deadline - time.monotonic()
             if remaining <= 0:
                 message = f"{name} is not up to date after {timeout_seconds} s. {pending.message}"
-                raise CommandError(message, pending.exit_status)
+                raise CommandError(message, pending.exit_code)
             if pending != last_printed:
                 print(f"Waiting for {name}. {pending.message}", flush=True)
                 last_printed = pending
@@ -83,7 +83,7 @@ def _check_conditions(pipeline: Json) -> _Pending | None:
     reason = condition["reason"]
     if reason == Reason.SUSPENDED:
         raise CommandError(f"{name} does not serve. {condition['message']}")
-    return _Pending(f"{reason}: {condition['message']}", pipeline_status.EXIT_STATUSES.get(reason, FAILED))
+    return _Pending(f"{reason}: {condition['message']}", pipeline_status.EXIT_CODES.get(reason, FAILED))
 
 
 async def _check_pods(connection: api_client.ApiClient, pipeline: Json) -> _Pending | None:

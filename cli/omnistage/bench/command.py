@@ -61,7 +61,7 @@ def bench(options: argparse.Namespace) -> int:
         print(json.dumps(dataclasses.asdict(result), indent=2))
     else:
         text.print_report(result)
-    return _exit_status(result)
+    return _exit_code(result)
 
 
 def _level(streams: int, options: argparse.Namespace) -> _Level:
@@ -95,7 +95,7 @@ def _cause_if_all_failed(phase: BenchPhase) -> str | None:
     return next(iter(failures), None)
 
 
-def _exit_status(result: report.BenchReport) -> int:
+def _exit_code(result: report.BenchReport) -> int:
     if result.interrupted:
         return INTERRUPTED
     if any(level.failed for level in result.levels):

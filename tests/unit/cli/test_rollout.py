@@ -8,8 +8,8 @@ pytestmark = pytest.mark.processes
 @pytest.mark.parametrize(
     ("state", "exits", "words"),
     [
-        ("complete", 0, "demo serves its spec as last written."),
-        ("asleep", 0, "demo serves its spec as last written."),
+        ("complete", 0, "demo is serving its latest spec."),
+        ("asleep", 0, "demo is serving its latest spec."),
         ("edited", 1, "not up to date after 0 s. The operator has not seen the last change"),
         ("restarted", 1, "The operator has not seen the last change"),
         ("fixed", 1, "The operator has not seen the last change"),
