@@ -1,4 +1,4 @@
-"""`Issue`, which is a reason for programs with a message for people, and helpers to write the messages."""
+"""`Issue`, which is a reason for programs with a message for people, and helpers for the messages."""
 
 import re
 from collections.abc import Sequence

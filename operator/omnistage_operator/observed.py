@@ -24,7 +24,10 @@ TERMINATION_MARGIN = timedelta(seconds=30)
 
 
 class GatewayHealth(NamedTuple):
-    """The faults that a pipeline's gateway pods report. A gateway that the operator cannot reach has none."""
+    """The faults that a pipeline's gateway pods report.
+
+    A gateway that the operator cannot reach reports no fault.
+    """
 
     issues: tuple[Issue, ...] = ()
     outage: Issue | None = None
@@ -37,7 +40,7 @@ class GatewayHealth(NamedTuple):
     """The uids of the pods whose service account token the API server rejects."""
     isolated: frozenset[str] = frozenset()
     """The uids of the ready pods that cannot reach a stage which another ready gateway does reach."""
-    awaited: frozenset[str] = frozenset()
+    with_waiting_requests: frozenset[str] = frozenset()
     """The revisions whose gateway has a request waiting for a stage with no replica."""
 
 
@@ -75,7 +78,11 @@ class ObservedPod:
         return [stage["stage_id"] for stage in unit["stages"]]
 
     def is_draining(self, now: datetime) -> bool:
-        """Return whether it is terminating and not overdue. On a lost node, it stays listed for ever."""
+        """Return whether the pod is terminating, and may still be running.
+
+        That ends `TERMINATION_MARGIN` after its grace period, because a pod on a lost node stays listed for
+        ever.
+        """
         if not self.terminating:
             return False
         end_of_grace_period = datetime.fromisoformat(self.body["metadata"]["deletionTimestamp"])
@@ -83,14 +90,14 @@ class ObservedPod:
 
     @property
     def preemption(self) -> str | None:
-        """kube-scheduler's message, if it is deleting this pod for one of a higher priority."""
+        """kube-scheduler's message, if it is preempting this pod for a pod of higher priority."""
         target = condition(self.body, "DisruptionTarget")
         preempted = target.get("status") == "True" and target.get("reason") == "PreemptionByScheduler"
         return str(target.get("message", "")) if preempted and self.terminating else None
 
     @property
     def unschedulable(self) -> str | None:
-        """kube-scheduler's message if it cannot bind this pod, unless it is preempting others for it."""
+        """kube-scheduler's message if it cannot bind this pod, and is not preempting other pods for it."""
         scheduled = condition(self.body, "PodScheduled")
         rejected = scheduled.get("reason") == "Unschedulable" and not self.status.get("nominatedNodeName")
         return str(scheduled.get("message", "")) if rejected else None
@@ -130,8 +137,8 @@ class ObservedReplica:
         """The name of its OmniStage."""
         self.replaces = annotation(first.body, names.REPLACES).split()
         """The uids of the replicas that were to be deleted to free capacity for it."""
-        self.age = str(first.body["metadata"].get("creationTimestamp")), len(name), name
-        """A sort key that puts the oldest first."""
+        self.creation_order = str(first.body["metadata"].get("creationTimestamp")), len(name), name
+        """A sort key that puts the oldest replica first."""
         member_count = int(annotation(first.body, names.MEMBERS) or 1)
         self.live = sum(pod.live for pod in pods) == member_count
         """Whether all of its pods exist, and none is terminating or has ended."""
@@ -238,11 +245,11 @@ class ObservedState:
         """Return whether the revision's gateway, and a replica of each of its stages, are ready."""
         return self.has_ready_gateway(revision) and self.stages_ready(revision)
 
-    def stages_ready(self, revision: str | None, excused: Iterable[int] = ()) -> bool:
-        """Return whether each stage of the revision has a ready replica, or has its id among `excused`."""
+    def stages_ready(self, revision: str | None, assumed_ready: Iterable[int] = ()) -> bool:
+        """Return whether each stage of the revision has a ready replica, or is in `assumed_ready`."""
         if not revision:
             return False
-        ready_ids = set(excused)
+        ready_ids = set(assumed_ready)
         for replica in self.replicas:
             if replica.ready and replica.revision == revision:
                 ready_ids.update(stage_id for pod in replica.pods for stage_id in pod.stage_ids)

@@ -22,7 +22,8 @@ from omnistage_operator.settings import Settings
 
 SETTINGS_FILE = "settings.json"
 PINNED_SETTINGS = {"images", "stage_pod_template", "platform_pod_templates"}
-"""The Helm values that a revision keeps. The accelerator table is not one, as it describes the cluster."""
+"""The Helm values that a revision keeps. The accelerator table is not among them, as it describes the
+cluster."""
 FORMAT = 2
 """The version of a revision's ConfigMap, which is written into it for later releases to read."""
 
@@ -48,7 +49,7 @@ class Revision:
     graph: wiring.Graph
     settings: Settings
     has_bounded_gateway: bool = True
-    """Whether its gateway's image keeps to a memory limit. That of release 0.1 does not."""
+    """Whether its gateway's image keeps to a memory limit. The gateway of release 0.1 does not."""
 
     @property
     def resolved(self) -> ResolvedPipeline:
@@ -85,7 +86,8 @@ def target_revision(
 ) -> Revision:
     """Return the revision that the spec asks for, in the layout with these groups of stage ids and platform.
 
-    A revision that has served keeps its pinned Helm values. Until then, it follows the installation's.
+    A revision that has served keeps its pinned Helm values. Until then, it uses the installation's current
+    values.
     """
     graph = resolve(pipeline.spec).graph
     fingerprint = names.digest(

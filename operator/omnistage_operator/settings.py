@@ -102,7 +102,7 @@ class Settings(base.CamelModel):
     hub: Hub = Hub()
     stage_pod_template: pod_templates.PodTemplate = Field({}, validate_default=True)
     """Merged into every stage pod. It includes the hub's endpoint, so that a revision pins that too."""
-    # Left out when empty, so that it changes the id of no revision that does not use it.
+    # Left out when empty, so that the id of a revision that does not use it stays the same.
     platform_pod_templates: dict[Platform, pod_templates.PodTemplate] = Field(
         {}, exclude_if=lambda given: not given
     )

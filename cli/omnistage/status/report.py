@@ -148,7 +148,7 @@ def _load(metrics: LoadMetrics | None) -> Json | None:
     figures = {
         "replicas": metrics.replicas,
         "busy": metrics.busy / metrics.replicas,
-        "open": metrics.open,
+        "open": metrics.in_flight,
         "requestsPerSecond": metrics.admitted,
         "waitSeconds": metrics.wait,
         "refused": metrics.rejected / offered if offered else 0,

@@ -27,7 +27,7 @@ class LoadMetrics(NamedTuple):
     replicas: int
     busy: float
     """The utilization, as the number of fully busy replicas that would do the same work."""
-    open: float
+    in_flight: float
     """The mean number of requests in flight."""
     queued: float
     """The mean number of requests in the queue."""
@@ -49,7 +49,7 @@ class LoadMetrics(NamedTuple):
 
 
 class Saturation(NamedTuple):
-    """The finding that a stage has too few replicas."""
+    """The evidence that a stage has too few replicas."""
 
     needed_replicas: float
     """An estimate of how many replicas would be enough."""
@@ -86,8 +86,9 @@ def saturation(metrics: LoadMetrics, wait_limit: float) -> Saturation | None:
     if not is_blocked_by_neighbour(metrics):
         if metrics.wait > wait_limit:
             symptoms.append(f"requests wait {metrics.wait:.1f} s in the queue")
-            # Make space for half of the queue. Some of it is a backlog, which will not come again.
-            running = max(metrics.open - metrics.queued, metrics.replicas)
+            # Add capacity for only half of the queue, because part of the queue is a backlog that will not
+            # recur.
+            running = max(metrics.in_flight - metrics.queued, metrics.replicas)
             needed *= 1 + metrics.queued / 2 / running
         offered = metrics.admitted + metrics.rejected
         if metrics.rejected > _MAX_REJECTED_FRACTION * offered:
@@ -116,7 +117,7 @@ def _rates(first: StageLoad, last: StageLoad) -> LoadMetrics | None:
     metrics = LoadMetrics(
         replicas=1,
         busy=min(rate("busy_seconds"), 1),
-        open=(first.open + last.open) / 2,
+        in_flight=(first.open + last.open) / 2,
         queued=rate("queue_seconds"),
         admitted=rate("admitted"),
         rejected=rate("refused"),
@@ -128,6 +129,6 @@ def _rates(first: StageLoad, last: StageLoad) -> LoadMetrics | None:
 
 
 def _total(replicas: Iterable[LoadMetrics]) -> LoadMetrics:
-    """Return the sum of every field, but the mean length of the interval."""
+    """Return the sum of each field, except that `seconds` is the mean."""
     total = LoadMetrics(*map(sum, zip(*replicas, strict=True)))
     return total._replace(seconds=total.seconds / total.replicas)

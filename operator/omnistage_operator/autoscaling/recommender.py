@@ -29,12 +29,12 @@ class Recommendation(NamedTuple):
 
 
 def interval(policy: Autoscaling) -> float:
-    """Return the seconds between evaluations, which are enough to show a wait of `queueWaitSeconds`."""
+    """Return the seconds between evaluations. They are enough to measure a wait of `queueWaitSeconds`."""
     return max(min(policy.scale_down_seconds / 3, 10), 2, 2 * policy.queue_wait_seconds)
 
 
 class Recommender:
-    """The autoscaler's memory of one OmniStage, from which it makes each recommendation."""
+    """The autoscaler's history of one OmniStage, from which it makes each recommendation."""
 
     def __init__(self, first: ScalingInputs, now: float) -> None:
         self._observed_replicas = first.replicas
@@ -46,13 +46,13 @@ class Recommender:
         """The load of each stage that was saturated in the last interval."""
         self._awake_since = now
         self._load_known_at = now
-        self._manual_count_until = -math.inf
-        """Until when a count that someone else has set is kept."""
-        self._stale_counters: str | None = None
-        """Says which pod's counters did not advance in the last interval, if any."""
+        self._keep_manual_count_until = -math.inf
+        """The time until which the autoscaler keeps a replica count that someone else has set."""
+        self._stale_counters_message: str | None = None
+        """A message that names a pod whose counters did not advance in the last interval, or None."""
 
     def decide(self, inputs: ScalingInputs, now: float) -> Recommendation:
-        """Take in the latest inputs, and return the recommendation."""
+        """Record the latest inputs, and return the recommendation."""
         self._observe(inputs, now)
         recommendation = (
             _enforce_bounds(inputs) or self._scale_to_or_from_zero(inputs, now) or self._by_load(inputs, now)
@@ -65,7 +65,7 @@ class Recommender:
             why = f"the HorizontalPodAutoscaler {inputs.competing_hpa} is in charge of it"
             recommendation = Recommendation(inputs.replicas, why)
         elif is_load_unknown and not recommendation.why:
-            why = f"its load is unknown, as {inputs.scrape_failure or self._stale_counters}"
+            why = f"its load is unknown, as {inputs.scrape_failure or self._stale_counters_message}"
             recommendation = Recommendation(inputs.replicas, why)
         if recommendation.replicas != inputs.replicas:
             self._recommended_replicas = recommendation.replicas
@@ -73,24 +73,25 @@ class Recommender:
 
     def _observe(self, inputs: ScalingInputs, now: float) -> None:
         if inputs.waking or not self._observed_replicas:
-            # The client that woke the stage may have given up. It gets `idleSeconds` from here to come back.
+            # The client that woke the stage may have given up. The idle time starts again here, so the client
+            # has `idleSeconds` to retry.
             self._awake_since = now
         if inputs.replicas != self._observed_replicas:
             self._observe_new_count(inputs, now)
-        if not inputs.scrape_failure and not self._stale_counters:
+        if not inputs.scrape_failure and not self._stale_counters_message:
             self._load_known_at = now
 
     def _observe_new_count(self, inputs: ScalingInputs, now: float) -> None:
         is_manual = inputs.replicas != self._recommended_replicas
         is_to_or_from_zero = not (inputs.replicas and self._observed_replicas)
         if is_manual:
-            self._manual_count_until = now + inputs.policy.scale_down_seconds
+            self._keep_manual_count_until = now + inputs.policy.scale_down_seconds
         if is_manual or is_to_or_from_zero:
             self._window = StabilizationWindow(inputs.replicas, now)
         else:
             self._window.record_scaling(inputs.policy, self._observed_replicas, inputs.replicas, now)
         self._saturated = {}
-        self._stale_counters = None
+        self._stale_counters_message = None
         self._observed_replicas = inputs.replicas
         self._recommended_replicas = inputs.replicas
 
@@ -102,7 +103,7 @@ class Recommender:
                 if inputs.has_waiting_request
                 else Recommendation(0)
             )
-        if policy.min_replicas or not inputs.can_scale_to_zero or now < self._manual_count_until:
+        if policy.min_replicas or not inputs.can_scale_to_zero or now < self._keep_manual_count_until:
             return None
         if min(inputs.idle_seconds, now - self._awake_since) >= policy.idle_seconds:
             return Recommendation(0, f"the pipeline has had no request for {policy.idle_seconds} s")
@@ -120,7 +121,9 @@ class Recommender:
         is_steady = inputs.samples.keys() == start_samples.keys() and not inputs.rolling
         is_complete = bool(by_target) and by_target.keys() == inputs.samples.keys()
         stale = [target for target in inputs.samples if target in start_samples and target not in by_target]
-        self._stale_counters = f"the load counters of {stale[0].pod} do not advance" if stale else None
+        self._stale_counters_message = (
+            f"the load counters of {stale[0].pod} do not advance" if stale else None
+        )
 
         stages = load_metrics.by_stage(by_target)
         saturations = {}
@@ -147,14 +150,15 @@ class Recommender:
     def _scale_up(self, inputs: ScalingInputs, saturation: Saturation, now: float) -> Recommendation:
         replicas = inputs.replicas
         are_replicas_starting = inputs.ready + inputs.failing < replicas
-        if are_replicas_starting or now < self._manual_count_until:
+        if are_replicas_starting or now < self._keep_manual_count_until:
             return Recommendation(replicas)
         if replicas == inputs.policy.max_replicas:
             return Recommendation(replicas, "it is a bottleneck, but that is its maxReplicas")
         if inputs.failing > inputs.ready:
             return Recommendation(replicas, "it is a bottleneck, but most of its replicas keep failing")
         missing = max(math.ceil(saturation.needed_replicas) - inputs.ready, 1)
-        # Clients that retry make the need look larger than it is, so one step at most doubles, or adds two.
+        # Clients that retry make the need look larger than it is, so one step adds at most as many replicas
+        # as are ready, or two if that is more.
         added = min(missing, max(inputs.ready, 2))
         return Recommendation(min(replicas + added, inputs.policy.max_replicas), saturation.why)
 
@@ -177,6 +181,7 @@ def _enforce_bounds(inputs: ScalingInputs) -> Recommendation | None:
 def _is_sustained(before: LoadMetrics | None, current: LoadMetrics) -> bool:
     """Return whether a stage was saturated in the interval before too, and its queue is not shrinking.
 
-    Requests stay with their replica, so a backlog outlasts the shortage that caused it.
+    A queued request is never moved to another replica, so a queue can remain after there are enough replicas
+    again.
     """
     return before is not None and current.queued >= _SHRINKING_FRACTION * before.queued

@@ -29,12 +29,14 @@ class ScalingInputs:
     replicas: int
     """The count in the OmniStage's spec."""
     ready: int
+    """The number of ready replicas."""
     samples: Samples
-    """From the ready replicas."""
+    """The latest `/load` responses of the ready replicas."""
     gateways: GatewaySamples
-    """Empty unless some OmniStage of the pipeline may scale to zero."""
+    """The latest `/load` responses of the gateways. Empty unless some OmniStage of the pipeline may scale to
+    zero."""
     failing: int = 0
-    """The replicas that are not ready because they have failed, as opposed to starting."""
+    """The number of replicas that are not ready because they have failed, as opposed to starting."""
     rolling: bool = False
     """Whether replicas are being replaced, so that their load says little about the new ones."""
     has_waiting_request: bool = False
@@ -137,7 +139,10 @@ def policy(stage: Json) -> Autoscaling:
 
 
 def competing_hpa(stage: Json, hpas: Iterable[Json]) -> str | None:
-    """Return the name of a HorizontalPodAutoscaler that targets the OmniStage. `hpas` are its namespace's."""
+    """Return the name of a HorizontalPodAutoscaler that targets the OmniStage.
+
+    `hpas` must be those of the OmniStage's namespace.
+    """
 
     def targets_stage(hpa: Json) -> bool:
         target = hpa["spec"]["scaleTargetRef"]

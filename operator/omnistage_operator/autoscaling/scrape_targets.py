@@ -1,6 +1,6 @@
 """Finds the pods and ports from which a pipeline's load is scraped.
 
-Anyone may copy a label, so a pod counts only if its owner reference is right.
+Anyone may copy a label, so a pod counts only if its owner reference leads to the pipeline.
 """
 
 from typing import NamedTuple
@@ -13,7 +13,10 @@ _STAGE_PORT_PREFIX = "metrics-"
 
 
 class ScrapeTarget(NamedTuple):
-    """One process that serves `/load`. After a restart it is another target, as its counters start at 0."""
+    """One process that serves `/load`.
+
+    After a restart it is a new target, because its counters start at 0.
+    """
 
     pod: str
     instance: tuple[str, int]

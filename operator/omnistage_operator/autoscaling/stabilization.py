@@ -27,7 +27,10 @@ class _PastSaturation(NamedTuple):
 
 
 class StabilizationWindow:
-    """The recent needs of one OmniStage. The window grows each time that a scale-down has to be undone."""
+    """The replica counts that one OmniStage recently needed.
+
+    The window grows each time that a scale-down has to be undone.
+    """
 
     def __init__(self, replicas: int, now: float) -> None:
         self._last_needed = {replicas: now}
@@ -43,13 +46,13 @@ class StabilizationWindow:
     def record_saturation(self, replicas: int, stages: Collection[LoadMetrics], now: float) -> None:
         """Remember the request rate at which this many replicas were too few.
 
-        Audio can be late on replicas that are far from busy. Judged by utilization alone, the replica that
-        was added for that would be removed again.
+        Audio can be late on replicas that are far from busy. If only utilization counted, a replica that was
+        added because of late audio would be removed again.
         """
         self._saturations[replicas] = _PastSaturation(_request_rate(stages), now)
 
     def record_scaling(self, policy: Autoscaling, before: int, after: int, now: float) -> None:
-        """Note a change of the count. If it undoes a recent scale-down, the window doubles."""
+        """Record a change of the count. If it undoes a recent scale-down, the window doubles."""
         if after < before:
             self._scaled_down_at = now
             return
@@ -65,7 +68,7 @@ class StabilizationWindow:
     def record_load(
         self, policy: Autoscaling, replicas: int, stages: Collection[LoadMetrics], now: float
     ) -> None:
-        """Note the load of an interval in which every replica responded, and no stage was saturated."""
+        """Record the load of an interval in which every replica responded, and no stage was saturated."""
         needed = max(_needed_replicas(policy, stage) for stage in stages)
         request_rate = _request_rate(stages)
         for too_few, past in self._saturations.items():
@@ -90,13 +93,16 @@ def _is_recent(time: float, policy: Autoscaling, now: float) -> bool:
 
 def _needed_replicas(policy: Autoscaling, stage: LoadMetrics) -> int:
     # One long request keeps a replica fully busy, and would gain nothing from a second replica.
-    requests = max(math.floor(stage.open + stage.admitted * stage.seconds), math.ceil(stage.busy))
-    needed = min(math.ceil(stage.busy / _TARGET_UTILIZATION), requests)
+    request_count = max(math.floor(stage.in_flight + stage.admitted * stage.seconds), math.ceil(stage.busy))
+    needed = min(math.ceil(stage.busy / _TARGET_UTILIZATION), request_count)
     if stage.wait > _SHORT_WAIT_FRACTION * policy.queue_wait_seconds:
         return max(needed, stage.replicas)
     return needed
 
 
 def _request_rate(stages: Collection[LoadMetrics]) -> float:
-    """Return the requests per second. The queue counts too, as none is admitted while all clients wait."""
+    """Return the requests per second.
+
+    Queued requests count too, because no new request is admitted while all clients wait.
+    """
     return max(max(stage.admitted, stage.queued / stage.seconds) for stage in stages)

@@ -54,7 +54,7 @@ class LimitRule(NamedTuple):
 
 
 class AssignedIds(NamedTuple):
-    """The first user and group of the ranges that OpenShift gives a namespace, which its SCCs default to."""
+    """The first user and group of the ranges that OpenShift gives a namespace, which pods get by default."""
 
     user: int
     fs_group: int
@@ -73,7 +73,9 @@ class NamespaceRules(NamedTuple):
 
     def required_by_quotas(self, spec: Json) -> dict[str, str]:
         """Return what each container of the pod must set, such as `limits.cpu`, with the quota's name."""
-        charge = QuotaCharge("", spec.get("priorityClassName"), {"requests.cpu": 1})
+        charge = QuotaCharge(
+            namespace="", priority_class=spec.get("priorityClassName"), usage={"requests.cpu": 1}
+        )
         covering = [quota for quota in self.quotas if quota.covers(charge)]
         return {key: quota.name for quota in covering for key in quota.remaining}
 
@@ -122,7 +124,10 @@ def containers(spec: Json) -> list[Json]:
 
 
 def requests_and_limits(container_or_pod: Json) -> tuple[Counter[str], Counter[str]]:
-    """Return the amounts in its own `resources`. As in Kubernetes, a request defaults to the limit."""
+    """Return the requests and limits in the `resources` field itself.
+
+    As in Kubernetes, a request defaults to the limit.
+    """
     resources = container_or_pod.get("resources") or {}
     limits = resources.get("limits") or {}
     requests = limits | (resources.get("requests") or {})
@@ -145,7 +150,18 @@ def read_limit_range(body: Json) -> list[LimitRule]:
                 limit = limit or maximum
                 request = request or limit or minimum
             name = body["metadata"]["name"]
-            rules.append(LimitRule(name, scope, resource, minimum, maximum, ratio, limit, request))
+            rules.append(
+                LimitRule(
+                    limit_range=name,
+                    scope=scope,
+                    resource=resource,
+                    minimum=minimum,
+                    maximum=maximum,
+                    max_ratio=ratio,
+                    default_limit=limit,
+                    default_request=request,
+                )
+            )
     return rules
 
 

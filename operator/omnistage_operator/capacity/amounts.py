@@ -65,7 +65,10 @@ def format_exact(name: str, amount: int) -> str:
 
 
 def _declared(container_or_pod: Json, side: str) -> Counter[str]:
-    """Return the requests or the limits in its own `resources`. A missing request defaults to the limit."""
+    """Return the requests or the limits in the `resources` field itself.
+
+    A missing request defaults to the limit.
+    """
     resources = container_or_pod.get("resources") or {}
     return parse((resources.get("limits") or {}) | (resources.get(side) or {}))
 

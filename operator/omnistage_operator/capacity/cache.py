@@ -44,7 +44,7 @@ class _ParsedNode(NamedTuple):
 
 
 def _trim_node(body: Json) -> Json:
-    """Return a Node without its images and heartbeats, which are most of its size and all of its changes."""
+    """Return a Node without its images and heartbeats, which are most of its size and of its updates."""
     metadata = body["metadata"]
     status = body.get("status") or {}
     ready = [

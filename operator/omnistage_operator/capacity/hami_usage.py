@@ -1,7 +1,8 @@
 """Counts what pods use of a HAMi node's cards, beyond the units that they request.
 
-A request for one unit may fill a card, and a card with any pod on it cannot be granted whole. So each pod is
-charged the shares that its memory covers, and the cards that are in use are subtracted from the idle ones.
+A pod that requests one unit may fill a whole card. So each pod is charged as many shares as its memory takes.
+A card that has any pod on it cannot be granted whole, so each such card is subtracted from the number of idle
+cards.
 """
 
 import math
@@ -31,10 +32,12 @@ class PodUsage(NamedTuple):
 def extra_reservations(node: str, offer: Offer, pods: Sequence[PodUsage]) -> Iterator[PodUsage]:
     """Yield what the node's pods use of a HAMi offer, beyond their own reservations.
 
-    A card that only one pipeline uses is reserved for that pipeline, as it is idle once those pods are gone.
+    A card that only one pipeline uses is reserved for that pipeline, because the card becomes idle when that
+    pipeline's pods are gone.
     """
     idle_cards = devices.idle_cards_key(offer.pool, offer.per_card)
-    # These two count only foreign pods. The reservation of a stage pod already has its true number of shares.
+    # `requested` and `shares_by_card` count only pods that are not stage pods. The reservation of a stage pod
+    # already has its true number of shares.
     requested = 0
     shares_by_card: Counter[str] = Counter()
     owners_by_card: dict[str, set[NamespacedName | None]] = defaultdict(set)

@@ -1,4 +1,4 @@
-"""The inventory: an immutable snapshot of the free capacity. Reserving from one returns another."""
+"""The inventory: an immutable snapshot of the free capacity. A reservation returns a new inventory."""
 
 import dataclasses
 from collections import Counter
@@ -40,7 +40,7 @@ class Inventory:
     """By namespace."""
     volumes: Mapping[NamespacedName, VolumeClaim]
     knows_all_volumes: bool
-    """Whether a claim that is not in `volumes` does not exist. A snapshot file may have left it out."""
+    """Whether `volumes` has every claim in the cluster. A snapshot file may leave claims out."""
     mounts: Mapping[NamespacedName, Counter[str]]
     """For each PersistentVolumeClaim, the number of pods that mount it on each node."""
     held: Mapping[NamespacedName, Sequence[Reservation]]

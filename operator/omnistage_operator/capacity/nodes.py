@@ -24,7 +24,8 @@ class Node(NamedTuple):
     labels: Mapping[str, str]
     taints: list[Taint]
     allocatable: Amounts
-    """The node's allocatable resources. Each pool of DRA devices, and HAMi's idle cards, count as one too."""
+    """The node's allocatable resources. Each pool of DRA devices, and HAMi's idle cards, also count as
+    resources."""
     cordoned: bool
     """Whether it is unschedulable, or has a taint that announces a drain."""
     ready: bool

@@ -28,7 +28,8 @@ class QuotaCharge(NamedTuple):
     """By the names that a quota uses, such as `requests.cpu`."""
 
 
-# The value of each scope for a charge, which is matched like a label. None means that it is out of the scope.
+# The value of each scope for a charge, which is matched like a label. None means that the charge is outside
+# the scope.
 _SCOPES: dict[str, Callable[[QuotaCharge], str | None]] = {
     "PriorityClass": lambda charge: charge.priority_class,
     "NotTerminating": lambda _: "",
@@ -68,7 +69,10 @@ class Quota(NamedTuple):
 
 
 def read_quota(body: Json) -> Quota:
-    """Return the quota that a ResourceQuota describes. Of two names for one resource, the stricter counts."""
+    """Return the quota that a ResourceQuota describes.
+
+    If it limits one resource under two names, the lower remainder counts.
+    """
     spec = body.get("spec") or {}
     used = amounts.parse((body.get("status") or {}).get("used"))
     scopes = [{"scopeName": name, "operator": "Exists"} for name in spec.get("scopes") or []]

@@ -9,7 +9,7 @@ from omnistage_operator.capacity import amounts, quotas
 from omnistage_operator.capacity.amounts import Amounts
 
 NamespacedName: TypeAlias = tuple[str, str]
-"""A namespace and a name. A pipeline is named by its label, because that is all that its children carry."""
+"""A namespace and a name. A pipeline is named by its label, because its children carry only that label."""
 
 
 class Reservation(NamedTuple):
@@ -27,8 +27,8 @@ class Reservation(NamedTuple):
 def pod_reservation(pod: Json) -> Reservation | None:
     """Return the pod's reservation, or None if it takes no capacity.
 
-    A stage pod has one from its creation, and any other pod once it has a node. It lasts until the pod has
-    ended or is gone.
+    A stage pod has a reservation from its creation. Any other pod has one once it has a node. A reservation
+    lasts until the pod has ended or is gone.
     """
     metadata = pod["metadata"]
     spec = pod["spec"]

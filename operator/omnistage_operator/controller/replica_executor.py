@@ -51,7 +51,7 @@ class ReplicaExecutor:
                 continue
             has_owners = all(new.replica.owner in omni_stages for new in batch.new_replicas)
             is_created = has_owners and await self._try_batch(batch, omni_stages)
-            if not is_created and batch.gang is not None:
+            if not is_created and batch.partial_gang is not None:
                 created_required = False
         return created_required
 
@@ -72,7 +72,7 @@ class ReplicaExecutor:
             rejection = await self._create(batch, omni_stages)
         if rejection:
             self.backoffs[batch.key] = creation_backoff.after_rejection(rejection, earlier, self._now)
-            for replica in batch.gang or ():
+            for replica in batch.partial_gang or ():
                 await self._delete(replica, "its pipeline cannot have every stage")
             return False
         for replica in batch.replaces:

@@ -41,7 +41,8 @@ class PodLayout(NamedTuple):
 def for_pipeline(resolved: ResolvedPipeline) -> list[PodLayout]:
     """Return the pipeline's layouts, best first. There is at least one.
 
-    If the stages that must have one vendor allow none in common, the only layout has a group with no choices.
+    If the stages that must have one vendor allow no vendor in common, the only layout has a group with no
+    choices.
     """
     finder = _LayoutFinder(resolved)
     distinct: dict[object, PodLayout] = {}
@@ -69,7 +70,7 @@ def accelerators(resolved: ResolvedPipeline, stage_id: int) -> list[Accelerator]
 
 
 def _pipeline_entries(resolved: ResolvedPipeline) -> list[Accelerator]:
-    """Return `placement.accelerators`, or else every vendor, first those that the spec is tuned for."""
+    """Return `placement.accelerators`, or else an entry for each vendor, with `tuned_platforms` first."""
     by_default = dict.fromkeys([*resolved.tuned_platforms, *platforms.VENDORS])
     return resolved.spec.placement.accelerators or [Accelerator(platform=platform) for platform in by_default]
 

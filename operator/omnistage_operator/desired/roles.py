@@ -55,7 +55,7 @@ class Role:
 
 
 def for_layout(revision: Revision, layout: PodLayout) -> list[Role]:
-    """Return the layout's roles: one for each unit, or a single one if the runtime runs cells."""
+    """Return the layout's roles: one for each unit, or a single role if the runtime runs cells."""
     layout_units = units.for_layout(revision, layout)
     if revision.resolved.runtime.runs_cells:
         spec = revision.pipeline.spec

@@ -17,7 +17,8 @@ from omnistage_operator.podspec import common
 from omnistage_operator.revisions import Revision
 from omnistage_operator.settings import Settings
 
-# The most that the progress deadline allows for pulling an image, which the startup probe does not count.
+# The longest time that the progress deadline allows for pulling an image, which the startup probe does not
+# count.
 _MAX_PULL_SECONDS = 600
 
 
@@ -28,7 +29,7 @@ class DesiredState(NamedTuple):
     omni_stages: Mapping[Role, Json]
     """Each role's OmniStage, as it should be written."""
     unverified: Set[Role] = frozenset()
-    """The roles whose pods, as they are specified here, have not served yet."""
+    """The roles that have not yet served with this spec. A rollout must start a replica of each."""
 
     @property
     def roles(self) -> list[Role]:
@@ -46,9 +47,9 @@ class DesiredState(NamedTuple):
         if spec.rollout.deadline_seconds:
             return spec.rollout.deadline_seconds
         # Pods that share a ResourceClaim start one after another.
-        pods_in_turn = max((len(option.pods) for unit in self.units for option in unit.options), default=1)
+        sequential_pods = max((len(option.pods) for unit in self.units for option in unit.options), default=1)
         pull_seconds = min(spec.startup_timeout_seconds, _MAX_PULL_SECONDS)
-        return pods_in_turn * spec.startup_timeout_seconds + pull_seconds
+        return sequential_pods * spec.startup_timeout_seconds + pull_seconds
 
     def replica_count(self, role: Role) -> int:
         """Return how many replicas the role should have.
@@ -76,7 +77,10 @@ class DesiredState(NamedTuple):
         return any(self.is_current(replica, role) for role in self.omni_stages)
 
     def stages_ready(self, observed: ObservedState) -> bool:
-        """Return whether each stage of the revision has a ready replica, or is scaled to zero."""
+        """Return whether each stage of the revision has a ready replica, or does not need one.
+
+        Once the revision has served, a stage that can scale to zero needs no ready replica.
+        """
         return observed.stages_ready(self.revision.id, self.sleeping_stage_ids(observed))
 
     def sleeping_stage_ids(self, observed: ObservedState) -> list[int]:
@@ -84,7 +88,11 @@ class DesiredState(NamedTuple):
         return [stage_id for role in self.sleeping_roles(observed) for stage_id in role.stage_ids]
 
     def sleeping_roles(self, observed: ObservedState) -> list[Role]:
-        """Return the roles that are scaled to zero or starting from zero, if the revision has served."""
+        """Return the roles that can scale to zero and have no ready replica.
+
+        Such a role is at zero, is starting from zero, or has only failed replicas. The list is empty unless
+        this is the revision that last served.
+        """
         if self.revision.id != observed.served_revision:
             return []
         ready = [replica for replica in observed.replicas if replica.ready]
@@ -95,7 +103,8 @@ class DesiredState(NamedTuple):
 def for_pipeline(pipeline: OmniPipeline, settings: Settings, observed: ObservedState) -> list[DesiredState]:
     """Return a desired state for each layout of the pipeline, best first.
 
-    A layout that is starting comes first, and then the one that last served, because pods are never moved.
+    A layout that is starting comes first, and then the one that last served, because running pods are not
+    replaced only to get a better layout.
     """
     starting = {replica.revision for replica in observed.replicas if replica.live and replica.placed}
     starting -= {observed.served_revision}
@@ -146,8 +155,8 @@ def _for_layout(
 def _replicas_to_write(role: Role, existing: Json | None) -> int:
     """Return the count that the OmniStage was scaled to, or else the declared one.
 
-    A count that was set by hand stays until the declared count changes. One that autoscaling set stays until
-    autoscaling is removed.
+    A count that was set by hand stays until the declared count changes. A count that autoscaling set stays
+    until autoscaling is removed.
     """
     declared = role.declared_replicas
     autoscaling = role.autoscaling

@@ -29,7 +29,10 @@ class AcceleratorOption:
     _variants: dict[frozenset[str], "AcceleratorOption"] = field(default_factory=dict, init=False, repr=False)
 
     def for_node(self, node: nodes.Node) -> "AcceleratorOption":
-        """Return the option as it runs on this node. Nodes that report the same resources share one."""
+        """Return the option as it runs on this node.
+
+        Nodes that report the same resources get the same object.
+        """
         unreported = frozenset(name for name in amounts.STANDARD if name not in node.allocatable)
         if unreported == self.unreported:
             return self
@@ -49,20 +52,26 @@ class AcceleratorOption:
 
     @cached_property
     def rejection(self) -> str:
-        """Sentences on why the namespace's LimitRanges or quotas admit no such pod. Empty if they do."""
+        """Sentences on why the namespace's LimitRanges or quotas admit no such pod.
+
+        Empty if they admit the pods.
+        """
         sentences = (sentence for sized in self.sized_pods for sentence in sized.rejections)
         return " ".join(dict.fromkeys(sentences))
 
     @cached_property
     def sizing(self) -> str:
-        """The sizing hash. A pod that has another one is outdated."""
+        """The sizing hash. A pod with a different sizing hash is outdated."""
         resolved = self.revision.resolved
         runtime_fields = runtimes.for_pipeline(resolved).sizing_fields
         return revisions.sizing_hash(resolved, self.entry, self.group, runtime_fields)
 
     @cached_property
     def stage_image(self) -> devices.StageImage:
-        """The image that the pods run, and its needs. Nothing is known of one that the manifest names."""
+        """The image that the pods run, and its requirements.
+
+        No requirements are known for an image that the manifest names.
+        """
         containers = [common.container(pod, "stage") for pod in self.pods]
         if self.entry.image or any(container.get("image") != self.image for container in containers):
             return devices.StageImage(self.image)
@@ -107,7 +116,13 @@ class AcceleratorOption:
         sets_cache_size = any("kv_cache_memory_bytes" in stage.engine_args for stage in group.unit.stages)
         predictable = not (group.unsized or offloads or sets_cache_size)
         for_weights = group.min_memory or 0
-        return devices.DeviceNeed(group.devices, self.min_memory, for_weights, predictable, group.utilization)
+        return devices.DeviceNeed(
+            devices=group.devices,
+            min_memory=self.min_memory,
+            weights_memory=for_weights,
+            predictable=predictable,
+            utilization=group.utilization,
+        )
 
     @cached_property
     def reservation(self) -> usage.Reservation:
@@ -118,7 +133,9 @@ class AcceleratorOption:
         claims = tuple(claim for spec in specs for claim in usage.mounted_claims(namespace, spec))
         charges = [quotas.pod_charge(namespace, spec) for spec in specs]
         quota_usage = sum((Counter(charge.usage) for charge in charges), Counter[str]())
-        return usage.Reservation("", requests, claims, charges[0]._replace(usage=quota_usage))
+        return usage.Reservation(
+            node="", amounts=requests, volumes=claims, charge=charges[0]._replace(usage=quota_usage)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,11 +151,11 @@ class PlacementUnit:
     """The declared replicas of a native stage, or the copies of the unit in one cell."""
     options: tuple[AcceleratorOption, ...]
     without_image: tuple[str, ...]
-    """The Helm values that would give it more platforms, if they named an image."""
+    """The Helm values that would give the unit more platforms, if they named an image."""
     obstacles: tuple[str, ...]
-    """Sentences on why it cannot use its other accelerators."""
+    """Sentences on why the unit cannot use its other accelerators."""
     adjacent: frozenset[int]
-    """The ids of the stages in other units that are upstream or downstream of its own."""
+    """The ids of the stages in other units that are upstream or downstream of this unit's stages."""
 
 
 def for_layout(revision: Revision, layout: PodLayout) -> list[PlacementUnit]:

@@ -59,7 +59,8 @@ class _Device(NamedTuple):
     memory: int | None
     tainted: bool
     counter_sets: frozenset[tuple[str, str]]
-    """The counter sets that it consumes. Devices that share one are different ways to divide one card."""
+    """The counter sets that the device consumes. Devices that share a counter set are different ways to
+    divide one card."""
 
     def has_any(self, values: Values) -> bool:
         """Return whether any of its attributes has one of the values listed for that attribute."""
@@ -118,7 +119,7 @@ def read_slices(
 def _read_devices(
     slices: Sequence[Json], driver_name: str, driver: DraDriverRow, notes: list[str]
 ) -> Iterator[_Device]:
-    """Yield the devices in the newest generation of each of the driver's pools, if that is complete."""
+    """Yield the devices in the newest generation of each of the driver's pools, if it is fully published."""
     specs_by_pool: dict[str, list[Json]] = defaultdict(list)
     for resource_slice in slices:
         spec = lenient.mapping(resource_slice, "spec")
@@ -208,7 +209,8 @@ def _pool_key(device: _Device, driver_name: str, driver: DraDriverRow, vendor: V
 
 
 def _is_integrated(key: _PoolKey, offer: Offer, all_keys: Iterable[_PoolKey], vendor: VendorRows) -> bool:
-    # A driver that cannot read memory gives 0 for every device. Beside a real figure, 0 means no memory.
+    # A driver that cannot read memory gives 0 for every device. If another device reports a real figure, 0
+    # means that this device has no memory of its own.
     has_no_memory = key.memory == 0 and offer.memory is None and any(other.memory for other in all_keys)
     return has_no_memory or integrated.is_integrated(key.normalized_pci_id, vendor)
 

@@ -54,7 +54,7 @@ def healthy_cards(annotation: object) -> list[HamiCard] | None:
 
 
 def read_grants(annotations: Json) -> tuple[HamiGrant, ...]:
-    """Return the grants that HAMi's scheduler recorded on a pod. One that cannot be read is left out."""
+    """Return the grants that HAMi's scheduler recorded on a pod. A grant that cannot be read is left out."""
     grants = []
     for key, value in annotations.items():
         if _GRANTS_ANNOTATION.fullmatch(str(key)):

@@ -12,7 +12,8 @@ from omnistage_operator.devices.tables import KnownProduct, VendorRows
 
 # The gigabytes in the name of a slice, such as 1g.10gb.
 _PROFILE_SIZE = re.compile(r"\.([0-9]{1,4})gb?(?![a-z0-9])")
-# ECC and firmware leave at least this much of a card's rated memory. With less, it is not that card's size.
+# ECC and firmware leave at least this much of a card's rated memory. A card that reports less does not have
+# that rated size.
 _MIN_FRACTION_OF_RATED = 0.85
 
 _Value = TypeVar("_Value")
@@ -22,13 +23,13 @@ class ProductMatch(NamedTuple):
     """What the readings say that a card is."""
 
     rows: Sequence[KnownProduct] = ()
-    """Every product in the table that it may be."""
+    """Every product in the table that the card may be."""
     name: product_names.ParsedName | None = None
-    """What its most trusted source calls it."""
+    """The card's name in the most trusted reading."""
     mixed: bool = False
     """Whether the node has several products behind one resource."""
     unified: bool = False
-    """Whether it is, or the mix includes, a device that uses the host's memory."""
+    """Whether the card, or one of the node's mixed cards, uses the host's memory."""
 
     @property
     def product(self) -> Sequence[KnownProduct] | product_names.ParsedName | None:
@@ -37,7 +38,9 @@ class ProductMatch(NamedTuple):
 
 
 def identify(readings: Sequence[DeviceInfo], vendor: VendorRows, resource: str | None = None) -> ProductMatch:
-    """Return the product. The first reading that names one decides, and later ones can only narrow it down.
+    """Return the product.
+
+    The first reading that names a product decides. Later readings can only narrow down its rows.
 
     `resource` says whose product is wanted, on a node that offers several of the vendor's resources.
     """
@@ -65,7 +68,10 @@ def whole_card_offer(
     match: ProductMatch,
     readings: Sequence[DeviceInfo],
 ) -> Offer:
-    """Return the offer of undivided cards. If the readings give the memory of a part, it has that memory."""
+    """Return the offer of undivided cards.
+
+    If the readings give the memory of a part of a card, the offer has that memory.
+    """
     measured_memory = _first(reading.memory for reading in readings if not reading.cloud)
     cloud_memory = _first(reading.memory for reading in readings if reading.cloud)
     reported_size = sizes.gigabytes(measured_memory or cloud_memory or 0)
@@ -86,8 +92,8 @@ def whole_card_offer(
         resource=resource,
         pool=resource,
         product=next(iter(titles), None),
-        # A device with unified memory may use far more than is set aside for it. That much is certain to
-        # be there, so it stays as the rated size.
+        # A device with unified memory may use far more than is set aside for it. So its `memory` is unknown.
+        # The amount that is set aside is always available, so it is used as the rated size.
         memory=None if match.unified else memory,
         rated=rated_size(memory, rows),
         fp8=fp8,

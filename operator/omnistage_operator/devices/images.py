@@ -1,7 +1,8 @@
 """Decides which devices an image can run on, by compute capability, driver version and chip family.
 
 No image is inspected. Its requirements are the table's figures for vLLM's and vLLM-Omni's own builds, and its
-name says whether it is such a build. A device that does not report a figure is never ruled out by it.
+name says whether it is such a build. A device that does not report a figure is never ruled out by that
+figure.
 """
 
 import re
@@ -11,8 +12,10 @@ from typing import NamedTuple
 from omnistage_operator.devices.offers import Offer
 from omnistage_operator.devices.tables import VendorRows
 
-# The registry and the path may be anything, because a mirror of an upstream image is the same image.
-_UPSTREAM = re.compile(r"(.*/)?vllm-omni(-rocm)?:v\d+\.\d+\.\d+(rc\d+)?(\.post\d+)?(-x86_64|-aarch64)?")
+# The registry and the path may be anything, because a mirror of an official image is the same image.
+_OFFICIAL_VLLM_OMNI_IMAGE = re.compile(
+    r"(.*/)?vllm-omni(-rocm)?:v\d+\.\d+\.\d+(rc\d+)?(\.post\d+)?(-x86_64|-aarch64)?"
+)
 
 
 class StageImage(NamedTuple):
@@ -25,7 +28,7 @@ class StageImage(NamedTuple):
     builds: tuple[tuple[str, str], ...] = ()
     """The chip families that it runs on, each with the name of its build. Empty if any family will do."""
     driver_remedy: str = ""
-    """How to run it on an older driver."""
+    """How to run the image on an older driver."""
 
     def name_for(self, offer: Offer | None) -> str:
         """Return the name of the build for these devices."""
@@ -33,7 +36,7 @@ class StageImage(NamedTuple):
         return dict(self.builds).get(family or "", self.name)
 
     def mismatch(self, offer: Offer) -> str | None:
-        """Return why it cannot run on these devices, as a clause that follows the node's name."""
+        """Return why the image cannot run on these devices, as a clause that follows the node's name."""
         if offer.compute and offer.compute < self.min_compute:
             found = _dotted(offer.compute)
             return f"has compute capability {found}, and the image needs {_dotted(self.min_compute)} or later"
@@ -56,11 +59,11 @@ def chart_image(name: str, vendor: VendorRows, native: bool, env: Mapping[str, s
     family = next((family for family in vendor.families if tagged.endswith(_tag_suffix(family))), None)
     if family:
         return StageImage(name, builds=((family, name),))
-    upstream = not native and _UPSTREAM.fullmatch(tagged)
-    if not native and not upstream:
+    is_official = not native and _OFFICIAL_VLLM_OMNI_IMAGE.fullmatch(tagged)
+    if not native and not is_official:
         return StageImage(name)
     builds = []
-    if upstream and vendor.default_family:
+    if is_official and vendor.default_family:
         builds.append((vendor.default_family, name))
         # A digest pins one build, and says nothing of the others.
         if not digest:

@@ -46,7 +46,8 @@ class DeviceInfo(NamedTuple):
     part: str | None = None
     """The slice profile or the partition mode."""
     of_named_part: bool = False
-    """Whether it is about the slices that the resource's name gives, and not about the node's cards."""
+    """Whether the reading is about the slices that the resource's name gives, and not about the node's
+    cards."""
     sharing: Sharing | None = None
     replicas: int | None = None
     """The number of shares of one device."""
@@ -58,7 +59,7 @@ class DeviceInfo(NamedTuple):
 
 
 class NodeLabels:
-    """A node's labels. One that cannot be read counts as absent, and adds to `notes`."""
+    """A node's labels. A label that cannot be read counts as absent, and gets a note in `notes`."""
 
     def __init__(self, labels: Mapping[str, object], notes: list[str]) -> None:
         self._labels = {

@@ -51,7 +51,8 @@ def product_terms(
         values = vendor.label_values(labeller.spelling or name, suitable)
         alternatives += _product_alternatives(labeller, values, min_memory)
         if not products and not labeller.cloud:
-            # This selects products that have no row. A part of a GiB counts as a whole one, as people say it.
+            # This selects products that have no row. Memory is rounded up to whole GiB, so a card with 79.6
+            # GiB counts as 80.
             rounds_up_to_minimum = (math.ceil(min_memory / sizes.GIB) - 1) * sizes.GIB + sizes.MIB
             if by_memory := _memory_requirements(labeller, min(min_memory, rounds_up_to_minimum)):
                 alternatives.append(by_memory)
@@ -99,8 +100,8 @@ def image_terms(
 ) -> list[Json]:
     """Return terms that exclude the nodes whose labels rule the image out.
 
-    If the stage asks for `bfloat16` and names no products, they exclude the cards that lack it too. With
-    `cloud_only`, they name only the labels that an autoscaler knows.
+    If the stage asks for `bfloat16` and names no products, they exclude the cards that lack bfloat16 too.
+    With `cloud_only`, they name only the labels that an autoscaler knows.
     """
     vendor = table.vendor(platform)
     if family := family_to_ask_for(platform, image, products, table):

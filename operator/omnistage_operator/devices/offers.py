@@ -13,7 +13,7 @@ _SHARE_NOUNS: dict[Sharing, str] = {"time-slicing": "time-slice", "mps": "MPS sh
 
 
 class CardPart(NamedTuple):
-    """An isolated part of a card. A pod can use several partitions, as it can cards, but only one slice."""
+    """An isolated part of a card. A pod can use several partitions, but only one slice."""
 
     name: str
     partition: bool = False

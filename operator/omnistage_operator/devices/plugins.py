@@ -159,15 +159,15 @@ class _ResourceReader:
         if product.mixed:
             self.notes.append(f"has several products behind {self.resource}, so none can be asked for")
         platform = self.match.platform
-        return identification.whole_card_offer(
-            platform, self.resource, self.vendor, product, readings
-        ), product
+        offer = identification.whole_card_offer(platform, self.resource, self.vendor, product, readings)
+        return offer, product
 
     def _units_per_device(
         self, readings: Sequence[DeviceInfo], mode: str | None, product: ProductMatch
     ) -> int:
         """Return how many units the plugin advertises for one device, or 1 if the devices are not counted."""
-        # A cloud's label counts cards even where the units are slices, so its mode must be the same.
+        # A cloud's label counts cards even where the units are slices, so a reading is used only if it has
+        # the same mode.
         counts = (reading.devices for reading in readings if reading.devices and reading.part == mode)
         devices = next(counts, 0)
         if not devices and not mode:
@@ -176,7 +176,10 @@ class _ResourceReader:
 
 
 def _shared_offer(offer: Offer, sharing: Sharing, shares_per_card: int) -> Offer:
-    """Return the offer of one share. A time-slice may use all the memory, and other shares an even part."""
+    """Return the offer of one share.
+
+    A time-slice may use all of the card's memory. Any other share gets an equal part of it.
+    """
     # Under HAMi, a pod's units are separate cards, so the product's rule for their number still holds.
     counts = offer.counts if sharing == "hami" else ()
     offer = offer._replace(shared=True, sharing=sharing, counts=counts, per_card=shares_per_card)

@@ -12,7 +12,7 @@ _MAKERS = {"amd", "huawei", "intel", "moore", "mthreads", "mtt", "nvidia", "thre
 _BRANDS = {"arc", "ascend", "center", "core", "data", "geforce", "gpu", "instinct", "npu", "tensor", "tesla"}
 _VARIANTS = {"hbm2", "hbm2e", "hbm3e", "hf", "mega", "mig", "oam", "shared", "vf", "vws"}
 _IGNORED_WORDS = _MAKERS | _BRANDS | _VARIANTS
-# Only the SXM H100 has HBM3 in its name, and nothing else there tells its form.
+# Only the SXM H100 has HBM3 in its name, and nothing else in that name gives its form factor.
 _FORMS = {"pcie": "pcie", "nvl": "nvl", "hbm3": "sxm"} | {f"sxm{n}": "sxm" for n in ("", *"234567")}
 
 _WORD = re.compile(r"ascend|[^\W_]+", re.IGNORECASE)
@@ -40,7 +40,7 @@ class CardNames(NamedTuple):
     sizes: frozenset[int] = frozenset()
 
     def matches(self, name: ParsedName) -> bool:
-        """Return whether the name means this card. A form factor or a size that it leaves out matches."""
+        """Return whether the name means this card. The name may leave out the form factor and the size."""
         return (
             name.model in self.models
             and (name.form is None or self.forms <= {name.form})

@@ -19,7 +19,8 @@ class DeviceNeed(NamedTuple):
     min_memory: int
     """The bytes of each device that the user asked for, or 0."""
     weights_memory: int
-    """The bytes of each device that the known weights need. It only rules devices out."""
+    """The bytes of each device that the known weights need. This is a lower bound, so it can only rule
+    devices out."""
     predictable: bool
     """Whether `weights_memory` is a guide to all the memory that the pod will use."""
     utilization: float
@@ -27,10 +28,10 @@ class DeviceNeed(NamedTuple):
 
 
 def share_for_pod(offer: Offer, need: DeviceNeed) -> tuple[Offer, int]:
-    """Return what one unit becomes for such a pod, and how many of the node's units the pod uses up.
+    """Return the offer as this pod would get it, and how many of the node's units the pod uses up.
 
-    Time-slices do not isolate memory, so what one pod fills is lost to the card's other pods. HAMi grants the
-    memory that a pod requests, with one separate card for each requested unit.
+    Time-slices do not isolate memory, so the memory that one pod fills is not available to the card's other
+    pods. HAMi grants the memory that a pod requests, with one separate card for each requested unit.
     """
     if offer.sharing == "time-slicing":
         min_bytes = max(need.min_memory, need.weights_memory)
@@ -52,7 +53,7 @@ def idle_cards_key(pool: str, per_card: int) -> str:
     """Return the key under which a node's HAMi cards with no pod on them are counted.
 
     The key includes `per_card`, so a pod's reservation can be read without its node: a pod that reserves all
-    the shares of each of its cards has the same key as the node, and any other pod has not.
+    the shares of each of its cards has the same key as the node, and any other pod has a different key.
     """
     return f"{pool} cards of {per_card} shares"
 

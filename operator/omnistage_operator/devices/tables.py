@@ -60,7 +60,7 @@ class ResourceRow(base.CamelModel):
     hami_memory: str | None = None
     """The resource with which a container asks HAMi for MiB."""
     skip: str | None = None
-    """Why it is not used, as a clause after "which"."""
+    """Why the resource is not used, as a clause after "which"."""
 
 
 class LabellerRow(base.CamelModel):
@@ -77,7 +77,8 @@ class LabellerRow(base.CamelModel):
     listed: bool | None = None
     """Whether its values are codes, which mean nothing unless a product lists them."""
     cloud: bool | None = None
-    """Whether it describes the machine as sold, even before that exists. It can only lower a row's memory."""
+    """Whether the labels describe the machine as it is sold, and so are known before the machine exists. Such
+    a label can only lower the memory in a product's row."""
     memory: list[str] = []
     memory_unit: Literal["bytes", "Mi", "Gi"] | None = None
     """The default is Mi."""
@@ -113,13 +114,17 @@ class DraDriverRow(base.CamelModel):
 
 
 class ProductRow(base.CamelModel):
-    """A card or chip. The row's key is its name, with its form and size where those tell it from others."""
+    """A card or chip.
+
+    The row's key is its name, with its form and size where those are needed to identify it.
+    """
 
     memory: Annotated[quantities.Quantity, AfterValidator(_validate_device_memory)] | None = None
     fp8: bool | None = None
     compute: Compute | None = None
     family: str | None = None
-    """Its chip family, where an image is built for one. In lower case, it ends that image's tag."""
+    """Its chip family, where an image is built for one. The tag of that image ends with the family in lower
+    case."""
     unified_memory: bool | None = None
     """Whether it uses the host's memory, so that a label gives only the part that is set aside for it."""
     aliases: list[str] = []
@@ -128,9 +133,9 @@ class ProductRow(base.CamelModel):
     counts: list[PositiveInt] = []
     """The numbers of devices that one pod may take. The default is any number."""
     per_node: PositiveInt | None = None
-    """The largest number of them that one server has."""
+    """The largest number of these devices that one server has."""
     resource: str | None = None
-    """Its resource, on a node that offers several of the vendor's."""
+    """Its extended resource, on a node that offers several of the vendor's resources."""
 
 
 class KnownProduct(NamedTuple):
@@ -176,7 +181,8 @@ class VendorRows(base.CamelModel):
     """The variable that lets those images run on older drivers, back to `min_compatible_driver`."""
     min_compatible_driver: NonNegativeInt | None = None
     old_drivers: list[PositiveInt] = []
-    """The major versions before `min_driver`. A node affinity that admits unlabelled nodes must list them."""
+    """The major versions before `min_driver`. A node affinity must list them in a `NotIn` rule, because a
+    `Gt` rule would also exclude the nodes that have no label."""
     default_family: str | None = None
     """The chip family that vLLM-Omni's image is built for when its tag has no suffix."""
     published_families: list[str] = []

@@ -44,7 +44,8 @@ class Forecast(NamedTuple):
     """How a change would be rolled out."""
 
     change: Change
-    """`This` for the change from what runs to the manifest. If that is not known, any `NewRevision`."""
+    """`This` is the change from the running spec to the manifest. `NewRevision` is any change that makes a
+    new revision, and is used if the running spec is not known."""
     effect: Effect
     message: str
 
@@ -64,7 +65,7 @@ class Prediction(NamedTuple):
     first_replicas: list[NewReplica]
     """The replicas that the first step would create."""
     plan: Plan
-    """The plan for the remaining replicas, once only the first ones and those that stay are left."""
+    """The plan for the remaining replicas, once the first replicas are ready and the old ones are gone."""
 
 
 def for_running_pipeline(
@@ -93,7 +94,7 @@ def for_running_pipeline(
     live = [replica for replica in observed.replicas if replica.live]
     if not live:
         return None
-    oldest = min(live, key=lambda replica: (not replica.ready, replica.age))
+    oldest = min(live, key=lambda replica: (not replica.ready, replica.creation_order))
     observed = dataclasses.replace(observed, served_revision=oldest.revision)
     specs = _specs_for_new_revision(pipeline, settings, observed)
     return _predict("NewRevision", specs, settings, inventory, observed)

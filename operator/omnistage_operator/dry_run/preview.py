@@ -29,7 +29,7 @@ class Preview(NamedTuple):
     objects: list[Json]
     """The objects to create, except the Secret with the pipeline token, which only the operator may see."""
     reasons: list[str]
-    """Why it does not fit. Empty if it does."""
+    """Why the pipeline does not fit. Empty if it fits."""
     warnings: list[str]
     wiring: list[str]
     """What the operator changes in the deploy spec to suit the placement."""

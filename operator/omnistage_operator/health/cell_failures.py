@@ -1,7 +1,7 @@
 """Records the failures of cells, and decides whether and when a failed cell's pods are replaced.
 
-A failure is written to the status in one reconcile, and its cell is deleted in a later one. So the evidence
-outlives the pods, even if the operator is killed in between.
+A failure is written to the status in one reconcile, and its cell is deleted in a later one. So the record
+remains after the pods are gone, even if the operator is killed in between.
 """
 
 from collections.abc import Mapping, Sequence, Set
@@ -25,9 +25,10 @@ REPORT_TIMEOUT = timedelta(seconds=10)
 """How long to wait for the other members' exits, because their kubelets do not all report at once."""
 # A member that exits because another has failed does so within this time.
 _CONSEQUENCE_WINDOW = timedelta(minutes=2)
-# A cell that is created later than this after a failed cell was due is not counted as its replacement.
+# A new cell counts as the replacement of a failed cell only if it is created within this time after the
+# failed cell's `replace_at`.
 _REPLACEMENT_WINDOW = timedelta(minutes=5)
-# New pods would fix none of these, and would lose what the old ones have downloaded.
+# New pods would exit with these codes too, and would lose what the old pods have downloaded.
 _EXITS_NOT_FIXED_BY_REPLACING = (wiring.EXIT_NO_MODEL, wiring.EXIT_WRONG_IMAGE, wiring.EXIT_STOPPED_EARLY)
 _MAX_RECORDS = 5
 _MAX_LOG_LENGTH = 2000
@@ -83,23 +84,26 @@ class CellFailureReviewer:
         to_delete = {}
         needs_requeue = False
         for cell, cause in causes.items():
-            known = latest_records.get(_head_uid(cell))
-            if known and known.replace_at:
+            latest_record = latest_records.get(_head_uid(cell))
+            if latest_record and latest_record.replace_at:
                 needs_requeue = True
-                is_due = datetime.fromisoformat(known.replace_at) <= self._now
+                is_due = datetime.fromisoformat(latest_record.replace_at) <= self._now
                 # The rollout deletes a cell on a lost node, and only once its replacement has been placed.
                 if is_due and cause.issue.reason != Reason.NODE_LOST:
-                    to_delete[cell] = f"its cell failed with the pod {known.pod}"
-            if known and not _is_new_failure(cause, known):
+                    to_delete[cell] = f"its cell failed with the pod {latest_record.pod}"
+            if latest_record and not _is_new_failure(cause, latest_record):
                 continue
             if self._awaits_reports(cell, cause):
                 needs_requeue = True
                 continue
-            times = (self._replacement_time(cell, cause, earlier), known.replace_at if known else None)
+            times = (
+                self._replacement_time(cell, cause, earlier),
+                latest_record.replace_at if latest_record else None,
+            )
             records.append(self._record(cell, cause, replace_at=min(filter(None, times), default=None)))
-            # A cell's later exit takes the place of its earlier one.
-            if known and known.exit_code is not None and cause.exit_code is not None:
-                records.remove(known)
+            # The record of a cell's later exit replaces the record of its earlier exit.
+            if latest_record and latest_record.exit_code is not None and cause.exit_code is not None:
+                records.remove(latest_record)
         failed_uids = {_head_uid(cell) for cell in causes}
         return CellFailureReview(
             failures=_trim(records, failed_uids),
@@ -123,7 +127,10 @@ class CellFailureReviewer:
         ]
 
     def _is_replaceable(self, cell: ObservedReplica, cause: MemberFailure) -> bool:
-        """Return False after an exit in a revision that gets no new pods. Only kubelets can restart those."""
+        """Return whether the operator can replace the failed cell.
+
+        If a container has exited in a revision that gets no new pods, only the kubelet can restart it.
+        """
         return cause.exit_code is None or cell.revision in self._buildable_revisions
 
     def _awaits_reports(self, cell: ObservedReplica, cause: MemberFailure) -> bool:
@@ -195,20 +202,23 @@ def _head_uid(cell: ObservedReplica) -> str:
     return cell.pods[0].uid
 
 
-def _is_new_failure(cause: MemberFailure, known: CellFailure) -> bool:
+def _is_new_failure(cause: MemberFailure, latest_record: CellFailure) -> bool:
     """Return whether the cause says something that the cell's latest record does not."""
     if cause.exit_code is None:
-        return known.exit_code is not None or not known.replace_at
-    later_by = datetime.fromisoformat(cause.time or known.time) - datetime.fromisoformat(known.time)
+        return latest_record.exit_code is not None or not latest_record.replace_at
+    later_by = datetime.fromisoformat(cause.time or latest_record.time) - datetime.fromisoformat(
+        latest_record.time
+    )
     if cause.exit_code == wiring.EXIT_CELL_BROKEN:
         return later_by > _CONSEQUENCE_WINDOW
-    return later_by > timedelta() or known.exit_code == wiring.EXIT_CELL_BROKEN
+    return later_by > timedelta() or latest_record.exit_code == wiring.EXIT_CELL_BROKEN
 
 
 def _trim(records: Sequence[CellFailure], failed_uids: Set[str]) -> list[CellFailure]:
-    """Return the newest records, and the latest of each cell that is still down.
+    """Return the newest records, and the latest record of each cell that is still down.
 
-    Without its record, such a cell's failure would look new to the next reconcile. It loses only its log.
+    Without its record, such a cell's failure would look new to the next reconcile. A record that is kept only
+    for this reason has its log removed.
     """
     needed = {record.uid: record for record in records if record.uid in failed_uids}.values()
     older = [record.model_copy(update={"log": ""}) for record in records[:-_MAX_RECORDS] if record in needed]

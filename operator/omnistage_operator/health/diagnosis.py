@@ -27,7 +27,8 @@ _POD_NAME_PREFIX = re.compile(r'^(?:pods|Pod) "[^"]*" is (?:forbidden|invalid): 
 def ranked_issues(observed: ObservedState, revision: str) -> list[Issue]:
     """Return the issues of this revision, of the serving revision and of the gateways, in that order.
 
-    Startup timeouts come last, because a pod that ran out of time may have waited for one with a real fault.
+    Startup timeouts come last, because a pod that ran out of time may have waited for a pod with a real
+    fault.
     """
     all_issues = [
         *revision_issues(observed, {revision}),
@@ -63,7 +64,10 @@ def last_termination(container_status: Json) -> Json | None:
 
 
 def is_failure(termination: Json) -> bool:
-    """Return whether the container itself failed. An exit because its cell broke is another's failure."""
+    """Return whether the container itself failed.
+
+    It did not if it exited because another member of its cell failed.
+    """
     if termination.get("reason") == "OOMKilled":
         return True
     return termination["exitCode"] not in (0, wiring.EXIT_CELL_BROKEN)
@@ -104,7 +108,10 @@ def termination_issue(pod: ObservedPod, container: str, termination: Json) -> Is
 
 
 def _replica_failure_issue(deployment: Json) -> Issue | None:
-    """Return why the API server rejects the gateway's pods. They never exist, so the Deployment says it."""
+    """Return why the API server rejects the gateway's pods.
+
+    Such pods never exist, so the cause is read from the Deployment.
+    """
     failure = kube.condition(deployment, "ReplicaFailure")
     if failure.get("status") != "True":
         return None
@@ -114,7 +121,8 @@ def _replica_failure_issue(deployment: Json) -> Issue | None:
 def _kubelet_rejection_issue(deployment: Json, pods: Sequence[ObservedPod]) -> Issue | None:
     """Return why a kubelet rejected the gateway's latest pod.
 
-    Failed pods stay until they are garbage collected, so one counts only until a kubelet admits a later one.
+    Failed pods stay until they are garbage collected, so a failed pod counts only until a kubelet admits a
+    later pod.
     """
     if sum(pod.ready for pod in pods) >= deployment["spec"]["replicas"]:
         return None

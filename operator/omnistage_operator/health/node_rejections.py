@@ -32,7 +32,8 @@ class RejectionReview(NamedTuple):
     rejections: list[NodeRejection]
     """The entries for the pipeline's status."""
     unschedulable_since: dict[str, datetime]
-    """By uid, when each pod was first seen to be unschedulable. Losing this only restarts the wait."""
+    """By uid, when each pod was first seen to be unschedulable. If the operator restarts and loses these
+    times, the wait only starts again."""
 
     @property
     def by_stage_and_node(self) -> dict[tuple[str, str], str]:
@@ -82,7 +83,8 @@ def review(
         if datetime.fromisoformat(rejection.until) > now
     }
     if rejected:
-        # All are renewed, or in a large cluster the first would expire before the last node is tried.
+        # All rejections are renewed. Otherwise, in a large cluster, the first one would expire before the
+        # last node is tried.
         for key, rejection in rejections.items():
             rejections[key] = rejection.model_copy(update={"until": max(until, rejection.until)})
     for (_, stage), pod in rejected.items():

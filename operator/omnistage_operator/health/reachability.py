@@ -1,8 +1,8 @@
 """Compares the stages that each gateway reports it can reach with the pods that are ready.
 
-A gateway learns of a pod a moment after the operator does. So a difference counts as a fault only once it
-has lasted for `GRACE_SECONDS`. Until then it can delay `Ready`, but never ends it. All the times come from
-the gateways and the pods, so a new leader comes to the same result.
+A gateway learns of a pod a moment after the operator does. So a difference counts as a fault only once it has
+lasted for `GRACE_SECONDS`. Until then, the difference can keep `Ready` from becoming true, but never makes it
+false. All the times come from the gateways and the pods, so a new leader comes to the same result.
 """
 
 from collections.abc import Iterator, Mapping
@@ -37,7 +37,7 @@ class GatewayReport(NamedTuple):
     reachability: Reachability
     time: datetime
     is_waiting: bool = False
-    """Whether it has a request for a stage with no replica."""
+    """Whether the gateway has a request for a stage with no replica."""
 
 
 @dataclass
@@ -55,7 +55,11 @@ class _GatewayState:
 
     @property
     def is_down(self) -> bool:
-        """Whether it cannot serve. Without discovery, it would not find the pod that a request wakes."""
+        """Whether the gateway cannot serve.
+
+        If its discovery has failed and a stage is scaled to zero, it would not find the pod that a request
+        starts.
+        """
         return bool(self.unreachable or (self.discovery and self.lacks_stage))
 
     def issues(self) -> Iterator[Issue]:
@@ -82,7 +86,7 @@ def assess(observed: ObservedState, reports: Mapping[str, GatewayReport], was_re
             gateway.pod.uid for gateway in gateways if gateway.discovery == "unauthorized"
         ),
         isolated=frozenset(gateway.pod.uid for gateway in gateways if _is_isolated(gateway, gateways)),
-        awaited=frozenset(pod.revision for pod in reporting if reports[pod.uid].is_waiting),
+        with_waiting_requests=frozenset(pod.revision for pod in reporting if reports[pod.uid].is_waiting),
     )
 
 

@@ -14,7 +14,8 @@ from omnistage_operator.health.node_health import NodeHealth
 from omnistage_operator.issues import Issue
 from omnistage_operator.observed import ObservedPod, ObservedReplica
 
-# Exit codes that may be only a consequence of another member's failure. A higher rank is more surely so.
+# Exit codes that may be only a consequence of another member's failure. The higher the rank, the more likely
+# it is that the exit is only a consequence.
 _CONSEQUENCE_RANK: dict[int | None, int] = {wiring.EXIT_STOPPED_EARLY: 1, wiring.EXIT_CELL_BROKEN: 2}
 
 
@@ -45,7 +46,10 @@ def find(cell: ObservedReplica, node_health: NodeHealth) -> MemberFailure | None
 
 
 def is_forming(cell: ObservedReplica) -> bool:
-    """Return whether a member is still on its first start. In a cell that had run, it would have exited."""
+    """Return whether a member is still on its first start.
+
+    If the cell had been running before the failure, every member would have exited.
+    """
     statuses = map(_stage_if_not_started, cell.pods)
     return any(status and not diagnosis.last_termination(status) for status in statuses)
 
@@ -64,7 +68,7 @@ def _exit_failure(pod: ObservedPod, termination: Json) -> MemberFailure:
     issue = diagnosis.termination_issue(pod, "stage", termination)
     return MemberFailure(
         pod=pod,
-        # The record outlives the pod, and so it cannot refer to the pod's log.
+        # The record remains after the pod is gone, so it cannot refer to the pod's log.
         issue=issue._replace(message=issues.without_log_command(issue.message)),
         time=termination.get("finishedAt"),
         exit_code=termination["exitCode"],

@@ -17,7 +17,7 @@ _VOLUME_EVENTS = ("FailedMount", "FailedAttachVolume", "FailedMapVolume")
 _CLAIM_EVENT = "FailedPrepareDynamicResources"
 # The kubelet's summary of volumes that are not mounted. An event about one of them has the cause.
 _MOUNT_SUMMARY = "Unable to attach or mount volumes"
-# These parts differ between retries, and would have the status written again for each.
+# These parts differ between retries, and would cause a new write of the status for each retry.
 _RETRY_DETAILS = re.compile(r'^\(combined from similar events\): | "[0-9a-f]{64}"')
 
 
@@ -44,8 +44,9 @@ def failure_events(events: Iterable[Json], pod_uids: set[str]) -> dict[str, Json
 def unresolved(failures: Mapping[str, Json], events: Iterable[Json]) -> dict[str, Json]:
     """Return the failures that no `Pulling` event has followed.
 
-    Events outlive their causes, and a kubelet may leave a pod's status as it is for the whole of a long pull.
-    It pulls only once the sandbox and the volumes are there.
+    An event remains after its cause is fixed, and a kubelet may not update a pod's status during a long pull.
+    A kubelet pulls an image only after the sandbox and the volumes are ready, so a pull shows that the
+    failure has ended.
     """
     pulls = sorted((event for event in events if event.get("reason") == "Pulling"), key=_time)
     pulled_at = {_pod_uid(pull): _time(pull) for pull in pulls}

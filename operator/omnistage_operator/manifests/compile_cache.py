@@ -10,8 +10,8 @@ from omnistage_operator.podspec import common, stage_pods
 def layer(option: AcceleratorOption, offer: Offer | None, pod: Json) -> Json:
     """Return a layer with the path and the key of the pod's archive of compiled kernels.
 
-    Kernels suit only one product, so a stage has an archive for each, and a pod on an unknown device has
-    none. A pod of another revision or sizing has another key, and overwrites the archive.
+    Kernels suit only one product, so a stage has an archive for each product, and a pod on an unknown device
+    has none. A pod of another revision or sizing has another key, and overwrites the archive.
     """
     revision = option.revision
     product = offer.product if offer else "cpu"

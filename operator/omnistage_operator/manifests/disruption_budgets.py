@@ -1,8 +1,8 @@
 """The PodDisruptionBudgets that keep the last ready replica of a stage, a cell or a gateway from eviction.
 
-Each selects one role, or the gateway, of one revision, because a pod that matches two budgets can never be
-evicted. They give an absolute number of pods, because a percentage would be taken of an OmniStage's scale,
-which counts cells.
+Each budget selects one role, or the gateway, of one revision, because a pod that matches two budgets can
+never be evicted. They give an absolute number of pods, because a percentage would be taken of an OmniStage's
+scale, which counts cells.
 """
 
 from collections import defaultdict
@@ -35,8 +35,9 @@ def build(
         labels = revision.labels("stage") | {names.REVISION: revision_id, names.STAGE: omni_stage}
         name = names.child(omni_stage, "pods", revision_id)
         budget = _budget(revision, name, labels, _min_available(role_replicas, released))
-        # After a `helm rollback`, release 0.1 selects these pods with a budget of its own. It deletes this
-        # one only if the label names no running revision.
+        # After a `helm rollback`, release 0.1 selects these pods with a budget of its own. Release 0.1
+        # deletes this budget only if its revision label names no running revision, so the label gets a
+        # suffix.
         budget["metadata"]["labels"] = labels | {names.REVISION: f"{revision_id}-pods"}
         budgets.append(budget)
     for revision_id in sorted(gateways):
@@ -63,8 +64,9 @@ def owned_by_release(budget: Json, role_uid: str) -> Json:
 def _min_available(replicas: Iterable[ObservedReplica], released: Collection[ObservedPod]) -> int:
     """Return the fewest ready pods that are sure to include a whole replica.
 
-    A replica stops when any of its pods does, and evictions could take one pod from each. So this is one more
-    than the pods that can be ready while every replica lacks one. For replicas of one pod, it is 1.
+    A replica stops when any of its pods does, and evictions could take one pod from each replica. So the
+    result is 1 more than the number of pods that can be ready while every replica lacks a pod. For replicas
+    of one pod, it is 1.
     """
     without_whole_replica = 0
     for replica in replicas:

@@ -1,9 +1,9 @@
 """Builds the NetworkPolicies that say who may connect to a pipeline's pods. Egress is not limited.
 
-NetworkPolicies add up, so a rule of ours that admitted everyone would undo a namespace's default deny. Such a
-rule is written only for pods that no other policy isolates, where it only keeps open what was open.
+NetworkPolicies are additive, so a rule that admitted everyone would undo a namespace's default deny. Such a
+rule is written only for pods that no other policy isolates, which were open to everyone already.
 
-The policies cover every revision, because a gateway asks the pods of older ones about their videos.
+The policies cover every revision, because a gateway asks the pods of older revisions about their videos.
 """
 
 from collections.abc import Iterable, Mapping
@@ -34,7 +34,7 @@ def policies(revision: Revision, observed: ObservedState | None = None) -> list[
 
 
 def warnings(revision: Revision, observed: ObservedState) -> list[str]:
-    """Return a warning if no policy, ours or the namespace's, admits any client to the gateway."""
+    """Return a warning if no policy, Omnistage's or the namespace's, admits any client to the gateway."""
     if revision.pipeline.spec.gateway.allow_from:
         return []
     isolating = _isolating_policies(revision, "gateway", observed)

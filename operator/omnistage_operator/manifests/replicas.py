@@ -26,16 +26,22 @@ class PartPlacement(NamedTuple):
 
 
 def pinned(
-    option: AcceleratorOption, offer: Offer | None, booked: int, node: str, why: str, terms: list[Json]
+    option: AcceleratorOption,
+    offer: Offer | None,
+    reserved_units: int,
+    node: str,
+    why: str,
+    terms: list[Json],
 ) -> PartPlacement:
     """Return a placement on one node, which must also meet the `terms`.
 
-    `booked` is how many of the node's devices or shares it reserves, which may be more than it requests.
+    `reserved_units` is how many of the node's devices or shares the part reserves, which may be more than it
+    requests.
     """
     on_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     annotations = {names.NODE: node, names.WHY: why}
-    if booked > option.group.devices:
-        annotations[names.BOOKED] = str(booked)
+    if reserved_units > option.group.devices:
+        annotations[names.BOOKED] = str(reserved_units)
     return PartPlacement(option, offer, constraints.intersect_terms(terms, [on_node]), annotations)
 
 

@@ -1,7 +1,7 @@
 """Necessary conditions for placing several pods. They are cheap, because they ignore which pod goes where.
 
-They end a hopeless search at its start. Backtracking alone would find that a quota is one short only at the
-last pod, and then again for every order of the others.
+They end a hopeless search at its start. Backtracking alone would find that a quota is too small only at the
+last pod, and would find it again for every order of the other pods.
 """
 
 import operator
@@ -15,7 +15,8 @@ from omnistage_operator.capacity.usage import Reservation
 from omnistage_operator.placement import step_budget
 from omnistage_operator.placement.candidates import Candidate
 
-# Pods that may each use several vendors have many possible totals. Beyond this many, nothing is concluded.
+# Pods that may each use several vendors have many possible totals. If there are more totals than this, the
+# check passes.
 _MAX_TOTALS = 256
 
 _Alternatives: TypeAlias = Sequence[Reservation]

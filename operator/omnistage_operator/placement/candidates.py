@@ -22,7 +22,7 @@ class DeviceAllocation(NamedTuple):
 
 
 class DeviceOption(NamedTuple):
-    """An accelerator option together with one kind of device. Nodes with the same devices share one."""
+    """An accelerator option together with one kind of device. It is equal for nodes with the same devices."""
 
     option: AcceleratorOption
     offer: Offer | None

@@ -20,7 +20,7 @@ _MAX_NODE_NAMES = 3
 _MAX_CAUSES = 6
 _TIMES = "\N{MULTIPLICATION SIGN}"
 
-# The groups of causes, in the order in which they are listed. The nearest misses come first.
+# The groups of causes, in the order in which they are listed. The nodes that almost fit come first.
 _NO_CAPACITY, _WRONG_DEVICES, _WRONG_NODE = range(3)
 
 
@@ -50,7 +50,7 @@ def explain_no_capacity(
     units: Sequence[PlacementUnit], inventory: Inventory, rejections: Rejections
 ) -> list[Issue]:
     """Return an issue for each unit that does not fit alone, or else one for the gang as a whole."""
-    unplaceable, fitting_count = gang.find_misfit(units, inventory, rejections)
+    unplaceable, fitting_count = gang.find_blocking_units(units, inventory, rejections)
     if unplaceable:
         return [_explain_unit(unit, inventory, rejections) for unit in unplaceable]
     decisions = gang.place(units[:fitting_count], inventory, rejections) or []
@@ -203,7 +203,7 @@ def _too_many_devices(
 
 
 def _memory_advice(option: AcceleratorOption, candidates: Sequence[Candidate]) -> Iterator[str]:
-    """Yield why the weights need so much, if every device that the stage could otherwise use is too small."""
+    """Yield why the weights need so much memory, if every otherwise usable device is too small."""
     sizes = []
     for device_option in dict.fromkeys(candidate.device_option for candidate in candidates):
         offer = device_option.allocation.offer

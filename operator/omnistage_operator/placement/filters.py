@@ -99,7 +99,7 @@ def node_mismatch(candidate: Candidate, inventory: Inventory, rejections: Reject
 
 
 def volume_conflict(candidate: Candidate, inventory: Inventory) -> str | None:
-    """Return why a volume's access mode keeps the candidate from mounting it beside the pods that do."""
+    """Return why a volume's access mode keeps the candidate from mounting it while other pods use it."""
     for claim in candidate.need.volumes:
         volume = inventory.volumes.get(claim)
         if volume is None or volume.is_multi_node:

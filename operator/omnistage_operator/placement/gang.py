@@ -29,7 +29,7 @@ class PlacementDecision(NamedTuple):
     """The capacity that was free at the time, which explains why no earlier accelerator was chosen."""
 
 
-class Misfit(NamedTuple):
+class BlockingUnits(NamedTuple):
     """The part of a gang that keeps it from fitting."""
 
     unplaceable: list[PlacementUnit]
@@ -80,17 +80,19 @@ def place(
     return sorted(decisions, key=lambda decision: decision.candidate.unit.stage_ids)
 
 
-def find_misfit(units: Sequence[PlacementUnit], inventory: Inventory, rejections: Rejections) -> Misfit:
-    """Return which part of a gang is the cause that it does not fit."""
+def find_blocking_units(
+    units: Sequence[PlacementUnit], inventory: Inventory, rejections: Rejections
+) -> BlockingUnits:
+    """Return the units that keep a gang from fitting."""
     search = PlacementSearch(units, inventory, rejections)
     unplaceable = [unit for unit in dict.fromkeys(units) if search.solve([unit], inventory) is None]
     if unplaceable:
-        return Misfit(unplaceable)
+        return BlockingUnits(unplaceable)
 
     def is_too_many(count: int) -> bool:
         return search.solve(units[:count], inventory) is None
 
-    return Misfit([], fitting_count=bisect.bisect_left(range(1, len(units)), True, key=is_too_many))
+    return BlockingUnits([], fitting_count=bisect.bisect_left(range(1, len(units)), True, key=is_too_many))
 
 
 def _choice_from_solution(solution: list[Candidate], unit: PlacementUnit) -> _Choice:

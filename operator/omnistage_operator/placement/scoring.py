@@ -1,8 +1,8 @@
 """Scoring: ranks the free candidates of one unit, and says why the chosen one is the best.
 
-A strategy is a list of criteria, the most important first. Each criterion gives a candidate a cost, and a
-lower cost is better. Unlike in kube-scheduler, the costs are not summed: a later criterion only breaks ties.
-To add a criterion, write a method of `Scorer` and list it in `_STRATEGIES`.
+A strategy is a list of criteria, the most important first. Each criterion gives a candidate a cost. A lower
+cost is better, and False is lower than True. Unlike in kube-scheduler, the costs are not summed: a later
+criterion only breaks ties. To add a criterion, write a method of `Scorer` and list it in `_STRATEGIES`.
 """
 
 import math
@@ -118,33 +118,37 @@ class Scorer:
                 return index
         return 0
 
-    def not_shared_with_dra(self, candidate: Candidate) -> bool:
+    def is_shared_with_dra(self, candidate: Candidate) -> bool:
         """Avoid a device plugin that may hand out a card which a DRA claim has."""
         offer = candidate.offer
         return offer is not None and (candidate.node, offer.resource) in self._inventory.shared_with_dra
 
-    def has_bfloat16(self, candidate: Candidate) -> bool:
+    def lacks_bfloat16(self, candidate: Candidate) -> bool:
         """Avoid devices that are known to lack bfloat16."""
         offer = candidate.offer
         return offer is not None and offer.bfloat16 is False
 
-    def known_memory(self, candidate: Candidate) -> bool:
+    def has_unknown_memory(self, candidate: Candidate) -> bool:
         """Avoid devices of unknown size, if the size of the weights is known."""
         option, offer = candidate.device_option
         return bool(offer and option.group.min_memory and offer.memory is None)
 
-    def has_fp8(self, candidate: Candidate) -> int:
+    def fp8_support(self, candidate: Candidate) -> int:
         """For FP8 weights, prefer devices that have FP8, and then those that might."""
         option, offer = candidate.device_option
         return _FP8_COST[offer.fp8] if offer and option.group.fp8 else 0
 
-    def unshared_devices(self, candidate: Candidate) -> bool:
+    def is_shared_card(self, candidate: Candidate) -> bool:
         """Avoid time-slices and other shares of a card."""
         offer = candidate.offer
         return offer is not None and offer.shared
 
     def smallest_devices(self, candidate: Candidate) -> float:
-        """Prefer the smallest rated size, so that a few megabytes do not make an older card the smaller."""
+        """Prefer the smallest rated size.
+
+        The reported size is not used, because an older card may report a few megabytes less than a newer card
+        of the same rated size.
+        """
         offer = candidate.offer
         if offer is None:
             return 0
@@ -209,7 +213,10 @@ class Scorer:
         return self._pipeline_pods[candidate.node]
 
     def least_allocated(self, candidate: Candidate) -> int:
-        """Prefer the node with the most free devices. A pod that needs no device prefers the fewest."""
+        """Prefer the node with the most free devices.
+
+        A pod that needs no device prefers the node with the fewest.
+        """
         free_devices = self.fewest_free_devices(candidate)
         return -free_devices if candidate.offer else free_devices
 
@@ -224,7 +231,7 @@ class Scorer:
         return {candidate.node for candidate in free if candidate.option.rank == free[0].option.rank}
 
     def _locality_cost(self, candidate: Candidate, adjacent_pods: int, nodes_for_next_unit: int) -> int:
-        """Return the cost of the candidate's domain or zone, given these two counts for it."""
+        """Return the cost of the candidate's domain or zone. The two counts are for that domain or zone."""
         if adjacent_pods:
             return -2
         other_nodes = nodes_for_next_unit - self._nodes_for_next_unit.by_node[candidate.node]
@@ -238,12 +245,12 @@ _DEVICE_CRITERIA = [
     _Criterion(Scorer.accelerator_order, "it has the first listed accelerator with free capacity"),
     _Criterion(Scorer.product_order, "it has the first listed product with free capacity"),
     _Criterion(
-        Scorer.not_shared_with_dra, "other nodes' device plugins may hand out a card that a DRA claim has"
+        Scorer.is_shared_with_dra, "other nodes' device plugins may hand out a card that a DRA claim has"
     ),
-    _Criterion(Scorer.has_bfloat16, "other nodes' devices lack bfloat16"),
-    _Criterion(Scorer.known_memory, "its devices are known to be large enough"),
-    _Criterion(Scorer.has_fp8, "it has FP8"),
-    _Criterion(Scorer.unshared_devices, "its devices are not shared"),
+    _Criterion(Scorer.lacks_bfloat16, "other nodes' devices lack bfloat16"),
+    _Criterion(Scorer.has_unknown_memory, "its devices are known to be large enough"),
+    _Criterion(Scorer.fp8_support, "it has FP8"),
+    _Criterion(Scorer.is_shared_card, "its devices are not shared"),
 ]
 _STRATEGIES: dict[str, list[_Criterion]] = {
     "Pack": [

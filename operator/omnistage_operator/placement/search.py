@@ -4,9 +4,9 @@ It is a backtracking search that takes the unit with the fewest candidates first
 which are for `scoring`, and so it can take three shortcuts:
 
 - With n units, any n nodes that could each take a unit are as good as all of them, because the other units
-  can disturb at most n - 1.
+  can take capacity on at most n - 1 of them.
 - Nodes that the remaining units cannot tell apart are tried once, and so are equivalent states.
-- The necessary conditions in `bounds` are tested at the start, and wherever a first try has failed.
+- The necessary conditions in `bounds` are tested at the start, and wherever the first candidate has failed.
 
 Bin packing is NP-hard all the same, so every search counts its steps against a `step_budget`.
 """
@@ -24,7 +24,8 @@ from omnistage_operator.placement.candidates import Candidate, DeviceOption
 class PlacementSearch:
     """The free candidates of a gang's units, and a backtracking search among them.
 
-    Its methods take an inventory, which must be the first one less the reservations of placed units.
+    Its methods take an inventory, which must be the constructor's inventory minus the reservations of the
+    placed units.
     """
 
     def __init__(

@@ -60,7 +60,7 @@ def base_pod(revision: Revision, name: str, image: str, command: list[str], argu
         "image": image,
         "command": command,
         "args": [f"--config={wiring.CONFIG_DIR}", f"--revision={revision.id}", *arguments, *timeouts],
-        # The user has no home or name in most images.
+        # In most images, the pod's uid has no home folder and no user name.
         "env": [*env_vars({"HOME": "/tmp", "USER": "omnistage"}), *_tracing_env(revision)],
         "volumeMounts": [
             {"name": "config", "mountPath": wiring.CONFIG_DIR, "readOnly": True},
@@ -138,7 +138,7 @@ def probe(path: str, port: int, period: int, failures: int) -> Json:
 
 
 def liveness_probe(path: str, port: int) -> Json:
-    """Return a probe that fails after a minute with no response, which load alone does not cause.
+    """Return a probe that fails after a minute with no response, which high load alone does not cause.
 
     A frozen process cannot drain, so it is not given the pod's grace period.
     """

@@ -39,12 +39,13 @@ class ResourceEstimate(NamedTuple):
 
     request: int
     limit: int
-    """A safe limit. Unless the container `adapts`, it is set only where the namespace forces one."""
+    """A safe limit. Unless `adapts_to_limit` is true, the limit is set only where the namespace forces
+    one."""
     minimum: int = 0
     """Below this, the container is sure to be killed or evicted."""
     optional: bool = False
-    """Whether it is requested only where a LimitRange has a rule for the resource."""
-    adapts: bool = False
+    """Whether the resource is requested only where a LimitRange has a rule for the resource."""
+    adapts_to_limit: bool = False
     """Whether the container keeps within any limit by rejecting work. It then always gets a limit."""
 
 
@@ -54,7 +55,7 @@ def for_gateway(revision: Revision) -> dict[str, ResourceEstimate]:
     if revision.has_bounded_gateway:
         sizes = gateway_memory.CELLS if revision.resolved.runtime.runs_cells else gateway_memory.NATIVE
         limit = rounded_fraction("memory", sizes.limit(spec.gateway.max_requests) * UNIT)
-        memory = ResourceEstimate(sizes.request() * UNIT, limit, adapts=True)
+        memory = ResourceEstimate(sizes.request() * UNIT, limit, adapts_to_limit=True)
     else:
         memory = ResourceEstimate(256 * _MIB, _GIB)
     storage = ResourceEstimate(256 * _MIB, gateway_memory.DISK_BYTES * UNIT + _GIB, optional=True)

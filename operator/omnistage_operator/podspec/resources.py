@@ -1,9 +1,9 @@
 """Fills in the requests and limits that a pod's templates left unset, within the rules of its namespace.
 
-What the user wrote is never changed. The pod's main container gets a limit only if it adapts to one, or
-where a LimitRange or a ResourceQuota forces one. That limit is large enough to run in, if the LimitRange
-allows that. Every default of a LimitRange is written into the pod, so that placement counts what the API
-server will store.
+What the user wrote is never changed. The pod's main container gets a limit only if it keeps within any limit
+by rejecting work, or if a LimitRange or a ResourceQuota requires a limit. That limit is large enough to run
+in, if the LimitRange allows that. Every default of a LimitRange is written into the pod, so that placement
+counts what the API server will store.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -79,7 +79,7 @@ def _fill_in_main(
         if name in pod_requests:
             # Resources that are set for the whole pod bound its containers, and replace their requests.
             continue
-        needs_limit = need.adapts or f"limits.{name}" in rules.required_by_quotas(spec)
+        needs_limit = need.adapts_to_limit or f"limits.{name}" in rules.required_by_quotas(spec)
         container = _with_need(container, name, need, _bounds(limit_rules, sidecars), needs_limit)
     return _with_defaults(container, rules)
 
@@ -105,7 +105,10 @@ def _bounds(rules: Sequence[LimitRule], sidecars: Sequence[Json]) -> _Bounds:
 def _with_need(
     container: Json, name: str, need: ResourceEstimate, bounds: _Bounds, needs_limit: bool
 ) -> Json:
-    """Return the container with a request for the resource, and a limit if it or a LimitRange needs one."""
+    """Return the container with a request for the resource, and a limit if one is required.
+
+    A limit is required by `needs_limit`, or by a LimitRange.
+    """
     requests, limits = admission.requests_and_limits(container)
     if name in limits:
         return container
@@ -131,12 +134,15 @@ def _limit_for_own_request(name: str, request: int, need: ResourceEstimate, boun
     if bounds.default_limit and bounds.default_limit >= request:
         # Both the user and the administrator expect that default.
         return bounds.default_limit
-    needed = need.limit if name == "cpu" or need.adapts else need.minimum
+    needed = need.limit if name == "cpu" or need.adapts_to_limit else need.minimum
     return max(2 * request, needed)
 
 
 def _default_request(name: str, need: ResourceEstimate, bounds: _Bounds) -> int:
-    """Return the request to set. Under a maximum ratio, it is enough to allow the limit that is needed."""
+    """Return the request to set.
+
+    Under a `maxLimitRequestRatio`, the request is raised until the ratio allows the limit that is needed.
+    """
     maximum = bounds.maximum or _UNBOUNDED
     for_limit = 0
     if bounds.max_ratio:
@@ -171,7 +177,10 @@ def _concurrent_containers(spec: Json) -> list[Json]:
 
 
 def _with_resources_of(init_container: Json, main: Json) -> Json:
-    """Give an init container with no resources those of the main one, which adds nothing to the pod's."""
+    """Return the init container with the main container's resources, unless it has its own.
+
+    This does not raise the pod's total, because the two containers never run at the same time.
+    """
     if init_container.get("resources"):
         return init_container
     resources = {}
@@ -214,7 +223,7 @@ def _imposed_limit_warnings(
             source = f"LimitRange {_strictest(limit_rules)}"
         else:
             source = f"ResourceQuota {rules.required_by_quotas(spec)[f'limits.{name}']}"
-        if needs[name].adapts:
+        if needs[name].adapts_to_limit:
             outcome = "rejects what does not fit"
         else:
             outcome = f"is {_IF_EXCEEDED[name]} if it uses more"

@@ -48,7 +48,7 @@ def build(
             pod = _with_passwd_entry(pod, common.run_as_ids(revision))
         estimated = estimates.for_stage(group, unit, pod)
         needs = {name: need for name, need in estimated.items() if name not in unreported}
-        pod = _with_pooled_defaults(revision, unit, pod, needs)
+        pod = _with_default_shares(revision, unit, pod, needs)
         pods.append(resources.fill_in(pod, "stage", needs, revision.settings.admission))
     return pods
 
@@ -70,7 +70,7 @@ def _layers(
         _launcher_layer(revision),
         *runtime.pod_layers(revision, stage_ids, turn),
         _model_cache_layer(spec),
-        common.stage_container(resources=_pooled([options.resources for options in stage_options])),
+        common.stage_container(resources=_summed_resources([options.resources for options in stage_options])),
         _PLATFORM_LAYERS.get(entry.platform, {}),
         revision.settings.stage_pod_template,
         revision.settings.platform_pod_templates.get(entry.platform, {}),
@@ -154,29 +154,29 @@ def _stage_options(revision: Revision, unit: wiring.UnitSettings) -> list[StageO
     return [revision.stage_options(stage.stage_id) for stage in unit.stages]
 
 
-def _with_pooled_defaults(
+def _with_default_shares(
     revision: Revision, unit: wiring.UnitSettings, pod: Json, needs: dict[str, estimates.ResourceEstimate]
 ) -> Json:
     """Where only some stages of a container request a resource, add the default share of the others."""
     written = [options.resources for options in _stage_options(revision, unit)]
-    pooled = _pooled(written).get("requests", {})
+    summed_requests = _summed_resources(written).get("requests", {})
     actual = common.container(pod, "stage")["resources"]
     requests = {}
     for name, need in needs.items():
         unset_count = sum(name not in stage.limits | stage.requests for stage in written)
-        if not unset_count or name not in pooled:
+        if not unset_count or name not in summed_requests:
             continue
-        is_overridden = actual["requests"][name] != pooled[name]
+        is_overridden = actual["requests"][name] != summed_requests[name]
         if is_overridden or name in actual.get("limits", {}):
             continue
         share = estimates.rounded_fraction(name, need.request, unset_count / len(written))
-        requests[name] = amounts.format_exact(name, amounts.parse(pooled)[name] + share)
+        requests[name] = amounts.format_exact(name, amounts.parse(summed_requests)[name] + share)
     if not requests:
         return pod
     return common.merge_layers([pod, common.stage_container(resources={"requests": requests})])
 
 
-def _pooled(stages: list[Resources]) -> Json:
+def _summed_resources(stages: list[Resources]) -> Json:
     """Return the summed resources of the stages that share a container.
 
     If one of them has no limit for CPU, memory or storage, the container has none.

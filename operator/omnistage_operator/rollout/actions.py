@@ -41,20 +41,24 @@ class ReplicaBatch(NamedTuple):
     new_replicas: list[NewReplica]
     replaces: Sequence[ObservedReplica] = ()
     """The victims, which are deleted once the new replicas have been created."""
-    gang: Sequence[ObservedReplica] | None = None
-    """Set if the pipeline cannot start without the batch: the replicas to delete if it cannot be created."""
+    partial_gang: Sequence[ObservedReplica] | None = None
+    """The revision's existing replicas, which are deleted if this batch cannot be created. It is None unless
+    the pipeline cannot start without the batch."""
     deferred: bool = False
     """Whether creation must wait for old pods, which use up the quota or still serve a draining gateway."""
     gateway_quota: Sequence[Reservation] = ()
     """The quota that is kept free for the revision's first gateway pod."""
     paused: bool = False
-    """Whether the API server recently rejected such a batch. It reserves nothing while it backs off."""
+    """Whether the API server recently rejected such a batch. A paused batch reserves nothing."""
     is_repair: bool = False
     """Whether the replicas belong to the last known good spec, and not to the desired state."""
 
     @property
     def key(self) -> frozenset[str]:
-        """The key for backing off: the pods' revisions and sizings. So a fixed spec is tried at once."""
+        """The key for backing off: the pods' revisions and sizings.
+
+        So a corrected spec has a new key, and is tried at once.
+        """
         pods = (pod for new_replica in self.new_replicas for pod in new_replica.replica.pods)
         return frozenset(pod.revision + pod.sizing for pod in pods)
 
@@ -86,7 +90,8 @@ class Actions:
     """Set if the pipeline stops waiting for new nodes: the sentence that says why."""
     issues: list[Issue] = field(default_factory=list)
     unplaced: list[Callable[[], list[Issue]]] = field(default_factory=list)
-    """A function for each placement that failed, which explains it. That takes longer than planning does."""
+    """A function for each placement that failed, which returns the cause. It is called only when needed,
+    because finding the cause takes longer than planning."""
 
     @property
     def active_batches(self) -> list[ReplicaBatch]:

@@ -57,7 +57,7 @@ class ActionsBuilder:
         """The capacity that would be free if this pipeline had no pods."""
         self.node_health = node_health
         self.rejections = rejections
-        self.actions = Actions(delete=_left_over(observed) | dict(to_delete))
+        self.actions = Actions(delete=_always_deleted(observed) | dict(to_delete))
         self._paused = paused
         self._used_names = {replica.name for replica in observed.replicas}
         self._on_vendors_in_use = functools.cache(lambda unit: vendors.restricted(unit, vendors_in_use))
@@ -84,7 +84,10 @@ class ActionsBuilder:
         return units
 
     def unit_choices(self, roles: Sequence[Role], keep_vendor: bool) -> list[list[PlacementUnit]]:
-        """Return the units to try in turn: on the vendors in use, and then on all unless `keep_vendor`."""
+        """Return the lists of units to try in turn.
+
+        The first is limited to the vendors in use. Unless `keep_vendor` is true, a second may use any vendor.
+        """
         restricted = self.units(roles, keep_vendor=True)
         unrestricted = self.units(roles, keep_vendor=False)
         if keep_vendor or restricted == unrestricted:
@@ -117,7 +120,8 @@ class ActionsBuilder:
         decisions = gang.place(units, free, self.rejections, self._neighbours(revision))
         if not decisions:
             return None
-        # A pod that waits for its victim's device is only Pending, but one that exceeds a quota is rejected.
+        # A pod that waits for its victim's device only stays Pending. But the API server rejects a pod that
+        # exceeds a quota, so its creation must wait.
         deferred = _is_over_quota(decisions, self._free_capacity(self.observed.replicas, gateway_quota))
         new_replicas = [self._new_replica(revision, role, decisions) for role in roles]
         batch = ReplicaBatch(new_replicas, deferred=deferred, gateway_quota=gateway_quota)
@@ -176,17 +180,17 @@ class ActionsBuilder:
     def _pinned_part(self, decision: gang.PlacementDecision, role: Role) -> replicas.PartPlacement:
         candidate = decision.candidate
         option = candidate.device_option.option
-        offer, booked = candidate.device_option.allocation
+        offer, reserved_units = candidate.device_option.allocation
         why = explanation.explain_decision(decision, self.rejections)
-        # A unit that was limited to the vendors in use is a copy of the role's.
+        # A unit that was limited to the vendors in use is a copy, and so is not among the role's units.
         if candidate.unit not in role.units:
             why += " It keeps the vendor that it has served on."
         node = self.inventory.nodes[candidate.node]
         terms = node_affinity.replacement_terms(node, option, self.inventory.table)
-        return replicas.pinned(option, offer, booked, candidate.node, why, terms)
+        return replicas.pinned(option, offer, reserved_units, candidate.node, why, terms)
 
 
-def _left_over(observed: ObservedState) -> dict[ObservedReplica, str]:
+def _always_deleted(observed: ObservedState) -> dict[ObservedReplica, str]:
     """Return the replicas to delete whatever the spec says, each with the reason."""
     reasons = {replica: "a pod of its replica is gone" for replica in observed.replicas if replica.broken}
     # A reconcile may have been interrupted between creating a replica and deleting its victims.

@@ -26,12 +26,12 @@ class CordonedReplica(NamedTuple):
     """A stage's replica, a cell or a gateway pod that is on a cordoned node, in whole or in part."""
 
     pods: Sequence[ObservedPod]
-    first: ObservedPod
+    first_cordoned: ObservedPod
     """The pod that has been on a cordoned node for longest."""
     deadline: datetime
     """When its pods are released."""
     is_last: bool
-    """Whether it is ready, and no ready replica on a usable node can serve in its place."""
+    """Whether this replica is ready, and no ready replica on a usable node can serve in its place."""
     has_replacement: bool
     """Whether a replica that will serve in its place has a node."""
 
@@ -60,7 +60,10 @@ class DrainPlan:
         return any(replica.deadline > self._now for replica in self._cordoned)
 
     def budgets(self) -> list[Json]:
-        """Return the budgets. They count planned pods too, so they are correct before those turn ready."""
+        """Return the budgets.
+
+        They count planned pods too, so that they are correct before those pods become ready.
+        """
         plan = self._plan
         if plan.specs.suspended:
             return []
@@ -96,9 +99,10 @@ class DrainPlan:
         reason = Reason.PROVISIONING if self._plan.actions.has_unpinned_pods else Reason.NO_ROOM
         for replica in self._cordoned:
             if replica.is_last and not replica.has_replacement and replica.deadline > self._now:
+                pod = replica.first_cordoned
                 yield Issue(
                     reason,
-                    f"The pod {replica.first.name} blocks a drain of {replica.first.node} until "
+                    f"The pod {pod.name} blocks a drain of {pod.node} until "
                     f"{kube.timestamp(replica.deadline)} ({_SETTING}), because there is no capacity for its "
                     "replacement and no other replica is ready.",
                 )
@@ -107,7 +111,7 @@ class DrainPlan:
         """Return the message for a pod that is being released, if its eviction will interrupt the service."""
         if pod not in self.released:
             return None
-        if not any(replica.is_last and replica.first is pod for replica in self._cordoned):
+        if not any(replica.is_last and replica.first_cordoned is pod for replica in self._cordoned):
             return None
         return (
             f"The pod {pod.name} may be evicted from {pod.node}, though no other replica is ready: it has "
@@ -126,11 +130,11 @@ class DrainPlan:
             cordoned = [pod for pod in replica.pods if pod in self._cordoned_at]
             if not cordoned or replica in self._plan.actions.delete:
                 continue
-            first = min(cordoned, key=lambda pod: self._cordoned_at[pod])
+            first_cordoned = min(cordoned, key=lambda pod: self._cordoned_at[pod])
             substitutes = self._substitutes(replica)
             is_last = replica.ready and not any(substitute.ready for substitute in substitutes)
-            deadline = self._cordoned_at[first] + self._timeout
-            yield CordonedReplica(replica.pods, first, deadline, is_last, bool(substitutes))
+            deadline = self._cordoned_at[first_cordoned] + self._timeout
+            yield CordonedReplica(replica.pods, first_cordoned, deadline, is_last, bool(substitutes))
 
     def _substitutes(self, replica: ObservedReplica) -> list[ObservedReplica]:
         """Return the role's replicas on usable nodes, in its own revision or one that is taking over."""

@@ -61,7 +61,8 @@ class EffectiveSpecs(NamedTuple):
     def enforced_keys(self) -> SecretKey | None:
         """The Secret without which no gateway may run.
 
-        It is None during a rollout that removes the keys, which has to start a gateway without them.
+        It is None during a rollout that removes the keys, because that rollout has to start a gateway without
+        them.
         """
         keys = self.required_keys
         if keys and (keys.is_written or self.problems or self.attempt.rolled_back):

@@ -19,7 +19,7 @@ _NO_REVISION = ""
 
 
 def needs_gateway(revision: str, observed: ObservedState) -> bool:
-    """Return whether the revision should have a gateway. One that is waiting for capacity has none."""
+    """Return whether the revision should have a gateway. A revision that is waiting for capacity has none."""
     if observed.served_revision == revision:
         return True
     return any(

@@ -1,8 +1,8 @@
 """Decides which Secret of API keys a pipeline's gateways must require.
 
-Keys do not wait for the rest of an edit. If the written spec names a Secret, every revision's gateway must
-require it, even if that spec is invalid, waiting or rolled back. If the written spec names none, the gateways
-keep the Secret that they have until the rollout is complete.
+New keys take effect before the rest of an edit is rolled out. If the written spec names a Secret, every
+revision's gateway must require it, even if that spec is invalid, waiting or rolled back. If the written spec
+names none, the gateways keep the Secret that they have until the rollout is complete.
 """
 
 import dataclasses
@@ -63,7 +63,7 @@ def outdated_pods(observed: ObservedState, secret: SecretKey) -> list[ObservedPo
 def outdated_deployments(observed: ObservedState, secret: SecretKey) -> list[Json]:
     """Return the Deployments that would replace a deleted pod with one that lacks the keys of `secret`.
 
-    That includes one in the middle of a rolling update, whose old ReplicaSet still has pods.
+    That includes a Deployment in the middle of a rolling update, whose old ReplicaSet still has pods.
     """
     outdated = outdated_pods(observed, secret)
     return [

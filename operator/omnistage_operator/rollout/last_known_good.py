@@ -40,7 +40,8 @@ class LastKnownGood(NamedTuple):
     pipeline: OmniPipeline
     """Its spec resolves against the catalogue as it was when the spec served."""
     vendors: Vendors
-    """The platforms that its stages last ran on. A pipeline that has no pods cannot show them otherwise."""
+    """The platforms that its stages last ran on. They are stored because a pipeline may have no pods to read
+    them from."""
 
 
 class UnreadableError(Exception):

@@ -87,7 +87,7 @@ def _has_only_node_groups(excluded: Sequence[Node], nodes: Mapping[str, Node]) -
 
 
 def _different_from(excluded: Sequence[Node], keys: Sequence[str]) -> list[Json]:
-    """Return a term for each label, which a node meets if it differs in that label from all of these."""
+    """Return a term for each key. It matches the nodes whose label differs from every `excluded` node's."""
     if not excluded:
         return []
     terms = []

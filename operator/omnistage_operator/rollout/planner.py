@@ -98,7 +98,7 @@ class Planner:
         return self.specs.buildable[0].revision
 
     def _plan_repair_only(self, inventory: Inventory) -> Plan:
-        """The written spec is invalid, so only the last known good spec is kept at its replica counts."""
+        """Return the plan for an invalid spec, which only repairs the last known good spec."""
         last_good = self.specs.buildable[0]
         builder = self._new_builder(self._without_own_pods(inventory))
         _run_phases([LastKnownGoodRepair(last_good, None, builder)])
@@ -122,7 +122,8 @@ class Planner:
             if update.actions.placed:
                 return [update]
             unplaced.append(update)
-        # A layout that only waits for the old pods' devices is closer to running than one that has none.
+        # A layout that only waits for the old pods' devices is closer to running than a layout that has no
+        # capacity at all.
         return sorted(unplaced, key=lambda update: update.actions.blocked is None)
 
     def _try_layout(self, desired: DesiredState, inventory: Inventory) -> RollingUpdate:
@@ -154,8 +155,9 @@ class Planner:
 def _run_phases(spec_planners: Sequence[RollingUpdate | LastKnownGoodRepair]) -> None:
     """Run the three phases of planning, each for every spec in force before the next phase starts.
 
-    So no spec relies on a replica that another deletes, and every role gets its first replica before any gets
-    a second. A search may use half of the remaining steps, so that a hard one cannot starve the other spec.
+    So no spec relies on a replica that another spec deletes, and every role gets its first replica before any
+    role gets a second. A search may use half of the remaining steps, so that a hard search leaves steps for
+    the other spec.
     """
     for spec_planner in spec_planners:
         spec_planner.delete_surplus()

@@ -43,7 +43,8 @@ def select_specs(pipeline: Json, observed: ObservedState, settings: Settings) ->
         last_good = None
         warnings.append(str(error))
     if last_good:
-        # It is written before the status, so it may be newer.
+        # The last known good spec is written before the status, so its revision may be newer than the status
+        # says.
         observed = dataclasses.replace(observed, served_revision=last_good.revision)
     specs = effective_specs.select_specs(pipeline, last_good, settings, observed)
     return SpecSelection(specs, observed.served_revision, warnings)

@@ -89,7 +89,10 @@ def _stages_can_take_over(plan: Plan) -> bool:
 
 
 def _changed_roles_are_ready(plan: Plan) -> bool:
-    """Return whether each changed role has a ready replica. With no last known good spec, all count."""
+    """Return whether each changed role has a ready replica.
+
+    With no last known good spec, every role counts as changed.
+    """
     desired = plan.desired
     if not plan.specs.last_good:
         return desired.stages_ready(plan.observed)
@@ -140,7 +143,7 @@ def _awaited_pod(plan: Plan, new_replicas: list[ObservedReplica]) -> str | None:
 
 
 def _awaited_gateway(plan: Plan, gateway: Json | None) -> str | None:
-    """Return the subject of a sentence if only the gateway keeps the deadline running."""
+    """Return "The gateway" if only the gateway keeps the deadline running, or else None."""
     pods = plan.observed.live_gateway_pods(plan.desired.revision.id)
     if not gateway or any(pod.unschedulable for pod in pods):
         return None

@@ -31,7 +31,7 @@ Meanwhile, other pipelines can use the capacity.
 
 
 def handle_unplaced(update: RollingUpdate, observed: ObservedState, now: datetime) -> None:
-    """Add to the update's actions the unpinned replicas to create, and the replicas to give up.
+    """Add to the update's actions the unpinned replicas to create, and the replicas to delete.
 
     A revision that is not in service and cannot get every stage keeps its other replicas only while it waits
     for new nodes.
@@ -90,15 +90,15 @@ def _plan_unpinned(
         for _ in range(count - len(usable)):
             options = [placement.option for placement in placements]
             name = update.builder.new_replica_name(desired.revision, role, options)
-            new_replicas.append(NewReplica(role, replicas.build(role.name, name, placements), []))
+            new_replicas.append(NewReplica(role, replicas.build(role.name, name, placements), candidates=[]))
     if new_replicas:
-        actions.batches.append(ReplicaBatch(new_replicas, gang=partial_gang))
+        actions.batches.append(ReplicaBatch(new_replicas, partial_gang=partial_gang))
     actions.has_unpinned_pods = bool(kept or new_replicas)
     return kept
 
 
 def _has_stale_exclusions(replica: ObservedReplica, placements: list[PartPlacement]) -> bool:
-    """Return whether the replica has no node yet, and excludes other nodes than it should.
+    """Return whether the replica has no node yet, and its affinity excludes the wrong set of nodes.
 
     It must then be replaced, because a pod's affinity cannot be edited.
     """
@@ -120,7 +120,10 @@ def _unpinned_parts(builder: ActionsBuilder, role: Role) -> list[PartPlacement]:
 
 
 def _unpinned_part(builder: ActionsBuilder, unit: PlacementUnit) -> PartPlacement:
-    """Use the unit's first accelerator, because a pod can request the devices of only one vendor."""
+    """Return the unit's placement with no chosen node.
+
+    It uses the unit's first accelerator, because a pod can request the devices of only one vendor.
+    """
     if not unit.options:
         raise ValueError("It has no accelerator that it can use.")
     option = unit.options[0]
@@ -137,15 +140,15 @@ def _unpinned_part(builder: ActionsBuilder, unit: PlacementUnit) -> PartPlacemen
 
 
 def _exclusion_terms(builder: ActionsBuilder, unit: PlacementUnit, terms: list[Json]) -> list[Json]:
-    """Return terms against the nodes that look free to kube-scheduler, but that placement has ruled out."""
+    """Return terms that exclude the nodes which placement has ruled out but kube-scheduler would use."""
     nodes = builder.inventory.nodes
     rejecting = [nodes[name] for stage, name in builder.rejections if stage == unit.name and name in nodes]
     unsuitable = []
     for candidate in candidates.all_candidates(unit, unit.options[0], builder.inventory):
         device_option = candidate.device_option
-        _, booked = device_option.allocation
+        _, reserved_units = device_option.allocation
         # kube-scheduler would count only what the pod requests.
-        takes_more_than_requested = booked > device_option.option.group.devices
+        takes_more_than_requested = reserved_units > device_option.option.group.devices
         is_ruled_out = filters.device_mismatch(device_option) or takes_more_than_requested
         node = nodes[candidate.node]
         if is_ruled_out and constraints.node_matches(terms, candidate.node, node.labels):

@@ -29,11 +29,12 @@ class CapacityIncrease(NamedTuple):
     """What has become available between two inventories."""
 
     free_before: Mapping[str, Amounts]
-    """What was free on each node that has gained something. It is empty if the node is new or has changed."""
+    """What was free on each node that has gained something. The amounts are empty for a node that is new or
+    has changed."""
     quota_namespaces: frozenset[str]
     """The namespaces in which a quota allows more than it did."""
     volume_claims: frozenset[NamespacedName]
-    """The PersistentVolumeClaims that have changed, or that other pods mount than before."""
+    """The PersistentVolumeClaims that have changed, or that are mounted by different pods than before."""
 
     @property
     def is_empty(self) -> bool:
@@ -87,13 +88,15 @@ def could_help(increase: CapacityIncrease, planner: Planner, inventory: Inventor
         one_node = dataclasses.replace(
             inventory, nodes={name: inventory.nodes[name]}, free={name: inventory.free[name]}
         )
-        # The pipeline may delete its own replicas to make room.
+        # The pipeline may delete its own replicas to free capacity.
         usable = one_node.without_pipeline((namespace, revision.name())).free[name]
         candidates = {
             unit: list(filters.feasible_candidates(unit, one_node, planner.rejections))
             for unit in unit_counts
         }
-        relieved = _relieved(candidates, unit_counts, increase.free_before[name], inventory.free[name])
+        relieved = _relieved_shortages(
+            candidates, unit_counts, increase.free_before[name], inventory.free[name]
+        )
         for unit_candidates in candidates.values():
             for candidate in unit_candidates:
                 need = candidate.need.amounts
@@ -110,7 +113,7 @@ def _units(desired_states: Sequence[DesiredState]) -> Iterator[PlacementUnit]:
                 yield from role.units
 
 
-def _relieved(
+def _relieved_shortages(
     candidates: Mapping[PlacementUnit, Sequence[Candidate]],
     unit_counts: Mapping[PlacementUnit, int],
     before: Amounts,

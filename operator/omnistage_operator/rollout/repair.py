@@ -33,7 +33,7 @@ class LastKnownGoodRepair:
     def delete_surplus(self) -> None:
         """Delete the replicas that neither spec asks for."""
         if self._shares_revision:
-            # The rolling update does it.
+            # The rolling update deletes the surplus replicas of this revision.
             return
         for role in self._last_good.roles:
             # A role that was scaled up keeps its replicas if the edit declares that count.
@@ -44,7 +44,10 @@ class LastKnownGoodRepair:
             self._builder.actions.delete |= self._classify(role, wanted).surplus()
 
     def place_first_replicas(self) -> None:
-        """Give one replica to every role that has none, or to none of those roles."""
+        """Plan a first replica for each role that has none.
+
+        Either all of those replicas are planned, or none.
+        """
         if not self._is_needed():
             return
         missing = [role for role in self._last_good.roles if self._replicas_of(role).is_empty]
@@ -75,7 +78,10 @@ class LastKnownGoodRepair:
             replicas = self._replicas_of(role)
 
     def _is_needed(self) -> bool:
-        """Return False if the spec is out of service, as after a suspension, and the target can start."""
+        """Return whether the last known good spec must be repaired.
+
+        It need not be if it is out of service, as after a suspension, and the target can start.
+        """
         builder = self._builder
         target = self._target
         if not target or not builder.actions.placed:
@@ -109,8 +115,9 @@ class LastKnownGoodRepair:
     def _is_woken_by_target(self, role: Role) -> bool:
         """Return whether the role was scaled to zero, and has a count only because the edit forbids zero.
 
-        In that case only the target's replicas start, unless they do not fit or are failing. Replicas of
-        a new revision are also of no use to a request that is waiting in the old gateway.
+        In that case only the target's replicas start, unless they do not fit or are failing. There is one
+        more exception: a request that waits in the old gateway cannot use the replicas of a new revision, so
+        the old replicas start for it.
         """
         builder = self._builder
         target = self._target
@@ -118,7 +125,9 @@ class LastKnownGoodRepair:
             return False
         if any(self._last_good.is_current(replica, role) for replica in builder.undeleted_replicas()):
             return False
-        has_waiting_request = self._last_good.revision.id in builder.observed.gateway_health.awaited
+        has_waiting_request = (
+            self._last_good.revision.id in builder.observed.gateway_health.with_waiting_requests
+        )
         if has_waiting_request and not self._shares_revision:
             return False
         target_role = self._target_role(role)
@@ -139,7 +148,10 @@ class LastKnownGoodRepair:
         return self._classify(role, wanted)
 
     def _classify(self, role: Role, wanted: int) -> RoleReplicas:
-        """A replica of another sizing lowers `wanted` by one, but only once it is ready."""
+        """Sort the role's replicas that run the last known good spec.
+
+        Each replica of the role that has another sizing lowers `wanted` by one, but only once it is ready.
+        """
         last_good = self._last_good
         node_health = self._builder.node_health
         own = []
@@ -168,7 +180,10 @@ class LastKnownGoodRepair:
     def _place_units(
         self, roles: list[Role], units: Sequence[PlacementUnit], victims: Sequence[ObservedReplica]
     ) -> bool:
-        """Try the free capacity, then that of draining pods too, and then that of the victims too.
+        """Add a batch for these units, and return whether they fit.
+
+        The first attempt uses only free capacity. The second also uses the capacity of draining pods, and the
+        third also uses that of the victims.
 
         The last of the roles' unusable replicas is added to the victims.
         """

@@ -13,7 +13,10 @@ from omnistage_operator.rollout.builder import ActionsBuilder
 
 @dataclass(frozen=True)
 class RoleReplicas:
-    """One role's replicas in four lists, by their state. Each list has ready ones first, then the oldest."""
+    """One role's replicas in four lists, by their state.
+
+    In each list the ready replicas come first, and older replicas come before newer ones.
+    """
 
     wanted: int
     planned: int
@@ -41,7 +44,9 @@ class RoleReplicas:
         """Sort the role's `replicas`. Those of `last_good` count as outdated even if they are not ready."""
         node_health = builder.node_health
         current, outdated, cordoned, unusable = [], [], [], []
-        for replica in sorted(replicas, key=lambda replica: (not node_health.is_up(replica), replica.age)):
+        for replica in sorted(
+            replicas, key=lambda replica: (not node_health.is_up(replica), replica.creation_order)
+        ):
             must_move = node_health.must_move(replica)
             if must_move and node_health.is_up(replica):
                 cordoned.append(replica)
@@ -56,7 +61,15 @@ class RoleReplicas:
         # Paused batches count too, or the same replica would be planned again and again.
         new_replicas = (new for batch in builder.actions.batches for new in batch.new_replicas)
         planned = sum(desired.is_current(new.replica, role) for new in new_replicas)
-        return cls(wanted, planned, current, outdated, cordoned, unusable, node_health)
+        return cls(
+            wanted=wanted,
+            planned=planned,
+            current=current,
+            outdated=outdated,
+            cordoned=cordoned,
+            unusable=unusable,
+            node_health=node_health,
+        )
 
     @property
     def count(self) -> int:
@@ -82,8 +95,9 @@ class RoleReplicas:
     def surplus(self) -> dict[ObservedReplica, str]:
         """Return the replicas to delete, each with the reason.
 
-        An outdated or cordoned replica is surplus once enough better ones are ready. An unusable replica is
-        surplus once enough others exist, ready or not. Until then it is kept in case it recovers.
+        An outdated or cordoned replica is surplus once enough replicas from the lists before its own are
+        ready. An unusable replica is surplus once enough others exist, ready or not. Until then it is kept in
+        case it recovers.
         """
         surplus: list[ObservedReplica] = []
         ready_needed = self.wanted

@@ -1,8 +1,9 @@
 """The rolling update: the next step from the existing replicas toward the desired state.
 
 - Gang scheduling: a revision that is not in service gets a first replica for every role, or none at all.
-- Surge: a new replica starts beside the one that it replaces. Only if it does not fit are old replicas
-  deleted for it. It is pinned to their node at once, so that no other pipeline takes the device in between.
+- Surge: a new replica starts beside the one that it replaces. Old replicas are deleted first only if the new
+  replica does not fit. It is then pinned to their node at once, so that no other pipeline takes the device in
+  between.
 - A stage's last ready replica is a victim only under `whenNoRoom: Replace`.
 - A rollout never moves a stage to a vendor that the manifest does not list. Other new replicas try the vendor
   in use first, and take another only if they would otherwise not fit.
@@ -66,7 +67,10 @@ class RollingUpdate:
             self.actions.delete |= self._replicas_of(role).surplus()
 
     def place_first_replicas(self) -> None:
-        """Give one replica to every role that has none, or to none of those roles."""
+        """Plan a first replica for each role that has none.
+
+        Either all of those replicas are planned, or none.
+        """
         missing = [role for role in self.desired.roles if self._replicas_of(role).is_empty]
         if not missing:
             return
@@ -74,8 +78,8 @@ class RollingUpdate:
         request = _Request(missing, self._other_revisions(), is_first=True, gateway_quota=gateway_quota)
         batch = self._place(request)
         if batch:
-            gang = None if self.in_service else self.surviving_replicas()
-            self.actions.batches.append(batch._replace(gang=gang))
+            partial_gang = None if self.in_service else self.surviving_replicas()
+            self.actions.batches.append(batch._replace(partial_gang=partial_gang))
         elif not self.in_service:
             self.actions.placed = False
             self.builder.record_no_capacity(missing, gateway_quota, self._must_keep_vendor(missing))
@@ -93,7 +97,10 @@ class RollingUpdate:
         return [replica for replica in surviving if replica.revision == self._revision_id]
 
     def missing_count(self, role: Role, at_most: int) -> int:
-        """Return how many replicas the role lacks, if it needs `at_most` so many. Outdated replicas count."""
+        """Return how many more replicas the role needs, with its wanted count limited to `at_most`.
+
+        An outdated replica counts as a replica that the role has.
+        """
         replicas = self._replicas_of(role)
         return max(0, min(at_most, replicas.wanted) - replicas.count - len(replicas.outdated))
 
@@ -110,7 +117,7 @@ class RollingUpdate:
     def _possible_victims(self, replicas: RoleReplicas) -> list[ObservedReplica]:
         """Return the replicas that may be deleted for a further replica of a role.
 
-        Those that may still serve are included only while none of the role's new replicas is starting.
+        Replicas that may still serve are included only while none of the role's new replicas is starting.
         """
         old = self._other_revisions()
         if replicas.is_starting:
@@ -182,7 +189,11 @@ class RollingUpdate:
         return self.builder.place(self.desired.revision, request.roles, units, beside, request.gateway_quota)
 
     def _most_useful_first(self, request: _Request) -> list[ObservedReplica]:
-        """Return the possible victims: those that serve first, then those not retiring, then the oldest."""
+        """Return the possible victims, with those that are most worth keeping first.
+
+        Serving replicas come first. Ties go to the replicas whose revision is not retiring, and then to the
+        oldest.
+        """
         victims = list(dict.fromkeys(request.possible_victims))
         rejected_stages = {stage for stage, _ in self.builder.rejections}
         if any(unit.name in rejected_stages for role in request.roles for unit in role.units):
@@ -190,19 +201,24 @@ class RollingUpdate:
             victims = [replica for replica in victims if not self._is_serving(replica)]
         return sorted(
             victims,
-            key=lambda replica: (not self._is_serving(replica), self._is_retiring(replica), replica.age),
+            key=lambda replica: (
+                not self._is_serving(replica),
+                self._is_retiring(replica),
+                replica.creation_order,
+            ),
         )
 
     def _protected_by_role(
         self, surviving: list[ObservedReplica], request: _Request
     ) -> list[list[ObservedReplica]]:
-        """Return a group of replicas for each role of each revision. One of each group should be kept.
+        """Return a group of replicas for each role of each revision.
 
-        A group is the role's serving replicas. When a further replica is placed, the revision that is being
-        replaced keeps one replica of a role even if none is ready.
+        One replica of each group should be kept. A group is the role's serving replicas. When a further
+        replica is placed, the revision that is being replaced keeps one replica of a role even if none is
+        ready.
         """
         by_role: dict[tuple[str, str], list[ObservedReplica]] = defaultdict(list)
-        for replica in sorted(surviving, key=lambda replica: replica.age):
+        for replica in sorted(surviving, key=lambda replica: replica.creation_order):
             by_role[replica.revision, replica.owner].append(replica)
         groups = []
         for (revision_id, _), replicas in by_role.items():
@@ -227,7 +243,10 @@ class RollingUpdate:
         return [replica for replica in surviving if replica.revision != self._revision_id]
 
     def _must_keep_vendor(self, roles: list[Role]) -> bool:
-        """Return whether the roles' new replicas are for an edit or a rollback, not a loss or scaling."""
+        """Return whether the roles' new replicas must stay on the vendors in use.
+
+        They must in an edit or a rollback. After a lost replica or a scale-up, they may use another vendor.
+        """
         if self._specs.is_rolling_out and not self.desired.unverified.isdisjoint(roles):
             return True
         return bool(self._other_revisions()) or any(self._replicas_of(role).outdated for role in roles)
@@ -252,4 +271,4 @@ class RollingUpdate:
             return []
         pod_spec = gateway.pod_template(revision).pod["spec"]
         charge = quotas.pod_charge(revision.pipeline.metadata.namespace, pod_spec)
-        return [Reservation("", {}, (), charge)]
+        return [Reservation(node="", amounts={}, charge=charge)]

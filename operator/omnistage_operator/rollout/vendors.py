@@ -1,7 +1,7 @@
 """Keeps a stage on the vendor that it has served on, unless the manifest lists its accelerators.
 
 With no list, a pipeline starts on any vendor that has capacity. Another vendor means another image and other
-tuning, so a spare device of one is no reason to move there.
+tuning, so a free device of another vendor is no reason to move.
 """
 
 import dataclasses

@@ -21,9 +21,9 @@ def select_victims(
 ) -> Victims | None:
     """Return the candidates that must be deleted for a new replica to fit, or None if no set of them will do.
 
-    As in kube-scheduler, assume that all are gone, and then reprieve each one that can stay. One protected
-    replica of each role is reprieved first, if possible. The others follow in the order of `candidates`, so
-    the most useful should come first.
+    As in kube-scheduler, assume that all are gone, and then reprieve (keep) each candidate that can stay. One
+    protected replica of each role is reprieved first, if possible. The others follow in the order of
+    `candidates`, so the most useful should come first.
     """
     victims = set(candidates)
     if not victims or not fits_without(victims):

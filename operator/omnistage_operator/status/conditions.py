@@ -211,7 +211,10 @@ def _degraded_after_plan(
 def _up_to_date(
     plan: Plan, outcome: ReconcileOutcome, ready: ConditionState, issues: Sequence[Issue]
 ) -> ConditionState:
-    """It is true only if the spec as last written serves, whereas an earlier spec may keep `Ready` true."""
+    """Return `UpToDate`, which is true only if the latest spec serves.
+
+    An earlier spec can keep `Ready` true.
+    """
     if plan.specs.problems:
         return _accepted(plan.specs)
     if outcome.rolled_back:

@@ -9,15 +9,17 @@ from omnistage_operator.status.conditions import ConditionState, ConditionStates
 def with_keys_pending(
     states: ConditionStates, specs: EffectiveSpecs, observed: ObservedState
 ) -> ConditionStates:
-    """Return the findings, with `KeysPending` as the reason of Ready if new keys have stopped the gateway."""
+    """Return the conditions, with the reason `KeysPending` in Ready if new keys have stopped the gateway."""
     keys = specs.required_keys
     if keys is None or keys.has_served or specs.suspended or not observed.served_revision:
         return states
     if any(pod.ready for pod in observed.gateway_pods):
         return states
     # No gateway is ready while a stage is down, whatever its keys.
-    dormant = [stage_id for desired in specs.buildable for stage_id in desired.sleeping_stage_ids(observed)]
-    if not observed.stages_ready(observed.served_revision, dormant):
+    sleeping_ids = [
+        stage_id for desired in specs.buildable for stage_id in desired.sleeping_stage_ids(observed)
+    ]
+    if not observed.stages_ready(observed.served_revision, sleeping_ids):
         return states
     sentences = [
         f"No gateway with the API keys of the Secret {keys.secret.name} is ready, and none may serve without "

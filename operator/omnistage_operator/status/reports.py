@@ -53,7 +53,7 @@ def updated_status(before: PipelineStatus, report: StatusReport, body: Json, now
     """Return the status with the report applied. A condition's time changes only if its truth value does."""
     generation = body["metadata"]["generation"]
     since = {(old.type, old.status == "True"): old.last_transition_time for old in before.conditions}
-    dated = [
+    new_conditions = [
         Condition(
             type=type_,
             status="True" if is_true else "False",
@@ -67,7 +67,7 @@ def updated_status(before: PipelineStatus, report: StatusReport, body: Json, now
     changes = report.fields | {
         "observed_generation": generation,
         "observed_restart": effective_specs.restart_annotation(body),
-        "conditions": dated,
+        "conditions": new_conditions,
     }
     return before.model_copy(update=changes)
 

@@ -53,7 +53,7 @@ class CellPods:
         return layers
 
     def services(self, revision: Revision) -> list[Json]:
-        """The gateway finds ready heads through one Service, and workers find their head through another."""
+        """Return one Service for gateways to find ready heads, and one for workers to find their head."""
         api_port = {cell_member.API_PORT_NAME: cell_member.API_PORT}
         for_gateway = common.headless_service(revision, revision.name(revision.id), api_port)
         heartbeat_port = {_HEARTBEAT_PORT_NAME: cell_member.HEARTBEAT_PORT}
@@ -63,7 +63,11 @@ class CellPods:
         return [for_gateway, for_workers]
 
     def runs_video_jobs(self, revision: Revision, stage_ids: tuple[int, ...]) -> bool:
-        """Every member waits for the head. The model may decide whether a diffusion stage makes videos."""
+        """Return whether the pipeline has a diffusion stage, whichever stages this pod runs.
+
+        Only the model may decide whether such a stage makes videos. Every member of a cell waits for the
+        head, which holds the video jobs.
+        """
         return any(stage.execution_type == "diffusion" for stage in revision.graph.stages)
 
     def deploy_changes(self, resolved: ResolvedPipeline, groups: Groups) -> list[str]:

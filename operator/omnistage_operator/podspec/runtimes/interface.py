@@ -23,16 +23,17 @@ class RuntimePods(Protocol):
     command: list[str]
     """The command of the stage container."""
     sizing_fields: frozenset[str]
-    """The fields of the spec that its pods depend on, beyond those that every stage pod does."""
+    """The fields of the spec that its pods depend on, in addition to those that every stage pod depends
+    on."""
 
     def pod_layers(self, revision: Revision, stage_ids: tuple[int, ...], turn: int) -> list[Json]:
-        """Return its layers of a pod, which come before the user's templates.
+        """Return the runtime's layers of a pod, which come before the user's templates.
 
         Pods that share a device start one after another. `turn` is this pod's position among them, from 1.
         """
 
     def peer_layers(self, revision: Revision, name: str, pods: Sequence[Json], groups: Groups) -> list[Json]:
-        """Return a last layer for each pod of the named replica, which tells it how to find the others."""
+        """Return a last layer for each pod of the named replica, which says how to find the other pods."""
 
     def services(self, revision: Revision) -> list[Json]:
         """Return the headless Services through which the stage pods are found."""

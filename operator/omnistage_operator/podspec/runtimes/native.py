@@ -28,7 +28,8 @@ class NativePods:
             ports.append({"name": f"metrics-{stage_id}", "containerPort": wiring.http_port(stage_id)})
         # vLLM's processes all run in this pod, and their sockets accept any caller.
         env = common.env_vars({"VLLM_HOST_IP": "127.0.0.1"})
-        # Stages start in order and open their ports once warm, so the probes need to check only the last one.
+        # Stages start in order and open their ports after warming up, so the probes need to check only the
+        # last one.
         probe_port = wiring.http_port(stage_ids[-1])
         layers = [
             common.stage_container(env=env, ports=ports),
@@ -40,9 +41,10 @@ class NativePods:
         return layers
 
     def peer_layers(self, revision: Revision, name: str, pods: Sequence[Json], groups: Groups) -> list[Json]:
-        """A replica has several pods only if they share a ResourceClaim, and those start in order.
+        """Return the layers that make the pods of a replica start in order.
 
-        Each waits for the DNS name of the pod before it, which resolves once that pod is ready.
+        A replica has several pods only if they share a ResourceClaim. Each pod waits for the DNS name of the
+        pod before it, which resolves once that pod is ready.
         """
         if len(pods) == 1:
             return [{}]

@@ -122,9 +122,9 @@ def test_long_jobs_that_queue_on_a_replica_that_is_mostly_idle_do_not_flap():
 
 def test_a_shortage_in_which_every_client_was_queued_does_not_hold_replicas_for_a_light_load():
     stuck = LoadMetrics(
-        1, busy=1, open=8, queued=7, admitted=0, rejected=0, chunks=0, late_chunks=0, seconds=10
+        1, busy=1, in_flight=8, queued=7, admitted=0, rejected=0, chunks=0, late_chunks=0, seconds=10
     )
-    light = stuck._replace(replicas=2, busy=0.4, open=1, queued=0, admitted=0.3)
+    light = stuck._replace(replicas=2, busy=0.4, in_flight=1, queued=0, admitted=0.3)
     window, rules = StabilizationWindow(1, 0), policy()
     window.record_saturation(1, [stuck], 0)
     window.record_load(rules, 2, [light], 200)
